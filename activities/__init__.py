@@ -1,0 +1,1 @@
+"""The activities that the pipelines call, by subject."""

@@ -1,0 +1,3 @@
+from batonpass.cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""`Application`: a team's pipelines and activities, and the worker that serves them."""
+
+import asyncio
+import importlib
+import pkgutil
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+import structlog
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from batonpass import logs
+from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
+from batonpass.machine.compiler import register
+from batonpass.machine.definition import Machine
+from batonpass.memory.api import Memory
+from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.plugin import Plugin
+from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
+from batonpass.stack.signals import until_interrupted
+
+log = structlog.get_logger(__name__)
+
+GRACE = timedelta(seconds=3)
+
+
+class Application:
+    """`pipelines` are classes, or a package in whose modules they are found.
+
+    `activities` are the objects whose methods are Tasks and tools, or a function that makes them from the
+    worker's `Memory` and `Settings`. Plain functions need no mention.
+    """
+
+    def __init__(
+        self,
+        pipelines: ModuleType | Iterable[type[Pipeline]],
+        *,
+        activities: Iterable[object] | Callable[[Memory, Settings], Iterable[object]] = (),
+    ) -> None:
+        self.pipelines: dict[str, type[Pipeline]] = {}
+        for pipeline in _classes(pipelines):
+            register(self.pipelines, pipeline_name(pipeline), pipeline)
+        if not self.pipelines:
+            raise MachineError("An Application needs at least one pipeline.")
+        self.activities = activities if callable(activities) else lambda _memory, _settings: activities
+
+    def machine(self, name: str) -> Machine:
+        if name not in self.pipelines:
+            raise NotFoundError(f"There is no pipeline {name!r}. {suggest(name, self.pipelines)}")
+        return self.pipelines[name].machine
+
+    def plugin(self, settings: Settings | None = None) -> Plugin:
+        """For a worker of your own: `Worker(client, task_queue="batonpass", plugins=[app.plugin()])`."""
+        return Plugin(self.pipelines, self.activities, settings or Settings.load())
+
+    def serve(self) -> None:
+        """Runs a worker until it is interrupted."""
+        try:
+            settings = Settings.load()
+            logs.configure()
+            asyncio.run(self._serve(settings))
+        except BatonpassError as error:
+            sys.exit(f"error: {error}")
+
+    async def _serve(self, settings: Settings) -> None:
+        plugin = self.plugin(settings)
+        await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
+        async with until_interrupted() as stop, working(await connect(settings), settings.task_queue, plugin):
+            log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
+            await stop.wait()
+
+
+@asynccontextmanager
+async def working(client: Client, task_queue: str, plugin: Plugin, **options: Any) -> AsyncIterator[None]:
+    await plugin.check()
+    async with Worker(
+        client,
+        task_queue=task_queue,
+        plugins=[plugin],
+        # Input nested too deeply to decode must fail its run, not retry for ever.
+        workflow_failure_exception_types=[RecursionError],
+        graceful_shutdown_timeout=options.pop("graceful_shutdown_timeout", GRACE),
+        **options,
+    ):
+        await plugin.ready.wait()
+        yield
+
+
+def pipeline_name(pipeline: type[Pipeline]) -> str:
+    definition = vars(pipeline).get("__temporal_workflow_definition")
+    if (
+        not issubclass(pipeline, Pipeline)
+        or definition is None
+        or not isinstance(getattr(pipeline, "machine", None), Machine)
+    ):
+        raise MachineError(
+            f"{pipeline.__name__} must subclass Pipeline, set `machine`, and have `@workflow.defn(name=...)`."
+        )
+    return str(definition.name)
+
+
+def _classes(package: Any) -> list[type[Pipeline]]:
+    if not isinstance(package, ModuleType):
+        return list(package)
+    names = [found.name for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")]
+    return [
+        member
+        for module in [package, *map(importlib.import_module, names)]
+        for member in vars(module).values()
+        if isinstance(member, type) and Pipeline in member.__mro__[1:] and hasattr(member, "machine")
+    ]

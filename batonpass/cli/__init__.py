@@ -1,0 +1,27 @@
+"""The `batonpass` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from batonpass.cli import project, reviews, runs, serving
+from batonpass.errors import BatonpassError
+
+app = typer.Typer(
+    help="Durable multi-agent pipelines on Temporal.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (serving, project, runs, reviews):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="batonpass")
+    except BatonpassError as error:
+        from batonpass.cli.common import plain
+
+        sys.exit(f"error: {plain(str(error))}")

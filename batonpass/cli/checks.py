@@ -1,0 +1,45 @@
+"""What `batonpass check` looks at. One failure does not hide the next."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from batonpass.cli.loading import load_application
+from batonpass.errors import BatonpassError
+from batonpass.machine.graph import states_of
+from batonpass.models.registry import Models
+from batonpass.settings import Settings
+from batonpass.store.database import Database
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+@contextmanager
+def _noting(checks: list[Check], name: str) -> Iterator[None]:
+    try:
+        yield
+    except BatonpassError as error:
+        checks.append(Check(name, False, str(error)))
+
+
+async def run_checks() -> list[Check]:
+    checks: list[Check] = []
+    settings = Settings.load()
+    with _noting(checks, "database"):
+        async with Database.open(settings) as database:
+            checks.append(Check("database", True, database.engine.dialect.name))
+    with _noting(checks, "application"):
+        application = load_application()
+        plugin = application.plugin(settings)
+        for name in application.pipelines:
+            checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
+        for name in plugin.model_names():
+            with _noting(checks, f"model {name}"):
+                await (await Models().get(name)).check()
+                checks.append(Check(f"model {name}", True, "configured; no request was sent"))
+    return checks

@@ -1,0 +1,107 @@
+"""What commands share: options, running async code, and printing."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import typer
+
+from batonpass.errors import InputError
+
+if TYPE_CHECKING:
+    from batonpass.client import Client
+
+P = ParamSpec("P")
+
+MAX_JSON_BYTES = 20_000_000
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
+PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]
+
+
+def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        import asyncio
+
+        from batonpass import logs
+        from batonpass.settings import load_env_file
+
+        load_env_file()
+        logs.configure()
+        asyncio.run(command(*args, **kwargs))
+
+    return run
+
+
+def connected() -> "AbstractAsyncContextManager[Client]":
+    from batonpass.client import Client
+
+    return Client.connect()
+
+
+def read_json(option: str, text: str | None, file: Path | None = None) -> Any:
+    """JSON from an option or a file. A file may be in any Unicode encoding."""
+    try:
+        if file and file.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{file} is larger than the limit of {MAX_JSON_BYTES:,} bytes.")
+        return json.loads(file.read_bytes() if file else text or "")
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{file} is not Unicode text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{file or option} is nested too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{file or option} is not JSON: {error}.") from None
+
+
+def plain(text: str) -> str:
+    """Users' and models' text must not be able to steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def say(text: str = "", **style: Any) -> None:
+    typer.secho(plain(text), **style)
+
+
+def print_json(value: Any) -> None:
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def print_value(value: Any, indent: int = 2) -> None:
+    import shutil
+    import textwrap
+
+    from batonpass.machine.views import as_text
+
+    say(textwrap.indent(as_text(value, min(shutil.get_terminal_size((100, 0)).columns, 110) - indent), " " * indent))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+    """Aligned columns that are never cut, so that an id can be copied or piped."""
+    from rich.cells import cell_len
+
+    cells = [[_cell(value) for value in row] for row in rows]
+    if not cells:
+        say(empty)
+        return
+    widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
+    for number, row in enumerate([headings, *cells]):
+        padded = (text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+        say("  ".join(padded).rstrip(), bold=number == 0)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    return "" if value is None else " ".join(plain(str(value)).split())

@@ -1,0 +1,93 @@
+"""The demo: the starter's `content` pipeline on a real model, with one review."""
+
+import asyncio
+import logging
+import sys
+import time
+from contextlib import AsyncExitStack, suppress
+
+import typer
+
+from batonpass.application import working
+from batonpass.cli.common import print_value, say
+from batonpass.cli.loading import load_application, starter_folder
+from batonpass.cli.progress import follow, print_result
+from batonpass.client import Client
+from batonpass.errors import BatonpassError, RefusedError
+from batonpass.settings import Settings
+from batonpass.stack.discovery import connect, running_stack
+from batonpass.stack.embedded import embedded_stack
+from batonpass.stack.service import free_port, port_is_free
+from batonpass.stack.signals import until_interrupted
+from batonpass.store.records import ReviewInfo
+
+REQUEST = {
+    "user": "demo",
+    "brief": "How to find slow queries in PostgreSQL",
+    "conversation": "User: My readers are backend developers.\nAssistant: Noted.\nUser: I prefer a plain tone.",
+    "review": True,
+}
+CAVEAT = """\
+This runs on a very small model on your CPU. It shows the machinery working, with no key and no account.
+Its posts are thin and may be wrong, and its confidence means little. For real work, set BATONPASS_MODEL.
+"""
+
+
+async def run_demo(*, ask: bool) -> None:
+    # A queue of its own, so that this worker takes no task from another application in the same home.
+    settings = Settings.load().model_copy(update={"task_queue": "batonpass-demo"})
+    if settings.model.startswith("local"):
+        say(CAVEAT, dim=True)
+    plugin = load_application(starter_folder()).plugin(settings)
+    async with until_interrupted(), AsyncExitStack() as stack:
+        await plugin.check()
+        stack.push_async_callback(plugin.aclose)
+        await plugin.prepare_models()
+        if (addresses := running_stack(settings.home)) is None:
+            port, ui_port = (usual if port_is_free(usual) else free_port() for usual in (7233, 8233))
+            addresses = await stack.enter_async_context(embedded_stack(settings, port=port, ui_port=ui_port))
+        temporal = await connect(settings, address=addresses.temporal)
+        logging.getLogger("batonpass").setLevel(logging.ERROR)
+        await stack.enter_async_context(working(temporal, settings.task_queue, plugin))
+        client = await stack.enter_async_context(Client.connect(settings, temporal=temporal))
+        started = time.monotonic()
+        run = await client.start("content", REQUEST)
+        stack.push_async_callback(_abandon, client, run)
+        say(f"\nBrief: {REQUEST['brief']}", bold=True)
+        say(f"Watch it at {addresses.ui}/namespaces/default/workflows/{run}\n")
+        ended = await follow(client, run, on_review=lambda review: _review(client, review, ask and sys.stdin.isatty()))
+        await print_result(client, ended)
+        say(f"\nThe run took {time.monotonic() - started:.0f} s. Next: `batonpass init my-app`.")
+        if ended.status not in ("done", "rejected"):
+            raise typer.Exit(1)
+
+
+async def _abandon(client: Client, run: str) -> None:
+    """An interrupted demo must not carry on in the middle of the next one."""
+    with suppress(BatonpassError):
+        await client.cancel(run)
+
+
+async def _review(client: Client, review: ReviewInfo, ask: bool) -> None:
+    print_value(review.output, indent=4)
+    note = ""
+    if ask:
+        say("  Press Enter to approve, or type a note to reject: ", nl=False, bold=True)
+        note = (await _line()).strip()
+    else:
+        say("  Nobody is being asked, so the demo approves.", dim=True)
+    try:
+        await client.decide(review.id, "reject" if note else "approve", by="demo", note=note or None)
+    except RefusedError as refusal:
+        say(f"  {refusal}")
+
+
+async def _line() -> str:
+    """Reads without a thread, which Ctrl-C could not interrupt."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return sys.stdin.readline()

@@ -1,0 +1,46 @@
+"""Finding the application: `worker.py` in the current folder, or else the starter one."""
+
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import batonpass
+from batonpass.errors import BatonpassError, SetupError
+
+if TYPE_CHECKING:
+    from batonpass.application import Application
+
+STARTER_FILES = ("worker.py", "workflows", "activities")
+
+
+def starter_folder() -> Path:
+    """Inside the package when it came from a wheel, and beside it in a checkout."""
+    package = Path(batonpass.__file__).parent
+    return package / "starter" if (package / "starter").is_dir() else package.parent
+
+
+def load_application(folder: Path | None = None) -> "Application":
+    from batonpass.application import Application
+
+    folder = folder or (Path.cwd() if Path("worker.py").is_file() else starter_folder())
+    path = folder / "worker.py"
+    sys.path.insert(0, str(folder))
+    spec = importlib.util.spec_from_file_location("worker", path)
+    assert spec and spec.loader
+    sys.modules["worker"] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BatonpassError as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename, folder)]
+        where = f"{Path(frames[-1].filename).relative_to(folder)}, line {frames[-1].lineno}: " if frames else ""
+        raise type(error)(f"{where}{error}") from None
+    for value in vars(module).values():
+        if isinstance(value, Application):
+            return value
+    raise SetupError(f"{path} has no Application. Add `app = batonpass.Application(...)`.")
+
+
+def _is_users(filename: str, folder: Path) -> bool:
+    return any(Path(filename).is_relative_to(folder / name) for name in STARTER_FILES)

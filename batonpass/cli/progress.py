@@ -1,0 +1,90 @@
+"""A run's events as lines on a terminal."""
+
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+
+from rich.console import Console
+
+from batonpass.cli.common import print_value, say
+from batonpass.client import Client
+from batonpass.machine.values import Json
+from batonpass.store.records import Event, ReviewInfo, RunInfo
+
+_LINES = {
+    "retrying": ("~", "{cause}: {message}", "yellow"),
+    "falling_back": ("~", "{cause}; trying the fallback model", "yellow"),
+    "degraded": ("~", "{how}", "yellow"),
+    "review_opened": ("?", "waits for a person. {reason}", "cyan"),
+    "review_reminded": ("?", "is still waiting for a person", "cyan"),
+    "review_escalated": ("?", "escalated to {to}", "cyan"),
+    "decided": (">", "{decision} by {by}", "cyan"),
+    "timed_out": ("~", "no message came in time", "yellow"),
+    "parked": ("!", "parked. {cause}: {message}", "red"),
+    "retried": (">", "retried", "cyan"),
+    "refused": ("!", "refused a `{signal}` signal: {reason}", "yellow"),
+}
+
+
+def usage_text(usage: dict[str, Json]) -> str:
+    text = f"{usage['seconds']:6.1f} s"
+    if usage["requests"]:
+        text += f"  {usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    return text + (f"  ${usage['cost']:.4f}" if usage["cost"] else "")
+
+
+def print_event(event: Event) -> None:
+    details, state = event.details, f"{event.state or '':<12}"
+    if event.kind == "committed":
+        confidence = f"  confidence {details['confidence']:g}" if "confidence" in details else ""
+        say(f"+ {state} {usage_text(details['usage'])}{confidence}", fg="green")
+    elif event.kind in _LINES:
+        mark, template, colour = _LINES[event.kind]
+        note = f": {details['note']}" if details.get("note") else ""
+        say(f"{mark} {state} {template.format(**details)}{note}", fg=colour)
+
+
+async def explain_review(review: ReviewInfo) -> None:
+    print_value(review.output, indent=4)
+    say(f"  Decide in another terminal: batonpass review {review.id} approve", bold=True)
+
+
+async def follow(
+    client: Client,
+    run: str,
+    *,
+    on_review: Callable[[ReviewInfo], Awaitable[None]] = explain_review,
+    quiet: bool = False,
+) -> RunInfo:
+    """Prints a run's progress until it ends or parks."""
+    console, events = Console(), client.events(run)
+    doing = "waiting for a worker"
+    while True:
+        with console.status(doing) if console.is_terminal and not quiet else nullcontext():
+            event = await anext(events, None)
+        if event and not quiet:
+            print_event(event)
+            doing = event.state if event.kind == "entered" and event.state else doing
+            for review in await client.reviews(run=run) if event.kind == "review_opened" else []:
+                if review.id == event.details["review"]:
+                    await on_review(review)
+        if event is None or event.kind == "parked":
+            info = await client.run(run)
+            if event is None or info.status == "parked":
+                return info
+
+
+async def print_result(client: Client, run: RunInfo) -> None:
+    if run.open:
+        say(f"\n{run.id} is {run.status} in {', '.join(run.states)}.", bold=True)
+    else:
+        result = await client.result(run.key)
+        say(f"\n{run.id} is {run.status}. {run.reason}".rstrip(), bold=True)
+        if result.output is not None:
+            print_value(result.output)
+        if result.usage:
+            say(f"Total: {usage_text(result.usage).strip()}")
+        if result.degraded:
+            say(f"Degraded: {', '.join(result.degraded)}", fg="yellow")
+    if run.cause:
+        say(f"To resume it: batonpass dead-letters retry {shlex.quote(run.id)}")

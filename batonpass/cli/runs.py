@@ -1,0 +1,102 @@
+"""Commands about runs: `run`, `runs` and `show`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from batonpass.cli.common import (
+    AsJson,
+    PipelineName,
+    RunName,
+    asynchronous,
+    connected,
+    print_json,
+    print_table,
+    print_value,
+    read_json,
+    say,
+)
+from batonpass.errors import InputError
+
+if TYPE_CHECKING:
+    from batonpass.client import Client
+
+app = typer.Typer()
+
+Detach = Annotated[bool, typer.Option("--detach", help="Start it and return at once.")]
+Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
+
+
+@app.command()
+@asynchronous
+async def run(
+    pipeline: PipelineName,
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The run's input.")] = None,
+    file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A JSON file with the input.")] = None,
+    id: Annotated[str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")] = None,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run, and follow it until it ends or parks."""
+    if (input is None) == (file is None):
+        raise InputError("Give the input once: with --input JSON, or with --from FILE.")
+    payload = read_json("--input", input, file)
+    async with connected() as client:
+        await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+
+
+async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
+    from batonpass.cli.progress import follow, print_result
+
+    if not as_json:
+        say(f"Started {id}." + ("" if detach else " Ctrl-C stops following it; the run goes on."))
+    if detach:
+        return print_json({"id": id}) if as_json else None
+    info = await follow(client, id, quiet=as_json)
+    if as_json:
+        print_json(dict(info) | ({} if info.open else dict(await client.result(info.key))))
+    else:
+        await print_result(client, info)
+    raise typer.Exit(0 if info.status == "done" else 1)
+
+
+@app.command()
+@asynchronous
+async def runs(
+    user: str | None = None,
+    pipeline: str | None = None,
+    status: Status | None = None,
+    limit: Annotated[int, typer.Option(min=1)] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    async with connected() as client:
+        found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit)
+    if as_json:
+        return print_json(found)
+    rows = [(run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found]
+    return print_table(("RUN", "PIPELINE", "USER", "STATUS", "IN", "STARTED"), rows, "No runs.")
+
+
+@app.command()
+@asynchronous
+async def show(run: RunName, as_json: AsJson = False) -> None:
+    """Show a run: each state's output, tokens and time, and what people decided."""
+    from batonpass.cli.progress import explain_review, print_event, print_result
+
+    async with connected() as client:
+        info = await client.run(run)
+        events = [event async for event in client.events(info.key, follow=False)]
+        reviews = await client.reviews(run=info.key)
+        if as_json:
+            result = {} if info.open else dict(await client.result(info.key))
+            return print_json(dict(info) | result | {"reviews": reviews, "events": events})
+        say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}\n", bold=True)
+        for event in events:
+            print_event(event)
+            if event.kind == "committed" and event.details["output"] not in (None, []):
+                print_value(event.details["output"], indent=4)
+        for review in reviews:
+            await explain_review(review)
+        return await print_result(client, info)

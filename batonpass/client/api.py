@@ -1,0 +1,206 @@
+"""`Client`: reads come from SQL, and whatever changes a run goes through Temporal."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any, Literal, Self
+from uuid import uuid4
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from temporalio.client import Client as Temporal
+from temporalio.client import (
+    WorkflowExecutionStatus,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from batonpass.client.calls import first_input, handle_for, reaching
+from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
+from batonpass.machine.checkpoint import Status
+from batonpass.machine.reviews import read_decision
+from batonpass.machine.values import Json, bad_name, digest, unfit
+from batonpass.runtime.jobs import PIPELINE_FACT
+from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
+from batonpass.store import facts, records
+from batonpass.store.database import Database
+from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
+
+MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
+DECIDE_TIMEOUT = timedelta(seconds=30)
+_POLL_SECONDS = (0.02, 0.5)
+
+
+class Client:
+    """A `run` is named by its workflow id, which means the latest run to have it, or by its key."""
+
+    def __init__(self, settings: Settings, database: Database, temporal: Temporal) -> None:
+        self.settings, self.database, self.temporal = settings, database, temporal
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, settings: Settings | None = None, *, temporal: Temporal | None = None
+    ) -> AsyncIterator[Self]:
+        """Temporal is reached only when it is needed, so runs can be read while it is down."""
+        settings = settings or Settings.load()
+        async with Database.open(settings) as database:
+            yield cls(settings, database, temporal or await connect(settings, lazy=True))
+
+    async def start(
+        self,
+        pipeline: str,
+        input: Mapping[str, Any] | BaseModel,
+        *,
+        id: str | None = None,
+        message: Mapping[str, Any] | BaseModel | None = None,
+    ) -> str:
+        """Starts a run and returns its id. Doing so again with the same id and input starts nothing.
+
+        With a `message`, the run is started or, if it is open, woken; either way it gets the message.
+        """
+        payload, letter = _payload("input", input), None if message is None else _payload("message", message)
+        id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
+        for name, value in (("id", id), ("user", payload.get("user"))):
+            if problem := bad_name(value):
+                raise InputError(f"{name}: {problem}")
+        served = await self.database.read(facts.names, PIPELINE_FACT)
+        if served and pipeline not in served:
+            raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {suggest(pipeline, served)}")
+        known = await self.database.read(records.started_with, id)
+        async with reaching(self.temporal, id):
+            if known is None:
+                try:
+                    await self.temporal.start_workflow(
+                        pipeline,
+                        payload,
+                        id=id,
+                        task_queue=self.settings.task_queue,
+                        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    )
+                    known = pipeline, digest(payload)
+                except WorkflowAlreadyStartedError:
+                    earlier, payloads = await first_input(self.temporal, id)
+                    known = earlier, digest(*payloads)
+        if known[0] != pipeline or (letter is None and known[1] != digest(payload)):
+            what = "with other input" if known[0] == pipeline else f"of {known[0]!r}"
+            raise RunIdTakenError(f"The id {id!r} belongs to a run {what}. Choose another.")
+        if letter is not None:
+            await self._signal(id, "message", letter)
+        return id
+
+    async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
+        """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""
+        await self._signal(run, "message", _payload("message", message))
+
+    async def _signal(self, run: str, name: str, *payload: Json) -> None:
+        async with reaching(self.temporal, run):
+            await (await handle_for(self.temporal, self.database, run)).signal(name, args=payload)
+
+    async def cancel(self, run: str) -> None:
+        async with reaching(self.temporal, run):
+            await (await handle_for(self.temporal, self.database, run)).cancel()
+
+    async def run(self, run: str) -> RunInfo:
+        return await self.database.read(records.get_run, run)
+
+    async def runs(
+        self,
+        *,
+        user: str | None = None,
+        pipeline: str | None = None,
+        status: Status | None = None,
+        limit: int = 100,
+    ) -> list[RunInfo]:
+        """Newest first."""
+        return await self.database.read(records.list_runs, user_id=user, pipeline=pipeline, status=status, limit=limit)
+
+    async def events(self, run: str, *, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
+        """A run's events numbered above `after` and, if `follow`, new ones until it ends."""
+        info = await (self._recorded(run) if follow else self.run(run))
+        pause = _POLL_SECONDS[0]
+        while True:
+            found = await self.database.read(records.list_events, info, after)
+            for event in found:
+                after = event.number
+                yield event
+            if not (follow and info.open):
+                return
+            pause = _POLL_SECONDS[0] if found else min(pause * 1.3, _POLL_SECONDS[1])
+            await asyncio.sleep(pause)
+            info = await self.run(info.key)
+
+    async def _recorded(self, run: str) -> RunInfo:
+        """Waits for a worker to pick a new run up."""
+        pause = _POLL_SECONDS[0]
+        while (info := await self.database.read(records.find_run, run)) is None:
+            async with reaching(self.temporal, run):
+                status = (await self.temporal.get_workflow_handle(run).describe()).status
+            if status != WorkflowExecutionStatus.RUNNING:
+                return await self.run(run)
+            await asyncio.sleep(pause := min(pause * 1.3, _POLL_SECONDS[1]))
+        return info
+
+    async def result(self, run: str) -> Result:
+        """Waits for a run to end, however it does."""
+        info, pause = await self._recorded(run), _POLL_SECONDS[0]
+        while info.open:
+            await asyncio.sleep(pause := min(pause * 1.3, _POLL_SECONDS[1]))
+            info = await self.run(info.key)
+        return await self.database.read(records.get_result, info)
+
+    async def reviews(
+        self, *, run: str | None = None, user: str | None = None, to: str | None = None, limit: int = 100
+    ) -> list[ReviewInfo]:
+        """The open ones, oldest first."""
+        key = (await self.run(run)).key if run else None
+        return await self.database.read(
+            records.list_reviews, open=True, run=key, user_id=user, addressed_to=to, limit=limit
+        )
+
+    async def decide(
+        self,
+        review: str,
+        decision: Literal["approve", "edit", "reject"],
+        *,
+        by: str,
+        output: Any = None,
+        note: str | None = None,
+    ) -> None:
+        """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second."""
+        given = {"id": review, "decision": decision, "by": by, "output": output, "note": note}
+        payload = _payload("decision", {name: value for name, value in given.items() if value is not None})
+        read_decision((payload,))
+        found = await self.database.read(records.list_reviews, id=review)
+        if not found:
+            raise NotFoundError(f"There is no review {review!r}. `batonpass reviews` lists them.")
+        if not found[0].open:
+            how = f"decided by {found[0].by} ({found[0].decision})" if found[0].decision else "closed"
+            raise RefusedError(f"Review {review} was already {how}.")
+        async with reaching(self.temporal, found[0].run):
+            handle = await handle_for(self.temporal, self.database, found[0].key)
+            try:
+                await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
+            except WorkflowUpdateFailedError as error:
+                raise RefusedError(getattr(error.cause, "message", str(error))) from None
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
+
+
+def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+    try:
+        payload = to_jsonable_python(value, by_alias=True)
+    except (PydanticSerializationError, ValueError) as error:
+        raise InputError(f"The {what} cannot be written as JSON: {unfit(value) or error}") from None
+    if not isinstance(payload, dict):
+        raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
+    if problem := unfit(payload):
+        raise InputError(f"In the {what}, {problem}.")
+    if (size := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
+        raise InputError(f"The {what} takes {size:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
+    return payload

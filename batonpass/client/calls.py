@@ -1,0 +1,56 @@
+"""Small helpers for calls to Temporal on behalf of a run."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from temporalio.client import Client, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.values import Json
+from batonpass.stack.discovery import unreachable
+from batonpass.store import records
+from batonpass.store.database import Database
+
+_AWAY = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+
+
+@asynccontextmanager
+async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
+    """Turns Temporal's errors into ours."""
+    address = temporal.service_client.config.target_host
+    try:
+        yield
+    except RPCError as error:
+        if error.status in _AWAY:
+            raise unreachable(address, error) from None
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise RefusedError(f"Temporal refused: {error.message}") from None
+        if "already completed" in error.message:
+            raise RefusedError(f"The run {run!r} has ended.") from None
+        raise NotFoundError(f"There is no run {run!r} in Temporal.") from None
+    except RuntimeError as error:
+        if "connect" not in str(error):
+            raise
+        raise unreachable(address, error) from None
+
+
+async def handle_for(temporal: Client, database: Database, run: str) -> WorkflowHandle[Any, Any]:
+    """An ended run's workflow id may have passed to another run, which must not get what was meant for it."""
+    info = await database.read(records.find_run, run)
+    if info and not info.open:
+        raise RefusedError(f"The run {run!r} has ended ({info.status}).")
+    return temporal.get_workflow_handle(info.id if info else run)
+
+
+async def first_input(temporal: Client, id: str, execution: str | None = None) -> tuple[str, list[Json]]:
+    """The workflow type and the payloads with which an execution was started."""
+    event = await anext(temporal.get_workflow_handle(id, run_id=execution).fetch_history_events(page_size=1))
+    started = event.workflow_execution_started_event_attributes
+    return started.workflow_type.name, await temporal.data_converter.decode(started.input.payloads)

@@ -1,0 +1,149 @@
+"""The checkpoint: everything that a run needs, beside its plan, to carry on."""
+
+from typing import Literal, TypeAlias
+
+from batonpass.machine.outcomes import Failed, Produced, Usage
+from batonpass.machine.plan import Spending
+from batonpass.machine.values import Json, Record
+
+FORMAT = 1
+
+Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
+OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
+Phase: TypeAlias = Literal["work", "split", "accept", "review", "wait", "join", "parked"]
+Question: TypeAlias = Literal["output", "action", "effect", "failure"]
+
+
+class Output(Record):
+    visit: str
+    value: Json = None
+    stand_in: bool = False
+
+
+class OpenReview(Record):
+    """A question put to a person: about an output, an action to come, an effect in doubt, or a failure."""
+
+    id: str
+    kind: Question
+    output: Json = None
+    confidence: float | None = None
+    reason: str
+    to: str | None = None
+    opened: float
+    reminded: bool = False
+    escalated: bool = False
+
+
+class Exchange(Record):
+    """One call that an agent made to a tool, and how it ended."""
+
+    number: int
+    turn: int
+    id: str
+    tool: str
+    arguments: Json = None
+    digest: str = ""
+    result: Json = None
+    error: str | None = None
+    judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
+
+
+class Correction(Record):
+    answer: Json = None
+    reason: str
+
+
+class Given(Record):
+    """A value for a visit to take as its output, in place of working for one."""
+
+    value: Json = None
+    stand_in: bool = False
+
+
+class Visit(Record):
+    """One stay in a state, a branch or a tool. Its id is the same across retries, restarts and resets."""
+
+    id: str
+    state: str
+    nonce: str
+    phase: Phase = "work"
+    due: float | None = None  # When a pause ends, or a Wait times out.
+    parent: str | None = None
+    slot: int = 0  # Its place among its parent's branches, items or calls.
+    item: Json = None
+    notes: list[str] = []
+
+    attempts: int = 0
+    reasks: int = 0
+    waited: float = 0
+    fallback: bool = False
+    correction: Correction | None = None
+    failure: Failed | None = None
+    parked_in: Phase = "work"
+    usage: Usage = Usage()
+
+    proposal: Produced | None = None
+    review: OpenReview | None = None
+    was_rejected: bool = False
+    rejected: Json = None  # The output that the latest note is about.
+    given: Given | None = None
+
+    arguments: Json = None
+    approved: bool = False
+    in_doubt: bool = False
+    override: str | None = None  # The review in which a person chose to run an effect in doubt.
+
+    turns: int = 0
+    exchanges: list[Exchange] = []
+
+    items: list[Json] = []
+    results: list[Output | None] = []  # One for each branch that has started.
+
+
+class Letter(Record):
+    """A message that no Wait has taken yet."""
+
+    value: Json = None
+    fits: list[str]
+
+
+class Refusal(Record):
+    signal: str
+    reason: str
+
+
+class Ending(Record):
+    status: Status
+    reason: str = ""
+
+
+class Checkpoint(Record):
+    format: int
+    key: str
+    pipeline: str
+    user: str
+    began: float
+    input: Json = None
+    input_digest: str | None = None
+    groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
+    rehearsal: bool = False  # Causes no effect and teaches memory nothing.
+
+    active: dict[str, Visit] = {}
+    outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
+    last: str | None = None
+    visits: dict[str, int] = {}
+    loops: dict[str, int] = {}
+    degraded: dict[str, str] = {}
+    ending: Ending | None = None
+
+    usage: dict[str, Usage] = {}
+    worked: float = 0
+    working_since: float | None = None
+    forgiven: Spending = Spending()  # What had been spent when a person last renewed the budget.
+
+    reviews_opened: int = 0
+    decided: list[tuple[str, str]] = []
+    inbox: list[Letter] = []
+    message_ids: list[str] = []
+    refused: list[Refusal] = []
+    refusals: int = 0

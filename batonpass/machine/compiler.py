@@ -1,0 +1,337 @@
+"""Turns a user's states into the steps of a plan, checking each against the types around it."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from types import GenericAlias, NoneType
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+
+from batonpass.errors import MachineError, suggest
+from batonpass.machine import states, typecheck
+from batonpass.machine.names import activity_name, arguments_model, code_name
+from batonpass.machine.plan import (
+    AGAIN,
+    INPUT,
+    ITEM,
+    OTHERWISE,
+    SUBJECT,
+    Calling,
+    Edge,
+    Function,
+    Gate,
+    Prompting,
+    Routing,
+    Shape,
+    Source,
+    Step,
+)
+from batonpass.machine.states import REJECTED, Agent, Default, Loop, Parallel, Route, State, Task, Tool, Wait
+from batonpass.machine.typecheck import fits, label, signature
+from batonpass.machine.values import explain, unfit
+
+
+class Catalogue:
+    """The users' code that one machine names."""
+
+    def __init__(self) -> None:
+        self.code: dict[str, Any] = {}
+        self.activities: dict[str, states.Function] = {}
+
+    def name(self, thing: Any) -> str:
+        return register(self.code, code_name(thing), thing)
+
+    def activity(self, function: states.Function) -> str:
+        return register(self.activities, activity_name(function), function)
+
+    def shape(self, annotation: Any) -> Shape:
+        try:
+            schema = TypeAdapter(annotation).json_schema()
+        except PydanticUserError:
+            raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
+        return Shape(name=self.name(annotation) if typecheck.is_model(annotation) else None, json_schema=schema)
+
+
+def register(known: dict[str, Any], name: str, thing: Any) -> str:
+    if known.setdefault(name, thing) != thing:
+        raise MachineError(f"Two different things are named {name!r}; a run finds code by its name.")
+    return name
+
+
+def output_type(state: State) -> Any:
+    match state:
+        case Agent():
+            return state.output
+        case Task():
+            return signature(state.activity).return_annotation
+        case Wait():
+            return state.message
+    kinds: dict[str, Any] = {}
+    for name, branch in state.branches.items():
+        kind = output_type(branch) or NoneType
+        kinds[name] = kind | None if branch.on_failure == "skip" else kind
+    if state.each:
+        return GenericAlias(list, next(iter(kinds.values()), Any))
+    return create_model("Branches", **kinds)
+
+
+class StepCompiler:
+    """Compiles one state. `scope` gives the type of everything that it could read."""
+
+    def __init__(self, name: str, scope: Mapping[str, Any], catalogue: Catalogue) -> None:
+        self.name = name
+        self.scope = scope
+        self.catalogue = catalogue
+        self.needs: list[Source] = []
+
+    def compile(self, state: State) -> list[Step]:
+        """The state's step, followed by those of its tools."""
+        output = output_type(state)
+        tools: list[Step] = []
+        match state:
+            case Agent():
+                tools = [self.tool(tool) for tool in state.tools]
+                step = Step(name=self.name, kind="agent", prompting=self.prompting(state, tools))
+            case Task():
+                step = self.activity(state)
+            case Wait():
+                step = self.wait(state)
+            case Parallel():
+                step = self.parallel(state)
+        if not isinstance(state, Parallel):
+            step.sees = [self.source(path) for path in state.sees]
+            step.timeout = seconds(state.timeout)
+        if isinstance(state, Agent | Task):
+            step.output = self.catalogue.shape(output)
+            step.attempts = state.attempts
+            step.review = self.gate(state.review, output, {}, confident=isinstance(state, Agent))
+            self.fall_back(step, state.on_failure, output)
+        step.then = self.routing(state.then, output)
+        step.needs = self.needs
+        if step.on_failure == "skip" and isinstance(state.then, Route):
+            raise MachineError("a skipped state has no output to route on. Use `Default` or name a state.")
+        return [step, *tools]
+
+    def prompting(self, agent: Agent, tools: list[Step]) -> Prompting:
+        names = [tool.name for tool in tools]
+        if len(set(names)) < len(names):
+            raise MachineError("two of its tools have the same name.")
+        if agent.output.model_json_schema().get("type", "object") != "object":
+            raise MachineError(f"an agent's output must have fields, and {label(agent.output)} has none.")
+        if problem := unfit(dict(agent.settings)):
+            raise MachineError(f"in `settings`, {problem}.")
+        return Prompting(
+            instructions=inspect.cleandoc(agent.instructions),
+            model=agent.model,
+            settings=dict(agent.settings),
+            tools=names,
+            max_calls=agent.max_calls,
+            reasks=agent.reasks,
+        )
+
+    def tool(self, given: Tool | states.Function) -> Step:
+        tool = given if isinstance(given, Tool) else Tool(given)
+        short = re.sub(r"[^\w-]", "_", activity_name(tool.activity).rpartition(".")[2], flags=re.ASCII)
+        compiler = StepCompiler(f"{self.name}.{short}", self.scope, self.catalogue)
+        step = compiler.activity(tool)
+        step.output = self.catalogue.shape(signature(tool.activity).return_annotation)
+        step.timeout, step.attempts, step.needs = seconds(tool.timeout), tool.attempts, compiler.needs
+        return step
+
+    def activity(self, state: Task | Tool) -> Step:
+        parameters = {name: item.annotation for name, item in signature(state.activity).parameters.items()}
+        first = next(iter(parameters.values()), None)
+        if state.effect == "none" and (state.once or state.lookup):
+            raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
+        if state.lookup and list(signature(state.lookup).parameters) != list(parameters):
+            raise MachineError(f"`lookup` must take the activity's parameters: {', '.join(parameters)}.")
+        try:
+            schema = arguments_model(state.activity).model_json_schema()
+        except PydanticUserError:
+            raise MachineError(
+                f"a parameter of {state.activity.__qualname__} cannot be written as JSON. Make the activity "
+                "a method, and hand clients to its class."
+            ) from None
+        calling = Calling(
+            activity=self.catalogue.activity(state.activity),
+            description=(inspect.getdoc(state.activity) or "") if isinstance(state, Tool) else "",
+            parameters=schema,
+            args=self.arguments(state) if isinstance(state, Task) else None,
+            effect=state.effect,
+            once=self.function(state.once, first, parameters) if state.once else None,
+            lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
+            service=state.service,
+        )
+        approve = self.gate(state.approve, first, parameters, confident=False)
+        if approve and isinstance(state, Task) and approve.rejected == AGAIN:
+            approve.rejected = REJECTED
+        kind = "task" if isinstance(state, Task) else "tool"
+        return Step(name=self.name, kind=kind, calling=calling, approve=approve)
+
+    def arguments(self, task: Task) -> Function | None:
+        wanted = list(signature(task.activity).parameters.values())
+        if task.args:
+            function = self.function(task.args, None, {}, has_subject=False)
+            returned = signature(task.args).return_annotation
+            if returned is Any or returned is tuple:
+                return function
+            several = getattr(returned, "__origin__", None) is tuple
+            given = [(task.args.__name__, kind) for kind in (returned.__args__ if several else [returned])]
+        else:
+            function = None
+            given = [(path, self.source_type(self.source(path))) for path in task.sees]
+        required = sum(parameter.default is parameter.empty for parameter in wanted)
+        takes = f"{task.activity.__qualname__}({', '.join(parameter.name for parameter in wanted)})"
+        if not required <= len(given) <= len(wanted):
+            raise MachineError(f"{takes} does not take the {len(given)} argument(s) that it is given.")
+        for (origin, kind), parameter in zip(given, wanted, strict=False):
+            if not fits(kind, parameter.annotation):
+                raise MachineError(
+                    f"{takes} wants {label(parameter.annotation)} as `{parameter.name}`, "
+                    f"but {origin!r} gives {label(kind)}."
+                )
+        return function
+
+    def wait(self, wait: Wait) -> Step:
+        if not wait.message and not wait.timeout:
+            raise MachineError("a Wait needs a message's model, a `timeout`, or both.")
+        if bool(wait.message and wait.timeout) != bool(wait.on_timeout):
+            raise MachineError("`on_timeout` and a Wait with both a message and a `timeout` go together.")
+        return Step(
+            name=self.name,
+            kind="wait",
+            output=self.catalogue.shape(wait.message) if wait.message else None,
+            on_timeout=edge(wait.on_timeout) if wait.on_timeout else None,
+        )
+
+    def parallel(self, state: Parallel) -> Step:
+        if not state.branches or (state.each and len(state.branches) > 1):
+            raise MachineError("a Parallel needs at least one branch, and with `each` exactly one.")
+        each = self.source(state.each) if state.each else None
+        return Step(name=self.name, kind="parallel", branches=list(state.branches), each=each, limit=state.limit)
+
+    def fall_back(self, step: Step, policy: str | Default, output: Any) -> None:
+        if isinstance(policy, str):
+            step.on_failure = policy
+            return
+        adapter = TypeAdapter(output)
+        try:
+            value = adapter.validate_python(policy.value)
+        except ValidationError as error:
+            raise MachineError(f"its Default is not a {label(output)}: {explain(error)}") from None
+        step.on_failure, step.default = "default", adapter.dump_python(value, mode="json", by_alias=True)
+
+    def source(self, path: str) -> Source:
+        root, *fields = path.removesuffix("?").split(".")
+        if root not in self.scope:
+            raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
+        source = Source(root=root, fields=fields, optional=path.endswith("?"))
+        self.source_type(source)
+        if source not in self.needs:
+            self.needs.append(source)
+        return source
+
+    def source_type(self, source: Source) -> Any:
+        kind = typecheck.field_type(self.scope[source.root], source.fields)
+        return kind | None if source.optional and kind is not None else kind
+
+    def function(
+        self,
+        function: states.Function,
+        subject: Any,
+        arguments: Mapping[str, Any],
+        *,
+        has_subject: bool = True,
+    ) -> Function:
+        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject."""
+        compiled = Function(name=self.catalogue.name(function))
+        if inspect.iscoroutinefunction(function):
+            raise MachineError(f"{function.__name__} must be a plain function, not `async`.")
+        for position, (name, parameter) in enumerate(signature(function).parameters.items()):
+            if name in arguments:
+                origin, kind = f"${name}", arguments[name]
+            elif name in self.scope and (name != self.name or arguments or not has_subject):
+                optional = parameter.default is not parameter.empty
+                origin, kind = name, self.scope[self.source(name + "?" * optional).root]
+            elif has_subject and (position == 0 or name == self.name):
+                origin, kind = SUBJECT, subject
+            else:
+                hint = suggest(name, [*self.scope, *arguments])
+                raise MachineError(f"{function.__name__} takes `{name}`, which names no state. {hint}")
+            if not fits(kind, parameter.annotation):
+                raise MachineError(
+                    f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, but gets {label(kind)}."
+                )
+            compiled.params[name] = origin
+            if parameter.annotation is Any and typecheck.is_model(kind) and kind.__name__ != "Branches":
+                compiled.classes[name] = self.catalogue.name(kind)
+        return compiled
+
+    def gate(
+        self, review: states.Review | None, subject: Any, arguments: Mapping[str, Any], *, confident: bool
+    ) -> Gate | None:
+        if review is None:
+            return None
+        if review.below is not None and not confident:
+            raise MachineError("only an agent's output has a confidence to compare with `below`.")
+        if bool(review.escalate) != bool(review.escalate_to):
+            raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
+        for early in (review.remind, review.escalate):
+            if early and review.deadline and early >= review.deadline:
+                raise MachineError("a reminder or an escalation must come before the deadline.")
+        for group in (review.to, review.escalate_to):
+            if group and group.startswith(f"{INPUT}.") and not fits(self.source_type(self.source(group)), str | None):
+                raise MachineError(f"a review's group must be a string, and {group!r} is not.")
+        return Gate(
+            below=review.below,
+            when=self.function(review.when, subject, arguments) if review.when else None,
+            to=review.to,
+            rejected=review.rejected or (AGAIN if confident or arguments else REJECTED),
+            recheck=review.recheck,
+            remind=seconds(review.remind),
+            escalate=seconds(review.escalate),
+            escalate_to=review.escalate_to,
+            deadline=seconds(review.deadline),
+            on_deadline=review.on_deadline,
+        )
+
+    def routing(self, then: states.Then | None, output: Any) -> Routing:
+        if not isinstance(then, Route):
+            return Routing(edges={OTHERWISE: edge(then)} if then else {})
+        routing = Routing(edges={value: edge(target) for value, target in then.targets.items()})
+        if isinstance(then.on, str):
+            routing.field = what = then.on
+            values = typecheck.choices(typecheck.field_type(output, then.on.split(".")))
+        else:
+            routing.function, what = self.function(then.on, output, {}), then.on.__name__
+            values = typecheck.choices(signature(then.on).return_annotation)
+            if not routing.edges and values:
+                routing.edges = {value: Edge(to=value) for value in values}
+        if values is None:
+            if OTHERWISE not in routing.edges:
+                raise MachineError(f"`{what}` can be anything. Type it as a Literal, or route `otherwise`.")
+            return routing
+        for value in sorted(routing.edges.keys() - {*values, OTHERWISE}):
+            raise MachineError(f"`{what}` is never {value!r}. {suggest(value, values)}")
+        if OTHERWISE not in routing.edges and (missed := [v for v in values if v not in routing.edges]):
+            raise MachineError(f"its route has no target for `{what}` = {', '.join(map(repr, missed))}.")
+        return routing
+
+
+def branch_scope(state: Parallel, scope: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not state.each:
+        return scope
+    root, *fields = state.each.removesuffix("?").split(".")
+    return {**scope, ITEM: typecheck.item_type(typecheck.field_type(scope[root], fields))}
+
+
+def edge(target: str | Loop) -> Edge:
+    if isinstance(target, Loop):
+        return Edge(to=target.to, times=target.times, otherwise=target.otherwise)
+    return Edge(to=target)
+
+
+def seconds(duration: timedelta | None) -> float | None:
+    return duration.total_seconds() if duration else None

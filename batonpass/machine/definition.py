@@ -1,0 +1,89 @@
+"""`Machine`: a pipeline's states, checked as a whole when they are defined."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from batonpass.errors import MachineError, suggest
+from batonpass.machine import graph
+from batonpass.machine.compiler import Catalogue, StepCompiler, branch_scope, output_type, seconds
+from batonpass.machine.plan import AGAIN, INPUT, ITEM, Plan, Spending, Step
+from batonpass.machine.states import END, REJECTED, Budget, Checked, Parallel, State
+from batonpass.machine.values import encode
+
+RESERVED = (END, REJECTED, INPUT, ITEM, AGAIN, *graph.POLICIES)
+MAX_PLAN_BYTES = 600_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine(metaclass=Checked):
+    """A pipeline. A run starts in the first of `states`, and its output is that of `result` or the last."""
+
+    input: type[BaseModel]
+    states: Mapping[str, State]
+    result: str | None = None
+    budget: Budget = field(default_factory=Budget)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue()
+
+    @cached_property
+    def plan(self) -> Plan:
+        self._check_names()
+        scope = {INPUT: self.input} | {name: output_type(state) for name, state in self.states.items()}
+        steps: list[Step] = []
+        for name, state in self.states.items():
+            with _in_state(name):
+                if state.then is None:
+                    raise MachineError("say what follows it with `then`: a state's name, END or a Route.")
+                steps += StepCompiler(name, scope, self.catalogue).compile(state)
+            if isinstance(state, Parallel):
+                for branch_name, branch in state.branches.items():
+                    with _in_state(branch_name):
+                        if branch.then is not None:
+                            raise MachineError("a branch has no `then`; its Parallel says what follows.")
+                        compiler = StepCompiler(branch_name, branch_scope(state, scope), self.catalogue)
+                        steps += compiler.compile(branch)
+        budget = self.budget
+        return Plan(
+            start=next(iter(self.states)),
+            input=self.catalogue.shape(self.input),
+            steps={step.name: step for step in steps},
+            result=self.result,
+            budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
+        )
+
+    def check(self) -> None:
+        graph.check(self.plan)
+        if (size := len(encode(self.plan.data()).encode())) > MAX_PLAN_BYTES:
+            raise MachineError(
+                f"Instructions and schemas take {size:,} bytes, and the limit is {MAX_PLAN_BYTES:,}. "
+                "Keep long reference text in knowledge."
+            )
+
+    def _check_names(self) -> None:
+        if not self.states:
+            raise MachineError("A machine needs at least one state.")
+        if self.result is not None and self.result not in self.states:
+            raise MachineError(f"`result` is {self.result!r}, which is no state. {suggest(self.result, self.states)}")
+        names = list(self.states)
+        names += [name for state in self.states.values() if isinstance(state, Parallel) for name in state.branches]
+        for name in names:
+            # A state names its output's schema, and providers restrict those names.
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
+                raise MachineError(f"State {name!r}: use up to 48 letters, digits, '_' and '-'.")
+            if name in RESERVED or names.count(name) > 1:
+                raise MachineError(f"State {name!r}: that name is {'reserved' if name in RESERVED else 'taken'}.")
+
+
+@contextmanager
+def _in_state(name: str) -> Iterator[None]:
+    try:
+        yield
+    except MachineError as error:
+        raise MachineError(f"State {name!r}: {error}") from None

@@ -1,0 +1,129 @@
+"""A plan as a graph: its arrows, the checks on them, and a drawing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from batonpass.errors import MachineError, suggest
+from batonpass.machine.plan import AGAIN, INPUT, ITEM, OTHERWISE, Edge, Plan, Step
+from batonpass.machine.states import END, REJECTED
+
+POLICIES = ("park", "skip", "ask", "default")
+
+
+@dataclass(frozen=True)
+class Arrow:
+    origin: str
+    target: str
+    label: str = ""
+    produces: bool = True  # Whether the origin has an output when the run goes this way.
+
+
+def states_of(plan: Plan) -> list[Step]:
+    """The steps that a run can be in by themselves: no branches and no tools."""
+    branches = {name for step in plan.steps.values() for name in step.branches}
+    return [step for step in plan.steps.values() if step.kind != "tool" and step.name not in branches]
+
+
+def family(plan: Plan, step: Step) -> Iterator[Step]:
+    """A step with its branches and tools."""
+    yield step
+    for name in [*step.branches, *(step.prompting.tools if step.prompting else [])]:
+        yield from family(plan, plan.steps[name])
+
+
+def arrows(plan: Plan) -> list[Arrow]:
+    found: list[Arrow] = []
+    for state in states_of(plan):
+        for value, edge in state.then.edges.items():
+            label = "" if len(state.then.edges) == 1 and value == OTHERWISE else value
+            found += _along(state, edge, label, produces=state.on_failure != "skip")
+        if state.on_timeout:
+            found += _along(state, state.on_timeout, "timeout", produces=False)
+        for step in family(plan, state):
+            exits = [(gate.rejected, "rejected") for gate in step.gates] + [(step.on_failure, "failed")]
+            found += [Arrow(state.name, to, why, False) for to, why in exits if to not in (AGAIN, *POLICIES)]
+    return list(dict.fromkeys(found))
+
+
+def _along(state: Step, edge: Edge, label: str, *, produces: bool) -> list[Arrow]:
+    if edge.otherwise is None:
+        return [Arrow(state.name, edge.to, label, produces)]
+    return [
+        Arrow(state.name, edge.to, f"{label} (up to {edge.times} times)".strip(), produces),
+        Arrow(state.name, edge.otherwise, f"{label} (after that)".strip(), produces),
+    ]
+
+
+def _reached(starts: set[str], pairs: list[tuple[str, str]]) -> set[str]:
+    seen = set(starts)
+    while new := {target for origin, target in pairs if origin in seen} - seen:
+        seen |= new
+    return seen
+
+
+def check(plan: Plan) -> None:
+    """Raises `MachineError` unless every state can be reached, can end, and has what it reads."""
+    states = {step.name: step for step in states_of(plan)}
+    found = arrows(plan)
+    for arrow in found:
+        if arrow.target not in (*states, END, REJECTED):
+            hint = suggest(arrow.target, [*states, END, REJECTED, *POLICIES[:3]])
+            raise MachineError(f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}")
+    forward = [(arrow.origin, arrow.target) for arrow in found]
+    for name in sorted(states.keys() - _reached({plan.start}, forward)):
+        raise MachineError(f"State {name!r} cannot be reached from {plan.start!r}.")
+    # A rejection or a failure also ends a run, but is no way for it to finish its job.
+    intended = [
+        (arrow.target, arrow.origin) for arrow in found if arrow.label not in ("rejected", "failed") or arrow.produces
+    ]
+    if trapped := sorted(states.keys() - _reached({END, REJECTED}, intended)):
+        raise MachineError(f"There is no way to END from {', '.join(map(repr, trapped))}.")
+    certain = _certain(plan, found)
+    for name, state in states.items():
+        possible = _reached({origin for origin, to in forward if to == name}, [(b, a) for a, b in forward])
+        for step in family(plan, state):
+            for source in step.needs:
+                if source.root in (INPUT, ITEM):
+                    continue
+                reads = f"State {step.name!r} reads {source.root!r}"
+                if source.root not in possible:
+                    raise MachineError(f"{reads}, which cannot have run before it.")
+                if not source.optional and source.root not in certain[name]:
+                    raise MachineError(
+                        f"{reads}, which may have no output by then. Write '{source.path}?' in `sees`, "
+                        "or give the function's parameter a default."
+                    )
+
+
+def _certain(plan: Plan, found: list[Arrow]) -> dict[str, set[str]]:
+    """For each state, the states that have an output on every path to it."""
+    everything = set(plan.steps)
+    certain = {name: set() if name == plan.start else everything for name in (*everything, END, REJECTED)}
+    changed = True
+    while changed:
+        changed = False
+        for arrow in found:
+            before = certain[arrow.origin]
+            after = before | {arrow.origin} if arrow.produces else before - {arrow.origin}
+            if not certain[arrow.target] <= after:
+                certain[arrow.target] = certain[arrow.target] & after
+                changed = True
+    return certain
+
+
+def mermaid(plan: Plan) -> str:
+    """A flowchart. Nodes get a prefix, since a state may be named like one of Mermaid's keywords."""
+    found = arrows(plan)
+    lines = ["flowchart TD"]
+    for step in states_of(plan):
+        opening, closing = {"agent": "()", "task": "[]", "wait": ("[/", "/]"), "parallel": ("[[", "]]")}[step.kind]
+        text = step.name + (f": {', '.join(step.branches)}" if step.branches else "")
+        if any(member.gates for member in family(plan, step)):
+            text += "<br>may ask a person"
+        lines.append(f'    s_{step.name}{opening}"{text}"{closing}')
+    lines += [f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)]
+    for arrow in found:
+        escaped = "".join(c if c.isalnum() or c in " ()_-" else f"#{ord(c)};" for c in arrow.label)
+        label = f'|"{escaped}"|' if escaped else ""
+        lines.append(f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}")
+    return "\n".join(lines)

@@ -1,0 +1,172 @@
+"""How a run moves between states: entering, committing, leaving, parking and ending."""
+
+from batonpass.machine.checkpoint import Ending, Given, Output, Phase, Status, Visit
+from batonpass.machine.outcomes import Failed, Produced, Usage
+from batonpass.machine.plan import OTHERWISE, Edge
+from batonpass.machine.run import Run
+from batonpass.machine.states import END, REJECTED
+from batonpass.machine.values import Json, clip
+
+MAX_NOTES = 5
+
+
+def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
+    """Starts a visit to a state, or ends the run. Whatever was active is dropped."""
+    checkpoint = run.checkpoint
+    if target in (END, REJECTED):
+        end(run, "done" if target == END else "rejected", notes[-1] if notes else "")
+        return
+    _drop_all(run)
+    checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
+    visit = _add(run, Visit(id=f"{target}#{count}", state=target, nonce=run.new_id(), notes=notes or []))
+    step = run.step(visit)
+    if step.kind == "wait":
+        visit.phase = "wait"
+        visit.due = run.clock() + step.timeout if step.timeout else None
+        deliver(run)
+    elif step.each:
+        visit.phase = "split"
+    elif step.kind == "parallel":
+        fan_out(run, visit, [None] * len(step.branches))
+
+
+def _add(run: Run, visit: Visit) -> Visit:
+    run.checkpoint.active[visit.id] = visit
+    run.record("entered", visit)
+    return visit
+
+
+def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, arguments: Json = None) -> None:
+    id = f"{parent.id}/{slot}"
+    child = Visit(id=id, state=state, nonce=run.new_id(), parent=parent.id, slot=slot)
+    child.item, child.arguments = item, arguments
+    if run.step(parent).kind == "parallel":
+        child.notes = list(parent.notes)
+    parent.phase = "join"
+    _add(run, child)
+
+
+def fan_out(run: Run, visit: Visit, items: list[Json]) -> None:
+    visit.items = items
+    _fill(run, visit)
+
+
+def _fill(run: Run, visit: Visit) -> None:
+    """Starts branches up to the limit, and joins them once all have finished."""
+    step = run.step(visit)
+    running = len(run.children(visit))
+    while running < step.limit and (slot := len(visit.results)) < len(visit.items):
+        visit.results.append(None)
+        spawn(run, visit, step.branches[0 if step.each else slot], slot, item=visit.items[slot])
+        running += 1
+    if not running:
+        visit.items = []
+        visit.given = Given(stand_in=any(result is None or result.stand_in for result in visit.results))
+        restart(run, visit, "accept")
+
+
+def deliver(run: Run) -> None:
+    """Hands the oldest message that fits to the Wait that the run is in."""
+    for visit in run.visits("wait"):
+        inbox = run.checkpoint.inbox
+        if letter := next((letter for letter in inbox if visit.state in letter.fits), None):
+            inbox.remove(letter)
+            visit.given = Given(value=letter.value)
+            restart(run, visit, "accept")
+
+
+def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
+    """Begins a new execution of a visit, with fresh attempts."""
+    visit.phase, visit.nonce = phase, run.new_id()
+    visit.attempts = visit.reasks = 0
+    visit.waited = 0
+    visit.due = visit.correction = visit.failure = visit.proposal = None
+
+
+def commit(run: Run, visit: Visit, produced: Produced) -> None:
+    """Makes an output the state's own, and goes where it leads."""
+    stand_in = bool(visit.given and visit.given.stand_in)
+    if visit.fallback and not stand_in:
+        run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
+    details = produced.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "can_fall_back", "doubts"})
+    details |= {"output": produced.output, "usage": visit.usage.model_dump(), "stand_in": stand_in}
+    run.record("committed", visit, **details)
+    leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
+
+
+def leave(run: Run, visit: Visit, output: Output | None, route: str | None = None) -> None:
+    checkpoint, step = run.checkpoint, run.step(visit)
+    if step.kind == "tool":
+        answer(run, visit, result=output.value if output else None)
+    elif parent := run.parent(visit):
+        del checkpoint.active[visit.id]
+        parent.results[visit.slot] = output
+        parent.usage += visit.usage
+        _fill(run, parent)
+    else:
+        if output:
+            checkpoint.outputs[visit.state], checkpoint.last = output, visit.state
+        else:
+            checkpoint.outputs.pop(visit.state, None)
+        enter(run, follow(run, visit, step.then.edges[route or OTHERWISE]))
+
+
+def follow(run: Run, visit: Visit, edge: Edge) -> str:
+    if edge.times is None or edge.otherwise is None:
+        return edge.to
+    loops, loop = run.checkpoint.loops, f"{visit.state}>{edge.to}"
+    loops[loop] = loops.get(loop, 0) + 1
+    return edge.to if loops[loop] <= edge.times else edge.otherwise
+
+
+def answer(run: Run, call: Visit, *, result: Json = None, error: str | None = None) -> None:
+    """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
+    agent = run.parent(call)
+    assert agent is not None
+    exchange = agent.exchanges[call.slot - 1]
+    exchange.result, exchange.error = result, error
+    del run.checkpoint.active[call.id]
+    if not run.children(agent):
+        agent.phase = "work"
+
+
+def divert(run: Run, visit: Visit, target: str, note: str) -> None:
+    """Abandons the state that a visit belongs to, other branches included, and takes a note elsewhere."""
+    while parent := run.parent(visit):
+        visit = parent
+    run.checkpoint.outputs.pop(visit.state, None)
+    enter(run, target, [note])
+
+
+def add_note(visit: Visit, note: str) -> None:
+    visit.notes = [*visit.notes, note][-MAX_NOTES:]
+
+
+def close_review(run: Run, visit: Visit, how: str) -> None:
+    """Remembers how a review ended, so that a late decision can be told."""
+    assert visit.review is not None
+    run.checkpoint.decided = [*run.checkpoint.decided, (visit.review.id, how)][-100:]
+    visit.review, visit.phase = None, "work"
+
+
+def park(run: Run, visit: Visit, failure: Failed) -> None:
+    """Holds a visit, as it is, until a person retries or discards the run."""
+    visit.parked_in, visit.phase, visit.due = visit.phase, "parked", None
+    visit.failure = failure.model_copy(update={"usage": Usage(), "message": clip(failure.message, 2000)})
+    run.record("parked", visit, cause=failure.cause, message=visit.failure.message)
+
+
+def end(run: Run, status: Status, reason: str = "") -> None:
+    if run.checkpoint.ending:
+        return
+    _drop_all(run)
+    run.checkpoint.ending = Ending(status=status, reason=reason)
+    run.record("ended", status=status, reason=reason)
+
+
+def _drop_all(run: Run) -> None:
+    for visit in run.visits("review"):
+        assert visit.review is not None
+        run.record("review_closed", visit, review=visit.review.id)
+        close_review(run, visit, "closed, because the run moved on")
+    run.checkpoint.active.clear()

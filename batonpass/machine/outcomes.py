@@ -1,0 +1,93 @@
+"""What an activity can tell the machine about a visit."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, TypeAdapter
+
+from batonpass.machine.values import Json, Record
+
+
+class Usage(Record):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    seconds: float = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: round(value + getattr(other, name), 9) for name, value in self})
+
+
+class Report(Record):
+    usage: Usage = Usage()
+    can_fall_back: bool = False
+
+
+class Produced(Report):
+    """A valid output, the route that it chose, and any reasons for a person to see it."""
+
+    kind: Literal["output"]
+    output: Json = None
+    confidence: float | None = None
+    route: str | None = None
+    doubts: list[str] = []
+    model: str | None = None
+    fingerprint: str | None = None
+
+
+class Invalid(Report):
+    kind: Literal["invalid"]
+    answer: Json = None
+    reason: str
+
+
+class Call(Record):
+    id: str
+    tool: str
+    arguments: Json = None
+    digest: str = ""
+    error: str | None = None
+
+
+class Calls(Report):
+    kind: Literal["calls"]
+    calls: list[Call]
+
+
+class Items(Report):
+    kind: Literal["items"]
+    items: list[Json] = []
+
+
+class Asks(Report):
+    """The activity has not acted, and will not until a person decides."""
+
+    kind: Literal["asks"]
+    about: Literal["action", "effect"]
+    arguments: Json = None
+    reason: str
+
+
+class Withheld(Report):
+    """The activity has an effect, and this run is a rehearsal."""
+
+    kind: Literal["withheld"]
+
+
+class Failed(Report):
+    """`retry` says how to go on: spend an attempt, wait without spending one, or give this up."""
+
+    kind: Literal["failed"]
+    cause: str
+    message: str
+    retry: Literal["attempt", "wait", "never"] = "attempt"
+    after: float = 0
+    in_doubt: bool = False  # The activity may have acted before it failed.
+
+
+def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] = "never") -> Failed:
+    return Failed(kind="failed", cause=cause, message=message, retry=retry)
+
+
+Outcome: TypeAlias = Produced | Invalid | Calls | Items | Asks | Withheld | Failed
+OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])

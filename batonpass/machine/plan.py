@@ -1,0 +1,148 @@
+"""The plan: a pipeline as JSON, recorded when a run begins.
+
+A workflow branches on this alone. It holds users' classes and functions only by name, so no edit to them can
+break a replay.
+"""
+
+from typing import Literal
+
+from batonpass.machine.values import Json, Record
+
+INPUT = "input"
+ITEM = "item"
+SUBJECT = "$subject"
+OTHERWISE = "otherwise"
+AGAIN = "again"
+
+
+class Shape(Record):
+    """A type: today's class of this name validates, or the recorded schema if there is none."""
+
+    name: str | None = None
+    json_schema: dict[str, Json] = {}
+
+
+class Source(Record):
+    """Something that a state reads: the input, its item or a state's output, or a field of one."""
+
+    root: str
+    fields: list[str] = []
+    optional: bool = False
+
+    @property
+    def path(self) -> str:
+        return ".".join([self.root, *self.fields])
+
+
+class Function(Record):
+    """A user's function, and where each of its parameters comes from."""
+
+    name: str
+    params: dict[str, str] = {}
+    classes: dict[str, str] = {}  # For parameters without an annotation.
+
+
+class Edge(Record):
+    to: str
+    times: int | None = None
+    otherwise: str | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.to, self.otherwise] if self.otherwise else [self.to]
+
+
+class Routing(Record):
+    field: str | None = None
+    function: Function | None = None
+    edges: dict[str, Edge] = {}
+
+
+class Gate(Record):
+    """A `Review`. Times are seconds after it opens."""
+
+    below: float | None = None
+    when: Function | None = None
+    to: str | None = None
+    rejected: str = AGAIN
+    recheck: bool = False
+    remind: float | None = None
+    escalate: float | None = None
+    escalate_to: str | None = None
+    deadline: float | None = None
+    on_deadline: Literal["park", "reject", "approve"] = "park"
+
+    @property
+    def always(self) -> bool:
+        return self.below is None and self.when is None
+
+
+class Prompting(Record):
+    instructions: str
+    model: str | None = None
+    settings: dict[str, Json] = {}
+    tools: list[str] = []
+    max_calls: int = 10
+    reasks: int = 2
+
+
+class Calling(Record):
+    activity: str
+    description: str = ""
+    parameters: dict[str, Json] = {}  # The arguments' schema, by name.
+    args: Function | None = None
+    effect: Literal["unrepeatable", "idempotent", "none"] = "unrepeatable"
+    once: Function | None = None
+    lookup: str | None = None
+    service: str | None = None
+
+
+class Step(Record):
+    """A state, a branch of a `Parallel`, or an agent's tool."""
+
+    name: str
+    kind: Literal["agent", "task", "tool", "wait", "parallel"]
+    output: Shape | None = None
+    sees: list[Source] = []
+    needs: list[Source] = []  # What it sees, and what its functions take.
+    then: Routing = Routing()
+    review: Gate | None = None
+    approve: Gate | None = None
+    timeout: float | None = None
+    attempts: int = 3
+    on_failure: str = "park"  # "park", "skip", "ask", "default" or a target.
+    default: Json = None
+    prompting: Prompting | None = None
+    calling: Calling | None = None
+    on_timeout: Edge | None = None
+    branches: list[str] = []
+    each: Source | None = None
+    limit: int = 8
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [gate for gate in (self.review, self.approve) if gate]
+
+    @property
+    def functions(self) -> list[Function]:
+        found = [self.then.function, *(gate.when for gate in self.gates)]
+        if self.calling:
+            found += [self.calling.args, self.calling.once]
+        return [function for function in found if function]
+
+
+class Spending(Record):
+    """A budget, or what has been spent against one."""
+
+    tokens: float | None = None
+    cost: float | None = None
+    steps: float | None = None
+    time: float | None = None
+
+
+class Plan(Record):
+    start: str
+    input: Shape
+    steps: dict[str, Step]
+    result: str | None = None
+    budget: Spending = Spending()

@@ -1,0 +1,83 @@
+"""What people ask of a run, other than decisions: messages, retries and reruns."""
+
+from batonpass.errors import RefusedError
+from batonpass.machine import moves, reviews, timing
+from batonpass.machine.checkpoint import Letter, Refusal
+from batonpass.machine.outcomes import Failed
+from batonpass.machine.plan import Step
+from batonpass.machine.run import Run
+from batonpass.machine.values import Json, clip, digest, printable
+
+MAX_INBOX = 200
+LETTER_BYTES = 1000
+KEPT_REFUSALS = 50
+KEPT_MESSAGE_IDS = 5000
+
+
+def refuse(run: Run, signal: str, reason: str) -> None:
+    checkpoint = run.checkpoint
+    refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
+    checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
+    checkpoint.refusals += 1
+    if checkpoint.refusals <= KEPT_REFUSALS:  # A flood of junk must not become a flood of writes.
+        run.record("refused", signal=refusal.signal, reason=refusal.reason)
+
+
+def listeners(run: Run, id: Json) -> list[Step]:
+    """The Waits that might take a new message with this id."""
+    checkpoint = run.checkpoint
+    waits = [step for _, step in sorted(run.plan.steps.items()) if step.kind == "wait" and step.output]
+    if not waits:
+        raise RefusedError("this pipeline waits for no messages")
+    if checkpoint.ending:
+        raise RefusedError("the run has ended")
+    if id is not None and _mark(id) in checkpoint.message_ids:
+        raise RefusedError(f"a message with the id {id!r} came before")
+    if len(checkpoint.inbox) >= MAX_INBOX:
+        raise RefusedError(f"{MAX_INBOX} messages are unread already, which is the limit")
+    return waits
+
+
+def receive(run: Run, id: Json, letter: Letter) -> None:
+    listeners(run, id)
+    checkpoint = run.checkpoint
+    if id is not None:
+        checkpoint.message_ids = [*checkpoint.message_ids, _mark(id)][-KEPT_MESSAGE_IDS:]
+    checkpoint.inbox.append(letter)
+    run.record("message")
+    moves.deliver(run)
+
+
+def _mark(id: Json) -> str:
+    return digest(str(id))[:16]
+
+
+def retry(run: Run) -> None:
+    """Resumes every parked visit where it stopped."""
+    parked = run.visits("parked")
+    if not parked:
+        raise RefusedError(f"the run is not parked; its status is {run.status}")
+    for visit in parked:
+        if visit.failure and visit.failure.cause == timing.BUDGET:
+            run.checkpoint.forgiven = run.spent
+        proposal = visit.proposal
+        moves.restart(run, visit, visit.parked_in)
+        run.record("retried", visit)
+        if proposal:
+            # Only the review ran out of time, so the same output is asked about again.
+            visit.proposal = proposal
+            reason = " ".join(reviews.doubts(run.step(visit), visit, proposal))
+            reviews.open_review(run, visit, "output", proposal.output, reason, proposal.confidence)
+        else:
+            visit.fallback = False
+
+
+def discard(run: Run) -> None:
+    failure = first_failure(run)
+    if failure is None:
+        raise RefusedError(f"the run is not parked; its status is {run.status}")
+    moves.end(run, "failed", f"Discarded after {failure.cause}: {failure.message}")
+
+
+def first_failure(run: Run) -> Failed | None:
+    return next((visit.failure for visit in run.visits("parked")), None)

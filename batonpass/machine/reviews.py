@@ -1,0 +1,203 @@
+"""Questions put to people: when one opens, which decisions it takes, and what each of them does."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from batonpass.errors import RefusedError
+from batonpass.machine import moves
+from batonpass.machine.checkpoint import Given, OpenReview, Question, Visit
+from batonpass.machine.outcomes import Produced, failed
+from batonpass.machine.plan import AGAIN, INPUT, Gate, Step
+from batonpass.machine.run import Run
+from batonpass.machine.states import REJECTED
+from batonpass.machine.values import MAX_NAME, Json, clip, explain, unfit
+
+MAX_NOTE = 10_000
+DEADLINE = "deadline"
+_PAST = {"approve": "approved", "edit": "edited", "reject": "rejected"}
+
+
+class Decision(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True)
+
+    decision: Literal["approve", "edit", "reject"]
+    by: str = Field(min_length=1, max_length=MAX_NAME)
+    id: str | None = Field(None, max_length=MAX_NAME)
+    output: Json = None
+    note: str | None = Field(None, max_length=MAX_NOTE)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.decision == "edit" and "output" not in self.model_fields_set:
+            raise ValueError("`edit` needs `output`")
+        if self.decision != "edit" and self.output is not None:
+            raise ValueError(f"`{self.decision}` takes no `output`; use `edit`")
+        if self.decision == "reject" and not self.note:
+            raise ValueError("`reject` needs a `note` that says why")
+        return self
+
+
+def one_object(payloads: tuple[Json, ...]) -> dict[str, Json]:
+    """The single JSON object that a workflow, a signal or an update must be sent."""
+    if len(payloads) != 1 or not isinstance(payloads[0], dict):
+        got = type(payloads[0]).__name__ if len(payloads) == 1 else f"{len(payloads)} payloads"
+        raise RefusedError(f"expected one JSON object, got {got}")
+    if problem := unfit(payloads[0]):
+        raise RefusedError(problem)
+    return payloads[0]
+
+
+def read_decision(payloads: tuple[Json, ...]) -> Decision:
+    try:
+        return Decision.model_validate(one_object(payloads))
+    except ValidationError as error:
+        raise RefusedError(explain(error)) from None
+
+
+def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
+    """The reasons for a person to see this output. A stand-in has no confidence, so it counts as doubt."""
+    reasons, gate = list(produced.doubts), step.review
+    if gate is None or (visit.given and not visit.given.stand_in):
+        return [] if visit.given else reasons
+    if gate.always:
+        reasons.append("This step is always reviewed.")
+    if gate.recheck and visit.was_rejected:
+        reasons.append("A person rejected the attempt before this one.")
+    if gate.below is not None:
+        if produced.confidence is None:
+            reasons.append("The model gave no usable confidence.")
+        elif produced.confidence < gate.below:
+            reasons.append(f"Confidence {produced.confidence:g} is below {gate.below:g}.")
+    return reasons
+
+
+def gate_of(step: Step, kind: Question) -> Gate:
+    """Questions that the engine raises by itself go to the step's own reviewers, and never time out."""
+    declared = {"output": step.review, "action": step.approve}.get(kind)
+    if declared:
+        return declared
+    usual = step.approve or step.review or Gate()
+    redo = step.kind == "tool" or kind == "output"
+    return Gate(to=usual.to, rejected=usual.rejected if usual.rejected != AGAIN or redo else REJECTED)
+
+
+def _group(run: Run, to: str | None) -> str | None:
+    return run.checkpoint.groups.get(to) if to and to.startswith(f"{INPUT}.") else to
+
+
+def open_review(
+    run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None
+) -> None:
+    visit.phase = "review"
+    visit.review = review = OpenReview(
+        id=f"{visit.state}-{run.new_id()[:12]}",
+        kind=kind,
+        output=output,
+        confidence=confidence,
+        reason=reason,
+        to=_group(run, gate_of(run.step(visit), kind).to),
+        opened=run.clock(),
+    )
+    run.checkpoint.reviews_opened += 1
+    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to)
+
+
+def addressed(run: Run, id: str | None) -> Visit:
+    """The visit whose open review a decision is for."""
+    waiting = {visit.review.id: visit for visit in run.visits("review") if visit.review}
+    if id in waiting:
+        return waiting[id]
+    for closed, how in run.checkpoint.decided:
+        if closed == id:
+            raise RefusedError(f"review {id} was already {how}")
+    if not waiting:
+        raise RefusedError("no review is waiting")
+    if id is None and run.checkpoint.reviews_opened == 1:
+        return next(iter(waiting.values()))
+    problem = "`id` is needed after a run's first review" if id is None else f"no review has the id {id!r}"
+    raise RefusedError(f"{problem}; waiting: {clip(', '.join(waiting), 500)}")
+
+
+def decide(
+    run: Run, visit: Visit, decision: Decision, edit: Produced | None = None, *, timed_out: bool = False
+) -> None:
+    """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
+    review = visit.review
+    assert review is not None
+    run.record(
+        "decided",
+        visit,
+        review=review.id,
+        decision=decision.decision,
+        by=decision.by,
+        note=decision.note,
+        edit=edit.output if edit else None,
+        timed_out=timed_out,
+    )
+    moves.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
+    if run.step(visit).kind == "tool" and decision.decision != "approve" and (agent := run.parent(visit)):
+        agent.exchanges[visit.slot - 1].judged = True
+    if decision.decision == "reject":
+        _reject(run, visit, review, decision.note or "")
+    elif review.kind == "output":
+        assert visit.proposal is not None
+        if edit:
+            visit.given, edit.model = None, visit.proposal.model
+        moves.commit(run, visit, edit or visit.proposal)
+    elif review.kind == "failure" and edit:
+        run.checkpoint.degraded[visit.state] = f"failed, and {decision.by} gave its output"
+        moves.commit(run, visit, edit)
+    else:
+        moves.restart(run, visit)
+        if review.kind == "failure":
+            visit.fallback = False
+        elif review.kind == "action":
+            visit.approved, visit.arguments = True, edit.output if edit else visit.arguments
+        else:
+            visit.override, visit.given = review.id, Given(value=edit.output) if edit else None
+
+
+def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
+    target = gate_of(run.step(visit), review.kind).rejected
+    if target != AGAIN:
+        moves.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
+    elif run.step(visit).kind == "tool":
+        moves.answer(run, visit, error=f"A person rejected this call; do not make it again. Their note: {note}")
+    else:
+        moves.restart(run, visit)
+        moves.add_note(visit, note)
+        visit.rejected, visit.given = review.output, None
+        visit.was_rejected = True
+
+
+def alarms(run: Run, visit: Visit) -> dict[str, float]:
+    """The times at which an open review is still to be reminded of, escalated and closed."""
+    review = visit.review
+    assert review is not None
+    gate = gate_of(run.step(visit), review.kind)
+    offsets = {
+        "remind": None if review.reminded else gate.remind,
+        "escalate": None if review.escalated else gate.escalate,
+        DEADLINE: gate.deadline,
+    }
+    return {name: review.opened + offset for name, offset in offsets.items() if offset}
+
+
+def ring(run: Run, visit: Visit, alarm: str) -> None:
+    review = visit.review
+    assert review is not None
+    gate = gate_of(run.step(visit), review.kind)
+    if alarm == "remind":
+        review.reminded = True
+        run.record("review_reminded", visit, review=review.id, to=review.to)
+    elif alarm == "escalate":
+        review.escalated, review.to = True, _group(run, gate.escalate_to)
+        run.record("review_escalated", visit, review=review.id, to=review.to)
+    elif gate.on_deadline == "park":
+        run.record("review_closed", visit, review=review.id)
+        moves.close_review(run, visit, "closed by its deadline")
+        moves.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
+    else:
+        decision = Decision(decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline.")
+        decide(run, visit, decision, timed_out=True)

@@ -1,0 +1,125 @@
+"""`Run`: a plan, its checkpoint, and the events since the last commit.
+
+The other modules of this package move a `Run` on. They are deterministic: the time and new ids are handed in.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from batonpass.machine.checkpoint import Checkpoint, Status, Visit
+from batonpass.machine.outcomes import Usage
+from batonpass.machine.plan import Plan, Spending, Step
+from batonpass.machine.values import Json, Record, digest
+
+INLINE_BYTES = 16_000
+_CHECKPOINT_SHARE = 300_000
+
+
+class Change(Record):
+    """An event on its way to SQL. Its id makes a repeated commit harmless."""
+
+    id: str
+    kind: str
+    at: float
+    state: str | None = None
+    details: dict[str, Json] = {}
+
+
+class Commit(Record):
+    """All that one transaction writes of a run."""
+
+    key: str
+    id: str
+    user: str
+    pipeline: str
+    task_queue: str
+    began: float
+    at: float
+    rehearsal: bool = False
+    execution: str
+    position: int  # Grows within an execution, also when a workflow task is tried again.
+    status: str
+    states: list[str] = []
+    cause: str | None = None
+    reason: str = ""
+    result: Json = None
+    changes: list[Change] = []
+    open_reviews: list[dict[str, Json]] = []
+    checkpoint: Json = None
+    plan: Json = None  # Sent with an execution's first commit.
+
+
+@dataclass
+class Run:
+    plan: Plan
+    checkpoint: Checkpoint
+    clock: Callable[[], float]
+    new_id: Callable[[], str]
+    changes: list[Change] = field(default_factory=list)
+
+    def step(self, visit: Visit) -> Step:
+        return self.plan.steps[visit.state]
+
+    def visits(self, *phases: str) -> list[Visit]:
+        """Sorted, because JSON objects lose their order on the way through Temporal."""
+        active = self.checkpoint.active
+        return [active[id] for id in sorted(active) if not phases or active[id].phase in phases]
+
+    def children(self, visit: Visit) -> list[Visit]:
+        return [child for child in self.visits() if child.parent == visit.id]
+
+    def parent(self, visit: Visit) -> Visit | None:
+        return self.checkpoint.active[visit.parent] if visit.parent else None
+
+    def record(self, kind: str, visit: Visit | None = None, /, **details: Json) -> None:
+        if visit:
+            details["visit"] = visit.id
+        id = digest(visit.nonce if visit else self.new_id(), kind, details)
+        state = visit.state if visit else None
+        self.changes.append(Change(id=id, kind=kind, at=self.clock(), state=state, details=details))
+
+    @property
+    def status(self) -> Status:
+        if self.checkpoint.ending:
+            return self.checkpoint.ending.status
+        phases = {visit.phase for visit in self.checkpoint.active.values()}
+        if "parked" in phases:
+            return "parked"
+        if "review" in phases:
+            return "review"
+        return "waiting" if "wait" in phases else "running"
+
+    @property
+    def states(self) -> list[str]:
+        return list(dict.fromkeys(visit.state for visit in self.visits() if visit.phase != "join"))
+
+    @property
+    def usage(self) -> Usage:
+        return sum((self.checkpoint.usage[state] for state in sorted(self.checkpoint.usage)), Usage())
+
+    @property
+    def spent(self) -> Spending:
+        checkpoint, usage = self.checkpoint, self.usage
+        since = checkpoint.working_since
+        return Spending(
+            tokens=usage.input_tokens + usage.output_tokens,
+            cost=usage.cost,
+            steps=sum(checkpoint.visits.values()) - bool(checkpoint.active),
+            time=checkpoint.worked + (0 if since is None else self.clock() - since),
+        )
+
+    def allowance(self, visit: Visit) -> int:
+        """The bytes that one of this visit's values may take in history before it goes by reference.
+
+        Shares are sized so that a whole checkpoint fits in one of Temporal's 2 MB payloads.
+        """
+        parent = self.parent(visit)
+        if parent is None:
+            return min(INLINE_BYTES, _CHECKPOINT_SHARE // len(self.plan.steps))
+        if self.step(visit).kind == "tool":
+            return self.allowance(parent) // 8
+        return min(self.allowance(parent), item_allowance(len(parent.items)))
+
+
+def item_allowance(items: int) -> int:
+    return min(INLINE_BYTES, _CHECKPOINT_SHARE // 2 // max(items, 1))

@@ -1,0 +1,146 @@
+"""What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
+
+from batonpass.machine import moves, reviews
+from batonpass.machine.checkpoint import Correction, Exchange, Given, Visit
+from batonpass.machine.outcomes import (
+    Asks,
+    Calls,
+    Failed,
+    Invalid,
+    Items,
+    Outcome,
+    Produced,
+    Usage,
+    Withheld,
+    failed,
+)
+from batonpass.machine.plan import Step
+from batonpass.machine.run import Run
+from batonpass.machine.values import clip
+
+MAX_BACKOFF = 60.0
+MAX_RATE_LIMIT_WAIT = 24 * 3600.0
+BREAKER_OPEN = "breaker_open"
+# No other model or default mends these, and a stand-in would hide them.
+ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed")
+
+
+def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
+    if outcome.usage != Usage():
+        visit.usage += outcome.usage
+        run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, Usage()) + outcome.usage
+    visit.due = None
+    match outcome:
+        case Produced():
+            _gate(run, visit, outcome)
+        case Invalid():
+            _ask_again(run, visit, outcome)
+        case Calls():
+            _call_tools(run, visit, outcome)
+        case Items():
+            moves.fan_out(run, visit, outcome.items)
+        case Asks():
+            visit.arguments = outcome.arguments
+            reviews.open_review(run, visit, outcome.about, outcome.arguments, outcome.reason)
+        case Withheld() if run.step(visit).kind == "tool":
+            moves.answer(run, visit, error="Not run: this is a rehearsal. Carry on as if it had succeeded.")
+        case Withheld():
+            moves.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
+        case Failed():
+            _try_again(run, visit, outcome)
+
+
+def _gate(run: Run, visit: Visit, produced: Produced) -> None:
+    if reasons := reviews.doubts(run.step(visit), visit, produced):
+        visit.proposal = produced
+        reviews.open_review(run, visit, "output", produced.output, " ".join(reasons), produced.confidence)
+    else:
+        moves.commit(run, visit, produced)
+
+
+def _ask_again(run: Run, visit: Visit, invalid: Invalid) -> None:
+    prompting = run.step(visit).prompting
+    if visit.phase != "work" or prompting is None:
+        moves.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
+    elif visit.reasks < prompting.reasks:
+        visit.reasks += 1
+        visit.correction = Correction(answer=invalid.answer, reason=invalid.reason)
+        run.record("retrying", visit, cause="invalid_output", message=invalid.reason, reasks=visit.reasks)
+    else:
+        failure = failed("invalid_output", invalid.reason)
+        failure.can_fall_back = invalid.can_fall_back
+        give_up(run, visit, failure)
+
+
+def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
+    visit.turns += 1
+    visit.attempts, visit.correction = 0, None
+    this_turn: set[str] = set()
+    for call in calls.calls:
+        exchange = Exchange(number=len(visit.exchanges) + 1, turn=visit.turns, **dict(call))
+        judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
+        visit.exchanges.append(exchange)
+        if judged:
+            exchange.result, exchange.error = judged.result, judged.error
+        elif call.error is None and call.digest in this_turn:
+            exchange.error = "Not run: it repeats another call in the same turn."
+        elif call.error is None:
+            this_turn.add(call.digest)
+            moves.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, arguments=call.arguments)
+
+
+def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
+    step = run.step(visit)
+    visit.in_doubt |= failure.in_doubt and step.calling is not None
+    if failure.cause == BREAKER_OPEN and (failure.can_fall_back or step.on_failure not in ("park", "ask")):
+        give_up(run, visit, failure)
+    elif failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
+        visit.waited += failure.after
+        visit.due = run.clock() + failure.after
+    elif failure.retry == "attempt" and visit.attempts + 1 < step.attempts:
+        visit.attempts += 1
+        visit.due = run.clock() + max(failure.after, min(2.0 ** min(visit.attempts - 1, 10), MAX_BACKOFF))
+        message = clip(failure.message, 500)
+        run.record("retrying", visit, cause=failure.cause, message=message, attempts=visit.attempts, turn=visit.turns)
+    else:
+        give_up(run, visit, failure)
+
+
+def give_up(run: Run, visit: Visit, failure: Failed) -> None:
+    """Tries the fallback model if there is one, and then does as the state's `on_failure` says."""
+    step = run.step(visit)
+    what = f"{failure.cause}: {clip(failure.message, 300)}"
+    if failure.cause in ALWAYS_PARKS or visit.phase != "work" or _must_be_settled(step, visit):
+        moves.park(run, visit, failure)
+    elif failure.can_fall_back and not visit.fallback:
+        run.record("falling_back", visit, cause=failure.cause, message=clip(failure.message, 500))
+        moves.restart(run, visit)
+        visit.fallback = True
+    elif step.kind == "tool":
+        _degrade(run, visit, f"failed ({what})")
+        moves.answer(run, visit, error=f"The tool failed ({what}).")
+    elif step.on_failure == "park":
+        moves.park(run, visit, failure)
+    elif step.on_failure == "ask":
+        reviews.open_review(run, visit, "failure", None, f"{visit.state!r} failed ({what}).")
+    elif step.on_failure == "default":
+        _degrade(run, visit, f"used its default ({what})")
+        visit.given = Given(value=step.default, stand_in=True)
+        moves.restart(run, visit, "accept")
+    elif step.on_failure == "skip":
+        _degrade(run, visit, f"skipped ({what})")
+        moves.leave(run, visit, None)
+    else:
+        _degrade(run, visit, f"gave way to {step.on_failure} ({what})")
+        moves.divert(run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause}).")
+
+
+def _must_be_settled(step: Step, visit: Visit) -> bool:
+    """An effect that may have happened cannot be passed off as a failure: an agent would simply call again."""
+    effect = step.calling.effect if step.calling else "none"
+    return visit.in_doubt and (effect == "unrepeatable" or (effect == "idempotent" and step.kind == "tool"))
+
+
+def _degrade(run: Run, visit: Visit, how: str) -> None:
+    run.checkpoint.degraded[visit.state] = how
+    run.record("degraded", visit, how=how)

@@ -1,0 +1,200 @@
+"""The vocabulary in which users write a pipeline."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import timedelta
+from functools import cache
+from types import GenericAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from batonpass.errors import MachineError, suggest
+
+END: Final = "end"
+REJECTED: Final = "rejected"
+
+Function: TypeAlias = Callable[..., Any]
+Duration: TypeAlias = Annotated[timedelta, Field(gt=timedelta(0))]
+Count: TypeAlias = Annotated[int, Field(ge=1)]
+Effect: TypeAlias = Literal["unrepeatable", "idempotent", "none"]
+
+
+@cache
+def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(cls, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True)
+    # Wrapped in a tuple, because pydantic takes no config for a bare dataclass.
+    wrapped: dict[str, Any] = {option.name: GenericAlias(tuple, hints[option.name]) for option in fields(cls)}
+    return {name: TypeAdapter(hint, config=config) for name, hint in wrapped.items()}
+
+
+class Checked(type):
+    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's `check`."""
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        validators = _validators(cls)
+        try:
+            made = super().__call__(*args, **options)
+        except TypeError as error:
+            for name in sorted(options.keys() - validators.keys()):
+                hint = suggest(name, validators)
+                raise MachineError(f"{cls.__name__} has no option {name!r}. {hint}") from None
+            raise MachineError(str(error).replace(".__init__", "")) from None
+        for name, validator in validators.items():
+            try:
+                validator.validate_python((getattr(made, name),), strict=True)
+            except ValidationError as error:
+                wanted = " or ".join(dict.fromkeys(item["msg"] for item in error.errors()))
+                raise MachineError(f"{cls.__name__}({name}={getattr(made, name)!r}): {wanted}") from None
+        if check := getattr(made, "check", None):
+            check()
+        return made
+
+
+@dataclass(frozen=True)
+class Loop(metaclass=Checked):
+    """An edge that leads to `to` at most `times` times in a run, and to `otherwise` after that."""
+
+    to: str
+    _: KW_ONLY
+    times: Count
+    otherwise: str
+
+
+class Route:
+    """Chooses the next state from a field of the output, or from what a function returns.
+
+    Keywords map each value to a target, and `otherwise` takes the rest. Pass a mapping for values that are
+    not identifiers. A function that returns a `Literal` of states' names needs no targets.
+    """
+
+    def __init__(
+        self, on: str | Function, mapping: Mapping[str, str | Loop] | None = None, /, **targets: str | Loop
+    ) -> None:
+        self.on = on
+        self.targets = {**(mapping or {}), **targets}
+        if not (isinstance(on, str) or callable(on)):
+            raise MachineError(f"Route takes a field's name or a function, not {on!r}.")
+        for value, target in self.targets.items():
+            if not isinstance(value, str) or not isinstance(target, str | Loop):
+                raise MachineError(f"Route maps strings to states' names, not {value!r} to {target!r}.")
+
+
+Then: TypeAlias = str | Loop | Route
+
+
+@dataclass(frozen=True)
+class Default(metaclass=Checked):
+    """The output to carry on with when a state has failed. Later agents are told that it is a stand-in."""
+
+    value: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review(metaclass=Checked):
+    """When a person is asked, and what follows. With neither `below` nor `when`, always."""
+
+    below: Annotated[float, Field(gt=0, le=1)] | None = None
+    when: Function | None = None
+    to: str | None = None
+    rejected: str | None = None
+    recheck: bool = False
+    remind: Duration | None = None
+    escalate: Duration | None = None
+    escalate_to: str | None = None
+    deadline: Duration | None = None
+    on_deadline: Literal["park", "reject", "approve"] = "park"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget(metaclass=Checked):
+    """What a run may spend before it parks. `time` leaves out waiting for people, messages and `Wait`s."""
+
+    tokens: Count | None = None
+    cost: Annotated[float, Field(gt=0)] | None = None
+    steps: Count | None = 200
+    time: Duration | None = None
+
+
+@dataclass(frozen=True)
+class Activity(metaclass=Checked):
+    """What a Task and a Tool share: an activity, and how it may be called."""
+
+    activity: Function
+    _: KW_ONLY
+    effect: Effect = "unrepeatable"
+    once: Function | None = None
+    lookup: Function | None = None
+    approve: Review | None = None
+    service: str | None = None
+    timeout: Duration = timedelta(minutes=1)
+    attempts: Count = 3
+
+
+@dataclass(frozen=True)
+class Tool(Activity):
+    """An activity that an agent may call. Its docstring tells the model what it is for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Activity):
+    """A state that runs an activity on what it `sees`, in order, or on what `args` returns."""
+
+    then: Then | None = None
+    sees: Sequence[str] = ()
+    args: Function | None = None
+    review: Review | None = None
+    on_failure: str | Default = "park"
+
+
+@dataclass(frozen=True)
+class Agent(metaclass=Checked):
+    """A state that asks a model for an `output`, showing it only what it `sees`."""
+
+    instructions: Annotated[str, Field(min_length=1)]
+    _: KW_ONLY
+    output: type[BaseModel]
+    then: Then | None = None
+    sees: Sequence[str] = ("input",)
+    model: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tools: Sequence[Tool | Function] = ()
+    max_calls: Annotated[int, Field(ge=1, le=100)] = 10
+    review: Review | None = None
+    timeout: Duration = timedelta(minutes=3)
+    attempts: Count = 3
+    reasks: Annotated[int, Field(ge=0)] = 2
+    on_failure: str | Default = "park"
+
+
+class Message(BaseModel):
+    """The plainest message that a `Wait` can take."""
+
+    text: str = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Wait(metaclass=Checked):
+    """A state that waits for a typed message, for a `timeout`, or for whichever comes first."""
+
+    message: type[BaseModel] | None = None
+    _: KW_ONLY
+    then: Then | None = None
+    sees: Sequence[str] = ()
+    timeout: Duration | None = None
+    on_timeout: str | Loop | None = None
+
+
+@dataclass(frozen=True)
+class Parallel(metaclass=Checked):
+    """A state that runs named branches side by side, or its one branch on `each` item of a list."""
+
+    branches: Mapping[str, Agent | Task]
+    _: KW_ONLY
+    then: Then | None = None
+    each: str | None = None
+    limit: Annotated[int, Field(ge=1, le=50)] = 8
+
+
+State: TypeAlias = Agent | Task | Wait | Parallel

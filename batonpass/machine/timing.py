@@ -1,0 +1,80 @@
+"""What time does to a run: timers, deadlines, budgets, and which visits may work now."""
+
+from batonpass.machine import moves, reviews
+from batonpass.machine.checkpoint import Given, Visit
+from batonpass.machine.outcomes import failed
+from batonpass.machine.run import Run
+
+BUSY = ("work", "split", "accept")
+BUDGET = "budget"
+_UNITS = {"tokens": "tokens", "cost": "dollars", "steps": "steps", "time": "seconds"}
+
+
+def tick(run: Run, in_flight: set[str]) -> list[Visit]:
+    """Applies every timer that is due, and returns the visits whose next activity should start."""
+    now = run.clock()
+    while due := [timer for timer in _timers(run) if timer[0] <= now]:
+        _, id, alarm = min(due)
+        _fire(run, run.checkpoint.active[id], alarm)
+    idle = [visit for visit in run.visits(*BUSY) if visit.due is None and visit.id not in in_flight]
+    if idle and (excess := over_budget(run)):
+        for visit in idle:
+            if visit.phase == "work":
+                moves.park(run, visit, failed(BUDGET, excess))
+    _clock_in(run, now)
+    return [visit for visit in idle if visit.phase in BUSY]
+
+
+def next_timer(run: Run) -> float | None:
+    return min((at for at, _, _ in _timers(run)), default=None)
+
+
+def _timers(run: Run) -> list[tuple[float, str, str]]:
+    timers = [(visit.due, visit.id, "due") for visit in run.visits() if visit.due is not None]
+    for visit in run.visits("review"):
+        timers += [(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
+    return timers
+
+
+def _fire(run: Run, visit: Visit, alarm: str) -> None:
+    if visit.phase == "review":
+        reviews.ring(run, visit, alarm)
+        return
+    visit.due = None
+    if visit.phase != "wait":
+        return
+    if edge := run.step(visit).on_timeout:
+        run.record("timed_out", visit)
+        moves.divert(run, visit, moves.follow(run, visit, edge), f"No message came while in {visit.state!r}.")
+    else:
+        visit.given = Given()
+        moves.restart(run, visit, "accept")
+
+
+def _clock_in(run: Run, now: float) -> None:
+    """Counts time against the budget only while the run has work to do."""
+    checkpoint, working = run.checkpoint, bool(run.visits(*BUSY))
+    if working and checkpoint.working_since is None:
+        checkpoint.working_since = now
+    elif not working and checkpoint.working_since is not None:
+        checkpoint.worked += now - checkpoint.working_since
+        checkpoint.working_since = None
+
+
+def over_budget(run: Run) -> str | None:
+    spent = run.spent
+    for name, unit in _UNITS.items():
+        limit = getattr(run.plan.budget, name)
+        used = getattr(spent, name) - (getattr(run.checkpoint.forgiven, name) or 0)
+        if limit is not None and used >= limit:
+            return f"The run has used {used:g} of its {limit:g} {unit}. Retrying grants as many again."
+    return None
+
+
+def age(run: Run, seconds: float) -> None:
+    """Brings every timer nearer, as if that much time had passed."""
+    for visit in run.visits():
+        if visit.due is not None:
+            visit.due -= seconds
+        if visit.review:
+            visit.review.opened -= seconds

@@ -1,0 +1,96 @@
+"""The JSON values that a run carries: their limits, digests and references."""
+
+import hashlib
+import json
+import math
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, ValidationError
+
+Json: TypeAlias = Any
+
+MAX_DEPTH = 64
+MAX_VALUE_BYTES = 16_000_000
+MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
+REF = "$stored"
+
+
+class Record(BaseModel):
+    """Data that is stored or recorded in history.
+
+    Fields that hold their default are left out, so a default is part of the format: never change one.
+    """
+
+    def data(self) -> dict[str, Json]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def encode(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def digest(*values: Json) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def is_ref(value: Json) -> bool:
+    """Whether this stands for a value that was too large for history and is kept in SQL."""
+    return isinstance(value, dict) and REF in value
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Text from anywhere, made safe to store in a message."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def unfit(value: Json) -> str | None:
+    """Why a value could not pass through Temporal and both databases, or None if it can."""
+    pending = [(value, "", 0)]
+    while pending:
+        item, path, depth = pending.pop()
+        where = printable(clip(path, 80)) or "the value"
+        if depth > MAX_DEPTH:
+            return f"{where} is nested deeper than the limit of {MAX_DEPTH} levels"
+        if isinstance(item, dict):
+            for key, inner in item.items():
+                inside = f"{path}.{key}" if path else str(key)
+                pending += [(key, inside, depth), (inner, inside, depth + 1)]
+        elif isinstance(item, list):
+            pending += [(inner, path, depth + 1) for inner in item]
+        elif isinstance(item, str):
+            if printable(item) != item:
+                return f"{where} holds a NUL character or half of a surrogate pair"
+        elif isinstance(item, float):
+            if not math.isfinite(item):
+                return f"{where} is not a finite number"
+        elif not (item is None or isinstance(item, int)):
+            return f"{where} is {type(item).__name__}, not JSON"
+    return None
+
+
+def bad_name(name: Json) -> str | None:
+    """Why this cannot name a user, a person or a group, or None if it can."""
+    if not isinstance(name, str) or not name.strip():
+        return "must be a string that is not empty"
+    if len(name) > MAX_NAME:
+        return f"must be at most {MAX_NAME} characters"
+    return unfit(name)
+
+
+def explain(error: ValidationError) -> str:
+    """Names each wrong field and leaves its value out, since the text reaches logs and history."""
+    problems = [
+        f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
+        for item in error.errors(include_url=False, include_input=False)[:8]
+    ]
+    return printable(clip("; ".join(problems), 1000))
+
+
+def pick(value: Json, fields: list[str]) -> Json:
+    for field in fields:
+        value = value.get(field) if isinstance(value, dict) else None
+    return value

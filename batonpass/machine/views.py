@@ -1,0 +1,91 @@
+"""What a run tells the outside: the `status` query and the result."""
+
+import textwrap
+
+from batonpass.machine.checkpoint import Checkpoint, Output, Visit
+from batonpass.machine.plan import INPUT, ITEM, Source
+from batonpass.machine.run import Run
+from batonpass.machine.values import Json, encode, is_ref, pick
+
+
+def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
+    """The values behind some sources, by root. Of one that is inline, only the fields asked for."""
+    checkpoint, holder = run.checkpoint, visit
+    while (parent := run.parent(holder)) and not run.step(parent).each:
+        holder = parent
+    known = {INPUT: Output(visit=INPUT, value=checkpoint.input), ITEM: Output(visit=ITEM, value=holder.item)}
+    found: dict[str, Output] = {}
+    for root in dict.fromkeys(source.root for source in sources):
+        if output := known.get(root) or checkpoint.outputs.get(root):
+            paths = [source.fields for source in sources if source.root == root]
+            if all(paths) and isinstance(output.value, dict) and not is_ref(output.value):
+                wanted = {path[0]: output.value.get(path[0]) for path in paths}
+                output = output.model_copy(update={"value": wanted})
+            found[root] = output
+    return found
+
+
+def shown(run: Run, visit: Visit) -> dict[str, Json]:
+    """What a Wait shows to whoever is to answer it."""
+    sees = run.step(visit).sees
+    values = {root: output.value for root, output in inputs(run, visit, sees).items()}
+    return {
+        source.path: value if is_ref(value) else pick(value, source.fields)
+        for source in sees
+        if (value := values.get(source.root)) is not None
+    }
+
+
+def status(run: Run) -> dict[str, Json]:
+    return {
+        "status": run.status,
+        "states": run.states,
+        "reviews": [
+            {"state": visit.state} | visit.review.model_dump(exclude={"opened", "reminded", "escalated"})
+            for visit in run.visits("review")
+            if visit.review
+        ],
+        "waiting": [{"state": visit.state, "shows": shown(run, visit)} for visit in run.visits("wait")],
+        "parked": [
+            {"state": visit.state, "cause": visit.failure.cause, "message": visit.failure.message}
+            for visit in run.visits("parked")
+            if visit.failure
+        ],
+        "refused": [refusal.model_dump() for refusal in run.checkpoint.refused],
+    }
+
+
+def _final_output(checkpoint: Checkpoint, result: str | None) -> Json:
+    output = checkpoint.outputs.get(result or "") or checkpoint.outputs.get(checkpoint.last or "")
+    return output.value if output else None
+
+
+def result(run: Run) -> dict[str, Json]:
+    checkpoint = run.checkpoint
+    states = {state: usage.model_dump() for state, usage in checkpoint.usage.items()}
+    return {
+        "status": run.status,
+        "output": _final_output(checkpoint, run.plan.result) if run.status == "done" else None,
+        "degraded": sorted(checkpoint.degraded),
+        "usage": run.usage.model_dump() | {"states": states},
+        "reason": checkpoint.ending.reason if checkpoint.ending else "",
+    }
+
+
+def as_text(value: Json, width: int) -> str:
+    """A value as a person would like to read it: indented, unquoted and wrapped."""
+    return "\n".join(_lines(value, width))
+
+
+def _lines(value: Json, width: int) -> list[str]:
+    if not value or not isinstance(value, dict | list):
+        text = value if isinstance(value, str) else encode(value)
+        return [part for line in text.splitlines() or [""] for part in textwrap.wrap(line, max(width, 20)) or [""]]
+    lines: list[str] = []
+    labelled = [(f"{k}:", v) for k, v in value.items()] if isinstance(value, dict) else [("-", v) for v in value]
+    for label, inner in labelled:
+        first, *rest = _lines(inner, width - 2)
+        simple = not (rest or (inner and isinstance(inner, dict | list)))
+        head = [f"{label} {first}"] if simple or label == "-" else [label, f"  {first}"]
+        lines += [*head, *(f"  {line}".rstrip() for line in rest)]
+    return lines

@@ -1,0 +1,1 @@
+"""What a pipeline remembers between runs, and what each agent is shown of it."""

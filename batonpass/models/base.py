@@ -1,0 +1,82 @@
+"""What the engine asks of a model, and what it gets back."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from batonpass.machine.values import Json, encode
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request to call a tool."""
+
+    tool: str
+    arguments: Json
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One message. An assistant's may hold `calls`, and a tool's answers the one in `calls`."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str  # The state's name, which also names the schema.
+    system: str
+    turns: tuple[Turn, ...]
+    schema: dict[str, Json]
+    tools: tuple[ToolSpec, ...] = ()
+    settings: dict[str, Json] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """Every word of the prompt."""
+        parts = [turn.text or encode([call.arguments for call in turn.calls]) for turn in self.turns]
+        return "\n\n".join([self.system, *parts])
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    truncated: bool = False
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+
+
+class CallError(Exception):
+    """A failed call to a model or a service, sorted at the edge.
+
+    `transient` failures are tried again and count against the breaker. `pause` is how long the provider asked
+    us to stay away. A call `in_doubt` may have acted before it failed.
+    """
+
+    def __init__(self, cause: str, message: str, *, transient: bool, pause: float = 0, in_doubt: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.transient, self.pause, self.in_doubt = cause, transient, pause, in_doubt
+
+
+class Model(Protocol):
+    async def check(self) -> None:
+        """Raises `SetupError` if the model could never answer, without calling it."""
+
+    async def prepare(self) -> None:
+        """Does any slow start-up, which no request's timeout should have to cover."""
+
+    async def ask(self, request: Request) -> Reply:
+        """Makes exactly one request, or raises `CallError`."""
+
+    async def close(self) -> None: ...

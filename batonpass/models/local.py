@@ -1,0 +1,182 @@
+"""A small model that runs on this computer, in a process of its own, with its answers held to the schema."""
+
+import asyncio
+import json
+import shutil
+import sys
+import tempfile
+from asyncio.subprocess import PIPE, Process
+from pathlib import Path
+from typing import IO
+
+import structlog
+from filelock import AsyncFileLock
+
+from batonpass.errors import SetupError
+from batonpass.machine.values import Json, encode
+from batonpass.models import weights
+from batonpass.models.base import CallError, Reply, Request, ToolCall, Turn
+
+log = structlog.get_logger(__name__)
+
+MAX_TOKENS = 1000
+_SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty")
+# Left free, a small model spends a third of its time on indentation.
+_COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class LocalModel:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._process: Process | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+
+    async def check(self) -> None:
+        await self._choose()
+
+    async def _choose(self) -> weights.Weights:
+        return await asyncio.to_thread(weights.choose, self._source, weights.available_memory())
+
+    async def prepare(self) -> None:
+        """Fetches, quantises and loads the model, once however many callers wait for it."""
+        if self._starting is None or (self._starting.done() and not self._alive()):
+            self._starting = asyncio.create_task(self._start())
+        await asyncio.shield(self._starting)
+
+    def _alive(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    async def _start(self) -> None:
+        chosen = await self._choose()
+        if not self._source and chosen.source != next(iter(weights.DEFAULTS)):
+            log.warning("memory is short, so a smaller local model is used", model=chosen.source)
+        folder = chosen.quantised
+        if folder is None or not folder.exists():
+            log.info("fetching the local model", model=chosen.source, gigabytes=round(chosen.size / weights.GB, 1))
+            try:
+                original = await asyncio.to_thread(weights.fetch, chosen.source)
+            except Exception as error:
+                raise SetupError(f"Cannot download {chosen.source}: {error}") from None
+            folder = await self._quantise(original, folder) if folder else original
+        with tempfile.TemporaryFile() as errors:
+            process = await self._spawn(errors, "serve", str(folder))
+            assert process.stdout is not None
+            if not await process.stdout.readline():
+                await process.wait()
+                raise SetupError(f"The local model did not load: {_last_line(errors)}")
+        log.info("local model loaded", model=chosen.source)
+
+    async def _quantise(self, original: Path, target: Path) -> Path:
+        target.parent.mkdir(exist_ok=True)
+        async with AsyncFileLock(f"{target}.lock"):
+            if not target.exists():
+                log.info("quantising the local model, once; this takes a minute or two")
+                partial = Path(f"{target}.partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                with tempfile.TemporaryFile() as errors:
+                    process = await self._spawn(errors, "quantise", str(original), str(partial))
+                    if await process.wait():
+                        raise SetupError(f"The local model could not be quantised: {_last_line(errors)}")
+                partial.rename(target)
+        return target
+
+    async def _spawn(self, errors: IO[bytes], *arguments: str) -> Process:
+        self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "batonpass.models.local_process", *arguments),
+            stdin=PIPE,
+            stdout=PIPE if arguments[0] == "serve" else errors,
+            stderr=errors,
+            limit=2**24,
+            start_new_session=True,
+        )
+        return self._process
+
+    async def ask(self, request: Request) -> Reply:
+        async with self._turn:
+            await self.prepare()
+            process = self._process
+            assert process and process.stdin and process.stdout
+            try:
+                process.stdin.write(json.dumps(chat_request(request)).encode() + b"\n")
+                line = await process.stdout.readline()
+            except asyncio.CancelledError:
+                await self._stop()  # Generation cannot be interrupted, and would hold up the next request.
+                raise
+        if not line:
+            await self._stop()
+            raise CallError("model_unavailable", "The local model's process died.", transient=True)
+        answer = json.loads(line)
+        if "error" in answer:
+            raise CallError("bad_request", f"The local model refused: {answer['error']}", transient=False)
+        return Reply(**answer, calls=_tool_call(answer["text"]) if request.tools else ())
+
+    async def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process and process.returncode is None:
+            process.kill()
+            await process.wait()
+
+    async def close(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        await self._stop()
+
+
+def chat_request(request: Request) -> dict[str, Json]:
+    """A grammar holds the answer to its schema, but the model never sees it, so the prompt names the fields."""
+    fields = [
+        f"{name} ({described})" if (described := part.get("description")) else name
+        for name, part in request.schema.get("properties", {}).items()
+    ]
+    system = f"{request.system}\n\nAnswer in JSON with: {', '.join(fields)}."
+    grammar = dict(request.schema)
+    if request.tools:
+        system += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
+        definitions, options = dict(grammar.pop("$defs", {})), []
+        for tool in request.tools:
+            system += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
+            arguments = dict(tool.parameters)
+            definitions |= arguments.pop("$defs", {})
+            call = {"tool": {"const": tool.name}, "arguments": arguments}
+            options.append({"type": "object", "properties": call, "required": list(call)})
+        grammar = {"anyOf": [*options, grammar], "$defs": definitions}
+    return {
+        "messages": [{"role": "system", "content": system}, *map(_message, request.turns)],
+        "grammar": json.dumps(_closed(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}),
+        "grammar_type": "json_schema",
+        "max_tokens": MAX_TOKENS,
+        "temperature": 0.3,
+    } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
+
+
+def _closed(schema: Json) -> Json:
+    """Forbids unlisted fields, which the model would otherwise invent without end."""
+    if isinstance(schema, list):
+        return [_closed(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closing = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    return closing | {name: _closed(part) for name, part in schema.items()}
+
+
+def _message(turn: Turn) -> dict[str, str]:
+    if turn.role == "tool":
+        return {"role": "user", "content": f"Result of {turn.calls[0].tool}: {turn.text}"}
+    calls = [encode({"tool": call.tool, "arguments": call.arguments}) for call in turn.calls]
+    return {"role": turn.role, "content": "\n".join(calls) or turn.text}
+
+
+def _tool_call(text: str) -> tuple[ToolCall, ...]:
+    try:
+        answer = json.loads(text)
+    except ValueError:
+        return ()
+    return (ToolCall(answer["tool"], answer["arguments"]),) if answer.keys() == {"tool", "arguments"} else ()
+
+
+def _last_line(errors: IO[bytes]) -> str:
+    errors.seek(0)
+    return (errors.read().decode(errors="replace").strip().splitlines() or ["it was killed"])[-1]

@@ -1,0 +1,85 @@
+"""What every activity that works on a job shares: heartbeats, logs, and turning errors into outcomes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from batonpass.errors import NotFoundError, SetupError
+from batonpass.machine.outcomes import Failed, Outcome, failed
+from batonpass.machine.values import Json, clip, printable
+from batonpass.models.base import CallError
+from batonpass.runtime.code import CodeError, describe
+from batonpass.runtime.jobs import Job
+from batonpass.runtime.lanes import TurnedAwayError
+from batonpass.settings import without_secrets
+from batonpass.store.database import AWAY
+from batonpass.store.erasures import ErasedError
+
+log = structlog.get_logger(__name__)
+
+
+@asynccontextmanager
+async def heartbeats() -> AsyncIterator[None]:
+    async def beat(interval: float) -> None:
+        while True:
+            await asyncio.sleep(interval)
+            activity.heartbeat()
+
+    timeout = activity.info().heartbeat_timeout
+    beating = asyncio.create_task(beat(timeout.total_seconds() / 5)) if timeout else None
+    try:
+        yield
+    finally:
+        if beating:
+            beating.cancel()
+
+
+def as_failure(error: Exception) -> Failed:
+    match error:
+        case TurnedAwayError():
+            failure = failed(error.cause, str(error), "attempt" if error.spends_attempt else "wait")
+            failure.after = error.after
+        case CallError():
+            failure = failed(
+                error.cause, str(error), "wait" if error.pause else "attempt" if error.transient else "never"
+            )
+            failure.after, failure.in_doubt = error.pause, error.in_doubt
+        case CodeError():
+            failure = failed(error.cause, str(error))
+        case SetupError():
+            failure = failed("setup", str(error))
+        case ErasedError() | NotFoundError():
+            failure = failed("data_missing", str(error))
+        case _ if isinstance(error, AWAY):
+            failure = failed("database_away", "The database is locked or unreachable.", "wait")
+            failure.after, failure.in_doubt = 2, True
+        case _:
+            log.error("unexpected error", exc_info=error)
+            failure = failed("internal_error", describe(error), "attempt")
+            failure.in_doubt = True
+    failure.message = printable(clip(without_secrets(failure.message), 2000))
+    return failure
+
+
+async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> Json:
+    """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
+    job, info, started = Job.model_validate(payload), activity.info(), time.monotonic()
+    with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.step.name):
+        try:
+            async with heartbeats():
+                outcome = await work(job)
+        except asyncio.CancelledError:
+            if info.is_local or not activity.is_worker_shutdown():
+                raise
+            outcome = failed("worker_stopped", "The worker was shut down.", "wait")
+        except Exception as error:
+            outcome = as_failure(error)
+        if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
+            log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
+            raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
+    return outcome.data()

@@ -1,0 +1,128 @@
+"""The activity behind a `Task` or a tool: it finds the arguments, asks for approval, and calls the user's code."""
+
+import asyncio
+import contextvars
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from batonpass.errors import InputError, NotSentError, RateLimitedError
+from batonpass.machine.outcomes import Asks, Outcome, Withheld
+from batonpass.machine.typecheck import model_fields
+from batonpass.machine.values import Json
+from batonpass.models.base import CallError
+from batonpass.runtime import jobs
+from batonpass.runtime.attempts import attempt
+from batonpass.runtime.code import Code, CodeError, describe, offload, parse
+from batonpass.runtime.desk import Desk
+from batonpass.runtime.effects import Effects, InDoubtError, effect_keys
+from batonpass.step import CURRENT, StepInfo
+from batonpass.store.database import Database
+
+
+@dataclass(frozen=True)
+class Caller:
+    database: Database
+    code: Code
+    effects: Effects
+    replacements: Mapping[str, Callable[..., Any]]  # By step name.
+    threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(100, "batonpass-task"))
+
+    @activity.defn(name=jobs.CALL)
+    async def call(self, job: dict[str, Json]) -> Json:
+        """A repeat runs the user's activity again only if its `effect` allows; the ledger decides."""
+        return await attempt(job, self._call)
+
+    async def _call(self, job: jobs.Job) -> Outcome:
+        step, calling, run = job.step, job.step.calling, job.run
+        assert calling is not None
+        if run.rehearsal and calling.effect != "none":
+            return Withheld(kind="withheld")
+        desk = await Desk.lay_out(job, self.code, self.database)
+        typed, arguments = await offload(partial(_arguments, desk, await desk.shelf.load(job.visit.arguments)))
+        first = next(iter(arguments.values()), None)
+        if step.approve and not job.visit.approved:
+            always = f"{step.name} needs approval before it acts." if step.approve.always else None
+            if reason := always or await offload(lambda: desk.rule(step.approve, first, arguments)):
+                return Asks(kind="asks", about="action", arguments=await desk.stash(arguments), reason=reason)
+        keys, public_key = await offload(lambda: effect_keys(desk, arguments))
+        CURRENT.set(StepInfo(run.key, run.pipeline, run.user, step.name, public_key, tuple(job.visit.notes), run.began))
+        function = self.replacements.get(step.name) or self.code.activity(calling.activity)
+        act = partial(self._invoke, function, typed, step.timeout)
+        look_up = (
+            partial(self._invoke, self.code.activity(calling.lookup), typed, step.timeout) if calling.lookup else None
+        )
+        started = time.monotonic()
+        try:
+            outcome: Outcome = await desk.produce(await self.effects.perform(desk, keys, arguments, act, look_up))
+        except InDoubtError as doubt:
+            outcome = Asks(kind="asks", about="effect", arguments=await desk.stash(arguments), reason=str(doubt))
+        except InputError as error:
+            raise CodeError("code_failed", f"The result of {calling.activity} does not fit: {error}") from None
+        outcome.usage.seconds = round(time.monotonic() - started, 3)
+        return outcome
+
+    async def _invoke(self, function: Callable[..., Any], arguments: dict[str, Any], timeout: float | None) -> Json:
+        """Calls a user's activity, and sorts whatever it raises."""
+        bound = partial(function, *arguments.values()) if _positional(function) else partial(function, **arguments)
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                if inspect.iscoroutinefunction(function):
+                    result = await bound()
+                else:
+                    context = contextvars.copy_context()
+                    result = await asyncio.get_running_loop().run_in_executor(self.threads, context.run, bound)
+        except Exception as error:
+            if limit.expired():
+                raise CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True) from None
+            raise _sorted(error) from None
+        try:
+            return to_jsonable_python(result, by_alias=True)
+        except PydanticSerializationError:
+            raise CodeError(
+                "code_failed", f"The activity returned {type(result).__name__}, which is not JSON."
+            ) from None
+
+
+def _positional(function: Callable[..., Any]) -> bool:
+    return all(item.kind != item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values())
+
+
+def _sorted(error: Exception) -> CallError:
+    if isinstance(error, RateLimitedError):
+        return CallError("rate_limited", str(error), transient=True, pause=max(error.retry_after.total_seconds(), 0.1))
+    if isinstance(error, NotSentError):
+        return CallError("service_unavailable", describe(error), transient=True)
+    if isinstance(error, ApplicationError) and error.non_retryable:
+        return CallError("task_refused", describe(error), transient=False)
+    return CallError("task_failed", describe(error), transient=True, in_doubt=True)
+
+
+def _arguments(desk: Desk, given: dict[str, Json] | None) -> tuple[dict[str, Any], dict[str, Json]]:
+    """The activity's arguments by name: as objects, and as JSON."""
+    calling = desk.step.calling
+    assert calling is not None
+    parameters = desk.code.parameters(calling.activity)
+    names = list(model_fields(parameters))
+    try:
+        if given is None:
+            if calling.args:
+                returned = desk.ask(calling.args, None)
+                values = to_jsonable_python(returned if isinstance(returned, tuple) else [returned], by_alias=True)
+            else:
+                values = [desk.read(source) for source in desk.step.sees]
+            if len(values) > len(names):
+                raise InputError(f"it takes {len(names)} argument(s), not {len(values)}")
+            given = dict(zip(names, values, strict=False))
+        parsed = parse(parameters, given)
+    except (InputError, PydanticSerializationError) as error:
+        raise CodeError("code_changed", f"The arguments do not fit {calling.activity}: {error}") from None
+    return dict(zip(names, dict(parsed).values(), strict=True)), parsed.model_dump(mode="json", by_alias=True)

@@ -1,0 +1,169 @@
+"""Today's code, found by the names in a run's plan. It runs only in activities."""
+
+import asyncio
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, reduce
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from batonpass.errors import InputError, MachineError, suggest
+from batonpass.machine.compiler import register
+from batonpass.machine.definition import Machine
+from batonpass.machine.names import activity_name, arguments_model, declared_name
+from batonpass.machine.plan import SUBJECT, Function, Shape
+from batonpass.machine.typecheck import signature
+from batonpass.machine.values import Json, clip, encode, explain, printable, unfit
+
+T = TypeVar("T")
+
+CODE_SECONDS = 30
+
+
+class CodeError(Exception):
+    """A user's class or function is gone, has changed, or raised. The run parks until it is mended."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)
+
+
+@cache
+def _schema(model: type[BaseModel]) -> dict[str, Json]:
+    return model.model_json_schema()
+
+
+async def offload(work: Callable[[], T]) -> T:
+    """Runs validators, routes and rules off the event loop, where a slow one would stop every heartbeat."""
+    try:
+        async with asyncio.timeout(CODE_SECONDS):
+            return await asyncio.to_thread(work)
+    except TimeoutError:
+        raise CodeError("code_failed", f"A validator, route or rule took over {CODE_SECONDS} s.") from None
+
+
+class Code:
+    def __init__(self, machines: Iterable[Machine]) -> None:
+        self._named: dict[str, Any] = {}
+        self._activities: dict[str, Callable[..., Any]] = {}
+        self._bound: dict[str, Callable[..., Any]] = {}
+        for machine in machines:
+            for name, thing in machine.catalogue.code.items():
+                register(self._named, name, thing)
+            for name, function in machine.catalogue.activities.items():
+                register(self._activities, name, function)
+
+    def bind(self, provided: Iterable[object]) -> None:
+        """Takes the application's activities: functions, or objects that have them as methods."""
+        for thing in provided:
+            methods = [getattr(thing, name) for name, _ in inspect.getmembers(type(thing), inspect.isfunction)]
+            for method in [thing] if inspect.isroutine(thing) else methods:
+                function = getattr(method, "__func__", method)
+                name = declared_name(function) or function.__qualname__
+                if name in self._activities or declared_name(function) or method is thing:
+                    self._activities.setdefault(activity_name(function), function)
+                    self._bound[activity_name(function)] = method
+        for name, function in self._activities.items():
+            if name not in self._bound and "self" in inspect.signature(function).parameters:
+                owner = function.__qualname__.rpartition(".")[0]
+                raise MachineError(
+                    f"{function.__qualname__} is a method, so it needs an object to run on. "
+                    f"Add a {owner}(...) to the Application's `activities`."
+                )
+
+    def find(self, name: str | None) -> Any:
+        """Also looks in loaded modules, for code that today's machines no longer mention."""
+        if name is None or name in self._named:
+            return self._named.get(name or "")
+        module, _, path = name.partition(":")
+        return reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))
+
+    def has_activity(self, name: str) -> bool:
+        return name in self._activities
+
+    def activity(self, name: str) -> Callable[..., Any]:
+        if name not in self._activities:
+            raise CodeError("code_missing", f"This run needs the activity {name!r}, which the worker lacks.")
+        return self._bound.get(name) or self._activities[name]
+
+    def parameters(self, name: str) -> type[BaseModel]:
+        self.activity(name)
+        return arguments_model(self._activities[name])
+
+    def schema(self, shape: Shape) -> dict[str, Json]:
+        model = self.find(shape.name)
+        return _schema(model) if model else shape.json_schema
+
+    def validate(self, shape: Shape, value: Json, *, exact: bool = False, spare: Iterable[str] = ()) -> Json:
+        """The value as its type would write it, or `InputError`.
+
+        People's values are held `exact`: a field that the type lacks is a misspelling, unless it is `spare`.
+        """
+        if problem := unfit(value):
+            raise InputError(problem)
+        schema = self.schema(shape)
+        if isinstance(value, dict) and "properties" in schema:
+            known = schema["properties"]
+            value = {name: item for name, item in value.items() if name in known or name not in spare}
+            for name in value.keys() - known.keys() if exact and not schema.get("additionalProperties") else ():
+                raise InputError(f"{clip(name, 80)}: there is no such field. {suggest(name, known)}")
+        if model := self.find(shape.name):
+            return parse(model, value).model_dump(mode="json", by_alias=True)
+        if schema:
+            _check_schema(schema, value)
+        return value
+
+    def call(self, function: Function, scope: Mapping[str, Json], subject: Json = None) -> Any:
+        """Calls a route, a rule or the like, giving each parameter the type that it asks for."""
+        if (found := self.find(function.name)) is None:
+            raise CodeError("code_missing", f"This run needs the function {function.name}, which is gone.")
+        arguments = {}
+        for name, parameter in signature(found).parameters.items():
+            origin = function.params.get(name)
+            if origin == SUBJECT or origin in scope:
+                kind = self.find(function.classes.get(name)) or parameter.annotation
+                try:
+                    arguments[name] = parse(kind, subject if origin == SUBJECT else scope[origin or ""])
+                except InputError as error:
+                    raise CodeError("code_changed", f"`{name}` no longer fits {function.name}: {error}") from None
+            elif parameter.default is parameter.empty:
+                raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
+        try:
+            return found(**arguments)
+        except Exception as error:
+            raise CodeError("code_failed", f"{function.name} raised {describe(error)}") from None
+
+
+def parse(kind: Any, value: Json) -> Any:
+    try:
+        return _adapter(kind).validate_json(encode(value))
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+    except Exception as error:
+        raise CodeError("code_failed", f"A validator of {kind} raised {describe(error)}") from None
+
+
+def _check_schema(schema: dict[str, Json], value: Json) -> None:
+    import jsonschema
+
+    if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value)):
+        # Only the message for a missing field leaves the value out.
+        rule = (
+            error.message
+            if error.validator == "required"
+            else f"must have {error.validator} {json.dumps(error.validator_value)}"
+        )
+        raise InputError(clip(f"{'.'.join(map(str, error.absolute_path)) or 'the value'}: {rule}", 500))
+
+
+def describe(error: BaseException) -> str:
+    text = explain(error) if isinstance(error, ValidationError) else str(error)
+    return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), 1000))

@@ -1,0 +1,92 @@
+"""What a run shows in the Temporal UI: its search attributes, and Markdown that says what it is waiting for."""
+
+import json
+import re
+import shlex
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from batonpass.machine import views
+from batonpass.machine.checkpoint import Question
+from batonpass.machine.run import Run
+from batonpass.machine.values import Json, is_ref
+
+USER = SearchAttributeKey.for_keyword("BatonUser")
+STATUS = SearchAttributeKey.for_keyword("BatonStatus")
+STATES = SearchAttributeKey.for_keyword_list("BatonStates")
+
+CHOICES: dict[Question, tuple[str, str]] = {
+    "output": ("Approve this output", "`edit` with a whole new `output`"),
+    "action": ("Approve running it with these arguments", "`edit` with other arguments as `output`"),
+    "effect": ("Run it now, with these arguments", "if it has happened, `edit` with its result as `output`"),
+    "failure": ("Try it again", "`edit` with an `output` of your own"),
+}
+_SHOWN_REVIEWS = 5
+
+
+def waiting_states(run: Run) -> list[str]:
+    return list(dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked")))[:10]
+
+
+def index(run: Run) -> None:
+    states = waiting_states(run)
+    workflow.upsert_search_attributes(
+        [
+            USER.value_set(run.checkpoint.user) if run.checkpoint.user else USER.value_unset(),
+            STATUS.value_set(run.status),
+            STATES.value_set(states) if states else STATES.value_unset(),
+        ]
+    )
+
+
+def details(run: Run, workflow_id: str, cli_flags: str) -> str:
+    def signal(name: str, payload: Json = None) -> str:
+        command = f"temporal workflow signal {cli_flags}--workflow-id {shlex.quote(workflow_id)} --name {name}"
+        return _block(f"{command} \\\n  --input {shlex.quote(json.dumps(payload))}" if payload else command)
+
+    parts = []
+    status = views.status(run)
+    for review in status["reviews"][:_SHOWN_REVIEWS]:
+        approve, edit = CHOICES[review["kind"]]
+        addressed = f"\nFor: {review['to']}" if review["to"] else ""
+        parts += [
+            f"### `{review['state']}` is waiting for review",
+            _block(review["reason"] + addressed),
+            _value(review["output"]),
+            f"**{approve}:**",
+            signal("review", {"id": review["id"], "decision": "approve", "by": "YOUR NAME"}),
+            f"Or decide `reject` with a `note`, or {edit}.",
+        ]
+    if (more := len(status["reviews"]) - _SHOWN_REVIEWS) > 0:
+        parts.append(f"The `status` query lists {more} more.")
+    for wait in status["waiting"]:
+        shape = run.plan.steps[wait["state"]].output
+        parts += [
+            f"### `{wait['state']}` is waiting for a {'message' if shape else 'timer'}",
+            _value(wait["shows"]),
+        ]
+        if shape:
+            parts.append(signal("message", dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")))
+    for parked in status["parked"][:_SHOWN_REVIEWS]:
+        parts += [f"### `{parked['state']}` is parked", _block(f"{parked['cause']}: {parked['message']}")]
+        parts += ["**When that is mended, resume it:**", signal("retry")]
+    if not parts:
+        working = ", ".join(f"`{state}`" for state in run.states)
+        parts.append(f"Working on {working}." if working else f"This run is {run.status}.")
+    if status["refused"]:
+        last = status["refused"][-1]
+        parts += ["### The last signal refused", _block(f"{last['signal']}: {last['reason']}")]
+    return "\n\n".join(filter(None, parts))
+
+
+def _value(value: Json) -> str:
+    if is_ref(value):
+        return f"This is {value['bytes']:,} bytes, too large to show here. `batonpass reviews` prints it."
+    return _block(views.as_text(value, width=100)) if value else ""
+
+
+def _block(text: str) -> str:
+    """A fence longer than any run of backticks inside it, so that no text can become markup."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"

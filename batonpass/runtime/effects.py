@@ -1,0 +1,133 @@
+"""Running an activity through the effect ledger, so that what changes the world does it once."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeAlias
+from uuid import uuid4
+
+from pydantic_core import to_jsonable_python
+
+from batonpass.machine.values import Json, digest, unfit
+from batonpass.models.base import CallError
+from batonpass.runtime.code import CodeError
+from batonpass.runtime.desk import Desk
+from batonpass.runtime.lanes import Lanes, TurnedAwayError
+from batonpass.settings import without_secrets
+from batonpass.store import ledger
+from batonpass.store.database import AWAY, Database
+
+Act: TypeAlias = Callable[[], Awaitable[Json]]
+
+SETTLE_SECONDS = 5  # How long a call that we gave up on is left to land before anybody looks for it.
+_DOUBTS = {
+    "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
+    "differs": "This was started before under the same key, with other arguments.",
+    "erased": "This was done before under the same key, for a user who has since been erased.",
+}
+
+
+class InDoubtError(Exception):
+    """Only a person can say whether this effect should run."""
+
+
+def effect_keys(desk: Desk, arguments: dict[str, Json]) -> tuple[tuple[str, ...], str]:
+    """The ledger's keys for a call, and the one that its activity is given."""
+    calling, visit = desk.step.calling, desk.job.visit
+    assert calling is not None
+    keys = [digest(desk.job.run.key, visit.id)]
+    if calling.once:
+        business = desk.ask(calling.once, next(iter(arguments.values()), None), arguments)
+        if business is None or business == "":
+            raise CodeError("code_failed", f"{calling.once.name} returned no key.")
+        keys.append(digest(calling.activity, to_jsonable_python(business, fallback=str)))
+    # When a person says to run it anyway, the service must not take it for a repeat either.
+    return tuple(keys), digest(keys[-1], visit.override) if visit.override else keys[-1]
+
+
+@dataclass(frozen=True)
+class Effects:
+    database: Database
+    lanes: Lanes
+    _under_way: set[asyncio.Task[Json]] = field(default_factory=set)
+
+    async def perform(
+        self, desk: Desk, keys: tuple[str, ...], arguments: dict[str, Json], act: Act, look_up: Act | None
+    ) -> Json:
+        calling, job = desk.step.calling, desk.job
+        assert calling is not None
+        if calling.effect == "none":
+            async with self._lane(calling.service):
+                return await act()
+        claim = ledger.Claim(
+            keys=keys,
+            arguments=digest(arguments),
+            holder=uuid4().hex,
+            seconds=(desk.step.timeout or 0) + SETTLE_SECONDS,
+            user=job.run.user,
+            began=job.run.began,
+            idempotent=calling.effect == "idempotent",
+            override=job.visit.override,
+        )
+        if job.visit.given:
+            result = await desk.shelf.load(job.visit.given.value)
+            await self.database.write(ledger.confirm, claim, result)
+            return result
+        try:
+            async with self._lane(calling.service):
+                # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
+                task = asyncio.create_task(self._once(claim, act, look_up))
+                self._under_way.add(task)
+                task.add_done_callback(self._forget)
+                return await asyncio.shield(task)
+        except CallError as error:
+            if error.in_doubt and not claim.idempotent and not look_up:
+                raise InDoubtError(f"It failed after it may have gone through. {without_secrets(str(error))}") from None
+            raise
+
+    def _forget(self, task: asyncio.Task[Json]) -> None:
+        self._under_way.discard(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may be gone, and the ledger has the outcome.
+
+    async def finish(self, timeout: float) -> None:
+        """Gives calls that are under way time to record their outcome."""
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=timeout)
+
+    @asynccontextmanager
+    async def _lane(self, service: str | None) -> AsyncIterator[None]:
+        if service is None:
+            yield
+            return
+        async with self.lanes.enter(service, service):
+            yield
+
+    async def _once(self, claim: ledger.Claim, act: Act, look_up: Act | None) -> Json:
+        verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time()))
+        if verdict == "unknown" and look_up:
+            if (result := await look_up()) is not None:
+                return await self._record(claim, result)
+            verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time(), absent=found))
+        if verdict == "done":
+            return found
+        if verdict == "busy":
+            raise TurnedAwayError("effect_busy", "Another attempt at this effect may be under way.", after=found)
+        if verdict != "go":
+            raise InDoubtError(_DOUBTS[verdict])
+        try:
+            result = await act()
+        except CallError as error:
+            with suppress(*AWAY):  # The claim then runs out, which leaves the outcome unknown: the safe side.
+                if error.in_doubt:
+                    await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
+                else:
+                    await self.database.write(ledger.release, claim)
+            raise
+        return await self._record(claim, result)
+
+    async def _record(self, claim: ledger.Claim, result: Json) -> Json:
+        await self.database.write(ledger.finish, claim, None if unfit(result) else result)
+        return result

@@ -1,0 +1,81 @@
+"""What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
+
+from batonpass.machine.checkpoint import Checkpoint, Output, Visit
+from batonpass.machine.plan import Plan, Step
+from batonpass.machine.values import Json, Record
+
+BEGIN = "batonpass.begin"
+TURN = "batonpass.turn"
+CALL = "batonpass.call"
+ACCEPT = "batonpass.accept"
+SPLIT = "batonpass.split"
+EDIT = "batonpass.edit"
+SORT = "batonpass.sort"
+COMMIT = "batonpass.commit"
+
+RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
+DISCARD = "batonpass.discard"
+SYNC = "batonpass.sync"
+
+PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
+QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
+
+
+class RunRef(Record):
+    key: str
+    pipeline: str
+    user: str
+    began: float
+    rehearsal: bool = False
+
+
+class Job(Record):
+    """One visit's work, with the inputs that its state declared and no others."""
+
+    run: RunRef
+    step: Step
+    visit: Visit
+    inputs: dict[str, Output] = {}
+    tools: list[Step] = []
+    allowance: int
+
+
+class Host(Record):
+    """What the workflow needs to know of its worker's settings and server."""
+
+    search_attributes: bool = False
+    heartbeat: float
+    history_events: int
+    cli_flags: str = ""
+
+
+class Begin(Record):
+    pipeline: str
+    began: float
+    resuming: bool = False
+    input: Json = None
+
+
+class Begun(Record):
+    host: Host
+    plan: Plan | None = None
+    user: str = ""
+    input: Json = None
+    input_digest: str | None = None
+    groups: dict[str, str] = {}
+    problem: str | None = None
+
+
+class Sort(Record):
+    run: RunRef
+    waits: list[Step]
+    message: Json = None
+
+
+class Resume(Record):
+    """How every run carries on: after continue-as-new, from a dead letter, or as a rerun."""
+
+    plan: Plan
+    checkpoint: Checkpoint  # With an empty key, this is a new run.
+    enter: str | None = None
+    revived: bool = False

@@ -1,0 +1,101 @@
+"""Admission to a model or a service: the queue in this worker, and the breaker and limits shared with others."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from uuid import uuid4
+
+from batonpass.machine.settling import BREAKER_OPEN
+from batonpass.models.base import CallError
+from batonpass.runtime.jobs import QUEUE_SECONDS
+from batonpass.settings import Limits, Settings
+from batonpass.store import traffic
+from batonpass.store.database import AWAY, Database
+
+
+class TurnedAwayError(Exception):
+    """The call was not made."""
+
+    def __init__(self, cause: str, message: str, *, after: float, spends_attempt: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.after, self.spends_attempt = cause, after, spends_attempt
+
+
+def still_queued(name: str) -> TurnedAwayError:
+    return TurnedAwayError("queued", f"Still in the queue for {name}.", after=random.uniform(1, 10))
+
+
+class Lanes:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database = settings, database
+        self._queues: dict[str, tuple[asyncio.Semaphore, asyncio.Lock]] = {}
+
+    def lane(self, name: str, provider: str) -> traffic.Lane:
+        settings = self._settings
+        limits = settings.limits.get(provider, Limits())
+        return traffic.Lane(
+            name=name,
+            provider=provider,
+            # The local model answers one request at a time, and waiting for it must not count as working.
+            concurrency=limits.concurrency or (1 if provider == "local" else settings.concurrency),
+            per_minute=limits.per_minute,
+            threshold=settings.breaker_threshold,
+            cooldown=settings.breaker_seconds,
+        )
+
+    @asynccontextmanager
+    async def enter(self, name: str, provider: str, deadline: float | None = None) -> AsyncIterator[None]:
+        """Holds a slot for one call, and tells the breaker how it went."""
+        lane, slot = self.lane(name, provider), uuid4().hex
+        deadline = deadline or time.monotonic() + QUEUE_SECONDS
+        places, front = self._queues.setdefault(provider, (asyncio.Semaphore(lane.concurrency), asyncio.Lock()))
+        try:
+            await asyncio.wait_for(places.acquire(), deadline - time.monotonic())
+        except TimeoutError:
+            raise still_queued(provider) from None
+        try:
+            async with front:  # Only the first in line asks the database.
+                await self._admit(lane, slot, deadline)
+            async with self._holding(lane, slot):
+                yield
+        finally:
+            places.release()
+
+    async def _admit(self, lane: traffic.Lane, slot: str, deadline: float) -> None:
+        while True:
+            admission = await self._database.write(lambda c: traffic.admit(c, lane, slot, time.time()))
+            match admission.verdict:
+                case "go":
+                    return
+                case "open" | "probing":
+                    message = f"The breaker for {lane.name} is open after {lane.threshold} failures in a row."
+                    spends = admission.verdict == "open"
+                    raise TurnedAwayError(BREAKER_OPEN, message, after=admission.wait, spends_attempt=spends)
+                case "paused":
+                    raise TurnedAwayError("rate_limited", f"{lane.name} asked us to wait.", after=admission.wait)
+            if time.monotonic() + admission.wait > deadline:
+                raise still_queued(lane.provider)
+            await asyncio.sleep(admission.wait)
+
+    @asynccontextmanager
+    async def _holding(self, lane: traffic.Lane, slot: str) -> AsyncIterator[None]:
+        renewing = asyncio.create_task(self._renew(slot))
+        healthy, pause = None, 0.0
+        try:
+            yield
+            healthy = True
+        except CallError as error:
+            healthy, pause = False if error.transient else None, error.pause
+            raise
+        finally:
+            renewing.cancel()
+            with suppress(*AWAY):  # The slot expires by itself, and an answer that was paid for is kept.
+                await self._database.write(lambda c: traffic.leave(c, lane, slot, time.time(), healthy, pause))
+
+    async def _renew(self, slot: str) -> None:
+        while True:
+            await asyncio.sleep(traffic.LEASE_SECONDS / 3)
+            with suppress(*AWAY):
+                await self._database.write(lambda c: traffic.renew(c, slot, time.time()))

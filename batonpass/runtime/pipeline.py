@@ -1,0 +1,222 @@
+"""`Pipeline`: the workflow that drives a machine.
+
+It only orders things. `batonpass.machine` decides, from recorded JSON alone, and activities do the I/O.
+Every handler takes `*payloads`, because Temporal drops or wedges on a payload that does not fit a signature.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from batonpass.errors import RefusedError, suggest
+from batonpass.machine import moves, requests, reviews, settling, timing, views
+from batonpass.machine.checkpoint import Given, Letter, Visit
+from batonpass.machine.definition import Machine
+from batonpass.machine.outcomes import OUTCOME, Failed, Invalid, Produced
+from batonpass.machine.values import Json
+from batonpass.runtime import dispatch, display, jobs
+from batonpass.runtime.record import Recorder
+from batonpass.runtime.start import Start
+
+SIGNALS = ("review", "message", "retry")
+
+
+class Pipeline:
+    """Subclass this, set `machine`, and decorate the class with `@workflow.defn(name=...)`."""
+
+    machine: ClassVar[Machine]
+
+    def __init_subclass__(cls) -> None:
+        # Temporal wants `run` on each class itself, and its signature is too easy to get wrong to leave to users.
+        async def run(self: "Pipeline", *payloads: Any) -> dict[str, Any]:
+            return await self._main()
+
+        run.__module__, run.__qualname__ = cls.__module__, f"{cls.__name__}.run"
+        cls.run = workflow.run(run)  # type: ignore[attr-defined]
+
+    @workflow.init
+    def __init__(self: "Pipeline", *payloads: Any) -> None:
+        self._start = Start(payloads)
+        self._run = self._start.run
+        self._recorder = Recorder(self._run)
+        self._host: jobs.Host | None = None
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._stirred = False
+        self._sorting = asyncio.Lock()
+        self._indexed: object = None
+
+    async def _main(self) -> dict[str, Any]:
+        driving = asyncio.create_task(self._drive())
+        try:
+            await asyncio.shield(driving)
+        except asyncio.CancelledError:
+            if workflow.cancellation_reason() is None:
+                raise  # The worker is evicting this run from its cache.
+            self._change(lambda: moves.end(self._run, "cancelled", "Cancelled."))
+            await driving
+            if self._run.status == "cancelled":
+                raise
+        result = views.result(self._run)
+        if result["status"] == "failed":
+            raise ApplicationError(result["reason"], result, type="RunFailed", non_retryable=True)
+        return result
+
+    async def _drive(self) -> None:
+        """Commits what has changed, starts what can start, and waits; until the run has ended."""
+        run = self._run
+        self._host = host = await self._start.begin()
+        while True:
+            self._stirred = False
+            for task in self._working.values():
+                if task.done():
+                    task.result()  # A fault in workflow code must fail the workflow task, not be lost.
+            ready = timing.tick(run, set(self._working))
+            if self._recorder.behind:
+                await self._recorder.commit()
+                continue
+            for id in sorted(self._working.keys() - run.checkpoint.active.keys()):
+                self._working.pop(id).cancel()
+            self._show(host)
+            leaving = run.checkpoint.ending is not None or _history_is_long(host)
+            if not leaving:
+                self._working |= {visit.id: asyncio.create_task(self._work(visit, host)) for visit in ready}
+            elif self._at_rest():
+                if run.checkpoint.ending:
+                    return
+                resume = jobs.Resume(plan=run.plan, checkpoint=run.checkpoint)
+                workflow.continue_as_new(args=[jobs.RESUME, resume.data()])
+            await self._pause(lambda: self._stirred or (leaving and self._at_rest()))  # noqa: B023
+
+    def _at_rest(self) -> bool:
+        return not self._working and workflow.all_handlers_finished()
+
+    async def _work(self, visit: Visit, host: jobs.Host) -> None:
+        active = self._run.checkpoint.active
+        try:
+            if visit.id in active:
+                outcome = await dispatch.perform(self._run, visit, host)
+                if visit.id in active:
+                    settling.settle(self._run, visit, outcome)
+            self._working.pop(visit.id, None)
+        finally:
+            self._stirred = True
+
+    async def _pause(self, until: Callable[[], bool]) -> None:
+        due = timing.next_timer(self._run)
+        try:
+            timeout = None if due is None else max(due - workflow.time(), 0.001)
+            await workflow.wait_condition(until, timeout=timeout, timeout_summary=", ".join(self._run.states)[:150])
+        except TimeoutError:
+            return
+
+    def _show(self, host: jobs.Host) -> None:
+        workflow.set_current_details(display.details(self._run, workflow.info().workflow_id, host.cli_flags))
+        # An upsert at every step would cost a quarter of throughput.
+        standing = self._run.status, display.waiting_states(self._run)
+        if host.search_attributes and standing != self._indexed:
+            self._indexed = standing
+            display.index(self._run)
+
+    def _change(self, change: Callable[[], None], signal: str = "") -> None:
+        try:
+            change()
+        except RefusedError as refusal:
+            requests.refuse(self._run, signal, str(refusal))
+        self._stirred = True
+
+    def _refuse(self, signal: str, reason: object) -> None:
+        self._change(lambda: requests.refuse(self._run, signal, str(reason)))
+
+    @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
+    def _status(self, *payloads: Any) -> dict[str, Any]:
+        busy = self._run.visits(*timing.BUSY) or self._recorder.unsaved or not workflow.all_handlers_finished()
+        return views.status(self._run) | {"working": bool(busy)}
+
+    @workflow.signal(name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}')
+    async def _review(self, *payloads: Any) -> None:
+        try:
+            await self._judge(payloads)
+        except RefusedError as refusal:
+            self._refuse("review", refusal)
+
+    @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
+    async def _decide(self, *payloads: Any) -> dict[str, Any]:
+        try:
+            decided = await self._judge(payloads)
+        except RefusedError as refusal:
+            raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
+        await self._recorder.caught_up()
+        return decided
+
+    @_decide.validator
+    def _check_decision(self, *payloads: Any) -> None:
+        try:
+            self._addressed(reviews.read_decision(payloads).id)
+        except RefusedError as refusal:
+            raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
+
+    def _addressed(self, id: str | None) -> Visit:
+        visit = reviews.addressed(self._run, id)
+        if any(change.kind == "review_opened" and change.details["visit"] == visit.id for change in self._run.changes):
+            raise RefusedError("no review is waiting")  # Nobody can have seen this one yet.
+        return visit
+
+    async def _judge(self, payloads: tuple[Json, ...]) -> dict[str, Any]:
+        decision = reviews.read_decision(payloads)
+        visit = self._addressed(decision.id)
+        assert visit.review is not None
+        id, edit = visit.review.id, None
+        if decision.decision == "edit":
+            job = dispatch.job_for(self._run, visit)
+            job.visit.given = Given(value=decision.output)
+            edit = OUTCOME.validate_python(await dispatch.locally(jobs.EDIT, job, f"check an edit of {visit.state}"))
+            if isinstance(edit, Invalid | Failed):
+                raise RefusedError(
+                    f"the edit does not fit: {edit.reason if isinstance(edit, Invalid) else edit.message}"
+                )
+            reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
+        assert edit is None or isinstance(edit, Produced)
+        reviews.decide(self._run, visit, decision, edit)
+        self._stirred = True
+        return {"id": id, "state": visit.state, "decision": decision.decision}
+
+    @workflow.signal(name="message", description='{"text"}, or the fields that the Wait declares; optional "id"')
+    async def _message(self, *payloads: Any) -> None:
+        async with self._sorting:  # Messages keep their order.
+            await workflow.wait_condition(lambda: self._host is not None)
+            try:
+                message = reviews.one_object(payloads)
+                waits = requests.listeners(self._run, message.get("id"))
+                sort = jobs.Sort(run=dispatch.run_ref(self._run), waits=waits, message=message)
+                sorted_ = await dispatch.locally(jobs.SORT, sort, "check a message")
+                if "problem" in sorted_:
+                    raise RefusedError(sorted_["problem"])
+                requests.receive(self._run, message.get("id"), Letter.model_validate(sorted_))
+                self._stirred = True
+            except RefusedError as refusal:
+                self._refuse("message", refusal)
+
+    @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
+    def _retry(self, *payloads: Any) -> None:
+        self._change(lambda: requests.retry(self._run), "retry")
+
+    @workflow.signal(name=jobs.DISCARD, description="Ends a parked run as failed.")
+    def _discard(self, *payloads: Any) -> None:
+        self._change(lambda: requests.discard(self._run), "discard")
+
+    @workflow.signal(name=jobs.SYNC, description="Commits the checkpoint again, as is needed after a reset.")
+    def _sync(self, *payloads: Any) -> None:
+        self._change(lambda: self._run.record("synced"))
+
+    @workflow.signal(dynamic=True)
+    def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:
+        self._refuse(name, f"there is no signal of that name. {suggest(name, SIGNALS)}")
+
+
+def _history_is_long(host: jobs.Host) -> bool:
+    info = workflow.info()
+    return info.is_continue_as_new_suggested() or info.get_current_history_length() > host.history_events

@@ -1,0 +1,171 @@
+"""The worker plugin: it gives any Temporal worker the pipelines, the engine's activities and their clients."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import structlog
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.plugin import SimplePlugin
+from temporalio.service import RPCError
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from batonpass.errors import SetupError
+from batonpass.memory.api import Memory
+from batonpass.models.base import Model
+from batonpass.models.registry import Models
+from batonpass.runtime import display, jobs
+from batonpass.runtime.asking import Asker
+from batonpass.runtime.calls import Caller
+from batonpass.runtime.clerk import Clerk
+from batonpass.runtime.code import Code
+from batonpass.runtime.effects import Effects
+from batonpass.runtime.lanes import Lanes
+from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.threads import ThreadSafeHeartbeats
+from batonpass.runtime.turns import Turns
+from batonpass.settings import Settings
+from batonpass.stack.discovery import DEFAULT_ADDRESS
+from batonpass.store import facts
+from batonpass.store.database import Database
+
+log = structlog.get_logger(__name__)
+
+FINISH_SECONDS = 10
+
+
+class Plugin(SimplePlugin):
+    def __init__(
+        self,
+        pipelines: Mapping[str, type[Pipeline]],
+        activities: Callable[[Memory, Settings], Iterable[object]],
+        settings: Settings,
+        *,
+        model: Model | None = None,
+        replacements: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self._settings = settings
+        self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
+        self._modules = {pipeline.__module__ for pipeline in pipelines.values()} - {"__main__"}
+        self._database = database = Database(settings)
+        self.memory = Memory(settings, database)
+        self._models = Models(model)
+        self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
+        self.ready = asyncio.Event()
+        code, lanes = Code(self._machines.values()), Lanes(settings, database)
+        code.bind(activities(self.memory, settings))
+        self._effects = Effects(database, lanes)
+        clerk = Clerk(database, code, self._machines, self._host)
+        turns = Turns(settings, database, code, Asker(self._models, lanes))
+        calls = Caller(database, code, self._effects, replacements or {})
+        super().__init__(
+            "batonpass",
+            workflows=list(pipelines.values()),
+            activities=[
+                turns.turn,
+                calls.call,
+                clerk.begin,
+                clerk.commit,
+                clerk.accept,
+                clerk.edit,
+                clerk.split,
+                clerk.sort,
+            ],
+            workflow_runner=self._pass_through,
+            interceptors=[ThreadSafeHeartbeats()],
+        )
+
+    def _pass_through(self, runner: WorkflowRunner | None) -> WorkflowRunner:
+        """Importing a pipeline afresh for each run takes up to 126 ms, and none of its code runs in the workflow."""
+        runner = runner or SandboxedWorkflowRunner()
+        if not isinstance(runner, SandboxedWorkflowRunner):
+            return runner
+        modules = ("batonpass", "pydantic_core", *self._modules)
+        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules(*modules))
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        # The SDK would hold a heartbeat back for 80% of the timeout, which leaves a busy worker little slack.
+        config["max_heartbeat_throttle_interval"] = min(
+            config.get("max_heartbeat_throttle_interval", timedelta.max),
+            timedelta(seconds=self._host.heartbeat / 3),
+        )
+        return super().configure_worker(config)
+
+    def model_names(self) -> list[str]:
+        steps = [step for machine in self._machines.values() for step in machine.plan.steps.values()]
+        names = [self._settings.model_named(step.prompting.model) for step in steps if step.prompting]
+        return list(dict.fromkeys(filter(None, [*names, self._settings.fallback_model if names else None])))
+
+    async def check(self) -> None:
+        """Raises `SetupError` for a database or a model that could not work."""
+        await self._database.migrate()
+        for name in self.model_names():
+            await (await self._models.get(name)).check()
+
+    async def prepare_models(self) -> None:
+        for name in self.model_names():
+            await (await self._models.get(name)).prepare()
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        async with self._serving(worker.client, worker.task_queue):
+            await next(worker)
+
+    @asynccontextmanager
+    async def _serving(self, client: Client, task_queue: str) -> AsyncIterator[None]:
+        async with aclosing(self):
+            await self.check()
+            self._host.search_attributes = await register_search_attributes(client)
+            self._host.cli_flags = _cli_flags(client)
+            for name, machine in self._machines.items():
+                await self._database.write(facts.put, jobs.PIPELINE_FACT + name, machine.plan.data())
+            chores = [asyncio.create_task(chore) for chore in (self._warm_up(),)]
+            self.ready.set()
+            try:
+                yield
+            finally:
+                for chore in chores:
+                    chore.cancel()
+                await asyncio.gather(*chores, return_exceptions=True)
+
+    async def aclose(self) -> None:
+        await self._effects.finish(FINISH_SECONDS)
+        await self._models.close()
+        self._database.close()
+
+    async def _warm_up(self) -> None:
+        try:
+            await self.prepare_models()
+        except SetupError as error:
+            log.error("a model is not ready", reason=str(error))
+
+
+async def register_search_attributes(client: Client) -> bool:
+    """Whether the server has our attributes. Setting one that it lacks would hang a run."""
+    keys = (display.USER, display.STATUS, display.STATES)
+    wanted = {key.name: IndexedValueType.ValueType(int(key.indexed_value_type)) for key in keys}
+    operator = client.operator_service
+    with suppress(RPCError):
+        listed = await operator.list_search_attributes(ListSearchAttributesRequest(namespace=client.namespace))
+        if missing := {name: kind for name, kind in wanted.items() if name not in listed.custom_attributes}:
+            request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
+            await operator.add_search_attributes(request)
+    try:  # Temporal Cloud refuses the operator service, but may have had them added by hand.
+        await client.count_workflows(" AND ".join(f"{name} = 'x'" for name in wanted))
+    except RPCError:
+        log.warning("search attributes are not registered, so runs will not set them", names=list(wanted))
+        return False
+    return True
+
+
+def _cli_flags(client: Client) -> str:
+    """What the Temporal CLI needs, beyond its defaults, to reach this server."""
+    address = client.service_client.config.target_host
+    flags = "" if address in (DEFAULT_ADDRESS, "localhost:7233") else f"--address {shlex.quote(address)} "
+    return flags + ("" if client.namespace == "default" else f"--namespace {shlex.quote(client.namespace)} ")

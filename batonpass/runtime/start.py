@@ -1,0 +1,73 @@
+"""How a workflow execution gets its run: from new input, or from a checkpoint."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+from temporalio import workflow
+
+from batonpass.errors import RefusedError
+from batonpass.machine import moves, requests, reviews
+from batonpass.machine.checkpoint import FORMAT, Checkpoint
+from batonpass.machine.plan import Plan, Shape
+from batonpass.machine.run import Run
+from batonpass.machine.values import Json
+from batonpass.runtime import dispatch, jobs
+
+
+class Start:
+    """`run` exists at once, since signals can arrive before the first activity has finished."""
+
+    def __init__(self, payloads: tuple[Json, ...]) -> None:
+        self._payloads = payloads
+        self._resume: jobs.Resume | None = None
+        if len(payloads) == 2 and payloads[0] == jobs.RESUME:
+            with suppress(ValidationError):
+                self._resume = jobs.Resume.model_validate(payloads[1])
+        info = workflow.info()
+        if self._resume:
+            plan, checkpoint = self._resume.plan, self._resume.checkpoint
+        else:
+            plan = Plan(start="", input=Shape(), steps={})
+            checkpoint = Checkpoint(format=FORMAT, key="", pipeline=info.workflow_type, user="", began=0)
+        if not checkpoint.key:
+            # Cron and Temporal's own retries share a first run id, but each is a run of its own.
+            repeat = info.continued_run_id is not None and not self._resume
+            checkpoint.key = info.original_execution_run_id if repeat else info.first_execution_run_id
+            checkpoint.began = info.workflow_start_time.timestamp()
+        self.run = Run(plan, checkpoint, clock=workflow.time, new_id=lambda: workflow.uuid4().hex)
+
+    async def begin(self) -> jobs.Host:
+        run, resume = self.run, self._resume
+        begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=bool(resume))
+        problem = None
+        if not resume:
+            try:
+                begin.input = reviews.one_object(self._payloads)
+            except RefusedError as refusal:
+                problem = str(refusal)
+        begun = jobs.Begun.model_validate(await dispatch.locally(jobs.BEGIN, begin, "check the input"))
+        if not resume:
+            self._adopt(begun, problem or begun.problem)
+        elif resume.enter:
+            self._enter(resume.enter)
+        elif resume.revived:
+            run.checkpoint.working_since = None
+            run.record("revived")
+            if run.status == "parked":
+                requests.retry(run)
+        return begun.host
+
+    def _adopt(self, begun: jobs.Begun, problem: str | None) -> None:
+        checkpoint = self.run.checkpoint
+        checkpoint.user, checkpoint.input = begun.user, begun.input
+        checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
+        if problem or not begun.plan:
+            moves.end(self.run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
+        else:
+            self.run.plan = begun.plan
+            self._enter(begun.plan.start)
+
+    def _enter(self, state: str) -> None:
+        if not self.run.checkpoint.ending:  # It may have been cancelled already.
+            self.run.record("started", pipeline=self.run.checkpoint.pipeline)
+            moves.enter(self.run, state)

@@ -1,0 +1,100 @@
+"""Settings, from the environment or a `.env` file, and the folders that they imply."""
+
+import os
+import re
+from pathlib import Path
+from typing import Self
+
+from dotenv import load_dotenv
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from batonpass.errors import SetupError
+
+TASK_QUEUE = "batonpass"
+PREFIX = "BATONPASS_"
+
+
+class Limits(BaseModel):
+    """What all workers together may ask of one provider or service."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    concurrency: int | None = Field(None, ge=1)
+    per_minute: float | None = Field(None, gt=0)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, validate_default=True)
+
+    home: Path = Path(".batonpass")
+    model: str = "local"
+    fallback_model: str | None = None
+    database_url: str | None = None
+    chroma_url: str | None = None
+    task_queue: str = TASK_QUEUE
+    concurrency: int = Field(16, ge=1)
+    limits: dict[str, Limits] = {}
+    breaker_threshold: int = Field(5, ge=1)
+    breaker_seconds: float = Field(10, gt=0)
+    heartbeat_seconds: float = Field(15, ge=1)
+    history_events: int = Field(4000, ge=20)
+    sweep_seconds: float = Field(30, gt=0)
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @classmethod
+    def load(cls) -> Self:
+        load_env_file()
+        try:
+            return cls()
+        except ValidationError as error:
+            problems = [f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()]
+            raise SetupError("; ".join(problems)) from None
+        except SettingsError:
+            raise SetupError(f'{PREFIX}LIMITS must be JSON, such as {{"openai": {{"concurrency": 8}}}}.') from None
+
+    def model_named(self, choice: str | None) -> str:
+        """The model for an agent's `model=`: a full name, or an alias that falls back to the main model."""
+        if choice is None:
+            return self.model
+        if choice == "local" or ":" in choice:
+            return choice
+        return os.environ.get(f"{PREFIX}MODEL_{re.sub(r'[^A-Z0-9]', '_', choice.upper())}") or self.model
+
+    def make_home(self) -> Path:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"{PREFIX}HOME is {self.home}, which cannot be a folder: {error.strerror}.") from None
+        return self.home
+
+
+def load_env_file() -> None:
+    """Puts `.env` into the environment, where providers' SDKs and Temporal look for their own settings."""
+    path = Path(".env")
+    if not path.is_file():
+        return
+    wide = path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff")  # What PowerShell's `>` writes.
+    try:
+        load_dotenv(path, encoding="utf-16" if wide else "utf-8-sig")
+    except (UnicodeError, ValueError):
+        raise SetupError(f"{path.resolve()} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def cache_folder() -> Path:
+    """Where downloads go, so that every project on this computer shares them."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "batonpass"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def without_secrets(text: str) -> str:
+    """Providers quote keys in their errors, and errors reach history, the store and logs."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and name.endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")):
+            text = text.replace(value, f"[{name}]")
+    return re.sub(r"(://[^/\s:@]*:)[^\s@]+@", r"\1***@", text)

@@ -1,0 +1,82 @@
+"""Finding Temporal and Chroma: from settings if they are given, or else from the stack in the home folder."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from batonpass.errors import SetupError
+from batonpass.settings import Settings
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_ADDRESS = f"{LOOPBACK}:7233"
+
+
+class Addresses(BaseModel):
+    pid: int
+    temporal: str
+    ui: str
+    chroma: str | None = None
+
+
+def home_lock(home: Path) -> FileLock:
+    """Held by the process that runs a home's stack. The system frees it however that process ends."""
+    return FileLock(home / "stack.lock", thread_local=False)
+
+
+def last_stack(home: Path) -> Addresses | None:
+    try:
+        return Addresses.model_validate_json((home / "stack.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def running_stack(home: Path) -> Addresses | None:
+    if (addresses := last_stack(home)) is None:
+        return None
+    try:
+        with home_lock(home).acquire(timeout=0):
+            return None
+    except Timeout:
+        return addresses
+
+
+def chroma_url(settings: Settings) -> str | None:
+    stack = None if settings.chroma_url else running_stack(settings.home)
+    return stack.chroma if stack else settings.chroma_url
+
+
+def temporal_address(settings: Settings) -> str | None:
+    """The embedded server's address, unless Temporal's own settings name another.
+
+    A stack that has stopped still counts: its home's runs must not go to whatever has the default port.
+    """
+    if os.environ.get("TEMPORAL_ADDRESS") or os.environ.get("TEMPORAL_PROFILE"):
+        return None
+    stack = last_stack(settings.home)
+    return stack.temporal if stack else None
+
+
+async def connect(settings: Settings, *, address: str | None = None, lazy: bool = False) -> "Client":
+    from temporalio.client import Client
+    from temporalio.envconfig import ClientConfig
+
+    address = address or temporal_address(settings)
+    try:
+        config = {"target_host": address} if address else ClientConfig.load_client_connect_config()
+        address = config.setdefault("target_host", DEFAULT_ADDRESS)
+        return await Client.connect(**config, lazy=lazy)
+    except (RuntimeError, ValueError) as error:
+        raise unreachable(address, error) from None
+
+
+def unreachable(address: object, error: Exception) -> SetupError:
+    reason = "the connection was refused" if "refused" in str(error).lower() else str(error)[:300]
+    return SetupError(
+        f"Cannot reach Temporal at {address}: {reason}. Start it with `batonpass up`, or set TEMPORAL_ADDRESS."
+    )

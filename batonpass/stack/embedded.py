@@ -1,0 +1,118 @@
+"""The embedded stack: Temporal's development server and Chroma, on loopback, with their data in the home."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from filelock import Timeout
+
+from batonpass.errors import SetupError
+from batonpass.settings import Settings
+from batonpass.stack import programs
+from batonpass.stack.discovery import LOOPBACK, Addresses, home_lock, last_stack
+from batonpass.stack.service import Service, free_port, port_is_free
+
+SEARCH_ATTRIBUTES = {"BatonUser": "Keyword", "BatonStatus": "Keyword", "BatonStates": "KeywordList"}
+# The first two halve the time that a step takes. The third lets a sweep see runs that are stuck.
+_TUNING = (
+    "history.transferProcessorMaxPollRPS=1000",
+    "system.enableActivityEagerExecution=true",
+    "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
+)
+_ORPHAN_SECONDS = 12
+
+
+async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Service:
+    command: list[str | Path] = [await programs.temporal_cli(), "server", "start-dev", "--log-level", "error"]
+    command += [
+        "--ip",
+        LOOPBACK,
+        "--port",
+        str(port),
+        *(["--ui-port", str(ui_port)] if ui_port else ["--headless"]),
+    ]
+    command += ["--db-filename", folder / "temporal.db", "--sqlite-pragma", "journal_mode=WAL"]
+    command += [f"--dynamic-config-value={setting}" for setting in _TUNING]
+    command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
+    environment = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    return Service("Temporal", command, port=port, log_file=folder / "temporal.log", environment=environment)
+
+
+def chroma_service(folder: Path, port: int) -> Service:
+    index, clean = folder / "chroma", folder / "chroma.clean"
+
+    def discard_if_unclean() -> None:
+        # A crash can damage Chroma's files without any sign. SQL has all that is needed to rebuild them.
+        if not clean.exists():
+            shutil.rmtree(index, ignore_errors=True)
+        clean.unlink(missing_ok=True)
+
+    # The bindings alone, since importing `chromadb` would add two seconds to every start.
+    launch = "import sys, chromadb_rust_bindings as chroma; chroma.cli(['chroma', *sys.argv[1:]])"
+    return Service(
+        "Chroma",
+        [sys.executable, "-c", launch, "run", "--path", index, "--host", LOOPBACK, "--port", str(port)],
+        port=port,
+        log_file=folder / "chroma.log",
+        environment={"ANONYMIZED_TELEMETRY": "False"},
+        before_start=discard_if_unclean,
+    )
+
+
+@asynccontextmanager
+async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> AsyncIterator[Addresses]:
+    home = settings.make_home()
+    before = last_stack(home)
+    try:
+        held = home_lock(home).acquire(timeout=0.5)
+    except Timeout:
+        where = f" (process {before.pid}, Temporal at {before.temporal})" if before else ""
+        raise SetupError(
+            f"batonpass is already running in {home}{where}. Stop it, or set another BATONPASS_HOME."
+        ) from None
+    with held:
+        await _outwait_orphans(home, before)
+        if port == ui_port:
+            raise SetupError(f"--port and --ui-port are both {port}; each needs its own.")
+        for option, number in (("--port", port), ("--ui-port", ui_port)):
+            if not port_is_free(number):
+                raise SetupError(f"Port {number} is already in use. Stop what is using it, or pass another {option}.")
+        temporal = await temporal_service(home, port, ui_port)
+        chroma = None if settings.chroma_url else chroma_service(home, free_port())
+        services = [temporal, *([chroma] if chroma else [])]
+        addresses = Addresses(
+            pid=os.getpid(),
+            temporal=f"{LOOPBACK}:{port}",
+            ui=f"http://{LOOPBACK}:{ui_port}",
+            chroma=f"http://{LOOPBACK}:{chroma.port}" if chroma else None,
+        )
+        (home / "stack.new").write_text(addresses.model_dump_json())
+        (home / "stack.new").replace(home / "stack.json")
+        (home / "stack.running").touch()
+        tasks = [asyncio.create_task(service.start()) for service in services]
+        try:
+            await asyncio.gather(*tasks)
+            tasks = [asyncio.create_task(service.keep_running()) for service in services]
+            yield addresses
+        finally:
+            for task in tasks:
+                task.cancel()
+            stopped = await asyncio.gather(*(service.stop() for service in services))
+            if chroma and stopped[-1]:
+                (home / "chroma.clean").touch()
+            (home / "stack.running").unlink()
+
+
+async def _outwait_orphans(home: Path, before: Addresses | None) -> None:
+    """The services of a stack that was killed take a moment to notice, and still hold its files."""
+    if before is None or not (home / "stack.running").exists():
+        return
+    ports = [int(address.rpartition(":")[2]) for address in (before.temporal, before.ui, before.chroma) if address]
+    for _ in range(_ORPHAN_SECONDS * 10):
+        if all(map(port_is_free, ports)):
+            return
+        await asyncio.sleep(0.1)

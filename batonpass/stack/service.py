@@ -1,0 +1,94 @@
+"""One child process that serves a port: started, waited for, restarted if it dies, and stopped."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from batonpass.errors import SetupError
+from batonpass.stack.discovery import LOOPBACK
+
+log = structlog.get_logger(__name__)
+
+START_SECONDS = 90
+MAX_LOG_BYTES = 10_000_000
+
+
+def port_is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+class Service:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        port: int,
+        log_file: Path,
+        environment: dict[str, str],
+        before_start: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name, self.port = name, port
+        self._command, self._environment = command, environment
+        self._log_file, self._before_start = log_file, before_start
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def start(self) -> None:
+        self._before_start()
+        oversized = self._log_file.exists() and self._log_file.stat().st_size > MAX_LOG_BYTES
+        with self._log_file.open("wb" if oversized else "ab") as output:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", Path(__file__).with_name("tether.py"), *self._command),
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | self._environment,
+                start_new_session=True,  # Ctrl-C must reach the worker first, and the services after it.
+            )
+        deadline = asyncio.get_running_loop().time() + START_SECONDS
+        while process.returncode is None and asyncio.get_running_loop().time() < deadline:
+            with suppress(OSError), socket.create_connection((LOOPBACK, self.port), timeout=1):
+                return
+            await asyncio.sleep(0.05)
+        last = (self._log_file.read_text(errors="replace").strip().splitlines() or ["no output"])[-1]
+        raise SetupError(f"{self.name} did not start: {last[:300]} (more in {self._log_file})")
+
+    async def keep_running(self) -> None:
+        while self._process:
+            code = await self._process.wait()
+            log.warning("service stopped, restarting it", service=self.name, exit_code=code)
+            await asyncio.sleep(0.5)
+            try:
+                await self.start()
+            except SetupError as error:
+                log.error("service did not restart", service=self.name, reason=str(error))
+                await self.stop()
+                await asyncio.sleep(5)
+
+    async def stop(self) -> bool:
+        """Returns whether the service was running and stopped by itself when asked."""
+        process = self._process
+        if process is None or process.returncode is not None:
+            return False
+        assert process.stdin is not None
+        process.stdin.close()
+        return await process.wait() == 0

@@ -1,0 +1,121 @@
+"""Connections and transactions. The rest of the store is plain functions of a connection."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from urllib.parse import quote
+
+from sqlalchemy import Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+
+from batonpass.errors import SetupError
+from batonpass.machine.values import digest
+from batonpass.settings import Settings, without_secrets
+from batonpass.store import migrations
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+BUSY_SECONDS = 30
+AWAY = (OperationalError, InterfaceError, PoolTimeoutError)  # The database is locked, full or unreachable.
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        url = settings.database_url or f"sqlite:///{quote(str(settings.make_home() / 'batonpass.db'))}"
+        try:
+            address = make_url(url.replace("postgres://", "postgresql://", 1))
+        except ArgumentError:
+            raise SetupError("BATONPASS_DATABASE_URL is not a URL like postgresql://USER@HOST/NAME.") from None
+        backend = address.get_backend_name()
+        if backend not in ("sqlite", "postgresql"):
+            raise SetupError(f"BATONPASS_DATABASE_URL names {backend}; the store runs on SQLite or PostgreSQL.")
+        self.is_sqlite = backend == "sqlite"
+        try:
+            self.engine = create_engine(
+                address if self.is_sqlite else address.set(drivername="postgresql+psycopg"),
+                connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else {"connect_timeout": 10},
+                json_serializer=partial(json.dumps, ensure_ascii=False, separators=(",", ":")),
+                hide_parameters=True,
+                pool_pre_ping=not self.is_sqlite,
+                pool_size=10,
+            )
+        except ModuleNotFoundError:
+            raise SetupError("PostgreSQL needs a driver: install batonpass with the `postgres` extra.") from None
+        if self.is_sqlite:
+            event.listen(self.engine, "connect", _prepare_sqlite)
+        self._readers = ThreadPoolExecutor(4, "batonpass-read")
+        # SQLite takes one writer at a time, and a queue here is fairer than its own sleep-and-retry.
+        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else 6, "batonpass-write")
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        with closing(cls(settings)) as database:
+            await database.migrate()
+            yield database
+
+    async def migrate(self) -> None:
+        try:
+            if not await self.read(migrations.is_current):
+                await self.write(_migrate)
+        except DBAPIError as error:
+            reason = without_secrets(str(error.orig).strip().splitlines()[0])
+            raise SetupError(f"Cannot open the database {self.engine.url}: {reason}") from None
+
+    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
+        return await self._submit(self._readers, "BEGIN", lambda connection: query(connection, *args, **kw))
+
+    async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
+        """Runs a function in one transaction. Once started, it finishes even if its caller is cancelled."""
+        begin = "BEGIN IMMEDIATE"  # A read that later upgrades would fail at once, without waiting.
+        return await self._submit(self._writers, begin, lambda connection: change(connection, *args, **kw))
+
+    async def _submit(self, pool: ThreadPoolExecutor, begin: str, work: Callable[[Connection], T]) -> T:
+        def transact() -> T:
+            with self.engine.begin() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql(begin)
+                return work(connection)
+
+        return await asyncio.get_running_loop().run_in_executor(pool, transact)
+
+    def close(self) -> None:
+        self._readers.shutdown()
+        self._writers.shutdown()
+        self.engine.dispose()
+
+
+def _prepare_sqlite(connection: Any, _record: Any) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _migrate(connection: Connection) -> None:
+    lock(connection, "migrations")
+    migrations.upgrade(connection)
+
+
+def lock(connection: Connection, *name: str, shared: bool = False) -> None:
+    """Serialises transactions that use the same name. SQLite's writers are serial already."""
+    if connection.dialect.name == "postgresql":
+        take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+        connection.execute(select(take(int(digest("batonpass", *name)[:15], 16))))
+
+
+def upsert(connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True) -> None:
+    """Inserts a row, or else overwrites the columns given, or leaves it."""
+    statement = (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)
+    keys = [column.name for column in table.primary_key]
+    if overwrite:
+        changes = {name: statement.excluded[name] for name in row if name not in keys}
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changes), row)
+    else:
+        connection.execute(statement.on_conflict_do_nothing(index_elements=keys), row)

@@ -1,0 +1,20 @@
+"""Named values that workers leave for commands, such as which pipelines exist."""
+
+from sqlalchemy import Connection, select
+
+from batonpass.machine.values import Json
+from batonpass.store.database import upsert
+from batonpass.store.tables import facts
+
+
+def get(connection: Connection, name: str) -> Json:
+    return connection.scalar(select(facts.c.value).where(facts.c.name == name))
+
+
+def put(connection: Connection, name: str, value: Json) -> None:
+    upsert(connection, facts, {"name": name, "value": value})
+
+
+def names(connection: Connection, prefix: str) -> list[str]:
+    found = connection.scalars(select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True)))
+    return sorted(name.removeprefix(prefix) for name in found)

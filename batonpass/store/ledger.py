@@ -1,0 +1,116 @@
+"""The effect ledger: which effects were started, with what arguments, and how they ended.
+
+An effect has one row for its visit and, if it names one, another for its business key. Rows hold digests of
+keys and arguments, so that they can outlive an erased user.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from sqlalchemy import Connection, delete, select, update
+
+from batonpass.machine.values import Json
+from batonpass.store.database import lock, upsert
+from batonpass.store.erasures import erased_since
+from batonpass.store.tables import effects
+
+MAX_BUSY_WAIT = 3.0
+Verdict = Literal["go", "done", "busy", "unknown", "differs", "erased"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    keys: tuple[str, ...]
+    arguments: str
+    holder: str  # This attempt.
+    seconds: float  # For which it may still be acting.
+    user: str
+    began: float
+    idempotent: bool = False
+    override: str | None = None
+
+
+def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
+    """Whether an attempt may act, given the ledger's rows under its keys."""
+    same = all(row.arguments == claim.arguments for row in rows)
+    done = [row for row in rows if row.status == "done"]
+    if same and done and done[0].user_id is not None:
+        return "done"
+    if not (same and claim.idempotent) and any(row.status == "started" and row.held_until > now for row in rows):
+        return "busy"
+    # A person's word counts for one attempt: if that one is lost too, they are asked again.
+    if not rows or (claim.override and all(row.override != claim.override for row in rows)):
+        return "go"
+    if not same:
+        return "differs"
+    if done:
+        return "erased"
+    return "go" if claim.idempotent else "unknown"
+
+
+def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> tuple[Verdict, Json]:
+    """Takes the effect's rows if it may act. Beside the verdict comes the stored result if it is done,
+    the seconds to wait if it is busy, and otherwise the last holder.
+
+    `absent` names the holder whose attempt a lookup found to have done nothing.
+    """
+    for key in sorted(claim.keys):
+        lock(connection, "effect", key)
+    rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)).all()
+    verdict = judge(rows, claim, now)
+    if verdict == "done":
+        done = next(row for row in rows if row.status == "done")
+        return verdict, done.result
+    if verdict == "busy":
+        return verdict, min(max(row.held_until for row in rows) - now, MAX_BUSY_WAIT)
+    holders = ",".join(sorted({row.holder for row in rows}))
+    if verdict == "go" or (verdict == "unknown" and absent == holders):
+        _write(
+            connection,
+            claim,
+            status="started",
+            held_until=now + claim.seconds,
+            user_id=claim.user,
+            result=None,
+        )
+        return "go", None
+    return verdict, holders
+
+
+def finish(connection: Connection, claim: Claim, result: Json) -> None:
+    erased = erased_since(connection, claim.user, claim.began)
+    content = {"user_id": None, "result": None} if erased else {"user_id": claim.user, "result": result}
+    _write(connection, claim, status="done", held_until=0, **content)
+
+
+def confirm(connection: Connection, claim: Claim, result: Json) -> None:
+    """Takes a person's word that an attempt went through. A finished effect's record stays as it is."""
+    doubtful = (
+        effects.c.key.in_(claim.keys),
+        effects.c.status == "started",
+        effects.c.arguments == claim.arguments,
+    )
+    if keys := tuple(connection.scalars(select(effects.c.key).where(*doubtful))):
+        finish(connection, replace(claim, keys=keys), result)
+
+
+def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
+    for key in claim.keys:
+        row = {"key": key, "arguments": claim.arguments, "holder": claim.holder, "override": claim.override}
+        upsert(connection, effects, row | columns)
+
+
+def release(connection: Connection, claim: Claim) -> None:
+    """Forgets an attempt that certainly did nothing. After an override, the earlier doubt still stands."""
+    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder, effects.c.status == "started"
+    if claim.override or claim.idempotent:
+        connection.execute(update(effects).where(*mine).values(held_until=0, override=None))
+    else:
+        connection.execute(delete(effects).where(*mine))
+
+
+def abandon(connection: Connection, claim: Claim, until: float) -> None:
+    """Records that an attempt has stopped without knowing its outcome."""
+    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder
+    connection.execute(update(effects).where(*mine).values(held_until=until))

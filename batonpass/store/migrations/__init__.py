@@ -1,0 +1,32 @@
+"""Alembic migrations, under a version table of their own so that they can share a user's database."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from batonpass.errors import SetupError
+
+VERSION_TABLE = "batonpass_version"
+_FOLDER = Path(__file__).parent
+# Read from file names, because importing Alembic would slow every command.
+REVISIONS = sorted(path.name.partition("_")[0] for path in (_FOLDER / "versions").glob("[0-9]*.py"))
+
+
+def is_current(connection: Connection) -> bool:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return False
+    found = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if found is not None and found not in REVISIONS:
+        raise SetupError(
+            f"The database is at revision {found}, and this batonpass knows up to {REVISIONS[-1]}. Upgrade batonpass."
+        )
+    return bool(found == REVISIONS[-1])
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    command.upgrade(config, "head")

@@ -1,0 +1,159 @@
+"""Reading the journal: runs, events and reviews as users see them."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Connection, Row, Select, select
+
+from batonpass.errors import NotFoundError
+from batonpass.machine.checkpoint import OPEN, Status
+from batonpass.machine.values import Json
+from batonpass.store import blobs
+from batonpass.store.tables import checkpoints, events, plans, reviews, runs
+
+
+class View(BaseModel):
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+class Result(View):
+    status: Status
+    output: Json = None
+    degraded: list[str] = []
+    usage: dict[str, Json] = {}
+    reason: str = ""
+
+
+class RunInfo(View):
+    id: str
+    key: str
+    pipeline: str
+    user: str
+    status: Status
+    states: list[str]
+    cause: str | None
+    reason: str
+    rehearsal: bool
+    started_at: datetime
+    updated_at: datetime
+
+    @property
+    def open(self) -> bool:
+        return self.status in OPEN
+
+
+class Event(View):
+    number: int
+    kind: str
+    state: str | None
+    at: datetime
+    details: dict[str, Json]
+
+
+class ReviewInfo(View):
+    id: str
+    run: str
+    key: str
+    pipeline: str
+    user: str
+    state: str
+    kind: str
+    output: Json
+    confidence: float | None
+    reason: str
+    to: str | None
+    open: bool
+    opened_at: datetime
+    decision: str | None
+    by: str | None
+    note: str | None
+    edit: Json
+
+
+_RUNS = select(*(runs.c[name] for name in RunInfo.model_fields if name != "user"), runs.c.user_id.label("user"))
+
+
+def find_run(connection: Connection, name: str) -> RunInfo | None:
+    """By key, or else the latest with that workflow id."""
+    row = connection.execute(_RUNS.where(runs.c.key == name)).first()
+    row = row or connection.execute(_RUNS.where(runs.c.id == name).order_by(runs.c.started_at.desc())).first()
+    return RunInfo.model_validate(row) if row else None
+
+
+def get_run(connection: Connection, name: str) -> RunInfo:
+    if run := find_run(connection, name):
+        return run
+    raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
+
+
+def started_with(connection: Connection, id: str) -> tuple[str, str | None] | None:
+    """The pipeline and the input's digest of the latest run with a workflow id."""
+    query = select(runs.c.pipeline, runs.c.input_digest).where(runs.c.id == id).order_by(runs.c.started_at.desc())
+    row = connection.execute(query).first()
+    return (row.pipeline, row.input_digest) if row else None
+
+
+def list_runs(
+    connection: Connection, /, *, limit: int | None = None, dead: bool = False, **equal: Any
+) -> list[RunInfo]:
+    """Newest first. Each keyword is a column and the value, or values, that it must have."""
+    query = _filtered(_RUNS, runs, equal).order_by(runs.c.started_at.desc()).limit(limit)
+    if dead:
+        query = query.where(runs.c.cause.is_not(None))
+    return [RunInfo.model_validate(row) for row in connection.execute(query)]
+
+
+def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[Any]:
+    for name, value in equal.items():
+        if value is not None:
+            query = query.where(table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value)
+    return query
+
+
+def stored_run(connection: Connection, key: str) -> Row[Any]:
+    """A run's whole row, with its plan as `plan_data`."""
+    query = select(runs, plans.c.plan.label("plan_data")).outerjoin(plans, plans.c.digest == runs.c.plan)
+    return connection.execute(query.where(runs.c.key == key)).one()
+
+
+def checkpoint_entering(connection: Connection, key: str, state: str) -> Json:
+    """The checkpoint from when a run last entered a state, or None if it never did."""
+    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key, checkpoints.c.state == state)
+    return connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
+
+
+def get_result(connection: Connection, run: RunInfo) -> Result:
+    stored = connection.scalar(select(runs.c.result).where(runs.c.key == run.key)) or {}
+    output = blobs.load(connection, run.user, stored.get("output"))
+    return Result(**stored | {"status": run.status, "reason": run.reason, "output": output})
+
+
+def list_events(connection: Connection, run: RunInfo, after: int = 0) -> list[Event]:
+    query = select(events).where(events.c.run == run.key, events.c.number > after).order_by(events.c.number)
+    found = [Event.model_validate(row) for row in connection.execute(query)]
+    for event in found:
+        for name in event.details.keys() & {"output", "edit"}:
+            event.details[name] = blobs.load(connection, run.user, event.details[name])
+    return found
+
+
+def list_reviews(connection: Connection, /, *, limit: int | None = None, **equal: Any) -> list[ReviewInfo]:
+    """Oldest first. Keywords filter as in `list_runs`."""
+    query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline).join(runs, runs.c.key == reviews.c.run)
+    rows = connection.execute(_filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)).all()
+    return [
+        ReviewInfo.model_validate(
+            {
+                **row._asdict(),
+                "run": row.workflow,
+                "key": row.run,
+                "user": row.user_id,
+                "to": row.addressed_to,
+                "by": row.decided_by,
+                "output": blobs.load(connection, row.user_id, row.output),
+                "edit": blobs.load(connection, row.user_id, row.edit),
+            }
+        )
+        for row in rows
+    ]

@@ -1,0 +1,36 @@
+"""A handler that only a test's worker has, for moving a run's clock."""
+
+from typing import Any
+
+from temporalio import workflow
+from temporalio.worker import (
+    ExecuteWorkflowInput,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+)
+
+from batonpass.machine import timing
+from batonpass.runtime.pipeline import Pipeline
+
+ADVANCE = "batonpass.testing.advance"
+
+
+def _advance(seconds: float) -> float:
+    """Moves as far as the next timer, so that timers fire in order. Returns the seconds left."""
+    pipeline: Pipeline = workflow.instance()
+    due = timing.next_timer(pipeline._run)
+    passed = seconds if due is None else min(seconds, max(due - workflow.time(), 0) + 0.001)
+    pipeline._change(lambda: timing.age(pipeline._run, passed))
+    return seconds - passed
+
+
+class _Inbound(WorkflowInboundInterceptor):
+    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+        workflow.set_update_handler(ADVANCE, _advance)
+        return await super().execute_workflow(input)
+
+
+class MovableClock(Interceptor):
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        return _Inbound

@@ -1,0 +1,133 @@
+"""A worker, a store and a client for the length of one test."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from temporalio.client import Client as Temporal
+
+from batonpass.application import Application, working
+from batonpass.client import Client
+from batonpass.client.calls import handle_for
+from batonpass.errors import NotFoundError, suggest
+from batonpass.memory.api import Memory
+from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.plugin import Plugin
+from batonpass.settings import Settings
+from batonpass.stack.discovery import LOOPBACK
+from batonpass.stack.embedded import temporal_service
+from batonpass.stack.service import free_port
+from batonpass.store.records import Result, ReviewInfo, RunInfo
+from batonpass.testing.clock import ADVANCE, MovableClock
+from batonpass.testing.scripted import ScriptedModel
+
+SETTLE_SECONDS = 60
+
+
+class Harness(Client):
+    """A `Client` that can also wait for a run to come to rest, and move its clock."""
+
+    memory: Memory
+
+    async def settle(self, run: str) -> RunInfo:
+        """Waits until a run has ended, or is waiting for a person, a message or a timer."""
+        async with asyncio.timeout(SETTLE_SECONDS):
+            info = await self._recorded(run)
+            while info.open:
+                # A query sees every signal sent before it, which the store may not have yet.
+                status = await self.status(info.id)
+                info = await self.run(info.key)
+                if status["status"] == info.status != "running" and not status["working"]:
+                    break
+                await asyncio.sleep(0.02)
+        return info
+
+    async def status(self, run: str) -> dict[str, Any]:
+        """The answer to the `status` query."""
+        answer: dict[str, Any] = await self.temporal.get_workflow_handle(run).query("status")
+        return answer
+
+    async def review(self, run: str) -> ReviewInfo:
+        """Waits for a run's oldest open review."""
+        info = await self.settle(run)
+        for review in await self.reviews(run=run):
+            return review
+        raise AssertionError(f"No review is open: {run} is {info.status}. {info.reason}")
+
+    async def result(self, run: str) -> Result:
+        """As `Client.result`, but fails the test if the run parks, where that would wait for ever."""
+        async with asyncio.timeout(SETTLE_SECONDS):
+            while (info := await self.settle(run)).open:
+                if info.status == "parked":
+                    raise AssertionError(f"{run} parked in {info.states}: {info.cause}: {info.reason}")
+                await asyncio.sleep(0.05)
+        return await super().result(run)
+
+    async def advance(self, run: str, by: timedelta) -> RunInfo:
+        """Moves a run's timers and deadlines on, letting it do whatever falls due on the way."""
+        left = by.total_seconds()
+        while (info := await self.settle(run)).open and left > 0:
+            handle = await handle_for(self.temporal, self.database, run)
+            left = await handle.execute_update(ADVANCE, left)
+        return info
+
+
+@asynccontextmanager
+async def temporal_server() -> AsyncIterator[Temporal]:
+    """A real, empty Temporal server. Share one between tests to save a second or two in each."""
+    with tempfile.TemporaryDirectory() as folder:
+        service = await temporal_service(Path(folder), free_port(), None)
+        try:
+            await service.start()
+            yield await Temporal.connect(f"{LOOPBACK}:{service.port}")
+        finally:
+            await service.stop()
+
+
+@asynccontextmanager
+async def harness(
+    subject: Application | type[Pipeline],
+    model: ScriptedModel | None = None,
+    *,
+    fakes: Mapping[str, Any] | None = None,
+    temporal: Temporal | None = None,
+    settings: Mapping[str, Any] | None = None,
+    worker_options: Mapping[str, Any] | None = None,
+) -> AsyncIterator[Harness]:
+    """Serves an application, or one pipeline, from a temporary home. `BATONPASS_*` variables are ignored.
+
+    `fakes` maps a Task's state, or `agent.tool`, to a result or to a function of the activity's arguments.
+    Without a `model`, agents ask the real one that `settings` names.
+    """
+    application = subject if isinstance(subject, Application) else Application([subject])
+    callers = {s.name for p in application.pipelines.values() for s in p.machine.plan.steps.values() if s.calling}
+    for name in (fakes or {}).keys() - callers:
+        raise NotFoundError(f"There is no Task or tool {name!r} to fake. {suggest(name, callers)}")
+    async with AsyncExitStack() as stack:
+        temporal = temporal or await stack.enter_async_context(temporal_server())
+        chosen = {name: field.get_default() for name, field in Settings.model_fields.items()}
+        chosen |= {"home": stack.enter_context(tempfile.TemporaryDirectory()), "task_queue": f"test-{uuid4().hex}"}
+        chosen |= {"model": "scripted"} if model else {}
+        configured = Settings(**chosen | dict(settings or {}))
+        replacements = {name: _as_function(fake) for name, fake in (fakes or {}).items()}
+        plugin = Plugin(
+            application.pipelines, application.activities, configured, model=model, replacements=replacements
+        )
+        options = {
+            "graceful_shutdown_timeout": timedelta(0),
+            "interceptors": [MovableClock()],
+            **(worker_options or {}),
+        }
+        await stack.enter_async_context(working(temporal, configured.task_queue, plugin, **options))
+        client = await stack.enter_async_context(Harness.connect(configured, temporal=temporal))
+        client.memory = plugin.memory
+        yield client
+
+
+def _as_function(fake: Any) -> Callable[..., Any]:
+    return fake if callable(fake) else lambda *_: fake

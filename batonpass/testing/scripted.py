@@ -1,0 +1,55 @@
+"""A model that says what a test tells it to."""
+
+import inspect
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from batonpass.machine.values import encode
+from batonpass.models.base import CallError, Reply, Request, ToolCall
+
+
+class ScriptedModel:
+    """Maps each state's name to a reply, or to a list of them whose last one repeats.
+
+    A reply is an output (a dict or a model; its confidence is 1 unless it gives one), raw text, a `ToolCall` or
+    a tuple of them, an exception to fail with, or a function from the `Request` to any of these.
+    """
+
+    def __init__(self, replies: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self.replies = {**(replies or {}), **more}
+        self.requests: list[Request] = []
+        self._asked: Counter[str] = Counter()
+
+    def prompts(self, state: str) -> list[str]:
+        """The text of each request that a state has made."""
+        return [request.text for request in self.requests if request.name == state]
+
+    async def ask(self, request: Request) -> Reply:
+        self.requests.append(request)
+        if request.name not in self.replies:
+            raise CallError("bad_request", f"The script has no reply for {request.name!r}.", transient=False)
+        reply = self.replies[request.name]
+        if isinstance(reply, list):
+            reply = reply[min(self._asked[request.name], len(reply) - 1)]
+        self._asked[request.name] += 1
+        if callable(reply):
+            reply = reply(request)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply if isinstance(reply, CallError) else CallError("model_unavailable", str(reply), transient=True)
+        tokens = len(request.text) // 4
+        if isinstance(reply, ToolCall | tuple):
+            return Reply(calls=reply if isinstance(reply, tuple) else (reply,), input_tokens=tokens)
+        if isinstance(reply, Reply):
+            return reply
+        text = reply if isinstance(reply, str) else encode({"confidence": 1} | to_jsonable_python(reply, by_alias=True))
+        return Reply(text=text, input_tokens=tokens, output_tokens=len(text) // 4)
+
+    async def check(self) -> None: ...
+
+    async def prepare(self) -> None: ...
+
+    async def close(self) -> None: ...

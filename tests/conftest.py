@@ -1,0 +1,86 @@
+import os
+from functools import partial
+
+import hypothesis
+import pytest
+
+from batonpass import Settings
+from batonpass.stack.embedded import chroma_service
+from batonpass.stack.service import free_port
+from batonpass.store.database import Database
+from batonpass.testing import harness, temporal_server
+from tests.support.model_server import ModelServer
+from tests.support.postgres import postgres_server
+from tests.support.processes import Project
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+async def temporal():
+    async with temporal_server() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+async def chroma_url(tmp_path_factory):
+    service = chroma_service(tmp_path_factory.mktemp("chroma"), free_port())
+    await service.start()
+    yield f"http://127.0.0.1:{service.port}"
+    await service.stop()
+
+
+@pytest.fixture(scope="session")
+async def postgres():
+    async with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def settings(request, tmp_path, postgres):
+    """An empty home, once on each database."""
+    return Settings(home=tmp_path, database_url=postgres.new_database() if request.param == "postgres" else None)
+
+
+@pytest.fixture
+async def database(settings):
+    async with Database.open(settings) as opened:
+        yield opened
+
+
+@pytest.fixture
+def serve(temporal):
+    return partial(harness, temporal=temporal)
+
+
+@pytest.fixture
+def content(serve, chroma_url):
+    """Serves the starter application."""
+    from worker import app
+
+    return lambda model, settings=(), **options: serve(
+        app, model, settings={"chroma_url": chroma_url, **dict(settings)}, **options
+    )
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    with ModelServer() as server:
+        for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):
+            monkeypatch.setenv(name, server.environment[name])
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, model_server):
+    with Project(tmp_path, model_server.environment | {"BATONPASS_HEARTBEAT_SECONDS": "3"}) as started:
+        yield started

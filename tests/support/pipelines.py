@@ -1,0 +1,40 @@
+"""Small pipelines made inside tests."""
+
+from pydantic import BaseModel
+from temporalio import workflow
+
+from batonpass import Machine, Pipeline
+
+
+class Ask(BaseModel):
+    text: str = "hello"
+    team: str | None = None
+    items: list[str] = []
+
+
+class Answer(BaseModel):
+    text: str
+
+
+ADA = {"user": "ada"}
+OK = {"text": "ok"}
+
+
+def pipeline(states, input=Ask, name="example", **options):
+    """Temporal's sandbox looks a workflow's class up by name, so the class is put in this module."""
+    class_name = f"Example{len(globals())}"
+    members = {"machine": Machine(input=input, states=states, **options), "__module__": __name__}
+    globals()[class_name] = workflow.defn(name=name)(type(class_name, (Pipeline,), members))
+    return globals()[class_name]
+
+
+async def kinds(test, run):
+    return [(event.kind, event.state) async for event in test.events(run, follow=False)]
+
+
+async def history(test, run):
+    return (await test.temporal.get_workflow_handle(run).fetch_history()).events
+
+
+async def signal(test, run, name, *payloads):
+    await test.temporal.get_workflow_handle(run).signal(name, args=payloads)

@@ -1,0 +1,94 @@
+"""The real commands, run as a user would run them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from batonpass.stack.service import free_port
+
+ROOT = Path(__file__).parents[2]
+
+
+def wait_for(condition, seconds=60, what="a condition"):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return found
+
+
+def kill_tree(process):
+    """kill -9 of a process that we started, and of all that it started."""
+    if process.poll() is None:
+        for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+            if member.is_running():
+                member.kill()
+    process.wait()
+
+
+class Project:
+    """A folder with a home of its own, and the processes started in it."""
+
+    def __init__(self, folder, environment=(), python=sys.executable):
+        self.folder, self.python = Path(folder), python
+        self.home = self.folder / "home"
+        self.port, self.ui_port = free_port(), free_port()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))}
+        self.environment = inherited | {"BATONPASS_HOME": str(self.home)} | dict(environment)
+        self._started = []
+
+    def cli(self, *arguments, check=True, **environment):
+        done = subprocess.run(
+            [self.python, "-m", "batonpass", *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment | environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def error(self, *arguments, **environment):
+        done = self.cli(*arguments, check=False, **environment)
+        assert done.returncode and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done.stderr
+
+    def spawn(self, *arguments, ready=None):
+        log = self.folder / f"process-{len(self._started)}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [self.python, *map(str, arguments)], cwd=self.folder, env=self.environment, stdout=output, stderr=output
+            )
+        process.log = log
+        self._started.append(process)
+        if ready:
+            wait_for(lambda: ready in log.read_text() or process.poll() is not None, 120, ready)
+            assert process.poll() is None, log.read_text()
+        return process
+
+    @property
+    def up_arguments(self):
+        return "up", "--port", self.port, "--ui-port", self.ui_port
+
+    def up(self, *flags):
+        return self.spawn("-m", "batonpass", *self.up_arguments, *flags, ready="is ready")
+
+    def worker(self, path=ROOT / "worker.py", ready="worker ready"):
+        return self.spawn(path, ready=ready)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            kill_tree(process)

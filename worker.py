@@ -1,0 +1,17 @@
+"""The application's Temporal worker. Every pipeline in `workflows/` is served."""
+
+import workflows
+from activities.episodes import Episodes
+from activities.knowledge import Knowledge
+from activities.publishing import Publisher
+from batonpass import Application, Memory, Settings
+
+
+def activities(memory: Memory, settings: Settings) -> list[object]:
+    return [Knowledge(memory), Episodes(memory), Publisher(settings.home / "published")]
+
+
+app = Application(workflows, activities=activities)
+
+if __name__ == "__main__":
+    app.serve()

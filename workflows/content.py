@@ -1,0 +1,96 @@
+"""From a brief to a published post, by way of a researcher, a strategist, a writer and a reviewer."""
+
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import BaseModel, Field
+from temporalio import workflow
+
+from activities.episodes import Episodes
+from activities.knowledge import Knowledge
+from activities.publishing import Draft, Publisher
+from batonpass import END, Agent, Loop, Machine, Message, Pipeline, Review, Route, Task, Wait
+
+
+class Brief(BaseModel):
+    brief: str = Field(pattern=r"\S", description="what the post is about")
+    conversation: str | None = Field(None, description="what the user has said about it")
+    interview: bool = Field(False, description="ask the user up to three questions first")
+    review: bool = Field(False, description="show the draft to a person, however sure the writer is")
+
+
+class Questions(BaseModel):
+    questions: list[str] = Field(min_length=1, max_length=3)
+
+
+class Research(BaseModel):
+    findings: list[str] = Field(min_length=1, max_length=5, description="facts, one sentence each")
+
+
+class Plan(BaseModel):
+    angle: str = Field(min_length=1, description="the post's main idea, in one sentence")
+    outline: list[str] = Field(min_length=1, max_length=5, description="the points to make, in order")
+
+
+class Verdict(BaseModel):
+    notes: str = Field(description="one or two sentences on what, if anything, must change")
+    verdict: Literal["accept", "revise"]
+
+
+def opening(input: Brief) -> Literal["interviewer", "researcher"]:
+    return "interviewer" if input.interview else "researcher"
+
+
+def requested(input: Brief) -> str | None:
+    return "The request asked for a review." if input.review else None
+
+
+def unaccepted(reviewer: Verdict) -> str | None:
+    return f"The reviewer still wants changes: {reviewer.notes}" if reviewer.verdict == "revise" else None
+
+
+# fmt: off
+CONTENT = Machine(input=Brief, result="publish", states={
+    "sources": Task(Knowledge.search, sees=["input.brief"], effect="none", on_failure="skip", then="history"),
+    "history": Task(Episodes.look_back, effect="none", then=Route(opening)),
+    "interviewer": Agent(
+        "You are a researcher. Ask the user up to three short questions whose answers would most improve the post.",
+        output=Questions, sees=["input.brief"], on_failure="researcher", then="answers",
+    ),
+    "answers": Wait(
+        Message, sees=["interviewer"], timeout=timedelta(days=2), on_timeout="researcher", then="researcher",
+    ),
+    "researcher": Agent(
+        "You are a researcher. List the most useful facts for a blog post on the brief. "
+        "Use `sources` if they are relevant. `history` is what this user has published already.",
+        output=Research,
+        sees=["history", "sources?", "input.conversation", "interviewer?", "answers?", "input.brief"],
+        then="strategist",
+    ),
+    "strategist": Agent(
+        "You are a content strategist. Choose one angle for a blog post on the brief, and outline it.",
+        output=Plan, sees=["researcher", "input.brief"], then="writer",
+    ),
+    "writer": Agent(
+        "You are a writer. Write a short blog post in full paragraphs, following the strategist's plan. "
+        "If there is a reviewer's note, revise your draft to meet it.",
+        output=Draft, sees=["input.brief", "researcher", "strategist", "writer?", "reviewer.notes?"],
+        review=Review(below=0.7, when=requested), then="reviewer",
+    ),
+    "reviewer": Agent(
+        "You are an editor. Accept the draft if it is clear and answers the brief. Otherwise ask for a revision.",
+        output=Verdict, sees=["input.brief", "writer"], model="cheap",
+        then=Route("verdict", accept="publish", revise=Loop("writer", times=2, otherwise="publish")),
+    ),
+    "publish": Task(
+        Publisher.publish, sees=["writer"], effect="idempotent", approve=Review(when=unaccepted), then="file",
+    ),
+    "file": Task(Knowledge.file, sees=["publish"], effect="idempotent", on_failure="skip", then="summarise"),
+    "summarise": Task(Episodes.summarise, sees=["input.brief", "publish"], effect="idempotent", then=END),
+})
+# fmt: on
+
+
+@workflow.defn(name="content")
+class Content(Pipeline):
+    machine = CONTENT
