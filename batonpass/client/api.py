@@ -176,20 +176,26 @@ class Client:
         given = {"id": review, "decision": decision, "by": by, "output": output, "note": note}
         payload = _payload("decision", {name: value for name, value in given.items() if value is not None})
         read_decision((payload,))
-        found = await self.database.read(records.list_reviews, id=review)
-        if not found:
-            raise NotFoundError(f"There is no review {review!r}. `batonpass reviews` lists them.")
-        if not found[0].open:
-            how = f"decided by {found[0].by} ({found[0].decision})" if found[0].decision else "closed"
-            raise RefusedError(f"Review {review} was already {how}.")
-        async with reaching(self.temporal, found[0].run):
-            handle = await handle_for(self.temporal, self.database, found[0].key)
-            try:
+        found = await self._open_review(review)
+        try:
+            async with reaching(self.temporal, found.run):
+                handle = await handle_for(self.temporal, self.database, found.key)
                 await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
-            except WorkflowUpdateFailedError as error:
-                raise RefusedError(getattr(error.cause, "message", str(error))) from None
-            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-                raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
+        except WorkflowUpdateFailedError as error:
+            raise RefusedError(getattr(error.cause, "message", str(error))) from None
+        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
+        except (NotFoundError, RefusedError):
+            await self._open_review(review)  # If another decision has just ended the run, say whose.
+            raise
+
+    async def _open_review(self, id: str) -> ReviewInfo:
+        for review in await self.database.read(records.list_reviews, id=id):
+            if review.open:
+                return review
+            how = f"decided by {review.by} ({review.decision})" if review.decision else "closed"
+            raise RefusedError(f"Review {id} was already {how}.")
+        raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
 
 
 def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
