@@ -87,6 +87,6 @@ async def test_temporal_shows_who_is_working_and_what_is_to_be_decided(content):
         summaries = [event.user_metadata.summary.data for event in await history(test, run)]
     assert attributes.items() >= {"BatonUser": "ada", "BatonStatus": "review"}.items()
     assert list(attributes["BatonStates"]) == ["writer"]
-    assert """--workflow-id 'it'"'"'s mine' --name review""" in details and review.id in details
+    assert """--workflow-id 'it'"'"'s mine' \\""" in details and review.id in details
     assert "````\nbody:\n  ```\n  # Not a heading" in details
     assert {b'"researcher"', b'"strategist"', b'"writer"'} <= set(summaries)

@@ -1,7 +1,7 @@
 """From a brief to a published post, by way of a researcher, a strategist, a writer and a reviewer."""
 
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
@@ -10,6 +10,8 @@ from activities.episodes import Episodes
 from activities.knowledge import Knowledge
 from activities.publishing import Draft, Publisher
 from batonpass import END, Agent, Loop, Machine, Message, Pipeline, Review, Route, Task, Wait
+
+Line = Annotated[str, Field(min_length=1)]
 
 
 class Brief(BaseModel):
@@ -20,16 +22,16 @@ class Brief(BaseModel):
 
 
 class Questions(BaseModel):
-    questions: list[str] = Field(min_length=1, max_length=3)
+    questions: list[Line] = Field(min_length=1, max_length=3)
 
 
 class Research(BaseModel):
-    findings: list[str] = Field(min_length=1, max_length=5, description="facts, one sentence each")
+    findings: list[Line] = Field(min_length=1, max_length=5, description="facts, one sentence each")
 
 
 class Plan(BaseModel):
-    angle: str = Field(min_length=1, description="the post's main idea, in one sentence")
-    outline: list[str] = Field(min_length=1, max_length=5, description="the points to make, in order")
+    angle: Line = Field(description="the post's main idea, in one sentence")
+    outline: list[Line] = Field(min_length=1, max_length=5, description="the points to make, in order")
 
 
 class Verdict(BaseModel):

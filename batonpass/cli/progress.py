@@ -76,7 +76,8 @@ async def follow(
 
 async def print_result(client: Client, run: RunInfo) -> None:
     if run.open:
-        say(f"\n{run.id} is {run.status} in {', '.join(run.states)}.", bold=True)
+        doing = "waiting for review" if run.status == "review" else run.status
+        say(f"\n{run.id} is {doing} in {', '.join(run.states)}.", bold=True)
     else:
         result = await client.result(run.key)
         say(f"\n{run.id} is {run.status}. {run.reason}".rstrip(), bold=True)

@@ -126,30 +126,48 @@ class LocalModel:
 
 
 def chat_request(request: Request) -> dict[str, Json]:
-    """A grammar holds the answer to its schema, but the model never sees it, so the prompt names the fields."""
-    fields = [
-        f"{name} ({described})" if (described := part.get("description")) else name
-        for name, part in request.schema.get("properties", {}).items()
-    ]
-    system = f"{request.system}\n\nAnswer in JSON with: {', '.join(fields)}."
+    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends with its form."""
+    form = f"Answer with JSON in this form:\n{_form(request.schema, request.schema.get('$defs', {}))}"
     grammar = dict(request.schema)
     if request.tools:
-        system += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
+        form += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
         definitions, options = dict(grammar.pop("$defs", {})), []
         for tool in request.tools:
-            system += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
+            form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
             arguments = dict(tool.parameters)
             definitions |= arguments.pop("$defs", {})
             call = {"tool": {"const": tool.name}, "arguments": arguments}
             options.append({"type": "object", "properties": call, "required": list(call)})
         grammar = {"anyOf": [*options, grammar], "$defs": definitions}
+    messages = [{"role": "system", "content": request.system}, *map(_message, request.turns)]
+    messages[-1]["content"] += f"\n\n{form}"
     return {
-        "messages": [{"role": "system", "content": system}, *map(_message, request.turns)],
+        "messages": messages,
         "grammar": json.dumps(_closed(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}),
         "grammar_type": "json_schema",
         "max_tokens": MAX_TOKENS,
         "temperature": 0.3,
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
+
+
+def _form(schema: Json, definitions: dict[str, Json], about: str = "", depth: int = 0) -> str:
+    """A schema as an example with blanks, which a small model follows far better than the schema itself."""
+    about = schema.get("description", about)
+    if depth > 4:
+        return "..."
+    if "$ref" in schema or "anyOf" in schema:
+        inner = schema["anyOf"][0] if "anyOf" in schema else definitions[schema["$ref"].rpartition("/")[2]]
+        return _form(inner, definitions, about, depth + 1)
+    if "properties" in schema:
+        fields = (
+            f'"{name}": {_form(part, definitions, name, depth + 1)}' for name, part in schema["properties"].items()
+        )
+        return f"{{{', '.join(fields)}}}"
+    if "items" in schema:
+        return f"[{_form(schema['items'], definitions, about, depth + 1)}, ...]"
+    if len(listed := " or ".join(map(encode, schema.get("enum", [])))) in range(1, 100):
+        return listed
+    return f'"<{about}>"' if schema.get("type") == "string" else f"<{about}>"
 
 
 def _closed(schema: Json) -> Json:

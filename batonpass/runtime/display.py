@@ -23,6 +23,7 @@ CHOICES: dict[Question, tuple[str, str]] = {
     "failure": ("Try it again", "`edit` with an `output` of your own"),
 }
 _SHOWN_REVIEWS = 5
+_WIDTH = 56  # What fits the UI's panel.
 
 
 def waiting_states(run: Run) -> list[str]:
@@ -40,10 +41,16 @@ def index(run: Run) -> None:
     )
 
 
-def details(run: Run, workflow_id: str, cli_flags: str) -> str:
+def timer_label(run: Run) -> str:
+    about = {"review": "waiting for review (see User Metadata)", "parked": "parked (see User Metadata)"}
+    return f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
+
+
+def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
     def signal(name: str, payload: Json = None) -> str:
-        command = f"temporal workflow signal {cli_flags}--workflow-id {shlex.quote(workflow_id)} --name {name}"
-        return _block(f"{command} \\\n  --input {shlex.quote(json.dumps(payload))}" if payload else command)
+        words = ["temporal workflow signal", *cli_flags, f"--workflow-id {shlex.quote(workflow_id)}", f"--name {name}"]
+        words += [f"--input {shlex.quote(json.dumps(payload, indent=2))}"] if payload else []
+        return _block(" \\\n  ".join(words))
 
     parts = []
     status = views.status(run)
@@ -52,7 +59,7 @@ def details(run: Run, workflow_id: str, cli_flags: str) -> str:
         addressed = f"\nFor: {review['to']}" if review["to"] else ""
         parts += [
             f"### `{review['state']}` is waiting for review",
-            _block(review["reason"] + addressed),
+            _value(review["reason"] + addressed),
             _value(review["output"]),
             f"**{approve}:**",
             signal("review", {"id": review["id"], "decision": "approve", "by": "YOUR NAME"}),
@@ -69,21 +76,21 @@ def details(run: Run, workflow_id: str, cli_flags: str) -> str:
         if shape:
             parts.append(signal("message", dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")))
     for parked in status["parked"][:_SHOWN_REVIEWS]:
-        parts += [f"### `{parked['state']}` is parked", _block(f"{parked['cause']}: {parked['message']}")]
+        parts += [f"### `{parked['state']}` is parked", _value(f"{parked['cause']}: {parked['message']}")]
         parts += ["**When that is mended, resume it:**", signal("retry")]
     if not parts:
         working = ", ".join(f"`{state}`" for state in run.states)
         parts.append(f"Working on {working}." if working else f"This run is {run.status}.")
     if status["refused"]:
         last = status["refused"][-1]
-        parts += ["### The last signal refused", _block(f"{last['signal']}: {last['reason']}")]
+        parts += ["### The last signal refused", _value(f"{last['signal']}: {last['reason']}")]
     return "\n\n".join(filter(None, parts))
 
 
 def _value(value: Json) -> str:
     if is_ref(value):
         return f"This is {value['bytes']:,} bytes, too large to show here. `batonpass reviews` prints it."
-    return _block(views.as_text(value, width=100)) if value else ""
+    return _block(views.as_text(value, width=_WIDTH)) if value else ""
 
 
 def _block(text: str) -> str:

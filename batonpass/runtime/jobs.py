@@ -46,7 +46,7 @@ class Host(Record):
     search_attributes: bool = False
     heartbeat: float
     history_events: int
-    cli_flags: str = ""
+    cli_flags: list[str] = []
 
 
 class Begin(Record):

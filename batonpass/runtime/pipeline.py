@@ -23,6 +23,7 @@ from batonpass.runtime.record import Recorder
 from batonpass.runtime.start import Start
 
 SIGNALS = ("review", "message", "retry")
+_YEAR = 365 * 24 * 3600
 
 
 class Pipeline:
@@ -107,9 +108,11 @@ class Pipeline:
 
     async def _pause(self, until: Callable[[], bool]) -> None:
         due = timing.next_timer(self._run)
+        if due is None and not self._working and not self._run.checkpoint.ending:
+            due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
         try:
             timeout = None if due is None else max(due - workflow.time(), 0.001)
-            await workflow.wait_condition(until, timeout=timeout, timeout_summary=", ".join(self._run.states)[:150])
+            await workflow.wait_condition(until, timeout=timeout, timeout_summary=display.timer_label(self._run))
         except TimeoutError:
             return
 

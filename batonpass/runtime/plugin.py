@@ -164,8 +164,8 @@ async def register_search_attributes(client: Client) -> bool:
     return True
 
 
-def _cli_flags(client: Client) -> str:
+def _cli_flags(client: Client) -> list[str]:
     """What the Temporal CLI needs, beyond its defaults, to reach this server."""
-    address = client.service_client.config.target_host
-    flags = "" if address in (DEFAULT_ADDRESS, "localhost:7233") else f"--address {shlex.quote(address)} "
-    return flags + ("" if client.namespace == "default" else f"--namespace {shlex.quote(client.namespace)} ")
+    given = {"address": client.service_client.config.target_host, "namespace": client.namespace}
+    defaults = (DEFAULT_ADDRESS, "localhost:7233", "default")
+    return [f"--{flag} {shlex.quote(value)}" for flag, value in given.items() if value not in defaults]

@@ -1,0 +1,14 @@
+FROM python:3.12.12-slim-bookworm
+
+WORKDIR /app
+COPY requirements.txt pyproject.toml README.md worker.py ./
+COPY batonpass batonpass
+COPY workflows workflows
+COPY activities activities
+RUN pip install --no-cache-dir --constraint requirements.txt ".[anthropic,postgres]" \
+    && useradd --create-home batonpass \
+    && install --directory --owner batonpass /data /home/batonpass/.cache
+
+USER batonpass
+ENV BATONPASS_HOME=/data
+CMD ["python", "worker.py"]

@@ -1,0 +1,1 @@
+"""Measurements against the targets in docs/benchmarks.md. Run each as `python -m benchmarks.NAME`."""
