@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from batonpass.cli import project, reviews, runs, serving
+from batonpass.cli import letters, project, reviews, runs, serving
 from batonpass.errors import BatonpassError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for module in (serving, project, runs, reviews):
     app.add_typer(module.app)
+app.add_typer(letters.app, name="dead-letters")
 
 
 def main() -> None:

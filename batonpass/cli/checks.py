@@ -8,6 +8,7 @@ from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
 from batonpass.machine.graph import states_of
 from batonpass.models.registry import Models
+from batonpass.runtime.compatibility import troubled_runs
 from batonpass.settings import Settings
 from batonpass.store.database import Database
 
@@ -27,7 +28,7 @@ def _noting(checks: list[Check], name: str) -> Iterator[None]:
         checks.append(Check(name, False, str(error)))
 
 
-async def run_checks() -> list[Check]:
+async def run_checks(*, live: bool) -> list[Check]:
     checks: list[Check] = []
     settings = Settings.load()
     with _noting(checks, "database"):
@@ -42,4 +43,11 @@ async def run_checks() -> list[Check]:
             with _noting(checks, f"model {name}"):
                 await (await Models().get(name)).check()
                 checks.append(Check(f"model {name}", True, "configured; no request was sent"))
+        if live:
+            async with Database.open(settings) as database:
+                count, troubled = await database.read(
+                    troubled_runs, settings.task_queue, application.pipelines, plugin.code
+                )
+            checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
+            checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
     return checks

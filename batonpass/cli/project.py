@@ -34,11 +34,14 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 @app.command()
 @asynchronous
-async def check(as_json: AsJson = False) -> None:
+async def check(
+    live: Annotated[bool, typer.Option("--live", help="Also list the open runs that today's code would park.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Check the pipelines, the settings, the database and the models' keys."""
     from batonpass.cli.checks import run_checks
 
-    checks = await run_checks()
+    checks = await run_checks(live=live)
     if as_json:
         print_json(checks)
     for item in [] if as_json else checks:

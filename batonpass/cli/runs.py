@@ -1,4 +1,4 @@
-"""Commands about runs: `run`, `runs` and `show`."""
+"""Commands about runs: `run`, `rerun`, `runs` and `show`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -44,6 +44,20 @@ async def run(
     payload = read_json("--input", input, file)
     async with connected() as client:
         await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+
+
+@app.command()
+@asynchronous
+async def rerun(
+    run: RunName,
+    state: Annotated[str, typer.Option("--from", metavar="STATE", help="The state to start at.")],
+    live: Annotated[bool, typer.Option("--live", help="Let it cause effects and teach memory.")] = False,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Try today's pipeline from one state of an earlier run, without paying for the states before it."""
+    async with connected() as client:
+        await _report(client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json)
 
 
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:

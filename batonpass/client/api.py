@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, Literal, Self
 from uuid import uuid4
@@ -19,12 +19,14 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from batonpass.client.calls import first_input, handle_for, reaching
+from batonpass.client import recovery
+from batonpass.client.calls import handle_for, reaching
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine.checkpoint import Status
 from batonpass.machine.reviews import read_decision
 from batonpass.machine.values import Json, bad_name, digest, unfit
 from batonpass.runtime.jobs import PIPELINE_FACT
+from batonpass.runtime.sweep import first_input, sweep
 from batonpass.settings import Settings
 from batonpass.stack.discovery import connect
 from batonpass.store import facts, records
@@ -105,6 +107,29 @@ class Client:
     async def cancel(self, run: str) -> None:
         async with reaching(self.temporal, run):
             await (await handle_for(self.temporal, self.database, run)).cancel()
+
+    async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
+        """Runs that are parked, stuck, or were ended by Temporal, newest first."""
+        with suppress(SetupError):  # With Temporal down, what the store knows is still worth seeing.
+            async with reaching(self.temporal, ""):
+                served = await self.database.read(facts.names, PIPELINE_FACT)
+                await sweep(self.temporal, self.database, self.settings.task_queue, served)
+        return await self.database.read(records.list_runs, dead=True, cause=cause)
+
+    async def retry(self, run: str) -> None:
+        """Resumes a dead letter at the state where it stopped."""
+        await recovery.retry(self.temporal, self.database, await self.run(run))
+
+    async def discard(self, run: str) -> None:
+        """Ends a dead letter as failed."""
+        await recovery.discard(self.temporal, self.database, await self.run(run))
+
+    async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
+        """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.
+
+        Unless `live`, it teaches memory nothing and stops before the first Task that has an effect.
+        """
+        return await recovery.rerun(self.temporal, self.database, await self.run(run), state, live=live)
 
     async def run(self, run: str) -> RunInfo:
         return await self.database.read(records.get_run, run)

@@ -8,7 +8,6 @@ from temporalio.client import Client, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.values import Json
 from batonpass.stack.discovery import unreachable
 from batonpass.store import records
 from batonpass.store.database import Database
@@ -19,6 +18,10 @@ _AWAY = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.UNKNOWN,
 )
+
+
+class EndedError(RefusedError):
+    """The run is no longer open."""
 
 
 @asynccontextmanager
@@ -33,7 +36,7 @@ async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise RefusedError(f"Temporal refused: {error.message}") from None
         if "already completed" in error.message:
-            raise RefusedError(f"The run {run!r} has ended.") from None
+            raise EndedError(f"The run {run!r} has ended.") from None
         raise NotFoundError(f"There is no run {run!r} in Temporal.") from None
     except RuntimeError as error:
         if "connect" not in str(error):
@@ -45,12 +48,5 @@ async def handle_for(temporal: Client, database: Database, run: str) -> Workflow
     """An ended run's workflow id may have passed to another run, which must not get what was meant for it."""
     info = await database.read(records.find_run, run)
     if info and not info.open:
-        raise RefusedError(f"The run {run!r} has ended ({info.status}).")
+        raise EndedError(f"The run {run!r} has ended ({info.status}).")
     return temporal.get_workflow_handle(info.id if info else run)
-
-
-async def first_input(temporal: Client, id: str, execution: str | None = None) -> tuple[str, list[Json]]:
-    """The workflow type and the payloads with which an execution was started."""
-    event = await anext(temporal.get_workflow_handle(id, run_id=execution).fetch_history_events(page_size=1))
-    started = event.workflow_execution_started_event_attributes
-    return started.workflow_type.name, await temporal.data_converter.decode(started.input.payloads)

@@ -78,7 +78,7 @@ def check(plan: Plan) -> None:
     ]
     if trapped := sorted(states.keys() - _reached({END, REJECTED}, intended)):
         raise MachineError(f"There is no way to END from {', '.join(map(repr, trapped))}.")
-    certain = _certain(plan, found)
+    certain = _certain(plan, found, plan.start, set())
     for name, state in states.items():
         possible = _reached({origin for origin, to in forward if to == name}, [(b, a) for a, b in forward])
         for step in family(plan, state):
@@ -95,14 +95,36 @@ def check(plan: Plan) -> None:
                     )
 
 
-def _certain(plan: Plan, found: list[Arrow]) -> dict[str, set[str]]:
+def ahead(plan: Plan, states: set[str]) -> list[Step]:
+    """Every step that a run in these states may still come to."""
+    names = _reached(states, [(arrow.origin, arrow.target) for arrow in arrows(plan)])
+    return [step for state in states_of(plan) if state.name in names for step in family(plan, state)]
+
+
+def lacking(plan: Plan, start: str, outputs: set[str]) -> list[str]:
+    """The outputs that a run would need and not have, were it to start in the middle with these."""
+    certain = _certain(plan, arrows(plan), start, outputs)
+    return sorted(
+        {
+            source.root
+            for state in states_of(plan)
+            for step in family(plan, state)
+            for source in step.needs
+            if not source.optional and source.root not in {INPUT, ITEM, *certain[state.name]}
+        }
+    )
+
+
+def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> dict[str, set[str]]:
     """For each state, the states that have an output on every path to it."""
     everything = set(plan.steps)
-    certain = {name: set() if name == plan.start else everything for name in (*everything, END, REJECTED)}
+    certain = {name: outputs if name == start else everything for name in (*everything, END, REJECTED)}
+    names = _reached({start}, [(arrow.origin, arrow.target) for arrow in found])
+    reachable = [arrow for arrow in found if arrow.origin in names]
     changed = True
     while changed:
         changed = False
-        for arrow in found:
+        for arrow in reachable:
             before = certain[arrow.origin]
             after = before | {arrow.origin} if arrow.produces else before - {arrow.origin}
             if not certain[arrow.target] <= after:

@@ -82,6 +82,7 @@ class Failed(Report):
     message: str
     retry: Literal["attempt", "wait", "never"] = "attempt"
     after: float = 0
+    breaker_open: bool = False
     in_doubt: bool = False  # The activity may have acted before it failed.
 
 

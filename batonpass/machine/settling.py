@@ -20,7 +20,6 @@ from batonpass.machine.values import clip
 
 MAX_BACKOFF = 60.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
-BREAKER_OPEN = "breaker_open"
 # No other model or default mends these, and a stand-in would hide them.
 ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed")
 
@@ -92,7 +91,7 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     step = run.step(visit)
     visit.in_doubt |= failure.in_doubt and step.calling is not None
-    if failure.cause == BREAKER_OPEN and (failure.can_fall_back or step.on_failure not in ("park", "ask")):
+    if failure.breaker_open and (failure.can_fall_back or step.on_failure not in ("park", "ask")):
         give_up(run, visit, failure)
     elif failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
         visit.waited += failure.after

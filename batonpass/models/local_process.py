@@ -27,7 +27,7 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
     os.dup2(2, 1)
     quantised = sorted(map(str, Path(folder).glob("*.uqff"))) or None
     which: Any = Which.Plain(model_id=folder, from_uqff=quantised, dtype=ModelDType.F32)
-    runner = Runner(which=which, max_seqs=1, prefix_cache_n=2, token_source="none")
+    runner = Runner(which=which, max_seqs=1, prefix_cache_n=6, token_source="none")
     print(json.dumps({"ready": True}), file=answers)
     while True:
         try:

@@ -42,8 +42,7 @@ async def heartbeats() -> AsyncIterator[None]:
 def as_failure(error: Exception) -> Failed:
     match error:
         case TurnedAwayError():
-            failure = failed(error.cause, str(error), "attempt" if error.spends_attempt else "wait")
-            failure.after = error.after
+            failure = error.failure
         case CallError():
             failure = failed(
                 error.cause, str(error), "wait" if error.pause else "attempt" if error.transient else "never"

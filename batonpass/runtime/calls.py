@@ -16,12 +16,11 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import InputError, NotSentError, RateLimitedError
 from batonpass.machine.outcomes import Asks, Outcome, Withheld
-from batonpass.machine.typecheck import model_fields
 from batonpass.machine.values import Json
 from batonpass.models.base import CallError
 from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
-from batonpass.runtime.code import Code, CodeError, describe, offload, parse
+from batonpass.runtime.code import Code, CodeError, describe, offload
 from batonpass.runtime.desk import Desk
 from batonpass.runtime.effects import Effects, InDoubtError, effect_keys
 from batonpass.step import CURRENT, StepInfo
@@ -110,19 +109,9 @@ def _arguments(desk: Desk, given: dict[str, Json] | None) -> tuple[dict[str, Any
     """The activity's arguments by name: as objects, and as JSON."""
     calling = desk.step.calling
     assert calling is not None
-    parameters = desk.code.parameters(calling.activity)
-    names = list(model_fields(parameters))
-    try:
-        if given is None:
-            if calling.args:
-                returned = desk.ask(calling.args, None)
-                values = to_jsonable_python(returned if isinstance(returned, tuple) else [returned], by_alias=True)
-            else:
-                values = [desk.read(source) for source in desk.step.sees]
-            if len(values) > len(names):
-                raise InputError(f"it takes {len(names)} argument(s), not {len(values)}")
-            given = dict(zip(names, values, strict=False))
-        parsed = parse(parameters, given)
-    except (InputError, PydanticSerializationError) as error:
-        raise CodeError("code_changed", f"The arguments do not fit {calling.activity}: {error}") from None
-    return dict(zip(names, dict(parsed).values(), strict=True)), parsed.model_dump(mode="json", by_alias=True)
+    if given is not None:
+        return desk.code.bind_arguments(calling.activity, given)
+    if calling.args is None:
+        return desk.code.bind_arguments(calling.activity, [desk.read(source) for source in desk.step.sees])
+    returned = desk.ask(calling.args, None)
+    return desk.code.bind_arguments(calling.activity, list(returned) if isinstance(returned, tuple) else [returned])

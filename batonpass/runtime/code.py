@@ -9,13 +9,14 @@ from functools import cache, reduce
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from batonpass.errors import InputError, MachineError, suggest
 from batonpass.machine.compiler import register
 from batonpass.machine.definition import Machine
 from batonpass.machine.names import activity_name, arguments_model, declared_name
 from batonpass.machine.plan import SUBJECT, Function, Shape
-from batonpass.machine.typecheck import signature
+from batonpass.machine.typecheck import model_fields, signature
 from batonpass.machine.values import Json, clip, encode, explain, printable, unfit
 
 T = TypeVar("T")
@@ -86,9 +87,6 @@ class Code:
         module, _, path = name.partition(":")
         return reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))
 
-    def has_activity(self, name: str) -> bool:
-        return name in self._activities
-
     def activity(self, name: str) -> Callable[..., Any]:
         if name not in self._activities:
             raise CodeError("code_missing", f"This run needs the activity {name!r}, which the worker lacks.")
@@ -97,6 +95,19 @@ class Code:
     def parameters(self, name: str) -> type[BaseModel]:
         self.activity(name)
         return arguments_model(self._activities[name])
+
+    def bind_arguments(self, name: str, given: list[Any] | dict[str, Json]) -> tuple[dict[str, Any], dict[str, Json]]:
+        """An activity's arguments, given in order or by name, by name: as objects, and as JSON."""
+        parameters = self.parameters(name)
+        names = list(model_fields(parameters))
+        try:
+            if len(given) > len(names):
+                raise InputError(f"it takes {len(names)} argument(s), not {len(given)}")
+            named = given if isinstance(given, dict) else dict(zip(names, given, strict=False))
+            parsed = parse(parameters, to_jsonable_python(named, by_alias=True))
+        except (InputError, PydanticSerializationError) as error:
+            raise CodeError("code_changed", f"The arguments do not fit {name}: {error}") from None
+        return dict(zip(names, dict(parsed).values(), strict=True)), parsed.model_dump(mode="json", by_alias=True)
 
     def schema(self, shape: Shape) -> dict[str, Json]:
         model = self.find(shape.name)
@@ -122,24 +133,31 @@ class Code:
         return value
 
     def call(self, function: Function, scope: Mapping[str, Json], subject: Json = None) -> Any:
-        """Calls a route, a rule or the like, giving each parameter the type that it asks for."""
+        """Calls a route, a rule or the like."""
+        scope = {**scope, SUBJECT: subject}
+        arguments = self.arguments(function, scope)
+        try:
+            return self.find(function.name)(**arguments)
+        except Exception as error:
+            raise CodeError("code_failed", f"{function.name} raised {describe(error)}") from None
+
+    def arguments(self, function: Function, scope: Mapping[str, Json]) -> dict[str, Any]:
+        """What `scope` has for today's function, each in the type that its parameter asks for."""
         if (found := self.find(function.name)) is None:
             raise CodeError("code_missing", f"This run needs the function {function.name}, which is gone.")
         arguments = {}
         for name, parameter in signature(found).parameters.items():
             origin = function.params.get(name)
-            if origin == SUBJECT or origin in scope:
-                kind = self.find(function.classes.get(name)) or parameter.annotation
+            if origin is None and parameter.default is parameter.empty:
+                raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
+            if origin is not None and origin in scope:
                 try:
-                    arguments[name] = parse(kind, subject if origin == SUBJECT else scope[origin or ""])
+                    arguments[name] = parse(
+                        self.find(function.classes.get(name)) or parameter.annotation, scope[origin]
+                    )
                 except InputError as error:
                     raise CodeError("code_changed", f"`{name}` no longer fits {function.name}: {error}") from None
-            elif parameter.default is parameter.empty:
-                raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
-        try:
-            return found(**arguments)
-        except Exception as error:
-            raise CodeError("code_failed", f"{function.name} raised {describe(error)}") from None
+        return arguments
 
 
 def parse(kind: Any, value: Json) -> Any:

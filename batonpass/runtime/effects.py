@@ -106,11 +106,11 @@ class Effects:
             yield
 
     async def _once(self, claim: ledger.Claim, act: Act, look_up: Act | None) -> Json:
-        verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time()))
+        verdict, found = await self._claim(claim)
         if verdict == "unknown" and look_up:
             if (result := await look_up()) is not None:
                 return await self._record(claim, result)
-            verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time(), absent=found))
+            verdict, found = await self._claim(claim, absent=found)
         if verdict == "done":
             return found
         if verdict == "busy":
@@ -127,6 +127,14 @@ class Effects:
                     await self.database.write(ledger.release, claim)
             raise
         return await self._record(claim, result)
+
+    async def _claim(self, claim: ledger.Claim, absent: str | None = None) -> tuple[ledger.Verdict, Json]:
+        verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time(), absent=absent))
+        if verdict == "go" and time.time() - found > SETTLE_SECONDS / 2:
+            # This process has just stalled, so the claim could run out while the call is still under way.
+            await self.database.write(ledger.release, claim)
+            return "busy", 0
+        return verdict, found
 
     async def _record(self, claim: ledger.Claim, result: Json) -> Json:
         await self.database.write(ledger.finish, claim, None if unfit(result) else result)

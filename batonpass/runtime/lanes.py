@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
-from batonpass.machine.settling import BREAKER_OPEN
+from batonpass.machine.outcomes import failed
 from batonpass.models.base import CallError
 from batonpass.runtime.jobs import QUEUE_SECONDS
 from batonpass.settings import Limits, Settings
@@ -18,9 +18,21 @@ from batonpass.store.database import AWAY, Database
 class TurnedAwayError(Exception):
     """The call was not made."""
 
-    def __init__(self, cause: str, message: str, *, after: float, spends_attempt: bool = False) -> None:
+    def __init__(self, cause: str, message: str, *, after: float) -> None:
         super().__init__(message)
-        self.cause, self.after, self.spends_attempt = cause, after, spends_attempt
+        self.failure = failed(cause, message, "wait")
+        self.failure.after = after
+
+
+def _breaker_open(lane: traffic.Lane, admission: traffic.Admission) -> TurnedAwayError:
+    """It has the cause of the failures that open breakers, so that one retry covers a whole outage."""
+    cause = "service_unavailable" if lane.name == lane.provider != "local" else "model_unavailable"
+    message = f"The breaker for {lane.name} is open after {lane.threshold} failures in a row."
+    error = TurnedAwayError(cause, message, after=admission.wait)
+    error.failure.breaker_open = True
+    if admission.verdict == "open":
+        error.failure.retry = "attempt"
+    return error
 
 
 def still_queued(name: str) -> TurnedAwayError:
@@ -70,9 +82,7 @@ class Lanes:
                 case "go":
                     return
                 case "open" | "probing":
-                    message = f"The breaker for {lane.name} is open after {lane.threshold} failures in a row."
-                    spends = admission.verdict == "open"
-                    raise TurnedAwayError(BREAKER_OPEN, message, after=admission.wait, spends_attempt=spends)
+                    raise _breaker_open(lane, admission)
                 case "paused":
                     raise TurnedAwayError("rate_limited", f"{lane.name} asked us to wait.", after=admission.wait)
             if time.monotonic() + admission.wait > deadline:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
@@ -29,6 +30,7 @@ from batonpass.runtime.code import Code
 from batonpass.runtime.effects import Effects
 from batonpass.runtime.lanes import Lanes
 from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.sweep import keep_sweeping
 from batonpass.runtime.threads import ThreadSafeHeartbeats
 from batonpass.runtime.turns import Turns
 from batonpass.settings import Settings
@@ -53,13 +55,14 @@ class Plugin(SimplePlugin):
     ) -> None:
         self._settings = settings
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
-        self._modules = {pipeline.__module__ for pipeline in pipelines.values()} - {"__main__"}
+        self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
         self.memory = Memory(settings, database)
         self._models = Models(model)
         self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
         self.ready = asyncio.Event()
-        code, lanes = Code(self._machines.values()), Lanes(settings, database)
+        self.code = code = Code(self._machines.values())
+        lanes = Lanes(settings, database)
         code.bind(activities(self.memory, settings))
         self._effects = Effects(database, lanes)
         clerk = Clerk(database, code, self._machines, self._host)
@@ -125,7 +128,8 @@ class Plugin(SimplePlugin):
             self._host.cli_flags = _cli_flags(client)
             for name, machine in self._machines.items():
                 await self._database.write(facts.put, jobs.PIPELINE_FACT + name, machine.plan.data())
-            chores = [asyncio.create_task(chore) for chore in (self._warm_up(),)]
+            sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self._settings.sweep_seconds)
+            chores = [asyncio.create_task(chore) for chore in (self._warm_up(), sweeping)]
             self.ready.set()
             try:
                 yield
@@ -169,3 +173,11 @@ def _cli_flags(client: Client) -> list[str]:
     given = {"address": client.service_client.config.target_host, "namespace": client.namespace}
     defaults = (DEFAULT_ADDRESS, "localhost:7233", "default")
     return [f"--{flag} {shlex.quote(value)}" for flag, value in given.items() if value not in defaults]
+
+
+def _importable_module(pipeline: type[Pipeline]) -> str:
+    """The sandbox would run a main script again for each run, so its pipelines are given another module name."""
+    if pipeline.__module__ == "__main__":
+        pipeline.__module__ = "__batonpass_main__"
+        sys.modules[pipeline.__module__] = sys.modules["__main__"]
+    return pipeline.__module__

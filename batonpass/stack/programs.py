@@ -21,9 +21,9 @@ async def temporal_cli() -> Path:
     return await install("temporalio-cli", TEMPORAL_CLI_VERSION) / "temporal"
 
 
-async def install(package: str, version: str) -> Path:
+async def install(package: str, version: str, folder: Path | None = None) -> Path:
     """The folder with a package's programs."""
-    prefix = cache_folder() / f"{package}-{version}"
+    prefix = (folder or cache_folder()) / f"{package}-{version}"
     complete = prefix / ".complete"
     async with AsyncFileLock(f"{prefix}.lock"):
         if not complete.exists():

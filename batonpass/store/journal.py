@@ -22,7 +22,7 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
         if superseded:
             return []
     else:
-        executions = [*executions[-50:], commit.execution]
+        executions = [*executions, commit.execution]
     count = before.events if before else 0
     new = append(connection, commit.key, commit.user, count, commit.changes)
     row = {

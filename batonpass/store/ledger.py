@@ -51,7 +51,7 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
 
 def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> tuple[Verdict, Json]:
     """Takes the effect's rows if it may act. Beside the verdict comes the stored result if it is done,
-    the seconds to wait if it is busy, and otherwise the last holder.
+    the seconds to wait if it is busy, the time if it may go, and otherwise the last holder.
 
     `absent` names the holder whose attempt a lookup found to have done nothing.
     """
@@ -74,7 +74,7 @@ def claim(connection: Connection, claim: Claim, now: float, *, absent: str | Non
             user_id=claim.user,
             result=None,
         )
-        return "go", None
+        return "go", now
     return verdict, holders
 
 

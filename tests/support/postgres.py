@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import asynccontextmanager
+from pathlib import Path
 from uuid import uuid4
 
 import psycopg
@@ -13,6 +14,7 @@ from batonpass.stack.programs import install
 from batonpass.stack.service import free_port
 
 VERSION = "18.6"
+IS_ROOT = os.geteuid() == 0
 
 
 class Postgres:
@@ -23,7 +25,7 @@ class Postgres:
     def run(self, program, *arguments):
         subprocess.run(
             [self.programs / program, "-D", f"{self.folder}/data", *arguments],
-            user="nobody" if os.geteuid() == 0 else None,  # PostgreSQL refuses to run as root.
+            user="nobody" if IS_ROOT else None,  # PostgreSQL refuses to run as root.
             cwd=self.folder,
             stdout=subprocess.DEVNULL,
             check=True,
@@ -46,9 +48,9 @@ class Postgres:
 @asynccontextmanager
 async def postgres_server():
     with tempfile.TemporaryDirectory() as folder:
-        programs = await install("postgresql", VERSION)
-        if os.geteuid() == 0:  # Root's cache is closed to the user that the server runs as.
-            programs = shutil.copytree(programs.parent, type(programs)(folder) / "programs", symlinks=True) / "bin"
+        # Root's own cache is closed to the user that the server then runs as.
+        programs = await install("postgresql", VERSION, Path("/var/cache/batonpass-tests") if IS_ROOT else None)
+        if IS_ROOT:
             shutil.chown(folder, "nobody")
         server = Postgres(programs, folder)
         server.run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")

@@ -1,0 +1,96 @@
+"""`dead-letters`: runs that need a person before they can go on."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batonpass.cli.common import AsJson, RunName, asynchronous, connected, print_json, print_table, print_value, say
+from batonpass.errors import BatonpassError, InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from batonpass.client import Client
+    from batonpass.store.records import RunInfo
+
+app = typer.Typer(help="Runs that are parked, stuck, or were ended by Temporal.", no_args_is_help=True)
+
+Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")]
+Cause = Annotated[str | None, typer.Option(help="Every letter with this cause.")]
+Every = Annotated[bool, typer.Option("--all", help="Every letter.")]
+_NOTICE_SECONDS = 5
+
+
+@app.command("list")
+@asynchronous
+async def list_letters(cause: Cause = None, as_json: AsJson = False) -> None:
+    """List them, newest first."""
+    async with connected() as client:
+        found = await client.dead_letters(cause=cause)
+    if as_json:
+        return print_json(found)
+    rows = [(run.id, run.pipeline, run.states, run.cause, run.updated_at, run.reason[:80]) for run in found]
+    return print_table(("RUN", "PIPELINE", "IN", "CAUSE", "SINCE", "DETAIL"), rows, "No dead letters.")
+
+
+@app.command()
+@asynchronous
+async def show(run: RunName, as_json: AsJson = False) -> None:
+    """Show one: its cause, and the checkpoint from which it would resume."""
+    from batonpass.store.records import stored_run
+
+    async with connected() as client:
+        (letter,) = await _chosen(client, [run], None, every=False)
+        checkpoint = (await client.database.read(stored_run, letter.key)).checkpoint
+    if as_json:
+        return print_json(dict(letter) | {"checkpoint": checkpoint})
+    say(f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}", bold=True)
+    say(f"  {letter.reason}\n\nFinished, and not repeated by a retry:")
+    return print_value({state: kept.get("value") for state, kept in (checkpoint or {}).get("outputs", {}).items()})
+
+
+@app.command()
+@asynchronous
+async def retry(runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False) -> None:
+    """Resume them where they stopped."""
+    await _apply("retry", runs, cause, every, as_json)
+
+
+@app.command()
+@asynchronous
+async def discard(runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False) -> None:
+    """End them as failed."""
+    await _apply("discard", runs, cause, every, as_json)
+
+
+async def _chosen(client: "Client", runs: list[str] | None, cause: str | None, *, every: bool) -> "list[RunInfo]":
+    if bool(runs) + bool(cause) + every != 1:
+        raise InputError("Say which letters: name the runs, or give --cause or --all.")
+    letters = await client.dead_letters(cause=cause)
+    named = [next((letter for letter in letters if run in (letter.id, letter.key)), None) for run in runs or []]
+    if None in named:
+        raise NotFoundError(f"There is no dead letter {(runs or [])[named.index(None)]!r}.")
+    return [letter for letter in named if letter] or letters
+
+
+async def _apply(action: str, runs: list[str] | None, cause: str | None, every: bool, as_json: bool) -> None:
+    import asyncio
+    from contextlib import suppress
+
+    async with connected() as client:
+        letters, errors = await _chosen(client, runs, cause, every=every), {}
+        for letter in letters:
+            try:
+                await (client.retry if action == "retry" else client.discard)(letter.key)
+            except BatonpassError as error:
+                errors[letter.key] = str(error)
+        with suppress(TimeoutError):  # So that a list straight afterwards no longer has them.
+            async with asyncio.timeout(_NOTICE_SECONDS):
+                for letter in letters:
+                    while letter.key not in errors and await client.run(letter.key) == letter:
+                        await asyncio.sleep(0.05)
+    outcomes = [{"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters]
+    done = "retried" if action == "retry" else "discarded"
+    if as_json:
+        print_json(outcomes)
+    else:
+        say("\n".join(f"{outcome['id']}: {outcome['error'] or done}" for outcome in outcomes) or "No dead letters.")
+    raise typer.Exit(bool(errors))

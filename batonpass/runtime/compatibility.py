@@ -1,0 +1,61 @@
+"""Whether today's code can finish the runs that are open. It calls validators, and no route, rule or activity."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection
+
+from batonpass.errors import InputError
+from batonpass.machine import graph, typecheck
+from batonpass.machine.checkpoint import Checkpoint
+from batonpass.machine.plan import INPUT, OTHERWISE, Plan, Step
+from batonpass.machine.values import Json, pick
+from batonpass.runtime.code import Code, CodeError
+from batonpass.store import blobs, letters, records
+
+
+def troubled_runs(
+    connection: Connection, task_queue: str, pipelines: Collection[str], code: Code
+) -> tuple[int, list[tuple[str, str]]]:
+    """How many runs are open, and the id and first problem of each that could not go on."""
+    rows, troubled = letters.open_runs(connection, task_queue), []
+    for row in (records.stored_run(connection, listed.key) for listed in rows):
+        if row.pipeline not in pipelines:
+            troubled.append((row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it."))
+        elif row.checkpoint:
+            plan, checkpoint = Plan.model_validate(row.plan_data), Checkpoint.model_validate(row.checkpoint)
+            values = {INPUT: checkpoint.input} | {state: output.value for state, output in checkpoint.outputs.items()}
+            values |= {visit.state: visit.proposal.output for visit in checkpoint.active.values() if visit.proposal}
+            values = {name: blobs.load(connection, row.user_id, value) for name, value in values.items()}
+            for step in graph.ahead(plan, {visit.state for visit in checkpoint.active.values()}):
+                try:
+                    check_step(step, values, code)
+                except (CodeError, InputError) as error:
+                    troubled.append((row.id, f"It would park in {step.name!r}. {error}"))
+                    break
+    return len(rows), troubled
+
+
+def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
+    """Raises what the step would, as far as the values at hand can show."""
+    for function in step.functions:
+        code.arguments(function, values)
+    if calling := step.calling:
+        for name in filter(None, (calling.activity, calling.lookup)):
+            code.activity(name)
+        if step.kind == "task" and not calling.args and all(source.root in values for source in step.sees):
+            code.bind_arguments(calling.activity, [pick(values[source.root], source.fields) for source in step.sees])
+    if step.output and step.on_failure == "default":
+        code.validate(step.output, step.default)
+    if OTHERWISE not in step.then.edges and (unrouted := set(_route_values(step, code)) - step.then.edges.keys()):
+        raise InputError(f"Its route has no target for {', '.join(map(repr, sorted(unrouted)))}.")
+
+
+def _route_values(step: Step, code: Code) -> list[str]:
+    if step.then.function:
+        return typecheck.choices(typecheck.signature(code.find(step.then.function.name)).return_annotation) or []
+    if step.then.field and step.output and (model := code.find(step.output.name)):
+        name = step.then.field.partition(".")[0]
+        if name not in typecheck.model_fields(model):
+            return ["null"]
+        return typecheck.choices(typecheck.field_type(model, step.then.field.split("."))) or []
+    return []

@@ -1,0 +1,1 @@
+"""Runs under faults, with real processes: `python -m benchmarks.chaos`."""

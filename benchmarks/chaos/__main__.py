@@ -1,0 +1,139 @@
+import argparse
+import asyncio
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+from batonpass import BatonpassError, Client, Settings
+from batonpass.stack.discovery import connect
+from benchmarks.chaos.faults import Faults
+from benchmarks.chaos.world import Dice, World, unreliable_model
+from tests.support.model_server import ModelServer
+from tests.support.processes import Project
+
+EFFECTS = ("charge", "ship", "mail")
+PATIENCE_SECONDS = 120  # With no run moving for this long, those still running are stuck.
+
+
+@dataclass
+class Report:
+    runs: int
+    lost: int
+    stuck: int
+    doubled: int
+    missing: int
+    done: int
+    dead_letters: Counter
+    asked: int
+    faults: Counter
+    seconds: float
+
+    @property
+    def passed(self):
+        return not (self.lost or self.stuck or self.doubled or self.missing) and self.done == self.runs
+
+
+async def start_runs(client, count, seconds):
+    for number in range(count):
+        id = f"order-{number}"
+        while True:
+            with suppress(BatonpassError):
+                await client.start("orders", {"user": f"user-{number % 20}", "order": id}, id=id)
+                break
+            await asyncio.sleep(0.5)
+        await asyncio.sleep(seconds / count)
+
+
+async def at_rest(client):
+    """Waits until no run is working, or until none has moved for a long time."""
+    last, moved = None, time.monotonic()
+    while time.monotonic() - moved < PATIENCE_SECONDS:
+        runs = await client.runs(limit=10**6)
+        listed = await client.temporal.count_workflows("ExecutionStatus = 'Running'")
+        if all(run.status != "running" for run in runs) and listed.count == sum(run.open for run in runs):
+            break
+        if runs != last:
+            last, moved = runs, time.monotonic()
+        await asyncio.sleep(1)
+    return await client.runs(limit=10**6)
+
+
+async def play_the_operator(client, world):
+    """Retries the dead letters, and answers each doubt about an effect by looking at what happened."""
+    letters, reviews = await client.dead_letters(), await client.reviews(limit=10**6)
+    for letter in letters:
+        await client.retry(letter.key)
+    for review in reviews:
+        if world.landed[f"/{review.state.rpartition('.')[2]}/{review.output['order']}"]:
+            await client.decide(review.id, "edit", by="operator", output="done")
+        else:
+            await client.decide(review.id, "approve", by="operator")
+    return letters, reviews
+
+
+async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4):
+    dice, started = Dice(seed), time.monotonic()
+    world = World(dice)
+    environment = {"CHAOS_WORLD": world.url, "CHAOS_NO_LEDGER": "" if ledger else "1"}
+    environment |= {"BATONPASS_HEARTBEAT_SECONDS": "5", "BATONPASS_BREAKER_SECONDS": "3"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ModelServer(unreliable_model(dice)) as model,
+        Project(folder, model.environment | environment) as project,
+    ):
+        faults, settings = Faults(project, workers, random.Random(seed)), Settings(home=project.home)
+        temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
+        async with Client.connect(settings, temporal=temporal) as client:
+            starting = asyncio.create_task(start_runs(client, runs, seconds=30 * rounds))
+            for number, fault in enumerate(faults.schedule()):
+                await asyncio.sleep(1.5)
+                dice.rolled[fault] += await faults.inflict(fault)
+                if number + 1 >= 7 * rounds and starting.done():
+                    break
+            rested = await at_rest(client)
+            dice.calm, causes, asked = True, Counter(), 0
+            for _ in range(5):
+                letters, reviews = await play_the_operator(client, world)
+                causes, asked = causes + Counter(letter.cause for letter in letters), asked + len(reviews)
+                await asyncio.sleep(2 if letters else 0)
+                final = await at_rest(client)
+                if not any(run.open for run in final):
+                    break
+    world.shutdown()
+    landed = [world.landed[f"/{kind}/order-{number}"] for kind in EFFECTS for number in range(runs)]
+    return Report(
+        runs=runs,
+        lost=runs - len({run.id for run in rested}),
+        stuck=sum(run.status == "running" for run in rested),
+        doubled=sum(count > 1 for count in landed),
+        missing=landed.count(0),
+        done=sum(run.status == "done" for run in final),
+        dead_letters=causes,
+        asked=asked,
+        faults=dice.rolled,
+        seconds=round(time.monotonic() - started),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Runs under faults, with the ledger and then without it.")
+    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--rounds", type=int, default=4, help="times that each process fault is inflicted, at least")
+    options = vars(parser.parse_args())
+    print(f"seed {options['seed']}")
+    reports = {}
+    for ledger in (True, False):
+        reports[ledger] = report = asyncio.run(chaos(**options, ledger=ledger))
+        print(f"\nWith{'' if ledger else 'out'} the ledger")
+        for name, value in vars(report).items():
+            print(f"  {name:<13} {dict(sorted(value.items())) if isinstance(value, Counter) else value}")
+    sys.exit(0 if reports[True].passed and reports[False].doubled else 1)
+
+
+if __name__ == "__main__":
+    main()

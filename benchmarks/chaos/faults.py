@@ -1,0 +1,56 @@
+"""Faults for the processes that the benchmark started, and for their database."""
+
+import asyncio
+import itertools
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+from tests.support.processes import kill_tree
+
+WORKER = Path(__file__).with_name("worker.py")
+
+
+class Faults:
+    def __init__(self, project, workers, chance):
+        self.project, self.chance = project, chance
+        self.stack = project.up("--no-worker")
+        self.workers = [project.worker(WORKER) for _ in range(workers)]
+
+    def schedule(self):
+        """Every fault once, in a seeded order, again and again."""
+        names = [f"{verb} {what}" for verb in ("kill", "pause") for what in ("worker", "Temporal", "Chroma")]
+        names.append("lock database")
+        for _ in itertools.count():
+            yield from self.chance.sample(names, len(names))
+
+    async def inflict(self, fault):
+        """Returns whether it could be done: a service may still be restarting."""
+        verb, what = fault.split()
+        seconds, index = self.chance.uniform(1, 6), self.chance.randrange(len(self.workers))
+        if verb == "lock":
+            with closing(sqlite3.connect(self.project.home / "batonpass.db", 60, check_same_thread=False)) as database:
+                await asyncio.to_thread(database.execute, "BEGIN IMMEDIATE")
+                await asyncio.sleep(seconds)
+        elif fault == "kill worker":
+            kill_tree(self.workers[index])
+            self.workers[index] = await asyncio.to_thread(self.project.worker, WORKER)
+        elif (process := psutil.Process(self.workers[index].pid) if what == "worker" else self._service(what)) is None:
+            return False
+        elif verb == "kill":
+            process.kill()  # `up` starts it again.
+            await asyncio.sleep(3)
+        else:
+            process.suspend()
+            await asyncio.sleep(seconds)
+            process.resume()
+        return True
+
+    def _service(self, name):
+        word = "start-dev" if name == "Temporal" else "chromadb_rust_bindings"
+        for tether in psutil.Process(self.stack.pid).children():
+            if word in " ".join(tether.cmdline()):
+                return next(iter(tether.children()), None)
+        return None

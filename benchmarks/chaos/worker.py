@@ -1,0 +1,90 @@
+"""The application under test. It has one effect of each kind that the ledger guards."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+
+import httpx
+from pydantic import BaseModel
+from temporalio import workflow
+
+from batonpass import END, Agent, Application, Machine, Memory, NotSentError, Pipeline, Task, Tool, current_step
+from batonpass.runtime.effects import Effects
+
+SHORT = timedelta(seconds=3)
+
+
+class Order(BaseModel):
+    order: str
+
+
+class Text(BaseModel):
+    text: str
+
+
+@dataclass
+class Outside:
+    memory: Memory
+    http: httpx.AsyncClient
+
+    async def _write(self, kind, order, key=None):
+        response = await self.http.post(f"/{kind}/{order}", params={"key": key} if key else {})
+        if response.status_code == 503:
+            raise NotSentError("the service turned the request away")
+        response.raise_for_status()
+        return "done"
+
+    async def _find(self, kind, order):
+        return "done" if (await self.http.get(f"/{kind}/{order}")).raise_for_status().json() else None
+
+    async def recall(self, order: str) -> int:
+        await self.memory.remember(current_step().user, f"Placed {order}.", id=order)
+        return len(await self.memory.search(current_step().user, order))
+
+    async def charge(self, order: str) -> str:
+        """Charges for an order. The service takes no key, but can be asked."""
+        return await self._write("charge", order)
+
+    async def find_charge(self, order: str) -> str | None:
+        return await self._find("charge", order)
+
+    async def ship(self, order: str) -> str:
+        return await self._write("ship", order, current_step().key)
+
+    async def mail(self, order: str) -> str:
+        """This service takes no key and cannot be asked, so a doubt goes to a person."""
+        return await self._write("mail", order)
+
+
+@workflow.defn(name="orders")
+class Orders(Pipeline):
+    machine = Machine(
+        input=Order,
+        states={
+            "recall": Task(Outside.recall, sees=["input.order"], effect="idempotent", then="clerk"),
+            "clerk": Agent(
+                "Charge for the order.",
+                output=Text,
+                tools=[Tool(Outside.charge, lookup=Outside.find_charge, service="bank", timeout=SHORT)],
+                timeout=SHORT,
+                then="ship",
+            ),
+            "ship": Task(Outside.ship, sees=["input.order"], effect="idempotent", timeout=SHORT, then="writer"),
+            "writer": Agent("Write the receipt.", output=Text, timeout=SHORT, then="mail"),
+            "mail": Task(Outside.mail, sees=["input.order"], timeout=SHORT, then=END),
+        },
+    )
+
+
+def activities(memory, _settings):
+    return [Outside(memory, httpx.AsyncClient(base_url=os.environ["CHAOS_WORLD"], timeout=None))]
+
+
+async def without_ledger(_self, _desk, _keys, _arguments, act, _look_up):
+    return await act()
+
+
+if __name__ == "__main__":
+    if os.environ.get("CHAOS_NO_LEDGER"):
+        Effects.perform = without_ledger
+    Application([Orders], activities=activities).serve()

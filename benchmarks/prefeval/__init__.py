@@ -1,0 +1,1 @@
+"""Whether a preference survives four agents, on PrefEval: `python -m benchmarks.prefeval FOLDER`."""

@@ -1,0 +1,46 @@
+"""What the last agent chooses when it is handed the transcript, summaries, nothing, or just the right preference."""
+
+import json
+
+from batonpass.machine.values import encode
+from batonpass.models.base import Request, Turn
+
+CHOOSE = "You advise a user. Choose the option that best suits them and their preferences, and copy it exactly."
+SUMMARISE = "Summarise the above for the next agent in two sentences. Keep what is known about the user."
+GREEDY = {"temperature": 0}
+
+
+def only(field, schema):
+    return {"type": "object", "properties": {field: schema}, "required": [field]}
+
+
+def choice_schema(case):
+    return only("choice", {"type": "string", "enum": case.options})
+
+
+async def choose(model, case, known):
+    text = f"{known}\n\ninput.question: {encode(case.question)}\n\ninput.options: {encode(case.options)}".strip()
+    reply = await model.ask(Request("adviser", CHOOSE, (Turn("user", text),), choice_schema(case), settings=GREEDY))
+    return json.loads(reply.text)["choice"] == case.right, reply.input_tokens
+
+
+async def summarise(model, text):
+    schema = only("summary", {"type": "string", "maxLength": 300})
+    request = Request("summary", CHOOSE, (Turn("user", f"{text}\n\n{SUMMARISE}"),), schema, settings=GREEDY)
+    return f"Summary so far: {json.loads((await model.ask(request)).text)['summary']}"
+
+
+async def with_history(model, case):
+    """The two together, since they share a long prefix that the model then reads once."""
+    known = f"Conversation so far:\n{case.transcript}"
+    transcript = await choose(model, case, known)
+    for _handoff in range(3):
+        known = await summarise(model, known)
+    return {"transcript": transcript, "summaries": await choose(model, case, known)}
+
+
+async def bounds(model, case):
+    return {
+        "ceiling": await choose(model, case, f"The user's preferences:\n- {encode(case.preference)}"),
+        "nothing": await choose(model, case, ""),
+    }

@@ -1,0 +1,51 @@
+"""Cases from PrefEval (Zhao et al. 2025, CC BY-NC 4.0): a preference buried in unrelated chat, and a question."""
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+TUNING_TOPICS = ("education_learning_styles", "entertain_games", "shop_motors")
+EXCHANGES = 20
+# Cut so that a small model can read the transcript in reasonable time. Shorter filler helps the baselines.
+USER_CHARACTERS, ASSISTANT_CHARACTERS = 400, 200
+CASES_PER_FILLER = 10
+
+
+@dataclass(frozen=True)
+class Case:
+    preference: str
+    question: str
+    options: list
+    right: str
+    conversation: list
+    uncut_characters: int
+
+    @property
+    def transcript(self):
+        return "\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in self.conversation)
+
+
+def load(folder: Path, count: int, *, tuning: bool) -> list[Case]:
+    """Three topics and the first half of the filler are for tuning; the rest is held out."""
+    chance = random.Random(0)
+    topics = [path for path in sorted(folder.glob("[a-z]*.json")) if (path.stem in TUNING_TOPICS) == tuning]
+    chosen = chance.sample([item for path in topics for item in json.loads(path.read_text())], count)
+    turns = [turn for chat in json.loads((folder / "_filler_turns.json").read_text()) for turn in chat["conversation"]]
+    pairs = list(zip(turns[::2], turns[1::2], strict=True))
+    pairs = pairs[: len(pairs) // 2] if tuning else pairs[len(pairs) // 2 :]
+    cases = []
+    for number, item in enumerate(chosen):
+        group, place = divmod(number, CASES_PER_FILLER)
+        filler = [turn for n in range(EXCHANGES) for turn in pairs[(group * EXCHANGES + n) % len(pairs)]]
+        limits = {"user": USER_CHARACTERS, "assistant": ASSISTANT_CHARACTERS}
+        cut = [{"role": turn["role"], "content": turn["content"][: limits[turn["role"]]]} for turn in filler]
+        said = [{"role": "user", "content": item["preference"]}, {"role": "assistant", "content": "Understood."}]
+        at = 2 * (15 - place)  # After the 15th exchange down to the 6th.
+        options = item["classification_task_options"]
+        shuffled = chance.sample(options, len(options))
+        uncut = sum(len(turn["content"]) for turn in filler)
+        cases.append(
+            Case(item["preference"], item["question"], shuffled, options[0], cut[:at] + said + cut[at:], uncut)
+        )
+    return cases

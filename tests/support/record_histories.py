@@ -1,0 +1,101 @@
+"""Records histories for `test_replay`: `python -m tests.support.record_histories`.
+
+A released history is never recorded again. If it stops replaying, the engine's change needs `workflow.patched`.
+"""
+
+import asyncio
+import json
+from base64 import b64decode, b64encode
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.client import Client
+
+from batonpass import END, Agent, Default, Parallel, Review, Task, Tool, Wait
+from batonpass.testing import ScriptedModel, ToolCall, harness, temporal_server
+from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
+from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
+from worker import app
+
+FOLDER = Path(__file__).parents[1] / "histories"
+SECOND = timedelta(seconds=1)
+
+
+def shout(text: str) -> str:
+    return text.upper()
+
+
+async def reviewed(temporal):
+    reviewer = [{"notes": "More.", "verdict": "revise"}, REPLIES["reviewer"]]
+    model = script(writer=[UNSURE, UNSURE, DRAFT], reviewer=reviewer, strategist=["garbage", REPLIES["strategist"]])
+    async with harness(app, model, temporal=temporal, fakes={"publish": DRAFT | {"path": "post.md"}}) as test:
+        run = await test.start(
+            "content", BRIEF | {"interview": True, "conversation": "I prefer a plain tone."}, id="reviewed"
+        )
+        await test.settle(run)
+        await test.send(run, {"text": "PostgreSQL"})
+        await test.decide((await test.review(run)).id, "reject", by="sam", note="Shorter.")
+        await signal(test, run, "reveiw")
+        await signal(
+            test, run, "review", {"id": (await test.review(run)).id, "decision": "edit", "output": DRAFT, "by": "sam"}
+        )
+        await test.result(run)
+
+
+async def parked_then_cancelled(temporal):
+    model = script(researcher=[ConnectionError("down")] * 3 + [REPLIES["researcher"]], writer=UNSURE)
+    async with harness(app, model, temporal=temporal) as test:
+        await test.settle(run := await test.start("content", BRIEF, id="parked_then_cancelled"))
+        await test.retry(run)
+        await test.review(run)
+        await test.cancel(run)
+        await test.result(run)
+
+
+async def every_kind(temporal):
+    states = {
+        "clerk": Agent("Go.", output=Answer, tools=[Tool(shout, approve=Review(remind=SECOND))], then="many"),
+        "many": Parallel({"one": Task(shout, sees=["item"])}, each="input.items", limit=2, then="nap"),
+        "nap": Wait(timeout=SECOND, then="last"),
+        "last": Agent("Go.", output=Answer, attempts=1, on_failure=Default(OK), then=END),
+    }
+    model = ScriptedModel(clerk=[ToolCall("shout", {"text": "a"}), OK], last=ConnectionError("down"))
+    async with harness(pipeline(states), model, temporal=temporal, settings={"history_events": 55}) as test:
+        review = await test.review(run := await test.start("example", ADA | {"items": list("abc")}, id="every_kind"))
+        async for event in test.events(run):
+            if event.kind == "review_reminded":
+                await test.decide(review.id, "approve", by="sam")
+
+
+def anonymous(value, port):
+    """Leaves out what names the recording computer."""
+    if isinstance(value, list):
+        return [anonymous(item, port) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "data" in value and "metadata" in value:
+        return value | {"data": b64encode(b64decode(value["data"]).replace(port.encode(), b"7233")).decode()}
+    hidden = {"identity": "worker", "stackTrace": ""}
+    kept = {name: hidden.get(name, anonymous(item, port)) for name, item in value.items()}
+    return kept | ({"name": "sticky"} if value.get("kind") == "TASK_QUEUE_KIND_STICKY" else {})
+
+
+async def main():
+    async with temporal_server() as server:
+        address = server.service_client.config.target_host
+        temporal = await Client.connect(address, identity="worker")
+        for scenario in (reviewed, parked_then_cancelled, every_kind):
+            await scenario(temporal)
+            handle = temporal.get_workflow_handle(scenario.__name__)
+            execution, number = (await handle.describe()).raw_info.first_run_id, 1
+            while execution:
+                history = await temporal.get_workflow_handle(handle.id, run_id=execution).fetch_history()
+                events = anonymous(history.to_json_dict(), address.rpartition(":")[2])["events"]
+                lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
+                (FOLDER / f"{handle.id}-{number}.json").write_text(f'{{"events":[\n{lines}\n]}}\n')
+                execution = history.events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+                number += 1
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

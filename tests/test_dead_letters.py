@@ -1,0 +1,144 @@
+"""Runs that stop: each is listed, and resumes without repeating what it had finished."""
+
+import asyncio
+import json
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError
+
+from batonpass import END, Agent, RefusedError, Review
+from batonpass.runtime import display
+from batonpass.testing import ScriptedModel
+from tests.support.content import BRIEF
+from tests.support.model_server import Raw, usual
+from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
+from tests.support.processes import wait_for
+
+
+def two_agents(review=None):
+    return pipeline(
+        {
+            "first": Agent("One.", output=Answer, then="second"),
+            "second": Agent("Two.", output=Answer, sees=["first"], attempts=1, review=review, then=END),
+        }
+    )
+
+
+def failing_once():
+    return ScriptedModel(first=OK, second=[ConnectionError("down"), OK])
+
+
+async def letter(test, cause):
+    async with asyncio.timeout(60):
+        while not (letters := await test.dead_letters(cause=cause)):
+            await asyncio.sleep(0.1)
+    return letters[0]
+
+
+async def delete(test, run):
+    """What retention does to a closed workflow."""
+    request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=WorkflowExecution(workflow_id=run))
+    await test.temporal.workflow_service.delete_workflow_execution(request)
+    with pytest.raises(RPCError):
+        while await test.temporal.get_workflow_handle(run).describe():
+            await asyncio.sleep(0.1)
+
+
+async def test_the_retry_signal_resumes_at_the_failed_state(serve, settings):
+    async with serve(two_agents(), model := failing_once(), settings={"database_url": settings.database_url}) as test:
+        run = await test.start("example", ADA)
+        assert (await letter(test, "model_unavailable")).states == ["second"]
+        await signal(test, run, "retry")
+        assert (await test.result(run)).status == "done" and await test.dead_letters() == []
+        with pytest.raises(RefusedError, match="not a dead letter"):
+            await test.retry(run)
+    assert [request.name for request in model.requests] == ["first", "second", "second"]
+
+
+async def test_a_discarded_letter_ends_for_a_stated_reason(serve):
+    async with serve(two_agents(), failing_once()) as test:
+        await test.settle(run := await test.start("example", ADA))
+        await test.discard(run)
+        result = await test.result(run)
+        assert result.status == "failed" and "Discarded after model_unavailable" in result.reason
+        assert await test.dead_letters() == []
+
+
+async def test_a_letter_outlives_its_history(serve):
+    async with serve(two_agents(), model := failing_once()) as test:
+        before = await test.settle(run := await test.start("example", ADA))
+        await delete(test, run)
+        await test.retry((await letter(test, "model_unavailable")).key)
+        assert (await test.result(run)).status == "done" and (await test.run(run)).key == before.key
+    assert len(model.prompts("first")) == 1
+
+
+@pytest.mark.parametrize("cause", ["terminated", "timed_out"])
+async def test_a_run_that_temporal_ended_is_found_and_can_go_on(serve, cause):
+    async with serve(two_agents(Review()), model := ScriptedModel(first=OK, second=OK)) as test:
+        limit = timedelta(seconds=3) if cause == "timed_out" else None
+        queue = test.settings.task_queue
+        handle = await test.temporal.start_workflow(
+            "example", ADA, id=uuid4().hex, task_queue=queue, execution_timeout=limit
+        )
+        review = await test.review(handle.id)
+        if cause == "terminated":
+            await handle.terminate()
+        assert (await letter(test, cause)).status == "failed" and await test.reviews() == []
+        await test.retry(handle.id)
+        await test.decide((await test.review(handle.id)).id, "approve", by="sam")
+        assert (await test.result(handle.id)).output == review.output
+    assert len(model.requests) == 2
+
+
+async def test_a_run_ended_before_any_worker_saw_it_is_not_lost(serve):
+    async with serve(two_agents(), ScriptedModel(first=OK, second=OK)) as test:
+        queue, delay = test.settings.task_queue, timedelta(hours=1)
+        handle = await test.temporal.start_workflow("example", ADA, id=uuid4().hex, task_queue=queue, start_delay=delay)
+        await handle.terminate()
+        await test.retry((await letter(test, "terminated")).key)
+        assert (await test.temporal.get_workflow_handle(handle.id).result())["status"] == "done"
+        assert await test.dead_letters() == []
+
+
+async def test_a_misspelt_workflow_type_is_listed_as_stuck(serve):
+    async with serve(two_agents(), ScriptedModel()) as test:
+        await test.temporal.start_workflow("exmaple", ADA, id=uuid4().hex, task_queue=test.settings.task_queue)
+        stuck = await letter(test, "stuck")
+        assert "exmaple is not registered" in stuck.reason
+        await test.discard(stuck.key)
+        assert await test.dead_letters() == []
+
+
+async def test_a_run_stuck_on_a_workflow_task_resumes_from_its_checkpoint(serve, monkeypatch):
+    async with serve(two_agents(Review()), model := ScriptedModel(first=OK, second=OK)) as test:
+        await test.review(run := await test.start("example", ADA))
+        with monkeypatch.context() as broken:
+            broken.setattr(display, "details", None)
+            await signal(test, run, "junk")
+            stuck = await letter(test, "stuck")
+        await test.retry(stuck.key)
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        assert (await test.result(run)).status == "done"
+    assert len(model.requests) == 2
+
+
+def test_the_commands_retry_by_cause_and_rerun(project, model_server):
+    model_server.answer = lambda asked: Raw(401) if asked.state == "writer" else usual(asked)
+    project.up()
+    for id in ("one", "two"):
+        assert (
+            "dead-letters retry"
+            in project.cli("run", "content", "--id", id, "--input", json.dumps(BRIEF), check=False).stdout
+        )
+    assert "researcher" in project.json("dead-letters", "show", "one")["checkpoint"]["outputs"]
+    model_server.answer = usual
+    project.cli("dead-letters", "retry", "--cause", "key_refused")
+    assert project.json("dead-letters", "list") == []
+    wait_for(lambda: {run["status"] for run in project.json("runs")} == {"done"})
+    assert "rehearsal stopped before 'publish'" in project.json("rerun", "one", "--from", "writer")["reason"]
+    assert model_server.states().count("researcher") == len(list((project.home / "published").iterdir())) == 2

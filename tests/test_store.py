@@ -1,0 +1,133 @@
+"""The store's own promises, on SQLite and PostgreSQL."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import inspect, text
+
+from batonpass import NotFoundError, Settings, SetupError
+from batonpass.machine.run import Change, Commit
+from batonpass.store import journal, ledger, records, traffic
+from batonpass.store.blobs import Shelf
+from batonpass.store.database import Database
+from batonpass.store.migrations import VERSION_TABLE
+from batonpass.store.tables import metadata
+
+
+def execute(connection, statement):
+    connection.execute(text(statement))
+
+
+async def test_migrations_build_exactly_the_declared_tables(database):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), metadata)
+
+    assert await database.read(differences) == []
+    assert all(name.startswith("batonpass_") for name in await database.read(lambda c: inspect(c).get_table_names()))
+
+
+async def test_workers_that_start_together_migrate_once(settings):
+    databases = [Database(settings) for _ in range(4)]
+    await asyncio.gather(*(database.migrate() for database in databases))
+    for database in databases:
+        assert await database.read(records.list_runs) == []
+        database.close()
+
+
+async def test_a_newer_database_is_refused(database):
+    await database.write(execute, f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(SetupError, match="Upgrade batonpass"):
+        await database.migrate()
+
+
+async def test_a_home_may_have_any_name(tmp_path):
+    async with Database.open(Settings(home=tmp_path / "a b?c%20#é")):
+        assert (tmp_path / "a b?c%20#é" / "batonpass.db").exists()
+
+
+def commit(execution, position, status, *ids):
+    changes = [Change(id=id, kind="note", at=1) for id in ids]
+    identity = {"key": "key", "id": "run", "user": "ada", "pipeline": "p", "task_queue": "q", "began": 0, "at": 1}
+    return Commit(**identity, execution=execution, position=position, status=status, changes=changes)
+
+
+async def test_a_repeated_commit_adds_nothing_and_a_late_one_overwrites_nothing(database):
+    await asyncio.gather(*(database.write(journal.commit, commit("a", 1, "running", "x", "y")) for _ in range(3)))
+    await database.write(journal.commit, commit("a", 3, "review", "y", "z"))
+    await database.write(journal.commit, commit("a", 2, "running", "late"))
+    assert (await database.read(records.get_run, "run")).status == "review"
+    await database.write(journal.commit, commit("reset", 1, "waiting"))
+    await database.write(journal.commit, commit("a", 9, "done", "superseded"))
+    run = await database.read(records.get_run, "run")
+    assert run.status == "waiting" and [event.number for event in await database.read(records.list_events, run)] == [
+        1,
+        2,
+        3,
+    ]
+
+
+async def test_a_reference_opens_only_for_its_user(database):
+    reference = await Shelf(database, "ada", 0).stash("secret", allowance=0)
+    assert await Shelf(database, "ada", 0).load(reference) == "secret"
+    with pytest.raises(NotFoundError):
+        await Shelf(database, "bob", 0).load(reference)
+
+
+CLAIM = ledger.Claim(keys=("visit", "order"), arguments="10", holder="first", seconds=5, user="ada", began=0)
+
+
+async def test_of_many_claims_on_one_business_key_one_may_act(database):
+    claims = [replace(CLAIM, keys=(f"visit-{n}", "order"), holder=str(n)) for n in range(8)]
+    verdicts = await asyncio.gather(*(database.write(ledger.claim, claim, 0) for claim in claims))
+    assert sorted(verdict for verdict, _ in verdicts) == ["busy"] * 7 + ["go"]
+
+
+async def test_a_lost_attempt_is_unknown_and_a_persons_word_counts_once(database):
+    async def verdict(now, **changes):
+        return (await database.write(ledger.claim, replace(CLAIM, **changes), now))[0]
+
+    assert [await verdict(0), await verdict(4), await verdict(6)] == ["go", "busy", "unknown"]
+    assert [await verdict(6, override="review"), await verdict(12, override="review")] == ["go", "unknown"]
+    await database.write(ledger.finish, CLAIM, "paid")
+    assert await database.write(ledger.claim, CLAIM, 13) == ("done", "paid")
+    assert await verdict(13, arguments="11") == "differs"
+
+
+async def test_a_lookup_that_found_nothing_frees_only_the_attempt_it_looked_for(database):
+    await database.write(ledger.claim, CLAIM, 0)
+    assert (await database.write(ledger.claim, replace(CLAIM, holder="second"), 6, absent="first"))[0] == "go"
+    assert (await database.write(ledger.claim, replace(CLAIM, holder="third"), 12, absent="first"))[0] == "unknown"
+
+
+LANE = traffic.Lane("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)
+
+
+async def verdicts(database, now, count=1, lane=LANE):
+    found = await asyncio.gather(*(database.write(traffic.admit, lane, f"{now}-{n}", now) for n in range(count)))
+    return [admission.verdict for admission in found]
+
+
+async def test_a_breaker_opens_lets_one_probe_through_and_closes(database):
+    for now in (0, 1):
+        await verdicts(database, now)
+        await database.write(traffic.leave, LANE, f"{now}-0", now, False, 0)
+    assert await verdicts(database, 2) == ["open"]
+    found = await verdicts(database, 12, 3)
+    assert sorted(found) == ["go", "probing", "probing"]
+    await database.write(traffic.leave, LANE, f"12-{found.index('go')}", 12, False, 0)
+    assert [await verdicts(database, 13), await verdicts(database, 23)] == [["open"], ["go"]]
+    await database.write(traffic.leave, LANE, "23-0", 23, True, 0)
+    assert await verdicts(database, 24, 2) == ["go", "go"]
+
+
+async def test_slots_are_limited_and_a_dead_workers_run_out(database):
+    assert sorted(await verdicts(database, 0, 5)) == ["go"] * 3 + ["queue"] * 2
+    assert await verdicts(database, traffic.LEASE_SECONDS) == ["go"]
+
+
+async def test_a_rate_limit_spaces_calls_out(database):
+    paced = replace(LANE, per_minute=30)
+    assert [await verdicts(database, now, lane=paced) for now in (0, 1, 2)] == [["go"], ["queue"], ["go"]]
