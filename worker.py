@@ -5,13 +5,14 @@ from activities.episodes import Episodes
 from activities.knowledge import Knowledge
 from activities.publishing import Publisher
 from batonpass import Application, Memory, Settings
+from workflows.schema import SCHEMA
 
 
 def activities(memory: Memory, settings: Settings) -> list[object]:
     return [Knowledge(memory), Episodes(memory), Publisher(settings.home / "published")]
 
 
-app = Application(workflows, activities=activities)
+app = Application(workflows, activities=activities, schema=SCHEMA)
 
 if __name__ == "__main__":
     app.serve()

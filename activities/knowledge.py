@@ -1,11 +1,19 @@
-"""Semantic memory: finding what bears on a brief, and filing finished work."""
+"""Semantic memory: finding what bears on a request, and filing finished work."""
 
 from dataclasses import dataclass
 
+from pydantic import BaseModel
 from temporalio import activity
 
 from activities.publishing import Post
 from batonpass import Memory, current_step
+
+
+class Passage(BaseModel):
+    """With an `id` and a `text`, it is something that an agent can cite."""
+
+    id: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -13,11 +21,14 @@ class Knowledge:
     memory: Memory
 
     @activity.defn(name="search_knowledge")
-    async def search(self, query: str) -> list[str]:
-        return [hit.text[:600] for hit in await self.memory.search(current_step().user, query, limit=3)]
+    async def search(self, query: str) -> list[Passage]:
+        # With no grants, so that nothing sensitive is in the result, which history keeps.
+        memory = await self.memory.as_agent("search_knowledge", reads=[])
+        hits = await memory.search(current_step().user, query, limit=6)
+        return [Passage(id=hit.id, text=hit.text[:1200]) for hit in hits if hit.kind != "episode"][:3]
 
     @activity.defn(name="file_post")
     async def file(self, post: Post) -> str:
         """A repeat replaces what the first filed."""
         step = current_step()
-        return await self.memory.remember(step.user, f"# {post.title}\n\n{post.body}", id=f"post-{step.run}")
+        return (await self.memory.file(step.user, f"post-{step.run[-12:]}", f"# {post.title}\n\n{post.body}")).name

@@ -21,28 +21,33 @@ if TYPE_CHECKING:
         SetupError,
     )
     from batonpass.machine.definition import Machine
+    from batonpass.machine.files import File
     from batonpass.machine.states import (
         END,
         REJECTED,
         Agent,
         Budget,
         Default,
+        Key,
         Loop,
         Message,
         Parallel,
+        Recall,
         Review,
         Route,
         Task,
         Tool,
         Wait,
     )
-    from batonpass.memory.api import Memory
+    from batonpass.memory.api import RECALL, Memory
+    from batonpass.memory.search import Hit
     from batonpass.runtime.pipeline import Pipeline
     from batonpass.settings import Settings
     from batonpass.step import current_step
 
 __all__ = [
     "END",
+    "RECALL",
     "REJECTED",
     "Agent",
     "Application",
@@ -50,7 +55,10 @@ __all__ = [
     "Budget",
     "Client",
     "Default",
+    "File",
+    "Hit",
     "InputError",
+    "Key",
     "Loop",
     "Machine",
     "MachineError",
@@ -61,6 +69,7 @@ __all__ = [
     "Parallel",
     "Pipeline",
     "RateLimitedError",
+    "Recall",
     "RefusedError",
     "Review",
     "Route",
@@ -78,6 +87,7 @@ _MODULES = (
     "errors",
     "step",
     "machine.states",
+    "machine.files",
     "machine.definition",
     "settings",
     "runtime.pipeline",

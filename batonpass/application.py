@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import pkgutil
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from types import ModuleType
@@ -16,14 +16,20 @@ from temporalio.worker import Worker
 
 from batonpass import logs
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
-from batonpass.machine.compiler import register
+from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
-from batonpass.memory.api import Memory
+from batonpass.machine.keys import check_grants
+from batonpass.machine.states import Key
+from batonpass.memory.api import GRANTS_FACT, Memory
+from batonpass.memory.profiles import SCHEMA_FACT
+from batonpass.runtime.jobs import PIPELINE_FACT
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
 from batonpass.stack.discovery import connect
 from batonpass.stack.signals import until_interrupted
+from batonpass.store import facts
+from batonpass.store.database import Database
 
 log = structlog.get_logger(__name__)
 
@@ -34,7 +40,7 @@ class Application:
     """`pipelines` are classes, or a package in whose modules they are found.
 
     `activities` are the objects whose methods are Tasks and tools, or a function that makes them from the
-    worker's `Memory` and `Settings`. Plain functions need no mention.
+    worker's `Memory` and `Settings`. Plain functions need no mention. `schema` names what may be known of a user.
     """
 
     def __init__(
@@ -42,13 +48,35 @@ class Application:
         pipelines: ModuleType | Iterable[type[Pipeline]],
         *,
         activities: Iterable[object] | Callable[[Memory, Settings], Iterable[object]] = (),
+        schema: Mapping[str, Key] | None = None,
     ) -> None:
         self.pipelines: dict[str, type[Pipeline]] = {}
         for pipeline in _classes(pipelines):
             register(self.pipelines, pipeline_name(pipeline), pipeline)
         if not self.pipelines:
             raise MachineError("An Application needs at least one pipeline.")
-        self.activities = activities if callable(activities) else lambda _memory, _settings: activities
+        self.activities: Callable[[Memory, Settings], Iterable[object]] = (
+            activities if callable(activities) else lambda _memory, _settings: activities
+        )
+        self.catalogue = Catalogue()
+        self.schema = self.catalogue.schema(schema or {})
+        self.grants = {
+            f"{name}.{state}": grant
+            for name, pipeline in self.pipelines.items()
+            for state, grant in pipeline.machine.plan.grants.items()
+        }
+        check_grants(self.schema, self.grants)
+
+    async def announce(self, database: Database) -> None:
+        """Saves the plans for clients, and the schema and the grants for `Memory` and the console."""
+        for name, pipeline in self.pipelines.items():
+            await database.write(facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data())
+        await self.share_schema(database)
+
+    async def share_schema(self, database: Database) -> None:
+        """Adds to what is there: another application may share the database, and its keys must stay sensitive."""
+        await database.write(facts.merge, GRANTS_FACT, {agent: grant.data() for agent, grant in self.grants.items()})
+        await database.write(facts.merge, SCHEMA_FACT, {key: spec.data() for key, spec in self.schema.keys.items()})
 
     def machine(self, name: str) -> Machine:
         if name not in self.pipelines:
@@ -57,7 +85,7 @@ class Application:
 
     def plugin(self, settings: Settings | None = None) -> Plugin:
         """For a worker of your own: `Worker(client, task_queue="batonpass", plugins=[app.plugin()])`."""
-        return Plugin(self.pipelines, self.activities, settings or Settings.load())
+        return Plugin(self, settings or Settings.load())
 
     def serve(self) -> None:
         """Runs a worker until it is interrupted."""

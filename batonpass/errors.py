@@ -30,7 +30,7 @@ class RunIdTakenError(BatonpassError):
 
 
 class RefusedError(BatonpassError):
-    """A run turned a decision or a request down."""
+    """A run turned a decision or a request down, or memory an agent without the grant."""
 
 
 class NotSentError(Exception):
@@ -45,9 +45,9 @@ class RateLimitedError(NotSentError):
         self.retry_after = retry_after
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a sentence about an unknown name: the likely one, or else all of them."""
     names = sorted(known)
-    if close := get_close_matches(word[:100], names, n=1):
+    if close := get_close_matches(word[:100], names, n=1, cutoff=cutoff):
         return f"Did you mean {close[0]!r}?"
     return f"Known: {', '.join(names) or 'none'}."

@@ -32,6 +32,10 @@ class Settings(BaseSettings):
     fallback_model: str | None = None
     database_url: str | None = None
     chroma_url: str | None = None
+    index: bool = True
+    embedding_model: str = "Xenova/all-MiniLM-L6-v2"
+    reranker: str | None = None
+    attach_files: bool = True
     task_queue: str = TASK_QUEUE
     concurrency: int = Field(16, ge=1)
     limits: dict[str, Limits] = {}

@@ -18,6 +18,8 @@ class StepInfo:
     notes: tuple[str, ...]
     """Why the run came here, if a rejection, a failure or a timeout sent it."""
     began: float
+    reads: tuple[str, ...] = ()
+    """In a tool, what its agent may read of the user."""
 
 
 CURRENT: ContextVar[StepInfo | None] = ContextVar("batonpass_step", default=None)

@@ -4,7 +4,7 @@ from functools import partial
 import hypothesis
 import pytest
 
-from batonpass import Settings
+from batonpass import Memory, Settings
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
 from batonpass.store.database import Database
@@ -55,6 +55,15 @@ def settings(request, tmp_path, postgres):
 async def database(settings):
     async with Database.open(settings) as opened:
         yield opened
+
+
+@pytest.fixture
+async def memory(settings, database):
+    """With the starter's schema and no index."""
+    from worker import app
+
+    await app.share_schema(database)
+    return Memory(settings, database)
 
 
 @pytest.fixture

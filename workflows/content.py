@@ -11,12 +11,15 @@ from activities.knowledge import Knowledge
 from activities.publishing import Draft, Publisher
 from batonpass import END, Agent, Loop, Machine, Message, Pipeline, Review, Route, Task, Wait
 
+TASTE = ["style.*", "audience.*", "process.*", "other"]
 Line = Annotated[str, Field(min_length=1)]
 
 
 class Brief(BaseModel):
     brief: str = Field(pattern=r"\S", description="what the post is about")
-    conversation: str | None = Field(None, description="what the user has said about it")
+    conversation: str | list[dict[str, str]] | None = Field(
+        None, description="the chat about it; agents get what is learned from it"
+    )
     interview: bool = Field(False, description="ask the user up to three questions first")
     review: bool = Field(False, description="show the draft to a person, however sure the writer is")
 
@@ -27,6 +30,7 @@ class Questions(BaseModel):
 
 class Research(BaseModel):
     findings: list[Line] = Field(min_length=1, max_length=5, description="facts, one sentence each")
+    sources: list[str] = []
 
 
 class Plan(BaseModel):
@@ -57,7 +61,7 @@ CONTENT = Machine(input=Brief, result="publish", states={
     "history": Task(Episodes.look_back, effect="none", then=Route(opening)),
     "interviewer": Agent(
         "You are a researcher. Ask the user up to three short questions whose answers would most improve the post.",
-        output=Questions, sees=["input.brief"], on_failure="researcher", then="answers",
+        output=Questions, sees=["input.brief"], reads=TASTE, on_failure="researcher", then="answers",
     ),
     "answers": Wait(
         Message, sees=["interviewer"], timeout=timedelta(days=2), on_timeout="researcher", then="researcher",
@@ -65,23 +69,24 @@ CONTENT = Machine(input=Brief, result="publish", states={
     "researcher": Agent(
         "You are a researcher. List the most useful facts for a blog post on the brief. "
         "Use `sources` if they are relevant. `history` is what this user has published already.",
-        output=Research,
-        sees=["history", "sources?", "input.conversation", "interviewer?", "answers?", "input.brief"],
+        output=Research, sees=["history", "sources?", "interviewer?", "answers?", "input.brief"], cites="sources",
+        learns=["input.conversation", "answers?"], writes=[*TASTE, "account.budget"], reads=["audience.*", "other"],
         then="strategist",
     ),
     "strategist": Agent(
         "You are a content strategist. Choose one angle for a blog post on the brief, and outline it.",
-        output=Plan, sees=["researcher", "input.brief"], then="writer",
+        output=Plan, sees=["researcher", "input.brief"], reads=["audience.*", "account.budget", "other"], then="writer",
     ),
     "writer": Agent(
         "You are a writer. Write a short blog post in full paragraphs, following the strategist's plan. "
         "If there is a reviewer's note, revise your draft to meet it.",
         output=Draft, sees=["input.brief", "researcher", "strategist", "writer?", "reviewer.notes?"],
+        reads=TASTE, enforce=True, writes=TASTE, learns=[],
         review=Review(below=0.7, when=requested), then="reviewer",
     ),
     "reviewer": Agent(
         "You are an editor. Accept the draft if it is clear and answers the brief. Otherwise ask for a revision.",
-        output=Verdict, sees=["input.brief", "writer"], model="cheap",
+        output=Verdict, sees=["input.brief", "writer"], reads=TASTE, model="cheap",
         then=Route("verdict", accept="publish", revise=Loop("writer", times=2, otherwise="publish")),
     ),
     "publish": Task(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from batonpass.cli import letters, project, reviews, runs, serving
+from batonpass.cli import insight, knowledge, letters, memory, project, reviews, runs, serving
 from batonpass.errors import BatonpassError
 
 app = typer.Typer(
@@ -14,9 +14,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, reviews):
+for module in (serving, project, runs, reviews, insight):
     app.add_typer(module.app)
-app.add_typer(letters.app, name="dead-letters")
+app.add_typer(knowledge.top)
+for name, module in {"dead-letters": letters, "memory": memory, "knowledge": knowledge}.items():
+    app.add_typer(module.app, name=name)
 
 
 def main() -> None:

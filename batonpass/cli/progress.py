@@ -38,10 +38,25 @@ def print_event(event: Event) -> None:
     if event.kind == "committed":
         confidence = f"  confidence {details['confidence']:g}" if "confidence" in details else ""
         say(f"+ {state} {usage_text(details['usage'])}{confidence}", fg="green")
+    elif event.kind == "learned":
+        say(f"+ {state} learned {', '.join(details['keys'])}", fg="green")
     elif event.kind in _LINES:
         mark, template, colour = _LINES[event.kind]
         note = f": {details['note']}" if details.get("note") else ""
         say(f"{mark} {state} {template.format(**details)}{note}", fg=colour)
+        for violation in details.get("overrides", []):
+            say(f"  {'':<12} overriding: {violation}", fg=colour)
+
+
+def print_briefing(briefing: dict[str, Json]) -> None:
+    given = briefing.get("given", {})
+    for kind, tokens in briefing.get("tokens", {}).items():
+        say(
+            f"    given {kind}, about {tokens:,} tokens{': ' * (kind in given)}{', '.join(given.get(kind, []))}",
+            dim=True,
+        )
+    for name, why in briefing.get("left_out", {}).items():
+        say(f"    left out, {name}: {why}", dim=True)
 
 
 async def explain_review(review: ReviewInfo) -> None:

@@ -34,6 +34,7 @@ async def run(
     pipeline: PipelineName,
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The run's input.")] = None,
     file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A JSON file with the input.")] = None,
+    attach: Annotated[list[str] | None, typer.Option(metavar="FIELD=PATH", help="Fill a File field from disk.")] = None,
     id: Annotated[str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")] = None,
     detach: Detach = False,
     as_json: AsJson = False,
@@ -42,8 +43,23 @@ async def run(
     if (input is None) == (file is None):
         raise InputError("Give the input once: with --input JSON, or with --from FILE.")
     payload = read_json("--input", input, file)
+    if attach and isinstance(payload, dict):
+        payload |= dict(map(_attachment, attach))
     async with connected() as client:
         await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+
+
+def _attachment(option: str) -> tuple[str, object]:
+    from batonpass.machine.files import File
+    from batonpass.reading.text import read_bytes
+
+    field, _, path = option.partition("=")
+    if not (field and path):
+        raise InputError(f"--attach takes FIELD=PATH, not {option!r}.")
+    try:
+        return field, File.of(Path(path).name, read_bytes(Path(path)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}.") from None
 
 
 @app.command()
@@ -96,8 +112,8 @@ async def runs(
 @app.command()
 @asynchronous
 async def show(run: RunName, as_json: AsJson = False) -> None:
-    """Show a run: each state's output, tokens and time, and what people decided."""
-    from batonpass.cli.progress import explain_review, print_event, print_result
+    """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
+    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result
 
     async with connected() as client:
         info = await client.run(run)
@@ -109,6 +125,7 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
         say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}\n", bold=True)
         for event in events:
             print_event(event)
+            print_briefing(event.details.get("briefing") or {})
             if event.kind == "committed" and event.details["output"] not in (None, []):
                 print_value(event.details["output"], indent=4)
         for review in reviews:

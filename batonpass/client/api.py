@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -31,6 +32,7 @@ from batonpass.settings import Settings
 from batonpass.stack.discovery import connect
 from batonpass.store import facts, records
 from batonpass.store.database import Database
+from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
 
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
@@ -66,7 +68,7 @@ class Client:
 
         With a `message`, the run is started or, if it is open, woken; either way it gets the message.
         """
-        payload, letter = _payload("input", input), None if message is None else _payload("message", message)
+        payload, letter = _object("input", input), None if message is None else _payload("message", message)
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
         for name, value in (("id", id), ("user", payload.get("user"))):
             if problem := bad_name(value):
@@ -74,6 +76,7 @@ class Client:
         served = await self.database.read(facts.names, PIPELINE_FACT)
         if served and pipeline not in served:
             raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {suggest(pipeline, served)}")
+        payload = _payload("input", await store_files(self.database, payload["user"], time.time(), payload))
         known = await self.database.read(records.started_with, id)
         async with reaching(self.temporal, id):
             if known is None:
@@ -223,7 +226,7 @@ class Client:
         raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
 
 
-def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+def _object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
     try:
         payload = to_jsonable_python(value, by_alias=True)
     except (PydanticSerializationError, ValueError) as error:
@@ -232,6 +235,11 @@ def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]
         raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
     if problem := unfit(payload):
         raise InputError(f"In the {what}, {problem}.")
+    return payload
+
+
+def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+    payload = _object(what, value)
     if (size := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
         raise InputError(f"The {what} takes {size:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
     return payload

@@ -10,7 +10,8 @@ FORMAT = 1
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
-Phase: TypeAlias = Literal["work", "split", "accept", "review", "wait", "join", "parked"]
+Phase: TypeAlias = Literal["learn", "work", "judge", "split", "accept", "review", "wait", "join", "parked"]
+ASKING: tuple[Phase, ...] = ("learn", "work", "judge")  # Each is one call to a model or to a user's activity.
 Question: TypeAlias = Literal["output", "action", "effect", "failure"]
 
 
@@ -60,6 +61,25 @@ class Given(Record):
     stand_in: bool = False
 
 
+class Lesson(Record):
+    """A text still to be learned from: one of the agent's `learns`, by its path, or a reviewer's note."""
+
+    source: str
+    note: str | None = None
+    position: int = 0
+
+
+class Ruling(Record):
+    """A person's decision, held while its note is learned from."""
+
+    review: OpenReview
+    decision: Literal["approve", "edit", "reject"]
+    by: str
+    note: str | None = None
+    edit: Produced | None = None
+    proposal: Produced | None = None
+
+
 class Visit(Record):
     """One stay in a state, a branch or a tool. Its id is the same across retries, restarts and resets."""
 
@@ -87,6 +107,8 @@ class Visit(Record):
     was_rejected: bool = False
     rejected: Json = None  # The output that the latest note is about.
     given: Given | None = None
+    lessons: list[Lesson] = []
+    ruling: Ruling | None = None
 
     arguments: Json = None
     approved: bool = False
@@ -134,6 +156,8 @@ class Checkpoint(Record):
     visits: dict[str, int] = {}
     loops: dict[str, int] = {}
     degraded: dict[str, str] = {}
+    sources: list[str] = []  # The texts from memory that its agents were shown.
+    learned: dict[str, str] = {}  # For each agent's source, the visit whose output it last learned from.
     ending: Ending | None = None
 
     usage: dict[str, Usage] = {}

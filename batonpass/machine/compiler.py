@@ -11,9 +11,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import states, typecheck
-from batonpass.machine.names import activity_name, arguments_model, code_name
+from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.keys import Grant, check_patterns
+from batonpass.machine.names import activity_name, arguments_model
 from batonpass.machine.plan import (
     AGAIN,
+    CONVERSATION,
     INPUT,
     ITEM,
     OTHERWISE,
@@ -24,40 +27,12 @@ from batonpass.machine.plan import (
     Gate,
     Prompting,
     Routing,
-    Shape,
     Source,
     Step,
 )
 from batonpass.machine.states import REJECTED, Agent, Default, Loop, Parallel, Route, State, Task, Tool, Wait
 from batonpass.machine.typecheck import fits, label, signature
 from batonpass.machine.values import explain, unfit
-
-
-class Catalogue:
-    """The users' code that one machine names."""
-
-    def __init__(self) -> None:
-        self.code: dict[str, Any] = {}
-        self.activities: dict[str, states.Function] = {}
-
-    def name(self, thing: Any) -> str:
-        return register(self.code, code_name(thing), thing)
-
-    def activity(self, function: states.Function) -> str:
-        return register(self.activities, activity_name(function), function)
-
-    def shape(self, annotation: Any) -> Shape:
-        try:
-            schema = TypeAdapter(annotation).json_schema()
-        except PydanticUserError:
-            raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
-        return Shape(name=self.name(annotation) if typecheck.is_model(annotation) else None, json_schema=schema)
-
-
-def register(known: dict[str, Any], name: str, thing: Any) -> str:
-    if known.setdefault(name, thing) != thing:
-        raise MachineError(f"Two different things are named {name!r}; a run finds code by its name.")
-    return name
 
 
 def output_type(state: State) -> Any:
@@ -122,14 +97,37 @@ class StepCompiler:
             raise MachineError(f"an agent's output must have fields, and {label(agent.output)} has none.")
         if problem := unfit(dict(agent.settings)):
             raise MachineError(f"in `settings`, {problem}.")
-        return Prompting(
-            instructions=inspect.cleandoc(agent.instructions),
-            model=agent.model,
-            settings=dict(agent.settings),
-            tools=names,
-            max_calls=agent.max_calls,
-            reasks=agent.reasks,
+        return self.remembering(
+            agent,
+            Prompting(
+                instructions=inspect.cleandoc(agent.instructions),
+                model=agent.model,
+                settings=dict(agent.settings),
+                tools=names,
+                max_calls=agent.max_calls,
+                reasks=agent.reasks,
+                prompt_tokens=agent.prompt_tokens,
+            ),
         )
+
+    def remembering(self, agent: Agent, prompting: Prompting) -> Prompting:
+        conversation = f"{INPUT}.{CONVERSATION}"
+        recall = agent.recall or states.Recall()
+        if any(path.removesuffix("?") == conversation for path in [*agent.sees, recall.query or ""]):
+            raise MachineError("only extraction reads the conversation. Give the agent `writes` and `reads`.")
+        if agent.learns and not agent.writes:
+            raise MachineError("`learns` needs `writes`: the keys under which it may keep what it learns.")
+        if agent.enforce and not agent.reads:
+            raise MachineError("`enforce` needs `reads`: the keys whose firm requirements are checked.")
+        if agent.cites and not fits(typecheck.field_type(agent.output, [agent.cites]), list[str]):
+            raise MachineError(f"`cites` must name a field of type list[str], and {agent.cites!r} is not one.")
+        usual = [conversation] if agent.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT]) else []
+        prompting.grant = Grant(reads=check_patterns(agent.reads), writes=check_patterns(agent.writes))
+        prompting.learns = [self.source(path) for path in (usual if agent.learns is None else agent.learns)]
+        prompting.query = self.source(recall.query) if recall.query else None
+        prompting.passages, prompting.episodes = recall.passages, recall.episodes
+        prompting.enforce, prompting.cites = agent.enforce, agent.cites
+        return prompting
 
     def tool(self, given: Tool | states.Function) -> Step:
         tool = given if isinstance(given, Tool) else Tool(given)
@@ -290,6 +288,7 @@ class StepCompiler:
             to=review.to,
             rejected=review.rejected or (AGAIN if confident or arguments else REJECTED),
             recheck=review.recheck,
+            learn=review.learn,
             remind=seconds(review.remind),
             escalate=seconds(review.escalate),
             escalate_to=review.escalate_to,

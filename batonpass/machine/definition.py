@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import graph
-from batonpass.machine.compiler import Catalogue, StepCompiler, branch_scope, output_type, seconds
+from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.compiler import StepCompiler, branch_scope, output_type, seconds
 from batonpass.machine.plan import AGAIN, INPUT, ITEM, Plan, Spending, Step
 from batonpass.machine.states import END, REJECTED, Budget, Checked, Parallel, State
 from batonpass.machine.values import encode

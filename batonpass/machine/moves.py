@@ -1,13 +1,16 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.checkpoint import Ending, Given, Output, Phase, Status, Visit
+from batonpass.machine import views
+from batonpass.machine.checkpoint import Ending, Given, Lesson, Output, Phase, Status, Visit
 from batonpass.machine.outcomes import Failed, Produced, Usage
-from batonpass.machine.plan import OTHERWISE, Edge
+from batonpass.machine.plan import ITEM, OTHERWISE, Edge
 from batonpass.machine.run import Run
 from batonpass.machine.states import END, REJECTED
-from batonpass.machine.values import Json, clip
+from batonpass.machine.values import Json, clip, is_ref, pick
 
 MAX_NOTES = 5
+MAX_SOURCES = 100
+_NOT_LOGGED = {"kind", "can_fall_back", "doubts", "needs_person"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
@@ -33,7 +36,21 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
 def _add(run: Run, visit: Visit) -> Visit:
     run.checkpoint.active[visit.id] = visit
     run.record("entered", visit)
+    _set_lessons(run, visit)
     return visit
+
+
+def _set_lessons(run: Run, visit: Visit) -> None:
+    """An agent first learns from whichever of its sources are new to it."""
+    prompting, learned = run.step(visit).prompting, run.checkpoint.learned
+    sources = prompting.learns if prompting else []
+    values = views.inputs(run, visit, sources)
+    for source in sources:
+        if (found := values.get(source.root)) and (is_ref(found.value) or pick(found.value, source.fields)):
+            mark = f"{visit.state}<{source.path}"
+            if learned.get(mark) != found.visit or source.root == ITEM:
+                learned[mark], visit.phase = found.visit, "learn"
+                visit.lessons.append(Lesson(source=source.path))
 
 
 def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, arguments: Json = None) -> None:
@@ -88,7 +105,9 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     stand_in = bool(visit.given and visit.given.stand_in)
     if visit.fallback and not stand_in:
         run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
-    details = produced.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "can_fall_back", "doubts"})
+    if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
+        run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
+    details = produced.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_LOGGED)
     details |= {"output": produced.output, "usage": visit.usage.model_dump(), "stand_in": stand_in}
     run.record("committed", visit, **details)
     leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)

@@ -23,6 +23,14 @@ class Report(Record):
     can_fall_back: bool = False
 
 
+class Briefing(Record):
+    """What an agent was given and what was left out, by name. It holds none of the content."""
+
+    tokens: dict[str, int] = {}  # Estimated, by kind.
+    given: dict[str, list[str]] = {}
+    left_out: dict[str, str] = {}
+
+
 class Produced(Report):
     """A valid output, the route that it chose, and any reasons for a person to see it."""
 
@@ -33,6 +41,20 @@ class Produced(Report):
     doubts: list[str] = []
     model: str | None = None
     fingerprint: str | None = None
+    violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
+    unjudged: bool = False  # Some requirements are still to be checked by a model.
+    needs_person: bool = False  # No deadline may approve it.
+    briefing: Briefing | None = None
+    sensitive: list[str] = []  # The sensitive keys that were in its prompt.
+
+
+class Learned(Report):
+    """Observations from part of a text, by reference, and where the next part starts."""
+
+    kind: Literal["learned"]
+    observations: Json = None
+    keys: list[str] = []
+    next: int | None = None
 
 
 class Invalid(Report):
@@ -90,5 +112,5 @@ def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] 
     return Failed(kind="failed", cause=cause, message=message, retry=retry)
 
 
-Outcome: TypeAlias = Produced | Invalid | Calls | Items | Asks | Withheld | Failed
+Outcome: TypeAlias = Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed
 OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])

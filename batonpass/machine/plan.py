@@ -6,6 +6,7 @@ break a replay.
 
 from typing import Literal
 
+from batonpass.machine.keys import Grant
 from batonpass.machine.values import Json, Record
 
 INPUT = "input"
@@ -13,6 +14,7 @@ ITEM = "item"
 SUBJECT = "$subject"
 OTHERWISE = "otherwise"
 AGAIN = "again"
+CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 
 
 class Shape(Record):
@@ -66,6 +68,7 @@ class Gate(Record):
     to: str | None = None
     rejected: str = AGAIN
     recheck: bool = False
+    learn: bool = True
     remind: float | None = None
     escalate: float | None = None
     escalate_to: str | None = None
@@ -84,6 +87,14 @@ class Prompting(Record):
     tools: list[str] = []
     max_calls: int = 10
     reasks: int = 2
+    prompt_tokens: int = 32_000
+    grant: Grant = Grant()
+    learns: list[Source] = []
+    enforce: bool = False
+    query: Source | None = None
+    passages: int = 5
+    episodes: int = 0
+    cites: str | None = None
 
 
 class Calling(Record):
@@ -146,3 +157,7 @@ class Plan(Record):
     steps: dict[str, Step]
     result: str | None = None
     budget: Spending = Spending()
+
+    @property
+    def grants(self) -> dict[str, Grant]:
+        return {name: step.prompting.grant for name, step in self.steps.items() if step.prompting}

@@ -63,11 +63,10 @@ def retry(run: Run) -> None:
         proposal = visit.proposal
         moves.restart(run, visit, visit.parked_in)
         run.record("retried", visit)
-        if proposal:
-            # Only the review ran out of time, so the same output is asked about again.
+        if visit.phase == "judge":
             visit.proposal = proposal
-            reason = " ".join(reviews.doubts(run.step(visit), visit, proposal))
-            reviews.open_review(run, visit, "output", proposal.output, reason, proposal.confidence)
+        elif proposal:  # Only the review ran out of time, so the same output is asked about again.
+            reviews.review_output(run, visit, proposal)
         else:
             visit.fallback = False
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves
-from batonpass.machine.checkpoint import Given, OpenReview, Question, Visit
+from batonpass.machine.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
 from batonpass.machine.outcomes import Produced, failed
 from batonpass.machine.plan import AGAIN, INPUT, Gate, Step
 from batonpass.machine.run import Run
@@ -57,9 +57,11 @@ def read_decision(payloads: tuple[Json, ...]) -> Decision:
 
 def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
     """The reasons for a person to see this output. A stand-in has no confidence, so it counts as doubt."""
-    reasons, gate = list(produced.doubts), step.review
-    if gate is None or (visit.given and not visit.given.stand_in):
-        return [] if visit.given else reasons
+    reasons, gate = [*produced.violations, *produced.doubts], step.review
+    if visit.given and not visit.given.stand_in:
+        return list(produced.violations)
+    if gate is None:
+        return reasons
     if gate.always:
         reasons.append("This step is always reviewed.")
     if gate.recheck and visit.was_rejected:
@@ -100,7 +102,14 @@ def open_review(
         opened=run.clock(),
     )
     run.checkpoint.reviews_opened += 1
-    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to)
+    briefing = visit.proposal.briefing.data() if visit.proposal and visit.proposal.briefing else None
+    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to, briefing=briefing)
+
+
+def review_output(run: Run, visit: Visit, produced: Produced) -> None:
+    visit.proposal = produced
+    reason = " ".join(doubts(run.step(visit), visit, produced))
+    open_review(run, visit, "output", produced.output, reason, produced.confidence)
 
 
 def addressed(run: Run, id: str | None) -> Visit:
@@ -123,7 +132,7 @@ def decide(
     run: Run, visit: Visit, decision: Decision, edit: Produced | None = None, *, timed_out: bool = False
 ) -> None:
     """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
-    review = visit.review
+    review, step = visit.review, run.step(visit)
     assert review is not None
     run.record(
         "decided",
@@ -134,20 +143,44 @@ def decide(
         note=decision.note,
         edit=edit.output if edit else None,
         timed_out=timed_out,
+        overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
     )
     moves.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
-    if run.step(visit).kind == "tool" and decision.decision != "approve" and (agent := run.parent(visit)):
+    ruling = Ruling(
+        review=review,
+        decision=decision.decision,
+        by=decision.by,
+        note=decision.note,
+        edit=edit,
+        proposal=visit.proposal,
+    )
+    teaches = step.prompting and step.prompting.grant.writes and (step.review or Gate()).learn
+    if teaches and decision.note and not timed_out:
+        moves.restart(run, visit, "learn")
+        visit.lessons, visit.ruling = [Lesson(source=f"review {review.id}", note=decision.note)], ruling
+    else:
+        carry_out(run, visit, ruling)
+
+
+def carry_out(run: Run, visit: Visit, ruling: Ruling) -> None:
+    review, edit, proposal = ruling.review, ruling.edit, ruling.proposal
+    if run.step(visit).kind == "tool" and ruling.decision != "approve" and (agent := run.parent(visit)):
         agent.exchanges[visit.slot - 1].judged = True
-    if decision.decision == "reject":
-        _reject(run, visit, review, decision.note or "")
+    if edit and proposal:
+        edit.model, edit.briefing, edit.sensitive = proposal.model, proposal.briefing, proposal.sensitive
+    if ruling.decision == "reject":
+        _reject(run, visit, review, ruling.note or "")
+    elif edit and review.kind in ("output", "failure"):
+        if review.kind == "failure":
+            run.checkpoint.degraded[visit.state] = f"failed, and {ruling.by} gave its output"
+        visit.given = Given()
+        if edit.violations:  # Overriding a requirement takes a decision that was made knowing it.
+            review_output(run, visit, edit)
+        else:
+            moves.commit(run, visit, edit)
     elif review.kind == "output":
-        assert visit.proposal is not None
-        if edit:
-            visit.given, edit.model = None, visit.proposal.model
-        moves.commit(run, visit, edit or visit.proposal)
-    elif review.kind == "failure" and edit:
-        run.checkpoint.degraded[visit.state] = f"failed, and {decision.by} gave its output"
-        moves.commit(run, visit, edit)
+        assert proposal is not None
+        moves.commit(run, visit, proposal)
     else:
         moves.restart(run, visit)
         if review.kind == "failure":
@@ -194,10 +227,14 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
     elif alarm == "escalate":
         review.escalated, review.to = True, _group(run, gate.escalate_to)
         run.record("review_escalated", visit, review=review.id, to=review.to)
-    elif gate.on_deadline == "park":
+    elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(visit.proposal)):
         run.record("review_closed", visit, review=review.id)
         moves.close_review(run, visit, "closed by its deadline")
         moves.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
     else:
         decision = Decision(decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline.")
         decide(run, visit, decision, timed_out=True)
+
+
+def _needs_person(proposal: Produced | None) -> bool:
+    return proposal is not None and bool(proposal.violations or proposal.needs_person)

@@ -1,13 +1,14 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
 from batonpass.machine import moves, reviews
-from batonpass.machine.checkpoint import Correction, Exchange, Given, Visit
+from batonpass.machine.checkpoint import ASKING, Correction, Exchange, Given, Visit
 from batonpass.machine.outcomes import (
     Asks,
     Calls,
     Failed,
     Invalid,
     Items,
+    Learned,
     Outcome,
     Produced,
     Usage,
@@ -16,7 +17,7 @@ from batonpass.machine.outcomes import (
 )
 from batonpass.machine.plan import Step
 from batonpass.machine.run import Run
-from batonpass.machine.values import clip
+from batonpass.machine.values import Json, clip
 
 MAX_BACKOFF = 60.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
@@ -32,6 +33,8 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
     match outcome:
         case Produced():
             _gate(run, visit, outcome)
+        case Learned():
+            _learn(run, visit, outcome)
         case Invalid():
             _ask_again(run, visit, outcome)
         case Calls():
@@ -49,26 +52,61 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
             _try_again(run, visit, outcome)
 
 
+def _learn(run: Run, visit: Visit, learned: Learned) -> None:
+    lesson = visit.lessons[0]
+    if learned.observations:
+        run.record("learned", visit, source=lesson.source, keys=learned.keys, observations=learned.observations)
+    if learned.next is None:
+        _end_lesson(run, visit)
+    else:
+        lesson.position = learned.next
+        moves.restart(run, visit, "learn")
+
+
+def _end_lesson(run: Run, visit: Visit) -> None:
+    del visit.lessons[0]
+    moves.restart(run, visit, "learn" if visit.lessons else "work")
+    ruling, visit.ruling = visit.ruling, None
+    if ruling:
+        reviews.carry_out(run, visit, ruling)
+    else:
+        visit.fallback = False
+
+
 def _gate(run: Run, visit: Visit, produced: Produced) -> None:
-    if reasons := reviews.doubts(run.step(visit), visit, produced):
-        visit.proposal = produced
-        reviews.open_review(run, visit, "output", produced.output, " ".join(reasons), produced.confidence)
+    prompting = run.step(visit).prompting
+    if produced.violations and prompting and not visit.given and visit.reasks < prompting.reasks:
+        visit.phase, visit.proposal = "work", None
+        _correct(run, visit, "requirement_broken", produced.output, " ".join(produced.violations))
+    elif produced.unjudged:
+        visit.phase, visit.proposal, visit.attempts = "judge", produced, 0
+    else:
+        _offer(run, visit, produced)
+
+
+def _offer(run: Run, visit: Visit, produced: Produced) -> None:
+    if reviews.doubts(run.step(visit), visit, produced):
+        reviews.review_output(run, visit, produced)
     else:
         moves.commit(run, visit, produced)
 
 
 def _ask_again(run: Run, visit: Visit, invalid: Invalid) -> None:
     prompting = run.step(visit).prompting
-    if visit.phase != "work" or prompting is None:
+    if visit.phase not in ASKING or prompting is None:
         moves.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
-    elif visit.reasks < prompting.reasks:
-        visit.reasks += 1
-        visit.correction = Correction(answer=invalid.answer, reason=invalid.reason)
-        run.record("retrying", visit, cause="invalid_output", message=invalid.reason, reasks=visit.reasks)
+    elif visit.phase == "work" and visit.reasks < prompting.reasks:
+        _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
     else:
-        failure = failed("invalid_output", invalid.reason)
+        failure = failed("invalid_output", invalid.reason, "never" if visit.phase == "work" else "attempt")
         failure.can_fall_back = invalid.can_fall_back
-        give_up(run, visit, failure)
+        _try_again(run, visit, failure)
+
+
+def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
+    visit.reasks += 1
+    visit.correction = Correction(answer=answer, reason=reason)
+    run.record("retrying", visit, cause=cause, message=reason, reasks=visit.reasks)
 
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
@@ -91,7 +129,8 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     step = run.step(visit)
     visit.in_doubt |= failure.in_doubt and step.calling is not None
-    if failure.breaker_open and (failure.can_fall_back or step.on_failure not in ("park", "ask")):
+    has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
+    if failure.breaker_open and (failure.can_fall_back or has_way_on):
         give_up(run, visit, failure)
     elif failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
         visit.waited += failure.after
@@ -109,12 +148,20 @@ def give_up(run: Run, visit: Visit, failure: Failed) -> None:
     """Tries the fallback model if there is one, and then does as the state's `on_failure` says."""
     step = run.step(visit)
     what = f"{failure.cause}: {clip(failure.message, 300)}"
-    if failure.cause in ALWAYS_PARKS or visit.phase != "work" or _must_be_settled(step, visit):
+    if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         moves.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
         run.record("falling_back", visit, cause=failure.cause, message=clip(failure.message, 500))
-        moves.restart(run, visit)
-        visit.fallback = True
+        proposal = visit.proposal
+        moves.restart(run, visit, visit.phase)
+        visit.fallback, visit.proposal = True, proposal
+    elif visit.phase == "learn":
+        _degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
+        _end_lesson(run, visit)
+    elif visit.phase == "judge" and visit.proposal:
+        visit.proposal.unjudged = False
+        visit.proposal.violations.append(f"The firm requirements could not be checked ({what}).")
+        _offer(run, visit, visit.proposal)
     elif step.kind == "tool":
         _degrade(run, visit, f"failed ({what})")
         moves.answer(run, visit, error=f"The tool failed ({what}).")

@@ -91,6 +91,30 @@ class Default(metaclass=Checked):
     value: Any
 
 
+@dataclass(frozen=True)
+class Key(metaclass=Checked):
+    """One key of the user schema. Its description tells extraction what belongs under it."""
+
+    type: Any
+    description: str = ""
+    _: KW_ONLY
+    many: bool = False
+    sensitive: bool = False
+    merge: Literal["weighted", "latest"] = "weighted"
+    half_life: Duration = timedelta(days=90)
+    enforce: Literal["absent", "present", "max_words", "review"] | Function | None = None
+
+
+@dataclass(frozen=True)
+class Recall(metaclass=Checked):
+    """What memory adds to an agent's prompt: passages that bear on `query`, and the user's latest episodes."""
+
+    query: str | None = None
+    _: KW_ONLY
+    passages: Annotated[int, Field(ge=1, le=50)] = 5
+    episodes: Annotated[int, Field(ge=0, le=20)] = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Review(metaclass=Checked):
     """When a person is asked, and what follows. With neither `below` nor `when`, always."""
@@ -100,6 +124,7 @@ class Review(metaclass=Checked):
     to: str | None = None
     rejected: str | None = None
     recheck: bool = False
+    learn: bool = True
     remind: Duration | None = None
     escalate: Duration | None = None
     escalate_to: str | None = None
@@ -157,6 +182,13 @@ class Agent(metaclass=Checked):
     output: type[BaseModel]
     then: Then | None = None
     sees: Sequence[str] = ("input",)
+    reads: Sequence[str] = ()
+    writes: Sequence[str] = ()
+    learns: Sequence[str] | None = None
+    enforce: bool = False
+    recall: Recall | None = None
+    cites: str | None = None
+    prompt_tokens: Annotated[int, Field(ge=100)] = 32_000
     model: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     tools: Sequence[Tool | Function] = ()

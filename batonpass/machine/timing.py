@@ -1,11 +1,11 @@
 """What time does to a run: timers, deadlines, budgets, and which visits may work now."""
 
 from batonpass.machine import moves, reviews
-from batonpass.machine.checkpoint import Given, Visit
+from batonpass.machine.checkpoint import ASKING, Given, Visit
 from batonpass.machine.outcomes import failed
 from batonpass.machine.run import Run
 
-BUSY = ("work", "split", "accept")
+BUSY = (*ASKING, "split", "accept")
 BUDGET = "budget"
 _UNITS = {"tokens": "tokens", "cost": "dollars", "steps": "steps", "time": "seconds"}
 
@@ -19,7 +19,7 @@ def tick(run: Run, in_flight: set[str]) -> list[Visit]:
     idle = [visit for visit in run.visits(*BUSY) if visit.due is None and visit.id not in in_flight]
     if idle and (excess := over_budget(run)):
         for visit in idle:
-            if visit.phase == "work":
+            if visit.phase in ASKING:
                 moves.park(run, visit, failed(BUDGET, excess))
     _clock_in(run, now)
     return [visit for visit in idle if visit.phase in BUSY]

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ValidationError
@@ -94,3 +96,22 @@ def pick(value: Json, fields: list[str]) -> Json:
     for field in fields:
         value = value.get(field) if isinstance(value, dict) else None
     return value
+
+
+def leaves(value: Json) -> Iterator[Json]:
+    """The strings and numbers in a value."""
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from leaves(inner)
+    elif value is not None and not isinstance(value, bool):
+        yield value
+
+
+def text_of(value: Json) -> str:
+    return "\n\n".join(leaf for leaf in leaves(value) if isinstance(leaf, str))
+
+
+def gist(value: Json, limit: int) -> str:
+    """How a value begins, on one line. It ends between words, so that it shows no part of a masked value."""
+    text = " ".join("; ".join(str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != "").split())
+    return text if len(text) <= limit else (text[:limit].rpartition(" ")[0] or text[:limit]) + "…"

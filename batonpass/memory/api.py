@@ -1,35 +1,66 @@
-"""`Memory`: what is known of each user. It needs no Temporal."""
+"""`Memory`: what is known of each user, and what the team knows. It needs no Temporal."""
 
 import asyncio
-import importlib
+import copy
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any, Self
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
-from pydantic import BaseModel
-from sqlalchemy import Connection, delete, insert, select
+import structlog
+from sqlalchemy import Connection
 
-from batonpass.errors import SetupError
-from batonpass.machine.values import digest
-from batonpass.memory.embedding import embed
+from batonpass.errors import InputError, MachineError, NotFoundError, suggest
+from batonpass.machine.files import File
+from batonpass.machine.keys import OTHER, Grant, Schema, check_patterns
+from batonpass.machine.states import Tool
+from batonpass.machine.values import Json, bad_name, digest, printable
+from batonpass.memory import erasure
+from batonpass.memory.chroma import Chroma
+from batonpass.memory.embedding import Embedder, Reranker
+from batonpass.memory.episodes import History
+from batonpass.memory.index import IndexAwayError
+from batonpass.memory.indexer import Indexer
+from batonpass.memory.knowledge import Filed, Knowledge, Progress, began
+from batonpass.memory.past import Past
+from batonpass.memory.profiles import Profile, Profiles
+from batonpass.memory.queries import MAX_QUERY
+from batonpass.memory.search import Hit, Hits, Searcher
+from batonpass.memory.user_model import UserModel, check_text, check_user, seconds
+from batonpass.reading.documents import MAX_CHARACTERS
 from batonpass.settings import Settings
-from batonpass.stack.discovery import chroma_url
 from batonpass.step import current_step
-from batonpass.store.database import Database, upsert
-from batonpass.store.tables import episodes, texts
+from batonpass.store import episodes, erasures, facts, files, texts
+from batonpass.store.database import Database
+from batonpass.store.texts import TEAM
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+log = structlog.get_logger(__name__)
+
+GRANTS_FACT = "grants"
+MAX_TURN = 100_000
+MAX_HITS = 1000
+_RELATED = 0.2  # The least likeness at which a free preference is a hit.
+_TIDY_SECONDS, _INSPECT_EVERY = 2, 30
 
 
-class Hit(BaseModel):
-    id: str
-    text: str
-    score: float
-
-
-class Memory:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database = settings, database
+class Memory(UserModel):
+    def __init__(self, settings: Settings, database: Database, schema: Schema | None = None) -> None:
+        self.settings, self.database = settings, database
+        self.embedder = embedder = Embedder(settings.embedding_model)
+        self.profiles = Profiles(database, embedder, schema)
+        self.indexer = Indexer(database, embedder, Chroma(settings) if settings.index else None)
+        reranker = Reranker(settings.reranker) if settings.reranker else None
+        self.searcher = Searcher(database, embedder, self.indexer, reranker)
+        self.knowledge = Knowledge(database, embedder)
+        self.temporal: Client | None = None  # For `forget`, which otherwise finds it from the settings.
+        self._past = Past(database, self.knowledge)
+        self._in_order = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
@@ -38,41 +69,179 @@ class Memory:
         async with Database.open(settings) as database:
             yield cls(settings, database)
 
-    async def _collection(self, user: str) -> Any:
-        if (url := chroma_url(self._settings)) is None:
-            raise SetupError("Chroma is not running. Start it with `batonpass up`, or set BATONPASS_CHROMA_URL.")
-        chromadb = await asyncio.to_thread(importlib.import_module, "chromadb")
-        client = await chromadb.AsyncHttpClient(url, settings=chromadb.Settings(anonymized_telemetry=False))
-        return await client.get_or_create_collection(
-            f"batonpass-{digest(user)}", embedding_function=None, configuration={"hnsw": {"space": "cosine"}}
+    async def as_agent(
+        self, name: str, *, reads: Sequence[str] | None = None, writes: Sequence[str] | None = None
+    ) -> Self:
+        """This memory within one agent's grants: those given, or those of the state `pipeline.state`."""
+        self._unrestricted("act as another")
+        if problem := bad_name(name):
+            raise InputError(f"An agent's name {problem}.")
+        view = copy.copy(self)
+        if reads is None and writes is None:
+            saved = await self.database.read(facts.get, GRANTS_FACT) or {}
+            named = [name] if name in saved else [full for full in saved if full.rpartition(".")[2] == name]
+            if len(named) != 1:
+                raise NotFoundError(f"No one agent is named {name!r}. {suggest(name, named or saved)}")
+            view._agent, view._grant = named[0], Grant.model_validate(saved[named[0]])
+            return view
+        try:
+            view._agent, view._grant = (
+                name,
+                Grant(reads=check_patterns(reads or ()), writes=check_patterns(writes or ())),
+            )
+        except MachineError as error:
+            raise InputError(str(error)) from None
+        return view
+
+    async def remember(
+        self,
+        user: str,
+        text: str,
+        *,
+        id: str | None = None,
+        speaker: str | None = None,
+        thread: str | None = None,
+        at: datetime | None = None,
+        expires: datetime | timedelta | None = None,
+    ) -> str:
+        """Keeps one turn, or any short text, for searching, and returns its id. The same id again replaces it."""
+        check_user(user)
+        check_text("The text", text, MAX_TURN)
+        if not text.strip():
+            raise InputError("The text is empty.")
+        for what, name in (("id", id), ("speaker", speaker), ("thread", thread)):
+            if name is not None and (problem := bad_name(name)):
+                raise InputError(f"{what}: {problem}")
+        since, id = began(), id or uuid4().hex
+        until = (
+            time.time() + expires.total_seconds() if isinstance(expires, timedelta) else expires and seconds(expires)
         )
+        fields = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
+        async with self._in_order:  # Turns that are sent together keep their order in the thread.
+            new = await self.knowledge.prepared([fields | {"speaker": speaker, "thread": thread or ""}])
 
-    async def remember(self, user: str, text: str, *, id: str | None = None) -> str:
-        """Keeps a text for searching. The same id again replaces it."""
-        name, vectors = id or uuid4().hex, await embed([text])
+            def save(connection: Connection) -> None:
+                erasures.require_present(connection, user, since)
+                texts.put(connection, user, self.embedder.name, new)
 
-        def save(connection: Connection) -> None:
-            connection.execute(delete(texts).where(texts.c.user_id == user, texts.c.name == name))
-            connection.execute(insert(texts).values(user_id=user, name=name, text=text, vector=vectors.tobytes()))
+            await self.database.write(save)
+        return id
 
-        await self._database.write(save)
-        await (await self._collection(user)).upsert(ids=[name], embeddings=vectors)
-        return name
+    async def file(self, user: str | None, name: str, text: str) -> Filed:
+        """Keeps a document, in passages, for a user or, with None, for the team. The same name again replaces it."""
+        check_text("The text", text, MAX_CHARACTERS)
+        if problem := bad_name(name):
+            raise InputError(f"name: {problem}")
+        return await self.knowledge.file(self._owner(user), name, text)
 
-    async def search(self, user: str, query: str, *, limit: int = 10) -> list[Hit]:
-        found = await (await self._collection(user)).query(await embed([query]), n_results=limit)
-        scores = {name: 1 - distance for name, distance in zip(found["ids"][0], found["distances"][0], strict=True)}
-        wanted = select(texts).where(texts.c.user_id == user, texts.c.name.in_(scores))
-        rows = await self._database.read(lambda connection: connection.execute(wanted).all())
-        return sorted((Hit(id=r.name, text=r.text, score=scores[r.name]) for r in rows), key=lambda hit: -hit.score)
+    async def add_files(
+        self, user: str | None, paths: Iterable[str | Path], *, progress: Progress = lambda *_: None
+    ) -> list[Filed]:
+        """Files documents and folders of them. One that cannot be read is reported, and the rest go in."""
+        self._unrestricted("read files")
+        return await self.knowledge.add(self._owner(user), map(Path, paths), progress)
+
+    async def remove(self, user: str | None, name: str) -> list[Filed]:
+        """Removes documents, by name or by the path of a file or a folder."""
+        self._unrestricted("remove documents")
+        if not name.strip() or not (removed := await self.knowledge.remove(self._owner(user), name)):
+            raise NotFoundError(f"There is no document {name!r}. `batonpass knowledge list` shows them.")
+        return removed
+
+    def _owner(self, user: str | None) -> str:
+        if user is None:
+            self._unrestricted("change the team's knowledge")
+            return TEAM
+        check_user(user)
+        return user
+
+    async def search(self, user: str | None, query: str, *, limit: int = 10) -> Hits:
+        """The best of a user's turns, episodes, documents and free preferences, and of the team's documents."""
+        if not isinstance(query, str) or not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
+            raise InputError(f"A search takes a string, and a limit from 0 to {MAX_HITS:,}.")
+        query = printable(query[:MAX_QUERY])
+        if user is None:
+            return await self.searcher.search([TEAM], query, limit)
+        check_user(user)
+        profile = await self.profiles.of(user)
+        reads = self._grant.reads if self._grant else None
+        mask = profile.mask(profile.schema.sensitive if reads is None else reads)
+        query = mask.text(query)  # Or the ranking would give away where a hidden value is.
+        await self._past.file(user, profile)
+        hits = await self.searcher.search([user, TEAM], query, limit)
+        await self._past.refresh(user, profile, hits)
+        hits[:] = sorted([*await self._preferences(profile, reads, query), *hits], key=lambda hit: -hit.score)[:limit]
+        for hit in hits:
+            hit.text = mask.text(hit.text)
+        return hits
+
+    async def _preferences(self, profile: Profile, reads: list[str] | None, query: str) -> list[Hit]:
+        if not (profile.vectors and query.strip()) or not (reads is None or profile.schema.allows(reads, OTHER)):
+            return []
+        [vector] = await self.embedder.embed([query])
+        alike = [(profile.likeness(belief, vector), belief) for belief in profile.beliefs([OTHER])]
+        return [
+            Hit(
+                id=f"preference-{digest(b.value)[:8]}",
+                text=b.value,
+                score=round(x**0.25, 4),
+                kind="preference",
+                at=b.at,
+            )
+            for x, b in alike
+            if x >= _RELATED
+        ]
+
+    async def recall(self, query: str) -> list[dict[str, str]]:
+        """Search what is known of this user, their earlier work, and the team's documents."""
+        step = current_step()
+        memory = await self.as_agent(f"{step.pipeline}.{step.state}", reads=step.reads)
+        return [{"id": hit.id, "text": hit.text} for hit in await memory.search(step.user, query, limit=5)]
+
+    async def look_back(self, user: str, *, limit: int = 5) -> History:
+        """A user's latest runs, and the earlier ones rolled up. It costs the same however many there are."""
+        check_user(user)
+        return await self._past.history(user, await self.profiles.of(user), limit)
 
     async def summarise(self, summary: str) -> None:
-        """Gives the current run's episode its summary."""
+        """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""
         step = current_step()
-        row = {"run": step.run, "user_id": step.user, "at": time.time(), "summary": summary}
-        await self._database.write(upsert, episodes, row)
+        check_text("The summary", summary, 2000)
+        await self.database.write(episodes.summarise, step.run, step.user, step.began, summary)
 
-    async def look_back(self, user: str, *, limit: int = 5) -> list[str]:
-        """Summaries of a user's latest runs, newest first."""
-        query = select(episodes.c.summary).where(episodes.c.user_id == user).order_by(episodes.c.at.desc())
-        return await self._database.read(lambda connection: list(connection.scalars(query.limit(limit))))
+    async def read(self, user: str, file: File) -> bytes:
+        return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)
+
+    async def export(self, user: str) -> dict[str, Json]:
+        """Everything that is stored about a user."""
+        self._unrestricted("export a user")
+        beliefs = await self.beliefs(user)
+        return {"user": user, "beliefs": beliefs} | await self.database.read(erasures.export, user)
+
+    async def forget(self, user: str) -> list[str]:
+        """Ends a user's runs and erases all their content. Returns what is not gone yet, which is usually nothing."""
+        self._unrestricted("erase a user")
+        check_user(user)
+        left = await erasure.forget(self.settings, self.database, user, self.temporal)
+        self.profiles.drop(user)
+        self.searcher.nearest.clear()
+        if self.settings.chroma_url:
+            with suppress(IndexAwayError):  # The removals wait in SQL for a worker.
+                await self.indexer.catch_up()
+        return left
+
+    async def keep_tidy(self) -> None:
+        """A worker's chore: follows SQL with the index, and now and then looks for damage."""
+        rounds, trouble = 0, None
+        while True:
+            await asyncio.sleep(_TIDY_SECONDS)
+            try:
+                await (self.indexer.catch_up() if rounds % _INSPECT_EVERY else self.indexer.inspect())
+                rounds, trouble = rounds + 1, None
+            except Exception as error:  # Whatever is away will be back, and this must be too.
+                if trouble != (trouble := type(error).__name__):
+                    log.warning("the index is behind", error=trouble)
+                rounds = 0
+
+
+RECALL = Tool(Memory.recall, effect="none")

@@ -1,9 +1,12 @@
-"""Text as unit vectors, from a small ONNX model on this computer."""
+"""Text as unit vectors, and pairs of texts as scores, from small ONNX models on this computer."""
 
 import asyncio
 import os
 import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,28 +17,69 @@ from batonpass.settings import cache_folder
 
 Vectors: TypeAlias = NDArray[np.float32]
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
+_BATCH = 16  # Larger batches are no faster on a CPU, and take hundreds of megabytes.
+_READ_CHARACTERS = 4000  # More than any of these models reads.
 _loading = threading.Lock()
 
 
+def _open(kind: Any, name: str, register: Callable[[], None]) -> Any:
+    """A model that fastembed lists, or any folder, or repository on Hugging Face, that has `onnx/model.onnx`."""
+    if name.lower() not in (listed["model"].lower() for listed in kind.list_supported_models()):
+        register()
+    folder = str(cache_folder() / "embeddings")
+    try:
+        return kind(name, cache_dir=folder, specific_model_path=name if Path(name).is_dir() else None)
+    except Exception as error:
+        raise SetupError(f"Cannot load the model {name}: {error}") from None
+
+
 @cache
-def _load() -> Any:
+def _embedder(name: str) -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
-    TextEmbedding.add_custom_model(MODEL, PoolingType.MEAN, True, ModelSource(hf=MODEL), dim=384)
-    try:
-        return TextEmbedding(MODEL, cache_dir=str(cache_folder() / "embeddings"))
-    except Exception as error:
-        raise SetupError(f"Cannot load the embedding model {MODEL}: {error}") from None
+    return _open(
+        TextEmbedding,
+        name,
+        lambda: TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0),
+    )
 
 
-def _embed(texts: list[str]) -> Vectors:
-    with _loading:
-        model = _load()
-    return np.array(list(model.embed(texts)), dtype=np.float32)
+@cache
+def _reranker(name: str) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from fastembed.common.model_description import ModelSource
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+
+    return _open(TextCrossEncoder, name, lambda: TextCrossEncoder.add_custom_model(name, ModelSource(hf=name)))
 
 
-async def embed(texts: list[str]) -> Vectors:
-    return await asyncio.to_thread(_embed, texts)
+@dataclass(frozen=True)
+class Embedder:
+    name: str
+
+    async def embed(self, texts: Sequence[str]) -> Vectors:
+        return await asyncio.to_thread(self._embed, texts)
+
+    def _embed(self, texts: Sequence[str]) -> Vectors:
+        with _loading:
+            model = _embedder(self.name)
+        order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
+        made = np.array(list(model.embed([texts[at][:_READ_CHARACTERS] for at in order], batch_size=_BATCH)))
+        vectors = np.empty(made.shape, np.float32)
+        vectors[order] = made / np.linalg.norm(made, axis=1, keepdims=True)
+        return vectors
+
+
+@dataclass(frozen=True)
+class Reranker:
+    name: str
+
+    async def score(self, query: str, texts: Sequence[str]) -> Vectors:
+        return await asyncio.to_thread(self._score, query, texts)
+
+    def _score(self, query: str, texts: Sequence[str]) -> Vectors:
+        with _loading:
+            model = _reranker(self.name)
+        return np.array(list(model.rerank(query, [t[:_READ_CHARACTERS] for t in texts], batch_size=_BATCH)), np.float32)

@@ -23,12 +23,19 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    media_type: str
+    content: bytes
+
+
+@dataclass(frozen=True)
 class Turn:
     """One message. An assistant's may hold `calls`, and a tool's answers the one in `calls`."""
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -93,10 +93,11 @@ def _messages(request: Request) -> list[messages.ModelMessage]:
             continue
         if not isinstance(history[-1], messages.ModelRequest):
             history.append(messages.ModelRequest([]))
+        files = [messages.BinaryContent(file.content, media_type=file.media_type) for file in turn.attachments]
         part: Any = (
             messages.ToolReturnPart(turn.calls[0].tool, turn.text, turn.calls[0].id)
             if turn.role == "tool"
-            else messages.UserPromptPart(turn.text)
+            else messages.UserPromptPart([*files, turn.text] if files else turn.text)
         )
         history[-1].parts = [*history[-1].parts, part]
     return history

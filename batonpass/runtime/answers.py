@@ -39,8 +39,7 @@ def read_json(text: str) -> Json:
         raise InputError(f"it is not JSON ({error})") from None
 
 
-def read_answer(reply: Reply, schema: dict[str, Json]) -> tuple[dict[str, Json], float | None]:
-    """The output, and its confidence if that makes sense. `schema` is the output's own."""
+def read_object(reply: Reply) -> dict[str, Json]:
     try:
         answer = read_json(reply.text)
     except InputError:
@@ -49,6 +48,12 @@ def read_answer(reply: Reply, schema: dict[str, Json]) -> tuple[dict[str, Json],
         raise
     if not isinstance(answer, dict):
         raise InputError("it is not a JSON object")
+    return answer
+
+
+def read_answer(reply: Reply, schema: dict[str, Json]) -> tuple[dict[str, Json], float | None]:
+    """The output, and its confidence if that makes sense. `schema` is the output's own."""
+    answer = read_object(reply)
     stated = answer.get(CONFIDENCE) if CONFIDENCE in schema.get("properties", {}) else answer.pop(CONFIDENCE, None)
     sensible = isinstance(stated, int | float) and not isinstance(stated, bool) and 0 <= stated <= 1
     return answer, float(stated) if sensible and stated is not None else None

@@ -1,39 +1,86 @@
-"""One request to a model, under its lane and a timeout."""
+"""Requests to a model, each under its lane and a timeout."""
 
 import asyncio
 import time
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
-from batonpass.machine.outcomes import Usage
-from batonpass.models.base import CallError, Reply, Request
+from batonpass.errors import InputError
+from batonpass.machine.outcomes import Invalid, Outcome, Usage
+from batonpass.machine.values import Json
+from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import Models, provider_of
-from batonpass.runtime.jobs import QUEUE_SECONDS
+from batonpass.runtime.answers import read_object
+from batonpass.runtime.attempts import as_failure
+from batonpass.runtime.jobs import QUEUE_SECONDS, Job
 from batonpass.runtime.lanes import Lanes, still_queued
+from batonpass.settings import Settings
 
 
-@dataclass(frozen=True)
-class Asker:
-    models: Models
+@dataclass
+class Line:
+    """One activity's line to its model. It adds up what was spent."""
+
+    name: str
+    model: Model
     lanes: Lanes
+    timeout: float | None
+    usage: Usage = field(default_factory=Usage)
 
-    async def ask(self, name: str, request: Request, timeout: float | None) -> tuple[Reply, Usage]:
+    @property
+    def small(self) -> bool:
+        return provider_of(self.name) == "local"
+
+    async def ask(self, request: Request) -> Reply:
         """The timeout starts when the request is sent: loading the model and queueing come before it."""
-        deadline = time.monotonic() + QUEUE_SECONDS
-        model = await self.models.get(name)
+        deadline, name = time.monotonic() + QUEUE_SECONDS, self.name
         try:
-            await asyncio.wait_for(model.prepare(), QUEUE_SECONDS)
+            await asyncio.wait_for(self.model.prepare(), QUEUE_SECONDS)
         except TimeoutError:
             raise still_queued(name) from None
         async with self.lanes.enter(name, provider_of(name), deadline):
             started = time.monotonic()
             try:
-                reply = await asyncio.wait_for(model.ask(request), timeout)
+                reply = await asyncio.wait_for(self.model.ask(request), self.timeout)
             except TimeoutError:
-                raise CallError("timeout", f"{name} did not answer within {timeout:g} s.", transient=True) from None
-        return reply, Usage(
+                raise CallError(
+                    "timeout", f"{name} did not answer within {self.timeout:g} s.", transient=True
+                ) from None
+        self.usage += Usage(
             requests=1,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cost=reply.cost,
             seconds=round(time.monotonic() - started, 3),
         )
+        return reply
+
+    async def question(self, name: str, instructions: str, text: str, schema: dict[str, Json]) -> dict[str, Json]:
+        """One of the engine's own questions."""
+        settings = {"temperature": 0} if self.small else {}  # Some hosted models refuse any temperature.
+        return read_object(
+            await self.ask(Request(name, instructions, (Turn("user", text),), schema, settings=settings))
+        )
+
+
+@dataclass(frozen=True)
+class Asker:
+    settings: Settings
+    models: Models
+    lanes: Lanes
+
+    async def on_line(self, job: Job, work: Callable[[Line], Awaitable[Outcome]]) -> Outcome:
+        """Gives some work the job's model, and charges its outcome for what it used, even if it failed."""
+        assert job.step.prompting is not None
+        main, fallback = self.settings.model_named(job.step.prompting.model), self.settings.fallback_model
+        name = fallback if job.visit.fallback and fallback else main
+        line = Line(name, await self.models.get(name), self.lanes, job.step.timeout)
+        try:
+            outcome = await work(line)
+        except InputError as error:
+            outcome = Invalid(kind="invalid", reason=str(error))
+        except Exception as error:
+            outcome = as_failure(error)
+        outcome.usage = line.usage
+        outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
+        return outcome

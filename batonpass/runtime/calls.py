@@ -20,17 +20,15 @@ from batonpass.machine.values import Json
 from batonpass.models.base import CallError
 from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
-from batonpass.runtime.code import Code, CodeError, describe, offload
-from batonpass.runtime.desk import Desk
+from batonpass.runtime.code import CodeError, describe, offload
+from batonpass.runtime.desk import Desk, Office
 from batonpass.runtime.effects import Effects, InDoubtError, effect_keys
 from batonpass.step import CURRENT, StepInfo
-from batonpass.store.database import Database
 
 
 @dataclass(frozen=True)
 class Caller:
-    database: Database
-    code: Code
+    office: Office
     effects: Effects
     replacements: Mapping[str, Callable[..., Any]]  # By step name.
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(100, "batonpass-task"))
@@ -45,7 +43,7 @@ class Caller:
         assert calling is not None
         if run.rehearsal and calling.effect != "none":
             return Withheld(kind="withheld")
-        desk = await Desk.lay_out(job, self.code, self.database)
+        desk = await self.office.desk(job)
         typed, arguments = await offload(partial(_arguments, desk, await desk.shelf.load(job.visit.arguments)))
         first = next(iter(arguments.values()), None)
         if step.approve and not job.visit.approved:
@@ -53,11 +51,12 @@ class Caller:
             if reason := always or await offload(lambda: desk.rule(step.approve, first, arguments)):
                 return Asks(kind="asks", about="action", arguments=await desk.stash(arguments), reason=reason)
         keys, public_key = await offload(lambda: effect_keys(desk, arguments))
-        CURRENT.set(StepInfo(run.key, run.pipeline, run.user, step.name, public_key, tuple(job.visit.notes), run.began))
-        function = self.replacements.get(step.name) or self.code.activity(calling.activity)
+        notes, reads = tuple(job.visit.notes), tuple(job.reads)
+        CURRENT.set(StepInfo(run.key, run.pipeline, run.user, step.name, public_key, notes, run.began, reads))
+        function = self.replacements.get(step.name) or desk.code.activity(calling.activity)
         act = partial(self._invoke, function, typed, step.timeout)
         look_up = (
-            partial(self._invoke, self.code.activity(calling.lookup), typed, step.timeout) if calling.lookup else None
+            partial(self._invoke, desk.code.activity(calling.lookup), typed, step.timeout) if calling.lookup else None
         )
         started = time.monotonic()
         try:

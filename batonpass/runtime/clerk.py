@@ -18,11 +18,10 @@ from batonpass.machine.run import INLINE_BYTES, Change, Commit, item_allowance
 from batonpass.machine.values import Json, bad_name, digest, pick
 from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
-from batonpass.runtime.code import Code, CodeError, offload, parse
-from batonpass.runtime.desk import Desk
-from batonpass.store import erasures, journal
-from batonpass.store.blobs import Shelf
-from batonpass.store.database import Database
+from batonpass.runtime.code import CodeError, offload, parse
+from batonpass.runtime.desk import Desk, Office
+from batonpass.store import erasures, journal, observations
+from batonpass.store.blobs import Shelf, load
 
 log = structlog.get_logger(__name__)
 
@@ -32,8 +31,7 @@ _LOGGED = ("review", "decision", "by", "cause", "status", "to")
 
 @dataclass(frozen=True)
 class Clerk:
-    database: Database
-    code: Code
+    office: Office
     machines: Mapping[str, Machine]
     host: jobs.Host
 
@@ -49,9 +47,11 @@ class Clerk:
             if problem := bad_name(begin.input.get("user")):
                 raise InputError(f"user: {problem}")
             begun.user = begin.input["user"]
-            value = await offload(lambda: self.code.validate(plan.input, begin.input, exact=True, spare=["user"]))
+            value = await offload(
+                lambda: self.office.code.validate(plan.input, begin.input, exact=True, spare=["user"])
+            )
             begun.groups = _groups(plan, value)
-            begun.input = await Shelf(self.database, begun.user, begin.began).stash(value, INLINE_BYTES)
+            begun.input = await Shelf(self.office.database, begun.user, begin.began).stash(value, INLINE_BYTES)
             begun.plan = plan
         except (InputError, CodeError, RefusedError) as error:
             begun.problem = str(error)
@@ -61,7 +61,7 @@ class Clerk:
     async def commit(self, payload: dict[str, Json]) -> bool:
         """Returns False, having written nothing, if the user has been erased. A repeat adds nothing."""
         commit = Commit.model_validate(payload)
-        new = await self.database.write(_commit, commit)
+        new = await self.office.database.write(_commit, commit)
         for change in new or []:
             if change.kind != "entered":
                 said = {name: change.details[name] for name in _LOGGED if change.details.get(name)}
@@ -86,7 +86,7 @@ class Clerk:
     async def _at_desk(self, payload: Json, work: Callable[[Desk], Awaitable[Outcome]]) -> Json:
         async def laid_out(job: jobs.Job) -> Outcome:
             try:
-                return await work(await Desk.lay_out(job, self.code, self.database))
+                return await work(await self.office.desk(job))
             except InputError as error:
                 return Invalid(kind="invalid", reason=str(error))
 
@@ -100,14 +100,14 @@ class Clerk:
         for wait in sort.waits:
             assert wait.output is not None
             try:
-                await offload(partial(self.code.validate, wait.output, sort.message, exact=True, spare=["id"]))
+                await offload(partial(self.office.code.validate, wait.output, sort.message, exact=True, spare=["id"]))
                 fits.append(wait.name)
             except (InputError, CodeError) as error:
                 problems.append(f"for {wait.name!r}, {error}")
         if not fits:
             return {"problem": "; ".join(problems)}
         try:
-            value = await Shelf(self.database, sort.run.user, sort.run.began).stash(sort.message, LETTER_BYTES)
+            value = await Shelf(self.office.database, sort.run.user, sort.run.began).stash(sort.message, LETTER_BYTES)
         except (InputError, RefusedError) as error:
             return {"problem": str(error)}
         return Letter(value=value, fits=fits).data()
@@ -115,8 +115,13 @@ class Clerk:
 
 def _commit(connection: Connection, commit: Commit) -> list[Change] | None:
     if erasures.erased_since(connection, commit.user, commit.began):
+        erasures.purge_later(connection, [commit.execution])
         return None
-    return journal.commit(connection, commit)
+    new = journal.commit(connection, commit)
+    for change in new:
+        if change.kind == "learned":
+            observations.add(connection, commit.user, load(connection, commit.user, change.details["observations"]))
+    return new
 
 
 def _groups(plan: Plan, value: Json) -> dict[str, str]:

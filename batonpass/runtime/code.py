@@ -12,8 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from batonpass.errors import InputError, MachineError, suggest
-from batonpass.machine.compiler import register
-from batonpass.machine.definition import Machine
+from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.names import activity_name, arguments_model, declared_name
 from batonpass.machine.plan import SUBJECT, Function, Shape
 from batonpass.machine.typecheck import model_fields, signature
@@ -25,7 +24,7 @@ CODE_SECONDS = 30
 
 
 class CodeError(Exception):
-    """A user's class or function is gone, has changed, or raised. The run parks until it is mended."""
+    """Something in the pipeline itself is wrong, such as a function that is gone. Trying again would not help."""
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
@@ -52,14 +51,14 @@ async def offload(work: Callable[[], T]) -> T:
 
 
 class Code:
-    def __init__(self, machines: Iterable[Machine]) -> None:
+    def __init__(self, catalogues: Iterable[Catalogue]) -> None:
         self._named: dict[str, Any] = {}
         self._activities: dict[str, Callable[..., Any]] = {}
         self._bound: dict[str, Callable[..., Any]] = {}
-        for machine in machines:
-            for name, thing in machine.catalogue.code.items():
+        for catalogue in catalogues:
+            for name, thing in catalogue.code.items():
                 register(self._named, name, thing)
-            for name, function in machine.catalogue.activities.items():
+            for name, function in catalogue.activities.items():
                 register(self._activities, name, function)
 
     def bind(self, provided: Iterable[object]) -> None:

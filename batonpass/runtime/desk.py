@@ -1,12 +1,14 @@
 """`Desk`: one job laid out for an activity, with its inputs loaded and its user's code at hand."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from batonpass.machine.outcomes import Produced
 from batonpass.machine.plan import OTHERWISE, Function, Gate, Source, Step
 from batonpass.machine.typecheck import route_key
-from batonpass.machine.values import Json, pick
+from batonpass.machine.values import Json, pick, text_of
+from batonpass.memory.api import Memory
+from batonpass.memory.profiles import Profile
+from batonpass.memory.requirements import Findings, check
 from batonpass.runtime.code import Code, CodeError, offload
 from batonpass.runtime.jobs import Job
 from batonpass.store.blobs import Shelf
@@ -14,16 +16,35 @@ from batonpass.store.database import Database
 
 
 @dataclass(frozen=True)
+class Office:
+    """What a worker's activities share."""
+
+    code: Code
+    database: Database
+    memory: Memory
+
+    async def desk(self, job: Job) -> "Desk":
+        shelf = Shelf(self.database, job.run.user, job.run.began)
+        values = {root: await shelf.load(output.value) for root, output in job.inputs.items()}
+        return Desk(job, self.code, self.memory, shelf, values)
+
+
+@dataclass
 class Desk:
     job: Job
     code: Code
+    memory: Memory
     shelf: Shelf
     values: dict[str, Json]
+    _profile: Profile | None = None
 
-    @classmethod
-    async def lay_out(cls, job: Job, code: Code, database: Database) -> Self:
-        shelf = Shelf(database, job.run.user, job.run.began)
-        return cls(job, code, shelf, {root: await shelf.load(output.value) for root, output in job.inputs.items()})
+    @property
+    def agent(self) -> str:
+        return f"{self.job.run.pipeline}.{self.step.name}"
+
+    async def profile(self) -> Profile:
+        self._profile = self._profile or await self.memory.profiles.of(self.job.run.user)
+        return self._profile
 
     @property
     def step(self) -> Step:
@@ -45,8 +66,22 @@ class Desk:
             return Produced(kind="output", output=output, route=self._route(output), doubts=[doubt] if doubt else [])
 
         produced = await offload(judge)
+        if self.step.prompting and self.step.prompting.enforce:
+            findings = await self.requirements(produced.output)
+            produced.violations, produced.needs_person = findings.violations, bool(findings.reviews)
+            produced.doubts += findings.reviews
+            produced.unjudged = bool(findings.for_a_judge) and not exact  # A person is their own judge.
         produced.output = await self.stash(produced.output)
         return produced
+
+    async def requirements(self, output: Json) -> Findings:
+        """Checks an output against the user's beliefs as they are now, which may be newer than its prompt."""
+        prompting = self.step.prompting
+        assert prompting is not None
+        profile = await self.memory.profiles.of(self.job.run.user)
+        beliefs = profile.beliefs(prompting.grant.reads, self.job.run.key)
+        text = text_of({name: value for name, value in output.items() if name != prompting.cites})
+        return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: self.code.find(name)(*on)))
 
     def ask(self, function: Function, subject: Json, arguments: dict[str, Json] | None = None) -> Json:
         scope = self.values | {f"${name}": value for name, value in (arguments or {}).items()}

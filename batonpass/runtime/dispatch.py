@@ -7,7 +7,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from batonpass.machine import views
-from batonpass.machine.checkpoint import Visit
+from batonpass.machine.checkpoint import ASKING, Visit
 from batonpass.machine.outcomes import OUTCOME, Failed, Outcome, Usage, failed
 from batonpass.machine.run import Run
 from batonpass.machine.values import Json, Record, clip
@@ -26,13 +26,16 @@ def run_ref(run: Run) -> jobs.RunRef:
 
 
 def job_for(run: Run, visit: Visit) -> jobs.Job:
-    step = run.step(visit)
+    step, parent = run.step(visit), run.parent(visit)
+    agent = run.step(parent).prompting if parent else None
+    proposal = visit.proposal if visit.phase == "judge" else None
     return jobs.Job(
         run=run_ref(run),
         step=step,
-        visit=visit.model_copy(update={"usage": Usage(), "proposal": None}),
+        visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None}),
         inputs=views.inputs(run, visit, step.needs),
         tools=[run.plan.steps[name] for name in step.prompting.tools] if step.prompting else [],
+        reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
     )
 
@@ -49,12 +52,12 @@ async def locally(name: str, payload: Record, summary: str) -> Json:
 
 async def perform(run: Run, visit: Visit, host: jobs.Host) -> Outcome:
     job = job_for(run, visit)
-    if visit.phase != "work":
+    if visit.phase not in ASKING:
         name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
         return OUTCOME.validate_python(await locally(name, job, f"{visit.phase} {visit.state}"))
     try:
         result = await workflow.execute_activity(
-            jobs.TURN if job.step.kind == "agent" else jobs.CALL,
+            {"learn": jobs.LEARN, "judge": jobs.JUDGE}.get(visit.phase, jobs.TURN if job.step.prompting else jobs.CALL),
             job.data(),
             start_to_close_timeout=timedelta(seconds=(job.step.timeout or 0) + jobs.QUEUE_SECONDS + _MARGIN_SECONDS),
             heartbeat_timeout=timedelta(seconds=host.heartbeat),
@@ -71,6 +74,8 @@ def label(run: Run, visit: Visit) -> str:
     parent = run.parent(visit)
     count = run.checkpoint.visits.get(visit.state, 1)
     remarks = {
+        "learning about the user": visit.phase == "learn",
+        "checking requirements": visit.phase == "judge",
         f"item {visit.slot + 1}": parent and run.step(parent).each,
         f"round {count}": count > 1,
         f"turn {visit.turns + 1}": visit.turns,

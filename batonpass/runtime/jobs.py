@@ -6,6 +6,8 @@ from batonpass.machine.values import Json, Record
 
 BEGIN = "batonpass.begin"
 TURN = "batonpass.turn"
+LEARN = "batonpass.learn"
+JUDGE = "batonpass.judge"
 CALL = "batonpass.call"
 ACCEPT = "batonpass.accept"
 SPLIT = "batonpass.split"
@@ -37,6 +39,7 @@ class Job(Record):
     visit: Visit
     inputs: dict[str, Output] = {}
     tools: list[Step] = []
+    reads: list[str] = []  # For a tool, its agent's.
     allowance: int
 
 

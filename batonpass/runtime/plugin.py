@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 from temporalio.api.enums.v1 import IndexedValueType
@@ -19,6 +19,8 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.errors import SetupError
+from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.keys import Schema
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models
@@ -27,6 +29,7 @@ from batonpass.runtime.asking import Asker
 from batonpass.runtime.calls import Caller
 from batonpass.runtime.clerk import Clerk
 from batonpass.runtime.code import Code
+from batonpass.runtime.desk import Office
 from batonpass.runtime.effects import Effects
 from batonpass.runtime.lanes import Lanes
 from batonpass.runtime.pipeline import Pipeline
@@ -35,7 +38,6 @@ from batonpass.runtime.threads import ThreadSafeHeartbeats
 from batonpass.runtime.turns import Turns
 from batonpass.settings import Settings
 from batonpass.stack.discovery import DEFAULT_ADDRESS
-from batonpass.store import facts
 from batonpass.store.database import Database
 
 log = structlog.get_logger(__name__)
@@ -43,36 +45,49 @@ log = structlog.get_logger(__name__)
 FINISH_SECONDS = 10
 
 
+class Served(Protocol):
+    """What a worker needs of an `Application`."""
+
+    pipelines: dict[str, type[Pipeline]]
+    activities: Callable[[Memory, Settings], Iterable[object]]
+    schema: Schema
+    catalogue: Catalogue
+
+    async def announce(self, database: Database) -> None: ...
+
+
 class Plugin(SimplePlugin):
     def __init__(
         self,
-        pipelines: Mapping[str, type[Pipeline]],
-        activities: Callable[[Memory, Settings], Iterable[object]],
+        application: Served,
         settings: Settings,
         *,
         model: Model | None = None,
         replacements: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        self._settings = settings
+        self._settings, self._application, pipelines = settings, application, application.pipelines
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
-        self.memory = Memory(settings, database)
+        self.memory = Memory(settings, database, application.schema)
         self._models = Models(model)
         self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
         self.ready = asyncio.Event()
-        self.code = code = Code(self._machines.values())
+        self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
         lanes = Lanes(settings, database)
-        code.bind(activities(self.memory, settings))
+        code.bind([self.memory, *application.activities(self.memory, settings)])
         self._effects = Effects(database, lanes)
-        clerk = Clerk(database, code, self._machines, self._host)
-        turns = Turns(settings, database, code, Asker(self._models, lanes))
-        calls = Caller(database, code, self._effects, replacements or {})
+        office = Office(code, database, self.memory)
+        clerk = Clerk(office, self._machines, self._host)
+        turns = Turns(office, Asker(settings, self._models, lanes))
+        calls = Caller(office, self._effects, replacements or {})
         super().__init__(
             "batonpass",
             workflows=list(pipelines.values()),
             activities=[
                 turns.turn,
+                turns.learn,
+                turns.judge,
                 calls.call,
                 clerk.begin,
                 clerk.commit,
@@ -124,12 +139,12 @@ class Plugin(SimplePlugin):
     async def _serving(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         async with aclosing(self):
             await self.check()
+            self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)
-            for name, machine in self._machines.items():
-                await self._database.write(facts.put, jobs.PIPELINE_FACT + name, machine.plan.data())
+            await self._application.announce(self._database)
             sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self._settings.sweep_seconds)
-            chores = [asyncio.create_task(chore) for chore in (self._warm_up(), sweeping)]
+            chores = [asyncio.create_task(chore) for chore in (self._warm_up(), sweeping, self.memory.keep_tidy())]
             self.ready.set()
             try:
                 yield

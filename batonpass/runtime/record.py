@@ -8,7 +8,12 @@ from batonpass.machine.run import Commit, Run
 from batonpass.machine.values import Json
 from batonpass.runtime import dispatch, jobs
 
-_HEADLINES = {"committed": "save", "review_opened": "ask for review of", "parked": "park"}
+_HEADLINES = {
+    "committed": "save",
+    "learned": "save what was learned by",
+    "review_opened": "ask for review of",
+    "parked": "park",
+}
 
 
 class Recorder:

@@ -12,6 +12,7 @@ from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescri
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.machine.values import Json
+from batonpass.memory.erasure import purge_histories
 from batonpass.runtime import jobs
 from batonpass.store import letters
 from batonpass.store.database import Database
@@ -44,6 +45,7 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
 
 async def sweep(temporal: Client, database: Database, queue: str, names: Collection[str], *, since: float = 0) -> None:
     """Brings the rows of one task queue's runs into line with Temporal. `names` are its pipelines."""
+    await purge_histories(temporal, database)
     rows = await database.read(letters.open_runs, queue)
     here = "TaskQueue = '{}'".format(queue.replace("\\", "\\\\").replace("'", "\\'"))
     running = {

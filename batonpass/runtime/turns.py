@@ -1,67 +1,72 @@
-"""The activity behind an `Agent`: one model turn, which ends in an output, tool calls or a correction."""
+"""The activities behind an `Agent`. A turn ends in an output, tool calls or a correction."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from temporalio import activity
 
 from batonpass.errors import InputError, suggest
-from batonpass.machine.outcomes import Call, Calls, Invalid, Outcome
+from batonpass.machine.outcomes import Call, Calls, Invalid, Outcome, Produced
 from batonpass.machine.values import Json, clip, digest, printable, unfit
-from batonpass.models.base import Reply, Request, ToolCall
-from batonpass.runtime import answers, jobs
-from batonpass.runtime.asking import Asker
-from batonpass.runtime.attempts import as_failure, attempt
-from batonpass.runtime.code import Code, offload, parse
-from batonpass.runtime.desk import Desk
-from batonpass.runtime.prompts import request_for
-from batonpass.settings import Settings
-from batonpass.store.database import Database
+from batonpass.memory import citations
+from batonpass.models.base import Reply, ToolCall
+from batonpass.runtime import answers, jobs, judging, lessons
+from batonpass.runtime.asking import Asker, Line
+from batonpass.runtime.attempts import attempt
+from batonpass.runtime.code import offload, parse
+from batonpass.runtime.desk import Desk, Office
+from batonpass.runtime.prompts import Prompt, prompt_for
 
 _KEPT_OF_A_BAD_ANSWER = 2000
 
 
 @dataclass(frozen=True)
 class Turns:
-    settings: Settings
-    database: Database
-    code: Code
+    """A repeat of any of these asks the model again, and changes nothing else."""
+
+    office: Office
     asker: Asker
 
     @activity.defn(name=jobs.TURN)
     async def turn(self, job: dict[str, Json]) -> Json:
-        """A repeat asks the model again, and changes nothing else."""
-        return await attempt(job, self._turn)
+        return await self._attempt(job, self._turn)
 
-    async def _turn(self, job: jobs.Job) -> Outcome:
-        assert job.step.prompting is not None
-        main, fallback = self.settings.model_named(job.step.prompting.model), self.settings.fallback_model
-        name = fallback if job.visit.fallback and fallback else main
-        desk = await Desk.lay_out(job, self.code, self.database)
-        request = await request_for(desk)
-        usage = None
+    @activity.defn(name=jobs.LEARN)
+    async def learn(self, job: dict[str, Json]) -> Json:
+        return await self._attempt(job, lessons.learn)
+
+    @activity.defn(name=jobs.JUDGE)
+    async def judge(self, job: dict[str, Json]) -> Json:
+        return await self._attempt(job, judging.judge)
+
+    async def _attempt(self, payload: Json, work: Callable[[Desk, Line], Awaitable[Outcome]]) -> Json:
+        async def laid_out(job: jobs.Job) -> Outcome:
+            return await self.asker.on_line(job, partial(work, await self.office.desk(job)))
+
+        return await attempt(payload, laid_out)
+
+    async def _turn(self, desk: Desk, line: Line) -> Outcome:
+        prompt = await prompt_for(desk, small=line.small, attach=self.asker.settings.attach_files)
+        reply = await line.ask(prompt.request)
         try:
-            reply, usage = await self.asker.ask(name, request, job.step.timeout)
-            outcome = await _read(desk, name, request, reply)
-        except Exception as error:
-            outcome = as_failure(error)
-        outcome.usage = usage or outcome.usage
-        outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
-        return outcome
+            return await (_read_calls(desk, reply) if reply.calls else _read_output(desk, line.name, prompt, reply))
+        except InputError as error:
+            kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
+            return Invalid(kind="invalid", answer=await desk.stash(kept), reason=str(error))
 
 
-async def _read(desk: Desk, model: str, request: Request, reply: Reply) -> Outcome:
-    step = desk.step
-    assert step.prompting and step.output
-    try:
-        if reply.calls:
-            return await _read_calls(desk, reply)
-        answer, confidence = answers.read_answer(reply, desk.code.schema(step.output))
-        produced = await desk.produce(answer)
-    except InputError as error:
-        kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
-        return Invalid(kind="invalid", answer=await desk.stash(kept), reason=str(error))
+async def _read_output(desk: Desk, model: str, prompt: Prompt, reply: Reply) -> Produced:
+    prompting, shape = desk.step.prompting, desk.step.output
+    assert prompting and shape
+    schema = desk.code.schema(shape)
+    answer, confidence = answers.read_answer(reply, schema)
+    cited = answer.setdefault(prompting.cites, []) if prompting.cites else []
+    produced = await desk.produce(answer)
+    produced.violations += citations.violations(cited, prompt.sources)
     produced.confidence, produced.model = confidence, model
-    produced.fingerprint = digest(step.prompting.instructions, model, step.prompting.settings, request.schema)
+    produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
+    produced.fingerprint = digest(prompting.instructions, model, prompting.settings, schema)
     return produced
 
 

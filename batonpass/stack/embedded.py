@@ -13,7 +13,7 @@ from filelock import Timeout
 from batonpass.errors import SetupError
 from batonpass.settings import Settings
 from batonpass.stack import programs
-from batonpass.stack.discovery import LOOPBACK, Addresses, home_lock, last_stack
+from batonpass.stack.discovery import LOOPBACK, Addresses, home_lock, last_stack, running_stack
 from batonpass.stack.service import Service, free_port, port_is_free
 
 SEARCH_ATTRIBUTES = {"BatonUser": "Keyword", "BatonStatus": "Keyword", "BatonStates": "KeywordList"}
@@ -24,6 +24,7 @@ _TUNING = (
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
 )
 _ORPHAN_SECONDS = 12
+WIPE = "chroma.wipe"  # While this file exists, the stack has been asked to empty Chroma's folder.
 
 
 async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Service:
@@ -47,9 +48,10 @@ def chroma_service(folder: Path, port: int) -> Service:
 
     def discard_if_unclean() -> None:
         # A crash can damage Chroma's files without any sign. SQL has all that is needed to rebuild them.
-        if not clean.exists():
+        if not clean.exists() or (folder / WIPE).exists():
             shutil.rmtree(index, ignore_errors=True)
         clean.unlink(missing_ok=True)
+        (folder / WIPE).unlink(missing_ok=True)
 
     # The bindings alone, since importing `chromadb` would add two seconds to every start.
     launch = "import sys, chromadb_rust_bindings as chroma; chroma.cli(['chroma', *sys.argv[1:]])"
@@ -82,7 +84,7 @@ async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> Asyn
             if not port_is_free(number):
                 raise SetupError(f"Port {number} is already in use. Stop what is using it, or pass another {option}.")
         temporal = await temporal_service(home, port, ui_port)
-        chroma = None if settings.chroma_url else chroma_service(home, free_port())
+        chroma = None if settings.chroma_url or not settings.index else chroma_service(home, free_port())
         services = [temporal, *([chroma] if chroma else [])]
         addresses = Addresses(
             pid=os.getpid(),
@@ -97,6 +99,7 @@ async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> Asyn
         try:
             await asyncio.gather(*tasks)
             tasks = [asyncio.create_task(service.keep_running()) for service in services]
+            tasks += [asyncio.create_task(_wipe_when_asked(home, chroma))] if chroma else []
             yield addresses
         finally:
             for task in tasks:
@@ -105,6 +108,26 @@ async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> Asyn
             if chroma and stopped[-1]:
                 (home / "chroma.clean").touch()
             (home / "stack.running").unlink()
+
+
+async def _wipe_when_asked(home: Path, chroma: Service) -> None:
+    while True:
+        await asyncio.sleep(0.2)
+        if (home / WIPE).exists():
+            await chroma.stop()  # It is started again, as after a crash, on an empty folder.
+
+
+async def wipe_index(home: Path) -> bool:
+    """Chroma keeps deleted vectors on disk, so erasing takes a new folder. False if the stack did not answer."""
+    if (stack := running_stack(home)) is None or stack.chroma is None:
+        shutil.rmtree(home / "chroma", ignore_errors=True)
+        return True
+    (home / WIPE).touch()
+    for _ in range(300):
+        if not (home / WIPE).exists():
+            return True
+        await asyncio.sleep(0.1)
+    return False
 
 
 async def _outwait_orphans(home: Path, before: Addresses | None) -> None:

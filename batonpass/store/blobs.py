@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from batonpass.errors import InputError, NotFoundError
+from batonpass.machine.files import FILE
 from batonpass.machine.values import MAX_VALUE_BYTES, REF, Json, clip, digest, encode, is_ref
 from batonpass.store.database import Database, upsert
 from batonpass.store.erasures import require_present
+from batonpass.store.files import store_files
 from batonpass.store.tables import blobs
 
 
@@ -47,6 +49,8 @@ class Shelf:
         stashed, texts = [], {}
         for value in values:
             text = encode(value)
+            if FILE in text:
+                text = encode(value := await store_files(self.database, self.user, self.began, value))
             if (size := len(text.encode())) > MAX_VALUE_BYTES:
                 raise InputError(f"the value takes {size:,} bytes, and the limit is {MAX_VALUE_BYTES:,}")
             # Temporal's converter escapes all but ASCII, and a value that looks like a reference must not

@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
-from functools import partial
+from functools import cache, partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
@@ -86,6 +86,16 @@ class Database:
 
         return await asyncio.get_running_loop().run_in_executor(pool, transact)
 
+    async def scrub(self) -> bool:
+        """Rewrites a SQLite file so that nothing deleted stays in it. False if a reader kept its log in use."""
+
+        def rewrite() -> bool:
+            with self.engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+
+        return not self.is_sqlite or await asyncio.get_running_loop().run_in_executor(self._writers, rewrite)
+
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
@@ -110,12 +120,21 @@ def lock(connection: Connection, *name: str, shared: bool = False) -> None:
         connection.execute(select(take(int(digest("batonpass", *name)[:15], 16))))
 
 
+@cache
+def _on_conflict(dialect: str, table: Table, changed: tuple[str, ...], *, adding: bool = False) -> Any:
+    """Built once, since building a statement takes longer than running it."""
+    statement = (postgresql if dialect == "postgresql" else sqlite).insert(table)
+    keys, new = [column.name for column in table.primary_key], statement.excluded
+    changes = {name: table.c[name] + new[name] if adding else new[name] for name in changed if name not in keys}
+    if not changes:
+        return statement.on_conflict_do_nothing(index_elements=keys)
+    return statement.on_conflict_do_update(index_elements=keys, set_=changes)
+
+
 def upsert(connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True) -> None:
     """Inserts a row, or else overwrites the columns given, or leaves it."""
-    statement = (postgresql if connection.dialect.name == "postgresql" else sqlite).insert(table)
-    keys = [column.name for column in table.primary_key]
-    if overwrite:
-        changes = {name: statement.excluded[name] for name in row if name not in keys}
-        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changes), row)
-    else:
-        connection.execute(statement.on_conflict_do_nothing(index_elements=keys), row)
+    connection.execute(_on_conflict(connection.dialect.name, table, tuple(row) if overwrite else ()), row)
+
+
+def increase(connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]) -> None:
+    connection.execute(_on_conflict(connection.dialect.name, table, tuple(amounts), adding=True), {**key, **amounts})

@@ -1,11 +1,16 @@
-"""The record that a user was erased, which stops work that began earlier from writing them back."""
+"""Erasing a user, and the record of it, which stops work that began earlier from writing them back."""
 
-from sqlalchemy import Connection, bindparam, select
+import time
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from batonpass.errors import RefusedError
-from batonpass.machine.values import digest
+from batonpass.machine.values import Json, digest
 from batonpass.store.database import lock, upsert
-from batonpass.store.tables import erasures
+from batonpass.store.tables import PREFIX, effects, erasures, metadata, postings, purges, removals, runs, scopes, texts
 
 _ERASED_AT = select(erasures.c.at).where(erasures.c.user_digest == bindparam("digest"))
 
@@ -26,6 +31,49 @@ def require_present(connection: Connection, user: str, began: float) -> None:
         raise ErasedError("The user was erased after this run began.")
 
 
-def mark(connection: Connection, user: str, at: float) -> None:
+def erase(connection: Connection, user: str) -> None:
+    """Deletes every row that names the user, except the ledger's, which keep their digests."""
     lock(connection, "user", user)
-    upsert(connection, erasures, {"user_digest": digest(user), "at": at})
+    upsert(connection, erasures, {"user_digest": digest(user), "at": time.time()})
+    for executions in connection.scalars(select(runs.c.executions).where(runs.c.user_id == user)).all():
+        purge_later(connection, executions)
+    if (scope := connection.scalar(select(scopes.c.id).where(scopes.c.user_id == user))) is not None:
+        connection.execute(delete(postings).where(postings.c.term.between(scope << 32, (scope + 1 << 32) - 1)))
+        owned = select(texts.c.scope, texts.c.number).where(texts.c.scope == scope)
+        connection.execute(removals.insert().from_select(["scope", "number"], owned))
+        connection.execute(delete(texts).where(texts.c.scope == scope))
+    connection.execute(update(effects).where(effects.c.user_id == user).values(user_id=None, result=None))
+    for table in metadata.sorted_tables:
+        if "user_id" in table.c and table is not texts:
+            connection.execute(delete(table).where(table.c.user_id == user))
+
+
+def purge_later(connection: Connection, executions: Iterable[str]) -> None:
+    """By run id alone, since a workflow id may name the user."""
+    for execution in executions:
+        upsert(connection, purges, {"execution": execution, "at": time.time()}, overwrite=False)
+
+
+def to_purge(connection: Connection) -> dict[str, float]:
+    return {row.execution: row.at for row in connection.execute(select(purges))}
+
+
+def purged(connection: Connection, execution: str) -> None:
+    connection.execute(delete(purges).where(purges.c.execution == execution))
+
+
+def export(connection: Connection, user: str) -> dict[str, list[dict[str, Json]]]:
+    """Every row that names the user, by table, without what is derived from it."""
+    found = {}
+    for table in metadata.sorted_tables:
+        if "user_id" in table.c and table is not scopes:
+            columns = [column for column in table.c if column.name not in ("user_id", "vector", "terms", "stamp")]
+            rows: Iterable[Any] = connection.execute(select(*columns).where(table.c.user_id == user)) if columns else []
+            found[table.name.removeprefix(PREFIX)] = [
+                {
+                    name: b64encode(value).decode() if isinstance(value, bytes) else value
+                    for name, value in row._mapping.items()
+                }
+                for row in rows
+            ]
+    return {name: rows for name, rows in found.items() if rows}

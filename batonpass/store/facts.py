@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, select
 
 from batonpass.machine.values import Json
-from batonpass.store.database import upsert
+from batonpass.store.database import lock, upsert
 from batonpass.store.tables import facts
 
 
@@ -13,6 +13,11 @@ def get(connection: Connection, name: str) -> Json:
 
 def put(connection: Connection, name: str, value: Json) -> None:
     upsert(connection, facts, {"name": name, "value": value})
+
+
+def merge(connection: Connection, name: str, entries: dict[str, Json]) -> None:
+    lock(connection, "fact", name)
+    put(connection, name, (get(connection, name) or {}) | entries)
 
 
 def names(connection: Connection, prefix: str) -> list[str]:

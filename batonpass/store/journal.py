@@ -4,6 +4,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.machine.run import Change, Commit
 from batonpass.machine.values import Json, digest
+from batonpass.store import episodes
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
@@ -48,6 +49,8 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
     _keep_checkpoint(connection, commit, new, count + len(new))
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
+    if commit.result and commit.user and not commit.rehearsal and any(change.kind == "ended" for change in new):
+        episodes.record(connection, commit.checkpoint, commit.result, commit.at)
     return new
 
 

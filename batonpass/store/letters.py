@@ -8,9 +8,9 @@ from sqlalchemy import Connection, Row, delete, select, update
 from batonpass.machine.checkpoint import OPEN
 from batonpass.machine.run import Change
 from batonpass.machine.values import Json, bad_name, digest, printable, unfit
-from batonpass.store import journal
+from batonpass.store import episodes, journal
 from batonpass.store.database import lock, upsert
-from batonpass.store.erasures import erased_since
+from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.tables import runs
 
 STUCK = "stuck"
@@ -59,6 +59,8 @@ def close(connection: Connection, key: str, execution: str, cause: str | None, r
     ended = Change(id=digest(execution, "closed"), kind="ended", at=now, details={"status": "failed", "reason": reason})
     _change(connection, row, ended, status="failed", cause=cause, reason=reason, updated_at=now)
     journal.close_reviews(connection, key)
+    if row.checkpoint and not row.rehearsal:
+        episodes.record(connection, row.checkpoint, {"status": "failed", "reason": reason}, now)
 
 
 def mark_stuck(connection: Connection, key: str, execution: str, problem: str | None) -> None:
@@ -72,6 +74,7 @@ def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str
     given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else {}
     user = "" if bad_name(given.get("user")) else given["user"]
     if erased_since(connection, user, stray.began):
+        purge_later(connection, [stray.execution])
         return
     row = {
         "key": stray.execution,

@@ -17,7 +17,8 @@ from sqlalchemy import (
 )
 
 PREFIX = "batonpass_"
-metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk", "ix": "%(table_name)s_%(column_0_N_name)s"})
+_BY_COLUMNS = "%(table_name)s_%(column_0_N_name)s"
+metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk", "ix": _BY_COLUMNS, "uq": _BY_COLUMNS})
 
 
 def _table(name: str, *parts: Any, **options: Any) -> Table:
@@ -138,21 +139,114 @@ slots = _table("slots", _key("id"), _required("provider", index=True), _required
 
 erasures = _table("erasures", _key("user_digest"), _required("at", Double))
 
+observations = _table(
+    "observations",
+    _key("user_id"),
+    _key("id"),
+    _required("key"),
+    Column("value", JSON),
+    _required("kind"),
+    _required("confidence", Double),
+    _required("firm", Boolean),
+    _required("quote"),
+    _required("context"),
+    _required("source"),
+    _required("at", Double),
+    Column("only_run", Text),
+    Column("embedder", Text),
+    Column("vector", LargeBinary),
+)
+
+profiles = _table("profiles", _key("user_id"), _required("stamp"))  # It changes with the user's observations.
+
+reads = _table(
+    "reads",
+    _serial(),
+    _required("user_id", index=True),
+    _required("key"),
+    _required("reader"),
+    Column("run", Text),
+    _required("at", Double),
+)
+
+purges = _table("purges", _key("execution"), _required("at", Double))  # Histories that Temporal must delete.
+
 episodes = _table(
     "episodes",
     _key("run"),
     _required("user_id"),
     _required("at", Double),
-    _required("summary"),
+    Column("facts", JSON(none_as_null=True)),  # Set when the run ends.
+    Column("summary", Text),  # A pipeline's own words for it.
+    _required("filed", Boolean),  # Whether search has it.
     Index(None, "user_id", "at"),
+    Index(None, "user_id", "filed"),
+)
+
+rollups = _table(
+    "rollups",
+    _key("user_id"),
+    _key("pipeline"),
+    _key("outcome"),
+    _required("runs", Integer),
+    _required("corrections", Integer),
+    _required("cost", Double),
+)
+
+# A scope is one user's texts, or the team's, whose `user_id` is empty.
+scopes = _table(
+    "scopes",
+    _serial(),
+    Column("user_id", Text, nullable=False, unique=True),
+    _required("stamp"),  # It changes when texts are removed or embedded again.
+    _required("size", Integer),
+    _required("length", BigInteger),  # Of all its texts, in terms.
+    _required("last", BigInteger),  # The number of its latest text.
+    _required("embedder"),  # Of all its vectors, or empty while they differ.
+    _required("speakers", JSON),
+    Column("collection", Text),  # The index's own id for the collection that holds its vectors,
+    _required("indexed", BigInteger),  # up to the text with this number.
+    sqlite_autoincrement=True,
 )
 
 texts = _table(
     "texts",
-    _serial(),
+    _key("scope", BigInteger),
+    _key("number", BigInteger),  # Never used twice in a scope.
     _required("user_id"),
     _required("name"),
+    _required("kind"),
+    _required("thread"),  # For a passage, its document.
+    _required("position", BigInteger),
+    Column("speaker", Text),
+    _required("at", Double),
+    Column("expires", Double, index=True),
     _required("text"),
+    _required("terms", LargeBinary),
+    _required("embedder"),
     _required("vector", LargeBinary),
-    Index(None, "user_id", "name", unique=True),
+    Index(None, "scope", "name", unique=True),
+    Index(None, "scope", "thread", "position"),
+    Index(None, "scope", "at"),
 )
+
+postings = _table(
+    "postings",
+    _key("term", BigInteger),  # The scope in the high half, and a hash of the word's stem in the low.
+    _key("number", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+removals = _table("removals", _key("scope", BigInteger), _key("number", BigInteger))  # Still to leave the index.
+
+documents = _table(
+    "documents",
+    _key("user_id"),
+    _key("name"),
+    _required("digest"),
+    Column("path", Text),
+    _required("passages", Integer),
+    _required("at", Double),
+)
+
+files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary))

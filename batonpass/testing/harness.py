@@ -16,6 +16,7 @@ from batonpass.client import Client
 from batonpass.client.calls import handle_for
 from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
+from batonpass.models.base import Model
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
@@ -24,7 +25,6 @@ from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port
 from batonpass.store.records import Result, ReviewInfo, RunInfo
 from batonpass.testing.clock import ADVANCE, MovableClock
-from batonpass.testing.scripted import ScriptedModel
 
 SETTLE_SECONDS = 60
 
@@ -72,9 +72,12 @@ class Harness(Client):
         """Moves a run's timers and deadlines on, letting it do whatever falls due on the way."""
         left = by.total_seconds()
         while (info := await self.settle(run)).open and left > 0:
-            handle = await handle_for(self.temporal, self.database, run)
-            left = await handle.execute_update(ADVANCE, left)
+            left = await self._to_next_timer(run, left)
         return info
+
+    async def _to_next_timer(self, run: str, at_most: float) -> float:
+        left: float = await (await handle_for(self.temporal, self.database, run)).execute_update(ADVANCE, at_most)
+        return left
 
 
 @asynccontextmanager
@@ -92,7 +95,7 @@ async def temporal_server() -> AsyncIterator[Temporal]:
 @asynccontextmanager
 async def harness(
     subject: Application | type[Pipeline],
-    model: ScriptedModel | None = None,
+    model: Model | None = None,
     *,
     fakes: Mapping[str, Any] | None = None,
     temporal: Temporal | None = None,
@@ -115,9 +118,7 @@ async def harness(
         chosen |= {"model": "scripted"} if model else {}
         configured = Settings(**chosen | dict(settings or {}))
         replacements = {name: _as_function(fake) for name, fake in (fakes or {}).items()}
-        plugin = Plugin(
-            application.pipelines, application.activities, configured, model=model, replacements=replacements
-        )
+        plugin = Plugin(application, configured, model=model, replacements=replacements)
         options = {
             "graceful_shutdown_timeout": timedelta(0),
             "interceptors": [MovableClock()],

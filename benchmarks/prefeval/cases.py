@@ -8,7 +8,7 @@ from pathlib import Path
 TUNING_TOPICS = ("education_learning_styles", "entertain_games", "shop_motors")
 EXCHANGES = 20
 # Cut so that a small model can read the transcript in reasonable time. Shorter filler helps the baselines.
-USER_CHARACTERS, ASSISTANT_CHARACTERS = 400, 200
+USER_CHARACTERS, ASSISTANT_CHARACTERS = 400, 80
 CASES_PER_FILLER = 10
 
 

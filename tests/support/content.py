@@ -5,6 +5,7 @@ from batonpass.testing import ScriptedModel
 BRIEF = {"user": "ada", "brief": "Finding slow queries"}
 DRAFT = {"title": "Slow queries", "body": "Start with pg_stat_statements."}
 REPLIES = {
+    "preferences": {"preferences": []},
     "interviewer": {"questions": ["Which database?"]},
     "researcher": {"findings": ["pg_stat_statements ranks queries by total time."]},
     "strategist": {"angle": "Measure before tuning.", "outline": ["Rank", "Explain"]},

@@ -10,6 +10,7 @@ class Ask(BaseModel):
     text: str = "hello"
     team: str | None = None
     items: list[str] = []
+    conversation: str | None = None
 
 
 class Answer(BaseModel):

@@ -1,4 +1,4 @@
-"""The first tables."""
+"""Runs, their journal and their effects."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,15 +10,15 @@ down_revision = None
 def upgrade() -> None:
     op.create_table(
         "batonpass_blobs",
-        sa.Column("user_id", sa.Text(), nullable=False),
-        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("user_id", "digest", name="batonpass_blobs_pk"),
     )
     op.create_table(
         "batonpass_checkpoints",
-        sa.Column("run", sa.Text(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("run", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("checkpoint", sa.JSON(), nullable=False),
@@ -26,7 +26,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "batonpass_effects",
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("arguments", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("holder", sa.Text(), nullable=False),
@@ -38,24 +38,15 @@ def upgrade() -> None:
     )
     op.create_index("batonpass_effects_user_id", "batonpass_effects", ["user_id"])
     op.create_table(
-        "batonpass_episodes",
-        sa.Column("run", sa.Text(), nullable=False),
-        sa.Column("user_id", sa.Text(), nullable=False),
-        sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("summary", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("run", name="batonpass_episodes_pk"),
-    )
-    op.create_index("batonpass_episodes_user_id_at", "batonpass_episodes", ["user_id", "at"])
-    op.create_table(
         "batonpass_erasures",
-        sa.Column("user_digest", sa.Text(), nullable=False),
+        sa.Column("user_digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("user_digest", name="batonpass_erasures_pk"),
     )
     op.create_table(
         "batonpass_events",
-        sa.Column("run", sa.Text(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("run", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -67,19 +58,19 @@ def upgrade() -> None:
     op.create_index("batonpass_events_run_id", "batonpass_events", ["run", "id"], unique=True)
     op.create_table(
         "batonpass_facts",
-        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("value", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("name", name="batonpass_facts_pk"),
     )
     op.create_table(
         "batonpass_plans",
-        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("plan", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name="batonpass_plans_pk"),
     )
     op.create_table(
         "batonpass_reviews",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
@@ -104,7 +95,7 @@ def upgrade() -> None:
     op.create_index("batonpass_reviews_run", "batonpass_reviews", ["run"])
     op.create_table(
         "batonpass_runs",
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Text(), nullable=False),
         sa.Column("pipeline", sa.Text(), nullable=False),
@@ -133,7 +124,7 @@ def upgrade() -> None:
     op.create_index("batonpass_runs_user_id", "batonpass_runs", ["user_id"])
     op.create_table(
         "batonpass_services",
-        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("open_until", sa.Double(), nullable=False),
         sa.Column("probe", sa.Text(), nullable=True),
@@ -142,19 +133,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "batonpass_slots",
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("provider", sa.Text(), nullable=False),
         sa.Column("held_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="batonpass_slots_pk"),
     )
     op.create_index("batonpass_slots_provider", "batonpass_slots", ["provider"])
-    op.create_table(
-        "batonpass_texts",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("user_id", sa.Text(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("text", sa.Text(), nullable=False),
-        sa.Column("vector", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name="batonpass_texts_pk"),
-    )
-    op.create_index("batonpass_texts_user_id_name", "batonpass_texts", ["user_id", "name"], unique=True)

@@ -1,0 +1,114 @@
+"""`batonpass knowledge` and `reindex`: documents, and the index that finds them."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, progress_bar, say
+from batonpass.cli.memory import Limit, print_hits
+from batonpass.errors import SetupError
+
+if TYPE_CHECKING:
+    from batonpass.memory.knowledge import Filed
+
+app = typer.Typer(help="Add, find and remove documents.", no_args_is_help=True)
+top = typer.Typer()
+
+Owner = Annotated[str | None, typer.Option("--user", metavar="USER", help="One user's documents, not the team's.")]
+
+
+def _report(filed: list["Filed"], as_json: bool) -> None:
+    if as_json:
+        print_json(filed)
+    else:
+        counts = Counter(item.status for item in filed)
+        say(", ".join(f"{count} {status}" for status, count in counts.items()) + "." if filed else "No files.")
+    for item in filed:
+        if item.problem:
+            say(f"{item.status} {item.name}: {item.problem}.", fg="red" if item.status == "failed" else None, err=True)
+    raise typer.Exit(any(item.status == "failed" for item in filed))
+
+
+@app.command()
+@asynchronous
+async def add(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")], user: Owner = None, as_json: AsJson = False
+) -> None:
+    """Add files and folders of Markdown, text, HTML, PDF, DOCX, CSV and xlsx. Add them again after a change."""
+    from batonpass.memory.api import Memory
+    from batonpass.memory.index import IndexAwayError
+
+    async with Memory.open() as memory:
+        with progress_bar() as progress:
+            filed = await memory.add_files(user, paths, progress=progress)
+        with suppress(IndexAwayError):  # Search answers from SQL until a worker has caught up.
+            await memory.indexer.catch_up()
+    _report(filed, as_json)
+
+
+@app.command()
+@asynchronous
+async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJson = False) -> None:
+    """Search the team's documents and, with --user, that user's memory."""
+    from batonpass.memory.api import Memory
+
+    async with Memory.open() as memory:
+        print_hits(await memory.search(user, text, limit=limit), as_json)
+
+
+@app.command("list")
+@asynchronous
+async def list_documents(user: Owner = None, as_json: AsJson = False) -> None:
+    """List the documents."""
+    from batonpass.memory.api import Memory
+    from batonpass.store import documents, texts
+
+    async with Memory.open() as memory:
+        rows = [
+            (row.name, row.passages, row.path) for row in await memory.database.read(documents.of, user or texts.TEAM)
+        ]
+    if as_json:
+        return print_json([dict(zip(("name", "passages", "path"), row, strict=True)) for row in rows])
+    return print_table(("NAME", "PASSAGES", "PATH"), rows, "No documents.")
+
+
+@app.command()
+@asynchronous
+async def remove(
+    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_PATH...")], user: Owner = None, as_json: AsJson = False
+) -> None:
+    """Remove documents, or all that came from a folder."""
+    from batonpass.memory.api import Memory
+
+    async with Memory.open() as memory:
+        filed = [item for name in names for item in await memory.remove(user, name)]
+    _report(filed, as_json)
+
+
+@top.command()
+@asynchronous
+async def reindex(as_json: AsJson = False) -> None:
+    """Build the vector index again from SQL, embedding afresh what another model embedded."""
+    from batonpass.memory.api import Memory
+    from batonpass.memory.index import IndexAwayError
+    from batonpass.store import marks
+
+    async with Memory.open() as memory:
+        total, done = sum(scope.size for scope in await memory.database.read(marks.all_scopes)), 0
+        with progress_bar() as progress:
+
+            def advance(count: int) -> None:
+                nonlocal done
+                progress("indexing", (done := done + count) / max(total, done, 1))
+
+            try:
+                await memory.indexer.rebuild(advance)
+            except IndexAwayError as error:
+                raise SetupError(f"{error}. Search reads from SQL until it is back.") from None
+        indexed = bool(memory.indexer.index and memory.indexer.index.expected())
+    if as_json:
+        return print_json({"texts": total, "indexed": indexed})
+    return say(f"{total:,} texts are {'indexed' if indexed else 'embedded. No index is running, so search reads SQL'}.")

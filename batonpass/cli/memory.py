@@ -1,0 +1,171 @@
+"""`batonpass memory`: what is known of one user."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, say
+from batonpass.errors import InputError
+
+if TYPE_CHECKING:
+    from batonpass.memory.api import Memory
+    from batonpass.memory.beliefs import Belief
+    from batonpass.memory.search import Hits
+
+app = typer.Typer(help="See and change what is known of a user.", no_args_is_help=True)
+
+User = Annotated[str, typer.Option("--user", metavar="USER", help="A person, a brand or a company.")]
+AsAgent = Annotated[str | None, typer.Option("--as", metavar="AGENT", help="Keep within this agent's grants.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000)]
+_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+
+
+@asynccontextmanager
+async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
+    """Until a worker has saved its schema, the one in this folder's application is saved for it."""
+    from batonpass.memory.api import Memory
+    from batonpass.memory.profiles import SCHEMA_FACT
+    from batonpass.store import facts
+
+    async with Memory.open() as memory:
+        if await memory.database.read(facts.get, SCHEMA_FACT) is None:
+            from batonpass.cli.loading import load_application
+
+            await load_application().share_schema(memory.database)
+        yield await memory.as_agent(agent) if agent else memory
+
+
+async def _spelt(memory: "Memory", key: str, text: str) -> Any:
+    from batonpass.memory.typed import typed
+
+    return typed(key, (await memory.profiles.schema()).spec(key), text, text=True)
+
+
+def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
+    from batonpass.machine.values import encode
+
+    if as_json:
+        return print_json(beliefs)
+    rows = [(b.key, encode(b.value), f"{b.confidence:.2f}", b.standing) for b in beliefs]
+    return print_table(("KEY", "VALUE", "CONFIDENCE", ""), rows, "Nothing is known.")
+
+
+async def _print_key(memory: "Memory", user: str, key: str, as_json: bool) -> None:
+    _print_beliefs([belief for belief in await memory.beliefs(user) if belief.key == key], as_json)
+
+
+def print_hits(hits: "Hits", as_json: bool) -> None:
+    if hits.degraded:
+        say(f"Search is degraded: {hits.degraded}.", fg="yellow", err=True)
+    if as_json:
+        return print_json(hits)
+    for hit in hits:
+        say(f"{hit.score:.2f}  {hit.id}{f'  ({hit.speaker})' if hit.speaker else ''}", bold=True)
+        say("      " + " ".join(hit.text.split())[:400])
+    return None if hits else say("Nothing found.")
+
+
+@app.command(context_settings=_NEGATIVE_NUMBERS)
+@asynchronous
+async def observe(
+    key: str,
+    value: str,
+    user: User,
+    confidence: Annotated[float, typer.Option(help="From 0 to 1. From 0.9, it is firm.")] = 0.8,
+    quote: Annotated[str, typer.Option(help="The user's own words.")] = "",
+    agent: AsAgent = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add evidence for a value."""
+    async with opened(agent) as memory:
+        await memory.observe(user, key, await _spelt(memory, key, value), confidence=confidence, quote=quote)
+        await _print_key(memory, user, key, as_json)
+
+
+@app.command("set", context_settings=_NEGATIVE_NUMBERS)
+@asynchronous
+async def set_rule(
+    key: str, values: Annotated[list[str], typer.Argument(metavar="VALUE...")], user: User, as_json: AsJson = False
+) -> None:
+    """State a firm rule, in place of the last one for that key. Extraction cannot override it."""
+    async with opened() as memory:
+        await memory.set(user, key, *[await _spelt(memory, key, value) for value in values])
+        await _print_key(memory, user, key, as_json)
+
+
+@app.command()
+@asynchronous
+async def retract(
+    key: str, user: User, value: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False
+) -> None:
+    """Withdraw one value of a key, or all of them, rules included."""
+    async with opened() as memory:
+        await memory.retract(user, key, None if value is None else await _spelt(memory, key, value))
+        await _print_key(memory, user, key, as_json)
+
+
+@app.command()
+@asynchronous
+async def show(user: User, agent: AsAgent = None, as_json: AsJson = False) -> None:
+    """List a user's beliefs."""
+    async with opened(agent) as memory:
+        _print_beliefs(await memory.beliefs(user), as_json)
+
+
+@app.command()
+@asynchronous
+async def why(key: str, user: User, as_json: AsJson = False) -> None:
+    """Show the evidence behind a key, and the arithmetic."""
+    from batonpass.machine.values import encode
+
+    async with opened() as memory:
+        found = await memory.why(user, key)
+    if as_json:
+        return print_json(found)
+    for belief in found.beliefs:
+        say(f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f} {belief.standing}".rstrip(), bold=True)
+        say(f"  {belief.arithmetic}\n")
+    rows = [
+        (e.at, e.kind, encode(e.value), f"{e.confidence:g}", e.standing, e.source, e.quote and encode(e.quote))
+        for e in found.evidence
+    ]
+    print_table(("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "SOURCE", "WORDS"), rows, "Nothing was observed.")
+    if found.reads:
+        say()
+        print_table(("READ", "BY", "IN RUN"), [(read["at"], read["reader"], read["run"]) for read in found.reads])
+    return None
+
+
+@app.command()
+@asynchronous
+async def search(text: str, user: User, limit: Limit = 10, agent: AsAgent = None, as_json: AsJson = False) -> None:
+    """Search a user's preferences, turns, episodes and documents, and the team's documents."""
+    async with opened(agent) as memory:
+        print_hits(await memory.search(user, text, limit=limit), as_json)
+
+
+@app.command()
+@asynchronous
+async def export(user: User, as_json: AsJson = False) -> None:
+    """Print everything that is stored about a user, as JSON."""
+    async with opened() as memory:
+        print_json(await memory.export(user))
+
+
+@app.command()
+@asynchronous
+async def forget(
+    user: User,
+    yes: Annotated[bool, typer.Option("--yes", help="It cannot be undone.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a user's runs, delete their histories, and erase all their content."""
+    from batonpass.memory.api import Memory
+
+    if not yes:
+        raise InputError("This erases the user for good. Add --yes to do it.")
+    async with Memory.open() as memory:
+        left = await memory.forget(user)
+    return print_json({"user": user, "left": left}) if as_json else say("\n".join([f"Forgot {user}.", *left]))

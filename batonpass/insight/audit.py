@@ -1,0 +1,76 @@
+"""Which agent of a pipeline reads and writes what, and where sensitive values can travel."""
+
+from dataclasses import dataclass
+
+from batonpass.machine.keys import Schema
+from batonpass.machine.plan import Plan
+from batonpass.machine.values import Json
+
+
+@dataclass(frozen=True)
+class Access:
+    agent: str
+    reads: list[str]
+    writes: list[str]
+    learns: list[str]
+    enforce: bool
+
+
+@dataclass(frozen=True)
+class SensitivePath:
+    key: str
+    written_by: list[str]
+    read_by: list[str]
+    masked_for: list[str]  # Agents that see what a reader wrote, and have no grant.
+    reaches: list[str]  # Tasks and tools that are given what a reader wrote, unmasked.
+
+
+@dataclass(frozen=True)
+class Audit:
+    agents: list[Access]
+    schema: dict[str, dict[str, Json]]
+    read_never_written: list[str]
+    written_never_read: list[str]
+    sensitive: list[SensitivePath]
+
+
+def audit(plan: Plan, schema: Schema) -> Audit:
+    agents = [
+        Access(
+            name,
+            schema.matching(prompting.grant.reads),
+            schema.matching(prompting.grant.writes),
+            [source.path for source in prompting.learns],
+            prompting.enforce,
+        )
+        for name, step in plan.steps.items()
+        if (prompting := step.prompting)
+    ]
+    read, written = {key for a in agents for key in a.reads}, {key for a in agents for key in a.writes}
+    return Audit(
+        agents=agents,
+        schema={key: schema.spec(key).model_dump() for key in sorted(read | written)},
+        read_never_written=sorted(read - written),
+        written_never_read=sorted(written - read),
+        sensitive=[_path(plan, agents, key) for key in schema.sensitive if key in read | written],
+    )
+
+
+def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
+    readers = [access.agent for access in agents if key in access.reads]
+    carriers = set(readers)
+
+    def is_fed(name: str) -> bool:
+        step = plan.steps[name]
+        origins = {source.root for source in step.needs} | set(step.branches) | {name.partition(".")[0]} - {name}
+        return bool(origins & carriers)
+
+    while new := {name for name, step in plan.steps.items() if not step.prompting and is_fed(name)} - carriers:
+        carriers |= new
+    return SensitivePath(
+        key=key,
+        written_by=[access.agent for access in agents if key in access.writes],
+        read_by=readers,
+        masked_for=[access.agent for access in agents if access.agent not in readers and is_fed(access.agent)],
+        reaches=[name for name, step in plan.steps.items() if step.calling and name in carriers],
+    )

@@ -1,0 +1,44 @@
+"""The two usual ways to hand a user on without a user model, as wrappers around an agent's request."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from batonpass.errors import InputError
+from batonpass.memory.extraction import an_object
+from batonpass.memory.working import tokens
+from batonpass.models.base import Reply, Request, Turn
+from batonpass.runtime.answers import read_object
+
+Ask = Callable[[Request], Awaitable[Reply]]
+
+SUMMARISE = "Summarise this for the next agent in three sentences. Keep what is known about the user."
+
+
+class Transcript:
+    """Each agent gets the conversation and all that was said since. Over budget, the oldest lines go."""
+
+    def __init__(self, conversation: str) -> None:
+        self.lines = conversation.splitlines()
+
+    def added_to(self, request: Request, budget: int) -> Request:
+        lines, room = list(self.lines), budget - tokens(request.text)
+        while lines and tokens("\n".join(lines)) > room:
+            del lines[0]
+        first, *rest = request.turns
+        return replace(request, turns=(replace(first, text="\n".join(["So far:", *lines, "", first.text])), *rest))
+
+    async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
+        self.lines.append(f"{agent}: {reply.text}")
+
+
+class Summaries(Transcript):
+    """The first agent gets the conversation, and each later one a summary of what the last had and said."""
+
+    async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
+        await super().hear(agent, reply, ask)
+        schema = an_object(summary={"type": "string", "maxLength": 600})
+        summary = await ask(Request("summary", SUMMARISE, (Turn("user", "\n".join(self.lines)),), schema))
+        try:
+            self.lines = [str(read_object(summary).get("summary"))]
+        except InputError:
+            self.lines = [summary.text]

@@ -1,0 +1,60 @@
+"""Running a pipeline with nobody there, and with no effects."""
+
+from uuid import uuid4
+
+from pydantic import ValidationError
+
+from batonpass.application import Application
+from batonpass.errors import InputError
+from batonpass.machine.checkpoint import FORMAT, Checkpoint
+from batonpass.machine.values import Json, explain
+from batonpass.runtime import jobs
+from batonpass.store.files import store_files
+from batonpass.testing import Harness
+
+_SAMPLES = {"string": "How to back up a small database", "integer": 1, "number": 1, "boolean": False, "array": []}
+
+
+def example_of(schema: dict[str, Json], definitions: dict[str, Json] | None = None) -> Json:
+    """A value with just the fields that a schema requires."""
+    definitions = definitions or schema.get("$defs", {})
+    if listed := schema.get("examples") or schema.get("enum"):
+        return listed[0]
+    if "$ref" in schema or "anyOf" in schema:
+        inner = schema["anyOf"][0] if "anyOf" in schema else definitions[schema["$ref"].rpartition("/")[2]]
+        return example_of(inner, definitions)
+    if "properties" in schema:
+        return {name: example_of(schema["properties"][name], definitions) for name in schema.get("required", [])}
+    return _SAMPLES.get(schema.get("type", ""))
+
+
+async def rehearse(
+    test: Harness, pipeline: str, application: Application, input: dict[str, Json]
+) -> tuple[dict[str, Json], str | None]:
+    """Each state's last output, and why the run stopped early if it did. Reviews are approved, and waits time out."""
+    machine, user = application.machine(pipeline), input["user"]
+    try:
+        value = machine.input.model_validate(input).model_dump(mode="json", by_alias=True)
+    except ValidationError as error:
+        raise InputError(f"The input does not fit ({explain(error)}). Give one with --input.") from None
+    value = await store_files(test.database, user, 0, value)
+    checkpoint = Checkpoint(format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True)
+    resume, run = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start), uuid4().hex
+    await test.temporal.start_workflow(
+        pipeline, args=[jobs.RESUME, resume.data()], id=run, task_queue=test.settings.task_queue
+    )
+    outputs = {}
+    async for event in test.events(run):
+        state, details = event.state or "", event.details
+        if event.kind == "committed":
+            outputs[state] = details["output"]
+        elif event.kind == "review_opened" and details["about"] != "failure":
+            await test.decide(details["review"], "approve", by="rehearsal")
+        elif event.kind == "entered" and machine.plan.steps[state].kind == "wait" and machine.plan.steps[state].timeout:
+            await test._to_next_timer(run, machine.plan.steps[state].timeout or 0)
+        elif event.kind in ("parked", "review_opened") or (
+            event.kind == "entered" and machine.plan.steps[state].kind == "wait"
+        ):
+            await test.cancel(run)
+            return outputs, f"{state}: {details.get('message') or details.get('reason') or 'it waits for a message'}"
+    return outputs, None

@@ -1,0 +1,62 @@
+"""The catalogue: users' classes and functions, under the names by which plans and schemas refer to them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from batonpass.errors import MachineError
+from batonpass.machine import states, typecheck
+from batonpass.machine.keys import KEY, OTHER, KeySpec, Schema
+from batonpass.machine.names import activity_name, code_name
+from batonpass.machine.plan import Shape
+from batonpass.machine.typecheck import label
+
+
+class Catalogue:
+    """The users' code that one machine, or the user schema, names."""
+
+    def __init__(self) -> None:
+        self.code: dict[str, Any] = {}
+        self.activities: dict[str, states.Function] = {}
+
+    def name(self, thing: Any) -> str:
+        return register(self.code, code_name(thing), thing)
+
+    def activity(self, function: states.Function) -> str:
+        return register(self.activities, activity_name(function), function)
+
+    def shape(self, annotation: Any) -> Shape:
+        try:
+            schema = TypeAdapter(annotation).json_schema()
+        except PydanticUserError:
+            raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
+        return Shape(name=self.name(annotation) if typecheck.is_model(annotation) else None, json_schema=schema)
+
+    def schema(self, keys: Mapping[str, states.Key]) -> Schema:
+        return Schema(keys={name: self._key(name, key) for name, key in keys.items()})
+
+    def _key(self, name: str, key: states.Key) -> KeySpec:
+        if not isinstance(key, states.Key) or not KEY.fullmatch(name) or name == OTHER:
+            raise MachineError(f"In the schema, {name!r} must be a name like 'style.tone', not {OTHER!r}, for a Key.")
+        shape = self.shape(key.type).json_schema
+        wanted = {"absent": "string", "present": "string", "max_words": "integer"}.get(str(key.enforce))
+        if wanted and shape.get("type") != wanted:
+            raise MachineError(f"In the schema, {name!r} has enforce={key.enforce!r}, so its type must be {wanted}.")
+        if callable(key.enforce) and len(typecheck.signature(key.enforce).parameters) != 2:
+            raise MachineError(f"In the schema, the check for {name!r} must take the value and the output's text.")
+        return KeySpec(
+            json_schema=shape,
+            description=key.description,
+            many=key.many,
+            sensitive=key.sensitive,
+            merge=key.merge,
+            half_life=key.half_life.total_seconds(),
+            check=self.name(key.enforce) if callable(key.enforce) else key.enforce,
+        )
+
+
+def register(known: dict[str, Any], name: str, thing: Any) -> str:
+    if known.setdefault(name, thing) != thing:
+        raise MachineError(f"Two different things are named {name!r}; a run finds code by its name.")
+    return name

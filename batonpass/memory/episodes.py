@@ -1,0 +1,85 @@
+"""Episodes as they are read. A summary is put together each time, so it can leave out what has since gone."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from batonpass.machine.values import Json, gist
+from batonpass.memory.profiles import Profile
+from batonpass.memory.words import sentences
+
+_NOTES = 3
+
+
+@dataclass(frozen=True)
+class Episode:
+    run: str
+    user: str
+    pipeline: str
+    outcome: str
+    at: datetime
+    summary: str
+    decisions: list[dict[str, Json]]
+    corrections: int
+    cost: float
+
+
+@dataclass(frozen=True)
+class History:
+    episodes: list[Episode]
+    """Newest first."""
+    earlier: str
+    """All the runs before those, rolled up into a sentence."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [episode.summary for episode in self.episodes] + [self.earlier] * bool(self.earlier)
+
+
+def episode(row: Any, profile: Profile, present: Collection[str]) -> Episode:
+    """`present` are the texts that memory still has, of those that the run was shown."""
+    facts, at = row.facts, datetime.fromtimestamp(row.at, UTC)
+
+    def cleaned(text: str) -> str:
+        kept = [part for part in sentences(text) if profile.withdrawn.text(part) == part]
+        return profile.mask().text(" ".join(kept))
+
+    decisions = [decision | {"note": cleaned(decision["note"])} for decision in facts["decisions"]]
+    parts = [f"{at:%Y-%m-%d}: {facts['pipeline']}, {facts['outcome']}."]
+    sound = all(source in present for source in facts["sources"])
+    if row.summary and sound:
+        parts.append(cleaned(row.summary))
+    else:
+        told = {"Asked for": facts["request"], "Result": facts["result"] * sound}
+        told |= {"Reason": facts["reason"]} if facts["outcome"] != "rejected" or not decisions else {}
+        parts += [f"{label}: {said.rstrip('.')}." for label, text in told.items() if (said := cleaned(text))]
+    for decision in [decision for decision in decisions if decision["decision"] != "approve"][-_NOTES:]:
+        did = "edited" if decision["decision"] == "edit" else "rejected"
+        parts.append(
+            f"A person {did} {decision['state']}{': ' + gist(decision['note'], 200) if decision['note'] else '.'}"
+        )
+    return Episode(
+        run=row.run,
+        user=row.user_id,
+        pipeline=facts["pipeline"],
+        outcome=facts["outcome"],
+        at=at,
+        summary=" ".join(filter(None, parts)),
+        decisions=decisions,
+        corrections=facts["corrections"],
+        cost=facts["cost"],
+    )
+
+
+def history(episodes: list[Episode], totals: Sequence[Any]) -> History:
+    runs = Counter({(total.pipeline, total.outcome): total.runs for total in totals})
+    runs -= Counter((episode.pipeline, episode.outcome) for episode in episodes)
+    if not runs:
+        return History(episodes, "")
+    corrections = sum(total.corrections for total in totals) - sum(episode.corrections for episode in episodes)
+    cost = sum(total.cost for total in totals) - sum(episode.cost for episode in episodes)
+    counted = ", ".join(f"{count:,} {pipeline} {outcome}" for (pipeline, outcome), count in runs.most_common(8))
+    spent = f" They cost ${cost:,.2f}." if cost >= 0.005 else ""
+    return History(episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}")

@@ -1,0 +1,60 @@
+"""Forgetting a user everywhere that we keep them: SQL, the index and Temporal."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from batonpass.errors import SetupError
+from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
+from batonpass.stack.embedded import wipe_index
+from batonpass.store import erasures
+from batonpass.store.database import Database
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+_LISTING_LAG = 60  # Seconds after which an execution that Temporal does not list is taken to be gone.
+_TEMPORAL_SECONDS = 30
+
+
+async def forget(settings: Settings, database: Database, user: str, temporal: "Client | None") -> list[str]:
+    """Returns what is not gone yet, in words."""
+    from temporalio.service import RPCError
+
+    await database.write(erasures.erase, user)
+    left = []
+    if await database.read(erasures.to_purge):
+        try:
+            async with asyncio.timeout(_TEMPORAL_SECONDS):
+                await purge_histories(temporal or await connect(settings), database)
+        except (SetupError, RPCError, TimeoutError):
+            left.append("Temporal did not answer. A worker will stop their runs and delete the histories.")
+    if not await database.scrub():
+        left.append("Another program is reading the database, so its log may still hold them. Forget them again.")
+    if not await wipe_index(settings.home):
+        left.append("The stack has not emptied the index yet. It will when it next starts.")
+    return left
+
+
+async def purge_histories(temporal: "Client", database: Database) -> None:
+    """Deleting an execution that is open also ends it."""
+    from temporalio.api.common.v1 import WorkflowExecution
+    from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+    from temporalio.service import RPCError, RPCStatusCode
+
+    for execution, since in (await database.read(erasures.to_purge)).items():
+        listed = [found async for found in temporal.list_workflows(f"RunId = '{execution}'")]
+        for found in listed:
+            named = WorkflowExecution(workflow_id=found.id, run_id=execution)
+            with suppress(RPCError):  # It has ended already.
+                await temporal.get_workflow_handle(found.id, run_id=execution).terminate(reason="Its user was erased.")
+            try:
+                request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
+                await temporal.workflow_service.delete_workflow_execution(request)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+        if listed or time.time() - since > _LISTING_LAG:
+            await database.write(erasures.purged, execution)

@@ -1,0 +1,149 @@
+"""Keeps the vector index in step with SQL. Any number of workers may do this at once."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import structlog
+from sqlalchemy import Connection
+
+from batonpass.memory.embedding import Embedder
+from batonpass.memory.index import SMALL, Index, IndexDamagedError, Layout, vector_id
+from batonpass.store import facts, lookup, marks, texts
+from batonpass.store.database import Database, lock
+
+log = structlog.get_logger(__name__)
+
+_BATCH = 1000
+_EMBED_BATCH = 64
+_SAMPLES = 5
+_FACT = "database"
+
+Progress = Callable[[int], object]
+
+
+def _database_id(connection: Connection) -> str:
+    lock(connection, "fact", _FACT)
+    if (found := facts.get(connection, _FACT)) is None:
+        facts.put(connection, _FACT, found := uuid4().hex[:12])
+    return str(found)
+
+
+class Indexer:
+    def __init__(self, database: Database, embedder: Embedder, index: Index | None) -> None:
+        self._database, self._embedder, self.index = database, embedder, index
+        self._layout: Layout | None = None
+
+    async def layout(self) -> Layout:
+        if self._layout is None:
+            known = await self._database.read(facts.get, _FACT)
+            self._layout = Layout(known or await self._database.write(_database_id), self._embedder.name)
+        return self._layout
+
+    async def catch_up(self, progress: Progress = lambda _count: None) -> None:
+        """Drops expired texts, embeds again what another model embedded, and then feeds the index."""
+        if await self._database.read(texts.expiring, time.time()):
+            await self._database.write(texts.remove_expired, time.time())
+        for scope in await self._database.read(marks.all_scopes):
+            if scope.size and scope.embedder != self._embedder.name:
+                await self.embed_again(scope, progress)
+        if self.index and self.index.expected():
+            await self._remove(self.index)
+            layout = await self.layout()
+            for scope in await self._database.read(marks.all_scopes):
+                if scope.embedder == layout.embedder and layout.mark(scope)[1] < scope.last:
+                    await self._follow(self.index, scope, progress)
+
+    async def embed_again(self, scope: Any, progress: Progress = lambda _count: None) -> None:
+        name, after = self._embedder.name, 0
+        while rows := await self._database.read(marks.embedded_otherwise, scope.id, name, after, _EMBED_BATCH):
+            made = await self._embedder.embed([row.text for row in rows])
+            vectors = {row.number: vector.tobytes() for row, vector in zip(rows, made, strict=True)}
+            await self._database.write(marks.replace_vectors, scope.user_id, name, vectors)
+            after = rows[-1].number
+            progress(len(rows))
+        await self._database.write(marks.replace_vectors, scope.user_id, name, {})
+
+    async def _follow(self, index: Index, scope: Any, progress: Progress) -> None:
+        layout = await self.layout()
+        name, (marked, at) = layout.collection(scope), layout.mark(scope)
+        identity = await index.open(name)
+        at = at if identity == marked else 0
+        while at < scope.last:
+            rows = await self._database.read(lookup.vectors, scope.id, layout.embedder, at, _BATCH)
+            if rows:
+                vectors = np.array([np.frombuffer(row.vector, np.float32) for row in rows])
+                try:
+                    await index.upsert(name, identity, [vector_id(scope.id, row.number) for row in rows], vectors)
+                except IndexDamagedError as error:
+                    return await self.condemn(name, identity, str(error))
+            end = rows[-1].number if rows else scope.last
+            if not await self._database.write(marks.advance, scope, f"{name} {identity}", at, end):
+                return None
+            at = end
+            progress(len(rows))
+        return None
+
+    async def _remove(self, index: Index) -> None:
+        layout = await self.layout()
+        while rows := await self._database.read(marks.to_remove, _BATCH):
+            existing, ids = set(await index.names()), defaultdict(list)
+            for row in rows:
+                for name in existing & {layout.shard(row.scope), layout.own(row.scope)}:
+                    ids[name].append(vector_id(row.scope, row.number))
+            for name in ids:
+                await index.delete(name, ids[name])
+            await self._database.write(marks.removed, rows)
+
+    async def condemn(self, name: str, identity: str, reason: str) -> None:
+        """Has a collection built again. One that another worker has made anew already is left alone."""
+        assert self.index is not None
+        log.warning("rebuilding part of the index", reason=reason)
+        await self._database.write(marks.reset, f"{name} {identity}")
+        if await self.index.open(name) == identity:
+            await self.index.drop(name)
+
+    async def inspect(self) -> None:
+        """A damaged collection can still count its vectors, so a few are looked for."""
+        if not (self.index and self.index.expected()):
+            return
+        layout, names = await self.layout(), await self.index.names()
+        marked = [scope for scope in await self._database.read(marks.all_scopes) if layout.mark(scope)[1]]
+        for scope in {layout.collection(scope): scope for scope in random.sample(marked, len(marked))}.values():
+            name, (identity, indexed) = layout.collection(scope), layout.mark(scope)
+            try:
+                await self._sample(self.index, scope, name, identity, indexed)
+            except IndexDamagedError as error:
+                await self.condemn(name, identity, str(error))
+        for name in names:
+            if name.startswith(layout.family) and not name.startswith(layout.prefix) and marked:
+                await self.index.drop(name)  # Another embedding model's.
+
+    async def _sample(self, index: Index, scope: Any, name: str, identity: str, indexed: int) -> None:
+        missed = 0
+        for after in random.sample(range(indexed), min(_SAMPLES, indexed)):
+            for row in await self._database.read(lookup.vectors, scope.id, self._embedder.name, after, 1):
+                vector, id = np.frombuffer(row.vector, np.float32), vector_id(scope.id, row.number)
+                if row.number <= indexed and id not in await index.query(name, identity, vector, 50, None):
+                    # It may be one of many equal texts, or an approximate search may just have missed it.
+                    found = await index.query(name, identity, vector, 1, [id] if scope.last <= SMALL else None)
+                    missed += not found or not await self._as_near(scope, found[0], vector)
+        if missed >= min(2, indexed):
+            raise IndexDamagedError("vectors that it was given cannot be found")
+
+    async def _as_near(self, scope: Any, id: str, vector: Any) -> bool:
+        rows = await self._database.read(lookup.rows, scope.id, [int(id.partition("-")[2])])
+        return bool(rows) and float(np.frombuffer(rows[0].vector, np.float32) @ vector) > 0.95
+
+    async def rebuild(self, progress: Progress) -> None:
+        await self._database.write(marks.reset)
+        if self.index and self.index.expected():
+            family = (await self.layout()).family
+            for name in await self.index.names():
+                if name.startswith(family):
+                    await self.index.drop(name)
+        await self.catch_up(progress)

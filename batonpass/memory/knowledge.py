@@ -1,0 +1,141 @@
+"""Putting texts, documents and folders into memory, and taking them out."""
+
+import asyncio
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from sqlalchemy import Connection
+
+from batonpass.errors import InputError
+from batonpass.machine.values import printable
+from batonpass.memory.embedding import Embedder
+from batonpass.memory.queries import terms_of
+from batonpass.reading.chunks import chunks
+from batonpass.reading.documents import READERS, read_text
+from batonpass.reading.text import read_bytes
+from batonpass.step import CURRENT
+from batonpass.store import documents
+from batonpass.store.database import Database
+from batonpass.store.erasures import require_present
+from batonpass.store.texts import Text
+
+_BATCH = 64
+Progress = Callable[[str, float], object]  # A file's name, and the share of all the work that is done.
+
+
+@dataclass(frozen=True)
+class Filed:
+    name: str
+    status: Literal["added", "updated", "unchanged", "removed", "skipped", "failed"]
+    passages: int = 0
+    problem: str | None = None
+
+
+def began() -> float:
+    """When the work that is now writing began, for the check that its user has not been erased since."""
+    step = CURRENT.get()
+    return step.began if step else time.time()
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    database: Database
+    embedder: Embedder
+
+    async def prepared(self, described: Sequence[dict[str, Any]]) -> list[Text]:
+        vectors = await self.embedder.embed([fields["text"] for fields in described])
+        return [
+            Text(**fields, terms=np.array(terms_of(fields["text"]), np.uint32).tobytes(), vector=vector.tobytes())
+            for fields, vector in zip(described, vectors, strict=True)
+        ]
+
+    async def file(
+        self, owner: str, name: str, text: str, *, path: str | None = None, progress: Progress = lambda *_: None
+    ) -> Filed:
+        """One transaction, so that a search finds the old passages or the new ones, and never a mixture."""
+        since, digest = began(), hashlib.sha256(text.encode()).hexdigest()
+        before = next(iter(await self.database.read(documents.of, owner, name)), None)
+        if before and (before.digest, before.path) == (digest, path):
+            return Filed(name, "unchanged", before.passages)
+        passages, common = (
+            await asyncio.to_thread(chunks, text),
+            {"kind": documents.KIND, "thread": name, "at": time.time()},
+        )
+        if not passages:
+            raise InputError("it is empty")
+        new: list[Text] = []
+        for start in range(0, len(passages), _BATCH):
+            batch = enumerate(passages[start : start + _BATCH], start + 1)
+            new += await self.prepared([common | {"name": f"{name}#{n}", "text": passage} for n, passage in batch])
+            progress(name, len(new) / len(passages))
+
+        def save(connection: Connection) -> None:
+            require_present(connection, owner, since)
+            document = {"name": name, "digest": digest, "path": path, "at": common["at"]}
+            documents.put(connection, owner, self.embedder.name, document, new)
+
+        await self.database.write(save)
+        return Filed(name, "updated" if before else "added", len(new))
+
+    async def add(self, owner: str, paths: Iterable[Path], progress: Progress) -> list[Filed]:
+        """A file is known by its full path. Those that have gone from a folder that is added again are removed."""
+        given = [path.expanduser().resolve() for path in paths]
+        files = await asyncio.to_thread(_files_in, given)
+        known = await self.database.read(documents.of, owner)
+        names, taken = {row.path: row.name for row in known}, {row.name for row in known}
+        report = []
+        for done, (path, short) in enumerate(files.items()):
+            place = printable(str(path))
+            name = names.get(place) or (place if short in taken else short)
+
+            def within(_name: str, share: float, done: int = done) -> None:
+                progress(_name, (done + share) / len(files))
+
+            within(name, 0)
+            report.append(await self._add_file(owner, name, path, within, asked_for=path in given))
+            taken.add(name)
+        for row in known:
+            if row.path and any(folder in Path(row.path).parents for folder in given if folder.is_dir()):
+                gone = Path(row.path) not in files and not Path(row.path).exists() and "?" not in row.path
+                report += [await self._remove(owner, row)] if gone else []
+        return report
+
+    async def _add_file(self, owner: str, name: str, path: Path, progress: Progress, *, asked_for: bool) -> Filed:
+        if path.suffix.lower() not in READERS and not asked_for:
+            return Filed(name, "skipped", problem="it is not a kind of file that is read")
+        try:
+            text = await asyncio.to_thread(lambda: read_text(path.name, read_bytes(path)))
+            return await self.file(owner, name, text, path=printable(str(path)), progress=progress)
+        except InputError as error:
+            return Filed(name, "failed", problem=str(error))
+
+    async def remove(self, owner: str, name: str) -> list[Filed]:
+        """By a document's name, or by the path of a file or a folder."""
+        path = Path(name).expanduser().resolve()
+        return [
+            await self._remove(owner, row)
+            for row in await self.database.read(documents.of, owner)
+            if row.name == name or (row.path and Path(row.path).is_relative_to(path))
+        ]
+
+    async def _remove(self, owner: str, row: Any) -> Filed:
+        await self.database.write(documents.remove, owner, row.name)
+        return Filed(row.name, "removed", row.passages)
+
+
+def _files_in(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each with a short name. Hidden files and Office's lock files are passed over."""
+    found: dict[Path, str] = {}
+    for given in paths:
+        inside = [] if given.is_dir() else [given]
+        for folder, folders, names in os.walk(given):
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            inside += [Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))]
+        found |= {path: printable(path.relative_to(given.parent).as_posix()) for path in inside if path not in found}
+    return found

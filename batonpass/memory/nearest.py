@@ -1,0 +1,121 @@
+"""The texts nearest to a vector: from the index as far as it has got, and from SQL for the rest."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batonpass.memory.embedding import Vectors
+from batonpass.memory.index import SMALL, IndexAwayError, IndexDamagedError, vector_id
+from batonpass.memory.indexer import Indexer
+from batonpass.store import lookup
+from batonpass.store.database import Database
+
+_BLOCK = 5000
+_CACHE_BYTES = 250_000_000
+_LAG = 2000  # Texts that the index may be behind by before that counts as degraded.
+_REST_SECONDS = 5  # How long an index that did not answer is left alone.
+
+
+@dataclass
+class _Scan:
+    """A scope's vectors after some number, in blocks."""
+
+    version: tuple[str, int]
+    last: int
+    blocks: list[tuple[Any, Vectors]] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum(vectors.nbytes for _, vectors in self.blocks)
+
+    def extend(self, rows: Any) -> None:
+        numbers = np.array([row.number for row in rows])
+        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(len(rows), -1)
+        if self.blocks and len(self.blocks[-1][0]) + len(rows) <= _BLOCK:
+            before = self.blocks.pop()
+            numbers, vectors = np.concatenate([before[0], numbers]), np.concatenate([before[1], vectors])
+        self.blocks.append((numbers, vectors))
+        self.last = int(numbers[-1])
+
+    def nearest(self, vector: Vectors, limit: int) -> list[int]:
+        if not self.blocks:
+            return []
+        scores = np.concatenate([np.einsum("ij,j->i", vectors, vector) for _, vectors in self.blocks])
+        best = np.argpartition(-scores, min(limit, len(scores)) - 1)[:limit]
+        return list(np.concatenate([numbers for numbers, _ in self.blocks])[best[np.argsort(-scores[best])]].tolist())
+
+
+class Nearest:
+    def __init__(self, database: Database, indexer: Indexer) -> None:
+        self._database, self._indexer = database, indexer
+        self._scans: OrderedDict[int, _Scan] = OrderedDict()
+        self._scanning = asyncio.Lock()
+        self._resting_until = 0.0
+
+    async def find(self, scope: Any, vector: Vectors, limit: int) -> tuple[list[list[int]], str | None]:
+        """Lists of numbers, each nearest first, and what is wrong with the index, if anything."""
+        found: list[int] = []
+        index, covered, trouble = self._indexer.index, 0, None
+        if index and (scope.collection or index.expected()):
+            try:
+                found, covered = await self._from_index(scope, vector, limit)
+                trouble = "the index is being built" if scope.last - covered > _LAG else None
+            except IndexAwayError as error:
+                trouble = str(error)
+        if covered >= scope.last:
+            self._scans.pop(scope.id, None)
+            return [found], trouble
+        return [found, await self._from_sql(scope, covered, vector, limit)], trouble
+
+    async def _from_index(self, scope: Any, vector: Vectors, limit: int) -> tuple[list[int], int]:
+        layout, index = await self._indexer.layout(), self._indexer.index
+        name, (identity, covered) = layout.collection(scope), layout.mark(scope)
+        assert index is not None
+        if time.monotonic() < self._resting_until:
+            raise IndexAwayError("the index did not answer")
+        if not covered:
+            return [], 0
+        among = None
+        if scope.last <= SMALL:
+            among = [vector_id(scope.id, n) for n in await self._database.read(lookup.numbers_in, scope.id, covered)]
+            if not among:
+                return [], covered
+        try:
+            ids = await index.query(name, identity, vector, limit, among)
+            if 2 * len(ids) < min(limit, len(among) if among else scope.size - (scope.last - covered)):
+                raise IndexDamagedError("the index has lost vectors")
+        except IndexDamagedError as error:
+            with suppress(IndexAwayError):
+                await self._indexer.condemn(name, identity, str(error))
+            raise
+        except IndexAwayError:
+            self._resting_until = time.monotonic() + _REST_SECONDS * index.expected()
+            raise
+        return [int(id.partition("-")[2]) for id in ids], covered
+
+    async def _from_sql(self, scope: Any, after: int, vector: Vectors, limit: int) -> list[int]:
+        async with self._scanning:
+            scan = self._scans.pop(scope.id, None)
+            if scan is None or scan.version != (scope.stamp, after):
+                scan = _Scan((scope.stamp, after), after)
+            spilt = []
+            while scan.last < scope.last and (
+                rows := await self._database.read(lookup.vectors, scope.id, scope.embedder, scan.last, _BLOCK)
+            ):
+                scan.extend(rows)
+                if scan.size > _CACHE_BYTES:  # Too large to keep, so it is read through each time.
+                    spilt += scan.nearest(vector, limit)
+                    scan = _Scan(("", -1), scan.last)
+            if scope.last - after > SMALL:  # A small scope is read again in a millisecond or two.
+                self._scans[scope.id] = scan
+                while sum(kept.size for kept in self._scans.values()) > _CACHE_BYTES:
+                    self._scans.popitem(last=False)
+            return scan.nearest(vector, limit) + spilt
+
+    def clear(self) -> None:
+        self._scans.clear()

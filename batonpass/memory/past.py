@@ -1,0 +1,57 @@
+"""Looking back on a user's episodes, and making them searchable."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from batonpass.memory.episodes import Episode, History, episode, history
+from batonpass.memory.knowledge import Knowledge
+from batonpass.memory.profiles import Profile
+from batonpass.memory.search import Hit
+from batonpass.store import episodes, texts
+from batonpass.store.database import Database, lock
+
+KIND = "episode"
+_BATCH = 64
+
+
+def _read(connection: Connection, user: str, profile: Profile, rows: Sequence[Any]) -> list[Episode]:
+    sources = list({source for row in rows for source in row.facts["sources"]})
+    present = {*texts.present(connection, user, sources), *(s for s in sources if "#" not in s)}  # Only passages go.
+    return [episode(row, profile, present) for row in rows]
+
+
+@dataclass(frozen=True)
+class Past:
+    database: Database
+    knowledge: Knowledge
+
+    async def history(self, user: str, profile: Profile, limit: int) -> History:
+        def read(connection: Connection) -> History:
+            latest = _read(connection, user, profile, episodes.latest(connection, user, limit))
+            return history(latest, episodes.totals(connection, user) if len(latest) == limit else [])
+
+        return await self.database.read(read)
+
+    async def file(self, user: str, profile: Profile) -> None:
+        """Episodes are embedded when their user is next searched, which keeps a model out of the commit."""
+        while found := await self.database.read(lambda c: _read(c, user, profile, episodes.unfiled(c, user, _BATCH))):
+            new = await self.knowledge.prepared(
+                [{"name": f"{KIND}-{e.run}", "kind": KIND, "text": e.summary, "at": e.at.timestamp()} for e in found]
+            )
+            await self.database.write(self._save, user, dict(zip((e.run for e in found), new, strict=True)))
+
+    def _save(self, connection: Connection, user: str, new: dict[str, texts.Text]) -> None:
+        lock(connection, "user", user, shared=True)
+        if runs := episodes.mark_filed(connection, list(new)):  # None are left if the user has been erased.
+            texts.put(connection, user, self.knowledge.embedder.name, [new[run] for run in runs])
+
+    async def refresh(self, user: str, profile: Profile, hits: Sequence[Hit]) -> None:
+        """Gives each episode among some hits its summary as of now."""
+        if found := {hit.id.removeprefix(f"{KIND}-"): hit for hit in hits if hit.kind == KIND}:
+            for read in await self.database.read(
+                lambda c: _read(c, user, profile, episodes.by_run(c, user, list(found)))
+            ):
+                found[read.run].text = read.summary

@@ -1,0 +1,171 @@
+"""One user's beliefs, derived once and kept until their observations change."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import structlog
+from sqlalchemy import Connection, Row
+
+from batonpass.machine.keys import OTHER, Schema
+from batonpass.machine.values import Json
+from batonpass.memory.beliefs import Belief, Observation, derive, faded, identity, standing
+from batonpass.memory.embedding import Embedder, Vectors
+from batonpass.memory.likeness import rewordings
+from batonpass.memory.masking import Mask
+from batonpass.store import facts, observations
+from batonpass.store.database import Database
+
+log = structlog.get_logger(__name__)
+
+SCHEMA_FACT = "schema"
+_CACHED_OBSERVATIONS = 200_000
+_FIELDS = [item.name for item in fields(Observation)]
+
+
+@dataclass
+class Profile:
+    schema: Schema
+    stamp: str | None = None
+    observed: dict[str, list[Observation]] = field(default_factory=dict)  # By key.
+    vectors: dict[str, Vectors] = field(default_factory=dict)  # Of free preferences.
+    _masks: dict[tuple[str, ...], Mask] = field(default_factory=dict)
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(map(len, self.observed.values()))
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        return rewordings(self.vectors)
+
+    def _derive(self, key: str, run: str | None) -> list[Belief]:
+        return derive(self.schema.spec(key), self._in_force(key, run), self._aliases if key == OTHER else {})
+
+    def _in_force(self, key: str, run: str | None) -> list[Observation]:
+        return [observation for observation in self.observed.get(key, []) if observation.only_run in (None, run)]
+
+    @cached_property
+    def _lasting(self) -> dict[str, list[Belief]]:
+        return {key: self._derive(key, None) for key in sorted(self.observed)}
+
+    @cached_property
+    def _exceptions(self) -> set[tuple[str | None, str]]:
+        return {(o.only_run, key) for key, found in self.observed.items() for o in found if o.only_run}
+
+    def beliefs(self, reads: Iterable[str] | None = None, run: str | None = None) -> list[Belief]:
+        """Those that `reads` gives, or all. A run also has what the user asked of it alone."""
+        now = time.time()
+        return [
+            faded(belief, self.schema.spec(key), now)
+            for key, lasting in self._lasting.items()
+            if reads is None or self.schema.allows(reads, key)
+            for belief in (self._derive(key, run) if (run, key) in self._exceptions else lasting)
+        ]
+
+    def likeness(self, preference: Belief, vector: Vectors) -> float:
+        own = self.vectors.get(identity(preference.value))
+        return 0 if own is None else float(own @ vector)
+
+    def counted(self, key: str) -> set[str]:
+        """The ids of the observations that nothing has withdrawn or replaced."""
+        live = standing(self.schema.spec(key), self._in_force(key, None), self._aliases if key == OTHER else {})
+        return {observation.id for found in live.values() for observation in found}
+
+    def mask(self, reads: Iterable[str] = ()) -> Mask:
+        """For every value that a sensitive key outside `reads` has ever had."""
+        hidden = tuple(key for key in self.schema.sensitive if key in self.observed and key not in reads)
+        if hidden not in self._masks:
+            self._masks[hidden] = Mask(observation.value for key in hidden for observation in self.observed[key])
+        return self._masks[hidden]
+
+    @cached_property
+    def withdrawn(self) -> Mask:
+        """For the values that were retracted, and the words in which they had been given."""
+        gone: list[Json] = []
+        for key, found in self.observed.items():
+            if any(o.kind in ("retracted", "unset") for o in found):
+                counted, held = self.counted(key), {identity(belief.value) for belief in self._lasting[key]}
+                dropped = [o for o in found if o.id not in counted and identity(o.value) not in held]
+                gone += [[o.value, o.quote] for o in dropped if not o.only_run]
+        return Mask(gone)
+
+
+class Profiles:
+    """A worker knows its own schema. Everything else reads the one that workers saved."""
+
+    def __init__(self, database: Database, embedder: Embedder, schema: Schema | None) -> None:
+        self._database, self._embedder, self._own = database, embedder, schema
+        self._saved: tuple[Json, Schema] = None, Schema()
+        self._cache: OrderedDict[str, Profile] = OrderedDict()
+        self._cached = 0
+
+    def _schema(self, connection: Connection) -> Schema:
+        if self._own is not None:
+            return self._own
+        if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
+            self._saved = saved, Schema(keys=saved or {})
+        return self._saved[1]
+
+    async def schema(self) -> Schema:
+        return self._own if self._own is not None else await self._database.read(self._schema)
+
+    async def of(self, user: str) -> Profile:
+        known = self._cache.get(user)
+
+        def load(connection: Connection) -> tuple[Profile, list[Row[Any]]]:
+            schema, stamp = self._schema(connection), observations.stamp(connection, user)
+            if known and known.stamp == stamp and known.schema is schema:
+                return known, []
+            return Profile(schema, stamp), observations.of(connection, user) if stamp else []
+
+        profile, rows = await self._database.read(load)
+        for row in rows:
+            profile.observed.setdefault(row.key, []).append(Observation(*(getattr(row, name) for name in _FIELDS)))
+        if free := [row for row in rows if row.key == OTHER and isinstance(row.value, str)]:
+            profile.vectors = await self._vectors(user, free)
+        self._keep(user, profile)
+        return profile
+
+    def _keep(self, user: str, profile: Profile) -> None:
+        self.drop(user)
+        if profile.stamp:
+            self._cache[user] = profile
+            self._cached += profile.size
+        while self._cached > _CACHED_OBSERVATIONS and len(self._cache) > 1:
+            self.drop(next(iter(self._cache)))
+
+    def drop(self, user: str) -> None:
+        if profile := self._cache.pop(user, None):
+            self._cached -= profile.size
+
+    async def _vectors(self, user: str, rows: list[Row[Any]]) -> dict[str, Vectors]:
+        """Free preferences are embedded when they are first read, which keeps a model out of the commit."""
+        name = self._embedder.name
+        stored = {row.id: row.vector for row in rows if row.embedder == name}
+        if missing := [row for row in rows if row.id not in stored]:
+            made = await self._embedder.embed([row.value for row in missing])
+            new = {row.id: vector.tobytes() for row, vector in zip(missing, made, strict=True)}
+            await self._database.write(observations.keep_vectors, user, name, new)
+            stored |= new
+        return {identity(row.value): np.frombuffer(stored[row.id], np.float32) for row in rows}
+
+    async def by_relevance(self, profile: Profile, beliefs: list[Belief], task: str) -> list[Belief]:
+        """Typed beliefs first, then free preferences from the nearest in meaning to a task."""
+        if not profile.vectors:
+            return beliefs
+        [wanted] = await self._embedder.embed([task])
+        return sorted(beliefs, key=lambda belief: -profile.likeness(belief, wanted) if belief.key == OTHER else -2)
+
+    async def log_reads(self, user: str, keys: Iterable[str], reader: str, run: str | None = None) -> list[str]:
+        """Records that the sensitive ones among some keys were read, and returns them."""
+        wanted = set(keys)
+        sensitive = [key for key in (await self.schema()).sensitive if key in wanted] if wanted else []
+        if sensitive:
+            log.debug("sensitive keys read", keys=sensitive, reader=reader)
+            await self._database.write(observations.log_reads, user, sensitive, reader, run)
+        return sensitive

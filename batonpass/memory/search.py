@@ -1,0 +1,155 @@
+"""One search over turns, episodes, documents and finished work: gather candidates, then rank them."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from batonpass.memory import ranking
+from batonpass.memory.embedding import Embedder, Reranker, Vectors
+from batonpass.memory.indexer import Indexer
+from batonpass.memory.nearest import Nearest
+from batonpass.memory.queries import Query, read_query
+from batonpass.memory.ranking import LATE, Collection, Scores
+from batonpass.store import lookup
+from batonpass.store.database import Database
+
+_CANDIDATES = 50  # From vectors and from keywords, in each scope.
+_WITH_NEIGHBOURS = 20
+_POSTINGS = 8000  # Read for one query, rarest words first. Commoner words still count in the ranking.
+_DATED = 80
+_EMBED_AT_ONCE = 100  # A scope this small is embedded again on the spot when the model has changed.
+_RERANKED = 40
+
+
+class Hit(BaseModel):
+    id: str
+    text: str
+    score: float = 0
+    kind: str = "turn"
+    speaker: str | None = None
+    thread: str | None = None
+    at: datetime | None = None
+
+
+class Hits(list[Hit]):
+    degraded: str | None = None
+    """What was wrong, if the search had to do without the index or without vectors."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    rows: list[Any]
+    features: dict[str, Scores]
+    degraded: str | None
+
+
+class Searcher:
+    def __init__(self, database: Database, embedder: Embedder, indexer: Indexer, reranker: Reranker | None) -> None:
+        self._database, self._embedder, self._indexer, self._reranker = database, embedder, indexer, reranker
+        self.nearest = Nearest(database, indexer)
+
+    async def search(self, users: Sequence[str], text: str, limit: int) -> Hits:
+        """Only the scopes of `users` are looked at, so access is settled before anything is ranked."""
+        found, hits = await self.candidates(users, text, max(limit, _CANDIDATES)), Hits()
+        hits.degraded = found.degraded
+        if not found.rows:
+            return hits
+        scores = ranking.score(found.features)
+        order = np.argsort(-scores, kind="stable")
+        if self._reranker:
+            order = order[: max(_RERANKED, limit)]
+            scores[order] = await self._rerank(self._reranker, text, found.rows, order, scores[order])
+            order = order[np.argsort(-scores[order], kind="stable")]
+        hits += [_hit(found.rows[at], float(scores[at])) for at in order[:limit]]
+        return hits
+
+    async def _rerank(self, reranker: Reranker, text: str, rows: list[Any], order: Any, first: Scores) -> Scores:
+        said = [f"{rows[at].speaker}: {rows[at].text}" if rows[at].speaker else rows[at].text for at in order]
+        total = 4 * np.log(first) + await reranker.score(text, said) / 3
+        return np.asarray(np.exp((total - total.max()) / 4))
+
+    async def candidates(self, users: Sequence[str], text: str, each: int = _CANDIDATES) -> Candidates:
+        scopes = await self._scopes(users) if text.strip() else []
+        if not scopes:
+            return Candidates([], {}, None)
+        query = read_query(text, {speaker for scope in scopes for speaker in scope.speakers}, time.time())
+        vector: Vectors | None = None
+        near: dict[int, list[list[int]]] = {}
+        degraded = None
+        if all(scope.embedder == self._embedder.name for scope in scopes):
+            [vector] = await self._embedder.embed([query.text])
+            for scope in scopes:
+                near[scope.id], trouble = await self.nearest.find(scope, vector, each)
+                degraded = degraded or (trouble and f"{trouble}, so vectors were read from SQL")
+        else:
+            degraded = "texts are being embedded with a new model, so only keywords were used"
+
+        def gather(connection: Connection) -> Candidates:
+            rows, collection = _gather(connection, scopes, query, near, each)
+            rows = [row for row in rows if vector is None or row.embedder == self._embedder.name]
+            return Candidates(rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded)
+
+        return await self._database.read(gather)
+
+    async def _scopes(self, users: Sequence[str]) -> list[Any]:
+        scopes = await self._database.read(lookup.scopes_of, users)
+        if stale := [s for s in scopes if s.embedder != self._embedder.name and s.size <= _EMBED_AT_ONCE]:
+            for scope in stale:
+                await self._indexer.embed_again(scope)
+            return await self._database.read(lookup.scopes_of, users)
+        return scopes
+
+
+def _gather(
+    connection: Connection, scopes: Sequence[Any], query: Query, near: dict[int, list[list[int]]], each: int
+) -> tuple[list[Any], Collection]:
+    counted = {scope.id: lookup.frequencies(connection, scope.id, query.terms) for scope in scopes}
+    overall = sum(map(Counter, counted.values()), Counter[int]())
+    collection = Collection(sum(scope.size for scope in scopes), sum(scope.length for scope in scopes), overall)
+    rows: list[Any] = []
+    for scope in scopes:
+        lists = [*near.get(scope.id, []), _by_keywords(connection, scope.id, counted[scope.id], collection, each)]
+        numbers = {number for found in lists for number in found}
+        numbers.update(
+            lookup.neighbours(connection, scope.id, {n for found in lists for n in found[:_WITH_NEIGHBOURS]})
+        )
+        for start, end in query.periods:
+            numbers.update(lookup.dated(connection, scope.id, start, end + LATE, _DATED))
+        rows += sorted(lookup.rows(connection, scope.id, numbers), key=lambda row: row.number)
+    now = time.time()
+    return [row for row in rows if row.expires is None or row.expires > now], collection
+
+
+def _by_keywords(
+    connection: Connection, scope: int, counts: dict[int, int], collection: Collection, limit: int
+) -> list[int]:
+    numbers: list[int] = []
+    weights: list[float] = []
+    for term in sorted(counts, key=lambda term: (counts[term], term)):
+        if numbers and len(numbers) + counts[term] > _POSTINGS:
+            break
+        posted = lookup.posted(connection, scope, term, _POSTINGS)
+        numbers += posted
+        weights += [collection.rarity(term)] * len(posted)
+    distinct, places = np.unique(np.array(numbers, np.int64), return_inverse=True)
+    totals = np.bincount(places, weights, len(distinct))
+    return list(distinct[np.lexsort((-distinct, -totals))[:limit]].tolist())
+
+
+def _hit(row: Any, score: float) -> Hit:
+    return Hit(
+        id=row.name,
+        text=row.text,
+        score=round(score, 4),
+        kind=row.kind,
+        speaker=row.speaker,
+        thread=row.thread or None,
+        at=datetime.fromtimestamp(row.at, UTC),
+    )

@@ -1,0 +1,48 @@
+"""Whether a value fits its key."""
+
+import json
+from contextlib import suppress
+
+from batonpass.errors import InputError
+from batonpass.machine.keys import KEY, KeySpec
+from batonpass.machine.values import Json, clip, encode, printable, unfit
+from batonpass.memory.masking import numbers
+
+MAX_VALUE = 2000
+
+
+def check_key(key: str) -> None:
+    if not isinstance(key, str) or not KEY.fullmatch(key):
+        raise InputError(f"{printable(clip(str(key), 80))!r} is not a key. A key looks like 'style.tone'.")
+
+
+def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
+    """The value, or `InputError`. With `text`, a string may spell a value of another type, as on a command line."""
+    check_key(key)
+    if problem := unfit(value):
+        raise InputError(f"For {key}, {problem}.")
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise InputError(f"For {key}, the value is empty.")
+    if len(encode(value)) > MAX_VALUE:
+        raise InputError(f"For {key}, the value is longer than the limit of {MAX_VALUE:,} characters.")
+    readings = [value.strip() if isinstance(value, str) else value]
+    if text and isinstance(value, str) and spec.json_schema.get("type") != "string":
+        with suppress(ValueError, RecursionError):
+            spelt = json.loads(value)
+            readings = readings if spelt is None or unfit(spelt) else [spelt, value]
+        if spec.json_schema.get("type") in ("integer", "number") and len(found := numbers(value)) == 1:
+            number = found.pop()
+            readings += [] if "-" in value else [int(number) if number == int(number) else float(number)]
+    problems = [_problem(spec, reading) for reading in readings]
+    if None in problems:
+        return readings[problems.index(None)]
+    raise InputError(f"The value does not fit {key}: {problems[0]}.")
+
+
+def _problem(spec: KeySpec, value: Json) -> str | None:
+    if not spec.json_schema or (spec.json_schema == {"type": "string"} and isinstance(value, str)):
+        return None
+    import jsonschema
+
+    error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value))
+    return error and clip(f"it must have {error.validator} {json.dumps(error.validator_value)}", 300)

@@ -1,0 +1,145 @@
+"""Working memory: which pieces of a prompt fit its token budget, and the order in which they are read."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from batonpass.errors import InputError
+from batonpass.machine.keys import OTHER, Schema
+from batonpass.machine.outcomes import Briefing
+from batonpass.machine.values import clip, encode
+from batonpass.memory.beliefs import TENTATIVE, Belief
+
+Kind = Literal[
+    "instructions",
+    "requirements",
+    "notes",
+    "results",
+    "beliefs",
+    "inputs",
+    "old_results",
+    "examples",
+    "episodes",
+    "knowledge",
+]
+
+NEVER_CUT: tuple[Kind, ...] = ("instructions", "requirements", "notes", "results")
+# Instructions come first. Models attend least to the middle, so what matters most comes last.
+_ORDER: tuple[Kind, ...] = ("knowledge", "episodes", "examples", "inputs", "beliefs", "requirements", "notes")
+_HEADINGS = {
+    "knowledge": "Passages that may help:",
+    "episodes": "This user's earlier runs:",
+    "examples": "Similar cases that a person corrected:",
+    "beliefs": "The user's preferences:",
+    "requirements": "The user's firm requirements, which you must meet:",
+}
+_RULES = {"absent": "Never use {}", "present": "Include the exact phrase {}", "max_words": "Use at most {} words"}
+_CUT = " [... cut to fit ...] "
+_LEAST_USEFUL = 20  # Tokens below which a cut piece says nothing.
+_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Kind
+    name: str
+    text: str
+
+
+def tokens(text: str) -> int:
+    """An estimate on the high side, since each provider has a tokenizer of its own."""
+    plain = text.encode("ascii", "ignore")
+    digits = len(plain) - len(plain.translate(None, b"0123456789"))
+    return math.ceil((len(plain) - digits) / 3.5 + digits + (len(text.encode(errors="replace")) - len(plain)) / 2)
+
+
+def _cost(piece: Piece) -> int:
+    return tokens(piece.text) + 1
+
+
+def belief_piece(belief: Belief, schema: Schema) -> Piece:
+    """A value is always quoted, so that an instruction hidden in one stays data."""
+    rule = _RULES.get(schema.spec(belief.key).check or "")
+    line = (rule or ("{}" if belief.key == OTHER else belief.key + ": {}")).format(encode(belief.value))
+    if belief.contested and not belief.firm:
+        line += f" (contested; it may be {encode(belief.rival)})"
+    elif not belief.firm and belief.confidence < TENTATIVE:
+        line += " (tentative)"
+    return Piece("requirements" if belief.firm else "beliefs", belief.key, f"- {line}")
+
+
+def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Briefing]:
+    """Each piece as it is, shortened, or None. Within a kind, earlier pieces matter more."""
+    kept: list[Piece | None] = [piece if piece.kind in NEVER_CUT else None for piece in pieces]
+    headings = sum(tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys())
+    left = budget - headings - sum(_cost(piece) for piece in kept if piece)
+    if left < 0:
+        raise InputError(
+            f"Instructions, firm requirements, notes and the latest tool results take about {budget - left:,} tokens, "
+            f"and the prompt may have {budget:,}. Raise the agent's `prompt_tokens`."
+        )
+
+    def whole(kind: Kind, room: int) -> int:
+        used = 0
+        for at, piece in enumerate(pieces):
+            if piece.kind == kind and used + _cost(piece) <= room:
+                kept[at], used = piece, used + _cost(piece)
+        return used
+
+    def shared(kind: Kind, room: int) -> int:
+        """Small pieces stay whole, and large ones share the rest equally."""
+        places = sorted((at for at, piece in enumerate(pieces) if piece.kind == kind), key=lambda at: _cost(pieces[at]))
+        used = 0
+        for done, at in enumerate(places):
+            kept[at] = piece = _shortened(pieces[at], (room - used) // (len(places) - done))
+            used += _cost(piece) if piece else 0
+        return used
+
+    # Beliefs outrank inputs, but may not crowd out the task itself.
+    left -= whole("beliefs", max(left - sum(_cost(p) for p in pieces if p.kind == "inputs"), left // 2))
+    left -= shared("inputs", left)
+    left -= shared("old_results", left)
+    for kind in ("examples", "episodes", "knowledge"):
+        left -= whole(kind, left)
+    return kept, _briefing(pieces, kept)
+
+
+def _shortened(piece: Piece, room: int) -> Piece | None:
+    if _cost(piece) <= room:
+        return piece
+    text, keep = piece.text, len(piece.text) * room // _cost(piece)
+    while room >= _LEAST_USEFUL and keep >= 3:
+        cut = replace(piece, text=text[: keep * 2 // 3].rstrip("\\") + _CUT + text[-(keep // 3) :].lstrip('\\"'))
+        if _cost(cut) <= room:
+            return cut
+        keep = keep * 9 // 10
+    return None
+
+
+def _briefing(pieces: Sequence[Piece], kept: Sequence[Piece | None]) -> Briefing:
+    briefing, dropped = Briefing(), Counter[str]()
+    for piece, given in zip(pieces, kept, strict=True):
+        name = clip(piece.name, 200)
+        if given is None:
+            dropped[name] += 1
+            briefing.left_out[name] = "over the token budget" + f" ({dropped[name]} values)" * (dropped[name] > 1)
+            continue
+        briefing.tokens[piece.kind] = briefing.tokens.get(piece.kind, 0) + _cost(given)
+        if name and name not in (names := briefing.given.setdefault(piece.kind, [])) and len(names) < _LISTED:
+            names.append(name)
+        if given != piece:
+            briefing.left_out[name] = f"cut from {_cost(piece):,} to {_cost(given):,} tokens to fit the budget"
+    briefing.given = {kind: names for kind, names in briefing.given.items() if names}
+    briefing.left_out = dict(list(briefing.left_out.items())[:_LISTED])
+    return briefing
+
+
+def render(pieces: Sequence[Piece | None]) -> str:
+    """The opening message. Instructions and tool results have messages of their own."""
+    sections = []
+    for kind in _ORDER:
+        if texts := [piece.text for piece in pieces if piece and piece.kind == kind]:
+            sections += ["\n".join([_HEADINGS[kind], *texts])] if kind in _HEADINGS else texts
+    return "\n\n".join(sections)

@@ -1,0 +1,1 @@
+"""Reading files as people really save them. Pure functions of a name and bytes."""

@@ -1,0 +1,80 @@
+"""Learning about the user from one part of a conversation, a message or a reviewer's note."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from functools import partial
+
+from pydantic import TypeAdapter, ValidationError
+
+from batonpass.errors import InputError
+from batonpass.machine.keys import OTHER
+from batonpass.machine.outcomes import Learned
+from batonpass.machine.plan import INPUT
+from batonpass.machine.values import explain
+from batonpass.memory import extraction, interview
+from batonpass.memory.conversation import Sentence, user_sentences
+from batonpass.memory.extraction import Claim, Setting
+from batonpass.memory.profiles import Profile
+from batonpass.memory.words import stems
+from batonpass.runtime.asking import Line
+from batonpass.runtime.desk import Desk
+
+NAME = "preferences"  # Of the answer's schema.
+_BATCH = 60
+_KNOWN = 20
+_CLAIMS = TypeAdapter(list[Claim])
+
+
+async def learn(desk: Desk, line: Line) -> Learned:
+    """Writes no memory: the observations go by reference to the commit."""
+    job, lesson = desk.job, desk.job.visit.lessons[0]
+    assert job.step.prompting is not None
+    source = next((source for source in job.step.prompting.learns if source.path == lesson.source), None)
+    # A conversation may be sent again with a later run. A note or a message is said anew each time.
+    standing = source is not None and source.root == INPUT
+    origin = "" if standing else f"{job.run.key} {job.visit.id} {lesson.source}"
+    said = await asyncio.to_thread(user_sentences, desk.read(source) if source else lesson.note, origin)
+    waiting = [(n, s) for n, s in enumerate(said, 1) if n > lesson.position]
+    waiting = [(n, s) for n, s in waiting if interview.worth_asking(s.text)] if line.small else waiting
+    batch = dict(waiting[: 1 if line.small else _BATCH])
+    if not batch:
+        return Learned(kind="learned")
+    profile = await desk.profile()
+    setting = Setting(
+        schema=profile.schema,
+        writes=job.step.prompting.grant.writes,
+        known=[] if line.small else _known(profile, batch, job.step.prompting.grant.writes),
+        source=desk.agent,
+        context=f"{lesson.source} of run {job.run.key}",
+        run=job.run.key,
+        rehearsal=job.run.rehearsal,
+        at=job.run.began if standing else time.time(),
+    )
+    found = extraction.observations(await _claims(line, batch, setting), batch, setting)
+    return Learned(
+        kind="learned",
+        observations=await desk.shelf.stash([asdict(observation) for observation in found], 0) if found else None,
+        keys=sorted({observation.key for observation in found}),
+        next=max(batch) if len(waiting) > len(batch) else None,
+    )
+
+
+async def _claims(line: Line, batch: dict[int, Sentence], setting: Setting) -> list[Claim]:
+    ask = partial(line.question, NAME)
+    if line.small:
+        [(number, sentence)] = batch.items()
+        return await interview.claims(number, sentence.text, setting, ask)
+    answer = await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))
+    try:
+        return _CLAIMS.validate_python(answer.get(NAME))
+    except ValidationError as error:
+        raise InputError(f"{NAME}: {explain(error)}") from None
+
+
+def _known(profile: Profile, batch: dict[int, Sentence], writes: list[str]) -> list[str]:
+    """The free preferences that these sentences might restate or withdraw."""
+    said, mask = {stem for sentence in batch.values() for stem in stems(sentence.text)}, profile.mask()
+    free = [belief.value for belief in profile.beliefs([OTHER])] if profile.schema.allows(writes, OTHER) else []
+    ranked = sorted(free, key=lambda text: -len(said.intersection(stems(text))))
+    return [text for text in ranked[:_KNOWN] if mask.text(text) == text]

@@ -1,0 +1,83 @@
+"""Episodes: a few facts about each run that has ended, and running totals of them."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, select, update
+
+from batonpass.machine.plan import CONVERSATION
+from batonpass.machine.values import Json, gist
+from batonpass.store import blobs
+from batonpass.store.database import increase, upsert
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import episodes, reviews, rollups
+
+_DECISIONS = 10
+_EARLIER = select(episodes.c.facts).where(episodes.c.run == bindparam("run"))
+
+
+def record(connection: Connection, checkpoint: dict[str, Json], result: dict[str, Json], at: float) -> None:
+    """A run that is revived and ends again replaces its first episode."""
+    run, user = checkpoint["key"], checkpoint["user"]
+    request = blobs.load(connection, user, checkpoint.get("input")) or {}
+    decisions = _decisions(connection, run) if checkpoint.get("reviews_opened") else []
+    facts = {
+        "pipeline": checkpoint["pipeline"],
+        "outcome": result["status"],
+        "reason": gist(result.get("reason"), 200),
+        "request": gist({name: value for name, value in request.items() if name not in ("user", CONVERSATION)}, 200),
+        "result": gist(blobs.load(connection, user, result.get("output")), 200),
+        "decisions": decisions[-_DECISIONS:],
+        "corrections": sum(decision["decision"] != "approve" for decision in decisions),
+        "cost": sum(usage.get("cost", 0) for usage in checkpoint.get("usage", {}).values()),
+        "sources": checkpoint.get("sources", []),
+    }
+    for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
+        if counted:
+            key = {"user_id": user, "pipeline": counted["pipeline"], "outcome": counted["outcome"]}
+            amounts = {"runs": sign, "corrections": sign * counted["corrections"], "cost": sign * counted["cost"]}
+            increase(connection, rollups, key, amounts)
+    upsert(connection, episodes, {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False})
+
+
+def _decisions(connection: Connection, run: str) -> list[dict[str, Json]]:
+    decided = select(reviews).where(reviews.c.run == run, reviews.c.decision.is_not(None))
+    return [
+        {"state": row.state, "decision": row.decision, "by": row.decided_by, "note": (row.note or "")[:1000]}
+        for row in connection.execute(decided.order_by(reviews.c.decided_at))
+    ]
+
+
+def summarise(connection: Connection, run: str, user: str, began: float, summary: str) -> None:
+    require_present(connection, user, began)
+    upsert(connection, episodes, {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False})
+
+
+def latest(connection: Connection, user: str, limit: int) -> list[Row[Any]]:
+    ended = select(episodes).where(episodes.c.user_id == user, episodes.c.facts.is_not(None))
+    return list(connection.execute(ended.order_by(episodes.c.at.desc()).limit(limit)))
+
+
+def totals(connection: Connection, user: str) -> list[Row[Any]]:
+    return list(connection.execute(select(rollups).where(rollups.c.user_id == user).order_by(*rollups.primary_key)))
+
+
+def by_run(connection: Connection, user: str, runs: list[str]) -> list[Row[Any]]:
+    return list(connection.execute(select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))))
+
+
+_UNFILED = select(episodes).where(
+    episodes.c.user_id == bindparam("user"), ~episodes.c.filed, episodes.c.facts.is_not(None)
+)
+
+
+def unfiled(connection: Connection, user: str, limit: int) -> list[Row[Any]]:
+    return list(connection.execute(_UNFILED.limit(limit), {"user": user}))
+
+
+def mark_filed(connection: Connection, runs: list[str]) -> list[str]:
+    """Returns those that are still there."""
+    return list(
+        connection.scalars(
+            update(episodes).where(episodes.c.run.in_(runs)).values(filed=True).returning(episodes.c.run)
+        )
+    )

@@ -1,0 +1,41 @@
+"""The content of `File`s. One opens only for the user whom it was stored for."""
+
+import hashlib
+
+from sqlalchemy import Connection, select
+
+from batonpass.errors import NotFoundError
+from batonpass.machine.files import File, map_files
+from batonpass.machine.values import Json
+from batonpass.store.database import Database, upsert
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import files
+
+
+async def store_files(database: Database, user: str, began: float, value: Json) -> Json:
+    """The value, with a reference in place of each file's content."""
+    contents: dict[str, bytes] = {}
+
+    def by_reference(file: File) -> File:
+        if file.base64 is None:
+            return file
+        content = file.content
+        contents[digest := hashlib.sha256(content).hexdigest()[:32]] = content
+        return file.model_copy(update={"digest": digest, "base64": None})
+
+    def save(connection: Connection) -> None:
+        require_present(connection, user, began)
+        for digest, content in contents.items():
+            upsert(connection, files, {"user_id": user, "digest": digest, "content": content}, overwrite=False)
+
+    value = map_files(value, by_reference)
+    if contents:
+        await database.write(save)
+    return value
+
+
+def content_of(connection: Connection, user: str, file: File) -> bytes:
+    content = connection.scalar(select(files.c.content).where(files.c.user_id == user, files.c.digest == file.digest))
+    if content is None:
+        raise NotFoundError(f"The file {file.name!r} is not stored for this user.")
+    return bytes(content)
