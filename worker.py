@@ -1,15 +1,24 @@
 """The application's Temporal worker. Every pipeline in `workflows/` is served."""
 
 import workflows
+from activities.documents import Documents
 from activities.episodes import Episodes
 from activities.knowledge import Knowledge
 from activities.publishing import Publisher
+from activities.support import Handovers, Shop
 from batonpass import Application, Memory, Settings
 from workflows.schema import SCHEMA
 
 
 def activities(memory: Memory, settings: Settings) -> list[object]:
-    return [Knowledge(memory), Episodes(memory), Publisher(settings.home / "published")]
+    return [
+        Knowledge(memory),
+        Episodes(memory),
+        Documents(memory),
+        Handovers(memory),
+        Shop(settings.home),
+        Publisher(settings.home / "published"),
+    ]
 
 
 app = Application(workflows, activities=activities, schema=SCHEMA)

@@ -10,7 +10,9 @@ from batonpass.runtime import jobs
 from tests.support.pipelines import Answer, pipeline
 from tests.support.record_histories import FOLDER
 
-REWRITTEN = [pipeline({"other": Agent("New.", output=Answer, then=END)}, name=name) for name in ("content", "example")]
+REWRITTEN = [
+    pipeline({"other": Agent("New.", output=Answer, then=END)}, name=name) for name in ("content", "support", "example")
+]
 
 
 async def replay(path, home):

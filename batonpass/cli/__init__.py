@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from batonpass.cli import insight, knowledge, letters, memory, project, reviews, runs, serving
+from batonpass.cli import evaluating, gate, insight, knowledge, letters, memory, project, reviews, runs, serving
 from batonpass.errors import BatonpassError
 
 app = typer.Typer(
@@ -14,10 +14,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, reviews, insight):
+for module in (serving, project, runs, reviews, insight, evaluating):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
-for name, module in {"dead-letters": letters, "memory": memory, "knowledge": knowledge}.items():
+for name, module in {"dead-letters": letters, "memory": memory, "knowledge": knowledge, "gate": gate}.items():
     app.add_typer(module.app, name=name)
 
 

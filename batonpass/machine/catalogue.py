@@ -31,7 +31,7 @@ class Catalogue:
             schema = TypeAdapter(annotation).json_schema()
         except PydanticUserError:
             raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
-        return Shape(name=self.name(annotation) if typecheck.is_model(annotation) else None, json_schema=schema)
+        return Shape(name=self.name(annotation) if typecheck.is_users_model(annotation) else None, json_schema=schema)
 
     def schema(self, keys: Mapping[str, states.Key]) -> Schema:
         return Schema(keys={name: self._key(name, key) for name, key in keys.items()})

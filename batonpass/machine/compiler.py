@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from types import GenericAlias, NoneType
 from typing import Any
@@ -11,7 +11,6 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import states, typecheck
-from batonpass.machine.catalogue import Catalogue
 from batonpass.machine.keys import Grant, check_patterns
 from batonpass.machine.names import activity_name, arguments_model
 from batonpass.machine.plan import (
@@ -20,24 +19,23 @@ from batonpass.machine.plan import (
     INPUT,
     ITEM,
     OTHERWISE,
-    SUBJECT,
     Calling,
     Edge,
     Function,
     Gate,
     Prompting,
     Routing,
-    Source,
     Step,
 )
-from batonpass.machine.states import REJECTED, Agent, Default, Loop, Parallel, Route, State, Task, Tool, Wait
+from batonpass.machine.scope import Scope
+from batonpass.machine.states import REJECTED, Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
 from batonpass.machine.typecheck import fits, label, signature
 from batonpass.machine.values import explain, unfit
 
 
 def output_type(state: State) -> Any:
     match state:
-        case Agent():
+        case Agent() | Classify():
             return state.output
         case Task():
             return signature(state.activity).return_annotation
@@ -52,14 +50,8 @@ def output_type(state: State) -> Any:
     return create_model("Branches", **kinds)
 
 
-class StepCompiler:
-    """Compiles one state. `scope` gives the type of everything that it could read."""
-
-    def __init__(self, name: str, scope: Mapping[str, Any], catalogue: Catalogue) -> None:
-        self.name = name
-        self.scope = scope
-        self.catalogue = catalogue
-        self.needs: list[Source] = []
+class StepCompiler(Scope):
+    """Compiles one state."""
 
     def compile(self, state: State) -> list[Step]:
         """The state's step, followed by those of its tools."""
@@ -71,6 +63,8 @@ class StepCompiler:
                 step = Step(name=self.name, kind="agent", prompting=self.prompting(state, tools))
             case Task():
                 step = self.activity(state)
+            case Classify():
+                step = Step(name=self.name, kind="classify", labels=described(state.labels))
             case Wait():
                 step = self.wait(state)
             case Parallel():
@@ -78,10 +72,10 @@ class StepCompiler:
         if not isinstance(state, Parallel):
             step.sees = [self.source(path) for path in state.sees]
             step.timeout = seconds(state.timeout)
-        if isinstance(state, Agent | Task):
+        if isinstance(state, Agent | Task | Classify):
             step.output = self.catalogue.shape(output)
             step.attempts = state.attempts
-            step.review = self.gate(state.review, output, {}, confident=isinstance(state, Agent))
+            step.review = self.gate(state.review, output, {}, confident=not isinstance(state, Task))
             self.fall_back(step, state.on_failure, output)
         step.then = self.routing(state.then, output)
         step.needs = self.needs
@@ -221,59 +215,17 @@ class StepCompiler:
             raise MachineError(f"its Default is not a {label(output)}: {explain(error)}") from None
         step.on_failure, step.default = "default", adapter.dump_python(value, mode="json", by_alias=True)
 
-    def source(self, path: str) -> Source:
-        root, *fields = path.removesuffix("?").split(".")
-        if root not in self.scope:
-            raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
-        source = Source(root=root, fields=fields, optional=path.endswith("?"))
-        self.source_type(source)
-        if source not in self.needs:
-            self.needs.append(source)
-        return source
-
-    def source_type(self, source: Source) -> Any:
-        kind = typecheck.field_type(self.scope[source.root], source.fields)
-        return kind | None if source.optional and kind is not None else kind
-
-    def function(
-        self,
-        function: states.Function,
-        subject: Any,
-        arguments: Mapping[str, Any],
-        *,
-        has_subject: bool = True,
-    ) -> Function:
-        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject."""
-        compiled = Function(name=self.catalogue.name(function))
-        if inspect.iscoroutinefunction(function):
-            raise MachineError(f"{function.__name__} must be a plain function, not `async`.")
-        for position, (name, parameter) in enumerate(signature(function).parameters.items()):
-            if name in arguments:
-                origin, kind = f"${name}", arguments[name]
-            elif name in self.scope and (name != self.name or arguments or not has_subject):
-                optional = parameter.default is not parameter.empty
-                origin, kind = name, self.scope[self.source(name + "?" * optional).root]
-            elif has_subject and (position == 0 or name == self.name):
-                origin, kind = SUBJECT, subject
-            else:
-                hint = suggest(name, [*self.scope, *arguments])
-                raise MachineError(f"{function.__name__} takes `{name}`, which names no state. {hint}")
-            if not fits(kind, parameter.annotation):
-                raise MachineError(
-                    f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, but gets {label(kind)}."
-                )
-            compiled.params[name] = origin
-            if parameter.annotation is Any and typecheck.is_model(kind) and kind.__name__ != "Branches":
-                compiled.classes[name] = self.catalogue.name(kind)
-        return compiled
-
     def gate(
         self, review: states.Review | None, subject: Any, arguments: Mapping[str, Any], *, confident: bool
     ) -> Gate | None:
         if review is None:
             return None
-        if review.below is not None and not confident:
-            raise MachineError("only an agent's output has a confidence to compare with `below`.")
+        if (review.below or review.max_error) and not confident:
+            raise MachineError("only an Agent's or a Classify's output has a confidence, for `below` or `max_error`.")
+        if review.samples > 1 and not review.max_error:
+            raise MachineError("`samples` is evidence for a gate, so it needs `max_error`.")
+        for path in review.matters:
+            typecheck.field_type(subject, path.split("."))
         if bool(review.escalate) != bool(review.escalate_to):
             raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
         for early in (review.remind, review.escalate):
@@ -284,6 +236,11 @@ class StepCompiler:
                 raise MachineError(f"a review's group must be a string, and {group!r} is not.")
         return Gate(
             below=review.below,
+            max_error=review.max_error,
+            probability=review.probability,
+            matters=list(review.matters),
+            samples=review.samples,
+            examples=review.examples,
             when=self.function(review.when, subject, arguments) if review.when else None,
             to=review.to,
             rejected=review.rejected or (AGAIN if confident or arguments else REJECTED),
@@ -324,6 +281,14 @@ def branch_scope(state: Parallel, scope: Mapping[str, Any]) -> Mapping[str, Any]
         return scope
     root, *fields = state.each.removesuffix("?").split(".")
     return {**scope, ITEM: typecheck.item_type(typecheck.field_type(scope[root], fields))}
+
+
+def described(labels: Sequence[str] | Mapping[str, str]) -> list[tuple[str, str]]:
+    """`card_lost` and `cardLost` read as "card lost"."""
+    spelt = {label: re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", label) for label in labels}
+    return [
+        (label, f"{words}: {labels[label]}" if isinstance(labels, Mapping) else words) for label, words in spelt.items()
+    ]
 
 
 def edge(target: str | Loop) -> Edge:

@@ -36,7 +36,10 @@ class Machine(metaclass=Checked):
     @cached_property
     def plan(self) -> Plan:
         self._check_names()
-        scope = {INPUT: self.input} | {name: output_type(state) for name, state in self.states.items()}
+        scope = {INPUT: self.input}
+        for name, state in self.states.items():
+            with _in_state(name):
+                scope[name] = output_type(state)
         steps: list[Step] = []
         for name, state in self.states.items():
             with _in_state(name):

@@ -138,7 +138,13 @@ def mermaid(plan: Plan) -> str:
     found = arrows(plan)
     lines = ["flowchart TD"]
     for step in states_of(plan):
-        opening, closing = {"agent": "()", "task": "[]", "wait": ("[/", "/]"), "parallel": ("[[", "]]")}[step.kind]
+        opening, closing = {
+            "agent": "()",
+            "task": "[]",
+            "classify": ("{{", "}}"),
+            "wait": ("[/", "/]"),
+            "parallel": ("[[", "]]"),
+        }[step.kind]
         text = step.name + (f": {', '.join(step.branches)}" if step.branches else "")
         if any(member.gates for member in family(plan, step)):
             text += "<br>may ask a person"

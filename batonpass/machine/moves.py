@@ -10,7 +10,7 @@ from batonpass.machine.values import Json, clip, is_ref, pick
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
-_NOT_LOGGED = {"kind", "can_fall_back", "doubts", "needs_person"}
+_NOT_LOGGED = {"kind", "can_fall_back", "doubts", "needs_person", "placing"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
@@ -109,6 +109,7 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
         run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
     details = produced.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_LOGGED)
     details |= {"output": produced.output, "usage": visit.usage.model_dump(), "stand_in": stand_in}
+    details |= {"case": produced.case} if produced.case else {}
     run.record("committed", visit, **details)
     leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
 

@@ -31,6 +31,14 @@ class Briefing(Record):
     left_out: dict[str, str] = {}
 
 
+class Placing(Record):
+    """What a gate made of an output."""
+
+    case: str | None = None
+    chance: float = 1  # With which it was to be reviewed.
+    reason: str | None = None  # Why it is, if it is.
+
+
 class Produced(Report):
     """A valid output, the route that it chose, and any reasons for a person to see it."""
 
@@ -44,8 +52,13 @@ class Produced(Report):
     violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
     unjudged: bool = False  # Some requirements are still to be checked by a model.
     needs_person: bool = False  # No deadline may approve it.
+    placing: Placing | None = None
     briefing: Briefing | None = None
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
+
+    @property
+    def case(self) -> str | None:
+        return self.placing.case if self.placing else None
 
 
 class Learned(Report):

@@ -64,6 +64,11 @@ class Gate(Record):
     """A `Review`. Times are seconds after it opens."""
 
     below: float | None = None
+    max_error: float | None = None
+    probability: float = 0.95
+    matters: list[str] = []
+    samples: int = 1
+    examples: int = 3
     when: Function | None = None
     to: str | None = None
     rejected: str = AGAIN
@@ -77,7 +82,7 @@ class Gate(Record):
 
     @property
     def always(self) -> bool:
-        return self.below is None and self.when is None
+        return self.below is None and self.max_error is None and self.when is None
 
 
 class Prompting(Record):
@@ -112,7 +117,7 @@ class Step(Record):
     """A state, a branch of a `Parallel`, or an agent's tool."""
 
     name: str
-    kind: Literal["agent", "task", "tool", "wait", "parallel"]
+    kind: Literal["agent", "task", "tool", "classify", "wait", "parallel"]
     output: Shape | None = None
     sees: list[Source] = []
     needs: list[Source] = []  # What it sees, and what its functions take.
@@ -125,6 +130,7 @@ class Step(Record):
     default: Json = None
     prompting: Prompting | None = None
     calling: Calling | None = None
+    labels: list[tuple[str, str]] = []  # Each with the words that describe it.
     on_timeout: Edge | None = None
     branches: list[str] = []
     each: Source | None = None

@@ -71,7 +71,9 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
             reasons.append("The model gave no usable confidence.")
         elif produced.confidence < gate.below:
             reasons.append(f"Confidence {produced.confidence:g} is below {gate.below:g}.")
-    return reasons
+    if gate.max_error is not None and visit.given:
+        reasons.append("It is a stand-in, of which the gate knows nothing.")
+    return reasons + ([produced.placing.reason] if produced.placing and produced.placing.reason else [])
 
 
 def gate_of(step: Step, kind: Question) -> Gate:
@@ -89,7 +91,7 @@ def _group(run: Run, to: str | None) -> str | None:
 
 
 def open_review(
-    run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None
+    run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None, **details: Json
 ) -> None:
     visit.phase = "review"
     visit.review = review = OpenReview(
@@ -102,14 +104,17 @@ def open_review(
         opened=run.clock(),
     )
     run.checkpoint.reviews_opened += 1
-    briefing = visit.proposal.briefing.data() if visit.proposal and visit.proposal.briefing else None
-    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to, briefing=briefing)
+    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to, **details)
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
-    visit.proposal = produced
-    reason = " ".join(doubts(run.step(visit), visit, produced))
-    open_review(run, visit, "output", produced.output, reason, produced.confidence)
+    visit.proposal, placing = produced, produced.placing
+    reasons = doubts(run.step(visit), visit, produced)
+    forced = placing is None or reasons != [placing.reason]  # It would be reviewed whatever the gate said.
+    if placing and forced:
+        placing.chance = 1
+    details = {"briefing": produced.briefing and produced.briefing.data(), "case": produced.case, "forced": forced}
+    open_review(run, visit, "output", produced.output, " ".join(reasons), produced.confidence, **details)
 
 
 def addressed(run: Run, id: str | None) -> Visit:
@@ -143,6 +148,7 @@ def decide(
         note=decision.note,
         edit=edit.output if edit else None,
         timed_out=timed_out,
+        case=visit.proposal.case if visit.proposal else None,
         overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
     )
     moves.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")

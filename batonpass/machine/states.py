@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from types import GenericAlias
 from typing import Annotated, Any, Final, Literal, TypeAlias, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
 
@@ -117,9 +117,14 @@ class Recall(metaclass=Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Review(metaclass=Checked):
-    """When a person is asked, and what follows. With neither `below` nor `when`, always."""
+    """When a person is asked, and what follows. With none of `below`, `max_error` and `when`, always."""
 
     below: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
+    probability: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    matters: Sequence[str] = ()
+    samples: Annotated[int, Field(ge=1, le=10)] = 1
+    examples: Annotated[int, Field(ge=0, le=20)] = 3
     when: Function | None = None
     to: str | None = None
     rejected: str | None = None
@@ -200,6 +205,27 @@ class Agent(metaclass=Checked):
     on_failure: str | Default = "park"
 
 
+@dataclass(frozen=True)
+class Classify(metaclass=Checked):
+    """A state that gives what it `sees` a `label`, learned from reviews. Labels may map to their descriptions."""
+
+    labels: Sequence[str] | Mapping[str, str]
+    _: KW_ONLY
+    then: Then | None = None
+    sees: Sequence[str] = ("input",)
+    review: Review | None = field(default_factory=lambda: Review(max_error=0.05))
+    timeout: Duration = timedelta(minutes=1)
+    attempts: Count = 3
+    on_failure: str | Default = "park"
+
+    @cached_property
+    def output(self) -> type[BaseModel]:
+        if len(set(self.labels)) < max(len(self.labels), 2) or not all(map(str.strip, self.labels)):
+            raise MachineError("a Classify needs two or more labels, all different.")
+        choices: Any = Literal[tuple(self.labels)]
+        return create_model("Label", label=(choices, ...))
+
+
 class Message(BaseModel):
     """The plainest message that a `Wait` can take."""
 
@@ -222,11 +248,11 @@ class Wait(metaclass=Checked):
 class Parallel(metaclass=Checked):
     """A state that runs named branches side by side, or its one branch on `each` item of a list."""
 
-    branches: Mapping[str, Agent | Task]
+    branches: Mapping[str, Agent | Task | Classify]
     _: KW_ONLY
     then: Then | None = None
     each: str | None = None
     limit: Annotated[int, Field(ge=1, le=50)] = 8
 
 
-State: TypeAlias = Agent | Task | Wait | Parallel
+State: TypeAlias = Agent | Task | Classify | Wait | Parallel

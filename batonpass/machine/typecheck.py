@@ -35,6 +35,13 @@ def is_model(annotation: Any) -> TypeGuard[type[BaseModel]]:
     return get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
 
+def is_users_model(annotation: Any) -> bool:
+    """Those that the engine makes up, for a Parallel's or a Classify's output, have no name to be found by."""
+    return is_model(annotation) and not (
+        annotation.__module__.startswith("batonpass.") and annotation.__name__ in ("Branches", "Label")
+    )
+
+
 def label(annotation: Any) -> str:
     plain = get_origin(annotation) is None and isinstance(annotation, type)
     return annotation.__name__ if plain else str(annotation).replace("typing.", "")

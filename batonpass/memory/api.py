@@ -30,7 +30,8 @@ from batonpass.memory.profiles import Profile, Profiles
 from batonpass.memory.queries import MAX_QUERY
 from batonpass.memory.search import Hit, Hits, Searcher
 from batonpass.memory.user_model import UserModel, check_text, check_user, seconds
-from batonpass.reading.documents import MAX_CHARACTERS
+from batonpass.reading.chunks import PASSAGE, chunks
+from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
 from batonpass.step import current_step
 from batonpass.store import episodes, erasures, facts, files, texts
@@ -211,6 +212,14 @@ class Memory(UserModel):
 
     async def read(self, user: str, file: File) -> bytes:
         return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)
+
+    async def passages(self, user: str, file: File, *, size: int = PASSAGE) -> list[str]:
+        """A file's text, split by its structure into parts of about `size` characters."""
+        content = await self.read(user, file)
+        try:
+            return await asyncio.to_thread(lambda: chunks(read_text(file.name, content), size))
+        except InputError as error:
+            raise InputError(f"{file.name}: {error}") from None
 
     async def export(self, user: str) -> dict[str, Json]:
         """Everything that is stored about a user."""

@@ -15,11 +15,28 @@ from batonpass.memory.queries import Query
 Scores = NDArray[np.float64]
 
 WEIGHTS = {
-    "meaning": 3.0,
-    "words": 2.0,
+    "meaning": 2.1,
+    "words": 1.5,
+    "theme": 0.4,
+    "before": 0.1,
+    "answers": 1.6,
+    "after": 0.3,
+    "two_before": 0.6,
+    "words_nearby": 2.6,
+    "thread": 2.4,
+    "other_speaker": -2.6,
+    "later_speaker": -0.8,
+    "during": 3.4,
+    "soon_after": 0.8,
+    "tells_when": 2.1,
+    "short": -0.7,
+    "asks": -0.5,
+    "names": 0.4,
+    "opens": 0.4,
 }
 LATE = 7 * 86400  # People tell of a thing in the days after it.
 _K1, _B = 1.2, 0.5
+_NAME = re.compile(r'[a-z] [A-Z]\w|"\w')
 _TIME = re.compile(
     r"\b(yesterday|today|tonight|tomorrow|ago|since|recently|(last|next|this) \w+|years?|months?|weeks?|(19|20)\d\d)\b",
     re.IGNORECASE,
@@ -66,7 +83,7 @@ def features(query: Query, vector: Vectors | None, rows: Sequence[Any], collecti
         meaning = _scaled(np.einsum("ij,j->i", vectors, vector).astype(float))
         best = np.argsort(-(meaning + words / 2), kind="stable")[:5]
         theme = _scaled(np.einsum("ij,j->i", vectors, vectors[best].mean(axis=0)).astype(float))
-    found = {"meaning": meaning, "close_meaning": meaning**3, "words": words, "theme": theme}
+    found = {"meaning": meaning, "words": words, "theme": theme}
     return found | _surroundings(rows, meaning, words, counts > 0, rarity) | _circumstances(query, rows, lengths)
 
 
@@ -76,7 +93,7 @@ def _surroundings(rows: Sequence[Any], meaning: Scores, words: Scores, has: Any,
     alone = np.array([not row.thread for row in rows])
     fused, share = (meaning**2 + words) / 2, rarity / max(rarity.sum(), 1e-9)
     found, window = {}, has.copy()
-    for offset, name in ((-1, "before"), (1, "after"), (-2, "two_before"), (2, "two_after")):
+    for offset, name in ((-1, "before"), (1, "after"), (-2, "two_before")):
         near = np.array([places.get((row.scope, row.thread, row.position + offset), -1) for row in rows])
         # A text without a thread stands in for its own neighbours, so that it is not outranked for having none.
         found[name] = np.where(near >= 0, fused[near], alone * fused / 2)
@@ -85,14 +102,9 @@ def _surroundings(rows: Sequence[Any], meaning: Scores, words: Scores, has: Any,
             found["answers"] = found[name] * np.array([at >= 0 and "?" in rows[at].text for at in near])
     threads: dict[object, int] = {}
     thread = np.array([threads.setdefault((row.scope, row.thread or row.number), len(threads)) for row in rows])
-    best, anywhere = np.zeros(len(threads)), np.zeros((len(threads), has.shape[1]), bool)
+    best = np.zeros(len(threads))
     np.maximum.at(best, thread, fused)
-    np.logical_or.at(anywhere, thread, has)
-    return found | {
-        "words_nearby": window @ share,
-        "thread": best[thread],
-        "words_in_thread": (anywhere @ share)[thread],
-    }
+    return found | {"words_nearby": window @ share, "thread": best[thread]}
 
 
 def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[str, Scores]:
@@ -114,6 +126,7 @@ def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[s
         "tells_when": each(lambda row: query.asks_when and _TIME.search(row.text)),
         "short": spoken * (1 - np.minimum(np.log1p(lengths) / math.log(40), 1)),
         "asks": spoken * each(lambda row: row.text.rstrip().endswith("?")),
+        "names": each(lambda row: row.speaker and _NAME.search(row.text)),
         "opens": spoken * each(lambda row: row.position <= 2),
     }
 

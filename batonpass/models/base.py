@@ -62,6 +62,7 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
+    likelihood: float | None = None  # The mean log-probability of its tokens, where the model gives them.
 
 
 class CallError(Exception):

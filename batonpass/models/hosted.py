@@ -57,7 +57,7 @@ class HostedModel:
             )
         except Exception as error:
             raise sort_error(error) from None
-        cost = 0.0
+        cost, logprobs = 0.0, (response.provider_details or {}).get("logprobs")
         with suppress(LookupError, AssertionError):
             cost = float(response.cost().total_price)
         return Reply(
@@ -67,6 +67,7 @@ class HostedModel:
             input_tokens=response.usage.input_tokens,
             output_tokens=response.usage.output_tokens,
             cost=cost,
+            likelihood=sum(token["logprob"] for token in logprobs) / len(logprobs) if logprobs else None,
         )
 
 

@@ -20,7 +20,7 @@ from batonpass.models.base import CallError, Reply, Request, ToolCall, Turn
 log = structlog.get_logger(__name__)
 
 MAX_TOKENS = 1000
-_SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty")
+_SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty", "logprobs")
 # Left free, a small model spends a third of its time on indentation.
 _COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -147,6 +147,7 @@ def chat_request(request: Request) -> dict[str, Json]:
         "grammar_type": "json_schema",
         "max_tokens": MAX_TOKENS,
         "temperature": 0.3,
+        "top_logprobs": 1,
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
 
 

@@ -27,13 +27,16 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
     os.dup2(2, 1)
     quantised = sorted(map(str, Path(folder).glob("*.uqff"))) or None
     which: Any = Which.Plain(model_id=folder, from_uqff=quantised, dtype=ModelDType.F32)
-    runner = Runner(which=which, max_seqs=1, prefix_cache_n=6, token_source="none")
+    # No prefix cache: whatever its size is set to, it never evicts, and grows by 0.3 GB a request.
+    runner = Runner(which=which, max_seqs=1, prefix_cache_n=0, token_source="none")
     print(json.dumps({"ready": True}), file=answers)
     while True:
         try:
             request = ChatCompletionRequest(model="default", **json.loads(requests.get()))
             response: Any = runner.send_chat_completion_request(request)
+            chosen = [token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []]
             answer = {
+                "likelihood": sum(chosen) / len(chosen) if chosen else None,
                 "text": response.choices[0].message.content or "",
                 "truncated": response.choices[0].finish_reason == "length",
                 "input_tokens": response.usage.prompt_tokens,

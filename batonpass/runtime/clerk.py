@@ -16,6 +16,7 @@ from batonpass.machine.plan import INPUT, Plan
 from batonpass.machine.requests import LETTER_BYTES
 from batonpass.machine.run import INLINE_BYTES, Change, Commit, item_allowance
 from batonpass.machine.values import Json, bad_name, digest, pick
+from batonpass.review import books
 from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, offload, parse
@@ -121,6 +122,7 @@ def _commit(connection: Connection, commit: Commit) -> list[Change] | None:
     for change in new:
         if change.kind == "learned":
             observations.add(connection, commit.user, load(connection, commit.user, change.details["observations"]))
+    books.record(connection, new)
     return new
 
 

@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 from batonpass.machine.outcomes import Produced
-from batonpass.machine.plan import OTHERWISE, Function, Gate, Source, Step
+from batonpass.machine.plan import CONVERSATION, INPUT, OTHERWISE, Function, Gate, Source, Step
 from batonpass.machine.typecheck import route_key
 from batonpass.machine.values import Json, pick, text_of
 from batonpass.memory.api import Memory
 from batonpass.memory.profiles import Profile
 from batonpass.memory.requirements import Findings, check
+from batonpass.review.casebook import Casebook
 from batonpass.runtime.code import Code, CodeError, offload
 from batonpass.runtime.jobs import Job
 from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database
+
+CASE_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,12 @@ class Office:
     code: Code
     database: Database
     memory: Memory
+    casebook: Casebook
 
     async def desk(self, job: Job) -> "Desk":
         shelf = Shelf(self.database, job.run.user, job.run.began)
         values = {root: await shelf.load(output.value) for root, output in job.inputs.items()}
-        return Desk(job, self.code, self.memory, shelf, values)
+        return Desk(job, self.code, self.memory, self.casebook, shelf, values)
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Desk:
     job: Job
     code: Code
     memory: Memory
+    casebook: Casebook
     shelf: Shelf
     values: dict[str, Json]
     _profile: Profile | None = None
@@ -52,6 +57,21 @@ class Desk:
 
     def read(self, source: Source) -> Json:
         return pick(self.values.get(source.root), source.fields)
+
+    def shown_values(self) -> dict[str, Json]:
+        """The inputs without the conversation, which only extraction reads."""
+        given = self.values.get(INPUT)
+        if not (isinstance(given, dict) and CONVERSATION in given):
+            return self.values
+        return self.values | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
+
+    def shown(self, source: Source) -> Json:
+        return pick(self.shown_values().get(source.root), source.fields)
+
+    async def case_text(self) -> str:
+        """What the step sees, as the text by which similar cases are found."""
+        text = text_of([self.shown(source) for source in self.step.sees])
+        return (await self.profile()).mask().text(text[: 2 * CASE_CHARACTERS])[:CASE_CHARACTERS]
 
     async def stash(self, value: Json) -> Json:
         return await self.shelf.stash(value, self.job.allowance)

@@ -17,6 +17,7 @@ from batonpass.runtime import jobs
 _ONCE = RetryPolicy(maximum_attempts=1)
 # Local activities fail only while the database is away, and a run must not get ahead of its record.
 _UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20))
+_BY_PHASE = {"learn": jobs.LEARN, "judge": jobs.JUDGE}
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
 
@@ -55,11 +56,16 @@ async def perform(run: Run, visit: Visit, host: jobs.Host) -> Outcome:
     if visit.phase not in ASKING:
         name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
         return OUTCOME.validate_python(await locally(name, job, f"{visit.phase} {visit.state}"))
+    step = job.step
+    name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
+    requests = step.review.samples if step.review else 1
     try:
         result = await workflow.execute_activity(
-            {"learn": jobs.LEARN, "judge": jobs.JUDGE}.get(visit.phase, jobs.TURN if job.step.prompting else jobs.CALL),
+            name,
             job.data(),
-            start_to_close_timeout=timedelta(seconds=(job.step.timeout or 0) + jobs.QUEUE_SECONDS + _MARGIN_SECONDS),
+            start_to_close_timeout=timedelta(
+                seconds=requests * ((step.timeout or 0) + jobs.QUEUE_SECONDS) + _MARGIN_SECONDS
+            ),
             heartbeat_timeout=timedelta(seconds=host.heartbeat),
             retry_policy=_ONCE,
             summary=label(run, visit),

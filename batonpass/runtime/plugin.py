@@ -24,6 +24,7 @@ from batonpass.machine.keys import Schema
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models
+from batonpass.review.casebook import Casebook
 from batonpass.runtime import display, jobs
 from batonpass.runtime.asking import Asker
 from batonpass.runtime.calls import Caller
@@ -77,9 +78,9 @@ class Plugin(SimplePlugin):
         lanes = Lanes(settings, database)
         code.bind([self.memory, *application.activities(self.memory, settings)])
         self._effects = Effects(database, lanes)
-        office = Office(code, database, self.memory)
+        office = Office(code, database, self.memory, Casebook(database, self.memory.embedder))
         clerk = Clerk(office, self._machines, self._host)
-        turns = Turns(office, Asker(settings, self._models, lanes))
+        self.turns = turns = Turns(office, Asker(settings, self._models, lanes))
         calls = Caller(office, self._effects, replacements or {})
         super().__init__(
             "batonpass",
@@ -88,6 +89,7 @@ class Plugin(SimplePlugin):
                 turns.turn,
                 turns.learn,
                 turns.judge,
+                turns.classify,
                 calls.call,
                 clerk.begin,
                 clerk.commit,

@@ -7,8 +7,8 @@ from batonpass.errors import InputError
 from batonpass.machine.files import files_in
 from batonpass.machine.keys import OTHER
 from batonpass.machine.outcomes import Briefing
-from batonpass.machine.plan import CONVERSATION, INPUT, Prompting, Source
-from batonpass.machine.values import Json, clip, encode, text_of
+from batonpass.machine.plan import Prompting
+from batonpass.machine.values import Json, clip, encode, gist, text_of
 from batonpass.memory import citations
 from batonpass.memory.masking import Mask
 from batonpass.memory.working import Kind, Piece, belief_piece, fit, render, tokens
@@ -55,16 +55,10 @@ class _Gathering:
         self.pieces.append(Piece(kind, name, text))
         self.sources.append([])
 
-    def read(self, source: Source) -> Json:
-        value = self.desk.read(source)
-        if source.path == INPUT and isinstance(value, dict) and CONVERSATION in value:
-            value = {name: item for name, item in value.items() if name != CONVERSATION}
-        return value
-
     async def inputs(self, *, attach: bool) -> None:
         desk = self.desk
         for source in desk.step.sees:
-            if (value := self.read(source)) in (None, [], "", {}):
+            if (value := self.desk.shown(source)) in (None, [], "", {}):
                 continue
             stand_in = " (a stand-in: that step failed)" if desk.job.inputs[source.root].stand_in else ""
             self.add("inputs", source.path, f"{source.path}{stand_in}: ", value)
@@ -81,7 +75,7 @@ class _Gathering:
         profile = await desk.profile()
         beliefs = profile.beliefs(reads, desk.job.run.key) if reads else []
         if sum(tokens(encode(belief.value)) for belief in beliefs) > self.prompting.prompt_tokens // 10:
-            task = text_of([self.read(source) for source in desk.step.sees])
+            task = text_of([self.desk.shown(source) for source in desk.step.sees])
             beliefs = await desk.memory.profiles.by_relevance(profile, beliefs, task)
         for belief in beliefs:
             piece = belief_piece(belief, profile.schema)
@@ -94,7 +88,7 @@ class _Gathering:
         if prompting.episodes:
             for summary in (await memory.look_back(user, limit=prompting.episodes)).lines:
                 self.add("episodes", "", "- ", summary)
-        if prompting.query and (query := self.mask.text(text_of(self.read(prompting.query)))):
+        if prompting.query and (query := self.mask.text(text_of(self.desk.shown(prompting.query)))):
             memory = await memory.as_agent(
                 self.desk.agent, reads=[key for key in prompting.grant.reads if key not in ("*", OTHER)]
             )
@@ -102,6 +96,18 @@ class _Gathering:
             self.remarks |= {"search": f"degraded: {hits.degraded}"} if hits.degraded else {}
             for hit in hits:
                 self.add("knowledge", hit.id, "- ", {"id": hit.id, "text": hit.text})
+
+    async def examples(self) -> None:
+        desk, review, run = self.desk, self.desk.step.review, self.desk.job.run
+        if not (review and review.examples):
+            return
+        withdrawn = (await desk.profile()).withdrawn
+        for row in await desk.casebook.corrections(
+            run.user, desk.agent, await desk.case_text(), review.examples, besides=run.key
+        ):
+            example = {"given": gist(row.text, 400), "wrong": row.output, "right": row.answer, "note": row.note}
+            if withdrawn.value(example) == example:
+                self.add("examples", f"case {row.id[:8]}", "- ", {name: part for name, part in example.items() if part})
 
     async def notes(self) -> None:
         visit = self.desk.job.visit
@@ -147,6 +153,7 @@ async def prompt_for(desk: Desk, *, small: bool, attach: bool) -> Prompt:
     await gathering.inputs(attach=attach and not small)
     await gathering.beliefs()
     await gathering.recalled()
+    await gathering.examples()
     await gathering.notes()
     exchanges, correction = await gathering.exchanges(), await gathering.correction()
     citable = [id for ids in gathering.sources for id in ids] if prompting.cites else []

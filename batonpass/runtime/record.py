@@ -74,7 +74,7 @@ def _review_row(visit: Visit) -> dict[str, Json]:
         "state": visit.state,
         "opened_at": review.opened,
         "addressed_to": review.to,
-        "probability": 1.0,
+        "probability": visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1.0,
         "fingerprint": visit.proposal.fingerprint if visit.proposal else None,
     }
 

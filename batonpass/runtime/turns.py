@@ -1,6 +1,7 @@
-"""The activities behind an `Agent`. A turn ends in an output, tool calls or a correction."""
+"""The activities behind an `Agent` and a `Classify`. A turn ends in an output, tool calls or a correction."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +11,9 @@ from batonpass.errors import InputError, suggest
 from batonpass.machine.outcomes import Call, Calls, Invalid, Outcome, Produced
 from batonpass.machine.values import Json, clip, digest, printable, unfit
 from batonpass.memory import citations
-from batonpass.models.base import Reply, ToolCall
-from batonpass.runtime import answers, jobs, judging, lessons
+from batonpass.models.base import Reply, Request, ToolCall
+from batonpass.review.comparing import agreement
+from batonpass.runtime import answers, gating, jobs, judging, lessons
 from batonpass.runtime.asking import Asker, Line
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import offload, parse
@@ -30,30 +32,55 @@ class Turns:
 
     @activity.defn(name=jobs.TURN)
     async def turn(self, job: dict[str, Json]) -> Json:
-        return await self._attempt(job, self._turn)
+        return await attempt(job, self.take)
 
     @activity.defn(name=jobs.LEARN)
     async def learn(self, job: dict[str, Json]) -> Json:
-        return await self._attempt(job, lessons.learn)
+        return await attempt(job, partial(self._on_line, lessons.learn))
 
     @activity.defn(name=jobs.JUDGE)
     async def judge(self, job: dict[str, Json]) -> Json:
-        return await self._attempt(job, judging.judge)
+        return await attempt(job, partial(self._on_line, judging.judge))
 
-    async def _attempt(self, payload: Json, work: Callable[[Desk, Line], Awaitable[Outcome]]) -> Json:
+    @activity.defn(name=jobs.CLASSIFY)
+    async def classify(self, job: dict[str, Json]) -> Json:
         async def laid_out(job: jobs.Job) -> Outcome:
-            return await self.asker.on_line(job, partial(work, await self.office.desk(job)))
+            return await gating.classify(await self.office.desk(job))
 
-        return await attempt(payload, laid_out)
+        return await attempt(job, laid_out)
+
+    async def take(self, job: jobs.Job) -> Outcome:
+        return await self._on_line(self._turn, job)
+
+    async def _on_line(self, work: Callable[[Desk, Line], Awaitable[Outcome]], job: jobs.Job) -> Outcome:
+        return await self.asker.on_line(job, partial(work, await self.office.desk(job)))
 
     async def _turn(self, desk: Desk, line: Line) -> Outcome:
         prompt = await prompt_for(desk, small=line.small, attach=self.asker.settings.attach_files)
         reply = await line.ask(prompt.request)
         try:
-            return await (_read_calls(desk, reply) if reply.calls else _read_output(desk, line.name, prompt, reply))
+            if reply.calls:
+                return await _read_calls(desk, reply)
+            produced = await _read_output(desk, line.name, prompt, reply)
         except InputError as error:
             kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
             return Invalid(kind="invalid", answer=await desk.stash(kept), reason=str(error))
+        await gating.bring_to_gate(desk, produced, await _signals(desk, line, prompt.request, reply))
+        return produced
+
+
+async def _signals(desk: Desk, line: Line, request: Request, reply: Reply) -> dict[str, float]:
+    """What the model's behaviour, beyond its word, says of its answer."""
+    review, signals = desk.step.review, {} if reply.likelihood is None else {"tokens": reply.likelihood}
+    if review is None or review.samples == 1:
+        return signals
+    agreed = 0.0
+    for _ in range(review.samples - 1):
+        with suppress(InputError):  # An answer that is not even JSON agrees with nothing.
+            agreed += agreement(
+                answers.read_object(reply), answers.read_object(await line.ask(request)), review.matters
+            )
+    return signals | {"agreement": agreed / (review.samples - 1)}
 
 
 async def _read_output(desk: Desk, model: str, prompt: Prompt, reply: Reply) -> Produced:

@@ -137,7 +137,7 @@ services = _table(
 
 slots = _table("slots", _key("id"), _required("provider", index=True), _required("held_until", Double))
 
-erasures = _table("erasures", _key("user_digest"), _required("at", Double))
+erasures = _table("erasures", _key("user_digest"), _required("at", Double, index=True))
 
 observations = _table(
     "observations",
@@ -250,3 +250,33 @@ documents = _table(
 )
 
 files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary))
+
+gates = _table("gates", _key("name"), _key("version"), _required("standing", JSON), _required("at", Double))
+
+cases = _table(
+    "cases",
+    _key("id"),
+    _required("gate"),
+    _required("version"),  # Empty where the review has no `max_error`.
+    Column("number", Integer),  # Given when it arrives at the gate,
+    Column("decided", Integer),  # and this when a person has decided it.
+    _required("user_id"),
+    _required("run"),
+    Column("review", Text),
+    _required("at", Double),
+    _required("terms", JSON),
+    _required("signals", JSON),
+    _required("placed", JSON),
+    _required("text"),
+    Column("inputs", JSON(none_as_null=True)),
+    Column("output", JSON),
+    Column("wrong", Boolean),
+    Column("answer", JSON),
+    Column("label", Text),
+    Column("note", Text),
+    Column("embedder", Text),
+    Column("vector", LargeBinary),
+    Index(None, "gate", "version", "number"),
+    Index(None, "gate", "decided"),
+    Index(None, "user_id", "gate", "wrong"),
+)

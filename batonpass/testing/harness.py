@@ -33,6 +33,7 @@ class Harness(Client):
     """A `Client` that can also wait for a run to come to rest, and move its clock."""
 
     memory: Memory
+    plugin: Plugin
 
     async def settle(self, run: str) -> RunInfo:
         """Waits until a run has ended, or is waiting for a person, a message or a timer."""
@@ -126,7 +127,7 @@ async def harness(
         }
         await stack.enter_async_context(working(temporal, configured.task_queue, plugin, **options))
         client = await stack.enter_async_context(Harness.connect(configured, temporal=temporal))
-        client.memory = plugin.memory
+        client.memory, client.plugin = plugin.memory, plugin
         yield client
 
 

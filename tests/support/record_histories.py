@@ -52,6 +52,17 @@ async def parked_then_cancelled(temporal):
         await test.result(run)
 
 
+async def gated_and_judged(temporal):
+    verdicts = [{"requirement_1": {"verdict": verdict}} for verdict in ("broken", "met")]
+    learned = {"preferences": [{"sentence": 1, "key": "other", "strength": "firm"}]}
+    model = ScriptedModel(preferences=learned, requirements=verdicts, answer={"text": "Yes.", "next": "close"})
+    async with harness(app, model, temporal=temporal) as test:
+        run = await test.start("support", ADA | {"message": "I only read short answers."}, id="gated_and_judged")
+        await test.decide((await test.review(run)).id, "edit", by="sam", output={"label": "question"})
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await test.result(run)
+
+
 async def every_kind(temporal):
     states = {
         "clerk": Agent("Go.", output=Answer, tools=[Tool(shout, approve=Review(remind=SECOND))], then="many"),
@@ -84,7 +95,7 @@ async def main():
     async with temporal_server() as server:
         address = server.service_client.config.target_host
         temporal = await Client.connect(address, identity="worker")
-        for scenario in (reviewed, parked_then_cancelled, every_kind):
+        for scenario in (reviewed, parked_then_cancelled, gated_and_judged, every_kind):
             await scenario(temporal)
             handle = temporal.get_workflow_handle(scenario.__name__)
             execution, number = (await handle.describe()).raw_info.first_run_id, 1

@@ -43,6 +43,7 @@ def upgrade() -> None:
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("user_digest", name="batonpass_erasures_pk"),
     )
+    op.create_index("batonpass_erasures_at", "batonpass_erasures", ["at"])
     op.create_table(
         "batonpass_events",
         sa.Column("run", sa.Text(), autoincrement=False, nullable=False),

@@ -1,0 +1,67 @@
+"""What one state can read, and how its functions' parameters are bound to that."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from batonpass.errors import MachineError, suggest
+from batonpass.machine import states, typecheck
+from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.plan import SUBJECT, Function, Source
+from batonpass.machine.typecheck import fits, label, signature
+
+
+class Scope:
+    """`scope` gives the type of everything that the state could read, and `needs` collects what it does."""
+
+    def __init__(self, name: str, scope: Mapping[str, Any], catalogue: Catalogue) -> None:
+        self.name = name
+        self.scope = scope
+        self.catalogue = catalogue
+        self.needs: list[Source] = []
+
+    def source(self, path: str) -> Source:
+        root, *fields = path.removesuffix("?").split(".")
+        if root not in self.scope:
+            raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
+        source = Source(root=root, fields=fields, optional=path.endswith("?"))
+        self.source_type(source)
+        if source not in self.needs:
+            self.needs.append(source)
+        return source
+
+    def source_type(self, source: Source) -> Any:
+        kind = typecheck.field_type(self.scope[source.root], source.fields)
+        return kind | None if source.optional and kind is not None else kind
+
+    def function(
+        self,
+        function: states.Function,
+        subject: Any,
+        arguments: Mapping[str, Any],
+        *,
+        has_subject: bool = True,
+    ) -> Function:
+        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject."""
+        compiled = Function(name=self.catalogue.name(function))
+        if inspect.iscoroutinefunction(function):
+            raise MachineError(f"{function.__name__} must be a plain function, not `async`.")
+        for position, (name, parameter) in enumerate(signature(function).parameters.items()):
+            if name in arguments:
+                origin, kind = f"${name}", arguments[name]
+            elif name in self.scope and (name != self.name or arguments or not has_subject):
+                optional = parameter.default is not parameter.empty
+                origin, kind = name, self.scope[self.source(name + "?" * optional).root]
+            elif has_subject and (position == 0 or name == self.name):
+                origin, kind = SUBJECT, subject
+            else:
+                hint = suggest(name, [*self.scope, *arguments])
+                raise MachineError(f"{function.__name__} takes `{name}`, which names no state. {hint}")
+            if not fits(kind, parameter.annotation):
+                raise MachineError(
+                    f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, but gets {label(kind)}."
+                )
+            compiled.params[name] = origin
+            if parameter.annotation is Any and typecheck.is_users_model(kind):
+                compiled.classes[name] = self.catalogue.name(kind)
+        return compiled

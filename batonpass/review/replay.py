@@ -1,0 +1,60 @@
+"""Playing a labelled history through the gate, with the labels standing in for people."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from batonpass.machine.values import digest
+from batonpass.memory.embedding import Vectors
+from batonpass.review.gate import Gate
+from batonpass.review.policy import Case
+from batonpass.review.precedents import Precedents, Signals, classify
+
+
+@dataclass
+class Replay:
+    """It is its gate's `Book`."""
+
+    gate: Gate
+    cases: list[Case] = field(default_factory=list)
+    predicted: list[str] = field(default_factory=list)
+    alarms: dict[int, str] = field(default_factory=dict)
+
+    def signals_after(self, number: int) -> Sequence[Signals]:
+        return [case.signals for case in self.cases[number:]]
+
+    def decided_after(self, number: int, limit: int) -> Sequence[tuple[Signals, bool]]:
+        return [(case.signals, case.wrong) for case in self.cases[number:] if case.wrong is not None][-limit:]
+
+    def cases_after(self, number: int) -> Sequence[tuple[int, Case, bool]]:
+        return [
+            (n, case, case.reviewed and case.wrong is None) for n, case in enumerate(self.cases[number:], number + 1)
+        ]
+
+
+def replay(
+    rows: Sequence[tuple[str, str]],
+    vectors: Vectors,
+    labels: Sequence[str],
+    names: Vectors,
+    gate: Gate,
+    progress: Callable[[float], object] = lambda _share: None,
+) -> Replay:
+    """`rows` are texts with their right labels. The gate learns the label only of those that it sends to review."""
+    played, precedents = Replay(gate), Precedents()
+    for (text, label), vector in zip(rows, vectors, strict=True):
+        vote = classify(vector, precedents, labels, names)
+        played.cases.append(case := gate.place(vote.signals, text))
+        played.predicted.append(vote.label)
+        gate.arrived(case, played)
+        if case.reviewed:
+            case.wrong = vote.label != label
+            precedents.add(vector, label)
+            gate.decided(gate.arrivals, case, played)
+        if gate.why:
+            played.alarms[gate.since] = gate.why
+        progress(gate.arrivals / len(rows))
+    return played
+
+
+def seeded(seed: int) -> str:
+    return digest("seed", seed)

@@ -1,0 +1,102 @@
+"""Bringing an output to its gate, and the activity behind a `Classify`."""
+
+import time
+from dataclasses import dataclass
+
+from batonpass.machine import reviews
+from batonpass.machine.outcomes import Placing, Produced
+from batonpass.machine.plan import Step
+from batonpass.machine.values import Json, digest
+from batonpass.memory.embedding import Vectors
+from batonpass.review import precedents
+from batonpass.review.books import placement
+from batonpass.review.casebook import WRONG
+from batonpass.review.gate import Gate
+from batonpass.review.policy import Case
+from batonpass.review.precedents import Signals
+from batonpass.review.reasons import reason
+from batonpass.runtime.desk import Desk
+from batonpass.store import cases
+
+
+def gate_version(step: Step, fingerprint: str | None, embedder: str) -> str:
+    """Evidence holds only for what it was gathered on, so each version of a gate starts with none."""
+    gate = step.review
+    if gate is None or gate.max_error is None:
+        return ""
+    return digest(fingerprint or step.labels, embedder, gate.max_error, gate.probability, gate.matters, gate.samples)
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    standing: Json
+    vector: Vectors
+    signals: Signals
+    runner_up: str | None = None
+
+
+async def classify(desk: Desk) -> Produced:
+    step, casebook, started = desk.step, desk.casebook, time.monotonic()
+    [vector] = await casebook.embedder.embed([await desk.case_text()])
+    names = await casebook.names([described for _, described in step.labels])
+    version = gate_version(step, None, casebook.embedder.name)
+    standing, known = await casebook.current(desk.agent, version, classifies=True)
+    vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
+    produced = await desk.produce({"label": vote.label})
+    produced.confidence = min(max(vote.signals["margin"], 0), 1)
+    if desk.job.visit.was_rejected:
+        produced.doubts.append("A person rejected this label. Edit it to the right one.")
+    else:
+        await _place(desk, produced, _Evidence(standing, vector, vote.signals, vote.runner_up))
+    produced.usage.seconds = round(time.monotonic() - started, 3)
+    return produced
+
+
+async def bring_to_gate(desk: Desk, produced: Produced, signals: Signals) -> None:
+    """For an agent's output, which becomes a case if a gate or a person is to see it."""
+    step, visit, casebook = desk.step, desk.job.visit, desk.casebook
+    assert step.prompting is not None
+    if step.review is None or (produced.violations and visit.reasks < step.prompting.reasks):
+        return
+    evidence = None
+    if version := gate_version(step, produced.fingerprint, casebook.embedder.name):
+        [vector] = await casebook.embedder.embed([await desk.case_text()])
+        standing, known = await casebook.current(desk.agent, version, classifies=False)
+        stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
+        checks = {"failed_checks": visit.reasks + visit.was_rejected}
+        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.likeness(vector, known, WRONG))
+    await _place(desk, produced, evidence)
+
+
+async def _place(desk: Desk, produced: Produced, evidence: _Evidence | None) -> None:
+    step, job, embedder, rule = desk.step, desk.job, desk.casebook.embedder.name, desk.step.review
+    if rule is None:
+        return
+    text, case, placing = await desk.case_text(), Case(), Placing()
+    if evidence and rule.max_error is not None:
+        fresh = Gate(max_error=rule.max_error, probability=rule.probability, seed="")
+        gate = Gate.model_validate(evidence.standing) if evidence.standing else fresh
+        case = gate.place(evidence.signals, text)
+        placing = Placing(chance=case.chance, reason=reason(gate, case, evidence.runner_up) if case.reviewed else None)
+        if step.labels and case.risk is not None:
+            produced.confidence = round(1 - case.risk, 3)
+    produced.placing = placing
+    seen = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
+    if job.run.rehearsal or not (seen or rule.max_error):
+        return
+    placing.case = digest(job.visit.nonce, job.visit.reasks, produced.output, case.data())
+    row = {
+        "id": placing.case,
+        "gate": desk.agent,
+        "version": gate_version(step, produced.fingerprint, embedder),
+        "user_id": job.run.user,
+        "run": job.run.key,
+        "at": time.time(),
+        "text": text if seen else "",
+        "inputs": desk.shown_values() if seen else None,
+        "output": await desk.shelf.load(produced.output),
+        "terms": rule.model_dump(include={"max_error", "probability", "matters"}) | {"classifies": bool(step.labels)},
+        "embedder": embedder if evidence and seen else None,
+        "vector": evidence.vector.tobytes() if evidence and seen else None,
+    }
+    await desk.memory.database.write(cases.propose, row | placement(case), job.run.began)

@@ -1,0 +1,75 @@
+"""Cases: outputs that came to a gate or to a person, with what was decided."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select, update
+
+from batonpass.machine.values import Json
+from batonpass.store.database import upsert
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import cases, erasures, gates
+
+_GATE = select(gates.c.standing).where(gates.c.name == bindparam("name"), gates.c.version == bindparam("version"))
+_DECIDED = (
+    select(cases.c.id, cases.c.decided, cases.c.wrong, cases.c.label, cases.c.text, cases.c.embedder, cases.c.vector)
+    .where(cases.c.gate == bindparam("gate"), cases.c.decided > bindparam("after"))
+    .order_by(cases.c.decided.desc())
+)
+_CORRECTED = (
+    select(cases)
+    .where(cases.c.user_id == bindparam("user"), cases.c.gate == bindparam("gate"), cases.c.wrong)
+    .order_by(cases.c.decided.desc())
+)
+
+
+def propose(connection: Connection, row: Mapping[str, Any], began: float) -> None:
+    """It counts for nothing until its step commits or its review opens."""
+    require_present(connection, row["user_id"], began)
+    upsert(connection, cases, row, overwrite=False)
+
+
+def get(connection: Connection, id: str) -> Row[Any] | None:
+    return connection.execute(select(cases).where(cases.c.id == id)).first()
+
+
+def change(connection: Connection, id: str, /, **columns: Any) -> None:
+    connection.execute(update(cases).where(cases.c.id == id).values(columns))
+
+
+def standing(connection: Connection, name: str, version: str) -> Json:
+    return connection.scalar(_GATE, {"name": name, "version": version})
+
+
+def keep_standing(connection: Connection, name: str, version: str, data: Json, at: float) -> None:
+    upsert(connection, gates, {"name": name, "version": version, "standing": data, "at": at})
+
+
+def current_gates(connection: Connection) -> list[Row[Any]]:
+    """Of each gate, the version that was used last."""
+    return list(
+        {row.name: row for row in connection.execute(select(gates).order_by(gates.c.name, gates.c.at))}.values()
+    )
+
+
+def last_erasure(connection: Connection) -> float | None:
+    at: float | None = connection.scalar(select(func.max(erasures.c.at)))
+    return at
+
+
+def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequence[Any]:
+    return connection.execute(_DECIDED.limit(limit), {"gate": gate, "after": after}).all()[::-1]
+
+
+def corrected(connection: Connection, user: str, gate: str, limit: int) -> Sequence[Any]:
+    return connection.execute(_CORRECTED.limit(limit), {"user": user, "gate": gate}).all()
+
+
+def labelled(connection: Connection, gate: str, limit: int) -> Sequence[Any]:
+    query = select(cases).where(cases.c.gate == gate, cases.c.decided.is_not(None), cases.c.inputs.is_not(None))
+    return connection.execute(query.order_by(cases.c.decided.desc()).limit(limit)).all()[::-1]
+
+
+def keep_vectors(connection: Connection, embedder: str, vectors: Mapping[str, bytes]) -> None:
+    for id, vector in vectors.items():
+        change(connection, id, embedder=embedder, vector=vector)

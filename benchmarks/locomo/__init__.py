@@ -1,0 +1,1 @@
+"""Evidence recall on LoCoMo (Maharana et al. 2024): `python -m benchmarks.locomo FOLDER`."""

@@ -1,0 +1,112 @@
+"""Files as people save them."""
+
+import io
+import zipfile
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batonpass import InputError
+from batonpass.reading.chunks import chunks
+from batonpass.reading.documents import read_text
+from batonpass.reading.tables import OLE, inert, read_table
+from batonpass.reading.text import decode
+from tests.support.files import pdf, word
+
+WESTERN = "Le café coûte 3 €.\nÀ bientôt, Zoë.\n"
+RUSSIAN = "Возврат денег возможен в течение тридцати дней после покупки.\nПишите нам, если нужна помощь.\n"
+JAPANESE = "返金は購入から三十日以内に限り可能です。\nご不明な点はお問い合わせください。\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((WESTERN, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        *((RUSSIAN, name) for name in ("cp1251", "koi8-r", "utf-16-le")),
+        *((JAPANESE, name) for name in ("shift_jis", "euc_jp", "iso2022_jp")),
+    ],
+    ids=lambda given: given if given.isascii() else "",
+)
+def test_any_encoding_and_line_ending_reads_the_same(text, encoding, ending):
+    assert decode(text.replace("\n", ending).encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.md",
+            b"# Help\n## Refunds\nIn 30 days.\n```\n# code\n```\n",
+            "Help > Refunds\n\nIn 30 days.\n```\n# code\n```",
+        ),
+        ("a.HTML", b"<script>x()</script><h1>Refunds</h1><p>In <b>30</b>&nbsp;days.", "Refunds\n\nIn 30 days."),
+        ("a.pdf", pdf("", "In 30 days."), "Page 2\n\nIn 30 days."),
+        ("a.docx", word("Refunds", "In 30 days.", ["Fee", "0"]), "Refunds\n\nIn 30 days.\n\nFee | 0"),
+        ("a.csv", b"Topic;Answer\r\nRefunds;In 30 days.\r\n;\r\n", "Topic: Refunds; Answer: In 30 days."),
+    ],
+    ids=["md", "html", "pdf", "docx", "csv"],
+)
+def test_each_kind_is_chunked_under_its_headings(name, content, expected):
+    assert chunks(read_text(name, content)) == [expected]
+
+
+@given(st.text("ab .\n#`=", max_size=300))
+def test_chunking_loses_no_letter_and_keeps_to_its_size(text):
+    found = chunks(text, size=60)
+    assert sum(map(str.isalpha, "".join(found))) >= sum(map(str.isalpha, text)) and all(len(c) <= 200 for c in found)
+
+
+def bomb():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("word/document.xml", bytes(201_000_000))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("a.txt", lambda: b"\xef\xbb\xbf \r\n", "empty"),
+        ("a.txt", lambda: bytes(range(256)) * 9, "not text"),
+        ("a.pdf", lambda: pdf("x", password="p"), "encrypted"),
+        ("a.pdf", lambda: pdf(""), "scanned"),
+        ("a.pdf", lambda: pdf("x")[:200], "damaged"),
+        ("a.docx", lambda: OLE + bytes(500), "encrypted"),
+        ("a.docx", lambda: word("a", "b")[:900], "damaged"),
+        ("a.docx", bomb, "unpacks to 201,000,000 bytes"),
+        ("a.csv", lambda: b'a,b\n1,"2\n3,4\n', "row 2 opens a quotation mark"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(name, make, cause):
+    with pytest.raises(InputError, match=cause):
+        read_text(name, make())
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,first_name\n"a, b",7',
+        '\ufeffText ; First Name\r\n\r\n"a, b";7\r\n;\r\n',
+        "Export, May\n\nTEXT\tfirstName\na, b\t7\n",
+        "sep=|\ntext|first name\na, b|7\n",
+        workbook(["Export"], [], ["Text", "First name"], ["a, b", 7.0]),
+    ],
+    ids=["clean", "excel", "titled", "hinted", "xlsx"],
+)
+def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(content):
+    _, rows = read_table(content if isinstance(content, bytes) else content.encode(), ["text"])
+    assert [row.cells for row in rows] == [{"text": "a, b", "first_name": "7"}]
+
+
+def test_an_exported_cell_is_never_a_formula():
+    assert [inert(cell) for cell in ("=1+1", " @x", "\t=1", "a=b", -1)] == ["'=1+1", "' @x", "'\t=1", "a=b", -1]

@@ -1,0 +1,148 @@
+"""One search, with SQL as the truth and Chroma as its index."""
+
+import asyncio
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from sqlalchemy import func, select
+
+from batonpass import Memory, NotFoundError
+from batonpass.memory import embedding
+from batonpass.stack.embedded import chroma_service
+from batonpass.stack.service import free_port
+from batonpass.store.tables import postings
+from tests.support.files import pdf
+
+NOTES = {"pet": "My cat is called Miso.", "job": "I repair violins.", "code": "The ticket is ZX-4471."}
+
+
+async def fill(memory):
+    for id, text in NOTES.items():
+        await memory.remember("ada", text, id=id)
+
+
+async def first(memory, query, user="ada"):
+    return (await memory.search(user, query))[0].id
+
+
+async def test_meaning_and_exact_words_both_find(memory):
+    await fill(memory)
+    assert [await first(memory, query) for query in ("Which animal?", "4471", "string instruments")] == [
+        "pet",
+        "code",
+        "job",
+    ]
+
+
+async def test_the_speaker_the_date_and_the_turn_before_all_count(memory):
+    chat = [
+        ("Ana", "Where did you go on holiday?"),
+        ("Bo", "Lisbon, with my brother and his kids."),
+        ("Ana", "I bought a red bike."),
+    ]
+    for month in (3, 7):
+        for n, (speaker, text) in enumerate([*chat, ("Bo", "I bought a red bike.")]):
+            at = datetime(2025, month, 2, tzinfo=UTC)
+            await memory.remember("ada", text, id=f"{month}:{n}", speaker=speaker, thread=f"t{month}", at=at)
+    assert await first(memory, "What did Bo buy on 2 July 2025?") == "7:3"
+    assert await first(memory, "What did Ana buy in March?") == "3:2"
+    assert await first(memory, "Where did Bo go on holiday in March 2025?") == "3:1"
+
+
+@pytest.mark.parametrize(
+    "query",
+    ['"', "cat AND NOT (", "'; DROP TABLE x--", "a:* | !b", "%_\\", "\0\ud800", "猫", "x " * 10**5, "31 February 0000"],
+    ids=range(9),
+)
+async def test_any_query_is_safe(memory, query):
+    await fill(memory)
+    assert len(await memory.search("ada", query)) == 3 and await memory.search("ada", " ") == []
+
+
+async def test_a_turn_is_replaced_by_its_id_and_can_expire(memory):
+    await memory.remember("ada", "I live in Oslo.", id="home")
+    await memory.remember("ada", "I live in Lima.", id="home")
+    await memory.remember("ada", "My door code is nine.", expires=timedelta(0))
+    assert [hit.text for hit in await memory.search("ada", "Oslo door code")] == ["I live in Lima."]
+    await memory.indexer.catch_up()
+    assert await memory.database.read(lambda c: c.scalar(select(func.count()).select_from(postings))) == 2
+
+
+async def test_a_folder_follows_its_files_and_a_bad_one_stops_nothing(memory, tmp_path):
+    (folder := tmp_path / "help").mkdir()
+    files = {
+        "refunds.md": b"# Refunds\nIn 30 days.",
+        "post.pdf": pdf("We ship on Mondays."),
+        "scan.pdf": pdf(""),
+        "a.png": b"x",
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+    async def add(path=folder):
+        return {filed.name.removeprefix("help/"): filed.status for filed in await memory.add_files(None, [path])}
+
+    assert await add() == {"refunds.md": "added", "post.pdf": "added", "scan.pdf": "failed", "a.png": "skipped"}
+    assert await add(folder / "refunds.md") == {"refunds.md": "unchanged"}
+    assert await first(memory, "getting my money back", "anyone") == "help/refunds.md#1"
+    (folder / "refunds.md").write_text("# Refunds\nIn 14 days.")
+    (folder / "post.pdf").unlink()
+    assert (await add()).items() >= {"refunds.md": "updated", "post.pdf": "removed"}.items()
+    assert [hit.text for hit in await memory.search(None, "30 days on Mondays")] == ["Refunds\n\nIn 14 days."]
+    await memory.remove(None, str(folder))
+    assert await memory.search("ada", "refunds") == []
+    with pytest.raises(NotFoundError):
+        await memory.remove(None, "help/refunds.md")
+
+
+async def test_many_writers_at_once_lose_nothing(memory, settings):
+    async def write(writer):
+        async with Memory.open(settings) as own:
+            await asyncio.gather(*(own.remember("ada", f"Note {writer} {n}", thread="t") for n in range(10)))
+
+    await asyncio.gather(*map(write, range(4)))
+    assert len(await memory.search("ada", "note", limit=100)) == 40
+
+
+async def test_search_answers_while_the_index_is_down_or_lost_and_says_so(settings, database, tmp_path):
+    chroma = chroma_service(tmp_path, free_port())
+    memory = Memory(settings.model_copy(update={"chroma_url": f"http://127.0.0.1:{chroma.port}"}), database)
+
+    async def state():
+        memory.searcher.nearest._resting_until = 0
+        hits = await memory.search("ada", "Which animal?")
+        return hits[0].id, hits.degraded
+
+    await chroma.start()
+    try:
+        await fill(memory)
+        assert await state() == ("pet", None)  # Not indexed yet, and found all the same.
+        await memory.indexer.catch_up()
+        assert await state() == ("pet", None)
+        await chroma.stop()
+        assert "did not answer" in (await state())[1] and (await state())[0] == "pet"
+        await chroma.start()  # On an empty folder, as after a crash.
+        found, degraded = await state()
+        assert found == "pet" and degraded
+        await memory.indexer.catch_up()
+        index = memory.indexer.index
+        [name] = await index.names()
+        await index.delete(name, ["1-1", "1-2"])  # Damage that raises no error.
+        await memory.indexer.inspect()
+        await memory.indexer.catch_up()
+        assert await index._collections[name].count() == 3 and await state() == ("pet", None)
+    finally:
+        await chroma.stop()
+
+
+async def test_another_embedding_model_never_meets_the_old_vectors(memory, settings, tmp_path):
+    await memory.file("ada", "long", "\n\n".join(f"# Topic {n}\nAbout {n}." for n in range(101)) + "\n# Pets\nMy cat.")
+    shutil.copytree(Path(embedding._embedder(settings.embedding_model).model._model_dir), copy := tmp_path / "model")
+    changed = Memory(settings.model_copy(update={"embedding_model": str(copy)}), memory.database)
+    hits = await changed.search("ada", "cat")
+    assert hits[0].id == "long#102" and "only keywords" in hits.degraded
+    await changed.indexer.catch_up()
+    hits = await changed.search("ada", "Which animal?")
+    assert (hits[0].id, hits.degraded) == ("long#102", None)

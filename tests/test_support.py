@@ -1,0 +1,63 @@
+"""The `support` pipeline."""
+
+import json
+from datetime import timedelta
+
+from batonpass.testing import ScriptedModel
+
+ANSWER = {"text": "Here is how.", "next": "send"}
+QUIET = {"preferences": []}
+
+
+async def through(test, ticket, label):
+    """Starts a run, and gives its ticket a label."""
+    run = await test.start("support", {"user": "ada"} | ticket)
+    await test.decide((await test.review(run)).id, "edit", by="sam", output={"label": label})
+    return run
+
+
+async def approve(test, run):
+    await test.decide((review := await test.review(run)).id, "approve", by="sam")
+    return review
+
+
+async def test_a_question_is_answered_with_citations_and_the_reply_is_waited_for(content):
+    model = ScriptedModel(preferences=QUIET, answer=[ANSWER | {"sources": ["export#1"]}, {"text": "", "next": "close"}])
+    async with content(model) as test:
+        await test.memory.file(None, "export", "Export your data under Settings.")
+        run = await through(test, {"message": "How do I export?"}, "question")
+        assert (await approve(test, run)).output["sources"] == ["export#1"]
+        assert (await test.settle(run)).states == ["reply"]
+        await test.send(run, {"text": "That worked."})
+        await approve(test, run)
+        assert (await test.result(run)).status == "done" and len(list(test.settings.home.glob("replies/*"))) == 1
+
+
+async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order(content):
+    model = ScriptedModel(
+        preferences=QUIET, assess={"reason": "Late.", "refund": "half", "amount": 9999}, answer=ANSWER
+    )
+    async with content(model) as test:
+        (test.settings.home / "orders.json").write_text(json.dumps([{"id": "A1", "user": "ada", "amount": "300.10"}]))
+        for _ in range(2):
+            review = await approve(
+                test, run := await through(test, {"message": "Money back!", "order": "A1"}, "refund")
+            )
+            assert (review.to, review.output) == ("finance", {"payment": {"order": "A1", "amount": "150.05"}})
+            await test.review(run)
+        assert len(list(test.settings.home.glob("refunds/*"))) == 1
+        stranger = await through(test, {"user": "bo", "message": "Money back!", "order": "A1"}, "refund")
+        assert (await test.review(stranger)).state == "person"
+
+
+async def test_a_person_takes_over_with_all_that_is_known(content):
+    async with content(ScriptedModel(specialist={"text": "Try a restart.", "next": "escalate"})) as test:
+        await test.memory.observe("ada", "style.tone", "plain")
+        await test.memory.observe("ada", "account.budget", 900)
+        review = await approve(test, run := await through(test, {"message": "It crashes."}, "fault"))
+        assert (review.to, review.output["known"], review.output["reply"]) == (
+            "support",
+            ["style.tone: plain"],
+            "Try a restart.",
+        )
+        assert (await test.advance(run, timedelta(days=3))).status == "done"

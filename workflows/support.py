@@ -1,0 +1,107 @@
+"""From a customer's ticket to an answer, a refund or a person, and then a wait for their reply."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel, Field
+from temporalio import workflow
+
+from activities.support import Handovers, Order, Payment, Shop
+from batonpass import END, RECALL, Agent, Classify, Loop, Machine, Message, Pipeline, Recall, Review, Route, Task, Wait
+
+LABELS = {
+    "question": "a question about how something works",
+    "refund": "I want my money back for an order",
+    "fault": "something is broken or does not work",
+    "complaint": "I am unhappy and want to speak to a person",
+}
+ROUTES = {"refund": "order", "fault": "specialist", "complaint": "person"}
+APPROVAL_ABOVE = 100
+SHARES = {"full": Decimal(1), "half": Decimal("0.5")}
+CUSTOMER = ["style.*", "audience.*", "other"]
+
+
+class Ticket(BaseModel):
+    message: str = Field(pattern=r"\S")
+    order: str | None = None
+
+
+class Answer(BaseModel):
+    text: str = Field(description="the reply to the customer")
+    sources: list[str] = []
+    next: Literal["send", "escalate", "close"] = Field(description="close only if the customer needs nothing more")
+
+
+class Assessment(BaseModel):
+    reason: str
+    refund: Literal["full", "half", "none"]
+
+
+def found(order: Order | None) -> Literal["assess", "person"]:
+    return "assess" if order else "person"
+
+
+def price(assess: Assessment, order: Order | None) -> Payment:
+    assert order is not None
+    return Payment(order=order.id, amount=round(order.amount * SHARES[assess.refund], 2))
+
+
+def order_id(payment: Payment) -> str:
+    return payment.order
+
+
+def large(payment: Payment) -> str | None:
+    return f"Refunds above {APPROVAL_ABOVE} need approval." if payment.amount > APPROVAL_ABOVE else None
+
+
+# fmt: off
+def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]) -> Machine:
+    thread = ["input.message", "reply?", "assess?", "pay?"]
+    return Machine(input=Ticket, states={
+        "triage": Classify(
+            labels, sees=["input.message"], review=Review(max_error=0.05),
+            then=Route("label", routes, otherwise="answer"),
+        ),
+        "order": Task(Shop.find, sees=["input.order"], effect="none", then=Route(found)),
+        "assess": Agent(
+            "Decide by our refund policy, which is in the passages, what this customer is owed.",
+            output=Assessment, sees=["input.message", "order"], recall=Recall("input.message"),
+            review=Review(below=0.7), then=Route("refund", none="answer", otherwise="pay"),
+        ),
+        "pay": Task(
+            Shop.refund, args=price, once=order_id, effect="idempotent",
+            approve=Review(when=large, to="finance", rejected="answer"), then="answer",
+        ),
+        "answer": Agent(
+            "Answer the customer's latest message from the passages alone. Escalate if they do not cover it. "
+            "Mention a refund only if `pay` shows one.",
+            output=Answer, sees=thread, recall=Recall("input.message", episodes=2), cites="sources",
+            reads=CUSTOMER, writes=CUSTOMER, learns=["input.message", "reply?"], enforce=True,
+            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="person",
+            then=Route("next", send="send", escalate="specialist", close=END),
+        ),
+        "specialist": Agent(
+            "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
+            output=Answer, sees=thread, recall=Recall("input.message", episodes=5), tools=[RECALL], cites="sources",
+            reads=CUSTOMER, enforce=True, review=Review(below=0.7), on_failure="person",
+            then=Route("next", send="send_specialists", escalate="person", close=END),
+        ),
+        "person": Task(
+            Handovers.prepare, sees=["input.message", "specialist.text?"], effect="none",
+            review=Review(to="support"), then="send_persons",
+        ),
+        "send": Task(Shop.reply, sees=["answer.text"], effect="idempotent", then="reply"),
+        "send_specialists": Task(Shop.reply, sees=["specialist.text"], effect="idempotent", then="reply"),
+        "send_persons": Task(Shop.reply, sees=["person.reply"], effect="idempotent", then="reply"),
+        "reply": Wait(
+            Message, timeout=timedelta(days=3), on_timeout=END, then=Loop("answer", times=5, otherwise="person"),
+        ),
+    })
+# fmt: on
+
+
+@workflow.defn(name="support")
+class Support(Pipeline):
+    machine = support(LABELS, ROUTES)
