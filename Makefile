@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/batonpass demo
 
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

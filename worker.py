@@ -6,7 +6,7 @@ from activities.episodes import Episodes
 from activities.knowledge import Knowledge
 from activities.publishing import Publisher
 from activities.support import Handovers, Shop
-from batonpass import Application, Memory, Settings
+from batonpass import Application, Mailer, Memory, Settings
 from workflows.schema import SCHEMA
 
 
@@ -16,7 +16,7 @@ def activities(memory: Memory, settings: Settings) -> list[object]:
         Episodes(memory),
         Documents(memory),
         Handovers(memory),
-        Shop(settings.home),
+        Shop(settings.home, Mailer(memory)),
         Publisher(settings.home / "published"),
     ]
 

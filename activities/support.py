@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from temporalio import activity
 
-from batonpass import Memory, current_step
+from batonpass import Letter, Mailer, Memory, current_step
 
 
 class Order(BaseModel):
@@ -33,6 +33,7 @@ class Handover(BaseModel):
 @dataclass(frozen=True)
 class Shop:
     folder: Path
+    mailer: Mailer
 
     @activity.defn(name="find_order")
     def find(self, id: str | None) -> Order | None:
@@ -48,8 +49,11 @@ class Shop:
         return payment
 
     @activity.defn(name="send_reply")
-    def reply(self, text: str) -> str:
-        self._keep("replies", json.dumps({"to": current_step().user, "text": text}))
+    async def reply(self, text: str, email: str | None) -> str:
+        if email:
+            await self.mailer.send(Letter(to=email, subject="Your question", text=text))
+        else:
+            self._keep("replies", json.dumps({"to": current_step().user, "text": text}))
         return text
 
     def _keep(self, kind: str, content: str) -> None:

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
         Tool,
         Wait,
     )
+    from batonpass.mail.mailer import MAILBOX, Letter, MailAddress, Mailer
+    from batonpass.mail.reading import Mail
     from batonpass.memory.api import RECALL, Memory
     from batonpass.memory.search import Hit
     from batonpass.runtime.pipeline import Pipeline
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "END",
+    "MAILBOX",
     "RECALL",
     "REJECTED",
     "Agent",
@@ -61,9 +64,13 @@ __all__ = [
     "Hit",
     "InputError",
     "Key",
+    "Letter",
     "Loop",
     "Machine",
     "MachineError",
+    "Mail",
+    "MailAddress",
+    "Mailer",
     "Memory",
     "Message",
     "NotFoundError",
@@ -95,6 +102,8 @@ _MODULES = (
     "runtime.pipeline",
     "memory.api",
     "client",
+    "mail.reading",
+    "mail.mailer",
     "application",
 )
 

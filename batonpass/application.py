@@ -1,10 +1,11 @@
 """`Application`: a team's pipelines and activities, and the worker that serves them."""
 
 import asyncio
+import gc
 import importlib
 import pkgutil
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from types import ModuleType
@@ -14,12 +15,14 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from batonpass import logs
+from batonpass import integrations, logs
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
 from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
 from batonpass.machine.keys import check_grants
 from batonpass.machine.states import Key
+from batonpass.mail.mailer import Mailer
+from batonpass.mail.post import Post
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.memory.profiles import SCHEMA_FACT
 from batonpass.runtime.jobs import PIPELINE_FACT
@@ -55,9 +58,7 @@ class Application:
             register(self.pipelines, pipeline_name(pipeline), pipeline)
         if not self.pipelines:
             raise MachineError("An Application needs at least one pipeline.")
-        self.activities: Callable[[Memory, Settings], Iterable[object]] = (
-            activities if callable(activities) else lambda _memory, _settings: activities
-        )
+        self._activities = activities
         self.catalogue = Catalogue()
         self.schema = self.catalogue.schema(schema or {})
         self.grants = {
@@ -66,6 +67,10 @@ class Application:
             for state, grant in pipeline.machine.plan.grants.items()
         }
         check_grants(self.schema, self.grants)
+
+    def activities(self, memory: Memory, settings: Settings) -> list[object]:
+        own = self._activities(memory, settings) if callable(self._activities) else self._activities
+        return [memory, Mailer(memory), *own]
 
     async def announce(self, database: Database) -> None:
         """Saves the plans for clients, and the schema and the grants for `Memory` and the console."""
@@ -77,6 +82,9 @@ class Application:
         """Adds to what is there: another application may share the database, and its keys must stay sensitive."""
         await database.write(facts.merge, GRANTS_FACT, {agent: grant.data() for agent, grant in self.grants.items()})
         await database.write(facts.merge, SCHEMA_FACT, {key: spec.data() for key, spec in self.schema.keys.items()})
+
+    async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
+        return await integrations.chores(plugin.memory, plugin.lanes, client, self.pipelines)
 
     def machine(self, name: str) -> Machine:
         if name not in self.pipelines:
@@ -100,6 +108,7 @@ class Application:
         plugin = self.plugin(settings)
         await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
         async with until_interrupted() as stop, working(await connect(settings), settings.task_queue, plugin):
+            gc.freeze()  # Or each full collection would walk every imported module, and stall the worker.
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
 
@@ -107,6 +116,7 @@ class Application:
 @asynccontextmanager
 async def working(client: Client, task_queue: str, plugin: Plugin, **options: Any) -> AsyncIterator[None]:
     await plugin.check()
+    Post(plugin.memory.settings, plugin.memory.database)  # Refuses settings that do not go together.
     async with Worker(
         client,
         task_queue=task_queue,

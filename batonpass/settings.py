@@ -2,11 +2,14 @@
 
 import os
 import re
+import secrets
+import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 from dotenv import load_dotenv
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from batonpass.errors import SetupError
@@ -36,6 +39,26 @@ class Settings(BaseSettings):
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     reranker: str | None = None
     attach_files: bool = True
+    console_url: str | None = None
+    temporal_ui_url: str | None = None
+    webhook_url: str | None = None
+    webhook_format: Literal["slack", "json"] | None = None
+    webhook_secret: str | None = None
+    secret: str | None = None
+    smtp_url: str | None = None
+    imap_url: str | None = None
+    mail_domain: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*$")
+    mail_account: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$", max_length=40)
+    mail_passwords: dict[str, str] = {}
+    mail_token: str | None = None
+    mail_token_file: Path | None = None
+    mail_ca_file: FilePath | None = None
+    mail_authserv: str | None = None
+    mail_trust_from: bool = False
+    mail_reviewers: dict[str, str] = {}
+    agentmail_key: str | None = None
+    agentmail_url: str = "https://api.agentmail.to/v0"
+    poll_seconds: float = Field(10, gt=0)
     task_queue: str = TASK_QUEUE
     concurrency: int = Field(16, ge=1)
     limits: dict[str, Limits] = {}
@@ -50,6 +73,29 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
 
+    @field_validator("*")
+    @classmethod
+    def _url_fits(cls, url: Any, info: ValidationInfo) -> Any:
+        name = info.field_name or ""
+        if url is not None and name.endswith("_url") and name != "database_url":
+            scheme = {"smtp_url": "smtp", "imap_url": "imap", "redis_url": "redis"}.get(name, "http")
+            if not re.fullmatch(rf"{scheme}s?://([^\s/]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{{1,5}})?([/?]\S*)?", url):
+                raise ValueError(
+                    f"it must be a URL like {scheme}s://HOST, with any / or # in a password percent-encoded"
+                )
+        return url
+
+    def signing_secret(self) -> bytes:
+        """`BATONPASS_SECRET`, or else one that is made once and kept in the home folder."""
+        if self.secret:
+            return self.secret.encode()
+        path = self.make_home() / "secret"
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=self.home) as new, suppress(FileExistsError):
+                print(secrets.token_urlsafe(32), file=new, flush=True)
+                os.link(new.name, path)  # Whole or not at all, and only for the first of several workers.
+        return path.read_bytes().strip()
+
     @classmethod
     def load(cls) -> Self:
         load_env_file()
@@ -58,8 +104,9 @@ class Settings(BaseSettings):
         except ValidationError as error:
             problems = [f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()]
             raise SetupError("; ".join(problems)) from None
-        except SettingsError:
-            raise SetupError(f'{PREFIX}LIMITS must be JSON, such as {{"openai": {{"concurrency": 8}}}}.') from None
+        except SettingsError as error:
+            name = str(error).split('"')[1].upper()
+            raise SetupError(f'{PREFIX}{name} must be JSON, with double quotes: {{"name": ...}}.') from None
 
     def model_named(self, choice: str | None) -> str:
         """The model for an agent's `model=`: a full name, or an alias that falls back to the main model."""

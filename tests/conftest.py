@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 
@@ -18,6 +19,12 @@ hypothesis.settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))]:
     del os.environ[name]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """A full collection of all that the tests import can outlast the 2 s that Temporal gives a workflow task."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

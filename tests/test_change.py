@@ -58,7 +58,9 @@ async def waiting(deploy):
 
 
 async def troubles(test, served):
-    return (await test.database.read(troubled_runs, test.settings.task_queue, ["example"], Code([served.machine])))[1]
+    return (
+        await test.database.read(troubled_runs, test.settings.task_queue, ["example"], Code([served.machine.catalogue]))
+    )[1]
 
 
 async def test_a_waiting_run_keeps_its_plan_when_states_and_classes_are_gone(deploy, monkeypatch):

@@ -88,5 +88,5 @@ async def test_temporal_shows_who_is_working_and_what_is_to_be_decided(content):
     assert attributes.items() >= {"BatonUser": "ada", "BatonStatus": "review"}.items()
     assert list(attributes["BatonStates"]) == ["writer"]
     assert """--workflow-id 'it'"'"'s mine' \\""" in details and review.id in details
-    assert "````\nbody:\n  ```\n  # Not a heading" in details
+    assert "````\ntitle: Slow queries\nbody:\n  ```\n  # Not a heading" in details
     assert {b'"researcher"', b'"strategist"', b'"writer"'} <= set(summaries)

@@ -25,7 +25,7 @@ from batonpass import (
     Wait,
 )
 from batonpass.machine import moves, requests, reviews, settling, timing, views
-from batonpass.machine.checkpoint import FORMAT, Checkpoint, Letter
+from batonpass.machine.checkpoint import FORMAT, Checkpoint, Unread
 from batonpass.machine.outcomes import Asks, Call, Calls, Failed, Invalid, Items, Produced, Usage
 from batonpass.machine.run import Run
 from tests.support.pipelines import OK, Answer, Ask
@@ -126,7 +126,7 @@ class World:
         reviews.decide(self.run, reviews.addressed(self.run, id), decision, edit)
 
     def message(self, which, _):
-        requests.receive(self.run, which, Letter(value=OK, fits=["wait"]))
+        requests.receive(self.run, which, Unread(value=OK, fits=["wait"]))
 
     def wait(self, _, how):
         self.now += (10, 4000, 20_000)[how % 3]

@@ -9,7 +9,23 @@ from pydantic import BaseModel, Field
 from temporalio import workflow
 
 from activities.support import Handovers, Order, Payment, Shop
-from batonpass import END, RECALL, Agent, Classify, Loop, Machine, Message, Pipeline, Recall, Review, Route, Task, Wait
+from batonpass import (
+    END,
+    RECALL,
+    Agent,
+    Classify,
+    Loop,
+    Machine,
+    Mail,
+    MailAddress,
+    Message,
+    Pipeline,
+    Recall,
+    Review,
+    Route,
+    Task,
+    Wait,
+)
 
 LABELS = {
     "question": "a question about how something works",
@@ -26,6 +42,7 @@ CUSTOMER = ["style.*", "audience.*", "other"]
 class Ticket(BaseModel):
     message: str = Field(pattern=r"\S")
     order: str | None = None
+    email: MailAddress | None = Field(None, description="where replies go")
 
 
 class Answer(BaseModel):
@@ -92,9 +109,9 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
             Handovers.prepare, sees=["input.message", "specialist.text?"], effect="none",
             review=Review(to="support"), then="send_persons",
         ),
-        "send": Task(Shop.reply, sees=["answer.text"], effect="idempotent", then="reply"),
-        "send_specialists": Task(Shop.reply, sees=["specialist.text"], effect="idempotent", then="reply"),
-        "send_persons": Task(Shop.reply, sees=["person.reply"], effect="idempotent", then="reply"),
+        "send": Task(Shop.reply, sees=["answer.text", "input.email"], then="reply"),
+        "send_specialists": Task(Shop.reply, sees=["specialist.text", "input.email"], then="reply"),
+        "send_persons": Task(Shop.reply, sees=["person.reply", "input.email"], then="reply"),
         "reply": Wait(
             Message, timeout=timedelta(days=3), on_timeout=END, then=Loop("answer", times=5, otherwise="person"),
         ),
@@ -105,3 +122,8 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
 @workflow.defn(name="support")
 class Support(Pipeline):
     machine = support(LABELS, ROUTES)
+
+    @staticmethod
+    def from_mail(mail: Mail) -> Ticket:
+        """Mail to this pipeline's address starts a run for its sender."""
+        return Ticket(message=f"{mail.subject}\n\n{mail.text}".strip(), email=mail.sender)

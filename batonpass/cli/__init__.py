@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from batonpass.cli import evaluating, gate, insight, knowledge, letters, memory, project, reviews, runs, serving
+from batonpass.cli import (
+    accounts,
+    evaluating,
+    gate,
+    insight,
+    knowledge,
+    letters,
+    mail,
+    memory,
+    project,
+    reviews,
+    runs,
+    serving,
+)
 from batonpass.errors import BatonpassError
 
 app = typer.Typer(
@@ -17,7 +30,14 @@ app = typer.Typer(
 for module in (serving, project, runs, reviews, insight, evaluating):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
-for name, module in {"dead-letters": letters, "memory": memory, "knowledge": knowledge, "gate": gate}.items():
+for name, module in {
+    "dead-letters": letters,
+    "memory": memory,
+    "knowledge": knowledge,
+    "gate": gate,
+    "mail": mail,
+    "accounts": accounts,
+}.items():
     app.add_typer(module.app, name=name)
 
 

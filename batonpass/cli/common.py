@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 
 import typer
 
-from batonpass.errors import InputError
+from batonpass.errors import InputError, SetupError
 
 if TYPE_CHECKING:
     from batonpass.client import Client
@@ -34,7 +34,16 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
         load_env_file()
         logs.configure()
-        asyncio.run(command(*args, **kwargs))
+        try:
+            asyncio.run(command(*args, **kwargs))
+        except Exception as error:
+            from batonpass.models.base import CallError
+            from batonpass.settings import without_secrets
+            from batonpass.store.database import AWAY
+
+            if isinstance(error, (CallError, *AWAY)):
+                raise SetupError(without_secrets(str(getattr(error, "orig", error)))) from None
+            raise
 
     return run
 

@@ -21,6 +21,7 @@ _LINES = {
     "decided": (">", "{decision} by {by}", "cyan"),
     "timed_out": ("~", "no message came in time", "yellow"),
     "parked": ("!", "parked. {cause}: {message}", "red"),
+    "stuck": ("!", "{message}", "red"),
     "retried": (">", "retried", "cyan"),
     "refused": ("!", "refused a `{signal}` signal: {reason}", "yellow"),
 }

@@ -1,5 +1,6 @@
 """Commands that start things: `up`, `demo` and `temporal`."""
 
+import gc
 import os
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 from batonpass.cli.common import asynchronous, say
 
 app = typer.Typer()
+
+ConsolePort = Annotated[int, typer.Option(min=1, max=65535, help="The review console's port.")]
 
 
 @app.command()
@@ -26,11 +29,14 @@ async def demo(
 async def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="Temporal's port.")] = 7233,
     ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Temporal UI's port.")] = 8233,
+    console_port: ConsolePort = 8234,
     worker: Annotated[bool, typer.Option(help="With --no-worker, run `python worker.py` yourself.")] = True,
+    mail: Annotated[bool, typer.Option("--mail", help="With no mail server set, run a local one.")] = False,
 ) -> None:
-    """Run Temporal, its UI, Chroma and a worker, until Ctrl-C."""
+    """Run Temporal, its UI, Chroma, a worker and the console, until Ctrl-C."""
     from contextlib import AsyncExitStack
 
+    from batonpass.console.server import serving as console_on
     from batonpass.settings import Settings
     from batonpass.stack.discovery import connect
     from batonpass.stack.embedded import embedded_stack
@@ -38,7 +44,17 @@ async def up(
 
     settings = Settings.load()
     async with until_interrupted() as stop, AsyncExitStack() as stack:
-        addresses = await stack.enter_async_context(embedded_stack(settings, port=port, ui_port=ui_port))
+        mail = mail and not (settings.smtp_url or settings.imap_url or settings.agentmail_key)
+        addresses = await stack.enter_async_context(
+            embedded_stack(settings, port=port, ui_port=ui_port, console_port=console_port, mail=mail)
+        )
+        if addresses.smtp:
+            from batonpass.mail.local import local_server
+            from batonpass.mail.transport import Folder
+
+            await stack.enter_async_context(
+                local_server(Folder(settings.home / "mail"), int(addresses.smtp.rpartition(":")[2]))
+            )
         serving = "none: run `python worker.py`"
         client = await connect(settings, address=addresses.temporal)
         if worker:
@@ -49,9 +65,30 @@ async def up(
             plugin = application.plugin(settings)
             await stack.enter_async_context(working(client, settings.task_queue, plugin))
             serving = f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
-        say("batonpass is ready. Ctrl-C stops it.", bold=True)
-        say(f"  Temporal  {addresses.temporal}\n  UI        {addresses.ui}")
-        say(f"  Worker    {serving}\n  Data      {settings.home}")
+        welcome = await stack.enter_async_context(console_on(settings, client, port=console_port))
+        gc.freeze()  # As a worker alone does.
+        lines = [f"Temporal  {addresses.temporal}", f"UI        {addresses.ui}", f"Console   {welcome}"]
+        lines += [f"Mail      {addresses.smtp}, kept in {settings.home / 'mail'}"] * mail
+        lines += [f"Worker    {serving}", f"Data      {settings.home}"]
+        say("\n  ".join(["batonpass is ready. Ctrl-C stops it.", *lines]))
+        await stop.wait()
+
+
+@app.command()
+@asynchronous
+async def console(
+    port: ConsolePort = 8234,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, put TLS in front and set BATONPASS_CONSOLE_URL.")
+    ] = "127.0.0.1",
+) -> None:
+    """Serve the review console alone."""
+    from batonpass.console.server import serving
+    from batonpass.settings import Settings
+    from batonpass.stack.signals import until_interrupted
+
+    async with until_interrupted() as stop, serving(Settings.load(), None, host=host, port=port) as welcome:
+        say(f"The console is ready: {welcome}")
         await stop.wait()
 
 

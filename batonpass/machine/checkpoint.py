@@ -1,5 +1,6 @@
 """The checkpoint: everything that a run needs, beside its plan, to carry on."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from batonpass.machine.outcomes import Failed, Produced, Usage
@@ -122,7 +123,7 @@ class Visit(Record):
     results: list[Output | None] = []  # One for each branch that has started.
 
 
-class Letter(Record):
+class Unread(Record):
     """A message that no Wait has taken yet."""
 
     value: Json = None
@@ -149,6 +150,7 @@ class Checkpoint(Record):
     input_digest: str | None = None
     groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
+    recovered: bool = False  # From mail, which may have lagged, so any effect may have happened already.
 
     active: dict[str, Visit] = {}
     outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
@@ -167,7 +169,21 @@ class Checkpoint(Record):
 
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
-    inbox: list[Letter] = []
+    inbox: list[Unread] = []
     message_ids: list[str] = []
     refused: list[Refusal] = []
     refusals: int = 0
+
+
+def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json], *, texts: bool = True) -> None:
+    """Changes each value that came from a user or a model, in a checkpoint taken at a handoff or at the end."""
+    checkpoint.input, visits = change(checkpoint.input), checkpoint.active.values()
+    holders: list[Output | Unread | Given] = [*checkpoint.outputs.values(), *checkpoint.inbox]
+    for holder in holders + [visit.given for visit in visits if visit.given]:
+        holder.value = change(holder.value)
+    if texts:
+        checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
+        for visit in visits:
+            visit.notes = change(visit.notes)
+        if checkpoint.ending:
+            checkpoint.ending.reason = change(checkpoint.ending.reason)

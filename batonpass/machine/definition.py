@@ -57,7 +57,7 @@ class Machine(metaclass=Checked):
         return Plan(
             start=next(iter(self.states)),
             input=self.catalogue.shape(self.input),
-            steps={step.name: step for step in steps},
+            steps={step.name: step.model_copy(update={"place": place}) for place, step in enumerate(steps)},
             result=self.result,
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
         )

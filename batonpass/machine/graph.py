@@ -21,7 +21,8 @@ class Arrow:
 def states_of(plan: Plan) -> list[Step]:
     """The steps that a run can be in by themselves: no branches and no tools."""
     branches = {name for step in plan.steps.values() for name in step.branches}
-    return [step for step in plan.steps.values() if step.kind != "tool" and step.name not in branches]
+    steps = sorted(plan.steps.values(), key=lambda step: step.place)
+    return [step for step in steps if step.kind != "tool" and step.name not in branches]
 
 
 def family(plan: Plan, step: Step) -> Iterator[Step]:

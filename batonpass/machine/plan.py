@@ -118,6 +118,7 @@ class Step(Record):
 
     name: str
     kind: Literal["agent", "task", "tool", "classify", "wait", "parallel"]
+    place: int = 0  # In the definition, since JSON objects lose their order on the way through Temporal.
     output: Shape | None = None
     sees: list[Source] = []
     needs: list[Source] = []  # What it sees, and what its functions take.

@@ -2,7 +2,7 @@
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves, reviews, timing
-from batonpass.machine.checkpoint import Letter, Refusal
+from batonpass.machine.checkpoint import Refusal, Unread
 from batonpass.machine.outcomes import Failed
 from batonpass.machine.plan import Step
 from batonpass.machine.run import Run
@@ -31,24 +31,24 @@ def listeners(run: Run, id: Json) -> list[Step]:
         raise RefusedError("this pipeline waits for no messages")
     if checkpoint.ending:
         raise RefusedError("the run has ended")
-    if id is not None and _mark(id) in checkpoint.message_ids:
+    if id is not None and message_mark(id) in checkpoint.message_ids:
         raise RefusedError(f"a message with the id {id!r} came before")
     if len(checkpoint.inbox) >= MAX_INBOX:
         raise RefusedError(f"{MAX_INBOX} messages are unread already, which is the limit")
     return waits
 
 
-def receive(run: Run, id: Json, letter: Letter) -> None:
+def receive(run: Run, id: Json, letter: Unread) -> None:
     listeners(run, id)
     checkpoint = run.checkpoint
     if id is not None:
-        checkpoint.message_ids = [*checkpoint.message_ids, _mark(id)][-KEPT_MESSAGE_IDS:]
+        checkpoint.message_ids = [*checkpoint.message_ids, message_mark(id)][-KEPT_MESSAGE_IDS:]
     checkpoint.inbox.append(letter)
     run.record("message")
     moves.deliver(run)
 
 
-def _mark(id: Json) -> str:
+def message_mark(id: Json) -> str:
     return digest(str(id))[:16]
 
 

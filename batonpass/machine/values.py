@@ -111,7 +111,14 @@ def text_of(value: Json) -> str:
     return "\n\n".join(leaf for leaf in leaves(value) if isinstance(leaf, str))
 
 
+def titles_first(fields: dict[str, Json]) -> list[tuple[str, Json]]:
+    """Temporal sorts the keys of every object, which puts a body before its title."""
+    return sorted(fields.items(), key=lambda field: {"title": 0, "subject": 0, "body": 1, "text": 1}.get(field[0], 2))
+
+
 def gist(value: Json, limit: int) -> str:
     """How a value begins, on one line. It ends between words, so that it shows no part of a masked value."""
+    if isinstance(value, dict):
+        value = [inner for _, inner in titles_first(value)]
     text = " ".join("; ".join(str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != "").split())
     return text if len(text) <= limit else (text[:limit].rpartition(" ")[0] or text[:limit]) + "…"

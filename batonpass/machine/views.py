@@ -5,7 +5,7 @@ import textwrap
 from batonpass.machine.checkpoint import Checkpoint, Output, Visit
 from batonpass.machine.plan import INPUT, ITEM, Source
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, encode, is_ref, pick
+from batonpass.machine.values import Json, encode, is_ref, pick, titles_first
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
@@ -82,7 +82,7 @@ def _lines(value: Json, width: int) -> list[str]:
         text = value if isinstance(value, str) else encode(value)
         return [part for line in text.splitlines() or [""] for part in textwrap.wrap(line, max(width, 20)) or [""]]
     lines: list[str] = []
-    labelled = [(f"{k}:", v) for k, v in value.items()] if isinstance(value, dict) else [("-", v) for v in value]
+    labelled = [(f"{k}:", v) for k, v in titles_first(value)] if isinstance(value, dict) else [("-", v) for v in value]
     for label, inner in labelled:
         first, *rest = _lines(inner, width - 2)
         simple = not (rest or (inner and isinstance(inner, dict | list)))

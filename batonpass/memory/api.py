@@ -94,6 +94,12 @@ class Memory(UserModel):
             raise InputError(str(error)) from None
         return view
 
+    def on_behalf_of(self, person: str) -> Self:
+        """This memory, with a person's name as the source of what it writes and in the log of what it reads."""
+        view = copy.copy(self)
+        view._agent = person
+        return view
+
     async def remember(
         self,
         user: str,

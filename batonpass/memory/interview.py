@@ -1,51 +1,85 @@
-"""Extraction for a small model, which can answer one short question about one sentence, and little more."""
+"""Extraction for a small model, which can choose among a few answers about one sentence, and little more.
+
+Asked whether a sentence states a preference, the local model does little better than chance, and left free it files
+anything under any key. So rules take the plain cases and find the possible values, and the model gets what is left.
+The rules are for English.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from batonpass.machine.keys import OTHER
+from batonpass.machine.keys import OTHER, KeySpec
 from batonpass.machine.values import Json, encode
 from batonpass.memory.extraction import Claim, Setting, an_object, offered, placed
-from batonpass.memory.words import fold, stems
+from batonpass.memory.words import COMMON, fold, stem, stems
 
 Ask: TypeAlias = Callable[[str, str, dict[str, Json]], Awaitable[dict[str, Json]]]  # Instructions, text, schema.
 
-_PERSONAL = re.compile(r"\b(i|my|we|our|must|never|always|don't|do not|avoid|prefer\w*|please|keep it|too)\b")
-_TASK = re.compile(r"^[^\"]*\"[^\"]{20,}|[=;{}]|\?$")  # Pasted text, code, or a question.
-_KINDS = ["preference", "request", "remark"]
+_STANCE = re.compile(
+    r"\b(i|we|my|our)\b[^.]{0,60}?\b("
+    r"(dis)?like|love|enjoy|prefer\w*|favou?r\w*|priorit\w+|value|hate|despise|detest|loathe|avoid|avers\w+|refuse|"
+    r"oppose\w*|insist|require|allerg\w+|intoleran\w+|sensitiv\w+|afraid|fear|phobia|fan of|(un)?interest(ed)? in|"
+    r"(can't|cannot) (stand|bear|handle|tolerate|have|eat|use|wear)|(won't|will not) \w+|(don't|do not) want|"
+    r"only|exclusively|strictly|never|always|learn best|find [^,]+ (boring|\w+ing|difficult|hard)"
+    r")\b|^(please )?(never|always|avoid|don't use|do not use)\b|\bmust "
+    r"(not |never |always )?(be|review|approve|include|use)\b"
+)
+_ABOUT_THEM = re.compile(
+    r"(\w+ly,? |[^,]{1,40}, )?(I|My|We|Our|Keep it|Be)\b(?! (did|was|were|had|got|hope|would|\w+ed)\b)"
+)
+_TASK = re.compile(
+    r"\b(i|we)('d| would)? (want|need|like) you\b|^[^,]*:|[={}_]|[?:-]$"
+)  # Or pasted text, or a question.
 _SORT = """\
-Label what a user said.
-preference: what they like, dislike, need or require in general, or a lasting fact about them.
-request: they ask for one task to be done.
-remark: small talk, or what is happening just now."""
-_NONE = "none"
+Does the sentence tell us something lasting about the speaker: a taste, a need, a rule or a fact?
+"I never eat meat." yes
+"I got an error on line 4." no
+"I am tired today." no
+"Our customers are nurses." yes
+"We ran three tests and compared them." no
+"I can't stand long meetings." yes
+"I pick the second one." no
+"I still do not get it." no"""
+_SHORT = 9  # Words. A longer sentence says more than its one value, so it is kept as well.
+_FRAMING = frozenset(stems("prefer like love want use keep write never always must please really mostly everything"))
 
 
 def worth_asking(sentence: str) -> bool:
-    """Each question takes seconds on a CPU, so only sentences that could be about the speaker get one."""
-    return bool(_PERSONAL.search(fold(sentence))) and not _TASK.search(sentence)
+    return bool(_STANCE.search(fold(sentence)) or _ABOUT_THEM.match(sentence)) and not _TASK.search(fold(sentence))
 
 
-def _hinted(sentence: str, setting: Setting) -> list[str]:
-    """The keys that a sentence shares a word with. Offered them all, the model picks at random."""
-    said = set(stems(sentence))
+def _cues(key: str, spec: KeySpec) -> set[str]:
+    return set(stems(f"{key.rpartition('.')[2]} {spec.description.partition('such as')[0]}"))
 
-    def shared(key: str) -> int:
-        return len(said & set(stems(f"{key.rpartition('.')[2]} {setting.schema.spec(key).description}")))
 
-    return sorted((key for key in offered(setting) if key != OTHER and shared(key)), key=shared, reverse=True)[:3]
+def _values(sentence: str, spec: KeySpec, cues: set[str]) -> list[str]:
+    """The parts of a sentence that could be a key's value."""
+    if re.search('"(integer|number)"', encode(spec.json_schema)):
+        return re.findall(r"[$€£]?\d(?:[\d,.]*\d)?k?", sentence)
+    quoted = re.findall(r'["\u201c]([^"\u201d]+)["\u201d]', sentence)
+    if quoted or spec.check in ("absent", "present"):
+        return quoted or re.findall(r"\bthe (?:word|term) (\w+)", sentence)
+
+    def blanked(word: re.Match[str]) -> str:
+        return "," if (said := fold(word[0])) in COMMON or stem(said) in cues | _FRAMING else word[0]
+
+    return [span.strip() for span in re.split(r"[,.;!]", re.sub(r"[\w'-]+", blanked, sentence)) if span.strip()]
 
 
 async def claims(number: int, sentence: str, setting: Setting, ask: Ask) -> list[Claim]:
-    said = f"The user said: {encode(sentence)}"
-    label = await ask(_SORT, said, an_object(label={"type": "string", "enum": _KINDS}))
-    if label.get("label") != _KINDS[0]:
-        return []
-    for key in _hinted(sentence, setting):
-        wanted = f'{said}\n\nCopy the few words that give {setting.schema.spec(key).description or key}, or "{_NONE}".'
-        answer = await ask("Copy words exactly.", wanted, an_object(words={"type": "string", "maxLength": 60}))
-        claim = Claim(sentence=number, key=key, value=answer.get("words"))
-        if placed(claim, sentence, setting)[0] == key:
-            return [claim]
-    return [Claim(sentence=number, key=OTHER)]
+    sorting = _SORT, encode(sentence), an_object(lasting={"type": "string", "enum": ["yes", "no"]})
+    lasting = _STANCE.search(fold(sentence)) or (await ask(*sorting)).get("lasting") == "yes"
+    said, free = set(stems(sentence)), [Claim(sentence=number, key=OTHER)] if lasting else []
+    cues = {key: _cues(key, setting.schema.spec(key)) for key in offered(setting) if key != OTHER}
+    for key in sorted((key for key in cues if cues[key] & said), key=lambda key: -len(cues[key] & said)):
+        spec = setting.schema.spec(key)
+        values = _values(sentence, spec, cues[key])
+        if len(values) > 1 and not spec.many:
+            question = f"{encode(sentence)}\n\nWhich words give {spec.description or key}?"
+            choice = an_object(words={"type": "string", "enum": values})
+            values = [str((await ask("Choose.", question, choice)).get("words"))] if free else []
+        found = [Claim(sentence=number, key=key, value=value) for value in values]
+        if found := [claim for claim in found if placed(claim, sentence, setting)[0] == key]:
+            return found + (free if len(sentence.split()) > _SHORT else [])
+    return free

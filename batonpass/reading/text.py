@@ -69,5 +69,8 @@ def _guess(sample: bytes) -> str:
         odd = re.search(r"[a-z][³¹¿¾¼\u0192\u2021\u02c6\u2030\u2039\u203a\u017d\u0161ÐÝÞ][a-z]|\w[ðþý]\w", western)
         if 4 * in_runs <= len(re.findall(r"[^\x00-\x7f]", western)) and not odd:
             return "cp1252"
-    best = from_bytes(sample).best()
-    return best.encoding if best else "cp1252"
+    # Any bytes pass for half-width katakana or for rows of accents, in which nobody writes.
+    nonsense = re.compile("[\uff61-\uff9f]|[\xc0-\xff]{4}")
+    found = [*from_bytes(sample), *from_bytes(sample, cp_isolation=["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256"])]
+    likely = [one for one in found if 20 * len(nonsense.findall(str(one))) < len(str(one))]
+    return max(likely, key=lambda one: one.coherence - one.chaos).encoding if likely else "cp1252"

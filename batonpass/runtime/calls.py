@@ -16,7 +16,7 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import InputError, NotSentError, RateLimitedError
 from batonpass.machine.outcomes import Asks, Outcome, Withheld
-from batonpass.machine.values import Json
+from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
 from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
@@ -94,13 +94,15 @@ def _positional(function: Callable[..., Any]) -> bool:
     return all(item.kind != item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values())
 
 
-def _sorted(error: Exception) -> CallError:
+def _sorted(error: Exception) -> Exception:
+    if isinstance(error, CallError):  # One of our connectors has sorted it already.
+        return error
     if isinstance(error, RateLimitedError):
         return CallError("rate_limited", str(error), transient=True, pause=max(error.retry_after.total_seconds(), 0.1))
     if isinstance(error, NotSentError):
         return CallError("service_unavailable", describe(error), transient=True)
     if isinstance(error, ApplicationError) and error.non_retryable:
-        return CallError("task_refused", describe(error), transient=False)
+        return CallError("task_refused", printable(clip(error.message, 1000)), transient=False)
     return CallError("task_failed", describe(error), transient=True, in_doubt=True)
 
 

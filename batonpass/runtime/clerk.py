@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from temporalio import activity
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine.checkpoint import Letter
+from batonpass.machine.checkpoint import Unread
 from batonpass.machine.definition import Machine
 from batonpass.machine.outcomes import Invalid, Items, Outcome, Produced, failed
 from batonpass.machine.plan import INPUT, Plan
@@ -111,7 +111,7 @@ class Clerk:
             value = await Shelf(self.office.database, sort.run.user, sort.run.began).stash(sort.message, LETTER_BYTES)
         except (InputError, RefusedError) as error:
             return {"problem": str(error)}
-        return Letter(value=value, fits=fits).data()
+        return Unread(value=value, fits=fits).data()
 
 
 def _commit(connection: Connection, commit: Commit) -> list[Change] | None:

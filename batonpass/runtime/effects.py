@@ -44,7 +44,9 @@ def effect_keys(desk: Desk, arguments: dict[str, Json]) -> tuple[tuple[str, ...]
             raise CodeError("code_failed", f"{calling.once.name} returned no key.")
         keys.append(digest(calling.activity, to_jsonable_python(business, fallback=str)))
     # When a person says to run it anyway, the service must not take it for a repeat either.
-    return tuple(keys), digest(keys[-1], visit.override) if visit.override else keys[-1]
+    # After a recovery they may be mistaken, and the first key lets the service tell.
+    anew = visit.override and not (desk.job.run.recovered and calling.effect == "idempotent")
+    return tuple(keys), digest(keys[-1], visit.override) if anew else keys[-1]
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Effects:
             began=job.run.began,
             idempotent=calling.effect == "idempotent",
             override=job.visit.override,
+            unrecorded=job.run.recovered,
         )
         if job.visit.given:
             result = await desk.shelf.load(job.visit.given.value)

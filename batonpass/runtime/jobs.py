@@ -30,6 +30,7 @@ class RunRef(Record):
     user: str
     began: float
     rehearsal: bool = False
+    recovered: bool = False
 
 
 class Job(Record):

@@ -75,6 +75,16 @@ class Lanes:
         finally:
             places.release()
 
+    @asynccontextmanager
+    async def calling(self, service: str) -> AsyncIterator[None]:
+        """As `enter`, for a connector, whose caller expects every failure as a `CallError`."""
+        try:
+            async with self.enter(service, service):
+                yield
+        except TurnedAwayError as away:
+            pause = max(away.failure.after, 0.1) if away.failure.retry == "wait" else 0
+            raise CallError(away.failure.cause, str(away), transient=True, pause=pause) from None
+
     async def _admit(self, lane: traffic.Lane, slot: str, deadline: float) -> None:
         while True:
             admission = await self._database.write(lambda c: traffic.admit(c, lane, slot, time.time()))

@@ -14,7 +14,7 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine import moves, requests, reviews, settling, timing, views
-from batonpass.machine.checkpoint import Given, Letter, Visit
+from batonpass.machine.checkpoint import Given, Unread, Visit
 from batonpass.machine.definition import Machine
 from batonpass.machine.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.machine.values import Json
@@ -198,7 +198,7 @@ class Pipeline:
                 sorted_ = await dispatch.locally(jobs.SORT, sort, "check a message")
                 if "problem" in sorted_:
                     raise RefusedError(sorted_["problem"])
-                requests.receive(self._run, message.get("id"), Letter.model_validate(sorted_))
+                requests.receive(self._run, message.get("id"), Unread.model_validate(sorted_))
                 self._stirred = True
             except RefusedError as refusal:
                 self._refuse("message", refusal)

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -50,11 +50,15 @@ class Served(Protocol):
     """What a worker needs of an `Application`."""
 
     pipelines: dict[str, type[Pipeline]]
-    activities: Callable[[Memory, Settings], Iterable[object]]
     schema: Schema
     catalogue: Catalogue
 
+    def activities(self, memory: Memory, settings: Settings) -> Iterable[object]: ...
+
     async def announce(self, database: Database) -> None: ...
+
+    async def chores(self, plugin: "Plugin", client: Client) -> list[Coroutine[Any, Any, None]]:
+        """What is to run for as long as the worker does."""
 
 
 class Plugin(SimplePlugin):
@@ -75,8 +79,8 @@ class Plugin(SimplePlugin):
         self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
         self.ready = asyncio.Event()
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
-        lanes = Lanes(settings, database)
-        code.bind([self.memory, *application.activities(self.memory, settings)])
+        self.lanes = lanes = Lanes(settings, database)
+        code.bind(application.activities(self.memory, settings))
         self._effects = Effects(database, lanes)
         office = Office(code, database, self.memory, Casebook(database, self.memory.embedder))
         clerk = Clerk(office, self._machines, self._host)
@@ -146,7 +150,8 @@ class Plugin(SimplePlugin):
             self._host.cli_flags = _cli_flags(client)
             await self._application.announce(self._database)
             sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self._settings.sweep_seconds)
-            chores = [asyncio.create_task(chore) for chore in (self._warm_up(), sweeping, self.memory.keep_tidy())]
+            own = (self._warm_up(), sweeping, self.memory.keep_tidy())
+            chores = [asyncio.create_task(chore) for chore in (*own, *await self._application.chores(self, client))]
             self.ready.set()
             try:
                 yield

@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from batonpass.machine import moves, requests, views
+from batonpass.machine import moves, requests, reviews, views
 from batonpass.machine.checkpoint import Visit
 from batonpass.machine.run import Commit, Run
 from batonpass.machine.values import Json
@@ -49,7 +49,7 @@ class Recorder:
         checkpoint, failure = run.checkpoint, requests.first_failure(run)
         changes, run.changes = run.changes, []
         return Commit(
-            **dict(dispatch.run_ref(run)),
+            **dispatch.run_ref(run).model_dump(exclude={"recovered"}),
             id=info.workflow_id,
             task_queue=info.task_queue,
             at=run.clock(),
@@ -61,18 +61,19 @@ class Recorder:
             reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
             result=views.result(run) if checkpoint.ending else None,
             changes=changes,
-            open_reviews=[_review_row(visit) for visit in run.visits("review")],
+            open_reviews=[_review_row(run, visit) for visit in run.visits("review")],
             checkpoint=checkpoint.data(),
             plan=None if self._started else run.plan.data(),
         )
 
 
-def _review_row(visit: Visit) -> dict[str, Json]:
+def _review_row(run: Run, visit: Visit) -> dict[str, Json]:
     review = visit.review
     assert review is not None
     return review.model_dump(include={"id", "kind", "output", "confidence", "reason"}) | {
         "state": visit.state,
         "opened_at": review.opened,
+        "due_at": reviews.alarms(run, visit).get(reviews.DEADLINE),
         "addressed_to": review.to,
         "probability": visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1.0,
         "fingerprint": visit.proposal.fingerprint if visit.proposal else None,

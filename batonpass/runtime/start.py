@@ -52,7 +52,7 @@ class Start:
             self._enter(resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None
-            run.record("revived")
+            run.record("revived", next(iter(run.visits()), None), at=run.clock())
             if run.status == "parked":
                 requests.retry(run)
         return begun.host

@@ -22,6 +22,8 @@ class Addresses(BaseModel):
     temporal: str
     ui: str
     chroma: str | None = None
+    console: str | None = None
+    smtp: str | None = None
 
 
 def home_lock(home: Path) -> FileLock:
@@ -49,6 +51,11 @@ def running_stack(home: Path) -> Addresses | None:
 def chroma_url(settings: Settings) -> str | None:
     stack = None if settings.chroma_url else running_stack(settings.home)
     return stack.chroma if stack else settings.chroma_url
+
+
+def console_url(settings: Settings) -> str:
+    stack = last_stack(settings.home)
+    return (settings.console_url or (stack and stack.console) or f"http://{LOOPBACK}:8234").rstrip("/")
 
 
 def temporal_address(settings: Settings) -> str | None:

@@ -66,7 +66,9 @@ def chroma_service(folder: Path, port: int) -> Service:
 
 
 @asynccontextmanager
-async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> AsyncIterator[Addresses]:
+async def embedded_stack(
+    settings: Settings, *, port: int, ui_port: int, console_port: int | None = None, mail: bool = False
+) -> AsyncIterator[Addresses]:
     home = settings.make_home()
     before = last_stack(home)
     try:
@@ -78,9 +80,10 @@ async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> Asyn
         ) from None
     with held:
         await _outwait_orphans(home, before)
-        if port == ui_port:
-            raise SetupError(f"--port and --ui-port are both {port}; each needs its own.")
-        for option, number in (("--port", port), ("--ui-port", ui_port)):
+        ports = {"--port": port, "--ui-port": ui_port} | ({"--console-port": console_port} if console_port else {})
+        for option, number in ports.items():
+            if same := [other for other in ports if other != option and ports[other] == number]:
+                raise SetupError(f"{option} and {same[0]} are both {number}; each needs its own.")
             if not port_is_free(number):
                 raise SetupError(f"Port {number} is already in use. Stop what is using it, or pass another {option}.")
         temporal = await temporal_service(home, port, ui_port)
@@ -90,6 +93,8 @@ async def embedded_stack(settings: Settings, *, port: int, ui_port: int) -> Asyn
             pid=os.getpid(),
             temporal=f"{LOOPBACK}:{port}",
             ui=f"http://{LOOPBACK}:{ui_port}",
+            console=f"http://{LOOPBACK}:{console_port}" if console_port else None,
+            smtp=f"smtp://{LOOPBACK}:{free_port()}" if mail else None,
             chroma=f"http://{LOOPBACK}:{chroma.port}" if chroma else None,
         )
         (home / "stack.new").write_text(addresses.model_dump_json())

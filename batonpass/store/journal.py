@@ -4,7 +4,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.machine.run import Change, Commit
 from batonpass.machine.values import Json, digest
-from batonpass.store import episodes
+from batonpass.store import episodes, outbox
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
@@ -75,6 +75,7 @@ def append(connection: Connection, run: str, user: str, count: int, changes: lis
     if new:
         rows = [dict(change, run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
         connection.execute(insert(events), rows)
+        outbox.note(connection, run, user, count + len(new), new[0].at)
     return new
 
 

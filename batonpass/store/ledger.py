@@ -29,6 +29,7 @@ class Claim:
     began: float
     idempotent: bool = False
     override: str | None = None
+    unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
 
 
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
@@ -39,6 +40,8 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
         return "done"
     if not (same and claim.idempotent) and any(row.status == "started" and row.held_until > now for row in rows):
         return "busy"
+    if not rows and claim.unrecorded and not claim.override:
+        return "unknown"
     # A person's word counts for one attempt: if that one is lost too, they are asked again.
     if not rows or (claim.override and all(row.override != claim.override for row in rows)):
         return "go"

@@ -1,5 +1,6 @@
 """Dead letters that a run cannot write for itself. A dead letter is a run whose row has a `cause`."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +57,12 @@ def close(connection: Connection, key: str, execution: str, cause: str | None, r
         return
     if row.status == "parked" and cause:
         cause, reason = row.cause, row.reason  # What parked it is what needs mending.
-    ended = Change(id=digest(execution, "closed"), kind="ended", at=now, details={"status": "failed", "reason": reason})
+    ended = Change(
+        id=digest(execution, "closed"),
+        kind="ended",
+        at=now,
+        details={"status": "failed", "reason": reason, "cause": cause},
+    )
     _change(connection, row, ended, status="failed", cause=cause, reason=reason, updated_at=now)
     journal.close_reviews(connection, key)
     if row.checkpoint and not row.rehearsal:
@@ -67,7 +73,15 @@ def mark_stuck(connection: Connection, key: str, execution: str, problem: str | 
     """A parked run is a dead letter already. With no `problem`, the run has recovered."""
     row = _locked(connection, key)
     if row and row.status in OPEN and row.executions[-1] == execution and row.cause in (None, STUCK):
-        _change(connection, row, None, cause=STUCK if problem else None, reason=printable(problem or ""))
+        details = {"cause": STUCK, "message": printable(problem or "")}
+        event = Change(id=digest(execution, row.position, STUCK), kind=STUCK, at=time.time(), details=details)
+        _change(
+            connection,
+            row,
+            event if problem else None,
+            cause=STUCK if problem else None,
+            reason=printable(problem or ""),
+        )
 
 
 def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str, reason: str) -> None:
@@ -96,6 +110,12 @@ def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str
         "unread_input": given,
     }
     upsert(connection, runs, row, overwrite=False)
+    if stored := _locked(connection, stray.execution):
+        details = {"status": row["status"], "cause": cause, "reason": row["reason"], "message": row["reason"]}
+        kind = STUCK if cause == STUCK else "ended"
+        _change(
+            connection, stored, Change(id=digest(stray.execution, kind), kind=kind, at=time.time(), details=details)
+        )
 
 
 def revive(connection: Connection, key: str, execution: str, now: float) -> None:

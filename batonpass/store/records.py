@@ -65,6 +65,7 @@ class ReviewInfo(View):
     to: str | None
     open: bool
     opened_at: datetime
+    due_at: datetime | None
     decision: str | None
     by: str | None
     note: str | None
@@ -123,6 +124,12 @@ def checkpoint_entering(connection: Connection, key: str, state: str) -> Json:
     return connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
 
 
+def checkpoint_after(connection: Connection, key: str, event: int) -> Json:
+    """The checkpoint of the handoff that an event was part of."""
+    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key, checkpoints.c.number >= event)
+    return connection.scalar(query.order_by(checkpoints.c.number).limit(1))
+
+
 def get_result(connection: Connection, run: RunInfo) -> Result:
     stored = connection.scalar(select(runs.c.result).where(runs.c.key == run.key)) or {}
     output = blobs.load(connection, run.user, stored.get("output"))
@@ -138,8 +145,10 @@ def list_events(connection: Connection, run: RunInfo, after: int = 0) -> list[Ev
     return found
 
 
-def list_reviews(connection: Connection, /, *, limit: int | None = None, **equal: Any) -> list[ReviewInfo]:
-    """Oldest first. Keywords filter as in `list_runs`."""
+def list_reviews(
+    connection: Connection, /, *, limit: int | None = None, whole: bool = True, **equal: Any
+) -> list[ReviewInfo]:
+    """Oldest first. Keywords filter as in `list_runs`. Unless `whole`, large outputs stay references."""
     query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline).join(runs, runs.c.key == reviews.c.run)
     rows = connection.execute(_filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)).all()
     return [
@@ -151,7 +160,7 @@ def list_reviews(connection: Connection, /, *, limit: int | None = None, **equal
                 "user": row.user_id,
                 "to": row.addressed_to,
                 "by": row.decided_by,
-                "output": blobs.load(connection, row.user_id, row.output),
+                "output": blobs.load(connection, row.user_id, row.output) if whole else row.output,
                 "edit": blobs.load(connection, row.user_id, row.edit),
             }
         )

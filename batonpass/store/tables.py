@@ -92,11 +92,12 @@ reviews = _table(
     "reviews",
     _key("id"),
     _required("run", index=True),
-    _required("user_id"),
+    _required("user_id", index=True),
     _required("state"),
     _required("kind"),
     _required("open", Boolean),
     _required("opened_at", Double),
+    Column("due_at", Double),
     Column("addressed_to", Text),
     Column("output", JSON),
     Column("confidence", Double),
@@ -280,3 +281,58 @@ cases = _table(
     Index(None, "gate", "decided"),
     Index(None, "user_id", "gate", "wrong"),
 )
+
+mirrors = _table("mirrors", _key("name"), _required("seen", Double))
+
+outbox = _table(
+    "outbox",
+    _key("mirror"),
+    _key("run"),
+    _required("user_id"),
+    _required("place", Integer),  # The last of the run's events that the mirror has had,
+    _required("last", Integer),  # and the last that there is.
+    Column("since", Double),  # When it fell behind. Empty while it is not.
+    _required("due", Double),  # Also a worker's lease.
+    _required("attempts", Integer),
+    Column("error", Text),
+    Index(None, "mirror", "since"),
+)
+
+accounts = _table(
+    "accounts",
+    _key("name"),
+    _required("role"),
+    _required("groups", JSON),
+    _required("sensitive", Boolean),
+    Column("password", Text),
+)
+
+# Sessions and one-time links, by a digest of their token.
+sessions = _table(
+    "sessions", _key("digest"), _required("account", index=True), _required("kind"), _required("expires", Double)
+)
+
+logins = _table("logins", _key("digest"), _required("attempts", Integer), _required("since", Double))
+
+letters = _table(
+    "letters",
+    _key("token"),
+    _required("run", index=True),
+    _required("user_id"),
+    _required("recipient", index=True),
+    Column("review", Text),  # Set if it asks for a decision.
+    _required("at", Double),
+)
+
+inbound = _table(
+    "inbound",
+    _key("digest"),
+    _required("user_id"),
+    _required("sender", index=True),
+    _required("subject"),
+    _required("taken", Boolean),
+    _required("outcome"),
+    _required("at", Double, index=True),
+)
+
+suppressed = _table("suppressed", _key("digest"))

@@ -3,7 +3,9 @@
 import json
 
 from batonpass.machine.values import encode
+from batonpass.memory.working import Piece, render
 from batonpass.models.base import Request, Turn
+from batonpass.runtime.prompts import DATA_ONLY
 
 CHOOSE = "You advise a user. Choose the option that best suits them and their preferences, and copy it exactly."
 SUMMARISE = "Summarise the above for the next agent in two sentences. Keep what is known about the user."
@@ -20,7 +22,13 @@ def choice_schema(case):
 
 async def choose(model, case, known):
     text = f"{known}\n\ninput.question: {encode(case.question)}\n\ninput.options: {encode(case.options)}".strip()
-    reply = await model.ask(Request("adviser", CHOOSE, (Turn("user", text),), choice_schema(case), settings=GREEDY))
+    return await _choice(model, case, CHOOSE, text)
+
+
+async def _choice(model, case, instructions, text):
+    reply = await model.ask(
+        Request("adviser", instructions, (Turn("user", text),), choice_schema(case), settings=GREEDY)
+    )
     return json.loads(reply.text)["choice"] == case.right, reply.input_tokens
 
 
@@ -31,7 +39,6 @@ async def summarise(model, text):
 
 
 async def with_history(model, case):
-    """The two together, since they share a long prefix that the model then reads once."""
     known = f"Conversation so far:\n{case.transcript}"
     transcript = await choose(model, case, known)
     for _handoff in range(3):
@@ -40,7 +47,13 @@ async def with_history(model, case):
 
 
 async def bounds(model, case):
-    return {
-        "ceiling": await choose(model, case, f"The user's preferences:\n- {encode(case.preference)}"),
-        "nothing": await choose(model, case, ""),
-    }
+    """The adviser's own prompt, with just the right preference and with none."""
+
+    async def given(*beliefs):
+        inputs = [
+            Piece("inputs", "", f"input.{name}: {encode(getattr(case, name))}") for name in ("question", "options")
+        ]
+        text = render([*inputs, *(Piece("beliefs", "", f"- {encode(belief)}") for belief in beliefs)])
+        return await _choice(model, case, f"{CHOOSE}\n\n{DATA_ONLY}", text)
+
+    return {"ceiling": await given(case.preference), "nothing": await given()}

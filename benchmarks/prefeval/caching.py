@@ -11,7 +11,7 @@ from batonpass.settings import cache_folder
 
 class CachedModel:
     def __init__(self, name):
-        self.name, self.models, self.small = name, Models(), name.startswith("local")
+        self.name, self.models = name, Models()
         self.folder = cache_folder() / "benchmark-replies"
         self.folder.mkdir(exist_ok=True)
 

@@ -19,7 +19,6 @@ class Case:
     options: list
     right: str
     conversation: list
-    uncut_characters: int
 
     @property
     def transcript(self):
@@ -44,8 +43,5 @@ def load(folder: Path, count: int, *, tuning: bool) -> list[Case]:
         at = 2 * (15 - place)  # After the 15th exchange down to the 6th.
         options = item["classification_task_options"]
         shuffled = chance.sample(options, len(options))
-        uncut = sum(len(turn["content"]) for turn in filler)
-        cases.append(
-            Case(item["preference"], item["question"], shuffled, options[0], cut[:at] + said + cut[at:], uncut)
-        )
+        cases.append(Case(item["preference"], item["question"], shuffled, options[0], cut[:at] + said + cut[at:]))
     return cases

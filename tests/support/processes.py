@@ -37,7 +37,7 @@ class Project:
     def __init__(self, folder, environment=(), python=sys.executable):
         self.folder, self.python = Path(folder), python
         self.home = self.folder / "home"
-        self.port, self.ui_port = free_port(), free_port()
+        self.port, self.ui_port, self.console_port = free_port(), free_port(), free_port()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))}
         self.environment = inherited | {"BATONPASS_HOME": str(self.home)} | dict(environment)
         self._started = []
@@ -78,7 +78,7 @@ class Project:
 
     @property
     def up_arguments(self):
-        return "up", "--port", self.port, "--ui-port", self.ui_port
+        return "up", "--port", self.port, "--ui-port", self.ui_port, "--console-port", self.console_port
 
     def up(self, *flags):
         return self.spawn("-m", "batonpass", *self.up_arguments, *flags, ready="is ready")

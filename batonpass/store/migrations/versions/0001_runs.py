@@ -78,6 +78,7 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("open", sa.Boolean(), nullable=False),
         sa.Column("opened_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("addressed_to", sa.Text(), nullable=True),
         sa.Column("output", sa.JSON(), nullable=True),
         sa.Column("confidence", sa.Double(), nullable=True),
@@ -94,6 +95,7 @@ def upgrade() -> None:
     )
     op.create_index("batonpass_reviews_open_opened_at", "batonpass_reviews", ["open", "opened_at"])
     op.create_index("batonpass_reviews_run", "batonpass_reviews", ["run"])
+    op.create_index("batonpass_reviews_user_id", "batonpass_reviews", ["user_id"])
     op.create_table(
         "batonpass_runs",
         sa.Column("key", sa.Text(), autoincrement=False, nullable=False),

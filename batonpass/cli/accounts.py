@@ -1,0 +1,66 @@
+"""`batonpass accounts`: who may sign in to the console."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_table, say
+from batonpass.errors import InputError, NotFoundError
+
+app = typer.Typer(help="Add, list and revoke the console's accounts.", no_args_is_help=True)
+
+
+@app.command()
+@asynchronous
+async def add(
+    name: str,
+    role: Literal["viewer", "reviewer", "admin"] = "reviewer",
+    group: Annotated[
+        list[str] | None, typer.Option(help="A group whose reviews they may see. Repeat for more.")
+    ] = None,
+    sensitive: Annotated[bool, typer.Option("--sensitive", help="Let them see sensitive beliefs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a one-time link for a new account. For a name that exists, this replaces it and its password."""
+    from batonpass.machine.values import bad_name
+    from batonpass.stack.discovery import console_url
+    from batonpass.store import accounts
+
+    for given in (name, *(group or [])):
+        if problem := bad_name(given):
+            raise InputError(f"A name {problem}.")
+    async with connected() as client:
+        token = await client.database.write(
+            accounts.invite, accounts.Account(name.strip(), role, group or [], sensitive)
+        )
+        link = f"{console_url(client.settings)}/welcome/{token}"
+    return (
+        print_json({"name": name, "link": link})
+        if as_json
+        else say(f"Give {name} this link. It works once, within a day.\n{link}")
+    )
+
+
+@app.command("list")
+@asynchronous
+async def list_accounts(as_json: AsJson = False) -> None:
+    """List the accounts."""
+    from batonpass.store import accounts
+
+    async with connected() as client:
+        found = [(a.name, a.role, a.groups, a.sensitive) for a in await client.database.read(accounts.everyone)]
+    if as_json:
+        return print_json([dict(zip(("name", "role", "groups", "sensitive"), row, strict=True)) for row in found])
+    return print_table(("NAME", "ROLE", "GROUPS", "SENSITIVE"), found, "No accounts.")
+
+
+@app.command()
+@asynchronous
+async def revoke(name: str, as_json: AsJson = False) -> None:
+    """Delete an account, which signs it out at once."""
+    from batonpass.store import accounts
+
+    async with connected() as client:
+        if not await client.database.write(accounts.revoke, name):
+            raise NotFoundError(f"There is no account {name!r}. `batonpass accounts list` shows them.")
+    return print_json({"name": name}) if as_json else say(f"Revoked {name}.")

@@ -1,0 +1,108 @@
+"""`batonpass mail`: a run's thread, recovering from it, and what has come in."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import typer
+
+from batonpass.cli.common import AsJson, RunName, asynchronous, connected, print_json, print_table, say
+from batonpass.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from email.message import EmailMessage
+
+    from batonpass.client import Client
+    from batonpass.mail.post import Post
+
+app = typer.Typer(help="Read a run's mail thread, or rebuild the run from it.", no_args_is_help=True)
+
+
+async def _pipelines(client: "Client") -> list[str]:
+    from batonpass.cli.loading import load_application
+    from batonpass.runtime.jobs import PIPELINE_FACT
+    from batonpass.store import facts
+
+    return await client.database.read(facts.names, PIPELINE_FACT) or list(load_application().pipelines)
+
+
+async def _from_the_store(client: "Client", post: "Post", name: str) -> list["EmailMessage"]:
+    from batonpass.mail.thread import Threads
+    from batonpass.memory.api import Memory
+    from batonpass.outside.relay import deliveries
+
+    threads, run = Threads(post, client.database), await client.run(name)
+    found = await deliveries(Memory(client.settings, client.database), run)
+    return [message for one in found if threads.wants(run, one.event) and (message := await threads.message(one))]
+
+
+@app.command()
+@asynchronous
+async def thread(run: RunName, as_json: AsJson = False) -> None:
+    """Print a run's thread from the mailbox or, if there is no IMAP server to read, as it was sent."""
+    from batonpass.mail.post import Post
+    from batonpass.mail.reading import body_of
+    from batonpass.mail.recovery import find_thread
+
+    async with connected() as client:
+        post = Post(client.settings, client.database)
+        readable = post.is_local or post.imap_url
+        messages = await (
+            find_thread(post, await _pipelines(client), run) if readable else _from_the_store(client, post, run)
+        )
+    if not messages:
+        raise NotFoundError(f"The mailbox has no thread for {run!r}. `batonpass up --mail` turns mail on.")
+    headers = {
+        "message_id": "Message-ID",
+        "in_reply_to": "In-Reply-To",
+        "from": "From",
+        "to": "To",
+        "subject": "Subject",
+        "date": "Date",
+    }
+    shown = [
+        {name: str(m[header] or "") for name, header in headers.items()} | {"text": body_of(m)[1]} for m in messages
+    ]
+    if as_json:
+        return print_json(shown)
+    for mail in shown:
+        say(f"From: {mail['from']}\nTo: {mail['to']}\nDate: {mail['date']}\nSubject: {mail['subject']}", bold=True)
+        say(f"\n{mail['text']}")
+    return None
+
+
+@app.command()
+@asynchronous
+async def recover(run: RunName, as_json: AsJson = False) -> None:
+    """Rebuild a lost run from the mailbox and the secret, and carry on from its last mailed checkpoint."""
+    from batonpass.mail.post import Post
+    from batonpass.mail.recovery import recover
+
+    async with connected() as client:
+        found = await recover(client, Post(client.settings, client.database), await _pipelines(client), run)
+    if as_json:
+        return print_json(found)
+    say(f"{found.id} carries on in {', '.join(found.states)}.", bold=True)
+    say(f"Missing: {'; '.join(found.missing)}.")
+    return say("The mail may have lagged, so each effect from here on is looked up, or put to a person.")
+
+
+@app.command()
+@asynchronous
+async def received(as_json: AsJson = False) -> None:
+    """List the latest mail that came in: what each did, or why it was set aside."""
+    from batonpass.store import correspondence
+
+    async with connected() as client:
+        found = await client.database.read(correspondence.latest, 200)
+    if as_json:
+        return print_json(found)
+    rows = [
+        (
+            datetime.fromtimestamp(m["at"], UTC),
+            m["sender"],
+            m["subject"][:40],
+            "set aside: " * (not m["taken"]) + m["outcome"],
+        )
+        for m in found
+    ]
+    return print_table(("WHEN", "FROM", "SUBJECT", "OUTCOME"), rows, "No mail has come in.")

@@ -1,0 +1,1 @@
+"""Outside services, each turned on by its settings."""

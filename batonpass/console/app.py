@@ -1,0 +1,45 @@
+"""The console's routes, and what it shows when one fails."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from batonpass.console.pages import health, inbox, review, runs, signing_in, users
+from batonpass.console.security import Guard
+from batonpass.console.visit import SignInFirstError, Site, page, redirect
+from batonpass.errors import BatonpassError, NotFoundError, SetupError
+from batonpass.store.database import AWAY
+
+ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health)]
+
+
+def make_app(site: Site) -> ASGIApp:
+    app = FastAPI(openapi_url=None)
+    app.state.site = site
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for router in ROUTERS:
+        app.include_router(router)
+    for kind in (SignInFirstError, HTTPException, RequestValidationError, BatonpassError, *AWAY):
+        app.add_exception_handler(kind, _failed)
+    return Guard(app, site.client.settings.console_url)
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    match error:
+        case SignInFirstError():
+            wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else None
+            return redirect("/login", next=None if wanted == "/" else wanted)
+        case HTTPException():
+            status, message = error.status_code, error.detail
+        case RequestValidationError():
+            status, message = 400, "That address is not one of the console's."
+        case BatonpassError():
+            status = 404 if isinstance(error, NotFoundError) else 503 if isinstance(error, SetupError) else 400
+            message = str(error)
+        case _:
+            status, message = 503, "The database is not answering. Try again in a moment."
+    return page(request, "error.html", status, message=message)

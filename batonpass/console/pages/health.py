@@ -1,0 +1,34 @@
+"""Dead letters, breakers, mirrors and gates."""
+
+import time
+
+from fastapi import APIRouter, Response
+from markupsafe import Markup
+
+from batonpass.console.pages.runs import visible
+from batonpass.console.visit import SignedIn, redirect
+from batonpass.insight.charts import chart
+from batonpass.review.report import panels, reports
+from batonpass.store import outbox, records, traffic
+
+router = APIRouter(prefix="/health")
+
+
+@router.get("")
+async def health(visit: SignedIn) -> Response:
+    read = visit.database.read
+    return visit.page(
+        "health.html",
+        letters=await visible(visit, await read(records.list_runs, dead=True, limit=200)),
+        breakers=await read(traffic.breakers, time.time()),
+        mirrors=await read(outbox.lags),
+        gates=[(gate, Markup(chart(panels(gate)))) for gate in await read(reports)],  # `chart` escapes its text.
+    )
+
+
+@router.post("/retry")
+async def retry_all(visit: SignedIn) -> Response:
+    visit.needs("admin")
+    for run in await visit.database.read(records.list_runs, dead=True, cause=visit.form.get("cause", "")):
+        await visit.client.retry(run.key)
+    return redirect("/health", done="retry")

@@ -1,0 +1,70 @@
+"""What guards every request, and passwords."""
+
+import hashlib
+import hmac
+import secrets
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from batonpass.machine.values import digest
+
+COOKIE = "batonpass_session"
+MAX_BODY = 6_000_000
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Guard:
+    """Refuses a foreign Host, as in DNS rebinding, a post from another site, and a body that is too large."""
+
+    def __init__(self, app: ASGIApp, public_url: str | None) -> None:
+        self._app, self._hosts = app, {"127.0.0.1", "localhost", "::1", urlsplit(public_url or "").hostname} - {None}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+                MutableHeaders(scope=message).update(HEADERS | {"Cache-Control": caching})
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, guarded)
+
+    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+        headers = Headers(scope=scope)
+        try:
+            host = urlsplit("//" + headers.get("host", "")).hostname
+        except ValueError:
+            host = None
+        if host not in self._hosts:
+            return PlainTextResponse("This is not the console's address. Set BATONPASS_CONSOLE_URL to it.", 400)
+        if scope.get("method") == "POST":
+            if headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+                return PlainTextResponse("A form on another site cannot post here.", 403)
+            if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY:
+                return PlainTextResponse(f"A form must state its size, and the limit is {MAX_BODY:,} bytes.", 413)
+        return None
+
+
+def form_token(cookie: str) -> str:
+    """Only a page that was served to the holder of the cookie can know it."""
+    return digest("form", cookie)
+
+
+def hash_password(password: str, salt: str | None = None) -> str:
+    salt = salt or secrets.token_hex(16)
+    key = hashlib.scrypt(password.encode(), salt=salt.encode(), n=2**15, r=8, p=3, maxmem=2**26)
+    return f"scrypt${salt}${key.hex()}"
+
+
+def is_password(password: str, hashed: str | None) -> bool:
+    """Takes as long for an account that does not exist."""
+    return hmac.compare_digest(hash_password(password, hashed and hashed.split("$")[1]), hashed or "")

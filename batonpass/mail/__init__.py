@@ -1,0 +1,1 @@
+"""Mail: a run as a thread, and people who answer it."""

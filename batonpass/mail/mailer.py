@@ -1,0 +1,98 @@
+"""What a pipeline does with mail: writing to a person, and an agent reading its own mailbox."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel
+from temporalio import activity
+
+from batonpass.errors import InputError
+from batonpass.machine.states import Tool
+from batonpass.mail.post import Post
+from batonpass.mail.reading import addresses, body_of, parse, raw_headers, subject_of
+from batonpass.mail.thread import run_mark
+from batonpass.mail.transport import RUN_HEADER
+from batonpass.mail.writing import checked, compose
+from batonpass.memory.api import Memory
+from batonpass.step import current_step
+from batonpass.store import correspondence, records
+
+_READ, _READ_CHARACTERS = 5, 4000
+
+MailAddress = Annotated[str, AfterValidator(lambda given: checked(given.strip()))]
+
+
+class Letter(BaseModel):
+    to: MailAddress
+    subject: str
+    text: str
+
+
+class Mailer:
+    """Every application has one. With no mail server set, letters go to the folder `mail` in the home."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._database = memory, memory.database
+
+    @cached_property
+    def post(self) -> Post:
+        return Post(self._memory.settings, self._database)
+
+    @activity.defn(name="send_mail")
+    async def send(self, letter: Letter) -> Letter:
+        """The recipient's reply comes to the run as a `message`. A repeat carries the same Message-ID."""
+        step, post = current_step(), self.post
+        token, to = post.sign("letter", step.key)[:32], letter.to.lower()
+        row = {"token": token, "run": step.run, "user_id": step.user, "recipient": to, "at": time.time()}
+        earlier = await self._database.write(correspondence.keep_letter, row, step.began)
+        mask = (await self._memory.profiles.of(step.user)).mask()
+        await post.send(
+            compose(
+                sender=("", await post.address(step.pipeline)),
+                to=("", letter.to),
+                subject=mask.text(letter.subject),
+                # Some servers replace the Message-ID, and a reply that quotes this can still be placed.
+                text=f"{mask.text(letter.text).rstrip()}\n\nRef: bp{token}\n",
+                id=f"<bp{token}@{post.domain}>",
+                at=datetime.now(UTC),
+                thread=[f"<bp{before}@{post.domain}>" for before in earlier],
+            )
+        )
+        return letter
+
+    async def may_write(self, address: str) -> bool:
+        """False for good once an address has bounced or asked not to be written to."""
+        return not await self._database.read(correspondence.is_suppressed, address)
+
+    async def stop_writing(self, address: str) -> None:
+        await self._database.write(correspondence.suppress, address)
+
+    async def read_mailbox(self, words: str = "") -> list[dict[str, str]]:
+        """Read the latest mail in your own mailbox about this user. Give `words` that it must contain, or none."""
+        step = current_step()
+        owner = f"{step.state.partition('.')[0]}.{step.pipeline}"
+        if (mailbox := await self.post.mailbox(owner)) is None:
+            return []
+        own, found = await self.post.address(owner), []
+        marks = {
+            run_mark(run.key) for run in await self._database.read(records.list_runs, user_id=step.user, limit=200)
+        }
+        for raw in await asyncio.to_thread(mailbox.with_header, "To", own, 500, words):
+            with suppress(InputError):
+                message = parse(raw)
+                about_them = marks & set(" ".join(raw_headers(message, RUN_HEADER.lower())).split())
+                if own in addresses(message, "to") and (
+                    about_them or addresses(message, "from") == [step.user.lower()]
+                ):
+                    about = {"id": str(message["Message-ID"]), "from": ", ".join(addresses(message, "from"))}
+                    found.append(
+                        about | {"subject": subject_of(message), "text": body_of(message)[1][:_READ_CHARACTERS]}
+                    )
+        return list({mail["id"]: mail for mail in found}.values())[-_READ:]
+
+
+MAILBOX = Tool(Mailer.read_mailbox, effect="none")

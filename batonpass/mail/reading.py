@@ -1,0 +1,186 @@
+"""A message as it came, read for who sent it, what they said, and whether it was a person at all."""
+
+import re
+from dataclasses import dataclass, field
+from email import message_from_bytes, policy
+from email.message import EmailMessage
+from email.utils import getaddresses
+from typing import Any, Literal
+
+from batonpass.errors import InputError
+from batonpass.machine.files import File
+from batonpass.machine.values import clip, digest, printable
+from batonpass.mail.replies import from_html, own_words
+from batonpass.reading.text import decode, tidy
+
+MAX_MESSAGE_BYTES = 30_000_000
+MAX_TEXT = 200_000
+_MAX_PARTS = 500
+TOKEN = re.compile(r"(?<![0-9a-z])bp([0-9a-f]{32})(?![0-9a-f])")
+_AWAY = re.compile(
+    r"\W*(auto(matic|mated)?[ -]?(reply|response)|auto:|out of (the )?office|abwesen|automatische antwort|"
+    r"réponse automatique|respuesta automática|risposta automatica|automatisch antwoord|автоответ|自动回复|自動返信)",
+    re.IGNORECASE,
+)
+_AUTOMATIC = (
+    "x-autoreply",
+    "x-autorespond",
+    "x-auto-reply",
+    "x-apple-action",
+    "x-ms-exchange-inbox-rules-loop",
+    "list-id",
+)
+
+Kind = Literal["personal", "automatic", "bounce", "delay"]
+
+
+@dataclass(frozen=True)
+class Mail:
+    id: str
+    """The same for every copy of one message."""
+    sender: str
+    """In lower case. Empty unless there is exactly one."""
+    to: list[str]
+    subject: str
+    text: str
+    """Without quotes and signature."""
+    files: list[File] = field(default_factory=list)
+    kind: Kind = "personal"
+    tokens: list[str] = field(default_factory=list)
+    """Ours, wherever they appear, likeliest first."""
+    results: str = ""
+    """The topmost Authentication-Results."""
+
+
+def parse(raw: bytes) -> EmailMessage:
+    if len(raw) > MAX_MESSAGE_BYTES:
+        raise InputError(f"it takes {len(raw):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
+    if len(re.findall(rb"(?im)^content-type:", raw)) > _MAX_PARTS:
+        raise InputError(f"it has more than the limit of {_MAX_PARTS} parts")
+    try:
+        return message_from_bytes(raw, policy=policy.default)
+    except Exception as error:  # The parser is meant never to raise, and does.
+        raise InputError(f"its MIME is broken ({type(error).__name__})") from None
+
+
+def raw_headers(message: EmailMessage, *names: str) -> list[str]:
+    """Unparsed, since the parser of structured headers raises at some that real servers send."""
+    values = (str(value) for name, value in message.raw_items() if name.lower() in names)
+    return [
+        " ".join(value[:20_000].encode(errors="surrogateescape").decode(errors="replace").split()) for value in values
+    ]
+
+
+def addresses(message: EmailMessage, *names: str) -> list[str]:
+    return [printable(address.lower()) for _, address in getaddresses(raw_headers(message, *names)) if "@" in address]
+
+
+def subject_of(message: EmailMessage) -> str:
+    return " ".join(
+        tidy(str(policy.default.header_factory("subject", "".join(raw_headers(message, "subject")[:1])))).split()
+    )
+
+
+def body_of(message: EmailMessage) -> tuple[str, str]:
+    """The text as it was sent, and as plain text."""
+    for kind in ("plain", "html"):
+        part: Any = message.get_body((kind,))
+        if (
+            part is not None
+            and (
+                text := decode((part.get_payload(decode=True) or b"")[: 20 * MAX_TEXT], part.get_content_charset())
+            ).strip()
+        ):
+            if str(part.get_param("format", "")).lower() == "flowed":
+                text = re.sub(
+                    r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", r"\1" if part.get_param("delsp") == "yes" else r"\1 ", text
+                )
+            return text, from_html(text) if kind == "html" else text
+    if message.get_content_maintype() == "multipart" and not message.is_multipart():
+        raise InputError("its MIME is broken: it declares parts, and none can be found")
+    return "", ""
+
+
+def read_mail(raw: bytes) -> Mail:
+    message = parse(raw)
+    try:
+        return _read(message, raw)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"its MIME is broken ({type(error).__name__})") from None
+
+
+def _read(message: EmailMessage, raw: bytes) -> Mail:
+    senders, subject, kind = addresses(message, "from"), subject_of(message), _kind(message, raw)
+    sent, plain = body_of(message)
+    threads = " ".join(raw_headers(message, "in-reply-to") + " ".join(raw_headers(message, "references")).split()[::-1])
+    returned = raw[: 10 * MAX_TEXT].decode(errors="replace") if kind == "bounce" else ""
+    return Mail(
+        id=digest(raw_headers(message, "message-id") or raw_headers(message, "date"), senders, subject, sent),
+        sender=senders[0] if len(senders) == 1 == len(raw_headers(message, "from")) else "",
+        to=list(dict.fromkeys(addresses(message, "to", "cc", "delivered-to", "x-original-to"))),
+        subject=clip(subject, 500),
+        text=clip(own_words(plain), MAX_TEXT),
+        files=[
+            File.of(tidy(part.get_filename() or "").strip()[-255:] or "attachment", content)
+            for part in message.walk()
+            if part.get_filename() and isinstance(content := part.get_payload(decode=True), bytes)
+        ],
+        kind=kind,
+        tokens=list(dict.fromkeys(TOKEN.findall(f"{threads} {subject} {sent} {returned}")))[:20],
+        results="".join(raw_headers(message, "authentication-results")[:1]),
+    )
+
+
+def _kind(message: EmailMessage, raw: bytes) -> Kind:
+    def said(name: str) -> str:
+        return " ".join(raw_headers(message, name)).lower()
+
+    daemon = re.search(r"\b(mailer-daemon|postmaster)\b", said("from"))
+    if "delivery-status" in said("content-type") or said("x-failed-recipients") or daemon:
+        actions = {action.lower() for action in re.findall(rb"(?im)^action:\s*(\w+)", raw)}
+        final = b"failed" in actions if actions else not re.search(r"delay|warning", said("subject"))
+        return "bounce" if final else "delay"
+    automatic = (
+        said("auto-submitted").partition(";")[0].strip() not in ("", "no")
+        or said("return-path") == "<>"
+        or said("precedence") in ("bulk", "junk", "list", "auto_reply")
+        or "multipart/report" in said("content-type")
+        or raw_headers(message, *_AUTOMATIC, "list-unsubscribe", "list-post")
+        or _AWAY.match(subject_of(message))
+    )
+    return "automatic" if automatic else "personal"
+
+
+def is_authentic(mail: Mail, server: str | None) -> bool:
+    """Whether our own server, named `server`, found DMARC or DKIM to pass for the sender's domain."""
+    # Comments and quoted strings can hold text of the sender's choosing.
+    results = re.sub(r'"(?:[^"\\]|\\.)*"', "", mail.results.lower())
+    while results != (results := re.sub(r"\([^()]*\)", " ", results)):
+        continue
+    author, *checks = (part.split() for part in results.split(";"))
+    if not (server and mail.sender and author[:1] == [server.lower()]) or re.search(r'["()]', results):
+        return False
+    domain = mail.sender.rpartition("@")[2]
+    proofs = {"dmarc=pass": {f"header.from={domain}"}, "dkim=pass": {f"header.d={domain}", f"header.i=@{domain}"}}
+    return any(check and proofs.get(check[0], set()) & set(check[1:]) for check in checks)
+
+
+def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
+    """The first line must be just the word. After `reject`, a note may follow on it or below."""
+    first, _, rest = text.strip().partition("\n")
+    if re.fullmatch(r"approved?[.!]?", first.strip(), re.IGNORECASE):
+        return "approve", ""
+    rejection = re.fullmatch(r"reject(?:ed)?\s*(?:[:,.!-]\s*(.*))?", first.strip(), re.IGNORECASE)
+    return ("reject", f"{rejection[1] or ''}\n{rest}".strip()) if rejection else None
+
+
+def opts_out(mail: Mail) -> bool:
+    asked = (
+        r"\b(unsubscribe|opt[ -]?out|remove me|take me off|(stop|do not|don't) (e-?mail|contact|writ|messag|send)\w*)\b"
+    )
+    return bool(
+        re.search(rf"{asked}|^\W*stop\W*$", f"{mail.text[:1000]}", re.IGNORECASE | re.MULTILINE)
+        or re.match(asked, mail.subject, re.IGNORECASE)
+    )

@@ -1,0 +1,80 @@
+"""Reading a run's thread, and rebuilding the run from it."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from email.message import EmailMessage
+
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from batonpass.client import Client
+from batonpass.client.calls import reaching
+from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.checkpoint import map_content
+from batonpass.machine.run import INLINE_BYTES
+from batonpass.machine.values import Json, is_ref
+from batonpass.mail.post import Post
+from batonpass.mail.reading import parse, raw_headers
+from batonpass.mail.thread import run_mark, unseal
+from batonpass.mail.transport import RUN_HEADER
+from batonpass.runtime import jobs
+from batonpass.store import records
+from batonpass.store.blobs import Shelf
+from batonpass.store.erasures import erased_since
+
+_LONGEST = 2000
+
+
+@dataclass(frozen=True)
+class Recovered:
+    id: str
+    states: list[str]
+    missing: list[str]
+
+
+async def find_thread(post: Post, pipelines: Iterable[str], run: str) -> list[EmailMessage]:
+    """Each message once, in the order of the handoffs. An id that was used again has several threads."""
+    found = []
+    for mailbox in dict.fromkeys([await post.mailbox(pipeline) for pipeline in pipelines]):
+        found += await asyncio.to_thread(mailbox.with_header, RUN_HEADER, run_mark(run), _LONGEST) if mailbox else []
+    messages = {("".join(raw_headers(m, "message-id")), str(list(m.walk())[-1])): m for m in map(parse, found)}
+    return sorted(messages.values(), key=lambda m: (m["Date"].datetime, len(str(m["References"] or "").split())))
+
+
+async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str) -> Recovered:
+    if (known := await client.database.read(records.find_run, run)) is not None:
+        raise RefusedError(f"The database still has {run!r} ({known.status}), so there is nothing to recover.")
+    parcels = [parcel for message in await find_thread(post, pipelines, run) if (parcel := unseal(post, message))]
+    if not (parcels := [parcel for parcel in parcels if run in (parcel.id, parcel.checkpoint.key)]):
+        raise NotFoundError(f"The mailbox has no checkpoint of {run!r}. Recovery needs BATONPASS_IMAP_URL.")
+    parcel = max(parcels, key=lambda parcel: parcel.progress)
+    checkpoint = parcel.checkpoint
+    if checkpoint.ending and checkpoint.ending.status != "failed":
+        raise RefusedError(f"The run {run!r} had ended ({checkpoint.ending.status}). `mail thread` shows it.")
+    if await client.database.read(erased_since, checkpoint.user, checkpoint.began):
+        raise RefusedError(f"The user of {run!r} has been erased.")
+    if checkpoint.ending:
+        parcel = max(
+            (parcel for parcel in parcels if not parcel.checkpoint.ending), key=lambda p: p.progress, default=parcel
+        )
+        checkpoint = parcel.checkpoint
+    values: list[Json] = []
+    map_content(checkpoint, values.append, texts=False)  # Takes them out; each is put back below.
+    shelf, allowance = (
+        Shelf(client.database, checkpoint.user, time.time()),
+        min(INLINE_BYTES, 600_000 // max(len(values), 1)),
+    )
+    stashed = iter([value if is_ref(value) else await shelf.stash(value, allowance) for value in values])
+    map_content(checkpoint, lambda _: next(stashed), texts=False)
+    checkpoint.recovered = True
+    resume = jobs.Resume(plan=parcel.plan, checkpoint=checkpoint, revived=True)
+    async with reaching(client.temporal, parcel.id):
+        try:
+            await client.temporal.start_workflow(
+                checkpoint.pipeline, args=[jobs.RESUME, resume.data()], id=parcel.id, task_queue=parcel.task_queue
+            )
+        except WorkflowAlreadyStartedError:
+            raise RefusedError(f"Temporal is still running {parcel.id!r}, so there is nothing to recover.") from None
+    states = [visit.state for visit in checkpoint.active.values() if not visit.parent]
+    return Recovered(parcel.id, states, ["beliefs and other memory", "the record of effects", *parcel.missing])

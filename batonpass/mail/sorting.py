@@ -1,0 +1,131 @@
+"""Incoming mail: each message decides a review, wakes a run, starts one, or is set aside with the reason.
+
+Acting comes before recording, and each act is harmless to repeat, so a message takes effect exactly once.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+from pydantic_core import to_jsonable_python
+
+from batonpass.client import Client
+from batonpass.client.calls import EndedError
+from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError
+from batonpass.machine.values import digest
+from batonpass.mail.approvals import judge_reply
+from batonpass.mail.post import Post
+from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_out, read_mail
+from batonpass.mail.transport import Mailbox
+from batonpass.runtime.code import describe
+from batonpass.store import correspondence, facts
+
+log = structlog.get_logger(__name__)
+
+MAX_A_DAY = 30  # From one sender. A robot that does not say that it is one is stopped by this.
+_CURSOR_FACT = "mailbox:"
+
+
+@dataclass(frozen=True)
+class Sorter:
+    client: Client
+    post: Post
+    starters: Mapping[str, Callable[[Mail], Any] | None]  # For each pipeline, its `from_mail`.
+
+    async def poll(self) -> bool:
+        pipelines = {await self.post.address(pipeline): pipeline for pipeline in self.starters}
+        mailboxes = dict.fromkeys([await self.post.mailbox(pipeline) for pipeline in self.starters])
+        outcomes = await asyncio.gather(
+            *(self._empty(box, pipelines) for box in mailboxes if box), return_exceptions=True
+        )
+        for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+            raise failure
+        return any(outcomes)
+
+    async def _empty(self, mailbox: Mailbox, pipelines: Mapping[str, str]) -> bool:
+        database, fact = (
+            self.client.database,
+            _CURSOR_FACT + digest(repr(mailbox), self.post.imap_url and self.post.imap_url.rpartition("@")[2]),
+        )
+        validity, last = await database.read(facts.get, fact) or (0, 0)
+        cursor, found = await asyncio.to_thread(mailbox.unhandled, (validity, last))
+        for uid, raw in found:
+            await self._sort(raw, digest(fact, cursor[0], uid), pipelines)
+        if found:
+            await asyncio.to_thread(mailbox.mark_handled, cursor[0], [uid for uid, _ in found])
+        if cursor != (validity, last):
+            await database.write(facts.put, fact, cursor)
+        return cursor != (validity, last)
+
+    async def _sort(self, raw: bytes | None, place: str, pipelines: Mapping[str, str]) -> None:
+        database, row = self.client.database, {"digest": place, "user_id": "", "sender": "", "subject": ""}
+        try:
+            if raw is None:
+                raise InputError(f"it is larger than the limit of {MAX_MESSAGE_BYTES:,} bytes")
+            mail = await asyncio.to_thread(read_mail, raw)
+            token, letter = await database.read(correspondence.letter_for, mail.tokens)
+            pipeline = next((pipelines[address] for address in mail.to if address in pipelines), None)
+            if (
+                not (letter or pipeline)
+                or mail.sender in pipelines
+                or await database.read(correspondence.was_handled, mail.id)
+            ):
+                return  # The mailbox may hold anybody's mail, and our own.
+            row = {
+                "digest": mail.id,
+                "user_id": letter.user_id if letter else mail.sender,
+                "sender": mail.sender,
+                "subject": mail.subject,
+            }
+            taken, outcome = True, await self._act(mail, pipeline, token, letter)
+        except (InputError, RefusedError, NotFoundError, RunIdTakenError) as refusal:
+            taken, outcome = False, str(refusal)
+            log.info("mail set aside", reason=outcome)
+        await database.write(correspondence.handled, row | {"taken": taken, "outcome": outcome, "at": time.time()})
+
+    async def _act(self, mail: Mail, pipeline: str | None, token: str, letter: Any) -> str:
+        database, settings = self.client.database, self.post.settings
+        if letter and letter.review:
+            return await judge_reply(self.client, self.post, mail, token, letter)
+        if mail.kind == "bounce" and letter:
+            await database.write(correspondence.suppress, letter.recipient)
+            await self.client.send(letter.run, {"id": mail.id, "text": "The message bounced.", "bounced": True})
+            return "told its run of a bounce"
+        if mail.kind != "personal":
+            raise RefusedError(
+                {"automatic": "it is an automatic message"}.get(mail.kind, f"it is a notice of a {mail.kind}")
+            )
+        trusted = settings.mail_trust_from or self.post.is_local or is_authentic(mail, settings.mail_authserv)
+        if letter and mail.sender != letter.recipient:
+            raise RefusedError("it answers a letter to somebody else")
+        if opts_out(mail):
+            await database.write(correspondence.suppress, mail.sender)
+        if not mail.sender or not (letter or trusted):
+            raise RefusedError(
+                "its sender is not authenticated. Set BATONPASS_MAIL_AUTHSERV or BATONPASS_MAIL_TRUST_FROM"
+            )
+        if await database.read(correspondence.taken_from, mail.sender, time.time() - 86400) >= MAX_A_DAY:
+            raise RefusedError(f"its sender has written {MAX_A_DAY} times in a day, which may be a loop")
+        if run := letter.run if letter else await database.read(correspondence.waiting_for, mail.sender, pipeline):
+            try:
+                await self.client.send(run, {"id": mail.id, "text": mail.text or mail.subject or "(no text)"})
+                return "woke its run"
+            except EndedError:
+                if await database.read(correspondence.was_received, run, mail.id):
+                    return "woke its run"  # And so ended it, just before we were stopped.
+        return await self._start(mail, pipeline)
+
+    async def _start(self, mail: Mail, pipeline: str | None) -> str:
+        if pipeline is None or (from_mail := self.starters[pipeline]) is None:
+            raise RefusedError("no run is waiting for it, and its pipeline has no `from_mail`")
+        try:
+            given = to_jsonable_python(await asyncio.to_thread(from_mail, mail), by_alias=True)
+        except Exception as error:
+            raise RefusedError(f"from_mail raised {describe(error)}") from None
+        if not isinstance(given, dict):
+            raise RefusedError("from_mail returned no input")
+        id = f"{pipeline[:100]}-mail-{mail.id[:16]}"
+        return "started " + await self.client.start(pipeline, {"user": mail.sender} | given, id=id)

@@ -1,0 +1,166 @@
+"""A run as a thread: a message at each handoff, with the checkpoint attached and signed."""
+
+import hmac
+import json
+from dataclasses import dataclass
+from email.message import EmailMessage
+
+from sqlalchemy import Connection
+
+from batonpass.errors import RefusedError
+from batonpass.machine.checkpoint import Checkpoint, map_content
+from batonpass.machine.plan import CONVERSATION, Plan
+from batonpass.machine.values import Json, Record, clip, digest, encode, is_ref
+from batonpass.machine.views import as_text
+from batonpass.mail.post import Post
+from batonpass.mail.transport import RUN_HEADER
+from batonpass.mail.writing import compose
+from batonpass.memory.masking import Mask
+from batonpass.outside.relay import Delivery
+from batonpass.store import blobs, records
+from batonpass.store.database import Database
+from batonpass.store.records import Event, RunInfo
+
+ATTACHMENT = "checkpoint.json"
+_INLINED_BYTES = 4_000_000  # Mail servers refuse much more.
+_BODY = 50_000
+
+
+class Parcel(Record):
+    """All that a run needs to be rebuilt."""
+
+    id: str
+    task_queue: str
+    plan: Plan
+    checkpoint: Checkpoint
+    missing: list[str] = []
+
+    @property
+    def progress(self) -> tuple[float, int, bool]:
+        return self.checkpoint.began, sum(self.checkpoint.visits.values()), self.checkpoint.ending is not None
+
+
+def seal(post: Post, parcel: Parcel) -> bytes:
+    content = parcel.data()
+    return json.dumps({"signature": post.sign("checkpoint", content), "content": content}, ensure_ascii=False).encode()
+
+
+def unseal(post: Post, message: EmailMessage) -> Parcel | None:
+    for part in message.walk():
+        if part.get_filename() == ATTACHMENT and isinstance(attached := part.get_payload(decode=True), bytes):
+            try:
+                sealed = json.loads(attached)
+                if hmac.compare_digest(sealed["signature"], post.sign("checkpoint", sealed["content"])):
+                    return Parcel.model_validate(sealed["content"])
+            except (ValueError, KeyError, TypeError, RecursionError):
+                pass
+            raise RefusedError(
+                f"The checkpoint in {message['Message-ID']} has been altered, "
+                f"or was signed with another BATONPASS_SECRET."
+            )
+    return None
+
+
+def _parcel(connection: Connection, run: RunInfo, event: Event, mask: Mask) -> Parcel:
+    row, missing, room = records.stored_run(connection, run.key), set(), _INLINED_BYTES
+    stored = None if event.kind == "ended" else records.checkpoint_after(connection, run.key, event.number)
+    checkpoint = Checkpoint.model_validate(stored or row.checkpoint)
+
+    def for_mail(value: Json) -> Json:
+        nonlocal room
+        if is_ref(value) and (room := room - value["bytes"]) < 0:
+            missing.add("values too large to mail")
+            return {name: part for name, part in value.items() if name != "preview"}
+        value = blobs.load(connection, run.user, value)
+        missing.update(
+            ["masked values"] * ((masked := mask.value(value)) != value)
+            + ["the content of files"] * ('"$file"' in encode(value))
+        )
+        return masked
+
+    # The conversation is raw: it is mailed before extraction has found what in it is sensitive.
+    checkpoint.input = blobs.load(connection, run.user, checkpoint.input)
+    if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
+        missing.add("the conversation")
+    map_content(checkpoint, for_mail)
+    return Parcel(
+        id=run.id, task_queue=row.task_queue, plan=row.plan_data, checkpoint=checkpoint, missing=sorted(missing)
+    )
+
+
+def _is_handoff(event: Event) -> bool:
+    return event.kind == "ended" or (event.kind == "entered" and "/" not in event.details["visit"])
+
+
+def run_mark(name: str) -> str:
+    """How a run's id or key is spelt in a header, where it is searched for."""
+    return f"{digest(name)[:20]}."
+
+
+@dataclass(frozen=True)
+class Threads:
+    post: Post
+    database: Database
+    name: str = "mail"
+
+    def wants(self, run: RunInfo, event: Event) -> bool:
+        return _is_handoff(event) and bool(run.user)
+
+    async def deliver(self, delivery: Delivery) -> None:
+        if message := await self.message(delivery):
+            await self.post.send(message)
+
+    def _id(self, run: RunInfo, event: Event, start: str) -> str:
+        """From the visit, so that it is the same in a repeat, after a reset, and in a recovered run."""
+        visit = event.details.get("visit") or f"ended-{event.details['status']}"
+        return f"<{run.key}.{'start' if visit == f'{start}#1' else visit.replace('#', '-')}@{self.post.domain}>"
+
+    async def message(self, delivery: Delivery) -> EmailMessage | None:
+        run, event, post = delivery.run, delivery.event, self.post
+        if not await self.database.read(lambda connection: records.stored_run(connection, run.key).checkpoint):
+            return None  # No worker ever saw it.
+        parcel = await self.database.read(_parcel, run, event, delivery.mask)
+        steps, start = parcel.plan.steps, parcel.plan.start
+        before = [e for e in delivery.earlier if _is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
+        giver = next((e.details["visit"].partition("#")[0] for e in reversed(before) if "visit" in e.details), None)
+
+        async def party(state: str | None) -> tuple[str, str]:
+            is_agent = state is not None and steps[state].prompting
+            return state or run.pipeline, await post.address(f"{state}.{run.pipeline}" if is_agent else run.pipeline)
+
+        root = [f"<{run.key}.start@{post.domain}>"] * any(e.kind == "revived" for e in before)
+        since = delivery.earlier[before[-1].number :] if before else []
+        message = compose(
+            sender=await party(giver),
+            to=await party(event.state),
+            subject=f"{run.pipeline}: {run.id}",
+            text=clip(_letter(giver, event, since, parcel), _BODY),
+            id=self._id(run, event, start),
+            at=event.at,
+            thread=list(dict.fromkeys([*root, *(self._id(run, earlier, start) for earlier in before)])),
+        )
+        if not post.shares_a_mailbox and event.state and steps[event.state].prompting:
+            message["Cc"] = await post.address(run.pipeline)  # So that one mailbox has the whole thread.
+        message[RUN_HEADER] = f"{run_mark(run.id)} {run_mark(run.key)}"
+        message.add_attachment(seal(post, parcel), "application", "json", filename=ATTACHMENT)
+        return message
+
+
+def _letter(giver: str | None, event: Event, since: list[Event], parcel: Parcel) -> str:
+    parts = [f"{event.state},"] if event.state else []
+    if giver is None:
+        parts += [f"A new request for {parcel.checkpoint.user}:", as_text(parcel.checkpoint.input, 76)]
+    for earlier in since:
+        said = earlier.details
+        if earlier.kind == "committed" and earlier.state == giver:
+            parts += (
+                ["Here is my part:", as_text(said["output"], 76)]
+                if said["output"] not in (None, [])
+                else ["I have nothing to add."]
+            )
+        elif earlier.kind == "decided":
+            parts.append(f"{said['by']} chose to {said['decision']}" + (f": {said['note']}" if said["note"] else "."))
+        elif earlier.kind in ("degraded", "timed_out"):
+            parts.append(f"{earlier.state} {said.get('how', 'got no message in time')}.")
+    ending = f"The run has ended: {event.details.get('status')}. {event.details.get('reason', '')}".strip()
+    return "\n\n".join([*parts, "Over to you." if event.state else ending, *([giver] if giver else [])]) + "\n"

@@ -1,0 +1,1 @@
+"""What all dealings with outside services share: the relay from the outbox, and HTTP."""

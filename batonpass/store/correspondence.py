@@ -1,0 +1,78 @@
+"""Letters that went to people, mail that came in, and addresses that must not be written to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from batonpass.machine.checkpoint import OPEN
+from batonpass.machine.requests import message_mark
+from batonpass.machine.values import digest
+from batonpass.store.database import upsert
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import inbound, letters, runs, suppressed
+
+
+def keep_letter(connection: Connection, row: Mapping[str, Any], began: float) -> list[str]:
+    """Returns the tokens of the run's earlier letters to the same person."""
+    require_present(connection, row["user_id"], began)
+    upsert(connection, letters, row)
+    same = letters.c.run == row["run"], letters.c.recipient == row["recipient"], letters.c.review.is_(None)
+    return list(
+        connection.scalars(select(letters.c.token).where(*same, letters.c.token != row["token"]).order_by(letters.c.at))
+    )
+
+
+def letter_for(connection: Connection, tokens: Sequence[str]) -> tuple[str, Any]:
+    for token in tokens:
+        asking = (letters.c.token == digest(token)) & letters.c.review.is_not(None)
+        if row := connection.execute(
+            select(letters).where(asking | (letters.c.token == token) & letters.c.review.is_(None))
+        ).first():
+            return token, row
+    return "", None
+
+
+def waiting_for(connection: Connection, sender: str, pipeline: str | None) -> str | None:
+    """For a reply that has lost every token: the pipeline's open run that last wrote to its sender, or is theirs."""
+    written = select(letters.c.run).where(letters.c.recipient == sender, letters.c.review.is_(None))
+    theirs = runs.c.key.in_(written) | ((runs.c.user_id == sender) & (runs.c.status == "waiting"))
+    query = select(runs.c.key).where(theirs, runs.c.pipeline == pipeline, runs.c.status.in_(OPEN))
+    key: str | None = connection.scalar(query.order_by(runs.c.started_at.desc()).limit(1))
+    return key
+
+
+def was_received(connection: Connection, run: str, id: str) -> bool:
+    checkpoint = connection.scalar(select(runs.c.checkpoint).where(runs.c.key == run)) or {}
+    return message_mark(id) in checkpoint.get("message_ids", [])
+
+
+def was_handled(connection: Connection, id: str) -> bool:
+    return connection.scalar(select(inbound.c.digest).where(inbound.c.digest == id)) is not None
+
+
+def handled(connection: Connection, row: Mapping[str, Any]) -> None:
+    upsert(connection, inbound, row, overwrite=False)
+
+
+def taken_from(connection: Connection, sender: str, since: float) -> int:
+    return (
+        connection.scalar(select(func.count()).where(inbound.c.sender == sender, inbound.c.taken, inbound.c.at > since))
+        or 0
+    )
+
+
+def latest(connection: Connection, limit: int) -> list[dict[str, Any]]:
+    columns = (inbound.c[name] for name in ("at", "sender", "subject", "taken", "outcome"))
+    return [row._asdict() for row in connection.execute(select(*columns).order_by(inbound.c.at.desc()).limit(limit))]
+
+
+def suppress(connection: Connection, address: str) -> None:
+    """Kept as a digest, so that it outlives the erasure of its user."""
+    upsert(connection, suppressed, {"digest": digest(address.lower())}, overwrite=False)
+
+
+def is_suppressed(connection: Connection, address: str) -> bool:
+    return (
+        connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == digest(address.lower()))) is not None
+    )

@@ -1,0 +1,61 @@
+"""Waiting reviews as one person may see them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from batonpass.store.accounts import Account
+from batonpass.store.tables import reviews, runs
+
+PAGE = 50
+FILTERS = {
+    "pipeline": runs.c.pipeline,
+    "state": reviews.c.state,
+    "to": reviews.c.addressed_to,
+    "user": reviews.c.user_id,
+}
+_ORDERS: dict[str, tuple[Any, ...]] = {
+    "oldest": (reviews.c.opened_at,),
+    "urgent": (
+        reviews.c.due_at.is_(None),
+        reviews.c.due_at,
+        func.coalesce(reviews.c.confidence, 0),
+        reviews.c.opened_at,
+    ),
+}
+
+
+def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
+    query = select(*columns).select_from(reviews).where(reviews.c.open)
+    if account.role != "admin":
+        query = query.where(reviews.c.addressed_to.is_(None) | reviews.c.addressed_to.in_(account.groups))
+    if chosen.get("pipeline"):
+        query = query.join(runs, runs.c.key == reviews.c.run)
+    return query.where(*(column == chosen[name] for name, column in FILTERS.items() if chosen.get(name)))
+
+
+def count(connection: Connection, account: Account, chosen: Mapping[str, str]) -> int:
+    return int(connection.scalar(_waiting(account, chosen, func.count())) or 0)
+
+
+def ids(
+    connection: Connection, account: Account, chosen: Mapping[str, str], limit: int, offset: int = 0
+) -> Sequence[str]:
+    order = _ORDERS.get(chosen.get("order", ""), _ORDERS["oldest"])
+    found: Sequence[str] = connection.scalars(
+        _waiting(account, chosen, reviews.c.id).order_by(*order).limit(limit).offset(offset)
+    ).all()
+    return found
+
+
+def choices(connection: Connection, account: Account) -> dict[str, list[str]]:
+    found = connection.execute(_waiting(account, {}, reviews.c.state, reviews.c.addressed_to).distinct()).all()
+    return {"state": sorted({row[0] for row in found}), "to": sorted({row[1] for row in found if row[1]})}
+
+
+def may_see(connection: Connection, account: Account, *, run: str | None = None, user: str | None = None) -> bool:
+    """A run or a user that has had reviews addressed to groups is for the members of those groups."""
+    whose: ColumnElement[bool] = reviews.c.run == run if run else reviews.c.user_id == user
+    groups = set(connection.scalars(select(reviews.c.addressed_to).where(whose, reviews.c.addressed_to.is_not(None))))
+    return not groups or any(map(account.belongs_to, groups))

@@ -1,0 +1,177 @@
+"""Who may do what in the console, and what it does when things go wrong."""
+
+import asyncio
+import re
+
+import httpx
+import pytest
+from temporalio.client import Client
+
+from batonpass import END, Agent, Application, Review
+from batonpass.console import forms
+from batonpass.console.app import ROUTERS
+from batonpass.memory.masking import Mask
+from batonpass.stack.service import free_port
+from batonpass.testing import ScriptedModel
+from tests.support.console import Person, console_for
+from tests.support.pipelines import ADA, Answer, pipeline
+from workflows.schema import SCHEMA
+
+OPEN_TO_ALL = ("/login", "/welcome/{token}")
+
+
+@pytest.fixture
+async def console(serve, settings):
+    writer = Agent("Write.", output=Answer, reads=["account.budget"], review=Review(to="input.team"), then=END)
+    application, model = (
+        Application([pipeline({"writer": writer})], schema=SCHEMA),
+        ScriptedModel(writer={"text": "Spend 48500."}),
+    )
+    async with (
+        serve(application, model, settings={"database_url": settings.database_url}) as test,
+        console_for(test) as served,
+    ):
+        yield served
+
+
+async def waiting(console, **more):
+    return await console.test.review(await console.test.start("example", ADA | more))
+
+
+async def test_every_route_needs_a_login_and_every_post_its_token(console):
+    admin = await console.person("root", "admin")
+    routes = [(method, route.path) for router in ROUTERS for route in router.routes for method in route.methods]
+    assert len(routes) > 15
+    async with httpx.AsyncClient(base_url=console.url) as stranger:
+        for method, pattern in routes:
+            path = re.sub(r"\{\w+\}", "x", pattern) + "?id=ada"
+            answer = await stranger.request(method, path)
+            assert pattern in OPEN_TO_ALL or answer.headers["location"].startswith("/login"), pattern
+            assert "default-src 'none'" in answer.headers["content-security-policy"]
+            assert method == "GET" or (await admin.post(path, data={"csrf": "0" * 32})).status_code == 403
+        assert (await stranger.get("/login", headers={"Host": "evil.example"})).status_code == 400
+        assert [(await stranger.get(console.first_link)).status_code for _ in range(2)] == [303, 403]
+
+
+async def test_each_role_is_refused_what_it_may_not_do(console):
+    review = await waiting(console)
+    viewer, reviewer = await console.person("vi", "viewer"), await console.person("re")
+    admins = [f"/runs/{review.key}/retry", f"/runs/{review.key}/discard", "/health/retry", "/user/erase?id=ada"]
+    for person, paths in ((viewer, [*admins, f"/reviews/{review.id}", "/user/belief?id=ada"]), (reviewer, admins)):
+        assert {(await person.submit(path, decision="approve", confirm="ada")).status_code for path in paths} == {403}
+        assert (await person.get("/user/export?id=ada")).status_code == 403
+        assert {(await person.get(path)).status_code for path in ("/", "/runs", "/health", "/user?id=ada")} == {200}
+
+
+async def test_a_groups_review_with_its_run_and_user_is_for_that_group_and_admins(console):
+    review = await waiting(console, team="finance")
+    paths = (f"/reviews/{review.id}", f"/runs/{review.key}", f"/runs/{review.run}", "/user?id=ada")
+    outsider, member = await console.person("out", groups=["legal"]), await console.person("in", groups=["finance"])
+    for person, status in ((outsider, 403), (member, 200), (await console.person("root", "admin"), 200)):
+        assert {(await person.get(path)).status_code for path in paths} == {status}
+        assert (
+            (review.id in (await person.get("/")).text)
+            == (review.key in (await person.get("/runs")).text)
+            == (status == 200)
+        )
+    assert (await outsider.submit(paths[0], decision="approve")).status_code == 403
+
+
+async def test_a_sensitive_value_needs_its_own_permission_and_survives_an_edit(console):
+    await console.test.memory.observe("ada", "account.budget", 48500, quote="We have 48,500.")
+    review = await waiting(console)
+    paths = ("/", f"/reviews/{review.id}", "/user?id=ada")
+    for sensitive in (True, False):
+        person = await console.person("root", "admin", sensitive=sensitive)
+        assert ["48500" in (await person.get(path)).text for path in paths] == [sensitive] * 3
+    assert (
+        "hidden from you" in (await person.submit(paths[1], {"output.text": "Save [withheld]."}, decision="edit")).text
+    )
+    await person.submit(paths[1], {"output.text": "Spend [withheld]."}, decision="edit")
+    assert (await console.test.result(review.run)).output == {"text": "Spend 48500."}
+
+
+async def test_when_two_decide_one_wins_and_the_other_is_told_who(console):
+    review, people = await waiting(console), {name: await console.person(name) for name in ("ann", "ben")}
+    sent = (
+        person.submit(f"/reviews/{review.id}", {"output.text": f"By {name}"}, decision="edit")
+        for name, person in people.items()
+    )
+    answers = dict(zip(people, await asyncio.gather(*sent), strict=True))
+    winner = (await console.test.result(review.run)).output["text"].removeprefix("By ")
+    [loser] = people.keys() - {winner}
+    assert answers[loser].status_code == 409 and re.search(f"{winner} has already|by {winner}", answers[loser].text)
+    assert f"By {loser}" in answers[loser].text
+
+
+async def test_with_temporal_down_the_page_says_so_and_keeps_the_edit(console):
+    review = await waiting(console)
+    async with console_for(console.test, await Client.connect(f"127.0.0.1:{free_port()}", lazy=True)) as cut_off:
+        answer = await (await cut_off.person("ann")).submit(
+            f"/reviews/{review.id}", {"output.text": "Mine"}, decision="edit"
+        )
+    assert answer.status_code == 503 and "not answering" in answer.text and 'value="Mine"' in answer.text
+
+
+async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console):
+    memory, admin = console.test.memory, await console.person("root", "admin", sensitive=True)
+    await memory.set("a/b", "style.max_words", 100)
+
+    async def change(**fields):
+        mark = re.search(r'name="belief" value="(\w+)"', (await admin.get("/user?id=a/b")).text)[1]
+        return await admin.submit("/user/belief?id=a/b", belief=mark, **fields)
+
+    assert "does not fit" in (await change(value="lots")).text
+    await change(value="250")
+    assert (await admin.get("/user/export?id=a/b")).json()["beliefs"][0]["value"] == 250
+    await change(action="retract")
+    assert (
+        await memory.beliefs("a/b") == [] and (await memory.why("a/b", "style.max_words")).evidence[-1].source == "root"
+    )
+    await admin.submit("/user/erase?id=a/b", confirm="a/b")
+    assert (await memory.why("a/b", "style.max_words")).evidence == []
+
+
+async def test_guessing_a_password_is_limited(console):
+    await (await console.person("ann")).submit("/account", password="a long password")
+    async with Person(base_url=console.url) as guesser:
+        guesses = ["wrong"] * 5 + ["a long password"]
+        answers = [await guesser.submit("/login", page="/login", name="ann", password=guess) for guess in guesses]
+    assert [answer.status_code for answer in answers] == [401] * 5 + [429]
+
+
+def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):
+    stack = project.up()
+    link = project.json("accounts", "add", "ann", "--role", "viewer", "--group", "legal")["link"]
+    with httpx.Client(follow_redirects=True) as ann:
+        assert "in legal" in ann.get(link).text
+        project.cli("accounts", "revoke", "ann")
+        assert ann.get(link.partition("/welcome")[0]).url.path == "/login"
+    assert stack.log.read_text().count("/welcome/") == 1 and link not in stack.log.read_text()
+
+
+def test_a_form_gives_back_each_kind_of_field():
+    kinds = {
+        "n": {"type": "integer"},
+        "ok": {"type": "boolean"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+    }
+    schema = {"type": "object", "properties": kinds | {"maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}
+    value = {"n": 1, "ok": True, "tags": ["a"], "maybe": "x", "rows": [{"deep": 1.5}], "none": {}}
+    form, errors = forms.build(schema, value, Mask()), {}
+    assert forms.read(form, {}, errors) == value and not errors
+    typed = {
+        "output.n": "one",
+        "output.ok": "no",
+        "output.tags": "a\n\nb ",
+        "output.maybe": "",
+        "output.rows.0.deep": "2",
+    }
+    assert forms.read(form, typed, errors) == value | {
+        "n": None,
+        "ok": False,
+        "tags": ["a", "b"],
+        "maybe": None,
+        "rows": [{"deep": 2}],
+    }
+    assert list(errors) == ["output.n"] and forms.place_errors(form, "tags.1: Too long") == {"output.tags": "Too long"}

@@ -1,0 +1,115 @@
+"""Messages as mail clients and servers write them."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from batonpass import InputError
+from batonpass.mail.reading import is_authentic, parse, read_mail, verdict
+from batonpass.mail.writing import compose
+
+
+def mail(body="Yes", **headers):
+    lines = [
+        f"{name.replace('_', '-')}: {value}" for name, value in ({"From": "Ann <Ann@a.example>"} | headers).items()
+    ]
+    return read_mail("\r\n".join([*lines, "", ""]).encode() + (body if isinstance(body, bytes) else body.encode()))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Yes\n\nOn Mon, 4 May 2026 at 09:00, A Very Long Name <\nbot@b.example> wrote:\n\n> No",
+        "Yes\n04.05.2026 09:00 пользователь <\nbot@b.example> написал:\n\n> No",
+        "Yes\n\nAm 04.05.26 um 09:00 schrieb Bot:\n> No",
+        "Yes\n\n2026年5月4日(月) 9:00 Bot <bot@b.example>:\n> No",
+        "Yes\n\nBot wrote:\n> No",
+        "On 05/04/2026 09:00 AM, Bot wrote:\n> No\nYes",
+        "Yes\n\n  On Monday, May 4, 2026, 09:00:00 AM GMT, Bot <bot@b.example> wrote:\n\n No",
+        "Yes\n\n-----Ursprüngliche Nachricht-----\nVon: Bot\n\nNo",
+        "Yes\n\nDe : Bot <bot@b.example>\nEnvoyé : lundi\nÀ : Ann\nObjet : x\n\nNo",
+        "Yes\n\nGet Outlook for iOS<https://x.example>\n________________________________\nFrom: Bot\nNo",
+        "Yes\n\n-- \nAnn, Director",
+    ],
+)
+def test_quotes_and_signatures_are_stripped(body):
+    assert mail(body.replace("\n", "\r\n")).text == "Yes"
+
+
+def test_what_only_looks_like_a_quote_is_kept():
+    text = "From: Oslo to Lima is far.\nMy list for 2026:\n- one\n\nYou wrote: soon. When?"
+    assert mail(text).text == text
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ('<div>Café</div><div class="gmail_quote">On 4 May, Bot wrote:<blockquote>No</blockquote></div>', "text/html"),
+        ('<p>Caf&eacute;</p><hr><div id="divRplyFwdMsg"><b>From:</b> Bot</div><div>No</div>', "text/html"),
+        ("Café<br><div>On 4 May 2026, at 09:00, Bot wrote:</div><blockquote type=cite>No</blockquote>", "text/html"),
+        ("Café".encode("cp1252"), "text/plain; charset=iso-8859-1"),
+        ("Café".encode("cp1252"), "text/plain; charset=utf-8"),
+        ("Café", "text/plain; charset=no-such-thing"),
+    ],
+)
+def test_html_and_any_charset_read_alike(body, kind):
+    assert mail(body, Content_Type=kind).text == "Café"
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "kind"),
+    [
+        ({"Auto_Submitted": "no", "Subject": "Re: my out of office setting"}, "", "personal"),
+        ({"Auto_Submitted": "auto-replied"}, "", "automatic"),
+        ({"Return_Path": "<>"}, "", "automatic"),
+        ({"Subject": "=?utf-8?q?R=C3=A9ponse_automatique?= : x"}, "", "automatic"),
+        ({"List_Id": "<news.a.example>"}, "", "automatic"),
+        ({"X_Failed_Recipients": "x@a.example"}, "", "bounce"),
+        ({"From": "MAILER-DAEMON@a.example"}, "Action: failed", "bounce"),
+        ({"From": "MAILER-DAEMON@a.example"}, "Action: delayed", "delay"),
+    ],
+)
+def test_robots_are_told_from_people(headers, body, kind):
+    assert mail(body, **headers).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("results", "authentic"),
+    [
+        ("mx.ours.example; spf=fail; dmarc=pass (p=none) header.from=a.example", True),
+        ("mx.ours.example 1; dkim=pass header.i=@a.example", True),
+        ("mx.other.example; dmarc=pass header.from=a.example", False),
+        ("mx.ours.example; dkim=pass header.d=evil.example; dmarc=fail header.from=a.example", False),
+        ("mx.ours.example; dkim=pass header.d=a.example.evil.example", False),
+        ("mx.ours.example; spf=pass smtp.mailfrom=a.example", False),
+        ("mx.ours.example; spf=fail (x; dmarc=pass header.from=a.example )", False),
+        ('mx.ours.example; spf=none smtp.mailfrom="; dmarc=pass header.from=a.example "@evil.example', False),
+    ],
+)
+def test_only_our_own_servers_word_authenticates(results, authentic):
+    found = mail(Authentication_Results=results)
+    assert is_authentic(found, "mx.ours.example") == authentic and not is_authentic(found, None)
+
+
+def test_a_verdict_is_exact():
+    assert [verdict(text) for text in ("Approve.\nThanks", "reject: too long\nand dull")] == [
+        ("approve", ""),
+        ("reject", "too long\nand dull"),
+    ]
+    assert not any(map(verdict, ["I approve", "approve?", "approve if Bo does", "Hi,\napprove", "rejection", ""]))
+
+
+def test_broken_mime_is_named():
+    with pytest.raises(InputError, match="MIME is broken"):
+        mail("no parts here", Content_Type='multipart/mixed; boundary="b"')
+
+
+@pytest.mark.parametrize(
+    "text", ["a\r\nBcc: x@evil.example", "=?utf-8?q?a=0D=0ABcc:_x@evil.example?=", "é\u2028Bcc: x"]
+)
+def test_text_cannot_add_a_header(text):
+    fixed = {"text": "", "id": "<1@a.example>", "at": datetime.now(UTC)}
+    message = compose(sender=(text, "a@a.example"), to=("", "b@a.example"), subject=text, **fixed)
+    assert "Bcc" not in parse(message.as_bytes())
+    with pytest.raises(InputError, match="not a mail address"):
+        compose(sender=("", "a@a.example"), to=("", f"b@a.example{text}"), subject="", **fixed)

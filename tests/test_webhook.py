@@ -1,0 +1,52 @@
+"""The outbox, by way of its simplest mirror."""
+
+import base64
+import hmac
+
+from batonpass import END, Agent, Review
+from batonpass.models.base import CallError
+from batonpass.store import outbox
+from batonpass.testing import ScriptedModel
+from tests.support.pipelines import ADA, OK, Answer, pipeline
+from tests.support.stand_in import StandIn, route, until
+
+WRITING = pipeline({"writer": Agent("Write.", output=Answer, review=Review(to="input.team"), then=END)})
+
+
+class Receiver(StandIn):
+    @route("POST", "/hook")
+    def hook(self, call):
+        return {}
+
+
+async def test_a_webhook_that_is_down_delays_no_run_and_misses_nothing(serve, settings):
+    model = ScriptedModel(writer=[CallError("key_refused", "No.", transient=False), OK])
+    with Receiver() as receiver:
+        receiver.fail("POST", "hook", 503, landed=True)
+        chosen = {
+            "webhook_url": f"{receiver.url}/hook",
+            "webhook_secret": "ours",
+            "database_url": settings.database_url,
+        }
+        async with serve(WRITING, model, settings=chosen) as test:
+            await test.settle(run := await test.start("example", ADA))
+            await test.retry(run)
+            review = await test.review(run)
+            await until(lambda: len(receiver.calls) == 3)
+            await until(lambda: test.database.read(lambda connection: not outbox.lags(connection)[0].runs))
+    lost, again, last = receiver.calls
+    assert lost.content == again.content and again.body["type"] == "dead_letter"
+    assert last.body["link"].endswith(f"/reviews/{review.id}")
+    signed = f"{last.headers['webhook-id']}.{last.headers['webhook-timestamp']}.".encode() + last.content
+    assert (
+        last.headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(b"ours", signed, "sha256")).decode()
+    )
+
+
+async def test_text_cannot_become_a_slack_mention(serve):
+    with Receiver() as receiver:
+        chosen = {"webhook_url": f"{receiver.url}/hook", "webhook_format": "slack"}
+        async with serve(WRITING, ScriptedModel(writer=OK), settings=chosen) as test:
+            await test.start("example", ADA | {"team": "<!channel>"})
+            [call] = await until(lambda: receiver.calls)
+    assert "waits for review (for &lt;!channel&gt;). <http" in call.body["text"]
