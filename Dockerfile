@@ -5,7 +5,7 @@ COPY requirements.txt pyproject.toml README.md worker.py ./
 COPY batonpass batonpass
 COPY workflows workflows
 COPY activities activities
-RUN pip install --no-cache-dir --constraint requirements.txt ".[anthropic,postgres]" \
+RUN pip install --no-cache-dir --constraint requirements.txt ".[anthropic,postgres,redis,telemetry]" \
     && useradd --create-home batonpass \
     && install --directory --owner batonpass /data /home/batonpass/.cache
 

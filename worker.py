@@ -5,19 +5,23 @@ from activities.documents import Documents
 from activities.episodes import Episodes
 from activities.knowledge import Knowledge
 from activities.publishing import Publisher
+from activities.sales import Crm, Sender
 from activities.support import Handovers, Shop
-from batonpass import Application, Mailer, Memory, Settings
+from batonpass import Application, Instantly, Mailer, Memory, Settings
 from workflows.schema import SCHEMA
 
 
 def activities(memory: Memory, settings: Settings) -> list[object]:
+    mailer = Mailer(memory)
     return [
         Knowledge(memory),
         Episodes(memory),
         Documents(memory),
-        Handovers(memory),
-        Shop(settings.home, Mailer(memory)),
         Publisher(settings.home / "published"),
+        Handovers(memory),
+        Shop(settings.home, mailer),
+        Crm(memory),
+        Sender(mailer, Instantly(memory)),
     ]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from batonpass.application import Application
     from batonpass.client import Client
+    from batonpass.connectors.instantly import Instantly
     from batonpass.errors import (
         BatonpassError,
         InputError,
@@ -63,6 +64,7 @@ __all__ = [
     "File",
     "Hit",
     "InputError",
+    "Instantly",
     "Key",
     "Letter",
     "Loop",
@@ -105,6 +107,7 @@ _MODULES = (
     "mail.reading",
     "mail.mailer",
     "application",
+    "connectors.instantly",
 )
 
 

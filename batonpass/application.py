@@ -15,14 +15,13 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from batonpass import integrations, logs
+from batonpass import integrations, logs, telemetry
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
 from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
 from batonpass.machine.keys import check_grants
 from batonpass.machine.states import Key
 from batonpass.mail.mailer import Mailer
-from batonpass.mail.post import Post
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.memory.profiles import SCHEMA_FACT
 from batonpass.runtime.jobs import PIPELINE_FACT
@@ -84,7 +83,7 @@ class Application:
         await database.write(facts.merge, SCHEMA_FACT, {key: spec.data() for key, spec in self.schema.keys.items()})
 
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
-        return await integrations.chores(plugin.memory, plugin.lanes, client, self.pipelines)
+        return await integrations.chores(plugin.memory, client, self.pipelines)
 
     def machine(self, name: str) -> Machine:
         if name not in self.pipelines:
@@ -107,7 +106,15 @@ class Application:
     async def _serve(self, settings: Settings) -> None:
         plugin = self.plugin(settings)
         await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
-        async with until_interrupted() as stop, working(await connect(settings), settings.task_queue, plugin):
+        async with (
+            until_interrupted() as stop,
+            working(
+                await connect(settings),
+                settings.task_queue,
+                plugin,
+                graceful_shutdown_timeout=timedelta(seconds=settings.shutdown_seconds),
+            ),
+        ):
             gc.freeze()  # Or each full collection would walk every imported module, and stall the worker.
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
@@ -116,7 +123,7 @@ class Application:
 @asynccontextmanager
 async def working(client: Client, task_queue: str, plugin: Plugin, **options: Any) -> AsyncIterator[None]:
     await plugin.check()
-    Post(plugin.memory.settings, plugin.memory.database)  # Refuses settings that do not go together.
+    telemetry.export_traces()
     async with Worker(
         client,
         task_queue=task_queue,

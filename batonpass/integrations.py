@@ -1,45 +1,90 @@
 """Which outside services the settings turn on."""
 
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from temporalio.client import Client as Temporal
 
 from batonpass.client import Client
+from batonpass.connectors.hubspot import HubSpot
+from batonpass.connectors.instantly import Instantly
+from batonpass.connectors.notion import Notion, NotionLog
+from batonpass.connectors.notion_sync import NotionSync
+from batonpass.connectors.redis import Redis
 from batonpass.connectors.webhook import Webhook
 from batonpass.mail.approvals import Approvals
 from batonpass.mail.post import Post
 from batonpass.mail.sorting import Sorter
 from batonpass.mail.thread import Threads
 from batonpass.memory.api import Memory
-from batonpass.outside.relay import Mirror, Relay, forever
-from batonpass.runtime.lanes import Lanes
+from batonpass.memory.pinecone import Pinecone
+from batonpass.mirroring.relay import Mirror, Relay, forever
+from batonpass.operations.monitoring import Monitor
 from batonpass.runtime.pipeline import Pipeline
-from batonpass.store import outbox
+from batonpass.settings import Settings
+from batonpass.store import facts, outbox
+from batonpass.store.database import Database
 
 Chore = Coroutine[Any, Any, None]
 
+_NOTION_POLLS, _INSTANTLY_POLLS = 30, 3  # Their periods, in `poll_seconds`.
 
-async def chores(
-    memory: Memory, lanes: Lanes, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]]
-) -> list[Chore]:
+
+def mirrors_for(settings: Settings, database: Database) -> list[Mirror]:
+    post = Post(settings, database)
+    wanted: list[tuple[object, Callable[[], Mirror]]] = [
+        (post.is_on, lambda: Threads(post, database)),
+        (post.is_on and settings.mail_reviewers, lambda: Approvals(post, database)),
+        (settings.webhook_url, lambda: Webhook(settings, database)),
+        (settings.hubspot_key, lambda: HubSpot(settings, database)),
+        (settings.notion_log, lambda: NotionLog(settings, database)),
+        (settings.redis_url, lambda: Redis(settings, database)),
+    ]
+    return [make() for is_on, make in wanted if is_on]
+
+
+def checks_for(memory: Memory, pipeline: str) -> dict[str, Callable[[], Awaitable[str]]]:
+    """Each makes one harmless call with a service's credentials."""
     settings, database = memory.settings, memory.database
-    client, post, mirrors, polls = (
-        Client(settings, database, temporal),
-        Post(settings, database),
-        list[Mirror](),
-        list[Chore](),
-    )
-    if post.is_on:
-        mirrors += [Threads(post, database), *[Approvals(post, database)] * bool(settings.mail_reviewers)]
+    post = Post(settings, database)
+    wanted: dict[str, tuple[object, Callable[[], Awaitable[str]]]] = {
+        "mail": (not post.is_local, lambda: post.check(pipeline)),
+        "hubspot": (settings.hubspot_key, lambda: HubSpot(settings, database).check()),
+        "notion": (settings.notion_key, lambda: Notion(settings, database).check()),
+        "instantly": (settings.instantly_key, lambda: Instantly(memory).check()),
+        "redis": (settings.redis_url, lambda: Redis(settings, database).check()),
+        "pinecone": (settings.pinecone_key, lambda: Pinecone(settings, database).check()),
+    }
+    return {name: check for name, (is_on, check) in wanted.items() if is_on}
+
+
+async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]]) -> list[Chore]:
+    settings, database = memory.settings, memory.database
+    client, post, every = Client(settings, database, temporal), Post(settings, database), settings.poll_seconds
+    mirrors, polls = mirrors_for(settings, database), list[Chore]()
+
+    def shared(what: str, work: Callable[[], Awaitable[object]], period: float) -> Chore:
+        """Done by one worker at a time, since a service's limits are for them all."""
+
+        async def in_turn() -> None:
+            if await database.write(facts.take_turn, what, time.time(), period):
+                await work()
+
+        return forever(what, in_turn, min(period, every))
+
+    for mirror in mirrors:
+        await database.write(outbox.register, mirror.name, time.time())
     if post.imap_url or post.is_local:
         sorter = Sorter(
             client, post, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
         )
-        polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else settings.poll_seconds))
-    if settings.webhook_url:
-        mirrors.append(Webhook(settings, lanes))
-    for mirror in mirrors:
-        await database.write(outbox.register, mirror.name, time.time())
+        polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
+    if settings.metrics_port:
+        polls.append((await Monitor(settings, database, temporal).listen()).serve_forever())
+    if settings.notion_sources:
+        polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
+    if settings.instantly_key:
+        polls.append(shared("reading Instantly", partial(Instantly(memory).poll, client), _INSTANTLY_POLLS * every))
     return [*polls, *(Relay(memory, mirror).run() for mirror in mirrors)]

@@ -6,16 +6,32 @@ import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from dotenv import load_dotenv
-from pydantic import BaseModel, ConfigDict, Field, FilePath, ValidationError, ValidationInfo, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from batonpass.errors import SetupError
 
 TASK_QUEUE = "batonpass"
 PREFIX = "BATONPASS_"
+
+Names = Annotated[
+    list[str],
+    NoDecode,
+    BeforeValidator(lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given),
+]
+_NEEDS = {"notion_sources": "notion_key", "notion_log": "notion_key", "instantly_key": "instantly_campaign"}
 
 
 class Limits(BaseModel):
@@ -58,6 +74,27 @@ class Settings(BaseSettings):
     mail_reviewers: dict[str, str] = {}
     agentmail_key: str | None = None
     agentmail_url: str = "https://api.agentmail.to/v0"
+    hubspot_key: str | None = None
+    hubspot_url: str = "https://api.hubapi.com"
+    hubspot_pipelines: Names = ["leads", "outreach"]
+    hubspot_deal_pipeline: str | None = None
+    hubspot_stages: dict[str, str] = {}
+    notion_key: str | None = None
+    notion_url: str = "https://api.notion.com/v1"
+    notion_sources: Names = []
+    notion_log: str | None = None
+    instantly_key: str | None = None
+    instantly_url: str = "https://api.instantly.ai/api/v2"
+    instantly_campaign: str | None = None
+    pinecone_key: str | None = None
+    pinecone_url: str = "https://api.pinecone.io"
+    pinecone_index: str = "batonpass"
+    redis_url: str | None = None
+    encrypt: bool | None = None
+    metrics_port: int | None = Field(None, ge=1, le=65535)
+    metrics_host: str = "127.0.0.1"
+    shutdown_seconds: float = Field(20, ge=0)
+    settle_seconds: float = Field(90, gt=0)
     poll_seconds: float = Field(10, gt=0)
     task_queue: str = TASK_QUEUE
     concurrency: int = Field(16, ge=1)
@@ -84,6 +121,12 @@ class Settings(BaseSettings):
                     f"it must be a URL like {scheme}s://HOST, with any / or # in a password percent-encoded"
                 )
         return url
+
+    def model_post_init(self, _context: Any) -> None:
+        needs = _NEEDS | ({} if self.agentmail_key else dict.fromkeys(("smtp_url", "imap_url"), "mail_domain"))
+        for given, needed in needs.items():
+            if getattr(self, given) and not getattr(self, needed):
+                raise SetupError(f"{PREFIX}{given.upper()} needs {PREFIX}{needed.upper()} too.")
 
     def signing_secret(self) -> bytes:
         """`BATONPASS_SECRET`, or else one that is made once and kept in the home folder."""

@@ -13,13 +13,13 @@ from batonpass import END, MAILBOX, Agent, RefusedError, Review, Settings, Task
 from batonpass.mail.post import Post
 from batonpass.mail.recovery import find_thread, recover
 from batonpass.models.base import CallError
-from batonpass.store import correspondence, outbox
+from batonpass.store import correspondence
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.content import BRIEF, script
 from tests.support.mail_server import DOMAIN, PASSWORD, mail_server
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 from tests.support.processes import wait_for
-from tests.support.stand_in import StandIn, route, until
+from tests.support.stand_in import StandIn, mirrored, route, until
 from tests.test_learning import claims
 
 
@@ -39,10 +39,6 @@ def person():
     return f"p{uuid4().hex[:6]}@people.example"
 
 
-async def mailed(test):
-    await until(lambda: test.database.read(lambda connection: not any(lag.runs for lag in outbox.lags(connection))))
-
-
 async def received(test, count):
     async def enough():
         return len(found := await test.database.read(correspondence.latest, 100)) >= count and found[::-1]
@@ -60,7 +56,7 @@ async def test_a_run_is_one_thread_even_if_the_server_was_down(content, server, 
             await test.result(await test.start("content", BRIEF | {"conversation": "A secret."}, id="a\nBcc: b"))
         ).status == "done"
         await asyncio.to_thread(server.start)
-        await mailed(test)
+        await mirrored(test)
     thread = server.inbox(account)
     assert [m["To"].addresses[0].display_name for m in thread][2:6] == [
         "researcher",
@@ -93,7 +89,7 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
     chosen = server.settings(account) | {"secret": "kept", "task_queue": id}
     async with serve(acting, ScriptedModel(a={"text": "long " * 9000}, b=OK), settings=chosen) as test:
         await test.review(await test.start("example", ADA, id=id))
-        await mailed(test)
+        await mirrored(test)
     await test.temporal.get_workflow_handle(id).terminate()
     async with serve(acting, model := ScriptedModel(b=OK), settings=chosen | {"sweep_seconds": 999}) as test:
         with pytest.raises(RefusedError, match=rf"checkpoint in <.*start@{DOMAIN}> has been altered"):
@@ -107,7 +103,7 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
         assert (doubt.kind, done) == ("effect", [])
         await test.decide(doubt.id, "approve", by="sam")
         assert (await test.result(id)).status == "done" and done == ["long " * 9000] and len(model.requests) == 1
-        await mailed(test)
+        await mirrored(test)
         thread = await find_thread(post, ["example"], id)
         assert [after["In-Reply-To"] for after in thread[1:]] == [before["Message-ID"] for before in thread[:3]]
     altered = thread[1]
@@ -123,7 +119,7 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
 @pytest.mark.parametrize("own_accounts", [False, True])
 async def test_an_agent_reads_its_own_mailbox_and_only_about_its_user(serve, server, account, own_accounts):
     async def look(_):
-        await mailed(test)
+        await mirrored(test)
         return ToolCall("read_mailbox", {"words": "owl"})
 
     states = {
@@ -269,7 +265,7 @@ async def test_with_an_agentmail_key_each_inbox_is_made_once(serve, server):
             pipeline({"writer": Agent("Write.", output=Answer, then=END)}), ScriptedModel(writer=OK), settings=chosen
         ) as test:
             await test.result(run := await test.start("example", ADA))
-            await mailed(test)
+            await mirrored(test)
             assert len(await find_thread(Post(test.settings, test.database), ["example"], run)) == 2
     assert sorted(address.partition("-")[0] for address in api.inboxes.values()) == ["example", "writer.example"]
 

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
 from batonpass.store.tables import postings
 from tests.support.files import pdf
+from tests.support.services import Pinecone
 
 NOTES = {"pet": "My cat is called Miso.", "job": "I repair violins.", "code": "The ticket is ZX-4471."}
 
@@ -106,35 +108,61 @@ async def test_many_writers_at_once_lose_nothing(memory, settings):
     assert len(await memory.search("ada", "note", limit=100)) == 40
 
 
-async def test_search_answers_while_the_index_is_down_or_lost_and_says_so(settings, database, tmp_path):
-    chroma = chroma_service(tmp_path, free_port())
-    memory = Memory(settings.model_copy(update={"chroma_url": f"http://127.0.0.1:{chroma.port}"}), database)
+@pytest.fixture(params=["chroma", "pinecone"])
+async def index(request, tmp_path):
+    """Its settings, how to stop it, and how to start it again with nothing in it."""
+    if request.param == "chroma":
+        chroma = chroma_service(tmp_path, free_port())
+        await chroma.start()
+        yield {"chroma_url": f"http://127.0.0.1:{chroma.port}"}, chroma.stop, chroma.start
+        await chroma.stop()
+        return
+
+    async def switch(down):
+        pinecone.down, pinecone.namespaces = down, {}
+
+    with Pinecone() as pinecone:
+        yield (
+            {"pinecone_key": pinecone.key, "pinecone_url": pinecone.url},
+            partial(switch, True),
+            partial(switch, False),
+        )
+
+
+async def held(memory):
+    [name], index = await memory.indexer.index.names(), memory.indexer.index
+    return name, sorted(
+        await index.query(name, await index.open(name), (await memory.embedder.embed(["x"]))[0], 9, None)
+    )
+
+
+async def test_search_answers_while_the_index_is_down_or_lost_and_says_so(settings, database, index):
+    chosen, stop, start_empty = index
+    memory = Memory(settings.model_copy(update=chosen), database)
 
     async def state():
         memory.searcher.nearest._resting_until = 0
         hits = await memory.search("ada", "Which animal?")
         return hits[0].id, hits.degraded
 
-    await chroma.start()
-    try:
-        await fill(memory)
-        assert await state() == ("pet", None)  # Not indexed yet, and found all the same.
-        await memory.indexer.catch_up()
-        assert await state() == ("pet", None)
-        await chroma.stop()
-        assert "did not answer" in (await state())[1] and (await state())[0] == "pet"
-        await chroma.start()  # On an empty folder, as after a crash.
-        found, degraded = await state()
-        assert found == "pet" and degraded
-        await memory.indexer.catch_up()
-        index = memory.indexer.index
-        [name] = await index.names()
-        await index.delete(name, ["1-1", "1-2"])  # Damage that raises no error.
-        await memory.indexer.inspect()
-        await memory.indexer.catch_up()
-        assert await index._collections[name].count() == 3 and await state() == ("pet", None)
-    finally:
-        await chroma.stop()
+    await fill(memory)
+    assert await state() == ("pet", None)  # Not indexed yet, and found all the same.
+    await memory.indexer.catch_up()
+    assert await state() == ("pet", None)
+    await stop()
+    assert "did not answer" in (await state())[1] and (await state())[0] == "pet"
+    await start_empty()
+    found, degraded = await state()
+    assert found == "pet" and degraded
+    await memory.indexer.catch_up()
+    name, ids = await held(memory)
+    await memory.indexer.index.delete(name, ids[:2])  # Damage that raises no error.
+    await memory.indexer.inspect()
+    await memory.indexer.catch_up()
+    assert await held(memory) == (name, ids) and await state() == ("pet", None)
+    await memory.remember("ada", "My cat is called Udon.", id="pet")
+    await memory.indexer.catch_up()
+    assert (await held(memory))[1] == ["1-2", "1-3", "1-4"]
 
 
 async def test_another_embedding_model_never_meets_the_old_vectors(memory, settings, tmp_path):

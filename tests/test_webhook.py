@@ -5,10 +5,9 @@ import hmac
 
 from batonpass import END, Agent, Review
 from batonpass.models.base import CallError
-from batonpass.store import outbox
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
-from tests.support.stand_in import StandIn, route, until
+from tests.support.stand_in import StandIn, mirrored, route, until
 
 WRITING = pipeline({"writer": Agent("Write.", output=Answer, review=Review(to="input.team"), then=END)})
 
@@ -33,7 +32,7 @@ async def test_a_webhook_that_is_down_delays_no_run_and_misses_nothing(serve, se
             await test.retry(run)
             review = await test.review(run)
             await until(lambda: len(receiver.calls) == 3)
-            await until(lambda: test.database.read(lambda connection: not outbox.lags(connection)[0].runs))
+            await mirrored(test)
     lost, again, last = receiver.calls
     assert lost.content == again.content and again.body["type"] == "dead_letter"
     assert last.body["link"].endswith(f"/reviews/{review.id}")

@@ -13,6 +13,7 @@ from batonpass.cli import (
     letters,
     mail,
     memory,
+    operations,
     project,
     reviews,
     runs,
@@ -27,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, reviews, insight, evaluating):
+for module in (serving, project, runs, reviews, insight, evaluating, operations):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 for name, module in {

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
+from batonpass.integrations import checks_for
 from batonpass.machine.graph import states_of
+from batonpass.models.base import CallError
 from batonpass.models.registry import Models
 from batonpass.runtime.compatibility import troubled_runs
-from batonpass.settings import Settings
+from batonpass.settings import Settings, without_secrets
 from batonpass.store.database import Database
 
 
@@ -24,8 +26,8 @@ class Check:
 def _noting(checks: list[Check], name: str) -> Iterator[None]:
     try:
         yield
-    except BatonpassError as error:
-        checks.append(Check(name, False, str(error)))
+    except (BatonpassError, CallError) as error:
+        checks.append(Check(name, False, without_secrets(str(error))))
 
 
 async def run_checks(*, live: bool) -> list[Check]:
@@ -43,6 +45,10 @@ async def run_checks(*, live: bool) -> list[Check]:
             with _noting(checks, f"model {name}"):
                 await (await Models().get(name)).check()
                 checks.append(Check(f"model {name}", True, "configured; no request was sent"))
+        await plugin.memory.database.migrate()
+        for name, check in checks_for(plugin.memory, next(iter(application.pipelines))).items():
+            with _noting(checks, name):
+                checks.append(Check(name, True, await check()))
         if live:
             async with Database.open(settings) as database:
                 count, troubled = await database.read(

@@ -59,6 +59,19 @@ async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJs
         print_hits(await memory.search(user, text, limit=limit), as_json)
 
 
+@app.command()
+@asynchronous
+async def sync(as_json: AsJson = False) -> None:
+    """Bring in Notion's pages now. A worker also does this every five minutes."""
+    from batonpass.connectors.notion_sync import NotionSync
+    from batonpass.memory.api import Memory
+
+    async with Memory.open() as memory:
+        if not memory.settings.notion_sources:
+            raise SetupError("Set BATONPASS_NOTION_KEY, and BATONPASS_NOTION_SOURCES to pages or databases.")
+        _report(await NotionSync(memory).sync(), as_json)
+
+
 @app.command("list")
 @asynchronous
 async def list_documents(user: Owner = None, as_json: AsJson = False) -> None:

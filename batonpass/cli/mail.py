@@ -28,7 +28,7 @@ async def _pipelines(client: "Client") -> list[str]:
 async def _from_the_store(client: "Client", post: "Post", name: str) -> list["EmailMessage"]:
     from batonpass.mail.thread import Threads
     from batonpass.memory.api import Memory
-    from batonpass.outside.relay import deliveries
+    from batonpass.mirroring.relay import deliveries
 
     threads, run = Threads(post, client.database), await client.run(name)
     found = await deliveries(Memory(client.settings, client.database), run)

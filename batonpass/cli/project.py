@@ -1,4 +1,4 @@
-"""Commands about the application's code: `init`, `check`, `graph` and `migrate`."""
+"""Commands about the application's code: `init`, `check` and `graph`."""
 
 import shutil
 from pathlib import Path
@@ -38,7 +38,7 @@ async def check(
     live: Annotated[bool, typer.Option("--live", help="Also list the open runs that today's code would park.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check the pipelines, the settings, the database and the models' keys."""
+    """Check the pipelines, the settings, the database, and the keys of models and services."""
     from batonpass.cli.checks import run_checks
 
     checks = await run_checks(live=live)
@@ -58,17 +58,3 @@ def graph(pipeline: PipelineName, as_json: AsJson = False) -> None:
     if as_json:
         return print_json({"mermaid": mermaid(plan), "arrows": arrows(plan)})
     return say(mermaid(plan))
-
-
-@app.command()
-@asynchronous
-async def migrate(as_json: AsJson = False) -> None:
-    """Bring the database's tables up to date. Workers and commands also do this when they start."""
-    from batonpass.settings import Settings
-    from batonpass.store.database import Database
-    from batonpass.store.migrations import REVISIONS
-
-    async with Database.open(Settings.load()):
-        return (
-            print_json({"revision": REVISIONS[-1]}) if as_json else say(f"The database is at revision {REVISIONS[-1]}.")
-        )

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Start it and return at once.")]
 Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 
@@ -33,20 +35,32 @@ Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "
 async def run(
     pipeline: PipelineName,
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The run's input.")] = None,
-    file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A JSON file with the input.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="The input as JSON, or a CSV or xlsx table with one a row."),
+    ] = None,
     attach: Annotated[list[str] | None, typer.Option(metavar="FIELD=PATH", help="Fill a File field from disk.")] = None,
     id: Annotated[str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")] = None,
+    user: Annotated[str | None, typer.Option(help="For a table: whom rows without a `user` are for.")] = None,
+    out: Out = None,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a run, and follow it until it ends or parks."""
     if (input is None) == (file is None):
         raise InputError("Give the input once: with --input JSON, or with --from FILE.")
+    if file and file.suffix.lower() in TABLES:
+        from batonpass.cli.batches import run_table
+
+        async with connected() as client:
+            return await run_table(client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json)
+    if user or out:
+        raise InputError("--user and --out are for a table. Put `user` in the input, and export with `runs --out`.")
     payload = read_json("--input", input, file)
     if attach and isinstance(payload, dict):
         payload |= dict(map(_attachment, attach))
     async with connected() as client:
-        await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+        return await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
 
 
 def _attachment(option: str) -> tuple[str, object]:
@@ -97,12 +111,18 @@ async def runs(
     user: str | None = None,
     pipeline: str | None = None,
     status: Status | None = None,
-    limit: Annotated[int, typer.Option(min=1)] = 1000,
+    limit: Annotated[int | None, typer.Option(min=1, help="By default 1,000, and with --out all.")] = None,
+    out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     async with connected() as client:
-        found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit)
+        found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit or (10**7 if out else 1000))
+        if out:
+            from batonpass.cli.batches import export
+
+            await export(client, found[::-1], out)
+            return print_json(found) if as_json else say(f"Wrote {len(found):,} runs to {out}.")
     if as_json:
         return print_json(found)
     rows = [(run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found]

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from batonpass.cli.common import asynchronous, say
+from batonpass.errors import SetupError
 
 app = typer.Typer()
 
@@ -104,3 +105,25 @@ async def temporal(context: typer.Context) -> None:
         os.environ["TEMPORAL_ADDRESS"] = address
     os.environ.setdefault("TEMPORAL_VERSION_CHECK_DISABLED", "1")
     os.execv(await temporal_cli(), ["temporal", *context.args])
+
+
+@app.command()
+@asynchronous
+async def mcp(
+    agent: Annotated[
+        str,
+        typer.Option("--agent", "--as", help="A state such as content.writer, or any name with --reads or --writes."),
+    ],
+    reads: Annotated[list[str] | None, typer.Option(metavar="KEYS", help="Such as 'style.*'. Repeat for more.")] = None,
+    writes: Annotated[list[str] | None, typer.Option(metavar="KEYS")] = None,
+    user: Annotated[str | None, typer.Option(help="Serve only this user.")] = None,
+) -> None:
+    """Serve memory to an MCP client over stdio, as one agent with that agent's grants."""
+    from batonpass.cli.memory import opened
+
+    try:
+        from batonpass.adapters.mcp import mcp_server
+    except ModuleNotFoundError:
+        raise SetupError("Install batonpass with the `mcp` extra.") from None
+    async with opened() as memory:
+        await mcp_server(await memory.as_agent(agent, reads=reads, writes=writes), user).run_stdio_async()

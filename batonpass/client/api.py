@@ -68,8 +68,18 @@ class Client:
 
         With a `message`, the run is started or, if it is open, woken; either way it gets the message.
         """
-        payload, letter = _object("input", input), None if message is None else _payload("message", message)
+        letter = None if message is None else _payload("message", message)
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
+        await self.start_if_new(pipeline, input, id=id, any_input=letter is not None)
+        if letter is not None:
+            await self._signal(id, "message", letter)
+        return id
+
+    async def start_if_new(
+        self, pipeline: str, input: Mapping[str, Any] | BaseModel, *, id: str, any_input: bool = False
+    ) -> bool:
+        """Returns whether this call started the run."""
+        payload = _object("input", input)
         for name, value in (("id", id), ("user", payload.get("user"))):
             if problem := bad_name(value):
                 raise InputError(f"{name}: {problem}")
@@ -77,9 +87,8 @@ class Client:
         if served and pipeline not in served:
             raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {suggest(pipeline, served)}")
         payload = _payload("input", await store_files(self.database, payload["user"], time.time(), payload))
-        known = await self.database.read(records.started_with, id)
-        async with reaching(self.temporal, id):
-            if known is None:
+        if (known := await self.database.read(records.started_with, id)) is None:
+            async with reaching(self.temporal, id):
                 try:
                     await self.temporal.start_workflow(
                         pipeline,
@@ -88,16 +97,14 @@ class Client:
                         task_queue=self.settings.task_queue,
                         id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     )
-                    known = pipeline, digest(payload)
+                    return True
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)
                     known = earlier, digest(*payloads)
-        if known[0] != pipeline or (letter is None and known[1] != digest(payload)):
+        if known[0] != pipeline or not (any_input or known[1] == digest(payload)):
             what = "with other input" if known[0] == pipeline else f"of {known[0]!r}"
             raise RunIdTakenError(f"The id {id!r} belongs to a run {what}. Choose another.")
-        if letter is not None:
-            await self._signal(id, "message", letter)
-        return id
+        return False
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
         """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""

@@ -7,11 +7,12 @@ import json
 import time
 from urllib.parse import quote, urlsplit
 
-from batonpass.outside.http import Service
-from batonpass.outside.relay import Delivery
-from batonpass.runtime.lanes import Lanes
+from batonpass.calling.http import Service
+from batonpass.calling.lanes import Lanes
+from batonpass.mirroring.relay import Delivery
 from batonpass.settings import Settings
 from batonpass.stack.discovery import console_url
+from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
 _REVIEWS = {
@@ -24,9 +25,9 @@ _REVIEWS = {
 class Webhook:
     name = "webhook"
 
-    def __init__(self, settings: Settings, lanes: Lanes) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
-        self._settings, self._service = settings, Service(self.name, settings.webhook_url, lanes)
+        self._settings, self._service = settings, Service(self.name, settings.webhook_url, Lanes(settings, database))
         usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "json"
         self._slack = (settings.webhook_format or usual) == "slack"
 

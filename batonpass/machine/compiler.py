@@ -74,7 +74,11 @@ class StepCompiler(Scope):
             step.timeout = seconds(state.timeout)
         if isinstance(state, Agent | Task | Classify):
             step.output = self.catalogue.shape(output)
-            step.attempts = state.attempts
+            step.attempts, step.local = state.attempts, state.local
+            if state.local and isinstance(state, Task) and state.effect != "none":
+                raise MachineError(
+                    'a `local` state may be run again after it has finished, so it needs `effect="none"`.'
+                )
             step.review = self.gate(state.review, output, {}, confident=not isinstance(state, Task))
             self.fall_back(step, state.on_failure, output)
         step.then = self.routing(state.then, output)

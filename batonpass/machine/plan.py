@@ -127,6 +127,7 @@ class Step(Record):
     approve: Gate | None = None
     timeout: float | None = None
     attempts: int = 3
+    local: bool = False
     on_failure: str = "park"  # "park", "skip", "ask", "default" or a target.
     default: Json = None
     prompting: Prompting | None = None

@@ -176,6 +176,7 @@ class Task(Activity):
     args: Function | None = None
     review: Review | None = None
     on_failure: str | Default = "park"
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,7 @@ class Agent(metaclass=Checked):
     attempts: Count = 3
     reasks: Annotated[int, Field(ge=0)] = 2
     on_failure: str | Default = "park"
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -217,6 +219,7 @@ class Classify(metaclass=Checked):
     timeout: Duration = timedelta(minutes=1)
     attempts: Count = 3
     on_failure: str | Default = "park"
+    local: bool = False
 
     @cached_property
     def output(self) -> type[BaseModel]:

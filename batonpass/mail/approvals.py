@@ -11,7 +11,7 @@ from batonpass.machine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.reading import Mail, is_authentic, verdict
 from batonpass.mail.writing import compose
-from batonpass.outside.relay import Delivery
+from batonpass.mirroring.relay import Delivery
 from batonpass.stack.discovery import console_url
 from batonpass.store import correspondence, records
 from batonpass.store.database import Database

@@ -5,13 +5,13 @@ import hmac
 import re
 from email.message import EmailMessage
 
+from batonpass.calling.http import Service
+from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.values import digest
 from batonpass.mail import transport
 from batonpass.mail.reading import addresses
 from batonpass.mail.transport import Folder, Imap, Mailbox, Server
-from batonpass.outside.http import Service
-from batonpass.runtime.lanes import Lanes
 from batonpass.settings import Settings
 from batonpass.stack.discovery import running_stack
 from batonpass.store.database import Database
@@ -28,13 +28,9 @@ class Post:
         self.smtp_url = settings.smtp_url or (_AGENTMAIL["smtp"] if key else None)
         self.imap_url = settings.imap_url or (_AGENTMAIL["imap"] if key else None)
         self.is_local = not (self.smtp_url or self.imap_url)
-        if not (self.is_local or key or settings.mail_domain):
-            raise SetupError("Mail needs BATONPASS_MAIL_DOMAIN: the part of the agents' addresses after the @.")
         self.domain = settings.mail_domain or ("agentmail.to" if key else LOCAL_DOMAIN)
         self.folder = Folder(settings.home / "mail")
-        self._agentmail = key and Service(
-            "agentmail", settings.agentmail_url, self._lanes, {"Authorization": f"Bearer {key}"}
-        )
+        self._agentmail = key and Service("agentmail", settings.agentmail_url, self._lanes, key=key)
         self._inboxes: dict[str, str] = {}
 
     @property
@@ -83,6 +79,19 @@ class Post:
             return await asyncio.to_thread(
                 transport.send, self.server(self.smtp_url, sender), message, sender, recipients
             )
+
+    async def check(self, owner: str) -> str:
+        address = await self.address(owner)
+
+        def greet(url: str) -> None:
+            with transport.smtp_session(self.server(url, address)):
+                pass
+
+        if self.smtp_url:
+            await asyncio.to_thread(greet, self.smtp_url)
+        if mailbox := await self.mailbox(owner):
+            await asyncio.to_thread(mailbox.with_header, transport.RUN_HEADER, "check", 1)
+        return f"signed in for {address}"
 
     async def mailbox(self, owner: str) -> Mailbox | None:
         """None where mail is sent, and there is no way to read it."""

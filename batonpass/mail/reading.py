@@ -176,11 +176,8 @@ def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
     return ("reject", f"{rejection[1] or ''}\n{rest}".strip()) if rejection else None
 
 
-def opts_out(mail: Mail) -> bool:
+def opts_out(text: str) -> bool:
     asked = (
         r"\b(unsubscribe|opt[ -]?out|remove me|take me off|(stop|do not|don't) (e-?mail|contact|writ|messag|send)\w*)\b"
     )
-    return bool(
-        re.search(rf"{asked}|^\W*stop\W*$", f"{mail.text[:1000]}", re.IGNORECASE | re.MULTILINE)
-        or re.match(asked, mail.subject, re.IGNORECASE)
-    )
+    return bool(re.search(rf"{asked}|^\W*stop\W*$", text[:1000], re.IGNORECASE | re.MULTILINE))

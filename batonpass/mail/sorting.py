@@ -101,7 +101,7 @@ class Sorter:
         trusted = settings.mail_trust_from or self.post.is_local or is_authentic(mail, settings.mail_authserv)
         if letter and mail.sender != letter.recipient:
             raise RefusedError("it answers a letter to somebody else")
-        if opts_out(mail):
+        if opts_out(mail.text or mail.subject):
             await database.write(correspondence.suppress, mail.sender)
         if not mail.sender or not (letter or trusted):
             raise RefusedError(

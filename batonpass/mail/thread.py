@@ -5,39 +5,19 @@ import json
 from dataclasses import dataclass
 from email.message import EmailMessage
 
-from sqlalchemy import Connection
-
 from batonpass.errors import RefusedError
-from batonpass.machine.checkpoint import Checkpoint, map_content
-from batonpass.machine.plan import CONVERSATION, Plan
-from batonpass.machine.values import Json, Record, clip, digest, encode, is_ref
+from batonpass.machine.values import clip, digest
 from batonpass.machine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import compose
-from batonpass.memory.masking import Mask
-from batonpass.outside.relay import Delivery
-from batonpass.store import blobs, records
+from batonpass.mirroring.relay import Delivery
+from batonpass.mirroring.snapshots import Parcel, is_handoff, parcel_at
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
 ATTACHMENT = "checkpoint.json"
-_INLINED_BYTES = 4_000_000  # Mail servers refuse much more.
 _BODY = 50_000
-
-
-class Parcel(Record):
-    """All that a run needs to be rebuilt."""
-
-    id: str
-    task_queue: str
-    plan: Plan
-    checkpoint: Checkpoint
-    missing: list[str] = []
-
-    @property
-    def progress(self) -> tuple[float, int, bool]:
-        return self.checkpoint.began, sum(self.checkpoint.visits.values()), self.checkpoint.ending is not None
 
 
 def seal(post: Post, parcel: Parcel) -> bytes:
@@ -61,37 +41,6 @@ def unseal(post: Post, message: EmailMessage) -> Parcel | None:
     return None
 
 
-def _parcel(connection: Connection, run: RunInfo, event: Event, mask: Mask) -> Parcel:
-    row, missing, room = records.stored_run(connection, run.key), set(), _INLINED_BYTES
-    stored = None if event.kind == "ended" else records.checkpoint_after(connection, run.key, event.number)
-    checkpoint = Checkpoint.model_validate(stored or row.checkpoint)
-
-    def for_mail(value: Json) -> Json:
-        nonlocal room
-        if is_ref(value) and (room := room - value["bytes"]) < 0:
-            missing.add("values too large to mail")
-            return {name: part for name, part in value.items() if name != "preview"}
-        value = blobs.load(connection, run.user, value)
-        missing.update(
-            ["masked values"] * ((masked := mask.value(value)) != value)
-            + ["the content of files"] * ('"$file"' in encode(value))
-        )
-        return masked
-
-    # The conversation is raw: it is mailed before extraction has found what in it is sensitive.
-    checkpoint.input = blobs.load(connection, run.user, checkpoint.input)
-    if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
-        missing.add("the conversation")
-    map_content(checkpoint, for_mail)
-    return Parcel(
-        id=run.id, task_queue=row.task_queue, plan=row.plan_data, checkpoint=checkpoint, missing=sorted(missing)
-    )
-
-
-def _is_handoff(event: Event) -> bool:
-    return event.kind == "ended" or (event.kind == "entered" and "/" not in event.details["visit"])
-
-
 def run_mark(name: str) -> str:
     """How a run's id or key is spelt in a header, where it is searched for."""
     return f"{digest(name)[:20]}."
@@ -104,7 +53,7 @@ class Threads:
     name: str = "mail"
 
     def wants(self, run: RunInfo, event: Event) -> bool:
-        return _is_handoff(event) and bool(run.user)
+        return is_handoff(event) and bool(run.user)
 
     async def deliver(self, delivery: Delivery) -> None:
         if message := await self.message(delivery):
@@ -117,11 +66,10 @@ class Threads:
 
     async def message(self, delivery: Delivery) -> EmailMessage | None:
         run, event, post = delivery.run, delivery.event, self.post
-        if not await self.database.read(lambda connection: records.stored_run(connection, run.key).checkpoint):
-            return None  # No worker ever saw it.
-        parcel = await self.database.read(_parcel, run, event, delivery.mask)
+        if (parcel := await self.database.read(parcel_at, delivery)) is None:
+            return None
         steps, start = parcel.plan.steps, parcel.plan.start
-        before = [e for e in delivery.earlier if _is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
+        before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
         giver = next((e.details["visit"].partition("#")[0] for e in reversed(before) if "visit" in e.details), None)
 
         async def party(state: str | None) -> tuple[str, str]:

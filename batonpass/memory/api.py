@@ -26,6 +26,7 @@ from batonpass.memory.index import IndexAwayError
 from batonpass.memory.indexer import Indexer
 from batonpass.memory.knowledge import Filed, Knowledge, Progress, began
 from batonpass.memory.past import Past
+from batonpass.memory.pinecone import Pinecone
 from batonpass.memory.profiles import Profile, Profiles
 from batonpass.memory.queries import MAX_QUERY
 from batonpass.memory.search import Hit, Hits, Searcher
@@ -55,7 +56,8 @@ class Memory(UserModel):
         self.settings, self.database = settings, database
         self.embedder = embedder = Embedder(settings.embedding_model)
         self.profiles = Profiles(database, embedder, schema)
-        self.indexer = Indexer(database, embedder, Chroma(settings) if settings.index else None)
+        index = Pinecone(settings, database) if settings.pinecone_key else Chroma(settings)
+        self.indexer = Indexer(database, embedder, index if settings.index else None)
         reranker = Reranker(settings.reranker) if settings.reranker else None
         self.searcher = Searcher(database, embedder, self.indexer, reranker)
         self.knowledge = Knowledge(database, embedder)
@@ -83,16 +85,22 @@ class Memory(UserModel):
             named = [name] if name in saved else [full for full in saved if full.rpartition(".")[2] == name]
             if len(named) != 1:
                 raise NotFoundError(f"No one agent is named {name!r}. {suggest(name, named or saved)}")
-            view._agent, view._grant = named[0], Grant.model_validate(saved[named[0]])
+            view._agent, view.grant = named[0], Grant.model_validate(saved[named[0]])
             return view
         try:
-            view._agent, view._grant = (
+            view._agent, view.grant = (
                 name,
                 Grant(reads=check_patterns(reads or ()), writes=check_patterns(writes or ())),
             )
         except MachineError as error:
             raise InputError(str(error)) from None
         return view
+
+    def for_another_loop(self) -> Self:
+        """The same memory and grants, sharing no lock or connection to the index with this one."""
+        other = type(self)(self.settings, self.database)
+        other._agent, other.grant = self._agent, self.grant
+        return other
 
     def on_behalf_of(self, person: str) -> Self:
         """This memory, with a person's name as the source of what it writes and in the log of what it reads."""
@@ -171,7 +179,7 @@ class Memory(UserModel):
             return await self.searcher.search([TEAM], query, limit)
         check_user(user)
         profile = await self.profiles.of(user)
-        reads = self._grant.reads if self._grant else None
+        reads = self.grant.reads if self.grant else None
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
         await self._past.file(user, profile)
@@ -240,7 +248,7 @@ class Memory(UserModel):
         left = await erasure.forget(self.settings, self.database, user, self.temporal)
         self.profiles.drop(user)
         self.searcher.nearest.clear()
-        if self.settings.chroma_url:
+        if self.settings.chroma_url or self.settings.pinecone_key:
             with suppress(IndexAwayError):  # The removals wait in SQL for a worker.
                 await self.indexer.catch_up()
         return left

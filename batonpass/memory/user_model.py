@@ -72,7 +72,7 @@ class UserModel:
     database: Database
     profiles: Profiles
     _agent: str | None = None
-    _grant: Grant | None = None
+    grant: Grant | None = None
 
     async def observe(
         self,
@@ -112,7 +112,7 @@ class UserModel:
 
     async def retract(self, user: str, key: str, value: Json = None) -> None:
         """Withdraws one value, or all of a key's. An agent cannot withdraw a rule."""
-        await self._add(user, key, [("retracted" if self._grant else "unset", value)], time.time(), 1, False)
+        await self._add(user, key, [("retracted" if self.grant else "unset", value)], time.time(), 1, False)
 
     async def _add(
         self,
@@ -128,7 +128,7 @@ class UserModel:
         check_user(user)
         check_key(key)
         since, schema, step = began(), await self.profiles.schema(), CURRENT.get()
-        if self._grant and not schema.allows(self._grant.writes, key):
+        if self.grant and not schema.allows(self.grant.writes, key):
             how = " A sensitive key must be named in full." if schema.spec(key).sensitive else ""
             raise RefusedError(f"{self._agent} has no grant to write {key}.{how}")
         source = self._agent or (f"{step.pipeline}.{step.state}" if step else "program")
@@ -148,7 +148,7 @@ class UserModel:
 
     async def beliefs(self, user: str) -> list[Belief]:
         check_user(user)
-        found = (await self.profiles.of(user)).beliefs(self._grant.reads if self._grant else None)
+        found = (await self.profiles.of(user)).beliefs(self.grant.reads if self.grant else None)
         await self.profiles.log_reads(user, {belief.key for belief in found}, self._agent or "program")
         return found
 
@@ -177,5 +177,5 @@ class UserModel:
         return Why(key, spec.merge, profile.beliefs([key]), evidence, read)
 
     def _unrestricted(self, action: str) -> None:
-        if self._grant:
+        if self.grant:
             raise RefusedError(f"{self._agent} is an agent, and cannot {action}.")

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -34,19 +34,24 @@ def column_name(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold()))
 
 
-def read_table(content: bytes, required: Collection[str] = ()) -> tuple[list[str], list[Row]]:
+def read_table(
+    content: bytes, required: Collection[str] = (), spellings: Mapping[str, str] = {}
+) -> tuple[list[str], list[Row]]:
     """The headings as written, and the rows that are not empty, by `column_name`. Titles above them are skipped."""
+    known = {*required, *spellings}
     if content.startswith(OLE):
         raise InputError("it is an old Excel file, or has a password. Save it as CSV or as a plain .xlsx")
-    lines = _sheet(content) if content.startswith(b"PK\x03\x04") else _csv(decode(content), required)
+    lines = _sheet(content) if content.startswith(b"PK\x03\x04") else _csv(decode(content), known)
     filled = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(islice(lines, MAX_ROWS + 1), 1)]
     if len(filled) > MAX_ROWS:
         raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
     if not (filled := [(number, cells) for number, cells in filled if any(cells)]):
         raise InputError("it is empty")
-    at = _header([cells for _, cells in filled[:_HEADER_WITHIN]], required)
+    at = _header([cells for _, cells in filled[:_HEADER_WITHIN]], known)
     number, headings = filled[at]
     names = [column_name(heading) for heading in headings]
+    for place, name in enumerate(names):  # A column under its own name comes before one that only stands for it.
+        names[place] = name if spellings.get(name, name) in names else spellings[name]
     for name in required:
         if names.count(name) != 1:
             found = clip(", ".join(filter(None, headings)), 300)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from batonpass import telemetry
+from batonpass.calling.lanes import QUEUE_SECONDS, Lanes, still_queued
 from batonpass.errors import InputError
 from batonpass.machine.outcomes import Invalid, Outcome, Usage
 from batonpass.machine.values import Json
@@ -12,8 +14,7 @@ from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import Models, provider_of
 from batonpass.runtime.answers import read_object
 from batonpass.runtime.attempts import as_failure
-from batonpass.runtime.jobs import QUEUE_SECONDS, Job
-from batonpass.runtime.lanes import Lanes, still_queued
+from batonpass.runtime.jobs import Job
 from batonpass.settings import Settings
 
 
@@ -35,17 +36,19 @@ class Line:
         """The timeout starts when the request is sent: loading the model and queueing come before it."""
         deadline, name = time.monotonic() + QUEUE_SECONDS, self.name
         try:
-            await asyncio.wait_for(self.model.prepare(), QUEUE_SECONDS)
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self.model.prepare()
         except TimeoutError:
             raise still_queued(name) from None
-        async with self.lanes.enter(name, provider_of(name), deadline):
+        provider, _, model = name.partition(":")
+        about = {"gen_ai.provider.name": provider.removesuffix("-chat"), "gen_ai.request.model": model or name}
+        async with self.lanes.enter(name, provider, deadline):
             started = time.monotonic()
-            try:
-                reply = await asyncio.wait_for(self.model.ask(request), self.timeout)
-            except TimeoutError:
-                raise CallError(
-                    "timeout", f"{name} did not answer within {self.timeout:g} s.", transient=True
-                ) from None
+            with telemetry.span("chat", model or name, about) as span:
+                reply = await self._within_timeout(request)
+                span.set_attributes(
+                    {"gen_ai.usage.input_tokens": reply.input_tokens, "gen_ai.usage.output_tokens": reply.output_tokens}
+                )
         self.usage += Usage(
             requests=1,
             input_tokens=reply.input_tokens,
@@ -54,6 +57,15 @@ class Line:
             seconds=round(time.monotonic() - started, 3),
         )
         return reply
+
+    async def _within_timeout(self, request: Request) -> Reply:
+        try:
+            async with asyncio.timeout(self.timeout):
+                return await self.model.ask(request)
+        except TimeoutError:
+            raise CallError(
+                "timeout", f"{self.name} did not answer within {self.timeout:g} s.", transient=True
+            ) from None
 
     async def question(self, name: str, instructions: str, text: str, schema: dict[str, Json]) -> dict[str, Json]:
         """One of the engine's own questions."""

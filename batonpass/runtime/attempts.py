@@ -9,13 +9,14 @@ import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from batonpass import telemetry
+from batonpass.calling.lanes import TurnedAwayError
 from batonpass.errors import NotFoundError, SetupError
 from batonpass.machine.outcomes import Failed, Outcome, failed
 from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
 from batonpass.runtime.code import CodeError, describe
 from batonpass.runtime.jobs import Job
-from batonpass.runtime.lanes import TurnedAwayError
 from batonpass.settings import without_secrets
 from batonpass.store.database import AWAY
 from batonpass.store.erasures import ErasedError
@@ -68,7 +69,12 @@ def as_failure(error: Exception) -> Failed:
 async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> Json:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
     job, info, started = Job.model_validate(payload), activity.info(), time.monotonic()
-    with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.step.name):
+    operation, role = ("invoke_agent", "agent") if job.step.prompting else ("execute_tool", "tool")
+    about = {f"gen_ai.{role}.name": job.step.name, "gen_ai.conversation.id": job.run.key}
+    with (
+        structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.step.name),
+        telemetry.span(operation, job.step.name, about, run=job.run.key) as span,
+    ):
         try:
             async with heartbeats():
                 outcome = await work(job)
@@ -78,7 +84,14 @@ async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> J
             outcome = failed("worker_stopped", "The worker was shut down.", "wait")
         except Exception as error:
             outcome = as_failure(error)
-        if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
-            log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
-            raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
+        if isinstance(outcome, Failed):
+            telemetry.fail(span, outcome.cause)
+            if outcome.retry != "wait":
+                log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
+    if (usage := outcome.usage).requests:
+        telemetry.TOKENS.labels(job.run.pipeline, job.step.name, "input").inc(usage.input_tokens)
+        telemetry.TOKENS.labels(job.run.pipeline, job.step.name, "output").inc(usage.output_tokens)
+        telemetry.COST.labels(job.run.pipeline, job.step.name).inc(usage.cost)
+    if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
+        raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
     return outcome.data()

@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy import Connection
 from temporalio import activity
 
+from batonpass import telemetry
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.checkpoint import Unread
 from batonpass.machine.definition import Machine
@@ -64,6 +65,10 @@ class Clerk:
         commit = Commit.model_validate(payload)
         new = await self.office.database.write(_commit, commit)
         for change in new or []:
+            if change.kind == "committed":
+                telemetry.STATE_SECONDS.labels(commit.pipeline, change.state).observe(
+                    change.details["usage"]["seconds"]
+                )
             if change.kind != "entered":
                 said = {name: change.details[name] for name in _LOGGED if change.details.get(name)}
                 log.info(change.kind.replace("_", " "), run=commit.id, state=change.state, **said)

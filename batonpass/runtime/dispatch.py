@@ -1,11 +1,13 @@
 """The workflow's side of a step: which activity a visit needs, and what its end means."""
 
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
+from batonpass.calling.lanes import QUEUE_SECONDS
 from batonpass.machine import views
 from batonpass.machine.checkpoint import ASKING, Visit
 from batonpass.machine.outcomes import OUTCOME, Failed, Outcome, Usage, failed
@@ -59,19 +61,18 @@ async def perform(run: Run, visit: Visit, host: jobs.Host) -> Outcome:
     step = job.step
     name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
+    timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
+    options: Any = {"start_to_close_timeout": timeout, "retry_policy": _ONCE, "summary": label(run, visit)}
     try:
-        result = await workflow.execute_activity(
-            name,
-            job.data(),
-            start_to_close_timeout=timedelta(
-                seconds=requests * ((step.timeout or 0) + jobs.QUEUE_SECONDS) + _MARGIN_SECONDS
-            ),
-            heartbeat_timeout=timedelta(seconds=host.heartbeat),
-            retry_policy=_ONCE,
-            summary=label(run, visit),
-        )
+        if step.local:
+            result = await workflow.execute_local_activity(name, job.data(), **options)
+        else:
+            beat = timedelta(seconds=host.heartbeat)
+            result = await workflow.execute_activity(name, job.data(), heartbeat_timeout=beat, **options)
     except ActivityError as error:
         return _failure(error.cause)
+    except (ApplicationError, TimeoutError) as error:  # A local activity's failure is not wrapped.
+        return _failure(error)
     return OUTCOME.validate_python(result)
 
 

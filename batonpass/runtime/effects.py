@@ -10,11 +10,11 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
+from batonpass.calling.lanes import Lanes, TurnedAwayError
 from batonpass.machine.values import Json, digest, unfit
 from batonpass.models.base import CallError
 from batonpass.runtime.code import CodeError
 from batonpass.runtime.desk import Desk
-from batonpass.runtime.lanes import Lanes, TurnedAwayError
 from batonpass.settings import without_secrets
 from batonpass.store import ledger
 from batonpass.store.database import AWAY, Database

@@ -21,7 +21,6 @@ DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
-QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
 
 
 class RunRef(Record):

@@ -18,6 +18,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.catalogue import Catalogue
 from batonpass.machine.keys import Schema
@@ -32,7 +33,6 @@ from batonpass.runtime.clerk import Clerk
 from batonpass.runtime.code import Code
 from batonpass.runtime.desk import Office
 from batonpass.runtime.effects import Effects
-from batonpass.runtime.lanes import Lanes
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.sweep import keep_sweeping
 from batonpass.runtime.threads import ThreadSafeHeartbeats
@@ -79,7 +79,7 @@ class Plugin(SimplePlugin):
         self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
         self.ready = asyncio.Event()
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
-        self.lanes = lanes = Lanes(settings, database)
+        lanes = Lanes(settings, database)
         code.bind(application.activities(self.memory, settings))
         self._effects = Effects(database, lanes)
         office = Office(code, database, self.memory, Casebook(database, self.memory.embedder))

@@ -73,11 +73,13 @@ async def connect(settings: Settings, *, address: str | None = None, lazy: bool 
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
 
+    from batonpass.stack.encryption import converter
+
     address = address or temporal_address(settings)
     try:
         config = {"target_host": address} if address else ClientConfig.load_client_connect_config()
         address = config.setdefault("target_host", DEFAULT_ADDRESS)
-        return await Client.connect(**config, lazy=lazy)
+        return await Client.connect(**config, lazy=lazy, data_converter=converter(settings))
     except (RuntimeError, ValueError) as error:
         raise unreachable(address, error) from None
 

@@ -87,7 +87,11 @@ async def embedded_stack(
             if not port_is_free(number):
                 raise SetupError(f"Port {number} is already in use. Stop what is using it, or pass another {option}.")
         temporal = await temporal_service(home, port, ui_port)
-        chroma = None if settings.chroma_url or not settings.index else chroma_service(home, free_port())
+        chroma = (
+            None
+            if settings.chroma_url or settings.pinecone_key or not settings.index
+            else chroma_service(home, free_port())
+        )
         services = [temporal, *([chroma] if chroma else [])]
         addresses = Addresses(
             pid=os.getpid(),

@@ -1,6 +1,7 @@
 """Values too large for Temporal's history. A reference opens only for the user whom it was made for."""
 
 import json
+import time
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
@@ -27,7 +28,7 @@ def load(connection: Connection, user: str, value: Json) -> Json:
 def _save(connection: Connection, user: str, began: float, texts: dict[str, str]) -> None:
     require_present(connection, user, began)
     for key, text in texts.items():
-        upsert(connection, blobs, {"user_id": user, "digest": key, "value": text}, overwrite=False)
+        upsert(connection, blobs, {"user_id": user, "digest": key, "value": text, "at": time.time()})
 
 
 @dataclass(frozen=True)

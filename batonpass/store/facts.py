@@ -20,6 +20,14 @@ def merge(connection: Connection, name: str, entries: dict[str, Json]) -> None:
     put(connection, name, (get(connection, name) or {}) | entries)
 
 
+def take_turn(connection: Connection, chore: str, now: float, every: float) -> bool:
+    """True for only one worker in each period."""
+    lock(connection, "turn", chore)
+    if due := now >= (get(connection, f"turn:{chore}") or 0) + every:
+        put(connection, f"turn:{chore}", now)
+    return due
+
+
 def names(connection: Connection, prefix: str) -> list[str]:
     found = connection.scalars(select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True)))
     return sorted(name.removeprefix(prefix) for name in found)

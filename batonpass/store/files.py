@@ -1,6 +1,7 @@
 """The content of `File`s. One opens only for the user whom it was stored for."""
 
 import hashlib
+import time
 
 from sqlalchemy import Connection, select
 
@@ -26,7 +27,7 @@ async def store_files(database: Database, user: str, began: float, value: Json) 
     def save(connection: Connection) -> None:
         require_present(connection, user, began)
         for digest, content in contents.items():
-            upsert(connection, files, {"user_id": user, "digest": digest, "content": content}, overwrite=False)
+            upsert(connection, files, {"user_id": user, "digest": digest, "content": content, "at": time.time()})
 
     value = map_files(value, by_reference)
     if contents:

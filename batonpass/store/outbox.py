@@ -76,6 +76,14 @@ def put_off(connection: Connection, mirror: str, run: str, until: float, error: 
     _change(connection, mirror, run, due=until, attempts=outbox.c.attempts + 1, error=error)
 
 
+def notes(connection: Connection, mirror: str, run: str) -> dict[str, Any]:
+    return connection.scalar(select(outbox.c.notes).where(outbox.c.mirror == mirror, outbox.c.run == run)) or {}
+
+
+def keep_notes(connection: Connection, mirror: str, run: str, notes: dict[str, Any]) -> None:
+    _change(connection, mirror, run, notes=notes)
+
+
 def lags(connection: Connection) -> list[Lag]:
     behind = (outbox.c.mirror == mirrors.c.name) & outbox.c.since.is_not(None)
     figures = (

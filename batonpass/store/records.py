@@ -124,10 +124,11 @@ def checkpoint_entering(connection: Connection, key: str, state: str) -> Json:
     return connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
 
 
-def checkpoint_after(connection: Connection, key: str, event: int) -> Json:
-    """The checkpoint of the handoff that an event was part of."""
-    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key, checkpoints.c.number >= event)
-    return connection.scalar(query.order_by(checkpoints.c.number).limit(1))
+def checkpoint_near(connection: Connection, key: str, event: int) -> Json:
+    """The checkpoint of the handoff that an event was part of, or else of the last one before it."""
+    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key).limit(1)
+    later = connection.scalar(query.where(checkpoints.c.number >= event).order_by(checkpoints.c.number))
+    return later or connection.scalar(query.order_by(checkpoints.c.number.desc()))
 
 
 def get_result(connection: Connection, run: RunInfo) -> Result:

@@ -113,7 +113,7 @@ reviews = _table(
     Index(None, "open", "opened_at"),
 )
 
-blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"))
+blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double))
 
 effects = _table(
     "effects",
@@ -250,7 +250,7 @@ documents = _table(
     _required("at", Double),
 )
 
-files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary))
+files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary), _required("at", Double))
 
 gates = _table("gates", _key("name"), _key("version"), _required("standing", JSON), _required("at", Double))
 
@@ -295,6 +295,7 @@ outbox = _table(
     _required("due", Double),  # Also a worker's lease.
     _required("attempts", Integer),
     Column("error", Text),
+    Column("notes", JSON),  # The mirror's own, such as the ids that its service gave.
     Index(None, "mirror", "since"),
 )
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from batonpass import BatonpassError, Client, Settings
 from batonpass.stack.discovery import connect
+from batonpass.store.database import AWAY
+from tests.support.postgres import postgres_server
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
@@ -41,7 +43,7 @@ async def start_runs(client, count, seconds):
     for number in range(count):
         id = f"order-{number}"
         while True:
-            with suppress(BatonpassError):
+            with suppress(BatonpassError, *AWAY):
                 await client.start("orders", {"user": f"user-{number % 20}", "order": id}, id=id)
                 break
             await asyncio.sleep(0.5)
@@ -75,17 +77,19 @@ async def play_the_operator(client, world):
     return letters, reviews
 
 
-async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4):
+async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
     dice, started = Dice(seed), time.monotonic()
     world = World(dice)
     environment = {"CHAOS_WORLD": world.url, "CHAOS_NO_LEDGER": "" if ledger else "1"}
     environment |= {"BATONPASS_HEARTBEAT_SECONDS": "5", "BATONPASS_BREAKER_SECONDS": "3"}
+    url = postgres and postgres.new_database()
+    environment |= {"BATONPASS_DATABASE_URL": url or ""}
     with (
         tempfile.TemporaryDirectory() as folder,
         ModelServer(unreliable_model(dice)) as model,
         Project(folder, model.environment | environment) as project,
     ):
-        faults, settings = Faults(project, workers, random.Random(seed)), Settings(home=project.home)
+        faults, settings = Faults(project, workers, random.Random(seed), postgres), Settings(home=project.home, database_url=url)
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
             starting = asyncio.create_task(start_runs(client, runs, seconds=30 * rounds))
@@ -119,20 +123,26 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4):
     )
 
 
+async def on_postgres(**options):
+    async with postgres_server() as server:
+        return await chaos(**options, workers=3, postgres=server)
+
+
 def main():
     parser = argparse.ArgumentParser(description="Runs under faults, with the ledger and then without it.")
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=4, help="times that each process fault is inflicted, at least")
+    parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL, with the ledger only")
     options = vars(parser.parse_args())
     print(f"seed {options['seed']}")
-    reports = {}
-    for ledger in (True, False):
-        reports[ledger] = report = asyncio.run(chaos(**options, ledger=ledger))
+    reports, postgres = {}, options.pop("postgres")
+    for ledger in (True,) if postgres else (True, False):
+        reports[ledger] = report = asyncio.run((on_postgres if postgres else chaos)(**options, ledger=ledger))
         print(f"\nWith{'' if ledger else 'out'} the ledger")
         for name, value in vars(report).items():
             print(f"  {name:<13} {dict(sorted(value.items())) if isinstance(value, Counter) else value}")
-    sys.exit(0 if reports[True].passed and reports[False].doubled else 1)
+    sys.exit(0 if reports[True].passed and (postgres or reports[False].doubled) else 1)
 
 
 if __name__ == "__main__":

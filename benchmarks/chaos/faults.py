@@ -14,15 +14,15 @@ WORKER = Path(__file__).with_name("worker.py")
 
 
 class Faults:
-    def __init__(self, project, workers, chance):
-        self.project, self.chance = project, chance
+    def __init__(self, project, workers, chance, postgres=None):
+        self.project, self.chance, self.postgres = project, chance, postgres
         self.stack = project.up("--no-worker")
         self.workers = [project.worker(WORKER) for _ in range(workers)]
 
     def schedule(self):
         """Every fault once, in a seeded order, again and again."""
         names = [f"{verb} {what}" for verb in ("kill", "pause") for what in ("worker", "Temporal", "Chroma")]
-        names.append("lock database")
+        names.append("restart database" if self.postgres else "lock database")
         for _ in itertools.count():
             yield from self.chance.sample(names, len(names))
 
@@ -34,6 +34,10 @@ class Faults:
             with closing(sqlite3.connect(self.project.home / "batonpass.db", 60, check_same_thread=False)) as database:
                 await asyncio.to_thread(database.execute, "BEGIN IMMEDIATE")
                 await asyncio.sleep(seconds)
+        elif verb == "restart":
+            await asyncio.to_thread(self.postgres.stop)  # With no clean shutdown.
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(self.postgres.start)
         elif fault == "kill worker":
             kill_tree(self.workers[index])
             self.workers[index] = await asyncio.to_thread(self.project.worker, WORKER)

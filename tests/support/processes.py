@@ -40,6 +40,7 @@ class Project:
         self.port, self.ui_port, self.console_port = free_port(), free_port(), free_port()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))}
         self.environment = inherited | {"BATONPASS_HOME": str(self.home)} | dict(environment)
+        self.environment.setdefault("BATONPASS_SHUTDOWN_SECONDS", "3")
         self._started = []
 
     def cli(self, *arguments, check=True, **environment):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from batonpass.store import outbox
+
 
 @dataclass
 class Call:
@@ -113,3 +115,9 @@ async def until(condition, seconds=60):
         while not (found := await result if asyncio.iscoroutine(result := condition()) else result):
             await asyncio.sleep(0.05)
     return found
+
+
+async def mirrored(test):
+    await until(
+        lambda: test.database.read(lambda connection: not any(lag.runs for lag in outbox.lags(connection))), 120
+    )

@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, delete, insert, inspect, select, text
 
 from batonpass.errors import SetupError
+from batonpass.store.tables import facts
 
 VERSION_TABLE = "batonpass_version"
 _FOLDER = Path(__file__).parent
 # Read from file names, because importing Alembic would slow every command.
 REVISIONS = sorted(path.name.partition("_")[0] for path in (_FOLDER / "versions").glob("[0-9]*.py"))
+# The oldest revision whose code can still use the latest tables. Raise it only for a migration that does more than
+# add, since until it is raised old workers go on running beside new ones.
+OLDEST_READER = "0003"
+READABLE_FACT = "oldest reader of "
 
 
 def is_current(connection: Connection) -> bool:
@@ -17,6 +22,8 @@ def is_current(connection: Connection) -> bool:
         return False
     found = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if found is not None and found not in REVISIONS:
+        if connection.scalar(select(facts.c.value).where(facts.c.name == READABLE_FACT + found)) in REVISIONS:
+            return True
         raise SetupError(
             f"The database is at revision {found}, and this batonpass knows up to {REVISIONS[-1]}. Upgrade batonpass."
         )
@@ -30,3 +37,5 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")
+    connection.execute(delete(facts).where(facts.c.name.startswith(READABLE_FACT)))
+    connection.execute(insert(facts).values(name=READABLE_FACT + REVISIONS[-1], value=OLDEST_READER))

@@ -13,6 +13,7 @@ def upgrade() -> None:
         sa.Column("user_id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("user_id", "digest", name="batonpass_blobs_pk"),
     )
     op.create_table(

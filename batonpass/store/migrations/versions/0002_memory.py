@@ -35,6 +35,7 @@ def upgrade() -> None:
         sa.Column("user_id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("user_id", "digest", name="batonpass_files_pk"),
     )
     op.create_table(

@@ -102,6 +102,7 @@ def upgrade() -> None:
         sa.Column("due", sa.Double(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("notes", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("mirror", "run", name="batonpass_outbox_pk"),
     )
     op.create_index("batonpass_outbox_mirror_since", "batonpass_outbox", ["mirror", "since"])

@@ -70,7 +70,12 @@ class Relay:
     mirror: Mirror
 
     async def run(self) -> None:
-        await forever(f"feeding {self.mirror.name}", self.feed, _POLL_SECONDS)
+        name = self.mirror.name
+
+        async def be_seen() -> None:  # Or `prune` would take it for one that has been turned off.
+            await self.memory.database.write(outbox.register, name, time.time())
+
+        await asyncio.gather(forever(f"feeding {name}", self.feed, _POLL_SECONDS), forever(name, be_seen, 3600))
 
     async def feed(self) -> bool:
         database, name, now = self.memory.database, self.mirror.name, time.time()

@@ -9,10 +9,13 @@ from uuid import uuid4
 
 from batonpass.machine.outcomes import failed
 from batonpass.models.base import CallError
-from batonpass.runtime.jobs import QUEUE_SECONDS
 from batonpass.settings import Limits, Settings
 from batonpass.store import traffic
 from batonpass.store.database import AWAY, Database
+
+QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
+# A little under what each service's free plan allows, in calls a minute.
+_PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
 
 
 class TurnedAwayError(Exception):
@@ -52,7 +55,7 @@ class Lanes:
             provider=provider,
             # The local model answers one request at a time, and waiting for it must not count as working.
             concurrency=limits.concurrency or (1 if provider == "local" else settings.concurrency),
-            per_minute=limits.per_minute,
+            per_minute=limits.per_minute or _PACES.get(provider),
             threshold=settings.breaker_threshold,
             cooldown=settings.breaker_seconds,
         )

@@ -9,9 +9,9 @@ from typing import Any
 
 import httpx
 
+from batonpass.calling.lanes import Lanes
 from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
-from batonpass.runtime.lanes import Lanes
 
 TIMEOUT = 30
 _DEFAULT_PAUSE = 10.0
@@ -29,9 +29,17 @@ class Service:
     """Errors never quote the address, which for a webhook is the secret."""
 
     def __init__(
-        self, name: str, url: str, lanes: Lanes, headers: Mapping[str, str] | None = None, *, timeout: float = TIMEOUT
+        self,
+        name: str,
+        url: str,
+        lanes: Lanes,
+        headers: Mapping[str, str] | None = None,
+        *,
+        key: str | None = None,
+        timeout: float = TIMEOUT,
     ) -> None:
         self.name, self._url, self._lanes, self._headers, self._timeout = name, url, lanes, dict(headers or {}), timeout
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         self._client: httpx.AsyncClient | None = None
 
     async def json(
@@ -64,10 +72,6 @@ class Service:
             if response.status_code not in allow and (not response.is_success or response.status_code == 207):
                 raise sort_response(self.name, response)
             return response
-
-    async def aclose(self) -> None:
-        if self._client:
-            await self._client.aclose()
 
 
 def sort_response(service: str, response: httpx.Response) -> CallError:

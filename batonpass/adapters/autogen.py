@@ -1,0 +1,52 @@
+"""`AssistantAgent(..., memory=[known], tools=known.tools)`"""
+
+from typing import Any
+
+from autogen_core import CancellationToken
+from autogen_core import memory as theirs
+from autogen_core.model_context import ChatCompletionContext
+from autogen_core.models import SystemMessage
+
+from batonpass.adapters.common import UserMemory
+from batonpass.errors import RefusedError
+from batonpass.memory.api import Memory
+
+
+def _as_content(text: str, **metadata: Any) -> theirs.MemoryContent:
+    return theirs.MemoryContent(content=text, mime_type=theirs.MemoryMimeType.TEXT, metadata=metadata)
+
+
+class AutoGenMemory(theirs.Memory):
+    def __init__(self, memory: Memory, user: str) -> None:
+        self.known, self._told = UserMemory(memory, user), ""
+        self.tools = self.known.tools
+
+    async def update_context(self, model_context: ChatCompletionContext) -> theirs.UpdateContextResult:
+        """Takes the place of what it said before, so that a retracted belief does not linger."""
+        state, told = await model_context.save_state(), await self.known.instructions()
+        if self._told and "messages" in state:
+            kept = [message for message in state["messages"] if message.get("content") != self._told]
+            await model_context.load_state({**state, "messages": kept})
+        if told:
+            await model_context.add_message(SystemMessage(content=told))
+        self._told = told
+        return theirs.UpdateContextResult(memories=theirs.MemoryQueryResult(results=[_as_content(told)] * bool(told)))
+
+    async def query(
+        self, query: str | theirs.MemoryContent, cancellation_token: CancellationToken | None = None, **kwargs: Any
+    ) -> theirs.MemoryQueryResult:
+        hits = await self.known.memory.search(self.known.user, query if isinstance(query, str) else str(query.content))
+        return theirs.MemoryQueryResult(results=[_as_content(hit.text, id=hit.id, score=hit.score) for hit in hits])
+
+    async def add(self, content: theirs.MemoryContent, cancellation_token: CancellationToken | None = None) -> None:
+        """With a `key` in its metadata it is an observation, and otherwise a text to search."""
+        if key := (content.metadata or {}).get("key"):
+            await self.known.memory.observe(self.known.user, key, content.content)
+        else:
+            await self.known.memory.remember(self.known.user, str(content.content))
+
+    async def clear(self) -> None:
+        raise RefusedError("An agent cannot erase a user. Use `Memory.forget`.")
+
+    async def close(self) -> None:
+        """Whoever opened the `Memory` closes it."""

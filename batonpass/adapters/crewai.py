@@ -1,0 +1,88 @@
+"""`Crew(memory=crew_memory(memory, user, llm))`"""
+
+import asyncio
+from collections import OrderedDict
+from typing import Any
+
+from crewai.memory.types import MemoryRecord, ScopeInfo
+from crewai.memory.unified_memory import Memory as CrewMemory
+
+from batonpass.adapters.common import UserMemory, blocking
+from batonpass.errors import RefusedError
+from batonpass.memory.api import Memory
+
+_PROFILE = "batonpass-profile"
+_QUERIES_KEPT = 256
+
+
+def crew_memory(memory: Memory, user: str, llm: Any) -> Any:
+    """`llm` is what CrewAI sorts its memories with. Left alone, it and the embedder would both be OpenAI's."""
+    storage = UserStorage(memory, user)
+    # Consolidating would have CrewAI's model rewrite and delete what other agents have learned.
+    return CrewMemory(storage=storage, embedder=storage.embed, llm=llm, consolidation_threshold=1)
+
+
+class UserStorage:
+    """A `StorageBackend` with one scope. What a crew saves becomes searchable text, and never a belief."""
+
+    def __init__(self, memory: Memory, user: str) -> None:
+        self._known = UserMemory(memory, user).apart
+        self._queries: OrderedDict[tuple[float, ...], str] = OrderedDict()
+
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        """A search is handed only the vector, so its text is kept for the keywords."""
+        vectors: list[list[float]] = blocking(self._known.memory.embedder.embed(texts)).tolist()
+        self._queries.update(zip(map(tuple, vectors), texts, strict=True))
+        while len(self._queries) > max(_QUERIES_KEPT, len(texts)):
+            self._queries.popitem(last=False)
+        return vectors
+
+    def save(self, records: list[Any]) -> None:
+        for record in records:
+            blocking(self._known.memory.remember(self._known.user, record.content, id=record.id))
+
+    def update(self, record: Any) -> None:
+        self.save([record])
+
+    def search(
+        self, query_embedding: list[float], *_: Any, limit: int = 10, min_score: float = 0, **__: Any
+    ) -> list[tuple[Any, float]]:
+        known = self._known
+        hits = blocking(known.memory.search(known.user, self._queries.get(tuple(query_embedding), ""), limit=limit))
+        found = [(MemoryRecord(id=hit.id, content=hit.text), 0.8 * hit.score) for hit in hits if hit.score >= min_score]
+        return [*((record, 0.99) for record in self.list_records()), *found][:limit]
+
+    def list_records(self, *_: Any, **__: Any) -> list[Any]:
+        """The beliefs, as one record that outranks every other."""
+        briefing = blocking(self._known.briefing())
+        return [MemoryRecord(id=_PROFILE, content=briefing, importance=1)] if briefing else []
+
+    def get_record(self, record_id: str) -> Any:
+        return next((record for record in self.list_records() if record.id == record_id), None)
+
+    def count(self, scope_prefix: str | None = None) -> int:
+        return len(self.list_records())
+
+    def get_scope_info(self, scope: str) -> Any:
+        return ScopeInfo(path=scope, record_count=self.count())
+
+    def list_scopes(self, parent: str = "/") -> list[str]:
+        return []
+
+    def list_categories(self, scope_prefix: str | None = None) -> dict[str, int]:
+        return {}
+
+    def delete(self, *_: Any, **__: Any) -> int:
+        raise RefusedError("An agent cannot erase a user's memory. Use `Memory.forget`.")
+
+    def reset(self, scope_prefix: str | None = None) -> None:
+        self.delete()
+
+    async def asave(self, records: list[Any]) -> None:
+        await asyncio.to_thread(self.save, records)
+
+    async def asearch(self, *given: Any, **options: Any) -> list[tuple[Any, float]]:
+        return await asyncio.to_thread(self.search, *given, **options)
+
+    async def adelete(self, *_: Any, **__: Any) -> int:
+        return self.delete()

@@ -1,0 +1,70 @@
+"""Commands about the store: `migrate` and `prune`."""
+
+import time
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from batonpass.cli.common import AsJson, asynchronous, print_json, say
+from batonpass.errors import InputError, RefusedError
+
+app = typer.Typer()
+
+
+@app.command()
+@asynchronous
+async def migrate(
+    to: Annotated[
+        str | None, typer.Option(metavar="URL", help="Also copy the SQLite store into this PostgreSQL database.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bring the database's tables up to date. Workers and commands also do this when they start."""
+    from batonpass.operations.moving import copy_store
+    from batonpass.settings import Settings
+    from batonpass.stack.discovery import running_stack
+    from batonpass.store.database import Database
+    from batonpass.store.migrations import REVISIONS
+
+    settings = Settings.load()
+    async with Database.open(settings) as database:
+        if to is None:
+            return (
+                print_json({"revision": REVISIONS[-1]})
+                if as_json
+                else say(f"The database is at revision {REVISIONS[-1]}.")
+            )
+        if not (database.is_sqlite and to.startswith("postgres")):
+            raise InputError("--to copies a SQLite store to a URL like postgresql://USER@HOST/NAME.")
+        if running_stack(settings.home):
+            raise RefusedError("Stop `batonpass up` and every worker first, or what they write would be left behind.")
+        async with Database.open(settings.model_copy(update={"database_url": to})) as target:
+            with target.engine.begin() as connection:
+                copied = await database.write(copy_store, connection)
+    if as_json:
+        return print_json(copied)
+    return say(f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. The SQLite file is as it was.")
+
+
+@app.command()
+@asynchronous
+async def prune(
+    days: Annotated[float, typer.Option("--older-than", metavar="DAYS", min=0, help="Since a run ended.")],
+    as_json: AsJson = False,
+) -> None:
+    """Delete the events, outputs and files of old runs. Memory, the gates' cases and the effect ledger stay."""
+    from batonpass.operations import pruning
+    from batonpass.settings import Settings
+    from batonpass.store.database import Database
+
+    before, gone = time.time() - days * 86400, Counter[str]()
+    async with Database.open(Settings.load()) as database:
+        gone += await database.write(pruning.prune_logs, min(before, time.time() - 86400))
+        while some := await database.write(pruning.prune_some, before):
+            gone += some
+    return (
+        print_json(gone)
+        if as_json
+        else say(f"Pruned {', '.join(f'{n:,} {what}' for what, n in gone.items()) or 'nothing'}.")
+    )

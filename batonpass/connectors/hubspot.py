@@ -1,0 +1,197 @@
+"""HubSpot as a mirror: for each run about somebody with an `email`, a contact, a deal and a note a step.
+
+A contact's property is only filled if it is blank. A deal that a person has moved or deleted is left to them.
+"""
+
+import html
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import quote
+
+from sqlalchemy import Connection
+
+from batonpass.calling.http import Service
+from batonpass.calling.lanes import Lanes
+from batonpass.errors import SetupError
+from batonpass.machine import graph
+from batonpass.machine.plan import Plan
+from batonpass.machine.values import Json, clip
+from batonpass.mirroring.entries import Jotter, entry, has_entry
+from batonpass.mirroring.relay import Delivery
+from batonpass.mirroring.snapshots import is_handoff
+from batonpass.settings import Settings
+from batonpass.store import blobs, records
+from batonpass.store.database import Database
+from batonpass.store.records import Event, RunInfo
+
+VERSION = "2026-03"
+OBJECTS, DEALS, KEY = f"/crm/objects/{VERSION}", "0-3", "batonpass_run"
+_PROPERTIES = {
+    "first_name": "firstname",
+    "last_name": "lastname",
+    "company": "company",
+    "title": "jobtitle",
+    "website": "website",
+    "phone": "phone",
+}
+_NOTE_TO = {"contact": 202, "deal": 214}
+
+
+def stage_for(where: str, states: Sequence[str], stages: Sequence[Json], chosen: dict[str, str]) -> str:
+    """`where` is a state, or how the run ended. No run is ever called won unless the settings say so."""
+    wanted = chosen.get(where, where).casefold()
+    for stage in stages:
+        if wanted in (stage["id"].casefold(), stage["label"].casefold()):
+            return str(stage["id"])
+    if where in chosen:
+        raise SetupError(f"BATONPASS_HUBSPOT_STAGES names {chosen[where]!r}, which the deal pipeline lacks.")
+    still_open = [stage for stage in stages if str(stage["metadata"].get("isClosed")).lower() != "true"]
+    lost = [stage for stage in stages if stage not in still_open and not float(stage["metadata"].get("probability", 0))]
+    if where in ("rejected", "cancelled") and lost:
+        return str(lost[0]["id"])
+    return str(still_open[min(states.index(where) if where in states else len(states), len(still_open) - 1)]["id"])
+
+
+def _about(connection: Connection, run: RunInfo) -> tuple[Json, list[str]]:
+    row = records.stored_run(connection, run.key)
+    if not (row.checkpoint and row.plan_data["steps"]):
+        return {}, []
+    states = [step.name for step in graph.states_of(Plan.model_validate(row.plan_data))]
+    return blobs.load(connection, run.user, row.checkpoint.get("input")), states
+
+
+class HubSpot:
+    name = "hubspot"
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database = settings, database
+        self._api = Service(self.name, settings.hubspot_url, Lanes(settings, database), key=settings.hubspot_key)
+        self._pipeline: Json = None
+
+    async def check(self) -> str:
+        return f"deals go to the pipeline {(await self._deal_pipeline())['label']!r}"
+
+    async def _deal_pipeline(self) -> Json:
+        found = (await self._api.json("GET", f"/crm/pipelines/{VERSION}/deals"))["results"]
+        wanted = self._settings.hubspot_deal_pipeline
+        for pipeline in found:
+            if wanted in (None, pipeline["id"], pipeline["label"]):
+                return pipeline | {"stages": sorted(pipeline["stages"], key=lambda stage: stage["displayOrder"])}
+        raise SetupError(f"HubSpot has no deal pipeline {wanted!r}. It has: {', '.join(p['label'] for p in found)}.")
+
+    async def _prepared(self) -> Json:
+        if self._pipeline is None:
+            path = f"/crm/properties/{VERSION}/{DEALS}"
+            if await self._api.json("GET", f"{path}/{KEY}", allow=[404]) is None:
+                unique = {"name": KEY, "label": "batonpass run", "groupName": "dealinformation", "hasUniqueValue": True}
+                await self._api.json("POST", path, unique | {"type": "string", "fieldType": "text"}, allow=[409])
+            self._pipeline = await self._deal_pipeline()
+        return self._pipeline
+
+    def wants(self, run: RunInfo, event: Event) -> bool:
+        return run.pipeline in self._settings.hubspot_pipelines and (has_entry(event) or is_handoff(event))
+
+    async def deliver(self, delivery: Delivery) -> None:
+        run, (given, states) = delivery.run, await self._database.read(_about, delivery.run)
+        if not isinstance(email := (given or {}).get("email"), str):
+            return
+        jotter, pipeline, given = (
+            await Jotter.open(self._database, self.name, delivery),
+            await self._prepared(),
+            delivery.mask.value(given),
+        )
+        # Where the run is now, not where it was: a mirror that has lagged skips the stages between.
+        where = next((state for state in run.states if state in states), None) if run.open else run.status
+        stage = (
+            where and where != "failed" and stage_for(where, states, pipeline["stages"], self._settings.hubspot_stages)
+        )
+        if "contact" not in jotter.notes:
+            await jotter.jot(contact=await self._contact(email.lower(), given))
+        if "linked" not in jotter.notes:
+            name = clip(f"{given.get('company') or email}: {run.pipeline}", 200)
+            properties = {
+                "dealname": name,
+                "pipeline": pipeline["id"],
+                "dealstage": stage or pipeline["stages"][0]["id"],
+            }
+            await self._deal(jotter, properties)
+        if stage and jotter.notes["stages"] not in ([stage], None):
+            await self._move(jotter, stage)
+        if has_entry(delivery.event):
+            await self._note(jotter, delivery)
+
+    async def _contact(self, email: str, given: Json) -> str:
+        known = {theirs: str(given[ours]) for ours, theirs in _PROPERTIES.items() if given.get(ours)}
+        if made := await self._api.json(
+            "POST", f"{OBJECTS}/contacts", {"properties": known | {"email": email}}, allow=[409]
+        ):
+            return str(made["id"])
+        path, by_email = f"{OBJECTS}/contacts/{quote(email, safe='')}", {"idProperty": "email"}
+        found = await self._api.json("GET", path, params=by_email | {"properties": ",".join(_PROPERTIES.values())})
+        if blank := {name: value for name, value in known.items() if not found["properties"].get(name)}:
+            await self._api.json("PATCH", path, {"properties": blank}, params=by_email)
+        return str(found["id"])
+
+    async def _deal(self, jotter: Jotter, properties: dict[str, str]) -> None:
+        """`stages` lists those that we may have put it in. Any other was a person's doing."""
+        found = None
+        if ours := jotter.notes.get("stages", []):
+            found = await self._api.json(
+                "GET", f"{OBJECTS}/{DEALS}/{jotter.run}", params={"idProperty": KEY}, allow=[404]
+            )
+        if found is None:
+            await jotter.jot(stages=list(dict.fromkeys([*ours, properties["dealstage"]])))
+            batch = {"inputs": [{"id": jotter.run, "idProperty": KEY, "properties": properties}]}
+            [found] = (await self._api.json("POST", f"{OBJECTS}/{DEALS}/batch/upsert", batch))["results"]
+        await self._api.json(
+            "PUT", f"{OBJECTS}/{DEALS}/{found['id']}/associations/default/contacts/{jotter.notes['contact']}"
+        )
+        await jotter.jot(deal=found["id"], linked=True)
+
+    async def _move(self, jotter: Jotter, stage: str) -> None:
+        path = f"{OBJECTS}/{DEALS}/{jotter.notes['deal']}"
+        found = await self._api.json("GET", path, params={"properties": "dealstage"}, allow=[404])
+        if found is None or found["properties"]["dealstage"] not in jotter.notes["stages"]:
+            return await jotter.jot(stages=None, deal=found and found["id"])
+        await jotter.jot(stages=[found["properties"]["dealstage"], stage])
+        await self._api.json("PATCH", path, {"properties": {"dealstage": stage}})
+        return await jotter.jot(stages=[stage])
+
+    async def _note(self, jotter: Jotter, delivery: Delivery) -> None:
+        (heading, text), marker = entry(delivery.event), f"[batonpass {delivery.id}]"
+        escaped = html.escape(clip(text, 10_000)).replace("\n", "<br>")
+        note = {
+            "properties": {
+                "hs_timestamp": delivery.event.at.isoformat(timespec="milliseconds"),
+                "hs_note_body": f"<p><b>{html.escape(heading)}</b></p><p>{escaped}</p><p>{marker}</p>",
+            },
+            "associations": [
+                {"to": {"id": id}, "types": [{"associationCategory": "HUBSPOT_DEFINED", "associationTypeId": kind}]}
+                for record, kind in _NOTE_TO.items()
+                if (id := jotter.notes[record])
+            ],
+        }
+        await jotter.once(
+            delivery.id,
+            lambda: self._api.json("POST", f"{OBJECTS}/notes", note),
+            lambda: self._has_note(jotter.notes["contact"], marker),
+            self._settings.settle_seconds,
+        )
+
+    async def _has_note(self, contact: str, marker: str) -> bool:
+        """By association, since search lags."""
+        after: dict[str, str] = {}
+        while True:
+            page = await self._api.json(
+                "GET", f"{OBJECTS}/contacts/{contact}/associations/notes", params={"limit": 100} | after
+            )
+            if ids := [{"id": str(linked["toObjectId"])} for linked in page["results"]]:
+                notes = await self._api.json(
+                    "POST", f"{OBJECTS}/notes/batch/read", {"inputs": ids, "properties": ["hs_note_body"]}
+                )
+                if any(marker in (note["properties"]["hs_note_body"] or "") for note in notes["results"]):
+                    return True
+            with suppress(KeyError):
+                after = {"after": page["paging"]["next"]["after"]}
+                continue
+            return False

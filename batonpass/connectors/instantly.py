@@ -1,0 +1,136 @@
+"""Instantly: a lead goes into a campaign, and replies and bounces come back to its run as messages."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from batonpass.calling.http import Service
+from batonpass.calling.lanes import Lanes
+from batonpass.client import Client
+from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.values import Json, clip, digest
+from batonpass.mail.mailer import Letter
+from batonpass.mail.reading import MAX_TEXT, opts_out
+from batonpass.mail.replies import from_html, own_words
+from batonpass.memory.api import Memory
+from batonpass.models.base import CallError
+from batonpass.reading.text import tidy
+from batonpass.step import current_step
+from batonpass.store import correspondence, facts
+
+_FACT = "instantly replies"
+_BOUNCED = -1
+_OVERLAP = timedelta(minutes=5)
+_NOT_ADDED = ("in_blocklist", "invalid_email_count", "skipped_count", "duplicated_leads")
+
+
+class Instantly:
+    """The campaign's own template sends `{{subject}}` and `{{body}}`, and any follow-ups."""
+
+    def __init__(self, memory: Memory) -> None:
+        settings, self._memory, self._database = memory.settings, memory, memory.database
+        self.campaign = settings.instantly_campaign if settings.instantly_key else None
+        self._api = Service(
+            "instantly", settings.instantly_url, Lanes(settings, self._database), key=settings.instantly_key
+        )
+
+    async def check(self) -> str:
+        return f"leads go to the campaign {(await self._api.json('GET', f'/campaigns/{self.campaign}'))['name']!r}"
+
+    def _token(self, address: str) -> str:
+        return f"instantly {digest(self.campaign, address.lower())}"
+
+    async def add(self, letter: Letter, *, first_name: str = "", company: str = "") -> None:
+        """A repeat adds nobody twice."""
+        step, email = current_step(), letter.to.lower()
+        row = {
+            "token": self._token(email),
+            "run": step.run,
+            "user_id": step.user,
+            "recipient": email,
+            "at": time.time(),
+        }
+        await self._database.write(correspondence.keep_letter, row, step.began)
+        variables = (
+            (await self._memory.profiles.of(step.user)).mask().value({"subject": letter.subject, "body": letter.text})
+        )
+        lead = {"email": email, "first_name": first_name, "company_name": company, "custom_variables": variables}
+        try:
+            await self._add(lead)
+        except CallError as error:
+            error.in_doubt = False  # The skip flag makes trying again safe, whatever the Task's `effect`.
+            raise
+
+    async def _add(self, lead: dict[str, Json]) -> None:
+        added = await self._api.json(
+            "POST", "/leads/add", {"campaign_id": self.campaign, "leads": [lead], "skip_if_in_campaign": True}
+        )
+        if not added.get("leads_uploaded"):
+            there = await self._api.json(
+                "POST", "/leads/list", {"campaign": self.campaign, "contacts": [lead["email"]]}
+            )
+            if not there["items"]:
+                why = ", ".join(name for name in _NOT_ADDED if added.get(name)) or "it gave no reason"
+                raise CallError("lead_not_added", f"Instantly added nobody: {why}.", transient=False)
+
+    async def _paged(
+        self, method: str, path: str, asked: dict[str, Json], lane: str | None = None
+    ) -> AsyncIterator[Json]:
+        asked = asked | {"limit": 100}
+        while True:
+            body, query = (None, asked) if method == "GET" else (asked, None)
+            page = await self._api.json(method, path, body, params=query, lane=lane)
+            for item in page["items"]:
+                yield item
+            if not (page["items"] and page.get("next_starting_after")):
+                return
+            asked["starting_after"] = page["next_starting_after"]
+
+    async def poll(self, client: Client) -> None:
+        """By the time of ingestion, with an overlap: a message's own date can be far older."""
+        since = await self._database.read(facts.get, _FACT) or datetime.fromtimestamp(0, UTC).isoformat()
+        asked = {
+            "email_type": "received",
+            "campaign_id": self.campaign,
+            "min_timestamp_created": since,
+            "sort_order": "asc",
+        }
+        async for email in self._paged("GET", "/emails", asked, "instantly-emails"):
+            if not email.get("is_auto_reply"):
+                body = email.get("body") or {}
+                text = clip(own_words(tidy(body.get("text") or from_html(body.get("html") or ""))), MAX_TEXT)
+                await self._tell(
+                    client, email.get("lead") or "", email["id"], {"text": text or "(no text)"}, opts_out(text)
+                )
+            latest = datetime.fromisoformat(email["timestamp_created"]) - _OVERLAP
+            await self._database.write(facts.put, _FACT, latest.isoformat())
+        async for lead in self._paged(
+            "POST", "/leads/list", {"campaign": self.campaign, "filter": "FILTER_VAL_BOUNCED"}
+        ):
+            if lead.get("status") == _BOUNCED:
+                await self._tell(
+                    client,
+                    lead["email"],
+                    f"bounce {lead['id']}",
+                    {"text": "The message bounced.", "bounced": True},
+                    True,
+                )
+
+    async def _tell(self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool) -> None:
+        id, (_, letter) = (
+            digest("instantly", id),
+            await self._database.read(correspondence.letter_for, [self._token(address)]),
+        )
+        if letter is None or await self._database.read(correspondence.was_handled, id):
+            return
+        if stop:
+            await self._database.write(correspondence.suppress, address)
+        taken = False
+        with suppress(RefusedError, NotFoundError):
+            await client.send(letter.run, message | {"id": id})
+            taken = True
+        row = {"digest": id, "user_id": letter.user_id, "sender": letter.recipient, "subject": "", "at": time.time()}
+        await self._database.write(
+            correspondence.handled, row | {"taken": taken, "outcome": "woke its run" if taken else "its run had ended"}
+        )

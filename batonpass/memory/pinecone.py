@@ -1,0 +1,91 @@
+"""Pinecone as an index, with a namespace for each collection. It is given opaque ids and vectors."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from itertools import count
+
+import httpx
+
+from batonpass.calling.http import Service
+from batonpass.calling.lanes import Lanes
+from batonpass.machine.values import Json
+from batonpass.memory.embedding import Vectors
+from batonpass.memory.index import IndexAwayError
+from batonpass.models.base import CallError
+from batonpass.settings import Settings
+from batonpass.store.database import Database
+
+_UPSERT_NUMBERS = 80_000  # In one request, which may take 2 MB.
+_VISIBLE_SECONDS = 60
+_SEEN = ("x-pinecone-max-indexed-lsn", "x-pinecone-lsn-reconciled", "x-pinecone-lsn-committed")
+
+
+class Pinecone:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._lanes = settings, Lanes(settings, database)
+        self._data: Service | None = None
+
+    def _service(self, url: str) -> Service:
+        headers = {"Api-Key": self._settings.pinecone_key or "", "X-Pinecone-Api-Version": "2026-04"}
+        return Service("pinecone", url, self._lanes, headers, timeout=10)
+
+    def expected(self) -> bool:
+        return True
+
+    async def check(self) -> str:
+        about = await self._service(self._settings.pinecone_url).json(
+            "GET", f"/indexes/{self._settings.pinecone_index}"
+        )
+        self._data = self._service(about["host"] if "://" in about["host"] else f"https://{about['host']}")
+        return f"the index has {about.get('dimension')} dimensions, by {about.get('metric')}"
+
+    async def _post(self, path: str, body: Json, allow: Sequence[int] = ()) -> httpx.Response:
+        try:
+            if self._data is None:
+                await self.check()
+            assert self._data is not None
+            return await self._data.request("POST", path, json=body, allow=allow)
+        except CallError as error:
+            raise IndexAwayError(f"the index did not answer ({error})") from None
+
+    async def open(self, name: str) -> str:
+        """A namespace has no identity, so a lost one is noticed by the vectors that it lacks."""
+        return "namespace"
+
+    async def upsert(self, name: str, identity: str, ids: Sequence[str], vectors: Vectors) -> None:
+        """Returns once a query sees them, since until then they must be read from SQL."""
+        records = [
+            {"id": id, "values": v.astype(float).round(6).tolist(), "metadata": {"id": id}}
+            for id, v in zip(ids, vectors, strict=True)
+        ]
+        size = min(_UPSERT_NUMBERS // vectors.shape[1], 1000)
+        for start in range(0, len(records), size):
+            written = await self._post("/vectors/upsert", {"namespace": name, "vectors": records[start : start + size]})
+        await self._until_seen(name, written, vectors[0])
+
+    async def _until_seen(self, name: str, written: httpx.Response, vector: Vectors) -> None:
+        wanted, deadline = int(written.headers.get("x-pinecone-request-lsn", 0)), time.monotonic() + _VISIBLE_SECONDS
+        for tries in count() if wanted else ():
+            headers = (await self._post("/query", {"namespace": name, "vector": vector.tolist(), "topK": 1})).headers
+            if next((int(headers[header]) for header in _SEEN if header in headers), 0) >= wanted:
+                return
+            if time.monotonic() > deadline:
+                raise IndexAwayError("Pinecone is slow to show what was written")
+            await asyncio.sleep(min(0.05 * 2**tries, 2))
+
+    async def query(
+        self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None
+    ) -> list[str]:
+        only = {"filter": {"id": {"$in": list(among)}}} if among else {}
+        found = await self._post("/query", {"namespace": name, "vector": vector.tolist(), "topK": limit} | only, [404])
+        return [match["id"] for match in found.json()["matches"]] if found.is_success else []
+
+    async def delete(self, name: str, ids: Sequence[str]) -> None:
+        await self._post("/vectors/delete", {"namespace": name, "ids": list(ids)}, [404])
+
+    async def names(self) -> list[str]:
+        return list((await self._post("/describe_index_stats", {})).json().get("namespaces", {}))
+
+    async def drop(self, name: str) -> None:
+        await self._post("/vectors/delete", {"namespace": name, "deleteAll": True}, [404])

@@ -1,0 +1,1 @@
+"""The outbox, as mirrors see it."""

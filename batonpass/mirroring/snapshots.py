@@ -1,0 +1,61 @@
+"""A run's checkpoint as it may leave the store: whole, masked, and without the raw conversation."""
+
+from sqlalchemy import Connection
+
+from batonpass.machine.checkpoint import Checkpoint, map_content
+from batonpass.machine.files import FILE
+from batonpass.machine.plan import CONVERSATION, Plan
+from batonpass.machine.values import Json, Record, encode, is_ref
+from batonpass.mirroring.relay import Delivery
+from batonpass.store import blobs, records
+from batonpass.store.records import Event
+
+_INLINED_BYTES = 4_000_000  # Mail servers refuse much more.
+
+
+class Parcel(Record):
+    """All that a run needs to be rebuilt."""
+
+    id: str
+    task_queue: str
+    plan: Plan
+    checkpoint: Checkpoint
+    missing: list[str] = []
+
+    @property
+    def progress(self) -> tuple[float, int, bool]:
+        return self.checkpoint.began, sum(self.checkpoint.visits.values()), self.checkpoint.ending is not None
+
+
+def is_handoff(event: Event) -> bool:
+    return event.kind == "ended" or (event.kind == "entered" and "/" not in event.details["visit"])
+
+
+def parcel_at(connection: Connection, delivery: Delivery) -> Parcel | None:
+    """As of a handoff. None for a run that no worker ever saw."""
+    run, event, missing, room = delivery.run, delivery.event, set[str](), _INLINED_BYTES
+    row = records.stored_run(connection, run.key)
+    if not row.checkpoint:
+        return None
+    # A run that Temporal ended stopped in the middle of a visit, whose work is not masked below.
+    finished = event.kind == "ended" and row.checkpoint.get("ending")
+    stored = row.checkpoint if finished else records.checkpoint_near(connection, run.key, event.number)
+    checkpoint = Checkpoint.model_validate(stored or row.checkpoint | {"active": {}})
+
+    def portable(value: Json) -> Json:
+        nonlocal room
+        if is_ref(value) and (room := room - value["bytes"]) < 0:
+            missing.add("values too large to mail")
+            return {name: part for name, part in value.items() if name != "preview"}
+        masked = delivery.mask.value(value := blobs.load(connection, run.user, value))
+        missing.update(["masked values"] * (masked != value) + ["the content of files"] * (FILE in encode(value)))
+        return masked
+
+    # It could leave before extraction has found what in it is sensitive.
+    checkpoint.input = blobs.load(connection, run.user, checkpoint.input)
+    if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
+        missing.add("the conversation")
+    map_content(checkpoint, portable)
+    return Parcel(
+        id=run.id, task_queue=row.task_queue, plan=row.plan_data, checkpoint=checkpoint, missing=sorted(missing)
+    )

@@ -1,0 +1,1 @@
+"""Running it in production: metrics, health, pruning and moving the store."""

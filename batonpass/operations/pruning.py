@@ -1,0 +1,81 @@
+"""Deleting the detail of runs that ended long ago. Memory, decided cases and the effect ledger stay."""
+
+import json
+import re
+from collections import Counter
+
+from sqlalchemy import Connection, delete, select, update
+
+from batonpass.machine.checkpoint import OPEN
+from batonpass.store.database import lock
+from batonpass.store.tables import (
+    blobs,
+    cases,
+    checkpoints,
+    events,
+    files,
+    inbound,
+    mirrors,
+    outbox,
+    reads,
+    reviews,
+    runs,
+)
+
+_BATCH = 500
+
+
+def prune_some(connection: Connection, before: float) -> Counter[str]:
+    """A run keeps its row, so that its id stays taken. Dead letters and what a mirror still needs are left."""
+    behind = select(outbox.c.run).where(outbox.c.since.is_not(None))
+    old = runs.c.updated_at < before, runs.c.status.not_in(OPEN), runs.c.cause.is_(None), runs.c.events > 0
+    rows = connection.execute(
+        select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind)).limit(_BATCH)
+    ).all()
+    keys, gone = [row.key for row in rows], Counter(runs=len(rows))
+    for table in (events, checkpoints, reviews, outbox):
+        connection.execute(delete(table).where(table.c.run.in_(keys)))
+    connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
+    connection.execute(
+        update(runs).where(runs.c.key.in_(keys)).values(checkpoint=None, result=None, unread_input=None, events=0)
+    )
+    for user in sorted({row.user_id for row in rows}):
+        gone["stored values"] += _prune_values(connection, user, before)
+    return +gone
+
+
+def _prune_values(connection: Connection, user: str, before: float) -> int:
+    """Those that are old, and that nothing left of the user's refers to."""
+    lock(connection, "user", user)
+    theirs, used = select(runs.c.key).where(runs.c.user_id == user), set[str]()
+    holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]
+    holders += [select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)]
+    holders += [select(cases.c.inputs, cases.c.output).where(cases.c.user_id == user)]
+    count = 0
+    for table, queries in (
+        (blobs, holders),
+        (files, [select(blobs.c.value, blobs.c.at).where(blobs.c.user_id == user)]),
+    ):
+        for query in queries:
+            used.update(
+                found
+                for row in connection.execute(query)
+                for found in re.findall(r"[0-9a-f]{32}", json.dumps(list(row)))
+            )
+        old = set(connection.scalars(select(table.c.digest).where(table.c.user_id == user, table.c.at < before)))
+        for digest in old - used:
+            count += connection.execute(delete(table).where(table.c.user_id == user, table.c.digest == digest)).rowcount
+    return count
+
+
+def prune_logs(connection: Connection, before: float) -> Counter[str]:
+    """Also mirrors that no worker has fed since, which would otherwise hold every run back."""
+    unfed = select(mirrors.c.name).where(mirrors.c.seen < before)
+    connection.execute(delete(outbox).where(outbox.c.mirror.in_(unfed)))
+    connection.execute(update(inbound).where(inbound.c.at < before).values(sender="", subject=""))
+    return +Counter(
+        {
+            "mirrors": connection.execute(delete(mirrors).where(mirrors.c.seen < before)).rowcount,
+            "logged reads": connection.execute(delete(reads).where(reads.c.at < before)).rowcount,
+        }
+    )

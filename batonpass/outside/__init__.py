@@ -1,1 +1,0 @@
-"""What all dealings with outside services share: the relay from the outbox, and HTTP."""

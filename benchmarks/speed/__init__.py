@@ -1,0 +1,1 @@
+"""The same four-agent job in five engines: `python -m benchmarks.speed`."""
