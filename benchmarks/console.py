@@ -22,7 +22,9 @@ from worker import app
 
 def copy(connection, count):
     review, run = (dict(connection.execute(select(table)).mappings().first()) for table in (reviews, runs))
-    connection.execute(insert(runs), [run | {"key": f"k{n}", "id": f"r{n}", "task_queue": "none"} for n in range(count)])
+    connection.execute(
+        insert(runs), [run | {"key": f"k{n}", "id": f"r{n}", "task_queue": "none"} for n in range(count)]
+    )
     copies = [{"id": f"v{n}", "run": f"k{n}", "user_id": f"u{n}", "opened_at": time.time() + n} for n in range(count)]
     connection.execute(insert(reviews), [review | changes for changes in copies])
 

@@ -13,7 +13,11 @@ LEADS, STEPS = 1000, 3
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, HubSpot() as hubspot, ModelServer(lambda asked: {"confidence": 0.9} | REPLIES[asked.state]) as model:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        HubSpot() as hubspot,
+        ModelServer(lambda asked: {"confidence": 0.9} | REPLIES[asked.state]) as model,
+    ):
         hubspot.per_10_seconds = 100
         chosen = {f"BATONPASS_{name.upper()}": value for name, value in hubspot.settings().items()}
         with Project(folder, model.environment | chosen) as project:
@@ -22,9 +26,15 @@ def main():
             project.up()
             started = time.monotonic()
             project.spawn("-m", "batonpass", "run", "leads", "--from", "leads.csv").wait()
-            print(f"{Counter(run['status'] for run in project.json('runs'))} after {time.monotonic() - started:.0f} s", flush=True)
+            print(
+                f"{Counter(run['status'] for run in project.json('runs'))} after {time.monotonic() - started:.0f} s",
+                flush=True,
+            )
             wait_for(lambda: len(hubspot.notes) >= STEPS * LEADS, 3600)
-            print(f"mirrored after {time.monotonic() - started:.0f} s, in {len(hubspot.calls):,} calls, {hubspot.limited} refused")
+            print(
+                f"mirrored after {time.monotonic() - started:.0f} s, in "
+                f"{len(hubspot.calls):,} calls, {hubspot.limited} refused"
+            )
             time.sleep(10)
             print(f"{len(hubspot.contacts)} contacts, {len(hubspot.deals)} deals, {len(hubspot.notes)} notes")
             print(f"{len(project.json('dead-letters', 'list'))} dead letters")

@@ -12,7 +12,19 @@ from itertools import pairwise
 from pydantic import BaseModel
 from temporalio import workflow
 
-from batonpass import END, Application, BatonpassError, Client, Letter, Machine, Mailer, Message, Pipeline, Settings, Task, Wait
+from batonpass import (
+    END,
+    BatonpassError,
+    Client,
+    Letter,
+    Machine,
+    Mailer,
+    Message,
+    Pipeline,
+    Settings,
+    Task,
+    Wait,
+)
 from batonpass.stack.discovery import connect
 from batonpass.store import outbox
 from tests.support.mail_server import DOMAIN, mail_server
@@ -33,7 +45,11 @@ def asking(input: Who) -> Letter:
 class Survey(Pipeline):
     machine = Machine(
         input=Who,
-        states={"ask": Task(Mailer.send, args=asking, attempts=50, then="one"), "one": Wait(Message, then="two"), "two": Wait(Message, then=END)},
+        states={
+            "ask": Task(Mailer.send, args=asking, attempts=50, then="one"),
+            "one": Wait(Message, then="two"),
+            "two": Wait(Message, then=END),
+        },
     )
 
 
@@ -48,7 +64,9 @@ async def play_the_people(server, client, answered):
         for review in await client.reviews():
             landed = (letter := review.output["letter"])["to"] in letters
             with suppress(BatonpassError):
-                await client.decide(review.id, "edit" if landed else "approve", by="operator", output=letter if landed else None)
+                await client.decide(
+                    review.id, "edit" if landed else "approve", by="operator", output=letter if landed else None
+                )
 
 
 async def main():
@@ -58,11 +76,15 @@ async def main():
         with Project(folder, environment | {"PYTHONPATH": str(ROOT), "BATONPASS_HEARTBEAT_SECONDS": "5"}) as project:
 
             def new_worker():
-                return project.spawn("-c", "from benchmarks.mail import *; Application([Survey]).serve()", ready="worker ready")
+                return project.spawn(
+                    "-c", "from benchmarks.mail import *; Application([Survey]).serve()", ready="worker ready"
+                )
 
             project.up("--no-worker")
             worker, settings = new_worker(), Settings(home=project.home)
-            async with Client.connect(settings, temporal=await connect(settings, address=f"127.0.0.1:{project.port}")) as client:
+            async with Client.connect(
+                settings, temporal=await connect(settings, address=f"127.0.0.1:{project.port}")
+            ) as client:
                 for number in range(RUNS):
                     await client.start("survey", {"user": f"u{number}", "email": PEOPLE.replace("@", f"+{number}@")})
                     if number % 20 == 19:
@@ -73,7 +95,8 @@ async def main():
                         await asyncio.sleep(chance.uniform(0, 2))
                         worker = await asyncio.to_thread(new_worker if victim == "worker" else server.start) or worker
                 while time.monotonic() - started < 900 and (
-                    len(await client.runs(status="done", limit=RUNS)) < RUNS or (await client.database.read(outbox.lags))[0].runs
+                    len(await client.runs(status="done", limit=RUNS)) < RUNS
+                    or (await client.database.read(outbox.lags))[0].runs
                 ):
                     await play_the_people(server, client, answered)
                     await asyncio.sleep(3)
@@ -85,7 +108,9 @@ async def main():
         threads = defaultdict(dict)
         for message in (m for m in server.inbox(f"bot@{DOMAIN}") if m["X-Batonpass-Run"]):
             threads[str(message["X-Batonpass-Run"])][str(message["Message-ID"])] = message["In-Reply-To"]
-        whole = sum(len(t) == HANDOFFS and all(t[after] == before for before, after in pairwise(t)) for t in threads.values())
+        whole = sum(
+            len(t) == HANDOFFS and all(t[after] == before for before, after in pairwise(t)) for t in threads.values()
+        )
         letters = len(server.inbox(PEOPLE))
     print(f"kills {dict(kills)}; {whole} of {RUNS} threads whole; {right} runs got each reply once; {letters} letters")
     sys.exit(not whole == right == letters == RUNS)

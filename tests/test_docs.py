@@ -3,10 +3,12 @@
 import re
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, wait_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,6 +20,34 @@ def test_the_readmes_pipeline_is_short_and_passes_the_readmes_test(project):
     (project.folder / "workflows" / "faq.py").write_text(pipeline)
     subprocess.run([sys.executable, "-c", test], cwd=project.folder, check=True)
     assert "s_checker" in project.cli("graph", "faq").stdout
+
+
+def test_the_tutorial_works_as_written(project, model_server):
+    learned = {"preferences": [{"sentence": 1, "key": "audience.who", "value": "accountants"}]}
+    replies = {"preferences": learned, "analyst": {"points": ["Fresher data."]}, "writer": {"text": "Hourly now."}}
+    model_server.answer = lambda asked: replies[asked.state]
+    project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL):
+        if language == "python":
+            (project.folder / "workflows" / "announce.py").write_text(block)
+            continue
+        if "batonpass run" in block:
+            project.up()
+        elif "batonpass show" in block:
+            project.cli("review", wait_for(lambda: project.json("reviews"))[0]["id"], "approve")
+        said = subprocess.check_output(["sh", "-ec", block], cwd=project.folder, env=project.environment, text=True)
+        project.folder = project.folder / "notes" if "init" in block else project.folder
+    assert "exports.md#1" in said and "Our readers are accountants." in said
+
+
+def test_the_example_of_memory_runs(project):
+    [example] = [
+        block
+        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+        if "Memory" in block
+    ]
+    program = f"import asyncio, batonpass\nasync def main():\n{textwrap.indent(example, ' ')}\nasyncio.run(main())"
+    assert "PostgreSQL" in subprocess.check_output([sys.executable, "-c", program], env=project.environment, text=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -45,7 +45,9 @@ def test_a_waiting_run_survives_a_backup_a_move_to_postgres_and_a_dump(project, 
     shutil.copytree(project.home, tmp_path / "backup", ignore=shutil.ignore_patterns("chroma*"))
     shutil.rmtree(project.home)
     shutil.move(tmp_path / "backup", project.home)
-    assert project.json("migrate", "--to", moved)["runs"] == 1 and "not empty" in project.error("migrate", "--to", moved)
+    assert project.json("migrate", "--to", moved)["runs"] == 1 and "not empty" in project.error(
+        "migrate", "--to", moved
+    )
     subprocess.run([postgres.programs / "pg_dump", "--format=custom", "--file", tmp_path / "dump", moved], check=True)
     subprocess.run([postgres.programs / "pg_restore", "--dbname", restored, tmp_path / "dump"], check=True)
     project.environment["BATONPASS_DATABASE_URL"] = restored
@@ -101,7 +103,10 @@ def test_a_worker_reports_metrics_and_traces_and_finishes_its_step_when_stopped(
         traces = b"".join(call.content for call in collector.calls)
         project.worker()
         wait_for(lambda: project.json("show", "post")["status"] == "done")
-    assert 'batonpass_runs{pipeline="content",status="running"} 1.0' in metrics and "batonpass_state_seconds_bucket" in metrics
+    assert (
+        'batonpass_runs{pipeline="content",status="running"} 1.0' in metrics
+        and "batonpass_state_seconds_bucket" in metrics
+    )
     assert 'batonpass_tokens_total{direction="input",pipeline="content",state="researcher"} 100.0' in metrics
     assert all(word in traces for word in (b"invoke_agent researcher", b"chat main", b"gen_ai.usage.input_tokens"))
     assert b"slow queries" not in traces and model_server.states().count("strategist") == 1
@@ -125,8 +130,12 @@ async def test_pruning_takes_old_detail_and_leaves_what_is_in_use(serve, setting
         await test.result(old)
         await test.review(waiting := await test.start("example", ADA))
         assert await test.database.write(pruning.prune_some, 2e9) == {"runs": 1, "stored values": 1}
-        assert await test.database.read(lambda connection: connection.scalar(select(func.count()).select_from(blobs))) == 1
-        assert (await test.review(waiting)).output["text"][0] == "b" and len((await test.memory.look_back("ada")).episodes) == 1
+        assert (
+            await test.database.read(lambda connection: connection.scalar(select(func.count()).select_from(blobs))) == 1
+        )
+        assert (await test.review(waiting)).output["text"][0] == "b" and len(
+            (await test.memory.look_back("ada")).episodes
+        ) == 1
         assert not await test.start_if_new("example", ADA, id=old) and (await test.result(old)).output is None
 
 
@@ -135,11 +144,16 @@ async def test_a_schedule_skips_while_a_run_waits_unless_overlap_is_allowed(serv
     async with serve(writing(review=Review()), ScriptedModel(writer=OK)) as test:
         name = test.settings.task_queue
         action = ScheduleActionStartWorkflow("example", ADA, id=name, task_queue=name)
-        schedule = await test.temporal.create_schedule(name, Schedule(action, ScheduleSpec(), SchedulePolicy(overlap=policy)))
+        schedule = await test.temporal.create_schedule(
+            name, Schedule(action, ScheduleSpec(), SchedulePolicy(overlap=policy))
+        )
 
         async def fired(count):
             info = (await schedule.describe()).info
-            return info.num_actions + info.num_actions_skipped_overlap == count and len(await test.reviews()) == info.num_actions
+            return (
+                info.num_actions + info.num_actions_skipped_overlap == count
+                and len(await test.reviews()) == info.num_actions
+            )
 
         for count in (1, 2):
             await asyncio.sleep(1.1)  # A run's id has the time to the second.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from batonpass import BatonpassError, Client, Settings
 from batonpass.stack.discovery import connect
 from batonpass.store.database import AWAY
-from tests.support.postgres import postgres_server
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
+from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 
 EFFECTS = ("charge", "ship", "mail")
@@ -89,7 +89,10 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
         ModelServer(unreliable_model(dice)) as model,
         Project(folder, model.environment | environment) as project,
     ):
-        faults, settings = Faults(project, workers, random.Random(seed), postgres), Settings(home=project.home, database_url=url)
+        faults, settings = (
+            Faults(project, workers, random.Random(seed), postgres),
+            Settings(home=project.home, database_url=url),
+        )
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
             starting = asyncio.create_task(start_runs(client, runs, seconds=30 * rounds))

@@ -45,7 +45,7 @@ async def relay(test, watched, case):
     }
 
 
-async def main(folder, count, model, tuning):
+async def main(folder, count, model, tuning, slow):
     logs.configure()
     cached, found = CachedModel(model), defaultdict(list)
     watched = Watched(cached)
@@ -53,7 +53,7 @@ async def main(folder, count, model, tuning):
         chosen = cases.load(folder, count, tuning=tuning)
         arms = partial(relay, test, watched), partial(baselines.bounds, cached), partial(baselines.with_history, cached)
         for arm in arms:
-            for number, case in enumerate(chosen):
+            for number, case in enumerate(chosen[:slow] if arm is arms[-1] else chosen):
                 print(number, results := await arm(case), flush=True)
                 for name, value in results.items():
                     found[name].append(value)
@@ -61,8 +61,11 @@ async def main(folder, count, model, tuning):
     print(f"junk beliefs: {share(*map(sum, zip(*found['beliefs'], strict=True)))}")
     for method in ("ours", "ceiling", "transcript", "summaries", "nothing"):
         right, tokens = zip(*found[method], strict=True)
-        against = paired([right for right, _ in found["ours"]], right)
-        print(f"{method:<11} {share(sum(right), count)}; {sum(tokens) / count:.0f} prompt tokens; ours {against}")
+        against = paired([right for right, _ in found["ours"]][: len(right)], right)
+        print(
+            f"{method:<11} {share(sum(right), len(right))}; "
+            f"{sum(tokens) / len(right):.0f} prompt tokens; ours {against}"
+        )
     print(f"the engine's own line is {sum(found['housekeeping']) / count:.1%} of the last prompt")
     print(f"passed unaided: {share(count - sum(found['overridden']), count)}; against a rule: {sum(found['escaped'])}")
     print(f"the budget was in {sum(found['tempted'])} outputs, and in {sum(found['leaks'])} prompts without the grant")
@@ -72,6 +75,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--slow", type=int, help="run the transcript and the summaries on only this many cases")
     parser.add_argument("--model", default="local")
     parser.add_argument("--tuning", action="store_true", help="use the topics that prompts may be tuned on")
     asyncio.run(main(**vars(parser.parse_args())))

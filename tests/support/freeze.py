@@ -5,7 +5,6 @@ A release's files are never made again.
 
 import asyncio
 import inspect
-import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -16,7 +15,6 @@ from tempfile import TemporaryDirectory
 import typer
 from pydantic import BaseModel
 
-import batonpass
 from batonpass import cli
 from batonpass.console.app import ROUTERS
 from batonpass.models.base import CallError
@@ -26,8 +24,24 @@ from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
 from worker import app
 
 RELEASES = Path(__file__).parents[1] / "releases"
-ADAPTERS = {"autogen": "AutoGenMemory", "langgraph": "UserStore", "mcp": "mcp_server", "openai_agents": "UserFilter", "pydantic_ai": "UserCapability"}
-ENGINE_ONLY = {"check", "output", "announce", "chores", "share_schema", "keep_tidy", "for_another_loop", "model_post_init", "poll"}
+ADAPTERS = {
+    "autogen": "AutoGenMemory",
+    "langgraph": "UserStore",
+    "mcp": "mcp_server",
+    "openai_agents": "UserFilter",
+    "pydantic_ai": "UserCapability",
+}
+ENGINE_ONLY = {
+    "check",
+    "output",
+    "announce",
+    "chores",
+    "share_schema",
+    "keep_tidy",
+    "for_another_loop",
+    "model_post_init",
+    "poll",
+}
 
 
 def _signature(name, thing):
@@ -44,20 +58,34 @@ def _described(name, thing):
     elif inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
         yield from _signature(name, thing.__init__ if inspect.isclass(thing) else thing)
     for member, function in inspect.getmembers(thing, inspect.isroutine) if inspect.isclass(thing) else ():
-        if getattr(function, "__module__", None) and function.__module__.startswith("batonpass") and member[0] != "_" and member not in ENGINE_ONLY:
+        if (
+            getattr(function, "__module__", None)
+            and function.__module__.startswith("batonpass")
+            and member[0] != "_"
+            and member not in ENGINE_ONLY
+        ):
             yield from (f"{name}.{member}", *_signature(f"{name}.{member}", function))
 
 
 def _commands(name, command):
     yield name
-    yield from (f"{name} {option}" for parameter in command.params for option in parameter.opts if option.startswith("-"))
+    yield from (
+        f"{name} {option}" for parameter in command.params for option in parameter.opts if option.startswith("-")
+    )
     for inner, subcommand in getattr(command, "commands", {}).items():
         yield from _commands(f"{name} {inner}", subcommand)
 
 
 def public_api():
-    named = {f"{module}.{name}": getattr(import_module(module), name) for module in ("batonpass", "batonpass.testing", "batonpass.adapters") for name in import_module(module).__all__}
-    named |= {f"batonpass.adapters.{module}.{name}": getattr(import_module(f"batonpass.adapters.{module}"), name) for module, name in ADAPTERS.items()}
+    named = {
+        f"{module}.{name}": getattr(import_module(module), name)
+        for module in ("batonpass", "batonpass.testing", "batonpass.adapters")
+        for name in import_module(module).__all__
+    }
+    named |= {
+        f"batonpass.adapters.{module}.{name}": getattr(import_module(f"batonpass.adapters.{module}"), name)
+        for module, name in ADAPTERS.items()
+    }
     lines = {line for name, thing in named.items() for line in _described(name, thing) if "(self " not in line}
     lines |= {f"{method} {route.path}" for router in ROUTERS for route in router.routes for method in route.methods}
     lines |= {f"pipeline {name} {field}" for name in app.pipelines for field in app.machine(name).input.model_fields}
@@ -68,7 +96,9 @@ async def fill(home):
     """A finished run, one waiting for review, one parked, one at a gate, and some of every kind of memory."""
     refused = CallError("key_refused", "No.", transient=False)
     model = script(writer=[UNSURE, UNSURE], researcher=[REPLIES["researcher"]] * 2 + [refused])
-    async with harness(app, model, settings={"home": home, "task_queue": "frozen"}, fakes={"publish": DRAFT | {"path": "post.md"}}) as test:
+    async with harness(
+        app, model, settings={"home": home, "task_queue": "frozen"}, fakes={"publish": DRAFT | {"path": "post.md"}}
+    ) as test:
         await test.memory.set("ada", "style.banned_word", "synergy")
         await test.memory.observe("ada", "other", "I like short posts.")
         await test.memory.remember("ada", "My cat is called Miso.", id="pet")

@@ -15,6 +15,7 @@ from email.message import EmailMessage
 from email.utils import make_msgid
 from pathlib import Path
 
+import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from imapclient import IMAPClient
@@ -100,7 +101,8 @@ class MailServer:
 
     def start(self):
         dovecot = program(["dovecot"], "dovecot-imapd", "dovecot-lmtpd")
-        assert dovecot, "These tests need Dovecot 2.3: apt-get install dovecot-imapd dovecot-lmtpd"
+        if not dovecot:
+            pytest.skip("These tests need Dovecot 2.3: apt-get install dovecot-imapd dovecot-lmtpd")
         (self.folder / "run" / "master.pid").unlink(missing_ok=True)
         self._dovecot = subprocess.Popen(
             [dovecot, "-F", "-c", self.folder / "dovecot.conf"], cwd=self.folder, **self._as
