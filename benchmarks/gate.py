@@ -94,7 +94,7 @@ def trouble(data):
 
 
 async def live(data):
-    members = {"machine": support(data.labels, {}), "__module__": __name__}
+    members = {"machine": support(data.labels, {"request_refund": "order"}), "__module__": __name__}
     globals()["Banking"] = banking = workflow.defn(name="support")(type("Banking", (Pipeline,), members))
     order = data.shuffled(0)[: WARM + LIVE]
     whole, warm = data.play(order, 0)[0], data.play(order[:WARM], 0)[0]
