@@ -145,7 +145,8 @@ def pipeline_name(pipeline: type[Pipeline]) -> str:
         or not isinstance(getattr(pipeline, "machine", None), Machine)
     ):
         raise MachineError(
-            f"{pipeline.__name__} must subclass Pipeline, set `machine`, and have `@workflow.defn(name=...)`."
+            f"{pipeline.__module__}.{pipeline.__name__} must subclass Pipeline, "
+            f"set `machine`, and have `@workflow.defn(name=...)`."
         )
     return str(definition.name)
 

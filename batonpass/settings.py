@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -160,6 +161,8 @@ class Settings(BaseSettings):
         return os.environ.get(f"{PREFIX}MODEL_{re.sub(r'[^A-Z0-9]', '_', choice.upper())}") or self.model
 
     def make_home(self) -> Path:
+        if not self.home.exists() and sys.stderr.isatty():  # It may be that they are in the wrong folder.
+            print(f"Starting a new, empty home in {self.home}.", file=sys.stderr)
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:

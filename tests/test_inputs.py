@@ -33,7 +33,7 @@ WRITING = pipeline({"writer": Agent("Write.", output=Answer, reasks=2, then=END)
         ([{"user": "ada"}], "brief: Field required"),
         ([BRIEF | {"brief": 7}], "brief: Input should be a valid string"),
         ([BRIEF | {"brief": "  "}], "brief: String should match"),
-        ([{"brief": "x"}], "user: must be a string"),
+        ([{"brief": "x"}], "user: is missing"),
         ([BRIEF | {"user": "x" * 3000}], "user: must be at most 200"),
         ([BRIEF | {"conversaton": "x"}], "Did you mean 'conversation'"),
         ([BRIEF | {"brief": "a\0b"}], "brief holds a NUL"),

@@ -168,6 +168,7 @@ async def test_agent_20_gets_all_that_agent_2_does_and_history_holds_none_of_it(
         ({"learns": ["input.text"]}, "needs `writes`"),
         ({"reads": ["style*"]}, "not a key"),
         ({"reads": ["style.tones"]}, "Did you mean 'style.tone'"),
+        ({"reads": ["stlye.*"]}, r"Did you mean 'style\.\*'"),
         ({"cites": "text"}, "list\\[str\\]"),
     ],
 )

@@ -68,7 +68,8 @@ async def test_old_workers_go_on_beside_new_ones_after_a_migration_that_only_add
     async with serve(writing(review=Review()), ScriptedModel(writer=OK), settings=chosen) as running:
         review = await running.review(run := await running.start("example", ADA))
         await running.database.write(as_the_next_release_would)
-        async with serve(writing(), ScriptedModel(writer=OK), settings=chosen) as started_later:
+        another = await connect(settings, address=running.temporal.service_client.config.target_host)
+        async with serve(writing(), ScriptedModel(writer=OK), settings=chosen, temporal=another) as started_later:
             await started_later.decide(review.id, "approve", by="sam")
         assert (await running.result(run)).status == "done"
 

@@ -27,7 +27,7 @@ def test_a_file_of_leads_starts_each_good_row_once_and_exports_safely(project, m
     (project.folder / "leads.csv").write_bytes("\r\n".join(lines).encode("cp1252"))
     project.up()
     done = project.cli("run", "leads", "--from", "leads.csv", "--out", "out.csv", check=False)
-    assert done.stdout == "2 started, 1 repeated rows, 1 bad rows, 2 done.\n" and "row 6: email:" in done.stderr
+    assert done.stdout == "2 started, 1 repeated, 1 refused, 2 done.\n" and "row 6: email:" in done.stderr
     assert project.cli("run", "leads", "--from", "leads.csv", check=False).stdout.startswith(
         "0 started, 2 started before"
     )

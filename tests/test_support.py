@@ -46,6 +46,7 @@ async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order
             assert (review.to, review.output) == ("finance", {"payment": {"order": "A1", "amount": "150.05"}})
             await test.review(run)
         assert len(list(test.settings.home.glob("refunds/*"))) == 1
+        assert [e.state async for e in test.events(run, follow=False) if e.details.get("repeated")] == ["pay"]
         stranger = await through(test, {"user": "bo", "message": "Money back!", "order": "A1"}, "refund")
         assert (await test.review(stranger)).state == "person"
 

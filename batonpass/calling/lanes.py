@@ -67,7 +67,8 @@ class Lanes:
         deadline = deadline or time.monotonic() + QUEUE_SECONDS
         places, front = self._queues.setdefault(provider, (asyncio.Semaphore(lane.concurrency), asyncio.Lock()))
         try:
-            await asyncio.wait_for(places.acquire(), deadline - time.monotonic())
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await places.acquire()
         except TimeoutError:
             raise still_queued(provider) from None
         try:
@@ -90,7 +91,7 @@ class Lanes:
 
     async def _admit(self, lane: traffic.Lane, slot: str, deadline: float) -> None:
         while True:
-            admission = await self._database.write(lambda c: traffic.admit(c, lane, slot, time.time()))
+            admission = await self._database.write_lightly(lambda c: traffic.admit(c, lane, slot, time.time()))
             match admission.verdict:
                 case "go":
                     return
@@ -115,10 +116,10 @@ class Lanes:
         finally:
             renewing.cancel()
             with suppress(*AWAY):  # The slot expires by itself, and an answer that was paid for is kept.
-                await self._database.write(lambda c: traffic.leave(c, lane, slot, time.time(), healthy, pause))
+                await self._database.write_lightly(lambda c: traffic.leave(c, lane, slot, time.time(), healthy, pause))
 
     async def _renew(self, slot: str) -> None:
         while True:
             await asyncio.sleep(traffic.LEASE_SECONDS / 3)
             with suppress(*AWAY):
-                await self._database.write(lambda c: traffic.renew(c, slot, time.time()))
+                await self._database.write_lightly(lambda c: traffic.renew(c, slot, time.time()))

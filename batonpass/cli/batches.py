@@ -50,8 +50,8 @@ async def run_table(
     counts = {
         "started": started,
         "started before": len(ids) - started,
-        "repeated rows": len(batch.repeated_rows),
-        "bad rows": len(batch.bad_rows),
+        "repeated": len(batch.repeated_rows),
+        "refused": len(batch.bad_rows),
     }
     if as_json:
         bad = [{"row": number, "problem": problem} for number, problem in batch.bad_rows.items()]

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -114,8 +113,10 @@ async def replay(
     for path in filter(None, (out, chart)):
         if not path.parent.is_dir() or path.resolve() == file.resolve():
             raise InputError(f"Cannot write {path}: its folder is missing, or it is the input.")
-    if seed is not None:
-        random.Random(seed).shuffle(rows)
+    if seed is None and history.is_sorted(rows):
+        say("The rows are sorted by category, which real traffic is not, so they are shuffled.", fg="yellow", err=True)
+    if seed is not None or history.is_sorted(rows):
+        random.Random(seed or 0).shuffle(rows)
     step, settings = _classifier(into) if into else None, Settings.load()
     labels = dict(step.labels if step else described(sorted({label for _, label in rows})))
     if unknown := sorted({label for _, label in rows} - labels.keys()):
@@ -172,6 +173,4 @@ def _sum_up(rows: list[tuple[str, str]], played: "Replay", as_json: bool) -> Non
         say(f"{sum(passed):,} of those were wrong: {_percent(error)}, against a limit of {_percent(limit)}.")
     for number, why in played.alarms.items():
         say(f"After row {number:,} the gate became cautious again, because {why}.")
-    if sum(a[1] != b[1] for a, b in pairwise(rows)) < 2 * len({label for _, label in rows}) < len(rows) // 4:
-        say("The rows are sorted by category, which real traffic is not. Shuffle them with --seed.", fg="yellow")
     return None

@@ -32,10 +32,16 @@ def load_application(folder: Path | None = None) -> "Application":
     sys.modules["worker"] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except BatonpassError as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename, folder)]
-        where = f"{Path(frames[-1].filename).relative_to(folder)}, line {frames[-1].lineno}: " if frames else ""
-        raise type(error)(f"{where}{error}") from None
+    except Exception as error:
+        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        frames += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+        places = [
+            f"{Path(file).relative_to(folder)}, line {line}: " for file, line in frames if _is_users(file, folder)
+        ]
+        where = "".join(places[-1:])
+        if isinstance(error, BatonpassError):
+            raise type(error)(f"{where}{error}") from None
+        raise SetupError(f"{where}{type(error).__name__}: {error}. `python worker.py` gives the traceback.") from None
     for value in vars(module).values():
         if isinstance(value, Application):
             return value

@@ -50,7 +50,8 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
             find_thread(post, await _pipelines(client), run) if readable else _from_the_store(client, post, run)
         )
     if not messages:
-        raise NotFoundError(f"The mailbox has no thread for {run!r}. `batonpass up --mail` turns mail on.")
+        hint = "`batonpass runs` lists the runs." if post.is_on else "`batonpass up --mail` turns mail on."
+        raise NotFoundError(f"The mailbox has no thread for {run!r}. {hint}")
     headers = {
         "message_id": "Message-ID",
         "in_reply_to": "In-Reply-To",

@@ -38,9 +38,12 @@ async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
 
 
 async def _spelt(memory: "Memory", key: str, text: str) -> Any:
+    from batonpass.machine.keys import slip
     from batonpass.memory.typed import typed
 
-    return typed(key, (await memory.profiles.schema()).spec(key), text, text=True)
+    if problem := slip(schema := await memory.profiles.schema(), key):
+        say(f"warning: {problem}", fg="yellow", err=True)
+    return typed(key, schema.spec(key), text, text=True)
 
 
 def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
@@ -102,7 +105,10 @@ async def retract(
 ) -> None:
     """Withdraw one value of a key, or all of them, rules included."""
     async with opened() as memory:
+        before = len(await memory.beliefs(user))
         await memory.retract(user, key, None if value is None else await _spelt(memory, key, value))
+        if len(await memory.beliefs(user)) == before:
+            say("No belief is gone. Is that the key and the value as they are shown here?", fg="yellow", err=True)
         await _print_key(memory, user, key, as_json)
 
 
@@ -163,9 +169,11 @@ async def forget(
 ) -> None:
     """End a user's runs, delete their histories, and erase all their content."""
     from batonpass.memory.api import Memory
+    from batonpass.store import erasures
 
     if not yes:
         raise InputError("This erases the user for good. Add --yes to do it.")
     async with Memory.open() as memory:
-        left = await memory.forget(user)
-    return print_json({"user": user, "left": left}) if as_json else say("\n".join([f"Forgot {user}.", *left]))
+        known, left = await memory.database.read(erasures.knows, user), await memory.forget(user)
+    said = f"Forgot {user}." if known else f"Nothing was stored about {user!r}. Is the id spelt right?"
+    return print_json({"user": user, "found": known, "left": left}) if as_json else say("\n".join([said, *left]))

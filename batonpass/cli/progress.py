@@ -38,7 +38,8 @@ def print_event(event: Event) -> None:
     details, state = event.details, f"{event.state or '':<12}"
     if event.kind == "committed":
         confidence = f"  confidence {details['confidence']:g}" if "confidence" in details else ""
-        say(f"+ {state} {usage_text(details['usage'])}{confidence}", fg="green")
+        repeated = "  done before, so not run again" * details.get("repeated", False)
+        say(f"+ {state} {usage_text(details['usage'])}{confidence}{repeated}", fg="green")
     elif event.kind == "learned":
         say(f"+ {state} learned {', '.join(details['keys'])}", fg="green")
     elif event.kind in _LINES:
@@ -96,7 +97,7 @@ async def print_result(client: Client, run: RunInfo) -> None:
         say(f"\n{run.id} is {doing} in {', '.join(run.states)}.", bold=True)
     else:
         result = await client.result(run.key)
-        say(f"\n{run.id} is {run.status}. {run.reason}".rstrip(), bold=True)
+        say(f"\n{run.id} {'has' if run.status == 'failed' else 'is'} {run.status}. {run.reason}".rstrip(), bold=True)
         if result.output is not None:
             print_value(result.output)
         if result.usage:

@@ -59,11 +59,17 @@ def check_patterns(patterns: Iterable[str]) -> list[str]:
     return list(patterns)
 
 
+def slip(schema: Schema, pattern: str) -> str | None:
+    """Keys outside the schema are allowed, but not one so like a key in it that it must be a misspelling."""
+    known = {f"{key.rpartition('.')[0]}.*" for key in schema.keys} if pattern.endswith("*") else {*schema.keys, OTHER}
+    if pattern in known or (pattern.endswith("*") and any(key.startswith(pattern[:-1]) for key in schema.keys)):
+        return None
+    hint = suggest(pattern, known, cutoff=0.85 if pattern.endswith("*") else 0.9)
+    return f"{pattern!r} is not in the schema. {hint}" if hint.startswith("Did") else None
+
+
 def check_grants(schema: Schema, grants: Mapping[str, Grant]) -> None:
-    """Keys outside the schema are allowed, but not one so like a key in it that it must be a slip."""
     for agent, grant in grants.items():
         for pattern in [*grant.reads, *grant.writes]:
-            if pattern in (*schema.keys, OTHER) or pattern.endswith("*"):
-                continue
-            if (hint := suggest(pattern, schema.keys, cutoff=0.88)).startswith("Did"):
-                raise MachineError(f"{agent} names the key {pattern!r}, which the schema lacks. {hint}")
+            if problem := slip(schema, pattern):
+                raise MachineError(f"In {agent}, {problem}")

@@ -54,6 +54,7 @@ class Produced(Report):
     needs_person: bool = False  # No deadline may approve it.
     placing: Placing | None = None
     briefing: Briefing | None = None
+    repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
 
     @property

@@ -3,6 +3,7 @@
 The other modules of this package move a `Run` on. They are deterministic: the time and new ids are handed in.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -99,11 +100,12 @@ class Run:
 
     @property
     def spent(self) -> Spending:
-        checkpoint, usage = self.checkpoint, self.usage
+        checkpoint = self.checkpoint
+        used = checkpoint.usage.values()
         since = checkpoint.working_since
         return Spending(
-            tokens=usage.input_tokens + usage.output_tokens,
-            cost=usage.cost,
+            tokens=sum(usage.input_tokens + usage.output_tokens for usage in used),
+            cost=math.fsum(usage.cost for usage in used),
             steps=sum(checkpoint.visits.values()) - bool(checkpoint.active),
             time=checkpoint.worked + (0 if since is None else self.clock() - since),
         )

@@ -76,6 +76,8 @@ def unfit(value: Json) -> str | None:
 
 def bad_name(name: Json) -> str | None:
     """Why this cannot name a user, a person or a group, or None if it can."""
+    if name is None:
+        return "is missing"
     if not isinstance(name, str) or not name.strip():
         return "must be a string that is not empty"
     if len(name) > MAX_NAME:

@@ -84,7 +84,7 @@ class Memory(UserModel):
             saved = await self.database.read(facts.get, GRANTS_FACT) or {}
             named = [name] if name in saved else [full for full in saved if full.rpartition(".")[2] == name]
             if len(named) != 1:
-                raise NotFoundError(f"No one agent is named {name!r}. {suggest(name, named or saved)}")
+                raise NotFoundError(f"{name!r} does not name one agent. {suggest(name, named or saved)}")
             view._agent, view.grant = named[0], Grant.model_validate(saved[named[0]])
             return view
         try:

@@ -116,6 +116,8 @@ class Profiles:
 
     async def of(self, user: str) -> Profile:
         known = self._cache.get(user)
+        if self._own is not None and (known and known.stamp) == await self._database.peek(observations.stamp, user):
+            return self._keep(user, known or Profile(self._own))
 
         def load(connection: Connection) -> tuple[Profile, list[Row[Any]]]:
             schema, stamp = self._schema(connection), observations.stamp(connection, user)
@@ -128,16 +130,16 @@ class Profiles:
             profile.observed.setdefault(row.key, []).append(Observation(*(getattr(row, name) for name in _FIELDS)))
         if free := [row for row in rows if row.key == OTHER and isinstance(row.value, str)]:
             profile.vectors = await self._vectors(user, free)
-        self._keep(user, profile)
-        return profile
+        return self._keep(user, profile)
 
-    def _keep(self, user: str, profile: Profile) -> None:
+    def _keep(self, user: str, profile: Profile) -> Profile:
         self.drop(user)
         if profile.stamp:
             self._cache[user] = profile
             self._cached += profile.size
         while self._cached > _CACHED_OBSERVATIONS and len(self._cache) > 1:
             self.drop(next(iter(self._cache)))
+        return profile
 
     def drop(self, user: str) -> None:
         if profile := self._cache.pop(user, None):

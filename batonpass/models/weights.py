@@ -35,10 +35,10 @@ class Weights:
 
     @property
     def memory_needed(self) -> int:
-        """Peak resident bytes, from measurements of the SmolLM2 models, with room for a long prompt."""
+        """Peak resident bytes, scaled from the 135M and 1.7B models, with room for the longest prompt."""
         if self.quantised is None:
             return int(self.size * 3.2 + 0.6 * GB)
-        return int(self.size * (1.2 if self.quantised.exists() else 2.0) + 0.7 * GB)
+        return int(self.size * (1.8 if self.quantised.exists() else 2.0) + 0.7 * GB)
 
 
 def available_memory() -> int:

@@ -62,6 +62,8 @@ class Casebook:
 
     async def corrections(self, user: str, gate: str, text: str, count: int, *, besides: str) -> list[Any]:
         """Only this user's, and none from the run `besides`."""
+        if not await self._database.peek(cases.has_corrected, user, gate):
+            return []
         rows = [r for r in await self._database.read(cases.corrected, user, gate, _CORRECTIONS) if r.run != besides]
         if not rows:
             return []

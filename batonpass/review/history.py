@@ -1,6 +1,7 @@
 """A user's own labelled history: reading it, and starting a live gate from its replay."""
 
 import time
+from itertools import groupby
 
 from sqlalchemy import Connection, insert
 
@@ -34,6 +35,11 @@ def read_history(content: bytes) -> list[tuple[str, str]]:
     if (labels := len({row.cells["category"] for row in rows})) > MAX_LABELS:
         raise InputError(f"it has {labels:,} categories, and the limit is {MAX_LABELS:,}")
     return [(row.cells["text"], row.cells["category"]) for row in rows]
+
+
+def is_sorted(rows: list[tuple[str, str]]) -> bool:
+    labels = len({label for _, label in rows})
+    return 1 < labels == len(list(groupby(label for _, label in rows))) < len(rows) // 4
 
 
 def adopt(

@@ -22,7 +22,7 @@ from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, describe, offload
 from batonpass.runtime.desk import Desk, Office
-from batonpass.runtime.effects import Effects, InDoubtError, effect_keys
+from batonpass.runtime.effects import Effects, InDoubtError, Stored, effect_keys
 from batonpass.step import CURRENT, StepInfo
 
 
@@ -60,7 +60,9 @@ class Caller:
         )
         started = time.monotonic()
         try:
-            outcome: Outcome = await desk.produce(await self.effects.perform(desk, keys, arguments, act, look_up))
+            result = await self.effects.perform(desk, keys, arguments, act, look_up)
+            produced = await desk.produce(result.result if isinstance(result, Stored) else result)
+            outcome: Outcome = produced.model_copy(update={"repeated": isinstance(result, Stored)})
         except InDoubtError as doubt:
             outcome = Asks(kind="asks", about="effect", arguments=await desk.stash(arguments), reason=str(doubt))
         except InputError as error:

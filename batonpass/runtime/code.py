@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, reduce
@@ -39,6 +40,15 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 @cache
 def _schema(model: type[BaseModel]) -> dict[str, Json]:
     return model.model_json_schema()
+
+
+@cache
+def _runs_code(model: type[BaseModel]) -> bool:
+    return bool(
+        re.search(
+            r"function-|post_init|default_factory|computed|'custom_init': True", repr(model.__pydantic_core_schema__)
+        )
+    )
 
 
 async def offload(work: Callable[[], T]) -> T:
@@ -111,6 +121,10 @@ class Code:
     def schema(self, shape: Shape) -> dict[str, Json]:
         model = self.find(shape.name)
         return _schema(model) if model else shape.json_schema
+
+    def has_validators(self, shape: Shape | None) -> bool:
+        model = self.find(shape.name) if shape else None
+        return model is None or _runs_code(model)
 
     def validate(self, shape: Shape, value: Json, *, exact: bool = False, spare: Iterable[str] = ()) -> Json:
         """The value as its type would write it, or `InputError`.

@@ -16,6 +16,7 @@ from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database
 
 CASE_CHARACTERS = 2000
+_QUICK = 50_000  # Characters.
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class Desk:
             doubt = self.rule(self.step.review, output)
             return Produced(kind="output", output=output, route=self._route(output), doubts=[doubt] if doubt else [])
 
-        produced = await offload(judge)
+        # Only users' own code can be slow enough to need a thread, and so can a very long value.
+        is_quick = not (self.step.functions or self.code.has_validators(self.step.output)) and len(str(value)) < _QUICK
+        produced = judge() if is_quick else await offload(judge)
         if self.step.prompting and self.step.prompting.enforce:
             findings = await self.requirements(produced.output)
             produced.violations, produced.needs_person = findings.violations, bool(findings.reviews)

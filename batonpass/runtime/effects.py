@@ -29,6 +29,13 @@ _DOUBTS = {
 }
 
 
+@dataclass(frozen=True)
+class Stored:
+    """The result of an earlier call under the same key."""
+
+    result: Json
+
+
 class InDoubtError(Exception):
     """Only a person can say whether this effect should run."""
 
@@ -115,7 +122,7 @@ class Effects:
                 return await self._record(claim, result)
             verdict, found = await self._claim(claim, absent=found)
         if verdict == "done":
-            return found
+            return Stored(found)
         if verdict == "busy":
             raise TurnedAwayError("effect_busy", "Another attempt at this effect may be under way.", after=found)
         if verdict != "go":

@@ -23,7 +23,7 @@ async def judge(desk: Desk, line: Line) -> Produced:
     output, profile = await desk.shelf.load(produced.output), await desk.profile()
     findings, mask = await desk.requirements(output), profile.mask(prompting.grant.reads)
     asked = {f"requirement_{number}": belief for number, belief in enumerate(findings.for_a_judge, 1)}
-    produced.unjudged, produced.violations = False, findings.violations
+    produced.unjudged, produced.violations = False, list(dict.fromkeys([*produced.violations, *findings.violations]))
     if not asked:
         return produced
     lines = [f"{name}: {belief_piece(belief, profile.schema).text[2:]}" for name, belief in asked.items()]

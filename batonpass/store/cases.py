@@ -21,6 +21,7 @@ _CORRECTED = (
     .where(cases.c.user_id == bindparam("user"), cases.c.gate == bindparam("gate"), cases.c.wrong)
     .order_by(cases.c.decided.desc())
 )
+_ANY_CORRECTED = _CORRECTED.with_only_columns(cases.c.id).order_by(None).limit(1)
 
 
 def propose(connection: Connection, row: Mapping[str, Any], began: float) -> None:
@@ -63,6 +64,10 @@ def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequen
 
 def corrected(connection: Connection, user: str, gate: str, limit: int) -> Sequence[Any]:
     return connection.execute(_CORRECTED.limit(limit), {"user": user, "gate": gate}).all()
+
+
+def has_corrected(connection: Connection, user: str, gate: str) -> bool:
+    return connection.scalar(_ANY_CORRECTED, {"user": user, "gate": gate}) is not None
 
 
 def labelled(connection: Connection, gate: str, limit: int) -> Sequence[Any]:

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
 from functools import cache, partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
@@ -50,6 +51,7 @@ class Database:
             raise SetupError("PostgreSQL needs a driver: install batonpass with the `postgres` extra.") from None
         if self.is_sqlite:
             event.listen(self.engine, "connect", _prepare_sqlite)
+        self._kept: dict[int, Connection] = {}
         self._readers = ThreadPoolExecutor(4, "batonpass-read")
         # SQLite takes one writer at a time, and a queue here is fairer than its own sleep-and-retry.
         self._writers = ThreadPoolExecutor(1 if self.is_sqlite else 6, "batonpass-write")
@@ -72,19 +74,43 @@ class Database:
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
         return await self._submit(self._readers, "BEGIN", lambda connection: query(connection, *args, **kw))
 
+    async def peek(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
+        """For one lookup by an index. No writer blocks a SQLite reader, so a thread would only add a millisecond."""
+        if not self.is_sqlite:
+            return await self.read(query, *args, **kw)
+        with self._connection() as connection, connection.begin():
+            return query(connection, *args, **kw)
+
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
         """Runs a function in one transaction. Once started, it finishes even if its caller is cancelled."""
         begin = "BEGIN IMMEDIATE"  # A read that later upgrades would fail at once, without waiting.
         return await self._submit(self._writers, begin, lambda connection: change(connection, *args, **kw))
 
-    async def _submit(self, pool: ThreadPoolExecutor, begin: str, work: Callable[[Connection], T]) -> T:
+    async def write_lightly(self, change: Callable[[Connection], T], /) -> T:
+        """As `write`, without waiting for the disk. For leases and counts, which a power cut may take."""
+        return await self._submit(self._writers, "BEGIN IMMEDIATE", change, durable=False)
+
+    async def _submit(
+        self, pool: ThreadPoolExecutor, begin: str, work: Callable[[Connection], T], *, durable: bool = True
+    ) -> T:
         def transact() -> T:
-            with self.engine.begin() as connection:
+            with self._connection() as connection, connection.begin():
                 if self.is_sqlite:
-                    connection.exec_driver_sql(begin)
+                    _begin_sqlite(connection, begin, durable=durable)
+                elif not durable:
+                    connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
                 return work(connection)
 
         return await asyncio.get_running_loop().run_in_executor(pool, transact)
+
+    def _connection(self) -> AbstractContextManager[Connection]:
+        """A SQLite connection cannot go stale, so each thread keeps one and spares the pool's bookkeeping."""
+        if not self.is_sqlite:
+            return self.engine.connect()
+        kept = self._kept.get(thread := threading.get_ident())
+        if kept is None or kept.invalidated:
+            self._kept[thread] = kept = self.engine.connect()
+        return nullcontext(kept)
 
     async def scrub(self) -> bool:
         """Rewrites a SQLite file so that nothing deleted stays in it. False if a reader kept its log in use."""
@@ -99,6 +125,8 @@ class Database:
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
+        while self._kept:
+            self._kept.popitem()[1].close()
         self.engine.dispose()
 
 
@@ -106,6 +134,15 @@ def _prepare_sqlite(connection: Any, _record: Any) -> None:
     connection.isolation_level = None
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection, begin: str, *, durable: bool) -> None:
+    driver: Any = connection.connection.driver_connection
+    if begin == "BEGIN":
+        driver.execute(begin)
+    else:
+        driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+        connection.exec_driver_sql(begin)  # This one can fail, and must do so with SQLAlchemy's error.
 
 
 def _migrate(connection: Connection) -> None:

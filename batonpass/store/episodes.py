@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
+from batonpass.machine.files import FILE
 from batonpass.machine.plan import CONVERSATION
 from batonpass.machine.values import Json, gist
 from batonpass.store import blobs
@@ -19,6 +20,10 @@ def record(connection: Connection, checkpoint: dict[str, Json], result: dict[str
     """A run that is revived and ends again replaces its first episode."""
     run, user = checkpoint["key"], checkpoint["user"]
     request = blobs.load(connection, user, checkpoint.get("input")) or {}
+    request = {
+        name: value.get("name") if isinstance(value, dict) and FILE in value else value
+        for name, value in request.items()
+    }
     decisions = _decisions(connection, run) if checkpoint.get("reviews_opened") else []
     facts = {
         "pipeline": checkpoint["pipeline"],

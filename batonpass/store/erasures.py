@@ -10,7 +10,21 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 from batonpass.errors import RefusedError
 from batonpass.machine.values import Json, digest
 from batonpass.store.database import lock, upsert
-from batonpass.store.tables import PREFIX, effects, erasures, metadata, postings, purges, removals, runs, scopes, texts
+from batonpass.store.tables import (
+    PREFIX,
+    effects,
+    episodes,
+    erasures,
+    files,
+    metadata,
+    postings,
+    profiles,
+    purges,
+    removals,
+    runs,
+    scopes,
+    texts,
+)
 
 _ERASED_AT = select(erasures.c.at).where(erasures.c.user_digest == bindparam("digest"))
 
@@ -46,6 +60,11 @@ def erase(connection: Connection, user: str) -> None:
     for table in metadata.sorted_tables:
         if "user_id" in table.c and table is not texts:
             connection.execute(delete(table).where(table.c.user_id == user))
+
+
+def knows(connection: Connection, user: str) -> bool:
+    tables = runs, profiles, scopes, episodes, files
+    return any(connection.scalar(select(table.c.user_id).where(table.c.user_id == user).limit(1)) for table in tables)
 
 
 def purge_later(connection: Connection, executions: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
 _ROW = select(runs.c.executions, runs.c.position, runs.c.events, runs.c.status).where(runs.c.key == bindparam("run"))
+_ADD_RUN, _ADD_EVENTS, _ADD_CHECKPOINT = insert(runs), insert(events), insert(checkpoints)
 _UPDATE = update(runs).where(runs.c.key == bindparam("run"))
 _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id.in_(bindparam("ids", expanding=True)))
 
@@ -45,7 +46,7 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
     if before:
         connection.execute(_UPDATE, {"run": commit.key} | row)
     else:
-        connection.execute(insert(runs), _identity(commit) | row)
+        connection.execute(_ADD_RUN, _identity(commit) | row)
     _keep_checkpoint(connection, commit, new, count + len(new))
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
@@ -74,7 +75,7 @@ def append(connection: Connection, run: str, user: str, count: int, changes: lis
     new = list({change.id: change for change in changes if change.id not in known}.values())
     if new:
         rows = [dict(change, run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
-        connection.execute(insert(events), rows)
+        connection.execute(_ADD_EVENTS, rows)
         outbox.note(connection, run, user, count + len(new), new[0].at)
     return new
 
@@ -84,7 +85,7 @@ def _keep_checkpoint(connection: Connection, commit: Commit, new: list[Change], 
     entered = [change.state for change in new if change.kind == "entered" and "/" not in change.details["visit"]]
     if entered:
         row = {"run": commit.key, "number": number, "user_id": commit.user, "state": entered[-1]}
-        connection.execute(insert(checkpoints), row | {"checkpoint": commit.checkpoint})
+        connection.execute(_ADD_CHECKPOINT, row | {"checkpoint": commit.checkpoint})
 
 
 def close_reviews(connection: Connection, run: str) -> None:

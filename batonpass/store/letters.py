@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, delete, select, update
 
 from batonpass.machine.checkpoint import OPEN
 from batonpass.machine.run import Change
-from batonpass.machine.values import Json, bad_name, digest, printable, unfit
+from batonpass.machine.values import Json, bad_name, digest, pick, printable, unfit
 from batonpass.store import episodes, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
@@ -87,7 +87,8 @@ def mark_stuck(connection: Connection, key: str, execution: str, problem: str | 
 def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str, reason: str) -> None:
     given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else {}
     user = "" if bad_name(given.get("user")) else given["user"]
-    if erased_since(connection, user, stray.began):
+    resumed = pick(payloads[-1] if payloads else None, ["checkpoint", "user"])
+    if erased_since(connection, resumed if isinstance(resumed, str) else user, stray.began):
         purge_later(connection, [stray.execution])
         return
     row = {

@@ -56,6 +56,7 @@ _SERVICE = select(services.c.failures, services.c.open_until, services.c.probe, 
     services.c.name == bindparam("name")
 )
 _HOLDERS = select(slots.c.id, slots.c.held_until).where(slots.c.provider == bindparam("provider"))
+_TAKE = insert(slots)
 _FREE = delete(slots).where(slots.c.id == bindparam("slot"))
 
 
@@ -78,7 +79,7 @@ def admit(connection: Connection, lane: Lane, slot: str, now: float) -> Admissio
         connection.execute(_FREE, expired)
     admission = judge(lane, breaker, pace, [row.id for row in held if row.held_until > now], now)
     if admission.verdict == "go":
-        connection.execute(insert(slots), {"id": slot, "provider": lane.provider, "held_until": now + LEASE_SECONDS})
+        connection.execute(_TAKE, {"id": slot, "provider": lane.provider, "held_until": now + LEASE_SECONDS})
         if breaker.open_until:
             _save(connection, lane.name, breaker, probe=slot)
         if lane.per_minute:

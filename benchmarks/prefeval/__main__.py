@@ -51,7 +51,11 @@ async def main(folder, count, model, tuning, slow):
     watched = Watched(cached)
     async with harness(APPLICATION, watched, settings={"model": model, "heartbeat_seconds": 120}) as test:
         chosen = cases.load(folder, count, tuning=tuning)
-        arms = partial(relay, test, watched), partial(baselines.bounds, cached), partial(baselines.with_history, cached)
+        arms = (
+            partial(relay, test, watched),
+            partial(baselines.ceiling, cached),
+            partial(baselines.with_history, cached),
+        )
         for arm in arms:
             for number, case in enumerate(chosen[:slow] if arm is arms[-1] else chosen):
                 print(number, results := await arm(case), flush=True)
@@ -75,7 +79,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=60)
-    parser.add_argument("--slow", type=int, help="run the transcript and the summaries on only this many cases")
+    parser.add_argument("--slow", type=int, help="run the baselines on only this many cases")
     parser.add_argument("--model", default="local")
     parser.add_argument("--tuning", action="store_true", help="use the topics that prompts may be tuned on")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -43,17 +43,19 @@ async def with_history(model, case):
     transcript = await choose(model, case, known)
     for _handoff in range(3):
         known = await summarise(model, known)
-    return {"transcript": transcript, "summaries": await choose(model, case, known)}
+    return {
+        "transcript": transcript,
+        "summaries": await choose(model, case, known),
+        "nothing": await given(model, case),
+    }
 
 
-async def bounds(model, case):
-    """The adviser's own prompt, with just the right preference and with none."""
+async def given(model, case, *beliefs):
+    """The adviser's own prompt, with these preferences."""
+    inputs = [Piece("inputs", "", f"input.{name}: {encode(getattr(case, name))}") for name in ("question", "options")]
+    text = render([*inputs, *(Piece("beliefs", "", f"- {encode(belief)}") for belief in beliefs)])
+    return await _choice(model, case, f"{CHOOSE}\n\n{DATA_ONLY}", text)
 
-    async def given(*beliefs):
-        inputs = [
-            Piece("inputs", "", f"input.{name}: {encode(getattr(case, name))}") for name in ("question", "options")
-        ]
-        text = render([*inputs, *(Piece("beliefs", "", f"- {encode(belief)}") for belief in beliefs)])
-        return await _choice(model, case, f"{CHOOSE}\n\n{DATA_ONLY}", text)
 
-    return {"ceiling": await given(case.preference), "nothing": await given()}
+async def ceiling(model, case):
+    return {"ceiling": await given(model, case, case.preference)}

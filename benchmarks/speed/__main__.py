@@ -50,7 +50,7 @@ async def measure(name):
         async with temporal_server() as temporal, engine(temporal, folder, **options) as run:
             await throughput(run, 40 // agents + 1)
             gc.freeze()
-            alone, rate = await timed([run] * (160 // agents)), await throughput(run, 1200 // agents)
+            alone, rate = await timed([run] * (160 // agents)), await throughput(run, 800 // agents)
             events = (await handle.fetch_history()).events if (handle := await run()) else []
             history = f"{len(events)} events, {sum(event.ByteSize() for event in events):,} bytes"
             print(
@@ -65,7 +65,7 @@ async def with_runs_waiting():
     async with temporal_server() as temporal, ours.serving(temporal) as test:
         await throughput(ours.runner(test), 20)
         gc.freeze()
-        before = await throughput(ours.runner(test), 300)
+        before = await throughput(ours.runner(test), 200)
 
         async def wait():
             run = await test.start("job", {"user": "ada", "text": "unsure"})
@@ -76,7 +76,7 @@ async def with_runs_waiting():
             await asyncio.sleep(2)
         await asyncio.sleep(10)
         print(
-            f"with {WAITING:,} waiting: {await throughput(ours.runner(test), 300):.1f} "
+            f"with {WAITING:,} waiting: {await throughput(ours.runner(test), 200):.1f} "
             f"runs/s, from {before:.1f}; {megabytes()}",
             flush=True,
         )
