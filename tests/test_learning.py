@@ -5,11 +5,14 @@ import re
 import pytest
 
 from batonpass import END, Agent, Application, MachineError
+from batonpass.memory import interview
 from batonpass.memory.conversation import user_sentences
+from batonpass.memory.extraction import Setting
 from batonpass.memory.masking import Mask
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF, DRAFT, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
+from worker import app
 from workflows.schema import SCHEMA
 
 
@@ -175,3 +178,25 @@ async def test_agent_20_gets_all_that_agent_2_does_and_history_holds_none_of_it(
 def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
     with pytest.raises(MachineError, match=reason):
         Application([pipeline({"a": Agent("Go.", output=Answer, then=END, **options)})], schema=SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        ("My readers are backend developers.", [("audience.who", "backend developers")]),
+        ("I prefer a plain tone.", [("style.tone", "plain")]),
+        (
+            'Never use the words "delve" or "synergy".',
+            [("style.banned_word", "delve"), ("style.banned_word", "synergy")],
+        ),
+        ("Our budget is $5,000 a month.", [("account.budget", "$5,000")]),
+        ("I prefer budget hotels.", [("other", None)]),
+        ("I'll need to restart it and always check the log.", []),
+        ('The slogan was "I only drink tea" back then.', []),
+        ("My script crashed again.", []),
+    ],
+)
+async def test_the_rules_for_a_small_model_need_no_question_in_plain_cases(sentence, expected):
+    setting = Setting(app.schema, ["*"], [], "", "", "", False, 0)
+    found = await interview.claims(1, sentence, setting, None) if interview.worth_asking(sentence) else []
+    assert [(claim.key, claim.value) for claim in found] == expected

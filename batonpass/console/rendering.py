@@ -16,6 +16,7 @@ from batonpass.machine.values import Json, gist, leaves, titles_first
 
 MAX_RENDERED = 100_000  # Characters. Longer text is shown plain.
 _MAX_COMPARED = 6000  # Words.
+_CONTEXT = 6  # Unchanged words that are shown on each side of a change.
 _UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 _markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")
@@ -51,8 +52,12 @@ def changes(before: Json, after: Json) -> Markup | None:
         marked = [Markup("<del>{}</del>").format(gone)] * bool(gone) + [Markup("<ins>{}</ins>").format(come)] * bool(
             come
         )
-        parts += [escape(come)] if change == "equal" else marked
+        parts += [escape(_elided(new[c:d]))] if change == "equal" else marked
     return Markup().join(parts)
+
+
+def _elided(words: list[str]) -> str:
+    return "".join(words if len(words) < 3 * _CONTEXT else [*words[:_CONTEXT], "[…] ", *words[-_CONTEXT:]])
 
 
 def ago(moment: datetime | float) -> str:

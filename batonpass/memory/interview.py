@@ -1,8 +1,8 @@
 """Extraction for a small model, which can choose among a few answers about one sentence, and little more.
 
 Asked whether a sentence states a preference, the local model does little better than chance, and left free it files
-anything under any key. So rules take the plain cases and find the possible values, and the model gets what is left.
-The rules are for English.
+anything under any key. So rules pick the sentences and find the possible values, and the model only chooses among
+those. The rules are for English.
 """
 
 import re
@@ -16,37 +16,33 @@ from batonpass.memory.words import COMMON, fold, stem, stems
 
 Ask: TypeAlias = Callable[[str, str, dict[str, Json]], Awaitable[dict[str, Json]]]  # Instructions, text, schema.
 
-_STANCE = re.compile(
-    r"\b(i|we|my|our)\b[^.]{0,60}?\b("
+_FEELING = (
     r"(dis)?like|love|enjoy|prefer\w*|favou?r\w*|priorit\w+|value|hate|despise|detest|loathe|avoid|avers\w+|refuse|"
     r"oppose\w*|insist|require|allerg\w+|intoleran\w+|sensitiv\w+|afraid|fear|phobia|fan of|(un)?interest(ed)? in|"
     r"(can't|cannot) (stand|bear|handle|tolerate|have|eat|use|wear)|(won't|will not) \w+|(don't|do not) want|"
-    r"only|exclusively|strictly|never|always|learn best|find [^,]+ (boring|\w+ing|difficult|hard)"
-    r")\b|^(please )?(never|always|avoid|don't use|do not use)\b|\bmust "
+    r"so (i|we) need|learn best|find [^,]+ (boring|\w+ing|difficult|hard)"
+)
+_HABIT = r"\b(i|we)('m|'re| am| are| will| can)?( \w+ly)? (only|exclusively|strictly|never|always|follow|adhere)\b"
+_RULE = (
+    r"^(please )?(never|always|avoid|don't use|do not use)\b|\bmust "
     r"(not |never |always )?(be|review|approve|include|use)\b"
 )
-_ABOUT_THEM = re.compile(
-    r"(\w+ly,? |[^,]{1,40}, )?(I|My|We|Our|Keep it|Be)\b(?! (did|was|were|had|got|hope|would|\w+ed)\b)"
-)
+_STANCE = re.compile(rf"\b(i|we|my|our)\b[^.]{{0,60}}?\b({_FEELING})\b|{_HABIT}|{_RULE}|^(i'm|i am|we're|we are) an? ")
+_ABOUT_THEM = re.compile(r"(my|our|keep it)\b")  # Such a sentence may still give a key its value.
+_QUOTED = re.compile(r'["\u201c][^"\u201d]*(["\u201d]|$)')
 _TASK = re.compile(
     r"\b(i|we)('d| would)? (want|need|like) you\b|^[^,]*:|[={}_]|[?:-]$"
 )  # Or pasted text, or a question.
-_SORT = """\
-Does the sentence tell us something lasting about the speaker: a taste, a need, a rule or a fact?
-"I never eat meat." yes
-"I got an error on line 4." no
-"I am tired today." no
-"Our customers are nurses." yes
-"We ran three tests and compared them." no
-"I can't stand long meetings." yes
-"I pick the second one." no
-"I still do not get it." no"""
 _SHORT = 9  # Words. A longer sentence says more than its one value, so it is kept as well.
 _FRAMING = frozenset(stems("prefer like love want use keep write never always must please really mostly everything"))
 
 
+def _takes_a_stance(sentence: str) -> bool:
+    return bool(_STANCE.search(fold(_QUOTED.sub("", sentence))))
+
+
 def worth_asking(sentence: str) -> bool:
-    return bool(_STANCE.search(fold(sentence)) or _ABOUT_THEM.match(sentence)) and not _TASK.search(fold(sentence))
+    return bool(_takes_a_stance(sentence) or _ABOUT_THEM.match(fold(sentence))) and not _TASK.search(fold(sentence))
 
 
 def _cues(key: str, spec: KeySpec) -> set[str]:
@@ -68,9 +64,7 @@ def _values(sentence: str, spec: KeySpec, cues: set[str]) -> list[str]:
 
 
 async def claims(number: int, sentence: str, setting: Setting, ask: Ask) -> list[Claim]:
-    sorting = _SORT, encode(sentence), an_object(lasting={"type": "string", "enum": ["yes", "no"]})
-    lasting = _STANCE.search(fold(sentence)) or (await ask(*sorting)).get("lasting") == "yes"
-    said, free = set(stems(sentence)), [Claim(sentence=number, key=OTHER)] if lasting else []
+    said, free = set(stems(sentence)), [Claim(sentence=number, key=OTHER)] * _takes_a_stance(sentence)
     cues = {key: _cues(key, setting.schema.spec(key)) for key in offered(setting) if key != OTHER}
     for key in sorted((key for key in cues if cues[key] & said), key=lambda key: -len(cues[key] & said)):
         spec = setting.schema.spec(key)
@@ -78,7 +72,7 @@ async def claims(number: int, sentence: str, setting: Setting, ask: Ask) -> list
         if len(values) > 1 and not spec.many:
             question = f"{encode(sentence)}\n\nWhich words give {spec.description or key}?"
             choice = an_object(words={"type": "string", "enum": values})
-            values = [str((await ask("Choose.", question, choice)).get("words"))] if free else []
+            values = [str((await ask("Choose.", question, choice)).get("words"))]
         found = [Claim(sentence=number, key=key, value=value) for value in values]
         if found := [claim for claim in found if placed(claim, sentence, setting)[0] == key]:
             return found + (free if len(sentence.split()) > _SHORT else [])

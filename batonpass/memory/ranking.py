@@ -15,30 +15,27 @@ from batonpass.memory.queries import Query
 Scores = NDArray[np.float64]
 
 WEIGHTS = {
-    "meaning": 1.7,
+    "meaning": 2.1,
     "words": 1.5,
-    "theme": 0.3,
-    "exchange": 0.6,
+    "theme": 0.4,
     "before": 0.1,
-    "answers": 1.4,
+    "answers": 1.6,
     "after": 0.3,
     "two_before": 0.6,
     "words_nearby": 2.6,
-    "thread": 2.3,
+    "thread": 2.4,
     "other_speaker": -2.6,
     "later_speaker": -0.8,
     "during": 3.4,
-    "soon_after": 0.7,
+    "soon_after": 0.8,
     "tells_when": 2.1,
-    "short": -0.5,
-    "asks": -0.4,
-    "own": 0.4,
+    "short": -0.7,
+    "asks": -0.5,
     "names": 0.4,
     "opens": 0.4,
 }
 LATE = 7 * 86400  # People tell of a thing in the days after it.
 _K1, _B = 1.2, 0.5
-_ME, _YOU = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b"), re.compile(r"\b[Yy]our?\b")
 _NAME = re.compile(r'[a-z] [A-Z]\w|"\w')
 _TIME = re.compile(
     r"\b(yesterday|today|tonight|tomorrow|ago|since|recently|(last|next|this) \w+|years?|months?|weeks?|(19|20)\d\d)\b",
@@ -80,24 +77,14 @@ def features(query: Query, vector: Vectors | None, rows: Sequence[Any], collecti
     rarity = np.array([collection.rarity(term) for term in query.terms])
     damping = _K1 * (1 - _B + _B * lengths / max(collection.length / collection.size, 1))
     words = _scaled((counts / (counts + damping[:, None])) @ rarity)
-    meaning = theme = exchange = np.zeros(len(rows))
+    meaning = theme = np.zeros(len(rows))
     if vector is not None:
         vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(len(rows), -1)
         meaning = _scaled(np.einsum("ij,j->i", vectors, vector).astype(float))
         best = np.argsort(-(meaning + words / 2), kind="stable")[:5]
         theme = _scaled(np.einsum("ij,j->i", vectors, vectors[best].mean(axis=0)).astype(float))
-        exchange = _scaled(_with_the_turn_before(rows, vectors, vector))
-    found = {"meaning": meaning, "words": words, "theme": theme, "exchange": exchange}
+    found = {"meaning": meaning, "words": words, "theme": theme}
     return found | _surroundings(rows, meaning, words, counts > 0, rarity) | _circumstances(query, rows, lengths)
-
-
-def _with_the_turn_before(rows: Sequence[Any], vectors: Vectors, vector: Vectors) -> Scores:
-    places = {(row.scope, row.thread, row.position): at for at, row in enumerate(rows) if row.thread}
-    joined = (
-        vectors
-        + 0.7 * vectors[[places.get((row.scope, row.thread, row.position - 1), at) for at, row in enumerate(rows)]]
-    )
-    return np.asarray(np.einsum("ij,j->i", joined, vector) / np.linalg.norm(joined, axis=1), float)
 
 
 def _surroundings(rows: Sequence[Any], meaning: Scores, words: Scores, has: Any, rarity: Scores) -> dict[str, Scores]:
@@ -139,16 +126,9 @@ def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[s
         "tells_when": each(lambda row: query.asks_when and _TIME.search(row.text)),
         "short": spoken * (1 - np.minimum(np.log1p(lengths) / math.log(40), 1)),
         "asks": spoken * each(lambda row: row.text.rstrip().endswith("?")),
-        "own": np.array([_ownness(row.text) if row.speaker else 0 for row in rows]),
         "names": each(lambda row: row.speaker and _NAME.search(row.text)),
         "opens": spoken * each(lambda row: row.position <= 2),
     }
-
-
-def _ownness(text: str) -> float:
-    """Whether a turn is about its speaker, or about the one spoken to."""
-    me, you = (len(pattern.findall(text)) for pattern in (_ME, _YOU))
-    return (me - you) / (me + you + 1)
 
 
 def score(found: Mapping[str, Scores]) -> Scores:
