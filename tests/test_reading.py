@@ -110,3 +110,9 @@ def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(content):
 
 def test_an_exported_cell_is_never_a_formula():
     assert [inert(cell) for cell in ("=1+1", " @x", "\t=1", "a=b", -1)] == ["'=1+1", "' @x", "'\t=1", "a=b", -1]
+
+
+def test_text_copied_from_a_terminal_or_a_chat_reads_like_a_clean_file():
+    assert decode(b"\x1b[1;32mWants a demo\x1b[0m\n") == "Wants a demo\n"
+    _, rows = read_table(b"```csv\r\nemail,name\r\nbo@b.example,Bo\r\n```\r\n")
+    assert [(row.number, row.cells) for row in rows] == [(3, {"email": "bo@b.example", "name": "Bo"})]

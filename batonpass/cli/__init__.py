@@ -1,5 +1,6 @@
 """The `batonpass` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -43,6 +44,8 @@ for name, module in {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a character must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="batonpass")
     except BatonpassError as error:

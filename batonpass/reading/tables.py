@@ -85,6 +85,8 @@ def _csv(text: str, required: Collection[str]) -> Iterator[list[str]]:
         width, rows = next(iter(Counter(len(cells) for cells in top if len(cells) > 1).most_common(1)), (0, 0))
         return named, rows, width
 
+    if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```", text.rstrip(), re.DOTALL):  # As copied from a chat.
+        text = fenced[1] + fenced[2]
     if hint := re.match(r'"?sep=(.)"?[^\S\n]*\n', text):  # Excel's own note of the separator.
         separator, text = hint[1], text[hint.end() :]
     else:
