@@ -14,6 +14,7 @@ from temporalio import workflow
 
 from batonpass import (
     END,
+    Application,
     BatonpassError,
     Client,
     Letter,
@@ -46,11 +47,14 @@ class Survey(Pipeline):
     machine = Machine(
         input=Who,
         states={
-            "ask": Task(Mailer.send, args=asking, attempts=50, then="one"),
+            "write": Task(Mailer.send, args=asking, attempts=50, then="one"),
             "one": Wait(Message, then="two"),
             "two": Wait(Message, then=END),
         },
     )
+
+
+app = Application([Survey])
 
 
 async def play_the_people(server, client, answered):
@@ -76,9 +80,7 @@ async def main():
         with Project(folder, environment | {"PYTHONPATH": str(ROOT), "BATONPASS_HEARTBEAT_SECONDS": "5"}) as project:
 
             def new_worker():
-                return project.spawn(
-                    "-c", "from benchmarks.mail import *; Application([Survey]).serve()", ready="worker ready"
-                )
+                return project.spawn("-c", "from benchmarks.mail import app; app.serve()", ready="worker ready")
 
             project.up("--no-worker")
             worker, settings = new_worker(), Settings(home=project.home)
@@ -103,7 +105,9 @@ async def main():
                 right = 0
                 for run in await client.runs(limit=RUNS):
                     events = [event async for event in client.events(run.key, follow=False)]
-                    heard = [e.details["output"]["text"] for e in events if e.kind == "committed" and e.state != "ask"]
+                    heard = [
+                        e.details["output"]["text"] for e in events if e.kind == "committed" and e.state != "write"
+                    ]
                     right += heard == ["first", "second"] and sum(event.kind == "message" for event in events) == 2
         threads = defaultdict(dict)
         for message in (m for m in server.inbox(f"bot@{DOMAIN}") if m["X-Batonpass-Run"]):
