@@ -60,12 +60,13 @@ app = Application([Survey])
 async def play_the_people(server, client, answered):
     """Answers each letter twice, and settles each doubt about a letter by looking for it."""
     with suppress(Exception):  # The server may be down.
+        doubts = await client.reviews()  # First, or a letter could land between the look and its doubt.
         letters = {str(letter["To"]): letter for letter in await asyncio.to_thread(server.inbox, PEOPLE)}
         for to, letter in letters.items():
             for text in [text for text in ("first", "second") if (to, text) not in answered]:
                 await asyncio.to_thread(server.reply, letter, text)
                 answered.add((to, text))
-        for review in await client.reviews():
+        for review in doubts:
             landed = (letter := review.output["letter"])["to"] in letters
             with suppress(BatonpassError):
                 await client.decide(
@@ -112,9 +113,12 @@ async def main():
         threads = defaultdict(dict)
         for message in (m for m in server.inbox(f"bot@{DOMAIN}") if m["X-Batonpass-Run"]):
             threads[str(message["X-Batonpass-Run"])][str(message["Message-ID"])] = message["In-Reply-To"]
-        whole = sum(
-            len(t) == HANDOFFS and all(t[after] == before for before, after in pairwise(t)) for t in threads.values()
-        )
+        whole = 0
+        for thread in threads.values():
+            if len(thread) == HANDOFFS and all(thread[after] == before for before, after in pairwise(thread)):
+                whole += 1
+            else:
+                print("broken:", thread)
         letters = len(server.inbox(PEOPLE))
     print(f"kills {dict(kills)}; {whole} of {RUNS} threads whole; {right} runs got each reply once; {letters} letters")
     sys.exit(not whole == right == letters == RUNS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from datetime import timedelta
 from email.message import EmailMessage
 from itertools import pairwise
@@ -12,6 +13,8 @@ import pytest
 from batonpass import END, MAILBOX, Agent, RefusedError, Review, Settings, Task
 from batonpass.mail.post import Post
 from batonpass.mail.recovery import find_thread, recover
+from batonpass.mail.thread import Threads
+from batonpass.mirroring.relay import deliveries
 from batonpass.models.base import CallError
 from batonpass.store import correspondence
 from batonpass.testing import ScriptedModel, ToolCall
@@ -44,6 +47,18 @@ async def received(test, count):
         return len(found := await test.database.read(correspondence.latest, 100)) >= count and found[::-1]
 
     return await until(enough)
+
+
+async def test_a_handoff_logged_twice_keeps_its_place_in_the_thread(content, server, account):
+    async with content(script(), server.settings(account)) as test:
+        await test.result(run := await test.start("content", BRIEF))
+        found = await deliveries(test.memory, await test.run(run))
+        first = next(one for one in found if one.event.kind == "entered" and one.event.state == "writer")
+        again = replace(first, earlier=[*first.earlier, first.event])
+        threads = Threads(Post(test.settings, test.database), test.database)
+        original, repeat = await threads.message(first), await threads.message(again)
+    for header in ("Message-ID", "In-Reply-To", "References", "From"):
+        assert repeat[header] == original[header]
 
 
 async def test_a_run_is_one_thread_even_if_the_server_was_down(content, server, account):

@@ -4,6 +4,7 @@ import hmac
 import json
 from dataclasses import dataclass
 from email.message import EmailMessage
+from itertools import takewhile
 
 from batonpass.errors import RefusedError
 from batonpass.machine.values import clip, digest
@@ -70,6 +71,9 @@ class Threads:
             return None
         steps, start = parcel.plan.steps, parcel.plan.start
         before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
+        id = self._id(run, event, start)
+        # A handoff is logged again after a reset, or a worker's death mid-commit. It keeps its place in the thread.
+        before = list(takewhile(lambda e: e.kind == "revived" or self._id(run, e, start) != id, before))
         giver = next((e.details["visit"].partition("#")[0] for e in reversed(before) if "visit" in e.details), None)
 
         async def party(state: str | None) -> tuple[str, str]:
@@ -83,7 +87,7 @@ class Threads:
             to=await party(event.state),
             subject=f"{run.pipeline}: {run.id}",
             text=clip(_letter(giver, event, since, parcel), _BODY),
-            id=self._id(run, event, start),
+            id=id,
             at=event.at,
             thread=list(dict.fromkeys([*root, *(self._id(run, earlier, start) for earlier in before)])),
         )
