@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
-from itertools import pairwise
 
 from pydantic import BaseModel
 from temporalio import workflow
@@ -115,7 +114,10 @@ async def main():
             threads[str(message["X-Batonpass-Run"])][str(message["Message-ID"])] = message["In-Reply-To"]
         whole = 0
         for thread in threads.values():
-            if len(thread) == HANDOFFS and all(thread[after] == before for before, after in pairwise(thread)):
+            answer_to, chain = {parent: id for id, parent in thread.items()}, [None]
+            for _ in thread:  # By headers, since a server that was killed may list messages out of order.
+                chain.append(answer_to.get(chain[-1]))
+            if len(thread) == HANDOFFS and set(chain[1:]) == set(thread):
                 whole += 1
             else:
                 print("broken:", thread)
