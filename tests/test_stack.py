@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from batonpass.stack.service import port_is_free
+from batonpass.stack.embedded import temporal_answers
+from batonpass.stack.service import free_port, port_is_free
 from tests.support.content import BRIEF, UNSURE
 from tests.support.model_server import usual
 from tests.support.processes import kill_tree, wait_for
@@ -116,3 +117,9 @@ def test_init_gives_an_application_whose_mistakes_check_locates(project):
     content.write_text(content.read_text().replace('then="strategist"', 'then="stratgist"'))
     assert "workflows/content.py, line" in (printed := project.cli("check", check=False).stdout)
     assert "Did you mean 'strategist'" in printed
+
+
+async def test_an_open_port_is_not_taken_for_a_ready_temporal(model_server, temporal):
+    assert not await temporal_answers(free_port())
+    assert not await temporal_answers(model_server.server_port)
+    assert await temporal_answers(int(temporal.service_client.config.target_host.rpartition(":")[2]))

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
 
 from filelock import Timeout
@@ -14,7 +15,7 @@ from batonpass.errors import SetupError
 from batonpass.settings import Settings
 from batonpass.stack import programs
 from batonpass.stack.discovery import LOOPBACK, Addresses, home_lock, last_stack, running_stack
-from batonpass.stack.service import Service, free_port, port_is_free
+from batonpass.stack.service import Service, free_port, is_listening, port_is_free
 
 SEARCH_ATTRIBUTES = {"BatonUser": "Keyword", "BatonStatus": "Keyword", "BatonStates": "KeywordList"}
 # The first two halve the time that a step takes. The third lets a sweep see runs that are stuck.
@@ -40,7 +41,24 @@ async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Serv
     command += [f"--dynamic-config-value={setting}" for setting in _TUNING]
     command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
     environment = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    return Service("Temporal", command, port=port, log_file=folder / "temporal.log", environment=environment)
+    log_file = folder / "temporal.log"
+    return Service(
+        "Temporal", command, port=port, log_file=log_file, environment=environment, is_ready=temporal_answers
+    )
+
+
+async def temporal_answers(port: int) -> bool:
+    """Temporal opens its port a while before it takes calls."""
+    from temporalio.client import Client
+    from temporalio.service import RPCError
+
+    if not await is_listening(port):
+        return False
+    try:
+        await (await Client.connect(f"{LOOPBACK}:{port}")).count_workflows(rpc_timeout=timedelta(seconds=5))
+    except (RuntimeError, RPCError):
+        return False
+    return True
 
 
 def chroma_service(folder: Path, port: int) -> Service:

@@ -5,8 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import structlog
@@ -31,9 +30,18 @@ def port_is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+    """One connection leaves the port in TIME_WAIT, so a server can bind it but the system gives it to nobody else."""
+    with socket.create_server((LOOPBACK, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
+
+
+async def is_listening(port: int) -> bool:
+    try:
+        with socket.create_connection((LOOPBACK, port), timeout=1):
+            return True
+    except OSError:
+        return False
 
 
 class Service:
@@ -46,10 +54,11 @@ class Service:
         log_file: Path,
         environment: dict[str, str],
         before_start: Callable[[], None] = lambda: None,
+        is_ready: Callable[[int], Awaitable[bool]] = is_listening,
     ) -> None:
         self.name, self.port = name, port
         self._command, self._environment = command, environment
-        self._log_file, self._before_start = log_file, before_start
+        self._log_file, self._before_start, self._is_ready = log_file, before_start, is_ready
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
@@ -66,7 +75,7 @@ class Service:
             )
         deadline = asyncio.get_running_loop().time() + START_SECONDS
         while process.returncode is None and asyncio.get_running_loop().time() < deadline:
-            with suppress(OSError), socket.create_connection((LOOPBACK, self.port), timeout=1):
+            if await self._is_ready(self.port):
                 return
             await asyncio.sleep(0.05)
         last = (self._log_file.read_text(errors="replace").strip().splitlines() or ["no output"])[-1]

@@ -14,7 +14,7 @@ from temporalio.client import Client as Temporal
 from batonpass.application import Application, working
 from batonpass.client import Client
 from batonpass.client.calls import handle_for
-from batonpass.errors import NotFoundError, SetupError, suggest
+from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.runtime.pipeline import Pipeline
@@ -84,20 +84,13 @@ class Harness(Client):
 @asynccontextmanager
 async def temporal_server() -> AsyncIterator[Temporal]:
     """A real, empty Temporal server. Share one between tests to save a second or two in each."""
-    for tries_left in (2, 1, 0):  # On a busy machine, a free port can be taken before the server binds it.
-        async with AsyncExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            service = await temporal_service(folder, free_port(), None)
-            stack.push_async_callback(service.stop)
-            try:
-                await service.start()
-                client = await Temporal.connect(f"{LOOPBACK}:{service.port}")
-            except (SetupError, RuntimeError):
-                if tries_left:
-                    continue
-                raise
-            yield client
-            return
+    with tempfile.TemporaryDirectory() as folder:
+        service = await temporal_service(Path(folder), free_port(), None)
+        try:
+            await service.start()
+            yield await Temporal.connect(f"{LOOPBACK}:{service.port}")
+        finally:
+            await service.stop()
 
 
 @asynccontextmanager

@@ -1,13 +1,12 @@
 """A stand-in for an OpenAI-compatible server, on loopback."""
 
 import json
-import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.content import REPLIES
+from tests.support.loopback import Handler, LoopbackServer
 
 
 @dataclass
@@ -43,36 +42,26 @@ def usual(asked):
     return {"confidence": 0.95} | REPLIES[asked.state]
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LoopbackServer):
     """`answer` maps each request to an output or a `Raw`, and may block."""
 
-    request_queue_size = 256
-
     def __init__(self, answer=usual):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.answer, self.asked = answer, []
         self.environment = {
             "BATONPASS_MODEL": "openai-chat:main",
-            "OPENAI_BASE_URL": f"http://127.0.0.1:{self.server_port}/v1",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": "sk-only-for-tests",
         }
 
     def states(self):
         return [asked.state for asked in self.asked]
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
 
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_POST(self):
         with suppress(OSError, json.JSONDecodeError):  # The worker was killed, or gave up.
-            asked = Asked(json.loads(self.rfile.read(int(self.headers["Content-Length"]))), time.time())
+            asked = Asked(json.loads(self.content()), time.time())
             self.server.asked.append(asked)
             answer = self.server.answer(asked)
             self._send(asked, answer if isinstance(answer, Raw) else Raw(text=json.dumps(answer)))
@@ -88,11 +77,4 @@ class _Handler(BaseHTTPRequestHandler):
             "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
         }
         body = json.dumps(completion if raw.status == 200 else {"error": {"message": raw.text or "no"}}).encode()
-        self.send_response(raw.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **raw.headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+        self.reply(raw.status, body, raw.headers)

@@ -6,10 +6,10 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from batonpass.store import outbox
+from tests.support.loopback import Handler, LoopbackServer
 
 
 @dataclass
@@ -34,20 +34,14 @@ def route(method, pattern):
     return mark
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(LoopbackServer):
     """A route returns a body, or a status, a body and perhaps headers. With `key` set, any other gets a 401."""
 
-    request_queue_size = 256
     key = None
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.calls, self._faults, self._lock = (
-            f"http://127.0.0.1:{self.server_port}",
-            [],
-            [],
-            threading.Lock(),
-        )
+        super().__init__(_Handler)
+        self.calls, self._faults, self._lock = [], [], threading.Lock()
         self._routes = [
             (*member.route, member) for name in dir(type(self)) if hasattr(member := getattr(self, name), "route")
         ]
@@ -79,35 +73,19 @@ class StandIn(ThreadingHTTPServer):
                 return handler(call, *map(unquote, found.groups()))
         return 404, {"message": f"No route {call.method} {call.path}"}
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
     def handle_error(self, *_):
         """A killed client is no news."""
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_GET(self):
         address, headers = urlsplit(self.path), {name.lower(): value for name, value in self.headers.items()}
-        content = self.rfile.read(int(headers.get("content-length", 0)))
-        answer = self.server.answer(Call(self.command, address.path, dict(parse_qsl(address.query)), headers, content))
+        call = Call(self.command, address.path, dict(parse_qsl(address.query)), headers, self.content())
+        answer = self.server.answer(call)
         status, body, extra = (*answer, {})[:3] if isinstance(answer, tuple) else (200, answer, {})
-        content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(content), **extra}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(content)
+        self.reply(status, body if isinstance(body, bytes) else json.dumps(body).encode(), extra)
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-    def log_message(self, *_):
-        pass
 
 
 async def until(condition, seconds=60):
