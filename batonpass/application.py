@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from types import ModuleType
@@ -124,17 +125,20 @@ class Application:
 async def working(client: Client, task_queue: str, plugin: Plugin, **options: Any) -> AsyncIterator[None]:
     await plugin.check()
     telemetry.export_traces()
-    async with Worker(
-        client,
-        task_queue=task_queue,
-        plugins=[plugin],
-        # Input nested too deeply to decode must fail its run, not retry for ever.
-        workflow_failure_exception_types=[RecursionError],
-        graceful_shutdown_timeout=options.pop("graceful_shutdown_timeout", GRACE),
-        **options,
-    ):
-        await plugin.ready.wait()
-        yield
+    # Workflow code never waits, so more threads would only compete with the event loop for the interpreter.
+    with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
+        async with Worker(
+            client,
+            task_queue=task_queue,
+            plugins=[plugin],
+            workflow_task_executor=one_thread,
+            # Input nested too deeply to decode must fail its run, not retry for ever.
+            workflow_failure_exception_types=[RecursionError],
+            graceful_shutdown_timeout=options.pop("graceful_shutdown_timeout", GRACE),
+            **options,
+        ):
+            await plugin.ready.wait()
+            yield
 
 
 def pipeline_name(pipeline: type[Pipeline]) -> str:

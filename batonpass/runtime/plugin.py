@@ -44,6 +44,9 @@ from batonpass.store.database import Database
 log = structlog.get_logger(__name__)
 
 FINISH_SECONDS = 10
+# The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at once, a burst of
+# new runs always has one waiting, and steps miss their heartbeats before they have begun.
+WORKFLOW_TASKS = 10
 
 
 class Served(Protocol):
@@ -72,6 +75,7 @@ class Plugin(SimplePlugin):
     ) -> None:
         self._settings, self._application, pipelines = settings, application, application.pipelines
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
+        self._steps = [step for machine in self._machines.values() for step in machine.plan.steps.values()]
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
         self.memory = Memory(settings, database, application.schema)
@@ -120,11 +124,13 @@ class Plugin(SimplePlugin):
             config.get("max_heartbeat_throttle_interval", timedelta.max),
             timedelta(seconds=self._host.heartbeat / 3),
         )
+        if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
+            held = self._settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
+            config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held
         return super().configure_worker(config)
 
     def model_names(self) -> list[str]:
-        steps = [step for machine in self._machines.values() for step in machine.plan.steps.values()]
-        names = [self._settings.model_named(step.prompting.model) for step in steps if step.prompting]
+        names = [self._settings.model_named(step.prompting.model) for step in self._steps if step.prompting]
         return list(dict.fromkeys(filter(None, [*names, self._settings.fallback_model if names else None])))
 
     async def check(self) -> None:
