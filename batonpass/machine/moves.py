@@ -21,7 +21,8 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
         return
     _drop_all(run)
     checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
-    visit = _add(run, Visit(id=f"{target}#{count}", state=target, nonce=run.new_id(), notes=notes or []))
+    id = f"{target}#{count}"
+    visit = _add(run, Visit(id=id, state=target, nonce=run.new_id(id), notes=notes or []))
     step = run.step(visit)
     if step.kind == "wait":
         visit.phase = "wait"
@@ -55,7 +56,7 @@ def _set_lessons(run: Run, visit: Visit) -> None:
 
 def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, arguments: Json = None) -> None:
     id = f"{parent.id}/{slot}"
-    child = Visit(id=id, state=state, nonce=run.new_id(), parent=parent.id, slot=slot)
+    child = Visit(id=id, state=state, nonce=run.new_id(id), parent=parent.id, slot=slot)
     child.item, child.arguments = item, arguments
     if run.step(parent).kind == "parallel":
         child.notes = list(parent.notes)
@@ -94,7 +95,7 @@ def deliver(run: Run) -> None:
 
 def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
     """Begins a new execution of a visit, with fresh attempts."""
-    visit.phase, visit.nonce = phase, run.new_id()
+    visit.phase, visit.nonce = phase, run.new_id(visit.id)
     visit.attempts = visit.reasks = 0
     visit.waited = 0
     visit.due = visit.correction = visit.failure = visit.proposal = None

@@ -95,7 +95,7 @@ def open_review(
 ) -> None:
     visit.phase = "review"
     visit.review = review = OpenReview(
-        id=f"{visit.state}-{run.new_id()[:12]}",
+        id=f"{visit.state}-{run.new_id(visit.id)[:12]}",
         kind=kind,
         output=output,
         confidence=confidence,

@@ -1,9 +1,10 @@
 """`Run`: a plan, its checkpoint, and the events since the last commit.
 
-The other modules of this package move a `Run` on. They are deterministic: the time and new ids are handed in.
+The other modules of this package move a `Run` on. They are deterministic: the time and the ids' seed are handed in.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -55,8 +56,14 @@ class Run:
     plan: Plan
     checkpoint: Checkpoint
     clock: Callable[[], float]
-    new_id: Callable[[], str]
+    seed: Callable[[], int]
     changes: list[Change] = field(default_factory=list)
+    _issued: Counter[str] = field(default_factory=Counter)
+
+    def new_id(self, purpose: str) -> str:
+        """Counted by purpose, so that a workflow task which is redone beside a new signal makes the same ids."""
+        self._issued[purpose] += 1
+        return digest(self.seed(), purpose, self._issued[purpose])
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]
@@ -75,7 +82,7 @@ class Run:
     def record(self, kind: str, visit: Visit | None = None, /, **details: Json) -> None:
         if visit:
             details["visit"] = visit.id
-        id = digest(visit.nonce if visit else self.new_id(), kind, details)
+        id = digest(visit.nonce if visit else self.new_id(kind), kind, details)
         state = visit.state if visit else None
         self.changes.append(Change(id=id, kind=kind, at=self.clock(), state=state, details=details))
 

@@ -72,7 +72,7 @@ class Threads:
         steps, start = parcel.plan.steps, parcel.plan.start
         before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
         id = self._id(run, event, start)
-        # A handoff is logged again after a reset, or a worker's death mid-commit. It keeps its place in the thread.
+        # A handoff is logged again after a reset, and keeps its place in the thread.
         before = list(takewhile(lambda e: e.kind == "revived" or self._id(run, e, start) != id, before))
         giver = next((e.details["visit"].partition("#")[0] for e in reversed(before) if "visit" in e.details), None)
 

@@ -34,7 +34,7 @@ class Start:
             repeat = info.continued_run_id is not None and not self._resume
             checkpoint.key = info.original_execution_run_id if repeat else info.first_execution_run_id
             checkpoint.began = info.workflow_start_time.timestamp()
-        self.run = Run(plan, checkpoint, clock=workflow.time, new_id=lambda: workflow.uuid4().hex)
+        self.run = Run(plan, checkpoint, clock=workflow.time, seed=workflow.random_seed)
 
     async def begin(self) -> jobs.Host:
         run, resume = self.run, self._resume
