@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from batonpass import InputError, Memory, RefusedError
 from batonpass.machine.keys import KeySpec
 from batonpass.memory.beliefs import Observation, derive
+from batonpass.memory.words import words
 
 LONG_AGO = datetime.now(UTC) - timedelta(days=180)
 
@@ -142,3 +143,8 @@ async def test_another_process_is_heard_at_once(memory, settings):
     async with Memory.open(settings) as other:
         await other.set("ada", "style.tone", "warm")
     assert await held(memory) == [("style.tone", "warm", 1, True)]
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_text_has_the_same_words_beside_any_other(text):
+    assert words(f"{text} é") == [*words(text), "é"]

@@ -194,6 +194,8 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
         ("I'll need to restart it and always check the log.", []),
         ('The slogan was "I only drink tea" back then.', []),
         ("My script crashed again.", []),
+        ("I can't log in, and I don't have the invoice.", []),
+        ("I don't drink alcohol.", [("other", None)]),
     ],
 )
 async def test_the_rules_for_a_small_model_need_no_question_in_plain_cases(sentence, expected):

@@ -89,10 +89,11 @@ class Visit:
         return Mask() if self.account.sensitive else (await self.memory.profiles.of(user)).mask()
 
     async def beliefs(self, user: str, run: str | None = None, keys: list[str] | None = None) -> list[Belief]:
-        found = (await self.memory.profiles.of(user)).beliefs(None if self.account.sensitive else ["*"], run)
+        profile = await self.memory.profiles.of(user)
+        found = profile.beliefs(None if self.account.sensitive else ["*"], run)
         found = [belief for belief in found if keys is None or belief.key in keys]
         await self.memory.profiles.log_reads(
-            user, {belief.key for belief in found}, f"{self.account.name} in the console"
+            profile, {belief.key for belief in found}, f"{self.account.name} in the console"
         )
         return found
 

@@ -15,6 +15,7 @@ MAX_DEPTH = 64
 MAX_VALUE_BYTES = 16_000_000
 MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
 REF = "$stored"
+_COMPACT, _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")), json.JSONEncoder(sort_keys=True)
 
 
 class Record(BaseModel):
@@ -28,11 +29,16 @@ class Record(BaseModel):
 
 
 def encode(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _COMPACT.encode(value)
+
+
+def canonical(value: Json) -> str:
+    """One spelling for equal values."""
+    return _SORTED.encode(value)
 
 
 def digest(*values: Json) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(canonical(values).encode()).hexdigest()[:32]
 
 
 def is_ref(value: Json) -> bool:

@@ -4,15 +4,15 @@
 repeat can change its answer.
 """
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Literal
 
 from batonpass.machine.keys import KeySpec
-from batonpass.machine.values import Json, encode
+from batonpass.machine.values import Json, canonical, encode
 from batonpass.memory.words import fold, words
 
 FIRM = 0.9
@@ -74,7 +74,7 @@ class _Support:
     pieces: list[float]
     firm: bool
 
-    @property
+    @cached_property
     def total(self) -> float:
         return 1 - math.prod(1 - piece for piece in self.pieces)
 
@@ -91,7 +91,7 @@ class _Support:
 def identity(value: Json) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return fold(value) if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return fold(value) if isinstance(value, str) else canonical(value)
 
 
 def standing(
@@ -142,7 +142,8 @@ def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
         return _Support(name, last, [last.confidence], bool(firm))
     pieces: dict[object, float] = {}
     for observation in found:
-        pieces[observation.evidence] = max(observation.confidence, pieces.get(observation.evidence, 0))
+        evidence = observation.evidence
+        pieces[evidence] = max(observation.confidence, pieces.get(evidence, 0))
     return _Support(name, (firm or found)[-1], sorted(pieces.values()), bool(firm))
 
 

@@ -17,10 +17,15 @@ from batonpass.memory.words import COMMON, fold, stem, stems
 Ask: TypeAlias = Callable[[str, str, dict[str, Json]], Awaitable[dict[str, Json]]]  # Instructions, text, schema.
 
 _FEELING = (
-    r"(dis)?like|love|enjoy|prefer\w*|favou?r\w*|priorit\w+|value|hate|despise|detest|loathe|avoid|avers\w+|refuse|"
-    r"oppose\w*|insist|require|allerg\w+|intoleran\w+|sensitiv\w+|afraid|fear|phobia|fan of|(un)?interest(ed)? in|"
-    r"(can't|cannot) (stand|bear|handle|tolerate|have|eat|use|wear)|(won't|will not) \w+|(don't|do not) want|"
-    r"so (i|we) need|learn best|find [^,]+ (boring|\w+ing|difficult|hard)"
+    r"(dis)?like|love|adore|enjoy|prefer\w*|favou?r\w*|priorit\w+|value|rather|"
+    r"(partial|committed|dedicated) to|fond of|keen on|fan of|passion\w*|(un)?interest(ed)? in|"
+    r"hate|despise|detest|loathe|abhor|dread|avers\w+|distaste|disdain|bias\w*|afraid|scared|fear|phobia|tired of|"
+    r"avoid|refuse|reject|oppose\w*|(steer clear|stay away)|insist|require|stick to|(un|not )willing to|"
+    r"allerg\w+|intoleran\w+|sensitiv\w+|(un)?comfortable|struggle|thrive|(learn|work) best|so (i|we) need|"
+    r"find [^,]+ (boring|\w+ing|difficult|hard)|"
+    r"(won't|will not|will only|would only|would never) \w+|"
+    r"(can't|cannot) (stand|bear|handle|tolerate|afford|have|eat|drink|use|wear)|"
+    r"(don't|do not) (want|eat|drink|wear|use|buy|watch|play|drive|own|support|believe in|care for|do well)"
 )
 _HABIT = r"\b(i|we)('m|'re| am| are| will| can)?( \w+ly)? (only|exclusively|strictly|never|always|follow|adhere)\b"
 _RULE = (

@@ -2,9 +2,10 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,12 @@ log = structlog.get_logger(__name__)
 
 SCHEMA_FACT = "schema"
 _CACHED_OBSERVATIONS = 200_000
-_FIELDS = [item.name for item in fields(Observation)]
+_FIELDS = itemgetter(*(observations.COLUMNS.index(item.name) for item in fields(Observation)))
 
 
 @dataclass
 class Profile:
+    user: str
     schema: Schema
     stamp: str | None = None
     observed: dict[str, list[Observation]] = field(default_factory=dict)  # By key.
@@ -117,25 +119,28 @@ class Profiles:
     async def of(self, user: str) -> Profile:
         known = self._cache.get(user)
         if self._own is not None and (known and known.stamp) == await self._database.peek(observations.stamp, user):
-            return self._keep(user, known or Profile(self._own))
+            return self._keep(known or Profile(user, self._own))
 
         def load(connection: Connection) -> tuple[Profile, list[Row[Any]]]:
             schema, stamp = self._schema(connection), observations.stamp(connection, user)
             if known and known.stamp == stamp and known.schema is schema:
                 return known, []
-            return Profile(schema, stamp), observations.of(connection, user) if stamp else []
+            profile, free = Profile(user, schema, stamp), []
+            for row in observations.of(connection, user) if stamp else []:
+                observation = Observation(*_FIELDS(row))
+                profile.observed.setdefault(observation.key, []).append(observation)
+                free += [row] if observation.key == OTHER and isinstance(observation.value, str) else []
+            return profile, free
 
-        profile, rows = await self._database.read(load)
-        for row in rows:
-            profile.observed.setdefault(row.key, []).append(Observation(*(getattr(row, name) for name in _FIELDS)))
-        if free := [row for row in rows if row.key == OTHER and isinstance(row.value, str)]:
+        profile, free = await self._database.read(load)
+        if free:
             profile.vectors = await self._vectors(user, free)
-        return self._keep(user, profile)
+        return self._keep(profile)
 
-    def _keep(self, user: str, profile: Profile) -> Profile:
-        self.drop(user)
+    def _keep(self, profile: Profile) -> Profile:
+        self.drop(profile.user)
         if profile.stamp:
-            self._cache[user] = profile
+            self._cache[profile.user] = profile
             self._cached += profile.size
         while self._cached > _CACHED_OBSERVATIONS and len(self._cache) > 1:
             self.drop(next(iter(self._cache)))
@@ -163,11 +168,9 @@ class Profiles:
         [wanted] = await self._embedder.embed([task])
         return sorted(beliefs, key=lambda belief: -profile.likeness(belief, wanted) if belief.key == OTHER else -2)
 
-    async def log_reads(self, user: str, keys: Iterable[str], reader: str, run: str | None = None) -> list[str]:
+    async def log_reads(self, of: Profile, keys: Collection[str], reader: str, run: str | None = None) -> list[str]:
         """Records that the sensitive ones among some keys were read, and returns them."""
-        wanted = set(keys)
-        sensitive = [key for key in (await self.schema()).sensitive if key in wanted] if wanted else []
-        if sensitive:
+        if sensitive := [key for key in of.schema.sensitive if key in keys]:
             log.debug("sensitive keys read", keys=sensitive, reader=reader)
-            await self._database.write(observations.log_reads, user, sensitive, reader, run)
+            await self._database.write(observations.log_reads, of.user, sensitive, reader, run)
         return sensitive

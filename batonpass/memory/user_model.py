@@ -148,8 +148,9 @@ class UserModel:
 
     async def beliefs(self, user: str) -> list[Belief]:
         check_user(user)
-        found = (await self.profiles.of(user)).beliefs(self.grant.reads if self.grant else None)
-        await self.profiles.log_reads(user, {belief.key for belief in found}, self._agent or "program")
+        profile = await self.profiles.of(user)
+        found = profile.beliefs(self.grant.reads if self.grant else None)
+        await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
         return found
 
     async def why(self, user: str, key: str) -> Why:
@@ -171,7 +172,7 @@ class UserModel:
             at = datetime.fromtimestamp(o.at, UTC)
             evidence.append(Evidence(o.value, o.kind, o.confidence, o.firm, at, o.source, o.context, o.quote, standing))
         reads = await self.database.read(observations.reads_of, user, key, _READS_SHOWN)
-        await self.profiles.log_reads(user, [key] if evidence else [], self._agent or "program")
+        await self.profiles.log_reads(profile, [key] if evidence else [], self._agent or "program")
         spec = profile.schema.spec(key)
         read = [{"reader": row.reader, "run": row.run, "at": datetime.fromtimestamp(row.at, UTC)} for row in reads]
         return Why(key, spec.merge, profile.beliefs([key]), evidence, read)

@@ -10,6 +10,7 @@ from py_rust_stemmers import SnowballStemmer
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"  # Vowel signs belong to their word.
 _WORD = re.compile(rf"[{UNSPACED}]+|{_LETTER}+(?:'{_LETTER}+)*")
+_ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")
 _FOLDED = str.maketrans(
     dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff")
     | dict.fromkeys("\u2018\u2019\u02bc", "'")
@@ -32,11 +33,14 @@ _stemmer = SnowballStemmer("english")
 
 def fold(text: str) -> str:
     """One spelling for text that a reader takes for the same."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_FOLDED).casefold().split())
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_FOLDED)
+    return " ".join(plain.casefold().split())
 
 
 def words(text: str) -> list[str]:
     """Where a script has no spaces, each pair of characters counts as a word."""
+    if text.isascii():  # The same words, several times faster.
+        return _ASCII_WORD.findall(text.lower())
     found = []
     for word in _WORD.findall(fold(text)):
         unspaced = len(word) > 1 and re.match(f"[{UNSPACED}]", word)

@@ -148,6 +148,7 @@ def chat_request(request: Request) -> dict[str, Json]:
         "max_tokens": MAX_TOKENS,
         "temperature": 0.3,
         "top_logprobs": 1,
+        "enable_thinking": False,  # The grammar leaves no room for it.
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
 
 

@@ -174,6 +174,6 @@ async def prompt_for(desk: Desk, *, small: bool, attach: bool) -> Prompt:
     if prompting.cites:
         schema = citations.constrain(schema, prompting.cites, sources)
     given = [piece.name for piece in kept if piece and piece.kind in ("beliefs", "requirements")]
-    sensitive = await desk.memory.profiles.log_reads(job.run.user, given, desk.agent, job.run.key)
+    sensitive = await desk.memory.profiles.log_reads(await desk.profile(), given, desk.agent, job.run.key)
     request = Request(step.name, system, (*turns, *correction), schema, tuple(tools), prompting.settings)
     return Prompt(request, briefing, sources, sensitive)

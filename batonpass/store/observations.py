@@ -10,7 +10,10 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, update
 from batonpass.store.database import upsert
 from batonpass.store.tables import observations, profiles, reads
 
+COLUMNS = observations.c.keys()
+
 _STAMP = select(profiles.c.stamp).where(profiles.c.user_id == bindparam("user"))
+_OF = select(observations).where(observations.c.user_id == bindparam("user"))
 
 
 def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -26,7 +29,7 @@ def stamp(connection: Connection, user: str) -> str | None:
 
 
 def of(connection: Connection, user: str) -> list[Row[Any]]:
-    return list(connection.execute(select(observations).where(observations.c.user_id == user)))
+    return list(connection.execute(_OF, {"user": user}))
 
 
 def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]) -> None:

@@ -1,4 +1,4 @@
-"""What the last agent chooses when it is handed the transcript, summaries, nothing, or just the right preference."""
+"""What the last agent chooses when it is handed the transcript, a summary, or just the right preference."""
 
 import json
 
@@ -39,23 +39,16 @@ async def summarise(model, text):
 
 
 async def with_history(model, case):
+    """The first agent's summary is passed on unchanged, which flatters it: real ones are summarised again."""
     known = f"Conversation so far:\n{case.transcript}"
-    transcript = await choose(model, case, known)
-    for _handoff in range(3):
-        known = await summarise(model, known)
     return {
-        "transcript": transcript,
-        "summaries": await choose(model, case, known),
-        "nothing": await given(model, case),
+        "transcript": await choose(model, case, known),
+        "summary": await choose(model, case, await summarise(model, known)),
     }
 
 
-async def given(model, case, *beliefs):
-    """The adviser's own prompt, with these preferences."""
-    inputs = [Piece("inputs", "", f"input.{name}: {encode(getattr(case, name))}") for name in ("question", "options")]
-    text = render([*inputs, *(Piece("beliefs", "", f"- {encode(belief)}") for belief in beliefs)])
-    return await _choice(model, case, f"{CHOOSE}\n\n{DATA_ONLY}", text)
-
-
 async def ceiling(model, case):
-    return {"ceiling": await given(model, case, case.preference)}
+    """The adviser's own prompt, with the planted preference."""
+    inputs = [Piece("inputs", "", f"input.{name}: {encode(getattr(case, name))}") for name in ("question", "options")]
+    text = render([*inputs, Piece("beliefs", "", f"- {encode(case.preference)}")])
+    return {"ceiling": await _choice(model, case, f"{CHOOSE}\n\n{DATA_ONLY}", text)}

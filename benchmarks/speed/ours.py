@@ -1,5 +1,6 @@
 """The job in batonpass: each agent reads beliefs, passes a confidence gate and commits a checkpoint."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
@@ -40,18 +41,21 @@ async def serving(temporal, agents=4, local=False):
         yield test
 
 
-def runner(test):
-    async def run():
-        handle = await test.temporal.start_workflow(
-            "job", {"user": "ada", "text": "go"}, id=uuid4().hex, task_queue=test.settings.task_queue
-        )
-        assert (await handle.result())["status"] == "done"
-        return handle
-
-    return run
-
-
 @asynccontextmanager
-async def engine(temporal, _folder, **options):
+async def engine(temporal, _folder, waiting=0, **options):
     async with serving(temporal, **options) as test:
-        yield runner(test)
+
+        async def start(text):
+            queue = test.settings.task_queue
+            return await temporal.start_workflow("job", {"user": "ada", "text": text}, id=uuid4().hex, task_queue=queue)
+
+        async def run():
+            handle = await start("go")
+            assert (await handle.result())["status"] == "done"
+            return handle
+
+        for _ in range(waiting):
+            await start("unsure")
+        while waiting and len(await test.reviews(limit=waiting)) < waiting:
+            await asyncio.sleep(5)
+        yield run
