@@ -95,5 +95,5 @@ class Documents:
             for name, field in record.fields.items()
         ]
         name = f"{file.name[:150]} ({file.digest[:8]})"
-        await self.memory.file(current_step().user, name, "\n".join([f"# Fields of {file.name}", "", *lines]))
+        await self.memory.add_document(current_step().user, name, "\n".join([f"# Fields of {file.name}", "", *lines]))
         return record

@@ -31,4 +31,6 @@ class Knowledge:
     async def file(self, post: Post) -> str:
         """A repeat replaces what the first filed."""
         step = current_step()
-        return (await self.memory.file(step.user, f"post-{step.run[-12:]}", f"# {post.title}\n\n{post.body}")).name
+        return (
+            await self.memory.add_document(step.user, f"post-{step.run_key[-12:]}", f"# {post.title}\n\n{post.body}")
+        ).name

@@ -29,7 +29,7 @@ class Publisher:
     def publish(self, draft: Draft) -> Post:
         """A repeat writes the same file again, because the effect's key is in its name."""
         slug = "-".join(re.findall(r"\w+", draft.title.lower()))[:50].strip("-") or "post"
-        path = self.folder / f"{slug}-{current_step().key[:10]}.md"
+        path = self.folder / f"{slug}-{current_step().idempotency_key[:10]}.md"
         self.folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")
         unfinished.write_text(f"# {' '.join(draft.title.split())}\n\n{draft.body}\n", encoding="utf-8")

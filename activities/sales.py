@@ -49,7 +49,7 @@ class Crm:
     async def record(self, lead: Lead, judged: Qualification) -> Qualification:
         """In our own store, where outreach finds it. HubSpot, if it is set up, follows every step by itself."""
         text = f"# Lead: {lead.company or lead.email}\n\n{judged.verdict}, {judged.score} of 100. {judged.reason}"
-        await self.memory.file(current_step().user, f"lead {lead.email.lower()[:190]}", text)
+        await self.memory.add_document(current_step().user, f"lead {lead.email.lower()[:190]}", text)
         return judged
 
 

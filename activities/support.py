@@ -19,6 +19,7 @@ class Order(BaseModel):
 
 
 class Payment(BaseModel):
+    user: str
     order: str
     amount: Decimal
 
@@ -26,6 +27,7 @@ class Payment(BaseModel):
 class Handover(BaseModel):
     reply: str
     message: str = ""
+    latest: str = ""
     known: list[str] = []
     history: list[str] = []
 
@@ -58,7 +60,7 @@ class Shop:
 
     def _keep(self, kind: str, content: str) -> None:
         (self.folder / kind).mkdir(parents=True, exist_ok=True)
-        (self.folder / kind / f"{current_step().key}.json").write_text(content, encoding="utf-8")
+        (self.folder / kind / f"{current_step().idempotency_key}.json").write_text(content, encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,13 @@ class Handovers:
     memory: Memory
 
     @activity.defn(name="prepare_handover")
-    async def prepare(self, message: str, draft: str | None = None) -> Handover:
+    async def prepare(self, message: str, latest: str | None = None, draft: str | None = None) -> Handover:
         """All that is known of the customer, short of what is sensitive, for the person who takes over."""
         user, memory = current_step().user, await self.memory.as_agent("handover", reads=["*"])
         return Handover(
             reply=draft or "Thank you. One of us is looking into this.",
             message=message,
+            latest=latest or "",
             known=[f"{belief.key}: {belief.value}" for belief in await memory.beliefs(user)],
             history=(await memory.look_back(user)).lines,
         )

@@ -43,24 +43,28 @@ if TYPE_CHECKING:
     )
     from batonpass.mail.mailer import MAILBOX, Letter, MailAddress, Mailer
     from batonpass.mail.reading import Mail
-    from batonpass.memory.api import RECALL, Memory
+    from batonpass.memory.api import SEARCH_MEMORY, Memory
+    from batonpass.memory.beliefs import Belief
     from batonpass.memory.search import Hit
     from batonpass.runtime.pipeline import Pipeline
     from batonpass.settings import Settings
-    from batonpass.step import current_step
+    from batonpass.step import StepInfo, current_step
+    from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
 
 __all__ = [
     "END",
     "MAILBOX",
-    "RECALL",
     "REJECTED",
+    "SEARCH_MEMORY",
     "Agent",
     "Application",
     "BatonpassError",
+    "Belief",
     "Budget",
     "Classify",
     "Client",
     "Default",
+    "Event",
     "File",
     "Hit",
     "InputError",
@@ -82,40 +86,47 @@ __all__ = [
     "RateLimitedError",
     "Recall",
     "RefusedError",
+    "Result",
     "Review",
+    "ReviewInfo",
     "Route",
     "RunIdTakenError",
+    "RunInfo",
     "Settings",
     "SetupError",
+    "StepInfo",
     "Task",
     "Tool",
     "Wait",
     "current_step",
 ]
 
-# Lightest first: a name comes from the first of these that has it.
-_MODULES = (
-    "errors",
-    "step",
-    "machine.states",
-    "machine.files",
-    "machine.definition",
-    "settings",
-    "runtime.pipeline",
-    "memory.api",
-    "client",
-    "mail.reading",
-    "mail.mailer",
-    "application",
-    "connectors.instantly",
-)
+_HOMES = {
+    "application": "Application",
+    "client": "Client",
+    "connectors.instantly": "Instantly",
+    "errors": "BatonpassError InputError MachineError NotFoundError NotSentError RateLimitedError RefusedError "
+    "RunIdTakenError SetupError",
+    "machine.definition": "Machine",
+    "machine.files": "File",
+    "machine.states": "END REJECTED Agent Budget Classify Default Key Loop Message Parallel Recall Review Route Task "
+    "Tool Wait",
+    "mail.mailer": "MAILBOX Letter MailAddress Mailer",
+    "mail.reading": "Mail",
+    "memory.api": "SEARCH_MEMORY Memory",
+    "memory.beliefs": "Belief",
+    "memory.search": "Hit",
+    "runtime.pipeline": "Pipeline",
+    "settings": "Settings",
+    "step": "StepInfo current_step",
+    "store.records": "Event Result ReviewInfo RunInfo",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _MODULES:
-            if (found := vars(import_module(f"batonpass.{module}")).get(name)) is not None:
-                return found
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"batonpass.{module}"), name)
     raise AttributeError(f"module 'batonpass' has no attribute {name!r}")
 
 

@@ -36,7 +36,7 @@ from batonpass.store.database import Database
 
 log = structlog.get_logger(__name__)
 
-GRACE = timedelta(seconds=3)
+SHUTDOWN_SECONDS = 20
 
 
 class Application:
@@ -72,16 +72,17 @@ class Application:
         own = self._activities(memory, settings) if callable(self._activities) else self._activities
         return [memory, Mailer(memory), *own]
 
-    async def announce(self, database: Database) -> None:
+    async def announce(self, database: Database, *, overwrite: bool = True) -> None:
         """Saves the plans for clients, and the schema and the grants for `Memory` and the console."""
         for name, pipeline in self.pipelines.items():
-            await database.write(facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data())
-        await self.share_schema(database)
+            await database.write(facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data(), overwrite=overwrite)
+        await self.share_schema(database, overwrite=overwrite)
 
-    async def share_schema(self, database: Database) -> None:
+    async def share_schema(self, database: Database, *, overwrite: bool = True) -> None:
         """Adds to what is there: another application may share the database, and its keys must stay sensitive."""
-        await database.write(facts.merge, GRANTS_FACT, {agent: grant.data() for agent, grant in self.grants.items()})
-        await database.write(facts.merge, SCHEMA_FACT, {key: spec.data() for key, spec in self.schema.keys.items()})
+        for fact, records in ((GRANTS_FACT, self.grants), (SCHEMA_FACT, self.schema.keys)):
+            entries = {name: record.data() for name, record in records.items()}
+            await database.write(facts.merge, fact, entries, overwrite=overwrite)
 
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
         return await integrations.chores(plugin.memory, client, self.pipelines)
@@ -107,34 +108,27 @@ class Application:
     async def _serve(self, settings: Settings) -> None:
         plugin = self.plugin(settings)
         await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
-        async with (
-            until_interrupted() as stop,
-            working(
-                await connect(settings),
-                settings.task_queue,
-                plugin,
-                graceful_shutdown_timeout=timedelta(seconds=settings.shutdown_seconds),
-            ),
-        ):
+        async with until_interrupted() as stop, working(await connect(settings), plugin, SHUTDOWN_SECONDS):
             gc.freeze()  # Or each full collection would walk every imported module, and stall the worker.
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
 
 
 @asynccontextmanager
-async def working(client: Client, task_queue: str, plugin: Plugin, **options: Any) -> AsyncIterator[None]:
+async def working(client: Client, plugin: Plugin, grace: float, **options: Any) -> AsyncIterator[None]:
+    """At its end, steps have `grace` seconds to finish, unless the settings say otherwise."""
     await plugin.check()
+    settings = plugin.settings
+    grace = grace if settings.shutdown_seconds is None else settings.shutdown_seconds
     telemetry.export_traces()
     # Workflow code never waits, so more threads would only compete with the event loop for the interpreter.
     with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
         async with Worker(
             client,
-            task_queue=task_queue,
+            task_queue=settings.task_queue,
             plugins=[plugin],
             workflow_task_executor=one_thread,
-            # Input nested too deeply to decode must fail its run, not retry for ever.
-            workflow_failure_exception_types=[RecursionError],
-            graceful_shutdown_timeout=options.pop("graceful_shutdown_timeout", GRACE),
+            graceful_shutdown_timeout=timedelta(seconds=grace),
             **options,
         ):
             await plugin.ready.wait()

@@ -24,6 +24,7 @@ from batonpass.mirroring.relay import Mirror, Relay, forever
 from batonpass.operations.monitoring import Monitor
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.settings import Settings
+from batonpass.stack.web import listen
 from batonpass.store import facts, outbox
 from batonpass.store.database import Database
 
@@ -82,7 +83,8 @@ async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, typ
         )
         polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.metrics_port:
-        polls.append((await Monitor(settings, database, temporal).listen()).serve_forever())
+        listening = listen(settings.metrics_host, settings.metrics_port, "Set another BATONPASS_METRICS_PORT.")
+        polls.append(Monitor(database, temporal).serve(listening))
     if settings.notion_sources:
         polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
     if settings.instantly_key:

@@ -32,7 +32,13 @@ Names = Annotated[
     NoDecode,
     BeforeValidator(lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given),
 ]
+Secret = Annotated[str | None, Field(repr=False)]
 _NEEDS = {"notion_sources": "notion_key", "notion_log": "notion_key", "instantly_key": "instantly_campaign"}
+
+
+def _aliases() -> dict[str, str]:
+    prefix = f"{PREFIX}MODEL_"
+    return {name.removeprefix(prefix).lower(): model for name, model in os.environ.items() if name.startswith(prefix)}
 
 
 class Limits(BaseModel):
@@ -49,8 +55,9 @@ class Settings(BaseSettings):
 
     home: Path = Path(".batonpass")
     model: str = "local"
+    models: dict[str, str] = Field(default_factory=_aliases)
     fallback_model: str | None = None
-    database_url: str | None = None
+    database_url: Secret = None
     chroma_url: str | None = None
     index: bool = True
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
@@ -58,44 +65,44 @@ class Settings(BaseSettings):
     attach_files: bool = True
     console_url: str | None = None
     temporal_ui_url: str | None = None
-    webhook_url: str | None = None
+    webhook_url: Secret = None
     webhook_format: Literal["slack", "json"] | None = None
-    webhook_secret: str | None = None
-    secret: str | None = None
-    smtp_url: str | None = None
-    imap_url: str | None = None
+    webhook_secret: Secret = None
+    secret: Secret = None
+    smtp_url: Secret = None
+    imap_url: Secret = None
     mail_domain: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*$")
     mail_account: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$", max_length=40)
-    mail_passwords: dict[str, str] = {}
-    mail_token: str | None = None
+    mail_passwords: dict[str, str] = Field({}, repr=False)
+    mail_token: Secret = None
     mail_token_file: Path | None = None
     mail_ca_file: FilePath | None = None
     mail_authserv: str | None = None
     mail_trust_from: bool = False
     mail_reviewers: dict[str, str] = {}
-    agentmail_key: str | None = None
+    agentmail_key: Secret = None
     agentmail_url: str = "https://api.agentmail.to/v0"
-    hubspot_key: str | None = None
+    hubspot_key: Secret = None
     hubspot_url: str = "https://api.hubapi.com"
     hubspot_pipelines: Names = ["leads", "outreach"]
     hubspot_deal_pipeline: str | None = None
     hubspot_stages: dict[str, str] = {}
-    notion_key: str | None = None
+    notion_key: Secret = None
     notion_url: str = "https://api.notion.com/v1"
     notion_sources: Names = []
     notion_log: str | None = None
-    instantly_key: str | None = None
+    instantly_key: Secret = None
     instantly_url: str = "https://api.instantly.ai/api/v2"
     instantly_campaign: str | None = None
-    pinecone_key: str | None = None
+    pinecone_key: Secret = None
     pinecone_url: str = "https://api.pinecone.io"
     pinecone_index: str = "batonpass"
-    redis_url: str | None = None
+    redis_url: Secret = None
     encrypt: bool | None = None
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
-    shutdown_seconds: float = Field(20, ge=0)
-    settle_seconds: float = Field(90, gt=0)
+    shutdown_seconds: float | None = Field(None, ge=0)
+    mirror_settle_seconds: float = Field(90, gt=0)
     poll_seconds: float = Field(10, gt=0)
     task_queue: str = TASK_QUEUE
     concurrency: int = Field(16, ge=1)
@@ -158,7 +165,7 @@ class Settings(BaseSettings):
             return self.model
         if choice == "local" or ":" in choice:
             return choice
-        return os.environ.get(f"{PREFIX}MODEL_{re.sub(r'[^A-Z0-9]', '_', choice.upper())}") or self.model
+        return self.models.get(choice) or self.models.get(re.sub(r"[^a-z0-9]", "_", choice.lower())) or self.model
 
     def make_home(self) -> Path:
         if not self.home.exists() and sys.stderr.isatty():  # It may be that they are in the wrong folder.

@@ -8,13 +8,13 @@ from batonpass.errors import BatonpassError
 
 @dataclass(frozen=True)
 class StepInfo:
-    run: str
-    """The run's key, which stays the same through retries, resets and continue-as-new."""
+    run_key: str
+    """It stays the same through retries, resets and continue-as-new."""
     pipeline: str
     user: str
     state: str
-    key: str
-    """This effect's idempotency key: 32 hexadecimal digits, the same in every attempt."""
+    idempotency_key: str
+    """32 hexadecimal digits, the same in every attempt."""
     notes: tuple[str, ...]
     """Why the run came here, if a rejection, a failure or a timeout sent it."""
     began: float

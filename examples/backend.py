@@ -59,7 +59,7 @@ async def posts(user: str, client: Batonpass) -> Any:
 
 @api.get("/posts/{id}")
 async def post(id: str, client: Batonpass) -> Any:
-    run = await client.run(id)
+    run = await client.get_run(id)
     return run if run.open else await client.result(id)
 
 

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batonpass import InputError, Memory, RefusedError
-from batonpass.machine.keys import KeySpec
+from batonpass import END, Agent, Application, InputError, Key, Memory, RefusedError
+from batonpass.machine.keys import KeySpec, Schema
 from batonpass.memory.beliefs import Observation, derive
 from batonpass.memory.words import words
+from tests.support.pipelines import Answer, pipeline
 
 LONG_AGO = datetime.now(UTC) - timedelta(days=180)
 
@@ -148,3 +149,15 @@ async def test_another_process_is_heard_at_once(memory, settings):
 @given(st.text(st.characters(max_codepoint=127)))
 def test_ascii_text_has_the_same_words_beside_any_other(text):
     assert words(f"{text} é") == [*words(text), "é"]
+
+
+async def test_another_applications_sensitive_key_stays_sensitive(memory, settings, database):
+    await memory.observe("ada", "account.budget", 900)
+    other = await Memory(settings, database, Schema()).as_agent("stranger", reads=["*"])
+    assert await other.beliefs("ada") == []
+
+
+async def test_a_guest_application_changes_no_saved_key(memory, database):
+    states = {"a": Agent("Go.", output=Answer, then=END)}
+    await Application([pipeline(states)], schema={"account.budget": Key(int)}).announce(database, overwrite=False)
+    assert (await memory.profiles.schema()).sensitive == ["account.budget"]

@@ -56,7 +56,7 @@ async def test_every_route_needs_a_login_and_every_post_its_token(console):
 async def test_each_role_is_refused_what_it_may_not_do(console):
     review = await waiting(console)
     viewer, reviewer = await console.person("vi", "viewer"), await console.person("re")
-    admins = [f"/runs/{review.key}/retry", f"/runs/{review.key}/discard", "/health/retry", "/user/erase?id=ada"]
+    admins = [f"/runs/{review.run_key}/retry", f"/runs/{review.run_key}/discard", "/health/retry", "/user/erase?id=ada"]
     for person, paths in ((viewer, [*admins, f"/reviews/{review.id}", "/user/belief?id=ada"]), (reviewer, admins)):
         assert {(await person.submit(path, decision="approve", confirm="ada")).status_code for path in paths} == {403}
         assert (await person.get("/user/export?id=ada")).status_code == 403
@@ -65,13 +65,13 @@ async def test_each_role_is_refused_what_it_may_not_do(console):
 
 async def test_a_groups_review_with_its_run_and_user_is_for_that_group_and_admins(console):
     review = await waiting(console, team="finance")
-    paths = (f"/reviews/{review.id}", f"/runs/{review.key}", f"/runs/{review.run}", "/user?id=ada")
+    paths = (f"/reviews/{review.id}", f"/runs/{review.run_key}", f"/runs/{review.run}", "/user?id=ada")
     outsider, member = await console.person("out", groups=["legal"]), await console.person("in", groups=["finance"])
     for person, status in ((outsider, 403), (member, 200), (await console.person("root", "admin"), 200)):
         assert {(await person.get(path)).status_code for path in paths} == {status}
         assert (
             (review.id in (await person.get("/")).text)
-            == (review.key in (await person.get("/runs")).text)
+            == (review.run_key in (await person.get("/runs")).text)
             == (status == 200)
         )
     assert (await outsider.submit(paths[0], decision="approve")).status_code == 403

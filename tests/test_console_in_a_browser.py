@@ -99,7 +99,7 @@ async def test_markup_stays_text_and_a_viewer_is_offered_no_decision(content, pa
         review = await test.review(await test.start("content", {"user": HOSTILE, "brief": HOSTILE}))
         await page.set_viewport_size({"width": 360, "height": 700})
         await page.goto(await console.link("vi", "viewer"))
-        for path in ("/", f"/runs/{review.key}", f"/reviews/{review.id}", None):
+        for path in ("/", f"/runs/{review.run_key}", f"/reviews/{review.id}", None):
             await (page.goto(console.url + path) if path else page.get_by_role("link", name=HOSTILE).click())
             await expect(page.locator("main")).to_contain_text("<script>")
             assert await page.locator("main :is(img, script, [href^=javascript], button.primary)").count() == 0

@@ -10,13 +10,15 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
-from batonpass import END, Agent, RefusedError, Review
-from batonpass.runtime import display
+from batonpass import END, Agent, NotFoundError, RefusedError, Review
+from batonpass.runtime import display, jobs
+from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
 from tests.support.model_server import Raw, usual
 from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
 from tests.support.processes import wait_for
+from tests.support.stand_in import until
 
 
 def two_agents(review=None):
@@ -73,7 +75,7 @@ async def test_a_letter_outlives_its_history(serve):
         before = await test.settle(run := await test.start("example", ADA))
         await delete(test, run)
         await test.retry((await letter(test, "model_unavailable")).key)
-        assert (await test.result(run)).status == "done" and (await test.run(run)).key == before.key
+        assert (await test.result(run)).status == "done" and (await test.get_run(run)).key == before.key
     assert len(model.prompts("first")) == 1
 
 
@@ -110,8 +112,32 @@ async def test_a_misspelt_workflow_type_is_listed_as_stuck(serve):
         await test.temporal.start_workflow("exmaple", ADA, id=uuid4().hex, task_queue=test.settings.task_queue)
         stuck = await letter(test, "stuck")
         assert "exmaple is not registered" in stuck.reason
+        with pytest.raises(NotFoundError, match="No worker has served"):
+            await test.retry(stuck.key)
         await test.discard(stuck.key)
         assert await test.dead_letters() == []
+
+
+async def test_a_run_that_was_wrongly_called_lost_comes_back(serve):
+    async with serve(two_agents(Review()), ScriptedModel(first=OK, second=OK)) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.database.write(dead_letters.close, review.run_key, review.run_key, "lost", "Asked elsewhere.", 0)
+
+        async def is_back():
+            return not await test.dead_letters()
+
+        await until(is_back)
+        await test.decide(review.id, "approve", by="sam")
+        assert (await test.result(run)).status == "done"
+
+
+async def test_a_newer_format_waits_for_a_newer_worker(serve):
+    async with serve(two_agents(), ScriptedModel()) as test:
+        payloads = [jobs.RESUME, {"checkpoint": {"format": 99}}]
+        await test.temporal.start_workflow(
+            "example", args=payloads, id=uuid4().hex, task_queue=test.settings.task_queue
+        )
+        assert "has format 99" in (await letter(test, "stuck")).reason
 
 
 async def test_a_run_stuck_on_a_workflow_task_resumes_from_its_checkpoint(serve, monkeypatch):

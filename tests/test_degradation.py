@@ -80,10 +80,10 @@ async def test_the_fallback_model_comes_before_the_policy(serve, model_server, f
     assert [asked.model for asked in model_server.asked[-2:]] == ["spare", "main"]
 
 
-async def test_an_agent_has_its_own_model_and_settings(serve, model_server, monkeypatch):
-    monkeypatch.setenv("BATONPASS_MODEL_CHEAP", "openai-chat:small")
+async def test_an_agent_has_its_own_model_and_settings(serve, model_server):
+    settings = HOSTED | {"models": {"cheap": "openai-chat:small"}}
     model_server.answer = lambda _: OK
-    async with serve(two_agents(model="cheap", settings={"temperature": 0.1}), settings=HOSTED) as test:
+    async with serve(two_agents(model="cheap", settings={"temperature": 0.1}), settings=settings) as test:
         await test.result(await test.start("example", ADA))
     assert [(a.model, a.body.get("temperature")) for a in model_server.asked] == [("small", 0.1), ("main", None)]
 

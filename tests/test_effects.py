@@ -1,6 +1,7 @@
 """Effects happen once: through timeouts, resets and other runs."""
 
 import asyncio
+import threading
 from datetime import timedelta
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from batonpass import END, Agent, Application, NotSentError, RateLimitedError, R
 from batonpass.runtime import effects
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
+from tests.support.stand_in import until
 
 
 class Mailer:
@@ -24,7 +26,7 @@ class Mailer:
 
     async def send(self, answer: Answer) -> str:
         fault = self.faults.pop(0) if self.faults else None
-        self.keys.append(current_step().key)
+        self.keys.append(current_step().idempotency_key)
         if isinstance(fault, Exception) and not isinstance(fault, OSError):
             raise fault
         self.sent.append(answer.text)
@@ -188,3 +190,42 @@ async def test_a_blocking_activity_has_temporals_context(serve):
     async with serve(pipeline({"work": Task(blocking, effect="none", then=END)})) as test:
         run = await test.start("example", ADA)
         assert (await test.result(run)).output == run
+
+
+class Slow:
+    """Its blocking call lands only when it is let go, long after its timeout."""
+
+    def __init__(self):
+        self.started, self.looks, self.landed = 0, 0, threading.Event()
+
+    def send(self) -> str:
+        self.started += 1
+        self.landed.wait(60)
+        return "sent"
+
+    async def find(self) -> str | None:
+        self.looks += 1
+        return None
+
+
+async def test_a_blocking_call_that_is_still_running_is_not_started_again(serve):
+    task, slow = Task(Slow.send, sees=[], lookup=Slow.find, timeout=timedelta(seconds=0.3), then=END), Slow()
+    async with serve(Application([pipeline({"send": task})], activities=[slow]), ScriptedModel()) as test:
+        run = await test.start("example", ADA)
+        await until(lambda: slow.looks > 1 or slow.started > 1)
+        slow.landed.set()
+        assert (await test.result(run)).output == "sent"
+    assert slow.started == 1
+
+
+async def send_mail() -> None:
+    raise OSError("connection reset")
+
+
+async def test_a_person_can_confirm_an_effect_that_returns_nothing(serve):
+    """Its name is also that of one of the library's own activities, which must not take its place."""
+    async with serve(pipeline({"send": Task(send_mail, sees=[], then=END)}), ScriptedModel()) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        assert "connection reset" in review.reason
+        await test.decide(review.id, "edit", by="sam", output=None)
+        assert (await test.result(run)).status == "done"

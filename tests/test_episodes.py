@@ -42,7 +42,7 @@ async def test_what_is_retracted_or_removed_leaves_the_summaries(serve):
     model = ScriptedModel(writer={"text": "Refunds take 30 days."})
     async with serve(writing(recall=Recall("input.text")), model) as test:
         memory = test.memory
-        await memory.file(None, "policy", "Refunds take 30 days.")
+        await memory.add_document(None, "policy", "Refunds take 30 days.")
         await memory.observe("ada", "city", "Oslo")
         await test.result(await test.start("example", ADA | {"text": "I am in Oslo. What of refunds?"}))
 
@@ -53,5 +53,5 @@ async def test_what_is_retracted_or_removed_leaves_the_summaries(serve):
 
         assert "Oslo" in await told() and "30 days" in await told()
         await memory.retract("ada", "city")
-        await memory.remove(None, "policy")
+        await memory.remove_document(None, "policy")
         assert "Oslo" not in await told() and "30 days" not in await told() and "What of refunds?" in await told()

@@ -128,7 +128,7 @@ async def test_a_sensitive_value_reaches_only_the_agent_with_the_grant(content):
         writer=[UNSURE, DRAFT],
     )
     async with content(model) as test:
-        await test.memory.file("ada", "notes", "Slow queries cost us 48 500 a year.")
+        await test.memory.add_document("ada", "notes", "Slow queries cost us 48 500 a year.")
         request = {"user": "ada", "brief": "Slow queries on $48,500", "conversation": "Our budget is $48,500."}
         review = await test.review(run := await test.start("content", request))
         await test.decide(review.id, "reject", by="sam", note="Do not mention 48500.")

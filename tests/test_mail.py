@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from dataclasses import replace
 from datetime import timedelta
 from email.message import EmailMessage
@@ -13,9 +14,11 @@ import pytest
 from batonpass import END, MAILBOX, Agent, RefusedError, Review, Settings, Task
 from batonpass.mail.post import Post
 from batonpass.mail.recovery import find_thread, recover
+from batonpass.mail.sorting import Sorter
 from batonpass.mail.thread import Threads
 from batonpass.mirroring.relay import deliveries
 from batonpass.models.base import CallError
+from batonpass.operations import pruning
 from batonpass.store import correspondence
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.content import BRIEF, script
@@ -52,9 +55,9 @@ async def received(test, count):
 async def test_a_handoff_logged_twice_keeps_its_place_in_the_thread(content, server, account):
     async with content(script(), server.settings(account)) as test:
         await test.result(run := await test.start("content", BRIEF))
-        found = await deliveries(test.memory, await test.run(run))
+        found = await deliveries(test.memory, await test.get_run(run))
         first = next(one for one in found if one.event.kind == "entered" and one.event.state == "writer")
-        again = replace(first, earlier=[*first.earlier, first.event])
+        again = replace(first, event=first.event.model_copy(update={"number": first.event.number + 1}))
         threads = Threads(Post(test.settings, test.database), test.database)
         original, repeat = await threads.message(first), await threads.message(again)
     for header in ("Message-ID", "In-Reply-To", "References", "From"):
@@ -245,6 +248,26 @@ async def test_only_the_authenticated_approvers_own_fresh_reply_decides(serve, s
         assert "already" in (await received(test, 6))[-1]["outcome"] and "Too short." in model.prompts("writer")[1]
         server.reply(server.inbox(person)[1], "Approve")
         assert (await test.result(run)).status == "done"
+        await mirrored(test)
+        await test.database.write(pruning.prune_some, time.time())
+        server.reply(asked, "approve")
+        assert "pruned" in (await received(test, 8))[-1]["outcome"]
+
+
+async def test_a_message_that_trips_a_fault_does_not_hold_up_the_next(serve, server, account, person, monkeypatch):
+    async def act(_sorter, mail, *_):
+        return str(1 / len(mail.text.strip("0")))
+
+    monkeypatch.setattr(Sorter, "_act", act)
+    writing = pipeline({"writer": Agent("Write.", output=Answer, review=Review(), then=END)})
+    settings = server.settings(account) | {"mail_reviewers": {"*": person}}
+    async with serve(writing, ScriptedModel(writer=OK), settings=settings) as test:
+        await test.start("example", ADA)
+        [asked] = await until(lambda: server.inbox(person))
+        for text in ("0", "1"):
+            server.reply(asked, text)
+        outcomes = {mail["taken"]: mail["outcome"] for mail in await received(test, 2)}
+    assert "ZeroDivisionError" in outcomes[False] and outcomes[True] == "1.0"
 
 
 async def test_tls_is_verified_and_a_token_can_stand_for_the_password(server, account, database):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from batonpass import InputError
-from batonpass.mail.reading import is_authentic, parse, read_mail, verdict
+from batonpass.mail.reading import is_authentic, opts_out, parse, read_mail, verdict
 from batonpass.mail.writing import compose
 
 
@@ -113,3 +113,16 @@ def test_text_cannot_add_a_header(text):
     assert "Bcc" not in parse(message.as_bytes())
     with pytest.raises(InputError, match="not a mail address"):
         compose(sender=("", "a@a.example"), to=("", f"b@a.example{text}"), subject="", **fixed)
+
+
+@pytest.mark.parametrize(
+    ("text", "stops"),
+    [
+        ("Stop sending me these.", True),
+        ("Don't email me again", True),
+        ("STOP", True),
+        ("Please don't send the blue one.", False),
+    ],
+)
+def test_an_opt_out_is_told_from_an_instruction(text, stops):
+    assert opts_out(text) == stops

@@ -21,7 +21,7 @@ from tests.support.services import Notion, minute
 from tests.support.stand_in import mirrored, until
 
 UNSURE = ScriptedModel(REPLIES, qualify=REPLIES["qualify"] | {"confidence": 0.3})
-QUICK = {"settle_seconds": 0.5, "breaker_threshold": 99}
+QUICK = {"mirror_settle_seconds": 0.5, "breaker_threshold": 99}
 
 
 async def test_hubspot_gets_one_contact_one_deal_and_a_note_a_step_whatever_fails(content):
@@ -107,7 +107,7 @@ async def test_redis_has_the_latest_checkpoint_and_an_old_one_never_replaces_it(
                 await until(lambda: not port_is_free(port))
                 await mirrored(test)
                 await Redis(test.settings, test.database).deliver(
-                    (await deliveries(test.memory, await test.run(run)))[1]
+                    (await deliveries(test.memory, await test.get_run(run)))[1]
                 )
                 reader = redis.Redis("127.0.0.1", port, decode_responses=True)
                 latest = reader.hgetall("batonpass:run:" + reader.hget(f"batonpass:id:{run}", "key"))

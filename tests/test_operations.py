@@ -12,8 +12,9 @@ import httpx
 import pytest
 from sqlalchemy import func, select, text
 from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleOverlapPolicy, SchedulePolicy, ScheduleSpec
+from temporalio.worker import Worker
 
-from batonpass import END, Agent, MachineError, Review, Settings, Task
+from batonpass import END, Agent, Application, MachineError, Review, Settings, SetupError, Task
 from batonpass.models.base import CallError
 from batonpass.operations import pruning
 from batonpass.stack.discovery import connect
@@ -173,3 +174,10 @@ async def test_local_states_add_few_events_and_fail_like_any_other(serve):
 
     with pytest.raises(MachineError, match='needs `effect="none"`'):
         pipeline({"act": Task(act, local=True, then=END)})
+
+
+async def test_a_worker_of_your_own_cannot_leave_encryption_out(temporal, tmp_path):
+    settings = Settings(home=tmp_path, encrypt=True, secret="hunter2hunter2")
+    with pytest.raises(SetupError, match="BATONPASS_ENCRYPT"):
+        Worker(temporal, task_queue="own", plugins=[Application([writing()]).plugin(settings)])
+    assert "hunter2" not in repr(settings)

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 from temporalio.exceptions import ApplicationError
 
-from batonpass import END, Agent, Application, Loop, Message, Parallel, Review, Task, Wait
+from batonpass import END, Agent, Application, Loop, Message, Parallel, Review, RunIdTakenError, Task, Wait
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
 
@@ -139,3 +139,16 @@ async def test_continuing_as_new_loses_no_message_review_or_usage(serve, cache):
         (info,) = await test.runs()
         assert (await test.temporal.get_workflow_handle(run).describe()).run_id != info.key
     assert all(f"<{number}>" in prompt for number, prompt in enumerate(model.prompts("echo")))
+
+
+async def test_a_message_that_no_wait_took_is_listed_and_never_reaches_another_users_run(serve):
+    states = {"wait": Wait(Message, then="last"), "last": Agent("Go.", output=Answer, review=Review(), then=END)}
+    async with serve(pipeline(states), ScriptedModel(last=OK)) as test:
+        review = await test.review(run := await test.start("example", ADA, message={"text": "First."}))
+        with pytest.raises(RunIdTakenError):
+            await test.start("example", {"user": "bo"}, id=run, message={"text": "Mine."})
+        await test.start("example", ADA, id=run, message={"text": "One more thing."})
+        await test.settle(run)
+        await test.decide(review.id, "approve", by="sam")
+        [refusal] = [event.details["reason"] async for event in test.events(run) if event.kind == "refused"]
+    assert refusal == "the run ended before a Wait took it: One more thing."

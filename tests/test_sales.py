@@ -84,5 +84,5 @@ async def test_a_bounce_ends_the_run_and_a_200_that_added_nobody_parks_it(conten
         run = await sent(test)
         instantly.leads[0]["status"] = -1
         assert (await test.result(run)).status == "rejected"
-        blocked = await test.run(await sent(test, LEAD | {"email": "blocked@a.example"}))
+        blocked = await test.get_run(await sent(test, LEAD | {"email": "blocked@a.example"}))
     assert (blocked.status, blocked.reason) == ("parked", "Instantly added nobody: in_blocklist.")

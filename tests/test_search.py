@@ -93,10 +93,10 @@ async def test_a_folder_follows_its_files_and_a_bad_one_stops_nothing(memory, tm
     (folder / "post.pdf").unlink()
     assert (await add()).items() >= {"refunds.md": "updated", "post.pdf": "removed"}.items()
     assert [hit.text for hit in await memory.search(None, "30 days on Mondays")] == ["Refunds\n\nIn 14 days."]
-    await memory.remove(None, str(folder))
+    await memory.remove_document(None, str(folder))
     assert await memory.search("ada", "refunds") == []
     with pytest.raises(NotFoundError):
-        await memory.remove(None, "help/refunds.md")
+        await memory.remove_document(None, "help/refunds.md")
 
 
 async def test_many_writers_at_once_lose_nothing(memory, settings):
@@ -166,7 +166,9 @@ async def test_search_answers_while_the_index_is_down_or_lost_and_says_so(settin
 
 
 async def test_another_embedding_model_never_meets_the_old_vectors(memory, settings, tmp_path):
-    await memory.file("ada", "long", "\n\n".join(f"# Topic {n}\nAbout {n}." for n in range(101)) + "\n# Pets\nMy cat.")
+    await memory.add_document(
+        "ada", "long", "\n\n".join(f"# Topic {n}\nAbout {n}." for n in range(101)) + "\n# Pets\nMy cat."
+    )
     shutil.copytree(Path(embedding._embedder(settings.embedding_model).model._model_dir), copy := tmp_path / "model")
     changed = Memory(settings.model_copy(update={"embedding_model": str(copy)}), memory.database)
     hits = await changed.search("ada", "cat")

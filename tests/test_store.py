@@ -81,25 +81,25 @@ CLAIM = ledger.Claim(keys=("visit", "order"), arguments="10", holder="first", se
 
 async def test_of_many_claims_on_one_business_key_one_may_act(database):
     claims = [replace(CLAIM, keys=(f"visit-{n}", "order"), holder=str(n)) for n in range(8)]
-    verdicts = await asyncio.gather(*(database.write(ledger.claim, claim, 0) for claim in claims))
-    assert sorted(verdict for verdict, _ in verdicts) == ["busy"] * 7 + ["go"]
+    answers = await asyncio.gather(*(database.write(ledger.claim, claim, 0) for claim in claims))
+    assert sorted(answer.verdict for answer in answers) == ["busy"] * 7 + ["go"]
 
 
 async def test_a_lost_attempt_is_unknown_and_a_persons_word_counts_once(database):
     async def verdict(now, **changes):
-        return (await database.write(ledger.claim, replace(CLAIM, **changes), now))[0]
+        return (await database.write(ledger.claim, replace(CLAIM, **changes), now)).verdict
 
     assert [await verdict(0), await verdict(4), await verdict(6)] == ["go", "busy", "unknown"]
     assert [await verdict(6, override="review"), await verdict(12, override="review")] == ["go", "unknown"]
     await database.write(ledger.finish, CLAIM, "paid")
-    assert await database.write(ledger.claim, CLAIM, 13) == ("done", "paid")
+    assert await database.write(ledger.claim, CLAIM, 13) == ledger.Answer("done", 13, result="paid")
     assert await verdict(13, arguments="11") == "differs"
 
 
 async def test_a_lookup_that_found_nothing_frees_only_the_attempt_it_looked_for(database):
     await database.write(ledger.claim, CLAIM, 0)
-    assert (await database.write(ledger.claim, replace(CLAIM, holder="second"), 6, absent="first"))[0] == "go"
-    assert (await database.write(ledger.claim, replace(CLAIM, holder="third"), 12, absent="first"))[0] == "unknown"
+    assert (await database.write(ledger.claim, replace(CLAIM, holder="second"), 6, absent="first")).verdict == "go"
+    assert (await database.write(ledger.claim, replace(CLAIM, holder="third"), 12, absent="first")).verdict == "unknown"
 
 
 LANE = traffic.Lane("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)

@@ -24,12 +24,15 @@ async def approve(test, run):
 async def test_a_question_is_answered_with_citations_and_the_reply_is_waited_for(content):
     model = ScriptedModel(preferences=QUIET, answer=[ANSWER | {"sources": ["export#1"]}, {"text": "", "next": "close"}])
     async with content(model) as test:
-        await test.memory.file(None, "export", "Export your data under Settings.")
+        await test.memory.add_document(None, "export", "Export your data under Settings.")
         run = await through(test, {"message": "How do I export?"}, "question")
         assert (await approve(test, run)).output["sources"] == ["export#1"]
         assert (await test.settle(run)).states == ["reply"]
-        await test.send(run, {"text": "That worked."})
+        await test.memory.add_document(None, "import", "Importing takes a spreadsheet.")
+        await test.send(run, {"text": "That worked. Importing I can do myself."})
         await approve(test, run)
+        assert "takes a spreadsheet" in model.prompts("answer")[1]
+        await test.advance(run, timedelta(days=3))
         assert (await test.result(run)).status == "done" and len(list(test.settings.home.glob("replies/*"))) == 1
 
 
@@ -38,17 +41,26 @@ async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order
         preferences=QUIET, assess={"reason": "Late.", "refund": "half", "amount": 9999}, answer=ANSWER
     )
     async with content(model) as test:
-        (test.settings.home / "orders.json").write_text(json.dumps([{"id": "A1", "user": "ada", "amount": "300.10"}]))
+        orders = [{"id": "A1", "user": user, "amount": "300.10"} for user in ("ada", "cy")]
+        (test.settings.home / "orders.json").write_text(json.dumps(orders))
         for _ in range(2):
             review = await approve(
                 test, run := await through(test, {"message": "Money back!", "order": "A1"}, "refund")
             )
-            assert (review.to, review.output) == ("finance", {"payment": {"order": "A1", "amount": "150.05"}})
+            assert (review.to, review.output) == (
+                "finance",
+                {"payment": {"user": "ada", "order": "A1", "amount": "150.05"}},
+            )
             await test.review(run)
         assert len(list(test.settings.home.glob("refunds/*"))) == 1
         assert [e.state async for e in test.events(run, follow=False) if e.details.get("repeated")] == ["pay"]
         stranger = await through(test, {"user": "bo", "message": "Money back!", "order": "A1"}, "refund")
         assert (await test.review(stranger)).state == "person"
+        await approve(
+            test, namesake := await through(test, {"user": "cy", "message": "Mine!", "order": "A1"}, "refund")
+        )
+        await test.review(namesake)
+        assert len(list(test.settings.home.glob("refunds/*"))) == 2
 
 
 async def test_a_person_takes_over_with_all_that_is_known(content):

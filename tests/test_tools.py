@@ -102,3 +102,15 @@ async def test_a_rehearsal_calls_no_tool_that_has_an_effect(serve):
         await test.result(run := await test.start("example", ADA))
         assert (await test.result(await test.rerun(run, "clerk"))).status == "done"
     assert shop.calls == [("stock", "tea")]
+
+
+async def reboot() -> str:
+    return "rebooted"
+
+
+async def test_rejecting_a_tool_with_no_parameters_goes_back_to_its_agent(serve):
+    clerk = Agent("Help.", output=Answer, tools=[Tool(reboot, approve=Review())], then=END)
+    async with serve(pipeline({"clerk": clerk}), model := ScriptedModel(clerk=[ToolCall("reboot", {}), OK])) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.decide(review.id, "reject", by="sam", note="Not by day.")
+        assert (await test.result(run)).output == OK and "Not by day." in model.prompts("clerk")[-1]

@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from batonpass import END, RECALL, Agent, File, InputError, Recall
+from batonpass import END, SEARCH_MEMORY, Agent, File, InputError, Recall
 from batonpass.memory.working import NEVER_CUT, Piece, fit, render, tokens
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.files import pdf
@@ -51,7 +51,7 @@ async def test_a_long_input_is_cut_and_a_firm_requirement_is_not(serve):
     writer = Agent("Write.", output=Answer, reads=["*"], recall=Recall("input.text"), prompt_tokens=400, then=END)
     async with serve(pipeline({"writer": writer}), model) as test:
         await test.memory.set("ada", "style.tone", "calm")
-        await test.memory.file(None, "guide", "words " * 100)
+        await test.memory.add_document(None, "guide", "words " * 100)
         await test.result(run := await test.start("example", ADA | {"text": f"Start {'words ' * 9000} end"}))
         [briefing] = [event.details["briefing"] async for event in test.events(run) if event.kind == "committed"]
     [prompt] = model.prompts("writer")
@@ -63,12 +63,17 @@ async def test_an_agent_may_cite_only_what_it_was_given_or_fetched(serve):
     replies = [ToolCall("recall", {"query": "parcels"}), OK | {"sources": ["made-up#1"]}, OK | {"sources": ["post#1"]}]
     model = ScriptedModel(writer=replies)
     writer = Agent(
-        "Answer.", output=Cited, recall=Recall("input.text", passages=1), tools=[RECALL], cites="sources", then=END
+        "Answer.",
+        output=Cited,
+        recall=Recall("input.text", passages=1),
+        tools=[SEARCH_MEMORY],
+        cites="sources",
+        then=END,
     )
     async with serve(pipeline({"writer": writer}), model) as test:
-        await test.memory.file(None, "refunds", "Refunds take 30 days.")
-        await test.memory.file(None, "post", "Parcels leave on Mondays.")
-        await test.memory.file("bo", "private", "Parcels of Bo's go to Oslo.")
+        await test.memory.add_document(None, "refunds", "Refunds take 30 days.")
+        await test.memory.add_document(None, "post", "Parcels leave on Mondays.")
+        await test.memory.add_document("bo", "private", "Parcels of Bo's go to Oslo.")
         result = await test.result(await test.start("example", ADA | {"text": "My refund?"}))
     first, second, third = model.prompts("writer")
     assert "30 days" in first and "Mondays" not in first and "Mondays" in second and "Oslo" not in second

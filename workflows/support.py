@@ -11,7 +11,7 @@ from temporalio import workflow
 from activities.support import Handovers, Order, Payment, Shop
 from batonpass import (
     END,
-    RECALL,
+    SEARCH_MEMORY,
     Agent,
     Classify,
     Loop,
@@ -62,11 +62,11 @@ def found(order: Order | None) -> Literal["assess", "person"]:
 
 def price(assess: Assessment, order: Order | None) -> Payment:
     assert order is not None
-    return Payment(order=order.id, amount=round(order.amount * SHARES[assess.refund], 2))
+    return Payment(user=order.user, order=order.id, amount=round(order.amount * SHARES[assess.refund], 2))
 
 
-def order_id(payment: Payment) -> str:
-    return payment.order
+def order_id(payment: Payment) -> list[str]:
+    return [payment.user, payment.order]
 
 
 def large(payment: Payment) -> str | None:
@@ -76,6 +76,7 @@ def large(payment: Payment) -> str | None:
 # fmt: off
 def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]) -> Machine:
     thread = ["input.message", "reply?", "assess?", "pay?"]
+    asked = ["reply.text?", "input.message"]
     return Machine(input=Ticket, states={
         "triage": Classify(
             labels, sees=["input.message"], review=Review(max_error=0.05),
@@ -94,19 +95,19 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
         "answer": Agent(
             "Answer the customer's latest message from the passages alone. Escalate if they do not cover it. "
             "Mention a refund only if `pay` shows one.",
-            output=Answer, sees=thread, recall=Recall("input.message", episodes=2), cites="sources",
+            output=Answer, sees=thread, recall=Recall(asked, episodes=2), cites="sources",
             reads=CUSTOMER, writes=CUSTOMER, learns=["input.message", "reply?"], enforce=True,
             review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="person",
-            then=Route("next", send="send", escalate="specialist", close=END),
+            then=Route("next", send="send", escalate="specialist", close="reply"),
         ),
         "specialist": Agent(
             "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
-            output=Answer, sees=thread, recall=Recall("input.message", episodes=5), tools=[RECALL], cites="sources",
+            output=Answer, sees=thread, recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], cites="sources",
             reads=CUSTOMER, enforce=True, review=Review(below=0.7), on_failure="person",
-            then=Route("next", send="send_specialists", escalate="person", close=END),
+            then=Route("next", send="send_specialists", escalate="person", close="reply"),
         ),
         "person": Task(
-            Handovers.prepare, sees=["input.message", "specialist.text?"], effect="none",
+            Handovers.prepare, sees=["input.message", "reply.text?", "specialist.text?"], effect="none",
             review=Review(to="support"), then="send_persons",
         ),
         "send": Task(Shop.reply, sees=["answer.text", "input.email"], then="reply"),

@@ -25,7 +25,7 @@ _UNSENT = (
 )
 
 
-class Service:
+class HttpApi:
     """Errors never quote the address, which for a webhook is the secret."""
 
     def __init__(

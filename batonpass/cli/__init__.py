@@ -7,11 +7,11 @@ import typer
 
 from batonpass.cli import (
     accounts,
+    dead_letters,
     evaluating,
     gate,
     insight,
     knowledge,
-    letters,
     mail,
     memory,
     operations,
@@ -33,7 +33,7 @@ for module in (serving, project, runs, reviews, insight, evaluating, operations)
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 for name, module in {
-    "dead-letters": letters,
+    "dead-letters": dead_letters,
     "memory": memory,
     "knowledge": knowledge,
     "gate": gate,

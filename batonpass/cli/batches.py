@@ -44,7 +44,7 @@ async def run_table(
             )
             progress("starting", at / len(ids))
         runs = [] if detach else await _at_rest(client, pipeline, set(ids), progress)
-    if out and not detach:
+    if out:
         await export(client, runs, out)
     statuses = Counter(run.status for run in runs)
     counts = {

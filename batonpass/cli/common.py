@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 
 MAX_JSON_BYTES = 20_000_000
+CTRL_C_SECONDS = 3  # For steps to finish, when a person is waiting for the prompt.
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
 PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]

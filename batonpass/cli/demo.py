@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack, suppress
 import typer
 
 from batonpass.application import working
-from batonpass.cli.common import print_value, say
+from batonpass.cli.common import CTRL_C_SECONDS, print_value, say
 from batonpass.cli.loading import load_application, starter_folder
 from batonpass.cli.progress import follow, print_result
 from batonpass.client import Client
 from batonpass.errors import BatonpassError, RefusedError
+from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
 from batonpass.stack.discovery import connect, running_stack
 from batonpass.stack.embedded import embedded_stack
@@ -38,7 +39,7 @@ async def run_demo(*, ask: bool) -> None:
     settings = Settings.load().model_copy(update={"task_queue": "batonpass-demo"})
     if settings.model.startswith("local"):
         say(CAVEAT, dim=True)
-    plugin = load_application(starter_folder()).plugin(settings)
+    plugin = Plugin(load_application(starter_folder()), settings, guest=True)
     async with until_interrupted(), AsyncExitStack() as stack:
         await plugin.check()
         stack.push_async_callback(plugin.aclose)
@@ -48,7 +49,7 @@ async def run_demo(*, ask: bool) -> None:
             addresses = await stack.enter_async_context(embedded_stack(settings, port=port, ui_port=ui_port))
         temporal = await connect(settings, address=addresses.temporal)
         logging.getLogger("batonpass").setLevel(logging.ERROR)
-        await stack.enter_async_context(working(temporal, settings.task_queue, plugin))
+        await stack.enter_async_context(working(temporal, plugin, CTRL_C_SECONDS))
         client = await stack.enter_async_context(Client.connect(settings, temporal=temporal))
         started = time.monotonic()
         run = await client.start("content", REQUEST)

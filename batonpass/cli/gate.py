@@ -78,7 +78,9 @@ def _classifier(name: str) -> "Step":
 @asynchronous
 async def replay(
     file: Annotated[Path, typer.Argument(help="A table with the columns `text` and `category`.")],
-    max_error: Annotated[float, typer.Option(help="The error allowed among unreviewed outputs.")] = 0.05,
+    max_error: Annotated[
+        float | None, typer.Option(help="The error allowed among unreviewed outputs. By default, 0.05.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Shuffle the rows, and draw the audits, with this seed.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each row's outcome as CSV.")] = None,
     into: Annotated[
@@ -104,7 +106,7 @@ async def replay(
     from batonpass.settings import Settings
     from batonpass.store.database import Database
 
-    if not 0 < max_error < 1:
+    if max_error is not None and not 0 < max_error < 1:
         raise InputError(f"--max-error must be between 0 and 1, such as 0.05, not {max_error}.")
     try:
         rows = history.read_history(read_bytes(file))
@@ -124,8 +126,10 @@ async def replay(
     terms = (
         step.review.model_dump(include={"max_error", "probability"})
         if step and step.review
-        else {"max_error": max_error}
+        else {"max_error": max_error or 0.05}
     )
+    if max_error not in (None, terms["max_error"]):
+        raise InputError(f"{into} has a `max_error` of its own, {terms['max_error']}. Leave --max-error out.")
     embedder, parts = Embedder(settings.embedding_model), []
     with progress_bar() as progress:
         for start in range(0, len(rows), _EMBEDDED_AT_ONCE):

@@ -97,7 +97,7 @@ async def remove(
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
-        filed = [item for name in names for item in await memory.remove(user, name)]
+        filed = [item for name in names for item in await memory.remove_document(user, name)]
     _report(filed, as_json)
 
 

@@ -30,7 +30,7 @@ async def _from_the_store(client: "Client", post: "Post", name: str) -> list["Em
     from batonpass.memory.api import Memory
     from batonpass.mirroring.relay import deliveries
 
-    threads, run = Threads(post, client.database), await client.run(name)
+    threads, run = Threads(post, client.database), await client.get_run(name)
     found = await deliveries(Memory(client.settings, client.database), run)
     return [message for one in found if threads.wants(run, one.event) and (message := await threads.message(one))]
 
@@ -107,3 +107,15 @@ async def received(as_json: AsJson = False) -> None:
         for m in found
     ]
     return print_table(("WHEN", "FROM", "SUBJECT", "OUTCOME"), rows, "No mail has come in.")
+
+
+@app.command()
+@asynchronous
+async def allow(address: str) -> None:
+    """Let pipelines write again to an address that bounced or opted out."""
+    from batonpass.store import correspondence
+
+    async with connected() as client:
+        if not await client.database.write(correspondence.allow, address):
+            raise NotFoundError(f"{address} has neither bounced nor opted out.")
+    say(f"Pipelines may write to {address} again.")

@@ -86,7 +86,7 @@ async def follow(
                 if review.id == event.details["review"]:
                     await on_review(review)
         if event is None or event.kind == "parked":
-            info = await client.run(run)
+            info = await client.get_run(run)
             if event is None or info.status == "parked":
                 return info
 

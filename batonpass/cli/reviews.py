@@ -49,7 +49,7 @@ async def review(
     as_json: AsJson = False,
 ) -> None:
     """Approve, edit or reject one review."""
-    edit = read_json("--output", output, file) if output or file else None
+    edit = read_json("--output", output, file) if output or file else ...
     by = by or getpass.getuser()
     async with connected() as client:
         await client.decide(id, decision, by=by, output=edit, note=note)

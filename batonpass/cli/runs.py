@@ -52,6 +52,10 @@ async def run(
     if file and file.suffix.lower() in TABLES:
         from batonpass.cli.batches import run_table
 
+        if id or attach:
+            raise InputError("--id and --attach are for one run. Each row of a table gets an id from its content.")
+        if out and detach:
+            raise InputError("With --detach there are no results yet for --out. Export them later with `runs --out`.")
         async with connected() as client:
             return await run_table(client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json)
     if user or out:
@@ -136,7 +140,7 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
     from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result
 
     async with connected() as client:
-        info = await client.run(run)
+        info = await client.get_run(run)
         events = [event async for event in client.events(info.key, follow=False)]
         reviews = await client.reviews(run=info.key)
         if as_json:

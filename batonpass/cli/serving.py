@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from batonpass.cli.common import asynchronous, say
+from batonpass.cli.common import CTRL_C_SECONDS, asynchronous, say
 from batonpass.errors import SetupError
 
 app = typer.Typer()
@@ -64,7 +64,7 @@ async def up(
 
             application = load_application()
             plugin = application.plugin(settings)
-            await stack.enter_async_context(working(client, settings.task_queue, plugin))
+            await stack.enter_async_context(working(client, plugin, CTRL_C_SECONDS))
             serving = f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
         welcome = await stack.enter_async_context(console_on(settings, client, port=console_port))
         gc.freeze()  # As a worker alone does.

@@ -25,7 +25,7 @@ from batonpass.client.calls import handle_for, reaching
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine.checkpoint import Status
 from batonpass.machine.reviews import read_decision
-from batonpass.machine.values import Json, bad_name, digest, unfit
+from batonpass.machine.values import Json, bad_name, digest, pick, unfit
 from batonpass.runtime.jobs import PIPELINE_FACT
 from batonpass.runtime.sweep import first_input, sweep
 from batonpass.settings import Settings
@@ -100,9 +100,10 @@ class Client:
                     return True
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)
-                    known = earlier, digest(*payloads)
-        if known[0] != pipeline or not (any_input or known[1] == digest(payload)):
-            what = "with other input" if known[0] == pipeline else f"of {known[0]!r}"
+                    known = earlier, pick(next(iter(payloads), None), ["user"]), digest(*payloads)
+        earlier, user, input_digest = known
+        if earlier != pipeline or user != payload["user"] or not (any_input or input_digest == digest(payload)):
+            what = "with other input" if earlier == pipeline else f"of {earlier!r}"
             raise RunIdTakenError(f"The id {id!r} belongs to a run {what}. Choose another.")
         return False
 
@@ -128,20 +129,20 @@ class Client:
 
     async def retry(self, run: str) -> None:
         """Resumes a dead letter at the state where it stopped."""
-        await recovery.retry(self.temporal, self.database, await self.run(run))
+        await recovery.retry(self.temporal, self.database, await self.get_run(run))
 
     async def discard(self, run: str) -> None:
         """Ends a dead letter as failed."""
-        await recovery.discard(self.temporal, self.database, await self.run(run))
+        await recovery.discard(self.temporal, self.database, await self.get_run(run))
 
     async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
         """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.
 
         Unless `live`, it teaches memory nothing and stops before the first Task that has an effect.
         """
-        return await recovery.rerun(self.temporal, self.database, await self.run(run), state, live=live)
+        return await recovery.rerun(self.temporal, self.database, await self.get_run(run), state, live=live)
 
-    async def run(self, run: str) -> RunInfo:
+    async def get_run(self, run: str) -> RunInfo:
         return await self.database.read(records.get_run, run)
 
     async def runs(
@@ -157,7 +158,7 @@ class Client:
 
     async def events(self, run: str, *, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
         """A run's events numbered above `after` and, if `follow`, new ones until it ends."""
-        info = await (self._recorded(run) if follow else self.run(run))
+        info = await (self._recorded(run) if follow else self.get_run(run))
         pause = _POLL_SECONDS[0]
         while True:
             found = await self.database.read(records.list_events, info, after)
@@ -168,7 +169,7 @@ class Client:
                 return
             pause = _POLL_SECONDS[0] if found else min(pause * 1.3, _POLL_SECONDS[1])
             await asyncio.sleep(pause)
-            info = await self.run(info.key)
+            info = await self.get_run(info.key)
 
     async def _recorded(self, run: str) -> RunInfo:
         """Waits for a worker to pick a new run up."""
@@ -177,7 +178,7 @@ class Client:
             async with reaching(self.temporal, run):
                 status = (await self.temporal.get_workflow_handle(run).describe()).status
             if status != WorkflowExecutionStatus.RUNNING:
-                return await self.run(run)
+                return await self.get_run(run)
             await asyncio.sleep(pause := min(pause * 1.3, _POLL_SECONDS[1]))
         return info
 
@@ -186,14 +187,14 @@ class Client:
         info, pause = await self._recorded(run), _POLL_SECONDS[0]
         while info.open:
             await asyncio.sleep(pause := min(pause * 1.3, _POLL_SECONDS[1]))
-            info = await self.run(info.key)
+            info = await self.get_run(info.key)
         return await self.database.read(records.get_result, info)
 
     async def reviews(
         self, *, run: str | None = None, user: str | None = None, to: str | None = None, limit: int = 100
     ) -> list[ReviewInfo]:
         """The open ones, oldest first."""
-        key = (await self.run(run)).key if run else None
+        key = (await self.get_run(run)).key if run else None
         return await self.database.read(
             records.list_reviews, open=True, run=key, user_id=user, addressed_to=to, limit=limit
         )
@@ -204,17 +205,17 @@ class Client:
         decision: Literal["approve", "edit", "reject"],
         *,
         by: str,
-        output: Any = None,
+        output: Any = ...,
         note: str | None = None,
     ) -> None:
         """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second."""
-        given = {"id": review, "decision": decision, "by": by, "output": output, "note": note}
-        payload = _payload("decision", {name: value for name, value in given.items() if value is not None})
+        given = {"id": review, "decision": decision, "by": by, "note": note}
+        payload = _payload("decision", given if output is ... else given | {"output": output})  # None can be an output.
         read_decision((payload,))
         found = await self._open_review(review)
         try:
             async with reaching(self.temporal, found.run):
-                handle = await handle_for(self.temporal, self.database, found.key)
+                handle = await handle_for(self.temporal, self.database, found.run_key)
                 await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
         except WorkflowUpdateFailedError as error:
             raise RefusedError(getattr(error.cause, "message", str(error))) from None

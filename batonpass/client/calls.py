@@ -5,9 +5,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from temporalio.client import Client, WorkflowHandle
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.values import Json
+from batonpass.runtime.jobs import Resume
 from batonpass.stack.discovery import unreachable
 from batonpass.store import records
 from batonpass.store.database import Database
@@ -50,3 +53,14 @@ async def handle_for(temporal: Client, database: Database, run: str) -> Workflow
     if info and not info.open:
         raise EndedError(f"The run {run!r} has ended ({info.status}).")
     return temporal.get_workflow_handle(info.id if info else run)
+
+
+async def start_from(temporal: Client, pipeline: str, how: Resume | Json, *, id: str, task_queue: str) -> str:
+    """Starts a workflow from a checkpoint, or else from its input, and returns its execution."""
+    payloads = how.payloads() if isinstance(how, Resume) else [how]
+    async with reaching(temporal, id):
+        try:
+            handle = await temporal.start_workflow(pipeline, args=payloads, id=id, task_queue=task_queue)
+        except WorkflowAlreadyStartedError:
+            raise RefusedError(f"Temporal is still running a workflow with the id {id!r}.") from None
+    return handle.first_execution_run_id or ""

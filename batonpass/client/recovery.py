@@ -5,16 +5,14 @@ from contextlib import suppress
 from uuid import uuid4
 
 from temporalio.client import Client
-from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from batonpass.client.calls import EndedError, reaching
+from batonpass.client.calls import EndedError, reaching, start_from
 from batonpass.errors import NotFoundError, RefusedError, suggest
 from batonpass.machine import graph
 from batonpass.machine.checkpoint import Checkpoint
 from batonpass.machine.plan import Plan
-from batonpass.machine.values import Json
 from batonpass.runtime import jobs
-from batonpass.store import facts, letters, records
+from batonpass.store import dead_letters, facts, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
 
@@ -22,27 +20,22 @@ _KEPT_BY_A_RERUN = {"format", "pipeline", "user", "input", "groups", "outputs", 
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
+    if run.cause:
+        await _todays_plan(database, run.pipeline)
     if await _tell_or_stop(temporal, database, run, "retry"):
         return
     row = await database.read(records.stored_run, run.key)
-    payloads: list[Json] = [row.unread_input]
+    how = row.checkpoint and jobs.Resume(plan=row.plan_data, checkpoint=row.checkpoint, revived=True)
+    execution = await start_from(temporal, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue)
     if row.checkpoint:
-        resume = jobs.Resume(plan=row.plan_data, checkpoint=row.checkpoint, revived=True)
-        payloads = [jobs.RESUME, resume.data()]
-    async with reaching(temporal, run.id):
-        try:
-            handle = await temporal.start_workflow(run.pipeline, args=payloads, id=run.id, task_queue=row.task_queue)
-        except WorkflowAlreadyStartedError:
-            raise RefusedError(f"A workflow with the id {run.id!r} is running. Retry when it has ended.") from None
-    if row.checkpoint:
-        await database.write(letters.revive, run.key, handle.first_execution_run_id or "", time.time())
+        await database.write(dead_letters.revive, run.key, execution, time.time())
     else:
-        await database.write(letters.dismiss, run.key, f"{run.reason} It was started afresh.")
+        await database.write(dead_letters.dismiss, run.key, f"{run.reason} It was started afresh.")
 
 
 async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
     if not await _tell_or_stop(temporal, database, run, jobs.DISCARD):
-        await database.write(letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
+        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
 
 
 async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
@@ -58,15 +51,18 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
                     await handle.signal(signal)
                     return True
                 await handle.terminate(reason="Its workflow task kept failing.")
-        await database.write(letters.close, run.key, execution, run.cause, run.reason, time.time())
+        await database.write(dead_letters.close, run.key, execution, run.cause, run.reason, time.time())
     return False
 
 
+async def _todays_plan(database: Database, pipeline: str) -> Plan:
+    if (saved := await database.read(facts.get, jobs.PIPELINE_FACT + pipeline)) is None:
+        raise NotFoundError(f"No worker has served the pipeline {pipeline!r}.")
+    return Plan.model_validate(saved)
+
+
 async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, *, live: bool) -> str:
-    saved = await database.read(facts.get, jobs.PIPELINE_FACT + run.pipeline)
-    if saved is None:
-        raise NotFoundError(f"No worker has served the pipeline {run.pipeline!r}.")
-    plan = Plan.model_validate(saved)
+    plan = await _todays_plan(database, run.pipeline)
     if state not in (states := [step.name for step in graph.states_of(plan)]):
         raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
     if (stored := await database.read(records.checkpoint_entering, run.key, state)) is None:
@@ -78,6 +74,5 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
     id = f"{run.id[:150]}-rerun-{uuid4().hex[:6]}"
     resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state)
     queue = (await database.read(records.stored_run, run.key)).task_queue
-    async with reaching(temporal, id):
-        await temporal.start_workflow(run.pipeline, args=[jobs.RESUME, resume.data()], id=id, task_queue=queue)
+    await start_from(temporal, run.pipeline, resume, id=id, task_queue=queue)
     return id

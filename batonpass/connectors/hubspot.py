@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from sqlalchemy import Connection
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine import graph
@@ -65,7 +65,7 @@ class HubSpot:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
-        self._api = Service(self.name, settings.hubspot_url, Lanes(settings, database), key=settings.hubspot_key)
+        self._api = HttpApi(self.name, settings.hubspot_url, Lanes(settings, database), key=settings.hubspot_key)
         self._pipeline: Json = None
 
     async def check(self) -> str:
@@ -175,7 +175,7 @@ class HubSpot:
             delivery.id,
             lambda: self._api.json("POST", f"{OBJECTS}/notes", note),
             lambda: self._has_note(jotter.notes["contact"], marker),
-            self._settings.settle_seconds,
+            self._settings.mirror_settle_seconds,
         )
 
     async def _has_note(self, contact: str, marker: str) -> bool:

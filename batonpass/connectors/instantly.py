@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
@@ -31,7 +31,7 @@ class Instantly:
     def __init__(self, memory: Memory) -> None:
         settings, self._memory, self._database = memory.settings, memory, memory.database
         self.campaign = settings.instantly_campaign if settings.instantly_key else None
-        self._api = Service(
+        self._api = HttpApi(
             "instantly", settings.instantly_url, Lanes(settings, self._database), key=settings.instantly_key
         )
 
@@ -46,7 +46,7 @@ class Instantly:
         step, email = current_step(), letter.to.lower()
         row = {
             "token": self._token(email),
-            "run": step.run,
+            "run": step.run_key,
             "user_id": step.user,
             "recipient": email,
             "at": time.time(),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.values import Json
@@ -32,7 +32,7 @@ def notion_id(given: str) -> str:
     return found[1]
 
 
-class Notion(Service):
+class Notion(HttpApi):
     def __init__(self, settings: Settings, database: Database) -> None:
         lanes, version = Lanes(settings, database), {"Notion-Version": VERSION}
         super().__init__("notion", settings.notion_url, lanes, version, key=settings.notion_key, timeout=70)
@@ -118,5 +118,5 @@ class NotionLog:
         row = {"parent": {"data_source_id": source}, "properties": properties}
         jotter = await Jotter.open(self._database, self.name, delivery)
         await jotter.once(
-            delivery.id, lambda: self._api.json("POST", "/pages", row), exists, self._settings.settle_seconds
+            delivery.id, lambda: self._api.json("POST", "/pages", row), exists, self._settings.mirror_settle_seconds
         )

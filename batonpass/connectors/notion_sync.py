@@ -48,7 +48,7 @@ class NotionSync:
         names = {kept["name"] for kept in seen.values()}
         for row in await database.read(documents.of, TEAM):
             if row.name.startswith("notion/") and row.path is None and row.name not in names:
-                report += await self._memory.remove(None, row.name)
+                report += await self._memory.remove_document(None, row.name)
         await database.write(facts.put, _FACT, seen)
         return report
 
@@ -65,7 +65,9 @@ class NotionSync:
             "",
             await self._api.markdown(id),
         ]
-        return await self._memory.file(None, tidy(f"notion/{clip(title, 100)} ({id[-12:]})"), tidy("\n".join(lines)))
+        return await self._memory.add_document(
+            None, tidy(f"notion/{clip(title, 100)} ({id[-12:]})"), tidy("\n".join(lines))
+        )
 
     async def _pages(self, ids: list[str]) -> AsyncIterator[Json]:
         for id in ids:

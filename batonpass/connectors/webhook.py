@@ -7,7 +7,7 @@ import json
 import time
 from urllib.parse import quote, urlsplit
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.mirroring.relay import Delivery
 from batonpass.settings import Settings
@@ -27,7 +27,7 @@ class Webhook:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
-        self._settings, self._service = settings, Service(self.name, settings.webhook_url, Lanes(settings, database))
+        self._settings, self._service = settings, HttpApi(self.name, settings.webhook_url, Lanes(settings, database))
         usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "json"
         self._slack = (settings.webhook_format or usual) == "slack"
 

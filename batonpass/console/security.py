@@ -59,12 +59,13 @@ def form_token(cookie: str) -> str:
     return digest("form", cookie)
 
 
-def hash_password(password: str, salt: str | None = None) -> str:
-    salt = salt or secrets.token_hex(16)
-    key = hashlib.scrypt(password.encode(), salt=salt.encode(), n=2**15, r=8, p=3, maxmem=2**26)
-    return f"scrypt${salt}${key.hex()}"
+def hash_password(password: str, like: str | None = None) -> str:
+    """A hash carries its costs and its salt. With `like`, the same ones are used."""
+    _, n, r, p, salt, *_ = (like or f"scrypt${2**15}$8$3${secrets.token_hex(16)}").split("$")
+    key = hashlib.scrypt(password.encode(), salt=salt.encode(), n=int(n), r=int(r), p=int(p), maxmem=2**30)
+    return f"scrypt${n}${r}${p}${salt}${key.hex()}"
 
 
 def is_password(password: str, hashed: str | None) -> bool:
     """Takes as long for an account that does not exist."""
-    return hmac.compare_digest(hash_password(password, hashed and hashed.split("$")[1]), hashed or "")
+    return hmac.compare_digest(hash_password(password, like=hashed), hashed or "")

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from batonpass.machine import graph
+from batonpass.machine import graph, settling
 from batonpass.machine.checkpoint import Correction, Output, Visit
 from batonpass.machine.outcomes import Failed, Invalid, Outcome, Produced, Usage
 from batonpass.machine.plan import Plan, Step
@@ -20,6 +20,7 @@ from batonpass.runtime.plugin import Plugin
 from batonpass.store import cases
 
 AGREES = 0.5  # The share of its words that prose must have in common with the right answer.
+Change = Literal["still right", "fixed", "broken", "still wrong"]
 
 
 class Decided(BaseModel):
@@ -39,7 +40,7 @@ class Decided(BaseModel):
 @dataclass(frozen=True)
 class Trial:
     id: str
-    change: Literal["still right", "fixed", "broken", "still wrong"]
+    change: Change
     output: Json
     expected: Json
     problem: str | None = None
@@ -78,6 +79,12 @@ def is_right(output: Json, case: Decided, matters: Sequence[str]) -> bool:
     return near >= AGREES and not repeats
 
 
+def _change(*, was_right: bool, is_right: bool) -> Change:
+    if is_right:
+        return "still right" if was_right else "fixed"
+    return "broken" if was_right else "still wrong"
+
+
 async def evaluate(
     plugin: Plugin, pipeline: str, step: Step, found: Sequence[Decided], progress: Callable[[float], object]
 ) -> Evaluation:
@@ -95,8 +102,9 @@ async def evaluate(
             or getattr(outcome, "reason", None)
             or " ".join(getattr(outcome, "violations", []))
         )
-        change: Json = [["broken", "still right"], ["still wrong", "fixed"]][case.wrong][right]
-        trials.append(Trial(case.id, change, output, case.answer, problem or None))
+        trials.append(
+            Trial(case.id, _change(was_right=not case.wrong, is_right=right), output, case.answer, problem or None)
+        )
         usage += outcome.usage
         progress(len(trials) / len(found))
 
@@ -123,9 +131,8 @@ async def _ask(plugin: Plugin, pipeline: str, step: Step, case: Decided) -> Outc
     while True:
         outcome = await plugin.turns.take(job)
         usage += outcome.usage
-        if isinstance(outcome, Failed) and outcome.retry != "never" and job.visit.attempts + 1 < step.attempts:
-            job.visit.attempts += outcome.retry == "attempt"
-            await asyncio.sleep(max(outcome.after, 1))
+        if isinstance(outcome, Failed) and (pause := settling.spend_retry(step, job.visit, outcome)) is not None:
+            await asyncio.sleep(pause)
         elif job.visit.reasks < step.prompting.reasks and (again := _correction(outcome)):
             job.visit.reasks, job.visit.correction = job.visit.reasks + 1, again
         else:

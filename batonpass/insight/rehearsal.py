@@ -5,6 +5,7 @@ from uuid import uuid4
 from pydantic import ValidationError
 
 from batonpass.application import Application
+from batonpass.client.calls import start_from
 from batonpass.errors import InputError
 from batonpass.machine.checkpoint import FORMAT, Checkpoint
 from batonpass.machine.values import Json, explain
@@ -40,9 +41,7 @@ async def rehearse(
     value = await store_files(test.database, user, 0, value)
     checkpoint = Checkpoint(format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True)
     resume, run = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start), uuid4().hex
-    await test.temporal.start_workflow(
-        pipeline, args=[jobs.RESUME, resume.data()], id=run, task_queue=test.settings.task_queue
-    )
+    await start_from(test.temporal, pipeline, resume, id=run, task_queue=test.settings.task_queue)
     outputs = {}
     async for event in test.events(run):
         state, details = event.state or "", event.details

@@ -175,15 +175,20 @@ class Checkpoint(Record):
     refusals: int = 0
 
 
+def content_holders(checkpoint: Checkpoint) -> list[Output | Unread | Given]:
+    """What holds a user's or a model's value, beside the input, in a checkpoint taken at a handoff or at the end."""
+    given = [visit.given for visit in checkpoint.active.values() if visit.given]
+    return [*checkpoint.outputs.values(), *checkpoint.inbox, *given]
+
+
 def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json], *, texts: bool = True) -> None:
-    """Changes each value that came from a user or a model, in a checkpoint taken at a handoff or at the end."""
-    checkpoint.input, visits = change(checkpoint.input), checkpoint.active.values()
-    holders: list[Output | Unread | Given] = [*checkpoint.outputs.values(), *checkpoint.inbox]
-    for holder in holders + [visit.given for visit in visits if visit.given]:
+    """Changes each such value and, with `texts`, the notes and reasons that may quote one."""
+    checkpoint.input = change(checkpoint.input)
+    for holder in content_holders(checkpoint):
         holder.value = change(holder.value)
     if texts:
         checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
-        for visit in visits:
+        for visit in checkpoint.active.values():
             visit.notes = change(visit.notes)
         if checkpoint.ending:
             checkpoint.ending.reason = change(checkpoint.ending.reason)

@@ -22,8 +22,8 @@ from batonpass.machine.plan import (
     Calling,
     Edge,
     Function,
-    Gate,
     Prompting,
+    ReviewRule,
     Routing,
     Step,
 )
@@ -79,7 +79,8 @@ class StepCompiler(Scope):
                 raise MachineError(
                     'a `local` state may be run again after it has finished, so it needs `effect="none"`.'
                 )
-            step.review = self.gate(state.review, output, {}, confident=not isinstance(state, Task))
+            thinks = not isinstance(state, Task)
+            step.review = self.gate(state.review, output, {}, confident=thinks, rejected=AGAIN if thinks else REJECTED)
             self.fall_back(step, state.on_failure, output)
         step.then = self.routing(state.then, output)
         step.needs = self.needs
@@ -111,7 +112,8 @@ class StepCompiler(Scope):
     def remembering(self, agent: Agent, prompting: Prompting) -> Prompting:
         conversation = f"{INPUT}.{CONVERSATION}"
         recall = agent.recall or states.Recall()
-        if any(path.removesuffix("?") == conversation for path in [*agent.sees, recall.query or ""]):
+        query = [recall.query] if isinstance(recall.query, str) else recall.query
+        if any(path.removesuffix("?") == conversation for path in [*agent.sees, *query]):
             raise MachineError("only extraction reads the conversation. Give the agent `writes` and `reads`.")
         if agent.learns and not agent.writes:
             raise MachineError("`learns` needs `writes`: the keys under which it may keep what it learns.")
@@ -122,7 +124,7 @@ class StepCompiler(Scope):
         usual = [conversation] if agent.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT]) else []
         prompting.grant = Grant(reads=check_patterns(agent.reads), writes=check_patterns(agent.writes))
         prompting.learns = [self.source(path) for path in (usual if agent.learns is None else agent.learns)]
-        prompting.query = self.source(recall.query) if recall.query else None
+        prompting.query = [self.source(path) for path in query]
         prompting.passages, prompting.episodes = recall.passages, recall.episodes
         prompting.enforce, prompting.cites = agent.enforce, agent.cites
         return prompting
@@ -160,10 +162,8 @@ class StepCompiler(Scope):
             lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
             service=state.service,
         )
-        approve = self.gate(state.approve, first, parameters, confident=False)
-        if approve and isinstance(state, Task) and approve.rejected == AGAIN:
-            approve.rejected = REJECTED
-        kind = "task" if isinstance(state, Task) else "tool"
+        kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
+        approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
         return Step(name=self.name, kind=kind, calling=calling, approve=approve)
 
     def arguments(self, task: Task) -> Function | None:
@@ -220,8 +220,14 @@ class StepCompiler(Scope):
         step.on_failure, step.default = "default", adapter.dump_python(value, mode="json", by_alias=True)
 
     def gate(
-        self, review: states.Review | None, subject: Any, arguments: Mapping[str, Any], *, confident: bool
-    ) -> Gate | None:
+        self,
+        review: states.Review | None,
+        subject: Any,
+        arguments: Mapping[str, Any],
+        *,
+        confident: bool,
+        rejected: str,
+    ) -> ReviewRule | None:
         if review is None:
             return None
         if (review.below or review.max_error) and not confident:
@@ -238,7 +244,7 @@ class StepCompiler(Scope):
         for group in (review.to, review.escalate_to):
             if group and group.startswith(f"{INPUT}.") and not fits(self.source_type(self.source(group)), str | None):
                 raise MachineError(f"a review's group must be a string, and {group!r} is not.")
-        return Gate(
+        return ReviewRule(
             below=review.below,
             max_error=review.max_error,
             probability=review.probability,
@@ -247,7 +253,7 @@ class StepCompiler(Scope):
             examples=review.examples,
             when=self.function(review.when, subject, arguments) if review.when else None,
             to=review.to,
-            rejected=review.rejected or (AGAIN if confident or arguments else REJECTED),
+            rejected=review.rejected or rejected,
             recheck=review.recheck,
             learn=review.learn,
             remind=seconds(review.remind),
@@ -273,8 +279,8 @@ class StepCompiler(Scope):
             if OTHERWISE not in routing.edges:
                 raise MachineError(f"`{what}` can be anything. Type it as a Literal, or route `otherwise`.")
             return routing
-        for value in sorted(routing.edges.keys() - {*values, OTHERWISE}):
-            raise MachineError(f"`{what}` is never {value!r}. {suggest(value, values)}")
+        if never := sorted(routing.edges.keys() - {*values, OTHERWISE}):
+            raise MachineError(f"`{what}` is never {never[0]!r}. {suggest(never[0], values)}")
         if OTHERWISE not in routing.edges and (missed := [v for v in values if v not in routing.edges]):
             raise MachineError(f"its route has no target for `{what}` = {', '.join(map(repr, missed))}.")
         return routing

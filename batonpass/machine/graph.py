@@ -71,8 +71,8 @@ def check(plan: Plan) -> None:
             hint = suggest(arrow.target, [*states, END, REJECTED, *POLICIES[:3]])
             raise MachineError(f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}")
     forward = [(arrow.origin, arrow.target) for arrow in found]
-    for name in sorted(states.keys() - _reached({plan.start}, forward)):
-        raise MachineError(f"State {name!r} cannot be reached from {plan.start!r}.")
+    if unreached := sorted(states.keys() - _reached({plan.start}, forward)):
+        raise MachineError(f"State {unreached[0]!r} cannot be reached from {plan.start!r}.")
     # A rejection or a failure also ends a run, but is no way for it to finish its job.
     intended = [
         (arrow.target, arrow.origin) for arrow in found if arrow.label not in ("rejected", "failed") or arrow.produces

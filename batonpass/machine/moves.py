@@ -1,15 +1,16 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
 from batonpass.machine import views
-from batonpass.machine.checkpoint import Ending, Given, Lesson, Output, Phase, Status, Visit
+from batonpass.machine.checkpoint import Ending, Given, Lesson, Output, Phase, Refusal, Status, Visit
 from batonpass.machine.outcomes import Failed, Produced, Usage
 from batonpass.machine.plan import ITEM, OTHERWISE, Edge
 from batonpass.machine.run import Run
 from batonpass.machine.states import END, REJECTED
-from batonpass.machine.values import Json, clip, is_ref, pick
+from batonpass.machine.values import Json, clip, gist, is_ref, pick, printable
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
+KEPT_REFUSALS = 50
 _NOT_LOGGED = {"kind", "can_fall_back", "doubts", "needs_person", "placing"}
 
 
@@ -177,10 +178,21 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
     run.record("parked", visit, cause=failure.cause, message=visit.failure.message)
 
 
+def refuse(run: Run, signal: str, reason: str) -> None:
+    checkpoint = run.checkpoint
+    refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
+    checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
+    checkpoint.refusals += 1
+    if checkpoint.refusals <= KEPT_REFUSALS:  # A flood of junk must not become a flood of writes.
+        run.record("refused", signal=refusal.signal, reason=refusal.reason)
+
+
 def end(run: Run, status: Status, reason: str = "") -> None:
     if run.checkpoint.ending:
         return
     _drop_all(run)
+    for unread in run.checkpoint.inbox:
+        refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}")
     run.checkpoint.ending = Ending(status=status, reason=reason)
     run.record("ended", status=status, reason=reason)
 

@@ -49,10 +49,6 @@ class Edge(Record):
     times: int | None = None
     otherwise: str | None = None
 
-    @property
-    def targets(self) -> list[str]:
-        return [self.to, self.otherwise] if self.otherwise else [self.to]
-
 
 class Routing(Record):
     field: str | None = None
@@ -60,7 +56,7 @@ class Routing(Record):
     edges: dict[str, Edge] = {}
 
 
-class Gate(Record):
+class ReviewRule(Record):
     """A `Review`. Times are seconds after it opens."""
 
     below: float | None = None
@@ -96,7 +92,7 @@ class Prompting(Record):
     grant: Grant = Grant()
     learns: list[Source] = []
     enforce: bool = False
-    query: Source | None = None
+    query: list[Source] = []
     passages: int = 5
     episodes: int = 0
     cites: str | None = None
@@ -123,8 +119,8 @@ class Step(Record):
     sees: list[Source] = []
     needs: list[Source] = []  # What it sees, and what its functions take.
     then: Routing = Routing()
-    review: Gate | None = None
-    approve: Gate | None = None
+    review: ReviewRule | None = None
+    approve: ReviewRule | None = None
     timeout: float | None = None
     attempts: int = 3
     local: bool = False
@@ -139,7 +135,7 @@ class Step(Record):
     limit: int = 8
 
     @property
-    def gates(self) -> list[Gate]:
+    def gates(self) -> list[ReviewRule]:
         return [gate for gate in (self.review, self.approve) if gate]
 
     @property

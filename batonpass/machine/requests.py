@@ -2,25 +2,15 @@
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves, reviews, timing
-from batonpass.machine.checkpoint import Refusal, Unread
+from batonpass.machine.checkpoint import Unread
 from batonpass.machine.outcomes import Failed
 from batonpass.machine.plan import Step
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, clip, digest, printable
+from batonpass.machine.values import Json, digest
 
 MAX_INBOX = 200
 LETTER_BYTES = 1000
-KEPT_REFUSALS = 50
 KEPT_MESSAGE_IDS = 5000
-
-
-def refuse(run: Run, signal: str, reason: str) -> None:
-    checkpoint = run.checkpoint
-    refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
-    checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
-    checkpoint.refusals += 1
-    if checkpoint.refusals <= KEPT_REFUSALS:  # A flood of junk must not become a flood of writes.
-        run.record("refused", signal=refusal.signal, reason=refusal.reason)
 
 
 def listeners(run: Run, id: Json) -> list[Step]:

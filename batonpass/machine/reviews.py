@@ -8,7 +8,7 @@ from batonpass.errors import RefusedError
 from batonpass.machine import moves
 from batonpass.machine.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
 from batonpass.machine.outcomes import Produced, failed
-from batonpass.machine.plan import AGAIN, INPUT, Gate, Step
+from batonpass.machine.plan import AGAIN, INPUT, ReviewRule, Step
 from batonpass.machine.run import Run
 from batonpass.machine.states import REJECTED
 from batonpass.machine.values import MAX_NAME, Json, clip, explain, unfit
@@ -76,14 +76,14 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
     return reasons + ([produced.placing.reason] if produced.placing and produced.placing.reason else [])
 
 
-def gate_of(step: Step, kind: Question) -> Gate:
+def gate_of(step: Step, kind: Question) -> ReviewRule:
     """Questions that the engine raises by itself go to the step's own reviewers, and never time out."""
     declared = {"output": step.review, "action": step.approve}.get(kind)
     if declared:
         return declared
-    usual = step.approve or step.review or Gate()
+    usual = step.approve or step.review or ReviewRule()
     redo = step.kind == "tool" or kind == "output"
-    return Gate(to=usual.to, rejected=usual.rejected if usual.rejected != AGAIN or redo else REJECTED)
+    return ReviewRule(to=usual.to, rejected=usual.rejected if usual.rejected != AGAIN or redo else REJECTED)
 
 
 def _group(run: Run, to: str | None) -> str | None:
@@ -160,7 +160,7 @@ def decide(
         edit=edit,
         proposal=visit.proposal,
     )
-    teaches = step.prompting and step.prompting.grant.writes and (step.review or Gate()).learn
+    teaches = step.prompting and step.prompting.grant.writes and (step.review or ReviewRule()).learn
     if teaches and decision.note and not timed_out:
         moves.restart(run, visit, "learn")
         visit.lessons, visit.ruling = [Lesson(source=f"review {review.id}", note=decision.note)], ruling

@@ -130,18 +130,26 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     step = run.step(visit)
     visit.in_doubt |= failure.in_doubt and step.calling is not None
     has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
-    if failure.breaker_open and (failure.can_fall_back or has_way_on):
+    if (failure.breaker_open and (failure.can_fall_back or has_way_on)) or (
+        pause := spend_retry(step, visit, failure)
+    ) is None:
         give_up(run, visit, failure)
-    elif failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
-        visit.waited += failure.after
-        visit.due = run.clock() + failure.after
-    elif failure.retry == "attempt" and visit.attempts + 1 < step.attempts:
-        visit.attempts += 1
-        visit.due = run.clock() + max(failure.after, min(2.0 ** min(visit.attempts - 1, 10), MAX_BACKOFF))
-        message = clip(failure.message, 500)
-        run.record("retrying", visit, cause=failure.cause, message=message, attempts=visit.attempts, turn=visit.turns)
     else:
-        give_up(run, visit, failure)
+        visit.due = run.clock() + pause
+        if failure.retry == "attempt":
+            told = {"cause": failure.cause, "message": clip(failure.message, 500)}
+            run.record("retrying", visit, **told, attempts=visit.attempts, turn=visit.turns)
+
+
+def spend_retry(step: Step, visit: Visit, failure: Failed) -> float | None:
+    """Counts another try against a visit, and returns the seconds until it. None if it has no more."""
+    if failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
+        visit.waited += failure.after
+        return failure.after
+    if failure.retry == "attempt" and visit.attempts + 1 < step.attempts:
+        visit.attempts += 1
+        return max(failure.after, min(2.0 ** min(visit.attempts - 1, 10), MAX_BACKOFF))
+    return None
 
 
 def give_up(run: Run, visit: Visit, failure: Failed) -> None:

@@ -109,7 +109,7 @@ class Key(metaclass=Checked):
 class Recall(metaclass=Checked):
     """What memory adds to an agent's prompt: passages that bear on `query`, and the user's latest episodes."""
 
-    query: str | None = None
+    query: str | Sequence[str] = ()
     _: KW_ONLY
     passages: Annotated[int, Field(ge=1, le=50)] = 5
     episodes: Annotated[int, Field(ge=0, le=20)] = 0

@@ -74,8 +74,9 @@ class Approvals:
 
 async def judge_reply(client: Client, post: Post, mail: Mail, token: str, letter: Any) -> str:
     """Returns what was decided, or raises `RefusedError`."""
-    [review] = await client.database.read(records.list_reviews, id=letter.review)
-    decided = verdict(mail.text)
+    if not (found := await client.database.read(records.list_reviews, id=letter.review)):
+        raise RefusedError("its review ended long ago, and has been pruned")
+    review, decided = found[0], verdict(mail.text)
     doubts = {
         "it was not sent by a person": mail.kind != "personal",
         "it is not from the person who was asked": mail.sender != letter.recipient,
@@ -87,8 +88,8 @@ async def judge_reply(client: Client, post: Post, mail: Mail, token: str, letter
         "its token has expired": time.time() > letter.at + LIFETIME,
         'its first line is not "approve" or "reject"': decided is None,
     }
-    for doubt in (doubt for doubt, applies in doubts.items() if applies):
-        raise RefusedError(doubt)
+    if reasons := [doubt for doubt, applies in doubts.items() if applies]:
+        raise RefusedError(reasons[0])
     assert decided is not None
     await client.decide(review.id, decided[0], by=mail.sender, note=decided[1][:10_000] or None)
     return f"{decided[0]} {review.id}"

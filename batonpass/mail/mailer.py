@@ -42,21 +42,20 @@ class Mailer:
     def post(self) -> Post:
         return Post(self._memory.settings, self._database)
 
-    @activity.defn(name="send_mail")
+    @activity.defn(name="batonpass.send_mail")
     async def send(self, letter: Letter) -> Letter:
         """The recipient's reply comes to the run as a `message`. A repeat carries the same Message-ID."""
         step, post = current_step(), self.post
-        token, to = post.sign("letter", step.key)[:32], letter.to.lower()
-        row = {"token": token, "run": step.run, "user_id": step.user, "recipient": to, "at": time.time()}
+        token, to = post.sign("letter", step.idempotency_key)[:32], letter.to.lower()
+        row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
         earlier = await self._database.write(correspondence.keep_letter, row, step.began)
-        mask = (await self._memory.profiles.of(step.user)).mask()
         await post.send(
             compose(
                 sender=("", await post.address(step.pipeline)),
                 to=("", letter.to),
-                subject=mask.text(letter.subject),
+                subject=letter.subject,
                 # Some servers replace the Message-ID, and a reply that quotes this can still be placed.
-                text=f"{mask.text(letter.text).rstrip()}\n\nRef: bp{token}\n",
+                text=f"{letter.text.rstrip()}\n\nRef: bp{token}\n",
                 id=f"<bp{token}@{post.domain}>",
                 at=datetime.now(UTC),
                 thread=[f"<bp{before}@{post.domain}>" for before in earlier],
@@ -65,7 +64,7 @@ class Mailer:
         return letter
 
     async def may_write(self, address: str) -> bool:
-        """False for good once an address has bounced or asked not to be written to."""
+        """False once an address has bounced or asked not to be written to."""
         return not await self._database.read(correspondence.is_suppressed, address)
 
     async def stop_writing(self, address: str) -> None:

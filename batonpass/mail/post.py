@@ -5,7 +5,7 @@ import hmac
 import re
 from email.message import EmailMessage
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.values import digest
@@ -30,7 +30,7 @@ class Post:
         self.is_local = not (self.smtp_url or self.imap_url)
         self.domain = settings.mail_domain or ("agentmail.to" if key else LOCAL_DOMAIN)
         self.folder = Folder(settings.home / "mail")
-        self._agentmail = key and Service("agentmail", settings.agentmail_url, self._lanes, key=key)
+        self._agentmail = key and HttpApi("agentmail", settings.agentmail_url, self._lanes, key=key)
         self._inboxes: dict[str, str] = {}
 
     @property

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from email.message import EmailMessage
 
-from temporalio.exceptions import WorkflowAlreadyStartedError
-
 from batonpass.client import Client
-from batonpass.client.calls import reaching
+from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.checkpoint import map_content
+from batonpass.machine.checkpoint import content_holders
 from batonpass.machine.run import INLINE_BYTES
 from batonpass.machine.values import Json, is_ref
 from batonpass.mail.post import Post
@@ -59,22 +57,20 @@ async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str
             (parcel for parcel in parcels if not parcel.checkpoint.ending), key=lambda p: p.progress, default=parcel
         )
         checkpoint = parcel.checkpoint
-    values: list[Json] = []
-    map_content(checkpoint, values.append, texts=False)  # Takes them out; each is put back below.
+    holders = content_holders(checkpoint)
     shelf, allowance = (
         Shelf(client.database, checkpoint.user, time.time()),
-        min(INLINE_BYTES, 600_000 // max(len(values), 1)),
+        min(INLINE_BYTES, 600_000 // (len(holders) + 1)),
     )
-    stashed = iter([value if is_ref(value) else await shelf.stash(value, allowance) for value in values])
-    map_content(checkpoint, lambda _: next(stashed), texts=False)
+
+    async def stashed(value: Json) -> Json:
+        return value if is_ref(value) else await shelf.stash(value, allowance)
+
+    checkpoint.input = await stashed(checkpoint.input)
+    for holder in holders:
+        holder.value = await stashed(holder.value)
     checkpoint.recovered = True
     resume = jobs.Resume(plan=parcel.plan, checkpoint=checkpoint, revived=True)
-    async with reaching(client.temporal, parcel.id):
-        try:
-            await client.temporal.start_workflow(
-                checkpoint.pipeline, args=[jobs.RESUME, resume.data()], id=parcel.id, task_queue=parcel.task_queue
-            )
-        except WorkflowAlreadyStartedError:
-            raise RefusedError(f"Temporal is still running {parcel.id!r}, so there is nothing to recover.") from None
+    await start_from(client.temporal, checkpoint.pipeline, resume, id=parcel.id, task_queue=parcel.task_queue)
     states = [visit.state for visit in checkpoint.active.values() if not visit.parent]
     return Recovered(parcel.id, states, ["beliefs and other memory", "the record of effects", *parcel.missing])

@@ -14,14 +14,16 @@ from pydantic_core import to_jsonable_python
 
 from batonpass.client import Client
 from batonpass.client.calls import EndedError
-from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError
+from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
 from batonpass.machine.values import digest
 from batonpass.mail.approvals import judge_reply
 from batonpass.mail.post import Post
 from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_out, read_mail
 from batonpass.mail.transport import Mailbox
+from batonpass.models.base import CallError
 from batonpass.runtime.code import describe
 from batonpass.store import correspondence, facts
+from batonpass.store.database import AWAY
 
 log = structlog.get_logger(__name__)
 
@@ -41,8 +43,8 @@ class Sorter:
         outcomes = await asyncio.gather(
             *(self._empty(box, pipelines) for box in mailboxes if box), return_exceptions=True
         )
-        for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
-            raise failure
+        if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+            raise failures[0]
         return any(outcomes)
 
     async def _empty(self, mailbox: Mailbox, pipelines: Mapping[str, str]) -> bool:
@@ -84,6 +86,11 @@ class Sorter:
         except (InputError, RefusedError, NotFoundError, RunIdTakenError) as refusal:
             taken, outcome = False, str(refusal)
             log.info("mail set aside", reason=outcome)
+        except (*AWAY, SetupError, CallError, OSError):
+            raise  # It is read again when what is away is back.
+        except Exception as error:  # One message must not hold up all that follow it.
+            taken, outcome = False, f"handling it raised {describe(error)}"
+            log.error("mail set aside", exc_info=error)
         await database.write(correspondence.handled, row | {"taken": taken, "outcome": outcome, "at": time.time()})
 
     async def _act(self, mail: Mail, pipeline: str | None, token: str, letter: Any) -> str:
@@ -101,7 +108,7 @@ class Sorter:
         trusted = settings.mail_trust_from or self.post.is_local or is_authentic(mail, settings.mail_authserv)
         if letter and mail.sender != letter.recipient:
             raise RefusedError("it answers a letter to somebody else")
-        if opts_out(mail.text or mail.subject):
+        if opts_out(mail.text or mail.subject):  # Even if it may be forged: ignoring a real one is the worse mistake.
             await database.write(correspondence.suppress, mail.sender)
         if not mail.sender or not (letter or trusted):
             raise RefusedError(

@@ -142,7 +142,7 @@ class Memory(UserModel):
             await self.database.write(save)
         return id
 
-    async def file(self, user: str | None, name: str, text: str) -> Filed:
+    async def add_document(self, user: str | None, name: str, text: str) -> Filed:
         """Keeps a document, in passages, for a user or, with None, for the team. The same name again replaces it."""
         check_text("The text", text, MAX_CHARACTERS)
         if problem := bad_name(name):
@@ -156,7 +156,7 @@ class Memory(UserModel):
         self._unrestricted("read files")
         return await self.knowledge.add(self._owner(user), map(Path, paths), progress)
 
-    async def remove(self, user: str | None, name: str) -> list[Filed]:
+    async def remove_document(self, user: str | None, name: str) -> list[Filed]:
         """Removes documents, by name or by the path of a file or a folder."""
         self._unrestricted("remove documents")
         if not name.strip() or not (removed := await self.knowledge.remove(self._owner(user), name)):
@@ -222,14 +222,14 @@ class Memory(UserModel):
         """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""
         step = current_step()
         check_text("The summary", summary, 2000)
-        await self.database.write(episodes.summarise, step.run, step.user, step.began, summary)
+        await self.database.write(episodes.summarise, step.run_key, step.user, step.began, summary)
 
-    async def read(self, user: str, file: File) -> bytes:
+    async def read_file(self, user: str, file: File) -> bytes:
         return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)
 
     async def passages(self, user: str, file: File, *, size: int = PASSAGE) -> list[str]:
         """A file's text, split by its structure into parts of about `size` characters."""
-        content = await self.read(user, file)
+        content = await self.read_file(user, file)
         try:
             return await asyncio.to_thread(lambda: chunks(read_text(file.name, content), size))
         except InputError as error:
@@ -262,9 +262,9 @@ class Memory(UserModel):
                 await (self.indexer.catch_up() if rounds % _INSPECT_EVERY else self.indexer.inspect())
                 rounds, trouble = rounds + 1, None
             except Exception as error:  # Whatever is away will be back, and this must be too.
-                if trouble != (trouble := type(error).__name__):
-                    log.warning("the index is behind", error=trouble)
-                rounds = 0
+                if type(error) is not trouble:
+                    log.warning("the index is behind", error=type(error).__name__)
+                rounds, trouble = 0, type(error)
 
 
-RECALL = Tool(Memory.recall, effect="none")
+SEARCH_MEMORY = Tool(Memory.recall, effect="none")

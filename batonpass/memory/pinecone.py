@@ -7,7 +7,7 @@ from itertools import count
 
 import httpx
 
-from batonpass.calling.http import Service
+from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.machine.values import Json
 from batonpass.memory.embedding import Vectors
@@ -24,11 +24,11 @@ _SEEN = ("x-pinecone-max-indexed-lsn", "x-pinecone-lsn-reconciled", "x-pinecone-
 class Pinecone:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._lanes = settings, Lanes(settings, database)
-        self._data: Service | None = None
+        self._data: HttpApi | None = None
 
-    def _service(self, url: str) -> Service:
+    def _service(self, url: str) -> HttpApi:
         headers = {"Api-Key": self._settings.pinecone_key or "", "X-Pinecone-Api-Version": "2026-04"}
-        return Service("pinecone", url, self._lanes, headers, timeout=10)
+        return HttpApi("pinecone", url, self._lanes, headers, timeout=10)
 
     def expected(self) -> bool:
         return True

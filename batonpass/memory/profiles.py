@@ -98,23 +98,24 @@ class Profile:
 
 
 class Profiles:
-    """A worker knows its own schema. Everything else reads the one that workers saved."""
+    """Reads the schema that workers saved. A worker takes from it only what other applications call sensitive."""
 
     def __init__(self, database: Database, embedder: Embedder, schema: Schema | None) -> None:
         self._database, self._embedder, self._own = database, embedder, schema
-        self._saved: tuple[Json, Schema] = None, Schema()
+        self._saved: tuple[Json, Schema] = None, schema or Schema()
         self._cache: OrderedDict[str, Profile] = OrderedDict()
         self._cached = 0
 
     def _schema(self, connection: Connection) -> Schema:
-        if self._own is not None:
-            return self._own
         if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
-            self._saved = saved, Schema(keys=saved or {})
+            schema = Schema(keys=saved or {})
+            if self._own is not None:
+                schema = Schema(keys={key: schema.keys[key] for key in schema.sensitive} | self._own.keys)
+            self._saved = saved, schema
         return self._saved[1]
 
     async def schema(self) -> Schema:
-        return self._own if self._own is not None else await self._database.read(self._schema)
+        return await self._database.read(self._schema)
 
     async def of(self, user: str) -> Profile:
         known = self._cache.get(user)

@@ -31,8 +31,12 @@ class Delivery:
 
     run: RunInfo
     event: Event
-    earlier: list[Event]
+    log: list[Event]  # All of the run's, so far.
     mask: Mask
+
+    @property
+    def earlier(self) -> list[Event]:
+        return self.log[: self.event.number - 1]
 
     @property
     def id(self) -> str:
@@ -58,8 +62,9 @@ async def forever(what: str, work: Callable[[], Awaitable[object]], every: float
             busy, trouble = await work(), None
         except Exception as error:
             busy, failure = False, as_failure(error)
-            if trouble != (trouble := failure.cause):
+            if failure.cause != trouble:
                 log.warning(f"{what} failed", cause=failure.cause, reason=failure.message)
+            trouble = failure.cause
             await asyncio.sleep(max(failure.after, 1))
         await asyncio.sleep(0 if busy else every)
 
@@ -123,7 +128,7 @@ class Relay:
 async def deliveries(memory: Memory, run: RunInfo) -> list[Delivery]:
     events, mask = await memory.database.read(records.list_events, run), (await memory.profiles.of(run.user)).mask()
     events = [event.model_copy(update={"details": _masked(event.details, mask)}) for event in events]
-    return [Delivery(run, event, events[:at], mask) for at, event in enumerate(events)]
+    return [Delivery(run, event, events, mask) for event in events]
 
 
 def _masked(details: dict[str, Any], mask: Mask) -> dict[str, Any]:

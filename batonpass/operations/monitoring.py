@@ -1,20 +1,24 @@
 """`/metrics`, `/healthz` and `/readyz`, for a worker."""
 
 import asyncio
+import socket
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from sqlalchemy import Connection, func, select
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 from temporalio.client import Client
 
 from batonpass import telemetry
-from batonpass.errors import SetupError
-from batonpass.settings import Settings
+from batonpass.stack.web import served
 from batonpass.store import outbox, traffic
 from batonpass.store.database import AWAY, Database
 from batonpass.store.tables import reviews, runs
@@ -71,35 +75,30 @@ def _from_the_store(connection: Connection) -> bytes:
 
 @dataclass(frozen=True)
 class Monitor:
-    settings: Settings
     database: Database
     temporal: Client
 
-    async def listen(self) -> asyncio.Server:
-        try:
-            return await asyncio.start_server(self._connected, self.settings.metrics_host, self.settings.metrics_port)
-        except OSError as error:
-            raise SetupError(f"Cannot listen on BATONPASS_METRICS_PORT: {error.strerror}.") from None
+    async def serve(self, listening: socket.socket) -> None:
+        answers = {"/metrics": self._metrics, "/healthz": self._alive, "/readyz": self._ready}
+        app = Starlette(routes=[Route(path, partial(_respond, answer)) for path, answer in answers.items()])
+        async with served(app, listening):
+            await asyncio.Event().wait()
 
-    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, EOFError, asyncio.LimitOverrunError, IndexError):
-            request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PATIENCE)
-            status, body = await self._answer(request.split()[1].partition(b"?")[0])
-            head = (
-                f"HTTP/1.0 {status}\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {len(body)}\r\n\r\n"
-            )
-            writer.write(head.encode() + body)
-            await writer.drain()
-        writer.close()
+    async def _metrics(self) -> bytes:
+        return generate_latest(telemetry.WORK) + await self.database.read(_from_the_store)
 
-    async def _answer(self, path: bytes) -> tuple[str, bytes]:
-        try:
-            async with asyncio.timeout(_PATIENCE):
-                if path == b"/metrics":
-                    return "200 OK", generate_latest(telemetry.WORK) + await self.database.read(_from_the_store)
-                if path == b"/readyz":
-                    await self.database.read(lambda connection: connection.scalar(select(1)))
-                    await self.temporal.service_client.check_health(timeout=timedelta(seconds=_PATIENCE - 1))
-        except Exception as error:
-            return "503 Service Unavailable", b"the database is away\n" if isinstance(error, AWAY) else b"not ready\n"
-        return ("200 OK", b"ok\n") if path in (b"/healthz", b"/readyz") else ("404 Not Found", b"")
+    async def _alive(self) -> bytes:
+        return b"ok\n"
+
+    async def _ready(self) -> bytes:
+        await self.database.read(lambda connection: connection.scalar(select(1)))
+        await self.temporal.service_client.check_health(timeout=timedelta(seconds=_PATIENCE - 1))
+        return b"ok\n"
+
+
+async def _respond(answer: Callable[[], Awaitable[bytes]], _request: Request) -> Response:
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            return Response(await answer(), media_type="text/plain; version=0.0.4")
+    except Exception as error:
+        return PlainTextResponse("the database is away\n" if isinstance(error, AWAY) else "not ready\n", 503)

@@ -58,9 +58,9 @@ class Policy(Record):
         risks = np.sort(calibration.risks(traffic))
         unaudited = 1 - audit_chance(risks)
         errors = np.cumsum(risks * unaudited) / np.maximum(np.cumsum(unaudited), 1e-9)
-        counts = np.searchsorted(errors, np.array(RUNGS) * max_error, side="right").tolist()
-        while counts != (whole := [n - (0 < n < len(risks) and risks[n] == risks[n - 1]) for n in counts]):
-            counts = whole  # A limit cannot part outputs of equal risk.
+        most = np.searchsorted(errors, np.array(RUNGS) * max_error, side="right")
+        # A limit cannot part outputs of equal risk, so those that tie with the first one left out are left out too.
+        counts = [int(np.searchsorted(risks, risks[n])) if n < len(risks) else len(risks) for n in most]
         least = min(1, max(LEAST_AUDIT, _EARLY_AUDITS * 0.05 / max_error / max(seen, 1))) if earned else 1
         chances = np.maximum(audit_chance(risks), least)
         chances[counts[earned - 1] if earned else 0 :] = 1

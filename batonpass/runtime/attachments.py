@@ -13,7 +13,7 @@ IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 async def open_file(desk: Desk, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
     user = desk.job.run.user
     if (images and file.media_type in IMAGES) or (pdfs and file.media_type == "application/pdf"):
-        return Attachment(file.media_type, await desk.memory.read(user, file))
+        return Attachment(file.media_type, await desk.memory.read_file(user, file))
     if file.media_type in IMAGES:
         raise CodeError("unreadable_file", f"{file.name} is an image, and this model takes none.")
     try:

@@ -22,7 +22,7 @@ from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, describe, offload
 from batonpass.runtime.desk import Desk, Office
-from batonpass.runtime.effects import Effects, InDoubtError, Stored, effect_keys
+from batonpass.runtime.effects import Effects, InDoubtError, StillRunningError, Stored, effect_keys
 from batonpass.step import CURRENT, StepInfo
 
 
@@ -73,17 +73,21 @@ class Caller:
     async def _invoke(self, function: Callable[..., Any], arguments: dict[str, Any], timeout: float | None) -> Json:
         """Calls a user's activity, and sorts whatever it raises."""
         bound = partial(function, *arguments.values()) if _positional(function) else partial(function, **arguments)
+        thread = None
         try:
             async with asyncio.timeout(timeout) as limit:
                 if inspect.iscoroutinefunction(function):
                     result = await bound()
                 else:
-                    context = contextvars.copy_context()
-                    result = await asyncio.get_running_loop().run_in_executor(self.threads, context.run, bound)
+                    thread = self.threads.submit(contextvars.copy_context().run, bound)
+                    result = await asyncio.wrap_future(thread)
         except Exception as error:
-            if limit.expired():
-                raise CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True) from None
-            raise _sorted(error) from None
+            if not limit.expired():
+                raise _sorted(error) from None
+            message = f"No result within {timeout:g} s."
+            if thread and thread.running():
+                raise StillRunningError(message, thread) from None
+            raise CallError("timeout", message, transient=True, in_doubt=True) from None
         try:
             return to_jsonable_python(result, by_alias=True)
         except PydanticSerializationError:

@@ -137,8 +137,8 @@ class Code:
         if isinstance(value, dict) and "properties" in schema:
             known = schema["properties"]
             value = {name: item for name, item in value.items() if name in known or name not in spare}
-            for name in value.keys() - known.keys() if exact and not schema.get("additionalProperties") else ():
-                raise InputError(f"{clip(name, 80)}: there is no such field. {suggest(name, known)}")
+            if exact and not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known.keys())):
+                raise InputError(f"{clip(unknown[0], 80)}: there is no such field. {suggest(unknown[0], known)}")
         if model := self.find(shape.name):
             return parse(model, value).model_dump(mode="json", by_alias=True)
         if schema:

@@ -10,14 +10,14 @@ from batonpass.machine.checkpoint import Checkpoint
 from batonpass.machine.plan import INPUT, OTHERWISE, Plan, Step
 from batonpass.machine.values import Json, pick
 from batonpass.runtime.code import Code, CodeError
-from batonpass.store import blobs, letters, records
+from batonpass.store import blobs, dead_letters, records
 
 
 def troubled_runs(
     connection: Connection, task_queue: str, pipelines: Collection[str], code: Code
 ) -> tuple[int, list[tuple[str, str]]]:
     """How many runs are open, and the id and first problem of each that could not go on."""
-    rows, troubled = letters.open_runs(connection, task_queue), []
+    rows, troubled = dead_letters.open_runs(connection, task_queue), []
     for row in (records.stored_run(connection, listed.key) for listed in rows):
         if row.pipeline not in pipelines:
             troubled.append((row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it."))

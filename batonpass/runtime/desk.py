@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from batonpass.machine.outcomes import Produced
-from batonpass.machine.plan import CONVERSATION, INPUT, OTHERWISE, Function, Gate, Source, Step
+from batonpass.machine.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
 from batonpass.machine.typecheck import route_key
 from batonpass.machine.values import Json, pick, text_of
 from batonpass.memory.api import Memory
@@ -110,7 +110,7 @@ class Desk:
         scope = self.values | {f"${name}": value for name, value in (arguments or {}).items()}
         return self.code.call(function, scope, subject)
 
-    def rule(self, gate: Gate | None, subject: Json, arguments: dict[str, Json] | None = None) -> str | None:
+    def rule(self, gate: ReviewRule | None, subject: Json, arguments: dict[str, Json] | None = None) -> str | None:
         """The reason that a review's `when` gives for asking a person, if it does. It may return its own."""
         if gate is None or gate.when is None or not (verdict := self.ask(gate.when, subject, arguments)):
             return None

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
@@ -22,6 +23,7 @@ from batonpass.store.database import AWAY, Database
 Act: TypeAlias = Callable[[], Awaitable[Json]]
 
 SETTLE_SECONDS = 5  # How long a call that we gave up on is left to land before anybody looks for it.
+LINGER_SECONDS = 600  # How long one that is known to be running still is not started again.
 _DOUBTS = {
     "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
     "differs": "This was started before under the same key, with other arguments.",
@@ -38,6 +40,14 @@ class Stored:
 
 class InDoubtError(Exception):
     """Only a person can say whether this effect should run."""
+
+
+class StillRunningError(CallError):
+    """A blocking activity has run out of time, but nothing can stop its thread."""
+
+    def __init__(self, message: str, thread: Future[Any]) -> None:
+        super().__init__("timeout", message, transient=True, in_doubt=True)
+        self.thread = thread
 
 
 def effect_keys(desk: Desk, arguments: dict[str, Json]) -> tuple[tuple[str, ...], str]:
@@ -88,14 +98,16 @@ class Effects:
         try:
             async with self._lane(calling.service):
                 # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
-                task = asyncio.create_task(self._once(claim, act, look_up))
-                self._under_way.add(task)
-                task.add_done_callback(self._forget)
-                return await asyncio.shield(task)
+                return await asyncio.shield(self._see_through(self._once(claim, act, look_up)))
         except CallError as error:
             if error.in_doubt and not claim.idempotent and not look_up:
                 raise InDoubtError(f"It failed after it may have gone through. {without_secrets(str(error))}") from None
             raise
+
+    def _see_through(self, work: Coroutine[Any, Any, Json]) -> asyncio.Task[Json]:
+        self._under_way.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._forget)
+        return task
 
     def _forget(self, task: asyncio.Task[Json]) -> None:
         self._under_way.discard(task)
@@ -116,35 +128,50 @@ class Effects:
             yield
 
     async def _once(self, claim: ledger.Claim, act: Act, look_up: Act | None) -> Json:
-        verdict, found = await self._claim(claim)
-        if verdict == "unknown" and look_up:
+        answer = await self._claim(claim)
+        if answer.verdict == "unknown" and look_up:
             if (result := await look_up()) is not None:
                 return await self._record(claim, result)
-            verdict, found = await self._claim(claim, absent=found)
-        if verdict == "done":
-            return Stored(found)
-        if verdict == "busy":
-            raise TurnedAwayError("effect_busy", "Another attempt at this effect may be under way.", after=found)
-        if verdict != "go":
-            raise InDoubtError(_DOUBTS[verdict])
+            answer = await self._claim(claim, absent=answer.holders)
+        if answer.verdict == "done":
+            return Stored(answer.result)
+        if answer.verdict == "busy":
+            raise TurnedAwayError("effect_busy", "Another attempt at this effect may be under way.", after=answer.wait)
+        if answer.verdict != "go":
+            raise InDoubtError(_DOUBTS[answer.verdict])
         try:
             result = await act()
         except CallError as error:
-            with suppress(*AWAY):  # The claim then runs out, which leaves the outcome unknown: the safe side.
-                if error.in_doubt:
-                    await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
-                else:
-                    await self.database.write(ledger.release, claim)
+            await self._give_up(claim, error)
             raise
         return await self._record(claim, result)
 
-    async def _claim(self, claim: ledger.Claim, absent: str | None = None) -> tuple[ledger.Verdict, Json]:
-        verdict, found = await self.database.write(lambda c: ledger.claim(c, claim, time.time(), absent=absent))
-        if verdict == "go" and time.time() - found > SETTLE_SECONDS / 2:
+    async def _claim(self, claim: ledger.Claim, absent: str | None = None) -> ledger.Answer:
+        answer = await self.database.write(lambda c: ledger.claim(c, claim, time.time(), absent=absent))
+        if answer.verdict == "go" and time.time() - answer.at > SETTLE_SECONDS / 2:
             # This process has just stalled, so the claim could run out while the call is still under way.
             await self.database.write(ledger.release, claim)
-            return "busy", 0
-        return verdict, found
+            return replace(answer, verdict="busy")
+        return answer
+
+    async def _give_up(self, claim: ledger.Claim, error: CallError) -> None:
+        with suppress(*AWAY):  # The claim then runs out, which leaves the outcome unknown: the safe side.
+            if isinstance(error, StillRunningError):
+                now = time.time()
+                await self.database.write(ledger.abandon, claim, now + SETTLE_SECONDS, now + LINGER_SECONDS)
+                self._see_through(self._outlast(claim, error.thread))
+            elif error.in_doubt:
+                await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
+            else:
+                await self.database.write(ledger.release, claim)
+
+    async def _outlast(self, claim: ledger.Claim, thread: Future[Any]) -> None:
+        try:
+            result = to_jsonable_python(await asyncio.wrap_future(thread), by_alias=True)
+        except Exception:
+            await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
+        else:
+            await self._record(claim, result)
 
     async def _record(self, claim: ledger.Claim, result: Json) -> Json:
         await self.database.write(ledger.finish, claim, None if unfit(result) else result)

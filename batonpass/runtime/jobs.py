@@ -47,6 +47,7 @@ class Job(Record):
 class Host(Record):
     """What the workflow needs to know of its worker's settings and server."""
 
+    format: int  # Of all that this execution records.
     search_attributes: bool = False
     heartbeat: float
     history_events: int
@@ -83,3 +84,6 @@ class Resume(Record):
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
     revived: bool = False
+
+    def payloads(self) -> list[Json]:
+        return [RESUME, self.data()]

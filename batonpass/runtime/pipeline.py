@@ -89,7 +89,7 @@ class Pipeline:
                 if run.checkpoint.ending:
                     return
                 resume = jobs.Resume(plan=run.plan, checkpoint=run.checkpoint)
-                workflow.continue_as_new(args=[jobs.RESUME, resume.data()])
+                workflow.continue_as_new(args=resume.payloads())
             await self._pause(lambda: self._stirred or (leaving and self._at_rest()))  # noqa: B023
 
     def _at_rest(self) -> bool:
@@ -128,11 +128,11 @@ class Pipeline:
         try:
             change()
         except RefusedError as refusal:
-            requests.refuse(self._run, signal, str(refusal))
+            moves.refuse(self._run, signal, str(refusal))
         self._stirred = True
 
     def _refuse(self, signal: str, reason: object) -> None:
-        self._change(lambda: requests.refuse(self._run, signal, str(reason)))
+        self._change(lambda: moves.refuse(self._run, signal, str(reason)))
 
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:

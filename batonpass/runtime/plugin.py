@@ -21,6 +21,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.checkpoint import FORMAT
 from batonpass.machine.keys import Schema
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
@@ -58,7 +59,7 @@ class Served(Protocol):
 
     def activities(self, memory: Memory, settings: Settings) -> Iterable[object]: ...
 
-    async def announce(self, database: Database) -> None: ...
+    async def announce(self, database: Database, *, overwrite: bool) -> None: ...
 
     async def chores(self, plugin: "Plugin", client: Client) -> list[Coroutine[Any, Any, None]]:
         """What is to run for as long as the worker does."""
@@ -72,15 +73,20 @@ class Plugin(SimplePlugin):
         *,
         model: Model | None = None,
         replacements: Mapping[str, Callable[..., Any]] | None = None,
+        guest: bool = False,
     ) -> None:
-        self._settings, self._application, pipelines = settings, application, application.pipelines
+        """A `guest` leaves alone the plans, schema and grants that the home's own application has saved."""
+        self._guest = guest
+        self.settings, self._application, pipelines = settings, application, application.pipelines
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
         self._steps = [step for machine in self._machines.values() for step in machine.plan.steps.values()]
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
         self.memory = Memory(settings, database, application.schema)
         self._models = Models(model)
-        self._host = jobs.Host(heartbeat=settings.heartbeat_seconds, history_events=settings.history_events)
+        self._host = jobs.Host(
+            format=FORMAT, heartbeat=settings.heartbeat_seconds, history_events=settings.history_events
+        )
         self.ready = asyncio.Event()
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
         lanes = Lanes(settings, database)
@@ -119,19 +125,23 @@ class Plugin(SimplePlugin):
         return replace(runner, restrictions=runner.restrictions.with_passthrough_modules(*modules))
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        if self.settings.encrypt and config["client"].data_converter.payload_codec is None:
+            raise SetupError("BATONPASS_ENCRYPT is on, so this worker needs the `temporal` of `Client.connect()`.")
+        # Input nested too deeply to decode must fail its run, not retry for ever.
+        config["workflow_failure_exception_types"] = [*config["workflow_failure_exception_types"], RecursionError]
         # The SDK would hold a heartbeat back for 80% of the timeout, which leaves a busy worker little slack.
         config["max_heartbeat_throttle_interval"] = min(
             config.get("max_heartbeat_throttle_interval", timedelta.max),
             timedelta(seconds=self._host.heartbeat / 3),
         )
         if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
-            held = self._settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
+            held = self.settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
             config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held
         return super().configure_worker(config)
 
     def model_names(self) -> list[str]:
-        names = [self._settings.model_named(step.prompting.model) for step in self._steps if step.prompting]
-        return list(dict.fromkeys(filter(None, [*names, self._settings.fallback_model if names else None])))
+        names = [self.settings.model_named(step.prompting.model) for step in self._steps if step.prompting]
+        return list(dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None])))
 
     async def check(self) -> None:
         """Raises `SetupError` for a database or a model that could not work."""
@@ -154,8 +164,8 @@ class Plugin(SimplePlugin):
             self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)
-            await self._application.announce(self._database)
-            sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self._settings.sweep_seconds)
+            await self._application.announce(self._database, overwrite=not self._guest)
+            sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self.settings.sweep_seconds)
             own = (self._warm_up(), sweeping, self.memory.keep_tidy())
             chores = [asyncio.create_task(chore) for chore in (*own, *await self._application.chores(self, client))]
             self.ready.set()

@@ -88,7 +88,7 @@ class _Gathering:
         if prompting.episodes:
             for summary in (await memory.look_back(user, limit=prompting.episodes)).lines:
                 self.add("episodes", "", "- ", summary)
-        if prompting.query and (query := self.mask.text(text_of(self.desk.shown(prompting.query)))):
+        if query := self.mask.text(text_of([self.desk.shown(source) for source in prompting.query])):
             memory = await memory.as_agent(
                 self.desk.agent, reads=[key for key in prompting.grant.reads if key not in ("*", OTHER)]
             )

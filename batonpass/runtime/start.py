@@ -10,8 +10,14 @@ from batonpass.machine import moves, requests, reviews
 from batonpass.machine.checkpoint import FORMAT, Checkpoint
 from batonpass.machine.plan import Plan, Shape
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json
+from batonpass.machine.values import Json, pick
 from batonpass.runtime import dispatch, jobs
+
+
+def _require_known(format: Json) -> None:
+    """Fails only the workflow task, so that during an upgrade a newer worker takes it."""
+    if isinstance(format, int) and format > FORMAT:
+        raise RuntimeError(f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass.")
 
 
 class Start:
@@ -21,6 +27,7 @@ class Start:
         self._payloads = payloads
         self._resume: jobs.Resume | None = None
         if len(payloads) == 2 and payloads[0] == jobs.RESUME:
+            _require_known(pick(payloads[1], ["checkpoint", "format"]))
             with suppress(ValidationError):
                 self._resume = jobs.Resume.model_validate(payloads[1])
         info = workflow.info()
@@ -45,7 +52,9 @@ class Start:
                 begin.input = reviews.one_object(self._payloads)
             except RefusedError as refusal:
                 problem = str(refusal)
-        begun = jobs.Begun.model_validate(await dispatch.locally(jobs.BEGIN, begin, "check the input"))
+        recorded = await dispatch.locally(jobs.BEGIN, begin, "check the input")
+        _require_known(recorded["host"]["format"])
+        begun = jobs.Begun.model_validate(recorded)
         if not resume:
             self._adopt(begun, problem or begun.problem)
         elif resume.enter:

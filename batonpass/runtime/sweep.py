@@ -14,7 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from batonpass.machine.values import Json
 from batonpass.memory.erasure import purge_histories
 from batonpass.runtime import jobs
-from batonpass.store import letters
+from batonpass.store import dead_letters
 from batonpass.store.database import Database
 
 log = structlog.get_logger(__name__)
@@ -28,7 +28,7 @@ _ENDINGS = {
     WorkflowExecutionStatus.TIMED_OUT: ("timed_out", "It reached the workflow timeout that it was started with."),
     WorkflowExecutionStatus.FAILED: ("workflow_failed", "Its workflow failed. The Temporal UI has the error."),
 }
-_LOST = "lost", "Temporal no longer has it."
+_LOST = dead_letters.LOST, "Temporal no longer has it."
 
 
 async def keep_sweeping(temporal: Client, database: Database, queue: str, names: Collection[str], every: float) -> None:
@@ -46,7 +46,7 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
 async def sweep(temporal: Client, database: Database, queue: str, names: Collection[str], *, since: float = 0) -> None:
     """Brings the rows of one task queue's runs into line with Temporal. `names` are its pipelines."""
     await purge_histories(temporal, database)
-    rows = await database.read(letters.open_runs, queue)
+    rows = await database.read(dead_letters.open_runs, queue)
     here = "TaskQueue = '{}'".format(queue.replace("\\", "\\\\").replace("'", "\\'"))
     running = {
         found.run_id: found async for found in temporal.list_workflows(f"{here} AND ExecutionStatus = 'Running'")
@@ -54,7 +54,7 @@ async def sweep(temporal: Client, database: Database, queue: str, names: Collect
     suspects, quiet = [], []
     for row in rows:
         listed = running.pop(row.executions[-1], None)
-        if listed is None or _flagged(listed) or row.cause == letters.STUCK:
+        if listed is None or _flagged(listed) or row.cause == dead_letters.STUCK:
             suspects.append(row)
         elif row.status == "running" and row.updated_at < time.time() - _QUIET_SECONDS:
             quiet.append(row)
@@ -66,7 +66,7 @@ async def sweep(temporal: Client, database: Database, queue: str, names: Collect
     ended = f"{here} AND ExecutionStatus IN ('Terminated', 'TimedOut') AND CloseTime > '{after}'"
     strangers += [found async for found in temporal.list_workflows(ended) if found.workflow_type in names]
     for found in strangers:
-        await _adopt(temporal, database, found)
+        await _adopt(temporal, database, found, names)
 
 
 def _some(items: list[Any]) -> list[Any]:
@@ -93,9 +93,9 @@ async def _check(temporal: Client, database: Database, row: Any) -> None:
         found = await _describe(temporal, row.id, execution)  # The workflow id has passed to another run.
     if found is None or found.status != WorkflowExecutionStatus.RUNNING:
         cause, reason = _ENDINGS.get(found.status, _LOST) if found and found.status else _LOST
-        await database.write(letters.close, row.key, execution, cause, reason, time.time())
-    elif (problem := await _stuck(temporal, found)) or row.cause == letters.STUCK:
-        await database.write(letters.mark_stuck, row.key, execution, problem)
+        await database.write(dead_letters.close, row.key, execution, cause, reason, time.time())
+    elif (problem := await _stuck(temporal, found)) or row.cause == dead_letters.STUCK:
+        await database.write(dead_letters.mark_stuck, row.key, execution, problem)
     elif found.run_id != execution:
         await _sync(temporal, found)
 
@@ -114,24 +114,28 @@ async def _stuck(temporal: Client, found: WorkflowExecutionDescription) -> str |
     return f"Its workflow task keeps failing: {problem[:500]}"
 
 
-async def _adopt(temporal: Client, database: Database, listed: WorkflowExecution) -> None:
+async def _adopt(temporal: Client, database: Database, listed: WorkflowExecution, names: Collection[str]) -> None:
     """Looks at an execution that no open row accounts for."""
-    known = await database.read(letters.executions_of, listed.id)
-    if listed.run_id in known or (found := await _describe(temporal, listed.id, listed.run_id)) is None:
+    known = await database.read(dead_letters.executions_of, listed.id)
+    # A run that was called lost may be here after all, if that sweep was pointed at another Temporal.
+    if known.get(listed.run_id, dead_letters.LOST) != dead_letters.LOST:
+        return None
+    if (found := await _describe(temporal, listed.id, listed.run_id)) is None:
         return None
     is_running = found.status == WorkflowExecutionStatus.RUNNING
-    if found.raw_info.first_run_id in known:
+    if known.keys() & {found.run_id, found.raw_info.first_run_id}:
         return await _sync(temporal, found) if is_running else None
     if is_running:
-        cause, reason = letters.STUCK, await _stuck(temporal, found)
+        cause, reason = dead_letters.STUCK, await _stuck(temporal, found)
     else:
         cause, reason = _ENDINGS.get(found.status, _LOST) if found.status else _LOST
-    if reason:
+    # A workflow that is neither a pipeline nor a misspelling of one is the user's own.
+    if reason and (found.workflow_type in names or "is not registered" in reason):
         _, payloads = await first_input(temporal, found.id, found.run_id)
-        stray = letters.Stray(
+        stray = dead_letters.Stray(
             found.run_id, found.id, found.workflow_type, found.task_queue, found.start_time.timestamp()
         )
-        await database.write(letters.adopt, stray, payloads, cause, reason)
+        await database.write(dead_letters.adopt, stray, payloads, cause, reason)
     return None
 
 

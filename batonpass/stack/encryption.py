@@ -21,8 +21,11 @@ class _Codec(PayloadCodec):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
+    def _derived(self, purpose: bytes) -> bytes:
+        return hmac.digest(self._settings.signing_secret(), purpose, "sha256")
+
     def _cipher(self) -> AESGCM:
-        return AESGCM(hmac.digest(self._settings.signing_secret(), b"temporal payloads", "sha256"))
+        return AESGCM(self._derived(b"temporal payloads"))
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         if not self._settings.encrypt:
@@ -30,7 +33,8 @@ class _Codec(PayloadCodec):
         sealed = (
             (nonce := os.urandom(_NONCE)) + self._cipher().encrypt(nonce, p.SerializeToString(), None) for p in payloads
         )
-        return [Payload(metadata={"encoding": _ENCODING}, data=data) for data in sealed]
+        metadata = {"encoding": _ENCODING, "encryption-key-id": self._derived(b"key id")[:4].hex().encode()}
+        return [Payload(metadata=metadata, data=data) for data in sealed]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         try:

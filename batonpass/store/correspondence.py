@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, delete, func, select
 
 from batonpass.machine.checkpoint import OPEN
 from batonpass.machine.requests import message_mark
@@ -76,3 +76,8 @@ def is_suppressed(connection: Connection, address: str) -> bool:
     return (
         connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == digest(address.lower()))) is not None
     )
+
+
+def allow(connection: Connection, address: str) -> bool:
+    """Returns whether it had been suppressed."""
+    return bool(connection.execute(delete(suppressed).where(suppressed.c.digest == digest(address.lower()))).rowcount)

@@ -11,13 +11,14 @@ def get(connection: Connection, name: str) -> Json:
     return connection.scalar(select(facts.c.value).where(facts.c.name == name))
 
 
-def put(connection: Connection, name: str, value: Json) -> None:
-    upsert(connection, facts, {"name": name, "value": value})
+def put(connection: Connection, name: str, value: Json, *, overwrite: bool = True) -> None:
+    upsert(connection, facts, {"name": name, "value": value}, overwrite=overwrite)
 
 
-def merge(connection: Connection, name: str, entries: dict[str, Json]) -> None:
+def merge(connection: Connection, name: str, entries: dict[str, Json], *, overwrite: bool = True) -> None:
     lock(connection, "fact", name)
-    put(connection, name, (get(connection, name) or {}) | entries)
+    saved = get(connection, name) or {}
+    put(connection, name, saved | entries if overwrite else entries | saved)
 
 
 def take_turn(connection: Connection, chore: str, now: float, every: float) -> bool:

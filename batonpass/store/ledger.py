@@ -32,6 +32,15 @@ class Claim:
     unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
 
 
+@dataclass(frozen=True)
+class Answer:
+    verdict: Verdict
+    at: float
+    result: Json = None  # If it is done.
+    wait: float = 0  # If it is busy.
+    holders: str = ""  # If its outcome is unknown.
+
+
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     """Whether an attempt may act, given the ledger's rows under its keys."""
     same = all(row.arguments == claim.arguments for row in rows)
@@ -52,33 +61,23 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     return "go" if claim.idempotent else "unknown"
 
 
-def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> tuple[Verdict, Json]:
-    """Takes the effect's rows if it may act. Beside the verdict comes the stored result if it is done,
-    the seconds to wait if it is busy, the time if it may go, and otherwise the last holder.
-
-    `absent` names the holder whose attempt a lookup found to have done nothing.
-    """
+def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> Answer:
+    """Takes the effect's rows if it may act. `absent` is the `holders` whose work a lookup did not find."""
     for key in sorted(claim.keys):
         lock(connection, "effect", key)
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)).all()
-    verdict = judge(rows, claim, now)
-    if verdict == "done":
-        done = next(row for row in rows if row.status == "done")
-        return verdict, done.result
-    if verdict == "busy":
-        return verdict, min(max(row.held_until for row in rows) - now, MAX_BUSY_WAIT)
-    holders = ",".join(sorted({row.holder for row in rows}))
-    if verdict == "go" or (verdict == "unknown" and absent == holders):
-        _write(
-            connection,
-            claim,
-            status="started",
-            held_until=now + claim.seconds,
-            user_id=claim.user,
-            result=None,
-        )
-        return "go", now
-    return verdict, holders
+    verdict, holders = judge(rows, claim, now), ",".join(sorted({row.holder for row in rows}))
+    if verdict == "unknown" and absent == holders:
+        verdict = "busy" if any(row.lingers_until > now for row in rows) else "go"
+    match verdict:
+        case "done":
+            return Answer(verdict, now, result=next(row.result for row in rows if row.status == "done"))
+        case "busy":
+            until = max(max(row.held_until, row.lingers_until) for row in rows)
+            return Answer(verdict, now, wait=min(until - now, MAX_BUSY_WAIT))
+        case "go":
+            _write(connection, claim, status="started", held_until=now + claim.seconds, user_id=claim.user, result=None)
+    return Answer(verdict, now, holders=holders)
 
 
 def finish(connection: Connection, claim: Claim, result: Json) -> None:
@@ -101,7 +100,7 @@ def confirm(connection: Connection, claim: Claim, result: Json) -> None:
 def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
     for key in claim.keys:
         row = {"key": key, "arguments": claim.arguments, "holder": claim.holder, "override": claim.override}
-        upsert(connection, effects, row | columns)
+        upsert(connection, effects, row | {"lingers_until": 0} | columns)
 
 
 def release(connection: Connection, claim: Claim) -> None:
@@ -113,7 +112,7 @@ def release(connection: Connection, claim: Claim) -> None:
         connection.execute(delete(effects).where(*mine))
 
 
-def abandon(connection: Connection, claim: Claim, until: float) -> None:
+def abandon(connection: Connection, claim: Claim, until: float, lingers_until: float = 0) -> None:
     """Records that an attempt has stopped without knowing its outcome."""
     mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder
-    connection.execute(update(effects).where(*mine).values(held_until=until))
+    connection.execute(update(effects).where(*mine).values(held_until=until, lingers_until=lingers_until))

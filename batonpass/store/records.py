@@ -54,7 +54,7 @@ class Event(View):
 class ReviewInfo(View):
     id: str
     run: str
-    key: str
+    run_key: str
     pipeline: str
     user: str
     state: str
@@ -88,11 +88,11 @@ def get_run(connection: Connection, name: str) -> RunInfo:
     raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
 
 
-def started_with(connection: Connection, id: str) -> tuple[str, str | None] | None:
-    """The pipeline and the input's digest of the latest run with a workflow id."""
-    query = select(runs.c.pipeline, runs.c.input_digest).where(runs.c.id == id).order_by(runs.c.started_at.desc())
-    row = connection.execute(query).first()
-    return (row.pipeline, row.input_digest) if row else None
+def started_with(connection: Connection, id: str) -> tuple[str, str, str | None] | None:
+    """The pipeline, the user and the input's digest of the latest run with a workflow id."""
+    query = select(runs.c.pipeline, runs.c.user_id, runs.c.input_digest).where(runs.c.id == id)
+    row = connection.execute(query.order_by(runs.c.started_at.desc())).first()
+    return (row.pipeline, row.user_id, row.input_digest) if row else None
 
 
 def list_runs(
@@ -157,7 +157,7 @@ def list_reviews(
             {
                 **row._asdict(),
                 "run": row.workflow,
-                "key": row.run,
+                "run_key": row.run,
                 "user": row.user_id,
                 "to": row.addressed_to,
                 "by": row.decided_by,

@@ -122,6 +122,7 @@ effects = _table(
     _required("status"),
     _required("holder"),
     _required("held_until", Double),
+    _required("lingers_until", Double),  # It was given up on, but is known to be running still.
     Column("override", Text),
     Column("user_id", Text, index=True),
     Column("result", JSON),

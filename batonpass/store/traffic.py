@@ -31,14 +31,14 @@ class Admission:
 
 
 @dataclass(frozen=True)
-class Service:
+class Breaker:
     failures: int = 0
     open_until: float = 0  # Zero while the breaker is closed.
     probe: str | None = None
     next_call: float = 0
 
 
-def judge(lane: Lane, breaker: Service, pace: Service, holders: list[str], now: float) -> Admission:
+def judge(lane: Lane, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
     if breaker.open_until > now:
         return Admission("open", breaker.open_until - now)
     if breaker.open_until and breaker.probe in holders:
@@ -60,20 +60,20 @@ _TAKE = insert(slots)
 _FREE = delete(slots).where(slots.c.id == bindparam("slot"))
 
 
-def _service(connection: Connection, name: str) -> Service:
+def _breaker(connection: Connection, name: str) -> Breaker:
     row = connection.execute(_SERVICE, {"name": name}).first()
-    return Service(*row) if row else Service()
+    return Breaker(*row) if row else Breaker()
 
 
-def _save(connection: Connection, name: str, service: Service, **changes: object) -> None:
-    upsert(connection, services, {"name": name} | vars(service) | changes)
+def _save(connection: Connection, name: str, breaker: Breaker, **changes: object) -> None:
+    upsert(connection, services, {"name": name} | vars(breaker) | changes)
 
 
 def admit(connection: Connection, lane: Lane, slot: str, now: float) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe."""
     lock(connection, "provider", lane.provider)
-    breaker, pace_name = _service(connection, lane.name), f"pace:{lane.provider}"
-    pace = _service(connection, pace_name) if lane.per_minute else Service()
+    breaker, pace_name = _breaker(connection, lane.name), f"pace:{lane.provider}"
+    pace = _breaker(connection, pace_name) if lane.per_minute else Breaker()
     held = connection.execute(_HOLDERS, {"provider": lane.provider}).all()
     if expired := [{"slot": row.id} for row in held if row.held_until <= now]:
         connection.execute(_FREE, expired)
@@ -95,13 +95,13 @@ def leave(connection: Connection, lane: Lane, slot: str, now: float, healthy: bo
     """Frees a slot and tells the breaker how the call went. `healthy` is None if the call showed nothing."""
     lock(connection, "provider", lane.provider)
     connection.execute(_FREE, {"slot": slot})
-    breaker = _service(connection, lane.name)
+    breaker = _breaker(connection, lane.name)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
     if pause:
         _save(connection, lane.name, breaker, next_call=max(breaker.next_call, now + pause))
     elif healthy and breaker.failures:
-        _save(connection, lane.name, Service(next_call=breaker.next_call))
+        _save(connection, lane.name, Breaker(next_call=breaker.next_call))
     elif healthy is False:
         opens = breaker.failures + 1 >= lane.threshold
         open_until = now + lane.cooldown if opens else 0

@@ -42,7 +42,7 @@ class Harness(Client):
             while info.open:
                 # A query sees every signal sent before it, which the store may not have yet.
                 status = await self.status(info.id)
-                info = await self.run(info.key)
+                info = await self.get_run(info.key)
                 if status["status"] == info.status != "running" and not status["working"]:
                     break
                 await asyncio.sleep(0.02)
@@ -110,22 +110,18 @@ async def harness(
     """
     application = subject if isinstance(subject, Application) else Application([subject])
     callers = {s.name for p in application.pipelines.values() for s in p.machine.plan.steps.values() if s.calling}
-    for name in (fakes or {}).keys() - callers:
-        raise NotFoundError(f"There is no Task or tool {name!r} to fake. {suggest(name, callers)}")
+    if unknown := sorted((fakes or {}).keys() - callers):
+        raise NotFoundError(f"There is no Task or tool {unknown[0]!r} to fake. {suggest(unknown[0], callers)}")
     async with AsyncExitStack() as stack:
         temporal = temporal or await stack.enter_async_context(temporal_server())
-        chosen = {name: field.get_default() for name, field in Settings.model_fields.items()}
+        chosen: dict[str, Any] = {name: field.default for name, field in Settings.model_fields.items()} | {"models": {}}
         chosen |= {"home": stack.enter_context(tempfile.TemporaryDirectory()), "task_queue": f"test-{uuid4().hex}"}
         chosen |= {"model": "scripted"} if model else {}
         configured = Settings(**chosen | dict(settings or {}))
         replacements = {name: _as_function(fake) for name, fake in (fakes or {}).items()}
         plugin = Plugin(application, configured, model=model, replacements=replacements)
-        options = {
-            "graceful_shutdown_timeout": timedelta(0),
-            "interceptors": [MovableClock()],
-            **(worker_options or {}),
-        }
-        await stack.enter_async_context(working(temporal, configured.task_queue, plugin, **options))
+        options = {"interceptors": [MovableClock()], **(worker_options or {})}
+        await stack.enter_async_context(working(temporal, plugin, 0, **options))
         client = await stack.enter_async_context(Harness.connect(configured, temporal=temporal))
         client.memory, client.plugin = plugin.memory, plugin
         yield client

@@ -49,7 +49,7 @@ class Outside:
         return await self._find("charge", order)
 
     async def ship(self, order: str) -> str:
-        return await self._write("ship", order, current_step().key)
+        return await self._write("ship", order, current_step().idempotency_key)
 
     async def mail(self, order: str) -> str:
         """This service takes no key and cannot be asked, so a doubt goes to a person."""

@@ -60,7 +60,7 @@ async def gated_and_judged(temporal):
         run = await test.start("support", ADA | {"message": "I only read short answers."}, id="gated_and_judged")
         await test.decide((await test.review(run)).id, "edit", by="sam", output={"label": "question"})
         await test.decide((await test.review(run)).id, "approve", by="sam")
-        await test.result(run)
+        await test.settle(run)
 
 
 async def every_kind(temporal):

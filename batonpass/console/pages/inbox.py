@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
-from batonpass.console.visit import SignedIn, Visit
+from batonpass.console.visit import PageVisit, SignedIn
 from batonpass.runtime.jobs import PIPELINE_FACT
 from batonpass.store import facts, inbox, records
 
 router = APIRouter()
 
 
-def chosen_by(visit: Visit) -> dict[str, str]:
+def chosen_by(visit: PageVisit) -> dict[str, str]:
     """The inbox's filters and order, which follow a reviewer from one item to the next."""
     return {name: value for name in (*inbox.FILTERS, "order") if (value := visit.request.query_params.get(name))}
 

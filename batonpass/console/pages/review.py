@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from batonpass.console import forms
 from batonpass.console.pages.inbox import chosen_by
 from batonpass.console.rendering import changes
-from batonpass.console.visit import SignedIn, Visit, redirect
+from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.files import files_in
 from batonpass.machine.plan import Step
@@ -49,7 +49,7 @@ class Dossier:
 def _dossier(connection: Connection, id: str) -> Dossier:
     if not (found := records.list_reviews(connection, id=id)):
         raise NotFoundError("There is no such review. Its user may have been erased.")
-    review, run = found[0], records.get_run(connection, found[0].key)
+    review, run = found[0], records.get_run(connection, found[0].run_key)
     row, events = records.stored_run(connection, run.key), records.list_events(connection, run)
     opened = next(e for e in events if e.kind == "review_opened" and e.details["review"] == id)
     given = (opened.details.get("briefing") or {}).get("given", {})
@@ -75,14 +75,16 @@ def _dossier(connection: Connection, id: str) -> Dossier:
     )
 
 
-async def _open(visit: Visit, id: str) -> Dossier:
+async def _open(visit: PageVisit, id: str) -> Dossier:
     dossier = await visit.database.read(_dossier, id)
     if not visit.account.belongs_to(dossier.review.to):
         raise HTTPException(403, "This review is for a group that you are not in.")
     return dossier
 
 
-async def _page(visit: Visit, dossier: Dossier, status: int = 200, errors: dict[str, str] | None = None) -> Response:
+async def _page(
+    visit: PageVisit, dossier: Dossier, status: int = 200, errors: dict[str, str] | None = None
+) -> Response:
     review, chosen = dossier.review, chosen_by(visit)
     mask, knows_user = await visit.mask(review.user), await visit.may_see(user=review.user)
     queue = list(await visit.database.read(inbox.ids, visit.account, chosen, 200))
@@ -92,7 +94,7 @@ async def _page(visit: Visit, dossier: Dossier, status: int = 200, errors: dict[
         status,
         **vars(dossier),
         mask=mask,
-        beliefs=await visit.beliefs(review.user, review.key, dossier.keys or None) if knows_user else None,
+        beliefs=await visit.beliefs(review.user, review.run_key, dossier.keys or None) if knows_user else None,
         changes=changes(mask.value(dossier.draft), mask.value(review.output)) if dossier.draft is not None else None,
         form=dossier.form(mask),
         typed=visit.form,
@@ -145,7 +147,7 @@ async def download(visit: SignedIn, id: str, digest: str) -> Response:
         if file.digest == digest:
             headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"}
             return Response(
-                await visit.memory.read(dossier.review.user, file),
+                await visit.memory.read_file(dossier.review.user, file),
                 headers=headers,
                 media_type="application/octet-stream",
             )

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Response
 
 from batonpass.console.diagram import draw
-from batonpass.console.visit import SignedIn, Visit, redirect
+from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.machine.plan import Plan
 from batonpass.machine.states import END, REJECTED
 from batonpass.stack.discovery import last_stack
@@ -15,7 +15,7 @@ from batonpass.store.records import RunInfo
 router = APIRouter(prefix="/runs")
 
 
-async def visible(visit: Visit, runs: list[RunInfo]) -> list[RunInfo]:
+async def visible(visit: PageVisit, runs: list[RunInfo]) -> list[RunInfo]:
     shown = [run for run in runs if await visit.may_see(run=run.key)]
     return [
         run.model_copy(update={"reason": run.reason and (await visit.mask(run.user)).text(run.reason)}) for run in shown
@@ -29,7 +29,7 @@ async def latest(visit: SignedIn, user: str = "") -> Response:
 
 @router.get("/{name}")
 async def show(visit: SignedIn, name: str) -> Response:
-    run = await visit.client.run(name)
+    run = await visit.client.get_run(name)
     await visit.must_see(run=run.key)
     row, events = (
         await visit.database.read(records.stored_run, run.key),

@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic_core import to_json
 
 from batonpass.console.pages.runs import visible
-from batonpass.console.visit import SignedIn, Visit, redirect
+from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.errors import InputError
 from batonpass.machine.keys import OTHER
 from batonpass.machine.values import digest
@@ -14,7 +14,7 @@ from batonpass.memory.typed import typed
 router = APIRouter(prefix="/user")  # The id is in the query, since it may hold any character.
 
 
-async def _page(visit: Visit, id: str, status: int = 200, problem: str | None = None) -> Response:
+async def _page(visit: PageVisit, id: str, status: int = 200, problem: str | None = None) -> Response:
     beliefs, profile = await visit.beliefs(id), await visit.memory.profiles.of(id)
     counted = {key: profile.counted(key) for key in {belief.key for belief in beliefs}}
     rows = [

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("holder", sa.Text(), nullable=False),
         sa.Column("held_until", sa.Double(), nullable=False),
+        sa.Column("lingers_until", sa.Double(), nullable=False),
         sa.Column("override", sa.Text(), nullable=True),
         sa.Column("user_id", sa.Text(), nullable=True),
         sa.Column("result", sa.JSON(), nullable=True),

@@ -85,7 +85,7 @@ async def _apply(action: str, runs: list[str] | None, cause: str | None, every: 
         with suppress(TimeoutError):  # So that a list straight afterwards no longer has them.
             async with asyncio.timeout(_NOTICE_SECONDS):
                 for letter in letters:
-                    while letter.key not in errors and await client.run(letter.key) == letter:
+                    while letter.key not in errors and await client.get_run(letter.key) == letter:
                         await asyncio.sleep(0.05)
     outcomes = [{"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters]
     done = "retried" if action == "retry" else "discarded"

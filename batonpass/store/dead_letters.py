@@ -14,7 +14,7 @@ from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.tables import runs
 
-STUCK = "stuck"
+STUCK, LOST = "stuck", "lost"
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,10 @@ def open_runs(connection: Connection, task_queue: str) -> list[Row[Any]]:
     return list(connection.execute(select(*columns).where(runs.c.status.in_(OPEN), runs.c.task_queue == task_queue)))
 
 
-def executions_of(connection: Connection, id: str) -> set[str]:
-    return {run for found in connection.scalars(select(runs.c.executions).where(runs.c.id == id)) for run in found}
+def executions_of(connection: Connection, id: str) -> dict[str, str | None]:
+    """Each that has had a workflow id, with its run's `cause`."""
+    rows = connection.execute(select(runs.c.executions, runs.c.cause).where(runs.c.id == id))
+    return {execution: row.cause for row in rows for execution in row.executions}
 
 
 def _locked(connection: Connection, key: str) -> Row[Any] | None:
@@ -52,7 +54,7 @@ def close(connection: Connection, key: str, execution: str, cause: str | None, r
     row = _locked(connection, key)
     if row is None or row.status not in OPEN or row.executions[-1] != execution:
         return
-    if row.checkpoint is None and cause == "lost":  # A stray that recovered, and was never one of ours.
+    if row.checkpoint is None and cause == LOST:  # A stray that recovered, and was never one of ours.
         connection.execute(delete(runs).where(runs.c.key == key))
         return
     if row.status == "parked" and cause:

@@ -1,0 +1,46 @@
+"""Serving a web application inside a running event loop."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from batonpass.errors import SetupError
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The command that serves it handles them.
+
+
+def listen(host: str, port: int, advice: str) -> socket.socket:
+    try:
+        listening = socket.create_server((host, port))
+    except OSError as error:
+        raise SetupError(f"Cannot listen on port {port}: {error.strerror}. {advice}") from None
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+@asynccontextmanager
+async def served(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # A one-time link is a path.
+        server_header=False,
+        timeout_graceful_shutdown=3,
+        lifespan="off",
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listening]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await running
