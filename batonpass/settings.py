@@ -153,7 +153,10 @@ class Settings(BaseSettings):
         try:
             return cls()
         except ValidationError as error:
-            problems = [f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()]
+            problems = [
+                f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg'].removeprefix('Value error, ')}"
+                for item in error.errors()
+            ]
             raise SetupError("; ".join(problems)) from None
         except SettingsError as error:
             name = str(error).split('"')[1].upper()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -20,6 +21,13 @@ async def test_starting_twice_starts_once_and_a_taken_id_is_reported(content):
         await test.result("twice")
         await test.start("content", BRIEF, id="twice")
         assert len(await test.runs()) == len(model.prompts("writer")) == 1
+
+
+async def test_wrong_input_does_not_use_up_its_id(content):
+    async with content(script()) as test:
+        id = uuid4().hex
+        assert (await test.result(await test.start("content", {"user": "ada", "breif": "x"}, id=id))).status == "failed"
+        assert (await test.result(await test.start("content", BRIEF, id=id))).status == "done"
 
 
 async def test_unknown_names_are_reported(content):

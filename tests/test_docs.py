@@ -40,12 +40,18 @@ def test_the_tutorial_works_as_written(project, model_server):
     assert "exports.md#1" in said and "Our readers are accountants." in said
 
 
+def example_with(word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    return next(block for block in blocks if word in block)
+
+
+def test_the_example_of_a_tool_passes(tmp_path):
+    (tmp_path / "access.py").write_text(example_with("ToolCall"))
+    subprocess.run([sys.executable, "access.py"], cwd=tmp_path, check=True)
+
+
 def test_the_example_of_memory_runs(project):
-    [example] = [
-        block
-        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-        if "Memory" in block
-    ]
+    example = example_with("Memory")
     program = f"import asyncio, batonpass\nasync def main():\n{textwrap.indent(example, ' ')}\nasyncio.run(main())"
     assert "PostgreSQL" in subprocess.check_output([sys.executable, "-c", program], env=project.environment, text=True)
 

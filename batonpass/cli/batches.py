@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import typer
@@ -11,12 +11,14 @@ from sqlalchemy import Connection
 from batonpass.cli.common import print_json, progress_bar, say, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
-from batonpass.errors import InputError
+from batonpass.errors import InputError, RunIdTakenError
+from batonpass.machine.values import clip
 from batonpass.reading.text import read_bytes
 from batonpass.store import blobs, records
 from batonpass.store.records import RunInfo
 
 _AT_ONCE = 20
+Progress = Callable[[str, float], None]
 
 
 async def run_table(
@@ -29,60 +31,53 @@ async def run_table(
         raise InputError(f"{file}: {error}.") from None
     for number, problem in batch.bad_rows.items():
         say(f"row {number}: {problem}", fg="red", err=True)
-    if batch.unused_columns:
-        say(f"{pipeline} has no use for the columns: {', '.join(batch.unused_columns)}", fg="yellow", err=True)
-    ids, started = list(batch.inputs), 0
+    _warn(f"{pipeline} has no use for the columns", batch.unused_columns)
+    _warn("Left out, as repeats of an earlier row", batch.repeated_rows)
     with progress_bar() as progress:
-        for at in range(0, len(ids), _AT_ONCE):
-            started += sum(
-                await asyncio.gather(
-                    *(
-                        client.start_if_new(pipeline, batch.inputs[id], id=id, any_input=True)
-                        for id in ids[at : at + _AT_ONCE]
-                    )
-                )
-            )
-            progress("starting", at / len(ids))
-        runs = [] if detach else await _at_rest(client, pipeline, set(ids), progress)
+        outcomes = await _start_all(client, pipeline, batch, progress)
+        runs = [] if detach else await _at_rest(client, pipeline, list(batch.inputs), progress)
+    changed = [batch.rows[id] for id, outcome in outcomes.items() if outcome == "changed"]
+    _warn("Not started again, although these rows have changed since they ran", changed)
     if out:
         await export(client, runs, out)
-    statuses = Counter(run.status for run in runs)
-    counts = {
-        "started": started,
-        "started before": len(ids) - started,
-        "repeated": len(batch.repeated_rows),
-        "refused": len(batch.bad_rows),
-    }
+    statuses, started = Counter(run.status for run in runs), list(outcomes.values()).count("started")
     if as_json:
         bad = [{"row": number, "problem": problem} for number, problem in batch.bad_rows.items()]
-        print_json(
-            {
-                "runs": ids,
-                "started": started,
-                "repeated_rows": batch.repeated_rows,
-                "bad_rows": bad,
-                "statuses": statuses,
-            }
-        )
+        rows = {"repeated_rows": batch.repeated_rows, "changed_rows": changed, "bad_rows": bad}
+        print_json({"runs": list(outcomes), "started": started, **rows, "statuses": statuses})
     else:
-        say(
-            ", ".join(
-                f"{count:,} {what}"
-                for what, count in [*counts.items(), *statuses.items()]
-                if count or what == "started"
-            )
-            + "."
-        )
+        others = {"started before": len(outcomes) - started, "repeated": len(batch.repeated_rows)}
+        others.update([("refused", len(batch.bad_rows)), *statuses.items()])
+        counts = [f"{started:,} started", *(f"{count:,} {what}" for what, count in others.items() if count)]
+        say(f"{', '.join(counts)}." + (f" Wrote {out}." if out else ""))
     raise typer.Exit(bool(batch.bad_rows or statuses["parked"] or statuses["failed"]))
 
 
-async def _at_rest(
-    client: Client, pipeline: str, ids: set[str], progress: Callable[[str, float], None]
-) -> list[RunInfo]:
+def _warn(what: str, items: Sequence[object]) -> None:
+    if items:
+        say(f"{what}: {clip(', '.join(map(str, items)), 500)}", fg="yellow", err=True)
+
+
+async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progress: Progress) -> dict[str, str]:
+    async def start(id: str) -> str:
+        try:
+            return "started" if await client.start_if_new(pipeline, batch.inputs[id], id=id) else "same"
+        except RunIdTakenError:
+            return "changed"
+
+    ids, outcomes = list(batch.inputs), list[str]()
+    for at in range(0, len(ids), _AT_ONCE):
+        outcomes += await asyncio.gather(*map(start, ids[at : at + _AT_ONCE]))
+        progress("starting", at / len(ids))
+    return dict(zip(ids, outcomes, strict=True))
+
+
+async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: Progress) -> list[RunInfo]:
     while True:
-        runs = {run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7)) if run.id in ids}
-        if (resting := sum(run.status != "running" or bool(run.cause) for run in runs.values())) == len(ids):
-            return list(runs.values())
+        latest = {run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7))}
+        runs = [latest[id] for id in ids if id in latest]
+        if (resting := sum(run.status != "running" or bool(run.cause) for run in runs)) == len(ids):
+            return runs
         progress("running" if runs else "waiting for a worker", resting / len(ids))
         await asyncio.sleep(0.5 + len(ids) / 2000)
 

@@ -1,5 +1,6 @@
 """`dead-letters`: runs that need a person before they can go on."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,8 +44,11 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
     if as_json:
         return print_json(dict(letter) | {"checkpoint": checkpoint})
     say(f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}", bold=True)
-    say(f"  {letter.reason}\n\nFinished, and not repeated by a retry:")
-    return print_value({state: kept.get("value") for state, kept in (checkpoint or {}).get("outputs", {}).items()})
+    say(f"  {letter.reason}\n")
+    if outputs := (checkpoint or {}).get("outputs"):
+        say("Finished, and not repeated by a retry:")
+        print_value({state: kept.get("value") for state, kept in outputs.items()}, indent=2)
+    return say(f"To resume it: batonpass dead-letters retry {shlex.quote(letter.id)}")
 
 
 @app.command()

@@ -3,13 +3,17 @@
 import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from datetime import datetime
 
 from rich.console import Console
 
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
-from batonpass.machine.values import Json
-from batonpass.store.records import Event, ReviewInfo, RunInfo
+from batonpass.machine.checkpoint import Checkpoint
+from batonpass.machine.plan import Plan
+from batonpass.machine.values import Json, encode
+from batonpass.machine.views import blank_message
+from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
 _LINES = {
     "retrying": ("~", "{cause}: {message}", "yellow"),
@@ -91,10 +95,22 @@ async def follow(
                 return info
 
 
+async def _explain_waits(client: Client, run: RunInfo) -> None:
+    row = await client.database.read(stored_run, run.key)
+    visits = Checkpoint.model_validate(row.checkpoint).active.values() if row.checkpoint else ()
+    for visit in (visit for visit in visits if visit.phase == "wait"):
+        if shape := Plan.model_validate(row.plan_data).steps[visit.state].output:
+            signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(run.id)} --name message"
+            say(f"To answer it: {signal} --input {shlex.quote(encode(blank_message(shape)))}")
+        if visit.due:
+            say(f"It waits until {datetime.fromtimestamp(visit.due).astimezone():%Y-%m-%d %H:%M %Z}.")
+
+
 async def print_result(client: Client, run: RunInfo) -> None:
     if run.open:
         doing = "waiting for review" if run.status == "review" else run.status
         say(f"\n{run.id} is {doing} in {', '.join(run.states)}.", bold=True)
+        await _explain_waits(client, run)
     else:
         result = await client.result(run.key)
         say(f"\n{run.id} {'has' if run.status == 'failed' else 'is'} {run.status}. {run.reason}".rstrip(), bold=True)

@@ -1,5 +1,6 @@
 """Commands about runs: `run`, `rerun`, `runs` and `show`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_ACCEPT_SECONDS = 2
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Start it and return at once.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Start it, and do not follow it.")]
 Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 
 
@@ -54,6 +56,7 @@ async def run(
 
         if id or attach:
             raise InputError("--id and --attach are for one run. Each row of a table gets an id from its content.")
+        _check_out(out, file)
         if out and detach:
             raise InputError("With --detach there are no results yet for --out. Export them later with `runs --out`.")
         async with connected() as client:
@@ -65,6 +68,13 @@ async def run(
         payload |= dict(map(_attachment, attach))
     async with connected() as client:
         return await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+
+
+def _check_out(out: Path | None, source: Path | None = None) -> None:
+    if out and (not out.parent.is_dir() or out.is_dir() or (source and out.resolve() == source.resolve())):
+        raise InputError(f"Cannot write {out}: its folder is missing, it is a folder, or it is the input.")
+    if out and out.suffix.lower() in (".json", ".xlsx", ".xls"):
+        raise InputError(f"--out writes CSV, so {out} would be misnamed.")
 
 
 def _attachment(option: str) -> tuple[str, object]:
@@ -94,9 +104,23 @@ async def rerun(
         await _report(client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json)
 
 
+async def _require_accepted(client: "Client", id: str) -> None:
+    """Only a worker can judge the input. If none does so promptly, the run is left waiting for one."""
+    import asyncio
+
+    from batonpass.machine.checkpoint import WRONG_INPUT
+
+    with suppress(TimeoutError):
+        await asyncio.wait_for(anext(client.events(id), None), _ACCEPT_SECONDS)
+        if (reason := (await client.get_run(id)).reason).startswith(WRONG_INPUT):
+            raise InputError(reason)
+
+
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
     from batonpass.cli.progress import follow, print_result
 
+    if detach:
+        await _require_accepted(client, id)
     if not as_json:
         say(f"Started {id}." + ("" if detach else " Ctrl-C stops following it; the run goes on."))
     if detach:
@@ -120,6 +144,7 @@ async def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
+    _check_out(out)
     async with connected() as client:
         found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit or (10**7 if out else 1000))
         if out:

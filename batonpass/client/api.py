@@ -17,7 +17,7 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
@@ -85,26 +85,29 @@ class Client:
                 raise InputError(f"{name}: {problem}")
         served = await self.database.read(facts.names, PIPELINE_FACT)
         if served and pipeline not in served:
-            raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {suggest(pipeline, served)}")
+            hint = f"{suggest(pipeline, served)} A worker must be restarted to serve a new one."
+            raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {hint}")
         payload = _payload("input", await store_files(self.database, payload["user"], time.time(), payload))
-        if (known := await self.database.read(records.started_with, id)) is None:
+        known = await self.database.read(records.started_with, id)
+        corrects = known.refused if known and known.input_digest != digest(payload) else None
+        if known is None or corrects:
+            reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
             async with reaching(self.temporal, id):
                 try:
                     await self.temporal.start_workflow(
-                        pipeline,
-                        payload,
-                        id=id,
-                        task_queue=self.settings.task_queue,
-                        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                        pipeline, payload, id=id, task_queue=self.settings.task_queue, id_reuse_policy=reuse
                     )
-                    return True
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)
-                    known = earlier, pick(next(iter(payloads), None), ["user"]), digest(*payloads)
-        earlier, user, input_digest = known
-        if earlier != pipeline or user != payload["user"] or not (any_input or input_digest == digest(payload)):
-            what = "with other input" if earlier == pipeline else f"of {earlier!r}"
-            raise RunIdTakenError(f"The id {id!r} belongs to a run {what}. Choose another.")
+                    known = records.Started(earlier, pick(next(iter(payloads), None), ["user"]), digest(*payloads))
+                else:
+                    if corrects:  # Or its failure would be read as the new run's, until that has committed.
+                        await self.database.write(records.give_up_id, corrects)
+                    return True
+        if known.pipeline != pipeline:
+            raise RunIdTakenError(f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another.")
+        if known.user != payload["user"] or not (any_input or known.input_digest == digest(payload)):
+            raise RunIdTakenError(f"The id {id!r} belongs to a run with other input. Choose another.")
         return False
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:

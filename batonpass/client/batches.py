@@ -18,6 +18,7 @@ DETAILS = "details"  # A field of this name takes the columns that no other does
 @dataclass
 class Batch:
     inputs: dict[str, dict[str, Json]] = field(default_factory=dict)  # By run id.
+    rows: dict[str, int] = field(default_factory=dict)  # The number of each run's.
     bad_rows: dict[int, str] = field(default_factory=dict)
     repeated_rows: list[int] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
@@ -42,8 +43,10 @@ def read_batch(content: bytes, pipeline: str, model: type[BaseModel], user: str 
             batch.bad_rows[row.number] = explain(error) if isinstance(error, ValidationError) else str(error)
             continue
         id = f"{pipeline[:100]}-{digest(identity or given, whose)[:16]}"
-        if batch.inputs.setdefault(id, made := given | {"user": whose}) is not made:
+        if id in batch.inputs:
             batch.repeated_rows.append(row.number)
+        else:
+            batch.inputs[id], batch.rows[id] = given | {"user": whose}, row.number
     if rows and DETAILS not in fields:
         batch.unused_columns = [name for name in rows[0].cells if name not in (*fields, "user")]
     return batch

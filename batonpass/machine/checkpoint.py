@@ -8,6 +8,7 @@ from batonpass.machine.plan import Spending
 from batonpass.machine.values import Json, Record
 
 FORMAT = 1
+WRONG_INPUT = "Wrong input"  # How the reason begins when a run fails before its first state.
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")

@@ -93,10 +93,10 @@ def bad_name(name: Json) -> str | None:
 
 def explain(error: ValidationError) -> str:
     """Names each wrong field and leaves its value out, since the text reaches logs and history."""
-    problems = [
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
-        for item in error.errors(include_url=False, include_input=False)[:8]
-    ]
+    problems = []
+    for item in error.errors(include_url=False, include_input=False)[:8]:
+        where, message = ".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")
+        problems.append(f"{where}: {message}" if where else message)
     return printable(clip("; ".join(problems), 1000))
 
 

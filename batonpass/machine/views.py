@@ -3,7 +3,7 @@
 import textwrap
 
 from batonpass.machine.checkpoint import Checkpoint, Output, Visit
-from batonpass.machine.plan import INPUT, ITEM, Source
+from batonpass.machine.plan import INPUT, ITEM, Shape, Source
 from batonpass.machine.run import Run
 from batonpass.machine.values import Json, encode, is_ref, pick, titles_first
 
@@ -34,6 +34,10 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
         for source in sees
         if (value := values.get(source.root)) is not None
     }
+
+
+def blank_message(shape: Shape) -> dict[str, str]:
+    return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
 
 
 def status(run: Run) -> dict[str, Json]:

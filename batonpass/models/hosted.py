@@ -19,6 +19,7 @@ DEFAULT_PAUSE = 5.0
 
 class HostedModel:
     def __init__(self, name: str) -> None:
+        self._name = name
         try:
             self._model = infer_model(name)
         except Exception as error:  # Each provider's SDK has its own class for a missing key.
@@ -56,7 +57,7 @@ class HostedModel:
                 instrument=False,
             )
         except Exception as error:
-            raise sort_error(error) from None
+            raise sort_error(error, self._name) from None
         cost, logprobs = 0.0, (response.provider_details or {}).get("logprobs")
         with suppress(LookupError, AssertionError):
             cost = float(response.cost().total_price)
@@ -71,8 +72,8 @@ class HostedModel:
         )
 
 
-def sort_error(error: Exception) -> CallError:
-    status, message = getattr(error, "status_code", None), str(error) or type(error).__name__
+def sort_error(error: Exception, model: str) -> CallError:
+    status, message = getattr(error, "status_code", None), f"{model}: {str(error) or type(error).__name__}"
     asked = getattr(error, "retry_after", None)
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == 402:
         return CallError("quota_exceeded", message, transient=False)

@@ -74,7 +74,7 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
             _value(wait["shows"]),
         ]
         if shape:
-            parts.append(signal("message", dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")))
+            parts.append(signal("message", views.blank_message(shape)))
     for parked in status["parked"][:_SHOWN_REVIEWS]:
         parts += [f"### `{parked['state']}` is parked", _value(f"{parked['cause']}: {parked['message']}")]
         parts += ["**When that is mended, resume it:**", signal("retry")]

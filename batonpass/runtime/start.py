@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves, requests, reviews
-from batonpass.machine.checkpoint import FORMAT, Checkpoint
+from batonpass.machine.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
 from batonpass.machine.plan import Plan, Shape
 from batonpass.machine.run import Run
 from batonpass.machine.values import Json, pick
@@ -71,7 +71,7 @@ class Start:
         checkpoint.user, checkpoint.input = begun.user, begun.input
         checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
         if problem or not begun.plan:
-            moves.end(self.run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
+            moves.end(self.run, "failed", f"{WRONG_INPUT} for {checkpoint.pipeline!r}: {problem}")
         else:
             self.run.plan = begun.plan
             self._enter(begun.plan.start)

@@ -1,13 +1,13 @@
 """Reading the journal: runs, events and reviews as users see them."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, Row, Select, select
+from sqlalchemy import Connection, Row, Select, select, update
 
 from batonpass.errors import NotFoundError
-from batonpass.machine.checkpoint import OPEN, Status
+from batonpass.machine.checkpoint import OPEN, WRONG_INPUT, Status
 from batonpass.machine.values import Json
 from batonpass.store import blobs
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
@@ -72,6 +72,13 @@ class ReviewInfo(View):
     edit: Json
 
 
+class Started(NamedTuple):
+    pipeline: str
+    user: str
+    input_digest: str | None
+    refused: str | None = None  # Its key, if its input was wrong.
+
+
 _RUNS = select(*(runs.c[name] for name in RunInfo.model_fields if name != "user"), runs.c.user_id.label("user"))
 
 
@@ -88,11 +95,17 @@ def get_run(connection: Connection, name: str) -> RunInfo:
     raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
 
 
-def started_with(connection: Connection, id: str) -> tuple[str, str, str | None] | None:
-    """The pipeline, the user and the input's digest of the latest run with a workflow id."""
-    query = select(runs.c.pipeline, runs.c.user_id, runs.c.input_digest).where(runs.c.id == id)
-    row = connection.execute(query.order_by(runs.c.started_at.desc())).first()
-    return (row.pipeline, row.user_id, row.input_digest) if row else None
+def started_with(connection: Connection, id: str) -> Started | None:
+    """Of the latest run with a workflow id."""
+    query = _RUNS.add_columns(runs.c.input_digest).where(runs.c.id == id).order_by(runs.c.started_at.desc())
+    if (row := connection.execute(query).first()) is None:
+        return None
+    refused = row.status == "failed" and row.reason.startswith(WRONG_INPUT)
+    return Started(row.pipeline, row.user, row.input_digest, row.key if refused else None)
+
+
+def give_up_id(connection: Connection, key: str) -> None:
+    connection.execute(update(runs).where(runs.c.key == key).values(id=key))
 
 
 def list_runs(
