@@ -123,14 +123,11 @@ async def working(client: Client, plugin: Plugin, grace: float, **options: Any) 
     telemetry.export_traces()
     # Workflow code never waits, so more threads would only compete with the event loop for the interpreter.
     with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
-        async with Worker(
-            client,
-            task_queue=settings.task_queue,
-            plugins=[plugin],
-            workflow_task_executor=one_thread,
-            graceful_shutdown_timeout=timedelta(seconds=grace),
-            **options,
-        ):
+        usual: dict[str, Any] = {
+            "workflow_task_executor": one_thread,
+            "graceful_shutdown_timeout": timedelta(seconds=grace),
+        }
+        async with Worker(client, task_queue=settings.task_queue, plugins=[plugin], **usual | options):
             await plugin.ready.wait()
             yield
 

@@ -21,7 +21,7 @@ from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
-from batonpass.client.calls import handle_for, reaching
+from batonpass.client.calls import closed, handle_for, reaching
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine.checkpoint import Status
 from batonpass.machine.reviews import read_decision
@@ -93,6 +93,8 @@ class Client:
         if known is None or corrects:
             reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
             async with reaching(self.temporal, id):
+                if corrects:
+                    await closed(self.temporal, id, corrects)
                 try:
                     await self.temporal.start_workflow(
                         pipeline, payload, id=id, task_queue=self.settings.task_queue, id_reuse_policy=reuse

@@ -1,10 +1,11 @@
 """Small helpers for calls to Temporal on behalf of a run."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -53,6 +54,12 @@ async def handle_for(temporal: Client, database: Database, run: str) -> Workflow
     if info and not info.open:
         raise EndedError(f"The run {run!r} has ended ({info.status}).")
     return temporal.get_workflow_handle(info.id if info else run)
+
+
+async def closed(temporal: Client, id: str, execution: str) -> None:
+    """The store hears that a run has ended a moment before Temporal does."""
+    with suppress(WorkflowFailureError, RPCError, TimeoutError):
+        await asyncio.wait_for(temporal.get_workflow_handle(id, run_id=execution).result(follow_runs=False), 10)
 
 
 async def start_from(temporal: Client, pipeline: str, how: Resume | Json, *, id: str, task_queue: str) -> str:

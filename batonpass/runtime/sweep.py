@@ -117,8 +117,8 @@ async def _stuck(temporal: Client, found: WorkflowExecutionDescription) -> str |
 async def _adopt(temporal: Client, database: Database, listed: WorkflowExecution, names: Collection[str]) -> None:
     """Looks at an execution that no open row accounts for."""
     known = await database.read(dead_letters.executions_of, listed.id)
-    # A run that was called lost may be here after all, if that sweep was pointed at another Temporal.
-    if known.get(listed.run_id, dead_letters.LOST) != dead_letters.LOST:
+    # A run that a sweep closed may be running after all, if that sweep was pointed at another Temporal.
+    if listed.run_id in known and not (known[listed.run_id] and listed.status == WorkflowExecutionStatus.RUNNING):
         return None
     if (found := await _describe(temporal, listed.id, listed.run_id)) is None:
         return None

@@ -33,10 +33,14 @@ def open_runs(connection: Connection, task_queue: str) -> list[Row[Any]]:
     return list(connection.execute(select(*columns).where(runs.c.status.in_(OPEN), runs.c.task_queue == task_queue)))
 
 
-def executions_of(connection: Connection, id: str) -> dict[str, str | None]:
-    """Each that has had a workflow id, with its run's `cause`."""
-    rows = connection.execute(select(runs.c.executions, runs.c.cause).where(runs.c.id == id))
-    return {execution: row.cause for row in rows for execution in row.executions}
+def executions_of(connection: Connection, id: str) -> dict[str, bool]:
+    """Each that has had a workflow id, and whether a sweep has closed its run on it."""
+    rows = connection.execute(select(runs.c.executions, runs.c.status, runs.c.cause).where(runs.c.id == id))
+    return {
+        execution: bool(row.cause) and row.status not in OPEN and execution == row.executions[-1]
+        for row in rows
+        for execution in row.executions
+    }
 
 
 def _locked(connection: Connection, key: str) -> Row[Any] | None:
