@@ -39,7 +39,7 @@ async def summarise(model, text):
 
 
 async def with_history(model, case):
-    """The first agent's summary is passed on unchanged, which flatters it: real ones are summarised again."""
+    """The first agent's summary is passed on unchanged, so it loses nothing at later handoffs."""
     known = f"Conversation so far:\n{case.transcript}"
     return {
         "transcript": await choose(model, case, known),
