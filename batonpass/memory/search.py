@@ -1,5 +1,6 @@
 """One search over turns, episodes, documents and finished work: gather candidates, then rank them."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -80,23 +81,28 @@ class Searcher:
         if not scopes:
             return Candidates([], {}, None)
         query = read_query(text, {speaker for scope in scopes for speaker in scope.speakers}, time.time())
-        vector: Vectors | None = None
-        near: dict[int, list[list[int]]] = {}
-        degraded = None
-        if all(scope.embedder == self._embedder.name for scope in scopes):
-            [vector] = await self._embedder.embed([query.text])
-            for scope in scopes:
-                near[scope.id], trouble = await self.nearest.find(scope, vector, each)
-                degraded = degraded or (trouble and f"{trouble}, so vectors were read from SQL")
-        else:
-            degraded = "texts are being embedded with a new model, so only keywords were used"
+        (collection, worded), (vector, near, degraded) = await asyncio.gather(
+            self._database.read(_by_words, scopes, query, each), self._by_meaning(scopes, query, each)
+        )
 
         def gather(connection: Connection) -> Candidates:
-            rows, collection = _gather(connection, scopes, query, near, each)
-            rows = [row for row in rows if vector is None or row.embedder == self._embedder.name]
+            lists = {scope.id: [*near.get(scope.id, []), worded[scope.id]] for scope in scopes}
+            rows = [r for r in _gather(connection, query, lists) if vector is None or r.embedder == self._embedder.name]
             return Candidates(rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded)
 
         return await self._database.read(gather)
+
+    async def _by_meaning(
+        self, scopes: Sequence[Any], query: Query, each: int
+    ) -> tuple[Vectors | None, dict[int, list[list[int]]], str | None]:
+        """The query's vector, each scope's nearest texts, and what had to be done without."""
+        if any(scope.embedder != self._embedder.name for scope in scopes):
+            return None, {}, "texts are being embedded with a new model, so only keywords were used"
+        [vector], near, degraded = await self._embedder.embed([query.text]), {}, None
+        for scope in scopes:
+            near[scope.id], trouble = await self.nearest.find(scope, vector, each)
+            degraded = degraded or (trouble and f"{trouble}, so vectors were read from SQL")
+        return vector, near, degraded
 
     async def _scopes(self, users: Sequence[str]) -> list[Any]:
         scopes = await self._database.read(lookup.scopes_of, users)
@@ -107,27 +113,29 @@ class Searcher:
         return scopes
 
 
-def _gather(
-    connection: Connection, scopes: Sequence[Any], query: Query, near: dict[int, list[list[int]]], each: int
-) -> tuple[list[Any], Collection]:
+def _by_words(
+    connection: Connection, scopes: Sequence[Any], query: Query, each: int
+) -> tuple[Collection, dict[int, list[int]]]:
     counted = {scope.id: lookup.frequencies(connection, scope.id, query.terms) for scope in scopes}
     overall = sum(map(Counter, counted.values()), Counter[int]())
     collection = Collection(sum(scope.size for scope in scopes), sum(scope.length for scope in scopes), overall)
+    return collection, {id: _best_worded(connection, id, counts, collection, each) for id, counts in counted.items()}
+
+
+def _gather(connection: Connection, query: Query, by_scope: dict[int, list[list[int]]]) -> list[Any]:
+    """The texts in each scope's lists, those beside the best of them, and those from when the query asks about."""
     rows: list[Any] = []
-    for scope in scopes:
-        lists = [*near.get(scope.id, []), _by_keywords(connection, scope.id, counted[scope.id], collection, each)]
+    for scope, lists in by_scope.items():
         numbers = {number for found in lists for number in found}
-        numbers.update(
-            lookup.neighbours(connection, scope.id, {n for found in lists for n in found[:_WITH_NEIGHBOURS]})
-        )
+        numbers.update(lookup.neighbours(connection, scope, {n for found in lists for n in found[:_WITH_NEIGHBOURS]}))
         for start, end in query.periods:
-            numbers.update(lookup.dated(connection, scope.id, start, end + LATE, _DATED))
-        rows += sorted(lookup.rows(connection, scope.id, numbers), key=lambda row: row.number)
+            numbers.update(lookup.dated(connection, scope, start, end + LATE, _DATED))
+        rows += sorted(lookup.rows(connection, scope, numbers), key=lambda row: row.number)
     now = time.time()
-    return [row for row in rows if row.expires is None or row.expires > now], collection
+    return [row for row in rows if row.expires is None or row.expires > now]
 
 
-def _by_keywords(
+def _best_worded(
     connection: Connection, scope: int, counts: dict[int, int], collection: Collection, limit: int
 ) -> list[int]:
     numbers: list[int] = []

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, Text, bindparam, cast, func, select
 
 from batonpass.store.tables import postings, scopes, texts
 
@@ -16,7 +16,9 @@ _FREQUENCIES = (
     .where(postings.c.term.in_(bindparam("terms", expanding=True)))
     .group_by(postings.c.term)
 )
-_POSTED = select(postings.c.number).where(postings.c.term == bindparam("term")).order_by(postings.c.number.desc())
+_HAVING = select(postings.c.number).where(postings.c.term == bindparam("term"))
+_LATEST = _HAVING.order_by(postings.c.number.desc()).limit(bindparam("most")).subquery()
+_POSTED = select(func.aggregate_strings(cast(_LATEST.c.number, Text), " "))  # One row is far quicker than thousands.
 _NEIGHBOURS = select(_near.c.number).where(
     _IN_SCOPE,
     _NUMBERED,
@@ -45,7 +47,8 @@ def frequencies(connection: Connection, scope: int, terms: Collection[int]) -> d
 
 def posted(connection: Connection, scope: int, term: int, limit: int) -> Sequence[int]:
     """The latest texts that have a term."""
-    return connection.scalars(_POSTED.limit(limit), {"term": scope << 32 | term}).all()
+    numbers = connection.scalar(_POSTED, {"term": scope << 32 | term, "most": limit}) or ""
+    return list(map(int, numbers.split()))
 
 
 def neighbours(connection: Connection, scope: int, numbers: Collection[int]) -> Sequence[int]:
