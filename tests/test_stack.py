@@ -3,12 +3,15 @@
 import json
 import signal
 import socket
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from batonpass.machine.values import digest
 from batonpass.stack.embedded import temporal_answers
 from batonpass.stack.service import free_port, port_is_free
 from tests.support.content import BRIEF, UNSURE
@@ -123,3 +126,15 @@ async def test_an_open_port_is_not_taken_for_a_ready_temporal(model_server, temp
     assert not await temporal_answers(free_port())
     assert not await temporal_answers(model_server.server_port)
     assert await temporal_answers(int(temporal.service_client.config.target_host.rpartition(":")[2]))
+
+
+def test_a_waiting_run_says_what_to_send_and_an_opt_out_can_be_undone(project, model_server):
+    project.up()
+    project.cli("run", "content", "--id", "asks", "--detach", "--input", json.dumps(BRIEF | {"interview": True}))
+    wait_for(lambda: project.json("runs", "--status", "waiting"))
+    shown = project.cli("show", "asks").stdout
+    assert """--workflow-id asks --name message --input '{"text":"..."}'""" in shown and "It waits until" in shown
+    with closing(sqlite3.connect(project.home / "batonpass.db", timeout=30)) as database, database:
+        database.execute("INSERT INTO batonpass_suppressed VALUES (?)", [digest("bo@b.example")])
+    assert "again" in project.cli("mail", "allow", "Bo@b.example").stdout
+    assert "neither" in project.error("mail", "allow", "bo@b.example")

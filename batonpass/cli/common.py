@@ -130,6 +130,12 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
         yield lambda doing, share: bar.update(task, description=plain(doing)[-50:], completed=share)
 
 
+def check_output(path: Path | None, source: Path | None = None) -> None:
+    """Before the work whose result it is to hold."""
+    if path and (not path.parent.is_dir() or path.is_dir() or (source and path.resolve() == source.resolve())):
+        raise InputError(f"Cannot write {path}: its folder is missing, it is a folder, or it is the input.")
+
+
 def write_file(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8", newline="")

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, progress_bar, say, write_file
+from batonpass.cli.common import (
+    AsJson,
+    asynchronous,
+    check_output,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    write_file,
+)
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
@@ -112,9 +121,8 @@ async def replay(
         rows = history.read_history(read_bytes(file))
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
-    for path in filter(None, (out, chart)):
-        if not path.parent.is_dir() or path.resolve() == file.resolve():
-            raise InputError(f"Cannot write {path}: its folder is missing, or it is the input.")
+    for path in (out, chart):
+        check_output(path, file)
     if seed is None and history.is_sorted(rows):
         say("The rows are sorted by category, which real traffic is not, so they are shuffled.", fg="yellow", err=True)
     if seed is not None or history.is_sorted(rows):

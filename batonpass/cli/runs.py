@@ -11,6 +11,7 @@ from batonpass.cli.common import (
     PipelineName,
     RunName,
     asynchronous,
+    check_output,
     connected,
     print_json,
     print_table,
@@ -71,8 +72,7 @@ async def run(
 
 
 def _check_out(out: Path | None, source: Path | None = None) -> None:
-    if out and (not out.parent.is_dir() or out.is_dir() or (source and out.resolve() == source.resolve())):
-        raise InputError(f"Cannot write {out}: its folder is missing, it is a folder, or it is the input.")
+    check_output(out, source)
     if out and out.suffix.lower() in (".json", ".xlsx", ".xls"):
         raise InputError(f"--out writes CSV, so {out} would be misnamed.")
 

@@ -182,14 +182,13 @@ def content_holders(checkpoint: Checkpoint) -> list[Output | Unread | Given]:
     return [*checkpoint.outputs.values(), *checkpoint.inbox, *given]
 
 
-def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json], *, texts: bool = True) -> None:
-    """Changes each such value and, with `texts`, the notes and reasons that may quote one."""
+def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
+    """Changes each such value, and the notes and reasons that may quote one."""
     checkpoint.input = change(checkpoint.input)
     for holder in content_holders(checkpoint):
         holder.value = change(holder.value)
-    if texts:
-        checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
-        for visit in checkpoint.active.values():
-            visit.notes = change(visit.notes)
-        if checkpoint.ending:
-            checkpoint.ending.reason = change(checkpoint.ending.reason)
+    checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
+    for visit in checkpoint.active.values():
+        visit.notes = change(visit.notes)
+    if checkpoint.ending:
+        checkpoint.ending.reason = change(checkpoint.ending.reason)

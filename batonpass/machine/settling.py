@@ -130,9 +130,9 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     step = run.step(visit)
     visit.in_doubt |= failure.in_doubt and step.calling is not None
     has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
-    if (failure.breaker_open and (failure.can_fall_back or has_way_on)) or (
-        pause := spend_retry(step, visit, failure)
-    ) is None:
+    goes_round = failure.breaker_open and (failure.can_fall_back or has_way_on)
+    pause = None if goes_round else spend_retry(step, visit, failure)
+    if pause is None:
         give_up(run, visit, failure)
     else:
         visit.due = run.clock() + pause
