@@ -21,10 +21,8 @@ from batonpass.mail.thread import Threads
 from batonpass.memory.api import Memory
 from batonpass.memory.pinecone import Pinecone
 from batonpass.mirroring.relay import Mirror, Relay, forever
-from batonpass.operations.monitoring import Monitor
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.settings import Settings
-from batonpass.stack.web import listen
 from batonpass.store import facts, outbox
 from batonpass.store.database import Database
 
@@ -82,7 +80,10 @@ async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, typ
             client, post, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
         )
         polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
-    if settings.metrics_port:
+    if settings.metrics_port:  # Other workers need not import a web server.
+        from batonpass.operations.monitoring import Monitor
+        from batonpass.stack.web import listen
+
         listening = listen(settings.metrics_host, settings.metrics_port, "Set another BATONPASS_METRICS_PORT.")
         polls.append(Monitor(database, temporal).serve(listening))
     if settings.notion_sources:
