@@ -121,6 +121,7 @@ def test_text_cannot_add_a_header(text):
         ("Stop sending me these.", True),
         ("Don't email me again", True),
         ("STOP", True),
+        ("Please stop sending me spam.", True),
         ("Please don't send the blue one.", False),
     ],
 )

@@ -178,5 +178,5 @@ def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
 
 def opts_out(text: str) -> bool:
     verb = r"(e-?mail|contact|writ|messag)\w*|send\w* (me |us )?(any ?more|these|those|further|e-?mails?|messages)"
-    asked = rf"\b(unsubscribe|opt[ -]?out|remove me|take me off|(stop|do not|don't) ({verb}))\b"
+    asked = rf"\b(unsubscribe|opt[ -]?out|remove me|take me off|stop send\w*|(stop|do not|don't) ({verb}))\b"
     return bool(re.search(rf"{asked}|^\W*stop\W*$", text[:1000], re.IGNORECASE | re.MULTILINE))
