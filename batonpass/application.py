@@ -20,12 +20,12 @@ from batonpass import integrations, logs, telemetry
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
 from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
-from batonpass.machine.keys import check_grants
 from batonpass.machine.states import Key
 from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.memory.profiles import SCHEMA_FACT
-from batonpass.runtime.jobs import PIPELINE_FACT
+from batonpass.protocol.jobs import PIPELINE_FACT
+from batonpass.protocol.keys import check_grants
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings

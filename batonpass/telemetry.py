@@ -9,7 +9,7 @@ from opentelemetry import trace
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from batonpass.errors import SetupError
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 
 WORK = CollectorRegistry()
 _WHERE = ["pipeline", "state"]

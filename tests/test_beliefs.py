@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonpass import END, Agent, Application, InputError, Key, Memory, RefusedError
-from batonpass.machine.keys import KeySpec, Schema
 from batonpass.memory.beliefs import Observation, derive
 from batonpass.memory.words import words
+from batonpass.protocol.keys import KeySpec, Schema
 from tests.support.pipelines import Answer, pipeline
 
 LONG_AGO = datetime.now(UTC) - timedelta(days=180)

@@ -11,7 +11,8 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
 from batonpass import END, Agent, NotFoundError, RefusedError, Review
-from batonpass.runtime import display, jobs
+from batonpass.protocol import jobs
+from batonpass.runtime import display
 from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF

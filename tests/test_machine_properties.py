@@ -24,9 +24,9 @@ from batonpass import (
     Wait,
 )
 from batonpass.machine import moves, requests, reviews, settling, timing, views
-from batonpass.machine.checkpoint import FORMAT, Checkpoint, Unread
-from batonpass.machine.outcomes import Asks, Call, Calls, Failed, Invalid, Items, Produced, Usage
 from batonpass.machine.run import Run
+from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Unread
+from batonpass.protocol.outcomes import Asks, Call, Calls, Failed, Invalid, Items, Produced, Usage
 from tests.support.pipelines import OK, Answer, Ask
 
 HOUR = timedelta(hours=1)

@@ -6,7 +6,7 @@ from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 from batonpass import END, Agent, Application, Settings
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
 from tests.support.pipelines import Answer, pipeline
 from tests.support.record_histories import FOLDER
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 from batonpass.stack.embedded import temporal_answers
 from batonpass.stack.service import free_port, port_is_free
 from tests.support.content import BRIEF, UNSURE

@@ -7,10 +7,10 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine.values import encode
 from batonpass.memory.api import Memory
 from batonpass.memory.typed import typed
 from batonpass.memory.working import belief_piece, render
+from batonpass.protocol.values import encode
 
 T = TypeVar("T")
 

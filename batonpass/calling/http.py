@@ -10,8 +10,8 @@ from typing import Any
 import httpx
 
 from batonpass.calling.lanes import Lanes
-from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
+from batonpass.protocol.values import Json, clip, printable
 
 TIMEOUT = 30
 _DEFAULT_PAUSE = 10.0

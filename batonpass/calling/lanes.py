@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
-from batonpass.machine.outcomes import failed
 from batonpass.models.base import CallError
+from batonpass.protocol.outcomes import failed
 from batonpass.settings import Limits, Settings
 from batonpass.store import traffic
 from batonpass.store.database import AWAY, Database

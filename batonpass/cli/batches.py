@@ -12,7 +12,7 @@ from batonpass.cli.common import print_json, progress_bar, say, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
 from batonpass.errors import InputError, RunIdTakenError
-from batonpass.machine.values import clip
+from batonpass.protocol.values import clip
 from batonpass.reading.text import read_bytes
 from batonpass.store import blobs, records
 from batonpass.store.records import RunInfo

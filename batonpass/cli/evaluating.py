@@ -64,7 +64,7 @@ def _read(path: Path) -> list["Decided"]:
     from pydantic import ValidationError
 
     from batonpass.insight.evaluation import Decided
-    from batonpass.machine.values import explain
+    from batonpass.protocol.values import explain
     from batonpass.reading.text import decode, read_bytes
 
     found, where = [], f"{path}"
@@ -79,7 +79,7 @@ def _read(path: Path) -> list["Decided"]:
 
 def _print(result: "Evaluation", needed: float) -> None:
     from batonpass.cli.progress import usage_text
-    from batonpass.machine.values import clip, encode
+    from batonpass.protocol.values import clip, encode
 
     for trial in result.trials:
         if trial.change in ("fixed", "broken"):

@@ -20,7 +20,7 @@ from batonpass.cli.common import (
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
-    from batonpass.machine.plan import Step
+    from batonpass.protocol.plan import Step
     from batonpass.review.replay import Replay
 
 app = typer.Typer(help="See how much review the gates save, and at what error.", no_args_is_help=True)

@@ -19,7 +19,7 @@ app = typer.Typer(help="Read a run's mail thread, or rebuild the run from it.", 
 
 async def _pipelines(client: "Client") -> list[str]:
     from batonpass.cli.loading import load_application
-    from batonpass.runtime.jobs import PIPELINE_FACT
+    from batonpass.protocol.jobs import PIPELINE_FACT
     from batonpass.store import facts
 
     return await client.database.read(facts.names, PIPELINE_FACT) or list(load_application().pipelines)

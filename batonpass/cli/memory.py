@@ -38,8 +38,8 @@ async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
 
 
 async def _spelt(memory: "Memory", key: str, text: str) -> Any:
-    from batonpass.machine.keys import slip
     from batonpass.memory.typed import typed
+    from batonpass.protocol.keys import slip
 
     if problem := slip(schema := await memory.profiles.schema(), key):
         say(f"warning: {problem}", fg="yellow", err=True)
@@ -47,7 +47,7 @@ async def _spelt(memory: "Memory", key: str, text: str) -> Any:
 
 
 def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
-    from batonpass.machine.values import encode
+    from batonpass.protocol.values import encode
 
     if as_json:
         return print_json(beliefs)
@@ -124,7 +124,7 @@ async def show(user: User, agent: AsAgent = None, as_json: AsJson = False) -> No
 @asynchronous
 async def why(key: str, user: User, as_json: AsJson = False) -> None:
     """Show the evidence behind a key, and the arithmetic."""
-    from batonpass.machine.values import encode
+    from batonpass.protocol.values import encode
 
     async with opened() as memory:
         found = await memory.why(user, key)

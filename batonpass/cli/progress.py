@@ -9,10 +9,10 @@ from rich.console import Console
 
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
-from batonpass.machine.checkpoint import Checkpoint
-from batonpass.machine.plan import Plan
-from batonpass.machine.values import Json, encode
 from batonpass.machine.views import blank_message
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.plan import Plan
+from batonpass.protocol.values import Json, encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
 _LINES = {

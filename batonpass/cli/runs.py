@@ -108,7 +108,7 @@ async def _require_accepted(client: "Client", id: str) -> None:
     """Only a worker can judge the input. If none does so promptly, the run is left waiting for one."""
     import asyncio
 
-    from batonpass.machine.checkpoint import WRONG_INPUT
+    from batonpass.protocol.checkpoint import WRONG_INPUT
 
     with suppress(TimeoutError):
         await asyncio.wait_for(anext(client.events(id), None), _ACCEPT_SECONDS)

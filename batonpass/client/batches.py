@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ValidationError
 
 from batonpass.errors import InputError
-from batonpass.machine.values import Json, bad_name, digest, encode, explain
+from batonpass.protocol.values import Json, bad_name, digest, encode, explain
 from batonpass.reading.tables import Row, column_name, inert, read_table
 from batonpass.store.records import Result, RunInfo
 

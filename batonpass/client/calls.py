@@ -10,8 +10,8 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.values import Json
-from batonpass.runtime.jobs import Resume
+from batonpass.protocol.jobs import Resume
+from batonpass.protocol.values import Json
 from batonpass.stack.discovery import unreachable
 from batonpass.store import records
 from batonpass.store.database import Database

@@ -9,9 +9,9 @@ from temporalio.client import Client
 from batonpass.client.calls import EndedError, reaching, start_from
 from batonpass.errors import NotFoundError, RefusedError, suggest
 from batonpass.machine import graph
-from batonpass.machine.checkpoint import Checkpoint
-from batonpass.machine.plan import Plan
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.plan import Plan
 from batonpass.store import dead_letters, facts, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo

@@ -14,11 +14,11 @@ from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine import graph
-from batonpass.machine.plan import Plan
-from batonpass.machine.values import Json, clip
 from batonpass.mirroring.entries import Jotter, entry, has_entry
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff
+from batonpass.protocol.plan import Plan
+from batonpass.protocol.values import Json, clip
 from batonpass.settings import Settings
 from batonpass.store import blobs, records
 from batonpass.store.database import Database

@@ -9,12 +9,12 @@ from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.values import Json, clip, digest
 from batonpass.mail.mailer import Letter
 from batonpass.mail.reading import MAX_TEXT, opts_out
 from batonpass.mail.replies import from_html, own_words
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
+from batonpass.protocol.values import Json, clip, digest
 from batonpass.reading.text import tidy
 from batonpass.step import current_step
 from batonpass.store import correspondence, facts

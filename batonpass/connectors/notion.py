@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
-from batonpass.machine.values import Json
 from batonpass.mirroring.entries import Jotter, entry, has_entry
 from batonpass.mirroring.relay import Delivery
+from batonpass.protocol.values import Json
 from batonpass.settings import Settings
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 
 from batonpass.connectors.notion import Notion, notion_id
-from batonpass.machine.values import Json, clip
 from batonpass.memory.api import Memory
 from batonpass.memory.knowledge import Filed
+from batonpass.protocol.values import Json, clip
 from batonpass.reading.text import tidy
 from batonpass.store import documents, facts
 from batonpass.store.texts import TEAM

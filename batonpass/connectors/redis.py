@@ -4,10 +4,10 @@ from typing import Any
 
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
-from batonpass.machine.values import encode
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff, parcel_at
 from batonpass.models.base import CallError
+from batonpass.protocol.values import encode
 from batonpass.settings import Settings
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from batonpass.machine import graph
-from batonpass.machine.plan import Plan
 from batonpass.machine.states import END, REJECTED
+from batonpass.protocol.plan import Plan
 
 WIDTH, BOX, ROW, TALL = 340, 150, 50, 30
 _LEFT = (WIDTH - BOX) // 2

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from batonpass.machine.values import Json, encode
 from batonpass.memory.masking import MASK, Mask
+from batonpass.protocol.values import Json, encode
 
 _MAX_DEPTH, _MAX_ITEMS = 4, 30
 

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from batonpass.machine.files import FILE
-from batonpass.machine.values import Json, gist, leaves, titles_first
+from batonpass.protocol.values import Json, gist, leaves, titles_first
 
 MAX_RENDERED = 100_000  # Characters. Longer text is shown plain.
 _MAX_COMPARED = 6000  # Words.

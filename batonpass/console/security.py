@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 
 COOKIE = "batonpass_session"
 MAX_BODY = 6_000_000

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from batonpass.machine.keys import Schema
-from batonpass.machine.plan import Plan
-from batonpass.machine.values import Json
+from batonpass.protocol.keys import Schema
+from batonpass.protocol.plan import Plan
+from batonpass.protocol.values import Json
 
 
 @dataclass(frozen=True)

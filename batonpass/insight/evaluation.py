@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from batonpass.machine import graph, settling
-from batonpass.machine.checkpoint import Correction, Output, Visit
-from batonpass.machine.outcomes import Failed, Invalid, Outcome, Produced, Usage
-from batonpass.machine.plan import Plan, Step
-from batonpass.machine.values import MAX_VALUE_BYTES, Json
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Correction, Output, Visit
+from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
+from batonpass.protocol.plan import Plan, Step
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json
 from batonpass.review import precedents
 from batonpass.review.comparing import agreement, differing
-from batonpass.runtime import jobs
 from batonpass.runtime.plugin import Plugin
 from batonpass.store import cases
 

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from batonpass.application import Application
 from batonpass.client.calls import start_from
 from batonpass.errors import InputError
-from batonpass.machine.checkpoint import FORMAT, Checkpoint
-from batonpass.machine.values import Json, explain
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import FORMAT, Checkpoint
+from batonpass.protocol.values import Json, explain
 from batonpass.store.files import store_files
 from batonpass.testing import Harness
 

@@ -11,12 +11,12 @@ from batonpass.application import Application
 from batonpass.errors import InputError, RefusedError
 from batonpass.insight.handoffs import Summaries, Transcript
 from batonpass.insight.rehearsal import example_of, rehearse
-from batonpass.machine.keys import OTHER, Schema
-from batonpass.machine.plan import CONVERSATION, INPUT, Plan
-from batonpass.machine.values import Json, text_of
 from batonpass.memory.requirements import contains, count_words
 from batonpass.models.base import Reply, Request
 from batonpass.models.registry import Models
+from batonpass.protocol.keys import OTHER, Schema
+from batonpass.protocol.plan import CONVERSATION, INPUT, Plan
+from batonpass.protocol.values import Json, text_of
 from batonpass.settings import Settings
 from batonpass.testing import harness
 

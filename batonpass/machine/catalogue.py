@@ -7,10 +7,10 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from batonpass.errors import MachineError
 from batonpass.machine import states, typecheck
-from batonpass.machine.keys import KEY, OTHER, KeySpec, Schema
 from batonpass.machine.names import activity_name, code_name
-from batonpass.machine.plan import Shape
 from batonpass.machine.typecheck import label
+from batonpass.protocol.keys import KEY, OTHER, KeySpec, Schema
+from batonpass.protocol.plan import Shape
 
 
 class Catalogue:

@@ -11,9 +11,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import states, typecheck
-from batonpass.machine.keys import Grant, check_patterns
 from batonpass.machine.names import activity_name, arguments_model
-from batonpass.machine.plan import (
+from batonpass.machine.scope import Scope
+from batonpass.machine.states import REJECTED, Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
+from batonpass.machine.typecheck import fits, label, signature
+from batonpass.protocol.keys import Grant, check_patterns
+from batonpass.protocol.plan import (
     AGAIN,
     CONVERSATION,
     INPUT,
@@ -27,10 +30,7 @@ from batonpass.machine.plan import (
     Routing,
     Step,
 )
-from batonpass.machine.scope import Scope
-from batonpass.machine.states import REJECTED, Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
-from batonpass.machine.typecheck import fits, label, signature
-from batonpass.machine.values import explain, unfit
+from batonpass.protocol.values import explain, unfit
 
 
 def output_type(state: State) -> Any:

@@ -12,9 +12,9 @@ from batonpass.errors import MachineError, suggest
 from batonpass.machine import graph
 from batonpass.machine.catalogue import Catalogue
 from batonpass.machine.compiler import StepCompiler, branch_scope, output_type, seconds
-from batonpass.machine.plan import AGAIN, INPUT, ITEM, Plan, Spending, Step
 from batonpass.machine.states import END, REJECTED, Budget, Checked, Parallel, State
-from batonpass.machine.values import encode
+from batonpass.protocol.plan import AGAIN, INPUT, ITEM, Plan, Spending, Step
+from batonpass.protocol.values import encode
 
 RESERVED = (END, REJECTED, INPUT, ITEM, AGAIN, *graph.POLICIES)
 MAX_PLAN_BYTES = 600_000

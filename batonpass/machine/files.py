@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from batonpass.machine.values import Json
+from batonpass.protocol.values import Json
 
 FILE = "$file"
 MAX_FILE_BYTES = 50_000_000

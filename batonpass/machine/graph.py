@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine.plan import AGAIN, INPUT, ITEM, OTHERWISE, Edge, Plan, Step
 from batonpass.machine.states import END, REJECTED
+from batonpass.protocol.plan import AGAIN, INPUT, ITEM, OTHERWISE, Edge, Plan, Step
 
 POLICIES = ("park", "skip", "ask", "default")
 

@@ -2,11 +2,11 @@
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves, reviews, timing
-from batonpass.machine.checkpoint import Unread
-from batonpass.machine.outcomes import Failed
-from batonpass.machine.plan import Step
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, digest
+from batonpass.protocol.checkpoint import Unread
+from batonpass.protocol.outcomes import Failed
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json, digest
 
 MAX_INBOX = 200
 LETTER_BYTES = 1000

@@ -6,12 +6,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves
-from batonpass.machine.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
-from batonpass.machine.outcomes import Produced, failed
-from batonpass.machine.plan import AGAIN, INPUT, ReviewRule, Step
 from batonpass.machine.run import Run
 from batonpass.machine.states import REJECTED
-from batonpass.machine.values import MAX_NAME, Json, clip, explain, unfit
+from batonpass.protocol.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
+from batonpass.protocol.outcomes import Produced, failed
+from batonpass.protocol.plan import AGAIN, INPUT, ReviewRule, Step
+from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
 
 MAX_NOTE = 10_000
 DEADLINE = "deadline"

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from batonpass.machine.checkpoint import Checkpoint, Status, Visit
-from batonpass.machine.outcomes import Usage
-from batonpass.machine.plan import Plan, Spending, Step
-from batonpass.machine.values import Json, Record, digest
+from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
+from batonpass.protocol.outcomes import Usage
+from batonpass.protocol.plan import Plan, Spending, Step
+from batonpass.protocol.values import Json, Record, digest
 
 INLINE_BYTES = 16_000
 _CHECKPOINT_SHARE = 300_000

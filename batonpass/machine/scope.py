@@ -7,8 +7,8 @@ from typing import Any
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import states, typecheck
 from batonpass.machine.catalogue import Catalogue
-from batonpass.machine.plan import SUBJECT, Function, Source
 from batonpass.machine.typecheck import fits, label, signature
+from batonpass.protocol.plan import SUBJECT, Function, Source
 
 
 class Scope:

@@ -1,8 +1,9 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
 from batonpass.machine import moves, reviews
-from batonpass.machine.checkpoint import ASKING, Correction, Exchange, Given, Visit
-from batonpass.machine.outcomes import (
+from batonpass.machine.run import Run
+from batonpass.protocol.checkpoint import ASKING, Correction, Exchange, Given, Visit
+from batonpass.protocol.outcomes import (
     Asks,
     Calls,
     Failed,
@@ -15,9 +16,8 @@ from batonpass.machine.outcomes import (
     Withheld,
     failed,
 )
-from batonpass.machine.plan import Step
-from batonpass.machine.run import Run
-from batonpass.machine.values import Json, clip
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json, clip
 
 MAX_BACKOFF = 60.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0

@@ -1,9 +1,9 @@
 """What time does to a run: timers, deadlines, budgets, and which visits may work now."""
 
 from batonpass.machine import moves, reviews
-from batonpass.machine.checkpoint import ASKING, Given, Visit
-from batonpass.machine.outcomes import failed
 from batonpass.machine.run import Run
+from batonpass.protocol.checkpoint import ASKING, Given, Visit
+from batonpass.protocol.outcomes import failed
 
 BUSY = (*ASKING, "split", "accept")
 BUDGET = "budget"

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeGuard, Union, get_args, get_orig
 from pydantic import BaseModel
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine.values import Json, encode
+from batonpass.protocol.values import Json, encode
 
 
 @cache

@@ -2,10 +2,10 @@
 
 import textwrap
 
-from batonpass.machine.checkpoint import Checkpoint, Output, Visit
-from batonpass.machine.plan import INPUT, ITEM, Shape, Source
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, encode, is_ref, pick, titles_first
+from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
+from batonpass.protocol.plan import INPUT, ITEM, Shape, Source
+from batonpass.protocol.values import Json, encode, is_ref, pick, titles_first
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:

@@ -6,12 +6,12 @@ from typing import Any
 
 from batonpass.client import Client
 from batonpass.errors import RefusedError
-from batonpass.machine.values import clip, digest
 from batonpass.machine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.reading import Mail, is_authentic, verdict
 from batonpass.mail.writing import compose
 from batonpass.mirroring.relay import Delivery
+from batonpass.protocol.values import clip, digest
 from batonpass.stack.discovery import console_url
 from batonpass.store import correspondence, records
 from batonpass.store.database import Database

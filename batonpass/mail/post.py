@@ -8,10 +8,10 @@ from email.message import EmailMessage
 from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
-from batonpass.machine.values import digest
 from batonpass.mail import transport
 from batonpass.mail.reading import addresses
 from batonpass.mail.transport import Folder, Imap, Mailbox, Server
+from batonpass.protocol.values import digest
 from batonpass.settings import Settings
 from batonpass.stack.discovery import running_stack
 from batonpass.store.database import Database

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from batonpass.errors import InputError
 from batonpass.machine.files import File
-from batonpass.machine.values import clip, digest, printable
 from batonpass.mail.replies import from_html, own_words
+from batonpass.protocol.values import clip, digest, printable
 from batonpass.reading.text import decode, tidy
 
 MAX_MESSAGE_BYTES = 30_000_000

@@ -9,14 +9,14 @@ from email.message import EmailMessage
 from batonpass.client import Client
 from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.checkpoint import content_holders
 from batonpass.machine.run import INLINE_BYTES
-from batonpass.machine.values import Json, is_ref
 from batonpass.mail.post import Post
 from batonpass.mail.reading import parse, raw_headers
 from batonpass.mail.thread import run_mark, unseal
 from batonpass.mail.transport import RUN_HEADER
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import content_holders
+from batonpass.protocol.values import Json, is_ref
 from batonpass.store import records
 from batonpass.store.blobs import Shelf
 from batonpass.store.erasures import erased_since

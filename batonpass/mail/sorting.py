@@ -15,12 +15,12 @@ from pydantic_core import to_jsonable_python
 from batonpass.client import Client
 from batonpass.client.calls import EndedError
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
-from batonpass.machine.values import digest
 from batonpass.mail.approvals import judge_reply
 from batonpass.mail.post import Post
 from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_out, read_mail
 from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
+from batonpass.protocol.values import digest
 from batonpass.runtime.code import describe
 from batonpass.store import correspondence, facts
 from batonpass.store.database import AWAY

@@ -7,13 +7,13 @@ from email.message import EmailMessage
 from itertools import takewhile
 
 from batonpass.errors import RefusedError
-from batonpass.machine.values import clip, digest
 from batonpass.machine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import compose
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import Parcel, is_handoff, parcel_at
+from batonpass.protocol.values import clip, digest
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 

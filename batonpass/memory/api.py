@@ -15,9 +15,7 @@ from sqlalchemy import Connection
 
 from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
-from batonpass.machine.keys import OTHER, Grant, Schema, check_patterns
 from batonpass.machine.states import Tool
-from batonpass.machine.values import Json, bad_name, digest, printable
 from batonpass.memory import erasure
 from batonpass.memory.chroma import Chroma
 from batonpass.memory.embedding import Embedder, Reranker
@@ -31,6 +29,8 @@ from batonpass.memory.profiles import Profile, Profiles
 from batonpass.memory.queries import MAX_QUERY
 from batonpass.memory.search import Hit, Hits, Searcher
 from batonpass.memory.user_model import UserModel, check_text, check_user, seconds
+from batonpass.protocol.keys import OTHER, Grant, Schema, check_patterns
+from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
-from batonpass.machine.keys import KeySpec
-from batonpass.machine.values import Json, canonical, encode
 from batonpass.memory.words import fold, words
+from batonpass.protocol.keys import KeySpec
+from batonpass.protocol.values import Json, canonical, encode
 
 FIRM = 0.9
 TENTATIVE = 0.6

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from batonpass.machine.values import Json, clip, encode
+from batonpass.protocol.values import Json, clip, encode
 
 
 def ids_in(value: Json) -> list[str]:

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from batonpass.machine.values import Json, digest, text_of
 from batonpass.memory.words import sentences, words
+from batonpass.protocol.values import Json, digest, text_of
 
 MAX_SENTENCE = 600
 _USERS = ("user", "human", "customer", "client", "me")

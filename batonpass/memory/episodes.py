@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from batonpass.machine.values import Json, gist
 from batonpass.memory.profiles import Profile
 from batonpass.memory.words import sentences
+from batonpass.protocol.values import Json, gist
 
 _NOTES = 3
 

@@ -12,13 +12,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from batonpass.errors import InputError
-from batonpass.machine.keys import OTHER, Schema
-from batonpass.machine.values import Json, digest, encode, leaves
 from batonpass.memory.beliefs import Kind, Observation
 from batonpass.memory.conversation import Sentence
 from batonpass.memory.masking import numbers
 from batonpass.memory.typed import typed
 from batonpass.memory.words import fold, stems
+from batonpass.protocol.keys import OTHER, Schema
+from batonpass.protocol.values import Json, digest, encode, leaves
 
 CONFIDENCE = {"tentative": 0.4, "plain": 0.75, "firm": 0.95}
 INSTRUCTIONS = """\

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from batonpass.machine.values import digest
 from batonpass.memory.embedding import Vectors
+from batonpass.protocol.values import digest
 
 # An open collection costs Chroma 4 MB, and filtering by metadata slows with its whole database. So small scopes
 # share collections and are picked out by their ids, and only large ones have their own.

@@ -9,10 +9,10 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from batonpass.machine.keys import OTHER, KeySpec
-from batonpass.machine.values import Json, encode
 from batonpass.memory.extraction import Claim, Setting, an_object, offered, placed
 from batonpass.memory.words import COMMON, fold, stem, stems
+from batonpass.protocol.keys import OTHER, KeySpec
+from batonpass.protocol.values import Json, encode
 
 Ask: TypeAlias = Callable[[str, str, dict[str, Json]], Awaitable[dict[str, Json]]]  # Instructions, text, schema.
 

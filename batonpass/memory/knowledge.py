@@ -13,9 +13,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError
-from batonpass.machine.values import printable
 from batonpass.memory.embedding import Embedder
 from batonpass.memory.queries import terms_of
+from batonpass.protocol.values import printable
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import READERS, read_text
 from batonpass.reading.text import read_bytes

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
-from batonpass.machine.values import Json, leaves
 from batonpass.memory.words import phrase_pattern
+from batonpass.protocol.values import Json, leaves
 
 MASK = "[withheld]"
 _GROUPED = r"\d{1,3}(?:[,.'\u00a0\u202f ]\d{3})+(?!\d)"

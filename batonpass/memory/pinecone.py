@@ -9,10 +9,10 @@ import httpx
 
 from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
-from batonpass.machine.values import Json
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.index import IndexAwayError
 from batonpass.models.base import CallError
+from batonpass.protocol.values import Json
 from batonpass.settings import Settings
 from batonpass.store.database import Database
 

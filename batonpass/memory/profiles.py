@@ -12,12 +12,12 @@ import numpy as np
 import structlog
 from sqlalchemy import Connection, Row
 
-from batonpass.machine.keys import OTHER, Schema
-from batonpass.machine.values import Json
 from batonpass.memory.beliefs import Belief, Observation, derive, faded, identity, standing
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.memory.likeness import rewordings
 from batonpass.memory.masking import Mask
+from batonpass.protocol.keys import OTHER, Schema
+from batonpass.protocol.values import Json
 from batonpass.store import facts, observations
 from batonpass.store.database import Database
 

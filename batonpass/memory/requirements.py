@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from batonpass.machine.keys import Schema
-from batonpass.machine.values import Json, clip, encode
 from batonpass.memory.beliefs import Belief
 from batonpass.memory.words import UNSPACED, fold, phrase_pattern
+from batonpass.protocol.keys import Schema
+from batonpass.protocol.values import Json, clip, encode
 
 
 @dataclass

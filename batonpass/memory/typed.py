@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 from batonpass.errors import InputError
-from batonpass.machine.keys import KEY, KeySpec
-from batonpass.machine.values import Json, clip, encode, printable, unfit
 from batonpass.memory.masking import numbers
+from batonpass.protocol.keys import KEY, KeySpec
+from batonpass.protocol.values import Json, clip, encode, printable, unfit
 
 MAX_VALUE = 2000
 

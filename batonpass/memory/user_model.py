@@ -9,12 +9,12 @@ from uuid import uuid4
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine.keys import Grant
-from batonpass.machine.values import Json, bad_name, unfit
 from batonpass.memory.beliefs import FIRM, Belief, Kind, Observation
 from batonpass.memory.knowledge import began
 from batonpass.memory.profiles import Profiles
 from batonpass.memory.typed import check_key, typed
+from batonpass.protocol.keys import Grant
+from batonpass.protocol.values import Json, bad_name, unfit
 from batonpass.step import CURRENT
 from batonpass.store import observations
 from batonpass.store.database import Database

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from batonpass.errors import InputError
-from batonpass.machine.keys import OTHER, Schema
-from batonpass.machine.outcomes import Briefing
-from batonpass.machine.values import clip, encode
 from batonpass.memory.beliefs import TENTATIVE, Belief
+from batonpass.protocol.keys import OTHER, Schema
+from batonpass.protocol.outcomes import Briefing
+from batonpass.protocol.values import clip, encode
 
 Kind = Literal[
     "instructions",

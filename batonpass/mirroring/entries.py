@@ -4,10 +4,10 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from batonpass.machine.values import Json
 from batonpass.machine.views import as_text
 from batonpass.mirroring.relay import Delivery
 from batonpass.models.base import CallError
+from batonpass.protocol.values import Json
 from batonpass.store import outbox
 from batonpass.store.database import Database
 from batonpass.store.records import Event

@@ -2,11 +2,11 @@
 
 from sqlalchemy import Connection
 
-from batonpass.machine.checkpoint import Checkpoint, map_content
 from batonpass.machine.files import FILE
-from batonpass.machine.plan import CONVERSATION, Plan
-from batonpass.machine.values import Json, Record, encode, is_ref
 from batonpass.mirroring.relay import Delivery
+from batonpass.protocol.checkpoint import Checkpoint, map_content
+from batonpass.protocol.plan import CONVERSATION, Plan
+from batonpass.protocol.values import Json, Record, encode, is_ref
 from batonpass.store import blobs, records
 from batonpass.store.records import Event
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from batonpass.machine.values import Json, encode
+from batonpass.protocol.values import Json, encode
 
 
 @dataclass(frozen=True)

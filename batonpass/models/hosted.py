@@ -11,8 +11,8 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from batonpass.errors import SetupError
-from batonpass.machine.values import encode
 from batonpass.models.base import CallError, Reply, Request, ToolCall, Turn
+from batonpass.protocol.values import encode
 
 DEFAULT_PAUSE = 5.0
 

@@ -13,9 +13,9 @@ import structlog
 from filelock import AsyncFileLock
 
 from batonpass.errors import SetupError
-from batonpass.machine.values import Json, encode
 from batonpass.models import weights
 from batonpass.models.base import CallError, Reply, Request, ToolCall, Turn
+from batonpass.protocol.values import Json, encode
 
 log = structlog.get_logger(__name__)
 

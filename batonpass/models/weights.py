@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from batonpass.errors import SetupError
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 from batonpass.settings import cache_folder
 
 GB = 10**9

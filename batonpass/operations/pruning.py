@@ -6,7 +6,7 @@ from collections import Counter
 
 from sqlalchemy import Connection, delete, select, update
 
-from batonpass.machine.checkpoint import OPEN
+from batonpass.protocol.checkpoint import OPEN
 from batonpass.store.database import lock
 from batonpass.store.tables import (
     blobs,

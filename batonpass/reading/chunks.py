@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from batonpass.machine.values import clip
+from batonpass.protocol.values import clip
 
 PASSAGE = 900  # Characters. The default embedding model reads about 1,000.
 _HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")

@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import islice
 
 from batonpass.errors import InputError
-from batonpass.machine.values import clip
+from batonpass.protocol.values import clip
 from batonpass.reading.text import decode, tidy
 
 MAX_ROWS = 1_000_000

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from batonpass.machine.values import Record
+from batonpass.protocol.values import Record
 from batonpass.review.precedents import Signals
 
 Numbers = NDArray[np.float64]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from batonpass.machine.values import Json
 from batonpass.memory.embedding import Embedder, Vectors
+from batonpass.protocol.values import Json
 from batonpass.review.precedents import KEPT, Precedents
 from batonpass.store import cases
 from batonpass.store.database import Database

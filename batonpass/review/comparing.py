@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from batonpass.machine.values import Json, pick
 from batonpass.memory.words import stems
+from batonpass.protocol.values import Json, pick
 
 _PROSE = 60  # Characters, beyond which two right answers need not be the same.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batonpass.machine.values import Record
+from batonpass.protocol.values import Record
 from batonpass.review.policy import Case
 from batonpass.review.precedents import Signals
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from batonpass.machine.values import Record, digest
+from batonpass.protocol.values import Record, digest
 from batonpass.review.calibration import Calibration
 from batonpass.review.drift import Drift
 from batonpass.review.policy import NO_RUNG, Case, Policy, rungs_earned, settle

@@ -6,8 +6,8 @@ from itertools import groupby
 from sqlalchemy import Connection, insert
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine.values import clip, digest
 from batonpass.memory.embedding import Vectors
+from batonpass.protocol.values import clip, digest
 from batonpass.reading.tables import read_table
 from batonpass.review.books import next_decision, placement
 from batonpass.review.replay import Replay

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from batonpass.machine.values import Record
+from batonpass.protocol.values import Record
 from batonpass.review.calibration import Calibration, Numbers
 from batonpass.review.precedents import Signals
 

@@ -1,6 +1,6 @@
 """Why an output came to a person, in their words."""
 
-from batonpass.machine.values import encode
+from batonpass.protocol.values import encode
 from batonpass.review.gate import Gate
 from batonpass.review.policy import Case
 

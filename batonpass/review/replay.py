@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from batonpass.machine.values import digest
 from batonpass.memory.embedding import Vectors
+from batonpass.protocol.values import digest
 from batonpass.review.gate import Gate
 from batonpass.review.policy import Case
 from batonpass.review.precedents import Precedents, Signals, classify

@@ -4,8 +4,8 @@ import json
 import re
 
 from batonpass.errors import InputError
-from batonpass.machine.values import MAX_VALUE_BYTES, Json
 from batonpass.models.base import Reply
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json
 
 CONFIDENCE = "confidence"
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)

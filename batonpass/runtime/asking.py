@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from batonpass import telemetry
 from batonpass.calling.lanes import QUEUE_SECONDS, Lanes, still_queued
 from batonpass.errors import InputError
-from batonpass.machine.outcomes import Invalid, Outcome, Usage
-from batonpass.machine.values import Json
 from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import Models, provider_of
+from batonpass.protocol.jobs import Job
+from batonpass.protocol.outcomes import Invalid, Outcome, Usage
+from batonpass.protocol.values import Json
 from batonpass.runtime.answers import read_object
 from batonpass.runtime.attempts import as_failure
-from batonpass.runtime.jobs import Job
 from batonpass.settings import Settings
 
 

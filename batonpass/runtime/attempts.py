@@ -12,11 +12,11 @@ from temporalio.exceptions import ApplicationError
 from batonpass import telemetry
 from batonpass.calling.lanes import TurnedAwayError
 from batonpass.errors import NotFoundError, SetupError
-from batonpass.machine.outcomes import Failed, Outcome, failed
-from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
+from batonpass.protocol.jobs import Job
+from batonpass.protocol.outcomes import Failed, Outcome, failed
+from batonpass.protocol.values import Json, clip, printable
 from batonpass.runtime.code import CodeError, describe
-from batonpass.runtime.jobs import Job
 from batonpass.settings import without_secrets
 from batonpass.store.database import AWAY
 from batonpass.store.erasures import ErasedError

@@ -15,10 +15,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import InputError, NotSentError, RateLimitedError
-from batonpass.machine.outcomes import Asks, Outcome, Withheld
-from batonpass.machine.values import Json, clip, printable
 from batonpass.models.base import CallError
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.outcomes import Asks, Outcome, Withheld
+from batonpass.protocol.values import Json, clip, printable
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, describe, offload
 from batonpass.runtime.desk import Desk, Office

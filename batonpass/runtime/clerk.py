@@ -10,15 +10,15 @@ from temporalio import activity
 
 from batonpass import telemetry
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine.checkpoint import Unread
 from batonpass.machine.definition import Machine
-from batonpass.machine.outcomes import Invalid, Items, Outcome, Produced, failed
-from batonpass.machine.plan import INPUT, Plan
 from batonpass.machine.requests import LETTER_BYTES
 from batonpass.machine.run import INLINE_BYTES, Change, Commit, item_allowance
-from batonpass.machine.values import Json, bad_name, digest, pick
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Unread
+from batonpass.protocol.outcomes import Invalid, Items, Outcome, Produced, failed
+from batonpass.protocol.plan import INPUT, Plan
+from batonpass.protocol.values import Json, bad_name, digest, pick
 from batonpass.review import books
-from batonpass.runtime import jobs
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, offload, parse
 from batonpass.runtime.desk import Desk, Office

@@ -15,9 +15,9 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from batonpass.errors import InputError, MachineError, suggest
 from batonpass.machine.catalogue import Catalogue, register
 from batonpass.machine.names import activity_name, arguments_model, declared_name
-from batonpass.machine.plan import SUBJECT, Function, Shape
 from batonpass.machine.typecheck import model_fields, signature
-from batonpass.machine.values import Json, clip, encode, explain, printable, unfit
+from batonpass.protocol.plan import SUBJECT, Function, Shape
+from batonpass.protocol.values import Json, clip, encode, explain, printable, unfit
 
 T = TypeVar("T")
 

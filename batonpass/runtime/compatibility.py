@@ -6,9 +6,9 @@ from sqlalchemy import Connection
 
 from batonpass.errors import InputError
 from batonpass.machine import graph, typecheck
-from batonpass.machine.checkpoint import Checkpoint
-from batonpass.machine.plan import INPUT, OTHERWISE, Plan, Step
-from batonpass.machine.values import Json, pick
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.plan import INPUT, OTHERWISE, Plan, Step
+from batonpass.protocol.values import Json, pick
 from batonpass.runtime.code import Code, CodeError
 from batonpass.store import blobs, dead_letters, records
 

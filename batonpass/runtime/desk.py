@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from batonpass.machine.outcomes import Produced
-from batonpass.machine.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
 from batonpass.machine.typecheck import route_key
-from batonpass.machine.values import Json, pick, text_of
 from batonpass.memory.api import Memory
 from batonpass.memory.profiles import Profile
 from batonpass.memory.requirements import Findings, check
+from batonpass.protocol.jobs import Job
+from batonpass.protocol.outcomes import Produced
+from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
+from batonpass.protocol.values import Json, pick, text_of
 from batonpass.review.casebook import Casebook
 from batonpass.runtime.code import Code, CodeError, offload
-from batonpass.runtime.jobs import Job
 from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database
 

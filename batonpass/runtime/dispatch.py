@@ -9,11 +9,11 @@ from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError,
 
 from batonpass.calling.lanes import QUEUE_SECONDS
 from batonpass.machine import views
-from batonpass.machine.checkpoint import ASKING, Visit
-from batonpass.machine.outcomes import OUTCOME, Failed, Outcome, Usage, failed
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, Record, clip
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import ASKING, Visit
+from batonpass.protocol.outcomes import OUTCOME, Failed, Outcome, Usage, failed
+from batonpass.protocol.values import Json, Record, clip
 
 # The machine counts attempts, so that they are in the checkpoint and a wait can spend none.
 _ONCE = RetryPolicy(maximum_attempts=1)

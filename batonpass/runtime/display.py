@@ -8,9 +8,9 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from batonpass.machine import views
-from batonpass.machine.checkpoint import Question
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, is_ref
+from batonpass.protocol.checkpoint import Question
+from batonpass.protocol.values import Json, is_ref
 
 USER = SearchAttributeKey.for_keyword("BatonUser")
 STATUS = SearchAttributeKey.for_keyword("BatonStatus")

@@ -12,8 +12,8 @@ from uuid import uuid4
 from pydantic_core import to_jsonable_python
 
 from batonpass.calling.lanes import Lanes, TurnedAwayError
-from batonpass.machine.values import Json, digest, unfit
 from batonpass.models.base import CallError
+from batonpass.protocol.values import Json, digest, unfit
 from batonpass.runtime.code import CodeError
 from batonpass.runtime.desk import Desk
 from batonpass.settings import without_secrets

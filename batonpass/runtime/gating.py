@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 
 from batonpass.machine import reviews
-from batonpass.machine.outcomes import Placing, Produced
-from batonpass.machine.plan import Step
-from batonpass.machine.values import Json, digest
 from batonpass.memory.embedding import Vectors
+from batonpass.protocol.outcomes import Placing, Produced
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json, digest
 from batonpass.review import precedents
 from batonpass.review.books import placement
 from batonpass.review.casebook import WRONG

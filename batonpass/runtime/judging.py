@@ -1,11 +1,11 @@
 """Asking a model about the firm requirements that no code can check."""
 
 from batonpass.errors import InputError
-from batonpass.machine.outcomes import Produced
-from batonpass.machine.values import clip, encode, printable
 from batonpass.memory.extraction import an_object
 from batonpass.memory.requirements import named
 from batonpass.memory.working import belief_piece
+from batonpass.protocol.outcomes import Produced
+from batonpass.protocol.values import clip, encode, printable
 from batonpass.runtime.asking import Line
 from batonpass.runtime.desk import Desk
 

@@ -8,15 +8,15 @@ from functools import partial
 from pydantic import TypeAdapter, ValidationError
 
 from batonpass.errors import InputError
-from batonpass.machine.keys import OTHER
-from batonpass.machine.outcomes import Learned
-from batonpass.machine.plan import INPUT
-from batonpass.machine.values import explain
 from batonpass.memory import extraction, interview
 from batonpass.memory.conversation import Sentence, user_sentences
 from batonpass.memory.extraction import Claim, Setting
 from batonpass.memory.profiles import Profile
 from batonpass.memory.words import stems
+from batonpass.protocol.keys import OTHER
+from batonpass.protocol.outcomes import Learned
+from batonpass.protocol.plan import INPUT
+from batonpass.protocol.values import explain
 from batonpass.runtime.asking import Line
 from batonpass.runtime.desk import Desk
 

@@ -14,11 +14,12 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine import moves, requests, reviews, settling, timing, views
-from batonpass.machine.checkpoint import Given, Unread, Visit
 from batonpass.machine.definition import Machine
-from batonpass.machine.outcomes import OUTCOME, Failed, Invalid, Produced
-from batonpass.machine.values import Json
-from batonpass.runtime import dispatch, display, jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Given, Unread, Visit
+from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
+from batonpass.protocol.values import Json
+from batonpass.runtime import dispatch, display
 from batonpass.runtime.record import Recorder
 from batonpass.runtime.start import Start
 

@@ -21,13 +21,14 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
 from batonpass.machine.catalogue import Catalogue
-from batonpass.machine.checkpoint import FORMAT
-from batonpass.machine.keys import Schema
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import FORMAT
+from batonpass.protocol.keys import Schema
 from batonpass.review.casebook import Casebook
-from batonpass.runtime import display, jobs
+from batonpass.runtime import display
 from batonpass.runtime.asking import Asker
 from batonpass.runtime.calls import Caller
 from batonpass.runtime.clerk import Clerk

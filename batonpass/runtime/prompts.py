@@ -5,14 +5,14 @@ from itertools import groupby
 
 from batonpass.errors import InputError
 from batonpass.machine.files import files_in
-from batonpass.machine.keys import OTHER
-from batonpass.machine.outcomes import Briefing
-from batonpass.machine.plan import Prompting
-from batonpass.machine.values import Json, clip, encode, gist, text_of
 from batonpass.memory import citations
 from batonpass.memory.masking import Mask
 from batonpass.memory.working import Kind, Piece, belief_piece, fit, render, tokens
 from batonpass.models.base import Attachment, Request, ToolCall, ToolSpec, Turn
+from batonpass.protocol.keys import OTHER
+from batonpass.protocol.outcomes import Briefing
+from batonpass.protocol.plan import Prompting
+from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.answers import with_confidence
 from batonpass.runtime.attachments import open_file
 from batonpass.runtime.code import CodeError

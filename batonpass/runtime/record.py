@@ -3,10 +3,11 @@
 from temporalio import workflow
 
 from batonpass.machine import moves, requests, reviews, views
-from batonpass.machine.checkpoint import Visit
 from batonpass.machine.run import Commit, Run
-from batonpass.machine.values import Json
-from batonpass.runtime import dispatch, jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Visit
+from batonpass.protocol.values import Json
+from batonpass.runtime import dispatch
 
 _HEADLINES = {
     "committed": "save",

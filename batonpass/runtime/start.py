@@ -7,11 +7,12 @@ from temporalio import workflow
 
 from batonpass.errors import RefusedError
 from batonpass.machine import moves, requests, reviews
-from batonpass.machine.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
-from batonpass.machine.plan import Plan, Shape
 from batonpass.machine.run import Run
-from batonpass.machine.values import Json, pick
-from batonpass.runtime import dispatch, jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
+from batonpass.protocol.plan import Plan, Shape
+from batonpass.protocol.values import Json, pick
+from batonpass.runtime import dispatch
 
 
 def _require_known(format: Json) -> None:

@@ -11,9 +11,9 @@ import structlog
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from batonpass.machine.values import Json
 from batonpass.memory.erasure import purge_histories
-from batonpass.runtime import jobs
+from batonpass.protocol import jobs
+from batonpass.protocol.values import Json
 from batonpass.store import dead_letters
 from batonpass.store.database import Database
 

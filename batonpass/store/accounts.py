@@ -7,7 +7,7 @@ from typing import Literal
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 from batonpass.store.database import increase, upsert
 from batonpass.store.tables import accounts, logins, sessions
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.files import FILE
-from batonpass.machine.values import MAX_VALUE_BYTES, REF, Json, clip, digest, encode, is_ref
+from batonpass.protocol.values import MAX_VALUE_BYTES, REF, Json, clip, digest, encode, is_ref
 from batonpass.store.database import Database, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.files import store_files

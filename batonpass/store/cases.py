@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
-from batonpass.machine.values import Json
+from batonpass.protocol.values import Json
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import cases, erasures, gates

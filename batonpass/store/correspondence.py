@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, select
 
-from batonpass.machine.checkpoint import OPEN
 from batonpass.machine.requests import message_mark
-from batonpass.machine.values import digest
+from batonpass.protocol.checkpoint import OPEN
+from batonpass.protocol.values import digest
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import inbound, letters, runs, suppressed

@@ -16,7 +16,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from batonpass.errors import SetupError
-from batonpass.machine.values import digest
+from batonpass.protocol.values import digest
 from batonpass.settings import Settings, without_secrets
 from batonpass.store import migrations
 

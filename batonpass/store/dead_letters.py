@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.machine.checkpoint import OPEN
 from batonpass.machine.run import Change
-from batonpass.machine.values import Json, bad_name, digest, pick, printable, unfit
+from batonpass.protocol.checkpoint import OPEN
+from batonpass.protocol.values import Json, bad_name, digest, pick, printable, unfit
 from batonpass.store import episodes, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later

@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, select, update
 
 from batonpass.machine.files import FILE
-from batonpass.machine.plan import CONVERSATION
-from batonpass.machine.values import Json, gist
+from batonpass.protocol.plan import CONVERSATION
+from batonpass.protocol.values import Json, gist
 from batonpass.store import blobs
 from batonpass.store.database import increase, upsert
 from batonpass.store.erasures import require_present

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from batonpass.errors import RefusedError
-from batonpass.machine.values import Json, digest
+from batonpass.protocol.values import Json, digest
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import (
     PREFIX,

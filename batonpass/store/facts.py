@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, select
 
-from batonpass.machine.values import Json
+from batonpass.protocol.values import Json
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import facts
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from batonpass.errors import NotFoundError
 from batonpass.machine.files import File, map_files
-from batonpass.machine.values import Json
+from batonpass.protocol.values import Json
 from batonpass.store.database import Database, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import files

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.machine.run import Change, Commit
-from batonpass.machine.values import Json, digest
+from batonpass.protocol.values import Json, digest
 from batonpass.store import episodes, outbox
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs

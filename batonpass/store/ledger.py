@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, select, update
 
-from batonpass.machine.values import Json
+from batonpass.protocol.values import Json
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since
 from batonpass.store.tables import effects

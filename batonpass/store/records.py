@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, Row, Select, select, update
 
 from batonpass.errors import NotFoundError
-from batonpass.machine.checkpoint import OPEN, WRONG_INPUT, Status
-from batonpass.machine.values import Json
+from batonpass.protocol.checkpoint import OPEN, WRONG_INPUT, Status
+from batonpass.protocol.values import Json
 from batonpass.store import blobs
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from batonpass.machine.values import encode
 from batonpass.models.base import CallError, Reply, Request, ToolCall
+from batonpass.protocol.values import encode
 
 
 class ScriptedModel:

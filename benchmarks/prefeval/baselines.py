@@ -2,9 +2,9 @@
 
 import json
 
-from batonpass.machine.values import encode
 from batonpass.memory.working import Piece, render
 from batonpass.models.base import Request, Turn
+from batonpass.protocol.values import encode
 from batonpass.runtime.prompts import DATA_ONLY
 
 CHOOSE = "You advise a user. Choose the option that best suits them and their preferences, and copy it exactly."

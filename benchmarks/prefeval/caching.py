@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict
 
-from batonpass.machine.values import digest
 from batonpass.models.base import Reply
 from batonpass.models.registry import Models
+from batonpass.protocol.values import digest
 from batonpass.settings import cache_folder
 
 

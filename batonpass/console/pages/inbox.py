@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
 from batonpass.console.visit import PageVisit, SignedIn
-from batonpass.runtime.jobs import PIPELINE_FACT
+from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.store import facts, inbox, records
 
 router = APIRouter()

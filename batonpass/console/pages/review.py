@@ -13,8 +13,8 @@ from batonpass.console.rendering import changes
 from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.files import files_in
-from batonpass.machine.plan import Step
-from batonpass.machine.values import Json
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json
 from batonpass.store import blobs, inbox, records, texts
 from batonpass.store.records import ReviewInfo
 

@@ -6,10 +6,10 @@ from pydantic_core import to_json
 from batonpass.console.pages.runs import visible
 from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.errors import InputError
-from batonpass.machine.keys import OTHER
-from batonpass.machine.values import digest
 from batonpass.memory.beliefs import identity
 from batonpass.memory.typed import typed
+from batonpass.protocol.keys import OTHER
+from batonpass.protocol.values import digest
 
 router = APIRouter(prefix="/user")  # The id is in the query, since it may hold any character.
 

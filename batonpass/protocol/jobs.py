@@ -1,8 +1,8 @@
 """What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
 
-from batonpass.machine.checkpoint import Checkpoint, Output, Visit
-from batonpass.machine.plan import Plan, Step
-from batonpass.machine.values import Json, Record
+from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
+from batonpass.protocol.plan import Plan, Step
+from batonpass.protocol.values import Json, Record
 
 BEGIN = "batonpass.begin"
 TURN = "batonpass.turn"

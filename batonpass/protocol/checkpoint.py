@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from batonpass.machine.outcomes import Failed, Produced, Usage
-from batonpass.machine.plan import Spending
-from batonpass.machine.values import Json, Record
+from batonpass.protocol.outcomes import Failed, Produced, Usage
+from batonpass.protocol.plan import Spending
+from batonpass.protocol.values import Json, Record
 
 FORMAT = 1
 WRONG_INPUT = "Wrong input"  # How the reason begins when a run fails before its first state.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine.values import Json, Record
+from batonpass.protocol.values import Json, Record
 
 OTHER = "other"  # Preferences that fit no key, in the user's own words.
 KEY = re.compile(r"[A-Za-z][\w-]{0,63}(\.[\w-]{1,64}){0,5}", re.ASCII)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
-from batonpass.machine.values import Json, Record
+from batonpass.protocol.values import Json, Record
 
 
 class Usage(Record):

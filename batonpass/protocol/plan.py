@@ -6,8 +6,8 @@ break a replay.
 
 from typing import Literal
 
-from batonpass.machine.keys import Grant
-from batonpass.machine.values import Json, Record
+from batonpass.protocol.keys import Grant
+from batonpass.protocol.values import Json, Record
 
 INPUT = "input"
 ITEM = "item"
