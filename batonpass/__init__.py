@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from batonpass.machine.definition import Machine
     from batonpass.machine.files import File
     from batonpass.machine.states import (
-        END,
-        REJECTED,
         Agent,
         Budget,
         Classify,
@@ -46,6 +44,7 @@ if TYPE_CHECKING:
     from batonpass.memory.api import SEARCH_MEMORY, Memory
     from batonpass.memory.beliefs import Belief
     from batonpass.memory.search import Hit
+    from batonpass.protocol.plan import END, REJECTED
     from batonpass.runtime.pipeline import Pipeline
     from batonpass.settings import Settings
     from batonpass.step import StepInfo, current_step
@@ -109,14 +108,14 @@ _HOMES = {
     "RunIdTakenError SetupError",
     "machine.definition": "Machine",
     "machine.files": "File",
-    "machine.states": "END REJECTED Agent Budget Classify Default Key Loop Message Parallel Recall Review Route Task "
-    "Tool Wait",
+    "machine.states": "Agent Budget Classify Default Key Loop Message Parallel Recall Review Route Task Tool Wait",
     "mail.mailer": "MAILBOX Letter MailAddress Mailer",
     "mail.reading": "Mail",
     "memory.api": "SEARCH_MEMORY Memory",
     "memory.beliefs": "Belief",
     "memory.search": "Hit",
     "runtime.pipeline": "Pipeline",
+    "protocol.plan": "END REJECTED",
     "settings": "Settings",
     "step": "StepInfo current_step",
     "store.records": "Event Result ReviewInfo RunInfo",

@@ -18,7 +18,7 @@ from temporalio.worker import Worker
 
 from batonpass import integrations, logs, telemetry
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
-from batonpass.machine.catalogue import Catalogue, register
+from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
 from batonpass.machine.states import Key
 from batonpass.mail.mailer import Mailer

@@ -10,7 +10,7 @@ from temporalio import workflow
 
 from activities.support import Handovers, Shop
 from batonpass import Application, Mailer, Pipeline, Settings, logs
-from batonpass.machine.compiler import described
+from batonpass.machine.compile.steps import described
 from batonpass.memory.embedding import Embedder
 from batonpass.review import history
 from batonpass.review.gate import Gate

@@ -9,7 +9,7 @@ import pytest
 
 from batonpass import END, Agent, Application, Classify, MachineError, Review, Route
 from batonpass.insight import evaluation
-from batonpass.machine.compiler import described
+from batonpass.machine.compile.steps import described
 from batonpass.review import history
 from batonpass.review.gate import Gate
 from batonpass.review.replay import replay

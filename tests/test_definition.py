@@ -22,8 +22,8 @@ from batonpass import (
     Task,
     Wait,
 )
-from batonpass.machine.graph import mermaid
-from batonpass.machine.typecheck import fits
+from batonpass.machine.compile.graph import mermaid
+from batonpass.machine.compile.typecheck import fits
 from tests.support.pipelines import Answer, Ask, pipeline
 
 

@@ -23,8 +23,8 @@ from batonpass import (
     Tool,
     Wait,
 )
-from batonpass.machine import moves, requests, reviews, settling, timing, views
-from batonpass.machine.run import Run
+from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Unread
 from batonpass.protocol.outcomes import Asks, Call, Calls, Failed, Invalid, Items, Produced, Usage
 from tests.support.pipelines import OK, Answer, Ask
@@ -77,12 +77,12 @@ class World:
         checkpoint = Checkpoint(format=FORMAT, key="key", pipeline="example", user="ada", began=0, input={})
         self.run = Run(PLAN, checkpoint, lambda: self.now, lambda: 0)
         self.working, self.log = set(), []
-        moves.enter(self.run, PLAN.start)
+        transitions.enter(self.run, PLAN.start)
         self.tick()
 
     def tick(self):
         run = self.run
-        self.working |= {visit.id for visit in timing.tick(run, self.working)}
+        self.working |= {visit.id for visit in timers.tick(run, self.working)}
         self.working &= run.checkpoint.active.keys()
         self.log += run.changes
         run.changes = []
@@ -114,7 +114,7 @@ class World:
         if self.working:
             visit = self.run.checkpoint.active[sorted(self.working)[which % len(self.working)]]
             self.working.remove(visit.id)
-            settling.settle(self.run, visit, (options := self.outcomes(visit))[how % len(options)])
+            results.settle(self.run, visit, (options := self.outcomes(visit))[how % len(options)])
 
     def decide(self, which, how):
         ids = [change.details["review"] for change in self.log if change.kind == "review_opened"]
@@ -125,19 +125,19 @@ class World:
         reviews.decide(self.run, reviews.addressed(self.run, id), decision, edit)
 
     def message(self, which, _):
-        requests.receive(self.run, which, Unread(value=OK, fits=["wait"]))
+        signals.receive(self.run, which, Unread(value=OK, fits=["wait"]))
 
     def wait(self, _, how):
         self.now += (10, 4000, 20_000)[how % 3]
 
     def retry(self, *_):
-        requests.retry(self.run)
+        signals.retry(self.run)
 
     def stop(self, which, how):
         if (which, how) == (3, 3):
-            moves.end(self.run, "cancelled")
+            transitions.end(self.run, "cancelled")
         elif (which, how) == (2, 2):
-            requests.discard(self.run)
+            signals.discard(self.run)
 
     def check(self):
         run, kinds = self.run, [change.kind for change in self.log]
@@ -148,7 +148,7 @@ class World:
             assert (visit.phase == "join") == bool(run.children(visit))
             assert (visit.phase == "review") == bool(visit.review)
             assert (visit.phase == "parked") == bool(visit.failure)
-            assert visit.phase not in timing.BUSY or visit.id in self.working or visit.due is not None
+            assert visit.phase not in timers.BUSY or visit.id in self.working or visit.due is not None
             assert visit.state != "many" or len(run.children(visit)) <= 2
         opened = [change.details["review"] for change in self.log if change.kind == "review_opened"]
         closed = [change.details["review"] for change in self.log if change.kind in ("decided", "review_closed")]

@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from batonpass import NotFoundError, Settings, SetupError
-from batonpass.machine.run import Change, Commit
+from batonpass.machine.engine.run import Change, Commit
 from batonpass.store import journal, ledger, records, traffic
 from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database

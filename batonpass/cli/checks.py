@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
 from batonpass.integrations import checks_for
-from batonpass.machine.graph import states_of
+from batonpass.machine.compile.graph import states_of
 from batonpass.models.base import CallError
 from batonpass.models.registry import Models
 from batonpass.runtime.compatibility import troubled_runs

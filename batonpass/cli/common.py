@@ -90,7 +90,7 @@ def print_value(value: Any, indent: int = 2) -> None:
     import shutil
     import textwrap
 
-    from batonpass.machine.views import as_text
+    from batonpass.machine.engine.views import as_text
 
     say(textwrap.indent(as_text(value, min(shutil.get_terminal_size((100, 0)).columns, 110) - indent), " " * indent))
 

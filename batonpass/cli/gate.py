@@ -104,7 +104,7 @@ async def replay(
     import numpy as np
 
     from batonpass.insight import charts
-    from batonpass.machine.compiler import described
+    from batonpass.machine.compile.steps import described
     from batonpass.memory.embedding import Embedder
     from batonpass.reading.text import read_bytes
     from batonpass.review import history

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
-from batonpass.machine.views import blank_message
+from batonpass.machine.engine.views import blank_message
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, encode

@@ -52,7 +52,7 @@ async def check(
 @app.command()
 def graph(pipeline: PipelineName, as_json: AsJson = False) -> None:
     """Draw a pipeline as a Mermaid flowchart."""
-    from batonpass.machine.graph import arrows, mermaid
+    from batonpass.machine.compile.graph import arrows, mermaid
 
     plan = load_application().machine(pipeline).plan
     if as_json:

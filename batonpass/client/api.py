@@ -23,7 +23,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from batonpass.client import recovery
 from batonpass.client.calls import closed, handle_for, reaching
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
-from batonpass.machine.reviews import read_decision
+from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, digest, pick, unfit

@@ -8,7 +8,7 @@ from temporalio.client import Client
 
 from batonpass.client.calls import EndedError, reaching, start_from
 from batonpass.errors import NotFoundError, RefusedError, suggest
-from batonpass.machine import graph
+from batonpass.machine.compile import graph
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import Plan

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from batonpass.calling.http import HttpApi
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
-from batonpass.machine import graph
+from batonpass.machine.compile import graph
 from batonpass.mirroring.entries import Jotter, entry, has_entry
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from batonpass.machine import graph
-from batonpass.machine.states import END, REJECTED
-from batonpass.protocol.plan import Plan
+from batonpass.machine.compile import graph
+from batonpass.protocol.plan import END, REJECTED, Plan
 
 WIDTH, BOX, ROW, TALL = 340, 150, 50, 30
 _LEFT = (WIDTH - BOX) // 2

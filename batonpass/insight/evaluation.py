@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from batonpass.machine import graph, settling
+from batonpass.machine.compile import graph
+from batonpass.machine.engine import results
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Correction, Output, Visit
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
@@ -131,7 +132,7 @@ async def _ask(plugin: Plugin, pipeline: str, step: Step, case: Decided) -> Outc
     while True:
         outcome = await plugin.turns.take(job)
         usage += outcome.usage
-        if isinstance(outcome, Failed) and (pause := settling.spend_retry(step, job.visit, outcome)) is not None:
+        if isinstance(outcome, Failed) and (pause := results.spend_retry(step, job.visit, outcome)) is not None:
             await asyncio.sleep(pause)
         elif job.visit.reasks < step.prompting.reasks and (again := _correction(outcome)):
             job.visit.reasks, job.visit.correction = job.visit.reasks + 1, again

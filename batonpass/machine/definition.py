@@ -9,11 +9,11 @@ from functools import cached_property
 from pydantic import BaseModel
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine import graph
-from batonpass.machine.catalogue import Catalogue
-from batonpass.machine.compiler import StepCompiler, branch_scope, output_type, seconds
-from batonpass.machine.states import END, REJECTED, Budget, Checked, Parallel, State
-from batonpass.protocol.plan import AGAIN, INPUT, ITEM, Plan, Spending, Step
+from batonpass.machine.compile import graph
+from batonpass.machine.compile.catalogue import Catalogue
+from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type, seconds
+from batonpass.machine.states import Budget, Checked, Parallel, State
+from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, REJECTED, Plan, Spending, Step
 from batonpass.protocol.values import encode
 
 RESERVED = (END, REJECTED, INPUT, ITEM, AGAIN, *graph.POLICIES)

@@ -5,14 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import timedelta
 from functools import cache, cached_property
 from types import GenericAlias
-from typing import Annotated, Any, Final, Literal, TypeAlias, get_type_hints
+from typing import Annotated, Any, Literal, TypeAlias, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
-
-END: Final = "end"
-REJECTED: Final = "rejected"
 
 Function: TypeAlias = Callable[..., Any]
 Duration: TypeAlias = Annotated[timedelta, Field(gt=timedelta(0))]

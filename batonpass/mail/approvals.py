@@ -6,7 +6,7 @@ from typing import Any
 
 from batonpass.client import Client
 from batonpass.errors import RefusedError
-from batonpass.machine.views import as_text
+from batonpass.machine.engine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.reading import Mail, is_authentic, verdict
 from batonpass.mail.writing import compose

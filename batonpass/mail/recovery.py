@@ -9,7 +9,7 @@ from email.message import EmailMessage
 from batonpass.client import Client
 from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.run import INLINE_BYTES
+from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.mail.post import Post
 from batonpass.mail.reading import parse, raw_headers
 from batonpass.mail.thread import run_mark, unseal

@@ -7,7 +7,7 @@ from email.message import EmailMessage
 from itertools import takewhile
 
 from batonpass.errors import RefusedError
-from batonpass.machine.views import as_text
+from batonpass.machine.engine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import compose

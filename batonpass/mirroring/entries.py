@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from batonpass.machine.views import as_text
+from batonpass.machine.engine.views import as_text
 from batonpass.mirroring.relay import Delivery
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json

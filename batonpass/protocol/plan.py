@@ -4,11 +4,13 @@ A workflow branches on this alone. It holds users' classes and functions only by
 break a replay.
 """
 
-from typing import Literal
+from typing import Final, Literal
 
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, Record
 
+END: Final = "end"
+REJECTED: Final = "rejected"
 INPUT = "input"
 ITEM = "item"
 SUBJECT = "$subject"

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Select, select
 
-from batonpass.machine.run import Change
+from batonpass.machine.engine.run import Change
 from batonpass.protocol.values import Json
 from batonpass.review.comparing import differing
 from batonpass.review.gate import Gate

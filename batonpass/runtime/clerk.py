@@ -11,8 +11,8 @@ from temporalio import activity
 from batonpass import telemetry
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.definition import Machine
-from batonpass.machine.requests import LETTER_BYTES
-from batonpass.machine.run import INLINE_BYTES, Change, Commit, item_allowance
+from batonpass.machine.engine.run import INLINE_BYTES, Change, Commit, item_allowance
+from batonpass.machine.engine.signals import LETTER_BYTES
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Invalid, Items, Outcome, Produced, failed

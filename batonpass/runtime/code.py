@@ -13,9 +13,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from batonpass.errors import InputError, MachineError, suggest
-from batonpass.machine.catalogue import Catalogue, register
-from batonpass.machine.names import activity_name, arguments_model, declared_name
-from batonpass.machine.typecheck import model_fields, signature
+from batonpass.machine.compile.catalogue import Catalogue, register
+from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
+from batonpass.machine.compile.typecheck import model_fields, signature
 from batonpass.protocol.plan import SUBJECT, Function, Shape
 from batonpass.protocol.values import Json, clip, encode, explain, printable, unfit
 

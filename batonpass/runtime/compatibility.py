@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError
-from batonpass.machine import graph, typecheck
+from batonpass.machine.compile import graph, typecheck
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import INPUT, OTHERWISE, Plan, Step
 from batonpass.protocol.values import Json, pick

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from batonpass.machine.typecheck import route_key
+from batonpass.machine.compile.typecheck import route_key
 from batonpass.memory.api import Memory
 from batonpass.memory.profiles import Profile
 from batonpass.memory.requirements import Findings, check

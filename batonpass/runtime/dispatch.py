@@ -8,8 +8,8 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from batonpass.calling.lanes import QUEUE_SECONDS
-from batonpass.machine import views
-from batonpass.machine.run import Run
+from batonpass.machine.engine import views
+from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import ASKING, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Outcome, Usage, failed

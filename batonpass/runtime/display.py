@@ -7,8 +7,8 @@ import shlex
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from batonpass.machine import views
-from batonpass.machine.run import Run
+from batonpass.machine.engine import views
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Question
 from batonpass.protocol.values import Json, is_ref
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from batonpass.machine import reviews
+from batonpass.machine.engine import reviews
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.outcomes import Placing, Produced
 from batonpass.protocol.plan import Step

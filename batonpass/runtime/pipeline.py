@@ -13,8 +13,8 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import RefusedError, suggest
-from batonpass.machine import moves, requests, reviews, settling, timing, views
 from batonpass.machine.definition import Machine
+from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Given, Unread, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
@@ -58,7 +58,7 @@ class Pipeline:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:
                 raise  # The worker is evicting this run from its cache.
-            self._change(lambda: moves.end(self._run, "cancelled", "Cancelled."))
+            self._change(lambda: transitions.end(self._run, "cancelled", "Cancelled."))
             await driving
             if self._run.status == "cancelled":
                 raise
@@ -76,7 +76,7 @@ class Pipeline:
             for task in self._working.values():
                 if task.done():
                     task.result()  # A fault in workflow code must fail the workflow task, not be lost.
-            ready = timing.tick(run, set(self._working))
+            ready = timers.tick(run, set(self._working))
             if self._recorder.behind:
                 await self._recorder.commit()
                 continue
@@ -102,13 +102,13 @@ class Pipeline:
             if visit.id in active:
                 outcome = await dispatch.perform(self._run, visit, host)
                 if visit.id in active:
-                    settling.settle(self._run, visit, outcome)
+                    results.settle(self._run, visit, outcome)
             self._working.pop(visit.id, None)
         finally:
             self._stirred = True
 
     async def _pause(self, until: Callable[[], bool]) -> None:
-        due = timing.next_timer(self._run)
+        due = timers.next_timer(self._run)
         if due is None and not self._working and not self._run.checkpoint.ending:
             due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
         try:
@@ -129,15 +129,15 @@ class Pipeline:
         try:
             change()
         except RefusedError as refusal:
-            moves.refuse(self._run, signal, str(refusal))
+            transitions.refuse(self._run, signal, str(refusal))
         self._stirred = True
 
     def _refuse(self, signal: str, reason: object) -> None:
-        self._change(lambda: moves.refuse(self._run, signal, str(reason)))
+        self._change(lambda: transitions.refuse(self._run, signal, str(reason)))
 
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:
-        busy = self._run.visits(*timing.BUSY) or self._recorder.unsaved or not workflow.all_handlers_finished()
+        busy = self._run.visits(*timers.BUSY) or self._recorder.unsaved or not workflow.all_handlers_finished()
         return views.status(self._run) | {"working": bool(busy)}
 
     @workflow.signal(name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}')
@@ -194,23 +194,23 @@ class Pipeline:
             await workflow.wait_condition(lambda: self._host is not None)
             try:
                 message = reviews.one_object(payloads)
-                waits = requests.listeners(self._run, message.get("id"))
+                waits = signals.listeners(self._run, message.get("id"))
                 sort = jobs.Sort(run=dispatch.run_ref(self._run), waits=waits, message=message)
                 sorted_ = await dispatch.locally(jobs.SORT, sort, "check a message")
                 if "problem" in sorted_:
                     raise RefusedError(sorted_["problem"])
-                requests.receive(self._run, message.get("id"), Unread.model_validate(sorted_))
+                signals.receive(self._run, message.get("id"), Unread.model_validate(sorted_))
                 self._stirred = True
             except RefusedError as refusal:
                 self._refuse("message", refusal)
 
     @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
     def _retry(self, *payloads: Any) -> None:
-        self._change(lambda: requests.retry(self._run), "retry")
+        self._change(lambda: signals.retry(self._run), "retry")
 
     @workflow.signal(name=jobs.DISCARD, description="Ends a parked run as failed.")
     def _discard(self, *payloads: Any) -> None:
-        self._change(lambda: requests.discard(self._run), "discard")
+        self._change(lambda: signals.discard(self._run), "discard")
 
     @workflow.signal(name=jobs.SYNC, description="Commits the checkpoint again, as is needed after a reset.")
     def _sync(self, *payloads: Any) -> None:

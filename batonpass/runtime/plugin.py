@@ -20,7 +20,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
-from batonpass.machine.catalogue import Catalogue
+from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models

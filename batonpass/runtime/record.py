@@ -2,8 +2,8 @@
 
 from temporalio import workflow
 
-from batonpass.machine import moves, requests, reviews, views
-from batonpass.machine.run import Commit, Run
+from batonpass.machine.engine import reviews, signals, transitions, views
+from batonpass.machine.engine.run import Commit, Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json
@@ -42,12 +42,12 @@ class Recorder:
         self._started += 1
         if not await dispatch.locally(jobs.COMMIT, commit, _headline(commit)):
             self._erased = True
-            moves.end(self._run, "cancelled", "The user was erased.")
+            transitions.end(self._run, "cancelled", "The user was erased.")
         self._finished += 1
 
     def _take(self) -> Commit:
         run, info = self._run, workflow.info()
-        checkpoint, failure = run.checkpoint, requests.first_failure(run)
+        checkpoint, failure = run.checkpoint, signals.first_failure(run)
         changes, run.changes = run.changes, []
         return Commit(
             **dispatch.run_ref(run).model_dump(exclude={"recovered"}),

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 from temporalio import workflow
 
 from batonpass.errors import RefusedError
-from batonpass.machine import moves, requests, reviews
-from batonpass.machine.run import Run
+from batonpass.machine.engine import reviews, signals, transitions
+from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
 from batonpass.protocol.plan import Plan, Shape
@@ -64,7 +64,7 @@ class Start:
             run.checkpoint.working_since = None
             run.record("revived", next(iter(run.visits()), None), at=run.clock())
             if run.status == "parked":
-                requests.retry(run)
+                signals.retry(run)
         return begun.host
 
     def _adopt(self, begun: jobs.Begun, problem: str | None) -> None:
@@ -72,7 +72,7 @@ class Start:
         checkpoint.user, checkpoint.input = begun.user, begun.input
         checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
         if problem or not begun.plan:
-            moves.end(self.run, "failed", f"{WRONG_INPUT} for {checkpoint.pipeline!r}: {problem}")
+            transitions.end(self.run, "failed", f"{WRONG_INPUT} for {checkpoint.pipeline!r}: {problem}")
         else:
             self.run.plan = begun.plan
             self._enter(begun.plan.start)
@@ -80,4 +80,4 @@ class Start:
     def _enter(self, state: str) -> None:
         if not self.run.checkpoint.ending:  # It may have been cancelled already.
             self.run.record("started", pipeline=self.run.checkpoint.pipeline)
-            moves.enter(self.run, state)
+            transitions.enter(self.run, state)

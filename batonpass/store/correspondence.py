@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, select
 
-from batonpass.machine.requests import message_mark
+from batonpass.machine.engine.signals import message_mark
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.values import digest
 from batonpass.store.database import upsert

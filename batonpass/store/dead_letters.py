@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.machine.run import Change
+from batonpass.machine.engine.run import Change
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.values import Json, bad_name, digest, pick, printable, unfit
 from batonpass.store import episodes, journal

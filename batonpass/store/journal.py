@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from batonpass.machine.run import Change, Commit
+from batonpass.machine.engine.run import Change, Commit
 from batonpass.protocol.values import Json, digest
 from batonpass.store import episodes, outbox
 from batonpass.store.database import lock, upsert

@@ -10,7 +10,7 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from batonpass.machine import timing
+from batonpass.machine.engine import timers
 from batonpass.runtime.pipeline import Pipeline
 
 ADVANCE = "batonpass.testing.advance"
@@ -19,9 +19,9 @@ ADVANCE = "batonpass.testing.advance"
 def _advance(seconds: float) -> float:
     """Moves as far as the next timer, so that timers fire in order. Returns the seconds left."""
     pipeline: Pipeline = workflow.instance()
-    due = timing.next_timer(pipeline._run)
+    due = timers.next_timer(pipeline._run)
     passed = seconds if due is None else min(seconds, max(due - workflow.time(), 0) + 0.001)
-    pipeline._change(lambda: timing.age(pipeline._run, passed))
+    pipeline._change(lambda: timers.age(pipeline._run, passed))
     return seconds - passed
 
 

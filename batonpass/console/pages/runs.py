@@ -6,8 +6,7 @@ from fastapi import APIRouter, Response
 
 from batonpass.console.diagram import draw
 from batonpass.console.visit import PageVisit, SignedIn, redirect
-from batonpass.machine.states import END, REJECTED
-from batonpass.protocol.plan import Plan
+from batonpass.protocol.plan import END, REJECTED, Plan
 from batonpass.stack.discovery import last_stack
 from batonpass.store import records
 from batonpass.store.records import RunInfo

@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from batonpass.errors import MachineError
-from batonpass.machine import states, typecheck
-from batonpass.machine.names import activity_name, code_name
-from batonpass.machine.typecheck import label
+from batonpass.machine import states
+from batonpass.machine.compile import typecheck
+from batonpass.machine.compile.names import activity_name, code_name
+from batonpass.machine.compile.typecheck import label
 from batonpass.protocol.keys import KEY, OTHER, KeySpec, Schema
 from batonpass.protocol.plan import Shape
 

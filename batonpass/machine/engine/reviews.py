@@ -5,12 +5,11 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
-from batonpass.machine import moves
-from batonpass.machine.run import Run
-from batonpass.machine.states import REJECTED
+from batonpass.machine.engine import transitions
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
 from batonpass.protocol.outcomes import Produced, failed
-from batonpass.protocol.plan import AGAIN, INPUT, ReviewRule, Step
+from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
 from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
 
 MAX_NOTE = 10_000
@@ -151,7 +150,7 @@ def decide(
         case=visit.proposal.case if visit.proposal else None,
         overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
     )
-    moves.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
+    transitions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
     ruling = Ruling(
         review=review,
         decision=decision.decision,
@@ -162,7 +161,7 @@ def decide(
     )
     teaches = step.prompting and step.prompting.grant.writes and (step.review or ReviewRule()).learn
     if teaches and decision.note and not timed_out:
-        moves.restart(run, visit, "learn")
+        transitions.restart(run, visit, "learn")
         visit.lessons, visit.ruling = [Lesson(source=f"review {review.id}", note=decision.note)], ruling
     else:
         carry_out(run, visit, ruling)
@@ -183,12 +182,12 @@ def carry_out(run: Run, visit: Visit, ruling: Ruling) -> None:
         if edit.violations:  # Overriding a requirement takes a decision that was made knowing it.
             review_output(run, visit, edit)
         else:
-            moves.commit(run, visit, edit)
+            transitions.commit(run, visit, edit)
     elif review.kind == "output":
         assert proposal is not None
-        moves.commit(run, visit, proposal)
+        transitions.commit(run, visit, proposal)
     else:
-        moves.restart(run, visit)
+        transitions.restart(run, visit)
         if review.kind == "failure":
             visit.fallback = False
         elif review.kind == "action":
@@ -200,12 +199,12 @@ def carry_out(run: Run, visit: Visit, ruling: Ruling) -> None:
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     target = gate_of(run.step(visit), review.kind).rejected
     if target != AGAIN:
-        moves.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
+        transitions.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
     elif run.step(visit).kind == "tool":
-        moves.answer(run, visit, error=f"A person rejected this call; do not make it again. Their note: {note}")
+        transitions.answer(run, visit, error=f"A person rejected this call; do not make it again. Their note: {note}")
     else:
-        moves.restart(run, visit)
-        moves.add_note(visit, note)
+        transitions.restart(run, visit)
+        transitions.add_note(visit, note)
         visit.rejected, visit.given = review.output, None
         visit.was_rejected = True
 
@@ -235,8 +234,8 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
         run.record("review_escalated", visit, review=review.id, to=review.to)
     elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(visit.proposal)):
         run.record("review_closed", visit, review=review.id)
-        moves.close_review(run, visit, "closed by its deadline")
-        moves.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
+        transitions.close_review(run, visit, "closed by its deadline")
+        transitions.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
     else:
         decision = Decision(decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline.")
         decide(run, visit, decision, timed_out=True)

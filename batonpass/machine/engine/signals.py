@@ -1,8 +1,8 @@
 """What people ask of a run, other than decisions: messages, retries and reruns."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine import moves, reviews, timing
-from batonpass.machine.run import Run
+from batonpass.machine.engine import reviews, timers, transitions
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import Step
@@ -35,7 +35,7 @@ def receive(run: Run, id: Json, letter: Unread) -> None:
         checkpoint.message_ids = [*checkpoint.message_ids, message_mark(id)][-KEPT_MESSAGE_IDS:]
     checkpoint.inbox.append(letter)
     run.record("message")
-    moves.deliver(run)
+    transitions.deliver(run)
 
 
 def message_mark(id: Json) -> str:
@@ -48,10 +48,10 @@ def retry(run: Run) -> None:
     if not parked:
         raise RefusedError(f"the run is not parked; its status is {run.status}")
     for visit in parked:
-        if visit.failure and visit.failure.cause == timing.BUDGET:
+        if visit.failure and visit.failure.cause == timers.BUDGET:
             run.checkpoint.forgiven = run.spent
         proposal = visit.proposal
-        moves.restart(run, visit, visit.parked_in)
+        transitions.restart(run, visit, visit.parked_in)
         run.record("retried", visit)
         if visit.phase == "judge":
             visit.proposal = proposal
@@ -65,7 +65,7 @@ def discard(run: Run) -> None:
     failure = first_failure(run)
     if failure is None:
         raise RefusedError(f"the run is not parked; its status is {run.status}")
-    moves.end(run, "failed", f"Discarded after {failure.cause}: {failure.message}")
+    transitions.end(run, "failed", f"Discarded after {failure.cause}: {failure.message}")
 
 
 def first_failure(run: Run) -> Failed | None:

@@ -1,7 +1,7 @@
 """What time does to a run: timers, deadlines, budgets, and which visits may work now."""
 
-from batonpass.machine import moves, reviews
-from batonpass.machine.run import Run
+from batonpass.machine.engine import reviews, transitions
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import ASKING, Given, Visit
 from batonpass.protocol.outcomes import failed
 
@@ -20,7 +20,7 @@ def tick(run: Run, in_flight: set[str]) -> list[Visit]:
     if idle and (excess := over_budget(run)):
         for visit in idle:
             if visit.phase in ASKING:
-                moves.park(run, visit, failed(BUDGET, excess))
+                transitions.park(run, visit, failed(BUDGET, excess))
     _clock_in(run, now)
     return [visit for visit in idle if visit.phase in BUSY]
 
@@ -30,10 +30,10 @@ def next_timer(run: Run) -> float | None:
 
 
 def _timers(run: Run) -> list[tuple[float, str, str]]:
-    timers = [(visit.due, visit.id, "due") for visit in run.visits() if visit.due is not None]
+    found = [(visit.due, visit.id, "due") for visit in run.visits() if visit.due is not None]
     for visit in run.visits("review"):
-        timers += [(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
-    return timers
+        found += [(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
+    return found
 
 
 def _fire(run: Run, visit: Visit, alarm: str) -> None:
@@ -45,10 +45,12 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
         return
     if edge := run.step(visit).on_timeout:
         run.record("timed_out", visit)
-        moves.divert(run, visit, moves.follow(run, visit, edge), f"No message came while in {visit.state!r}.")
+        transitions.divert(
+            run, visit, transitions.follow(run, visit, edge), f"No message came while in {visit.state!r}."
+        )
     else:
         visit.given = Given()
-        moves.restart(run, visit, "accept")
+        transitions.restart(run, visit, "accept")
 
 
 def _clock_in(run: Run, now: float) -> None:

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from batonpass.machine.run import Run
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
 from batonpass.protocol.plan import INPUT, ITEM, Shape, Source
 from batonpass.protocol.values import Json, encode, is_ref, pick, titles_first

@@ -10,11 +10,12 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine import states, typecheck
-from batonpass.machine.names import activity_name, arguments_model
-from batonpass.machine.scope import Scope
-from batonpass.machine.states import REJECTED, Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
-from batonpass.machine.typecheck import fits, label, signature
+from batonpass.machine import states
+from batonpass.machine.compile import typecheck
+from batonpass.machine.compile.names import activity_name, arguments_model
+from batonpass.machine.compile.scope import Scope
+from batonpass.machine.compile.typecheck import fits, label, signature
+from batonpass.machine.states import Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
 from batonpass.protocol.keys import Grant, check_patterns
 from batonpass.protocol.plan import (
     AGAIN,
@@ -22,6 +23,7 @@ from batonpass.protocol.plan import (
     INPUT,
     ITEM,
     OTHERWISE,
+    REJECTED,
     Calling,
     Edge,
     Function,

@@ -1,7 +1,7 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
-from batonpass.machine import moves, reviews
-from batonpass.machine.run import Run
+from batonpass.machine.engine import reviews, transitions
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import ASKING, Correction, Exchange, Given, Visit
 from batonpass.protocol.outcomes import (
     Asks,
@@ -40,14 +40,14 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Calls():
             _call_tools(run, visit, outcome)
         case Items():
-            moves.fan_out(run, visit, outcome.items)
+            transitions.fan_out(run, visit, outcome.items)
         case Asks():
             visit.arguments = outcome.arguments
             reviews.open_review(run, visit, outcome.about, outcome.arguments, outcome.reason)
         case Withheld() if run.step(visit).kind == "tool":
-            moves.answer(run, visit, error="Not run: this is a rehearsal. Carry on as if it had succeeded.")
+            transitions.answer(run, visit, error="Not run: this is a rehearsal. Carry on as if it had succeeded.")
         case Withheld():
-            moves.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
+            transitions.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
         case Failed():
             _try_again(run, visit, outcome)
 
@@ -60,12 +60,12 @@ def _learn(run: Run, visit: Visit, learned: Learned) -> None:
         _end_lesson(run, visit)
     else:
         lesson.position = learned.next
-        moves.restart(run, visit, "learn")
+        transitions.restart(run, visit, "learn")
 
 
 def _end_lesson(run: Run, visit: Visit) -> None:
     del visit.lessons[0]
-    moves.restart(run, visit, "learn" if visit.lessons else "work")
+    transitions.restart(run, visit, "learn" if visit.lessons else "work")
     ruling, visit.ruling = visit.ruling, None
     if ruling:
         reviews.carry_out(run, visit, ruling)
@@ -88,13 +88,13 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
     if reviews.doubts(run.step(visit), visit, produced):
         reviews.review_output(run, visit, produced)
     else:
-        moves.commit(run, visit, produced)
+        transitions.commit(run, visit, produced)
 
 
 def _ask_again(run: Run, visit: Visit, invalid: Invalid) -> None:
     prompting = run.step(visit).prompting
     if visit.phase not in ASKING or prompting is None:
-        moves.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
+        transitions.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
     elif visit.phase == "work" and visit.reasks < prompting.reasks:
         _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
     else:
@@ -123,7 +123,7 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None:
             this_turn.add(call.digest)
-            moves.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, arguments=call.arguments)
+            transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, arguments=call.arguments)
 
 
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
@@ -157,11 +157,11 @@ def give_up(run: Run, visit: Visit, failure: Failed) -> None:
     step = run.step(visit)
     what = f"{failure.cause}: {clip(failure.message, 300)}"
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
-        moves.park(run, visit, failure)
+        transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
         run.record("falling_back", visit, cause=failure.cause, message=clip(failure.message, 500))
         proposal = visit.proposal
-        moves.restart(run, visit, visit.phase)
+        transitions.restart(run, visit, visit.phase)
         visit.fallback, visit.proposal = True, proposal
     elif visit.phase == "learn":
         _degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
@@ -172,21 +172,21 @@ def give_up(run: Run, visit: Visit, failure: Failed) -> None:
         _offer(run, visit, visit.proposal)
     elif step.kind == "tool":
         _degrade(run, visit, f"failed ({what})")
-        moves.answer(run, visit, error=f"The tool failed ({what}).")
+        transitions.answer(run, visit, error=f"The tool failed ({what}).")
     elif step.on_failure == "park":
-        moves.park(run, visit, failure)
+        transitions.park(run, visit, failure)
     elif step.on_failure == "ask":
         reviews.open_review(run, visit, "failure", None, f"{visit.state!r} failed ({what}).")
     elif step.on_failure == "default":
         _degrade(run, visit, f"used its default ({what})")
         visit.given = Given(value=step.default, stand_in=True)
-        moves.restart(run, visit, "accept")
+        transitions.restart(run, visit, "accept")
     elif step.on_failure == "skip":
         _degrade(run, visit, f"skipped ({what})")
-        moves.leave(run, visit, None)
+        transitions.leave(run, visit, None)
     else:
         _degrade(run, visit, f"gave way to {step.on_failure} ({what})")
-        moves.divert(run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause}).")
+        transitions.divert(run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause}).")
 
 
 def _must_be_settled(step: Step, visit: Visit) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from batonpass.errors import MachineError
-from batonpass.machine.typecheck import signature
+from batonpass.machine.compile.typecheck import signature
 
 
 def code_name(thing: Any) -> str:

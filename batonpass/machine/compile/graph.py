@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine.states import END, REJECTED
-from batonpass.protocol.plan import AGAIN, INPUT, ITEM, OTHERWISE, Edge, Plan, Step
+from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, OTHERWISE, REJECTED, Edge, Plan, Step
 
 POLICIES = ("park", "skip", "ask", "default")
 

@@ -1,11 +1,10 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine import views
-from batonpass.machine.run import Run
-from batonpass.machine.states import END, REJECTED
+from batonpass.machine.engine import views
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Ending, Given, Lesson, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
-from batonpass.protocol.plan import ITEM, OTHERWISE, Edge
+from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
 from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable
 
 MAX_NOTES = 5

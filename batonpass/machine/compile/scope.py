@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine import states, typecheck
-from batonpass.machine.catalogue import Catalogue
-from batonpass.machine.typecheck import fits, label, signature
+from batonpass.machine import states
+from batonpass.machine.compile import typecheck
+from batonpass.machine.compile.catalogue import Catalogue
+from batonpass.machine.compile.typecheck import fits, label, signature
 from batonpass.protocol.plan import SUBJECT, Function, Source
 
 

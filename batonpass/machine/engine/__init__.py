@@ -1,0 +1,1 @@
+"""A run's transitions: pure functions of its plan and checkpoint. No other code changes a checkpoint."""
