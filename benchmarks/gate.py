@@ -10,12 +10,12 @@ from temporalio import workflow
 
 from activities.support import Handovers, Shop
 from batonpass import Application, Mailer, Pipeline, Settings, logs
+from batonpass.gate import history
+from batonpass.gate.precedents import Precedents, classify
+from batonpass.gate.replay import replay, seeded
+from batonpass.gate.standing import Gate
 from batonpass.machine.compile.steps import described
 from batonpass.memory.embedding import Embedder
-from batonpass.review import history
-from batonpass.review.gate import Gate
-from batonpass.review.precedents import Precedents, classify
-from batonpass.review.replay import replay, seeded
 from batonpass.runtime.gating import gate_version
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import timed
@@ -119,7 +119,7 @@ async def live(data):
         print(f"live on Temporal: {same} of {LIVE} gated as in the replay")
 
         async def decide(at):
-            standing, known = await test.plugin.turns.office.casebook.current(
+            standing, known = await test.plugin.turns.office.decided_cases.current(
                 "support.triage", version, classifies=True
             )
             Gate.model_validate(standing).place(classify(data.vectors[at], known, data.labels, data.names).signals, "")

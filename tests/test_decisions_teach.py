@@ -8,12 +8,12 @@ from datetime import timedelta
 import pytest
 
 from batonpass import END, Agent, Application, Classify, MachineError, Review, Route
+from batonpass.gate import history
+from batonpass.gate.replay import replay
+from batonpass.gate.report import reports
+from batonpass.gate.standing import Gate
 from batonpass.insight import evaluation
 from batonpass.machine.compile.steps import described
-from batonpass.review import history
-from batonpass.review.gate import Gate
-from batonpass.review.replay import replay
-from batonpass.review.report import reports
 from batonpass.runtime.gating import gate_version
 from batonpass.store import cases
 from batonpass.testing import ScriptedModel

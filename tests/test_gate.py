@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from batonpass.review.gate import Gate
-from batonpass.review.reasons import reason
-from batonpass.review.replay import Replay
-from batonpass.review.report import report
+from batonpass.gate.reasons import reason
+from batonpass.gate.replay import Replay
+from batonpass.gate.report import report
+from batonpass.gate.standing import Gate
 
 
 def play(count, wrong_chance, *, seed=0, familiar=lambda n, chance: chance.uniform(0.6, 1), decides=lambda n: True):

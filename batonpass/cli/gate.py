@@ -20,8 +20,8 @@ from batonpass.cli.common import (
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
+    from batonpass.gate.replay import Replay
     from batonpass.protocol.plan import Step
-    from batonpass.review.replay import Replay
 
 app = typer.Typer(help="See how much review the gates save, and at what error.", no_args_is_help=True)
 
@@ -42,8 +42,8 @@ def _sparks(shares: list[float | None], top: float) -> str:
 @asynchronous
 async def report(chart: Chart = None, as_json: AsJson = False) -> None:
     """For each gated state: the share reviewed, the measured error and the threshold."""
+    from batonpass.gate.report import panels, reports
     from batonpass.insight import charts
-    from batonpass.review.report import panels, reports
     from batonpass.settings import Settings
     from batonpass.store.database import Database
 
@@ -103,14 +103,14 @@ async def replay(
 
     import numpy as np
 
+    from batonpass.gate import history
+    from batonpass.gate.replay import replay, seeded
+    from batonpass.gate.report import panels, report
+    from batonpass.gate.standing import Gate
     from batonpass.insight import charts
     from batonpass.machine.compile.steps import described
     from batonpass.memory.embedding import Embedder
     from batonpass.reading.text import read_bytes
-    from batonpass.review import history
-    from batonpass.review.gate import Gate
-    from batonpass.review.replay import replay, seeded
-    from batonpass.review.report import panels, report
     from batonpass.runtime.gating import gate_version
     from batonpass.settings import Settings
     from batonpass.store.database import Database

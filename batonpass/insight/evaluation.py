@@ -8,6 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
+from batonpass.gate import precedents
+from batonpass.gate.comparing import agreement, differing
 from batonpass.machine.compile import graph
 from batonpass.machine.engine import results
 from batonpass.protocol import jobs
@@ -15,8 +17,6 @@ from batonpass.protocol.checkpoint import Correction, Output, Visit
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json
-from batonpass.review import precedents
-from batonpass.review.comparing import agreement, differing
 from batonpass.runtime.plugin import Plugin
 from batonpass.store import cases
 

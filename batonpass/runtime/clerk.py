@@ -10,6 +10,7 @@ from temporalio import activity
 
 from batonpass import telemetry
 from batonpass.errors import InputError, RefusedError
+from batonpass.gate import recording
 from batonpass.machine.definition import Machine
 from batonpass.machine.engine.run import INLINE_BYTES, Change, Commit, item_allowance
 from batonpass.machine.engine.signals import LETTER_BYTES
@@ -18,7 +19,6 @@ from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Invalid, Items, Outcome, Produced, failed
 from batonpass.protocol.plan import INPUT, Plan
 from batonpass.protocol.values import Json, bad_name, digest, pick
-from batonpass.review import books
 from batonpass.runtime.attempts import attempt
 from batonpass.runtime.code import CodeError, offload, parse
 from batonpass.runtime.desk import Desk, Office
@@ -127,7 +127,7 @@ def _commit(connection: Connection, commit: Commit) -> list[Change] | None:
     for change in new:
         if change.kind == "learned":
             observations.add(connection, commit.user, load(connection, commit.user, change.details["observations"]))
-    books.record(connection, new)
+    recording.record(connection, new)
     return new
 
 

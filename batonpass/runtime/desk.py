@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.memory.api import Memory
 from batonpass.memory.profiles import Profile
@@ -10,7 +11,6 @@ from batonpass.protocol.jobs import Job
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
 from batonpass.protocol.values import Json, pick, text_of
-from batonpass.review.casebook import Casebook
 from batonpass.runtime.code import Code, CodeError, offload
 from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database
@@ -26,12 +26,12 @@ class Office:
     code: Code
     database: Database
     memory: Memory
-    casebook: Casebook
+    decided_cases: DecidedCases
 
     async def desk(self, job: Job) -> "Desk":
         shelf = Shelf(self.database, job.run.user, job.run.began)
         values = {root: await shelf.load(output.value) for root, output in job.inputs.items()}
-        return Desk(job, self.code, self.memory, self.casebook, shelf, values)
+        return Desk(job, self.code, self.memory, self.decided_cases, shelf, values)
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Desk:
     job: Job
     code: Code
     memory: Memory
-    casebook: Casebook
+    decided_cases: DecidedCases
     shelf: Shelf
     values: dict[str, Json]
     _profile: Profile | None = None

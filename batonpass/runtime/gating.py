@@ -3,18 +3,18 @@
 import time
 from dataclasses import dataclass
 
+from batonpass.gate import precedents
+from batonpass.gate.decided_cases import WRONG
+from batonpass.gate.policy import Case
+from batonpass.gate.precedents import Signals
+from batonpass.gate.reasons import reason
+from batonpass.gate.recording import placement
+from batonpass.gate.standing import Gate
 from batonpass.machine.engine import reviews
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.outcomes import Placing, Produced
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, digest
-from batonpass.review import precedents
-from batonpass.review.books import placement
-from batonpass.review.casebook import WRONG
-from batonpass.review.gate import Gate
-from batonpass.review.policy import Case
-from batonpass.review.precedents import Signals
-from batonpass.review.reasons import reason
 from batonpass.runtime.desk import Desk
 from batonpass.store import cases
 
@@ -36,11 +36,11 @@ class _Evidence:
 
 
 async def classify(desk: Desk) -> Produced:
-    step, casebook, started = desk.step, desk.casebook, time.monotonic()
-    [vector] = await casebook.embedder.embed([await desk.case_text()])
-    names = await casebook.names([described for _, described in step.labels])
-    version = gate_version(step, None, casebook.embedder.name)
-    standing, known = await casebook.current(desk.agent, version, classifies=True)
+    step, decided_cases, started = desk.step, desk.decided_cases, time.monotonic()
+    [vector] = await decided_cases.embedder.embed([await desk.case_text()])
+    names = await decided_cases.names([described for _, described in step.labels])
+    version = gate_version(step, None, decided_cases.embedder.name)
+    standing, known = await decided_cases.current(desk.agent, version, classifies=True)
     vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
     produced = await desk.produce({"label": vote.label})
     produced.confidence = min(max(vote.signals["margin"], 0), 1)
@@ -54,22 +54,22 @@ async def classify(desk: Desk) -> Produced:
 
 async def bring_to_gate(desk: Desk, produced: Produced, signals: Signals) -> None:
     """For an agent's output, which becomes a case if a gate or a person is to see it."""
-    step, visit, casebook = desk.step, desk.job.visit, desk.casebook
+    step, visit, decided_cases = desk.step, desk.job.visit, desk.decided_cases
     assert step.prompting is not None
     if step.review is None or (produced.violations and visit.reasks < step.prompting.reasks):
         return
     evidence = None
-    if version := gate_version(step, produced.fingerprint, casebook.embedder.name):
-        [vector] = await casebook.embedder.embed([await desk.case_text()])
-        standing, known = await casebook.current(desk.agent, version, classifies=False)
+    if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
+        [vector] = await decided_cases.embedder.embed([await desk.case_text()])
+        standing, known = await decided_cases.current(desk.agent, version, classifies=False)
         stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
         checks = {"failed_checks": visit.reasks + visit.was_rejected}
-        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.likeness(vector, known, WRONG))
+        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.similarity(vector, known, WRONG))
     await _place(desk, produced, evidence)
 
 
 async def _place(desk: Desk, produced: Produced, evidence: _Evidence | None) -> None:
-    step, job, embedder, rule = desk.step, desk.job, desk.casebook.embedder.name, desk.step.review
+    step, job, embedder, rule = desk.step, desk.job, desk.decided_cases.embedder.name, desk.step.review
     if rule is None:
         return
     text, case, placing = await desk.case_text(), Case(), Placing()

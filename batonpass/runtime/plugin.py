@@ -20,6 +20,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.calling.lanes import Lanes
 from batonpass.errors import SetupError
+from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
@@ -27,7 +28,6 @@ from batonpass.models.registry import Models
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT
 from batonpass.protocol.keys import Schema
-from batonpass.review.casebook import Casebook
 from batonpass.runtime import display
 from batonpass.runtime.asking import Asker
 from batonpass.runtime.calls import Caller
@@ -93,7 +93,7 @@ class Plugin(SimplePlugin):
         lanes = Lanes(settings, database)
         code.bind(application.activities(self.memory, settings))
         self._effects = Effects(database, lanes)
-        office = Office(code, database, self.memory, Casebook(database, self.memory.embedder))
+        office = Office(code, database, self.memory, DecidedCases(database, self.memory.embedder))
         clerk = Clerk(office, self._machines, self._host)
         self.turns = turns = Turns(office, Asker(settings, self._models, lanes))
         calls = Caller(office, self._effects, replacements or {})

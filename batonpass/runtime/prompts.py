@@ -102,7 +102,7 @@ class _Gathering:
         if not (review and review.examples):
             return
         withdrawn = (await desk.profile()).withdrawn
-        for row in await desk.casebook.corrections(
+        for row in await desk.decided_cases.corrections(
             run.user, desk.agent, await desk.case_text(), review.examples, besides=run.key
         ):
             example = {"given": gist(row.text, 400), "wrong": row.output, "right": row.answer, "note": row.note}

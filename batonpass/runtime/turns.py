@@ -8,12 +8,12 @@ from functools import partial
 from temporalio import activity
 
 from batonpass.errors import InputError, suggest
+from batonpass.gate.comparing import agreement
 from batonpass.memory import citations
 from batonpass.models.base import Reply, Request, ToolCall
 from batonpass.protocol import jobs
 from batonpass.protocol.outcomes import Call, Calls, Invalid, Outcome, Produced
 from batonpass.protocol.values import Json, clip, digest, printable, unfit
-from batonpass.review.comparing import agreement
 from batonpass.runtime import answers, gating, judging, lessons
 from batonpass.runtime.asking import Asker, Line
 from batonpass.runtime.attempts import attempt

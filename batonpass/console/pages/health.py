@@ -7,8 +7,8 @@ from markupsafe import Markup
 
 from batonpass.console.pages.runs import visible
 from batonpass.console.visit import SignedIn, redirect
+from batonpass.gate.report import panels, reports
 from batonpass.insight.charts import chart
-from batonpass.review.report import panels, reports
 from batonpass.store import outbox, records, traffic
 
 router = APIRouter(prefix="/health")

@@ -74,7 +74,7 @@ def classify(vector: Vectors, precedents: Precedents, labels: Sequence[str], nam
     return Vote(labels[best], labels[second], {name: round(float(value), 4) for name, value in signals.items()})
 
 
-def likeness(vector: Vectors, precedents: Precedents, wrong: str) -> Signals:
+def similarity(vector: Vectors, precedents: Precedents, wrong: str) -> Signals:
     """For an agent's output: how like any decided case its input is, and how often those near it were wrong."""
     near, verdicts = precedents.nearest(vector)
     if not verdicts:

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from batonpass.gate.precedents import Signals
 from batonpass.protocol.values import Record
-from batonpass.review.precedents import Signals
 
 Numbers = NDArray[np.float64]
 

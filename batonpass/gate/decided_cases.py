@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from batonpass.gate.precedents import KEPT, Precedents
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.values import Json
-from batonpass.review.precedents import KEPT, Precedents
 from batonpass.store import cases
 from batonpass.store.database import Database
 
@@ -26,7 +26,7 @@ class _Followed:
     precedents: Precedents = field(default_factory=Precedents)
 
 
-class Casebook:
+class DecidedCases:
     def __init__(self, database: Database, embedder: Embedder) -> None:
         self._database, self.embedder = database, embedder
         self._followed: dict[str, _Followed] = {}

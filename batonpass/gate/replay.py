@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from batonpass.gate.policy import Case
+from batonpass.gate.precedents import Precedents, Signals, classify
+from batonpass.gate.standing import Gate
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import digest
-from batonpass.review.gate import Gate
-from batonpass.review.policy import Case
-from batonpass.review.precedents import Precedents, Signals, classify
 
 
 @dataclass
 class Replay:
-    """It is its gate's `Book`."""
+    """It is its gate's `CaseLog`."""
 
     gate: Gate
     cases: list[Case] = field(default_factory=list)

@@ -7,12 +7,12 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Select, select
 
+from batonpass.gate.comparing import differing
+from batonpass.gate.policy import NO_RUNG, Case
+from batonpass.gate.precedents import Signals
+from batonpass.gate.standing import Gate
 from batonpass.machine.engine.run import Change
 from batonpass.protocol.values import Json
-from batonpass.review.comparing import differing
-from batonpass.review.gate import Gate
-from batonpass.review.policy import NO_RUNG, Case
-from batonpass.review.precedents import Signals
 from batonpass.store import blobs, cases, facts
 from batonpass.store.database import lock
 from batonpass.store.tables import cases as table
@@ -22,7 +22,7 @@ _DECISIONS_FACT = "decisions:"
 
 
 @dataclass(frozen=True)
-class StoredBook:
+class StoredCaseLog:
     connection: Connection
     gate: str
     version: str
@@ -86,7 +86,7 @@ def _arrive(connection: Connection, row: Any, change: Change) -> None:
     if change.details.get("forced"):  # No rung would have passed it, so it is no evidence about any.
         case.rung, case.chance, case.reviewed = NO_RUNG, 1, True
     cases.change(connection, row.id, number=gate.arrivals + 1, **placement(case))
-    gate.arrived(case, StoredBook(connection, row.gate, row.version))
+    gate.arrived(case, StoredCaseLog(connection, row.gate, row.version))
     cases.keep_standing(connection, row.gate, row.version, gate.data(), change.at)
 
 
@@ -101,5 +101,5 @@ def _label(connection: Connection, row: Any, change: Change) -> None:
     cases.change(connection, row.id, wrong=wrong, answer=answer, label=label, note=note, decided=number)
     if row.number:
         gate, case = _gate(connection, row), Case(signals=row.signals, wrong=wrong, **row.placed)
-        gate.decided(row.number, case, StoredBook(connection, row.gate, row.version))
+        gate.decided(row.number, case, StoredCaseLog(connection, row.gate, row.version))
         cases.keep_standing(connection, row.gate, row.version, gate.data(), change.at)

@@ -1,8 +1,8 @@
 """Why an output came to a person, in their words."""
 
+from batonpass.gate.policy import Case
+from batonpass.gate.standing import Gate
 from batonpass.protocol.values import encode
-from batonpass.review.gate import Gate
-from batonpass.review.policy import Case
 
 _NOTABLE = 0.3  # In log-odds.
 _CLOSE = "it could as well be {runner_up}"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from batonpass.gate.policy import Case
+from batonpass.gate.precedents import Signals
 from batonpass.protocol.values import Record
-from batonpass.review.policy import Case
-from batonpass.review.precedents import Signals
 
 ALARM = math.log(100_000)  # Without a change, a false alarm takes at least 100,000 cases on average.
 _STRANGE, _AFTER_A_SHIFT = 0.05, 0.2

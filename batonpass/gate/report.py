@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from batonpass.review.books import StoredBook
-from batonpass.review.gate import Gate
-from batonpass.review.policy import Case
+from batonpass.gate.policy import Case
+from batonpass.gate.recording import StoredCaseLog
+from batonpass.gate.standing import Gate
 from batonpass.store import cases
 
 _ENOUGH_AUDITS = 10
@@ -87,7 +87,7 @@ def reports(connection: Connection) -> list[GateReport]:
     made = []
     for row in cases.current_gates(connection):
         gate = Gate.model_validate(row.standing)
-        found = StoredBook(connection, row.name, row.version).cases_after(max(gate.arrivals - _RECENT, 0))
+        found = StoredCaseLog(connection, row.name, row.version).cases_after(max(gate.arrivals - _RECENT, 0))
         made.append(report(row.name, gate, [case for _, case, _ in found]))
     return made
 

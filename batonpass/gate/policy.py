@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
+from batonpass.gate.calibration import Calibration, Numbers
+from batonpass.gate.precedents import Signals
 from batonpass.protocol.values import Record
-from batonpass.review.calibration import Calibration, Numbers
-from batonpass.review.precedents import Signals
 
 RUNGS = (0.3, 0.4, 0.5, 0.58, 0.66, 0.72, 0.78, 0.84, 0.9)  # The error that each aims at, as a share of `max_error`.
 NO_RUNG = len(RUNGS)

@@ -6,11 +6,11 @@ from itertools import groupby
 from sqlalchemy import Connection, insert
 
 from batonpass.errors import InputError, RefusedError
+from batonpass.gate.recording import next_decision, placement
+from batonpass.gate.replay import Replay
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import clip, digest
 from batonpass.reading.tables import read_table
-from batonpass.review.books import next_decision, placement
-from batonpass.review.replay import Replay
 from batonpass.store import cases
 from batonpass.store.database import lock
 from batonpass.store.tables import cases as table
