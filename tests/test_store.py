@@ -9,8 +9,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from batonpass import NotFoundError, Settings, SetupError
+from batonpass.admission import breakers
 from batonpass.machine.engine.run import Change, Commit
-from batonpass.store import journal, ledger, records, traffic
+from batonpass.store import journal, ledger, records
 from batonpass.store.blobs import Shelf
 from batonpass.store.database import Database
 from batonpass.store.migrations import VERSION_TABLE
@@ -102,32 +103,32 @@ async def test_a_lookup_that_found_nothing_frees_only_the_attempt_it_looked_for(
     assert (await database.write(ledger.claim, replace(CLAIM, holder="third"), 12, absent="first")).verdict == "unknown"
 
 
-LANE = traffic.Lane("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)
+LANE = breakers.Target("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)
 
 
-async def verdicts(database, now, count=1, lane=LANE):
-    found = await asyncio.gather(*(database.write(traffic.admit, lane, f"{now}-{n}", now) for n in range(count)))
+async def verdicts(database, now, count=1, target=LANE):
+    found = await asyncio.gather(*(database.write(breakers.admit, target, f"{now}-{n}", now) for n in range(count)))
     return [admission.verdict for admission in found]
 
 
 async def test_a_breaker_opens_lets_one_probe_through_and_closes(database):
     for now in (0, 1):
         await verdicts(database, now)
-        await database.write(traffic.leave, LANE, f"{now}-0", now, False, 0)
+        await database.write(breakers.leave, LANE, f"{now}-0", now, False, 0)
     assert await verdicts(database, 2) == ["open"]
     found = await verdicts(database, 12, 3)
     assert sorted(found) == ["go", "probing", "probing"]
-    await database.write(traffic.leave, LANE, f"12-{found.index('go')}", 12, False, 0)
+    await database.write(breakers.leave, LANE, f"12-{found.index('go')}", 12, False, 0)
     assert [await verdicts(database, 13), await verdicts(database, 23)] == [["open"], ["go"]]
-    await database.write(traffic.leave, LANE, "23-0", 23, True, 0)
+    await database.write(breakers.leave, LANE, "23-0", 23, True, 0)
     assert await verdicts(database, 24, 2) == ["go", "go"]
 
 
 async def test_slots_are_limited_and_a_dead_workers_run_out(database):
     assert sorted(await verdicts(database, 0, 5)) == ["go"] * 3 + ["queue"] * 2
-    assert await verdicts(database, traffic.LEASE_SECONDS) == ["go"]
+    assert await verdicts(database, breakers.LEASE_SECONDS) == ["go"]
 
 
 async def test_a_rate_limit_spaces_calls_out(database):
     paced = replace(LANE, per_minute=30)
-    assert [await verdicts(database, now, lane=paced) for now in (0, 1, 2)] == [["go"], ["queue"], ["go"]]
+    assert [await verdicts(database, now, target=paced) for now in (0, 1, 2)] == [["go"], ["queue"], ["go"]]

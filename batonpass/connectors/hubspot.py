@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from sqlalchemy import Connection
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.machine.compile import graph
 from batonpass.mirroring.entries import Jotter, entry, has_entry
@@ -65,7 +65,7 @@ class HubSpot:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
-        self._api = HttpApi(self.name, settings.hubspot_url, Lanes(settings, database), key=settings.hubspot_key)
+        self._api = HttpApi(self.name, settings.hubspot_url, Limiter(settings, database), key=settings.hubspot_key)
         self._pipeline: Json = None
 
     async def check(self) -> str:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.mail.mailer import Letter
@@ -32,7 +32,7 @@ class Instantly:
         settings, self._memory, self._database = memory.settings, memory, memory.database
         self.campaign = settings.instantly_campaign if settings.instantly_key else None
         self._api = HttpApi(
-            "instantly", settings.instantly_url, Lanes(settings, self._database), key=settings.instantly_key
+            "instantly", settings.instantly_url, Limiter(settings, self._database), key=settings.instantly_key
         )
 
     async def check(self) -> str:
@@ -75,12 +75,12 @@ class Instantly:
                 raise CallError("lead_not_added", f"Instantly added nobody: {why}.", transient=False)
 
     async def _paged(
-        self, method: str, path: str, asked: dict[str, Json], lane: str | None = None
+        self, method: str, path: str, asked: dict[str, Json], target: str | None = None
     ) -> AsyncIterator[Json]:
         asked = asked | {"limit": 100}
         while True:
             body, query = (None, asked) if method == "GET" else (asked, None)
-            page = await self._api.json(method, path, body, params=query, lane=lane)
+            page = await self._api.json(method, path, body, params=query, target=target)
             for item in page["items"]:
                 yield item
             if not (page["items"] and page.get("next_starting_after")):

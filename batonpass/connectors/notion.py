@@ -3,8 +3,8 @@
 import re
 from collections.abc import AsyncIterator
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.mirroring.entries import Jotter, entry, has_entry
 from batonpass.mirroring.relay import Delivery
@@ -34,8 +34,8 @@ def notion_id(given: str) -> str:
 
 class Notion(HttpApi):
     def __init__(self, settings: Settings, database: Database) -> None:
-        lanes, version = Lanes(settings, database), {"Notion-Version": VERSION}
-        super().__init__("notion", settings.notion_url, lanes, version, key=settings.notion_key, timeout=70)
+        limiter, version = Limiter(settings, database), {"Notion-Version": VERSION}
+        super().__init__("notion", settings.notion_url, limiter, version, key=settings.notion_key, timeout=70)
 
     async def check(self) -> str:
         return f"connected as {(await self.json('GET', '/users/me')).get('name')}"

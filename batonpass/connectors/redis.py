@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff, parcel_at
@@ -40,7 +40,7 @@ class Redis:
             from redis.asyncio import Redis
         except ModuleNotFoundError:
             raise SetupError("BATONPASS_REDIS_URL needs a driver: install batonpass with the `redis` extra.") from None
-        self._database, self._lanes = database, Lanes(settings, database)
+        self._database, self._lanes = database, Limiter(settings, database)
         self._redis: Any = Redis.from_url(
             settings.redis_url or "", socket_timeout=10, socket_connect_timeout=10, retry=None
         )

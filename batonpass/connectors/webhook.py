@@ -7,8 +7,8 @@ import json
 import time
 from urllib.parse import quote, urlsplit
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.mirroring.relay import Delivery
 from batonpass.settings import Settings
 from batonpass.stack.discovery import console_url
@@ -27,7 +27,7 @@ class Webhook:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
-        self._settings, self._service = settings, HttpApi(self.name, settings.webhook_url, Lanes(settings, database))
+        self._settings, self._service = settings, HttpApi(self.name, settings.webhook_url, Limiter(settings, database))
         usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "json"
         self._slack = (settings.webhook_format or usual) == "slack"
 

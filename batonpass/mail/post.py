@@ -5,8 +5,8 @@ import hmac
 import re
 from email.message import EmailMessage
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.mail import transport
 from batonpass.mail.reading import addresses
@@ -24,7 +24,7 @@ class Post:
     """An `owner` is a pipeline's name, or `state.pipeline` for one of its agents."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.settings, self._lanes, key = settings, Lanes(settings, database), settings.agentmail_key
+        self.settings, self._lanes, key = settings, Limiter(settings, database), settings.agentmail_key
         self.smtp_url = settings.smtp_url or (_AGENTMAIL["smtp"] if key else None)
         self.imap_url = settings.imap_url or (_AGENTMAIL["imap"] if key else None)
         self.is_local = not (self.smtp_url or self.imap_url)

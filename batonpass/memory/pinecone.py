@@ -7,8 +7,8 @@ from itertools import count
 
 import httpx
 
-from batonpass.calling.http import HttpApi
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.http import HttpApi
+from batonpass.admission.limiter import Limiter
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.index import IndexAwayError
 from batonpass.models.base import CallError
@@ -23,7 +23,7 @@ _SEEN = ("x-pinecone-max-indexed-lsn", "x-pinecone-lsn-reconciled", "x-pinecone-
 
 class Pinecone:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._lanes = settings, Lanes(settings, database)
+        self._settings, self._lanes = settings, Limiter(settings, database)
         self._data: HttpApi | None = None
 
     def _service(self, url: str) -> HttpApi:

@@ -18,8 +18,9 @@ from starlette.routing import Route
 from temporalio.client import Client
 
 from batonpass import telemetry
+from batonpass.admission import breakers
 from batonpass.stack.web import served
-from batonpass.store import outbox, traffic
+from batonpass.store import outbox
 from batonpass.store.database import AWAY, Database
 from batonpass.store.tables import reviews, runs
 
@@ -58,7 +59,7 @@ def _from_the_store(connection: Connection) -> bytes:
             "breaker_open",
             "Breakers that are not closed.",
             ["name"],
-            ((name, 1) for name in traffic.breakers(connection, now)),
+            ((name, 1) for name in breakers.not_closed(connection, now)),
         ),
         _gauge(
             "outbox_events", "Events that a mirror has not had.", ["mirror"], ((lag.mirror, lag.events) for lag in lags)

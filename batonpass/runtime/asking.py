@@ -1,4 +1,4 @@
-"""Requests to a model, each under its lane and a timeout."""
+"""Requests to a model, each under its target and a timeout."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from batonpass import telemetry
-from batonpass.calling.lanes import QUEUE_SECONDS, Lanes, still_queued
+from batonpass.admission.limiter import QUEUE_SECONDS, Limiter, still_queued
 from batonpass.errors import InputError
 from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import Models, provider_of
@@ -24,7 +24,7 @@ class Line:
 
     name: str
     model: Model
-    lanes: Lanes
+    limiter: Limiter
     timeout: float | None
     usage: Usage = field(default_factory=Usage)
 
@@ -42,7 +42,7 @@ class Line:
             raise still_queued(name) from None
         provider, _, model = name.partition(":")
         about = {"gen_ai.provider.name": provider.removesuffix("-chat"), "gen_ai.request.model": model or name}
-        async with self.lanes.enter(name, provider, deadline):
+        async with self.limiter.enter(name, provider, deadline):
             started = time.monotonic()
             with telemetry.span("chat", model or name, about) as span:
                 reply = await self._within_timeout(request)
@@ -79,14 +79,14 @@ class Line:
 class Asker:
     settings: Settings
     models: Models
-    lanes: Lanes
+    limiter: Limiter
 
     async def on_line(self, job: Job, work: Callable[[Line], Awaitable[Outcome]]) -> Outcome:
         """Gives some work the job's model, and charges its outcome for what it used, even if it failed."""
         assert job.step.prompting is not None
         main, fallback = self.settings.model_named(job.step.prompting.model), self.settings.fallback_model
         name = fallback if job.visit.fallback and fallback else main
-        line = Line(name, await self.models.get(name), self.lanes, job.step.timeout)
+        line = Line(name, await self.models.get(name), self.limiter, job.step.timeout)
         try:
             outcome = await work(line)
         except InputError as error:

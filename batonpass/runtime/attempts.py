@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from batonpass import telemetry
-from batonpass.calling.lanes import TurnedAwayError
+from batonpass.admission.limiter import NotAdmittedError
 from batonpass.errors import NotFoundError, SetupError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import Job
@@ -42,7 +42,7 @@ async def heartbeats() -> AsyncIterator[None]:
 
 def as_failure(error: Exception) -> Failed:
     match error:
-        case TurnedAwayError():
+        case NotAdmittedError():
             failure = error.failure
         case CallError():
             failure = failed(

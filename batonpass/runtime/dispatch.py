@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from batonpass.calling.lanes import QUEUE_SECONDS
+from batonpass.admission.limiter import QUEUE_SECONDS
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs

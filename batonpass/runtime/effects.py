@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
-from batonpass.calling.lanes import Lanes, TurnedAwayError
+from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, digest, unfit
 from batonpass.runtime.code import CodeError
@@ -69,7 +69,7 @@ def effect_keys(desk: Desk, arguments: dict[str, Json]) -> tuple[tuple[str, ...]
 @dataclass(frozen=True)
 class Effects:
     database: Database
-    lanes: Lanes
+    limiter: Limiter
     _under_way: set[asyncio.Task[Json]] = field(default_factory=set)
 
     async def perform(
@@ -78,7 +78,7 @@ class Effects:
         calling, job = desk.step.calling, desk.job
         assert calling is not None
         if calling.effect == "none":
-            async with self._lane(calling.service):
+            async with self._admitted(calling.service):
                 return await act()
         claim = ledger.Claim(
             keys=keys,
@@ -96,7 +96,7 @@ class Effects:
             await self.database.write(ledger.confirm, claim, result)
             return result
         try:
-            async with self._lane(calling.service):
+            async with self._admitted(calling.service):
                 # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
                 return await asyncio.shield(self._see_through(self._once(claim, act, look_up)))
         except CallError as error:
@@ -120,11 +120,11 @@ class Effects:
             await asyncio.wait(self._under_way, timeout=timeout)
 
     @asynccontextmanager
-    async def _lane(self, service: str | None) -> AsyncIterator[None]:
+    async def _admitted(self, service: str | None) -> AsyncIterator[None]:
         if service is None:
             yield
             return
-        async with self.lanes.enter(service, service):
+        async with self.limiter.enter(service, service):
             yield
 
     async def _once(self, claim: ledger.Claim, act: Act, look_up: Act | None) -> Json:
@@ -136,7 +136,7 @@ class Effects:
         if answer.verdict == "done":
             return Stored(answer.result)
         if answer.verdict == "busy":
-            raise TurnedAwayError("effect_busy", "Another attempt at this effect may be under way.", after=answer.wait)
+            raise NotAdmittedError("effect_busy", "Another attempt at this effect may be under way.", after=answer.wait)
         if answer.verdict != "go":
             raise InDoubtError(_DOUBTS[answer.verdict])
         try:

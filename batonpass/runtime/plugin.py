@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
@@ -90,12 +90,12 @@ class Plugin(SimplePlugin):
         )
         self.ready = asyncio.Event()
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
-        lanes = Lanes(settings, database)
+        limiter = Limiter(settings, database)
         code.bind(application.activities(self.memory, settings))
-        self._effects = Effects(database, lanes)
+        self._effects = Effects(database, limiter)
         office = Office(code, database, self.memory, DecidedCases(database, self.memory.embedder))
         clerk = Clerk(office, self._machines, self._host)
-        self.turns = turns = Turns(office, Asker(settings, self._models, lanes))
+        self.turns = turns = Turns(office, Asker(settings, self._models, limiter))
         calls = Caller(office, self._effects, replacements or {})
         super().__init__(
             "batonpass",

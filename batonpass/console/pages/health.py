@@ -5,11 +5,12 @@ import time
 from fastapi import APIRouter, Response
 from markupsafe import Markup
 
+from batonpass.admission import breakers
 from batonpass.console.pages.runs import visible
 from batonpass.console.visit import SignedIn, redirect
 from batonpass.gate.report import panels, reports
 from batonpass.insight.charts import chart
-from batonpass.store import outbox, records, traffic
+from batonpass.store import outbox, records
 
 router = APIRouter(prefix="/health")
 
@@ -20,7 +21,7 @@ async def health(visit: SignedIn) -> Response:
     return visit.page(
         "health.html",
         letters=await visible(visit, await read(records.list_runs, dead=True, limit=200)),
-        breakers=await read(traffic.breakers, time.time()),
+        breakers=await read(breakers.not_closed, time.time()),
         mirrors=await read(outbox.lags),
         gates=[(gate, Markup(chart(panels(gate)))) for gate in await read(reports)],  # `chart` escapes its text.
     )

@@ -1,4 +1,4 @@
-"""HTTP for every connector: a timeout, the service's lane, and errors sorted. It never retries by itself."""
+"""HTTP for every connector: a timeout, the service's target, and errors sorted. It never retries by itself."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from batonpass.calling.lanes import Lanes
+from batonpass.admission.limiter import Limiter
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, printable
 
@@ -32,13 +32,19 @@ class HttpApi:
         self,
         name: str,
         url: str,
-        lanes: Lanes,
+        limiter: Limiter,
         headers: Mapping[str, str] | None = None,
         *,
         key: str | None = None,
         timeout: float = TIMEOUT,
     ) -> None:
-        self.name, self._url, self._lanes, self._headers, self._timeout = name, url, lanes, dict(headers or {}), timeout
+        self.name, self._url, self._lanes, self._headers, self._timeout = (
+            name,
+            url,
+            limiter,
+            dict(headers or {}),
+            timeout,
+        )
         self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         self._client: httpx.AsyncClient | None = None
 
@@ -55,10 +61,10 @@ class HttpApi:
             ) from None
 
     async def request(
-        self, method: str, path: str = "", *, allow: Collection[int] = (), lane: str | None = None, **options: Any
+        self, method: str, path: str = "", *, allow: Collection[int] = (), target: str | None = None, **options: Any
     ) -> httpx.Response:
         self._client = self._client or httpx.AsyncClient(headers=self._headers, timeout=self._timeout)
-        async with self._lanes.calling(lane or self.name):
+        async with self._lanes.calling(target or self.name):
             try:
                 async with asyncio.timeout(2 * self._timeout):  # A trickle resets httpx's own.
                     response = await self._client.request(

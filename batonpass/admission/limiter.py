@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
+from batonpass.admission import breakers
 from batonpass.models.base import CallError
 from batonpass.protocol.outcomes import failed
 from batonpass.settings import Limits, Settings
-from batonpass.store import traffic
 from batonpass.store.database import AWAY, Database
 
 QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
@@ -18,7 +18,7 @@ QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands th
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
 
 
-class TurnedAwayError(Exception):
+class NotAdmittedError(Exception):
     """The call was not made."""
 
     def __init__(self, cause: str, message: str, *, after: float) -> None:
@@ -27,30 +27,30 @@ class TurnedAwayError(Exception):
         self.failure.after = after
 
 
-def _breaker_open(lane: traffic.Lane, admission: traffic.Admission) -> TurnedAwayError:
+def _breaker_open(target: breakers.Target, admission: breakers.Admission) -> NotAdmittedError:
     """It has the cause of the failures that open breakers, so that one retry covers a whole outage."""
-    cause = "service_unavailable" if lane.name == lane.provider != "local" else "model_unavailable"
-    message = f"The breaker for {lane.name} is open after {lane.threshold} failures in a row."
-    error = TurnedAwayError(cause, message, after=admission.wait)
+    cause = "service_unavailable" if target.name == target.provider != "local" else "model_unavailable"
+    message = f"The breaker for {target.name} is open after {target.threshold} failures in a row."
+    error = NotAdmittedError(cause, message, after=admission.wait)
     error.failure.breaker_open = True
     if admission.verdict == "open":
         error.failure.retry = "attempt"
     return error
 
 
-def still_queued(name: str) -> TurnedAwayError:
-    return TurnedAwayError("queued", f"Still in the queue for {name}.", after=random.uniform(1, 10))
+def still_queued(name: str) -> NotAdmittedError:
+    return NotAdmittedError("queued", f"Still in the queue for {name}.", after=random.uniform(1, 10))
 
 
-class Lanes:
+class Limiter:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._queues: dict[str, tuple[asyncio.Semaphore, asyncio.Lock]] = {}
 
-    def lane(self, name: str, provider: str) -> traffic.Lane:
+    def target(self, name: str, provider: str) -> breakers.Target:
         settings = self._settings
         limits = settings.limits.get(provider, Limits())
-        return traffic.Lane(
+        return breakers.Target(
             name=name,
             provider=provider,
             # The local model answers one request at a time, and waiting for it must not count as working.
@@ -63,9 +63,9 @@ class Lanes:
     @asynccontextmanager
     async def enter(self, name: str, provider: str, deadline: float | None = None) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
-        lane, slot = self.lane(name, provider), uuid4().hex
+        target, slot = self.target(name, provider), uuid4().hex
         deadline = deadline or time.monotonic() + QUEUE_SECONDS
-        places, front = self._queues.setdefault(provider, (asyncio.Semaphore(lane.concurrency), asyncio.Lock()))
+        places, front = self._queues.setdefault(provider, (asyncio.Semaphore(target.concurrency), asyncio.Lock()))
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
                 await places.acquire()
@@ -73,8 +73,8 @@ class Lanes:
             raise still_queued(provider) from None
         try:
             async with front:  # Only the first in line asks the database.
-                await self._admit(lane, slot, deadline)
-            async with self._holding(lane, slot):
+                await self._admit(target, slot, deadline)
+            async with self._holding(target, slot):
                 yield
         finally:
             places.release()
@@ -85,26 +85,26 @@ class Lanes:
         try:
             async with self.enter(service, service):
                 yield
-        except TurnedAwayError as away:
+        except NotAdmittedError as away:
             pause = max(away.failure.after, 0.1) if away.failure.retry == "wait" else 0
             raise CallError(away.failure.cause, str(away), transient=True, pause=pause) from None
 
-    async def _admit(self, lane: traffic.Lane, slot: str, deadline: float) -> None:
+    async def _admit(self, target: breakers.Target, slot: str, deadline: float) -> None:
         while True:
-            admission = await self._database.write_lightly(lambda c: traffic.admit(c, lane, slot, time.time()))
+            admission = await self._database.write_lightly(lambda c: breakers.admit(c, target, slot, time.time()))
             match admission.verdict:
                 case "go":
                     return
                 case "open" | "probing":
-                    raise _breaker_open(lane, admission)
+                    raise _breaker_open(target, admission)
                 case "paused":
-                    raise TurnedAwayError("rate_limited", f"{lane.name} asked us to wait.", after=admission.wait)
+                    raise NotAdmittedError("rate_limited", f"{target.name} asked us to wait.", after=admission.wait)
             if time.monotonic() + admission.wait > deadline:
-                raise still_queued(lane.provider)
+                raise still_queued(target.provider)
             await asyncio.sleep(admission.wait)
 
     @asynccontextmanager
-    async def _holding(self, lane: traffic.Lane, slot: str) -> AsyncIterator[None]:
+    async def _holding(self, target: breakers.Target, slot: str) -> AsyncIterator[None]:
         renewing = asyncio.create_task(self._renew(slot))
         healthy, pause = None, 0.0
         try:
@@ -116,10 +116,12 @@ class Lanes:
         finally:
             renewing.cancel()
             with suppress(*AWAY):  # The slot expires by itself, and an answer that was paid for is kept.
-                await self._database.write_lightly(lambda c: traffic.leave(c, lane, slot, time.time(), healthy, pause))
+                await self._database.write_lightly(
+                    lambda c: breakers.leave(c, target, slot, time.time(), healthy, pause)
+                )
 
     async def _renew(self, slot: str) -> None:
         while True:
-            await asyncio.sleep(traffic.LEASE_SECONDS / 3)
+            await asyncio.sleep(breakers.LEASE_SECONDS / 3)
             with suppress(*AWAY):
-                await self._database.write_lightly(lambda c: traffic.renew(c, slot, time.time()))
+                await self._database.write_lightly(lambda c: breakers.renew(c, slot, time.time()))

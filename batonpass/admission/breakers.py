@@ -13,7 +13,7 @@ POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Lane:
+class Target:
     """A breaker guards a model or a service. Limits belong to its provider."""
 
     name: str
@@ -38,16 +38,16 @@ class Breaker:
     next_call: float = 0
 
 
-def judge(lane: Lane, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
+def judge(target: Target, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
     if breaker.open_until > now:
         return Admission("open", breaker.open_until - now)
     if breaker.open_until and breaker.probe in holders:
         return Admission("probing", 1)
     if breaker.next_call > now:
         return Admission("paused", breaker.next_call - now)
-    if len(holders) >= lane.concurrency:
+    if len(holders) >= target.concurrency:
         return Admission("queue", POLL_SECONDS)
-    if lane.per_minute and pace.next_call > now:
+    if target.per_minute and pace.next_call > now:
         return Admission("queue", pace.next_call - now)
     return Admission("go")
 
@@ -69,21 +69,21 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
     upsert(connection, services, {"name": name} | vars(breaker) | changes)
 
 
-def admit(connection: Connection, lane: Lane, slot: str, now: float) -> Admission:
+def admit(connection: Connection, target: Target, slot: str, now: float) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe."""
-    lock(connection, "provider", lane.provider)
-    breaker, pace_name = _breaker(connection, lane.name), f"pace:{lane.provider}"
-    pace = _breaker(connection, pace_name) if lane.per_minute else Breaker()
-    held = connection.execute(_HOLDERS, {"provider": lane.provider}).all()
+    lock(connection, "provider", target.provider)
+    breaker, pace_name = _breaker(connection, target.name), f"pace:{target.provider}"
+    pace = _breaker(connection, pace_name) if target.per_minute else Breaker()
+    held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
     if expired := [{"slot": row.id} for row in held if row.held_until <= now]:
         connection.execute(_FREE, expired)
-    admission = judge(lane, breaker, pace, [row.id for row in held if row.held_until > now], now)
+    admission = judge(target, breaker, pace, [row.id for row in held if row.held_until > now], now)
     if admission.verdict == "go":
-        connection.execute(_TAKE, {"id": slot, "provider": lane.provider, "held_until": now + LEASE_SECONDS})
+        connection.execute(_TAKE, {"id": slot, "provider": target.provider, "held_until": now + LEASE_SECONDS})
         if breaker.open_until:
-            _save(connection, lane.name, breaker, probe=slot)
-        if lane.per_minute:
-            _save(connection, pace_name, pace, next_call=now + 60 / lane.per_minute)
+            _save(connection, target.name, breaker, probe=slot)
+        if target.per_minute:
+            _save(connection, pace_name, pace, next_call=now + 60 / target.per_minute)
     return admission
 
 
@@ -91,24 +91,24 @@ def renew(connection: Connection, slot: str, now: float) -> None:
     connection.execute(update(slots).where(slots.c.id == slot).values(held_until=now + LEASE_SECONDS))
 
 
-def leave(connection: Connection, lane: Lane, slot: str, now: float, healthy: bool | None, pause: float) -> None:
+def leave(connection: Connection, target: Target, slot: str, now: float, healthy: bool | None, pause: float) -> None:
     """Frees a slot and tells the breaker how the call went. `healthy` is None if the call showed nothing."""
-    lock(connection, "provider", lane.provider)
+    lock(connection, "provider", target.provider)
     connection.execute(_FREE, {"slot": slot})
-    breaker = _breaker(connection, lane.name)
+    breaker = _breaker(connection, target.name)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
     if pause:
-        _save(connection, lane.name, breaker, next_call=max(breaker.next_call, now + pause))
+        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + pause))
     elif healthy and breaker.failures:
-        _save(connection, lane.name, Breaker(next_call=breaker.next_call))
+        _save(connection, target.name, Breaker(next_call=breaker.next_call))
     elif healthy is False:
-        opens = breaker.failures + 1 >= lane.threshold
-        open_until = now + lane.cooldown if opens else 0
-        _save(connection, lane.name, breaker, failures=breaker.failures + 1, open_until=open_until, probe=None)
+        opens = breaker.failures + 1 >= target.threshold
+        open_until = now + target.cooldown if opens else 0
+        _save(connection, target.name, breaker, failures=breaker.failures + 1, open_until=open_until, probe=None)
 
 
-def breakers(connection: Connection, now: float) -> dict[str, str]:
+def not_closed(connection: Connection, now: float) -> dict[str, str]:
     """Each breaker that is not closed."""
     rows = connection.execute(select(services).where(services.c.open_until > 0))
     return {row.name: "open" if row.open_until > now else "half open" for row in rows}
