@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from batonpass.mail.mailer import MAILBOX, Letter, MailAddress, Mailer
     from batonpass.mail.reading import Mail
     from batonpass.memory.api import SEARCH_MEMORY, Memory
-    from batonpass.memory.beliefs import Belief
-    from batonpass.memory.search import Hit
+    from batonpass.memory.beliefs.derivation import Belief
+    from batonpass.memory.search.searcher import Hit
     from batonpass.protocol.plan import END, REJECTED
     from batonpass.runtime.pipeline import Pipeline
     from batonpass.settings import Settings
@@ -112,8 +112,8 @@ _HOMES = {
     "mail.mailer": "MAILBOX Letter MailAddress Mailer",
     "mail.reading": "Mail",
     "memory.api": "SEARCH_MEMORY Memory",
-    "memory.beliefs": "Belief",
-    "memory.search": "Hit",
+    "memory.beliefs.derivation": "Belief",
+    "memory.search.searcher": "Hit",
     "runtime.pipeline": "Pipeline",
     "protocol.plan": "END REJECTED",
     "settings": "Settings",

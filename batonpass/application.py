@@ -23,7 +23,7 @@ from batonpass.machine.definition import Machine
 from batonpass.machine.states import Key
 from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
-from batonpass.memory.profiles import SCHEMA_FACT
+from batonpass.memory.beliefs.profiles import SCHEMA_FACT
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.keys import check_grants
 from batonpass.runtime.pipeline import Pipeline

@@ -19,7 +19,7 @@ from batonpass.mail.post import Post
 from batonpass.mail.sorting import Sorter
 from batonpass.mail.thread import Threads
 from batonpass.memory.api import Memory
-from batonpass.memory.pinecone import Pinecone
+from batonpass.memory.search.pinecone import Pinecone
 from batonpass.mirroring.relay import Mirror, Relay, forever
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.settings import Settings

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 
 from batonpass import Memory, Settings
-from batonpass.memory.beliefs import Observation
+from batonpass.memory.beliefs.derivation import Observation
 from batonpass.store import observations
 from benchmarks.figures import timed
 

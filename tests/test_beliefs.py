@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batonpass import END, Agent, Application, InputError, Key, Memory, RefusedError
-from batonpass.memory.beliefs import Observation, derive
+from batonpass.memory.beliefs.derivation import Observation, derive
 from batonpass.memory.words import words
 from batonpass.protocol.keys import KeySpec, Schema
 from tests.support.pipelines import Answer, pipeline

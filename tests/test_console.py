@@ -10,7 +10,7 @@ from temporalio.client import Client
 from batonpass import END, Agent, Application, Review
 from batonpass.console import forms
 from batonpass.console.app import ROUTERS
-from batonpass.memory.masking import Mask
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.stack.service import free_port
 from batonpass.testing import ScriptedModel
 from tests.support.console import Person, console_for

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from batonpass import END, Agent, Application, Default, Key, Review
-from batonpass.memory.requirements import contains, count_words
+from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 from workflows.schema import SCHEMA

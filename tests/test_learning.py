@@ -5,10 +5,10 @@ import re
 import pytest
 
 from batonpass import END, Agent, Application, MachineError
-from batonpass.memory import interview
-from batonpass.memory.conversation import user_sentences
-from batonpass.memory.extraction import Setting
-from batonpass.memory.masking import Mask
+from batonpass.memory.beliefs import local_extraction
+from batonpass.memory.beliefs.conversation import user_sentences
+from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF, DRAFT, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
@@ -200,5 +200,5 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
 )
 async def test_the_rules_for_a_small_model_need_no_question_in_plain_cases(sentence, expected):
     setting = Setting(app.schema, ["*"], [], "", "", "", False, 0)
-    found = await interview.claims(1, sentence, setting, None) if interview.worth_asking(sentence) else []
+    found = await local_extraction.claims(1, sentence, setting, None) if local_extraction.worth_asking(sentence) else []
     assert [(claim.key, claim.value) for claim in found] == expected

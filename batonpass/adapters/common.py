@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.memory.api import Memory
-from batonpass.memory.typed import typed
+from batonpass.memory.beliefs.validation import typed
 from batonpass.memory.working import belief_piece, render
 from batonpass.protocol.values import encode
 

@@ -12,7 +12,7 @@ from batonpass.cli.memory import Limit, print_hits
 from batonpass.errors import SetupError
 
 if TYPE_CHECKING:
-    from batonpass.memory.knowledge import Filed
+    from batonpass.memory.search.knowledge import Filed
 
 app = typer.Typer(help="Add, find and remove documents.", no_args_is_help=True)
 top = typer.Typer()
@@ -39,7 +39,7 @@ async def add(
 ) -> None:
     """Add files and folders of Markdown, text, HTML, PDF, DOCX, CSV and xlsx. Add them again after a change."""
     from batonpass.memory.api import Memory
-    from batonpass.memory.index import IndexAwayError
+    from batonpass.memory.search.index import IndexAwayError
 
     async with Memory.open() as memory:
         with progress_bar() as progress:
@@ -106,7 +106,7 @@ async def remove(
 async def reindex(as_json: AsJson = False) -> None:
     """Build the vector index again from SQL, embedding afresh what another model embedded."""
     from batonpass.memory.api import Memory
-    from batonpass.memory.index import IndexAwayError
+    from batonpass.memory.search.index import IndexAwayError
     from batonpass.store import marks
 
     async with Memory.open() as memory:

@@ -11,8 +11,8 @@ from batonpass.errors import InputError
 
 if TYPE_CHECKING:
     from batonpass.memory.api import Memory
-    from batonpass.memory.beliefs import Belief
-    from batonpass.memory.search import Hits
+    from batonpass.memory.beliefs.derivation import Belief
+    from batonpass.memory.search.searcher import Hits
 
 app = typer.Typer(help="See and change what is known of a user.", no_args_is_help=True)
 
@@ -26,7 +26,7 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
     """Until a worker has saved its schema, the one in this folder's application is saved for it."""
     from batonpass.memory.api import Memory
-    from batonpass.memory.profiles import SCHEMA_FACT
+    from batonpass.memory.beliefs.profiles import SCHEMA_FACT
     from batonpass.store import facts
 
     async with Memory.open() as memory:
@@ -38,7 +38,7 @@ async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
 
 
 async def _spelt(memory: "Memory", key: str, text: str) -> Any:
-    from batonpass.memory.typed import typed
+    from batonpass.memory.beliefs.validation import typed
     from batonpass.protocol.keys import slip
 
     if problem := slip(schema := await memory.profiles.schema(), key):

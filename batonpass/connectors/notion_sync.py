@@ -6,7 +6,7 @@ from datetime import datetime
 
 from batonpass.connectors.notion import Notion, notion_id
 from batonpass.memory.api import Memory
-from batonpass.memory.knowledge import Filed
+from batonpass.memory.search.knowledge import Filed
 from batonpass.protocol.values import Json, clip
 from batonpass.reading.text import tidy
 from batonpass.store import documents, facts

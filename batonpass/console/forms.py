@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from batonpass.memory.masking import MASK, Mask
+from batonpass.memory.beliefs.masking import MASK, Mask
 from batonpass.protocol.values import Json, encode
 
 _MAX_DEPTH, _MAX_ITEMS = 4, 30

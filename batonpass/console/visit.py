@@ -15,8 +15,8 @@ from batonpass.client import Client
 from batonpass.console.rendering import templates
 from batonpass.console.security import COOKIE, MAX_BODY, form_token
 from batonpass.memory.api import Memory
-from batonpass.memory.beliefs import Belief
-from batonpass.memory.masking import Mask
+from batonpass.memory.beliefs.derivation import Belief
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.values import printable
 from batonpass.store import accounts, inbox
 from batonpass.store.accounts import Account, Role

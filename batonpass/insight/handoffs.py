@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from batonpass.errors import InputError
-from batonpass.memory.extraction import an_object
+from batonpass.memory.beliefs.extraction import an_object
 from batonpass.memory.working import tokens
 from batonpass.models.base import Reply, Request, Turn
 from batonpass.runtime.answers import read_object

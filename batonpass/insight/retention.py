@@ -11,7 +11,7 @@ from batonpass.application import Application
 from batonpass.errors import InputError, RefusedError
 from batonpass.insight.handoffs import Summaries, Transcript
 from batonpass.insight.rehearsal import example_of, rehearse
-from batonpass.memory.requirements import contains, count_words
+from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.models.base import Reply, Request
 from batonpass.models.registry import Models
 from batonpass.protocol.keys import OTHER, Schema

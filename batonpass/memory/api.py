@@ -17,18 +17,18 @@ from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
 from batonpass.machine.states import Tool
 from batonpass.memory import erasure
-from batonpass.memory.chroma import Chroma
+from batonpass.memory.beliefs.profiles import Profile, Profiles
+from batonpass.memory.beliefs.user_model import UserModel, check_text, check_user, seconds
 from batonpass.memory.embedding import Embedder, Reranker
-from batonpass.memory.episodes import History
-from batonpass.memory.index import IndexAwayError
-from batonpass.memory.indexer import Indexer
-from batonpass.memory.knowledge import Filed, Knowledge, Progress, began
-from batonpass.memory.past import Past
-from batonpass.memory.pinecone import Pinecone
-from batonpass.memory.profiles import Profile, Profiles
-from batonpass.memory.queries import MAX_QUERY
-from batonpass.memory.search import Hit, Hits, Searcher
-from batonpass.memory.user_model import UserModel, check_text, check_user, seconds
+from batonpass.memory.episodes.recall import EpisodeRecall
+from batonpass.memory.episodes.summaries import History
+from batonpass.memory.search.chroma import Chroma
+from batonpass.memory.search.index import IndexAwayError
+from batonpass.memory.search.indexer import Indexer
+from batonpass.memory.search.knowledge import Filed, Knowledge, Progress, began
+from batonpass.memory.search.pinecone import Pinecone
+from batonpass.memory.search.queries import MAX_QUERY
+from batonpass.memory.search.searcher import Hit, Hits, Searcher
 from batonpass.protocol.keys import OTHER, Grant, Schema, check_patterns
 from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
@@ -62,7 +62,7 @@ class Memory(UserModel):
         self.searcher = Searcher(database, embedder, self.indexer, reranker)
         self.knowledge = Knowledge(database, embedder)
         self.temporal: Client | None = None  # For `forget`, which otherwise finds it from the settings.
-        self._past = Past(database, self.knowledge)
+        self._past = EpisodeRecall(database, self.knowledge)
         self._in_order = asyncio.Lock()
 
     @classmethod

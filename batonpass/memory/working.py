@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from batonpass.errors import InputError
-from batonpass.memory.beliefs import TENTATIVE, Belief
+from batonpass.memory.beliefs.derivation import TENTATIVE, Belief
 from batonpass.protocol.keys import OTHER, Schema
 from batonpass.protocol.outcomes import Briefing
 from batonpass.protocol.values import clip, encode

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.memory.api import Memory
-from batonpass.memory.profiles import Profile
-from batonpass.memory.requirements import Findings, check
+from batonpass.memory.beliefs.profiles import Profile
+from batonpass.memory.beliefs.requirements import Findings, check
 from batonpass.protocol.jobs import Job
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step

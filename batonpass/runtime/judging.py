@@ -1,8 +1,8 @@
 """Asking a model about the firm requirements that no code can check."""
 
 from batonpass.errors import InputError
-from batonpass.memory.extraction import an_object
-from batonpass.memory.requirements import named
+from batonpass.memory.beliefs.extraction import an_object
+from batonpass.memory.beliefs.requirements import named
 from batonpass.memory.working import belief_piece
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.values import clip, encode, printable

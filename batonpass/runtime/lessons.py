@@ -8,10 +8,10 @@ from functools import partial
 from pydantic import TypeAdapter, ValidationError
 
 from batonpass.errors import InputError
-from batonpass.memory import extraction, interview
-from batonpass.memory.conversation import Sentence, user_sentences
-from batonpass.memory.extraction import Claim, Setting
-from batonpass.memory.profiles import Profile
+from batonpass.memory.beliefs import extraction, local_extraction
+from batonpass.memory.beliefs.conversation import Sentence, user_sentences
+from batonpass.memory.beliefs.extraction import Claim, Setting
+from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.words import stems
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Learned
@@ -36,7 +36,7 @@ async def learn(desk: Desk, line: Line) -> Learned:
     origin = "" if standing else f"{job.run.key} {job.visit.id} {lesson.source}"
     said = await asyncio.to_thread(user_sentences, desk.read(source) if source else lesson.note, origin)
     waiting = [(n, s) for n, s in enumerate(said, 1) if n > lesson.position]
-    waiting = [(n, s) for n, s in waiting if interview.worth_asking(s.text)] if line.small else waiting
+    waiting = [(n, s) for n, s in waiting if local_extraction.worth_asking(s.text)] if line.small else waiting
     batch = dict(waiting[: 1 if line.small else _BATCH])
     if not batch:
         return Learned(kind="learned")
@@ -64,7 +64,7 @@ async def _claims(line: Line, batch: dict[int, Sentence], setting: Setting) -> l
     ask = partial(line.question, NAME)
     if line.small:
         [(number, sentence)] = batch.items()
-        return await interview.claims(number, sentence.text, setting, ask)
+        return await local_extraction.claims(number, sentence.text, setting, ask)
     answer = await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))
     try:
         return _CLAIMS.validate_python(answer.get(NAME))

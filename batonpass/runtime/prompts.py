@@ -5,8 +5,8 @@ from itertools import groupby
 
 from batonpass.errors import InputError
 from batonpass.machine.files import files_in
-from batonpass.memory import citations
-from batonpass.memory.masking import Mask
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.search import citations
 from batonpass.memory.working import Kind, Piece, belief_piece, fit, render, tokens
 from batonpass.models.base import Attachment, Request, ToolCall, ToolSpec, Turn
 from batonpass.protocol.keys import OTHER

@@ -9,7 +9,7 @@ from temporalio import activity
 
 from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
-from batonpass.memory import citations
+from batonpass.memory.search import citations
 from batonpass.models.base import Reply, Request, ToolCall
 from batonpass.protocol import jobs
 from batonpass.protocol.outcomes import Call, Calls, Invalid, Outcome, Produced

@@ -7,7 +7,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from batonpass import logs
-from batonpass.memory.requirements import contains, count_words
+from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.protocol.values import encode
 from batonpass.runtime.prompts import DATA_ONLY
 from batonpass.testing import harness

@@ -6,8 +6,8 @@ from pydantic_core import to_json
 from batonpass.console.pages.runs import visible
 from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.errors import InputError
-from batonpass.memory.beliefs import identity
-from batonpass.memory.typed import typed
+from batonpass.memory.beliefs.derivation import identity
+from batonpass.memory.beliefs.validation import typed
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.values import digest
 

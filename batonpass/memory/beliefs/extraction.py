@@ -12,10 +12,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from batonpass.errors import InputError
-from batonpass.memory.beliefs import Kind, Observation
-from batonpass.memory.conversation import Sentence
-from batonpass.memory.masking import numbers
-from batonpass.memory.typed import typed
+from batonpass.memory.beliefs.conversation import Sentence
+from batonpass.memory.beliefs.derivation import Kind, Observation
+from batonpass.memory.beliefs.masking import numbers
+from batonpass.memory.beliefs.validation import typed
 from batonpass.memory.words import fold, stems
 from batonpass.protocol.keys import OTHER, Schema
 from batonpass.protocol.values import Json, digest, encode, leaves

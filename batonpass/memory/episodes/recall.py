@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from batonpass.memory.episodes import Episode, History, episode, history
-from batonpass.memory.knowledge import Knowledge
-from batonpass.memory.profiles import Profile
-from batonpass.memory.search import Hit
+from batonpass.memory.beliefs.profiles import Profile
+from batonpass.memory.episodes.summaries import Episode, History, episode, history
+from batonpass.memory.search.knowledge import Knowledge
+from batonpass.memory.search.searcher import Hit
 from batonpass.store import episodes, texts
 from batonpass.store.database import Database, lock
 
@@ -24,7 +24,7 @@ def _read(connection: Connection, user: str, profile: Profile, rows: Sequence[An
 
 
 @dataclass(frozen=True)
-class Past:
+class EpisodeRecall:
     database: Database
     knowledge: Knowledge
 

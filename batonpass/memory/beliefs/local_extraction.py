@@ -9,7 +9,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from batonpass.memory.extraction import Claim, Setting, an_object, offered, placed
+from batonpass.memory.beliefs.extraction import Claim, Setting, an_object, offered, placed
 from batonpass.memory.words import COMMON, fold, stem, stems
 from batonpass.protocol.keys import OTHER, KeySpec
 from batonpass.protocol.values import Json, encode

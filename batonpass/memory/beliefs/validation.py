@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 from batonpass.errors import InputError
-from batonpass.memory.masking import numbers
+from batonpass.memory.beliefs.masking import numbers
 from batonpass.protocol.keys import KEY, KeySpec
 from batonpass.protocol.values import Json, clip, encode, printable, unfit
 

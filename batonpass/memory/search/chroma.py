@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from batonpass.memory.embedding import Vectors
-from batonpass.memory.index import IndexAwayError, IndexDamagedError
+from batonpass.memory.search.index import IndexAwayError, IndexDamagedError
 from batonpass.settings import Settings
 from batonpass.stack.discovery import chroma_url
 

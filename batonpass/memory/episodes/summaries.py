@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from batonpass.memory.profiles import Profile
+from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.words import sentences
 from batonpass.protocol.values import Json, gist
 

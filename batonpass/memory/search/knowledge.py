@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from batonpass.errors import InputError
 from batonpass.memory.embedding import Embedder
-from batonpass.memory.queries import terms_of
+from batonpass.memory.search.queries import terms_of
 from batonpass.protocol.values import printable
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import READERS, read_text

@@ -12,10 +12,10 @@ import numpy as np
 import structlog
 from sqlalchemy import Connection, Row
 
-from batonpass.memory.beliefs import Belief, Observation, derive, faded, identity, standing
+from batonpass.memory.beliefs.derivation import Belief, Observation, derive, faded, identity, standing
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.beliefs.paraphrases import rewordings
 from batonpass.memory.embedding import Embedder, Vectors
-from batonpass.memory.likeness import rewordings
-from batonpass.memory.masking import Mask
 from batonpass.protocol.keys import OTHER, Schema
 from batonpass.protocol.values import Json
 from batonpass.store import facts, observations

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batonpass.memory.embedding import Vectors
-from batonpass.memory.queries import Query
+from batonpass.memory.search.queries import Query
 
 Scores = NDArray[np.float64]
 

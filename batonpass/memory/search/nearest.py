@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from batonpass.memory.embedding import Vectors
-from batonpass.memory.index import SMALL, IndexAwayError, IndexDamagedError, vector_id
-from batonpass.memory.indexer import Indexer
+from batonpass.memory.search.index import SMALL, IndexAwayError, IndexDamagedError, vector_id
+from batonpass.memory.search.indexer import Indexer
 from batonpass.store import lookup
 from batonpass.store.database import Database
 

@@ -10,7 +10,7 @@ import httpx
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.memory.embedding import Vectors
-from batonpass.memory.index import IndexAwayError
+from batonpass.memory.search.index import IndexAwayError
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json
 from batonpass.settings import Settings

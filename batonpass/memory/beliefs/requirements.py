@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from batonpass.memory.beliefs import Belief
+from batonpass.memory.beliefs.derivation import Belief
 from batonpass.memory.words import UNSPACED, fold, phrase_pattern
 from batonpass.protocol.keys import Schema
 from batonpass.protocol.values import Json, clip, encode

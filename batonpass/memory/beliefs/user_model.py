@@ -9,10 +9,10 @@ from uuid import uuid4
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.memory.beliefs import FIRM, Belief, Kind, Observation
-from batonpass.memory.knowledge import began
-from batonpass.memory.profiles import Profiles
-from batonpass.memory.typed import check_key, typed
+from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation
+from batonpass.memory.beliefs.profiles import Profiles
+from batonpass.memory.beliefs.validation import check_key, typed
+from batonpass.memory.search.knowledge import began
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
 from batonpass.step import CURRENT

@@ -12,7 +12,7 @@ import structlog
 from sqlalchemy import Connection
 
 from batonpass.memory.embedding import Embedder
-from batonpass.memory.index import SMALL, Index, IndexDamagedError, Layout, vector_id
+from batonpass.memory.search.index import SMALL, Index, IndexDamagedError, Layout, vector_id
 from batonpass.store import facts, lookup, marks, texts
 from batonpass.store.database import Database, lock
 

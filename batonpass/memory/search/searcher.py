@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from batonpass.memory import ranking
 from batonpass.memory.embedding import Embedder, Reranker, Vectors
-from batonpass.memory.indexer import Indexer
-from batonpass.memory.nearest import Nearest
-from batonpass.memory.queries import Query, read_query
-from batonpass.memory.ranking import LATE, Collection, Scores
+from batonpass.memory.search import ranking
+from batonpass.memory.search.indexer import Indexer
+from batonpass.memory.search.nearest import Nearest
+from batonpass.memory.search.queries import Query, read_query
+from batonpass.memory.search.ranking import LATE, Collection, Scores
 from batonpass.store import lookup
 from batonpass.store.database import Database
 

@@ -1,0 +1,1 @@
+"""Episodic memory: what each finished run leaves behind."""

@@ -1,0 +1,1 @@
+"""Semantic memory: texts and documents, their index, and ranking."""
