@@ -17,6 +17,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from batonpass import integrations, logs, telemetry
+from batonpass.connection.discovery import connect
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
 from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
@@ -29,7 +30,6 @@ from batonpass.protocol.keys import check_grants
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
-from batonpass.stack.discovery import connect
 from batonpass.stack.signals import until_interrupted
 from batonpass.store import facts
 from batonpass.store.database import Database

@@ -13,10 +13,10 @@ from batonpass.cli.common import CTRL_C_SECONDS, print_value, say
 from batonpass.cli.loading import load_application, starter_folder
 from batonpass.cli.progress import follow, print_result
 from batonpass.client import Client
+from batonpass.connection.discovery import connect, running_stack
 from batonpass.errors import BatonpassError, RefusedError
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
-from batonpass.stack.discovery import connect, running_stack
 from batonpass.stack.embedded import embedded_stack
 from batonpass.stack.service import free_port, port_is_free
 from batonpass.stack.signals import until_interrupted

@@ -21,9 +21,9 @@ async def migrate(
     as_json: AsJson = False,
 ) -> None:
     """Bring the database's tables up to date. Workers and commands also do this when they start."""
+    from batonpass.connection.discovery import running_stack
     from batonpass.operations.moving import copy_store
     from batonpass.settings import Settings
-    from batonpass.stack.discovery import running_stack
     from batonpass.store.database import Database
     from batonpass.store.migrations import REVISIONS
 

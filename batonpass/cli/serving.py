@@ -37,9 +37,9 @@ async def up(
     """Run Temporal, its UI, Chroma, a worker and the console, until Ctrl-C."""
     from contextlib import AsyncExitStack
 
+    from batonpass.connection.discovery import connect
     from batonpass.console.server import serving as console_on
     from batonpass.settings import Settings
-    from batonpass.stack.discovery import connect
     from batonpass.stack.embedded import embedded_stack
     from batonpass.stack.signals import until_interrupted
 
@@ -97,8 +97,8 @@ async def console(
 @asynchronous
 async def temporal(context: typer.Context) -> None:
     """Run the Temporal CLI, pointed at this home's server."""
+    from batonpass.connection.discovery import temporal_address
     from batonpass.settings import Settings
-    from batonpass.stack.discovery import temporal_address
     from batonpass.stack.programs import temporal_cli
 
     if address := temporal_address(Settings.load()):

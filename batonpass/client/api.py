@@ -22,6 +22,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
 from batonpass.client.calls import closed, handle_for, reaching
+from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
@@ -29,7 +30,6 @@ from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, digest, pick, unfit
 from batonpass.runtime.sweep import first_input, sweep
 from batonpass.settings import Settings
-from batonpass.stack.discovery import connect
 from batonpass.store import facts, records
 from batonpass.store.database import Database
 from batonpass.store.files import store_files

@@ -9,10 +9,10 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from batonpass.connection.discovery import unreachable
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.protocol.jobs import Resume
 from batonpass.protocol.values import Json
-from batonpass.stack.discovery import unreachable
 from batonpass.store import records
 from batonpass.store.database import Database
 

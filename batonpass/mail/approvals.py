@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batonpass.client import Client
+from batonpass.connection.discovery import console_url
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.views import as_text
 from batonpass.mail.post import Post
@@ -12,7 +13,6 @@ from batonpass.mail.reading import Mail, is_authentic, verdict
 from batonpass.mail.writing import compose
 from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.values import clip, digest
-from batonpass.stack.discovery import console_url
 from batonpass.store import correspondence, records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, ReviewInfo, RunInfo

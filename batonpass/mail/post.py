@@ -7,13 +7,13 @@ from email.message import EmailMessage
 
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
+from batonpass.connection.discovery import running_stack
 from batonpass.errors import SetupError
 from batonpass.mail import transport
 from batonpass.mail.reading import addresses
 from batonpass.mail.transport import Folder, Imap, Mailbox, Server
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
-from batonpass.stack.discovery import running_stack
 from batonpass.store.database import Database
 
 LOCAL_DOMAIN = "batonpass.localhost"

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from batonpass.connection.discovery import connect
 from batonpass.errors import SetupError
 from batonpass.settings import Settings
-from batonpass.stack.discovery import connect
 from batonpass.stack.embedded import wipe_index
 from batonpass.store import erasures
 from batonpass.store.database import Database

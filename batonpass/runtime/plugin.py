@@ -19,6 +19,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.admission.limiter import Limiter
+from batonpass.connection.discovery import DEFAULT_ADDRESS
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
@@ -40,7 +41,6 @@ from batonpass.runtime.sweep import keep_sweeping
 from batonpass.runtime.threads import ThreadSafeHeartbeats
 from batonpass.runtime.turns import Turns
 from batonpass.settings import Settings
-from batonpass.stack.discovery import DEFAULT_ADDRESS
 from batonpass.store.database import Database
 
 log = structlog.get_logger(__name__)

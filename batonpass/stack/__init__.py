@@ -1,1 +1,1 @@
-"""The services that `batonpass up` runs on this computer, and how other processes find them."""
+"""The services that `batonpass up` runs on this computer."""

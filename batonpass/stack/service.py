@@ -10,8 +10,8 @@ from pathlib import Path
 
 import structlog
 
+from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import SetupError
-from batonpass.stack.discovery import LOOPBACK
 
 log = structlog.get_logger(__name__)
 
@@ -66,7 +66,7 @@ class Service:
         oversized = self._log_file.exists() and self._log_file.stat().st_size > MAX_LOG_BYTES
         with self._log_file.open("wb" if oversized else "ab") as output:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", Path(__file__).with_name("tether.py"), *self._command),
+                *(sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), *self._command),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

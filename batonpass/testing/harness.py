@@ -14,13 +14,13 @@ from temporalio.client import Client as Temporal
 from batonpass.application import Application, working
 from batonpass.client import Client
 from batonpass.client.calls import handle_for
+from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.runtime.pipeline import Pipeline
 from batonpass.runtime.plugin import Plugin
 from batonpass.settings import Settings
-from batonpass.stack.discovery import LOOPBACK
 from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port
 from batonpass.store.records import Result, ReviewInfo, RunInfo

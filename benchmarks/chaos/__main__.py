@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from batonpass import BatonpassError, Client, Settings
-from batonpass.stack.discovery import connect
+from batonpass.connection.discovery import connect
 from batonpass.store.database import AWAY
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model

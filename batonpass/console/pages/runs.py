@@ -4,10 +4,10 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
+from batonpass.connection.discovery import last_stack
 from batonpass.console.diagram import draw
 from batonpass.console.visit import PageVisit, SignedIn, redirect
 from batonpass.protocol.plan import END, REJECTED, Plan
-from batonpass.stack.discovery import last_stack
 from batonpass.store import records
 from batonpass.store.records import RunInfo
 

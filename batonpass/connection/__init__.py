@@ -1,0 +1,1 @@
+"""Finding Temporal and Chroma, and connecting to them."""
