@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from batonpass.console.pages import health, inbox, review, runs, signing_in, users
 from batonpass.console.security import Guard
-from batonpass.console.visit import SignInFirstError, Site, page, redirect
+from batonpass.console.session import SignInFirstError, Site, page, redirect
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
 from batonpass.store.database import AWAY
 

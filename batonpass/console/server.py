@@ -9,7 +9,7 @@ from temporalio.client import Client as Temporal
 from batonpass.client import Client
 from batonpass.connection.discovery import LOOPBACK
 from batonpass.console.app import make_app
-from batonpass.console.visit import Site
+from batonpass.console.session import Site
 from batonpass.memory.api import Memory
 from batonpass.settings import Settings
 from batonpass.stack.web import listen, served

@@ -5,21 +5,21 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
-from batonpass.console.visit import PageVisit, SignedIn
+from batonpass.console.session import Session, SignedIn
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.store import facts, inbox, records
 
 router = APIRouter()
 
 
-def chosen_by(visit: PageVisit) -> dict[str, str]:
+def chosen_by(session: Session) -> dict[str, str]:
     """The inbox's filters and order, which follow a reviewer from one item to the next."""
-    return {name: value for name in (*inbox.FILTERS, "order") if (value := visit.request.query_params.get(name))}
+    return {name: value for name in (*inbox.FILTERS, "order") if (value := session.request.query_params.get(name))}
 
 
 @router.get("/")
-async def waiting(visit: SignedIn, page: Annotated[int, Query(ge=0, le=10**6)] = 0) -> Response:
-    account, chosen = visit.account, chosen_by(visit)
+async def waiting(session: SignedIn, page: Annotated[int, Query(ge=0, le=10**6)] = 0) -> Response:
+    account, chosen = session.account, chosen_by(session)
 
     def read(connection: Connection) -> dict[str, Any]:
         ids = tuple(inbox.ids(connection, account, chosen, inbox.PAGE, page * inbox.PAGE))
@@ -31,6 +31,6 @@ async def waiting(visit: SignedIn, page: Annotated[int, Query(ge=0, le=10**6)] =
             "choices": {"pipeline": facts.names(connection, PIPELINE_FACT)} | inbox.choices(connection, account),
         }
 
-    found = await visit.database.read(read)
-    masks = {user: await visit.mask(user) for user in {review.user for review in found["reviews"]}}
-    return visit.page("inbox.html", **found, masks=masks, chosen=chosen, page=page, size=inbox.PAGE)
+    found = await session.database.read(read)
+    masks = {user: await session.mask(user) for user in {review.user for review in found["reviews"]}}
+    return session.page("inbox.html", **found, masks=masks, chosen=chosen, page=page, size=inbox.PAGE)

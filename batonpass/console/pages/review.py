@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from batonpass.console import forms
 from batonpass.console.pages.inbox import chosen_by
 from batonpass.console.rendering import changes
-from batonpass.console.visit import PageVisit, SignedIn, redirect
+from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.files import files_in
 from batonpass.protocol.plan import Step
@@ -25,7 +25,7 @@ _DECISIONS: dict[str, Literal["approve", "edit", "reject"]] = {"approve": "appro
 
 
 @dataclass(frozen=True)
-class Dossier:
+class ReviewContext:
     review: ReviewInfo
     step: Step
     request: Json
@@ -46,7 +46,7 @@ class Dossier:
         return forms.build(schema, None if kind == "effect" else self.review.output, mask)
 
 
-def _dossier(connection: Connection, id: str) -> Dossier:
+def _context(connection: Connection, id: str) -> ReviewContext:
     if not (found := records.list_reviews(connection, id=id)):
         raise NotFoundError("There is no such review. Its user may have been erased.")
     review, run = found[0], records.get_run(connection, found[0].run_key)
@@ -64,7 +64,7 @@ def _dossier(connection: Connection, id: str) -> Dossier:
     earlier = (
         records.list_reviews(connection, id=last.details["review"])[0] if last and "review" in last.details else None
     )
-    return Dossier(
+    return ReviewContext(
         review=review,
         step=Step.model_validate(row.plan_data["steps"][review.state]),
         request=blobs.load(connection, run.user, row.checkpoint.get("input")),
@@ -75,29 +75,29 @@ def _dossier(connection: Connection, id: str) -> Dossier:
     )
 
 
-async def _open(visit: PageVisit, id: str) -> Dossier:
-    dossier = await visit.database.read(_dossier, id)
-    if not visit.account.belongs_to(dossier.review.to):
+async def _open(session: Session, id: str) -> ReviewContext:
+    context = await session.database.read(_context, id)
+    if not session.account.belongs_to(context.review.to):
         raise HTTPException(403, "This review is for a group that you are not in.")
-    return dossier
+    return context
 
 
 async def _page(
-    visit: PageVisit, dossier: Dossier, status: int = 200, errors: dict[str, str] | None = None
+    session: Session, context: ReviewContext, status: int = 200, errors: dict[str, str] | None = None
 ) -> Response:
-    review, chosen = dossier.review, chosen_by(visit)
-    mask, knows_user = await visit.mask(review.user), await visit.may_see(user=review.user)
-    queue = list(await visit.database.read(inbox.ids, visit.account, chosen, 200))
+    review, chosen = context.review, chosen_by(session)
+    mask, knows_user = await session.mask(review.user), await session.may_see(user=review.user)
+    queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
-    return visit.page(
+    return session.page(
         "review.html",
         status,
-        **vars(dossier),
+        **vars(context),
         mask=mask,
-        beliefs=await visit.beliefs(review.user, review.run_key, dossier.keys or None) if knows_user else None,
-        changes=changes(mask.value(dossier.draft), mask.value(review.output)) if dossier.draft is not None else None,
-        form=dossier.form(mask),
-        typed=visit.form,
+        beliefs=await session.beliefs(review.user, review.run_key, context.keys or None) if knows_user else None,
+        changes=changes(mask.value(context.draft), mask.value(review.output)) if context.draft is not None else None,
+        form=context.form(mask),
+        typed=session.form,
         errors=errors or {},
         chosen=chosen,
         following=next(iter(queue[place + 1 :]), None),
@@ -106,48 +106,48 @@ async def _page(
 
 
 @router.get("/{id}")
-async def show(visit: SignedIn, id: str) -> Response:
-    return await _page(visit, await _open(visit, id))
+async def show(session: SignedIn, id: str) -> Response:
+    return await _page(session, await _open(session, id))
 
 
 @router.post("/{id}")
-async def decide(visit: SignedIn, id: str) -> Response:
+async def decide(session: SignedIn, id: str) -> Response:
     """Whatever goes wrong, the page comes back with what was typed."""
-    visit.needs("reviewer")
-    dossier, errors, note = await _open(visit, id), dict[str, str](), visit.form.get("note", "").strip()
-    if (decision := _DECISIONS.get(visit.form.get("decision", ""))) is None:
+    session.needs("reviewer")
+    context, errors, note = await _open(session, id), dict[str, str](), session.form.get("note", "").strip()
+    if (decision := _DECISIONS.get(session.form.get("decision", ""))) is None:
         raise HTTPException(400, "Choose to approve, edit or reject.")
-    form = dossier.form(await visit.mask(dossier.review.user))
-    output = forms.read(form, visit.form, errors) if decision == "edit" else None
+    form = context.form(await session.mask(context.review.user))
+    output = forms.read(form, session.form, errors) if decision == "edit" else None
     if decision == "reject" and not note:
         errors["note"] = "Say why, so that the next attempt can do better."
     if errors:
-        return await _page(visit, dossier, 400, errors)
+        return await _page(session, context, 400, errors)
     try:
-        await visit.client.decide(id, decision, by=visit.account.name, output=output, note=note or None)
+        await session.client.decide(id, decision, by=session.account.name, output=output, note=note or None)
     except SetupError:
         problem = "Temporal or its worker is not answering, so this is not recorded yet. What you typed is kept here."
-        return await _page(visit, dossier, 503, {"decision": problem})
+        return await _page(session, context, 503, {"decision": problem})
     except (RefusedError, InputError, NotFoundError) as refusal:
         if str(refusal).startswith(_MISFIT):
-            return await _page(visit, dossier, 400, forms.place_errors(form, str(refusal).removeprefix(_MISFIT)))
-        return await _page(visit, await _open(visit, id), 409, {"decision": str(refusal)})
-    chosen = chosen_by(visit)
-    queue = [other for other in await visit.database.read(inbox.ids, visit.account, chosen, 200) if other != id]
-    onward = visit.form["following"] if visit.form.get("following") in queue else next(iter(queue), None)
+            return await _page(session, context, 400, forms.place_errors(form, str(refusal).removeprefix(_MISFIT)))
+        return await _page(session, await _open(session, id), 409, {"decision": str(refusal)})
+    chosen = chosen_by(session)
+    queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
+    onward = session.form["following"] if session.form.get("following") in queue else next(iter(queue), None)
     return redirect(f"/reviews/{quote(onward)}" if onward else "/", **chosen, done=decision)
 
 
 @router.get("/{id}/files/{digest}")
-async def download(visit: SignedIn, id: str, digest: str) -> Response:
-    dossier = await _open(visit, id)
-    if await visit.mask(dossier.review.user):
+async def download(session: SignedIn, id: str, digest: str) -> Response:
+    context = await _open(session, id)
+    if await session.mask(context.review.user):
         raise HTTPException(403, "This file may hold something sensitive, which you have no permission to see.")
-    for file in files_in([dossier.request, dossier.review.output]):
+    for file in files_in([context.request, context.review.output]):
         if file.digest == digest:
             headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"}
             return Response(
-                await visit.memory.read_file(dossier.review.user, file),
+                await session.memory.read_file(context.review.user, file),
                 headers=headers,
                 media_type="application/octet-stream",
             )

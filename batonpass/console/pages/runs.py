@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from batonpass.connection.discovery import last_stack
 from batonpass.console.diagram import draw
-from batonpass.console.visit import PageVisit, SignedIn, redirect
+from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.protocol.plan import END, REJECTED, Plan
 from batonpass.store import records
 from batonpass.store.records import RunInfo
@@ -14,33 +14,36 @@ from batonpass.store.records import RunInfo
 router = APIRouter(prefix="/runs")
 
 
-async def visible(visit: PageVisit, runs: list[RunInfo]) -> list[RunInfo]:
-    shown = [run for run in runs if await visit.may_see(run=run.key)]
+async def visible(session: Session, runs: list[RunInfo]) -> list[RunInfo]:
+    shown = [run for run in runs if await session.may_see(run=run.key)]
     return [
-        run.model_copy(update={"reason": run.reason and (await visit.mask(run.user)).text(run.reason)}) for run in shown
+        run.model_copy(update={"reason": run.reason and (await session.mask(run.user)).text(run.reason)})
+        for run in shown
     ]
 
 
 @router.get("")
-async def latest(visit: SignedIn, user: str = "") -> Response:
-    return visit.page("runs.html", runs=await visible(visit, await visit.client.runs(user=user or None)), user=user)
+async def latest(session: SignedIn, user: str = "") -> Response:
+    return session.page(
+        "runs.html", runs=await visible(session, await session.client.runs(user=user or None)), user=user
+    )
 
 
 @router.get("/{name}")
-async def show(visit: SignedIn, name: str) -> Response:
-    run = await visit.client.get_run(name)
-    await visit.must_see(run=run.key)
+async def show(session: SignedIn, name: str) -> Response:
+    run = await session.client.get_run(name)
+    await session.must_see(run=run.key)
     row, events = (
-        await visit.database.read(records.stored_run, run.key),
-        await visit.database.read(records.list_events, run),
+        await session.database.read(records.stored_run, run.key),
+        await session.database.read(records.list_events, run),
     )
-    reviews = await visit.database.read(records.list_reviews, run=run.key, whole=False)
-    foreign = {review.state for review in reviews if not visit.account.belongs_to(review.to)}
+    reviews = await session.database.read(records.list_reviews, run=run.key, whole=False)
+    foreign = {review.state for review in reviews if not session.account.belongs_to(review.to)}
     path = [e.state for e in events if e.kind == "entered" and e.state and "/" not in e.details["visit"]]
     path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
-    checkpoint, settings = row.checkpoint or {}, visit.client.settings
+    checkpoint, settings = row.checkpoint or {}, session.client.settings
     ui = settings.temporal_ui_url or ((stack := last_stack(settings.home)) and stack.ui)
-    return visit.page(
+    return session.page(
         "run.html",
         run=run,
         events=[event for event in events if event.state not in foreign],
@@ -53,21 +56,21 @@ async def show(visit: SignedIn, name: str) -> Response:
             for name in ("requests", "input_tokens", "output_tokens", "cost", "seconds")
         },
         degraded=checkpoint.get("degraded", {}),
-        mask=await visit.mask(run.user),
+        mask=await session.mask(run.user),
         history=ui
-        and f"{ui.rstrip('/')}/namespaces/{visit.client.temporal.namespace}/workflows/{quote(run.id, safe='')}",
+        and f"{ui.rstrip('/')}/namespaces/{session.client.temporal.namespace}/workflows/{quote(run.id, safe='')}",
     )
 
 
 @router.post("/{name}/retry")
-async def retry(visit: SignedIn, name: str) -> Response:
-    visit.needs("admin")
-    await visit.client.retry(name)
+async def retry(session: SignedIn, name: str) -> Response:
+    session.needs("admin")
+    await session.client.retry(name)
     return redirect(f"/runs/{quote(name, safe='')}", done="retry")
 
 
 @router.post("/{name}/discard")
-async def discard(visit: SignedIn, name: str) -> Response:
-    visit.needs("admin")
-    await visit.client.discard(name)
+async def discard(session: SignedIn, name: str) -> Response:
+    session.needs("admin")
+    await session.client.discard(name)
     return redirect("/health", done="discard")

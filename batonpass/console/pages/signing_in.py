@@ -8,7 +8,7 @@ from typing import TypeVar
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from batonpass.console.security import COOKIE, hash_password, is_password
-from batonpass.console.visit import SignedIn, Site, page, posted_form, redirect
+from batonpass.console.session import SignedIn, Site, page, posted_form, redirect
 from batonpass.store import accounts
 
 router = APIRouter()
@@ -56,28 +56,33 @@ async def welcome(request: Request, token: str) -> Response:
 
 
 @router.get("/account")
-async def account(visit: SignedIn) -> Response:
-    return visit.page("account.html", problem=None)
+async def account(session: SignedIn) -> Response:
+    return session.page("account.html", problem=None)
 
 
 @router.post("/account")
-async def choose_password(visit: SignedIn) -> Response:
-    account, new, problem = visit.account, visit.form.get("password", ""), None
+async def choose_password(session: SignedIn) -> Response:
+    account, new, problem = session.account, session.form.get("password", ""), None
     if len(new) not in PASSWORD_LENGTHS:
         problem = f"Use at least {PASSWORD_LENGTHS.start} characters."
     elif (
-        account.password and await visit.database.write(accounts.count_attempt, "name", account.name) > ATTEMPTS["name"]
+        account.password
+        and await session.database.write(accounts.count_attempt, "name", account.name) > ATTEMPTS["name"]
     ):
         problem = "Too many attempts. Try again in 15 minutes."
-    elif account.password and not await asyncio.to_thread(is_password, visit.form.get("current", ""), account.password):
+    elif account.password and not await asyncio.to_thread(
+        is_password, session.form.get("current", ""), account.password
+    ):
         problem = "That is not your current password."
     if problem:
-        return visit.page("account.html", 400, problem=problem)
-    token = await visit.database.write(accounts.set_password, account.name, await asyncio.to_thread(hash_password, new))
-    return _with_cookie(visit.request, redirect("/", done="password"), token)
+        return session.page("account.html", 400, problem=problem)
+    token = await session.database.write(
+        accounts.set_password, account.name, await asyncio.to_thread(hash_password, new)
+    )
+    return _with_cookie(session.request, redirect("/", done="password"), token)
 
 
 @router.post("/logout")
-async def logout(visit: SignedIn) -> Response:
-    await visit.database.write(accounts.use_up, visit.request.cookies[COOKIE], "session")
+async def logout(session: SignedIn) -> Response:
+    await session.database.write(accounts.use_up, session.request.cookies[COOKIE], "session")
     return redirect("/login")

@@ -65,7 +65,7 @@ def page(
 
 
 @dataclass
-class PageVisit:
+class Session:
     request: Request
     site: Site
     account: Account
@@ -106,14 +106,14 @@ def redirect(path: str, **query: str | None) -> RedirectResponse:
     return RedirectResponse(f"{path}?{given}" if given else path, 303)
 
 
-async def _visit(request: Request) -> PageVisit:
+async def _session(request: Request) -> Session:
     site: Site = request.app.state.site
     if (account := await site.client.database.read(accounts.signed_in, request.cookies.get(COOKIE, ""))) is None:
         raise SignInFirstError
     request.state.account = account
     if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
         raise HTTPException(404, "There is no such page.")
-    return PageVisit(request, site, account, await posted_form(request) if request.method == "POST" else {})
+    return Session(request, site, account, await posted_form(request) if request.method == "POST" else {})
 
 
-SignedIn = Annotated[PageVisit, Depends(_visit)]
+SignedIn = Annotated[Session, Depends(_session)]
