@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from batonpass.memory.beliefs.derivation import Belief
     from batonpass.memory.search.searcher import Hit
     from batonpass.protocol.plan import END, REJECTED
-    from batonpass.runtime.pipeline import Pipeline
+    from batonpass.runtime.workflow.pipeline import Pipeline
     from batonpass.settings import Settings
     from batonpass.step import StepInfo, current_step
     from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
@@ -114,7 +114,7 @@ _HOMES = {
     "memory.api": "SEARCH_MEMORY Memory",
     "memory.beliefs.derivation": "Belief",
     "memory.search.searcher": "Hit",
-    "runtime.pipeline": "Pipeline",
+    "runtime.workflow.pipeline": "Pipeline",
     "protocol.plan": "END REJECTED",
     "settings": "Settings",
     "step": "StepInfo current_step",

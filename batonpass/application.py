@@ -27,8 +27,8 @@ from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.memory.beliefs.profiles import SCHEMA_FACT
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.keys import check_grants
-from batonpass.runtime.pipeline import Pipeline
-from batonpass.runtime.plugin import Plugin
+from batonpass.runtime.worker.plugin import Plugin
+from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.stack.signals import until_interrupted
 from batonpass.store import facts

@@ -21,7 +21,7 @@ from batonpass.mail.thread import Threads
 from batonpass.memory.api import Memory
 from batonpass.memory.search.pinecone import Pinecone
 from batonpass.mirroring.relay import Mirror, Relay, forever
-from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.store import facts, outbox
 from batonpass.store.database import Database

@@ -16,7 +16,7 @@ from batonpass.gate.replay import replay, seeded
 from batonpass.gate.standing import Gate
 from batonpass.machine.compile.steps import described
 from batonpass.memory.embedding import Embedder
-from batonpass.runtime.gating import gate_version
+from batonpass.runtime.activities.gating import gate_version
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import timed
 from workflows.support import support

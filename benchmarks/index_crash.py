@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, Project, kill_tree, wait_for
 
 
 def note(id):
-    return f"Parcel {id} went to locker {random.Random(id).randrange(10**6)}."
+    return f"Snapshot {id} went to locker {random.Random(id).randrange(10**6)}."
 
 
 async def write(round):

@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from batonpass import END, Agent, RefusedError, Review, Route, Task
-from batonpass.runtime.code import Code
-from batonpass.runtime.compatibility import troubled_runs
+from batonpass.runtime.activities.code import Code
+from batonpass.runtime.worker.compatibility import troubled_runs
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 

@@ -12,7 +12,7 @@ from temporalio.service import RPCError
 
 from batonpass import END, Agent, NotFoundError, RefusedError, Review
 from batonpass.protocol import jobs
-from batonpass.runtime import display
+from batonpass.runtime.workflow import display
 from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF

@@ -14,7 +14,7 @@ from batonpass.gate.report import reports
 from batonpass.gate.standing import Gate
 from batonpass.insight import evaluation
 from batonpass.machine.compile.steps import described
-from batonpass.runtime.gating import gate_version
+from batonpass.runtime.activities.gating import gate_version
 from batonpass.store import cases
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE
@@ -23,7 +23,7 @@ from tests.support.processes import wait_for
 
 TOPICS = {
     "billing": ["invoice", "charge", "receipt", "subscription fee"],
-    "delivery": ["parcel", "courier", "shipment", "tracking number"],
+    "delivery": ["snapshot", "courier", "shipment", "tracking number"],
     "login": ["password", "sign-in code", "account lock", "username"],
 }
 FORMS = ["Where is my {}?", "Problem with the {}", "Can you check the {} for me?", "My {} looks wrong", "Need a new {}"]

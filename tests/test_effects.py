@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
 
 from batonpass import END, Agent, Application, NotSentError, RateLimitedError, Review, Task, current_step
-from batonpass.runtime import effects
+from batonpass.runtime.activities import effects
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
 from tests.support.stand_in import until

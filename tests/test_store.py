@@ -12,7 +12,7 @@ from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
 from batonpass.machine.engine.run import Change, Commit
 from batonpass.store import journal, ledger, records
-from batonpass.store.blobs import Shelf
+from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.migrations import VERSION_TABLE
 from batonpass.store.tables import metadata
@@ -71,10 +71,10 @@ async def test_a_repeated_commit_adds_nothing_and_a_late_one_overwrites_nothing(
 
 
 async def test_a_reference_opens_only_for_its_user(database):
-    reference = await Shelf(database, "ada", 0).stash("secret", allowance=0)
-    assert await Shelf(database, "ada", 0).load(reference) == "secret"
+    reference = await BlobStore(database, "ada", 0).stash("secret", allowance=0)
+    assert await BlobStore(database, "ada", 0).load(reference) == "secret"
     with pytest.raises(NotFoundError):
-        await Shelf(database, "bob", 0).load(reference)
+        await BlobStore(database, "bob", 0).load(reference)
 
 
 CLAIM = ledger.Claim(keys=("visit", "order"), arguments="10", holder="first", seconds=5, user="ada", began=0)

@@ -60,7 +60,11 @@ async def test_a_long_input_is_cut_and_a_firm_requirement_is_not(serve):
 
 
 async def test_an_agent_may_cite_only_what_it_was_given_or_fetched(serve):
-    replies = [ToolCall("recall", {"query": "parcels"}), OK | {"sources": ["made-up#1"]}, OK | {"sources": ["post#1"]}]
+    replies = [
+        ToolCall("recall", {"query": "snapshots"}),
+        OK | {"sources": ["made-up#1"]},
+        OK | {"sources": ["post#1"]},
+    ]
     model = ScriptedModel(writer=replies)
     writer = Agent(
         "Answer.",

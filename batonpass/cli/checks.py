@@ -10,7 +10,7 @@ from batonpass.integrations import checks_for
 from batonpass.machine.compile.graph import states_of
 from batonpass.models.base import CallError
 from batonpass.models.registry import Models
-from batonpass.runtime.compatibility import troubled_runs
+from batonpass.runtime.worker.compatibility import troubled_runs
 from batonpass.settings import Settings, without_secrets
 from batonpass.store.database import Database
 

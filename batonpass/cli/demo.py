@@ -15,7 +15,7 @@ from batonpass.cli.progress import follow, print_result
 from batonpass.client import Client
 from batonpass.connection.discovery import connect, running_stack
 from batonpass.errors import BatonpassError, RefusedError
-from batonpass.runtime.plugin import Plugin
+from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings
 from batonpass.stack.embedded import embedded_stack
 from batonpass.stack.service import free_port, port_is_free

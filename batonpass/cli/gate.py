@@ -111,7 +111,7 @@ async def replay(
     from batonpass.machine.compile.steps import described
     from batonpass.memory.embedding import Embedder
     from batonpass.reading.text import read_bytes
-    from batonpass.runtime.gating import gate_version
+    from batonpass.runtime.activities.gating import gate_version
     from batonpass.settings import Settings
     from batonpass.store.database import Database
 

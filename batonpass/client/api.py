@@ -28,7 +28,7 @@ from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, digest, pick, unfit
-from batonpass.runtime.sweep import first_input, sweep
+from batonpass.runtime.worker.sweep import first_input, sweep
 from batonpass.settings import Settings
 from batonpass.store import facts, records
 from batonpass.store.database import Database

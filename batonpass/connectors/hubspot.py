@@ -14,7 +14,7 @@ from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.machine.compile import graph
-from batonpass.mirroring.entries import Jotter, entry, has_entry
+from batonpass.mirroring.entries import MirrorNotes, entry, has_entry
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff
 from batonpass.protocol.plan import Plan
@@ -95,8 +95,8 @@ class HubSpot:
         run, (given, states) = delivery.run, await self._database.read(_about, delivery.run)
         if not isinstance(email := (given or {}).get("email"), str):
             return
-        jotter, pipeline, given = (
-            await Jotter.open(self._database, self.name, delivery),
+        notes, pipeline, given = (
+            await MirrorNotes.open(self._database, self.name, delivery),
             await self._prepared(),
             delivery.mask.value(given),
         )
@@ -105,20 +105,20 @@ class HubSpot:
         stage = (
             where and where != "failed" and stage_for(where, states, pipeline["stages"], self._settings.hubspot_stages)
         )
-        if "contact" not in jotter.notes:
-            await jotter.jot(contact=await self._contact(email.lower(), given))
-        if "linked" not in jotter.notes:
+        if "contact" not in notes.notes:
+            await notes.keep(contact=await self._contact(email.lower(), given))
+        if "linked" not in notes.notes:
             name = clip(f"{given.get('company') or email}: {run.pipeline}", 200)
             properties = {
                 "dealname": name,
                 "pipeline": pipeline["id"],
                 "dealstage": stage or pipeline["stages"][0]["id"],
             }
-            await self._deal(jotter, properties)
-        if stage and jotter.notes["stages"] not in ([stage], None):
-            await self._move(jotter, stage)
+            await self._deal(notes, properties)
+        if stage and notes.notes["stages"] not in ([stage], None):
+            await self._move(notes, stage)
         if has_entry(delivery.event):
-            await self._note(jotter, delivery)
+            await self._note(notes, delivery)
 
     async def _contact(self, email: str, given: Json) -> str:
         known = {theirs: str(given[ours]) for ours, theirs in _PROPERTIES.items() if given.get(ours)}
@@ -132,32 +132,32 @@ class HubSpot:
             await self._api.json("PATCH", path, {"properties": blank}, params=by_email)
         return str(found["id"])
 
-    async def _deal(self, jotter: Jotter, properties: dict[str, str]) -> None:
+    async def _deal(self, notes: MirrorNotes, properties: dict[str, str]) -> None:
         """`stages` lists those that we may have put it in. Any other was a person's doing."""
         found = None
-        if ours := jotter.notes.get("stages", []):
+        if ours := notes.notes.get("stages", []):
             found = await self._api.json(
-                "GET", f"{OBJECTS}/{DEALS}/{jotter.run}", params={"idProperty": KEY}, allow=[404]
+                "GET", f"{OBJECTS}/{DEALS}/{notes.run}", params={"idProperty": KEY}, allow=[404]
             )
         if found is None:
-            await jotter.jot(stages=list(dict.fromkeys([*ours, properties["dealstage"]])))
-            batch = {"inputs": [{"id": jotter.run, "idProperty": KEY, "properties": properties}]}
+            await notes.keep(stages=list(dict.fromkeys([*ours, properties["dealstage"]])))
+            batch = {"inputs": [{"id": notes.run, "idProperty": KEY, "properties": properties}]}
             [found] = (await self._api.json("POST", f"{OBJECTS}/{DEALS}/batch/upsert", batch))["results"]
         await self._api.json(
-            "PUT", f"{OBJECTS}/{DEALS}/{found['id']}/associations/default/contacts/{jotter.notes['contact']}"
+            "PUT", f"{OBJECTS}/{DEALS}/{found['id']}/associations/default/contacts/{notes.notes['contact']}"
         )
-        await jotter.jot(deal=found["id"], linked=True)
+        await notes.keep(deal=found["id"], linked=True)
 
-    async def _move(self, jotter: Jotter, stage: str) -> None:
-        path = f"{OBJECTS}/{DEALS}/{jotter.notes['deal']}"
+    async def _move(self, notes: MirrorNotes, stage: str) -> None:
+        path = f"{OBJECTS}/{DEALS}/{notes.notes['deal']}"
         found = await self._api.json("GET", path, params={"properties": "dealstage"}, allow=[404])
-        if found is None or found["properties"]["dealstage"] not in jotter.notes["stages"]:
-            return await jotter.jot(stages=None, deal=found and found["id"])
-        await jotter.jot(stages=[found["properties"]["dealstage"], stage])
+        if found is None or found["properties"]["dealstage"] not in notes.notes["stages"]:
+            return await notes.keep(stages=None, deal=found and found["id"])
+        await notes.keep(stages=[found["properties"]["dealstage"], stage])
         await self._api.json("PATCH", path, {"properties": {"dealstage": stage}})
-        return await jotter.jot(stages=[stage])
+        return await notes.keep(stages=[stage])
 
-    async def _note(self, jotter: Jotter, delivery: Delivery) -> None:
+    async def _note(self, notes: MirrorNotes, delivery: Delivery) -> None:
         (heading, text), marker = entry(delivery.event), f"[batonpass {delivery.id}]"
         escaped = html.escape(clip(text, 10_000)).replace("\n", "<br>")
         note = {
@@ -168,13 +168,13 @@ class HubSpot:
             "associations": [
                 {"to": {"id": id}, "types": [{"associationCategory": "HUBSPOT_DEFINED", "associationTypeId": kind}]}
                 for record, kind in _NOTE_TO.items()
-                if (id := jotter.notes[record])
+                if (id := notes.notes[record])
             ],
         }
-        await jotter.once(
+        await notes.once(
             delivery.id,
             lambda: self._api.json("POST", f"{OBJECTS}/notes", note),
-            lambda: self._has_note(jotter.notes["contact"], marker),
+            lambda: self._has_note(notes.notes["contact"], marker),
             self._settings.mirror_settle_seconds,
         )
 

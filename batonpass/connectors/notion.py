@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
-from batonpass.mirroring.entries import Jotter, entry, has_entry
+from batonpass.mirroring.entries import MirrorNotes, entry, has_entry
 from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.values import Json
 from batonpass.settings import Settings
@@ -116,7 +116,7 @@ class NotionLog:
             return bool((await self._api.json("POST", f"/data_sources/{source}/query", keyed))["results"])
 
         row = {"parent": {"data_source_id": source}, "properties": properties}
-        jotter = await Jotter.open(self._database, self.name, delivery)
-        await jotter.once(
+        notes = await MirrorNotes.open(self._database, self.name, delivery)
+        await notes.once(
             delivery.id, lambda: self._api.json("POST", "/pages", row), exists, self._settings.mirror_settle_seconds
         )

@@ -5,7 +5,7 @@ from typing import Any
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
 from batonpass.mirroring.relay import Delivery
-from batonpass.mirroring.snapshots import is_handoff, parcel_at
+from batonpass.mirroring.snapshots import is_handoff, snapshot_at
 from batonpass.models.base import CallError
 from batonpass.protocol.values import encode
 from batonpass.settings import Settings
@@ -66,8 +66,8 @@ class Redis:
 
     async def deliver(self, delivery: Delivery) -> None:
         run, event = delivery.run, delivery.event
-        parcel = await self._database.read(parcel_at, delivery) if is_handoff(event) else None
-        step = parcel and parcel.plan.steps.get(event.state or "")
+        snapshot = await self._database.read(snapshot_at, delivery) if is_handoff(event) else None
+        step = snapshot and snapshot.plan.steps.get(event.state or "")
         status = event.details.get("status") or _STATUS.get(
             event.kind, "waiting" if step and step.kind == "wait" else "running"
         )
@@ -79,7 +79,7 @@ class Redis:
             "state": event.state or "",
         }
         fields |= {"status": status, "at": event.at.isoformat()}
-        head = event.number, run.started_at.timestamp(), run.key, encode(parcel.checkpoint.data()) if parcel else ""
+        head = event.number, run.started_at.timestamp(), run.key, encode(snapshot.checkpoint.data()) if snapshot else ""
         keys = RUN + run.key, ID + run.id, STREAM
         await self._command(
             "EVAL", _APPLY, len(keys), *keys, *head, *(part for field in fields.items() for part in field)

@@ -67,8 +67,8 @@ class DecidedCases:
         rows = [r for r in await self._database.read(cases.corrected, user, gate, _CORRECTIONS) if r.run != besides]
         if not rows:
             return []
-        likeness = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]
-        return [rows[at] for at in np.argsort(-likeness, kind="stable")[:count] if likeness[at] >= _RELATED]
+        similarity = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]
+        return [rows[at] for at in np.argsort(-similarity, kind="stable")[:count] if similarity[at] >= _RELATED]
 
     async def _vectors(self, rows: Sequence[Any]) -> list[Vectors]:
         """A case is embedded when it is first needed, and again when the model has changed."""

@@ -16,7 +16,7 @@ _ENOUGH = 200
 
 
 class Drift(Record):
-    strange_below: float | None = None  # The likeness to any decided case under which one input in twenty falls.
+    strange_below: float | None = None  # The similarity to any decided case under which one input in twenty falls.
     strangeness: float = 0
     surprise: float = 0
 

@@ -45,8 +45,8 @@ class Precedents:
     def nearest(self, vector: Vectors) -> tuple[Vectors, list[str]]:
         if not self.labels:
             return np.empty((0, len(vector)), np.float32), []
-        likeness = np.einsum("ij,j->i", self._vectors[: len(self.labels)], vector)
-        near = np.sort(np.argpartition(-likeness, min(_NEIGHBOURS, len(likeness)) - 1)[:_NEIGHBOURS])
+        similarity = np.einsum("ij,j->i", self._vectors[: len(self.labels)], vector)
+        near = np.sort(np.argpartition(-similarity, min(_NEIGHBOURS, len(similarity)) - 1)[:_NEIGHBOURS])
         return self._vectors[near], [self.labels[at] for at in near]
 
 
@@ -64,17 +64,17 @@ def classify(vector: Vectors, precedents: Precedents, labels: Sequence[str], nam
     near, owners = np.vstack([cases[current], names[named]]), np.array([*(places[given[at]] for at in current), *named])
     scores = np.bincount(owners, _weights(near, vector), len(labels))
     best, second = np.argsort(-scores, kind="stable")[[0, min(1, len(labels) - 1)]]
-    likeness = near @ vector
+    similarity = near @ vector
     signals = {
         "margin": scores[best] - scores[second],
         "support": scores[best],
-        "lead": likeness[owners == best].max(initial=0) - likeness[owners != best].max(initial=0),
-        "familiar": likeness.max(),
+        "lead": similarity[owners == best].max(initial=0) - similarity[owners != best].max(initial=0),
+        "familiar": similarity.max(),
     }
     return Vote(labels[best], labels[second], {name: round(float(value), 4) for name, value in signals.items()})
 
 
-def similarity(vector: Vectors, precedents: Precedents, wrong: str) -> Signals:
+def resemblance(vector: Vectors, precedents: Precedents, wrong: str) -> Signals:
     """For an agent's output: how like any decided case its input is, and how often those near it were wrong."""
     near, verdicts = precedents.nearest(vector)
     if not verdicts:

@@ -1,4 +1,4 @@
-"""Line charts of shares, as SVG that needs no script, font or stylesheet."""
+"""ModelClient charts of shares, as SVG that needs no script, font or stylesheet."""
 
 from collections.abc import Mapping, Sequence
 from html import escape

@@ -17,7 +17,7 @@ from batonpass.protocol.checkpoint import Correction, Output, Visit
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json
-from batonpass.runtime.plugin import Plugin
+from batonpass.runtime.worker.plugin import Plugin
 from batonpass.store import cases
 
 AGREES = 0.5  # The share of its words that prose must have in common with the right answer.

@@ -7,7 +7,7 @@ from batonpass.errors import InputError
 from batonpass.memory.beliefs.extraction import an_object
 from batonpass.memory.working import tokens
 from batonpass.models.base import Reply, Request, Turn
-from batonpass.runtime.answers import read_object
+from batonpass.runtime.activities.agent.validate import read_object
 
 Ask = Callable[[Request], Awaitable[Reply]]
 

@@ -18,7 +18,7 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import content_holders
 from batonpass.protocol.values import Json, is_ref
 from batonpass.store import records
-from batonpass.store.blobs import Shelf
+from batonpass.store.blobs import BlobStore
 from batonpass.store.erasures import erased_since
 
 _LONGEST = 2000
@@ -43,34 +43,36 @@ async def find_thread(post: Post, pipelines: Iterable[str], run: str) -> list[Em
 async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str) -> Recovered:
     if (known := await client.database.read(records.find_run, run)) is not None:
         raise RefusedError(f"The database still has {run!r} ({known.status}), so there is nothing to recover.")
-    parcels = [parcel for message in await find_thread(post, pipelines, run) if (parcel := unseal(post, message))]
-    if not (parcels := [parcel for parcel in parcels if run in (parcel.id, parcel.checkpoint.key)]):
+    snapshots = [snapshot for message in await find_thread(post, pipelines, run) if (snapshot := unseal(post, message))]
+    if not (snapshots := [snapshot for snapshot in snapshots if run in (snapshot.id, snapshot.checkpoint.key)]):
         raise NotFoundError(f"The mailbox has no checkpoint of {run!r}. Recovery needs BATONPASS_IMAP_URL.")
-    parcel = max(parcels, key=lambda parcel: parcel.progress)
-    checkpoint = parcel.checkpoint
+    snapshot = max(snapshots, key=lambda snapshot: snapshot.progress)
+    checkpoint = snapshot.checkpoint
     if checkpoint.ending and checkpoint.ending.status != "failed":
         raise RefusedError(f"The run {run!r} had ended ({checkpoint.ending.status}). `mail thread` shows it.")
     if await client.database.read(erased_since, checkpoint.user, checkpoint.began):
         raise RefusedError(f"The user of {run!r} has been erased.")
     if checkpoint.ending:
-        parcel = max(
-            (parcel for parcel in parcels if not parcel.checkpoint.ending), key=lambda p: p.progress, default=parcel
+        snapshot = max(
+            (snapshot for snapshot in snapshots if not snapshot.checkpoint.ending),
+            key=lambda p: p.progress,
+            default=snapshot,
         )
-        checkpoint = parcel.checkpoint
+        checkpoint = snapshot.checkpoint
     holders = content_holders(checkpoint)
-    shelf, allowance = (
-        Shelf(client.database, checkpoint.user, time.time()),
+    store, allowance = (
+        BlobStore(client.database, checkpoint.user, time.time()),
         min(INLINE_BYTES, 600_000 // (len(holders) + 1)),
     )
 
     async def stashed(value: Json) -> Json:
-        return value if is_ref(value) else await shelf.stash(value, allowance)
+        return value if is_ref(value) else await store.stash(value, allowance)
 
     checkpoint.input = await stashed(checkpoint.input)
     for holder in holders:
         holder.value = await stashed(holder.value)
     checkpoint.recovered = True
-    resume = jobs.Resume(plan=parcel.plan, checkpoint=checkpoint, revived=True)
-    await start_from(client.temporal, checkpoint.pipeline, resume, id=parcel.id, task_queue=parcel.task_queue)
+    resume = jobs.Resume(plan=snapshot.plan, checkpoint=checkpoint, revived=True)
+    await start_from(client.temporal, checkpoint.pipeline, resume, id=snapshot.id, task_queue=snapshot.task_queue)
     states = [visit.state for visit in checkpoint.active.values() if not visit.parent]
-    return Recovered(parcel.id, states, ["beliefs and other memory", "the record of effects", *parcel.missing])
+    return Recovered(snapshot.id, states, ["beliefs and other memory", "the record of effects", *snapshot.missing])

@@ -21,7 +21,7 @@ from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_o
 from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
-from batonpass.runtime.code import describe
+from batonpass.runtime.activities.code import describe
 from batonpass.store import correspondence, facts
 from batonpass.store.database import AWAY
 

@@ -12,7 +12,7 @@ from batonpass.mail.post import Post
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import compose
 from batonpass.mirroring.relay import Delivery
-from batonpass.mirroring.snapshots import Parcel, is_handoff, parcel_at
+from batonpass.mirroring.snapshots import Snapshot, is_handoff, snapshot_at
 from batonpass.protocol.values import clip, digest
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
@@ -21,18 +21,18 @@ ATTACHMENT = "checkpoint.json"
 _BODY = 50_000
 
 
-def seal(post: Post, parcel: Parcel) -> bytes:
-    content = parcel.data()
+def seal(post: Post, snapshot: Snapshot) -> bytes:
+    content = snapshot.data()
     return json.dumps({"signature": post.sign("checkpoint", content), "content": content}, ensure_ascii=False).encode()
 
 
-def unseal(post: Post, message: EmailMessage) -> Parcel | None:
+def unseal(post: Post, message: EmailMessage) -> Snapshot | None:
     for part in message.walk():
         if part.get_filename() == ATTACHMENT and isinstance(attached := part.get_payload(decode=True), bytes):
             try:
                 sealed = json.loads(attached)
                 if hmac.compare_digest(sealed["signature"], post.sign("checkpoint", sealed["content"])):
-                    return Parcel.model_validate(sealed["content"])
+                    return Snapshot.model_validate(sealed["content"])
             except (ValueError, KeyError, TypeError, RecursionError):
                 pass
             raise RefusedError(
@@ -67,9 +67,9 @@ class Threads:
 
     async def message(self, delivery: Delivery) -> EmailMessage | None:
         run, event, post = delivery.run, delivery.event, self.post
-        if (parcel := await self.database.read(parcel_at, delivery)) is None:
+        if (snapshot := await self.database.read(snapshot_at, delivery)) is None:
             return None
-        steps, start = parcel.plan.steps, parcel.plan.start
+        steps, start = snapshot.plan.steps, snapshot.plan.start
         before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
         id = self._id(run, event, start)
         # A handoff is logged again after a reset, and keeps its place in the thread.
@@ -86,7 +86,7 @@ class Threads:
             sender=await party(giver),
             to=await party(event.state),
             subject=f"{run.pipeline}: {run.id}",
-            text=clip(_letter(giver, event, since, parcel), _BODY),
+            text=clip(_letter(giver, event, since, snapshot), _BODY),
             id=id,
             at=event.at,
             thread=list(dict.fromkeys([*root, *(self._id(run, earlier, start) for earlier in before)])),
@@ -94,14 +94,14 @@ class Threads:
         if not post.shares_a_mailbox and event.state and steps[event.state].prompting:
             message["Cc"] = await post.address(run.pipeline)  # So that one mailbox has the whole thread.
         message[RUN_HEADER] = f"{run_mark(run.id)} {run_mark(run.key)}"
-        message.add_attachment(seal(post, parcel), "application", "json", filename=ATTACHMENT)
+        message.add_attachment(seal(post, snapshot), "application", "json", filename=ATTACHMENT)
         return message
 
 
-def _letter(giver: str | None, event: Event, since: list[Event], parcel: Parcel) -> str:
+def _letter(giver: str | None, event: Event, since: list[Event], snapshot: Snapshot) -> str:
     parts = [f"{event.state},"] if event.state else []
     if giver is None:
-        parts += [f"A new request for {parcel.checkpoint.user}:", as_text(parcel.checkpoint.input, 76)]
+        parts += [f"A new request for {snapshot.checkpoint.user}:", as_text(snapshot.checkpoint.input, 76)]
     for earlier in since:
         said = earlier.details
         if earlier.kind == "committed" and earlier.state == giver:

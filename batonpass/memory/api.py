@@ -47,7 +47,7 @@ log = structlog.get_logger(__name__)
 GRANTS_FACT = "grants"
 MAX_TURN = 100_000
 MAX_HITS = 1000
-_RELATED = 0.2  # The least likeness at which a free preference is a hit.
+_RELATED = 0.2  # The least similarity at which a free preference is a hit.
 _TIDY_SECONDS, _INSPECT_EVERY = 2, 30
 
 
@@ -194,7 +194,7 @@ class Memory(UserModel):
         if not (profile.vectors and query.strip()) or not (reads is None or profile.schema.allows(reads, OTHER)):
             return []
         [vector] = await self.embedder.embed([query])
-        alike = [(profile.likeness(belief, vector), belief) for belief in profile.beliefs([OTHER])]
+        alike = [(profile.similarity(belief, vector), belief) for belief in profile.beliefs([OTHER])]
         return [
             Hit(
                 id=f"preference-{digest(b.value)[:8]}",

@@ -27,7 +27,7 @@ def entry(event: Event) -> tuple[str, str]:
 
 
 @dataclass
-class Jotter:
+class MirrorNotes:
     """What one mirror remembers about one run, between deliveries and across crashes."""
 
     database: Database
@@ -36,10 +36,10 @@ class Jotter:
     notes: dict[str, Json]
 
     @classmethod
-    async def open(cls, database: Database, mirror: str, delivery: Delivery) -> "Jotter":
+    async def open(cls, database: Database, mirror: str, delivery: Delivery) -> "MirrorNotes":
         return cls(database, mirror, delivery.run.key, await database.read(outbox.notes, mirror, delivery.run.key))
 
-    async def jot(self, **notes: Json) -> None:
+    async def keep(self, **notes: Json) -> None:
         self.notes |= notes
         await self.database.write(outbox.keep_notes, self.mirror, self.run, self.notes)
 
@@ -55,9 +55,9 @@ class Jotter:
                 raise CallError(
                     "in_doubt", f"Waiting to see if a write reached {self.mirror}.", transient=True, pause=left
                 )
-        await self.jot(trying=(id, time.time()))
+        await self.keep(trying=(id, time.time()))
         try:
             await write()
         except CallError as error:
-            await self.jot(trying=(id, time.time()) if error.in_doubt else None)
+            await self.keep(trying=(id, time.time()) if error.in_doubt else None)
             raise

@@ -12,7 +12,7 @@ import structlog
 from batonpass.errors import NotFoundError
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.runtime.attempts import as_failure
+from batonpass.runtime.activities.attempts import as_failure
 from batonpass.store import outbox, records
 from batonpass.store.database import AWAY
 from batonpass.store.records import Event, RunInfo

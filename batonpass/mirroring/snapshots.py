@@ -13,7 +13,7 @@ from batonpass.store.records import Event
 _INLINED_BYTES = 4_000_000  # Mail servers refuse much more.
 
 
-class Parcel(Record):
+class Snapshot(Record):
     """All that a run needs to be rebuilt."""
 
     id: str
@@ -31,7 +31,7 @@ def is_handoff(event: Event) -> bool:
     return event.kind == "ended" or (event.kind == "entered" and "/" not in event.details["visit"])
 
 
-def parcel_at(connection: Connection, delivery: Delivery) -> Parcel | None:
+def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
     """As of a handoff. None for a run that no worker ever saw."""
     run, event, missing, room = delivery.run, delivery.event, set[str](), _INLINED_BYTES
     row = records.stored_run(connection, run.key)
@@ -56,6 +56,6 @@ def parcel_at(connection: Connection, delivery: Delivery) -> Parcel | None:
     if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
         missing.add("the conversation")
     map_content(checkpoint, portable)
-    return Parcel(
+    return Snapshot(
         id=run.id, task_queue=row.task_queue, plan=row.plan_data, checkpoint=checkpoint, missing=sorted(missing)
     )

@@ -63,7 +63,7 @@ class Given(Record):
     stand_in: bool = False
 
 
-class Lesson(Record):
+class Extraction(Record):
     """A text still to be learned from: one of the agent's `learns`, by its path, or a reviewer's note."""
 
     source: str
@@ -71,7 +71,7 @@ class Lesson(Record):
     position: int = 0
 
 
-class Ruling(Record):
+class HeldDecision(Record):
     """A person's decision, held while its note is learned from."""
 
     review: OpenReview
@@ -109,8 +109,8 @@ class Visit(Record):
     was_rejected: bool = False
     rejected: Json = None  # The output that the latest note is about.
     given: Given | None = None
-    lessons: list[Lesson] = []
-    ruling: Ruling | None = None
+    lessons: list[Extraction] = []
+    ruling: HeldDecision | None = None
 
     arguments: Json = None
     approved: bool = False

@@ -32,7 +32,7 @@ def _save(connection: Connection, user: str, began: float, texts: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Shelf:
+class BlobStore:
     """One run's access to stored values."""
 
     database: Database

@@ -11,7 +11,7 @@ from temporalio.worker import (
 )
 
 from batonpass.machine.engine import timers
-from batonpass.runtime.pipeline import Pipeline
+from batonpass.runtime.workflow.pipeline import Pipeline
 
 ADVANCE = "batonpass.testing.advance"
 

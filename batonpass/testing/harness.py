@@ -18,8 +18,8 @@ from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
-from batonpass.runtime.pipeline import Pipeline
-from batonpass.runtime.plugin import Plugin
+from batonpass.runtime.worker.plugin import Plugin
+from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port

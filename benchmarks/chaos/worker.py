@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from temporalio import workflow
 
 from batonpass import END, Agent, Application, Machine, Memory, NotSentError, Pipeline, Task, Tool, current_step
-from batonpass.runtime.effects import Effects
+from batonpass.runtime.activities.effects import Effects
 
 SHORT = timedelta(seconds=3)
 

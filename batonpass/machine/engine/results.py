@@ -53,17 +53,17 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
 
 
 def _learn(run: Run, visit: Visit, learned: Learned) -> None:
-    lesson = visit.lessons[0]
+    pending = visit.lessons[0]
     if learned.observations:
-        run.record("learned", visit, source=lesson.source, keys=learned.keys, observations=learned.observations)
+        run.record("learned", visit, source=pending.source, keys=learned.keys, observations=learned.observations)
     if learned.next is None:
-        _end_lesson(run, visit)
+        _end_extraction(run, visit)
     else:
-        lesson.position = learned.next
+        pending.position = learned.next
         transitions.restart(run, visit, "learn")
 
 
-def _end_lesson(run: Run, visit: Visit) -> None:
+def _end_extraction(run: Run, visit: Visit) -> None:
     del visit.lessons[0]
     transitions.restart(run, visit, "learn" if visit.lessons else "work")
     ruling, visit.ruling = visit.ruling, None
@@ -165,7 +165,7 @@ def give_up(run: Run, visit: Visit, failure: Failed) -> None:
         visit.fallback, visit.proposal = True, proposal
     elif visit.phase == "learn":
         _degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
-        _end_lesson(run, visit)
+        _end_extraction(run, visit)
     elif visit.phase == "judge" and visit.proposal:
         visit.proposal.unjudged = False
         visit.proposal.violations.append(f"The firm requirements could not be checked ({what}).")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Given, Lesson, OpenReview, Question, Ruling, Visit
+from batonpass.protocol.checkpoint import Extraction, Given, HeldDecision, OpenReview, Question, Visit
 from batonpass.protocol.outcomes import Produced, failed
 from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
 from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
@@ -151,7 +151,7 @@ def decide(
         overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
     )
     transitions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
-    ruling = Ruling(
+    ruling = HeldDecision(
         review=review,
         decision=decision.decision,
         by=decision.by,
@@ -162,12 +162,12 @@ def decide(
     teaches = step.prompting and step.prompting.grant.writes and (step.review or ReviewRule()).learn
     if teaches and decision.note and not timed_out:
         transitions.restart(run, visit, "learn")
-        visit.lessons, visit.ruling = [Lesson(source=f"review {review.id}", note=decision.note)], ruling
+        visit.lessons, visit.ruling = [Extraction(source=f"review {review.id}", note=decision.note)], ruling
     else:
         carry_out(run, visit, ruling)
 
 
-def carry_out(run: Run, visit: Visit, ruling: Ruling) -> None:
+def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
     review, edit, proposal = ruling.review, ruling.edit, ruling.proposal
     if run.step(visit).kind == "tool" and ruling.decision != "approve" and (agent := run.parent(visit)):
         agent.exchanges[visit.slot - 1].judged = True

@@ -2,7 +2,7 @@
 
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Ending, Given, Lesson, Output, Phase, Refusal, Status, Visit
+from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
 from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable
@@ -37,11 +37,11 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
 def _add(run: Run, visit: Visit) -> Visit:
     run.checkpoint.active[visit.id] = visit
     run.record("entered", visit)
-    _set_lessons(run, visit)
+    _queue_extractions(run, visit)
     return visit
 
 
-def _set_lessons(run: Run, visit: Visit) -> None:
+def _queue_extractions(run: Run, visit: Visit) -> None:
     """An agent first learns from whichever of its sources are new to it."""
     prompting, learned = run.step(visit).prompting, run.checkpoint.learned
     sources = prompting.learns if prompting else []
@@ -51,7 +51,7 @@ def _set_lessons(run: Run, visit: Visit) -> None:
             mark = f"{visit.state}<{source.path}"
             if learned.get(mark) != found.visit or source.root == ITEM:
                 learned[mark], visit.phase = found.visit, "learn"
-                visit.lessons.append(Lesson(source=source.path))
+                visit.lessons.append(Extraction(source=source.path))
 
 
 def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, arguments: Json = None) -> None:

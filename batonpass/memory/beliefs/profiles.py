@@ -69,7 +69,7 @@ class Profile:
             for belief in (self._derive(key, run) if (run, key) in self._exceptions else lasting)
         ]
 
-    def likeness(self, preference: Belief, vector: Vectors) -> float:
+    def similarity(self, preference: Belief, vector: Vectors) -> float:
         own = self.vectors.get(identity(preference.value))
         return 0 if own is None else float(own @ vector)
 
@@ -167,7 +167,7 @@ class Profiles:
         if not profile.vectors:
             return beliefs
         [wanted] = await self._embedder.embed([task])
-        return sorted(beliefs, key=lambda belief: -profile.likeness(belief, wanted) if belief.key == OTHER else -2)
+        return sorted(beliefs, key=lambda belief: -profile.similarity(belief, wanted) if belief.key == OTHER else -2)
 
     async def log_reads(self, of: Profile, keys: Collection[str], reader: str, run: str | None = None) -> list[str]:
         """Records that the sensitive ones among some keys were read, and returns them."""

@@ -130,7 +130,7 @@ class Knowledge:
 
 
 def _files_in(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each with a short name. Hidden files and Office's lock files are passed over."""
+    """Each with a short name. Hidden files and Services's lock files are passed over."""
     found: dict[Path, str] = {}
     for given in paths:
         inside = [] if given.is_dir() else [given]

@@ -19,11 +19,11 @@ from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Invalid, Items, Outcome, Produced, failed
 from batonpass.protocol.plan import INPUT, Plan
 from batonpass.protocol.values import Json, bad_name, digest, pick
-from batonpass.runtime.attempts import attempt
-from batonpass.runtime.code import CodeError, offload, parse
-from batonpass.runtime.desk import Desk, Office
+from batonpass.runtime.activities.attempts import attempt
+from batonpass.runtime.activities.code import CodeError, offload, parse
+from batonpass.runtime.activities.context import Services, StepContext
 from batonpass.store import erasures, journal, observations
-from batonpass.store.blobs import Shelf, load
+from batonpass.store.blobs import BlobStore, load
 
 log = structlog.get_logger(__name__)
 
@@ -33,7 +33,7 @@ _LOGGED = ("review", "decision", "by", "cause", "status", "to")
 
 @dataclass(frozen=True)
 class Clerk:
-    office: Office
+    services: Services
     machines: Mapping[str, Machine]
     host: jobs.Host
 
@@ -50,10 +50,10 @@ class Clerk:
                 raise InputError(f"user: {problem}")
             begun.user = begin.input["user"]
             value = await offload(
-                lambda: self.office.code.validate(plan.input, begin.input, exact=True, spare=["user"])
+                lambda: self.services.code.validate(plan.input, begin.input, exact=True, spare=["user"])
             )
             begun.groups = _groups(plan, value)
-            begun.input = await Shelf(self.office.database, begun.user, begin.began).stash(value, INLINE_BYTES)
+            begun.input = await BlobStore(self.services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
             begun.plan = plan
         except (InputError, CodeError, RefusedError) as error:
             begun.problem = str(error)
@@ -63,7 +63,7 @@ class Clerk:
     async def commit(self, payload: dict[str, Json]) -> bool:
         """Returns False, having written nothing, if the user has been erased. A repeat adds nothing."""
         commit = Commit.model_validate(payload)
-        new = await self.office.database.write(_commit, commit)
+        new = await self.services.database.write(_commit, commit)
         for change in new or []:
             if change.kind == "committed":
                 telemetry.STATE_SECONDS.labels(commit.pipeline, change.state).observe(
@@ -89,10 +89,10 @@ class Clerk:
         """Reads the list that a `Parallel` works through."""
         return await self._at_desk(job, _split)
 
-    async def _at_desk(self, payload: Json, work: Callable[[Desk], Awaitable[Outcome]]) -> Json:
+    async def _at_desk(self, payload: Json, work: Callable[[StepContext], Awaitable[Outcome]]) -> Json:
         async def laid_out(job: jobs.Job) -> Outcome:
             try:
-                return await work(await self.office.desk(job))
+                return await work(await self.services.context(job))
             except InputError as error:
                 return Invalid(kind="invalid", reason=str(error))
 
@@ -106,14 +106,16 @@ class Clerk:
         for wait in sort.waits:
             assert wait.output is not None
             try:
-                await offload(partial(self.office.code.validate, wait.output, sort.message, exact=True, spare=["id"]))
+                await offload(partial(self.services.code.validate, wait.output, sort.message, exact=True, spare=["id"]))
                 fits.append(wait.name)
             except (InputError, CodeError) as error:
                 problems.append(f"for {wait.name!r}, {error}")
         if not fits:
             return {"problem": "; ".join(problems)}
         try:
-            value = await Shelf(self.office.database, sort.run.user, sort.run.began).stash(sort.message, LETTER_BYTES)
+            value = await BlobStore(self.services.database, sort.run.user, sort.run.began).stash(
+                sort.message, LETTER_BYTES
+            )
         except (InputError, RefusedError) as error:
             return {"problem": str(error)}
         return Unread(value=value, fits=fits).data()
@@ -143,29 +145,31 @@ def _groups(plan: Plan, value: Json) -> dict[str, str]:
     return groups
 
 
-async def _accept(desk: Desk) -> Outcome:
-    step, visit = desk.step, desk.job.visit
+async def _accept(context: StepContext) -> Outcome:
+    step, visit = context.step, context.job.visit
     if step.kind != "parallel":
-        return await desk.produce(await desk.shelf.load(visit.given.value if visit.given else None))
-    parts = [await desk.shelf.load(result.value) if result else None for result in visit.results]
-    return await desk.produce(parts if step.each else dict(zip(step.branches, parts, strict=True)))
+        return await context.produce(await context.blobs.load(visit.given.value if visit.given else None))
+    parts = [await context.blobs.load(result.value) if result else None for result in visit.results]
+    return await context.produce(parts if step.each else dict(zip(step.branches, parts, strict=True)))
 
 
-async def _edit(desk: Desk) -> Outcome:
-    visit, calling = desk.job.visit, desk.step.calling
+async def _edit(context: StepContext) -> Outcome:
+    visit, calling = context.job.visit, context.step.calling
     assert visit.review and visit.given
     value = visit.given.value
     if visit.review.kind == "action" and calling:
-        parsed = await offload(lambda: parse(desk.code.parameters(calling.activity), value))
-        return Produced(kind="output", output=await desk.stash(parsed.model_dump(mode="json", by_alias=True)))
-    return await desk.produce(value, exact=True)
+        parsed = await offload(lambda: parse(context.code.parameters(calling.activity), value))
+        return Produced(kind="output", output=await context.stash(parsed.model_dump(mode="json", by_alias=True)))
+    return await context.produce(value, exact=True)
 
 
-async def _split(desk: Desk) -> Outcome:
-    assert desk.step.each is not None
-    items = desk.read(desk.step.each) or []
+async def _split(context: StepContext) -> Outcome:
+    assert context.step.each is not None
+    items = context.read(context.step.each) or []
     if not isinstance(items, list):
-        raise InputError(f"{desk.step.each.path} is not a list")
+        raise InputError(f"{context.step.each.path} is not a list")
     if len(items) > MAX_ITEMS:
-        return failed("too_many_items", f"{desk.step.each.path} has {len(items):,} items; the limit is {MAX_ITEMS:,}.")
-    return Items(kind="items", items=await desk.shelf.stash_all(items, item_allowance(len(items))))
+        return failed(
+            "too_many_items", f"{context.step.each.path} has {len(items):,} items; the limit is {MAX_ITEMS:,}."
+        )
+    return Items(kind="items", items=await context.blobs.stash_all(items, item_allowance(len(items))))

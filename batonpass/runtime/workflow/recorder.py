@@ -7,7 +7,7 @@ from batonpass.machine.engine.run import Commit, Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json
-from batonpass.runtime import dispatch
+from batonpass.runtime.workflow import dispatch
 
 _HEADLINES = {
     "committed": "save",

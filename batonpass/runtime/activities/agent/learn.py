@@ -17,8 +17,8 @@ from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Learned
 from batonpass.protocol.plan import INPUT
 from batonpass.protocol.values import explain
-from batonpass.runtime.asking import Line
-from batonpass.runtime.desk import Desk
+from batonpass.runtime.activities.agent.ask import ModelClient
+from batonpass.runtime.activities.context import StepContext
 
 NAME = "preferences"  # Of the answer's schema.
 _BATCH = 60
@@ -26,43 +26,43 @@ _KNOWN = 20
 _CLAIMS = TypeAdapter(list[Claim])
 
 
-async def learn(desk: Desk, line: Line) -> Learned:
+async def learn(context: StepContext, model: ModelClient) -> Learned:
     """Writes no memory: the observations go by reference to the commit."""
-    job, lesson = desk.job, desk.job.visit.lessons[0]
+    job, pending = context.job, context.job.visit.lessons[0]
     assert job.step.prompting is not None
-    source = next((source for source in job.step.prompting.learns if source.path == lesson.source), None)
+    source = next((source for source in job.step.prompting.learns if source.path == pending.source), None)
     # A conversation may be sent again with a later run. A note or a message is said anew each time.
     standing = source is not None and source.root == INPUT
-    origin = "" if standing else f"{job.run.key} {job.visit.id} {lesson.source}"
-    said = await asyncio.to_thread(user_sentences, desk.read(source) if source else lesson.note, origin)
-    waiting = [(n, s) for n, s in enumerate(said, 1) if n > lesson.position]
-    waiting = [(n, s) for n, s in waiting if local_extraction.worth_asking(s.text)] if line.small else waiting
-    batch = dict(waiting[: 1 if line.small else _BATCH])
+    origin = "" if standing else f"{job.run.key} {job.visit.id} {pending.source}"
+    said = await asyncio.to_thread(user_sentences, context.read(source) if source else pending.note, origin)
+    waiting = [(n, s) for n, s in enumerate(said, 1) if n > pending.position]
+    waiting = [(n, s) for n, s in waiting if local_extraction.worth_asking(s.text)] if model.small else waiting
+    batch = dict(waiting[: 1 if model.small else _BATCH])
     if not batch:
         return Learned(kind="learned")
-    profile = await desk.profile()
+    profile = await context.profile()
     setting = Setting(
         schema=profile.schema,
         writes=job.step.prompting.grant.writes,
-        known=[] if line.small else _known(profile, batch, job.step.prompting.grant.writes),
-        source=desk.agent,
-        context=f"{lesson.source} of run {job.run.key}",
+        known=[] if model.small else _known(profile, batch, job.step.prompting.grant.writes),
+        source=context.agent,
+        context=f"{pending.source} of run {job.run.key}",
         run=job.run.key,
         rehearsal=job.run.rehearsal,
         at=job.run.began if standing else time.time(),
     )
-    found = extraction.observations(await _claims(line, batch, setting), batch, setting)
+    found = extraction.observations(await _claims(model, batch, setting), batch, setting)
     return Learned(
         kind="learned",
-        observations=await desk.shelf.stash([asdict(observation) for observation in found], 0) if found else None,
+        observations=await context.blobs.stash([asdict(observation) for observation in found], 0) if found else None,
         keys=sorted({observation.key for observation in found}),
         next=max(batch) if len(waiting) > len(batch) else None,
     )
 
 
-async def _claims(line: Line, batch: dict[int, Sentence], setting: Setting) -> list[Claim]:
-    ask = partial(line.question, NAME)
-    if line.small:
+async def _claims(model: ModelClient, batch: dict[int, Sentence], setting: Setting) -> list[Claim]:
+    ask = partial(model.question, NAME)
+    if model.small:
         [(number, sentence)] = batch.items()
         return await local_extraction.claims(number, sentence.text, setting, ask)
     answer = await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))

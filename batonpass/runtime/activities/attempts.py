@@ -16,7 +16,7 @@ from batonpass.models.base import CallError
 from batonpass.protocol.jobs import Job
 from batonpass.protocol.outcomes import Failed, Outcome, failed
 from batonpass.protocol.values import Json, clip, printable
-from batonpass.runtime.code import CodeError, describe
+from batonpass.runtime.activities.code import CodeError, describe
 from batonpass.settings import without_secrets
 from batonpass.store.database import AWAY
 from batonpass.store.erasures import ErasedError

@@ -9,7 +9,7 @@ from batonpass.machine.compile import graph, typecheck
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import INPUT, OTHERWISE, Plan, Step
 from batonpass.protocol.values import Json, pick
-from batonpass.runtime.code import Code, CodeError
+from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.store import blobs, dead_letters, records
 
 

@@ -19,16 +19,16 @@ from batonpass.models.base import CallError
 from batonpass.protocol import jobs
 from batonpass.protocol.outcomes import Asks, Outcome, Withheld
 from batonpass.protocol.values import Json, clip, printable
-from batonpass.runtime.attempts import attempt
-from batonpass.runtime.code import CodeError, describe, offload
-from batonpass.runtime.desk import Desk, Office
-from batonpass.runtime.effects import Effects, InDoubtError, StillRunningError, Stored, effect_keys
+from batonpass.runtime.activities.attempts import attempt
+from batonpass.runtime.activities.code import CodeError, describe, offload
+from batonpass.runtime.activities.context import Services, StepContext
+from batonpass.runtime.activities.effects import Effects, InDoubtError, StillRunningError, Stored, effect_keys
 from batonpass.step import CURRENT, StepInfo
 
 
 @dataclass(frozen=True)
 class Caller:
-    office: Office
+    services: Services
     effects: Effects
     replacements: Mapping[str, Callable[..., Any]]  # By step name.
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(100, "batonpass-task"))
@@ -43,28 +43,30 @@ class Caller:
         assert calling is not None
         if run.rehearsal and calling.effect != "none":
             return Withheld(kind="withheld")
-        desk = await self.office.desk(job)
-        typed, arguments = await offload(partial(_arguments, desk, await desk.shelf.load(job.visit.arguments)))
+        context = await self.services.context(job)
+        typed, arguments = await offload(partial(_arguments, context, await context.blobs.load(job.visit.arguments)))
         first = next(iter(arguments.values()), None)
         if step.approve and not job.visit.approved:
             always = f"{step.name} needs approval before it acts." if step.approve.always else None
-            if reason := always or await offload(lambda: desk.rule(step.approve, first, arguments)):
-                return Asks(kind="asks", about="action", arguments=await desk.stash(arguments), reason=reason)
-        keys, public_key = await offload(lambda: effect_keys(desk, arguments))
+            if reason := always or await offload(lambda: context.rule(step.approve, first, arguments)):
+                return Asks(kind="asks", about="action", arguments=await context.stash(arguments), reason=reason)
+        keys, public_key = await offload(lambda: effect_keys(context, arguments))
         notes, reads = tuple(job.visit.notes), tuple(job.reads)
         CURRENT.set(StepInfo(run.key, run.pipeline, run.user, step.name, public_key, notes, run.began, reads))
-        function = self.replacements.get(step.name) or desk.code.activity(calling.activity)
+        function = self.replacements.get(step.name) or context.code.activity(calling.activity)
         act = partial(self._invoke, function, typed, step.timeout)
         look_up = (
-            partial(self._invoke, desk.code.activity(calling.lookup), typed, step.timeout) if calling.lookup else None
+            partial(self._invoke, context.code.activity(calling.lookup), typed, step.timeout)
+            if calling.lookup
+            else None
         )
         started = time.monotonic()
         try:
-            result = await self.effects.perform(desk, keys, arguments, act, look_up)
-            produced = await desk.produce(result.result if isinstance(result, Stored) else result)
+            result = await self.effects.perform(context, keys, arguments, act, look_up)
+            produced = await context.produce(result.result if isinstance(result, Stored) else result)
             outcome: Outcome = produced.model_copy(update={"repeated": isinstance(result, Stored)})
         except InDoubtError as doubt:
-            outcome = Asks(kind="asks", about="effect", arguments=await desk.stash(arguments), reason=str(doubt))
+            outcome = Asks(kind="asks", about="effect", arguments=await context.stash(arguments), reason=str(doubt))
         except InputError as error:
             raise CodeError("code_failed", f"The result of {calling.activity} does not fit: {error}") from None
         outcome.usage.seconds = round(time.monotonic() - started, 3)
@@ -112,13 +114,13 @@ def _sorted(error: Exception) -> Exception:
     return CallError("task_failed", describe(error), transient=True, in_doubt=True)
 
 
-def _arguments(desk: Desk, given: dict[str, Json] | None) -> tuple[dict[str, Any], dict[str, Json]]:
+def _arguments(context: StepContext, given: dict[str, Json] | None) -> tuple[dict[str, Any], dict[str, Json]]:
     """The activity's arguments by name: as objects, and as JSON."""
-    calling = desk.step.calling
+    calling = context.step.calling
     assert calling is not None
     if given is not None:
-        return desk.code.bind_arguments(calling.activity, given)
+        return context.code.bind_arguments(calling.activity, given)
     if calling.args is None:
-        return desk.code.bind_arguments(calling.activity, [desk.read(source) for source in desk.step.sees])
-    returned = desk.ask(calling.args, None)
-    return desk.code.bind_arguments(calling.activity, list(returned) if isinstance(returned, tuple) else [returned])
+        return context.code.bind_arguments(calling.activity, [context.read(source) for source in context.step.sees])
+    returned = context.ask(calling.args, None)
+    return context.code.bind_arguments(calling.activity, list(returned) if isinstance(returned, tuple) else [returned])

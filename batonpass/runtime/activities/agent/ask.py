@@ -13,13 +13,13 @@ from batonpass.models.registry import Models, provider_of
 from batonpass.protocol.jobs import Job
 from batonpass.protocol.outcomes import Invalid, Outcome, Usage
 from batonpass.protocol.values import Json
-from batonpass.runtime.answers import read_object
-from batonpass.runtime.attempts import as_failure
+from batonpass.runtime.activities.agent.validate import read_object
+from batonpass.runtime.activities.attempts import as_failure
 from batonpass.settings import Settings
 
 
 @dataclass
-class Line:
+class ModelClient:
     """One activity's line to its model. It adds up what was spent."""
 
     name: str
@@ -81,12 +81,12 @@ class Asker:
     models: Models
     limiter: Limiter
 
-    async def on_line(self, job: Job, work: Callable[[Line], Awaitable[Outcome]]) -> Outcome:
+    async def on_line(self, job: Job, work: Callable[[ModelClient], Awaitable[Outcome]]) -> Outcome:
         """Gives some work the job's model, and charges its outcome for what it used, even if it failed."""
         assert job.step.prompting is not None
         main, fallback = self.settings.model_named(job.step.prompting.model), self.settings.fallback_model
         name = fallback if job.visit.fallback and fallback else main
-        line = Line(name, await self.models.get(name), self.limiter, job.step.timeout)
+        line = ModelClient(name, await self.models.get(name), self.limiter, job.step.timeout)
         try:
             outcome = await work(line)
         except InputError as error:

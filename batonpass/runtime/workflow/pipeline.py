@@ -19,9 +19,9 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Given, Unread, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.protocol.values import Json
-from batonpass.runtime import dispatch, display
-from batonpass.runtime.record import Recorder
-from batonpass.runtime.start import Start
+from batonpass.runtime.workflow import dispatch, display
+from batonpass.runtime.workflow.recorder import Recorder
+from batonpass.runtime.workflow.start import Start
 
 SIGNALS = ("review", "message", "retry")
 _YEAR = 365 * 24 * 3600

@@ -29,17 +29,17 @@ from batonpass.models.registry import Models
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT
 from batonpass.protocol.keys import Schema
-from batonpass.runtime import display
-from batonpass.runtime.asking import Asker
-from batonpass.runtime.calls import Caller
-from batonpass.runtime.clerk import Clerk
-from batonpass.runtime.code import Code
-from batonpass.runtime.desk import Office
-from batonpass.runtime.effects import Effects
-from batonpass.runtime.pipeline import Pipeline
-from batonpass.runtime.sweep import keep_sweeping
-from batonpass.runtime.threads import ThreadSafeHeartbeats
-from batonpass.runtime.turns import Turns
+from batonpass.runtime.activities.agent.ask import Asker
+from batonpass.runtime.activities.agent.turn import Turns
+from batonpass.runtime.activities.begin import Clerk
+from batonpass.runtime.activities.call import Caller
+from batonpass.runtime.activities.code import Code
+from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.effects import Effects
+from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
+from batonpass.runtime.worker.sweep import keep_sweeping
+from batonpass.runtime.workflow import display
+from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.store.database import Database
 
@@ -93,10 +93,10 @@ class Plugin(SimplePlugin):
         limiter = Limiter(settings, database)
         code.bind(application.activities(self.memory, settings))
         self._effects = Effects(database, limiter)
-        office = Office(code, database, self.memory, DecidedCases(database, self.memory.embedder))
-        clerk = Clerk(office, self._machines, self._host)
-        self.turns = turns = Turns(office, Asker(settings, self._models, limiter))
-        calls = Caller(office, self._effects, replacements or {})
+        services = Services(code, database, self.memory, DecidedCases(database, self.memory.embedder))
+        clerk = Clerk(services, self._machines, self._host)
+        self.turns = turns = Turns(services, Asker(settings, self._models, limiter))
+        calls = Caller(services, self._effects, replacements or {})
         super().__init__(
             "batonpass",
             workflows=list(pipelines.values()),

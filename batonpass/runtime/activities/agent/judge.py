@@ -6,8 +6,8 @@ from batonpass.memory.beliefs.requirements import named
 from batonpass.memory.working import belief_piece
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.values import clip, encode, printable
-from batonpass.runtime.asking import Line
-from batonpass.runtime.desk import Desk
+from batonpass.runtime.activities.agent.ask import ModelClient
+from batonpass.runtime.activities.context import StepContext
 
 NAME = "requirements"  # Of the answer's schema.
 INSTRUCTIONS = (
@@ -17,18 +17,18 @@ INSTRUCTIONS = (
 _VERDICT = an_object(reason={"type": "string", "maxLength": 200}, verdict={"type": "string", "enum": ["met", "broken"]})
 
 
-async def judge(desk: Desk, line: Line) -> Produced:
-    produced, prompting = desk.job.visit.proposal, desk.step.prompting
+async def judge(context: StepContext, model: ModelClient) -> Produced:
+    produced, prompting = context.job.visit.proposal, context.step.prompting
     assert produced and prompting
-    output, profile = await desk.shelf.load(produced.output), await desk.profile()
-    findings, mask = await desk.requirements(output), profile.mask(prompting.grant.reads)
+    output, profile = await context.blobs.load(produced.output), await context.profile()
+    findings, mask = await context.requirements(output), profile.mask(prompting.grant.reads)
     asked = {f"requirement_{number}": belief for number, belief in enumerate(findings.for_a_judge, 1)}
     produced.unjudged, produced.violations = False, list(dict.fromkeys([*produced.violations, *findings.violations]))
     if not asked:
         return produced
     lines = [f"{name}: {belief_piece(belief, profile.schema).text[2:]}" for name, belief in asked.items()]
     text = mask.text("\n".join([f"Output: {encode(mask.value(output))}", "", *lines]))
-    answer = await line.question(NAME, INSTRUCTIONS, text, an_object(**dict.fromkeys(asked, _VERDICT)))
+    answer = await model.question(NAME, INSTRUCTIONS, text, an_object(**dict.fromkeys(asked, _VERDICT)))
     for name, belief in asked.items():
         found = answer.get(name)
         if not isinstance(found, dict) or found.get("verdict") not in ("met", "broken"):

@@ -12,7 +12,7 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
 from batonpass.protocol.plan import Plan, Shape
 from batonpass.protocol.values import Json, pick
-from batonpass.runtime import dispatch
+from batonpass.runtime.workflow import dispatch
 
 
 def _require_known(format: Json) -> None:

@@ -15,7 +15,7 @@ from batonpass.memory.embedding import Vectors
 from batonpass.protocol.outcomes import Placing, Produced
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, digest
-from batonpass.runtime.desk import Desk
+from batonpass.runtime.activities.context import StepContext
 from batonpass.store import cases
 
 
@@ -35,44 +35,44 @@ class _Evidence:
     runner_up: str | None = None
 
 
-async def classify(desk: Desk) -> Produced:
-    step, decided_cases, started = desk.step, desk.decided_cases, time.monotonic()
-    [vector] = await decided_cases.embedder.embed([await desk.case_text()])
+async def classify(context: StepContext) -> Produced:
+    step, decided_cases, started = context.step, context.decided_cases, time.monotonic()
+    [vector] = await decided_cases.embedder.embed([await context.case_text()])
     names = await decided_cases.names([described for _, described in step.labels])
     version = gate_version(step, None, decided_cases.embedder.name)
-    standing, known = await decided_cases.current(desk.agent, version, classifies=True)
+    standing, known = await decided_cases.current(context.agent, version, classifies=True)
     vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
-    produced = await desk.produce({"label": vote.label})
+    produced = await context.produce({"label": vote.label})
     produced.confidence = min(max(vote.signals["margin"], 0), 1)
-    if desk.job.visit.was_rejected:
+    if context.job.visit.was_rejected:
         produced.doubts.append("A person rejected this label. Edit it to the right one.")
     else:
-        await _place(desk, produced, _Evidence(standing, vector, vote.signals, vote.runner_up))
+        await _place(context, produced, _Evidence(standing, vector, vote.signals, vote.runner_up))
     produced.usage.seconds = round(time.monotonic() - started, 3)
     return produced
 
 
-async def bring_to_gate(desk: Desk, produced: Produced, signals: Signals) -> None:
+async def bring_to_gate(context: StepContext, produced: Produced, signals: Signals) -> None:
     """For an agent's output, which becomes a case if a gate or a person is to see it."""
-    step, visit, decided_cases = desk.step, desk.job.visit, desk.decided_cases
+    step, visit, decided_cases = context.step, context.job.visit, context.decided_cases
     assert step.prompting is not None
     if step.review is None or (produced.violations and visit.reasks < step.prompting.reasks):
         return
     evidence = None
     if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
-        [vector] = await decided_cases.embedder.embed([await desk.case_text()])
-        standing, known = await decided_cases.current(desk.agent, version, classifies=False)
+        [vector] = await decided_cases.embedder.embed([await context.case_text()])
+        standing, known = await decided_cases.current(context.agent, version, classifies=False)
         stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
         checks = {"failed_checks": visit.reasks + visit.was_rejected}
-        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.similarity(vector, known, WRONG))
-    await _place(desk, produced, evidence)
+        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG))
+    await _place(context, produced, evidence)
 
 
-async def _place(desk: Desk, produced: Produced, evidence: _Evidence | None) -> None:
-    step, job, embedder, rule = desk.step, desk.job, desk.decided_cases.embedder.name, desk.step.review
+async def _place(context: StepContext, produced: Produced, evidence: _Evidence | None) -> None:
+    step, job, embedder, rule = context.step, context.job, context.decided_cases.embedder.name, context.step.review
     if rule is None:
         return
-    text, case, placing = await desk.case_text(), Case(), Placing()
+    text, case, placing = await context.case_text(), Case(), Placing()
     if evidence and rule.max_error is not None:
         fresh = Gate(max_error=rule.max_error, probability=rule.probability, seed="")
         gate = Gate.model_validate(evidence.standing) if evidence.standing else fresh
@@ -87,16 +87,16 @@ async def _place(desk: Desk, produced: Produced, evidence: _Evidence | None) -> 
     placing.case = digest(job.visit.nonce, job.visit.reasks, produced.output, case.data())
     row = {
         "id": placing.case,
-        "gate": desk.agent,
+        "gate": context.agent,
         "version": gate_version(step, produced.fingerprint, embedder),
         "user_id": job.run.user,
         "run": job.run.key,
         "at": time.time(),
         "text": text if seen else "",
-        "inputs": desk.shown_values() if seen else None,
-        "output": await desk.shelf.load(produced.output),
+        "inputs": context.shown_values() if seen else None,
+        "output": await context.blobs.load(produced.output),
         "terms": rule.model_dump(include={"max_error", "probability", "matters"}) | {"classifies": bool(step.labels)},
         "embedder": embedder if evidence and seen else None,
         "vector": evidence.vector.tobytes() if evidence and seen else None,
     }
-    await desk.memory.database.write(cases.propose, row | placement(case), job.run.began)
+    await context.memory.database.write(cases.propose, row | placement(case), job.run.began)

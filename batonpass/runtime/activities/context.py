@@ -1,4 +1,4 @@
-"""`Desk`: one job laid out for an activity, with its inputs loaded and its user's code at hand."""
+"""`StepContext`: one job laid out for an activity, with its inputs loaded and its user's code at hand."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from batonpass.protocol.jobs import Job
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
 from batonpass.protocol.values import Json, pick, text_of
-from batonpass.runtime.code import Code, CodeError, offload
-from batonpass.store.blobs import Shelf
+from batonpass.runtime.activities.code import Code, CodeError, offload
+from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
 CASE_CHARACTERS = 2000
@@ -20,7 +20,7 @@ _QUICK = 50_000  # Characters.
 
 
 @dataclass(frozen=True)
-class Office:
+class Services:
     """What a worker's activities share."""
 
     code: Code
@@ -28,19 +28,19 @@ class Office:
     memory: Memory
     decided_cases: DecidedCases
 
-    async def desk(self, job: Job) -> "Desk":
-        shelf = Shelf(self.database, job.run.user, job.run.began)
-        values = {root: await shelf.load(output.value) for root, output in job.inputs.items()}
-        return Desk(job, self.code, self.memory, self.decided_cases, shelf, values)
+    async def context(self, job: Job) -> "StepContext":
+        blobs = BlobStore(self.database, job.run.user, job.run.began)
+        values = {root: await blobs.load(output.value) for root, output in job.inputs.items()}
+        return StepContext(job, self.code, self.memory, self.decided_cases, blobs, values)
 
 
 @dataclass
-class Desk:
+class StepContext:
     job: Job
     code: Code
     memory: Memory
     decided_cases: DecidedCases
-    shelf: Shelf
+    blobs: BlobStore
     values: dict[str, Json]
     _profile: Profile | None = None
 
@@ -75,7 +75,7 @@ class Desk:
         return (await self.profile()).mask().text(text[: 2 * CASE_CHARACTERS])[:CASE_CHARACTERS]
 
     async def stash(self, value: Json) -> Json:
-        return await self.shelf.stash(value, self.job.allowance)
+        return await self.blobs.stash(value, self.job.allowance)
 
     async def produce(self, value: Json, *, exact: bool = False) -> Produced:
         """Validates a value as the step's output, and asks the route and the review's rule about it."""

@@ -1,0 +1,1 @@
+"""The worker plugin, and the chores that run beside it."""

@@ -1,0 +1,1 @@
+"""Deterministic code only: it runs in Temporal's sandbox, and replays from history."""
