@@ -6,7 +6,11 @@ from difflib import get_close_matches
 
 
 class BatonpassError(Exception):
-    """The base of every error that batonpass raises on purpose."""
+    """The base of every error that batonpass raises on purpose. `fields` has what is wrong with each, by path."""
+
+    def __init__(self, *args: object, fields: dict[str, str] | None = None) -> None:
+        super().__init__(*args)
+        self.fields = fields or {}
 
 
 class MachineError(BatonpassError):

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,7 +27,7 @@ from batonpass import (
 from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Unread
-from batonpass.protocol.outcomes import Asks, Call, Calls, Failed, Invalid, Items, Produced, Usage
+from batonpass.protocol.outcomes import Asks, Calls, Failed, Invalid, Items, Produced, ToolCallRecord, Usage
 from tests.support.pipelines import OK, Answer, Ask
 
 HOUR = timedelta(hours=1)
@@ -84,7 +85,7 @@ class World:
         run = self.run
         self.working |= {visit.id for visit in timers.tick(run, self.working)}
         self.working &= run.checkpoint.active.keys()
-        self.log += run.changes
+        self.log += [SimpleNamespace(id=c.id, kind=c.event.kind, details=c.event.details()) for c in run.changes]
         run.changes = []
         # Every step also crosses a continue-as-new.
         restored = Checkpoint.model_validate(json.loads(json.dumps(run.checkpoint.data(), sort_keys=True)))
@@ -107,7 +108,7 @@ class World:
             return [*found, Asks(kind="asks", about="effect", arguments={}, reason="unknown")]
         found += [Produced(kind="output", output=OK, route="again" if step.name == "judge" else None)]
         found += [Invalid(kind="invalid", reason="garbage")]
-        calls = [Call(id=str(number), tool="act", arguments={}, digest=str(number)) for number in range(2)]
+        calls = [ToolCallRecord(id=str(number), tool="act", arguments={}, digest=str(number)) for number in range(2)]
         return found + [Calls(kind="calls", calls=calls)] * (3 if step.name == "plan" else 0)
 
     def finish(self, which, how):

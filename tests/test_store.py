@@ -10,7 +10,7 @@ from sqlalchemy import inspect, text
 
 from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
-from batonpass.machine.engine.run import Change, Commit
+from batonpass.protocol.commits import Change, Commit
 from batonpass.store import journal, ledger, records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
@@ -50,8 +50,9 @@ async def test_a_home_may_have_any_name(tmp_path):
 
 
 def commit(execution, position, status, *ids):
-    changes = [Change(id=id, kind="note", at=1) for id in ids]
-    identity = {"key": "key", "id": "run", "user": "ada", "pipeline": "p", "task_queue": "q", "began": 0, "at": 1}
+    changes = [Change(id=id, event={"kind": "synced"}, at=1) for id in ids]
+    run = {"key": "key", "user": "ada", "pipeline": "p", "began": 0}
+    identity = {"run": run, "checkpoint": run | {"format": 1}, "id": "run", "task_queue": "q", "at": 1}
     return Commit(**identity, execution=execution, position=position, status=status, changes=changes)
 
 

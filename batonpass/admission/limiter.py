@@ -9,11 +9,11 @@ from uuid import uuid4
 
 from batonpass.admission import breakers
 from batonpass.models.base import CallError
+from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import failed
 from batonpass.settings import Limits, Settings
 from batonpass.store.database import AWAY, Database
 
-QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
 # A little under what each service's free plan allows, in calls a minute.
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
 

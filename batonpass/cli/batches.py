@@ -14,7 +14,7 @@ from batonpass.client import Client, batches
 from batonpass.errors import InputError, RunIdTakenError
 from batonpass.protocol.values import clip
 from batonpass.reading.text import read_bytes
-from batonpass.store import blobs, records
+from batonpass.store import records
 from batonpass.store.records import RunInfo
 
 _AT_ONCE = 20
@@ -84,10 +84,8 @@ async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: Prog
 
 async def export(client: Client, runs: list[RunInfo], path: Path) -> None:
     def read(connection: Connection) -> str:
-        stored = ((run, records.stored_run(connection, run.key).checkpoint or {}) for run in runs)
         return batches.as_csv(
-            (run, blobs.load(connection, run.user, kept.get("input")), records.get_result(connection, run))
-            for run, kept in stored
+            (run, records.input_of(connection, run), records.get_result(connection, run)) for run in runs
         )
 
     write_file(path, await client.database.read(read))

@@ -42,12 +42,12 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
         (letter,) = await _chosen(client, [run], None, every=False)
         checkpoint = (await client.database.read(stored_run, letter.key)).checkpoint
     if as_json:
-        return print_json(dict(letter) | {"checkpoint": checkpoint})
+        return print_json(dict(letter) | {"checkpoint": checkpoint and checkpoint.data()})
     say(f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}", bold=True)
     say(f"  {letter.reason}\n")
-    if outputs := (checkpoint or {}).get("outputs"):
+    if checkpoint and checkpoint.outputs:
         say("Finished, and not repeated by a retry:")
-        print_value({state: kept.get("value") for state, kept in outputs.items()}, indent=2)
+        print_value({state: kept.value for state, kept in checkpoint.outputs.items()}, indent=2)
     return say(f"To resume it: batonpass dead-letters retry {shlex.quote(letter.id)}")
 
 

@@ -88,4 +88,4 @@ def _print(result: "Evaluation", needed: float) -> None:
             say(f"  decided  {clip(encode(trial.expected), 300) if trial.expected else 'rejected'}")
     say(", ".join(f"{count} {change}" for change, count in Counter(trial.change for trial in result.trials).items()))
     say(f"Score {result.score:.1%}; before, {result.before:.1%}; needed, {needed:.1%}.", bold=True)
-    say(f"Cost: {usage_text(result.usage.model_dump()).strip()}")
+    say(f"Cost: {usage_text(result.usage).strip()}")

@@ -10,9 +10,8 @@ from rich.console import Console
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
 from batonpass.machine.engine.views import blank_message
-from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import Json, encode
+from batonpass.protocol.outcomes import Briefing, Usage
+from batonpass.protocol.values import encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
 _LINES = {
@@ -31,37 +30,34 @@ _LINES = {
 }
 
 
-def usage_text(usage: dict[str, Json]) -> str:
-    text = f"{usage['seconds']:6.1f} s"
-    if usage["requests"]:
-        text += f"  {usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    return text + (f"  ${usage['cost']:.4f}" if usage["cost"] else "")
+def usage_text(usage: Usage) -> str:
+    text = f"{usage.seconds:6.1f} s"
+    if usage.requests:
+        text += f"  {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return text + (f"  ${usage.cost:.4f}" if usage.cost else "")
 
 
 def print_event(event: Event) -> None:
-    details, state = event.details, f"{event.state or '':<12}"
-    if event.kind == "committed":
-        confidence = f"  confidence {details['confidence']:g}" if "confidence" in details else ""
-        repeated = "  done before, so not run again" * details.get("repeated", False)
-        say(f"+ {state} {usage_text(details['usage'])}{confidence}{repeated}", fg="green")
-    elif event.kind == "learned":
-        say(f"+ {state} learned {', '.join(details['keys'])}", fg="green")
+    said, state = event.typed, f"{event.state or '':<12}"
+    if said.kind == "committed":
+        confidence = "" if said.confidence is None else f"  confidence {said.confidence:g}"
+        repeated = "  done before, so not run again" * said.repeated
+        say(f"+ {state} {usage_text(said.usage)}{confidence}{repeated}", fg="green")
+    elif said.kind == "learned":
+        say(f"+ {state} learned {', '.join(said.keys)}", fg="green")
     elif event.kind in _LINES:
         mark, template, colour = _LINES[event.kind]
-        note = f": {details['note']}" if details.get("note") else ""
-        say(f"{mark} {state} {template.format(**details)}{note}", fg=colour)
-        for violation in details.get("overrides", []):
+        note = f": {said.note}" if said.kind == "decided" and said.note else ""
+        say(f"{mark} {state} {template.format(**dict(said))}{note}", fg=colour)
+        for violation in said.overrides if said.kind == "decided" else []:
             say(f"  {'':<12} overriding: {violation}", fg=colour)
 
 
-def print_briefing(briefing: dict[str, Json]) -> None:
-    given = briefing.get("given", {})
-    for kind, tokens in briefing.get("tokens", {}).items():
-        say(
-            f"    given {kind}, about {tokens:,} tokens{': ' * (kind in given)}{', '.join(given.get(kind, []))}",
-            dim=True,
-        )
-    for name, why in briefing.get("left_out", {}).items():
+def print_briefing(briefing: Briefing) -> None:
+    for kind, tokens in briefing.tokens.items():
+        names = ", ".join(briefing.given.get(kind, []))
+        say(f"    given {kind}, about {tokens:,} tokens{': ' * bool(names)}{names}", dim=True)
+    for name, why in briefing.left_out.items():
         say(f"    left out, {name}: {why}", dim=True)
 
 
@@ -97,9 +93,9 @@ async def follow(
 
 async def _explain_waits(client: Client, run: RunInfo) -> None:
     row = await client.database.read(stored_run, run.key)
-    visits = Checkpoint.model_validate(row.checkpoint).active.values() if row.checkpoint else ()
+    visits = row.checkpoint.active.values() if row.checkpoint else ()
     for visit in (visit for visit in visits if visit.phase == "wait"):
-        if shape := Plan.model_validate(row.plan_data).steps[visit.state].output:
+        if shape := row.plan.steps[visit.state].output:
             signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(run.id)} --name message"
             say(f"To answer it: {signal} --input {shlex.quote(encode(blank_message(shape)))}")
         if visit.due:
@@ -117,7 +113,7 @@ async def print_result(client: Client, run: RunInfo) -> None:
         if result.output is not None:
             print_value(result.output)
         if result.usage:
-            say(f"Total: {usage_text(result.usage).strip()}")
+            say(f"Total: {usage_text(Usage(**result.usage)).strip()}")
         if result.degraded:
             say(f"Degraded: {', '.join(result.degraded)}", fg="yellow")
     if run.cause:

@@ -108,12 +108,12 @@ async def _require_accepted(client: "Client", id: str) -> None:
     """Only a worker can judge the input. If none does so promptly, the run is left waiting for one."""
     import asyncio
 
-    from batonpass.protocol.checkpoint import WRONG_INPUT
+    from batonpass.store.records import started_with
 
     with suppress(TimeoutError):
         await asyncio.wait_for(anext(client.events(id), None), _ACCEPT_SECONDS)
-        if (reason := (await client.get_run(id)).reason).startswith(WRONG_INPUT):
-            raise InputError(reason)
+        if (started := await client.database.read(started_with, id)) and started.refused:
+            raise InputError((await client.get_run(id)).reason)
 
 
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
@@ -163,6 +163,7 @@ async def runs(
 async def show(run: RunName, as_json: AsJson = False) -> None:
     """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
     from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result
+    from batonpass.protocol.events import Committed, ReviewOpened
 
     async with connected() as client:
         info = await client.get_run(run)
@@ -174,9 +175,10 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
         say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}\n", bold=True)
         for event in events:
             print_event(event)
-            print_briefing(event.details.get("briefing") or {})
-            if event.kind == "committed" and event.details["output"] not in (None, []):
-                print_value(event.details["output"], indent=4)
+            if isinstance(said := event.typed, Committed | ReviewOpened) and said.briefing:
+                print_briefing(said.briefing)
+            if said.kind == "committed" and said.output not in (None, []):
+                print_value(said.output, indent=4)
         for review in reviews:
             await explain_review(review)
         return await print_result(client, info)

@@ -223,7 +223,8 @@ class Client:
                 handle = await handle_for(self.temporal, self.database, found.run_key)
                 await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
         except WorkflowUpdateFailedError as error:
-            raise RefusedError(getattr(error.cause, "message", str(error))) from None
+            fields = next(iter(getattr(error.cause, "details", ())), None)
+            raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
             raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
         except (NotFoundError, RefusedError):

@@ -9,14 +9,12 @@ from temporalio.client import Client
 from batonpass.client.calls import EndedError, reaching, start_from
 from batonpass.errors import NotFoundError, RefusedError, suggest
 from batonpass.machine.compile import graph
+from batonpass.machine.engine import checkpoints
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import Plan
 from batonpass.store import dead_letters, facts, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
-
-_KEPT_BY_A_RERUN = {"format", "pipeline", "user", "input", "groups", "outputs", "last"}
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
@@ -25,7 +23,7 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if await _tell_or_stop(temporal, database, run, "retry"):
         return
     row = await database.read(records.stored_run, run.key)
-    how = row.checkpoint and jobs.Resume(plan=row.plan_data, checkpoint=row.checkpoint, revived=True)
+    how = row.checkpoint and jobs.Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
     execution = await start_from(temporal, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue)
     if row.checkpoint:
         await database.write(dead_letters.revive, run.key, execution, time.time())
@@ -67,8 +65,7 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
         raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
     if (stored := await database.read(records.checkpoint_entering, run.key, state)) is None:
         raise RefusedError(f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from.")
-    kept = {name: value for name, value in stored.items() if name in _KEPT_BY_A_RERUN}
-    checkpoint = Checkpoint(key="", began=0, rehearsal=not live, **kept)
+    checkpoint = checkpoints.for_rerun(stored, live=live)
     if lacking := graph.lacking(plan, state, set(checkpoint.outputs)):
         raise RefusedError(f"Today's pipeline needs the output of {', '.join(lacking)}, which that checkpoint lacks.")
     id = f"{run.id[:150]}-rerun-{uuid4().hex[:6]}"

@@ -17,10 +17,9 @@ from batonpass.machine.compile import graph
 from batonpass.mirroring.entries import MirrorNotes, entry, has_entry
 from batonpass.mirroring.relay import Delivery
 from batonpass.mirroring.snapshots import is_handoff
-from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, clip
 from batonpass.settings import Settings
-from batonpass.store import blobs, records
+from batonpass.store import records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
@@ -53,11 +52,8 @@ def stage_for(where: str, states: Sequence[str], stages: Sequence[Json], chosen:
 
 
 def _about(connection: Connection, run: RunInfo) -> tuple[Json, list[str]]:
-    row = records.stored_run(connection, run.key)
-    if not (row.checkpoint and row.plan_data["steps"]):
-        return {}, []
-    states = [step.name for step in graph.states_of(Plan.model_validate(row.plan_data))]
-    return blobs.load(connection, run.user, row.checkpoint.get("input")), states
+    plan = records.stored_run(connection, run.key).plan
+    return records.input_of(connection, run) or {}, [step.name for step in graph.states_of(plan)] if plan.steps else []
 
 
 class HubSpot:

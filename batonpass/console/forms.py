@@ -120,11 +120,10 @@ def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
         return None
 
 
-def place_errors(made: Field, problems: str) -> dict[str, str]:
-    """Puts each of validation's `path: message` at its field. What has none goes under "output"."""
+def place_errors(made: Field, problems: dict[str, str]) -> dict[str, str]:
+    """Puts each of validation's problems at its field. What has none goes under "output"."""
     names, placed = [leaf.name for leaf in made.leaves()], dict[str, str]()
-    for problem in problems.split("; "):
-        path, _, message = problem.partition(": ")
+    for path, message in problems.items():
         name = next((name for name in names if f"output.{path}.".startswith(f"{name}.")), None)
-        placed.setdefault(name or "output", message if name and message else problem)
+        placed.setdefault(name or "output", message if name or not path else f"{path}: {message}")
     return placed

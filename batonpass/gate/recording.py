@@ -11,7 +11,8 @@ from batonpass.gate.comparing import differing
 from batonpass.gate.policy import NO_RUNG, Case
 from batonpass.gate.precedents import Signals
 from batonpass.gate.standing import Gate
-from batonpass.machine.engine.run import Change
+from batonpass.protocol.commits import Change
+from batonpass.protocol.events import Committed, Decided, ReviewOpened
 from batonpass.protocol.values import Json
 from batonpass.store import blobs, cases, facts
 from batonpass.store.database import lock
@@ -60,19 +61,18 @@ def next_decision(connection: Connection, gate: str, count: int = 1) -> int:
 
 def record(connection: Connection, changes: Sequence[Change]) -> None:
     """Takes the new changes of one commit, in its transaction."""
-    about = [
-        (change, row) for change in changes if (id := change.details.get("case")) and (row := cases.get(connection, id))
-    ]
-    for gate in sorted({row.gate for _, row in about}):
+    gated = [(c.event, c.at) for c in changes if isinstance(c.event, Committed | ReviewOpened | Decided)]
+    about = [(event, at, row) for event, at in gated if event.case and (row := cases.get(connection, event.case))]
+    for gate in sorted({row.gate for *_, row in about}):
         lock(connection, "gate", gate)
-    for change, known in about:
+    for event, at, known in about:
         row = cases.get(connection, known.id)
-        if row and change.kind == "decided" and not change.details["timed_out"] and row.decided is None:
-            _label(connection, row, change)
-        elif row and change.kind == "review_opened":
-            cases.change(connection, row.id, review=change.details["review"])
-        if row and change.kind != "decided" and row.version and row.number is None:
-            _arrive(connection, row, change)
+        if row and event.kind == "decided" and not event.timed_out and row.decided is None:
+            _label(connection, row, event, at)
+        elif row and event.kind == "review_opened":
+            cases.change(connection, row.id, review=event.review)
+        if row and event.kind != "decided" and row.version and row.number is None:
+            _arrive(connection, row, at, forced=event.kind == "review_opened" and event.forced)
 
 
 def _gate(connection: Connection, row: Any) -> Gate:
@@ -81,20 +81,18 @@ def _gate(connection: Connection, row: Any) -> Gate:
     return Gate.model_validate(stored) if stored else Gate(**terms, seed=uuid4().hex)
 
 
-def _arrive(connection: Connection, row: Any, change: Change) -> None:
+def _arrive(connection: Connection, row: Any, at: float, *, forced: bool) -> None:
     gate, case = _gate(connection, row), Case(signals=row.signals, **row.placed)
-    if change.details.get("forced"):  # No rung would have passed it, so it is no evidence about any.
+    if forced:  # No rung would have passed it, so it is no evidence about any.
         case.rung, case.chance, case.reviewed = NO_RUNG, 1, True
     cases.change(connection, row.id, number=gate.arrivals + 1, **placement(case))
     gate.arrived(case, StoredCaseLog(connection, row.gate, row.version))
-    cases.keep_standing(connection, row.gate, row.version, gate.data(), change.at)
+    cases.keep_standing(connection, row.gate, row.version, gate.data(), at)
 
 
-def _label(connection: Connection, row: Any, change: Change) -> None:
-    decision, note = change.details["decision"], change.details["note"]
-    answer = {"approve": row.output, "reject": None}.get(
-        decision, blobs.load(connection, row.user_id, change.details["edit"])
-    )
+def _label(connection: Connection, row: Any, event: Decided, at: float) -> None:
+    decision, note = event.decision, event.note
+    answer = {"approve": row.output, "reject": None}.get(decision, blobs.load(connection, row.user_id, event.edit))
     wrong = decision == "reject" or bool(differing(row.output, answer, row.terms["matters"]))
     label = answer.get("label") if answer and row.terms.get("classifies") else None
     number = next_decision(connection, row.gate)
@@ -102,4 +100,4 @@ def _label(connection: Connection, row: Any, change: Change) -> None:
     if row.number:
         gate, case = _gate(connection, row), Case(signals=row.signals, wrong=wrong, **row.placed)
         gate.decided(row.number, case, StoredCaseLog(connection, row.gate, row.version))
-        cases.keep_standing(connection, row.gate, row.version, gate.data(), change.at)
+        cases.keep_standing(connection, row.gate, row.version, gate.data(), at)

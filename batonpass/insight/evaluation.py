@@ -17,6 +17,8 @@ from batonpass.protocol.checkpoint import Correction, Output, Visit
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json
+from batonpass.runtime.activities.agent.ask import with_model
+from batonpass.runtime.activities.agent.turn import turn
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.store import cases
 
@@ -130,7 +132,7 @@ async def _ask(plugin: Plugin, pipeline: str, step: Step, case: Decided) -> Outc
     )
     usage = Usage()
     while True:
-        outcome = await plugin.turns.take(job)
+        outcome = await with_model(turn, await plugin.services.context(job))
         usage += outcome.usage
         if isinstance(outcome, Failed) and (pause := results.spend_retry(step, job.visit, outcome)) is not None:
             await asyncio.sleep(pause)

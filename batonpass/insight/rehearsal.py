@@ -44,16 +44,16 @@ async def rehearse(
     await start_from(test.temporal, pipeline, resume, id=run, task_queue=test.settings.task_queue)
     outputs = {}
     async for event in test.events(run):
-        state, details = event.state or "", event.details
-        if event.kind == "committed":
-            outputs[state] = details["output"]
-        elif event.kind == "review_opened" and details["about"] != "failure":
-            await test.decide(details["review"], "approve", by="rehearsal")
-        elif event.kind == "entered" and machine.plan.steps[state].kind == "wait" and machine.plan.steps[state].timeout:
-            await test._to_next_timer(run, machine.plan.steps[state].timeout or 0)
-        elif event.kind in ("parked", "review_opened") or (
-            event.kind == "entered" and machine.plan.steps[state].kind == "wait"
-        ):
+        state, said = event.state or "", event.typed
+        waits = said.kind == "entered" and machine.plan.steps[state].kind == "wait"
+        if said.kind == "committed":
+            outputs[state] = said.output
+        elif said.kind == "review_opened" and said.about != "failure":
+            await test.decide(said.review, "approve", by="rehearsal")
+        elif waits and (timeout := machine.plan.steps[state].timeout):
+            await test._to_next_timer(run, timeout)
+        elif waits or said.kind in ("parked", "review_opened"):
             await test.cancel(run)
-            return outputs, f"{state}: {details.get('message') or details.get('reason') or 'it waits for a message'}"
+            why = said.message if said.kind == "parked" else getattr(said, "reason", "it waits for a message")
+            return outputs, f"{state}: {why}"
     return outputs, None

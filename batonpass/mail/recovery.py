@@ -9,13 +9,13 @@ from email.message import EmailMessage
 from batonpass.client import Client
 from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.engine.checkpoints import map_values
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.mail.post import Post
 from batonpass.mail.reading import parse, raw_headers
 from batonpass.mail.thread import run_mark, unseal
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import content_holders
 from batonpass.protocol.values import Json, is_ref
 from batonpass.store import records
 from batonpass.store.blobs import BlobStore
@@ -59,18 +59,11 @@ async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str
             default=snapshot,
         )
         checkpoint = snapshot.checkpoint
-    holders = content_holders(checkpoint)
-    store, allowance = (
-        BlobStore(client.database, checkpoint.user, time.time()),
-        min(INLINE_BYTES, 600_000 // (len(holders) + 1)),
-    )
-
-    async def stashed(value: Json) -> Json:
-        return value if is_ref(value) else await store.stash(value, allowance)
-
-    checkpoint.input = await stashed(checkpoint.input)
-    for holder in holders:
-        holder.value = await stashed(holder.value)
+    values: list[Json] = []
+    map_values(checkpoint.model_copy(deep=True), values.append)
+    store, allowance = BlobStore(client.database, checkpoint.user, time.time()), 600_000 // len(values)
+    stashed = iter([v if is_ref(v) else await store.stash(v, min(INLINE_BYTES, allowance)) for v in values])
+    map_values(checkpoint, lambda _: next(stashed))
     checkpoint.recovered = True
     resume = jobs.Resume(plan=snapshot.plan, checkpoint=checkpoint, revived=True)
     await start_from(client.temporal, checkpoint.pipeline, resume, id=snapshot.id, task_queue=snapshot.task_queue)

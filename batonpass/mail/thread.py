@@ -62,7 +62,7 @@ class Threads:
 
     def _id(self, run: RunInfo, event: Event, start: str) -> str:
         """From the visit, so that it is the same in a repeat, after a reset, and in a recovered run."""
-        visit = event.details.get("visit") or f"ended-{event.details['status']}"
+        visit = f"ended-{said.status}" if (said := event.typed).kind == "ended" else str(said.visit)
         return f"<{run.key}.{'start' if visit == f'{start}#1' else visit.replace('#', '-')}@{self.post.domain}>"
 
     async def message(self, delivery: Delivery) -> EmailMessage | None:
@@ -70,11 +70,11 @@ class Threads:
         if (snapshot := await self.database.read(snapshot_at, delivery)) is None:
             return None
         steps, start = snapshot.plan.steps, snapshot.plan.start
-        before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and "visit" in e.details)]
+        before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and e.state)]
         id = self._id(run, event, start)
         # A handoff is logged again after a reset, and keeps its place in the thread.
         before = list(takewhile(lambda e: e.kind == "revived" or self._id(run, e, start) != id, before))
-        giver = next((e.details["visit"].partition("#")[0] for e in reversed(before) if "visit" in e.details), None)
+        giver = next((e.state for e in reversed(before) if e.state), None)
 
         async def party(state: str | None) -> tuple[str, str]:
             is_agent = state is not None and steps[state].prompting
@@ -103,16 +103,18 @@ def _letter(giver: str | None, event: Event, since: list[Event], snapshot: Snaps
     if giver is None:
         parts += [f"A new request for {snapshot.checkpoint.user}:", as_text(snapshot.checkpoint.input, 76)]
     for earlier in since:
-        said = earlier.details
-        if earlier.kind == "committed" and earlier.state == giver:
+        said = earlier.typed
+        if said.kind == "committed" and earlier.state == giver:
             parts += (
-                ["Here is my part:", as_text(said["output"], 76)]
-                if said["output"] not in (None, [])
+                ["Here is my part:", as_text(said.output, 76)]
+                if said.output not in (None, [])
                 else ["I have nothing to add."]
             )
-        elif earlier.kind == "decided":
-            parts.append(f"{said['by']} chose to {said['decision']}" + (f": {said['note']}" if said["note"] else "."))
-        elif earlier.kind in ("degraded", "timed_out"):
-            parts.append(f"{earlier.state} {said.get('how', 'got no message in time')}.")
-    ending = f"The run has ended: {event.details.get('status')}. {event.details.get('reason', '')}".strip()
-    return "\n\n".join([*parts, "Over to you." if event.state else ending, *([giver] if giver else [])]) + "\n"
+        elif said.kind == "decided":
+            parts.append(f"{said.by} chose to {said.decision}" + (f": {said.note}" if said.note else "."))
+        elif said.kind in ("degraded", "timed_out"):
+            parts.append(f"{earlier.state} {said.how if said.kind == 'degraded' else 'got no message in time'}.")
+    ending = (
+        f"The run has ended: {end.status}. {end.reason}" if (end := event.typed).kind == "ended" else "Over to you."
+    )
+    return "\n\n".join([*parts, ending.strip(), *([giver] if giver else [])]) + "\n"

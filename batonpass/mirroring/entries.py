@@ -14,16 +14,16 @@ from batonpass.store.records import Event
 
 
 def has_entry(event: Event) -> bool:
-    return event.kind == "decided" or (event.kind == "committed" and "/" not in event.details["visit"])
+    return event.kind == "decided" or (event.kind == "committed" and not event.typed.nested)
 
 
 def entry(event: Event) -> tuple[str, str]:
     """A heading and a text."""
-    said = event.details
-    if event.kind == "decided":
-        edit = as_text(said["edit"], 10**6) if said["edit"] is not None else ""
-        return f"{event.state}: {said['decision']} by {said['by']}", "\n".join(filter(None, [said["note"], edit]))
-    return str(event.state), "" if said["output"] is None else as_text(said["output"], 10**6)
+    said = event.typed
+    if said.kind == "decided":
+        edit = as_text(said.edit, 10**6) if said.edit is not None else ""
+        return f"{event.state}: {said.decision} by {said.by}", "\n".join(filter(None, [said.note, edit]))
+    return str(event.state), as_text(said.output, 10**6) if said.kind == "committed" and said.output is not None else ""
 
 
 @dataclass

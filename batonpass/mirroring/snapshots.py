@@ -2,9 +2,10 @@
 
 from sqlalchemy import Connection
 
+from batonpass.machine.engine.checkpoints import map_content
 from batonpass.machine.files import FILE
 from batonpass.mirroring.relay import Delivery
-from batonpass.protocol.checkpoint import Checkpoint, map_content
+from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import CONVERSATION, Plan
 from batonpass.protocol.values import Json, Record, encode, is_ref
 from batonpass.store import blobs, records
@@ -28,7 +29,7 @@ class Snapshot(Record):
 
 
 def is_handoff(event: Event) -> bool:
-    return event.kind == "ended" or (event.kind == "entered" and "/" not in event.details["visit"])
+    return event.kind == "ended" or (event.kind == "entered" and not event.typed.nested)
 
 
 def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
@@ -38,9 +39,9 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
     if not row.checkpoint:
         return None
     # A run that Temporal ended stopped in the middle of a visit, whose work is not masked below.
-    finished = event.kind == "ended" and row.checkpoint.get("ending")
+    finished = event.kind == "ended" and row.checkpoint.ending
     stored = row.checkpoint if finished else records.checkpoint_near(connection, run.key, event.number)
-    checkpoint = Checkpoint.model_validate(stored or row.checkpoint | {"active": {}})
+    checkpoint = stored or row.checkpoint.model_copy(update={"active": {}})
 
     def portable(value: Json) -> Json:
         nonlocal room
@@ -56,6 +57,4 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
     if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
         missing.add("the conversation")
     map_content(checkpoint, portable)
-    return Snapshot(
-        id=run.id, task_queue=row.task_queue, plan=row.plan_data, checkpoint=checkpoint, missing=sorted(missing)
-    )
+    return Snapshot(id=run.id, task_queue=row.task_queue, plan=row.plan, checkpoint=checkpoint, missing=sorted(missing))

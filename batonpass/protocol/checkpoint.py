@@ -1,19 +1,18 @@
 """The checkpoint: everything that a run needs, beside its plan, to carry on."""
 
-from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from batonpass.protocol.outcomes import Failed, Produced, Usage
+from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import Json, Record
 
 FORMAT = 1
-WRONG_INPUT = "Wrong input"  # How the reason begins when a run fails before its first state.
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
 Phase: TypeAlias = Literal["learn", "work", "judge", "split", "accept", "review", "wait", "join", "parked"]
 ASKING: tuple[Phase, ...] = ("learn", "work", "judge")  # Each is one call to a model or to a user's activity.
+Verdict: TypeAlias = Literal["approve", "edit", "reject"]
 Question: TypeAlias = Literal["output", "action", "effect", "failure"]
 
 
@@ -37,20 +36,6 @@ class OpenReview(Record):
     escalated: bool = False
 
 
-class Exchange(Record):
-    """One call that an agent made to a tool, and how it ended."""
-
-    number: int
-    turn: int
-    id: str
-    tool: str
-    arguments: Json = None
-    digest: str = ""
-    result: Json = None
-    error: str | None = None
-    judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
-
-
 class Correction(Record):
     answer: Json = None
     reason: str
@@ -61,6 +46,7 @@ class Given(Record):
 
     value: Json = None
     stand_in: bool = False
+    validated: bool = False
 
 
 class Extraction(Record):
@@ -75,14 +61,61 @@ class HeldDecision(Record):
     """A person's decision, held while its note is learned from."""
 
     review: OpenReview
-    decision: Literal["approve", "edit", "reject"]
+    decision: Verdict
     by: str
     note: str | None = None
     edit: Produced | None = None
     proposal: Produced | None = None
 
 
-class Visit(Record):
+class _Attempts(Record):
+    """Of any visit that runs an activity."""
+
+    attempts: int = 0
+    waited: float = 0  # For rate limits and queues, which spend no attempt.
+    failure: Failed | None = None
+    parked_in: Phase = "work"
+    usage: Usage = Usage()
+
+
+class _Reviewing(Record):
+    """Of any visit that can come before a person."""
+
+    proposal: Produced | None = None
+    review: OpenReview | None = None
+    was_rejected: bool = False
+    rejected: Json = None  # The output that the latest note is about.
+
+
+class _Asking(Record):
+    """Of an Agent."""
+
+    reasks: int = 0
+    correction: Correction | None = None
+    fallback: bool = False
+    turns: int = 0
+    exchanges: list[ToolCallRecord] = []
+    lessons: list[Extraction] = []
+    ruling: HeldDecision | None = None
+
+
+class _Calling(Record):
+    """Of a Task or a tool."""
+
+    arguments: Json = None
+    approved: bool = False
+    in_doubt: bool = False
+    override: str | None = None  # The review in which a person chose to run an effect in doubt.
+
+
+class _Branching(Record):
+    """Of a Parallel."""
+
+    items: list[Json] = []
+    results: list[Output | None] = []  # One for each branch that has started.
+
+
+class Visit(_Attempts, _Reviewing, _Asking, _Calling, _Branching):
     """One stay in a state, a branch or a tool. Its id is the same across retries, restarts and resets."""
 
     id: str
@@ -94,41 +127,16 @@ class Visit(Record):
     slot: int = 0  # Its place among its parent's branches, items or calls.
     item: Json = None
     notes: list[str] = []
-
-    attempts: int = 0
-    reasks: int = 0
-    waited: float = 0
-    fallback: bool = False
-    correction: Correction | None = None
-    failure: Failed | None = None
-    parked_in: Phase = "work"
-    usage: Usage = Usage()
-
-    proposal: Produced | None = None
-    review: OpenReview | None = None
-    was_rejected: bool = False
-    rejected: Json = None  # The output that the latest note is about.
     given: Given | None = None
-    lessons: list[Extraction] = []
-    ruling: HeldDecision | None = None
-
-    arguments: Json = None
-    approved: bool = False
-    in_doubt: bool = False
-    override: str | None = None  # The review in which a person chose to run an effect in doubt.
-
-    turns: int = 0
-    exchanges: list[Exchange] = []
-
-    items: list[Json] = []
-    results: list[Output | None] = []  # One for each branch that has started.
 
 
 class Unread(Record):
     """A message that no Wait has taken yet."""
 
     value: Json = None
-    fits: list[str]
+    fits: list[str] = []
+    variants: dict[str, Json] = {}  # For Waits whose own type makes something else of it.
+    validated: bool = False
 
 
 class Refusal(Record):
@@ -175,20 +183,6 @@ class Checkpoint(Record):
     refused: list[Refusal] = []
     refusals: int = 0
 
-
-def content_holders(checkpoint: Checkpoint) -> list[Output | Unread | Given]:
-    """What holds a user's or a model's value, beside the input, in a checkpoint taken at a handoff or at the end."""
-    given = [visit.given for visit in checkpoint.active.values() if visit.given]
-    return [*checkpoint.outputs.values(), *checkpoint.inbox, *given]
-
-
-def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
-    """Changes each such value, and the notes and reasons that may quote one."""
-    checkpoint.input = change(checkpoint.input)
-    for holder in content_holders(checkpoint):
-        holder.value = change(holder.value)
-    checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
-    for visit in checkpoint.active.values():
-        visit.notes = change(visit.notes)
-    if checkpoint.ending:
-        checkpoint.ending.reason = change(checkpoint.ending.reason)
+    @property
+    def total_usage(self) -> Usage:
+        return sum((self.usage[state] for state in sorted(self.usage)), Usage())

@@ -1,6 +1,6 @@
 """What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
 
-from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
+from batonpass.protocol.checkpoint import Checkpoint, Output, Unread, Visit
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import Json, Record
 
@@ -13,13 +13,14 @@ CALL = "batonpass.call"
 ACCEPT = "batonpass.accept"
 SPLIT = "batonpass.split"
 EDIT = "batonpass.edit"
-SORT = "batonpass.sort"
+CHECK_MESSAGE = "batonpass.sort"
 COMMIT = "batonpass.commit"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 
+QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
 
 
@@ -71,10 +72,14 @@ class Begun(Record):
     problem: str | None = None
 
 
-class Sort(Record):
+class SentMessage(Record):
     run: RunRef
     waits: list[Step]
     message: Json = None
+
+
+class CheckedMessage(Unread):
+    problem: str | None = None
 
 
 class Resume(Record):

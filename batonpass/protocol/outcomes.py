@@ -75,19 +75,26 @@ class Invalid(Report):
     kind: Literal["invalid"]
     answer: Json = None
     reason: str
+    fields: dict[str, str] = {}
 
 
-class Call(Record):
+class ToolCallRecord(Record):
+    """One call that an agent made to a tool, and how it ended. The engine numbers it."""
+
     id: str
     tool: str
     arguments: Json = None
     digest: str = ""
+    number: int = 0
+    turn: int = 0
+    result: Json = None
     error: str | None = None
+    judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
 
 
 class Calls(Report):
     kind: Literal["calls"]
-    calls: list[Call]
+    calls: list[ToolCallRecord]
 
 
 class Items(Report):

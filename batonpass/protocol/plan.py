@@ -137,6 +137,11 @@ class Step(Record):
     limit: int = 8
 
     @property
+    def tool_name(self) -> str:
+        """What its agent calls a tool, whose step is named `agent.tool`."""
+        return self.name.partition(".")[2]
+
+    @property
     def gates(self) -> list[ReviewRule]:
         return [gate for gate in (self.review, self.approve) if gate]
 
@@ -167,3 +172,6 @@ class Plan(Record):
     @property
     def grants(self) -> dict[str, Grant]:
         return {name: step.prompting.grant for name, step in self.steps.items() if step.prompting}
+
+
+NO_PLAN = Plan(start="", input=Shape(), steps={})  # Of a run whose input has not been accepted.

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
+from batonpass.errors import InputError
+
 Json: TypeAlias = Any
 
 MAX_DEPTH = 64
@@ -91,13 +93,21 @@ def bad_name(name: Json) -> str | None:
     return unfit(name)
 
 
+def misfit(fields: dict[str, str]) -> InputError:
+    """An error that names each wrong field. The value as a whole has the empty path."""
+    fields = {printable(clip(path, 200)): printable(clip(problem, 500)) for path, problem in fields.items()}
+    said = "; ".join(f"{path}: {problem}" if path else problem for path, problem in fields.items())
+    return InputError(clip(said, 1000), fields=fields)
+
+
+def problems(error: ValidationError) -> dict[str, str]:
+    """It leaves the values out, since the text reaches logs and history."""
+    found = error.errors(include_url=False, include_input=False)[:8]
+    return {".".join(map(str, item["loc"])): item["msg"].removeprefix("Value error, ") for item in found}
+
+
 def explain(error: ValidationError) -> str:
-    """Names each wrong field and leaves its value out, since the text reaches logs and history."""
-    problems = []
-    for item in error.errors(include_url=False, include_input=False)[:8]:
-        where, message = ".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")
-        problems.append(f"{where}: {message}" if where else message)
-    return printable(clip("; ".join(problems), 1000))
+    return str(misfit(problems(error)))
 
 
 def pick(value: Json, fields: list[str]) -> Json:

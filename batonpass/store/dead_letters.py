@@ -6,8 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.machine.engine.run import Change
-from batonpass.protocol.checkpoint import OPEN
+from batonpass.protocol.checkpoint import OPEN, Checkpoint
+from batonpass.protocol.commits import Change, RunResult
+from batonpass.protocol.events import RUN_EVENT, Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, pick, printable, unfit
 from batonpass.store import episodes, journal
 from batonpass.store.database import lock, upsert
@@ -63,31 +64,20 @@ def close(connection: Connection, key: str, execution: str, cause: str | None, r
         return
     if row.status == "parked" and cause:
         cause, reason = row.cause, row.reason  # What parked it is what needs mending.
-    ended = Change(
-        id=digest(execution, "closed"),
-        kind="ended",
-        at=now,
-        details={"status": "failed", "reason": reason, "cause": cause},
-    )
+    ended = Change(id=digest(execution, "closed"), at=now, event=Ended(status="failed", reason=reason, cause=cause))
     _change(connection, row, ended, status="failed", cause=cause, reason=reason, updated_at=now)
     journal.close_reviews(connection, key)
     if row.checkpoint and not row.rehearsal:
-        episodes.record(connection, row.checkpoint, {"status": "failed", "reason": reason}, now)
+        episodes.record(connection, Checkpoint(**row.checkpoint), RunResult(status="failed", reason=reason), now)
 
 
 def mark_stuck(connection: Connection, key: str, execution: str, problem: str | None) -> None:
     """A parked run is a dead letter already. With no `problem`, the run has recovered."""
     row = _locked(connection, key)
     if row and row.status in OPEN and row.executions[-1] == execution and row.cause in (None, STUCK):
-        details = {"cause": STUCK, "message": printable(problem or "")}
-        event = Change(id=digest(execution, row.position, STUCK), kind=STUCK, at=time.time(), details=details)
-        _change(
-            connection,
-            row,
-            event if problem else None,
-            cause=STUCK if problem else None,
-            reason=printable(problem or ""),
-        )
+        event = Trouble(kind="stuck", cause=STUCK, message=printable(problem or ""))
+        change = Change(id=digest(execution, row.position, STUCK), at=time.time(), event=event)
+        _change(connection, row, change if problem else None, cause=STUCK if problem else None, reason=event.message)
 
 
 def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str, reason: str) -> None:
@@ -119,28 +109,16 @@ def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str
     upsert(connection, runs, row, overwrite=False)
     if stored := _locked(connection, stray.execution):
         details = {"status": row["status"], "cause": cause, "reason": row["reason"], "message": row["reason"]}
-        kind = STUCK if cause == STUCK else "ended"
-        _change(
-            connection, stored, Change(id=digest(stray.execution, kind), kind=kind, at=time.time(), details=details)
-        )
+        event = RUN_EVENT.validate_python(details | {"kind": STUCK if cause == STUCK else "ended"})
+        _change(connection, stored, Change(id=digest(stray.execution, event.kind), at=time.time(), event=event))
 
 
 def revive(connection: Connection, key: str, execution: str, now: float) -> None:
     """Hands a closed run to a new execution, unless that has committed already."""
     row = _locked(connection, key)
     if row and execution not in row.executions:
-        executions = [*row.executions, execution]
-        _change(
-            connection,
-            row,
-            None,
-            status="running",
-            cause=None,
-            reason="",
-            executions=executions,
-            position=0,
-            updated_at=now,
-        )
+        handed = {"executions": [*row.executions, execution], "position": 0, "updated_at": now}
+        _change(connection, row, None, status="running", cause=None, reason="", **handed)
 
 
 def dismiss(connection: Connection, key: str, reason: str) -> None:

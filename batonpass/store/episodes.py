@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, select, update
 
 from batonpass.machine.files import FILE
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import CONVERSATION
 from batonpass.protocol.values import Json, gist
 from batonpass.store import blobs
@@ -16,25 +18,25 @@ _DECISIONS = 10
 _EARLIER = select(episodes.c.facts).where(episodes.c.run == bindparam("run"))
 
 
-def record(connection: Connection, checkpoint: dict[str, Json], result: dict[str, Json], at: float) -> None:
+def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at: float) -> None:
     """A run that is revived and ends again replaces its first episode."""
-    run, user = checkpoint["key"], checkpoint["user"]
-    request = blobs.load(connection, user, checkpoint.get("input")) or {}
+    run, user = checkpoint.key, checkpoint.user
+    request = blobs.load(connection, user, checkpoint.input) or {}
     request = {
         name: value.get("name") if isinstance(value, dict) and FILE in value else value
         for name, value in request.items()
     }
-    decisions = _decisions(connection, run) if checkpoint.get("reviews_opened") else []
-    facts = {
-        "pipeline": checkpoint["pipeline"],
-        "outcome": result["status"],
-        "reason": gist(result.get("reason"), 200),
+    decisions = _decisions(connection, run) if checkpoint.reviews_opened else []
+    facts: dict[str, Json] = {
+        "pipeline": checkpoint.pipeline,
+        "outcome": result.status,
+        "reason": gist(result.reason, 200),
         "request": gist({name: value for name, value in request.items() if name not in ("user", CONVERSATION)}, 200),
-        "result": gist(blobs.load(connection, user, result.get("output")), 200),
+        "result": gist(blobs.load(connection, user, result.output), 200),
         "decisions": decisions[-_DECISIONS:],
         "corrections": sum(decision["decision"] != "approve" for decision in decisions),
-        "cost": sum(usage.get("cost", 0) for usage in checkpoint.get("usage", {}).values()),
-        "sources": checkpoint.get("sources", []),
+        "cost": checkpoint.total_usage.cost,
+        "sources": checkpoint.sources,
     }
     for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
         if counted:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from batonpass.machine.engine.run import Change, Commit
+from batonpass.protocol.commits import Change, Commit
 from batonpass.protocol.values import Json, digest
 from batonpass.store import episodes, outbox
 from batonpass.store.database import lock, upsert
@@ -16,8 +16,8 @@ _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id
 
 def commit(connection: Connection, commit: Commit) -> list[Change]:
     """Returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
-    lock(connection, "run", commit.key)
-    before = connection.execute(_ROW, {"run": commit.key}).first()
+    lock(connection, "run", commit.run.key)
+    before = connection.execute(_ROW, {"run": commit.run.key}).first()
     executions = before.executions if before else []
     if before and commit.execution in executions:
         superseded = commit.execution != executions[-1] or commit.position < before.position
@@ -26,7 +26,7 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
     else:
         executions = [*executions, commit.execution]
     count = before.events if before else 0
-    new = append(connection, commit.key, commit.user, count, commit.changes)
+    new = append(connection, commit.run.key, commit.run.user, count, commit.changes)
     row = {
         "status": commit.status,
         "states": commit.states,
@@ -36,35 +36,32 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
         "executions": executions,
         "position": commit.position,
         "events": count + len(new),
-        "result": commit.result,
-        "checkpoint": commit.checkpoint,
+        "result": commit.result and commit.result.model_dump(),
+        "checkpoint": commit.checkpoint.data(),
     }
     if commit.plan:
-        row |= {"plan": digest(commit.plan), "id": commit.id, "user_id": commit.user, "unread_input": None}
-        row["input_digest"] = commit.checkpoint.get("input_digest")
-        upsert(connection, plans, {"digest": row["plan"], "plan": commit.plan}, overwrite=False)
+        plan = commit.plan.data()
+        row |= {"plan": digest(plan), "id": commit.id, "user_id": commit.run.user, "unread_input": None}
+        row["input_digest"] = commit.checkpoint.input_digest
+        upsert(connection, plans, {"digest": row["plan"], "plan": plan}, overwrite=False)
     if before:
-        connection.execute(_UPDATE, {"run": commit.key} | row)
+        connection.execute(_UPDATE, {"run": commit.run.key} | row)
     else:
         connection.execute(_ADD_RUN, _identity(commit) | row)
-    _keep_checkpoint(connection, commit, new, count + len(new))
+    if entered := [change.state for change in new if change.event.kind == "entered" and not change.event.nested]:
+        handoff = {"run": commit.run.key, "number": row["events"], "user_id": commit.run.user, "state": entered[-1]}
+        connection.execute(_ADD_CHECKPOINT, handoff | {"checkpoint": row["checkpoint"]})  # A rerun can start here.
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
-    if commit.result and commit.user and not commit.rehearsal and any(change.kind == "ended" for change in new):
+    if commit.result and commit.run.user and not commit.run.rehearsal and any(c.event.kind == "ended" for c in new):
         episodes.record(connection, commit.checkpoint, commit.result, commit.at)
     return new
 
 
 def _identity(commit: Commit) -> dict[str, Json]:
-    return {
-        "key": commit.key,
-        "id": commit.id,
-        "user_id": commit.user,
-        "pipeline": commit.pipeline,
-        "task_queue": commit.task_queue,
-        "rehearsal": commit.rehearsal,
-        "started_at": commit.began,
-    }
+    run = commit.run
+    named = {"key": run.key, "id": commit.id, "user_id": run.user, "pipeline": run.pipeline}
+    return named | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
 
 
 def append(connection: Connection, run: str, user: str, count: int, changes: list[Change]) -> list[Change]:
@@ -74,18 +71,10 @@ def append(connection: Connection, run: str, user: str, count: int, changes: lis
     known = set(connection.scalars(_KNOWN, {"run": run, "ids": [change.id for change in changes]}))
     new = list({change.id: change for change in changes if change.id not in known}.values())
     if new:
-        rows = [dict(change, run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
+        rows = [dict(_event_row(change), run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
         connection.execute(_ADD_EVENTS, rows)
         outbox.note(connection, run, user, count + len(new), new[0].at)
     return new
-
-
-def _keep_checkpoint(connection: Connection, commit: Commit, new: list[Change], number: int) -> None:
-    """Keeps the checkpoint at each handoff, which is where a rerun can start."""
-    entered = [change.state for change in new if change.kind == "entered" and "/" not in change.details["visit"]]
-    if entered:
-        row = {"run": commit.key, "number": number, "user_id": commit.user, "state": entered[-1]}
-        connection.execute(_ADD_CHECKPOINT, row | {"checkpoint": commit.checkpoint})
 
 
 def close_reviews(connection: Connection, run: str) -> None:
@@ -94,12 +83,20 @@ def close_reviews(connection: Connection, run: str) -> None:
 
 def _write_reviews(connection: Connection, commit: Commit) -> None:
     """Which reviews are open follows the checkpoint, not the events, so that it is right after a reset."""
-    close_reviews(connection, commit.key)
+    close_reviews(connection, commit.run.key)
     for review in commit.open_reviews:
-        upsert(connection, reviews, review | {"run": commit.key, "user_id": commit.user, "open": True})
+        row = review.model_dump(include={"id", "kind", "state", "output", "confidence", "reason", "fingerprint"})
+        row |= {"opened_at": review.opened, "due_at": review.due, "probability": review.chance, "open": True}
+        upsert(
+            connection, reviews, row | {"run": commit.run.key, "user_id": commit.run.user, "addressed_to": review.to}
+        )
     for change in commit.changes:
-        if change.kind == "decided":
-            details = change.details
-            decided = {name: details[name] for name in ("decision", "note", "edit", "timed_out")}
-            decided |= {"decided_by": details["by"], "decided_at": change.at}
-            connection.execute(update(reviews).where(reviews.c.id == details["review"]).values(decided))
+        if (event := change.event).kind == "decided":
+            row = event.model_dump(include={"decision", "note", "edit", "timed_out"})
+            row |= {"decided_by": event.by, "decided_at": change.at}
+            connection.execute(update(reviews).where(reviews.c.id == event.review).values(row))
+
+
+def _event_row(change: Change) -> dict[str, Json]:
+    event = change.event
+    return {"id": change.id, "at": change.at, "state": change.state, "kind": event.kind, "details": event.details()}

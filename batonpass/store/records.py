@@ -1,14 +1,17 @@
 """Reading the journal: runs, events and reviews as users see them."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, Row, Select, select, update
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+from sqlalchemy import Connection, Select, select, update
 
 from batonpass.errors import NotFoundError
-from batonpass.protocol.checkpoint import OPEN, WRONG_INPUT, Status
-from batonpass.protocol.values import Json
+from batonpass.protocol.checkpoint import OPEN, Checkpoint, Status
+from batonpass.protocol.commits import RunResult
+from batonpass.protocol.events import RUN_EVENT, RunEvent
+from batonpass.protocol.plan import NO_PLAN, Plan
+from batonpass.protocol.values import Json, digest
 from batonpass.store import blobs
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
@@ -17,12 +20,8 @@ class View(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
 
-class Result(View):
-    status: Status
-    output: Json = None
-    degraded: list[str] = []
-    usage: dict[str, Json] = {}
-    reason: str = ""
+class Result(View, RunResult):
+    """How a run ended."""
 
 
 class RunInfo(View):
@@ -50,6 +49,10 @@ class Event(View):
     at: datetime
     details: dict[str, Json]
 
+    @property
+    def typed(self) -> RunEvent:
+        return RUN_EVENT.validate_python(self.details | {"kind": self.kind})
+
 
 class ReviewInfo(View):
     id: str
@@ -70,6 +73,16 @@ class ReviewInfo(View):
     by: str | None
     note: str | None
     edit: Json
+
+
+class StoredRun(View):
+    """A run has no checkpoint if no worker ever saw it, or once it has been pruned."""
+
+    task_queue: str
+    executions: list[str]
+    unread_input: Json
+    plan: Annotated[Plan, BeforeValidator(lambda stored: stored or NO_PLAN)]
+    checkpoint: Checkpoint | None
 
 
 class Started(NamedTuple):
@@ -97,10 +110,10 @@ def get_run(connection: Connection, name: str) -> RunInfo:
 
 def started_with(connection: Connection, id: str) -> Started | None:
     """Of the latest run with a workflow id."""
-    query = _RUNS.add_columns(runs.c.input_digest).where(runs.c.id == id).order_by(runs.c.started_at.desc())
-    if (row := connection.execute(query).first()) is None:
+    query = _RUNS.add_columns(runs.c.input_digest, runs.c.plan).where(runs.c.id == id)
+    if (row := connection.execute(query.order_by(runs.c.started_at.desc())).first()) is None:
         return None
-    refused = row.status == "failed" and row.reason.startswith(WRONG_INPUT)
+    refused = row.status == "failed" and row.plan == digest(NO_PLAN.data())
     return Started(row.pipeline, row.user, row.input_digest, row.key if refused else None)
 
 
@@ -125,23 +138,30 @@ def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[A
     return query
 
 
-def stored_run(connection: Connection, key: str) -> Row[Any]:
-    """A run's whole row, with its plan as `plan_data`."""
-    query = select(runs, plans.c.plan.label("plan_data")).outerjoin(plans, plans.c.digest == runs.c.plan)
-    return connection.execute(query.where(runs.c.key == key)).one()
+def stored_run(connection: Connection, key: str) -> StoredRun:
+    columns = [(plans if name == "plan" else runs).c[name] for name in StoredRun.model_fields]
+    query = select(*columns).outerjoin_from(runs, plans, plans.c.digest == runs.c.plan).where(runs.c.key == key)
+    return StoredRun.model_validate(connection.execute(query).one())
 
 
-def checkpoint_entering(connection: Connection, key: str, state: str) -> Json:
+def input_of(connection: Connection, run: RunInfo) -> Json:
+    checkpoint = stored_run(connection, run.key).checkpoint
+    return blobs.load(connection, run.user, checkpoint.input) if checkpoint else None
+
+
+def checkpoint_entering(connection: Connection, key: str, state: str) -> Checkpoint | None:
     """The checkpoint from when a run last entered a state, or None if it never did."""
     query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key, checkpoints.c.state == state)
-    return connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
+    stored = connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
+    return Checkpoint(**stored) if stored else None
 
 
-def checkpoint_near(connection: Connection, key: str, event: int) -> Json:
+def checkpoint_near(connection: Connection, key: str, event: int) -> Checkpoint | None:
     """The checkpoint of the handoff that an event was part of, or else of the last one before it."""
     query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key).limit(1)
     later = connection.scalar(query.where(checkpoints.c.number >= event).order_by(checkpoints.c.number))
-    return later or connection.scalar(query.order_by(checkpoints.c.number.desc()))
+    stored = later or connection.scalar(query.order_by(checkpoints.c.number.desc()))
+    return Checkpoint(**stored) if stored else None
 
 
 def get_result(connection: Connection, run: RunInfo) -> Result:

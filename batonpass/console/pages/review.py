@@ -13,6 +13,7 @@ from batonpass.console.rendering import changes
 from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.files import files_in
+from batonpass.protocol.events import Committed, ReviewOpened
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json
 from batonpass.store import blobs, inbox, records, texts
@@ -20,7 +21,6 @@ from batonpass.store.records import ReviewInfo
 
 router = APIRouter(prefix="/reviews")
 
-_MISFIT = "the edit does not fit: "
 _DECISIONS: dict[str, Literal["approve", "edit", "reject"]] = {"approve": "approve", "edit": "edit", "reject": "reject"}
 
 
@@ -51,27 +51,22 @@ def _context(connection: Connection, id: str) -> ReviewContext:
         raise NotFoundError("There is no such review. Its user may have been erased.")
     review, run = found[0], records.get_run(connection, found[0].run_key)
     row, events = records.stored_run(connection, run.key), records.list_events(connection, run)
-    opened = next(e for e in events if e.kind == "review_opened" and e.details["review"] == id)
-    given = (opened.details.get("briefing") or {}).get("given", {})
+    drafts = [said for e in events if e.state == review.state and isinstance(said := e.typed, ReviewOpened | Committed)]
+    at, opened = next((at, e) for at, e in enumerate(drafts) if e.kind == "review_opened" and e.review == id)
+    given = opened.briefing.given if opened.briefing else {}
     # Branches over a list share a state, and are no drafts of each other.
-    mine = [
-        e
-        for e in events[: opened.number - 1]
-        if e.state == review.state
-        and ("/" not in opened.details["visit"] or e.details["visit"] == opened.details["visit"])
-    ]
-    last = next((e for e in reversed(mine) if e.kind in ("review_opened", "committed")), None)
-    earlier = (
-        records.list_reviews(connection, id=last.details["review"])[0] if last and "review" in last.details else None
-    )
+    last = next((e for e in reversed(drafts[:at]) if not opened.nested or e.visit == opened.visit), None)
+    earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
+    committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
+    assert row.checkpoint is not None
     return ReviewContext(
         review=review,
-        step=Step.model_validate(row.plan_data["steps"][review.state]),
-        request=blobs.load(connection, run.user, row.checkpoint.get("input")),
+        step=row.plan.steps[review.state],
+        request=blobs.load(connection, run.user, row.checkpoint.input),
         earlier=earlier,
-        draft=earlier.output if earlier else last.details["output"] if last and review.kind == "output" else None,
+        draft=earlier.output if earlier else committed,
         keys=[*given.get("beliefs", []), *given.get("requirements", [])],
-        sources=texts.present(connection, run.user, row.checkpoint.get("sources", []) + given.get("knowledge", [])),
+        sources=texts.present(connection, run.user, row.checkpoint.sources + given.get("knowledge", [])),
     )
 
 
@@ -129,8 +124,8 @@ async def decide(session: SignedIn, id: str) -> Response:
         problem = "Temporal or its worker is not answering, so this is not recorded yet. What you typed is kept here."
         return await _page(session, context, 503, {"decision": problem})
     except (RefusedError, InputError, NotFoundError) as refusal:
-        if str(refusal).startswith(_MISFIT):
-            return await _page(session, context, 400, forms.place_errors(form, str(refusal).removeprefix(_MISFIT)))
+        if refusal.fields:
+            return await _page(session, context, 400, forms.place_errors(form, refusal.fields))
         return await _page(session, await _open(session, id), 409, {"decision": str(refusal)})
     chosen = chosen_by(session)
     queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]

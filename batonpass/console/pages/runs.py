@@ -7,7 +7,8 @@ from fastapi import APIRouter, Response
 from batonpass.connection.discovery import last_stack
 from batonpass.console.diagram import draw
 from batonpass.console.session import Session, SignedIn, redirect
-from batonpass.protocol.plan import END, REJECTED, Plan
+from batonpass.protocol.outcomes import Usage
+from batonpass.protocol.plan import END, REJECTED
 from batonpass.store import records
 from batonpass.store.records import RunInfo
 
@@ -39,23 +40,18 @@ async def show(session: SignedIn, name: str) -> Response:
     )
     reviews = await session.database.read(records.list_reviews, run=run.key, whole=False)
     foreign = {review.state for review in reviews if not session.account.belongs_to(review.to)}
-    path = [e.state for e in events if e.kind == "entered" and e.state and "/" not in e.details["visit"]]
+    path = [e.state for e in events if e.kind == "entered" and e.state and not e.typed.nested]
     path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
-    checkpoint, settings = row.checkpoint or {}, session.client.settings
+    checkpoint, settings = row.checkpoint, session.client.settings
     ui = settings.temporal_ui_url or ((stack := last_stack(settings.home)) and stack.ui)
     return session.page(
         "run.html",
         run=run,
         events=[event for event in events if event.state not in foreign],
-        diagram=draw(Plan.model_validate(row.plan_data), path, run.states)
-        if row.plan_data and row.plan_data["steps"]
-        else None,
+        diagram=draw(row.plan, path, run.states) if row.plan.steps else None,
         trail=path,
-        usage={
-            name: sum(used.get(name, 0) for used in checkpoint.get("usage", {}).values())
-            for name in ("requests", "input_tokens", "output_tokens", "cost", "seconds")
-        },
-        degraded=checkpoint.get("degraded", {}),
+        usage=checkpoint.total_usage if checkpoint else Usage(),
+        degraded=checkpoint.degraded if checkpoint else {},
         mask=await session.mask(run.user),
         history=ui
         and f"{ui.rstrip('/')}/namespaces/{session.client.temporal.namespace}/workflows/{quote(run.id, safe='')}",

@@ -2,7 +2,8 @@
 
 from batonpass.machine.engine import reviews, transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import ASKING, Correction, Exchange, Given, Visit
+from batonpass.protocol import events
+from batonpass.protocol.checkpoint import ASKING, Correction, Given, Visit
 from batonpass.protocol.outcomes import (
     Asks,
     Calls,
@@ -55,7 +56,7 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
 def _learn(run: Run, visit: Visit, learned: Learned) -> None:
     pending = visit.lessons[0]
     if learned.observations:
-        run.record("learned", visit, source=pending.source, keys=learned.keys, observations=learned.observations)
+        run.record(events.Learned(source=pending.source, keys=learned.keys, observations=learned.observations), visit)
     if learned.next is None:
         _end_extraction(run, visit)
     else:
@@ -106,7 +107,7 @@ def _ask_again(run: Run, visit: Visit, invalid: Invalid) -> None:
 def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
     visit.reasks += 1
     visit.correction = Correction(answer=answer, reason=reason)
-    run.record("retrying", visit, cause=cause, message=reason, reasks=visit.reasks)
+    run.record(events.Trouble(kind="retrying", cause=cause, message=reason, reasks=visit.reasks), visit)
 
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
@@ -114,7 +115,7 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     visit.attempts, visit.correction = 0, None
     this_turn: set[str] = set()
     for call in calls.calls:
-        exchange = Exchange(number=len(visit.exchanges) + 1, turn=visit.turns, **dict(call))
+        exchange = call.model_copy(update={"number": len(visit.exchanges) + 1, "turn": visit.turns})
         judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
         visit.exchanges.append(exchange)
         if judged:
@@ -137,8 +138,9 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     else:
         visit.due = run.clock() + pause
         if failure.retry == "attempt":
-            told = {"cause": failure.cause, "message": clip(failure.message, 500)}
-            run.record("retrying", visit, **told, attempts=visit.attempts, turn=visit.turns)
+            event = events.Trouble(kind="retrying", cause=failure.cause, message=clip(failure.message, 500))
+            event.attempts, event.turn = visit.attempts, visit.turns
+            run.record(event, visit)
 
 
 def spend_retry(step: Step, visit: Visit, failure: Failed) -> float | None:
@@ -159,7 +161,7 @@ def give_up(run: Run, visit: Visit, failure: Failed) -> None:
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
-        run.record("falling_back", visit, cause=failure.cause, message=clip(failure.message, 500))
+        run.record(events.Trouble(kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)), visit)
         proposal = visit.proposal
         transitions.restart(run, visit, visit.phase)
         visit.fallback, visit.proposal = True, proposal
@@ -197,4 +199,4 @@ def _must_be_settled(step: Step, visit: Visit) -> bool:
 
 def _degrade(run: Run, visit: Visit, how: str) -> None:
     run.checkpoint.degraded[visit.state] = how
-    run.record("degraded", visit, how=how)
+    run.record(events.Degraded(how=how), visit)

@@ -1,13 +1,14 @@
 """Questions put to people: when one opens, which decisions it takes, and what each of them does."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Extraction, Given, HeldDecision, OpenReview, Question, Visit
+from batonpass.protocol import events
+from batonpass.protocol.checkpoint import Extraction, Given, HeldDecision, OpenReview, Question, Verdict, Visit
 from batonpass.protocol.outcomes import Produced, failed
 from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
 from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
@@ -20,7 +21,7 @@ _PAST = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 class Decision(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True)
 
-    decision: Literal["approve", "edit", "reject"]
+    decision: Verdict
     by: str = Field(min_length=1, max_length=MAX_NAME)
     id: str | None = Field(None, max_length=MAX_NAME)
     output: Json = None
@@ -103,7 +104,7 @@ def open_review(
         opened=run.clock(),
     )
     run.checkpoint.reviews_opened += 1
-    run.record("review_opened", visit, review=review.id, about=kind, reason=reason, to=review.to, **details)
+    run.record(events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details), visit)
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
@@ -138,9 +139,7 @@ def decide(
     """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
     review, step = visit.review, run.step(visit)
     assert review is not None
-    run.record(
-        "decided",
-        visit,
+    decided = events.Decided(
         review=review.id,
         decision=decision.decision,
         by=decision.by,
@@ -150,6 +149,7 @@ def decide(
         case=visit.proposal.case if visit.proposal else None,
         overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
     )
+    run.record(decided, visit)
     transitions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
     ruling = HeldDecision(
         review=review,
@@ -228,12 +228,12 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
     gate = gate_of(run.step(visit), review.kind)
     if alarm == "remind":
         review.reminded = True
-        run.record("review_reminded", visit, review=review.id, to=review.to)
+        run.record(events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to), visit)
     elif alarm == "escalate":
         review.escalated, review.to = True, _group(run, gate.escalate_to)
-        run.record("review_escalated", visit, review=review.id, to=review.to)
+        run.record(events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit)
     elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(visit.proposal)):
-        run.record("review_closed", visit, review=review.id)
+        run.record(events.ReviewChanged(kind="review_closed", review=review.id), visit)
         transitions.close_review(run, visit, "closed by its deadline")
         transitions.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
     else:

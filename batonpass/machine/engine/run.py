@@ -9,46 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
-from batonpass.protocol.outcomes import Usage
+from batonpass.protocol.commits import Change
+from batonpass.protocol.events import RunEvent
 from batonpass.protocol.plan import Plan, Spending, Step
-from batonpass.protocol.values import Json, Record, digest
+from batonpass.protocol.values import digest
 
 INLINE_BYTES = 16_000
 _CHECKPOINT_SHARE = 300_000
-
-
-class Change(Record):
-    """An event on its way to SQL. Its id makes a repeated commit harmless."""
-
-    id: str
-    kind: str
-    at: float
-    state: str | None = None
-    details: dict[str, Json] = {}
-
-
-class Commit(Record):
-    """All that one transaction writes of a run."""
-
-    key: str
-    id: str
-    user: str
-    pipeline: str
-    task_queue: str
-    began: float
-    at: float
-    rehearsal: bool = False
-    execution: str
-    position: int  # Grows within an execution, also when a workflow task is tried again.
-    status: str
-    states: list[str] = []
-    cause: str | None = None
-    reason: str = ""
-    result: Json = None
-    changes: list[Change] = []
-    open_reviews: list[dict[str, Json]] = []
-    checkpoint: Json = None
-    plan: Json = None  # Sent with an execution's first commit.
 
 
 @dataclass
@@ -79,12 +46,11 @@ class Run:
     def parent(self, visit: Visit) -> Visit | None:
         return self.checkpoint.active[visit.parent] if visit.parent else None
 
-    def record(self, kind: str, visit: Visit | None = None, /, **details: Json) -> None:
+    def record(self, event: RunEvent, visit: Visit | None = None) -> None:
         if visit:
-            details["visit"] = visit.id
-        id = digest(visit.nonce if visit else self.new_id(kind), kind, details)
-        state = visit.state if visit else None
-        self.changes.append(Change(id=id, kind=kind, at=self.clock(), state=state, details=details))
+            event.visit = visit.id
+        id = digest(visit.nonce if visit else self.new_id(event.kind), event.kind, event.details())
+        self.changes.append(Change(id=id, at=self.clock(), state=visit.state if visit else None, event=event))
 
     @property
     def status(self) -> Status:
@@ -100,10 +66,6 @@ class Run:
     @property
     def states(self) -> list[str]:
         return list(dict.fromkeys(visit.state for visit in self.visits() if visit.phase != "join"))
-
-    @property
-    def usage(self) -> Usage:
-        return sum((self.checkpoint.usage[state] for state in sorted(self.checkpoint.usage)), Usage())
 
     @property
     def spent(self) -> Spending:

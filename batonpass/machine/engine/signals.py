@@ -3,13 +3,14 @@
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import reviews, timers, transitions
 from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, digest
 
 MAX_INBOX = 200
-LETTER_BYTES = 1000
+MESSAGE_BYTES = 1000
 KEPT_MESSAGE_IDS = 5000
 
 
@@ -28,13 +29,13 @@ def listeners(run: Run, id: Json) -> list[Step]:
     return waits
 
 
-def receive(run: Run, id: Json, letter: Unread) -> None:
+def receive(run: Run, id: Json, message: Unread) -> None:
     listeners(run, id)
     checkpoint = run.checkpoint
     if id is not None:
         checkpoint.message_ids = [*checkpoint.message_ids, message_mark(id)][-KEPT_MESSAGE_IDS:]
-    checkpoint.inbox.append(letter)
-    run.record("message")
+    checkpoint.inbox.append(message)
+    run.record(events.Plain(kind="message"))
     transitions.deliver(run)
 
 
@@ -52,7 +53,7 @@ def retry(run: Run) -> None:
             run.checkpoint.forgiven = run.spent
         proposal = visit.proposal
         transitions.restart(run, visit, visit.parked_in)
-        run.record("retried", visit)
+        run.record(events.Plain(kind="retried"), visit)
         if visit.phase == "judge":
             visit.proposal = proposal
         elif proposal:  # Only the review ran out of time, so the same output is asked about again.

@@ -2,6 +2,7 @@
 
 from batonpass.machine.engine import reviews, transitions
 from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
 from batonpass.protocol.checkpoint import ASKING, Given, Visit
 from batonpass.protocol.outcomes import failed
 
@@ -44,7 +45,7 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
     if visit.phase != "wait":
         return
     if edge := run.step(visit).on_timeout:
-        run.record("timed_out", visit)
+        run.record(events.Plain(kind="timed_out"), visit)
         transitions.divert(
             run, visit, transitions.follow(run, visit, edge), f"No message came while in {visit.state!r}."
         )

@@ -2,6 +2,7 @@
 
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
@@ -10,7 +11,7 @@ from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable
 MAX_NOTES = 5
 MAX_SOURCES = 100
 KEPT_REFUSALS = 50
-_NOT_LOGGED = {"kind", "can_fall_back", "doubts", "needs_person", "placing"}
+_LOGGED = events.Committed.model_fields.keys() - {"kind"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
@@ -36,7 +37,7 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
 
 def _add(run: Run, visit: Visit) -> Visit:
     run.checkpoint.active[visit.id] = visit
-    run.record("entered", visit)
+    run.record(events.Plain(kind="entered"), visit)
     _queue_extractions(run, visit)
     return visit
 
@@ -87,9 +88,9 @@ def deliver(run: Run) -> None:
     """Hands the oldest message that fits to the Wait that the run is in."""
     for visit in run.visits("wait"):
         inbox = run.checkpoint.inbox
-        if letter := next((letter for letter in inbox if visit.state in letter.fits), None):
-            inbox.remove(letter)
-            visit.given = Given(value=letter.value)
+        if message := next((message for message in inbox if visit.state in message.fits), None):
+            inbox.remove(message)
+            visit.given = Given(value=message.variants.get(visit.state, message.value), validated=message.validated)
             restart(run, visit, "accept")
 
 
@@ -108,10 +109,10 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
         run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
     if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
         run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
-    details = produced.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_LOGGED)
-    details |= {"output": produced.output, "usage": visit.usage.model_dump(), "stand_in": stand_in}
+    details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
+    details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
     details |= {"case": produced.case} if produced.case else {}
-    run.record("committed", visit, **details)
+    run.record(events.Committed(**details), visit)
     leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
 
 
@@ -174,7 +175,7 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
     """Holds a visit, as it is, until a person retries or discards the run."""
     visit.parked_in, visit.phase, visit.due = visit.phase, "parked", None
     visit.failure = failure.model_copy(update={"usage": Usage(), "message": clip(failure.message, 2000)})
-    run.record("parked", visit, cause=failure.cause, message=visit.failure.message)
+    run.record(events.Trouble(kind="parked", cause=failure.cause, message=visit.failure.message), visit)
 
 
 def refuse(run: Run, signal: str, reason: str) -> None:
@@ -183,7 +184,7 @@ def refuse(run: Run, signal: str, reason: str) -> None:
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
     if checkpoint.refusals <= KEPT_REFUSALS:  # A flood of junk must not become a flood of writes.
-        run.record("refused", signal=refusal.signal, reason=refusal.reason)
+        run.record(events.Refused(signal=refusal.signal, reason=refusal.reason))
 
 
 def end(run: Run, status: Status, reason: str = "") -> None:
@@ -193,12 +194,12 @@ def end(run: Run, status: Status, reason: str = "") -> None:
     for unread in run.checkpoint.inbox:
         refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}")
     run.checkpoint.ending = Ending(status=status, reason=reason)
-    run.record("ended", status=status, reason=reason)
+    run.record(events.Ended(status=status, reason=reason))
 
 
 def _drop_all(run: Run) -> None:
     for visit in run.visits("review"):
         assert visit.review is not None
-        run.record("review_closed", visit, review=visit.review.id)
+        run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
         close_review(run, visit, "closed, because the run moved on")
     run.checkpoint.active.clear()

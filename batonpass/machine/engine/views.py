@@ -3,7 +3,8 @@
 import textwrap
 
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
+from batonpass.protocol.checkpoint import Output, Visit
+from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import INPUT, ITEM, Shape, Source
 from batonpass.protocol.values import Json, encode, is_ref, pick, titles_first
 
@@ -59,21 +60,17 @@ def status(run: Run) -> dict[str, Json]:
     }
 
 
-def _final_output(checkpoint: Checkpoint, result: str | None) -> Json:
-    output = checkpoint.outputs.get(result or "") or checkpoint.outputs.get(checkpoint.last or "")
-    return output.value if output else None
-
-
-def result(run: Run) -> dict[str, Json]:
+def result(run: Run) -> RunResult:
     checkpoint = run.checkpoint
+    output = checkpoint.outputs.get(run.plan.result or "") or checkpoint.outputs.get(checkpoint.last or "")
     states = {state: usage.model_dump() for state, usage in checkpoint.usage.items()}
-    return {
-        "status": run.status,
-        "output": _final_output(checkpoint, run.plan.result) if run.status == "done" else None,
-        "degraded": sorted(checkpoint.degraded),
-        "usage": run.usage.model_dump() | {"states": states},
-        "reason": checkpoint.ending.reason if checkpoint.ending else "",
-    }
+    return RunResult(
+        status=run.status,
+        output=output.value if output and run.status == "done" else None,
+        degraded=sorted(checkpoint.degraded),
+        usage=checkpoint.total_usage.model_dump() | {"states": states},
+        reason=checkpoint.ending.reason if checkpoint.ending else "",
+    )
 
 
 def as_text(value: Json, width: int) -> str:

@@ -11,17 +11,20 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass import telemetry
 from batonpass.admission.limiter import NotAdmittedError
-from batonpass.errors import NotFoundError, SetupError
+from batonpass.errors import InputError, NotFoundError, SetupError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import Job
-from batonpass.protocol.outcomes import Failed, Outcome, failed
-from batonpass.protocol.values import Json, clip, printable
+from batonpass.protocol.outcomes import Failed, Invalid, Outcome, failed
+from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
+from batonpass.runtime.activities.context import Services, StepContext
 from batonpass.settings import without_secrets
 from batonpass.store.database import AWAY
 from batonpass.store.erasures import ErasedError
 
 log = structlog.get_logger(__name__)
+
+Work = Callable[[StepContext], Awaitable[Outcome]]
 
 
 @asynccontextmanager
@@ -66,9 +69,15 @@ def as_failure(error: Exception) -> Failed:
     return failure
 
 
-async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> Json:
+def as_outcome(error: Exception) -> Outcome:
+    if isinstance(error, InputError):
+        return Invalid(kind="invalid", reason=str(error), fields=error.fields)
+    return as_failure(error)
+
+
+async def attempt(work: Work, services: Services, job: Job) -> Outcome:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
-    job, info, started = Job.model_validate(payload), activity.info(), time.monotonic()
+    info, started = activity.info(), time.monotonic()
     operation, role = ("invoke_agent", "agent") if job.step.prompting else ("execute_tool", "tool")
     about = {f"gen_ai.{role}.name": job.step.name, "gen_ai.conversation.id": job.run.key}
     with (
@@ -77,13 +86,13 @@ async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> J
     ):
         try:
             async with heartbeats():
-                outcome = await work(job)
+                outcome = await work(await services.context(job))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():
                 raise
             outcome = failed("worker_stopped", "The worker was shut down.", "wait")
         except Exception as error:
-            outcome = as_failure(error)
+            outcome = as_outcome(error)
         if isinstance(outcome, Failed):
             telemetry.fail(span, outcome.cause)
             if outcome.retry != "wait":
@@ -94,4 +103,4 @@ async def attempt(payload: Json, work: Callable[[Job], Awaitable[Outcome]]) -> J
         telemetry.COST.labels(job.run.pipeline, job.step.name).inc(usage.cost)
     if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
         raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
-    return outcome.data()
+    return outcome

@@ -17,7 +17,7 @@ from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
 from batonpass.machine.compile.typecheck import model_fields, signature
 from batonpass.protocol.plan import SUBJECT, Function, Shape
-from batonpass.protocol.values import Json, clip, encode, explain, printable, unfit
+from batonpass.protocol.values import Json, clip, encode, explain, misfit, printable, problems, unfit
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ class Code:
             known = schema["properties"]
             value = {name: item for name, item in value.items() if name in known or name not in spare}
             if exact and not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known.keys())):
-                raise InputError(f"{clip(unknown[0], 80)}: there is no such field. {suggest(unknown[0], known)}")
+                raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
         if model := self.find(shape.name):
             return parse(model, value).model_dump(mode="json", by_alias=True)
         if schema:
@@ -177,7 +177,7 @@ def parse(kind: Any, value: Json) -> Any:
     try:
         return _adapter(kind).validate_json(encode(value))
     except ValidationError as error:
-        raise InputError(explain(error)) from None
+        raise misfit(problems(error)) from None
     except Exception as error:
         raise CodeError("code_failed", f"A validator of {kind} raised {describe(error)}") from None
 
@@ -187,12 +187,9 @@ def _check_schema(schema: dict[str, Json], value: Json) -> None:
 
     if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value)):
         # Only the message for a missing field leaves the value out.
-        rule = (
-            error.message
-            if error.validator == "required"
-            else f"must have {error.validator} {json.dumps(error.validator_value)}"
-        )
-        raise InputError(clip(f"{'.'.join(map(str, error.absolute_path)) or 'the value'}: {rule}", 500))
+        rule = f"must have {error.validator} {json.dumps(error.validator_value)}"
+        path = ".".join(map(str, error.absolute_path)) or "the value"
+        raise misfit({path: error.message if error.validator == "required" else rule})
 
 
 def describe(error: BaseException) -> str:

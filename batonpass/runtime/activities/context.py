@@ -1,17 +1,22 @@
-"""`StepContext`: one job laid out for an activity, with its inputs loaded and its user's code at hand."""
+"""`StepContext`: one job, with its inputs loaded and the worker's services at hand."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from batonpass.admission.limiter import Limiter
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.requirements import Findings, check
-from batonpass.protocol.jobs import Job
+from batonpass.models.registry import Models
+from batonpass.protocol.jobs import Host, Job
 from batonpass.protocol.outcomes import Produced
-from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, ReviewRule, Source, Step
+from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, Plan, ReviewRule, Source, Step
 from batonpass.protocol.values import Json, pick, text_of
 from batonpass.runtime.activities.code import Code, CodeError, offload
+from batonpass.runtime.activities.effects import Effects
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
@@ -23,23 +28,29 @@ _QUICK = 50_000  # Characters.
 class Services:
     """What a worker's activities share."""
 
+    host: Host
+    plans: Mapping[str, Plan]
     code: Code
     database: Database
     memory: Memory
     decided_cases: DecidedCases
+    models: Models
+    limiter: Limiter
+    effects: Effects
+    replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
 
     async def context(self, job: Job) -> "StepContext":
         blobs = BlobStore(self.database, job.run.user, job.run.began)
         values = {root: await blobs.load(output.value) for root, output in job.inputs.items()}
-        return StepContext(job, self.code, self.memory, self.decided_cases, blobs, values)
+        return StepContext(self, job, self.code, self.memory, blobs, values)
 
 
 @dataclass
 class StepContext:
+    services: Services
     job: Job
     code: Code
     memory: Memory
-    decided_cases: DecidedCases
     blobs: BlobStore
     values: dict[str, Json]
     _profile: Profile | None = None
@@ -77,11 +88,11 @@ class StepContext:
     async def stash(self, value: Json) -> Json:
         return await self.blobs.stash(value, self.job.allowance)
 
-    async def produce(self, value: Json, *, exact: bool = False) -> Produced:
+    async def produce(self, value: Json, *, exact: bool = False, validated: bool = False) -> Produced:
         """Validates a value as the step's output, and asks the route and the review's rule about it."""
 
         def judge() -> Produced:
-            shape = self.step.output
+            shape = None if validated else self.step.output
             output = self.code.validate(shape, value, exact=exact, spare=("confidence", "id")) if shape else value
             doubt = self.rule(self.step.review, output)
             return Produced(kind="output", output=output, route=self._route(output), doubts=[doubt] if doubt else [])

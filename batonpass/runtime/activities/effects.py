@@ -13,11 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.models.base import CallError
+from batonpass.protocol.jobs import Job
 from batonpass.protocol.values import Json, digest, unfit
-from batonpass.runtime.activities.code import CodeError
-from batonpass.runtime.activities.context import StepContext
 from batonpass.settings import without_secrets
-from batonpass.store import ledger
+from batonpass.store import blobs, ledger
 from batonpass.store.database import AWAY, Database
 
 Act: TypeAlias = Callable[[], Awaitable[Json]]
@@ -50,22 +49,6 @@ class StillRunningError(CallError):
         self.thread = thread
 
 
-def effect_keys(context: StepContext, arguments: dict[str, Json]) -> tuple[tuple[str, ...], str]:
-    """The ledger's keys for a call, and the one that its activity is given."""
-    calling, visit = context.step.calling, context.job.visit
-    assert calling is not None
-    keys = [digest(context.job.run.key, visit.id)]
-    if calling.once:
-        business = context.ask(calling.once, next(iter(arguments.values()), None), arguments)
-        if business is None or business == "":
-            raise CodeError("code_failed", f"{calling.once.name} returned no key.")
-        keys.append(digest(calling.activity, to_jsonable_python(business, fallback=str)))
-    # When a person says to run it anyway, the service must not take it for a repeat either.
-    # After a recovery they may be mistaken, and the first key lets the service tell.
-    anew = visit.override and not (context.job.run.recovered and calling.effect == "idempotent")
-    return tuple(keys), digest(keys[-1], visit.override) if anew else keys[-1]
-
-
 @dataclass(frozen=True)
 class Effects:
     database: Database
@@ -73,9 +56,9 @@ class Effects:
     _under_way: set[asyncio.Task[Json]] = field(default_factory=set)
 
     async def perform(
-        self, context: StepContext, keys: tuple[str, ...], arguments: dict[str, Json], act: Act, look_up: Act | None
+        self, job: Job, keys: tuple[str, ...], arguments: dict[str, Json], act: Act, look_up: Act | None
     ) -> Json:
-        calling, job = context.step.calling, context.job
+        calling = job.step.calling
         assert calling is not None
         if calling.effect == "none":
             async with self._admitted(calling.service):
@@ -84,7 +67,7 @@ class Effects:
             keys=keys,
             arguments=digest(arguments),
             holder=uuid4().hex,
-            seconds=(context.step.timeout or 0) + SETTLE_SECONDS,
+            seconds=(job.step.timeout or 0) + SETTLE_SECONDS,
             user=job.run.user,
             began=job.run.began,
             idempotent=calling.effect == "idempotent",
@@ -92,7 +75,7 @@ class Effects:
             unrecorded=job.run.recovered,
         )
         if job.visit.given:
-            result = await context.blobs.load(job.visit.given.value)
+            result = await self.database.read(blobs.load, job.run.user, job.visit.given.value)
             await self.database.write(ledger.confirm, claim, result)
             return result
         try:

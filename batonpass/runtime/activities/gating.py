@@ -1,4 +1,4 @@
-"""Bringing an output to its gate, and the activity behind a `Classify`."""
+"""Bringing an output to its gate."""
 
 import time
 from dataclasses import dataclass
@@ -28,33 +28,16 @@ def gate_version(step: Step, fingerprint: str | None, embedder: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Evidence:
+class Evidence:
     standing: Json
     vector: Vectors
     signals: Signals
     runner_up: str | None = None
 
 
-async def classify(context: StepContext) -> Produced:
-    step, decided_cases, started = context.step, context.decided_cases, time.monotonic()
-    [vector] = await decided_cases.embedder.embed([await context.case_text()])
-    names = await decided_cases.names([described for _, described in step.labels])
-    version = gate_version(step, None, decided_cases.embedder.name)
-    standing, known = await decided_cases.current(context.agent, version, classifies=True)
-    vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
-    produced = await context.produce({"label": vote.label})
-    produced.confidence = min(max(vote.signals["margin"], 0), 1)
-    if context.job.visit.was_rejected:
-        produced.doubts.append("A person rejected this label. Edit it to the right one.")
-    else:
-        await _place(context, produced, _Evidence(standing, vector, vote.signals, vote.runner_up))
-    produced.usage.seconds = round(time.monotonic() - started, 3)
-    return produced
-
-
 async def bring_to_gate(context: StepContext, produced: Produced, signals: Signals) -> None:
     """For an agent's output, which becomes a case if a gate or a person is to see it."""
-    step, visit, decided_cases = context.step, context.job.visit, context.decided_cases
+    step, visit, decided_cases = context.step, context.job.visit, context.services.decided_cases
     assert step.prompting is not None
     if step.review is None or (produced.violations and visit.reasks < step.prompting.reasks):
         return
@@ -64,12 +47,17 @@ async def bring_to_gate(context: StepContext, produced: Produced, signals: Signa
         standing, known = await decided_cases.current(context.agent, version, classifies=False)
         stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
         checks = {"failed_checks": visit.reasks + visit.was_rejected}
-        evidence = _Evidence(standing, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG))
-    await _place(context, produced, evidence)
+        evidence = Evidence(standing, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG))
+    await place(context, produced, evidence)
 
 
-async def _place(context: StepContext, produced: Produced, evidence: _Evidence | None) -> None:
-    step, job, embedder, rule = context.step, context.job, context.decided_cases.embedder.name, context.step.review
+async def place(context: StepContext, produced: Produced, evidence: Evidence | None) -> None:
+    step, job, embedder, rule = (
+        context.step,
+        context.job,
+        context.services.decided_cases.embedder.name,
+        context.step.review,
+    )
     if rule is None:
         return
     text, case, placing = await context.case_text(), Case(), Placing()

@@ -6,8 +6,7 @@ from sqlalchemy import Connection
 
 from batonpass.errors import InputError
 from batonpass.machine.compile import graph, typecheck
-from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.plan import INPUT, OTHERWISE, Plan, Step
+from batonpass.protocol.plan import INPUT, OTHERWISE, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.store import blobs, dead_letters, records
@@ -18,15 +17,15 @@ def troubled_runs(
 ) -> tuple[int, list[tuple[str, str]]]:
     """How many runs are open, and the id and first problem of each that could not go on."""
     rows, troubled = dead_letters.open_runs(connection, task_queue), []
-    for row in (records.stored_run(connection, listed.key) for listed in rows):
+    for row in (records.get_run(connection, listed.key) for listed in rows):
+        stored = records.stored_run(connection, row.key)
         if row.pipeline not in pipelines:
             troubled.append((row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it."))
-        elif row.checkpoint:
-            plan, checkpoint = Plan.model_validate(row.plan_data), Checkpoint.model_validate(row.checkpoint)
+        elif checkpoint := stored.checkpoint:
             values = {INPUT: checkpoint.input} | {state: output.value for state, output in checkpoint.outputs.items()}
             values |= {visit.state: visit.proposal.output for visit in checkpoint.active.values() if visit.proposal}
-            values = {name: blobs.load(connection, row.user_id, value) for name, value in values.items()}
-            for step in graph.ahead(plan, {visit.state for visit in checkpoint.active.values()}):
+            values = {name: blobs.load(connection, row.user, value) for name, value in values.items()}
+            for step in graph.ahead(stored.plan, {visit.state for visit in checkpoint.active.values()}):
                 try:
                     check_step(step, values, code)
                 except (CodeError, InputError) as error:

@@ -29,12 +29,9 @@ from batonpass.models.registry import Models
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT
 from batonpass.protocol.keys import Schema
-from batonpass.runtime.activities.agent.ask import Asker
-from batonpass.runtime.activities.agent.turn import Turns
-from batonpass.runtime.activities.begin import Clerk
-from batonpass.runtime.activities.call import Caller
 from batonpass.runtime.activities.code import Code
 from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.definitions import definitions
 from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
 from batonpass.runtime.worker.sweep import keep_sweeping
@@ -92,27 +89,22 @@ class Plugin(SimplePlugin):
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
         limiter = Limiter(settings, database)
         code.bind(application.activities(self.memory, settings))
-        self._effects = Effects(database, limiter)
-        services = Services(code, database, self.memory, DecidedCases(database, self.memory.embedder))
-        clerk = Clerk(services, self._machines, self._host)
-        self.turns = turns = Turns(services, Asker(settings, self._models, limiter))
-        calls = Caller(services, self._effects, replacements or {})
+        self.services = Services(
+            host=self._host,
+            plans={name: machine.plan for name, machine in self._machines.items()},
+            code=code,
+            database=database,
+            memory=self.memory,
+            decided_cases=DecidedCases(database, self.memory.embedder),
+            models=self._models,
+            limiter=limiter,
+            effects=Effects(database, limiter),
+            replacements=replacements or {},
+        )
         super().__init__(
             "batonpass",
             workflows=list(pipelines.values()),
-            activities=[
-                turns.turn,
-                turns.learn,
-                turns.judge,
-                turns.classify,
-                calls.call,
-                clerk.begin,
-                clerk.commit,
-                clerk.accept,
-                clerk.edit,
-                clerk.split,
-                clerk.sort,
-            ],
+            activities=definitions(self.services),
             workflow_runner=self._pass_through,
             interceptors=[ThreadSafeHeartbeats()],
         )
@@ -178,7 +170,7 @@ class Plugin(SimplePlugin):
                 await asyncio.gather(*chores, return_exceptions=True)
 
     async def aclose(self) -> None:
-        await self._effects.finish(FINISH_SECONDS)
+        await self.services.effects.finish(FINISH_SECONDS)
         await self._models.close()
         self._database.close()
 

@@ -7,11 +7,11 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from batonpass.admission.limiter import QUEUE_SECONDS
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import ASKING, Visit
+from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import OUTCOME, Failed, Outcome, Usage, failed
 from batonpass.protocol.values import Json, Record, clip
 

@@ -1,6 +1,6 @@
 """`Pipeline`: the workflow that drives a machine.
 
-It only orders things. `batonpass.machine` decides, from recorded JSON alone, and activities do the I/O.
+It only orders things. `machine.engine` decides, from recorded JSON alone, and activities do the I/O.
 Every handler takes `*payloads`, because Temporal drops or wedges on a payload that does not fit a signature.
 """
 
@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
 from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
-from batonpass.protocol import jobs
+from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Given, Unread, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.protocol.values import Json
@@ -63,9 +63,9 @@ class Pipeline:
             if self._run.status == "cancelled":
                 raise
         result = views.result(self._run)
-        if result["status"] == "failed":
-            raise ApplicationError(result["reason"], result, type="RunFailed", non_retryable=True)
-        return result
+        if result.status == "failed":
+            raise ApplicationError(result.reason, result.model_dump(), type="RunFailed", non_retryable=True)
+        return result.model_dump()
 
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
@@ -152,7 +152,7 @@ class Pipeline:
         try:
             decided = await self._judge(payloads)
         except RefusedError as refusal:
-            raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
+            raise ApplicationError(str(refusal), refusal.fields, type="Refused", non_retryable=True) from None
         await self._recorder.caught_up()
         return decided
 
@@ -165,7 +165,7 @@ class Pipeline:
 
     def _addressed(self, id: str | None) -> Visit:
         visit = reviews.addressed(self._run, id)
-        if any(change.kind == "review_opened" and change.details["visit"] == visit.id for change in self._run.changes):
+        if any(c.event.kind == "review_opened" and c.event.visit == visit.id for c in self._run.changes):
             raise RefusedError("no review is waiting")  # Nobody can have seen this one yet.
         return visit
 
@@ -179,9 +179,8 @@ class Pipeline:
             job.visit.given = Given(value=decision.output)
             edit = OUTCOME.validate_python(await dispatch.locally(jobs.EDIT, job, f"check an edit of {visit.state}"))
             if isinstance(edit, Invalid | Failed):
-                raise RefusedError(
-                    f"the edit does not fit: {edit.reason if isinstance(edit, Invalid) else edit.message}"
-                )
+                reason, fields = (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
+                raise RefusedError(f"the edit does not fit: {reason}", fields=fields or {"": reason})
             reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
         assert edit is None or isinstance(edit, Produced)
         reviews.decide(self._run, visit, decision, edit)
@@ -195,11 +194,11 @@ class Pipeline:
             try:
                 message = reviews.one_object(payloads)
                 waits = signals.listeners(self._run, message.get("id"))
-                sort = jobs.Sort(run=dispatch.run_ref(self._run), waits=waits, message=message)
-                sorted_ = await dispatch.locally(jobs.SORT, sort, "check a message")
-                if "problem" in sorted_:
-                    raise RefusedError(sorted_["problem"])
-                signals.receive(self._run, message.get("id"), Unread.model_validate(sorted_))
+                sent = jobs.SentMessage(run=dispatch.run_ref(self._run), waits=waits, message=message)
+                checked = jobs.CheckedMessage(**await dispatch.locally(jobs.CHECK_MESSAGE, sent, "check a message"))
+                if checked.problem:
+                    raise RefusedError(checked.problem)
+                signals.receive(self._run, message.get("id"), Unread(**checked.data()))
                 self._stirred = True
             except RefusedError as refusal:
                 self._refuse("message", refusal)
@@ -214,7 +213,7 @@ class Pipeline:
 
     @workflow.signal(name=jobs.SYNC, description="Commits the checkpoint again, as is needed after a reset.")
     def _sync(self, *payloads: Any) -> None:
-        self._change(lambda: self._run.record("synced"))
+        self._change(lambda: self._run.record(events.Plain(kind="synced")))
 
     @workflow.signal(dynamic=True)
     def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:

@@ -3,10 +3,10 @@
 from temporalio import workflow
 
 from batonpass.machine.engine import reviews, signals, transitions, views
-from batonpass.machine.engine.run import Commit, Run
+from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
-from batonpass.protocol.values import Json
+from batonpass.protocol.commits import Commit, WaitingReview
 from batonpass.runtime.workflow import dispatch
 
 _HEADLINES = {
@@ -50,7 +50,7 @@ class Recorder:
         checkpoint, failure = run.checkpoint, signals.first_failure(run)
         changes, run.changes = run.changes, []
         return Commit(
-            **dispatch.run_ref(run).model_dump(exclude={"recovered"}),
+            run=dispatch.run_ref(run),
             id=info.workflow_id,
             task_queue=info.task_queue,
             at=run.clock(),
@@ -62,29 +62,27 @@ class Recorder:
             reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
             result=views.result(run) if checkpoint.ending else None,
             changes=changes,
-            open_reviews=[_review_row(run, visit) for visit in run.visits("review")],
-            checkpoint=checkpoint.data(),
-            plan=None if self._started else run.plan.data(),
+            open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
+            checkpoint=checkpoint,
+            plan=None if self._started else run.plan,
         )
 
 
-def _review_row(run: Run, visit: Visit) -> dict[str, Json]:
-    review = visit.review
-    assert review is not None
-    return review.model_dump(include={"id", "kind", "output", "confidence", "reason"}) | {
-        "state": visit.state,
-        "opened_at": review.opened,
-        "due_at": reviews.alarms(run, visit).get(reviews.DEADLINE),
-        "addressed_to": review.to,
-        "probability": visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1.0,
-        "fingerprint": visit.proposal.fingerprint if visit.proposal else None,
-    }
+def _waiting(run: Run, visit: Visit) -> WaitingReview:
+    assert visit.review is not None
+    return WaitingReview(
+        **dict(visit.review),
+        state=visit.state,
+        due=reviews.alarms(run, visit).get(reviews.DEADLINE),
+        chance=visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1,
+        fingerprint=visit.proposal.fingerprint if visit.proposal else None,
+    )
 
 
 def _headline(commit: Commit) -> str:
     for change in commit.changes:
-        if change.kind == "decided":
-            return f"{change.state}: {change.details['decision']} by {change.details['by'][:40]}"
-        if change.kind in _HEADLINES:
-            return f"{_HEADLINES[change.kind]} {change.state}"
+        if change.event.kind == "decided":
+            return f"{change.state}: {change.event.decision} by {change.event.by[:40]}"
+        if change.event.kind in _HEADLINES:
+            return f"{_HEADLINES[change.event.kind]} {change.state}"
     return "save"

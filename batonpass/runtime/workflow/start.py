@@ -8,9 +8,9 @@ from temporalio import workflow
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import reviews, signals, transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import FORMAT, WRONG_INPUT, Checkpoint
-from batonpass.protocol.plan import Plan, Shape
+from batonpass.protocol import events, jobs
+from batonpass.protocol.checkpoint import FORMAT, Checkpoint
+from batonpass.protocol.plan import NO_PLAN
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.workflow import dispatch
 
@@ -35,7 +35,7 @@ class Start:
         if self._resume:
             plan, checkpoint = self._resume.plan, self._resume.checkpoint
         else:
-            plan = Plan(start="", input=Shape(), steps={})
+            plan = NO_PLAN
             checkpoint = Checkpoint(format=FORMAT, key="", pipeline=info.workflow_type, user="", began=0)
         if not checkpoint.key:
             # Cron and Temporal's own retries share a first run id, but each is a run of its own.
@@ -62,7 +62,7 @@ class Start:
             self._enter(resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None
-            run.record("revived", next(iter(run.visits()), None), at=run.clock())
+            run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
             if run.status == "parked":
                 signals.retry(run)
         return begun.host
@@ -72,12 +72,12 @@ class Start:
         checkpoint.user, checkpoint.input = begun.user, begun.input
         checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
         if problem or not begun.plan:
-            transitions.end(self.run, "failed", f"{WRONG_INPUT} for {checkpoint.pipeline!r}: {problem}")
+            transitions.end(self.run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
         else:
             self.run.plan = begun.plan
             self._enter(begun.plan.start)
 
     def _enter(self, state: str) -> None:
         if not self.run.checkpoint.ending:  # It may have been cancelled already.
-            self.run.record("started", pipeline=self.run.checkpoint.pipeline)
+            self.run.record(events.Started(pipeline=self.run.checkpoint.pipeline))
             transitions.enter(self.run, state)

@@ -1,4 +1,4 @@
-"""Requests to a model, each under its target and a timeout."""
+"""Requests to a model, each admitted by the limiter and under a timeout."""
 
 import asyncio
 import time
@@ -6,21 +6,20 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from batonpass import telemetry
-from batonpass.admission.limiter import QUEUE_SECONDS, Limiter, still_queued
-from batonpass.errors import InputError
+from batonpass.admission.limiter import Limiter, still_queued
 from batonpass.models.base import CallError, Model, Reply, Request, Turn
-from batonpass.models.registry import Models, provider_of
-from batonpass.protocol.jobs import Job
-from batonpass.protocol.outcomes import Invalid, Outcome, Usage
+from batonpass.models.registry import provider_of
+from batonpass.protocol.jobs import QUEUE_SECONDS
+from batonpass.protocol.outcomes import Outcome, Usage
 from batonpass.protocol.values import Json
 from batonpass.runtime.activities.agent.validate import read_object
-from batonpass.runtime.activities.attempts import as_failure
-from batonpass.settings import Settings
+from batonpass.runtime.activities.attempts import as_outcome
+from batonpass.runtime.activities.context import StepContext
 
 
 @dataclass
 class ModelClient:
-    """One activity's line to its model. It adds up what was spent."""
+    """One activity's access to its model. It adds up what was spent."""
 
     name: str
     model: Model
@@ -75,24 +74,20 @@ class ModelClient:
         )
 
 
-@dataclass(frozen=True)
-class Asker:
-    settings: Settings
-    models: Models
-    limiter: Limiter
+async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], context: StepContext) -> Outcome:
+    """Gives some work the step's model, and charges its outcome for what it used, even if it failed.
 
-    async def on_line(self, job: Job, work: Callable[[ModelClient], Awaitable[Outcome]]) -> Outcome:
-        """Gives some work the job's model, and charges its outcome for what it used, even if it failed."""
-        assert job.step.prompting is not None
-        main, fallback = self.settings.model_named(job.step.prompting.model), self.settings.fallback_model
-        name = fallback if job.visit.fallback and fallback else main
-        line = ModelClient(name, await self.models.get(name), self.limiter, job.step.timeout)
-        try:
-            outcome = await work(line)
-        except InputError as error:
-            outcome = Invalid(kind="invalid", reason=str(error))
-        except Exception as error:
-            outcome = as_failure(error)
-        outcome.usage = line.usage
-        outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
-        return outcome
+    A repeat asks the model again, and changes nothing else.
+    """
+    assert context.step.prompting is not None
+    services, settings = context.services, context.memory.settings
+    main, fallback = settings.model_named(context.step.prompting.model), settings.fallback_model
+    name = fallback if context.job.visit.fallback and fallback else main
+    model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
+    try:
+        outcome = await work(context, model)
+    except Exception as error:
+        outcome = as_outcome(error)
+    outcome.usage = model.usage
+    outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
+    return outcome

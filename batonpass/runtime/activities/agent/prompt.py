@@ -102,7 +102,7 @@ class _Gathering:
         if not (review and review.examples):
             return
         withdrawn = (await context.profile()).withdrawn
-        for row in await context.decided_cases.corrections(
+        for row in await context.services.decided_cases.corrections(
             run.user, context.agent, await context.case_text(), review.examples, besides=run.key
         ):
             example = {"given": gist(row.text, 400), "wrong": row.output, "right": row.answer, "note": row.note}
@@ -148,7 +148,7 @@ async def prompt_for(context: StepContext, *, small: bool, attach: bool) -> Prom
     gathering = _Gathering(context, prompting, (await context.profile()).mask(prompting.grant.reads))
     system, schema = f"{prompting.instructions}\n\n{DATA_ONLY}", with_confidence(context.code.schema(step.output))
     tools = [
-        ToolSpec(tool.name.partition(".")[2], tool.calling.description, tool.calling.parameters)
+        ToolSpec(tool.tool_name, tool.calling.description, tool.calling.parameters)
         for tool in job.tools
         if tool.calling and len(job.visit.exchanges) < prompting.max_calls
     ]

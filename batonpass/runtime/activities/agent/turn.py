@@ -1,74 +1,35 @@
-"""The activities behind an `Agent` and a `Classify`. A turn ends in an output, tool calls or a correction."""
+"""The activity behind an `Agent`: one request, which ends in an output, tool calls or a correction."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-
-from temporalio import activity
 
 from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
 from batonpass.memory.search import citations
 from batonpass.models.base import Reply, Request, ToolCall
-from batonpass.protocol import jobs
-from batonpass.protocol.outcomes import Call, Calls, Invalid, Outcome, Produced
-from batonpass.protocol.values import Json, clip, digest, printable, unfit
+from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, ToolCallRecord
+from batonpass.protocol.values import clip, digest, printable, unfit
 from batonpass.runtime.activities import gating
-from batonpass.runtime.activities.agent import judge, learn, validate
-from batonpass.runtime.activities.agent.ask import Asker, ModelClient
+from batonpass.runtime.activities.agent import validate
+from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
-from batonpass.runtime.activities.attempts import attempt
 from batonpass.runtime.activities.code import offload, parse
-from batonpass.runtime.activities.context import Services, StepContext
+from batonpass.runtime.activities.context import StepContext
 
 _KEPT_OF_A_BAD_ANSWER = 2000
 
 
-@dataclass(frozen=True)
-class Turns:
-    """A repeat of any of these asks the model again, and changes nothing else."""
-
-    services: Services
-    asker: Asker
-
-    @activity.defn(name=jobs.TURN)
-    async def turn(self, job: dict[str, Json]) -> Json:
-        return await attempt(job, self.take)
-
-    @activity.defn(name=jobs.LEARN)
-    async def learn(self, job: dict[str, Json]) -> Json:
-        return await attempt(job, partial(self._on_line, learn.learn))
-
-    @activity.defn(name=jobs.JUDGE)
-    async def judge(self, job: dict[str, Json]) -> Json:
-        return await attempt(job, partial(self._on_line, judge.judge))
-
-    @activity.defn(name=jobs.CLASSIFY)
-    async def classify(self, job: dict[str, Json]) -> Json:
-        async def laid_out(job: jobs.Job) -> Outcome:
-            return await gating.classify(await self.services.context(job))
-
-        return await attempt(job, laid_out)
-
-    async def take(self, job: jobs.Job) -> Outcome:
-        return await self._on_line(self._turn, job)
-
-    async def _on_line(self, work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], job: jobs.Job) -> Outcome:
-        return await self.asker.on_line(job, partial(work, await self.services.context(job)))
-
-    async def _turn(self, context: StepContext, model: ModelClient) -> Outcome:
-        prompt = await prompt_for(context, small=model.small, attach=self.asker.settings.attach_files)
-        reply = await model.ask(prompt.request)
-        try:
-            if reply.calls:
-                return await _read_calls(context, reply)
-            produced = await _read_output(context, model.name, prompt, reply)
-        except InputError as error:
-            kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
-            return Invalid(kind="invalid", answer=await context.stash(kept), reason=str(error))
-        await gating.bring_to_gate(context, produced, await _signals(context, model, prompt.request, reply))
-        return produced
+async def turn(context: StepContext, model: ModelClient) -> Outcome:
+    prompt = await prompt_for(context, small=model.small, attach=context.memory.settings.attach_files)
+    reply = await model.ask(prompt.request)
+    try:
+        if reply.calls:
+            return await _read_calls(context, reply)
+        produced = await _read_output(context, model.name, prompt, reply)
+    except InputError as error:
+        kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
+        return Invalid(kind="invalid", answer=await context.stash(kept), reason=str(error))
+    await gating.bring_to_gate(context, produced, await _signals(context, model, prompt.request, reply))
+    return produced
 
 
 async def _signals(context: StepContext, model: ModelClient, request: Request, reply: Reply) -> dict[str, float]:
@@ -110,10 +71,10 @@ async def _read_calls(context: StepContext, reply: Reply) -> Calls:
     )
 
 
-async def _read_call(context: StepContext, asked: ToolCall, number: int) -> Call:
+async def _read_call(context: StepContext, asked: ToolCall, number: int) -> ToolCallRecord:
     """A call that cannot be made is answered with the reason, so that the model can mend it."""
-    tools = {tool.name.partition(".")[2]: tool.calling for tool in context.job.tools if tool.calling}
-    call = Call(
+    tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
+    call = ToolCallRecord(
         id=printable(clip(asked.id, 200)) or f"call_{number}",
         tool=printable(clip(asked.tool, 64)),
         arguments={},

@@ -1,0 +1,34 @@
+"""Checkpoints outside a running workflow: copies that leave the store, and the start of a rerun."""
+
+from collections.abc import Callable
+
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.values import Json
+
+_KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last")
+
+
+def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
+    kept = {name: getattr(checkpoint, name) for name in _KEPT_BY_A_RERUN}
+    return Checkpoint(key="", began=0, rehearsal=not live, **kept)
+
+
+def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
+    """Changes each user's or model's value in a checkpoint that was taken at a handoff or at the end."""
+    checkpoint.input = change(checkpoint.input)
+    given = [visit.given for visit in checkpoint.active.values() if visit.given]
+    for holders in (checkpoint.outputs.values(), checkpoint.inbox, given):
+        for holder in holders:
+            holder.value = change(holder.value)
+    for unread in checkpoint.inbox:
+        unread.variants = {wait: change(value) for wait, value in unread.variants.items()}
+
+
+def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
+    """As `map_values`, and also the notes and reasons that may quote one."""
+    map_values(checkpoint, change)
+    checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
+    for visit in checkpoint.active.values():
+        visit.notes = change(visit.notes)
+    if checkpoint.ending:
+        checkpoint.ending.reason = change(checkpoint.ending.reason)

@@ -1,0 +1,55 @@
+"""The commit: all that one transaction writes of a run."""
+
+from typing import Annotated
+
+from pydantic import PlainSerializer
+
+from batonpass.protocol.checkpoint import Checkpoint, OpenReview, Status
+from batonpass.protocol.events import RunEvent
+from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.plan import Plan
+from batonpass.protocol.values import Json, Record
+
+
+class Change(Record):
+    """An event on its way to SQL. Its id makes a repeated commit harmless."""
+
+    id: str
+    at: float
+    state: str | None = None
+    event: Annotated[RunEvent, PlainSerializer(lambda event: event.details() | {"kind": event.kind})]
+
+
+class WaitingReview(OpenReview):
+    state: str
+    due: float | None = None
+    chance: float = 1  # With which its output was chosen for review.
+    fingerprint: str | None = None
+
+
+class RunResult(Record):
+    """What the workflow returns."""
+
+    status: Status
+    output: Json = None
+    degraded: list[str] = []
+    usage: dict[str, Json] = {}
+    reason: str = ""
+
+
+class Commit(Record):
+    run: RunRef
+    id: str
+    task_queue: str
+    at: float
+    execution: str
+    position: int  # Grows within an execution, also when a workflow task is tried again.
+    status: Status
+    states: list[str] = []
+    cause: str | None = None
+    reason: str = ""
+    result: RunResult | None = None
+    changes: list[Change] = []
+    open_reviews: list[WaitingReview] = []
+    checkpoint: Checkpoint
+    plan: Plan | None = None  # Sent with an execution's first commit.

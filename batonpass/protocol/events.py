@@ -1,0 +1,126 @@
+"""What can happen to a run. SQL keeps an event as its `kind`, and as `details`: the other fields that were set."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, PlainSerializer, TypeAdapter
+
+from batonpass.protocol.checkpoint import Question, Status, Verdict
+from batonpass.protocol.outcomes import Briefing, Usage
+from batonpass.protocol.values import Json, Record
+
+
+class _Event(Record):
+    visit: str | None = None
+
+    @property
+    def nested(self) -> bool:
+        """Whether it is about a branch or a tool call, whose visit's id extends its parent's."""
+        return "/" in (self.visit or "")
+
+    def details(self) -> dict[str, Json]:
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"kind"})
+
+
+class Plain(_Event):
+    kind: Literal["entered", "message", "retried", "timed_out", "synced"]
+
+
+class Started(_Event):
+    kind: Literal["started"] = "started"
+    pipeline: str
+
+
+class Revived(_Event):
+    kind: Literal["revived"] = "revived"
+    at: float
+
+
+class Committed(_Event):
+    kind: Literal["committed"] = "committed"
+    output: Json
+    usage: Annotated[Usage, PlainSerializer(Usage.model_dump)]
+    stand_in: bool
+    confidence: float | None = None
+    route: str | None = None
+    model: str | None = None
+    fingerprint: str | None = None
+    violations: list[str] = []
+    unjudged: bool = False
+    briefing: Briefing | None = None
+    repeated: bool = False
+    sensitive: list[str] = []
+    case: str | None = None
+
+
+class Learned(_Event):
+    kind: Literal["learned"] = "learned"
+    source: str
+    keys: list[str]
+    observations: Json
+
+
+class Trouble(_Event):
+    kind: Literal["retrying", "falling_back", "parked", "stuck"]
+    cause: str
+    message: str
+    attempts: int = 0
+    reasks: int = 0
+    turn: int = 0
+    status: Status | None = None  # With `reason`, only for a run that was stuck before its first commit.
+    reason: str = ""
+
+
+class Degraded(_Event):
+    kind: Literal["degraded"] = "degraded"
+    how: str
+
+
+class ReviewOpened(_Event):
+    kind: Literal["review_opened"] = "review_opened"
+    review: str
+    about: Question
+    reason: str
+    to: str | None
+    briefing: Briefing | None = None
+    case: str | None = None
+    forced: bool = False  # It would have been reviewed whatever the gate said.
+
+
+class ReviewChanged(_Event):
+    kind: Literal["review_reminded", "review_escalated", "review_closed"]
+    review: str
+    to: str | None = None
+
+
+class Decided(_Event):
+    kind: Literal["decided"] = "decided"
+    review: str
+    decision: Verdict
+    by: str
+    note: str | None
+    edit: Json
+    timed_out: bool
+    case: str | None
+    overrides: list[str]
+
+
+class Refused(_Event):
+    kind: Literal["refused"] = "refused"
+    signal: str
+    reason: str
+
+
+class Ended(_Event):
+    kind: Literal["ended"] = "ended"
+    status: Status
+    reason: str
+    cause: str | None = None  # With `message`, only for a run that Temporal ended.
+    message: str = ""
+
+
+_Reviewing: TypeAlias = ReviewOpened | ReviewChanged | Decided
+RunEvent: TypeAlias = Annotated[
+    Plain | Started | Revived | Committed | Learned | Trouble | Degraded | _Reviewing | Refused | Ended,
+    Field(discriminator="kind"),
+]
+RUN_EVENT: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)

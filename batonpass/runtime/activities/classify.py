@@ -1,0 +1,25 @@
+"""The activity behind a `Classify`: a vote among the cases that people have decided."""
+
+import time
+
+from batonpass.gate import precedents
+from batonpass.protocol.outcomes import Produced
+from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.gating import Evidence, gate_version, place
+
+
+async def classify(context: StepContext) -> Produced:
+    step, decided_cases, started = context.step, context.services.decided_cases, time.monotonic()
+    [vector] = await decided_cases.embedder.embed([await context.case_text()])
+    names = await decided_cases.names([described for _, described in step.labels])
+    version = gate_version(step, None, decided_cases.embedder.name)
+    standing, known = await decided_cases.current(context.agent, version, classifies=True)
+    vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
+    produced = await context.produce({"label": vote.label})
+    produced.confidence = min(max(vote.signals["margin"], 0), 1)
+    if context.job.visit.was_rejected:
+        produced.doubts.append("A person rejected this label. Edit it to the right one.")
+    else:
+        await place(context, produced, Evidence(standing, vector, vote.signals, vote.runner_up))
+    produced.usage.seconds = round(time.monotonic() - started, 3)
+    return produced

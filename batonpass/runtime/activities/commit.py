@@ -1,0 +1,41 @@
+"""The local activity that writes a run's changes to SQL."""
+
+import structlog
+from sqlalchemy import Connection
+
+from batonpass import telemetry
+from batonpass.gate import recording
+from batonpass.protocol import events
+from batonpass.protocol.commits import Change, Commit
+from batonpass.runtime.activities.context import Services
+from batonpass.store import erasures, journal, observations
+from batonpass.store.blobs import load
+
+log = structlog.get_logger(__name__)
+
+_LOGGED = {"review", "decision", "by", "cause", "status", "to"}
+
+
+async def commit(services: Services, commit: Commit) -> bool:
+    """Returns False, having written nothing, if the user has been erased. A repeat adds nothing."""
+    new = await services.database.write(_write, commit)
+    for change in new or []:
+        if isinstance(event := change.event, events.Committed):
+            telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
+        if event.kind != "entered":
+            said = {name: value for name, value in event if name in _LOGGED and value}
+            log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
+    return new is not None
+
+
+def _write(connection: Connection, commit: Commit) -> list[Change] | None:
+    user = commit.run.user
+    if erasures.erased_since(connection, user, commit.run.began):
+        erasures.purge_later(connection, [commit.execution])
+        return None
+    new = journal.commit(connection, commit)
+    for change in new:
+        if isinstance(change.event, events.Learned):
+            observations.add(connection, user, load(connection, user, change.event.observations))
+    recording.record(connection, new)
+    return new
