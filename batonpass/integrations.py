@@ -7,6 +7,7 @@ from typing import Any
 
 from temporalio.client import Client as Temporal
 
+from batonpass.chores import forever
 from batonpass.client import Client
 from batonpass.connectors.hubspot import HubSpot
 from batonpass.connectors.instantly import Instantly
@@ -20,7 +21,7 @@ from batonpass.mail.sorting import Sorter
 from batonpass.mail.thread import Threads
 from batonpass.memory.api import Memory
 from batonpass.memory.search.pinecone import Pinecone
-from batonpass.mirroring.relay import Mirror, Relay, forever
+from batonpass.mirroring.relay import Mirror, Relay
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.store import facts, outbox

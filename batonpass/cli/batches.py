@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 from sqlalchemy import Connection
 
+from batonpass.chores import Progress
 from batonpass.cli.common import print_json, progress_bar, say, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
@@ -18,7 +19,6 @@ from batonpass.store import records
 from batonpass.store.records import RunInfo
 
 _AT_ONCE = 20
-Progress = Callable[[str, float], None]
 
 
 async def run_table(

@@ -107,18 +107,11 @@ async def reindex(as_json: AsJson = False) -> None:
     """Build the vector index again from SQL, embedding afresh what another model embedded."""
     from batonpass.memory.api import Memory
     from batonpass.memory.search.index import IndexAwayError
-    from batonpass.store import marks
 
     async with Memory.open() as memory:
-        total, done = sum(scope.size for scope in await memory.database.read(marks.all_scopes)), 0
         with progress_bar() as progress:
-
-            def advance(count: int) -> None:
-                nonlocal done
-                progress("indexing", (done := done + count) / max(total, done, 1))
-
             try:
-                await memory.indexer.rebuild(advance)
+                total = await memory.indexer.rebuild(progress)
             except IndexAwayError as error:
                 raise SetupError(f"{error}. Search reads from SQL until it is back.") from None
         indexed = bool(memory.indexer.index and memory.indexer.index.expected())

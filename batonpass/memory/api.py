@@ -13,6 +13,7 @@ from uuid import uuid4
 import structlog
 from sqlalchemy import Connection
 
+from batonpass.chores import Progress, forever
 from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
 from batonpass.machine.states import Tool
@@ -25,7 +26,7 @@ from batonpass.memory.episodes.summaries import History
 from batonpass.memory.search.chroma import Chroma
 from batonpass.memory.search.index import IndexAwayError
 from batonpass.memory.search.indexer import Indexer
-from batonpass.memory.search.knowledge import Filed, Knowledge, Progress, began
+from batonpass.memory.search.knowledge import Filed, Knowledge, began
 from batonpass.memory.search.pinecone import Pinecone
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.search.searcher import Hit, Hits, Searcher
@@ -254,17 +255,16 @@ class Memory(UserModel):
         return left
 
     async def keep_tidy(self) -> None:
-        """A worker's chore: follows SQL with the index, and now and then looks for damage."""
-        rounds, trouble = 0, None
-        while True:
-            await asyncio.sleep(_TIDY_SECONDS)
-            try:
-                await (self.indexer.catch_up() if rounds % _INSPECT_EVERY else self.indexer.inspect())
-                rounds, trouble = rounds + 1, None
-            except Exception as error:  # Whatever is away will be back, and this must be too.
-                if type(error) is not trouble:
-                    log.warning("the index is behind", error=type(error).__name__)
-                rounds, trouble = 0, type(error)
+        """A worker's chore: follows SQL with the index, and looks for damage now and then, and after any trouble."""
+        rounds = 0
+
+        async def tidy() -> None:
+            nonlocal rounds
+            done, rounds = rounds, 0
+            await (self.indexer.catch_up() if done % _INSPECT_EVERY else self.indexer.inspect())
+            rounds = done + 1
+
+        await forever("indexing", tidy, _TIDY_SECONDS, after=_TIDY_SECONDS)
 
 
 SEARCH_MEMORY = Tool(Memory.recall, effect="none")

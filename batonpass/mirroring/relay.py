@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import structlog
 
+from batonpass.chores import forever
 from batonpass.errors import NotFoundError
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.masking import Mask
@@ -52,21 +52,6 @@ class Mirror(Protocol):
 
     async def deliver(self, delivery: Delivery) -> None:
         """A repeat must do no harm."""
-
-
-async def forever(what: str, work: Callable[[], Awaitable[object]], every: float) -> None:
-    """Repeats a chore, at once while it returns something true. Whatever is away will be back, and so must this."""
-    trouble = None
-    while True:
-        try:
-            busy, trouble = await work(), None
-        except Exception as error:
-            busy, failure = False, as_failure(error)
-            if failure.cause != trouble:
-                log.warning(f"{what} failed", cause=failure.cause, reason=failure.message)
-            trouble = failure.cause
-            await asyncio.sleep(max(failure.after, 1))
-        await asyncio.sleep(0 if busy else every)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The names under which a plan refers to users' code."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,6 +15,8 @@ def code_name(thing: Any) -> str:
     qualified: str | None = getattr(thing, "__qualname__", None)
     if qualified is None or "<lambda>" in qualified:
         raise MachineError(f"{thing!r} has no name by which a waiting run could find it. Write it with `def`.")
+    if thing.__module__.startswith("batonpass.") and getattr(sys.modules["batonpass"], qualified, None) is thing:
+        return f"batonpass:{qualified}"  # Its public name, which outlives any move.
     # A file is `__main__` when it is run and `worker` when a command loads it; the name must not differ.
     return f"{'worker' if thing.__module__ == '__main__' else thing.__module__}:{qualified}"
 

@@ -11,6 +11,7 @@ import numpy as np
 import structlog
 from sqlalchemy import Connection
 
+from batonpass.chores import Progress
 from batonpass.memory.embedding import Embedder
 from batonpass.memory.search.index import SMALL, Index, IndexDamagedError, Layout, vector_id
 from batonpass.store import facts, lookup, marks, texts
@@ -22,8 +23,6 @@ _BATCH = 1000
 _EMBED_BATCH = 64
 _SAMPLES = 5
 _FACT = "database"
-
-Progress = Callable[[int], object]
 
 
 def _database_id(connection: Connection) -> str:
@@ -44,31 +43,31 @@ class Indexer:
             self._layout = Layout(known or await self._database.write(_database_id), self._embedder.name)
         return self._layout
 
-    async def catch_up(self, progress: Progress = lambda _count: None) -> None:
+    async def catch_up(self, count: Callable[[int], object] = lambda _: None) -> None:
         """Drops expired texts, embeds again what another model embedded, and then feeds the index."""
         if await self._database.read(texts.expiring, time.time()):
             await self._database.write(texts.remove_expired, time.time())
         for scope in await self._database.read(marks.all_scopes):
             if scope.size and scope.embedder != self._embedder.name:
-                await self.embed_again(scope, progress)
+                await self.embed_again(scope, count)
         if self.index and self.index.expected():
             await self._remove(self.index)
             layout = await self.layout()
             for scope in await self._database.read(marks.all_scopes):
                 if scope.embedder == layout.embedder and layout.mark(scope)[1] < scope.last:
-                    await self._follow(self.index, scope, progress)
+                    await self._follow(self.index, scope, count)
 
-    async def embed_again(self, scope: Any, progress: Progress = lambda _count: None) -> None:
+    async def embed_again(self, scope: Any, count: Callable[[int], object] = lambda _: None) -> None:
         name, after = self._embedder.name, 0
         while rows := await self._database.read(marks.embedded_otherwise, scope.id, name, after, _EMBED_BATCH):
             made = await self._embedder.embed([row.text for row in rows])
             vectors = {row.number: vector.tobytes() for row, vector in zip(rows, made, strict=True)}
             await self._database.write(marks.replace_vectors, scope.user_id, name, vectors)
             after = rows[-1].number
-            progress(len(rows))
+            count(len(rows))
         await self._database.write(marks.replace_vectors, scope.user_id, name, {})
 
-    async def _follow(self, index: Index, scope: Any, progress: Progress) -> None:
+    async def _follow(self, index: Index, scope: Any, count: Callable[[int], object]) -> None:
         layout = await self.layout()
         name, (marked, at) = layout.collection(scope), layout.mark(scope)
         identity = await index.open(name)
@@ -85,7 +84,7 @@ class Indexer:
             if not await self._database.write(marks.advance, scope, f"{name} {identity}", at, end):
                 return None
             at = end
-            progress(len(rows))
+            count(len(rows))
         return None
 
     async def _remove(self, index: Index) -> None:
@@ -139,11 +138,19 @@ class Indexer:
         rows = await self._database.read(lookup.rows, scope.id, [int(id.partition("-")[2])])
         return bool(rows) and float(np.frombuffer(rows[0].vector, np.float32) @ vector) > 0.95
 
-    async def rebuild(self, progress: Progress) -> None:
+    async def rebuild(self, progress: Progress) -> int:
+        """Returns the number of texts."""
+        total, done = sum(scope.size for scope in await self._database.read(marks.all_scopes)), 0
+
+        def count(more: int) -> None:
+            nonlocal done
+            progress("indexing", (done := done + more) / max(total, done, 1))
+
         await self._database.write(marks.reset)
         if self.index and self.index.expected():
             family = (await self.layout()).family
             for name in await self.index.names():
                 if name.startswith(family):
                     await self.index.drop(name)
-        await self.catch_up(progress)
+        await self.catch_up(count)
+        return total

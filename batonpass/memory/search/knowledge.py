@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from sqlalchemy import Connection
 
+from batonpass.chores import Progress
 from batonpass.errors import InputError
 from batonpass.memory.embedding import Embedder
 from batonpass.memory.search.queries import terms_of
@@ -26,7 +27,6 @@ from batonpass.store.erasures import require_present
 from batonpass.store.texts import Text
 
 _BATCH = 64
-Progress = Callable[[str, float], object]  # A file's name, and the share of all the work that is done.
 
 
 @dataclass(frozen=True)

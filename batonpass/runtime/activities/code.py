@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache, reduce
 from typing import Any, TypeVar
 
@@ -90,11 +91,10 @@ class Code:
                 )
 
     def find(self, name: str | None) -> Any:
-        """Also looks in loaded modules, for code that today's machines no longer mention."""
-        if name is None or name in self._named:
-            return self._named.get(name or "")
-        module, _, path = name.partition(":")
-        return reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))
+        """Also looks in modules, for code that today's machines no longer mention."""
+        if name is None:
+            return None
+        return self._named.get(name) or _in_module(name) or self.find(aliases.ALIASES.get(name))
 
     def activity(self, name: str) -> Callable[..., Any]:
         if name not in self._activities:
@@ -195,3 +195,12 @@ def _check_schema(schema: dict[str, Json], value: Json) -> None:
 def describe(error: BaseException) -> str:
     text = explain(error) if isinstance(error, ValidationError) else str(error)
     return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), 1000))
+
+
+def _in_module(name: str) -> Any:
+    """Only our own modules are imported for this, since importing one runs it."""
+    module, _, path = name.partition(":")
+    if module.partition(".")[0] == "batonpass":
+        with suppress(ModuleNotFoundError):
+            import_module(module)
+    return reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))

@@ -1,6 +1,5 @@
 """Finds the runs that cannot report on themselves: those that Temporal ended, and those that are stuck."""
 
-import asyncio
 import random
 import time
 from collections.abc import Collection
@@ -11,6 +10,7 @@ import structlog
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
+from batonpass.chores import forever
 from batonpass.memory.erasure import purge_histories
 from batonpass.protocol import jobs
 from batonpass.protocol.values import Json
@@ -33,14 +33,14 @@ _LOST = dead_letters.LOST, "Temporal no longer has it."
 
 async def keep_sweeping(temporal: Client, database: Database, queue: str, names: Collection[str], every: float) -> None:
     since = 0.0
-    while True:
-        await asyncio.sleep(every * random.uniform(0.5, 1))
-        try:
-            started = time.time()
-            await sweep(temporal, database, queue, names, since=since)
-            since = started - 300  # Temporal's lists lag.
-        except Exception as error:  # Whatever is away will be back, and the sweep must be too.
-            log.warning("the sweep failed", error=type(error).__name__)
+
+    async def once() -> None:
+        nonlocal since
+        started = time.time()
+        await sweep(temporal, database, queue, names, since=since)
+        since = started - 300  # Temporal's lists lag.
+
+    await forever("the sweep", once, every, after=every * random.uniform(0.5, 1))
 
 
 async def sweep(temporal: Client, database: Database, queue: str, names: Collection[str], *, since: float = 0) -> None:
