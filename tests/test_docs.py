@@ -67,6 +67,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_each_guarantee_names_a_real_test():
-    source = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "guarantees.md").read_text())
     assert named and [name for name in named if f"def {name}(" not in source] == []

@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
+from tests.memory.test_learning import claims
 from tests.support.content import REPLIES
-from tests.test_learning import claims
 
 
 def test_the_audit_shows_where_a_sensitive_value_can_go(project):

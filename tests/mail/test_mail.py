@@ -21,12 +21,12 @@ from batonpass.models.base import CallError
 from batonpass.operations import pruning
 from batonpass.store import correspondence
 from batonpass.testing import ScriptedModel, ToolCall
+from tests.memory.test_learning import claims
 from tests.support.content import BRIEF, script
 from tests.support.mail_server import DOMAIN, PASSWORD, mail_server
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 from tests.support.processes import wait_for
 from tests.support.stand_in import StandIn, mirrored, route, until
-from tests.test_learning import claims
 
 
 @pytest.fixture(scope="module")
