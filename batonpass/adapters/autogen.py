@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from autogen_core import CancellationToken
-from autogen_core import memory as theirs
+from autogen_core import CancellationToken, memory as theirs
 from autogen_core.model_context import ChatCompletionContext
 from autogen_core.models import SystemMessage
 

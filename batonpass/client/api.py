@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
-from temporalio.client import Client as Temporal
 from temporalio.client import (
+    Client as Temporal,
     WorkflowExecutionStatus,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,

@@ -16,8 +16,7 @@ from batonpass.protocol.events import Committed, Decided, ReviewOpened
 from batonpass.protocol.values import Json
 from batonpass.store import blobs, cases, facts
 from batonpass.store.database import lock
-from batonpass.store.tables import cases as table
-from batonpass.store.tables import reviews
+from batonpass.store.tables import cases as table, reviews
 
 _DECISIONS_FACT = "decisions:"
 

@@ -7,8 +7,7 @@ from sqlalchemy import Connection, Row, delete, select
 
 from batonpass.store import texts
 from batonpass.store.database import upsert
-from batonpass.store.tables import documents
-from batonpass.store.tables import texts as passages
+from batonpass.store.tables import documents, texts as passages
 
 KIND = "document"
 

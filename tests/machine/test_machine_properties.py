@@ -5,8 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from batonpass import (
     END,

@@ -4,8 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from batonpass import END, Agent, Application, InputError, Key, Memory, RefusedError
 from batonpass.memory.beliefs.derivation import Observation, derive

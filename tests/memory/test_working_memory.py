@@ -1,8 +1,7 @@
 """What goes into a prompt, and what an output may cite."""
 
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 from pydantic import BaseModel
 
 from batonpass import END, SEARCH_MEMORY, Agent, File, InputError, Recall

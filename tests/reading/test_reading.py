@@ -5,8 +5,7 @@ import zipfile
 
 import openpyxl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from batonpass import InputError
 from batonpass.reading.chunks import chunks

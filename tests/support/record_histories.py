@@ -96,6 +96,8 @@ async def main():
         address = server.service_client.config.target_host
         temporal = await Client.connect(address, identity="worker")
         for scenario in (reviewed, parked_then_cancelled, gated_and_judged, every_kind):
+            if (FOLDER / f"{scenario.__name__}-1.json").exists():
+                continue  # A recorded history is never made again.
             await scenario(temporal)
             handle = temporal.get_workflow_handle(scenario.__name__)
             execution, number = (await handle.describe()).raw_info.first_run_id, 1

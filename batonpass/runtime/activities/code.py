@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, reduce
+from importlib import import_module
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -17,6 +18,7 @@ from batonpass.errors import InputError, MachineError, suggest
 from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
 from batonpass.machine.compile.typecheck import model_fields, signature
+from batonpass.protocol import aliases
 from batonpass.protocol.plan import SUBJECT, Function, Shape
 from batonpass.protocol.values import Json, clip, encode, explain, misfit, printable, problems, unfit
 
