@@ -50,6 +50,22 @@ class Limits(BaseModel):
     per_minute: float | None = Field(None, gt=0)
 
 
+class Price(BaseModel):
+    """Dollars for a million tokens. Those read from a cache, or written to one, cost as input unless stated."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+
+    def of(self, input: int, output: int, read: int, written: int) -> float:
+        cached = ((read, self.cache_read), (written, self.cache_write))
+        extra = sum(tokens * (price - self.input) for tokens, price in cached if price is not None)
+        return (input * self.input + output * self.output + extra) / 1e6
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, validate_default=True)
 
@@ -57,6 +73,7 @@ class Settings(BaseSettings):
     model: str = "local"
     models: dict[str, str] = Field(default_factory=_aliases)
     fallback_model: str | None = None
+    prices: dict[str, Price] = {}
     database_url: Secret = None
     chroma_url: str | None = None
     index: bool = True

@@ -1,18 +1,29 @@
 """What `batonpass check` looks at. One failure does not hide the next."""
 
+import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
+from batonpass.insight.probes import PROBES
 from batonpass.integrations import checks_for
 from batonpass.machine.compile.graph import states_of
-from batonpass.models.base import CallError
-from batonpass.models.registry import Models
+from batonpass.models.base import CallError, Model
+from batonpass.models.registry import provider_of
+from batonpass.runtime.activities.agent.prompt import bare_request
 from batonpass.runtime.worker.compatibility import troubled_runs
+from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings, without_secrets
 from batonpass.store.database import Database
+
+if TYPE_CHECKING:
+    from batonpass.models.hosted.model import HostedModel
+
+_PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ def _noting(checks: list[Check], name: str) -> Iterator[None]:
         checks.append(Check(name, False, without_secrets(str(error))))
 
 
-async def run_checks(*, live: bool) -> list[Check]:
+async def run_checks(*, live: bool, models: bool) -> list[Check]:
     checks: list[Check] = []
     settings = Settings.load()
     with _noting(checks, "database"):
@@ -43,8 +54,10 @@ async def run_checks(*, live: bool) -> list[Check]:
             checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
         for name in plugin.model_names():
             with _noting(checks, f"model {name}"):
-                await (await Models().get(name)).check()
-                checks.append(Check(f"model {name}", True, "configured; no request was sent"))
+                await (model := await plugin.services.models.get(name)).check()
+                checks += _suitability(plugin, name, model)
+                checks += await _probe(name, model) if models else []
+        await plugin.services.models.close()
         await plugin.memory.database.migrate()
         for name, check in checks_for(plugin.memory, next(iter(application.pipelines))).items():
             with _noting(checks, name):
@@ -57,3 +70,38 @@ async def run_checks(*, live: bool) -> list[Check]:
             checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
             checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
     return checks
+
+
+def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:
+    """Whether a model can serve each agent that would use it, and hold each run to its budget."""
+    if provider_of(name) == "local":
+        return [Check(f"model {name}", True, "configured")]
+    hosted, settings = cast("HostedModel", model), plugin.settings
+    checks = [Check(f"model {name}", True, "configured" + ("" if hosted.priced else "; unpriced"))]
+    for pipeline, plan in plugin.services.plans.items():
+        agents = [
+            (step, [plan.steps[tool] for tool in step.prompting.tools])
+            for step in plan.steps.values()
+            if step.prompting and name in (settings.model_named(step.prompting.model), settings.fallback_model)
+        ]
+        for step, tools in agents:
+            with _noting(checks, f"state {pipeline}.{step.name}"):
+                hosted.mode(bare_request(step, tools, plugin.code))
+        if agents and plan.budget.cost and not hosted.priced:
+            problem = f"its `cost` cannot bind, since {name} has no known price. Give one in BATONPASS_PRICES."
+            checks.append(Check(f"budget of {pipeline}", False, problem))
+    return checks
+
+
+async def _probe(name: str, model: Model) -> list[Check]:
+    async def tried(what: str) -> Check:
+        started = time.monotonic()
+        try:
+            await asyncio.wait_for(PROBES[what](model), _PROBE_SECONDS)
+        except (BatonpassError, CallError, TimeoutError) as error:
+            problem = without_secrets(str(error)) or f"no answer within {_PROBE_SECONDS} s"
+            return Check(f"{what} on {name}", False, problem)
+        return Check(f"{what} on {name}", True, f"works, in {time.monotonic() - started:.1f} s")
+
+    await model.prepare()
+    return await asyncio.gather(*map(tried, PROBES))

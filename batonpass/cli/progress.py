@@ -33,8 +33,10 @@ _LINES = {
 def usage_text(usage: Usage) -> str:
     text = f"{usage.seconds:6.1f} s"
     if usage.requests:
-        text += f"  {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return text + (f"  ${usage.cost:.4f}" if usage.cost else "")
+        cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+        reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+        text += f"  {usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+    return text + (f"  {usage.price}" if usage.price else "")
 
 
 def print_event(event: Event) -> None:

@@ -36,12 +36,13 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 @asynchronous
 async def check(
     live: Annotated[bool, typer.Option("--live", help="Also list the open runs that today's code would park.")] = False,
+    models: Annotated[bool, typer.Option("--models", help="Also send each model four small requests.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the pipelines, the settings, the database, and the keys of models and services."""
     from batonpass.cli.checks import run_checks
 
-    checks = await run_checks(live=live)
+    checks = await run_checks(live=live, models=models)
     if as_json:
         print_json(checks)
     for item in [] if as_json else checks:

@@ -128,7 +128,7 @@ async def retention(
     given = {
         name: value for name, value in (input or example_of(plan.input.json_schema)).items() if name != CONVERSATION
     }
-    spy = _Spy(plan, settings, models or Models())
+    spy = _Spy(plan, settings, models or Models(settings))
     async with harness(application, spy, settings={"model": settings.model}) as test:
         for number, (method, handoff) in enumerate([*METHODS.items()] * runs):
             progress(f"{method}, run {number // len(METHODS) + 1} of {runs}")

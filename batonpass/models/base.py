@@ -1,5 +1,6 @@
 """What the engine asks of a model, and what it gets back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -36,6 +37,7 @@ class Turn:
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    original: str | None = None  # The reply's own `original`, if this same model made it.
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,20 @@ class Request:
     name: str  # The state's name, which also names the schema.
     system: str
     turns: tuple[Turn, ...]
-    schema: dict[str, Json]
+    schema: dict[str, Json] | None  # None for plain text.
     tools: tuple[ToolSpec, ...] = ()
     settings: dict[str, Json] = field(default_factory=dict)
+    spent_tools: tuple[ToolSpec, ...] = ()  # Those that earlier turns may have called, and this one may not.
+    on_text: Callable[[str], None] | None = None  # Given each piece of the answer's text as it arrives.
 
     @property
     def text(self) -> str:
         """Every word of the prompt."""
-        parts = [turn.text or encode([call.arguments for call in turn.calls]) for turn in self.turns]
+        parts = [
+            turn.text
+            + (encode([call.arguments for call in turn.calls]) if turn.role == "assistant" and turn.calls else "")
+            for turn in self.turns
+        ]
         return "\n\n".join([self.system, *parts])
 
 
@@ -63,6 +71,11 @@ class Reply:
     output_tokens: int = 0
     cost: float = 0
     likelihood: float | None = None  # The mean log-probability of its tokens, where the model gives them.
+    cached_tokens: int = 0  # Among the input tokens.
+    reasoning_tokens: int = 0  # Among the output tokens.
+    priced: bool = True
+    original: str | None = None  # A reply with calls as its provider wants it back: thinking, signatures and all.
+    refusal: str | None = None  # The provider's words, if the model or a filter refused.
 
 
 class CallError(Exception):

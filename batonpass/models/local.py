@@ -6,6 +6,8 @@ import shutil
 import sys
 import tempfile
 from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +16,7 @@ from filelock import AsyncFileLock
 
 from batonpass.errors import SetupError
 from batonpass.models import weights
-from batonpass.models.base import CallError, Reply, Request, ToolCall, Turn
+from batonpass.models.base import CallError, Reply, Request, ToolCall, ToolSpec, Turn
 from batonpass.protocol.values import Json, encode
 
 log = structlog.get_logger(__name__)
@@ -23,6 +25,7 @@ MAX_TOKENS = 1000
 _SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty", "logprobs")
 # Left free, a small model spends a third of its time on indentation.
 _COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_TEXT = {"type": "object", "properties": {"reply": {"type": "string"}}, "required": ["reply"]}
 
 
 class LocalModel:
@@ -110,7 +113,7 @@ class LocalModel:
         answer = json.loads(line)
         if "error" in answer:
             raise CallError("bad_request", f"The local model refused: {answer['error']}", transient=False)
-        return Reply(**answer, calls=_tool_call(answer["text"]) if request.tools else ())
+        return _read(request, Reply(**answer))
 
     async def _stop(self) -> None:
         process, self._process = self._process, None
@@ -126,30 +129,36 @@ class LocalModel:
 
 
 def chat_request(request: Request) -> dict[str, Json]:
-    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends with its form."""
-    form = f"Answer with JSON in this form:\n{_form(request.schema, request.schema.get('$defs', {}))}"
-    grammar = dict(request.schema)
-    if request.tools:
-        form += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
-        definitions, options = dict(grammar.pop("$defs", {})), []
-        for tool in request.tools:
-            form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
-            arguments = dict(tool.parameters)
-            definitions |= arguments.pop("$defs", {})
-            call = {"tool": {"const": tool.name}, "arguments": arguments}
-            options.append({"type": "object", "properties": call, "required": list(call)})
-        grammar = {"anyOf": [*options, grammar], "$defs": definitions}
     messages = [{"role": "system", "content": request.system}, *map(_message, request.turns)]
-    messages[-1]["content"] += f"\n\n{form}"
-    return {
+    body = {
         "messages": messages,
-        "grammar": json.dumps(_closed(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}),
-        "grammar_type": "json_schema",
         "max_tokens": MAX_TOKENS,
         "temperature": 0.3,
         "top_logprobs": 1,
-        "enable_thinking": False,  # The grammar leaves no room for it.
+        "enable_thinking": False,  # A grammar leaves no room for it.
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
+    if request.schema is None and not request.tools:
+        return body
+    form, grammar = _grammar(request.schema or _TEXT, request.tools)
+    messages[-1]["content"] += f"\n\n{form}"
+    guided = _closed(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}
+    return body | {"grammar": json.dumps(guided), "grammar_type": "json_schema"}
+
+
+def _grammar(schema: dict[str, Json], tools: tuple[ToolSpec, ...]) -> tuple[str, dict[str, Json]]:
+    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends with its form."""
+    form, grammar = f"Answer with JSON in this form:\n{_form(schema, schema.get('$defs', {}))}", dict(schema)
+    if not tools:
+        return form, grammar
+    form += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
+    definitions, options = dict(grammar.pop("$defs", {})), []
+    for tool in tools:
+        form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
+        arguments = dict(tool.parameters)
+        definitions |= arguments.pop("$defs", {})
+        call = {"tool": {"const": tool.name}, "arguments": arguments}
+        options.append({"type": "object", "properties": call, "required": list(call)})
+    return form, {"anyOf": [*options, grammar], "$defs": definitions}
 
 
 def _form(schema: Json, definitions: dict[str, Json], about: str = "", depth: int = 0) -> str:
@@ -189,12 +198,15 @@ def _message(turn: Turn) -> dict[str, str]:
     return {"role": turn.role, "content": "\n".join(calls) or turn.text}
 
 
-def _tool_call(text: str) -> tuple[ToolCall, ...]:
-    try:
-        answer = json.loads(text)
-    except ValueError:
-        return ()
-    return (ToolCall(answer["tool"], answer["arguments"]),) if answer.keys() == {"tool", "arguments"} else ()
+def _read(request: Request, reply: Reply) -> Reply:
+    """Beside tools, a call and plain text both come as JSON."""
+    with suppress(ValueError):
+        answer = json.loads(reply.text) if request.tools else {}
+        if answer.keys() == {"tool", "arguments"}:
+            return replace(reply, text="", calls=(ToolCall(answer["tool"], answer["arguments"]),))
+        if answer and request.schema is None:
+            return replace(reply, text=answer["reply"])
+    return reply
 
 
 def _last_line(errors: IO[bytes]) -> str:

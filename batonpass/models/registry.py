@@ -4,24 +4,25 @@ import asyncio
 
 from batonpass.models.base import Model
 from batonpass.models.local import LocalModel
+from batonpass.settings import Price, Settings
 
 
 def provider_of(name: str) -> str:
     return name.partition(":")[0]
 
 
-def _make(name: str) -> Model:
+def _make(name: str, price: Price | None) -> Model:
     if provider_of(name) == "local":
         return LocalModel(name.partition(":")[2])
-    from batonpass.models.hosted import HostedModel
+    from batonpass.models.hosted.model import HostedModel
 
-    return HostedModel(name)
+    return HostedModel(name, price)
 
 
 class Models:
-    def __init__(self, stand_in: Model | None = None) -> None:
+    def __init__(self, settings: Settings, stand_in: Model | None = None) -> None:
         """With a `stand_in`, that model answers under every name."""
-        self._stand_in = stand_in
+        self._stand_in, self._prices = stand_in, settings.prices
         self._made: dict[str, Model] = {}
         self._making = asyncio.Lock()
 
@@ -31,7 +32,7 @@ class Models:
         if name not in self._made:
             async with self._making:
                 if name not in self._made:
-                    self._made[name] = await asyncio.to_thread(_make, name)
+                    self._made[name] = await asyncio.to_thread(_make, name, self._prices.get(name))
         return self._made[name]
 
     async def close(self) -> None:

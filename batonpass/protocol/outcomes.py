@@ -6,6 +6,8 @@ from pydantic import Field, TypeAdapter
 
 from batonpass.protocol.values import Json, Record
 
+_IfAny: TypeAlias = Annotated[int, Field(exclude_if=lambda count: not count)]
+
 
 class Usage(Record):
     requests: int = 0
@@ -13,6 +15,14 @@ class Usage(Record):
     output_tokens: int = 0
     cost: float = 0
     seconds: float = 0
+    cached_tokens: _IfAny = 0  # Among the input tokens.
+    reasoning_tokens: _IfAny = 0  # Among the output tokens.
+    unpriced: _IfAny = 0  # Requests that `cost` leaves out.
+
+    @property
+    def price(self) -> str:
+        """The cost in words. It is empty for what was free."""
+        return ", partly ".join([f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced))
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: round(value + getattr(other, name), 9) for name, value in self})
@@ -89,7 +99,16 @@ class ToolCallRecord(Record):
     turn: int = 0
     result: Json = None
     error: str | None = None
+    reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
     judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
+
+
+class StoredReply(Record):
+    """What a model said beside its calls. It is kept in SQL, and never enters history."""
+
+    model: str
+    text: str = ""
+    original: str | None = None
 
 
 class Calls(Report):

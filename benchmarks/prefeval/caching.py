@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from batonpass import Settings
 from batonpass.models.base import Reply
 from batonpass.models.registry import Models
 from batonpass.protocol.values import digest
@@ -11,7 +12,7 @@ from batonpass.settings import cache_folder
 
 class CachedModel:
     def __init__(self, name):
-        self.name, self.models = name, Models()
+        self.name, self.models = name, Models(Settings())
         self.folder = cache_folder() / "benchmark-replies"
         self.folder.mkdir(exist_ok=True)
 

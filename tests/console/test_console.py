@@ -174,4 +174,6 @@ def test_a_form_gives_back_each_kind_of_field():
         "maybe": None,
         "rows": [{"deep": 2}],
     }
-    assert list(errors) == ["output.n"] and forms.place_errors(form, "tags.1: Too long") == {"output.tags": "Too long"}
+    assert list(errors) == ["output.n"] and forms.place_errors(form, {"tags.1": "Too long"}) == {
+        "output.tags": "Too long"
+    }

@@ -1,6 +1,8 @@
 """What each run leaves behind."""
 
 from batonpass import END, REJECTED, Agent, Recall, Review
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.commits import RunResult
 from batonpass.store import episodes
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
@@ -30,7 +32,7 @@ async def test_old_episodes_roll_up_and_a_run_that_ends_twice_counts_once(memory
     def record(connection):
         for number, status in [(0, "failed"), *((n, "done" if n % 10 else "rejected") for n in range(1000))]:
             checkpoint = {"key": str(number), "user": "ada", "pipeline": "p", "usage": {"a": {"cost": 0.01}}}
-            episodes.record(connection, checkpoint, {"status": status}, number)
+            episodes.record(connection, Checkpoint(format=1, began=0, **checkpoint), RunResult(status=status), number)
 
     await memory.database.write(record)
     history = await memory.look_back("ada", limit=2)

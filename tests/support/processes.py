@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ def wait_for(condition, seconds=60, what="a condition"):
 def kill_tree(process):
     """kill -9 of a process that we started, and of all that it started."""
     if process.poll() is None:
+        process.send_signal(signal.SIGSTOP)  # Or it could start another child while these are killed.
         for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
             if member.is_running():
                 member.kill()

@@ -11,7 +11,7 @@ from batonpass.protocol import commits, events, jobs, keys, outcomes
 SNAPSHOT = Path(__file__).parents[1] / "protocol" / "schemas.json"
 ROOTS = (
     jobs.Begin | jobs.Begun | jobs.Job | jobs.SentMessage | jobs.CheckedMessage | jobs.Resume,
-    commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema,
+    commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema | outcomes.StoredReply,
 )
 
 

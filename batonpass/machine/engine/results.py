@@ -33,11 +33,11 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
     visit.due = None
     match outcome:
         case Produced():
-            _gate(run, visit, outcome)
+            _take_output(run, visit, outcome)
         case Learned():
             _learn(run, visit, outcome)
         case Invalid():
-            _ask_again(run, visit, outcome)
+            _take_invalid(run, visit, outcome)
         case Calls():
             _call_tools(run, visit, outcome)
         case Items():
@@ -74,7 +74,7 @@ def _end_extraction(run: Run, visit: Visit) -> None:
         visit.fallback = False
 
 
-def _gate(run: Run, visit: Visit, produced: Produced) -> None:
+def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
     prompting = run.step(visit).prompting
     if produced.violations and prompting and not visit.given and visit.reasks < prompting.reasks:
         visit.phase, visit.proposal = "work", None
@@ -92,7 +92,7 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
         transitions.commit(run, visit, produced)
 
 
-def _ask_again(run: Run, visit: Visit, invalid: Invalid) -> None:
+def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
     prompting = run.step(visit).prompting
     if visit.phase not in ASKING or prompting is None:
         transitions.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))

@@ -81,7 +81,7 @@ class Plugin(SimplePlugin):
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
         self.memory = Memory(settings, database, application.schema)
-        self._models = Models(model)
+        self._models = Models(settings, model)
         self._host = jobs.Host(
             format=FORMAT, heartbeat=settings.heartbeat_seconds, history_events=settings.history_events
         )

@@ -53,8 +53,13 @@ class ModelClient:
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cost=reply.cost,
+            cached_tokens=reply.cached_tokens,
+            reasoning_tokens=reply.reasoning_tokens,
+            unpriced=not reply.priced,
             seconds=round(time.monotonic() - started, 3),
         )
+        if reply.refusal:
+            raise CallError("model_refused", f"{name} refused: {reply.refusal[:1500]}", transient=False)
         return reply
 
     async def _within_timeout(self, request: Request) -> Reply:

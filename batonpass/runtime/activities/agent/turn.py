@@ -5,8 +5,9 @@ from contextlib import suppress
 from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
 from batonpass.memory.search import citations
+from batonpass.models import schemas
 from batonpass.models.base import Reply, Request, ToolCall
-from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, ToolCallRecord
+from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
 from batonpass.protocol.values import clip, digest, printable, unfit
 from batonpass.runtime.activities import gating
 from batonpass.runtime.activities.agent import validate
@@ -19,11 +20,11 @@ _KEPT_OF_A_BAD_ANSWER = 2000
 
 
 async def turn(context: StepContext, model: ModelClient) -> Outcome:
-    prompt = await prompt_for(context, small=model.small, attach=context.memory.settings.attach_files)
+    prompt = await prompt_for(context, model)
     reply = await model.ask(prompt.request)
     try:
         if reply.calls:
-            return await _read_calls(context, reply)
+            return await _read_calls(context, model.name, reply)
         produced = await _read_output(context, model.name, prompt, reply)
     except InputError as error:
         kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
@@ -51,40 +52,45 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     assert prompting and shape
     schema = context.code.schema(shape)
     answer, confidence = validate.read_answer(reply, schema)
-    cited = answer.setdefault(prompting.cites, []) if prompting.cites else []
+    cited = []
+    if prompting.cites:
+        answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
     produced = await context.produce(answer)
-    produced.violations += citations.violations(cited, prompt.sources)
+    produced.violations += citations.violations(cited, prompt.labels)
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
     produced.fingerprint = digest(prompting.instructions, model, prompting.settings, schema)
     return produced
 
 
-async def _read_calls(context: StepContext, reply: Reply) -> Calls:
+async def _read_calls(context: StepContext, model: str, reply: Reply) -> Calls:
     assert context.step.prompting is not None
-    made = len(context.job.visit.exchanges)
-    left = context.step.prompting.max_calls - made if context.job.tools else 0
+    earlier = context.job.visit.exchanges
+    left = context.step.prompting.max_calls - len(earlier) if context.job.tools else 0
     if len(reply.calls) > left:
         raise InputError(f"it makes {len(reply.calls)} tool call(s), and {left} are left")
-    return Calls(
-        kind="calls", calls=[await _read_call(context, call, made + n) for n, call in enumerate(reply.calls, 1)]
-    )
+    calls, taken = [], {call.id for call in earlier}
+    for asked in reply.calls:
+        id = printable(clip(asked.id, 200)) or f"call_{len(taken) + 1}"
+        taken.add(id := f"call_{digest(id, len(taken))[:24]}" if id in taken else id)
+        calls.append(await _read_call(context, asked, id))
+    if reply.text or reply.original:
+        stored = StoredReply(model=model, text=printable(reply.text), original=reply.original)
+        calls[0].reply = await context.blobs.stash(stored.data(), 0)
+    return Calls(kind="calls", calls=calls)
 
 
-async def _read_call(context: StepContext, asked: ToolCall, number: int) -> ToolCallRecord:
+async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCallRecord:
     """A call that cannot be made is answered with the reason, so that the model can mend it."""
     tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
-    call = ToolCallRecord(
-        id=printable(clip(asked.id, 200)) or f"call_{number}",
-        tool=printable(clip(asked.tool, 64)),
-        arguments={},
-    )
+    call = ToolCallRecord(id=id, tool=printable(clip(asked.tool, 64)), arguments={})
     try:
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
         arguments = validate.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
         if problem := unfit(arguments):
             raise InputError(problem)
+        arguments = schemas.with_defaults({} if arguments is None else arguments, tools[asked.tool].parameters)
         parameters = context.code.parameters(tools[asked.tool].activity)
         parsed = await offload(lambda: parse(parameters, arguments))
         arguments = parsed.model_dump(mode="json", by_alias=True)

@@ -4,39 +4,62 @@ import json
 import re
 
 from batonpass.errors import InputError
+from batonpass.models import schemas
 from batonpass.models.base import Reply
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, unfit
 
 CONFIDENCE = "confidence"
-_FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
+_BESIDE_ITS_OWN = "confidence_in_answer"  # For an output whose `confidence` may mean something else.
+_OBJECTS_TRIED = 20
+_OPENING = re.compile(r'</think>|\{(?=\s*["}])')
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def _root(schema: dict[str, Json]) -> dict[str, Json]:
+    """A model that refers to itself is only a reference."""
+    return schemas.alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
 
 
 def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
     """Asks for the confidence last, when the model has seen its own answer."""
-    if "$ref" in schema:  # A model that refers to itself.
-        schema = schema["$defs"][schema["$ref"].rpartition("/")[2]] | {"$defs": schema["$defs"]}
-    if CONFIDENCE in schema.get("properties", {}):
+    schema = _root(schema)
+    own = schema.get("properties", {}).get(CONFIDENCE)
+    field = {"type": "number", "minimum": 0, "maximum": 1}
+    if own and field.items() <= own.items():
         return schema
-    field = {
-        "type": "number",
-        "minimum": 0,
-        "maximum": 1,
-        "description": "0 to 1: how sure you are of this answer",
-    }
+    name, about = _BESIDE_ITS_OWN if own else CONFIDENCE, {"description": "0 to 1: how sure you are of this answer"}
     return schema | {
-        "properties": schema.get("properties", {}) | {CONFIDENCE: field},
-        "required": [*schema.get("required", []), CONFIDENCE],
+        "properties": schema.get("properties", {}) | {name: field | about},
+        "required": [*schema.get("required", []), name],
     }
 
 
 def read_json(text: str) -> Json:
+    """Also after a model's reasoning, or in a code fence among prose."""
     if len(text) > MAX_VALUE_BYTES:
         raise InputError(f"the answer is longer than the limit of {MAX_VALUE_BYTES:,} bytes")
-    fenced = _FENCED.fullmatch(text.strip())
     try:
-        return json.loads(fenced[1] if fenced else text, strict=False)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"it is not JSON ({error})") from None
+        problem = error
+    at, found = 0, None
+    for _ in range(_OBJECTS_TRIED):
+        if not (opening := _OPENING.search(text, at)):
+            break
+        if opening[0] == "</think>":  # All that came before was reasoning.
+            at, found = opening.end(), None
+            continue
+        if found is not None and text.find("</think>", at) < 0:
+            raise InputError("it is not JSON: it has two objects")
+        try:
+            found, at = _DECODER.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            # Going on inside it would let a part of a broken answer pass for the whole.
+            if (at := text.find("</think>", opening.start())) < 0:
+                break
+    if found is None:
+        raise InputError(f"it is not JSON ({problem})")
+    return found
 
 
 def read_object(reply: Reply) -> dict[str, Json]:
@@ -53,7 +76,13 @@ def read_object(reply: Reply) -> dict[str, Json]:
 
 def read_answer(reply: Reply, schema: dict[str, Json]) -> tuple[dict[str, Json], float | None]:
     """The output, and its confidence if that makes sense. `schema` is the output's own."""
-    answer = read_object(reply)
-    stated = answer.get(CONFIDENCE) if CONFIDENCE in schema.get("properties", {}) else answer.pop(CONFIDENCE, None)
+    answer, own = read_object(reply), _root(schema).get("properties", {}).get(CONFIDENCE)
+    if own is None:
+        stated = answer.pop(CONFIDENCE, None)
+    else:
+        a_share = any(o.get("type") == "number" and o.get("maximum", 1) <= 1 for o in schemas.alternatives(own, schema))
+        stated = answer.pop(_BESIDE_ITS_OWN, answer.get(CONFIDENCE) if a_share else None)
+    if problem := unfit(answer):
+        raise InputError(problem)
     sensible = isinstance(stated, int | float) and not isinstance(stated, bool) and 0 <= stated <= 1
-    return answer, float(stated) if sensible and stated is not None else None
+    return schemas.with_defaults(answer, schema), float(stated) if sensible else None

@@ -1,0 +1,107 @@
+"""One request to a hosted model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.usage import RequestUsage
+
+from batonpass.models.base import CallError, Reply, Request
+from batonpass.models.hosted import messages
+from batonpass.models.hosted.errors import setup_error, sort_error
+from batonpass.models.hosted.modes import parameters_for
+from batonpass.models.hosted.transport import restrain
+from batonpass.settings import Price
+
+_THINKING = ("thinking", "anthropic_thinking")
+_BEDROCK_FIELDS = "bedrock_additional_model_requests_fields"
+
+
+class HostedModel:
+    def __init__(self, name: str, price: Price | None = None) -> None:
+        self._name, self._price = name, price
+        try:
+            self._model = infer_model(name)
+        except Exception as error:  # Each provider's SDK has its own class for a missing key.
+            raise setup_error(error, name) from None
+        restrain(self._model)
+
+    async def check(self) -> None: ...
+
+    async def prepare(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def ask(self, request: Request) -> Reply:
+        settings, parameters = self._prepared(request)
+        options: Any = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
+        outputs = {tool.name for tool in parameters.output_tools}
+        try:
+            if request.on_text is None:
+                response = await model_request(self._model, messages.history(request), **options)
+            else:
+                async with model_request_stream(self._model, messages.history(request), **options) as stream:
+                    async for text in messages.answer_text(stream, outputs):
+                        request.on_text(text)
+                response = stream.get()
+        except Exception as error:
+            raise sort_error(error, self._name) from None
+        cost = self._cost(response)
+        return replace(messages.read(response, outputs), cost=cost or 0, priced=cost is not None)
+
+    def mode(self, request: Request) -> str:
+        """How this request would ask for its output, without sending it. Raises `CallError` if it could not."""
+        return self._prepared(request)[1].output_mode.replace("auto", "tool")
+
+    @property
+    def priced(self) -> bool:
+        model = self._model
+        about: Any = {"model_name": model.model_name, "provider_name": model.system, "provider_url": model.base_url}
+        return self._cost(ModelResponse([], usage=RequestUsage(input_tokens=1), **about)) is not None
+
+    def _prepared(self, request: Request) -> tuple[Any, ModelRequestParameters]:
+        settings = self._defaults(request) | request.settings
+        if "claude" in self._name and _took_over(request):
+            fields = {name: value for name, value in settings.get(_BEDROCK_FIELDS, {}).items() if name != "thinking"}
+            settings = {name: value for name, value in settings.items() if name not in (*_THINKING, _BEDROCK_FIELDS)}
+            settings |= {_BEDROCK_FIELDS: fields} if fields else {}
+        wanted = settings.pop("output_mode", None)
+        try:
+            parameters = parameters_for(self._model, request, settings, wanted)
+        except Exception as error:
+            raise CallError("bad_request", f"{self._name}: {error}", transient=False) from None
+        if parameters.function_tools and not request.tools:
+            settings["tool_choice"] = "none"
+        return settings, parameters
+
+    def _defaults(self, request: Request) -> dict[str, Any]:
+        defaults: dict[str, Any] = {}
+        if self._model.profile.get("supports_cache"):
+            # Writing to a cache costs extra, so messages go there only if they will be sent again.
+            defaults["cache"] = {"messages": bool(request.tools) or len(request.turns) > 1}
+        if any(kind.__name__ == "OpenAIResponsesModel" for kind in type(self._model).__mro__):
+            defaults["openai_store"] = False  # Or OpenAI keeps the exchange, beyond the reach of `forget`.
+        return defaults
+
+    def _cost(self, response: ModelResponse) -> float | None:
+        usage = response.usage
+        if usage.unmeasured_requests:
+            return None
+        if self._price:
+            return self._price.of(
+                usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+            )
+        for name in (response.model_name, self._model.model_name):
+            with suppress(Exception):  # Bookkeeping never fails a step.
+                return float(replace(response, model_name=name).cost().total_price)
+        return None
+
+
+def _took_over(request: Request) -> bool:
+    """Whether another model made calls in this turn. Claude cannot start to think in the middle of one."""
+    latest = takewhile(lambda turn: turn.role != "user", reversed(request.turns))
+    return any(turn.role == "assistant" and not turn.original for turn in latest)
