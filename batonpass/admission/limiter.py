@@ -12,7 +12,7 @@ from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import failed
 from batonpass.settings import Limits, Settings
-from batonpass.store.database import AWAY, Database
+from batonpass.store.database import Database, DatabaseAwayError
 
 # A little under what each service's free plan allows, in calls a minute.
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
@@ -115,7 +115,7 @@ class Limiter:
             raise
         finally:
             renewing.cancel()
-            with suppress(*AWAY):  # The slot expires by itself, and an answer that was paid for is kept.
+            with suppress(DatabaseAwayError):  # The slot expires by itself, and an answer that was paid for is kept.
                 await self._database.write_lightly(
                     lambda c: breakers.leave(c, target, slot, time.time(), healthy, pause)
                 )
@@ -123,5 +123,5 @@ class Limiter:
     async def _renew(self, slot: str) -> None:
         while True:
             await asyncio.sleep(breakers.LEASE_SECONDS / 3)
-            with suppress(*AWAY):
+            with suppress(DatabaseAwayError):
                 await self._database.write_lightly(lambda c: breakers.renew(c, slot, time.time()))

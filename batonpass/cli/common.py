@@ -40,10 +40,9 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
         except Exception as error:
             from batonpass.models.base import CallError
             from batonpass.settings import without_secrets
-            from batonpass.store.database import AWAY
 
-            if isinstance(error, (CallError, *AWAY)):
-                raise SetupError(without_secrets(str(getattr(error, "orig", error)))) from None
+            if isinstance(error, (CallError, OSError)):
+                raise SetupError(without_secrets(str(error))) from None
             raise
 
     return run
@@ -57,10 +56,12 @@ def connected() -> "AbstractAsyncContextManager[Client]":
 
 def read_json(option: str, text: str | None, file: Path | None = None) -> Any:
     """JSON from an option or a file. A file may be in any Unicode encoding."""
+    from batonpass.protocol.values import exact_number
+
     try:
         if file and file.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"{file} is larger than the limit of {MAX_JSON_BYTES:,} bytes.")
-        return json.loads(file.read_bytes() if file else text or "")
+        return json.loads(file.read_bytes() if file else text or "", parse_float=exact_number)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     except UnicodeError:

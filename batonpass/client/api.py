@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 from uuid import uuid4
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 from temporalio.client import (
     Client as Temporal,
     WorkflowExecutionStatus,
@@ -24,10 +23,11 @@ from batonpass.client import recovery
 from batonpass.client.calls import closed, handle_for, reaching
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
+from batonpass.machine import codec
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.protocol.values import Json, bad_name, digest, pick, unfit
+from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
 from batonpass.runtime.worker.sweep import first_input, sweep
 from batonpass.settings import Settings
 from batonpass.store import facts, records
@@ -87,9 +87,9 @@ class Client:
         if served and pipeline not in served:
             hint = f"{suggest(pipeline, served)} A worker must be restarted to serve a new one."
             raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {hint}")
-        payload = _payload("input", await store_files(self.database, payload["user"], time.time(), payload))
+        payload = _sendable("input", await store_files(self.database, payload["user"], time.time(), payload))
         known = await self.database.read(records.started_with, id)
-        corrects = known.refused if known and known.input_digest != digest(payload) else None
+        corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
             reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
             async with reaching(self.temporal, id):
@@ -101,14 +101,16 @@ class Client:
                     )
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)
-                    known = records.Started(earlier, pick(next(iter(payloads), None), ["user"]), digest(*payloads))
+                    known = records.Started(
+                        earlier, pick(next(iter(payloads), None), ["user"]), input_digest(next(iter(payloads), None))
+                    )
                 else:
                     if corrects:  # Or its failure would be read as the new run's, until that has committed.
                         await self.database.write(records.give_up_id, corrects)
                     return True
         if known.pipeline != pipeline:
             raise RunIdTakenError(f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another.")
-        if known.user != payload["user"] or not (any_input or known.input_digest == digest(payload)):
+        if known.user != payload["user"] or not (any_input or known.input_digest == input_digest(payload)):
             raise RunIdTakenError(f"The id {id!r} belongs to a run with other input. Choose another.")
         return False
 
@@ -214,8 +216,8 @@ class Client:
         note: str | None = None,
     ) -> None:
         """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second."""
-        given = {"id": review, "decision": decision, "by": by, "note": note}
-        payload = _payload("decision", given if output is ... else given | {"output": output})  # None can be an output.
+        given = {"id": review, "decision": decision, "by": by, "note": note}  # None can be an output.
+        payload = _payload("decision", given if output is ... else given | {"output": codec.outgoing(output)})
         read_decision((payload,))
         found = await self._open_review(review)
         try:
@@ -242,18 +244,25 @@ class Client:
 
 def _object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
     try:
-        payload = to_jsonable_python(value, by_alias=True)
-    except (PydanticSerializationError, ValueError) as error:
+        payload = codec.dump(codec.outgoing(value))
+    except (ValueError, RecursionError) as error:
         raise InputError(f"The {what} cannot be written as JSON: {unfit(value) or error}") from None
     if not isinstance(payload, dict):
         raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
+    return _fit(what, payload)
+
+
+def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
     if problem := unfit(payload):
         raise InputError(f"In the {what}, {problem}.")
     return payload
 
 
-def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
-    payload = _object(what, value)
+def _sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
     if (size := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
         raise InputError(f"The {what} takes {size:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
     return payload
+
+
+def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+    return _sendable(what, _object(what, value))

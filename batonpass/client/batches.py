@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ValidationError
 
 from batonpass.errors import InputError
-from batonpass.protocol.values import Json, bad_name, digest, encode, explain
+from batonpass.machine import codec
+from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, encode, explain
 from batonpass.reading.tables import Row, column_name, inert, read_table
 from batonpass.store.records import Result, RunInfo
 
@@ -42,7 +43,8 @@ def read_batch(content: bytes, pipeline: str, model: type[BaseModel], user: str 
         except (InputError, ValidationError) as error:
             batch.bad_rows[row.number] = explain(error) if isinstance(error, ValidationError) else str(error)
             continue
-        id = f"{pipeline[:100]}-{digest(identity or given, whose)[:16]}"
+        cells = {name: item for name, item in given.items() if name != VALIDATED}
+        id = f"{pipeline[:100]}-{digest(identity or cells, whose)[:16]}"
         if id in batch.inputs:
             batch.repeated_rows.append(row.number)
         else:
@@ -58,7 +60,7 @@ def _input(row: Row, model: type[BaseModel], fields: dict[str, Json]) -> dict[st
     filled = {name: cell for name, cell in row.cells.items() if cell and name != "user"}
     given: dict[str, Json] = {name: cell for name, cell in filled.items() if name in fields and name != DETAILS}
     rest = {DETAILS: {name: cell for name, cell in filled.items() if name not in given}} if DETAILS in fields else {}
-    return model.model_validate(given | rest).model_dump(mode="json", by_alias=True)
+    return dict(codec.outgoing(model.model_validate(given | rest)))
 
 
 def _flat(prefix: str, value: Json) -> dict[str, Json]:

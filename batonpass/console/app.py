@@ -12,7 +12,6 @@ from batonpass.console.pages import health, inbox, review, runs, signing_in, use
 from batonpass.console.security import Guard
 from batonpass.console.session import SignInFirstError, Site, page, redirect
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
-from batonpass.store.database import AWAY
 
 ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health)]
 
@@ -23,7 +22,7 @@ def make_app(site: Site) -> ASGIApp:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for router in ROUTERS:
         app.include_router(router)
-    for kind in (SignInFirstError, HTTPException, RequestValidationError, BatonpassError, *AWAY):
+    for kind in (SignInFirstError, HTTPException, RequestValidationError, BatonpassError):
         app.add_exception_handler(kind, _failed)
     return Guard(app, site.client.settings.console_url)
 

@@ -7,10 +7,12 @@ from pydantic import ValidationError
 from batonpass.application import Application
 from batonpass.client.calls import start_from
 from batonpass.errors import InputError
+from batonpass.machine import codec
+from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
 from batonpass.protocol.values import Json, explain
-from batonpass.store.files import store_files
+from batonpass.store.blobs import BlobStore
 from batonpass.testing import Harness
 
 _SAMPLES = {"string": "How to back up a small database", "integer": 1, "number": 1, "boolean": False, "array": []}
@@ -35,10 +37,10 @@ async def rehearse(
     """Each state's last output, and why the run stopped early if it did. Reviews are approved, and waits time out."""
     machine, user = application.machine(pipeline), input["user"]
     try:
-        value = machine.input.model_validate(input).model_dump(mode="json", by_alias=True)
+        value = codec.dump(machine.input.model_validate(input))
     except ValidationError as error:
         raise InputError(f"The input does not fit ({explain(error)}). Give one with --input.") from None
-    value = await store_files(test.database, user, 0, value)
+    value = await BlobStore(test.database, user, 0).stash(value, INLINE_BYTES)
     checkpoint = Checkpoint(format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True)
     resume, run = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start), uuid4().hex
     await start_from(test.temporal, pipeline, resume, id=run, task_queue=test.settings.task_queue)

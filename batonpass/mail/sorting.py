@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import structlog
-from pydantic_core import to_jsonable_python
 
 from batonpass.client import Client
 from batonpass.client.calls import EndedError
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
+from batonpass.machine import codec
 from batonpass.mail.approvals import judge_reply
 from batonpass.mail.post import Post
 from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_out, read_mail
@@ -22,8 +22,8 @@ from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
 from batonpass.runtime.activities.code import describe
+from batonpass.runtime.activities.isolation import offload
 from batonpass.store import correspondence, facts
-from batonpass.store.database import AWAY
 
 log = structlog.get_logger(__name__)
 
@@ -86,7 +86,7 @@ class Sorter:
         except (InputError, RefusedError, NotFoundError, RunIdTakenError) as refusal:
             taken, outcome = False, str(refusal)
             log.info("mail set aside", reason=outcome)
-        except (*AWAY, SetupError, CallError, OSError):
+        except (SetupError, CallError, OSError):
             raise  # It is read again when what is away is back.
         except Exception as error:  # One message must not hold up all that follow it.
             taken, outcome = False, f"handling it raised {describe(error)}"
@@ -129,7 +129,7 @@ class Sorter:
         if pipeline is None or (from_mail := self.starters[pipeline]) is None:
             raise RefusedError("no run is waiting for it, and its pipeline has no `from_mail`")
         try:
-            given = to_jsonable_python(await asyncio.to_thread(from_mail, mail), by_alias=True)
+            given = codec.outgoing(await offload(lambda: from_mail(mail)))
         except Exception as error:
             raise RefusedError(f"from_mail raised {describe(error)}") from None
         if not isinstance(given, dict):

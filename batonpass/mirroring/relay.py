@@ -14,7 +14,7 @@ from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.runtime.activities.attempts import as_failure
 from batonpass.store import outbox, records
-from batonpass.store.database import AWAY
+from batonpass.store.database import DatabaseAwayError
 from batonpass.store.records import Event, RunInfo
 
 log = structlog.get_logger(__name__)
@@ -106,7 +106,7 @@ class Relay:
     async def _hold(self, run: str) -> None:
         while True:
             await asyncio.sleep(_LEASE_SECONDS / 3)
-            with suppress(*AWAY):
+            with suppress(DatabaseAwayError):
                 await self.memory.database.write(outbox.hold, self.mirror.name, run, time.time() + _LEASE_SECONDS)
 
 

@@ -7,7 +7,7 @@ from batonpass.machine.files import FILE
 from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import CONVERSATION, Plan
-from batonpass.protocol.values import Json, Record, encode, is_ref
+from batonpass.protocol.values import HIDDEN, REF, Json, Record, encode, is_ref
 from batonpass.store import blobs, records
 from batonpass.store.records import Event
 
@@ -47,9 +47,10 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
         nonlocal room
         if is_ref(value) and (room := room - value["bytes"]) < 0:
             missing.add("values too large to mail")
-            return {name: part for name, part in value.items() if name != "preview"}
+            return {name: part for name, part in value.items() if name in (REF, "bytes")}
         masked = delivery.mask.value(value := blobs.load(connection, run.user, value))
         missing.update(["masked values"] * (masked != value) + ["the content of files"] * (FILE in encode(value)))
+        missing.update(["secrets"] * (HIDDEN in encode(value)))
         return masked
 
     # It could leave before extraction has found what in it is sensitive.

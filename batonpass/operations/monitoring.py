@@ -21,7 +21,7 @@ from batonpass import telemetry
 from batonpass.admission import breakers
 from batonpass.stack.web import served
 from batonpass.store import outbox
-from batonpass.store.database import AWAY, Database
+from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.tables import reviews, runs
 
 _PATIENCE = 5
@@ -102,4 +102,6 @@ async def _respond(answer: Callable[[], Awaitable[bytes]], _request: Request) ->
         async with asyncio.timeout(_PATIENCE):
             return Response(await answer(), media_type="text/plain; version=0.0.4")
     except Exception as error:
-        return PlainTextResponse("the database is away\n" if isinstance(error, AWAY) else "not ready\n", 503)
+        return PlainTextResponse(
+            "the database is away\n" if isinstance(error, DatabaseAwayError) else "not ready\n", 503
+        )

@@ -6,7 +6,7 @@ from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import Json, Record
 
-FORMAT = 1
+FORMAT = 2
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")

@@ -108,6 +108,7 @@ class Refused(_Event):
     kind: Literal["refused"] = "refused"
     signal: str
     reason: str
+    id: str | None = None  # The message's own, if it had one.
 
 
 class Ended(_Event):

@@ -1,7 +1,7 @@
 """What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
 
-from batonpass.protocol.checkpoint import Checkpoint, Output, Unread, Visit
-from batonpass.protocol.plan import Plan, Step
+from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Output, Unread, Verdict, Visit
+from batonpass.protocol.plan import NO_PLAN, Plan, Step
 from batonpass.protocol.values import Json, Record
 
 BEGIN = "batonpass.begin"
@@ -14,6 +14,9 @@ ACCEPT = "batonpass.accept"
 SPLIT = "batonpass.split"
 EDIT = "batonpass.edit"
 CHECK_MESSAGE = "batonpass.sort"
+STASH = "batonpass.stash"
+FETCH = "batonpass.fetch"
+RECALL_DECISIONS = "batonpass.recall_decisions"
 COMMIT = "batonpass.commit"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
@@ -21,6 +24,7 @@ DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 
 QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
+RESUME_BYTES = 600_000  # Escaping can treble it, and Temporal refuses 2 MB.
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
 
 
@@ -33,16 +37,23 @@ class RunRef(Record):
     recovered: bool = False
 
 
-class Job(Record):
+class Assignment(Record):
     """One visit's work, with the inputs that its state declared and no others."""
 
     run: RunRef
-    step: Step
+    plan: str = ""  # Its digest, since instructions and schemas need not be in history again for each step.
     visit: Visit
     inputs: dict[str, Output] = {}
-    tools: list[Step] = []
     reads: list[str] = []  # For a tool, its agent's.
     allowance: int
+    pages: list[Json] = []  # If it was too large to send, where the whole of it is.
+
+
+class Job(Assignment):
+    """An assignment with its steps looked up. Release 0.1.0 sent these."""
+
+    step: Step
+    tools: list[Step] = []
 
 
 class Host(Record):
@@ -60,6 +71,8 @@ class Begin(Record):
     began: float
     resuming: bool = False
     input: Json = None
+    enter: str | None = None  # Where a rerun starts,
+    outputs: list[str] = []  # and the states whose outputs it has.
 
 
 class Begun(Record):
@@ -74,12 +87,31 @@ class Begun(Record):
 
 class SentMessage(Record):
     run: RunRef
+    plan: str = ""
     waits: list[Step]
     message: Json = None
 
 
 class CheckedMessage(Unread):
     problem: str | None = None
+
+
+class Stashing(Record):
+    run: RunRef
+    value: Json = None
+
+
+class DecisionQuery(Record):
+    execution: str
+    reviews: list[str]
+
+
+class RecordedDecision(Record):
+    id: str
+    decision: Verdict
+    by: str
+    note: str | None = None
+    edit: Json = None
 
 
 class Resume(Record):
@@ -89,6 +121,12 @@ class Resume(Record):
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
     revived: bool = False
+    pages: list[Json] = []  # If it was too large to send, where the whole of it is.
+
+    def paged(self, pages: list[Json]) -> "Resume":
+        """Only whose run it is, and where the rest is kept."""
+        identity = self.checkpoint.model_dump(include={"key", "pipeline", "user", "began"})
+        return Resume(plan=NO_PLAN, checkpoint=Checkpoint(format=FORMAT, **identity), pages=pages)
 
     def payloads(self) -> list[Json]:
         return [RESUME, self.data()]

@@ -169,6 +169,22 @@ class Plan(Record):
     result: str | None = None
     budget: Spending = Spending()
 
+    def parent_of(self, branch: str) -> Step | None:
+        return next((step for step in self.steps.values() if branch in step.branches), None)
+
+    def given_to_code(self, root: str) -> set[str] | None:
+        """The fields of the input or of a step's output that users' code takes as objects. None for all of them."""
+        if parent := self.parent_of(root):
+            return None if self.given_to_code(parent.name) != set() or self.steps[root].functions else set()
+        taken = []
+        for step in self.steps.values():
+            origins = [origin for function in step.functions for origin in function.params.values()]
+            if root in origins or (step.name == root and SUBJECT in origins and (step.then.function or step.review)):
+                return None
+            read = [*(step.sees if step.kind == "task" else []), step.each]
+            taken += [source.fields for source in read if source and source.root == root]
+        return {fields[0] for fields in taken} if all(taken) else None
+
     @property
     def grants(self) -> dict[str, Grant]:
         return {name: step.prompting.grant for name, step in self.steps.items() if step.prompting}

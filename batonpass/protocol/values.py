@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -17,6 +17,8 @@ MAX_DEPTH = 64
 MAX_VALUE_BYTES = 16_000_000
 MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
 REF = "$stored"
+SECRET, HIDDEN = "$secret", "**********"
+VALIDATED = "$validated"  # In a client's payload: the validators that it has been through.
 _COMPACT, _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")), json.JSONEncoder(sort_keys=True)
 
 
@@ -46,6 +48,41 @@ def digest(*values: Json) -> str:
 def is_ref(value: Json) -> bool:
     """Whether this stands for a value that was too large for history and is kept in SQL."""
     return isinstance(value, dict) and REF in value
+
+
+def size(value: Json) -> int:
+    return len(encode(value).encode(errors="backslashreplace"))
+
+
+def input_digest(payload: Json) -> str:
+    return digest(
+        {name: item for name, item in payload.items() if name != VALIDATED} if isinstance(payload, dict) else payload
+    )
+
+
+def _secrets(value: Json, change: Callable[[Json], Json]) -> Json:
+    if isinstance(value, dict):
+        return change(value[SECRET]) if value.keys() == {SECRET} else {k: _secrets(v, change) for k, v in value.items()}
+    return [_secrets(item, change) for item in value] if isinstance(value, list) else value
+
+
+def reveal(value: Json) -> Json:
+    """With each secret in the clear, as only users' code may have it."""
+    return _secrets(value, lambda secret: secret)
+
+
+def hide(value: Json) -> Json:
+    return _secrets(value, lambda _: HIDDEN)
+
+
+def inline(value: Json) -> Json:
+    """A value that went by reference only for its secrets, without them. Any other, as it is."""
+    return value.get("shown", value) if is_ref(value) else value
+
+
+def exact_number(text: str) -> float | str:
+    """A JSON number with more digits than a float holds stays text, from which a `Decimal` gets them all."""
+    return text if sum(map(str.isdigit, text.lower().partition("e")[0].strip("-0."))) > 17 else float(text)
 
 
 def clip(text: str, limit: int) -> str:

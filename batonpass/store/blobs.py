@@ -8,21 +8,23 @@ from sqlalchemy import Connection, select
 
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.files import FILE
-from batonpass.protocol.values import MAX_VALUE_BYTES, REF, Json, clip, digest, encode, is_ref
+from batonpass.protocol.values import MAX_VALUE_BYTES, REF, SECRET, Json, clip, digest, encode, hide, is_ref, printable
 from batonpass.store.database import Database, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.files import store_files
 from batonpass.store.tables import blobs
 
+_PAGE = 200_000  # Characters.
 
-def load(connection: Connection, user: str, value: Json) -> Json:
-    """The value itself, whether or not it went by reference."""
+
+def load(connection: Connection, user: str, value: Json, *, secrets: bool = False) -> Json:
+    """The value itself, whether or not it went by reference. Its secrets are hidden unless asked for."""
     if not is_ref(value):
         return value
     query = select(blobs.c.value).where(blobs.c.user_id == user, blobs.c.digest == value[REF])
     if (text := connection.scalar(query)) is None:
         raise NotFoundError(f"The stored value {value[REF]} is not in this database.")
-    return json.loads(text)
+    return json.loads(text) if secrets or SECRET not in text else hide(json.loads(text))
 
 
 def _save(connection: Connection, user: str, began: float, texts: dict[str, str]) -> None:
@@ -39,29 +41,40 @@ class BlobStore:
     user: str
     began: float
 
-    async def load(self, value: Json) -> Json:
-        return await self.database.read(load, self.user, value) if is_ref(value) else value
+    async def load(self, value: Json, *, secrets: bool = False) -> Json:
+        return await self.database.read(load, self.user, value, secrets=secrets) if is_ref(value) else value
 
-    async def stash(self, value: Json, allowance: int) -> Json:
-        return (await self.stash_all([value], allowance))[0]
+    async def stash(self, value: Json, allowance: int, limit: int = MAX_VALUE_BYTES) -> Json:
+        return (await self.stash_all([value], allowance, limit))[0]
 
-    async def stash_all(self, values: list[Json], allowance: int) -> list[Json]:
-        """Each value as it is if it fits the allowance, and otherwise a reference to it."""
+    async def stash_all(self, values: list[Json], allowance: int, limit: int = MAX_VALUE_BYTES) -> list[Json]:
+        """Each value as it is if it fits the allowance and holds no secret, and otherwise a reference to it."""
         stashed, texts = [], {}
         for value in values:
             text = encode(value)
             if FILE in text:
                 text = encode(value := await store_files(self.database, self.user, self.began, value))
-            if (size := len(text.encode())) > MAX_VALUE_BYTES:
-                raise InputError(f"the value takes {size:,} bytes, and the limit is {MAX_VALUE_BYTES:,}")
-            # Temporal's converter escapes all but ASCII, and a value that looks like a reference must not
-            # be taken for one.
-            if len(json.dumps(value, separators=(",", ":"))) > allowance or is_ref(value):
+            if (size := len(text.encode())) > limit:
+                raise InputError(f"the value takes {size:,} bytes, and the limit is {limit:,}")
+            shown = hide(value) if SECRET in text else value
+            # A value that looks like a reference must not be taken for one.
+            if size > allowance or is_ref(value) or shown != value:
                 texts[key := digest(text)] = text
-                value = {REF: key, "bytes": size}
-                if allowance >= 2000:
-                    value["preview"] = clip(text, 200)
+                reference = {REF: key, "bytes": size}
+                if size <= allowance and shown != value:
+                    reference["shown"] = shown
+                elif allowance >= 2000:
+                    reference["preview"] = clip(text if shown is value else encode(shown), 200)
+                value = reference
             stashed.append(value)
         if texts:
             await self.database.write(_save, self.user, self.began, texts)
         return stashed
+
+    async def stash_pages(self, payload: Json) -> list[Json]:
+        """References to the pieces of a payload's text, each of which Temporal can carry."""
+        text = printable(encode(payload))
+        return await self.stash_all([text[at : at + _PAGE] for at in range(0, len(text), _PAGE)], 0)
+
+    async def load_pages(self, pages: list[Json]) -> Json:
+        return json.loads("".join([await self.load(page) for page in pages]))

@@ -3,16 +3,23 @@
 import asyncio
 import json
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 from sqlalchemy import Connection, Table, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError, TimeoutError as PoolTimeoutError
+from sqlalchemy.exc import (
+    ArgumentError,
+    DatabaseError,
+    DBAPIError,
+    InterfaceError,
+    OperationalError,
+    TimeoutError as PoolTimeoutError,
+)
 
 from batonpass.errors import SetupError
 from batonpass.protocol.values import digest
@@ -23,7 +30,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BUSY_SECONDS = 30
-AWAY = (OperationalError, InterfaceError, PoolTimeoutError)  # The database is locked, full or unreachable.
+_MIGRATING = threading.Lock()  # Alembic keeps its context in a module.
+
+
+class DatabaseAwayError(SetupError):
+    """The database is locked, full, damaged or unreachable."""
 
 
 class Database:
@@ -63,12 +74,20 @@ class Database:
             yield database
 
     async def migrate(self) -> None:
-        try:
+        with self._sorted_errors(DBAPIError):
             if not await self.read(migrations.is_current):
                 await self.write(_migrate)
-        except DBAPIError as error:
-            reason = without_secrets(str(error.orig).strip().splitlines()[0])
-            raise SetupError(f"Cannot open the database {self.engine.url}: {reason}") from None
+
+    @contextmanager
+    def _sorted_errors(self, *also: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except (DBAPIError, PoolTimeoutError) as error:
+            away = isinstance(error, (OperationalError, InterfaceError, PoolTimeoutError, *also))
+            if not (away or type(error) is DatabaseError):  # SQLite's for a damaged file.
+                raise
+            reason = without_secrets(str(getattr(error, "orig", error)).strip().partition("\n")[0])
+            raise DatabaseAwayError(f"Cannot open the database {self.engine.url}: {reason}") from None
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
         return await self._submit(self._readers, "BEGIN", lambda connection: query(connection, *args, **kw))
@@ -77,7 +96,7 @@ class Database:
         """For one lookup by an index. No writer blocks a SQLite reader, so a thread would only add a millisecond."""
         if not self.is_sqlite:
             return await self.read(query, *args, **kw)
-        with self._connection() as connection, connection.begin():
+        with self._sorted_errors(), self._connection() as connection, connection.begin():
             return query(connection, *args, **kw)
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
@@ -93,7 +112,7 @@ class Database:
         self, pool: ThreadPoolExecutor, begin: str, work: Callable[[Connection], T], *, durable: bool = True
     ) -> T:
         def transact() -> T:
-            with self._connection() as connection, connection.begin():
+            with self._sorted_errors(), self._connection() as connection, connection.begin():
                 if self.is_sqlite:
                     _begin_sqlite(connection, begin, durable=durable)
                 elif not durable:
@@ -115,7 +134,7 @@ class Database:
         """Rewrites a SQLite file so that nothing deleted stays in it. False if a reader kept its log in use."""
 
         def rewrite() -> bool:
-            with self.engine.connect() as connection:
+            with self._sorted_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql("VACUUM")
                 return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
 
@@ -146,7 +165,8 @@ def _begin_sqlite(connection: Connection, begin: str, *, durable: bool) -> None:
 
 def _migrate(connection: Connection) -> None:
     lock(connection, "migrations")
-    migrations.upgrade(connection)
+    with _MIGRATING:
+        migrations.upgrade(connection)
 
 
 def lock(connection: Connection, *name: str, shared: bool = False) -> None:

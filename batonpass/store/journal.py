@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json, digest
 from batonpass.store import episodes, outbox
 from batonpass.store.database import lock, upsert
@@ -42,6 +43,7 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
     if commit.plan:
         plan = commit.plan.data()
         row |= {"plan": digest(plan), "id": commit.id, "user_id": commit.run.user, "unread_input": None}
+        row["started_at"] = commit.run.began
         row["input_digest"] = commit.checkpoint.input_digest
         upsert(connection, plans, {"digest": row["plan"], "plan": plan}, overwrite=False)
     if before:
@@ -93,10 +95,21 @@ def _write_reviews(connection: Connection, commit: Commit) -> None:
     for change in commit.changes:
         if (event := change.event).kind == "decided":
             row = event.model_dump(include={"decision", "note", "edit", "timed_out"})
-            row |= {"decided_by": event.by, "decided_at": change.at}
+            row |= {"decided_by": event.by, "decided_at": change.at, "decided_in": commit.execution}
             connection.execute(update(reviews).where(reviews.c.id == event.review).values(row))
 
 
 def _event_row(change: Change) -> dict[str, Json]:
     event = change.event
     return {"id": change.id, "at": change.at, "state": change.state, "kind": event.kind, "details": event.details()}
+
+
+def decisions_in(connection: Connection, execution: str, ids: list[str]) -> list[RecordedDecision]:
+    """What people decided of some reviews in one execution. A reset makes another, which asks again."""
+    query = select(reviews, runs.c.executions).join(runs, runs.c.key == reviews.c.run)
+    rows = connection.execute(query.where(reviews.c.id.in_(ids), reviews.c.decision.is_not(None), ~reviews.c.timed_out))
+    return [
+        RecordedDecision(id=row.id, decision=row.decision, by=row.decided_by, note=row.note, edit=row.edit)
+        for row in rows
+        if row.decided_in == execution or (row.decided_in is None and row.executions == [execution])
+    ]

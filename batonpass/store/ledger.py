@@ -16,6 +16,8 @@ from batonpass.store.erasures import erased_since
 from batonpass.store.tables import effects
 
 MAX_BUSY_WAIT = 3.0
+# In place of a result: why it could not be kept; or the result, which its type has not accepted.
+UNUSABLE, UNCHECKED = "$unusable", "$unchecked"
 Verdict = Literal["go", "done", "busy", "unknown", "differs", "erased"]
 
 
@@ -39,6 +41,10 @@ class Answer:
     result: Json = None  # If it is done.
     wait: float = 0  # If it is busy.
     holders: str = ""  # If its outcome is unknown.
+
+
+def is_marked(result: Json, *marks: str) -> bool:
+    return isinstance(result, dict) and any(mark in result for mark in marks)
 
 
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
@@ -87,13 +93,11 @@ def finish(connection: Connection, claim: Claim, result: Json) -> None:
 
 
 def confirm(connection: Connection, claim: Claim, result: Json) -> None:
-    """Takes a person's word that an attempt went through. A finished effect's record stays as it is."""
-    doubtful = (
-        effects.c.key.in_(claim.keys),
-        effects.c.status == "started",
-        effects.c.arguments == claim.arguments,
+    """Takes a person's word that an attempt went through. A finished effect keeps its result, if it has one."""
+    rows = connection.execute(
+        select(effects).where(effects.c.key.in_(claim.keys), effects.c.arguments == claim.arguments)
     )
-    if keys := tuple(connection.scalars(select(effects.c.key).where(*doubtful))):
+    if keys := tuple(row.key for row in rows if row.status == "started" or is_marked(row.result, UNUSABLE, UNCHECKED)):
         finish(connection, replace(claim, keys=keys), result)
 
 

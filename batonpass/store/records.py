@@ -144,6 +144,12 @@ def stored_run(connection: Connection, key: str) -> StoredRun:
     return StoredRun.model_validate(connection.execute(query).one())
 
 
+def get_plan(connection: Connection, digest: str) -> Plan:
+    if (stored := connection.scalar(select(plans.c.plan).where(plans.c.digest == digest))) is None:
+        raise NotFoundError("The run's plan is not in this database. All workers must share one.")
+    return Plan.model_validate(stored)
+
+
 def input_of(connection: Connection, run: RunInfo) -> Json:
     checkpoint = stored_run(connection, run.key).checkpoint
     return blobs.load(connection, run.user, checkpoint.input) if checkpoint else None

@@ -106,7 +106,8 @@ reviews = _table(
     Column("fingerprint", Text),
     Column("decision", Text),
     Column("decided_by", Text),
-    Column("decided_at", Double),
+    Column("decided_at", Double, index=True),
+    Column("decided_in", Text),  # The execution.
     Column("timed_out", Boolean),
     Column("note", Text),
     Column("edit", JSON),

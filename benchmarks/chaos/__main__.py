@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from batonpass import BatonpassError, Client, Settings
 from batonpass.connection.discovery import connect
-from batonpass.store.database import AWAY
+from batonpass.store.database import DatabaseAwayError
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
@@ -43,7 +43,7 @@ async def start_runs(client, count, seconds):
     for number in range(count):
         id = f"order-{number}"
         while True:
-            with suppress(BatonpassError, *AWAY):
+            with suppress(BatonpassError, DatabaseAwayError):
                 await client.start("orders", {"user": f"user-{number % 20}", "order": id}, id=id)
                 break
             await asyncio.sleep(0.5)

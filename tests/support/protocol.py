@@ -11,6 +11,7 @@ from batonpass.protocol import commits, events, jobs, keys, outcomes
 SNAPSHOT = Path(__file__).parents[1] / "protocol" / "schemas.json"
 ROOTS = (
     jobs.Begin | jobs.Begun | jobs.Job | jobs.SentMessage | jobs.CheckedMessage | jobs.Resume,
+    jobs.Assignment | jobs.Stashing | jobs.DecisionQuery | jobs.RecordedDecision,
     commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema | outcomes.StoredReply,
 )
 

@@ -155,3 +155,12 @@ def mermaid(plan: Plan) -> str:
         label = f'|"{escaped}"|' if escaped else ""
         lines.append(f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}")
     return "\n".join(lines)
+
+
+def why_not_from(plan: Plan, state: str, outputs: set[str]) -> str | None:
+    """Why a rerun that has some outputs could not start at a state, if it could not."""
+    if state not in (states := [step.name for step in states_of(plan)]):
+        return f"Today's pipeline has no state {state!r}. {suggest(state, states)}"
+    if missing := lacking(plan, state, outputs):
+        return f"Today's pipeline needs the output of {', '.join(missing)}, which that checkpoint lacks."
+    return None

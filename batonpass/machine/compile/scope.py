@@ -25,8 +25,7 @@ class Scope:
         root, *fields = path.removesuffix("?").split(".")
         if root not in self.scope:
             raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
-        source = Source(root=root, fields=fields, optional=path.endswith("?"))
-        self.source_type(source)
+        source = Source(root=root, fields=typecheck.stored_path(self.scope[root], fields), optional=path.endswith("?"))
         if source not in self.needs:
             self.needs.append(source)
         return source

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine import states
+from batonpass.machine import codec, states
 from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.names import activity_name, arguments_model
 from batonpass.machine.compile.scope import Scope
@@ -214,12 +214,11 @@ class StepCompiler(Scope):
         if isinstance(policy, str):
             step.on_failure = policy
             return
-        adapter = TypeAdapter(output)
         try:
-            value = adapter.validate_python(policy.value)
+            value = TypeAdapter(output).validate_python(policy.value)
         except ValidationError as error:
             raise MachineError(f"its Default is not a {label(output)}: {explain(error)}") from None
-        step.on_failure, step.default = "default", adapter.dump_python(value, mode="json", by_alias=True)
+        step.on_failure, step.default = "default", codec.dump(value)
 
     def gate(
         self,
@@ -270,7 +269,7 @@ class StepCompiler(Scope):
             return Routing(edges={OTHERWISE: edge(then)} if then else {})
         routing = Routing(edges={value: edge(target) for value, target in then.targets.items()})
         if isinstance(then.on, str):
-            routing.field = what = then.on
+            routing.field, what = ".".join(typecheck.stored_path(output, then.on.split("."))), then.on
             values = typecheck.choices(typecheck.field_type(output, then.on.split(".")))
         else:
             routing.function, what = self.function(then.on, output, {}), then.on.__name__

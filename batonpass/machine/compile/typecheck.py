@@ -83,6 +83,17 @@ def model_fields(model: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
+def stored_path(annotation: Any, fields: Sequence[str]) -> list[str]:
+    """A path as the JSON has it. That differs where a field is written under an alias of its own."""
+    path = []
+    for name in fields:
+        owners = [member for member in members(annotation) if is_model(member)]
+        named = {field.alias or key: field for owner in owners for key, field in owner.model_fields.items()}
+        path.append((name in named and named[name].serialization_alias) or name)
+        annotation = field_type(annotation, [name])
+    return path
+
+
 def field_type(annotation: Any, fields: Sequence[str]) -> Any:
     for name in fields:
         present = [member for member in members(annotation) if member is not NoneType]
@@ -90,7 +101,8 @@ def field_type(annotation: Any, fields: Sequence[str]) -> Any:
             if all(member is Any or (get_origin(member) or member) is dict for member in present):
                 return Any
             raise MachineError(f"{label(annotation)} has no field {name!r}.")
-        known = model_fields(present[0])
+        written = {field.serialization_alias: field.annotation for field in present[0].model_fields.values()}
+        known: dict[str, Any] = {key: kind for key, kind in written.items() if key} | model_fields(present[0])
         if name not in known:
             raise MachineError(f"{label(present[0])} has no field {name!r}. {suggest(name, known)}")
         annotation = known[name] | None if NoneType in members(annotation) else known[name]

@@ -23,7 +23,7 @@ from batonpass.protocol.values import Json, clip
 MAX_BACKOFF = 60.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
 # No other model or default mends these, and a stand-in would hide them.
-ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed")
+ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed")
 
 
 def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
@@ -119,7 +119,7 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
         judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
         visit.exchanges.append(exchange)
         if judged:
-            exchange.result, exchange.error = judged.result, judged.error
+            exchange.result, exchange.error = judged.result, judged.error and clip(judged.error, 1000)
         elif call.error is None and call.digest in this_turn:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None:

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
 from batonpass.protocol.commits import Change
@@ -31,6 +32,14 @@ class Run:
         """Counted by purpose, so that a workflow task which is redone beside a new signal makes the same ids."""
         self._issued[purpose] += 1
         return digest(self.seed(), purpose, self._issued[purpose])
+
+    def since(self, format: int) -> bool:
+        """Whether to behave as that format does. An execution keeps the one that it began with, so that it replays."""
+        return self.checkpoint.format >= format
+
+    @cached_property
+    def plan_digest(self) -> str:
+        return digest(self.plan.data())
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]
@@ -82,7 +91,7 @@ class Run:
     def allowance(self, visit: Visit) -> int:
         """The bytes that one of this visit's values may take in history before it goes by reference.
 
-        Shares are sized so that a whole checkpoint fits in one of Temporal's 2 MB payloads.
+        Shares are sized so that most checkpoints fit in one of Temporal's payloads.
         """
         parent = self.parent(visit)
         if parent is None:

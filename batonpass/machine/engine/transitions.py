@@ -59,8 +59,6 @@ def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, 
     id = f"{parent.id}/{slot}"
     child = Visit(id=id, state=state, nonce=run.new_id(id), parent=parent.id, slot=slot)
     child.item, child.arguments = item, arguments
-    if run.step(parent).kind == "parallel":
-        child.notes = list(parent.notes)
     parent.phase = "join"
     _add(run, child)
 
@@ -178,13 +176,15 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
     run.record(events.Trouble(kind="parked", cause=failure.cause, message=visit.failure.message), visit)
 
 
-def refuse(run: Run, signal: str, reason: str) -> None:
+def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
     checkpoint = run.checkpoint
     refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
-    if checkpoint.refusals <= KEPT_REFUSALS:  # A flood of junk must not become a flood of writes.
-        run.record(events.Refused(signal=refusal.signal, reason=refusal.reason))
+    # A flood of junk must not become a flood of writes, but whoever sent a message or a decision must be able to learn.
+    if checkpoint.refusals <= KEPT_REFUSALS or (signal in ("message", "review") and run.since(2)):
+        named = {} if id is None else {"id": printable(clip(str(id), 200))}
+        run.record(events.Refused(signal=refusal.signal, reason=refusal.reason, **named))
 
 
 def end(run: Run, status: Status, reason: str = "") -> None:

@@ -6,7 +6,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Output, Visit
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import INPUT, ITEM, Shape, Source
-from batonpass.protocol.values import Json, encode, is_ref, pick, titles_first
+from batonpass.protocol.values import Json, encode, inline, is_ref, pick, titles_first
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
@@ -29,7 +29,7 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
 def shown(run: Run, visit: Visit) -> dict[str, Json]:
     """What a Wait shows to whoever is to answer it."""
     sees = run.step(visit).sees
-    values = {root: output.value for root, output in inputs(run, visit, sees).items()}
+    values = {root: inline(output.value) for root, output in inputs(run, visit, sees).items()}
     return {
         source.path: value if is_ref(value) else pick(value, source.fields)
         for source in sees
@@ -66,7 +66,7 @@ def result(run: Run) -> RunResult:
     states = {state: usage.model_dump() for state, usage in checkpoint.usage.items()}
     return RunResult(
         status=run.status,
-        output=output.value if output and run.status == "done" else None,
+        output=inline(output.value) if output and run.status == "done" else None,
         degraded=sorted(checkpoint.degraded),
         usage=checkpoint.total_usage.model_dump() | {"states": states},
         reason=checkpoint.ending.reason if checkpoint.ending else "",

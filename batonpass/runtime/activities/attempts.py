@@ -13,17 +13,18 @@ from batonpass import telemetry
 from batonpass.admission.limiter import NotAdmittedError
 from batonpass.errors import InputError, NotFoundError, SetupError
 from batonpass.models.base import CallError
-from batonpass.protocol.jobs import Job
+from batonpass.protocol.jobs import JUDGE, LEARN, TURN, Assignment
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, failed
 from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
 from batonpass.runtime.activities.context import Services, StepContext
 from batonpass.settings import without_secrets
-from batonpass.store.database import AWAY
+from batonpass.store.database import DatabaseAwayError
 from batonpass.store.erasures import ErasedError
 
 log = structlog.get_logger(__name__)
 
+_ASKING = (TURN, LEARN, JUDGE)
 Work = Callable[[StepContext], Awaitable[Outcome]]
 
 
@@ -54,13 +55,13 @@ def as_failure(error: Exception) -> Failed:
             failure.after, failure.in_doubt = error.pause, error.in_doubt
         case CodeError():
             failure = failed(error.cause, str(error))
+        case DatabaseAwayError():
+            failure = failed("database_away", "The database is locked or unreachable.", "wait")
+            failure.after, failure.in_doubt = 2, True
         case SetupError():
             failure = failed("setup", str(error))
         case ErasedError() | NotFoundError():
             failure = failed("data_missing", str(error))
-        case _ if isinstance(error, AWAY):
-            failure = failed("database_away", "The database is locked or unreachable.", "wait")
-            failure.after, failure.in_doubt = 2, True
         case _:
             log.error("unexpected error", exc_info=error)
             failure = failed("internal_error", describe(error), "attempt")
@@ -75,18 +76,18 @@ def as_outcome(error: Exception) -> Outcome:
     return as_failure(error)
 
 
-async def attempt(work: Work, services: Services, job: Job) -> Outcome:
+async def attempt(work: Work, services: Services, job: Assignment) -> Outcome:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
     info, started = activity.info(), time.monotonic()
-    operation, role = ("invoke_agent", "agent") if job.step.prompting else ("execute_tool", "tool")
-    about = {f"gen_ai.{role}.name": job.step.name, "gen_ai.conversation.id": job.run.key}
+    operation, role = ("invoke_agent", "agent") if info.activity_type in _ASKING else ("execute_tool", "tool")
+    about = {f"gen_ai.{role}.name": job.visit.state, "gen_ai.conversation.id": job.run.key}
     with (
-        structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.step.name),
-        telemetry.span(operation, job.step.name, about, run=job.run.key) as span,
+        structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.visit.state),
+        telemetry.span(operation, job.visit.state, about, run=job.run.key) as span,
     ):
         try:
             async with heartbeats():
-                outcome = await work(await services.context(job))
+                outcome = await work(await services.context(await services.job(job)))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():
                 raise
@@ -98,9 +99,9 @@ async def attempt(work: Work, services: Services, job: Job) -> Outcome:
             if outcome.retry != "wait":
                 log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
     if (usage := outcome.usage).requests:
-        telemetry.TOKENS.labels(job.run.pipeline, job.step.name, "input").inc(usage.input_tokens)
-        telemetry.TOKENS.labels(job.run.pipeline, job.step.name, "output").inc(usage.output_tokens)
-        telemetry.COST.labels(job.run.pipeline, job.step.name).inc(usage.cost)
+        telemetry.TOKENS.labels(job.run.pipeline, job.visit.state, "input").inc(usage.input_tokens)
+        telemetry.TOKENS.labels(job.run.pipeline, job.visit.state, "output").inc(usage.output_tokens)
+        telemetry.COST.labels(job.run.pipeline, job.visit.state).inc(usage.cost)
     if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
         raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
     return outcome

@@ -1,27 +1,38 @@
 """The local activity that validates a new run's input, and returns today's plan for it to keep."""
 
+from functools import partial
+from typing import Any
+
 from batonpass.errors import InputError, RefusedError
+from batonpass.machine.compile import graph, typecheck
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
 from batonpass.protocol.plan import INPUT, Plan
-from batonpass.protocol.values import Json, bad_name, digest, pick
-from batonpass.runtime.activities.code import CodeError, offload
+from batonpass.protocol.values import Json, bad_name, input_digest, pick
+from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.values import validate_sent
 from batonpass.store.blobs import BlobStore
 
 
 async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
     begun = jobs.Begun(host=services.host)
+    plan = services.plans[begin.pipeline]
+    if begin.enter:
+        begun.problem = graph.why_not_from(plan, begin.enter, set(begin.outputs))
+        begun.plan = None if begun.problem else plan
     if begin.resuming or begin.input is None:
         return begun
-    plan = services.plans[begin.pipeline]
-    begun.input_digest = digest(begin.input)
+    begun.input_digest = input_digest(begin.input)
     try:
         if problem := bad_name(begin.input.get("user")):
             raise InputError(f"user: {problem}")
         begun.user = begin.input["user"]
-        value = await offload(lambda: services.code.validate(plan.input, begin.input, exact=True, spare=["user"]))
-        begun.groups = _groups(plan, value)
+        value = await offload(
+            partial(validate_sent, services.code, plan.input, begin.input, "user", plan.given_to_code(INPUT))
+        )
+        begun.groups = _groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
         begun.plan = plan
     except (InputError, CodeError, RefusedError) as error:
@@ -29,12 +40,12 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
     return begun
 
 
-def _groups(plan: Plan, value: Json) -> dict[str, str]:
+def _groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:
     groups = {}
     for step in plan.steps.values():
         for path in [path for gate in step.gates for path in (gate.to, gate.escalate_to) if path]:
             root, *fields = path.split(".")
-            if root == INPUT and fields and (group := pick(value, fields)) is not None:
+            if root == INPUT and fields and (group := pick(value, typecheck.stored_path(kind, fields))) is not None:
                 if problem := bad_name(group):
                     raise InputError(f"{'.'.join(fields)}: {problem}")
                 groups[path] = group

@@ -1,30 +1,23 @@
 """Today's code, found by the names in a run's plan. It runs only in activities."""
 
-import asyncio
 import inspect
-import json
-import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, reduce
 from importlib import import_module
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic import BaseModel, ValidationError
 
-from batonpass.errors import InputError, MachineError, suggest
+from batonpass.errors import MachineError
 from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
-from batonpass.machine.compile.typecheck import model_fields, signature
+from batonpass.machine.compile.typecheck import signature
 from batonpass.protocol import aliases
-from batonpass.protocol.plan import SUBJECT, Function, Shape
-from batonpass.protocol.values import Json, clip, encode, explain, misfit, printable, problems, unfit
-
-T = TypeVar("T")
-
-CODE_SECONDS = 30
+from batonpass.protocol.plan import Shape, Step
+from batonpass.protocol.values import Json, clip, explain, printable
 
 
 class CodeError(Exception):
@@ -36,31 +29,8 @@ class CodeError(Exception):
 
 
 @cache
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
-
-
-@cache
-def _schema(model: type[BaseModel]) -> dict[str, Json]:
+def json_schema(model: type[BaseModel]) -> dict[str, Json]:
     return model.model_json_schema()
-
-
-@cache
-def _runs_code(model: type[BaseModel]) -> bool:
-    return bool(
-        re.search(
-            r"function-|post_init|default_factory|computed|'custom_init': True", repr(model.__pydantic_core_schema__)
-        )
-    )
-
-
-async def offload(work: Callable[[], T]) -> T:
-    """Runs validators, routes and rules off the event loop, where a slow one would stop every heartbeat."""
-    try:
-        async with asyncio.timeout(CODE_SECONDS):
-            return await asyncio.to_thread(work)
-    except TimeoutError:
-        raise CodeError("code_failed", f"A validator, route or rule took over {CODE_SECONDS} s.") from None
 
 
 class Code:
@@ -107,91 +77,16 @@ class Code:
         self.activity(name)
         return arguments_model(self._activities[name])
 
-    def bind_arguments(self, name: str, given: list[Any] | dict[str, Json]) -> tuple[dict[str, Any], dict[str, Json]]:
-        """An activity's arguments, given in order or by name, by name: as objects, and as JSON."""
-        parameters = self.parameters(name)
-        names = list(model_fields(parameters))
-        try:
-            if len(given) > len(names):
-                raise InputError(f"it takes {len(names)} argument(s), not {len(given)}")
-            named = given if isinstance(given, dict) else dict(zip(names, given, strict=False))
-            parsed = parse(parameters, to_jsonable_python(named, by_alias=True))
-        except (InputError, PydanticSerializationError) as error:
-            raise CodeError("code_changed", f"The arguments do not fit {name}: {error}") from None
-        return dict(zip(names, dict(parsed).values(), strict=True)), parsed.model_dump(mode="json", by_alias=True)
+    def output_type(self, step: Step) -> Any:
+        """Today's type of a step's output, or None if only the recorded schema is left."""
+        if step.output and step.output.name:
+            return self.find(step.output.name)
+        function = self._activities.get(step.calling.activity) if step.calling else None
+        return function and (signature(function).return_annotation or NoneType)
 
     def schema(self, shape: Shape) -> dict[str, Json]:
         model = self.find(shape.name)
-        return _schema(model) if model else shape.json_schema
-
-    def has_validators(self, shape: Shape | None) -> bool:
-        model = self.find(shape.name) if shape else None
-        return model is None or _runs_code(model)
-
-    def validate(self, shape: Shape, value: Json, *, exact: bool = False, spare: Iterable[str] = ()) -> Json:
-        """The value as its type would write it, or `InputError`.
-
-        People's values are held `exact`: a field that the type lacks is a misspelling, unless it is `spare`.
-        """
-        if problem := unfit(value):
-            raise InputError(problem)
-        schema = self.schema(shape)
-        if isinstance(value, dict) and "properties" in schema:
-            known = schema["properties"]
-            value = {name: item for name, item in value.items() if name in known or name not in spare}
-            if exact and not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known.keys())):
-                raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
-        if model := self.find(shape.name):
-            return parse(model, value).model_dump(mode="json", by_alias=True)
-        if schema:
-            _check_schema(schema, value)
-        return value
-
-    def call(self, function: Function, scope: Mapping[str, Json], subject: Json = None) -> Any:
-        """Calls a route, a rule or the like."""
-        scope = {**scope, SUBJECT: subject}
-        arguments = self.arguments(function, scope)
-        try:
-            return self.find(function.name)(**arguments)
-        except Exception as error:
-            raise CodeError("code_failed", f"{function.name} raised {describe(error)}") from None
-
-    def arguments(self, function: Function, scope: Mapping[str, Json]) -> dict[str, Any]:
-        """What `scope` has for today's function, each in the type that its parameter asks for."""
-        if (found := self.find(function.name)) is None:
-            raise CodeError("code_missing", f"This run needs the function {function.name}, which is gone.")
-        arguments = {}
-        for name, parameter in signature(found).parameters.items():
-            origin = function.params.get(name)
-            if origin is None and parameter.default is parameter.empty:
-                raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
-            if origin is not None and origin in scope:
-                try:
-                    arguments[name] = parse(
-                        self.find(function.classes.get(name)) or parameter.annotation, scope[origin]
-                    )
-                except InputError as error:
-                    raise CodeError("code_changed", f"`{name}` no longer fits {function.name}: {error}") from None
-        return arguments
-
-
-def parse(kind: Any, value: Json) -> Any:
-    try:
-        return _adapter(kind).validate_json(encode(value))
-    except ValidationError as error:
-        raise misfit(problems(error)) from None
-    except Exception as error:
-        raise CodeError("code_failed", f"A validator of {kind} raised {describe(error)}") from None
-
-
-def _check_schema(schema: dict[str, Json], value: Json) -> None:
-    import jsonschema
-
-    if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value)):
-        # Only the message for a missing field leaves the value out.
-        rule = f"must have {error.validator} {json.dumps(error.validator_value)}"
-        path = ".".join(map(str, error.absolute_path)) or "the value"
-        raise misfit({path: error.message if error.validator == "required" else rule})
+        return json_schema(model) if model else shape.json_schema
 
 
 def describe(error: BaseException) -> str:

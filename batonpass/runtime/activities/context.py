@@ -1,22 +1,28 @@
 """`StepContext`: one job, with its inputs loaded and the worker's services at hand."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 from batonpass.admission.limiter import Limiter
 from batonpass.gate.decided_cases import DecidedCases
+from batonpass.machine import codec
+from batonpass.machine.codec import Validators
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.requirements import Findings, check
 from batonpass.models.registry import Models
-from batonpass.protocol.jobs import Host, Job
+from batonpass.protocol.jobs import Assignment, Host, Job
 from batonpass.protocol.outcomes import Produced
-from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, Function, Plan, ReviewRule, Source, Step
-from batonpass.protocol.values import Json, pick, text_of
-from batonpass.runtime.activities.code import Code, CodeError, offload
+from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, SUBJECT, Function, Plan, ReviewRule, Source, Step
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, hide, is_ref, pick, text_of
+from batonpass.runtime.activities import values
+from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.runtime.activities.effects import Effects
+from batonpass.runtime.activities.isolation import offload
+from batonpass.store import records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
@@ -38,17 +44,36 @@ class Services:
     limiter: Limiter
     effects: Effects
     replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
+    _recorded: dict[str, Plan] = field(default_factory=dict)
 
     async def context(self, job: Job) -> "StepContext":
         blobs = BlobStore(self.database, job.run.user, job.run.began)
-        values = {root: await blobs.load(output.value) for root, output in job.inputs.items()}
-        return StepContext(self, job, self.code, self.memory, blobs, values)
+        inputs = {root: await blobs.load(output.value, secrets=True) for root, output in job.inputs.items()}
+        plan = await self.plan(job.plan) if job.plan else self.plans[job.run.pipeline]
+        return StepContext(self, job, plan, self.code, self.memory, blobs, inputs)
+
+    async def plan(self, digest: str) -> Plan:
+        if digest not in self._recorded:
+            self._recorded[digest] = await self.database.read(records.get_plan, digest)
+        return self._recorded[digest]
+
+    async def job(self, sent: Job | Assignment) -> Job:
+        if isinstance(sent, Job):
+            return sent
+        if sent.pages:
+            sent = Assignment(**await BlobStore(self.database, sent.run.user, sent.run.began).load_pages(sent.pages))
+        steps = (await self.plan(sent.plan)).steps
+        step = steps[sent.visit.state]
+        return Job(
+            **dict(sent), step=step, tools=[steps[name] for name in step.prompting.tools] if step.prompting else []
+        )
 
 
 @dataclass
 class StepContext:
     services: Services
     job: Job
+    plan: Plan
     code: Code
     memory: Memory
     blobs: BlobStore
@@ -70,15 +95,19 @@ class StepContext:
     def read(self, source: Source) -> Json:
         return pick(self.values.get(source.root), source.fields)
 
+    @cached_property
     def shown_values(self) -> dict[str, Json]:
-        """The inputs without the conversation, which only extraction reads."""
-        given = self.values.get(INPUT)
+        """The inputs without their secrets, and without the conversation, which only extraction reads."""
+        shown = {
+            root: hide(value) if is_ref(self.job.inputs[root].value) else value for root, value in self.values.items()
+        }
+        given = shown.get(INPUT)
         if not (isinstance(given, dict) and CONVERSATION in given):
-            return self.values
-        return self.values | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
+            return shown
+        return shown | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
 
     def shown(self, source: Source) -> Json:
-        return pick(self.shown_values().get(source.root), source.fields)
+        return pick(self.shown_values.get(source.root), source.fields)
 
     async def case_text(self) -> str:
         """What the step sees, as the text by which similar cases are found."""
@@ -88,24 +117,35 @@ class StepContext:
     async def stash(self, value: Json) -> Json:
         return await self.blobs.stash(value, self.job.allowance)
 
-    async def produce(self, value: Json, *, exact: bool = False, validated: bool = False) -> Produced:
-        """Validates a value as the step's output, and asks the route and the review's rule about it."""
+    @cached_property
+    def validated(self) -> Validators:
+        """The validators that have been run on its inputs."""
+        return values.validators_behind(self.code, self.plan, self.step)
+
+    async def validate(self, value: Json, done: Validators | None = None) -> Json:
+        """A value as the step's output. `done` is as in `codec.load`."""
+        if (shape := self.step.output) is None:
+            return value
+        kind = self.code.output_type(self.step)
+        needed = self.plan.given_to_code(self.step.name) if kind and codec.may_change(kind) else set()
+        work = partial(values.validate, kind, shape, value, done=done, needed=needed)
+        # Only users' own code can be slow enough to need a thread, and so can a very long value.
+        return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
+
+    async def produce(self, output: Json, *, by_a_person: bool = False, limit: int = MAX_VALUE_BYTES) -> Produced:
+        """Asks the route, the review's rule and the user's requirements about a valid output."""
 
         def judge() -> Produced:
-            shape = None if validated else self.step.output
-            output = self.code.validate(shape, value, exact=exact, spare=("confidence", "id")) if shape else value
             doubt = self.rule(self.step.review, output)
-            return Produced(kind="output", output=output, route=self._route(output), doubts=[doubt] if doubt else [])
+            return Produced(kind="output", route=self._route(output), doubts=[doubt] if doubt else [])
 
-        # Only users' own code can be slow enough to need a thread, and so can a very long value.
-        is_quick = not (self.step.functions or self.code.has_validators(self.step.output)) and len(str(value)) < _QUICK
-        produced = judge() if is_quick else await offload(judge)
+        produced = await offload(judge) if self.step.functions else judge()
         if self.step.prompting and self.step.prompting.enforce:
-            findings = await self.requirements(produced.output)
+            findings = await self.requirements(output)
             produced.violations, produced.needs_person = findings.violations, bool(findings.reviews)
             produced.doubts += findings.reviews
-            produced.unjudged = bool(findings.for_a_judge) and not exact  # A person is their own judge.
-        produced.output = await self.stash(produced.output)
+            produced.unjudged = bool(findings.for_a_judge) and not by_a_person  # They are their own judge.
+        produced.output = await self.blobs.stash(output, self.job.allowance, limit)
         return produced
 
     async def requirements(self, output: Json) -> Findings:
@@ -118,8 +158,10 @@ class StepContext:
         return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: self.code.find(name)(*on)))
 
     def ask(self, function: Function, subject: Json, arguments: dict[str, Json] | None = None) -> Json:
-        scope = self.values | {f"${name}": value for name, value in (arguments or {}).items()}
-        return self.code.call(function, scope, subject)
+        scope = self.values | {SUBJECT: subject} | {f"${name}": value for name, value in (arguments or {}).items()}
+        calling = self.step.calling
+        own = self.code.parameters(calling.activity) if arguments and calling else self.code.output_type(self.step)
+        return values.call(self.code, function, scope, self.validated | (codec.validators(own) if own else set()))
 
     def rule(self, gate: ReviewRule | None, subject: Json, arguments: dict[str, Json] | None = None) -> str | None:
         """The reason that a review's `when` gives for asking a person, if it does. It may return its own."""

@@ -5,16 +5,30 @@ from functools import partial
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from batonpass.protocol import jobs
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.values import Json, Record
-from batonpass.runtime.activities import accept, begin, call, classify, commit, edit, message, split
+from batonpass.runtime.activities import accept, begin, call, classify, commit, decisions, edit, message, pages, split
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
 from batonpass.runtime.activities.attempts import Work, attempt
+from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.context import Services
+from batonpass.runtime.payloads import raw
+from batonpass.settings import without_secrets
+from batonpass.store.database import DatabaseAwayError
 
+_ATTEMPTS = 3
+_LOCAL: dict[str, tuple[type[Record], Callable[[Services, Any], Awaitable[Any]]]] = {
+    jobs.BEGIN: (jobs.Begin, begin.begin),
+    jobs.COMMIT: (Commit, commit.commit),
+    jobs.CHECK_MESSAGE: (jobs.SentMessage, message.check_message),
+    jobs.RECALL_DECISIONS: (jobs.DecisionQuery, decisions.recall_decisions),
+    jobs.STASH: (jobs.Stashing, pages.stash),
+    jobs.FETCH: (jobs.Stashing, pages.fetch),
+}
 _STEPS: dict[str, Work] = {
     jobs.TURN: partial(with_model, turn.turn),
     jobs.LEARN: partial(with_model, learn.learn),
@@ -28,17 +42,30 @@ _STEPS: dict[str, Work] = {
 
 
 def definitions(services: Services) -> list[Callable[..., Any]]:
-    def define(name: str, takes: type[Record], work: Callable[[Services, Any], Awaitable[Any]]) -> Callable[..., Any]:
+    def define(name: str, takes: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]) -> Any:
         @activity.defn(name=name)
-        async def run(payload: dict[str, Json]) -> Json:
-            result = await work(services, takes.model_validate(payload))
-            return result.data() if isinstance(result, Record) else result
+        async def run(payload: dict[str, Json]) -> Any:
+            result = await work(services, takes(payload))
+            return raw(result.data() if isinstance(result, Record) else result)
 
         return run
 
     return [
-        define(jobs.BEGIN, jobs.Begin, begin.begin),
-        define(jobs.COMMIT, Commit, commit.commit),
-        define(jobs.CHECK_MESSAGE, jobs.SentMessage, message.check_message),
-        *(define(name, jobs.Job, partial(attempt, work)) for name, work in _STEPS.items()),
+        *(define(name, takes.model_validate, partial(_until_stored, work)) for name, (takes, work) in _LOCAL.items()),
+        *(define(name, _assignment, partial(attempt, work)) for name, work in _STEPS.items()),
     ]
+
+
+def _assignment(payload: Json) -> jobs.Assignment:
+    return (jobs.Job if "step" in payload else jobs.Assignment).model_validate(payload)
+
+
+async def _until_stored(work: Callable[[Services, Any], Awaitable[Any]], services: Services, given: Any) -> Any:
+    """Only a database that is away is waited for without end. Anything else fails the workflow, which is listed."""
+    try:
+        return await work(services, given)
+    except DatabaseAwayError:
+        raise
+    except Exception as error:
+        message = f"{activity.info().activity_type} failed. {without_secrets(describe(error))}"
+        raise ApplicationError(message, non_retryable=activity.info().attempt >= _ATTEMPTS) from None

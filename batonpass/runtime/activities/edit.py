@@ -1,15 +1,25 @@
 """The local activity that validates a reviewer's edit."""
 
+from functools import partial
+
 from batonpass.protocol.outcomes import Outcome, Produced
-from batonpass.runtime.activities.code import offload, parse
+from batonpass.protocol.plan import Shape
 from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.values import validate_edit
 
 
 async def edit(context: StepContext) -> Outcome:
-    visit, calling = context.job.visit, context.step.calling
+    step, visit, code = context.step, context.job.visit, context.code
     assert visit.review and visit.given
-    value = visit.given.value
-    if visit.review.kind == "action" and calling:
-        parsed = await offload(lambda: parse(context.code.parameters(calling.activity), value))
-        return Produced(kind="output", output=await context.stash(parsed.model_dump(mode="json", by_alias=True)))
-    return await context.produce(value, exact=True)
+    action = step.calling if visit.review.kind == "action" else None
+    if visit.given.validated:  # It is being applied again, from the record.
+        value = await context.blobs.load(visit.given.value, secrets=True)
+    else:
+        kind = code.parameters(action.activity) if action else code.output_type(step)
+        needed = None if action else context.plan.given_to_code(step.name)
+        before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
+        value = await offload(partial(validate_edit, kind, step.output or Shape(), before, visit.given.value, needed))
+    if action:
+        return Produced(kind="output", output=await context.stash(value))
+    return await context.produce(value, by_a_person=True)

@@ -3,21 +3,18 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 from uuid import uuid4
 
-from pydantic_core import to_jsonable_python
-
 from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import Job
-from batonpass.protocol.values import Json, digest, unfit
+from batonpass.protocol.values import Json, digest
 from batonpass.settings import without_secrets
 from batonpass.store import blobs, ledger
-from batonpass.store.database import AWAY, Database
+from batonpass.store.database import Database, DatabaseAwayError
 
 Act: TypeAlias = Callable[[], Awaitable[Json]]
 
@@ -44,9 +41,9 @@ class InDoubtError(Exception):
 class StillRunningError(CallError):
     """A blocking activity has run out of time, but nothing can stop its thread."""
 
-    def __init__(self, message: str, thread: Future[Any]) -> None:
+    def __init__(self, message: str, result: Act) -> None:
         super().__init__("timeout", message, transient=True, in_doubt=True)
-        self.thread = thread
+        self.result = result
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class Effects:
             unrecorded=job.run.recovered,
         )
         if job.visit.given:
-            result = await self.database.read(blobs.load, job.run.user, job.visit.given.value)
+            result = await self.database.read(blobs.load, job.run.user, job.visit.given.value, secrets=True)
             await self.database.write(ledger.confirm, claim, result)
             return result
         try:
@@ -138,24 +135,32 @@ class Effects:
         return answer
 
     async def _give_up(self, claim: ledger.Claim, error: CallError) -> None:
-        with suppress(*AWAY):  # The claim then runs out, which leaves the outcome unknown: the safe side.
+        with suppress(DatabaseAwayError):  # The claim then runs out, which leaves the outcome unknown: the safe side.
             if isinstance(error, StillRunningError):
                 now = time.time()
                 await self.database.write(ledger.abandon, claim, now + SETTLE_SECONDS, now + LINGER_SECONDS)
-                self._see_through(self._outlast(claim, error.thread))
+                self._see_through(self._outlast(claim, error.result))
             elif error.in_doubt:
                 await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
             else:
                 await self.database.write(ledger.release, claim)
 
-    async def _outlast(self, claim: ledger.Claim, thread: Future[Any]) -> None:
+    async def _outlast(self, claim: ledger.Claim, late: Act) -> None:
         try:
-            result = to_jsonable_python(await asyncio.wrap_future(thread), by_alias=True)
+            result = await late()
         except Exception:
             await self.database.write(ledger.abandon, claim, time.time() + SETTLE_SECONDS)
         else:
             await self._record(claim, result)
 
     async def _record(self, claim: ledger.Claim, result: Json) -> Json:
-        await self.database.write(ledger.finish, claim, None if unfit(result) else result)
-        return result
+        """Only this process knows the result, so it waits for a database that is away."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        while True:
+            try:
+                await self.database.write(ledger.finish, claim, result)
+                return result
+            except DatabaseAwayError:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.5)

@@ -81,7 +81,7 @@ async def place(context: StepContext, produced: Produced, evidence: Evidence | N
         "run": job.run.key,
         "at": time.time(),
         "text": text if seen else "",
-        "inputs": context.shown_values() if seen else None,
+        "inputs": context.shown_values if seen else None,
         "output": await context.blobs.load(produced.output),
         "terms": rule.model_dump(include={"max_error", "probability", "matters"}) | {"classifies": bool(step.labels)},
         "embedder": embedder if evidence and seen else None,

@@ -1,14 +1,16 @@
-"""Whether today's code can finish the runs that are open. It calls validators, and no route, rule or activity."""
+"""Whether today's code can finish the runs that are open. It calls no route, rule or activity."""
 
 from collections.abc import Collection
 
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError
+from batonpass.machine.codec import ALL
 from batonpass.machine.compile import graph, typecheck
 from batonpass.protocol.plan import INPUT, OTHERWISE, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.activities.code import Code, CodeError
+from batonpass.runtime.activities.values import arguments, bind, validate
 from batonpass.store import blobs, dead_letters, records
 
 
@@ -24,7 +26,7 @@ def troubled_runs(
         elif checkpoint := stored.checkpoint:
             values = {INPUT: checkpoint.input} | {state: output.value for state, output in checkpoint.outputs.items()}
             values |= {visit.state: visit.proposal.output for visit in checkpoint.active.values() if visit.proposal}
-            values = {name: blobs.load(connection, row.user, value) for name, value in values.items()}
+            values = {name: blobs.load(connection, row.user, value, secrets=True) for name, value in values.items()}
             for step in graph.ahead(stored.plan, {visit.state for visit in checkpoint.active.values()}):
                 try:
                     check_step(step, values, code)
@@ -37,14 +39,14 @@ def troubled_runs(
 def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
     """Raises what the step would, as far as the values at hand can show."""
     for function in step.functions:
-        code.arguments(function, values)
+        arguments(code, function, values, ALL)
     if calling := step.calling:
         for name in filter(None, (calling.activity, calling.lookup)):
             code.activity(name)
         if step.kind == "task" and not calling.args and all(source.root in values for source in step.sees):
-            code.bind_arguments(calling.activity, [pick(values[source.root], source.fields) for source in step.sees])
+            bind(code, calling.activity, [pick(values[source.root], source.fields) for source in step.sees], ALL)
     if step.output and step.on_failure == "default":
-        code.validate(step.output, step.default)
+        validate(code.output_type(step), step.output, step.default, done=ALL, needed=set())
     if OTHERWISE not in step.then.edges and (unrouted := set(_route_values(step, code)) - step.then.edges.keys()):
         raise InputError(f"Its route has no target for {', '.join(map(repr, sorted(unrouted)))}.")
 

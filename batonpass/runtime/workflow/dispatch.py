@@ -13,66 +13,53 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import ASKING, Visit
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import OUTCOME, Failed, Outcome, Usage, failed
-from batonpass.protocol.values import Json, Record, clip
+from batonpass.protocol.values import clip
+from batonpass.runtime.payloads import raw
+from batonpass.runtime.workflow.local import locally, run_ref
+from batonpass.runtime.workflow.sizes import Sizes
 
 # The machine counts attempts, so that they are in the checkpoint and a wait can spend none.
 _ONCE = RetryPolicy(maximum_attempts=1)
-# Local activities fail only while the database is away, and a run must not get ahead of its record.
-_UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20))
 _BY_PHASE = {"learn": jobs.LEARN, "judge": jobs.JUDGE}
-_LOCAL_TIMEOUT = timedelta(minutes=2)
 _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
 
 
-def run_ref(run: Run) -> jobs.RunRef:
-    return jobs.RunRef(**{name: getattr(run.checkpoint, name) for name in jobs.RunRef.model_fields})
-
-
-def job_for(run: Run, visit: Visit) -> jobs.Job:
+def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     step, parent = run.step(visit), run.parent(visit)
     agent = run.step(parent).prompting if parent else None
+    notes = list(dict.fromkeys([*parent.notes, *visit.notes])) if parent and not agent else visit.notes
     proposal = visit.proposal if visit.phase == "judge" else None
-    return jobs.Job(
+    return jobs.Assignment(
         run=run_ref(run),
-        step=step,
-        visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None}),
+        plan=run.plan_digest,
+        visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None, "notes": notes}),
         inputs=views.inputs(run, visit, step.needs),
-        tools=[run.plan.steps[name] for name in step.prompting.tools] if step.prompting else [],
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
     )
 
 
-async def locally(name: str, payload: Record, summary: str) -> Json:
-    return await workflow.execute_local_activity(
-        name,
-        payload.data(),
-        start_to_close_timeout=_LOCAL_TIMEOUT,
-        retry_policy=_UNTIL_STORED,
-        summary=summary,
-    )
-
-
-async def perform(run: Run, visit: Visit, host: jobs.Host) -> Outcome:
-    job = job_for(run, visit)
+async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outcome:
+    job, step = assignment(run, visit), run.step(visit)
+    if step.local or visit.phase not in ASKING:
+        await sizes.room()
     if visit.phase not in ASKING:
         name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
-        return OUTCOME.validate_python(await locally(name, job, f"{visit.phase} {visit.state}"))
-    step = job.step
+        return OUTCOME.validate_python(sizes.count(await locally(name, job, f"{visit.phase} {visit.state}")))
     name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
     timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
     options: Any = {"start_to_close_timeout": timeout, "retry_policy": _ONCE, "summary": label(run, visit)}
     try:
         if step.local:
-            result = await workflow.execute_local_activity(name, job.data(), **options)
+            result = sizes.count(await workflow.execute_local_activity(name, raw(job.data()), **options))
         else:
-            beat = timedelta(seconds=host.heartbeat)
-            result = await workflow.execute_activity(name, job.data(), heartbeat_timeout=beat, **options)
+            beat, sent = timedelta(seconds=host.heartbeat), raw(await sizes.assignment(job))
+            result = await workflow.execute_activity(name, sent, heartbeat_timeout=beat, **options)
     except ActivityError as error:
-        return _failure(error.cause)
+        return _failure(run, error.cause)
     except (ApplicationError, TimeoutError) as error:  # A local activity's failure is not wrapped.
-        return _failure(error)
+        return _failure(run, error)
     return OUTCOME.validate_python(result)
 
 
@@ -95,9 +82,12 @@ def label(run: Run, visit: Visit) -> str:
     return f"{visit.state} ({said})" if said else visit.state
 
 
-def _failure(cause: BaseException | None) -> Failed:
+def _failure(run: Run, cause: BaseException | None) -> Failed:
     if isinstance(cause, ApplicationError) and cause.details and isinstance(cause.details[0], dict):
         return Failed.model_validate(cause.details[0])
+    if isinstance(cause, ApplicationError) and cause.type == "ValidationError" and run.since(2):
+        outdated = failed("worker_outdated", "An older worker could not read the job, and did nothing.", "wait")
+        return outdated.model_copy(update={"after": 1})
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.HEARTBEAT:
         failure = failed("worker_lost", "The worker stopped sending heartbeats.", "attempt")
     elif isinstance(cause, TimeoutError):

@@ -10,7 +10,7 @@ from temporalio.common import SearchAttributeKey
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Question
-from batonpass.protocol.values import Json, is_ref
+from batonpass.protocol.values import Json, inline, is_ref
 
 USER = SearchAttributeKey.for_keyword("BatonUser")
 STATUS = SearchAttributeKey.for_keyword("BatonStatus")
@@ -30,11 +30,18 @@ def waiting_states(run: Run) -> list[str]:
     return list(dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked")))[:10]
 
 
+def shortened(text: str, limit: int) -> str:
+    """Temporal's limits are in bytes of escaped JSON, where one emoji takes twelve."""
+    while len(json.dumps(text)) > limit:
+        text = text[:-2] + "…"
+    return text
+
+
 def index(run: Run) -> None:
     states = waiting_states(run)
     workflow.upsert_search_attributes(
         [
-            USER.value_set(run.checkpoint.user) if run.checkpoint.user else USER.value_unset(),
+            USER.value_set(shortened(run.checkpoint.user, 2000)) if run.checkpoint.user else USER.value_unset(),
             STATUS.value_set(run.status),
             STATES.value_set(states) if states else STATES.value_unset(),
         ]
@@ -88,7 +95,7 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
 
 
 def _value(value: Json) -> str:
-    if is_ref(value):
+    if is_ref(value := inline(value)):
         return f"This is {value['bytes']:,} bytes, too large to show here. `batonpass reviews` prints it."
     return _block(views.as_text(value, width=_WIDTH)) if value else ""
 

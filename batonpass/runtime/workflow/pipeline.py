@@ -6,21 +6,25 @@ Every handler takes `*payloads`, because Temporal drops or wedges on a payload t
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, FailureError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
 from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
 from batonpass.protocol import events, jobs
-from batonpass.protocol.checkpoint import Given, Unread, Visit
-from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
-from batonpass.protocol.values import Json
+from batonpass.protocol.checkpoint import Unread, Visit
+from batonpass.protocol.values import Json, pick
+from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
+from batonpass.runtime.workflow.decisions import Decisions
+from batonpass.runtime.workflow.local import locally, run_ref
 from batonpass.runtime.workflow.recorder import Recorder
+from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
 
 SIGNALS = ("review", "message", "retry")
@@ -45,6 +49,7 @@ class Pipeline:
         self._start = Start(payloads)
         self._run = self._start.run
         self._recorder = Recorder(self._run)
+        self._sizes, self._decisions = Sizes(self._run), Decisions(self._run)
         self._host: jobs.Host | None = None
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
@@ -58,6 +63,7 @@ class Pipeline:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:
                 raise  # The worker is evicting this run from its cache.
+            await self._loaded()
             self._change(lambda: transitions.end(self._run, "cancelled", "Cancelled."))
             await driving
             if self._run.status == "cancelled":
@@ -70,7 +76,7 @@ class Pipeline:
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
         run = self._run
-        self._host = host = await self._start.begin()
+        self._host = host = await self._start.begin(self._sizes)
         while True:
             self._stirred = False
             for task in self._working.values():
@@ -85,12 +91,14 @@ class Pipeline:
             self._show(host)
             leaving = run.checkpoint.ending is not None or _history_is_long(host)
             if not leaving:
+                ready = self._sizes.startable(ready, len(self._working))
                 self._working |= {visit.id: asyncio.create_task(self._work(visit, host)) for visit in ready}
             elif self._at_rest():
                 if run.checkpoint.ending:
                     return
-                resume = jobs.Resume(plan=run.plan, checkpoint=run.checkpoint)
-                workflow.continue_as_new(args=resume.payloads())
+                resume = await self._sizes.resume(jobs.Resume(plan=run.plan, checkpoint=run.checkpoint))
+                if not self._stirred and self._at_rest():  # A signal may have come while it was being stored.
+                    workflow.continue_as_new(args=list(map(raw, resume.payloads())))
             await self._pause(lambda: self._stirred or (leaving and self._at_rest()))  # noqa: B023
 
     def _at_rest(self) -> bool:
@@ -100,7 +108,7 @@ class Pipeline:
         active = self._run.checkpoint.active
         try:
             if visit.id in active:
-                outcome = await dispatch.perform(self._run, visit, host)
+                outcome = await dispatch.perform(self._run, visit, host, self._sizes)
                 if visit.id in active:
                     results.settle(self._run, visit, outcome)
             self._working.pop(visit.id, None)
@@ -132,8 +140,8 @@ class Pipeline:
             transitions.refuse(self._run, signal, str(refusal))
         self._stirred = True
 
-    def _refuse(self, signal: str, reason: object) -> None:
-        self._change(lambda: transitions.refuse(self._run, signal, str(reason)))
+    def _refuse(self, signal: str, reason: object, id: Json = None) -> None:
+        self._change(lambda: transitions.refuse(self._run, signal, str(reason), id))
 
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:
@@ -159,33 +167,25 @@ class Pipeline:
     @_decide.validator
     def _check_decision(self, *payloads: Any) -> None:
         try:
-            self._addressed(reviews.read_decision(payloads).id)
+            decision = reviews.read_decision(payloads)
+            if self._start.loaded:
+                self._decisions.addressed(decision.id)
         except RefusedError as refusal:
             raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
 
-    def _addressed(self, id: str | None) -> Visit:
-        visit = reviews.addressed(self._run, id)
-        if any(c.event.kind == "review_opened" and c.event.visit == visit.id for c in self._run.changes):
-            raise RefusedError("no review is waiting")  # Nobody can have seen this one yet.
-        return visit
-
     async def _judge(self, payloads: tuple[Json, ...]) -> dict[str, Any]:
-        decision = reviews.read_decision(payloads)
-        visit = self._addressed(decision.id)
-        assert visit.review is not None
-        id, edit = visit.review.id, None
-        if decision.decision == "edit":
-            job = dispatch.job_for(self._run, visit)
-            job.visit.given = Given(value=decision.output)
-            edit = OUTCOME.validate_python(await dispatch.locally(jobs.EDIT, job, f"check an edit of {visit.state}"))
-            if isinstance(edit, Invalid | Failed):
-                reason, fields = (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
-                raise RefusedError(f"the edit does not fit: {reason}", fields=fields or {"": reason})
-            reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
-        assert edit is None or isinstance(edit, Produced)
-        reviews.decide(self._run, visit, decision, edit)
-        self._stirred = True
-        return {"id": id, "state": visit.state, "decision": decision.decision}
+        await self._loaded()
+        try:
+            return await self._decisions.take(payloads)
+        except FailureError as error:  # Or it would fail the run.
+            raise RefusedError(f"it could not be checked: {error.cause or error}") from None
+        finally:
+            self._stirred = True
+
+    async def _loaded(self) -> None:
+        """A large checkpoint arrives in pages, and nothing may be judged against a part of it."""
+        if not self._start.loaded:
+            await workflow.wait_condition(lambda: self._host is not None)
 
     @workflow.signal(name="message", description='{"text"}, or the fields that the Wait declares; optional "id"')
     async def _message(self, *payloads: Any) -> None:
@@ -194,29 +194,36 @@ class Pipeline:
             try:
                 message = reviews.one_object(payloads)
                 waits = signals.listeners(self._run, message.get("id"))
-                sent = jobs.SentMessage(run=dispatch.run_ref(self._run), waits=waits, message=message)
-                checked = jobs.CheckedMessage(**await dispatch.locally(jobs.CHECK_MESSAGE, sent, "check a message"))
+                sent = jobs.SentMessage(run=run_ref(self._run), plan=self._recorder.plan, waits=waits, message=message)
+                checked = jobs.CheckedMessage(**await locally(jobs.CHECK_MESSAGE, sent, "check a message"))
                 if checked.problem:
                     raise RefusedError(checked.problem)
                 signals.receive(self._run, message.get("id"), Unread(**checked.data()))
                 self._stirred = True
-            except RefusedError as refusal:
-                self._refuse("message", refusal)
+            except (RefusedError, FailureError) as refusal:
+                self._refuse("message", refusal.__cause__ or refusal, pick(next(iter(payloads), None), ["id"]))
 
     @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
-    def _retry(self, *payloads: Any) -> None:
+    async def _retry(self, *payloads: Any) -> None:
+        await self._loaded()
         self._change(lambda: signals.retry(self._run), "retry")
 
     @workflow.signal(name=jobs.DISCARD, description="Ends a parked run as failed.")
-    def _discard(self, *payloads: Any) -> None:
+    async def _discard(self, *payloads: Any) -> None:
+        await self._loaded()
         self._change(lambda: signals.discard(self._run), "discard")
 
-    @workflow.signal(name=jobs.SYNC, description="Commits the checkpoint again, as is needed after a reset.")
-    def _sync(self, *payloads: Any) -> None:
+    @workflow.signal(name=jobs.SYNC, description="Brings SQL and the workflow into line, after a reset or a crash.")
+    async def _sync(self, *payloads: Any) -> None:
+        await self._loaded()
+        if payloads and (waiting := [visit.review.id for visit in self._run.visits("review") if visit.review]):
+            with suppress(RefusedError, FailureError):
+                await self._decisions.recover(waiting)
         self._change(lambda: self._run.record(events.Plain(kind="synced")))
 
     @workflow.signal(dynamic=True)
-    def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:
+    async def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:
+        await self._loaded()
         self._refuse(name, f"there is no signal of that name. {suggest(name, SIGNALS)}")
 
 

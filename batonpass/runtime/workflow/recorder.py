@@ -7,7 +7,8 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.commits import Commit, WaitingReview
-from batonpass.runtime.workflow import dispatch
+from batonpass.runtime.workflow.display import shortened
+from batonpass.runtime.workflow.local import locally, run_ref
 
 _HEADLINES = {
     "committed": "save",
@@ -29,6 +30,11 @@ class Recorder:
         return not self._erased and (bool(self._run.changes) or not self._started)
 
     @property
+    def plan(self) -> str:
+        """The plan's digest, once the store has it."""
+        return self._run.plan_digest if self._finished else ""
+
+    @property
     def unsaved(self) -> bool:
         return self.behind or self._finished < self._started
 
@@ -40,7 +46,7 @@ class Recorder:
     async def commit(self) -> None:
         commit = self._take()
         self._started += 1
-        if not await dispatch.locally(jobs.COMMIT, commit, _headline(commit)):
+        if not await locally(jobs.COMMIT, commit, _headline(commit)):
             self._erased = True
             transitions.end(self._run, "cancelled", "The user was erased.")
         self._finished += 1
@@ -50,7 +56,7 @@ class Recorder:
         checkpoint, failure = run.checkpoint, signals.first_failure(run)
         changes, run.changes = run.changes, []
         return Commit(
-            run=dispatch.run_ref(run),
+            run=run_ref(run),
             id=info.workflow_id,
             task_queue=info.task_queue,
             at=run.clock(),
@@ -82,7 +88,7 @@ def _waiting(run: Run, visit: Visit) -> WaitingReview:
 def _headline(commit: Commit) -> str:
     for change in commit.changes:
         if change.event.kind == "decided":
-            return f"{change.state}: {change.event.decision} by {change.event.by[:40]}"
+            return f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
         if change.event.kind in _HEADLINES:
             return f"{_HEADLINES[change.event.kind]} {change.state}"
     return "save"

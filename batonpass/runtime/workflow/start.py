@@ -12,7 +12,8 @@ from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
 from batonpass.protocol.plan import NO_PLAN
 from batonpass.protocol.values import Json, pick
-from batonpass.runtime.workflow import dispatch
+from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.sizes import Sizes
 
 
 def _require_known(format: Json) -> None:
@@ -31,20 +32,28 @@ class Start:
             _require_known(pick(payloads[1], ["checkpoint", "format"]))
             with suppress(ValidationError):
                 self._resume = jobs.Resume.model_validate(payloads[1])
-        info = workflow.info()
         if self._resume:
             plan, checkpoint = self._resume.plan, self._resume.checkpoint
         else:
             plan = NO_PLAN
-            checkpoint = Checkpoint(format=FORMAT, key="", pipeline=info.workflow_type, user="", began=0)
+            checkpoint = Checkpoint(format=1, key="", pipeline=workflow.info().workflow_type, user="", began=0)
+        self.run = Run(plan, self._identified(checkpoint), clock=workflow.time, seed=workflow.random_seed)
+        self.loaded = not (self._resume and self._resume.pages)
+
+    def _identified(self, checkpoint: Checkpoint) -> Checkpoint:
         if not checkpoint.key:
             # Cron and Temporal's own retries share a first run id, but each is a run of its own.
+            info = workflow.info()
             repeat = info.continued_run_id is not None and not self._resume
             checkpoint.key = info.original_execution_run_id if repeat else info.first_execution_run_id
             checkpoint.began = info.workflow_start_time.timestamp()
-        self.run = Run(plan, checkpoint, clock=workflow.time, seed=workflow.random_seed)
+        return checkpoint
 
-    async def begin(self) -> jobs.Host:
+    async def begin(self, sizes: Sizes) -> jobs.Host:
+        if self._resume and self._resume.pages:
+            self._resume = jobs.Resume.model_validate(await sizes.fetch(self._resume.pages))
+            self.run.plan, self.run.checkpoint = self._resume.plan, self._identified(self._resume.checkpoint)
+            self.loaded = True
         run, resume = self.run, self._resume
         begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=bool(resume))
         problem = None
@@ -53,12 +62,18 @@ class Start:
                 begin.input = reviews.one_object(self._payloads)
             except RefusedError as refusal:
                 problem = str(refusal)
-        recorded = await dispatch.locally(jobs.BEGIN, begin, "check the input")
+        elif resume.enter:
+            begin.enter, begin.outputs = resume.enter, sorted(run.checkpoint.outputs)
+        recorded = await locally(jobs.BEGIN, begin, "check the input")
         _require_known(recorded["host"]["format"])
         begun = jobs.Begun.model_validate(recorded)
+        run.checkpoint.format = max(run.checkpoint.format, begun.host.format)
         if not resume:
             self._adopt(begun, problem or begun.problem)
+        elif begun.problem:
+            transitions.end(run, "failed", begun.problem)
         elif resume.enter:
+            run.plan = begun.plan or run.plan
             self._enter(resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None

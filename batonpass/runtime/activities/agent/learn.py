@@ -1,9 +1,10 @@
 """Learning about the user from one part of a conversation, a message or a reviewer's note."""
 
 import asyncio
+import json
 import time
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,9 +17,10 @@ from batonpass.memory.words import stems
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Learned
 from batonpass.protocol.plan import INPUT
-from batonpass.protocol.values import explain
+from batonpass.protocol.values import encode, explain, hide
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.isolation import text_work
 
 NAME = "preferences"  # Of the answer's schema.
 _BATCH = 60
@@ -34,7 +36,7 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     # A conversation may be sent again with a later run. A note or a message is said anew each time.
     standing = source is not None and source.root == INPUT
     origin = "" if standing else f"{job.run.key} {job.visit.id} {pending.source}"
-    said = await asyncio.to_thread(user_sentences, context.read(source) if source else pending.note, origin)
+    said = await asyncio.to_thread(_sentences, encode(hide(context.read(source)) if source else pending.note), origin)
     waiting = [(n, s) for n, s in enumerate(said, 1) if n > pending.position]
     waiting = [(n, s) for n, s in waiting if local_extraction.worth_asking(s.text)] if model.small else waiting
     batch = dict(waiting[: 1 if model.small else _BATCH])
@@ -44,7 +46,9 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     setting = Setting(
         schema=profile.schema,
         writes=job.step.prompting.grant.writes,
-        known=[] if model.small else _known(profile, batch, job.step.prompting.grant.writes),
+        known=[]
+        if model.small
+        else await text_work(100 * profile.size, _known, profile, batch, job.step.prompting.grant.writes),
         source=context.agent,
         context=f"{pending.source} of run {job.run.key}",
         run=job.run.key,
@@ -58,6 +62,12 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         keys=sorted({observation.key for observation in found}),
         next=max(batch) if len(waiting) > len(batch) else None,
     )
+
+
+@lru_cache(maxsize=4)
+def _sentences(conversation: str, origin: str) -> list[Sentence]:
+    """A long conversation is learned from in many parts, and must not be split anew for each."""
+    return user_sentences(json.loads(conversation), origin)
 
 
 async def _claims(model: ModelClient, batch: dict[int, Sentence], setting: Setting) -> list[Claim]:

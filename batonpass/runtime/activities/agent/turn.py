@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
+from batonpass.machine import codec
 from batonpass.memory.search import citations
 from batonpass.models import schemas
 from batonpass.models.base import Reply, Request, ToolCall
@@ -13,8 +14,9 @@ from batonpass.runtime.activities import gating
 from batonpass.runtime.activities.agent import validate
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
-from batonpass.runtime.activities.code import offload, parse
 from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.values import parse, write
 
 _KEPT_OF_A_BAD_ANSWER = 2000
 
@@ -50,12 +52,12 @@ async def _signals(context: StepContext, model: ModelClient, request: Request, r
 async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: Reply) -> Produced:
     prompting, shape = context.step.prompting, context.step.output
     assert prompting and shape
-    schema = context.code.schema(shape)
-    answer, confidence = validate.read_answer(reply, schema)
+    schema, kind = context.code.schema(shape), context.code.find(shape.name)
+    answer, confidence = validate.read_answer(reply, schema, exact=bool(kind) and codec.has_decimals(kind))
     cited = []
     if prompting.cites:
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
-    produced = await context.produce(answer)
+    produced = await context.produce(await context.validate(answer))
     produced.violations += citations.violations(cited, prompt.labels)
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
@@ -87,13 +89,15 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
     try:
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
-        arguments = validate.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
+        parameters = context.code.parameters(tools[asked.tool].activity)
+        exact = codec.has_decimals(parameters)
+        arguments = (
+            validate.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
+        )
         if problem := unfit(arguments):
             raise InputError(problem)
         arguments = schemas.with_defaults({} if arguments is None else arguments, tools[asked.tool].parameters)
-        parameters = context.code.parameters(tools[asked.tool].activity)
-        parsed = await offload(lambda: parse(parameters, arguments))
-        arguments = parsed.model_dump(mode="json", by_alias=True)
+        arguments = await offload(lambda: write(parameters, parse(parameters, arguments)))
         call.arguments = await context.blobs.stash(arguments, context.job.allowance // 8)
         call.digest = digest(asked.tool, arguments)
     except InputError as error:

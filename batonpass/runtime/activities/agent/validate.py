@@ -6,13 +6,12 @@ import re
 from batonpass.errors import InputError
 from batonpass.models import schemas
 from batonpass.models.base import Reply
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, unfit
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, unfit
 
 CONFIDENCE = "confidence"
 _BESIDE_ITS_OWN = "confidence_in_answer"  # For an output whose `confidence` may mean something else.
 _OBJECTS_TRIED = 20
 _OPENING = re.compile(r'</think>|\{(?=\s*["}])')
-_DECODER = json.JSONDecoder(strict=False)
 
 
 def _root(schema: dict[str, Json]) -> dict[str, Json]:
@@ -34,12 +33,13 @@ def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
     }
 
 
-def read_json(text: str) -> Json:
-    """Also after a model's reasoning, or in a code fence among prose."""
+def read_json(text: str, *, exact: bool = False) -> Json:
+    """Also after a model's reasoning, or in a code fence among prose. If `exact`, no number loses digits."""
     if len(text) > MAX_VALUE_BYTES:
         raise InputError(f"the answer is longer than the limit of {MAX_VALUE_BYTES:,} bytes")
+    decoder = json.JSONDecoder(strict=False, parse_float=exact_number if exact else None)
     try:
-        return _DECODER.decode(text)
+        return decoder.decode(text)
     except (ValueError, RecursionError) as error:
         problem = error
     at, found = 0, None
@@ -52,7 +52,7 @@ def read_json(text: str) -> Json:
         if found is not None and text.find("</think>", at) < 0:
             raise InputError("it is not JSON: it has two objects")
         try:
-            found, at = _DECODER.raw_decode(text, opening.start())
+            found, at = decoder.raw_decode(text, opening.start())
         except (ValueError, RecursionError):
             # Going on inside it would let a part of a broken answer pass for the whole.
             if (at := text.find("</think>", opening.start())) < 0:
@@ -62,9 +62,9 @@ def read_json(text: str) -> Json:
     return found
 
 
-def read_object(reply: Reply) -> dict[str, Json]:
+def read_object(reply: Reply, *, exact: bool = False) -> dict[str, Json]:
     try:
-        answer = read_json(reply.text)
+        answer = read_json(reply.text, exact=exact)
     except InputError:
         if reply.truncated:
             raise InputError("it was cut off at the token limit, so it must be shorter") from None
@@ -74,9 +74,9 @@ def read_object(reply: Reply) -> dict[str, Json]:
     return answer
 
 
-def read_answer(reply: Reply, schema: dict[str, Json]) -> tuple[dict[str, Json], float | None]:
+def read_answer(reply: Reply, schema: dict[str, Json], *, exact: bool) -> tuple[dict[str, Json], float | None]:
     """The output, and its confidence if that makes sense. `schema` is the output's own."""
-    answer, own = read_object(reply), _root(schema).get("properties", {}).get(CONFIDENCE)
+    answer, own = read_object(reply, exact=exact), _root(schema).get("properties", {}).get(CONFIDENCE)
     if own is None:
         stated = answer.pop(CONFIDENCE, None)
     else:

@@ -1,0 +1,76 @@
+"""Running users' code so that nothing it does stops the worker, or another run."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from batonpass.runtime.activities.code import CodeError, describe
+from batonpass.step import CURRENT
+
+T = TypeVar("T")
+
+CODE_SECONDS = 30
+_QUICK_CHARACTERS = 20_000
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Makes ordinary errors of `sys.exit` and the like, which would stop the event loop or hang a future."""
+    try:
+        yield
+    except BaseException as error:
+        if _is_cancelled(error) or (isinstance(error, Exception) and not isinstance(error, StopIteration)):
+            raise
+        raise RuntimeError(describe(error)) from None
+
+
+def _is_cancelled(error: BaseException) -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # This is a thread.
+        return False
+    return isinstance(error, GeneratorExit | asyncio.CancelledError) and (task is None or task.cancelling() > 0)
+
+
+def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Also for tasks that a user's activity starts, as `asyncio.gather` does."""
+
+    async def guarded(work: Coroutine[Any, Any, T]) -> T:
+        try:
+            return await work
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise RuntimeError(describe(error)) from None
+
+    def factory(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+        if CURRENT.get() is None:
+            return asyncio.Task(work, loop=loop, **options)
+        task = asyncio.Task(guarded(work), loop=loop, **options)
+        task.add_done_callback(lambda _: work.close())  # It never starts if its task is cancelled first.
+        return task
+
+    if loop.get_task_factory() is None:
+        loop.set_task_factory(factory)
+
+
+async def offload(work: Callable[[], T]) -> T:
+    """Runs validators, routes and rules off the event loop, where a slow one would stop every heartbeat."""
+
+    def run() -> T:
+        try:
+            return work()
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, StopIteration):
+                raise
+            raise CodeError("code_failed", f"A validator, route or rule raised {describe(error)}") from None
+
+    try:
+        async with asyncio.timeout(CODE_SECONDS):
+            return await asyncio.to_thread(run)
+    except TimeoutError:
+        raise CodeError("code_failed", f"A validator, route or rule took over {CODE_SECONDS} s.") from None
+
+
+async def text_work(characters: int, work: Callable[..., T], *args: Any) -> T:
+    """Our own work on text needs a thread only when there is much of it."""
+    return await asyncio.to_thread(work, *args) if characters > _QUICK_CHARACTERS else work(*args)

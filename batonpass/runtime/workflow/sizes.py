@@ -1,0 +1,60 @@
+"""The one place that bounds what a workflow sends to Temporal.
+
+Temporal refuses a payload of 2 MB, and terminates a run for 4 MB in one workflow task. So only so many activities
+start at once, each with a small payload; a larger one goes through SQL, in pages. A checkpoint may be of any size.
+"""
+
+import json
+
+from temporalio import workflow
+
+from batonpass.machine.engine.run import Run
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Visit
+from batonpass.protocol.values import Json, size
+from batonpass.runtime.workflow.local import locally, run_ref
+
+_AT_ONCE = 64
+_JOB_BYTES = 24_000
+_RESULT_BYTES = 1_000_000  # Of local activities, whose results all join the workflow task that ran them.
+
+
+class Sizes:
+    def __init__(self, run: Run) -> None:
+        self._run, self._results = run, 0
+
+    def startable(self, ready: list[Visit], working: int) -> list[Visit]:
+        return ready[: max(_AT_ONCE - working, 0)] if self._run.since(2) else ready
+
+    async def assignment(self, whole: jobs.Assignment) -> Json:
+        payload = whole.data()
+        if not self._run.since(2) or size(payload) <= _JOB_BYTES:
+            return payload
+        visit = Visit(id=whole.visit.id, state=whole.visit.state, nonce="")
+        return jobs.Assignment(run=whole.run, visit=visit, allowance=0, pages=await self._stash(payload)).data()
+
+    async def resume(self, whole: jobs.Resume) -> jobs.Resume:
+        payload = whole.data()
+        fits = not self._run.since(2) or size(payload) <= jobs.RESUME_BYTES
+        return whole if fits else whole.paged(await self._stash(payload))
+
+    async def fetch(self, pages: list[Json]) -> Json:
+        text = ""
+        for page in pages:
+            await self.room()
+            text += self.count(await locally(jobs.FETCH, jobs.Stashing(run=run_ref(self._run), value=page), "load"))
+        return json.loads(text)
+
+    async def _stash(self, payload: Json) -> list[Json]:
+        pages: list[Json] = await locally(jobs.STASH, jobs.Stashing(run=run_ref(self._run), value=payload), "stash")
+        return pages
+
+    def count(self, result: Json) -> Json:
+        self._results += size(result)
+        return result
+
+    async def room(self) -> None:
+        """Ends this workflow task first, if local activities may have filled it."""
+        if self._results > _RESULT_BYTES and self._run.since(2):
+            await workflow.sleep(0.001)
+            self._results = 0
