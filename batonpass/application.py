@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mappin
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
 
@@ -85,6 +86,8 @@ class Application:
             await database.write(facts.merge, fact, entries, overwrite=overwrite)
 
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
+        for problem in (problem for pipeline in self.pipelines.values() for problem in slips(pipeline)):
+            log.warning(problem)
         return await integrations.chores(plugin.memory, client, self.pipelines)
 
     def machine(self, name: str) -> Machine:
@@ -108,7 +111,8 @@ class Application:
     async def _serve(self, settings: Settings) -> None:
         plugin = self.plugin(settings)
         await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
-        async with until_interrupted() as stop, working(await connect(settings), plugin, SHUTDOWN_SECONDS):
+        grace = SHUTDOWN_SECONDS if settings.shutdown_seconds is None else settings.shutdown_seconds
+        async with until_interrupted(grace + 5) as stop, working(await connect(settings), plugin, grace):
             gc.freeze()  # Or each full collection would walk every imported module, and stall the worker.
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
@@ -144,6 +148,12 @@ def pipeline_name(pipeline: type[Pipeline]) -> str:
             f"set `machine`, and have `@workflow.defn(name=...)`."
         )
     return str(definition.name)
+
+
+def slips(pipeline: type[Pipeline]) -> list[str]:
+    """Attributes that were surely meant to be `from_mail`, and are ignored."""
+    names = [] if hasattr(pipeline, "from_mail") else get_close_matches("from_mail", dir(pipeline), cutoff=0.75)
+    return [f"{pipeline.__name__}.{name} is never called. Did you mean 'from_mail'?" for name in names]
 
 
 def _classes(package: Any) -> list[type[Pipeline]]:

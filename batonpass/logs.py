@@ -5,7 +5,7 @@ import os
 import sys
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
 
 from batonpass.errors import SetupError
 
@@ -22,6 +22,11 @@ _QUIET = (
 )
 
 
+def _escape(_logger: object, _level: str, entry: EventDict) -> EventDict:
+    """Names and ids come from outside, and must not be able to steer a terminal."""
+    return {name: repr(v) if isinstance(v, str) and not v.isprintable() else v for name, v in entry.items()}
+
+
 def configure(default_level: str = "info") -> None:
     level = (os.environ.get("BATONPASS_LOG_LEVEL") or default_level).upper()
     if level not in logging.getLevelNamesMapping():
@@ -33,7 +38,7 @@ def configure(default_level: str = "info") -> None:
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if terminal else "iso", utc=not terminal),
     ]
     render: list[Processor] = (
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, pad_event_to=16)]
+        [_escape, structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, pad_event_to=16)]
         if terminal
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )

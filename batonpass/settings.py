@@ -126,6 +126,7 @@ class Settings(BaseSettings):
     limits: dict[str, Limits] = {}
     breaker_threshold: int = Field(5, ge=1)
     breaker_seconds: float = Field(10, gt=0)
+    outage_seconds: float = Field(60, ge=0)
     heartbeat_seconds: float = Field(15, ge=1)
     history_events: int = Field(4000, ge=20)
     sweep_seconds: float = Field(30, gt=0)
@@ -194,6 +195,8 @@ class Settings(BaseSettings):
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(f"{PREFIX}HOME is {self.home}, which cannot be a folder: {error.strerror}.") from None
+        if not os.access(self.home, os.W_OK):
+            raise SetupError(f"{PREFIX}HOME is {self.home}, which is read-only.")
         return self.home
 
 

@@ -1,6 +1,6 @@
 """Circuit breakers, concurrency slots and rate limits, in SQL so that every worker shares them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -10,6 +10,9 @@ from batonpass.store.tables import services, slots
 
 LEASE_SECONDS = 15.0
 POLL_SECONDS = 0.1
+MAX_PAUSE = 60.0  # That one call's rate limit imposes on every other run.
+_SKEW = 5.0
+_PACE = "pace:"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Breaker:
     open_until: float = 0  # Zero while the breaker is closed.
     probe: str | None = None
     next_call: float = 0
+
+    def within(self, now: float, cooldown: float, pause: float = MAX_PAUSE) -> "Breaker":
+        """A time further ahead than any that we set was written by a wrong clock, and counts as passed."""
+        open_until = now if self.open_until > now + max(cooldown, MAX_PAUSE) + _SKEW else self.open_until
+        return replace(
+            self, open_until=open_until, next_call=0 if self.next_call > now + pause + _SKEW else self.next_call
+        )
 
 
 def judge(target: Target, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
@@ -72,12 +82,13 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
 def admit(connection: Connection, target: Target, slot: str, now: float) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe."""
     lock(connection, "provider", target.provider)
-    breaker, pace_name = _breaker(connection, target.name), f"pace:{target.provider}"
-    pace = _breaker(connection, pace_name) if target.per_minute else Breaker()
+    breaker, pace_name = _breaker(connection, target.name).within(now, target.cooldown), f"{_PACE}{target.provider}"
+    pace = _breaker(connection, pace_name).within(now, 0, 60 / target.per_minute) if target.per_minute else Breaker()
     held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
-    if expired := [{"slot": row.id} for row in held if row.held_until <= now]:
+    holders = [row.id for row in held if now < row.held_until <= now + LEASE_SECONDS + _SKEW]
+    if expired := [{"slot": row.id} for row in held if row.id not in holders]:
         connection.execute(_FREE, expired)
-    admission = judge(target, breaker, pace, [row.id for row in held if row.held_until > now], now)
+    admission = judge(target, breaker, pace, holders, now)
     if admission.verdict == "go":
         connection.execute(_TAKE, {"id": slot, "provider": target.provider, "held_until": now + LEASE_SECONDS})
         if breaker.open_until:
@@ -95,11 +106,11 @@ def leave(connection: Connection, target: Target, slot: str, now: float, healthy
     """Frees a slot and tells the breaker how the call went. `healthy` is None if the call showed nothing."""
     lock(connection, "provider", target.provider)
     connection.execute(_FREE, {"slot": slot})
-    breaker = _breaker(connection, target.name)
+    breaker = _breaker(connection, target.name).within(now, target.cooldown)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
     if pause:
-        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + pause))
+        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + min(pause, MAX_PAUSE)))
     elif healthy and breaker.failures:
         _save(connection, target.name, Breaker(next_call=breaker.next_call))
     elif healthy is False:
@@ -109,6 +120,15 @@ def leave(connection: Connection, target: Target, slot: str, now: float, healthy
 
 
 def not_closed(connection: Connection, now: float) -> dict[str, str]:
-    """Each breaker that is not closed."""
-    rows = connection.execute(select(services).where(services.c.open_until > 0))
-    return {row.name: "open" if row.open_until > now else "half open" for row in rows}
+    """Each model or service to which calls are being held back, and why."""
+    found = {}
+    for row in connection.execute(select(services).where(~services.c.name.startswith(_PACE))):
+        if row.open_until:
+            found[row.name] = "open" if row.open_until > now else "half open"
+        elif 0 < row.next_call - now <= MAX_PAUSE + _SKEW:
+            found[row.name] = f"paused for {row.next_call - now:.0f} s by a rate limit"
+    return found
+
+
+def clear(connection: Connection) -> None:
+    connection.execute(delete(services))

@@ -7,11 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
+from batonpass.admission import breakers
+from batonpass.application import slips
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
 from batonpass.insight.probes import PROBES
 from batonpass.integrations import checks_for
+from batonpass.machine import codec
 from batonpass.machine.compile.graph import states_of
+from batonpass.machine.compile.typecheck import label
+from batonpass.machine.definition import Machine
 from batonpass.models.base import CallError, Model
 from batonpass.models.registry import provider_of
 from batonpass.runtime.activities.agent.prompt import bare_request
@@ -47,11 +52,15 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
     with _noting(checks, "database"):
         async with Database.open(settings) as database:
             checks.append(Check("database", True, database.engine.dialect.name))
+            held = await database.read(breakers.not_closed, time.time())
+            checks += [Check(f"calls to {name}", True, f"held back: {why}") for name, why in held.items()]
     with _noting(checks, "application"):
         application = load_application()
         plugin = application.plugin(settings)
         for name in application.pipelines:
             checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
+            checks += [Check(f"pipeline {name}", False, problem) for problem in slips(application.pipelines[name])]
+            checks += _lossy_types(application.machine(name), plugin)
         for name in plugin.model_names():
             with _noting(checks, f"model {name}"):
                 await (model := await plugin.services.models.get(name)).check()
@@ -70,6 +79,16 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
             checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
             checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
     return checks
+
+
+def _lossy_types(machine: Machine, plugin: Plugin) -> list[Check]:
+    """A serializer may turn out to be harmless, so it is only a warning."""
+    kinds = [machine.input, *(plugin.code.output_type(step) for step in machine.plan.steps.values())]
+    return [
+        Check(f"type {label(kind)}", "excluded" not in why, f"{field} may not reach the next step unchanged: {why}")
+        for kind in dict.fromkeys(filter(None, kinds))
+        for field, why in codec.lossy_fields(kind).items()
+    ]
 
 
 def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:

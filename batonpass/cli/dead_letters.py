@@ -36,11 +36,12 @@ async def list_letters(cause: Cause = None, as_json: AsJson = False) -> None:
 @asynchronous
 async def show(run: RunName, as_json: AsJson = False) -> None:
     """Show one: its cause, and the checkpoint from which it would resume."""
-    from batonpass.store.records import stored_run
+    from batonpass.store.records import find_run, stored_run
 
     async with connected() as client:
         (letter,) = await _chosen(client, [run], None, every=False)
-        checkpoint = (await client.database.read(stored_run, letter.key)).checkpoint
+        known = await client.database.read(find_run, letter.key)
+        checkpoint = (await client.database.read(stored_run, letter.key)).checkpoint if known else None
     if as_json:
         return print_json(dict(letter) | {"checkpoint": checkpoint and checkpoint.data()})
     say(f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}", bold=True)
@@ -63,6 +64,19 @@ async def retry(runs: Runs = None, cause: Cause = None, every: Every = False, as
 async def discard(runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False) -> None:
     """End them as failed."""
     await _apply("discard", runs, cause, every, as_json)
+
+
+@app.command()
+@asynchronous
+async def adopt() -> None:
+    """Make this Temporal the store's own. Open runs that it lacks become dead letters, with the cause `lost`."""
+    from batonpass.client.calls import reaching
+    from batonpass.runtime.worker import sweep
+
+    async with connected() as client, reaching(client.temporal, ""):
+        await sweep.adopt(client.temporal, client.database, client.settings.task_queue)
+        lost = await client.dead_letters(cause="lost")
+    say(f"Adopted. {len(lost):,} open runs are not in it: `batonpass dead-letters retry --cause lost` resumes them.")
 
 
 async def _chosen(client: "Client", runs: list[str] | None, cause: str | None, *, every: bool) -> "list[RunInfo]":

@@ -1,4 +1,4 @@
-"""Commands about the store: `migrate` and `prune`."""
+"""Commands about the store: `migrate`, `prune` and `breakers`."""
 
 import time
 from collections import Counter
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, print_json, say
+from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, say
 from batonpass.errors import InputError, RefusedError
 
 app = typer.Typer()
@@ -68,3 +68,21 @@ async def prune(
         if as_json
         else say(f"Pruned {', '.join(f'{n:,} {what}' for what, n in gone.items()) or 'nothing'}.")
     )
+
+
+@app.command()
+@asynchronous
+async def breakers(
+    clear: Annotated[bool, typer.Option("--clear", help="Close every breaker, and end every pause.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the models and services to which calls are being held back."""
+    from batonpass.admission import breakers
+    from batonpass.settings import Settings
+    from batonpass.store.database import Database
+
+    async with Database.open(Settings.load()) as database:
+        if clear:
+            await database.write(breakers.clear)
+        held = await database.read(breakers.not_closed, time.time())
+    return print_json(held) if as_json else print_table(("NAME", "STATE"), held.items(), "No calls are held back.")

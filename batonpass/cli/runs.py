@@ -162,8 +162,9 @@ async def runs(
 @asynchronous
 async def show(run: RunName, as_json: AsJson = False) -> None:
     """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
-    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result
+    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result, usage_text
     from batonpass.protocol.events import Committed, ReviewOpened
+    from batonpass.store.records import stored_run, wasted
 
     async with connected() as client:
         info = await client.get_run(run)
@@ -179,6 +180,9 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
                 print_briefing(said.briefing)
             if said.kind == "committed" and said.output not in (None, []):
                 print_value(said.output, indent=4)
+        stored = await client.database.read(stored_run, info.key)
+        for state, usage in wasted(stored.checkpoint, events).items():
+            say(f"- {state:<12} {usage_text(usage)}  with no output committed", fg="yellow")
         for review in reviews:
             await explain_review(review)
         return await print_result(client, info)

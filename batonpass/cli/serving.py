@@ -44,7 +44,7 @@ async def up(
     from batonpass.stack.signals import until_interrupted
 
     settings = Settings.load()
-    async with until_interrupted() as stop, AsyncExitStack() as stack:
+    async with until_interrupted((settings.shutdown_seconds or CTRL_C_SECONDS) + 15) as stop, AsyncExitStack() as stack:
         mail = mail and not (settings.smtp_url or settings.imap_url or settings.agentmail_key)
         addresses = await stack.enter_async_context(
             embedded_stack(settings, port=port, ui_port=ui_port, console_port=console_port, mail=mail)

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, Self
 from uuid import uuid4
 
+import structlog
 from pydantic import BaseModel
 from temporalio.client import (
     Client as Temporal,
@@ -20,7 +21,7 @@ from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
-from batonpass.client.calls import closed, handle_for, reaching
+from batonpass.client.calls import closed, expect, handle_for, reaching
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
@@ -28,12 +29,15 @@ from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
-from batonpass.runtime.worker.sweep import first_input, sweep
+from batonpass.runtime.worker.survey import Survey, first_input
+from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import facts, records
+from batonpass.store import dead_letters, facts, records
 from batonpass.store.database import Database
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
+
+log = structlog.get_logger(__name__)
 
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 DECIDE_TIMEOUT = timedelta(seconds=30)
@@ -92,12 +96,13 @@ class Client:
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
             reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
+            queue, began = self.settings.task_queue, time.time()
             async with reaching(self.temporal, id):
                 if corrects:
                     await closed(self.temporal, id, corrects)
                 try:
-                    await self.temporal.start_workflow(
-                        pipeline, payload, id=id, task_queue=self.settings.task_queue, id_reuse_policy=reuse
+                    handle = await self.temporal.start_workflow(
+                        pipeline, payload, id=id, task_queue=queue, id_reuse_policy=reuse
                     )
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)
@@ -107,6 +112,10 @@ class Client:
                 else:
                     if corrects:  # Or its failure would be read as the new run's, until that has committed.
                         await self.database.write(records.give_up_id, corrects)
+                    key = handle.first_execution_run_id or ""
+                    await expect(
+                        self.database, dead_letters.Unseen(key, id, pipeline, queue, began, payload["user"], payload)
+                    )
                     return True
         if known.pipeline != pipeline:
             raise RunIdTakenError(f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another.")
@@ -127,20 +136,27 @@ class Client:
             await (await handle_for(self.temporal, self.database, run)).cancel()
 
     async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
-        """Runs that are parked, stuck, or were ended by Temporal, newest first."""
+        """Runs that are parked, stuck, or were ended by Temporal, newest first. Listing them changes nothing."""
+        served = await self.database.read(facts.names, PIPELINE_FACT)
+        survey = Survey(self.temporal, self.database, self.settings.task_queue, served)
         with suppress(SetupError):  # With Temporal down, what the store knows is still worth seeing.
             async with reaching(self.temporal, ""):
-                served = await self.database.read(facts.names, PIPELINE_FACT)
-                await sweep(self.temporal, self.database, self.settings.task_queue, served)
-        return await self.database.read(records.list_runs, dead=True, cause=cause)
+                await survey.take()
+        if survey.elsewhere:
+            log.warning(FOREIGN)
+        letters = await self.database.read(dead_letters.listed, survey.findings)
+        return [letter for letter in letters if cause in (None, letter.cause)]
+
+    async def _letter(self, run: str) -> RunInfo:
+        return await recovery.letter(self.temporal, self.database, self.settings.task_queue, run)
 
     async def retry(self, run: str) -> None:
         """Resumes a dead letter at the state where it stopped."""
-        await recovery.retry(self.temporal, self.database, await self.get_run(run))
+        await recovery.retry(self.temporal, self.database, await self._letter(run))
 
     async def discard(self, run: str) -> None:
         """Ends a dead letter as failed."""
-        await recovery.discard(self.temporal, self.database, await self.get_run(run))
+        await recovery.discard(self.temporal, self.database, await self._letter(run))
 
     async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
         """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.

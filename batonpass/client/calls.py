@@ -1,6 +1,7 @@
 """Small helpers for calls to Temporal on behalf of a run."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -11,10 +12,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.connection.discovery import unreachable
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.jobs import Resume
-from batonpass.protocol.values import Json
-from batonpass.store import records
-from batonpass.store.database import Database
+from batonpass.protocol.jobs import RESUME_BYTES, Resume
+from batonpass.protocol.values import Json, size
+from batonpass.runtime.payloads import raw
+from batonpass.store import dead_letters, records
+from batonpass.store.blobs import BlobStore
+from batonpass.store.database import Database, DatabaseAwayError
+from batonpass.store.dead_letters import Unseen
 
 _AWAY = (
     RPCStatusCode.UNAVAILABLE,
@@ -62,12 +66,27 @@ async def closed(temporal: Client, id: str, execution: str) -> None:
         await asyncio.wait_for(temporal.get_workflow_handle(id, run_id=execution).result(follow_runs=False), 10)
 
 
-async def start_from(temporal: Client, pipeline: str, how: Resume | Json, *, id: str, task_queue: str) -> str:
+async def start_from(
+    temporal: Client, database: Database, pipeline: str, how: Resume | Json, *, id: str, task_queue: str
+) -> str:
     """Starts a workflow from a checkpoint, or else from its input, and returns its execution."""
-    payloads = how.payloads() if isinstance(how, Resume) else [how]
+    began, payloads = time.time(), how.payloads() if isinstance(how, Resume) else [how]
+    sent = payloads
+    if isinstance(how, Resume) and size(payloads) > RESUME_BYTES:
+        store = BlobStore(database, how.checkpoint.user, how.checkpoint.began or began)
+        sent = how.paged(await store.stash_pages(how.data())).payloads()
     async with reaching(temporal, id):
         try:
-            handle = await temporal.start_workflow(pipeline, args=payloads, id=id, task_queue=task_queue)
+            handle = await temporal.start_workflow(pipeline, args=list(map(raw, sent)), id=id, task_queue=task_queue)
         except WorkflowAlreadyStartedError:
             raise RefusedError(f"Temporal is still running a workflow with the id {id!r}.") from None
-    return handle.first_execution_run_id or ""
+    execution = handle.first_execution_run_id or ""
+    if not (isinstance(how, Resume) and how.checkpoint.key):
+        await expect(database, Unseen.started_with(payloads, execution, id, pipeline, task_queue, began))
+    return execution
+
+
+async def expect(database: Database, run: Unseen) -> None:
+    """A run exists as soon as it is started. If the database is away, its first commit or a sweep will add it."""
+    with suppress(DatabaseAwayError):
+        await database.write_lightly(lambda connection: dead_letters.expect(connection, run))

@@ -12,19 +12,37 @@ from batonpass.machine.compile import graph
 from batonpass.machine.engine import checkpoints
 from batonpass.protocol import jobs
 from batonpass.protocol.plan import Plan
+from batonpass.runtime.worker.survey import is_foreign
+from batonpass.runtime.worker.sweep import FOREIGN, sweep
 from batonpass.store import dead_letters, facts, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
 
 
+async def letter(temporal: Client, database: Database, queue: str, run: str) -> RunInfo:
+    """A run that is about to be retried or discarded, with what Temporal says of it on record."""
+    known = await database.read(records.find_run, run)
+    async with reaching(temporal, run):
+        if await is_foreign(temporal, database, queue):
+            raise RefusedError(FOREIGN)
+        if not (known and known.cause):
+            await sweep(temporal, database, queue, await database.read(facts.names, jobs.PIPELINE_FACT))
+    return await database.read(records.get_run, run)
+
+
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if run.cause:
         await _todays_plan(database, run.pipeline)
+    row = await database.read(records.stored_run, run.key)
+    if run.cause and not row.checkpoint and row.unread_input is None:
+        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
     if await _tell_or_stop(temporal, database, run, "retry"):
         return
     row = await database.read(records.stored_run, run.key)
     how = row.checkpoint and jobs.Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
-    execution = await start_from(temporal, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue)
+    execution = await start_from(
+        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
+    )
     if row.checkpoint:
         await database.write(dead_letters.revive, run.key, execution, time.time())
     else:
@@ -49,7 +67,7 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
                     await handle.signal(signal)
                     return True
                 await handle.terminate(reason="Its workflow task kept failing.")
-        await database.write(dead_letters.close, run.key, execution, run.cause, run.reason, time.time())
+        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
     return False
 
 
@@ -66,10 +84,10 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
     if (stored := await database.read(records.checkpoint_entering, run.key, state)) is None:
         raise RefusedError(f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from.")
     checkpoint = checkpoints.for_rerun(stored, live=live)
-    if lacking := graph.lacking(plan, state, set(checkpoint.outputs)):
-        raise RefusedError(f"Today's pipeline needs the output of {', '.join(lacking)}, which that checkpoint lacks.")
+    if problem := graph.why_not_from(plan, state, set(checkpoint.outputs)):
+        raise RefusedError(problem)
     id = f"{run.id[:150]}-rerun-{uuid4().hex[:6]}"
     resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state)
     queue = (await database.read(records.stored_run, run.key)).task_queue
-    await start_from(temporal, run.pipeline, resume, id=id, task_queue=queue)
+    await start_from(temporal, database, run.pipeline, resume, id=id, task_queue=queue)
     return id

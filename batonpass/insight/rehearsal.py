@@ -43,7 +43,7 @@ async def rehearse(
     value = await BlobStore(test.database, user, 0).stash(value, INLINE_BYTES)
     checkpoint = Checkpoint(format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True)
     resume, run = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start), uuid4().hex
-    await start_from(test.temporal, pipeline, resume, id=run, task_queue=test.settings.task_queue)
+    await start_from(test.temporal, test.database, pipeline, resume, id=run, task_queue=test.settings.task_queue)
     outputs = {}
     async for event in test.events(run):
         state, said = event.state or "", event.typed

@@ -66,6 +66,8 @@ async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str
     map_values(checkpoint, lambda _: next(stashed))
     checkpoint.recovered = True
     resume = jobs.Resume(plan=snapshot.plan, checkpoint=checkpoint, revived=True)
-    await start_from(client.temporal, checkpoint.pipeline, resume, id=snapshot.id, task_queue=snapshot.task_queue)
+    await start_from(
+        client.temporal, client.database, checkpoint.pipeline, resume, id=snapshot.id, task_queue=snapshot.task_queue
+    )
     states = [visit.state for visit in checkpoint.active.values() if not visit.parent]
     return Recovered(snapshot.id, states, ["beliefs and other memory", "the record of effects", *snapshot.missing])

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 from py_rust_stemmers import SnowballStemmer
 
@@ -10,6 +12,13 @@ from py_rust_stemmers import SnowballStemmer
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"  # Vowel signs belong to their word.
 _WORD = re.compile(rf"[{UNSPACED}]+|{_LETTER}+(?:'{_LETTER}+)*")
+_ALONE = rf"[{UNSPACED}\uac00-\ud7a3]"  # Korean joins its particles to a word, so each syllable stands alone too.
+_TOKEN = re.compile(
+    rf"[\u1100-\u1112][\u1161-\u11c2]+|{_ALONE}[\u3099\u309a]?"
+    rf"|(?:[^\W_{UNSPACED}\uac00-\ud7a3\u1100-\u11ff]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff\u00ad\u200b-\u200d\u2060])+"
+    r"|[^\s_\u2010-\u2014-]"
+)
+_ARABIC_ARTICLE = re.compile("^[\u0648\u0641]?(?:[\u0628\u0643]?\u0627\u0644|\u0644\u0644)(?=..)")
 _ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")
 _FOLDED = str.maketrans(
     dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff")
@@ -63,9 +72,36 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in _SENTENCE_END.split(text) if part.strip()]
 
 
-def phrase_pattern(phrase: str) -> str:
-    """Matches a phrase as whole words, whatever the spaces or hyphens between them."""
-    parts = [re.escape(part) for part in re.split(r"[\s-]+", phrase) if part] or [re.escape(phrase)]
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, phrase) else ""
-    after = f"(?!{_LETTER})" if re.match(_LETTER, phrase[-1:]) else ""
-    return before + r"[\s-]+".join(parts) + after
+@lru_cache(maxsize=100_000)
+def _spelling(token: str) -> str:
+    plain = fold(token).replace("i\u0307", "i").replace("\u0131", "i")  # Turkish has two of them.
+    return _ARABIC_ARTICLE.sub("", plain)
+
+
+def located(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each word and mark, as it is compared, with its start and end. Spaces, hyphens and underscores only part them."""
+    for match in _TOKEN.finditer(text):
+        if spelling := _spelling(match[0]):
+            yield spelling, *match.span()
+
+
+class Phrases:
+    """Finds any number of phrases, as whole words, in one pass over a text."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        self._tree: dict[str, Any] = {}
+        self.longest = 0
+        for phrase in phrases:
+            node, spelt = self._tree, [spelling for spelling, _, _ in located(phrase)]
+            for spelling in spelt:
+                node = node.setdefault(spelling, {})
+            if spelt:
+                node[""], self.longest = True, max(self.longest, len(spelt))
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """They may overlap."""
+        begun: list[tuple[dict[str, Any], int]] = []
+        for spelling, start, end in located(text) if self._tree else ():
+            if begun or spelling in self._tree:
+                begun = [(node[spelling], at) for node, at in (*begun, (self._tree, start)) if spelling in node]
+                yield from ((at, end) for node, at in begun if "" in node)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -25,7 +25,7 @@ Kind = Literal[
     "knowledge",
 ]
 
-NEVER_CUT: tuple[Kind, ...] = ("instructions", "requirements", "notes", "results")
+NEVER_CUT: tuple[Kind, ...] = ("instructions", "requirements", "notes")
 # Instructions come first. Models attend least to the middle, so what matters most comes last.
 _ORDER: tuple[Kind, ...] = ("knowledge", "episodes", "examples", "inputs", "beliefs", "requirements", "notes")
 _HEADINGS = {
@@ -46,6 +46,7 @@ class Piece:
     kind: Kind
     name: str
     text: str
+    if_cut: Callable[[int], str] | None = None  # What to say after its first so many characters, in place of the rest.
 
 
 def tokens(text: str) -> int:
@@ -77,7 +78,7 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
     left = budget - headings - sum(_cost(piece) for piece in kept if piece)
     if left < 0:
         raise InputError(
-            f"Instructions, firm requirements, notes and the latest tool results take about {budget - left:,} tokens, "
+            f"Instructions, firm requirements and notes take about {budget - left:,} tokens, "
             f"and the prompt may have {budget:,}. Raise the agent's `prompt_tokens`."
         )
 
@@ -97,7 +98,10 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
             used += _cost(piece) if piece else 0
         return used
 
-    # Beliefs outrank inputs, but may not crowd out the task itself.
+    # The latest results outrank beliefs, and beliefs inputs, but neither may crowd out the task itself.
+    left -= shared(
+        "results", max(left - sum(_cost(p) for p in pieces if p.kind in ("inputs", "beliefs")), left * 3 // 4)
+    )
     left -= whole("beliefs", max(left - sum(_cost(p) for p in pieces if p.kind == "inputs"), left // 2))
     left -= shared("inputs", left)
     left -= shared("old_results", left)
@@ -111,7 +115,8 @@ def _shortened(piece: Piece, room: int) -> Piece | None:
         return piece
     text, keep = piece.text, len(piece.text) * room // _cost(piece)
     while room >= _LEAST_USEFUL and keep >= 3:
-        cut = replace(piece, text=text[: keep * 2 // 3].rstrip("\\") + _CUT + text[-(keep // 3) :].lstrip('\\"'))
+        ends = text[: keep * 2 // 3].rstrip("\\") + _CUT + text[-(keep // 3) :].lstrip('\\"')
+        cut = replace(piece, text=text[:keep] + piece.if_cut(keep) if piece.if_cut else ends)
         if _cost(cut) <= room:
             return cut
         keep = keep * 9 // 10

@@ -1,10 +1,11 @@
 """Deleting the detail of runs that ended long ago. Memory, decided cases and the effect ledger stay."""
 
 import json
+import math
 import re
 from collections import Counter
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.store.database import lock
@@ -23,6 +24,7 @@ from batonpass.store.tables import (
 )
 
 _BATCH = 500
+_STARTING_SECONDS = 60  # A run's files are stored before it starts.
 
 
 def prune_some(connection: Connection, before: float) -> Counter[str]:
@@ -47,6 +49,9 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
 def _prune_values(connection: Connection, user: str, before: float) -> int:
     """Those that are old, and that nothing left of the user's refers to."""
     lock(connection, "user", user)
+    # A step stores its output before the commit that refers to it.
+    live = select(func.min(runs.c.started_at)).where(runs.c.user_id == user, runs.c.status.in_(OPEN))
+    before = min(before, (connection.scalar(live) or math.inf) - _STARTING_SECONDS)
     theirs, used = select(runs.c.key).where(runs.c.user_id == user), set[str]()
     holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]
     holders += [select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)]

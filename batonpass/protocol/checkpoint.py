@@ -73,6 +73,7 @@ class _Attempts(Record):
 
     attempts: int = 0
     waited: float = 0  # For rate limits and queues, which spend no attempt.
+    failing_since: float | None = None
     failure: Failed | None = None
     parked_in: Phase = "work"
     usage: Usage = Usage()

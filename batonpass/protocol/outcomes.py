@@ -100,6 +100,7 @@ class ToolCallRecord(Record):
     result: Json = None
     error: str | None = None
     reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
+    answered: bool = False  # By the engine, with more of a result that was cut.
     judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
 
 
@@ -145,6 +146,7 @@ class Failed(Report):
     retry: Literal["attempt", "wait", "never"] = "attempt"
     after: float = 0
     breaker_open: bool = False
+    patience: float = 0  # Seconds for which a step that could only park keeps probing.
     in_doubt: bool = False  # The activity may have acted before it failed.
 
 

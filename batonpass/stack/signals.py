@@ -1,21 +1,30 @@
 """Ctrl-C and SIGTERM, for processes that must stop what they started."""
 
 import asyncio
+import os
 import signal
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 
 @asynccontextmanager
-async def until_interrupted() -> AsyncIterator[asyncio.Event]:
-    """The first signal cancels the block, which then unwinds in order. Later ones are ignored."""
+async def until_interrupted(within: float = 30) -> AsyncIterator[asyncio.Event]:
+    """The first signal cancels the block, which then unwinds in order. Later ones are ignored.
+
+    If that takes longer than `within` seconds, as when a thread waits for a database that is away, the process exits.
+    """
     loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
     assert task is not None
+
+    deadline = threading.Timer(within, os._exit, [1])
+    deadline.daemon = True
 
     def interrupt() -> None:
         if not stop.is_set():
             stop.set()
             task.cancel()
+            deadline.start()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, interrupt)

@@ -1,32 +1,81 @@
 """Dead letters that a run cannot write for itself. A dead letter is a run whose row has a `cause`."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import Connection, Row, delete, select, update
 
 from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.protocol.commits import Change, RunResult
-from batonpass.protocol.events import RUN_EVENT, Ended, Trouble
-from batonpass.protocol.values import Json, bad_name, digest, pick, printable, unfit
+from batonpass.protocol.events import Ended, Trouble
+from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
 from batonpass.store import episodes, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
+from batonpass.store.records import RunInfo, list_runs
 from batonpass.store.tables import runs
 
 STUCK, LOST = "stuck", "lost"
 
 
 @dataclass(frozen=True)
-class Stray:
-    """An execution that never committed."""
+class Unseen:
+    """A run that no worker has committed."""
 
-    execution: str
+    key: str
     id: str
     pipeline: str
     task_queue: str
     began: float
+    user: str
+    input: Json  # None if it could not be read, or is a checkpoint.
+    rehearsal: bool = False
+
+    @classmethod
+    def started_with(cls, payloads: list[Json], key: str, id: str, pipeline: str, queue: str, began: float) -> Self:
+        given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else None
+        whose = given or pick(payloads[-1] if payloads else None, ["checkpoint"])
+        user = "" if bad_name(pick(whose, ["user"])) else whose["user"]
+        return cls(key, id, pipeline, queue, began, user, given, not given and pick(whose, ["rehearsal"]) is True)
+
+    def row(self) -> dict[str, Json]:
+        named = {"key": self.key, "id": self.id, "user_id": self.user, "pipeline": self.pipeline}
+        given = {"input_digest": input_digest(self.input), "unread_input": self.input, "rehearsal": self.rehearsal}
+        new: dict[str, Json] = {
+            "status": "running",
+            "states": [],
+            "cause": None,
+            "reason": "",
+            "position": 0,
+            "events": 0,
+        }
+        times = {"started_at": self.began, "updated_at": self.began}
+        return named | given | new | times | {"task_queue": self.task_queue, "executions": [self.key]}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What Temporal says of a run. With no cause, it is no longer stuck."""
+
+    key: str
+    execution: str
+    cause: str | None
+    reason: str
+    unseen: Unseen | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.cause not in (None, STUCK)
+
+    def changes(self, row: Mapping[Any, Any]) -> dict[str, Json]:
+        """Nothing, if the run has ended or moved to another execution since it was looked at."""
+        if row["status"] not in OPEN or row["executions"][-1] != self.execution:
+            return {}
+        # What parked a run is what needs mending.
+        why = {} if row["status"] == "parked" else {"cause": self.cause, "reason": printable(self.reason)}
+        return why | ({"status": "failed"} if self.ended else {})
 
 
 def open_runs(connection: Connection, task_queue: str) -> list[Row[Any]]:
@@ -54,63 +103,53 @@ def _change(connection: Connection, row: Row[Any], event: Change | None, **colum
     connection.execute(update(runs).where(runs.c.key == row.key).values(events=row.events + len(added), **columns))
 
 
-def close(connection: Connection, key: str, execution: str, cause: str | None, reason: str, now: float) -> None:
-    """Marks a run as failed, unless it has ended or moved to another execution since it was looked at."""
-    row = _locked(connection, key)
-    if row is None or row.status not in OPEN or row.executions[-1] != execution:
+def expect(connection: Connection, run: Unseen) -> None:
+    """Gives a run its row, unless a worker has."""
+    if erased_since(connection, run.user, run.began):
+        purge_later(connection, [run.key])
+    else:
+        lock(connection, "run", run.key)
+        upsert(connection, runs, run.row(), overwrite=False)
+
+
+def record(connection: Connection, finding: Finding) -> None:
+    if finding.unseen:
+        expect(connection, finding.unseen)
+    row, now = _locked(connection, finding.key), time.time()
+    if row is None or not (changes := finding.changes(row._mapping)):
         return
-    if row.checkpoint is None and cause == LOST:  # A stray that recovered, and was never one of ours.
-        connection.execute(delete(runs).where(runs.c.key == key))
-        return
-    if row.status == "parked" and cause:
-        cause, reason = row.cause, row.reason  # What parked it is what needs mending.
-    ended = Change(id=digest(execution, "closed"), at=now, event=Ended(status="failed", reason=reason, cause=cause))
-    _change(connection, row, ended, status="failed", cause=cause, reason=reason, updated_at=now)
-    journal.close_reviews(connection, key)
-    if row.checkpoint and not row.rehearsal:
-        episodes.record(connection, Checkpoint(**row.checkpoint), RunResult(status="failed", reason=reason), now)
+    cause, reason = changes.get("cause", row.cause), changes.get("reason", row.reason)
+    if not finding.ended:
+        event = Trouble(kind="stuck", cause=STUCK, message=reason)
+        change = Change(id=digest(finding.execution, row.position, STUCK), at=now, event=event)
+        _change(connection, row, change if cause else None, **changes)
+    elif _was_never_ours(row._mapping, finding):
+        connection.execute(delete(runs).where(runs.c.key == row.key))
+    else:
+        ended = Ended(status="failed", reason=reason, cause=cause)
+        _change(connection, row, Change(id=digest(finding.execution, "closed"), at=now, event=ended), **changes)
+        connection.execute(update(runs).where(runs.c.key == row.key).values(updated_at=now))
+        journal.close_reviews(connection, row.key)
+        if row.checkpoint and not row.rehearsal:
+            episodes.record(connection, Checkpoint(**row.checkpoint), RunResult(status="failed", reason=reason), now)
 
 
-def mark_stuck(connection: Connection, key: str, execution: str, problem: str | None) -> None:
-    """A parked run is a dead letter already. With no `problem`, the run has recovered."""
-    row = _locked(connection, key)
-    if row and row.status in OPEN and row.executions[-1] == execution and row.cause in (None, STUCK):
-        event = Trouble(kind="stuck", cause=STUCK, message=printable(problem or ""))
-        change = Change(id=digest(execution, row.position, STUCK), at=time.time(), event=event)
-        _change(connection, row, change if problem else None, cause=STUCK if problem else None, reason=event.message)
+def _was_never_ours(row: Mapping[Any, Any], finding: Finding) -> bool:
+    """Somebody's own workflow, which was stuck for want of a worker, and has since completed."""
+    return row["checkpoint"] is None and row["cause"] == STUCK and finding.cause == LOST
 
 
-def adopt(connection: Connection, stray: Stray, payloads: list[Json], cause: str, reason: str) -> None:
-    given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else {}
-    user = "" if bad_name(given.get("user")) else given["user"]
-    resumed = pick(payloads[-1] if payloads else None, ["checkpoint", "user"])
-    if erased_since(connection, resumed if isinstance(resumed, str) else user, stray.began):
-        purge_later(connection, [stray.execution])
-        return
-    row = {
-        "key": stray.execution,
-        "id": stray.id,
-        "user_id": user,
-        "pipeline": stray.pipeline,
-        "task_queue": stray.task_queue,
-        "status": "running" if cause == STUCK else "failed",
-        "states": [],
-        "cause": cause,
-        "reason": printable(reason),
-        "rehearsal": False,
-        "started_at": stray.began,
-        "updated_at": stray.began,
-        "executions": [stray.execution],
-        "position": 0,
-        "events": 0,
-        "input_digest": digest(given),
-        "unread_input": given,
-    }
-    upsert(connection, runs, row, overwrite=False)
-    if stored := _locked(connection, stray.execution):
-        details = {"status": row["status"], "cause": cause, "reason": row["reason"], "message": row["reason"]}
-        event = RUN_EVENT.validate_python(details | {"kind": STUCK if cause == STUCK else "ended"})
-        _change(connection, stored, Change(id=digest(stray.execution, event.kind), at=time.time(), event=event))
+def listed(connection: Connection, findings: list[Finding]) -> list[RunInfo]:
+    """The dead letters as they will be once some findings are recorded, newest first."""
+    letters = {run.key: run for run in list_runs(connection, dead=True)}
+    for finding in findings:
+        stored = connection.execute(select(runs).where(runs.c.key == finding.key)).first()
+        row: Json = stored._asdict() if stored else finding.unseen and finding.unseen.row() | {"checkpoint": None}
+        if row and (stored or not erased_since(connection, row["user_id"], row["started_at"])):
+            letters[finding.key] = RunInfo(**row | finding.changes(row), user=row["user_id"])
+            if _was_never_ours(row, finding):
+                del letters[finding.key]
+    return sorted((run for run in letters.values() if run.cause), key=lambda run: run.started_at, reverse=True)
 
 
 def revive(connection: Connection, key: str, execution: str, now: float) -> None:

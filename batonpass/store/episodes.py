@@ -1,9 +1,11 @@
 """Episodes: a few facts about each run that has ended, and running totals of them."""
 
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
+from batonpass.errors import NotFoundError
 from batonpass.machine.files import FILE
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
@@ -21,7 +23,7 @@ _EARLIER = select(episodes.c.facts).where(episodes.c.run == bindparam("run"))
 def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at: float) -> None:
     """A run that is revived and ends again replaces its first episode."""
     run, user = checkpoint.key, checkpoint.user
-    request = blobs.load(connection, user, checkpoint.input) or {}
+    request = _load(connection, user, checkpoint.input) or {}
     request = {
         name: value.get("name") if isinstance(value, dict) and FILE in value else value
         for name, value in request.items()
@@ -32,7 +34,7 @@ def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at
         "outcome": result.status,
         "reason": gist(result.reason, 200),
         "request": gist({name: value for name, value in request.items() if name not in ("user", CONVERSATION)}, 200),
-        "result": gist(blobs.load(connection, user, result.output), 200),
+        "result": gist(_load(connection, user, result.output), 200),
         "decisions": decisions[-_DECISIONS:],
         "corrections": sum(decision["decision"] != "approve" for decision in decisions),
         "cost": checkpoint.total_usage.cost,
@@ -44,6 +46,13 @@ def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at
             amounts = {"runs": sign, "corrections": sign * counted["corrections"], "cost": sign * counted["cost"]}
             increase(connection, rollups, key, amounts)
     upsert(connection, episodes, {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False})
+
+
+def _load(connection: Connection, user: str, value: Json) -> Json:
+    """A value that is gone must not keep a run from ending."""
+    with suppress(NotFoundError):
+        return blobs.load(connection, user, value)
+    return None
 
 
 def _decisions(connection: Connection, run: str) -> list[dict[str, Json]]:

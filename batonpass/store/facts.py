@@ -24,7 +24,7 @@ def merge(connection: Connection, name: str, entries: dict[str, Json], *, overwr
 def take_turn(connection: Connection, chore: str, now: float, every: float) -> bool:
     """True for only one worker in each period."""
     lock(connection, "turn", chore)
-    if due := now >= (get(connection, f"turn:{chore}") or 0) + every:
+    if due := abs(now - (get(connection, f"turn:{chore}") or 0)) >= every:  # The last clock may have been ahead.
         put(connection, f"turn:{chore}", now)
     return due
 

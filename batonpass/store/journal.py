@@ -1,5 +1,8 @@
 """The commit: a run's new events, checkpoint and reviews, written in one transaction."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.protocol.commits import Change, Commit
@@ -112,4 +115,13 @@ def decisions_in(connection: Connection, execution: str, ids: list[str]) -> list
         RecordedDecision(id=row.id, decision=row.decision, by=row.decided_by, note=row.note, edit=row.edit)
         for row in rows
         if row.decided_in == execution or (row.decided_in is None and row.executions == [execution])
+    ]
+
+
+def decided_between(connection: Connection, start: float, end: float) -> Sequence[Any]:
+    """The execution of each decision, how far SQL has that run, and whether the review is open again."""
+    query = select(reviews.c.decided_in, reviews.c.open, runs.c.position, runs.c.executions)
+    query = query.join(runs, runs.c.key == reviews.c.run).where(reviews.c.decided_at.between(start, end))
+    return [
+        row for row in connection.execute(query.where(~reviews.c.timed_out)) if row.decided_in == row.executions[-1]
     ]

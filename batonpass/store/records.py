@@ -9,7 +9,8 @@ from sqlalchemy import Connection, Select, select, update
 from batonpass.errors import NotFoundError
 from batonpass.protocol.checkpoint import OPEN, Checkpoint, Status
 from batonpass.protocol.commits import RunResult
-from batonpass.protocol.events import RUN_EVENT, RunEvent
+from batonpass.protocol.events import RUN_EVENT, Committed, RunEvent
+from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.protocol.values import Json, digest
 from batonpass.store import blobs
@@ -206,3 +207,12 @@ def list_reviews(
         )
         for row in rows
     ]
+
+
+def wasted(checkpoint: Checkpoint | None, events: list[Event]) -> dict[str, Usage]:
+    """What each state has spent on visits that committed no output."""
+    left = dict(checkpoint.usage) if checkpoint else {}
+    for event in events:
+        if isinstance(said := event.typed, Committed) and event.state in left:
+            left[event.state] += Usage(**{name: -amount for name, amount in said.usage})
+    return {state: usage for state, usage in left.items() if usage.requests > 0}

@@ -19,6 +19,7 @@ from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.runtime.worker.plugin import Plugin
+from batonpass.runtime.worker.sweep import sweep
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.stack.embedded import temporal_service
@@ -52,6 +53,11 @@ class Harness(Client):
         """The answer to the `status` query."""
         answer: dict[str, Any] = await self.temporal.get_workflow_handle(run).query("status")
         return answer
+
+    async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
+        """As `Client.dead_letters`, once this test's worker has swept."""
+        await sweep(self.temporal, self.database, self.settings.task_queue, self.plugin.services.plans)
+        return await super().dead_letters(cause=cause)
 
     async def review(self, run: str) -> ReviewInfo:
         """Waits for a run's oldest open review."""
@@ -116,7 +122,7 @@ async def harness(
         temporal = temporal or await stack.enter_async_context(temporal_server())
         chosen: dict[str, Any] = {name: field.default for name, field in Settings.model_fields.items()} | {"models": {}}
         chosen |= {"home": stack.enter_context(tempfile.TemporaryDirectory()), "task_queue": f"test-{uuid4().hex}"}
-        chosen |= {"model": "scripted"} if model else {}
+        chosen |= {"outage_seconds": 0} | ({"model": "scripted"} if model else {})
         configured = Settings(**chosen | dict(settings or {}))
         replacements = {name: _as_function(fake) for name, fake in (fakes or {}).items()}
         plugin = Plugin(application, configured, model=model, replacements=replacements)

@@ -17,7 +17,7 @@ from tests.support.model_server import ModelServer
 from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 
-EFFECTS = ("charge", "ship", "mail")
+EFFECTS = ("charge/{}", "pack/{}-a", "pack/{}-b", "ship/{}", "mail/{}")
 PATIENCE_SECONDS = 120  # With no run moving for this long, those still running are stuck.
 
 
@@ -28,6 +28,7 @@ class Report:
     stuck: int
     doubled: int
     missing: int
+    disagreeing: int
     done: int
     dead_letters: Counter
     asked: int
@@ -36,7 +37,9 @@ class Report:
 
     @property
     def passed(self):
-        return not (self.lost or self.stuck or self.doubled or self.missing) and self.done == self.runs
+        return (
+            not (self.lost or self.stuck or self.doubled or self.missing or self.disagreeing) and self.done == self.runs
+        )
 
 
 async def start_runs(client, count, seconds):
@@ -44,7 +47,9 @@ async def start_runs(client, count, seconds):
         id = f"order-{number}"
         while True:
             with suppress(BatonpassError, DatabaseAwayError):
-                await client.start("orders", {"user": f"user-{number % 20}", "order": id}, id=id)
+                await client.start(
+                    "orders", {"user": f"user-{number % 20}", "order": id, "parcels": [f"{id}-a", f"{id}-b"]}, id=id
+                )
                 break
             await asyncio.sleep(0.5)
         await asyncio.sleep(seconds / count)
@@ -70,18 +75,34 @@ async def play_the_operator(client, world):
     for letter in letters:
         await client.retry(letter.key)
     for review in reviews:
-        if world.landed[f"/{review.state.rpartition('.')[2]}/{review.output['order']}"]:
+        if (
+            review.kind == "effect"
+            and world.landed[f"/{review.state.rpartition('.')[2]}/{next(iter(review.output.values()))}"]
+        ):
             await client.decide(review.id, "edit", by="operator", output="done")
         else:
             await client.decide(review.id, "approve", by="operator")
     return letters, reviews
 
 
+async def disagreeing(client, runs):
+    """Runs that SQL calls done and Temporal does not, or the reverse."""
+    count = 0
+    for run in runs:
+        found = await client.temporal.get_workflow_handle(run.id).describe()
+        count += (found.status.name == "COMPLETED") != (run.status == "done")
+    return count
+
+
 async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
     dice, started = Dice(seed), time.monotonic()
     world = World(dice)
     environment = {"CHAOS_WORLD": world.url, "CHAOS_NO_LEDGER": "" if ledger else "1"}
-    environment |= {"BATONPASS_HEARTBEAT_SECONDS": "5", "BATONPASS_BREAKER_SECONDS": "3"}
+    environment |= {
+        "BATONPASS_HEARTBEAT_SECONDS": "5",
+        "BATONPASS_BREAKER_SECONDS": "3",
+        "BATONPASS_SWEEP_SECONDS": "10",
+    }
     url = postgres and postgres.new_database()
     environment |= {"BATONPASS_DATABASE_URL": url or ""}
     with (
@@ -95,29 +116,32 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
         )
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
-            starting = asyncio.create_task(start_runs(client, runs, seconds=30 * rounds))
+            faults.client = client
+            starting = asyncio.create_task(start_runs(client, runs, seconds=max(30 * rounds, runs / 3)))
             for number, fault in enumerate(faults.schedule()):
                 await asyncio.sleep(1.5)
                 dice.rolled[fault] += await faults.inflict(fault)
-                if number + 1 >= 7 * rounds and starting.done():
+                if number + 1 >= 9 * rounds and starting.done():
                     break
             rested = await at_rest(client)
             dice.calm, causes, asked = True, Counter(), 0
-            for _ in range(5):
+            for _ in range(8):
                 letters, reviews = await play_the_operator(client, world)
                 causes, asked = causes + Counter(letter.cause for letter in letters), asked + len(reviews)
                 await asyncio.sleep(2 if letters else 0)
                 final = await at_rest(client)
                 if not any(run.open for run in final):
                     break
+            differing = await disagreeing(client, final)
     world.shutdown()
-    landed = [world.landed[f"/{kind}/order-{number}"] for kind in EFFECTS for number in range(runs)]
+    landed = [world.landed["/" + kind.format(f"order-{number}")] for kind in EFFECTS for number in range(runs)]
     return Report(
         runs=runs,
         lost=runs - len({run.id for run in rested}),
         stuck=sum(run.status == "running" for run in rested),
         doubled=sum(count > 1 for count in landed),
         missing=landed.count(0),
+        disagreeing=differing,
         done=sum(run.status == "done" for run in final),
         dead_letters=causes,
         asked=asked,
@@ -132,20 +156,21 @@ async def on_postgres(**options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Runs under faults, with the ledger and then without it.")
+    parser = argparse.ArgumentParser(description="Runs under faults.")
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=4, help="times that each process fault is inflicted, at least")
-    parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL, with the ledger only")
+    parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL")
+    parser.add_argument("--control", action="store_true", help="then again without the ledger, which must double some")
     options = vars(parser.parse_args())
     print(f"seed {options['seed']}")
-    reports, postgres = {}, options.pop("postgres")
-    for ledger in (True,) if postgres else (True, False):
+    reports, postgres, control = {}, options.pop("postgres"), options.pop("control")
+    for ledger in (True, False) if control else (True,):
         reports[ledger] = report = asyncio.run((on_postgres if postgres else chaos)(**options, ledger=ledger))
         print(f"\nWith{'' if ledger else 'out'} the ledger")
         for name, value in vars(report).items():
             print(f"  {name:<13} {dict(sorted(value.items())) if isinstance(value, Counter) else value}")
-    sys.exit(0 if reports[True].passed and (postgres or reports[False].doubled) else 1)
+    sys.exit(0 if reports[True].passed and (not control or reports[False].doubled) else 1)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The application under test. It has one effect of each kind that the ledger guards."""
 
 import os
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,7 +9,21 @@ import httpx
 from pydantic import BaseModel
 from temporalio import workflow
 
-from batonpass import END, Agent, Application, Machine, Memory, NotSentError, Pipeline, Task, Tool, current_step
+from batonpass import (
+    END,
+    Agent,
+    Application,
+    Machine,
+    Memory,
+    NotSentError,
+    Parallel,
+    Pipeline,
+    RateLimitedError,
+    Review,
+    Task,
+    Tool,
+    current_step,
+)
 from batonpass.runtime.activities.effects import Effects
 
 SHORT = timedelta(seconds=3)
@@ -16,6 +31,7 @@ SHORT = timedelta(seconds=3)
 
 class Order(BaseModel):
     order: str
+    parcels: list[str]
 
 
 class Text(BaseModel):
@@ -31,8 +47,12 @@ class Outside:
         response = await self.http.post(f"/{kind}/{order}", params={"key": key} if key else {})
         if response.status_code == 503:
             raise NotSentError("the service turned the request away")
+        if response.status_code == 429:
+            raise RateLimitedError(timedelta(days=20))
+        if response.status_code == 418:
+            sys.exit(2)
         response.raise_for_status()
-        return "done"
+        return response.json()
 
     async def _find(self, kind, order):
         return "done" if (await self.http.get(f"/{kind}/{order}")).raise_for_status().json() else None
@@ -40,6 +60,13 @@ class Outside:
     async def recall(self, order: str) -> int:
         await self.memory.remember(current_step().user, f"Placed {order}.", id=order)
         return len(await self.memory.search(current_step().user, order))
+
+    async def look(self, order: str) -> str:
+        """Reads the order's file, which is now and then far too long."""
+        return "looked " * (30_000 if order.endswith("00") else 1)
+
+    async def pack(self, parcel: str) -> str:
+        return await self._write("pack", parcel, current_step().idempotency_key)
 
     async def charge(self, order: str) -> str:
         """Charges for an order. The service takes no key, but can be asked."""
@@ -56,6 +83,10 @@ class Outside:
         return await self._write("mail", order)
 
 
+def every_fifth(order: str) -> bool:
+    return order.endswith(("0", "5"))
+
+
 @workflow.defn(name="orders")
 class Orders(Pipeline):
     machine = Machine(
@@ -65,11 +96,26 @@ class Orders(Pipeline):
             "clerk": Agent(
                 "Charge for the order.",
                 output=Text,
-                tools=[Tool(Outside.charge, lookup=Outside.find_charge, service="bank", timeout=SHORT)],
+                tools=[
+                    Tool(Outside.look, effect="none"),
+                    Tool(Outside.charge, lookup=Outside.find_charge, service="bank", timeout=SHORT),
+                ],
                 timeout=SHORT,
+                then="parcels",
+            ),
+            "parcels": Parallel(
+                {"pack": Task(Outside.pack, sees=["item"], effect="idempotent", timeout=SHORT)},
+                each="input.parcels",
                 then="ship",
             ),
-            "ship": Task(Outside.ship, sees=["input.order"], effect="idempotent", timeout=SHORT, then="writer"),
+            "ship": Task(
+                Outside.ship,
+                sees=["input.order"],
+                effect="idempotent",
+                approve=Review(when=every_fifth),
+                timeout=SHORT,
+                then="writer",
+            ),
             "writer": Agent("Write the receipt.", output=Text, timeout=SHORT, then="mail"),
             "mail": Task(Outside.mail, sees=["input.order"], timeout=SHORT, then=END),
         },
@@ -80,7 +126,7 @@ def activities(memory, _settings):
     return [Outside(memory, httpx.AsyncClient(base_url=os.environ["CHAOS_WORLD"], timeout=None))]
 
 
-async def without_ledger(_self, _desk, _keys, _arguments, act, _look_up):
+async def without_ledger(_self, _job, _keys, _arguments, act, _look_up):
     return await act()
 
 

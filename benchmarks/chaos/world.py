@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.model_server import Raw
 
+_REFUSALS = {"service refuses": 503, "service asks for 20 days": 429}
 HANG_SECONDS = 5  # Longer than the steps' timeouts.
 
 
@@ -47,14 +48,14 @@ def unreliable_model(dice):
             return faults[fault]
         # As a real model would, it tries again when it is told that its call failed.
         if asked.state == "clerk" and '"done"' not in asked.text:
-            return _charge(order)
+            return _call("charge" if "looked" in asked.text else "look", order)
         return {"text": "Thanks.", "confidence": 1}
 
     return answer
 
 
-def _charge(order):
-    function = {"name": "charge", "arguments": json.dumps({"order": order})}
+def _call(tool, order):
+    function = {"name": tool, "arguments": json.dumps({"order": order})}
     return Raw(tool_calls=[{"id": "call", "type": "function", "function": function}], finish_reason="tool_calls")
 
 
@@ -75,13 +76,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         world, (path, _, key) = self.server, self.path.partition("?")
         odds = {"service refuses": 0.04, "write lands, caller times out": 0.04, "write lands, caller sees 500": 0.04}
+        odds |= {"write lands, task exits": 0.01, "result holds a NUL": 0.005, "service asks for 20 days": 0.0005}
         with world.lock:
             fault = world.dice.roll(path, odds)
-            if fault != "service refuses" and not (key and key in world.keys):
+            if fault not in _REFUSALS and not (key and key in world.keys):
                 world.keys.add(key)
                 world.landed[path] += 1
         time.sleep(HANG_SECONDS if fault == "write lands, caller times out" else 0)
-        self._answer({None: 200, "service refuses": 503}.get(fault, 500), None)
+        status = (_REFUSALS | {None: 200, "result holds a NUL": 200, "write lands, task exits": 418}).get(fault, 500)
+        self._answer(status, "do\0ne" if fault == "result holds a NUL" else "done")
 
     def _answer(self, status, value):
         with suppress(OSError):

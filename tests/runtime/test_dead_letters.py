@@ -122,7 +122,9 @@ async def test_a_misspelt_workflow_type_is_listed_as_stuck(serve):
 async def test_a_run_that_was_wrongly_called_lost_comes_back(serve):
     async with serve(two_agents(Review()), ScriptedModel(first=OK, second=OK)) as test:
         review = await test.review(run := await test.start("example", ADA))
-        await test.database.write(dead_letters.close, review.run_key, review.run_key, "lost", "Asked elsewhere.", 0)
+        await test.database.write(
+            dead_letters.record, dead_letters.Finding(review.run_key, review.run_key, "lost", "Elsewhere.")
+        )
 
         async def is_back():
             return not await test.dead_letters()

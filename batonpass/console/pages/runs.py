@@ -50,6 +50,7 @@ async def show(session: SignedIn, name: str) -> Response:
         events=[event for event in events if event.state not in foreign],
         diagram=draw(row.plan, path, run.states) if row.plan.steps else None,
         trail=path,
+        wasted=records.wasted(checkpoint, events),
         usage=checkpoint.total_usage if checkpoint else Usage(),
         degraded=checkpoint.degraded if checkpoint else {},
         mask=await session.mask(run.user),

@@ -21,6 +21,7 @@ from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, clip
 
 MAX_BACKOFF = 60.0
+PROBE_SECONDS = 4.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
 # No other model or default mends these, and a stand-in would hide them.
 ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed")
@@ -112,12 +113,14 @@ def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> N
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     visit.turns += 1
-    visit.attempts, visit.correction = 0, None
+    visit.attempts, visit.correction, visit.failing_since = 0, None, None
     this_turn: set[str] = set()
     for call in calls.calls:
         exchange = call.model_copy(update={"number": len(visit.exchanges) + 1, "turn": visit.turns})
         judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
         visit.exchanges.append(exchange)
+        if call.answered:
+            continue
         if judged:
             exchange.result, exchange.error = judged.result, judged.error and clip(judged.error, 1000)
         elif call.error is None and call.digest in this_turn:
@@ -133,6 +136,9 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
     has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
     goes_round = failure.breaker_open and (failure.can_fall_back or has_way_on)
     pause = None if goes_round else spend_retry(step, visit, failure)
+    if failure.patience:
+        visit.failing_since = visit.failing_since or run.clock()
+        pause = _probe(run, visit, failure) if pause is None else pause
     if pause is None:
         give_up(run, visit, failure)
     else:
@@ -141,6 +147,16 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
             event = events.Trouble(kind="retrying", cause=failure.cause, message=clip(failure.message, 500))
             event.attempts, event.turn = visit.attempts, visit.turns
             run.record(event, visit)
+
+
+def _probe(run: Run, visit: Visit, failure: Failed) -> float | None:
+    """The seconds until the next probe of a model that is down, for a step that could only park."""
+    would_park = run.step(visit).on_failure == "park" and visit.phase == "work" and not failure.can_fall_back
+    patience = failure.patience * (1.5 if failure.breaker_open else 1)  # An open breaker is no news of the model.
+    if not would_park or run.clock() - (visit.failing_since or 0) >= patience:
+        return None
+    visit.attempts += 1
+    return max(failure.after, min(PROBE_SECONDS, failure.patience))
 
 
 def spend_retry(step: Step, visit: Visit, failure: Failed) -> float | None:

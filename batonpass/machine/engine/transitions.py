@@ -97,7 +97,7 @@ def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
     visit.phase, visit.nonce = phase, run.new_id(visit.id)
     visit.attempts = visit.reasks = 0
     visit.waited = 0
-    visit.due = visit.correction = visit.failure = visit.proposal = None
+    visit.due = visit.failing_since = visit.correction = visit.failure = visit.proposal = None
 
 
 def commit(run: Run, visit: Visit, produced: Produced) -> None:

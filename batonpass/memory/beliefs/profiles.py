@@ -1,8 +1,9 @@
 """One user's beliefs, derived once and kept until their observations change."""
 
+import re
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from operator import itemgetter
@@ -28,6 +29,11 @@ _CACHED_OBSERVATIONS = 200_000
 _FIELDS = itemgetter(*(observations.COLUMNS.index(item.name) for item in fields(Observation)))
 
 
+def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
+    about = {f"{o.key.rpartition('.')[2]} {schema.spec(o.key).description} {o.quote}" for o in found}
+    return Mask((o.value for o in found), re.sub(r"\d", "", " ".join(about)))
+
+
 @dataclass
 class Profile:
     user: str
@@ -43,7 +49,7 @@ class Profile:
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
-        return rewordings(self.vectors)
+        return rewordings(identity(o.value) for o in self.observed.get(OTHER, []) if isinstance(o.value, str))
 
     def _derive(self, key: str, run: str | None) -> list[Belief]:
         return derive(self.schema.spec(key), self._in_force(key, run), self._aliases if key == OTHER else {})
@@ -82,7 +88,7 @@ class Profile:
         """For every value that a sensitive key outside `reads` has ever had."""
         hidden = tuple(key for key in self.schema.sensitive if key in self.observed and key not in reads)
         if hidden not in self._masks:
-            self._masks[hidden] = Mask(observation.value for key in hidden for observation in self.observed[key])
+            self._masks[hidden] = mask_of(self.schema, [o for key in hidden for o in self.observed[key]])
         return self._masks[hidden]
 
     @cached_property
@@ -131,6 +137,7 @@ class Profiles:
                 observation = Observation(*_FIELDS(row))
                 profile.observed.setdefault(observation.key, []).append(observation)
                 free += [row] if observation.key == OTHER and isinstance(observation.value, str) else []
+            profile.beliefs()  # Derived here, off the event loop.
             return profile, free
 
         profile, free = await self._database.read(load)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from batonpass.memory.beliefs.derivation import Belief
-from batonpass.memory.words import UNSPACED, fold, phrase_pattern
+from batonpass.memory.words import UNSPACED, Phrases
 from batonpass.protocol.keys import Schema
 from batonpass.protocol.values import Json, clip, encode
 
@@ -23,9 +23,10 @@ def count_words(text: str) -> int:
 
 
 def contains(text: str, phrase: str) -> bool:
-    """In any letter case, and through Markdown's emphasis."""
-    pattern = phrase_pattern(fold(phrase))
-    return any(re.search(pattern, reading) for reading in (fold(text), re.sub(r"[*_`~]", "", fold(text))))
+    """In any letter case, and through Markdown's emphasis. A dash by itself is only that dash."""
+    if not (wanted := Phrases([phrase])).longest:
+        return phrase in text
+    return any(next(wanted.spans(reading), None) for reading in (text, re.sub(r"[*_`~]", "", text)))
 
 
 def named(belief: Belief, schema: Schema) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from batonpass.memory.words import phrase_pattern, stems
+from batonpass.memory.words import Phrases, stems
 
 MAX_QUERY = 2000  # Characters. The rest of a longer one is ignored.
 _MAX_TERMS = 48
@@ -40,9 +40,11 @@ def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
     named = {}
     for speaker in speakers:
         if speaker.casefold() in text.casefold():
-            pattern = re.compile(phrase_pattern(speaker) + "(?:['\u2019]s)?", re.IGNORECASE)
-            if found := pattern.search(text):
-                named[speaker], bare = found.start(), pattern.sub("", bare)
+            name = Phrases([speaker])
+            if found := next(name.spans(text), None):
+                named[speaker] = found[0]
+            for start, end in reversed(list(name.spans(bare))):
+                bare = bare[:start] + re.sub("^['\u2019]s", "", bare[end:])
     bare = " ".join(bare.split()) if terms_of(bare) else text
     return Query(
         text=bare,

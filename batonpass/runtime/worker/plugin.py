@@ -33,8 +33,9 @@ from batonpass.runtime.activities.code import Code
 from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.definitions import definitions
 from batonpass.runtime.activities.effects import Effects
+from batonpass.runtime.activities.isolation import contain_tasks
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
-from batonpass.runtime.worker.sweep import keep_sweeping
+from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
@@ -43,6 +44,7 @@ from batonpass.store.database import Database
 log = structlog.get_logger(__name__)
 
 FINISH_SECONDS = 10
+_CACHE_SECONDS = 15
 # The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at once, a burst of
 # new runs always has one waiting, and steps miss their heartbeats before they have begun.
 WORKFLOW_TASKS = 10
@@ -154,6 +156,8 @@ class Plugin(SimplePlugin):
     async def _serving(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         async with aclosing(self):
             await self.check()
+            contain_tasks(asyncio.get_running_loop())
+            await adopt(client, self._database, task_queue, overwrite=False)
             self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)
@@ -185,18 +189,20 @@ async def register_search_attributes(client: Client) -> bool:
     """Whether the server has our attributes. Setting one that it lacks would hang a run."""
     keys = (display.USER, display.STATUS, display.STATES)
     wanted = {key.name: IndexedValueType.ValueType(int(key.indexed_value_type)) for key in keys}
-    operator = client.operator_service
+    operator, tries = client.operator_service, 1
     with suppress(RPCError):
         listed = await operator.list_search_attributes(ListSearchAttributesRequest(namespace=client.namespace))
         if missing := {name: kind for name, kind in wanted.items() if name not in listed.custom_attributes}:
             request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
             await operator.add_search_attributes(request)
-    try:  # Temporal Cloud refuses the operator service, but may have had them added by hand.
-        await client.count_workflows(" AND ".join(f"{name} = 'x'" for name in wanted))
-    except RPCError:
-        log.warning("search attributes are not registered, so runs will not set them", names=list(wanted))
-        return False
-    return True
+        tries = _CACHE_SECONDS * 2  # A server takes a while to use them, whichever worker added them.
+    for left in reversed(range(tries)):
+        with suppress(RPCError):  # Temporal Cloud refuses the operator service, but may have had them added by hand.
+            await client.count_workflows(" AND ".join(f"{name} = 'x'" for name in wanted))
+            return True
+        await asyncio.sleep(0.5 if left else 0)
+    log.warning("search attributes are not registered, so runs will not set them", names=list(wanted))
+    return False
 
 
 def _cli_flags(client: Client) -> list[str]:

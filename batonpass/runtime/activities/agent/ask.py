@@ -94,5 +94,7 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     except Exception as error:
         outcome = as_outcome(error)
     outcome.usage = model.usage
+    if outcome.kind == "failed" and outcome.cause in ("model_unavailable", "timeout"):
+        outcome.patience = settings.outage_seconds
     outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
     return outcome

@@ -14,6 +14,7 @@ from batonpass.runtime.activities import gating
 from batonpass.runtime.activities.agent import validate
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
+from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import parse, write
@@ -87,6 +88,8 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
     tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
     call = ToolCallRecord(id=id, tool=printable(clip(asked.tool, 64)), arguments={})
     try:
+        if asked.tool == READ_RESULT.name and asked.tool not in tools:
+            return _reading_on(context, asked, call)
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
         parameters = context.code.parameters(tools[asked.tool].activity)
@@ -103,3 +106,12 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
     except InputError as error:
         call.error = f"Not run: {error}"
     return call
+
+
+def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
+    place = parse(
+        ReadResult, validate.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
+    )
+    if not any(earlier.number == place.call and not earlier.answered for earlier in context.job.visit.exchanges):
+        raise InputError(f"there is no result of a call {place.call}")
+    return call.model_copy(update={"arguments": place.model_dump(), "answered": True})
