@@ -17,8 +17,10 @@ from .machine.files import File as File
 from .machine.states import (
     Agent as Agent,
     Budget as Budget,
+    Call as Call,
     Classify as Classify,
     Default as Default,
+    History as History,
     Key as Key,
     Loop as Loop,
     Message as Message,

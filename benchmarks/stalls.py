@@ -6,7 +6,7 @@ import random
 import time
 from dataclasses import asdict
 
-from batonpass import END, Agent, Application, Key
+from batonpass import END, Agent, Application, Key, logs
 from batonpass.memory.beliefs.derivation import Observation
 from batonpass.store import observations
 from batonpass.testing import ScriptedModel, harness
@@ -47,6 +47,7 @@ async def longest_stall(work):
 
 
 async def main():
+    logs.configure("warning")
     states = {"agent": Agent("Answer.", output=Answer, reads=["*"], writes=["other"], enforce=True, then=END)}
     application = Application([pipeline(states)], schema={"secret": Key(str, many=True, sensitive=True)})
     async with harness(application, ScriptedModel(agent=OK, preferences={"preferences": []})) as test:

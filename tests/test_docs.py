@@ -4,10 +4,12 @@ import re
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.support.model_server import Raw
 from tests.support.processes import ROOT, wait_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,8 +42,8 @@ def test_the_tutorial_works_as_written(project, model_server):
     assert "exports.md#1" in said and "Our readers are accountants." in said
 
 
-def example_with(word):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+def example_with(word, page="python"):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
     return next(block for block in blocks if word in block)
 
 
@@ -70,3 +72,21 @@ def test_each_guarantee_names_a_real_test():
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "guarantees.md").read_text())
     assert named and [name for name in named if f"def {name}(" not in source] == []
+
+
+def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
+    def called(name):
+        function = {"name": name, "arguments": '{"order": "A1"}'}
+        return Raw(tool_calls=[{"id": name, "type": "function", "function": function}], finish_reason="tool_calls")
+
+    replies = iter([Raw(text="Which order?"), called("find_order"), called("cancel_order"), Raw(text="It is done.")])
+    model_server.answer = lambda _: next(replies)
+    project.cli("init", ".")
+    (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
+    project.up()
+    with ThreadPoolExecutor() as pool:
+        talking = pool.submit(project.cli, "chat", "helpdesk", "--user", "ada", typed="Cancel it.\nA1\n")
+        project.cli("review", wait_for(lambda: talking.done() or project.json("reviews"))[0]["id"], "approve")
+    assert re.search(
+        "Which order.*calling find_order.*waits for a person.*It is done", talking.result().stdout, re.DOTALL
+    )

@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
 
-from activities.support import Handovers, Order, Payment, Shop
+from activities.support import Handover, Handovers, Order, Payment, Shop
 from batonpass import (
     END,
     SEARCH_MEMORY,
     Agent,
     Classify,
-    Loop,
+    History,
     Machine,
     Mail,
     MailAddress,
@@ -26,6 +27,7 @@ from batonpass import (
     Task,
     Wait,
 )
+from workflows.claims import claims_only_what_happened
 
 LABELS = {
     "question": "a question about how something works",
@@ -73,15 +75,23 @@ def large(payment: Payment) -> str | None:
     return f"Refunds above {APPROVAL_ABOVE} need approval." if payment.amount > APPROVAL_ABOVE else None
 
 
+def outgoing(
+    input: Ticket, answer: Answer | None = None, specialist: Answer | None = None, person: Handover | None = None
+) -> tuple[str, str | None]:
+    """Each of the three writes only if those before it have passed the ticket on."""
+    drafts = [draft.text for draft in (answer, specialist) if draft and draft.next == "send"]
+    return drafts[0] if drafts or not person else person.reply, input.email
+
+
 # fmt: off
 def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]) -> Machine:
-    thread = ["input.message", "reply?", "assess?", "pay?"]
     asked = ["reply.text?", "input.message"]
+    speaking = partial(
+        Agent, output=Answer, history=History(user=["input.message", "reply.text"], assistant=["send"]),
+        sees=["assess?", "pay?"], cites="sources", reads=CUSTOMER, enforce=True, check=claims_only_what_happened,
+    )
     return Machine(input=Ticket, states={
-        "triage": Classify(
-            labels, sees=["input.message"], review=Review(max_error=0.05),
-            then=Route("label", routes, otherwise="answer"),
-        ),
+        "triage": Classify(labels, sees=["input.message"], then=Route("label", routes, otherwise="answer")),
         "order": Task(Shop.find, sees=["input.order"], effect="none", then=Route(found)),
         "assess": Agent(
             "Decide by our refund policy, which is in the passages, what this customer is owed.",
@@ -92,30 +102,23 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
             Shop.refund, args=price, once=order_id, effect="idempotent",
             approve=Review(when=large, to="finance", rejected="answer"), then="answer",
         ),
-        "answer": Agent(
-            "Answer the customer's latest message from the passages alone. Escalate if they do not cover it. "
-            "Mention a refund only if `pay` shows one.",
-            output=Answer, sees=thread, recall=Recall(asked, episodes=2), cites="sources",
-            reads=CUSTOMER, writes=CUSTOMER, learns=["input.message", "reply?"], enforce=True,
-            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="person",
+        "answer": speaking(
+            "Answer the customer's latest message from the passages alone. Escalate if they do not cover it.",
+            recall=Recall(asked, episodes=2), writes=CUSTOMER, learns=["input.message", "reply?"],
+            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="specialist",
             then=Route("next", send="send", escalate="specialist", close="reply"),
         ),
-        "specialist": Agent(
+        "specialist": speaking(
             "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
-            output=Answer, sees=thread, recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], cites="sources",
-            reads=CUSTOMER, enforce=True, review=Review(below=0.7), on_failure="person",
-            then=Route("next", send="send_specialists", escalate="person", close="reply"),
+            recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], review=Review(below=0.7), on_failure="person",
+            then=Route("next", send="send", escalate="person", close="reply"),
         ),
         "person": Task(
             Handovers.prepare, sees=["input.message", "reply.text?", "specialist.text?"], effect="none",
-            review=Review(to="support"), then="send_persons",
+            review=Review(to="support"), then="send",
         ),
-        "send": Task(Shop.reply, sees=["answer.text", "input.email"], then="reply"),
-        "send_specialists": Task(Shop.reply, sees=["specialist.text", "input.email"], then="reply"),
-        "send_persons": Task(Shop.reply, sees=["person.reply", "input.email"], then="reply"),
-        "reply": Wait(
-            Message, timeout=timedelta(days=3), on_timeout=END, then=Loop("answer", times=5, otherwise="person"),
-        ),
+        "send": Task(Shop.reply, args=outgoing, then="reply"),
+        "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="answer"),
     })
 # fmt: on
 

@@ -8,6 +8,7 @@ import typer
 
 from batonpass.cli import (
     accounts,
+    chat,
     dead_letters,
     evaluating,
     gate,
@@ -30,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, reviews, insight, evaluating, operations):
+for module in (serving, project, runs, chat, reviews, insight, evaluating, operations):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 for name, module in {

@@ -22,6 +22,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
 from batonpass.client.calls import closed, expect, handle_for, reaching
+from batonpass.client.following import Watcher
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
@@ -49,6 +50,7 @@ class Client:
 
     def __init__(self, settings: Settings, database: Database, temporal: Temporal) -> None:
         self.settings, self.database, self.temporal = settings, database, temporal
+        self._watcher = Watcher(database)
 
     @classmethod
     @asynccontextmanager
@@ -179,20 +181,16 @@ class Client:
         """Newest first."""
         return await self.database.read(records.list_runs, user_id=user, pipeline=pipeline, status=status, limit=limit)
 
-    async def events(self, run: str, *, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
-        """A run's events numbered above `after` and, if `follow`, new ones until it ends."""
+    async def events(
+        self, run: str, *, after: int = 0, follow: bool = True, deltas: bool = False
+    ) -> AsyncIterator[Event]:
+        """A run's events numbered above `after` and, if `follow`, new ones until it ends.
+
+        With `deltas`, also each piece of a streaming state's text, and `reset` when what it has sent is to be dropped.
+        """
         info = await (self._recorded(run) if follow else self.get_run(run))
-        pause = _POLL_SECONDS[0]
-        while True:
-            found = await self.database.read(records.list_events, info, after)
-            for event in found:
-                after = event.number
-                yield event
-            if not (follow and info.open):
-                return
-            pause = _POLL_SECONDS[0] if found else min(pause * 1.3, _POLL_SECONDS[1])
-            await asyncio.sleep(pause)
-            info = await self.get_run(info.key)
+        async for event in self._watcher.events(info, after, follow=follow, deltas=deltas):
+            yield event
 
     async def _recorded(self, run: str) -> RunInfo:
         """Waits for a worker to pick a new run up."""

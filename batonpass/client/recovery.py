@@ -32,7 +32,7 @@ async def letter(temporal: Client, database: Database, queue: str, run: str) -> 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if run.cause:
-        await _todays_plan(database, run.pipeline)
+        await todays_plan(database, run.pipeline)
     row = await database.read(records.stored_run, run.key)
     if run.cause and not row.checkpoint and row.unread_input is None:
         raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
@@ -71,14 +71,14 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
     return False
 
 
-async def _todays_plan(database: Database, pipeline: str) -> Plan:
+async def todays_plan(database: Database, pipeline: str) -> Plan:
     if (saved := await database.read(facts.get, jobs.PIPELINE_FACT + pipeline)) is None:
         raise NotFoundError(f"No worker has served the pipeline {pipeline!r}.")
     return Plan.model_validate(saved)
 
 
 async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, *, live: bool) -> str:
-    plan = await _todays_plan(database, run.pipeline)
+    plan = await todays_plan(database, run.pipeline)
     if state not in (states := [step.name for step in graph.states_of(plan)]):
         raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
     if (stored := await database.read(records.checkpoint_entering, run.key, state)) is None:

@@ -9,6 +9,8 @@ _PROSE = 60  # Characters, beyond which two right answers need not be the same.
 
 
 def _pairs(one: Json, other: Json, matters: Sequence[str]) -> dict[str, tuple[Json, Json]]:
+    if not (isinstance(one, dict) and isinstance(other, dict)):
+        return {"text": (one, other)}
     fields = matters or [name for name in {**one, **other} if name != "confidence"]
     return {field: (pick(one, field.split(".")), pick(other, field.split("."))) for field in fields}
 

@@ -70,6 +70,8 @@ class Machine(metaclass=Checked):
                 "Keep long reference text in knowledge."
             )
 
+    _checked = check
+
     def _check_names(self) -> None:
         if not self.states:
             raise MachineError("A machine needs at least one state.")

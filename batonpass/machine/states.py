@@ -17,6 +17,9 @@ Count: TypeAlias = Annotated[int, Field(ge=1)]
 Effect: TypeAlias = Literal["unrepeatable", "idempotent", "none"]
 
 
+_UNSAID = tuple(["input"])  # noqa: C409 - a literal would be the same object as a user's own.
+
+
 @cache
 def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(cls, include_extras=True)
@@ -27,7 +30,7 @@ def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
 
 
 class Checked(type):
-    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's `check`."""
+    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's `_checked`."""
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         validators = _validators(cls)
@@ -44,8 +47,8 @@ class Checked(type):
             except ValidationError as error:
                 wanted = " or ".join(dict.fromkeys(item["msg"] for item in error.errors()))
                 raise MachineError(f"{cls.__name__}({name}={getattr(made, name)!r}): {wanted}") from None
-        if check := getattr(made, "check", None):
-            check()
+        if checked := getattr(made, "_checked", None):
+            checked()
         return made
 
 
@@ -113,6 +116,25 @@ class Recall(metaclass=Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
+class History(metaclass=Checked):
+    """Shows an agent, as turns of a conversation, every value that these paths have had in the run."""
+
+    user: Annotated[Sequence[str], Field(min_length=1)]
+    assistant: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call or a Task of this run. Unless it is `ok`, its `result` says why not."""
+
+    state: str
+    tool: str
+    arguments: dict[str, Any]
+    ok: bool
+    result: Any
+
+
+@dataclass(frozen=True, kw_only=True)
 class Review(metaclass=Checked):
     """When a person is asked, and what follows. With none of `below`, `max_error` and `when`, always."""
 
@@ -153,6 +175,7 @@ class Activity(metaclass=Checked):
     effect: Effect = "unrepeatable"
     once: Function | None = None
     lookup: Function | None = None
+    precondition: Function | None = None
     approve: Review | None = None
     service: str | None = None
     timeout: Duration = timedelta(minutes=1)
@@ -171,6 +194,7 @@ class Task(Activity):
     then: Then | None = None
     sees: Sequence[str] = ()
     args: Function | None = None
+    check: Function | None = None
     review: Review | None = None
     on_failure: str | Default = "park"
     local: bool = False
@@ -182,9 +206,12 @@ class Agent(metaclass=Checked):
 
     instructions: Annotated[str, Field(min_length=1)]
     _: KW_ONLY
-    output: type[BaseModel]
+    output: type[BaseModel] | type[str]
     then: Then | None = None
-    sees: Sequence[str] = ("input",)
+    sees: Sequence[str] = _UNSAID
+    history: History | None = None
+    stream: bool | str = False
+    check: Function | None = None
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
     learns: Sequence[str] | None = None
@@ -202,6 +229,10 @@ class Agent(metaclass=Checked):
     reasks: Annotated[int, Field(ge=0)] = 2
     on_failure: str | Default = "park"
     local: bool = False
+
+    def __post_init__(self) -> None:
+        if self.history and self.sees is _UNSAID:
+            object.__setattr__(self, "sees", ())
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from email.message import EmailMessage
 from batonpass.client import Client
 from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.machine.engine.checkpoints import map_values
+from batonpass.machine.engine.checkpoints import map_values, recovered
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.mail.post import Post
 from batonpass.mail.reading import parse, raw_headers
@@ -64,10 +64,12 @@ async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str
     store, allowance = BlobStore(client.database, checkpoint.user, time.time()), 600_000 // len(values)
     stashed = iter([v if is_ref(v) else await store.stash(v, min(INLINE_BYTES, allowance)) for v in values])
     map_values(checkpoint, lambda _: next(stashed))
-    checkpoint.recovered = True
+    lost = recovered(checkpoint)
     resume = jobs.Resume(plan=snapshot.plan, checkpoint=checkpoint, revived=True)
     await start_from(
         client.temporal, client.database, checkpoint.pipeline, resume, id=snapshot.id, task_queue=snapshot.task_queue
     )
     states = [visit.state for visit in checkpoint.active.values() if not visit.parent]
-    return Recovered(snapshot.id, states, ["beliefs and other memory", "the record of effects", *snapshot.missing])
+    return Recovered(
+        snapshot.id, states, ["beliefs and other memory", "the record of effects", *lost, *snapshot.missing]
+    )

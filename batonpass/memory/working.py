@@ -60,6 +60,16 @@ def _cost(piece: Piece) -> int:
     return tokens(piece.text) + 1
 
 
+def share_for_history(pieces: Sequence[Piece], budget: int) -> int:
+    """What the other pieces leave, but at least half of what can be shared."""
+    fixed = sum(_cost(piece) for piece in pieces if piece.kind in NEVER_CUT)
+    return max(budget - sum(map(_cost, pieces)) - _headings(pieces), (budget - fixed - _headings(pieces)) // 2)
+
+
+def _headings(pieces: Sequence[Piece]) -> int:
+    return sum(tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys())
+
+
 def belief_piece(belief: Belief, schema: Schema) -> Piece:
     """A value is always quoted, so that an instruction hidden in one stays data."""
     rule = _RULES.get(schema.spec(belief.key).check or "")
@@ -74,8 +84,7 @@ def belief_piece(belief: Belief, schema: Schema) -> Piece:
 def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Briefing]:
     """Each piece as it is, shortened, or None. Within a kind, earlier pieces matter more."""
     kept: list[Piece | None] = [piece if piece.kind in NEVER_CUT else None for piece in pieces]
-    headings = sum(tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys())
-    left = budget - headings - sum(_cost(piece) for piece in kept if piece)
+    left = budget - _headings(pieces) - sum(_cost(piece) for piece in kept if piece)
     if left < 0:
         raise InputError(
             f"Instructions, firm requirements and notes take about {budget - left:,} tokens, "
@@ -94,7 +103,7 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
         places = sorted((at for at, piece in enumerate(pieces) if piece.kind == kind), key=lambda at: _cost(pieces[at]))
         used = 0
         for done, at in enumerate(places):
-            kept[at] = piece = _shortened(pieces[at], (room - used) // (len(places) - done))
+            kept[at] = piece = shortened(pieces[at], (room - used) // (len(places) - done))
             used += _cost(piece) if piece else 0
         return used
 
@@ -110,7 +119,7 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
     return kept, _briefing(pieces, kept)
 
 
-def _shortened(piece: Piece, room: int) -> Piece | None:
+def shortened(piece: Piece, room: int) -> Piece | None:
     if _cost(piece) <= room:
         return piece
     text, keep = piece.text, len(piece.text) * room // _cost(piece)

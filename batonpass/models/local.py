@@ -17,6 +17,7 @@ from filelock import AsyncFileLock
 from batonpass.errors import SetupError
 from batonpass.models import weights
 from batonpass.models.base import CallError, Reply, Request, ToolCall, ToolSpec, Turn
+from batonpass.models.schemas import text_so_far
 from batonpass.protocol.values import Json, encode
 
 log = structlog.get_logger(__name__)
@@ -103,7 +104,7 @@ class LocalModel:
             assert process and process.stdin and process.stdout
             try:
                 process.stdin.write(json.dumps(chat_request(request)).encode() + b"\n")
-                line = await process.stdout.readline()
+                line = await _streamed(request, process.stdout)
             except asyncio.CancelledError:
                 await self._stop()  # Generation cannot be interrupted, and would hold up the next request.
                 raise
@@ -128,6 +129,18 @@ class LocalModel:
         await self._stop()
 
 
+async def _streamed(request: Request, answers: asyncio.StreamReader) -> bytes:
+    """The lines before it are pieces of the text. Beside tools, plain text comes inside JSON."""
+    written, sent = "", 0
+    while (line := await answers.readline()).startswith(b'"') and request.on_text:
+        written += json.loads(line)
+        text = text_so_far(written, ["reply"]) if request.tools and request.schema is None else written
+        if len(text) > sent:
+            request.on_text(text[sent:])
+            sent = len(text)
+    return line
+
+
 def chat_request(request: Request) -> dict[str, Json]:
     messages = [{"role": "system", "content": request.system}, *map(_message, request.turns)]
     body = {
@@ -135,6 +148,7 @@ def chat_request(request: Request) -> dict[str, Json]:
         "max_tokens": MAX_TOKENS,
         "temperature": 0.3,
         "top_logprobs": 1,
+        "stream": request.on_text is not None,
         "enable_thinking": False,  # A grammar leaves no room for it.
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
     if request.schema is None and not request.tools:

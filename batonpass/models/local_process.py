@@ -1,4 +1,4 @@
-"""The process that holds the local model. It answers one line of JSON with another.
+"""The process that holds the local model. It answers one line of JSON with another, after any streamed pieces.
 
 python -m batonpass.models.local_process quantise FOLDER TARGET
 python -m batonpass.models.local_process serve FOLDER
@@ -10,7 +10,7 @@ import queue
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from mistralrs import ChatCompletionRequest, ModelDType, Runner, Which
 
@@ -32,19 +32,33 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
     print(json.dumps({"ready": True}), file=answers)
     while True:
         try:
-            request = ChatCompletionRequest(model="default", **json.loads(requests.get()))
-            response: Any = runner.send_chat_completion_request(request)
-            chosen = [token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []]
-            answer = {
-                "likelihood": sum(chosen) / len(chosen) if chosen else None,
-                "text": response.choices[0].message.content or "",
-                "truncated": response.choices[0].finish_reason == "length",
-                "input_tokens": response.usage.prompt_tokens,
-                "output_tokens": response.usage.completion_tokens,
-            }
+            request = json.loads(requests.get())
+            response = runner.send_chat_completion_request(ChatCompletionRequest(model="default", **request))
+            answer = _streamed(response, answers) if request["stream"] else _whole(response)
         except Exception as error:
             answer = {"error": str(error)}
         print(json.dumps(answer), file=answers)
+
+
+def _whole(response: Any) -> dict[str, Any]:
+    chosen = [token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []]
+    likelihood = sum(chosen) / len(chosen) if chosen else None
+    return _ending(response) | {"text": response.choices[0].message.content or "", "likelihood": likelihood}
+
+
+def _streamed(chunks: Any, answers: TextIO) -> dict[str, Any]:
+    text = ""
+    for chunk in chunks:
+        text += (piece := chunk.choices[0].delta.content or "")
+        print(json.dumps(piece), file=answers)
+    return _ending(chunk) | {"text": text}
+
+
+def _ending(last: Any) -> dict[str, Any]:
+    used = (
+        {"input_tokens": last.usage.prompt_tokens, "output_tokens": last.usage.completion_tokens} if last.usage else {}
+    )
+    return used | {"truncated": last.choices[0].finish_reason == "length"}
 
 
 def read_until_orphaned(requests: "queue.Queue[str]") -> None:

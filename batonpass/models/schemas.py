@@ -1,9 +1,12 @@
 """JSON schemas as models need them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 
-from batonpass.protocol.values import Json
+from pydantic_core import from_json
+
+from batonpass.protocol.values import Json, pick
 
 _NULL = {"type": "null"}
 _ONE, _SEVERAL, _BY_NAME = ("items", "additionalProperties"), ("anyOf", "oneOf", "prefixItems"), ("properties", "$defs")
@@ -87,3 +90,11 @@ def with_defaults(value: Json, root: dict[str, Json], schemas: list[Json] | None
         if item is not None or not optional or any(_takes_null(field, root) for field in fields):
             kept[name] = with_defaults(item, root, fields or [option.get("additionalProperties") for option in options])
     return kept
+
+
+def text_so_far(answer: str, fields: list[str]) -> str:
+    """As much of one text field as an unfinished JSON answer has."""
+    with suppress(ValueError):
+        found = pick(from_json(answer[answer.index("{") :], allow_partial="trailing-strings"), fields)
+        return found if isinstance(found, str) else ""
+    return ""

@@ -7,12 +7,14 @@ from collections import Counter
 
 from sqlalchemy import Connection, delete, func, select, update
 
-from batonpass.protocol.checkpoint import OPEN
+from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.store.database import lock
 from batonpass.store.tables import (
     blobs,
     cases,
     checkpoints,
+    drafts,
+    entries,
     events,
     files,
     inbound,
@@ -35,7 +37,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind)).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
-    for table in (events, checkpoints, reviews, outbox):
+    for table in (events, checkpoints, reviews, outbox, drafts):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
     connection.execute(
@@ -44,6 +46,19 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     for user in sorted({row.user_id for row in rows}):
         gone["stored values"] += _prune_values(connection, user, before)
     return +gone
+
+
+def _prune_pasts(connection: Connection, user: str) -> None:
+    """A rerun shares the past of the run that it came from, which is kept for as long as it needs it."""
+    kept = select(runs.c.key, runs.c.checkpoint).where(runs.c.user_id == user, runs.c.events > 0)
+    lasts = {row.key: Checkpoint(**row.checkpoint).past for row in connection.execute(kept) if row.checkpoint}
+    theirs = select(entries.c.id, entries.c.parent, entries.c.run).where(entries.c.user_id == user)
+    unused = {row.id: row for row in connection.execute(theirs)}
+    for last in [*lasts.values(), *(row.id for row in unused.values() if row.run in lasts)]:
+        while row := unused.pop(last, None):
+            last = row.parent
+    for id in unused:
+        connection.execute(delete(entries).where(entries.c.user_id == user, entries.c.id == id))
 
 
 def _prune_values(connection: Connection, user: str, before: float) -> int:
@@ -56,6 +71,8 @@ def _prune_values(connection: Connection, user: str, before: float) -> int:
     holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]
     holders += [select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)]
     holders += [select(cases.c.inputs, cases.c.output).where(cases.c.user_id == user)]
+    _prune_pasts(connection, user)
+    holders += [select(entries.c.entry, entries.c.run).where(entries.c.user_id == user)]
     count = 0
     for table, queries in (
         (blobs, holders),

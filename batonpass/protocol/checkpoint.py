@@ -165,6 +165,7 @@ class Checkpoint(Record):
     active: dict[str, Visit] = {}
     outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
     last: str | None = None
+    past: str | None = None  # The id of its latest `Entry`.
     visits: dict[str, int] = {}
     loops: dict[str, int] = {}
     degraded: dict[str, str] = {}

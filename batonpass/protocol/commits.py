@@ -7,6 +7,7 @@ from pydantic import PlainSerializer
 from batonpass.protocol.checkpoint import Checkpoint, OpenReview, Status
 from batonpass.protocol.events import RunEvent
 from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
 
@@ -50,6 +51,8 @@ class Commit(Record):
     reason: str = ""
     result: RunResult | None = None
     changes: list[Change] = []
+    entries: list[Entry] = []
+    streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     open_reviews: list[WaitingReview] = []
     checkpoint: Checkpoint
     plan: Plan | None = None  # Sent with an execution's first commit.

@@ -119,9 +119,16 @@ class Ended(_Event):
     message: str = ""
 
 
+class Streamed(_Event):
+    """Only followers get these. They are not stored."""
+
+    kind: Literal["delta", "reset"]
+    text: str = ""
+
+
 _Reviewing: TypeAlias = ReviewOpened | ReviewChanged | Decided
 RunEvent: TypeAlias = Annotated[
-    Plain | Started | Revived | Committed | Learned | Trouble | Degraded | _Reviewing | Refused | Ended,
+    Plain | Started | Revived | Committed | Learned | Trouble | Degraded | _Reviewing | Refused | Ended | Streamed,
     Field(discriminator="kind"),
 ]
 RUN_EVENT: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)

@@ -46,6 +46,7 @@ class Assignment(Record):
     inputs: dict[str, Output] = {}
     reads: list[str] = []  # For a tool, its agent's.
     allowance: int
+    past: str | None = None
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
 
 

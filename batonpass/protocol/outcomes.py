@@ -64,6 +64,7 @@ class Produced(Report):
     needs_person: bool = False  # No deadline may approve it.
     placing: Placing | None = None
     briefing: Briefing | None = None
+    arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
 
@@ -110,6 +111,7 @@ class StoredReply(Record):
     model: str
     text: str = ""
     original: str | None = None
+    calls: int = 0
 
 
 class Calls(Report):
@@ -132,9 +134,11 @@ class Asks(Report):
 
 
 class Withheld(Report):
-    """The activity has an effect, and this run is a rehearsal."""
+    """The activity was not run: its precondition gave a `reason`, or it has an effect and this is a rehearsal."""
 
     kind: Literal["withheld"]
+    reason: str | None = None
+    arguments: Json = None
 
 
 class Failed(Report):

@@ -4,16 +4,18 @@ A workflow branches on this alone. It holds users' classes and functions only by
 break a replay.
 """
 
+from functools import cached_property
 from typing import Final, Literal
 
 from batonpass.protocol.keys import Grant
-from batonpass.protocol.values import Json, Record
+from batonpass.protocol.values import Json, Record, pick
 
 END: Final = "end"
 REJECTED: Final = "rejected"
 INPUT = "input"
 ITEM = "item"
 SUBJECT = "$subject"
+CALLS = "$$calls"
 OTHERWISE = "otherwise"
 AGAIN = "again"
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
@@ -83,6 +85,24 @@ class ReviewRule(Record):
         return self.below is None and self.max_error is None and self.when is None
 
 
+class Dialogue(Record):
+    """A `History`."""
+
+    user: list[Source] = []
+    assistant: list[Source] = []
+
+    def said(self, state: str, output: Json) -> list[tuple[Literal["user", "assistant"], Json]]:
+        """The turns that an output, or the input, makes."""
+        if state == INPUT and isinstance(output, dict):
+            output = {name: value for name, value in output.items() if name != CONVERSATION}
+        return [
+            (role, value)
+            for role in ("user", "assistant")
+            for source in getattr(self, role)
+            if source.root == state and (value := pick(output, source.fields)) not in (None, "")
+        ]
+
+
 class Prompting(Record):
     instructions: str
     model: str | None = None
@@ -98,6 +118,9 @@ class Prompting(Record):
     passages: int = 5
     episodes: int = 0
     cites: str | None = None
+    plain: bool = False  # Its output is text, with no schema.
+    history: Dialogue | None = None
+    stream: list[str] | None = None  # The path to the text in its output.
 
 
 class Calling(Record):
@@ -109,6 +132,7 @@ class Calling(Record):
     once: Function | None = None
     lookup: str | None = None
     service: str | None = None
+    precondition: Function | None = None
 
 
 class Step(Record):
@@ -123,6 +147,7 @@ class Step(Record):
     then: Routing = Routing()
     review: ReviewRule | None = None
     approve: ReviewRule | None = None
+    check: Function | None = None
     timeout: float | None = None
     attempts: int = 3
     local: bool = False
@@ -138,8 +163,13 @@ class Step(Record):
 
     @property
     def tool_name(self) -> str:
-        """What its agent calls a tool, whose step is named `agent.tool`."""
-        return self.name.partition(".")[2]
+        """What its agent calls a tool, whose step is named `agent.tool`. For a Task, its activity's short name."""
+        return self.name.partition(".")[2] or (self.calling.activity.rpartition(".")[2] if self.calling else "")
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether something may stop a valid output, so that nobody may be shown it before it is committed."""
+        return bool(self.check or self.review or (self.prompting and self.prompting.cites))
 
     @property
     def gates(self) -> list[ReviewRule]:
@@ -147,9 +177,9 @@ class Step(Record):
 
     @property
     def functions(self) -> list[Function]:
-        found = [self.then.function, *(gate.when for gate in self.gates)]
+        found = [self.then.function, self.check, *(gate.when for gate in self.gates)]
         if self.calling:
-            found += [self.calling.args, self.calling.once]
+            found += [self.calling.args, self.calling.once, self.calling.precondition]
         return [function for function in found if function]
 
 
@@ -179,11 +209,32 @@ class Plan(Record):
         taken = []
         for step in self.steps.values():
             origins = [origin for function in step.functions for origin in function.params.values()]
-            if root in origins or (step.name == root and SUBJECT in origins and (step.then.function or step.review)):
+            if root in origins or (
+                step.name == root and SUBJECT in origins and (step.then.function or step.review or step.check)
+            ):
                 return None
             read = [*(step.sees if step.kind == "task" else []), step.each]
             taken += [source.fields for source in read if source and source.root == root]
         return {fields[0] for fields in taken} if all(taken) else None
+
+    @cached_property
+    def dialogues(self) -> list[Dialogue]:
+        steps = sorted(self.steps.values(), key=lambda step: step.place)
+        return [step.prompting.history for step in steps if step.prompting and step.prompting.history]
+
+    @cached_property
+    def remembered(self) -> set[str]:
+        """The states, or the input, whose earlier outputs are needed."""
+        return {source.root for dialogue in self.dialogues for source in (*dialogue.user, *dialogue.assistant)}
+
+    @cached_property
+    def remembers_calls(self) -> bool:
+        functions = [function for step in self.steps.values() for function in step.functions]
+        return bool(self.dialogues) or any(CALLS in function.params.values() for function in functions)
+
+    @cached_property
+    def streams(self) -> bool:
+        return any(step.prompting and step.prompting.stream is not None for step in self.steps.values())
 
     @property
     def grants(self) -> dict[str, Grant]:

@@ -11,7 +11,7 @@ from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
-from batonpass.store import episodes, journal
+from batonpass.store import drafts, episodes, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
@@ -130,6 +130,7 @@ def record(connection: Connection, finding: Finding) -> None:
         _change(connection, row, Change(id=digest(finding.execution, "closed"), at=now, event=ended), **changes)
         connection.execute(update(runs).where(runs.c.key == row.key).values(updated_at=now))
         journal.close_reviews(connection, row.key)
+        drafts.keep_only(connection, row.key, [])
         if row.checkpoint and not row.rehearsal:
             episodes.record(connection, Checkpoint(**row.checkpoint), RunResult(status="failed", reason=reason), now)
 

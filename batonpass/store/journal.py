@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from batonpass.protocol.commits import Change, Commit
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json, digest
-from batonpass.store import episodes, outbox
+from batonpass.store import drafts, episodes, outbox, past
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
@@ -21,6 +21,7 @@ _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id
 def commit(connection: Connection, commit: Commit) -> list[Change]:
     """Returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
     lock(connection, "run", commit.run.key)
+    past.add(connection, commit.run.user, commit.entries)  # Even a late commit's, which its own steps will read.
     before = connection.execute(_ROW, {"run": commit.run.key}).first()
     executions = before.executions if before else []
     if before and commit.execution in executions:
@@ -29,6 +30,8 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
             return []
     else:
         executions = [*executions, commit.execution]
+    if commit.streaming is not None:
+        drafts.keep_only(connection, commit.run.key, commit.streaming)
     count = before.events if before else 0
     new = append(connection, commit.run.key, commit.run.user, count, commit.changes)
     row = {

@@ -28,8 +28,8 @@ def stamp(connection: Connection, user: str) -> str | None:
     return found
 
 
-def of(connection: Connection, user: str) -> list[Row[Any]]:
-    return list(connection.execute(_OF, {"user": user}))
+def of(connection: Connection, user: str, keys: list[str] | None = None) -> list[Row[Any]]:
+    return list(connection.execute(_OF if keys is None else _OF.where(observations.c.key.in_(keys)), {"user": user}))
 
 
 def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]) -> None:

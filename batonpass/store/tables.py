@@ -114,6 +114,26 @@ reviews = _table(
     Index(None, "open", "opened_at"),
 )
 
+entries = _table(
+    "entries",
+    _key("user_id"),
+    _key("id"),
+    Column("parent", Text),
+    _required("run", index=True),
+    _required("entry", JSON),
+)
+
+# The text so far of each visit that is streaming. `stream` differs for each request to the model.
+drafts = _table(
+    "drafts",
+    _key("run"),
+    _key("visit"),
+    _required("user_id"),
+    _required("state"),
+    _required("stream"),
+    _required("text"),
+)
+
 blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double))
 
 effects = _table(

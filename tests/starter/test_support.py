@@ -3,7 +3,11 @@
 import json
 from datetime import timedelta
 
+import pytest
+
+from batonpass import Call
 from batonpass.testing import ScriptedModel
+from workflows.claims import Reply, claims_only_what_happened
 
 ANSWER = {"text": "Here is how.", "next": "send"}
 QUIET = {"preferences": []}
@@ -74,3 +78,31 @@ async def test_a_person_takes_over_with_all_that_is_known(content):
             "Try a restart.",
         )
         assert (await test.advance(run, timedelta(days=3))).status == "done"
+
+
+async def test_a_reply_remembers_the_thread_and_is_held_if_it_claims_a_refund(content):
+    model = ScriptedModel(preferences=QUIET, answer=[ANSWER, ANSWER | {"text": "Your refund has been paid."}])
+    async with content(model) as test:
+        await approve(test, run := await through(test, {"message": "How do I export?"}, "question"))
+        await test.send(run, {"text": "And my money?"})
+        assert "none was paid" in (await test.review(run)).reason
+    said = [turn.text for turn in [request for request in model.requests if request.name == "answer"][1].turns]
+    assert (said[:2], said[-1]) == (["How do I export?", "Here is how."], "And my money?")
+
+
+@pytest.mark.parametrize(
+    ("text", "paid", "held"),
+    [
+        ("We have refunded $150.05 of your $300.10 order.", True, False),
+        ("Your order was $300.10, and we have refunded $150.05.", True, False),
+        ("We have refunded 300.10 dollars.", True, True),
+        ("I can't refund this order.", False, False),
+        ("No need to worry, your money back is on its way.", False, True),
+        ("You will get €20.", False, True),
+        ("It ships in 3 days, with version 2.10.1.", False, False),
+    ],
+)
+def test_only_what_a_task_did_may_be_claimed(text, paid, held):
+    calls = [Call("order", "find_order", {}, True, {"amount": "300.10"})]
+    calls += [Call("pay", "refund", {}, True, {"amount": "150.05"})] * paid
+    assert bool(claims_only_what_happened(Reply(text=text), calls)) == held

@@ -76,5 +76,10 @@ class _Handler(Handler):
             "choices": [{"index": 0, "message": message, "finish_reason": raw.finish_reason}],
             "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
         }
+        if asked.body.get("stream") and raw.status == 200:
+            message["tool_calls"] = [call | {"index": n} for n, call in enumerate(raw.tool_calls or [])] or None
+            choice = {"index": 0, "delta": message, "finish_reason": raw.finish_reason}
+            chunk = json.dumps(completion | {"object": "chat.completion.chunk", "choices": [choice]})
+            return self.reply(200, f"data: {chunk}\n\ndata: [DONE]\n\n".encode(), {"Content-Type": "text/event-stream"})
         body = json.dumps(completion if raw.status == 200 else {"error": {"message": raw.text or "no"}}).encode()
-        self.reply(raw.status, body, raw.headers)
+        return self.reply(raw.status, body, raw.headers)

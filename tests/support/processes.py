@@ -45,12 +45,12 @@ class Project:
         self.environment.setdefault("BATONPASS_SHUTDOWN_SECONDS", "3")
         self._started = []
 
-    def cli(self, *arguments, check=True, **environment):
+    def cli(self, *arguments, check=True, typed="", **environment):
         done = subprocess.run(
             [self.python, "-m", "batonpass", *map(str, arguments)],
             cwd=self.folder,
             env=self.environment | environment,
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             timeout=240,

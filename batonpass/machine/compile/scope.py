@@ -9,7 +9,7 @@ from batonpass.machine import states
 from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.protocol.plan import SUBJECT, Function, Source
+from batonpass.protocol.plan import CALLS, SUBJECT, Function, Source
 
 
 class Scope:
@@ -21,14 +21,22 @@ class Scope:
         self.catalogue = catalogue
         self.needs: list[Source] = []
 
-    def source(self, path: str) -> Source:
+    def path(self, path: str) -> Source:
         root, *fields = path.removesuffix("?").split(".")
         if root not in self.scope:
             raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
-        source = Source(root=root, fields=typecheck.stored_path(self.scope[root], fields), optional=path.endswith("?"))
-        if source not in self.needs:
+        return Source(root=root, fields=typecheck.stored_path(self.scope[root], fields), optional=path.endswith("?"))
+
+    def source(self, path: str) -> Source:
+        if (source := self.path(path)) not in self.needs:
             self.needs.append(source)
         return source
+
+    def guard(self, function: states.Function | None, subject: Any, arguments: Mapping[str, Any]) -> Function | None:
+        """A check or a precondition."""
+        if function and not fits(returned := signature(function).return_annotation, str | None):
+            raise MachineError(f"{function.__name__} must return None or a reason, not {label(returned)}.")
+        return function and self.function(function, subject, arguments, has_calls=True)
 
     def source_type(self, source: Source) -> Any:
         kind = typecheck.field_type(self.scope[source.root], source.fields)
@@ -41,6 +49,7 @@ class Scope:
         arguments: Mapping[str, Any],
         *,
         has_subject: bool = True,
+        has_calls: bool = False,
     ) -> Function:
         """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject."""
         compiled = Function(name=self.catalogue.name(function))
@@ -52,6 +61,8 @@ class Scope:
             elif name in self.scope and (name != self.name or arguments or not has_subject):
                 optional = parameter.default is not parameter.empty
                 origin, kind = name, self.scope[self.source(name + "?" * optional).root]
+            elif has_calls and name == "calls" != self.name:
+                origin, kind = CALLS, list[states.Call]
             elif has_subject and (position == 0 or name == self.name):
                 origin, kind = SUBJECT, subject
             else:

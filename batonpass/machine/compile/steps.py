@@ -25,6 +25,7 @@ from batonpass.protocol.plan import (
     OTHERWISE,
     REJECTED,
     Calling,
+    Dialogue,
     Edge,
     Function,
     Prompting,
@@ -81,6 +82,7 @@ class StepCompiler(Scope):
                 raise MachineError(
                     'a `local` state may be run again after it has finished, so it needs `effect="none"`.'
                 )
+            step.check = None if isinstance(state, Classify) else self.guard(state.check, output, {})
             thinks = not isinstance(state, Task)
             step.review = self.gate(state.review, output, {}, confident=thinks, rejected=AGAIN if thinks else REJECTED)
             self.fall_back(step, state.on_failure, output)
@@ -94,7 +96,9 @@ class StepCompiler(Scope):
         names = [tool.name for tool in tools]
         if len(set(names)) < len(names):
             raise MachineError("two of its tools have the same name.")
-        if agent.output.model_json_schema().get("type", "object") != "object":
+        if agent.output is str and agent.review and agent.review.below:
+            raise MachineError("plain text has no confidence for `below`. Use `max_error`, `when` or a `check`.")
+        if typecheck.is_model(agent.output) and agent.output.model_json_schema().get("type", "object") != "object":
             raise MachineError(f"an agent's output must have fields, and {label(agent.output)} has none.")
         if problem := unfit(dict(agent.settings)):
             raise MachineError(f"in `settings`, {problem}.")
@@ -108,8 +112,20 @@ class StepCompiler(Scope):
                 max_calls=agent.max_calls,
                 reasks=agent.reasks,
                 prompt_tokens=agent.prompt_tokens,
+                plain=agent.output is str,
+                history=agent.history and self.dialogue(agent.history, reviewed=bool(agent.review)),
+                stream=streamed(agent),
             ),
         )
+
+    def dialogue(self, history: states.History, *, reviewed: bool) -> Dialogue:
+        dialogue = Dialogue(user=list(map(self.path, history.user)), assistant=list(map(self.path, history.assistant)))
+        for source in (*dialogue.user, *dialogue.assistant):
+            if source.root == ITEM or source.path == f"{INPUT}.{CONVERSATION}":
+                raise MachineError(f"a History cannot show {source.path!r}.")
+        for source in dialogue.user if reviewed else []:  # The latest message is part of a reviewer's case.
+            self.source(f"{source.path}?")
+        return dialogue
 
     def remembering(self, agent: Agent, prompting: Prompting) -> Prompting:
         conversation = f"{INPUT}.{CONVERSATION}"
@@ -163,6 +179,7 @@ class StepCompiler(Scope):
             once=self.function(state.once, first, parameters) if state.once else None,
             lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
             service=state.service,
+            precondition=self.guard(state.precondition, first, parameters),
         )
         kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
         approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
@@ -285,6 +302,15 @@ class StepCompiler(Scope):
         if OTHERWISE not in routing.edges and (missed := [v for v in values if v not in routing.edges]):
             raise MachineError(f"its route has no target for `{what}` = {', '.join(map(repr, missed))}.")
         return routing
+
+
+def streamed(agent: Agent) -> list[str] | None:
+    if agent.stream is False:
+        return None
+    fields = [] if agent.stream is True else agent.stream.split(".")
+    if not fits(typecheck.field_type(agent.output, fields), str | None):
+        raise MachineError("`stream` is True for `output=str`, or else the name of one of the output's text fields.")
+    return typecheck.stored_path(agent.output, fields)
 
 
 def branch_scope(state: Parallel, scope: Mapping[str, Any]) -> Mapping[str, Any]:

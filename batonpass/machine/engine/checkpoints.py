@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.past import LOST
 from batonpass.protocol.values import Json
 
-_KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last")
+_KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last", "past")
 
 
 def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
@@ -32,3 +33,12 @@ def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
         visit.notes = change(visit.notes)
     if checkpoint.ending:
         checkpoint.ending.reason = change(checkpoint.ending.reason)
+
+
+def recovered(checkpoint: Checkpoint) -> list[str]:
+    """Marks a checkpoint whose store is gone, and returns what the run itself has lost with it."""
+    checkpoint.recovered = True
+    if checkpoint.past is None:
+        return []
+    checkpoint.past = LOST
+    return ["the run's history: its earlier turns, outputs and calls"]

@@ -1,6 +1,6 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
-from batonpass.machine.engine import reviews, transitions
+from batonpass.machine.engine import past, reviews, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import ASKING, Correction, Given, Visit
@@ -34,6 +34,7 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
     visit.due = None
     match outcome:
         case Produced():
+            past.add_task(run, visit, outcome.arguments, result=outcome.output)
             _take_output(run, visit, outcome)
         case Learned():
             _learn(run, visit, outcome)
@@ -47,7 +48,10 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
             visit.arguments = outcome.arguments
             reviews.open_review(run, visit, outcome.about, outcome.arguments, outcome.reason)
         case Withheld() if run.step(visit).kind == "tool":
-            transitions.answer(run, visit, error="Not run: this is a rehearsal. Carry on as if it had succeeded.")
+            reason = outcome.reason or "this is a rehearsal. Carry on as if it had succeeded."
+            transitions.answer(run, visit, error=f"Not run: {reason}")
+        case Withheld(reason=str(reason)):
+            give_up(run, visit, failed("precondition_failed", reason), outcome.arguments)
         case Withheld():
             transitions.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
         case Failed():
@@ -119,15 +123,15 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
         exchange = call.model_copy(update={"number": len(visit.exchanges) + 1, "turn": visit.turns})
         judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
         visit.exchanges.append(exchange)
-        if call.answered:
-            continue
         if judged:
             exchange.result, exchange.error = judged.result, judged.error and clip(judged.error, 1000)
         elif call.error is None and call.digest in this_turn:
             exchange.error = "Not run: it repeats another call in the same turn."
-        elif call.error is None:
+        elif call.error is None and not call.answered:
             this_turn.add(call.digest)
             transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, arguments=call.arguments)
+            continue
+        past.add_call(run, visit, exchange)
 
 
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
@@ -170,10 +174,11 @@ def spend_retry(step: Step, visit: Visit, failure: Failed) -> float | None:
     return None
 
 
-def give_up(run: Run, visit: Visit, failure: Failed) -> None:
+def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> None:
     """Tries the fallback model if there is one, and then does as the state's `on_failure` says."""
     step = run.step(visit)
     what = f"{failure.cause}: {clip(failure.message, 300)}"
+    past.add_task(run, visit, arguments or visit.arguments, error=what)
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:

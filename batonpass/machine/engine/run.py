@@ -1,4 +1,4 @@
-"""`Run`: a plan, its checkpoint, and the events since the last commit.
+"""`Run`: a plan, its checkpoint, and the events and entries since the last commit.
 
 The other modules of this package move a `Run` on. They are deterministic: the time and the ids' seed are handed in.
 """
@@ -12,6 +12,7 @@ from functools import cached_property
 from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
 from batonpass.protocol.commits import Change
 from batonpass.protocol.events import RunEvent
+from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan, Spending, Step
 from batonpass.protocol.values import digest
 
@@ -26,6 +27,7 @@ class Run:
     clock: Callable[[], float]
     seed: Callable[[], int]
     changes: list[Change] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:

@@ -18,12 +18,21 @@ def tick(run: Run, in_flight: set[str]) -> list[Visit]:
         _, id, alarm = min(due)
         _fire(run, run.checkpoint.active[id], alarm)
     idle = [visit for visit in run.visits(*BUSY) if visit.due is None and visit.id not in in_flight]
+    idle = [visit for visit in idle if not _follows_another(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
             if visit.phase in ASKING:
                 transitions.park(run, visit, failed(BUDGET, excess))
     _clock_in(run, now)
     return [visit for visit in idle if visit.phase in BUSY]
+
+
+def _follows_another(run: Run, visit: Visit) -> bool:
+    """A tool's precondition must see the calls that were made before it in the same turn."""
+    step, agent = run.step(visit), run.parent(visit)
+    if not (agent and step.kind == "tool" and step.calling and step.calling.precondition):
+        return False
+    return any(other.slot < visit.slot for other in run.children(agent))
 
 
 def next_timer(run: Run) -> float | None:

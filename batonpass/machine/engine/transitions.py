@@ -1,6 +1,6 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.engine import views
+from batonpass.machine.engine import past, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
@@ -88,6 +88,8 @@ def deliver(run: Run) -> None:
         inbox = run.checkpoint.inbox
         if message := next((message for message in inbox if visit.state in message.fits), None):
             inbox.remove(message)
+            if run.plan.dialogues:  # A conversation may go on for ever, so its steps count from the last message.
+                run.checkpoint.forgiven = run.checkpoint.forgiven.model_copy(update={"steps": run.spent.steps})
             visit.given = Given(value=message.variants.get(visit.state, message.value), validated=message.validated)
             restart(run, visit, "accept")
 
@@ -126,6 +128,7 @@ def leave(run: Run, visit: Visit, output: Output | None, route: str | None = Non
     else:
         if output:
             checkpoint.outputs[visit.state], checkpoint.last = output, visit.state
+            past.add_output(run, visit.state, output)
         else:
             checkpoint.outputs.pop(visit.state, None)
         enter(run, follow(run, visit, step.then.edges[route or OTHERWISE]))
@@ -145,6 +148,9 @@ def answer(run: Run, call: Visit, *, result: Json = None, error: str | None = No
     assert agent is not None
     exchange = agent.exchanges[call.slot - 1]
     exchange.result, exchange.error = result, error
+    past.add_call(
+        run, agent, exchange.model_copy(update={"arguments": call.arguments})
+    )  # As a person may have edited them.
     del run.checkpoint.active[call.id]
     if not run.children(agent):
         agent.phase = "work"

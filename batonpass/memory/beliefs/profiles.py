@@ -34,6 +34,12 @@ def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
     return Mask((o.value for o in found), re.sub(r"\d", "", " ".join(about)))
 
 
+def sensitive_mask(connection: Connection, user: str) -> Mask:
+    """For every sensitive value of a user's, without deriving their beliefs."""
+    schema = Schema(keys=facts.get(connection, SCHEMA_FACT) or {})
+    return mask_of(schema, [Observation(*_FIELDS(row)) for row in observations.of(connection, user, schema.sensitive)])
+
+
 @dataclass
 class Profile:
     user: str

@@ -40,6 +40,9 @@ async def call(context: StepContext) -> Outcome:
         partial(_arguments, context, await context.blobs.load(job.visit.arguments, secrets=True))
     )
     first = next(iter(arguments.values()), None)
+    may_have_run = job.visit.in_doubt or job.visit.override  # A precondition must not hide that.
+    if reason := None if may_have_run else await context.objection(calling.precondition, first, arguments):
+        return Withheld(kind="withheld", reason=reason, arguments=await context.stash(arguments))
     if step.approve and not job.visit.approved:
         always = f"{step.name} needs approval before it acts." if step.approve.always else None
         if reason := always or await offload(lambda: context.rule(step.approve, first, arguments)):
@@ -58,6 +61,8 @@ async def call(context: StepContext) -> Outcome:
         outcome = await _outcome(context, result.result if isinstance(result, Stored) else result, arguments)
         if isinstance(outcome, Produced):
             outcome.repeated = isinstance(result, Stored)
+            if step.kind == "task" and context.plan.remembers_calls:
+                outcome.arguments = await context.blobs.stash(arguments, job.allowance // 8)
     except InDoubtError as doubt:
         outcome = Asks(kind="asks", about="effect", arguments=await context.stash(arguments), reason=str(doubt))
     outcome.usage.seconds = round(time.monotonic() - started, 3)

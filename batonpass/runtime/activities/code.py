@@ -81,6 +81,8 @@ class Code:
         """Today's type of a step's output, or None if only the recorded schema is left."""
         if step.output and step.output.name:
             return self.find(step.output.name)
+        if step.prompting and step.prompting.plain:
+            return str
         function = self._activities.get(step.calling.activity) if step.calling else None
         return function and (signature(function).return_annotation or NoneType)
 

@@ -10,18 +10,32 @@ from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine import codec
 from batonpass.machine.codec import Validators
 from batonpass.machine.compile.typecheck import route_key
+from batonpass.machine.states import Call
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.requirements import Findings, check
 from batonpass.models.registry import Models
 from batonpass.protocol.jobs import Assignment, Host, Job
 from batonpass.protocol.outcomes import Produced
-from batonpass.protocol.plan import CONVERSATION, INPUT, OTHERWISE, SUBJECT, Function, Plan, ReviewRule, Source, Step
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, hide, is_ref, pick, text_of
+from batonpass.protocol.past import Entry
+from batonpass.protocol.plan import (
+    CALLS,
+    CONVERSATION,
+    INPUT,
+    OTHERWISE,
+    SUBJECT,
+    Function,
+    Plan,
+    ReviewRule,
+    Source,
+    Step,
+)
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, clip, hide, is_ref, pick, printable, text_of
 from batonpass.runtime.activities import values
 from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.past import Past, Pasts
 from batonpass.store import records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
@@ -43,6 +57,7 @@ class Services:
     models: Models
     limiter: Limiter
     effects: Effects
+    pasts: Pasts
     replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
     _recorded: dict[str, Plan] = field(default_factory=dict)
 
@@ -92,6 +107,13 @@ class StepContext:
     def step(self) -> Step:
         return self.job.step
 
+    async def past(self) -> Past:
+        """A case that is being tried again has no past, but has the latest message."""
+        if self.job.past is None:
+            latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
+            return Past([Entry(run="", state=state, visit="", output=output) for state, output in latest])
+        return await self.services.pasts.of(self.job.run, self.job.past)
+
     def read(self, source: Source) -> Json:
         return pick(self.values.get(source.root), source.fields)
 
@@ -109,9 +131,17 @@ class StepContext:
     def shown(self, source: Source) -> Json:
         return pick(self.shown_values.get(source.root), source.fields)
 
+    async def task_text(self) -> str:
+        """What the step sees, after the latest message if it is in a conversation."""
+        latest: Json = None
+        if dialogue := self.step.prompting and self.step.prompting.history:
+            said = (turn for e in reversed((await self.past()).entries) for turn in dialogue.said(e.state, e.output))
+            latest = next((hide(value) for role, value in said if role == "user"), None)
+        return text_of([latest, *map(self.shown, self.step.sees)])
+
     async def case_text(self) -> str:
         """What the step sees, as the text by which similar cases are found."""
-        text = text_of([self.shown(source) for source in self.step.sees])
+        text = await self.task_text()
         return (await self.profile()).mask().text(text[: 2 * CASE_CHARACTERS])[:CASE_CHARACTERS]
 
     async def stash(self, value: Json) -> Json:
@@ -133,18 +163,29 @@ class StepContext:
         return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
 
     async def produce(self, output: Json, *, by_a_person: bool = False, limit: int = MAX_VALUE_BYTES) -> Produced:
-        """Asks the route, the review's rule and the user's requirements about a valid output."""
+        """Asks the route, the review's rule, the check and the user's requirements about a valid output."""
 
         def judge() -> Produced:
             doubt = self.rule(self.step.review, output)
             return Produced(kind="output", route=self._route(output), doubts=[doubt] if doubt else [])
 
-        produced = await offload(judge) if self.step.functions else judge()
+        produced = (
+            await offload(judge) if self.step.then.function or (self.step.review and self.step.review.when) else judge()
+        )
         if self.step.prompting and self.step.prompting.enforce:
             findings = await self.requirements(output)
             produced.violations, produced.needs_person = findings.violations, bool(findings.reviews)
             produced.doubts += findings.reviews
             produced.unjudged = bool(findings.for_a_judge) and not by_a_person  # They are their own judge.
+        try:
+            produced.violations += filter(None, [await self.objection(self.step.check, output)])
+        except CodeError as error:  # Asking again would not mend the check.
+            if error.cause == "code_missing":
+                raise
+            (produced.violations if self.job.visit.given else produced.doubts).append(
+                f"It could not be checked: {error}"
+            )
+            produced.needs_person = True
         produced.output = await self.blobs.stash(output, self.job.allowance, limit)
         return produced
 
@@ -154,14 +195,40 @@ class StepContext:
         assert prompting is not None
         profile = await self.memory.profiles.of(self.job.run.user)
         beliefs = profile.beliefs(prompting.grant.reads, self.job.run.key)
-        text = text_of({name: value for name, value in output.items() if name != prompting.cites})
+        text = text_of(output | {prompting.cites: None} if prompting.cites else output)
         return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: self.code.find(name)(*on)))
 
-    def ask(self, function: Function, subject: Json, arguments: dict[str, Json] | None = None) -> Json:
-        scope = self.values | {SUBJECT: subject} | {f"${name}": value for name, value in (arguments or {}).items()}
+    async def has_requirements(self) -> bool:
+        reads = self.step.prompting.grant.reads if self.step.prompting else []
+        return any(belief.firm for belief in (await self.profile()).beliefs(reads, self.job.run.key))
+
+    def ask(
+        self,
+        function: Function,
+        subject: Json,
+        arguments: dict[str, Json] | None = None,
+        calls: list[Call] | None = None,
+    ) -> Json:
+        scope = (
+            self.values
+            | {SUBJECT: subject, CALLS: calls}
+            | {f"${name}": value for name, value in (arguments or {}).items()}
+        )
         calling = self.step.calling
         own = self.code.parameters(calling.activity) if arguments and calling else self.code.output_type(self.step)
         return values.call(self.code, function, scope, self.validated | (codec.validators(own) if own else set()))
+
+    async def objection(
+        self, guard: Function | None, subject: Json, arguments: dict[str, Json] | None = None
+    ) -> str | None:
+        """The reason that a check or a precondition gives, if it does."""
+        if guard is None:
+            return None
+        past = await self.past() if CALLS in guard.params.values() else Past()
+        reason = await offload(lambda: self.ask(guard, subject, arguments, past.calls()))
+        if not isinstance(reason, str | None):
+            raise CodeError("code_failed", f"{guard.name} must return None or a reason, not {type(reason).__name__}.")
+        return printable(clip(reason, 1000)) if reason else None
 
     def rule(self, gate: ReviewRule | None, subject: Json, arguments: dict[str, Json] | None = None) -> str | None:
         """The reason that a review's `when` gives for asking a person, if it does. It may return its own."""

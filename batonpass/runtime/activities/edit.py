@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from batonpass.errors import InputError
 from batonpass.protocol.outcomes import Outcome, Produced
 from batonpass.protocol.plan import Shape
 from batonpass.runtime.activities.context import StepContext
@@ -21,5 +22,8 @@ async def edit(context: StepContext) -> Outcome:
         before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
         value = await offload(partial(validate_edit, kind, step.output or Shape(), before, visit.given.value, needed))
     if action:
+        guard = None if visit.given.validated else action.precondition
+        if reason := await context.objection(guard, next(iter(value.values()), None), value):
+            raise InputError(reason)
         return Produced(kind="output", output=await context.stash(value))
     return await context.produce(value, by_a_person=True)

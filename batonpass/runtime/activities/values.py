@@ -12,7 +12,7 @@ from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
 from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
-from batonpass.protocol.plan import INPUT, ITEM, Function, Plan, Shape, Step
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, Function, Plan, Shape, Step
 from batonpass.protocol.values import HIDDEN, SECRET, VALIDATED, Json, misfit, problems, unfit
 from batonpass.runtime.activities.code import Code, CodeError, describe, json_schema
 
@@ -176,7 +176,9 @@ def arguments(code: Code, function: Function, scope: Mapping[str, Json], done: V
         origin = function.params.get(name)
         if origin is None and parameter.default is parameter.empty:
             raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
-        if origin is not None and origin in scope:
+        if origin == CALLS:
+            given[name] = scope.get(CALLS)
+        elif origin is not None and origin in scope:
             try:
                 given[name] = parse(code.find(function.classes.get(name)) or parameter.annotation, scope[origin], done)
             except InputError as error:

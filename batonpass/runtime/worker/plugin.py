@@ -34,6 +34,7 @@ from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.definitions import definitions
 from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import contain_tasks
+from batonpass.runtime.activities.past import Pasts
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
 from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
@@ -101,6 +102,7 @@ class Plugin(SimplePlugin):
             models=self._models,
             limiter=limiter,
             effects=Effects(database, limiter),
+            pasts=Pasts(database),
             replacements=replacements or {},
         )
         super().__init__(

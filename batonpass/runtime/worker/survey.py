@@ -155,14 +155,8 @@ class Survey:
         problem = "it times out"
         async for event in self.temporal.get_workflow_handle(found.id, run_id=found.run_id).fetch_history_events():
             problem = event.workflow_task_failed_event_attributes.failure.message or problem
-            for payload in event.workflow_execution_started_event_attributes.input.payloads:
-                if (
-                    b"encrypted" in payload.metadata.get("encoding", b"")
-                    and not self.temporal.data_converter.payload_codec
-                ):
-                    return (
-                        "Its input is encrypted, and cannot be decoded. Give every process the same BATONPASS_ENCRYPT."
-                    )
+        if problem.startswith("Failed decoding"):
+            return "Its input cannot be decoded. If it is encrypted, give every process the same BATONPASS_ENCRYPT."
         return f"Its workflow task keeps failing: {problem[:500]}"
 
 

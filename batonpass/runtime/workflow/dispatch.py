@@ -36,6 +36,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
         inputs=views.inputs(run, visit, step.needs),
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
+        past=run.checkpoint.past,
     )
 
 

@@ -27,7 +27,7 @@ class Recorder:
     @property
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
-        return not self._erased and (bool(self._run.changes) or not self._started)
+        return not self._erased and (bool(self._run.changes or self._run.entries) or not self._started)
 
     @property
     def plan(self) -> str:
@@ -54,7 +54,8 @@ class Recorder:
     def _take(self) -> Commit:
         run, info = self._run, workflow.info()
         checkpoint, failure = run.checkpoint, signals.first_failure(run)
-        changes, run.changes = run.changes, []
+        changes, entries, run.changes, run.entries = run.changes, run.entries, [], []
+        touched = {change.event.visit for change in changes}
         return Commit(
             run=run_ref(run),
             id=info.workflow_id,
@@ -68,6 +69,8 @@ class Recorder:
             reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
             result=views.result(run) if checkpoint.ending else None,
             changes=changes,
+            entries=entries,
+            streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
             open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
             checkpoint=checkpoint,
             plan=None if self._started else run.plan,

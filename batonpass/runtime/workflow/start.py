@@ -6,10 +6,11 @@ from pydantic import ValidationError
 from temporalio import workflow
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import reviews, signals, transitions
+from batonpass.machine.engine import past, reviews, signals, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
+from batonpass.protocol.past import LOST
 from batonpass.protocol.plan import NO_PLAN
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.workflow.local import locally
@@ -77,6 +78,9 @@ class Start:
             self._enter(resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None
+            if run.checkpoint.past == LOST:
+                run.record(events.Degraded(how="its history is lost, because it was recovered from mail"))
+                past.begin(run)
             run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
             if run.status == "parked":
                 signals.retry(run)
@@ -95,4 +99,5 @@ class Start:
     def _enter(self, state: str) -> None:
         if not self.run.checkpoint.ending:  # It may have been cancelled already.
             self.run.record(events.Started(pipeline=self.run.checkpoint.pipeline))
+            past.begin(self.run)
             transitions.enter(self.run, state)

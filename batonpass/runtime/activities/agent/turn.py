@@ -1,6 +1,7 @@
 """The activity behind an `Agent`: one request, which ends in an output, tool calls or a correction."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
@@ -9,12 +10,13 @@ from batonpass.memory.search import citations
 from batonpass.models import schemas
 from batonpass.models.base import Reply, Request, ToolCall
 from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
-from batonpass.protocol.values import clip, digest, printable, unfit
+from batonpass.protocol.values import Json, clip, digest, printable, unfit
 from batonpass.runtime.activities import gating
 from batonpass.runtime.activities.agent import validate
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
+from batonpass.runtime.activities.agent.stream import streaming
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import parse, write
@@ -24,7 +26,8 @@ _KEPT_OF_A_BAD_ANSWER = 2000
 
 async def turn(context: StepContext, model: ModelClient) -> Outcome:
     prompt = await prompt_for(context, model)
-    reply = await model.ask(prompt.request)
+    async with streaming(context) as on_text:
+        reply = await model.ask(replace(prompt.request, on_text=on_text))
     try:
         if reply.calls:
             return await _read_calls(context, model.name, reply)
@@ -41,12 +44,10 @@ async def _signals(context: StepContext, model: ModelClient, request: Request, r
     review, signals = context.step.review, {} if reply.likelihood is None else {"tokens": reply.likelihood}
     if review is None or review.samples == 1:
         return signals
-    agreed = 0.0
+    agreed, read = 0.0, validate.read_object if request.schema else validate.read_text
     for _ in range(review.samples - 1):
         with suppress(InputError):  # An answer that is not even JSON agrees with nothing.
-            agreed += agreement(
-                validate.read_object(reply), validate.read_object(await model.ask(request)), review.matters
-            )
+            agreed += agreement(read(reply), read(await model.ask(request)), review.matters)
     return signals | {"agreement": agreed / (review.samples - 1)}
 
 
@@ -54,7 +55,11 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     prompting, shape = context.step.prompting, context.step.output
     assert prompting and shape
     schema, kind = context.code.schema(shape), context.code.find(shape.name)
-    answer, confidence = validate.read_answer(reply, schema, exact=bool(kind) and codec.has_decimals(kind))
+    exact = bool(kind) and codec.has_decimals(kind)
+    answer: Json
+    answer, confidence = (
+        (validate.read_text(reply), None) if prompting.plain else validate.read_answer(reply, schema, exact=exact)
+    )
     cited = []
     if prompting.cites:
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
@@ -78,7 +83,7 @@ async def _read_calls(context: StepContext, model: str, reply: Reply) -> Calls:
         taken.add(id := f"call_{digest(id, len(taken))[:24]}" if id in taken else id)
         calls.append(await _read_call(context, asked, id))
     if reply.text or reply.original:
-        stored = StoredReply(model=model, text=printable(reply.text), original=reply.original)
+        stored = StoredReply(model=model, text=printable(reply.text), original=reply.original, calls=len(reply.calls))
         calls[0].reply = await context.blobs.stash(stored.data(), 0)
     return Calls(kind="calls", calls=calls)
 

@@ -62,6 +62,14 @@ def read_json(text: str, *, exact: bool = False) -> Json:
     return found
 
 
+def read_text(reply: Reply) -> str:
+    if reply.truncated:
+        raise InputError("it was cut off at the token limit, so it must be shorter")
+    if not reply.text.strip():
+        raise InputError("it is empty")
+    return reply.text
+
+
 def read_object(reply: Reply, *, exact: bool = False) -> dict[str, Json]:
     try:
         answer = read_json(reply.text, exact=exact)

@@ -1,0 +1,68 @@
+"""Following runs through SQL. However many are followed, one loop asks the database what has changed."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from batonpass.client.deltas import Deltas
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.beliefs.profiles import sensitive_mask
+from batonpass.protocol.plan import NO_PLAN, Plan
+from batonpass.store import drafts, records
+from batonpass.store.database import Database
+from batonpass.store.records import Event, RunInfo
+
+_POLL_SECONDS = 0.02
+_PER_RUN_SECONDS = 0.0001  # So that very many followers leave time for other work.
+
+
+@dataclass
+class Watcher:
+    database: Database
+    _waiting: dict[asyncio.Future[None], tuple[str, Any]] = field(default_factory=dict)
+    _polling: asyncio.Task[None] | None = None
+
+    async def changed(self, key: str, mark: Any) -> None:
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting[woken] = key, mark
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        try:
+            await woken
+        finally:
+            del self._waiting[woken]
+
+    async def _poll(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(_POLL_SECONDS + _PER_RUN_SECONDS * len(self._waiting))
+            waiting = dict(self._waiting)
+            try:
+                marks = await self.database.read(drafts.marks, list({key for key, _ in waiting.values()}))
+            except Exception:  # Each follower's own read will raise it.
+                marks = {}
+            for woken, (key, mark) in waiting.items():
+                if not woken.done() and marks.get(key) != mark:
+                    woken.set_result(None)
+
+    async def events(self, run: RunInfo, after: int, *, follow: bool, deltas: bool) -> AsyncIterator[Event]:
+        plan, merging = NO_PLAN, Deltas(after, resumed=after > 0)
+
+        def read(connection: Connection) -> tuple[Any, bool, Plan, list[Event]]:
+            mark, info = drafts.marks(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
+            written = drafts.of(connection, [run.key]) if deltas else []
+            found = records.list_events(connection, info, merging.number)
+            known = records.stored_run(connection, run.key).plan if deltas and not plan.steps else plan
+            commits = known.streams and any(event.kind == "committed" for event in found)
+            mask = sensitive_mask(connection, info.user) if commits else Mask()
+            return mark, info.open, known, list(merging.merge(known, mask, written, found))
+
+        while True:
+            mark, is_open, plan, events = await self.database.read(read)
+            for event in events:
+                yield event
+            if not (follow and is_open):
+                return
+            await self.changed(run.key, mark)

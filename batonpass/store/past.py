@@ -1,0 +1,30 @@
+"""The entries of runs' pasts."""
+
+from sqlalchemy import Connection, bindparam, select
+
+from batonpass.protocol.past import Entry
+from batonpass.store import blobs
+from batonpass.store.database import upsert
+from batonpass.store.tables import entries
+
+_THEIRS = select(entries.c.id, entries.c.parent, entries.c.entry).where(entries.c.user_id == bindparam("user"))
+_LAST = _THEIRS.where(entries.c.id == bindparam("last")).cte("chain", recursive=True)
+_CHAIN = select(_LAST.union_all(_THEIRS.where(entries.c.id == _LAST.c.parent, entries.c.id != bindparam("known"))))
+
+
+def add(connection: Connection, user: str, new: list[Entry]) -> None:
+    for entry in new:
+        row = {"user_id": user, "id": entry.id, "parent": entry.parent, "run": entry.run, "entry": entry.data()}
+        upsert(connection, entries, row, overwrite=False)
+
+
+def chain(connection: Connection, user: str, last: str | None, known: str = "") -> list[Entry]:
+    """Oldest first, with their values loaded. It stops short of `known`, if that is among them."""
+    rows = {row.id: row for row in connection.execute(_CHAIN, {"user": user, "last": last, "known": known})}
+    found = []
+    while row := rows.get(last):
+        found.append(entry := Entry.model_validate(row.entry))
+        entry.output, last = blobs.load(connection, user, entry.output, secrets=True), row.parent
+        for name in ("arguments", "result", "reply") if entry.call else ():
+            setattr(entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True))
+    return found[::-1]

@@ -1,0 +1,127 @@
+"""A worker whose model and tools replay recorded conversations. The model stops at a prompt that is not faithful."""
+
+import asyncio
+import inspect
+import json
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from temporalio import activity, workflow
+
+from batonpass import END, Agent, Application, History, Machine, Message, Pipeline, Settings, Tool, Wait, current_step
+from batonpass.application import working
+from batonpass.connection.discovery import connect
+from batonpass.models.base import CallError, Reply, ToolCall
+from batonpass.runtime.worker.plugin import Plugin
+from batonpass.testing import ScriptedModel
+from benchmarks.airline.policy import WRITES
+
+FOLDER, NOTES = Path(os.environ["AIRLINE"]), Path("notes")
+RECORDED = [json.loads(line)["messages"] for line in (FOLDER / "conversations.jsonl").read_text().splitlines()]
+
+
+def calls_in(message):
+    return [
+        (call["function"]["name"], json.loads(call["function"]["arguments"]))
+        for call in message.get("tool_calls") or []
+    ]
+
+
+def answer(request):
+    number = next(int(turn.text.split()[-1]) for turn in request.turns if turn.text.startswith("input.number"))
+    sent = [
+        (turn.role, json.loads(turn.text), [])
+        if turn.role == "tool"
+        else (turn.role, turn.text, [(c.tool, c.arguments) for c in turn.calls])
+        for turn in request.turns
+        if not turn.text.startswith("input.number")
+    ]
+    recorded = RECORDED[number]
+    if sent != [(message["role"], message["content"] or "", calls_in(message)) for message in recorded[: len(sent)]]:
+        return CallError("unfaithful", f"The prompt differs within its {len(sent)} turns.", transient=False)
+    (NOTES / f"place-{number}").write_text(str(len(sent) + 1))
+    if len(sent) == len(recorded):
+        return "The recording ends here."
+    message = recorded[len(sent)]
+    calls = [
+        ToolCall(*call, made["id"])
+        for call, made in zip(calls_in(message), message.get("tool_calls") or [], strict=True)
+    ]
+    return Reply(text=message["content"] or "", calls=tuple(calls))
+
+
+def tool(name, parameters):
+    def result():
+        number = current_step().user
+        place = int((NOTES / f"place-{number}").read_text())
+        return NOTES / f"write-{number}-{place}", RECORDED[int(number)][place]["content"]
+
+    async def call(*_):
+        mark, content = result()
+        if name in WRITES:
+            with mark.open("a") as file:
+                file.write("x")
+            await asyncio.sleep(0.3)  # So that kills land between a write and its record.
+        return content
+
+    async def look_up(*_):
+        mark, content = result()
+        return content if mark.exists() else None
+
+    for function, called in ((call, name), (look_up, f"find_{name}")):
+        function.__signature__ = inspect.Signature(
+            [inspect.Parameter(p, inspect.Parameter.POSITIONAL_OR_KEYWORD) for p in parameters]
+        )
+        function.__annotations__ = dict.fromkeys(parameters, Any) | {"return": str}
+        activity.defn(name=called)(function)
+    short = timedelta(seconds=5)
+    return (
+        Tool(call, lookup=look_up, timeout=short, attempts=9)
+        if name in WRITES
+        else Tool(call, effect="none", attempts=9)
+    )
+
+
+class Opening(BaseModel):
+    number: int
+    text: str
+
+
+@workflow.defn(name="airline", sandboxed=False)
+class Airline(Pipeline):
+    machine = Machine(
+        input=Opening,
+        states={
+            "agent": Agent(
+                (FOLDER / "policy.md").read_text(),
+                output=str,
+                sees=["input.number"],
+                history=History(user=["input.text", "reply.text"], assistant=["agent"]),
+                tools=[
+                    tool(*found) for found in dict(call for r in RECORDED for m in r for call in calls_in(m)).items()
+                ],
+                max_calls=40,
+                attempts=9,
+                prompt_tokens=100_000,
+                then="reply",
+            ),
+            "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="agent"),
+        },
+    )
+
+
+async def main():
+    NOTES.mkdir(exist_ok=True)
+    settings = Settings.load().model_copy(update={"model": "scripted"})
+    async with working(
+        await connect(settings), Plugin(Application([Airline]), settings, model=ScriptedModel(agent=answer)), 0
+    ):
+        print("worker ready", flush=True)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
