@@ -12,6 +12,7 @@ from .errors import (
     RunIdTakenError as RunIdTakenError,
     SetupError as SetupError,
 )
+from .machine.callees import Mcp as Mcp, Remote as Remote
 from .machine.definition import Machine as Machine
 from .machine.files import File as File
 from .machine.states import (

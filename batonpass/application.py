@@ -55,8 +55,9 @@ class Application:
         schema: Mapping[str, Key] | None = None,
     ) -> None:
         self.pipelines: dict[str, type[Pipeline]] = {}
-        for pipeline in _classes(pipelines):
+        for pipeline in (found := _classes(pipelines)):
             register(self.pipelines, pipeline_name(pipeline), pipeline)
+            found += [child for child in pipeline.machine.catalogue.workflows.values() if issubclass(child, Pipeline)]
         if not self.pipelines:
             raise MachineError("An Application needs at least one pipeline.")
         self._activities = activities

@@ -1,9 +1,26 @@
 """What an activity can learn about the step that is running it."""
 
+import math
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
-from batonpass.errors import BatonpassError
+from batonpass.errors import BatonpassError, InputError
+from batonpass.protocol.outcomes import Usage
+
+if TYPE_CHECKING:
+    from batonpass.memory.beliefs.derivation import Belief
+
+
+class Attempt(Protocol):
+    """The engine's side of a running Task."""
+
+    def briefing(self) -> str: ...
+
+    def report(self, confidence: float | None, usage: Usage) -> None: ...
+
+    async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -16,10 +33,29 @@ class StepInfo:
     idempotency_key: str
     """32 hexadecimal digits, the same in every attempt."""
     notes: tuple[str, ...]
-    """Why the run came here, if a rejection, a failure or a timeout sent it."""
+    """Why the run came here, if a rejection, a failure or a timeout sent it, and why it is being asked again."""
     began: float
     reads: tuple[str, ...] = ()
     """In a tool, what its agent may read of the user."""
+    beliefs: "Sequence[Belief]" = ()
+    """What the Task's `reads` grants."""
+    _attempt: Attempt | None = field(default=None, repr=False, compare=False)
+
+    def report(self, *, confidence: float | None = None, tokens: int = 0, cost: float = 0) -> None:
+        """Gives the gate a confidence from 0 to 1, and adds to what the budget counts."""
+        if not (0 <= tokens < math.inf and 0 <= cost < math.inf):
+            raise InputError(f"Tokens and cost must be numbers from 0 up, not {tokens!r} and {cost!r}.")
+        self._running.report(confidence, Usage(requests=bool(tokens or cost), input_tokens=tokens, cost=cost))
+
+    async def effect(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a function once in this visit. A retry, a re-ask or a reset gets the stored result."""
+        return await self._running.effect(name, function, args)
+
+    @property
+    def _running(self) -> Attempt:
+        if self._attempt is None:
+            raise BatonpassError("This step is not being run by a pipeline.")
+        return self._attempt
 
 
 CURRENT: ContextVar[StepInfo | None] = ContextVar("batonpass_step", default=None)

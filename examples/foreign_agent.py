@@ -1,39 +1,59 @@
-"""A Pydantic AI agent as a state of a pipeline. Any framework fits the same way: a Task that runs it."""
+"""A Pydantic AI agent that charges a card, as a state of a pipeline."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
 import pydantic_ai
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_ai.models import Model
 from temporalio import workflow
 
-from batonpass import END, Machine, Memory, Pipeline, Review, Task, current_step
-from batonpass.adapters.pydantic_ai import UserCapability
+from batonpass import END, Machine, Pipeline, Review, Task, current_step
+from batonpass.adapters.pydantic_ai import StepCapability
 
 
-class Topic(BaseModel):
-    topic: str
+class Purchase(BaseModel):
+    request: str
+
+
+class Receipt(BaseModel):
+    text: str
+    confidence: float = Field(ge=0, le=1)
 
 
 @dataclass(frozen=True)
-class Poet:
-    memory: Memory
+class Cashier:
     model: Model | str
+    bank: Callable[[str, int], str]
 
-    async def write(self, topic: str) -> str:
-        memory = await self.memory.as_agent("poet", reads=["style.*", "other"])
-        agent = pydantic_ai.Agent(self.model, capabilities=[UserCapability(memory, current_step().user)])
-        return (await agent.run(f"Write four lines about {topic}.")).output
+    async def serve(self, request: str) -> str:
+        def charge(cents: int) -> str:
+            """Charge the customer's card."""
+            return self.bank(current_step().user, cents)
+
+        agent = pydantic_ai.Agent(
+            self.model, tools=[charge], output_type=Receipt, capabilities=[StepCapability(effects=["charge"])]
+        )
+        receipt = (await agent.run(f"Charge for this, and write a receipt: {request}")).output
+        current_step().report(confidence=receipt.confidence)
+        return receipt.text
 
 
-@workflow.defn(name="poem")
-class Poem(Pipeline):
+@workflow.defn(name="checkout")
+class Checkout(Pipeline):
     machine = Machine(
-        input=Topic,
+        input=Purchase,
         states={
-            "poet": Task(
-                Poet.write, sees=["input.topic"], effect="none", timeout=timedelta(minutes=5), review=Review(), then=END
+            "cashier": Task(
+                Cashier.serve,
+                sees=["input.request"],
+                effect="idempotent",  # Its one effect goes through the ledger, so it may be run again.
+                reads=["style.*", "other"],
+                enforce=True,
+                review=Review(below=0.7),
+                timeout=timedelta(minutes=5),
+                then=END,
             )
         },
     )

@@ -19,13 +19,13 @@ class Reply(BaseModel):
     text: str
 
 
-def claims_only_what_happened(reply: Reply, calls: list[Call]) -> str | None:
+def claims_only_what_happened(draft: Reply, calls: list[Call]) -> str | None:
     made = {
         call.tool: Decimal(call.result["amount"])
         for call in calls
         if call.state in ("order", "pay") and call.ok and call.result
     }
-    for clause in re.split(r"[.,;:!?]\s|\n| but | and ", reply.text.lower()):
+    for clause in re.split(r"[.,;:!?]\s|\n| but | and ", draft.text.lower()):
         of_a_refund = _REFUND.search(clause) and not _NEGATION.search(clause)
         if of_a_refund and "refund" not in made:
             return "It speaks of a refund, and none was paid."

@@ -1,12 +1,17 @@
-"""`graph.compile(store=UserStore(memory))`. The namespaces are `(user, "beliefs")` and `(user, "texts")`."""
+"""For LangGraph: `GraphStep` inside a Task, and `graph.compile(store=UserStore(memory))` anywhere."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
+from itertools import chain
+from typing import Any
 from urllib.parse import quote, unquote
 
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
-from batonpass.adapters.common import UserMemory, blocking
+from batonpass.adapters.common import OwnAgent, UserMemory, blocking
 from batonpass.errors import InputError, RefusedError
 from batonpass.memory.api import Memory
 
@@ -16,7 +21,32 @@ def namespace(user: str, kind: str = "beliefs") -> tuple[str, str]:
     return quote(user, safe="").replace(".", "%2E"), kind
 
 
+class GraphStep(OwnAgent, BaseCallbackHandler):
+    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to run `effects` once."""
+
+    run_inline = True
+
+    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        for generation in chain.from_iterable(response.generations):
+            if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
+                self.used(usage["input_tokens"], usage["output_tokens"], None)
+
+    async def wrap_tool_call(self, request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+        call = request.tool_call
+        if call["name"] not in self.effects:
+            return await execute(request)
+
+        async def content() -> Any:
+            return (await execute(request)).content
+
+        return ToolMessage(
+            await self.once(call["name"], call["args"], content), tool_call_id=call["id"], name=call["name"]
+        )
+
+
 class UserStore(BaseStore):
+    """Its namespaces are `(user, "beliefs")` and `(user, "texts")`."""
+
     def __init__(self, memory: Memory) -> None:
         self._memory, self._apart = memory, UserMemory(memory, "").apart.memory
 

@@ -1,11 +1,14 @@
-"""`Agent(model, capabilities=[UserCapability(memory, user)])`"""
+"""Capabilities for a Pydantic AI agent: `StepCapability` inside a Task, and `UserCapability` anywhere."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import FunctionToolset
 
-from batonpass.adapters.common import UserMemory
+from batonpass.adapters.common import OwnAgent, UserMemory
 from batonpass.memory.api import Memory
 
 
@@ -18,3 +21,25 @@ class UserCapability(AbstractCapability[Any]):
 
     def get_toolset(self) -> FunctionToolset[Any]:
         return FunctionToolset(self.known.tools, id="batonpass")
+
+
+class StepCapability(AbstractCapability[Any]):
+    """Briefs the agent, reports its usage, and runs the tools named in `effects` once. Make one for each run."""
+
+    def __init__(self, *, effects: Collection[str] = ()) -> None:
+        self._own = OwnAgent(effects)
+
+    def get_instructions(self) -> Any:
+        return self._own.briefing() or None
+
+    async def after_model_request(self, ctx: Any, *, request_context: Any, response: ModelResponse) -> ModelResponse:
+        cost = None
+        with suppress(LookupError, AssertionError):  # It has no price for that model.
+            cost = float(response.cost().total_price)
+        self._own.used(response.usage.input_tokens, response.usage.output_tokens, cost)
+        return response
+
+    async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
+        if call.tool_name not in self._own.effects:
+            return await handler(args)
+        return await self._own.once(call.tool_name, args, lambda: handler(args))

@@ -66,6 +66,12 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
                 await (model := await plugin.services.models.get(name)).check()
                 checks += _suitability(plugin, name, model)
                 checks += await _probe(name, model) if models else []
+        for step in {
+            s.callee.place: s for p in plugin.services.plans.values() for s in p.unlisted if s.callee
+        }.values():
+            with _noting(checks, name := f"MCP server {step.callee and step.callee.place}"):
+                checks.append(Check(name, True, f"{len(await plugin.services.servers.tools(step))} tools"))
+        await plugin.services.servers.close()
         await plugin.services.models.close()
         await plugin.memory.database.migrate()
         for name, check in checks_for(plugin.memory, next(iter(application.pipelines))).items():
@@ -101,7 +107,9 @@ def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:
         agents = [
             (step, [plan.steps[tool] for tool in step.prompting.tools])
             for step in plan.steps.values()
-            if step.prompting and name in (settings.model_named(step.prompting.model), settings.fallback_model)
+            if step.kind == "agent"
+            and step.prompting
+            and name in (settings.model_named(step.prompting.model), settings.fallback_model)
         ]
         for step, tools in agents:
             with _noting(checks, f"state {pipeline}.{step.name}"):

@@ -70,7 +70,7 @@ async def discard(runs: Runs = None, cause: Cause = None, every: Every = False, 
 @asynchronous
 async def adopt() -> None:
     """Make this Temporal the store's own. Open runs that it lacks become dead letters, with the cause `lost`."""
-    from batonpass.client.calls import reaching
+    from batonpass.runtime.control import reaching
     from batonpass.runtime.worker import sweep
 
     async with connected() as client, reaching(client.temporal, ""):
@@ -96,6 +96,8 @@ async def _apply(action: str, runs: list[str] | None, cause: str | None, every: 
     async with connected() as client:
         letters, errors = await _chosen(client, runs, cause, every=every), {}
         for letter in letters:
+            if letter.parent in [other.id for other in letters]:  # Its parent passes it on.
+                continue
             try:
                 await (client.retry if action == "retry" else client.discard)(letter.key)
             except BatonpassError as error:

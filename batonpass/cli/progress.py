@@ -25,6 +25,7 @@ _LINES = {
     "timed_out": ("~", "no message came in time", "yellow"),
     "parked": ("!", "parked. {cause}: {message}", "red"),
     "stuck": ("!", "{message}", "red"),
+    "child": (">", "its child {run} is {status}", "cyan"),
     "retried": (">", "retried", "cyan"),
     "refused": ("!", "refused a `{signal}` signal: {reason}", "yellow"),
 }
@@ -84,8 +85,8 @@ async def follow(
         if event and not quiet:
             print_event(event)
             doing = event.state if event.kind == "entered" and event.state else doing
-            for review in await client.reviews(run=run) if event.kind == "review_opened" else []:
-                if review.id == event.details["review"]:
+            for review in await client.reviews(run=run) if event.kind in ("review_opened", "child") else []:
+                if review.id == event.details.get("review") or review.run == event.details.get("run"):
                     await on_review(review)
         if event is None or event.kind == "parked":
             info = await client.get_run(run)

@@ -164,16 +164,18 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
     """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
     from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result, usage_text
     from batonpass.protocol.events import Committed, ReviewOpened
-    from batonpass.store.records import stored_run, wasted
+    from batonpass.store.records import list_runs, stored_run, wasted
 
     async with connected() as client:
         info = await client.get_run(run)
         events = [event async for event in client.events(info.key, follow=False)]
         reviews = await client.reviews(run=info.key)
+        children = (await client.database.read(list_runs, parent_key=info.key))[::-1]
         if as_json:
             result = {} if info.open else dict(await client.result(info.key))
-            return print_json(dict(info) | result | {"reviews": reviews, "events": events})
-        say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}\n", bold=True)
+            return print_json(dict(info) | result | {"reviews": reviews, "events": events, "children": children})
+        parent = f", a child of {info.parent}" if info.parent else ""
+        say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}{parent}\n", bold=True)
         for event in events:
             print_event(event)
             if isinstance(said := event.typed, Committed | ReviewOpened) and said.briefing:
@@ -183,6 +185,8 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
         stored = await client.database.read(stored_run, info.key)
         for state, usage in wasted(stored.checkpoint, events).items():
             say(f"- {state:<12} {usage_text(usage)}  with no output committed", fg="yellow")
+        for child in children:
+            say(f"Child: {child.id} ({child.pipeline}), {child.status}")
         for review in reviews:
             await explain_review(review)
         return await print_result(client, info)

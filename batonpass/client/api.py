@@ -21,26 +21,25 @@ from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from batonpass.client import recovery
-from batonpass.client.calls import closed, expect, handle_for, reaching
 from batonpass.client.following import Watcher
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
-from batonpass.protocol.jobs import PIPELINE_FACT
+from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES, PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
+from batonpass.runtime.control import closed, discard, expect, handle_for, reaching
 from batonpass.runtime.worker.survey import Survey, first_input
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import dead_letters, facts, records
+from batonpass.store import dead_letters, facts, family, records
 from batonpass.store.database import Database
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
 
 log = structlog.get_logger(__name__)
 
-MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 DECIDE_TIMEOUT = timedelta(seconds=30)
 _POLL_SECONDS = (0.02, 0.5)
 
@@ -158,7 +157,7 @@ class Client:
 
     async def discard(self, run: str) -> None:
         """Ends a dead letter as failed."""
-        await recovery.discard(self.temporal, self.database, await self._letter(run))
+        await discard(self.temporal, self.database, await self._letter(run))
 
     async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
         """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.
@@ -214,8 +213,8 @@ class Client:
     async def reviews(
         self, *, run: str | None = None, user: str | None = None, to: str | None = None, limit: int = 100
     ) -> list[ReviewInfo]:
-        """The open ones, oldest first."""
-        key = (await self.get_run(run)).key if run else None
+        """The open ones, oldest first. A run's include its children's."""
+        key = await self.database.read(family.keys, (await self.get_run(run)).key) if run else None
         return await self.database.read(
             records.list_reviews, open=True, run=key, user_id=user, addressed_to=to, limit=limit
         )

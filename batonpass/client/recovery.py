@@ -1,20 +1,19 @@
 """Carrying on from a stored checkpoint: retrying and discarding dead letters, and reruns."""
 
-import time
-from contextlib import suppress
 from uuid import uuid4
 
 from temporalio.client import Client
 
-from batonpass.client.calls import EndedError, reaching, start_from
 from batonpass.errors import NotFoundError, RefusedError, suggest
 from batonpass.machine.compile import graph
 from batonpass.machine.engine import checkpoints
 from batonpass.protocol import jobs
 from batonpass.protocol.plan import Plan
+from batonpass.runtime import control
+from batonpass.runtime.control import reaching, start_from
 from batonpass.runtime.worker.survey import is_foreign
 from batonpass.runtime.worker.sweep import FOREIGN, sweep
-from batonpass.store import dead_letters, facts, records
+from batonpass.store import facts, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
 
@@ -33,42 +32,7 @@ async def letter(temporal: Client, database: Database, queue: str, run: str) -> 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if run.cause:
         await todays_plan(database, run.pipeline)
-    row = await database.read(records.stored_run, run.key)
-    if run.cause and not row.checkpoint and row.unread_input is None:
-        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
-    if await _tell_or_stop(temporal, database, run, "retry"):
-        return
-    row = await database.read(records.stored_run, run.key)
-    how = row.checkpoint and jobs.Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
-    execution = await start_from(
-        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
-    )
-    if row.checkpoint:
-        await database.write(dead_letters.revive, run.key, execution, time.time())
-    else:
-        await database.write(dead_letters.dismiss, run.key, f"{run.reason} It was started afresh.")
-
-
-async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
-    if not await _tell_or_stop(temporal, database, run, jobs.DISCARD):
-        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
-
-
-async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
-    """Signals a parked run and returns True. Any other dead letter is closed, in Temporal and in the store."""
-    if run.cause is None:
-        raise RefusedError(f"The run {run.id!r} is not a dead letter; its status is {run.status}.")
-    if run.open:
-        execution = (await database.read(records.stored_run, run.key)).executions[-1]
-        handle = temporal.get_workflow_handle(run.id, run_id=execution)
-        with suppress(NotFoundError, EndedError):
-            async with reaching(temporal, run.id):
-                if run.status == "parked":
-                    await handle.signal(signal)
-                    return True
-                await handle.terminate(reason="Its workflow task kept failing.")
-        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
-    return False
+    await control.retry(temporal, database, run)
 
 
 async def todays_plan(database: Database, pipeline: str) -> Plan:

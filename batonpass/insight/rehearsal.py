@@ -5,13 +5,13 @@ from uuid import uuid4
 from pydantic import ValidationError
 
 from batonpass.application import Application
-from batonpass.client.calls import start_from
 from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
 from batonpass.protocol.values import Json, explain
+from batonpass.runtime.control import start_from
 from batonpass.store.blobs import BlobStore
 from batonpass.testing import Harness
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pydantic import BaseModel
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine.compile import graph
 from batonpass.machine.compile.catalogue import Catalogue
-from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type, seconds
+from batonpass.machine.compile.scope import Scope, seconds
+from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type
 from batonpass.machine.states import Budget, Checked, Parallel, State
 from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, REJECTED, Plan, Spending, Step
 from batonpass.protocol.values import encode
@@ -51,7 +53,9 @@ class Machine(metaclass=Checked):
                     with _in_state(branch_name):
                         if branch.then is not None:
                             raise MachineError("a branch has no `then`; its Parallel says what follows.")
-                        compiler = StepCompiler(branch_name, branch_scope(state, scope), self.catalogue)
+                        compiler = StepCompiler(
+                            branch_name, branch_scope(state, Scope(name, scope, self.catalogue)), self.catalogue
+                        )
                         steps += compiler.compile(branch)
         budget = self.budget
         return Plan(
@@ -61,6 +65,20 @@ class Machine(metaclass=Checked):
             result=self.result,
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
         )
+
+    @cached_property
+    def output(self) -> Any:
+        """The type of a run's output, or `Any` if that depends on how it ends."""
+        last = (
+            [self.result]
+            if self.result
+            else [
+                a.origin for a in graph.arrows(self.plan) if a.target == END and (a.produces or a.label != "rejected")
+            ]
+        )
+        kinds = {output_type(self.states[name]) for name in last}
+        waits = not self.result and any(self.plan.steps[name].kind == "wait" for name in last)
+        return kinds.pop() if len(kinds) == 1 and not waits else Any
 
     def check(self) -> None:
         graph.check(self.plan)

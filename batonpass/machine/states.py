@@ -7,9 +7,10 @@ from functools import cache, cached_property
 from types import GenericAlias
 from typing import Annotated, Any, Literal, TypeAlias, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
+from batonpass.machine.callees import Mcp, Remote
 
 Function: TypeAlias = Callable[..., Any]
 Duration: TypeAlias = Annotated[timedelta, Field(gt=timedelta(0))]
@@ -17,6 +18,7 @@ Count: TypeAlias = Annotated[int, Field(ge=1)]
 Effect: TypeAlias = Literal["unrepeatable", "idempotent", "none"]
 
 
+UNSAID_TIMEOUT = timedelta(minutes=1)
 _UNSAID = tuple(["input"])  # noqa: C409 - a literal would be the same object as a user's own.
 
 
@@ -170,7 +172,7 @@ class Budget(metaclass=Checked):
 class Activity(metaclass=Checked):
     """What a Task and a Tool share: an activity, and how it may be called."""
 
-    activity: Function
+    activity: Function | InstanceOf[Remote] | InstanceOf[Mcp]
     _: KW_ONLY
     effect: Effect = "unrepeatable"
     once: Function | None = None
@@ -178,7 +180,7 @@ class Activity(metaclass=Checked):
     precondition: Function | None = None
     approve: Review | None = None
     service: str | None = None
-    timeout: Duration = timedelta(minutes=1)
+    timeout: Duration = UNSAID_TIMEOUT
     attempts: Count = 3
 
 
@@ -194,6 +196,11 @@ class Task(Activity):
     then: Then | None = None
     sees: Sequence[str] = ()
     args: Function | None = None
+    reads: Sequence[str] | None = None
+    writes: Sequence[str] = ()
+    learns: Sequence[str] | None = None
+    enforce: bool = False
+    reasks: Annotated[int, Field(ge=0)] = 2
     check: Function | None = None
     review: Review | None = None
     on_failure: str | Default = "park"
@@ -221,7 +228,7 @@ class Agent(metaclass=Checked):
     prompt_tokens: Annotated[int, Field(ge=100)] = 32_000
     model: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    tools: Sequence[Tool | Function] = ()
+    tools: Sequence[Tool | Function | InstanceOf[Remote] | InstanceOf[Mcp]] = ()
     max_calls: Annotated[int, Field(ge=1, le=100)] = 10
     review: Review | None = None
     timeout: Duration = timedelta(minutes=3)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from email.message import EmailMessage
 
 from batonpass.client import Client
-from batonpass.client.calls import start_from
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.machine.engine.checkpoints import map_values, recovered
 from batonpass.machine.engine.run import INLINE_BYTES
@@ -17,6 +16,7 @@ from batonpass.mail.thread import run_mark, unseal
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.protocol import jobs
 from batonpass.protocol.values import Json, is_ref
+from batonpass.runtime.control import start_from
 from batonpass.store import records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.erasures import erased_since

@@ -12,7 +12,6 @@ from typing import Any
 import structlog
 
 from batonpass.client import Client
-from batonpass.client.calls import EndedError
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
 from batonpass.machine import codec
 from batonpass.mail.approvals import judge_reply
@@ -23,6 +22,7 @@ from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
 from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.control import EndedError
 from batonpass.store import correspondence, facts
 
 log = structlog.get_logger(__name__)

@@ -32,9 +32,12 @@ _STARTING_SECONDS = 60  # A run's files are stored before it starts.
 def prune_some(connection: Connection, before: float) -> Counter[str]:
     """A run keeps its row, so that its id stays taken. Dead letters and what a mirror still needs are left."""
     behind = select(outbox.c.run).where(outbox.c.since.is_not(None))
+    parents = runs.alias()
+    needs_it = parents.c.status.in_(OPEN) | parents.c.cause.is_not(None)
+    awaited = select(parents.c.key).where(parents.c.key == runs.c.parent_key, needs_it).exists()
     old = runs.c.updated_at < before, runs.c.status.not_in(OPEN), runs.c.cause.is_(None), runs.c.events > 0
     rows = connection.execute(
-        select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind)).limit(_BATCH)
+        select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     for table in (events, checkpoints, reviews, outbox, drafts):

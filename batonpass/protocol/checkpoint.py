@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
+from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecord, Usage
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import Json, Record
 
@@ -10,7 +10,9 @@ FORMAT = 2
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
-Phase: TypeAlias = Literal["learn", "work", "judge", "split", "accept", "review", "wait", "join", "parked"]
+Phase: TypeAlias = Literal[
+    "learn", "work", "judge", "split", "accept", "review", "wait", "join", "parked", "list", "child"
+]
 ASKING: tuple[Phase, ...] = ("learn", "work", "judge")  # Each is one call to a model or to a user's activity.
 Verdict: TypeAlias = Literal["approve", "edit", "reject"]
 Question: TypeAlias = Literal["output", "action", "effect", "failure"]
@@ -68,6 +70,20 @@ class HeldDecision(Record):
     proposal: Produced | None = None
 
 
+class Settlement(Record):
+    """A person's word on an effect inside a Task: run it, or take this result."""
+
+    review: str
+    given: Given | None = None
+
+
+class Parent(Record):
+    id: str
+    key: str
+    visit: str
+    budget: Spending = Spending()  # What it had left.
+
+
 class _Attempts(Record):
     """Of any visit that runs an activity."""
 
@@ -107,6 +123,12 @@ class _Calling(Record):
     approved: bool = False
     in_doubt: bool = False
     override: str | None = None  # The review in which a person chose to run an effect in doubt.
+    round: int = 0  # How often it has been asked again, each time under a new key of the ledger's.
+    effect: str | None = None  # The one inside it that is under review.
+    settled: dict[str, Settlement] = {}
+    child: Pending | None = None  # As it was last seen, with all that it had used.
+    child_changed: bool = False
+    child_retried: bool = False
 
 
 class _Branching(Record):
@@ -159,6 +181,7 @@ class Checkpoint(Record):
     input: Json = None
     input_digest: str | None = None
     groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
+    parent: Parent | None = None
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
     recovered: bool = False  # From mail, which may have lagged, so any effect may have happened already.
 

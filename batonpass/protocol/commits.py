@@ -53,6 +53,7 @@ class Commit(Record):
     changes: list[Change] = []
     entries: list[Entry] = []
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
+    abandoned: list[str] = []  # Visits whose child runs are to be cancelled.
     open_reviews: list[WaitingReview] = []
     checkpoint: Checkpoint
     plan: Plan | None = None  # Sent with an execution's first commit.

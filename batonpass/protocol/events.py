@@ -119,6 +119,12 @@ class Ended(_Event):
     message: str = ""
 
 
+class Child(_Event):
+    kind: Literal["child"] = "child"
+    run: str
+    status: Status
+
+
 class Streamed(_Event):
     """Only followers get these. They are not stored."""
 
@@ -128,7 +134,18 @@ class Streamed(_Event):
 
 _Reviewing: TypeAlias = ReviewOpened | ReviewChanged | Decided
 RunEvent: TypeAlias = Annotated[
-    Plain | Started | Revived | Committed | Learned | Trouble | Degraded | _Reviewing | Refused | Ended | Streamed,
+    Plain
+    | Started
+    | Revived
+    | Committed
+    | Learned
+    | Trouble
+    | Degraded
+    | _Reviewing
+    | Refused
+    | Ended
+    | Child
+    | Streamed,
     Field(discriminator="kind"),
 ]
 RUN_EVENT: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)

@@ -1,7 +1,8 @@
 """What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
 
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Output, Unread, Verdict, Visit
-from batonpass.protocol.plan import NO_PLAN, Plan, Step
+from batonpass.protocol.outcomes import Failed
+from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
 from batonpass.protocol.values import Json, Record
 
 BEGIN = "batonpass.begin"
@@ -11,6 +12,8 @@ JUDGE = "batonpass.judge"
 CLASSIFY = "batonpass.classify"
 CALL = "batonpass.call"
 ACCEPT = "batonpass.accept"
+LIST_TOOLS = "batonpass.list_tools"
+CONCLUDE = "batonpass.conclude"
 SPLIT = "batonpass.split"
 EDIT = "batonpass.edit"
 CHECK_MESSAGE = "batonpass.sort"
@@ -23,7 +26,9 @@ RESUME = "batonpass.resume"  # The first of two arguments to a workflow that car
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 
+CHILD_CHANGED = "batonpass.child_changed"
 QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
+MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 RESUME_BYTES = 600_000  # Escaping can treble it, and Temporal refuses 2 MB.
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
 
@@ -37,6 +42,13 @@ class RunRef(Record):
     recovered: bool = False
 
 
+class Reply(Record):
+    """How a call that the workflow made has ended."""
+
+    result: Json = None
+    failure: Failed | None = None
+
+
 class Assignment(Record):
     """One visit's work, with the inputs that its state declared and no others."""
 
@@ -47,6 +59,8 @@ class Assignment(Record):
     reads: list[str] = []  # For a tool, its agent's.
     allowance: int
     past: str | None = None
+    budget: Spending = Spending()  # For a child run: what is left.
+    reply: Reply | None = None
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
 
 
@@ -126,7 +140,7 @@ class Resume(Record):
 
     def paged(self, pages: list[Json]) -> "Resume":
         """Only whose run it is, and where the rest is kept."""
-        identity = self.checkpoint.model_dump(include={"key", "pipeline", "user", "began"})
+        identity = self.checkpoint.model_dump(include={"key", "pipeline", "user", "began", "parent"})
         return Resume(plan=NO_PLAN, checkpoint=Checkpoint(format=FORMAT, **identity), pages=pages)
 
     def payloads(self) -> list[Json]:

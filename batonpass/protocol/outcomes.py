@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
+from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
 
 _IfAny: TypeAlias = Annotated[int, Field(exclude_if=lambda count: not count)]
@@ -23,6 +24,9 @@ class Usage(Record):
     def price(self) -> str:
         """The cost in words. It is empty for what was free."""
         return ", partly ".join([f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: round(value - getattr(other, name), 9) for name, value in self})
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: round(value + getattr(other, name), 9) for name, value in self})
@@ -131,6 +135,7 @@ class Asks(Report):
     about: Literal["action", "effect"]
     arguments: Json = None
     reason: str
+    effect: str | None = None  # Its name, if it is one inside a Task.
 
 
 class Withheld(Report):
@@ -154,9 +159,35 @@ class Failed(Report):
     in_doubt: bool = False  # The activity may have acted before it failed.
 
 
+class Listed(Report):
+    """The run's plan, with the tools that its MCP servers offer."""
+
+    kind: Literal["listed"]
+    plan: Plan
+
+
+class Pending(Report):
+    """A child run that has not ended."""
+
+    kind: Literal["pending"]
+    run: str
+    status: Literal["running", "review", "waiting", "parked"]
+    failure: Failed | None = None
+
+
+class Delegated(Report):
+    """The ledger allows a call that only the workflow can make."""
+
+    kind: Literal["delegated"]
+    arguments: list[Json] = []
+    key: str
+
+
 def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] = "never") -> Failed:
     return Failed(kind="failed", cause=cause, message=message, retry=retry)
 
 
-Outcome: TypeAlias = Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed
+Outcome: TypeAlias = (
+    Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed | Listed | Pending | Delegated
+)
 OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])

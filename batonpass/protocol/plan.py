@@ -34,10 +34,11 @@ class Source(Record):
     root: str
     fields: list[str] = []
     optional: bool = False
+    every: bool = False  # A list of all its values so far.
 
     @property
     def path(self) -> str:
-        return ".".join([self.root, *self.fields])
+        return ".".join([self.root + "[*]" * self.every, *self.fields])
 
 
 class Function(Record):
@@ -123,6 +124,15 @@ class Prompting(Record):
     stream: list[str] | None = None  # The path to the text in its output.
 
 
+class Callee(Record):
+    """What a Task or a tool calls, if that is not a function of this worker's."""
+
+    kind: Literal["pipeline", "workflow", "remote", "mcp"]
+    name: str  # Empty for all of an MCP server's tools.
+    place: str | None = None  # A task queue, or an MCP server.
+    listed: bool = False  # The server has said what the tool takes.
+
+
 class Calling(Record):
     activity: str
     description: str = ""
@@ -133,6 +143,8 @@ class Calling(Record):
     lookup: str | None = None
     service: str | None = None
     precondition: Function | None = None
+    callee: Callee | None = None
+    masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
 
 
 class Step(Record):
@@ -165,6 +177,20 @@ class Step(Record):
     def tool_name(self) -> str:
         """What its agent calls a tool, whose step is named `agent.tool`. For a Task, its activity's short name."""
         return self.name.partition(".")[2] or (self.calling.activity.rpartition(".")[2] if self.calling else "")
+
+    @property
+    def callee(self) -> Callee | None:
+        return self.calling.callee if self.calling else None
+
+    @property
+    def child(self) -> str | None:
+        """The pipeline that it runs, if it runs one."""
+        return self.callee.name if self.callee and self.callee.kind == "pipeline" else None
+
+    @property
+    def asks_a_model(self) -> bool:
+        """A Task does only to learn about the user, or to judge requirements."""
+        return bool(self.prompting and (self.kind == "agent" or self.prompting.grant.writes or self.prompting.enforce))
 
     @property
     def holds_back(self) -> bool:
@@ -225,7 +251,14 @@ class Plan(Record):
     @cached_property
     def remembered(self) -> set[str]:
         """The states, or the input, whose earlier outputs are needed."""
-        return {source.root for dialogue in self.dialogues for source in (*dialogue.user, *dialogue.assistant)}
+        said = [source for dialogue in self.dialogues for source in (*dialogue.user, *dialogue.assistant)]
+        return {s.root for s in said} | {s.root for step in self.steps.values() for s in step.needs if s.every}
+
+    @cached_property
+    def unlisted(self) -> list[Step]:
+        """Steps that stand for an MCP server's tools, until the server has been asked for them."""
+        steps = sorted(self.steps.values(), key=lambda step: step.place)
+        return [step for step in steps if step.callee and step.callee.kind == "mcp" and not step.callee.listed]
 
     @cached_property
     def remembers_calls(self) -> bool:

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.protocol.checkpoint import OPEN, Checkpoint
+from batonpass.protocol.checkpoint import OPEN, Checkpoint, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
-from batonpass.store import drafts, episodes, journal
+from batonpass.store import drafts, episodes, family, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
@@ -32,13 +32,16 @@ class Unseen:
     user: str
     input: Json  # None if it could not be read, or is a checkpoint.
     rehearsal: bool = False
+    parent: Parent | None = None
 
     @classmethod
     def started_with(cls, payloads: list[Json], key: str, id: str, pipeline: str, queue: str, began: float) -> Self:
         given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else None
         whose = given or pick(payloads[-1] if payloads else None, ["checkpoint"])
         user = "" if bad_name(pick(whose, ["user"])) else whose["user"]
-        return cls(key, id, pipeline, queue, began, user, given, not given and pick(whose, ["rehearsal"]) is True)
+        resumed = whose if given is None and isinstance(whose, dict) else {}
+        parent = Parent(**resumed["parent"]) if resumed.get("parent") else None
+        return cls(key, id, pipeline, queue, began, user, given, resumed.get("rehearsal") is True, parent)
 
     def row(self) -> dict[str, Json]:
         named = {"key": self.key, "id": self.id, "user_id": self.user, "pipeline": self.pipeline}
@@ -52,7 +55,14 @@ class Unseen:
             "events": 0,
         }
         times = {"started_at": self.began, "updated_at": self.began}
-        return named | given | new | times | {"task_queue": self.task_queue, "executions": [self.key]}
+        return (
+            named
+            | given
+            | new
+            | times
+            | family.columns(self.parent)
+            | {"task_queue": self.task_queue, "executions": [self.key]}
+        )
 
 
 @dataclass(frozen=True)

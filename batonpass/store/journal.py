@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from batonpass.protocol.commits import Change, Commit
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json, digest
-from batonpass.store import drafts, episodes, outbox, past
+from batonpass.store import drafts, episodes, family, outbox, past
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import checkpoints, events, plans, reviews, runs
 
@@ -61,7 +61,12 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
         connection.execute(_ADD_CHECKPOINT, handoff | {"checkpoint": row["checkpoint"]})  # A rerun can start here.
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
-    if commit.result and commit.run.user and not commit.run.rehearsal and any(c.event.kind == "ended" for c in new):
+    if (
+        commit.result
+        and commit.run.user
+        and not (commit.run.rehearsal or commit.checkpoint.parent)
+        and any(c.event.kind == "ended" for c in new)
+    ):
         episodes.record(connection, commit.checkpoint, commit.result, commit.at)
     return new
 
@@ -69,7 +74,11 @@ def commit(connection: Connection, commit: Commit) -> list[Change]:
 def _identity(commit: Commit) -> dict[str, Json]:
     run = commit.run
     named = {"key": run.key, "id": commit.id, "user_id": run.user, "pipeline": run.pipeline}
-    return named | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
+    return (
+        named
+        | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
+        | family.columns(commit.checkpoint.parent)
+    )
 
 
 def append(connection: Connection, run: str, user: str, count: int, changes: list[Change]) -> list[Change]:

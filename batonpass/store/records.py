@@ -37,6 +37,8 @@ class RunInfo(View):
     rehearsal: bool
     started_at: datetime
     updated_at: datetime
+    parent: str | None = None
+    """The id of the run that started this one."""
 
     @property
     def open(self) -> bool:
@@ -214,5 +216,5 @@ def wasted(checkpoint: Checkpoint | None, events: list[Event]) -> dict[str, Usag
     left = dict(checkpoint.usage) if checkpoint else {}
     for event in events:
         if isinstance(said := event.typed, Committed) and event.state in left:
-            left[event.state] += Usage(**{name: -amount for name, amount in said.usage})
+            left[event.state] -= said.usage
     return {state: usage for state, usage in left.items() if usage.requests > 0}

@@ -63,6 +63,9 @@ runs = _table(
     Column("result", JSON),
     Column("checkpoint", JSON),
     Column("unread_input", JSON),  # Only for a run that ended before any worker saw it.
+    Column("parent", Text),  # Its workflow id.
+    Column("parent_key", Text, index=True),
+    Column("parent_visit", Text),
     Index(None, "status", "started_at"),
 )
 

@@ -13,11 +13,11 @@ from temporalio.client import Client as Temporal
 
 from batonpass.application import Application, working
 from batonpass.client import Client
-from batonpass.client.calls import handle_for
 from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import NotFoundError, suggest
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
+from batonpass.runtime.control import handle_for
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.runtime.worker.sweep import sweep
 from batonpass.runtime.workflow.pipeline import Pipeline
@@ -44,10 +44,22 @@ class Harness(Client):
                 # A query sees every signal sent before it, which the store may not have yet.
                 status = await self.status(info.id)
                 info = await self.get_run(info.key)
-                if status["status"] == info.status != "running" and not status["working"]:
+                if (
+                    status["status"] == info.status != "running"
+                    and not status["working"]
+                    and await self._is_up_to_date(status)
+                ):
                     break
                 await asyncio.sleep(0.02)
         return info
+
+    async def _is_up_to_date(self, status: dict[str, Any]) -> bool:
+        """A run hears of a change in its children a moment later."""
+        for child, known in status.get("children", {}).items():
+            info = await self.settle(child)
+            if known != ("parked" if info.cause else info.status):
+                return False
+        return True
 
     async def status(self, run: str) -> dict[str, Any]:
         """The answer to the `status` query."""

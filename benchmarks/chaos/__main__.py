@@ -8,9 +8,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batonpass import BatonpassError, Client, Settings
+from batonpass import BatonpassError, Client, RefusedError, Settings
 from batonpass.connection.discovery import connect
-from batonpass.store.database import DatabaseAwayError
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
@@ -42,17 +41,18 @@ class Report:
         )
 
 
-async def start_runs(client, count, seconds):
-    for number in range(count):
-        id = f"order-{number}"
+async def start_runs(client, count, seconds, children):
+    orders = [{"order": (id := f"order-{number}"), "parcels": [f"{id}-a", f"{id}-b"]} for number in range(count)]
+    for number in range(0, count, children or 1):
+        given = {"orders": orders[number : number + children]} if children else orders[number]
         while True:
-            with suppress(BatonpassError, DatabaseAwayError):
+            with suppress(BatonpassError):
                 await client.start(
-                    "orders", {"user": f"user-{number % 20}", "order": id, "parcels": [f"{id}-a", f"{id}-b"]}, id=id
+                    "batches" if children else "orders", given | {"user": f"user-{number % 23}"}, id=f"run-{number}"
                 )
                 break
             await asyncio.sleep(0.5)
-        await asyncio.sleep(seconds / count)
+        await asyncio.sleep(seconds / count * (children or 1))
 
 
 async def at_rest(client):
@@ -73,7 +73,8 @@ async def play_the_operator(client, world):
     """Retries the dead letters, and answers each doubt about an effect by looking at what happened."""
     letters, reviews = await client.dead_letters(), await client.reviews(limit=10**6)
     for letter in letters:
-        await client.retry(letter.key)
+        with suppress(RefusedError):  # Its parent's retry has resumed it.
+            await client.retry(letter.key)
     for review in reviews:
         if (
             review.kind == "effect"
@@ -94,7 +95,7 @@ async def disagreeing(client, runs):
     return count
 
 
-async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
+async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, postgres=None):
     dice, started = Dice(seed), time.monotonic()
     world = World(dice)
     environment = {"CHAOS_WORLD": world.url, "CHAOS_NO_LEDGER": "" if ledger else "1"}
@@ -117,7 +118,9 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
             faults.client = client
-            starting = asyncio.create_task(start_runs(client, runs, seconds=max(30 * rounds, runs / 3)))
+            starting = asyncio.create_task(
+                start_runs(client, runs, seconds=max(30 * rounds, runs / 3), children=children)
+            )
             for number, fault in enumerate(faults.schedule()):
                 await asyncio.sleep(1.5)
                 dice.rolled[fault] += await faults.inflict(fault)
@@ -136,8 +139,8 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, postgres=None):
     world.shutdown()
     landed = [world.landed["/" + kind.format(f"order-{number}")] for kind in EFFECTS for number in range(runs)]
     return Report(
-        runs=runs,
-        lost=runs - len({run.id for run in rested}),
+        runs=(expected := runs + (runs // children if children else 0)),
+        lost=expected - len({run.id for run in rested}),
         stuck=sum(run.status == "running" for run in rested),
         doubled=sum(count > 1 for count in landed),
         missing=landed.count(0),
@@ -161,6 +164,7 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=4, help="times that each process fault is inflicted, at least")
     parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL")
+    parser.add_argument("--children", type=int, default=0, help="start the runs as children, so many to a parent")
     parser.add_argument("--control", action="store_true", help="then again without the ledger, which must double some")
     options = vars(parser.parse_args())
     print(f"seed {options['seed']}")

@@ -19,13 +19,12 @@ from openai import AsyncOpenAI
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from batonpass import Application, InputError, Memory, RefusedError, Settings
+from batonpass import InputError, Memory, RefusedError, Settings
 from batonpass.adapters.autogen import AutoGenMemory
 from batonpass.adapters.langgraph import UserStore, namespace
 from batonpass.adapters.openai_agents import UserFilter
 from batonpass.adapters.pydantic_ai import UserCapability
 from batonpass.settings import cache_folder
-from examples.foreign_agent import Poem, Poet
 from tests.support.model_server import ModelServer, Raw
 from tests.support.processes import ROOT
 from worker import app
@@ -167,10 +166,3 @@ async def test_an_mcp_client_is_one_agent_with_its_grants(guest):
         known = (await client.call_tool("get_preferences", {})).content[0].text
         assert is_briefed(known) and "nurses" in known
         assert not any("user" in tool.input_schema["properties"] for tool in (await client.list_tools()).tools)
-
-
-async def test_a_foreign_agent_can_be_a_state(serve):
-    echo = FunctionModel(lambda _, info: ModelResponse([TextPart(info.instructions)]))
-    async with serve(Application([Poem], activities=lambda memory, _: [Poet(memory, echo)])) as test:
-        await test.memory.observe("ada", "style.tone", "wry")
-        assert "wry" in (await test.review(await test.start("poem", {"user": "ada", "topic": "rain"}))).output

@@ -7,6 +7,7 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from batonpass.errors import MachineError
 from batonpass.machine import states
+from batonpass.machine.callees import Mcp
 from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.names import activity_name, code_name
 from batonpass.machine.compile.typecheck import label
@@ -20,6 +21,8 @@ class Catalogue:
     def __init__(self) -> None:
         self.code: dict[str, Any] = {}
         self.activities: dict[str, states.Function] = {}
+        self.workflows: dict[str, Any] = {}
+        self.servers: dict[str, Mcp] = {}
 
     def name(self, thing: Any) -> str:
         return register(self.code, code_name(thing), thing)

@@ -146,15 +146,20 @@ def mermaid(plan: Plan) -> str:
             "parallel": ("[[", "]]"),
         }[step.kind]
         text = step.name + (f": {', '.join(step.branches)}" if step.branches else "")
+        if children := dict.fromkeys(filter(None, (member.child for member in family(plan, step)))):
+            text += f"<br>runs {_escaped(', '.join(children))}"
         if any(member.gates for member in family(plan, step)):
             text += "<br>may ask a person"
         lines.append(f'    s_{step.name}{opening}"{text}"{closing}')
     lines += [f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)]
     for arrow in found:
-        escaped = "".join(c if c.isalnum() or c in " ()_-" else f"#{ord(c)};" for c in arrow.label)
-        label = f'|"{escaped}"|' if escaped else ""
+        label = f'|"{_escaped(arrow.label)}"|' if arrow.label else ""
         lines.append(f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}")
     return "\n".join(lines)
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isalnum() or c in " ()_-" else f"#{ord(c)};" for c in text)
 
 
 def why_not_from(plan: Plan, state: str, outputs: set[str]) -> str | None:

@@ -33,6 +33,9 @@ def activity_name(function: Callable[..., Any]) -> str:
 @cache
 def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
     """A model of an activity's arguments, by name. Aliases keep names like `json` clear of pydantic's."""
+    own: type[BaseModel] | None = getattr(function, "arguments_model", None)
+    if own:
+        return own
     fields: dict[str, Any] = {
         f"argument_{position}": (
             parameter.annotation,

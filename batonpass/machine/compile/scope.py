@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Mapping
+from datetime import timedelta
+from types import GenericAlias
 from typing import Any
 
 from batonpass.errors import MachineError, suggest
@@ -9,7 +11,7 @@ from batonpass.machine import states
 from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.protocol.plan import CALLS, SUBJECT, Function, Source
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Function, ReviewRule, Source
 
 
 class Scope:
@@ -22,10 +24,12 @@ class Scope:
         self.needs: list[Source] = []
 
     def path(self, path: str) -> Source:
-        root, *fields = path.removesuffix("?").split(".")
-        if root not in self.scope:
+        first, *fields = path.removesuffix("?").split(".")
+        root, every = first.removesuffix("[*]"), first.endswith("[*]")
+        if root not in self.scope or (every and root in (INPUT, ITEM)):
             raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
-        return Source(root=root, fields=typecheck.stored_path(self.scope[root], fields), optional=path.endswith("?"))
+        fields = typecheck.stored_path(self.scope[root], fields)
+        return Source(root=root, fields=fields, optional=every or path.endswith("?"), every=every)
 
     def source(self, path: str) -> Source:
         if (source := self.path(path)) not in self.needs:
@@ -40,6 +44,8 @@ class Scope:
 
     def source_type(self, source: Source) -> Any:
         kind = typecheck.field_type(self.scope[source.root], source.fields)
+        if source.every:
+            return GenericAlias(list, kind)
         return kind | None if source.optional and kind is not None else kind
 
     def function(
@@ -76,3 +82,51 @@ class Scope:
             if parameter.annotation is Any and typecheck.is_users_model(kind):
                 compiled.classes[name] = self.catalogue.name(kind)
         return compiled
+
+    def gate(
+        self,
+        review: states.Review | None,
+        subject: Any,
+        arguments: Mapping[str, Any],
+        *,
+        confident: bool,
+        rejected: str,
+    ) -> ReviewRule | None:
+        if review is None:
+            return None
+        if (review.below or review.max_error) and not confident:
+            raise MachineError("only an output has a confidence, for `below` or `max_error`.")
+        if review.samples > 1 and not review.max_error:
+            raise MachineError("`samples` is evidence for a gate, so it needs `max_error`.")
+        for path in review.matters:
+            typecheck.field_type(subject, path.split("."))
+        if bool(review.escalate) != bool(review.escalate_to):
+            raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
+        for early in (review.remind, review.escalate):
+            if early and review.deadline and early >= review.deadline:
+                raise MachineError("a reminder or an escalation must come before the deadline.")
+        for group in (review.to, review.escalate_to):
+            if group and group.startswith(f"{INPUT}.") and not fits(self.source_type(self.source(group)), str | None):
+                raise MachineError(f"a review's group must be a string, and {group!r} is not.")
+        return ReviewRule(
+            below=review.below,
+            max_error=review.max_error,
+            probability=review.probability,
+            matters=list(review.matters),
+            samples=review.samples,
+            examples=review.examples,
+            when=self.function(review.when, subject, arguments) if review.when else None,
+            to=review.to,
+            rejected=review.rejected or rejected,
+            recheck=review.recheck,
+            learn=review.learn,
+            remind=seconds(review.remind),
+            escalate=seconds(review.escalate),
+            escalate_to=review.escalate_to,
+            deadline=seconds(review.deadline),
+            on_deadline=review.on_deadline,
+        )
+
+
+def seconds(duration: timedelta | None) -> float | None:
+    return duration.total_seconds() if duration else None

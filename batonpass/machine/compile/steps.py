@@ -3,17 +3,16 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from types import GenericAlias, NoneType
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import TypeAdapter, ValidationError, create_model
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import codec, states
 from batonpass.machine.compile import typecheck
-from batonpass.machine.compile.names import activity_name, arguments_model
-from batonpass.machine.compile.scope import Scope
+from batonpass.machine.compile.calls import CallCompiler, returns, short_name
+from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.typecheck import fits, label, signature
 from batonpass.machine.states import Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
 from batonpass.protocol.keys import Grant, check_patterns
@@ -24,16 +23,16 @@ from batonpass.protocol.plan import (
     ITEM,
     OTHERWISE,
     REJECTED,
-    Calling,
     Dialogue,
     Edge,
-    Function,
     Prompting,
-    ReviewRule,
     Routing,
     Step,
 )
 from batonpass.protocol.values import explain, unfit
+
+_CONVERSATION = f"{INPUT}.{CONVERSATION}"
+_ONLY_EXTRACTION = "only extraction reads the conversation. Give the agent `writes` and `reads`."
 
 
 def output_type(state: State) -> Any:
@@ -41,7 +40,7 @@ def output_type(state: State) -> Any:
         case Agent() | Classify():
             return state.output
         case Task():
-            return signature(state.activity).return_annotation
+            return returns(state)
         case Wait():
             return state.message
     kinds: dict[str, Any] = {}
@@ -53,7 +52,7 @@ def output_type(state: State) -> Any:
     return create_model("Branches", **kinds)
 
 
-class StepCompiler(Scope):
+class StepCompiler(CallCompiler):
     """Compiles one state."""
 
     def compile(self, state: State) -> list[Step]:
@@ -65,7 +64,7 @@ class StepCompiler(Scope):
                 tools = [self.tool(tool) for tool in state.tools]
                 step = Step(name=self.name, kind="agent", prompting=self.prompting(state, tools))
             case Task():
-                step = self.activity(state)
+                step = self.task(state)
             case Classify():
                 step = Step(name=self.name, kind="classify", labels=described(state.labels))
             case Wait():
@@ -74,7 +73,7 @@ class StepCompiler(Scope):
                 step = self.parallel(state)
         if not isinstance(state, Parallel):
             step.sees = [self.source(path) for path in state.sees]
-            step.timeout = seconds(state.timeout)
+            step.timeout = step.timeout if isinstance(state, Task) else seconds(state.timeout)
         if isinstance(state, Agent | Task | Classify):
             step.output = self.catalogue.shape(output)
             step.attempts, step.local = state.attempts, state.local
@@ -83,8 +82,8 @@ class StepCompiler(Scope):
                     'a `local` state may be run again after it has finished, so it needs `effect="none"`.'
                 )
             step.check = None if isinstance(state, Classify) else self.guard(state.check, output, {})
-            thinks = not isinstance(state, Task)
-            step.review = self.gate(state.review, output, {}, confident=thinks, rejected=AGAIN if thinks else REJECTED)
+            redo = not isinstance(state, Task) or bool(step.prompting and repeatable(state))
+            step.review = self.gate(state.review, output, {}, confident=True, rejected=AGAIN if redo else REJECTED)
             self.fall_back(step, state.on_failure, output)
         step.then = self.routing(state.then, output)
         step.needs = self.needs
@@ -128,86 +127,46 @@ class StepCompiler(Scope):
         return dialogue
 
     def remembering(self, agent: Agent, prompting: Prompting) -> Prompting:
-        conversation = f"{INPUT}.{CONVERSATION}"
         recall = agent.recall or states.Recall()
         query = [recall.query] if isinstance(recall.query, str) else recall.query
-        if any(path.removesuffix("?") == conversation for path in [*agent.sees, *query]):
-            raise MachineError("only extraction reads the conversation. Give the agent `writes` and `reads`.")
-        if agent.learns and not agent.writes:
-            raise MachineError("`learns` needs `writes`: the keys under which it may keep what it learns.")
-        if agent.enforce and not agent.reads:
-            raise MachineError("`enforce` needs `reads`: the keys whose firm requirements are checked.")
+        if any(path.removesuffix("?") == _CONVERSATION for path in query):
+            raise MachineError(_ONLY_EXTRACTION)
         if agent.cites and not fits(typecheck.field_type(agent.output, [agent.cites]), list[str]):
             raise MachineError(f"`cites` must name a field of type list[str], and {agent.cites!r} is not one.")
-        usual = [conversation] if agent.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT]) else []
-        prompting.grant = Grant(reads=check_patterns(agent.reads), writes=check_patterns(agent.writes))
-        prompting.learns = [self.source(path) for path in (usual if agent.learns is None else agent.learns)]
+        prompting = self.knowing(agent, prompting)
         prompting.query = [self.source(path) for path in query]
-        prompting.passages, prompting.episodes = recall.passages, recall.episodes
-        prompting.enforce, prompting.cites = agent.enforce, agent.cites
+        prompting.passages, prompting.episodes, prompting.cites = recall.passages, recall.episodes, agent.cites
         return prompting
 
-    def tool(self, given: Tool | states.Function) -> Step:
+    def knowing(self, state: Agent | Task, prompting: Prompting) -> Prompting:
+        """What it may read and write of the user."""
+        if (isinstance(state, Agent) or state.reads is not None) and _CONVERSATION in [
+            p.removesuffix("?") for p in state.sees
+        ]:
+            raise MachineError(_ONLY_EXTRACTION)
+        if state.learns and not state.writes:
+            raise MachineError("`learns` needs `writes`: the keys under which it may keep what it learns.")
+        if state.enforce and not state.reads:
+            raise MachineError("`enforce` needs `reads`: the keys whose firm requirements are checked.")
+        usual = [_CONVERSATION] if state.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT]) else []
+        prompting.grant = Grant(reads=check_patterns(state.reads or ()), writes=check_patterns(state.writes))
+        prompting.learns = [self.source(path) for path in (usual if state.learns is None else state.learns)]
+        if any(source.every for source in prompting.learns):
+            raise MachineError("`learns` takes each new value by itself, so it needs no `[*]`.")
+        prompting.enforce = state.enforce
+        return prompting
+
+    def tool(self, given: Any) -> Step:
         tool = given if isinstance(given, Tool) else Tool(given)
-        short = re.sub(r"[^\w-]", "_", activity_name(tool.activity).rpartition(".")[2], flags=re.ASCII)
-        compiler = StepCompiler(f"{self.name}.{short}", self.scope, self.catalogue)
-        step = compiler.activity(tool)
-        step.output = self.catalogue.shape(signature(tool.activity).return_annotation)
-        step.timeout, step.attempts, step.needs = seconds(tool.timeout), tool.attempts, compiler.needs
+        return CallCompiler(f"{self.name}.{short_name(tool)}", self.scope, self.catalogue).call(tool)
+
+    def task(self, task: Task) -> Step:
+        step, review = self.call(task), task.review or states.Review()
+        assert step.calling is not None
+        step.calling.masked = task.reads is not None or bool(task.writes or task.learns or task.enforce)
+        if step.calling.masked or task.check or review.below or review.max_error:
+            step.prompting = self.knowing(task, Prompting(instructions="", reasks=task.reasks * repeatable(task)))
         return step
-
-    def activity(self, state: Task | Tool) -> Step:
-        parameters = {name: item.annotation for name, item in signature(state.activity).parameters.items()}
-        first = next(iter(parameters.values()), None)
-        if state.effect == "none" and (state.once or state.lookup):
-            raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
-        if state.lookup and list(signature(state.lookup).parameters) != list(parameters):
-            raise MachineError(f"`lookup` must take the activity's parameters: {', '.join(parameters)}.")
-        try:
-            schema = arguments_model(state.activity).model_json_schema()
-        except PydanticUserError:
-            raise MachineError(
-                f"a parameter of {state.activity.__qualname__} cannot be written as JSON. Make the activity "
-                "a method, and hand clients to its class."
-            ) from None
-        calling = Calling(
-            activity=self.catalogue.activity(state.activity),
-            description=(inspect.getdoc(state.activity) or "") if isinstance(state, Tool) else "",
-            parameters=schema,
-            args=self.arguments(state) if isinstance(state, Task) else None,
-            effect=state.effect,
-            once=self.function(state.once, first, parameters) if state.once else None,
-            lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
-            service=state.service,
-            precondition=self.guard(state.precondition, first, parameters),
-        )
-        kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
-        approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
-        return Step(name=self.name, kind=kind, calling=calling, approve=approve)
-
-    def arguments(self, task: Task) -> Function | None:
-        wanted = list(signature(task.activity).parameters.values())
-        if task.args:
-            function = self.function(task.args, None, {}, has_subject=False)
-            returned = signature(task.args).return_annotation
-            if returned is Any or returned is tuple:
-                return function
-            several = getattr(returned, "__origin__", None) is tuple
-            given = [(task.args.__name__, kind) for kind in (returned.__args__ if several else [returned])]
-        else:
-            function = None
-            given = [(path, self.source_type(self.source(path))) for path in task.sees]
-        required = sum(parameter.default is parameter.empty for parameter in wanted)
-        takes = f"{task.activity.__qualname__}({', '.join(parameter.name for parameter in wanted)})"
-        if not required <= len(given) <= len(wanted):
-            raise MachineError(f"{takes} does not take the {len(given)} argument(s) that it is given.")
-        for (origin, kind), parameter in zip(given, wanted, strict=False):
-            if not fits(kind, parameter.annotation):
-                raise MachineError(
-                    f"{takes} wants {label(parameter.annotation)} as `{parameter.name}`, "
-                    f"but {origin!r} gives {label(kind)}."
-                )
-        return function
 
     def wait(self, wait: Wait) -> Step:
         if not wait.message and not wait.timeout:
@@ -237,50 +196,6 @@ class StepCompiler(Scope):
             raise MachineError(f"its Default is not a {label(output)}: {explain(error)}") from None
         step.on_failure, step.default = "default", codec.dump(value)
 
-    def gate(
-        self,
-        review: states.Review | None,
-        subject: Any,
-        arguments: Mapping[str, Any],
-        *,
-        confident: bool,
-        rejected: str,
-    ) -> ReviewRule | None:
-        if review is None:
-            return None
-        if (review.below or review.max_error) and not confident:
-            raise MachineError("only an Agent's or a Classify's output has a confidence, for `below` or `max_error`.")
-        if review.samples > 1 and not review.max_error:
-            raise MachineError("`samples` is evidence for a gate, so it needs `max_error`.")
-        for path in review.matters:
-            typecheck.field_type(subject, path.split("."))
-        if bool(review.escalate) != bool(review.escalate_to):
-            raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
-        for early in (review.remind, review.escalate):
-            if early and review.deadline and early >= review.deadline:
-                raise MachineError("a reminder or an escalation must come before the deadline.")
-        for group in (review.to, review.escalate_to):
-            if group and group.startswith(f"{INPUT}.") and not fits(self.source_type(self.source(group)), str | None):
-                raise MachineError(f"a review's group must be a string, and {group!r} is not.")
-        return ReviewRule(
-            below=review.below,
-            max_error=review.max_error,
-            probability=review.probability,
-            matters=list(review.matters),
-            samples=review.samples,
-            examples=review.examples,
-            when=self.function(review.when, subject, arguments) if review.when else None,
-            to=review.to,
-            rejected=review.rejected or rejected,
-            recheck=review.recheck,
-            learn=review.learn,
-            remind=seconds(review.remind),
-            escalate=seconds(review.escalate),
-            escalate_to=review.escalate_to,
-            deadline=seconds(review.deadline),
-            on_deadline=review.on_deadline,
-        )
-
     def routing(self, then: states.Then | None, output: Any) -> Routing:
         if not isinstance(then, Route):
             return Routing(edges={OTHERWISE: edge(then)} if then else {})
@@ -304,6 +219,10 @@ class StepCompiler(Scope):
         return routing
 
 
+def repeatable(task: Task) -> bool:
+    return task.effect != "unrepeatable" and not hasattr(task.activity, "machine")
+
+
 def streamed(agent: Agent) -> list[str] | None:
     if agent.stream is False:
         return None
@@ -313,11 +232,10 @@ def streamed(agent: Agent) -> list[str] | None:
     return typecheck.stored_path(agent.output, fields)
 
 
-def branch_scope(state: Parallel, scope: Mapping[str, Any]) -> Mapping[str, Any]:
+def branch_scope(state: Parallel, outer: Scope) -> Mapping[str, Any]:
     if not state.each:
-        return scope
-    root, *fields = state.each.removesuffix("?").split(".")
-    return {**scope, ITEM: typecheck.item_type(typecheck.field_type(scope[root], fields))}
+        return outer.scope
+    return {**outer.scope, ITEM: typecheck.item_type(outer.source_type(outer.path(state.each.removesuffix("?"))))}
 
 
 def described(labels: Sequence[str] | Mapping[str, str]) -> list[tuple[str, str]]:
@@ -332,7 +250,3 @@ def edge(target: str | Loop) -> Edge:
     if isinstance(target, Loop):
         return Edge(to=target.to, times=target.times, otherwise=target.otherwise)
     return Edge(to=target)
-
-
-def seconds(duration: timedelta | None) -> float | None:
-    return duration.total_seconds() if duration else None

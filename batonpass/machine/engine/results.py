@@ -1,6 +1,6 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
-from batonpass.machine.engine import past, reviews, transitions
+from batonpass.machine.engine import children, past, reviews, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import ASKING, Correction, Given, Visit
@@ -11,7 +11,9 @@ from batonpass.protocol.outcomes import (
     Invalid,
     Items,
     Learned,
+    Listed,
     Outcome,
+    Pending,
     Produced,
     Usage,
     Withheld,
@@ -32,6 +34,8 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         visit.usage += outcome.usage
         run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, Usage()) + outcome.usage
     visit.due = None
+    if visit.child and isinstance(outcome, Produced | Failed):
+        visit.child = Pending(kind="pending", run=visit.child.run, status="running", usage=visit.usage)
     match outcome:
         case Produced():
             past.add_task(run, visit, outcome.arguments, result=outcome.output)
@@ -42,10 +46,16 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
             _take_invalid(run, visit, outcome)
         case Calls():
             _call_tools(run, visit, outcome)
+        case Pending():
+            children.wait_for(run, visit, outcome)
+        case Listed():
+            run.replan(outcome.plan)
+            transitions.restart(run, visit, "learn" if visit.lessons else "work")
+            transitions.open_visit(run, visit)
         case Items():
             transitions.fan_out(run, visit, outcome.items)
         case Asks():
-            visit.arguments = outcome.arguments
+            visit.arguments, visit.effect = visit.arguments if outcome.effect else outcome.arguments, outcome.effect
             reviews.open_review(run, visit, outcome.about, outcome.arguments, outcome.reason)
         case Withheld() if run.step(visit).kind == "tool":
             reason = outcome.reason or "this is a rehearsal. Carry on as if it had succeeded."
@@ -99,7 +109,7 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
 
 def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
     prompting = run.step(visit).prompting
-    if visit.phase not in ASKING or prompting is None:
+    if visit.phase not in ASKING or prompting is None or (visit.phase == "work" and run.step(visit).calling):
         transitions.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
     elif visit.phase == "work" and visit.reasks < prompting.reasks:
         _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
@@ -111,6 +121,7 @@ def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
 
 def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
     visit.reasks += 1
+    visit.round += run.step(visit).kind == "task"
     visit.correction = Correction(answer=answer, reason=reason)
     run.record(events.Trouble(kind="retrying", cause=cause, message=reason, reasks=visit.reasks), visit)
 

@@ -8,7 +8,16 @@ from batonpass.errors import RefusedError
 from batonpass.machine.engine import transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import Extraction, Given, HeldDecision, OpenReview, Question, Verdict, Visit
+from batonpass.protocol.checkpoint import (
+    Extraction,
+    Given,
+    HeldDecision,
+    OpenReview,
+    Question,
+    Settlement,
+    Verdict,
+    Visit,
+)
 from batonpass.protocol.outcomes import Produced, failed
 from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
 from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
@@ -192,6 +201,10 @@ def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
             visit.fallback = False
         elif review.kind == "action":
             visit.approved, visit.arguments = True, edit.output if edit else visit.arguments
+        elif visit.effect:
+            visit.settled[visit.effect] = Settlement(review=review.id, given=edit and Given(value=edit.output))
+            if (calling := run.step(visit).calling) and calling.effect == "unrepeatable":
+                visit.override = review.id  # The Task must run again to get as far as that effect.
         else:
             visit.override, visit.given = review.id, Given(value=edit.output) if edit else None
 
@@ -207,6 +220,9 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
         transitions.add_note(visit, note)
         visit.rejected, visit.given = review.output, None
         visit.was_rejected = True
+        visit.round += bool(
+            (step := run.step(visit)).calling and step.prompting and step.calling.effect == "idempotent"
+        )
 
 
 def alarms(run: Run, visit: Visit) -> dict[str, float]:

@@ -28,6 +28,7 @@ class Run:
     seed: Callable[[], int]
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    abandoned: list[str] = field(default_factory=list)
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:
@@ -42,6 +43,10 @@ class Run:
     @cached_property
     def plan_digest(self) -> str:
         return digest(self.plan.data())
+
+    def replan(self, plan: Plan) -> None:
+        self.plan = plan
+        vars(self).pop("plan_digest", None)
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]
@@ -67,12 +72,15 @@ class Run:
     def status(self) -> Status:
         if self.checkpoint.ending:
             return self.checkpoint.ending.status
-        phases = {visit.phase for visit in self.checkpoint.active.values()}
+        phases = {
+            v.child.status if v.child and v.phase in ("child", "work") else v.phase
+            for v in self.checkpoint.active.values()
+        }
         if "parked" in phases:
             return "parked"
         if "review" in phases:
             return "review"
-        return "waiting" if "wait" in phases else "running"
+        return "waiting" if "wait" in phases or phases - {"join"} == {"waiting"} else "running"
 
     @property
     def states(self) -> list[str]:
@@ -89,6 +97,12 @@ class Run:
             steps=sum(checkpoint.visits.values()) - bool(checkpoint.active),
             time=checkpoint.worked + (0 if since is None else self.clock() - since),
         )
+
+    def used_of(self, name: str, spent: Spending) -> tuple[float, float | None]:
+        """What has been used of one part of the budget, and its limit. A child has no more than its parent had left."""
+        used = getattr(spent, name) - (getattr(self.checkpoint.forgiven, name) or 0)
+        budgets = [self.plan.budget, *([self.checkpoint.parent.budget] if self.checkpoint.parent else [])]
+        return used, min((limit for b in budgets if (limit := getattr(b, name)) is not None), default=None)
 
     def allowance(self, visit: Visit) -> int:
         """The bytes that one of this visit's values may take in history before it goes by reference.

@@ -1,7 +1,7 @@
 """What people ask of a run, other than decisions: messages, retries and reruns."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import reviews, timers, transitions
+from batonpass.machine.engine import children, reviews, timers, transitions, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
@@ -46,8 +46,10 @@ def message_mark(id: Json) -> str:
 def retry(run: Run) -> None:
     """Resumes every parked visit where it stopped."""
     parked = run.visits("parked")
-    if not parked:
+    if not (parked or children.parked(run)):
         raise RefusedError(f"the run is not parked; its status is {run.status}")
+    for visit in children.parked(run):
+        children.retry(run, visit)
     for visit in parked:
         if visit.failure and visit.failure.cause == timers.BUDGET:
             run.checkpoint.forgiven = run.spent
@@ -70,4 +72,4 @@ def discard(run: Run) -> None:
 
 
 def first_failure(run: Run) -> Failed | None:
-    return next((visit.failure for visit in run.visits("parked")), None)
+    return next((failure for _, failure in views.failures(run)), None)

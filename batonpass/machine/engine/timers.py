@@ -5,8 +5,9 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import ASKING, Given, Visit
 from batonpass.protocol.outcomes import failed
+from batonpass.protocol.plan import Spending
 
-BUSY = (*ASKING, "split", "accept")
+BUSY = (*ASKING, "split", "accept", "list")
 BUDGET = "budget"
 _UNITS = {"tokens": "tokens", "cost": "dollars", "steps": "steps", "time": "seconds"}
 
@@ -21,7 +22,7 @@ def tick(run: Run, in_flight: set[str]) -> list[Visit]:
     idle = [visit for visit in idle if not _follows_another(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
-            if visit.phase in ASKING:
+            if visit.phase in ASKING and not visit.child:
                 transitions.park(run, visit, failed(BUDGET, excess))
     _clock_in(run, now)
     return [visit for visit in idle if visit.phase in BUSY]
@@ -51,6 +52,8 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
         reviews.ring(run, visit, alarm)
         return
     visit.due = None
+    if visit.phase == "child":
+        visit.phase = "work"
     if visit.phase != "wait":
         return
     if edge := run.step(visit).on_timeout:
@@ -76,11 +79,15 @@ def _clock_in(run: Run, now: float) -> None:
 def over_budget(run: Run) -> str | None:
     spent = run.spent
     for name, unit in _UNITS.items():
-        limit = getattr(run.plan.budget, name)
-        used = getattr(spent, name) - (getattr(run.checkpoint.forgiven, name) or 0)
+        used, limit = run.used_of(name, spent)
         if limit is not None and used >= limit:
             return f"The run has used {used:g} of its {limit:g} {unit}. Retrying grants as many again."
     return None
+
+
+def budget_left(run: Run) -> Spending:
+    used = {name: run.used_of(name, run.spent) for name in ("tokens", "cost")}
+    return Spending(**{name: limit - spent for name, (spent, limit) in used.items() if limit is not None})
 
 
 def age(run: Run, seconds: float) -> None:

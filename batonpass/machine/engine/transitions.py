@@ -24,6 +24,13 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
     checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
     id = f"{target}#{count}"
     visit = _add(run, Visit(id=id, state=target, nonce=run.new_id(id), notes=notes or []))
+    if run.plan.unlisted:
+        visit.phase = "list"
+    else:
+        open_visit(run, visit)
+
+
+def open_visit(run: Run, visit: Visit) -> None:
     step = run.step(visit)
     if step.kind == "wait":
         visit.phase = "wait"
@@ -208,4 +215,5 @@ def _drop_all(run: Run) -> None:
         assert visit.review is not None
         run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
         close_review(run, visit, "closed, because the run moved on")
+    run.abandoned += [visit.id for visit in run.visits() if run.step(visit).child]
     run.checkpoint.active.clear()

@@ -3,15 +3,16 @@
 import textwrap
 
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Output, Visit
+from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
 from batonpass.protocol.commits import RunResult
-from batonpass.protocol.plan import INPUT, ITEM, Shape, Source
+from batonpass.protocol.outcomes import Failed
+from batonpass.protocol.plan import INPUT, ITEM, Plan, Shape, Source
 from batonpass.protocol.values import Json, encode, inline, is_ref, pick, titles_first
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
     """The values behind some sources, by root. Of one that is inline, only the fields asked for."""
-    checkpoint, holder = run.checkpoint, visit
+    checkpoint, holder, sources = run.checkpoint, visit, [source for source in sources if not source.every]
     while (parent := run.parent(holder)) and not run.step(parent).each:
         holder = parent
     known = {INPUT: Output(visit=INPUT, value=checkpoint.input), ITEM: Output(visit=ITEM, value=holder.item)}
@@ -33,7 +34,7 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
     return {
         source.path: value if is_ref(value) else pick(value, source.fields)
         for source in sees
-        if (value := values.get(source.root)) is not None
+        if not source.every and (value := values.get(source.root)) is not None
     }
 
 
@@ -41,7 +42,19 @@ def blank_message(shape: Shape) -> dict[str, str]:
     return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
 
 
+def failures(run: Run) -> list[tuple[Visit, Failed]]:
+    """What has parked the run's visits, or their children."""
+    own = [(visit, visit.failure) for visit in run.visits("parked") if visit.failure]
+    return own + [(v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure]
+
+
+def result_of(plan: Plan, checkpoint: Checkpoint) -> Json:
+    found = checkpoint.outputs.get(plan.result or "") or checkpoint.outputs.get(checkpoint.last or "")
+    return found.value if found else None
+
+
 def status(run: Run) -> dict[str, Json]:
+    waited_for = [visit.child for visit in run.visits("child", "work") if visit.child]
     return {
         "status": run.status,
         "states": run.states,
@@ -52,21 +65,19 @@ def status(run: Run) -> dict[str, Json]:
         ],
         "waiting": [{"state": visit.state, "shows": shown(run, visit)} for visit in run.visits("wait")],
         "parked": [
-            {"state": visit.state, "cause": visit.failure.cause, "message": visit.failure.message}
-            for visit in run.visits("parked")
-            if visit.failure
+            {"state": visit.state, "cause": failure.cause, "message": failure.message}
+            for visit, failure in failures(run)
         ],
         "refused": [refusal.model_dump() for refusal in run.checkpoint.refused],
-    }
+    } | ({"children": {child.run: child.status for child in waited_for}} if waited_for else {})
 
 
 def result(run: Run) -> RunResult:
     checkpoint = run.checkpoint
-    output = checkpoint.outputs.get(run.plan.result or "") or checkpoint.outputs.get(checkpoint.last or "")
     states = {state: usage.model_dump() for state, usage in checkpoint.usage.items()}
     return RunResult(
         status=run.status,
-        output=inline(output.value) if output and run.status == "done" else None,
+        output=inline(result_of(run.plan, checkpoint)) if run.status == "done" else None,
         degraded=sorted(checkpoint.degraded),
         usage=checkpoint.total_usage.model_dump() | {"states": states},
         reason=checkpoint.ending.reason if checkpoint.ending else "",

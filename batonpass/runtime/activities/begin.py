@@ -32,7 +32,7 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         value = await offload(
             partial(validate_sent, services.code, plan.input, begin.input, "user", plan.given_to_code(INPUT))
         )
-        begun.groups = _groups(plan, services.code.find(plan.input.name), value)
+        begun.groups = groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
         begun.plan = plan
     except (InputError, CodeError, RefusedError) as error:
@@ -40,13 +40,13 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
     return begun
 
 
-def _groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:
-    groups = {}
+def groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:
+    found = {}
     for step in plan.steps.values():
         for path in [path for gate in step.gates for path in (gate.to, gate.escalate_to) if path]:
             root, *fields = path.split(".")
             if root == INPUT and fields and (group := pick(value, typecheck.stored_path(kind, fields))) is not None:
                 if problem := bad_name(group):
                     raise InputError(f"{'.'.join(fields)}: {problem}")
-                groups[path] = group
-    return groups
+                found[path] = group
+    return found

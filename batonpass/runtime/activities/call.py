@@ -1,72 +1,142 @@
 """The activity behind a `Task` or a tool: it finds the arguments, asks for approval, and calls the user's code."""
 
-import asyncio
-import contextvars
-import inspect
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from temporalio.exceptions import ApplicationError
 
-from batonpass.errors import InputError, NotSentError, RateLimitedError
+from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.machine.compile.typecheck import is_model
 from batonpass.models.base import CallError
-from batonpass.protocol.outcomes import Asks, Outcome, Produced, Withheld
-from batonpass.protocol.values import Json, clip, digest, printable
-from batonpass.runtime.activities import values
-from batonpass.runtime.activities.code import CodeError, describe
+from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES
+from batonpass.protocol.outcomes import Asks, Delegated, Outcome, Produced, Usage, Withheld
+from batonpass.protocol.values import Json, digest, reveal, size
+from batonpass.runtime.activities import child, gating, values
+from batonpass.runtime.activities.arguments import find_arguments, positional
+from batonpass.runtime.activities.attempts import as_outcome
+from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
-from batonpass.runtime.activities.effects import InDoubtError, StillRunningError, Stored
-from batonpass.runtime.activities.isolation import contained, offload
-from batonpass.step import CURRENT, StepInfo
+from batonpass.runtime.activities.effects import InDoubtError, Stored, claim_for
+from batonpass.runtime.activities.invoke import bound, invoke
+from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.running import RehearsalError, Running
+from batonpass.step import CURRENT
 from batonpass.store import ledger
-
-_THREADS = ThreadPoolExecutor(100, "batonpass-task")
 
 
 async def call(context: StepContext) -> Outcome:
     """A repeat runs the user's activity again only if its `effect` allows; the ledger decides."""
-    job, services = context.job, context.services
-    step, calling, run = job.step, job.step.calling, job.run
+    running, started = Running(context), time.monotonic()
+    try:
+        outcome = await _call(context, running)
+    except RehearsalError:
+        outcome = Withheld(kind="withheld")
+    except Exception as error:
+        outcome = as_outcome(error)
+    outcome.usage += running.usage + Usage(seconds=0 if context.step.child else round(time.monotonic() - started, 3))
+    if isinstance(outcome, Produced) and context.step.prompting:
+        outcome.confidence, outcome.sensitive = running.confidence, running.sensitive
+        outcome.fingerprint = digest(context.step.calling and context.step.calling.activity)
+        if not context.job.visit.given:
+            await gating.bring_to_gate(context, outcome, {})
+    return outcome
+
+
+async def _call(context: StepContext, running: Running) -> Outcome:
+    job, step, calling = context.job, context.step, context.step.calling
     assert calling is not None
-    if run.rehearsal and calling.effect != "none":
+    is_child = bool(step.child) and step.name not in context.services.replacements
+    if job.run.rehearsal and calling.effect != "none" and not is_child:  # A child is a rehearsal itself.
         return Withheld(kind="withheld")
-    typed, arguments = await offload(
-        partial(_arguments, context, await context.blobs.load(job.visit.arguments, secrets=True))
+    typed, arguments = await find_arguments(context)
+    if held := await _held(context, arguments):
+        return held
+    keys, public_key = (
+        await offload(lambda: _effect_keys(context, arguments)) if calling.once else _effect_keys(context, arguments)
     )
-    first = next(iter(arguments.values()), None)
-    may_have_run = job.visit.in_doubt or job.visit.override  # A precondition must not hide that.
-    if reason := None if may_have_run else await context.objection(calling.precondition, first, arguments):
+    CURRENT.set(await running.step_info(public_key))
+    try:
+        result = await (
+            child.result(context, arguments) if is_child else _perform(context, running, keys, typed, arguments)
+        )
+    except InDoubtError as doubt:
+        asked = await context.stash(doubt.arguments if doubt.effect else arguments)
+        return Asks(kind="asks", about="effect", arguments=asked, reason=str(doubt), effect=doubt.effect)
+    except _DelegatedError:
+        return Delegated(kind="delegated", arguments=positional(step, arguments), key=public_key)
+    if isinstance(result, child.Unfinished):
+        return result.outcome
+    outcome = await _outcome(context, result.result if isinstance(result, Stored | child.Done) else result, arguments)
+    outcome.usage = result.usage if isinstance(result, child.Done) else outcome.usage
+    if isinstance(outcome, Produced):
+        outcome.repeated = isinstance(result, Stored)
+        if step.kind == "task" and context.plan.remembers_calls:
+            outcome.arguments = await context.blobs.stash(arguments, job.allowance // 8)
+    return outcome
+
+
+async def _held(context: StepContext, arguments: dict[str, Json]) -> Outcome | None:
+    """By its precondition, or for approval."""
+    step, visit, first = context.step, context.job.visit, next(iter(arguments.values()), None)
+    assert step.calling is not None
+    begun = visit.in_doubt or visit.override or visit.child or context.job.reply  # A precondition must not hide that.
+    if reason := None if begun else await context.objection(step.calling.precondition, first, arguments):
         return Withheld(kind="withheld", reason=reason, arguments=await context.stash(arguments))
-    if step.approve and not job.visit.approved:
+    if step.approve and not visit.approved:
         always = f"{step.name} needs approval before it acts." if step.approve.always else None
         if reason := always or await offload(lambda: context.rule(step.approve, first, arguments)):
             return Asks(kind="asks", about="action", arguments=await context.stash(arguments), reason=reason)
-    keys, public_key = await offload(lambda: _effect_keys(context, arguments))
-    notes, reads = tuple(job.visit.notes), tuple(job.reads)
-    CURRENT.set(StepInfo(run.key, run.pipeline, run.user, step.name, public_key, notes, run.began, reads))
-    function = services.replacements.get(step.name) or context.code.activity(calling.activity)
-    act = partial(_invoke, context, function, typed)
-    look_up = (
-        partial(_invoke, context, context.code.activity(calling.lookup), typed, lookup=True) if calling.lookup else None
-    )
-    started = time.monotonic()
-    try:
-        result = await services.effects.perform(job, keys, arguments, act, look_up)
-        outcome = await _outcome(context, result.result if isinstance(result, Stored) else result, arguments)
-        if isinstance(outcome, Produced):
-            outcome.repeated = isinstance(result, Stored)
-            if step.kind == "task" and context.plan.remembers_calls:
-                outcome.arguments = await context.blobs.stash(arguments, job.allowance // 8)
-    except InDoubtError as doubt:
-        outcome = Asks(kind="asks", about="effect", arguments=await context.stash(arguments), reason=str(doubt))
-    outcome.usage.seconds = round(time.monotonic() - started, 3)
-    return outcome
+    return None
+
+
+class _DelegatedError(Exception):
+    """The claim is held, and the workflow is to make the call."""
+
+
+async def _perform(
+    context: StepContext, running: Running, keys: tuple[str, ...], typed: dict[str, Any], arguments: dict[str, Json]
+) -> Json:
+    job, services, calling = context.job, context.services, context.step.calling
+    assert calling is not None
+    visit, keep, fake = job.visit, partial(_recordable, context), services.replacements.get(job.step.name)
+    kind = calling.callee.kind if calling.callee and not fake else None
+    options = {"idempotent": calling.effect == "idempotent", "override": visit.override}
+    options |= {"holder": digest(visit.nonce, visit.attempts, visit.waited)} if kind in ("remote", "workflow") else {}
+    claim = None if calling.effect == "none" else claim_for(job, keys, arguments, **options)
+
+    async def act() -> Json:
+        if job.reply and (failure := job.reply.failure):
+            raise CallError(
+                failure.cause, failure.message, transient=failure.retry != "never", in_doubt=failure.in_doubt
+            )
+        if job.reply:
+            return await keep(job.reply.result)
+        if kind == "mcp":
+            return await keep(await services.servers.call(job.step, reveal(arguments)))
+        if kind:
+            raise _DelegatedError
+        function = bound(fake or context.code.activity(calling.activity), typed)
+        return await running.guarding(partial(invoke, function, job.step.timeout, keep))
+
+    async def look_up() -> Json:
+        async def if_found(result: Any) -> Json:
+            return None if result is None else await keep(result)
+
+        return await invoke(bound(context.code.activity(calling.lookup or ""), typed), job.step.timeout, if_found)
+
+    if claim and visit.given:
+        return await services.effects.confirm(claim, visit.given)
+    if job.reply:
+        return await services.effects.conclude(claim, act, look_up if calling.lookup else None)
+    if not (kind or fake):
+        context.code.activity(calling.activity)  # If it is gone, nothing is claimed.
+    if kind == "mcp":
+        await services.servers.require_unchanged(job.step)
+    elif kind and (bytes := size(arguments)) > MAX_PAYLOAD_BYTES:
+        raise CodeError("too_large", f"Its arguments take {bytes:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}.")
+    return await services.effects.perform(claim, act, look_up if calling.lookup else None, calling.service)
 
 
 def _effect_keys(context: StepContext, arguments: dict[str, Json]) -> tuple[tuple[str, ...], str]:
@@ -82,7 +152,8 @@ def _effect_keys(context: StepContext, arguments: dict[str, Json]) -> tuple[tupl
     # When a person says to run it anyway, the service must not take it for a repeat either.
     # After a recovery they may be mistaken, and the first key lets the service tell.
     anew = visit.override and not (context.job.run.recovered and calling.effect == "idempotent")
-    return tuple(keys), digest(keys[-1], visit.override) if anew else keys[-1]
+    public = digest(keys[-1], visit.override) if anew else keys[-1]
+    return (digest(keys[0], visit.round) if visit.round else keys[0], *keys[1:]), public
 
 
 async def _outcome(context: StepContext, result: Json, arguments: dict[str, Json]) -> Outcome:
@@ -121,65 +192,3 @@ async def _recordable(context: StepContext, result: Any) -> Json:
         return await context.validate(written, done)
     except (InputError, CodeError):  # Once its type is mended, a retry can use it.
         return {ledger.UNCHECKED: written, "done": sorted(done)}
-
-
-async def _invoke(
-    context: StepContext, function: Callable[..., Any], arguments: dict[str, Any], *, lookup: bool = False
-) -> Json:
-    """Calls a user's activity, and sorts whatever it raises."""
-    bound = partial(function, *arguments.values()) if _positional(function) else partial(function, **arguments)
-    thread, timeout = None, context.step.timeout
-    try:
-        async with asyncio.timeout(timeout) as limit:
-            if inspect.iscoroutinefunction(function):
-                with contained():
-                    result = await bound()
-            else:
-                thread = asyncio.wrap_future(
-                    running := _THREADS.submit(contextvars.copy_context().run, contained()(bound))
-                )
-                result = await thread
-    except Exception as error:
-        if not limit.expired():
-            raise _sorted(error) from None
-        message = f"No result within {timeout:g} s."
-        if thread and running.running():
-            raise StillRunningError(message, partial(_late, context, running)) from None
-        raise CallError("timeout", message, transient=True, in_doubt=True) from None
-    return None if lookup and result is None else await _recordable(context, result)
-
-
-async def _late(context: StepContext, thread: Future[Any]) -> Json:
-    return await _recordable(context, await asyncio.wrap_future(thread))
-
-
-def _positional(function: Callable[..., Any]) -> bool:
-    return all(item.kind != item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values())
-
-
-def _sorted(error: Exception) -> Exception:
-    if isinstance(error, CallError):  # One of our connectors has sorted it already.
-        return error
-    if isinstance(error, RateLimitedError):
-        return CallError("rate_limited", str(error), transient=True, pause=max(error.retry_after.total_seconds(), 0.1))
-    if isinstance(error, NotSentError):
-        return CallError("service_unavailable", describe(error), transient=True)
-    if isinstance(error, ApplicationError) and error.non_retryable:
-        return CallError("task_refused", printable(clip(error.message, 1000)), transient=False)
-    return CallError("task_failed", describe(error), transient=True, in_doubt=True)
-
-
-def _arguments(context: StepContext, given: dict[str, Json] | None) -> tuple[dict[str, Any], dict[str, Json]]:
-    """The activity's arguments by name: as objects, and as JSON."""
-    calling = context.step.calling
-    assert calling is not None
-    if given is not None:
-        return values.bind(context.code, calling.activity, given, codec.ALL)
-    if calling.args is None:
-        return values.bind(
-            context.code, calling.activity, list(map(context.read, context.step.sees)), context.validated
-        )
-    returned = context.ask(calling.args, None)
-    return values.bind(
-        context.code, calling.activity, list(returned) if isinstance(returned, tuple) else [returned], context.validated
-    )

@@ -16,7 +16,7 @@ from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
 from batonpass.machine.compile.typecheck import signature
 from batonpass.protocol import aliases
-from batonpass.protocol.plan import Shape, Step
+from batonpass.protocol.plan import Calling, Shape, Step
 from batonpass.protocol.values import Json, clip, explain, printable
 
 
@@ -62,6 +62,10 @@ class Code:
                     f"Add a {owner}(...) to the Application's `activities`."
                 )
 
+    def declared(self) -> dict[str, Callable[..., Any]]:
+        """Those of the application's activities that have `@activity.defn`."""
+        return {name: method for name, method in self._bound.items() if declared_name(method)}
+
     def find(self, name: str | None) -> Any:
         """Also looks in modules, for code that today's machines no longer mention."""
         if name is None:
@@ -73,9 +77,12 @@ class Code:
             raise CodeError("code_missing", f"This run needs the activity {name!r}, which the worker lacks.")
         return self._bound.get(name) or self._activities[name]
 
-    def parameters(self, name: str) -> type[BaseModel]:
-        self.activity(name)
-        return arguments_model(self._activities[name])
+    def parameters(self, calling: Calling) -> type[BaseModel] | None:
+        """None where only their recorded schema is known."""
+        if calling.callee and calling.callee.kind in ("remote", "mcp"):
+            return None
+        self.activity(calling.activity)
+        return arguments_model(self._activities[calling.activity])
 
     def output_type(self, step: Step) -> Any:
         """Today's type of a step's output, or None if only the recorded schema is left."""

@@ -8,7 +8,8 @@ from batonpass.gate import recording
 from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit
 from batonpass.runtime.activities.context import Services
-from batonpass.store import erasures, journal, observations
+from batonpass.runtime.control import cancel_all
+from batonpass.store import erasures, family, journal, observations
 from batonpass.store.blobs import load
 
 log = structlog.get_logger(__name__)
@@ -19,6 +20,9 @@ _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 async def commit(services: Services, commit: Commit) -> bool:
     """Returns False, having written nothing, if the user has been erased. A repeat adds nothing."""
     new = await services.database.write(_write, commit)
+    if commit.abandoned and services.memory.temporal:
+        children = await services.database.read(family.abandoned, commit.run.key, commit.abandoned)
+        await cancel_all(services.memory.temporal, children)
     for change in new or []:
         if isinstance(event := change.event, events.Committed):
             telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)

@@ -12,6 +12,7 @@ from batonpass.machine.codec import Validators
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.machine.states import Call
 from batonpass.memory.api import Memory
+from batonpass.memory.beliefs.derivation import Belief
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.requirements import Findings, check
 from batonpass.models.registry import Models
@@ -36,6 +37,7 @@ from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.past import Past, Pasts
+from batonpass.runtime.activities.servers import Servers
 from batonpass.store import records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
@@ -58,6 +60,7 @@ class Services:
     limiter: Limiter
     effects: Effects
     pasts: Pasts
+    servers: Servers
     replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
     _recorded: dict[str, Plan] = field(default_factory=dict)
 
@@ -65,7 +68,11 @@ class Services:
         blobs = BlobStore(self.database, job.run.user, job.run.began)
         inputs = {root: await blobs.load(output.value, secrets=True) for root, output in job.inputs.items()}
         plan = await self.plan(job.plan) if job.plan else self.plans[job.run.pipeline]
-        return StepContext(self, job, plan, self.code, self.memory, blobs, inputs)
+        earlier: dict[str, list[Json]] = {source.root: [] for source in job.step.needs if source.every}
+        for entry in (await self.pasts.of(job.run, job.past)).entries if earlier else []:
+            if entry.state in earlier and not entry.call:
+                earlier[entry.state].append(entry.output)
+        return StepContext(self, job, plan, self.code, self.memory, blobs, inputs, earlier)
 
     async def plan(self, digest: str) -> Plan:
         if digest not in self._recorded:
@@ -93,6 +100,7 @@ class StepContext:
     memory: Memory
     blobs: BlobStore
     values: dict[str, Json]
+    earlier: dict[str, list[Json]]
     _profile: Profile | None = None
 
     @property
@@ -115,6 +123,8 @@ class StepContext:
         return await self.services.pasts.of(self.job.run, self.job.past)
 
     def read(self, source: Source) -> Json:
+        if source.every:
+            return [pick(output, source.fields) for output in self.earlier[source.root]]
         return pick(self.values.get(source.root), source.fields)
 
     @cached_property
@@ -129,7 +139,7 @@ class StepContext:
         return shown | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
 
     def shown(self, source: Source) -> Json:
-        return pick(self.shown_values.get(source.root), source.fields)
+        return hide(self.read(source)) if source.every else pick(self.shown_values.get(source.root), source.fields)
 
     async def task_text(self) -> str:
         """What the step sees, after the latest message if it is in a conversation."""
@@ -194,13 +204,14 @@ class StepContext:
         prompting = self.step.prompting
         assert prompting is not None
         profile = await self.memory.profiles.of(self.job.run.user)
-        beliefs = profile.beliefs(prompting.grant.reads, self.job.run.key)
+        beliefs = self.beliefs(profile)
         text = text_of(output | {prompting.cites: None} if prompting.cites else output)
         return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: self.code.find(name)(*on)))
 
-    async def has_requirements(self) -> bool:
+    def beliefs(self, profile: Profile) -> list[Belief]:
+        """Those that this step may read."""
         reads = self.step.prompting.grant.reads if self.step.prompting else []
-        return any(belief.firm for belief in (await self.profile()).beliefs(reads, self.job.run.key))
+        return profile.beliefs(reads, self.job.run.key) if reads else []
 
     def ask(
         self,
@@ -215,7 +226,7 @@ class StepContext:
             | {f"${name}": value for name, value in (arguments or {}).items()}
         )
         calling = self.step.calling
-        own = self.code.parameters(calling.activity) if arguments and calling else self.code.output_type(self.step)
+        own = self.code.parameters(calling) if arguments and calling else self.code.output_type(self.step)
         return values.call(self.code, function, scope, self.validated | (codec.validators(own) if own else set()))
 
     async def objection(

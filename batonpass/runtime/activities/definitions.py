@@ -10,7 +10,19 @@ from temporalio.exceptions import ApplicationError
 from batonpass.protocol import jobs
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.values import Json, Record
-from batonpass.runtime.activities import accept, begin, call, classify, commit, decisions, edit, message, pages, split
+from batonpass.runtime.activities import (
+    accept,
+    begin,
+    call,
+    classify,
+    commit,
+    decisions,
+    edit,
+    list_tools,
+    message,
+    pages,
+    split,
+)
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
 from batonpass.runtime.activities.attempts import Work, attempt
@@ -35,6 +47,8 @@ _STEPS: dict[str, Work] = {
     jobs.JUDGE: partial(with_model, judge.judge),
     jobs.CLASSIFY: classify.classify,
     jobs.CALL: call.call,
+    jobs.CONCLUDE: call.call,
+    jobs.LIST_TOOLS: list_tools.list_tools,
     jobs.ACCEPT: accept.accept,
     jobs.EDIT: edit.edit,
     jobs.SPLIT: split.split,

@@ -14,13 +14,25 @@ async def edit(context: StepContext) -> Outcome:
     step, visit, code = context.step, context.job.visit, context.code
     assert visit.review and visit.given
     action = step.calling if visit.review.kind == "action" else None
+    if visit.effect and visit.review.kind == "effect":  # Only the Task's own code knows what that returns.
+        value = visit.given.value
+        return Produced(kind="output", output=value if visit.given.validated else await context.stash(value))
     if visit.given.validated:  # It is being applied again, from the record.
         value = await context.blobs.load(visit.given.value, secrets=True)
     else:
-        kind = code.parameters(action.activity) if action else code.output_type(step)
+        kind = code.parameters(action) if action else code.output_type(step)
         needed = None if action else context.plan.given_to_code(step.name)
         before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
-        value = await offload(partial(validate_edit, kind, step.output or Shape(), before, visit.given.value, needed))
+        value = await offload(
+            partial(
+                validate_edit,
+                kind,
+                Shape(json_schema=action.parameters) if action else step.output or Shape(),
+                before,
+                visit.given.value,
+                needed,
+            )
+        )
     if action:
         guard = None if visit.given.validated else action.precondition
         if reason := await context.objection(guard, next(iter(value.values()), None), value):

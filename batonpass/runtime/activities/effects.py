@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.models.base import CallError
+from batonpass.protocol.checkpoint import Given
 from batonpass.protocol.jobs import Job
 from batonpass.protocol.values import Json, digest
 from batonpass.settings import without_secrets
@@ -37,6 +38,9 @@ class Stored:
 class InDoubtError(Exception):
     """Only a person can say whether this effect should run."""
 
+    effect: str | None = None  # Its name and arguments, if it is one inside a Task.
+    arguments: Json = None
+
 
 class StillRunningError(CallError):
     """A blocking activity has run out of time, but nothing can stop its thread."""
@@ -46,6 +50,19 @@ class StillRunningError(CallError):
         self.result = result
 
 
+def claim_for(job: Job, keys: tuple[str, ...], arguments: Json, **options: Any) -> ledger.Claim:
+    seconds = (job.step.timeout or LINGER_SECONDS) + SETTLE_SECONDS
+    options.setdefault("holder", uuid4().hex)
+    options["unrecorded"] = job.run.recovered
+    return ledger.Claim(keys, digest(arguments), seconds=seconds, user=job.run.user, began=job.run.began, **options)
+
+
+def _doubted(error: CallError, claim: ledger.Claim | None, look_up: Act | None) -> Exception:
+    if error.in_doubt and claim and not claim.idempotent and not look_up:
+        return InDoubtError(f"It failed after it may have gone through. {without_secrets(str(error))}")
+    return error
+
+
 @dataclass(frozen=True)
 class Effects:
     database: Database
@@ -53,36 +70,28 @@ class Effects:
     _under_way: set[asyncio.Task[Json]] = field(default_factory=set)
 
     async def perform(
-        self, job: Job, keys: tuple[str, ...], arguments: dict[str, Json], act: Act, look_up: Act | None
+        self, claim: ledger.Claim | None, act: Act, look_up: Act | None = None, service: str | None = None
     ) -> Json:
-        calling = job.step.calling
-        assert calling is not None
-        if calling.effect == "none":
-            async with self._admitted(calling.service):
-                return await act()
-        claim = ledger.Claim(
-            keys=keys,
-            arguments=digest(arguments),
-            holder=uuid4().hex,
-            seconds=(job.step.timeout or 0) + SETTLE_SECONDS,
-            user=job.run.user,
-            began=job.run.began,
-            idempotent=calling.effect == "idempotent",
-            override=job.visit.override,
-            unrecorded=job.run.recovered,
-        )
-        if job.visit.given:
-            result = await self.database.read(blobs.load, job.run.user, job.visit.given.value, secrets=True)
-            await self.database.write(ledger.confirm, claim, result)
-            return result
+        """With no claim, the call has no effect."""
         try:
-            async with self._admitted(calling.service):
+            async with self._admitted(service):
                 # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
-                return await asyncio.shield(self._see_through(self._once(claim, act, look_up)))
+                return await (asyncio.shield(self._see_through(self._once(claim, act, look_up))) if claim else act())
         except CallError as error:
-            if error.in_doubt and not claim.idempotent and not look_up:
-                raise InDoubtError(f"It failed after it may have gone through. {without_secrets(str(error))}") from None
-            raise
+            raise _doubted(error, claim, look_up) from None
+
+    async def conclude(self, claim: ledger.Claim | None, act: Act, look_up: Act | None) -> Json:
+        """The second half of `perform`, for a call that was made under the claim by somebody else."""
+        try:
+            return await (self._act(claim, act) if claim else act())
+        except CallError as error:
+            raise _doubted(error, claim, look_up) from None
+
+    async def confirm(self, claim: ledger.Claim, given: Given) -> Json:
+        """Takes a person's word that an effect has happened."""
+        result = await self.database.read(blobs.load, claim.user, given.value, secrets=True)
+        await self.database.write(ledger.confirm, claim, result)
+        return result
 
     def _see_through(self, work: Coroutine[Any, Any, Json]) -> asyncio.Task[Json]:
         self._under_way.add(task := asyncio.create_task(work))
@@ -119,8 +128,14 @@ class Effects:
             raise NotAdmittedError("effect_busy", "Another attempt at this effect may be under way.", after=answer.wait)
         if answer.verdict != "go":
             raise InDoubtError(_DOUBTS[answer.verdict])
+        return await self._act(claim, act)
+
+    async def _act(self, claim: ledger.Claim, act: Act) -> Json:
         try:
             result = await act()
+        except (InDoubtError, NotAdmittedError):  # About an effect inside it, which has stopped it.
+            await self.database.write(ledger.abandon, claim, time.time())
+            raise
         except CallError as error:
             await self._give_up(claim, error)
             raise

@@ -12,7 +12,7 @@ from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
 from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, Function, Plan, Shape, Step
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
 from batonpass.protocol.values import HIDDEN, SECRET, VALIDATED, Json, misfit, problems, unfit
 from batonpass.runtime.activities.code import Code, CodeError, describe, json_schema
 
@@ -118,8 +118,13 @@ def _undrifted(before: Json, again: Json, edit: Json, after: Json) -> Json:
 
 def _check_schema(schema: dict[str, Json], value: Json) -> None:
     import jsonschema
+    from referencing import Registry
 
-    if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value)):
+    validator = jsonschema.Draft202012Validator(
+        schema, registry=Registry()
+    )  # A schema must not make us fetch anything.
+
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
         # Only the message for a missing field leaves the value out.
         rule = f"must have {error.validator} {json.dumps(error.validator_value)}"
         path = ".".join(map(str, error.absolute_path)) or "the value"
@@ -141,9 +146,12 @@ def validators_behind(code: Code, plan: Plan, step: Step) -> Validators:
     return frozenset().union(*(of(source.root, step.name) for source in step.needs))
 
 
-def bind(code: Code, name: str, given: list[Any] | dict[str, Json], done: Validators) -> tuple[dict[str, Any], Json]:
+def bind(
+    code: Code, calling: Calling, given: list[Any] | dict[str, Json], done: Validators
+) -> tuple[dict[str, Any], Json]:
     """An activity's arguments, given in order or by name, by name: as objects, and as JSON."""
-    parameters = code.parameters(name)
+    name, parameters = calling.activity, code.parameters(calling)
+    assert parameters is not None
     names = list(model_fields(parameters))
     try:
         if len(given) > len(names):
@@ -178,6 +186,8 @@ def arguments(code: Code, function: Function, scope: Mapping[str, Json], done: V
             raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
         if origin == CALLS:
             given[name] = scope.get(CALLS)
+        elif origin and origin.startswith("$") and origin not in scope and SUBJECT in scope:  # The call left it out.
+            given |= {name: None} if parameter.default is parameter.empty else {}
         elif origin is not None and origin in scope:
             try:
                 given[name] = parse(code.find(function.classes.get(name)) or parameter.annotation, scope[origin], done)

@@ -41,10 +41,16 @@ def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
     for function in step.functions:
         arguments(code, function, values, ALL)
     if calling := step.calling:
-        for name in filter(None, (calling.activity, calling.lookup)):
+        typed = code.parameters(calling)
+        for name in filter(None, [calling.lookup]):
             code.activity(name)
-        if step.kind == "task" and not calling.args and all(source.root in values for source in step.sees):
-            bind(code, calling.activity, [pick(values[source.root], source.fields) for source in step.sees], ALL)
+        if (
+            typed
+            and step.kind == "task"
+            and not calling.args
+            and all(s.root in values and not s.every for s in step.sees)
+        ):
+            bind(code, calling, [pick(values[source.root], source.fields) for source in step.sees], ALL)
     if step.output and step.on_failure == "default":
         validate(code.output_type(step), step.output, step.default, done=ALL, needed=set())
     if OTHERWISE not in step.then.edges and (unrouted := set(_route_values(step, code)) - step.then.edges.keys()):

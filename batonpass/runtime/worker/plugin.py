@@ -4,6 +4,7 @@ import asyncio
 import shlex
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -23,6 +24,7 @@ from batonpass.connection.discovery import DEFAULT_ADDRESS
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
+from batonpass.machine.compile.names import declared_name
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models
@@ -35,6 +37,7 @@ from batonpass.runtime.activities.definitions import definitions
 from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import contain_tasks
 from batonpass.runtime.activities.past import Pasts
+from batonpass.runtime.activities.servers import Servers
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
 from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
@@ -92,6 +95,9 @@ class Plugin(SimplePlugin):
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
         limiter = Limiter(settings, database)
         code.bind(application.activities(self.memory, settings))
+        self._children = {w for m in self._machines.values() for w in m.catalogue.workflows.values()} - {
+            *pipelines.values()
+        }
         self.services = Services(
             host=self._host,
             plans={name: machine.plan for name, machine in self._machines.items()},
@@ -103,6 +109,7 @@ class Plugin(SimplePlugin):
             limiter=limiter,
             effects=Effects(database, limiter),
             pasts=Pasts(database),
+            servers=Servers({name: s for m in self._machines.values() for name, s in m.catalogue.servers.items()}),
             replacements=replacements or {},
         )
         super().__init__(
@@ -134,10 +141,26 @@ class Plugin(SimplePlugin):
         if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
             held = self.settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
             config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held
+        self._add_children(config)
         return super().configure_worker(config)
 
+    def _add_children(self, config: WorkerConfig) -> None:
+        """Ordinary workflows that Tasks run, and the application's decorated activities, which they may need."""
+        if self._children:
+            config["workflows"] = [*config["workflows"], *self._children - {*config["workflows"]}]
+            taken = set(map(declared_name, config["activities"]))
+            config["activities"] = [
+                *config["activities"],
+                *(a for name, a in self.code.declared().items() if name not in taken),
+            ]
+            config["activity_executor"] = config.get("activity_executor") or ThreadPoolExecutor(100)
+
     def model_names(self) -> list[str]:
-        names = [self.settings.model_named(step.prompting.model) for step in self._steps if step.prompting]
+        names = [
+            self.settings.model_named(step.prompting.model)
+            for step in self._steps
+            if step.prompting and step.asks_a_model
+        ]
         return list(dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None])))
 
     async def check(self) -> None:
@@ -178,6 +201,7 @@ class Plugin(SimplePlugin):
     async def aclose(self) -> None:
         await self.services.effects.finish(FINISH_SECONDS)
         await self._models.close()
+        await self.services.servers.close()
         self._database.close()
 
     async def _warm_up(self) -> None:

@@ -4,23 +4,23 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from batonpass.machine.engine import views
+from batonpass.machine.engine import timers, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import ASKING, Visit
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import OUTCOME, Failed, Outcome, Usage, failed
+from batonpass.protocol.outcomes import OUTCOME, Delegated, Failed, Outcome, Usage, failed
+from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import clip
 from batonpass.runtime.payloads import raw
+from batonpass.runtime.workflow.delegation import ONCE, delegate
 from batonpass.runtime.workflow.local import locally, run_ref
 from batonpass.runtime.workflow.sizes import Sizes
 
-# The machine counts attempts, so that they are in the checkpoint and a wait can spend none.
-_ONCE = RetryPolicy(maximum_attempts=1)
-_BY_PHASE = {"learn": jobs.LEARN, "judge": jobs.JUDGE}
+_REMOTE = (*ASKING, "list")
+_BY_PHASE = {"learn": jobs.LEARN, "judge": jobs.JUDGE, "list": jobs.LIST_TOOLS}
 _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
 
 
@@ -37,20 +37,21 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
         past=run.checkpoint.past,
+        budget=timers.budget_left(run) if step.child else Spending(),
     )
 
 
 async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outcome:
     job, step = assignment(run, visit), run.step(visit)
-    if step.local or visit.phase not in ASKING:
+    if step.local or visit.phase not in _REMOTE:
         await sizes.room()
-    if visit.phase not in ASKING:
+    if visit.phase not in _REMOTE:
         name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
         return OUTCOME.validate_python(sizes.count(await locally(name, job, f"{visit.phase} {visit.state}")))
     name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
     timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
-    options: Any = {"start_to_close_timeout": timeout, "retry_policy": _ONCE, "summary": label(run, visit)}
+    options: Any = {"start_to_close_timeout": timeout, "retry_policy": ONCE, "summary": label(run, visit)}
     try:
         if step.local:
             result = sizes.count(await workflow.execute_local_activity(name, raw(job.data()), **options))
@@ -61,7 +62,11 @@ async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outc
         return _failure(run, error.cause)
     except (ApplicationError, TimeoutError) as error:  # A local activity's failure is not wrapped.
         return _failure(run, error)
-    return OUTCOME.validate_python(result)
+    outcome = OUTCOME.validate_python(result)
+    if isinstance(outcome, Delegated):
+        job.reply = await delegate(step, outcome, label(run, visit))
+        return OUTCOME.validate_python(sizes.count(await locally(jobs.CONCLUDE, job, f"record {visit.state}")))
+    return outcome
 
 
 def label(run: Run, visit: Visit) -> str:
@@ -75,6 +80,8 @@ def label(run: Run, visit: Visit) -> str:
         f"round {count}": count > 1,
         f"turn {visit.turns + 1}": visit.turns,
         "after rejection": visit.was_rejected,
+        "listing MCP tools": visit.phase == "list",
+        "looking at its child": visit.child,
         "fallback model": visit.fallback,
         "asked again": visit.correction,
         f"attempt {visit.attempts + 1}": visit.attempts,

@@ -27,7 +27,7 @@ _WIDTH = 56  # What fits the UI's panel.
 
 
 def waiting_states(run: Run) -> list[str]:
-    return list(dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked")))[:10]
+    return list(dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked", "child")))[:10]
 
 
 def shortened(text: str, limit: int) -> str:
@@ -85,6 +85,8 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
     for parked in status["parked"][:_SHOWN_REVIEWS]:
         parts += [f"### `{parked['state']}` is parked", _value(f"{parked['cause']}: {parked['message']}")]
         parts += ["**When that is mended, resume it:**", signal("retry")]
+    for id, standing in list(status.get("children", {}).items())[:_SHOWN_REVIEWS]:
+        parts += [f"### A child run's status is `{standing}`", _block(id)]
     if not parts:
         working = ", ".join(f"`{state}`" for state in run.states)
         parts.append(f"Working on {working}." if working else f"This run is {run.status}.")

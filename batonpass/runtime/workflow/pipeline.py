@@ -7,7 +7,7 @@ Every handler takes `*payloads`, because Temporal drops or wedges on a payload t
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -15,10 +15,10 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
-from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
+from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, views
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Unread, Visit
-from batonpass.protocol.values import Json, pick
+from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
 from batonpass.runtime.workflow.decisions import Decisions
@@ -71,6 +71,9 @@ class Pipeline:
         result = views.result(self._run)
         if result.status == "failed":
             raise ApplicationError(result.reason, result.model_dump(), type="RunFailed", non_retryable=True)
+        if is_ref(result.output) and workflow.info().parent and self._run.since(2):  # It cannot open a reference.
+            result.output = await self._sizes.whole(result.output)
+            return cast("dict[str, Any]", raw(result.model_dump()))
         return result.model_dump()
 
     async def _drive(self) -> None:
@@ -219,7 +222,13 @@ class Pipeline:
         if payloads and (waiting := [visit.review.id for visit in self._run.visits("review") if visit.review]):
             with suppress(RefusedError, FailureError):
                 await self._decisions.recover(waiting)
+        children.look_again(self._run)
         self._change(lambda: self._run.record(events.Plain(kind="synced")))
+
+    @workflow.signal(name=jobs.CHILD_CHANGED, description="Sent by a child run whose status has changed.")
+    async def _child_changed(self, *payloads: Any) -> None:
+        await self._loaded()
+        self._change(lambda: children.look_again(self._run, next(iter(payloads), None)))
 
     @workflow.signal(dynamic=True)
     async def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:

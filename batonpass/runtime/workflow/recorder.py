@@ -1,6 +1,9 @@
 """The workflow's side of a commit."""
 
+from contextlib import suppress
+
 from temporalio import workflow
+from temporalio.exceptions import FailureError
 
 from batonpass.machine.engine import reviews, signals, transitions, views
 from batonpass.machine.engine.run import Run
@@ -23,16 +26,20 @@ class Recorder:
         self._run = run
         self._started = self._finished = 0
         self._erased = False
+        self._plan = self._stored = ""
+        self._told: object = None if run.checkpoint.active else ("running", None)
 
     @property
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
-        return not self._erased and (bool(self._run.changes or self._run.entries) or not self._started)
+        return not self._erased and (
+            bool(self._run.changes or self._run.entries) or not self._started or self._plan != self._run.plan_digest
+        )
 
     @property
     def plan(self) -> str:
         """The plan's digest, once the store has it."""
-        return self._run.plan_digest if self._finished else ""
+        return self._stored
 
     @property
     def unsaved(self) -> bool:
@@ -49,12 +56,18 @@ class Recorder:
         if not await locally(jobs.COMMIT, commit, _headline(commit)):
             self._erased = True
             transitions.end(self._run, "cancelled", "The user was erased.")
+        self._stored = self._plan
+        if (parent := self._run.checkpoint.parent) and (standing := (commit.status, commit.cause)) != self._told:
+            self._told = standing
+            with suppress(FailureError):  # It has ended, or will look when it is revived.
+                await workflow.get_external_workflow_handle(parent.id).signal(jobs.CHILD_CHANGED, parent.visit)
         self._finished += 1
 
     def _take(self) -> Commit:
         run, info = self._run, workflow.info()
         checkpoint, failure = run.checkpoint, signals.first_failure(run)
         changes, entries, run.changes, run.entries = run.changes, run.entries, [], []
+        abandoned, run.abandoned, planned, self._plan = run.abandoned, [], self._plan, run.plan_digest
         touched = {change.event.visit for change in changes}
         return Commit(
             run=run_ref(run),
@@ -73,7 +86,8 @@ class Recorder:
             streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
             open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
             checkpoint=checkpoint,
-            plan=None if self._started else run.plan,
+            abandoned=abandoned,
+            plan=None if run.plan_digest == planned else run.plan,
         )
 
 

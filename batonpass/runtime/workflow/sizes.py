@@ -7,6 +7,7 @@ start at once, each with a small payload; a larger one goes through SQL, in page
 import json
 
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
@@ -44,6 +45,14 @@ class Sizes:
             await self.room()
             text += self.count(await locally(jobs.FETCH, jobs.Stashing(run=run_ref(self._run), value=page), "load"))
         return json.loads(text)
+
+    async def whole(self, reference: Json) -> Json:
+        if reference["bytes"] > jobs.MAX_PAYLOAD_BYTES:
+            message = f"The run is done, but its output takes {reference['bytes']:,} bytes, more than Temporal carries."
+            raise ApplicationError(message, type="OutputTooLarge", non_retryable=True)
+        value = self.count(await locally(jobs.FETCH, jobs.Stashing(run=run_ref(self._run), value=reference), "load"))
+        await self.room()
+        return value
 
     async def _stash(self, payload: Json) -> list[Json]:
         pages: list[Json] = await locally(jobs.STASH, jobs.Stashing(run=run_ref(self._run), value=payload), "stash")

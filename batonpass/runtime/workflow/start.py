@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from temporalio import workflow
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import past, reviews, signals, transitions
+from batonpass.machine.engine import children, past, reviews, signals, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
@@ -53,7 +53,8 @@ class Start:
     async def begin(self, sizes: Sizes) -> jobs.Host:
         if self._resume and self._resume.pages:
             self._resume = jobs.Resume.model_validate(await sizes.fetch(self._resume.pages))
-            self.run.plan, self.run.checkpoint = self._resume.plan, self._identified(self._resume.checkpoint)
+            self.run.replan(self._resume.plan)
+            self.run.checkpoint = self._identified(self._resume.checkpoint)
             self.loaded = True
         run, resume = self.run, self._resume
         begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=bool(resume))
@@ -74,7 +75,7 @@ class Start:
         elif begun.problem:
             transitions.end(run, "failed", begun.problem)
         elif resume.enter:
-            run.plan = begun.plan or run.plan
+            run.replan(begun.plan or run.plan)
             self._enter(resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None
@@ -84,6 +85,7 @@ class Start:
             run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
             if run.status == "parked":
                 signals.retry(run)
+            children.look_again(run)
         return begun.host
 
     def _adopt(self, begun: jobs.Begun, problem: str | None) -> None:
@@ -93,7 +95,7 @@ class Start:
         if problem or not begun.plan:
             transitions.end(self.run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
         else:
-            self.run.plan = begun.plan
+            self.run.replan(begun.plan)
             self._enter(begun.plan.start)
 
     def _enter(self, state: str) -> None:

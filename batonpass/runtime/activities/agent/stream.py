@@ -22,7 +22,11 @@ async def streaming(context: StepContext) -> AsyncIterator[Callable[[str], None]
     step, run = context.step, context.job.run
     assert step.prompting is not None
     fields, profile = step.prompting.stream, await context.profile()
-    if fields is None or step.holds_back or (step.prompting.enforce and await context.has_requirements()):
+    if (
+        fields is None
+        or step.holds_back
+        or (step.prompting.enforce and any(belief.firm for belief in context.beliefs(profile)))
+    ):
         yield None
         return
     pieces, more, done = list[str](), asyncio.Event(), asyncio.Event()

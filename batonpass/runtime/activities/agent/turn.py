@@ -10,8 +10,9 @@ from batonpass.memory.search import citations
 from batonpass.models import schemas
 from batonpass.models.base import Reply, Request, ToolCall
 from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
+from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import Json, clip, digest, printable, unfit
-from batonpass.runtime.activities import gating
+from batonpass.runtime.activities import gating, values
 from batonpass.runtime.activities.agent import validate
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
@@ -19,7 +20,7 @@ from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
 from batonpass.runtime.activities.agent.stream import streaming
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
-from batonpass.runtime.activities.values import parse, write
+from batonpass.runtime.activities.values import parse
 
 _KEPT_OF_A_BAD_ANSWER = 2000
 
@@ -97,15 +98,16 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
             return _reading_on(context, asked, call)
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
-        parameters = context.code.parameters(tools[asked.tool].activity)
-        exact = codec.has_decimals(parameters)
+        parameters = context.code.parameters(tools[asked.tool])
+        exact = parameters is not None and codec.has_decimals(parameters)
         arguments = (
             validate.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
         )
         if problem := unfit(arguments):
             raise InputError(problem)
         arguments = schemas.with_defaults({} if arguments is None else arguments, tools[asked.tool].parameters)
-        arguments = await offload(lambda: write(parameters, parse(parameters, arguments)))
+        shape = Shape(json_schema=tools[asked.tool].parameters)
+        arguments = await offload(lambda: values.validate(parameters, shape, arguments))
         call.arguments = await context.blobs.stash(arguments, context.job.allowance // 8)
         call.digest = digest(asked.tool, arguments)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Runs' pasts, streamed text, and which execution took a decision."""
+"""Runs' pasts and parents, streamed text, and which execution took a decision."""
 
 from typing import Any
 
@@ -12,6 +12,9 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("batonpass_reviews", sa.Column("decided_in", sa.Text()))
     op.create_index("batonpass_reviews_decided_at", "batonpass_reviews", ["decided_at"])
+    for name in ("parent", "parent_key", "parent_visit"):
+        op.add_column("batonpass_runs", sa.Column(name, sa.Text()))
+    op.create_index("batonpass_runs_parent_key", "batonpass_runs", ["parent_key"])
     _table("entries", ["user_id", "id"], sa.Column("parent", sa.Text()), *_texts("run"), _json("entry"))
     op.create_index("batonpass_entries_run", "batonpass_entries", ["run"])
     _table("drafts", ["run", "visit"], *_texts("user_id", "state", "stream", "text"))

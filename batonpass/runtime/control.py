@@ -1,24 +1,27 @@
-"""Small helpers for calls to Temporal on behalf of a run."""
+"""Calls to Temporal on behalf of a run, from a client or from its parent."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.connection.discovery import unreachable
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.jobs import RESUME_BYTES, Resume
+from batonpass.protocol.jobs import DISCARD, RESUME_BYTES, Resume
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
 from batonpass.store import dead_letters, records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.dead_letters import Unseen
+from batonpass.store.records import RunInfo
 
 _AWAY = (
     RPCStatusCode.UNAVAILABLE,
@@ -67,17 +70,26 @@ async def closed(temporal: Client, id: str, execution: str) -> None:
 
 
 async def start_from(
-    temporal: Client, database: Database, pipeline: str, how: Resume | Json, *, id: str, task_queue: str
+    temporal: Client,
+    database: Database,
+    pipeline: str,
+    how: Resume | Json,
+    *,
+    id: str,
+    task_queue: str,
+    only_once: bool = False,
 ) -> str:
     """Starts a workflow from a checkpoint, or else from its input, and returns its execution."""
     began, payloads = time.time(), how.payloads() if isinstance(how, Resume) else [how]
-    sent = payloads
+    sent, reuse = payloads, IdReuse.REJECT_DUPLICATE if only_once else IdReuse.ALLOW_DUPLICATE
     if isinstance(how, Resume) and size(payloads) > RESUME_BYTES:
         store = BlobStore(database, how.checkpoint.user, how.checkpoint.began or began)
         sent = how.paged(await store.stash_pages(how.data())).payloads()
     async with reaching(temporal, id):
         try:
-            handle = await temporal.start_workflow(pipeline, args=list(map(raw, sent)), id=id, task_queue=task_queue)
+            handle = await temporal.start_workflow(
+                pipeline, args=list(map(raw, sent)), id=id, task_queue=task_queue, id_reuse_policy=reuse
+            )
         except WorkflowAlreadyStartedError:
             raise RefusedError(f"Temporal is still running a workflow with the id {id!r}.") from None
     execution = handle.first_execution_run_id or ""
@@ -90,3 +102,48 @@ async def expect(database: Database, run: Unseen) -> None:
     """A run exists as soon as it is started. If the database is away, its first commit or a sweep will add it."""
     with suppress(DatabaseAwayError):
         await database.write_lightly(lambda connection: dead_letters.expect(connection, run))
+
+
+async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
+    row = await database.read(records.stored_run, run.key)
+    if run.cause and not row.checkpoint and row.unread_input is None:
+        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
+    if await _tell_or_stop(temporal, database, run, "retry"):
+        return
+    row = await database.read(records.stored_run, run.key)
+    how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
+    execution = await start_from(
+        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
+    )
+    if row.checkpoint:
+        await database.write(dead_letters.revive, run.key, execution, time.time())
+    else:
+        await database.write(dead_letters.dismiss, run.key, f"{run.reason} It was started afresh.")
+
+
+async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
+    """Signals a parked run and returns True. Any other dead letter is closed, in Temporal and in the store."""
+    if run.cause is None:
+        raise RefusedError(f"The run {run.id!r} is not a dead letter; its status is {run.status}.")
+    if run.open:
+        execution = (await database.read(records.stored_run, run.key)).executions[-1]
+        handle = temporal.get_workflow_handle(run.id, run_id=execution)
+        with suppress(NotFoundError, EndedError):
+            async with reaching(temporal, run.id):
+                if run.status == "parked":
+                    await handle.signal(signal)
+                    return True
+                await handle.terminate(reason="Its workflow task kept failing.")
+        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
+    return False
+
+
+async def cancel_all(temporal: Client, ids: Iterable[str]) -> None:
+    for id in ids:
+        with suppress(RPCError):  # It has ended, or the next sweep will try again.
+            await temporal.get_workflow_handle(id).cancel(rpc_timeout=timedelta(seconds=3))
+
+
+async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
+    if not await _tell_or_stop(temporal, database, run, DISCARD):
+        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")

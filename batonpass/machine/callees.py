@@ -1,0 +1,50 @@
+"""What a Task or a tool may call besides a function or a workflow class."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from batonpass.errors import MachineError
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An activity of another worker, in any language. As a tool, its one argument is what it `takes`."""
+
+    name: str
+    _: KW_ONLY
+    task_queue: str
+    returns: Any = Any
+    takes: type[BaseModel] | None = None
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(name, str) and name.strip() for name in (self.name, self.task_queue)):
+            raise MachineError("A Remote needs its activity's name, and a `task_queue`.")
+
+
+@dataclass(frozen=True)
+class Mcp:
+    """An MCP server's tools. `server["name"]` is one of them. Plans record only its `name`."""
+
+    name: str
+    _: KW_ONLY
+    command: Sequence[str] | None = None
+    url: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    tool: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][\w-]{0,30}", self.name, re.ASCII):
+            raise MachineError(f"Mcp({self.name!r}): use up to 31 letters, digits, '_' and '-' for its name.")
+        if bool(self.command) == bool(self.url) or isinstance(self.command, str):
+            raise MachineError(f"Mcp({self.name!r}) needs either `command`, a list of words, or `url`.")
+
+    def __getitem__(self, tool: str) -> "Mcp":
+        if not isinstance(tool, str) or not tool:
+            raise MachineError(f"{self.name}[...] takes a tool's name.")
+        return replace(self, tool=tool)

@@ -1,0 +1,144 @@
+"""What a Task or a tool calls, and with which arguments."""
+
+import inspect
+import re
+from typing import Any
+
+from pydantic import PydanticUserError
+
+from batonpass.errors import MachineError
+from batonpass.machine import states
+from batonpass.machine.callees import Mcp, Remote
+from batonpass.machine.compile.catalogue import register
+from batonpass.machine.compile.names import activity_name, arguments_model
+from batonpass.machine.compile.scope import Scope, seconds
+from batonpass.machine.compile.typecheck import fits, label, model_fields, signature
+from batonpass.machine.compile.workflows import as_function, callee_of
+from batonpass.machine.states import Task, Tool
+from batonpass.protocol.plan import AGAIN, REJECTED, Callee, Calling, Function, Step
+
+
+def function_of(state: Task | Tool) -> states.Function | None:
+    """None where Python does not know the parameters."""
+    if isinstance(state.activity, Remote | Mcp):
+        return None
+    return (
+        as_function(state.activity, as_tool=isinstance(state, Tool))
+        if isinstance(state.activity, type)
+        else state.activity
+    )
+
+
+def returns(state: Task | Tool) -> Any:
+    function = function_of(state)
+    return signature(function).return_annotation if function else getattr(state.activity, "returns", Any)
+
+
+def tool_name(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
+
+
+def short_name(tool: Tool) -> str:
+    if isinstance(called := tool.activity, Mcp):
+        return tool_name(called.tool) or f"{called.name}.*"
+    function = function_of(tool)
+    return tool_name((activity_name(function) if function else getattr(called, "name", "")).rpartition(".")[2])
+
+
+class CallCompiler(Scope):
+    def call(self, state: Task | Tool) -> Step:
+        function, callee = function_of(state), self._callee(state)
+        parameters, schema = self._parameters(state, function)
+        first = next(iter(parameters.values()), None if function else Any)
+        if state.effect == "none" and (state.once or state.lookup):
+            raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
+        if callee and callee.kind == "pipeline" and (state.once or state.lookup):
+            raise MachineError("a child pipeline guards its own effects, so it takes no `once` or `lookup`.")
+        if callee and isinstance(state, Task) and state.local:
+            raise MachineError("only a function can be `local`.")
+        if function and state.lookup and list(signature(state.lookup).parameters) != list(parameters):
+            raise MachineError(f"`lookup` must take the activity's parameters: {', '.join(parameters)}.")
+        about = inspect.getdoc(function) if function else getattr(state.activity, "description", "")
+        calling = Calling(
+            activity=self.catalogue.activity(function)
+            if function
+            else f"{callee and callee.place}.{callee and callee.name}",
+            description=(about or "") if isinstance(state, Tool) else "",
+            parameters=schema,
+            args=self._arguments(state, function) if isinstance(state, Task) else None,
+            effect=state.effect,
+            once=self.function(state.once, first, parameters) if state.once else None,
+            lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
+            service=state.service,
+            precondition=self.guard(state.precondition, first, parameters),
+            callee=callee,
+        )
+        kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
+        step = Step(name=self.name, kind=kind, calling=calling, attempts=state.attempts)
+        step.approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
+        step.output, step.needs = self.catalogue.shape(returns(state)), self.needs
+        unbounded = callee and callee.kind == "workflow" and state.timeout is states.UNSAID_TIMEOUT
+        step.timeout = None if unbounded else seconds(state.timeout)
+        return step
+
+    def _callee(self, state: Task | Tool) -> Callee | None:
+        match called := state.activity:
+            case Remote():
+                return Callee(kind="remote", name=called.name, place=called.task_queue)
+            case Mcp() if isinstance(state, Task) and not called.tool:
+                raise MachineError(f'a Task calls one tool, such as {called.name}["name"].')
+            case Mcp():
+                return Callee(kind="mcp", name=called.tool, place=register(self.catalogue.servers, called.name, called))
+            case type():
+                register(self.catalogue.workflows, (callee := callee_of(called)).name, called)
+                return callee
+        return None
+
+    def _parameters(
+        self, state: Task | Tool, function: states.Function | None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Their types by name, and their schema."""
+        if function:
+            try:
+                schema = arguments_model(function).model_json_schema()
+            except PydanticUserError:
+                raise MachineError(
+                    f"a parameter of {function.__qualname__} cannot be written as JSON. Make the activity "
+                    "a method, and hand clients to its class."
+                ) from None
+            return {name: item.annotation for name, item in signature(function).parameters.items()}, schema
+        if isinstance(state, Tool) and (takes := getattr(state.activity, "takes", None)):
+            return model_fields(takes), takes.model_json_schema()
+        # Only the server knows its tool's arguments, so any name that is not a state's is taken for one.
+        rules = state.once, state.precondition, state.approve and state.approve.when
+        named = [name for rule in filter(None, rules) for name in signature(rule).parameters]
+        by_name = isinstance(state, Tool) or isinstance(state.activity, Mcp)
+        return {name: Any for name in named if by_name and name not in (*self.scope, "calls")}, {"type": "object"}
+
+    def _arguments(self, task: Task, activity: states.Function | None) -> Function | None:
+        if task.args:
+            function = self.function(task.args, None, {}, has_subject=False)
+            returned = signature(task.args).return_annotation
+            if returned is Any or returned is tuple:
+                return function
+            several = getattr(returned, "__origin__", None) is tuple
+            given = [(task.args.__name__, kind) for kind in (returned.__args__ if several else [returned])]
+        else:
+            function = None
+            given = [(path, self.source_type(self.source(path))) for path in task.sees]
+        if activity is None:
+            if isinstance(task.activity, Mcp) and (len(given) > 1 or not all(fits(kind, dict) for _, kind in given)):
+                raise MachineError("an MCP tool takes one object, whose fields are its arguments.")
+            return function
+        wanted = list(signature(activity).parameters.values())
+        required = sum(parameter.default is parameter.empty for parameter in wanted)
+        takes = f"{activity.__qualname__}({', '.join(parameter.name for parameter in wanted)})"
+        if not required <= len(given) <= len(wanted):
+            raise MachineError(f"{takes} does not take the {len(given)} argument(s) that it is given.")
+        for (origin, kind), parameter in zip(given, wanted, strict=False):
+            if not fits(kind, parameter.annotation):
+                raise MachineError(
+                    f"{takes} wants {label(parameter.annotation)} as `{parameter.name}`, "
+                    f"but {origin!r} gives {label(kind)}."
+                )
+        return function

@@ -1,0 +1,63 @@
+"""Calling a user's function, async or blocking, and sorting whatever it raises."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from temporalio.exceptions import ApplicationError
+
+from batonpass.errors import NotSentError, RateLimitedError
+from batonpass.models.base import CallError
+from batonpass.protocol.values import Json, clip, printable
+from batonpass.runtime.activities.code import describe
+from batonpass.runtime.activities.effects import StillRunningError
+from batonpass.runtime.activities.isolation import contained
+
+_THREADS = ThreadPoolExecutor(100, "batonpass-task")
+
+
+def bound(function: Callable[..., Any], arguments: dict[str, Any]) -> partial[Any]:
+    by_name = any(item.kind == item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values())
+    return partial(function, **arguments) if by_name else partial(function, *arguments.values())
+
+
+async def invoke(function: Callable[[], Any], timeout: float | None, keep: Callable[[Any], Awaitable[Json]]) -> Json:
+    """`keep` makes JSON of the result, even of one that comes after the timeout."""
+    thread = None
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            if inspect.iscoroutinefunction(function):
+                with contained():
+                    result = await function()
+            else:
+                thread = _THREADS.submit(contextvars.copy_context().run, contained()(function))
+                result = await asyncio.wrap_future(thread)
+    except Exception as error:
+        if not limit.expired():
+            (failure := sort_error(error)).original = error
+            raise failure from None
+        message = f"No result within {timeout:g} s."
+        if thread and thread.running():
+
+            async def late() -> Json:
+                return await keep(await asyncio.wrap_future(thread))
+
+            raise StillRunningError(message, late) from None
+        raise CallError("timeout", message, transient=True, in_doubt=True) from None
+    return await keep(result)
+
+
+def sort_error(error: Exception) -> CallError:
+    if isinstance(error, CallError):  # One of our connectors has sorted it already.
+        return error
+    if isinstance(error, RateLimitedError):
+        return CallError("rate_limited", str(error), transient=True, pause=max(error.retry_after.total_seconds(), 0.1))
+    if isinstance(error, NotSentError):
+        return CallError("service_unavailable", describe(error), transient=True)
+    if isinstance(error, ApplicationError) and error.non_retryable:
+        return CallError("task_refused", printable(clip(error.message, 1000)), transient=False)
+    return CallError("task_failed", describe(error), transient=True, in_doubt=True)

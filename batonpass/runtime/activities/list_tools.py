@@ -1,0 +1,63 @@
+"""The activity that asks MCP servers for their tools, which a run then keeps in its plan."""
+
+from typing import Any
+
+from batonpass.errors import suggest
+from batonpass.machine.compile.calls import tool_name
+from batonpass.machine.definition import MAX_PLAN_BYTES
+from batonpass.protocol.outcomes import Listed
+from batonpass.protocol.plan import Plan, Step
+from batonpass.protocol.values import clip, encode, printable, size, unfit
+from batonpass.runtime.activities.code import CodeError
+from batonpass.runtime.activities.context import StepContext
+
+_DESCRIPTION = 2000
+
+
+async def list_tools(context: StepContext) -> Listed:
+    offered: dict[str | None, dict[str, Any]] = {}
+    for step in context.plan.unlisted:
+        if step.callee and step.callee.place not in offered:
+            offered[step.callee.place] = await context.services.servers.tools(step)
+    plan = with_tools(context.plan, offered)
+    if problem := unfit(plan.data()) or (
+        size(plan.data()) > MAX_PLAN_BYTES and f"they take over {MAX_PLAN_BYTES:,} bytes"
+    ):
+        raise CodeError("too_large", f"The MCP servers' tools cannot be recorded: {problem}.")
+    return Listed(kind="listed", plan=plan)
+
+
+def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan:
+    plan = Plan.model_validate(planned.data())
+    named = {(s.name.partition(".")[0], s.callee.place, s.callee.name) for s in planned.unlisted if s.callee}
+    for step in planned.unlisted:
+        assert step.callee is not None
+        server, agent, tools = step.callee.place, step.name.partition(".")[0], offered[step.callee.place]
+        if wanted := step.callee.name:
+            if wanted not in tools:
+                raise CodeError(
+                    "code_missing",
+                    f"The MCP server {server!r} has no tool {wanted!r}. {clip(suggest(wanted, tools), 500)}",
+                )
+            plan.steps[step.name] = _listed(step, step.name, tools[wanted])
+            continue
+        del plan.steps[step.name]
+        added = []
+        for tool in (tool for name, tool in tools.items() if (agent, server, name) not in named):
+            name = f"{agent}.{tool_name(tool.name)}"
+            name = f"{agent}.{tool_name(f'{server}_{tool.name}')}" if name in plan.steps else name
+            if name not in plan.steps:  # A server must not be able to replace another tool.
+                plan.steps[name] = _listed(step, name, tool)
+                added.append(name)
+        if prompting := plan.steps[agent].prompting:
+            prompting.tools = [name for name in prompting.tools if name != step.name] + added
+    return plan
+
+
+def _listed(template: Step, name: str, tool: Any) -> Step:
+    step = template.model_copy(update={"name": name}, deep=True)
+    assert step.calling and step.callee
+    step.callee.name, step.callee.listed = tool.name, True
+    step.calling.activity, step.calling.parameters = f"{step.callee.place}.{tool.name}", tool.input_schema
+    step.calling.description = f"Its server says of it: {encode(printable(clip(tool.description or '', _DESCRIPTION)))}"
+    return step

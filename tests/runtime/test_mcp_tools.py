@@ -1,0 +1,79 @@
+"""MCP servers' tools."""
+
+import subprocess
+import sys
+from datetime import timedelta
+
+from batonpass import END, Agent, Mcp, Review, Task, Tool
+from batonpass.settings import cache_folder
+from batonpass.stack.service import free_port, is_listening
+from batonpass.testing import ScriptedModel, ToolCall
+from tests.support.pipelines import ADA, OK, Answer, pipeline
+from tests.support.processes import ROOT
+from tests.support.stand_in import until
+
+SERVER = ROOT / "tests" / "support" / "mcp_server.py"
+
+
+def agent(*tools):
+    return pipeline({"agent": Agent("Go.", output=Answer, tools=tools, then=END)})
+
+
+def results(model):
+    return [turn.text for turn in model.requests[-1].turns if turn.role == "tool"]
+
+
+def git_server():
+    """The reference server, in an environment of its own because it needs another version of the SDK."""
+    folder, uv = cache_folder() / "mcp-server-git", [sys.executable, "-m", "uv", "--quiet"]
+    if not (folder / "bin" / "mcp-server-git").exists():
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", folder, "mcp-server-git==2026.10.19"], check=True)
+    return [str(folder / "bin" / "mcp-server-git")]
+
+
+def not_on_main(message: str) -> str | None:
+    return "Say more." if len(message) < 3 else None
+
+
+async def test_the_reference_git_server_is_validated_checked_and_approved(serve, tmp_path):
+    subprocess.run("git init -q && echo hi > a.txt && git add a.txt", shell=True, cwd=tmp_path, check=True)
+    git, where = Mcp("git", command=git_server()), {"repo_path": str(tmp_path)}
+    calls = [ToolCall("git_commit", where | more) for more in ({}, {"message": "x"}, {"message": "Add a"})]
+    model = ScriptedModel(agent=[ToolCall("git_status", where), *calls, OK])
+    async with serve(agent(git, Tool(git["git_commit"], precondition=not_on_main, approve=Review())), model) as test:
+        await test.decide((await test.review(run := await test.start("example", ADA))).id, "approve", by="sam")
+        await test.result(run)
+    for result, words in zip(
+        results(model), ["a.txt", "'message' is a required", "Say more", "committed"], strict=True
+    ):
+        assert words in result
+    assert subprocess.check_output(["git", "log", "--format=%s"], cwd=tmp_path, text=True) == "Add a\n"
+
+
+def whom(input) -> dict[str, str]:
+    return {"name": input.text}
+
+
+async def test_a_task_calls_a_server_over_http_once_it_is_there(serve, project):
+    crm = Mcp("crm", url=f"http://127.0.0.1:{(port := free_port())}/mcp")
+    async with serve(pipeline({"find": Task(crm["find"], args=whom, attempts=1, then=END)})) as test:
+        run = await test.start("example", ADA)
+        assert "'crm' is away" in (await test.settle(run)).reason
+        project.spawn(SERVER, project.folder, port)
+        await until(lambda: is_listening(port))
+        await test.retry(run)
+        assert (await test.result(run)).output == {"name": "hello"}
+
+
+async def test_a_server_that_hangs_dies_or_changes_gives_a_cause(serve, tmp_path):
+    crm = Mcp("crm", command=[sys.executable, str(SERVER), str(tmp_path)])
+    hanging = Tool(crm["hang"], effect="none", attempts=1, timeout=timedelta(seconds=1))
+    model = ScriptedModel(agent=[ToolCall("hang", {}), ToolCall("die", {}), ToolCall("find", {"name": "x"})])
+    async with serve(agent(crm, hanging), model) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        assert (review.kind, "is away" in review.reason) == ("effect", True)
+        assert "did not answer within 1 s" in results(model)[0]
+        (tmp_path / "changed").touch()
+        await test.decide(review.id, "reject", by="sam", note="Leave it.")
+        assert "has changed what it takes" in (await test.settle(run)).reason
