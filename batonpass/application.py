@@ -27,7 +27,7 @@ from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.memory.beliefs.profiles import SCHEMA_FACT
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.protocol.keys import check_grants
+from batonpass.protocol.keys import Grant, check_grants
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
@@ -69,6 +69,10 @@ class Application:
             for state, grant in pipeline.machine.plan.grants.items()
         }
         check_grants(self.schema, self.grants)
+        check_grants(
+            self.schema,
+            {f"{name}'s `trusts`": Grant(reads=p.machine.trusts or []) for name, p in self.pipelines.items()},
+        )
 
     def activities(self, memory: Memory, settings: Settings) -> list[object]:
         own = self._activities(memory, settings) if callable(self._activities) else self._activities

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import tempfile
+import time
 from dataclasses import asdict
 from functools import partial
 
@@ -26,9 +27,16 @@ async def measure(users):
                     for n in range(TOTAL // users)
                 ]
                 await memory.database.write(observations.add, str(user), map(asdict, rows))
-            first = await timed(partial(memory.beliefs, str(user)) for user in range(users))
+            cold = await timed(partial(memory.beliefs, str(user)) for user in range(users))
+            seconds = []
+            for n in range(200):
+                await memory.observe(user := str(n % users), f"k{n % 20}", 1, quote=f"new {n}")
+                started = time.perf_counter()
+                await memory.beliefs(user)
+                seconds.append(time.perf_counter() - started)
+            first = f"p95 {sorted(seconds)[189] * 1000:.1f} ms"
             again = await timed(partial(memory.beliefs, str(chance.randrange(users))) for _ in range(1000))
-    print(f"{users:>5} users: first read after a change {first}; later reads {again}")
+    print(f"{users:>5} users: in a new process {cold}; first read after a change {first}; later reads {again}")
 
 
 if __name__ == "__main__":

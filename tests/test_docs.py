@@ -79,7 +79,7 @@ def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
         function = {"name": name, "arguments": '{"order": "A1"}'}
         return Raw(tool_calls=[{"id": name, "type": "function", "function": function}], finish_reason="tool_calls")
 
-    replies = iter([Raw(text="Which order?"), called("find_order"), called("cancel_order"), Raw(text="It is done.")])
+    replies = iter([Raw(text="Which order?"), called("look_up"), called("cancel"), Raw(text="It is done.")])
     model_server.answer = lambda _: next(replies)
     project.cli("init", ".")
     (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
@@ -87,6 +87,4 @@ def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
     with ThreadPoolExecutor() as pool:
         talking = pool.submit(project.cli, "chat", "helpdesk", "--user", "ada", typed="Cancel it.\nA1\n")
         project.cli("review", wait_for(lambda: talking.done() or project.json("reviews"))[0]["id"], "approve")
-    assert re.search(
-        "Which order.*calling find_order.*waits for a person.*It is done", talking.result().stdout, re.DOTALL
-    )
+    assert re.search("Which order.*calling look_up.*waits for a person.*It is done", talking.result().stdout, re.DOTALL)

@@ -1,7 +1,7 @@
 """From a brief to a published post, by way of a researcher, a strategist, a writer and a reviewer."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
@@ -17,7 +17,7 @@ Line = Annotated[str, Field(min_length=1)]
 
 class Brief(BaseModel):
     brief: str = Field(pattern=r"\S", description="what the post is about")
-    conversation: str | list[dict[str, str]] | None = Field(
+    conversation: str | list[dict[str, Any]] | None = Field(
         None, description="the chat about it; agents get what is learned from it"
     )
     interview: bool = Field(False, description="ask the user up to three questions first")
@@ -56,7 +56,7 @@ def unaccepted(reviewer: Verdict) -> str | None:
 
 
 # fmt: off
-CONTENT = Machine(input=Brief, result="publish", states={
+CONTENT = Machine(input=Brief, result="publish", trusts=["*"], states={
     "sources": Task(Knowledge.search, sees=["input.brief"], effect="none", on_failure="skip", then="history"),
     "history": Task(Episodes.look_back, effect="none", then=Route(opening)),
     "interviewer": Agent(

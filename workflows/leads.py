@@ -19,7 +19,7 @@ class Research(BaseModel):
 
 
 # fmt: off
-LEADS = Machine(input=Lead, states={
+LEADS = Machine(input=Lead, trusts=[], states={
     "research": Agent(
         "Gather what the lead's details and the passages say about them and their company. Invent nothing.",
         output=Research, recall=Recall("input.company", episodes=3), cites="sources", then="qualify",

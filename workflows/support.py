@@ -90,7 +90,7 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
         Agent, output=Answer, history=History(user=["input.message", "reply.text"], assistant=["send"]),
         sees=["assess?", "pay?"], cites="sources", reads=CUSTOMER, enforce=True, check=claims_only_what_happened,
     )
-    return Machine(input=Ticket, states={
+    return Machine(input=Ticket, trusts=[], states={
         "triage": Classify(labels, sees=["input.message"], then=Route("label", routes, otherwise="answer")),
         "order": Task(Shop.find, sees=["input.order"], effect="none", then=Route(found)),
         "assess": Agent(

@@ -1,5 +1,6 @@
 """`AssistantAgent(..., memory=[known], tools=known.tools)`"""
 
+from collections.abc import Mapping
 from typing import Any
 
 from autogen_core import CancellationToken, memory as theirs
@@ -16,8 +17,8 @@ def _as_content(text: str, **metadata: Any) -> theirs.MemoryContent:
 
 
 class AutoGenMemory(theirs.Memory):
-    def __init__(self, memory: Memory, user: str) -> None:
-        self.known, self._told = UserMemory(memory, user), ""
+    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+        self.known, self._told = UserMemory(memory, user, where=where), ""
         self.tools = self.known.tools
 
     async def update_context(self, model_context: ChatCompletionContext) -> theirs.UpdateContextResult:
@@ -39,8 +40,10 @@ class AutoGenMemory(theirs.Memory):
 
     async def add(self, content: theirs.MemoryContent, cancellation_token: CancellationToken | None = None) -> None:
         """With a `key` in its metadata it is an observation, and otherwise a text to search."""
-        if key := (content.metadata or {}).get("key"):
-            await self.known.memory.observe(self.known.user, key, content.content)
+        about = content.metadata or {}
+        if key := about.get("key"):
+            limits = {name: about[name] for name in ("where", "expires") if name in about}
+            await self.known.memory.observe(self.known.user, key, content.content, **limits)
         else:
             await self.known.memory.remember(self.known.user, str(content.content))
 

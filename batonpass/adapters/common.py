@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from datetime import timedelta
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -19,22 +20,25 @@ T = TypeVar("T")
 
 
 class UserMemory:
-    """`memory` comes from `Memory.as_agent`."""
+    """`memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read."""
 
-    def __init__(self, memory: Memory, user: str) -> None:
+    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
         if memory.grant is None:
             raise InputError("An adapter needs an agent's grants. Pass it `await memory.as_agent(...)`.")
         self.memory, self.user, self._grant = memory, user, memory.grant
+        self.where = where
 
     @cached_property
     def apart(self) -> "UserMemory":
         """For use with `blocking`."""
-        return UserMemory(self.memory.for_another_loop(), self.user)
+        return UserMemory(self.memory.for_another_loop(), self.user, where=self.where)
 
     async def briefing(self) -> str:
         """The beliefs that the agent may read, as batonpass's own agents are given them."""
         profile = await self.memory.profiles.of(self.user)
-        text = render([belief_piece(belief, profile.schema) for belief in await self.memory.beliefs(self.user)])
+        text = render(
+            [belief_piece(belief, profile.schema) for belief in await self.memory.beliefs(self.user, where=self.where)]
+        )
         return text and f"{profile.mask(self._grant.reads).text(text)}\n{DATA_ONLY}"
 
     async def instructions(self) -> str:
@@ -44,12 +48,23 @@ class UserMemory:
         writable = f"Keys for note_preference: {'; '.join(keys)}." if keys else ""
         return "\n\n".join(filter(None, [await self.briefing(), writable]))
 
-    async def note_preference(self, key: str, value: str, quote: str) -> str:
-        """Keep a lasting preference that the user has stated. `quote` is their own words."""
+    async def note_preference(self, key: str, value: str, quote: str, only_here: bool = False, days: int = 0) -> str:
+        """Keep a lasting preference that the user has stated. `quote` is their own words.
+
+        `only_here` keeps it to the present context, and `days` says for how long it holds, if not for good.
+        """
         try:
             spelt = typed(key, (await self.memory.profiles.schema()).spec(key), value, text=True)
             # Never firm: another framework's conversation is not here to check the quote against.
-            await self.memory.observe(self.user, key, spelt, confidence=0.75, quote=quote)
+            await self.memory.observe(
+                self.user,
+                key,
+                spelt,
+                confidence=0.75,
+                quote=quote,
+                where=self.where if only_here else None,
+                expires=timedelta(days=min(days, 36_500)) or None,
+            )
         except (InputError, RefusedError) as refusal:
             return f"Not kept: {refusal}"
         return "Kept."

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any
 
 from crewai.memory.types import MemoryRecord, ScopeInfo
@@ -15,9 +16,9 @@ _PROFILE = "batonpass-profile"
 _QUERIES_KEPT = 256
 
 
-def crew_memory(memory: Memory, user: str, llm: Any) -> Any:
+def crew_memory(memory: Memory, user: str, llm: Any, *, where: Mapping[str, str] | None = None) -> Any:
     """`llm` is what CrewAI sorts its memories with. Left alone, it and the embedder would both be OpenAI's."""
-    storage = UserStorage(memory, user)
+    storage = UserStorage(memory, user, where=where)
     # Consolidating would have CrewAI's model rewrite and delete what other agents have learned.
     return CrewMemory(storage=storage, embedder=storage.embed, llm=llm, consolidation_threshold=1)
 
@@ -25,8 +26,8 @@ def crew_memory(memory: Memory, user: str, llm: Any) -> Any:
 class UserStorage:
     """A `StorageBackend` with one scope. What a crew saves becomes searchable text, and never a belief."""
 
-    def __init__(self, memory: Memory, user: str) -> None:
-        self._known = UserMemory(memory, user).apart
+    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+        self._known = UserMemory(memory, user, where=where).apart
         self._queries: OrderedDict[tuple[float, ...], str] = OrderedDict()
 
     def embed(self, texts: list[str]) -> list[list[float]]:

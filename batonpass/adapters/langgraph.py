@@ -1,6 +1,6 @@
 """For LangGraph: `GraphStep` inside a Task, and `graph.compile(store=UserStore(memory))` anywhere."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
@@ -50,9 +50,9 @@ class UserStore(BaseStore):
     def __init__(self, memory: Memory) -> None:
         self._memory, self._apart = memory, UserMemory(memory, "").apart.memory
 
-    async def briefing(self, user: str) -> str:
+    async def briefing(self, user: str, *, where: Mapping[str, str] | None = None) -> str:
         """A user's beliefs, as text for a prompt."""
-        return await UserMemory(self._memory, user).briefing()
+        return await UserMemory(self._memory, user, where=where).briefing()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return [blocking(_apply(self._apart, op)) for op in ops]
@@ -75,14 +75,16 @@ async def _apply(memory: Memory, op: Op) -> Result:
     if place[1] == "texts" and isinstance(op, GetOp):
         raise RefusedError("Texts are found with `search`.")
     found = await (
-        _beliefs(memory, user, place)
+        _beliefs(memory, user, place, (getattr(op, "filter", None) or {}).get("where"))
         if place[1] == "beliefs" or isinstance(op, GetOp)
         else _texts(memory, user, place, op)
     )
     if isinstance(op, GetOp):
         same: list[Item] = [item for item in found if item.key == op.key]
         return next(iter(same), None)
-    matching = [item for item in found if (op.filter or {}).items() <= item.value.items()]
+    matching = [
+        item for item in found if all(item.value.get(k) == v for k, v in (op.filter or {}).items() if k != "where")
+    ]
     return matching[op.offset : op.offset + op.limit]
 
 
@@ -93,17 +95,20 @@ async def _put(memory: Memory, user: str, kind: str, op: PutOp) -> Result:
         raise InputError('A belief is put as {"value": ...}, and a text as {"text": ...}. Texts cannot be deleted.')
     elif kind == "beliefs":
         await memory.observe(
-            user, op.key, op.value["value"], **{n: op.value[n] for n in ("confidence", "quote") if n in op.value}
+            user,
+            op.key,
+            op.value["value"],
+            **{n: op.value[n] for n in ("confidence", "quote", "where", "expires") if n in op.value},
         )
     else:
         await memory.remember(user, op.value["text"], id=op.key)
     return None
 
 
-async def _beliefs(memory: Memory, user: str, place: tuple[str, ...]) -> list[SearchItem]:
+async def _beliefs(memory: Memory, user: str, place: tuple[str, ...], where: Any) -> list[SearchItem]:
     """One item a key. Under a key with several values, `values` has them all."""
     items: dict[str, SearchItem] = {}
-    for belief in await memory.beliefs(user):
+    for belief in await memory.beliefs(user, where=where):
         value = {"value": belief.value, "values": [], "confidence": belief.confidence, "firm": belief.firm}
         items.setdefault(belief.key, SearchItem(place, belief.key, value, belief.at, belief.at)).value["values"].append(
             belief.value

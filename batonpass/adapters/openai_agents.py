@@ -3,6 +3,7 @@
 The SDK's `Session` holds only a transcript, so beliefs go in through the filter.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from agents import Tool, function_tool
@@ -13,8 +14,8 @@ from batonpass.memory.api import Memory
 
 
 class UserFilter:
-    def __init__(self, memory: Memory, user: str) -> None:
-        self.known = UserMemory(memory, user)
+    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+        self.known = UserMemory(memory, user, where=where)
         self.tools: list[Tool] = [function_tool(tool) for tool in self.known.tools]
 
     async def __call__(self, call: CallModelData[Any]) -> ModelInputData:

@@ -1,6 +1,6 @@
 """Capabilities for a Pydantic AI agent: `StepCapability` inside a Task, and `UserCapability` anywhere."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +13,8 @@ from batonpass.memory.api import Memory
 
 
 class UserCapability(AbstractCapability[Any]):
-    def __init__(self, memory: Memory, user: str) -> None:
-        self.known = UserMemory(memory, user)
+    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+        self.known = UserMemory(memory, user, where=where)
 
     def get_instructions(self) -> Any:
         return self.known.instructions

@@ -12,6 +12,7 @@ from batonpass.cli import (
     dead_letters,
     evaluating,
     gate,
+    importing,
     insight,
     knowledge,
     mail,
@@ -34,6 +35,7 @@ app = typer.Typer(
 for module in (serving, project, runs, chat, reviews, insight, evaluating, operations):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
+memory.app.add_typer(importing.app)
 for name, module in {
     "dead-letters": dead_letters,
     "memory": memory,

@@ -21,6 +21,7 @@ P = ParamSpec("P")
 MAX_JSON_BYTES = 20_000_000
 CTRL_C_SECONDS = 3  # For steps to finish, when a person is waiting for the prompt.
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+Encoding = Annotated[str | None, typer.Option(help="Of text files, such as cp1250. By default it is detected.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
 PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]
 

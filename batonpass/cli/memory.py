@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,6 +20,11 @@ app = typer.Typer(help="See and change what is known of a user.", no_args_is_hel
 User = Annotated[str, typer.Option("--user", metavar="USER", help="A person, a brand or a company.")]
 AsAgent = Annotated[str | None, typer.Option("--as", metavar="AGENT", help="Keep within this agent's grants.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000)]
+Contexts = Annotated[
+    list[str] | None, typer.Option("--where", metavar="FIELD=VALUE", help="A context. Repeat for more.")
+]
+Expires = Annotated[datetime | None, typer.Option(help="When it stops holding, in UTC.")]
+At = Annotated[datetime | None, typer.Option(help="As of this time, in UTC.")]
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 
@@ -46,6 +52,12 @@ async def _spelt(memory: "Memory", key: str, text: str) -> Any:
     return typed(key, schema.spec(key), text, text=True)
 
 
+def _context(pairs: list[str] | None) -> dict[str, str] | None:
+    if not all("=" in pair for pair in pairs or []):
+        raise InputError("--where takes FIELD=VALUE, such as channel=email.")
+    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+
+
 def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
     from batonpass.protocol.values import encode
 
@@ -55,8 +67,10 @@ def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
     return print_table(("KEY", "VALUE", "CONFIDENCE", ""), rows, "Nothing is known.")
 
 
-async def _print_key(memory: "Memory", user: str, key: str, as_json: bool) -> None:
-    _print_beliefs([belief for belief in await memory.beliefs(user) if belief.key == key], as_json)
+async def _print_key(memory: "Memory", user: str, key: str, where: list[str] | None, as_json: bool) -> None:
+    _print_beliefs(
+        [belief for belief in await memory.beliefs(user, where=_context(where)) if belief.key == key], as_json
+    )
 
 
 def print_hits(hits: "Hits", as_json: bool) -> None:
@@ -78,66 +92,111 @@ async def observe(
     user: User,
     confidence: Annotated[float, typer.Option(help="From 0 to 1. From 0.9, it is firm.")] = 0.8,
     quote: Annotated[str, typer.Option(help="The user's own words.")] = "",
+    where: Contexts = None,
+    expires: Expires = None,
+    at: At = None,
     agent: AsAgent = None,
     as_json: AsJson = False,
 ) -> None:
     """Add evidence for a value."""
     async with opened(agent) as memory:
-        await memory.observe(user, key, await _spelt(memory, key, value), confidence=confidence, quote=quote)
-        await _print_key(memory, user, key, as_json)
+        await memory.observe(
+            user,
+            key,
+            await _spelt(memory, key, value),
+            confidence=confidence,
+            quote=quote,
+            where=_context(where),
+            expires=expires,
+            at=at,
+        )
+        await _print_key(memory, user, key, where, as_json)
 
 
 @app.command("set", context_settings=_NEGATIVE_NUMBERS)
 @asynchronous
 async def set_rule(
-    key: str, values: Annotated[list[str], typer.Argument(metavar="VALUE...")], user: User, as_json: AsJson = False
+    key: str,
+    values: Annotated[list[str], typer.Argument(metavar="VALUE...")],
+    user: User,
+    where: Contexts = None,
+    expires: Expires = None,
+    as_json: AsJson = False,
 ) -> None:
     """State a firm rule, in place of the last one for that key. Extraction cannot override it."""
     async with opened() as memory:
-        await memory.set(user, key, *[await _spelt(memory, key, value) for value in values])
-        await _print_key(memory, user, key, as_json)
+        await memory.set(
+            user, key, *[await _spelt(memory, key, value) for value in values], where=_context(where), expires=expires
+        )
+        await _print_key(memory, user, key, where, as_json)
 
 
 @app.command()
 @asynchronous
 async def retract(
-    key: str, user: User, value: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False
+    key: str,
+    user: User,
+    value: Annotated[str | None, typer.Argument()] = None,
+    where: Contexts = None,
+    as_json: AsJson = False,
 ) -> None:
     """Withdraw one value of a key, or all of them, rules included."""
     async with opened() as memory:
-        before = len(await memory.beliefs(user))
-        await memory.retract(user, key, None if value is None else await _spelt(memory, key, value))
-        if len(await memory.beliefs(user)) == before:
+        before = (await memory.profiles.of(user)).everywhere()
+        await memory.retract(
+            user, key, None if value is None else await _spelt(memory, key, value), where=_context(where)
+        )
+        if len((await memory.profiles.of(user)).everywhere()) == len(before):
             say("No belief is gone. Is that the key and the value as they are shown here?", fg="yellow", err=True)
-        await _print_key(memory, user, key, as_json)
+        await _print_key(memory, user, key, where, as_json)
 
 
 @app.command()
 @asynchronous
-async def show(user: User, agent: AsAgent = None, as_json: AsJson = False) -> None:
-    """List a user's beliefs."""
+async def show(
+    user: User, where: Contexts = None, at: At = None, agent: AsAgent = None, as_json: AsJson = False
+) -> None:
+    """List a user's beliefs: the general ones, or those that hold in a context."""
     async with opened(agent) as memory:
+        _print_beliefs(await memory.beliefs(user, where=_context(where), at=at), as_json)
+        others = [belief for belief in (await memory.profiles.of(user)).everywhere() if belief.where]
+    if others and not (as_json or where or agent):
+        say(f"{len(others):,} more hold only in some context. `--where` or `why` shows them.", dim=True)
+
+
+@app.command()
+@asynchronous
+async def link(
+    user: User,
+    parent: Annotated[str | None, typer.Option(help="A team or a brand. Leave it out to unlink.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a user a member of a team or a brand, whose beliefs they inherit."""
+    async with opened() as memory:
+        await memory.link(user, parent)
         _print_beliefs(await memory.beliefs(user), as_json)
 
 
 @app.command()
 @asynchronous
-async def why(key: str, user: User, as_json: AsJson = False) -> None:
+async def why(key: str, user: User, where: Contexts = None, at: At = None, as_json: AsJson = False) -> None:
     """Show the evidence behind a key, and the arithmetic."""
     from batonpass.protocol.values import encode
 
     async with opened() as memory:
-        found = await memory.why(user, key)
+        found = await memory.why(user, key, where=_context(where), at=at)
     if as_json:
         return print_json(found)
     for belief in found.beliefs:
         say(f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f} {belief.standing}".rstrip(), bold=True)
         say(f"  {belief.arithmetic}\n")
     rows = [
-        (e.at, e.kind, encode(e.value), f"{e.confidence:g}", e.standing, e.source, e.quote and encode(e.quote))
+        (e.at, e.kind, encode(e.value), f"{e.confidence:g}", e.scope, e.voice, e.source, e.quote and encode(e.quote))
         for e in found.evidence
     ]
-    print_table(("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "SOURCE", "WORDS"), rows, "Nothing was observed.")
+    print_table(
+        ("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "WHOSE", "SOURCE", "WORDS"), rows, "Nothing was observed."
+    )
     if found.reads:
         say()
         print_table(("READ", "BY", "IN RUN"), [(read["at"], read["reader"], read["run"]) for read in found.reads])

@@ -47,7 +47,9 @@ def print_event(event: Event) -> None:
         repeated = "  done before, so not run again" * said.repeated
         say(f"+ {state} {usage_text(said.usage)}{confidence}{repeated}", fg="green")
     elif said.kind == "learned":
-        say(f"+ {state} learned {', '.join(said.keys)}", fg="green")
+        say(f"+ {state} learned {', '.join(said.keys) or 'nothing'}", fg="green")
+        for why in said.dropped:
+            say(f"  {'':<12} not kept: {why}", fg="yellow")
     elif event.kind in _LINES:
         mark, template, colour = _LINES[event.kind]
         note = f": {said.note}" if said.kind == "decided" and said.note else ""

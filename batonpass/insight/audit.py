@@ -1,9 +1,9 @@
 """Which agent of a pipeline reads and writes what, and where sensitive values can travel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from batonpass.protocol.keys import Schema
-from batonpass.protocol.plan import Plan
+from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import Json
 
 
@@ -32,6 +32,8 @@ class Audit:
     read_never_written: list[str]
     written_never_read: list[str]
     sensitive: list[SensitivePath]
+    user_can_enforce: list[str] = field(default_factory=list)  # Keys on which the user's word can become a rule.
+    trusts: list[str] | None = None
 
 
 def audit(plan: Plan, schema: Schema) -> Audit:
@@ -44,7 +46,7 @@ def audit(plan: Plan, schema: Schema) -> Audit:
             prompting.enforce,
         )
         for name, step in plan.steps.items()
-        if (prompting := step.prompting)
+        if (prompting := step.prompting) and _is_masked(step)
     ]
     read, written = {key for a in agents for key in a.reads}, {key for a in agents for key in a.writes}
     return Audit(
@@ -52,8 +54,14 @@ def audit(plan: Plan, schema: Schema) -> Audit:
         schema={key: schema.spec(key).model_dump() for key in sorted(read | written)},
         read_never_written=sorted(read - written),
         written_never_read=sorted(written - read),
+        user_can_enforce=sorted({key for a in agents if a.learns for key in a.writes if plan.trusts_user(key)}),
+        trusts=plan.trusts,
         sensitive=[_path(plan, agents, key) for key in schema.sensitive if key in read | written],
     )
+
+
+def _is_masked(step: Step) -> bool:
+    return step.kind == "agent" or bool(step.calling and step.calling.masked)
 
 
 def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
@@ -65,12 +73,23 @@ def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
         origins = {source.root for source in step.needs} | set(step.branches) | {name.partition(".")[0]} - {name}
         return bool(origins & carriers)
 
-    while new := {name for name, step in plan.steps.items() if not step.prompting and is_fed(name)} - carriers:
+    while new := {name for name, step in plan.steps.items() if not _is_masked(step) and is_fed(name)} - carriers:
         carriers |= new
     return SensitivePath(
         key=key,
         written_by=[access.agent for access in agents if key in access.writes],
         read_by=readers,
         masked_for=[access.agent for access in agents if access.agent not in readers and is_fed(access.agent)],
-        reaches=[name for name, step in plan.steps.items() if step.calling and name in carriers],
+        reaches=[
+            name for name, step in plan.steps.items() if step.calling and name in carriers and name not in readers
+        ],
+    )
+
+
+def trust_warning(found: Audit) -> str | None:
+    if found.trusts is not None or not found.user_can_enforce:
+        return None
+    return (
+        f"whoever is its user can set an enforced rule on {', '.join(found.user_can_enforce)}. "
+        'Give its Machine `trusts=[]` if they are an outsider, or `trusts=["*"]` if that is meant.'
     )

@@ -6,8 +6,8 @@ from dataclasses import replace
 from batonpass.errors import InputError
 from batonpass.memory.beliefs.extraction import an_object
 from batonpass.memory.working import tokens
+from batonpass.models.answers import read_object
 from batonpass.models.base import Reply, Request, Turn
-from batonpass.runtime.activities.agent.validate import read_object
 
 Ask = Callable[[Request], Awaitable[Reply]]
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from batonpass.errors import InputError
 from batonpass.memory.beliefs.extraction import an_object
+from batonpass.models.answers import read_object
 from batonpass.models.base import Model, Request, ToolSpec, Turn
 from batonpass.protocol.values import clip, encode
-from batonpass.runtime.activities.agent.validate import read_object
 
 _CODE = "4917"
 _ANSWER = an_object(code={"type": "string"})

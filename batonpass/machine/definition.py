@@ -1,7 +1,7 @@
 """`Machine`: a pipeline's states, checked as a whole when they are defined."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +15,8 @@ from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type
 from batonpass.machine.states import Budget, Checked, Parallel, State
-from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, REJECTED, Plan, Spending, Step
+from batonpass.protocol.keys import check_patterns
+from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, REJECTED, Plan, Source, Spending, Step
 from batonpass.protocol.values import encode
 
 RESERVED = (END, REJECTED, INPUT, ITEM, AGAIN, *graph.POLICIES)
@@ -30,6 +31,8 @@ class Machine(metaclass=Checked):
     states: Mapping[str, State]
     result: str | None = None
     budget: Budget = field(default_factory=Budget)
+    trusts: Sequence[str] | None = None
+    where: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -63,6 +66,8 @@ class Machine(metaclass=Checked):
             input=self.catalogue.shape(self.input),
             steps={step.name: step.model_copy(update={"place": place}) for place, step in enumerate(steps)},
             result=self.result,
+            trusts=None if self.trusts is None else check_patterns(self.trusts),
+            where={name: self._context(name, path) for name, path in self.where.items()},
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
         )
 
@@ -89,6 +94,15 @@ class Machine(metaclass=Checked):
             )
 
     _checked = check
+
+    def _context(self, name: str, path: str) -> Source:
+        scope = Scope(name, {INPUT: self.input}, self.catalogue)
+        try:
+            if not path.startswith(f"{INPUT}."):
+                raise MachineError(f"it must be a field of the input, such as '{INPUT}.{name}'.")
+            return scope.path(path)
+        except MachineError as error:
+            raise MachineError(f"`where` reads {path!r} for {name!r}: {error}") from None
 
     def _check_names(self) -> None:
         if not self.states:

@@ -18,7 +18,7 @@ MAX_TEXT = 200_000
 _MAX_PARTS = 500
 TOKEN = re.compile(r"(?<![0-9a-z])bp([0-9a-f]{32})(?![0-9a-f])")
 _AWAY = re.compile(
-    r"\W*(auto(matic|mated)?[ -]?(reply|response)|auto:|out of (the )?services|abwesen|automatische antwort|"
+    r"\W*(auto(matic|mated)?[ -]?(reply|response)|auto:|out of (the )?office|abwesen|automatische antwort|"
     r"réponse automatique|respuesta automática|risposta automatica|automatisch antwoord|автоответ|自动回复|自動返信)",
     re.IGNORECASE,
 )

@@ -18,6 +18,10 @@ from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
 from batonpass.machine.states import Tool
 from batonpass.memory import erasure
+from batonpass.memory.beliefs import learning
+from batonpass.memory.beliefs.derivation import identity
+from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.learning import Lesson
 from batonpass.memory.beliefs.profiles import Profile, Profiles
 from batonpass.memory.beliefs.user_model import UserModel, check_text, check_user, seconds
 from batonpass.memory.embedding import Embedder, Reranker
@@ -30,6 +34,7 @@ from batonpass.memory.search.knowledge import Filed, Knowledge, began
 from batonpass.memory.search.pinecone import Pinecone
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.search.searcher import Hit, Hits, Searcher
+from batonpass.models.base import Model
 from batonpass.protocol.keys import OTHER, Grant, Schema, check_patterns
 from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
@@ -109,6 +114,44 @@ class Memory(UserModel):
         view._agent = person
         return view
 
+    async def learn(
+        self,
+        user: str,
+        conversation: Json,
+        *,
+        at: datetime | None = None,
+        id: str | None = None,
+        speaker: str | None = None,
+        model: str | Model | None = None,
+    ) -> Lesson:
+        """Learns from a transcript, outside any run. The same one again, or the same `id`, adds nothing.
+
+        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept under `other`.
+        """
+        check_user(user)
+        writes = self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
+        setting = Setting(
+            await self.profiles.schema(),
+            writes,
+            [],
+            self._agent or "import",
+            id or "a transcript",
+            "",
+            False,
+            seconds(at),
+        )
+        return await learning.learn(
+            self.profiles,
+            self.settings,
+            self.database,
+            user,
+            conversation,
+            setting,
+            origin=id or "",
+            speaker=speaker,
+            model=model,
+        )
+
     async def remember(
         self,
         user: str,
@@ -132,7 +175,8 @@ class Memory(UserModel):
         until = (
             time.time() + expires.total_seconds() if isinstance(expires, timedelta) else expires and seconds(expires)
         )
-        fields = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
+        fields: dict[str, Json] = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
+        fields["offset"] = int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
         async with self._in_order:  # Turns that are sent together keep their order in the thread.
             new = await self.knowledge.prepared([fields | {"speaker": speaker, "thread": thread or ""}])
 
@@ -192,10 +236,9 @@ class Memory(UserModel):
         return hits
 
     async def _preferences(self, profile: Profile, reads: list[str] | None, query: str) -> list[Hit]:
-        if not (profile.vectors and query.strip()) or not (reads is None or profile.schema.allows(reads, OTHER)):
+        if not query.strip() or not (reads is None or profile.schema.allows(reads, OTHER)):
             return []
-        [vector] = await self.embedder.embed([query])
-        alike = [(profile.similarity(belief, vector), belief) for belief in profile.beliefs([OTHER])]
+        alike = await self.profiles.similarities(profile, query)
         return [
             Hit(
                 id=f"preference-{digest(b.value)[:8]}",
@@ -204,8 +247,8 @@ class Memory(UserModel):
                 kind="preference",
                 at=b.at,
             )
-            for x, b in alike
-            if x >= _RELATED
+            for b in profile.beliefs([OTHER])
+            if (x := alike.get(identity(b.value), 0)) >= _RELATED
         ]
 
     async def recall(self, query: str) -> list[dict[str, str]]:
@@ -239,7 +282,10 @@ class Memory(UserModel):
     async def export(self, user: str) -> dict[str, Json]:
         """Everything that is stored about a user."""
         self._unrestricted("export a user")
-        beliefs = await self.beliefs(user)
+        check_user(user)
+        profile = await self.profiles.of(user)
+        beliefs = [belief for belief in profile.everywhere() if not belief.inherited]
+        await self.profiles.log_reads(profile, {belief.key for belief in beliefs}, self._agent or "program")
         return {"user": user, "beliefs": beliefs} | await self.database.read(erasures.export, user)
 
     async def forget(self, user: str) -> list[str]:

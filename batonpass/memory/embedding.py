@@ -60,16 +60,16 @@ class Embedder:
     name: str
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        return await asyncio.to_thread(self._embed, texts)
+        return await asyncio.to_thread(self.vectors, texts)
 
-    def _embed(self, texts: Sequence[str]) -> Vectors:
+    def vectors(self, texts: Sequence[str]) -> Vectors:
         with _loading:
             model = _embedder(self.name)
         order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
         made = np.array(list(model.embed([texts[at][:_READ_CHARACTERS] for at in order], batch_size=_BATCH)))
-        vectors = np.empty(made.shape, np.float32)
-        vectors[order] = made / np.linalg.norm(made, axis=1, keepdims=True)
-        return vectors
+        found = np.empty(made.shape, np.float32)
+        found[order] = made / np.linalg.norm(made, axis=1, keepdims=True)
+        return found
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """Forgetting a user everywhere that we keep them: SQL, the index and Temporal."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
+from email.parser import BytesHeaderParser
+from email.utils import parseaddr
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from batonpass.connection.discovery import connect
 from batonpass.errors import SetupError
+from batonpass.protocol.values import digest
 from batonpass.settings import Settings
 from batonpass.stack.embedded import wipe_index
 from batonpass.store import erasures
@@ -23,8 +28,10 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
     """Returns what is not gone yet, in words."""
     from temporalio.service import RPCError
 
+    traces = await database.read(erasures.traces, user)
+    await asyncio.to_thread(_erase_mail, settings.home / "mail", user, traces)
     await database.write(erasures.erase, user)
-    left = []
+    left = [f"What was sent to {place} is still there. Delete it there." for place in _elsewhere(settings, traces)]
     if await database.read(erasures.to_purge):
         try:
             async with asyncio.timeout(_TEMPORAL_SECONDS):
@@ -36,6 +43,28 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
     if not await wipe_index(settings.home):
         left.append("The stack has not emptied the index yet. It will when it next starts.")
     return left
+
+
+def _elsewhere(settings: Settings, traces: erasures.Traces) -> list[str]:
+    mailed = traces.letters or "mail" in traces.mirrors
+    mirrors = [name for name in traces.mirrors if not name.startswith("mail")]
+    return ["the mail server"] * bool(mailed and (settings.smtp_url or settings.agentmail_key)) + mirrors
+
+
+def _erase_mail(folder: Path, user: str, traces: erasures.Traces) -> None:
+    """Their runs' threads, our letters about them, the replies to those, and what they sent."""
+    marks, tokens = {digest(key)[:20].encode() for key in traces.runs}, set(traces.letters)
+    for path in folder.glob("*.eml"):
+        raw = path.read_bytes()
+        quoted = [token.decode() for token in re.findall(rb"bp([0-9a-f]{32})", raw)]
+        sender = parseaddr(str(BytesHeaderParser().parsebytes(raw)["From"]))[1].lower()
+        if (
+            sender == user.lower()
+            or tokens & {*quoted, *map(digest, quoted)}
+            or marks & {*re.findall(rb"([0-9a-f]{20})\.", raw)}
+        ):
+            path.unlink(missing_ok=True)
+            path.with_suffix(".handled").unlink(missing_ok=True)
 
 
 async def purge_histories(temporal: "Client", database: Database) -> None:

@@ -57,6 +57,7 @@ class Learned(_Event):
     source: str
     keys: list[str]
     observations: Json
+    dropped: list[str] = []
 
 
 class Trouble(_Event):

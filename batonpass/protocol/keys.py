@@ -21,6 +21,7 @@ class KeySpec(Record):
     check: str | None = None  # One of ours, or the name of a user's function.
 
 
+_ANY = KeySpec()
 _OTHER = KeySpec(json_schema={"type": "string"}, description="any other lasting preference", many=True)
 
 
@@ -29,7 +30,7 @@ class Schema(Record):
 
     def spec(self, key: str) -> KeySpec:
         """A key outside the schema holds one value of any type."""
-        return _OTHER if key == OTHER else self.keys.get(key) or KeySpec()
+        return _OTHER if key == OTHER else self.keys.get(key) or _ANY
 
     @property
     def sensitive(self) -> list[str]:

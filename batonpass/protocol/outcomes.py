@@ -68,6 +68,7 @@ class Produced(Report):
     needs_person: bool = False  # No deadline may approve it.
     placing: Placing | None = None
     briefing: Briefing | None = None
+    unusable: bool = False  # A tool has acted, but its result was lost, so the same call must not act again.
     arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
@@ -84,6 +85,7 @@ class Learned(Report):
     observations: Json = None
     keys: list[str] = []
     next: int | None = None
+    dropped: list[str] = []  # Why some of the model's claims were not kept.
 
 
 class Invalid(Report):

@@ -7,7 +7,7 @@ break a replay.
 from functools import cached_property
 from typing import Final, Literal
 
-from batonpass.protocol.keys import Grant
+from batonpass.protocol.keys import Grant, Schema
 from batonpass.protocol.values import Json, Record, pick
 
 END: Final = "end"
@@ -224,6 +224,12 @@ class Plan(Record):
     steps: dict[str, Step]
     result: str | None = None
     budget: Spending = Spending()
+    trusts: list[str] | None = None
+    where: dict[str, Source] = {}
+
+    def trusts_user(self, key: str) -> bool:
+        """Whether the user's own word on a key can be enforced."""
+        return self.trusts is None or Schema().allows(self.trusts, key)
 
     def parent_of(self, branch: str) -> Step | None:
         return next((step for step in self.steps.values() if branch in step.branches), None)

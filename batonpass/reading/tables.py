@@ -16,7 +16,7 @@ from batonpass.reading.text import decode, tidy
 
 MAX_ROWS = 1_000_000
 MAX_UNPACKED = 200_000_000
-OLE = b"\xd0\xcf\x11\xe0"  # Begins an old Services file, and any that has a password.
+OLE = b"\xd0\xcf\x11\xe0"  # Begins an old Office file, and any that has a password.
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
 csv.field_size_limit(2**24)

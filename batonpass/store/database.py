@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
 from functools import cache, partial
@@ -190,6 +190,11 @@ def _on_conflict(dialect: str, table: Table, changed: tuple[str, ...], *, adding
 def upsert(connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True) -> None:
     """Inserts a row, or else overwrites the columns given, or leaves it."""
     connection.execute(_on_conflict(connection.dialect.name, table, tuple(row) if overwrite else ()), row)
+
+
+def upsert_all(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *, overwrite: bool) -> None:
+    if rows:
+        connection.execute(_on_conflict(connection.dialect.name, table, tuple(rows[0]) if overwrite else ()), rows)
 
 
 def increase(connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]) -> None:

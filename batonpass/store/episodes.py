@@ -11,7 +11,7 @@ from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import CONVERSATION
 from batonpass.protocol.values import Json, gist
-from batonpass.store import blobs
+from batonpass.store import blobs, texts
 from batonpass.store.database import increase, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import episodes, reviews, rollups
@@ -39,6 +39,7 @@ def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at
         "corrections": sum(decision["decision"] != "approve" for decision in decisions),
         "cost": checkpoint.total_usage.cost,
         "sources": checkpoint.sources,
+        "remembered": sorted(texts.present(connection, user, checkpoint.sources)),
     }
     for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
         if counted:

@@ -3,7 +3,7 @@
 import time
 from base64 import b64encode
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
@@ -16,7 +16,9 @@ from batonpass.store.tables import (
     episodes,
     erasures,
     files,
+    letters,
     metadata,
+    outbox,
     postings,
     profiles,
     purges,
@@ -57,9 +59,23 @@ def erase(connection: Connection, user: str) -> None:
         connection.execute(removals.insert().from_select(["scope", "number"], owned))
         connection.execute(delete(texts).where(texts.c.scope == scope))
     connection.execute(update(effects).where(effects.c.user_id == user).values(user_id=None, result=None))
+    connection.execute(update(profiles).where(profiles.c.parent == user).values(parent=None))
     for table in metadata.sorted_tables:
         if "user_id" in table.c and table is not texts:
             connection.execute(delete(table).where(table.c.user_id == user))
+
+
+class Traces(NamedTuple):
+    """What leads to a user's content outside the store."""
+
+    runs: list[str]
+    letters: list[str]
+    mirrors: list[str]
+
+
+def traces(connection: Connection, user: str) -> Traces:
+    columns = runs.c.key, letters.c.token, outbox.c.mirror
+    return Traces(*(sorted(set(connection.scalars(select(c).where(c.table.c.user_id == user)))) for c in columns))
 
 
 def knows(connection: Connection, user: str) -> bool:
@@ -86,8 +102,13 @@ def export(connection: Connection, user: str) -> dict[str, list[dict[str, Json]]
     found = {}
     for table in metadata.sorted_tables:
         if "user_id" in table.c and table is not scopes:
-            columns = [column for column in table.c if column.name not in ("user_id", "vector", "terms", "stamp")]
+            columns = [
+                column
+                for column in table.c
+                if column.name not in ("user_id", "vector", "terms", "stamp", "stamps", "claim")
+            ]
             rows: Iterable[Any] = connection.execute(select(*columns).where(table.c.user_id == user)) if columns else []
+            rows = [row for row in rows if table is not profiles or row.parent]
             found[table.name.removeprefix(PREFIX)] = [
                 {
                     name: b64encode(value).decode() if isinstance(value, bytes) else value

@@ -55,9 +55,12 @@ def neighbours(connection: Connection, scope: int, numbers: Collection[int]) -> 
     return connection.scalars(_NEIGHBOURS, {"scope": scope, "numbers": list(numbers)}).all()
 
 
-def dated(connection: Connection, scope: int, start: float, end: float, limit: int) -> Sequence[int]:
+def dated(
+    connection: Connection, scope: int, start: float, end: float, limit: int, *, zoned: bool = False
+) -> Sequence[int]:
+    query = _DATED.where(texts.c.offset > 0) if zoned else _DATED
     return connection.scalars(
-        _DATED.order_by(texts.c.at).limit(limit), {"scope": scope, "start": start, "end": end}
+        query.order_by(texts.c.at).limit(limit), {"scope": scope, "start": start, "end": end}
     ).all()
 
 

@@ -1,35 +1,135 @@
 """Observations, which are only ever added, and the log of who read a sensitive key."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 from uuid import uuid4
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, false, insert, select, update
 
-from batonpass.store.database import upsert
+from batonpass.errors import InputError
+from batonpass.protocol.values import digest
+from batonpass.store.database import lock, upsert, upsert_all
 from batonpass.store.tables import observations, profiles, reads
 
-COLUMNS = observations.c.keys()
+COLUMNS: tuple[str, ...] = (
+    "id",
+    "key",
+    "value",
+    "kind",
+    "confidence",
+    "firm",
+    "at",
+    "source",
+    "context",
+    "quote",
+    "only_run",
+)
+COLUMNS += ("voice", "wish", "where", "expires")
+MAX_DEPTH = 10
+ALL_KEYS, _AS_OF = "*", ""  # Among a profile's stamps.
+_CERTAIN = 1e-7  # Confidences are given to six places.
 
-_STAMP = select(profiles.c.stamp).where(profiles.c.user_id == bindparam("user"))
-_OF = select(observations).where(observations.c.user_id == bindparam("user"))
+_PROFILE = select(profiles).where(profiles.c.user_id == bindparam("user"))
+_OF = select(*(observations.c[name] for name in COLUMNS)).where(observations.c.user_id == bindparam("user"))
+_ALIKE = _OF.where(observations.c.spent == false())
+_CHANGE = update(observations).where(observations.c.user_id == bindparam("user"), observations.c.id == bindparam("one"))
 
 
 def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) -> None:
     """One whose id is there already is left as it was."""
-    upsert(connection, profiles, {"user_id": user, "stamp": uuid4().hex})
-    for row in rows:
-        upsert(connection, observations, {**row, "user_id": user}, overwrite=False)
+    lock(connection, "profile", user)
+    new = [{**row, "user_id": user, "claim": _claim(row)} for row in rows]
+    upsert_all(connection, observations, new, overwrite=False)
+    claims = {row["claim"] for row in new}
+    for row in connection.execute(_ALIKE.where(observations.c.claim.is_(None)), {"user": user}).all():  # From 0.1.0.
+        claims.add(claim := _claim(row._mapping))
+        connection.execute(_CHANGE, {"user": user, "one": row.id, "claim": claim})
+    for claim in claims:
+        alike = connection.execute(_ALIKE.where(observations.c.claim == claim), {"user": user}).all()
+        if spent := [{"user": user, "one": id, "spent": True} for id in _spent(alike)]:
+            connection.execute(_CHANGE, spent)
+    before, stamp = profile(connection, user), uuid4().hex
+    stamps = (before and stamps_of(before)) or {ALL_KEYS: stamp}
+    stamps |= dict.fromkeys([_AS_OF, *(row["key"] for row in new)], stamp)
+    upsert(connection, profiles, {"user_id": user, "stamp": stamp, "stamps": stamps})
 
 
-def stamp(connection: Connection, user: str) -> str | None:
-    found: str | None = connection.scalar(_STAMP, {"user": user})
+def _claim(row: Mapping[Any, Any]) -> str:
+    return digest(
+        [row.get(name) for name in ("key", "value", "kind", "firm", "only_run", "voice", "wish", "where", "expires")]
+    )
+
+
+def _spent(alike: Sequence[Any]) -> Iterator[str]:
+    """Repeats, and all that came before enough evidence to be certain.
+
+    The newest are kept, because a withdrawal, even one that arrives late, takes only what is older than itself.
+    """
+    doubt, strongest, counted = 1.0, dict[object, float](), set[object]()
+    for row in sorted(alike, key=lambda row: (row.at, row.id), reverse=True):
+        said = row.quote or (row.source, row.context, row.confidence)
+        if doubt < _CERTAIN or strongest.get(said, -1) >= row.confidence:
+            yield row.id
+            continue
+        strongest[said] = row.confidence
+        gist = "".join(filter(str.isalnum, normalize("NFKC", row.quote).casefold())) or (
+            row.source,
+            row.context,
+            row.confidence,
+        )
+        doubt *= 1 if gist in counted else 1 - row.confidence
+        counted.add(gist)
+
+
+def profile(connection: Connection, user: str) -> Row[Any] | None:
+    return connection.execute(_PROFILE, {"user": user}).first()
+
+
+def stamps_of(profile: Row[Any]) -> dict[str, str]:
+    """Empty if a worker of 0.1.0 has written since, which does not say to which keys."""
+    return dict(profile.stamps) if profile.stamps and profile.stamps[_AS_OF] == profile.stamp else {}
+
+
+def lineage(connection: Connection, user: str) -> list[Row[Any]]:
+    """The profiles of a user and of those that they belong to, nearest first."""
+    found, name = list[Row[Any]](), user
+    while name and len(found) <= MAX_DEPTH and (row := profile(connection, name)):
+        found.append(row)
+        name = row.parent
     return found
 
 
-def of(connection: Connection, user: str, keys: list[str] | None = None) -> list[Row[Any]]:
-    return list(connection.execute(_OF if keys is None else _OF.where(observations.c.key.in_(keys)), {"user": user}))
+def link(connection: Connection, user: str, parent: str | None) -> None:
+    lock(connection, "links")
+    above = [row.user_id for row in lineage(connection, parent)] if parent else []
+    if user in (parent, *above):
+        raise InputError(
+            f"That would make a cycle: {' belongs to '.join([user, *(above[: above.index(user) + 1] if user in above else [user])])}."
+        )
+    if len(above) >= MAX_DEPTH:
+        raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
+    for name in filter(None, (user, parent)):
+        upsert(connection, profiles, {"user_id": name, "stamp": uuid4().hex}, overwrite=False)
+    connection.execute(update(profiles).where(profiles.c.user_id == user).values(parent=parent))
+
+
+def members(connection: Connection, parent: str, limit: int) -> list[str]:
+    query = select(profiles.c.user_id).where(profiles.c.parent == parent)
+    return list(connection.scalars(query.order_by(profiles.c.user_id).limit(limit)))
+
+
+def of(connection: Connection, user: str, keys: list[str] | None = None, *, spent: bool = False) -> list[Row[Any]]:
+    query = _OF if spent else _OF.where(observations.c.spent == false())
+    return list(
+        connection.execute(query if keys is None else query.where(observations.c.key.in_(keys)), {"user": user})
+    )
+
+
+def vectors(connection: Connection, user: str, key: str) -> list[Row[Any]]:
+    columns = (observations.c[name] for name in ("id", "value", "embedder", "vector"))
+    return list(connection.execute(_ALIKE.with_only_columns(*columns).where(observations.c.key == key), {"user": user}))
 
 
 def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]) -> None:
@@ -39,7 +139,7 @@ def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapp
 
 
 def log_reads(connection: Connection, user: str, keys: Iterable[str], reader: str, run: str | None) -> None:
-    if stamp(connection, user):  # Otherwise the user has just been erased.
+    if profile(connection, user):  # Otherwise the user has just been erased.
         rows = [{"user_id": user, "key": key, "reader": reader, "run": run, "at": time.time()} for key in keys]
         connection.execute(insert(reads), rows)
 

@@ -14,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 PREFIX = "batonpass_"
@@ -181,9 +182,23 @@ observations = _table(
     Column("only_run", Text),
     Column("embedder", Text),
     Column("vector", LargeBinary),
+    Column("voice", Text),
+    Column("wish", Boolean),
+    Column("where", JSON(none_as_null=True)),
+    Column("expires", Double),
+    Column("claim", Text),  # The same for observations that differ only in their evidence and time.
+    Column("spent", Boolean, nullable=False, server_default=false()),  # Newer ones say all that it does.
+    Index(None, "user_id", "spent", "key"),
+    Index(None, "user_id", "spent", "claim"),
 )
 
-profiles = _table("profiles", _key("user_id"), _required("stamp"))  # It changes with the user's observations.
+profiles = _table(
+    "profiles",
+    _key("user_id"),
+    _required("stamp"),  # It changes with the user's observations,
+    Column("stamps", JSON),  # and these with each key's.
+    Column("parent", Text, index=True),
+)
 
 reads = _table(
     "reads",
@@ -246,6 +261,7 @@ texts = _table(
     _required("position", BigInteger),
     Column("speaker", Text),
     _required("at", Double),
+    Column("offset", Integer),  # Of the speaker's time zone, in seconds.
     Column("expires", Double, index=True),
     _required("text"),
     _required("terms", LargeBinary),

@@ -1,5 +1,6 @@
 """Writing texts, with the keyword index that is kept in the same transaction."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,7 @@ class Text:
     thread: str = ""
     speaker: str | None = None
     expires: float | None = None
+    offset: int | None = None
 
 
 def scope_of(connection: Connection, user: str) -> Row[Any] | None:
@@ -117,4 +119,5 @@ def present(connection: Connection, user: str, names: Sequence[str]) -> dict[str
     """Those of some texts that a user can still be shown, by name."""
     mine = select(scopes.c.id).where(scopes.c.user_id.in_([user, TEAM]))
     found = select(texts.c.name, texts.c.text).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
+    found = found.where(texts.c.expires.is_(None) | (texts.c.expires > time.time()))
     return {row.name: row.text for row in connection.execute(found)} if names else {}

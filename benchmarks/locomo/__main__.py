@@ -3,6 +3,7 @@ import asyncio
 import json
 import math
 import tempfile
+import time
 from collections import Counter
 from contextlib import AsyncExitStack
 from datetime import datetime
@@ -89,7 +90,11 @@ async def main(folder, fit, reranker):
                 await load(memory, user, conversation)
                 rankings[f"ours, {name}"] = await ours(memory, user, conversation)
             if reranker:
+                started = time.perf_counter()
                 rankings["ours, reranked"] = await ours(await opened(reranker=reranker), user, conversation)
+                print(
+                    f"reranked: {(time.perf_counter() - started) / len(conversation['questions']) * 1000:.0f} ms a search"
+                )
             for name, ranking in rankings.items():
                 scores.setdefault(name, ([], []))[user not in TUNING].extend(recall(conversation, ranking))
     for name, (tuned, held_out) in scores.items():

@@ -93,7 +93,7 @@ WRONG = {
     "wants int as `number`, but 'text_of' gives str": lambda: {"a": Task(count, args=text_of, then=END)},
     "takes `inptu`, which names no state": lambda: {"a": agent(review=Review(when=misspelt))},
     "Write it with `def`": lambda: {"a": agent(review=Review(when=lambda answer: True))},
-    "output has a confidence": lambda: {"a": Task(text_of, sees=["input"], review=Review(below=0.5), then=END)},
+    "output has a confidence": lambda: {"a": Task(text_of, sees=["input"], approve=Review(below=0.5), then=END)},
     "its Default is not a Answer: text": lambda: {"a": agent(on_failure=Default({}))},
     "leads to 'skpi'": lambda: {"a": agent(on_failure="skpi")},
     "`on_timeout` and a Wait": lambda: {"a": Wait(Message, timeout=HOUR, then=END)},

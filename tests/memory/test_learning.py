@@ -5,7 +5,7 @@ import re
 import pytest
 
 from batonpass import END, Agent, Application, MachineError
-from batonpass.memory.beliefs import local_extraction
+from batonpass.memory.beliefs import local_extraction, picking
 from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.masking import Mask
@@ -195,10 +195,12 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
         ('The slogan was "I only drink tea" back then.', []),
         ("My script crashed again.", []),
         ("I can't log in, and I don't have the invoice.", []),
+        ("I would like to cancel my order.", []),
+        ("No emojis please.", [("other", None)]),
         ("I don't drink alcohol.", [("other", None)]),
     ],
 )
-async def test_the_rules_for_a_small_model_need_no_question_in_plain_cases(sentence, expected):
+async def test_a_small_model_needs_no_question_in_plain_cases(sentence, expected):
     setting = Setting(app.schema, ["*"], [], "", "", "", False, 0)
-    found = await local_extraction.claims(1, sentence, setting, None) if local_extraction.worth_asking(sentence) else []
+    found = await local_extraction.claims(1, sentence, setting, None) if picking.readings([sentence])[0].lasting else []
     assert [(claim.key, claim.value) for claim in found] == expected

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from batonpass import END, Agent, InputError, Review, Tool
 from batonpass.models import schemas
+from batonpass.models.answers import read_json
 from batonpass.models.base import Reply
-from batonpass.runtime.activities.agent.validate import read_json
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 

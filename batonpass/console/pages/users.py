@@ -23,7 +23,7 @@ async def _page(session: Session, id: str, status: int = 200, problem: str | Non
             digest(belief.key, belief.value),
             [
                 o
-                for o in sorted(profile.observed[belief.key], key=lambda o: -o.at)
+                for o in sorted((o for _, o in profile.observed(belief.key)), key=lambda o: -o.at)
                 if o.id in counted[belief.key]
                 and (not profile.schema.spec(o.key).many or identity(o.value) == identity(belief.value))
             ][:10],

@@ -70,8 +70,9 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
 
 def _learn(run: Run, visit: Visit, learned: Learned) -> None:
     pending = visit.lessons[0]
-    if learned.observations:
-        run.record(events.Learned(source=pending.source, keys=learned.keys, observations=learned.observations), visit)
+    if learned.observations or learned.dropped:
+        event = events.Learned(source=pending.source, keys=learned.keys, observations=learned.observations)
+        run.record(event.model_copy(update={"dropped": learned.dropped}) if learned.dropped else event, visit)
     if learned.next is None:
         _end_extraction(run, visit)
     else:
@@ -91,6 +92,8 @@ def _end_extraction(run: Run, visit: Visit) -> None:
 
 def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
     prompting = run.step(visit).prompting
+    if produced.unusable and (agent := run.parent(visit)):
+        agent.exchanges[visit.slot - 1].judged = True
     if produced.violations and prompting and not visit.given and visit.reasks < prompting.reasks:
         visit.phase, visit.proposal = "work", None
         _correct(run, visit, "requirement_broken", produced.output, " ".join(produced.violations))

@@ -27,6 +27,11 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
     return found
 
 
+def needs(run: Run, visit: Visit) -> list[Source]:
+    """A step also needs the context in which beliefs are read."""
+    return [*run.step(visit).needs, *run.plan.where.values()]
+
+
 def shown(run: Run, visit: Visit) -> dict[str, Json]:
     """What a Wait shows to whoever is to answer it."""
     sees = run.step(visit).sees

@@ -5,12 +5,13 @@ repeat can change its answer.
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
+from batonpass.memory.beliefs.paraphrases import sides
 from batonpass.memory.words import fold, words
 from batonpass.protocol.keys import KeySpec
 from batonpass.protocol.values import Json, canonical, encode
@@ -20,11 +21,13 @@ TENTATIVE = 0.6
 NEAR_TIE = 0.8  # A rival with this share of the winner's support contests it.
 
 Kind = Literal["stated", "corrected", "retracted", "set", "unset"]
+Voice = Literal["operator", "reviewer", "user"]
+Where = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """`set` and `unset` are an operator's; the other kinds are the user's. With no value, a withdrawal takes all."""
+    """Only an operator can `set` and `unset`. With no value, a withdrawal takes all."""
 
     id: str
     key: str
@@ -37,6 +40,19 @@ class Observation:
     context: str = ""
     quote: str = ""
     only_run: str | None = None
+    voice: Voice | None = None  # Whose word it is. Release 0.1.0 did not record that.
+    wish: bool | None = None  # The user's, in a pipeline that does not trust them on this key.
+    where: Where | None = None  # A withdrawal with none applies everywhere.
+    expires: float | None = None
+
+    @property
+    def withdraws(self) -> bool:
+        return self.kind in ("retracted", "unset")
+
+    @property
+    def replaces(self) -> bool:
+        """A person's new requirement takes the place of the last, as a correction does."""
+        return self.kind == "corrected" or (self.firm and bool(self.quote) and self.voice in ("user", "reviewer"))
 
     @property
     def evidence(self) -> tuple[object, ...]:
@@ -57,12 +73,24 @@ class Belief:
     contested: bool = False
     rival: Json = None
     arithmetic: str = ""
+    wish: bool = False
+    """The user asked for it where their word is not trusted, so it is never enforced."""
+    where: Where = field(default_factory=dict, hash=False)
+    expires: datetime | None = None
+    inherited: str | None = None
+    """The team or brand that it comes from."""
 
     @property
     def standing(self) -> str:
         """In a word or two, for people."""
         strength = "rule" if self.rule else "firm" if self.firm else "tentative" * (self.confidence < TENTATIVE)
-        return ", ".join(filter(None, [strength, f"contested by {encode(self.rival)}" * self.contested]))
+        remarks = ["wish" * self.wish, strength, f"contested by {encode(self.rival)}" * self.contested]
+        return ", ".join(filter(None, remarks + limits(self.where, self.expires, self.inherited)))
+
+
+def limits(where: Where, expires: datetime | None, inherited: str | None) -> list[str]:
+    places = [f"where {name} is {value}" for name, value in where.items()]
+    return places + ([f"until {expires:%Y-%m-%d}"] if expires else []) + ([f"from {inherited}"] if inherited else [])
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,7 @@ class _Support:
     last: Observation
     pieces: list[float]
     firm: bool
+    found: list[Observation]
 
     @cached_property
     def total(self) -> float:
@@ -94,39 +123,46 @@ def identity(value: Json) -> str:
     return fold(value) if isinstance(value, str) else canonical(value)
 
 
-def standing(
-    spec: KeySpec, observations: Iterable[Observation], aliases: Mapping[str, str]
-) -> dict[str, list[Observation]]:
-    """One key's observations that nothing has withdrawn or replaced, by value. `aliases` joins rewordings."""
+def standing(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, list[Observation]]:
+    """One key's observations that nothing has withdrawn or replaced, by value.
+
+    Among `free` preferences, rewordings are joined, and the other side of the same matter replaces the first.
+    """
     # At one instant, withdrawals come first, so that a replacement written with them stands.
-    ordered = sorted(set_of(observations), key=lambda o: (o.at, o.kind not in ("unset", "retracted"), o.id))
+    ordered = sorted(set_of(observations), key=lambda o: (o.at, not o.withdraws, o.id))
     latest_rule = max((o.at for o in ordered if o.kind == "set"), default=None)
     live: dict[str, list[Observation]] = {}
     for observation in ordered:
-        name = aliases.get(name := identity(observation.value), name)
-        if observation.kind in ("retracted", "unset"):
+        name = identity(observation.value)
+        name, opposite = sides(name) if free and isinstance(observation.value, str) else (name, "")
+        if observation.withdraws:
             hit = list(live) if observation.value is None else [name]
         else:
-            hit = (
-                [other for other in live if other != name] if observation.kind == "corrected" and not spec.many else []
-            )
+            hit = [other for other in live if other != name] if observation.replaces and not spec.many else [opposite]
         for other in hit:
-            if kept := [o for o in live.pop(other, []) if o.kind == "set" and observation.kind != "unset"]:
+            if kept := [o for o in live.pop(other, []) if _outlasts(o, observation)]:
                 live[other] = kept
         if observation.kind in ("stated", "corrected") or (observation.kind == "set" and observation.at == latest_rule):
             live.setdefault(name, []).append(observation)
     return live
 
 
+def _outlasts(earlier: Observation, later: Observation) -> bool:
+    """Only an operator undoes a rule, a wish undoes only a wish, and what is said in doubt undoes nothing firm."""
+    in_doubt = earlier.firm and later.kind == "stated" and later.confidence < TENTATIVE
+    return (earlier.kind == "set" and later.kind != "unset") or bool(later.wish and not earlier.wish) or in_doubt
+
+
 def set_of(observations: Iterable[Observation]) -> list[Observation]:
     return list({observation.id: observation for observation in observations}.values())
 
 
-def derive(spec: KeySpec, observations: Iterable[Observation], aliases: Mapping[str, str] = {}) -> list[Belief]:
+def derive(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> list[Belief]:
     """One key's beliefs, as of their last observation. `faded` brings one up to date."""
-    supports = [_support(spec, name, found) for name, found in sorted(standing(spec, observations, aliases).items())]
+    live = standing(spec, observations, free=free)
+    supports = [_support(spec, name, found) for name, found in sorted(live.items())]
     if spec.many:
-        return [_belief(support) for support in supports]
+        return sorted(map(_belief, supports), key=lambda belief: identity(belief.value))
     rules = [support for support in supports if support.last.kind == "set"]
     if rules or not supports:
         return [_belief(rule) for rule in rules[:1]]
@@ -135,23 +171,26 @@ def derive(spec: KeySpec, observations: Iterable[Observation], aliases: Mapping[
 
 def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
     if rules := [observation for observation in found if observation.kind == "set"]:
-        return _Support(name, rules[-1], [1], True)
+        return _Support(name, rules[-1], [1], True, rules[-1:])
     firm = [observation for observation in found if observation.firm]
     if spec.merge == "latest":
         last = (firm or found)[-1]
-        return _Support(name, last, [last.confidence], bool(firm))
+        return _Support(name, last, [last.confidence], bool(firm), firm or found)
     pieces: dict[object, float] = {}
     for observation in found:
         evidence = observation.evidence
         pieces[evidence] = max(observation.confidence, pieces.get(evidence, 0))
-    return _Support(name, (firm or found)[-1], sorted(pieces.values()), bool(firm))
+    return _Support(name, (firm or found)[-1], sorted(pieces.values()), bool(firm), firm or found)
 
 
 def _belief(support: _Support) -> Belief:
     last = support.last
     how = "set as a rule" if last.kind == "set" else f"support {support.working}"
     at = datetime.fromtimestamp(last.at, UTC)
-    return Belief(last.key, last.value, round(support.total, 6), support.firm, at, last.kind == "set", arithmetic=how)
+    ends = max(math.inf if o.expires is None else o.expires for o in support.found)
+    about: dict[str, Json] = {"wish": all(o.wish for o in support.found), "where": last.where or {}, "arithmetic": how}
+    about["expires"] = None if ends == math.inf else datetime.fromtimestamp(ends, UTC)
+    return Belief(last.key, last.value, round(support.total, 6), support.firm, at, last.kind == "set", **about)
 
 
 def _weighed(supports: list[_Support]) -> Belief:
@@ -167,7 +206,9 @@ def _weighed(supports: list[_Support]) -> Belief:
         how = f"{belief.arithmetic}; against {against}, a share of {share:.3g}; {winner.total:.3g} x {share:.3g}"
         belief = replace(belief, confidence=round(winner.total * share, 6), arithmetic=how)
     rival = max(rest, key=lambda support: support.total)
-    return replace(belief, contested=True, rival=rival.last.value) if rival.total >= NEAR_TIE * winner.total else belief
+    doubted = winner.firm and rival.last.voice in ("user", "reviewer") and rival.last.at > winner.last.at
+    close = rival.total >= NEAR_TIE * winner.total
+    return replace(belief, contested=True, rival=rival.last.value) if close or doubted else belief
 
 
 def _latest(supports: list[_Support]) -> Belief:

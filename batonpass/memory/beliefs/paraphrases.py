@@ -5,7 +5,7 @@ are joined only if they take the same side, and all that differs between them is
 """
 
 import re
-from collections.abc import Iterable
+from functools import lru_cache
 
 from batonpass.memory.words import located, stem, words
 
@@ -25,7 +25,8 @@ def stance(text: str) -> tuple[bool, tuple[str, ...]]:
     return against, tuple(token for token in spelt if token not in _FILLER and token not in ".,!;'")
 
 
-def rewordings(texts: Iterable[str]) -> dict[str, str]:
-    """Maps each text to the first, in alphabetical order, of those that say the same."""
-    first: dict[object, str] = {}
-    return {text: first.setdefault(said if (said := stance(text))[1] else text, text) for text in sorted(set(texts))}
+@lru_cache(maxsize=50_000)
+def sides(text: str) -> tuple[str, str]:
+    """A name that a text shares with its rewordings, and the name of its opposite."""
+    against, matter = stance(text)
+    return (f"{against} {' '.join(matter)}", f"{not against} {' '.join(matter)}") if matter else (text, "")

@@ -1,23 +1,23 @@
-"""One user's beliefs, derived once and kept until their observations change."""
+"""One user's beliefs. Each key's are derived once, and kept until its observations change."""
 
+import math
 import re
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import structlog
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
-from batonpass.memory.beliefs.derivation import Belief, Observation, derive, faded, identity, standing
+from batonpass.memory.beliefs import scopes
+from batonpass.memory.beliefs.derivation import Belief, Observation, Where, faded, identity, standing
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.memory.beliefs.paraphrases import rewordings
 from batonpass.memory.embedding import Embedder, Vectors
-from batonpass.protocol.keys import OTHER, Schema
+from batonpass.protocol.keys import OTHER, KeySpec, Schema
 from batonpass.protocol.values import Json
 from batonpass.store import facts, observations
 from batonpass.store.database import Database
@@ -26,7 +26,6 @@ log = structlog.get_logger(__name__)
 
 SCHEMA_FACT = "schema"
 _CACHED_OBSERVATIONS = 200_000
-_FIELDS = itemgetter(*(observations.COLUMNS.index(item.name) for item in fields(Observation)))
 
 
 def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
@@ -36,75 +35,129 @@ def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
 
 def sensitive_mask(connection: Connection, user: str) -> Mask:
     """For every sensitive value of a user's, without deriving their beliefs."""
-    schema = Schema(keys=facts.get(connection, SCHEMA_FACT) or {})
-    return mask_of(schema, [Observation(*_FIELDS(row)) for row in observations.of(connection, user, schema.sensitive)])
+    schema, owners = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}), observations.lineage(connection, user)
+    rows: list[Any] = [row for owner in owners for row in observations.of(connection, owner.user_id, schema.sensitive)]
+    return mask_of(schema, [Observation(*row) for row in rows])
+
+
+@dataclass
+class _Key:
+    """One owner's observations of one key."""
+
+    name: str
+    observed: list[Observation] = field(default_factory=list)
+    _derived: tuple[KeySpec, float, list[Belief]] | None = None  # And until when they hold.
+
+    @cached_property
+    def _runs(self) -> set[str]:
+        return {observation.only_run for observation in self.observed if observation.only_run}
+
+    def beliefs(self, spec: KeySpec, now: float, run: str | None) -> list[Belief]:
+        if run in self._runs:
+            return scopes.derive_all(self.name, spec, self.observed, now, run)
+        if not (self._derived and self._derived[0] == spec and now < self._derived[1]):
+            until = min((o.expires for o in self.observed if o.expires and o.expires > now), default=math.inf)
+            self._derived = spec, until, scopes.derive_all(self.name, spec, self.observed, now, None)
+        return self._derived[2]
+
+
+@dataclass(frozen=True)
+class _Owner:
+    """A user, or a team or brand above them."""
+
+    name: str
+    stamp: str = ""
+    stamps: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, _Key] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, rows: Iterable[Any], stamp: str = "", stamps: dict[str, str] | None = None) -> "_Owner":
+        owner = cls(name, stamp, stamps or {})
+        for observation in (Observation(*row) for row in rows):
+            if observation.key not in owner.keys:
+                owner.keys[observation.key] = _Key(observation.key)
+            owner.keys[observation.key].observed.append(observation)
+        return owner
 
 
 @dataclass
 class Profile:
     user: str
     schema: Schema
-    stamp: str | None = None
-    observed: dict[str, list[Observation]] = field(default_factory=dict)  # By key.
-    vectors: dict[str, Vectors] = field(default_factory=dict)  # Of free preferences.
+    owners: list[_Owner] = field(default_factory=list)
+    as_of: float | None = None
+    vectors: dict[str, Vectors] | None = None  # Of free preferences, once they have been asked for.
     _masks: dict[tuple[str, ...], Mask] = field(default_factory=dict)
 
     @cached_property
     def size(self) -> int:
-        return 1 + sum(map(len, self.observed.values()))
+        return 1 + sum(len(key.observed) for owner in self.owners for key in owner.keys.values())
 
     @cached_property
-    def _aliases(self) -> dict[str, str]:
-        return rewordings(identity(o.value) for o in self.observed.get(OTHER, []) if isinstance(o.value, str))
+    def keys(self) -> list[str]:
+        return sorted({key for owner in self.owners for key in owner.keys})
 
-    def _derive(self, key: str, run: str | None) -> list[Belief]:
-        return derive(self.schema.spec(key), self._in_force(key, run), self._aliases if key == OTHER else {})
+    def observed(self, key: str) -> list[tuple[str, Observation]]:
+        """Each with its owner."""
+        return [(owner.name, o) for owner in self.owners if key in owner.keys for o in owner.keys[key].observed]
 
-    def _in_force(self, key: str, run: str | None) -> list[Observation]:
-        return [observation for observation in self.observed.get(key, []) if observation.only_run in (None, run)]
+    def _levels(self, key: str, run: str | None = None) -> list[list[Belief]]:
+        spec, now, levels = self.schema.spec(key), self.as_of or time.time(), []
+        for owner in self.owners:
+            found = [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)] if key in owner.keys else []
+            levels.append(found if owner.name == self.user else [replace(b, inherited=owner.name) for b in found])
+        return levels
 
-    @cached_property
-    def _lasting(self) -> dict[str, list[Belief]]:
-        return {key: self._derive(key, None) for key in sorted(self.observed)}
-
-    @cached_property
-    def _exceptions(self) -> set[tuple[str | None, str]]:
-        return {(o.only_run, key) for key, found in self.observed.items() for o in found if o.only_run}
-
-    def beliefs(self, reads: Iterable[str] | None = None, run: str | None = None) -> list[Belief]:
+    def beliefs(
+        self, reads: Iterable[str] | None = None, run: str | None = None, where: Where | None = None
+    ) -> list[Belief]:
         """Those that `reads` gives, or all. A run also has what the user asked of it alone."""
-        now = time.time()
         return [
-            faded(belief, self.schema.spec(key), now)
-            for key, lasting in self._lasting.items()
+            belief
+            for key in self.keys
             if reads is None or self.schema.allows(reads, key)
-            for belief in (self._derive(key, run) if (run, key) in self._exceptions else lasting)
+            for belief in scopes.holding(self.schema.spec(key), self._levels(key, run), where or {})
         ]
 
-    def similarity(self, preference: Belief, vector: Vectors) -> float:
-        own = self.vectors.get(identity(preference.value))
-        return 0 if own is None else float(own @ vector)
+    def everywhere(self, key: str | None = None) -> list[Belief]:
+        """Those that hold in any context at all."""
+        found = []
+        for name in [key] if key else self.keys:
+            spec, levels = self.schema.spec(name), self._levels(name)
+            contexts = {tuple(sorted(belief.where.items())) for beliefs in levels for belief in beliefs}
+            found += [
+                b
+                for where in sorted(contexts)
+                for b in scopes.holding(spec, levels, dict(where))
+                if b.where == dict(where)
+            ]
+        return found
 
     def counted(self, key: str) -> set[str]:
-        """The ids of the observations that nothing has withdrawn or replaced."""
-        live = standing(self.schema.spec(key), self._in_force(key, None), self._aliases if key == OTHER else {})
-        return {observation.id for found in live.values() for observation in found}
+        """The ids of the observations that are in force, and that nothing has withdrawn or replaced."""
+        return {
+            observation.id
+            for owner in self.owners
+            for context in scopes.by_context(owner.keys.get(key, _Key(key)).observed, self.as_of or time.time(), None)
+            for found in standing(self.schema.spec(key), context, free=key == OTHER).values()
+            for observation in found
+        }
 
     def mask(self, reads: Iterable[str] = ()) -> Mask:
         """For every value that a sensitive key outside `reads` has ever had."""
-        hidden = tuple(key for key in self.schema.sensitive if key in self.observed and key not in reads)
+        hidden = tuple(key for key in self.schema.sensitive if key in self.keys and key not in reads)
         if hidden not in self._masks:
-            self._masks[hidden] = mask_of(self.schema, [o for key in hidden for o in self.observed[key]])
+            self._masks[hidden] = mask_of(self.schema, [o for key in hidden for _, o in self.observed(key)])
         return self._masks[hidden]
 
     @cached_property
     def withdrawn(self) -> Mask:
         """For the values that were retracted, and the words in which they had been given."""
         gone: list[Json] = []
-        for key, found in self.observed.items():
-            if any(o.kind in ("retracted", "unset") for o in found):
-                counted, held = self.counted(key), {identity(belief.value) for belief in self._lasting[key]}
-                dropped = [o for o in found if o.id not in counted and identity(o.value) not in held]
+        for key in self.keys:
+            if any(o.withdraws for _, o in self.observed(key)):
+                counted, held = self.counted(key), {identity(belief.value) for belief in self.everywhere(key)}
+                dropped = [o for _, o in self.observed(key) if o.id not in counted and identity(o.value) not in held]
                 gone += [[o.value, o.quote] for o in dropped if not o.only_run]
         return Mask(gone)
 
@@ -131,29 +184,40 @@ class Profiles:
 
     async def of(self, user: str) -> Profile:
         known = self._cache.get(user)
-        if self._own is not None and (known and known.stamp) == await self._database.peek(observations.stamp, user):
+        owners = {owner.name: owner for owner in known.owners} if known else {}
+
+        def is_current(lineage: list[Any]) -> bool:
+            return [(row.user_id, row.stamp) for row in lineage] == [(o.name, o.stamp) for o in owners.values()]
+
+        if self._own is not None and is_current(await self._database.peek(observations.lineage, user)):
             return self._keep(known or Profile(user, self._own))
 
-        def load(connection: Connection) -> tuple[Profile, list[Row[Any]]]:
-            schema, stamp = self._schema(connection), observations.stamp(connection, user)
-            if known and known.stamp == stamp and known.schema is schema:
-                return known, []
-            profile, free = Profile(user, schema, stamp), []
-            for row in observations.of(connection, user) if stamp else []:
-                observation = Observation(*_FIELDS(row))
-                profile.observed.setdefault(observation.key, []).append(observation)
-                free += [row] if observation.key == OTHER and isinstance(observation.value, str) else []
+        def load(connection: Connection) -> Profile:
+            schema, lineage = self._schema(connection), observations.lineage(connection, user)
+            if known and is_current(lineage) and known.schema is schema:
+                return known
+            profile = Profile(user, schema, [_brought_up(connection, row, owners.get(row.user_id)) for row in lineage])
             profile.beliefs()  # Derived here, off the event loop.
-            return profile, free
+            return profile
 
-        profile, free = await self._database.read(load)
-        if free:
-            profile.vectors = await self._vectors(user, free)
-        return self._keep(profile)
+        return self._keep(await self._database.read(load))
+
+    async def whole(self, user: str, *, key: str | None = None, as_of: float | None = None) -> Profile:
+        """With every observation, spent or not, that had been made by some time."""
+
+        def load(connection: Connection) -> Profile:
+            profile = Profile(user, self._schema(connection), as_of=as_of)
+            for name in (row.user_id for row in observations.lineage(connection, user)):
+                rows = observations.of(connection, name, [key] if key else None, spent=True)
+                profile.owners.append(_Owner.of(name, (row for row in rows if as_of is None or row.at <= as_of)))
+            profile.beliefs()
+            return profile
+
+        return await self._database.read(load)
 
     def _keep(self, profile: Profile) -> Profile:
         self.drop(profile.user)
-        if profile.stamp:
+        if profile.owners:
             self._cache[profile.user] = profile
             self._cached += profile.size
         while self._cached > _CACHED_OBSERVATIONS and len(self._cache) > 1:
@@ -164,9 +228,22 @@ class Profiles:
         if profile := self._cache.pop(user, None):
             self._cached -= profile.size
 
-    async def _vectors(self, user: str, rows: list[Row[Any]]) -> dict[str, Vectors]:
-        """Free preferences are embedded when they are first read, which keeps a model out of the commit."""
+    async def similarities(self, profile: Profile, text: str) -> dict[str, float]:
+        """Of each free preference to a text. Embedding them only now keeps a model out of commits."""
+        if OTHER not in profile.keys:
+            return {}
+        if profile.vectors is None:
+            profile.vectors = {
+                said: vector for o in profile.owners for said, vector in (await self._vectors(o.name)).items()
+            }
+        [wanted] = await self._embedder.embed([text])
+        return {said: float(vector @ wanted) for said, vector in profile.vectors.items()}
+
+    async def _vectors(self, user: str) -> dict[str, Vectors]:
         name = self._embedder.name
+        rows = [
+            row for row in await self._database.read(observations.vectors, user, OTHER) if isinstance(row.value, str)
+        ]
         stored = {row.id: row.vector for row in rows if row.embedder == name}
         if missing := [row for row in rows if row.id not in stored]:
             made = await self._embedder.embed([row.value for row in missing])
@@ -177,10 +254,8 @@ class Profiles:
 
     async def by_relevance(self, profile: Profile, beliefs: list[Belief], task: str) -> list[Belief]:
         """Typed beliefs first, then free preferences from the nearest in meaning to a task."""
-        if not profile.vectors:
-            return beliefs
-        [wanted] = await self._embedder.embed([task])
-        return sorted(beliefs, key=lambda belief: -profile.similarity(belief, wanted) if belief.key == OTHER else -2)
+        alike = await self.similarities(profile, task)
+        return sorted(beliefs, key=lambda belief: -alike.get(identity(belief.value), 0) if belief.key == OTHER else -2)
 
     async def log_reads(self, of: Profile, keys: Collection[str], reader: str, run: str | None = None) -> list[str]:
         """Records that the sensitive ones among some keys were read, and returns them."""
@@ -188,3 +263,15 @@ class Profiles:
             log.debug("sensitive keys read", keys=sensitive, reader=reader)
             await self._database.write(observations.log_reads, of.user, sensitive, reader, run)
         return sensitive
+
+
+def _brought_up(connection: Connection, row: Any, known: _Owner | None) -> _Owner:
+    """Reads only the keys that have changed."""
+    if known and known.stamp == row.stamp:
+        return known
+    stamps = observations.stamps_of(row)
+    if not (known and stamps and known.stamps.get(observations.ALL_KEYS) == stamps[observations.ALL_KEYS]):
+        return _Owner.of(row.user_id, observations.of(connection, row.user_id), row.stamp, stamps)
+    changed = [key for key, stamp in stamps.items() if known.stamps.get(key) != stamp]
+    fresh = _Owner.of(row.user_id, observations.of(connection, row.user_id, changed), row.stamp, stamps)
+    return replace(fresh, keys=known.keys | fresh.keys)

@@ -1,17 +1,17 @@
 """The half of `Memory` that holds beliefs: stating, reading and explaining them, within a grant."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation
+from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, limits
 from batonpass.memory.beliefs.profiles import Profiles
-from batonpass.memory.beliefs.validation import check_key, typed
+from batonpass.memory.beliefs.validation import check_key, checked_context, typed
 from batonpass.memory.search.knowledge import began
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
@@ -35,6 +35,16 @@ class Evidence:
     context: str
     quote: str
     standing: str
+    voice: Voice | None = None
+    wish: bool = False
+    where: Where = field(default_factory=dict, hash=False)
+    expires: datetime | None = None
+    inherited: str | None = None
+
+    @property
+    def scope(self) -> str:
+        """Its standing, and how far it reaches, for people."""
+        return ", ".join([self.standing, *["wish"] * self.wish, *limits(self.where, self.expires, self.inherited)])
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,26 @@ def seconds(at: datetime | None) -> float:
     return time.time() if at is None else at.replace(tzinfo=at.tzinfo or UTC).timestamp()
 
 
+def expiry(expires: datetime | timedelta | None, at: float) -> float | None:
+    """A duration counts from the observation."""
+    until = (
+        at + expires.total_seconds()
+        if isinstance(expires, timedelta)
+        else None
+        if expires is None
+        else seconds(expires)
+    )
+    if until is not None and until <= at:
+        raise InputError(
+            f"`expires` ({_time(until):%Y-%m-%d %H:%M}) is not after the observation ({_time(at):%Y-%m-%d %H:%M})."
+        )
+    return until
+
+
+def _time(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
 class UserModel:
     database: Database
     profiles: Profiles
@@ -85,6 +115,8 @@ class UserModel:
         quote: str = "",
         context: str = "",
         at: datetime | None = None,
+        where: Mapping[str, Json] | None = None,
+        expires: datetime | timedelta | None = None,
     ) -> None:
         """Adds evidence for a value. The same `quote` again, or the same call, adds no confidence."""
         if isinstance(confidence, bool) or not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
@@ -92,53 +124,79 @@ class UserModel:
         check_text("quote", quote, MAX_WORDS_CHARACTERS)
         check_text("context", context, MAX_WORDS_CHARACTERS)
         firm = confidence >= FIRM if firm is None else bool(firm)
-        await self._add(user, key, [("stated", value)], seconds(at), confidence, firm, quote, context)
+        like = Observation("", key, None, "stated", confidence, firm, when := seconds(at), context=context, quote=quote)
+        await self._add(user, replace(like, expires=expiry(expires, when)), [("stated", value)], where)
 
-    async def set(self, user: str, key: str, *values: Json) -> None:
+    async def set(
+        self,
+        user: str,
+        key: str,
+        *values: Json,
+        where: Mapping[str, Json] | None = None,
+        expires: datetime | timedelta | None = None,
+    ) -> None:
         """States a firm rule, in place of any earlier one. Nothing that is observed can override it."""
         self._unrestricted("set a rule")
         check_key(key)
         if not values or (len(values) > 1 and not (await self.profiles.schema()).spec(key).many):
             raise InputError(f"{key} needs {'exactly one value' if values else 'a value'}.")
-        await self._add(user, key, [("set", value) for value in values], time.time(), 1, True)
+        like = Observation("", key, None, "set", 1, True, now := time.time(), expires=expiry(expires, now))
+        await self._add(user, like, [("set", value) for value in values], where)
 
-    async def correct(self, user: str, key: str, value: Json, *, was: Json = None, firm: bool = False) -> None:
+    async def correct(
+        self,
+        user: str,
+        key: str,
+        value: Json,
+        *,
+        was: Json = None,
+        firm: bool = False,
+        where: Mapping[str, Json] | None = None,
+    ) -> None:
         """Replaces a key's value at once, even a rule's. Of a key with several, `was` names the one."""
         self._unrestricted("correct a belief")
         check_key(key)
         if was is None and (await self.profiles.schema()).spec(key).many:
             raise InputError(f"{key} holds several values, so say which one it was.")
-        await self._add(user, key, [("unset", was), ("corrected", value)], time.time(), 0.95, firm)
+        like = Observation("", key, None, "corrected", 0.95, firm, time.time())
+        await self._add(user, like, [("unset", was), ("corrected", value)], where or {})
 
-    async def retract(self, user: str, key: str, value: Json = None) -> None:
-        """Withdraws one value, or all of a key's. An agent cannot withdraw a rule."""
-        await self._add(user, key, [("retracted" if self.grant else "unset", value)], time.time(), 1, False)
+    async def retract(
+        self, user: str, key: str, value: Json = None, *, where: Mapping[str, Json] | None = None
+    ) -> None:
+        """Withdraws one value, or all of a key's, in one context or else in all. An agent cannot withdraw a rule."""
+        kind: Kind = "retracted" if self.grant else "unset"
+        await self._add(user, Observation("", key, None, kind, 1, False, time.time()), [(kind, value)], where)
+
+    async def link(self, user: str, parent: str | None) -> None:
+        """Makes a user a member of a team or a brand, whose beliefs they inherit. None unlinks them."""
+        self._unrestricted("link users")
+        check_user(user)
+        if parent is not None and (problem := bad_name(parent)):
+            raise InputError(f"parent: {problem}")
+        await self.database.write(observations.link, user, parent)
 
     async def _add(
-        self,
-        user: str,
-        key: str,
-        said: Sequence[tuple[Kind, Json]],
-        at: float,
-        confidence: float,
-        firm: bool,
-        quote: str = "",
-        context: str = "",
+        self, user: str, like: Observation, said: Sequence[tuple[Kind, Json]], where: Mapping[str, Json] | None
     ) -> None:
         check_user(user)
-        check_key(key)
+        check_key(key := like.key)
         since, schema, step = began(), await self.profiles.schema(), CURRENT.get()
         if self.grant and not schema.allows(self.grant.writes, key):
             how = " A sensitive key must be named in full." if schema.spec(key).sensitive else ""
             raise RefusedError(f"{self._agent} has no grant to write {key}.{how}")
         source = self._agent or (f"{step.pipeline}.{step.state}" if step else "program")
+        # An agent passes on what its user has said.
+        wish = bool(self.grant and step and step._attempt and not step._attempt.trusts_user(key))
+        voice: Voice = "user" if self.grant else "reviewer" if self._agent else "operator"
+        like = replace(
+            like, source=source, voice=voice, wish=wish, firm=like.firm and not wish, where=checked_context(where)
+        )
         rows = []
         for kind, value in said:
             if value is not None or kind not in ("unset", "retracted"):
                 value = typed(key, schema.spec(key), value)
-            rows.append(
-                asdict(Observation(uuid4().hex, key, value, kind, confidence, firm, at, source, context, quote))
-            )
+            rows.append(asdict(replace(like, id=uuid4().hex, kind=kind, value=value)))
 
         def save(connection: Connection) -> None:
             require_present(connection, user, since)
@@ -146,36 +204,46 @@ class UserModel:
 
         await self.database.write(save)
 
-    async def beliefs(self, user: str) -> list[Belief]:
+    async def beliefs(
+        self, user: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
+    ) -> list[Belief]:
+        """Those that hold in a context, or else the general ones. In a Task, the context is its run's unless given."""
         check_user(user)
-        profile = await self.profiles.of(user)
-        found = profile.beliefs(self.grant.reads if self.grant else None)
+        step = CURRENT.get()
+        context = step._attempt.where if where is None and step and step._attempt else checked_context(where)
+        profile = await (self.profiles.of(user) if at is None else self.profiles.whole(user, as_of=seconds(at)))
+        found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
         await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
         return found
 
-    async def why(self, user: str, key: str) -> Why:
-        """A key's beliefs with their arithmetic, and every observation of it, oldest first."""
+    async def why(
+        self, user: str, key: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
+    ) -> Why:
+        """A key's beliefs in one context or in all, with their arithmetic, and every observation, oldest first."""
         self._unrestricted("read evidence")
         check_user(user)
         check_key(key)
-        profile = await self.profiles.of(user)
+        profile = await self.profiles.whole(user, key=key, as_of=None if at is None else seconds(at))
         counted, seen, evidence = profile.counted(key), set(), []
-        for o in sorted(profile.observed.get(key, []), key=lambda o: (o.at, o.id)):
-            mark = (str(o.value).casefold(), o.evidence)
-            if o.only_run or o.kind in ("unset", "retracted"):
+        for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
+            mark = (owner, str(o.value).casefold(), o.evidence, str(o.where))
+            if o.only_run or o.withdraws:
                 standing = "for one run only" if o.only_run else "withdrawal"
             elif o.id not in counted:
-                standing = "replaced or withdrawn"
+                standing = "expired" if o.expires and o.expires <= seconds(at) else "replaced or withdrawn"
             else:
                 standing = "a repeat" if mark in seen else "counted"
                 seen.add(mark)
-            at = datetime.fromtimestamp(o.at, UTC)
-            evidence.append(Evidence(o.value, o.kind, o.confidence, o.firm, at, o.source, o.context, o.quote, standing))
+            said = Evidence(
+                o.value, o.kind, o.confidence, o.firm, _time(o.at), o.source, o.context, o.quote, standing, o.voice
+            )
+            scope: dict[str, Json] = {"where": o.where or {}, "expires": o.expires and _time(o.expires)}
+            evidence.append(replace(said, wish=bool(o.wish), inherited=None if owner == user else owner, **scope))
         reads = await self.database.read(observations.reads_of, user, key, _READS_SHOWN)
         await self.profiles.log_reads(profile, [key] if evidence else [], self._agent or "program")
-        spec = profile.schema.spec(key)
-        read = [{"reader": row.reader, "run": row.run, "at": datetime.fromtimestamp(row.at, UTC)} for row in reads]
-        return Why(key, spec.merge, profile.beliefs([key]), evidence, read)
+        read = [{"reader": row.reader, "run": row.run, "at": _time(row.at)} for row in reads]
+        beliefs = profile.everywhere(key) if where is None else profile.beliefs([key], where=checked_context(where))
+        return Why(key, profile.schema.spec(key).merge, beliefs, evidence, read)
 
     def _unrestricted(self, action: str) -> None:
         if self.grant:

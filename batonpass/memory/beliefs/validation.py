@@ -1,14 +1,17 @@
 """Whether a value fits its key."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 
 from batonpass.errors import InputError
 from batonpass.memory.beliefs.masking import numbers
+from batonpass.memory.words import fold
 from batonpass.protocol.keys import KEY, KeySpec
-from batonpass.protocol.values import Json, clip, encode, printable, unfit
+from batonpass.protocol.values import Json, bad_name, clip, encode, printable, unfit
 
 MAX_VALUE = 2000
+MAX_CONTEXT = 20
 
 
 def check_key(key: str) -> None:
@@ -46,3 +49,19 @@ def _problem(spec: KeySpec, value: Json) -> str | None:
 
     error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value))
     return error and clip(f"it must have {error.validator} {json.dumps(error.validator_value)}", 300)
+
+
+def context_value(value: Json) -> str:
+    return fold(value if isinstance(value, str) else encode(value))
+
+
+def checked_context(where: Mapping[str, Json] | None) -> dict[str, str] | None:
+    if where is None:
+        return None
+    if not isinstance(where, Mapping) or len(where) > MAX_CONTEXT or unfit(dict(where)):
+        raise InputError(f'`where` is a mapping of up to {MAX_CONTEXT} fields, such as {{"channel": "email"}}.')
+    context = {name: context_value(value) for name, value in where.items() if value is not None}
+    for text in (*context, *context.values()):
+        if problem := bad_name(text):
+            raise InputError(f"In `where`, each name and value {problem}.")
+    return context

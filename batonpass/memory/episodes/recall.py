@@ -19,7 +19,8 @@ _BATCH = 64
 
 def _read(connection: Connection, user: str, profile: Profile, rows: Sequence[Any]) -> list[Episode]:
     sources = list({source for row in rows for source in row.facts["sources"]})
-    present = {*texts.present(connection, user, sources), *(s for s in sources if "#" not in s)}  # Only passages go.
+    ours = {name for row in rows for name in row.facts.get("remembered", [])}  # A tool's own sources never go.
+    present = {*texts.present(connection, user, sources), *(s for s in sources if "#" not in s and s not in ours)}
     return [episode(row, profile, present) for row in rows]
 
 

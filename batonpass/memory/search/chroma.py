@@ -12,7 +12,7 @@ from batonpass.memory.search.index import IndexAwayError, IndexDamagedError
 from batonpass.settings import Settings
 
 _SECONDS = {"read": 3, "write": 120}  # Chroma's client has no timeout of its own.
-_TUNING = {"hnsw": {"space": "cosine", "ef_search": 200}}
+_TUNING = {"hnsw": {"space": "cosine", "ef_search": 200, "ef_construction": 200, "max_neighbors": 32}}
 
 
 class Chroma:

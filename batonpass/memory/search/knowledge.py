@@ -86,7 +86,7 @@ class Knowledge:
     async def add(self, owner: str, paths: Iterable[Path], progress: Progress) -> list[Filed]:
         """A file is known by its full path. Those that have gone from a folder that is added again are removed."""
         given = [path.expanduser().resolve() for path in paths]
-        files = await asyncio.to_thread(_files_in, given)
+        files = await asyncio.to_thread(files_in, given)
         known = await self.database.read(documents.of, owner)
         names, taken = {row.path: row.name for row in known}, {row.name for row in known}
         report = []
@@ -129,8 +129,8 @@ class Knowledge:
         return Filed(row.name, "removed", row.passages)
 
 
-def _files_in(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each with a short name. Hidden files and Services's lock files are passed over."""
+def files_in(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each with a short name. Hidden files and Office's lock files are passed over."""
     found: dict[Path, str] = {}
     for given in paths:
         inside = [] if given.is_dir() else [given]

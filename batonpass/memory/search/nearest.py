@@ -17,6 +17,7 @@ from batonpass.store.database import Database
 
 _BLOCK = 5000
 _CACHE_BYTES = 250_000_000
+_EXACT = 20_000  # Among many look-alikes, a graph index loses the odd one out. Up to here an exact scan is cheap.
 _LAG = 2000  # Texts that the index may be behind by before that counts as degraded.
 _REST_SECONDS = 5  # How long an index that did not answer is left alone.
 
@@ -67,6 +68,8 @@ class Nearest:
                 trouble = "the index is being built" if scope.last - covered > _LAG else None
             except IndexAwayError as error:
                 trouble = str(error)
+        if scope.last > SMALL and scope.size <= _EXACT:
+            covered = 0
         if covered >= scope.last:
             self._scans.pop(scope.id, None)
             return [found], trouble

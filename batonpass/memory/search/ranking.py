@@ -108,7 +108,10 @@ def _surroundings(rows: Sequence[Any], meaning: Scores, words: Scores, has: Any,
 
 
 def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[str, Scores]:
-    at, spoken = np.array([row.at for row in rows]), np.array([row.speaker is not None for row in rows])
+    at, spoken = (
+        np.array([row.at + (row.offset or 0) for row in rows]),
+        np.array([row.speaker is not None for row in rows]),
+    )
     during, soon_after = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
     for start, end in query.periods:
         during |= (start <= at) & (at < end)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ _CANDIDATES = 50  # From vectors and from keywords, in each scope.
 _WITH_NEIGHBOURS = 20
 _POSTINGS = 8000  # Read for one query, rarest words first. Commoner words still count in the ranking.
 _DATED = 80
+_EAST = 14 * 3600  # How much earlier a date can begin for a speaker.
 _EMBED_AT_ONCE = 100  # A scope this small is embedded again on the spot when the model has changed.
 _RERANKED = 40
 
@@ -130,6 +131,7 @@ def _gather(connection: Connection, query: Query, by_scope: dict[int, list[list[
         numbers.update(lookup.neighbours(connection, scope, {n for found in lists for n in found[:_WITH_NEIGHBOURS]}))
         for start, end in query.periods:
             numbers.update(lookup.dated(connection, scope, start, end + LATE, _DATED))
+            numbers.update(lookup.dated(connection, scope, start - _EAST, start, _DATED, zoned=True))
         rows += sorted(lookup.rows(connection, scope, numbers), key=lambda row: row.number)
     now = time.time()
     return [row for row in rows if row.expires is None or row.expires > now]
@@ -159,5 +161,5 @@ def _hit(row: Any, score: float) -> Hit:
         kind=row.kind,
         speaker=row.speaker,
         thread=row.thread or None,
-        at=datetime.fromtimestamp(row.at, UTC),
+        at=datetime.fromtimestamp(row.at, timezone(timedelta(seconds=row.offset or 0))),
     )

@@ -170,7 +170,7 @@ async def _outcome(context: StepContext, result: Json, arguments: dict[str, Json
     except InputError as error:
         problem = f"its result does not fit: {error}"
     if step.kind == "tool":
-        return Produced(kind="output", output=f"The tool ran, but {problem}.")
+        return Produced(kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none")
     if calling.effect == "none":
         raise CodeError("code_failed", f"{calling.activity} ran, but {problem}")
     reason = f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."

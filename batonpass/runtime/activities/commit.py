@@ -39,7 +39,7 @@ def _write(connection: Connection, commit: Commit) -> list[Change] | None:
         return None
     new = journal.commit(connection, commit)
     for change in new:
-        if isinstance(change.event, events.Learned):
+        if isinstance(change.event, events.Learned) and change.event.observations:
             observations.add(connection, user, load(connection, user, change.event.observations))
     recording.record(connection, new)
     return new

@@ -12,9 +12,10 @@ from batonpass.machine.codec import Validators
 from batonpass.machine.compile.typecheck import route_key
 from batonpass.machine.states import Call
 from batonpass.memory.api import Memory
-from batonpass.memory.beliefs.derivation import Belief
+from batonpass.memory.beliefs.derivation import Belief, Where
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.requirements import Findings, check
+from batonpass.memory.beliefs.validation import context_value
 from batonpass.models.registry import Models
 from batonpass.protocol.jobs import Assignment, Host, Job
 from batonpass.protocol.outcomes import Produced
@@ -208,10 +209,15 @@ class StepContext:
         text = text_of(output | {prompting.cites: None} if prompting.cites else output)
         return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: self.code.find(name)(*on)))
 
+    @cached_property
+    def where(self) -> Where:
+        found = {name: self.read(source) for name, source in self.plan.where.items()}
+        return {name: context_value(value) for name, value in found.items() if value is not None}
+
     def beliefs(self, profile: Profile) -> list[Belief]:
         """Those that this step may read."""
         reads = self.step.prompting.grant.reads if self.step.prompting else []
-        return profile.beliefs(reads, self.job.run.key) if reads else []
+        return profile.beliefs(reads, self.job.run.key, self.where) if reads else []
 
     def ask(
         self,

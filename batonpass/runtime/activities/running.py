@@ -63,6 +63,13 @@ class Running:
         text = render(self._pieces())
         return text and f"{text}\n{DATA_ONLY}"
 
+    def trusts_user(self, key: str) -> bool:
+        return self.context.plan.trusts_user(key)
+
+    @property
+    def where(self) -> dict[str, str]:
+        return self.context.where
+
     def report(self, confidence: float | None, usage: Usage) -> None:
         self.usage += usage
         if confidence is not None:

@@ -33,7 +33,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
         run=run_ref(run),
         plan=run.plan_digest,
         visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None, "notes": notes}),
-        inputs=views.inputs(run, visit, step.needs),
+        inputs=views.inputs(run, visit, views.needs(run, visit)),
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
         past=run.checkpoint.past,

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from batonpass import telemetry
 from batonpass.admission.limiter import Limiter, still_queued
+from batonpass.models.answers import read_object
 from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import provider_of
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import Outcome, Usage
 from batonpass.protocol.values import Json
-from batonpass.runtime.activities.agent.validate import read_object
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.context import StepContext
 

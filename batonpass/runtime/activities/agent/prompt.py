@@ -10,6 +10,7 @@ from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.search import citations
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.working import DATA_ONLY, Kind, Piece, belief_piece, fit, render, share_for_history, tokens
+from batonpass.models.answers import with_confidence
 from batonpass.models.base import Attachment, Request, ToolSpec, Turn
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Briefing, ToolCallRecord
@@ -18,7 +19,6 @@ from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.attachments import open_file
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
-from batonpass.runtime.activities.agent.validate import with_confidence
 from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import text_work
@@ -96,7 +96,7 @@ class _Gathering:
                 self.own(piece.kind, piece.name, self.mask.text(piece.text))
 
         await text_work(100 * len(beliefs), add_all)
-        withheld = {belief.key for belief in profile.beliefs()} - {belief.key for belief in beliefs}
+        withheld = {belief.key for belief in profile.beliefs(where=context.where)} - {belief.key for belief in beliefs}
         self.remarks |= dict.fromkeys(sorted(withheld)[:20], "not in the agent's `reads`")
 
     async def recalled(self) -> None:
@@ -252,6 +252,6 @@ async def prompt_for(context: StepContext, model: ModelClient) -> Prompt:
         # A small model has no cache to lose, and would choose any label that it is offered.
         offered = list(labels.values()) if small or not labels else offered
         request = replace(request, schema=citations.constrain(request.schema, prompting.cites, offered))
-    given = [piece.name for piece in kept if piece and piece.kind in ("beliefs", "requirements")]
+    given = [piece.name for piece in kept if piece and piece.kind in ("beliefs", "wishes", "requirements")]
     sensitive = await context.memory.profiles.log_reads(await context.profile(), given, context.agent, job.run.key)
     return Prompt(request, briefing, labels, sensitive)

@@ -7,13 +7,12 @@ from batonpass.errors import InputError, suggest
 from batonpass.gate.comparing import agreement
 from batonpass.machine import codec
 from batonpass.memory.search import citations
-from batonpass.models import schemas
+from batonpass.models import answers, schemas
 from batonpass.models.base import Reply, Request, ToolCall
 from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import Json, clip, digest, printable, unfit
 from batonpass.runtime.activities import gating, values
-from batonpass.runtime.activities.agent import validate
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
@@ -45,7 +44,7 @@ async def _signals(context: StepContext, model: ModelClient, request: Request, r
     review, signals = context.step.review, {} if reply.likelihood is None else {"tokens": reply.likelihood}
     if review is None or review.samples == 1:
         return signals
-    agreed, read = 0.0, validate.read_object if request.schema else validate.read_text
+    agreed, read = 0.0, answers.read_object if request.schema else answers.read_text
     for _ in range(review.samples - 1):
         with suppress(InputError):  # An answer that is not even JSON agrees with nothing.
             agreed += agreement(read(reply), read(await model.ask(request)), review.matters)
@@ -59,7 +58,7 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     exact = bool(kind) and codec.has_decimals(kind)
     answer: Json
     answer, confidence = (
-        (validate.read_text(reply), None) if prompting.plain else validate.read_answer(reply, schema, exact=exact)
+        (answers.read_text(reply), None) if prompting.plain else answers.read_answer(reply, schema, exact=exact)
     )
     cited = []
     if prompting.cites:
@@ -101,7 +100,7 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
         parameters = context.code.parameters(tools[asked.tool])
         exact = parameters is not None and codec.has_decimals(parameters)
         arguments = (
-            validate.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
+            answers.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
         )
         if problem := unfit(arguments):
             raise InputError(problem)
@@ -117,7 +116,7 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
 
 def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
     place = parse(
-        ReadResult, validate.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
+        ReadResult, answers.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
     )
     if not any(earlier.number == place.call and not earlier.answered for earlier in context.job.visit.exchanges):
         raise InputError(f"there is no result of a call {place.call}")

@@ -1,4 +1,4 @@
-"""Runs' pasts and parents, streamed text, and which execution took a decision."""
+"""Runs' pasts and parents, streamed text, and whose word an observation is, where and for how long."""
 
 from typing import Any
 
@@ -15,6 +15,24 @@ def upgrade() -> None:
     for name in ("parent", "parent_key", "parent_visit"):
         op.add_column("batonpass_runs", sa.Column(name, sa.Text()))
     op.create_index("batonpass_runs_parent_key", "batonpass_runs", ["parent_key"])
+    added: dict[str, Any] = {
+        "voice": sa.Text(),
+        "wish": sa.Boolean(),
+        "where": sa.JSON(),
+        "expires": sa.Double(),
+        "claim": sa.Text(),
+    }
+    for name, kind in added.items():
+        op.add_column("batonpass_observations", sa.Column[Any](name, kind))
+    op.add_column("batonpass_observations", sa.Column("spent", sa.Boolean(), nullable=False, server_default=sa.false()))
+    for last in ("key", "claim"):
+        op.create_index(
+            f"batonpass_observations_user_id_spent_{last}", "batonpass_observations", ["user_id", "spent", last]
+        )
+    op.add_column("batonpass_profiles", sa.Column("stamps", sa.JSON()))
+    op.add_column("batonpass_profiles", sa.Column("parent", sa.Text()))
+    op.create_index("batonpass_profiles_parent", "batonpass_profiles", ["parent"])
+    op.add_column("batonpass_texts", sa.Column("offset", sa.Integer()))
     _table("entries", ["user_id", "id"], sa.Column("parent", sa.Text()), *_texts("run"), _json("entry"))
     op.create_index("batonpass_entries_run", "batonpass_entries", ["run"])
     _table("drafts", ["run", "visit"], *_texts("user_id", "state", "stream", "text"))

@@ -1,0 +1,60 @@
+"""`memory import`: learning from files of past conversations."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from batonpass.cli.common import AsJson, Encoding, asynchronous, print_json, say
+from batonpass.cli.memory import User, opened
+from batonpass.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command("import")
+@asynchronous
+async def import_transcripts(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Transcripts, or folders of them.")],
+    user: User,
+    speaker: Annotated[str | None, typer.Option(help="The user's name in the transcripts.")] = None,
+    model: Annotated[str | None, typer.Option(help="With `none`, sentences are only picked.")] = None,
+    encoding: Encoding = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn from past conversations, each under its own date. Importing one again adds nothing."""
+    from batonpass.memory.search.knowledge import files_in
+    from batonpass.reading.text import decode, read_bytes
+
+    report: list[dict[str, Any]] = []
+    async with opened() as memory:
+        for path in sorted(files_in(paths), key=_date):
+            try:
+                text = decode(read_bytes(path), encoding)
+                lesson = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
+                report.append(
+                    {
+                        "path": str(path),
+                        "learned": len(lesson.observations) if lesson.understood else None,
+                        "problems": lesson.dropped,
+                    }
+                )
+            except InputError as error:
+                report.append({"path": str(path), "learned": None, "problems": [str(error)]})
+            if not as_json:
+                learned, problems = report[-1]["learned"] or "nothing", "; ".join(report[-1]["problems"])
+                say(f"{path}: {learned} learned. {problems}".rstrip())
+    if as_json:
+        print_json(report)
+    raise typer.Exit(any(item["learned"] is None for item in report))
+
+
+def _date(path: Path) -> datetime:
+    """For turns that have no date of their own: the one in the file's name, or else when it was last changed."""
+    with suppress(ValueError):
+        if named := re.search(r"(?<!\d)(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)", path.name):
+            return datetime(int(named[1]), int(named[2]), int(named[3]), tzinfo=UTC)
+    return datetime.fromtimestamp(path.stat().st_mtime if path.exists() else 0, UTC)
