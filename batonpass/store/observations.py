@@ -105,9 +105,8 @@ def link(connection: Connection, user: str, parent: str | None) -> None:
     lock(connection, "links")
     above = [row.user_id for row in lineage(connection, parent)] if parent else []
     if user in (parent, *above):
-        raise InputError(
-            f"That would make a cycle: {' belongs to '.join([user, *(above[: above.index(user) + 1] if user in above else [user])])}."
-        )
+        circle = [user, *(above[: above.index(user) + 1] if user in above else [user])]
+        raise InputError(f"That would make a cycle: {' belongs to '.join(circle)}.")
     if len(above) >= MAX_DEPTH:
         raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
     for name in filter(None, (user, parent)):

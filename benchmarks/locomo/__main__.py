@@ -92,9 +92,8 @@ async def main(folder, fit, reranker):
             if reranker:
                 started = time.perf_counter()
                 rankings["ours, reranked"] = await ours(await opened(reranker=reranker), user, conversation)
-                print(
-                    f"reranked: {(time.perf_counter() - started) / len(conversation['questions']) * 1000:.0f} ms a search"
-                )
+                each = (time.perf_counter() - started) / len(conversation["questions"])
+                print(f"reranked: {each * 1000:.0f} ms a search")
             for name, ranking in rankings.items():
                 scores.setdefault(name, ([], []))[user not in TUNING].extend(recall(conversation, ranking))
     for name, (tuned, held_out) in scores.items():
