@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -45,6 +45,15 @@ class Extracted(BaseModel):
 class Record(BaseModel):
     fields: dict[str, Extracted]
     doubts: list[str] = []
+
+    @field_validator("fields")
+    @classmethod
+    def _typed(cls, fields: dict[str, Extracted]) -> dict[str, Extracted]:
+        """What a reviewer types must fit `Reading`, as what an agent read did."""
+        given = {name: {"quote": "", "value": field.value} for name, field in fields.items() if field.value is not None}
+        for name, stated in Reading.model_validate(given).model_dump(mode="json", exclude_none=True).items():
+            fields[name].value = stated["value"]
+        return fields
 
 
 def _plain(text: object) -> str:

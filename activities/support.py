@@ -15,6 +15,7 @@ class Order(BaseModel):
     id: str
     user: str
     amount: Decimal
+    currency: str = "USD"
     description: str = ""
 
 

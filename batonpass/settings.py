@@ -81,6 +81,8 @@ class Settings(BaseSettings):
     reranker: str | None = None
     attach_files: bool = True
     console_url: str | None = None
+    api_origins: Names = []
+    api_per_minute: int = Field(1200, ge=1)
     temporal_ui_url: str | None = None
     webhook_url: Secret = None
     webhook_format: Literal["slack", "json"] | None = None

@@ -27,7 +27,9 @@ DOCUMENTS = Machine(input=Upload, result="file", states={
             output=Reading, sees=["item.text"], on_failure="skip",
         ),
     }),
-    "reconcile": Task(reconcile, sees=["split", "read"], effect="none", review=Review(when=doubtful), then="file"),
+    "reconcile": Task(
+        reconcile, sees=["split", "read"], effect="none", review=Review(when=doubtful, shows=[]), then="file",
+    ),
     "file": Task(Documents.file, sees=["input.file", "reconcile"], effect="idempotent", then=END),
 })
 # fmt: on

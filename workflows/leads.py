@@ -26,7 +26,7 @@ LEADS = Machine(input=Lead, trusts=[], states={
     ),
     "qualify": Agent(
         f"Judge the lead by our criteria.\n{CRITERIA}", output=Qualification, sees=["input", "research"],
-        review=Review(below=0.7, matters=["verdict"]), then="record",
+        review=Review(below=0.7, matters=["verdict"], recheck=True), then="record",
     ),
     "record": Task(Crm.record, sees=["input", "qualify"], effect="idempotent", then=END),
 })

@@ -71,6 +71,13 @@ def order_id(payment: Payment) -> list[str]:
     return [payment.user, payment.order]
 
 
+def owed(payment: Payment, order: Order | None) -> str | None:
+    assert order is not None
+    if not 0 < payment.amount <= order.amount:
+        return f"A refund must be above 0, and at most the order's {order.amount} {order.currency}."
+    return "A refund has at most two decimals." if payment.amount != round(payment.amount, 2) else None
+
+
 def large(payment: Payment) -> str | None:
     return f"Refunds above {APPROVAL_ABOVE} need approval." if payment.amount > APPROVAL_ABOVE else None
 
@@ -96,26 +103,29 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
         "assess": Agent(
             "Decide by our refund policy, which is in the passages, what this customer is owed.",
             output=Assessment, sees=["input.message", "order"], recall=Recall("input.message"),
-            review=Review(below=0.7), then=Route("refund", none="answer", otherwise="pay"),
+            review=Review(below=0.7, recheck=True), then=Route("refund", none="answer", otherwise="pay"),
         ),
         "pay": Task(
-            Shop.refund, args=price, once=order_id, effect="idempotent",
-            approve=Review(when=large, to="finance", rejected="answer"), then="answer",
+            Shop.refund, args=price, once=order_id, precondition=owed, effect="idempotent", then="answer",
+            approve=Review(
+                when=large, to="finance", shows=["order", "assess"], editable=["payment.amount"], rejected="answer",
+            ),
         ),
         "answer": speaking(
             "Answer the customer's latest message from the passages alone. Escalate if they do not cover it.",
             recall=Recall(asked, episodes=2), writes=CUSTOMER, learns=["input.message", "reply?"],
-            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="specialist",
+            review=Review(max_error=0.05, matters=["text", "next"], learn=False, recheck=True), on_failure="specialist",
             then=Route("next", send="send", escalate="specialist", close="reply"),
         ),
         "specialist": speaking(
             "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
-            recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], review=Review(below=0.7), on_failure="person",
+            recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], on_failure="person",
+            review=Review(below=0.7, recheck=True),
             then=Route("next", send="send", escalate="person", close="reply"),
         ),
         "person": Task(
             Handovers.prepare, sees=["input.message", "reply.text?", "specialist.text?"], effect="none",
-            review=Review(to="support"), then="send",
+            review=Review(to="support", shows=["order?", "pay?"], editable=["reply"]), then="send",
         ),
         "send": Task(Shop.reply, args=outgoing, then="reply"),
         "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="answer"),

@@ -1,4 +1,4 @@
-"""`batonpass accounts`: who may sign in to the console."""
+"""`batonpass accounts`: who may sign in to the console, or call the HTTP API."""
 
 from typing import Annotated, Literal
 
@@ -7,14 +7,14 @@ import typer
 from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_table, say
 from batonpass.errors import InputError, NotFoundError
 
-app = typer.Typer(help="Add, list and revoke the console's accounts.", no_args_is_help=True)
+app = typer.Typer(help="Add, list and revoke accounts and their API tokens.", no_args_is_help=True)
 
 
 @app.command()
 @asynchronous
 async def add(
     name: str,
-    role: Literal["viewer", "reviewer", "admin"] = "reviewer",
+    role: Literal["viewer", "reviewer", "admin", "service"] = "reviewer",
     group: Annotated[
         list[str] | None, typer.Option(help="A group whose reviews they may see. Repeat for more.")
     ] = None,
@@ -34,6 +34,10 @@ async def add(
             accounts.invite, accounts.Account(name.strip(), role, group or [], sensitive)
         )
         link = f"{console_url(client.settings)}/welcome/{token}"
+    if role == "service":
+        return (
+            print_json({"name": name}) if as_json else say(f"Added. `batonpass accounts token {name}` gives a token.")
+        )
     return (
         print_json({"name": name, "link": link})
         if as_json
@@ -56,11 +60,44 @@ async def list_accounts(as_json: AsJson = False) -> None:
 
 @app.command()
 @asynchronous
-async def revoke(name: str, as_json: AsJson = False) -> None:
-    """Delete an account, which signs it out at once."""
-    from batonpass.store import accounts
+async def token(name: str, as_json: AsJson = False) -> None:
+    """Print a new API token, which has the account's rights."""
+    from batonpass.store import tokens
 
     async with connected() as client:
-        if not await client.database.write(accounts.revoke, name):
+        made = await client.database.write(tokens.issue, name)
+    return print_json({"name": name, "token": made}) if as_json else say(f"Keep this. It is shown only once.\n{made}")
+
+
+@app.command("tokens")
+@asynchronous
+async def list_tokens(as_json: AsJson = False) -> None:
+    """List the API tokens, without those of end users."""
+    from datetime import UTC, datetime
+
+    from batonpass.store import tokens
+
+    async with connected() as client:
+        lasting = await client.database.read(tokens.lasting)
+    found = [(t.id, t.account, datetime.fromtimestamp(t.at, UTC).isoformat(timespec="seconds")) for t in lasting]
+    if as_json:
+        return print_json([dict(zip(("id", "name", "made"), row, strict=True)) for row in found])
+    return print_table(("ID", "NAME", "MADE"), found, "No tokens.")
+
+
+@app.command()
+@asynchronous
+async def revoke(
+    name: str,
+    token: Annotated[str | None, typer.Option(metavar="ID", help="Revoke only this token.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete an account and its tokens, which signs it out and ends its streams."""
+    from batonpass.store import accounts, tokens
+
+    async with connected() as client:
+        if token is not None and not await client.database.write(tokens.revoke, name, token):
+            raise NotFoundError(f"{name!r} has no token {token!r}. `batonpass accounts tokens` shows them.")
+        if token is None and not await client.database.write(accounts.revoke, name):
             raise NotFoundError(f"There is no account {name!r}. `batonpass accounts list` shows them.")
-    return print_json({"name": name}) if as_json else say(f"Revoked {name}.")
+    return print_json({"name": name}) if as_json else say(f"Revoked {token or name}.")

@@ -227,9 +227,14 @@ class Client:
         by: str,
         output: Any = ...,
         note: str | None = None,
+        strict: bool = False,
     ) -> None:
-        """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second."""
-        given = {"id": review, "decision": decision, "by": by, "note": note}  # None can be an output.
+        """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second.
+
+        An edit that breaks a requirement opens another review or, if `strict`, is refused.
+        """
+        given: dict[str, Json] = {"id": review, "decision": decision, "by": by, "note": note}
+        given |= {"strict": True} if strict else {}
         payload = _payload("decision", given if output is ... else given | {"output": codec.outgoing(output)})
         read_decision((payload,))
         found = await self._open_review(review)

@@ -8,9 +8,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from batonpass.console.api.app import make_api
 from batonpass.console.pages import health, inbox, review, runs, signing_in, users
-from batonpass.console.security import Guard
-from batonpass.console.session import SignInFirstError, Site, page, redirect
+from batonpass.console.rendering import link
+from batonpass.console.security import API, Guard
+from batonpass.console.session import SignInFirstError, page, redirect
+from batonpass.console.site import Site
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
 
 ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health)]
@@ -20,6 +23,7 @@ def make_app(site: Site) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     app.state.site = site
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount(API, make_api(site))
     for router in ROUTERS:
         app.include_router(router)
     for kind in (SignInFirstError, HTTPException, RequestValidationError, BatonpassError):
@@ -31,11 +35,11 @@ async def _failed(request: Request, error: Exception) -> Response:
     match error:
         case SignInFirstError():
             wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else None
-            return redirect("/login", next=None if wanted == "/" else wanted)
+            return redirect(link("/login", next=None if wanted == "/" else wanted))
         case HTTPException():
             status, message = error.status_code, error.detail
         case RequestValidationError():
-            status, message = 400, "That address is not one of the console's."
+            status, message = 400, "That address is not one of the console's, or a filter in it cannot be read."
         case BatonpassError():
             status = 404 if isinstance(error, NotFoundError) else 503 if isinstance(error, SetupError) else 400
             message = str(error)

@@ -2,26 +2,37 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from batonpass.memory.beliefs.masking import MASK, Mask
-from batonpass.protocol.values import Json, encode
+from batonpass.machine.edits import Path, leads_to_editable
+from batonpass.protocol.values import Json, encode, exact_number, titles_first
 
-_MAX_DEPTH, _MAX_ITEMS = 4, 30
+_MAX_DEPTH, _MAX_ITEMS = 6, 100
+_HINTS = {"date": "A date, as 2030-12-31", "date-time": "A time, as 2030-12-31T17:00:00Z"}
+_NOT_A_NUMBER = "Write a number such as 120.50, with a point for decimals and no commas."
+# Pydantic's messages, which are written for programmers.
+_PLAINER = {
+    r"Input should be a valid (decimal|number).*": _NOT_A_NUMBER,
+    r"Input should be a valid integer.*": "Write a whole number.",
+    r"Input should be a valid date\b.*": "Write a real date, as 2030-12-31.",
+    r"Field required|String should have at least 1 character|Input should be a valid string": "Fill this in.",
+    r"String should match pattern .*": "This is not in the form that is needed.",
+    r"(?:Input|String|List|Value|Decimal input) should (.*?)(?: after validation)?(, not \d+)?": r"This must \1\2.",
+}
 
 
 @dataclass
 class Field:
-    path: tuple[str | int, ...]
-    kind: Literal["group", "text", "prose", "number", "choice", "lines", "json"]
+    path: Path
+    kind: Literal["group", "list", "fixed", "text", "prose", "number", "choice", "lines", "json"]
     original: Json
-    shown: str = ""  # The original as the form holds it, masked.
+    shown: str = ""  # The original as the form holds it.
     optional: bool = False
     hint: str = ""
     options: dict[str, Json] = field(default_factory=dict)
-    fields: list["Field"] = field(default_factory=list)
+    fields: list["Field"] = field(default_factory=list)  # A list's last is blank, for adding an item.
 
     @property
     def name(self) -> str:
@@ -29,40 +40,51 @@ class Field:
         return ".".join(["output", *map(str, self.path)])
 
     def leaves(self) -> list["Field"]:
-        return [leaf for inner in self.fields for leaf in inner.leaves()] if self.kind == "group" else [self]
+        """Those that can be typed in."""
+        if self.kind in ("group", "list", "fixed"):
+            return [leaf for inner in self.fields for leaf in inner.leaves()]
+        return [self]
+
+    def is_changed(self, form: Mapping[str, str]) -> bool:
+        removed = any(name.startswith(f"remove.{self.name}.") for name in form)
+        return removed or any(form.get(leaf.name, leaf.shown) != leaf.shown for leaf in self.leaves())
 
 
-def build(schema: dict[str, Json], value: Json, mask: Mask) -> Field:
+def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None = None) -> Field:
     definitions = schema.get("$defs", {})
 
     def resolved(part: Json) -> Json:
         part = part if isinstance(part, dict) else {}
         return definitions.get(part["$ref"].rpartition("/")[2], {}) | part if "$ref" in part else part
 
-    def make(part: Json, value: Json, path: tuple[str | int, ...]) -> Field:
+    def make(part: Json, value: Json, path: Path) -> Field:
+        if not leads_to_editable(editable, path):
+            return Field(path, "fixed", value)
         part = resolved(part)
         kinds = [resolved(option) for option in part.get("anyOf", [part])]
         real = [kind for kind in kinds if kind.get("type") != "null"] or [{}]
         own = next((kind for kind in real if kind.get("type") == _type_of(value)), real[0])
-        made = Field(
-            path, "json", value, optional=len(real) < len(kinds), hint=part.get("description", "") if path else ""
-        )
+        hint = _HINTS.get(own.get("format"), part.get("description", "") if path else "")
+        made = Field(path, "json", value, optional=len(real) < len(kinds), hint=hint)
         kind, items = own.get("type") or _type_of(value), resolved(own.get("items"))
         if "enum" in own or kind == "boolean":
-            options = (
-                {v if isinstance(v, str) else encode(v): v for v in own["enum"]}
-                if "enum" in own
-                else {"yes": True, "no": False}
-            )
-            made.kind, made.options = "choice", options
-        elif kind in ("string", "number", "integer"):
-            long = kind == "string" and (not value or len(str(value)) > 70 or "\n" in str(value))
-            made.kind = "prose" if long else "text" if kind == "string" else "number"
+            named = {v if isinstance(v, str) else encode(v): v for v in own.get("enum", [])}
+            made.kind, made.options = "choice", named or {"yes": True, "no": False}
+        elif kind in ("number", "integer") or (kind == "string" and real[0].get("type") == "number"):  # A Decimal.
+            made.kind = "number"
+        elif kind == "string":
+            long = (len(path) < 2 and not value) or len(str(value)) > 70 or "\n" in str(value)
+            made.kind = "prose" if long else "text"
         elif kind == "array" and items.get("type") == "string" and not any("\n" in str(item) for item in value or []):
             made.kind = "lines"
-        elif len(path) < _MAX_DEPTH and (inner := _parts(own, items, value, made.optional)):
+        elif len(path) < _MAX_DEPTH and kind == "array" and len(value or []) <= _MAX_ITEMS and "prefixItems" not in own:
+            made.kind, made.fields = (
+                "list",
+                [make(items, v, (*path, at)) for at, v in enumerate([*(value or []), None])],
+            )
+        elif len(path) < _MAX_DEPTH and kind == "object" and (inner := _parts(own, value)):
             made.kind, made.fields = "group", [make(shape, item, (*path, name)) for name, shape, item in inner]
-        made.shown = _as_text(made, mask.value(value))
+        made.shown = _as_text(made, value)
         return made
 
     return make(schema, value, ())
@@ -73,22 +95,18 @@ def _type_of(value: Json) -> str | None:
     return names.get(type(value))
 
 
-def _parts(own: dict[str, Json], items: Json, value: Json, optional: bool) -> list[tuple[str | int, Json, Json]]:
-    if isinstance(value, list):
-        return [(at, items, item) for at, item in enumerate(value)] if len(value) <= _MAX_ITEMS else []
-    if not isinstance(value, dict) and (optional or value is not None):
-        return []
+def _parts(own: dict[str, Json], value: Json) -> list[tuple[str, Json, Json]]:
     # The list of required fields has kept the order of definition, and the properties have not.
     known, given = dict.fromkeys(own.get("required", [])) | own.get("properties", {}), value or {}
     shapes = known | {name: own.get("additionalProperties") for name in given if name not in known}
     return [
         (name, shape, given.get(name, shape.get("default") if isinstance(shape, dict) else None))
-        for name, shape in shapes.items()
+        for name, shape in titles_first(shapes)
     ]
 
 
 def _as_text(made: Field, value: Json) -> str:
-    if value is None or made.kind == "group":
+    if value is None or made.fields:
         return ""
     if made.kind == "choice":
         return next((text for text, option in made.options.items() if option == value), "")
@@ -98,15 +116,14 @@ def _as_text(made: Field, value: Json) -> str:
 
 
 def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
-    """A field that was left alone keeps its original, so a masked value is not lost."""
-    if made.kind == "group":
-        values = {inner.path[-1]: read(inner, form, errors) for inner in made.fields}
-        return list(values.values()) if isinstance(made.original, list) else values
-    typed = form.get(made.name, made.shown)
-    if typed == made.shown and (made.original is not None or made.optional):
+    if made.kind == "fixed" or (not made.is_changed(form) and (made.original is not None or made.optional)):
         return made.original
-    if MASK in made.shown and MASK in typed:
-        errors[made.name] = f"Part of this is hidden from you. Leave it as it was, or take out {MASK}."
+    if made.kind == "group":
+        return {inner.path[-1]: read(inner, form, errors) for inner in made.fields}
+    if made.kind == "list":
+        items = made.fields if made.fields[-1].is_changed(form) else made.fields[:-1]
+        return [read(item, form, errors) for item in items if f"remove.{item.name}" not in form]
+    typed = form.get(made.name, made.shown)
     if made.kind == "lines":
         return [line.strip() for line in typed.split("\n") if line.strip()]
     if not typed.strip() and (made.optional or made.kind not in ("text", "prose")):
@@ -114,16 +131,18 @@ def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
     if made.kind in ("text", "prose", "choice"):
         return made.options.get(typed, typed)
     try:
-        return json.loads(typed)
+        value = json.loads(typed, parse_float=exact_number)
     except (ValueError, RecursionError):
-        errors[made.name] = "Write a number, such as 12 or 12.5." if made.kind == "number" else "This is not JSON."
+        errors[made.name] = _NOT_A_NUMBER if made.kind == "number" else "This is not JSON."
         return None
+    return typed.strip() if made.kind == "number" and isinstance(made.original, str) else value
 
 
 def place_errors(made: Field, problems: dict[str, str]) -> dict[str, str]:
-    """Puts each of validation's problems at its field. What has none goes under "output"."""
+    """Puts each of validation's problems at its field, in plain words. What has none goes under "output"."""
     names, placed = [leaf.name for leaf in made.leaves()], dict[str, str]()
     for path, message in problems.items():
+        plain = next((m.expand(to) for was, to in _PLAINER.items() if (m := re.fullmatch(was, message))), message)
         name = next((name for name in names if f"output.{path}.".startswith(f"{name}.")), None)
-        placed.setdefault(name or "output", message if name or not path else f"{path}: {message}")
+        placed.setdefault(name or "output", plain if name or not path else f"{path}: {plain}")
     return placed

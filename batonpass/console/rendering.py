@@ -1,9 +1,8 @@
 """Templates, and the filters that turn users' and models' text into HTML. All of it is escaped."""
 
-import difflib
 import re
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,11 +11,12 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from batonpass.machine.files import FILE
-from batonpass.protocol.values import Json, gist, leaves, titles_first
+from batonpass.protocol.plan import CONVERSATION
+from batonpass.protocol.values import Json, gist, inline, is_ref, titles_first
+from batonpass.store.listing import PAGE
 
 MAX_RENDERED = 100_000  # Characters. Longer text is shown plain.
-_MAX_COMPARED = 6000  # Words.
-_CONTEXT = 6  # Unchanged words that are shown on each side of a change.
+_MAIN = ("title", "subject", "brief", "message", "text", "reply")
 _UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 _markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")
@@ -34,32 +34,6 @@ def markdown(text: str) -> Markup:
     return Markup(_markdown.renderer.render(tokens, _markdown.options, {}))
 
 
-def changes(before: Json, after: Json) -> Markup | None:
-    """Word by word."""
-    old, new = (
-        re.findall(
-            r"\S+\s*",
-            "\n\n".join(map(str, leaves(dict(titles_first(value)) if isinstance(value, dict) else value))) + " ",
-        )
-        for value in (before, after)
-    )
-    if old == new or max(len(old), len(new)) > _MAX_COMPARED:
-        return None
-    parts = []
-    matcher = difflib.SequenceMatcher(None, [word.strip() for word in old], [word.strip() for word in new])
-    for change, a, b, c, d in matcher.get_opcodes():
-        gone, come = "".join(old[a:b]), "".join(new[c:d])
-        marked = [Markup("<del>{}</del>").format(gone)] * bool(gone) + [Markup("<ins>{}</ins>").format(come)] * bool(
-            come
-        )
-        parts += [escape(_elided(new[c:d]))] if change == "equal" else marked
-    return Markup().join(parts)
-
-
-def _elided(words: list[str]) -> str:
-    return "".join(words if len(words) < 3 * _CONTEXT else [*words[:_CONTEXT], "[…] ", *words[-_CONTEXT:]])
-
-
 def ago(moment: datetime | float) -> str:
     seconds = time.time() - (moment.timestamp() if isinstance(moment, datetime) else moment)
     for size, unit in _UNITS:
@@ -67,6 +41,29 @@ def ago(moment: datetime | float) -> str:
             span = f"{count} {unit}{'s' * (count > 1)}"
             return f"{span} ago" if seconds > 0 else f"in {span}"
     return "just now" if seconds > 0 else "in under a minute"
+
+
+def moment(when: datetime | float) -> datetime:
+    return when if isinstance(when, datetime) else datetime.fromtimestamp(when, UTC)
+
+
+def said(text: str) -> Markup:
+    """One of our own messages, in which backticks mark a name."""
+    parts = re.split(r"`([^`\n]+)`", text[:1].upper() + text[1:])
+    return Markup().join(Markup("<code>{}</code>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts))
+
+
+def headline(value: Json) -> str:
+    """A line that tells one value from others of its kind."""
+    if is_ref(value := inline(value)):
+        return gist(re.sub(r'"\w+":|\\n|[{}"\[\]]', " ", value.get("preview", "")), 140)
+    if isinstance(value, dict) and FILE in value:
+        return str(value.get("name", ""))
+    if not isinstance(value, dict):
+        return gist(value, 140).replace("**", "")
+    titled = next((value[name] for name in _MAIN if isinstance(value.get(name), str) and value[name]), None)
+    rest = (headline(inner) for name, inner in value.items() if name != CONVERSATION)
+    return headline(titled or " · ".join(filter(None, rest)))
 
 
 def label(name: object) -> str:
@@ -89,9 +86,13 @@ templates = Environment(
 templates.filters |= {
     "markdown": markdown,
     "ago": ago,
+    "moment": moment,
+    "said": said,
+    "headline": headline,
+    "grouped": "{:,}".format,
     "label": label,
     "gist": gist,
     "fields": titles_first,
     "percent": "{:.0%}".format,
 }
-templates.globals |= {"link": link, "FILE": FILE}
+templates.globals |= {"link": link, "FILE": FILE, "PAGE": PAGE}

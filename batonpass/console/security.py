@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from batonpass.protocol.values import digest
 
 COOKIE = "batonpass_session"
+API = "/api/v1"
 MAX_BODY = 6_000_000
 HEADERS = {
     "Content-Security-Policy": (
@@ -39,6 +40,8 @@ class Guard:
         await (self._refusal(scope) or self._app)(scope, receive, guarded)
 
     def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+        if scope["path"].startswith(f"{API}/"):  # It takes no cookie, so no other site can act in somebody's name.
+            return None
         headers = Headers(scope=scope)
         try:
             host = urlsplit("//" + headers.get("host", "")).hostname

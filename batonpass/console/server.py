@@ -9,7 +9,7 @@ from temporalio.client import Client as Temporal
 from batonpass.client import Client
 from batonpass.connection.discovery import LOOPBACK
 from batonpass.console.app import make_app
-from batonpass.console.session import Site
+from batonpass.console.site import Site
 from batonpass.memory.api import Memory
 from batonpass.settings import Settings
 from batonpass.stack.web import listen, served
@@ -25,7 +25,7 @@ async def serving(
     async with Client.connect(settings, temporal=temporal) as client:
         site = Site(client, Memory(settings, client.database))
         site.memory.temporal = temporal
-        watching = asyncio.create_task(site.watch_temporal())
+        watching = asyncio.create_task(site.watch())
         try:
             async with served(make_app(site), listening):
                 address = (settings.console_url or f"http://{LOOPBACK}:{port}").rstrip("/")

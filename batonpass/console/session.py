@@ -1,44 +1,21 @@
-"""One request by a signed-in person: what they may do, what is hidden from them, and their page."""
+"""One request by a signed-in person: their form, and their page."""
 
-import asyncio
 import hmac
-from dataclasses import dataclass, field
-from datetime import timedelta
+from dataclasses import dataclass
 from typing import Annotated, Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
-from temporalio.service import RPCError
 
-from batonpass.client import Client
 from batonpass.console.rendering import templates
 from batonpass.console.security import COOKIE, MAX_BODY, form_token
-from batonpass.memory.api import Memory
-from batonpass.memory.beliefs.derivation import Belief
-from batonpass.memory.beliefs.masking import Mask
+from batonpass.console.site import Site
+from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import printable
-from batonpass.store import accounts, inbox
-from batonpass.store.accounts import Account, Role
+from batonpass.store import accounts
 
-_NEEDS = {"reviewer": "Only reviewers and admins can do that.", "admin": "Only admins can do that."}
-
-
-@dataclass
-class Site:
-    client: Client
-    memory: Memory
-    temporal_is_up: bool = True
-
-    async def watch_temporal(self) -> None:
-        """In the background, so that no page waits to find out."""
-        while True:
-            try:
-                healthy = await self.client.temporal.service_client.check_health(timeout=timedelta(seconds=3))
-            except (RPCError, RuntimeError):
-                healthy = False
-            self.temporal_is_up = healthy
-            await asyncio.sleep(3)
+_NOTICE = "batonpass_notice"
 
 
 class SignInFirstError(Exception):
@@ -60,50 +37,29 @@ def page(
 ) -> HTMLResponse:
     site: Site = request.app.state.site
     common = {"csrf": form_token(cookie or request.cookies.get(COOKIE, "")), "path": request.url.path, "site": site}
-    common |= {"account": getattr(request.state, "account", None), "done": request.query_params.get("done")}
-    return HTMLResponse(templates.get_template(template).render(common | values), status)
+    notice = dict(parse_qsl(request.cookies.get(_NOTICE, "").strip('"'))) if "x-refresh" not in request.headers else {}
+    common |= {"account": getattr(request.state, "account", None), "notice": notice, "query": request.query_params}
+    response = HTMLResponse(templates.get_template(template).render(common | values), status)
+    if notice:
+        response.delete_cookie(_NOTICE)
+    return response
 
 
 @dataclass
-class Session:
+class Session(Viewer):
     request: Request
-    site: Site
-    account: Account
-    form: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.client, self.memory, self.database = self.site.client, self.site.memory, self.site.client.database
-
-    def needs(self, role: Role) -> None:
-        if not self.account.is_at_least(role):
-            raise HTTPException(403, _NEEDS[role])
-
-    async def may_see(self, **whose: str) -> bool:
-        return self.account.role == "admin" or await self.database.read(inbox.may_see, self.account, **whose)
-
-    async def must_see(self, **whose: str) -> None:
-        if not await self.may_see(**whose):
-            raise HTTPException(403, "This belongs to a group that you are not in.")
-
-    async def mask(self, user: str) -> Mask:
-        return Mask() if self.account.sensitive else (await self.memory.profiles.of(user)).mask()
-
-    async def beliefs(self, user: str, run: str | None = None, keys: list[str] | None = None) -> list[Belief]:
-        profile = await self.memory.profiles.of(user)
-        found = profile.beliefs(None if self.account.sensitive else ["*"], run)
-        found = [belief for belief in found if keys is None or belief.key in keys]
-        await self.memory.profiles.log_reads(
-            profile, {belief.key for belief in found}, f"{self.account.name} in the console"
-        )
-        return found
+    form: dict[str, str]
 
     def page(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
         return page(self.request, template, status, **values)
 
 
-def redirect(path: str, **query: str | None) -> RedirectResponse:
-    given = urlencode({name: value for name, value in query.items() if value})
-    return RedirectResponse(f"{path}?{given}" if given else path, 303)
+def redirect(address: str, **notice: str) -> RedirectResponse:
+    """A notice's `text` is shown once, on the next page."""
+    response = RedirectResponse(address, 303)
+    if notice:
+        response.set_cookie(_NOTICE, urlencode(notice), 60, httponly=True, samesite="lax")
+    return response
 
 
 async def _session(request: Request) -> Session:
@@ -113,7 +69,10 @@ async def _session(request: Request) -> Session:
     request.state.account = account
     if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
         raise HTTPException(404, "There is no such page.")
-    return Session(request, site, account, await posted_form(request) if request.method == "POST" else {})
+    return Session(site, account, request, await posted_form(request) if request.method == "POST" else {})
 
 
 SignedIn = Annotated[Session, Depends(_session)]
+
+
+PageNumber = Annotated[int, Query(ge=0, le=10**6)]

@@ -148,6 +148,8 @@ class Review(metaclass=Checked):
     examples: Annotated[int, Field(ge=0, le=20)] = 3
     when: Function | None = None
     to: str | None = None
+    shows: Sequence[str] | None = None
+    editable: Sequence[str] | None = None
     rejected: str | None = None
     recheck: bool = False
     learn: bool = True

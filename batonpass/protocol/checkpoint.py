@@ -49,6 +49,7 @@ class Given(Record):
     value: Json = None
     stand_in: bool = False
     validated: bool = False
+    message: str | None = None  # The id of the message that it came in.
 
 
 class Extraction(Record):
@@ -157,6 +158,7 @@ class Unread(Record):
     """A message that no Wait has taken yet."""
 
     value: Json = None
+    id: str | None = None
     fits: list[str] = []
     variants: dict[str, Json] = {}  # For Waits whose own type makes something else of it.
     validated: bool = False

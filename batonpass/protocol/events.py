@@ -50,6 +50,7 @@ class Committed(_Event):
     repeated: bool = False
     sensitive: list[str] = []
     case: str | None = None
+    message_id: str | None = None  # Of the message that a Wait took.
 
 
 class Learned(_Event):

@@ -72,6 +72,8 @@ class ReviewRule(Record):
     examples: int = 3
     when: Function | None = None
     to: str | None = None
+    shows: list[Source] | None = None
+    editable: list[str] | None = None
     rejected: str = AGAIN
     recheck: bool = False
     learn: bool = True

@@ -22,6 +22,9 @@ VALIDATED = "$validated"  # In a client's payload: the validators that it has be
 _COMPACT, _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")), json.JSONEncoder(sort_keys=True)
 
 
+_PLACES = {"title": 0, "subject": 0, "body": 1, "text": 1, "value": 1, "fields": 1}
+
+
 class Record(BaseModel):
     """Data that is stored or recorded in history.
 
@@ -168,7 +171,7 @@ def text_of(value: Json) -> str:
 
 def titles_first(fields: dict[str, Json]) -> list[tuple[str, Json]]:
     """Temporal sorts the keys of every object, which puts a body before its title."""
-    return sorted(fields.items(), key=lambda field: {"title": 0, "subject": 0, "body": 1, "text": 1}.get(field[0], 2))
+    return sorted(fields.items(), key=lambda field: _PLACES.get(field[0], 2))
 
 
 def gist(value: Json, limit: int) -> str:

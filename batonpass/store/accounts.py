@@ -9,10 +9,16 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from batonpass.protocol.values import digest
 from batonpass.store.database import increase, upsert
-from batonpass.store.tables import accounts, logins, sessions
+from batonpass.store.tables import accounts, logins, sessions, tokens
 
-Role = Literal["viewer", "reviewer", "admin"]
-ROLES: tuple[Role, ...] = ("viewer", "reviewer", "admin")
+Role = Literal["viewer", "reviewer", "admin", "service"]
+Right = Literal["decide", "steer", "operate", "delegate", "see_all"]
+RIGHTS: dict[Role, set[Right]] = {
+    "viewer": set(),
+    "reviewer": {"decide"},
+    "admin": {"decide", "steer", "operate", "see_all"},
+    "service": {"steer", "delegate", "see_all"},
+}
 LIFETIMES = {"link": 24 * 3600, "session": 7 * 24 * 3600}
 LOGIN_WINDOW = 15 * 60
 
@@ -25,11 +31,11 @@ class Account:
     sensitive: bool = False
     password: str | None = field(default=None, repr=False)
 
-    def is_at_least(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
+    def may(self, right: Right) -> bool:
+        return right in RIGHTS[self.role]
 
     def belongs_to(self, group: str | None) -> bool:
-        return group is None or self.role == "admin" or group in self.groups
+        return group is None or self.may("see_all") or group in self.groups
 
 
 def get(connection: Connection, name: str) -> Account | None:
@@ -61,6 +67,7 @@ def invite_first_admin(connection: Connection) -> str | None:
 
 def revoke(connection: Connection, name: str) -> bool:
     connection.execute(delete(sessions).where(sessions.c.account == name))
+    connection.execute(delete(tokens).where(tokens.c.account == name))
     return bool(connection.execute(delete(accounts).where(accounts.c.name == name)).rowcount)
 
 
@@ -83,7 +90,14 @@ def issue(connection: Connection, name: str, kind: str) -> str:
 def signed_in(connection: Connection, token: str) -> Account | None:
     live = sessions.c.digest == digest(token), sessions.c.kind == "session", sessions.c.expires > time.time()
     name = connection.scalar(select(sessions.c.account).where(*live))
-    return get(connection, name) if name else None
+    account = get(connection, name) if name else None
+    return account if account and account.role != "service" else None
+
+
+def invited(connection: Connection, token: str) -> str | None:
+    """Whose link it is, if it is still good."""
+    live = sessions.c.digest == digest(token), sessions.c.kind == "link", sessions.c.expires > time.time()
+    return connection.scalar(select(sessions.c.account).where(*live))
 
 
 def use_up(connection: Connection, token: str, kind: str) -> str | None:

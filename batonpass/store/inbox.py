@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import Connection, func, select
 
+from batonpass.store import access
 from batonpass.store.accounts import Account
 from batonpass.store.tables import reviews, runs
 
-PAGE = 50
 FILTERS = {
     "pipeline": runs.c.pipeline,
     "state": reviews.c.state,
@@ -27,11 +27,11 @@ _ORDERS: dict[str, tuple[Any, ...]] = {
 
 
 def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
-    query = select(*columns).select_from(reviews).where(reviews.c.open)
-    if account.role != "admin":
-        query = query.where(reviews.c.addressed_to.is_(None) | reviews.c.addressed_to.in_(account.groups))
+    query = select(*columns).select_from(reviews).where(reviews.c.open, access.to_review(account))
     if chosen.get("pipeline"):
         query = query.join(runs, runs.c.key == reviews.c.run)
+    if chosen.get("run"):  # Keys, with spaces between.
+        query = query.where(reviews.c.run.in_(chosen["run"].split()))
     return query.where(*(column == chosen[name] for name, column in FILTERS.items() if chosen.get(name)))
 
 
@@ -52,10 +52,3 @@ def ids(
 def choices(connection: Connection, account: Account) -> dict[str, list[str]]:
     found = connection.execute(_waiting(account, {}, reviews.c.state, reviews.c.addressed_to).distinct()).all()
     return {"state": sorted({row[0] for row in found}), "to": sorted({row[1] for row in found if row[1]})}
-
-
-def may_see(connection: Connection, account: Account, *, run: str | None = None, user: str | None = None) -> bool:
-    """A run or a user that has had reviews addressed to groups is for the members of those groups."""
-    whose: ColumnElement[bool] = reviews.c.run == run if run else reviews.c.user_id == user
-    groups = set(connection.scalars(select(reviews.c.addressed_to).where(whose, reviews.c.addressed_to.is_not(None))))
-    return not groups or any(map(account.belongs_to, groups))

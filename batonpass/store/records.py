@@ -179,9 +179,9 @@ def get_result(connection: Connection, run: RunInfo) -> Result:
     return Result(**stored | {"status": run.status, "reason": run.reason, "output": output})
 
 
-def list_events(connection: Connection, run: RunInfo, after: int = 0) -> list[Event]:
+def list_events(connection: Connection, run: RunInfo, after: int = 0, **equal: Any) -> list[Event]:
     query = select(events).where(events.c.run == run.key, events.c.number > after).order_by(events.c.number)
-    found = [Event.model_validate(row) for row in connection.execute(query)]
+    found = [Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))]
     for event in found:
         for name in event.details.keys() & {"output", "edit"}:
             event.details[name] = blobs.load(connection, run.user, event.details[name])

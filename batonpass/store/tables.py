@@ -67,7 +67,9 @@ runs = _table(
     Column("parent", Text),  # Its workflow id.
     Column("parent_key", Text, index=True),
     Column("parent_visit", Text),
+    Column("opening", Text),  # The id of the chat message that its input holds.
     Index(None, "status", "started_at"),
+    Index("batonpass_runs_listing", "started_at", "status", "pipeline", "cause", "user_id", "key", "id"),
 )
 
 events = _table(
@@ -116,6 +118,7 @@ reviews = _table(
     Column("note", Text),
     Column("edit", JSON),
     Index(None, "open", "opened_at"),
+    Index(None, "addressed_to", "user_id", "run"),
 )
 
 entries = _table(
@@ -352,6 +355,18 @@ accounts = _table(
 # Sessions and one-time links, by a digest of their token.
 sessions = _table(
     "sessions", _key("digest"), _required("account", index=True), _required("kind"), _required("expires", Double)
+)
+
+tokens = _table(
+    "tokens",
+    _key("digest"),
+    _required("account", index=True),
+    _required("at", Double),
+    Column("issuer", Text),  # With the rest, only for an end user's token: the service's, which made it.
+    Column("user_id", Text, index=True),
+    Column("pipeline", Text),
+    Column("input", JSON),
+    Column("expires", Double, index=True),
 )
 
 logins = _table("logins", _key("digest"), _required("attempts", Integer), _required("since", Double))

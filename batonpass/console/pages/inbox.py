@@ -1,13 +1,14 @@
 """The list of waiting reviews."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
-from batonpass.console.session import Session, SignedIn
+from batonpass.console.session import PageNumber, Session, SignedIn
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.store import facts, inbox, records
+from batonpass.store import facts, inbox, listing, records
+from batonpass.store.listing import PAGE
 
 router = APIRouter()
 
@@ -18,19 +19,19 @@ def chosen_by(session: Session) -> dict[str, str]:
 
 
 @router.get("/")
-async def waiting(session: SignedIn, page: Annotated[int, Query(ge=0, le=10**6)] = 0) -> Response:
+async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
     account, chosen = session.account, chosen_by(session)
 
     def read(connection: Connection) -> dict[str, Any]:
-        ids = tuple(inbox.ids(connection, account, chosen, inbox.PAGE, page * inbox.PAGE))
+        ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))
+        reviews = sorted(records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id))
         return {
-            "reviews": sorted(
-                records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id)
-            ),
+            "reviews": reviews,
+            "requests": listing.inputs_of(connection, [review.run_key for review in reviews]),
             "count": inbox.count(connection, account, chosen),
             "choices": {"pipeline": facts.names(connection, PIPELINE_FACT)} | inbox.choices(connection, account),
         }
 
     found = await session.database.read(read)
     masks = {user: await session.mask(user) for user in {review.user for review in found["reviews"]}}
-    return session.page("inbox.html", **found, masks=masks, chosen=chosen, page=page, size=inbox.PAGE)
+    return session.page("inbox.html", **found, masks=masks, chosen=chosen, page=page)

@@ -1,97 +1,57 @@
-"""One review: all that bears on it, and deciding it."""
+"""One review's page, and deciding it."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Response
-from sqlalchemy import Connection
 
 from batonpass.console import forms
+from batonpass.console.cases import UNSEEN, Case, attachment, case_to_decide, open_case
+from batonpass.console.changes import changes
+from batonpass.console.consequences import consequences
 from batonpass.console.pages.inbox import chosen_by
-from batonpass.console.rendering import changes
+from batonpass.console.rendering import headline, link
 from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
-from batonpass.machine.files import files_in
-from batonpass.protocol.events import Committed, ReviewOpened
-from batonpass.protocol.plan import Step
+from batonpass.machine.engine.reviews import BROKEN
+from batonpass.machine.files import File, files_in
+from batonpass.protocol.checkpoint import Verdict
 from batonpass.protocol.values import Json
-from batonpass.store import blobs, inbox, records, texts
-from batonpass.store.records import ReviewInfo
+from batonpass.store import inbox
 
 router = APIRouter(prefix="/reviews")
 
-_DECISIONS: dict[str, Literal["approve", "edit", "reject"]] = {"approve": "approve", "edit": "edit", "reject": "reject"}
+_DECISIONS: dict[str, tuple[Verdict, str]] = {
+    "approve": ("approve", "Approved"),
+    "edit": ("edit", "Saved and approved"),
+    "insist": ("edit", "Saved, and put back in the inbox to be confirmed"),
+    "reject": ("reject", "Rejected"),
+}
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Not SVG, which can hold scripts.
 
 
-@dataclass(frozen=True)
-class ReviewContext:
-    review: ReviewInfo
-    step: Step
-    request: Json
-    earlier: ReviewInfo | None  # The last review of the same state.
-    draft: Json  # The state's output before this one.
-    keys: list[str]  # Of the beliefs that its agent was given.
-    sources: dict[str, str]
-
-    def form(self, mask: Any) -> forms.Field:
-        step, kind = self.step, self.review.kind
-        schema = (
-            step.calling.parameters
-            if kind == "action" and step.calling
-            else step.output.json_schema
-            if step.output
-            else {}
-        )
-        return forms.build(schema, None if kind == "effect" else self.review.output, mask)
+def _form(case: Case) -> forms.Field:
+    step = case.step
+    if case.kind == "action" and step.calling:
+        return forms.build(step.calling.parameters, case.review.output, case.rule.editable)
+    schema = step.output.json_schema if step.output else {}
+    return forms.build(schema, None if case.kind == "effect" else case.review.output, case.rule.editable)
 
 
-def _context(connection: Connection, id: str) -> ReviewContext:
-    if not (found := records.list_reviews(connection, id=id)):
-        raise NotFoundError("There is no such review. Its user may have been erased.")
-    review, run = found[0], records.get_run(connection, found[0].run_key)
-    row, events = records.stored_run(connection, run.key), records.list_events(connection, run)
-    drafts = [said for e in events if e.state == review.state and isinstance(said := e.typed, ReviewOpened | Committed)]
-    at, opened = next((at, e) for at, e in enumerate(drafts) if e.kind == "review_opened" and e.review == id)
-    given = opened.briefing.given if opened.briefing else {}
-    # Branches over a list share a state, and are no drafts of each other.
-    last = next((e for e in reversed(drafts[:at]) if not opened.nested or e.visit == opened.visit), None)
-    earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
-    committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
-    assert row.checkpoint is not None
-    return ReviewContext(
-        review=review,
-        step=row.plan.steps[review.state],
-        request=blobs.load(connection, run.user, row.checkpoint.input),
-        earlier=earlier,
-        draft=earlier.output if earlier else committed,
-        keys=[*given.get("beliefs", []), *given.get("requirements", [])],
-        sources=texts.present(connection, run.user, row.checkpoint.sources + given.get("knowledge", [])),
-    )
-
-
-async def _open(session: Session, id: str) -> ReviewContext:
-    context = await session.database.read(_context, id)
-    if not session.account.belongs_to(context.review.to):
-        raise HTTPException(403, "This review is for a group that you are not in.")
-    return context
-
-
-async def _page(
-    session: Session, context: ReviewContext, status: int = 200, errors: dict[str, str] | None = None
-) -> Response:
-    review, chosen = context.review, chosen_by(session)
-    mask, knows_user = await session.mask(review.user), await session.may_see(user=review.user)
+async def _page(session: Session, case: Case, status: int = 200, errors: dict[str, str] | None = None) -> Response:
+    review, mask, chosen = case.review, case.mask, chosen_by(session)
     queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
+    beliefs = (await session.memory.profiles.of(review.user)).beliefs(run=review.run_key)
     return session.page(
         "review.html",
         status,
-        **vars(context),
-        mask=mask,
-        beliefs=await session.beliefs(review.user, review.run_key, context.keys or None) if knows_user else None,
-        changes=changes(mask.value(context.draft), mask.value(review.output)) if context.draft is not None else None,
-        form=context.form(mask),
+        **vars(case),
+        beliefs=await session.readable(review.user, [b for b in beliefs if not case.keys or b.key in case.keys]),
+        changes=changes(mask.value(case.draft), mask.value(review.output)) if case.draft is not None else None,
+        form=_form(case) if session.account.may("decide") and not case.unseen else None,
+        unseen=case.unseen and UNSEEN,
+        then=consequences(case.plan, case.step, case.kind, review.output),
+        pictures=_PICTURES,
         typed=session.form,
         errors=errors or {},
         chosen=chosen,
@@ -102,48 +62,60 @@ async def _page(
 
 @router.get("/{id}")
 async def show(session: SignedIn, id: str) -> Response:
-    return await _page(session, await _open(session, id))
+    return await _page(session, await open_case(session, id))
 
 
 @router.post("/{id}")
 async def decide(session: SignedIn, id: str) -> Response:
     """Whatever goes wrong, the page comes back with what was typed."""
-    session.needs("reviewer")
-    context, errors, note = await _open(session, id), dict[str, str](), session.form.get("note", "").strip()
-    if (decision := _DECISIONS.get(session.form.get("decision", ""))) is None:
+    case, typed, errors = await case_to_decide(session, id), session.form, dict[str, str]()
+    if typed.get("decision") not in _DECISIONS:
         raise HTTPException(400, "Choose to approve, edit or reject.")
-    form = context.form(await session.mask(context.review.user))
-    output = forms.read(form, session.form, errors) if decision == "edit" else None
+    (decision, done), form = _DECISIONS[typed["decision"]], _form(case)
+    output: Json = forms.read(form, typed, errors) if decision == "edit" else None
+    note = typed.get("note" if decision == "reject" or "advice" not in typed else "advice", "").strip()
+    if decision == "approve" and form.is_changed(typed):
+        errors["output"] = "Nothing was approved, because you have changed this. Save your edit, or discard it."
     if decision == "reject" and not note:
-        errors["note"] = "Say why, so that the next attempt can do better."
+        errors["note"] = "Say why."
     if errors:
-        return await _page(session, context, 400, errors)
+        return await _page(session, case, 400, errors)
     try:
-        await session.client.decide(id, decision, by=session.account.name, output=output, note=note or None)
+        strict = typed["decision"] == "edit"
+        await session.client.decide(
+            id, decision, by=session.account.name, output=output, note=note or None, strict=strict
+        )
     except SetupError:
         problem = "Temporal or its worker is not answering, so this is not recorded yet. What you typed is kept here."
-        return await _page(session, context, 503, {"decision": problem})
+        return await _page(session, case, 503, {"decision": problem})
     except (RefusedError, InputError, NotFoundError) as refusal:
-        if refusal.fields:
-            return await _page(session, context, 400, forms.place_errors(form, refusal.fields))
-        return await _page(session, await _open(session, id), 409, {"decision": str(refusal)})
-    chosen = chosen_by(session)
+        if problems := case.mask.value(refusal.fields):
+            broken = BROKEN in problems and {"broken": problems[BROKEN]}
+            return await _page(session, case, 400, broken or forms.place_errors(form, problems))
+        return await _page(session, await open_case(session, id), 409, {"decision": str(refusal)})
+    chosen, review = chosen_by(session), case.review
     queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
-    onward = session.form["following"] if session.form.get("following") in queue else next(iter(queue), None)
-    return redirect(f"/reviews/{quote(onward)}" if onward else "/", **chosen, done=decision)
+    onward = typed["following"] if typed.get("following") in queue else next(iter(queue), None)
+    what = headline(case.mask.value(review.output if output is None else output))
+    text = f"{done}: {review.state} for {review.user}" + (f", “{what}”." if what else ".")
+    return redirect(link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id)
 
 
 @router.get("/{id}/files/{digest}")
 async def download(session: SignedIn, id: str, digest: str) -> Response:
-    context = await _open(session, id)
-    if await session.mask(context.review.user):
+    case = await open_case(session, id)
+    return await send_file(
+        session, case.review.user, files_in([case.request, case.review.output, case.grounds]), digest
+    )
+
+
+async def send_file(session: Session, user: str, files: list[File], digest: str) -> Response:
+    if (file := next((file for file in files if file.digest == digest), None)) is None:
+        raise NotFoundError("There is no such file.")
+    if (await attachment(session, user, file, await session.mask(user))).withheld:
         raise HTTPException(403, "This file may hold something sensitive, which you have no permission to see.")
-    for file in files_in([context.request, context.review.output]):
-        if file.digest == digest:
-            headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"}
-            return Response(
-                await session.memory.read_file(context.review.user, file),
-                headers=headers,
-                media_type="application/octet-stream",
-            )
-    raise NotFoundError("This review has no such file.")
+    return Response(
+        await session.memory.read_file(user, file),
+        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"},
+        media_type=file.media_type if file.media_type in _PICTURES else "application/octet-stream",
+    )

@@ -1,73 +1,114 @@
-"""Runs: the latest, and one in full."""
+"""Runs: finding one, and one in full."""
 
+import asyncio
+from contextlib import suppress
+from typing import Any, get_args
 from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Connection
 
 from batonpass.connection.discovery import last_stack
 from batonpass.console.diagram import draw
-from batonpass.console.session import Session, SignedIn, redirect
+from batonpass.console.pages.review import send_file
+from batonpass.console.session import PageNumber, Session, SignedIn, redirect
+from batonpass.console.transcript import transcript
+from batonpass.machine.engine import views
+from batonpass.machine.files import files_in
+from batonpass.protocol.checkpoint import Status
+from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import END, REJECTED
-from batonpass.store import records
+from batonpass.protocol.values import explain
+from batonpass.store import facts, past, records
+from batonpass.store.listing import PAGE, RunFilter
 from batonpass.store.records import RunInfo
 
 router = APIRouter(prefix="/runs")
 
-
-async def visible(session: Session, runs: list[RunInfo]) -> list[RunInfo]:
-    shown = [run for run in runs if await session.may_see(run=run.key)]
-    return [
-        run.model_copy(update={"reason": run.reason and (await session.mask(run.user)).text(run.reason)})
-        for run in shown
-    ]
+NO_WORKER = "No worker is running, so nothing will happen until one starts."
+_FILTER = TypeAdapter(RunFilter)
+_EVENTS = 300  # On one page.
 
 
 @router.get("")
-async def latest(session: SignedIn, user: str = "") -> Response:
-    return session.page(
-        "runs.html", runs=await visible(session, await session.client.runs(user=user or None)), user=user
-    )
+async def find(session: SignedIn, page: PageNumber = 0) -> Response:
+    chosen = {name: value for name in RunFilter.__annotations__ if (value := session.request.query_params.get(name))}
+    try:
+        runs, count = await session.runs(_FILTER.validate_python(chosen), offset=page * PAGE)
+    except ValidationError as error:
+        raise HTTPException(400, f"That filter cannot be read: {explain(error)}.") from None
+    choices = {"status": get_args(Status), "pipeline": await session.database.read(facts.names, PIPELINE_FACT)}
+    return session.page("runs.html", runs=runs, count=count, page=page, chosen=chosen, choices=choices)
+
+
+def _read(connection: Connection, run: RunInfo, closed: set[str], page: int) -> dict[str, Any]:
+    row, events = records.stored_run(connection, run.key), records.list_events(connection, run)
+    checkpoint, end = row.checkpoint, max(len(events) - page * _EVENTS, 0)
+    path = [e.state for e in events if e.kind == "entered" and e.state and not e.typed.nested]
+    path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
+    entries = past.chain(connection, run.user, checkpoint.past) if checkpoint and row.plan.dialogues else []
+    awaited = views.awaited(checkpoint) if checkpoint and run.open else {}
+    return {
+        "request": records.input_of(connection, run) or row.unread_input,
+        "events": [event for event in events[max(end - _EVENTS, 0) : end] if event.state not in closed],
+        "has_earlier": end > _EVENTS,
+        "conversation": [line for line in transcript(row.plan, entries) if line.state not in closed],
+        "waits": [(row.plan.steps[state], due) for state, due in awaited.items()],
+        "reviews": records.list_reviews(connection, run=run.key, open=True, whole=False),
+        "children": records.list_runs(connection, parent_key=run.key, limit=PAGE),
+        "diagram": draw(row.plan, path, run.states) if row.plan.steps else None,
+        "trail": path[-100:],
+        "wasted": records.wasted(checkpoint, events),
+        "usage": checkpoint.total_usage if checkpoint else Usage(),
+        "degraded": {s: how for s, how in checkpoint.degraded.items() if s not in closed} if checkpoint else {},
+    }
 
 
 @router.get("/{name}")
-async def show(session: SignedIn, name: str) -> Response:
-    run = await session.client.get_run(name)
-    await session.must_see(run=run.key)
-    row, events = (
-        await session.database.read(records.stored_run, run.key),
-        await session.database.read(records.list_events, run),
-    )
-    reviews = await session.database.read(records.list_reviews, run=run.key, whole=False)
-    foreign = {review.state for review in reviews if not session.account.belongs_to(review.to)}
-    path = [e.state for e in events if e.kind == "entered" and e.state and not e.typed.nested]
-    path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
-    checkpoint, settings = row.checkpoint, session.client.settings
-    ui = settings.temporal_ui_url or ((stack := last_stack(settings.home)) and stack.ui)
+async def show(session: SignedIn, name: str, page: PageNumber = 0) -> Response:
+    run = await session.run(name)
+    found = await session.database.read(_read, run, await session.closed_states(run), page)
     return session.page(
-        "run.html",
-        run=run,
-        events=[event for event in events if event.state not in foreign],
-        diagram=draw(row.plan, path, run.states) if row.plan.steps else None,
-        trail=path,
-        wasted=records.wasted(checkpoint, events),
-        usage=checkpoint.total_usage if checkpoint else Usage(),
-        degraded=checkpoint.degraded if checkpoint else {},
-        mask=await session.mask(run.user),
-        history=ui
-        and f"{ui.rstrip('/')}/namespaces/{session.client.temporal.namespace}/workflows/{quote(run.id, safe='')}",
+        "run.html", **found, run=run, page=page, mask=await session.mask(run.user), history=_history(session, run)
     )
+
+
+def _history(session: Session, run: RunInfo) -> str | None:
+    """Temporal's UI masks nothing and can change anything."""
+    settings, namespace = session.client.settings, session.client.temporal.namespace
+    ui = settings.temporal_ui_url or ((stack := last_stack(settings.home)) and stack.ui)
+    if not (ui and session.account.may("operate") and session.account.sensitive):
+        return None
+    return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{quote(run.id, safe='')}"
+
+
+@router.get("/{name}/files/{digest}")
+async def download(session: SignedIn, name: str, digest: str) -> Response:
+    run = await session.run(name)
+    return await send_file(session, run.user, files_in(await session.database.read(records.input_of, run)), digest)
 
 
 @router.post("/{name}/retry")
 async def retry(session: SignedIn, name: str) -> Response:
-    session.needs("admin")
-    await session.client.retry(name)
-    return redirect(f"/runs/{quote(name, safe='')}", done="retry")
+    session.needs("operate")
+    await session.client.retry((run := await session.run(name)).key)
+    return await _once_it_has_moved(session, run, f"Retrying {run.id}.")
 
 
 @router.post("/{name}/discard")
 async def discard(session: SignedIn, name: str) -> Response:
-    session.needs("admin")
-    await session.client.discard(name)
-    return redirect("/health", done="discard")
+    session.needs("operate")
+    await session.client.discard((run := await session.run(name)).key)
+    return await _once_it_has_moved(session, run, f"Discarded {run.id}.")
+
+
+async def _once_it_has_moved(session: Session, run: RunInfo, done: str) -> Response:
+    """A signal takes a moment, and the next page should not show the run as it was."""
+    has_worker = bool(await session.site.workers())
+    with suppress(TimeoutError):
+        async with asyncio.timeout(3 * has_worker or 0.3):
+            while (now := await session.run(run.key)).cause and now.updated_at == run.updated_at:
+                await asyncio.sleep(0.05)
+    return redirect(f"/runs/{run.key}", text=done if has_worker else f"Asked for. {NO_WORKER}")

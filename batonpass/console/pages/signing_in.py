@@ -8,13 +8,15 @@ from typing import TypeVar
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from batonpass.console.security import COOKIE, hash_password, is_password
-from batonpass.console.session import SignedIn, Site, page, posted_form, redirect
+from batonpass.console.session import SignedIn, page, posted_form, redirect
+from batonpass.console.site import Site
 from batonpass.store import accounts
 
 router = APIRouter()
 R = TypeVar("R", bound=Response)
 
 ATTEMPTS = {"name": 5, "address": 50}  # In each window.
+_SPENT = "This link has been used, or is over a day old. Ask for a new one."
 PASSWORD_LENGTHS = range(10, 1000)
 
 
@@ -48,10 +50,18 @@ async def login(request: Request) -> Response:
 
 
 @router.get("/welcome/{token}")
+async def invitation(request: Request, token: str) -> Response:
+    """Looking spends nothing, since chat programs fetch links to preview them."""
+    if (name := await request.app.state.site.client.database.read(accounts.invited, token)) is None:
+        raise HTTPException(403, _SPENT)
+    return page(request, "welcome.html", name=name)
+
+
+@router.post("/welcome/{token}")
 async def welcome(request: Request, token: str) -> Response:
     database = request.app.state.site.client.database
     if (name := await database.write(accounts.use_up, token, "link")) is None:
-        raise HTTPException(403, "This link has been used, or is over a day old. Ask for a new one.")
+        raise HTTPException(403, _SPENT)
     return _with_cookie(request, redirect("/account"), await database.write(accounts.issue, name, "session"))
 
 
@@ -79,7 +89,7 @@ async def choose_password(session: SignedIn) -> Response:
     token = await session.database.write(
         accounts.set_password, account.name, await asyncio.to_thread(hash_password, new)
     )
-    return _with_cookie(session.request, redirect("/", done="password"), token)
+    return _with_cookie(session.request, redirect("/", text="Your password is set."), token)
 
 
 @router.post("/logout")

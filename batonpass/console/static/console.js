@@ -1,11 +1,7 @@
-// Shortcuts, live regions and unsent edits. Every page works without this.
+// Shortcuts, confirmations and live regions. Every page works without this.
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-
-function press(target) {
-  target.click();
-  if (target.matches("summary")) target.parentElement.querySelector("textarea, select, input:not([type=hidden])")?.focus();
-}
+const FIELDS = "textarea, select, input:not([type=hidden])";
 
 function moveAlongRows(step) {
   const rows = all("a.row");
@@ -13,16 +9,17 @@ function moveAlongRows(step) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const field = event.target.closest("input, textarea, select");
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return field?.form?.requestSubmit();
-  if (event.key === "Escape" && field?.closest("details")) return press(field.closest("details").querySelector("summary"));
+  const field = event.target.closest(FIELDS);
+  const panel = event.target.closest(".decide > details");
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return panel?.querySelector("button")?.click();
+  if (event.key === "Escape" && panel?.open) return panel.firstElementChild.click();
   // A held key must not approve one item after another.
   if (field || event.repeat || event.ctrlKey || event.metaKey || event.altKey || localStorage.shortcuts === "off") return;
   const key = event.key.toLowerCase();
-  const target = all("[data-key]").find((element) => element.dataset.key === key);
-  if (target && !(key === "a" && document.querySelector(".decide details[open]"))) {
+  const target = all("[data-key]").find((element) => element.dataset.key === key && element.checkVisibility());
+  if (target) {
     event.preventDefault();
-    press(target);
+    target.click();
   } else if (key === "j" || key === "k") moveAlongRows(key === "j" ? 1 : -1);
 });
 
@@ -38,24 +35,22 @@ for (const box of all("#shortcuts")) {
   box.onchange = () => (localStorage.shortcuts = box.checked ? "on" : "off");
 }
 
-// An edit outlives a reload, or a session that ran out.
-for (const form of all("form[data-draft]")) {
-  const fields = all("textarea, select, input:not([type=hidden])", form);
-  const kept = JSON.parse(sessionStorage.getItem(form.dataset.draft) ?? "null");
-  if (kept) {
-    fields.forEach((field) => (field.value = kept[field.name] ?? field.value));
-    form.parentElement.open = true;
-  }
-  form.oninput = () => sessionStorage.setItem(form.dataset.draft, JSON.stringify(Object.fromEntries(fields.map((f) => [f.name, f.value]))));
-}
-
 async function refresh(regions) {
-  const response = await fetch(location.href);
-  if (!response.ok || response.redirected) return;
+  const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.redirected) return location.replace(response.url);
+  if ([403, 404].includes(response.status)) {
+    for (const form of all("form[data-draft]")) sessionStorage.removeItem(form.dataset.draft);
+    document.title = fresh.title;
+    return document.querySelector("main").replaceWith(fresh.querySelector("main"));
+  }
+  if (!response.ok) return;
   for (const region of regions) {
     const update = fresh.getElementById(region.id);
-    if (!update || update.innerHTML === region.innerHTML) continue;
+    if (!update) continue;
+    const opened = all("details", region).map((details) => details.open);
+    all("details", update).forEach((details, at) => (details.open = opened[at] ?? details.open));
+    if (update.innerHTML === region.innerHTML) continue;
     const focused = region.contains(document.activeElement) && document.activeElement.href;
     region.replaceChildren(...update.childNodes);
     if (focused) all("a", region).find((link) => link.href === focused)?.focus();
@@ -64,7 +59,8 @@ async function refresh(regions) {
 }
 
 const regions = all("[data-live]");
-if (regions.length > 1) {
+// A page that answers a post may have an address that cannot be fetched.
+if (regions.length > 1 && !/^\/user\//.test(location.pathname)) {
   const seconds = Math.max(3, ...regions.map((region) => Number(region.dataset.live)));
   setInterval(() => document.hidden || refresh(regions).catch(() => {}), 1000 * seconds);
 }

@@ -117,6 +117,8 @@ class Scope:
             examples=review.examples,
             when=self.function(review.when, subject, arguments) if review.when else None,
             to=review.to,
+            shows=None if review.shows is None else list(map(self.path, review.shows)),
+            editable=None if review.editable is None else [_editable(p, subject, arguments) for p in review.editable],
             rejected=review.rejected or rejected,
             recheck=review.recheck,
             learn=review.learn,
@@ -130,3 +132,13 @@ class Scope:
 
 def seconds(duration: timedelta | None) -> float | None:
     return duration.total_seconds() if duration else None
+
+
+def _editable(path: str, subject: Any, arguments: Mapping[str, Any]) -> str:
+    """An action's paths begin with the name of a parameter."""
+    fields = path.split(".")
+    if not arguments:
+        return ".".join(typecheck.stored_path(subject, fields))
+    if fields[0] not in arguments:
+        raise MachineError(f"`editable` names {fields[0]!r}, which is no parameter. {suggest(fields[0], arguments)}")
+    return ".".join([fields[0], *typecheck.stored_path(arguments[fields[0]], fields[1:])])

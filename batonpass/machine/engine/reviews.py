@@ -24,6 +24,7 @@ from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
 
 MAX_NOTE = 10_000
 DEADLINE = "deadline"
+BROKEN = "$requirements"  # Among a refusal's fields.
 _PAST = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
@@ -35,6 +36,7 @@ class Decision(BaseModel):
     id: str | None = Field(None, max_length=MAX_NAME)
     output: Json = None
     note: str | None = Field(None, max_length=MAX_NOTE)
+    strict: bool = False  # Refuse an edit that breaks a requirement, and do not open another review for it.
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -7,7 +7,7 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import Step
-from batonpass.protocol.values import Json, digest
+from batonpass.protocol.values import MAX_NAME, Json, clip, digest
 
 MAX_INBOX = 200
 MESSAGE_BYTES = 1000
@@ -34,6 +34,7 @@ def receive(run: Run, id: Json, message: Unread) -> None:
     checkpoint = run.checkpoint
     if id is not None:
         checkpoint.message_ids = [*checkpoint.message_ids, message_mark(id)][-KEPT_MESSAGE_IDS:]
+        message.id = clip(str(id), MAX_NAME)
     checkpoint.inbox.append(message)
     run.record(events.Plain(kind="message"))
     transitions.deliver(run)

@@ -97,7 +97,8 @@ def deliver(run: Run) -> None:
             inbox.remove(message)
             if run.plan.dialogues:  # A conversation may go on for ever, so its steps count from the last message.
                 run.checkpoint.forgiven = run.checkpoint.forgiven.model_copy(update={"steps": run.spent.steps})
-            visit.given = Given(value=message.variants.get(visit.state, message.value), validated=message.validated)
+            value = message.variants.get(visit.state, message.value)
+            visit.given = Given(value=value, validated=message.validated, message=message.id)
             restart(run, visit, "accept")
 
 
@@ -119,6 +120,7 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
     details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
     details |= {"case": produced.case} if produced.case else {}
+    details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)
     leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
 

@@ -43,6 +43,23 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
     }
 
 
+def grounds(plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Source]) -> dict[str, Json]:
+    """The values behind some sources, by root, for as long as a review is open."""
+    run = Run(plan, checkpoint, clock=float, seed=int)
+    sources = [source.model_copy(update={"every": False}) for source in sources]
+    return {
+        root: output.value
+        for visit in run.visits("review")
+        if visit.review and visit.review.id == review
+        for root, output in inputs(run, visit, sources).items()
+    }
+
+
+def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
+    """The Waits that a run is in, and when each times out."""
+    return {visit.state: visit.due for visit in checkpoint.active.values() if visit.phase == "wait"}
+
+
 def blank_message(shape: Shape) -> dict[str, str]:
     return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
 

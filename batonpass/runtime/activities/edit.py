@@ -3,8 +3,11 @@
 from functools import partial
 
 from batonpass.errors import InputError
+from batonpass.machine.edits import confined
+from batonpass.machine.engine.reviews import gate_of
 from batonpass.protocol.outcomes import Outcome, Produced
 from batonpass.protocol.plan import Shape
+from batonpass.protocol.values import hide
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import validate_edit
@@ -23,13 +26,15 @@ async def edit(context: StepContext) -> Outcome:
         kind = code.parameters(action) if action else code.output_type(step)
         needed = None if action else context.plan.given_to_code(step.name)
         before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
+        editable = gate_of(step, visit.review.kind).editable
+        given = confined(editable, hide(before), visit.given.value)
         value = await offload(
             partial(
                 validate_edit,
                 kind,
                 Shape(json_schema=action.parameters) if action else step.output or Shape(),
                 before,
-                visit.given.value,
+                given,
                 needed,
             )
         )

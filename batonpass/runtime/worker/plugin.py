@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, Protocol
+from uuid import uuid4
 
 import structlog
 from temporalio.api.enums.v1 import IndexedValueType
@@ -20,6 +22,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.admission.limiter import Limiter
+from batonpass.chores import forever
 from batonpass.connection.discovery import DEFAULT_ADDRESS
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
@@ -43,7 +46,8 @@ from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
-from batonpass.store.database import Database
+from batonpass.store import workers
+from batonpass.store.database import Database, DatabaseAwayError
 
 log = structlog.get_logger(__name__)
 
@@ -188,7 +192,11 @@ class Plugin(SimplePlugin):
             self._host.cli_flags = _cli_flags(client)
             await self._application.announce(self._database, overwrite=not self._guest)
             sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self.settings.sweep_seconds)
-            own = (self._warm_up(), sweeping, self.memory.keep_tidy())
+            beat = partial(workers.beat, task_queue=task_queue, name=f"{client.identity} ({uuid4().hex[:4]})")
+            await self._database.write_lightly(beat)
+            pause = workers.BEAT_SECONDS
+            beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
+            own = (self._warm_up(), sweeping, beating, self.memory.keep_tidy())
             chores = [asyncio.create_task(chore) for chore in (*own, *await self._application.chores(self, client))]
             self.ready.set()
             try:
@@ -197,6 +205,8 @@ class Plugin(SimplePlugin):
                 for chore in chores:
                     chore.cancel()
                 await asyncio.gather(*chores, return_exceptions=True)
+                with suppress(DatabaseAwayError):
+                    await self._database.write_lightly(partial(beat, leaving=True))
 
     async def aclose(self) -> None:
         await self.services.effects.finish(FINISH_SECONDS)

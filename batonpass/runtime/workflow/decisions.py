@@ -55,6 +55,8 @@ class Decisions:
             if isinstance(edit, Invalid | Failed):
                 reason, fields = (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
                 raise RefusedError(f"the edit does not fit: {reason}", fields=fields or {"": reason})
+            if decision.strict and isinstance(edit, Produced) and (broken := " ".join(edit.violations)):
+                raise RefusedError(f"the edit breaks a requirement: {broken}", fields={reviews.BROKEN: broken})
             reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
         assert edit is None or isinstance(edit, Produced)
         reviews.decide(self._run, visit, decision, edit)

@@ -1,4 +1,4 @@
-"""Runs' pasts and parents, streamed text, and whose word an observation is, where and for how long."""
+"""Runs' pasts and parents, streamed text, API tokens, and whose word an observation is, where and for how long."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("batonpass_reviews", sa.Column("decided_in", sa.Text()))
     op.create_index("batonpass_reviews_decided_at", "batonpass_reviews", ["decided_at"])
-    for name in ("parent", "parent_key", "parent_visit"):
+    for name in ("parent", "parent_key", "parent_visit", "opening"):
         op.add_column("batonpass_runs", sa.Column(name, sa.Text()))
     op.create_index("batonpass_runs_parent_key", "batonpass_runs", ["parent_key"])
     added: dict[str, Any] = {
@@ -36,6 +36,22 @@ def upgrade() -> None:
     _table("entries", ["user_id", "id"], sa.Column("parent", sa.Text()), *_texts("run"), _json("entry"))
     op.create_index("batonpass_entries_run", "batonpass_entries", ["run"])
     _table("drafts", ["run", "visit"], *_texts("user_id", "state", "stream", "text"))
+    _table(
+        "tokens",
+        ["digest"],
+        *_texts("account"),
+        sa.Column("at", sa.Double(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("issuer", "user_id", "pipeline")),
+        sa.Column("input", sa.JSON()),
+        sa.Column("expires", sa.Double()),
+    )
+    for name in ("account", "user_id", "expires"):
+        op.create_index(f"batonpass_tokens_{name}", "batonpass_tokens", [name])
+    listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id"]
+    op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
+    op.create_index(
+        "batonpass_reviews_addressed_to_user_id_run", "batonpass_reviews", ["addressed_to", "user_id", "run"]
+    )
 
 
 def _table(name: str, keys: list[str], *columns: Any) -> None:

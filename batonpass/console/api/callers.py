@@ -1,0 +1,97 @@
+"""Who is calling: their token, and its rate."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from batonpass.console.site import Site
+from batonpass.console.viewer import Viewer
+from batonpass.protocol.values import digest
+from batonpass.store import tokens
+from batonpass.store.accounts import Account
+from batonpass.store.tokens import Token
+
+END_USER_PER_MINUTE = 60
+_RECHECK_SECONDS = 1
+_KEPT = 10_000
+
+
+@dataclass
+class Meter:
+    """What this process remembers of each token."""
+
+    _full_at: dict[str, float] = field(default_factory=dict)
+    _checked: dict[str, float] = field(default_factory=dict)
+
+    def wait(self, name: str, per_minute: int, now: float) -> float:
+        """Counts a request, or else returns the seconds until one is allowed. A minute's worth may come at once."""
+        if len(self._full_at) > _KEPT:
+            self._full_at = {name: at for name, at in self._full_at.items() if at > now}
+        full_at = max(self._full_at.get(name, now), now) + 60 / per_minute
+        if (wait := full_at - now - 60) > 1e-6:
+            return wait
+        self._full_at[name] = full_at
+        return 0
+
+    def is_due(self, token: Token, now: float) -> bool:
+        """Streams that share a token share its check."""
+        return now - self._checked.get(token.digest, -math.inf) >= _RECHECK_SECONDS
+
+    def found_good(self, token: Token, now: float) -> None:
+        if len(self._checked) > _KEPT:
+            self._checked.clear()
+        self._checked[token.digest] = now
+
+
+@dataclass
+class Caller(Viewer):
+    token: Token
+    meter: Meter
+
+    async def recheck(self) -> None:
+        if self.meter.is_due(self.token, now := time.monotonic()):
+            if await self.database.peek(tokens.holder, self.token.digest) is None:
+                raise _unknown()
+            self.meter.found_good(self.token, now)
+
+
+def _unknown() -> HTTPException:
+    message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+async def _anybody(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+) -> Caller:
+    site: Site = request.app.state.site
+    if not (bearer and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))):
+        raise _unknown()
+    (token, account), meter, limit = found, request.app.state.meter, site.client.settings.api_per_minute
+    if token.user_id is not None:  # None of the service's rights go with it.
+        account, limit = Account(token.user_id, "viewer"), min(limit, END_USER_PER_MINUTE)
+    if wait := meter.wait(digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()):
+        message = f"This token is limited to {limit:,} requests a minute."
+        raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
+    if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
+        raise HTTPException(404, "No name holds a NUL character.")
+    return Caller(site, account, token, meter)
+
+
+async def _account(caller: Annotated[Caller, Depends(_anybody)]) -> Caller:
+    if caller.token.user_id is not None:
+        raise HTTPException(403, "An end user's token opens only its pipeline's AG-UI route.")
+    return caller
+
+
+async def _end_user(caller: Annotated[Caller, Depends(_anybody)], name: str) -> Caller:
+    if caller.token.pipeline != name:
+        raise HTTPException(403, "This route takes an end user's token for this pipeline, from POST /tokens.")
+    return caller
+
+
+WithAccount = Annotated[Caller, Depends(_account)]
+EndUser = Annotated[Caller, Depends(_end_user)]

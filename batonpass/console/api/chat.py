@@ -1,0 +1,137 @@
+"""End users' tokens, and their conversations over AG-UI."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Any
+
+from ag_ui import core as ui
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from sse_starlette import ServerSentEvent
+
+from batonpass.client.conversation import Chat
+from batonpass.console.api.bodies import Body, misfits, read_body, takes
+from batonpass.console.api.callers import Caller, EndUser, WithAccount
+from batonpass.console.api.runs import check_message, plan_named
+from batonpass.console.api.streams import Stream
+from batonpass.console.api.turns import STOPPED, Turn
+from batonpass.errors import BatonpassError, RunIdTakenError, SetupError
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.values import bad_name, digest, misfit
+from batonpass.runtime.control import EndedError
+from batonpass.store import records, tokens, turns
+from batonpass.store.records import RunInfo
+
+router = APIRouter(tags=["conversations"])
+
+
+class Grant(Body):
+    user: str
+    pipeline: str
+    input: dict[str, Any] = Field({}, description="Other fields of the input of each run that the user starts.")
+    seconds: int = Field(3600, ge=1, le=24 * 3600)
+
+
+@router.post("/tokens", status_code=201, openapi_extra=takes(Grant.model_json_schema()))
+async def grant(caller: WithAccount, request: Request) -> dict[str, str | int]:
+    """A short-lived token for one end user's browser. It opens only that pipeline's AG-UI route."""
+    caller.needs("delegate")
+    body = await read_body(request, Grant)
+    if problem := bad_name(body.user):
+        raise misfit({"user": problem})
+    plan = await plan_named(caller, body.pipeline)
+    opening = Chat(plan).opening("") or {}
+    if wrong := {
+        f"input.{k}": why for k, why in misfits(plan.input, body.input, "user").items() if k not in (*opening, "user")
+    }:
+        raise misfit(wrong)
+    scope = {
+        "user_id": body.user,
+        "pipeline": body.pipeline,
+        "input": body.input,
+        "expires": time.time() + body.seconds,
+    }
+    token = await caller.database.write(tokens.issue, caller.account.name, issuer=caller.token.digest, **scope)
+    return {"token": token, "expires_in": body.seconds}
+
+
+@router.post(
+    "/pipelines/{name}/ag-ui",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}},
+    openapi_extra=takes({"type": "object", "description": "AG-UI's RunAgentInput."}),
+)
+async def converse(caller: EndUser, request: Request, name: str) -> Response:
+    """Takes the newest user message, and streams its answer. Sent again, it gets the same answer and nothing runs."""
+    given = await read_body(request, ui.RunAgentInput)
+    newest = max((at for at, message in enumerate(given.messages) if message.role == "user"), default=None)
+    content = None if newest is None else given.messages[newest].content
+    text = content if isinstance(content, str) else "\n".join(getattr(part, "text", "") for part in content or [])
+    if newest is None or not text.strip():
+        raise misfit({"messages": "there must be a user message with some text"})
+    events = _answer(caller, name, given, given.messages[: newest + 1], text)
+    return Stream(caller, (_sent(event) async for event in events), lambda why: _sent(ui.RunErrorEvent(message=why)))
+
+
+def _sent(event: ui.BaseEvent) -> ServerSentEvent:
+    return ServerSentEvent(event.model_dump_json(by_alias=True, exclude_none=True), sep="\n")
+
+
+async def _answer(
+    caller: Caller, pipeline: str, given: ui.RunAgentInput, messages: list[ui.Message], text: str
+) -> AsyncGenerator[ui.BaseEvent, None]:
+    yield ui.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)
+    if len(messages) < len(given.messages):  # It has part of an answer, which is about to be sent whole.
+        yield ui.MessagesSnapshotEvent(messages=messages)
+    message = digest(messages[-1].id)
+    try:
+        talk, run, taken, after = await _deliver(caller, pipeline, given.thread_id, message, text)
+        turn = Turn(talk, run.key, given, message, messages, taken)
+        if run.status == "review" and not taken:
+            yield turn.approval(message, waiting=True)
+        if run.cause and not taken:
+            yield ui.RunErrorEvent(message=STOPPED, code="parked")
+            return
+        async for event in caller.client.events(run.key, after=after, deltas=True):
+            mask = await caller.mask(run.user) if event.kind in ("committed", "refused") else Mask()
+            parked = event.kind in ("parked", "stuck") and (await caller.client.get_run(run.key)).cause
+            for said in (
+                turn.end(ui.RunErrorEvent(message=STOPPED, code="parked")) if parked else turn.translate(event, mask)
+            ):
+                yield said
+            if turn.over:
+                return
+        raise EndedError
+    except EndedError:
+        yield ui.RunErrorEvent(message="This conversation has ended. Start a new one.", code="ended")
+    except BatonpassError as error:
+        unsaid = isinstance(error, SetupError | RunIdTakenError)  # They name servers and runs.
+        yield ui.RunErrorEvent(message="The service is not available. Try again soon." if unsaid else str(error))
+
+
+async def _deliver(
+    caller: Caller, pipeline: str, thread: str, message: str, text: str
+) -> tuple[Chat, RunInfo, bool, int]:
+    """Returns whether the run has taken the message already, and the event after which its answer begins."""
+    client, read, user = caller.client, caller.database.read, caller.token.user_id
+    talk, run = Chat(await plan_named(caller, pipeline)), await read(records.find_run, thread)
+    # A thread may name a run that a backend started for this user. Any other name is the user's own.
+    if not (run and (run.user, run.pipeline) == (user, pipeline)):
+        id = f"{pipeline[:100]}-{digest(user, thread)}"
+        if (run := await read(records.find_run, id)) is None:
+            opening = talk.opening(text)
+            input = caller.token.input | (opening or {}) | {"user": user}
+            if wrong := misfits(talk.plan.input, input, "user"):
+                raise misfit(wrong)
+            with suppress(RunIdTakenError):  # Another message has just opened it.
+                await client.start_if_new(pipeline, input, id=id)
+                await caller.database.write(turns.note_opening, id, message if opening else "")
+            run = await client.get_run(id)
+        if (run.user, run.pipeline) != (user, pipeline):
+            raise RunIdTakenError
+    taken, last = await read(turns.locate, run.key, message)
+    if taken is None:
+        check_message(talk.plan, letter := talk.message(text))
+        await client.send(run.key, letter | {"id": message})
+    return talk, run, taken is not None, last if taken is None else taken

@@ -1,0 +1,66 @@
+"""Listing and deciding reviews."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from batonpass.console.api.bodies import Body, read_body, takes
+from batonpass.console.api.callers import WithAccount
+from batonpass.console.api.runs import Limit, Offset
+from batonpass.console.cases import case_to_decide
+from batonpass.errors import InputError, RefusedError
+from batonpass.machine.engine.reviews import read_decision
+from batonpass.protocol.checkpoint import Verdict
+from batonpass.store import family, inbox, records
+from batonpass.store.records import ReviewInfo
+
+router = APIRouter(prefix="/reviews", tags=["reviews"])
+
+
+class Decision(Body):
+    decision: Verdict
+    output: Any = None
+    note: str | None = None
+    strict: bool = True
+
+
+@router.get("")
+async def list_reviews(
+    caller: WithAccount,
+    response: Response,
+    run: str = "",
+    user: str = "",
+    to: str = "",
+    pipeline: str = "",
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> list[ReviewInfo]:
+    """The open ones, oldest first. A run's include its children's."""
+    read, chosen = caller.database.read, {"user": user, "to": to, "pipeline": pipeline}
+    if run:
+        chosen["run"] = " ".join(await read(family.keys, (await caller.run(run)).key))
+    ids = await read(inbox.ids, caller.account, chosen, limit, offset)
+    response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
+    found = []
+    for review in await read(records.list_reviews, id=tuple(ids)):
+        mask = await caller.mask(review.user)
+        found.append(
+            review.model_copy(update={"output": mask.value(review.output), "reason": mask.text(review.reason)})
+        )
+    return found
+
+
+@router.post("/{id}", openapi_extra=takes(Decision.model_json_schema()))
+async def decide(caller: WithAccount, request: Request, id: str) -> dict[str, str]:
+    """Under the token's own name. 409 if it came second, and 422 if an edit does not fit."""
+    case = await case_to_decide(caller, id)
+    given = (await read_body(request, Decision)).model_dump(exclude_unset=True) | {"by": caller.account.name}
+    try:
+        decision = read_decision((given,)).decision
+    except RefusedError as error:
+        raise InputError(str(error)) from None
+    try:
+        await caller.client.decide(id, **{"strict": True} | given)
+    except RefusedError as error:
+        raise RefusedError(case.mask.text(str(error)), fields=case.mask.value(error.fields)) from None
+    return {"id": id, "decision": decision, "by": caller.account.name}

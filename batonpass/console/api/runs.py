@@ -1,0 +1,150 @@
+"""Starting, reading, following, messaging and cancelling runs."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from sse_starlette import ServerSentEvent
+
+from batonpass.client.recovery import todays_plan
+from batonpass.console.api.bodies import Body, misfits, read_body, read_object, takes
+from batonpass.console.api.callers import Caller, WithAccount
+from batonpass.console.api.streams import Stream
+from batonpass.errors import InputError, NotFoundError, RefusedError
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.plan import Plan
+from batonpass.protocol.values import Json, bad_name, encode, misfit
+from batonpass.store import records
+from batonpass.store.listing import RunFilter
+from batonpass.store.records import Event, RunInfo
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+_VERDICT_SECONDS = 2
+_FRESH_SECONDS = 0.5
+_STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id")  # Ours, so never masked.
+
+
+class Start(Body):
+    pipeline: str
+    input: dict[str, Any]
+
+
+class Run(RunInfo):
+    output: Any = None
+
+
+async def _whole(caller: Caller, name: str) -> Run:
+    run, output = await caller.run(name), None
+    if run.status == "done":
+        output = (await caller.mask(run.user)).value((await caller.database.read(records.get_result, run)).output)
+    return Run(**dict(run), output=output)
+
+
+@router.get("")
+async def list_runs(
+    caller: WithAccount,
+    response: Response,
+    chosen: Annotated[RunFilter, Depends()],
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> list[RunInfo]:
+    """Newest first. `X-Total-Count` says how many match."""
+    runs, count = await caller.runs(chosen, limit, offset)
+    response.headers["X-Total-Count"] = str(count)
+    return runs
+
+
+@router.get("/{id:path}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
+async def follow(
+    caller: WithAccount, id: str, last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None, after: Offset = 0
+) -> Response:
+    """The run's events and deltas, until it ends. 204 if it has ended and there is nothing more."""
+    run, after = await caller.run(id), after if last_event_id is None else last_event_id
+    if not run.open and not await caller.database.read(records.list_events, run, after):
+        return Response(status_code=204)  # Or a browser would connect again for ever.
+    return Stream(caller, _events(caller, run, after), lambda why: _sent("error", {"error": why}))
+
+
+def _sent(kind: str, data: Json, id: int | None = None) -> ServerSentEvent:
+    return ServerSentEvent(encode(data), event=kind, id=None if id is None else str(id), sep="\n")
+
+
+async def _events(caller: Caller, run: RunInfo, after: int) -> AsyncGenerator[ServerSentEvent, None]:
+    mask, closed, checked = Mask(), set[str](), 0.0
+    async for event in caller.client.events(run.key, after=after, deltas=True):
+        if (
+            event.kind in ("learned", "review_opened", "review_escalated")
+            or time.monotonic() - checked > _FRESH_SECONDS
+        ):
+            await caller.run(run.key)  # Who may see it, and what is sensitive, can change as it goes.
+            mask, closed, checked = await caller.mask(run.user), await caller.closed_states(run), time.monotonic()
+        if event.state not in closed:
+            yield _sent(event.kind, _masked(event, mask), event.number)
+
+
+def _masked(event: Event, mask: Mask) -> Json:
+    details = {name: item if name in _STRUCTURE else mask.value(item) for name, item in event.details.items()}
+    details.pop("observations", None)
+    return event.model_dump(mode="json") | {"details": details}
+
+
+@router.post("/{id:path}/messages", status_code=202, openapi_extra=takes({"type": "object"}))
+async def send(caller: WithAccount, request: Request, id: str) -> dict[str, str]:
+    """The body is the message. The run keeps it until a Wait takes it, and ignores a repeat of its `id`."""
+    caller.needs("steer")
+    run, message = await caller.run(id), await read_object(request)
+    plan = (await caller.database.read(records.stored_run, run.key)).plan
+    check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
+    await caller.client.send(run.key, message)
+    return {"id": run.id}
+
+
+def check_message(plan: Plan, message: dict[str, Json]) -> None:
+    found = [misfits(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output]
+    if not found:
+        raise RefusedError("This pipeline waits for no messages.")
+    if all(found):
+        raise misfit(min(found, key=len))
+
+
+@router.post("/{id:path}/cancel", status_code=202)
+async def cancel(caller: WithAccount, id: str) -> dict[str, str]:
+    caller.needs("steer")
+    await caller.client.cancel((run := await caller.run(id)).key)
+    return {"id": run.id}
+
+
+@router.get("/{id:path}")
+async def get_run(caller: WithAccount, id: str) -> Run:
+    """With its `output`, once it is done."""
+    return await _whole(caller, id)
+
+
+async def plan_named(caller: Caller, pipeline: str) -> Plan:
+    try:
+        return await todays_plan(caller.database, pipeline)
+    except NotFoundError as error:
+        raise misfit({"pipeline": str(error)}) from None
+
+
+@router.put("/{id:path}", status_code=201, openapi_extra=takes(Start.model_json_schema()))
+async def start(caller: WithAccount, request: Request, response: Response, id: str) -> Run:
+    """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does not fit."""
+    caller.needs("steer")
+    body = await read_body(request, Start)
+    wrong = misfits((await plan_named(caller, body.pipeline)).input, body.input, "user")
+    if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
+        raise misfit({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
+    response.status_code = 201 if await caller.client.start_if_new(body.pipeline, body.input, id=id) else 200
+    with suppress(TimeoutError):  # Only a worker has the input's own validators.
+        async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0):
+            await anext(caller.client.events(id), None)
+    if (started := await caller.database.read(records.started_with, id)) and started.refused:
+        raise InputError((await caller.run(id)).reason)
+    return await _whole(caller, id)

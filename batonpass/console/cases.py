@@ -1,0 +1,132 @@
+"""All that a decision rests on, and making the decision."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from fastapi import HTTPException
+from sqlalchemy import Connection
+
+from batonpass.console.transcript import Line, transcript
+from batonpass.console.viewer import Viewer
+from batonpass.errors import InputError, NotFoundError
+from batonpass.machine.engine import views
+from batonpass.machine.engine.reviews import gate_of
+from batonpass.machine.files import File, files_in
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.checkpoint import Question
+from batonpass.protocol.events import Committed, ReviewOpened
+from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
+from batonpass.protocol.values import Json, pick
+from batonpass.reading.documents import read_text
+from batonpass.store import blobs, past, records, texts
+from batonpass.store.records import ReviewInfo
+
+UNSEEN = "Part of what this rests on is sensitive and hidden from you, so somebody who may see it must decide."
+_MAX_FILES = 10
+
+
+@dataclass(frozen=True)
+class Attachment:
+    file: File
+    text: str | None  # None for a picture, or anything else that cannot be read.
+    withheld: bool  # The file itself, since it has or may have a sensitive value in it.
+
+
+@dataclass(frozen=True)
+class Case:
+    review: ReviewInfo
+    kind: Question
+    plan: Plan
+    request: Json
+    grounds: dict[str, Json]  # What the review shows, or else what the step was given.
+    conversation: list[Line]
+    earlier: ReviewInfo | None  # The last review of the same state.
+    draft: Json  # The state's output before this one.
+    keys: list[str]  # Of the beliefs that its agent was given.
+    sources: dict[str, str]
+    mask: Mask = field(default_factory=Mask)
+    attachments: list[Attachment] = field(default_factory=list)
+
+    @property
+    def step(self) -> Step:
+        return self.plan.steps[self.review.state]
+
+    @property
+    def rule(self) -> ReviewRule:
+        return gate_of(self.step, self.kind)
+
+    @property
+    def unseen(self) -> bool:
+        """Whether the account is kept from the thing itself, from what the review names, or from a whole file."""
+        needed = [self.review.output, self.grounds if self.rule.shows else None]
+        return self.mask.value(needed) != needed or any(a.withheld and a.text is None for a in self.attachments)
+
+
+def _read(connection: Connection, review: ReviewInfo) -> Case:
+    run = records.get_run(connection, review.run_key)
+    row, events = records.stored_run(connection, run.key), records.list_events(connection, run, state=review.state)
+    if row.checkpoint is None:
+        raise NotFoundError("This review's run has been pruned.")
+    drafts = [said for e in events if isinstance(said := e.typed, ReviewOpened | Committed)]
+    at, opened = next((at, e) for at, e in enumerate(drafts) if e.kind == "review_opened" and e.review == review.id)
+    given, step = opened.briefing.given if opened.briefing else {}, row.plan.steps[review.state]
+    # Branches over a list share a state, and a conversation's answers do too, but they are no drafts of each other.
+    apart = opened.nested or bool(row.plan.dialogues)
+    last = next((e for e in reversed(drafts[:at]) if not apart or e.visit == opened.visit), None)
+    earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
+    committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
+    entries = past.chain(connection, run.user, row.checkpoint.past) if row.plan.dialogues else []
+    spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
+    shows = gate_of(step, opened.about).shows
+    sources = [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)] if shows is None else shows
+    found = views.grounds(row.plan, row.checkpoint, review.id, sources)
+    values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
+    return Case(
+        review=review,
+        kind=opened.about,
+        plan=row.plan,
+        request=blobs.load(connection, run.user, row.checkpoint.input),
+        grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
+        conversation=transcript(row.plan, entries),
+        earlier=earlier,
+        draft=earlier.output if earlier else committed,
+        keys=[*given.get("beliefs", []), *given.get("requirements", [])],
+        sources=texts.present(connection, run.user, row.checkpoint.sources + given.get("knowledge", [])),
+    )
+
+
+@lru_cache(maxsize=4)  # An open page asks again every few seconds.
+def _text(name: str, content: bytes) -> str | None:
+    with suppress(InputError):
+        return read_text(name, content)
+    return None
+
+
+async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> Attachment:
+    text = await asyncio.to_thread(_text, file.name, await viewer.memory.read_file(user, file))
+    masked = text and await asyncio.to_thread(mask.text, text)
+    return Attachment(file, masked, withheld=bool(mask) and (text is None or masked != text))
+
+
+async def open_case(viewer: Viewer, id: str) -> Case:
+    case = await viewer.database.read(_read, await viewer.review(id))
+    user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
+    if case.conversation or case.rule.shows is None:
+        closed = await viewer.closed_states(await viewer.run(case.review.run_key))
+    files = {file.digest: file for file in files_in([case.request, case.review.output, case.grounds])}
+    return replace(
+        case,
+        mask=mask,
+        grounds={p: v for p, v in case.grounds.items() if case.rule.shows or p.partition(".")[0] not in closed},
+        conversation=[line for line in case.conversation if line.state not in closed],
+        attachments=[await attachment(viewer, user, file, mask) for file in list(files.values())[:_MAX_FILES]],
+    )
+
+
+async def case_to_decide(viewer: Viewer, id: str) -> Case:
+    viewer.needs("decide")
+    if (case := await open_case(viewer, id)).unseen:
+        raise HTTPException(403, UNSEEN)
+    return case

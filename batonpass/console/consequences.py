@@ -1,0 +1,60 @@
+"""What each decision on a review will do, in a reviewer's words."""
+
+from dataclasses import dataclass
+
+from batonpass.machine.compile import graph
+from batonpass.machine.engine.reviews import gate_of
+from batonpass.protocol.checkpoint import Question
+from batonpass.protocol.plan import AGAIN, END, REJECTED, Plan, Step
+from batonpass.protocol.values import Json, pick
+
+
+@dataclass(frozen=True)
+class Consequences:
+    approve: str
+    reject: str
+    note: str  # Who reads a rejection's note.
+    learns: bool  # Whether an edit's note teaches anything.
+
+
+def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Consequences:
+    rule = gate_of(step, kind)
+    learns = bool(step.prompting and step.prompting.grant.writes and (step.review or rule).learn)
+    approve = {
+        "action": f"`{step.tool_name}` runs at once, with exactly these values.",
+        "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
+        "failure": f"`{step.name}` is tried again.",
+    }.get(kind) or _onward(plan, step, output)
+    reject, reader = _rejection(plan, step, rule.rejected, returns=rule.recheck or rule.always)
+    note = f"{reader} Your note is kept with the run" + (", and teaches the user model." if learns else ".")
+    return Consequences(approve, reject, note, learns)
+
+
+def _onward(plan: Plan, step: Step, output: Json) -> str:
+    step, edges = (parent := plan.parent_of(step.name)) or step, (parent or step).then.edges
+    chosen = step.then.field and not parent and edges.get(str(pick(output, step.then.field.split("."))))
+    if step.then.field and not parent and not chosen:
+        chosen = edges.get("otherwise")
+    targets = dict.fromkeys(edge.to for edge in ([chosen] if chosen else edges.values()))
+    if list(targets) == [END]:
+        return "The run ends, with this as it is."
+    ways = " or ".join("its end" if target in (END, REJECTED) else f"`{target}`" for target in targets)
+    acts = [name for name in targets if name in plan.steps and _acts(plan.steps[name])]
+    return f"The run goes on to {ways}" + (", which acts on it." if acts == list(targets) else ".")
+
+
+def _acts(step: Step) -> bool:
+    return bool(step.calling and step.calling.effect != "none")
+
+
+def _rejection(plan: Plan, step: Step, target: str, *, returns: bool) -> tuple[str, str]:
+    if target in (END, REJECTED):
+        return "The run ends here. Nothing more is done, and nothing is sent to the user.", "No agent reads it."
+    if target != AGAIN:
+        asks = any(member.prompting for member in graph.family(plan, plan.steps[target]))
+        reader = f"`{target}` reads it, and may repeat it to the user." if asks else "No agent reads it."
+        return f"This is dropped, and the run goes on to `{target}`.", reader
+    if step.kind == "tool":
+        return "The call is not made, and the agent carries on.", "The agent reads it, and may repeat it to the user."
+    again = "The new attempt comes back for review." if returns else "A confident new attempt goes on unseen."
+    return f"`{step.name}` tries again. {again}", f"`{step.name}` reads it."

@@ -1,0 +1,74 @@
+"""What one account may see and do. Pages and the API both go through this."""
+
+from dataclasses import dataclass
+
+from fastapi import HTTPException
+
+from batonpass.console.site import Site
+from batonpass.errors import NotFoundError
+from batonpass.memory.beliefs.derivation import Belief
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.store import access, erasures, listing, records
+from batonpass.store.accounts import RIGHTS, Account, Right
+from batonpass.store.listing import PAGE, RunFilter
+from batonpass.store.records import ReviewInfo, RunInfo
+
+
+@dataclass
+class Viewer:
+    site: Site
+    account: Account
+
+    def __post_init__(self) -> None:
+        self.client, self.memory, self.database = self.site.client, self.site.memory, self.site.client.database
+
+    def needs(self, right: Right) -> None:
+        if not self.account.may(right):
+            roles = " or ".join(role for role, rights in RIGHTS.items() if right in rights)
+            raise HTTPException(403, f"That needs the role {roles}, and yours is {self.account.role}.")
+
+    async def _must_see(self, user: str, run: str | None = None) -> None:
+        if not (self.account.may("see_all") or await self.database.read(access.allows, self.account, user, run)):
+            raise HTTPException(403, "This belongs to a group that you are not in.")
+
+    async def user(self, id: str) -> None:
+        if not await self.database.read(erasures.knows, id):
+            raise NotFoundError(f"There is no such user: “{id}”. They may have been erased.")
+        await self._must_see(id)
+
+    async def run(self, name: str) -> RunInfo:
+        if (run := await self.database.read(records.find_run, name)) is None:
+            raise NotFoundError("There is no such run. Its user may have been erased.")
+        await self._must_see(run.user, run.key)
+        return await self._masked(run)
+
+    async def review(self, id: str) -> ReviewInfo:
+        if not (found := await self.database.read(records.list_reviews, id=id)):
+            raise NotFoundError("There is no such review. Its user may have been erased.")
+        if not self.account.belongs_to(found[0].to):
+            raise HTTPException(403, "This review is for a group that you are not in.")
+        await self._must_see(found[0].user, found[0].run_key)
+        return found[0]
+
+    async def runs(self, chosen: RunFilter, limit: int = PAGE, offset: int = 0) -> tuple[list[RunInfo], int]:
+        found, count = await self.database.read(listing.runs_of, self.account, chosen, limit, offset)
+        return [await self._masked(run) for run in found], count
+
+    async def _masked(self, run: RunInfo) -> RunInfo:
+        return run.model_copy(update={"reason": (await self.mask(run.user)).text(run.reason)}) if run.reason else run
+
+    async def closed_states(self, run: RunInfo) -> set[str]:
+        if self.account.may("see_all"):
+            return set()
+        return await self.database.read(access.closed_states, self.account, run.key)
+
+    async def mask(self, user: str) -> Mask:
+        return Mask() if self.account.sensitive else (await self.memory.profiles.of(user)).mask()
+
+    async def readable(self, user: str, beliefs: list[Belief]) -> list[Belief]:
+        """Those of a user's beliefs that the account may read, which is logged."""
+        profile = await self.memory.profiles.of(user)
+        found = [b for b in beliefs if self.account.sensitive or b.key not in profile.schema.sensitive]
+        reader = f"{self.account.name} in the console"
+        await self.memory.profiles.log_reads(profile, {belief.key for belief in found}, reader)
+        return found

@@ -1,0 +1,89 @@
+"""Runs and users as one account may see them, a page at a time."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, func, select, union
+
+from batonpass.protocol.checkpoint import Status
+from batonpass.protocol.values import Json
+from batonpass.store import access, records
+from batonpass.store.accounts import Account
+from batonpass.store.records import RunInfo
+from batonpass.store.tables import profiles, runs
+
+PAGE = 50
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    status: Status | None = None
+    pipeline: str | None = None
+    user: str | None = None
+    id: str | None = None  # A part of it.
+    cause: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        # Rows are wide, so the one index that covers every filter beats a narrower one. An expression forces it.
+        equal = [(runs.c.status + "", self.status), (runs.c.pipeline, self.pipeline), (runs.c.user_id, self.user)]
+        found = [column == value for column, value in [*equal, (runs.c.cause, self.cause)] if value]
+        found += [runs.c.id.contains(self.id, autoescape=True)] if self.id else []
+        found += [runs.c.started_at >= _seconds(self.since)] if self.since else []
+        return found + ([runs.c.started_at < _seconds(self.until)] if self.until else [])
+
+
+def _seconds(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _visible(account: Account, user: str | None = None) -> ColumnElement[bool]:
+    return access.to_run(account, runs.c.user_id, runs.c.key, user)
+
+
+def runs_of(
+    connection: Connection, account: Account, chosen: RunFilter, limit: int = PAGE, offset: int = 0
+) -> tuple[list[RunInfo], int]:
+    """Newest first, and how many there are in all."""
+    conditions = _visible(account, chosen.user), *chosen.conditions()
+    newest = select(runs.c.key).where(*conditions).order_by(runs.c.started_at.desc())
+    keys = tuple(connection.scalars(newest.limit(limit).offset(offset)))
+    if keys and len(keys) < limit:
+        return records.list_runs(connection, key=keys), offset + len(keys)
+    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
+    return records.list_runs(connection, key=keys), count or 0
+
+
+def causes(connection: Connection, account: Account) -> dict[str, int]:
+    """How many dead letters each cause has, the commonest first."""
+    counted = select(runs.c.cause, func.count()).where(runs.c.cause > "", _visible(account)).group_by(runs.c.cause)
+    return {row[0]: row[1] for row in connection.execute(counted.order_by(func.count().desc(), runs.c.cause))}
+
+
+class Person(NamedTuple):
+    id: str
+    runs: int
+    last_run: float | None
+    parent: str | None
+
+
+def users_of(connection: Connection, account: Account, part: str, offset: int) -> tuple[list[Person], int]:
+    """Those with a run or a belief, and with `part` in their id, in the order of their ids."""
+    known = union(*(select(t.c.user_id).where(t.c.user_id > "") for t in (runs, profiles))).subquery()
+    visible = select(known.c.user_id, func.count().over()).where(access.to_user(account, known.c.user_id))
+    if part:
+        visible = visible.where(known.c.user_id.icontains(part, autoescape=True))
+    counts = {row[0]: row[1] for row in connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset))}
+    theirs = select(runs.c.user_id, func.count(), func.max(runs.c.started_at)).where(runs.c.user_id.in_(counts))
+    ran = {id: (count, last) for id, count, last in connection.execute(theirs.group_by(runs.c.user_id))}
+    linked: Any = select(profiles.c.user_id, profiles.c.parent).where(profiles.c.user_id.in_(counts))
+    parents = {row[0]: row[1] for row in connection.execute(linked)}
+    return [Person(id, *ran.get(id, (0, None)), parents.get(id)) for id in counts], max(counts.values(), default=0)
+
+
+def inputs_of(connection: Connection, keys: list[str]) -> dict[str, Json]:
+    """A large one stays a reference."""
+    found = connection.execute(select(runs.c.key, runs.c.checkpoint["input"]).where(runs.c.key.in_(keys)))
+    return {row[0]: row[1] for row in found}

@@ -1,0 +1,60 @@
+"""The HTTP API's tokens. Only their digests are kept."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, insert, select
+
+from batonpass.errors import NotFoundError
+from batonpass.protocol.values import Json, digest
+from batonpass.store import accounts
+from batonpass.store.accounts import Account
+from batonpass.store.tables import tokens
+
+_ID_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Token:
+    digest: str
+    account: str
+    at: float
+    issuer: str | None
+    user_id: str | None
+    pipeline: str | None
+    input: Json
+    expires: float | None
+
+    @property
+    def id(self) -> str:
+        return self.digest[:_ID_LENGTH]
+
+
+def issue(connection: Connection, account: str, **for_a_user: Json) -> str:
+    if accounts.get(connection, account) is None:
+        raise NotFoundError(f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service")
+    token, now = f"bp_{secrets.token_urlsafe(32)}", time.time()
+    connection.execute(delete(tokens).where(tokens.c.expires < now))
+    connection.execute(insert(tokens), {"digest": digest(token), "account": account, "at": now} | for_a_user)
+    return token
+
+
+def holder(connection: Connection, token_digest: str) -> tuple[Token, Account] | None:
+    row = connection.execute(select(tokens).where(tokens.c.digest == token_digest)).first()
+    if row is None or (row.expires and row.expires < time.time()):
+        return None
+    account = accounts.get(connection, row.account)
+    return (Token(**row._asdict()), account) if account else None
+
+
+def lasting(connection: Connection) -> list[Token]:
+    query = select(tokens).where(tokens.c.issuer.is_(None)).order_by(tokens.c.account, tokens.c.at)
+    return [Token(**row._asdict()) for row in connection.execute(query)]
+
+
+def revoke(connection: Connection, account: str, id: str) -> bool:
+    """The tokens that it gave to end users go with it."""
+    found = [token.digest for token in lasting(connection) if (token.account, token.id) == (account, id)]
+    connection.execute(delete(tokens).where(tokens.c.digest.in_(found) | tokens.c.issuer.in_(found)))
+    return bool(found)
