@@ -53,7 +53,8 @@ OUTREACH = Machine(input=Lead, trusts=[], states={
     "campaign": Wait(Reply, timeout=timedelta(days=30), on_timeout=END, then=Route(bounced, true="stop", false="sort")),
     "sort": Agent(
         "What does the lead's reply mean? Any wish not to hear from us again is an opt-out.",
-        output=Intent, sees=["reply.text?", "campaign.text?"], review=Review(below=0.7, matters=["intent"], recheck=True),
+        output=Intent, sees=["reply.text?", "campaign.text?"],
+        review=Review(below=0.7, matters=["intent"], recheck=True),
         then=Route("intent", interested="hand_over", not_now=END, opt_out="stop"),
     ),
     "hand_over": Task(

@@ -97,7 +97,8 @@ def signed_in(connection: Connection, token: str) -> Account | None:
 def invited(connection: Connection, token: str) -> str | None:
     """Whose link it is, if it is still good."""
     live = sessions.c.digest == digest(token), sessions.c.kind == "link", sessions.c.expires > time.time()
-    return connection.scalar(select(sessions.c.account).where(*live))
+    name: str | None = connection.scalar(select(sessions.c.account).where(*live))
+    return name
 
 
 def use_up(connection: Connection, token: str, kind: str) -> str | None:

@@ -179,7 +179,7 @@ def get_result(connection: Connection, run: RunInfo) -> Result:
     return Result(**stored | {"status": run.status, "reason": run.reason, "output": output})
 
 
-def list_events(connection: Connection, run: RunInfo, after: int = 0, **equal: Any) -> list[Event]:
+def list_events(connection: Connection, /, run: RunInfo, after: int = 0, **equal: Any) -> list[Event]:
     query = select(events).where(events.c.run == run.key, events.c.number > after).order_by(events.c.number)
     found = [Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))]
     for event in found:

@@ -31,7 +31,7 @@ class Token:
         return self.digest[:_ID_LENGTH]
 
 
-def issue(connection: Connection, account: str, **for_a_user: Json) -> str:
+def issue(connection: Connection, /, account: str, **for_a_user: Json) -> str:
     if accounts.get(connection, account) is None:
         raise NotFoundError(f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service")
     token, now = f"bp_{secrets.token_urlsafe(32)}", time.time()

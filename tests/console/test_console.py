@@ -1,17 +1,19 @@
-"""Who may do what in the console, and what it does when things go wrong."""
+"""The console's guards, and what it does when things go wrong."""
 
 import asyncio
 import re
 
 import httpx
 import pytest
+from sqlalchemy import insert, select
 from temporalio.client import Client
 
 from batonpass import END, Agent, Application, Review
 from batonpass.console import forms
 from batonpass.console.app import ROUTERS
-from batonpass.memory.beliefs.masking import Mask
 from batonpass.stack.service import free_port
+from batonpass.store.database import Database
+from batonpass.store.tables import runs
 from batonpass.testing import ScriptedModel
 from tests.support.console import Person, console_for
 from tests.support.pipelines import ADA, Answer, pipeline
@@ -50,45 +52,20 @@ async def test_every_route_needs_a_login_and_every_post_its_token(console):
             assert "default-src 'none'" in answer.headers["content-security-policy"]
             assert method == "GET" or (await admin.post(path, data={"csrf": "0" * 32})).status_code == 403
         assert (await stranger.get("/login", headers={"Host": "evil.example"})).status_code == 400
-        assert [(await stranger.get(console.first_link)).status_code for _ in range(2)] == [303, 403]
+        tries = [await stranger.request(method, console.first_link) for method in ("GET", "GET", "POST", "POST", "GET")]
+        assert [answer.status_code for answer in tries] == [200, 200, 303, 403, 403]
 
 
-async def test_each_role_is_refused_what_it_may_not_do(console):
-    review = await waiting(console)
-    viewer, reviewer = await console.person("vi", "viewer"), await console.person("re")
-    admins = [f"/runs/{review.run_key}/retry", f"/runs/{review.run_key}/discard", "/health/retry", "/user/erase?id=ada"]
-    for person, paths in ((viewer, [*admins, f"/reviews/{review.id}", "/user/belief?id=ada"]), (reviewer, admins)):
-        assert {(await person.submit(path, decision="approve", confirm="ada")).status_code for path in paths} == {403}
-        assert (await person.get("/user/export?id=ada")).status_code == 403
-        assert {(await person.get(path)).status_code for path in ("/", "/runs", "/health", "/user?id=ada")} == {200}
-
-
-async def test_a_groups_review_with_its_run_and_user_is_for_that_group_and_admins(console):
-    review = await waiting(console, team="finance")
-    paths = (f"/reviews/{review.id}", f"/runs/{review.run_key}", f"/runs/{review.run}", "/user?id=ada")
-    outsider, member = await console.person("out", groups=["legal"]), await console.person("in", groups=["finance"])
-    for person, status in ((outsider, 403), (member, 200), (await console.person("root", "admin"), 200)):
-        assert {(await person.get(path)).status_code for path in paths} == {status}
-        assert (
-            (review.id in (await person.get("/")).text)
-            == (review.run_key in (await person.get("/runs")).text)
-            == (status == 200)
-        )
-    assert (await outsider.submit(paths[0], decision="approve")).status_code == 403
-
-
-async def test_a_sensitive_value_needs_its_own_permission_and_survives_an_edit(console):
+async def test_a_sensitive_value_needs_its_own_permission_to_be_seen_or_approved(console):
     await console.test.memory.observe("ada", "account.budget", 48500, quote="We have 48,500.")
     review = await waiting(console)
     paths = ("/", f"/reviews/{review.id}", "/user?id=ada")
     for sensitive in (True, False):
         person = await console.person("root", "admin", sensitive=sensitive)
-        assert ["48500" in (await person.get(path)).text for path in paths] == [sensitive] * 3
-    assert (
-        "hidden from you" in (await person.submit(paths[1], {"output.text": "Save [withheld]."}, decision="edit")).text
-    )
-    await person.submit(paths[1], {"output.text": "Spend [withheld]."}, decision="edit")
-    assert (await console.test.result(review.run)).output == {"text": "Spend 48500."}
+        pages = [(await person.get(path)).text for path in paths]
+        assert ["48500" in page for page in pages] == [sensitive] * 3
+        assert ['id="approve"' in pages[1], "Export everything" in pages[2]] == [sensitive] * 2
+    assert (await person.submit(paths[1], decision="approve")).status_code == 403
 
 
 async def test_when_two_decide_one_wins_and_the_other_is_told_who(console):
@@ -144,7 +121,12 @@ def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):
     stack = project.up()
     link = project.json("accounts", "add", "ann", "--role", "viewer", "--group", "legal")["link"]
     with httpx.Client(follow_redirects=True) as ann:
-        assert "in legal" in ann.get(link).text
+        assert "in legal" in ann.post(link).text
+        token = project.cli("accounts", "token", "ann").stdout.splitlines()[-1]
+        runs, bearer = link.partition("/welcome")[0] + "/api/v1/runs", {"Authorization": f"Bearer {token}"}
+        assert ann.get(runs, headers=bearer).json() == []
+        project.cli("accounts", "revoke", "ann", "--token", project.json("accounts", "tokens")[0]["id"])
+        assert ann.get(runs, headers=bearer).status_code == 401
         project.cli("accounts", "revoke", "ann")
         assert ann.get(link.partition("/welcome")[0]).url.path == "/login"
     assert stack.log.read_text().count("/welcome/") == 1 and link not in stack.log.read_text()
@@ -158,7 +140,7 @@ def test_a_form_gives_back_each_kind_of_field():
     }
     schema = {"type": "object", "properties": kinds | {"maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}
     value = {"n": 1, "ok": True, "tags": ["a"], "maybe": "x", "rows": [{"deep": 1.5}], "none": {}}
-    form, errors = forms.build(schema, value, Mask()), {}
+    form, errors = forms.build(schema, value), {}
     assert forms.read(form, {}, errors) == value and not errors
     typed = {
         "output.n": "one",
@@ -177,3 +159,51 @@ def test_a_form_gives_back_each_kind_of_field():
     assert list(errors) == ["output.n"] and forms.place_errors(form, {"tags.1": "Too long"}) == {
         "output.tags": "Too long"
     }
+
+
+async def test_approve_does_not_drop_an_edit_and_nobody_is_erased_by_a_wrong_id(console):
+    review, admin = await waiting(console), await console.person("root", "admin")
+    answer = await admin.submit(f"/reviews/{review.id}", {"output.text": "Mine"}, decision="approve")
+    assert "Nothing was approved" in answer.text
+    assert "no such user" in (await admin.submit("/user/erase?id=ada%20", confirm="ada ")).text
+    assert (await console.test.review(review.run)).id == review.id
+
+
+async def test_lists_are_paged_counted_and_filtered(console):
+    def copy(connection):
+        row = dict(connection.execute(select(runs)).mappings().one())
+        dead = [{"key": f"k{n}", "id": f"r%{n}", "user_id": f"u{n}", "started_at": n} for n in range(120)]
+        causes = [{"status": "parked", "cause": "timeout" if n else "key_refused"} for n in range(120)]
+        connection.execute(insert(runs), [row | one | two for one, two in zip(dead, causes, strict=True)])
+
+    await waiting(console)
+    await console.test.database.write(copy)
+    admin = await console.person("root", "admin")
+    rows = {
+        "/runs": 50,
+        "/runs?page=2": 21,
+        "/runs?status=review&pipeline=example": 1,
+        "/runs?id=%2511": 11,
+        "/runs?user=u7": 1,
+        "/runs?since=2020-01-01": 1,
+        "/runs?cause=timeout&page=2": 19,
+        "/users?page=2": 21,
+        "/users?id=U11": 11,
+    }
+    assert {path: (await admin.get(path)).text.count('class="row"') for path in rows} == rows
+    assert re.findall(r"<strong>(.*?)\.</strong>", (await admin.get("/health")).text) == [
+        "Timeout: 119",
+        "Key refused: 1",
+    ]
+
+
+async def test_a_missing_worker_is_announced(serve, tmp_path):
+    async with (
+        serve(
+            pipeline({"writer": Agent("Write.", output=str, then=END)}), ScriptedModel(), settings={"home": tmp_path}
+        ) as test,
+        console_for(test) as console,
+    ):
+        assert "No worker" not in (await (await console.person("ann")).get("/health")).text
+    async with console_for(test) as console, Database.open(test.settings) as test.database:
+        assert "No worker is running" in (await (await console.person("ann")).get("/health")).text

@@ -1,5 +1,6 @@
 """A console beside a test's worker, and people signed in to it."""
 
+import json
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from playwright.async_api import async_playwright
 
 from batonpass.console.server import serving
 from batonpass.stack.service import free_port
-from batonpass.store import accounts
+from batonpass.store import accounts, tokens
 from tests.support.packages import program
 
 
@@ -24,8 +25,20 @@ class Console:
 
     async def person(self, *who, **more):
         person = Person(base_url=self.url, follow_redirects=True, timeout=60)
-        await person.get(await self.link(*who, **more))
+        await person.post(await self.link(*who, **more))
         return person
+
+    async def caller(self, name, role="service", **more):
+        """An account's client of the HTTP API."""
+        await self.link(name, role, **more)
+        return self.bearing(await self.test.database.write(tokens.issue, name))
+
+    def bearing(self, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.AsyncClient(base_url=f"{self.url}/api/v1", headers=headers, timeout=60)
+
+    async def end_user(self, service, user, pipeline="example"):
+        return self.bearing((await service.post("/tokens", json={"user": user, "pipeline": pipeline})).json()["token"])
 
 
 class Person(httpx.AsyncClient):
@@ -35,8 +48,8 @@ class Person(httpx.AsyncClient):
 
 
 @asynccontextmanager
-async def console_for(test, temporal=None):
-    async with serving(test.settings, temporal or test.temporal, port=(port := free_port())) as welcome:
+async def console_for(test, temporal=None, port=None):
+    async with serving(test.settings, temporal or test.temporal, port=(port := port or free_port())) as welcome:
         yield Console(test, f"http://127.0.0.1:{port}", welcome.split()[0])
 
 
@@ -46,3 +59,15 @@ async def chromium():
         subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=found)
+
+
+async def sent_events(response):
+    """Each server-sent event's fields, with its data parsed."""
+    fields = {}
+    async for line in response.aiter_lines():
+        name, _, value = line.partition(": ")
+        if name:
+            fields[name] = json.loads(value) if name == "data" else value
+        elif not line and fields:
+            yield fields
+            fields = {}

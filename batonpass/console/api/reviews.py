@@ -54,13 +54,14 @@ async def list_reviews(
 async def decide(caller: WithAccount, request: Request, id: str) -> dict[str, str]:
     """Under the token's own name. 409 if it came second, and 422 if an edit does not fit."""
     case = await case_to_decide(caller, id)
-    given = (await read_body(request, Decision)).model_dump(exclude_unset=True) | {"by": caller.account.name}
+    given: dict[str, Any] = {"strict": True, "by": caller.account.name}
+    given |= (await read_body(request, Decision)).model_dump(exclude_unset=True)
     try:
         decision = read_decision((given,)).decision
     except RefusedError as error:
         raise InputError(str(error)) from None
     try:
-        await caller.client.decide(id, **{"strict": True} | given)
+        await caller.client.decide(id, **given)
     except RefusedError as error:
         raise RefusedError(case.mask.text(str(error)), fields=case.mask.value(error.fields)) from None
     return {"id": id, "decision": decision, "by": caller.account.name}

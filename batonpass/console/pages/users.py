@@ -43,7 +43,7 @@ async def _page(
     session: Session, id: str, status: int = 200, problem: str | None = None, day: date | None = None
 ) -> Response:
     profiles, read = session.memory.profiles, session.database.read
-    until = day and datetime.combine(day, time.max, UTC).timestamp()
+    until = datetime.combine(day, time.max, UTC).timestamp() if day else None
     profile = await (profiles.whole(id, as_of=until) if day else profiles.of(id))
     parents = [owner.name for owner in profile.owners if owner.name != id]
     closed = {name for name in parents if not await read(access.allows, session.account, name)}
