@@ -85,7 +85,7 @@ class Settings(BaseSettings):
     api_per_minute: int = Field(1200, ge=1)
     temporal_ui_url: str | None = None
     webhook_url: Secret = None
-    webhook_format: Literal["slack", "json"] | None = None
+    webhook_format: Literal["slack", "json", "standard"] | None = None
     webhook_secret: Secret = None
     secret: Secret = None
     smtp_url: Secret = None
@@ -97,6 +97,7 @@ class Settings(BaseSettings):
     mail_token_file: Path | None = None
     mail_ca_file: FilePath | None = None
     mail_authserv: str | None = None
+    mail_trust_nameless_results: bool = False
     mail_trust_from: bool = False
     mail_reviewers: dict[str, str] = {}
     agentmail_key: Secret = None

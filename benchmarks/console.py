@@ -1,49 +1,115 @@
-"""The inbox with 10,000 waiting reviews, and the next item after a decision.
+"""Every list with 100,000 runs, the next item after a decision, and 500 open streams: `[--postgres]`.
 
-Forty reviews are real runs. The others are copies of one's rows.
+Forty reviews are real runs. The other runs and 10,000 reviews are copies of one's rows.
 """
 
 import asyncio
 import logging
 import re
+import sys
 import time
+from contextlib import AsyncExitStack
 from functools import partial
 
-from sqlalchemy import insert, select
+import httpx
+import psutil
+from sqlalchemy import insert, select, text
 
 from batonpass import logs
 from batonpass.store.tables import reviews, runs
-from batonpass.testing import harness
+from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
-from tests.support.console import console_for
+from tests.support.chats import chat
+from tests.support.console import console_for, sent_events
 from tests.support.content import BRIEF, UNSURE, script
+from tests.support.postgres import postgres_server
 from worker import app
 
+RUNS, REVIEWS, USERS, STREAMS = 100_000, 10_000, 20_000, 500
+LISTS = "/ /?order=urgent&pipeline=content /runs /runs?page=1000 /runs?status=parked /runs?pipeline=leads /runs?user=u7"
+LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /users /users?id=77 /health"
 
-def copy(connection, count):
+
+def copy(connection):
     review, run = (dict(connection.execute(select(table)).mappings().first()) for table in (reviews, runs))
-    connection.execute(
-        insert(runs), [run | {"key": f"k{n}", "id": f"r{n}", "task_queue": "none"} for n in range(count)]
-    )
-    copies = [{"id": f"v{n}", "run": f"k{n}", "user_id": f"u{n}", "opened_at": time.time() + n} for n in range(count)]
+    for start in range(0, RUNS, 5000):
+        rows = []
+        for n in range(start, start + 5000):
+            status = "review" if n < REVIEWS else "parked" if n % 50 == 0 else "done"
+            about = {"key": f"k{n}", "id": f"r{n}", "user_id": f"u{n % USERS}", "started_at": run["started_at"] - n}
+            rows.append(
+                run
+                | about
+                | {"task_queue": "none", "status": status, "cause": "timeout" if status == "parked" else None}
+            )
+        connection.execute(insert(runs), rows)
+    copies = [
+        {"id": f"v{n}", "run": f"k{n}", "user_id": f"u{n}", "opened_at": time.time() + n}
+        | {"addressed_to": None if n % 10 else "finance"}
+        for n in range(REVIEWS)
+    ]
     connection.execute(insert(reviews), [review | changes for changes in copies])
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("ANALYZE"))  # As autovacuum would have.
 
 
-async def main():
-    async with harness(app, script(writer=UNSURE)) as test, console_for(test) as console:
+async def lists(settings):
+    async with harness(app, script(writer=UNSURE), settings=settings) as test, console_for(test) as console:
         real = [await test.review(await test.start("content", BRIEF | {"user": f"user-{n}"})) for n in range(40)]
-        await test.database.write(copy, 10_000 - len(real))
-        person, seconds = await console.person("sam"), []
-        for path in ("/", "/?order=urgent&pipeline=content"):
-            print(f"GET {path}:", await timed([partial(person.get, path)] * 50))
+        await test.database.write(copy)
+        person, service, seconds = await console.person("sam"), await console.caller("app"), []
+        for client, path in [*((person, path) for path in LISTS.split()), (service, "/runs"), (service, "/reviews")]:
+            assert (await client.get(path)).is_success
+            print(f"{'page' if client is person else 'API '} {path}:", await timed([partial(client.get, path)] * 30))
         token = re.search(r'name="csrf" value="(\w+)"', (await person.get("/account")).text)[1]
         for review in real[:-1]:
             started = time.perf_counter()
             answer = await person.post(f"/reviews/{review.id}", data={"csrf": token, "decision": "approve"})
             seconds.append(time.perf_counter() - started)
-            assert "Is this right?" in answer.text and review.id not in answer.url.path
+            assert "Is this right?" in answer.text
             await test.result(review.run)
         print("a decision and the next item:", percentiles(seconds))
+
+
+async def streams(settings):
+    """Each stream follows a conversation of its own. Their readers, the console and the worker share this process."""
+    async with harness(chat(), ScriptedModel(agent="Hello."), settings=settings) as test, console_for(test) as console:
+        ids = [await test.start("example", {"user": f"u{n}"}) for n in range(STREAMS)]
+        for id in ids:
+            await test.settle(id)
+        service, answered, process = await console.caller("app"), {id: asyncio.Event() for id in ids}, psutil.Process()
+        readers = httpx.AsyncClient(
+            base_url=service.base_url, headers=service.headers, timeout=None, limits=httpx.Limits(max_connections=None)
+        )
+
+        async def follow(id):
+            async with readers.stream("GET", f"/runs/{id}/events") as response:
+                async for event in sent_events(response):
+                    if event["event"] == "delta":
+                        answered[id].set()
+
+        async def ask(id):
+            answered[id].clear()
+            await test.send(id, {"text": "More."})
+            await answered[id].wait()
+
+        following = [asyncio.create_task(follow(id)) for id in ids]
+        await asyncio.gather(*(event.wait() for event in answered.values()))
+        process.cpu_percent()
+        await asyncio.sleep(10)
+        print(
+            f"{sum(not task.done() for task in following)} streams open, using {process.cpu_percent():.0f}% of a core"
+        )
+        print("a message to its answer's first delta:", await timed([partial(ask, id) for id in ids[:100]]))
+        for task in following:
+            task.cancel()
+
+
+async def main():
+    async with AsyncExitStack() as stack:
+        server = "--postgres" in sys.argv and await stack.enter_async_context(postgres_server())
+        for part in (lists, streams):
+            await part({"database_url": server.new_database() if server else None})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any
 
 from autogen_core import CancellationToken, memory as theirs
 from autogen_core.model_context import ChatCompletionContext
-from autogen_core.models import SystemMessage
+from autogen_core.models import SystemMessage, UserMessage
 
 from batonpass.adapters.common import UserMemory
 from batonpass.errors import RefusedError
@@ -24,11 +24,15 @@ class AutoGenMemory(theirs.Memory):
     async def update_context(self, model_context: ChatCompletionContext) -> theirs.UpdateContextResult:
         """Takes the place of what it said before, so that a retracted belief does not linger."""
         state, told = await model_context.save_state(), await self.known.instructions()
-        if self._told and "messages" in state:
-            kept = [message for message in state["messages"] if message.get("content") != self._told]
-            await model_context.load_state({**state, "messages": kept})
-        if told:
-            await model_context.add_message(SystemMessage(content=told))
+        kept = [
+            message for message in state.get("messages", []) if not self._told or message.get("content") != self._told
+        ]
+        # First, since Claude's client refuses a system message that comes after any other kind.
+        first = [SystemMessage(content=told).model_dump()] * bool(told)
+        await model_context.load_state({**state, "messages": first + kept})
+        if told and all(message.content != told for message in await model_context.get_messages()):
+            await model_context.load_state({**state, "messages": kept})  # This context keeps only the latest.
+            await model_context.add_message(UserMessage(content=told, source="memory"))
         self._told = told
         return theirs.UpdateContextResult(memories=theirs.MemoryQueryResult(results=[_as_content(told)] * bool(told)))
 

@@ -4,12 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import typer
 from sqlalchemy import Connection
 
 from batonpass.chores import Progress
-from batonpass.cli.common import print_json, progress_bar, say, write_file
+from batonpass.cli.common import print_json, progress_bar, say, warning_about, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
 from batonpass.errors import InputError, RunIdTakenError
@@ -22,11 +23,19 @@ _AT_ONCE = 20
 
 
 async def run_table(
-    client: Client, pipeline: str, file: Path, *, user: str | None, out: Path | None, detach: bool, as_json: bool
+    client: Client,
+    pipeline: str,
+    file: Path,
+    *,
+    user: str | None,
+    out: Path | None,
+    detach: bool,
+    as_json: bool,
+    **how: Any,
 ) -> None:
     model = load_application().machine(pipeline).input
     try:
-        batch = batches.read_batch(read_bytes(file), pipeline, model, user)
+        batch = batches.read_batch(read_bytes(file), pipeline, model, user, warn=warning_about(file), **how)
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
     for number, problem in batch.bad_rows.items():

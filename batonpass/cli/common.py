@@ -21,6 +21,7 @@ P = ParamSpec("P")
 MAX_JSON_BYTES = 20_000_000
 CTRL_C_SECONDS = 3  # For steps to finish, when a person is waiting for the prompt.
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook. By default, the first that has the columns.")]
 Encoding = Annotated[str | None, typer.Option(help="Of text files, such as cp1250. By default it is detected.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
 PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]
@@ -55,18 +56,21 @@ def connected() -> "AbstractAsyncContextManager[Client]":
     return Client.connect()
 
 
-def read_json(option: str, text: str | None, file: Path | None = None) -> Any:
-    """JSON from an option or a file. A file may be in any Unicode encoding."""
+def read_json(option: str, text: str | None, file: Path | None = None, encoding: str | None = None) -> Any:
+    """JSON from an option or a file."""
     from batonpass.protocol.values import exact_number
+    from batonpass.reading.text import decode
 
     try:
         if file and file.stat().st_size > MAX_JSON_BYTES:
-            raise InputError(f"{file} is larger than the limit of {MAX_JSON_BYTES:,} bytes.")
-        return json.loads(file.read_bytes() if file else text or "", parse_float=exact_number)
+            raise InputError(f"it is larger than the limit of {MAX_JSON_BYTES:,} bytes")
+        return json.loads(
+            decode(file.read_bytes(), encoding, warning_about(file)) if file else text or "", parse_float=exact_number
+        )
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeError:
-        raise InputError(f"{file} is not Unicode text. Save it as UTF-8.") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}.") from None
     except RecursionError:
         raise InputError(f"{file or option} is nested too deeply.") from None
     except ValueError as error:
@@ -143,3 +147,7 @@ def write_file(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8", newline="")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def warning_about(file: object) -> Callable[[str], None]:
+    return lambda note: say(f"{file}: {note}.", fg="yellow", err=True)

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, PipelineName, asynchronous, print_json, progress_bar, say, write_file
+from batonpass.cli.common import (
+    AsJson,
+    PipelineName,
+    asynchronous,
+    print_json,
+    progress_bar,
+    say,
+    warning_about,
+    write_file,
+)
 from batonpass.cli.loading import load_application
 from batonpass.errors import InputError, NotFoundError, suggest
 
@@ -69,7 +78,7 @@ def _read(path: Path) -> list["Decided"]:
 
     found, where = [], f"{path}"
     try:
-        for number, line in enumerate(decode(read_bytes(path)).split("\n"), 1):
+        for number, line in enumerate(decode(read_bytes(path), warn=warning_about(path)).split("\n"), 1):
             where = f"{path}, line {number}"
             found += [Decided.model_validate_json(line)] if line.strip() else []
     except (InputError, ValidationError) as error:

@@ -9,12 +9,15 @@ import typer
 
 from batonpass.cli.common import (
     AsJson,
+    Encoding,
+    Sheet,
     asynchronous,
     check_output,
     print_json,
     print_table,
     progress_bar,
     say,
+    warning_about,
     write_file,
 )
 from batonpass.errors import InputError, NotFoundError, suggest
@@ -96,6 +99,8 @@ async def replay(
         str | None, typer.Option(metavar="PIPELINE.STATE", help="Start this Classify from the result.")
     ] = None,
     chart: Chart = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a labelled history through the gate, and say how much review it would have saved."""
@@ -118,7 +123,7 @@ async def replay(
     if max_error is not None and not 0 < max_error < 1:
         raise InputError(f"--max-error must be between 0 and 1, such as 0.05, not {max_error}.")
     try:
-        rows = history.read_history(read_bytes(file))
+        rows = history.read_history(read_bytes(file), warning_about(file), encoding=encoding, sheet=sheet)
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
     for path in (out, chart):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from batonpass.cli.common import AsJson, Encoding, asynchronous, print_json, say
+from batonpass.cli.common import AsJson, Encoding, asynchronous, print_json, say, warning_about
 from batonpass.cli.memory import User, opened
 from batonpass.errors import InputError
 
@@ -33,7 +33,7 @@ async def import_transcripts(
     async with opened() as memory:
         for path in sorted(files_in(paths), key=_date):
             try:
-                text = decode(read_bytes(path), encoding)
+                text = decode(read_bytes(path), encoding, warning_about(path))
                 lesson = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
                 report.append(
                     {

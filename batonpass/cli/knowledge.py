@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, progress_bar, say
+from batonpass.cli.common import (
+    AsJson,
+    Encoding,
+    asynchronous,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    warning_about,
+)
 from batonpass.cli.memory import Limit, print_hits
 from batonpass.errors import SetupError
 
@@ -27,6 +36,8 @@ def _report(filed: list["Filed"], as_json: bool) -> None:
         counts = Counter(item.status for item in filed)
         say(", ".join(f"{count} {status}" for status, count in counts.items()) + "." if filed else "No files.")
     for item in filed:
+        for note in item.warnings:
+            warning_about(item.name)(note)
         if item.problem:
             say(f"{item.status} {item.name}: {item.problem}.", fg="red" if item.status == "failed" else None, err=True)
     raise typer.Exit(any(item.status == "failed" for item in filed))
@@ -35,15 +46,18 @@ def _report(filed: list["Filed"], as_json: bool) -> None:
 @app.command()
 @asynchronous
 async def add(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")], user: Owner = None, as_json: AsJson = False
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")],
+    user: Owner = None,
+    encoding: Encoding = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Add files and folders of Markdown, text, HTML, PDF, DOCX, CSV and xlsx. Add them again after a change."""
+    """Add files and folders of text, HTML, PDF, Word, RTF, mail and spreadsheets. Add them again after a change."""
     from batonpass.memory.api import Memory
     from batonpass.memory.search.index import IndexAwayError
 
     async with Memory.open() as memory:
         with progress_bar() as progress:
-            filed = await memory.add_files(user, paths, progress=progress)
+            filed = await memory.add_files(user, paths, progress=progress, encoding=encoding)
         with suppress(IndexAwayError):  # Search answers from SQL until a worker has caught up.
             await memory.indexer.catch_up()
     _report(filed, as_json)

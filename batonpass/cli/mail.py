@@ -1,4 +1,4 @@
-"""`batonpass mail`: a run's thread, recovering from it, and what has come in."""
+"""`batonpass mail`: a run's thread, recovering from it, what has come in, and opt-outs."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from batonpass.client import Client
     from batonpass.mail.post import Post
 
-app = typer.Typer(help="Read a run's mail thread, or rebuild the run from it.", no_args_is_help=True)
+app = typer.Typer(
+    help="Read a run's thread or rebuild the run from it, and see who may be written to.", no_args_is_help=True
+)
 
 
 async def _pipelines(client: "Client") -> list[str]:
@@ -111,11 +113,37 @@ async def received(as_json: AsJson = False) -> None:
 
 @app.command()
 @asynchronous
-async def allow(address: str) -> None:
-    """Let pipelines write again to an address that bounced or opted out."""
-    from batonpass.store import correspondence
+async def held(as_json: AsJson = False) -> None:
+    """List the addresses that may have opted out. Each gets no mail until you `allow` or `suppress` it."""
+    from batonpass.store import suppression
 
     async with connected() as client:
-        if not await client.database.write(correspondence.allow, address):
+        found = await client.database.read(suppression.held)
+    if as_json:
+        return print_json(found)
+    rows = [(one["address"] or "(no longer known)", " ".join((one["words"] or "").split())[:100]) for one in found]
+    return print_table(("ADDRESS", "THEY WROTE"), rows, "No address is on hold.")
+
+
+@app.command()
+@asynchronous
+async def allow(address: str) -> None:
+    """Let pipelines write again to an address that bounced, opted out or is on hold."""
+    from batonpass.store import suppression
+
+    async with connected() as client:
+        if not await client.database.write(suppression.allow, suppression.key_of(address)):
             raise NotFoundError(f"{address} has neither bounced nor opted out.")
-    say(f"Pipelines may write to {address} again.")
+    say(f"Pipelines may write to {address} again. `batonpass dead-letters list` lists any run that stopped for it.")
+
+
+@app.command()
+@asynchronous
+async def suppress(address: str) -> None:
+    """Stop all pipelines from writing to an address."""
+    from batonpass.mail.writing import checked
+    from batonpass.store import suppression
+
+    async with connected() as client:
+        await client.database.write(suppression.suppress, suppression.key_of(checked(address.strip())))
+    say(f"Nothing more is sent to {address}, except in reply to their own mail.")

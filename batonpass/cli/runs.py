@@ -8,8 +8,10 @@ import typer
 
 from batonpass.cli.common import (
     AsJson,
+    Encoding,
     PipelineName,
     RunName,
+    Sheet,
     asynchronous,
     check_output,
     connected,
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _ACCEPT_SECONDS = 2
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Start it, and do not follow it.")]
 Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
@@ -40,11 +42,16 @@ async def run(
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The run's input.")] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="The input as JSON, or a CSV or xlsx table with one a row."),
+        typer.Option("--from", metavar="FILE", help="The input as JSON, or a table with one a row."),
     ] = None,
     attach: Annotated[list[str] | None, typer.Option(metavar="FIELD=PATH", help="Fill a File field from disk.")] = None,
     id: Annotated[str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")] = None,
     user: Annotated[str | None, typer.Option(help="For a table: whom rows without a `user` are for.")] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None, typer.Option(help="For a table: how it writes 03/04/2030.")
+    ] = None,
     out: Out = None,
     detach: Detach = False,
     as_json: AsJson = False,
@@ -61,10 +68,11 @@ async def run(
         if out and detach:
             raise InputError("With --detach there are no results yet for --out. Export them later with `runs --out`.")
         async with connected() as client:
-            return await run_table(client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json)
+            how = {"sheet": sheet, "encoding": encoding, "dates": dates}
+            return await run_table(client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json, **how)
     if user or out:
         raise InputError("--user and --out are for a table. Put `user` in the input, and export with `runs --out`.")
-    payload = read_json("--input", input, file)
+    payload = read_json("--input", input, file, encoding)
     if attach and isinstance(payload, dict):
         payload |= dict(map(_attachment, attach))
     async with connected() as client:

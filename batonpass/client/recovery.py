@@ -37,7 +37,8 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
 
 async def todays_plan(database: Database, pipeline: str) -> Plan:
     if (saved := await database.read(facts.get, jobs.PIPELINE_FACT + pipeline)) is None:
-        raise NotFoundError(f"No worker has served the pipeline {pipeline!r}.")
+        hint = suggest(pipeline, await database.read(facts.names, jobs.PIPELINE_FACT))
+        raise NotFoundError(f"No worker has served the pipeline {pipeline!r}. {hint}")
     return Plan.model_validate(saved)
 
 

@@ -119,7 +119,7 @@ class HubSpot:
     async def _contact(self, email: str, given: Json) -> str:
         known = {theirs: str(given[ours]) for ours, theirs in _PROPERTIES.items() if given.get(ours)}
         if made := await self._api.json(
-            "POST", f"{OBJECTS}/contacts", {"properties": known | {"email": email}}, allow=[409]
+            "POST", f"{OBJECTS}/contacts", {"properties": known | {"email": email}, "associations": []}, allow=[409]
         ):
             return str(made["id"])
         path, by_email = f"{OBJECTS}/contacts/{quote(email, safe='')}", {"idProperty": "email"}
@@ -183,7 +183,9 @@ class HubSpot:
             )
             if ids := [{"id": str(linked["toObjectId"])} for linked in page["results"]]:
                 notes = await self._api.json(
-                    "POST", f"{OBJECTS}/notes/batch/read", {"inputs": ids, "properties": ["hs_note_body"]}
+                    "POST",
+                    f"{OBJECTS}/notes/batch/read",
+                    {"inputs": ids, "properties": ["hs_note_body"], "propertiesWithHistory": []},
                 )
                 if any(marker in (note["properties"]["hs_note_body"] or "") for note in notes["results"]):
                     return True

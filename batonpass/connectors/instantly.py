@@ -1,5 +1,6 @@
 """Instantly: a lead goes into a campaign, and replies and bounces come back to its run as messages."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -9,15 +10,16 @@ from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.mail.mailer import Letter
-from batonpass.mail.reading import MAX_TEXT, opts_out
-from batonpass.mail.replies import from_html, own_words
+from batonpass.mail.intent import opts_out
+from batonpass.mail.mailer import Letter, clear_to_send
+from batonpass.mail.reading import MAX_TEXT
+from batonpass.mail.replies import from_html, split_body
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, digest
 from batonpass.reading.text import tidy
 from batonpass.step import current_step
-from batonpass.store import correspondence, facts
+from batonpass.store import correspondence, facts, suppression
 
 _FACT = "instantly replies"
 _BOUNCED = -1
@@ -44,14 +46,7 @@ class Instantly:
     async def add(self, letter: Letter, *, first_name: str = "", company: str = "") -> None:
         """A repeat adds nobody twice."""
         step, email = current_step(), letter.to.lower()
-        row = {
-            "token": self._token(email),
-            "run": step.run_key,
-            "user_id": step.user,
-            "recipient": email,
-            "at": time.time(),
-        }
-        await self._database.write(correspondence.keep_letter, row, step.began)
+        await clear_to_send(self._database, letter, self._token(email))
         variables = (
             (await self._memory.profiles.of(step.user)).mask().value({"subject": letter.subject, "body": letter.text})
         )
@@ -59,20 +54,19 @@ class Instantly:
         try:
             await self._add(lead)
         except CallError as error:
-            error.in_doubt = False  # The skip flag makes trying again safe, whatever the Task's `effect`.
+            error.in_doubt = False  # Looking first makes trying again safe, whatever the Task's `effect`.
             raise
 
     async def _add(self, lead: dict[str, Json]) -> None:
-        added = await self._api.json(
-            "POST", "/leads/add", {"campaign_id": self.campaign, "leads": [lead], "skip_if_in_campaign": True}
-        )
-        if not added.get("leads_uploaded"):
-            there = await self._api.json(
-                "POST", "/leads/list", {"campaign": self.campaign, "contacts": [lead["email"]]}
-            )
-            if not there["items"]:
-                why = ", ".join(name for name in _NOT_ADDED if added.get(name)) or "it gave no reason"
-                raise CallError("lead_not_added", f"Instantly added nobody: {why}.", transient=False)
+        """It looks first, because `skip_if_in_campaign` would skip a lead who is in any campaign at all."""
+        query = {"campaign": self.campaign, "contacts": [lead["email"]]}
+        if (await self._api.json("POST", "/leads/list", query))["items"]:
+            return
+        body = {"campaign_id": self.campaign, "leads": [lead], "skip_if_in_campaign": False}
+        added = await self._api.json("POST", "/leads/add", body)
+        if not (added.get("leads_uploaded") or (await self._api.json("POST", "/leads/list", query))["items"]):
+            why = ", ".join(name for name in _NOT_ADDED if added.get(name)) or "it gave no reason"
+            raise CallError("lead_not_added", f"Instantly added nobody: {why}.", transient=False)
 
     async def _paged(
         self, method: str, path: str, asked: dict[str, Json], target: str | None = None
@@ -99,10 +93,12 @@ class Instantly:
         async for email in self._paged("GET", "/emails", asked, "instantly-emails"):
             if not email.get("is_auto_reply"):
                 body = email.get("body") or {}
-                text = clip(own_words(tidy(body.get("text") or from_html(body.get("html") or ""))), MAX_TEXT)
-                await self._tell(
-                    client, email.get("lead") or "", email["id"], {"text": text or "(no text)"}, opts_out(text)
+                said = split_body(tidy(body.get("text") or from_html(body.get("html") or "")))
+                message, stop = (
+                    {"text": clip(said.text, MAX_TEXT) or "(no text)"},
+                    await asyncio.to_thread(opts_out, said.own),
                 )
+                await self._tell(client, email.get("lead") or "", email["id"], message, stop)
             latest = datetime.fromisoformat(email["timestamp_created"]) - _OVERLAP
             await self._database.write(facts.put, _FACT, latest.isoformat())
         async for lead in self._paged(
@@ -117,15 +113,14 @@ class Instantly:
                     True,
                 )
 
-    async def _tell(self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool) -> None:
+    async def _tell(self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool | None) -> None:
         id, (_, letter) = (
             digest("instantly", id),
             await self._database.read(correspondence.letter_for, [self._token(address)]),
         )
         if letter is None or await self._database.read(correspondence.was_handled, id):
             return
-        if stop:
-            await self._database.write(correspondence.suppress, address)
+        await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"])
         taken = False
         with suppress(RefusedError, NotFoundError):
             await client.send(letter.run, message | {"id": id})

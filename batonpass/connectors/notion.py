@@ -62,8 +62,11 @@ class Notion(HttpApi):
             query = {name: query[name] for name in ("page_size", "sorts")} | {"filter": window}
 
     async def children(self, block: str) -> AsyncIterator[Json]:
-        cursor: dict[str, str] = {}
-        while page := await self.json("GET", f"/blocks/{block}/children", params={"page_size": 100} | cursor):
+        """Nothing for a block that cannot be listed: an unsupported one, or one synced from an unshared page."""
+        path, cursor = f"/blocks/{block}/children", dict[str, str]()
+        while page := await self.json(
+            "GET", path, params={"page_size": 100} | cursor, allow=[] if cursor else [400, 404]
+        ):
             for child in page["results"]:
                 yield child
             if not page["has_more"]:
@@ -71,7 +74,7 @@ class Notion(HttpApi):
             cursor = {"start_cursor": page["next_cursor"]}
 
     async def markdown(self, page: str) -> str:
-        found = await self.json("GET", f"/pages/{page}/markdown", allow=[404]) or {"markdown": ""}
+        found = await self.json("GET", f"/pages/{page}/markdown", allow=[400, 404]) or {"markdown": ""}
         rest = (
             [await self.markdown(block) for block in found["unknown_block_ids"] if block != page]
             if found.get("truncated")

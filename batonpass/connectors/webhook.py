@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.connection.discovery import console_url
+from batonpass.errors import SetupError
 from batonpass.mirroring.relay import Delivery
 from batonpass.settings import Settings
 from batonpass.store.database import Database
@@ -69,7 +70,17 @@ class Webhook:
         """Signed as the Standard Webhooks specification says."""
         now, settings = str(int(time.time())), self._settings
         secret = settings.webhook_secret.encode() if settings.webhook_secret else settings.signing_secret()
-        key = base64.b64decode(secret[6:]) if secret.startswith(b"whsec_") else secret
+        key = _key(secret, standard=settings.webhook_format == "standard")
         signature = base64.b64encode(hmac.digest(key, f"{id}.{now}.".encode() + content, "sha256")).decode()
         signed = {"webhook-id": id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
         return {"Content-Type": "application/json"} | ({} if self._slack else signed)
+
+
+def _key(secret: bytes, *, standard: bool) -> bytes:
+    """Standard verifiers decode any secret. One without their prefix is otherwise used as it is, as our docs say."""
+    if not (standard or secret.startswith(b"whsec_")):
+        return secret
+    try:
+        return base64.b64decode(secret.removeprefix(b"whsec_") + b"==")
+    except ValueError:
+        raise SetupError("BATONPASS_WEBHOOK_SECRET must be Base64, as Standard Webhooks requires.") from None

@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from batonpass.console.api.app import make_api
-from batonpass.console.pages import health, inbox, review, runs, signing_in, users
+from batonpass.console.pages import health, holds, inbox, review, runs, signing_in, users
 from batonpass.console.rendering import link
 from batonpass.console.security import API, Guard
 from batonpass.console.session import SignInFirstError, page, redirect
 from batonpass.console.site import Site
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
 
-ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health)]
+ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health, holds)]
 
 
 def make_app(site: Site) -> ASGIApp:

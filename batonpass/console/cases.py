@@ -100,7 +100,8 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
 @lru_cache(maxsize=4)  # An open page asks again every few seconds.
 def _text(name: str, content: bytes) -> str | None:
     with suppress(InputError):
-        return read_text(name, content)
+        notes: list[str] = []
+        return "\n\n".join([read_text(name, content, warn=notes.append), *(f"[Note: {note}.]" for note in notes)])
     return None
 
 

@@ -1,6 +1,7 @@
 """A user's own labelled history: reading it, and starting a live gate from its replay."""
 
 import time
+from collections import Counter
 from itertools import groupby
 
 from sqlalchemy import Connection, insert
@@ -11,6 +12,7 @@ from batonpass.gate.replay import Replay
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import clip, digest
 from batonpass.reading.tables import read_table
+from batonpass.reading.text import Warn, ignore
 from batonpass.store import cases
 from batonpass.store.database import lock
 from batonpass.store.tables import cases as table
@@ -19,8 +21,10 @@ from batonpass.store.texts import TEAM
 MAX_LABELS = 2000
 
 
-def read_history(content: bytes) -> list[tuple[str, str]]:
-    _, rows = read_table(content, ["text", "category"])
+def read_history(
+    content: bytes, warn: Warn = ignore, *, encoding: str | None = None, sheet: str | None = None
+) -> list[tuple[str, str]]:
+    rows = read_table(content, ["text", "category"], warn=warn, encoding=encoding, sheet=sheet).rows
     problems = [
         f"row {row.number}: {problem}"
         for row in rows
@@ -34,7 +38,11 @@ def read_history(content: bytes) -> list[tuple[str, str]]:
         raise InputError("it has no rows under its header")
     if (labels := len({row.cells["category"] for row in rows})) > MAX_LABELS:
         raise InputError(f"it has {labels:,} categories, and the limit is {MAX_LABELS:,}")
-    return [(row.cells["text"], row.cells["category"]) for row in rows]
+    counts, usual = Counter(str(row.cells["category"]) for row in rows), dict[str, str]()
+    for label, _ in counts.most_common():
+        if label != (first := usual.setdefault(label.casefold(), label)):
+            warn(f"{label!r} and {first!r} differ only in case, so both count as {first!r}")
+    return [(str(row.cells["text"]), usual[row.cells["category"].casefold()]) for row in rows]
 
 
 def is_sorted(rows: list[tuple[str, str]]) -> bool:

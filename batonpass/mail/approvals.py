@@ -1,15 +1,18 @@
 """Reviews by mail: asking one person, and judging their reply. Whatever is in doubt approves nothing."""
 
+import asyncio
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from batonpass.client import Client
 from batonpass.connection.discovery import console_url
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.views import as_text
+from batonpass.mail.intent import verdict
 from batonpass.mail.post import Post
-from batonpass.mail.reading import Mail, is_authentic, verdict
+from batonpass.mail.reading import Mail
 from batonpass.mail.writing import compose
 from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.values import clip, digest
@@ -19,6 +22,7 @@ from batonpass.store.records import Event, ReviewInfo, RunInfo
 
 LIFETIME = 7 * 24 * 3600
 _SHOWN = 100_000
+_ANSWERS_AN_HOUR = 30  # To one person, in case a robot answers for them.
 
 
 def _approver(post: Post, group: str | None) -> str | None:
@@ -28,6 +32,11 @@ def _approver(post: Post, group: str | None) -> str | None:
 
 def _token(post: Post, review: ReviewInfo, approver: str) -> str:
     return post.sign("approval", review.id, approver, digest(review.output))[:32]
+
+
+def _how(post: Post, review: ReviewInfo) -> str:
+    link = f"{console_url(post.settings)}/reviews/{review.id}"
+    return f'Reply with "approve" and nothing else, or with "reject" and then why.\n\nOr decide or edit it at {link}'
 
 
 @dataclass(frozen=True)
@@ -56,15 +65,17 @@ class Approvals:
             await self.database.write(
                 correspondence.keep_letter, row | {"review": review.id}, run.started_at.timestamp()
             )
-            how = 'Reply with "approve" alone on the first line, or with "reject" and then why.'
-            link = f"Or decide it at {console_url(post.settings)}/reviews/{review.id}"
             await post.send(
                 compose(
                     sender=(run.pipeline, await post.address(run.pipeline)),
                     to=("", approver),
                     subject=f"Review {review.state} of {clip(run.id, 80)} [bp{token}]",
                     text="\n\n".join(
-                        [f"For {run.user}. {delivery.mask.text(review.reason)}", clip(shown, _SHOWN), how, link]
+                        [
+                            f"For {run.user}. {delivery.mask.text(review.reason)}",
+                            clip(shown, _SHOWN),
+                            _how(post, review),
+                        ]
                     ),
                     id=f"<bp{token}.{delivery.event.number}@{post.domain}>",
                     at=delivery.event.at,
@@ -76,20 +87,35 @@ async def judge_reply(client: Client, post: Post, mail: Mail, token: str, letter
     """Returns what was decided, or raises `RefusedError`."""
     if not (found := await client.database.read(records.list_reviews, id=letter.review)):
         raise RefusedError("its review ended long ago, and has been pruned")
-    review, decided = found[0], verdict(mail.text)
+    review = found[0]
     doubts = {
         "it was not sent by a person": mail.kind != "personal",
         "it is not from the person who was asked": mail.sender != letter.recipient,
         "the review is no longer theirs to decide": _approver(post, review.to) != letter.recipient,
-        "our own server (BATONPASS_MAIL_AUTHSERV) did not authenticate its sender": not is_authentic(
-            mail, post.settings.mail_authserv
-        ),
+        "our own server (BATONPASS_MAIL_AUTHSERV) did not authenticate its sender": not post.authenticates(mail),
         "its token is for other content": token != _token(post, review, letter.recipient),
         "its token has expired": time.time() > letter.at + LIFETIME,
-        'its first line is not "approve" or "reject"': decided is None,
     }
     if reasons := [doubt for doubt, applies in doubts.items() if applies]:
         raise RefusedError(reasons[0])
-    assert decided is not None
+    if (decided := await asyncio.to_thread(verdict, mail.own_words)) is None:
+        if await client.database.read(correspondence.count_from, mail.sender, time.time() - 3600) < _ANSWERS_AN_HOUR:
+            await _ask_again(client, post, mail, token, review)
+        raise RefusedError("it has no plain verdict, or its approval has a condition")
     await client.decide(review.id, decided[0], by=mail.sender, note=decided[1][:10_000] or None)
     return f"{decided[0]} {review.id}"
+
+
+async def _ask_again(client: Client, post: Post, mail: Mail, token: str, review: ReviewInfo) -> None:
+    run = await client.get_run(review.run_key)
+    unclear = "Nothing was decided. Your reply was not understood as a plain verdict, and a condition approves nothing."
+    await post.send(
+        compose(
+            sender=(run.pipeline, await post.address(run.pipeline)),
+            to=("", mail.sender),
+            subject=f"Not decided: {review.state} of {clip(run.id, 80)} [bp{token}]",
+            text=f"{unclear}\n\n{_how(post, review) if review.open else 'This review has closed since.'}",
+            id=f"<bp{token}.{mail.id}@{post.domain}>",
+            at=datetime.now(UTC),
+        )
+    )

@@ -18,8 +18,10 @@ from batonpass.mail.thread import run_mark
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import checked, compose
 from batonpass.memory.api import Memory
+from batonpass.models.base import CallError
 from batonpass.step import current_step
-from batonpass.store import correspondence, records
+from batonpass.store import correspondence, records, suppression
+from batonpass.store.database import Database
 
 _READ, _READ_CHARACTERS = 5, 4000
 
@@ -30,6 +32,15 @@ class Letter(BaseModel):
     to: MailAddress
     subject: str
     text: str
+
+
+async def clear_to_send(database: Database, letter: Letter, token: str) -> list[str]:
+    """Records a letter, unless its address is on the list. Returns the tokens of the run's earlier ones to it."""
+    step, to = current_step(), letter.to.lower()
+    if refusal := await database.read(suppression.refusal, to, step.run_key, token):
+        raise CallError("suppressed", refusal, transient=False)
+    row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
+    return await database.write(correspondence.keep_letter, row, step.began)
 
 
 class Mailer:
@@ -44,11 +55,13 @@ class Mailer:
 
     @activity.defn(name="batonpass.send_mail")
     async def send(self, letter: Letter) -> Letter:
-        """The recipient's reply comes to the run as a `message`. A repeat carries the same Message-ID."""
+        """The recipient's reply comes to the run as a `message`. A repeat carries the same Message-ID.
+
+        To an address that has opted out it sends nothing, and fails with the cause `suppressed`.
+        """
         step, post = current_step(), self.post
-        token, to = post.sign("letter", step.idempotency_key)[:32], letter.to.lower()
-        row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
-        earlier = await self._database.write(correspondence.keep_letter, row, step.began)
+        token = post.sign("letter", step.idempotency_key)[:32]
+        earlier = await clear_to_send(self._database, letter, token)
         await post.send(
             compose(
                 sender=("", await post.address(step.pipeline)),
@@ -64,11 +77,11 @@ class Mailer:
         return letter
 
     async def may_write(self, address: str) -> bool:
-        """False once an address has bounced or asked not to be written to."""
-        return not await self._database.read(correspondence.is_suppressed, address)
+        """False once an address has bounced, or has or may have asked not to be written to."""
+        return not await self._database.read(suppression.entry, address)
 
     async def stop_writing(self, address: str) -> None:
-        await self._database.write(correspondence.suppress, address)
+        await self._database.write(suppression.suppress, suppression.key_of(address))
 
     async def read_mailbox(self, words: str = "") -> list[dict[str, str]]:
         """Read the latest mail in your own mailbox about this user. Give `words` that it must contain, or none."""

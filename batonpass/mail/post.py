@@ -10,7 +10,7 @@ from batonpass.admission.limiter import Limiter
 from batonpass.connection.discovery import running_stack
 from batonpass.errors import SetupError
 from batonpass.mail import transport
-from batonpass.mail.reading import addresses
+from batonpass.mail.reading import Mail, addresses, is_authentic
 from batonpass.mail.transport import Folder, Imap, Mailbox, Server
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
@@ -24,13 +24,13 @@ class Post:
     """An `owner` is a pipeline's name, or `state.pipeline` for one of its agents."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.settings, self._lanes, key = settings, Limiter(settings, database), settings.agentmail_key
+        self.settings, self._limiter, key = settings, Limiter(settings, database), settings.agentmail_key
         self.smtp_url = settings.smtp_url or (_AGENTMAIL["smtp"] if key else None)
         self.imap_url = settings.imap_url or (_AGENTMAIL["imap"] if key else None)
         self.is_local = not (self.smtp_url or self.imap_url)
         self.domain = settings.mail_domain or ("agentmail.to" if key else LOCAL_DOMAIN)
         self.folder = Folder(settings.home / "mail")
-        self._agentmail = key and HttpApi("agentmail", settings.agentmail_url, self._lanes, key=key)
+        self._agentmail = key and HttpApi("agentmail", settings.agentmail_url, self._limiter, key=key)
         self._inboxes: dict[str, str] = {}
 
     @property
@@ -44,6 +44,9 @@ class Post:
 
     def sign(self, *parts: object) -> str:
         return hmac.new(self.settings.signing_secret(), digest(*parts).encode(), "sha256").hexdigest()
+
+    def authenticates(self, mail: Mail) -> bool:
+        return is_authentic(mail, self.settings.mail_authserv, nameless=self.settings.mail_trust_nameless_results)
 
     async def address(self, owner: str) -> str:
         local = re.sub(r"[^a-z0-9._-]|^\.|\.$|(?<=\.)\.", "-", owner.lower())
@@ -75,7 +78,7 @@ class Post:
             addresses(message, "from"),
             [a.addr_spec for h in ("To", "Cc") if message[h] for a in message[h].addresses],
         )
-        async with self._lanes.calling("mail"):
+        async with self._limiter.calling("mail"):
             return await asyncio.to_thread(
                 transport.send, self.server(self.smtp_url, sender), message, sender, recipients
             )
@@ -90,7 +93,7 @@ class Post:
         if self.smtp_url:
             await asyncio.to_thread(greet, self.smtp_url)
         if mailbox := await self.mailbox(owner):
-            await asyncio.to_thread(mailbox.with_header, transport.RUN_HEADER, "check", 1)
+            await asyncio.to_thread(mailbox.unhandled, (0, 0))
         return f"signed in for {address}"
 
     async def mailbox(self, owner: str) -> Mailbox | None:

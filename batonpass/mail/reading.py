@@ -1,17 +1,20 @@
 """A message as it came, read for who sent it, what they said, and whether it was a person at all."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from email.utils import getaddresses
 from typing import Any, Literal
 
+from bs4 import UnicodeDammit
+
 from batonpass.errors import InputError
 from batonpass.machine.files import File
-from batonpass.mail.replies import from_html, own_words
+from batonpass.mail.intent import opts_out
+from batonpass.mail.replies import from_html, split_body
 from batonpass.protocol.values import clip, digest, printable
-from batonpass.reading.text import decode, tidy
+from batonpass.reading.text import tidy
 
 MAX_MESSAGE_BYTES = 30_000_000
 MAX_TEXT = 200_000
@@ -31,6 +34,8 @@ _AUTOMATIC = (
     "list-id",
 )
 
+# Status codes of a passing failure, a full mailbox, an oversized message and a policy (RFC 3463).
+_PASSING = re.compile(r"(?im)(?:^status:\s*|\b[45]\d\d[ -]#?)(?:4\.\d+\.\d|5\.2\.[23]\b|5\.[37]\.\d)")
 Kind = Literal["personal", "automatic", "bounce", "delay"]
 
 
@@ -43,13 +48,33 @@ class Mail:
     to: list[str]
     subject: str
     text: str
-    """Without quotes and signature."""
+    """Without quotes and signature. What was forwarded follows, with `>` before each line."""
     files: list[File] = field(default_factory=list)
     kind: Kind = "personal"
     tokens: list[str] = field(default_factory=list)
     """Ours, wherever they appear, likeliest first."""
     results: str = ""
     """The topmost Authentication-Results."""
+    own_words: str = ""
+    """The text without what was forwarded."""
+    opts_out: bool | None = False
+    """Whether the sender asks to hear no more. None when unsure."""
+    undeliverable: bool = False
+    """Whether a bounce blames the address itself, and not a full mailbox or this one message."""
+
+    @staticmethod
+    def read(raw: bytes) -> "Mail":
+        """A message as a run would be given it. It blocks, and raises `InputError` if it cannot be read."""
+        message = parse(raw)
+        try:
+            mail = _read(message, raw)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"its MIME is broken ({type(error).__name__})") from None
+        # A subject under `Re:` is ours, and so no wish of theirs.
+        subject = "" if mail.own_words and re.match(r"\w{2,4} ?:", mail.subject) else mail.subject
+        return replace(mail, opts_out=mail.kind == "personal" and opts_out(f"{subject}\n\n{mail.own_words}"))
 
 
 def parse(raw: bytes) -> EmailMessage:
@@ -85,35 +110,33 @@ def body_of(message: EmailMessage) -> tuple[str, str]:
     """The text as it was sent, and as plain text."""
     for kind in ("plain", "html"):
         part: Any = message.get_body((kind,))
-        if (
-            part is not None
-            and (
-                text := decode((part.get_payload(decode=True) or b"")[: 20 * MAX_TEXT], part.get_content_charset())
-            ).strip()
-        ):
+        if part is None:
+            continue
+        content, declared = (part.get_payload(decode=True) or b"")[: 20 * MAX_TEXT], part.get_content_charset("utf-8")
+        text = UnicodeDammit(content, [declared], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        if (text := tidy(text)).strip():
             if str(part.get_param("format", "")).lower() == "flowed":
-                text = re.sub(
-                    r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", r"\1" if part.get_param("delsp") == "yes" else r"\1 ", text
-                )
+                joint = r"\1" if part.get_param("delsp") == "yes" else r"\1 "
+                text = re.sub(r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", joint, text)
             return text, from_html(text) if kind == "html" else text
     if message.get_content_maintype() == "multipart" and not message.is_multipart():
         raise InputError("its MIME is broken: it declares parts, and none can be found")
     return "", ""
 
 
-def read_mail(raw: bytes) -> Mail:
-    message = parse(raw)
-    try:
-        return _read(message, raw)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"its MIME is broken ({type(error).__name__})") from None
+def _attached(part: Any) -> File | None:
+    name = tidy(part.get_filename() or "").strip()[-255:]
+    if part.get_content_type() == "message/rfc822" and part.is_multipart():
+        return File.of(name or "forwarded.eml", part.get_payload(0).as_bytes())
+    content = part.get_payload(decode=True)
+    return File.of(name or "attachment", content) if part.get_filename() and isinstance(content, bytes) else None
 
 
 def _read(message: EmailMessage, raw: bytes) -> Mail:
     senders, subject, kind = addresses(message, "from"), subject_of(message), _kind(message, raw)
-    sent, plain = body_of(message)
+    unparted = kind != "personal" and not message.is_multipart() and message.get_content_maintype() == "multipart"
+    sent, plain = [tidy(str(message.get_payload()))] * 2 if unparted else body_of(message)
+    body = split_body(plain[: 2 * MAX_TEXT], subject)
     threads = " ".join(raw_headers(message, "in-reply-to") + " ".join(raw_headers(message, "references")).split()[::-1])
     returned = raw[: 10 * MAX_TEXT].decode(errors="replace") if kind == "bounce" else ""
     return Mail(
@@ -121,12 +144,10 @@ def _read(message: EmailMessage, raw: bytes) -> Mail:
         sender=senders[0] if len(senders) == 1 == len(raw_headers(message, "from")) else "",
         to=list(dict.fromkeys(addresses(message, "to", "cc", "delivered-to", "x-original-to"))),
         subject=clip(subject, 500),
-        text=clip(own_words(plain), MAX_TEXT),
-        files=[
-            File.of(tidy(part.get_filename() or "").strip()[-255:] or "attachment", content)
-            for part in message.walk()
-            if part.get_filename() and isinstance(content := part.get_payload(decode=True), bytes)
-        ],
+        text=clip(body.text, MAX_TEXT),
+        own_words=clip(body.own, MAX_TEXT),
+        undeliverable=kind == "bounce" and not _PASSING.search(returned),
+        files=[file for part in message.walk() if (file := _attached(part))],
         kind=kind,
         tokens=list(dict.fromkeys(TOKEN.findall(f"{threads} {subject} {sent} {returned}")))[:20],
         results="".join(raw_headers(message, "authentication-results")[:1]),
@@ -153,30 +174,18 @@ def _kind(message: EmailMessage, raw: bytes) -> Kind:
     return "automatic" if automatic else "personal"
 
 
-def is_authentic(mail: Mail, server: str | None) -> bool:
-    """Whether our own server, named `server`, found DMARC or DKIM to pass for the sender's domain."""
+def is_authentic(mail: Mail, server: str | None, *, nameless: bool = False) -> bool:
+    """Whether our own server, named `server` or `nameless`, found DMARC or DKIM to pass for the sender's domain."""
     # Comments and quoted strings can hold text of the sender's choosing.
     results = re.sub(r'"(?:[^"\\]|\\.)*"', "", mail.results.lower())
     while results != (results := re.sub(r"\([^()]*\)", " ", results)):
         continue
-    author, *checks = (part.split() for part in results.split(";"))
-    if not (server and mail.sender and author[:1] == [server.lower()]) or re.search(r'["()]', results):
+    checks = [part.split() for part in results.split(";")]
+    author = "".join(checks[0][:1])
+    if not (mail.sender and (nameless if "=" in author else server and author == server.lower())) or re.search(
+        r'["()]', results
+    ):
         return False
     domain = mail.sender.rpartition("@")[2]
     proofs = {"dmarc=pass": {f"header.from={domain}"}, "dkim=pass": {f"header.d={domain}", f"header.i=@{domain}"}}
     return any(check and proofs.get(check[0], set()) & set(check[1:]) for check in checks)
-
-
-def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
-    """The first line must be just the word. After `reject`, a note may follow on it or below."""
-    first, _, rest = text.strip().partition("\n")
-    if re.fullmatch(r"approved?[.!]?", first.strip(), re.IGNORECASE):
-        return "approve", ""
-    rejection = re.fullmatch(r"reject(?:ed)?\s*(?:[:,.!-]\s*(.*))?", first.strip(), re.IGNORECASE)
-    return ("reject", f"{rejection[1] or ''}\n{rest}".strip()) if rejection else None
-
-
-def opts_out(text: str) -> bool:
-    verb = r"(e-?mail|contact|writ|messag)\w*|send\w* (me |us )?(any ?more|these|those|further|e-?mails?|messages)"
-    asked = rf"\b(unsubscribe|opt[ -]?out|remove me|take me off|stop send\w*|(stop|do not|don't) ({verb}))\b"
-    return bool(re.search(rf"{asked}|^\W*stop\W*$", text[:1000], re.IGNORECASE | re.MULTILINE))

@@ -16,14 +16,14 @@ from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTaken
 from batonpass.machine import codec
 from batonpass.mail.approvals import judge_reply
 from batonpass.mail.post import Post
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, is_authentic, opts_out, read_mail
+from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail
 from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
 from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.control import EndedError
-from batonpass.store import correspondence, facts
+from batonpass.store import correspondence, facts, suppression
 
 log = structlog.get_logger(__name__)
 
@@ -67,7 +67,7 @@ class Sorter:
         try:
             if raw is None:
                 raise InputError(f"it is larger than the limit of {MAX_MESSAGE_BYTES:,} bytes")
-            mail = await asyncio.to_thread(read_mail, raw)
+            mail = await asyncio.to_thread(Mail.read, raw)
             token, letter = await database.read(correspondence.letter_for, mail.tokens)
             pipeline = next((pipelines[address] for address in mail.to if address in pipelines), None)
             if (
@@ -98,18 +98,22 @@ class Sorter:
         if letter and letter.review:
             return await judge_reply(self.client, self.post, mail, token, letter)
         if mail.kind == "bounce" and letter:
-            await database.write(correspondence.suppress, letter.recipient)
+            if mail.undeliverable:
+                await database.write(suppression.suppress, suppression.key_of(letter.recipient))
             await self.client.send(letter.run, {"id": mail.id, "text": "The message bounced.", "bounced": True})
             return "told its run of a bounce"
         if mail.kind != "personal":
             raise RefusedError(
                 {"automatic": "it is an automatic message"}.get(mail.kind, f"it is a notice of a {mail.kind}")
             )
-        trusted = settings.mail_trust_from or self.post.is_local or is_authentic(mail, settings.mail_authserv)
+        trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
+        user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
+        if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
+            await database.write(suppression.heard, mail.sender, mail.opts_out, user, words)
         if letter and mail.sender != letter.recipient:
+            if mail.opts_out is not False:  # They may be answering from another address of theirs.
+                await database.write(suppression.heard, letter.recipient, None, user, words)
             raise RefusedError("it answers a letter to somebody else")
-        if opts_out(mail.text or mail.subject):  # Even if it may be forged: ignoring a real one is the worse mistake.
-            await database.write(correspondence.suppress, mail.sender)
         if not mail.sender or not (letter or trusted):
             raise RefusedError(
                 "its sender is not authenticated. Set BATONPASS_MAIL_AUTHSERV or BATONPASS_MAIL_TRUST_FROM"
@@ -117,6 +121,7 @@ class Sorter:
         if await database.read(correspondence.taken_from, mail.sender, time.time() - 86400) >= MAX_A_DAY:
             raise RefusedError(f"its sender has written {MAX_A_DAY} times in a day, which may be a loop")
         if run := letter.run if letter else await database.read(correspondence.waiting_for, mail.sender, pipeline):
+            await self._owe_reply(mail, run)
             try:
                 await self.client.send(run, {"id": mail.id, "text": mail.text or mail.subject or "(no text)"})
                 return "woke its run"
@@ -124,6 +129,10 @@ class Sorter:
                 if await database.read(correspondence.was_received, run, mail.id):
                     return "woke its run"  # And so ended it, just before we were stopped.
         return await self._start(mail, pipeline)
+
+    async def _owe_reply(self, mail: Mail, run: str) -> None:
+        if mail.opts_out is False:
+            await self.client.database.write(suppression.owe_reply, mail.sender, mail.id, run)
 
     async def _start(self, mail: Mail, pipeline: str | None) -> str:
         if pipeline is None or (from_mail := self.starters[pipeline]) is None:
@@ -135,4 +144,5 @@ class Sorter:
         if not isinstance(given, dict):
             raise RefusedError("from_mail returned no input")
         id = f"{pipeline[:100]}-mail-{mail.id[:16]}"
+        await self._owe_reply(mail, id)
         return "started " + await self.client.start(pipeline, {"user": mail.sender} | given, id=id)

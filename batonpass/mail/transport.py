@@ -8,13 +8,16 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
+from email.headerregistry import Address
 from email.message import EmailMessage
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, parse, raw_headers
+from batonpass.errors import InputError
+from batonpass.mail.reading import MAX_MESSAGE_BYTES, body_of, parse, raw_headers, subject_of
 from batonpass.models.base import CallError
 
 TIMEOUT = 30
@@ -104,14 +107,31 @@ def smtp_session(server: Server) -> Iterator[smtplib.SMTP]:
 
 
 def send(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
+    """Microsoft 365 sends only as the account that signed in, so replies find their way by Reply-To."""
+    if "@" not in server.login or server.login.lower() == sender:
+        return _submit(server, message, sender, recipients)
+    message = deepcopy(message)
+    message["Reply-To"] = message["From"]
+    try:
+        return _submit(server, message, sender, recipients)
+    except _RefusedError:
+        message.replace_header("From", Address(message["From"].addresses[0].display_name, addr_spec=server.login))
+        return _submit(server, message, server.login, recipients)
+
+
+class _RefusedError(CallError):
+    """The server has said for good that it will not take the message."""
+
+
+def _submit(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
     """Only a connection that is lost while the message itself is on its way leaves the outcome in doubt."""
 
     def accepted(code: int, said: bytes) -> None:
+        answer = f"The mail server answered {code}: {said.decode(errors='replace')[:200]}"
+        if code >= 500:
+            raise _RefusedError("bad_request", answer, transient=False)
         if code >= 400:
-            cause = "service_unavailable" if code < 500 else "bad_request"
-            raise CallError(
-                cause, f"The mail server answered {code}: {said.decode(errors='replace')[:200]}", transient=code < 500
-            )
+            raise CallError("service_unavailable", answer, transient=True)
 
     with smtp_session(server) as smtp:
         accepted(*smtp.mail(sender))
@@ -151,9 +171,9 @@ class Imap:
             # `n:*` gives the last message even when that is below n.
             if not (new := sorted(uid for uid in imap.search(["UID", f"{last + 1}:*"]) if uid > last)[: 20 * _BATCH]):
                 return (validity, last), []
-            wanted = sorted(
-                imap.search(["UID", f"{new[0]}:{new[-1]}", "UNKEYWORD", HANDLED, "NOT", "HEADER", RUN_HEADER, "."])
-            )
+            # Microsoft 365 refuses to search by keyword, so the flags are read instead.
+            theirs = imap.search(["UID", f"{new[0]}:{new[-1]}", "NOT", "HEADER", RUN_HEADER, "."])
+            wanted = sorted(uid for uid, flags in imap.get_flags(theirs).items() if HANDLED.encode() not in flags)
             found, room = [], 2 * MAX_MESSAGE_BYTES
             for uid, about in sorted(imap.fetch(wanted[:_BATCH], ["RFC822.SIZE"]).items()):
                 fits = about[b"RFC822.SIZE"] <= MAX_MESSAGE_BYTES
@@ -174,10 +194,18 @@ class Imap:
                 imap.add_flags(uids, [HANDLED])
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
-        words = [part for word in text.split()[:8] for part in ("TEXT", word.replace("\0", ""))]
+        words = text.replace("\0", "").lower().split()[:8]
+        plain = [part for word in words if word.isascii() for part in ("TEXT", word)]  # Microsoft 365 takes no other.
         with self._inbox() as (imap, _):
-            criteria = ["HEADER", name, value, "SMALLER", MAX_MESSAGE_BYTES, *words]
-            return self._fetch(imap, sorted(imap.search(criteria, "UTF-8" if not text.isascii() else None))[-limit:])
+            uids = imap.search(["HEADER", name, value, "SMALLER", MAX_MESSAGE_BYTES, *plain])
+            found = self._fetch(imap, sorted(uids)[-limit:])
+        return [raw for raw in found if all(word.isascii() or word in _searchable(raw) for word in words)]
+
+
+def _searchable(raw: bytes) -> str:
+    with suppress(InputError):
+        return f"{subject_of(message := parse(raw))} {body_of(message)[1]}".lower()
+    return ""
 
 
 @dataclass(frozen=True)

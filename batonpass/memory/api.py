@@ -195,11 +195,16 @@ class Memory(UserModel):
         return await self.knowledge.file(self._owner(user), name, text)
 
     async def add_files(
-        self, user: str | None, paths: Iterable[str | Path], *, progress: Progress = lambda *_: None
+        self,
+        user: str | None,
+        paths: Iterable[str | Path],
+        *,
+        progress: Progress = lambda *_: None,
+        encoding: str | None = None,
     ) -> list[Filed]:
         """Files documents and folders of them. One that cannot be read is reported, and the rest go in."""
         self._unrestricted("read files")
-        return await self.knowledge.add(self._owner(user), map(Path, paths), progress)
+        return await self.knowledge.add(self._owner(user), map(Path, paths), progress, encoding)
 
     async def remove_document(self, user: str | None, name: str) -> list[Filed]:
         """Removes documents, by name or by the path of a file or a folder."""
@@ -272,12 +277,16 @@ class Memory(UserModel):
         return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)
 
     async def passages(self, user: str, file: File, *, size: int = PASSAGE) -> list[str]:
-        """A file's text, split by its structure into parts of about `size` characters."""
-        content = await self.read_file(user, file)
+        """A file's text, split by its structure into parts of about `size` characters.
+
+        The last part also says what was guessed or left out, for whoever reads it.
+        """
+        content, notes = await self.read_file(user, file), list[str]()
         try:
-            return await asyncio.to_thread(lambda: chunks(read_text(file.name, content), size))
+            found = await asyncio.to_thread(lambda: chunks(read_text(file.name, content, warn=notes.append), size))
         except InputError as error:
             raise InputError(f"{file.name}: {error}") from None
+        return [*found[:-1], "\n\n".join([*found[-1:], *(f"[About this file: {note}.]" for note in notes)])]
 
     async def export(self, user: str) -> dict[str, Json]:
         """Everything that is stored about a user."""

@@ -69,7 +69,7 @@ def _prune_values(connection: Connection, user: str, before: float) -> int:
     lock(connection, "user", user)
     # A step stores its output before the commit that refers to it.
     live = select(func.min(runs.c.started_at)).where(runs.c.user_id == user, runs.c.status.in_(OPEN))
-    before = min(before, (connection.scalar(live) or math.inf) - _STARTING_SECONDS)
+    before = min(before, connection.scalar(live) or math.inf)
     theirs, used = select(runs.c.key).where(runs.c.user_id == user), set[str]()
     holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]
     holders += [select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)]
@@ -87,7 +87,8 @@ def _prune_values(connection: Connection, user: str, before: float) -> int:
                 for row in connection.execute(query)
                 for found in re.findall(r"[0-9a-f]{32}", json.dumps(list(row)))
             )
-        old = set(connection.scalars(select(table.c.digest).where(table.c.user_id == user, table.c.at < before)))
+        aged = table.c.at < before - _STARTING_SECONDS * (table is files)
+        old = set(connection.scalars(select(table.c.digest).where(table.c.user_id == user, aged)))
         for digest in old - used:
             count += connection.execute(delete(table).where(table.c.user_id == user, table.c.digest == digest)).rowcount
     return count

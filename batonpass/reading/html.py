@@ -1,66 +1,84 @@
-"""The text of an HTML page, with its headings, list items and table rows marked as in Markdown."""
+"""An HTML page as Markdown: headings, lists, links, quotes and tables, without emphasis."""
 
 import re
-from collections.abc import Callable
-from html.parser import HTMLParser
+import warnings
+from typing import Any
 
-from batonpass.reading.text import decode
+from bs4 import BeautifulSoup, Tag
+from markdownify import MarkdownConverter
 
-_HIDDEN = {"script", "style", "template", "noscript", "svg", "nav", "title"}
-_BLOCKS = {"p", "section", "article", "blockquote", "pre", "ul", "ol", "dl", "table", "hr", "header", "footer", "main"}
-_LINES = {"br", "div", "tr", "dt", "dd", "caption", "figcaption"}
-_DECLARED = re.compile(rb"""<meta[^>]{0,200}?charset=["']?([\w-]{1,30})""", re.IGNORECASE)
+from batonpass.errors import InputError
+from batonpass.reading.text import Warn, ignore, listed
 
-Skip = Callable[[str, dict[str, str | None]], bool]
-
-
-class _Reader(HTMLParser):
-    def __init__(self, skip: Skip) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self._skip, self._skipping, self._depth, self._verbatim = skip, "", 0, False
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._skipping:
-            self._depth += tag == self._skipping
-        elif tag in _HIDDEN or self._skip(tag, dict(attrs)):
-            self._skipping, self._depth = tag, 1
-        elif re.fullmatch("h[1-6]", tag):
-            self.parts.append(f"\n\n{'#' * int(tag[1])} ")
-        elif tag in ("td", "th", "li"):
-            self.parts.append("\n- " if tag == "li" else " | ")
-        else:
-            self._break(tag)
-            self._verbatim |= tag == "pre"
-
-    def handle_endtag(self, tag: str) -> None:
-        if self._skipping:
-            self._depth -= tag == self._skipping
-            self._skipping = self._skipping if self._depth else ""
-        elif tag != "br":
-            self._break("p" if re.fullmatch("h[1-6]", tag) else tag)
-            self._verbatim &= tag != "pre"
-
-    def _break(self, tag: str) -> None:
-        if tag in _BLOCKS:
-            self.parts.append("\n\n")
-        elif tag == "br" or (tag in _LINES and self.parts and not self.parts[-1].endswith("\n")):
-            self.parts.append("\n")
-
-    def handle_data(self, data: str) -> None:
-        starts_line = not self.parts or self.parts[-1].endswith("\n")
-        if not self._skipping and (data.strip() or not starts_line):
-            self.parts.append(data if self._verbatim else re.sub(r"\s+", " ", data))
+_UNSEEN = ["script", "style", "template", "noscript", "svg", "nav", "title"]
+_MAX_SPAN = 100
 
 
-def html_text(page: str, skip: Skip = lambda _tag, _attributes: False) -> str:
-    reader = _Reader(skip)
-    reader.feed(page)
-    reader.close()
-    lines = (" ".join(line.split()).removeprefix("| ") for line in "".join(reader.parts).split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+class _Converter(MarkdownConverter):
+    def convert_sup(self, el: Tag, text: str, parent_tags: Any) -> str:
+        return f"^{text}" if re.fullmatch(r"[-\u2212]?\d+|[a-z]", text) else text
+
+    def convert_img(self, el: Tag, text: str, parent_tags: Any) -> str:
+        return str(el.get("alt") or "")
+
+    def convert_a(self, el: Tag, text: str, parent_tags: Any) -> str:
+        address = str(el.get("href") or "").removeprefix("mailto:")
+        return text if address[:1] in ("", "#") or text.strip() in address else f"[{text}]({address})"
+
+    def convert_table(self, el: Tag, text: str, parent_tags: Any) -> str:
+        return f"\n\n{text.strip()}\n\n"
+
+    def convert_tr(self, el: Tag, text: str, parent_tags: Any) -> str:
+        return text.strip().removesuffix("|").strip() + "\n"
 
 
-def read_html(content: bytes) -> str:
-    declared = _DECLARED.search(content[:4000])
-    return html_text(decode(content, declared[1].decode() if declared else None))
+_CONVERTER = _Converter(
+    heading_style="atx",
+    bullets="-",
+    strip=["b", "strong", "i", "em"],
+    escape_asterisks=False,
+    escape_underscores=False,
+)
+
+
+def parse_html(page: str) -> BeautifulSoup:
+    with warnings.catch_warnings(action="ignore"):  # That the page looks like XML, or like a file's name.
+        return BeautifulSoup(page, "lxml")
+
+
+def html_text(page: BeautifulSoup, warn: Warn = ignore) -> str:
+    for unseen in page.find_all(_UNSEEN):
+        unseen.extract()
+    if struck := [text for tag in page.find_all(["s", "del", "strike"]) if (text := tag.extract().get_text().strip())]:
+        warn(f"text that is struck out is left out: {listed(map(repr, struck))}")
+    for table in page.find_all("table"):
+        _square(table)
+    try:
+        text = _CONVERTER.convert_soup(page)
+    except RecursionError:
+        raise InputError("its HTML is nested too deeply") from None
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(map(str.rstrip, text.replace("\xa0", " ").split("\n")))).strip()
+
+
+def _square(table: Tag) -> None:
+    """Repeats a cell in each row that it spans. A table that only lays a page out becomes plain blocks."""
+    rows = [row for row in table.find_all("tr") if row.find_parent("table") is table]
+    grid = [list(row.find_all(["td", "th"], recursive=False)) for row in rows]
+    if table.find(["table", "h1", "h2", "h3", "blockquote"]) or max(map(len, grid), default=0) < 2:
+        for tag in (table, *rows, *(cell for cells in grid for cell in cells)):
+            tag.name = "div"
+        return
+    spanning: dict[int, tuple[int, Tag]] = {}  # By column: the last row that a cell reaches.
+    for y, (row, cells) in enumerate(zip(rows, grid, strict=True)):
+        x, above = 0, {column: cell for column, (last, cell) in spanning.items() if last >= y}
+        while cells or above:
+            x = x if cells else min(above)
+            cell = above.pop(x).__copy__() if x in above else cells.pop(0)
+            down, across = (
+                min(int(span), _MAX_SPAN) if (span := str(cell.get(name))).isdecimal() else 1
+                for name in ("rowspan", "colspan")
+            )
+            if cell.parent and down > 1:
+                spanning[x] = y + down - 1, cell
+            row.append(cell)
+            x += max(across, 1)

@@ -3,22 +3,21 @@
 import csv
 import io
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
+from statistics import median_low
 
 from batonpass.errors import InputError
-from batonpass.protocol.values import clip
-from batonpass.reading.text import decode, tidy
+from batonpass.reading.apart import apart
+from batonpass.reading.text import Warn, decode, ignore, listed
+from batonpass.reading.workbooks import OLE, Sheet, read_workbook
 
-MAX_ROWS = 1_000_000
-MAX_UNPACKED = 200_000_000
-OLE = b"\xd0\xcf\x11\xe0"  # Begins an old Office file, and any that has a password.
+EXPORTED = ("run", "user", "status", "reason")  # The first columns of what `--out` writes.
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 csv.field_size_limit(2**24)
 
 
@@ -29,36 +28,67 @@ class Row:
     problem: str | None = None
 
 
+@dataclass(frozen=True)
+class Table:
+    headings: dict[str, str]  # As they are written, by `column_name`.
+    rows: list[Row]
+    separator: str | None
+
+
 def column_name(heading: str) -> str:
     """`First Name`, `firstName` and `first_name` are one column."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold()))
 
 
-def read_table(
-    content: bytes, required: Collection[str] = (), spellings: Mapping[str, str] = {}
-) -> tuple[list[str], list[Row]]:
-    """The headings as written, and the rows that are not empty, by `column_name`. Titles above them are skipped."""
-    known = {*required, *spellings}
-    if content.startswith(OLE):
-        raise InputError("it is an old Excel file, or has a password. Save it as CSV or as a plain .xlsx")
-    lines = _sheet(content) if content.startswith(b"PK\x03\x04") else _csv(decode(content), known)
-    filled = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(islice(lines, MAX_ROWS + 1), 1)]
-    if len(filled) > MAX_ROWS:
-        raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
-    if not (filled := [(number, cells) for number, cells in filled if any(cells)]):
+def read_sheets(content: bytes, encoding: str | None, warn: Warn, known: Collection[str] = ()) -> list[Sheet]:
+    """Those with anything in them. `known` are the names of columns that are expected."""
+    is_workbook = content.startswith((OLE, b"PK\x03\x04"))
+    sheets = apart(read_workbook, content, warn) if is_workbook else [_csv(decode(content, encoding, warn), known)]
+    if not any(sheet.rows for sheet in sheets):
         raise InputError("it is empty")
-    at = _header([cells for _, cells in filled[:_HEADER_WITHIN]], known)
-    number, headings = filled[at]
+    return [sheet for sheet in sheets if sheet.rows]
+
+
+def read_table(
+    content: bytes,
+    required: Collection[str] = (),
+    spellings: Mapping[str, str] = {},
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    warn: Warn = ignore,
+) -> Table:
+    """From the named sheet, or else the first that has the columns. Titles above them are skipped."""
+    known = {*required, *spellings}
+    sheets = read_sheets(content, encoding, warn, known)
+
+    def fit(one: Sheet) -> tuple[int, bool]:
+        names = {spellings.get(name, name) for name in map(column_name, one.rows[header_of(one, known)][1])}
+        return len(names & {*required}), bool(names & known)
+
+    chosen = max(sheets, key=fit) if sheet is None else next((one for one in sheets if one.name == sheet), None)
+    if chosen is None:
+        raise InputError(f"it has no sheet {sheet!r} with anything in it")
+    for note in chosen.notes:
+        warn(note)
+    if sheet is None and (others := [repr(one.name) for one in sheets if one is not chosen]):
+        warn(f"only the sheet {chosen.name!r} is read, and not {listed(others)}. Choose another with --sheet")
+    return _table(chosen.rows[header_of(chosen, known) :], required, spellings, chosen.separator)
+
+
+def _table(
+    rows: list[tuple[int, list[str]]], required: Collection[str], spellings: Mapping[str, str], separator: str | None
+) -> Table:
+    number, headings = rows[0]
     names = [column_name(heading) for heading in headings]
     for place, name in enumerate(names):  # A column under its own name comes before one that only stands for it.
         names[place] = name if spellings.get(name, name) in names else spellings[name]
     for name in required:
         if names.count(name) != 1:
-            found = clip(", ".join(filter(None, headings)), 300)
             how = "no column" if name not in names else "two columns"
-            raise InputError(f"row {number} has {how} {name!r}; its columns are: {found}")
+            raise InputError(f"row {number} has {how} {name!r}; its columns are: {listed(filter(None, headings))}")
     names = [name if name and names.index(name) == n else f"{name or 'column'}_{n + 1}" for n, name in enumerate(names)]
-    return headings, [_row(number, cells, names) for number, cells in filled[at + 1 :]]
+    return Table(dict(zip(names, headings, strict=True)), [_row(n, cells, names) for n, cells in rows[1:]], separator)
 
 
 def _row(number: int, cells: list[str], names: list[str]) -> Row:
@@ -70,15 +100,18 @@ def _row(number: int, cells: list[str], names: list[str]) -> Row:
     return Row(number, named, "it has more cells than there are columns" if extra else None)
 
 
-def _header(top: list[list[str]], required: Collection[str]) -> int:
-    named = [len({*map(column_name, cells)} & set(required)) for cells in top]
+def header_of(sheet: Sheet, known: Collection[str] = ()) -> int:
+    """The place of the row with most of the known columns, or else of the first that is as full as most are."""
+    top = [cells for _, cells in sheet.rows[:_HEADER_WITHIN]]
+    named = [len({*map(column_name, cells)} & set(known)) for cells in top]
     if max(named):
         return named.index(max(named))
     widths = [sum(map(bool, cells)) for cells in top]
-    return next(at for at, width in enumerate(widths) if 2 * width > max(widths))
+    usual = median_low([width for width in widths if width > 1] or [1])
+    return next(at for at, width in enumerate(widths) if 2 * width > usual)
 
 
-def _csv(text: str, required: Collection[str]) -> Iterator[list[str]]:
+def _csv(text: str, required: Collection[str]) -> Sheet:
     def fit(separator: str) -> tuple[int, int, int]:
         top = list(islice(csv.reader(io.StringIO(text[:200_000]), delimiter=separator), 50))
         named = max((len({*map(column_name, cells)} & set(required)) for cells in top), default=0)
@@ -91,6 +124,20 @@ def _csv(text: str, required: Collection[str]) -> Iterator[list[str]]:
         separator, text = hint[1], text[hint.end() :]
     else:
         separator = max(_SEPARATORS, key=fit)
+    lines = _lines(text, separator)
+    if text.startswith(f"{separator.join(EXPORTED)}{separator}input."):
+        lines = _inputs(list(lines))
+    return Sheet.of("", lines, separator=separator)
+
+
+def _inputs(exported: list[list[str]]) -> Iterator[list[str]]:
+    """What `--out` wrote, without how each run went."""
+    kept = [at for at, heading in enumerate(exported[0]) if heading == "user" or heading.startswith("input.")]
+    yield [exported[0][at].removeprefix("input.") for at in kept]
+    yield from ([cells[at] for at in kept if at < len(cells)] for cells in exported[1:])
+
+
+def _lines(text: str, separator: str) -> Iterator[list[str]]:
     # An unclosed quote would silently swallow every later row. A last line of our own shows whether one did.
     reader = csv.reader(io.StringIO(text + "\n\0"), delimiter=separator, skipinitialspace=separator != "\t")
     try:
@@ -99,47 +146,11 @@ def _csv(text: str, required: Collection[str]) -> Iterator[list[str]]:
                 if cells != ["\0"]:
                     raise InputError(f"row {number} opens a quotation mark that is never closed")
                 return
-            yield cells
+            yield [(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not CSV: {error}") from None
 
 
-def check_archive(content: bytes) -> None:
-    try:
-        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise InputError("it is damaged, or is not the kind of file that its name says") from None
-    if size > MAX_UNPACKED:
-        raise InputError(f"it unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,}")
-
-
-def _sheet(content: bytes) -> Iterator[list[str]]:
-    """The first visible sheet that has anything in it."""
-    import openpyxl
-
-    check_archive(content)
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-            sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
-            rows = [list(map(_cell, row)) for row in islice(sheet.iter_rows(values_only=True), MAX_ROWS + 1)]
-            if any(map(any, rows)):
-                return iter(rows)
-    except Exception as error:
-        raise InputError(f"it is damaged, or is not a workbook ({type(error).__name__})") from None
-    return iter([])
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, datetime):
-        value = value.isoformat().removesuffix("T00:00:00")
-    return "" if value is None else tidy(str(value))
-
-
 def inert(cell: object) -> object:
     """A cell for a CSV file that no spreadsheet will run as a formula."""
-    return (
-        f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]", cell) else cell
-    )
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,16 +1,16 @@
-"""Letters that went to people, mail that came in, and addresses that must not be written to."""
+"""Letters that went to people, and mail that came in."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, func, select
 
 from batonpass.machine.engine.signals import message_mark
 from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.protocol.values import digest
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
-from batonpass.store.tables import inbound, letters, runs, suppressed
+from batonpass.store.tables import inbound, letters, runs
 
 
 def keep_letter(connection: Connection, row: Mapping[str, Any], began: float) -> list[str]:
@@ -67,17 +67,5 @@ def latest(connection: Connection, limit: int) -> list[dict[str, Any]]:
     return [row._asdict() for row in connection.execute(select(*columns).order_by(inbound.c.at.desc()).limit(limit))]
 
 
-def suppress(connection: Connection, address: str) -> None:
-    """Kept as a digest, so that it outlives the erasure of its user."""
-    upsert(connection, suppressed, {"digest": digest(address.lower())}, overwrite=False)
-
-
-def is_suppressed(connection: Connection, address: str) -> bool:
-    return (
-        connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == digest(address.lower()))) is not None
-    )
-
-
-def allow(connection: Connection, address: str) -> bool:
-    """Returns whether it had been suppressed."""
-    return bool(connection.execute(delete(suppressed).where(suppressed.c.digest == digest(address.lower()))).rowcount)
+def count_from(connection: Connection, sender: str, since: float) -> int:
+    return connection.scalar(select(func.count()).where(inbound.c.sender == sender, inbound.c.at > since)) or 0

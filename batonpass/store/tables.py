@@ -392,4 +392,16 @@ inbound = _table(
     _required("at", Double, index=True),
 )
 
-suppressed = _table("suppressed", _key("digest"))
+suppressed = _table(
+    "suppressed",
+    _key("digest"),
+    Column("sure", Boolean, nullable=False, server_default=false()),
+    Column("at", Double),
+    Column("replies", JSON),  # For each message that they have sent since, the run that may answer it.
+)
+
+holds = (
+    _table(  # What a person needs to decide an entry that is not sure. Unlike the entry, it is erased with its user.
+        "holds", _key("digest"), _required("user_id", index=True), _required("address"), _required("words")
+    )
+)

@@ -3,8 +3,10 @@
 import csv
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
+from batonpass.mail.intent import opts_out
 from batonpass.memory.beliefs import picking
 from batonpass.memory.beliefs.conversation import user_sentences
 from training.labelled import read
@@ -17,6 +19,11 @@ def share(name, texts):
     print(f"{name:<42} {count:>5} of {len(texts):>6}  {count / len(texts):.1%}")
 
 
+def stopped(name, texts):
+    said = Counter(map(opts_out, texts))
+    print(f"{name:<42} {said[True]:>5} stopped and {said[None]} held, of {len(texts)}")
+
+
 def main(data):
     own = read(Path(__file__).with_name("preferences.txt"))
     share("ordinary preferences", [text for text, labels in own if labels])
@@ -24,7 +31,11 @@ def main(data):
     topics = sorted((data / "prefeval").glob("[a-z]*.json"))
     share("PrefEval's preferences", [case["preference"] for path in topics for case in json.loads(path.read_text())])
     with (data / "banking77" / "train.csv").open(newline="", encoding="utf-8") as file:
-        share("Banking77's messages", [row["text"] for row in csv.DictReader(file)])
+        share("Banking77's messages", messages := [row["text"] for row in csv.DictReader(file)])
+    replies = read(Path(__file__).with_name("optouts.txt"))
+    for name, kind in (("opt-outs", ["optout"]), ("look-alikes", ["lookalike"]), ("ordinary replies", [])):
+        stopped(name, [text for text, labels in replies if labels == kind])
+    stopped("Banking77's messages, every fifth", messages[::5])
 
 
 if __name__ == "__main__":

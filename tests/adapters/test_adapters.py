@@ -10,7 +10,8 @@ import pydantic_ai
 import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_core import FunctionCall
-from autogen_core.models import ChatCompletionClient, CreateResult, RequestUsage
+from autogen_core.model_context import BufferedChatCompletionContext
+from autogen_core.models import ChatCompletionClient, CreateResult, RequestUsage, UserMessage
 from langchain_core.language_models import FakeListChatModel
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
@@ -101,6 +102,14 @@ async def test_autogen_reads_and_writes_the_user_model(guest):
         and 'audience.who: "nurses"' in model.prompts[1]
     )
     assert (await known.query("spend")).results[0].content == "We can spend [withheld] on posts."
+
+
+@pytest.mark.parametrize(("size", "kinds"), [(9, ["SystemMessage", "UserMessage"]), (1, ["UserMessage"])])
+async def test_autogen_is_never_given_a_late_system_message(guest, size, kinds):
+    context = BufferedChatCompletionContext(size, [UserMessage(content="Hello.", source="user")])
+    await AutoGenMemory(guest, USER).update_context(context)
+    messages = await context.get_messages()
+    assert ([message.type for message in messages], "wry" in messages[0].content) == (kinds, True)
 
 
 async def test_langgraph_reads_and_writes_the_user_model(guest):

@@ -2,7 +2,7 @@
 const { HttpAgent } = require("@ag-ui/client");
 
 async function talk(url, token, ...said) {
-  const agent = new HttpAgent({ url, headers: { Authorization: `Bearer ${token}` }, threadId: "thread" });
+  const agent = new HttpAgent({ url, headers: { Authorization: `Bearer ${token}` }, threadId: token });
   const events = [];
   for (const [at, content] of said.entries()) {
     agent.addMessage({ id: `m${at}`, role: "user", content });

@@ -27,6 +27,7 @@ PAGE_RULES = {
     "GET /runs": STAFF,
     "GET /users": STAFF,
     "GET /health": STAFF,
+    "GET /holds": STAFF,
     "GET /account": STAFF,
     "GET /reviews/{id}": READERS,
     "GET /reviews/{id}/files/{digest}": READERS,
@@ -35,6 +36,7 @@ PAGE_RULES = {
     "GET /user": READERS,
     "GET /user/export": "admin",
     "POST /account": STAFF,
+    "POST /holds": "member outsider admin",
     "POST /reviews/{id}": "member admin",
     "POST /user/belief": "member admin",
     "POST /user/parent": "admin",
@@ -61,6 +63,7 @@ SIGNING_IN = {"GET /login", "POST /login", "POST /logout", "GET /welcome/{token}
 
 class Upload(BaseModel):
     file: File
+    text: str = ""
 
 
 def routes(routers):

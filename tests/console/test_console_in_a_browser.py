@@ -134,7 +134,6 @@ async def test_a_refund_is_paid_exactly_as_it_is_on_the_screen(content, sized):
         await page.goto(f"{console.url}/reviews/{(await test.review(run)).id}")
         for shown in ("Brass lamp", "499.90", "EUR", "half", "249.95"):
             await expect(page.locator("main")).to_contain_text(shown)
-        await page.screenshot(path=f"/tmp/t/refund-{page.viewport_size['width']}.png", full_page=True)
         await page.locator("summary", has_text="Edit").click()
         await expect(page.get_by_label("Amount")).to_be_focused()
         await expect(page.get_by_label("User")).to_have_count(0)
@@ -142,7 +141,6 @@ async def test_a_refund_is_paid_exactly_as_it_is_on_the_screen(content, sized):
             await page.get_by_label("Amount").fill(typed)
             await page.get_by_role("button", name="Save and go ahead").click()
             await expect(page.locator("#editing")).to_contain_text(problem)
-        await page.screenshot(path=f"/tmp/t/refund-edit-{page.viewport_size['width']}.png", full_page=True)
         await page.get_by_label("Amount").fill("110")
         await page.locator("summary", has_text="Edit").click()
         await expect(page.locator("#approve")).to_be_disabled()
@@ -158,9 +156,7 @@ async def test_a_refund_is_paid_exactly_as_it_is_on_the_screen(content, sized):
         await expect(page.locator(".chat")).to_contain_text(
             re.compile("month late.*refund.*110.*sorry.*When will", re.S)
         )
-        await page.screenshot(path=f"/tmp/t/conversation-{page.viewport_size['width']}.png", full_page=True)
         await page.get_by_role("link", name="the whole run").click()
-        await page.screenshot(path=f"/tmp/t/run-{page.viewport_size['width']}.png", full_page=True)
         await test.memory.forget("ada")
         await expect(page.get_by_role("alert")).to_contain_text("erased")
 
@@ -177,12 +173,10 @@ async def test_a_document_is_corrected_beside_its_source(content, sized):
         await page.goto(f"{console.url}/reviews/{(await test.review(run)).id}")
         await expect(page.locator(".source")).to_contain_text("Total: 40.")
         await expect(page.locator(".then")).to_contain_text("The run ends here.")
-        await page.screenshot(path=f"/tmp/t/document-{page.viewport_size['width']}.png", full_page=True)
         await page.keyboard.press("e")
         await page.get_by_label("Date").fill("31/31/26")
         await page.keyboard.press("Control+Enter")
         await expect(page.locator("#editing")).to_contain_text("Write a real date")
-        await page.screenshot(path=f"/tmp/t/document-edit-{page.viewport_size['width']}.png", full_page=True)
         await page.get_by_label("Date").fill("2026-05-04")
         await page.keyboard.press("Control+Enter")
         assert (await test.result(run)).output["fields"]["date"]["value"] == "2026-05-04"

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pytest
 
-from batonpass import END, MAILBOX, Agent, RefusedError, Review, Settings, Task
+from batonpass import END, MAILBOX, Agent, Mailer, RefusedError, Review, Settings, Task
 from batonpass.mail.post import Post
 from batonpass.mail.recovery import find_thread, recover
 from batonpass.mail.sorting import Sorter
@@ -19,9 +19,10 @@ from batonpass.mail.thread import Threads
 from batonpass.mirroring.relay import deliveries
 from batonpass.models.base import CallError
 from batonpass.operations import pruning
-from batonpass.store import correspondence
+from batonpass.store import correspondence, suppression
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.memory.test_learning import claims
+from tests.support.console import console_for
 from tests.support.content import BRIEF, script
 from tests.support.mail_server import DOMAIN, PASSWORD, mail_server
 from tests.support.pipelines import ADA, OK, Answer, pipeline
@@ -182,8 +183,48 @@ async def test_silence_hands_onboarding_to_a_person_and_a_bounce_is_no_answer(co
         server.reply(server.inbox(person)[0], "No such user.", sender="mailer-daemon@people.example")
         await received(test, 1)
         await test.advance(run, timedelta(days=9))
-        assert (await test.review(run)).to == "onboarding" and len(server.inbox(person)) == 3
-        assert await test.database.read(correspondence.is_suppressed, person)
+        assert ((await test.get_run(run)).cause, len(server.inbox(person))) == ("suppressed", 1)
+        await test.database.write(suppression.allow, suppression.key_of(person))
+        await test.retry(run)
+        await test.advance(run, timedelta(days=9))
+        assert ((await test.review(run)).to, len(server.inbox(person))) == ("onboarding", 3)
+
+
+async def test_one_who_opted_out_gets_only_a_reply_to_each_later_message(content, server, account, person):
+    model = ScriptedModel(
+        welcome={"text": "Welcome!"}, guide={"text": "Noted.", "complete": False}, preferences=claims()
+    )
+    async with content(model, server.settings(account)) as test:
+        await test.settle(run := await test.start("onboarding", {"user": "ada", "email": person}))
+        await Mailer(test.memory).stop_writing(person)
+        server.reply(server.inbox(person)[0], "We write for nurses.")
+        await until(lambda: len(server.inbox(person)) == 2)
+        assert (await test.advance(run, timedelta(days=3))).cause == "suppressed"  # The reminder is no reply.
+        assert [await test.reviews(), len(server.inbox(person))] == [[], 2]
+
+
+async def test_a_doubtful_opt_out_is_held_where_a_reviewer_sees_it(serve, settings):
+    writing = pipeline({"writer": Agent("Write.", output=str, then=END)})
+    options = {"database_url": settings.database_url}
+    async with serve(writing, ScriptedModel(), settings=options) as test, console_for(test) as console:
+        await test.database.write(suppression.heard, "bo@b.example", None, "bo", "Enough <b>now</b>.")
+        reviewer, may_write = await console.person("sam"), Mailer(test.memory).may_write
+        assert "Mail is on hold" in (await reviewer.get("/")).text
+        assert "Enough &lt;b&gt;now" in (await reviewer.get("/holds")).text
+        assert not await may_write("Bo@b.example")
+        await reviewer.submit("/holds", hold=suppression.key_of("bo@b.example"), decision="allow")
+        assert await may_write("Bo@b.example")
+
+
+async def test_microsoft_365_is_read_and_sent_through(content, server, account, person):
+    model = ScriptedModel(welcome={"text": "Hi!"}, guide={"text": "Noted.", "complete": True}, preferences=claims())
+    with server.like_microsoft(account) as chosen:
+        async with content(model, chosen) as test:
+            await test.settle(run := await test.start("onboarding", {"user": "ada", "email": person}))
+            [welcome] = server.inbox(person)
+            assert (welcome["From"], welcome["Reply-To"]) == (account, account.replace("@", "+onboarding@"))
+            server.reply(welcome, "We write for nurses.")
+            assert (await test.result(run)).status == "done"
 
 
 async def test_mail_starts_one_run_across_restarts_copies_and_a_new_uidvalidity(
@@ -242,11 +283,13 @@ async def test_only_the_authenticated_approvers_own_fresh_reply_decides(serve, s
         server.reply(asked, "approve", Auto_Submitted="auto-replied")
         server.reply(asked, "I might approve")
         assert not any(mail["taken"] for mail in await received(test, 4)) and (await test.review(run)).id == first.id
-        server.reply(asked, "Reject\nToo short.")
-        await until(lambda: len(server.inbox(person)) == 2)
+        unclear = server.inbox(person)[1]
+        assert "Nothing was decided" in unclear.get_content()
+        server.reply(unclear, "Reject\nToo short.")
+        await until(lambda: len(server.inbox(person)) == 3)
         server.reply(asked, "approve")  # To the first request again.
         assert "already" in (await received(test, 6))[-1]["outcome"] and "Too short." in model.prompts("writer")[1]
-        server.reply(server.inbox(person)[1], "Approve")
+        server.reply(server.inbox(person)[2], "Approve")
         assert (await test.result(run)).status == "done"
         await mirrored(test)
         await test.database.write(pruning.prune_some, time.time())

@@ -5,15 +5,17 @@ from datetime import UTC, datetime
 import pytest
 
 from batonpass import InputError
-from batonpass.mail.reading import is_authentic, opts_out, parse, read_mail, verdict
+from batonpass.mail.intent import opts_out, verdict
+from batonpass.mail.reading import Mail, is_authentic, parse
 from batonpass.mail.writing import compose
+from tests.support.files import INPUTS
 
 
 def mail(body="Yes", **headers):
     lines = [
         f"{name.replace('_', '-')}: {value}" for name, value in ({"From": "Ann <Ann@a.example>"} | headers).items()
     ]
-    return read_mail("\r\n".join([*lines, "", ""]).encode() + (body if isinstance(body, bytes) else body.encode()))
+    return Mail.read("\r\n".join([*lines, "", ""]).encode() + (body if isinstance(body, bytes) else body.encode()))
 
 
 @pytest.mark.parametrize(
@@ -91,12 +93,12 @@ def test_only_our_own_servers_word_authenticates(results, authentic):
     assert is_authentic(found, "mx.ours.example") == authentic and not is_authentic(found, None)
 
 
-def test_a_verdict_is_exact():
+def test_a_verdict_is_plain_or_is_none():
     assert [verdict(text) for text in ("Approve.\nThanks", "reject: too long\nand dull")] == [
         ("approve", ""),
         ("reject", "too long\nand dull"),
     ]
-    assert not any(map(verdict, ["I approve", "approve?", "approve if Bo does", "Hi,\napprove", "rejection", ""]))
+    assert not any(map(verdict, ["approve?", "approve if Bo does", "rejection", ""]))
 
 
 def test_broken_mime_is_named():
@@ -127,3 +129,69 @@ def test_text_cannot_add_a_header(text):
 )
 def test_an_opt_out_is_told_from_an_instruction(text, stops):
     assert opts_out(text) == stops
+
+
+def saved(name):
+    return Mail.read((INPUTS / f"{name}.eml").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "stops"),
+    [
+        ("optout-curly", "again.", True),
+        ("optout-plain", "your list.", True),
+        ("not-optout-negated", "these!", False),
+        ("not-optout-question", "your tool?", False),
+        ("quote-kept", "Yes, Tuesday works.", False),
+        ("quote-kept-wrapped", "Yes, Tuesday works.", False),
+        ("lost-after-rule", "Please refund order 1042.", False),
+        ("lost-after-from", "Two adults, one bag.", False),
+        ("forwarded", "> My lamp arrived broken.", False),
+    ],
+)
+def test_a_persons_words_are_kept_and_only_they_are_judged(name, ending, stops):
+    found = saved(name)
+    assert (found.text[-len(ending) :], found.opts_out) == (ending, stops)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi\n--\nPlease refund the order that I placed.",
+        "Sent from my office in Oslo, it never came.\nPlease look.",
+        "Yes\n\nSent from my iPhone\n\nPS Bring the contract.",
+        "In 2024 your colleague wrote:\n\nwe would match any price.",
+    ],
+)
+def test_a_doubtful_cut_is_not_made(text):
+    assert mail(text).text == text
+
+
+def test_a_forwarded_opt_out_is_not_the_senders():
+    found = mail("See below.\n\nFrom: bo@b.example\nTo: Ann\nSubject: x\n\nUnsubscribe me.", Subject="Fw: x")
+    assert (found.text[-17:], found.opts_out) == ("> Unsubscribe me.", False)
+
+
+def test_verdicts_are_understood_as_people_write_them():
+    names = ("approve-thanks", "approve-condition", "reject-because")
+    assert [verdict(saved(name).text) for name in names] == [
+        ("approve", ""),
+        None,
+        ("reject", "because the price is wrong"),
+    ]
+    assert verdict("Hello Kai,\n\nLooks good to me, go ahead.\n\nBest regards,\nMarta Vogel") == ("approve", "")
+    assert verdict("I can't approve this, the total is off.")[0] == "reject"
+    conditional = ["Approved, provided Kim signs.", "Approve for 40", "OK but drop the emoji", "Approved.\nHalve it."]
+    assert [verdict(text) for text in conditional] == [None] * 4
+
+
+def test_only_a_bounce_that_blames_the_address_suppresses_it():
+    found = [saved(name) for name in ("bounce-no-parts", "bounce-mailbox-full")]
+    assert [(one.kind, one.undeliverable) for one in found] == [("bounce", True), ("bounce", False)]
+
+
+def test_microsofts_nameless_results_count_only_by_a_setting():
+    results = "spf=pass (sender IP is 192.0.2.1) smtp.mailfrom=a.example;dmarc=pass action=none header.from=a.example"
+    nameless, named = mail(Authentication_Results=results), mail(Authentication_Results=f"mx.other.example; {results}")
+    assert [is_authentic(nameless, "spf=pass", nameless=trusted) for trusted in (False, True)] == [False, True]
+    assert not is_authentic(named, None, nameless=True)

@@ -101,6 +101,7 @@ async def test_a_reviewers_note_teaches_before_the_next_draft(content):
     async with content(model) as test:
         review = await test.review(run := await test.start("content", BRIEF))
         await test.decide(review.id, "reject", by="sam", note="We never say delve.")
+        await test.decide((await test.review(run)).id, "approve", by="sam")
         await test.result(run)
     assert 'Never use "delve"' in model.prompts("writer")[1]
 
@@ -132,6 +133,7 @@ async def test_a_sensitive_value_reaches_only_the_agent_with_the_grant(content):
         request = {"user": "ada", "brief": "Slow queries on $48,500", "conversation": "Our budget is $48,500."}
         review = await test.review(run := await test.start("content", request))
         await test.decide(review.id, "reject", by="sam", note="Do not mention 48500.")
+        await test.decide((await test.review(run)).id, "approve", by="sam")
         await test.result(run)
         await test.result(await test.start("content", BRIEF))
         committed = {e.state: e.details async for e in test.events(run) if e.kind == "committed"}

@@ -6,15 +6,17 @@ import subprocess
 import pytest
 import redis
 
-from batonpass import Memory, Settings
+from batonpass import Memory, Settings, SetupError
 from batonpass.connectors.notion_sync import NotionSync
 from batonpass.connectors.redis import Redis
+from batonpass.memory.search import pinecone
 from batonpass.mirroring.relay import deliveries
 from batonpass.models.base import CallError
 from batonpass.stack.programs import install
 from batonpass.stack.service import free_port, port_is_free
 from batonpass.store import outbox
 from batonpass.testing import ScriptedModel
+from tests.support import services
 from tests.support.hubspot import HubSpot
 from tests.support.sales import LEAD, REPLIES
 from tests.support.services import Notion, minute
@@ -129,3 +131,10 @@ def test_check_tries_each_services_credentials(project):
             "check", check=False, **{f"BATONPASS_{name.upper()}": value for name, value in chosen.items()}
         )
     assert done.returncode and "ok    hubspot" in done.stdout and "FAIL  notion: notion answered 401" in done.stdout
+
+
+async def test_a_pinecone_index_for_documents_is_named_as_unusable(settings, database):
+    with services.Pinecone() as api:
+        chosen = {"pinecone_key": api.key, "pinecone_url": api.url, "pinecone_index": "documents"}
+        with pytest.raises(SetupError, match="refuses the Vectors API"):
+            await pinecone.Pinecone(settings.model_copy(update=chosen), database).check()

@@ -3,6 +3,9 @@
 import base64
 import hmac
 
+import pytest
+from standardwebhooks import Webhook
+
 from batonpass import END, Agent, Review
 from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel
@@ -49,3 +52,14 @@ async def test_text_cannot_become_a_slack_mention(serve):
             await test.start("example", ADA | {"team": "<!channel>"})
             [call] = await until(lambda: receiver.calls)
     assert "waits for review (for &lt;!channel&gt;). <http" in call.body["text"]
+
+
+@pytest.mark.parametrize(("prefix", "format"), [("whsec_", None), ("", "standard")])
+async def test_the_standards_own_library_verifies_a_delivery(serve, prefix, format):
+    secret = prefix + base64.b64encode(bytes(range(32))).decode()
+    with Receiver() as receiver:
+        chosen = {"webhook_url": f"{receiver.url}/hook", "webhook_secret": secret, "webhook_format": format}
+        async with serve(WRITING, ScriptedModel(writer=OK), settings=chosen) as test:
+            await test.start("example", ADA)
+            [call] = await until(lambda: receiver.calls)
+    assert Webhook(secret).verify(call.content, call.headers)["type"] == "review_opened"

@@ -10,9 +10,10 @@ from hypothesis import given, strategies as st
 from batonpass import InputError
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import read_text
-from batonpass.reading.tables import OLE, inert, read_table
+from batonpass.reading.tables import inert, read_table
 from batonpass.reading.text import decode
-from tests.support.files import pdf, word
+from batonpass.reading.workbooks import OLE
+from tests.support.files import INPUTS, pdf, word
 
 WESTERN = "Le café coûte 3 €.\nÀ bientôt, Zoë.\n"
 RUSSIAN = "Возврат денег возможен в течение тридцати дней после покупки.\nПишите нам, если нужна помощь.\n"
@@ -64,6 +65,13 @@ def bomb():
     return buffer.getvalue()
 
 
+def far_apart(corner="XFD1048576"):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active[corner] = "x"
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "make", "cause"),
     [
@@ -75,6 +83,10 @@ def bomb():
         ("a.docx", lambda: OLE + bytes(500), "encrypted"),
         ("a.docx", lambda: word("a", "b")[:900], "damaged"),
         ("a.docx", bomb, "unpacks to 201,000,000 bytes"),
+        ("a.xlsx", far_apart, "too large"),
+        ("a.xlsx", lambda: far_apart("CL1000000"), "limit of 2,000,000,000 bytes of memory"),
+        ("a.xlsx", lambda: OLE + "EncryptedPackage".encode("utf-16-le"), "encrypted"),
+        ("a.html", lambda: b"<div>" * 5000 + b"x", "nested too deeply"),
         ("a.csv", lambda: b'a,b\n1,"2\n3,4\n', "row 2 opens a quotation mark"),
     ],
 )
@@ -103,7 +115,7 @@ def workbook(*rows):
     ids=["clean", "excel", "titled", "hinted", "xlsx"],
 )
 def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(content):
-    _, rows = read_table(content if isinstance(content, bytes) else content.encode(), ["text"])
+    rows = read_table(content if isinstance(content, bytes) else content.encode(), ["text"]).rows
     assert [row.cells for row in rows] == [{"text": "a, b", "first_name": "7"}]
 
 
@@ -113,5 +125,46 @@ def test_an_exported_cell_is_never_a_formula():
 
 def test_text_copied_from_a_terminal_or_a_chat_reads_like_a_clean_file():
     assert decode(b"\x1b[1;32mWants a demo\x1b[0m\n") == "Wants a demo\n"
-    _, rows = read_table(b"```csv\r\nemail,name\r\nbo@b.example,Bo\r\n```\r\n")
+    rows = read_table(b"```csv\r\nemail,name\r\nbo@b.example,Bo\r\n```\r\n").rows
     assert [(row.number, row.cells) for row in rows] == [(3, {"email": "bo@b.example", "name": "Bo"})]
+
+
+@pytest.mark.parametrize(
+    ("name", "has", "warning"),
+    [
+        ("two-sheets.xlsx", ["# ", "ana@", "bo@"], ""),
+        ("filtered-rows.xlsx", ["ana@"], "hidden rows are left out: 3"),
+        (
+            "sparse-header.csv",
+            ["Plan: Basic; Price: 9", "Plan: Team; Price: 49; ten seats", "Plan: Firm; Price: 99"],
+            "",
+        ),
+        ("shown-formats.xlsx", ["15%", "02134", "$171.43"], ""),
+        ("uncomputed-formula.xlsx", ["net"], "a formula has no saved value in"),
+        ("footnote-header.docx", ["Gift cards are never refunded.", "Valid until June 2027"], ""),
+        ("text-box-strike.docx", ["Room 4\n\n20 seats", "The fee is 55 euros."], "struck out is left out: '40'"),
+        ("filled-form.pdf", ["North Ltd"], ""),
+        ("hyphen-and-scanned-page.pdf", ["reimbursement"], "no text on page 2"),
+        ("link-and-span.html", ["10^2 cm", "Team | 20 | 89", "[here](https://north.example/refund)"], ""),
+        ("note.rtf", ["The café refunds within 30 days."], ""),
+        ("saved-mail.eml", ["# Refunds", "We refund within 30 days."], ""),
+        ("polish-windows.csv", ["Łukasz Wójcik", "Łódź"], "guessed to be Windows-1250"),
+        ("greek-windows.csv", ["Νίκος Παππάς", "Αθήνα"], "guessed to be"),
+    ],
+)
+def test_a_document_is_read_whole_or_says_what_is_left_out(name, has, warning):
+    text = read_text(name, (INPUTS / name).read_bytes(), warn=(notes := []).append)
+    assert [part for part in has if part not in text] == [], text
+    assert [warning in note for note in notes] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("name", ["Zoë", "Søren Kjær", "João Conceição", "Åsa Öberg", "Iñaki Peña", "O’Brien", "€5000"])
+def test_a_short_western_file_is_read_rightly(name):
+    assert decode(f"email,name\nzoe@a.example,{name}\n".encode("cp1252")).endswith(f",{name}\n")
+
+
+def test_a_given_encoding_is_used_or_refused():
+    assert decode("Kęstutis".encode("cp1257"), "cp1257") == "Kęstutis"
+    for encoding, cause in (("utf-8", "not utf-8 throughout"), ("nonsense", "no encoding")):
+        with pytest.raises(InputError, match=cause):
+            decode(b"caf\xe9", encoding)

@@ -1,6 +1,8 @@
 """The store's own promises, on SQLite and PostgreSQL."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -11,11 +13,12 @@ from sqlalchemy import inspect, text
 from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
 from batonpass.protocol.commits import Change, Commit
-from batonpass.store import journal, ledger, records
+from batonpass.store import journal, ledger, records, suppression
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.migrations import VERSION_TABLE
 from batonpass.store.tables import metadata
+from tests.support.freeze import RELEASES
 
 
 def execute(connection, statement):
@@ -133,3 +136,15 @@ async def test_slots_are_limited_and_a_dead_workers_run_out(database):
 async def test_a_rate_limit_spaces_calls_out(database):
     paced = replace(LANE, per_minute=30)
     assert [await verdicts(database, now, target=paced) for now in (0, 1, 2)] == [["go"], ["queue"], ["go"]]
+
+
+async def test_the_first_releases_opt_outs_wait_for_a_person(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "batonpass.db")) as old, old:
+        old.executescript((RELEASES / "0.1.0" / "home.sql").read_text())
+        old.executemany(
+            "INSERT INTO batonpass_suppressed VALUES (?)", [[suppression.key_of(a)] for a in ("a@x", "b@x")]
+        )
+        old.execute("INSERT INTO batonpass_inbound VALUES ('m', 'ada', 'a@x', '', 1, '', 0)")
+    async with Database.open(Settings(home=tmp_path)) as database:
+        assert [hold["address"] for hold in await database.read(suppression.held)] == ["a@x", None]
+        assert "may have opted out" in await database.read(suppression.refusal, "b@x", "run", "token")

@@ -1,10 +1,13 @@
 """Small documents, made as their programs would make them."""
 
 import io
+from pathlib import Path
 
 import docx
 import pypdf
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+INPUTS = Path(__file__).parents[1] / "inputs"
 
 
 def pdf(*pages, password=None):

@@ -57,6 +57,8 @@ class HubSpot(StandIn):
 
     @route("POST", f"{OBJECTS}/contacts")
     def add_contact(self, call):
+        if "associations" not in call.body:
+            return 400, {}
         if any(contact["email"] == call.body["properties"]["email"] for contact in self.contacts.values()):
             return 409, {"message": "Contact already exists."}
         self.contacts[id := next(self._ids)] = call.body["properties"]
@@ -105,4 +107,6 @@ class HubSpot(StandIn):
 
     @route("POST", f"{OBJECTS}/notes/batch/read")
     def read_notes(self, call):
+        if "propertiesWithHistory" not in call.body:
+            return 400, {}
         return {"results": [{"properties": self.notes[given["id"]]} for given in call.body["inputs"]]}

@@ -9,11 +9,13 @@ import smtplib
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from email.utils import make_msgid
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Thread
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -90,7 +92,7 @@ class MailServer:
         for path in (self.folder, *self.folder.iterdir()):
             shutil.chown(path, self.user, group)
         self._as = {"user": self.user, "group": group, "extra_groups": []} if os.geteuid() == 0 else {}
-        self._relay = None
+        self._relay, self._strict = None, False
 
     def settings(self, login="bot@" + DOMAIN):
         """One account with address tags, or with the login `{address}` an account an agent."""
@@ -98,6 +100,36 @@ class MailServer:
         chosen = {"smtp_url": f"smtp://127.0.0.1:{self.ports['smtp']}", "imap_url": imap, "mail_domain": DOMAIN}
         tags = {} if "{" in login else {"mail_account": login.partition("@")[0]}
         return chosen | tags | {"mail_authserv": AUTHSERV, "poll_seconds": 0.3, "breaker_seconds": 1}
+
+    @contextmanager
+    def like_microsoft(self, account):
+        """Sends only as the account that signed in, and refuses to search by keyword. Yields its settings."""
+        dovecot = "127.0.0.1", self.ports["imap"]
+
+        class Strict(StreamRequestHandler):
+            def handle(self):
+                with socket.create_connection(dovecot) as inner, suppress(OSError):
+                    Thread(target=self.answer, args=(inner,), daemon=True).start()
+                    for line in self.rfile:
+                        inner.sendall(line.split()[0] + b" INVALID\r\n" if b"KEYWORD" in line.upper() else line)
+
+            def answer(self, inner):
+                with suppress(OSError):
+                    while said := inner.recv(65536):
+                        self.request.sendall(said)
+
+        with ThreadingTCPServer(("127.0.0.1", 0), Strict) as proxy:
+            proxy.daemon_threads, self._strict, chosen = True, True, self.settings(account)
+            Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+            login = chosen["imap_url"].removeprefix("imap").rpartition(":")[0]
+            try:
+                yield chosen | {
+                    "imap_url": f"imap{login}:{proxy.server_address[1]}",
+                    "smtp_url": f"smtp{login}:{self.ports['smtp']}",
+                }
+            finally:
+                self._strict = False
+                proxy.shutdown()
 
     def start(self):
         dovecot = program(["dovecot"], "dovecot-imapd", "dovecot-lmtpd")
@@ -128,6 +160,8 @@ class MailServer:
 
     async def handle_DATA(self, _server, _session, envelope):
         """The envelope's sender stands for what a signature would prove."""
+        if self._strict and "+" in envelope.mail_from:
+            return "554 5.2.252 SendAsDenied"
         proved = envelope.mail_from.rpartition("@")[2]
         stamp = f"Authentication-Results: {AUTHSERV}; dkim=pass header.d={proved}\r\n".encode()
         try:
@@ -157,7 +191,7 @@ class MailServer:
         message = EmailMessage()
         message["From"], message["To"], message["Message-ID"] = (
             sender or original["To"],
-            original["From"],
+            original["Reply-To"] or original["From"],
             make_msgid(domain="x.example"),
         )
         message["Subject"], message["In-Reply-To"] = f"Re: {original['Subject']}", original["Message-ID"]
@@ -166,7 +200,7 @@ class MailServer:
             message[name.replace("_", "-")] = value
         quoted = "".join(f"> {line}\n" for line in original.get_body().get_content().splitlines())
         message.set_content(f"{text}\n\nOn 2 May 2026 at 10:00, {original['From']} wrote:\n{quoted}")
-        self.send(message, original["From"].addresses[0].addr_spec, envelope or message["From"].addresses[0].addr_spec)
+        self.send(message, message["To"].addresses[0].addr_spec, envelope or message["From"].addresses[0].addr_spec)
         return message
 
 

@@ -89,7 +89,10 @@ class Notion(StandIn):
 
     @route("GET", r"/blocks/(\w+)/children")
     def children(self, _, id):
+        if id == "unlistable":
+            return 400, {"code": "validation_error"}
         inner = [{"id": page["id"], "type": "child_page"} for page in self.pages.values() if page["parent"] == id]
+        inner.append({"id": "unlistable", "type": "unsupported", "has_children": True})
         return {"results": inner, "has_more": False}
 
     @route("POST", "/pages")
@@ -137,7 +140,7 @@ class Instantly(StandIn):
         [lead] = call.body["leads"]
         if "blocked" in lead["email"]:
             return {"leads_uploaded": 0, "in_blocklist": 1}
-        if call.body.get("skip_if_in_campaign") and any(known["email"] == lead["email"] for known in self.leads):
+        if call.body.get("skip_if_in_campaign"):  # Every lead is in some other campaign of the workspace.
             return {"leads_uploaded": 0, "skipped_count": 1}
         self.leads.append(lead | {"id": uuid4().hex, "status": 1})
         return {"leads_uploaded": 1}
@@ -170,6 +173,10 @@ class Pinecone(StandIn):
     @route("GET", "/indexes/batonpass")
     def describe(self, _):
         return {"host": self.url, "dimension": 384, "metric": "cosine"}
+
+    @route("GET", "/indexes/documents")
+    def describe_documents(self, _):
+        return {"host": self.url, "schema": {"fields": {"body": {"type": "string"}}}}
 
     @route("POST", "/vectors/upsert")
     def upsert(self, call):

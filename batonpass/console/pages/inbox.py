@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from batonpass.console.session import PageNumber, Session, SignedIn
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.store import facts, inbox, listing, records
+from batonpass.store import facts, inbox, listing, records, suppression
 from batonpass.store.listing import PAGE
 
 router = APIRouter()
@@ -28,6 +28,7 @@ async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
         return {
             "reviews": reviews,
             "requests": listing.inputs_of(connection, [review.run_key for review in reviews]),
+            "held": suppression.held(connection, account, 1),
             "count": inbox.count(connection, account, chosen),
             "choices": {"pipeline": facts.names(connection, PIPELINE_FACT)} | inbox.choices(connection, account),
         }

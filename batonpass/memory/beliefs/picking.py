@@ -9,7 +9,7 @@ from batonpass.memory.classifier import Classifier
 Strength: TypeAlias = Literal["tentative", "plain", "firm"]
 
 _CLASSIFIER = Classifier("preferences")
-_SURE = 0.9  # A wrong belief follows the user into every later prompt, so it takes more than even odds.
+_SURE = 0.8  # A wrong belief follows the user into every later prompt, so it takes more than even odds.
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,6 +35,8 @@ class Filed:
     status: Literal["added", "updated", "unchanged", "removed", "skipped", "failed"]
     passages: int = 0
     problem: str | None = None
+    warnings: tuple[str, ...] = ()
+    """What was guessed or left out."""
 
 
 def began() -> float:
@@ -83,7 +85,7 @@ class Knowledge:
         await self.database.write(save)
         return Filed(name, "updated" if before else "added", len(new))
 
-    async def add(self, owner: str, paths: Iterable[Path], progress: Progress) -> list[Filed]:
+    async def add(self, owner: str, paths: Iterable[Path], progress: Progress, encoding: str | None) -> list[Filed]:
         """A file is known by its full path. Those that have gone from a folder that is added again are removed."""
         given = [path.expanduser().resolve() for path in paths]
         files = await asyncio.to_thread(files_in, given)
@@ -98,7 +100,7 @@ class Knowledge:
                 progress(_name, (done + share) / len(files))
 
             within(name, 0)
-            report.append(await self._add_file(owner, name, path, within, asked_for=path in given))
+            report.append(await self._add_file(owner, name, path, within, encoding, asked_for=path in given))
             taken.add(name)
         for row in known:
             if row.path and any(folder in Path(row.path).parents for folder in given if folder.is_dir()):
@@ -106,12 +108,16 @@ class Knowledge:
                 report += [await self._remove(owner, row)] if gone else []
         return report
 
-    async def _add_file(self, owner: str, name: str, path: Path, progress: Progress, *, asked_for: bool) -> Filed:
+    async def _add_file(
+        self, owner: str, name: str, path: Path, progress: Progress, encoding: str | None, *, asked_for: bool
+    ) -> Filed:
         if path.suffix.lower() not in READERS and not asked_for:
             return Filed(name, "skipped", problem="it is not a kind of file that is read")
         try:
-            text = await asyncio.to_thread(lambda: read_text(path.name, read_bytes(path)))
-            return await self.file(owner, name, text, path=printable(str(path)), progress=progress)
+            notes: list[str] = []
+            text = await asyncio.to_thread(lambda: read_text(path.name, read_bytes(path), encoding, notes.append))
+            filed = await self.file(owner, name, text, path=printable(str(path)), progress=progress)
+            return replace(filed, warnings=tuple(notes))
         except InputError as error:
             return Filed(name, "failed", problem=str(error))
 

@@ -9,6 +9,7 @@ import httpx
 
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
+from batonpass.errors import SetupError
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.search.index import IndexAwayError
 from batonpass.models.base import CallError
@@ -18,17 +19,21 @@ from batonpass.store.database import Database
 
 _UPSERT_NUMBERS = 80_000  # In one request, which may take 2 MB.
 _VISIBLE_SECONDS = 60
+_NOT_DENSE = (
+    "This Pinecone index is for documents or sparse vectors, and refuses the Vectors API. "
+    "Make a dense one, with a dimension and the cosine metric."
+)
 _SEEN = ("x-pinecone-max-indexed-lsn", "x-pinecone-lsn-reconciled", "x-pinecone-lsn-committed")
 
 
 class Pinecone:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._lanes = settings, Limiter(settings, database)
+        self._settings, self._limiter = settings, Limiter(settings, database)
         self._data: HttpApi | None = None
 
     def _service(self, url: str) -> HttpApi:
         headers = {"Api-Key": self._settings.pinecone_key or "", "X-Pinecone-Api-Version": "2026-04"}
-        return HttpApi("pinecone", url, self._lanes, headers, timeout=10)
+        return HttpApi("pinecone", url, self._limiter, headers, timeout=10)
 
     def expected(self) -> bool:
         return True
@@ -37,8 +42,13 @@ class Pinecone:
         about = await self._service(self._settings.pinecone_url).json(
             "GET", f"/indexes/{self._settings.pinecone_index}"
         )
+        if not about.get("dimension") or about.get("vector_type", "dense") != "dense":
+            raise SetupError(_NOT_DENSE)
         self._data = self._service(about["host"] if "://" in about["host"] else f"https://{about['host']}")
-        return f"the index has {about.get('dimension')} dimensions, by {about.get('metric')}"
+        if not (await self._data.request("POST", "/describe_index_stats", json={}, allow=[400])).is_success:
+            self._data = None
+            raise SetupError(_NOT_DENSE)
+        return f"the index has {about['dimension']} dimensions, by {about.get('metric')}"
 
     async def _post(self, path: str, body: Json, allow: Sequence[int] = ()) -> httpx.Response:
         try:
@@ -46,7 +56,7 @@ class Pinecone:
                 await self.check()
             assert self._data is not None
             return await self._data.request("POST", path, json=body, allow=allow)
-        except CallError as error:
+        except (CallError, SetupError) as error:
             raise IndexAwayError(f"the index did not answer ({error})") from None
 
     async def open(self, name: str) -> str:

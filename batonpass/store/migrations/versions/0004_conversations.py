@@ -1,9 +1,11 @@
-"""Runs' pasts and parents, streamed text, API tokens, and whose word an observation is, where and for how long."""
+"""Runs' pasts and parents, streamed text, API tokens, held mail, and the scope of an observation."""
 
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from batonpass.protocol.values import digest
 
 revision = "0004"
 down_revision = "0003"
@@ -47,11 +49,29 @@ def upgrade() -> None:
     )
     for name in ("account", "user_id", "expires"):
         op.create_index(f"batonpass_tokens_{name}", "batonpass_tokens", [name])
+    _hold_suppressions()
     listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id"]
     op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
     op.create_index(
         "batonpass_reviews_addressed_to_user_id_run", "batonpass_reviews", ["addressed_to", "user_id", "run"]
     )
+
+
+def _hold_suppressions() -> None:
+    """Many entries so far are false, so each waits for a person, with its address if mail still has that."""
+    op.add_column("batonpass_suppressed", sa.Column("sure", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("batonpass_suppressed", sa.Column("at", sa.Double()))
+    op.add_column("batonpass_suppressed", sa.Column("replies", sa.JSON()))
+    _table("holds", ["digest"], *_texts("user_id", "address", "words"))
+    op.create_index("batonpass_holds_user_id", "batonpass_holds", ["user_id"])
+    run = op.get_bind().execute
+    listed = set(run(sa.text("SELECT digest FROM batonpass_suppressed")).scalars())
+    known = "SELECT recipient, user_id FROM batonpass_letters UNION SELECT sender, user_id FROM batonpass_inbound"
+    for address, user in run(sa.text(known)).all():
+        if (key := digest(address.lower())) in listed:
+            listed.remove(key)
+            row = {"key": key, "user": user, "address": address}
+            run(sa.text("INSERT INTO batonpass_holds VALUES (:key, :user, :address, '')"), row)
 
 
 def _table(name: str, keys: list[str], *columns: Any) -> None:

@@ -1,0 +1,42 @@
+"""What a person means by their mail: a wish to hear no more, or a verdict. Small local classifiers judge it."""
+
+import re
+from typing import Literal
+
+from batonpass.memory.classifier import Classifier
+
+_OPT_OUTS, _VERDICTS = Classifier("optouts"), Classifier("verdicts")
+_SURE, _POSSIBLE = 0.8, 0.05  # A needless hold costs a click, and a missed opt-out breaks the law.
+_MAX_PARTS = 60
+_REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)  # The word that our request asks for.
+
+
+def _parts(text: str, marks: str) -> list[str]:
+    """Lines that a mail program wrapped are joined again."""
+    unwrapped = re.sub(r"(?m)^(.{55,}[^\s.!?:])\n(?=\w)", r"\1 ", text.replace("\u2019", "'"))
+    parts = re.split(rf"\n|(?<=[{marks}])\s+|\s[-\u2013\u2014|]+\s", unwrapped)
+    return [part.strip() for part in parts if re.search(r"\w", part)]
+
+
+def opts_out(text: str) -> bool | None:
+    """None when unsure. It goes by the sentence that is most like an opt-out. It blocks."""
+    sentences = _parts(text, ".!?")
+    judged = _OPT_OUTS.judge(list(dict.fromkeys(sentences[:_MAX_PARTS] + sentences[-_MAX_PARTS:])))
+    chance = max((said["optout"] for said in judged), default=0)
+    return True if chance >= _SURE else None if chance >= _POSSIBLE else False
+
+
+def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
+    """With its note. An approval counts only if all else is courtesy, since the rest may be a condition. It blocks."""
+    clauses = _parts(text, ".!?,;:")
+    judged = list(zip(clauses, _VERDICTS.judge(clauses[:_MAX_PARTS]), strict=False))
+    if not (meant := [(clause, said) for clause, said in judged if said["courtesy"] < max(0.7, said["approve"])]):
+        return None
+    first, said = meant[0]
+    approving = [said["approve"] >= _SURE and not re.search(r"[\d?]", clause) for clause, said in meant]
+    if all(approving) and len(clauses) <= _MAX_PARTS:
+        return "approve", ""
+    rest = text[max(text.replace("\u2019", "'").find(first[:20]), 0) :].strip()
+    if (word := _REJECT.match(rest)) and "?" not in first:
+        return "reject", rest[word.end() :].strip()
+    return ("reject", rest) if said["reject"] >= _SURE and "?" not in first and not any(approving) else None
