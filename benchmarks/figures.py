@@ -21,6 +21,13 @@ def paired(ours, theirs):
     return f"won {won}, lost {lost}, p = {p:.2g}"
 
 
+def ratio(samples):
+    """The geometric mean of some ratios, and its 95% bootstrap interval."""
+    logs = np.log(samples)
+    means = np.random.default_rng(0).choice(logs, (10_000, len(logs))).mean(axis=1)
+    return f"{np.exp(logs.mean()):.2f}", "({:.2f} to {:.2f})".format(*np.exp(np.percentile(means, [2.5, 97.5])))
+
+
 async def timed(calls):
     """Awaits each in turn."""
     seconds = []

@@ -12,7 +12,9 @@ LEASE_SECONDS = 15.0
 POLL_SECONDS = 0.1
 MAX_PAUSE = 60.0  # That one call's rate limit imposes on every other run.
 _SKEW = 5.0
-_PACE = "pace:"
+_PACE, _WANTED = "pace:", "wanted:"
+_WANTED_SECONDS = 1.0
+_BLOCK_SLOTS, _BLOCK_SECONDS = 8, 1.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Target:
 class Admission:
     verdict: Literal["go", "queue", "paused", "open", "probing"]
     wait: float = 0
+    spare: tuple[str, ...] = ()  # More slots, for the worker's next calls.
+    turns: tuple[float, float] = (0, 0)  # From when, and until when, the provider's rate is all this worker's.
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,6 @@ _SERVICE = select(services.c.failures, services.c.open_until, services.c.probe, 
     services.c.name == bindparam("name")
 )
 _HOLDERS = select(slots.c.id, slots.c.held_until).where(slots.c.provider == bindparam("provider"))
-_TAKE = insert(slots)
 _FREE = delete(slots).where(slots.c.id == bindparam("slot"))
 
 
@@ -79,33 +82,57 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
     upsert(connection, services, {"name": name} | vars(breaker) | changes)
 
 
-def admit(connection: Connection, target: Target, slot: str, now: float) -> Admission:
-    """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe."""
+def is_calm(connection: Connection, target: Target, now: float) -> bool:
+    """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else is waiting."""
+    breaker = _breaker(connection, target.name).within(now, target.cooldown)
+    wanted = _breaker(connection, f"{_WANTED}{target.provider}").within(now, 0, _WANTED_SECONDS)
+    return not (breaker.failures or breaker.open_until or max(breaker.next_call, wanted.next_call) > now)
+
+
+def admit(connection: Connection, target: Target, slot: str, now: float, *, block: bool = False) -> Admission:
+    """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe.
+
+    With `block`, and while all is calm, it also takes some of the slots and of the rate that are left.
+    """
     lock(connection, "provider", target.provider)
     breaker, pace_name = _breaker(connection, target.name).within(now, target.cooldown), f"{_PACE}{target.provider}"
-    pace = _breaker(connection, pace_name).within(now, 0, 60 / target.per_minute) if target.per_minute else Breaker()
+    interval = 60 / target.per_minute if target.per_minute else 0
+    pace = _breaker(connection, pace_name).within(now, 0, interval) if interval else Breaker()
     held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
     holders = [row.id for row in held if now < row.held_until <= now + LEASE_SECONDS + _SKEW]
-    if expired := [{"slot": row.id} for row in held if row.id not in holders]:
-        connection.execute(_FREE, expired)
+    free(connection, [row.id for row in held if row.id not in holders])
     admission = judge(target, breaker, pace, holders, now)
-    if admission.verdict == "go":
-        connection.execute(_TAKE, {"id": slot, "provider": target.provider, "held_until": now + LEASE_SECONDS})
-        if breaker.open_until:
-            _save(connection, target.name, breaker, probe=slot)
-        if target.per_minute:
-            _save(connection, pace_name, pace, next_call=now + 60 / target.per_minute)
-    return admission
+    if admission.verdict == "queue" and (len(holders) >= target.concurrency or admission.wait > interval):
+        _save(connection, f"{_WANTED}{target.provider}", Breaker(next_call=now + _WANTED_SECONDS))
+    if admission.verdict != "go":
+        return admission
+    block = block and is_calm(connection, target, now)
+    spare = tuple(f"{slot}.{n}" for n in range(block * min(_BLOCK_SLOTS, (target.concurrency - len(holders)) // 4)))
+    rows = [{"id": id, "provider": target.provider, "held_until": now + LEASE_SECONDS} for id in (slot, *spare)]
+    connection.execute(insert(slots), rows)
+    if breaker.open_until:
+        _save(connection, target.name, breaker, probe=slot)
+    until = now + interval * (max(_BLOCK_SECONDS // interval, 1) if block and interval else 1)
+    if interval:
+        _save(connection, pace_name, pace, next_call=until)
+    return Admission("go", spare=spare, turns=(now + interval, until))
 
 
-def renew(connection: Connection, slot: str, now: float) -> None:
-    connection.execute(update(slots).where(slots.c.id == slot).values(held_until=now + LEASE_SECONDS))
+def free(connection: Connection, ids: list[str]) -> None:
+    if ids:
+        connection.execute(_FREE, [{"slot": id} for id in ids])
+
+
+def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
+    """Returns those that had not run out."""
+    live = update(slots).where(slots.c.id.in_(ids), slots.c.held_until > now)
+    return list(connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id)))
 
 
 def leave(connection: Connection, target: Target, slot: str, now: float, healthy: bool | None, pause: float) -> None:
     """Frees a slot and tells the breaker how the call went. `healthy` is None if the call showed nothing."""
     lock(connection, "provider", target.provider)
-    connection.execute(_FREE, {"slot": slot})
+    free(connection, [slot])
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
@@ -122,7 +149,9 @@ def leave(connection: Connection, target: Target, slot: str, now: float, healthy
 def not_closed(connection: Connection, now: float) -> dict[str, str]:
     """Each model or service to which calls are being held back, and why."""
     found = {}
-    for row in connection.execute(select(services).where(~services.c.name.startswith(_PACE))):
+    for row in connection.execute(
+        select(services).where(*(~services.c.name.startswith(own) for own in (_PACE, _WANTED)))
+    ):
         if row.open_until:
             found[row.name] = "open" if row.open_until > now else "half open"
         elif 0 < row.next_call - now <= MAX_PAUSE + _SKEW:

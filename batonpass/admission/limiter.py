@@ -4,15 +4,15 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from uuid import uuid4
+from contextlib import asynccontextmanager
 
 from batonpass.admission import breakers
+from batonpass.admission.leases import Lease
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import failed
 from batonpass.settings import Limits, Settings
-from batonpass.store.database import Database, DatabaseAwayError
+from batonpass.store.database import Database
 
 # A little under what each service's free plan allows, in calls a minute.
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
@@ -42,10 +42,30 @@ def still_queued(name: str) -> NotAdmittedError:
     return NotAdmittedError("queued", f"Still in the queue for {name}.", after=random.uniform(1, 10))
 
 
+async def _admit(lease: Lease, target: breakers.Target, deadline: float) -> str:
+    while True:
+        slot, admission = await lease.take(target)
+        match admission.verdict:
+            case "go":
+                return slot
+            case "open" | "probing":
+                raise _breaker_open(target, admission)
+            case "paused":
+                raise NotAdmittedError("rate_limited", f"{target.name} asked us to wait.", after=admission.wait)
+        if time.monotonic() + admission.wait > deadline:
+            raise still_queued(target.provider)
+        await asyncio.sleep(admission.wait)
+
+
 class Limiter:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database = settings, database
-        self._queues: dict[str, tuple[asyncio.Semaphore, asyncio.Lock]] = {}
+    def __init__(self, settings: Settings, database: Database, *, leases: bool = False) -> None:
+        """One that `leases` keeps its slots between calls, and must be closed."""
+        self._settings, self._database, self._leases = settings, database, leases
+        self._queues: dict[str, tuple[asyncio.Semaphore, asyncio.Lock, Lease]] = {}
+
+    async def aclose(self) -> None:
+        for *_, lease in self._queues.values():
+            await lease.aclose()
 
     def target(self, name: str, provider: str) -> breakers.Target:
         settings = self._settings
@@ -63,19 +83,28 @@ class Limiter:
     @asynccontextmanager
     async def enter(self, name: str, provider: str, deadline: float | None = None) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
-        target, slot = self.target(name, provider), uuid4().hex
-        deadline = deadline or time.monotonic() + QUEUE_SECONDS
-        places, front = self._queues.setdefault(provider, (asyncio.Semaphore(target.concurrency), asyncio.Lock()))
+        target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
+        if provider not in self._queues:
+            lease = Lease(self._database, self._leases)
+            self._queues[provider] = asyncio.Semaphore(target.concurrency), asyncio.Lock(), lease
+        places, front, lease = self._queues[provider]
         try:
-            async with asyncio.timeout(deadline - time.monotonic()):
+            async with asyncio.timeout(deadline - time.monotonic() if places.locked() else None):
                 await places.acquire()
         except TimeoutError:
             raise still_queued(provider) from None
         try:
             async with front:  # Only the first in line asks the database.
-                await self._admit(target, slot, deadline)
-            async with self._holding(target, slot):
+                slot = await _admit(lease, target, deadline)
+            healthy, pause = None, 0.0
+            try:
                 yield
+                healthy = True
+            except CallError as error:
+                healthy, pause = False if error.transient else None, error.pause
+                raise
+            finally:
+                await lease.leave(target, slot, healthy, pause)
         finally:
             places.release()
 
@@ -88,40 +117,3 @@ class Limiter:
         except NotAdmittedError as away:
             pause = max(away.failure.after, 0.1) if away.failure.retry == "wait" else 0
             raise CallError(away.failure.cause, str(away), transient=True, pause=pause) from None
-
-    async def _admit(self, target: breakers.Target, slot: str, deadline: float) -> None:
-        while True:
-            admission = await self._database.write_lightly(lambda c: breakers.admit(c, target, slot, time.time()))
-            match admission.verdict:
-                case "go":
-                    return
-                case "open" | "probing":
-                    raise _breaker_open(target, admission)
-                case "paused":
-                    raise NotAdmittedError("rate_limited", f"{target.name} asked us to wait.", after=admission.wait)
-            if time.monotonic() + admission.wait > deadline:
-                raise still_queued(target.provider)
-            await asyncio.sleep(admission.wait)
-
-    @asynccontextmanager
-    async def _holding(self, target: breakers.Target, slot: str) -> AsyncIterator[None]:
-        renewing = asyncio.create_task(self._renew(slot))
-        healthy, pause = None, 0.0
-        try:
-            yield
-            healthy = True
-        except CallError as error:
-            healthy, pause = False if error.transient else None, error.pause
-            raise
-        finally:
-            renewing.cancel()
-            with suppress(DatabaseAwayError):  # The slot expires by itself, and an answer that was paid for is kept.
-                await self._database.write_lightly(
-                    lambda c: breakers.leave(c, target, slot, time.time(), healthy, pause)
-                )
-
-    async def _renew(self, slot: str) -> None:
-        while True:
-            await asyncio.sleep(breakers.LEASE_SECONDS / 3)
-            with suppress(DatabaseAwayError):
-                await self._database.write_lightly(lambda c: breakers.renew(c, slot, time.time()))

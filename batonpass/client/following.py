@@ -54,7 +54,7 @@ class Watcher:
             mark, info = drafts.marks(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
             written = drafts.of(connection, [run.key]) if deltas else []
             found = records.list_events(connection, info, merging.number)
-            known = records.stored_run(connection, run.key).plan if deltas and not plan.steps else plan
+            known = records.plan_of(connection, run.key) if deltas and not plan.steps else plan
             commits = known.streams and any(event.kind == "committed" for event in found)
             mask = sensitive_mask(connection, info.user) if commits else Mask()
             return mark, info.open, known, list(merging.merge(known, mask, written, found))

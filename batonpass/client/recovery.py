@@ -14,6 +14,7 @@ from batonpass.runtime.control import reaching, start_from
 from batonpass.runtime.worker.survey import is_foreign
 from batonpass.runtime.worker.sweep import FOREIGN, sweep
 from batonpass.store import facts, records
+from batonpass.store.checkpoints import entering
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
 
@@ -46,7 +47,7 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
     plan = await todays_plan(database, run.pipeline)
     if state not in (states := [step.name for step in graph.states_of(plan)]):
         raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
-    if (stored := await database.read(records.checkpoint_entering, run.key, state)) is None:
+    if (stored := await database.read(entering, run.key, state)) is None:
         raise RefusedError(f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from.")
     checkpoint = checkpoints.for_rerun(stored, live=live)
     if problem := graph.why_not_from(plan, state, set(checkpoint.outputs)):

@@ -52,7 +52,7 @@ def stage_for(where: str, states: Sequence[str], stages: Sequence[Json], chosen:
 
 
 def _about(connection: Connection, run: RunInfo) -> tuple[Json, list[str]]:
-    plan = records.stored_run(connection, run.key).plan
+    plan = records.plan_of(connection, run.key)
     return records.input_of(connection, run) or {}, [step.name for step in graph.states_of(plan)] if plan.steps else []
 
 

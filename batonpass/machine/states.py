@@ -184,6 +184,7 @@ class Activity(metaclass=Checked):
     service: str | None = None
     timeout: Duration = UNSAID_TIMEOUT
     attempts: Count = 3
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,6 @@ class Task(Activity):
     check: Function | None = None
     review: Review | None = None
     on_failure: str | Default = "park"
-    local: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from email.message import EmailMessage
 from itertools import takewhile
 
+from sqlalchemy import Connection
+
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.views import as_text
 from batonpass.mail.post import Post
 from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import compose
-from batonpass.mirroring.relay import Delivery
+from batonpass.mirroring.relay import Delivery, masked
 from batonpass.mirroring.snapshots import Snapshot, is_handoff, snapshot_at
 from batonpass.protocol.values import clip, digest
+from batonpass.store import records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
 ATTACHMENT = "checkpoint.json"
 _BODY = 50_000
+_OPENING, _LOOK_BACK = 60, 300  # Events.
 
 
 def seal(post: Post, snapshot: Snapshot) -> bytes:
@@ -70,7 +74,7 @@ class Threads:
         if (snapshot := await self.database.read(snapshot_at, delivery)) is None:
             return None
         steps, start = snapshot.plan.steps, snapshot.plan.start
-        before = [e for e in delivery.earlier if is_handoff(e) or (e.kind == "revived" and e.state)]
+        before = await self.database.read(_handoffs_before, run, event)
         id = self._id(run, event, start)
         # A handoff is logged again after a reset, and keeps its place in the thread.
         before = list(takewhile(lambda e: e.kind == "revived" or self._id(run, e, start) != id, before))
@@ -81,7 +85,9 @@ class Threads:
             return state or run.pipeline, await post.address(f"{state}.{run.pipeline}" if is_agent else run.pipeline)
 
         root = [f"<{run.key}.start@{post.domain}>"] * any(e.kind == "revived" for e in before)
-        since = delivery.earlier[before[-1].number :] if before else []
+        after = before[-1].number if before else event.number
+        since = await self.database.read(records.list_events, run, after, until=event.number - 1)
+        since = [masked(earlier, delivery.mask) for earlier in since]
         message = compose(
             sender=await party(giver),
             to=await party(event.state),
@@ -96,6 +102,16 @@ class Threads:
         message[RUN_HEADER] = f"{run_mark(run.id)} {run_mark(run.key)}"
         message.add_attachment(seal(post, snapshot), "application", "json", filename=ATTACHMENT)
         return message
+
+
+def _handoffs_before(connection: Connection, run: RunInfo, event: Event) -> list[Event]:
+    """The first and the latest, which are all that a message's headers name."""
+    kinds, start = ("entered", "ended", "revived"), max(event.number - _LOOK_BACK, 0)
+    first = records.list_events(connection, run, until=min(start, _OPENING), kind=kinds)[:1]
+    found = [*first, *records.list_events(connection, run, start, until=event.number - 1, kind=kinds)]
+    if start and not any(map(is_handoff, found[1:])):  # One state, such as a wide Parallel, has logged all of those.
+        found = records.list_events(connection, run, until=event.number - 1, kind=kinds)
+    return [earlier for earlier in found if is_handoff(earlier) or (earlier.kind == "revived" and earlier.state)]
 
 
 def _letter(giver: str | None, event: Event, since: list[Event], snapshot: Snapshot) -> str:

@@ -31,12 +31,7 @@ class Delivery:
 
     run: RunInfo
     event: Event
-    log: list[Event]  # All of the run's, so far.
     mask: Mask
-
-    @property
-    def earlier(self) -> list[Event]:
-        return self.log[: self.event.number - 1]
 
     @property
     def id(self) -> str:
@@ -96,12 +91,12 @@ class Relay:
     async def _deliver_all(self, row: Any) -> None:
         database, name = self.memory.database, self.mirror.name
         run = await database.read(records.get_run, row.run)
-        found = await deliveries(self.memory, run)
-        for delivery in found[row.place :]:
+        found = await deliveries(self.memory, run, after=row.place)
+        for delivery in found:
             if not run.rehearsal and self.mirror.wants(run, delivery.event):
                 await self.mirror.deliver(delivery)
                 await database.write(outbox.advance, name, row.run, delivery.event.number)
-        await database.write(outbox.advance, name, row.run, max(row.last, len(found)))
+        await database.write(outbox.advance, name, row.run, max(row.last, row.place + len(found)))
 
     async def _hold(self, run: str) -> None:
         while True:
@@ -110,12 +105,13 @@ class Relay:
                 await self.memory.database.write(outbox.hold, self.mirror.name, run, time.time() + _LEASE_SECONDS)
 
 
-async def deliveries(memory: Memory, run: RunInfo) -> list[Delivery]:
-    events, mask = await memory.database.read(records.list_events, run), (await memory.profiles.of(run.user)).mask()
-    events = [event.model_copy(update={"details": _masked(event.details, mask)}) for event in events]
-    return [Delivery(run, event, events, mask) for event in events]
+async def deliveries(memory: Memory, run: RunInfo, after: int = 0) -> list[Delivery]:
+    events = await memory.database.read(records.list_events, run, after)
+    mask = (await memory.profiles.of(run.user)).mask()
+    return [Delivery(run, masked(event, mask), mask) for event in events]
 
 
-def _masked(details: dict[str, Any], mask: Mask) -> dict[str, Any]:
+def masked(event: Event, mask: Mask) -> Event:
     content = ("output", "edit", "note", "reason", "message", "how", "overrides", "violations")
-    return {name: mask.value(value) if name in content else value for name, value in details.items()}
+    details = {name: mask.value(value) if name in content else value for name, value in event.details.items()}
+    return event.model_copy(update={"details": details})

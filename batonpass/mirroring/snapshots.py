@@ -8,7 +8,7 @@ from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import CONVERSATION, Plan
 from batonpass.protocol.values import HIDDEN, REF, Json, Record, encode, is_ref
-from batonpass.store import blobs, records
+from batonpass.store import blobs, checkpoints, records
 from batonpass.store.records import Event
 
 _INLINED_BYTES = 4_000_000  # Mail servers refuse much more.
@@ -40,7 +40,7 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
         return None
     # A run that Temporal ended stopped in the middle of a visit, whose work is not masked below.
     finished = event.kind == "ended" and row.checkpoint.ending
-    stored = row.checkpoint if finished else records.checkpoint_near(connection, run.key, event.number)
+    stored = row.checkpoint if finished else checkpoints.near(connection, run.key, event.number)
     checkpoint = stored or row.checkpoint.model_copy(update={"active": {}})
 
     def portable(value: Json) -> Json:

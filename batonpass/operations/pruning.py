@@ -7,7 +7,8 @@ from collections import Counter
 
 from sqlalchemy import Connection, delete, func, select, update
 
-from batonpass.protocol.checkpoint import OPEN, Checkpoint
+from batonpass.protocol.checkpoint import OPEN
+from batonpass.store.checkpoints import latest
 from batonpass.store.database import lock
 from batonpass.store.tables import (
     blobs,
@@ -44,7 +45,9 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
     connection.execute(
-        update(runs).where(runs.c.key.in_(keys)).values(checkpoint=None, result=None, unread_input=None, events=0)
+        update(runs)
+        .where(runs.c.key.in_(keys))
+        .values(checkpoint=None, mark=None, result=None, unread_input=None, events=0)
     )
     for user in sorted({row.user_id for row in rows}):
         gone["stored values"] += _prune_values(connection, user, before)
@@ -53,8 +56,8 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
 
 def _prune_pasts(connection: Connection, user: str) -> None:
     """A rerun shares the past of the run that it came from, which is kept for as long as it needs it."""
-    kept = select(runs.c.key, runs.c.checkpoint).where(runs.c.user_id == user, runs.c.events > 0)
-    lasts = {row.key: Checkpoint(**row.checkpoint).past for row in connection.execute(kept) if row.checkpoint}
+    kept = connection.scalars(select(runs.c.key).where(runs.c.user_id == user, runs.c.events > 0)).all()
+    lasts = {key: checkpoint.past for key in kept if (checkpoint := latest(connection, key))}
     theirs = select(entries.c.id, entries.c.parent, entries.c.run).where(entries.c.user_id == user)
     unused = {row.id: row for row in connection.execute(theirs)}
     for last in [*lasts.values(), *(row.id for row in unused.values() if row.run in lasts)]:

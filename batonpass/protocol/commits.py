@@ -1,13 +1,14 @@
 """The commit: all that one transaction writes of a run."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from pydantic import PlainSerializer
 
 from batonpass.protocol.checkpoint import Checkpoint, OpenReview, Status
 from batonpass.protocol.events import RunEvent
-from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.jobs import Moment, RunRef
 from batonpass.protocol.past import Entry
+from batonpass.protocol.patches import Edit
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
 
@@ -38,13 +39,14 @@ class RunResult(Record):
     reason: str = ""
 
 
-class Commit(Record):
+# A commit's answer: False if the user has been erased, STALE if its patch fits nothing that is stored, a mark on
+# which the next patch may build, or True if there is none.
+Receipt: TypeAlias = bool | str
+STALE = "stale"
+
+
+class Commit(Moment):
     run: RunRef
-    id: str
-    task_queue: str
-    at: float
-    execution: str
-    position: int  # Grows within an execution, also when a workflow task is tried again.
     status: Status
     states: list[str] = []
     cause: str | None = None
@@ -55,5 +57,7 @@ class Commit(Record):
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     abandoned: list[str] = []  # Visits whose child runs are to be cancelled.
     open_reviews: list[WaitingReview] = []
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
+    base: str | None = None
+    patch: list[Edit] = []
     plan: Plan | None = None  # Sent with an execution's first commit.

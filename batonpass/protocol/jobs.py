@@ -81,6 +81,23 @@ class Host(Record):
     cli_flags: list[str] = []
 
 
+class Moment(Record):
+    """Where an execution has got to."""
+
+    id: str
+    task_queue: str
+    at: float
+    execution: str
+    position: int  # Grows within an execution, also when a workflow task is tried again.
+
+
+class Opening(Moment):
+    """What a new run's first commit needs, so that it can be made together with `Begin`."""
+
+    key: str
+    seed: int
+
+
 class Begin(Record):
     pipeline: str
     began: float
@@ -88,6 +105,7 @@ class Begin(Record):
     input: Json = None
     enter: str | None = None  # Where a rerun starts,
     outputs: list[str] = []  # and the states whose outputs it has.
+    opening: Opening | None = None
 
 
 class Begun(Record):
@@ -98,6 +116,7 @@ class Begun(Record):
     input_digest: str | None = None
     groups: dict[str, str] = {}
     problem: str | None = None
+    committed: str | None = None  # The digest of the ids of the changes that are stored already.
 
 
 class SentMessage(Record):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Final, Literal
 
 from batonpass.protocol.keys import Grant, Schema
-from batonpass.protocol.values import Json, Record, pick
+from batonpass.protocol.values import Json, Record, digest, pick
 
 END: Final = "end"
 REJECTED: Final = "rejected"
@@ -250,6 +250,14 @@ class Plan(Record):
             read = [*(step.sees if step.kind == "task" else []), step.each]
             taken += [source.fields for source in read if source and source.root == root]
         return {fields[0] for fields in taken} if all(taken) else None
+
+    @cached_property
+    def stored(self) -> dict[str, Json]:
+        return self.data()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.stored)
 
     @cached_property
     def dialogues(self) -> list[Dialogue]:

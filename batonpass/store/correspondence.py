@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from batonpass.machine.engine.signals import message_mark
-from batonpass.protocol.checkpoint import OPEN, Checkpoint
+from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.values import digest
+from batonpass.store import checkpoints
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import inbound, letters, runs
@@ -43,8 +44,8 @@ def waiting_for(connection: Connection, sender: str, pipeline: str | None) -> st
 
 
 def was_received(connection: Connection, run: str, id: str) -> bool:
-    checkpoint = connection.scalar(select(runs.c.checkpoint).where(runs.c.key == run))
-    return bool(checkpoint) and message_mark(id) in Checkpoint.model_validate(checkpoint).message_ids
+    checkpoint = checkpoints.latest(connection, run)
+    return checkpoint is not None and message_mark(id) in checkpoint.message_ids
 
 
 def was_handled(connection: Connection, id: str) -> bool:

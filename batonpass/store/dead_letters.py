@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.protocol.checkpoint import OPEN, Checkpoint, Parent
+from batonpass.protocol.checkpoint import OPEN, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
-from batonpass.store import drafts, episodes, family, journal
+from batonpass.store import checkpoints, drafts, episodes, family, journal
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
@@ -141,8 +141,8 @@ def record(connection: Connection, finding: Finding) -> None:
         connection.execute(update(runs).where(runs.c.key == row.key).values(updated_at=now))
         journal.close_reviews(connection, row.key)
         drafts.keep_only(connection, row.key, [])
-        if row.checkpoint and not row.rehearsal:
-            episodes.record(connection, Checkpoint(**row.checkpoint), RunResult(status="failed", reason=reason), now)
+        if not row.rehearsal and (checkpoint := checkpoints.latest(connection, row.key)):
+            episodes.record(connection, checkpoint, RunResult(status="failed", reason=reason), now)
 
 
 def _was_never_ours(row: Mapping[Any, Any], finding: Finding) -> bool:

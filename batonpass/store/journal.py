@@ -5,70 +5,64 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.commits import STALE, Change, Commit, Receipt
 from batonpass.protocol.jobs import RecordedDecision
-from batonpass.protocol.values import Json, digest
-from batonpass.store import drafts, episodes, family, outbox, past
+from batonpass.protocol.values import Json
+from batonpass.store import checkpoints, drafts, episodes, family, outbox, past
 from batonpass.store.database import lock, upsert
-from batonpass.store.tables import checkpoints, events, plans, reviews, runs
+from batonpass.store.tables import events, plans, reviews, runs
 
-_ROW = select(runs.c.executions, runs.c.position, runs.c.events, runs.c.status).where(runs.c.key == bindparam("run"))
-_ADD_RUN, _ADD_EVENTS, _ADD_CHECKPOINT = insert(runs), insert(events), insert(checkpoints)
+_ROW = select(runs.c.executions, runs.c.position, runs.c.events, runs.c.status, runs.c.mark).where(
+    runs.c.key == bindparam("run")
+)
+_ADD_RUN, _ADD_EVENTS = insert(runs), insert(events)
 _UPDATE = update(runs).where(runs.c.key == bindparam("run"))
 _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id.in_(bindparam("ids", expanding=True)))
 
 
-def commit(connection: Connection, commit: Commit) -> list[Change]:
-    """Returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
-    lock(connection, "run", commit.run.key)
-    past.add(connection, commit.run.user, commit.entries)  # Even a late commit's, which its own steps will read.
-    before = connection.execute(_ROW, {"run": commit.run.key}).first()
-    executions = before.executions if before else []
-    if before and commit.execution in executions:
-        superseded = commit.execution != executions[-1] or commit.position < before.position
-        if superseded:
-            return []
-    else:
-        executions = [*executions, commit.execution]
+def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
+    """Also returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
+    key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
+    lock(connection, "run", key)
+    past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
+    before = connection.execute(_ROW, {"run": key}).first()
+    executions, count = (before.executions, before.events) if before else ([], 0)
+    is_known = before and commit.execution in executions
+    if before and is_known and (commit.execution != executions[-1] or commit.position < before.position):
+        return True, []
+    new = _unlogged(connection, key, count, commit.changes)
+    if whole is None and not (new and before and before.mark == commit.base):
+        return STALE, []
     if commit.streaming is not None:
-        drafts.keep_only(connection, commit.run.key, commit.streaming)
-    count = before.events if before else 0
-    new = append(connection, commit.run.key, commit.run.user, count, commit.changes)
-    row = {
+        drafts.keep_only(connection, key, commit.streaming)
+    _log(connection, key, user, count, new)
+    row: dict[str, Json] = {
         "status": commit.status,
         "states": commit.states,
         "cause": commit.cause,
         "reason": commit.reason,
         "updated_at": commit.at,
-        "executions": executions,
         "position": commit.position,
         "events": count + len(new),
         "result": commit.result and commit.result.model_dump(),
-        "checkpoint": commit.checkpoint.data(),
     }
-    if commit.plan:
-        plan = commit.plan.data()
-        row |= {"plan": digest(plan), "id": commit.id, "user_id": commit.run.user, "unread_input": None}
-        row["started_at"] = commit.run.began
-        row["input_digest"] = commit.checkpoint.input_digest
-        upsert(connection, plans, {"digest": row["plan"], "plan": plan}, overwrite=False)
+    row |= checkpoints.save(connection, commit, row["events"], new)
+    if not is_known:
+        row["executions"] = [*executions, commit.execution]
+    if whole and commit.plan:
+        row |= {"plan": commit.plan.digest, "id": commit.id, "user_id": user, "unread_input": None}
+        row |= {"started_at": commit.run.began, "input_digest": whole.input_digest}
+        upsert(connection, plans, {"digest": row["plan"], "plan": commit.plan.stored}, overwrite=False)
     if before:
-        connection.execute(_UPDATE, {"run": commit.run.key} | row)
+        connection.execute(_UPDATE, {"run": key} | row)
     else:
         connection.execute(_ADD_RUN, _identity(commit) | row)
-    if entered := [change.state for change in new if change.event.kind == "entered" and not change.event.nested]:
-        handoff = {"run": commit.run.key, "number": row["events"], "user_id": commit.run.user, "state": entered[-1]}
-        connection.execute(_ADD_CHECKPOINT, handoff | {"checkpoint": row["checkpoint"]})  # A rerun can start here.
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
-    if (
-        commit.result
-        and commit.run.user
-        and not (commit.run.rehearsal or commit.checkpoint.parent)
-        and any(c.event.kind == "ended" for c in new)
-    ):
-        episodes.record(connection, commit.checkpoint, commit.result, commit.at)
-    return new
+    is_episode = whole and user and not (commit.run.rehearsal or whole.parent)
+    if whole and is_episode and commit.result and any(change.event.kind == "ended" for change in new):
+        episodes.record(connection, whole, commit.result, commit.at)
+    return row["mark"] or True, new
 
 
 def _identity(commit: Commit) -> dict[str, Json]:
@@ -77,21 +71,27 @@ def _identity(commit: Commit) -> dict[str, Json]:
     return (
         named
         | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
-        | family.columns(commit.checkpoint.parent)
+        | family.columns(commit.checkpoint.parent if commit.checkpoint else None)
     )
 
 
 def append(connection: Connection, run: str, user: str, count: int, changes: list[Change]) -> list[Change]:
     """Numbers the changes that the log does not have yet, from `count` on."""
-    if not changes:
-        return []
-    known = set(connection.scalars(_KNOWN, {"run": run, "ids": [change.id for change in changes]}))
-    new = list({change.id: change for change in changes if change.id not in known}.values())
+    _log(connection, run, user, count, new := _unlogged(connection, run, count, changes))
+    return new
+
+
+def _unlogged(connection: Connection, run: str, count: int, changes: list[Change]) -> list[Change]:
+    ids = [change.id for change in changes]
+    known = set(connection.scalars(_KNOWN, {"run": run, "ids": ids})) if count and ids else ()
+    return list({change.id: change for change in changes if change.id not in known}.values())
+
+
+def _log(connection: Connection, run: str, user: str, count: int, new: list[Change]) -> None:
     if new:
         rows = [dict(_event_row(change), run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
         connection.execute(_ADD_EVENTS, rows)
         outbox.note(connection, run, user, count + len(new), new[0].at)
-    return new
 
 
 def close_reviews(connection: Connection, run: str) -> None:

@@ -1,9 +1,9 @@
 """Reading the journal: runs, events and reviews as users see them."""
 
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, Select, select, update
 
 from batonpass.errors import NotFoundError
@@ -12,9 +12,9 @@ from batonpass.protocol.commits import RunResult
 from batonpass.protocol.events import RUN_EVENT, Committed, RunEvent
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import NO_PLAN, Plan
-from batonpass.protocol.values import Json, digest
-from batonpass.store import blobs
-from batonpass.store.tables import checkpoints, events, plans, reviews, runs
+from batonpass.protocol.values import Json
+from batonpass.store import blobs, checkpoints
+from batonpass.store.tables import events, plans, reviews, runs
 
 
 class View(BaseModel):
@@ -84,7 +84,7 @@ class StoredRun(View):
     task_queue: str
     executions: list[str]
     unread_input: Json
-    plan: Annotated[Plan, BeforeValidator(lambda stored: stored or NO_PLAN)]
+    plan: Plan
     checkpoint: Checkpoint | None
 
 
@@ -116,7 +116,7 @@ def started_with(connection: Connection, id: str) -> Started | None:
     query = _RUNS.add_columns(runs.c.input_digest, runs.c.plan).where(runs.c.id == id)
     if (row := connection.execute(query.order_by(runs.c.started_at.desc())).first()) is None:
         return None
-    refused = row.status == "failed" and row.plan == digest(NO_PLAN.data())
+    refused = row.status == "failed" and row.plan == NO_PLAN.digest
     return Started(row.pipeline, row.user, row.input_digest, row.key if refused else None)
 
 
@@ -142,9 +142,14 @@ def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[A
 
 
 def stored_run(connection: Connection, key: str) -> StoredRun:
-    columns = [(plans if name == "plan" else runs).c[name] for name in StoredRun.model_fields]
-    query = select(*columns).outerjoin_from(runs, plans, plans.c.digest == runs.c.plan).where(runs.c.key == key)
-    return StoredRun.model_validate(connection.execute(query).one())
+    query = select(runs.c.task_queue, runs.c.executions, runs.c.unread_input).where(runs.c.key == key)
+    plan, checkpoint = plan_of(connection, key), checkpoints.latest(connection, key)
+    return StoredRun(**connection.execute(query).one()._asdict(), plan=plan, checkpoint=checkpoint)
+
+
+def plan_of(connection: Connection, key: str) -> Plan:
+    stored = connection.scalar(select(plans.c.plan).join(runs, plans.c.digest == runs.c.plan).where(runs.c.key == key))
+    return Plan.model_validate(stored) if stored else NO_PLAN
 
 
 def get_plan(connection: Connection, digest: str) -> Plan:
@@ -154,23 +159,8 @@ def get_plan(connection: Connection, digest: str) -> Plan:
 
 
 def input_of(connection: Connection, run: RunInfo) -> Json:
-    checkpoint = stored_run(connection, run.key).checkpoint
-    return blobs.load(connection, run.user, checkpoint.input) if checkpoint else None
-
-
-def checkpoint_entering(connection: Connection, key: str, state: str) -> Checkpoint | None:
-    """The checkpoint from when a run last entered a state, or None if it never did."""
-    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key, checkpoints.c.state == state)
-    stored = connection.scalar(query.order_by(checkpoints.c.number.desc()).limit(1))
-    return Checkpoint(**stored) if stored else None
-
-
-def checkpoint_near(connection: Connection, key: str, event: int) -> Checkpoint | None:
-    """The checkpoint of the handoff that an event was part of, or else of the last one before it."""
-    query = select(checkpoints.c.checkpoint).where(checkpoints.c.run == key).limit(1)
-    later = connection.scalar(query.where(checkpoints.c.number >= event).order_by(checkpoints.c.number))
-    stored = later or connection.scalar(query.order_by(checkpoints.c.number.desc()))
-    return Checkpoint(**stored) if stored else None
+    early = connection.scalar(select(runs.c.checkpoint).where(runs.c.key == run.key))
+    return blobs.load(connection, run.user, Checkpoint(**early).input) if early else None
 
 
 def get_result(connection: Connection, run: RunInfo) -> Result:
@@ -179,8 +169,11 @@ def get_result(connection: Connection, run: RunInfo) -> Result:
     return Result(**stored | {"status": run.status, "reason": run.reason, "output": output})
 
 
-def list_events(connection: Connection, /, run: RunInfo, after: int = 0, **equal: Any) -> list[Event]:
+def list_events(
+    connection: Connection, /, run: RunInfo, after: int = 0, until: int | None = None, **equal: Any
+) -> list[Event]:
     query = select(events).where(events.c.run == run.key, events.c.number > after).order_by(events.c.number)
+    query = query if until is None else query.where(events.c.number <= until)
     found = [Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))]
     for event in found:
         for name in event.details.keys() & {"output", "edit"}:

@@ -63,6 +63,7 @@ runs = _table(
     Column("plan", Text),
     Column("result", JSON),
     Column("checkpoint", JSON),
+    Column("mark", Text),  # See `store.checkpoints`.
     Column("unread_input", JSON),  # Only for a run that ended before any worker saw it.
     Column("parent", Text),  # Its workflow id.
     Column("parent_key", Text, index=True),
@@ -90,8 +91,9 @@ checkpoints = _table(
     _key("run"),
     _key("number", Integer),  # Of the last event that it includes.
     _required("user_id"),
-    _required("state"),  # The state that the run had just entered.
+    _required("state"),  # The state that the run had just entered, or empty.
     _required("checkpoint", JSON),
+    Column("is_patch", Boolean, nullable=False, server_default=false()),
 )
 
 reviews = _table(

@@ -1,1 +1,1 @@
-"""The same four-agent job in five engines: `python -m benchmarks.speed`."""
+"""The same work in batonpass and its peers: `python -m benchmarks.speed [--against COMMIT] [ENGINE ...]`."""

@@ -14,8 +14,10 @@ import psutil
 
 from batonpass import logs
 from batonpass.testing import temporal_server
+from benchmarks.speed.customer import MESSAGES
 
 AT_ONCE = 50
+TALKING = ", conversation"
 ENGINES = {
     "bare Temporal": ("bare", "engine", {}),
     "batonpass": ("ours", "engine", {}),
@@ -25,6 +27,10 @@ ENGINES = {
     "LangGraph": ("peers", "langgraph", {}),
     "batonpass, 50 agents": ("ours", "engine", {"agents": 50}),
     "batonpass, 5,000 waiting": ("ours", "engine", {"waiting": 5000}),
+    f"bare Temporal{TALKING}": ("bare", "conversation", {}),
+    f"batonpass{TALKING}": ("our_conversation", "engine", {}),
+    f"Pydantic AI{TALKING}": ("pydantic_agents", "conversation", {}),
+    f"batonpass, local{TALKING}": ("our_conversation", "engine", {"local": True}),
 }
 
 
@@ -39,24 +45,38 @@ async def throughput(run, count):
     return count / (time.perf_counter() - started)
 
 
-async def one_round(run, agents):
-    alone = [1 / await throughput(run, 1) for _ in range(40 // agents or 1)]
-    rate = await throughput(run, 600 // agents)
+def cpu_seconds():
+    """Of this process, which holds the worker and the client, and of Temporal's server."""
+    servers = [child for child in psutil.Process().children(recursive=True) if child.name().startswith("temporal")]
+    return time.process_time(), sum(sum(server.cpu_times()[:2]) for server in servers)
+
+
+async def one_round(run, agents, talking):
+    alone = []
+    if talking:
+        await run(alone)
+    else:
+        alone = [1 / await throughput(run, 1) for _ in range(40 // agents or 1)]
+    count, before = 600 // agents, cpu_seconds()
+    rate = await throughput(run, count)
+    worker, server = ((end - start) / count for start, end in zip(before, cpu_seconds(), strict=True))
     events = (await handle.fetch_history()).events if (handle := await run()) else []
     size, memory = sum(event.ByteSize() for event in events), psutil.Process().memory_info().rss / 1e6
-    return {"rate": rate, "steps": rate * agents, "alone": alone, "events": len(events), "size": size, "memory": memory}
+    figures = {"rate": rate, "steps": rate * agents, "alone": alone, "worker": worker, "server": server}
+    return figures | {"events": len(events), "size": size, "memory": memory}
 
 
 async def serve(name):
     module, function, options = ENGINES[name]
     engine, agents = getattr(importlib.import_module(f"benchmarks.speed.{module}"), function), options.get("agents", 4)
+    agents = 4 * MESSAGES if name.endswith(TALKING) else agents
     with tempfile.TemporaryDirectory() as folder:
         async with temporal_server() as temporal, engine(temporal, folder, **options) as run:
             await throughput(run, 40 // agents + 1)
             gc.freeze()
             print("{}", flush=True)
             while await asyncio.to_thread(sys.stdin.readline):
-                print(json.dumps(await one_round(run, agents)), flush=True)
+                print(json.dumps(await one_round(run, agents, name.endswith(TALKING))), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,8 +24,7 @@ class Forgetful(ScriptedModel):
 UNSURE = ScriptedModel(a0={"text": "ok", "confidence": 0})
 
 
-@asynccontextmanager
-async def serving(temporal, agents=4, local=False):
+def job(agents=4, local=False):
     names = [f"a{n}" for n in range(agents)]
     states = {
         name: Agent(
@@ -34,9 +33,14 @@ async def serving(temporal, agents=4, local=False):
         for before, name, after in zip(["input", *names], names, [*names[1:], END], strict=False)
     }
     members = {"machine": Machine(input=Text, states=states), "__module__": __name__}
-    globals()["Job"] = job = workflow.defn(name="job")(type("Job", (Pipeline,), members))
-    model = Forgetful({name: {"text": "ok"} for name in names})
-    async with harness(Application([job]), model, temporal=temporal, settings={"concurrency": 100}) as test:
+    globals()["Job"] = made = workflow.defn(name="job")(type("Job", (Pipeline,), members))
+    return made
+
+
+@asynccontextmanager
+async def serving(temporal, agents=4, local=False, **settings):
+    model, settings = Forgetful({f"a{n}": {"text": "ok"} for n in range(agents)}), {"concurrency": 100} | settings
+    async with harness(Application([job(agents, local)]), model, temporal=temporal, settings=settings) as test:
         await test.memory.observe("ada", "style.tone", "plain")
         yield test
 

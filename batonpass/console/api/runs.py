@@ -99,7 +99,7 @@ async def send(caller: WithAccount, request: Request, id: str) -> dict[str, str]
     """The body is the message. The run keeps it until a Wait takes it, and ignores a repeat of its `id`."""
     caller.needs("steer")
     run, message = await caller.run(id), await read_object(request)
-    plan = (await caller.database.read(records.stored_run, run.key)).plan
+    plan = await caller.database.read(records.plan_of, run.key)
     check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
     await caller.client.send(run.key, message)
     return {"id": run.id}

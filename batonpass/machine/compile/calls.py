@@ -54,8 +54,10 @@ class CallCompiler(Scope):
             raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
         if callee and callee.kind == "pipeline" and (state.once or state.lookup):
             raise MachineError("a child pipeline guards its own effects, so it takes no `once` or `lookup`.")
-        if callee and isinstance(state, Task) and state.local:
+        if callee and state.local:
             raise MachineError("only a function can be `local`.")
+        if state.local and state.effect != "none":
+            raise MachineError('what is `local` may be run again after it has finished, so it needs `effect="none"`.')
         if function and state.lookup and list(signature(state.lookup).parameters) != list(parameters):
             raise MachineError(f"`lookup` must take the activity's parameters: {', '.join(parameters)}.")
         about = inspect.getdoc(function) if function else getattr(state.activity, "description", "")
@@ -74,7 +76,7 @@ class CallCompiler(Scope):
             callee=callee,
         )
         kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
-        step = Step(name=self.name, kind=kind, calling=calling, attempts=state.attempts)
+        step = Step(name=self.name, kind=kind, calling=calling, attempts=state.attempts, local=state.local)
         step.approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
         step.output, step.needs = self.catalogue.shape(returns(state)), self.needs
         unbounded = callee and callee.kind == "workflow" and state.timeout is states.UNSAID_TIMEOUT

@@ -77,10 +77,6 @@ class StepCompiler(CallCompiler):
         if isinstance(state, Agent | Task | Classify):
             step.output = self.catalogue.shape(output)
             step.attempts, step.local = state.attempts, state.local
-            if state.local and isinstance(state, Task) and state.effect != "none":
-                raise MachineError(
-                    'a `local` state may be run again after it has finished, so it needs `effect="none"`.'
-                )
             step.check = None if isinstance(state, Classify) else self.guard(state.check, output, {})
             redo = not isinstance(state, Task) or bool(step.prompting and repeatable(state))
             step.review = self.gate(state.review, output, {}, confident=True, rejected=AGAIN if redo else REJECTED)

@@ -49,7 +49,7 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Pending():
             children.wait_for(run, visit, outcome)
         case Listed():
-            run.replan(outcome.plan)
+            run.plan = outcome.plan
             transitions.restart(run, visit, "learn" if visit.lessons else "work")
             transitions.open_visit(run, visit)
         case Items():

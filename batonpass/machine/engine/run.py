@@ -7,11 +7,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
 from batonpass.protocol.commits import Change
 from batonpass.protocol.events import RunEvent
+from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan, Spending, Step
 from batonpass.protocol.values import digest
@@ -40,13 +40,17 @@ class Run:
         """Whether to behave as that format does. An execution keeps the one that it began with, so that it replays."""
         return self.checkpoint.format >= format
 
-    @cached_property
-    def plan_digest(self) -> str:
-        return digest(self.plan.data())
-
-    def replan(self, plan: Plan) -> None:
-        self.plan = plan
-        vars(self).pop("plan_digest", None)
+    @property
+    def ref(self) -> RunRef:
+        own = self.checkpoint
+        return RunRef(
+            key=own.key,
+            pipeline=own.pipeline,
+            user=own.user,
+            began=own.began,
+            rehearsal=own.rehearsal,
+            recovered=own.recovered,
+        )
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]

@@ -18,6 +18,7 @@ def tick(run: Run, in_flight: set[str]) -> list[Visit]:
     while due := [timer for timer in _timers(run) if timer[0] <= now]:
         _, id, alarm = min(due)
         _fire(run, run.checkpoint.active[id], alarm)
+    transitions.accept_messages(run)
     idle = [visit for visit in run.visits(*BUSY) if visit.due is None and visit.id not in in_flight]
     idle = [visit for visit in idle if not _follows_another(run, visit)]
     if idle and (excess := over_budget(run)):

@@ -6,7 +6,7 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
-from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable
+from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
@@ -100,6 +100,19 @@ def deliver(run: Run) -> None:
             value = message.variants.get(visit.state, message.value)
             visit.given = Given(value=value, validated=message.validated, message=message.id)
             restart(run, visit, "accept")
+
+
+def accept_messages(run: Run) -> None:
+    """A message that is valid already, and on which no route depends, needs no activity to become an output."""
+    while run.since(2) and (visit := next(iter(run.visits("accept")), None)):
+        step, given = run.step(visit), visit.given
+        if step.kind != "wait" or step.then.function or step.then.field or not (given and given.validated):
+            return
+        if is_ref(given.value) or size(given.value) > run.allowance(visit):
+            return
+        if any(change.event.kind == "entered" for change in run.changes):  # Each handoff gets a checkpoint of its own.
+            return
+        commit(run, visit, Produced(kind="output", output=given.value))
 
 
 def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:

@@ -31,7 +31,7 @@ async def find_arguments(context: StepContext) -> tuple[dict[str, Any], dict[str
         named = _untyped(step, found)
         return reveal(named), named
 
-    return await offload(find)
+    return await (offload(find) if given is None else values.checking(context.code.parameters(calling), given, find))
 
 
 def _without_conversation(context: StepContext, value: Json) -> Json:

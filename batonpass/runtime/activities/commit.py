@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from batonpass import telemetry
 from batonpass.gate import recording
 from batonpass.protocol import events
-from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.commits import Change, Commit, Receipt
 from batonpass.runtime.activities.context import Services
 from batonpass.runtime.control import cancel_all
 from batonpass.store import erasures, family, journal, observations
@@ -17,29 +17,29 @@ log = structlog.get_logger(__name__)
 _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 
 
-async def commit(services: Services, commit: Commit) -> bool:
-    """Returns False, having written nothing, if the user has been erased. A repeat adds nothing."""
-    new = await services.database.write(_write, commit)
+async def commit(services: Services, commit: Commit) -> Receipt:
+    """A repeat adds nothing."""
+    receipt, new = await services.database.write(_write, commit)
     if commit.abandoned and services.memory.temporal:
         children = await services.database.read(family.abandoned, commit.run.key, commit.abandoned)
         await cancel_all(services.memory.temporal, children)
-    for change in new or []:
+    for change in new:
         if isinstance(event := change.event, events.Committed):
             telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
         if event.kind != "entered":
             said = {name: value for name, value in event if name in _LOGGED and value}
             log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
-    return new is not None
+    return receipt
 
 
-def _write(connection: Connection, commit: Commit) -> list[Change] | None:
+def _write(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
     user = commit.run.user
     if erasures.erased_since(connection, user, commit.run.began):
         erasures.purge_later(connection, [commit.execution])
-        return None
-    new = journal.commit(connection, commit)
+        return False, []
+    receipt, new = journal.commit(connection, commit)
     for change in new:
         if isinstance(change.event, events.Learned) and change.event.observations:
             observations.add(connection, user, load(connection, user, change.event.observations))
     recording.record(connection, new)
-    return new
+    return receipt, new

@@ -44,7 +44,6 @@ from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
 CASE_CHARACTERS = 2000
-_QUICK = 50_000  # Characters.
 
 
 @dataclass(frozen=True)
@@ -170,8 +169,7 @@ class StepContext:
         kind = self.code.output_type(self.step)
         needed = self.plan.given_to_code(self.step.name) if kind and codec.may_change(kind) else set()
         work = partial(values.validate, kind, shape, value, done=done, needed=needed)
-        # Only users' own code can be slow enough to need a thread, and so can a very long value.
-        return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
+        return await values.checking(kind, value, work)
 
     async def produce(self, output: Json, *, by_a_person: bool = False, limit: int = MAX_VALUE_BYTES) -> Produced:
         """Asks the route, the review's rule, the check and the user's requirements about a valid output."""

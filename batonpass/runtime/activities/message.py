@@ -1,7 +1,5 @@
 """The local activity that validates a message for each Wait that could take it."""
 
-from functools import partial
-
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.signals import MESSAGE_BYTES
 from batonpass.memory.working import tokens
@@ -10,7 +8,6 @@ from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, leaves
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import Services
-from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import validate_sent
 from batonpass.store.blobs import BlobStore
 
@@ -23,7 +20,7 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
         assert wait.output is not None
         needed = plan.given_to_code(wait.name)
         try:
-            value = await offload(partial(validate_sent, services.code, wait.output, sent.message, "id", needed))
+            value = await validate_sent(services.code, wait.output, sent.message, "id", needed)
             _check_turn(plan, wait.name, value)
             values[wait.name] = await store.stash(value, MESSAGE_BYTES)
         except (InputError, CodeError, RefusedError) as error:

@@ -1,10 +1,10 @@
 """Validating a value where it enters a run, and handing it to users' code as it was."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,6 +15,10 @@ from batonpass.machine.compile.typecheck import is_model, label, model_fields, s
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
 from batonpass.protocol.values import HIDDEN, SECRET, VALIDATED, Json, misfit, problems, unfit
 from batonpass.runtime.activities.code import Code, CodeError, describe, json_schema
+from batonpass.runtime.activities.isolation import offload
+
+T = TypeVar("T")
+_QUICK = 50_000  # Characters.
 
 
 def parse(kind: Any, value: Json, done: Validators | None = None) -> Any:
@@ -196,8 +200,17 @@ def arguments(code: Code, function: Function, scope: Mapping[str, Json], done: V
     return given
 
 
-def validate_sent(code: Code, shape: Shape, sent: Json, spare: str, needed: set[str] | None) -> Json:
+async def checking(kind: Any, value: Json, work: Callable[[], T]) -> T:
+    """Only users' own code can be slow enough to need a thread, and so can a very long value."""
+    return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
+
+
+async def validate_sent(code: Code, shape: Shape, sent: Json, spare: str, needed: set[str] | None) -> Json:
     """A run's input, or a message."""
     kind = code.find(shape.name)
-    value, done = from_a_person(kind, shape, sent, [spare])
-    return validate(kind, shape, value, done=done, needed=needed)
+
+    def work() -> Json:
+        value, done = from_a_person(kind, shape, sent, [spare])
+        return validate(kind, shape, value, done=done, needed=needed)
+
+    return await checking(kind, sent, work)

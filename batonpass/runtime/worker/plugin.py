@@ -97,7 +97,7 @@ class Plugin(SimplePlugin):
         )
         self.ready = asyncio.Event()
         self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
-        limiter = Limiter(settings, database)
+        limiter = Limiter(settings, database, leases=True)
         code.bind(application.activities(self.memory, settings))
         self._children = {w for m in self._machines.values() for w in m.catalogue.workflows.values()} - {
             *pipelines.values()
@@ -210,6 +210,7 @@ class Plugin(SimplePlugin):
 
     async def aclose(self) -> None:
         await self.services.effects.finish(FINISH_SECONDS)
+        await self.services.limiter.aclose()
         await self._models.close()
         await self.services.servers.close()
         self._database.close()

@@ -16,7 +16,7 @@ from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import clip
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow.delegation import ONCE, delegate
-from batonpass.runtime.workflow.local import locally, run_ref
+from batonpass.runtime.workflow.local import locally
 from batonpass.runtime.workflow.sizes import Sizes
 
 _REMOTE = (*ASKING, "list")
@@ -30,8 +30,8 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     notes = list(dict.fromkeys([*parent.notes, *visit.notes])) if parent and not agent else visit.notes
     proposal = visit.proposal if visit.phase == "judge" else None
     return jobs.Assignment(
-        run=run_ref(run),
-        plan=run.plan_digest,
+        run=run.ref,
+        plan=run.plan.digest,
         visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None, "notes": notes}),
         inputs=views.inputs(run, visit, views.needs(run, visit)),
         reads=agent.grant.reads if agent else [],

@@ -5,8 +5,6 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from batonpass.machine.engine.run import Run
-from batonpass.protocol import jobs
 from batonpass.protocol.values import Json, Record
 from batonpass.runtime.payloads import raw
 
@@ -15,14 +13,10 @@ _UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_int
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 
 
-def run_ref(run: Run) -> jobs.RunRef:
-    return jobs.RunRef(**{name: getattr(run.checkpoint, name) for name in jobs.RunRef.model_fields})
-
-
-async def locally(name: str, payload: Record, summary: str) -> Json:
+async def locally(name: str, payload: Record | dict[str, Json], summary: str) -> Json:
     return await workflow.execute_local_activity(
         name,
-        raw(payload.data()),
+        raw(payload.data() if isinstance(payload, Record) else payload),
         start_to_close_timeout=_LOCAL_TIMEOUT,
         retry_policy=_UNTIL_STORED,
         summary=summary,

@@ -22,7 +22,7 @@ from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
 from batonpass.runtime.workflow.decisions import Decisions
-from batonpass.runtime.workflow.local import locally, run_ref
+from batonpass.runtime.workflow.local import locally
 from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
@@ -79,7 +79,9 @@ class Pipeline:
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
         run = self._run
-        self._host = host = await self._start.begin(self._sizes)
+        begun = await self._start.begin(self._sizes)
+        self._recorder.skip(begun.committed)
+        self._host = host = begun.host
         while True:
             self._stirred = False
             for task in self._working.values():
@@ -197,7 +199,7 @@ class Pipeline:
             try:
                 message = reviews.one_object(payloads)
                 waits = signals.listeners(self._run, message.get("id"))
-                sent = jobs.SentMessage(run=run_ref(self._run), plan=self._recorder.plan, waits=waits, message=message)
+                sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
                 checked = jobs.CheckedMessage(**await locally(jobs.CHECK_MESSAGE, sent, "check a message"))
                 if checked.problem:
                     raise RefusedError(checked.problem)

@@ -1,17 +1,19 @@
 """The workflow's side of a commit."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
+from pydantic_core import to_json
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from batonpass.machine.engine import reviews, signals, transitions, views
+from batonpass.machine.engine import commits, transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Visit
-from batonpass.protocol.commits import Commit, WaitingReview
+from batonpass.protocol import jobs, patches
+from batonpass.protocol.commits import STALE, Commit, Receipt
+from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.display import shortened
-from batonpass.runtime.workflow.local import locally, run_ref
+from batonpass.runtime.workflow.local import locally
 
 _HEADLINES = {
     "committed": "save",
@@ -21,19 +23,40 @@ _HEADLINES = {
 }
 
 
+_PATCHES_PER_WHOLE = 4  # By their bytes. It bounds what a reader must apply.
+
+
+@dataclass(frozen=True)
+class _Base:
+    """The checkpoint as the store has it, and the bytes of patches that may still be built on it."""
+
+    mark: str
+    checkpoint: dict[str, Json]
+    room: int
+
+
+def moment(commits_made: int) -> jobs.Moment:
+    info = workflow.info()
+    position = (info.get_current_history_length() << 20) + commits_made
+    return jobs.Moment(
+        id=info.workflow_id, task_queue=info.task_queue, at=workflow.time(), execution=info.run_id, position=position
+    )
+
+
 class Recorder:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._started = self._finished = 0
         self._erased = False
         self._plan = self._stored = ""
+        self._base: _Base | None = None
         self._told: object = None if run.checkpoint.active else ("running", None)
 
     @property
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
         return not self._erased and (
-            bool(self._run.changes or self._run.entries) or not self._started or self._plan != self._run.plan_digest
+            bool(self._run.changes or self._run.entries) or not self._started or self._plan != self._run.plan.digest
         )
 
     @property
@@ -50,10 +73,19 @@ class Recorder:
         wanted = self._started + 1
         await workflow.wait_condition(lambda: self._erased or self._finished >= wanted)
 
+    def skip(self, committed: str | None) -> None:
+        """Drops the first commit if `begin` has made it, and no signal has come in between."""
+        if committed and committed == commits.pending(self._run):
+            self._run.changes, self._run.entries = [], []
+            self._started = self._finished = 1
+            self._plan = self._stored = self._run.plan.digest
+
     async def commit(self) -> None:
-        commit = self._take()
+        run = self._run
+        commit = commits.take(run, moment(self._started))
+        commit.plan, self._plan = None if run.plan.digest == self._plan else run.plan, run.plan.digest
         self._started += 1
-        if not await locally(jobs.COMMIT, commit, _headline(commit)):
+        if not await self._send(commit):
             self._erased = True
             transitions.end(self._run, "cancelled", "The user was erased.")
         self._stored = self._plan
@@ -63,43 +95,20 @@ class Recorder:
                 await workflow.get_external_workflow_handle(parent.id).signal(jobs.CHILD_CHANGED, parent.visit)
         self._finished += 1
 
-    def _take(self) -> Commit:
-        run, info = self._run, workflow.info()
-        checkpoint, failure = run.checkpoint, signals.first_failure(run)
-        changes, entries, run.changes, run.entries = run.changes, run.entries, [], []
-        abandoned, run.abandoned, planned, self._plan = run.abandoned, [], self._plan, run.plan_digest
-        touched = {change.event.visit for change in changes}
-        return Commit(
-            run=run_ref(run),
-            id=info.workflow_id,
-            task_queue=info.task_queue,
-            at=run.clock(),
-            execution=info.run_id,
-            position=(info.get_current_history_length() << 20) + self._started,
-            status=run.status,
-            states=run.states,
-            cause=failure.cause if failure else None,
-            reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
-            result=views.result(run) if checkpoint.ending else None,
-            changes=changes,
-            entries=entries,
-            streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
-            open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
-            checkpoint=checkpoint,
-            abandoned=abandoned,
-            plan=None if run.plan_digest == planned else run.plan,
-        )
-
-
-def _waiting(run: Run, visit: Visit) -> WaitingReview:
-    assert visit.review is not None
-    return WaitingReview(
-        **dict(visit.review),
-        state=visit.state,
-        due=reviews.alarms(run, visit).get(reviews.DEADLINE),
-        chance=visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1,
-        fingerprint=visit.proposal.fingerprint if visit.proposal else None,
-    )
+    async def _send(self, commit: Commit) -> Receipt:
+        whole, payload, summary = self._run.checkpoint.data(), commit.data(), _headline(commit)
+        base, self._base = self._base, None
+        receipt: Receipt = STALE
+        if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
+            patch = patches.between(base.checkpoint, whole)
+            receipt = await locally(jobs.COMMIT, payload | {"base": base.mark, "patch": patch}, summary)
+            room = base.room - len(to_json(patch))
+        if receipt == STALE:
+            receipt = await locally(jobs.COMMIT, payload | {"checkpoint": whole}, summary)
+            room = _PATCHES_PER_WHOLE * len(to_json(whole))
+        if isinstance(receipt, str):
+            self._base = _Base(receipt, whole, room)
+        return receipt
 
 
 def _headline(commit: Commit) -> str:

@@ -13,7 +13,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json, size
-from batonpass.runtime.workflow.local import locally, run_ref
+from batonpass.runtime.workflow.local import locally
 
 _AT_ONCE = 64
 _JOB_BYTES = 24_000
@@ -43,19 +43,19 @@ class Sizes:
         text = ""
         for page in pages:
             await self.room()
-            text += self.count(await locally(jobs.FETCH, jobs.Stashing(run=run_ref(self._run), value=page), "load"))
+            text += self.count(await locally(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=page), "load"))
         return json.loads(text)
 
     async def whole(self, reference: Json) -> Json:
         if reference["bytes"] > jobs.MAX_PAYLOAD_BYTES:
             message = f"The run is done, but its output takes {reference['bytes']:,} bytes, more than Temporal carries."
             raise ApplicationError(message, type="OutputTooLarge", non_retryable=True)
-        value = self.count(await locally(jobs.FETCH, jobs.Stashing(run=run_ref(self._run), value=reference), "load"))
+        value = self.count(await locally(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=reference), "load"))
         await self.room()
         return value
 
     async def _stash(self, payload: Json) -> list[Json]:
-        pages: list[Json] = await locally(jobs.STASH, jobs.Stashing(run=run_ref(self._run), value=payload), "stash")
+        pages: list[Json] = await locally(jobs.STASH, jobs.Stashing(run=self._run.ref, value=payload), "stash")
         return pages
 
     def count(self, result: Json) -> Json:

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from temporalio import workflow
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import children, past, reviews, signals, transitions
+from batonpass.machine.engine import children, past, reviews, signals, starting, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
@@ -14,6 +14,7 @@ from batonpass.protocol.past import LOST
 from batonpass.protocol.plan import NO_PLAN
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.recorder import moment
 from batonpass.runtime.workflow.sizes import Sizes
 
 
@@ -50,10 +51,10 @@ class Start:
             checkpoint.began = info.workflow_start_time.timestamp()
         return checkpoint
 
-    async def begin(self, sizes: Sizes) -> jobs.Host:
+    async def begin(self, sizes: Sizes) -> jobs.Begun:
         if self._resume and self._resume.pages:
             self._resume = jobs.Resume.model_validate(await sizes.fetch(self._resume.pages))
-            self.run.replan(self._resume.plan)
+            self.run.plan = self._resume.plan
             self.run.checkpoint = self._identified(self._resume.checkpoint)
             self.loaded = True
         run, resume = self.run, self._resume
@@ -62,6 +63,7 @@ class Start:
         if not resume:
             try:
                 begin.input = reviews.one_object(self._payloads)
+                begin.opening = jobs.Opening(**vars(moment(0)), key=run.checkpoint.key, seed=run.seed())
             except RefusedError as refusal:
                 problem = str(refusal)
         elif resume.enter:
@@ -71,12 +73,12 @@ class Start:
         begun = jobs.Begun.model_validate(recorded)
         run.checkpoint.format = max(run.checkpoint.format, begun.host.format)
         if not resume:
-            self._adopt(begun, problem or begun.problem)
+            starting.adopt(run, begun, problem or begun.problem)
         elif begun.problem:
             transitions.end(run, "failed", begun.problem)
         elif resume.enter:
-            run.replan(begun.plan or run.plan)
-            self._enter(resume.enter)
+            run.plan = begun.plan or run.plan
+            starting.start_at(run, resume.enter)
         elif resume.revived:
             run.checkpoint.working_since = None
             if run.checkpoint.past == LOST:
@@ -86,20 +88,4 @@ class Start:
             if run.status == "parked":
                 signals.retry(run)
             children.look_again(run)
-        return begun.host
-
-    def _adopt(self, begun: jobs.Begun, problem: str | None) -> None:
-        checkpoint = self.run.checkpoint
-        checkpoint.user, checkpoint.input = begun.user, begun.input
-        checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
-        if problem or not begun.plan:
-            transitions.end(self.run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
-        else:
-            self.run.replan(begun.plan)
-            self._enter(begun.plan.start)
-
-    def _enter(self, state: str) -> None:
-        if not self.run.checkpoint.ending:  # It may have been cancelled already.
-            self.run.record(events.Started(pipeline=self.run.checkpoint.pipeline))
-            past.begin(self.run)
-            transitions.enter(self.run, state)
+        return begun

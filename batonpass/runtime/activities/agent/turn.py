@@ -18,7 +18,6 @@ from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
 from batonpass.runtime.activities.agent.stream import streaming
 from batonpass.runtime.activities.context import StepContext
-from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import parse
 
 _KEPT_OF_A_BAD_ANSWER = 2000
@@ -106,7 +105,7 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
             raise InputError(problem)
         arguments = schemas.with_defaults({} if arguments is None else arguments, tools[asked.tool].parameters)
         shape = Shape(json_schema=tools[asked.tool].parameters)
-        arguments = await offload(lambda: values.validate(parameters, shape, arguments))
+        arguments = await values.checking(parameters, arguments, lambda: values.validate(parameters, shape, arguments))
         call.arguments = await context.blobs.stash(arguments, context.job.allowance // 8)
         call.digest = digest(asked.tool, arguments)
     except InputError as error:

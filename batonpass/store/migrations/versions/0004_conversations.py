@@ -1,4 +1,4 @@
-"""Runs' pasts and parents, streamed text, API tokens, held mail, and the scope of an observation."""
+"""Runs' pasts, parents and patches, streamed text, API tokens, held mail, and the scope of an observation."""
 
 from typing import Any
 
@@ -14,9 +14,12 @@ down_revision = "0003"
 def upgrade() -> None:
     op.add_column("batonpass_reviews", sa.Column("decided_in", sa.Text()))
     op.create_index("batonpass_reviews_decided_at", "batonpass_reviews", ["decided_at"])
-    for name in ("parent", "parent_key", "parent_visit", "opening"):
+    for name in ("parent", "parent_key", "parent_visit", "opening", "mark"):
         op.add_column("batonpass_runs", sa.Column(name, sa.Text()))
     op.create_index("batonpass_runs_parent_key", "batonpass_runs", ["parent_key"])
+    op.add_column(
+        "batonpass_checkpoints", sa.Column("is_patch", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     added: dict[str, Any] = {
         "voice": sa.Text(),
         "wish": sa.Boolean(),

@@ -1,0 +1,116 @@
+"""The slots that one worker holds with one provider.
+
+While all is calm it keeps them between calls, so that a call writes nothing. It gives them back when they lie idle,
+when a call fails, or when another worker is waiting. Those of a worker that has died run out by themselves.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
+
+from batonpass.admission import breakers
+from batonpass.admission.breakers import LEASE_SECONDS, Admission, Target
+from batonpass.store.database import Database, DatabaseAwayError
+
+_NEWS_SECONDS = 0.05  # For so long, a reading of the breaker counts as current.
+_TEND_SECONDS = 0.25
+_IDLE_SECONDS = 2.0
+
+
+@dataclass
+class Lease:
+    database: Database
+    keeps: bool
+    _held: dict[str, float] = field(default_factory=dict)  # When each was taken or last renewed.
+    _spare: dict[str, float] = field(default_factory=dict)  # Since when each has been idle.
+    _calm: dict[Target, float] = field(default_factory=dict)  # When each target was last seen to be.
+    _turns: tuple[float, float] = (0, 0)
+    _tending: asyncio.Task[None] | None = None
+
+    async def take(self, target: Target) -> tuple[str, Admission]:
+        """A slot, if the verdict is to go. Only one caller at a time may ask."""
+        is_paced = bool(target.per_minute) and await self._await_turn(60 / (target.per_minute or 1))
+        if self._spare and (is_paced or not target.per_minute) and await self._is_calm(target):
+            while self._spare:
+                slot, _ = self._spare.popitem()
+                if time.time() - self._held[slot] < LEASE_SECONDS * 2 / 3:
+                    return slot, Admission("go")
+                del self._held[slot]  # This process has stalled, and the slot may soon be another's.
+        await self._give_back(list(self._spare))
+        slot, now, asked = uuid4().hex, time.time(), replace(target, per_minute=None) if is_paced else target
+        admission = await self.database.write_lightly(
+            lambda connection: breakers.admit(connection, asked, slot, time.time(), block=self.keeps)
+        )
+        if admission.verdict == "go":
+            self._held |= dict.fromkeys((slot, *admission.spare), now)
+            self._spare |= dict.fromkeys(admission.spare, now)
+            self._turns = self._turns if is_paced else admission.turns
+            if self._tending is None or self._tending.done():
+                self._tending = asyncio.create_task(self._tend(target))
+        return slot, admission
+
+    async def _await_turn(self, interval: float) -> bool:
+        """Whether the stretch of the provider's rate that this worker has leased has room for another call."""
+        now, (next_turn, until) = time.time(), self._turns
+        turn = max(now, next_turn)
+        if turn + interval > until + 1e-4:
+            return False
+        self._turns = turn + interval, until
+        await asyncio.sleep(min(turn - now, interval))
+        return True
+
+    async def leave(self, target: Target, slot: str, healthy: bool | None, pause: float) -> None:
+        """Tells the breaker how the call went, if that is news."""
+        with suppress(DatabaseAwayError):  # The slot runs out by itself, and an answer that was paid for is kept.
+            try:
+                if self.keeps and healthy and await self._is_calm(target) and slot in self._held:
+                    self._spare[slot] = time.time()
+            finally:
+                if slot not in self._spare:
+                    self._held.pop(slot, None)
+            if slot not in self._spare:
+                self._calm.pop(target, None)
+                await self.database.write_lightly(
+                    lambda c: breakers.leave(c, target, slot, time.time(), healthy, pause)
+                )
+                self._calm.pop(target, None)
+
+    async def aclose(self) -> None:
+        if self._tending:
+            self._tending.cancel()
+        with suppress(DatabaseAwayError):
+            await self._give_back(list(self._spare))
+
+    async def _is_calm(self, target: Target) -> bool:
+        now = time.monotonic()
+        if now - self._calm.get(target, -1) > _NEWS_SECONDS:
+            if not await self.database.peek(breakers.is_calm, target, time.time()):
+                return False
+            self._calm[target] = now
+        return True
+
+    async def _give_back(self, slots: list[str]) -> None:
+        for slot in slots:
+            del self._spare[slot], self._held[slot]
+        if slots:
+            await self.database.write_lightly(lambda connection: breakers.free(connection, slots))
+
+    async def _tend(self, target: Target) -> None:
+        while self._held:
+            await asyncio.sleep(_TEND_SECONDS)
+            with suppress(DatabaseAwayError):
+                patience = _IDLE_SECONDS if self._spare and await self._is_calm(target) else 0
+                await self._give_back([slot for slot, since in self._spare.items() if time.time() - since >= patience])
+                await self._renew()
+
+    async def _renew(self) -> None:
+        now, held = time.time(), list(self._held)
+        if any(now - since > LEASE_SECONDS / 3 for since in self._held.values()):
+            live = await self.database.write_lightly(lambda connection: breakers.renew(connection, held, time.time()))
+            for slot in self._held.keys() & held:
+                self._held[slot] = now
+                if slot not in live:
+                    del self._held[slot]
+                    self._spare.pop(slot, None)

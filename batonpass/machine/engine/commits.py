@@ -1,0 +1,46 @@
+"""Gathering what a run has changed into a commit."""
+
+from batonpass.machine.engine import reviews, signals, views
+from batonpass.machine.engine.run import Run
+from batonpass.protocol.checkpoint import Visit
+from batonpass.protocol.commits import Commit, WaitingReview
+from batonpass.protocol.jobs import Moment
+from batonpass.protocol.values import digest
+
+
+def take(run: Run, moment: Moment) -> Commit:
+    """The caller adds the checkpoint or a patch, and the plan if it is new."""
+    checkpoint, failure = run.checkpoint, signals.first_failure(run)
+    changes, entries, abandoned = run.changes, run.entries, run.abandoned
+    run.changes, run.entries, run.abandoned = [], [], []
+    touched = {change.event.visit for change in changes}
+    return Commit(
+        **vars(moment),
+        run=run.ref,
+        status=run.status,
+        states=run.states,
+        cause=failure.cause if failure else None,
+        reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
+        result=views.result(run) if checkpoint.ending else None,
+        changes=changes,
+        entries=entries,
+        streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
+        open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
+        abandoned=abandoned,
+    )
+
+
+def pending(run: Run) -> str:
+    """Names the changes that the next commit would take."""
+    return digest([change.id for change in run.changes])[:12]
+
+
+def _waiting(run: Run, visit: Visit) -> WaitingReview:
+    assert visit.review is not None
+    return WaitingReview(
+        **dict(visit.review),
+        state=visit.state,
+        due=reviews.alarms(run, visit).get(reviews.DEADLINE),
+        chance=visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1,
+        fingerprint=visit.proposal.fingerprint if visit.proposal else None,
+    )

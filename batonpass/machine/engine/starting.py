@@ -1,0 +1,25 @@
+"""A run's first transition."""
+
+from batonpass.machine.engine import past, transitions
+from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
+from batonpass.protocol.jobs import Begun
+
+
+def adopt(run: Run, begun: Begun, problem: str | None) -> None:
+    """Gives a new run its input and its plan."""
+    checkpoint = run.checkpoint
+    checkpoint.user, checkpoint.input = begun.user, begun.input
+    checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
+    if problem or not begun.plan:
+        transitions.end(run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
+    else:
+        run.plan = begun.plan
+        start_at(run, begun.plan.start)
+
+
+def start_at(run: Run, state: str) -> None:
+    if not run.checkpoint.ending:  # It may have been cancelled already.
+        run.record(events.Started(pipeline=run.checkpoint.pipeline))
+        past.begin(run)
+        transitions.enter(run, state)
