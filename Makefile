@@ -7,7 +7,8 @@ demo: .venv/installed
 	$(BIN)/batonpass demo
 
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q batonpass workflows activities
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

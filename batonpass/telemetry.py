@@ -46,6 +46,9 @@ def export_traces() -> None:
 @contextmanager
 def span(operation: str, subject: str, attributes: dict[str, Any], *, run: str | None = None) -> Iterator[trace.Span]:
     """Named as the GenAI conventions say. A run's trace id comes from its key, so every worker agrees on it."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):  # Nothing would be recorded.
+        yield trace.INVALID_SPAN
+        return
     context = None
     if run and not trace.get_current_span().is_recording():
         ids = int(digest(run), 16), int(digest(run)[:16], 16)

@@ -99,5 +99,5 @@ def model_server(monkeypatch):
 
 @pytest.fixture
 def project(tmp_path, model_server):
-    with Project(tmp_path, model_server.environment | {"BATONPASS_HEARTBEAT_SECONDS": "3"}) as started:
+    with Project(tmp_path, model_server.environment | {"BATONPASS_HEARTBEAT_SECONDS": "3"}, forking=True) as started:
         yield started

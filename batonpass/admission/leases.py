@@ -14,8 +14,7 @@ from batonpass.admission import breakers
 from batonpass.admission.breakers import LEASE_SECONDS, Admission, Target
 from batonpass.store.database import Database, DatabaseAwayError
 
-_NEWS_SECONDS = 0.05  # For so long, a reading of the breaker counts as current.
-_TEND_SECONDS = 0.25
+_TEND_SECONDS = 0.25  # For so long, too, a reading of the breaker counts as current.
 _IDLE_SECONDS = 2.0
 
 
@@ -85,7 +84,7 @@ class Lease:
 
     async def _is_calm(self, target: Target) -> bool:
         now = time.monotonic()
-        if now - self._calm.get(target, -1) > _NEWS_SECONDS:
+        if now - self._calm.get(target, -1) > _TEND_SECONDS:
             if not await self.database.peek(breakers.is_calm, target, time.time()):
                 return False
             self._calm[target] = now

@@ -209,17 +209,17 @@ def load(kind: Any, value: Json, done: Validators | None = None) -> Any:
 
 @cache
 def _nature(kind: Any) -> set[str]:
-    return {key for node, _ in _nodes(adapter(kind).core_schema) for key in (node["type"], *node)}
+    return {key for node, _ in _nodes(adapter(kind).core_schema) for key in (node["type"], *filter(node.get, node))}
 
 
 @cache
 def runs_code(kind: Any) -> bool:
-    hooks = ("function", "serialization", "computed_fields", "default_factory", "post_init")
+    hooks = ("function", "serialization", "computed_fields", "default_factory", "post_init", "custom_init")
     return bool(validators(kind)) or not _nature(kind).isdisjoint(hooks)
 
 
 def may_change(kind: Any) -> bool:
-    risky = ("union", "serialization_exclude", "serialization_exclude_if", "bytes")
+    risky = ("model", "dataclass", "union", "serialization_exclude", "serialization_exclude_if", "bytes")
     return runs_code(kind) or not _nature(kind).isdisjoint(risky)
 
 

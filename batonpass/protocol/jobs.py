@@ -111,6 +111,7 @@ class Begin(Record):
 class Begun(Record):
     host: Host
     plan: Plan | None = None
+    plan_digest: str | None = None
     user: str = ""
     input: Json = None
     input_digest: str | None = None

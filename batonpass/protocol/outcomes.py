@@ -10,7 +10,7 @@ from batonpass.protocol.values import Json, Record
 _IfAny: TypeAlias = Annotated[int, Field(exclude_if=lambda count: not count)]
 
 
-class Usage(Record):
+class Usage(Record, frozen=True):
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -26,10 +26,13 @@ class Usage(Record):
         return ", partly ".join([f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(value - getattr(other, name), 9) for name, value in self})
+        return Usage(**{name: round(value - getattr(other, name), 9) for name, value in vars(self).items()})
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(value + getattr(other, name), 9) for name, value in self})
+        return Usage(**{name: round(value + getattr(other, name), 9) for name, value in vars(self).items()})
+
+
+NO_USAGE = Usage()
 
 
 class Report(Record):

@@ -211,7 +211,7 @@ class Step(Record):
         return [function for function in found if function]
 
 
-class Spending(Record):
+class Spending(Record, frozen=True):
     """A budget, or what has been spent against one."""
 
     tokens: float | None = None

@@ -1,12 +1,11 @@
 """Connections and transactions. The rest of the store is plain functions of a connection."""
 
 import asyncio
-import json
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
@@ -22,7 +21,7 @@ from sqlalchemy.exc import (
 )
 
 from batonpass.errors import SetupError
-from batonpass.protocol.values import digest
+from batonpass.protocol.values import digest, encode
 from batonpass.settings import Settings, without_secrets
 from batonpass.store import migrations
 
@@ -52,7 +51,7 @@ class Database:
             self.engine = create_engine(
                 address if self.is_sqlite else address.set(drivername="postgresql+psycopg"),
                 connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else {"connect_timeout": 10},
-                json_serializer=partial(json.dumps, ensure_ascii=False, separators=(",", ":")),
+                json_serializer=encode,
                 hide_parameters=True,
                 pool_pre_ping=not self.is_sqlite,
                 pool_size=10,

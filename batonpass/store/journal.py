@@ -8,13 +8,13 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from batonpass.protocol.commits import STALE, Change, Commit, Receipt
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
-from batonpass.store import checkpoints, drafts, episodes, family, outbox, past
+from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past
 from batonpass.store.database import lock, upsert
-from batonpass.store.tables import events, plans, reviews, runs
+from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
-_ROW = select(runs.c.executions, runs.c.position, runs.c.events, runs.c.status, runs.c.mark).where(
-    runs.c.key == bindparam("run")
-)
+_ROW = select(
+    *runs.c["user_id", "executions", "position", "events", "status", "mark"], select(mirrors).exists().label("mirrored")
+).where(runs.c.key == bindparam("run"))
 _ADD_RUN, _ADD_EVENTS = insert(runs), insert(events)
 _UPDATE = update(runs).where(runs.c.key == bindparam("run"))
 _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id.in_(bindparam("ids", expanding=True)))
@@ -23,9 +23,14 @@ _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id
 def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
     """Also returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
     key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
+    lock(connection, "user", user, shared=True)
     lock(connection, "run", key)
-    past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     before = connection.execute(_ROW, {"run": key}).first()
+    # An erasure takes the run's row with it, so a row shows that there was none.
+    if not (before and before.user_id == user) and erasures.erased_since(connection, user, commit.run.began):
+        erasures.purge_later(connection, [commit.execution])
+        return False, []
+    past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     executions, count = (before.executions, before.events) if before else ([], 0)
     is_known = before and commit.execution in executions
     if before and is_known and (commit.execution != executions[-1] or commit.position < before.position):
@@ -35,7 +40,7 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         return STALE, []
     if commit.streaming is not None:
         drafts.keep_only(connection, key, commit.streaming)
-    _log(connection, key, user, count, new)
+    _log(connection, key, user, count, new, mirrored=not before or before.mirrored)
     row: dict[str, Json] = {
         "status": commit.status,
         "states": commit.states,
@@ -87,10 +92,11 @@ def _unlogged(connection: Connection, run: str, count: int, changes: list[Change
     return list({change.id: change for change in changes if change.id not in known}.values())
 
 
-def _log(connection: Connection, run: str, user: str, count: int, new: list[Change]) -> None:
+def _log(connection: Connection, run: str, user: str, count: int, new: list[Change], *, mirrored: bool = True) -> None:
     if new:
         rows = [dict(_event_row(change), run=run, user_id=user, number=count + n) for n, change in enumerate(new, 1)]
         connection.execute(_ADD_EVENTS, rows)
+    if new and mirrored:
         outbox.note(connection, run, user, count + len(new), new[0].at)
 
 

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from batonpass.protocol.past import Entry
 from batonpass.store import blobs
-from batonpass.store.database import upsert
+from batonpass.store.database import upsert_all
 from batonpass.store.tables import entries
 
 _THEIRS = select(entries.c.id, entries.c.parent, entries.c.entry).where(entries.c.user_id == bindparam("user"))
@@ -13,9 +13,8 @@ _CHAIN = select(_LAST.union_all(_THEIRS.where(entries.c.id == _LAST.c.parent, en
 
 
 def add(connection: Connection, user: str, new: list[Entry]) -> None:
-    for entry in new:
-        row = {"user_id": user, "id": entry.id, "parent": entry.parent, "run": entry.run, "entry": entry.data()}
-        upsert(connection, entries, row, overwrite=False)
+    rows = [{"user_id": user, "id": e.id, "parent": e.parent, "run": e.run, "entry": e.data()} for e in new]
+    upsert_all(connection, entries, rows, overwrite=False)
 
 
 def chain(connection: Connection, user: str, last: str | None, known: str = "") -> list[Entry]:

@@ -117,7 +117,9 @@ def expiring(connection: Connection, now: float) -> list[str]:
 
 def present(connection: Connection, user: str, names: Sequence[str]) -> dict[str, str]:
     """Those of some texts that a user can still be shown, by name."""
+    if not names:
+        return {}
     mine = select(scopes.c.id).where(scopes.c.user_id.in_([user, TEAM]))
     found = select(texts.c.name, texts.c.text).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
     found = found.where(texts.c.expires.is_(None) | (texts.c.expires > time.time()))
-    return {row.name: row.text for row in connection.execute(found)} if names else {}
+    return {row.name: row.text for row in connection.execute(found)}

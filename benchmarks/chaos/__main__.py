@@ -109,7 +109,7 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, pos
     with (
         tempfile.TemporaryDirectory() as folder,
         ModelServer(unreliable_model(dice)) as model,
-        Project(folder, model.environment | environment) as project,
+        Project(folder, model.environment | environment, forking=True) as project,
     ):
         faults, settings = (
             Faults(project, workers, random.Random(seed), postgres),

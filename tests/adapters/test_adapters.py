@@ -148,9 +148,7 @@ async def test_crewai_is_briefed_and_what_it_saves_can_be_found(guest, tmp_path)
     """In an environment of its own, since it needs older versions of openai and mcp."""
     folder, uv = cache_folder() / "crewai-tests", [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
-    subprocess.run(
-        [*uv, "pip", "install", "--python", folder, "--compile-bytecode", ROOT, "crewai==1.15.44"], check=True
-    )
+    subprocess.run([*uv, "pip", "install", "--python", folder, ROOT, "crewai==1.15.44"], check=True)
     quiet = {
         "CREWAI_DISABLE_TELEMETRY": "true",
         "OTEL_SDK_DISABLED": "true",

@@ -75,7 +75,7 @@ async def test_another_workers_pause_stops_one_that_has_spare_slots(worker):
         await call(one)
         with suppress(CallError):
             await call(other, error=CallError("rate_limited", "Slow down.", transient=True, pause=30))
-        await asyncio.sleep(0.06)
+        await asyncio.sleep(0.3)
         with pytest.raises(NotAdmittedError, match="asked us to wait"):
             await call(one)
 

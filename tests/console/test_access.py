@@ -62,7 +62,7 @@ SIGNING_IN = {"GET /login", "POST /login", "POST /logout", "GET /welcome/{token}
 
 
 class Upload(BaseModel):
-    file: File
+    file: File | None = None
     text: str = ""
 
 

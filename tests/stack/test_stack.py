@@ -135,6 +135,6 @@ def test_a_waiting_run_says_what_to_send_and_an_opt_out_can_be_undone(project, m
     shown = project.cli("show", "asks").stdout
     assert """--workflow-id asks --name message --input '{"text":"..."}'""" in shown and "It waits until" in shown
     with closing(sqlite3.connect(project.home / "batonpass.db", timeout=30)) as database, database:
-        database.execute("INSERT INTO batonpass_suppressed VALUES (?)", [digest("bo@b.example")])
+        database.execute("INSERT INTO batonpass_suppressed (digest) VALUES (?)", [digest("bo@b.example")])
     assert "again" in project.cli("mail", "allow", "Bo@b.example").stdout
     assert "neither" in project.error("mail", "allow", "bo@b.example")

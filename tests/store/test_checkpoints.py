@@ -44,7 +44,10 @@ def stored_bytes(connection, run):
 
 
 async def test_a_run_whose_mark_is_lost_sends_its_checkpoint_whole(serve):
-    states = {"hear": Wait(Message, timeout=timedelta(days=1), on_timeout=END, then="writer"), "writer": Agent("Go.", output=Answer, then="hear")}
+    states = {
+        "hear": Wait(Message, timeout=timedelta(days=1), on_timeout=END, then="writer"),
+        "writer": Agent("Go.", output=Answer, then="hear"),
+    }
     async with serve(pipeline(states), ScriptedModel(writer=OK)) as test:
         key = (await test.settle(run := await test.start("example", ADA))).key
         for _ in range(3):

@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
 from batonpass.stack.service import free_port
+from tests.support.forking import Forked
 
 ROOT = Path(__file__).parents[2]
 
@@ -36,8 +38,8 @@ def kill_tree(process):
 class Project:
     """A folder with a home of its own, and the processes started in it."""
 
-    def __init__(self, folder, environment=(), python=sys.executable):
-        self.folder, self.python = Path(folder), python
+    def __init__(self, folder, environment=(), python=sys.executable, *, forking=False):
+        self.folder, self.python, self._forking = Path(folder), python, forking
         self.home = self.folder / "home"
         self.port, self.ui_port, self.console_port = free_port(), free_port(), free_port()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))}
@@ -45,17 +47,25 @@ class Project:
         self.environment.setdefault("BATONPASS_SHUTDOWN_SECONDS", "3")
         self._started = []
 
+    def _start(self, arguments, environment, *streams):
+        arguments = list(map(str, arguments))
+        if self._forking and arguments[0] != "-c":
+            process = Forked(arguments, self.folder, environment, streams)
+        else:
+            with Path(streams[0]).open() as given, streams[1].open("a") as out, streams[2].open("a") as err:
+                process = subprocess.Popen(
+                    [self.python, *arguments], cwd=self.folder, env=environment, stdin=given, stdout=out, stderr=err
+                )
+        self._started.append(process)
+        return process
+
     def cli(self, *arguments, check=True, typed="", **environment):
-        done = subprocess.run(
-            [self.python, "-m", "batonpass", *map(str, arguments)],
-            cwd=self.folder,
-            env=self.environment | environment,
-            input=typed,
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
-        assert not check or done.returncode == 0, done.stdout + done.stderr
+        with tempfile.TemporaryDirectory() as folder:
+            given, *said = (Path(folder, name) for name in ("in", "out", "err"))
+            given.write_text(typed)
+            code = self._start(["-m", "batonpass", *arguments], self.environment | environment, given, *said).wait(240)
+            done = subprocess.CompletedProcess(arguments, code, *(path.read_text() for path in said))
+        assert not check or code == 0, done.stdout + done.stderr
         return done
 
     def json(self, *arguments):
@@ -68,12 +78,9 @@ class Project:
 
     def spawn(self, *arguments, ready=None):
         log = self.folder / f"process-{len(self._started)}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [self.python, *map(str, arguments)], cwd=self.folder, env=self.environment, stdout=output, stderr=output
-            )
+        log.write_text("")
+        process = self._start(arguments, self.environment, os.devnull, log, log)
         process.log = log
-        self._started.append(process)
         if ready:
             wait_for(lambda: ready in log.read_text() or process.poll() is not None, 120, ready)
             assert process.poll() is None, log.read_text()

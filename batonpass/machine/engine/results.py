@@ -5,6 +5,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import ASKING, Correction, Given, Visit
 from batonpass.protocol.outcomes import (
+    NO_USAGE,
     Asks,
     Calls,
     Failed,
@@ -15,7 +16,6 @@ from batonpass.protocol.outcomes import (
     Outcome,
     Pending,
     Produced,
-    Usage,
     Withheld,
     failed,
 )
@@ -30,9 +30,9 @@ ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed")
 
 
 def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
-    if outcome.usage != Usage():
+    if outcome.usage != NO_USAGE:
         visit.usage += outcome.usage
-        run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, Usage()) + outcome.usage
+        run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
     visit.due = None
     if visit.child and isinstance(outcome, Produced | Failed):
         visit.child = Pending(kind="pending", run=visit.child.run, status="running", usage=visit.usage)

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
 
 import structlog
 from temporalio import activity
@@ -28,20 +30,24 @@ _ASKING = (TURN, LEARN, JUDGE)
 Work = Callable[[StepContext], Awaitable[Outcome]]
 
 
-@asynccontextmanager
-async def heartbeats() -> AsyncIterator[None]:
-    async def beat(interval: float) -> None:
-        while True:
-            await asyncio.sleep(interval)
-            activity.heartbeat()
+@contextmanager
+def heartbeats(timeout: timedelta | None) -> Iterator[None]:
+    if not timeout:
+        yield
+        return
+    later = partial(asyncio.get_running_loop().call_later, timeout.total_seconds() / 5)
+    timer: asyncio.TimerHandle
 
-    timeout = activity.info().heartbeat_timeout
-    beating = asyncio.create_task(beat(timeout.total_seconds() / 5)) if timeout else None
+    def beat() -> None:
+        nonlocal timer
+        timer = later(beat)
+        activity.heartbeat()
+
+    timer = later(beat)
     try:
         yield
     finally:
-        if beating:
-            beating.cancel()
+        timer.cancel()
 
 
 def as_failure(error: Exception) -> Failed:
@@ -86,7 +92,7 @@ async def attempt(work: Work, services: Services, job: Assignment) -> Outcome:
         telemetry.span(operation, job.visit.state, about, run=job.run.key) as span,
     ):
         try:
-            async with heartbeats():
+            with heartbeats(info.heartbeat_timeout):
                 outcome = await work(await services.context(await services.job(job)))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():

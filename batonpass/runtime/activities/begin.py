@@ -33,7 +33,7 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         value = await validate_sent(services.code, plan.input, begin.input, "user", plan.given_to_code(INPUT))
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
-        begun.plan = plan
+        begun.plan, begun.plan_digest = plan, plan.digest
     except (InputError, CodeError, RefusedError) as error:
         begun.problem = str(error)
     if begun.plan and begin.opening:

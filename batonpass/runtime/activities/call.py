@@ -183,7 +183,9 @@ async def _recordable(context: StepContext, result: Any) -> Json:
         kind, needed = type(result), context.plan.given_to_code(context.step.name)
         lossy = is_model(kind) and codec.may_change(kind)
         written = (
-            await offload(partial(values.write, kind, result, needed)) if lossy else values.write(Any, result, set())
+            await values.checking(kind, result, partial(values.write, kind, result, needed))
+            if lossy
+            else values.write(Any, result, set())
         )
     except (InputError, CodeError) as error:
         return {ledger.UNUSABLE: str(error), "cause": getattr(error, "cause", None)}

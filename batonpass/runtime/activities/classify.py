@@ -3,7 +3,7 @@
 import time
 
 from batonpass.gate import precedents
-from batonpass.protocol.outcomes import Produced
+from batonpass.protocol.outcomes import Produced, Usage
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.gating import Evidence, gate_version, place
 
@@ -21,5 +21,5 @@ async def classify(context: StepContext) -> Produced:
         produced.doubts.append("A person rejected this label. Edit it to the right one.")
     else:
         await place(context, produced, Evidence(standing, vector, vote.signals, vote.runner_up))
-    produced.usage.seconds = round(time.monotonic() - started, 3)
+    produced.usage = Usage(seconds=round(time.monotonic() - started, 3))
     return produced

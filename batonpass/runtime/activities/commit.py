@@ -9,7 +9,7 @@ from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit, Receipt
 from batonpass.runtime.activities.context import Services
 from batonpass.runtime.control import cancel_all
-from batonpass.store import erasures, family, journal, observations
+from batonpass.store import family, journal, observations
 from batonpass.store.blobs import load
 
 log = structlog.get_logger(__name__)
@@ -34,9 +34,6 @@ async def commit(services: Services, commit: Commit) -> Receipt:
 
 def _write(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
     user = commit.run.user
-    if erasures.erased_since(connection, user, commit.run.began):
-        erasures.purge_later(connection, [commit.execution])
-        return False, []
     receipt, new = journal.commit(connection, commit)
     for change in new:
         if isinstance(change.event, events.Learned) and change.event.observations:

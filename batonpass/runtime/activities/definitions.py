@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from temporalio import activity
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from batonpass.protocol import jobs
@@ -28,7 +29,7 @@ from batonpass.runtime.activities.agent.ask import with_model
 from batonpass.runtime.activities.attempts import Work, attempt
 from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.context import Services
-from batonpass.runtime.payloads import raw
+from batonpass.runtime.payloads import parsed, raw
 from batonpass.settings import without_secrets
 from batonpass.store.database import DatabaseAwayError
 
@@ -58,9 +59,8 @@ _STEPS: dict[str, Work] = {
 def definitions(services: Services) -> list[Callable[..., Any]]:
     def define(name: str, takes: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]) -> Any:
         @activity.defn(name=name)
-        async def run(payload: dict[str, Json]) -> Any:
-            result = await work(services, takes(payload))
-            return raw(result.data() if isinstance(result, Record) else result)
+        async def run(payload: RawValue) -> Any:
+            return raw(await work(services, takes(parsed(payload))))
 
         return run
 

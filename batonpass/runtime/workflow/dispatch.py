@@ -11,7 +11,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import ASKING, Visit
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import OUTCOME, Delegated, Failed, Outcome, Usage, failed
+from batonpass.protocol.outcomes import NO_USAGE, OUTCOME, Delegated, Failed, Outcome, failed
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import clip
 from batonpass.runtime.payloads import raw
@@ -32,7 +32,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     return jobs.Assignment(
         run=run.ref,
         plan=run.plan.digest,
-        visit=visit.model_copy(update={"usage": Usage(), "proposal": proposal, "ruling": None, "notes": notes}),
+        visit=visit.model_copy(update={"usage": NO_USAGE, "proposal": proposal, "ruling": None, "notes": notes}),
         inputs=views.inputs(run, visit, views.needs(run, visit)),
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
@@ -54,9 +54,9 @@ async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outc
     options: Any = {"start_to_close_timeout": timeout, "retry_policy": ONCE, "summary": label(run, visit)}
     try:
         if step.local:
-            result = sizes.count(await workflow.execute_local_activity(name, raw(job.data()), **options))
+            result = sizes.count(await workflow.execute_local_activity(name, raw(job), **options))
         else:
-            beat, sent = timedelta(seconds=host.heartbeat), raw(await sizes.assignment(job))
+            beat, sent = timedelta(seconds=host.heartbeat), await sizes.assignment(job)
             result = await workflow.execute_activity(name, sent, heartbeat_timeout=beat, **options)
     except ActivityError as error:
         return _failure(run, error.cause)

@@ -16,7 +16,7 @@ _LOCAL_TIMEOUT = timedelta(minutes=2)
 async def locally(name: str, payload: Record | dict[str, Json], summary: str) -> Json:
     return await workflow.execute_local_activity(
         name,
-        raw(payload.data() if isinstance(payload, Record) else payload),
+        raw(payload),
         start_to_close_timeout=_LOCAL_TIMEOUT,
         retry_policy=_UNTIL_STORED,
         summary=summary,

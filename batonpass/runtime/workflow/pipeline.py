@@ -54,7 +54,7 @@ class Pipeline:
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
         self._sorting = asyncio.Lock()
-        self._indexed: object = None
+        self._indexed: tuple[str, list[str]] = "", []
 
     async def _main(self) -> dict[str, Any]:
         driving = asyncio.create_task(self._drive())
@@ -134,7 +134,9 @@ class Pipeline:
         workflow.set_current_details(display.details(self._run, workflow.info().workflow_id, host.cli_flags))
         # An upsert at every step would cost a quarter of throughput.
         standing = self._run.status, display.waiting_states(self._run)
-        if host.search_attributes and standing != self._indexed:
+        # So would two for each message, which is why a conversation stays `waiting` while it answers.
+        answering = self._run.plan.dialogues and standing[0] == "running" and self._indexed[0] == "waiting"
+        if host.search_attributes and standing != self._indexed and not answering:
             self._indexed = standing
             display.index(self._run)
 

@@ -7,12 +7,14 @@ start at once, each with a small payload; a larger one goes through SQL, in page
 import json
 
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json, size
+from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow.local import locally
 
 _AT_ONCE = 64
@@ -27,12 +29,12 @@ class Sizes:
     def startable(self, ready: list[Visit], working: int) -> list[Visit]:
         return ready[: max(_AT_ONCE - working, 0)] if self._run.since(2) else ready
 
-    async def assignment(self, whole: jobs.Assignment) -> Json:
-        payload = whole.data()
-        if not self._run.since(2) or size(payload) <= _JOB_BYTES:
-            return payload
+    async def assignment(self, whole: jobs.Assignment) -> RawValue:
+        sent = raw(whole)
+        if not self._run.since(2) or len(sent.payload.data) <= _JOB_BYTES:
+            return sent
         visit = Visit(id=whole.visit.id, state=whole.visit.state, nonce="")
-        return jobs.Assignment(run=whole.run, visit=visit, allowance=0, pages=await self._stash(payload)).data()
+        return raw(jobs.Assignment(run=whole.run, visit=visit, allowance=0, pages=await self._stash(whole.data())))
 
     async def resume(self, whole: jobs.Resume) -> jobs.Resume:
         payload = whole.data()

@@ -1,6 +1,7 @@
 """How a workflow execution gets its run: from new input, or from a checkpoint."""
 
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 from temporalio import workflow
@@ -11,17 +12,27 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import FORMAT, Checkpoint
 from batonpass.protocol.past import LOST
-from batonpass.protocol.plan import NO_PLAN
+from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.workflow.local import locally
 from batonpass.runtime.workflow.recorder import moment
 from batonpass.runtime.workflow.sizes import Sizes
+
+_PLANS: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 
 
 def _require_known(format: Json) -> None:
     """Fails only the workflow task, so that during an upgrade a newer worker takes it."""
     if isinstance(format, int) and format > FORMAT:
         raise RuntimeError(f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass.")
+
+
+def _read(recorded: dict[str, Json]) -> jobs.Begun:
+    """A plan never changes once it is recorded, so runs share one copy. That affects no command."""
+    if (digest := recorded.get("plan_digest")) is None:
+        return jobs.Begun.model_validate(recorded)
+    _PLANS[digest] = plan = _PLANS.get(digest) or Plan.model_validate(recorded["plan"])
+    return jobs.Begun.model_validate(recorded | {"plan": plan})
 
 
 class Start:
@@ -70,7 +81,7 @@ class Start:
             begin.enter, begin.outputs = resume.enter, sorted(run.checkpoint.outputs)
         recorded = await locally(jobs.BEGIN, begin, "check the input")
         _require_known(recorded["host"]["format"])
-        begun = jobs.Begun.model_validate(recorded)
+        begun = _read(recorded)
         run.checkpoint.format = max(run.checkpoint.format, begun.host.format)
         if not resume:
             starting.adopt(run, begun, problem or begun.problem)
