@@ -12,16 +12,15 @@ from workflows.schema import SCHEMA
 
 
 def activities(memory: Memory, settings: Settings) -> list[object]:
-    mailer = Mailer(memory)
     return [
         Knowledge(memory),
         Episodes(memory),
         Documents(memory),
         Publisher(settings.home / "published"),
         Handovers(memory),
-        Shop(settings.home, mailer),
+        Shop(settings.home, Mailer(memory)),
         Crm(memory),
-        Sender(mailer, Instantly(memory)),
+        Sender(Mailer(memory), Instantly(memory)),
     ]
 
 

@@ -80,6 +80,7 @@ class Settings(BaseSettings):
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     reranker: str | None = None
     attach_files: bool = True
+    keep_prompts: bool = False
     console_url: str | None = None
     api_origins: Names = []
     api_per_minute: int = Field(1200, ge=1)

@@ -14,6 +14,7 @@ from batonpass.cli import (
     gate,
     importing,
     insight,
+    inspecting,
     knowledge,
     mail,
     memory,
@@ -32,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, chat, reviews, insight, evaluating, operations):
+for module in (serving, project, runs, inspecting, chat, reviews, insight, evaluating, operations):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 memory.app.add_typer(importing.app)

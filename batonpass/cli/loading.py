@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 import traceback
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from batonpass.errors import BatonpassError, SetupError
 
 if TYPE_CHECKING:
     from batonpass.application import Application
+    from batonpass.runtime.worker.plugin import Plugin
 
 STARTER_FILES = ("worker.py", "workflows", "activities")
 
@@ -21,10 +23,20 @@ def starter_folder() -> Path:
     return package / "starter" if (package / "starter").is_dir() else package.parent
 
 
+@cache
+def application_folder() -> Path:
+    """Chosen once, since `worker.py` is gone for a moment when some editors save it."""
+    return Path.cwd() if Path("worker.py").is_file() else starter_folder()
+
+
+def what_is_served(application: "Application", plugin: "Plugin") -> str:
+    return f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
+
+
 def load_application(folder: Path | None = None) -> "Application":
     from batonpass.application import Application
 
-    folder = folder or (Path.cwd() if Path("worker.py").is_file() else starter_folder())
+    folder = folder or application_folder()
     path = folder / "worker.py"
     sys.path.insert(0, str(folder))
     spec = importlib.util.spec_from_file_location("worker", path)
@@ -49,4 +61,7 @@ def load_application(folder: Path | None = None) -> "Application":
 
 
 def _is_users(filename: str, folder: Path) -> bool:
-    return any(Path(filename).is_relative_to(folder / name) for name in STARTER_FILES)
+    path, libraries = Path(filename), (Path(sys.prefix), Path(batonpass.__file__).parent)
+    return path.is_relative_to(folder) and not any(
+        path.is_relative_to(o) for o in libraries if o.is_relative_to(folder)
+    )

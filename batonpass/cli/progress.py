@@ -1,6 +1,7 @@
 """A run's events as lines on a terminal."""
 
 import shlex
+import textwrap
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from datetime import datetime
@@ -10,6 +11,7 @@ from rich.console import Console
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
 from batonpass.machine.engine.views import blank_message
+from batonpass.protocol.exchanges import Exchange, Said
 from batonpass.protocol.outcomes import Briefing, Usage
 from batonpass.protocol.values import encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
@@ -64,6 +66,25 @@ def print_briefing(briefing: Briefing) -> None:
         say(f"    given {kind}, about {tokens:,} tokens{': ' * bool(names)}{names}", dim=True)
     for name, why in briefing.left_out.items():
         say(f"    left out, {name}: {why}", dim=True)
+
+
+def print_exchange(exchange: Exchange) -> None:
+    question = "" if exchange.name == exchange.state else f", asking for {exchange.name}"
+    say(f"=== {exchange.visit} on {exchange.model}{question}", bold=True, fg="green")
+    offered = [("tools", exchange.tools), ("schema", exchange.output_schema)]
+    parts: list[tuple[str, str]] = [(said.role, _spoken(said)) for said in exchange.request]
+    parts += [(name, encode(value)) for name, value in offered if value]
+    parts += [("reply", _spoken(exchange.reply))] if exchange.reply else []
+    for name, text in [*parts, *([("error", exchange.error)] if exchange.error else [])]:
+        say(f"--- {name}", fg="cyan")
+        say(textwrap.indent(text, "    "))  # So that no text can pass for a heading.
+    say()
+
+
+def _spoken(said: Said) -> str:
+    calls = [f"{call['tool']}({encode(call['arguments'])})" for call in said.calls]
+    lines = [*calls, said.text] if said.role == "tool" else [said.text, *calls]
+    return "\n".join(filter(None, [*lines, *(f"[attached: {file}]" for file in said.attachments)]))
 
 
 async def explain_review(review: ReviewInfo) -> None:

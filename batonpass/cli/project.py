@@ -1,35 +1,49 @@
 """Commands about the application's code: `init`, `check` and `graph`."""
 
-import shutil
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from batonpass.cli.common import AsJson, PipelineName, asynchronous, print_json, say
-from batonpass.cli.loading import STARTER_FILES, load_application, starter_folder
+from batonpass.cli.loading import STARTER_FILES, load_application
 from batonpass.errors import InputError
 
 app = typer.Typer()
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Copy the starter application into a folder, to make it your own."""
-    if taken := [name for name in STARTER_FILES if (folder / name).exists()]:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    only: Annotated[str | None, typer.Option(metavar="PIPELINE", help="Take just this one, such as support.")] = None,
+) -> None:
+    """Make a project of your own from the starter application."""
+    from batonpass.cli.scaffold import Source, project
+
+    files = project(folder.resolve().name, only, source := Source.installed())
+    there = [name for name in dict.fromkeys(Path(path).parts[0] for path in files) if os.path.lexists(folder / name)]
+    if taken := [name for name in STARTER_FILES if name in there]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was written.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in STARTER_FILES:
-            if (source := starter_folder() / name).is_dir():
-                shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-            else:
-                shutil.copy(source, folder)
-        if not (folder / ".gitignore").exists():
-            (folder / ".gitignore").write_text(".batonpass/\n.env\n__pycache__/\n")
+        for path, text in files.items():
+            if Path(path).parts[0] not in there:
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    say(f"Created {folder}. Run `batonpass up` there, and add pipelines to its workflows folder.")
+    say(f"Created {folder}. Run `batonpass up --reload` there, and add pipelines to its workflows folder.")
+    if there:
+        say(f"Left alone, since you have them already: {', '.join(there)}.")
+    if "pyproject.toml" in there:
+        say(f'Add "{source.requirement()}" to the dependencies in your pyproject.toml.')
+    if ".gitignore" in there:
+        say("Add .batonpass/ and .env to your .gitignore: they hold users' data and keys.")
+    if not source.url:
+        say(
+            "Your installer did not record where batonpass came from, so check that dependency in pyproject.toml.",
+            fg="yellow",
+        )
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Commands about runs: `run`, `rerun`, `runs` and `show`."""
+"""Commands about runs: `run`, `rerun` and `runs`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +17,6 @@ from batonpass.cli.common import (
     connected,
     print_json,
     print_table,
-    print_value,
     read_json,
     say,
 )
@@ -164,37 +163,3 @@ async def runs(
         return print_json(found)
     rows = [(run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found]
     return print_table(("RUN", "PIPELINE", "USER", "STATUS", "IN", "STARTED"), rows, "No runs.")
-
-
-@app.command()
-@asynchronous
-async def show(run: RunName, as_json: AsJson = False) -> None:
-    """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
-    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result, usage_text
-    from batonpass.protocol.events import Committed, ReviewOpened
-    from batonpass.store.records import list_runs, stored_run, wasted
-
-    async with connected() as client:
-        info = await client.get_run(run)
-        events = [event async for event in client.events(info.key, follow=False)]
-        reviews = await client.reviews(run=info.key)
-        children = (await client.database.read(list_runs, parent_key=info.key))[::-1]
-        if as_json:
-            result = {} if info.open else dict(await client.result(info.key))
-            return print_json(dict(info) | result | {"reviews": reviews, "events": events, "children": children})
-        parent = f", a child of {info.parent}" if info.parent else ""
-        say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}{parent}\n", bold=True)
-        for event in events:
-            print_event(event)
-            if isinstance(said := event.typed, Committed | ReviewOpened) and said.briefing:
-                print_briefing(said.briefing)
-            if said.kind == "committed" and said.output not in (None, []):
-                print_value(said.output, indent=4)
-        stored = await client.database.read(stored_run, info.key)
-        for state, usage in wasted(stored.checkpoint, events).items():
-            say(f"- {state:<12} {usage_text(usage)}  with no output committed", fg="yellow")
-        for child in children:
-            say(f"Child: {child.id} ({child.pipeline}), {child.status}")
-        for review in reviews:
-            await explain_review(review)
-        return await print_result(client, info)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from batonpass.cli.common import CTRL_C_SECONDS, asynchronous, say
-from batonpass.errors import SetupError
+from batonpass.errors import InputError, SetupError
 
 app = typer.Typer()
 
@@ -33,16 +33,22 @@ async def up(
     console_port: ConsolePort = 8234,
     worker: Annotated[bool, typer.Option(help="With --no-worker, run `python worker.py` yourself.")] = True,
     mail: Annotated[bool, typer.Option("--mail", help="With no mail server set, run a local one.")] = False,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart the worker when the application changes, and keep prompts.")
+    ] = False,
 ) -> None:
     """Run Temporal, its UI, Chroma, a worker and the console, until Ctrl-C."""
-    from contextlib import AsyncExitStack
+    from contextlib import AsyncExitStack, aclosing
 
+    from batonpass.cli.reloading import Reloader
     from batonpass.connection.discovery import connect
     from batonpass.console.server import serving as console_on
     from batonpass.settings import Settings
     from batonpass.stack.embedded import embedded_stack
     from batonpass.stack.signals import until_interrupted
 
+    if reload and not worker:
+        raise InputError("--reload restarts the worker, so it cannot go with --no-worker.")
     settings = Settings.load()
     async with until_interrupted((settings.shutdown_seconds or CTRL_C_SECONDS) + 15) as stop, AsyncExitStack() as stack:
         mail = mail and not (settings.smtp_url or settings.imap_url or settings.agentmail_key)
@@ -58,21 +64,25 @@ async def up(
             )
         serving = "none: run `python worker.py`"
         client = await connect(settings, address=addresses.temporal)
-        if worker:
+        if reload:
+            reloader = Reloader(addresses.temporal, settings.shutdown_seconds or CTRL_C_SECONDS)
+            await stack.enter_async_context(aclosing(reloader))
+            serving = f"{await reloader.reload() or 'none yet'}, reloading when you save"
+        elif worker:
             from batonpass.application import working
-            from batonpass.cli.loading import load_application
+            from batonpass.cli.loading import load_application, what_is_served
 
             application = load_application()
             plugin = application.plugin(settings)
             await stack.enter_async_context(working(client, plugin, CTRL_C_SECONDS))
-            serving = f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
+            serving = what_is_served(application, plugin)
         welcome = await stack.enter_async_context(console_on(settings, client, port=console_port))
         gc.freeze()  # As a worker alone does.
         lines = [f"Temporal  {addresses.temporal}", f"UI        {addresses.ui}", f"Console   {welcome}"]
         lines += [f"Mail      {addresses.smtp}, kept in {settings.home / 'mail'}"] * mail
         lines += [f"Worker    {serving}", f"Data      {settings.home}"]
         say("\n  ".join(["batonpass is ready. Ctrl-C stops it.", *lines]))
-        await stop.wait()
+        await (reloader.watch() if reload else stop.wait())
 
 
 @app.command()

@@ -21,6 +21,7 @@ from batonpass.store.tables import (
     inbound,
     mirrors,
     outbox,
+    prompts,
     reads,
     reviews,
     runs,
@@ -41,7 +42,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
-    for table in (events, checkpoints, reviews, outbox, drafts):
+    for table in (events, checkpoints, reviews, outbox, drafts, prompts):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
     connection.execute(

@@ -111,6 +111,11 @@ def get_run(connection: Connection, name: str) -> RunInfo:
     raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
 
 
+def require_unpruned(connection: Connection, run: RunInfo) -> None:
+    if not (run.open or connection.scalar(select(runs.c.events).where(runs.c.key == run.key))):
+        raise NotFoundError(f"The run {run.id!r} has been pruned: its steps, outputs and prompts are gone.")
+
+
 def started_with(connection: Connection, id: str) -> Started | None:
     """Of the latest run with a workflow id."""
     query = _RUNS.add_columns(runs.c.input_digest, runs.c.plan).where(runs.c.id == id)

@@ -143,6 +143,16 @@ drafts = _table(
     _required("text"),
 )
 
+# Each request to a model and its reply, if the settings say to keep them.
+prompts = _table(
+    "prompts",
+    _key("run"),
+    _key("id"),
+    _required("user_id", index=True),
+    _required("at", Double),
+    _required("exchange", JSON),
+)
+
 blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double))
 
 effects = _table(

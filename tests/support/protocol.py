@@ -6,13 +6,14 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from batonpass.protocol import commits, events, jobs, keys, outcomes
+from batonpass.protocol import commits, events, exchanges, jobs, keys, outcomes, past
 
 SNAPSHOT = Path(__file__).parents[1] / "protocol" / "schemas.json"
 ROOTS = (
     jobs.Begin | jobs.Begun | jobs.Job | jobs.SentMessage | jobs.CheckedMessage | jobs.Resume,
     jobs.Assignment | jobs.Stashing | jobs.DecisionQuery | jobs.RecordedDecision,
     commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema | outcomes.StoredReply,
+    exchanges.Exchange | past.Entry,
 )
 
 

@@ -21,7 +21,7 @@ from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import END, REJECTED
 from batonpass.protocol.values import explain
-from batonpass.store import facts, past, records
+from batonpass.store import facts, past, prompts, records
 from batonpass.store.listing import PAGE, RunFilter
 from batonpass.store.records import RunInfo
 
@@ -29,7 +29,7 @@ router = APIRouter(prefix="/runs")
 
 NO_WORKER = "No worker is running, so nothing will happen until one starts."
 _FILTER = TypeAdapter(RunFilter)
-_EVENTS = 300  # On one page.
+_EVENTS, _PROMPTS = 300, 20  # On one page.
 
 
 @router.get("")
@@ -60,6 +60,7 @@ def _read(connection: Connection, run: RunInfo, closed: set[str], page: int) -> 
         "children": records.list_runs(connection, parent_key=run.key, limit=PAGE),
         "diagram": draw(row.plan, path, run.states) if row.plan.steps else None,
         "trail": path[-100:],
+        "has_prompts": not closed and bool(prompts.count(connection, run.key)),
         "wasted": records.wasted(checkpoint, events),
         "usage": checkpoint.total_usage if checkpoint else Usage(),
         "degraded": {s: how for s, how in checkpoint.degraded.items() if s not in closed} if checkpoint else {},
@@ -82,6 +83,19 @@ def _history(session: Session, run: RunInfo) -> str | None:
     if not (ui and session.account.may("operate") and session.account.sensitive):
         return None
     return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{quote(run.id, safe='')}"
+
+
+@router.get("/{name}/prompts")
+async def show_prompts(session: SignedIn, name: str, page: PageNumber = 0) -> Response:
+    run = await session.run(name)
+    if await session.closed_states(run):
+        raise HTTPException(403, "Its prompts quote work that belongs to a group that you are not in.")
+    mask, kept = (
+        await session.mask(run.user),
+        await session.database.read(prompts.of, run, page * _PROMPTS, _PROMPTS + 1),
+    )
+    shown = [exchange.masked(mask.value) for exchange in kept[:_PROMPTS]]
+    return session.page("prompts.html", run=run, exchanges=shown, page=page, has_more=len(kept) > _PROMPTS)
 
 
 @router.get("/{name}/files/{digest}")

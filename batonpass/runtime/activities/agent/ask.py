@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from batonpass import telemetry
 from batonpass.admission.limiter import Limiter, still_queued
@@ -13,6 +14,7 @@ from batonpass.models.registry import provider_of
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import Outcome, Usage
 from batonpass.protocol.values import Json
+from batonpass.runtime.activities.agent.keeping import keep
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.context import StepContext
 
@@ -25,6 +27,7 @@ class ModelClient:
     model: Model
     limiter: Limiter
     timeout: float | None
+    keep: Callable[[Request, Reply | CallError], Awaitable[None]] | None = None
     usage: Usage = field(default_factory=Usage)
 
     @property
@@ -44,7 +47,7 @@ class ModelClient:
         async with self.limiter.enter(name, provider, deadline):
             started = time.monotonic()
             with telemetry.span("chat", model or name, about) as span:
-                reply = await self._within_timeout(request)
+                reply = await self._kept(request)
                 span.set_attributes(
                     {"gen_ai.usage.input_tokens": reply.input_tokens, "gen_ai.usage.output_tokens": reply.output_tokens}
                 )
@@ -61,6 +64,17 @@ class ModelClient:
         if reply.refusal:
             raise CallError("model_refused", f"{name} refused: {reply.refusal[:1500]}", transient=False)
         return reply
+
+    async def _kept(self, request: Request) -> Reply:
+        try:
+            answer: Reply | CallError = await self._within_timeout(request)
+        except CallError as error:
+            answer = error
+        if self.keep:
+            await self.keep(request, answer)
+        if isinstance(answer, CallError):
+            raise answer
+        return answer
 
     async def _within_timeout(self, request: Request) -> Reply:
         try:
@@ -89,6 +103,7 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     main, fallback = settings.model_named(context.step.prompting.model), settings.fallback_model
     name = fallback if context.job.visit.fallback and fallback else main
     model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
+    model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
         outcome = await work(context, model)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Runs' pasts, parents and patches, streamed text, API tokens, held mail, and the scope of an observation."""
+"""Runs' pasts, parents and patches, streamed text, prompts, API tokens, held mail, and the scope of an observation."""
 
 from typing import Any
 
@@ -41,6 +41,10 @@ def upgrade() -> None:
     _table("entries", ["user_id", "id"], sa.Column("parent", sa.Text()), *_texts("run"), _json("entry"))
     op.create_index("batonpass_entries_run", "batonpass_entries", ["run"])
     _table("drafts", ["run", "visit"], *_texts("user_id", "state", "stream", "text"))
+    _table(
+        "prompts", ["run", "id"], *_texts("user_id"), sa.Column("at", sa.Double(), nullable=False), _json("exchange")
+    )
+    op.create_index("batonpass_prompts_user_id", "batonpass_prompts", ["user_id"])
     _table(
         "tokens",
         ["digest"],

@@ -1,0 +1,140 @@
+"""Commands that look back at runs: `show`, `compare` and `usage`."""
+
+import re
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from batonpass.cli.common import (
+    AsJson,
+    RunName,
+    asynchronous,
+    connected,
+    print_json,
+    print_table,
+    print_value,
+    say,
+)
+from batonpass.errors import InputError
+
+if TYPE_CHECKING:
+    from batonpass.client import Client
+    from batonpass.store.records import RunInfo
+
+app = typer.Typer()
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+
+
+@app.command()
+@asynchronous
+async def show(
+    run: RunName,
+    prompts: Annotated[bool, typer.Option("--prompts", help="Show each request to a model, and its reply.")] = False,
+    sensitive: Annotated[bool, typer.Option("--sensitive", help="Do not mask the prompts. This is logged.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
+    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result, usage_text
+    from batonpass.protocol.events import Committed, ReviewOpened
+    from batonpass.store.records import list_runs, stored_run, wasted
+
+    async with connected() as client:
+        info = await client.get_run(run)
+        if prompts:
+            return await _show_prompts(client, info, sensitive=sensitive, as_json=as_json)
+        events = [event async for event in client.events(info.key, follow=False)]
+        reviews = await client.reviews(run=info.key)
+        children = (await client.database.read(list_runs, parent_key=info.key))[::-1]
+        if as_json:
+            result = {} if info.open else dict(await client.result(info.key))
+            return print_json(dict(info) | result | {"reviews": reviews, "events": events, "children": children})
+        parent = f", a child of {info.parent}" if info.parent else ""
+        say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}{parent}\n", bold=True)
+        for event in events:
+            print_event(event)
+            if isinstance(said := event.typed, Committed | ReviewOpened) and said.briefing:
+                print_briefing(said.briefing)
+            if said.kind == "committed" and said.output not in (None, []):
+                print_value(said.output, indent=4)
+        stored = await client.database.read(stored_run, info.key)
+        for state, usage in wasted(stored.checkpoint, events).items():
+            say(f"- {state:<12} {usage_text(usage)}  with no output committed", fg="yellow")
+        for child in children:
+            say(f"Child: {child.id} ({child.pipeline}), {child.status}")
+        for review in reviews:
+            await explain_review(review)
+        return await print_result(client, info)
+
+
+async def _show_prompts(client: "Client", run: "RunInfo", *, sensitive: bool, as_json: bool) -> None:
+    from batonpass.cli.progress import print_exchange
+    from batonpass.memory.api import Memory
+    from batonpass.store import prompts
+
+    kept, profiles = await client.database.read(prompts.of, run), Memory(client.settings, client.database).profiles
+    profile = await profiles.of(run.user)
+    masked = [exchange.masked(profile.mask().value) for exchange in kept]
+    if sensitive and masked != kept:
+        await profiles.log_reads(profile, profile.schema.sensitive, "show --prompts", run.key)
+    if as_json:
+        print_json(dict(run) | {"prompts": kept if sensitive else masked})
+    for exchange in [] if as_json else kept if sensitive else masked:
+        print_exchange(exchange)
+
+
+@app.command()
+@asynchronous
+async def compare(first: RunName, second: RunName, as_json: AsJson = False) -> None:
+    """Show two runs side by side: their paths, tokens, cost and outputs."""
+    from batonpass.cli.side_by_side import print_comparison
+    from batonpass.insight.summaries import summary_of
+
+    async with connected() as client:
+        both = [await client.database.read(summary_of, await client.get_run(name)) for name in (first, second)]
+    return print_json(both) if as_json else print_comparison(*both)
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", text.strip().lower()):
+            return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"--since takes a date like 2030-01-31, or a time ago like 12h, 7d or 2w, not {text!r}."
+        ) from None
+
+
+@app.command()
+@asynchronous
+async def usage(
+    by: Literal["pipeline", "state", "user", "model", "day"] = "pipeline",
+    since: Annotated[str | None, typer.Option(help="A date, or a time ago such as 12h, 7d or 2w.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report tokens, cost, the share of runs that were reviewed, and working time."""
+    from batonpass.insight import usage
+    from batonpass.settings import Settings
+    from batonpass.store.database import Database
+
+    start = _moment(since).timestamp() if since else 0
+    async with Database.open(Settings.load()) as database:
+        rows, pruned = await database.read(usage.report, by, start)
+    if pruned:
+        say(f"{pruned:,} pruned run(s) from this period are not counted.", fg="yellow", err=True)
+    if as_json:
+        return print_json([{by: row.name} | row.figures() for row in rows[:-1]])
+    table = [
+        (
+            row.name,
+            f"{row.runs:,}",
+            *(f"{count:,}" for count in (row.usage.requests, row.usage.input_tokens, row.usage.output_tokens)),
+            row.usage.price or "$0",
+            f"{row.review_rate:.0%}",
+            *(f"{seconds:.1f} s" for seconds in row.latency),
+        )
+        for row in (rows if len(rows) > 2 else rows[:-1])
+    ]
+    headings = by.upper(), "RUNS", "REQUESTS", "TOKENS IN", "TOKENS OUT", "COST", "REVIEWED", "P50", "P95"
+    return print_table(headings, table, "Nothing has run in that time.")

@@ -1,0 +1,32 @@
+"""A request to a model and its reply, as they are kept for people to read."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from batonpass.protocol.values import Json, Record
+
+
+class Said(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: list[dict[str, Json]] = []  # Each has `tool` and `arguments`.
+    attachments: list[str] = []  # Their types and sizes.
+
+
+class Exchange(Record):
+    state: str
+    visit: str
+    name: str  # The state's again, or that of one of the engine's own questions.
+    model: str
+    request: list[Said]
+    tools: list[dict[str, Json]] = []
+    output_schema: dict[str, Json] | None = None
+    reply: Said | None = None
+    error: str | None = None
+
+    def masked(self, mask: Callable[[Json], Json]) -> "Exchange":
+        def hidden(said: Said) -> Said:
+            return said.model_copy(update={"text": mask(said.text), "calls": mask(said.calls)})
+
+        content = {"request": list(map(hidden, self.request)), "reply": self.reply and hidden(self.reply)}
+        return self.model_copy(update=content | {"error": mask(self.error)})
