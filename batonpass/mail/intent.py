@@ -6,7 +6,8 @@ from typing import Literal
 from batonpass.memory.classifier import Classifier
 
 _OPT_OUTS, _VERDICTS = Classifier("optouts"), Classifier("verdicts")
-_SURE, _POSSIBLE = 0.8, 0.05  # A needless hold costs a click, and a missed opt-out breaks the law.
+_SURE = 0.8
+_LIKELY, _POSSIBLE = 0.7, 0.05  # A needless hold costs a click, and a missed opt-out breaks the law.
 _MAX_PARTS = 60
 _REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)  # The word that our request asks for.
 
@@ -23,7 +24,7 @@ def opts_out(text: str) -> bool | None:
     sentences = _parts(text, ".!?")
     judged = _OPT_OUTS.judge(list(dict.fromkeys(sentences[:_MAX_PARTS] + sentences[-_MAX_PARTS:])))
     chance = max((said["optout"] for said in judged), default=0)
-    return True if chance >= _SURE else None if chance >= _POSSIBLE else False
+    return True if chance >= _LIKELY else None if chance >= _POSSIBLE else False
 
 
 def verdict(text: str) -> tuple[Literal["approve", "reject"], str] | None:
