@@ -23,4 +23,5 @@ def test_the_wheel_works_beside_a_users_own_workflows_module(tmp_path, model_ser
         project.cli("init", "my-app")
         printed = project.cli("demo").stdout
     assert (tmp_path / "my-app" / "workflows" / "content.py").is_file()
-    assert "approve by demo" in printed and "is done" in printed
+    assert "approve by demo" in printed
+    assert "is done" in printed

@@ -40,7 +40,8 @@ def load_application(folder: Path | None = None) -> "Application":
     path = folder / "worker.py"
     sys.path.insert(0, str(folder))
     spec = importlib.util.spec_from_file_location("worker", path)
-    assert spec and spec.loader
+    assert spec
+    assert spec.loader
     sys.modules["worker"] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

@@ -101,7 +101,9 @@ class LocalModel:
         async with self._turn:
             await self.prepare()
             process = self._process
-            assert process and process.stdin and process.stdout
+            assert process
+            assert process.stdin
+            assert process.stdout
             try:
                 process.stdin.write(json.dumps(chat_request(request)).encode() + b"\n")
                 line = await _streamed(request, process.stdout)

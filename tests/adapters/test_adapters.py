@@ -69,11 +69,14 @@ async def test_a_preference_learned_in_pydantic_ai_is_in_the_openai_agents_promp
         return ModelResponse(calls if len(messages) == 1 else [TextPart("Noted.")])
 
     await pydantic_ai.Agent(FunctionModel(learner), capabilities=[UserCapability(guest, USER)]).run(NOTE["quote"])
-    assert is_briefed(prompts[0]) and prompts[-2] == "Kept." and "no grant" in prompts[-1]
+    assert is_briefed(prompts[0])
+    assert prompts[-2] == "Kept."
+    assert "no grant" in prompts[-1]
     search = {"id": "1", "type": "function", "function": {"name": "search_memory", "arguments": '{"query": "spend"}'}}
     with ModelServer(lambda asked: Raw(text="Done.") if "posts" in asked.text else Raw(tool_calls=[search])) as server:
         assert (await openai_agent(guest, server)).final_output == "Done."
-    assert is_briefed(server.asked[-1].text) and 'audience.who: "nurses"' in server.asked[0].text
+    assert is_briefed(server.asked[-1].text)
+    assert 'audience.who: "nurses"' in server.asked[0].text
 
 
 class Scripted(ChatCompletionClient):
@@ -96,11 +99,9 @@ async def test_autogen_reads_and_writes_the_user_model(guest):
     agent = AssistantAgent("writer", model, memory=[known], tools=known.tools)
     await agent.run(task="Hello.")
     await agent.run(task="Write.")
-    assert (
-        is_briefed(model.prompts[0])
-        and model.prompts[1].count("wry") == 1
-        and 'audience.who: "nurses"' in model.prompts[1]
-    )
+    assert is_briefed(model.prompts[0])
+    assert model.prompts[1].count("wry") == 1
+    assert 'audience.who: "nurses"' in model.prompts[1]
     assert (await known.query("spend")).results[0].content == "We can spend [withheld] on posts."
 
 
@@ -135,7 +136,9 @@ async def test_langgraph_reads_and_writes_the_user_model(guest):
         StateGraph(MessagesState).add_node(agent).add_edge(START, "agent").compile(store=(store := UserStore(guest)))
     )
     assert graph.invoke({"messages": ["Write."]})["messages"][-1].content == "Done."
-    assert is_briefed(prompts[0]) and "posts" in prompts[0] and "nurses" in await store.briefing(USER)
+    assert is_briefed(prompts[0])
+    assert "posts" in prompts[0]
+    assert "nurses" in await store.briefing(USER)
     assert await store.aget(namespace(USER), "account.budget") is None
     with pytest.raises(RefusedError):
         await store.aput(namespace(USER), "account.budget", {"value": 1})
@@ -161,7 +164,8 @@ async def test_crewai_is_briefed_and_what_it_saves_can_be_found(guest, tmp_path)
         command, env=os.environ | quiet | places, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
     assert done.returncode == 0, done.stderr
-    assert is_briefed(done.stdout) and "[withheld] on posts" in done.stdout
+    assert is_briefed(done.stdout)
+    assert "[withheld] on posts" in done.stdout
     assert (await guest.search(USER, "owls"))[0].text == "They like owls."
 
 
@@ -171,5 +175,6 @@ async def test_an_mcp_client_is_one_agent_with_its_grants(guest):
     async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=environment)) as client:
         await client.call_tool("note_preference", NOTE)
         known = (await client.call_tool("get_preferences", {})).content[0].text
-        assert is_briefed(known) and "nurses" in known
+        assert is_briefed(known)
+        assert "nurses" in known
         assert not any("user" in tool.input_schema["properties"] for tool in (await client.list_tools()).tools)

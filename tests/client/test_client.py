@@ -92,7 +92,8 @@ async def test_the_example_backend_does_the_whole_job(content, monkeypatch):
             verdict = {"decision": "approve", "by": "sam"}
             assert [(await web.post(f"/reviews/{review['id']}", json=verdict)).status_code for _ in "12"] == [204, 409]
             stream = (await web.get("/posts/web-1/events", headers={"Last-Event-ID": "3"})).text
-            assert stream.startswith("id: 4\n") and json.loads(stream.split("data: ")[-1])["kind"] == "ended"
+            assert stream.startswith("id: 4\n")
+            assert json.loads(stream.split("data: ")[-1])["kind"] == "ended"
             assert (await web.get("/posts/web-1")).json()["output"]["title"] == "Slow queries"
             assert [run["id"] for run in (await web.get("/posts", params={"user": "ada"})).json()] == ["web-1"]
             assert (await web.delete("/posts/nothing")).status_code == 404

@@ -77,7 +77,8 @@ async def test_when_two_decide_one_wins_and_the_other_is_told_who(console):
     answers = dict(zip(people, await asyncio.gather(*sent), strict=True))
     winner = (await console.test.result(review.run)).output["text"].removeprefix("By ")
     [loser] = people.keys() - {winner}
-    assert answers[loser].status_code == 409 and re.search(f"{winner} has already|by {winner}", answers[loser].text)
+    assert answers[loser].status_code == 409
+    assert re.search(f"{winner} has already|by {winner}", answers[loser].text)
     assert f"By {loser}" in answers[loser].text
 
 
@@ -87,7 +88,9 @@ async def test_with_temporal_down_the_page_says_so_and_keeps_the_edit(console):
         answer = await (await cut_off.person("ann")).submit(
             f"/reviews/{review.id}", {"output.text": "Mine"}, decision="edit"
         )
-    assert answer.status_code == 503 and "not answering" in answer.text and 'value="Mine"' in answer.text
+    assert answer.status_code == 503
+    assert "not answering" in answer.text
+    assert 'value="Mine"' in answer.text
 
 
 async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console):
@@ -102,9 +105,8 @@ async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console
     await change(value="250")
     assert (await admin.get("/user/export?id=a/b")).json()["beliefs"][0]["value"] == 250
     await change(action="retract")
-    assert (
-        await memory.beliefs("a/b") == [] and (await memory.why("a/b", "style.max_words")).evidence[-1].source == "root"
-    )
+    assert await memory.beliefs("a/b") == []
+    assert (await memory.why("a/b", "style.max_words")).evidence[-1].source == "root"
     await admin.submit("/user/erase?id=a/b", confirm="a/b")
     assert (await memory.why("a/b", "style.max_words")).evidence == []
 
@@ -129,7 +131,8 @@ def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):
         assert ann.get(runs, headers=bearer).status_code == 401
         project.cli("accounts", "revoke", "ann")
         assert ann.get(link.partition("/welcome")[0]).url.path == "/login"
-    assert stack.log.read_text().count("/welcome/") == 1 and link not in stack.log.read_text()
+    assert stack.log.read_text().count("/welcome/") == 1
+    assert link not in stack.log.read_text()
 
 
 def test_a_form_gives_back_each_kind_of_field():
@@ -141,7 +144,8 @@ def test_a_form_gives_back_each_kind_of_field():
     schema = {"type": "object", "properties": kinds | {"maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}
     value = {"n": 1, "ok": True, "tags": ["a"], "maybe": "x", "rows": [{"deep": 1.5}], "none": {}}
     form, errors = forms.build(schema, value), {}
-    assert forms.read(form, {}, errors) == value and not errors
+    assert forms.read(form, {}, errors) == value
+    assert not errors
     typed = {
         "output.n": "one",
         "output.ok": "no",
@@ -156,9 +160,8 @@ def test_a_form_gives_back_each_kind_of_field():
         "maybe": None,
         "rows": [{"deep": 2}],
     }
-    assert list(errors) == ["output.n"] and forms.place_errors(form, {"tags.1": "Too long"}) == {
-        "output.tags": "Too long"
-    }
+    assert list(errors) == ["output.n"]
+    assert forms.place_errors(form, {"tags.1": "Too long"}) == {"output.tags": "Too long"}
 
 
 async def test_approve_does_not_drop_an_edit_and_nobody_is_erased_by_a_wrong_id(console):

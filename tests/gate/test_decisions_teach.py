@@ -51,7 +51,8 @@ async def test_classify_starts_from_names_and_learns_from_a_decision(serve):
     async with serve(sorting) as test:
         text = {"text": "The invoice for the kiln is late"}
         review = await test.review(await test.start("example", ADA | text))
-        assert review.output == {"label": "billing"} and "not enough evidence yet" in review.reason
+        assert review.output == {"label": "billing"}
+        assert "not enough evidence yet" in review.reason
         await test.decide(review.id, "edit", by="sam", output={"label": "team_blue"})
         assert (await test.review(await test.start("example", {"user": "bo"} | text))).output == {"label": "team_blue"}
         await test.memory.forget("ada")
@@ -77,7 +78,8 @@ async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
         ]
         standing = Gate(**await test.database.read(cases.standing, "example.sort", version))
     assert live == [(label, case.reviewed) for label, case in zip(whole.predicted, whole.cases, strict=True)][warm:]
-    assert {seen for _, seen in live} == {True, False} and standing.wealth == pytest.approx(whole.gate.wealth, abs=0.01)
+    assert {seen for _, seen in live} == {True, False}
+    assert standing.wealth == pytest.approx(whole.gate.wealth, abs=0.01)
 
 
 async def test_only_a_rejection_or_an_edit_that_matters_is_an_error_and_a_deadline_is_no_label(serve, tmp_path):
@@ -93,7 +95,8 @@ async def test_only_a_rejection_or_an_edit_that_matters_is_an_error_and_a_deadli
             await test.decide((await test.review(await test.start("example", ADA))).id, "edit", by="sam", output=edit)
         await test.advance(await test.start("example", ADA), timedelta(days=1))
         labelled = await test.database.read(cases.labelled, "example.writer", 10)
-        assert [case.wrong for case in labelled] == [False, True] and labelled[0].signals["agreement"] == 1
+        assert [case.wrong for case in labelled] == [False, True]
+        assert labelled[0].signals["agreement"] == 1
         assert [(found.outputs, found.decided) for found in await test.database.read(reports)] == [(3, 2)]
     async with serve(writing("Write well."), ScriptedModel(writer=OK), settings={"home": tmp_path}) as test:
         await test.review(await test.start("example", ADA))
@@ -128,7 +131,9 @@ def test_eval_gates_a_prompt_on_exported_cases(project, model_server):
     assert "1 still right" in project.cli(*on_file, BATONPASS_HOME="elsewhere").stdout
     model_server.answer = lambda _: DRAFT | {"title": "Something else"}
     failed = project.cli(*on_file, check=False)
-    assert failed.returncode == 1 and "broken" in failed.stdout and "100 tokens in" in failed.stdout
+    assert failed.returncode == 1
+    assert "broken" in failed.stdout
+    assert "100 tokens in" in failed.stdout
 
 
 def test_a_replay_writes_each_rows_outcome_and_names_a_bad_row(project):
@@ -137,7 +142,8 @@ def test_a_replay_writes_each_rows_outcome_and_names_a_bad_row(project):
     summary = project.json("gate", "replay", "past.csv", "--max-error", "0.1", "--out", "out.csv", "--chart", "c.svg")
     with (project.folder / "out.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert sum(row["reviewed"] == "0" for row in rows) == summary["unreviewed"] > 100 and rows[0]["text"] == "'=1+1"
+    assert sum(row["reviewed"] == "0" for row in rows) == summary["unreviewed"] > 100
+    assert rows[0]["text"] == "'=1+1"
     for text, said in (
         ("text,label\na,b", "row 1 has no column 'category'"),
         ("text,category\na,b\n\nc,", "row 4: `category` is empty"),

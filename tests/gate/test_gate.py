@@ -33,16 +33,21 @@ def informative(_number, stated):
 def test_the_gate_earns_its_way_to_passing_most_within_the_error(seed):
     played, passed = play(4000, informative, seed=seed)
     error, found = np.mean(list(passed.values())), report("s", played.gate, played.cases)
-    assert min(passed) > 60 and len(passed) > 1800 and error <= 0.05
-    assert found.interval[0] <= error <= found.interval[1] and found.standing == "passing"
+    assert min(passed) > 60
+    assert len(passed) > 1800
+    assert error <= 0.05
+    assert found.interval[0] <= error <= found.interval[1]
+    assert found.standing == "passing"
     said = " ".join(reason(played.gate, case) for case in played.cases[-20:] + played.cases[-400:] if case.reviewed)
-    assert "random audit" in said and "the model's own confidence is" in said
+    assert "random audit" in said
+    assert "the model's own confidence is" in said
 
 
 @pytest.mark.parametrize("rate", [0.07, 0.5])
 def test_a_confidence_that_means_nothing_passes_nothing(rate):
     played, passed = play(3000, lambda *_: rate)
-    assert not passed and report("s", played.gate, played.cases).standing == "not enough evidence yet"
+    assert not passed
+    assert report("s", played.gate, played.cases).standing == "not enough evidence yet"
 
 
 def test_outputs_that_passed_are_no_evidence_while_their_audits_wait():
@@ -52,7 +57,8 @@ def test_outputs_that_passed_are_no_evidence_while_their_audits_wait():
 
 def test_a_rise_in_errors_makes_the_gate_cautious_again():
     played, passed = play(3200, lambda number, stated: informative(number, stated) if number < 2500 else 0.5)
-    assert "more errors than expected" in played.gate.why and max(passed) < 2800
+    assert "more errors than expected" in played.gate.why
+    assert max(passed) < 2800
 
 
 def test_strange_inputs_make_it_cautious_before_anybody_has_decided_one():
@@ -60,4 +66,5 @@ def test_strange_inputs_make_it_cautious_before_anybody_has_decided_one():
         return chance.uniform(0.6, 1) if number < 1500 else 0.3
 
     played, _ = play(1550, informative, familiar=familiar, decides=lambda number: number < 1500)
-    assert "unlike any" in played.gate.why and played.gate.threshold is None
+    assert "unlike any" in played.gate.why
+    assert played.gate.threshold is None

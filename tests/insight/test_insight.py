@@ -17,7 +17,8 @@ def test_the_audit_shows_where_a_sensitive_value_can_go(project):
             "reaches": [],
         }
     ]
-    assert report["read_never_written"] == [] and "style.max_words" in project.cli("audit", "content").stdout
+    assert report["read_never_written"] == []
+    assert "style.max_words" in project.cli("audit", "content").stdout
 
 
 def test_retention_counts_what_reaches_each_agent_beside_the_baselines(project, model_server):
@@ -41,5 +42,6 @@ def test_retention_counts_what_reaches_each_agent_beside_the_baselines(project, 
         "transcript": 5,
         "summaries": 1,
     }
-    assert writer["batonpass"]["obeyed"] == 5 and not (project.home / "published").exists()
+    assert writer["batonpass"]["obeyed"] == 5
+    assert not (project.home / "published").exists()
     assert "Preferences obeyed" in "".join(ElementTree.parse(project.folder / "retention.svg").getroot().itertext())

@@ -142,7 +142,8 @@ class World:
     def check(self):
         run, kinds = self.run, [change.kind for change in self.log]
         assert bool(run.checkpoint.active) != bool(run.checkpoint.ending)
-        assert kinds.count("ended") == bool(run.checkpoint.ending) and "ended" not in kinds[:-1]
+        assert kinds.count("ended") == bool(run.checkpoint.ending)
+        assert "ended" not in kinds[:-1]
         assert sum(visit.parent is None for visit in run.visits()) <= 1
         for visit in run.visits():
             assert (visit.phase == "join") == bool(run.children(visit))
@@ -154,7 +155,8 @@ class World:
         closed = [change.details["review"] for change in self.log if change.kind in ("decided", "review_closed")]
         assert sorted(opened) == sorted(closed + [review["id"] for review in views.status(run)["reviews"]])
         committed = [change.details["visit"] for change in self.log if change.kind == "committed"]
-        assert len(set(committed)) == len(committed) and len({change.id for change in self.log}) == len(self.log)
+        assert len(set(committed)) == len(committed)
+        assert len({change.id for change in self.log}) == len(self.log)
         assert not any(c.details.get("timed_out") and c.details["decision"] == "approve" for c in self.log)
 
 

@@ -83,10 +83,12 @@ async def test_a_run_is_one_thread_even_if_the_server_was_down(content, server, 
         "writer",
         "reviewer",
     ]
-    assert len(thread) == 10 and thread[4]["From"].addresses[0].username.endswith("+strategist.content")
+    assert len(thread) == 10
+    assert thread[4]["From"].addresses[0].username.endswith("+strategist.content")
     for before, after in pairwise(thread):
         assert after["References"].split() == [*(before["References"] or "").split(), after["In-Reply-To"]]
-        assert after["In-Reply-To"] == before["Message-ID"] and "Bcc" not in after
+        assert after["In-Reply-To"] == before["Message-ID"]
+        assert "Bcc" not in after
     assert "angle: Spend [withheld]." in thread[4].get_body().get_content()
     assert not any(
         word in part.get_payload(decode=True)
@@ -116,12 +118,15 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
                 test, Post(test.settings.model_copy(update={"secret": "other"}), test.database), ["example"], id
             )
         found = await recover(test, post := Post(test.settings, test.database), ["example"], id)
-        assert found.states == ["b"] and "beliefs" in found.missing[0]
+        assert found.states == ["b"]
+        assert "beliefs" in found.missing[0]
         await test.decide((await test.review(id)).id, "approve", by="sam")
         doubt = await test.review(id)
         assert (doubt.kind, done) == ("effect", [])
         await test.decide(doubt.id, "approve", by="sam")
-        assert (await test.result(id)).status == "done" and done == ["long " * 9000] and len(model.requests) == 1
+        assert (await test.result(id)).status == "done"
+        assert done == ["long " * 9000]
+        assert len(model.requests) == 1
         await mirrored(test)
         thread = await find_thread(post, ["example"], id)
         assert [after["In-Reply-To"] for after in thread[1:]] == [before["Message-ID"] for before in thread[:3]]
@@ -174,7 +179,8 @@ async def test_onboarding_reminds_ignores_robots_and_learns_from_the_answer(cont
         assert (await test.result(run)).status == "done"
         assert [mail["taken"] for mail in await received(test, 3)] == [False, False, True]
         assert [belief.value for belief in await test.memory.beliefs("ada")] == ["nurses"]
-    assert model.prompts("guide")[0].count("We write") == 1 and "Welcome!" not in model.prompts("guide")[0]
+    assert model.prompts("guide")[0].count("We write") == 1
+    assert "Welcome!" not in model.prompts("guide")[0]
 
 
 async def test_silence_hands_onboarding_to_a_person_and_a_bounce_is_no_answer(content, server, account, person):
@@ -282,13 +288,15 @@ async def test_only_the_authenticated_approvers_own_fresh_reply_decides(serve, s
         server.reply(asked, "approve", sender="forwarded@people.example")
         server.reply(asked, "approve", Auto_Submitted="auto-replied")
         server.reply(asked, "I might approve")
-        assert not any(mail["taken"] for mail in await received(test, 4)) and (await test.review(run)).id == first.id
+        assert not any(mail["taken"] for mail in await received(test, 4))
+        assert (await test.review(run)).id == first.id
         unclear = server.inbox(person)[1]
         assert "Nothing was decided" in unclear.get_content()
         server.reply(unclear, "Reject\nToo short.")
         await until(lambda: len(server.inbox(person)) == 3)
         server.reply(asked, "approve")  # To the first request again.
-        assert "already" in (await received(test, 6))[-1]["outcome"] and "Too short." in model.prompts("writer")[1]
+        assert "already" in (await received(test, 6))[-1]["outcome"]
+        assert "Too short." in model.prompts("writer")[1]
         server.reply(server.inbox(person)[2], "Approve")
         assert (await test.result(run)).status == "done"
         await mirrored(test)
@@ -310,7 +318,8 @@ async def test_a_message_that_trips_a_fault_does_not_hold_up_the_next(serve, ser
         for text in ("0", "1"):
             server.reply(asked, text)
         outcomes = {mail["taken"]: mail["outcome"] for mail in await received(test, 2)}
-    assert "ZeroDivisionError" in outcomes[False] and outcomes[True] == "1.0"
+    assert "ZeroDivisionError" in outcomes[False]
+    assert outcomes[True] == "1.0"
 
 
 async def test_tls_is_verified_and_a_token_can_stand_for_the_password(server, account, database):

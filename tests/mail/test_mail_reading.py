@@ -90,7 +90,8 @@ def test_robots_are_told_from_people(headers, body, kind):
 )
 def test_only_our_own_servers_word_authenticates(results, authentic):
     found = mail(Authentication_Results=results)
-    assert is_authentic(found, "mx.ours.example") == authentic and not is_authentic(found, None)
+    assert is_authentic(found, "mx.ours.example") == authentic
+    assert not is_authentic(found, None)
 
 
 def test_a_verdict_is_plain_or_is_none():

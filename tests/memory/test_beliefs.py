@@ -34,7 +34,8 @@ def test_merging_ignores_order_and_repeats(spec, observations, random):
     random.shuffle(shuffled)
     beliefs = derive(spec, observations)
     assert derive(spec, shuffled) == beliefs
-    assert all(0 <= belief.confidence <= 1 for belief in beliefs) and (spec.many or len(beliefs) <= 1)
+    assert all(0 <= belief.confidence <= 1 for belief in beliefs)
+    assert spec.many or len(beliefs) <= 1
 
 
 @given(specs, observed)

@@ -32,13 +32,14 @@ def writing(serve):
     "text", ["SYNERGY!", "_Synergy_", "syn**erg**y", "syn\u200bergy", "\uff53ynergy", "a-synergy's"]
 )
 def test_a_banned_word_is_found_in_any_spelling(text):
-    assert contains(text, "synergy") and not contains("dyssynergy", "synergy")
+    assert contains(text, "synergy")
+    assert not contains("dyssynergy", "synergy")
 
 
 def test_phrases_and_words_are_counted_as_a_reader_would():
-    assert (
-        contains("Don\u2019t\n panic", "don't panic") and contains("これは禁止です", "禁止") and contains("C++.", "c++")
-    )
+    assert contains("Don\u2019t\n panic", "don't panic")
+    assert contains("これは禁止です", "禁止")
+    assert contains("C++.", "c++")
     assert (count_words("# Title\n- it's two-fold"), count_words("日本語 ok")) == (3, 4)
 
 
@@ -63,7 +64,8 @@ async def test_only_a_person_who_was_told_can_override(writing):
     async with writing(model, review=Review(below=0.1, deadline=timedelta(hours=1), on_deadline="approve")) as test:
         await test.memory.set("ada", "style.banned_word", "synergy", "delve")
         run = await test.start("example", ADA)
-        assert (await test.advance(run, timedelta(hours=1))).status == "parked" and len(model.requests) == 3
+        assert (await test.advance(run, timedelta(hours=1))).status == "parked"
+        assert len(model.requests) == 3
         await test.retry(run)
         await test.decide((await test.review(run)).id, "edit", by="sam", output={"text": "Delve."})
         again = await test.review(run)

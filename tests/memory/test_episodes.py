@@ -53,7 +53,10 @@ async def test_what_is_retracted_or_removed_leaves_the_summaries(serve):
                 [*(await memory.look_back("ada")).lines, *(h.text for h in await memory.search("ada", "refund"))]
             )
 
-        assert "Oslo" in await told() and "30 days" in await told()
+        assert "Oslo" in await told()
+        assert "30 days" in await told()
         await memory.retract("ada", "city")
         await memory.remove_document(None, "policy")
-        assert "Oslo" not in await told() and "30 days" not in await told() and "What of refunds?" in await told()
+        assert "Oslo" not in await told()
+        assert "30 days" not in await told()
+        assert "What of refunds?" in await told()

@@ -30,7 +30,8 @@ def test_a_forgotten_user_is_gone_to_the_byte_and_nobody_else_is(project, model_
     wait_for(lambda: project.json("reviews"))
     project.cli("reindex")
     before = {path.name for path in (project.home / "chroma").iterdir() if path.is_dir()}
-    assert before and SECRET in project.cli("memory", "export", "--user", user).stdout
+    assert before
+    assert SECRET in project.cli("memory", "export", "--user", user).stdout
     assert "--yes" in project.error("memory", "forget", "--user", user)
 
     assert project.json("memory", "forget", "--user", user, "--yes")["left"] == []
@@ -63,4 +64,5 @@ async def test_an_effect_is_not_repeated_for_a_user_who_was_forgotten(serve, set
             async with asyncio.timeout(120):
                 while await test.temporal.get_workflow_handle(first).describe():
                     await asyncio.sleep(0.2)
-    assert paid == ["hello"] and "since been erased" in review.reason
+    assert paid == ["hello"]
+    assert "since been erased" in review.reason

@@ -60,7 +60,8 @@ async def test_the_speaker_the_date_and_the_turn_before_all_count(memory):
 )
 async def test_any_query_is_safe(memory, query):
     await fill(memory)
-    assert len(await memory.search("ada", query)) == 3 and await memory.search("ada", " ") == []
+    assert len(await memory.search("ada", query)) == 3
+    assert await memory.search("ada", " ") == []
 
 
 async def test_a_turn_is_replaced_by_its_id_and_can_expire(memory):
@@ -150,16 +151,19 @@ async def test_search_answers_while_the_index_is_down_or_lost_and_says_so(settin
     await memory.indexer.catch_up()
     assert await state() == ("pet", None)
     await stop()
-    assert "did not answer" in (await state())[1] and (await state())[0] == "pet"
+    assert "did not answer" in (await state())[1]
+    assert (await state())[0] == "pet"
     await start_empty()
     found, degraded = await state()
-    assert found == "pet" and degraded
+    assert found == "pet"
+    assert degraded
     await memory.indexer.catch_up()
     name, ids = await held(memory)
     await memory.indexer.index.delete(name, ids[:2])  # Damage that raises no error.
     await memory.indexer.inspect()
     await memory.indexer.catch_up()
-    assert await held(memory) == (name, ids) and await state() == ("pet", None)
+    assert await held(memory) == (name, ids)
+    assert await state() == ("pet", None)
     await memory.remember("ada", "My cat is called Udon.", id="pet")
     await memory.indexer.catch_up()
     assert (await held(memory))[1] == ["1-2", "1-3", "1-4"]
@@ -172,7 +176,8 @@ async def test_another_embedding_model_never_meets_the_old_vectors(memory, setti
     shutil.copytree(Path(embedding._embedder(settings.embedding_model).model._model_dir), copy := tmp_path / "model")
     changed = Memory(settings.model_copy(update={"embedding_model": str(copy)}), memory.database)
     hits = await changed.search("ada", "cat")
-    assert hits[0].id == "long#102" and "only keywords" in hits.degraded
+    assert hits[0].id == "long#102"
+    assert "only keywords" in hits.degraded
     await changed.indexer.catch_up()
     hits = await changed.search("ada", "Which animal?")
     assert (hits[0].id, hits.degraded) == ("long#102", None)

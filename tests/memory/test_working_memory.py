@@ -54,8 +54,12 @@ async def test_a_long_input_is_cut_and_a_firm_requirement_is_not(serve):
         await test.result(run := await test.start("example", ADA | {"text": f"Start {'words ' * 9000} end"}))
         [briefing] = [event.details["briefing"] async for event in test.events(run) if event.kind == "committed"]
     [prompt] = model.prompts("writer")
-    assert tokens(prompt) <= 400 and "Start" in prompt and ' end"' in prompt and prompt.endswith('"calm"')
-    assert briefing["left_out"]["guide#1"] == "over the token budget" and "cut from" in briefing["left_out"]["input"]
+    assert tokens(prompt) <= 400
+    assert "Start" in prompt
+    assert ' end"' in prompt
+    assert prompt.endswith('"calm"')
+    assert briefing["left_out"]["guide#1"] == "over the token budget"
+    assert "cut from" in briefing["left_out"]["input"]
 
 
 async def test_an_agent_may_cite_only_what_it_was_given_or_fetched(serve):
@@ -79,8 +83,12 @@ async def test_an_agent_may_cite_only_what_it_was_given_or_fetched(serve):
         await test.memory.add_document("bo", "private", "Parcels of Bo's go to Oslo.")
         result = await test.result(await test.start("example", ADA | {"text": "My refund?"}))
     first, second, third = model.prompts("writer")
-    assert "30 days" in first and "Mondays" not in first and "Mondays" in second and "Oslo" not in second
-    assert 'cites ["made-up#1"], which it was not given' in third and result.output["sources"] == ["post#1"]
+    assert "30 days" in first
+    assert "Mondays" not in first
+    assert "Mondays" in second
+    assert "Oslo" not in second
+    assert 'cites ["made-up#1"], which it was not given' in third
+    assert result.output["sources"] == ["post#1"]
 
 
 @pytest.mark.parametrize("attach", [True, False])

@@ -42,8 +42,10 @@ async def test_hubspot_gets_one_contact_one_deal_and_a_note_a_step_whatever_fail
             await mirrored(test)
     [(deal_id, deal)], [contact] = hubspot.deals.items(), hubspot.contacts
     bodies = [note["hs_note_body"] for note in hubspot.notes.values()]
-    assert deal["dealstage"] == "s-ready" and (deal_id, contact) in hubspot.links
-    assert len(bodies) == len(set(bodies)) == 4 and "&lt;b&gt;twelve" in bodies[0]
+    assert deal["dealstage"] == "s-ready"
+    assert (deal_id, contact) in hubspot.links
+    assert len(bodies) == len(set(bodies)) == 4
+    assert "&lt;b&gt;twelve" in bodies[0]
 
 
 async def test_what_a_person_changed_in_hubspot_stays_and_an_expired_key_is_shown(content):
@@ -59,9 +61,8 @@ async def test_what_a_person_changed_in_hubspot_stays_and_an_expired_key_is_show
             assert "401" in await until(lambda: test.database.read(lambda connection: outbox.lags(connection)[0].error))
             del hubspot.key
             await mirrored(test)
-    assert deal["dealstage"] == "s-won" and hubspot.contacts == {
-        "900": {"email": LEAD["email"], "firstname": "Zoë", "company": "A <b>Ltd"}
-    }
+    assert deal["dealstage"] == "s-won"
+    assert hubspot.contacts == {"900": {"email": LEAD["email"], "firstname": "Zoë", "company": "A <b>Ltd"}}
 
 
 async def test_notion_logs_each_output_and_decision_once(content):
@@ -121,7 +122,8 @@ async def test_redis_has_the_latest_checkpoint_and_an_old_one_never_replaces_it(
                 ]
             finally:
                 server.terminate()
-    assert latest["status"] == "done" and json.loads(latest["checkpoint"])["outputs"]["qualify"]["value"]["score"] == 80
+    assert latest["status"] == "done"
+    assert json.loads(latest["checkpoint"])["outputs"]["qualify"]["value"]["score"] == 80
 
 
 def test_check_tries_each_services_credentials(project):
@@ -130,7 +132,9 @@ def test_check_tries_each_services_credentials(project):
         done = project.cli(
             "check", check=False, **{f"BATONPASS_{name.upper()}": value for name, value in chosen.items()}
         )
-    assert done.returncode and "ok    hubspot" in done.stdout and "FAIL  notion: notion answered 401" in done.stdout
+    assert done.returncode
+    assert "ok    hubspot" in done.stdout
+    assert "FAIL  notion: notion answered 401" in done.stdout
 
 
 async def test_a_pinecone_index_for_documents_is_named_as_unusable(settings, database):

@@ -37,7 +37,8 @@ async def test_a_webhook_that_is_down_delays_no_run_and_misses_nothing(serve, se
             await until(lambda: len(receiver.calls) == 3)
             await mirrored(test)
     lost, again, last = receiver.calls
-    assert lost.content == again.content and again.body["type"] == "dead_letter"
+    assert lost.content == again.content
+    assert again.body["type"] == "dead_letter"
     assert last.body["link"].endswith(f"/reviews/{review.id}")
     signed = f"{last.headers['webhook-id']}.{last.headers['webhook-timestamp']}.".encode() + last.content
     assert (

@@ -25,7 +25,8 @@ async def test_a_real_local_model_answers_within_the_schema(serve):
         run = await test.start("example", ADA | {"text": "What a lovely day!"})
         assert [event.kind async for event in test.events(run)][-1] == "ended"
         result = await test.result(run)
-    assert result.output["mood"] in ("happy", "sad") and result.usage["output_tokens"] > 0
+    assert result.output["mood"] in ("happy", "sad")
+    assert result.usage["output_tokens"] > 0
 
 
 async def test_the_local_model_does_not_grow_with_each_request():
@@ -36,7 +37,8 @@ async def test_the_local_model_does_not_grow_with_each_request():
             sizes.append(psutil.Process(model._process.pid).memory_info().rss)
     finally:
         await model.close()
-    assert sizes[-1] - sizes[3] < 50_000_000 and sizes[-1] < choose(SMALLEST, 100 * GB).memory_needed
+    assert sizes[-1] - sizes[3] < 50_000_000
+    assert sizes[-1] < choose(SMALLEST, 100 * GB).memory_needed
 
 
 @pytest.mark.parametrize(("free", "size"), [(16, "1.7B"), (4, "360M"), (2, "135M")])

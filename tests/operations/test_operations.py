@@ -46,9 +46,8 @@ def test_a_waiting_run_survives_a_backup_a_move_to_postgres_and_a_dump(project, 
     shutil.copytree(project.home, tmp_path / "backup", ignore=shutil.ignore_patterns("chroma*"))
     shutil.rmtree(project.home)
     shutil.move(tmp_path / "backup", project.home)
-    assert project.json("migrate", "--to", moved)["runs"] == 1 and "not empty" in project.error(
-        "migrate", "--to", moved
-    )
+    assert project.json("migrate", "--to", moved)["runs"] == 1
+    assert "not empty" in project.error("migrate", "--to", moved)
     subprocess.run([postgres.programs / "pg_dump", "--format=custom", "--file", tmp_path / "dump", moved], check=True)
     subprocess.run([postgres.programs / "pg_restore", "--dbname", restored, tmp_path / "dump"], check=True)
     project.environment["BATONPASS_DATABASE_URL"] = restored
@@ -97,7 +96,8 @@ def test_a_worker_reports_metrics_and_traces_and_finishes_its_step_when_stopped(
         project.environment["BATONPASS_SHUTDOWN_SECONDS"] = "30"
         worker = project.worker()
         project.cli("run", "content", "--id", "post", "--detach", "--input", json.dumps(BRIEF))
-        assert asked.wait(60) and httpx.get(f"http://127.0.0.1:{port}/readyz").text == "ok\n"
+        assert asked.wait(60)
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz").text == "ok\n"
         metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
         worker.send_signal(signal.SIGTERM)
         threading.Timer(1, release.set).start()
@@ -105,13 +105,12 @@ def test_a_worker_reports_metrics_and_traces_and_finishes_its_step_when_stopped(
         traces = b"".join(call.content for call in collector.calls)
         project.worker()
         wait_for(lambda: project.json("show", "post")["status"] == "done")
-    assert (
-        'batonpass_runs{pipeline="content",status="running"} 1.0' in metrics
-        and "batonpass_state_seconds_bucket" in metrics
-    )
+    assert 'batonpass_runs{pipeline="content",status="running"} 1.0' in metrics
+    assert "batonpass_state_seconds_bucket" in metrics
     assert 'batonpass_tokens_total{direction="input",pipeline="content",state="researcher"} 100.0' in metrics
     assert all(word in traces for word in (b"invoke_agent researcher", b"chat main", b"gen_ai.usage.input_tokens"))
-    assert b"slow queries" not in traces and model_server.states().count("strategist") == 1
+    assert b"slow queries" not in traces
+    assert model_server.states().count("strategist") == 1
 
 
 async def test_encrypted_history_holds_no_content_and_a_plain_signal_still_works(serve, temporal, tmp_path):
@@ -135,10 +134,10 @@ async def test_pruning_takes_old_detail_and_leaves_what_is_in_use(serve, setting
         assert (
             await test.database.read(lambda connection: connection.scalar(select(func.count()).select_from(blobs))) == 1
         )
-        assert (await test.review(waiting)).output["text"][0] == "b" and len(
-            (await test.memory.look_back("ada")).episodes
-        ) == 1
-        assert not await test.start_if_new("example", ADA, id=old) and (await test.result(old)).output is None
+        assert (await test.review(waiting)).output["text"][0] == "b"
+        assert len((await test.memory.look_back("ada")).episodes) == 1
+        assert not await test.start_if_new("example", ADA, id=old)
+        assert (await test.result(old)).output is None
 
 
 @pytest.mark.parametrize(("policy", "runs"), [(ScheduleOverlapPolicy.SKIP, 1), (ScheduleOverlapPolicy.ALLOW_ALL, 2)])

@@ -32,9 +32,8 @@ async def test_a_releases_home_opens_whole_and_its_open_runs_finish(release, con
         }
         assert (await test.result("done")).output["title"] == DRAFT["title"]
         assert [belief.value for belief in await test.memory.beliefs("ada")] == ["I like short posts.", "synergy"]
-        assert (await test.memory.search("ada", "my cat"))[0].id == "pet" and (
-            await test.memory.look_back("ada")
-        ).episodes
+        assert (await test.memory.search("ada", "my cat"))[0].id == "pet"
+        assert (await test.memory.look_back("ada")).episodes
         assert (await test.database.read(accounts.get, "sam")).role == "reviewer"
         for letter in await test.dead_letters():  # This Temporal has never seen them, so they resume from SQL.
             await test.retry(letter.key)

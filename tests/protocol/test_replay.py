@@ -20,7 +20,7 @@ async def replay(path, home):
     return await replayer.replay_workflow(WorkflowHistory.from_json(path.stem, path.read_text()))
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FOLDER.rglob("*.json")), ids=lambda path: str(path.relative_to(FOLDER)))
 async def test_a_recorded_history_replays(path, tmp_path):
     assert (await replay(path, tmp_path)).replay_failure is None
 

@@ -56,7 +56,8 @@ def test_each_kind_is_chunked_under_its_headings(name, content, expected):
 @given(st.text("ab .\n#`=", max_size=300))
 def test_chunking_loses_no_letter_and_keeps_to_its_size(text):
     found = chunks(text, size=60)
-    assert sum(map(str.isalpha, "".join(found))) >= sum(map(str.isalpha, text)) and all(len(c) <= 200 for c in found)
+    assert sum(map(str.isalpha, "".join(found))) >= sum(map(str.isalpha, text))
+    assert all(len(c) <= 200 for c in found)
 
 
 def bomb():

@@ -83,7 +83,8 @@ async def test_a_missing_function_is_foreseen_parks_and_can_be_put_back(deploy, 
         without.delitem(globals(), "onward")
         async with deploy(edited) as test:
             ((run, problem),) = await troubles(test, edited)
-            assert run == review.run and "onward, which is gone" in problem
+            assert run == review.run
+            assert "onward, which is gone" in problem
             await test.decide(review.id, "approve", by="sam")
             assert (await test.settle(run)).cause == "code_missing"
     async with deploy(original()) as test:
@@ -126,4 +127,5 @@ async def test_a_rerun_uses_todays_prompt_and_acts_only_when_live(deploy):
         rehearsed = await test.result(await test.rerun(review.run, "second"))
         live = await test.result(await test.rerun(review.run, "second", live=True))
     assert (rehearsed.output, live.output, list(rehearsed.usage["states"])) == (OK, "ok", ["second"])
-    assert "A better prompt." in deploy.model.prompts("second")[-1] and len(deploy.model.prompts("first")) == 1
+    assert "A better prompt." in deploy.model.prompts("second")[-1]
+    assert len(deploy.model.prompts("first")) == 1

@@ -56,7 +56,8 @@ async def test_the_retry_signal_resumes_at_the_failed_state(serve, settings):
         run = await test.start("example", ADA)
         assert (await letter(test, "model_unavailable")).states == ["second"]
         await signal(test, run, "retry")
-        assert (await test.result(run)).status == "done" and await test.dead_letters() == []
+        assert (await test.result(run)).status == "done"
+        assert await test.dead_letters() == []
         with pytest.raises(RefusedError, match="not a dead letter"):
             await test.retry(run)
     assert [request.name for request in model.requests] == ["first", "second", "second"]
@@ -67,7 +68,8 @@ async def test_a_discarded_letter_ends_for_a_stated_reason(serve):
         await test.settle(run := await test.start("example", ADA))
         await test.discard(run)
         result = await test.result(run)
-        assert result.status == "failed" and "Discarded after model_unavailable" in result.reason
+        assert result.status == "failed"
+        assert "Discarded after model_unavailable" in result.reason
         assert await test.dead_letters() == []
 
 
@@ -76,7 +78,8 @@ async def test_a_letter_outlives_its_history(serve):
         before = await test.settle(run := await test.start("example", ADA))
         await delete(test, run)
         await test.retry((await letter(test, "model_unavailable")).key)
-        assert (await test.result(run)).status == "done" and (await test.get_run(run)).key == before.key
+        assert (await test.result(run)).status == "done"
+        assert (await test.get_run(run)).key == before.key
     assert len(model.prompts("first")) == 1
 
 
@@ -91,7 +94,8 @@ async def test_a_run_that_temporal_ended_is_found_and_can_go_on(serve, cause):
         review = await test.review(handle.id)
         if cause == "terminated":
             await handle.terminate()
-        assert (await letter(test, cause)).status == "failed" and await test.reviews() == []
+        assert (await letter(test, cause)).status == "failed"
+        assert await test.reviews() == []
         await test.retry(handle.id)
         await test.decide((await test.review(handle.id)).id, "approve", by="sam")
         assert (await test.result(handle.id)).output == review.output

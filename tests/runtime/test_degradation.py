@@ -33,7 +33,8 @@ async def test_a_default_is_listed_and_later_agents_are_told_it_is_a_stand_in(se
     async with serve(two_agents(timeout=timedelta(seconds=0.1), on_failure=Default({"text": "n/a"})), model) as test:
         result = await test.result(await test.start("example", ADA))
     assert (result.status, result.degraded) == ("done", ["first"])
-    assert "stand-in" in model.prompts("second")[0] and "n/a" in model.prompts("second")[0]
+    assert "stand-in" in model.prompts("second")[0]
+    assert "n/a" in model.prompts("second")[0]
 
 
 @pytest.mark.parametrize("policy", ["skip", "second"])
@@ -49,7 +50,8 @@ async def test_a_person_can_have_a_failed_state_tried_again_or_answer_for_it(ser
         await test.decide((await test.review(run)).id, "approve", by="sam")
         await test.decide((await test.review(run)).id, "edit", by="sam", output={"text": "by hand"})
         assert (await test.result(run)).degraded == ["first"]
-    assert len(model.prompts("first")) == 2 and "by hand" in model.prompts("second")[0]
+    assert len(model.prompts("first")) == 2
+    assert "by hand" in model.prompts("second")[0]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,8 @@ async def test_a_spent_budget_parks_and_a_retry_renews_it(serve, budget):
     }
     async with serve(pipeline(states, budget=budget), model := ScriptedModel(first=OK, second=OK)) as test:
         run = await test.start("example", ADA)
-        assert (await test.settle(run)).cause == "budget" and not model.prompts("second")
+        assert (await test.settle(run)).cause == "budget"
+        assert not model.prompts("second")
         while (await test.settle(run)).cause == "budget":
             await signal(test, run, "retry")
         assert (await test.result(run)).status == "done"
@@ -139,4 +142,5 @@ async def test_money_is_counted_from_the_providers_prices(serve, model_server):
     states = {name: Agent("Go.", output=Answer, then=then) for name, then in (("first", "second"), ("second", END))}
     async with serve(pipeline(states, budget=Budget(cost=0.0001)), settings={"model": "openai-chat:gpt-4o"}) as test:
         run = await test.settle(await test.start("example", ADA))
-    assert (run.cause, run.states) == ("budget", ["second"]) and "dollars" in run.reason
+    assert (run.cause, run.states) == ("budget", ["second"])
+    assert "dollars" in run.reason

@@ -55,7 +55,8 @@ async def test_a_wrong_output_is_asked_for_again_with_the_reason(serve):
     async with serve(WRITING, model) as test:
         assert (await test.result(await test.start("example", ADA))).output == OK
     _, second, third = model.prompts("writer")
-    assert "not JSON" in second and "text: Input should be a valid string" in third
+    assert "not JSON" in second
+    assert "text: Input should be a valid string" in third
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,8 @@ async def test_large_values_go_by_reference_and_arrive_whole(serve):
         assert (await test.result(run)).output == large
         outputs = [event.details["output"] async for event in test.events(run) if event.kind == "committed"]
         assert sum(event.ByteSize() for event in (await history(test, run))[1:]) < 50_000
-    assert outputs[1] == 3_000_000 and "yyyy" in model.prompts("writer")[0]
+    assert outputs[1] == 3_000_000
+    assert "yyyy" in model.prompts("writer")[0]
 
 
 async def test_a_value_that_looks_like_a_reference_stays_itself(serve):

@@ -39,7 +39,8 @@ def shouting(shouter, on_failure="park"):
 async def test_each_item_gets_a_branch_and_results_keep_their_order(serve, items):
     async with serve(shouting(shouter := Shouter())) as test:
         result = await test.result(await test.start("example", ADA | {"items": items}))
-    assert result.output == [item.upper() for item in items] and shouter.most <= 3
+    assert result.output == [item.upper() for item in items]
+    assert shouter.most <= 3
 
 
 @pytest.mark.parametrize(("policy", "output"), [("skip", ["A", None, "C"]), ("rejected", None)])
@@ -52,7 +53,8 @@ async def test_a_failed_branch_follows_its_own_policy(serve, policy, output):
 async def test_a_parked_branch_lets_the_others_finish_and_resumes_alone(serve):
     async with serve(shouting(shouter := Shouter("a"))) as test:
         run = await test.start("example", ADA | {"items": list("abcde")})
-        assert (await test.settle(run)).status == "parked" and sorted(shouter.heard) == list("bcde")
+        assert (await test.settle(run)).status == "parked"
+        assert sorted(shouter.heard) == list("bcde")
         shouter.broken.clear()
         await test.retry(run)
         assert (await test.result(run)).output == list("ABCDE")
@@ -101,8 +103,10 @@ async def test_weeks_of_waiting_pass_in_a_test(serve):
     sent = []
     async with serve(FOLLOW_UP, fakes={"send": sent.append}) as test:
         run = await test.start("example", ADA)
-        assert (await test.advance(run, WEEK - timedelta(hours=1))).status == "waiting" and len(sent) == 1
-        assert (await test.advance(run, 3 * WEEK)).status == "rejected" and len(sent) == 3
+        assert (await test.advance(run, WEEK - timedelta(hours=1))).status == "waiting"
+        assert len(sent) == 1
+        assert (await test.advance(run, 3 * WEEK)).status == "rejected"
+        assert len(sent) == 3
 
 
 async def test_a_message_is_kept_for_the_wait_that_it_fits(serve):
@@ -113,7 +117,8 @@ async def test_a_message_is_kept_for_the_wait_that_it_fits(serve):
         await test.send(run, {"text": "hello"})
         assert (await test.settle(run)).states == ["pause"]
         repeated, junk = (refusal["reason"] for refusal in (await test.status(run))["refused"])
-        assert "came before" in repeated and "stars: Input should be" in junk
+        assert "came before" in repeated
+        assert "stars: Input should be" in junk
         await test.advance(run, WEEK)
         assert (await test.result(run)).output == {"stars": 5}
 

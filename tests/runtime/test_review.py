@@ -103,7 +103,8 @@ async def test_a_rejection_can_end_the_run(serve):
         run = await test.start("example", ADA)
         await test.decide((await test.review(run)).id, "reject", by="sam", note="Never.")
         result = await test.result(run)
-    assert (result.status, result.output) == ("rejected", None) and "Never." in result.reason
+    assert (result.status, result.output) == ("rejected", None)
+    assert "Never." in result.reason
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,8 @@ async def test_junk_signals_are_listed_and_harm_nothing(serve):
             await signal(test, run, name, *payloads)
             assert (await test.settle(run)).status == "review"
             last = (await test.status(run))["refused"][-1]
-            assert last["signal"] == name and reason in last["reason"]
+            assert last["signal"] == name
+            assert reason in last["reason"]
         await signal(test, run, "review", APPROVE)
         assert (await test.result(run)).output == OK
 
@@ -194,7 +196,8 @@ async def test_a_repeated_decision_never_answers_the_next_review(serve):
         await signal(test, run, "review", APPROVE)
         assert (await test.review(run)).id == second.id != first.id
         late, bare = (refusal["reason"] for refusal in (await test.status(run))["refused"])
-    assert "already rejected by kim" in late and "`id` is needed" in bare
+    assert "already rejected by kim" in late
+    assert "`id` is needed" in bare
 
 
 async def test_of_two_decisions_at_once_exactly_one_wins(serve):

@@ -44,7 +44,8 @@ async def test_a_retry_of_the_model_call_does_not_repeat_the_tool(serve):
         run = await test.start("example", ADA)
         assert (await test.result(run)).output == OK
         assert b'"clerk.stock"' in [event.user_metadata.summary.data for event in await history(test, run)]
-    assert shop.calls == [("stock", "tea")] and "41" in model.prompts("clerk")[-1]
+    assert shop.calls == [("stock", "tea")]
+    assert "41" in model.prompts("clerk")[-1]
 
 
 async def test_a_call_that_cannot_be_made_is_answered_with_the_reason(serve):
@@ -84,7 +85,8 @@ async def test_a_tool_loop_is_bounded(serve):
     shop, model = Shop(), ScriptedModel(clerk=STOCK)
     async with serve(shopping(shop, max_calls=3), model) as test:
         assert (await test.settle(await test.start("example", ADA))).cause == "invalid_output"
-    assert len(shop.calls) == 3 and model.requests[-1].tools == ()
+    assert len(shop.calls) == 3
+    assert model.requests[-1].tools == ()
 
 
 async def test_tools_work_over_a_providers_protocol(serve, model_server):
@@ -113,4 +115,5 @@ async def test_rejecting_a_tool_with_no_parameters_goes_back_to_its_agent(serve)
     async with serve(pipeline({"clerk": clerk}), model := ScriptedModel(clerk=[ToolCall("reboot", {}), OK])) as test:
         review = await test.review(run := await test.start("example", ADA))
         await test.decide(review.id, "reject", by="sam", note="Not by day.")
-        assert (await test.result(run)).output == OK and "Not by day." in model.prompts("clerk")[-1]
+        assert (await test.result(run)).output == OK
+        assert "Not by day." in model.prompts("clerk")[-1]

@@ -47,7 +47,8 @@ def test_the_temporal_cli_does_the_whole_job_across_a_killed_stack(project, mode
     decision = {"id": status["reviews"][0]["id"], "decision": "approve", "by": "sam"}
     workflow(project, "signal", "--name", "review", "--input", json.dumps(decision))
     result = json.loads(workflow(project, "result", "-o", "json"))["result"]
-    assert result["status"] == "done" and Path(result["output"]["path"]).is_file()
+    assert result["status"] == "done"
+    assert Path(result["output"]["path"]).is_file()
     assert model_server.states() == AGENTS
     assert "approve by sam" in project.cli("show", "post-1").stdout
 
@@ -55,7 +56,8 @@ def test_the_temporal_cli_does_the_whole_job_across_a_killed_stack(project, mode
     listening = [c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"]
     assert set(listening) == {"127.0.0.1"}
     stack.send_signal(signal.SIGINT)
-    assert stack.wait(30) == 0 and not any(child.is_running() for child in children)
+    assert stack.wait(30) == 0
+    assert not any(child.is_running() for child in children)
     assert [run["status"] for run in project.json("runs")] == ["done"]
     assert "Cannot reach Temporal" in project.error("run", "content", "--input", json.dumps(BRIEF))
     logged = [json.loads(line) for line in stack.log.read_text().splitlines() if line.startswith("{")]
@@ -88,10 +90,13 @@ def test_commands_start_review_and_show_a_run(project, model_server):
     project.cli("review", review["id"], "edit", "--output", json.dumps({"title": "Mine\x1b[2J", "body": "[bold]Text"}))
     assert following.wait(60) == 0
     printed = following.log.read_text()
-    assert "100 tokens in, 20 out" in printed and "[bold]Text" in printed and "\x1b[2J" not in printed
+    assert "100 tokens in, 20 out" in printed
+    assert "[bold]Text" in printed
+    assert "\x1b[2J" not in printed
     assert project.json("show", review["run"])["output"]["body"] == "[bold]Text"
     stack.terminate()
-    assert stack.wait(30) == 0 and port_is_free(project.port)
+    assert stack.wait(30) == 0
+    assert port_is_free(project.port)
 
 
 def test_a_taken_port_is_named(project):
@@ -133,7 +138,8 @@ def test_a_waiting_run_says_what_to_send_and_an_opt_out_can_be_undone(project, m
     project.cli("run", "content", "--id", "asks", "--detach", "--input", json.dumps(BRIEF | {"interview": True}))
     wait_for(lambda: project.json("runs", "--status", "waiting"))
     shown = project.cli("show", "asks").stdout
-    assert """--workflow-id asks --name message --input '{"text":"..."}'""" in shown and "It waits until" in shown
+    assert """--workflow-id asks --name message --input '{"text":"..."}'""" in shown
+    assert "It waits until" in shown
     with closing(sqlite3.connect(project.home / "batonpass.db", timeout=30)) as database, database:
         database.execute("INSERT INTO batonpass_suppressed (digest) VALUES (?)", [digest("bo@b.example")])
     assert "again" in project.cli("mail", "allow", "Bo@b.example").stdout

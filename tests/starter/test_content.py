@@ -20,7 +20,8 @@ async def test_a_brief_becomes_a_published_post(content, cache):
         assert Path(result.output["path"]).read_text() == "# Slow queries\n\nStart with pg_stat_statements.\n"
     assert (result.status, result.degraded) == ("done", [])
     assert [request.name for request in model.requests] == ["researcher", "strategist", "writer", "reviewer"]
-    assert result.usage["requests"] == 4 and result.usage["states"]["writer"]["output_tokens"] > 0
+    assert result.usage["requests"] == 4
+    assert result.usage["states"]["writer"]["output_tokens"] > 0
     assert "confidence" in model.requests[0].schema["required"]
 
 
@@ -30,7 +31,8 @@ async def test_the_same_user_and_nobody_else_is_reminded_of_earlier_work(content
         for user in ("grace", "grace", "Grace"):
             await test.result(await test.start("content", {"user": user, "brief": "Tuning autovacuum"}))
     first, second, stranger = model.prompts("researcher")
-    assert "Published as: Vacuum at night" in second and "Autovacuum needs tuning." in second
+    assert "Published as: Vacuum at night" in second
+    assert "Autovacuum needs tuning." in second
     assert "Vacuum at night" not in first + stranger
 
 
@@ -39,7 +41,9 @@ async def test_the_reviewer_sends_the_draft_back_with_its_notes(content):
     async with content(model) as test:
         assert (await test.result(await test.start("content", BRIEF))).status == "done"
     first, second = model.prompts("writer")
-    assert "Add an example." in second and DRAFT["body"] in second and "Add an example." not in first
+    assert "Add an example." in second
+    assert DRAFT["body"] in second
+    assert "Add an example." not in first
 
 
 async def test_a_draft_that_the_reviewer_never_accepts_goes_to_a_person(content):
@@ -87,6 +91,7 @@ async def test_temporal_shows_who_is_working_and_what_is_to_be_decided(content):
         summaries = [event.user_metadata.summary.data for event in await history(test, run)]
     assert attributes.items() >= {"BatonUser": "ada", "BatonStatus": "review"}.items()
     assert list(attributes["BatonStates"]) == ["writer"]
-    assert """--workflow-id 'it'"'"'s mine' \\""" in details and review.id in details
+    assert """--workflow-id 'it'"'"'s mine' \\""" in details
+    assert review.id in details
     assert "````\ntitle: Slow queries\nbody:\n  ```\n  # Not a heading" in details
     assert {b'"researcher"', b'"strategist"', b'"writer"'} <= set(summaries)

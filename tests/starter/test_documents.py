@@ -31,10 +31,12 @@ async def test_fields_in_doubt_go_to_a_person_and_the_result_is_filed_with_citat
         fields = (await test.result(run)).output["fields"]
         [filed] = [hit for hit in await test.memory.search("ada", "invoice A-7") if hit.kind == "document"]
     assert fields["date"] == {"value": "2026-05-03", "citations": [{"part": "bill.txt, part 1", "quote": "3 May 2026"}]}
-    assert "currency: EUR" in filed.text and len(model.requests) == 3
+    assert "currency: EUR" in filed.text
+    assert len(model.requests) == 3
 
 
 async def test_a_file_that_cannot_be_read_parks_the_run_with_its_cause(content):
     async with content(ScriptedModel()) as test:
         run = await test.settle(await test.start("documents", {"user": "ada", "file": {"name": "a.pdf", "text": "x"}}))
-    assert run.status == "parked" and "a.pdf: it is damaged" in run.reason
+    assert run.status == "parked"
+    assert "a.pdf: it is damaged" in run.reason

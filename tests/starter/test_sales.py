@@ -28,10 +28,12 @@ def test_a_file_of_leads_starts_each_good_row_once_and_exports_safely(project, m
     project.up()
     done = project.cli("run", "leads", "--from", "leads.csv", "--out", "out.csv", check=False)
     assert done.stdout == "2 started, 1 repeated, 1 refused, 2 done. Wrote out.csv.\n"
-    assert "row 6: email: 'nobody' is not" in done.stderr and "an earlier row: 7" in done.stderr
+    assert "row 6: email: 'nobody' is not" in done.stderr
+    assert "an earlier row: 7" in done.stderr
     (project.folder / "leads.csv").write_bytes("\r\n".join([*lines[:-1], "bo@b.example;Corrected;"]).encode("cp1252"))
     again = project.cli("run", "leads", "--from", "leads.csv", check=False)
-    assert again.stdout.startswith("0 started, 2 started before") and "since they ran: 8\n" in again.stderr
+    assert again.stdout.startswith("0 started, 2 started before")
+    assert "since they ran: 8\n" in again.stderr
     assert "folder is missing" in project.error("run", "leads", "--from", "leads.csv", "--out", "no/out.csv")
     with (project.folder / "out.csv").open(encoding="utf-8-sig") as file:
         zoe = next(row for row in csv.DictReader(file) if row["user"] == "zoe@a.example")

@@ -37,7 +37,8 @@ async def test_a_question_is_answered_with_citations_and_the_reply_is_waited_for
         await approve(test, run)
         assert "takes a spreadsheet" in model.prompts("answer")[1]
         await test.advance(run, timedelta(days=3))
-        assert (await test.result(run)).status == "done" and len(list(test.settings.home.glob("replies/*"))) == 1
+        assert (await test.result(run)).status == "done"
+        assert len(list(test.settings.home.glob("replies/*"))) == 1
 
 
 async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order(content):

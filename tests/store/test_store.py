@@ -67,7 +67,8 @@ async def test_a_repeated_commit_adds_nothing_and_a_late_one_overwrites_nothing(
     await database.write(journal.commit, commit("reset", 1, "waiting"))
     await database.write(journal.commit, commit("a", 9, "done", "superseded"))
     run = await database.read(records.get_run, "run")
-    assert run.status == "waiting" and [event.number for event in await database.read(records.list_events, run)] == [
+    assert run.status == "waiting"
+    assert [event.number for event in await database.read(records.list_events, run)] == [
         1,
         2,
         3,

@@ -16,7 +16,8 @@ import typer
 from pydantic import BaseModel
 
 from batonpass import cli
-from batonpass.console.app import ROUTERS
+from batonpass.console import app as pages
+from batonpass.console.api import app as api
 from batonpass.models.base import CallError
 from batonpass.store import accounts
 from batonpass.testing import harness
@@ -24,13 +25,15 @@ from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
 from worker import app
 
 RELEASES = Path(__file__).parents[1] / "releases"
-ADAPTERS = {
-    "autogen": "AutoGenMemory",
-    "langgraph": "UserStore",
-    "mcp": "mcp_server",
-    "openai_agents": "UserFilter",
-    "pydantic_ai": "UserCapability",
-}
+ADAPTERS = [
+    ("autogen", "AutoGenMemory"),
+    ("langgraph", "GraphStep"),
+    ("langgraph", "UserStore"),
+    ("mcp", "mcp_server"),
+    ("openai_agents", "UserFilter"),
+    ("pydantic_ai", "StepCapability"),
+    ("pydantic_ai", "UserCapability"),
+]
 ENGINE_ONLY = {
     "check",
     "output",
@@ -84,10 +87,12 @@ def public_api():
     }
     named |= {
         f"batonpass.adapters.{module}.{name}": getattr(import_module(f"batonpass.adapters.{module}"), name)
-        for module, name in ADAPTERS.items()
+        for module, name in ADAPTERS
     }
     lines = {line for name, thing in named.items() for line in _described(name, thing) if "(self " not in line}
-    lines |= {f"{method} {route.path}" for router in ROUTERS for route in router.routes for method in route.methods}
+    for prefix, routers in (("", pages.ROUTERS), (pages.API, api.ROUTERS)):
+        routes = [route for router in routers for route in router.routes]
+        lines |= {f"{method} {prefix}{route.path}" for route in routes for method in route.methods}
     lines |= {f"pipeline {name} {field}" for name in app.pipelines for field in app.machine(name).input.model_fields}
     return lines | set(_commands("command batonpass", typer.main.get_command(cli.app)))
 

@@ -73,7 +73,8 @@ class Project:
 
     def error(self, *arguments, **environment):
         done = self.cli(*arguments, check=False, **environment)
-        assert done.returncode and "Traceback" not in done.stderr, done.stdout + done.stderr
+        assert done.returncode, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         return done.stderr
 
     def spawn(self, *arguments, ready=None):

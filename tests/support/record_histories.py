@@ -1,17 +1,19 @@
-"""Records histories for `test_replay`: `python -m tests.support.record_histories`.
+"""Records histories for `test_replay`: `python -m tests.support.record_histories NAME` adds a release's.
 
-A released history is never recorded again. If it stops replaying, the engine's change needs `workflow.patched`.
+A released history is never recorded again. If it stops replaying, the engine's change must
+branch on a recorded field.
 """
 
 import asyncio
 import json
+import sys
 from base64 import b64decode, b64encode
 from datetime import timedelta
 from pathlib import Path
 
 from temporalio.client import Client
 
-from batonpass import END, Agent, Default, Parallel, Review, Task, Tool, Wait
+from batonpass import END, Agent, Application, Default, History, Message, Parallel, Remote, Review, Task, Tool, Wait
 from batonpass.testing import ScriptedModel, ToolCall, harness, temporal_server
 from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
@@ -23,6 +25,10 @@ SECOND = timedelta(seconds=1)
 
 def shout(text: str) -> str:
     return text.upper()
+
+
+def whisper(text: str) -> str:
+    return text.lower()
 
 
 async def reviewed(temporal):
@@ -78,6 +84,40 @@ async def every_kind(temporal):
                 await test.decide(review.id, "approve", by="sam")
 
 
+def only_short(text: str) -> str | None:
+    return "Too long." if len(text) > 5 else None
+
+
+async def conversation(temporal):
+    tools = [Tool(shout, precondition=only_short, approve=Review()), Tool(whisper, effect="none", local=True)]
+    history = History(user=["reply.text"], assistant=["agent"])
+    states = {
+        "reply": Wait(Message, timeout=timedelta(days=1), on_timeout=END, then="agent"),
+        "agent": Agent("Go.", output=str, history=history, tools=tools, stream=True, check=only_short, then="reply"),
+    }
+    calls = [ToolCall("shout", {"text": "far too long"}), ToolCall("shout", {"text": "a"})]
+    model = ScriptedModel(agent=[*calls, "Far too long.", "Yes.", ToolCall("whisper", {"text": "B"}), "No."])
+    async with harness(pipeline(states), model, temporal=temporal, settings={"history_events": 80}) as test:
+        run = await test.start("example", ADA, id="conversation", message={"text": "One"})
+        review = await test.review(run)
+        await test.send(run, {"text": "Two"})
+        await test.decide(review.id, "approve", by="sam")
+        await test.settle(run)
+        await test.advance(run, timedelta(days=1))
+
+
+async def delegating(temporal):
+    child = pipeline({"inner": Agent("Go.", output=Answer, review=Review(), then=END)}, name="inner")
+    remote = Task(
+        Remote("absent", task_queue="nobody"), sees=[], timeout=SECOND, attempts=1, on_failure="skip", then=END
+    )
+    parent = pipeline({"ask": Task(child, sees=["input"], then="remote"), "remote": remote})
+    async with harness(Application([parent, child]), ScriptedModel(inner=OK), temporal=temporal) as test:
+        run = await test.start("example", ADA, id="delegating")
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await test.result(run)
+
+
 def anonymous(value, port):
     """Leaves out what names the recording computer."""
     if isinstance(value, list):
@@ -91,13 +131,12 @@ def anonymous(value, port):
     return kept | ({"name": "sticky"} if value.get("kind") == "TASK_QUEUE_KIND_STICKY" else {})
 
 
-async def main():
+async def main(name):
+    (folder := FOLDER / name).mkdir()
     async with temporal_server() as server:
         address = server.service_client.config.target_host
         temporal = await Client.connect(address, identity="worker")
-        for scenario in (reviewed, parked_then_cancelled, gated_and_judged, every_kind):
-            if (FOLDER / f"{scenario.__name__}-1.json").exists():
-                continue  # A recorded history is never made again.
+        for scenario in (reviewed, parked_then_cancelled, gated_and_judged, every_kind, conversation, delegating):
             await scenario(temporal)
             handle = temporal.get_workflow_handle(scenario.__name__)
             execution, number = (await handle.describe()).raw_info.first_run_id, 1
@@ -105,10 +144,10 @@ async def main():
                 history = await temporal.get_workflow_handle(handle.id, run_id=execution).fetch_history()
                 events = anonymous(history.to_json_dict(), address.rpartition(":")[2])["events"]
                 lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
-                (FOLDER / f"{handle.id}-{number}.json").write_text(f'{{"events":[\n{lines}\n]}}\n')
+                (folder / f"{handle.id}-{number}.json").write_text(f'{{"events":[\n{lines}\n]}}\n')
                 execution = history.events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
                 number += 1
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(sys.argv[1]))

@@ -41,7 +41,8 @@ def _without_conversation(context: StepContext, value: Json) -> Json:
 
 
 def _untyped(step: Step, found: list[Any] | dict[str, Json]) -> dict[str, Json]:
-    assert step.calling and step.callee
+    assert step.calling
+    assert step.callee
     if isinstance(found, dict):
         return dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0]))) if step.kind == "task" else found
     written = values.write(Any, found, set())

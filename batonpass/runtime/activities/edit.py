@@ -15,7 +15,8 @@ from batonpass.runtime.activities.values import validate_edit
 
 async def edit(context: StepContext) -> Outcome:
     step, visit, code = context.step, context.job.visit, context.code
-    assert visit.review and visit.given
+    assert visit.review
+    assert visit.given
     action = step.calling if visit.review.kind == "action" else None
     if visit.effect and visit.review.kind == "effect":  # Only the Task's own code knows what that returns.
         value = visit.given.value

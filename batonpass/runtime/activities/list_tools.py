@@ -56,7 +56,8 @@ def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan
 
 def _listed(template: Step, name: str, tool: Any) -> Step:
     step = template.model_copy(update={"name": name}, deep=True)
-    assert step.calling and step.callee
+    assert step.calling
+    assert step.callee
     step.callee.name, step.callee.listed = tool.name, True
     step.calling.activity, step.calling.parameters = f"{step.callee.place}.{tool.name}", tool.input_schema
     step.calling.description = f"Its server says of it: {encode(printable(clip(tool.description or '', _DESCRIPTION)))}"

@@ -97,7 +97,8 @@ class Servers:
         return found
 
     async def require_unchanged(self, step: Step) -> None:
-        assert step.calling and step.callee
+        assert step.calling
+        assert step.callee
         tool = (await self.tools(step)).get(step.callee.name)
         if tool is None or tool.input_schema != step.calling.parameters:
             what = "has changed what it takes" if tool else "is gone"

@@ -19,7 +19,8 @@ _VERDICT = an_object(reason={"type": "string", "maxLength": 200}, verdict={"type
 
 async def judge(context: StepContext, model: ModelClient) -> Produced:
     produced, prompting = context.job.visit.proposal, context.step.prompting
-    assert produced and prompting
+    assert produced
+    assert prompting
     output, profile = await context.blobs.load(produced.output), await context.profile()
     findings, mask = await context.requirements(output), profile.mask(prompting.grant.reads)
     asked = {f"requirement_{number}": belief for number, belief in enumerate(findings.for_a_judge, 1)}

@@ -187,7 +187,8 @@ class _Gathering:
 
 def bare_request(step: Step, tools: list[Step], code: Code) -> Request:
     """The part of an agent's request that is the same in every run."""
-    assert step.prompting and step.output
+    assert step.prompting
+    assert step.output
     specs = [ToolSpec(t.tool_name, t.calling.description, t.calling.parameters) for t in tools if t.calling]
     system = f"{step.prompting.instructions}\n\n{DATA_ONLY}"
     schema = None if step.prompting.plain else with_confidence(code.schema(step.output))

@@ -52,7 +52,8 @@ async def _signals(context: StepContext, model: ModelClient, request: Request, r
 
 async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: Reply) -> Produced:
     prompting, shape = context.step.prompting, context.step.output
-    assert prompting and shape
+    assert prompting
+    assert shape
     schema, kind = context.code.schema(shape), context.code.find(shape.name)
     exact = bool(kind) and codec.has_decimals(kind)
     answer: Json

@@ -9,14 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import PAGES, blocks
 from tests.support.model_server import Raw
 from tests.support.processes import ROOT, wait_for
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
 
 def test_the_readmes_pipeline_is_short_and_passes_the_readmes_test(project):
-    pipeline, test = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[:2]
+    pipeline, test = blocks(PAGES[0], "python")[:2]
     assert len(pipeline.splitlines()) < 60
     project.cli("init", ".")
     (project.folder / "workflows" / "faq.py").write_text(pipeline)
@@ -39,12 +38,12 @@ def test_the_tutorial_works_as_written(project, model_server):
             project.cli("review", wait_for(lambda: project.json("reviews"))[0]["id"], "approve")
         said = subprocess.check_output(["sh", "-ec", block], cwd=project.folder, env=project.environment, text=True)
         project.folder = project.folder / "notes" if "init" in block else project.folder
-    assert "exports.md#1" in said and "Our readers are accountants." in said
+    assert "exports.md#1" in said
+    assert "Our readers are accountants." in said
 
 
 def example_with(word, page="python"):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
-    return next(block for block in blocks if word in block)
+    return next(block for block in blocks(ROOT / "docs" / f"{page}.md", "python") if word in block)
 
 
 def test_the_example_of_a_tool_passes(tmp_path):
@@ -65,13 +64,14 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
 
 
 def test_each_guarantee_names_a_real_test():
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "guarantees.md").read_text())
-    assert named and [name for name in named if f"def {name}(" not in source] == []
+    assert named
+    assert [name for name in named if f"def {name}(" not in source] == []
 
 
 def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
@@ -81,10 +81,22 @@ def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
 
     replies = iter([Raw(text="Which order?"), called("look_up"), called("cancel"), Raw(text="It is done.")])
     model_server.answer = lambda _: next(replies)
-    project.cli("init", ".")
+    project.cli("init", ".", "--only", "support")
     (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
     project.up()
     with ThreadPoolExecutor() as pool:
         talking = pool.submit(project.cli, "chat", "helpdesk", "--user", "ada", typed="Cancel it.\nA1\n")
         project.cli("review", wait_for(lambda: talking.done() or project.json("reviews"))[0]["id"], "approve")
     assert re.search("Which order.*calling look_up.*waits for a person.*It is done", talking.result().stdout, re.DOTALL)
+
+
+def test_the_web_apps_requests_work_as_written(project, model_server):
+    model_server.answer = lambda _: Raw(text="It has not shipped.")
+    project.cli("init", ".", "--only", "support")
+    (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
+    project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
+    project.up()
+    script = "".join(blocks(ROOT / "docs" / "http.md", "sh")).replace("8234", str(project.console_port))
+    said = subprocess.check_output(["sh", "-c", script], cwd=project.folder, env=project.environment, text=True)
+    assert len(re.findall(r"event: committed\ndata: .*It has not shipped", said)) == 2
+    assert '"expires_in":3600' in said
