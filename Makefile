@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q batonpass workflows activities
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ PAGE_RULES = {
     "GET /reviews/{id}": READERS,
     "GET /reviews/{id}/files/{digest}": READERS,
     "GET /runs/{name}": READERS,
-    "GET /runs/{name}/prompts": "member admin",
+    "GET /runs/{name}/prompts": READERS,
     "GET /runs/{name}/files/{digest}": READERS,
     "GET /user": READERS,
     "GET /user/export": "admin",

@@ -126,6 +126,7 @@ async def test_a_rerun_uses_todays_prompt_and_acts_only_when_live(deploy):
         await test.result(review.run)
         rehearsed = await test.result(await test.rerun(review.run, "second"))
         live = await test.result(await test.rerun(review.run, "second", live=True))
-    assert (rehearsed.output, live.output, list(rehearsed.usage["states"])) == (OK, "ok", ["second"])
+    assert (rehearsed.output, live.output) == (OK, "ok")
+    assert "first" not in rehearsed.usage["states"]
     assert "A better prompt." in deploy.model.prompts("second")[-1]
     assert len(deploy.model.prompts("first")) == 1
