@@ -47,10 +47,10 @@ def runs_of(
     connection: Connection, account: Account, chosen: RunFilter, limit: int = PAGE, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
     """Newest first, and how many there are in all."""
-    conditions = _visible(account, chosen.user), *chosen.conditions()
+    conditions = *chosen.conditions(), _visible(account, chosen.user)  # SQLite tests them in order, so cheap first.
     newest = select(runs.c.key).where(*conditions).order_by(runs.c.started_at.desc())
     keys = tuple(connection.scalars(newest.limit(limit).offset(offset)))
-    if keys and len(keys) < limit:
+    if len(keys) < limit and (keys or not offset):
         return records.list_runs(connection, key=keys), offset + len(keys)
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
     return records.list_runs(connection, key=keys), count or 0
