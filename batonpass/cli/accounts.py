@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_table, say
+from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_rows, say
 from batonpass.errors import InputError, NotFoundError
 
 app = typer.Typer(help="Add, list and revoke accounts and their API tokens.", no_args_is_help=True)
@@ -53,9 +53,7 @@ async def list_accounts(as_json: AsJson = False) -> None:
 
     async with connected() as client:
         found = [(a.name, a.role, a.groups, a.sensitive) for a in await client.database.read(accounts.everyone)]
-    if as_json:
-        return print_json([dict(zip(("name", "role", "groups", "sensitive"), row, strict=True)) for row in found])
-    return print_table(("NAME", "ROLE", "GROUPS", "SENSITIVE"), found, "No accounts.")
+    print_rows(("name", "role", "groups", "sensitive"), found, "No accounts.", as_json)
 
 
 @app.command()
@@ -80,9 +78,7 @@ async def list_tokens(as_json: AsJson = False) -> None:
     async with connected() as client:
         lasting = await client.database.read(tokens.lasting)
     found = [(t.id, t.account, datetime.fromtimestamp(t.at, UTC).isoformat(timespec="seconds")) for t in lasting]
-    if as_json:
-        return print_json([dict(zip(("id", "name", "made"), row, strict=True)) for row in found])
-    return print_table(("ID", "NAME", "MADE"), found, "No tokens.")
+    print_rows(("id", "name", "made"), found, "No tokens.", as_json)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.common import PipelineName, asynchronous, connected, read_json, say
+from batonpass.cli.common import PipelineName, asynchronous, connected, read_input, read_line, say
 from batonpass.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
@@ -28,15 +28,14 @@ async def chat(
     from batonpass.client.recovery import todays_plan
     from batonpass.store import records
 
-    if not isinstance(given := read_json("--input", input), dict):
-        raise InputError("--input must be a JSON object.")
+    given = read_input(input)
     async with connected() as client:
         known = await client.database.read(records.find_run, id) if id else None
         if known and (known.pipeline, known.user, known.open) != (pipeline, user, True):
             raise RefusedError(f"{id!r} is not an open run of {pipeline!r} for {user!r}.")
         talk, run = Chat(await todays_plan(client.database, pipeline)), known and known.id
         after = await _listen(client, talk, run, 0, recap=True) if run else 0
-        while after is not None and (text := await _read_line()):
+        while after is not None and (text := await _next_message()):
             try:
                 if run:
                     await client.send(run, talk.message(text))
@@ -51,17 +50,12 @@ async def chat(
                 after = await _listen(client, talk, run, after)
 
 
-async def _read_line() -> str:
-    """The next line that says something, or nothing at the end. A thread that Ctrl-C need not wait for reads it."""
-    import asyncio
-    import threading
-    from concurrent.futures import Future
-
-    line: Future[str] = Future()
-    if sys.stdin.isatty():
-        say("> ", nl=False, bold=True)
-    threading.Thread(target=lambda: line.set_result(next(filter(str.strip, sys.stdin), "")), daemon=True).start()
-    return (await asyncio.wrap_future(line)).strip()
+async def _next_message() -> str:
+    """The next line that says something, or nothing at the end."""
+    while True:
+        say("> " * sys.stdin.isatty(), nl=False, bold=True)
+        if not (line := await read_line()).isspace():
+            return line.strip()
 
 
 async def _listen(client: "Client", talk: "Chat", run: str, after: int, *, recap: bool = False) -> int | None:

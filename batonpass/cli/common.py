@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from datetime import datetime
@@ -77,6 +78,23 @@ def read_json(option: str, text: str | None, file: Path | None = None, encoding:
         raise InputError(f"{file or option} is not JSON: {error}.") from None
 
 
+def read_input(text: str) -> dict[str, Any]:
+    if not isinstance(given := read_json("--input", text), dict):
+        raise InputError("--input must be a JSON object.")
+    return given
+
+
+async def read_line() -> str:
+    """Empty at the end of the input. It is read by a thread that Ctrl-C need not wait for."""
+    import asyncio
+    import threading
+    from concurrent.futures import Future
+
+    line: Future[str] = Future()
+    threading.Thread(target=lambda: line.set_result(sys.stdin.readline()), daemon=True).start()
+    return await asyncio.wrap_future(line)
+
+
 def plain(text: str) -> str:
     """Users' and models' text must not be able to steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
@@ -113,6 +131,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: s
     for number, row in enumerate([headings, *cells]):
         padded = (text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
         say("  ".join(padded).rstrip(), bold=number == 0)
+
+
+def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], empty: str, as_json: bool) -> None:
+    if as_json:
+        return print_json([dict(zip(names, row, strict=True)) for row in rows])
+    return print_table([name.upper() for name in names], rows, empty)
 
 
 def _cell(value: Any) -> str:

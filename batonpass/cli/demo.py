@@ -1,6 +1,5 @@
 """The demo: the starter's `content` pipeline on a real model, with one review."""
 
-import asyncio
 import logging
 import sys
 import time
@@ -9,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 import typer
 
 from batonpass.application import working
-from batonpass.cli.common import CTRL_C_SECONDS, print_value, say
+from batonpass.cli.common import CTRL_C_SECONDS, print_value, read_line, say
 from batonpass.cli.loading import load_application, starter_folder
 from batonpass.cli.progress import follow, print_result
 from batonpass.client import Client
@@ -74,21 +73,10 @@ async def _review(client: Client, review: ReviewInfo, ask: bool) -> None:
     note = ""
     if ask:
         say("  Press Enter to approve, or type a note to reject: ", nl=False, bold=True)
-        note = (await _line()).strip()
+        note = (await read_line()).strip()
     else:
         say("  Nobody is being asked, so the demo approves.", dim=True)
     try:
         await client.decide(review.id, "reject" if note else "approve", by="demo", note=note or None)
     except RefusedError as refusal:
         say(f"  {refusal}")
-
-
-async def _line() -> str:
-    """Reads without a thread, which Ctrl-C could not interrupt."""
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, typed.set)
-    try:
-        await typed.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    return sys.stdin.readline()

@@ -34,12 +34,12 @@ async def import_transcripts(
         for path in sorted(files_in(paths), key=_date):
             try:
                 text = decode(read_bytes(path), encoding, warning_about(path))
-                lesson = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
+                learning = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
                 report.append(
                     {
                         "path": str(path),
-                        "learned": len(lesson.observations) if lesson.understood else None,
-                        "problems": lesson.dropped,
+                        "learned": len(learning.observations) if learning.understood else None,
+                        "problems": learning.dropped,
                     }
                 )
             except InputError as error:

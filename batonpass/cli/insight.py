@@ -11,12 +11,11 @@ from batonpass.cli.common import (
     asynchronous,
     print_json,
     print_table,
-    read_json,
+    read_input,
     say,
     write_file,
 )
 from batonpass.cli.loading import load_application
-from batonpass.errors import InputError
 
 app = typer.Typer()
 
@@ -71,9 +70,7 @@ async def retention(
     from batonpass.insight.retention import METHODS, PLANTS, retention
     from batonpass.settings import Settings
 
-    given = read_json("--input", input) if input else None
-    if not isinstance(given, dict | None):
-        raise InputError("--input must be a JSON object.")
+    given = read_input(input) if input else None
     logging.getLogger("batonpass").setLevel(logging.ERROR)
     report = await retention(
         load_application(),

@@ -12,7 +12,7 @@ from batonpass.cli.common import (
     Encoding,
     asynchronous,
     print_json,
-    print_table,
+    print_rows,
     progress_bar,
     say,
     warning_about,
@@ -97,9 +97,7 @@ async def list_documents(user: Owner = None, as_json: AsJson = False) -> None:
         rows = [
             (row.name, row.passages, row.path) for row in await memory.database.read(documents.of, user or texts.TEAM)
         ]
-    if as_json:
-        return print_json([dict(zip(("name", "passages", "path"), row, strict=True)) for row in rows])
-    return print_table(("NAME", "PASSAGES", "PATH"), rows, "No documents.")
+    print_rows(("name", "passages", "path"), rows, "No documents.", as_json)
 
 
 @app.command()

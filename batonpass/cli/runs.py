@@ -1,6 +1,5 @@
 """Commands about runs: `run`, `rerun` and `runs`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_ACCEPT_SECONDS = 2
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Start it, and do not follow it.")]
@@ -111,23 +109,12 @@ async def rerun(
         await _report(client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json)
 
 
-async def _require_accepted(client: "Client", id: str) -> None:
-    """Only a worker can judge the input. If none does so promptly, the run is left waiting for one."""
-    import asyncio
-
-    from batonpass.store.records import started_with
-
-    with suppress(TimeoutError):
-        await asyncio.wait_for(anext(client.events(id), None), _ACCEPT_SECONDS)
-        if (started := await client.database.read(started_with, id)) and started.refused:
-            raise InputError((await client.get_run(id)).reason)
-
-
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
     from batonpass.cli.progress import follow, print_result
+    from batonpass.client.acceptance import require_accepted
 
     if detach:
-        await _require_accepted(client, id)
+        await require_accepted(client, id)
     if not as_json:
         say(f"Started {id}." + ("" if detach else " Ctrl-C stops following it; the run goes on."))
     if detach:

@@ -21,7 +21,7 @@ from batonpass.memory import erasure
 from batonpass.memory.beliefs import learning
 from batonpass.memory.beliefs.derivation import identity
 from batonpass.memory.beliefs.extraction import Setting
-from batonpass.memory.beliefs.learning import Lesson
+from batonpass.memory.beliefs.learning import Learning
 from batonpass.memory.beliefs.profiles import Profile, Profiles
 from batonpass.memory.beliefs.user_model import UserModel, check_text, check_user, seconds
 from batonpass.memory.embedding import Embedder, Reranker
@@ -123,7 +123,7 @@ class Memory(UserModel):
         id: str | None = None,
         speaker: str | None = None,
         model: str | Model | None = None,
-    ) -> Lesson:
+    ) -> Learning:
         """Learns from a transcript, outside any run. The same one again, or the same `id`, adds nothing.
 
         `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept under `other`.

@@ -1,19 +1,18 @@
 """Starting, reading, following, messaging and cancelling runs."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from sse_starlette import ServerSentEvent
 
+from batonpass.client.acceptance import require_accepted
 from batonpass.client.recovery import todays_plan
 from batonpass.console.api.bodies import Body, misfits, read_body, read_object, takes
 from batonpass.console.api.callers import Caller, WithAccount
 from batonpass.console.api.streams import Stream
-from batonpass.errors import InputError, NotFoundError, RefusedError
+from batonpass.errors import NotFoundError, RefusedError
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, bad_name, encode, misfit
@@ -25,7 +24,6 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
-_VERDICT_SECONDS = 2
 _FRESH_SECONDS = 0.5
 _STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id")  # Ours, so never masked.
 
@@ -142,9 +140,5 @@ async def start(caller: WithAccount, request: Request, response: Response, id: s
     if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
         raise misfit({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
     response.status_code = 201 if await caller.client.start_if_new(body.pipeline, body.input, id=id) else 200
-    with suppress(TimeoutError):  # Only a worker has the input's own validators.
-        async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0):
-            await anext(caller.client.events(id), None)
-    if (started := await caller.database.read(records.started_with, id)) and started.refused:
-        raise InputError((await caller.run(id)).reason)
+    await require_accepted(caller.client, id, wait=caller.site.has_worker)
     return await _whole(caller, id)

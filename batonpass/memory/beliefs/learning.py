@@ -36,7 +36,7 @@ _CLAIMS = TypeAdapter(list[Claim])
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Learning:
     observations: list[Observation] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     """Why something was not kept."""
@@ -45,7 +45,7 @@ class Lesson:
 
 async def learn_part(
     said: list[Sentence], done: int, profile: Profile, setting: Setting, ask: Ask | None, *, small: bool
-) -> tuple[Lesson, int]:
+) -> tuple[Learning, int]:
     """From the sentences after the first `done`. Also returns how many are done then."""
     batch = dict(enumerate(said[done : done + _BATCH], done + 1))
     if ask and not small:
@@ -63,7 +63,7 @@ async def learn_part(
         read = await asyncio.to_thread(picking.readings, [batch[claim.sentence].text for claim in claims])
         claims = [claim.completed(reading) for claim, reading in zip(claims, read, strict=True)]
     found, dropped = await asyncio.to_thread(extraction.observations, claims, batch, setting)
-    return Lesson(found, dropped), done
+    return Learning(found, dropped), done
 
 
 def _claims(answer: dict[str, Json]) -> list[Claim]:
@@ -96,7 +96,7 @@ async def learn(
     origin: str,
     speaker: str | None,
     model: str | Model | None,
-) -> Lesson:
+) -> Learning:
     """All of it is written at once, so a failure leaves nothing half learned."""
     if problem := unfit(conversation) or (
         size(conversation) > MAX_VALUE_BYTES and f"it takes over {MAX_VALUE_BYTES:,} bytes"
@@ -106,7 +106,7 @@ async def learn(
         said = await asyncio.to_thread(user_sentences, conversation, origin, speaker or user)
     except UnknownSpeakerError as error:
         log.warning(str(error))
-        return Lesson(dropped=[f"{error}. Say which `speaker` is the user"], understood=False)
+        return Learning(dropped=[f"{error}. Say which `speaker` is the user"], understood=False)
     name = settings.model_named(model) if isinstance(model, str | None) else "given"
     models = Models(settings, None if isinstance(model, str | None) else model)
 
@@ -114,14 +114,14 @@ async def learn(
         await (asked := await models.get(name)).prepare()
         return read_object(await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema)))
 
-    whole, done, began, profile = Lesson(), 0, time.time(), await profiles.of(user)
+    whole, done, began, profile = Learning(), 0, time.time(), await profiles.of(user)
     setting = replace(setting, contexts=await database.read(_contexts))
     try:
         while done < len(said):
-            lesson, done = await learn_part(
+            learning, done = await learn_part(
                 said, done, profile, setting, None if model == "none" else ask, small=provider_of(name) == "local"
             )
-            whole = Lesson(whole.observations + lesson.observations, whole.dropped + lesson.dropped)
+            whole = Learning(whole.observations + learning.observations, whole.dropped + learning.dropped)
     except CallError as error:
         raise SetupError(f"Nothing was learned. {error}") from None
     finally:

@@ -46,16 +46,16 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         contexts={name: context.where.get(name) for name in context.plan.where},
     )
     setting = replace(setting, trusts=context.plan.trusts_user) if source else replace(setting, voice="reviewer")
-    lesson, done = await learn_part(
+    learning, done = await learn_part(
         said, pending.position, profile, setting, partial(model.question, NAME), small=model.small
     )
-    found = [asdict(observation) for observation in lesson.observations]
+    found = [asdict(observation) for observation in learning.observations]
     return Learned(
         kind="learned",
         observations=await context.blobs.stash(found, 0) if found else None,
-        keys=sorted({observation.key for observation in lesson.observations}),
+        keys=sorted({observation.key for observation in learning.observations}),
         next=done if done < len(said) else None,
-        dropped=lesson.dropped[:_DROPPED],
+        dropped=learning.dropped[:_DROPPED],
     )
 
 
