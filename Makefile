@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format pins
+.PHONY: demo test test-all lint format pins
 
 demo: .venv/installed
 	$(BIN)/batonpass demo
 
-test: .venv/installed
+test: CHOSEN = -m "not long"
+test test-all: .venv/installed
 	$(BIN)/python -m compileall -q batonpass workflows activities
-	$(BIN)/pytest -q --numprocesses 4 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 4 --dist loadfile $(CHOSEN)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ hypothesis.settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("BATONPASS_", "TEMPORAL_", "OPENAI_"))]:
     del os.environ[name]
+gc.set_threshold(50_000, 20, 100)  # Collecting less often saves a tenth of the time that imports take.
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
 
 

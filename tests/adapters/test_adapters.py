@@ -147,6 +147,7 @@ async def test_langgraph_reads_and_writes_the_user_model(guest):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 async def test_crewai_is_briefed_and_what_it_saves_can_be_found(guest, tmp_path):
     """In an environment of its own, since it needs older versions of openai and mcp."""
     folder, uv = cache_folder() / "crewai-tests", [sys.executable, "-m", "uv", "--quiet"]

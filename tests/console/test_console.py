@@ -111,6 +111,7 @@ async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console
     assert (await memory.why("a/b", "style.max_words")).evidence == []
 
 
+@pytest.mark.long
 async def test_guessing_a_password_is_limited(console):
     await (await console.person("ann")).submit("/account", password="a long password")
     async with Person(base_url=console.url) as guesser:

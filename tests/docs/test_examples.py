@@ -1,6 +1,7 @@
 """The docs' examples run, and what they point to exists."""
 
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -14,12 +15,30 @@ from tests.support.model_server import Raw
 from tests.support.processes import ROOT, wait_for
 
 
+def run_example(project, program):
+    (project.folder / "example.py").write_text(program)
+    return project.run("example.py").stdout
+
+
+def run_commands(project, block):
+    said = ""
+    for line in block.replace("\\\n", "").replace(" && ", "\n").splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "batonpass":
+            said += project.cli(*arguments).stdout
+        elif program == "cd":
+            project.folder /= arguments[0]
+        else:
+            subprocess.run(["sh", "-ec", line], cwd=project.folder, check=True)
+    return said
+
+
 def test_the_readmes_pipeline_is_short_and_passes_the_readmes_test(project):
     pipeline, test = blocks(PAGES[0], "python")[:2]
     assert len(pipeline.splitlines()) < 60
     project.cli("init", ".")
     (project.folder / "workflows" / "faq.py").write_text(pipeline)
-    subprocess.run([sys.executable, "-c", test], cwd=project.folder, check=True)
+    run_example(project, test)
     assert "s_checker" in project.cli("graph", "faq").stdout
 
 
@@ -27,7 +46,6 @@ def test_the_tutorial_works_as_written(project, model_server):
     learned = {"preferences": [{"sentence": 1, "key": "audience.who", "value": "accountants"}]}
     replies = {"preferences": learned, "analyst": {"points": ["Fresher data."]}, "writer": {"text": "Hourly now."}}
     model_server.answer = lambda asked: replies[asked.state]
-    project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
     for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL):
         if language == "python":
             (project.folder / "workflows" / "announce.py").write_text(block)
@@ -36,8 +54,7 @@ def test_the_tutorial_works_as_written(project, model_server):
             project.up()
         elif "batonpass show" in block:
             project.cli("review", wait_for(lambda: project.json("reviews"))[0]["id"], "approve")
-        said = subprocess.check_output(["sh", "-ec", block], cwd=project.folder, env=project.environment, text=True)
-        project.folder = project.folder / "notes" if "init" in block else project.folder
+        said = run_commands(project, block)
     assert "exports.md#1" in said
     assert "Our readers are accountants." in said
 
@@ -46,15 +63,14 @@ def example_with(word, page="python"):
     return next(block for block in blocks(ROOT / "docs" / f"{page}.md", "python") if word in block)
 
 
-def test_the_example_of_a_tool_passes(tmp_path):
-    (tmp_path / "access.py").write_text(example_with("ToolCall"))
-    subprocess.run([sys.executable, "access.py"], cwd=tmp_path, check=True)
+def test_the_example_of_a_tool_passes(project):
+    run_example(project, example_with("ToolCall"))
 
 
 def test_the_example_of_memory_runs(project):
     example = example_with("Memory")
     program = f"import asyncio, batonpass\nasync def main():\n{textwrap.indent(example, ' ')}\nasyncio.run(main())"
-    assert "PostgreSQL" in subprocess.check_output([sys.executable, "-c", program], env=project.environment, text=True)
+    assert "PostgreSQL" in run_example(project, program)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -90,6 +106,7 @@ def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
     assert re.search("Which order.*calling look_up.*waits for a person.*It is done", talking.result().stdout, re.DOTALL)
 
 
+@pytest.mark.long
 def test_the_web_apps_requests_work_as_written(project, model_server):
     model_server.answer = lambda _: Raw(text="It has not shipped.")
     project.cli("init", ".", "--only", "support")

@@ -59,6 +59,7 @@ async def test_classify_starts_from_names_and_learns_from_a_decision(serve):
         assert (await test.review(await test.start("example", {"user": "cy"} | text))).output == {"label": "billing"}
 
 
+@pytest.mark.long
 async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
     sorting = pipeline({"sort": Classify(list(TOPICS), sees=["input.text"], review=Review(max_error=0.1), then=END)})
     rows, warm = messages(345), 300

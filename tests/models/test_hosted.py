@@ -63,6 +63,7 @@ def run(serve):
     return to_rest
 
 
+@pytest.mark.long
 async def test_the_starters_pipelines_run(provider, content):
     answers = REPLIES | {"answer": {"text": "Here is how.", "next": "send", "sources": ["s1"]}}
 
@@ -275,6 +276,7 @@ app = Application([Unfit])
 """
 
 
+@pytest.mark.long
 def test_check_tries_the_models_and_names_what_cannot_work(project, stand_in):
     def answer(asked):
         if asked.tools and not asked.results:

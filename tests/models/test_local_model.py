@@ -29,6 +29,7 @@ async def test_a_real_local_model_answers_within_the_schema(serve):
     assert result.usage["output_tokens"] > 0
 
 
+@pytest.mark.long
 async def test_the_local_model_does_not_grow_with_each_request():
     model, sizes = LocalModel(SMALLEST), []
     try:

@@ -34,6 +34,7 @@ def writing(**options):
     return pipeline({"writer": Agent("Write.", output=Answer, then=END, **options)})
 
 
+@pytest.mark.long
 def test_a_waiting_run_survives_a_backup_a_move_to_postgres_and_a_dump(project, postgres, tmp_path):
     stack = project.up()
     project.cli("memory", "set", "style.banned_word", "synergy", "--user", "ada")

@@ -37,9 +37,9 @@ def failing_once():
 
 async def letter(test, cause):
     async with asyncio.timeout(60):
-        while not (letters := await test.dead_letters(cause=cause)):
+        while not await test.dead_letters(cause=cause):
             await asyncio.sleep(0.1)
-    return letters[0]
+    return (await test.dead_letters(cause=cause))[0]  # A listing can show it before a sweep has recorded it.
 
 
 async def delete(test, run):

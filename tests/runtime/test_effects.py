@@ -58,13 +58,13 @@ def short_settling(monkeypatch):
     monkeypatch.setattr(effects, "SETTLE_SECONDS", 1)
 
 
+async def workflow_tasks(test, run):
+    events = await history(test, run)
+    return [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
+
+
 async def reset(test, run, nth_task):
-    handle = test.temporal.get_workflow_handle(run)
-    tasks = [
-        event.event_id
-        for event in await history(test, run)
-        if event.HasField("workflow_task_completed_event_attributes")
-    ]
+    handle, tasks = test.temporal.get_workflow_handle(run), await workflow_tasks(test, run)
     await test.temporal.workflow_service.reset_workflow_execution(
         ResetWorkflowExecutionRequest(
             namespace="default",
@@ -171,10 +171,10 @@ async def test_a_reset_repeats_no_effect(serve):
 async def test_a_reset_into_a_review_puts_it_back_in_the_list(serve):
     async with serve(mailing(Mailer(), Review()), ScriptedModel(writer=OK), settings={"sweep_seconds": 0.3}) as test:
         run = await test.start("example", ADA)
-        review = await test.review(run)
+        review, before = await test.review(run), await workflow_tasks(test, run)
         await test.decide(review.id, "approve", by="sam")
         await test.temporal.get_workflow_handle(run).result()
-        await reset(test, run, 2)
+        await reset(test, run, len(before))
         while not await test.reviews():
             await asyncio.sleep(0.05)
         assert (await test.review(run)).id == review.id

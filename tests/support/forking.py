@@ -1,6 +1,7 @@
 """Python processes that start from a parent which has imported the slow libraries, which saves seconds on each."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
@@ -13,12 +14,13 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = (
     "alembic.command batonpass.application batonpass.cli batonpass.client batonpass.console.server "
     "batonpass.models.hosted.model batonpass.testing chromadb openai.resources pydantic_ai.models.openai "
-    "sqlalchemy.dialects.postgresql"
+    "fastembed sqlalchemy.dialects.postgresql"
 )
 _CONTEXT.set_forkserver_preload(_PRELOADED.split())
 
 
 def _become(arguments, folder, environment, streams):
+    gc.freeze()  # Or the first full collection would copy all of the parent's memory.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

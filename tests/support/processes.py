@@ -59,11 +59,15 @@ class Project:
         self._started.append(process)
         return process
 
-    def cli(self, *arguments, check=True, typed="", **environment):
+    def cli(self, *arguments, **options):
+        return self.run("-m", "batonpass", *arguments, **options)
+
+    def run(self, *arguments, check=True, typed="", **environment):
+        """Python, to its end."""
         with tempfile.TemporaryDirectory() as folder:
             given, *said = (Path(folder, name) for name in ("in", "out", "err"))
             given.write_text(typed)
-            code = self._start(["-m", "batonpass", *arguments], self.environment | environment, given, *said).wait(240)
+            code = self._start(arguments, self.environment | environment, given, *said).wait(240)
             done = subprocess.CompletedProcess(arguments, code, *(path.read_text() for path in said))
         assert not check or code == 0, done.stdout + done.stderr
         return done
