@@ -111,7 +111,7 @@ async def delegating(temporal):
     remote = Task(
         Remote("absent", task_queue="nobody"), sees=[], timeout=SECOND, attempts=1, on_failure="skip", then=END
     )
-    parent = pipeline({"ask": Task(child, sees=["input"], then="remote"), "remote": remote})
+    parent = pipeline({"child": Task(child, sees=["input"], then="remote"), "remote": remote})
     async with harness(Application([parent, child]), ScriptedModel(inner=OK), temporal=temporal) as test:
         run = await test.start("example", ADA, id="delegating")
         await test.decide((await test.review(run)).id, "approve", by="sam")
