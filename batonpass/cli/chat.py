@@ -48,6 +48,8 @@ async def chat(
                 say(str(error), fg="yellow")
             else:
                 after = await _listen(client, talk, run, after)
+        if run and after is not None:
+            say(f"(The run is still open. Go on with --id {run})", dim=True)
 
 
 async def _next_message() -> str:

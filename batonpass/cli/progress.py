@@ -17,7 +17,7 @@ from batonpass.protocol.values import encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
 _LINES = {
-    "retrying": ("~", "{cause}: {message}", "yellow"),
+    "retrying": ("~", "will try again. {cause}: {message}", "yellow"),
     "falling_back": ("~", "{cause}; trying the fallback model", "yellow"),
     "degraded": ("~", "{how}", "yellow"),
     "review_opened": ("?", "waits for a person. {reason}", "cyan"),
@@ -82,7 +82,8 @@ def print_exchange(exchange: Exchange) -> None:
 
 
 def _spoken(said: Said) -> str:
-    calls = [f"{call['tool']}({encode(call['arguments'])})" for call in said.calls]
+    given = [(call["tool"], call["arguments"]) for call in said.calls]
+    calls = [f"{tool}({arguments if isinstance(arguments, str) else encode(arguments)})" for tool, arguments in given]
     lines = [*calls, said.text] if said.role == "tool" else [said.text, *calls]
     return "\n".join(filter(None, [*lines, *(f"[attached: {file}]" for file in said.attachments)]))
 

@@ -33,7 +33,8 @@ def print_comparison(*runs: RunSummary) -> None:
     def add(name: str, cells: list[str]) -> None:
         table.add_row(Text(name, "bold"), *(Text(plain(cell).strip()) for cell in cells))
 
-    add("status", [f"{run.pipeline}: {run.status}, {run.reviews} review(s)" for run in runs])
+    add("status", [f"{run.pipeline}: {run.status}" for run in runs])
+    add("reviews", [f"{run.reviews} so far" for run in runs])
     add("path", [_path(run.path) for run in runs])
     add("total", [usage_text(run.usage) for run in runs])
     add("input", _contents([run.input for run in runs]))

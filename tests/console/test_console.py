@@ -120,6 +120,7 @@ async def test_guessing_a_password_is_limited(console):
     assert [answer.status_code for answer in answers] == [401] * 5 + [429]
 
 
+@pytest.mark.long
 def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):
     stack = project.up()
     link = project.json("accounts", "add", "ann", "--role", "viewer", "--group", "legal")["link"]

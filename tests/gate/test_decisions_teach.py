@@ -122,6 +122,7 @@ async def test_a_correction_is_an_example_for_that_user_alone_and_never_for_itse
     assert ["Hoot." in prompt for prompt in model.prompts("writer")] == [False, True, False, False, False]
 
 
+@pytest.mark.long
 def test_eval_gates_a_prompt_on_exported_cases(project, model_server):
     model_server.answer = lambda asked: {"confidence": 1} | (REPLIES | {"writer": UNSURE})[asked.state]
     project.up()

@@ -143,3 +143,14 @@ def test_the_drawing_has_every_edge_and_keeps_labels_as_text():
         '    s_a -->|"say #34;hi#34; (after that)"| s_end',
         '    s_a -->|"otherwise"| s_end',
     ]
+
+
+def test_two_functions_of_one_name_are_both_named():
+    class Bank:
+        @staticmethod
+        def refund() -> str: ...
+
+    def refund() -> str: ...
+
+    with pytest.raises(MachineError, match=r"named 'refund': .*Bank\.refund and .*\.refund\. Rename one"):
+        Machine(input=Message, states={"a": Task(Bank.refund, sees=[], then="b"), "b": Task(refund, sees=[], then=END)})

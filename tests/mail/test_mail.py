@@ -360,6 +360,7 @@ async def test_with_an_agentmail_key_each_inbox_is_made_once(serve, server):
     assert sorted(address.partition("-")[0] for address in api.inboxes.values()) == ["example", "writer.example"]
 
 
+@pytest.mark.long
 def test_up_with_mail_shows_a_thread_at_once(project):
     project.up("--mail")
     project.cli("run", "content", "--id", "post", "--input", json.dumps(BRIEF))

@@ -190,7 +190,7 @@ async def test_a_tool_loop_is_cached_and_its_tokens_are_counted(provider, run):
             "request_too_large",
             "prompt_tokens",
         ),
-        (Say(text="and so on", endless=True), "reply_too_large", "16,000,000 bytes"),
+        pytest.param(Say(text="so on", endless=True), "reply_too_large", "16,000,000 bytes", marks=pytest.mark.long),
         (Say(status=503, error="Busy."), "model_unavailable", "Busy."),
     ],
     ids=["refusal", "oversized", "over-a-minutes-limit", "endless", "unavailable"],

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from batonpass.runtime.worker.sweep import adopt
 from batonpass.store import accounts
 from tests.support.content import DRAFT, script
 from tests.support.freeze import RELEASES, public_api
@@ -35,6 +36,7 @@ async def test_a_releases_home_opens_whole_and_its_open_runs_finish(release, con
         assert (await test.memory.search("ada", "my cat"))[0].id == "pet"
         assert (await test.memory.look_back("ada")).episodes
         assert (await test.database.read(accounts.get, "sam")).role == "reviewer"
+        await adopt(test.temporal, test.database, "frozen")
         for letter in await test.dead_letters():  # This Temporal has never seen them, so they resume from SQL.
             await test.retry(letter.key)
         for run in ("review", "gated"):

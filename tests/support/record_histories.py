@@ -13,7 +13,21 @@ from pathlib import Path
 
 from temporalio.client import Client
 
-from batonpass import END, Agent, Application, Default, History, Message, Parallel, Remote, Review, Task, Tool, Wait
+from batonpass import (
+    END,
+    Agent,
+    Application,
+    Default,
+    History,
+    Loop,
+    Message,
+    Parallel,
+    Remote,
+    Review,
+    Task,
+    Tool,
+    Wait,
+)
 from batonpass.testing import ScriptedModel, ToolCall, harness, temporal_server
 from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
@@ -90,10 +104,10 @@ def only_short(text: str) -> str | None:
 
 async def conversation(temporal):
     tools = [Tool(shout, precondition=only_short, approve=Review()), Tool(whisper, effect="none", local=True)]
-    history = History(user=["reply.text"], assistant=["agent"])
+    history, twice = History(user=["reply.text"], assistant=["agent"]), Loop("reply", times=1, otherwise=END)
     states = {
         "reply": Wait(Message, timeout=timedelta(days=1), on_timeout=END, then="agent"),
-        "agent": Agent("Go.", output=str, history=history, tools=tools, stream=True, check=only_short, then="reply"),
+        "agent": Agent("Go.", output=str, history=history, tools=tools, stream=True, check=only_short, then=twice),
     }
     calls = [ToolCall("shout", {"text": "far too long"}), ToolCall("shout", {"text": "a"})]
     model = ScriptedModel(agent=[*calls, "Far too long.", "Yes.", ToolCall("whisper", {"text": "B"}), "No."])
@@ -102,8 +116,7 @@ async def conversation(temporal):
         review = await test.review(run)
         await test.send(run, {"text": "Two"})
         await test.decide(review.id, "approve", by="sam")
-        await test.settle(run)
-        await test.advance(run, timedelta(days=1))
+        await test.result(run)
 
 
 async def delegating(temporal):

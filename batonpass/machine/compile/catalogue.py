@@ -62,5 +62,12 @@ class Catalogue:
 
 def register(known: dict[str, Any], name: str, thing: Any) -> str:
     if known.setdefault(name, thing) != thing:
-        raise MachineError(f"Two different things are named {name!r}; a run finds code by its name.")
+        both = f"{_described(known[name])} and {_described(thing)}"
+        raise MachineError(
+            f"Two different things are named {name!r}: {both}. Rename one, since runs find them by name."
+        )
     return name
+
+
+def _described(thing: Any) -> str:
+    return f"{thing.__module__}.{thing.__qualname__}" if hasattr(thing, "__qualname__") else f"a {type(thing).__name__}"
