@@ -21,9 +21,11 @@ class ScriptedModel:
     Text is streamed word by word. To set the pace yourself, reply with an async generator of its pieces.
     """
 
+    requests: list[Request]
+
     def __init__(self, replies: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self.replies = {**(replies or {}), **more}
-        self.requests: list[Request] = []
+        self.requests = []
         self._asked: Counter[str] = Counter()
 
     def prompts(self, state: str) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
+from temporalio import activity
 
 from batonpass import (
     END,
@@ -146,11 +147,11 @@ def test_the_drawing_has_every_edge_and_keeps_labels_as_text():
 
 
 def test_two_functions_of_one_name_are_both_named():
-    class Bank:
-        @staticmethod
-        def refund() -> str: ...
+    @activity.defn(name="refund")
+    def repay() -> str: ...
 
+    @activity.defn
     def refund() -> str: ...
 
-    with pytest.raises(MachineError, match=r"named 'refund': .*Bank\.refund and .*\.refund\. Rename one"):
-        Machine(input=Message, states={"a": Task(Bank.refund, sees=[], then="b"), "b": Task(refund, sees=[], then=END)})
+    with pytest.raises(MachineError, match=r"named 'refund': .*\.repay and .*\.refund\. Rename one"):
+        Machine(input=Message, states={"a": Task(repay, sees=[], then="b"), "b": Task(refund, sees=[], then=END)})

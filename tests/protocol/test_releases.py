@@ -42,3 +42,4 @@ async def test_a_releases_home_opens_whole_and_its_open_runs_finish(release, con
         for run in ("review", "gated"):
             await test.decide((await test.review(run)).id, "approve", by="sam")
         assert [(await test.result(run)).status for run in ("review", "parked")] == ["done", "done"]
+        await test.temporal.get_workflow_handle("gated").terminate()  # Each release has a run of this id.
