@@ -24,7 +24,8 @@ def test_the_public_api_has_only_grown(release):
 async def test_a_releases_home_opens_whole_and_its_open_runs_finish(release, content, tmp_path):
     with closing(sqlite3.connect(tmp_path / "batonpass.db")) as database:
         database.executescript((release / "home.sql").read_text())
-    async with content(script(), {"home": tmp_path, "task_queue": "frozen", "sweep_seconds": 999}) as test:
+    settings = {"home": tmp_path, "task_queue": "frozen", "sweep_seconds": 999}
+    async with content(script(), settings, temporal=None) as test:  # Its own, since releases share their runs' ids.
         assert {run.id: run.status for run in await test.runs()} == {
             "done": "done",
             "review": "review",
@@ -42,4 +43,3 @@ async def test_a_releases_home_opens_whole_and_its_open_runs_finish(release, con
         for run in ("review", "gated"):
             await test.decide((await test.review(run)).id, "approve", by="sam")
         assert [(await test.result(run)).status for run in ("review", "parked")] == ["done", "done"]
-        await test.temporal.get_workflow_handle("gated").terminate()  # Each release has a run of this id.
