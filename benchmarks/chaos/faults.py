@@ -76,6 +76,8 @@ class Faults:
             server.kill()
             await asyncio.sleep(3)
             deciding.cancel()
+            with suppress(asyncio.CancelledError):
+                await deciding
             return True
         return False
 
