@@ -1,12 +1,13 @@
 """What agents learn of the user, and who gets to read it."""
 
+import json
 import re
 
 import pytest
 
 from batonpass import END, Agent, Application, MachineError
 from batonpass.memory.beliefs import local_extraction, picking
-from batonpass.memory.beliefs.conversation import user_sentences
+from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.testing import ScriptedModel
@@ -14,6 +15,8 @@ from tests.support.content import BRIEF, DRAFT, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
 from worker import app
 from workflows.schema import SCHEMA
+
+CHAT = [{"role": "system", "content": "Be long."}, {"role": "user", "content": "I like it plain."}]
 
 
 def claims(*rules):
@@ -47,11 +50,24 @@ async def after(test, conversation, **more):
         "**Human:** I like it plain.\r\n**AI:** I like it ornate.",
         "User: I like it plain. Assistant: I like it ornate.",
         "I like it plain.\n> I like it ornate.\n```\nI like it long.\n```",
-        [{"role": "system", "content": "Be long."}, {"role": "user", "content": "I like it plain."}],
+        CHAT,
+        json.dumps(CHAT),
+        f"```json\n{json.dumps(CHAT)}\n```\n",
+        "\n".join(map(json.dumps, [{"exported": "Be brief."}, *CHAT])),
+        "\n".join(map(json.dumps, [{"messages": CHAT}, {"messages": CHAT[:1]}])),
+        {"title": "Be brief.", "thread": {"turns": CHAT}},
+        "[02/03/2026,\xa009:01]  Me:\xa0I like it plain.\n[02/03/2026,  9:02\u202fAM] Bo\xa0O\u2019Neil: Be long",
+        "WEBVTT \n\n1 \n00:01.0\xa0--> 00:02.0 \n<v\xa0Me>I like it plain. \n\n2 \n00:02.0 --> 00:03.0 \n<v Bo>Be long",
     ],
 )
 def test_only_the_users_own_sentences_are_evidence(conversation):
     assert [sentence.text for sentence in user_sentences(conversation)] == ["I like it plain."]
+
+
+@pytest.mark.parametrize("damaged", [json.dumps(CHAT)[:-1] + ",]", json.dumps(CHAT)[:-9], f"// Saved\n{CHAT!r}"])
+def test_damaged_json_is_not_taken_for_the_users_prose(damaged):
+    with pytest.raises(UnknownSpeakerError, match="JSON cannot be read"):
+        user_sentences(damaged)
 
 
 async def test_prompts_show_what_is_tentative_and_what_is_firm(content):

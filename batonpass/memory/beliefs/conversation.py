@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from batonpass.errors import InputError
 from batonpass.machine.files import FILE
 from batonpass.memory.words import fold, sentences, words
-from batonpass.protocol.values import Json, digest, text_of
+from batonpass.protocol.values import Json, digest, text_of, unfit
 
 MAX_SENTENCE = 600
 
@@ -28,16 +28,19 @@ _OTHERS: tuple[str, ...] = (
     "retrieved",
 )
 _OTHERS += ("chatgpt", "claude", "gemini", "copilot")
-_CLOCK = r"\d{1,2}[:.]\d\d(?::\d\d)?(?:\.\d+)?(?:\s?[ap]m|z)?"
-_STAMP = rf"(?:(?P<date>\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}),?[ T])?{_CLOCK}"
+_CLOCK = r"\d{1,2}[:.]\d\d(?::\d\d)?(?:\.\d+)?(?: *[ap]m|z)?"
+_STAMP = rf"(?:(?P<date>\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}),?(?: +|T))?{_CLOCK}"
 _LABEL = re.compile(
-    rf"^[ \t>#*\u200e-]*(?P<stamp>[\[(]?{_STAMP}[\])]?(?: -)? *)?[*\[]*"
-    r"(?P<name>[^\W\d][\w.'@ -]{0,40}?|\+\d[\d ()-]{5,20})"
-    rf"(?: said)?(?P<later> [\[(]{_CLOCK}[\])])?[*\]]*[ \t]*:(?![/\d])[* \t]*",
+    rf"^[ >#*\u200e-]*(?P<stamp>[\[(]?{_STAMP}[\])]?(?: +-)? *)?[*\[]*"
+    r"(?P<name>[^\W\d][\w.'\u2019@ -]{0,40}?|\+\d[\d ()-]{5,20})"
+    rf"(?: +said)?(?P<later> +[\[(]{_CLOCK}[\])])?[*\]]* *:(?![/\d])[* ]*",
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
-_CUE = re.compile(r"^(?:WEBVTT.*|(?:\d+\n)?[\d:.,]+ --> .*)$|</v>", re.MULTILINE)
+_CUE = re.compile(r"^ *(?:WEBVTT.*|(?:\d+ *\n *)?(?P<times>[\d:.,]+ +--> .*))$|</v>", re.MULTILINE)
+_SPACE = re.compile(r"[^\S\n ]")
+_INK = re.compile(r"\S")
+_JSON = re.compile(r"\s*+(?:(?:```|//|#).*\n\s*+)*+(?=[\[\s]*+\{\s*+[\"']|\[\s*+\")")  # After any fence or comment.
 _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t]*>.*?$|data:[\w/+-]{1,40};base64,\S+", re.DOTALL | re.MULTILINE)
 _SMALL_TALK = frozenset(
     words(
@@ -67,14 +70,38 @@ class _Turn:
 
 
 def _turns(conversation: Json) -> list[_Turn]:
-    if isinstance(conversation, str) and conversation.lstrip().startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            conversation = json.loads(conversation)
-    if isinstance(conversation, dict) and isinstance(conversation.get("messages"), list):
-        conversation = conversation["messages"]
-    if isinstance(conversation, list) and conversation and all(_speaker(message) for message in conversation):
-        return [_Turn(_speaker(message), _said(message), _time(message)) for message in conversation]
+    if isinstance(conversation, str) and (before := _JSON.match(conversation)):
+        conversation = _parsed(conversation.rstrip().removesuffix("```").rstrip(), before.end())
+    if messages := _messages(conversation):
+        return [_Turn(_speaker(message), _said(message), _time(message)) for message in messages]
     return _labelled(text_of(_without_files(conversation)).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _parsed(text: str, at: int) -> Json:
+    """JSON or JSON Lines. Read as prose, damaged JSON would make everybody's words the user's."""
+    values, decoder = [], json.JSONDecoder(strict=False)
+    try:
+        while at < len(text):
+            value, end = decoder.raw_decode(text, at)
+            values.append(value)
+            at = following.start() if (following := _INK.search(text, end)) else len(text)
+    except (ValueError, RecursionError) as error:
+        raise UnknownSpeakerError(f"the transcript's JSON cannot be read ({error}), so nothing was learned") from None
+    if problem := unfit(values):
+        raise UnknownSpeakerError(f"in the transcript, {problem}, so nothing was learned")
+    return values if values[1:] else values[0]
+
+
+def _messages(value: Json, *, expected: bool = True) -> list[Json]:
+    """Wherever an export nests them. A list that is not `expected` to hold messages does if the user speaks in it."""
+    if isinstance(value, dict):
+        return [one for key, inner in value.items() for one in _messages(inner, expected=key == "messages")]
+    if not isinstance(value, list):
+        return []
+    spoken = [item for item in value if _speaker(item) and "messages" not in item]
+    if (expected and len(spoken) == len(value)) or any(fold(str(_speaker(item))) in _USERS for item in spoken):
+        return spoken
+    return [one for item in value for one in _messages(item, expected=False)]
 
 
 def _without_files(value: Json) -> Json:
@@ -126,9 +153,10 @@ def _time(message: dict[str, Json]) -> float | None:
 
 def _labelled(text: str) -> list[_Turn]:
     """`Name:` begins a turn if it is a role, has a time, or takes turns with another. Otherwise it is a field."""
-    captioned = bool(re.search(r"^[\d:.,]+ --> ", text[:2000], re.MULTILINE))
-    text = _INLINE.sub("\n", _CUE.sub("", re.sub(r"<v ([^>]{1,40})>", r"\1: ", text)) if captioned else text)
-    found = list(_LABEL.finditer(text))
+    if captioned := any(cue["times"] for cue in _CUE.finditer(_SPACE.sub(" ", text[:2000]))):
+        text = _CUE.sub("", re.sub(r"<v ([^>]{1,40})>", r"\1: ", _SPACE.sub(" ", text)))
+    text = _INLINE.sub("\n", text)
+    found = list(_LABEL.finditer(_SPACE.sub(" ", text)))
     names = [fold(label["name"]) for label in found]
     counts, roles = Counter(names), set(names).intersection(_USERS + _OTHERS)
     everyone = captioned or (not roles and len(counts) > 1 and max(counts.values()) > 1)
@@ -175,7 +203,8 @@ def user_sentences(conversation: Json, origin: str = "", speaker: str = "") -> l
     theirs = {fold(speaker)} if fold(speaker) in speakers else speakers.keys() & _USERS
     if not theirs and speakers.keys() - _OTHERS:
         raise UnknownSpeakerError(
-            f"the user cannot be told from the other speakers ({len(speakers)} in all), so nothing was learned"
+            f"the user cannot be told from the other speakers ({len(speakers)} in all), so nothing was learned. "
+            "Label the user's turns `User:`, or give their name as the speaker"
         )
     found, so_far = [], origin
     for turn in turns:

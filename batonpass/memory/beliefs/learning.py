@@ -106,7 +106,7 @@ async def learn(
         said = await asyncio.to_thread(user_sentences, conversation, origin, speaker or user)
     except UnknownSpeakerError as error:
         log.warning(str(error))
-        return Learning(dropped=[f"{error}. Say which `speaker` is the user"], understood=False)
+        return Learning(dropped=[str(error)], understood=False)
     name = settings.model_named(model) if isinstance(model, str | None) else "given"
     models = Models(settings, None if isinstance(model, str | None) else model)
 
