@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -11,9 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from batonpass.errors import InputError
 from batonpass.machine import codec
-from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain
+from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain, unfit
 from batonpass.reading.cells import Conventions, DateOrder, as_cell, kind_of
 from batonpass.reading.tables import EXPORTED, Row, column_name, inert, read_table
+from batonpass.reading.text import Warn, ignore
 from batonpass.store.records import Result, RunInfo
 
 Place = tuple[list[str], Json]
@@ -30,7 +33,14 @@ class Batch:
 
 
 def read_batch(
-    content: bytes, pipeline: str, model: type[BaseModel], user: str | None, dates: DateOrder | None = None, **how: Any
+    content: bytes,
+    pipeline: str,
+    model: type[BaseModel],
+    user: str | None,
+    dates: DateOrder | None = None,
+    *,
+    warn: Warn = ignore,
+    **how: Any,
 ) -> Batch:
     """A field's schema may list other `columns` that it goes by, and may say that it `identifies` a row."""
     schema = model.model_json_schema()
@@ -38,7 +48,7 @@ def read_batch(
     spellings = {column_name(other): name for name, about in fields.items() for other in about.get("columns", [])}
     spellings |= {column_name(name): name for name in [*fields, "user"]}
     required = [name for name in schema.get("required", []) if kind_of(fields[name]).get("type") != "object"]
-    table, batch = read_table(content, required, spellings, **how), Batch()
+    table, batch = read_table(content, required, spellings, warn=warn, **how), Batch()
     places = {name: place for name, heading in table.headings.items() if (place := _place(name, heading, fields))}
     cells = ((row.cells[name], about) for row in table.rows for name, (_, about) in places.items())
     conventions = Conventions.of(cells, table.separator, dates)
@@ -46,6 +56,9 @@ def read_batch(
     for row in table.rows:
         try:
             given = dict(codec.outgoing(model.model_validate(_input(row, places, conventions))))
+            values = {name: item for name, item in given.items() if name != VALIDATED}
+            if problem := unfit(values):
+                raise InputError(problem)
             identity = [str(given[name]).casefold() for name in identifying]
             whose = str(row.cells.get("user", "")) or user or next(iter(identity), None)
             if problem := bad_name(whose):
@@ -53,14 +66,28 @@ def read_batch(
         except (InputError, ValidationError) as error:
             batch.bad_rows[row.number] = explain(error) if isinstance(error, ValidationError) else str(error)
             continue
-        values = {name: item for name, item in given.items() if name != VALIDATED}
         id = f"{pipeline[:100]}-{digest(identity or values, whose)[:16]}"
         if id in batch.inputs:
             batch.repeated_rows.append(row.number)
         else:
             batch.inputs[id], batch.rows[id] = given | {"user": whose}, row.number
+    if _ends_in_a_total(list(batch.inputs.values())):
+        warn(f"row {max(batch.rows.values())} is the sum of the rows above it. If it is a total, it needs no run")
     batch.unused_columns = [name for name in table.headings if name not in (*places, "user")]
     return batch
+
+
+def _ends_in_a_total(inputs: list[dict[str, Json]]) -> bool:
+    def number(value: Json) -> float:
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(value)  # A decimal is text by now.
+        return 0
+
+    def adds_up(name: str) -> bool:
+        *above, last = (number(given.get(name)) for given in inputs)
+        return sum(map(bool, above)) > 1 and math.isclose(sum(above), last)
+
+    return bool(inputs) and any(map(adds_up, inputs[-1]))
 
 
 def _inlined(part: Json, schema: Json, seen: tuple[str, ...] = ()) -> Json:

@@ -81,6 +81,8 @@ def test_a_cell_has_its_value(field, cell, value):
         ("quantity", "1.000", "could be 1 or 1000"),
         ("amount", "1,200", "could be 1.2 or 1200"),
         ("amount", "1,2,3", "valid number"),
+        ("amount", "NaN", "amount is not a finite number"),
+        ("amount", "inf", "amount is not a finite number"),
         ("due_date", "03/04/2026", "Write it as 2026-04-03 or 2026-03-04"),
         ("due_date", "March 2026", "not a whole date"),
         ("due_date", "4 March", "not a whole date"),
@@ -105,6 +107,12 @@ def test_what_could_be_read_two_ways_is_refused(field, cell, problem):
 def test_a_workbook_says_what_is_left_out(name, companies, warning):
     assert read(name, "company", model=Lead, warn=(notes := []).append) == [["North Ltd" * (not warning)]] * companies
     assert [warning in note for note in notes] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("last", "warned"), [("Total,0.30", True), ("Cy,0.40", False)])
+def test_a_row_of_totals_is_pointed_out(last, warned):
+    read(f"customer,price\nAna,0.10\nBo,0.20\n{last}\n".encode(), warn=(notes := []).append)
+    assert [note.startswith("row 4 is the sum") for note in notes] == [True] * warned
 
 
 def test_labels_that_differ_only_in_case_are_one():
