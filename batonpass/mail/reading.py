@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from email import message_from_bytes, policy
+from email import policy
 from email.message import EmailMessage
 from email.utils import getaddresses
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from batonpass.machine.files import File
 from batonpass.mail.intent import opts_out
 from batonpass.mail.replies import from_html, split_body
 from batonpass.protocol.values import clip, digest, printable
+from batonpass.reading.mime import parse_message
 from batonpass.reading.text import tidy
 
 MAX_MESSAGE_BYTES = 30_000_000
@@ -83,7 +84,7 @@ def parse(raw: bytes) -> EmailMessage:
     if len(re.findall(rb"(?im)^content-type:", raw)) > _MAX_PARTS:
         raise InputError(f"it has more than the limit of {_MAX_PARTS} parts")
     try:
-        return message_from_bytes(raw, policy=policy.default)
+        return parse_message(raw)
     except Exception as error:  # The parser is meant never to raise, and does.
         raise InputError(f"its MIME is broken ({type(error).__name__})") from None
 

@@ -4,13 +4,13 @@ import io
 import re
 import zipfile
 from collections.abc import Callable
-from email import message_from_bytes, policy
 from itertools import zip_longest
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from batonpass.errors import InputError
 from batonpass.reading.apart import apart
+from batonpass.reading.mime import parse_message
 from batonpass.reading.tables import header_of, read_sheets
 from batonpass.reading.text import DAMAGED, Warn, decode, ignore, listed, tidy
 from batonpass.reading.workbooks import OLE
@@ -89,7 +89,7 @@ def _rtf(content: bytes, encoding: str | None, warn: Warn) -> str:
 
 
 def _eml(content: bytes, warn: Warn) -> str:
-    message = message_from_bytes(content, policy=policy.default)
+    message = parse_message(content)
     body: Any = message.get_body(("plain", "html"))
     if attached := [name for part in message.walk() if (name := part.get_filename())]:
         warn(f"its attachments are left out: {listed(attached)}")

@@ -159,6 +159,11 @@ def test_a_document_is_read_whole_or_says_what_is_left_out(name, has, warning):
     assert [warning in note for note in notes] == [True] * bool(warning)
 
 
+def test_a_space_after_a_mail_header_changes_nothing():
+    mail = b"Subject: Hi \r\nContent-Transfer-Encoding: base64 \r\n\r\nSGVsbG8=\r\n"
+    assert read_text("saved.eml", mail).split() == ["#", "Hi", "Hello"]
+
+
 @pytest.mark.parametrize("name", ["Zoë", "Søren Kjær", "João Conceição", "Åsa Öberg", "Iñaki Peña", "O’Brien", "€5000"])
 def test_a_short_western_file_is_read_rightly(name):
     assert decode(f"email,name\nzoe@a.example,{name}\n".encode("cp1252")).endswith(f",{name}\n")
