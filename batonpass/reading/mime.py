@@ -3,13 +3,14 @@
 from email import message_from_bytes
 from email.message import EmailMessage
 from email.policy import EmailPolicy
+from typing import cast
 
 
-class _Policy(EmailPolicy):  # type: ignore[type-arg]  # It is generic only to type checkers.
+class _Policy(EmailPolicy):
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
         return name, value.rstrip()  # With a space after `base64`, Python would leave the body encoded.
 
 
 def parse_message(raw: bytes) -> EmailMessage:
-    return message_from_bytes(raw, policy=_Policy())
+    return cast(EmailMessage, message_from_bytes(raw, policy=_Policy()))
