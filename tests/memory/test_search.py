@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, select
@@ -181,3 +182,13 @@ async def test_another_embedding_model_never_meets_the_old_vectors(memory, setti
     await changed.indexer.catch_up()
     hits = await changed.search("ada", "Which animal?")
     assert (hits[0].id, hits.degraded) == ("long#102", None)
+
+
+async def test_a_reranker_reorders_the_best_hits(memory, settings, monkeypatch):
+    def rerank(_query, texts, **_):
+        return [50 * ("violins" in text) for text in texts]
+
+    monkeypatch.setattr(embedding, "_reranker", lambda _name: SimpleNamespace(rerank=rerank))
+    await fill(memory)
+    reranked = Memory(settings.model_copy(update={"reranker": "scripted"}), memory.database)
+    assert [hit.id for hit in await reranked.search("ada", "Which animal?", limit=2)] == ["job", "pet"]
