@@ -1,11 +1,27 @@
-"""How long `--help` and `up` take."""
+"""How long `--help`, `up` and a reload take."""
 
+import json
 import statistics
 import tempfile
 import time
 
-from tests.support.model_server import ModelServer
-from tests.support.processes import Project
+from tests.support.model_server import ModelServer, Raw
+from tests.support.processes import Project, wait_for
+
+NOTE = """from pydantic import BaseModel
+from temporalio import workflow
+
+from batonpass import END, Agent, Machine, Pipeline
+
+
+class Topic(BaseModel):
+    topic: str
+
+
+@workflow.defn(name="note")
+class Note(Pipeline):
+    machine = Machine(input=Topic, states={"writer": Agent("PROMPT", output=str, then=END)})
+"""
 
 
 def timed(action):
@@ -15,6 +31,28 @@ def timed(action):
 
 def report(name, seconds):
     print(f"{name:<24} median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s, of {len(seconds)}")
+
+
+def reloads():
+    """Saves a new prompt in a project with every starter pipeline, and runs it as soon as `up` says that it can."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ModelServer(lambda asked: Raw(text=asked.text)) as model,
+        Project(folder, model.environment) as project,
+    ):
+        project.cli("init", ".")
+        stack, ready, finished = project.up("--reload"), [], []
+        for edit in range(1, 7):
+            time.sleep(10)  # Somebody reads the last output, and types.
+            saved = time.perf_counter()
+            (project.folder / "workflows" / "note.py").write_text(NOTE.replace("PROMPT", prompt := f"Edit {edit}."))
+            wait_for(lambda edit=edit: stack.log.read_text().count("Reloaded") == edit)
+            ready.append(time.perf_counter() - saved)
+            output = project.json("run", "note", "--input", json.dumps({"user": "ada", "topic": "Owls"}))["output"]
+            finished.append(time.perf_counter() - saved)
+            assert prompt in output, output
+    report("save to a new worker", ready)
+    report("save to a finished run", finished)
 
 
 def main():
@@ -29,6 +67,7 @@ def main():
                 stack.wait()
                 seconds.append(taken)
             report(name, seconds[1:])
+    reloads()
 
 
 if __name__ == "__main__":
