@@ -241,11 +241,14 @@ class Client:
         try:
             async with reaching(self.temporal, found.run):
                 handle = await handle_for(self.temporal, self.database, found.run_key)
-                await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
+                async with asyncio.timeout(DECIDE_TIMEOUT.total_seconds()):
+                    await handle.execute_update("decide", payload)
         except WorkflowUpdateFailedError as error:
             fields = next(iter(getattr(error.cause, "details", ())), None)
             raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
         except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():  # The SDK makes an error of a cancellation.
+                raise asyncio.CancelledError from None
             raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
         except (NotFoundError, RefusedError):
             await self._open_review(review)  # If another decision has just ended the run, say whose.

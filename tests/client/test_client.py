@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from datetime import timedelta
 from uuid import uuid4
 
 import httpx
 import pytest
 from temporalio.client import WorkflowExecutionStatus
 
-from batonpass import NotFoundError, RefusedError, RunIdTakenError
+from batonpass import NotFoundError, RefusedError, RunIdTakenError, SetupError
 from examples.backend import api
 from tests.support.content import BRIEF, UNSURE, script
 
@@ -46,6 +47,19 @@ async def test_events_can_be_followed_from_any_point(content):
         assert [event.number for event in live] == list(range(1, len(live) + 1))
         assert (live[0].kind, live[-1].kind) == ("started", "ended")
         assert [event async for event in test.events(run, after=5)] == live[5:]
+
+
+async def test_an_unanswered_decision_times_out_or_is_cancelled_cleanly(content, monkeypatch, caplog):
+    async with content(script(writer=UNSURE)) as test:
+        review = await test.review(run := await test.start("content", BRIEF))
+        await test.temporal.get_workflow_handle(run).terminate()
+        await test.temporal.start_workflow("content", BRIEF, id=run, task_queue="unserved")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(test.decide(review.id, "approve", by="sam"), 0.3)
+        monkeypatch.setattr("batonpass.client.api.DECIDE_TIMEOUT", timedelta(seconds=0.3))
+        with pytest.raises(SetupError, match="No worker answered"):
+            await test.decide(review.id, "approve", by="sam")
+        assert "never retrieved" not in caplog.text
 
 
 async def test_cancelling_closes_the_open_review(content):
