@@ -108,7 +108,10 @@ async def main():
                     heard = [
                         e.details["output"]["text"] for e in events if e.kind == "committed" and e.state != "write"
                     ]
-                    right += heard == ["first", "second"] and sum(event.kind == "message" for event in events) == 2
+                    if heard == ["first", "second"] and sum(event.kind == "message" for event in events) == 2:
+                        right += 1
+                    else:
+                        print("wrong:", run.user, heard, [event.kind for event in events])
         threads = defaultdict(dict)
         for message in (m for m in server.inbox(f"bot@{DOMAIN}") if m["X-Batonpass-Run"]):
             threads[str(message["X-Batonpass-Run"])][str(message["Message-ID"])] = message["In-Reply-To"]
