@@ -1,6 +1,7 @@
 """The gate on Banking77 (Casanueva et al. 2020): `python -m benchmarks.gate TRAIN_CSV`."""
 
 import asyncio
+import logging
 import sys
 from functools import partial
 from pathlib import Path
@@ -119,9 +120,8 @@ async def live(data):
         print(f"live on Temporal: {same} of {LIVE} gated as in the replay")
 
         async def decide(at):
-            standing, known = await test.plugin.turns.office.decided_cases.current(
-                "support.triage", version, classifies=True
-            )
+            cases = test.plugin.services.decided_cases
+            standing, known = await cases.current("support.triage", version, classifies=True)
             Gate.model_validate(standing).place(classify(data.vectors[at], known, data.labels, data.names).signals, "")
 
         print("a decision, beyond embedding:", await timed(partial(decide, at) for at in order[:300]))
@@ -129,6 +129,7 @@ async def live(data):
 
 if __name__ == "__main__":
     logs.configure()
+    logging.getLogger("batonpass").setLevel(logging.ERROR)
     loaded = Data(Path(sys.argv[1]))
     asyncio.run(live(loaded))
     for part in (trouble, seeds, thresholds):
