@@ -73,6 +73,16 @@ async def play_the_people(server, client, answered):
                 )
 
 
+def replies_as_listed(server):
+    """Each person's replies in the mailbox's order. After a kill, Dovecot may list a later one first."""
+    replies = defaultdict(list)
+    for message in server.inbox(f"bot@{DOMAIN}"):
+        if not message["X-Batonpass-Run"]:
+            number = message["From"].addresses[0].username.partition("+")[2]
+            replies[f"u{number}"].append(message.get_body().get_content().split()[0])
+    return replies
+
+
 async def main():
     chance, answered, kills, started = random.Random(0), set(), Counter(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder, mail_server() as server:
@@ -102,13 +112,13 @@ async def main():
                 ):
                     await play_the_people(server, client, answered)
                     await asyncio.sleep(3)
-                right = 0
+                right, listed = 0, replies_as_listed(server)
                 for run in await client.runs(limit=RUNS):
                     events = [event async for event in client.events(run.key, follow=False)]
                     heard = [
                         e.details["output"]["text"] for e in events if e.kind == "committed" and e.state != "write"
                     ]
-                    if heard == ["first", "second"] and sum(event.kind == "message" for event in events) == 2:
+                    if heard == listed[run.user] and sum(event.kind == "message" for event in events) == 2:
                         right += 1
                     else:
                         print("wrong:", run.user, heard, [event.kind for event in events])

@@ -2,10 +2,9 @@
 
 import json
 
-from batonpass.memory.working import Piece, render
+from batonpass.memory.working import DATA_ONLY, Piece, render
 from batonpass.models.base import Request, Turn
 from batonpass.protocol.values import encode
-from batonpass.runtime.activities.agent.prompt import DATA_ONLY
 
 CHOOSE = "You advise a user. Choose the option that best suits them and their preferences, and copy it exactly."
 SUMMARISE = "Summarise the above for the next agent in two sentences. Keep what is known about the user."

@@ -158,7 +158,7 @@ class MailServer:
             self._relay.stop()
             self._relay = None
 
-    async def handle_DATA(self, _server, _session, envelope):
+    async def handle_DATA(self, server, _session, envelope):
         """The envelope's sender stands for what a signature would prove."""
         if self._strict and "+" in envelope.mail_from:
             return "554 5.2.252 SendAsDenied"
@@ -168,7 +168,9 @@ class MailServer:
             with smtplib.LMTP("127.0.0.1", self.ports["lmtp"], "localhost", timeout=30) as lmtp:
                 for recipient in envelope.rcpt_tos:
                     lmtp.sendmail(envelope.mail_from, [recipient], stamp + envelope.original_content)
-        except OSError:
+        except OSError as error:
+            if not isinstance(error, ConnectionRefusedError):
+                server.transport.abort()  # Dovecot may have stored it, so a refusal could be untrue.
             return "451 Try later"
         return "250 OK"
 
