@@ -11,7 +11,7 @@ from training.labelled import read, variants
 
 PENALTY = 0.04
 LANDMARKS = 800
-BORROWS = {"optouts": "preferences"}  # The other file's unlabelled sentences cover many domains.
+BORROWS = {"optouts": "preferences.txt", "preferences": "unlabelled/pasted.txt"}  # For negatives from more domains.
 FOLDS = 3
 
 
@@ -33,7 +33,7 @@ def train(path):
     """
     lines = read(path)
     if path.stem in BORROWS:
-        lines += [(text, given) for text, given in read(path.with_stem(BORROWS[path.stem])) if not given]
+        lines += [(text, given) for text, given in read(path.parent / BORROWS[path.stem]) if not given]
     rows = [(text, given, at % FOLDS) for at, (line, given) in enumerate(lines) for text in variants(line)]
     rows += [(re.sub(r"[^\w\s]", "", text.lower()), *rest) for text, *rest in rows]  # As people type or dictate.
     texts, givens, fold = *list(zip(*rows, strict=True))[:2], np.array([row[2] for row in rows])

@@ -8,12 +8,20 @@ from pathlib import Path
 
 from batonpass.mail.intent import opts_out
 from batonpass.memory.beliefs import picking
-from batonpass.memory.beliefs.conversation import user_sentences
+from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
+from benchmarks.prefeval.cases import USER_CHARACTERS
 from training.labelled import read
 
 
+def sentences_of(text):
+    try:
+        return [sentence.text for sentence in user_sentences(text)]
+    except UnknownSpeakerError:  # Such a text teaches nothing.
+        return []
+
+
 def share(name, texts):
-    said = [[sentence.text for sentence in user_sentences(text)] for text in texts]
+    said = list(map(sentences_of, texts))
     picked = iter(picking.readings([sentence for sentences in said for sentence in sentences]))
     count = sum(any([next(picked).lasting for _ in sentences]) for sentences in said)  # noqa: C419
     print(f"{name:<42} {count:>5} of {len(texts):>6}  {count / len(texts):.1%}")
@@ -30,6 +38,9 @@ def main(data):
     share("commands and questions from other domains", [text for text, labels in own if not labels])
     topics = sorted((data / "prefeval").glob("[a-z]*.json"))
     share("PrefEval's preferences", [case["preference"] for path in topics for case in json.loads(path.read_text())])
+    chats = json.loads((data / "prefeval" / "_filler_turns.json").read_text())
+    filler = [turn["content"][:USER_CHARACTERS] for chat in chats for turn in chat["conversation"][::2]]
+    share("PrefEval's filler, the held-out half", filler[len(filler) // 2 :])
     with (data / "banking77" / "train.csv").open(newline="", encoding="utf-8") as file:
         share("Banking77's messages", messages := [row["text"] for row in csv.DictReader(file)])
     replies = read(Path(__file__).with_name("optouts.txt"))

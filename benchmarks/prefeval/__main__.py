@@ -63,7 +63,7 @@ async def main(folder, count, model, tuning, slow):
                     found[name].append(value)
     print(f"\nreached the last agent: {share(sum(found['reached']), count)}")
     print(f"junk beliefs: {share(*map(sum, zip(*found['beliefs'], strict=True)))}")
-    for method in ("ours", "ceiling", "transcript", "summary"):
+    for method in filter(found.get, ("ours", "ceiling", "transcript", "summary")):
         right, tokens = zip(*found[method], strict=True)
         against = paired([right for right, _ in found["ours"]][: len(right)], right)
         print(

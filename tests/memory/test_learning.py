@@ -220,6 +220,8 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
         ("My script crashed again.", []),
         ("I can't log in, and I don't have the invoice.", []),
         ("I would like to cancel my order.", []),
+        ("We present a technique for compressing images without loss.", []),
+        ("if not name in seen:", []),
         ("No emojis please.", [("other", None)]),
         ("I don't drink alcohol.", [("other", None)]),
     ],
