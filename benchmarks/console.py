@@ -4,7 +4,6 @@ Forty reviews are real runs. The other runs and 10,000 reviews are copies of one
 """
 
 import asyncio
-import logging
 import re
 import sys
 import time
@@ -113,6 +112,5 @@ async def main():
 
 
 if __name__ == "__main__":
-    logs.configure()
-    logging.getLogger("batonpass").setLevel(logging.ERROR)
+    logs.configure("error")
     asyncio.run(main())

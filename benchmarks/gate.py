@@ -1,7 +1,6 @@
 """The gate on Banking77 (Casanueva et al. 2020): `python -m benchmarks.gate TRAIN_CSV`."""
 
 import asyncio
-import logging
 import sys
 from functools import partial
 from pathlib import Path
@@ -128,8 +127,7 @@ async def live(data):
 
 
 if __name__ == "__main__":
-    logs.configure()
-    logging.getLogger("batonpass").setLevel(logging.ERROR)
+    logs.configure("error")
     loaded = Data(Path(sys.argv[1]))
     asyncio.run(live(loaded))
     for part in (trouble, seeds, thresholds):

@@ -9,7 +9,7 @@ from pathlib import Path
 from batonpass.mail.intent import opts_out
 from batonpass.memory.beliefs import picking
 from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
-from benchmarks.prefeval.cases import USER_CHARACTERS
+from benchmarks.prefeval.cases import filler_exchanges
 from training.labelled import read
 
 
@@ -38,9 +38,8 @@ def main(data):
     share("commands and questions from other domains", [text for text, labels in own if not labels])
     topics = sorted((data / "prefeval").glob("[a-z]*.json"))
     share("PrefEval's preferences", [case["preference"] for path in topics for case in json.loads(path.read_text())])
-    chats = json.loads((data / "prefeval" / "_filler_turns.json").read_text())
-    filler = [turn["content"][:USER_CHARACTERS] for chat in chats for turn in chat["conversation"][::2]]
-    share("PrefEval's filler, the held-out half", filler[len(filler) // 2 :])
+    filler = filler_exchanges(data / "prefeval", tuning=False)
+    share("PrefEval's filler, the held-out half", [user["content"] for user, _ in filler])
     with (data / "banking77" / "train.csv").open(newline="", encoding="utf-8") as file:
         share("Banking77's messages", messages := [row["text"] for row in csv.DictReader(file)])
     replies = read(Path(__file__).with_name("optouts.txt"))

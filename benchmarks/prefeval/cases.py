@@ -25,23 +25,28 @@ class Case:
         return "\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in self.conversation)
 
 
+def filler_exchanges(folder: Path, *, tuning: bool) -> list[tuple[dict, dict]]:
+    """Unrelated chat, cut short. Its first half is for tuning, and the rest is held out."""
+    limits = {"user": USER_CHARACTERS, "assistant": ASSISTANT_CHARACTERS}
+    turns = [turn for chat in json.loads((folder / "_filler_turns.json").read_text()) for turn in chat["conversation"]]
+    cut = [{"role": turn["role"], "content": turn["content"][: limits[turn["role"]]]} for turn in turns]
+    pairs = list(zip(cut[::2], cut[1::2], strict=True))
+    return pairs[: len(pairs) // 2] if tuning else pairs[len(pairs) // 2 :]
+
+
 def load(folder: Path, count: int, *, tuning: bool) -> list[Case]:
-    """Three topics and the first half of the filler are for tuning; the rest is held out."""
+    """Three topics are for tuning; the rest is held out."""
     chance = random.Random(0)
     topics = [path for path in sorted(folder.glob("[a-z]*.json")) if (path.stem in TUNING_TOPICS) == tuning]
     chosen = chance.sample([item for path in topics for item in json.loads(path.read_text())], count)
-    turns = [turn for chat in json.loads((folder / "_filler_turns.json").read_text()) for turn in chat["conversation"]]
-    pairs = list(zip(turns[::2], turns[1::2], strict=True))
-    pairs = pairs[: len(pairs) // 2] if tuning else pairs[len(pairs) // 2 :]
+    pairs = filler_exchanges(folder, tuning=tuning)
     cases = []
     for number, item in enumerate(chosen):
         group, place = divmod(number, CASES_PER_FILLER)
         filler = [turn for n in range(EXCHANGES) for turn in pairs[(group * EXCHANGES + n) % len(pairs)]]
-        limits = {"user": USER_CHARACTERS, "assistant": ASSISTANT_CHARACTERS}
-        cut = [{"role": turn["role"], "content": turn["content"][: limits[turn["role"]]]} for turn in filler]
         said = [{"role": "user", "content": item["preference"]}, {"role": "assistant", "content": "Understood."}]
         at = 2 * (15 - place)  # After the 15th exchange down to the 6th.
         options = item["classification_task_options"]
         shuffled = chance.sample(options, len(options))
-        cases.append(Case(item["preference"], item["question"], shuffled, options[0], cut[:at] + said + cut[at:]))
+        cases.append(Case(item["preference"], item["question"], shuffled, options[0], filler[:at] + said + filler[at:]))
     return cases
