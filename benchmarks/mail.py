@@ -118,7 +118,8 @@ async def main():
                     heard = [
                         e.details["output"]["text"] for e in events if e.kind == "committed" and e.state != "write"
                     ]
-                    if heard == listed[run.user] and sum(event.kind == "message" for event in events) == 2:
+                    once = sorted(heard) == ["first", "second"] and sum(e.kind == "message" for e in events) == 2
+                    if once and heard == listed[run.user]:
                         right += 1
                     else:
                         print("wrong:", run.user, heard, [event.kind for event in events])
