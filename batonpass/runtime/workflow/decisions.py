@@ -12,12 +12,12 @@ from batonpass.protocol.checkpoint import Given, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.dispatch import assignment
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 
 
 class Decisions:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, local: LocalActivities) -> None:
+        self._run, self._local = run, local
         self._in_order = asyncio.Lock()
 
     def addressed(self, id: str | None) -> Visit:
@@ -40,7 +40,8 @@ class Decisions:
         """An update is committed to SQL before Temporal has stored it. If Temporal died in between, SQL is right."""
         query = jobs.DecisionQuery(execution=workflow.info().run_id, reviews=ids)
         async with self._in_order:
-            found = [jobs.RecordedDecision(**item) for item in await locally(jobs.RECALL_DECISIONS, query, "check")]
+            recalled = await self._local.call(jobs.RECALL_DECISIONS, query, "check")
+            found = [jobs.RecordedDecision(**item) for item in recalled]
             for earlier in found:
                 decision = reviews.Decision.model_construct(decision=earlier.decision, by=earlier.by, note=earlier.note)
                 await self._apply(earlier.id, decision, Given(value=earlier.edit, validated=True))
@@ -51,7 +52,7 @@ class Decisions:
         if decision.decision == "edit":
             job = assignment(self._run, visit)
             job.visit.given = given
-            edit = OUTCOME.validate_python(await locally(jobs.EDIT, job, f"check an edit of {visit.state}"))
+            edit = OUTCOME.validate_python(await self._local.call(jobs.EDIT, job, f"check an edit of {visit.state}"))
             if isinstance(edit, Invalid | Failed):
                 reason, fields = (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
                 raise RefusedError(f"the edit does not fit: {reason}", fields=fields or {"": reason})

@@ -14,9 +14,8 @@ from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import NO_USAGE, OUTCOME, Delegated, Failed, Outcome, failed
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import clip
-from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow.delegation import ONCE, delegate
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
 
 _REMOTE = (*ASKING, "list")
@@ -41,20 +40,20 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     )
 
 
-async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outcome:
+async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivities, sizes: Sizes) -> Outcome:
     job, step = assignment(run, visit), run.step(visit)
     if step.local or visit.phase not in _REMOTE:
         await sizes.room()
     if visit.phase not in _REMOTE:
         name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
-        return OUTCOME.validate_python(sizes.count(await locally(name, job, f"{visit.phase} {visit.state}")))
+        return OUTCOME.validate_python(sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}")))
     name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
     timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
     options: Any = {"start_to_close_timeout": timeout, "retry_policy": ONCE, "summary": label(run, visit)}
     try:
         if step.local:
-            result = sizes.count(await workflow.execute_local_activity(name, raw(job), **options))
+            result = sizes.count(await local.execute(name, job, **options))
         else:
             beat, sent = timedelta(seconds=host.heartbeat), await sizes.assignment(job)
             result = await workflow.execute_activity(name, sent, heartbeat_timeout=beat, **options)
@@ -65,7 +64,7 @@ async def perform(run: Run, visit: Visit, host: jobs.Host, sizes: Sizes) -> Outc
     outcome = OUTCOME.validate_python(result)
     if isinstance(outcome, Delegated):
         job.reply = await delegate(step, outcome, label(run, visit))
-        return OUTCOME.validate_python(sizes.count(await locally(jobs.CONCLUDE, job, f"record {visit.state}")))
+        return OUTCOME.validate_python(sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}")))
     return outcome
 
 

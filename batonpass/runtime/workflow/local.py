@@ -1,10 +1,18 @@
-"""Calling the engine's local activities."""
+"""Calling local activities so that the run replays.
 
+The SDK hands a live workflow their results as they come, and a replayed one the same results in other batches.
+Code that acts between two of them starts its next activities in another order on replay, and is given the wrong
+results. So those that overlap still run together, but are heard only when all have ended, in the order they began.
+"""
+
+import asyncio
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from batonpass.machine.engine.run import Run
 from batonpass.protocol.values import Json, Record
 from batonpass.runtime.payloads import raw
 
@@ -13,11 +21,34 @@ _UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_int
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 
 
-async def locally(name: str, payload: Record | dict[str, Json], summary: str) -> Json:
-    return await workflow.execute_local_activity(
-        name,
-        raw(payload),
-        start_to_close_timeout=_LOCAL_TIMEOUT,
-        retry_policy=_UNTIL_STORED,
-        summary=summary,
-    )
+class LocalActivities:
+    def __init__(self, run: Run) -> None:
+        self._run, self._running = run, 0
+        self._all_ended = asyncio.Event()
+
+    async def call(self, name: str, payload: Record | dict[str, Json], summary: str) -> Json:
+        """Runs one of the engine's own."""
+        return await self.execute(
+            name, payload, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_UNTIL_STORED, summary=summary
+        )
+
+    async def execute(self, name: str, payload: Record | dict[str, Json], **options: Any) -> Json:
+        activity = workflow.start_local_activity(name, raw(payload), **options)
+        if not self._run.since(2):
+            return await activity
+        self._running += 1
+        self._all_ended.clear()
+        activity.add_done_callback(self._ended)
+        try:
+            await self._all_ended.wait()
+        except asyncio.CancelledError:
+            activity.cancel()
+            raise
+        return activity.result()
+
+    def _ended(self, activity: asyncio.Future[Json]) -> None:
+        if not activity.cancelled():
+            activity.exception()  # Or asyncio would log that of a step which nobody waits for any more.
+        self._running -= 1
+        if not self._running:
+            self._all_ended.set()

@@ -22,7 +22,7 @@ from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
 from batonpass.runtime.workflow.decisions import Decisions
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
@@ -48,8 +48,9 @@ class Pipeline:
     def __init__(self: "Pipeline", *payloads: Any) -> None:
         self._start = Start(payloads)
         self._run = self._start.run
-        self._recorder = Recorder(self._run)
-        self._sizes, self._decisions = Sizes(self._run), Decisions(self._run)
+        self._local = LocalActivities(self._run)
+        self._recorder = Recorder(self._run, self._local)
+        self._sizes, self._decisions = Sizes(self._run, self._local), Decisions(self._run, self._local)
         self._host: jobs.Host | None = None
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
@@ -79,7 +80,7 @@ class Pipeline:
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
         run = self._run
-        begun = await self._start.begin(self._sizes)
+        begun = await self._start.begin(self._local, self._sizes)
         self._recorder.skip(begun.committed)
         self._host = host = begun.host
         while True:
@@ -113,7 +114,7 @@ class Pipeline:
         active = self._run.checkpoint.active
         try:
             if visit.id in active:
-                outcome = await dispatch.perform(self._run, visit, host, self._sizes)
+                outcome = await dispatch.perform(self._run, visit, host, self._local, self._sizes)
                 if visit.id in active:
                     results.settle(self._run, visit, outcome)
             self._working.pop(visit.id, None)
@@ -202,7 +203,7 @@ class Pipeline:
                 message = reviews.one_object(payloads)
                 waits = signals.listeners(self._run, message.get("id"))
                 sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
-                checked = jobs.CheckedMessage(**await locally(jobs.CHECK_MESSAGE, sent, "check a message"))
+                checked = jobs.CheckedMessage(**await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message"))
                 if checked.problem:
                     raise RefusedError(checked.problem)
                 signals.receive(self._run, message.get("id"), Unread(**checked.data()))

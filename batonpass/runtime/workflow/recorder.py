@@ -13,7 +13,7 @@ from batonpass.protocol import jobs, patches
 from batonpass.protocol.commits import STALE, Commit, Receipt
 from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.display import shortened
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 
 _HEADLINES = {
     "committed": "save",
@@ -44,8 +44,8 @@ def moment(commits_made: int) -> jobs.Moment:
 
 
 class Recorder:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, local: LocalActivities) -> None:
+        self._run, self._local = run, local
         self._started = self._finished = 0
         self._erased = False
         self._plan = self._stored = ""
@@ -101,10 +101,10 @@ class Recorder:
         receipt: Receipt = STALE
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
-            receipt = await locally(jobs.COMMIT, payload | {"base": base.mark, "patch": patch}, summary)
+            receipt = await self._local.call(jobs.COMMIT, payload | {"base": base.mark, "patch": patch}, summary)
             room = base.room - len(to_json(patch))
         if receipt == STALE:
-            receipt = await locally(jobs.COMMIT, payload | {"checkpoint": whole}, summary)
+            receipt = await self._local.call(jobs.COMMIT, payload | {"checkpoint": whole}, summary)
             room = _PATCHES_PER_WHOLE * len(to_json(whole))
         if isinstance(receipt, str):
             self._base = _Base(receipt, whole, room)

@@ -15,7 +15,7 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 
 _AT_ONCE = 64
 _JOB_BYTES = 24_000
@@ -23,8 +23,8 @@ _RESULT_BYTES = 1_000_000  # Of local activities, whose results all join the wor
 
 
 class Sizes:
-    def __init__(self, run: Run) -> None:
-        self._run, self._results = run, 0
+    def __init__(self, run: Run, local: LocalActivities) -> None:
+        self._run, self._local, self._results = run, local, 0
 
     def startable(self, ready: list[Visit], working: int) -> list[Visit]:
         return ready[: max(_AT_ONCE - working, 0)] if self._run.since(2) else ready
@@ -45,19 +45,22 @@ class Sizes:
         text = ""
         for page in pages:
             await self.room()
-            text += self.count(await locally(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=page), "load"))
+            text += await self._load(page)
         return json.loads(text)
 
     async def whole(self, reference: Json) -> Json:
         if reference["bytes"] > jobs.MAX_PAYLOAD_BYTES:
             message = f"The run is done, but its output takes {reference['bytes']:,} bytes, more than Temporal carries."
             raise ApplicationError(message, type="OutputTooLarge", non_retryable=True)
-        value = self.count(await locally(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=reference), "load"))
+        value = await self._load(reference)
         await self.room()
         return value
 
+    async def _load(self, reference: Json) -> Json:
+        return self.count(await self._local.call(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=reference), "load"))
+
     async def _stash(self, payload: Json) -> list[Json]:
-        pages: list[Json] = await locally(jobs.STASH, jobs.Stashing(run=self._run.ref, value=payload), "stash")
+        pages: list[Json] = await self._local.call(jobs.STASH, jobs.Stashing(run=self._run.ref, value=payload), "stash")
         return pages
 
     def count(self, result: Json) -> Json:

@@ -14,7 +14,7 @@ from batonpass.protocol.checkpoint import FORMAT, Checkpoint
 from batonpass.protocol.past import LOST
 from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.protocol.values import Json, pick
-from batonpass.runtime.workflow.local import locally
+from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import moment
 from batonpass.runtime.workflow.sizes import Sizes
 
@@ -62,7 +62,7 @@ class Start:
             checkpoint.began = info.workflow_start_time.timestamp()
         return checkpoint
 
-    async def begin(self, sizes: Sizes) -> jobs.Begun:
+    async def begin(self, local: LocalActivities, sizes: Sizes) -> jobs.Begun:
         if self._resume and self._resume.pages:
             self._resume = jobs.Resume.model_validate(await sizes.fetch(self._resume.pages))
             self.run.plan = self._resume.plan
@@ -79,7 +79,7 @@ class Start:
                 problem = str(refusal)
         elif resume.enter:
             begin.enter, begin.outputs = resume.enter, sorted(run.checkpoint.outputs)
-        recorded = await locally(jobs.BEGIN, begin, "check the input")
+        recorded = await local.call(jobs.BEGIN, begin, "check the input")
         _require_known(recorded["host"]["format"])
         begun = _read(recorded)
         run.checkpoint.format = max(run.checkpoint.format, begun.host.format)
