@@ -29,7 +29,8 @@ from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES, PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
-from batonpass.runtime.control import closed, discard, expect, handle_for, reaching
+from batonpass.runtime.control import closed, expect, handle_for, reaching
+from batonpass.runtime.revival import discard
 from batonpass.runtime.worker.survey import Survey, first_input
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings

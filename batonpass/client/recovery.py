@@ -9,7 +9,7 @@ from batonpass.machine.compile import graph
 from batonpass.machine.engine import checkpoints
 from batonpass.protocol import jobs
 from batonpass.protocol.plan import Plan
-from batonpass.runtime import control
+from batonpass.runtime import revival
 from batonpass.runtime.control import reaching, start_from
 from batonpass.runtime.worker.survey import is_foreign
 from batonpass.runtime.worker.sweep import FOREIGN, sweep
@@ -33,7 +33,7 @@ async def letter(temporal: Client, database: Database, queue: str, run: str) -> 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if run.cause:
         await todays_plan(database, run.pipeline)
-    await control.retry(temporal, database, run)
+    await revival.retry(temporal, database, run)
 
 
 async def todays_plan(database: Database, pipeline: str) -> Plan:

@@ -91,6 +91,15 @@ class Moment(Record):
     position: int  # Grows within an execution, also when a workflow task is tried again.
 
 
+def position(history_length: int, commits_made: int) -> int:
+    return (history_length << 20) + commits_made
+
+
+def history_length(position: int) -> int:
+    """How many events an execution had seen when it made a commit."""
+    return position >> 20
+
+
 class Opening(Moment):
     """What a new run's first commit needs, so that it can be made together with `Begin`."""
 

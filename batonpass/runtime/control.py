@@ -14,14 +14,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.connection.discovery import unreachable
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.jobs import DISCARD, RESUME_BYTES, Resume
+from batonpass.protocol.jobs import RESUME_BYTES, Resume
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
 from batonpass.store import dead_letters, records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.dead_letters import Unseen
-from batonpass.store.records import RunInfo
 
 _AWAY = (
     RPCStatusCode.UNAVAILABLE,
@@ -104,46 +103,7 @@ async def expect(database: Database, run: Unseen) -> None:
         await database.write_lightly(lambda connection: dead_letters.expect(connection, run))
 
 
-async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
-    row = await database.read(records.stored_run, run.key)
-    if run.cause and not row.checkpoint and row.unread_input is None:
-        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
-    if await _tell_or_stop(temporal, database, run, "retry"):
-        return
-    row = await database.read(records.stored_run, run.key)
-    how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
-    execution = await start_from(
-        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
-    )
-    if row.checkpoint:
-        await database.write(dead_letters.revive, run.key, execution, time.time())
-    else:
-        await database.write(dead_letters.dismiss, run.key, f"{run.reason} It was started afresh.")
-
-
-async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
-    """Signals a parked run and returns True. Any other dead letter is closed, in Temporal and in the store."""
-    if run.cause is None:
-        raise RefusedError(f"The run {run.id!r} is not a dead letter; its status is {run.status}.")
-    if run.open:
-        execution = (await database.read(records.stored_run, run.key)).executions[-1]
-        handle = temporal.get_workflow_handle(run.id, run_id=execution)
-        with suppress(NotFoundError, EndedError):
-            async with reaching(temporal, run.id):
-                if run.status == "parked":
-                    await handle.signal(signal)
-                    return True
-                await handle.terminate(reason="Its workflow task kept failing.")
-        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
-    return False
-
-
 async def cancel_all(temporal: Client, ids: Iterable[str]) -> None:
     for id in ids:
         with suppress(RPCError):  # It has ended, or the next sweep will try again.
             await temporal.get_workflow_handle(id).cancel(rpc_timeout=timedelta(seconds=3))
-
-
-async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
-    if not await _tell_or_stop(temporal, database, run, DISCARD):
-        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")

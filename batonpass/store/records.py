@@ -83,6 +83,7 @@ class StoredRun(View):
 
     task_queue: str
     executions: list[str]
+    position: int
     unread_input: Json
     plan: Plan
     checkpoint: Checkpoint | None
@@ -147,7 +148,7 @@ def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[A
 
 
 def stored_run(connection: Connection, key: str) -> StoredRun:
-    query = select(runs.c.task_queue, runs.c.executions, runs.c.unread_input).where(runs.c.key == key)
+    query = select(*runs.c["task_queue", "executions", "position", "unread_input"]).where(runs.c.key == key)
     plan, checkpoint = plan_of(connection, key), checkpoints.latest(connection, key)
     return StoredRun(**connection.execute(query).one()._asdict(), plan=plan, checkpoint=checkpoint)
 

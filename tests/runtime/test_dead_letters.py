@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from datetime import timedelta
 from uuid import uuid4
 
@@ -10,9 +11,11 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
-from batonpass import END, Agent, NotFoundError, RefusedError, Review
+from batonpass import END, Agent, Loop, Message, NotFoundError, RefusedError, Review, Wait
+from batonpass.machine.engine import signals
 from batonpass.protocol import jobs
-from batonpass.runtime.workflow import display
+from batonpass.runtime.worker import survey
+from batonpass.runtime.workflow import display, start
 from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
@@ -158,6 +161,32 @@ async def test_a_run_stuck_on_a_workflow_task_resumes_from_its_checkpoint(serve,
         await test.decide((await test.review(run)).id, "approve", by="sam")
         assert (await test.result(run)).status == "done"
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize("continued", [False, True], ids=["part way", "just after continuing as new"])
+async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck(serve, monkeypatch, continued):
+    states = {
+        "hear": Wait(Message, then="echo"),
+        "echo": Agent("Echo.", output=Answer, sees=["hear"], then=Loop("hear", times=2, otherwise=END)),
+    }
+    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # The third attempt takes 20 seconds to come.
+    model, settings = ScriptedModel(echo=OK), {"history_events": 25} if continued else {}
+    async with serve(pipeline(states), model, settings=settings) as test:
+        await test.settle(run := await test.start("example", ADA, message={"text": "<0>"}))
+        with monkeypatch.context() as broken:
+            if continued:
+                broken.setattr(start, "_require_known", None)
+            else:
+                broken.setattr(display, "details", None)
+            for _ in range(25 if continued else 1):
+                await signal(test, run, "junk")
+            stuck = await letter(test, "stuck")
+            broken.setattr(signals, "listeners", None)
+            for text in ("<1>", "<2>"):
+                await test.send(run, {"text": text})
+            await test.retry(stuck.key)
+        assert (await test.result(run)).status == "done"
+    assert [re.findall(r"<\d>", prompt) for prompt in model.prompts("echo")] == [["<0>"], ["<1>"], ["<2>"]]
 
 
 def test_the_commands_retry_by_cause_and_rerun(project, model_server):

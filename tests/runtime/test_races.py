@@ -13,13 +13,13 @@ from tests.support import races
 from tests.support.pipelines import ADA, pipeline
 
 
-class SlowStore(Interceptor):
+class SlowCommits(Interceptor):
     """So that other local activities end while a commit is under way."""
 
     def intercept_activity(self, next):
         class Slowed(ActivityInboundInterceptor):
             async def execute_activity(self, input):
-                await asyncio.sleep({jobs.COMMIT: 0.1, jobs.CHECK_MESSAGE: 0.04}.get(activity.info().activity_type, 0))
+                await asyncio.sleep(0.1 if activity.info().activity_type == jobs.COMMIT else 0)
                 return await super().execute_activity(input)
 
         return Slowed(next)
@@ -30,7 +30,7 @@ async def test_a_run_replays_however_its_steps_overlapped(serve, race, tmp_path)
     async def ended(seed):
         return await test.result(await race(test, Random(seed)))
 
-    async with serve(races.APPLICATION, races.model(), worker_options={"interceptors": [SlowStore()]}) as test:
+    async with serve(races.APPLICATION, races.model(), worker_options={"interceptors": [SlowCommits()]}) as test:
         results = await asyncio.gather(*map(ended, range(3)))
         histories = [await test.temporal.get_workflow_handle(run.id).fetch_history() for run in await test.runs()]
     assert {result.status for result in results} <= ({"done", "cancelled"} if race is races.cancelled else {"done"})

@@ -131,6 +131,15 @@ async def delegating(temporal):
         await test.result(run)
 
 
+async def overlapping(temporal):
+    """Messages are checked while commits are made."""
+    states = {"hear": Wait(Message, then=Loop("hear", times=7, otherwise=END))}
+    async with harness(pipeline(states), temporal=temporal) as test:
+        run = await test.start("example", ADA, id="overlapping")
+        await asyncio.gather(*(test.send(run, {"text": str(number)}) for number in range(8)))
+        await test.result(run)
+
+
 def anonymous(value, port):
     """Leaves out what names the recording computer."""
     if isinstance(value, list):
@@ -144,12 +153,15 @@ def anonymous(value, port):
     return kept | ({"name": "sticky"} if value.get("kind") == "TASK_QUEUE_KIND_STICKY" else {})
 
 
+SCENARIOS = [reviewed, parked_then_cancelled, gated_and_judged, every_kind, conversation, delegating, overlapping]
+
+
 async def main(name):
     (folder := FOLDER / name).mkdir()
     async with temporal_server() as server:
         address = server.service_client.config.target_host
         temporal = await Client.connect(address, identity="worker")
-        for scenario in (reviewed, parked_then_cancelled, gated_and_judged, every_kind, conversation, delegating):
+        for scenario in SCENARIOS:
             await scenario(temporal)
             handle = temporal.get_workflow_handle(scenario.__name__)
             execution, number = (await handle.describe()).raw_info.first_run_id, 1

@@ -14,7 +14,7 @@ from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Parent
 from batonpass.protocol.jobs import Resume
 from batonpass.protocol.outcomes import Failed, Pending, Usage, failed
 from batonpass.protocol.values import Json, clip, digest
-from batonpass.runtime import control
+from batonpass.runtime import control, revival
 from batonpass.runtime.activities.begin import groups
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
@@ -93,10 +93,10 @@ async def _start(context: StepContext, id: str, given: dict[str, Json], *, again
 async def _retry(context: StepContext, id: str, given: dict[str, Json], run: RunInfo) -> RunInfo | None:
     database = context.services.database
     if not (await database.read(records.stored_run, run.key)).checkpoint:  # It did nothing before it was ended.
-        await control.discard(activity.client(), database, run)
+        await revival.discard(activity.client(), database, run)
         return await _start(context, id, given, again=True)
     with suppress(RefusedError):  # Somebody else has retried it.
-        await control.retry(activity.client(), database, run)
+        await revival.retry(activity.client(), database, run)
     with suppress(TimeoutError):
         async with asyncio.timeout(_NOTICE_SECONDS):
             while await database.read(records.find_run, id) == run:

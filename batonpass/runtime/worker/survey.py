@@ -21,6 +21,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
+from batonpass.protocol.jobs import history_length
 from batonpass.protocol.values import Json, clip
 from batonpass.store import dead_letters, facts, journal
 from batonpass.store.database import Database
@@ -93,7 +94,7 @@ class Survey:
         for row in await self.database.read(journal.decided_between, since, time.time() - _LANDING_SECONDS):
             listed = running.get(row.decided_in)
             found = listed and await self._describe(listed.id, listed.run_id)
-            if found and _is_running(found) and (row.open or found.history_length < row.position >> 20):
+            if found and _is_running(found) and (row.open or found.history_length < history_length(row.position)):
                 self.out_of_step.append(found)
 
     async def _check(self, row: Any, foreign: bool) -> None:

@@ -37,7 +37,7 @@ class _Base:
 
 def moment(commits_made: int) -> jobs.Moment:
     info = workflow.info()
-    position = (info.get_current_history_length() << 20) + commits_made
+    position = jobs.position(info.get_current_history_length(), commits_made)
     return jobs.Moment(
         id=info.workflow_id, task_queue=info.task_queue, at=workflow.time(), execution=info.run_id, position=position
     )

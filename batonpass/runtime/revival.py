@@ -1,0 +1,87 @@
+"""Retrying or discarding a dead letter, in Temporal and in the store."""
+
+import time
+from contextlib import suppress
+
+from temporalio.api.common.v1 import Payloads, WorkflowExecution
+from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
+from temporalio.client import Client
+
+from batonpass.errors import NotFoundError, RefusedError
+from batonpass.protocol.jobs import DISCARD, Resume, history_length
+from batonpass.runtime.control import EndedError, reaching, start_from
+from batonpass.store import dead_letters, records
+from batonpass.store.database import Database
+from batonpass.store.records import RunInfo
+
+
+async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
+    row = await database.read(records.stored_run, run.key)
+    if run.cause and not row.checkpoint and row.unread_input is None:
+        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
+    if await _tell_or_stop(temporal, database, run, "retry"):
+        return
+    row = await database.read(records.stored_run, run.key)
+    how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
+    unheard = await _messages_after(temporal, run.id, row.executions[-1], history_length(row.position))
+    execution = await start_from(
+        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
+    )
+    for message in unheard:
+        await _send_again(temporal, run.id, message)
+    if row.checkpoint:
+        await database.write(dead_letters.revive, run.key, execution, time.time())
+    else:
+        await database.write(dead_letters.dismiss, run.key, f"{run.reason} It was started afresh.")
+
+
+async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
+    if not await _tell_or_stop(temporal, database, run, DISCARD):
+        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
+
+
+async def _messages_after(temporal: Client, id: str, execution: str, seen: int) -> list[Payloads]:
+    """Temporal accepts messages for a run that is stuck or has no worker, and they are in no checkpoint."""
+    messages = []
+    with suppress(NotFoundError):  # Temporal has dropped the history.
+        async with reaching(temporal, id):
+            async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
+                signal = event.workflow_execution_signaled_event_attributes
+                if signal.signal_name == "message" and event.event_id > seen:
+                    messages.append(signal.input)
+                if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+                    messages += await _messages_after(temporal, id, following, 0)
+    return messages
+
+
+async def _send_again(temporal: Client, id: str, message: Payloads) -> None:
+    """As it was recorded, which may be encrypted."""
+    request = SignalWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=id),
+        signal_name="message",
+        input=message,
+        identity=temporal.identity,
+    )
+    with suppress(EndedError):
+        async with reaching(temporal, id):
+            await temporal.workflow_service.signal_workflow_execution(request)
+
+
+async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
+    """Signals a parked run and returns True. Any other dead letter is closed, in Temporal and in the store."""
+    if run.cause is None:
+        raise RefusedError(f"The run {run.id!r} is not a dead letter; its status is {run.status}.")
+    if run.open:
+        execution = (await database.read(records.stored_run, run.key)).executions[-1]
+        handle = temporal.get_workflow_handle(run.id, run_id=execution)
+        with suppress(NotFoundError, EndedError):
+            async with reaching(temporal, run.id):
+                if run.status == "parked":
+                    await handle.signal(signal)
+                    return True
+                first = (await handle.describe()).raw_info.first_run_id  # It may have continued as new since.
+                latest = temporal.get_workflow_handle(run.id, first_execution_run_id=first)
+                await latest.terminate(reason="Its workflow task kept failing.")
+        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
+    return False
