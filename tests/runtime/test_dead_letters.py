@@ -7,15 +7,16 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
+from temporalio import workflow
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
 from batonpass import END, Agent, Loop, Message, NotFoundError, RefusedError, Review, Wait
-from batonpass.machine.engine import signals
+from batonpass.machine.engine import timers
 from batonpass.protocol import jobs
 from batonpass.runtime.worker import survey
-from batonpass.runtime.workflow import display, start
+from batonpass.runtime.workflow import display
 from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
@@ -169,22 +170,24 @@ async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck
         "hear": Wait(Message, then="echo"),
         "echo": Agent("Echo.", output=Answer, sees=["hear"], then=Loop("hear", times=2, otherwise=END)),
     }
-    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # The third attempt takes 20 seconds to come.
+    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
     model, settings = ScriptedModel(echo=OK), {"history_events": 25} if continued else {}
     async with serve(pipeline(states), model, settings=settings) as test:
         await test.settle(run := await test.start("example", ADA, message={"text": "<0>"}))
-        with monkeypatch.context() as broken:
-            if continued:
-                broken.setattr(start, "_require_known", None)
-            else:
-                broken.setattr(display, "details", None)
-            for _ in range(25 if continued else 1):
-                await signal(test, run, "junk")
-            stuck = await letter(test, "stuck")
-            broken.setattr(signals, "listeners", None)
-            for text in ("<1>", "<2>"):
-                await test.send(run, {"text": text})
-            await test.retry(stuck.key)
+        key, tick = (await test.get_run(run)).key, timers.tick
+
+        def faulty(*arguments):
+            info = workflow.info()
+            assert info.first_execution_run_id != key or (continued and info.run_id == key), "A fault in the engine."
+            return tick(*arguments)
+
+        monkeypatch.setattr(timers, "tick", faulty)
+        for _ in range(25 if continued else 1):
+            await signal(test, run, "junk")
+        await letter(test, "stuck")
+        for text in ("<1>", "<2>"):
+            await test.send(run, {"text": text})
+        await test.retry(key)
         assert (await test.result(run)).status == "done"
     assert [re.findall(r"<\d>", prompt) for prompt in model.prompts("echo")] == [["<0>"], ["<1>"], ["<2>"]]
 
