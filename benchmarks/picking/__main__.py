@@ -32,19 +32,24 @@ def stopped(name, texts):
     print(f"{name:<42} {said[True]:>5} stopped and {said[None]} held, of {len(texts)}")
 
 
+def model_labelled(half):
+    folder = Path(__file__).with_name(half)
+    own, replies = read(folder / "preferences.txt"), read(folder / "optouts.txt")
+    share(f"{half}: ordinary preferences", [text for text, labels in own if labels])
+    share(f"{half}: commands and questions", [text for text, labels in own if not labels])
+    for name, kind in (("opt-outs", ["optout"]), ("look-alikes", ["lookalike"]), ("ordinary replies", [])):
+        stopped(f"{half}: {name}", [text for text, labels in replies if labels == kind])
+
+
 def main(data):
-    own = read(Path(__file__).with_name("preferences.txt"))
-    share("ordinary preferences", [text for text, labels in own if labels])
-    share("commands and questions from other domains", [text for text, labels in own if not labels])
+    model_labelled("tuning")
+    model_labelled("held_out")
     topics = sorted((data / "prefeval").glob("[a-z]*.json"))
     share("PrefEval's preferences", [case["preference"] for path in topics for case in json.loads(path.read_text())])
     filler = filler_exchanges(data / "prefeval", tuning=False)
     share("PrefEval's filler, the held-out half", [user["content"] for user, _ in filler])
     with (data / "banking77" / "train.csv").open(newline="", encoding="utf-8") as file:
         share("Banking77's messages", messages := [row["text"] for row in csv.DictReader(file)])
-    replies = read(Path(__file__).with_name("optouts.txt"))
-    for name, kind in (("opt-outs", ["optout"]), ("look-alikes", ["lookalike"]), ("ordinary replies", [])):
-        stopped(name, [text for text, labels in replies if labels == kind])
     stopped("Banking77's messages, every fifth", messages[::5])
 
 
