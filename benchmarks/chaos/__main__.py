@@ -8,11 +8,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batonpass import BatonpassError, Client, RefusedError, Settings
+from temporalio.worker import Replayer
+
+from batonpass import END, Agent, Application, BatonpassError, Client, RefusedError, Settings
 from batonpass.connection.discovery import connect
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
+from tests.support.pipelines import pipeline
 from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 
@@ -28,6 +31,7 @@ class Report:
     doubled: int
     missing: int
     disagreeing: int
+    unreplayable: int
     done: int
     dead_letters: Counter
     asked: int
@@ -36,9 +40,8 @@ class Report:
 
     @property
     def passed(self):
-        return (
-            not (self.lost or self.stuck or self.doubled or self.missing or self.disagreeing) and self.done == self.runs
-        )
+        wrong = self.lost, self.stuck, self.doubled, self.missing, self.disagreeing, self.unreplayable
+        return not any(wrong) and self.done == self.runs
 
 
 async def start_runs(client, count, seconds, children):
@@ -95,6 +98,17 @@ async def disagreeing(client, runs):
     return count
 
 
+async def unreplayable(client):
+    """Histories that another worker could not have taken over. A replay needs only the pipelines' names."""
+    named = [pipeline({"any": Agent("Go.", output=str, then=END)}, name=name) for name in ("orders", "batches")]
+    replayer = Replayer(workflows=[], plugins=[Application(named).plugin(client.settings)])
+    histories = client.temporal.list_workflows().map_histories()
+    failures = (await replayer.replay_workflows(histories, raise_on_replay_failure=False)).replay_failures
+    for execution, failure in failures.items():
+        print(f"{execution} does not replay: {failure}")
+    return len(failures)
+
+
 async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, postgres=None):
     dice, started = Dice(seed), time.monotonic()
     world = World(dice)
@@ -135,7 +149,7 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, pos
                 final = await at_rest(client)
                 if not any(run.open for run in final):
                     break
-            differing = await disagreeing(client, final)
+            differing, broken = await disagreeing(client, final), await unreplayable(client)
     world.shutdown()
     landed = [world.landed["/" + kind.format(f"order-{number}")] for kind in EFFECTS for number in range(runs)]
     return Report(
@@ -145,6 +159,7 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, pos
         doubled=sum(count > 1 for count in landed),
         missing=landed.count(0),
         disagreeing=differing,
+        unreplayable=broken,
         done=sum(run.status == "done" for run in final),
         dead_letters=causes,
         asked=asked,
