@@ -206,6 +206,7 @@ class Checkpoint(Record):
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
     inbox: list[Unread] = []
+    unchecked: int = 0  # Messages that its execution had received, and had yet to put in the inbox or refuse.
     message_ids: list[str] = []
     refused: list[Refusal] = []
     refusals: int = 0

@@ -105,6 +105,7 @@ class Opening(Moment):
 
     key: str
     seed: int
+    unchecked: int = 0
 
 
 class Begin(Record):

@@ -23,7 +23,8 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
         return
     row = await database.read(records.stored_run, run.key)
     how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
-    unheard = await _messages_after(temporal, run.id, row.executions[-1], history_length(row.position))
+    unchecked = row.checkpoint.unchecked if row.checkpoint else 0
+    unheard = await _unheard(temporal, run.id, row.executions[-1], history_length(row.position), unchecked)
     execution = await start_from(
         temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
     )
@@ -40,18 +41,19 @@ async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
         await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
 
 
-async def _messages_after(temporal: Client, id: str, execution: str, seen: int) -> list[Payloads]:
-    """Temporal accepts messages for a run that is stuck or has no worker, and they are in no checkpoint."""
-    messages = []
+async def _unheard(temporal: Client, id: str, execution: str, seen: int = 0, unchecked: int = 0) -> list[Payloads]:
+    """The messages that Temporal accepted and the checkpoint lacks, if its commit had `seen` so many events."""
+    messages, arrived = [], 0
     with suppress(NotFoundError):  # Temporal has dropped the history.
         async with reaching(temporal, id):
             async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
                 signal = event.workflow_execution_signaled_event_attributes
-                if signal.signal_name == "message" and event.event_id > seen:
+                if signal.signal_name == "message":
                     messages.append(signal.input)
+                    arrived += event.event_id <= seen
                 if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
-                    messages += await _messages_after(temporal, id, following, 0)
-    return messages
+                    messages += await _unheard(temporal, id, following)
+    return messages[max(arrived - unchecked, 0) :]
 
 
 async def _send_again(temporal: Client, id: str, message: Payloads) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from datetime import timedelta
+from itertools import count
 from uuid import uuid4
 
 import pytest
@@ -15,6 +16,7 @@ from temporalio.service import RPCError
 from batonpass import END, Agent, Loop, Message, NotFoundError, RefusedError, Review, Wait
 from batonpass.machine.engine import timers
 from batonpass.protocol import jobs
+from batonpass.runtime.activities import message
 from batonpass.runtime.worker import survey
 from batonpass.runtime.workflow import display
 from batonpass.store import dead_letters
@@ -37,6 +39,16 @@ def two_agents(review=None):
 
 def failing_once():
     return ScriptedModel(first=OK, second=[ConnectionError("down"), OK])
+
+
+def three_echoes():
+    echo = Agent("Echo.", output=Answer, sees=["hear"], then=Loop("hear", times=2, otherwise=END))
+    return pipeline({"hear": Wait(Message, then="echo"), "echo": echo})
+
+
+def echoed(model):
+    """An interrupted echo may be asked again. A message that was heard twice would crowd out the last."""
+    return list(dict.fromkeys(re.findall(r"<(\d)>", "".join(model.prompts("echo")))))
 
 
 async def letter(test, cause):
@@ -166,13 +178,9 @@ async def test_a_run_stuck_on_a_workflow_task_resumes_from_its_checkpoint(serve,
 
 @pytest.mark.parametrize("continued", [False, True], ids=["part way", "just after continuing as new"])
 async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck(serve, monkeypatch, continued):
-    states = {
-        "hear": Wait(Message, then="echo"),
-        "echo": Agent("Echo.", output=Answer, sees=["hear"], then=Loop("hear", times=2, otherwise=END)),
-    }
     monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
     model, settings = ScriptedModel(echo=OK), {"history_events": 25} if continued else {}
-    async with serve(pipeline(states), model, settings=settings) as test:
+    async with serve(three_echoes(), model, settings=settings) as test:
         await test.settle(run := await test.start("example", ADA, message={"text": "<0>"}))
         key, tick = (await test.get_run(run)).key, timers.tick
 
@@ -189,7 +197,30 @@ async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck
             await test.send(run, {"text": text})
         await test.retry(key)
         assert (await test.result(run)).status == "done"
-    assert [re.findall(r"<\d>", prompt) for prompt in model.prompts("echo")] == [["<0>"], ["<1>"], ["<2>"]]
+    assert echoed(model) == list("012")
+
+
+@pytest.mark.parametrize("heard", [0, 2])
+async def test_a_retry_hears_the_messages_that_had_arrived_but_were_not_yet_checked(serve, monkeypatch, heard):
+    checks, reached, validate = count(), asyncio.Event(), message.validate_sent
+
+    async def hanging_once(*arguments):
+        if next(checks) == heard:
+            reached.set()
+            await asyncio.Event().wait()
+        return await validate(*arguments)
+
+    monkeypatch.setattr(message, "validate_sent", hanging_once)
+    async with serve(three_echoes(), model := ScriptedModel(echo=OK)) as test:
+        queue, later = test.settings.task_queue, timedelta(seconds=1)
+        handle = await test.temporal.start_workflow("example", ADA, id=uuid4().hex, task_queue=queue, start_delay=later)
+        for number in range(3):
+            await handle.signal("message", {"text": f"<{number}>"})
+        await reached.wait()
+        await handle.terminate()
+        await test.retry((await letter(test, "terminated")).key)
+        assert (await test.settle(handle.id)).status == "done"
+    assert echoed(model) == list("012")
 
 
 def test_the_commands_retry_by_cause_and_rerun(project, model_server):

@@ -13,6 +13,7 @@ def take(run: Run, moment: Moment) -> Commit:
     checkpoint, failure = run.checkpoint, signals.first_failure(run)
     changes, entries, abandoned = run.changes, run.entries, run.abandoned
     run.changes, run.entries, run.abandoned = [], [], []
+    checkpoint.unchecked = run.unchecked
     touched = {change.event.visit for change in changes}
     return Commit(
         **vars(moment),

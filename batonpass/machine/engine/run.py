@@ -29,6 +29,7 @@ class Run:
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
+    unchecked: int = 0  # Of this execution, whereas a checkpoint may come from another.
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:

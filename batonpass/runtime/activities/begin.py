@@ -44,7 +44,7 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
 async def _commit_first(services: Services, begin: jobs.Begin, opening: jobs.Opening, begun: jobs.Begun) -> str | None:
     """Makes the transition that the workflow is about to make, which spares it a trip to store it."""
     blank = Checkpoint(format=begun.host.format, key=opening.key, pipeline=begin.pipeline, user="", began=begin.began)
-    run = Run(NO_PLAN, blank, clock=lambda: opening.at, seed=lambda: opening.seed)
+    run = Run(NO_PLAN, blank, clock=lambda: opening.at, seed=lambda: opening.seed, unchecked=opening.unchecked)
     starting.adopt(run, begun, None)
     changes, first = commits.pending(run), commits.take(run, opening)
     first.checkpoint, first.plan = run.checkpoint, run.plan

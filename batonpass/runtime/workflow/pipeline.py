@@ -197,6 +197,7 @@ class Pipeline:
 
     @workflow.signal(name="message", description='{"text"}, or the fields that the Wait declares; optional "id"')
     async def _message(self, *payloads: Any) -> None:
+        self._run.unchecked += 1
         async with self._sorting:  # Messages keep their order.
             await workflow.wait_condition(lambda: self._host is not None)
             try:
@@ -210,6 +211,7 @@ class Pipeline:
                 self._stirred = True
             except (RefusedError, FailureError) as refusal:
                 self._refuse("message", refusal.__cause__ or refusal, pick(next(iter(payloads), None), ["id"]))
+            self._run.unchecked -= 1
 
     @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
     async def _retry(self, *payloads: Any) -> None:

@@ -74,7 +74,9 @@ class Start:
         if not resume:
             try:
                 begin.input = reviews.one_object(self._payloads)
-                begin.opening = jobs.Opening(**vars(moment(0)), key=run.checkpoint.key, seed=run.seed())
+                begin.opening = jobs.Opening(
+                    **vars(moment(0)), key=run.checkpoint.key, seed=run.seed(), unchecked=run.unchecked
+                )
             except RefusedError as refusal:
                 problem = str(refusal)
         elif resume.enter:
