@@ -4,7 +4,6 @@ import asyncio
 import gc
 import importlib
 import json
-import logging
 import os
 import sys
 import tempfile
@@ -80,7 +79,6 @@ async def serve(name):
 
 
 if __name__ == "__main__":
-    logs.configure()
-    logging.getLogger("batonpass").setLevel(logging.ERROR)
+    logs.configure("error")
     asyncio.run(serve(sys.argv[1]))
     os._exit(0)  # DBOS leaves threads behind.
