@@ -8,14 +8,12 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from temporalio.worker import Replayer
-
-from batonpass import END, Agent, Application, BatonpassError, Client, RefusedError, Settings
+from batonpass import BatonpassError, Client, RefusedError, Settings
 from batonpass.connection.discovery import connect
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer
-from tests.support.pipelines import pipeline
+from tests.support.pipelines import replayer
 from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 
@@ -99,11 +97,10 @@ async def disagreeing(client, runs):
 
 
 async def unreplayable(client):
-    """Histories that another worker could not have taken over. A replay needs only the pipelines' names."""
-    named = [pipeline({"any": Agent("Go.", output=str, then=END)}, name=name) for name in ("orders", "batches")]
-    replayer = Replayer(workflows=[], plugins=[Application(named).plugin(client.settings)])
+    """Histories that another worker could not have taken over."""
+    another = replayer(["orders", "batches"], client.settings.home)
     histories = client.temporal.list_workflows().map_histories()
-    failures = (await replayer.replay_workflows(histories, raise_on_replay_failure=False)).replay_failures
+    failures = (await another.replay_workflows(histories, raise_on_replay_failure=False)).replay_failures
     for execution, failure in failures.items():
         print(f"{execution} does not replay: {failure}")
     return len(failures)

@@ -2,22 +2,16 @@
 
 import pytest
 from temporalio.client import WorkflowHistory
-from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
-from batonpass import END, Agent, Application, Settings
 from batonpass.protocol import jobs
-from tests.support.pipelines import Answer, pipeline
+from tests.support.pipelines import replayer
 from tests.support.record_histories import FOLDER
-
-REWRITTEN = [
-    pipeline({"other": Agent("New.", output=Answer, then=END)}, name=name) for name in ("content", "support", "example")
-]
 
 
 async def replay(path, home):
-    replayer = Replayer(workflows=[], plugins=[Application(REWRITTEN).plugin(Settings(home=home))])
-    return await replayer.replay_workflow(WorkflowHistory.from_json(path.stem, path.read_text()))
+    history = WorkflowHistory.from_json(path.stem, path.read_text())
+    return await replayer(["content", "support", "example"], home).replay_workflow(history)
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.rglob("*.json")), ids=lambda path: str(path.relative_to(FOLDER)))

@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 from temporalio import activity
-from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
-from batonpass import END, Parallel, Settings, Task
+from batonpass import END, Parallel, Task
 from batonpass.protocol import jobs
 from tests.support import races
-from tests.support.pipelines import ADA, pipeline
+from tests.support.pipelines import ADA, pipeline, replayer
 
 
 class SlowCommits(Interceptor):
@@ -34,9 +34,9 @@ async def test_a_run_replays_however_its_steps_overlapped(serve, race, tmp_path)
         results = await asyncio.gather(*map(ended, range(3)))
         histories = [await test.temporal.get_workflow_handle(run.id).fetch_history() for run in await test.runs()]
     assert {result.status for result in results} <= ({"done", "cancelled"} if race is races.cancelled else {"done"})
-    replayer = Replayer(workflows=[], plugins=[races.APPLICATION.plugin(Settings(home=tmp_path))])
+    another = replayer(races.APPLICATION.pipelines, tmp_path)
     for history in histories:
-        assert (await replayer.replay_workflow(history)).replay_failure is None
+        assert (await another.replay_workflow(history)).replay_failure is None
 
 
 async def test_local_branches_still_run_side_by_side(serve):

@@ -2,8 +2,9 @@
 
 from pydantic import BaseModel
 from temporalio import workflow
+from temporalio.worker import Replayer
 
-from batonpass import Machine, Pipeline
+from batonpass import END, Agent, Application, Machine, Pipeline, Settings
 
 
 class Ask(BaseModel):
@@ -27,6 +28,12 @@ def pipeline(states, input=Ask, name="example", **options):
     members = {"machine": Machine(input=input, states=states, **options), "__module__": __name__}
     globals()[class_name] = workflow.defn(name=name)(type(class_name, (Pipeline,), members))
     return globals()[class_name]
+
+
+def replayer(names, home):
+    """It has other pipelines under those names, since a replay must depend on nothing else of them."""
+    rewritten = [pipeline({"other": Agent("New.", output=Answer, then=END)}, name=name) for name in names]
+    return Replayer(workflows=[], plugins=[Application(rewritten).plugin(Settings(home=home))])
 
 
 async def kinds(test, run):

@@ -66,7 +66,7 @@ def _naps(random, count):
     return [f"{random.uniform(0.001, 0.08) * random.choice([1] * 9 + [-1]):.3f}" for _ in range(count)]
 
 
-async def _approve_all(test, run):
+async def _edit_all(test, run):
     await test.settle(run)
     edit = {"decision": "edit", "output": OK, "by": "sam"}
     await asyncio.gather(*(test.decide(review.id, **edit) for review in await test.reviews(run=run)))
@@ -86,12 +86,12 @@ async def local_items(test, random):
 
 async def mixed_branches(test, random):
     near, far = _naps(random, 2)
-    await _approve_all(test, run := await test.start("mixed", ADA | {"text": near, "other": far}))
+    await _edit_all(test, run := await test.start("mixed", ADA | {"text": near, "other": far}))
     return run
 
 
 async def decisions_at_once(test, random):
-    await _approve_all(test, run := await test.start("panel", ADA | {"items": _naps(random, 4)}))
+    await _edit_all(test, run := await test.start("panel", ADA | {"items": _naps(random, 4)}))
     return run
 
 
