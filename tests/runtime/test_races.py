@@ -39,6 +39,18 @@ async def test_a_run_replays_however_its_steps_overlapped(serve, race, tmp_path)
         assert (await another.replay_workflow(history)).replay_failure is None
 
 
+@pytest.mark.long
+async def test_a_worker_without_a_cache_lets_no_workflow_task_time_out(serve):
+    options = {"interceptors": [SlowCommits()], "max_cached_workflows": 0}
+    async with serve(races.APPLICATION, races.model(), worker_options=options) as test:
+        runs = await asyncio.gather(*(races.local_items(test, Random(seed)) for seed in range(16)))
+        results = [await test.result(run) for run in runs]
+        histories = [await test.temporal.get_workflow_handle(run.id).fetch_history() for run in await test.runs()]
+    assert {result.status for result in results} == {"done"}
+    events = [event for history in histories for event in history.events]
+    assert not [event for event in events if event.HasField("workflow_task_timed_out_event_attributes")]
+
+
 async def test_local_branches_still_run_side_by_side(serve):
     together = asyncio.Barrier(3)
 

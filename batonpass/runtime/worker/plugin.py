@@ -144,7 +144,8 @@ class Plugin(SimplePlugin):
         )
         if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
             held = self.settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
-            config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held
+            # With its cache off the SDK works on one run at a time, and other tasks that it took would time out.
+            config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held if config["max_cached_workflows"] else 1
         self._add_children(config)
         return super().configure_worker(config)
 
