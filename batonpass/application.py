@@ -71,7 +71,7 @@ class Application:
         check_grants(self.schema, self.grants)
         check_grants(
             self.schema,
-            {f"{name}'s `trusts`": Grant(reads=p.machine.trusts or []) for name, p in self.pipelines.items()},
+            {f"{name}'s `trusts`": Grant(reads=list(p.machine.trusts)) for name, p in self.pipelines.items()},
         )
 
     def activities(self, memory: Memory, settings: Settings) -> list[object]:

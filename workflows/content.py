@@ -82,7 +82,7 @@ CONTENT = Machine(input=Brief, result="publish", trusts=["*"], states={
         "If there is a reviewer's note, revise your draft to meet it.",
         output=Draft, sees=["input.brief", "researcher", "strategist", "writer?", "reviewer.notes?"],
         reads=TASTE, enforce=True, writes=TASTE, learns=[],
-        review=Review(below=0.7, when=requested, recheck=True, shows=["strategist", "reviewer.notes?"]),
+        review=Review(below=0.7, when=requested, shows=["strategist", "reviewer.notes?"]),
         then="reviewer",
     ),
     "reviewer": Agent(

@@ -19,14 +19,14 @@ class Research(BaseModel):
 
 
 # fmt: off
-LEADS = Machine(input=Lead, trusts=[], states={
+LEADS = Machine(input=Lead, states={
     "research": Agent(
         "Gather what the lead's details and the passages say about them and their company. Invent nothing.",
         output=Research, recall=Recall("input.company", episodes=3), cites="sources", then="qualify",
     ),
     "qualify": Agent(
         f"Judge the lead by our criteria.\n{CRITERIA}", output=Qualification, sees=["input", "research"],
-        review=Review(below=0.7, matters=["verdict"], recheck=True), then="record",
+        review=Review(below=0.7, matters=["verdict"]), then="record",
     ),
     "record": Task(Crm.record, sees=["input", "qualify"], effect="idempotent", then=END),
 })

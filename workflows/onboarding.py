@@ -67,11 +67,11 @@ def situation(input: Signup, answer: Message | None = None) -> tuple[str, str]:
 
 
 # fmt: off
-ONBOARDING = Machine(input=Signup, trusts=[], states={
+ONBOARDING = Machine(input=Signup, states={
     "welcome": Agent(
         "Welcome a new customer in a short mail. Ask who their audience is, what tone they like, and what to avoid.",
         output=Note, sees=["input.name", "input.about"], reads=KNOWN, then="send",
-        review=Review(below=0.7, recheck=True),
+        review=Review(below=0.7),
     ),
     "send": Task(Mailer.send, args=welcoming, attempts=10, then="answer"),
     "answer": Wait(
@@ -82,7 +82,7 @@ ONBOARDING = Machine(input=Signup, trusts=[], states={
         "Reply to a new customer. We want to know their audience, the tone they like, and what to avoid. "
         "Say what we have noted, and ask for whatever is still missing.",
         output=FollowUp, sees=["answer"], tools=[MAILBOX], reads=KNOWN, writes=[*KNOWN, "account.budget"],
-        learns=["answer"], review=Review(below=0.7, learn=False, recheck=True), on_failure="stuck", then="follow_up",
+        learns=["answer"], review=Review(below=0.7, learn=False), on_failure="stuck", then="follow_up",
     ),
     "follow_up": Task(
         Mailer.send, args=answering, attempts=10,

@@ -34,7 +34,7 @@ def bounced(message: Reply) -> bool:
 
 
 # fmt: off
-OUTREACH = Machine(input=Lead, trusts=[], states={
+OUTREACH = Machine(input=Lead, states={
     "check": Task(Sender.may_write, sees=["input"], effect="none", then=Route(allowed, true="draft", false=REJECTED)),
     "draft": Agent(
         "Write a short, honest sales mail to this lead. If `draft` is there, they have not answered it: follow up.",
@@ -54,7 +54,7 @@ OUTREACH = Machine(input=Lead, trusts=[], states={
     "sort": Agent(
         "What does the lead's reply mean? Any wish not to hear from us again is an opt-out.",
         output=Intent, sees=["reply.text?", "campaign.text?"],
-        review=Review(below=0.7, matters=["intent"], recheck=True),
+        review=Review(below=0.7, matters=["intent"]),
         then=Route("intent", interested="hand_over", not_now=END, opt_out="stop"),
     ),
     "hand_over": Task(

@@ -97,13 +97,13 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
         Agent, output=Answer, history=History(user=["input.message", "reply.text"], assistant=["send"]),
         sees=["assess?", "pay?"], cites="sources", reads=CUSTOMER, enforce=True, check=claims_only_what_happened,
     )
-    return Machine(input=Ticket, trusts=[], states={
+    return Machine(input=Ticket, states={
         "triage": Classify(labels, sees=["input.message"], then=Route("label", routes, otherwise="answer")),
         "order": Task(Shop.find, sees=["input.order"], effect="none", then=Route(found)),
         "assess": Agent(
             "Decide by our refund policy, which is in the passages, what this customer is owed.",
             output=Assessment, sees=["input.message", "order"], recall=Recall("input.message"),
-            review=Review(below=0.7, recheck=True), then=Route("refund", none="answer", otherwise="pay"),
+            review=Review(below=0.7), then=Route("refund", none="answer", otherwise="pay"),
         ),
         "pay": Task(
             Shop.refund, args=price, once=order_id, precondition=owed, effect="idempotent", then="answer",
@@ -114,13 +114,13 @@ def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]
         "answer": speaking(
             "Answer the customer's latest message from the passages alone. Escalate if they do not cover it.",
             recall=Recall(asked, episodes=2), writes=CUSTOMER, learns=["input.message", "reply?"],
-            review=Review(max_error=0.05, matters=["text", "next"], learn=False, recheck=True), on_failure="specialist",
+            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="specialist",
             then=Route("next", send="send", escalate="specialist", close="reply"),
         ),
         "specialist": speaking(
             "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
             recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], on_failure="person",
-            review=Review(below=0.7, recheck=True),
+            review=Review(below=0.7),
             then=Route("next", send="send", escalate="person", close="reply"),
         ),
         "person": Task(

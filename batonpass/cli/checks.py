@@ -11,7 +11,6 @@ from batonpass.admission import breakers
 from batonpass.application import slips
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
-from batonpass.insight.audit import audit, trust_warning
 from batonpass.insight.probes import PROBES
 from batonpass.integrations import checks_for
 from batonpass.machine import codec
@@ -61,8 +60,6 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
         for name in application.pipelines:
             checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
             checks += [Check(f"pipeline {name}", False, problem) for problem in slips(application.pipelines[name])]
-            if warning := trust_warning(audit(application.machine(name).plan, application.schema)):
-                checks.append(Check(f"trust in {name}", True, f"warning: {warning}"))
             checks += _lossy_types(application.machine(name), plugin)
         for name in plugin.model_names():
             with _noting(checks, f"model {name}"):

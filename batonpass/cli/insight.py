@@ -23,7 +23,7 @@ app = typer.Typer()
 @app.command()
 def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
     """Show which agent reads and writes what, and where sensitive values can go."""
-    from batonpass.insight.audit import audit, trust_warning
+    from batonpass.insight.audit import audit
 
     application = load_application()
     found = audit(application.machine(pipeline).plan, application.schema)
@@ -38,8 +38,6 @@ def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
     print_table(("KEY", *(access.agent for access in found.agents), "SCHEMA"), rows, "No agent reads or writes a key.")
     say(f"\nEnforced on: {_listed([access.agent for access in found.agents if access.enforce])}")
     say(f"The user's own word can set a rule on: {_listed(found.user_can_enforce)}")
-    if warning := trust_warning(found):
-        say(f"warning: {warning}", fg="yellow")
     say(f"Read but never written here: {_listed(found.read_never_written)}")
     say(f"Written but never read here: {_listed(found.written_never_read)}")
     for path in found.sensitive:

@@ -25,7 +25,9 @@ def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Conseq
         "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
         "failure": f"`{step.name}` is tried again.",
     }.get(kind) or _onward(plan, step, output)
-    reject, reader = _rejection(plan, step, rule.rejected, returns=rule.recheck or rule.always)
+    reject, reader = _rejection(
+        plan, step, rule.rejected, returns=step.reviews_after_rejection or bool(step.review and step.review.always)
+    )
     note = f"{reader} Your note is kept with the run" + (", and teaches the user model." if learns else ".")
     return Consequences(approve, reject, note, learns)
 

@@ -84,12 +84,3 @@ def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
             name for name, step in plan.steps.items() if step.calling and name in carriers and name not in readers
         ],
     )
-
-
-def trust_warning(found: Audit) -> str | None:
-    if found.trusts is not None or not found.user_can_enforce:
-        return None
-    return (
-        f"whoever is its user can set an enforced rule on {', '.join(found.user_can_enforce)}. "
-        'Give its Machine `trusts=[]` if they are an outsider, or `trusts=["*"]` if that is meant.'
-    )

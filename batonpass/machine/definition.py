@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from batonpass.errors import MachineError, suggest
-from batonpass.machine.compile import graph
+from batonpass.machine.compile import graph, subjects
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type
@@ -31,7 +31,7 @@ class Machine(metaclass=Checked):
     states: Mapping[str, State]
     result: str | None = None
     budget: Budget = field(default_factory=Budget)
-    trusts: Sequence[str] | None = None
+    trusts: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -66,7 +66,7 @@ class Machine(metaclass=Checked):
             input=self.catalogue.shape(self.input),
             steps={step.name: step.model_copy(update={"place": place}) for place, step in enumerate(steps)},
             result=self.result,
-            trusts=None if self.trusts is None else check_patterns(self.trusts),
+            trusts=check_patterns(self.trusts),
             where={name: self._context(name, path) for name, path in self.where.items()},
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
         )
@@ -87,6 +87,7 @@ class Machine(metaclass=Checked):
 
     def check(self) -> None:
         graph.check(self.plan)
+        subjects.check_shared(self.plan.steps.values())
         if (size := len(encode(self.plan.data()).encode())) > MAX_PLAN_BYTES:
             raise MachineError(
                 f"Instructions and schemas take {size:,} bytes, and the limit is {MAX_PLAN_BYTES:,}. "

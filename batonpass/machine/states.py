@@ -151,7 +151,7 @@ class Review(metaclass=Checked):
     shows: Sequence[str] | None = None
     editable: Sequence[str] | None = None
     rejected: str | None = None
-    recheck: bool = False
+    recheck: bool = True
     learn: bool = True
     remind: Duration | None = None
     escalate: Duration | None = None
@@ -227,7 +227,7 @@ class Agent(metaclass=Checked):
     enforce: bool = False
     recall: Recall | None = None
     cites: str | None = None
-    prompt_tokens: Annotated[int, Field(ge=100)] = 32_000
+    prompt_tokens: Annotated[int, Field(ge=100)] | None = None
     model: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     tools: Sequence[Tool | Function | InstanceOf[Remote] | InstanceOf[Mcp]] = ()

@@ -6,7 +6,8 @@ It is read from the end, and only as far as fits, so a long conversation costs n
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.words import sentences, stems
@@ -64,13 +65,17 @@ class Summary:
 @dataclass(frozen=True)
 class Window:
     turns: list[Turn]
-    tokens: int
+    tokens: int  # Without the latest message.
     remark: str | None  # What was left out.
 
 
 def cost(turn: Turn) -> int:
     arguments = encode([call.arguments for call in turn.calls]) if turn.role == "assistant" and turn.calls else ""
     return tokens(turn.text + arguments) + _PER_TURN
+
+
+def turn_of(role: Literal["user", "assistant"], value: Json) -> Turn:
+    return Turn(role, value if isinstance(value, str) else encode(value))
 
 
 def calling(records: Sequence[ToolCallRecord], model: str, mask: Mask) -> Turn:
@@ -90,10 +95,11 @@ class _Part:
     at: int
     turns: list[Turn]
     results: list[Json] = field(default_factory=list)
+    is_message: bool = False  # The user's latest, which has room of its own.
 
     @property
     def cost(self) -> int:
-        return sum(map(cost, self.turns))
+        return 0 if self.is_message else sum(map(cost, self.turns))
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,27 @@ class Transcript:
     mask: Mask
     summary: Summary
 
+    @cached_property
+    def _message_at(self) -> int | None:
+        places = reversed(range(len(self.entries)))
+        return next((at for at in places if any(role == "user" for role, _ in self._said(at))), None)
+
+    @cached_property
+    def message(self) -> list[Turn]:
+        """The user's latest message. It is what the agent is to answer, so it is never cut."""
+        if self._message_at is None:
+            return []
+        return [turn for turn in self._turns(self._message_at) if turn.role == "user"]
+
+    def _said(self, at: int) -> list[tuple[Literal["user", "assistant"], Json]]:
+        entry = self.entries[at]
+        return [] if entry.call else self.dialogue.said(entry.state, entry.output)
+
+    def _turns(self, at: int) -> list[Turn]:
+        return [turn_of(role, self.mask.value(hide(value))) for role, value in self._said(at)]
+
     def window(self, budget: int) -> Window:
+        """The latest `message`, and as much of the rest as fits the budget."""
         parts, left = list[_Part](), budget
         for part in self._backwards():
             if not parts and part.cost > budget // 2 and not part.results:
@@ -132,15 +158,20 @@ class Transcript:
         end = fitting[-1] if fitting else 0
         if len(fitting) > _STRIDE:
             end = max(n for n in fitting if parts[n].at // _STRIDE > parts[end].at // _STRIDE)
-        turns = [turn for part in reversed(parts[: end + 1]) for turn in part.turns]
-        room, lines = min(budget - sum(map(cost, turns)), budget // 3) - tokens(_HEADING) - _PER_TURN, []
+        kept = parts[: end + 1]
+        used = sum(part.cost for part in kept)
+        message_before = self.message[: len(self.message) - sum(part.is_message for part in kept)]
+        turns = [*message_before, *(turn for part in reversed(kept) for turn in part.turns)]
+        room, lines = min(budget - used, budget // 3) - tokens(_HEADING) - _PER_TURN, []
         for sentence in self.summary.before(parts[end].at, self.entries, self.dialogue):
             line = f"- {sentence.role}: {encode(self.mask.text(sentence.text))}"
             if tokens(line) < room:
                 room -= tokens(line) + 1
                 lines.append((sentence.place, line))
-        turns[:0] = [Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))]))] if lines else []
-        return Window(turns, sum(map(cost, turns)), "its earlier turns are summarised, to fit the token budget")
+        if lines:
+            turns.insert(0, Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))])))
+            used += cost(turns[0])
+        return Window(turns, used, "its earlier turns are summarised, to fit the token budget")
 
     def _restore(self, parts: list[_Part], left: int) -> tuple[int, int]:
         """Puts results back, from the newest. Returns the tokens left, and how many results are still missing."""
@@ -166,9 +197,8 @@ class Transcript:
             if entry.call:
                 turn, records = (entry.run, entry.visit, entry.call.turn), [*records, entry.call]
                 continue
-            for role, value in reversed(self.dialogue.said(entry.state, entry.output)):
-                shown = self.mask.value(hide(value))
-                yield _Part(at, [Turn(role, shown if isinstance(shown, str) else encode(shown))])
+            for said in reversed(self._turns(at)):
+                yield _Part(at, [said], is_message=at == self._message_at and said.role == "user")
         if records:
             yield self._calls(0, records)
 

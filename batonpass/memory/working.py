@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -51,6 +51,12 @@ class Piece:
     name: str
     text: str
     if_cut: Callable[[int], str] | None = None  # What to say after its first so many characters, in place of the rest.
+    declared: bool = False  # The agent's `sees` names it.
+    whole: bool = False  # It is never cut, whatever its kind.
+
+    @property
+    def fixed(self) -> bool:
+        return self.whole or self.kind in NEVER_CUT
 
 
 def tokens(text: str) -> int:
@@ -64,10 +70,18 @@ def _cost(piece: Piece) -> int:
     return tokens(piece.text) + 1
 
 
+def cost_of(pieces: Iterable[Piece]) -> int:
+    return sum(map(_cost, pieces))
+
+
+def least_budget(pieces: Sequence[Piece]) -> int:
+    """The tokens of all that is never cut."""
+    return _headings(pieces) + cost_of(piece for piece in pieces if piece.fixed)
+
+
 def share_for_history(pieces: Sequence[Piece], budget: int) -> int:
     """What the other pieces leave, but at least half of what can be shared."""
-    fixed = sum(_cost(piece) for piece in pieces if piece.kind in NEVER_CUT)
-    return max(budget - sum(map(_cost, pieces)) - _headings(pieces), (budget - fixed - _headings(pieces)) // 2)
+    return max(budget - cost_of(pieces) - _headings(pieces), (budget - least_budget(pieces)) // 2)
 
 
 def _headings(pieces: Sequence[Piece]) -> int:
@@ -91,24 +105,31 @@ def belief_piece(belief: Belief, schema: Schema) -> Piece:
 
 def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Briefing]:
     """Each piece as it is, shortened, or None. Within a kind, earlier pieces matter more."""
-    kept: list[Piece | None] = [piece if piece.kind in NEVER_CUT else None for piece in pieces]
-    left = budget - _headings(pieces) - sum(_cost(piece) for piece in kept if piece)
+    kept: list[Piece | None] = [piece if piece.fixed else None for piece in pieces]
+    left = budget - least_budget(pieces)
     if left < 0:
         raise InputError(
             f"Instructions, firm requirements and notes take about {budget - left:,} tokens, "
             f"and the prompt may have {budget:,}. Raise the agent's `prompt_tokens`."
         )
 
+    def places_of(kind: Kind) -> list[int]:
+        return [at for at, piece in enumerate(pieces) if piece.kind == kind and not piece.fixed]
+
+    def wanted_by(kind: Kind) -> int:
+        return cost_of(pieces[at] for at in places_of(kind))
+
     def whole(kind: Kind, room: int) -> int:
         used = 0
-        for at, piece in enumerate(pieces):
-            if piece.kind == kind and used + _cost(piece) <= room:
-                kept[at], used = piece, used + _cost(piece)
+        for at in places_of(kind):
+            if used + _cost(pieces[at]) <= room:
+                kept[at] = pieces[at]
+                used += _cost(pieces[at])
         return used
 
     def shared(kind: Kind, room: int) -> int:
         """Small pieces stay whole, and large ones share the rest equally."""
-        places = sorted((at for at, piece in enumerate(pieces) if piece.kind == kind), key=lambda at: _cost(pieces[at]))
+        places = sorted(places_of(kind), key=lambda at: _cost(pieces[at]))
         used = 0
         for done, at in enumerate(places):
             kept[at] = piece = shortened(pieces[at], (room - used) // (len(places) - done))
@@ -116,10 +137,8 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
         return used
 
     # The latest results outrank beliefs, and beliefs inputs, but neither may crowd out the task itself.
-    left -= shared(
-        "results", max(left - sum(_cost(p) for p in pieces if p.kind in ("inputs", "beliefs")), left * 3 // 4)
-    )
-    left -= whole("beliefs", max(left - sum(_cost(p) for p in pieces if p.kind == "inputs"), left // 2))
+    left -= shared("results", max(left - wanted_by("inputs") - wanted_by("beliefs"), left * 3 // 4))
+    left -= whole("beliefs", max(left - wanted_by("inputs"), left // 2))
     left -= shared("inputs", left)
     left -= whole("wishes", left)
     left -= shared("old_results", left)
@@ -145,6 +164,8 @@ def _briefing(pieces: Sequence[Piece], kept: Sequence[Piece | None]) -> Briefing
     briefing, dropped = Briefing(), Counter[str]()
     for piece, given in zip(pieces, kept, strict=True):
         name = clip(piece.name, 200)
+        if piece.declared and given != piece and len(briefing.cut) < _LISTED:
+            briefing.cut.append(_loss(name, piece, given))
         if given is None:
             dropped[name] += 1
             briefing.left_out[name] = "over the token budget" + f" ({dropped[name]} values)" * (dropped[name] > 1)
@@ -157,6 +178,12 @@ def _briefing(pieces: Sequence[Piece], kept: Sequence[Piece | None]) -> Briefing
     briefing.given = {kind: names for kind, names in briefing.given.items() if names}
     briefing.left_out = dict(list(briefing.left_out.items())[:_LISTED])
     return briefing
+
+
+def _loss(name: str, piece: Piece, given: Piece | None) -> str:
+    if given is None:
+        return f"{name} was left out"
+    return f"{name} lost its middle, and kept about {_cost(given):,} of its {_cost(piece):,} tokens"
 
 
 def render(pieces: Sequence[Piece | None]) -> str:

@@ -62,9 +62,13 @@ def read_json(text: str, *, exact: bool = False) -> Json:
     return found
 
 
-def read_text(reply: Reply) -> str:
+def require_whole(reply: Reply) -> None:
     if reply.truncated:
-        raise InputError("it was cut off at the token limit, so it must be shorter")
+        raise InputError("it was cut off at the token limit, so it must be shorter") from None
+
+
+def read_text(reply: Reply) -> str:
+    require_whole(reply)
     if not reply.text.strip():
         raise InputError("it is empty")
     return reply.text
@@ -74,8 +78,7 @@ def read_object(reply: Reply, *, exact: bool = False) -> dict[str, Json]:
     try:
         answer = read_json(reply.text, exact=exact)
     except InputError:
-        if reply.truncated:
-            raise InputError("it was cut off at the token limit, so it must be shorter") from None
+        require_whole(reply)
         raise
     if not isinstance(answer, dict):
         raise InputError("it is not a JSON object")

@@ -6,7 +6,7 @@ from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecor
 from batonpass.protocol.plan import Spending
 from batonpass.protocol.values import Json, Record
 
-FORMAT = 2
+FORMAT = 3
 
 Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
@@ -205,6 +205,7 @@ class Checkpoint(Record):
 
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
+    to_recheck: list[str] = []  # The work whose last output was rejected, as `transitions.work_of` names it.
     inbox: list[Unread] = []
     unchecked: int = 0  # Messages that its execution had received, and had yet to put in the inbox or refuse.
     message_ids: list[str] = []

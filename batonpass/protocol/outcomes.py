@@ -46,6 +46,7 @@ class Briefing(Record):
     tokens: dict[str, int] = {}  # Estimated, by kind.
     given: dict[str, list[str]] = {}
     left_out: dict[str, str] = {}
+    cut: list[str] = []  # What happened to each value in its `sees` that did not reach the model whole.
 
 
 class Placing(Record):

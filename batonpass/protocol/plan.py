@@ -18,6 +18,7 @@ SUBJECT = "$subject"
 CALLS = "$$calls"
 OTHERWISE = "otherwise"
 AGAIN = "again"
+PROMPT_TOKENS = 32_000
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 
 
@@ -113,7 +114,8 @@ class Prompting(Record):
     tools: list[str] = []
     max_calls: int = 10
     reasks: int = 2
-    prompt_tokens: int = 32_000
+    prompt_tokens: int = PROMPT_TOKENS
+    whole_inputs: bool = False  # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
     grant: Grant = Grant()
     learns: list[Source] = []
     enforce: bool = False
@@ -161,6 +163,8 @@ class Step(Record):
     then: Routing = Routing()
     review: ReviewRule | None = None
     approve: ReviewRule | None = None
+    # After a rejection, its next output is reviewed, with or without a `review`, and in a later visit too.
+    recheck: bool = False
     check: Function | None = None
     timeout: float | None = None
     attempts: int = 3
@@ -195,6 +199,11 @@ class Step(Record):
         return bool(self.prompting and (self.kind == "agent" or self.prompting.grant.writes or self.prompting.enforce))
 
     @property
+    def reviews_after_rejection(self) -> bool:
+        """Plans from before format 3 say so only in their `review`."""
+        return self.recheck or bool(self.review and self.review.recheck)
+
+    @property
     def holds_back(self) -> bool:
         """Whether something may stop a valid output, so that nobody may be shown it before it is committed."""
         return bool(self.check or self.review or (self.prompting and self.prompting.cites))
@@ -226,7 +235,7 @@ class Plan(Record):
     steps: dict[str, Step]
     result: str | None = None
     budget: Spending = Spending()
-    trusts: list[str] | None = None
+    trusts: list[str] | None = None  # None trusts every key. Only plans from before format 3 have it.
     where: dict[str, Source] = {}
 
     def trusts_user(self, key: str) -> bool:

@@ -123,7 +123,7 @@ async def test_mail_starts_one_run_across_restarts_copies_and_a_new_uidvalidity(
 
 
 async def test_only_the_authenticated_approvers_own_fresh_reply_decides(serve, server, account, person):
-    writing = pipeline({"writer": Agent("Write.", output=Answer, review=Review(to="legal", recheck=True), then=END)})
+    writing = pipeline({"writer": Agent("Write.", output=Answer, review=Review(to="legal"), then=END)})
     async with serve(
         writing,
         model := ScriptedModel(writer=OK),

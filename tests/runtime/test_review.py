@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from batonpass import END, REJECTED, Agent, Application, RefusedError, Review, Route, Task
+from batonpass import END, REJECTED, Agent, Application, Loop, Parallel, RefusedError, Review, Route, Task
 from batonpass.store.records import list_reviews
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, kinds, pipeline, signal
@@ -84,18 +84,58 @@ async def test_an_edit_is_validated_and_the_original_is_kept(serve):
 
 async def test_a_rejection_takes_its_note_back_to_the_agent(serve):
     model = ScriptedModel(writer=[UNSURE, {"text": "shorter"}])
-    async with serve(writing(below=0.7), model) as test:
+    async with serve(writing(below=0.7, recheck=False), model) as test:
         run = await test.start("example", ADA)
         await test.decide((await test.review(run)).id, "reject", by="sam", note="Too long.")
         assert (await test.result(run)).output == {"text": "shorter"}
     assert "Too long." in model.prompts("writer")[1]
 
 
-async def test_recheck_shows_a_person_the_answer_to_their_rejection(serve):
-    async with serve(writing(below=0.7, recheck=True), ScriptedModel(writer=[UNSURE, {"text": "sure"}])) as test:
+def polite(answer: Answer) -> str | None:
+    return "Rude." if answer.text == "no" else None
+
+
+def agent(**options):
+    return Agent("Write.", output=Answer, **options)
+
+
+WAYS_BACK = {
+    "at once": {"writer": agent(review=Review(below=0.7), then=END)},
+    "as a new visit": {"writer": agent(review=Review(below=0.7, rejected="writer"), then=END)},
+    "by another state": {
+        "planner": agent(then="writer"),
+        "writer": agent(review=Review(below=0.7, rejected="planner"), then=END),
+    },
+    "as a branch": {"all": Parallel({"writer": agent(review=Review(below=0.7, rejected="all"))}, then=END)},
+    "with only a check": {"writer": agent(check=polite, reasks=0, then=END)},
+}
+
+
+@pytest.mark.parametrize("way", WAYS_BACK)
+async def test_the_answer_to_a_rejection_is_reviewed_however_sure_it_is(serve, way):
+    model = ScriptedModel(planner=OK, writer=[{"text": "no", "confidence": 0.2}, {"text": "sure"}])
+    async with serve(pipeline(WAYS_BACK[way]), model) as test:
         run = await test.start("example", ADA)
         await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
-        assert (await test.review(run)).output == {"text": "sure"}
+        again = await test.review(run)
+        assert (again.output, again.reason) == ({"text": "sure"}, "A person rejected the attempt before this one.")
+        await test.decide(again.id, "approve", by="sam")
+        assert (await test.result(run)).status == "done"
+
+
+async def test_only_the_rejected_item_is_reviewed_again_and_only_until_it_is_approved(serve):
+    branch = agent(sees=["item"], review=Review(below=0.7, rejected="all"))
+    states = {
+        "all": Parallel({"writer": branch}, each="input.items", limit=1, then=Loop("all", times=1, otherwise=END))
+    }
+    async with serve(pipeline(states), model := ScriptedModel(writer=[OK, UNSURE, OK])) as test:
+        run = await test.start("example", ADA | {"items": ["a", "b"]})
+        await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
+        again = await test.review(run)
+        assert len(model.requests) == 4
+        await test.decide(again.id, "approve", by="sam")
+        assert (await test.result(run)).status == "done"
+    assert len(model.requests) == 6
 
 
 async def test_a_rejection_can_end_the_run(serve):

@@ -1,8 +1,14 @@
 """Agents that call activities."""
 
 import json
+from typing import Annotated
 
-from batonpass import END, Agent, Application, Review, Tool
+import pytest
+from annotated_types import Le
+from pydantic import Field, conint
+from typing_extensions import Doc
+
+from batonpass import END, Agent, Application, MachineError, Review, Task, Tool
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.model_server import Raw
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
@@ -117,3 +123,54 @@ async def test_rejecting_a_tool_with_no_parameters_goes_back_to_its_agent(serve)
         await test.decide(review.id, "reject", by="sam", note="Not by day.")
         assert (await test.result(run)).output == OK
         assert "Not by day." in model.prompts("clerk")[-1]
+
+
+def as_a_default(nights: int = Field(2, le=7, description="How long")) -> int:
+    return nights
+
+
+def annotated(nights: Annotated[int, Field(le=7, description="How long")] = 2) -> int:
+    return nights
+
+
+def all_in_one(nights: Annotated[int, Field(default=2, le=7, description="How long")]) -> int:
+    return nights
+
+
+def with_a_factory(nights: Annotated[int, Le(7), "How long"] = Field(default_factory=lambda: 2)) -> int:
+    return nights
+
+
+def with_a_doc(*, nights: Annotated[conint(le=7), Doc("How long")] = 2) -> int:
+    return nights
+
+
+def with_an_alias(nights: int = Field(2, le=7, description="How long", alias="n")) -> int:
+    return nights
+
+
+@pytest.mark.parametrize("book", [as_a_default, annotated, all_in_one, with_a_factory, with_a_doc, with_an_alias])
+async def test_each_usual_way_to_describe_and_limit_a_parameter_works(serve, book):
+    calls = tuple(ToolCall(book.__name__, given) for given in ({"nights": 9}, {}, {"nights": 7}))
+    states = {
+        "clerk": Agent("Book.", output=Answer, tools=[Tool(book, effect="none")], then="book"),
+        "book": Task(book, effect="none", then=END),
+    }
+    async with serve(pipeline(states), model := ScriptedModel(clerk=[calls, OK])) as test:
+        assert (await test.result(await test.start("example", ADA))).output == 2
+    over, left_out, at_the_limit = (turn.text for turn in model.requests[1].turns if turn.role == "tool")
+    assert "nights: Input should be less than or equal to 7" in over
+    assert (left_out, at_the_limit) == ("2", "7")
+    [tool] = model.requests[0].tools
+    assert tool.parameters["properties"]["nights"].items() >= {"description": "How long", "maximum": 7}.items()
+
+
+async def test_a_described_parameter_with_no_default_is_required(serve):
+    def book(nights: int = Field(description="How long")) -> int: ...
+
+    with pytest.raises(MachineError, match="does not take the 0 argument"):
+        pipeline({"book": Task(book, then=END)})
+    model = ScriptedModel(clerk=[ToolCall("book", {}), OK])
+    async with serve(pipeline({"clerk": Agent("Book.", output=Answer, tools=[book], then=END)}), model) as test:
+        await test.result(await test.start("example", ADA))
+    assert "nights: Field required" in model.requests[1].turns[-1].text

@@ -50,6 +50,8 @@ class CallCompiler(Scope):
         function, callee = function_of(state), self._callee(state)
         parameters, schema = self._parameters(state, function)
         first = next(iter(parameters.values()), None if function else Any)
+        if function and isinstance(state, Task) and state.sees and not state.args:
+            self.first_argument = state.sees[0]
         if state.effect == "none" and (state.once or state.lookup):
             raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
         if callee and callee.kind == "pipeline" and (state.once or state.lookup):
@@ -69,10 +71,10 @@ class CallCompiler(Scope):
             parameters=schema,
             args=self._arguments(state, function) if isinstance(state, Task) else None,
             effect=state.effect,
-            once=self.function(state.once, first, parameters) if state.once else None,
+            once=self.rule(state.once, first, parameters) if state.once else None,
             lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
             service=state.service,
-            precondition=self.guard(state.precondition, first, parameters),
+            precondition=self.guard(state.precondition, first, parameters) if state.precondition else None,
             callee=callee,
         )
         kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
@@ -133,7 +135,7 @@ class CallCompiler(Scope):
                 raise MachineError("an MCP tool takes one object, whose fields are its arguments.")
             return function
         wanted = list(signature(activity).parameters.values())
-        required = sum(parameter.default is parameter.empty for parameter in wanted)
+        required = sum(field.is_required() for field in arguments_model(activity).model_fields.values())
         takes = f"{activity.__qualname__}({', '.join(parameter.name for parameter in wanted)})"
         if not required <= len(given) <= len(wanted):
             raise MachineError(f"{takes} does not take the {len(given)} argument(s) that it is given.")

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from inspect import Parameter
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.fields import FieldInfo
 
 from batonpass.errors import MachineError
 from batonpass.machine.compile.typecheck import signature
@@ -37,10 +39,26 @@ def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
     if own:
         return own
     fields: dict[str, Any] = {
-        f"argument_{position}": (
-            parameter.annotation,
-            Field(... if parameter.default is parameter.empty else parameter.default, alias=name),
-        )
-        for position, (name, parameter) in enumerate(signature(function).parameters.items())
+        f"argument_{position}": _field(parameter)
+        for position, parameter in enumerate(signature(function).parameters.values())
     }
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _field(parameter: Parameter) -> Any:
+    """The parameter's type, with all that describes or limits it, whether in `Annotated` or as its default."""
+    kind, notes = parameter.annotation, []
+    if get_origin(kind) is Annotated:
+        kind, *notes = get_args(kind)
+    notes = [_described(note) for note in notes]
+    if isinstance(parameter.default, FieldInfo):
+        notes.append(parameter.default)
+    elif parameter.default is not parameter.empty:
+        notes.append(Field(default=parameter.default))
+    return Annotated[kind, *notes, Field(alias=parameter.name)]
+
+
+def _described(note: Any) -> Any:
+    """Pydantic ignores a bare string and a `Doc`, both of which other agent frameworks take for a description."""
+    text = note if isinstance(note, str) else getattr(note, "documentation", None)
+    return note if text is None else Field(description=text)

@@ -8,7 +8,7 @@ from typing import Any
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import states
-from batonpass.machine.compile import typecheck
+from batonpass.machine.compile import subjects, typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Function, ReviewRule, Source
@@ -22,6 +22,7 @@ class Scope:
         self.scope = scope
         self.catalogue = catalogue
         self.needs: list[Source] = []
+        self.first_argument = ""  # The path that gives a Task's function its first argument, if one does.
 
     def path(self, path: str) -> Source:
         first, *fields = path.removesuffix("?").split(".")
@@ -36,11 +37,36 @@ class Scope:
             self.needs.append(source)
         return source
 
-    def guard(self, function: states.Function | None, subject: Any, arguments: Mapping[str, Any]) -> Function | None:
+    def check(self, function: states.Function | None, output: Any) -> Function | None:
+        if function is None:
+            return None
+        compiled = self.guard(function, output, {})
+        if not subjects.takes_subject(compiled) and (named := subjects.named_values(compiled)):
+            raise subjects.mistaken(compiled, named[-1])
+        return compiled
+
+    def guard(self, function: states.Function, subject: Any, arguments: Mapping[str, Any]) -> Function:
         """A check or a precondition."""
-        if function and not fits(returned := signature(function).return_annotation, str | None):
+        if not fits(returned := signature(function).return_annotation, str | None):
             raise MachineError(f"{function.__name__} must return None or a reason, not {label(returned)}.")
-        return function and self.function(function, subject, arguments, has_calls=True)
+        return self.rule(function, subject, arguments, has_calls=True)
+
+    def rule(
+        self, function: states.Function, subject: Any, arguments: Mapping[str, Any], *, has_calls: bool = False
+    ) -> Function:
+        """A function that judges the subject, unless it plainly asks only for other values."""
+        compiled = self.function(function, subject, arguments, has_calls=has_calls)
+        if subjects.takes_subject(compiled):
+            return compiled
+        named = subjects.named_values(compiled)
+        if arguments and self.first_argument in named:
+            compiled.params[self.first_argument] = SUBJECT  # The same value, until a reviewer edits the call.
+            return compiled
+        for name in named:
+            annotation = signature(function).parameters[name].annotation
+            if name != INPUT and subjects.could_be(subject, self.scope[name] if annotation is Any else annotation):
+                raise subjects.mistaken(compiled, name)
+        return compiled
 
     def source_type(self, source: Source) -> Any:
         kind = typecheck.field_type(self.scope[source.root], source.fields)
@@ -115,7 +141,7 @@ class Scope:
             matters=list(review.matters),
             samples=review.samples,
             examples=review.examples,
-            when=self.function(review.when, subject, arguments) if review.when else None,
+            when=self.rule(review.when, subject, arguments) if review.when else None,
             to=review.to,
             shows=None if review.shows is None else list(map(self.path, review.shows)),
             editable=None if review.editable is None else [_editable(p, subject, arguments) for p in review.editable],

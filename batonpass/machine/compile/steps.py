@@ -22,6 +22,7 @@ from batonpass.protocol.plan import (
     INPUT,
     ITEM,
     OTHERWISE,
+    PROMPT_TOKENS,
     REJECTED,
     Dialogue,
     Edge,
@@ -77,9 +78,10 @@ class StepCompiler(CallCompiler):
         if isinstance(state, Agent | Task | Classify):
             step.output = self.catalogue.shape(output)
             step.attempts, step.local = state.attempts, state.local
-            step.check = None if isinstance(state, Classify) else self.guard(state.check, output, {})
+            step.check = None if isinstance(state, Classify) else self.check(state.check, output)
             redo = not isinstance(state, Task) or bool(step.prompting and repeatable(state))
             step.review = self.gate(state.review, output, {}, confident=True, rejected=AGAIN if redo else REJECTED)
+            step.recheck = state.review is None or state.review.recheck
             self.fall_back(step, state.on_failure, output)
         step.then = self.routing(state.then, output)
         step.needs = self.needs
@@ -106,7 +108,8 @@ class StepCompiler(CallCompiler):
                 tools=names,
                 max_calls=agent.max_calls,
                 reasks=agent.reasks,
-                prompt_tokens=agent.prompt_tokens,
+                prompt_tokens=agent.prompt_tokens or PROMPT_TOKENS,
+                whole_inputs=agent.prompt_tokens is None,
                 plain=agent.output is str,
                 history=agent.history and self.dialogue(agent.history, reviewed=bool(agent.review)),
                 stream=streamed(agent),
@@ -200,7 +203,7 @@ class StepCompiler(CallCompiler):
             routing.field, what = ".".join(typecheck.stored_path(output, then.on.split("."))), then.on
             values = typecheck.choices(typecheck.field_type(output, then.on.split(".")))
         else:
-            routing.function, what = self.function(then.on, output, {}), then.on.__name__
+            routing.function, what = self.rule(then.on, output, {}), then.on.__name__
             values = typecheck.choices(signature(then.on).return_annotation)
             if not routing.edges and values:
                 routing.edges = {value: Edge(to=value) for value in values}

@@ -201,28 +201,28 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         transitions.restart(run, visit, visit.phase)
         visit.fallback, visit.proposal = True, proposal
     elif visit.phase == "learn":
-        _degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
+        transitions.degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
         _end_extraction(run, visit)
     elif visit.phase == "judge" and visit.proposal:
         visit.proposal.unjudged = False
         visit.proposal.violations.append(f"The firm requirements could not be checked ({what}).")
         _offer(run, visit, visit.proposal)
     elif step.kind == "tool":
-        _degrade(run, visit, f"failed ({what})")
+        transitions.degrade(run, visit, f"failed ({what})")
         transitions.answer(run, visit, error=f"The tool failed ({what}).")
     elif step.on_failure == "park":
         transitions.park(run, visit, failure)
     elif step.on_failure == "ask":
         reviews.open_review(run, visit, "failure", None, f"{visit.state!r} failed ({what}).")
     elif step.on_failure == "default":
-        _degrade(run, visit, f"used its default ({what})")
+        transitions.degrade(run, visit, f"used its default ({what})")
         visit.given = Given(value=step.default, stand_in=True)
         transitions.restart(run, visit, "accept")
     elif step.on_failure == "skip":
-        _degrade(run, visit, f"skipped ({what})")
+        transitions.degrade(run, visit, f"skipped ({what})")
         transitions.leave(run, visit, None)
     else:
-        _degrade(run, visit, f"gave way to {step.on_failure} ({what})")
+        transitions.degrade(run, visit, f"gave way to {step.on_failure} ({what})")
         transitions.divert(run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause}).")
 
 
@@ -230,8 +230,3 @@ def _must_be_settled(step: Step, visit: Visit) -> bool:
     """An effect that may have happened cannot be passed off as a failure: an agent would simply call again."""
     effect = step.calling.effect if step.calling else "none"
     return visit.in_doubt and (effect == "unrepeatable" or (effect == "idempotent" and step.kind == "tool"))
-
-
-def _degrade(run: Run, visit: Visit, how: str) -> None:
-    run.checkpoint.degraded[visit.state] = how
-    run.record(events.Degraded(how=how), visit)

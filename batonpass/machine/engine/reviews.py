@@ -71,12 +71,12 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
     reasons, gate = [*produced.violations, *produced.doubts], step.review
     if visit.given and not visit.given.stand_in:
         return list(produced.violations)
+    if gate and gate.always:
+        reasons.append("This step is always reviewed.")
+    if step.reviews_after_rejection and visit.was_rejected:
+        reasons.append("A person rejected the attempt before this one.")
     if gate is None:
         return reasons
-    if gate.always:
-        reasons.append("This step is always reviewed.")
-    if gate.recheck and visit.was_rejected:
-        reasons.append("A person rejected the attempt before this one.")
     if gate.below is not None:
         if produced.confidence is None:
             reasons.append("The model gave no usable confidence.")
@@ -213,6 +213,8 @@ def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
 
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     target = gate_of(run.step(visit), review.kind).rejected
+    if review.kind == "output":
+        transitions.recheck_later(run, visit)
     if target != AGAIN:
         transitions.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
     elif run.step(visit).kind == "tool":

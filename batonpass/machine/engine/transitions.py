@@ -6,7 +6,7 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
-from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
+from batonpass.protocol.values import Json, clip, digest, gist, is_ref, pick, printable, size
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
@@ -44,9 +44,22 @@ def open_visit(run: Run, visit: Visit) -> None:
 
 def _add(run: Run, visit: Visit) -> Visit:
     run.checkpoint.active[visit.id] = visit
+    if run.checkpoint.to_recheck:
+        visit.was_rejected = work_of(visit) in run.checkpoint.to_recheck
     run.record(events.Plain(kind="entered"), visit)
     _queue_extractions(run, visit)
     return visit
+
+
+def work_of(visit: Visit) -> str:
+    """The same for each visit to a state or, in a fan-out, to one item."""
+    return digest(visit.state, visit.item)
+
+
+def recheck_later(run: Run, visit: Visit) -> None:
+    """Remembers a rejection beyond its visit, since the run may come back to the state by way of others."""
+    if run.step(visit).recheck and work_of(visit) not in run.checkpoint.to_recheck:
+        run.checkpoint.to_recheck.append(work_of(visit))
 
 
 def _queue_extractions(run: Run, visit: Visit) -> None:
@@ -126,8 +139,12 @@ def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
 def commit(run: Run, visit: Visit, produced: Produced) -> None:
     """Makes an output the state's own, and goes where it leads."""
     stand_in = bool(visit.given and visit.given.stand_in)
+    if visit.was_rejected:
+        run.checkpoint.to_recheck = [work for work in run.checkpoint.to_recheck if work != work_of(visit)]
     if visit.fallback and not stand_in:
         run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
+    if produced.briefing and produced.briefing.cut:
+        degrade(run, visit, f"saw only part of its input ({clip('; '.join(produced.briefing.cut), 300)})")
     if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
         run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
     details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
@@ -136,6 +153,11 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)
     leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
+
+
+def degrade(run: Run, visit: Visit, how: str) -> None:
+    run.checkpoint.degraded[visit.state] = how
+    run.record(events.Degraded(how=how), visit)
 
 
 def leave(run: Run, visit: Visit, output: Output | None, route: str | None = None) -> None:

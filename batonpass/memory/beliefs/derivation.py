@@ -46,6 +46,11 @@ class Observation:
     expires: float | None = None
 
     @property
+    def imported(self) -> bool:
+        """Whether it is the user's word from a transcript, so that no pipeline has said whether it is a wish."""
+        return self.voice == "user" and self.wish is None
+
+    @property
     def withdraws(self) -> bool:
         return self.kind in ("retracted", "unset")
 
@@ -79,6 +84,8 @@ class Belief:
     expires: datetime | None = None
     inherited: str | None = None
     """The team or brand that it comes from."""
+    imported: bool = False
+    """It rests only on transcripts, so it is a wish to any pipeline that does not trust the user on its key."""
 
     @property
     def standing(self) -> str:
@@ -148,9 +155,15 @@ def standing(spec: KeySpec, observations: Iterable[Observation], *, free: bool =
 
 
 def _outlasts(earlier: Observation, later: Observation) -> bool:
-    """Only an operator undoes a rule, a wish undoes only a wish, and what is said in doubt undoes nothing firm."""
-    in_doubt = earlier.firm and later.kind == "stated" and later.confidence < TENTATIVE
-    return (earlier.kind == "set" and later.kind != "unset") or bool(later.wish and not earlier.wish) or in_doubt
+    if earlier.kind == "set":
+        return later.kind != "unset"
+    if later.wish and not earlier.wish:
+        return True
+    if not earlier.firm:
+        return False
+    if later.imported and earlier.voice in ("operator", "reviewer"):
+        return True
+    return later.kind == "stated" and later.confidence < TENTATIVE
 
 
 def set_of(observations: Iterable[Observation]) -> list[Observation]:
@@ -189,6 +202,7 @@ def _belief(support: _Support) -> Belief:
     at = datetime.fromtimestamp(last.at, UTC)
     ends = max(math.inf if o.expires is None else o.expires for o in support.found)
     about: dict[str, Json] = {"wish": all(o.wish for o in support.found), "where": last.where or {}, "arithmetic": how}
+    about["imported"] = all(o.imported for o in support.found)
     about["expires"] = None if ends == math.inf else datetime.fromtimestamp(ends, UTC)
     return Belief(last.key, last.value, round(support.total, 6), support.firm, at, last.kind == "set", **about)
 

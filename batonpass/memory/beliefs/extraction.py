@@ -72,7 +72,7 @@ class Setting:
     rehearsal: bool
     at: float
     voice: Voice = "user"
-    trusts: Callable[[str], bool] = field(default=lambda _: True)
+    trusts: Callable[[str], bool] | None = None  # None for a transcript, which no pipeline is learning from.
     contexts: Mapping[str, str | None] = field(default_factory=dict)  # The fields that there are, and their values now.
 
 
@@ -210,7 +210,8 @@ def _is_spelt(number: float | Decimal, sentence: str) -> bool:
 
 def _observation(claim: Claim, sentence: Sentence, key: str, kind: Kind, value: Json, setting: Setting) -> Observation:
     only_run = setting.run or "none" if claim.once or setting.rehearsal else None
-    wish, at, expires = not setting.trusts(key), min(sentence.at or setting.at, setting.at), None
+    wish = None if setting.trusts is None else not setting.trusts(key)
+    at, expires = min(sentence.at or setting.at, setting.at), None
     with suppress(ValueError, OverflowError):
         expires = (datetime.fromisoformat(claim.until[:10]).replace(tzinfo=UTC) + timedelta(days=1)).timestamp()
     return Observation(

@@ -13,6 +13,7 @@ from batonpass.protocol.values import Json, bad_name, input_digest, pick
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.commit import commit
 from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.message import require_room
 from batonpass.runtime.activities.values import validate_sent
 from batonpass.store.blobs import BlobStore
 
@@ -31,6 +32,7 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
             raise InputError(f"user: {problem}")
         begun.user = begin.input["user"]
         value = await validate_sent(services.code, plan.input, begin.input, "user", plan.given_to_code(INPUT))
+        require_room(services, plan, INPUT, value)
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
         begun.plan, begun.plan_digest = plan, plan.digest

@@ -1,7 +1,7 @@
 """`StepContext`: one job, with its inputs loaded and the worker's services at hand."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -215,7 +215,14 @@ class StepContext:
     def beliefs(self, profile: Profile) -> list[Belief]:
         """Those that this step may read."""
         reads = self.step.prompting.grant.reads if self.step.prompting else []
-        return profile.beliefs(reads, self.job.run.key, self.where) if reads else []
+        if not reads:
+            return []
+        return [self._as_trusted(belief) for belief in profile.beliefs(reads, self.job.run.key, self.where)]
+
+    def _as_trusted(self, belief: Belief) -> Belief:
+        if belief.imported and not self.plan.trusts_user(belief.key):
+            return replace(belief, firm=False, wish=True)
+        return belief
 
     def ask(
         self,

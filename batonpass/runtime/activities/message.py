@@ -1,11 +1,14 @@
-"""The local activity that validates a message for each Wait that could take it."""
+"""The local activity that validates a message for each Wait that could take it, and the limit on a message."""
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.signals import MESSAGE_BYTES
+from batonpass.memory import history
 from batonpass.memory.working import tokens
 from batonpass.protocol import jobs
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, leaves
+from batonpass.runtime.activities.agent.budget import capacity_of, within
+from batonpass.runtime.activities.agent.prompt import bare_request, standing_text
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.values import validate_sent
@@ -21,7 +24,8 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
         needed = plan.given_to_code(wait.name)
         try:
             value = await validate_sent(services.code, wait.output, sent.message, "id", needed)
-            _check_turn(plan, wait.name, value)
+            _require_words(plan, wait.name, value)
+            require_room(services, plan, wait.name, value)
             values[wait.name] = await store.stash(value, MESSAGE_BYTES)
         except (InputError, CodeError, RefusedError) as error:
             problems.append(f"for {wait.name!r}, {error}")
@@ -32,14 +36,26 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
     return jobs.CheckedMessage(value=first, fits=list(values), variants=variants, validated=True)
 
 
-def _check_turn(plan: Plan, wait: str, message: Json) -> None:
-    """A message that is to be the user's turn must say something, and fit the agent's prompt."""
-    for prompting in (step.prompting for step in plan.steps.values()):
-        if prompting and prompting.history and any(source.root == wait for source in prompting.history.user):
-            text = "".join(str(leaf) for leaf in leaves([said for _, said in prompting.history.said(wait, message)]))
-            if not text.strip() and not any(str(leaf).strip() for leaf in leaves(message)):
-                raise InputError("the message is empty")
-            if (count := tokens(text)) > prompting.prompt_tokens:
-                raise InputError(
-                    f"the message is too long: about {count:,} tokens, and the limit is {prompting.prompt_tokens:,}"
-                )
+def _require_words(plan: Plan, wait: str, message: Json) -> None:
+    is_a_turn = any(source.root == wait for dialogue in plan.dialogues for source in dialogue.user)
+    if is_a_turn and not any(str(leaf).strip() for leaf in leaves(message)):
+        raise InputError("the message is empty")
+
+
+def require_room(services: Services, plan: Plan, root: str, message: Json) -> None:
+    """Refuses the input, or a Wait's message, if it is the user's turn to an agent that could not be sent it whole."""
+    for step in plan.steps.values():
+        prompting = step.prompting
+        if not (prompting and prompting.history):
+            continue
+        said = [value for role, value in prompting.history.said(root, message) if role == "user"]
+        if not said:
+            continue
+        count = sum(history.cost(history.turn_of("user", value)) for value in said)
+        capacity = capacity_of(services.memory.settings.model_named(prompting.model))
+        request = bare_request(step, [plan.steps[name] for name in prompting.tools], services.code)
+        room = within(prompting.prompt_tokens, capacity) - tokens(standing_text(request))
+        if count > room > 0:  # With no room at all, the fault is the agent's, and its step will say so.
+            raise InputError(
+                f"the message is too long: about {count:,} tokens, and the limit is {room:,}. Send a shorter one"
+            )

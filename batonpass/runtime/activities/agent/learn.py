@@ -45,7 +45,10 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         at=job.run.began if standing else time.time(),
         contexts={name: context.where.get(name) for name in context.plan.where},
     )
-    setting = replace(setting, trusts=context.plan.trusts_user) if source else replace(setting, voice="reviewer")
+    if source:
+        setting = replace(setting, trusts=context.plan.trusts_user)
+    else:
+        setting = replace(setting, voice="reviewer", trusts=lambda _key: True)
     learning, done = await learn_part(
         said, pending.position, profile, setting, partial(model.question, NAME), small=model.small
     )

@@ -18,13 +18,14 @@ from batonpass.protocol.plan import Prompting, Step
 from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.attachments import open_file
+from batonpass.runtime.activities.agent.budget import allot
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
 from batonpass.runtime.activities.code import Code, CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import text_work
 
-SMALL_MODEL_TOKENS = 6000  # Its context is 8,192, and the answer needs room too.
 _CORRECTION_TOKENS = 4000
+_CHARACTERS_PER_ENTRY = 500  # A guess, by which a long conversation is fitted off the event loop.
 _REJECTED = "the rejected answer"
 
 
@@ -34,6 +35,11 @@ class Prompt:
     briefing: Briefing
     labels: dict[str, str]  # Of what it may cite, by id.
     sensitive: list[str]
+    too_large: bool  # For the model, so that part of what the agent sees is missing against its author's wish.
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.briefing.tokens.values())
 
 
 @dataclass
@@ -57,8 +63,8 @@ class _Gathering:
             return masked
         return text
 
-    async def add(self, kind: Kind, name: str, label: str, value: Json) -> None:
-        self.pieces.append(Piece(kind, name, label + await self.masked(name or kind, value)))
+    async def add(self, kind: Kind, name: str, label: str, value: Json, *, declared: bool = False) -> None:
+        self.pieces.append(Piece(kind, name, label + await self.masked(name or kind, value), declared=declared))
         self.sources.append(citations.ids_in(value))
 
     def own(self, kind: Kind, name: str, text: str) -> None:
@@ -75,14 +81,15 @@ class _Gathering:
                 if not source.every and context.job.inputs[source.root].stand_in
                 else ""
             )
-            await self.add("inputs", source.path, f"{source.path}{stand_in}: ", value)
+            await self.add("inputs", source.path, f"{source.path}{stand_in}: ", value, declared=True)
             for file in files_in(value):
                 # A mask cannot reach into a PDF, so where one is needed the PDF goes as text.
                 opened = await open_file(context, file, images=attach, pdfs=attach and not self.mask)
                 if isinstance(opened, Attachment):
                     self.attachments.append(opened)
                 else:
-                    await self.add("inputs", file.name, f"The file {encode(self.mask.text(file.name))}: ", opened)
+                    label = f"The file {encode(self.mask.text(file.name))}: "
+                    await self.add("inputs", file.name, label, opened, declared=True)
 
     async def beliefs(self) -> None:
         context = self.context
@@ -131,7 +138,7 @@ class _Gathering:
 
     async def notes(self) -> None:
         visit = self.context.job.visit
-        if visit.was_rejected:
+        if visit.rejected is not None:
             rejected = await self.context.blobs.load(visit.rejected)
             await self.add("inputs", _REJECTED, "Your last answer, which a person rejected: ", rejected)
         for note in visit.notes:
@@ -163,16 +170,15 @@ class _Gathering:
         self.sources.append(citations.ids_in(value))
         return len(self.pieces) - 1
 
-    async def window(self, model: str, budget: int) -> history.Window:
+    async def transcript(self, model: str) -> history.Transcript | None:
         if (dialogue := self.prompting.history) is None:
-            return history.Window([], 0, None)
+            return None
         job, past = self.context.job, await self.context.past()
         if past.lost:
             self.own("notes", "", "The earlier part of this conversation is lost. Ask again for what you need of it.")
             self.remarks["history"] = "its earlier turns are lost"
         agent, visit = job.step.name, (job.run.key, job.visit.id)
-        transcript = history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, past.summaries[agent])
-        return await text_work(500 * len(past.entries), transcript.window, share_for_history(self.pieces, budget))
+        return history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, past.summaries[agent])
 
     async def correction(self) -> list[Turn]:
         if (correction := self.context.job.visit.correction) is None:
@@ -195,6 +201,29 @@ def bare_request(step: Step, tools: list[Step], code: Code) -> Request:
     return Request(step.name, system, (), schema, tuple(specs), step.prompting.settings)
 
 
+def standing_text(request: Request) -> str:
+    """What a request takes of the budget before any of its turns."""
+    return request.system + encode([request.schema, list(map(vars, request.tools))])
+
+
+def _fitted(
+    pieces: list[Piece], transcript: history.Transcript | None, prompting: Prompting, capacity: int | None
+) -> tuple[list[Piece | None], list[Turn], Briefing]:
+    """What is kept of each piece, and of the conversation."""
+    message = sum(map(history.cost, transcript.message)) if transcript else 0
+    pieces, budget = allot(pieces, message, prompting, capacity)
+    window = transcript.window(max(share_for_history(pieces, budget), 0)) if transcript else history.Window([], 0, None)
+    try:
+        kept, briefing = fit(pieces, budget - window.tokens)
+    except InputError as error:
+        raise CodeError("prompt_too_large", str(error)) from None
+    if window.remark:
+        briefing.left_out["history"] = window.remark
+    if window.turns:
+        briefing.tokens["history"] = window.tokens + message
+    return kept, window.turns, briefing
+
+
 def _opening(turns: list[Turn], pieces: list[Piece | None], attachments: tuple[Attachment, ...]) -> list[Turn]:
     """What changes from one message to the next comes just before the latest, so that all before it can be cached."""
     if not turns:
@@ -211,7 +240,8 @@ def _opening(turns: list[Turn], pieces: list[Piece | None], attachments: tuple[A
     return [Turn("user", "Begin.")] * (turns[0].role != "user") + turns
 
 
-async def prompt_for(context: StepContext, model: ModelClient) -> Prompt:
+async def prompt_for(context: StepContext, model: ModelClient, capacity: int | None) -> Prompt:
+    """`capacity` is the most tokens that the model is known to take."""
     job, prompting, small = context.job, context.step.prompting, model.small
     assert prompting is not None
     request = bare_request(job.step, job.tools, context.code)
@@ -223,20 +253,16 @@ async def prompt_for(context: StepContext, model: ModelClient) -> Prompt:
     await gathering.notes()
     exchanges, correction = await gathering.exchanges(model.name), await gathering.correction()
     offered = citations.offered(gathering.labels)
-    gathering.own(
-        "instructions", "", request.system + encode([request.schema, offered, list(map(vars, request.tools))])
+    gathering.own("instructions", "", standing_text(request) + encode(offered))
+    transcript = await gathering.transcript(model.name)
+    characters = sum(len(piece.text) for piece in gathering.pieces)
+    if transcript:
+        characters += _CHARACTERS_PER_ENTRY * len(transcript.entries)
+    kept, conversation, briefing = await text_work(
+        characters, _fitted, gathering.pieces, transcript, prompting, capacity
     )
-    budget = min(prompting.prompt_tokens, SMALL_MODEL_TOKENS) if small else prompting.prompt_tokens
-    window = await gathering.window(model.name, budget)
-    try:
-        kept, briefing = await text_work(
-            sum(len(p.text) for p in gathering.pieces), fit, gathering.pieces, budget - window.tokens
-        )
-    except InputError as error:
-        raise CodeError("prompt_too_large", str(error)) from None
-    briefing.left_out = gathering.remarks | briefing.left_out | ({"history": window.remark} if window.remark else {})
-    briefing.tokens |= {"history": window.tokens} if window.turns else {}
-    turns = _opening(window.turns, kept, tuple(gathering.attachments))
+    briefing.left_out = gathering.remarks | briefing.left_out
+    turns = _opening(conversation, kept, tuple(gathering.attachments))
     for said, places in exchanges:
         results = [piece.text if (piece := kept[at]) else "..." for at in places]
         turns += [said, *(Turn("tool", result, (call,)) for result, call in zip(results, said.calls, strict=True))]
@@ -255,4 +281,4 @@ async def prompt_for(context: StepContext, model: ModelClient) -> Prompt:
         request = replace(request, schema=citations.constrain(request.schema, prompting.cites, offered))
     given = [piece.name for piece in kept if piece and piece.kind in ("beliefs", "wishes", "requirements")]
     sensitive = await context.memory.profiles.log_reads(await context.profile(), given, context.agent, job.run.key)
-    return Prompt(request, briefing, labels, sensitive)
+    return Prompt(request, briefing, labels, sensitive, too_large=prompting.whole_inputs and bool(briefing.cut))

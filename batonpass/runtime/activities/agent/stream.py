@@ -17,14 +17,16 @@ _MAX_CHARACTERS = 100_000  # The rest of a longer text comes when it is committe
 
 
 @asynccontextmanager
-async def streaming(context: StepContext) -> AsyncIterator[Callable[[str], None] | None]:
+async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callable[[str], None] | None]:
     """Yields what takes each piece of the answer, or None if nobody may see it before it is committed."""
     step, run = context.step, context.job.run
     assert step.prompting is not None
     fields, profile = step.prompting.stream, await context.profile()
     if (
         fields is None
+        or held
         or step.holds_back
+        or context.job.visit.was_rejected
         or (step.prompting.enforce and any(belief.firm for belief in context.beliefs(profile)))
     ):
         yield None

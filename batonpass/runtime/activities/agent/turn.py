@@ -8,34 +8,64 @@ from batonpass.gate.comparing import agreement
 from batonpass.machine import codec
 from batonpass.memory.search import citations
 from batonpass.models import answers, schemas
-from batonpass.models.base import Reply, Request, ToolCall
+from batonpass.models.base import CallError, Reply, Request, ToolCall
 from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import Json, clip, digest, printable, unfit
 from batonpass.runtime.activities import gating, values
 from batonpass.runtime.activities.agent.ask import ModelClient
+from batonpass.runtime.activities.agent.budget import capacity_of
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
 from batonpass.runtime.activities.agent.stream import streaming
+from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.values import parse
 
 _KEPT_OF_A_BAD_ANSWER = 2000
+_ANY_MODEL_TAKES = 2000  # Tokens. A smaller prompt that is refused has another fault, such as an attachment.
 
 
 async def turn(context: StepContext, model: ModelClient) -> Outcome:
-    prompt = await prompt_for(context, model)
-    async with streaming(context) as on_text:
-        reply = await model.ask(replace(prompt.request, on_text=on_text))
+    prompt, reply = await _ask(context, model)
     try:
         if reply.calls:
-            return await _read_calls(context, model.name, reply)
+            return await _read_calls(context, model.name, prompt, reply)
         produced = await _read_output(context, model.name, prompt, reply)
     except InputError as error:
         kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
         return Invalid(kind="invalid", answer=await context.stash(kept), reason=str(error))
     await gating.bring_to_gate(context, produced, await _signals(context, model, prompt.request, reply))
     return produced
+
+
+async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]:
+    """With no `prompt_tokens` to go by, a prompt that the provider refuses for its size is halved until it is taken."""
+    assert context.step.prompting is not None
+    may_shrink = context.step.prompting.whole_inputs
+    prompt = await prompt_for(context, model, capacity_of(model.name))
+    while True:
+        try:
+            async with streaming(context, held=prompt.too_large) as on_text:
+                return prompt, await model.ask(replace(prompt.request, on_text=on_text))
+        except CallError as error:
+            smaller = None
+            if error.cause == "request_too_large" and may_shrink:
+                smaller = await _halved(context, model, prompt)
+            if smaller is None:
+                raise
+            prompt = smaller
+
+
+async def _halved(context: StepContext, model: ModelClient, prompt: Prompt) -> Prompt | None:
+    """None if too little of it can be cut."""
+    if prompt.tokens <= _ANY_MODEL_TAKES:
+        return None
+    try:
+        smaller = await prompt_for(context, model, prompt.tokens // 2)
+    except CodeError:
+        return None
+    return smaller if smaller.tokens < prompt.tokens * 0.9 else None
 
 
 async def _signals(context: StepContext, model: ModelClient, request: Request, reply: Reply) -> dict[str, float]:
@@ -65,14 +95,18 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
     produced = await context.produce(await context.validate(answer))
     produced.violations += citations.violations(cited, prompt.labels)
+    if prompt.too_large:
+        produced.doubts.append(f"The model could not take all of its input: {'; '.join(prompt.briefing.cut)}.")
+        produced.needs_person = True
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
     produced.fingerprint = digest(prompting.instructions, model, prompting.settings, schema)
     return produced
 
 
-async def _read_calls(context: StepContext, model: str, reply: Reply) -> Calls:
+async def _read_calls(context: StepContext, model: str, prompt: Prompt, reply: Reply) -> Calls:
     assert context.step.prompting is not None
+    answers.require_whole(reply)
     earlier = context.job.visit.exchanges
     left = context.step.prompting.max_calls - len(earlier) if context.job.tools else 0
     if len(reply.calls) > left:
@@ -81,14 +115,14 @@ async def _read_calls(context: StepContext, model: str, reply: Reply) -> Calls:
     for asked in reply.calls:
         id = printable(clip(asked.id, 200)) or f"call_{len(taken) + 1}"
         taken.add(id := f"call_{digest(id, len(taken))[:24]}" if id in taken else id)
-        calls.append(await _read_call(context, asked, id))
+        calls.append(await _read_call(context, asked, id, may_act=not prompt.too_large))
     if reply.text or reply.original:
         stored = StoredReply(model=model, text=printable(reply.text), original=reply.original, calls=len(reply.calls))
         calls[0].reply = await context.blobs.stash(stored.data(), 0)
     return Calls(kind="calls", calls=calls)
 
 
-async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCallRecord:
+async def _read_call(context: StepContext, asked: ToolCall, id: str, *, may_act: bool) -> ToolCallRecord:
     """A call that cannot be made is answered with the reason, so that the model can mend it."""
     tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
     call = ToolCallRecord(id=id, tool=printable(clip(asked.tool, 64)), arguments={})
@@ -97,6 +131,8 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str) -> ToolCall
             return _reading_on(context, asked, call)
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
+        if tools[asked.tool].effect != "none" and not may_act:
+            raise InputError("it has an effect, and part of your input is missing. Answer, and a person will see it.")
         parameters = context.code.parameters(tools[asked.tool])
         exact = parameters is not None and codec.has_decimals(parameters)
         arguments = (
