@@ -11,7 +11,7 @@ from batonpass import END, Agent, Recall, Review, Settings, SetupError, Tool
 from batonpass.models.registry import Models
 from tests.support.content import BRIEF, REPLIES
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
-from tests.support.providers import PROVIDERS, Say
+from tests.support.providers import Say
 
 SURE = OK | {"confidence": 0.9}
 STOCK = ("stock", {"item": "tea"})
@@ -32,23 +32,9 @@ def agent(output=Answer, **options):
 
 
 @pytest.fixture
-def stand_in(monkeypatch, request):
-    def started(name, answer=looks_up):
-        server = PROVIDERS[name](answer).__enter__()
-        request.addfinalizer(server.__exit__)
-        for variable, value in server.environment.items():
-            monkeypatch.setenv(variable, value)
-        return server
-
-    return started
-
-
-@pytest.fixture(params=PROVIDERS)
-def provider(request, stand_in):
-    server = stand_in(request.param)
-    server.name = request.param
-    yield server
-    assert server.refused == []
+def provider(provider):
+    provider.answer = looks_up
+    return provider
 
 
 @pytest.fixture
@@ -160,7 +146,7 @@ async def test_every_field_is_asked_for_and_null_means_the_default(provider, run
 
 
 async def test_an_older_gemini_gets_tools_without_a_response_format(stand_in, run):
-    server = stand_in("google")
+    server = stand_in("google", looks_up)
     result = await run(agent(tools=[Tool(stock, effect="none")]), server, model="google:gemini-2.5-flash")
     assert (result.output, server.asked[0].mode, server.refused) == (OK, "tool", [])
 

@@ -14,10 +14,12 @@ from batonpass.models.base import CallError, Reply, Request
 from batonpass.models.hosted import messages
 from batonpass.models.hosted.errors import setup_error, sort_error
 from batonpass.models.hosted.modes import parameters_for
-from batonpass.models.hosted.transport import restrain
+from batonpass.models.hosted.transport import restrain, watching
+from batonpass.models.hosted.wholeness import broke_off, fills_a_context, read_too_little
 from batonpass.settings import Price
 
 _THINKING = ("thinking", "anthropic_thinking")
+_PADDING = " Take your time." * 4
 _BEDROCK_FIELDS = "bedrock_additional_model_requests_fields"
 
 
@@ -37,21 +39,55 @@ class HostedModel:
     async def close(self) -> None: ...
 
     async def ask(self, request: Request) -> Reply:
+        reply = await self._ask(request)
+        if await self._dropped_part_of(request, reply.input_tokens):
+            message = (
+                f"{self._name} read only {reply.input_tokens:,} tokens of the prompt, and dropped the rest. "
+                "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768, or lower the agent's `prompt_tokens`."
+            )
+            raise CallError("context_too_small", message, transient=False)
+        return reply
+
+    async def _ask(self, request: Request) -> Reply:
         settings, parameters = self._prepared(request)
         options: Any = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
         outputs = {tool.name for tool in parameters.output_tools}
         try:
-            if request.on_text is None:
-                response = await model_request(self._model, messages.history(request), **options)
-            else:
-                async with model_request_stream(self._model, messages.history(request), **options) as stream:
-                    async for text in messages.answer_text(stream, outputs):
-                        request.on_text(text)
-                response = stream.get()
+            with watching() as wire:
+                if request.on_text is None:
+                    response = await model_request(self._model, messages.history(request), **options)
+                else:
+                    async with model_request_stream(self._model, messages.history(request), **options) as stream:
+                        async for text in messages.answer_text(stream, outputs):
+                            request.on_text(text)
+                    response = stream.get()
         except Exception as error:
             raise sort_error(error, self._name) from None
+        streamed = request.on_text is not None or wire.is_event_stream
+        if broke_off(response, streamed=streamed, closed=wire.closed, speaks_chat=self._is_a("OpenAIChatModel")):
+            raise CallError("model_unavailable", f"{self._name}: its reply broke off before the end.", transient=True)
         cost = self._cost(response)
         return replace(messages.read(response, outputs), cost=cost or 0, priced=cost is not None)
+
+    async def _dropped_part_of(self, request: Request, tokens_read: int) -> bool:
+        """Ollama cuts a prompt that is over its context, and says so only by the tokens that it reports."""
+        if self._model.system != "ollama":  # It may still be Ollama, under `openai-chat`.
+            return (
+                self._is_a("OpenAIChatModel") and fills_a_context(tokens_read) and read_too_little(request, tokens_read)
+            )
+        if read_too_little(request, tokens_read):
+            return True
+        if not fills_a_context(tokens_read):
+            return False
+        # A whole prompt can have such a count by chance. If it does, a longer one has a higher count.
+        longer = replace(
+            request, system=request.system + _PADDING, settings=request.settings | {"max_tokens": 1}, on_text=None
+        )
+        return (await self._ask(longer)).input_tokens <= tokens_read
+
+    def _is_a(self, name: str) -> bool:
+        """By name, since importing a provider's class would import its SDK."""
+        return any(kind.__name__ == name for kind in type(self._model).__mro__)
 
     def mode(self, request: Request) -> str:
         """How this request would ask for its output, without sending it. Raises `CallError` if it could not."""
@@ -83,7 +119,7 @@ class HostedModel:
         if self._model.profile.get("supports_cache"):
             # Writing to a cache costs extra, so messages go there only if they will be sent again.
             defaults["cache"] = {"messages": bool(request.tools) or len(request.turns) > 1}
-        if any(kind.__name__ == "OpenAIResponsesModel" for kind in type(self._model).__mro__):
+        if self._is_a("OpenAIResponsesModel"):
             defaults["openai_store"] = False  # Or OpenAI keeps the exchange, beyond the reach of `forget`.
         return defaults
 

@@ -1,6 +1,10 @@
-"""What no provider's SDK has a setting for: making only one request, and reading only so much."""
+"""What no provider's SDK has a setting for: making only one request, reading only so much, and seeing how it ends."""
 
+import re
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai.models import Model
@@ -11,6 +15,34 @@ from batonpass.protocol.values import MAX_VALUE_BYTES
 class ReplyTooLargeError(Exception):
     def __init__(self) -> None:
         super().__init__(f"the reply was cut off at the limit of {MAX_VALUE_BYTES:,} bytes")
+
+
+@dataclass
+class Wire:
+    """What came over the wire for one request, which the SDKs do not pass on."""
+
+    is_event_stream: bool = False
+    closed: bool = False  # By the last event of a Chat Completions stream: `[DONE]`, or an error.
+    _tail: bytes = b"\n"
+
+    def add(self, chunk: bytes) -> None:
+        recent = self._tail + chunk
+        if _LAST_EVENT.search(recent):
+            self.closed = True
+        self._tail = recent[-20:]
+
+
+_LAST_EVENT = re.compile(rb'[\r\n]data: ?(\[DONE\]|\{"error")')
+_WIRE: ContextVar[Wire] = ContextVar("wire")
+
+
+@contextmanager
+def watching() -> Iterator[Wire]:
+    token = _WIRE.set(wire := Wire())
+    try:
+        yield wire
+    finally:
+        _WIRE.reset(token)
 
 
 def restrain(model: Model) -> None:
@@ -26,7 +58,8 @@ def restrain(model: Model) -> None:
 
 
 async def _limit_httpx(response: Any) -> None:
-    read = response.aiter_bytes
+    read, wire = response.aiter_bytes, _WIRE.get(Wire())
+    wire.is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
 
     async def limited(*args: Any, **options: Any) -> AsyncIterator[bytes]:
         size = 0
@@ -34,6 +67,7 @@ async def _limit_httpx(response: Any) -> None:
             if (size := size + len(chunk)) > MAX_VALUE_BYTES:
                 await response.aclose()
                 raise ReplyTooLargeError
+            wire.add(chunk)
             yield chunk
 
     response.aiter_bytes = limited

@@ -32,6 +32,8 @@ class Say:
     truncated: bool = False
     endless: bool = False
     pause: float = 0
+    breaks_at: str | None = None  # The stream closes in good order, just after the event that has this text.
+    finish_reason: str | None = "usual"  # Only for Chat Completions.
 
 
 @dataclass
@@ -248,6 +250,13 @@ class Provider(LoopbackServer):
         return {}
 
 
+def frames(server, events, say):
+    for frame in map(server.frame, events):
+        yield frame
+        if say.breaks_at and say.breaks_at.encode() in frame:
+            return
+
+
 class Exchange(Handler):
     protocol_version = "HTTP/1.1"  # Without chunked encoding, botocore holds a stream back until it ends.
 
@@ -272,7 +281,7 @@ class Exchange(Handler):
             self.reply(say.status, content, server.failure_headers(say.status) | headers)
         elif asked.streamed:
             events = server.events(asked, server.compose(asked, say))
-            self.flow(map(server.frame, events), {"Content-Type": server.stream_type, **headers}, say)
+            self.flow(frames(server, events, say), {"Content-Type": server.stream_type, **headers}, say)
         elif say.endless:
             chunks = chain([b'{"id": "'], repeat(FILLER.encode() * 10))
             self.flow(chunks, {"Content-Type": "application/json", **headers}, say)

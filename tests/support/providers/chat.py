@@ -107,11 +107,14 @@ class Chat(OpenAI):
             "completion_tokens_details": {"reasoning_tokens": reply.reasoning},
         }
 
+    def finish_reason(self, reply):
+        return STOPS[reply.stop] if reply.say.finish_reason == "usual" else reply.say.finish_reason
+
     def head(self, asked, kind):
         return {"id": fresh("chatcmpl-"), "object": kind, "created": 1_790_000_000, "model": asked.model}
 
     def whole(self, asked, reply):
-        choice = {"index": 0, "message": self.message(reply), "finish_reason": STOPS[reply.stop]}
+        choice = {"index": 0, "message": self.message(reply), "finish_reason": self.finish_reason(reply)}
         usage = {"usage": self.usage(reply)} if reply.say.usage else {}
         return self.head(asked, "chat.completion") | {"choices": [choice]} | usage
 
@@ -129,7 +132,7 @@ class Chat(OpenAI):
             yield chunk(tool_calls=[call | {"index": index, "function": call["function"] | {"arguments": ""}}])
             for piece in reply.pieces(call["function"]["arguments"]):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
-        yield from self.ending(asked, reply, chunk(STOPS[reply.stop]))
+        yield from self.ending(asked, reply, chunk(self.finish_reason(reply)))
         yield "[DONE]"
 
     def ending(self, asked, reply, last):
@@ -168,6 +171,8 @@ class Groq(Dialect):
 
 class Ollama(Dialect):
     model = "ollama:gpt-oss:20b"
+    context = 4096
+    keeps = 2050  # Of a longer prompt. Releases before 2026 kept the whole context (both reported to Ollama).
 
     def variables(self):
         return {"OLLAMA_BASE_URL": f"{self.url}/v1", "OLLAMA_API_KEY": "only-for-tests"}
@@ -193,4 +198,6 @@ class Ollama(Dialect):
         return super().compose(asked, say)
 
     def usage(self, reply):
+        if reply.prompt > self.context:
+            reply = replace(reply, prompt=self.keeps)
         return {key: count for key, count in super().usage(reply).items() if not key.endswith("details")}  # Recorded.
