@@ -119,7 +119,7 @@ class Settings(BaseSettings):
     pinecone_url: str = "https://api.pinecone.io"
     pinecone_index: str = "batonpass"
     redis_url: Secret = None
-    encrypt: bool | None = None
+    encrypt: bool = False
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
     shutdown_seconds: float | None = Field(None, ge=0)

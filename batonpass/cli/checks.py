@@ -23,6 +23,7 @@ from batonpass.runtime.activities.agent.prompt import bare_request
 from batonpass.runtime.worker.compatibility import troubled_runs
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings, without_secrets
+from batonpass.store import shared_secret
 from batonpass.store.database import Database
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
     settings = Settings.load()
     with _noting(checks, "database"):
         async with Database.open(settings) as database:
+            await database.read(shared_secret.check, settings)
             checks.append(Check("database", True, database.engine.dialect.name))
             held = await database.read(breakers.not_closed, time.time())
             checks += [Check(f"calls to {name}", True, f"held back: {why}") for name, why in held.items()]

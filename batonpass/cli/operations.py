@@ -1,7 +1,8 @@
-"""Commands about the store: `migrate`, `prune` and `breakers`."""
+"""Commands about the store: `migrate`, `backup`, `prune` and `breakers`."""
 
 import time
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,17 +19,23 @@ async def migrate(
     to: Annotated[
         str | None, typer.Option(metavar="URL", help="Also copy the SQLite store into this PostgreSQL database.")
     ] = None,
+    restored: Annotated[
+        bool, typer.Option("--restored", help="It comes from a copy of your own, so put open runs' effects in doubt.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring the database's tables up to date. Workers and commands also do this when they start."""
     from batonpass.connection.discovery import running_stack
     from batonpass.operations.moving import copy_store
     from batonpass.settings import Settings
+    from batonpass.store import restores
     from batonpass.store.database import Database
     from batonpass.store.migrations import REVISIONS
 
     settings = Settings.load()
     async with Database.open(settings) as database:
+        if restored:
+            await database.write(restores.mark)
         if to is None:
             return (
                 print_json({"revision": REVISIONS[-1]})
@@ -45,6 +52,22 @@ async def migrate(
     if as_json:
         return print_json(copied)
     return say(f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. The SQLite file is as it was.")
+
+
+@app.command()
+@asynchronous
+async def backup(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder, which becomes a home of its own.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the store, the embedded Temporal and the home's files. Workers can go on meanwhile."""
+    from batonpass.operations.backup import back_up
+    from batonpass.settings import Settings
+
+    await back_up(Settings.load(), folder)
+    if as_json:
+        return print_json({"folder": str(folder.expanduser().resolve())})
+    return say(f"Backed up to {folder}. To restore it, stop batonpass, and put that folder in the place of the home.")
 
 
 @app.command()

@@ -34,7 +34,7 @@ from batonpass.runtime.revival import discard
 from batonpass.runtime.worker.survey import Survey, first_input
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import dead_letters, facts, family, records
+from batonpass.store import attestation, dead_letters, facts, family, records, shared_secret
 from batonpass.store.database import Database
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
@@ -60,6 +60,8 @@ class Client:
         """Temporal is reached only when it is needed, so runs can be read while it is down."""
         settings = settings or Settings.load()
         async with Database.open(settings) as database:
+            if settings.encrypt:
+                await database.read(shared_secret.check, settings)
             yield cls(settings, database, temporal or await connect(settings, lazy=True))
 
     async def start(
@@ -74,7 +76,7 @@ class Client:
 
         With a `message`, the run is started or, if it is open, woken; either way it gets the message.
         """
-        letter = None if message is None else _payload("message", message)
+        letter = None if message is None else await self._message(message)
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
         await self.start_if_new(pipeline, input, id=id, any_input=letter is not None)
         if letter is not None:
@@ -93,7 +95,8 @@ class Client:
         if served and pipeline not in served:
             hint = f"{suggest(pipeline, served)} A worker must be restarted to serve a new one."
             raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {hint}")
-        payload = _sendable("input", await store_files(self.database, payload["user"], time.time(), payload))
+        payload = await store_files(self.database, payload["user"], time.time(), payload)
+        payload = _sendable("input", await attestation.sign(self.database, payload))
         known = await self.database.read(records.started_with, id)
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
@@ -127,7 +130,10 @@ class Client:
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
         """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""
-        await self._signal(run, "message", _payload("message", message))
+        await self._signal(run, "message", await self._message(message))
+
+    async def _message(self, message: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+        return _sendable("message", await attestation.sign(self.database, _object("message", message)))
 
     async def _signal(self, run: str, name: str, *payload: Json) -> None:
         async with reaching(self.temporal, run):
@@ -236,8 +242,10 @@ class Client:
         """
         given: dict[str, Json] = {"id": review, "decision": decision, "by": by, "note": note}
         given |= {"strict": True} if strict else {}
-        payload = _payload("decision", given if output is ... else given | {"output": codec.outgoing(output)})
-        read_decision((payload,))
+        payload = _object("decision", given if output is ... else given | {"output": codec.outgoing(output)})
+        if "output" in payload:
+            payload["output"] = await attestation.sign(self.database, payload["output"])
+        read_decision((_sendable("decision", payload),))
         found = await self._open_review(review)
         try:
             async with reaching(self.temporal, found.run):
@@ -284,7 +292,3 @@ def _sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
     if (size := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
         raise InputError(f"The {what} takes {size:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
     return payload
-
-
-def _payload(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
-    return _sendable(what, _object(what, value))

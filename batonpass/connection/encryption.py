@@ -49,12 +49,8 @@ class _Codec(PayloadCodec):
 
 
 def converter(settings: Settings) -> DataConverter:
-    """`BATONPASS_ENCRYPT=false`, unlike leaving it unset, still reads what was encrypted before."""
-    if settings.encrypt is None:
-        return DataConverter.default
-    failures = (
-        DefaultFailureConverterWithEncodedAttributes
-        if settings.encrypt
-        else DataConverter.default.failure_converter_class
-    )
-    return replace(DataConverter.default, payload_codec=_Codec(settings), failure_converter_class=failures)
+    """With encryption off, it still reads what was encrypted before."""
+    decrypting = replace(DataConverter.default, payload_codec=_Codec(settings))
+    if settings.encrypt:
+        return replace(decrypting, failure_converter_class=DefaultFailureConverterWithEncodedAttributes)
+    return decrypting

@@ -13,7 +13,7 @@ from batonpass.console.site import Site
 from batonpass.memory.api import Memory
 from batonpass.settings import Settings
 from batonpass.stack.web import listen, served
-from batonpass.store import accounts
+from batonpass.store import accounts, shared_secret
 
 
 @asynccontextmanager
@@ -23,6 +23,7 @@ async def serving(
     """Yields its address or, while no admin can sign in, a one-time link."""
     listening = listen(host, port, "Give the console another.")
     async with Client.connect(settings, temporal=temporal) as client:
+        await client.database.read(shared_secret.check, settings)
         site = Site(client, Memory(settings, client.database))
         site.memory.temporal = temporal
         watching = asyncio.create_task(site.watch())

@@ -1,6 +1,9 @@
-"""Copying a whole store into an empty PostgreSQL database."""
+"""Copying a whole store into an empty one, from SQLite to PostgreSQL or back."""
 
-from sqlalchemy import Connection, func, insert, select, text
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, insert, select, text
+from sqlalchemy.dialects.postgresql import REGCLASS
 
 from batonpass.errors import RefusedError
 from batonpass.store.tables import PREFIX, facts, metadata, reads, scopes
@@ -16,11 +19,31 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
     target.execute(facts.delete())
     copied = {}
     for table in metadata.sorted_tables:
-        for rows in source.execute(select(table)).mappings().partitions(_BATCH):
+        for rows in (
+            source.execute(select(table), execution_options={"yield_per": _BATCH}).mappings().partitions(_BATCH)
+        ):
             target.execute(insert(table), [dict(row) for row in rows])
         copied[table.name.removeprefix(PREFIX)] = target.scalar(select(func.count()).select_from(table)) or 0
     # A scope's id must never be used again, even an erased one's, since the index may still have its vectors.
-    used = source.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": scopes.name})
-    for table, last in ((scopes, used), (reads, source.scalar(select(func.max(reads.c.id))))):
-        target.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last or 1)))
+    _set_last_id(target, scopes, _last_id(source, scopes))
+    _set_last_id(target, reads, source.scalar(select(func.max(reads.c.id))))
     return {name: count for name, count in copied.items() if count}
+
+
+def _last_id(connection: Connection, table: Table) -> Any:
+    if connection.dialect.name == "sqlite":
+        return connection.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": table.name})
+    sequence = func.pg_get_serial_sequence(table.name, "id").cast(REGCLASS)
+    return connection.scalar(select(func.pg_sequence_last_value(sequence)))
+
+
+def _set_last_id(connection: Connection, table: Table, last: int | None) -> None:
+    if last is None:
+        return
+    if connection.dialect.name == "sqlite":
+        connection.execute(text("DELETE FROM sqlite_sequence WHERE name = :name"), {"name": table.name})
+        connection.execute(
+            text("INSERT INTO sqlite_sequence VALUES (:name, :last)"), {"name": table.name, "last": last}
+        )
+    else:
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last)))

@@ -185,7 +185,7 @@ class Checkpoint(Record):
     groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
     parent: Parent | None = None
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
-    recovered: bool = False  # From mail, which may have lagged, so any effect may have happened already.
+    recovered: bool = False  # From mail, or the child of a restored run. Any effect may have happened already.
 
     active: dict[str, Visit] = {}
     outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.

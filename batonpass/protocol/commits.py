@@ -45,6 +45,16 @@ Receipt: TypeAlias = bool | str
 STALE = "stale"
 
 
+def new_mark(events: int, nonce: str) -> str:
+    return f"{events}:{nonce}"
+
+
+def events_stored(receipt: Json) -> int:
+    """How many of a run's events a receipt vouches for. Only marks say, and not those of release 0.2.0."""
+    count, colon, _ = str(receipt).partition(":")
+    return int(count) if colon else 0
+
+
 class Commit(Moment):
     run: RunRef
     status: Status

@@ -40,6 +40,7 @@ class RunRef(Record):
     began: float
     rehearsal: bool = False
     recovered: bool = False
+    stored_events: int = 0  # How many of its events the store had, by its last receipt. 0 if that did not say.
 
 
 class Reply(Record):

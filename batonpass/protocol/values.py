@@ -18,7 +18,7 @@ MAX_VALUE_BYTES = 16_000_000
 MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
 REF = "$stored"
 SECRET, HIDDEN = "$secret", "**********"
-VALIDATED = "$validated"  # In a client's payload: the validators that it has been through.
+VALIDATED = "$validated"  # In a client's payload: the validators that it has been through, and a signature.
 _COMPACT, _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")), json.JSONEncoder(sort_keys=True)
 
 

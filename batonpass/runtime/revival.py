@@ -1,18 +1,24 @@
 """Retrying or discarding a dead letter, in Temporal and in the store."""
 
+import json
 import time
 from contextlib import suppress
 
 from temporalio.api.common.v1 import Payloads, WorkflowExecution
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
 from temporalio.client import Client
 
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.jobs import DISCARD, Resume, history_length
+from batonpass.protocol.commits import events_stored
+from batonpass.protocol.jobs import COMMIT, DISCARD, Resume, history_length
 from batonpass.runtime.control import EndedError, reaching, start_from
-from batonpass.store import dead_letters, records
+from batonpass.store import dead_letters, records, restores
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
+
+_FINISHED = (EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED)
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
@@ -23,6 +29,8 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
         return
     row = await database.read(records.stored_run, run.key)
     how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
+    if await _went_further(temporal, run.id, row.executions[-1], row.events):
+        await database.write(restores.notice, run.started_at.timestamp())
     unchecked = row.checkpoint.unchecked if row.checkpoint else 0
     unheard = await _unheard(temporal, run.id, row.executions[-1], history_length(row.position), unchecked)
     execution = await start_from(
@@ -54,6 +62,27 @@ async def _unheard(temporal: Client, id: str, execution: str, seen: int = 0, unc
                 if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
                     messages += await _unheard(temporal, id, following)
     return messages[max(arrived - unchecked, 0) :]
+
+
+async def _went_further(temporal: Client, id: str, execution: str, events: int) -> bool:
+    """Whether a run's history shows that the store once had more than so many of its events."""
+    with suppress(NotFoundError):  # Temporal has dropped the history.
+        async with reaching(temporal, id):
+            async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
+                if event.event_type in _FINISHED or await _events_acknowledged(temporal, event) > events:
+                    return True
+                if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+                    return await _went_further(temporal, id, following, events)
+    return False
+
+
+async def _events_acknowledged(temporal: Client, event: HistoryEvent) -> int:
+    """By the receipt in an event, if it is the marker of a commit."""
+    details = event.marker_recorded_event_attributes.details
+    if "result" not in details or json.loads(details["data"].payloads[0].data).get("activity_type") != COMMIT:
+        return 0
+    [receipt] = await temporal.data_converter.decode(details["result"].payloads)
+    return events_stored(receipt)
 
 
 async def _send_again(temporal: Client, id: str, message: Payloads) -> None:

@@ -25,6 +25,7 @@ _TUNING = (
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
 )
 _ORPHAN_SECONDS = 12
+TEMPORAL_FILE = "temporal.db"
 WIPE = "chroma.wipe"  # While this file exists, the stack has been asked to empty Chroma's folder.
 
 
@@ -37,7 +38,7 @@ async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Serv
         str(port),
         *(["--ui-port", str(ui_port)] if ui_port else ["--headless"]),
     ]
-    command += ["--db-filename", folder / "temporal.db", "--sqlite-pragma", "journal_mode=WAL"]
+    command += ["--db-filename", folder / TEMPORAL_FILE, "--sqlite-pragma", "journal_mode=WAL"]
     command += [f"--dynamic-config-value={setting}" for setting in _TUNING]
     command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
     environment = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, insert, select
 
 from batonpass.protocol import patches
 from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.commits import Change, Commit, new_mark
 from batonpass.protocol.values import Json
 from batonpass.store.tables import checkpoints, runs
 
@@ -25,7 +25,7 @@ def save(connection: Connection, commit: Commit, number: int, new: list[Change])
     if in_series or entered:  # A rerun can start where a state was entered.
         row = {"run": commit.run.key, "number": number, "user_id": commit.run.user, "state": (entered or [""])[-1]}
         connection.execute(_ADD, row | {"checkpoint": data, "is_patch": whole is None})
-    mark = {"mark": secrets.token_hex(6) if in_series else None}
+    mark = {"mark": new_mark(number, secrets.token_hex(6)) if in_series else None}
     return mark if in_series and not commit.plan else mark | {"checkpoint": data}
 
 

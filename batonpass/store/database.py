@@ -29,6 +29,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BUSY_SECONDS = 30
+SQLITE_FILE = "batonpass.db"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a module.
 
 
@@ -38,7 +39,7 @@ class DatabaseAwayError(SetupError):
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        url = settings.database_url or f"sqlite:///{quote(str(settings.make_home() / 'batonpass.db'))}"
+        url = settings.database_url or f"sqlite:///{quote(str(settings.make_home() / SQLITE_FILE))}"
         try:
             address = make_url(url.replace("postgres://", "postgresql://", 1))
         except ArgumentError:

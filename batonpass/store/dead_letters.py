@@ -11,7 +11,7 @@ from batonpass.protocol.checkpoint import OPEN, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
-from batonpass.store import checkpoints, drafts, episodes, family, journal
+from batonpass.store import checkpoints, drafts, episodes, family, journal, restores
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
@@ -74,6 +74,7 @@ class Finding:
     cause: str | None
     reason: str
     unseen: Unseen | None = None
+    finished: bool = False  # Its workflow came to its end, which it does only after the store has recorded that.
 
     @property
     def ended(self) -> bool:
@@ -136,6 +137,8 @@ def record(connection: Connection, finding: Finding) -> None:
     elif _was_never_ours(row._mapping, finding):
         connection.execute(delete(runs).where(runs.c.key == row.key))
     else:
+        if finding.finished:
+            restores.notice(connection, row.started_at)
         ended = Ended(status="failed", reason=reason, cause=cause)
         _change(connection, row, Change(id=digest(finding.execution, "closed"), at=now, event=ended), **changes)
         connection.execute(update(runs).where(runs.c.key == row.key).values(updated_at=now))

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from batonpass.protocol.commits import STALE, Change, Commit, Receipt
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
-from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past
+from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past, restores
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
@@ -30,6 +30,8 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
     if not (before and before.user_id == user) and erasures.erased_since(connection, user, commit.run.began):
         erasures.purge_later(connection, [commit.execution])
         return False, []
+    if (before.events if before else 0) < commit.run.stored_events and restores.is_behind(connection, commit.run):
+        restores.notice(connection, commit.run.began)
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     executions, count = (before.executions, before.events) if before else ([], 0)
     is_known = before and commit.execution in executions

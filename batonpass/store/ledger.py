@@ -4,8 +4,8 @@ An effect has one row for its visit and, if it names one, another for its busine
 keys and arguments, so that they can outlive an erased user.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, select, update
@@ -18,7 +18,7 @@ from batonpass.store.tables import effects
 MAX_BUSY_WAIT = 3.0
 # In place of a result: why it could not be kept; or the result, which its type has not accepted.
 UNUSABLE, UNCHECKED = "$unusable", "$unchecked"
-Verdict = Literal["go", "done", "busy", "unknown", "differs", "erased"]
+Verdict = Literal["go", "done", "busy", "unknown", "differs", "erased", "renamed"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Claim:
     idempotent: bool = False
     override: str | None = None
     unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
+    former_keys: Mapping[str, str] = field(
+        default_factory=dict
+    )  # Its business key under each name that it may have had.
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Answer:
     result: Json = None  # If it is done.
     wait: float = 0  # If it is busy.
     holders: str = ""  # If its outcome is unknown.
+    former_name: str = ""  # If it may have been renamed.
 
 
 def is_marked(result: Json, *marks: str) -> bool:
@@ -69,9 +73,11 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
 
 def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> Answer:
     """Takes the effect's rows if it may act. `absent` is the `holders` whose work a lookup did not find."""
-    for key in sorted(claim.keys):
+    for key in sorted([*claim.keys, *claim.former_keys.values()]):
         lock(connection, "effect", key)
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)).all()
+    if not rows and not claim.override and (name := _former_name(connection, claim)):
+        return Answer("renamed", now, former_name=name)
     verdict, holders = judge(rows, claim, now), ",".join(sorted({row.holder for row in rows}))
     if verdict == "unknown" and absent == holders:
         verdict = "busy" if any(row.lingers_until > now for row in rows) else "go"
@@ -86,6 +92,14 @@ def claim(connection: Connection, claim: Claim, now: float, *, absent: str | Non
     return Answer(verdict, now, holders=holders)
 
 
+def _former_name(connection: Connection, claim: Claim) -> str | None:
+    """The name under which the ledger knows the claim's business key, if it has one."""
+    if not claim.former_keys:
+        return None
+    known = set(connection.scalars(select(effects.c.key).where(effects.c.key.in_(claim.former_keys.values()))))
+    return next((name for name, key in claim.former_keys.items() if key in known), None)
+
+
 def finish(connection: Connection, claim: Claim, result: Json) -> None:
     erased = erased_since(connection, claim.user, claim.began)
     content = {"user_id": None, "result": None} if erased else {"user_id": claim.user, "result": result}
@@ -94,11 +108,14 @@ def finish(connection: Connection, claim: Claim, result: Json) -> None:
 
 def confirm(connection: Connection, claim: Claim, result: Json) -> None:
     """Takes a person's word that an attempt went through. A finished effect keeps its result, if it has one."""
-    rows = connection.execute(
-        select(effects).where(effects.c.key.in_(claim.keys), effects.c.arguments == claim.arguments)
-    )
-    if keys := tuple(row.key for row in rows if row.status == "started" or is_marked(row.result, UNUSABLE, UNCHECKED)):
+    rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)))
+    settled = {row.key for row in rows if row.arguments != claim.arguments or _has_its_result(row)}
+    if keys := tuple(key for key in claim.keys if key not in settled):
         finish(connection, replace(claim, keys=keys), result)
+
+
+def _has_its_result(row: Any) -> bool:
+    return row.status == "done" and not is_marked(row.result, UNUSABLE, UNCHECKED)
 
 
 def _write(connection: Connection, claim: Claim, **columns: Any) -> None:

@@ -28,7 +28,8 @@ COLUMNS: tuple[str, ...] = (
 )
 COLUMNS += ("voice", "wish", "where", "expires")
 MAX_DEPTH = 10
-ALL_KEYS, _AS_OF = "*", ""  # Among a profile's stamps.
+ALL_KEYS = "*"  # Among a profile's stamps, the one from when it began.
+_LATEST = ""  # And that of its last change, which workers of the previous release read.
 _CERTAIN = 1e-7  # Confidences are given to six places.
 
 _PROFILE = select(profiles).where(profiles.c.user_id == bindparam("user"))
@@ -42,17 +43,13 @@ def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) ->
     lock(connection, "profile", user)
     new = [{**row, "user_id": user, "claim": _claim(row)} for row in rows]
     upsert_all(connection, observations, new, overwrite=False)
-    claims = {row["claim"] for row in new}
-    for row in connection.execute(_ALIKE.where(observations.c.claim.is_(None)), {"user": user}).all():  # From 0.1.0.
-        claims.add(claim := _claim(row._mapping))
-        connection.execute(_CHANGE, {"user": user, "one": row.id, "claim": claim})
-    for claim in claims:
+    for claim in {row["claim"] for row in new}:
         alike = connection.execute(_ALIKE.where(observations.c.claim == claim), {"user": user}).all()
         if spent := [{"user": user, "one": id, "spent": True} for id in _spent(alike)]:
             connection.execute(_CHANGE, spent)
     before, stamp = profile(connection, user), uuid4().hex
-    stamps = (before and stamps_of(before)) or {ALL_KEYS: stamp}
-    stamps |= dict.fromkeys([_AS_OF, *(row["key"] for row in new)], stamp)
+    stamps = (before and before.stamps) or {ALL_KEYS: stamp}
+    stamps |= dict.fromkeys([_LATEST, *(row["key"] for row in new)], stamp)
     upsert(connection, profiles, {"user_id": user, "stamp": stamp, "stamps": stamps})
 
 
@@ -85,11 +82,6 @@ def _spent(alike: Sequence[Any]) -> Iterator[str]:
 
 def profile(connection: Connection, user: str) -> Row[Any] | None:
     return connection.execute(_PROFILE, {"user": user}).first()
-
-
-def stamps_of(profile: Row[Any]) -> dict[str, str]:
-    """Empty if a worker of 0.1.0 has written since, which does not say to which keys."""
-    return dict(profile.stamps) if profile.stamps and profile.stamps[_AS_OF] == profile.stamp else {}
 
 
 def lineage(connection: Connection, user: str) -> list[Row[Any]]:

@@ -84,6 +84,7 @@ class StoredRun(View):
     task_queue: str
     executions: list[str]
     position: int
+    events: int
     unread_input: Json
     plan: Plan
     checkpoint: Checkpoint | None
@@ -148,7 +149,7 @@ def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[A
 
 
 def stored_run(connection: Connection, key: str) -> StoredRun:
-    query = select(*runs.c["task_queue", "executions", "position", "unread_input"]).where(runs.c.key == key)
+    query = select(*runs.c["task_queue", "executions", "position", "events", "unread_input"]).where(runs.c.key == key)
     plan, checkpoint = plan_of(connection, key), checkpoints.latest(connection, key)
     return StoredRun(**connection.execute(query).one()._asdict(), plan=plan, checkpoint=checkpoint)
 

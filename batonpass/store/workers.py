@@ -17,6 +17,10 @@ def alive(connection: Connection, task_queue: str) -> dict[str, float]:
     return {name: at for name, at in beats.items() if abs(time.time() - at) < 4 * BEAT_SECONDS}
 
 
+def any_alive(connection: Connection) -> bool:
+    return any(alive(connection, task_queue) for task_queue in facts.names(connection, _FACT))
+
+
 def beat(connection: Connection, task_queue: str, name: str, *, leaving: bool = False) -> None:
     lock(connection, "fact", _FACT + task_queue)
     others = {other: at for other, at in alive(connection, task_queue).items() if other != name}

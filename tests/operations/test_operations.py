@@ -20,7 +20,7 @@ from batonpass.models.base import CallError
 from batonpass.operations import pruning
 from batonpass.stack.service import free_port
 from batonpass.store import facts
-from batonpass.store.migrations import OLDEST_READER, READABLE_FACT, VERSION_TABLE
+from batonpass.store.migrations import READABLE_FACT, REVISIONS, VERSION_TABLE
 from batonpass.store.tables import blobs
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
@@ -64,7 +64,7 @@ async def test_old_workers_go_on_beside_new_ones_after_a_migration_that_only_add
     def as_the_next_release_would(connection):
         connection.execute(text("ALTER TABLE batonpass_runs ADD COLUMN novelty TEXT"))
         connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
-        facts.put(connection, READABLE_FACT + "9999", OLDEST_READER)
+        facts.put(connection, READABLE_FACT + "9999", REVISIONS[-1])
 
     async with serve(writing(review=Review()), ScriptedModel(writer=OK), settings=chosen) as running:
         review = await running.review(run := await running.start("example", ADA))
@@ -123,6 +123,36 @@ async def test_encrypted_history_holds_no_content_and_a_plain_signal_still_works
         await temporal.get_workflow_handle(run).signal("review", {"decision": "approve", "by": "sam"})
         assert (await test.result(run)).output == {"text": "zanzibar"}
         assert not any(b"zanzibar" in event.SerializeToString() for event in await history(test, run))
+
+
+async def test_what_was_encrypted_is_still_read_once_the_setting_is_removed(serve, temporal, tmp_path):
+    chosen, address = {"home": tmp_path, "task_queue": tmp_path.name}, temporal.service_client.config.target_host
+    subject, model = writing(review=Review()), ScriptedModel(writer=OK)
+    sealed = await connect(Settings(**chosen, encrypt=True), address=address)
+    async with serve(subject, model, temporal=sealed, settings=chosen | {"encrypt": True}) as test:
+        review = await test.review(run := await test.start("example", ADA))
+    plain = await connect(Settings(**chosen), address=address)
+    async with serve(subject, model, temporal=plain, settings=chosen) as test:
+        await test.decide(review.id, "approve", by="sam")
+        assert (await plain.get_workflow_handle(run).result())["output"] == OK
+
+
+async def test_machines_that_share_a_database_must_share_a_secret(serve, postgres_url, tmp_path):
+    def machine(name, **more):
+        return serve(
+            writing(), ScriptedModel(), settings={"home": tmp_path / name, "database_url": postgres_url} | more
+        )
+
+    async with machine("first") as first:
+        with pytest.raises(SetupError, match="BATONPASS_SECRET is not set"):
+            await machine("second").__aenter__()
+        with pytest.raises(SetupError, match="another BATONPASS_SECRET"):
+            await machine("second", secret="its own").__aenter__()
+        async with machine("second", secret=first.settings.signing_secret().decode()):
+            pass
+    async with machine("second", secret="a new one"):
+        with pytest.raises(SetupError, match="BATONPASS_SECRET is not set"):
+            await machine("first").__aenter__()
 
 
 async def test_pruning_takes_old_detail_and_leaves_what_is_in_use(serve, settings):

@@ -76,7 +76,7 @@ async def test_a_decision_that_sql_has_and_temporal_lost_stands(serve, then):
 
 async def test_a_run_whose_input_cannot_be_decoded_is_listed_with_the_cause(serve):
     async with serve(reviewed(), ScriptedModel(agent=OK)) as test:
-        sealing = encryption.converter(test.settings.model_copy(update={"encrypt": True}))
+        sealing = encryption.converter(test.settings.model_copy(update={"encrypt": True, "secret": "another"}))
         config = test.temporal.config() | {"data_converter": sealing}
         await Temporal(**config).start_workflow("example", ADA, id="sealed", task_queue=test.settings.task_queue)
         assert "encrypted" in (await letter(test, "stuck")).reason

@@ -41,7 +41,7 @@ async def test_it_learns_is_masked_and_is_asked_again_only_if_that_is_safe(serve
     state = Task(
         write, sees=["input.text"], effect=effect, reads=["style.*"], writes=["style.*"], enforce=True, then="next"
     )
-    async with serve(serving(state), ScriptedModel(preferences=learned)) as test:
+    async with serve(serving(state, trusts=["style.*"]), ScriptedModel(preferences=learned)) as test:
         await test.memory.observe("ada", "account.budget", 48500)
         given = {"text": "We have 48,500.", "conversation": "Never use the word synergy."}
         info = await test.settle(await test.start("example", ADA | given))

@@ -1,6 +1,7 @@
 """What a state produced is what the next one gets, validated once."""
 
 import json
+import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated
@@ -11,8 +12,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, co
 
 from batonpass import END, Agent, InputError, Review, Task, Tool, Wait
 from batonpass.machine import codec
+from batonpass.store.blobs import BlobStore
 from batonpass.testing import ScriptedModel, ToolCall
-from tests.support.pipelines import ADA, OK, Answer, history, pipeline
+from tests.support.pipelines import ADA, OK, Answer, history, pipeline, signal
 
 
 def cents(amount: int) -> int:
@@ -167,3 +169,66 @@ async def test_a_person_can_supply_a_result_that_could_not_be_kept(serve):
         await test.decide(review.id, "edit", by="sam", output="ab")
         assert (await test.result(run)).output == "ab"
     assert sent == [1]
+
+
+class Price(BaseModel):
+    amount: Annotated[int, Field(le=10), AfterValidator(cents)]
+    extra: dict = {}
+
+
+def take_price(price: Price) -> Price:
+    return price
+
+
+PRICES = pipeline(
+    {
+        "first": Task(take_price, sees=["input"], effect="none", review=Review(), then="more"),
+        "more": Wait(Price, then=END),
+    },
+    input=Price,
+)
+CLAIMS = [["*"], [], sorted(codec.validators(Price)), [*codec.validators(Price), "0" * 64], "*"]
+
+
+async def test_nothing_from_outside_can_claim_to_be_validated(serve):
+    async with serve(PRICES) as test:
+        review = await test.review(run := await test.start("example", ADA | {"amount": 1}))
+        await test.send(run, Price(amount=2))
+        [signed] = [
+            json.loads(signalled.input.payloads[0].data)
+            for event in await history(test, run)
+            if (signalled := event.workflow_execution_signaled_event_attributes).signal_name
+        ]
+        for number, claim in enumerate([*CLAIMS, signed["$validated"]]):
+            forged = {"amount": 400, "$validated": claim}
+            await signal(test, run, "message", forged)
+            await signal(test, run, "review", {"id": review.id, "decision": "edit", "by": "sam", "output": forged})
+            queue = test.settings.task_queue
+            await test.temporal.start_workflow("example", ADA | forged, id=f"{run}-{number}", task_queue=queue)
+            assert "$validated is a reserved name" in (await test.result(f"{run}-{number}")).reason
+        await test.settle(run)
+        refusals = [refusal["reason"] for refusal in (await test.status(run))["refused"]]
+        assert ["$validated is a reserved name" in reason for reason in refusals] == [True] * 12
+        await test.decide(review.id, "edit", by="sam", output=Price(amount=3))
+        assert (await test.result(run)).output["amount"] == 200
+        outputs = [event.details["output"] async for event in test.events(run) if event.kind == "committed"]
+    assert outputs[0]["amount"] == 300
+
+
+async def test_nothing_from_outside_is_taken_for_a_reference_or_a_secret(serve):
+    def echo(given: dict) -> dict:
+        return given
+
+    states = {
+        "echo": Task(echo, sees=["input.extra"], effect="none", then="agent"),
+        "agent": Agent("Go.", output=Answer, sees=[], tools=[echo], then=END),
+    }
+    model = ScriptedModel(agent=[ToolCall("echo", {"given": {"$secret": "unseen"}}), OK])
+    async with serve(pipeline(states, input=Price, result="echo"), model) as test:
+        reference = await BlobStore(test.database, "ada", time.time()).stash({"text": "private"}, 0)
+        result = await test.result(await test.start("example", ADA | {"amount": 1, "extra": reference}))
+        assert result.output == reference
+        hidden = ADA | {"amount": 1, "extra": {"$secret": {}}}
+        await test.temporal.start_workflow("example", hidden, id="hidden", task_queue=test.settings.task_queue)
+        assert "$secret is a reserved name" in (await test.result("hidden")).reason
+    assert "$secret is a reserved name" in model.requests[1].turns[-1].text

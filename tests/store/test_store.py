@@ -13,10 +13,10 @@ from sqlalchemy import inspect, text
 from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
 from batonpass.protocol.commits import Change, Commit
-from batonpass.store import journal, ledger, records, suppression
+from batonpass.store import facts, journal, ledger, observations, records, suppression
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
-from batonpass.store.migrations import VERSION_TABLE
+from batonpass.store.migrations import READABLE_FACT, REVISIONS, VERSION_TABLE
 from batonpass.store.tables import metadata
 from tests.support.freeze import RELEASES
 
@@ -137,6 +137,20 @@ async def test_slots_are_limited_and_a_dead_workers_run_out(database):
 async def test_a_rate_limit_spaces_calls_out(database):
     paced = replace(LANE, per_minute=30)
     assert [await verdicts(database, now, target=paced) for now in (0, 1, 2)] == [["go"], ["queue"], ["go"]]
+
+
+async def test_the_first_releases_observations_get_the_claims_that_new_ones_would(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "batonpass.db")) as old:
+        old.executescript((RELEASES / "0.1.0" / "home.sql").read_text())
+    async with Database.open(Settings(home=tmp_path)) as database:
+        rows = await database.read(observations.of, "ada")
+        await database.write(observations.add, "bo", [row._asdict() for row in rows])
+        claims = await database.read(lambda c: c.execute(text("SELECT id, claim FROM batonpass_observations")).all())
+    assert len(set(claims)) == len(rows) == 2
+
+
+async def test_the_previous_release_may_use_the_tables_and_the_one_before_it_may_not(database):
+    assert await database.read(facts.get, READABLE_FACT + REVISIONS[-1]) == "0004"
 
 
 async def test_the_first_releases_opt_outs_wait_for_a_person(tmp_path):

@@ -30,6 +30,7 @@ class Run:
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
     unchecked: int = 0  # Of this execution, whereas a checkpoint may come from another.
+    stored_events: int = 0  # As in `RunRef`.
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:
@@ -51,6 +52,7 @@ class Run:
             began=own.began,
             rehearsal=own.rehearsal,
             recovered=own.recovered,
+            stored_events=self.stored_events if self.since(3) else 0,
         )
 
     def step(self, visit: Visit) -> Step:

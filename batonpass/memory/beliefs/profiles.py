@@ -269,7 +269,7 @@ def _brought_up(connection: Connection, row: Any, known: _Owner | None) -> _Owne
     """Reads only the keys that have changed."""
     if known and known.stamp == row.stamp:
         return known
-    stamps = observations.stamps_of(row)
+    stamps = row.stamps or {}
     if not (known and stamps and known.stamps.get(observations.ALL_KEYS) == stamps[observations.ALL_KEYS]):
         return _Owner.of(row.user_id, observations.of(connection, row.user_id), row.stamp, stamps)
     changed = [key for key, stamp in stamps.items() if known.stamps.get(key) != stamp]

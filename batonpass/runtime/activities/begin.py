@@ -31,7 +31,8 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         if problem := bad_name(begin.input.get("user")):
             raise InputError(f"user: {problem}")
         begun.user = begin.input["user"]
-        value = await validate_sent(services.code, plan.input, begin.input, "user", plan.given_to_code(INPUT))
+        needed = plan.given_to_code(INPUT)
+        value = await validate_sent(services.code, services.database, plan.input, begin.input, "user", needed)
         require_room(services, plan, INPUT, value)
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)

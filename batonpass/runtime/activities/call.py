@@ -4,8 +4,6 @@ import time
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.machine.compile.typecheck import is_model
@@ -21,6 +19,7 @@ from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.effects import InDoubtError, Stored, claim_for
 from batonpass.runtime.activities.invoke import bound, invoke
 from batonpass.runtime.activities.isolation import offload
+from batonpass.runtime.activities.keys import EffectKeys, effect_keys
 from batonpass.runtime.activities.running import RehearsalError, Running
 from batonpass.step import CURRENT
 from batonpass.store import ledger
@@ -53,10 +52,8 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     typed, arguments = await find_arguments(context)
     if held := await _held(context, arguments):
         return held
-    keys, public_key = (
-        await offload(lambda: _effect_keys(context, arguments)) if calling.once else _effect_keys(context, arguments)
-    )
-    CURRENT.set(await running.step_info(public_key))
+    keys = await effect_keys(context, arguments)
+    CURRENT.set(await running.step_info(keys.public))
     try:
         result = await (
             child.result(context, arguments) if is_child else _perform(context, running, keys, typed, arguments)
@@ -65,7 +62,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
         asked = await context.stash(doubt.arguments if doubt.effect else arguments)
         return Asks(kind="asks", about="effect", arguments=asked, reason=str(doubt), effect=doubt.effect)
     except _DelegatedError:
-        return Delegated(kind="delegated", arguments=positional(step, arguments), key=public_key)
+        return Delegated(kind="delegated", arguments=positional(step, arguments), key=keys.public)
     if isinstance(result, child.Unfinished):
         return result.outcome
     outcome = await _outcome(context, result.result if isinstance(result, Stored | child.Done) else result, arguments)
@@ -96,15 +93,16 @@ class _DelegatedError(Exception):
 
 
 async def _perform(
-    context: StepContext, running: Running, keys: tuple[str, ...], typed: dict[str, Any], arguments: dict[str, Json]
+    context: StepContext, running: Running, keys: EffectKeys, typed: dict[str, Any], arguments: dict[str, Json]
 ) -> Json:
     job, services, calling = context.job, context.services, context.step.calling
     assert calling is not None
     visit, keep, fake = job.visit, partial(_recordable, context), services.replacements.get(job.step.name)
     kind = calling.callee.kind if calling.callee and not fake else None
-    options = {"idempotent": calling.effect == "idempotent", "override": visit.override}
+    options: dict[str, Any] = {"idempotent": calling.effect == "idempotent", "override": visit.override}
+    options |= {"unrecorded": keys.unrecorded, "former_keys": keys.former}
     options |= {"holder": digest(visit.nonce, visit.attempts, visit.waited)} if kind in ("remote", "workflow") else {}
-    claim = None if calling.effect == "none" else claim_for(job, keys, arguments, **options)
+    claim = None if calling.effect == "none" else claim_for(job, keys.own, arguments, **options)
 
     async def act() -> Json:
         if job.reply and (failure := job.reply.failure):
@@ -137,23 +135,6 @@ async def _perform(
     elif kind and (bytes := size(arguments)) > MAX_PAYLOAD_BYTES:
         raise CodeError("too_large", f"Its arguments take {bytes:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}.")
     return await services.effects.perform(claim, act, look_up if calling.lookup else None, calling.service)
-
-
-def _effect_keys(context: StepContext, arguments: dict[str, Json]) -> tuple[tuple[str, ...], str]:
-    """The ledger's keys for a call, and the one that its activity is given."""
-    calling, visit = context.step.calling, context.job.visit
-    assert calling is not None
-    keys = [digest(context.job.run.key, visit.id)]
-    if calling.once:
-        business = context.ask(calling.once, next(iter(arguments.values()), None), arguments)
-        if business is None or business == "":
-            raise CodeError("code_failed", f"{calling.once.name} returned no key.")
-        keys.append(digest(calling.activity, to_jsonable_python(business, fallback=str)))
-    # When a person says to run it anyway, the service must not take it for a repeat either.
-    # After a recovery they may be mistaken, and the first key lets the service tell.
-    anew = visit.override and not (context.job.run.recovered and calling.effect == "idempotent")
-    public = digest(keys[-1], visit.override) if anew else keys[-1]
-    return (digest(keys[0], visit.round) if visit.round else keys[0], *keys[1:]), public
 
 
 async def _outcome(context: StepContext, result: Json, arguments: dict[str, Json]) -> Outcome:

@@ -81,7 +81,7 @@ async def _start(context: StepContext, id: str, given: dict[str, Json], *, again
     checkpoint = Checkpoint(format=FORMAT, key="", pipeline=name, user=job.run.user, began=0, groups=addressed)
     checkpoint.input, checkpoint.input_digest = await context.blobs.stash(given, INLINE_BYTES), digest(given)
     checkpoint.parent = Parent(id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget)
-    checkpoint.rehearsal, checkpoint.recovered = job.run.rehearsal, job.run.recovered
+    checkpoint.rehearsal, checkpoint.recovered = job.run.rehearsal, await context.ledger_may_lack_effects()
     resume = Resume(plan=plan, checkpoint=checkpoint, enter=plan.start)
     with suppress(RefusedError):  # An earlier attempt has started it.
         await control.start_from(

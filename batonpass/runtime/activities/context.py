@@ -39,7 +39,7 @@ from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.past import Past, Pasts
 from batonpass.runtime.activities.servers import Servers
-from batonpass.store import records
+from batonpass.store import records, restores
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
@@ -114,6 +114,10 @@ class StepContext:
     @property
     def step(self) -> Step:
         return self.job.step
+
+    async def ledger_may_lack_effects(self) -> bool:
+        """After a recovery or a restore, the run may have done things of which there is no record."""
+        return self.job.run.recovered or await self.services.database.peek(restores.may_lack_effects, self.job.run)
 
     async def past(self) -> Past:
         """A case that is being tried again has no past, but has the latest message."""

@@ -11,6 +11,7 @@ from batonpass.protocol.values import hide
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import validate_edit
+from batonpass.store import attestation
 
 
 async def edit(context: StepContext) -> Outcome:
@@ -18,27 +19,19 @@ async def edit(context: StepContext) -> Outcome:
     assert visit.review
     assert visit.given
     action = step.calling if visit.review.kind == "action" else None
-    if visit.effect and visit.review.kind == "effect":  # Only the Task's own code knows what that returns.
-        value = visit.given.value
-        return Produced(kind="output", output=value if visit.given.validated else await context.stash(value))
     if visit.given.validated:  # It is being applied again, from the record.
         value = await context.blobs.load(visit.given.value, secrets=True)
     else:
+        value, done = await attestation.verify(context.services.database, visit.given.value)
+    if visit.effect and visit.review.kind == "effect":  # Only the Task's own code knows what that returns.
+        return Produced(kind="output", output=await context.stash(value))
+    if not visit.given.validated:
         kind = code.parameters(action) if action else code.output_type(step)
+        shape = Shape(json_schema=action.parameters) if action else step.output or Shape()
         needed = None if action else context.plan.given_to_code(step.name)
         before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
-        editable = gate_of(step, visit.review.kind).editable
-        given = confined(editable, hide(before), visit.given.value)
-        value = await offload(
-            partial(
-                validate_edit,
-                kind,
-                Shape(json_schema=action.parameters) if action else step.output or Shape(),
-                before,
-                given,
-                needed,
-            )
-        )
+        given = confined(gate_of(step, visit.review.kind).editable, hide(before), value)
+        value = await offload(partial(validate_edit, kind, shape, before, given, needed, done))
     if action:
         guard = None if visit.given.validated else action.precondition
         if reason := await context.objection(guard, next(iter(value.values()), None), value):

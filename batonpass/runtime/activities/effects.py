@@ -53,8 +53,18 @@ class StillRunningError(CallError):
 def claim_for(job: Job, keys: tuple[str, ...], arguments: Json, **options: Any) -> ledger.Claim:
     seconds = (job.step.timeout or LINGER_SECONDS) + SETTLE_SECONDS
     options.setdefault("holder", uuid4().hex)
-    options["unrecorded"] = job.run.recovered
     return ledger.Claim(keys, digest(arguments), seconds=seconds, user=job.run.user, began=job.run.began, **options)
+
+
+def _why_in_doubt(answer: ledger.Answer) -> str:
+    if answer.verdict == "renamed":
+        return (
+            f"Its `once` key was used before by {answer.former_name!r}, which this application no longer has. "
+            "If that is the same function under an earlier name, this has happened already."
+        )
+    if answer.verdict == "unknown" and not answer.holders:
+        return "This run comes from a backup or from mail, so this may have happened since that copy was made."
+    return _DOUBTS[answer.verdict]
 
 
 def _doubted(error: CallError, claim: ledger.Claim | None, look_up: Act | None) -> Exception:
@@ -127,7 +137,7 @@ class Effects:
         if answer.verdict == "busy":
             raise NotAdmittedError("effect_busy", "Another attempt at this effect may be under way.", after=answer.wait)
         if answer.verdict != "go":
-            raise InDoubtError(_DOUBTS[answer.verdict])
+            raise InDoubtError(_why_in_doubt(answer))
         return await self._act(claim, act)
 
     async def _act(self, claim: ledger.Claim, act: Act) -> Json:

@@ -23,7 +23,7 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
         assert wait.output is not None
         needed = plan.given_to_code(wait.name)
         try:
-            value = await validate_sent(services.code, wait.output, sent.message, "id", needed)
+            value = await validate_sent(services.code, services.database, wait.output, sent.message, "id", needed)
             _require_words(plan, wait.name, value)
             require_room(services, plan, wait.name, value)
             values[wait.name] = await store.stash(value, MESSAGE_BYTES)

@@ -91,9 +91,9 @@ class Running:
     async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         job, effects, made = self.context.job, self.context.services.effects, []
         arguments, settled = values.write(Any, list(args), set()), job.visit.settled.get(name)
-        claim = claim_for(
-            job, (digest(job.run.key, job.visit.id, "inside", name),), arguments, override=settled and settled.review
-        )
+        keys = (digest(job.run.key, job.visit.id, "inside", name),)
+        unrecorded = await self.context.ledger_may_lack_effects()
+        claim = claim_for(job, keys, arguments, override=settled and settled.review, unrecorded=unrecorded)
 
         async def keep(result: Any) -> Json:
             made.append(result)

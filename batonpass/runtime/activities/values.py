@@ -13,9 +13,11 @@ from batonpass.machine import codec
 from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
-from batonpass.protocol.values import HIDDEN, SECRET, VALIDATED, Json, misfit, problems, unfit
+from batonpass.protocol.values import HIDDEN, SECRET, Json, hide, misfit, problems, unfit
 from batonpass.runtime.activities.code import Code, CodeError, describe, json_schema
 from batonpass.runtime.activities.isolation import offload
+from batonpass.store import attestation
+from batonpass.store.database import Database
 
 T = TypeVar("T")
 _QUICK = 50_000  # Characters.
@@ -67,27 +69,33 @@ def validate(
     return value
 
 
-def from_a_person(kind: Any, shape: Shape, value: Json, spare: Iterable[str]) -> tuple[Json, Validators | None]:
-    """Their value without the `spare` fields, and the validators that a client has run on it.
+def refuse_marked_secrets(value: Json) -> None:
+    """A value from outside must not pass for one of our secrets, which code gets whole and no reviewer is shown."""
+    if hide(value) != value:
+        raise InputError(f"{SECRET} is a reserved name")
 
-    Any other field that the type lacks is a misspelling.
+
+def _known_fields(kind: Any, shape: Shape, value: Json, spare: Iterable[str], *, as_written: bool) -> Json:
+    """A person's value without the `spare` fields. Any other field that the type lacks is a misspelling.
+
+    A value that is `as_written` by its type may also have computed fields, and fields under their aliases for writing.
     """
-    if not isinstance(value, dict):
-        return value, None
-    value, schema = dict(value), json_schema(kind) if is_model(kind) else shape.json_schema
-    done = frozenset(map(str, run)) if isinstance(run := value.pop(VALIDATED, None), list) else None
-    if "properties" in schema:
-        known = _field_names(kind) if is_model(kind) and done is not None else set(schema["properties"])
-        value = {name: item for name, item in value.items() if name in known or name not in spare}
-        if not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known)):
-            raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
-    return value, done
+    schema = json_schema(kind) if is_model(kind) else shape.json_schema
+    if not (isinstance(value, dict) and "properties" in schema):
+        return value
+    known = _field_names(kind) if is_model(kind) and as_written else set(schema["properties"])
+    value = {name: item for name, item in value.items() if name in known or name not in spare}
+    if not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known)):
+        raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
+    return value
 
 
-def validate_edit(kind: Any, shape: Shape, before: Json, edit: Json, needed: set[str] | None = None) -> Json:
+def validate_edit(
+    kind: Any, shape: Shape, before: Json, edit: Json, needed: set[str] | None, done: Validators | None
+) -> Json:
     """An edit comes in the form in which the value was shown. What it leaves alone stays as it was."""
-    edit = {VALIDATED: []} | edit if isinstance(edit, dict) else edit
-    edit, done = from_a_person(kind, shape, _with_secrets(before, edit), ("confidence", "id"))
+    refuse_marked_secrets(edit)
+    edit = _known_fields(kind, shape, _with_secrets(before, edit), ("confidence", "id"), as_written=True)
     after = validate(kind, shape, edit, done=done or frozenset(), needed=needed)
     if kind is not None and before is not None and codec.validators(kind) and not done:
         with suppress(InputError):
@@ -205,12 +213,16 @@ async def checking(kind: Any, value: Json, work: Callable[[], T]) -> T:
     return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
 
 
-async def validate_sent(code: Code, shape: Shape, sent: Json, spare: str, needed: set[str] | None) -> Json:
+async def validate_sent(
+    code: Code, database: Database, shape: Shape, sent: Json, spare: str, needed: set[str] | None
+) -> Json:
     """A run's input, or a message."""
     kind = code.find(shape.name)
+    sent, done = await attestation.verify(database, sent)
 
     def work() -> Json:
-        value, done = from_a_person(kind, shape, sent, [spare])
+        refuse_marked_secrets(sent)
+        value = _known_fields(kind, shape, sent, [spare], as_written=done is not None)
         return validate(kind, shape, value, done=done, needed=needed)
 
     return await checking(kind, sent, work)

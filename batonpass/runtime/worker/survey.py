@@ -33,6 +33,8 @@ _SAMPLE = 100  # Runs described in one survey, beyond those that the server itse
 _QUIET_SECONDS = 10
 _LANDING_SECONDS = 2  # In which Temporal stores a decision that SQL has.
 _PROBLEMS = "TemporalReportedProblems"
+_FINISHED = (WorkflowExecutionStatus.COMPLETED, WorkflowExecutionStatus.CANCELED)
+_FINISHED_UNSEEN = "It has ended in Temporal, and the database does not know how. Was the database restored?"
 _ENDINGS = {
     WorkflowExecutionStatus.TERMINATED: ("terminated", "Temporal terminated it."),
     WorkflowExecutionStatus.TIMED_OUT: ("timed_out", "It reached the workflow timeout that it was started with."),
@@ -103,6 +105,8 @@ class Survey:
             found = await self._describe(row.id, execution)  # The workflow id has passed to another run.
         if found is None and foreign:
             self.elsewhere += 1
+        elif found and found.status in _FINISHED:
+            self.findings.append(Finding(row.key, execution, LOST, _FINISHED_UNSEEN, finished=True))
         elif found is None or not _is_running(found):
             self.findings.append(Finding(row.key, execution, *await self._ending(found)))
         elif (problem := await self._stuck(found)) or row.cause == STUCK:
@@ -157,7 +161,7 @@ class Survey:
         async for event in self.temporal.get_workflow_handle(found.id, run_id=found.run_id).fetch_history_events():
             problem = event.workflow_task_failed_event_attributes.failure.message or problem
         if problem.startswith("Failed decoding"):
-            return "Its input cannot be decoded. If it is encrypted, give every process the same BATONPASS_ENCRYPT."
+            return "Its input cannot be decoded. If it is encrypted, give every process the same BATONPASS_SECRET."
         return f"Its workflow task keeps failing: {problem[:500]}"
 
 

@@ -10,7 +10,7 @@ from temporalio.exceptions import FailureError
 from batonpass.machine.engine import commits, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs, patches
-from batonpass.protocol.commits import STALE, Commit, Receipt
+from batonpass.protocol.commits import STALE, Commit, Receipt, events_stored
 from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.display import shortened
 from batonpass.runtime.workflow.local import LocalActivities
@@ -76,6 +76,7 @@ class Recorder:
     def skip(self, committed: str | None) -> None:
         """Drops the first commit if `begin` has made it, and no signal has come in between."""
         if committed and committed == commits.pending(self._run):
+            self._run.stored_events = len({change.id for change in self._run.changes})
             self._run.changes, self._run.entries = [], []
             self._started = self._finished = 1
             self._plan = self._stored = self._run.plan.digest
@@ -103,11 +104,14 @@ class Recorder:
             patch = patches.between(base.checkpoint, whole)
             receipt = await self._local.call(jobs.COMMIT, payload | {"base": base.mark, "patch": patch}, summary)
             room = base.room - len(to_json(patch))
+            if receipt == STALE:  # A store that was restored may lack the run altogether.
+                payload["plan"] = self._run.plan.stored
         if receipt == STALE:
             receipt = await self._local.call(jobs.COMMIT, payload | {"checkpoint": whole}, summary)
             room = _PATCHES_PER_WHOLE * len(to_json(whole))
         if isinstance(receipt, str):
             self._base = _Base(receipt, whole, room)
+        self._run.stored_events = events_stored(receipt)
         return receipt
 
 

@@ -11,9 +11,9 @@ VERSION_TABLE = "batonpass_version"
 _FOLDER = Path(__file__).parent
 # Read from file names, because importing Alembic would slow every command.
 REVISIONS = sorted(path.name.partition("_")[0] for path in (_FOLDER / "versions").glob("[0-9]*.py"))
-# The oldest revision whose code can still use the latest tables. Raise it only for a migration that does more than
-# add, since until it is raised old workers go on running beside new ones.
-OLDEST_READER = "0003"
+# Workers of the previous release, which was at this revision, go on running beside new ones during an upgrade. So a
+# migration may only add to what that release uses.
+PREVIOUS_RELEASE = "0004"
 READABLE_FACT = "oldest reader of "
 
 
@@ -38,4 +38,4 @@ def upgrade(connection: Connection) -> None:
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")
     connection.execute(delete(facts).where(facts.c.name.startswith(READABLE_FACT)))
-    connection.execute(insert(facts).values(name=READABLE_FACT + REVISIONS[-1], value=OLDEST_READER))
+    connection.execute(insert(facts).values(name=READABLE_FACT + REVISIONS[-1], value=PREVIOUS_RELEASE))

@@ -90,6 +90,7 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     answer, confidence = (
         (answers.read_text(reply), None) if prompting.plain else answers.read_answer(reply, schema, exact=exact)
     )
+    values.refuse_marked_secrets(answer)
     cited = []
     if prompting.cites:
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
@@ -140,6 +141,7 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str, *, may_act:
         )
         if problem := unfit(arguments):
             raise InputError(problem)
+        values.refuse_marked_secrets(arguments)
         arguments = schemas.with_defaults({} if arguments is None else arguments, tools[asked.tool].parameters)
         shape = Shape(json_schema=tools[asked.tool].parameters)
         arguments = await values.checking(parameters, arguments, lambda: values.validate(parameters, shape, arguments))

@@ -1,0 +1,48 @@
+"""Noticing that the database was restored from an earlier copy, whose ledger lacks the effects since then.
+
+A run that began before that was noticed may have gone further than the database says, so its effects are in doubt.
+"""
+
+import time
+
+from sqlalchemy import Connection, bindparam, select
+
+from batonpass.protocol.checkpoint import OPEN
+from batonpass.protocol.jobs import RunRef
+from batonpass.store import facts
+from batonpass.store.erasures import erased_since
+from batonpass.store.tables import runs
+
+_FACT = "restored"
+_PROGRESS = select(runs.c.events, runs.c.status).where(runs.c.key == bindparam("run"))
+
+
+def mark(connection: Connection) -> None:
+    """Puts in doubt every run that has begun by now."""
+    facts.put(connection, _FACT, time.time())
+
+
+def notice(connection: Connection, began: float) -> None:
+    """Takes one run that is ahead of the database as a sign that all are."""
+    if not _is_marked(connection, began):
+        mark(connection)
+
+
+def may_lack_effects(connection: Connection, run: RunRef) -> bool:
+    return _is_marked(connection, run.began) or is_behind(connection, run)
+
+
+def _is_marked(connection: Connection, began: float) -> bool:
+    at = facts.get(connection, _FACT)
+    return at is not None and began <= at
+
+
+def is_behind(connection: Connection, run: RunRef) -> bool:
+    """Whether the database has lost events that it once told the run it had stored."""
+    if not run.stored_events:
+        return False
+    row = connection.execute(_PROGRESS, {"run": run.key}).first()
+    if row is None:
+        return not erased_since(connection, run.user, run.began)
+    was_pruned = row.events == 0 and row.status not in OPEN
+    return row.events < run.stored_events and not was_pruned
