@@ -3,12 +3,18 @@
 import hmac
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from temporalio.api.common.v1 import Payload
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.converter import (
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    DefaultPayloadConverter,
+    PayloadCodec,
+)
 
 from batonpass.errors import SetupError
 from batonpass.settings import Settings
@@ -17,40 +23,59 @@ _ENCODING = b"binary/batonpass-aes-gcm"
 _NONCE = 12
 
 
-class _Codec(PayloadCodec):
+class _Cipher:
+    """It needs the secret only once it is used, so that merely connecting makes none."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def _derived(self, purpose: bytes) -> bytes:
         return hmac.digest(self._settings.signing_secret(), purpose, "sha256")
 
-    def _cipher(self) -> AESGCM:
+    @cached_property
+    def _aes(self) -> AESGCM:
         return AESGCM(self._derived(b"temporal payloads"))
 
-    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        if not self._settings.encrypt:
-            return list(payloads)
-        sealed = (
-            (nonce := os.urandom(_NONCE)) + self._cipher().encrypt(nonce, p.SerializeToString(), None) for p in payloads
-        )
-        metadata = {"encoding": _ENCODING, "encryption-key-id": self._derived(b"key id")[:4].hex().encode()}
-        return [Payload(metadata=metadata, data=data) for data in sealed]
+    @cached_property
+    def _metadata(self) -> dict[str, bytes]:
+        return {"encoding": _ENCODING, "encryption-key-id": self._derived(b"key id")[:4].hex().encode()}
 
-    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+    def encrypt(self, payload: Payload) -> Payload:
+        nonce = os.urandom(_NONCE)
+        return Payload(
+            metadata=self._metadata, data=nonce + self._aes.encrypt(nonce, payload.SerializeToString(), None)
+        )
+
+    def decrypt(self, payload: Payload) -> Payload:
+        if payload.metadata.get("encoding") != _ENCODING:
+            return payload
         try:
-            return [
-                Payload.FromString(self._cipher().decrypt(p.data[:_NONCE], p.data[_NONCE:], None))
-                if p.metadata.get("encoding") == _ENCODING
-                else p
-                for p in payloads
-            ]
+            return Payload.FromString(self._aes.decrypt(payload.data[:_NONCE], payload.data[_NONCE:], None))
         except InvalidTag:
             raise SetupError("This run was encrypted under another BATONPASS_SECRET.") from None
 
 
+class _Codec(PayloadCodec):
+    def __init__(self, cipher: _Cipher) -> None:
+        self._cipher = cipher
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [self._cipher.encrypt(payload) for payload in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [self._cipher.decrypt(payload) for payload in payloads]
+
+
 def converter(settings: Settings) -> DataConverter:
     """With encryption off, it still reads what was encrypted before."""
-    decrypting = replace(DataConverter.default, payload_codec=_Codec(settings))
+    cipher = _Cipher(settings)
     if settings.encrypt:
-        return replace(decrypting, failure_converter_class=DefaultFailureConverterWithEncodedAttributes)
-    return decrypting
+        failures = DefaultFailureConverterWithEncodedAttributes
+        return DataConverter(payload_codec=_Codec(cipher), failure_converter_class=failures)
+
+    # Any codec, even one that changes nothing, makes the SDK walk each message: a quarter more CPU for a worker.
+    class Decrypting(DefaultPayloadConverter):
+        def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+            return super().from_payloads([cipher.decrypt(payload) for payload in payloads], type_hints)
+
+    return DataConverter(payload_converter_class=Decrypting)

@@ -127,12 +127,15 @@ async def test_encrypted_history_holds_no_content_and_a_plain_signal_still_works
 
 async def test_what_was_encrypted_is_still_read_once_the_setting_is_removed(serve, temporal, tmp_path):
     chosen, address = {"home": tmp_path, "task_queue": tmp_path.name}, temporal.service_client.config.target_host
-    subject, model = writing(review=Review()), ScriptedModel(writer=OK)
+    subject, model = writing(review=Review()), ScriptedModel(writer=[CallError("x", "Down.", transient=True), OK])
     sealed = await connect(Settings(**chosen, encrypt=True), address=address)
     async with serve(subject, model, temporal=sealed, settings=chosen | {"encrypt": True}) as test:
         review = await test.review(run := await test.start("example", ADA))
+    await sealed.get_workflow_handle(run).signal("message", {"text": "sent while no worker ran"})
     plain = await connect(Settings(**chosen), address=address)
     async with serve(subject, model, temporal=plain, settings=chosen) as test:
+        await test.settle(run)
+        assert "waits for no messages" in (await test.status(run))["refused"][0]["reason"]
         await test.decide(review.id, "approve", by="sam")
         assert (await plain.get_workflow_handle(run).result())["output"] == OK
 
