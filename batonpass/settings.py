@@ -1,5 +1,6 @@
 """Settings, from the environment or a `.env` file, and the folders that they imply."""
 
+import io
 import os
 import re
 import secrets
@@ -22,7 +23,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
-from batonpass.errors import SetupError
+from batonpass.errors import InputError, SetupError
+from batonpass.reading.text import decode
 
 TASK_QUEUE = "batonpass"
 PREFIX = "BATONPASS_"
@@ -33,6 +35,7 @@ Names = Annotated[
     BeforeValidator(lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given),
 ]
 Secret = Annotated[str | None, Field(repr=False)]
+_SAVE_AS = "Save it as UTF-8, so that its letters need no guessing."
 _NEEDS = {"notion_sources": "notion_key", "notion_log": "notion_key", "instantly_key": "instantly_campaign"}
 
 
@@ -86,7 +89,7 @@ class Settings(BaseSettings):
     api_per_minute: int = Field(1200, ge=1)
     temporal_ui_url: str | None = None
     webhook_url: Secret = None
-    webhook_format: Literal["slack", "json", "standard"] | None = None
+    webhook_format: Literal["slack", "standard"] | None = None
     webhook_secret: Secret = None
     secret: Secret = None
     smtp_url: Secret = None
@@ -209,11 +212,11 @@ def load_env_file() -> None:
     path = Path(".env")
     if not path.is_file():
         return
-    wide = path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff")  # What PowerShell's `>` writes.
     try:
-        load_dotenv(path, encoding="utf-16" if wide else "utf-8-sig")
-    except (UnicodeError, ValueError):
-        raise SetupError(f"{path.resolve()} is not UTF-8 text. Save it as UTF-8.") from None
+        text = decode(path.read_bytes(), warn=lambda _: print(f"{path} is not Unicode. {_SAVE_AS}", file=sys.stderr))
+    except InputError:
+        raise SetupError(f"{path.resolve()} is not text. {_SAVE_AS}") from None
+    load_dotenv(stream=io.StringIO(text))
 
 
 def cache_folder() -> Path:

@@ -1,19 +1,22 @@
 """`Crew(memory=crew_memory(memory, user, llm))`"""
 
 import asyncio
-from collections import OrderedDict
+import threading
 from collections.abc import Mapping
 from typing import Any
 
+from cachetools import LRUCache
 from crewai.memory.types import MemoryRecord, ScopeInfo
 from crewai.memory.unified_memory import Memory as CrewMemory
 
 from batonpass.adapters.common import UserMemory, blocking
 from batonpass.errors import RefusedError
 from batonpass.memory.api import Memory
+from batonpass.memory.search.queries import MAX_QUERY
 
 _PROFILE = "batonpass-profile"
-_QUERIES_KEPT = 256
+_CACHE_BYTES = 20_000_000
+_KEY_BYTES = 15_000  # A vector, as a tuple of floats.
 
 
 def crew_memory(memory: Memory, user: str, llm: Any, *, where: Mapping[str, str] | None = None) -> Any:
@@ -28,14 +31,15 @@ class UserStorage:
 
     def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
         self._known = UserMemory(memory, user, where=where).apart
-        self._queries: OrderedDict[tuple[float, ...], str] = OrderedDict()
+        self._queries = LRUCache[tuple[float, ...], str](_CACHE_BYTES, getsizeof=lambda text: _KEY_BYTES + len(text))
+        self._lock = threading.Lock()  # CrewAI calls from several threads.
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         """A search is handed only the vector, so its text is kept for the keywords."""
         vectors: list[list[float]] = blocking(self._known.memory.embedder.embed(texts)).tolist()
-        self._queries.update(zip(map(tuple, vectors), texts, strict=True))
-        while len(self._queries) > max(_QUERIES_KEPT, len(texts)):
-            self._queries.popitem(last=False)
+        with self._lock:
+            for vector, text in zip(vectors, texts, strict=True):
+                self._queries[tuple(vector)] = text[:MAX_QUERY]
         return vectors
 
     def save(self, records: list[Any]) -> None:
@@ -49,7 +53,9 @@ class UserStorage:
         self, query_embedding: list[float], *_: Any, limit: int = 10, min_score: float = 0, **__: Any
     ) -> list[tuple[Any, float]]:
         known = self._known
-        hits = blocking(known.memory.search(known.user, self._queries.get(tuple(query_embedding), ""), limit=limit))
+        with self._lock:
+            query = self._queries.get(tuple(query_embedding), "")
+        hits = blocking(known.memory.search(known.user, query, limit=limit))
         found = [(MemoryRecord(id=hit.id, content=hit.text), 0.8 * hit.score) for hit in hits if hit.score >= min_score]
         return [*((record, 0.99) for record in self.list_records()), *found][:limit]
 

@@ -1,11 +1,11 @@
 """Tells people of a new review or dead letter. It sends names and a link, and none of the content."""
 
-import base64
-import hmac
 import html
 import json
-import time
+from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
+
+import standardwebhooks
 
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
@@ -29,8 +29,9 @@ class Webhook:
     def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
         self._settings, self._service = settings, HttpApi(self.name, settings.webhook_url, Limiter(settings, database))
-        usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "json"
+        usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "standard"
         self._slack = (settings.webhook_format or usual) == "slack"
+        self._signer = _signer(settings)
 
     def wants(self, run: RunInfo, event: Event) -> bool:
         return event.kind in _REVIEWS or (
@@ -67,20 +68,21 @@ class Webhook:
         await self._service.request("POST", content=content, headers=self._headers(delivery.id, content))
 
     def _headers(self, id: str, content: bytes) -> dict[str, str]:
-        """Signed as the Standard Webhooks specification says."""
-        now, settings = str(int(time.time())), self._settings
-        secret = settings.webhook_secret.encode() if settings.webhook_secret else settings.signing_secret()
-        key = _key(secret, standard=settings.webhook_format == "standard")
-        signature = base64.b64encode(hmac.digest(key, f"{id}.{now}.".encode() + content, "sha256")).decode()
-        signed = {"webhook-id": id, "webhook-timestamp": now, "webhook-signature": f"v1,{signature}"}
-        return {"Content-Type": "application/json"} | ({} if self._slack else signed)
+        headers, now = {"Content-Type": "application/json"}, datetime.now(UTC)
+        if self._slack:
+            return headers
+        signature = self._signer.sign(id, now, content.decode())
+        return headers | {
+            "webhook-id": id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": signature,
+        }
 
 
-def _key(secret: bytes, *, standard: bool) -> bytes:
-    """Standard verifiers decode any secret. One without their prefix is otherwise used as it is, as our docs say."""
-    if not (standard or secret.startswith(b"whsec_")):
-        return secret
+def _signer(settings: Settings) -> standardwebhooks.Webhook:
     try:
-        return base64.b64decode(secret.removeprefix(b"whsec_") + b"==")
-    except ValueError:
-        raise SetupError("BATONPASS_WEBHOOK_SECRET must be Base64, as Standard Webhooks requires.") from None
+        return standardwebhooks.Webhook(settings.webhook_secret or settings.signing_secret())
+    except Exception:  # The package has no one class for a secret that it cannot use.
+        raise SetupError(
+            "BATONPASS_WEBHOOK_SECRET must be Base64. `openssl rand -base64 32` makes such a secret."
+        ) from None

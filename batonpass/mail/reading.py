@@ -7,15 +7,13 @@ from email.message import EmailMessage
 from email.utils import getaddresses
 from typing import Any, Literal
 
-from bs4 import UnicodeDammit
-
 from batonpass.errors import InputError
 from batonpass.machine.files import File
 from batonpass.mail.intent import opts_out
 from batonpass.mail.replies import from_html, split_body
 from batonpass.protocol.values import clip, digest, printable
 from batonpass.reading.mime import parse_message
-from batonpass.reading.text import tidy
+from batonpass.reading.text import decode, tidy
 
 MAX_MESSAGE_BYTES = 30_000_000
 MAX_TEXT = 200_000
@@ -113,9 +111,7 @@ def body_of(message: EmailMessage) -> tuple[str, str]:
         part: Any = message.get_body((kind,))
         if part is None:
             continue
-        content, declared = (part.get_payload(decode=True) or b"")[: 20 * MAX_TEXT], part.get_content_charset("utf-8")
-        text = UnicodeDammit(content, [declared], user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-        if (text := tidy(text)).strip():
+        if (text := _text_of(part)[: 20 * MAX_TEXT]).strip():
             if str(part.get_param("format", "")).lower() == "flowed":
                 joint = r"\1" if part.get_param("delsp") == "yes" else r"\1 "
                 text = re.sub(r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", joint, text)
@@ -123,6 +119,14 @@ def body_of(message: EmailMessage) -> tuple[str, str]:
     if message.get_content_maintype() == "multipart" and not message.is_multipart():
         raise InputError("its MIME is broken: it declares parts, and none can be found")
     return "", ""
+
+
+def _text_of(part: Any) -> str:
+    content = part.get_payload(decode=True) or b""
+    try:
+        return decode(content, part.get_content_charset())
+    except InputError:  # Its label is wrong, and its sender cannot be asked for `--encoding`.
+        return decode(content)
 
 
 def _attached(part: Any) -> File | None:

@@ -2,30 +2,46 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from batonpass.protocol.values import clip
 
 PASSAGE = 900  # Characters. The default embedding model reads about 1,000.
-_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
+# Only headings and fenced blocks matter. Raw HTML and deep nesting would swallow the headings that follow them.
+_MARKDOWN = MarkdownIt("commonmark").disable(["blockquote", "html_block", "list", "reference"])
 _BREAKS = (r"\n", r"(?<=[.!?\u3002\uff01\uff1f])", r"(?<=\s)")  # From the best place to cut to the worst.
 
 
+class _Outline(list[Token]):
+    """Keeps only fences, and headings with their text. All the tokens of a long table would take gigabytes."""
+
+    def append(self, token: Token) -> None:
+        if token.type in ("fence", "heading_open") or (self and self[-1].type == "heading_open"):
+            super().append(token)
+
+
 def _paragraphs(text: str) -> Iterator[tuple[int, str]]:
-    """Each with its level if it is a heading, and 0 if not. A fenced block is one paragraph."""
-    lines: list[str] = []
-    fenced = False
-    for line in [*text.split("\n"), None]:
-        if line is not None and line.lstrip().startswith(("```", "~~~")):
-            fenced = not fenced
-        heading = None if fenced or line is None else _HEADING.fullmatch(line.strip())
-        if line and not fenced and len(lines) == 1 and re.fullmatch(r"={3,}|-{3,}", line.strip()):
-            yield 1 if "=" in line else 2, lines.pop().strip()
-        elif line is None or heading or not (fenced or line.strip()):
-            yield from [(0, "\n".join(lines))] * bool(lines)
-            yield from [(len(heading[1]), heading[2].rstrip("# "))] if heading else []
-            lines = []
-        else:
-            lines.append(line.rstrip())
+    """Each with its level if it is a heading, and 0 if not. A blank line in a fenced block ends no paragraph."""
+    lines = [line.rstrip() for line in text.split("\n")]
+    outline = _Outline()
+    _MARKDOWN.block.parse(text, _MARKDOWN, {}, outline)
+    fenced = {number for token in outline if token.type == "fence" and token.map for number in range(*token.map)}
+
+    def between(start: int, end: int) -> Iterator[tuple[int, str]]:
+        for is_text, numbers in groupby(range(start, end), lambda number: bool(lines[number]) or number in fenced):
+            if is_text:
+                yield 0, "\n".join(lines[number] for number in numbers)
+
+    done = 0
+    for token, content in pairwise(outline):
+        if token.type == "heading_open" and token.map:
+            yield from between(done, token.map[0])
+            yield int(token.tag[1]), " ".join(content.content.split())
+            done = token.map[1]
+    yield from between(done, len(lines))
 
 
 def _packed(parts: list[str], size: int, joint: str) -> list[str]:
@@ -53,6 +69,8 @@ def chunks(text: str, size: int = PASSAGE) -> list[str]:
         headings, body = sections[-1]
         if not level:
             body += [part.strip("\n ") for part in _split(paragraph, size) if part.strip()]
+            continue
+        if not paragraph:
             continue
         if not body and all(above < level for above in headings):
             sections.pop()  # It has only subsections, which carry its heading.

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from batonpass.errors import InputError
 from batonpass.machine.files import MAX_FILE_BYTES
@@ -15,10 +15,13 @@ Warn: TypeAlias = Callable[[str], object]
 
 DAMAGED = "it is damaged, or is not the kind of file that its name says"
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]")
-_NOISE = re.compile(rb"\x1b\[[0-9;]*m|\x1a")  # A terminal's colours and DOS's last byte pass for binary data.
-# A short Western file is the common case, and has too few accents to win outright.
-_RARE = ("cp1257", "cp1258")
-_PRIORS: dict[str | None, float] = {"Windows-1252": 1.25}
+# A short Western file has too few accents to tell it from these, so they need `--encoding`: Central European, Baltic,
+# Greek, Thai and Vietnamese. All the other encodings that are still in use are here.
+_DETECTED = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1251", "cp1252", "cp1254", "cp1255", "cp1256", "koi8-r"),
+    *("big5", "cp932", "cp949", "euc_jp", "gb18030", "iso2022_jp"),
+)
 
 
 def ignore(_note: str) -> None: ...
@@ -39,11 +42,9 @@ def decode(content: bytes, encoding: str | None = None, warn: Warn = ignore) -> 
     import chardet
 
     if encoding is None:
-        options: Any = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "exclude_encodings": _RARE}
-        guesses = chardet.detect_all(_NOISE.sub(b"", content), True, max_bytes=MAX_FILE_BYTES, **options)
-        best = max(guesses, key=lambda guess: guess["confidence"] * _PRIORS.get(guess["encoding"], 1))
-        if (encoding := best["encoding"]) is None:
-            raise InputError("it is not text")
+        encoding = chardet.detect(content, include_encodings=_DETECTED, max_bytes=MAX_FILE_BYTES)["encoding"]
+        if encoding is None:
+            raise InputError("it is not text. If it is, give --encoding")
         if not encoding.lower().startswith(("utf", "ascii")):
             warn(f"its encoding was guessed to be {encoding}. If letters look wrong, give --encoding")
     try:

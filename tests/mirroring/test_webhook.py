@@ -2,12 +2,15 @@
 
 import base64
 import hmac
+from contextlib import closing
 
 import pytest
 from standardwebhooks import Webhook
 
-from batonpass import END, Agent, Review
+from batonpass import END, Agent, Review, Settings, SetupError
+from batonpass.connectors import webhook
 from batonpass.models.base import CallError
+from batonpass.store.database import Database
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 from tests.support.stand_in import StandIn, mirrored, route, until
@@ -27,7 +30,7 @@ async def test_a_webhook_that_is_down_delays_no_run_and_misses_nothing(serve, se
         receiver.fail("POST", "hook", 503, landed=True)
         chosen = {
             "webhook_url": f"{receiver.url}/hook",
-            "webhook_secret": "ours",
+            "webhook_secret": base64.b64encode(b"ours").decode(),
             "database_url": settings.database_url,
         }
         async with serve(WRITING, model, settings=chosen) as test:
@@ -55,7 +58,7 @@ async def test_text_cannot_become_a_slack_mention(serve):
     assert "waits for review (for &lt;!channel&gt;). <http" in call.body["text"]
 
 
-@pytest.mark.parametrize(("prefix", "format"), [("whsec_", None), ("", "standard")])
+@pytest.mark.parametrize(("prefix", "format"), [("whsec_", None), ("", None), ("", "standard")])
 async def test_the_standards_own_library_verifies_a_delivery(serve, prefix, format):
     secret = prefix + base64.b64encode(bytes(range(32))).decode()
     with Receiver() as receiver:
@@ -64,3 +67,9 @@ async def test_the_standards_own_library_verifies_a_delivery(serve, prefix, form
             await test.start("example", ADA)
             [call] = await until(lambda: receiver.calls)
     assert Webhook(secret).verify(call.content, call.headers)["type"] == "review_opened"
+
+
+def test_a_secret_that_the_standard_cannot_use_is_refused_at_the_start(tmp_path):
+    settings = Settings(home=tmp_path, webhook_url="http://127.0.0.1/hook", webhook_secret="three")
+    with closing(Database(settings)) as database, pytest.raises(SetupError, match="WEBHOOK_SECRET must be Base64"):
+        webhook.Webhook(settings, database)

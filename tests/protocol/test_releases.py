@@ -8,16 +8,32 @@ import pytest
 from batonpass.runtime.worker.sweep import adopt
 from batonpass.store import accounts
 from tests.support.content import DRAFT, script
-from tests.support.freeze import RELEASES, public_api
+from tests.support.freeze import RELEASES
+from tests.support.public_api import name_in, public_api
 
 each_release = pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda path: path.name)
 
 
+# Each has its upgrade step in the changelog.
+NEW_DEFAULTS = {
+    "batonpass.Agent(prompt_tokens)": "None",
+    "batonpass.Machine(trusts)": "()",
+    "batonpass.Review(recheck)": "True",
+    "batonpass.Settings.encrypt": "False",
+}
+
+
 @each_release
-def test_the_public_api_has_only_grown(release):
-    then, now = set((release / "api.txt").read_text().splitlines()), public_api()
-    assert {line for line in then if not {line, line.removesuffix(" required")} & now} == set()
-    assert {line for line in now - then if line.endswith(" required") and line.partition("(")[0] in then} == set()
+def test_what_a_releases_manual_showed_is_still_there_with_its_default(release):
+    now = {name_in(line): line for line in public_api()}
+    then = {name_in(line): line for line in (release / "api.txt").read_text().splitlines()}
+    assert then.keys() - now.keys() == set()
+    with_defaults = {name: line for name, line in then.items() if " = " in line}
+    expected = with_defaults | {name: f"{name} = {NEW_DEFAULTS[name]}" for name in then.keys() & NEW_DEFAULTS.keys()}
+    assert {name: now[name] for name in expected} == expected
+    called = {name.partition("(")[0] for name in then if "(" in name}
+    required = {line for name, line in now.items() if line.endswith(" required") and name.partition("(")[0] in called}
+    assert required - set(then.values()) == set()
 
 
 @each_release

@@ -1,13 +1,14 @@
 """Files as people save them."""
 
 import io
+import os
 import zipfile
 
 import openpyxl
 import pytest
 from hypothesis import given, strategies as st
 
-from batonpass import InputError
+from batonpass import InputError, Settings
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import read_text
 from batonpass.reading.tables import inert, read_table
@@ -53,7 +54,23 @@ def test_each_kind_is_chunked_under_its_headings(name, content, expected):
     assert chunks(read_text(name, content)) == [expected]
 
 
-@given(st.text("ab .\n#`=", max_size=300))
+def test_only_markdowns_own_headings_begin_a_section():
+    text = "# Setup\n\n````\n```\n# quoted\n```\n````\n\n    # indented\n\nC#\n--\n\n[docs]: https://a.example\n"
+    assert chunks(text) == [
+        "Setup\n\n````\n```\n# quoted\n```\n````\n\n# indented",
+        "Setup > C#\n\n[docs]: https://a.example",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_settings_file_is_read_as_any_editor_saves_it(encoding, tmp_path, monkeypatch):
+    (tmp_path / ".env").write_bytes("BATONPASS_TASK_QUEUE=café\r\n".encode(encoding))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    assert Settings.load().task_queue == "café"
+
+
+@given(st.text("ab .\n#`=>-[]:", max_size=300))
 def test_chunking_loses_no_letter_and_keeps_to_its_size(text):
     found = chunks(text, size=60)
     assert sum(map(str.isalpha, "".join(found))) >= sum(map(str.isalpha, text))
@@ -125,7 +142,7 @@ def test_an_exported_cell_is_never_a_formula():
 
 
 def test_text_copied_from_a_terminal_or_a_chat_reads_like_a_clean_file():
-    assert decode(b"\x1b[1;32mWants a demo\x1b[0m\n") == "Wants a demo\n"
+    assert decode(b"\x1b[1;32mWants a demo\x1b[0m\n", "utf-8") == "Wants a demo\n"
     rows = read_table(b"```csv\r\nemail,name\r\nbo@b.example,Bo\r\n```\r\n").rows
     assert [(row.number, row.cells) for row in rows] == [(3, {"email": "bo@b.example", "name": "Bo"})]
 
@@ -149,8 +166,6 @@ def test_text_copied_from_a_terminal_or_a_chat_reads_like_a_clean_file():
         ("link-and-span.html", ["10^2 cm", "Team | 20 | 89", "[here](https://north.example/refund)"], ""),
         ("note.rtf", ["The café refunds within 30 days."], ""),
         ("saved-mail.eml", ["# Refunds", "We refund within 30 days."], ""),
-        ("polish-windows.csv", ["Łukasz Wójcik", "Łódź"], "guessed to be Windows-1250"),
-        ("greek-windows.csv", ["Νίκος Παππάς", "Αθήνα"], "guessed to be"),
     ],
 )
 def test_a_document_is_read_whole_or_says_what_is_left_out(name, has, warning):
@@ -164,7 +179,35 @@ def test_a_space_after_a_mail_header_changes_nothing():
     assert read_text("saved.eml", mail).split() == ["#", "Hi", "Hello"]
 
 
-@pytest.mark.parametrize("name", ["Zoë", "Søren Kjær", "João Conceição", "Åsa Öberg", "Iñaki Peña", "O’Brien", "€5000"])
+@pytest.mark.parametrize(
+    ("name", "encoding", "has"),
+    [
+        ("polish-windows.csv", "cp1250", ["Łukasz Wójcik", "Łódź"]),
+        ("greek-windows.csv", "cp1253", ["Νίκος Παππάς", "Αθήνα"]),
+    ],
+)
+def test_an_encoding_that_is_not_detected_is_named_as_a_guess_and_can_be_given(name, encoding, has):
+    content = (INPUTS / name).read_bytes()
+    read_text(name, content, warn=(notes := []).append)
+    assert ["guessed to be" in note and "--encoding" in note for note in notes] == [True]
+    assert all(part in read_text(name, content, encoding) for part in has)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Zoë",
+        "Søren Kjær",
+        "João Conceição",
+        "Åsa Öberg",
+        "Iñaki Peña",
+        "O’Brien",
+        "€5000",
+        "£20",
+        "naïve",
+        "José García",
+    ],
+)
 def test_a_short_western_file_is_read_rightly(name):
     assert decode(f"email,name\nzoe@a.example,{name}\n".encode("cp1252")).endswith(f",{name}\n")
 

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from batonpass.client.recovery import todays_plan
 from batonpass.console.api import chat, reviews, runs
+from batonpass.console.api.bodies import GuardedRoute
 from batonpass.console.api.callers import Meter, WithAccount
 from batonpass.console.security import API
 from batonpass.console.site import Site
@@ -29,7 +30,7 @@ def make_api(site: Site) -> FastAPI:
     api.state.site, api.state.meter = site, Meter()
     for router in ROUTERS:
         api.include_router(router)
-    api.get("/openapi.json", include_in_schema=False)(describe)
+    api.router.add_api_route("/openapi.json", describe, include_in_schema=False, route_class_override=GuardedRoute)
     for kind in (HTTPException, RequestValidationError, BatonpassError, ClientDisconnect):
         api.add_exception_handler(kind, _failed)
     api.add_middleware(
@@ -46,7 +47,7 @@ async def _failed(_request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        error = misfit({str(item["loc"][-1]): item["msg"] for item in error.errors()})
+        error = misfit({".".join(map(str, item["loc"][1:])) or "body": item["msg"] for item in error.errors()[:8]})
     fields = getattr(error, "fields", {})
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422 if fields else 409)
     return JSONResponse({"error": str(error)} | ({"fields": fields} if fields else {}), status)

@@ -1,53 +1,61 @@
-"""Reading a request's JSON within limits, and holding it to a pipeline's schema."""
+"""The limits within which FastAPI reads a request's body, and holding a value to a pipeline's schema."""
 
 import json
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from jsonschema import Draft202012Validator, ValidationError as SchemaError
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from referencing import Registry
+from starlette.datastructures import MutableHeaders
 
+from batonpass.console.api.callers import identify
 from batonpass.console.security import MAX_BODY
-from batonpass.errors import InputError
 from batonpass.machine.files import FILE
 from batonpass.protocol.plan import Shape
-from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, misfit, problems, unfit
-
-M = TypeVar("M", bound=BaseModel)
+from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, unfit
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def takes(schema: dict[str, Json]) -> dict[str, Any]:
-    """A route's `openapi_extra`. Bodies are read by hand, so that a stranger's is never read at all."""
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+class _LimitedRequest(Request):
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        size = 0
+        async for piece in super().stream():
+            size += len(piece)
+            if max(size, int(self.headers.get("content-length", 0))) > MAX_BODY:
+                raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
+            yield piece
+
+    async def json(self) -> Json:
+        """No number loses digits, and nothing passes that a run could not carry."""
+        try:
+            value = json.loads(await self.body(), parse_float=exact_number)
+        except RecursionError:
+            raise HTTPException(422, f"The body is nested deeper than the limit of {MAX_DEPTH} levels.") from None
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not JSON: {error}") from None
+        if problem := unfit(value) if isinstance(value, dict) else "there must be one JSON object":
+            raise HTTPException(422, f"In the body, {problem}.")
+        return value
 
 
-async def read_object(request: Request) -> dict[str, Json]:
-    content, stated = bytearray(), int(request.headers.get("content-length", 0))
-    async for piece in request.stream():
-        content += piece
-        if max(len(content), stated) > MAX_BODY:
-            raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
-    try:
-        value = json.loads(content, parse_float=exact_number)
-    except RecursionError:
-        raise InputError(f"The body is nested deeper than the limit of {MAX_DEPTH} levels.") from None
-    except ValueError as error:
-        raise HTTPException(400, f"The body is not JSON: {error}") from None
-    if problem := unfit(value) if isinstance(value, dict) else "there must be one JSON object":
-        raise InputError(f"In the body, {problem}.")
-    return dict(value)
+class GuardedRoute(APIRoute):
+    """FastAPI reads a body before any dependency runs, so the token is checked here, and a stranger's is never read."""
 
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
 
-async def read_body(request: Request, model: type[M]) -> M:
-    try:
-        return model.model_validate(await read_object(request))
-    except ValidationError as error:
-        raise misfit(problems(error)) from None
+        async def guarded(request: Request) -> Response:
+            request.state.caller = await identify(request)
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # Whatever `curl -d` calls it.
+            return await handle(_LimitedRequest(request.scope, request.receive))
+
+        return guarded
 
 
 def misfits(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, str]:

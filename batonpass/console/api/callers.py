@@ -3,21 +3,22 @@
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 
 from batonpass.console.site import Site
 from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import digest
 from batonpass.store import tokens
-from batonpass.store.accounts import Account
+from batonpass.store.accounts import Account, Right
 from batonpass.store.tokens import Token
 
 END_USER_PER_MINUTE = 60
 _RECHECK_SECONDS = 1
 _KEPT = 10_000
+_BEARER = HTTPBearer(auto_error=False)
 
 
 @dataclass
@@ -64,10 +65,10 @@ def _unknown() -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-async def _anybody(
-    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> Caller:
+async def identify(request: Request) -> Caller:
+    """Also counts the request against its token's rate."""
     site: Site = request.app.state.site
+    bearer = await _BEARER(request)
     if not (bearer and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))):
         raise _unknown()
     (token, account), meter, limit = found, request.app.state.meter, site.client.settings.api_per_minute
@@ -79,6 +80,11 @@ async def _anybody(
     if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
         raise HTTPException(404, "No name holds a NUL character.")
     return Caller(site, account, token, meter)
+
+
+async def _anybody(request: Request, _for_the_description: Annotated[object, Depends(_BEARER)]) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 async def _account(caller: Annotated[Caller, Depends(_anybody)]) -> Caller:
@@ -95,3 +101,12 @@ async def _end_user(caller: Annotated[Caller, Depends(_anybody)], name: str) -> 
 
 WithAccount = Annotated[Caller, Depends(_account)]
 EndUser = Annotated[Caller, Depends(_end_user)]
+
+
+def needs(right: Right) -> Any:
+    """A route's dependency, so that an account without the right is refused whatever its body holds."""
+
+    async def check(caller: WithAccount) -> None:
+        caller.needs(right)
+
+    return Depends(check)

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from ag_ui import core as ui
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from pydantic import Field
 from sse_starlette import ServerSentEvent
 
 from batonpass.client.conversation import Chat
-from batonpass.console.api.bodies import Body, misfits, read_body, takes
-from batonpass.console.api.callers import Caller, EndUser, WithAccount
+from batonpass.console.api.bodies import Body, GuardedRoute, misfits
+from batonpass.console.api.callers import Caller, EndUser, WithAccount, needs
 from batonpass.console.api.runs import check_message, plan_named
 from batonpass.console.api.streams import Stream
 from batonpass.console.api.turns import STOPPED, Turn
@@ -23,7 +23,7 @@ from batonpass.runtime.control import EndedError
 from batonpass.store import records, tokens, turns
 from batonpass.store.records import RunInfo
 
-router = APIRouter(tags=["conversations"])
+router = APIRouter(tags=["conversations"], route_class=GuardedRoute)
 
 
 class Grant(Body):
@@ -33,11 +33,9 @@ class Grant(Body):
     seconds: int = Field(3600, ge=1, le=24 * 3600)
 
 
-@router.post("/tokens", status_code=201, openapi_extra=takes(Grant.model_json_schema()))
-async def grant(caller: WithAccount, request: Request) -> dict[str, str | int]:
+@router.post("/tokens", status_code=201, dependencies=[needs("delegate")])
+async def grant(caller: WithAccount, body: Grant) -> dict[str, str | int]:
     """A short-lived token for one end user's browser. It opens only that pipeline's AG-UI route."""
-    caller.needs("delegate")
-    body = await read_body(request, Grant)
     if problem := bad_name(body.user):
         raise misfit({"user": problem})
     plan = await plan_named(caller, body.pipeline)
@@ -60,11 +58,9 @@ async def grant(caller: WithAccount, request: Request) -> dict[str, str | int]:
     "/pipelines/{name}/ag-ui",
     response_class=Response,
     responses={200: {"content": {"text/event-stream": {}}}},
-    openapi_extra=takes({"type": "object", "description": "AG-UI's RunAgentInput."}),
 )
-async def converse(caller: EndUser, request: Request, name: str) -> Response:
+async def converse(caller: EndUser, name: str, given: ui.RunAgentInput) -> Response:
     """Takes the newest user message, and streams its answer. Sent again, it gets the same answer and nothing runs."""
-    given = await read_body(request, ui.RunAgentInput)
     newest = max((at for at, message in enumerate(given.messages) if message.role == "user"), default=None)
     content = None if newest is None else given.messages[newest].content
     text = content if isinstance(content, str) else "\n".join(getattr(part, "text", "") for part in content or [])

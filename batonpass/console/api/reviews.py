@@ -1,20 +1,20 @@
 """Listing and deciding reviews."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Response
 
-from batonpass.console.api.bodies import Body, read_body, takes
+from batonpass.console.api.bodies import Body, GuardedRoute
 from batonpass.console.api.callers import WithAccount
 from batonpass.console.api.runs import Limit, Offset
-from batonpass.console.cases import case_to_decide
+from batonpass.console.cases import Case, case_to_decide
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Verdict
 from batonpass.store import family, inbox, records
 from batonpass.store.records import ReviewInfo
 
-router = APIRouter(prefix="/reviews", tags=["reviews"])
+router = APIRouter(prefix="/reviews", tags=["reviews"], route_class=GuardedRoute)
 
 
 class Decision(Body):
@@ -50,12 +50,15 @@ async def list_reviews(
     return found
 
 
-@router.post("/{id}", openapi_extra=takes(Decision.model_json_schema()))
-async def decide(caller: WithAccount, request: Request, id: str) -> dict[str, str]:
+async def _case(caller: WithAccount, id: str) -> Case:
+    return await case_to_decide(caller, id)
+
+
+@router.post("/{id}")
+async def decide(caller: WithAccount, case: Annotated[Case, Depends(_case)], id: str, body: Decision) -> dict[str, str]:
     """Under the token's own name. 409 if it came second, and 422 if an edit does not fit."""
-    case = await case_to_decide(caller, id)
     given: dict[str, Any] = {"strict": True, "by": caller.account.name}
-    given |= (await read_body(request, Decision)).model_dump(exclude_unset=True)
+    given |= body.model_dump(exclude_unset=True)
     try:
         decision = read_decision((given,)).decision
     except RefusedError as error:

@@ -4,13 +4,13 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from sse_starlette import ServerSentEvent
 
 from batonpass.client.acceptance import require_accepted
 from batonpass.client.recovery import todays_plan
-from batonpass.console.api.bodies import Body, misfits, read_body, read_object, takes
-from batonpass.console.api.callers import Caller, WithAccount
+from batonpass.console.api.bodies import Body, GuardedRoute, misfits
+from batonpass.console.api.callers import Caller, WithAccount, needs
 from batonpass.console.api.streams import Stream
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.memory.beliefs.masking import Mask
@@ -20,7 +20,7 @@ from batonpass.store import records
 from batonpass.store.listing import RunFilter
 from batonpass.store.records import Event, RunInfo
 
-router = APIRouter(prefix="/runs", tags=["runs"])
+router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
@@ -92,11 +92,10 @@ def _masked(event: Event, mask: Mask) -> Json:
     return event.model_dump(mode="json") | {"details": details}
 
 
-@router.post("/{id:path}/messages", status_code=202, openapi_extra=takes({"type": "object"}))
-async def send(caller: WithAccount, request: Request, id: str) -> dict[str, str]:
+@router.post("/{id:path}/messages", status_code=202, dependencies=[needs("steer")])
+async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[str, str]:
     """The body is the message. The run keeps it until a Wait takes it, and ignores a repeat of its `id`."""
-    caller.needs("steer")
-    run, message = await caller.run(id), await read_object(request)
+    run = await caller.run(id)
     plan = await caller.database.read(records.plan_of, run.key)
     check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
     await caller.client.send(run.key, message)
@@ -111,9 +110,8 @@ def check_message(plan: Plan, message: dict[str, Json]) -> None:
         raise misfit(min(found, key=len))
 
 
-@router.post("/{id:path}/cancel", status_code=202)
+@router.post("/{id:path}/cancel", status_code=202, dependencies=[needs("steer")])
 async def cancel(caller: WithAccount, id: str) -> dict[str, str]:
-    caller.needs("steer")
     await caller.client.cancel((run := await caller.run(id)).key)
     return {"id": run.id}
 
@@ -131,11 +129,9 @@ async def plan_named(caller: Caller, pipeline: str) -> Plan:
         raise misfit({"pipeline": str(error)}) from None
 
 
-@router.put("/{id:path}", status_code=201, openapi_extra=takes(Start.model_json_schema()))
-async def start(caller: WithAccount, request: Request, response: Response, id: str) -> Run:
+@router.put("/{id:path}", status_code=201, dependencies=[needs("steer")])
+async def start(caller: WithAccount, response: Response, id: str, body: Start) -> Run:
     """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does not fit."""
-    caller.needs("steer")
-    body = await read_body(request, Start)
     wrong = misfits((await plan_named(caller, body.pipeline)).input, body.input, "user")
     if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
         raise misfit({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})

@@ -3,7 +3,6 @@
 import math
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import structlog
+from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from batonpass.memory.beliefs import scopes
@@ -25,7 +25,9 @@ from batonpass.store.database import Database
 log = structlog.get_logger(__name__)
 
 SCHEMA_FACT = "schema"
-_CACHED_OBSERVATIONS = 200_000
+_CACHE_BYTES = 200_000_000
+_OBSERVATION_BYTES = 1000  # Of its objects and its belief, beside its text.
+_VECTOR_BYTES = 2000
 
 
 def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
@@ -47,6 +49,12 @@ class _Key:
     name: str
     observed: list[Observation] = field(default_factory=list)
     _derived: tuple[KeySpec, float, list[Belief]] | None = None  # And until when they hold.
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes, roughly. A free preference may come to have a vector."""
+        each = _OBSERVATION_BYTES + (_VECTOR_BYTES if self.name == OTHER else 0)
+        return sum(each + len(str(o.value)) + len(o.quote) for o in self.observed)
 
     @cached_property
     def _runs(self) -> set[str]:
@@ -91,7 +99,7 @@ class Profile:
 
     @cached_property
     def size(self) -> int:
-        return 1 + sum(len(key.observed) for owner in self.owners for key in owner.keys.values())
+        return _OBSERVATION_BYTES + sum(key.size for owner in self.owners for key in owner.keys.values())
 
     @cached_property
     def keys(self) -> list[str]:
@@ -168,8 +176,7 @@ class Profiles:
     def __init__(self, database: Database, embedder: Embedder, schema: Schema | None) -> None:
         self._database, self._embedder, self._own = database, embedder, schema
         self._saved: tuple[Json, Schema] = None, schema or Schema()
-        self._cache: OrderedDict[str, Profile] = OrderedDict()
-        self._cached = 0
+        self._cache = LRUCache[str, Profile](_CACHE_BYTES, getsizeof=lambda profile: profile.size)
 
     def _schema(self, connection: Connection) -> Schema:
         if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
@@ -217,16 +224,12 @@ class Profiles:
 
     def _keep(self, profile: Profile) -> Profile:
         self.drop(profile.user)
-        if profile.owners:
+        if profile.owners and profile.size <= _CACHE_BYTES:
             self._cache[profile.user] = profile
-            self._cached += profile.size
-        while self._cached > _CACHED_OBSERVATIONS and len(self._cache) > 1:
-            self.drop(next(iter(self._cache)))
         return profile
 
     def drop(self, user: str) -> None:
-        if profile := self._cache.pop(user, None):
-            self._cached -= profile.size
+        self._cache.pop(user, None)
 
     async def similarities(self, profile: Profile, text: str) -> dict[str, float]:
         """Of each free preference to a text. Embedding them only now keeps a model out of commits."""

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.search.index import SMALL, IndexAwayError, IndexDamagedError, vector_id
@@ -54,7 +54,7 @@ class _Scan:
 class Nearest:
     def __init__(self, database: Database, indexer: Indexer) -> None:
         self._database, self._indexer = database, indexer
-        self._scans: OrderedDict[int, _Scan] = OrderedDict()
+        self._scans = LRUCache[int, _Scan](_CACHE_BYTES, getsizeof=lambda scan: scan.size)
         self._scanning = asyncio.Lock()
         self._resting_until = 0.0
 
@@ -116,8 +116,6 @@ class Nearest:
                     scan = _Scan(("", -1), scan.last)
             if scope.last - after > SMALL:  # A small scope is read again in a millisecond or two.
                 self._scans[scope.id] = scan
-                while sum(kept.size for kept in self._scans.values()) > _CACHE_BYTES:
-                    self._scans.popitem(last=False)
             return scan.nearest(vector, limit) + spilt
 
     def clear(self) -> None:

@@ -1,7 +1,9 @@
 """Runs' pasts, as a worker has them. An entry never changes, so each is read once."""
 
-from collections import OrderedDict, defaultdict
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from cachetools import LRUCache
 
 from batonpass.machine.states import Call
 from batonpass.memory.history import Summary
@@ -11,7 +13,8 @@ from batonpass.protocol.values import reveal
 from batonpass.store import past
 from batonpass.store.database import Database
 
-_CACHED_ENTRIES = 50_000
+_CACHE_BYTES = 100_000_000
+_ENTRY_BYTES = 2000  # Of its objects, and its share of the summaries, beside its text.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Past:
     entries: list[Entry] = field(default_factory=list)
     summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))  # By agent.
     lost: bool = False
+    size: int = _ENTRY_BYTES  # In bytes, roughly.
 
     @property
     def last(self) -> str:
@@ -38,23 +42,27 @@ class Past:
         ]
 
 
-@dataclass(frozen=True)
+def _size(entries: list[Entry]) -> int:
+    return sum(_ENTRY_BYTES + len(entry.model_dump_json()) for entry in entries)
+
+
 class Pasts:
-    database: Database
-    _known: OrderedDict[str, Past] = field(default_factory=OrderedDict)
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known = LRUCache[str, Past](_CACHE_BYTES, getsizeof=lambda known: known.size)
 
     async def of(self, run: RunRef, last: str | None) -> Past:
         known = self._known.get(run.key) or Past()
         if last is None or known.last == last:
             return known if last else Past()
-        new = await self.database.read(past.chain, run.user, last, known.last)
-        if new and known.entries and new[0].parent == known.last and self._known.get(run.key) is known:
-            found = Past([*known.entries, *new], known.summaries, known.lost)
+        new = await self._database.read(past.chain, run.user, last, known.last)
+        if not (new and known.entries and new[0].parent == known.last):
+            found = Past(new, lost=not new or new[0].parent is not None, size=_ENTRY_BYTES + _size(new))
         else:
-            new[:0] = known.entries if new and new[0].parent == known.last else []
-            found = Past(new, lost=not new or new[0].parent is not None)
-        self._known[run.key] = found
-        self._known.move_to_end(run.key)
-        while len(self._known) > 1 and sum(len(kept.entries) + 50 for kept in self._known.values()) > _CACHED_ENTRIES:
-            self._known.popitem(last=False)
+            found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new))
+            if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
+                found = replace(found, summaries=defaultdict(Summary))
+        self._known.pop(run.key, None)
+        if found.size <= _CACHE_BYTES:
+            self._known[run.key] = found
         return found
