@@ -1,15 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint format pins
+.PHONY: demo test lint format pins
 
 demo: .venv/installed
 	$(BIN)/batonpass demo
 
-test: CHOSEN = -m "not long"
-test test-all: .venv/installed
+test: .venv/installed
 	$(BIN)/python -m compileall -q batonpass workflows activities
-	$(BIN)/pytest -q --numprocesses 4 --dist loadfile $(CHOSEN)
+	$(BIN)/pytest -q --numprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

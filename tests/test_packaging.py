@@ -5,12 +5,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
-
 from tests.support.processes import ROOT, Project
 
 
-@pytest.mark.long
 def test_the_wheel_works_beside_a_users_own_workflows_module(tmp_path, model_server):
     uv = Path(sys.executable).with_name("uv")
     subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -92,6 +93,7 @@ class LocalModel:
             stdin=PIPE,
             stdout=PIPE if arguments[0] == "serve" else errors,
             stderr=errors,
+            env=os.environ | {"RUST_BACKTRACE": "0"},  # The last line of an error has to be its cause.
             limit=2**24,
             start_new_session=True,
         )

@@ -18,10 +18,14 @@ from batonpass.stack import programs
 from batonpass.stack.service import Service, free_port, is_listening, port_is_free
 
 SEARCH_ATTRIBUTES = {"BatonUser": "Keyword", "BatonStatus": "Keyword", "BatonStates": "KeywordList"}
-# The first two halve the time that a step takes. The third lets a sweep see runs that are stuck.
 _TUNING = (
+    # These halve the time that a step takes.
     "history.transferProcessorMaxPollRPS=1000",
     "system.enableActivityEagerExecution=true",
+    # A history is deleted only after the next acknowledgement, which is otherwise up to half a minute away.
+    'history.transferProcessorUpdateAckInterval="1s"',
+    'history.visibilityProcessorUpdateAckInterval="1s"',
+    # This lets a sweep see runs that are stuck.
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
 )
 _ORPHAN_SECONDS = 12

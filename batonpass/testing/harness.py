@@ -24,10 +24,12 @@ from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port
-from batonpass.store.records import Result, ReviewInfo, RunInfo
+from batonpass.store import records
+from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
 from batonpass.testing.clock import ADVANCE, MovableClock
 
 SETTLE_SECONDS = 60
+PARKED_SECONDS = 10  # For which a follower waits for another task to retry a run.
 
 
 class Harness(Client):
@@ -83,9 +85,32 @@ class Harness(Client):
         async with asyncio.timeout(SETTLE_SECONDS):
             while (info := await self.settle(run)).open:
                 if info.status == "parked":
-                    raise AssertionError(f"{run} parked in {info.states}: {info.cause}: {info.reason}")
+                    raise _parked(info)
                 await asyncio.sleep(0.05)
         return await super().result(run)
+
+    async def events(
+        self, run: str, *, after: int = 0, follow: bool = True, deltas: bool = False
+    ) -> AsyncIterator[Event]:
+        """As `Client.events`, but fails the test if the run stays parked, where that would follow it for ever."""
+        events = super().events(run, after=after, follow=follow, deltas=deltas)
+        while True:
+            following = asyncio.ensure_future(anext(events, None))
+            try:
+                await self._unless_parked(run, following)
+            finally:
+                following.cancel()
+            if (event := following.result()) is None:
+                return
+            yield event
+
+    async def _unless_parked(self, run: str, waiting: asyncio.Future[Any]) -> None:
+        parked = None
+        while not (await asyncio.wait([waiting], timeout=PARKED_SECONDS / 2))[0]:
+            info = await self.database.read(records.find_run, run)
+            if info and info.cause and info == parked:
+                raise _parked(info)
+            parked = info
 
     async def advance(self, run: str, by: timedelta) -> RunInfo:
         """Moves a run's timers and deadlines on, letting it do whatever falls due on the way."""
@@ -97,6 +122,10 @@ class Harness(Client):
     async def _to_next_timer(self, run: str, at_most: float) -> float:
         left: float = await (await handle_for(self.temporal, self.database, run)).execute_update(ADVANCE, at_most)
         return left
+
+
+def _parked(run: RunInfo) -> AssertionError:
+    return AssertionError(f"{run.id} parked in {run.states}: {run.cause}: {run.reason}")
 
 
 @asynccontextmanager

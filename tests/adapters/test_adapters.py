@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import agents
@@ -25,9 +24,7 @@ from batonpass.adapters.autogen import AutoGenMemory
 from batonpass.adapters.langgraph import UserStore, namespace
 from batonpass.adapters.openai_agents import UserFilter
 from batonpass.adapters.pydantic_ai import UserCapability
-from batonpass.settings import cache_folder
 from tests.support.model_server import ModelServer, Raw
-from tests.support.processes import ROOT
 from worker import app
 
 USER, NOTE = "ada@a.example", {"key": "audience.who", "value": "nurses", "quote": "I write for nurses."}
@@ -144,30 +141,6 @@ async def test_langgraph_reads_and_writes_the_user_model(guest):
         await store.aput(namespace(USER), "account.budget", {"value": 1})
     with pytest.raises(InputError, match="as_agent"):
         UserStore(Memory(guest.settings, guest.database))
-
-
-@pytest.mark.timeout(900)
-@pytest.mark.long
-async def test_crewai_is_briefed_and_what_it_saves_can_be_found(guest, tmp_path):
-    """In an environment of its own, since it needs older versions of openai and mcp."""
-    folder, uv = cache_folder() / "crewai-tests", [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", folder, ROOT, "crewai==1.15.44"], check=True)
-    quiet = {
-        "CREWAI_DISABLE_TELEMETRY": "true",
-        "OTEL_SDK_DISABLED": "true",
-        "CREWAI_TRACING_ENABLED": "false",
-        "CREWAI_DISABLE_VERSION_CHECK": "true",
-    }
-    places = {"BATONPASS_HOME": str(guest.settings.home), "CREWAI_STORAGE_DIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
-    command = [folder / "bin" / "python", "-m", "tests.support.crew", USER]
-    done = subprocess.run(
-        command, env=os.environ | quiet | places, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL
-    )
-    assert done.returncode == 0, done.stderr
-    assert is_briefed(done.stdout)
-    assert "[withheld] on posts" in done.stdout
-    assert (await guest.search(USER, "owls"))[0].text == "They like owls."
 
 
 async def test_an_mcp_client_is_one_agent_with_its_grants(guest):

@@ -12,7 +12,6 @@ from batonpass.cli.scaffold import Source
 from worker import app
 
 
-@pytest.mark.long
 def test_a_new_project_passes_its_own_tests(project):
     project.cli("init", "My App")
     folder = project.folder / "My App"

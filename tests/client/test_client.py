@@ -12,6 +12,7 @@ from temporalio.client import WorkflowExecutionStatus
 from batonpass import NotFoundError, RefusedError, RunIdTakenError, SetupError
 from examples.backend import api
 from tests.support.content import BRIEF, UNSURE, script
+from tests.support.pipelines import outcome
 
 
 async def test_starting_twice_starts_once_and_a_taken_id_is_reported(content):
@@ -72,7 +73,7 @@ async def test_cancelling_closes_the_open_review(content):
         with pytest.raises(RefusedError, match="already closed"):
             await test.decide(review.id, "approve", by="sam")
         handle = test.temporal.get_workflow_handle(run)
-        await asyncio.gather(handle.result(), return_exceptions=True)
+        await asyncio.gather(outcome(handle), return_exceptions=True)
         assert (await handle.describe()).status == WorkflowExecutionStatus.CANCELED
 
 

@@ -111,7 +111,6 @@ async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console
     assert (await memory.why("a/b", "style.max_words")).evidence == []
 
 
-@pytest.mark.long
 async def test_guessing_a_password_is_limited(console):
     await (await console.person("ann")).submit("/account", password="a long password")
     async with Person(base_url=console.url) as guesser:
@@ -120,7 +119,6 @@ async def test_guessing_a_password_is_limited(console):
     assert [answer.status_code for answer in answers] == [401] * 5 + [429]
 
 
-@pytest.mark.long
 def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):
     stack = project.up()
     link = project.json("accounts", "add", "ann", "--role", "viewer", "--group", "legal")["link"]

@@ -106,7 +106,6 @@ def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
     assert re.search("Which order.*calling look_up.*waits for a person.*It is done", talking.result().stdout, re.DOTALL)
 
 
-@pytest.mark.long
 def test_the_web_apps_requests_work_as_written(project, model_server):
     model_server.answer = lambda _: Raw(text="It has not shipped.")
     project.cli("init", ".", "--only", "support")

@@ -59,7 +59,6 @@ async def test_classify_starts_from_names_and_learns_from_a_decision(serve):
         assert (await test.review(await test.start("example", {"user": "cy"} | text))).output == {"label": "billing"}
 
 
-@pytest.mark.long
 async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
     sorting = pipeline({"sort": Classify(list(TOPICS), sees=["input.text"], review=Review(max_error=0.1), then=END)})
     rows, warm = messages(345), 300
@@ -122,7 +121,6 @@ async def test_a_correction_is_an_example_for_that_user_alone_and_never_for_itse
     assert ["Hoot." in prompt for prompt in model.prompts("writer")] == [False, True, False, False, False]
 
 
-@pytest.mark.long
 def test_eval_gates_a_prompt_on_exported_cases(project, model_server):
     model_server.answer = lambda asked: {"confidence": 1} | (REPLIES | {"writer": UNSURE})[asked.state]
     project.up()

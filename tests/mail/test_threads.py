@@ -131,7 +131,6 @@ async def test_an_agent_reads_its_own_mailbox_and_only_about_its_user(serve, ser
     ]
 
 
-@pytest.mark.long
 def test_up_with_mail_shows_a_thread_at_once(project):
     project.up("--mail")
     project.cli("run", "content", "--id", "post", "--input", json.dumps(BRIEF))

@@ -49,7 +49,6 @@ def run(serve):
     return to_rest
 
 
-@pytest.mark.long
 async def test_the_starters_pipelines_run(provider, content):
     answers = REPLIES | {"answer": {"text": "Here is how.", "next": "send", "sources": ["s1"]}}
 
@@ -176,7 +175,7 @@ async def test_a_tool_loop_is_cached_and_its_tokens_are_counted(provider, run):
             "request_too_large",
             "prompt_tokens",
         ),
-        pytest.param(Say(text="so on", endless=True), "reply_too_large", "16,000,000 bytes", marks=pytest.mark.long),
+        (Say(text="so on", endless=True), "reply_too_large", "16,000,000 bytes"),
         (Say(status=503, error="Busy."), "model_unavailable", "Busy."),
     ],
     ids=["refusal", "oversized", "over-a-minutes-limit", "endless", "unavailable"],
@@ -262,7 +261,6 @@ app = Application([Unfit])
 """
 
 
-@pytest.mark.long
 def test_check_tries_the_models_and_names_what_cannot_work(project, stand_in):
     def answer(asked):
         if asked.tools and not asked.results:

@@ -25,7 +25,7 @@ from batonpass.store.tables import blobs
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
 from tests.support.model_server import usual
-from tests.support.pipelines import ADA, OK, Answer, history, pipeline
+from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline
 from tests.support.processes import wait_for
 from tests.support.stand_in import StandIn, route, until
 
@@ -34,7 +34,6 @@ def writing(**options):
     return pipeline({"writer": Agent("Write.", output=Answer, then=END, **options)})
 
 
-@pytest.mark.long
 def test_a_waiting_run_survives_a_backup_a_move_to_postgres_and_a_dump(project, postgres, tmp_path):
     stack = project.up()
     project.cli("memory", "set", "style.banned_word", "synergy", "--user", "ada")
@@ -137,7 +136,7 @@ async def test_what_was_encrypted_is_still_read_once_the_setting_is_removed(serv
         await test.settle(run)
         assert "waits for no messages" in (await test.status(run))["refused"][0]["reason"]
         await test.decide(review.id, "approve", by="sam")
-        assert (await plain.get_workflow_handle(run).result())["output"] == OK
+        assert (await outcome(plain.get_workflow_handle(run)))["output"] == OK
 
 
 async def test_machines_that_share_a_database_must_share_a_secret(serve, postgres_url, tmp_path):

@@ -15,7 +15,7 @@ from batonpass.protocol.jobs import RunRef
 from batonpass.store import restores
 from batonpass.store.database import Database
 from batonpass.store.tables import runs
-from tests.support.pipelines import ADA, pipeline
+from tests.support.pipelines import ADA, outcome, pipeline
 from tests.support.processes import wait_for
 from tests.support.stand_in import until
 
@@ -141,7 +141,7 @@ async def test_a_retry_from_a_checkpoint_that_temporal_has_left_behind_looks_its
         copy, handle = dump(home), test.temporal.get_workflow_handle(run)
         await test.send(run, {"text": "A1"})
         await test.settle(run)
-        await (handle.terminate() if ending == "terminated" else handle.result())
+        await (handle.terminate() if ending == "terminated" else outcome(handle))
         restore(copy, home)
         await until(test.dead_letters)
         if ending == "done and dropped":

@@ -13,7 +13,7 @@ from batonpass.runtime.worker import sweep
 from batonpass.store.tables import reviews, runs
 from batonpass.testing import ScriptedModel, temporal_server
 from tests.runtime.test_dead_letters import letter
-from tests.support.pipelines import ADA, OK, Answer, kinds, pipeline, signal
+from tests.support.pipelines import ADA, OK, Answer, kinds, outcome, pipeline, signal
 
 
 def reviewed():
@@ -71,7 +71,7 @@ async def test_a_decision_that_sql_has_and_temporal_lost_stands(serve, then):
         async with asyncio.timeout(30):
             while (await handle.describe()).close_time is None:
                 await test.dead_letters()
-        assert (await handle.result())["status"] == "done"
+        assert (await outcome(handle))["status"] == "done"
 
 
 async def test_a_run_whose_input_cannot_be_decoded_is_listed_with_the_cause(serve):

@@ -1,9 +1,6 @@
-import pytest
-
 from benchmarks.chaos.__main__ import chaos
 
 
-@pytest.mark.long
 async def test_a_short_chaos_run_loses_strands_and_doubles_nothing():
     report = await chaos(runs=30, seed=1, rounds=1)
     assert report.passed, report

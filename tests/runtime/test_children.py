@@ -13,7 +13,7 @@ from batonpass.machine.compile.graph import mermaid
 from batonpass.testing import ScriptedModel, ToolCall
 from examples.research import Research
 from tests.runtime.test_values import Strict
-from tests.support.pipelines import ADA, OK, Answer, history, pipeline, signal
+from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline, signal
 
 
 def child(**options):
@@ -45,7 +45,7 @@ async def test_a_childs_review_and_usage_are_its_parents_and_nothing_starts_it_t
 async def test_a_reset_of_the_parent_finds_its_child(serve):
     async with serve(parent(child()), model := ScriptedModel(inner=OK)) as test:
         await test.result(run := await test.start("example", ADA))
-        await test.temporal.get_workflow_handle(run).result()
+        await outcome(test.temporal.get_workflow_handle(run))
         first = next(
             e for e in await history(test, run) if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
         )
@@ -55,7 +55,7 @@ async def test_a_reset_of_the_parent_finds_its_child(serve):
         }
         request = ResetWorkflowExecutionRequest(namespace="default", request_id="reset", reason="test", **where)
         await test.temporal.workflow_service.reset_workflow_execution(request)
-        assert (await test.temporal.get_workflow_handle(run).result())["output"] == OK
+        assert (await outcome(test.temporal.get_workflow_handle(run)))["output"] == OK
     assert len(model.requests) == 1
 
 

@@ -23,7 +23,7 @@ from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF
 from tests.support.model_server import Raw, usual
-from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
+from tests.support.pipelines import ADA, OK, Answer, outcome, pipeline, signal
 from tests.support.processes import wait_for
 from tests.support.stand_in import until
 
@@ -62,9 +62,10 @@ async def delete(test, run):
     """What retention does to a closed workflow."""
     request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=WorkflowExecution(workflow_id=run))
     await test.temporal.workflow_service.delete_workflow_execution(request)
-    with pytest.raises(RPCError):
-        while await test.temporal.get_workflow_handle(run).describe():
-            await asyncio.sleep(0.1)
+    async with asyncio.timeout(60):
+        with pytest.raises(RPCError):
+            while await test.temporal.get_workflow_handle(run).describe():
+                await asyncio.sleep(0.1)
 
 
 async def test_the_retry_signal_resumes_at_the_failed_state(serve, settings):
@@ -124,7 +125,7 @@ async def test_a_run_ended_before_any_worker_saw_it_is_not_lost(serve):
         handle = await test.temporal.start_workflow("example", ADA, id=uuid4().hex, task_queue=queue, start_delay=delay)
         await handle.terminate()
         await test.retry((await letter(test, "terminated")).key)
-        assert (await test.temporal.get_workflow_handle(handle.id).result())["status"] == "done"
+        assert (await outcome(test.temporal.get_workflow_handle(handle.id)))["status"] == "done"
         assert await test.dead_letters() == []
 
 

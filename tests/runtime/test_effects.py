@@ -14,7 +14,7 @@ from temporalio.exceptions import ApplicationError
 from batonpass import END, Agent, Application, NotSentError, RateLimitedError, Review, Task, current_step
 from batonpass.runtime.activities import effects
 from batonpass.testing import ScriptedModel
-from tests.support.pipelines import ADA, OK, Answer, history, pipeline
+from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline
 from tests.support.stand_in import until
 
 
@@ -158,11 +158,10 @@ async def test_a_reset_repeats_no_effect(serve):
     mailer = Mailer()
     async with serve(mailing(mailer), ScriptedModel(writer=[OK, OK, {"text": "other"}])) as test:
         run = await test.start("example", ADA)
-        await test.temporal.get_workflow_handle(run).result()
-        assert (await (await reset(test, run, 0)).result())["output"] == "sent ok"
+        await outcome(test.temporal.get_workflow_handle(run))
+        assert (await outcome(await reset(test, run, 0)))["output"] == "sent ok"
         await reset(test, run, 0)
-        while not await test.reviews():
-            await asyncio.sleep(0.05)
+        await until(test.reviews)
         assert "other arguments" in (await test.review(run)).reason
         assert len(await test.runs()) == 1
     assert mailer.sent == ["ok"]
@@ -173,10 +172,9 @@ async def test_a_reset_into_a_review_puts_it_back_in_the_list(serve):
         run = await test.start("example", ADA)
         review, before = await test.review(run), await workflow_tasks(test, run)
         await test.decide(review.id, "approve", by="sam")
-        await test.temporal.get_workflow_handle(run).result()
+        await outcome(test.temporal.get_workflow_handle(run))
         await reset(test, run, len(before))
-        while not await test.reviews():
-            await asyncio.sleep(0.05)
+        await until(test.reviews)
         assert (await test.review(run)).id == review.id
 
 

@@ -9,7 +9,7 @@ from temporalio.client import WorkflowFailureError
 from batonpass import END, Agent, InputError, Review, Task
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF, script
-from tests.support.pipelines import ADA, OK, Answer, Ask, history, pipeline
+from tests.support.pipelines import ADA, OK, Answer, Ask, history, outcome, pipeline
 
 
 def length(answer: Answer) -> int:
@@ -45,7 +45,7 @@ async def test_wrong_input_fails_the_run_and_names_the_field(content, payloads, 
         queue = test.settings.task_queue
         handle = await test.temporal.start_workflow("content", args=payloads, id=uuid4().hex, task_queue=queue)
         with pytest.raises(WorkflowFailureError) as failure:
-            await handle.result()
+            await outcome(handle)
         assert reason in str(failure.value.cause)
         assert (await test.result(handle.id)).status == "failed"
 

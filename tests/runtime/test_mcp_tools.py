@@ -4,8 +4,6 @@ import subprocess
 import sys
 from datetime import timedelta
 
-import pytest
-
 from batonpass import END, Agent, Mcp, Review, Task, Tool
 from batonpass.settings import cache_folder
 from batonpass.stack.service import free_port, is_listening
@@ -38,7 +36,6 @@ def not_on_main(message: str) -> str | None:
     return "Say more." if len(message) < 3 else None
 
 
-@pytest.mark.long
 async def test_the_reference_git_server_is_validated_checked_and_approved(serve, tmp_path):
     subprocess.run("git init -q && echo hi > a.txt && git add a.txt", shell=True, cwd=tmp_path, check=True)
     git, where = Mcp("git", command=git_server()), {"repo_path": str(tmp_path)}

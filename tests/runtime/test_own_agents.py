@@ -14,7 +14,7 @@ from batonpass import END, Application, Budget, Review, Task, current_step
 from batonpass.adapters.langgraph import GraphStep
 from batonpass.testing import ScriptedModel
 from examples.foreign_agent import Cashier, Checkout
-from tests.support.pipelines import ADA, pipeline
+from tests.support.pipelines import ADA, outcome, pipeline
 from tests.support.processes import ROOT, kill_tree, wait_for
 from workflows.schema import SCHEMA
 
@@ -139,7 +139,7 @@ async def test_a_card_is_charged_once_when_the_worker_is_killed_after_the_charge
     await asyncio.to_thread(wait_for, (project.folder / "asked").exists)
     kill_tree(worker)
     project.spawn(script)
-    assert (await run.result())["output"] == "Paid."
+    assert (await outcome(run))["output"] == "Paid."
     assert (project.folder / "charges").read_text() == "500\n"
 
 

@@ -39,7 +39,6 @@ async def test_a_run_replays_however_its_steps_overlapped(serve, race, tmp_path)
         assert (await another.replay_workflow(history)).replay_failure is None
 
 
-@pytest.mark.long
 async def test_a_worker_without_a_cache_lets_no_workflow_task_time_out(serve):
     options = {"interceptors": [SlowCommits()], "max_cached_workflows": 0}
     async with serve(races.APPLICATION, races.model(), worker_options=options) as test:

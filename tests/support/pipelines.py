@@ -1,5 +1,7 @@
 """Small pipelines made inside tests."""
 
+import asyncio
+
 from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.worker import Replayer
@@ -46,3 +48,9 @@ async def history(test, run):
 
 async def signal(test, run, name, *payloads):
     await test.temporal.get_workflow_handle(run).signal(name, args=payloads)
+
+
+async def outcome(handle):
+    """Temporal's own result, which a parked run would never give."""
+    async with asyncio.timeout(30):
+        return await handle.result()

@@ -32,7 +32,7 @@ class Postgres:
         )
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
         self.run("pg_ctl", "start", "-w", "-l", f"{self.folder}/log", "-o", options)
 
     def stop(self):
