@@ -7,8 +7,8 @@ demo: .venv/installed
 	$(BIN)/batonpass demo
 
 test: .venv/installed
-	$(BIN)/python -m compileall -q batonpass workflows activities
-	$(BIN)/pytest -q --numprocesses 4 --dist loadfile
+	$(BIN)/python -m compileall -q batonpass workflows activities benchmarks tests/support
+	$(BIN)/pytest -q --numprocesses 4 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

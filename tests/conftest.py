@@ -1,6 +1,8 @@
 import gc
 import os
-from functools import partial
+import shutil
+import tempfile
+from contextlib import asynccontextmanager
 
 import hypothesis
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from batonpass import Memory, Settings
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
-from batonpass.store.database import Database
+from batonpass.store.database import SQLITE_FILE, Database
 from batonpass.testing import harness, temporal_server
 from tests.support.model_server import ModelServer
 from tests.support.postgres import postgres_server
@@ -21,6 +23,9 @@ for name in [name for name in os.environ if name.startswith(("BATONPASS_", "TEMP
     del os.environ[name]
 gc.set_threshold(50_000, 20, 100)  # Collecting less often saves a tenth of the time that imports take.
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+# A second thread spins for 40 ms after each embedding, and Temporal's server saves work by collecting less often.
+os.environ |= {"ORT_INTRA_OP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GOGC": "400"}
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts would compile all that it imports.
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -49,15 +54,31 @@ async def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+async def migrated_file(tmp_path_factory):
+    """A database to copy, since migrating takes a tenth of a second."""
+    async with Database.open(Settings(home=(home := tmp_path_factory.mktemp("migrated")))):
+        return home / SQLITE_FILE
+
+
+@pytest.fixture(scope="session")
+async def migrated_url(postgres):
+    async with Database.open(Settings(database_url=(url := postgres.new_database()))):
+        return url
+
+
 @pytest.fixture
-def postgres_url(postgres):
-    return postgres.new_database()
+def postgres_url(postgres, migrated_url):
+    return postgres.new_database(like=migrated_url)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def settings(request, tmp_path, postgres):
-    """An empty home, once on each database."""
-    return Settings(home=tmp_path, database_url=postgres.new_database() if request.param == "postgres" else None)
+def settings(request, tmp_path, migrated_file, postgres, migrated_url):
+    """A home with nothing stored, once on each database."""
+    if request.param == "postgres":
+        return Settings(home=tmp_path, database_url=postgres.new_database(like=migrated_url))
+    shutil.copy(migrated_file, tmp_path)
+    return Settings(home=tmp_path)
 
 
 @pytest.fixture
@@ -76,8 +97,16 @@ async def memory(settings, database):
 
 
 @pytest.fixture
-def serve(temporal):
-    return partial(harness, temporal=temporal)
+def serve(temporal, migrated_file):
+    @asynccontextmanager
+    async def serving(*arguments, settings=None, **options):
+        with tempfile.TemporaryDirectory() as home:
+            shutil.copy(migrated_file, home)
+            chosen = {"home": home, **(settings or {})}
+            async with harness(*arguments, settings=chosen, **{"temporal": temporal} | options) as test:
+                yield test
+
+    return serving
 
 
 @pytest.fixture

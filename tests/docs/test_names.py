@@ -18,7 +18,7 @@ INSTANCES = {"memory": Memory, "client": batonpass.Client, "test": Harness, "mod
 SOURCE = ("batonpass", "workflows", "activities", "examples", "benchmarks", "tests/support")
 OTHER_PROJECTS = {
     *("ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GROQ_API_KEY", "AWS_DEFAULT_REGION", "OLLAMA_CONTEXT_LENGTH"),
-    *("TEMPORAL_NAMESPACE", "TEMPORAL_API_KEY", "pg_restore", "openai_logprobs"),
+    *("TEMPORAL_NAMESPACE", "TEMPORAL_API_KEY", "pg_dump", "openai_logprobs", "whsec_"),
 }
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

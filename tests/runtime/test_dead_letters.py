@@ -28,6 +28,11 @@ from tests.support.processes import wait_for
 from tests.support.stand_in import until
 
 
+@pytest.fixture(autouse=True)
+def soon_stuck(monkeypatch):
+    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
+
+
 def two_agents(review=None):
     return pipeline(
         {
@@ -179,7 +184,6 @@ async def test_a_run_stuck_on_a_workflow_task_resumes_from_its_checkpoint(serve,
 
 @pytest.mark.parametrize("continued", [False, True], ids=["part way", "just after continuing as new"])
 async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck(serve, monkeypatch, continued):
-    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
     model, settings = ScriptedModel(echo=OK), {"history_events": 25} if continued else {}
     async with serve(three_echoes(), model, settings=settings) as test:
         await test.settle(run := await test.start("example", ADA, message={"text": "<0>"}))

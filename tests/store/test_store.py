@@ -33,7 +33,9 @@ async def test_migrations_build_exactly_the_declared_tables(database):
     assert all(name.startswith("batonpass_") for name in await database.read(lambda c: inspect(c).get_table_names()))
 
 
-async def test_workers_that_start_together_migrate_once(settings):
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_workers_that_start_together_migrate_once(kind, postgres, tmp_path):
+    settings = Settings(home=tmp_path, database_url=postgres.new_database() if kind == "postgres" else None)
     databases = [Database(settings) for _ in range(4)]
     await asyncio.gather(*(database.migrate() for database in databases))
     for database in databases:

@@ -38,10 +38,11 @@ class Postgres:
     def stop(self):
         self.run("pg_ctl", "stop", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, like="template1"):
+        """An empty one, or a copy of the one at a URL."""
         name = f"test_{uuid4().hex}"
         with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return f"{self.url}/{name}"
 
 
