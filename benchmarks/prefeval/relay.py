@@ -32,6 +32,7 @@ class Choice(BaseModel):
 class Relay(Pipeline):
     machine = Machine(
         input=Request,
+        trusts=["*"],
         states={
             "listener": Agent("Greet the team.", output=Note, sees=[], writes=["*"], then="planner", **OPTIONS),
             "planner": Agent(
