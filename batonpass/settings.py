@@ -216,7 +216,10 @@ def load_env_file() -> None:
         text = decode(path.read_bytes(), warn=lambda _: print(f"{path} is not Unicode. {_SAVE_AS}", file=sys.stderr))
     except InputError:
         raise SetupError(f"{path.resolve()} is not text. {_SAVE_AS}") from None
-    load_dotenv(stream=io.StringIO(text))
+    try:
+        load_dotenv(stream=io.StringIO(text))
+    except UnicodeError:
+        raise SetupError(f"{path.resolve()} has letters that this locale lacks. Set LC_ALL=C.UTF-8.") from None
 
 
 def cache_folder() -> Path:

@@ -54,14 +54,11 @@ async def test_the_speaker_the_date_and_the_turn_before_all_count(memory):
     assert await first(memory, "Where did Bo go on holiday in March 2025?") == "3:1"
 
 
-@pytest.mark.parametrize(
-    "query",
-    ['"', "cat AND NOT (", "'; DROP TABLE x--", "a:* | !b", "%_\\", "\0\ud800", "猫", "x " * 10**5, "31 February 0000"],
-    ids=range(9),
-)
-async def test_any_query_is_safe(memory, query):
+async def test_any_query_is_safe(memory):
     await fill(memory)
-    assert len(await memory.search("ada", query)) == 3
+    syntax = ['"', "cat AND NOT (", "'; DROP TABLE x--", "a:* | !b", "%_\\"]
+    for query in [*syntax, "\0\ud800", "猫", "x " * 10**5, "31 February 0000"]:
+        assert len(await memory.search("ada", query)) == 3, ascii(query[:20])
     assert await memory.search("ada", " ") == []
 
 
