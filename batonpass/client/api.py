@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 from uuid import uuid4
 
@@ -27,7 +27,7 @@ from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTaken
 from batonpass.machine import codec
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
-from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES, PIPELINE_FACT
+from batonpass.protocol.jobs import DUE_MEMO, MAX_PAYLOAD_BYTES, PIPELINE_FACT
 from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
 from batonpass.runtime.control import closed, expect, handle_for, reaching
 from batonpass.runtime.revival import discard
@@ -84,9 +84,15 @@ class Client:
         return id
 
     async def start_if_new(
-        self, pipeline: str, input: Mapping[str, Any] | BaseModel, *, id: str, any_input: bool = False
+        self,
+        pipeline: str,
+        input: Mapping[str, Any] | BaseModel,
+        *,
+        id: str,
+        any_input: bool = False,
+        due: datetime | None = None,
     ) -> bool:
-        """Returns whether this call started the run."""
+        """Returns whether this call started the run. `due` is when its cause arose, which matters after a restore."""
         payload = _object("input", input)
         for name, value in (("id", id), ("user", payload.get("user"))):
             if problem := bad_name(value):
@@ -102,12 +108,13 @@ class Client:
         if known is None or corrects:
             reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
             queue, began = self.settings.task_queue, time.time()
+            memo = {DUE_MEMO: due.timestamp()} if due else None
             async with reaching(self.temporal, id):
                 if corrects:
                     await closed(self.temporal, id, corrects)
                 try:
                     handle = await self.temporal.start_workflow(
-                        pipeline, payload, id=id, task_queue=queue, id_reuse_policy=reuse
+                        pipeline, payload, id=id, task_queue=queue, id_reuse_policy=reuse, memo=memo
                     )
                 except WorkflowAlreadyStartedError:
                     earlier, payloads = await first_input(self.temporal, id)

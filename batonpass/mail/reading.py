@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from email import policy
 from email.message import EmailMessage
-from email.utils import getaddresses
+from email.utils import getaddresses, parsedate_to_datetime
 from typing import Any, Literal
 
 from batonpass.errors import InputError
@@ -60,6 +61,8 @@ class Mail:
     """Whether the sender asks to hear no more. None when unsure."""
     undeliverable: bool = False
     """Whether a bounce blames the address itself, and not a full mailbox or this one message."""
+    date: datetime | None = None
+    """When its sender says that it was sent."""
 
     @staticmethod
     def read(raw: bytes) -> "Mail":
@@ -126,7 +129,7 @@ def _text_of(part: Any) -> str:
     try:
         return decode(content, part.get_content_charset())
     except InputError:  # Its label is wrong, and its sender cannot be asked for `--encoding`.
-        return decode(content)
+        return decode(content, errors="replace")
 
 
 def _attached(part: Any) -> File | None:
@@ -154,9 +157,18 @@ def _read(message: EmailMessage, raw: bytes) -> Mail:
         undeliverable=kind == "bounce" and not _PASSING.search(returned),
         files=[file for part in message.walk() if (file := _attached(part))],
         kind=kind,
+        date=_date(message),
         tokens=list(dict.fromkeys(TOKEN.findall(f"{threads} {subject} {sent} {returned}")))[:20],
         results="".join(raw_headers(message, "authentication-results")[:1]),
     )
+
+
+def _date(message: EmailMessage) -> datetime | None:
+    try:
+        date = parsedate_to_datetime("".join(raw_headers(message, "date")[:1]))
+    except (ValueError, OverflowError):
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)
 
 
 def _kind(message: EmailMessage, raw: bytes) -> Kind:

@@ -145,4 +145,5 @@ class Sorter:
             raise RefusedError("from_mail returned no input")
         id = f"{pipeline[:100]}-mail-{mail.id[:16]}"
         await self._owe_reply(mail, id)
-        return "started " + await self.client.start(pipeline, {"user": mail.sender} | given, id=id)
+        await self.client.start_if_new(pipeline, {"user": mail.sender} | given, id=id, due=mail.date)
+        return f"started {id}"

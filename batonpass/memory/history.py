@@ -126,6 +126,13 @@ class Transcript:
             return []
         return [turn for turn in self._turns(self._message_at) if turn.role == "user"]
 
+    @property
+    def message_values(self) -> list[Json]:
+        """What the latest message was made from, with any files in it."""
+        if self._message_at is None:
+            return []
+        return [value for role, value in self._said(self._message_at) if role == "user"]
+
     def _said(self, at: int) -> list[tuple[Literal["user", "assistant"], Json]]:
         entry = self.entries[at]
         return [] if entry.call else self.dialogue.said(entry.state, entry.output)

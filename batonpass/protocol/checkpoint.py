@@ -185,7 +185,7 @@ class Checkpoint(Record):
     groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
     parent: Parent | None = None
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
-    recovered: bool = False  # From mail, or the child of a restored run. Any effect may have happened already.
+    recovered: bool = False  # From mail, or started again after a restore. Any effect may have happened already.
 
     active: dict[str, Visit] = {}
     outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
@@ -205,7 +205,7 @@ class Checkpoint(Record):
 
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
-    to_recheck: list[str] = []  # The work whose last output was rejected, as `transitions.work_of` names it.
+    to_recheck: dict[str, list[str]] = {}  # The states whose output was rejected, each with digests of those items.
     inbox: list[Unread] = []
     unchecked: int = 0  # Messages that its execution had received, and had yet to put in the inbox or refuse.
     message_ids: list[str] = []

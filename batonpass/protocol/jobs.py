@@ -23,6 +23,7 @@ RECALL_DECISIONS = "batonpass.recall_decisions"
 COMMIT = "batonpass.commit"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
+DUE_MEMO = "batonpass.due"  # In a workflow's memo: the time of the mail for which it was started.
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 
@@ -117,6 +118,7 @@ class Begin(Record):
     enter: str | None = None  # Where a rerun starts,
     outputs: list[str] = []  # and the states whose outputs it has.
     opening: Opening | None = None
+    due: float | None = None  # The time of the schedule's slot, or of the mail, for which it was started.
 
 
 class Begun(Record):
@@ -127,6 +129,7 @@ class Begun(Record):
     input: Json = None
     input_digest: str | None = None
     groups: dict[str, str] = {}
+    may_be_repeat: bool = False  # Of a run that a restore has lost.
     problem: str | None = None
     committed: str | None = None  # The digest of the ids of the changes that are stored already.
 

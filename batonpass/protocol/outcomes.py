@@ -70,6 +70,7 @@ class Produced(Report):
     violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
     unjudged: bool = False  # Some requirements are still to be checked by a model.
     needs_person: bool = False  # No deadline may approve it.
+    degraded: str | None = None  # How the child run that made it fell short.
     placing: Placing | None = None
     briefing: Briefing | None = None
     unusable: bool = False  # A tool has acted, but its result was lost, so the same call must not act again.

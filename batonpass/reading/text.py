@@ -38,21 +38,20 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"it cannot be read: {error.strerror}") from None
 
 
-def decode(content: bytes, encoding: str | None = None, warn: Warn = ignore) -> str:
+def decode(content: bytes, encoding: str | None = None, warn: Warn = ignore, *, errors: str = "strict") -> str:
     import chardet
 
     if encoding is None:
-        encoding = chardet.detect(content, include_encodings=_DETECTED, max_bytes=MAX_FILE_BYTES)["encoding"]
-        if encoding is None:
-            raise InputError("it is not text. If it is, give --encoding")
+        found = chardet.detect(content, include_encodings=_DETECTED, max_bytes=MAX_FILE_BYTES)
+        encoding = found["encoding"] or "utf-8"  # It names none for text with control codes, such as a terminal's.
         if not encoding.lower().startswith(("utf", "ascii")):
             warn(f"its encoding was guessed to be {encoding}. If letters look wrong, give --encoding")
     try:
-        return tidy(content.decode(encoding))
+        return tidy(content.decode(encoding, errors))
     except LookupError:
         raise InputError(f"there is no encoding {encoding!r}") from None
     except UnicodeError:
-        raise InputError(f"it is not {encoding} throughout. Give another --encoding") from None
+        raise InputError(f"it is not text, or is not {encoding} throughout. Give another --encoding") from None
 
 
 def tidy(text: str) -> str:

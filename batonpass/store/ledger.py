@@ -51,6 +51,11 @@ def is_marked(result: Json, *marks: str) -> bool:
     return isinstance(result, dict) and any(mark in result for mark in marks)
 
 
+def unmistakable(result: Json) -> Json:
+    """A valid result, wrapped if its own fields would be taken for a mark."""
+    return {UNCHECKED: result, "done": ["*"]} if is_marked(result, UNUSABLE, UNCHECKED) else result
+
+
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     """Whether an attempt may act, given the ledger's rows under its keys."""
     same = all(row.arguments == claim.arguments for row in rows)

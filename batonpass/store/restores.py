@@ -14,6 +14,7 @@ from batonpass.store.erasures import erased_since
 from batonpass.store.tables import runs
 
 _FACT = "restored"
+_RESUMED_FACT = "resumed after restore"
 _PROGRESS = select(runs.c.events, runs.c.status).where(runs.c.key == bindparam("run"))
 
 
@@ -26,6 +27,20 @@ def notice(connection: Connection, began: float) -> None:
     """Takes one run that is ahead of the database as a sign that all are."""
     if not _is_marked(connection, began):
         mark(connection)
+        resume(connection)
+
+
+def resume(connection: Connection) -> None:
+    """Notes when work first began again on a marked copy. The original may have been at work until then."""
+    marked = facts.get(connection, _FACT)
+    if marked is not None and (facts.get(connection, _RESUMED_FACT) or 0) < marked:
+        facts.put(connection, _RESUMED_FACT, time.time())
+
+
+def may_be_repeat(connection: Connection, due: float) -> bool:
+    """Whether the original may have started a run for a schedule's slot, or a mail, of that time."""
+    resumed = facts.get(connection, _RESUMED_FACT)
+    return resumed is not None and due <= resumed
 
 
 def may_lack_effects(connection: Connection, run: RunRef) -> bool:

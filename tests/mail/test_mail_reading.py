@@ -58,6 +58,22 @@ def test_html_and_any_charset_read_alike(body, kind):
     assert mail(body, Content_Type=kind).text == "Café"
 
 
+@pytest.mark.parametrize("kind", ["text/plain", "text/plain; charset=utf-8"])
+@pytest.mark.parametrize(
+    "ending", [b"\xc3", b"\x92", b"\x1b[31merror\x1b[0m", b"\x1a", bytes(range(256))], ids=range(5)
+)
+def test_no_stray_byte_keeps_a_mail_from_being_read(ending, kind):
+    assert mail("Please stop. Zoë Müller, Café ".encode() + ending, Content_Type=kind).text.startswith("Please stop.")
+
+
+@pytest.mark.parametrize(
+    ("header", "hour"), [("Mon, 4 May 2026 09:00:00 +0200", 7), ("4 May 2026 09:00 -0000", 9), ("soon", None)]
+)
+def test_a_mails_date_is_read_if_it_can_be(header, hour):
+    date = mail("Hi", Date=header).date
+    assert (date and date.utctimetuple().tm_hour) == hour
+
+
 @pytest.mark.parametrize(
     ("headers", "body", "kind"),
     [

@@ -66,7 +66,7 @@ def of_about(tokens):
     return replace(PLAIN, turns=(Turn("user", "The terms hold. " * (tokens // 4)),))
 
 
-@pytest.mark.parametrize(("keeps", "tokens"), [(2050, 4200), (4096, 4200), (4096, 40_000)])
+@pytest.mark.parametrize(("keeps", "tokens"), [(2050, 4200), (4096, 4200), (4096, 40_000), (5000, 6000)])
 async def test_a_prompt_that_ollama_cut_fails_and_names_the_setting(stand_in, keeps, tokens):
     server = stand_in("ollama")
     server.keeps = keeps

@@ -4,10 +4,19 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import pytest
+from temporalio.client import (
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleBackfill,
+    ScheduleIntervalSpec,
+    ScheduleOverlapPolicy,
+    ScheduleSpec,
+    ScheduleState,
+)
 
 from batonpass import END, Application, InputError, Message, Settings, Task, Wait
 from batonpass.operations.backup import back_up
@@ -113,6 +122,31 @@ def dump(home):
 def restore(copy, home):
     with closing(copy), closing(sqlite3.connect(home["home"] / "batonpass.db")) as database:
         copy.backup(database)
+
+
+@pytest.mark.parametrize("cause", ["schedule", "mail"])
+async def test_a_run_that_is_started_again_after_a_restore_asks_and_a_later_one_does_not(serve, home, cause):
+    async def start(test, due):
+        if cause == "mail":
+            await test.start_if_new("example", ADA, id=uuid4().hex, due=due)
+        else:
+            action = ScheduleActionStartWorkflow("example", ADA, id=uuid4().hex, task_queue=home["task_queue"])
+            slot = ScheduleBackfill(due - timedelta(seconds=0.999), due, ScheduleOverlapPolicy.ALLOW_ALL)
+            spec = ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=1))])
+            schedule = Schedule(action, spec, state=ScheduleState(paused=True))
+            await test.temporal.create_schedule(uuid4().hex, schedule, backfill=[slot])
+
+    async with Database.open(Settings(home=home["home"])) as database:
+        await database.write(restores.mark)
+    missed = datetime.now(UTC)
+    paying = pipeline({"pay": Task(Bank.pay, sees=["input.text"], then=END)})
+    async with serve(Application([paying], activities=[bank := Bank()]), settings=home) as test:
+        await start(test, missed)
+        [review] = await until(test.reviews)
+        assert (review.kind, bank.paid) == ("effect", [])
+        await start(test, datetime.now(UTC) + timedelta(seconds=1))
+        await until(lambda: test.runs(status="done"))
+    assert bank.paid == ["hello"]
 
 
 @pytest.mark.parametrize("began", ["before the copy", "after the copy"])

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from batonpass import END, Agent, File, History, Message, Review, Tool, Wait
+from batonpass import END, Agent, File, History, Message, Review, Task, Tool, Wait
 from batonpass.memory.working import tokens
 from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel, ToolCall
@@ -48,8 +48,26 @@ async def test_a_long_input_reaches_the_model_whole_and_a_long_result_is_still_c
     assert 10_000 < tokens(model.requests[1].turns[-1].text) < 16_000
 
 
-async def test_a_long_file_reaches_the_model_whole(serve):
-    reading = pipeline({"lawyer": Agent("Find the penalty.", output=Answer, then=END)}, input=Upload)
+async def test_a_result_gives_way_to_an_input_that_the_model_can_take(serve):
+    model = with_a_context_of(50_000, ToolCall("fetch", {}), OK)
+    async with serve(judging(tools=[Tool(fetch, effect="none")]), model) as test:
+        result = await test.result(await test.start("example", ADA | {"text": CONTRACT}))
+    assert (result.degraded, len(model.requests)) == ([], 3)
+    assert CONTRACT in model.requests[-1].text
+
+
+async def test_a_childs_cut_is_listed_by_its_parent(serve):
+    lawyer = Agent("Find the penalty.", output=Answer, prompt_tokens=4000, then=END)
+    child = pipeline({"lawyer": lawyer}, name="child")
+    async with serve(pipeline({"check": Task(child, sees=["input"], then=END)}), ScriptedModel(lawyer=OK)) as test:
+        assert (await test.result(await test.start("example", ADA | {"text": CONTRACT}))).degraded == ["check"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"history": History(user=["input"], assistant=["lawyer"])}], ids=["seen", "in a message"]
+)
+async def test_a_long_file_reaches_the_model_whole(serve, options):
+    reading = pipeline({"lawyer": Agent("Find the penalty.", output=Answer, then=END, **options)}, input=Upload)
     async with serve(reading, model := ScriptedModel(lawyer=OK)) as test:
         await test.result(await test.start("example", ADA | {"file": File.of("contract.txt", CONTRACT.encode())}))
     assert CLAUSE in model.prompts("lawyer")[0]

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from batonpass import END, REJECTED, Agent, Application, Loop, Parallel, RefusedError, Review, Route, Task
 from batonpass.store.records import list_reviews
 from batonpass.testing import ScriptedModel
-from tests.support.pipelines import ADA, OK, Answer, kinds, pipeline, signal
+from tests.support.pipelines import ADA, OK, Answer, Ask, kinds, pipeline, signal
 
 UNSURE = OK | {"confidence": 0.2}
 APPROVE = {"decision": "approve", "by": "sam"}
@@ -107,13 +107,17 @@ WAYS_BACK = {
         "writer": agent(review=Review(below=0.7, rejected="planner"), then=END),
     },
     "as a branch": {"all": Parallel({"writer": agent(review=Review(below=0.7, rejected="all"))}, then=END)},
+    "by a state that mends it": {
+        "writer": agent(review=Review(below=0.7, rejected="mender"), then=END),
+        "mender": agent(review=Review(below=0.7), then=END),
+    },
     "with only a check": {"writer": agent(check=polite, reasks=0, then=END)},
 }
 
 
 @pytest.mark.parametrize("way", WAYS_BACK)
 async def test_the_answer_to_a_rejection_is_reviewed_however_sure_it_is(serve, way):
-    model = ScriptedModel(planner=OK, writer=[{"text": "no", "confidence": 0.2}, {"text": "sure"}])
+    model = ScriptedModel(planner=OK, writer=[{"text": "no", "confidence": 0.2}, sure := {"text": "sure"}], mender=sure)
     async with serve(pipeline(WAYS_BACK[way]), model) as test:
         run = await test.start("example", ADA)
         await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
@@ -136,6 +140,27 @@ async def test_only_the_rejected_item_is_reviewed_again_and_only_until_it_is_app
         await test.decide(again.id, "approve", by="sam")
         assert (await test.result(run)).status == "done"
     assert len(model.requests) == 6
+
+
+async def test_the_successor_of_a_rejected_item_is_reviewed(serve):
+    branch = agent(sees=["item"], review=Review(below=0.7, rejected="plan"))
+    states = {
+        "plan": Agent("Plan.", output=Ask, then="all"),
+        "all": Parallel({"writer": branch}, each="plan.items", then=END),
+    }
+    model = ScriptedModel(plan=[{"items": ["Liability"]}, {"items": ["Liability."]}], writer=[UNSURE, OK])
+    async with serve(pipeline(states), model) as test:
+        run = await test.start("example", ADA)
+        await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
+        assert (await test.review(run)).output == OK
+
+
+async def test_no_deadline_approves_the_answer_to_a_rejection(serve):
+    subject = writing(below=0.7, deadline=timedelta(days=1), on_deadline="approve")
+    async with serve(subject, ScriptedModel(writer=[UNSURE, OK])) as test:
+        run = await test.start("example", ADA)
+        await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
+        assert (await test.advance(run, timedelta(days=1))).cause == "review_deadline"
 
 
 async def test_a_rejection_can_end_the_run(serve):

@@ -232,3 +232,12 @@ async def test_nothing_from_outside_is_taken_for_a_reference_or_a_secret(serve):
         await test.temporal.start_workflow("example", hidden, id="hidden", task_queue=test.settings.task_queue)
         assert "$secret is a reserved name" in (await test.result("hidden")).reason
     assert "$secret is a reserved name" in model.requests[1].turns[-1].text
+
+
+@pytest.mark.parametrize("fetched", [{"$unchecked": {"n": 400}, "done": ["*"]}, {"$unchecked": 1}, {"$unusable": "x"}])
+async def test_a_result_is_never_taken_for_a_mark_of_the_ledger(serve, fetched):
+    def fetch() -> dict:
+        return fetched
+
+    async with serve(pipeline({"fetch": Task(fetch, sees=[], then=END)})) as test:
+        assert (await test.result(await test.start("example", ADA))).output == fetched

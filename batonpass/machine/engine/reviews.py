@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import transitions
+from batonpass.machine.engine import rechecks, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import (
@@ -214,7 +214,7 @@ def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     target = gate_of(run.step(visit), review.kind).rejected
     if review.kind == "output":
-        transitions.recheck_later(run, visit)
+        rechecks.remember(run, visit, target)
     if target != AGAIN:
         transitions.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
     elif run.step(visit).kind == "tool":
@@ -252,7 +252,7 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
     elif alarm == "escalate":
         review.escalated, review.to = True, _group(run, gate.escalate_to)
         run.record(events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit)
-    elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(visit.proposal)):
+    elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)):
         run.record(events.ReviewChanged(kind="review_closed", review=review.id), visit)
         transitions.close_review(run, visit, "closed by its deadline")
         transitions.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
@@ -261,5 +261,7 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
         decide(run, visit, decision, timed_out=True)
 
 
-def _needs_person(proposal: Produced | None) -> bool:
-    return proposal is not None and bool(proposal.violations or proposal.needs_person)
+def _needs_person(step: Step, visit: Visit) -> bool:
+    if (proposal := visit.proposal) is None:
+        return False
+    return bool(proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected))

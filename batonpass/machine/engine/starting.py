@@ -11,6 +11,7 @@ def adopt(run: Run, begun: Begun, problem: str | None) -> None:
     checkpoint = run.checkpoint
     checkpoint.user, checkpoint.input = begun.user, begun.input
     checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
+    checkpoint.recovered = begun.may_be_repeat
     if problem or not begun.plan:
         transitions.end(run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
     else:

@@ -1,12 +1,12 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.engine import past, views
+from batonpass.machine.engine import past, rechecks, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
-from batonpass.protocol.values import Json, clip, digest, gist, is_ref, pick, printable, size
+from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
@@ -44,22 +44,10 @@ def open_visit(run: Run, visit: Visit) -> None:
 
 def _add(run: Run, visit: Visit) -> Visit:
     run.checkpoint.active[visit.id] = visit
-    if run.checkpoint.to_recheck:
-        visit.was_rejected = work_of(visit) in run.checkpoint.to_recheck
+    visit.was_rejected = rechecks.follows_rejection(run, visit)
     run.record(events.Plain(kind="entered"), visit)
     _queue_extractions(run, visit)
     return visit
-
-
-def work_of(visit: Visit) -> str:
-    """The same for each visit to a state or, in a fan-out, to one item."""
-    return digest(visit.state, visit.item)
-
-
-def recheck_later(run: Run, visit: Visit) -> None:
-    """Remembers a rejection beyond its visit, since the run may come back to the state by way of others."""
-    if run.step(visit).recheck and work_of(visit) not in run.checkpoint.to_recheck:
-        run.checkpoint.to_recheck.append(work_of(visit))
 
 
 def _queue_extractions(run: Run, visit: Visit) -> None:
@@ -139,12 +127,13 @@ def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
 def commit(run: Run, visit: Visit, produced: Produced) -> None:
     """Makes an output the state's own, and goes where it leads."""
     stand_in = bool(visit.given and visit.given.stand_in)
-    if visit.was_rejected:
-        run.checkpoint.to_recheck = [work for work in run.checkpoint.to_recheck if work != work_of(visit)]
+    rechecks.forget(run, visit)
     if visit.fallback and not stand_in:
         run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
     if produced.briefing and produced.briefing.cut:
         degrade(run, visit, f"saw only part of its input ({clip('; '.join(produced.briefing.cut), 300)})")
+    if produced.degraded:
+        degrade(run, visit, produced.degraded)
     if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
         run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
     details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)

@@ -30,7 +30,7 @@ def broke_off(response: ModelResponse, *, streamed: bool, closed: bool, speaks_c
 
 def fills_a_context(tokens: int) -> bool:
     """Whether Ollama reports this count for a prompt that it has cut: a whole context, or half of one and a few."""
-    return any(-1 <= tokens - 2**power <= 3 for power in range(10, 21))
+    return tokens >= 999 and any((tokens + 1) % step <= 4 for step in (500, 512))  # People set round sizes.
 
 
 def read_too_little(request: Request, tokens: int) -> bool:

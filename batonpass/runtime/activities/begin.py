@@ -15,6 +15,7 @@ from batonpass.runtime.activities.commit import commit
 from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.message import require_room
 from batonpass.runtime.activities.values import validate_sent
+from batonpass.store import restores
 from batonpass.store.blobs import BlobStore
 
 
@@ -27,6 +28,8 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
     if begin.resuming or begin.input is None:
         return begun
     begun.input_digest = input_digest(begin.input)
+    if begin.due is not None:
+        begun.may_be_repeat = await services.database.peek(restores.may_be_repeat, begin.due)
     try:
         if problem := bad_name(begin.input.get("user")):
             raise InputError(f"user: {problem}")

@@ -69,6 +69,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     outcome.usage = result.usage if isinstance(result, child.Done) else outcome.usage
     if isinstance(outcome, Produced):
         outcome.repeated = isinstance(result, Stored)
+        outcome.degraded = result.degraded if isinstance(result, child.Done) else None
         if step.kind == "task" and context.plan.remembers_calls:
             outcome.arguments = await context.blobs.stash(arguments, job.allowance // 8)
     return outcome
@@ -172,6 +173,6 @@ async def _recordable(context: StepContext, result: Any) -> Json:
         return {ledger.UNUSABLE: str(error), "cause": getattr(error, "cause", None)}
     done = codec.validators_run(result)
     try:
-        return await context.validate(written, done)
+        return ledger.unmistakable(await context.validate(written, done))
     except (InputError, CodeError):  # Once its type is mended, a retry can use it.
         return {ledger.UNCHECKED: written, "done": sorted(done)}

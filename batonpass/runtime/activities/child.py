@@ -29,6 +29,7 @@ _NOTICE_SECONDS = 10
 class Done:
     result: Json
     usage: Usage
+    degraded: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Unfinished:
 async def result(context: StepContext, arguments: dict[str, Json]) -> Done | Unfinished:
     job, database = context.job, context.services.database
     if job.visit.given:
-        return Done(await context.blobs.load(job.visit.given.value, secrets=True), Usage())
+        return Done(ledger.unmistakable(await context.blobs.load(job.visit.given.value, secrets=True)), Usage())
     id = f"{(context.step.child or '')[:100]}-{digest(job.run.key, job.visit.id, job.visit.override)[:20]}"
     given = dict(arguments if context.step.kind == "tool" else arguments["input"])
     given |= {"user": job.run.user} if "user" in given else {}
@@ -67,7 +68,8 @@ async def result(context: StepContext, arguments: dict[str, Json]) -> Done | Unf
         failure = failed("child_failed", clip(f"Its child {id} ended as {run.status}. {run.reason}".strip(), 2000))
         return Unfinished(failure.model_copy(update={"usage": usage}))
     output = await context.blobs.load(views.result_of(stored.plan, checkpoint), secrets=True)
-    return Done({ledger.UNCHECKED: output, "done": ["*"]}, usage)
+    degraded = f"its child {id} was degraded in {clip(', '.join(sorted(checkpoint.degraded)), 300)}"
+    return Done({ledger.UNCHECKED: output, "done": ["*"]}, usage, degraded if checkpoint.degraded else None)
 
 
 async def _start(context: StepContext, id: str, given: dict[str, Json], *, again: bool = False) -> RunInfo | None:

@@ -100,6 +100,7 @@ class Effects:
     async def confirm(self, claim: ledger.Claim, given: Given) -> Json:
         """Takes a person's word that an effect has happened."""
         result = await self.database.read(blobs.load, claim.user, given.value, secrets=True)
+        result = ledger.unmistakable(result)
         await self.database.write(ledger.confirm, claim, result)
         return result
 

@@ -46,7 +46,7 @@ from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
-from batonpass.store import shared_secret, workers
+from batonpass.store import restores, shared_secret, workers
 from batonpass.store.database import Database, DatabaseAwayError
 
 log = structlog.get_logger(__name__)
@@ -172,6 +172,7 @@ class Plugin(SimplePlugin):
         """Raises `SetupError` for a database, a secret or a model that could not work."""
         await self._database.migrate()
         await self._database.write_lightly(partial(shared_secret.join, settings=self.settings))
+        await self._database.write_lightly(restores.resume)
         for name in self.model_names():
             await (await self._models.get(name)).check()
 

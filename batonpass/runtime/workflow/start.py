@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 from temporalio import workflow
+from temporalio.common import SearchAttributeKey
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import children, past, reviews, signals, starting, transitions
@@ -18,6 +19,7 @@ from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import moment
 from batonpass.runtime.workflow.sizes import Sizes
 
+_SCHEDULED = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 _PLANS: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 
 
@@ -25,6 +27,14 @@ def _require_known(format: Json) -> None:
     """Fails only the workflow task, so that during an upgrade a newer worker takes it."""
     if isinstance(format, int) and format > FORMAT:
         raise RuntimeError(f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass.")
+
+
+def _due() -> float | None:
+    """When the schedule's slot was, or the mail was sent, for which this run was started."""
+    if slot := workflow.info().typed_search_attributes.get(_SCHEDULED):
+        return slot.timestamp()
+    due = workflow.memo_value(jobs.DUE_MEMO, None)
+    return due if isinstance(due, float) else None
 
 
 def _read(recorded: dict[str, Json]) -> jobs.Begun:
@@ -72,6 +82,7 @@ class Start:
         begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=bool(resume))
         problem = None
         if not resume:
+            begin.due = _due()
             try:
                 begin.input = reviews.one_object(self._payloads)
                 begin.opening = jobs.Opening(

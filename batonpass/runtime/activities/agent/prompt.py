@@ -4,12 +4,22 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from batonpass.errors import InputError
-from batonpass.machine.files import files_in
+from batonpass.machine.files import File, files_in
 from batonpass.memory import history
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.search import citations
 from batonpass.memory.search.queries import MAX_QUERY
-from batonpass.memory.working import DATA_ONLY, Kind, Piece, belief_piece, fit, render, share_for_history, tokens
+from batonpass.memory.working import (
+    DATA_ONLY,
+    Kind,
+    Piece,
+    belief_piece,
+    cost_of,
+    fit,
+    render,
+    share_for_history,
+    tokens,
+)
 from batonpass.models.answers import with_confidence
 from batonpass.models.base import Attachment, Request, ToolSpec, Turn
 from batonpass.protocol.keys import OTHER
@@ -36,6 +46,7 @@ class Prompt:
     labels: dict[str, str]  # Of what it may cite, by id.
     sensitive: list[str]
     too_large: bool  # For the model, so that part of what the agent sees is missing against its author's wish.
+    core: int  # The tokens of its inputs, its message and all that is never cut.
 
     @property
     def tokens(self) -> int:
@@ -52,6 +63,7 @@ class _Gathering:
     pieces: list[Piece] = field(default_factory=list)
     sources: list[list[str]] = field(default_factory=list)  # For each piece.
     attachments: list[Attachment] = field(default_factory=list)
+    opened: list[File] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
 
@@ -82,14 +94,20 @@ class _Gathering:
                 else ""
             )
             await self.add("inputs", source.path, f"{source.path}{stand_in}: ", value, declared=True)
-            for file in files_in(value):
-                # A mask cannot reach into a PDF, so where one is needed the PDF goes as text.
-                opened = await open_file(context, file, images=attach, pdfs=attach and not self.mask)
-                if isinstance(opened, Attachment):
-                    self.attachments.append(opened)
-                else:
-                    label = f"The file {encode(self.mask.text(file.name))}: "
-                    await self.add("inputs", file.name, label, opened, declared=True)
+            await self.files(value, attach=attach)
+
+    async def files(self, value: Json, *, attach: bool) -> None:
+        for file in files_in(value):
+            if file in self.opened:
+                continue
+            self.opened.append(file)
+            # A mask cannot reach into a PDF, so where one is needed the PDF goes as text.
+            opened = await open_file(self.context, file, images=attach, pdfs=attach and not self.mask)
+            if isinstance(opened, Attachment):
+                self.attachments.append(opened)
+            else:
+                label = f"The file {encode(self.mask.text(file.name))}: "
+                await self.add("inputs", file.name, label, opened, declared=True)
 
     async def beliefs(self) -> None:
         context = self.context
@@ -206,11 +224,15 @@ def standing_text(request: Request) -> str:
     return request.system + encode([request.schema, list(map(vars, request.tools))])
 
 
+def _message_tokens(transcript: history.Transcript | None) -> int:
+    return sum(map(history.cost, transcript.message)) if transcript else 0
+
+
 def _fitted(
     pieces: list[Piece], transcript: history.Transcript | None, prompting: Prompting, capacity: int | None
 ) -> tuple[list[Piece | None], list[Turn], Briefing]:
     """What is kept of each piece, and of the conversation."""
-    message = sum(map(history.cost, transcript.message)) if transcript else 0
+    message = _message_tokens(transcript)
     pieces, budget = allot(pieces, message, prompting, capacity)
     window = transcript.window(max(share_for_history(pieces, budget), 0)) if transcript else history.Window([], 0, None)
     try:
@@ -246,7 +268,8 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     assert prompting is not None
     request = bare_request(job.step, job.tools, context.code)
     gathering = _Gathering(context, prompting, (await context.profile()).mask(prompting.grant.reads))
-    await gathering.inputs(attach=context.memory.settings.attach_files and not small)
+    attach = context.memory.settings.attach_files and not small
+    await gathering.inputs(attach=attach)
     await gathering.beliefs()
     await gathering.recalled()
     await gathering.examples()
@@ -255,6 +278,8 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     offered = citations.offered(gathering.labels)
     gathering.own("instructions", "", standing_text(request) + encode(offered))
     transcript = await gathering.transcript(model.name)
+    if transcript:
+        await gathering.files(transcript.message_values, attach=attach)
     characters = sum(len(piece.text) for piece in gathering.pieces)
     if transcript:
         characters += _CHARACTERS_PER_ENTRY * len(transcript.entries)
@@ -281,4 +306,6 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
         request = replace(request, schema=citations.constrain(request.schema, prompting.cites, offered))
     given = [piece.name for piece in kept if piece and piece.kind in ("beliefs", "wishes", "requirements")]
     sensitive = await context.memory.profiles.log_reads(await context.profile(), given, context.agent, job.run.key)
-    return Prompt(request, briefing, labels, sensitive, too_large=prompting.whole_inputs and bool(briefing.cut))
+    core = cost_of(piece for piece in kept if piece and (piece.fixed or piece.declared)) + _message_tokens(transcript)
+    too_large = prompting.whole_inputs and bool(briefing.cut)
+    return Prompt(request, briefing, labels, sensitive, too_large, core)

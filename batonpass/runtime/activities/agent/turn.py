@@ -58,14 +58,17 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
 
 
 async def _halved(context: StepContext, model: ModelClient, prompt: Prompt) -> Prompt | None:
-    """None if too little of it can be cut."""
+    """History, results and passages are halved before the input is. None if too little of it can be cut."""
     if prompt.tokens <= _ANY_MODEL_TAKES:
         return None
-    try:
-        smaller = await prompt_for(context, model, prompt.tokens // 2)
-    except CodeError:
-        return None
-    return smaller if smaller.tokens < prompt.tokens * 0.9 else None
+    for cuttable in (prompt.tokens - prompt.core, prompt.tokens):
+        if cuttable < _ANY_MODEL_TAKES:
+            continue
+        with suppress(CodeError):
+            smaller = await prompt_for(context, model, prompt.tokens - cuttable // 2)
+            if smaller.tokens < prompt.tokens - cuttable // 10:
+                return smaller
+    return None
 
 
 async def _signals(context: StepContext, model: ModelClient, request: Request, reply: Reply) -> dict[str, float]:
