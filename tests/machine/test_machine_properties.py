@@ -30,6 +30,7 @@ from batonpass.protocol.outcomes import Asks, Calls, Failed, Invalid, Items, Pro
 from tests.support.pipelines import OK, Answer, Ask
 
 HOUR = timedelta(hours=1)
+VOUCHED = {("output", "approve"), ("output", "edit"), ("failure", "edit")}
 
 
 def act() -> Answer: ...
@@ -84,7 +85,9 @@ class World:
         run = self.run
         self.working |= {visit.id for visit in timers.tick(run, self.working)}
         self.working &= run.checkpoint.active.keys()
-        self.log += [SimpleNamespace(id=c.id, kind=c.event.kind, details=c.event.details()) for c in run.changes]
+        self.log += [
+            SimpleNamespace(id=c.id, state=c.state, kind=c.event.kind, details=c.event.details()) for c in run.changes
+        ]
         run.changes = []
         # Every step also crosses a continue-as-new.
         restored = Checkpoint.model_validate(json.loads(json.dumps(run.checkpoint.data(), sort_keys=True)))
@@ -158,6 +161,21 @@ class World:
         assert len(set(committed)) == len(committed)
         assert len({change.id for change in self.log}) == len(self.log)
         assert not any(c.details.get("timed_out") and c.details["decision"] == "approve" for c in self.log)
+        self.check_rejections()
+
+    def check_rejections(self):
+        """After a rejected output, its state commits nothing that a person has not approved or written."""
+        asked, rejected = {}, set()
+        for change in self.log:
+            said = change.details
+            if change.kind == "review_opened":
+                asked[said["review"]] = said["about"]
+            elif change.kind == "decided" and said["decision"] == "reject" and asked[said["review"]] == "output":
+                rejected.add(change.state)
+            elif change.kind == "decided" and (asked[said["review"]], said["decision"]) in VOUCHED:
+                rejected.discard(change.state)
+            elif change.kind == "committed" and not said.get("stand_in"):
+                assert change.state not in rejected
 
 
 HAPPENINGS = ["finish"] * 6 + ["decide", "decide", "message", "wait", "retry", "stop"]
