@@ -2,6 +2,7 @@
 
 import getpass
 import grp
+import itertools
 import os
 import pwd
 import shutil
@@ -93,6 +94,7 @@ class MailServer:
             shutil.chown(path, self.user, group)
         self._as = {"user": self.user, "group": group, "extra_groups": []} if os.geteuid() == 0 else {}
         self._relay, self._strict = None, False
+        self._arrivals = itertools.count()
 
     def settings(self, login="bot@" + DOMAIN):
         """One account with address tags, or with the login `{address}` an account an agent."""
@@ -136,6 +138,8 @@ class MailServer:
         if not dovecot:
             pytest.skip("These tests need Dovecot 2.3: apt-get install dovecot-imapd dovecot-lmtpd")
         (self.folder / "run" / "master.pid").unlink(missing_ok=True)
+        for stale in self.folder.rglob("*.lock"):  # One that a kill left behind would hold up deliveries.
+            stale.unlink()
         self._dovecot = subprocess.Popen(
             [dovecot, "-F", "-c", self.folder / "dovecot.conf"], cwd=self.folder, **self._as
         )
@@ -164,6 +168,7 @@ class MailServer:
             return "554 5.2.252 SendAsDenied"
         proved = envelope.mail_from.rpartition("@")[2]
         stamp = f"Authentication-Results: {AUTHSERV}; dkim=pass header.d={proved}\r\n".encode()
+        stamp += f"X-Arrival: {next(self._arrivals)}\r\n".encode()
         try:
             with smtplib.LMTP("127.0.0.1", self.ports["lmtp"], "localhost", timeout=30) as lmtp:
                 for recipient in envelope.rcpt_tos:
@@ -185,9 +190,11 @@ class MailServer:
         return client
 
     def inbox(self, account):
+        """In the order of arrival, which Dovecot's own numbers can lose when it has been killed."""
         with self.imap(account) as imap:
             fetched = imap.fetch(imap.search(), ["BODY.PEEK[]"])
-        return [message_from_bytes(fetched[uid][b"BODY[]"], policy=policy.default) for uid in sorted(fetched)]
+        messages = [message_from_bytes(found[b"BODY[]"], policy=policy.default) for found in fetched.values()]
+        return sorted(messages, key=lambda message: int(message["X-Arrival"]))
 
     def reply(self, original, text, *, sender=None, envelope=None, **headers):
         message = EmailMessage()
