@@ -34,6 +34,7 @@ async def test_a_handoff_logged_twice_keeps_its_place_in_the_thread(content, ser
 
 
 async def test_a_run_is_one_thread_even_if_the_server_was_down(content, server, account):
+    server.inbox(account)  # If Dovecot is killed while it makes a mailbox, deliveries to it can hang.
     async with content(
         script(strategist={"angle": "Spend 48500.", "outline": ["x"]}), server.settings(account)
     ) as test:
