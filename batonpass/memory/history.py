@@ -122,9 +122,7 @@ class Transcript:
     @cached_property
     def message(self) -> list[Turn]:
         """The user's latest message. It is what the agent is to answer, so it is never cut."""
-        if self._message_at is None:
-            return []
-        return [turn for turn in self._turns(self._message_at) if turn.role == "user"]
+        return [self._turn("user", value) for value in self.message_values]
 
     @property
     def message_values(self) -> list[Json]:
@@ -137,8 +135,8 @@ class Transcript:
         entry = self.entries[at]
         return [] if entry.call else self.dialogue.said(entry.state, entry.output)
 
-    def _turns(self, at: int) -> list[Turn]:
-        return [turn_of(role, self.mask.value(hide(value))) for role, value in self._said(at)]
+    def _turn(self, role: Literal["user", "assistant"], value: Json) -> Turn:
+        return turn_of(role, self.mask.value(hide(value)))
 
     def window(self, budget: int) -> Window:
         """The latest `message`, and as much of the rest as fits the budget."""
@@ -204,8 +202,8 @@ class Transcript:
             if entry.call:
                 turn, records = (entry.run, entry.visit, entry.call.turn), [*records, entry.call]
                 continue
-            for said in reversed(self._turns(at)):
-                yield _Part(at, [said], is_message=at == self._message_at and said.role == "user")
+            for role, value in reversed(self._said(at)):
+                yield _Part(at, [self._turn(role, value)], is_message=at == self._message_at and role == "user")
         if records:
             yield self._calls(0, records)
 

@@ -51,9 +51,14 @@ def is_marked(result: Json, *marks: str) -> bool:
     return isinstance(result, dict) and any(mark in result for mark in marks)
 
 
+def as_valid(result: Json) -> Json:
+    """A result that its validators have passed, wrapped so that they do not run again."""
+    return {UNCHECKED: result, "done": ["*"]}
+
+
 def unmistakable(result: Json) -> Json:
     """A valid result, wrapped if its own fields would be taken for a mark."""
-    return {UNCHECKED: result, "done": ["*"]} if is_marked(result, UNUSABLE, UNCHECKED) else result
+    return as_valid(result) if is_marked(result, UNUSABLE, UNCHECKED) else result
 
 
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:

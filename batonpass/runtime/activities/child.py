@@ -69,7 +69,7 @@ async def result(context: StepContext, arguments: dict[str, Json]) -> Done | Unf
         return Unfinished(failure.model_copy(update={"usage": usage}))
     output = await context.blobs.load(views.result_of(stored.plan, checkpoint), secrets=True)
     degraded = f"its child {id} was degraded in {clip(', '.join(sorted(checkpoint.degraded)), 300)}"
-    return Done({ledger.UNCHECKED: output, "done": ["*"]}, usage, degraded if checkpoint.degraded else None)
+    return Done(ledger.as_valid(output), usage, degraded if checkpoint.degraded else None)
 
 
 async def _start(context: StepContext, id: str, given: dict[str, Json], *, again: bool = False) -> RunInfo | None:

@@ -278,11 +278,11 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     offered = citations.offered(gathering.labels)
     gathering.own("instructions", "", standing_text(request) + encode(offered))
     transcript = await gathering.transcript(model.name)
+    characters = 0
     if transcript:
         await gathering.files(transcript.message_values, attach=attach)
-    characters = sum(len(piece.text) for piece in gathering.pieces)
-    if transcript:
-        characters += _CHARACTERS_PER_ENTRY * len(transcript.entries)
+        characters = _CHARACTERS_PER_ENTRY * len(transcript.entries)
+    characters += sum(len(piece.text) for piece in gathering.pieces)
     kept, conversation, briefing = await text_work(
         characters, _fitted, gathering.pieces, transcript, prompting, capacity
     )
