@@ -25,7 +25,9 @@ class Attempt(Protocol):
 
     def report(self, confidence: float | None, usage: Usage) -> None: ...
 
-    async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
+    async def effect(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], *, is_tool: bool = False
+    ) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class StepInfo:
         self._running.report(confidence, Usage(requests=bool(tokens or cost), input_tokens=tokens, cost=cost))
 
     async def effect(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        """Calls a function once in this visit. A retry, a re-ask or a reset gets the stored result."""
+        """Calls a function with these arguments once in this visit. Any repeat gets the stored result."""
         return await self._running.effect(name, function, args)
 
     @property

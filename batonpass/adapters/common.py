@@ -8,12 +8,11 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.machine import codec
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.validation import typed
 from batonpass.memory.working import DATA_ONLY, belief_piece, render
 from batonpass.protocol.outcomes import Usage
-from batonpass.protocol.values import canonical, encode
+from batonpass.protocol.values import encode
 from batonpass.step import current_step
 
 T = TypeVar("T")
@@ -95,7 +94,6 @@ class OwnAgent:
 
     def __init__(self, effects: Collection[str] = ()) -> None:
         self.effects, self._step = frozenset(effects), current_step()
-        self._calls: dict[str, list[str]] = {}
 
     def briefing(self) -> str:
         """The beliefs that the Task reads, and why it is being asked again, as text for a prompt."""
@@ -108,11 +106,9 @@ class OwnAgent:
         self._step._running.report(None, usage)
 
     async def once(self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]]) -> Any:
-        """Calls are known by their order, since a model makes up new ids in each attempt."""
-        earlier, spelt = self._calls.setdefault(tool, []), canonical(codec.dump(arguments))
-        earlier += [spelt] * (spelt not in earlier)
+        """Calls are known by their tool and arguments, since a model makes up new ids in each attempt."""
 
         async def run(_arguments: Any) -> Any:
             return await call()
 
-        return await self._step.effect(f"{tool} #{earlier.index(spelt) + 1}", run, arguments)
+        return await self._step._running.effect(tool, run, (arguments,), is_tool=True)

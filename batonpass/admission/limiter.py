@@ -5,12 +5,14 @@ import random
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 from batonpass.admission import breakers
 from batonpass.admission.leases import Lease
+from batonpass.admission.lines import Line, TurnedAwayError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import failed
+from batonpass.protocol.outcomes import waiting
 from batonpass.settings import Limits, Settings
 from batonpass.store.database import Database
 
@@ -23,8 +25,7 @@ class NotAdmittedError(Exception):
 
     def __init__(self, cause: str, message: str, *, after: float) -> None:
         super().__init__(message)
-        self.failure = failed(cause, message, "wait")
-        self.failure.after = after
+        self.failure = waiting(cause, message, after)
 
 
 def _breaker_open(target: breakers.Target, admission: breakers.Admission) -> NotAdmittedError:
@@ -38,8 +39,8 @@ def _breaker_open(target: breakers.Target, admission: breakers.Admission) -> Not
     return error
 
 
-def still_queued(name: str) -> NotAdmittedError:
-    return NotAdmittedError("queued", f"Still in the queue for {name}.", after=random.uniform(1, 10))
+def still_queued(name: str, after: float | None = None) -> NotAdmittedError:
+    return NotAdmittedError("queued", f"Still in the queue for {name}.", after=after or random.uniform(1, 10))
 
 
 async def _admit(lease: Lease, target: breakers.Target, deadline: float) -> str:
@@ -57,14 +58,32 @@ async def _admit(lease: Lease, target: breakers.Target, deadline: float) -> str:
         await asyncio.sleep(admission.wait)
 
 
+@dataclass
+class Slot:
+    """Leave to make one call."""
+
+    target: breakers.Target
+    id: str
+    lease: Lease
+    line: Line
+    taken_at: float = field(default_factory=time.monotonic)
+
+    async def leave(self, healthy: bool | None = None, pause: float = 0) -> None:
+        """`healthy` is for the breaker, and is None if the call showed nothing."""
+        try:
+            await self.lease.leave(self.target, self.id, healthy, pause)
+        finally:
+            self.line.leave(time.monotonic() - self.taken_at)
+
+
 class Limiter:
     def __init__(self, settings: Settings, database: Database, *, leases: bool = False) -> None:
         """One that `leases` keeps its slots between calls, and must be closed."""
         self._settings, self._database, self._leases = settings, database, leases
-        self._queues: dict[str, tuple[asyncio.Semaphore, asyncio.Lock, Lease]] = {}
+        self._providers: dict[str, tuple[Line, Lease]] = {}
 
     async def aclose(self) -> None:
-        for *_, lease in self._queues.values():
+        for _, lease in self._providers.values():
             await lease.aclose()
 
     def target(self, name: str, provider: str) -> breakers.Target:
@@ -80,33 +99,34 @@ class Limiter:
             cooldown=settings.breaker_seconds,
         )
 
-    @asynccontextmanager
-    async def enter(self, name: str, provider: str, deadline: float | None = None) -> AsyncIterator[None]:
-        """Holds a slot for one call, and tells the breaker how it went."""
+    async def take(self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True) -> Slot:
+        """A caller that is not `patient` loses nothing by coming back later, and is told to if the line is long."""
         target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
-        if provider not in self._queues:
-            lease = Lease(self._database, self._leases)
-            self._queues[provider] = asyncio.Semaphore(target.concurrency), asyncio.Lock(), lease
-        places, front, lease = self._queues[provider]
+        if provider not in self._providers:
+            self._providers[provider] = Line(target), Lease(self._database, self._leases)
+        line, lease = self._providers[provider]
         try:
-            async with asyncio.timeout(deadline - time.monotonic() if places.locked() else None):
-                await places.acquire()
-        except TimeoutError:
-            raise still_queued(provider) from None
+            async with line.at_the_front(deadline, patient=patient):
+                return Slot(target, await _admit(lease, target, deadline), lease, line)
+        except TurnedAwayError as away:
+            raise still_queued(provider, away.after) from None
+
+    @asynccontextmanager
+    async def enter(
+        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True
+    ) -> AsyncIterator[None]:
+        """Holds a slot for one call, and tells the breaker how it went."""
+        slot = await self.take(name, provider, deadline, patient=patient)
+        healthy, pause = None, 0.0
         try:
-            async with front:  # Only the first in line asks the database.
-                slot = await _admit(lease, target, deadline)
-            healthy, pause = None, 0.0
-            try:
-                yield
-                healthy = True
-            except CallError as error:
-                healthy, pause = False if error.transient else None, error.pause
-                raise
-            finally:
-                await lease.leave(target, slot, healthy, pause)
+            yield
+            healthy = True
+        except CallError as error:
+            healthy = False if error.transient else None
+            pause = error.pause
+            raise
         finally:
-            places.release()
+            await slot.leave(healthy, pause)
 
     @asynccontextmanager
     async def calling(self, service: str) -> AsyncIterator[None]:

@@ -125,8 +125,8 @@ async def _explain_waits(client: Client, run: RunInfo) -> None:
         if shape := row.plan.steps[visit.state].output:
             signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(run.id)} --name message"
             say(f"To answer it: {signal} --input {shlex.quote(encode(blank_message(shape)))}")
-        if visit.due:
-            say(f"It waits until {datetime.fromtimestamp(visit.due).astimezone():%Y-%m-%d %H:%M %Z}.")
+        if visit.attempt.due:
+            say(f"It waits until {datetime.fromtimestamp(visit.attempt.due).astimezone():%Y-%m-%d %H:%M %Z}.")
 
 
 async def print_result(client: Client, run: RunInfo) -> None:

@@ -2,40 +2,46 @@
 
 import asyncio
 import json
+import random
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import structlog
 from pydantic import BaseModel
 from temporalio.client import (
     Client as Temporal,
     WorkflowExecutionStatus,
+    WorkflowHandle,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import WorkflowIDReusePolicy as IdReuse
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
-from batonpass.client import recovery
+from batonpass.client import recovery, starting
 from batonpass.client.following import Watcher
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.protocol.checkpoint import Status
-from batonpass.protocol.jobs import DUE_MEMO, MAX_PAYLOAD_BYTES, PIPELINE_FACT
-from batonpass.protocol.values import Json, bad_name, input_digest, pick, unfit
-from batonpass.runtime.control import closed, expect, handle_for, reaching
+from batonpass.protocol.formats import format_of
+from batonpass.protocol.jobs import INLINE_MESSAGE_BYTES, MAX_PAYLOAD_BYTES, PIPELINE_FACT, STORED_MESSAGE
+from batonpass.protocol.values import Json, bad_name, input_digest, size, unfit
+from batonpass.runtime.cancelling import call_off
+from batonpass.runtime.control import handle_for, reaching, stored_message
 from batonpass.runtime.revival import discard
-from batonpass.runtime.worker.survey import Survey, first_input
+from batonpass.runtime.worker.survey import Survey
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import attestation, dead_letters, facts, family, records, shared_secret
+from batonpass.store import attestation, checkpoints, dead_letters, facts, family, records, shared_secret
+from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
+from batonpass.store.dead_letters import Unseen
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
 
@@ -43,6 +49,7 @@ log = structlog.get_logger(__name__)
 
 DECIDE_TIMEOUT = timedelta(seconds=30)
 _POLL_SECONDS = (0.02, 0.5)
+_UPDATES_AT_ONCE = 4
 
 
 class Client:
@@ -51,6 +58,7 @@ class Client:
     def __init__(self, settings: Settings, database: Database, temporal: Temporal) -> None:
         self.settings, self.database, self.temporal = settings, database, temporal
         self._watcher = Watcher(database)
+        self._deciding = WeakValueDictionary[str, asyncio.Semaphore]()
 
     @classmethod
     @asynccontextmanager
@@ -80,7 +88,7 @@ class Client:
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
         await self.start_if_new(pipeline, input, id=id, any_input=letter is not None)
         if letter is not None:
-            await self._signal(id, "message", letter)
+            await self._send(id, letter)
         return id
 
     async def start_if_new(
@@ -106,29 +114,11 @@ class Client:
         known = await self.database.read(records.started_with, id)
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
-            reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY if corrects else IdReuse.REJECT_DUPLICATE
-            queue, began = self.settings.task_queue, time.time()
-            memo = {DUE_MEMO: due.timestamp()} if due else None
+            unseen = Unseen("", id, pipeline, self.settings.task_queue, time.time(), payload["user"], payload)
             async with reaching(self.temporal, id):
-                if corrects:
-                    await closed(self.temporal, id, corrects)
-                try:
-                    handle = await self.temporal.start_workflow(
-                        pipeline, payload, id=id, task_queue=queue, id_reuse_policy=reuse, memo=memo
-                    )
-                except WorkflowAlreadyStartedError:
-                    earlier, payloads = await first_input(self.temporal, id)
-                    known = records.Started(
-                        earlier, pick(next(iter(payloads), None), ["user"]), input_digest(next(iter(payloads), None))
-                    )
-                else:
-                    if corrects:  # Or its failure would be read as the new run's, until that has committed.
-                        await self.database.write(records.give_up_id, corrects)
-                    key = handle.first_execution_run_id or ""
-                    await expect(
-                        self.database, dead_letters.Unseen(key, id, pipeline, queue, began, payload["user"], payload)
-                    )
-                    return True
+                known = await starting.start(self.temporal, self.database, unseen, corrects=corrects, due=due)
+            if known is None:
+                return True
         if known.pipeline != pipeline:
             raise RunIdTakenError(f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another.")
         if known.user != payload["user"] or not (any_input or known.input_digest == input_digest(payload)):
@@ -137,18 +127,37 @@ class Client:
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
         """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""
-        await self._signal(run, "message", await self._message(message))
+        await self._send(run, await self._message(message))
 
     async def _message(self, message: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
         return _sendable("message", await attestation.sign(self.database, _object("message", message)))
 
-    async def _signal(self, run: str, name: str, *payload: Json) -> None:
+    async def _send(self, run: str, message: dict[str, Json]) -> None:
         async with reaching(self.temporal, run):
-            await (await handle_for(self.temporal, self.database, run)).signal(name, args=payload)
+            handle = await handle_for(self.temporal, self.database, run)
+            if size(message) > INLINE_MESSAGE_BYTES and (store := await self._store_for_messages(run)):
+                await handle.signal(STORED_MESSAGE, await stored_message(store, message))
+            else:
+                await handle.signal("message", message)
+
+    async def _store_for_messages(self, run: str) -> BlobStore | None:
+        info = await self.database.read(records.find_run, run)
+        if info is None:
+            return None
+        checkpoint = await self.database.read(checkpoints.latest, info.key)
+        if checkpoint and not format_of(checkpoint.format).takes_stored_messages:
+            return None
+        return BlobStore(self.database, info.user, info.started_at.timestamp())
 
     async def cancel(self, run: str) -> None:
-        async with reaching(self.temporal, run):
-            await (await handle_for(self.temporal, self.database, run)).cancel()
+        """No effect of the run or its children begins once this has returned, even after a retry or a reset."""
+        info = await self.database.read(records.find_run, run)
+        is_closed_letter = info is not None and info.cause is not None and not info.open
+        if not is_closed_letter:
+            async with reaching(self.temporal, run):
+                await (await handle_for(self.temporal, self.database, run)).cancel()
+        if info:
+            await call_off(self.temporal, self.database, [info.key])
 
     async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
         """Runs that are parked, stuck, or were ended by Temporal, newest first. Listing them changes nothing."""
@@ -257,8 +266,7 @@ class Client:
         try:
             async with reaching(self.temporal, found.run):
                 handle = await handle_for(self.temporal, self.database, found.run_key)
-                async with asyncio.timeout(DECIDE_TIMEOUT.total_seconds()):
-                    await handle.execute_update("decide", payload)
+                await self._update(handle, payload)
         except WorkflowUpdateFailedError as error:
             fields = next(iter(getattr(error.cause, "details", ())), None)
             raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
@@ -269,6 +277,19 @@ class Client:
         except (NotFoundError, RefusedError):
             await self._open_review(review)  # If another decision has just ended the run, say whose.
             raise
+
+    async def _update(self, handle: WorkflowHandle[Any, Any], decision: dict[str, Json]) -> None:
+        """Temporal lets a run have ten updates in flight. Other processes may be using some of those."""
+        places = self._deciding.setdefault(handle.id, asyncio.Semaphore(_UPDATES_AT_ONCE))
+        async with places, asyncio.timeout(DECIDE_TIMEOUT.total_seconds()):
+            while True:
+                try:
+                    await handle.execute_update("decide", decision)
+                    return
+                except RPCError as error:
+                    if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
+                        raise
+                await asyncio.sleep(random.uniform(*_POLL_SECONDS))
 
     async def _open_review(self, id: str) -> ReviewInfo:
         for review in await self.database.read(records.list_reviews, id=id):
@@ -296,6 +317,6 @@ def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
 
 
 def _sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
-    if (size := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
-        raise InputError(f"The {what} takes {size:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
+    if (total := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
+        raise InputError(f"The {what} takes {total:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
     return payload

@@ -15,10 +15,10 @@ from batonpass.machine.engine import views
 from batonpass.machine.engine.reviews import gate_of
 from batonpass.machine.files import File, files_in
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.protocol.checkpoint import Question
 from batonpass.protocol.events import Committed, ReviewOpened
 from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
 from batonpass.protocol.values import Json, pick
+from batonpass.protocol.visits import Question
 from batonpass.reading.documents import read_text
 from batonpass.store import blobs, past, records, texts
 from batonpass.store.records import ReviewInfo

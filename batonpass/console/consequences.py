@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from batonpass.machine.compile import graph
 from batonpass.machine.engine.reviews import gate_of
-from batonpass.protocol.checkpoint import Question
 from batonpass.protocol.plan import AGAIN, END, REJECTED, Plan, Step
 from batonpass.protocol.values import Json, pick
+from batonpass.protocol.visits import Question
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Consequences:
 
 def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Consequences:
     rule = gate_of(step, kind)
-    learns = bool(step.prompting and step.prompting.grant.writes and (step.review or rule).learn)
+    learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
     approve = {
         "action": f"`{step.tool_name}` runs at once, with exactly these values.",
         "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
@@ -53,7 +53,7 @@ def _rejection(plan: Plan, step: Step, target: str, *, returns: bool) -> tuple[s
     if target in (END, REJECTED):
         return "The run ends here. Nothing more is done, and nothing is sent to the user.", "No agent reads it."
     if target != AGAIN:
-        asks = any(member.prompting for member in graph.family(plan, plan.steps[target]))
+        asks = any(member.conduct for member in graph.family(plan, plan.steps[target]))
         reader = f"`{target}` reads it, and may repeat it to the user." if asks else "No agent reads it."
         return f"This is dropped, and the run goes on to `{target}`.", reader
     if step.kind == "tool":

@@ -40,13 +40,13 @@ def audit(plan: Plan, schema: Schema) -> Audit:
     agents = [
         Access(
             name,
-            schema.matching(prompting.grant.reads),
-            schema.matching(prompting.grant.writes),
-            [source.path for source in prompting.learns],
-            prompting.enforce,
+            schema.matching(conduct.grant.reads),
+            schema.matching(conduct.grant.writes),
+            [source.path for source in conduct.learns],
+            conduct.enforce,
         )
         for name, step in plan.steps.items()
-        if (prompting := step.prompting) and _is_masked(step)
+        if (conduct := step.conduct) and _is_masked(step)
     ]
     read, written = {key for a in agents for key in a.reads}, {key for a in agents for key in a.writes}
     return Audit(

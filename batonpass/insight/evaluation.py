@@ -13,12 +13,13 @@ from batonpass.gate.comparing import agreement, differing
 from batonpass.machine.compile import graph
 from batonpass.machine.engine import results
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Correction, Output, Visit
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, Produced, Usage
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json
+from batonpass.protocol.visits import Correction, Output, Visit
 from batonpass.runtime.activities.agent.ask import with_model
 from batonpass.runtime.activities.agent.turn import turn
+from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.store import cases
 
@@ -126,18 +127,19 @@ async def _ask(plugin: Plugin, pipeline: str, step: Step, case: Decided) -> Outc
     job = jobs.Job(
         run=run,
         step=step,
-        visit=Visit(id=case.id, state=step.name, nonce=""),
+        visit=Visit(id=case.id, state=step.name),
         inputs=inputs,
         allowance=6 * MAX_VALUE_BYTES,
     )
-    usage = Usage()
+    attempt, usage = job.visit.attempt, Usage()
     while True:
-        outcome = await with_model(turn, await plugin.services.context(job))
+        outcome = await with_model(turn, await StepContext.load(plugin.services, job))
         usage += outcome.usage
-        if isinstance(outcome, Failed) and (pause := results.spend_retry(step, job.visit, outcome)) is not None:
+        if isinstance(outcome, Failed) and (pause := results.spend_retry(step, attempt, outcome)) is not None:
             await asyncio.sleep(pause)
-        elif job.visit.reasks < step.prompting.reasks and (again := _correction(outcome)):
-            job.visit.reasks, job.visit.correction = job.visit.reasks + 1, again
+        elif results.may_ask_again(step, job.visit) and (again := _correction(outcome)):
+            attempt.reasks += 1
+            attempt.correction = again
         else:
             return outcome.model_copy(update={"usage": usage})
 

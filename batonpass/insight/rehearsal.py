@@ -9,7 +9,8 @@ from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import FORMAT, Checkpoint
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.values import Json, explain
 from batonpass.runtime.control import start_from
 from batonpass.store.blobs import BlobStore

@@ -120,10 +120,7 @@ async def retention(
     if not report:
         raise InputError(f"The pipeline {pipeline!r} has no agents.")
     learns = any(
-        s.path == f"{INPUT}.{CONVERSATION}"
-        for step in plan.steps.values()
-        if step.prompting
-        for s in step.prompting.learns
+        s.path == f"{INPUT}.{CONVERSATION}" for step in plan.steps.values() if step.conduct for s in step.conduct.learns
     )
     given = {
         name: value for name, value in (input or example_of(plan.input.json_schema)).items() if name != CONVERSATION

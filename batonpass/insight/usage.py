@@ -91,7 +91,8 @@ def _totals(connection: Connection, run: Any) -> tuple[dict[str, Usage], dict[st
         return {state: Usage(**used) for state, used in run.totals.items()}, {}
     if (checkpoint := checkpoints.latest(connection, run.key)) is None:
         return {}, {}
-    return checkpoint.usage, {v.state: v.proposal.model for v in checkpoint.active.values() if v.proposal}
+    proposals = {visit.state: visit.attempt.proposal for visit in checkpoint.active.values()}
+    return checkpoint.usage, {state: proposal.model for state, proposal in proposals.items() if proposal}
 
 
 def _group(by: str, run: Any, charge: Charge) -> str | None:

@@ -81,7 +81,7 @@ class Threads:
         giver = next((e.state for e in reversed(before) if e.state), None)
 
         async def party(state: str | None) -> tuple[str, str]:
-            is_agent = state is not None and steps[state].prompting
+            is_agent = state is not None and steps[state].conduct
             return state or run.pipeline, await post.address(f"{state}.{run.pipeline}" if is_agent else run.pipeline)
 
         root = [f"<{run.key}.start@{post.domain}>"] * any(e.kind == "revived" for e in before)
@@ -97,7 +97,7 @@ class Threads:
             at=event.at,
             thread=list(dict.fromkeys([*root, *(self._id(run, earlier, start) for earlier in before)])),
         )
-        if not post.shares_a_mailbox and event.state and steps[event.state].prompting:
+        if not post.shares_a_mailbox and event.state and steps[event.state].conduct:
             message["Cc"] = await post.address(run.pipeline)  # So that one mailbox has the whole thread.
         message[RUN_HEADER] = f"{run_mark(run.id)} {run_mark(run.key)}"
         message.add_attachment(seal(post, snapshot), "application", "json", filename=ATTACHMENT)

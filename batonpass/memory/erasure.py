@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from batonpass.connection.discovery import connect
 from batonpass.errors import SetupError
+from batonpass.protocol.carrying import CARRIER
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
 from batonpass.stack.embedded import wipe_index
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _LISTING_LAG = 60  # Seconds after which an execution that Temporal does not list is taken to be gone.
 _TEMPORAL_SECONDS = 30
+_BATCH = 50
 
 
 async def forget(settings: Settings, database: Database, user: str, temporal: "Client | None") -> list[str]:
@@ -35,7 +37,8 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
     if await database.read(erasures.to_purge):
         try:
             async with asyncio.timeout(_TEMPORAL_SECONDS):
-                await purge_histories(temporal or await connect(settings), database)
+                if await purge_histories(temporal or await connect(settings), database):
+                    left.append("A call that had begun is left to finish. A worker will then delete its history.")
         except (SetupError, RPCError, TimeoutError):
             left.append("Temporal did not answer. A worker will stop their runs and delete the histories.")
     if not await database.scrub():
@@ -48,7 +51,9 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
 def _elsewhere(settings: Settings, traces: erasures.Traces) -> list[str]:
     mailed = traces.letters or "mail" in traces.mirrors
     mirrors = [name for name in traces.mirrors if not name.startswith("mail")]
-    return ["the mail server"] * bool(mailed and (settings.smtp_url or settings.agentmail_key)) + mirrors
+    if mailed and (settings.smtp_url or settings.agentmail_key):
+        return ["the mail server", *mirrors]
+    return mirrors
 
 
 def _erase_mail(folder: Path, user: str, traces: erasures.Traces) -> None:
@@ -67,23 +72,52 @@ def _erase_mail(folder: Path, user: str, traces: erasures.Traces) -> None:
             path.with_suffix(".handled").unlink(missing_ok=True)
 
 
-async def purge_histories(temporal: "Client", database: Database) -> None:
-    """Deleting an execution that is open also ends it."""
+async def purge_histories(temporal: "Client", database: Database) -> int:
+    """Also those of the workflows that they started. Returns how many must wait for a call that is under way."""
+    seen: set[str] = set()
+    waiting = 0
+    while due := {key: at for key, at in (await database.read(erasures.to_purge)).items() if key not in seen}:
+        batch = list(due)[:_BATCH]
+        seen.update(batch)
+        among = ", ".join(f"'{execution}'" for execution in batch)
+        children = [found.run_id async for found in temporal.list_workflows(f"ParentRunId IN ({among})")]
+        await database.write(erasures.purge_later, set(children) - seen)
+        listed = {found.run_id: found.id async for found in temporal.list_workflows(f"RunId IN ({among})")}
+        for execution in batch:
+            if execution in listed and not await _delete(temporal, database, listed[execution], execution):
+                waiting += 1
+            elif execution in listed or time.time() - due[execution] > _LISTING_LAG:
+                await database.write(erasures.purged, execution)
+    return waiting
+
+
+async def _delete(temporal: "Client", database: Database, id: str, execution: str) -> bool:
+    """False for a carrier whose `Remote` has begun. Ending it would cut the call short."""
     from temporalio.api.common.v1 import WorkflowExecution
     from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+    from temporalio.client import WorkflowExecutionStatus
     from temporalio.service import RPCError, RPCStatusCode
 
-    for execution, since in (await database.read(erasures.to_purge)).items():
-        listed = [found async for found in temporal.list_workflows(f"RunId = '{execution}'")]
-        for found in listed:
-            named = WorkflowExecution(workflow_id=found.id, run_id=execution)
-            with suppress(RPCError):  # It has ended already.
-                await temporal.get_workflow_handle(found.id, run_id=execution).terminate(reason="Its user was erased.")
-            try:
-                request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
-                await temporal.workflow_service.delete_workflow_execution(request)
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
-        if listed or time.time() - since > _LISTING_LAG:
-            await database.write(erasures.purged, execution)
+    handle, named = (
+        temporal.get_workflow_handle(id, run_id=execution),
+        WorkflowExecution(workflow_id=id, run_id=execution),
+    )
+    try:
+        found = await handle.describe()
+        pending = found.raw_description
+        if found.status == WorkflowExecutionStatus.RUNNING:
+            if found.workflow_type == CARRIER and any(
+                a.HasField("last_started_time") for a in pending.pending_activities
+            ):
+                return False
+            await database.write(
+                erasures.purge_later, [child.run_id for child in pending.pending_children if child.run_id]
+            )
+            with suppress(RPCError):  # It has just ended.
+                await handle.terminate(reason="Its user was erased.")
+        request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
+        await temporal.workflow_service.delete_workflow_execution(request)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    return True

@@ -85,8 +85,6 @@ class CallError(Exception):
     us to stay away. A call `in_doubt` may have acted before it failed.
     """
 
-    original: Exception | None = None  # What a user's function raised.
-
     def __init__(self, cause: str, message: str, *, transient: bool, pause: float = 0, in_doubt: bool = False) -> None:
         super().__init__(message)
         self.cause, self.transient, self.pause, self.in_doubt = cause, transient, pause, in_doubt

@@ -12,6 +12,7 @@ from batonpass.store.checkpoints import latest
 from batonpass.store.database import lock
 from batonpass.store.tables import (
     blobs,
+    carriers,
     cases,
     checkpoints,
     drafts,
@@ -44,6 +45,8 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     for table in (events, checkpoints, reviews, outbox, drafts, prompts):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
+    unread = carriers.c.run.in_(keys), carriers.c.status == "ended"
+    connection.execute(update(carriers).where(*unread).values(status="read", ending=None))
     connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
     connection.execute(
         update(runs)
@@ -71,8 +74,9 @@ def _prune_pasts(connection: Connection, user: str) -> None:
 def _prune_values(connection: Connection, user: str, before: float) -> int:
     """Those that are old, and that nothing left of the user's refers to."""
     lock(connection, "user", user)
-    # A step stores its output before the commit that refers to it.
-    live = select(func.min(runs.c.started_at)).where(runs.c.user_id == user, runs.c.status.in_(OPEN))
+    # A step stores its output, and a client a large message, before the commit that refers to it.
+    unfinished = runs.c.status.in_(OPEN) | runs.c.cause.is_not(None)
+    live = select(func.min(runs.c.started_at)).where(runs.c.user_id == user, unfinished)
     before = min(before, connection.scalar(live) or math.inf)
     theirs, used = select(runs.c.key).where(runs.c.user_id == user), set[str]()
     holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]

@@ -1,16 +1,17 @@
 """The commit: all that one transaction writes of a run."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import PlainSerializer
+from pydantic import Field, PlainSerializer, TypeAdapter
 
-from batonpass.protocol.checkpoint import Checkpoint, OpenReview, Status
+from batonpass.protocol.checkpoint import Checkpoint, Status
 from batonpass.protocol.events import RunEvent
 from batonpass.protocol.jobs import Moment, RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.patches import Edit
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
+from batonpass.protocol.visits import OpenReview
 
 
 class Change(Record):
@@ -39,20 +40,48 @@ class RunResult(Record):
     reason: str = ""
 
 
-# A commit's answer: False if the user has been erased, STALE if its patch fits nothing that is stored, a mark on
-# which the next patch may build, or True if there is none.
-Receipt: TypeAlias = bool | str
-STALE = "stale"
+class Stored(Record):
+    kind: Literal["stored"]
+    events: int = 0  # How many of the run's events the store has. 0 if the commit was a late one.
+    mark: str | None = None  # On which the next patch may build.
+    cancelled: bool = False  # The run, or its parent, has been cancelled, and this execution may not have heard.
 
 
-def new_mark(events: int, nonce: str) -> str:
-    return f"{events}:{nonce}"
+class Stale(Record):
+    """The commit's patch fits nothing that is stored."""
+
+    kind: Literal["stale"]
 
 
-def events_stored(receipt: Json) -> int:
-    """How many of a run's events a receipt vouches for. Only marks say, and not those of release 0.2.0."""
-    count, colon, _ = str(receipt).partition(":")
-    return int(count) if colon else 0
+class Erased(Record):
+    """The run's user has been erased, so nothing was stored."""
+
+    kind: Literal["erased"]
+
+
+class EndedBefore(Record):
+    """The store has another ending of the run. People may have seen it, so it stands."""
+
+    kind: Literal["ended"]
+    result: RunResult
+
+
+Receipt: TypeAlias = Stored | Stale | Erased | EndedBefore
+_RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discriminator="kind")])
+
+
+def read_receipt(recorded: Json) -> Receipt:
+    """The histories of releases 0.1.0 and 0.2.0 have a boolean or a string."""
+    match recorded:
+        case False:
+            return Erased(kind="erased")
+        case True:
+            return Stored(kind="stored")
+        case "stale":
+            return Stale(kind="stale")
+        case str(mark):
+            return Stored(kind="stored", mark=mark)
+    return _RECEIPT.validate_python(recorded)
 
 
 class Commit(Moment):
@@ -65,7 +94,7 @@ class Commit(Moment):
     changes: list[Change] = []
     entries: list[Entry] = []
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
-    abandoned: list[str] = []  # Visits whose child runs are to be cancelled.
+    abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
     open_reviews: list[WaitingReview] = []
     checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
     base: str | None = None

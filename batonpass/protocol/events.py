@@ -4,9 +4,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, PlainSerializer, TypeAdapter
 
-from batonpass.protocol.checkpoint import Question, Status, Verdict
+from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.outcomes import Briefing, Usage
 from batonpass.protocol.values import Json, Record
+from batonpass.protocol.visits import Question, Verdict
 
 
 class _Event(Record):

@@ -1,9 +1,15 @@
 """What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
 
-from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Output, Unread, Verdict, Visit
+from typing import Self
+
+from pydantic import SerializerFunctionWrapHandler, field_serializer, model_validator
+
+from batonpass.protocol.checkpoint import Checkpoint, Rounds, Unread
+from batonpass.protocol.formats import FORMAT, format_of
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
 from batonpass.protocol.values import Json, Record
+from batonpass.protocol.visits import Output, Verdict, Visit, flattened
 
 BEGIN = "batonpass.begin"
 TURN = "batonpass.turn"
@@ -21,16 +27,18 @@ STASH = "batonpass.stash"
 FETCH = "batonpass.fetch"
 RECALL_DECISIONS = "batonpass.recall_decisions"
 COMMIT = "batonpass.commit"
+TIME_ARRIVALS = "batonpass.time_arrivals"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
 DUE_MEMO = "batonpass.due"  # In a workflow's memo: the time of the mail for which it was started.
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
-
+STORED_MESSAGE = "batonpass.stored_message"  # As `message`, with a reference to the message in SQL.
 CHILD_CHANGED = "batonpass.child_changed"
 QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 RESUME_BYTES = 600_000  # Escaping can treble it, and Temporal refuses 2 MB.
+INLINE_MESSAGE_BYTES = 64_000  # As many as may be unread then fit in one history.
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
 
 
@@ -42,10 +50,12 @@ class RunRef(Record):
     rehearsal: bool = False
     recovered: bool = False
     stored_events: int = 0  # How many of its events the store had, by its last receipt. 0 if that did not say.
+    format: int = 2  # Formats 1 and 2 do not say.
+    rounds: Rounds | None = None
 
 
 class Reply(Record):
-    """How a call that the workflow made has ended."""
+    """How a call has ended that an older worker left to the workflow."""
 
     result: Json = None
     failure: Failed | None = None
@@ -63,7 +73,15 @@ class Assignment(Record):
     past: str | None = None
     budget: Spending = Spending()  # For a child run: what is left.
     reply: Reply | None = None
+    timeline: dict[str, int] = {}  # For a call: the checkpoint's,
+    branch: int | None = None  # and the branch of a Parallel that it is part of.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
+
+    @field_serializer("visit", mode="wrap")
+    def _in_its_format(self, visit: Visit, serialize: SerializerFunctionWrapHandler) -> Json:
+        if format_of(self.run.format).nests_visits:
+            return serialize(visit)
+        return flattened(serialize(visit))
 
 
 class Job(Assignment):
@@ -71,6 +89,11 @@ class Job(Assignment):
 
     step: Step
     tools: list[Step] = []
+
+    @model_validator(mode="after")
+    def _with_payload(self) -> Self:
+        self.visit.ensure_payload(self.step)
+        return self
 
 
 class Host(Record):
@@ -102,14 +125,6 @@ def history_length(position: int) -> int:
     return position >> 20
 
 
-class Opening(Moment):
-    """What a new run's first commit needs, so that it can be made together with `Begin`."""
-
-    key: str
-    seed: int
-    unchecked: int = 0
-
-
 class Begin(Record):
     pipeline: str
     began: float
@@ -117,7 +132,6 @@ class Begin(Record):
     input: Json = None
     enter: str | None = None  # Where a rerun starts,
     outputs: list[str] = []  # and the states whose outputs it has.
-    opening: Opening | None = None
     due: float | None = None  # The time of the schedule's slot, or of the mail, for which it was started.
 
 
@@ -131,7 +145,7 @@ class Begun(Record):
     groups: dict[str, str] = {}
     may_be_repeat: bool = False  # Of a run that a restore has lost.
     problem: str | None = None
-    committed: str | None = None  # The digest of the ids of the changes that are stored already.
+    committed: str | None = None  # In format 2: the digest of the ids of the changes that are stored already.
 
 
 class SentMessage(Record):
@@ -139,6 +153,7 @@ class SentMessage(Record):
     plan: str = ""
     waits: list[Step]
     message: Json = None
+    is_stored: bool = False  # `message` has only its id, and a reference to the whole.
 
 
 class CheckedMessage(Unread):
@@ -163,14 +178,43 @@ class RecordedDecision(Record):
     edit: Json = None
 
 
+class Execution(Record):
+    id: str
+    execution: str
+
+
+class ArrivalTimes(Record):
+    """When Temporal received an execution's signals, in their order, and its cancel if it has one."""
+
+    signals: list[float] = []
+    cancel: float | None = None
+
+
+class Unheard(Record):
+    """A signal that an earlier execution of the run was sent, and never acted on."""
+
+    signal: str
+    payloads: list[Json] = []
+    at: float
+
+
 class Resume(Record):
     """How every run carries on: after continue-as-new, from a dead letter, or as a rerun."""
 
     plan: Plan
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
+    notes: list[str] = []  # For the state that it enters.
     revived: bool = False
+    unheard: list[Unheard] = []
+    input: Json = None  # Of a run that no worker saw, which starts afresh.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
+
+    @model_validator(mode="after")
+    def _with_payloads(self) -> Self:
+        for visit in self.checkpoint.active.values():
+            visit.ensure_payload(self.plan.steps[visit.state])
+        return self
 
     def paged(self, pages: list[Json]) -> "Resume":
         """Only whose run it is, and where the rest is kept."""

@@ -142,7 +142,7 @@ class Asks(Report):
     about: Literal["action", "effect"]
     arguments: Json = None
     reason: str
-    effect: str | None = None  # Its name, if it is one inside a Task.
+    effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
 
 
 class Withheld(Report):
@@ -182,8 +182,16 @@ class Pending(Report):
     failure: Failed | None = None
 
 
+class UnderWay(Report):
+    """A carrier is making the call."""
+
+    kind: Literal["under_way"]
+    carrier: str
+    look_in: float  # Seconds, if no signal comes sooner.
+
+
 class Delegated(Report):
-    """The ledger allows a call that only the workflow can make."""
+    """An older worker's answer: the ledger allows the call, and the workflow is to make it."""
 
     kind: Literal["delegated"]
     arguments: list[Json] = []
@@ -194,7 +202,12 @@ def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] 
     return Failed(kind="failed", cause=cause, message=message, retry=retry)
 
 
+def waiting(cause: str, message: str, after: float) -> Failed:
+    """A failure that spends no attempt."""
+    return Failed(kind="failed", cause=cause, message=message, retry="wait", after=after)
+
+
 Outcome: TypeAlias = (
-    Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed | Listed | Pending | Delegated
+    Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed | Listed | Pending | UnderWay | Delegated
 )
 OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])

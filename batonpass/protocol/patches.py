@@ -44,17 +44,22 @@ def _members(old: dict[str, Json], new: dict[str, Json], path: Path) -> Iterator
         before, place = old.get(key), [*path, key]
         if key in old and _same(before, value):
             continue
-        # Users' objects lie deeper than this, and are replaced whole so that their keys keep their order.
-        if (
-            isinstance(before, dict)
-            and isinstance(value, dict)
-            and (path == ["active"] or (not path and key != "input"))
-        ):
+        if isinstance(before, dict) and isinstance(value, dict) and _is_ours(place):
             yield from _members(before, value, place)
         elif isinstance(before, list) and isinstance(value, list):
             yield from _items(before, value, place)
         else:
             yield "set", place, value
+
+
+def _is_ours(path: Path) -> bool:
+    """Users' objects are replaced whole, so that their keys keep their order."""
+    match path:
+        case [name]:
+            return name != "input"
+        case ["active", _] | ["active", _, "attempt" | "payload"]:
+            return True
+    return False
 
 
 def _items(old: list[Json], new: list[Json], path: Path) -> Iterator[Edit]:

@@ -107,18 +107,23 @@ class Dialogue(Record):
         ]
 
 
-class Prompting(Record):
-    instructions: str
+class Conduct(Record):
+    """What an Agent, or a Task that wraps one, may read and learn of the user, and how its output is held to that."""
+
     model: str | None = None
-    settings: dict[str, Json] = {}
-    tools: list[str] = []
-    max_calls: int = 10
     reasks: int = 2
-    prompt_tokens: int = PROMPT_TOKENS
-    whole_inputs: bool = False  # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
     grant: Grant = Grant()
     learns: list[Source] = []
     enforce: bool = False
+
+
+class Prompting(Conduct):
+    instructions: str
+    settings: dict[str, Json] = {}
+    tools: list[str] = []
+    max_calls: int = 10
+    prompt_tokens: int = PROMPT_TOKENS
+    whole_inputs: bool = False  # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
     query: list[Source] = []
     passages: int = 5
     episodes: int = 0
@@ -149,6 +154,7 @@ class Calling(Record):
     precondition: Function | None = None
     callee: Callee | None = None
     masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
+    conduct: Conduct | None = None
 
 
 class Step(Record):
@@ -189,14 +195,26 @@ class Step(Record):
         return self.calling.callee if self.calling else None
 
     @property
+    def is_carried(self) -> bool:
+        """Whether it calls something that only a workflow can call."""
+        return bool(self.callee and self.callee.kind in ("remote", "workflow"))
+
+    @property
     def child(self) -> str | None:
         """The pipeline that it runs, if it runs one."""
         return self.callee.name if self.callee and self.callee.kind == "pipeline" else None
 
     @property
+    def conduct(self) -> Conduct | None:
+        """Plans from before format 3 keep a Task's in `prompting`."""
+        if self.prompting:
+            return self.prompting
+        return self.calling.conduct if self.calling else None
+
+    @property
     def asks_a_model(self) -> bool:
         """A Task does only to learn about the user, or to judge requirements."""
-        return bool(self.prompting and (self.kind == "agent" or self.prompting.grant.writes or self.prompting.enforce))
+        return bool(self.conduct and (self.kind == "agent" or self.conduct.grant.writes or self.conduct.enforce))
 
     @property
     def reviews_after_rejection(self) -> bool:
@@ -296,7 +314,7 @@ class Plan(Record):
 
     @property
     def grants(self) -> dict[str, Grant]:
-        return {name: step.prompting.grant for name, step in self.steps.items() if step.prompting}
+        return {name: step.conduct.grant for name, step in self.steps.items() if step.conduct}
 
 
 NO_PLAN = Plan(start="", input=Shape(), steps={})  # Of a run whose input has not been accepted.

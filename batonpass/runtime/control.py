@@ -2,12 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
 from typing import Any
 
-from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+)
 from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -103,7 +109,19 @@ async def expect(database: Database, run: Unseen) -> None:
         await database.write_lightly(lambda connection: dead_letters.expect(connection, run))
 
 
-async def cancel_all(temporal: Client, ids: Iterable[str]) -> None:
-    for id in ids:
-        with suppress(RPCError):  # It has ended, or the next sweep will try again.
-            await temporal.get_workflow_handle(id).cancel(rpc_timeout=timedelta(seconds=3))
+async def describe(temporal: Client, id: str, execution: str | None = None) -> WorkflowExecutionDescription | None:
+    try:
+        return await temporal.get_workflow_handle(id, run_id=execution).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+def is_running(found: WorkflowExecution | None) -> bool:
+    return found is not None and found.status == WorkflowExecutionStatus.RUNNING
+
+
+async def stored_message(store: BlobStore, message: dict[str, Json]) -> dict[str, Json]:
+    """The payload of `STORED_MESSAGE`. A few dozen large messages would fill a history."""
+    return {"id": message.get("id"), "pages": await store.stash_pages(message)}

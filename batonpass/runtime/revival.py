@@ -1,43 +1,63 @@
 """Retrying or discarding a dead letter, in Temporal and in the store."""
 
-import json
 import time
 from contextlib import suppress
 
-from temporalio.api.common.v1 import Payloads, WorkflowExecution
-from temporalio.api.enums.v1 import EventType
-from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import SignalWorkflowExecutionRequest
+from pydantic import ValidationError
+from temporalio.api.common.v1 import Payloads
 from temporalio.client import Client
 
-from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.commits import events_stored
-from batonpass.protocol.jobs import COMMIT, DISCARD, Resume, history_length
-from batonpass.runtime.control import EndedError, reaching, start_from
-from batonpass.store import dead_letters, records, restores
+from batonpass.errors import NotFoundError, RefusedError, SetupError
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.formats import FORMAT, format_of
+from batonpass.protocol.jobs import (
+    DISCARD,
+    INLINE_MESSAGE_BYTES,
+    RESUME,
+    STORED_MESSAGE,
+    Resume,
+    Unheard,
+    history_length,
+)
+from batonpass.protocol.plan import NO_PLAN
+from batonpass.protocol.values import Json, size
+from batonpass.runtime import histories
+from batonpass.runtime.cancelling import call_off
+from batonpass.runtime.control import EndedError, describe, reaching, start_from, stored_message
+from batonpass.runtime.histories import History, Signal
+from batonpass.store import dead_letters, family, records, restores
+from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
-from batonpass.store.records import RunInfo
+from batonpass.store.records import RunInfo, StoredRun
 
-_FINISHED = (EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED)
+_FROM_PEOPLE = ("message", STORED_MESSAGE, "review")
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
+    """A run that was cancelled before it could hear so ends as cancelled."""
     row = await database.read(records.stored_run, run.key)
-    if run.cause and not row.checkpoint and row.unread_input is None:
-        raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
+    start = None
+    if run.cause and not row.checkpoint:
+        start = await _first_start(temporal, database, run, row)
     if await _tell_or_stop(temporal, database, run, "retry"):
         return
     row = await database.read(records.stored_run, run.key)
-    how = row.checkpoint and Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
-    if await _went_further(temporal, run.id, row.executions[-1], row.events):
-        await database.write(restores.notice, run.started_at.timestamp())
-    unchecked = row.checkpoint.unchecked if row.checkpoint else 0
-    unheard = await _unheard(temporal, run.id, row.executions[-1], history_length(row.position), unchecked)
-    execution = await start_from(
-        temporal, database, run.pipeline, how or row.unread_input, id=run.id, task_queue=row.task_queue
-    )
-    for message in unheard:
-        await _send_again(temporal, run.id, message)
+    async with reaching(temporal, run.id):
+        lost = await _since_the_checkpoint(temporal, run, row)
+    if any(history.cancelled_at for history in lost) or await database.read(family.is_called_off, run.key):
+        await call_off(temporal, database, [run.key])
+        return
+    for history in lost:
+        if history.finished or await history.events_stored(temporal) > row.events:
+            await database.write(restores.notice, run.started_at.timestamp())
+    unheard = await _unheard(temporal, _store_of(database, run), row, lost)
+    if row.checkpoint:
+        start = Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
+    assert start is not None
+    start.checkpoint.format = FORMAT  # An older worker would drop what is unheard.
+    start.unheard = unheard
+    how = start if unheard or start.input is None else start.input
+    execution = await start_from(temporal, database, run.pipeline, how, id=run.id, task_queue=row.task_queue)
     if row.checkpoint:
         await database.write(dead_letters.revive, run.key, execution, time.time())
     else:
@@ -49,54 +69,80 @@ async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
         await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
 
 
-async def _unheard(temporal: Client, id: str, execution: str, seen: int = 0, unchecked: int = 0) -> list[Payloads]:
-    """The messages that Temporal accepted and the checkpoint lacks, if its commit had `seen` so many events."""
-    messages, arrived = [], 0
-    with suppress(NotFoundError):  # Temporal has dropped the history.
-        async with reaching(temporal, id):
-            async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
-                signal = event.workflow_execution_signaled_event_attributes
-                if signal.signal_name == "message":
-                    messages.append(signal.input)
-                    arrived += event.event_id <= seen
-                if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
-                    messages += await _unheard(temporal, id, following)
-    return messages[max(arrived - unchecked, 0) :]
+def _store_of(database: Database, run: RunInfo) -> BlobStore:
+    return BlobStore(database, run.user, run.started_at.timestamp())
 
 
-async def _went_further(temporal: Client, id: str, execution: str, events: int) -> bool:
-    """Whether a run's history shows that the store once had more than so many of its events."""
-    with suppress(NotFoundError):  # Temporal has dropped the history.
-        async with reaching(temporal, id):
-            async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
-                if event.event_type in _FINISHED or await _events_acknowledged(temporal, event) > events:
-                    return True
-                if following := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
-                    return await _went_further(temporal, id, following, events)
-    return False
+async def _first_start(temporal: Client, database: Database, run: RunInfo, row: StoredRun) -> Resume:
+    """Of a run that no worker saw. That of a child or a rerun is only in Temporal."""
+    if row.unread_input is not None:
+        blank = Checkpoint(format=FORMAT, key="", pipeline=run.pipeline, user=run.user, began=0)
+        return Resume(plan=NO_PLAN, checkpoint=blank, input=row.unread_input)
+    async with reaching(temporal, run.id):
+        history = await histories.read(temporal, run.id, row.executions[0])
+    if resume := await _resume_in(temporal, _store_of(database, run), history):
+        return resume
+    raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
 
 
-async def _events_acknowledged(temporal: Client, event: HistoryEvent) -> int:
-    """By the receipt in an event, if it is the marker of a commit."""
-    details = event.marker_recorded_event_attributes.details
-    if "result" not in details or json.loads(details["data"].payloads[0].data).get("activity_type") != COMMIT:
-        return 0
-    [receipt] = await temporal.data_converter.decode(details["result"].payloads)
-    return events_stored(receipt)
+async def _since_the_checkpoint(temporal: Client, run: RunInfo, row: StoredRun) -> list[History]:
+    """The history of the execution that SQL has as current, and of those after it that never committed."""
+    found, executions = [], [row.executions[-1]]
+    for execution in executions:
+        found.append(await histories.read(temporal, run.id, execution))
+        if found[-1].following:
+            executions.append(found[-1].following)
+    latest = await describe(temporal, run.id)
+    if latest and latest.run_id not in executions and latest.raw_info.first_run_id in (run.key, *row.executions):
+        found.append(await histories.read(temporal, run.id, latest.run_id))
+    return found
 
 
-async def _send_again(temporal: Client, id: str, message: Payloads) -> None:
-    """As it was recorded, which may be encrypted."""
-    request = SignalWorkflowExecutionRequest(
-        namespace=temporal.namespace,
-        workflow_execution=WorkflowExecution(workflow_id=id),
-        signal_name="message",
-        input=message,
-        identity=temporal.identity,
-    )
-    with suppress(EndedError):
-        async with reaching(temporal, id):
-            await temporal.workflow_service.signal_workflow_execution(request)
+async def _unheard(temporal: Client, store: BlobStore, row: StoredRun, lost: list[History]) -> list[Unheard]:
+    """The messages and decisions that Temporal accepted, and that the checkpoint lacks."""
+    current, *later = lost
+    resume = await _resume_in(temporal, store, current)
+    inherited = resume.unheard if resume else []  # From an earlier retry.
+    signals, unchecked = current.signals, row.checkpoint.unchecked if row.checkpoint else 0
+    seen = history_length(row.position)
+    if row.checkpoint and not format_of(row.checkpoint.format).orders_arrivals:  # It counted only its messages.
+        signals = [signal for signal in signals if signal.name == "message" or signal.event > seen]
+    arrived = len(inherited) + sum(signal.event <= seen for signal in signals) if seen else 0
+    heard = max(arrived - unchecked, 0)
+    signals = signals[max(heard - len(inherited), 0) :]
+    for history in later:  # What a reset copied or sent again is in the history that it came from.
+        signals += [signal for signal in history.signals if signal.at and signal.event > history.reset_at]
+    fresh = [await _portable(temporal, store, signal) for signal in signals if signal.name in _FROM_PEOPLE]
+    return inherited[heard:] + fresh
+
+
+async def _resume_in(temporal: Client, store: BlobStore, history: History) -> Resume | None:
+    payloads = await _decoded(temporal, history.input)
+    if len(payloads) != 2 or payloads[0] != RESUME:
+        return None
+    try:
+        resume = Resume.model_validate(payloads[1])
+        return Resume.model_validate(await store.load_pages(resume.pages)) if resume.pages else resume
+    except ValidationError:
+        return None
+
+
+async def _portable(temporal: Client, store: BlobStore, signal: Signal) -> Unheard:
+    payloads = await _decoded(temporal, signal.payloads)
+    match payloads:
+        case [dict(message)] if signal.name == "message" and size(message) > INLINE_MESSAGE_BYTES:
+            return Unheard(signal=STORED_MESSAGE, payloads=[await stored_message(store, message)], at=signal.at)
+    return Unheard(signal=signal.name, payloads=payloads, at=signal.at)
+
+
+async def _decoded(temporal: Client, payloads: Payloads) -> list[Json]:
+    """Nothing, for what is not JSON. The run then refuses the signal, as it would have."""
+    try:
+        found = await temporal.data_converter.decode(payloads.payloads)
+        size(found)
+    except (SetupError, RuntimeError, KeyError, TypeError, RecursionError):
+        return []
+    return found
 
 
 async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
@@ -106,13 +152,15 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
     if run.open:
         execution = (await database.read(records.stored_run, run.key)).executions[-1]
         handle = temporal.get_workflow_handle(run.id, run_id=execution)
-        with suppress(NotFoundError, EndedError):
+        with suppress(NotFoundError):
             async with reaching(temporal, run.id):
-                if run.status == "parked":
-                    await handle.signal(signal)
-                    return True
-                first = (await handle.describe()).raw_info.first_run_id  # It may have continued as new since.
-                latest = temporal.get_workflow_handle(run.id, first_execution_run_id=first)
-                await latest.terminate(reason="Its workflow task kept failing.")
+                first = (await handle.describe()).raw_info.first_run_id  # It may have been reset or continued since.
+            latest = temporal.get_workflow_handle(run.id, first_execution_run_id=first)
+            with suppress(EndedError):
+                async with reaching(temporal, run.id):
+                    if run.status == "parked":
+                        await latest.signal(signal)
+                        return True
+                    await latest.terminate(reason="Its workflow task kept failing.")
         await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
     return False

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, func, insert, select
 
 from batonpass.protocol import patches
 from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.commits import Change, Commit, new_mark
+from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.formats import format_of
 from batonpass.protocol.values import Json
 from batonpass.store.tables import checkpoints, runs
 
@@ -21,11 +22,11 @@ def save(connection: Connection, commit: Commit, number: int, new: list[Change])
     whole = commit.checkpoint
     data = whole.data() if whole else commit.patch
     entered = [change.state for change in new if change.event.kind == "entered" and not change.event.nested]
-    in_series = whole is None or bool(new and whole.format >= 2 and not whole.ending)
+    in_series = whole is None or bool(new and format_of(whole.format).patches_checkpoints and not whole.ending)
     if in_series or entered:  # A rerun can start where a state was entered.
         row = {"run": commit.run.key, "number": number, "user_id": commit.run.user, "state": (entered or [""])[-1]}
         connection.execute(_ADD, row | {"checkpoint": data, "is_patch": whole is None})
-    mark = {"mark": new_mark(number, secrets.token_hex(6)) if in_series else None}
+    mark = {"mark": secrets.token_hex(6) if in_series else None}
     return mark if in_series and not commit.plan else mark | {"checkpoint": data}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from batonpass.machine.engine.signals import message_mark
+from batonpass.machine.engine.signals import message_digest
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.values import digest
 from batonpass.store import checkpoints
@@ -45,7 +45,7 @@ def waiting_for(connection: Connection, sender: str, pipeline: str | None) -> st
 
 def was_received(connection: Connection, run: str, id: str) -> bool:
     checkpoint = checkpoints.latest(connection, run)
-    return checkpoint is not None and message_mark(id) in checkpoint.message_ids
+    return checkpoint is not None and message_digest(id) in checkpoint.message_ids
 
 
 def was_handled(connection: Connection, id: str) -> bool:

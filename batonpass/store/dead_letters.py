@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from batonpass.protocol.checkpoint import OPEN, Parent
+from batonpass.protocol.checkpoint import CANCELLED, OPEN, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
@@ -18,6 +18,7 @@ from batonpass.store.records import RunInfo, list_runs
 from batonpass.store.tables import runs
 
 STUCK, LOST = "stuck", "lost"
+_AS_CANCELLED = {"status": "cancelled", "cause": None, "reason": CANCELLED}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Unseen:
 
     @classmethod
     def started_with(cls, payloads: list[Json], key: str, id: str, pipeline: str, queue: str, began: float) -> Self:
-        given = payloads[0] if len(payloads) == 1 and isinstance(payloads[0], dict) and not unfit(payloads[0]) else None
+        sent = payloads[0] if len(payloads) == 1 else pick(payloads[-1] if payloads else None, ["input"])
+        given = sent if isinstance(sent, dict) and not unfit(sent) else None
         whose = given or pick(payloads[-1] if payloads else None, ["checkpoint"])
         user = "" if bad_name(pick(whose, ["user"])) else whose["user"]
         resumed = whose if given is None and isinstance(whose, dict) else {}
@@ -74,6 +76,7 @@ class Finding:
     cause: str | None
     reason: str
     unseen: Unseen | None = None
+    cancelled: bool = False  # Temporal had a cancel for it, which it never acted on.
     finished: bool = False  # Its workflow came to its end, which it does only after the store has recorded that.
 
     @property
@@ -84,6 +87,8 @@ class Finding:
         """Nothing, if the run has ended or moved to another execution since it was looked at."""
         if row["status"] not in OPEN or row["executions"][-1] != self.execution:
             return {}
+        if self.ended and (self.cancelled or row.get("cancelled_at")):
+            return dict(_AS_CANCELLED)
         # What parked a run is what needs mending.
         why = {} if row["status"] == "parked" else {"cause": self.cause, "reason": printable(self.reason)}
         return why | ({"status": "failed"} if self.ended else {})
@@ -105,6 +110,8 @@ def executions_of(connection: Connection, id: str) -> dict[str, bool]:
 
 
 def _locked(connection: Connection, key: str) -> Row[Any] | None:
+    """Its user cannot be erased meanwhile."""
+    lock(connection, "user", connection.scalar(select(runs.c.user_id).where(runs.c.key == key)) or "", shared=True)
     lock(connection, "run", key)
     return connection.execute(select(runs).where(runs.c.key == key)).first()
 
@@ -139,13 +146,28 @@ def record(connection: Connection, finding: Finding) -> None:
     else:
         if finding.finished:
             restores.notice(connection, row.started_at)
-        ended = Ended(status="failed", reason=reason, cause=cause)
-        _change(connection, row, Change(id=digest(finding.execution, "closed"), at=now, event=ended), **changes)
-        connection.execute(update(runs).where(runs.c.key == row.key).values(updated_at=now))
-        journal.close_reviews(connection, row.key)
-        drafts.keep_only(connection, row.key, [])
-        if not row.rehearsal and (checkpoint := checkpoints.latest(connection, row.key)):
-            episodes.record(connection, checkpoint, RunResult(status="failed", reason=reason), now)
+        _close(connection, row, Ended(status=changes["status"], reason=reason, cause=cause))
+
+
+def _close(connection: Connection, row: Row[Any], ended: Ended) -> None:
+    """Ends a run whose workflow cannot do so itself."""
+    now = time.time()
+    change = Change(id=digest(row.executions[-1], "closed", ended.status), at=now, event=ended)
+    _change(connection, row, change, status=ended.status, cause=ended.cause, reason=ended.reason, updated_at=now)
+    journal.close_reviews(connection, row.key)
+    drafts.keep_only(connection, row.key, [])
+    if not row.rehearsal and (checkpoint := checkpoints.latest(connection, row.key)):
+        episodes.record(connection, checkpoint, RunResult(status=ended.status, reason=ended.reason), now)
+
+
+def cancel(connection: Connection, key: str) -> None:
+    """Notes a cancel, so that no retry or reset undoes it. A dead letter whose workflow is closed ends at once."""
+    row = _locked(connection, key)
+    if row is None or family.has_ended_for_good(row):
+        return
+    connection.execute(update(runs).where(runs.c.key == key).values(cancelled_at=row.cancelled_at or time.time()))
+    if row.status not in OPEN:
+        _close(connection, row, Ended(status="cancelled", reason=CANCELLED))
 
 
 def _was_never_ours(row: Mapping[Any, Any], finding: Finding) -> bool:
@@ -169,11 +191,12 @@ def listed(connection: Connection, findings: list[Finding]) -> list[RunInfo]:
 def revive(connection: Connection, key: str, execution: str, now: float) -> None:
     """Hands a closed run to a new execution, unless that has committed already."""
     row = _locked(connection, key)
-    if row and execution not in row.executions:
+    if row and execution not in row.executions and row.status != "cancelled":
         handed = {"executions": [*row.executions, execution], "position": 0, "updated_at": now}
         _change(connection, row, None, status="running", cause=None, reason="", **handed)
 
 
 def dismiss(connection: Connection, key: str, reason: str) -> None:
-    if row := _locked(connection, key):
+    row = _locked(connection, key)
+    if row and row.cause:
         _change(connection, row, None, cause=None, reason=reason)

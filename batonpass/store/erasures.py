@@ -5,13 +5,14 @@ from base64 import b64encode
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from batonpass.errors import RefusedError
 from batonpass.protocol.values import Json, digest
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import (
     PREFIX,
+    carriers,
     effects,
     episodes,
     erasures,
@@ -42,6 +43,11 @@ def erased_since(connection: Connection, user: str, began: float) -> bool:
     return at is not None and at >= began
 
 
+def last_erasure(connection: Connection) -> float | None:
+    at: float | None = connection.scalar(select(func.max(erasures.c.at)))
+    return at
+
+
 def require_present(connection: Connection, user: str, began: float) -> None:
     if erased_since(connection, user, began):
         raise ErasedError("The user was erased after this run began.")
@@ -53,6 +59,8 @@ def erase(connection: Connection, user: str) -> None:
     upsert(connection, erasures, {"user_digest": digest(user), "at": time.time()})
     for executions in connection.scalars(select(runs.c.executions).where(runs.c.user_id == user)).all():
         purge_later(connection, executions)
+    theirs = carriers.c.user_id == user, carriers.c.execution.is_not(None)
+    purge_later(connection, connection.scalars(select(carriers.c.execution).where(*theirs)).all())
     if (scope := connection.scalar(select(scopes.c.id).where(scopes.c.user_id == user))) is not None:
         connection.execute(delete(postings).where(postings.c.term.between(scope << 32, (scope + 1 << 32) - 1)))
         owned = select(texts.c.scope, texts.c.number).where(texts.c.scope == scope)

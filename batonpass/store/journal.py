@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from batonpass.protocol.commits import STALE, Change, Commit, Receipt
+from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
 from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past, restores
@@ -13,7 +13,8 @@ from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
 _ROW = select(
-    *runs.c["user_id", "executions", "position", "events", "status", "mark"], select(mirrors).exists().label("mirrored")
+    *runs.c["user_id", "executions", "position", "events", "status", "cause", "mark", "cancelled_at", "parent_key"],
+    select(mirrors).exists().label("mirrored"),
 ).where(runs.c.key == bindparam("run"))
 _ADD_RUN, _ADD_EVENTS = insert(runs), insert(events)
 _UPDATE = update(runs).where(runs.c.key == bindparam("run"))
@@ -22,24 +23,59 @@ _KNOWN = select(events.c.id).where(events.c.run == bindparam("run"), events.c.id
 
 def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
     """Also returns the changes that were new. A repeat adds nothing, and a late one overwrites nothing."""
-    key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
+    key, user = commit.run.key, commit.run.user
     lock(connection, "user", user, shared=True)
     lock(connection, "run", key)
     before = connection.execute(_ROW, {"run": key}).first()
     # An erasure takes the run's row with it, so a row shows that there was none.
     if not (before and before.user_id == user) and erasures.erased_since(connection, user, commit.run.began):
         erasures.purge_later(connection, [commit.execution])
-        return False, []
-    if (before.events if before else 0) < commit.run.stored_events and restores.is_behind(connection, commit.run):
+        return Erased(kind="erased"), []
+    count = before.events if before else 0
+    if count < commit.run.stored_events and restores.is_behind(connection, commit.run):
         restores.notice(connection, commit.run.began)
+    if before and _would_change_the_ending(before, commit):
+        return _keep_the_ending(connection, before, commit), []
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
-    executions, count = (before.executions, before.events) if before else ([], 0)
-    is_known = before and commit.execution in executions
-    if before and is_known and (commit.execution != executions[-1] or commit.position < before.position):
-        return True, []
+    if before and _is_late(before, commit):
+        return Stored(kind="stored"), []
     new = _unlogged(connection, key, count, commit.changes)
-    if whole is None and not (new and before and before.mark == commit.base):
-        return STALE, []
+    if commit.checkpoint is None and not (new and before and before.mark == commit.base):
+        return Stale(kind="stale"), []
+    mark = _write(connection, before, commit, new)
+    may_be_called_off = before is None or before.cancelled_at or before.parent_key
+    cancelled = bool(may_be_called_off and not commit.result and family.is_called_off(connection, key))
+    return Stored(kind="stored", events=count + len(new), mark=mark, cancelled=cancelled), new
+
+
+def _would_change_the_ending(before: Any, commit: Commit) -> bool:
+    """Temporal may redo the workflow task that ended a run, beside a signal. Only a reset opens a run again."""
+    if not family.has_ended_for_good(before):
+        return False
+    if commit.execution == before.executions[-1]:
+        return bool(commit.status != before.status)
+    return bool(before.status == "cancelled")
+
+
+def _keep_the_ending(connection: Connection, before: Any, commit: Commit) -> EndedBefore:
+    key = commit.run.key
+    if commit.execution not in before.executions:  # Erasure must find it. It goes first, since it is not the current.
+        connection.execute(_UPDATE, {"run": key, "executions": [commit.execution, *before.executions]})
+    row = connection.execute(select(runs.c.result, runs.c.reason).where(runs.c.key == key)).one()
+    result = (row.result or {}) | {"status": before.status, "reason": row.reason}
+    return EndedBefore(kind="ended", result=RunResult(**result))
+
+
+def _is_late(before: Any, commit: Commit) -> bool:
+    if commit.execution not in before.executions:
+        return False
+    return bool(commit.execution != before.executions[-1] or commit.position < before.position)
+
+
+def _write(connection: Connection, before: Any, commit: Commit, new: list[Change]) -> str | None:
+    """Returns the mark on which the next patch may build."""
+    key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
+    executions, count = (before.executions, before.events) if before else ([], 0)
     if commit.streaming is not None:
         drafts.keep_only(connection, key, commit.streaming)
     _log(connection, key, user, count, new, mirrored=not before or before.mirrored)
@@ -54,7 +90,7 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         "result": commit.result and commit.result.model_dump(),
     }
     row |= checkpoints.save(connection, commit, row["events"], new)
-    if not is_known:
+    if commit.execution not in executions:
         row["executions"] = [*executions, commit.execution]
     if whole and commit.plan:
         row |= {"plan": commit.plan.digest, "id": commit.id, "user_id": user, "unread_input": None}
@@ -69,7 +105,8 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
     is_episode = whole and user and not (commit.run.rehearsal or whole.parent)
     if whole and is_episode and commit.result and any(change.event.kind == "ended" for change in new):
         episodes.record(connection, whole, commit.result, commit.at)
-    return row["mark"] or True, new
+    mark: str | None = row["mark"]
+    return mark
 
 
 def _identity(commit: Commit) -> dict[str, Json]:
@@ -108,8 +145,15 @@ def close_reviews(connection: Connection, run: str) -> None:
 
 def _write_reviews(connection: Connection, commit: Commit) -> None:
     """Which reviews are open follows the checkpoint, not the events, so that it is right after a reset."""
-    close_reviews(connection, commit.run.key)
+    query = select(reviews.c.id, reviews.c.addressed_to, reviews.c.opened_at, reviews.c.due_at)
+    stored = {
+        id: rest for id, *rest in connection.execute(query.where(reviews.c.run == commit.run.key, reviews.c.open))
+    }
+    if closed := stored.keys() - {review.id for review in commit.open_reviews}:
+        connection.execute(update(reviews).where(reviews.c.id.in_(closed)).values(open=False))
     for review in commit.open_reviews:
+        if stored.get(review.id) == [review.to, review.opened, review.due]:
+            continue
         row = review.model_dump(include={"id", "kind", "state", "output", "confidence", "reason", "fingerprint"})
         row |= {"opened_at": review.opened, "due_at": review.due, "probability": review.chance, "open": True}
         upsert(

@@ -1,6 +1,6 @@
 """The effect ledger: which effects were started, with what arguments, and how they ended.
 
-An effect has one row for its visit and, if it names one, another for its business key. Rows hold digests of
+An effect has one row under its own key and, if it names one, another under its business key. Rows hold digests of
 keys and arguments, so that they can outlive an erased user.
 """
 
@@ -10,15 +10,15 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, select, update
 
-from batonpass.protocol.values import Json
+from batonpass.protocol.results import Kept, Valid, from_stored, to_stored
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since
 from batonpass.store.tables import effects
 
 MAX_BUSY_WAIT = 3.0
-# In place of a result: why it could not be kept; or the result, which its type has not accepted.
-UNUSABLE, UNCHECKED = "$unusable", "$unchecked"
-Verdict = Literal["go", "done", "busy", "unknown", "differs", "erased", "renamed"]
+SETTLE_SECONDS = 5  # How long a call that was given up on is left to land before anybody looks for it.
+CARRIED = 1e12  # Seconds. A carrier's claim never runs out, since Temporal can say whether the carrier is running.
+Verdict = Literal["go", "done", "busy", "unknown", "differs", "replaces", "erased", "renamed"]
 
 
 @dataclass(frozen=True)
@@ -32,33 +32,20 @@ class Claim:
     idempotent: bool = False
     override: str | None = None
     unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
-    former_keys: Mapping[str, str] = field(
-        default_factory=dict
-    )  # Its business key under each name that it may have had.
+    replaces: bool = False  # It seems to take the place of another effect, which may have happened.
+    is_first: bool = False  # There were no rows before it took them.
+    former_keys: Mapping[str, str] = field(default_factory=dict)  # Its business key under each earlier name.
 
 
 @dataclass(frozen=True)
 class Answer:
     verdict: Verdict
     at: float
-    result: Json = None  # If it is done.
-    wait: float = 0  # If it is busy.
-    holders: str = ""  # If its outcome is unknown.
+    result: Kept | None = None  # If it is done.
+    wait: float = 0  # If it is busy,
+    carrier: str | None = None  # and who is making the call, if a carrier is.
+    holders: str = ""  # Of the rows that there were.
     former_name: str = ""  # If it may have been renamed.
-
-
-def is_marked(result: Json, *marks: str) -> bool:
-    return isinstance(result, dict) and any(mark in result for mark in marks)
-
-
-def as_valid(result: Json) -> Json:
-    """A result that its validators have passed, wrapped so that they do not run again."""
-    return {UNCHECKED: result, "done": ["*"]}
-
-
-def unmistakable(result: Json) -> Json:
-    """A valid result, wrapped if its own fields would be taken for a mark."""
-    return as_valid(result) if is_marked(result, UNUSABLE, UNCHECKED) else result
 
 
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
@@ -67,13 +54,16 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     done = [row for row in rows if row.status == "done"]
     if same and done and done[0].user_id is not None:
         return "done"
-    if not (same and claim.idempotent) and any(row.status == "started" and row.held_until > now for row in rows):
+    is_held = any(row.status == "started" and row.held_until > now for row in rows)
+    if _carrier_of(rows) or (is_held and not (same and claim.idempotent)):
         return "busy"
-    if not rows and claim.unrecorded and not claim.override:
-        return "unknown"
     # A person's word counts for one attempt: if that one is lost too, they are asked again.
-    if not rows or (claim.override and all(row.override != claim.override for row in rows)):
+    if claim.override and all(row.override != claim.override for row in rows):
         return "go"
+    if not rows and claim.replaces:
+        return "replaces"
+    if not rows:
+        return "unknown" if claim.unrecorded else "go"
     if not same:
         return "differs"
     if done:
@@ -81,25 +71,35 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     return "go" if claim.idempotent else "unknown"
 
 
-def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> Answer:
-    """Takes the effect's rows if it may act. `absent` is the `holders` whose work a lookup did not find."""
-    for key in sorted([*claim.keys, *claim.former_keys.values()]):
-        lock(connection, "effect", key)
+def _carrier_of(rows: Sequence[Any]) -> str | None:
+    return next((row.holder for row in rows if row.held_until >= CARRIED), None)
+
+
+def ask(connection: Connection, claim: Claim, now: float, absent: str | None = None) -> Answer:
+    """It changes nothing. `absent` is the `holders` whose work a lookup did not find."""
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)).all()
     if not rows and not claim.override and (name := _former_name(connection, claim)):
         return Answer("renamed", now, former_name=name)
     verdict, holders = judge(rows, claim, now), ",".join(sorted({row.holder for row in rows}))
     if verdict == "unknown" and absent == holders:
         verdict = "busy" if any(row.lingers_until > now for row in rows) else "go"
-    match verdict:
-        case "done":
-            return Answer(verdict, now, result=next(row.result for row in rows if row.status == "done"))
-        case "busy":
-            until = max(max(row.held_until, row.lingers_until) for row in rows)
-            return Answer(verdict, now, wait=min(until - now, MAX_BUSY_WAIT))
-        case "go":
-            _write(connection, claim, status="started", held_until=now + claim.seconds, user_id=claim.user, result=None)
-    return Answer(verdict, now, holders=holders)
+    answer = Answer(verdict, now, holders=holders)
+    if verdict == "done":
+        return replace(answer, result=next(from_stored(row.result) for row in rows if row.status == "done"))
+    if verdict == "busy":
+        until = max(max(row.held_until, row.lingers_until) for row in rows)
+        return replace(answer, wait=min(until - now, MAX_BUSY_WAIT), carrier=_carrier_of(rows))
+    return answer
+
+
+def claim(connection: Connection, claim: Claim, now: float, *, absent: str | None = None) -> Answer:
+    """As `ask`, and takes the effect's rows if it may act."""
+    for key in sorted([*claim.keys, *claim.former_keys.values()]):
+        lock(connection, "effect", key)
+    answer = ask(connection, claim, now, absent)
+    if answer.verdict == "go":
+        _write(connection, claim, status="started", held_until=now + claim.seconds, user_id=claim.user, result=None)
+    return answer
 
 
 def _former_name(connection: Connection, claim: Claim) -> str | None:
@@ -110,13 +110,14 @@ def _former_name(connection: Connection, claim: Claim) -> str | None:
     return next((name for name, key in claim.former_keys.items() if key in known), None)
 
 
-def finish(connection: Connection, claim: Claim, result: Json) -> None:
-    erased = erased_since(connection, claim.user, claim.began)
-    content = {"user_id": None, "result": None} if erased else {"user_id": claim.user, "result": result}
-    _write(connection, claim, status="done", held_until=0, **content)
+def finish(connection: Connection, claim: Claim, result: Kept) -> None:
+    if erased_since(connection, claim.user, claim.began):
+        _write(connection, claim, status="done", held_until=0, user_id=None, result=None)
+    else:
+        _write(connection, claim, status="done", held_until=0, user_id=claim.user, result=to_stored(result))
 
 
-def confirm(connection: Connection, claim: Claim, result: Json) -> None:
+def confirm(connection: Connection, claim: Claim, result: Kept) -> None:
     """Takes a person's word that an attempt went through. A finished effect keeps its result, if it has one."""
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)))
     settled = {row.key for row in rows if row.arguments != claim.arguments or _has_its_result(row)}
@@ -125,19 +126,19 @@ def confirm(connection: Connection, claim: Claim, result: Json) -> None:
 
 
 def _has_its_result(row: Any) -> bool:
-    return row.status == "done" and not is_marked(row.result, UNUSABLE, UNCHECKED)
+    return row.status == "done" and isinstance(from_stored(row.result), Valid)
 
 
 def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
     for key in claim.keys:
         row = {"key": key, "arguments": claim.arguments, "holder": claim.holder, "override": claim.override}
-        upsert(connection, effects, row | {"lingers_until": 0} | columns)
+        upsert(connection, effects, row | {"lingers_until": 0, "abandoned": False} | columns)
 
 
 def release(connection: Connection, claim: Claim) -> None:
-    """Forgets an attempt that certainly did nothing. After an override, the earlier doubt still stands."""
+    """Forgets an attempt that certainly did nothing. Any doubt about an attempt before it still stands."""
     mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder, effects.c.status == "started"
-    if claim.override or claim.idempotent:
+    if (claim.override or claim.idempotent) and not claim.is_first:
         connection.execute(update(effects).where(*mine).values(held_until=0, override=None))
     else:
         connection.execute(delete(effects).where(*mine))
@@ -145,5 +146,12 @@ def release(connection: Connection, claim: Claim) -> None:
 
 def abandon(connection: Connection, claim: Claim, until: float, lingers_until: float = 0) -> None:
     """Records that an attempt has stopped without knowing its outcome."""
-    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder
-    connection.execute(update(effects).where(*mine).values(held_until=until, lingers_until=lingers_until))
+    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder, effects.c.status == "started"
+    changes = {"held_until": until, "lingers_until": lingers_until, "abandoned": True}
+    connection.execute(update(effects).where(*mine).values(changes))
+
+
+def abandon_all(connection: Connection, holder: str) -> None:
+    """For a holder whose claim is no longer known."""
+    theirs = effects.c.holder == holder, effects.c.status == "started"
+    connection.execute(update(effects).where(*theirs).values(held_until=0, abandoned=True))

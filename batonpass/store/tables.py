@@ -69,6 +69,7 @@ runs = _table(
     Column("parent_key", Text, index=True),
     Column("parent_visit", Text),
     Column("opening", Text),  # The id of the chat message that its input holds.
+    Column("cancelled_at", Double),  # When a cancel was asked for, which its workflow may not have heard yet.
     Index(None, "status", "started_at"),
     Index("batonpass_runs_listing", "started_at", "status", "pipeline", "cause", "user_id", "key", "id"),
 )
@@ -166,6 +167,36 @@ effects = _table(
     Column("override", Text),
     Column("user_id", Text, index=True),
     Column("result", JSON),
+    Column("abandoned", Boolean),  # Its holder has stopped, and does not know the outcome.
+)
+
+# Which visit made which effect. See `store.calls`. It has only digests, and so outlives an erased user.
+calls = _table(
+    "calls",
+    _key("run"),
+    _key("callee"),
+    _key("signature"),
+    _key("epoch"),
+    _key("number", Integer),
+    Column("branch", Integer),
+    _required("key"),
+    _required("effect"),  # Its row in `effects`. That has another key in each round.
+    Column("replaces", Text),  # The key of an effect that a person was warned of, before this one was made.
+)
+
+carriers = _table(
+    "carriers",
+    _key("id"),  # Of its workflow.
+    _required("user_id", index=True),
+    _required("run"),
+    _required("visit"),
+    _required("call"),  # A digest of the visit, the callee and the arguments.
+    _required("status"),
+    _required("at", Double),
+    Column("execution", Text),
+    Column("claim", JSON(none_as_null=True)),
+    Column("ending", JSON(none_as_null=True)),
+    Index(None, "run", "call"),
 )
 
 services = _table(

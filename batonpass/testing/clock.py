@@ -21,7 +21,8 @@ def _advance(seconds: float) -> float:
     pipeline: Pipeline = workflow.instance()
     due = timers.next_timer(pipeline._run)
     passed = seconds if due is None else min(seconds, max(due - workflow.time(), 0) + 0.001)
-    pipeline._change(lambda: timers.age(pipeline._run, passed))
+    timers.age(pipeline._run, passed)
+    pipeline._stirred = True
     return seconds - passed
 
 

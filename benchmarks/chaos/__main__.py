@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batonpass import BatonpassError, Client, RefusedError, Settings
+from batonpass import BatonpassError, Client, Settings
 from batonpass.connection.discovery import connect
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
@@ -42,18 +42,16 @@ class Report:
         return not any(wrong) and self.done == self.runs
 
 
-async def start_runs(client, count, seconds, children):
-    orders = [{"order": (id := f"order-{number}"), "parcels": [f"{id}-a", f"{id}-b"]} for number in range(count)]
-    for number in range(0, count, children or 1):
-        given = {"orders": orders[number : number + children]} if children else orders[number]
+async def start_runs(client, count, seconds):
+    for number in range(count):
+        id = f"order-{number}"
+        given = {"order": id, "parcels": [f"{id}-a", f"{id}-b"], "user": f"user-{number % 23}"}
         while True:
             with suppress(BatonpassError):
-                await client.start(
-                    "batches" if children else "orders", given | {"user": f"user-{number % 23}"}, id=f"run-{number}"
-                )
+                await client.start("orders", given, id=f"run-{number}")
                 break
             await asyncio.sleep(0.5)
-        await asyncio.sleep(seconds / count * (children or 1))
+        await asyncio.sleep(seconds / count)
 
 
 async def at_rest(client):
@@ -74,8 +72,7 @@ async def play_the_operator(client, world):
     """Retries the dead letters, and answers each doubt about an effect by looking at what happened."""
     letters, reviews = await client.dead_letters(), await client.reviews(limit=10**6)
     for letter in letters:
-        with suppress(RefusedError):  # Its parent's retry has resumed it.
-            await client.retry(letter.key)
+        await client.retry(letter.key)
     for review in reviews:
         if (
             review.kind == "effect"
@@ -98,7 +95,7 @@ async def disagreeing(client, runs):
 
 async def unreplayable(client):
     """Histories that another worker could not have taken over."""
-    another = replayer(["orders", "batches"], client.settings.home)
+    another = replayer(["orders"], client.settings.home)
     histories = client.temporal.list_workflows().map_histories()
     failures = (await another.replay_workflows(histories, raise_on_replay_failure=False)).replay_failures
     for execution, failure in failures.items():
@@ -106,10 +103,10 @@ async def unreplayable(client):
     return len(failures)
 
 
-async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, postgres=None):
+async def chaos(*, runs, seed, workers=2, rounds=4, postgres=None):
     dice, started = Dice(seed), time.monotonic()
     world = World(dice)
-    environment = {"CHAOS_WORLD": world.url, "CHAOS_NO_LEDGER": "" if ledger else "1"}
+    environment = {"CHAOS_WORLD": world.url}
     environment |= {
         "BATONPASS_HEARTBEAT_SECONDS": "5",
         "BATONPASS_BREAKER_SECONDS": "3",
@@ -129,9 +126,7 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, pos
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
             faults.client = client
-            starting = asyncio.create_task(
-                start_runs(client, runs, seconds=max(30 * rounds, runs / 3), children=children)
-            )
+            starting = asyncio.create_task(start_runs(client, runs, seconds=max(30 * rounds, runs / 3)))
             for number, fault in enumerate(faults.schedule()):
                 await asyncio.sleep(1.5)
                 dice.rolled[fault] += await faults.inflict(fault)
@@ -150,8 +145,8 @@ async def chaos(*, runs, seed, workers=2, ledger=True, rounds=4, children=0, pos
     world.shutdown()
     landed = [world.landed["/" + kind.format(f"order-{number}")] for kind in EFFECTS for number in range(runs)]
     return Report(
-        runs=(expected := runs + (runs // children if children else 0)),
-        lost=expected - len({run.id for run in rested}),
+        runs=runs,
+        lost=runs - len({run.id for run in rested}),
         stuck=sum(run.status == "running" for run in rested),
         doubled=sum(count > 1 for count in landed),
         missing=landed.count(0),
@@ -176,17 +171,13 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--rounds", type=int, default=4, help="times that each process fault is inflicted, at least")
     parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL")
-    parser.add_argument("--children", type=int, default=0, help="start the runs as children, so many to a parent")
-    parser.add_argument("--control", action="store_true", help="then again without the ledger, which must double some")
     options = vars(parser.parse_args())
     print(f"seed {options['seed']}")
-    reports, postgres, control = {}, options.pop("postgres"), options.pop("control")
-    for ledger in (True, False) if control else (True,):
-        reports[ledger] = report = asyncio.run((on_postgres if postgres else chaos)(**options, ledger=ledger))
-        print(f"\nWith{'' if ledger else 'out'} the ledger")
-        for name, value in vars(report).items():
-            print(f"  {name:<13} {dict(sorted(value.items())) if isinstance(value, Counter) else value}")
-    sys.exit(0 if reports[True].passed and (not control or reports[False].doubled) else 1)
+    trial = on_postgres if options.pop("postgres") else chaos
+    report = asyncio.run(trial(**options))
+    for name, value in vars(report).items():
+        print(f"  {name:<13} {dict(sorted(value.items())) if isinstance(value, Counter) else value}")
+    sys.exit(0 if report.passed else 1)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ from batonpass import (
     Tool,
     current_step,
 )
-from batonpass.runtime.activities.effects import Effects
 
 SHORT = timedelta(seconds=3)
 
@@ -122,26 +121,9 @@ class Orders(Pipeline):
     )
 
 
-class Batch(BaseModel):
-    orders: list[Order]
-
-
-@workflow.defn(name="batches")
-class Batches(Pipeline):
-    machine = Machine(
-        input=Batch, states={"all": Parallel({"order": Task(Orders, sees=["item"])}, each="input.orders", then=END)}
-    )
-
-
 def activities(memory, _settings):
     return [Outside(memory, httpx.AsyncClient(base_url=os.environ["CHAOS_WORLD"], timeout=None))]
 
 
-async def without_ledger(_self, _claim, act, *_):
-    return await act()
-
-
 if __name__ == "__main__":
-    if os.environ.get("CHAOS_NO_LEDGER"):
-        Effects.perform = without_ledger
-    Application([Orders, Batches], activities=activities).serve()
+    Application([Orders], activities=activities).serve()

@@ -25,7 +25,8 @@ from batonpass import (
 )
 from batonpass.machine.engine import results, reviews, signals, timers, transitions, views
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import FORMAT, Checkpoint, Unread
+from batonpass.protocol.checkpoint import Checkpoint, Unread
+from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.outcomes import Asks, Calls, Failed, Invalid, Items, Produced, ToolCallRecord, Usage
 from tests.support.pipelines import OK, Answer, Ask
 
@@ -83,7 +84,8 @@ class World:
 
     def tick(self):
         run = self.run
-        self.working |= {visit.id for visit in timers.tick(run, self.working)}
+        timers.fire_due(run, self.now)
+        self.working |= {visit.id for visit in timers.ready(run, self.working)}
         self.working &= run.checkpoint.active.keys()
         self.log += [
             SimpleNamespace(id=c.id, state=c.state, kind=c.event.kind, details=c.event.details()) for c in run.changes
@@ -100,7 +102,7 @@ class World:
             return [Items(kind="items", items=["a"] * size) for size in (3, 0)]
         if visit.phase == "accept":
             return [good, good, Invalid(kind="invalid", reason="changed")]
-        if step.approve and not visit.approved:
+        if step.approve and not visit.call.approved:
             good = Asks(kind="asks", about="action", arguments={}, reason="approve")
         found = [good] * 5 + [
             Failed(kind="failed", cause="x", message="x", retry=retry, after=5, can_fall_back=spare, in_doubt=spare)
@@ -151,9 +153,10 @@ class World:
         for visit in run.visits():
             assert (visit.phase == "join") == bool(run.children(visit))
             assert (visit.phase == "review") == bool(visit.review)
-            assert (visit.phase == "parked") == bool(visit.failure)
-            assert visit.phase not in timers.BUSY or visit.id in self.working or visit.due is not None
-            assert visit.state != "many" or len(run.children(visit)) <= 2
+            assert (visit.phase == "parked") == bool(visit.attempt.failure)
+            is_idle = visit.phase in timers.BUSY and visit.id not in self.working and visit.attempt.due is None
+            assert not is_idle or (visit.state == "one" and len(run.parent(visit).fan_out.working) == 2)
+        assert sum(run.checkpoint.active[id].state == "one" for id in self.working) <= 2
         opened = [change.details["review"] for change in self.log if change.kind == "review_opened"]
         closed = [change.details["review"] for change in self.log if change.kind in ("decided", "review_closed")]
         assert sorted(opened) == sorted(closed + [review["id"] for review in views.status(run)["reviews"]])

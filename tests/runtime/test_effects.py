@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
 
 from batonpass import END, Agent, Application, NotSentError, RateLimitedError, Review, Task, current_step
-from batonpass.runtime.activities import effects
+from batonpass.store import ledger
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline
 from tests.support.stand_in import until
@@ -55,7 +55,7 @@ def mailing(mailer, review=None, **options):
 
 @pytest.fixture(autouse=True)
 def short_settling(monkeypatch):
-    monkeypatch.setattr(effects, "SETTLE_SECONDS", 1)
+    monkeypatch.setattr(ledger, "SETTLE_SECONDS", 1)
 
 
 async def workflow_tasks(test, run):

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import func, select
 
 from batonpass import END, Agent, Message, Parallel, Task, Wait
-from batonpass.protocol.commits import STALE, Change, Commit
+from batonpass.protocol.commits import Change, Commit, Stale
 from batonpass.store import checkpoints, journal, tables
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, pipeline
@@ -23,9 +23,9 @@ async def commit(database, position, entered, **saved):
 
 
 async def test_each_handoff_and_the_latest_checkpoint_are_rebuilt(database):
-    mark = await commit(database, 0, "s0", checkpoint=RUN | {"format": 2, "last": "s0"})
+    receipt = await commit(database, 0, "s0", checkpoint=RUN | {"format": 2, "last": "s0"})
     for n in range(1, 5):
-        mark = await commit(database, n, f"s{n}", base=mark, patch=[("set", ["last"], f"s{n}")])
+        receipt = await commit(database, n, f"s{n}", base=receipt.mark, patch=[("set", ["last"], f"s{n}")])
     assert (await database.read(checkpoints.latest, "key")).last == "s4"
     assert (await database.read(checkpoints.entering, "key", "s2")).last == "s2"
     assert (await database.read(checkpoints.near, "key", 2)).last == "s1"
@@ -33,8 +33,8 @@ async def test_each_handoff_and_the_latest_checkpoint_are_rebuilt(database):
 
 async def test_a_patch_on_anything_but_the_latest_commit_changes_nothing(database):
     first = await commit(database, 0, "a", checkpoint=RUN | {"format": 2})
-    await commit(database, 1, "b", base=first, patch=[("set", ["last"], "b")])
-    assert await commit(database, 1, "c", base=first, patch=[("set", ["last"], "c")]) == STALE
+    await commit(database, 1, "b", base=first.mark, patch=[("set", ["last"], "b")])
+    assert await commit(database, 1, "c", base=first.mark, patch=[("set", ["last"], "c")]) == Stale(kind="stale")
     assert (await database.read(checkpoints.latest, "key")).last == "b"
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import inspect, text
 from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
 from batonpass.protocol.commits import Change, Commit
+from batonpass.protocol.results import Valid
 from batonpass.store import facts, journal, ledger, observations, records, suppression
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
@@ -99,8 +100,8 @@ async def test_a_lost_attempt_is_unknown_and_a_persons_word_counts_once(database
 
     assert [await verdict(0), await verdict(4), await verdict(6)] == ["go", "busy", "unknown"]
     assert [await verdict(6, override="review"), await verdict(12, override="review")] == ["go", "unknown"]
-    await database.write(ledger.finish, CLAIM, "paid")
-    assert await database.write(ledger.claim, CLAIM, 13) == ledger.Answer("done", 13, result="paid")
+    await database.write(ledger.finish, CLAIM, Valid("paid"))
+    assert (await database.write(ledger.claim, CLAIM, 13)).result == Valid("paid")
     assert await verdict(13, arguments="11") == "differs"
 
 

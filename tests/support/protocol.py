@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from batonpass.protocol import commits, events, exchanges, jobs, keys, outcomes, past
+from batonpass.protocol import carrying, commits, events, exchanges, jobs, keys, outcomes, past, visits
 
 SNAPSHOT = Path(__file__).parents[1] / "protocol" / "schemas.json"
 ROOTS = (
@@ -14,7 +14,15 @@ ROOTS = (
     jobs.Assignment | jobs.Stashing | jobs.DecisionQuery | jobs.RecordedDecision,
     commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema | outcomes.StoredReply,
     exchanges.Exchange | past.Entry,
+    commits.Receipt | jobs.Execution | jobs.ArrivalTimes | carrying.Errand | carrying.CallReport,
 )
+_PARTS = {
+    "attempt": "Attempt",
+    "learning": "Learning",
+    "agent": "AgentPayload",
+    "call": "CallPayload",
+    "fan_out": "FanOutPayload",
+}
 
 
 def _plain(schema):
@@ -38,7 +46,14 @@ def _field(model, name):
 def schemas():
     """Each field of each record, as `Record.field`. One without a default is required."""
     models = _plain(TypeAdapter(tuple[ROOTS]).json_schema())["$defs"]
-    return {f"{title}.{name}": _field(model, name) for title, model in models.items() for name in model["properties"]}
+    fields = {
+        f"{title}.{name}": _field(model, name)
+        for title, model in models.items()
+        for name in model.get("properties", ())
+    }
+    for part, names in visits.FLAT_NAMES.items():  # A flat visit is still read.
+        fields |= {f"Visit.{old}": fields[f"{_PARTS[part]}.{new}"] for old, new in names.items()}
+    return fields
 
 
 def _accepted(field):

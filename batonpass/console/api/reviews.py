@@ -10,7 +10,7 @@ from batonpass.console.api.runs import Limit, Offset
 from batonpass.console.cases import Case, case_to_decide
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.reviews import read_decision
-from batonpass.protocol.checkpoint import Verdict
+from batonpass.protocol.visits import Verdict
 from batonpass.store import family, inbox, records
 from batonpass.store.records import ReviewInfo
 

@@ -14,8 +14,8 @@ from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.engine.reviews import BROKEN
 from batonpass.machine.files import File, files_in
-from batonpass.protocol.checkpoint import Verdict
 from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Verdict
 from batonpass.store import inbox
 
 router = APIRouter(prefix="/reviews")

@@ -24,6 +24,7 @@ from batonpass.protocol.plan import (
     OTHERWISE,
     PROMPT_TOKENS,
     REJECTED,
+    Conduct,
     Dialogue,
     Edge,
     Prompting,
@@ -79,7 +80,7 @@ class StepCompiler(CallCompiler):
             step.output = self.catalogue.shape(output)
             step.attempts, step.local = state.attempts, state.local
             step.check = None if isinstance(state, Classify) else self.check(state.check, output)
-            redo = not isinstance(state, Task) or bool(step.prompting and repeatable(state))
+            redo = not isinstance(state, Task) or (repeatable(state) and bool(step.conduct or step.child))
             step.review = self.gate(state.review, output, {}, confident=True, rejected=AGAIN if redo else REJECTED)
             step.recheck = state.review is None or state.review.recheck
             self.fall_back(step, state.on_failure, output)
@@ -132,13 +133,13 @@ class StepCompiler(CallCompiler):
             raise MachineError(_ONLY_EXTRACTION)
         if agent.cites and not fits(typecheck.field_type(agent.output, [agent.cites]), list[str]):
             raise MachineError(f"`cites` must name a field of type list[str], and {agent.cites!r} is not one.")
-        prompting = self.knowing(agent, prompting)
+        self.knowing(agent, prompting)
         prompting.query = [self.source(path) for path in query]
         prompting.passages, prompting.episodes, prompting.cites = recall.passages, recall.episodes, agent.cites
         return prompting
 
-    def knowing(self, state: Agent | Task, prompting: Prompting) -> Prompting:
-        """What it may read and write of the user."""
+    def knowing(self, state: Agent | Task, conduct: Conduct) -> None:
+        """Fills in what it may read and write of the user."""
         if (isinstance(state, Agent) or state.reads is not None) and _CONVERSATION in [
             p.removesuffix("?") for p in state.sees
         ]:
@@ -148,12 +149,11 @@ class StepCompiler(CallCompiler):
         if state.enforce and not state.reads:
             raise MachineError("`enforce` needs `reads`: the keys whose firm requirements are checked.")
         usual = [_CONVERSATION] if state.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT]) else []
-        prompting.grant = Grant(reads=check_patterns(state.reads or ()), writes=check_patterns(state.writes))
-        prompting.learns = [self.source(path) for path in (usual if state.learns is None else state.learns)]
-        if any(source.every for source in prompting.learns):
+        conduct.grant = Grant(reads=check_patterns(state.reads or ()), writes=check_patterns(state.writes))
+        conduct.learns = [self.source(path) for path in (usual if state.learns is None else state.learns)]
+        if any(source.every for source in conduct.learns):
             raise MachineError("`learns` takes each new value by itself, so it needs no `[*]`.")
-        prompting.enforce = state.enforce
-        return prompting
+        conduct.enforce = state.enforce
 
     def tool(self, given: Any) -> Step:
         tool = given if isinstance(given, Tool) else Tool(given)
@@ -164,7 +164,8 @@ class StepCompiler(CallCompiler):
         assert step.calling is not None
         step.calling.masked = task.reads is not None or bool(task.writes or task.learns or task.enforce)
         if step.calling.masked or task.check or review.below or review.max_error:
-            step.prompting = self.knowing(task, Prompting(instructions="", reasks=task.reasks * repeatable(task)))
+            step.calling.conduct = Conduct(reasks=task.reasks if repeatable(task) else 0)
+            self.knowing(task, step.calling.conduct)
         return step
 
     def wait(self, wait: Wait) -> Step:
@@ -219,7 +220,7 @@ class StepCompiler(CallCompiler):
 
 
 def repeatable(task: Task) -> bool:
-    return task.effect != "unrepeatable" and not hasattr(task.activity, "machine")
+    return task.effect != "unrepeatable"
 
 
 def streamed(agent: Agent) -> list[str] | None:

@@ -1,34 +1,65 @@
-"""A visit that waits for a child run. SQL has the truth about the child, and signals only say when to look."""
+"""A visit that waits for a child run or a carrier. SQL has the truth about both, and signals only say when to look."""
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import Visit
-from batonpass.protocol.outcomes import Pending
+from batonpass.protocol.outcomes import Pending, UnderWay
+from batonpass.protocol.visits import Phase, Visit
 
 LOOK_SECONDS = 3600  # In case a signal was lost.
+WAITING: tuple[Phase, ...] = ("child", "carried")
 
 
-def wait_for(run: Run, visit: Visit, seen: Pending) -> None:
-    before, visit.child = visit.child, seen.model_copy(update={"usage": visit.usage})
-    visit.attempts, visit.child_retried = 0, False
+def wait_for_child(run: Run, visit: Visit, seen: Pending) -> None:
+    call, before = visit.call, visit.child
+    call.child = seen.model_copy(update={"usage": visit.usage})
+    call.child_retried = False
+    visit.attempt.retries = 0
     if before is None or (before.status, before.failure) != (seen.status, seen.failure):
-        visit.nonce = run.new_id(visit.id)
+        visit.attempt.nonce = run.new_id(visit.id)
         run.record(events.Child(run=seen.run, status=seen.status), visit)
         if seen.failure:
             run.record(events.Trouble(kind="parked", cause=seen.failure.cause, message=seen.failure.message), visit)
-    if not visit.child_changed:
-        visit.phase, visit.due = "child", run.clock() + LOOK_SECONDS
-    visit.child_changed = False
+    _wait(run, visit, "child", LOOK_SECONDS)
 
 
-def look_again(run: Run, id: str | None = None) -> None:
-    """At one visit's child, or at all. A look that is under way may have been too early."""
+def wait_for_carrier(run: Run, visit: Visit, seen: UnderWay) -> None:
+    visit.call.carrier = seen.carrier
+    _wait(run, visit, "carried", seen.look_in)
+
+
+def _wait(run: Run, visit: Visit, phase: Phase, seconds: float) -> None:
+    if not visit.call.look_again:
+        visit.phase = phase
+        visit.attempt.due = run.clock() + seconds
+    visit.call.look_again = False
+
+
+def look_again(run: Run, visit_id: str | None = None, sender: str | None = None) -> None:
+    """At what one visit waits for, or with no id at all of them. A look that is under way may have been too early."""
     for visit in run.visits():
-        if run.step(visit).child and id in (None, visit.id):
-            if visit.phase == "child":
-                visit.phase, visit.due = "work", None
-            else:
-                visit.child_changed = True
+        if not (_can_wait(run, visit) and _is_addressed(run, visit, visit_id, sender)):
+            continue
+        if visit.phase in WAITING:
+            visit.phase = "work"
+            visit.attempt.due = None
+        else:
+            visit.call.look_again = True
+
+
+def _can_wait(run: Run, visit: Visit) -> bool:
+    step = run.step(visit)
+    return bool(step.child) or (step.is_carried and run.format.waits_for_carriers)
+
+
+def _is_addressed(run: Run, visit: Visit, visit_id: str | None, sender: str | None) -> bool:
+    """After a reset, another visit than the one that started the sender may be waiting for it."""
+    if visit_id in (None, visit.id):
+        return True
+    if sender is None:
+        return False
+    if run.step(visit).child:
+        return visit.child is None or visit.child.run == sender
+    return visit.call.carrier == sender
 
 
 def parked(run: Run) -> list[Visit]:
@@ -37,7 +68,8 @@ def parked(run: Run) -> list[Visit]:
 
 def retry(run: Run, visit: Visit) -> None:
     assert visit.child is not None
-    visit.child = visit.child.model_copy(update={"status": "running", "failure": None})
-    visit.child_retried, visit.nonce = True, run.new_id(visit.id)
+    visit.call.child = visit.child.model_copy(update={"status": "running", "failure": None})
+    visit.call.child_retried = True
+    visit.attempt.nonce = run.new_id(visit.id)
     look_again(run, visit.id)
     run.record(events.Plain(kind="retried"), visit)

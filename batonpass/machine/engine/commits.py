@@ -2,10 +2,10 @@
 
 from batonpass.machine.engine import reviews, signals, views
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.commits import Commit, WaitingReview
 from batonpass.protocol.jobs import Moment
 from batonpass.protocol.values import digest
+from batonpass.protocol.visits import Visit
 
 
 def take(run: Run, moment: Moment) -> Commit:
@@ -13,7 +13,6 @@ def take(run: Run, moment: Moment) -> Commit:
     checkpoint, failure = run.checkpoint, signals.first_failure(run)
     changes, entries, abandoned = run.changes, run.entries, run.abandoned
     run.changes, run.entries, run.abandoned = [], [], []
-    checkpoint.unchecked = run.unchecked
     touched = {change.event.visit for change in changes}
     return Commit(
         **vars(moment),
@@ -38,10 +37,11 @@ def pending(run: Run) -> str:
 
 def _waiting(run: Run, visit: Visit) -> WaitingReview:
     assert visit.review is not None
+    proposal = visit.attempt.proposal
     return WaitingReview(
         **dict(visit.review),
         state=visit.state,
         due=reviews.alarms(run, visit).get(reviews.DEADLINE),
-        chance=visit.proposal.placing.chance if visit.proposal and visit.proposal.placing else 1,
-        fingerprint=visit.proposal.fingerprint if visit.proposal else None,
+        chance=proposal.placing.chance if proposal and proposal.placing else 1,
+        fingerprint=proposal.fingerprint if proposal else None,
     )

@@ -1,11 +1,11 @@
 """Adding to a run's past. Only what its plan will ask for is kept."""
 
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Output, Visit
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import LOST, Entry
 from batonpass.protocol.plan import INPUT
 from batonpass.protocol.values import Json, digest
+from batonpass.protocol.visits import Output, Visit
 
 
 def _add(run: Run, entry: Entry) -> None:

@@ -1,8 +1,8 @@
 """Remembering a rejected output beyond its visit, since the next answer may come by way of other states."""
 
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import digest
+from batonpass.protocol.visits import Visit
 
 
 def remember(run: Run, visit: Visit, target: str) -> None:
@@ -21,7 +21,7 @@ def follows_rejection(run: Run, visit: Visit) -> bool:
     if not rejected:
         return False
     parent = run.parent(visit)
-    present = set(map(digest, parent.items)) if parent else set()
+    present = set(map(digest, parent.fan_out.items)) if parent else set()
     return digest(visit.item) in rejected or not rejected <= present
 
 

@@ -3,7 +3,6 @@
 from batonpass.machine.engine import children, past, reviews, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import ASKING, Correction, Given, Visit
 from batonpass.protocol.outcomes import (
     NO_USAGE,
     Asks,
@@ -16,11 +15,13 @@ from batonpass.protocol.outcomes import (
     Outcome,
     Pending,
     Produced,
+    UnderWay,
     Withheld,
     failed,
 )
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, clip
+from batonpass.protocol.visits import ASKING, Attempt, CallPayload, Correction, Given, Learning, Visit
 
 MAX_BACKOFF = 60.0
 PROBE_SECONDS = 4.0
@@ -33,9 +34,9 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
     if outcome.usage != NO_USAGE:
         visit.usage += outcome.usage
         run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
-    visit.due = None
-    if visit.child and isinstance(outcome, Produced | Failed):
-        visit.child = Pending(kind="pending", run=visit.child.run, status="running", usage=visit.usage)
+    visit.attempt.due = None
+    if isinstance(visit.payload, CallPayload):
+        _stop_waiting(visit, outcome)
     match outcome:
         case Produced():
             past.add_task(run, visit, outcome.arguments, result=outcome.output)
@@ -47,16 +48,17 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Calls():
             _call_tools(run, visit, outcome)
         case Pending():
-            children.wait_for(run, visit, outcome)
+            children.wait_for_child(run, visit, outcome)
+        case UnderWay():
+            children.wait_for_carrier(run, visit, outcome)
         case Listed():
             run.plan = outcome.plan
-            transitions.restart(run, visit, "learn" if visit.lessons else "work")
+            transitions.restart(run, visit, "learn" if visit.learning else "work")
             transitions.open_visit(run, visit)
         case Items():
             transitions.fan_out(run, visit, outcome.items)
         case Asks():
-            visit.arguments, visit.effect = visit.arguments if outcome.effect else outcome.arguments, outcome.effect
-            reviews.open_review(run, visit, outcome.about, outcome.arguments, outcome.reason)
+            _ask_a_person(run, visit, outcome)
         case Withheld() if run.step(visit).kind == "tool":
             reason = outcome.reason or "this is a rehearsal. Carry on as if it had succeeded."
             transitions.answer(run, visit, error=f"Not run: {reason}")
@@ -64,43 +66,72 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
             give_up(run, visit, failed("precondition_failed", reason), outcome.arguments)
         case Withheld():
             transitions.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
+        case Failed(cause="cancelled"):
+            transitions.cancel(run)
         case Failed():
             _try_again(run, visit, outcome)
 
 
+def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
+    visit.call.carrier = None
+    if visit.child and isinstance(outcome, Produced | Failed):
+        visit.call.child = Pending(kind="pending", run=visit.child.run, status="running", usage=visit.usage)
+
+
+def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
+    """The call keeps the arguments that are shown, so that it is made with those and no others."""
+    call = visit.call
+    call.inner = asks.effect
+    if not asks.effect:
+        call.arguments = asks.arguments
+    if asks.about == "action":
+        call.approved = False
+    reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason)
+
+
 def _learn(run: Run, visit: Visit, learned: Learned) -> None:
-    pending = visit.lessons[0]
+    assert visit.learning is not None
+    extraction = visit.learning.extractions[0]
     if learned.observations or learned.dropped:
-        event = events.Learned(source=pending.source, keys=learned.keys, observations=learned.observations)
-        run.record(event.model_copy(update={"dropped": learned.dropped}) if learned.dropped else event, visit)
+        event = events.Learned(source=extraction.source, keys=learned.keys, observations=learned.observations)
+        if learned.dropped:
+            event.dropped = learned.dropped
+        run.record(event, visit)
     if learned.next is None:
-        _end_extraction(run, visit)
+        _end_extraction(run, visit, visit.learning)
     else:
-        pending.position = learned.next
+        extraction.position = learned.next
         transitions.restart(run, visit, "learn")
 
 
-def _end_extraction(run: Run, visit: Visit) -> None:
-    del visit.lessons[0]
-    transitions.restart(run, visit, "learn" if visit.lessons else "work")
-    ruling, visit.ruling = visit.ruling, None
-    if ruling:
-        reviews.carry_out(run, visit, ruling)
+def _end_extraction(run: Run, visit: Visit, learning: Learning) -> None:
+    del learning.extractions[0]
+    if not learning.extractions:
+        visit.learning = None
+    transitions.restart(run, visit, "learn" if visit.learning else "work")
+    if learning.decision:
+        reviews.carry_out(run, visit, learning.decision)
     else:
         visit.fallback = False
 
 
 def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
-    prompting = run.step(visit).prompting
-    if produced.unusable and (agent := run.parent(visit)):
-        agent.exchanges[visit.slot - 1].judged = True
-    if produced.violations and prompting and not visit.given and visit.reasks < prompting.reasks:
-        visit.phase, visit.proposal = "work", None
+    if produced.unusable and visit.parent:
+        transitions.exchange_of(run, visit).judged = True
+    if produced.violations and not visit.given and may_ask_again(run.step(visit), visit):
+        visit.phase = "work"
+        visit.attempt.proposal = None
         _correct(run, visit, "requirement_broken", produced.output, " ".join(produced.violations))
     elif produced.unjudged:
-        visit.phase, visit.proposal, visit.attempts = "judge", produced, 0
+        visit.phase = "judge"
+        visit.attempt.proposal = produced
+        visit.attempt.retries = 0
     else:
         _offer(run, visit, produced)
+
+
+def may_ask_again(step: Step, visit: Visit) -> bool:
+    return step.conduct is not None and visit.attempt.reasks < step.conduct.reasks
 
 
 def _offer(run: Run, visit: Visit, produced: Produced) -> None:
@@ -111,10 +142,10 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
 
 
 def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
-    prompting = run.step(visit).prompting
-    if visit.phase not in ASKING or prompting is None or (visit.phase == "work" and run.step(visit).calling):
+    step = run.step(visit)
+    if visit.phase not in ASKING or step.conduct is None or (visit.phase == "work" and step.calling):
         transitions.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
-    elif visit.phase == "work" and visit.reasks < prompting.reasks:
+    elif visit.phase == "work" and may_ask_again(step, visit):
         _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
     else:
         failure = failed("invalid_output", invalid.reason, "never" if visit.phase == "work" else "attempt")
@@ -123,90 +154,100 @@ def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
 
 
 def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
-    visit.reasks += 1
-    visit.round += run.step(visit).kind == "task"
-    visit.correction = Correction(answer=answer, reason=reason)
-    run.record(events.Trouble(kind="retrying", cause=cause, message=reason, reasks=visit.reasks), visit)
+    attempt = visit.attempt
+    attempt.reasks += 1
+    attempt.correction = Correction(answer=answer, reason=reason)
+    if run.step(visit).kind == "task":
+        transitions.next_round(visit)
+    run.record(events.Trouble(kind="retrying", cause=cause, message=reason, reasks=attempt.reasks), visit)
 
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
-    visit.turns += 1
-    visit.attempts, visit.correction, visit.failing_since = 0, None, None
+    agent, attempt = visit.agent, visit.attempt
+    agent.turns += 1
+    attempt.retries = 0
+    attempt.correction = None
+    attempt.failing_since = None
     this_turn: set[str] = set()
     for call in calls.calls:
-        exchange = call.model_copy(update={"number": len(visit.exchanges) + 1, "turn": visit.turns})
-        judged = next((old for old in visit.exchanges if old.judged and old.digest == call.digest), None)
-        visit.exchanges.append(exchange)
+        exchange = call.model_copy(update={"number": len(agent.exchanges) + 1, "turn": agent.turns})
+        judged = next((old for old in agent.exchanges if old.judged and old.digest == call.digest), None)
+        agent.exchanges.append(exchange)
         if judged:
-            exchange.result, exchange.error = judged.result, judged.error and clip(judged.error, 1000)
+            exchange.result = judged.result
+            exchange.error = judged.error and clip(judged.error, 1000)
         elif call.error is None and call.digest in this_turn:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None and not call.answered:
             this_turn.add(call.digest)
-            transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, arguments=call.arguments)
+            tool = transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number)
+            tool.call.arguments = call.arguments
             continue
         past.add_call(run, visit, exchange)
 
 
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
-    step = run.step(visit)
-    visit.in_doubt |= failure.in_doubt and step.calling is not None
+    step, attempt = run.step(visit), visit.attempt
+    if failure.in_doubt and step.calling:
+        visit.call.in_doubt = True
     has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
     goes_round = failure.breaker_open and (failure.can_fall_back or has_way_on)
-    pause = None if goes_round else spend_retry(step, visit, failure)
+    pause = None if goes_round else spend_retry(step, attempt, failure)
     if failure.patience:
-        visit.failing_since = visit.failing_since or run.clock()
-        pause = _probe(run, visit, failure) if pause is None else pause
+        attempt.failing_since = attempt.failing_since or run.clock()
+        if pause is None:
+            pause = _probe(run, visit, failure)
     if pause is None:
         give_up(run, visit, failure)
-    else:
-        visit.due = run.clock() + pause
-        if failure.retry == "attempt":
-            event = events.Trouble(kind="retrying", cause=failure.cause, message=clip(failure.message, 500))
-            event.attempts, event.turn = visit.attempts, visit.turns
-            run.record(event, visit)
+        return
+    attempt.due = run.clock() + pause
+    if failure.retry == "attempt":
+        event = events.Trouble(kind="retrying", cause=failure.cause, message=clip(failure.message, 500))
+        event.attempts = attempt.retries
+        event.turn = visit.agent.turns if step.kind == "agent" else 0
+        run.record(event, visit)
 
 
 def _probe(run: Run, visit: Visit, failure: Failed) -> float | None:
     """The seconds until the next probe of a model that is down, for a step that could only park."""
     would_park = run.step(visit).on_failure == "park" and visit.phase == "work" and not failure.can_fall_back
     patience = failure.patience * (1.5 if failure.breaker_open else 1)  # An open breaker is no news of the model.
-    if not would_park or run.clock() - (visit.failing_since or 0) >= patience:
+    if not would_park or run.clock() - (visit.attempt.failing_since or 0) >= patience:
         return None
-    visit.attempts += 1
+    visit.attempt.retries += 1
     return max(failure.after, min(PROBE_SECONDS, failure.patience))
 
 
-def spend_retry(step: Step, visit: Visit, failure: Failed) -> float | None:
-    """Counts another try against a visit, and returns the seconds until it. None if it has no more."""
-    if failure.retry == "wait" and visit.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
-        visit.waited += failure.after
+def spend_retry(step: Step, attempt: Attempt, failure: Failed) -> float | None:
+    """Counts another try, and returns the seconds until it. None if there are no more."""
+    if failure.retry == "wait" and attempt.waited + failure.after <= MAX_RATE_LIMIT_WAIT:
+        attempt.waited += failure.after
         return failure.after
-    if failure.retry == "attempt" and visit.attempts + 1 < step.attempts:
-        visit.attempts += 1
-        return max(failure.after, min(2.0 ** min(visit.attempts - 1, 10), MAX_BACKOFF))
+    if failure.retry == "attempt" and attempt.retries + 1 < step.attempts:
+        attempt.retries += 1
+        return max(failure.after, min(2.0 ** min(attempt.retries - 1, 10), MAX_BACKOFF))
     return None
 
 
 def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> None:
     """Tries the fallback model if there is one, and then does as the state's `on_failure` says."""
-    step = run.step(visit)
+    step, proposal = run.step(visit), visit.attempt.proposal
     what = f"{failure.cause}: {clip(failure.message, 300)}"
-    past.add_task(run, visit, arguments or visit.arguments, error=what)
+    if step.calling:
+        past.add_task(run, visit, arguments or visit.call.arguments, error=what)
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
         run.record(events.Trouble(kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)), visit)
-        proposal = visit.proposal
-        transitions.restart(run, visit, visit.phase)
-        visit.fallback, visit.proposal = True, proposal
-    elif visit.phase == "learn":
-        transitions.degrade(run, visit, f"could not learn from {visit.lessons[0].source} ({what})")
-        _end_extraction(run, visit)
-    elif visit.phase == "judge" and visit.proposal:
-        visit.proposal.unjudged = False
-        visit.proposal.violations.append(f"The firm requirements could not be checked ({what}).")
-        _offer(run, visit, visit.proposal)
+        transitions.restart(run, visit, visit.phase, proposal)
+        visit.fallback = True
+    elif visit.phase == "learn" and visit.learning:
+        transitions.degrade(run, visit, f"could not learn from {visit.learning.extractions[0].source} ({what})")
+        _end_extraction(run, visit, visit.learning)
+    elif visit.phase == "judge" and proposal:
+        proposal.unjudged = False
+        proposal.violations.append(f"The firm requirements could not be checked ({what}).")
+        _offer(run, visit, proposal)
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
         transitions.answer(run, visit, error=f"The tool failed ({what}).")
@@ -228,5 +269,7 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
 
 def _must_be_settled(step: Step, visit: Visit) -> bool:
     """An effect that may have happened cannot be passed off as a failure: an agent would simply call again."""
-    effect = step.calling.effect if step.calling else "none"
-    return visit.in_doubt and (effect == "unrepeatable" or (effect == "idempotent" and step.kind == "tool"))
+    if step.calling is None or not visit.call.in_doubt:
+        return False
+    effect = step.calling.effect
+    return effect == "unrepeatable" or (effect == "idempotent" and step.kind == "tool")

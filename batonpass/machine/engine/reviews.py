@@ -8,19 +8,20 @@ from batonpass.errors import RefusedError
 from batonpass.machine.engine import rechecks, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import (
+from batonpass.protocol.outcomes import Produced, failed
+from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
+from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
+from batonpass.protocol.visits import (
     Extraction,
     Given,
     HeldDecision,
+    Learning,
     OpenReview,
     Question,
     Settlement,
     Verdict,
     Visit,
 )
-from batonpass.protocol.outcomes import Produced, failed
-from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
-from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
 
 MAX_NOTE = 10_000
 DEADLINE = "deadline"
@@ -93,8 +94,15 @@ def gate_of(step: Step, kind: Question) -> ReviewRule:
     if declared:
         return declared
     usual = step.approve or step.review or ReviewRule()
-    redo = step.kind == "tool" or kind == "output"
-    return ReviewRule(to=usual.to, rejected=usual.rejected if usual.rejected != AGAIN or redo else REJECTED)
+    can_redo = step.kind == "tool" or (kind == "output" and not _has_one_output(step))
+    if usual.rejected == AGAIN and not can_redo:
+        return ReviewRule(to=usual.to, rejected=REJECTED)
+    return ReviewRule(to=usual.to, rejected=usual.rejected)
+
+
+def _has_one_output(step: Step) -> bool:
+    """A checked Task that is unrepeatable could only offer its rejected output again. Older plans have it do so."""
+    return bool(step.calling and step.calling.conduct and step.calling.effect == "unrepeatable")
 
 
 def _group(run: Run, to: str | None) -> str | None:
@@ -119,7 +127,8 @@ def open_review(
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
-    visit.proposal, placing = produced, produced.placing
+    visit.attempt.proposal = produced
+    placing = produced.placing
     reasons = doubts(run.step(visit), visit, produced)
     forced = placing is None or reasons != [placing.reason]  # It would be reviewed whatever the gate said.
     if placing and forced:
@@ -148,7 +157,7 @@ def decide(
     run: Run, visit: Visit, decision: Decision, edit: Produced | None = None, *, timed_out: bool = False
 ) -> None:
     """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
-    review, step = visit.review, run.step(visit)
+    review, step, proposal = visit.review, run.step(visit), visit.attempt.proposal
     assert review is not None
     decided = events.Decided(
         review=review.id,
@@ -157,38 +166,39 @@ def decide(
         note=decision.note,
         edit=edit.output if edit else None,
         timed_out=timed_out,
-        case=visit.proposal.case if visit.proposal else None,
-        overrides=visit.proposal.violations if visit.proposal and decision.decision == "approve" else [],
+        case=proposal.case if proposal else None,
+        overrides=proposal.violations if proposal and decision.decision == "approve" else [],
     )
     run.record(decided, visit)
     transitions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
-    ruling = HeldDecision(
+    held = HeldDecision(
         review=review,
         decision=decision.decision,
         by=decision.by,
         note=decision.note,
         edit=edit,
-        proposal=visit.proposal,
+        proposal=proposal,
     )
-    teaches = step.prompting and step.prompting.grant.writes and (step.review or ReviewRule()).learn
+    teaches = step.conduct and step.conduct.grant.writes and (step.review or ReviewRule()).learn
     if teaches and decision.note and not timed_out:
         transitions.restart(run, visit, "learn")
-        visit.lessons, visit.ruling = [Extraction(source=f"review {review.id}", note=decision.note)], ruling
+        note = Extraction(source=f"review {review.id}", note=decision.note)
+        visit.learning = Learning(extractions=[note], decision=held)
     else:
-        carry_out(run, visit, ruling)
+        carry_out(run, visit, held)
 
 
-def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
-    review, edit, proposal = ruling.review, ruling.edit, ruling.proposal
-    if run.step(visit).kind == "tool" and ruling.decision != "approve" and (agent := run.parent(visit)):
-        agent.exchanges[visit.slot - 1].judged = True
+def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
+    review, edit, proposal = held.review, held.edit, held.proposal
+    if run.step(visit).kind == "tool" and held.decision != "approve":
+        transitions.exchange_of(run, visit).judged = True
     if edit and proposal:
         edit.model, edit.briefing, edit.sensitive = proposal.model, proposal.briefing, proposal.sensitive
-    if ruling.decision == "reject":
-        _reject(run, visit, review, ruling.note or "")
+    if held.decision == "reject":
+        _reject(run, visit, review, held.note or "")
     elif edit and review.kind in ("output", "failure"):
         if review.kind == "failure":
-            run.checkpoint.degraded[visit.state] = f"failed, and {ruling.by} gave its output"
+            run.checkpoint.degraded[visit.state] = f"failed, and {held.by} gave its output"
         visit.given = Given()
         if edit.violations:  # Overriding a requirement takes a decision that was made knowing it.
             review_output(run, visit, edit)
@@ -202,31 +212,56 @@ def carry_out(run: Run, visit: Visit, ruling: HeldDecision) -> None:
         if review.kind == "failure":
             visit.fallback = False
         elif review.kind == "action":
-            visit.approved, visit.arguments = True, edit.output if edit else visit.arguments
-        elif visit.effect:
-            visit.settled[visit.effect] = Settlement(review=review.id, given=edit and Given(value=edit.output))
-            if (calling := run.step(visit).calling) and calling.effect == "unrepeatable":
-                visit.override = review.id  # The Task must run again to get as far as that effect.
+            _allow_action(visit, edit)
         else:
-            visit.override, visit.given = review.id, Given(value=edit.output) if edit else None
+            _settle_effect(run.step(visit), visit, review, edit)
+
+
+def _allow_action(visit: Visit, edit: Produced | None) -> None:
+    visit.call.approved = True
+    if edit:
+        visit.call.arguments = edit.output
+
+
+def _settle_effect(step: Step, visit: Visit, review: OpenReview, edit: Produced | None) -> None:
+    """An approval says to run the effect. An edit says that it has happened, and gives its result."""
+    call = visit.call
+    given = Given(value=edit.output) if edit else None
+    if call.inner is None:
+        call.override = review.id
+        visit.given = given
+        return
+    call.settled[call.inner] = Settlement(review=review.id, given=given)
+    if step.calling and step.calling.effect == "unrepeatable":
+        call.override = review.id  # The Task must run again to get as far as that effect.
 
 
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
-    target = gate_of(run.step(visit), review.kind).rejected
+    step = run.step(visit)
+    target = gate_of(step, review.kind).rejected
     if review.kind == "output":
         rechecks.remember(run, visit, target)
     if target != AGAIN:
         transitions.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
-    elif run.step(visit).kind == "tool":
+    elif step.kind == "tool":
         transitions.answer(run, visit, error=f"A person rejected this call; do not make it again. Their note: {note}")
     else:
         transitions.restart(run, visit)
         transitions.add_note(visit, note)
-        visit.rejected, visit.given = review.output, None
+        visit.rejected = review.output
+        visit.given = None
         visit.was_rejected = True
-        visit.round += bool(
-            (step := run.step(visit)).calling and step.prompting and step.calling.effect == "idempotent"
-        )
+        if _runs_again(step, visit):
+            transitions.next_round(visit)
+
+
+def _runs_again(step: Step, visit: Visit) -> bool:
+    """Whether a rejected Task may be run again. Before format 3, only one that wraps an agent was."""
+    if step.calling is None:
+        return False
+    if visit.serial:
+        return step.calling.effect != "unrepeatable"
+    return step.conduct is not None and step.calling.effect == "idempotent"
 
 
 def alarms(run: Run, visit: Visit) -> dict[str, float]:
@@ -262,6 +297,7 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
 
 
 def _needs_person(step: Step, visit: Visit) -> bool:
-    if (proposal := visit.proposal) is None:
+    proposal = visit.attempt.proposal
+    if proposal is None:
         return False
     return bool(proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected))

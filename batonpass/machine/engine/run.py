@@ -8,16 +8,19 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from batonpass.protocol.checkpoint import Checkpoint, Status, Visit
+from batonpass.protocol.checkpoint import Checkpoint, Status
 from batonpass.protocol.commits import Change
 from batonpass.protocol.events import RunEvent
+from batonpass.protocol.formats import Format, format_of
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan, Spending, Step
 from batonpass.protocol.values import digest
+from batonpass.protocol.visits import Serial, Visit
 
 INLINE_BYTES = 16_000
 _CHECKPOINT_SHARE = 300_000
+_ALL_VISITS = 10**9
 
 
 @dataclass
@@ -29,7 +32,6 @@ class Run:
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
-    unchecked: int = 0  # Of this execution, whereas a checkpoint may come from another.
     stored_events: int = 0  # As in `RunRef`.
     _issued: Counter[str] = field(default_factory=Counter)
 
@@ -38,22 +40,37 @@ class Run:
         self._issued[purpose] += 1
         return digest(self.seed(), purpose, self._issued[purpose])
 
-    def since(self, format: int) -> bool:
-        """Whether to behave as that format does. An execution keeps the one that it began with, so that it replays."""
-        return self.checkpoint.format >= format
+    def new_serial(self) -> Serial:
+        timeline = self.checkpoint.timeline
+        timeline[self._epoch] = timeline.get(self._epoch, 0) + 1
+        return Serial(self._epoch, timeline[self._epoch])
+
+    @property
+    def _epoch(self) -> str:
+        """Temporal gives each execution a seed, and a new one from the point to which it is reset."""
+        return digest(self.seed())[:10]
+
+    @property
+    def timeline(self) -> dict[str, int]:
+        """For a job, which may still be under way when later visits of this epoch begin."""
+        return self.checkpoint.timeline | {self._epoch: _ALL_VISITS}
+
+    @property
+    def format(self) -> Format:
+        return format_of(self.checkpoint.format)
 
     @property
     def ref(self) -> RunRef:
         own = self.checkpoint
-        return RunRef(
-            key=own.key,
-            pipeline=own.pipeline,
-            user=own.user,
-            began=own.began,
-            rehearsal=own.rehearsal,
-            recovered=own.recovered,
-            stored_events=self.stored_events if self.since(3) else 0,
-        )
+        ref = RunRef(key=own.key, pipeline=own.pipeline, user=own.user, began=own.began)
+        ref.rehearsal, ref.recovered = own.rehearsal, own.recovered
+        if own.parent:
+            ref.rounds = own.parent.rounds
+        if self.format.nests_visits:
+            ref.format = own.format
+        if self.format.counts_stored_events:
+            ref.stored_events = self.stored_events
+        return ref
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]
@@ -69,20 +86,25 @@ class Run:
     def parent(self, visit: Visit) -> Visit | None:
         return self.checkpoint.active[visit.parent] if visit.parent else None
 
+    def branch_of(self, visit: Visit) -> Visit | None:
+        """The branch of a Parallel that a visit is, or is a tool call of."""
+        while parent := self.parent(visit):
+            if self.step(parent).kind == "parallel":
+                return visit
+            visit = parent
+        return None
+
     def record(self, event: RunEvent, visit: Visit | None = None) -> None:
         if visit:
             event.visit = visit.id
-        id = digest(visit.nonce if visit else self.new_id(event.kind), event.kind, event.details())
+        id = digest(visit.attempt.nonce if visit else self.new_id(event.kind), event.kind, event.details())
         self.changes.append(Change(id=id, at=self.clock(), state=visit.state if visit else None, event=event))
 
     @property
     def status(self) -> Status:
         if self.checkpoint.ending:
             return self.checkpoint.ending.status
-        phases = {
-            v.child.status if v.child and v.phase in ("child", "work") else v.phase
-            for v in self.checkpoint.active.values()
-        }
+        phases = set(map(state_of, self.checkpoint.active.values()))
         if "parked" in phases:
             return "parked"
         if "review" in phases:
@@ -121,7 +143,14 @@ class Run:
             return min(INLINE_BYTES, _CHECKPOINT_SHARE // len(self.plan.steps))
         if self.step(visit).kind == "tool":
             return self.allowance(parent) // 8
-        return min(self.allowance(parent), item_allowance(len(parent.items)))
+        return min(self.allowance(parent), item_allowance(len(parent.fan_out.items)))
+
+
+def state_of(visit: Visit) -> str:
+    """Its phase or, while it waits for a child run, that run's status."""
+    if visit.child and visit.phase in ("child", "work"):
+        return visit.child.status
+    return visit.phase
 
 
 def item_allowance(items: int) -> int:

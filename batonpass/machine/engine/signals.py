@@ -22,7 +22,7 @@ def listeners(run: Run, id: Json) -> list[Step]:
         raise RefusedError("this pipeline waits for no messages")
     if checkpoint.ending:
         raise RefusedError("the run has ended")
-    if id is not None and message_mark(id) in checkpoint.message_ids:
+    if id is not None and message_digest(id) in checkpoint.message_ids:
         raise RefusedError(f"a message with the id {id!r} came before")
     if len(checkpoint.inbox) >= MAX_INBOX:
         raise RefusedError(f"{MAX_INBOX} messages are unread already, which is the limit")
@@ -33,14 +33,14 @@ def receive(run: Run, id: Json, message: Unread) -> None:
     listeners(run, id)
     checkpoint = run.checkpoint
     if id is not None:
-        checkpoint.message_ids = [*checkpoint.message_ids, message_mark(id)][-KEPT_MESSAGE_IDS:]
+        checkpoint.message_ids = [*checkpoint.message_ids, message_digest(id)][-KEPT_MESSAGE_IDS:]
         message.id = clip(str(id), MAX_NAME)
     checkpoint.inbox.append(message)
     run.record(events.Plain(kind="message"))
     transitions.deliver(run)
 
 
-def message_mark(id: Json) -> str:
+def message_digest(id: Json) -> str:
     return digest(str(id))[:16]
 
 
@@ -52,15 +52,15 @@ def retry(run: Run) -> None:
     for visit in children.parked(run):
         children.retry(run, visit)
     for visit in parked:
-        if visit.failure and visit.failure.cause == timers.BUDGET:
+        stopped = visit.attempt
+        if stopped.failure and stopped.failure.cause == timers.BUDGET:
             run.checkpoint.forgiven = run.spent
-        proposal = visit.proposal
-        transitions.restart(run, visit, visit.parked_in)
+        transitions.restart(run, visit, stopped.parked_in, stopped.proposal)
         run.record(events.Plain(kind="retried"), visit)
         if visit.phase == "judge":
-            visit.proposal = proposal
-        elif proposal:  # Only the review ran out of time, so the same output is asked about again.
-            reviews.review_output(run, visit, proposal)
+            continue
+        if stopped.proposal:  # Only the review ran out of time, so the same output is asked about again.
+            reviews.review_output(run, visit, stopped.proposal)
         else:
             visit.fallback = False
 

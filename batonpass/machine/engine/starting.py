@@ -1,9 +1,10 @@
-"""A run's first transition."""
+"""An execution's first transition."""
 
-from batonpass.machine.engine import past, transitions
+from batonpass.machine.engine import children, past, signals, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.jobs import Begun
+from batonpass.protocol.past import LOST
 
 
 def adopt(run: Run, begun: Begun, problem: str | None) -> None:
@@ -19,8 +20,20 @@ def adopt(run: Run, begun: Begun, problem: str | None) -> None:
         start_at(run, begun.plan.start)
 
 
-def start_at(run: Run, state: str) -> None:
+def start_at(run: Run, state: str, notes: list[str] | None = None) -> None:
     if not run.checkpoint.ending:  # It may have been cancelled already.
         run.record(events.Started(pipeline=run.checkpoint.pipeline))
         past.begin(run)
-        transitions.enter(run, state)
+        transitions.enter(run, state, notes)
+
+
+def revive(run: Run) -> None:
+    """Carries on from a stored checkpoint, after its execution was lost."""
+    run.checkpoint.working_since = None
+    if run.checkpoint.past == LOST:
+        run.record(events.Degraded(how="its history is lost, because it was recovered from mail"))
+        past.begin(run)
+    run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
+    if run.status == "parked":
+        signals.retry(run)
+    children.look_again(run)

@@ -1,32 +1,58 @@
 """What time does to a run: timers, deadlines, budgets, and which visits may work now."""
 
-from batonpass.machine.engine import reviews, transitions
+from typing import NamedTuple
+
+from batonpass.machine.engine import children, reviews, slots, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import ASKING, Given, Visit
 from batonpass.protocol.outcomes import failed
 from batonpass.protocol.plan import Spending
+from batonpass.protocol.visits import ASKING, CallPayload, Given, Visit
 
 BUSY = (*ASKING, "split", "accept", "list")
+WORKING = (*BUSY, "carried")
 BUDGET = "budget"
+_TIMEOUT = "timeout"
 _UNITS = {"tokens": "tokens", "cost": "dollars", "steps": "steps", "time": "seconds"}
 
 
-def tick(run: Run, in_flight: set[str]) -> list[Visit]:
-    """Applies every timer that is due, and returns the visits whose next activity should start."""
-    now = run.clock()
-    while due := [timer for timer in _timers(run) if timer[0] <= now]:
-        _, id, alarm = min(due)
-        _fire(run, run.checkpoint.active[id], alarm)
+class _Timer(NamedTuple):
+    at: float
+    visit: str
+    alarm: str
+
+
+def fire_due(run: Run, until: float) -> None:
+    """Applies every timer that was due by some time, in their order."""
+    while due := [timer for timer in _timers(run) if timer.at <= until]:
+        first = min(due)
+        _fire(run, run.checkpoint.active[first.visit], first.alarm)
+
+
+def ready(run: Run, in_flight: set[str]) -> list[Visit]:
+    """The visits whose next activity should start."""
     transitions.accept_messages(run)
-    idle = [visit for visit in run.visits(*BUSY) if visit.due is None and visit.id not in in_flight]
-    idle = [visit for visit in idle if not _follows_another(run, visit)]
+    _refill(run)
+    idle = [visit for visit in run.visits(*BUSY) if visit.attempt.due is None and visit.id not in in_flight]
+    idle = [visit for visit in idle if slots.may_work(run, visit) and not _follows_another(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
-            if visit.phase in ASKING and not visit.child:
+            if visit.phase in ASKING and not _is_under_way(visit):
                 transitions.park(run, visit, failed(BUDGET, excess))
-    _clock_in(run, now)
+    _clock_in(run, run.clock())
     return [visit for visit in idle if visit.phase in BUSY]
+
+
+def _refill(run: Run) -> None:
+    """A branch that has begun to wait for a person has freed its slot."""
+    if run.format.frees_slots:
+        for visit in run.visits("join"):
+            if run.step(visit).kind == "parallel":
+                transitions.fill(run, visit)
+
+
+def _is_under_way(visit: Visit) -> bool:
+    return isinstance(visit.payload, CallPayload) and bool(visit.call.child or visit.call.carrier)
 
 
 def _follows_another(run: Run, visit: Visit) -> bool:
@@ -38,13 +64,21 @@ def _follows_another(run: Run, visit: Visit) -> bool:
 
 
 def next_timer(run: Run) -> float | None:
-    return min((at for at, _, _ in _timers(run)), default=None)
+    return min((timer.at for timer in _timers(run)), default=None)
 
 
-def _timers(run: Run) -> list[tuple[float, str, str]]:
-    found = [(visit.due, visit.id, "due") for visit in run.visits() if visit.due is not None]
-    for visit in run.visits("review"):
-        found += [(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
+def is_past_a_deadline(run: Run, now: float) -> bool:
+    """Whether a timer is due that would shut out a message or a decision."""
+    return any(timer.at <= now and timer.alarm in (_TIMEOUT, reviews.DEADLINE) for timer in _timers(run))
+
+
+def _timers(run: Run) -> list[_Timer]:
+    found = []
+    for visit in run.checkpoint.active.values():
+        if visit.attempt.due is not None:
+            found.append(_Timer(visit.attempt.due, visit.id, _TIMEOUT if visit.phase == "wait" else "pause"))
+        if visit.phase == "review":
+            found += [_Timer(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
     return found
 
 
@@ -52,16 +86,15 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
     if visit.phase == "review":
         reviews.ring(run, visit, alarm)
         return
-    visit.due = None
-    if visit.phase == "child":
+    visit.attempt.due = None
+    if visit.phase in children.WAITING:
         visit.phase = "work"
     if visit.phase != "wait":
         return
     if edge := run.step(visit).on_timeout:
         run.record(events.Plain(kind="timed_out"), visit)
-        transitions.divert(
-            run, visit, transitions.follow(run, visit, edge), f"No message came while in {visit.state!r}."
-        )
+        target = transitions.follow(run, visit, edge)
+        transitions.divert(run, visit, target, f"No message came while in {visit.state!r}.")
     else:
         visit.given = Given()
         transitions.restart(run, visit, "accept")
@@ -69,7 +102,7 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
 
 def _clock_in(run: Run, now: float) -> None:
     """Counts time against the budget only while the run has work to do."""
-    checkpoint, working = run.checkpoint, bool(run.visits(*BUSY))
+    checkpoint, working = run.checkpoint, bool(run.visits(*WORKING))
     if working and checkpoint.working_since is None:
         checkpoint.working_since = now
     elif not working and checkpoint.working_since is not None:
@@ -94,7 +127,7 @@ def budget_left(run: Run) -> Spending:
 def age(run: Run, seconds: float) -> None:
     """Brings every timer nearer, as if that much time had passed."""
     for visit in run.visits():
-        if visit.due is not None:
-            visit.due -= seconds
+        if visit.attempt.due is not None:
+            visit.attempt.due -= seconds
         if visit.review:
             visit.review.opened -= seconds

@@ -1,12 +1,13 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.engine import past, rechecks, views
+from batonpass.machine.engine import past, rechecks, slots, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.checkpoint import Ending, Extraction, Given, Output, Phase, Refusal, Status, Visit
-from batonpass.protocol.outcomes import Failed, Produced, Usage
+from batonpass.protocol.checkpoint import CANCELLED, Ending, Refusal, Status
+from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
 from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
 from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
+from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Output, Phase, Visit
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
@@ -22,8 +23,8 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
         return
     _drop_all(run)
     checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
-    id = f"{target}#{count}"
-    visit = _add(run, Visit(id=id, state=target, nonce=run.new_id(id), notes=notes or []))
+    visit = Visit(id=f"{target}#{count}", state=target, notes=notes or [])
+    _add(run, visit)
     if run.plan.unlisted:
         visit.phase = "list"
     else:
@@ -34,7 +35,7 @@ def open_visit(run: Run, visit: Visit) -> None:
     step = run.step(visit)
     if step.kind == "wait":
         visit.phase = "wait"
-        visit.due = run.clock() + step.timeout if step.timeout else None
+        visit.attempt.due = run.clock() + step.timeout if step.timeout else None
         deliver(run)
     elif step.each:
         visit.phase = "split"
@@ -42,51 +43,67 @@ def open_visit(run: Run, visit: Visit) -> None:
         fan_out(run, visit, [None] * len(step.branches))
 
 
-def _add(run: Run, visit: Visit) -> Visit:
+def _add(run: Run, visit: Visit) -> None:
+    visit.attempt = Attempt(nonce=run.new_id(visit.id))
+    visit.ensure_payload(run.step(visit))
+    if _is_numbered(run, visit):
+        visit.serial = run.new_serial()
     run.checkpoint.active[visit.id] = visit
     visit.was_rejected = rechecks.follows_rejection(run, visit)
     run.record(events.Plain(kind="entered"), visit)
     _queue_extractions(run, visit)
-    return visit
+
+
+def _is_numbered(run: Run, visit: Visit) -> bool:
+    """The calls of an agent that began in an earlier format are all known by their position, as its first were."""
+    parent = run.parent(visit)
+    if parent and run.step(visit).kind == "tool":
+        return parent.serial is not None
+    return run.format.numbers_visits
 
 
 def _queue_extractions(run: Run, visit: Visit) -> None:
     """An agent first learns from whichever of its sources are new to it."""
-    prompting, learned = run.step(visit).prompting, run.checkpoint.learned
-    sources = prompting.learns if prompting else []
-    values = views.inputs(run, visit, sources)
+    conduct, learned = run.step(visit).conduct, run.checkpoint.learned
+    sources = conduct.learns if conduct else []
+    values, extractions = views.inputs(run, visit, sources), []
     for source in sources:
-        if (found := values.get(source.root)) and (is_ref(found.value) or pick(found.value, source.fields)):
-            mark = f"{visit.state}<{source.path}"
-            if learned.get(mark) != found.visit or source.root == ITEM:
-                learned[mark], visit.phase = found.visit, "learn"
-                visit.lessons.append(Extraction(source=source.path))
+        found = values.get(source.root)
+        if not (found and (is_ref(found.value) or pick(found.value, source.fields))):
+            continue
+        name = f"{visit.state}<{source.path}"
+        if learned.get(name) != found.visit or source.root == ITEM:
+            learned[name] = found.visit
+            extractions.append(Extraction(source=source.path))
+    if extractions:
+        visit.phase = "learn"
+        visit.learning = Learning(extractions=extractions)
 
 
-def spawn(run: Run, parent: Visit, state: str, slot: int, *, item: Json = None, arguments: Json = None) -> None:
-    id = f"{parent.id}/{slot}"
-    child = Visit(id=id, state=state, nonce=run.new_id(id), parent=parent.id, slot=slot)
-    child.item, child.arguments = item, arguments
+def spawn(run: Run, parent: Visit, state: str, slot: int, item: Json = None) -> Visit:
+    child = Visit(id=f"{parent.id}/{slot}", state=state, parent=parent.id, slot=slot, item=item)
     parent.phase = "join"
     _add(run, child)
+    return child
 
 
 def fan_out(run: Run, visit: Visit, items: list[Json]) -> None:
-    visit.items = items
-    _fill(run, visit)
+    visit.fan_out.items = items
+    fill(run, visit)
 
 
-def _fill(run: Run, visit: Visit) -> None:
-    """Starts branches up to the limit, and joins them once all have finished."""
-    step = run.step(visit)
-    running = len(run.children(visit))
-    while running < step.limit and (slot := len(visit.results)) < len(visit.items):
-        visit.results.append(None)
-        spawn(run, visit, step.branches[0 if step.each else slot], slot, item=visit.items[slot])
-        running += 1
-    if not running:
-        visit.items = []
-        visit.given = Given(stand_in=any(result is None or result.stand_in for result in visit.results))
+def fill(run: Run, visit: Visit) -> None:
+    """Starts a Parallel's branches while there are slots, and joins them once all have finished."""
+    step, branches = run.step(visit), visit.fan_out
+    started = len(branches.results)
+    last = min(started + slots.share_out(run, visit), len(branches.items))
+    for slot in range(started, last):
+        branches.results.append(None)
+        branches.working.append(slot)
+        spawn(run, visit, step.branches[0 if step.each else slot], slot, branches.items[slot])
+    if not any(other.parent == visit.id for other in run.checkpoint.active.values()):
+        branches.items = []
+        visit.given = Given(stand_in=any(result is None or result.stand_in for result in branches.results))
         restart(run, visit, "accept")
 
 
@@ -105,7 +122,7 @@ def deliver(run: Run) -> None:
 
 def accept_messages(run: Run) -> None:
     """A message that is valid already, and on which no route depends, needs no activity to become an output."""
-    while run.since(2) and (visit := next(iter(run.visits("accept")), None)):
+    while run.format.accepts_messages_at_once and (visit := next(iter(run.visits("accept")), None)):
         step, given = run.step(visit), visit.given
         if step.kind != "wait" or step.then.function or step.then.field or not (given and given.validated):
             return
@@ -116,12 +133,17 @@ def accept_messages(run: Run) -> None:
         commit(run, visit, Produced(kind="output", output=given.value))
 
 
-def restart(run: Run, visit: Visit, phase: Phase = "work") -> None:
-    """Begins a new execution of a visit, with fresh attempts."""
-    visit.phase, visit.nonce = phase, run.new_id(visit.id)
-    visit.attempts = visit.reasks = 0
-    visit.waited = 0
-    visit.due = visit.failing_since = visit.correction = visit.failure = visit.proposal = None
+def restart(run: Run, visit: Visit, phase: Phase = "work", proposal: Produced | None = None) -> None:
+    """Begins a new attempt at a visit."""
+    visit.phase = phase
+    visit.attempt = Attempt(nonce=run.new_id(visit.id), proposal=proposal)
+
+
+def next_round(visit: Visit) -> None:
+    """A Task that is asked again must run again, where the ledger would give it the result that was turned down."""
+    visit.call.round += 1
+    if visit.serial:
+        visit.call.child = None
 
 
 def commit(run: Run, visit: Visit, produced: Produced) -> None:
@@ -155,9 +177,9 @@ def leave(run: Run, visit: Visit, output: Output | None, route: str | None = Non
         answer(run, visit, result=output.value if output else None)
     elif parent := run.parent(visit):
         del checkpoint.active[visit.id]
-        parent.results[visit.slot] = output
+        parent.fan_out.results[visit.slot] = output
         parent.usage += visit.usage
-        _fill(run, parent)
+        fill(run, parent)
     else:
         if output:
             checkpoint.outputs[visit.state], checkpoint.last = output, visit.state
@@ -175,16 +197,22 @@ def follow(run: Run, visit: Visit, edge: Edge) -> str:
     return edge.to if loops[loop] <= edge.times else edge.otherwise
 
 
-def answer(run: Run, call: Visit, *, result: Json = None, error: str | None = None) -> None:
+def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
+    """Its agent's record of a tool call."""
+    asker = run.parent(tool)
+    assert asker is not None
+    return asker.agent.exchanges[tool.slot - 1]
+
+
+def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None) -> None:
     """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
-    agent = run.parent(call)
+    agent = run.parent(tool)
     assert agent is not None
-    exchange = agent.exchanges[call.slot - 1]
+    exchange = exchange_of(run, tool)
     exchange.result, exchange.error = result, error
-    past.add_call(
-        run, agent, exchange.model_copy(update={"arguments": call.arguments})
-    )  # As a person may have edited them.
-    del run.checkpoint.active[call.id]
+    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})  # A person may have edited them.
+    past.add_call(run, agent, as_made)
+    del run.checkpoint.active[tool.id]
     if not run.children(agent):
         agent.phase = "work"
 
@@ -210,9 +238,12 @@ def close_review(run: Run, visit: Visit, how: str) -> None:
 
 def park(run: Run, visit: Visit, failure: Failed) -> None:
     """Holds a visit, as it is, until a person retries or discards the run."""
-    visit.parked_in, visit.phase, visit.due = visit.phase, "parked", None
-    visit.failure = failure.model_copy(update={"usage": Usage(), "message": clip(failure.message, 2000)})
-    run.record(events.Trouble(kind="parked", cause=failure.cause, message=visit.failure.message), visit)
+    failure = failure.model_copy(update={"usage": Usage(), "message": clip(failure.message, 2000)})
+    visit.attempt.failure = failure
+    visit.attempt.parked_in = visit.phase
+    visit.attempt.due = None
+    visit.phase = "parked"
+    run.record(events.Trouble(kind="parked", cause=failure.cause, message=failure.message), visit)
 
 
 def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
@@ -221,7 +252,8 @@ def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
     # A flood of junk must not become a flood of writes, but whoever sent a message or a decision must be able to learn.
-    if checkpoint.refusals <= KEPT_REFUSALS or (signal in ("message", "review") and run.since(2)):
+    is_awaited = signal in ("message", "review") and run.format.logs_every_refusal
+    if checkpoint.refusals <= KEPT_REFUSALS or is_awaited:
         named = {} if id is None else {"id": printable(clip(str(id), 200))}
         run.record(events.Refused(signal=refusal.signal, reason=refusal.reason, **named))
 
@@ -236,10 +268,14 @@ def end(run: Run, status: Status, reason: str = "") -> None:
     run.record(events.Ended(status=status, reason=reason))
 
 
+def cancel(run: Run) -> None:
+    end(run, "cancelled", CANCELLED)
+
+
 def _drop_all(run: Run) -> None:
     for visit in run.visits("review"):
         assert visit.review is not None
         run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
         close_review(run, visit, "closed, because the run moved on")
-    run.abandoned += [visit.id for visit in run.visits() if run.step(visit).child]
+    run.abandoned += [visit.id for visit in run.visits() if run.step(visit).child or run.step(visit).is_carried]
     run.checkpoint.active.clear()

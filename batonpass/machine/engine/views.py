@@ -3,11 +3,12 @@
 import textwrap
 
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Checkpoint, Output, Visit
+from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import INPUT, ITEM, Plan, Shape, Source
 from batonpass.protocol.values import Json, encode, inline, is_ref, pick, titles_first
+from batonpass.protocol.visits import Output, Visit
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
@@ -57,7 +58,7 @@ def grounds(plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Sourc
 
 def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
     """The Waits that a run is in, and when each times out."""
-    return {visit.state: visit.due for visit in checkpoint.active.values() if visit.phase == "wait"}
+    return {visit.state: visit.attempt.due for visit in checkpoint.active.values() if visit.phase == "wait"}
 
 
 def blank_message(shape: Shape) -> dict[str, str]:
@@ -66,7 +67,7 @@ def blank_message(shape: Shape) -> dict[str, str]:
 
 def failures(run: Run) -> list[tuple[Visit, Failed]]:
     """What has parked the run's visits, or their children."""
-    own = [(visit, visit.failure) for visit in run.visits("parked") if visit.failure]
+    own = [(visit, visit.attempt.failure) for visit in run.visits("parked") if visit.attempt.failure]
     return own + [(v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure]
 
 

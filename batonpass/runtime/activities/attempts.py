@@ -19,7 +19,8 @@ from batonpass.protocol.jobs import JUDGE, LEARN, TURN, Assignment
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, failed
 from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
-from batonpass.runtime.activities.context import Services, StepContext
+from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.services import Services
 from batonpass.settings import without_secrets
 from batonpass.store.database import DatabaseAwayError
 from batonpass.store.erasures import ErasedError
@@ -93,7 +94,7 @@ async def attempt(work: Work, services: Services, job: Assignment) -> Outcome:
     ):
         try:
             with heartbeats(info.heartbeat_timeout):
-                outcome = await work(await services.context(await services.job(job)))
+                outcome = await work(await StepContext.load(services, await services.job(job)))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():
                 raise

@@ -1,19 +1,16 @@
-"""The local activity that validates a new run's input, stores the run, and returns today's plan for it to keep."""
+"""The local activity that validates a new run's input, and returns today's plan for it to keep."""
 
 from typing import Any
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.compile import graph, typecheck
-from batonpass.machine.engine import commits, starting
-from batonpass.machine.engine.run import INLINE_BYTES, Run
+from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.plan import INPUT, NO_PLAN, Plan
+from batonpass.protocol.plan import INPUT, Plan
 from batonpass.protocol.values import Json, bad_name, input_digest, pick
 from batonpass.runtime.activities.code import CodeError
-from batonpass.runtime.activities.commit import commit
-from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.message import require_room
+from batonpass.runtime.activities.services import Services
 from batonpass.runtime.activities.values import validate_sent
 from batonpass.store import restores
 from batonpass.store.blobs import BlobStore
@@ -42,19 +39,7 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         begun.plan, begun.plan_digest = plan, plan.digest
     except (InputError, CodeError, RefusedError) as error:
         begun.problem = str(error)
-    if begun.plan and begin.opening:
-        begun.committed = await _commit_first(services, begin, begin.opening, begun)
     return begun
-
-
-async def _commit_first(services: Services, begin: jobs.Begin, opening: jobs.Opening, begun: jobs.Begun) -> str | None:
-    """Makes the transition that the workflow is about to make, which spares it a trip to store it."""
-    blank = Checkpoint(format=begun.host.format, key=opening.key, pipeline=begin.pipeline, user="", began=begin.began)
-    run = Run(NO_PLAN, blank, clock=lambda: opening.at, seed=lambda: opening.seed, unchecked=opening.unchecked)
-    starting.adopt(run, begun, None)
-    changes, first = commits.pending(run), commits.take(run, opening)
-    first.checkpoint, first.plan = run.checkpoint, run.plan
-    return changes if await commit(services, first) else None
 
 
 def groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:

@@ -4,6 +4,7 @@ import time
 
 from batonpass.gate import precedents
 from batonpass.protocol.outcomes import Produced, Usage
+from batonpass.runtime.activities import outputs
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.gating import Evidence, gate_version, place
 
@@ -15,7 +16,7 @@ async def classify(context: StepContext) -> Produced:
     version = gate_version(step, None, decided_cases.embedder.name)
     standing, known = await decided_cases.current(context.agent, version, classifies=True)
     vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
-    produced = await context.produce({"label": vote.label})
+    produced = await outputs.produce(context, {"label": vote.label})
     produced.confidence = min(max(vote.signals["margin"], 0), 1)
     if context.job.visit.was_rejected:
         produced.doubts.append("A person rejected this label. Edit it to the right one.")

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from batonpass.errors import MachineError
 from batonpass.machine.compile.catalogue import Catalogue, register
+from batonpass.machine.compile.evolution import why_not_accepted
 from batonpass.machine.compile.names import activity_name, arguments_model, declared_name
 from batonpass.machine.compile.typecheck import signature
 from batonpass.protocol import aliases
@@ -83,6 +84,15 @@ class Code:
             return None
         self.activity(calling.activity)
         return arguments_model(self._activities[calling.activity])
+
+    def unchanged_parameters(self, tool: Calling) -> type[BaseModel] | None:
+        """A model is shown the parameters that its run recorded, so today's function must still take those."""
+        parameters = self.parameters(tool)
+        if parameters is None:
+            return None
+        if problem := why_not_accepted(tool.parameters, json_schema(parameters)):
+            raise CodeError("code_changed", f"The tool {tool.activity} has changed since this run began: {problem}.")
+        return parameters
 
     def output_type(self, step: Step) -> Any:
         """Today's type of a step's output, or None if only the recorded schema is left."""

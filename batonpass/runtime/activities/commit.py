@@ -2,13 +2,14 @@
 
 import structlog
 from sqlalchemy import Connection
+from temporalio import activity
 
 from batonpass import telemetry
 from batonpass.gate import recording
 from batonpass.protocol import events
-from batonpass.protocol.commits import Change, Commit, Receipt
-from batonpass.runtime.activities.context import Services
-from batonpass.runtime.control import cancel_all
+from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, Stored
+from batonpass.runtime.activities.services import Services
+from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.store import family, journal, observations
 from batonpass.store.blobs import load
 
@@ -20,9 +21,10 @@ _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 async def commit(services: Services, commit: Commit) -> Receipt:
     """A repeat adds nothing."""
     receipt, new = await services.database.write(_write, commit)
-    if commit.abandoned and services.memory.temporal:
-        children = await services.database.read(family.abandoned, commit.run.key, commit.abandoned)
-        await cancel_all(services.memory.temporal, children)
+    if commit.abandoned and isinstance(receipt, Stored) and receipt.events:
+        await _call_off(services, commit)
+    if commit.result or isinstance(receipt, Erased | EndedBefore):
+        services.pasts.drop(commit.run.key)
     for change in new:
         if isinstance(event := change.event, events.Committed):
             telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
@@ -30,6 +32,13 @@ async def commit(services: Services, commit: Commit) -> Receipt:
             said = {name: value for name, value in event if name in _LOGGED and value}
             log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
     return receipt
+
+
+async def _call_off(services: Services, commit: Commit) -> None:
+    """The children and the calls of the visits that the run has left."""
+    temporal, database, key = activity.client(), services.database, commit.run.key
+    await call_off(temporal, database, await database.read(family.unfinished, key, commit.abandoned))
+    await withdraw_calls(temporal, database, [key], commit.abandoned)
 
 
 def _write(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:

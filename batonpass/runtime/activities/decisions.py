@@ -2,7 +2,7 @@
 
 from batonpass.protocol.jobs import DecisionQuery
 from batonpass.protocol.values import Json
-from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.services import Services
 from batonpass.store import journal
 
 

@@ -8,13 +8,13 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from batonpass.protocol import jobs
+from batonpass.protocol import carrying, jobs
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.values import Json, Record
 from batonpass.runtime.activities import (
     accept,
+    arrivals,
     begin,
-    call,
     classify,
     commit,
     decisions,
@@ -27,8 +27,9 @@ from batonpass.runtime.activities import (
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
 from batonpass.runtime.activities.attempts import Work, attempt
+from batonpass.runtime.activities.calls import carried, path
 from batonpass.runtime.activities.code import describe
-from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.services import Services
 from batonpass.runtime.payloads import parsed, raw
 from batonpass.settings import without_secrets
 from batonpass.store.database import DatabaseAwayError
@@ -39,6 +40,7 @@ _LOCAL: dict[str, tuple[type[Record], Callable[[Services, Any], Awaitable[Any]]]
     jobs.COMMIT: (Commit, commit.commit),
     jobs.CHECK_MESSAGE: (jobs.SentMessage, message.check_message),
     jobs.RECALL_DECISIONS: (jobs.DecisionQuery, decisions.recall_decisions),
+    jobs.TIME_ARRIVALS: (jobs.Execution, arrivals.time_arrivals),
     jobs.STASH: (jobs.Stashing, pages.stash),
     jobs.FETCH: (jobs.Stashing, pages.fetch),
 }
@@ -47,8 +49,8 @@ _STEPS: dict[str, Work] = {
     jobs.LEARN: partial(with_model, learn.learn),
     jobs.JUDGE: partial(with_model, judge.judge),
     jobs.CLASSIFY: classify.classify,
-    jobs.CALL: call.call,
-    jobs.CONCLUDE: call.call,
+    jobs.CALL: path.call,
+    jobs.CONCLUDE: path.call,
     jobs.LIST_TOOLS: list_tools.list_tools,
     jobs.ACCEPT: accept.accept,
     jobs.EDIT: edit.edit,
@@ -64,7 +66,17 @@ def definitions(services: Services) -> list[Callable[..., Any]]:
 
         return run
 
+    @activity.defn(name=carrying.SET_OUT)
+    async def set_out(run: str) -> bool:
+        return await carried.set_out(services, run)
+
+    @activity.defn(name=carrying.REPORT)
+    async def report(sent: RawValue, result: RawValue) -> None:
+        await carried.report(services, sent, result)
+
     return [
+        set_out,
+        report,
         *(define(name, takes.model_validate, partial(_until_stored, work)) for name, (takes, work) in _LOCAL.items()),
         *(define(name, _assignment, partial(attempt, work)) for name, work in _STEPS.items()),
     ]

@@ -8,6 +8,7 @@ from batonpass.machine.engine.reviews import gate_of
 from batonpass.protocol.outcomes import Outcome, Produced
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import hide
+from batonpass.runtime.activities import guards, outputs
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
 from batonpass.runtime.activities.values import validate_edit
@@ -23,7 +24,7 @@ async def edit(context: StepContext) -> Outcome:
         value = await context.blobs.load(visit.given.value, secrets=True)
     else:
         value, done = await attestation.verify(context.services.database, visit.given.value)
-    if visit.effect and visit.review.kind == "effect":  # Only the Task's own code knows what that returns.
+    if visit.review.kind == "effect" and visit.call.inner:  # Only the Task's own code knows what that returns.
         return Produced(kind="output", output=await context.stash(value))
     if not visit.given.validated:
         kind = code.parameters(action) if action else code.output_type(step)
@@ -33,8 +34,8 @@ async def edit(context: StepContext) -> Outcome:
         given = confined(gate_of(step, visit.review.kind).editable, hide(before), value)
         value = await offload(partial(validate_edit, kind, shape, before, given, needed, done))
     if action:
-        guard = None if visit.given.validated else action.precondition
-        if reason := await context.objection(guard, next(iter(value.values()), None), value):
-            raise InputError(reason)
+        guarded = guards.Pass() if visit.given.validated else await guards.precondition(context, value)
+        if isinstance(guarded, guards.Refuse):
+            raise InputError(guarded.reason)
         return Produced(kind="output", output=await context.stash(value))
-    return await context.produce(value, by_a_person=True)
+    return await outputs.produce(context, value, by_a_person=True)

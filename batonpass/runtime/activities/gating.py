@@ -10,7 +10,7 @@ from batonpass.gate.precedents import Signals
 from batonpass.gate.reasons import reason
 from batonpass.gate.recording import placement
 from batonpass.gate.standing import Gate
-from batonpass.machine.engine import reviews
+from batonpass.machine.engine import results, reviews
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.outcomes import Placing, Produced
 from batonpass.protocol.plan import Step
@@ -38,15 +38,14 @@ class Evidence:
 async def bring_to_gate(context: StepContext, produced: Produced, signals: Signals) -> None:
     """For an agent's output, which becomes a case if a gate or a person is to see it."""
     step, visit, decided_cases = context.step, context.job.visit, context.services.decided_cases
-    assert step.prompting is not None
-    if step.review is None or (produced.violations and visit.reasks < step.prompting.reasks):
+    if step.review is None or (produced.violations and results.may_ask_again(step, visit)):
         return
     evidence = None
     if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
         [vector] = await decided_cases.embedder.embed([await context.case_text()])
         standing, known = await decided_cases.current(context.agent, version, classifies=False)
         stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
-        checks = {"failed_checks": visit.reasks + visit.was_rejected}
+        checks = {"failed_checks": visit.attempt.reasks + visit.was_rejected}
         evidence = Evidence(standing, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG))
     await place(context, produced, evidence)
 
@@ -72,7 +71,7 @@ async def place(context: StepContext, produced: Produced, evidence: Evidence | N
     seen = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
     if job.run.rehearsal or not (seen or rule.max_error):
         return
-    placing.case = digest(job.visit.nonce, job.visit.reasks, produced.output, case.data())
+    placing.case = digest(job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data())
     row = {
         "id": placing.case,
         "gate": context.agent,

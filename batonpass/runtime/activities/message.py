@@ -10,7 +10,7 @@ from batonpass.protocol.values import Json, leaves
 from batonpass.runtime.activities.agent.budget import capacity_of, within
 from batonpass.runtime.activities.agent.prompt import bare_request, standing_text
 from batonpass.runtime.activities.code import CodeError
-from batonpass.runtime.activities.context import Services
+from batonpass.runtime.activities.services import Services
 from batonpass.runtime.activities.values import validate_sent
 from batonpass.store.blobs import BlobStore
 
@@ -19,11 +19,12 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
     values, problems = {}, []
     store = BlobStore(services.database, sent.run.user, sent.run.began)
     plan = await services.plan(sent.plan) if sent.plan else services.plans[sent.run.pipeline]
+    message = await store.load_pages(sent.message["pages"]) if sent.is_stored else sent.message
     for wait in sent.waits:
         assert wait.output is not None
         needed = plan.given_to_code(wait.name)
         try:
-            value = await validate_sent(services.code, services.database, wait.output, sent.message, "id", needed)
+            value = await validate_sent(services.code, services.database, wait.output, message, "id", needed)
             _require_words(plan, wait.name, value)
             require_room(services, plan, wait.name, value)
             values[wait.name] = await store.stash(value, MESSAGE_BYTES)

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from batonpass.machine.states import Call
 from batonpass.memory.history import Summary
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.values import reveal
-from batonpass.store import past
+from batonpass.store import erasures, past
 from batonpass.store.database import Database
 
 _CACHE_BYTES = 100_000_000
+_IDLE_SECONDS = 3600
 _ENTRY_BYTES = 2000  # Of its objects, and its share of the summaries, beside its text.
 
 
@@ -47,9 +48,23 @@ def _size(entries: list[Entry]) -> int:
 
 
 class Pasts:
+    """It lets go of a run that has ended or lain idle, and of all runs when any user is erased."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known = LRUCache[str, Past](_CACHE_BYTES, getsizeof=lambda known: known.size)
+        self._known: TTLCache[str, Past] = TTLCache(_CACHE_BYTES, _IDLE_SECONDS, getsizeof=lambda known: known.size)
+        self._last_erasure: float | None = None
+
+    def drop(self, run: str) -> None:
+        self._known.pop(run, None)
+
+    async def tidy(self) -> None:
+        """Another process may have erased a user."""
+        self._known.expire()
+        last = await self._database.read(erasures.last_erasure)
+        if last != self._last_erasure:
+            self._last_erasure = last
+            self._known.clear()
 
     async def of(self, run: RunRef, last: str | None) -> Past:
         known = self._known.get(run.key) or Past()

@@ -25,7 +25,8 @@ def troubled_runs(
             troubled.append((row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it."))
         elif checkpoint := stored.checkpoint:
             values = {INPUT: checkpoint.input} | {state: output.value for state, output in checkpoint.outputs.items()}
-            values |= {visit.state: visit.proposal.output for visit in checkpoint.active.values() if visit.proposal}
+            proposals = {visit.state: visit.attempt.proposal for visit in checkpoint.active.values()}
+            values |= {state: proposal.output for state, proposal in proposals.items() if proposal}
             values = {name: blobs.load(connection, row.user, value, secrets=True) for name, value in values.items()}
             for step in graph.ahead(stored.plan, {visit.state for visit in checkpoint.active.values()}):
                 try:
@@ -41,7 +42,7 @@ def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
     for function in step.functions:
         arguments(code, function, values, ALL)
     if calling := step.calling:
-        typed = code.parameters(calling)
+        typed = code.unchanged_parameters(calling) if step.kind == "tool" else code.parameters(calling)
         for name in filter(None, [calling.lookup]):
             code.activity(name)
         if (

@@ -32,18 +32,20 @@ from batonpass.memory.api import Memory
 from batonpass.models.base import Model
 from batonpass.models.registry import Models
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import FORMAT
+from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.keys import Schema
+from batonpass.runtime.activities.calls.effects import Effects
+from batonpass.runtime.activities.calls.servers import Servers
 from batonpass.runtime.activities.code import Code
-from batonpass.runtime.activities.context import Services
 from batonpass.runtime.activities.definitions import definitions
-from batonpass.runtime.activities.effects import Effects
 from batonpass.runtime.activities.isolation import contain_tasks
 from batonpass.runtime.activities.past import Pasts
-from batonpass.runtime.activities.servers import Servers
+from batonpass.runtime.activities.services import Services
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
+from batonpass.runtime.worker.survey import identity
 from batonpass.runtime.worker.sweep import adopt, keep_sweeping
 from batonpass.runtime.workflow import display
+from batonpass.runtime.workflow.carrier import Carrier
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.store import restores, shared_secret, workers
@@ -53,6 +55,7 @@ log = structlog.get_logger(__name__)
 
 FINISH_SECONDS = 10
 _CACHE_SECONDS = 15
+_TIDY_SECONDS = 2
 # The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at once, a burst of
 # new runs always has one waiting, and steps miss their heartbeats before they have begun.
 WORKFLOW_TASKS = 10
@@ -118,7 +121,7 @@ class Plugin(SimplePlugin):
         )
         super().__init__(
             "batonpass",
-            workflows=list(pipelines.values()),
+            workflows=[*pipelines.values(), Carrier],
             activities=definitions(self.services),
             workflow_runner=self._pass_through,
             interceptors=[ThreadSafeHeartbeats()],
@@ -162,9 +165,7 @@ class Plugin(SimplePlugin):
 
     def model_names(self) -> list[str]:
         names = [
-            self.settings.model_named(step.prompting.model)
-            for step in self._steps
-            if step.prompting and step.asks_a_model
+            self.settings.model_named(step.conduct.model) for step in self._steps if step.conduct and step.asks_a_model
         ]
         return list(dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None])))
 
@@ -181,26 +182,33 @@ class Plugin(SimplePlugin):
             await (await self._models.get(name)).prepare()
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with self._serving(worker.client, worker.task_queue):
-            await next(worker)
+        try:
+            async with self._serving(worker.client, worker.task_queue):
+                await next(worker)
+        finally:
+            # If it could not start, the SDK's `shutdown` and `async with` would wait for this for ever.
+            worker._shutdown_complete_event.set()
 
     @asynccontextmanager
     async def _serving(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         async with aclosing(self):
             await self.check()
             contain_tasks(asyncio.get_running_loop())
+            await _require_namespace(client)
             await adopt(client, self._database, task_queue, overwrite=False)
             self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)
             await self._application.announce(self._database, overwrite=not self._guest)
+            theirs = await self._application.chores(self, client)
             sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self.settings.sweep_seconds)
             beat = partial(workers.beat, task_queue=task_queue, name=f"{client.identity} ({uuid4().hex[:4]})")
             await self._database.write_lightly(beat)
             pause = workers.BEAT_SECONDS
             beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
-            own = (self._warm_up(), sweeping, beating, self.memory.keep_tidy())
-            chores = [asyncio.create_task(chore) for chore in (*own, *await self._application.chores(self, client))]
+            tidying = forever("tidying up", self.services.pasts.tidy, _TIDY_SECONDS, after=0)
+            own = (self._warm_up(), sweeping, beating, tidying, self.memory.keep_tidy())
+            chores = [asyncio.create_task(chore) for chore in (*own, *theirs)]
             self.ready.set()
             try:
                 yield
@@ -223,6 +231,15 @@ class Plugin(SimplePlugin):
             await self.prepare_models()
         except SetupError as error:
             log.error("a model is not ready", reason=str(error))
+
+
+async def _require_namespace(client: Client) -> None:
+    try:
+        await identity(client)
+    except RPCError as error:
+        address = client.service_client.config.target_host
+        problem = f"Temporal at {address} refused the namespace {client.namespace!r}: {error.message}"
+        raise SetupError(f"{problem} Check TEMPORAL_NAMESPACE.") from None
 
 
 async def register_search_attributes(client: Client) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
     Client,
@@ -19,10 +20,14 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowHistoryEventFilterType,
 )
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
+from batonpass.errors import SetupError
+from batonpass.protocol.carrying import CARRIER
 from batonpass.protocol.jobs import history_length
 from batonpass.protocol.values import Json, clip
+from batonpass.runtime.cancelling import has_cancel
+from batonpass.runtime.control import describe, is_running
 from batonpass.store import dead_letters, facts, journal
 from batonpass.store.database import Database
 from batonpass.store.dead_letters import LOST, STUCK, Finding, Unseen
@@ -68,9 +73,8 @@ class Survey:
     async def take(self, since: float = 0) -> "Survey":
         temporal, rows = self.temporal, await self.database.read(dead_letters.open_runs, self.queue)
         here = "TaskQueue = '{}'".format(self.queue.replace("\\", "\\\\").replace("'", "\\'"))
-        running = {
-            found.run_id: found async for found in temporal.list_workflows(f"{here} AND ExecutionStatus = 'Running'")
-        }
+        is_open = f"{here} AND ExecutionStatus = 'Running' AND WorkflowType != '{CARRIER}'"
+        running = {found.run_id: found async for found in temporal.list_workflows(is_open)}
         await self._check_decisions(running, since)
         suspects, quiet = [], []
         for row in rows:
@@ -95,20 +99,20 @@ class Survey:
         """A decision reaches SQL just before Temporal stores it, and Temporal may have died in between."""
         for row in await self.database.read(journal.decided_between, since, time.time() - _LANDING_SECONDS):
             listed = running.get(row.decided_in)
-            found = listed and await self._describe(listed.id, listed.run_id)
-            if found and _is_running(found) and (row.open or found.history_length < history_length(row.position)):
+            found = listed and await describe(self.temporal, listed.id, listed.run_id)
+            if found and is_running(found) and (row.open or found.history_length < history_length(row.position)):
                 self.out_of_step.append(found)
 
     async def _check(self, row: Any, foreign: bool) -> None:
-        execution, found = row.executions[-1], await self._describe(row.id)
+        execution, found = row.executions[-1], await describe(self.temporal, row.id)
         if found and found.run_id != execution and found.raw_info.first_run_id not in (row.key, *row.executions):
-            found = await self._describe(row.id, execution)  # The workflow id has passed to another run.
+            found = await describe(self.temporal, row.id, execution)  # The workflow id has passed to another run.
         if found is None and foreign:
             self.elsewhere += 1
         elif found and found.status in _FINISHED:
             self.findings.append(Finding(row.key, execution, LOST, _FINISHED_UNSEEN, finished=True))
-        elif found is None or not _is_running(found):
-            self.findings.append(Finding(row.key, execution, *await self._ending(found)))
+        elif found is None or not is_running(found):
+            self.findings.append(Finding(row.key, execution, *await self._ending(found), cancelled=has_cancel(found)))
         elif (problem := await self._stuck(found)) or row.cause == STUCK:
             self.findings.append(Finding(row.key, execution, STUCK if problem else None, problem or ""))
         elif found.run_id != execution:  # A run that was reset into a wait has nothing to commit.
@@ -117,28 +121,21 @@ class Survey:
     async def _check_stranger(self, listed: WorkflowExecution) -> None:
         """Looks at an execution that no open row accounts for."""
         known = await self.database.read(dead_letters.executions_of, listed.id)
-        if listed.run_id in known and not (known[listed.run_id] and _is_running(listed)):  # Or it was wrongly closed.
+        if listed.run_id in known and not (known[listed.run_id] and is_running(listed)):  # Or it was wrongly closed.
             return
-        if (found := await self._describe(listed.id, listed.run_id)) is None:
+        if (found := await describe(self.temporal, listed.id, listed.run_id)) is None:
             return
         if known.keys() & {found.run_id, found.raw_info.first_run_id}:
-            self.out_of_step += [found] * _is_running(found)
+            if is_running(found):
+                self.out_of_step.append(found)
             return
-        cause, reason = (STUCK, await self._stuck(found)) if _is_running(found) else await self._ending(found)
+        cause, reason = (STUCK, await self._stuck(found)) if is_running(found) else await self._ending(found)
         # A workflow that is neither a pipeline nor a misspelling of one is the user's own.
         if reason and (found.workflow_type in self.names or "is not registered" in reason):
             _, payloads = await first_input(self.temporal, found.id, found.run_id)
             about = found.id, found.workflow_type, found.task_queue, found.start_time.timestamp()
             unseen = Unseen.started_with(payloads, found.run_id, *about)
-            self.findings.append(Finding(found.run_id, found.run_id, cause, reason, unseen))
-
-    async def _describe(self, id: str, execution: str | None = None) -> WorkflowExecutionDescription | None:
-        try:
-            return await self.temporal.get_workflow_handle(id, run_id=execution).describe()
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            return None
+            self.findings.append(Finding(found.run_id, found.run_id, cause, reason, unseen, has_cancel(found)))
 
     async def _ending(self, found: WorkflowExecutionDescription | None) -> tuple[str, str]:
         if found is None or found.status not in _ENDINGS:
@@ -151,7 +148,8 @@ class Survey:
             async for last in handle.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT):
                 failure = last.workflow_execution_failed_event_attributes.failure
                 said = last.workflow_execution_terminated_event_attributes.reason
-                reason = f"{reason} {clip(said or failure.cause.message or failure.message, 500)}".strip()
+                said = said or await self._message(failure.cause) or await self._message(failure)
+                reason = f"{reason} {clip(said, 500)}".strip()
         return cause, reason
 
     async def _stuck(self, found: WorkflowExecutionDescription) -> str | None:
@@ -159,18 +157,24 @@ class Survey:
             return None
         problem = "it times out"
         async for event in self.temporal.get_workflow_handle(found.id, run_id=found.run_id).fetch_history_events():
-            problem = event.workflow_task_failed_event_attributes.failure.message or problem
+            problem = await self._message(event.workflow_task_failed_event_attributes.failure) or problem
         if problem.startswith("Failed decoding"):
             return "Its input cannot be decoded. If it is encrypted, give every process the same BATONPASS_SECRET."
         return f"Its workflow task keeps failing: {problem[:500]}"
 
+    async def _message(self, failure: Failure) -> str:
+        """With encryption on, it is among the encoded attributes."""
+        if not failure.HasField("encoded_attributes"):
+            return failure.message
+        try:
+            [attributes] = await self.temporal.data_converter.decode([failure.encoded_attributes])
+        except SetupError as error:
+            return str(error)
+        return str(attributes["message"])
+
 
 def _some(items: list[Any]) -> list[Any]:
     return random.sample(items, min(len(items), _SAMPLE))
-
-
-def _is_running(found: WorkflowExecution) -> bool:
-    return found.status == WorkflowExecutionStatus.RUNNING
 
 
 def _flagged(found: WorkflowExecution) -> bool:

@@ -12,7 +12,7 @@ from batonpass.chores import forever
 from batonpass.errors import SetupError
 from batonpass.memory.erasure import purge_histories
 from batonpass.protocol import jobs
-from batonpass.runtime.control import cancel_all
+from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.worker.survey import TEMPORAL_FACT, Survey, identity
 from batonpass.store import dead_letters, facts, family, records
 from batonpass.store.database import Database
@@ -52,7 +52,7 @@ async def sweep(
         if (run := await database.read(records.find_run, finding.key)) and run.parent:
             with suppress(RPCError):
                 await temporal.get_workflow_handle(run.parent).signal(jobs.CHILD_CHANGED)
-    await cancel_all(temporal, await database.read(family.orphans, queue))
+    await call_off(temporal, database, await database.read(family.unwanted, queue))
     for found in survey.out_of_step:
         with suppress(RPCError):  # It has ended since.
             await temporal.get_workflow_handle(found.id, run_id=found.run_id).signal(jobs.SYNC, True)

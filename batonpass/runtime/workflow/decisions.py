@@ -8,9 +8,9 @@ from batonpass.errors import RefusedError
 from batonpass.machine.engine import reviews
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Given, Visit
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Given, Visit
 from batonpass.runtime.workflow.dispatch import assignment
 from batonpass.runtime.workflow.local import LocalActivities
 
@@ -26,26 +26,51 @@ class Decisions:
             raise RefusedError("no review is waiting")  # Nobody can have seen this one yet.
         return visit
 
-    async def take(self, payloads: tuple[Json, ...]) -> dict[str, Json]:
+    async def take(self, payloads: tuple[Json, ...], arrived: float) -> dict[str, Json]:
         decision = reviews.read_decision(payloads)
+        if self._run.format.orders_arrivals:
+            return await self._take_in_turn(decision, arrived)
         visit = self.addressed(decision.id)
         assert visit.review is not None
         id = visit.review.id
-        recovered = await self.recover([id]) if self._run.since(2) else []
-        if (decision.decision, decision.by) not in [(earlier.decision, earlier.by) for earlier in recovered]:
+        recovered = await self.recover([id]) if self._run.format.recalls_decisions else []
+        if not _is_among(decision, recovered):
             await self._apply(id, decision, Given(value=decision.output))
         return {"id": id, "state": visit.state, "decision": decision.decision}
 
+    async def _take_in_turn(self, decision: reviews.Decision, arrived: float) -> dict[str, Json]:
+        """If a worker died before Temporal stored the step that opened a review, that step is redone meanwhile."""
+        id = decision.id or self._only_review(arrived)
+        recalled = await self._recall([id])
+        visit = reviews.addressed(self._run, id)
+        await self._restore(recalled)
+        if not _is_among(decision, recalled):
+            await self._apply(id, decision, Given(value=decision.output))
+        return {"id": id, "state": visit.state, "decision": decision.decision}
+
+    def _only_review(self, arrived: float) -> str:
+        """A decision with no id is not for a review that opened while it was waiting for its turn."""
+        review = self.addressed(None).review
+        assert review is not None
+        if review.opened >= arrived:
+            raise RefusedError("no review is waiting")
+        return review.id
+
     async def recover(self, ids: list[str]) -> list[jobs.RecordedDecision]:
         """An update is committed to SQL before Temporal has stored it. If Temporal died in between, SQL is right."""
-        query = jobs.DecisionQuery(execution=workflow.info().run_id, reviews=ids)
         async with self._in_order:
-            recalled = await self._local.call(jobs.RECALL_DECISIONS, query, "check")
-            found = [jobs.RecordedDecision(**item) for item in recalled]
-            for earlier in found:
-                decision = reviews.Decision.model_construct(decision=earlier.decision, by=earlier.by, note=earlier.note)
-                await self._apply(earlier.id, decision, Given(value=earlier.edit, validated=True))
-        return found
+            recalled = await self._recall(ids)
+            await self._restore(recalled)
+        return recalled
+
+    async def _recall(self, ids: list[str]) -> list[jobs.RecordedDecision]:
+        query = jobs.DecisionQuery(execution=workflow.info().run_id, reviews=ids)
+        return [jobs.RecordedDecision(**item) for item in await self._local.call(jobs.RECALL_DECISIONS, query, "check")]
+
+    async def _restore(self, recalled: list[jobs.RecordedDecision]) -> None:
+        for earlier in recalled:
+            decision = reviews.Decision.model_construct(decision=earlier.decision, by=earlier.by, note=earlier.note)
+            await self._apply(earlier.id, decision, Given(value=earlier.edit, validated=True))
 
     async def _apply(self, id: str, decision: reviews.Decision, given: Given) -> None:
         visit, edit = reviews.addressed(self._run, id), None
@@ -61,3 +86,7 @@ class Decisions:
             reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
         assert edit is None or isinstance(edit, Produced)
         reviews.decide(self._run, visit, decision, edit)
+
+
+def _is_among(decision: reviews.Decision, recorded: list[jobs.RecordedDecision]) -> bool:
+    return any((earlier.decision, earlier.by) == (decision.decision, decision.by) for earlier in recorded)

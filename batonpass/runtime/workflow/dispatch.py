@@ -9,11 +9,10 @@ from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError,
 from batonpass.machine.engine import timers, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import ASKING, Visit
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import NO_USAGE, OUTCOME, Delegated, Failed, Outcome, failed
-from batonpass.protocol.plan import Spending
+from batonpass.protocol.outcomes import NO_USAGE, OUTCOME, Delegated, Failed, Outcome, failed, waiting
 from batonpass.protocol.values import clip
+from batonpass.protocol.visits import ASKING, Visit
 from batonpass.runtime.workflow.delegation import ONCE, delegate
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
@@ -26,18 +25,34 @@ _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity
 def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     step, parent = run.step(visit), run.parent(visit)
     agent = run.step(parent).prompting if parent else None
-    notes = list(dict.fromkeys([*parent.notes, *visit.notes])) if parent and not agent else visit.notes
-    proposal = visit.proposal if visit.phase == "judge" else None
-    return jobs.Assignment(
+    job = jobs.Assignment(
         run=run.ref,
         plan=run.plan.digest,
-        visit=visit.model_copy(update={"usage": NO_USAGE, "proposal": proposal, "ruling": None, "notes": notes}),
+        visit=_as_sent(visit),
         inputs=views.inputs(run, visit, views.needs(run, visit)),
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
         past=run.checkpoint.past,
-        budget=timers.budget_left(run) if step.child else Spending(),
     )
+    if parent and not agent:
+        job.visit.notes = list(dict.fromkeys([*parent.notes, *visit.notes]))
+    if step.child:
+        job.budget = timers.budget_left(run)
+    if step.calling and visit.serial:
+        branch = run.branch_of(visit)
+        job.timeline = run.timeline
+        job.branch = branch.slot if branch else None
+    return job
+
+
+def _as_sent(visit: Visit) -> Visit:
+    """Without what no activity reads."""
+    sent = visit.model_copy(update={"usage": NO_USAGE})
+    if visit.attempt.proposal and visit.phase != "judge":
+        sent.attempt = visit.attempt.model_copy(update={"proposal": None})
+    if visit.learning:
+        sent.learning = visit.learning.model_copy(update={"decision": None})
+    return sent
 
 
 async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivities, sizes: Sizes) -> Outcome:
@@ -72,18 +87,20 @@ def label(run: Run, visit: Visit) -> str:
     """A step's entry on the timeline."""
     parent = run.parent(visit)
     count = run.checkpoint.visits.get(visit.state, 1)
+    turns = visit.agent.turns if run.step(visit).kind == "agent" else 0
     remarks = {
         "learning about the user": visit.phase == "learn",
         "checking requirements": visit.phase == "judge",
         f"item {visit.slot + 1}": parent and run.step(parent).each,
         f"round {count}": count > 1,
-        f"turn {visit.turns + 1}": visit.turns,
+        f"turn {turns + 1}": turns,
         "after rejection": visit.was_rejected,
         "listing MCP tools": visit.phase == "list",
         "looking at its child": visit.child,
+        "looking at its carrier": run.step(visit).is_carried and visit.call.carrier,
         "fallback model": visit.fallback,
-        "asked again": visit.correction,
-        f"attempt {visit.attempts + 1}": visit.attempts,
+        "asked again": visit.attempt.correction,
+        f"attempt {visit.attempt.retries + 1}": visit.attempt.retries,
     }
     said = ", ".join(remark for remark, applies in remarks.items() if applies)
     return f"{visit.state} ({said})" if said else visit.state
@@ -92,9 +109,8 @@ def label(run: Run, visit: Visit) -> str:
 def _failure(run: Run, cause: BaseException | None) -> Failed:
     if isinstance(cause, ApplicationError) and cause.details and isinstance(cause.details[0], dict):
         return Failed.model_validate(cause.details[0])
-    if isinstance(cause, ApplicationError) and cause.type == "ValidationError" and run.since(2):
-        outdated = failed("worker_outdated", "An older worker could not read the job, and did nothing.", "wait")
-        return outdated.model_copy(update={"after": 1})
+    if isinstance(cause, ApplicationError) and cause.type == "ValidationError" and run.format.waits_out_old_workers:
+        return waiting("worker_outdated", "An older worker could not read the job, and did nothing.", 1)
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.HEARTBEAT:
         failure = failed("worker_lost", "The worker stopped sending heartbeats.", "attempt")
     elif isinstance(cause, TimeoutError):

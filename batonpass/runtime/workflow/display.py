@@ -9,8 +9,8 @@ from temporalio.common import SearchAttributeKey
 
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import Run
-from batonpass.protocol.checkpoint import Question
 from batonpass.protocol.values import Json, inline, is_ref
+from batonpass.protocol.visits import Question
 
 USER = SearchAttributeKey.for_keyword("BatonUser")
 STATUS = SearchAttributeKey.for_keyword("BatonStatus")

@@ -17,8 +17,10 @@ from batonpass.protocol.values import Json, Record
 from batonpass.runtime.payloads import raw
 
 # They are retried while the database is away, since a run must not get ahead of its record.
-_UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20))
-_LOCAL_TIMEOUT = timedelta(minutes=2)
+UNTIL_STORED: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(minutes=2),
+    "retry_policy": RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20)),
+}
 
 
 class LocalActivities:
@@ -28,13 +30,11 @@ class LocalActivities:
 
     async def call(self, name: str, payload: Record | dict[str, Json], summary: str) -> Json:
         """Runs one of the engine's own."""
-        return await self.execute(
-            name, payload, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_UNTIL_STORED, summary=summary
-        )
+        return await self.execute(name, payload, summary=summary, **UNTIL_STORED)
 
     async def execute(self, name: str, payload: Record | dict[str, Json], **options: Any) -> Json:
         activity = workflow.start_local_activity(name, raw(payload), **options)
-        if not self._run.since(2):
+        if not self._run.format.orders_local_activities:
             return await activity
         self._running += 1
         self._all_ended.clear()

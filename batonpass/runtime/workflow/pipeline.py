@@ -5,8 +5,8 @@ Every handler takes `*payloads`, because Temporal drops or wedges on a payload t
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar, cast
 
 from temporalio import workflow
@@ -17,10 +17,13 @@ from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
 from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, views
 from batonpass.protocol import events, jobs
-from batonpass.protocol.checkpoint import Unread, Visit
+from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.values import Json, is_ref, pick
+from batonpass.protocol.visits import Visit
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
+from batonpass.runtime.workflow.arrivals import Arrival, Arrivals
+from batonpass.runtime.workflow.continuing import Continuing
 from batonpass.runtime.workflow.decisions import Decisions
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import Recorder
@@ -50,11 +53,11 @@ class Pipeline:
         self._run = self._start.run
         self._local = LocalActivities(self._run)
         self._recorder = Recorder(self._run, self._local)
-        self._sizes, self._decisions = Sizes(self._run, self._local), Decisions(self._run, self._local)
-        self._host: jobs.Host | None = None
+        self._arrivals = Arrivals(self._run, self._local)
+        self._sizes = Sizes(self._run, self._local)
+        self._decisions = Decisions(self._run, self._local)
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
-        self._sorting = asyncio.Lock()
         self._indexed: tuple[str, list[str]] = "", []
 
     async def _main(self) -> dict[str, Any]:
@@ -64,51 +67,69 @@ class Pipeline:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:
                 raise  # The worker is evicting this run from its cache.
-            await self._loaded()
-            self._change(lambda: transitions.end(self._run, "cancelled", "Cancelled."))
+            async with self._turn(Arrival("cancel", workflow.time())):
+                transitions.cancel(self._run)
             await driving
             if self._run.status == "cancelled":
                 raise
-        result = views.result(self._run)
+        result = self._recorder.stored_result or views.result(self._run)
         if result.status == "failed":
             raise ApplicationError(result.reason, result.model_dump(), type="RunFailed", non_retryable=True)
-        if is_ref(result.output) and workflow.info().parent and self._run.since(2):  # It cannot open a reference.
+        if is_ref(result.output) and workflow.info().parent and self._run.format.returns_whole_output:
             result.output = await self._sizes.whole(result.output)
             return cast("dict[str, Any]", raw(result.model_dump()))
         return result.model_dump()
 
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
-        run = self._run
-        begun = await self._start.begin(self._local, self._sizes)
-        self._recorder.skip(begun.committed)
-        self._host = host = begun.host
+        run, host = self._run, await self._begin()
+        continuing = Continuing(run, host.history_events)
         while True:
             self._stirred = False
             for task in self._working.values():
                 if task.done():
                     task.result()  # A fault in workflow code must fail the workflow task, not be lost.
-            ready = timers.tick(run, set(self._working))
+            if not self._arrivals.hold_timers():
+                timers.fire_due(run, workflow.time())
+            ready = timers.ready(run, set(self._working))
             if self._recorder.behind:
-                await self._recorder.commit()
+                await self._recorder.commit(self._arrivals.unchecked)
                 continue
             for id in sorted(self._working.keys() - run.checkpoint.active.keys()):
                 self._working.pop(id).cancel()
             self._show(host)
-            leaving = run.checkpoint.ending is not None or _history_is_long(host)
+            leaving = run.checkpoint.ending is not None or continuing.is_draining(self._working)
             if not leaving:
-                ready = self._sizes.startable(ready, len(self._working))
-                self._working |= {visit.id: asyncio.create_task(self._work(visit, host)) for visit in ready}
-            elif self._at_rest():
+                for visit in self._sizes.startable(ready, len(self._working)):
+                    self._working[visit.id] = asyncio.create_task(self._work(visit, host))
+            elif self._at_rest(continuing):
                 if run.checkpoint.ending:
                     return
-                resume = await self._sizes.resume(jobs.Resume(plan=run.plan, checkpoint=run.checkpoint))
-                if not self._stirred and self._at_rest():  # A signal may have come while it was being stored.
-                    workflow.continue_as_new(args=list(map(raw, resume.payloads())))
-            await self._pause(lambda: self._stirred or (leaving and self._at_rest()))  # noqa: B023
+                await self._continue_as_new(continuing)
+            await self._pause(continuing, leaving=leaving)
 
-    def _at_rest(self) -> bool:
-        return not self._working and workflow.all_handlers_finished()
+    async def _begin(self) -> jobs.Host:
+        begun = await self._start.begin(self._local, self._sizes)
+        self._recorder.skip(begun.committed)
+        self._arrivals.inherited = len(self._start.unheard)
+        for unheard in self._start.unheard:
+            if self._recorder.behind:
+                await self._recorder.commit(self._arrivals.unchecked)
+            timers.fire_due(self._run, unheard.at)
+            await self._hear(unheard.signal, tuple(unheard.payloads), unheard.at)
+            self._arrivals.inherited -= 1
+        self._arrivals.is_open = True
+        return begun.host
+
+    def _at_rest(self, continuing: Continuing) -> bool:
+        if self._working and not continuing.cannot_wait:
+            return False
+        return workflow.all_handlers_finished() and not self._arrivals.hold_timers()
+
+    async def _continue_as_new(self, continuing: Continuing) -> None:
+        resume = await self._sizes.resume(jobs.Resume(plan=self._run.plan, checkpoint=self._run.checkpoint))
+        if not self._stirred and self._at_rest(continuing):  # A signal may have come while it was being stored.
+            workflow.continue_as_new(args=list(map(raw, resume.payloads())))
 
     async def _work(self, visit: Visit, host: jobs.Host) -> None:
         active = self._run.checkpoint.active
@@ -121,52 +142,106 @@ class Pipeline:
         finally:
             self._stirred = True
 
-    async def _pause(self, until: Callable[[], bool]) -> None:
-        due = timers.next_timer(self._run)
+    async def _pause(self, continuing: Continuing, *, leaving: bool) -> None:
+        def is_over() -> bool:
+            return self._stirred or self._recorder.was_reset or (leaving and self._at_rest(continuing))
+
+        if self._arrivals.hold_timers():
+            await workflow.wait_condition(is_over)
+            return
+        due = min(filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None)
         if due is None and not self._working and not self._run.checkpoint.ending:
             due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
-        try:
-            timeout = None if due is None else max(due - workflow.time(), 0.001)
-            await workflow.wait_condition(until, timeout=timeout, timeout_summary=display.timer_label(self._run))
-        except TimeoutError:
-            return
+        timeout = None if due is None else max(due - workflow.time(), 0.001)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(is_over, timeout=timeout, timeout_summary=display.timer_label(self._run))
 
     def _show(self, host: jobs.Host) -> None:
         workflow.set_current_details(display.details(self._run, workflow.info().workflow_id, host.cli_flags))
         # An upsert at every step would cost a quarter of throughput.
-        standing = self._run.status, display.waiting_states(self._run)
+        indexed = self._run.status, display.waiting_states(self._run)
         # So would two for each message, which is why a conversation stays `waiting` while it answers.
-        answering = self._run.plan.dialogues and standing[0] == "running" and self._indexed[0] == "waiting"
-        if host.search_attributes and standing != self._indexed and not answering:
-            self._indexed = standing
+        answering = self._run.plan.dialogues and indexed[0] == "running" and self._indexed[0] == "waiting"
+        if host.search_attributes and indexed != self._indexed and not answering:
+            self._indexed = indexed
             display.index(self._run)
 
-    def _change(self, change: Callable[[], None], signal: str = "") -> None:
+    @asynccontextmanager
+    async def _turn(self, arrival: Arrival) -> AsyncIterator[None]:
         try:
-            change()
-        except RefusedError as refusal:
-            transitions.refuse(self._run, signal, str(refusal))
-        self._stirred = True
+            async with self._arrivals.turn(arrival, loaded=self._start.loaded):
+                yield
+        finally:
+            self._stirred = True
 
-    def _refuse(self, signal: str, reason: object, id: Json = None) -> None:
-        self._change(lambda: transitions.refuse(self._run, signal, str(reason), id))
+    async def _receive(self, signal: str, payloads: tuple[Json, ...] = ()) -> None:
+        arrival = self._arrivals.signal("message" if signal == jobs.STORED_MESSAGE else signal)
+        async with self._turn(arrival):
+            await self._hear(signal, payloads, arrival.at)
+
+    async def _hear(self, signal: str, payloads: tuple[Json, ...], arrived: float) -> None:
+        """It never raises, since that would fail the run."""
+        name, id = signal, None
+        try:
+            match signal:
+                case "message" | jobs.STORED_MESSAGE:
+                    name, id = "message", pick(next(iter(payloads), None), ["id"])
+                    await self._take_message(payloads, is_stored=signal == jobs.STORED_MESSAGE)
+                case "review":
+                    await self._take_decision(payloads, arrived)
+                case "retry":
+                    signals.retry(self._run)
+                case jobs.DISCARD:
+                    name = "discard"
+                    signals.discard(self._run)
+                case jobs.SYNC:
+                    await self._get_in_step(recall=bool(payloads))
+                case jobs.CHILD_CHANGED:
+                    children.look_again(self._run, *payloads[:2])
+                case _:
+                    raise RefusedError(f"there is no signal of that name. {suggest(signal, SIGNALS)}")
+        except RefusedError as refusal:
+            transitions.refuse(self._run, name, str(refusal), id)
+
+    async def _take_message(self, payloads: tuple[Json, ...], *, is_stored: bool) -> None:
+        message = reviews.one_object(payloads)
+        waits = signals.listeners(self._run, message.get("id"))
+        sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
+        sent.is_stored = is_stored
+        try:
+            checked = jobs.CheckedMessage(**await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message"))
+        except FailureError as error:
+            raise RefusedError(str(error.cause or error)) from None
+        if checked.problem:
+            raise RefusedError(checked.problem)
+        signals.receive(self._run, message.get("id"), Unread(**checked.data()))
+
+    async def _take_decision(self, payloads: tuple[Json, ...], arrived: float) -> dict[str, Any]:
+        try:
+            return await self._decisions.take(payloads, arrived)
+        except FailureError as error:
+            raise RefusedError(f"it could not be checked: {error.cause or error}") from None
+
+    async def _get_in_step(self, *, recall: bool) -> None:
+        waiting = [visit.review.id for visit in self._run.visits("review") if visit.review]
+        if recall and waiting:
+            with suppress(RefusedError, FailureError):
+                await self._decisions.recover(waiting)
+        children.look_again(self._run)
+        self._run.record(events.Plain(kind="synced"))
 
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:
-        busy = self._run.visits(*timers.BUSY) or self._recorder.unsaved or not workflow.all_handlers_finished()
+        is_hearing = not (self._arrivals.is_open and workflow.all_handlers_finished())
+        busy = self._run.visits(*timers.WORKING) or self._recorder.unsaved or is_hearing
         return views.status(self._run) | {"working": bool(busy)}
-
-    @workflow.signal(name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}')
-    async def _review(self, *payloads: Any) -> None:
-        try:
-            await self._judge(payloads)
-        except RefusedError as refusal:
-            self._refuse("review", refusal)
 
     @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
     async def _decide(self, *payloads: Any) -> dict[str, Any]:
+        arrival = Arrival("review", workflow.time())
         try:
-            decided = await self._judge(payloads)
+            async with self._turn(arrival):
+                decided = await self._take_decision(payloads, arrival.at)
         except RefusedError as refusal:
             raise ApplicationError(str(refusal), refusal.fields, type="Refused", non_retryable=True) from None
         await self._recorder.caught_up()
@@ -181,68 +256,34 @@ class Pipeline:
         except RefusedError as refusal:
             raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
 
-    async def _judge(self, payloads: tuple[Json, ...]) -> dict[str, Any]:
-        await self._loaded()
-        try:
-            return await self._decisions.take(payloads)
-        except FailureError as error:  # Or it would fail the run.
-            raise RefusedError(f"it could not be checked: {error.cause or error}") from None
-        finally:
-            self._stirred = True
-
-    async def _loaded(self) -> None:
-        """A large checkpoint arrives in pages, and nothing may be judged against a part of it."""
-        if not self._start.loaded:
-            await workflow.wait_condition(lambda: self._host is not None)
+    @workflow.signal(name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}')
+    async def _review(self, *payloads: Any) -> None:
+        await self._receive("review", payloads)
 
     @workflow.signal(name="message", description='{"text"}, or the fields that the Wait declares; optional "id"')
     async def _message(self, *payloads: Any) -> None:
-        self._run.unchecked += 1
-        async with self._sorting:  # Messages keep their order.
-            await workflow.wait_condition(lambda: self._host is not None)
-            try:
-                message = reviews.one_object(payloads)
-                waits = signals.listeners(self._run, message.get("id"))
-                sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
-                checked = jobs.CheckedMessage(**await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message"))
-                if checked.problem:
-                    raise RefusedError(checked.problem)
-                signals.receive(self._run, message.get("id"), Unread(**checked.data()))
-                self._stirred = True
-            except (RefusedError, FailureError) as refusal:
-                self._refuse("message", refusal.__cause__ or refusal, pick(next(iter(payloads), None), ["id"]))
-            self._run.unchecked -= 1
+        await self._receive("message", payloads)
+
+    @workflow.signal(name=jobs.STORED_MESSAGE, description="Sent by a client, for a message that is large.")
+    async def _stored_message(self, *payloads: Any) -> None:
+        await self._receive(jobs.STORED_MESSAGE, payloads)
 
     @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
     async def _retry(self, *payloads: Any) -> None:
-        await self._loaded()
-        self._change(lambda: signals.retry(self._run), "retry")
+        await self._receive("retry")
 
     @workflow.signal(name=jobs.DISCARD, description="Ends a parked run as failed.")
     async def _discard(self, *payloads: Any) -> None:
-        await self._loaded()
-        self._change(lambda: signals.discard(self._run), "discard")
+        await self._receive(jobs.DISCARD)
 
     @workflow.signal(name=jobs.SYNC, description="Brings SQL and the workflow into line, after a reset or a crash.")
     async def _sync(self, *payloads: Any) -> None:
-        await self._loaded()
-        if payloads and (waiting := [visit.review.id for visit in self._run.visits("review") if visit.review]):
-            with suppress(RefusedError, FailureError):
-                await self._decisions.recover(waiting)
-        children.look_again(self._run)
-        self._change(lambda: self._run.record(events.Plain(kind="synced")))
+        await self._receive(jobs.SYNC, payloads)
 
-    @workflow.signal(name=jobs.CHILD_CHANGED, description="Sent by a child run whose status has changed.")
+    @workflow.signal(name=jobs.CHILD_CHANGED, description="Sent by a child run or a carrier that has news.")
     async def _child_changed(self, *payloads: Any) -> None:
-        await self._loaded()
-        self._change(lambda: children.look_again(self._run, next(iter(payloads), None)))
+        await self._receive(jobs.CHILD_CHANGED, payloads)
 
     @workflow.signal(dynamic=True)
     async def _unknown(self, name: str, payloads: Sequence[RawValue]) -> None:
-        await self._loaded()
-        self._refuse(name, f"there is no signal of that name. {suggest(name, SIGNALS)}")
-
-
-def _history_is_long(host: jobs.Host) -> bool:
-    info = workflow.info()
-    return info.is_continue_as_new_suggested() or info.get_current_history_length() > host.history_events
+        await self._receive(name)

@@ -10,7 +10,8 @@ from temporalio.exceptions import FailureError
 from batonpass.machine.engine import commits, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs, patches
-from batonpass.protocol.commits import STALE, Commit, Receipt, events_stored
+from batonpass.protocol.checkpoint import Ending
+from batonpass.protocol.commits import Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored, read_receipt
 from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.display import shortened
 from batonpass.runtime.workflow.local import LocalActivities
@@ -35,29 +36,29 @@ class _Base:
     room: int
 
 
-def moment(commits_made: int) -> jobs.Moment:
-    info = workflow.info()
-    position = jobs.position(info.get_current_history_length(), commits_made)
-    return jobs.Moment(
-        id=info.workflow_id, task_queue=info.task_queue, at=workflow.time(), execution=info.run_id, position=position
-    )
-
-
 class Recorder:
     def __init__(self, run: Run, local: LocalActivities) -> None:
         self._run, self._local = run, local
         self._started = self._finished = 0
-        self._erased = False
+        self._closed = False  # The store takes no more commits of this execution.
+        self._seed = run.seed()
         self._plan = self._stored = ""
         self._base: _Base | None = None
         self._told: object = None if run.checkpoint.active else ("running", None)
+        self.stored_result: RunResult | None = None  # If the store had another ending than this execution came to.
 
     @property
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
-        return not self._erased and (
-            bool(self._run.changes or self._run.entries) or not self._started or self._plan != self._run.plan.digest
-        )
+        if self._closed:
+            return False
+        run = self._run
+        return bool(run.changes or run.entries) or not self._started or self._plan != run.plan.digest or self.was_reset
+
+    @property
+    def was_reset(self) -> bool:
+        """Since the last commit. A reset shows only as a new seed."""
+        return self._run.format.commits_after_reset and self._seed != self._run.seed() and not self._closed
 
     @property
     def plan(self) -> str:
@@ -71,48 +72,87 @@ class Recorder:
     async def caught_up(self) -> None:
         """Waits until what has changed so far is in the store."""
         wanted = self._started + 1
-        await workflow.wait_condition(lambda: self._erased or self._finished >= wanted)
+        await workflow.wait_condition(lambda: self._closed or self._finished >= wanted)
 
     def skip(self, committed: str | None) -> None:
-        """Drops the first commit if `begin` has made it, and no signal has come in between."""
+        """Drops the first commit if release 0.2.0's `begin` has made it, and no signal has come in between."""
         if committed and committed == commits.pending(self._run):
-            self._run.stored_events = len({change.id for change in self._run.changes})
             self._run.changes, self._run.entries = [], []
             self._started = self._finished = 1
             self._plan = self._stored = self._run.plan.digest
 
-    async def commit(self) -> None:
+    async def commit(self, unchecked: int) -> None:
         run = self._run
-        commit = commits.take(run, moment(self._started))
-        commit.plan, self._plan = None if run.plan.digest == self._plan else run.plan, run.plan.digest
+        run.checkpoint.unchecked = unchecked
+        commit = commits.take(run, self._moment())
+        if run.plan.digest != self._plan:
+            commit.plan = run.plan
+        self._plan = run.plan.digest
+        self._seed = run.seed()
         self._started += 1
-        if not await self._send(commit):
-            self._erased = True
-            transitions.end(self._run, "cancelled", "The user was erased.")
+        self._heed(await self._send(commit))
         self._stored = self._plan
-        if (parent := self._run.checkpoint.parent) and (standing := (commit.status, commit.cause)) != self._told:
-            self._told = standing
-            with suppress(FailureError):  # It has ended, or will look when it is revived.
-                await workflow.get_external_workflow_handle(parent.id).signal(jobs.CHILD_CHANGED, parent.visit)
+        await self._tell_parent(commit)
         self._finished += 1
 
+    def _moment(self) -> jobs.Moment:
+        info = workflow.info()
+        return jobs.Moment(
+            id=info.workflow_id,
+            task_queue=info.task_queue,
+            at=workflow.time(),
+            execution=info.run_id,
+            position=jobs.position(info.get_current_history_length(), self._started),
+        )
+
     async def _send(self, commit: Commit) -> Receipt:
+        """As a patch if it can be, and whole if the store turns that down."""
         whole, payload, summary = self._run.checkpoint.data(), commit.data(), _headline(commit)
         base, self._base = self._base, None
-        receipt: Receipt = STALE
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
-            receipt = await self._local.call(jobs.COMMIT, payload | {"base": base.mark, "patch": patch}, summary)
+            content: dict[str, Json] = {"base": base.mark, "patch": patch}
             room = base.room - len(to_json(patch))
-            if receipt == STALE:  # A store that was restored may lack the run altogether.
-                payload["plan"] = self._run.plan.stored
-        if receipt == STALE:
-            receipt = await self._local.call(jobs.COMMIT, payload | {"checkpoint": whole}, summary)
+        else:
+            content = {"checkpoint": whole}
             room = _PATCHES_PER_WHOLE * len(to_json(whole))
-        if isinstance(receipt, str):
-            self._base = _Base(receipt, whole, room)
-        self._run.stored_events = events_stored(receipt)
+        receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | content, summary))
+        if isinstance(receipt, Stale):  # A store that was restored may lack the run altogether.
+            content = {"checkpoint": whole, "plan": self._run.plan.stored}
+            room = _PATCHES_PER_WHOLE * len(to_json(whole))
+            receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | content, summary))
+        if isinstance(receipt, Stored) and receipt.mark:
+            self._base = _Base(receipt.mark, whole, room)
         return receipt
+
+    def _heed(self, receipt: Receipt) -> None:
+        run = self._run
+        match receipt:
+            case Stored():
+                run.stored_events = receipt.events
+                if receipt.cancelled:
+                    transitions.cancel(run)
+            case Erased():
+                self._closed = True
+                transitions.end(run, "cancelled", "The user was erased.")
+            case EndedBefore(result=result):
+                self._closed = True
+                self.stored_result = result
+                transitions.end(run, result.status, result.reason)
+                run.checkpoint.ending = Ending(status=result.status, reason=result.reason)
+
+    async def _tell_parent(self, commit: Commit) -> None:
+        parent, status = self._run.checkpoint.parent, (commit.status, commit.cause)
+        if self.stored_result:
+            status = self.stored_result.status, None
+        if parent is None or status == self._told:
+            return
+        self._told = status
+        with suppress(FailureError):  # It has ended, or will look when it is revived.
+            sender = [commit.id] if parent.rounds else []  # A parent from before format 3 goes by its visit alone.
+            await workflow.get_external_workflow_handle(parent.id).signal(
+                jobs.CHILD_CHANGED, args=[parent.visit, *sender]
+            )
 
 
 def _headline(commit: Commit) -> str:

@@ -12,8 +12,8 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
-from batonpass.protocol.checkpoint import Visit
 from batonpass.protocol.values import Json, size
+from batonpass.protocol.visits import Visit
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow.local import LocalActivities
 
@@ -27,18 +27,18 @@ class Sizes:
         self._run, self._local, self._results = run, local, 0
 
     def startable(self, ready: list[Visit], working: int) -> list[Visit]:
-        return ready[: max(_AT_ONCE - working, 0)] if self._run.since(2) else ready
+        return ready[: max(_AT_ONCE - working, 0)] if self._run.format.bounds_payloads else ready
 
     async def assignment(self, whole: jobs.Assignment) -> RawValue:
         sent = raw(whole)
-        if not self._run.since(2) or len(sent.payload.data) <= _JOB_BYTES:
+        if not self._run.format.bounds_payloads or len(sent.payload.data) <= _JOB_BYTES:
             return sent
-        visit = Visit(id=whole.visit.id, state=whole.visit.state, nonce="")
+        visit = Visit(id=whole.visit.id, state=whole.visit.state)
         return raw(jobs.Assignment(run=whole.run, visit=visit, allowance=0, pages=await self._stash(whole.data())))
 
     async def resume(self, whole: jobs.Resume) -> jobs.Resume:
         payload = whole.data()
-        fits = not self._run.since(2) or size(payload) <= jobs.RESUME_BYTES
+        fits = not self._run.format.bounds_payloads or size(payload) <= jobs.RESUME_BYTES
         return whole if fits else whole.paged(await self._stash(payload))
 
     async def fetch(self, pages: list[Json]) -> Json:
@@ -69,6 +69,6 @@ class Sizes:
 
     async def room(self) -> None:
         """Ends this workflow task first, if local activities may have filled it."""
-        if self._results > _RESULT_BYTES and self._run.since(2):
+        if self._results > _RESULT_BYTES and self._run.format.bounds_payloads:
             await workflow.sleep(0.001)
             self._results = 0

@@ -8,15 +8,14 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import children, past, reviews, signals, starting, transitions
+from batonpass.machine.engine import reviews, starting, transitions
 from batonpass.machine.engine.run import Run
-from batonpass.protocol import events, jobs
-from batonpass.protocol.checkpoint import FORMAT, Checkpoint
-from batonpass.protocol.past import LOST
+from batonpass.protocol import jobs
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.protocol.values import Json, pick
 from batonpass.runtime.workflow.local import LocalActivities
-from batonpass.runtime.workflow.recorder import moment
 from batonpass.runtime.workflow.sizes import Sizes
 
 _SCHEDULED = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
@@ -63,6 +62,10 @@ class Start:
         self.run = Run(plan, self._identified(checkpoint), clock=workflow.time, seed=workflow.random_seed)
         self.loaded = not (self._resume and self._resume.pages)
 
+    @property
+    def unheard(self) -> list[jobs.Unheard]:
+        return self._resume.unheard if self._resume else []
+
     def _identified(self, checkpoint: Checkpoint) -> Checkpoint:
         if not checkpoint.key:
             # Cron and Temporal's own retries share a first run id, but each is a run of its own.
@@ -78,38 +81,42 @@ class Start:
             self.run.plan = self._resume.plan
             self.run.checkpoint = self._identified(self._resume.checkpoint)
             self.loaded = True
-        run, resume = self.run, self._resume
-        begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=bool(resume))
-        problem = None
-        if not resume:
-            begin.due = _due()
-            try:
-                begin.input = reviews.one_object(self._payloads)
-                begin.opening = jobs.Opening(
-                    **vars(moment(0)), key=run.checkpoint.key, seed=run.seed(), unchecked=run.unchecked
-                )
-            except RefusedError as refusal:
-                problem = str(refusal)
-        elif resume.enter:
-            begin.enter, begin.outputs = resume.enter, sorted(run.checkpoint.outputs)
-        recorded = await local.call(jobs.BEGIN, begin, "check the input")
-        _require_known(recorded["host"]["format"])
-        begun = _read(recorded)
-        run.checkpoint.format = max(run.checkpoint.format, begun.host.format)
-        if not resume:
-            starting.adopt(run, begun, problem or begun.problem)
-        elif begun.problem:
+        if self._resume is None:
+            return await self._begin_new(local, self._payloads)
+        if self._resume.input is not None:
+            return await self._begin_new(local, (self._resume.input,))
+        return await self._carry_on(local, self._resume)
+
+    async def _begin_new(self, local: LocalActivities, payloads: tuple[Json, ...]) -> jobs.Begun:
+        checkpoint, problem = self.run.checkpoint, None
+        begin = jobs.Begin(pipeline=checkpoint.pipeline, began=checkpoint.began, due=_due())
+        try:
+            begin.input = reviews.one_object(payloads)
+        except RefusedError as refusal:
+            problem = str(refusal)
+        begun = await self._ask_worker(local, begin)
+        starting.adopt(self.run, begun, problem or begun.problem)
+        return begun
+
+    async def _carry_on(self, local: LocalActivities, resume: jobs.Resume) -> jobs.Begun:
+        run = self.run
+        begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=True)
+        if resume.enter:
+            begin.enter = resume.enter
+            begin.outputs = sorted(run.checkpoint.outputs)
+        begun = await self._ask_worker(local, begin)
+        if begun.problem:
             transitions.end(run, "failed", begun.problem)
         elif resume.enter:
             run.plan = begun.plan or run.plan
-            starting.start_at(run, resume.enter)
+            starting.start_at(run, resume.enter, resume.notes)
         elif resume.revived:
-            run.checkpoint.working_since = None
-            if run.checkpoint.past == LOST:
-                run.record(events.Degraded(how="its history is lost, because it was recovered from mail"))
-                past.begin(run)
-            run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
-            if run.status == "parked":
-                signals.retry(run)
-            children.look_again(run)
+            starting.revive(run)
+        return begun
+
+    async def _ask_worker(self, local: LocalActivities, begin: jobs.Begin) -> jobs.Begun:
+        recorded = await local.call(jobs.BEGIN, begin, "check the input")
+        _require_known(recorded["host"]["format"])
+        begun = _read(recorded)
+        self.run.checkpoint.format = max(self.run.checkpoint.format, begun.host.format)
         return begun

@@ -44,7 +44,7 @@ class ModelClient:
             raise still_queued(name) from None
         provider, _, model = name.partition(":")
         about = {"gen_ai.provider.name": provider.removesuffix("-chat"), "gen_ai.request.model": model or name}
-        async with self.limiter.enter(name, provider, deadline):
+        async with self.limiter.enter(name, provider, deadline, patient=self.usage.requests > 0):
             started = time.monotonic()
             with telemetry.span("chat", model or name, about) as span:
                 reply = await self._kept(request)
@@ -98,9 +98,9 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
 
     A repeat asks the model again, and changes nothing else.
     """
-    assert context.step.prompting is not None
+    assert context.step.conduct is not None
     services, settings = context.services, context.memory.settings
-    main, fallback = settings.model_named(context.step.prompting.model), settings.fallback_model
+    main, fallback = settings.model_named(context.step.conduct.model), settings.fallback_model
     name = fallback if context.job.visit.fallback and fallback else main
     model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
     model.keep = partial(keep, context, name) if settings.keep_prompts else None

@@ -6,6 +6,7 @@ from batonpass.memory.beliefs.requirements import named
 from batonpass.memory.working import belief_piece
 from batonpass.protocol.outcomes import Produced
 from batonpass.protocol.values import clip, encode, printable
+from batonpass.runtime.activities import guards
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
@@ -18,11 +19,11 @@ _VERDICT = an_object(reason={"type": "string", "maxLength": 200}, verdict={"type
 
 
 async def judge(context: StepContext, model: ModelClient) -> Produced:
-    produced, prompting = context.job.visit.proposal, context.step.prompting
+    produced, conduct = context.job.visit.attempt.proposal, context.step.conduct
     assert produced
-    assert prompting
+    assert conduct
     output, profile = await context.blobs.load(produced.output), await context.profile()
-    findings, mask = await context.requirements(output), profile.mask(prompting.grant.reads)
+    findings, mask = await guards.requirements(context, output), profile.mask(conduct.grant.reads)
     asked = {f"requirement_{number}": belief for number, belief in enumerate(findings.for_a_judge, 1)}
     produced.unjudged, produced.violations = False, list(dict.fromkeys([*produced.violations, *findings.violations]))
     if not asked:
@@ -36,5 +37,6 @@ async def judge(context: StepContext, model: ModelClient) -> Produced:
             raise InputError(f"the judge gave no verdict on {name}")
         if found["verdict"] == "broken":
             why = printable(clip(profile.mask().text(str(found.get("reason", ""))), 300))
-            produced.violations.append(f"It breaks the requirement {named(belief, profile.schema)}: {encode(why)}.")
+            reason = f"It breaks the requirement {named(belief, profile.schema)}: {encode(why)}."
+            guards.apply(produced, guards.AskAgain(reason))
     return produced

@@ -20,9 +20,11 @@ _DROPPED = 10  # Reasons that one event lists.
 
 async def learn(context: StepContext, model: ModelClient) -> Learned:
     """Writes no memory: the observations go by reference to the commit."""
-    job, pending = context.job, context.job.visit.lessons[0]
-    assert job.step.prompting is not None
-    source = next((source for source in job.step.prompting.learns if source.path == pending.source), None)
+    job = context.job
+    assert job.visit.learning is not None
+    pending = job.visit.learning.extractions[0]
+    assert job.step.conduct is not None
+    source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
     # A conversation may be sent again with a later run. A note or a message is said anew each time.
     standing = source is not None and source.root == INPUT
     origin = "" if standing else f"{job.run.key} {job.visit.id} {pending.source}"
@@ -36,7 +38,7 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     profile = await context.profile()
     setting = Setting(
         schema=profile.schema,
-        writes=job.step.prompting.grant.writes,
+        writes=job.step.conduct.grant.writes,
         known=[],
         source=context.agent,
         context=f"{pending.source} of run {job.run.key}",

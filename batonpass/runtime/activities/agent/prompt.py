@@ -165,9 +165,9 @@ class _Gathering:
     async def exchanges(self, model: str) -> list[tuple[Turn, list[int]]]:
         """Each turn of tool calls so far, with the places of its results among the pieces."""
         found, visit, load = [], self.context.job.visit, self.context.blobs.load
-        for turn, together in groupby(visit.exchanges, key=lambda record: record.turn):
+        for turn, together in groupby(visit.agent.exchanges, key=lambda record: record.turn):
             records = list(together)
-            kind: Kind = "results" if turn == visit.turns else "old_results"
+            kind: Kind = "results" if turn == visit.agent.turns else "old_results"
             loaded = [
                 r.model_copy(update={"arguments": await load(r.arguments), "reply": await load(r.reply)})
                 for r in records
@@ -181,7 +181,7 @@ class _Gathering:
         load, place = self.context.blobs.load, ReadResult(call=record.number, start=0)
         if record.answered:
             place = ReadResult(**record.arguments)
-            record = self.context.job.visit.exchanges[place.call - 1]
+            record = self.context.job.visit.agent.exchanges[place.call - 1]
         value = record.error or await load(record.result)
         text = await self.masked(f"{record.tool} #{record.number}", value)
         self.pieces.append(result_piece(kind, record.tool, text, place))
@@ -199,7 +199,7 @@ class _Gathering:
         return history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, past.summaries[agent])
 
     async def correction(self) -> list[Turn]:
-        if (correction := self.context.job.visit.correction) is None:
+        if (correction := self.context.job.visit.attempt.correction) is None:
             return []
         answer = self.mask.value(await self.context.blobs.load(correction.answer))
         said = answer if isinstance(answer, str) else encode(answer)
@@ -295,7 +295,7 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     was_cut = any(piece.if_cut and given != piece for piece, given in zip(gathering.pieces, kept, strict=True))
     if was_cut and all(tool.name != READ_RESULT.name for tool in request.tools):
         request = replace(request, tools=(*request.tools, READ_RESULT))
-    if len(job.visit.exchanges) >= prompting.max_calls:
+    if len(job.visit.agent.exchanges) >= prompting.max_calls:
         request = replace(request, tools=(), spent_tools=request.tools)
     sources = list(dict.fromkeys(id for piece, ids in zip(kept, gathering.sources, strict=True) if piece for id in ids))
     briefing.given |= {"knowledge": [clip(id, 300) for id in sources[:50]]} if sources else {}

@@ -12,7 +12,7 @@ from batonpass.models.base import CallError, Reply, Request, ToolCall
 from batonpass.protocol.outcomes import Calls, Invalid, Outcome, Produced, StoredReply, ToolCallRecord
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import Json, clip, digest, printable, unfit
-from batonpass.runtime.activities import gating, values
+from batonpass.runtime.activities import gating, guards, outputs, values
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.agent.budget import capacity_of
 from batonpass.runtime.activities.agent.prompt import Prompt, prompt_for
@@ -97,11 +97,11 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     cited = []
     if prompting.cites:
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
-    produced = await context.produce(await context.validate(answer))
-    produced.violations += citations.violations(cited, prompt.labels)
+    produced = await outputs.produce(context, await outputs.validate(context, answer))
+    guards.apply(produced, *map(guards.AskAgain, citations.violations(cited, prompt.labels)))
     if prompt.too_large:
-        produced.doubts.append(f"The model could not take all of its input: {'; '.join(prompt.briefing.cut)}.")
-        produced.needs_person = True
+        reason = f"The model could not take all of its input: {'; '.join(prompt.briefing.cut)}."
+        guards.apply(produced, guards.Hold(reason, needs_person=True))
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
     produced.fingerprint = digest(prompting.instructions, model, prompting.settings, schema)
@@ -111,14 +111,16 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
 async def _read_calls(context: StepContext, model: str, prompt: Prompt, reply: Reply) -> Calls:
     assert context.step.prompting is not None
     answers.require_whole(reply)
-    earlier = context.job.visit.exchanges
+    earlier = context.job.visit.agent.exchanges
     left = context.step.prompting.max_calls - len(earlier) if context.job.tools else 0
     if len(reply.calls) > left:
         raise InputError(f"it makes {len(reply.calls)} tool call(s), and {left} are left")
     calls, taken = [], {call.id for call in earlier}
     for asked in reply.calls:
         id = printable(clip(asked.id, 200)) or f"call_{len(taken) + 1}"
-        taken.add(id := f"call_{digest(id, len(taken))[:24]}" if id in taken else id)
+        if id in taken:
+            id = f"call_{digest(id, len(taken))[:24]}"
+        taken.add(id)
         calls.append(await _read_call(context, asked, id, may_act=not prompt.too_large))
     if reply.text or reply.original:
         stored = StoredReply(model=model, text=printable(reply.text), original=reply.original, calls=len(reply.calls))
@@ -137,7 +139,7 @@ async def _read_call(context: StepContext, asked: ToolCall, id: str, *, may_act:
             raise InputError(f"there is no such tool. {suggest(asked.tool, tools)}")
         if tools[asked.tool].effect != "none" and not may_act:
             raise InputError("it has an effect, and part of your input is missing. Answer, and a person will see it.")
-        parameters = context.code.parameters(tools[asked.tool])
+        parameters = context.code.unchanged_parameters(tools[asked.tool])
         exact = parameters is not None and codec.has_decimals(parameters)
         arguments = (
             answers.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
@@ -159,6 +161,6 @@ def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> 
     place = parse(
         ReadResult, answers.read_json(asked.arguments) if isinstance(asked.arguments, str) else asked.arguments
     )
-    if not any(earlier.number == place.call and not earlier.answered for earlier in context.job.visit.exchanges):
+    if not any(earlier.number == place.call and not earlier.answered for earlier in context.job.visit.agent.exchanges):
         raise InputError(f"there is no result of a call {place.call}")
     return call.model_copy(update={"arguments": place.model_dump(), "answered": True})

@@ -1,4 +1,4 @@
-"""A `claim` for every observation, and the names under which business keys have been kept."""
+"""Calls, carriers and cancels; a `claim` for every observation; and the names under which business keys were kept."""
 
 from typing import Any
 
@@ -32,8 +32,41 @@ _runs = sa.table("batonpass_runs", sa.column("plan", sa.Text), sa.column("task_q
 
 
 def upgrade() -> None:
+    op.add_column("batonpass_runs", sa.Column("cancelled_at", sa.Double()))
+    op.add_column("batonpass_effects", sa.Column("abandoned", sa.Boolean()))
+    _add_calls()
+    _add_carriers()
     _fill_claims(op.get_bind())
     _list_once_names(op.get_bind())
+
+
+def _required_texts(*names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, sa.Text(), nullable=False) for name in names]
+
+
+def _add_calls() -> None:
+    op.create_table(
+        "batonpass_calls",
+        *_required_texts("run", "callee", "signature", "epoch", "key", "effect"),
+        sa.Column("number", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("branch", sa.Integer()),
+        sa.Column("replaces", sa.Text()),
+        sa.PrimaryKeyConstraint("run", "callee", "signature", "epoch", "number", name="batonpass_calls_pk"),
+    )
+
+
+def _add_carriers() -> None:
+    op.create_table(
+        "batonpass_carriers",
+        *_required_texts("id", "user_id", "run", "visit", "call", "status"),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("execution", sa.Text()),
+        sa.Column("claim", sa.JSON()),
+        sa.Column("ending", sa.JSON()),
+        sa.PrimaryKeyConstraint("id", name="batonpass_carriers_pk"),
+    )
+    op.create_index("batonpass_carriers_user_id", "batonpass_carriers", ["user_id"])
+    op.create_index("batonpass_carriers_run_call", "batonpass_carriers", ["run", "call"])
 
 
 def _fill_claims(connection: sa.Connection) -> None:

@@ -17,6 +17,13 @@ from batonpass.runtime.activities.code import CodeError, describe
 _MAX_PAGES = 100
 
 
+@dataclass(frozen=True)
+class ToolFailure:
+    """A tool ran, and reported an error. It may have acted first."""
+
+    text: str
+
+
 @dataclass
 class _Connection:
     """The SDK's client must be opened and closed by one task, which holds it for every step."""
@@ -106,7 +113,7 @@ class Servers:
                 "code_changed", f"The tool {step.callee.name!r} of the MCP server {step.callee.place!r} {what}."
             )
 
-    async def call(self, step: Step, arguments: dict[str, Json]) -> Json:
+    async def call(self, step: Step, arguments: dict[str, Json]) -> Json | ToolFailure:
         assert step.callee is not None
         async with self._client(step, acting=True) as client:
             result = await client.call_tool(step.callee.name, arguments)
@@ -114,7 +121,7 @@ class Servers:
             getattr(part, "text", None) or f"[{part.type} content is not shown]" for part in result.content
         )
         if result.is_error:
-            raise CallError("task_refused", printable(clip(text, 1000)), transient=False)
+            return ToolFailure(printable(clip(text, 1000)))
         structured = result.structured_content
         if isinstance(structured, dict) and structured.keys() == {"result"}:  # How servers wrap what is no object.
             return structured["result"]

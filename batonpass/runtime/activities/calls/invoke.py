@@ -12,9 +12,11 @@ from temporalio.exceptions import ApplicationError
 
 from batonpass.errors import NotSentError, RateLimitedError
 from batonpass.models.base import CallError
-from batonpass.protocol.values import Json, clip, printable
+from batonpass.protocol.results import Kept
+from batonpass.protocol.values import clip, printable
+from batonpass.runtime.activities.attempts import as_failure
+from batonpass.runtime.activities.calls.results import Raised, Returned
 from batonpass.runtime.activities.code import describe
-from batonpass.runtime.activities.effects import StillRunningError
 from batonpass.runtime.activities.isolation import contained
 
 _THREADS = ThreadPoolExecutor(100, "batonpass-task")
@@ -25,7 +27,9 @@ def bound(function: Callable[..., Any], arguments: dict[str, Any]) -> partial[An
     return partial(function, **arguments) if by_name else partial(function, *arguments.values())
 
 
-async def invoke(function: Callable[[], Any], timeout: float | None, keep: Callable[[Any], Awaitable[Json]]) -> Json:
+async def invoke(
+    function: Callable[[], Any], timeout: float | None, keep: Callable[[Any], Awaitable[Kept]]
+) -> Returned | Raised:
     """`keep` makes JSON of the result, even of one that comes after the timeout."""
     thread = None
     try:
@@ -38,17 +42,16 @@ async def invoke(function: Callable[[], Any], timeout: float | None, keep: Calla
                 result = await asyncio.wrap_future(thread)
     except Exception as error:
         if not limit.expired():
-            (failure := sort_error(error)).original = error
-            raise failure from None
-        message = f"No result within {timeout:g} s."
-        if thread and thread.running():
+            return Raised(as_failure(sort_error(error)), original=error)
+        failure = as_failure(CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True))
+        if thread is None or not thread.running():
+            return Raised(failure)
 
-            async def late() -> Json:
-                return await keep(await asyncio.wrap_future(thread))
+        async def late() -> Kept:
+            return await keep(await asyncio.wrap_future(thread))
 
-            raise StillRunningError(message, late) from None
-        raise CallError("timeout", message, transient=True, in_doubt=True) from None
-    return await keep(result)
+        return Raised(failure, late=late)
+    return Returned(await keep(result))
 
 
 def sort_error(error: Exception) -> CallError:

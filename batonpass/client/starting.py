@@ -1,0 +1,67 @@
+"""Starting a workflow under an id that an earlier run may have."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy as IdReuse
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from batonpass.errors import RunIdTakenError
+from batonpass.protocol.jobs import DUE_MEMO
+from batonpass.protocol.values import input_digest, pick
+from batonpass.runtime.control import closed, describe, expect
+from batonpass.runtime.worker.survey import first_input
+from batonpass.store import erasures, records
+from batonpass.store.database import Database
+from batonpass.store.dead_letters import Unseen
+
+_TRIES = 3
+
+
+async def start(
+    temporal: Client, database: Database, run: Unseen, *, corrects: str | None, due: datetime | None
+) -> records.Started | None:
+    """Returns the run that has the id, if one does. `corrects` is the key of one whose input was wrong."""
+    reuse = IdReuse.REJECT_DUPLICATE
+    memo = {DUE_MEMO: due.timestamp()} if due else None
+    if corrects:
+        reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY
+        await closed(temporal, run.id, corrects)
+    for _ in range(_TRIES):
+        try:
+            handle = await temporal.start_workflow(
+                run.pipeline, run.input, id=run.id, task_queue=run.task_queue, id_reuse_policy=reuse, memo=memo
+            )
+        except WorkflowAlreadyStartedError:
+            if holder := await _holder(temporal, database, run.id):
+                return holder
+            reuse = IdReuse.ALLOW_DUPLICATE
+            continue
+        if corrects:  # Or its failure would be read as the new run's, until that has committed.
+            await database.write(records.give_up_id, corrects)
+        await expect(database, replace(run, key=handle.first_execution_run_id or ""))
+        return None
+    raise RunIdTakenError(f"Temporal is still deleting an earlier run with the id {run.id!r}. Try again shortly.")
+
+
+async def _holder(temporal: Client, database: Database, id: str) -> records.Started | None:
+    """None if its user has been erased. Temporal takes a while to delete such a run."""
+    found = await describe(temporal, id)
+    if found is None:
+        return None
+    try:
+        pipeline, payloads = await first_input(temporal, id, found.run_id)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+    earlier = Unseen.started_with(payloads, found.run_id, id, pipeline, found.task_queue, found.start_time.timestamp())
+    if await database.read(erasures.erased_since, earlier.user, earlier.began):
+        with suppress(RPCError):  # It has ended already.
+            await temporal.get_workflow_handle(id, run_id=found.run_id).terminate(reason="Its user was erased.")
+        return None
+    first = next(iter(payloads), None)
+    return records.Started(pipeline, pick(first, ["user"]), input_digest(first))

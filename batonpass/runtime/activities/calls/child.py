@@ -1,0 +1,178 @@
+"""The invoker for a child pipeline. The child's id comes from the effect's key, so it starts only once."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from temporalio import activity
+
+from batonpass.errors import InputError, RefusedError, SetupError
+from batonpass.machine.codec import ALL
+from batonpass.machine.engine import views
+from batonpass.machine.engine.run import INLINE_BYTES
+from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
+from batonpass.protocol.formats import FORMAT
+from batonpass.protocol.jobs import Resume
+from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, failed, waiting
+from batonpass.protocol.results import Unchecked
+from batonpass.protocol.values import Json, clip, digest
+from batonpass.runtime import cancelling, control, revival
+from batonpass.runtime.activities.begin import groups
+from batonpass.runtime.activities.calls import keys, wanted
+from batonpass.runtime.activities.calls.invokers import Invoker
+from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.code import CodeError
+from batonpass.store import family, records
+from batonpass.store.claims import Effect, Finding
+from batonpass.store.records import RunInfo, StoredRun
+
+_NOTICE_SECONDS = 10
+
+
+@dataclass
+class ChildInvoker(Invoker):
+    id: str | None = None
+
+    @property
+    def has_effect(self) -> bool:
+        """Whatever the step says, the ledger must know the child, so that a reset finds it again."""
+        return True
+
+    @property
+    def _name(self) -> str:
+        return self.context.step.child or ""
+
+    @property
+    def _input(self) -> dict[str, Json]:
+        written, job = self.arguments.written, self.context.job
+        given = dict(written if job.step.kind == "tool" else written["input"])
+        if "user" in given:
+            given["user"] = job.run.user
+        return given
+
+    def _id_for(self, *key: Json) -> str:
+        return f"{self._name[:100]}-{digest(*key)[:20]}"
+
+    async def follow(self) -> Result | None:
+        visit = self.context.job.visit
+        if visit.given:
+            return None
+        id = self.id or (visit.child.run if visit.child else await self._started_by_position())
+        if id is None:
+            return None
+        try:
+            return await self._look(id)
+        except SetupError as error:
+            return Unfinished(waiting("service_unavailable", str(error), 2))
+
+    async def _started_by_position(self) -> str | None:
+        """Release 0.2.0 made a child's id from its visit's. A run that is reset to its start may meet such a child."""
+        job, call = self.context.job, self.context.job.visit.call
+        if job.visit.serial and (call.override or call.round):
+            return None
+        visits = keys.positions(self.context) if job.visit.serial else [job.visit.id]
+        ids = [self._id_for(job.run.key, visit, call.override) for visit in visits]
+        return await self.context.services.database.read(family.first_of, ids, digest(self._input))
+
+    async def prepare(self, effect: Effect | None) -> Effect | None:
+        """The child guards its own effects, so starting it is always safe to repeat."""
+        assert effect is not None
+        if self._name not in self.context.services.plans:
+            raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
+        call = effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
+        return replace(effect, call=call, terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0))
+
+    async def call(self, finding: Finding | None) -> Result:
+        job, database, rounds = self.context.job, self.context.services.database, None
+        if job.visit.serial:
+            round = keys.round_of(job, is_repeatable=self.calling.effect != "unrepeatable")
+            rounds = Rounds(key=keys.idempotency_key(job, finding), round=digest(round) if round else "")
+            id = self._id_for(rounds.key, rounds.round)
+        else:
+            id = self._id_for(job.run.key, job.visit.id, job.visit.call.override)
+        if run := await database.read(records.find_run, id):
+            await database.write(family.hand_to, run.key, job.visit.id)
+        elif failure := await self._start(id, rounds):
+            return Raised(failure)
+        self.id = id
+        return Started()
+
+    async def _start(self, id: str, rounds: Rounds | None) -> Failed | None:
+        context, info, temporal = self.context, activity.info(), activity.client()
+        job, database, plan = context.job, context.services.database, context.services.plans[self._name]
+        try:
+            addressed = groups(plan, context.code.find(plan.input.name), self._input)
+        except InputError as error:
+            return failed("task_refused", f"The input does not fit {self._name}: {error}")
+        checkpoint = Checkpoint(
+            format=FORMAT,
+            key="",
+            pipeline=self._name,
+            user=job.run.user,
+            began=0,
+            input=await context.blobs.stash(self._input, INLINE_BYTES),
+            input_digest=digest(self._input),
+            groups=addressed,
+            parent=Parent(
+                id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
+            ),
+            rehearsal=job.run.rehearsal,
+            recovered=await keys.ledger_may_lack_effects(context),
+        )
+        resume = Resume(plan=plan, checkpoint=checkpoint, enter=plan.start, notes=self.running.reasons_to_redo)
+        try:
+            key = await control.start_from(
+                temporal, database, self._name, resume, id=id, task_queue=info.task_queue, only_once=True
+            )
+        except RefusedError:  # An earlier attempt has started it.
+            return None
+        except SetupError as error:
+            return waiting("service_unavailable", str(error), 2)
+        if await wanted.was_withdrawn(database, job.run.key):  # The parent may have looked for its children too early.
+            await cancelling.call_off(temporal, database, [key])
+        return None
+
+    async def _look(self, id: str) -> Result:
+        database, visit = self.context.services.database, self.context.job.visit
+        run = await database.read(records.find_run, id)
+        if run and run.cause and visit.call.child_retried:
+            run = await self._retry(run)
+        if run is None:
+            return Unfinished(Pending(kind="pending", run=id, status="running"))
+        stored = await database.read(records.stored_run, run.key)
+        checkpoint = stored.checkpoint
+        if checkpoint and not visit.child and checkpoint.input_digest != digest(self._input):
+            return InDoubt(f"This was started before as {id}, with other input.")
+        usage = checkpoint.total_usage if checkpoint else NO_USAGE
+        if checkpoint and visit.child:
+            usage -= visit.child.usage
+        if run.cause:
+            failure = failed(run.cause, clip(f"Its child {id} has stopped. {run.reason}", 2000))
+            return Unfinished(Pending(kind="pending", run=id, status="parked", failure=failure, usage=usage))
+        if run.open:
+            return Unfinished(
+                Pending.model_validate({"kind": "pending", "run": id, "status": run.status, "usage": usage})
+            )
+        return await self._ending(run, stored, usage)
+
+    async def _ending(self, run: RunInfo, stored: StoredRun, usage: Usage) -> Result:
+        if run.status != "done":
+            reason = clip(f"Its child {run.id} ended as {run.status}. {run.reason}".strip(), 2000)
+            return Unfinished(failed("child_failed", reason).model_copy(update={"usage": usage}))
+        if stored.checkpoint is None:
+            return Unfinished(failed("data_missing", f"Its child {run.id} is done, but has been pruned."))
+        output = await self.context.blobs.load(views.result_of(stored.plan, stored.checkpoint), secrets=True)
+        degraded = None
+        if states := sorted(stored.checkpoint.degraded):
+            degraded = f"its child {run.id} was degraded in {clip(', '.join(states), 300)}"
+        return Returned(Unchecked(output, ALL), usage=usage, degraded=degraded)
+
+    async def _retry(self, run: RunInfo) -> RunInfo | None:
+        database = self.context.services.database
+        with suppress(RefusedError):  # Somebody else has retried it.
+            await revival.retry(activity.client(), database, run)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_NOTICE_SECONDS):
+                while await database.read(records.find_run, run.id) == run:
+                    await asyncio.sleep(0.05)
+        return await database.read(records.find_run, run.id)

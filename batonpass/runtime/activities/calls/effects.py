@@ -1,0 +1,209 @@
+"""The steps that surround the call itself: the limiter, the claim and the record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from temporalio import activity
+
+from batonpass.admission.limiter import Limiter, Slot
+from batonpass.protocol.outcomes import Failed, UnderWay, waiting
+from batonpass.protocol.results import Kept, Valid
+from batonpass.protocol.values import Json
+from batonpass.runtime import cancelling
+from batonpass.runtime.activities.calls import wanted
+from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Started, Unfinished
+from batonpass.store import claims, ledger
+from batonpass.store.claims import Effect, Finding
+from batonpass.store.database import Database, DatabaseAwayError
+from batonpass.store.ledger import Answer, Claim
+
+T = TypeVar("T")
+
+LINGER_SECONDS = 600  # How long a call that is known to be running still is not started again.
+_DOUBTS = {
+    "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
+    "differs": "This was started before under the same key, with other arguments.",
+    "replaces": "This was started before with other arguments, in an attempt that has since been reset or redone.",
+    "erased": "This was done before under the same key, for a user who has since been erased.",
+}
+
+
+@dataclass(frozen=True)
+class Act:
+    """A call, ready to be made. Its functions get the ledger's finding, unless it has no effect."""
+
+    call: Callable[[Finding | None], Awaitable[Result]]
+    look_up: Callable[[Finding], Awaitable[Result | None]] | None = None  # None if it has not happened.
+    is_inner: bool = False  # It is an effect inside a Task.
+
+
+@dataclass(frozen=True)
+class Effects:
+    database: Database
+    limiter: Limiter
+    _under_way: set[asyncio.Task[Any]] = field(default_factory=set)
+    _watching: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    async def perform(self, effect: Effect | None, act: Act, service: str | None = None) -> Result:
+        """With no `effect`, the call only reads."""
+        slot = await self.limiter.take(service, service, patient=False) if service else None
+        if effect is None:
+            return await self._holding(slot, act.call(None))
+        # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
+        return await asyncio.shield(_keep(self._under_way, self._holding(slot, self._once(effect, act))))
+
+    async def confirm(self, effect: Effect, value: Json) -> Returned:
+        """Takes a person's word that an effect has happened, with this result."""
+        await self.database.write(claims.confirm, effect, Valid(value), time.time())
+        return Returned(Valid(value))
+
+    async def finish(self, timeout: float) -> None:
+        """Gives calls that are under way time to record their outcome."""
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=timeout)
+        for task in self._watching:
+            task.cancel()
+        await asyncio.gather(*self._watching, return_exceptions=True)
+
+    async def _holding(self, slot: Slot | None, work: Awaitable[Result]) -> Result:
+        """Gives the slot back when the call has ended, and tells the breaker how it went."""
+        if slot is None:
+            return await work
+        result = None
+        try:
+            result = await work
+            return result
+        finally:
+            if isinstance(result, Started) and result.ending:
+                _keep(self._watching, self._holding(slot, _as_result(result.ending)))
+            else:
+                await slot.leave(*_health(result))
+
+    async def _once(self, effect: Effect, act: Act) -> Result:
+        finding = await self._claim(effect, act)
+        if isinstance(finding, Finding) and finding.answer.verdict == "unknown" and act.look_up:
+            if found := await act.look_up(finding):
+                return await self._take_found(effect, found)
+            finding = await self._claim(effect, act, absent=finding.answer.holders)
+        if isinstance(finding, Failed):
+            return Unfinished(finding)
+        if finding.answer.verdict != "go":
+            return _instead(finding.answer)
+        result = await act.call(finding)
+        await self.record(finding.claim, result)
+        return result
+
+    async def _claim(self, effect: Effect, act: Act, absent: str | None = None) -> Finding | Failed:
+        """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the run wants it."""
+        if refusal := await wanted.refusal(self.database, effect.run, is_inner=act.is_inner):
+            return refusal
+        finding = await self.database.write(lambda connection: claims.claim(connection, effect, time.time(), absent))
+        if finding is None:
+            return wanted.CANCELLED
+        answer = finding.answer
+        if answer.carrier and not await cancelling.is_carrying(activity.client(), self.database, answer.carrier):
+            return replace(finding, answer=replace(answer, carrier=None, wait=0.1))
+        if answer.verdict == "go" and time.time() - answer.at > ledger.SETTLE_SECONDS / 2:
+            # This process has just stalled, so the claim could run out while the call is still under way.
+            await self.database.write(ledger.release, finding.claim)
+            return replace(finding, answer=replace(answer, verdict="busy"))
+        return finding
+
+    async def _take_found(self, effect: Effect, found: Result) -> Result:
+        if isinstance(found, Returned):
+            await self._until_stored(claims.confirm, effect, found.kept, time.time())
+        return found
+
+    async def record(self, claim: Claim, result: Result) -> None:
+        match result:
+            case Returned():
+                await self._until_stored(ledger.finish, claim, result.kept)
+            case Raised():
+                with suppress(DatabaseAwayError):  # The claim then runs out, which leaves the outcome unknown.
+                    await self._record_failure(claim, result)
+            case Unfinished():  # An effect inside it has stopped it halfway.
+                await self.database.write(ledger.abandon, claim, time.time())
+
+    async def _record_failure(self, claim: Claim, raised: Raised) -> None:
+        now = time.time()
+        if raised.late:
+            await self.database.write(ledger.abandon, claim, now + ledger.SETTLE_SECONDS, now + LINGER_SECONDS)
+            _keep(self._under_way, self._outlast(claim, raised.late))
+        elif raised.is_an_answer:
+            await self.database.write(ledger.abandon, claim, now)
+        elif raised.failure.in_doubt:
+            await self.database.write(ledger.abandon, claim, now + ledger.SETTLE_SECONDS)
+        else:
+            await self.database.write(ledger.release, claim)
+
+    async def _outlast(self, claim: Claim, late: Callable[[], Awaitable[Kept]]) -> None:
+        try:
+            kept = await late()
+        except Exception:
+            await self.database.write(ledger.abandon, claim, time.time() + ledger.SETTLE_SECONDS)
+        else:
+            await self._until_stored(ledger.finish, claim, kept)
+
+    async def _until_stored(self, change: Callable[..., None], *arguments: Any) -> None:
+        """Only this process knows the result, so it waits for a database that is away."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        while True:
+            try:
+                return await self.database.write(change, *arguments)
+            except DatabaseAwayError:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.5)
+
+
+def _keep(tasks: set[asyncio.Task[Any]], work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Runs some work that may outlive the activity which began it."""
+
+    def forget(task: asyncio.Task[T]) -> None:
+        tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may be gone, and the ledger has the outcome.
+
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(forget)
+    return task
+
+
+async def _as_result(ending: Callable[[], Awaitable[Failed | None]]) -> Result:
+    failure = await ending()
+    return Raised(failure) if failure else Returned(Valid(None))
+
+
+def _health(result: Result | None) -> tuple[bool | None, float]:
+    """Whether the service is well, if the call showed that, and for how long it asked to be left alone."""
+    match result:
+        case Returned(repeated=False):
+            return True, 0
+        case Raised(failure=Failed(retry="attempt")):
+            return False, 0
+        case Raised(failure=Failed(cause="rate_limited", after=pause)):
+            return False, pause
+    return None, 0
+
+
+def _instead(answer: Answer) -> Result:
+    """What comes of a call that the ledger does not let through."""
+    if answer.result:
+        return Returned(answer.result, repeated=True)
+    if answer.carrier:
+        return Unfinished(UnderWay(kind="under_way", carrier=answer.carrier, look_in=answer.wait))
+    if answer.verdict == "busy":
+        return Unfinished(waiting("effect_busy", "Another attempt at this effect may be under way.", answer.wait))
+    if answer.verdict == "renamed":
+        return InDoubt(
+            f"Its `once` key was used before by {answer.former_name!r}, which this application no longer has. "
+            "If that is the same function under an earlier name, this has happened already."
+        )
+    if answer.verdict == "unknown" and not answer.holders:
+        return InDoubt("This run comes from a backup or from mail, so this may have happened since that copy was made.")
+    return InDoubt(_DOUBTS[answer.verdict])

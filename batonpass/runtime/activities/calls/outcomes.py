@@ -1,0 +1,90 @@
+"""What the engine is told of a call's result."""
+
+from batonpass.errors import InputError
+from batonpass.protocol.formats import format_of
+from batonpass.protocol.outcomes import Asks, Outcome, Produced, UnderWay, waiting
+from batonpass.protocol.results import Kept, Unchecked, Unusable
+from batonpass.protocol.values import Json
+from batonpass.runtime.activities import outputs
+from batonpass.runtime.activities.calls.invokers import Invoker
+from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Unfinished
+from batonpass.runtime.activities.code import CodeError
+
+_MAX_POLL_SECONDS = 60
+
+
+async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
+    context = invoker.context
+    match result:
+        case Returned():
+            return await _produced(invoker, result)
+        case Raised() if _needs_a_person(invoker, result):
+            return await _ask_a_person(invoker, result.doubt)
+        case Raised():
+            return _failure(invoker, result)
+        case InDoubt():
+            return await _ask_a_person(invoker, result.reason)
+        case Unfinished(outcome=UnderWay()) if not format_of(context.job.run.format).waits_for_carriers:
+            pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
+            return waiting("under_way", "The call is under way.", pause)
+    assert isinstance(result, Unfinished)
+    return result.outcome
+
+
+def _may_have_acted(invoker: Invoker, raised: Raised) -> bool:
+    """An agent is told of a tool's own error. The ledger holds the doubt, in case it makes the same call again."""
+    if raised.is_an_answer:
+        return invoker.context.step.kind == "task" and invoker.calling.effect == "unrepeatable"
+    return raised.failure.in_doubt
+
+
+def _needs_a_person(invoker: Invoker, raised: Raised) -> bool:
+    calling = invoker.calling
+    return _may_have_acted(invoker, raised) and calling.effect == "unrepeatable" and not calling.lookup
+
+
+def _failure(invoker: Invoker, raised: Raised) -> Outcome:
+    if raised.is_an_answer and _may_have_acted(invoker, raised):  # The next attempt asks its `lookup`.
+        return raised.failure.model_copy(update={"retry": "attempt", "in_doubt": True})
+    return raised.failure
+
+
+async def _ask_a_person(invoker: Invoker, reason: str) -> Asks:
+    shown = await invoker.context.stash(invoker.arguments.written)
+    return Asks(kind="asks", about="effect", arguments=shown, reason=reason)
+
+
+async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
+    context = invoker.context
+    try:
+        outcome: Outcome = await outputs.produce(context, await _value_of(invoker, returned.kept))
+    except InputError as error:
+        outcome = await _unfit(invoker, f"its result does not fit: {error}")
+    outcome.usage = returned.usage
+    if isinstance(outcome, Produced):
+        outcome.repeated = returned.repeated
+        outcome.degraded = returned.degraded
+        if context.step.kind == "task" and context.plan.remembers_calls:
+            outcome.arguments = await context.blobs.stash(invoker.arguments.written, context.job.allowance // 8)
+    return outcome
+
+
+async def _value_of(invoker: Invoker, kept: Kept) -> Json:
+    match kept:
+        case Unusable(cause=str(cause)) if invoker.calling.effect == "none":
+            raise CodeError(cause, kept.reason)
+        case Unusable():
+            raise InputError(kept.reason)
+        case Unchecked():
+            return await outputs.validate(invoker.context, kept.value, kept.done)
+    return kept.value
+
+
+async def _unfit(invoker: Invoker, problem: str) -> Outcome:
+    calling = invoker.calling
+    if invoker.context.step.kind == "tool":
+        return Produced(kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none")
+    if calling.effect == "none":
+        raise CodeError("code_failed", f"{calling.activity} ran, but {problem}")
+    reason = f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."
+    return await _ask_a_person(invoker, reason)

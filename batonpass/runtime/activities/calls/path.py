@@ -1,0 +1,147 @@
+"""The activity behind a `Task` or a tool, and the one path that every call takes.
+
+1. The ledger is asked what has happened already.
+2. The guards: the precondition, and then approval.
+3. The service's limiter and breaker.
+4. The claim, which is given only if the run still wants the call.
+5. The call, by the invoker for its kind of callee.
+6. The record.
+
+Steps 3 to 6 are in `effects`.
+"""
+
+import time
+from dataclasses import replace
+
+from batonpass.protocol.outcomes import Asks, Outcome, Produced, Usage, Withheld, waiting
+from batonpass.protocol.values import digest
+from batonpass.runtime.activities import gating, guards
+from batonpass.runtime.activities.attempts import as_outcome
+from batonpass.runtime.activities.calls import keys
+from batonpass.runtime.activities.calls.arguments import Arguments, find_arguments
+from batonpass.runtime.activities.calls.carried import CarriedInvoker
+from batonpass.runtime.activities.calls.child import ChildInvoker
+from batonpass.runtime.activities.calls.effects import Act
+from batonpass.runtime.activities.calls.invokers import FunctionInvoker, Invoker, McpInvoker
+from batonpass.runtime.activities.calls.outcomes import outcome_of
+from batonpass.runtime.activities.calls.results import Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.running import Running
+from batonpass.runtime.activities.context import StepContext
+from batonpass.store import claims
+from batonpass.store.claims import Finding
+
+
+async def call(context: StepContext) -> Outcome:
+    """A repeat makes the call again only if its `effect` allows; the ledger decides."""
+    step, running, started = context.step, Running(context), time.monotonic()
+    try:
+        outcome = await _call(context, running)
+    except Exception as error:
+        outcome = as_outcome(error)
+    outcome = outcome.model_copy()
+    outcome.usage += running.usage + Usage(seconds=0 if step.child else round(time.monotonic() - started, 3))
+    if isinstance(outcome, Produced) and step.conduct:
+        outcome.confidence = running.confidence
+        outcome.sensitive = running.sensitive
+        outcome.fingerprint = digest(step.calling and step.calling.activity)
+        if not context.job.visit.given:
+            await gating.bring_to_gate(context, outcome, {})
+    return outcome
+
+
+async def _call(context: StepContext, running: Running) -> Outcome:
+    if _stops_a_rehearsal(context):
+        return Withheld(kind="withheld")
+    invoker = _invoker(context, running, await find_arguments(context))
+    if context.job.reply:
+        return await outcome_of(invoker, await _conclude(invoker))
+    result = await invoker.follow() or await _make(invoker)
+    if isinstance(result, Started):
+        result = await invoker.follow() or Unfinished(waiting("superseded", "Another attempt took its result.", 0))
+    return await outcome_of(invoker, result)
+
+
+def _stops_a_rehearsal(context: StepContext) -> bool:
+    """A rehearsal's child is a rehearsal itself."""
+    step = context.step
+    is_child = step.child and step.name not in context.services.replacements
+    return bool(context.job.run.rehearsal and step.calling and step.calling.effect != "none" and not is_child)
+
+
+def _invoker(context: StepContext, running: Running, arguments: Arguments) -> Invoker:
+    step = context.step
+    assert step.calling is not None
+    if stand_in := context.services.replacements.get(step.name):
+        return FunctionInvoker(context, running, arguments, stand_in)
+    if step.callee is None:
+        return FunctionInvoker(context, running, arguments, context.code.activity(step.calling.activity))
+    if step.is_carried:
+        return CarriedInvoker(context, running, arguments)
+    if step.child:
+        return ChildInvoker(context, running, arguments)
+    return McpInvoker(context, running, arguments)
+
+
+async def _make(invoker: Invoker) -> Result:
+    context, arguments = invoker.context, invoker.arguments.written
+    visit, database, effects = context.job.visit, context.services.database, context.services.effects
+    effect = await keys.effect_of(context, arguments) if invoker.has_effect else None
+    has_begun = False
+    if effect and visit.given:
+        value = await context.blobs.load(visit.given.value, secrets=True)
+        return await effects.confirm(await keys.with_business_key(context, effect, arguments), value)
+    if effect:
+        # Not yet by its business key: the guards may be all that keeps this user from another's result.
+        known = await database.peek(claims.ask, effect, time.time())
+        if known.result and (kept := await database.write(claims.adopt, effect, time.time())):
+            return Returned(kept, repeated=True)
+        has_begun = bool(known.holders or visit.call.override or (effect.terms.unrecorded and visit.call.in_doubt))
+    if held := await _guard(invoker, has_begun=has_begun):
+        return held
+    if effect:
+        effect = await keys.with_business_key(context, effect, arguments)
+    return await effects.perform(await invoker.prepare(effect), _act(invoker), invoker.calling.service)
+
+
+async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
+    """A call that has begun may itself have changed what its precondition reads."""
+    context, arguments = invoker.context, invoker.arguments
+    if not has_begun and (refused := await _refused(invoker)):
+        return refused
+    if context.job.visit.call.approved and arguments.were_shown:
+        return None
+    guarded = await guards.approval(context, arguments.written)
+    if isinstance(guarded, guards.Pass):
+        return None
+    shown = await context.stash(arguments.written)
+    return Unfinished(Asks(kind="asks", about="action", arguments=shown, reason=guarded.reason))
+
+
+async def _refused(invoker: Invoker) -> Unfinished | None:
+    context, arguments = invoker.context, invoker.arguments.written
+    guarded = await guards.precondition(context, arguments)
+    if isinstance(guarded, guards.Pass):
+        return None
+    return Unfinished(Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments)))
+
+
+def _act(invoker: Invoker) -> Act:
+    async def look_up(finding: Finding) -> Result | None:
+        """If the earlier attempt did nothing, the precondition has its say again."""
+        return await invoker.look_up(finding) or await _refused(invoker)
+
+    return Act(invoker.call, look_up if invoker.calling.lookup else None)
+
+
+async def _conclude(invoker: Invoker) -> Result:
+    """Records a call that a worker of release 0.2.0 claimed, and left to the run's workflow."""
+    context, arguments = invoker.context, invoker.arguments.written
+    reply, attempt = context.job.reply, context.job.visit.attempt
+    assert reply is not None
+    result = Raised(reply.failure) if reply.failure else Returned(await invoker.keep(reply.result))
+    if invoker.has_effect:
+        effect = await keys.with_business_key(context, await keys.effect_of(context, arguments), arguments)
+        claim = await context.services.database.read(claims.claim_of, effect, time.time())
+        holder = digest(attempt.nonce, attempt.retries, attempt.waited)
+        await context.services.effects.record(replace(claim, holder=holder), result)
+    return result

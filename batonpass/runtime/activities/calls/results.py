@@ -1,0 +1,54 @@
+"""How a call can turn out, whoever makes it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from batonpass.protocol.outcomes import NO_USAGE, Asks, Failed, Pending, UnderWay, Usage, Withheld
+from batonpass.protocol.results import Kept
+
+
+@dataclass(frozen=True)
+class Returned:
+    kept: Kept
+    repeated: bool = False  # The ledger had it already.
+    usage: Usage = NO_USAGE  # A child run's,
+    degraded: str | None = None  # and how that fell short.
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The callee failed. The failure says whether it may have acted first."""
+
+    failure: Failed
+    original: Exception | None = None  # What a user's function raised.
+    late: Callable[[], Awaitable[Kept]] | None = None  # It has run out of time, but nothing can stop its thread.
+    is_an_answer: bool = False  # The callee itself reported it, so nothing is still on its way.
+
+    @property
+    def doubt(self) -> str:
+        return f"It failed after it may have gone through. {self.failure.message}"
+
+
+@dataclass(frozen=True)
+class Started:
+    """A carrier or a child run has taken the call over."""
+
+    ending: Callable[[], Awaitable[Failed | None]] | None = None  # Waits for a carrier's.
+
+
+@dataclass(frozen=True)
+class InDoubt:
+    """Only a person can say whether it should run."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """It has not been made, or has not ended, and the engine is told why."""
+
+    outcome: Asks | Withheld | Failed | Pending | UnderWay
+
+
+Result: TypeAlias = Returned | Raised | Started | InDoubt | Unfinished

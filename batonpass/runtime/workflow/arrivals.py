@@ -1,0 +1,96 @@
+"""The one order in which signals, updates, a cancel and timers take effect: that in which Temporal received them.
+
+A handler may need a local activity, so each waits for its turn, and no timer fires while one is waiting.
+After a pause the SDK hands over all that came meanwhile in one batch, signals first and with no times. So if a
+deadline or a cancel is in that batch, the times are read from the history.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from temporalio import workflow
+
+from batonpass.machine.engine import timers, transitions
+from batonpass.machine.engine.run import Run
+from batonpass.protocol import jobs
+from batonpass.runtime.workflow.local import LocalActivities
+
+_SIGNALS_FIRST = "signals-first"  # Marks the history of an older execution from where it keeps this order too.
+
+
+@dataclass(eq=False)
+class Arrival:
+    name: str
+    at: float  # The latest time at which it can have come.
+    number: int | None = None  # For a signal, its place among its execution's.
+
+
+class Arrivals:
+    def __init__(self, run: Run, local: LocalActivities) -> None:
+        self._run, self._local = run, local
+        self._turn = asyncio.Lock()
+        self._waiting: list[Arrival] = []
+        self._signals = 0
+        self._times = jobs.ArrivalTimes()
+        self.inherited = 0  # Signals to an earlier execution, which come before all of this one's.
+        self.is_open = False  # The run has begun, and has heard those.
+
+    def signal(self, name: str) -> Arrival:
+        self._signals += 1
+        return Arrival(name, workflow.time(), self._signals - 1)
+
+    @property
+    def unchecked(self) -> int:
+        """As in `Checkpoint`."""
+        if not self._run.format.orders_arrivals:
+            return sum(arrival.name == "message" for arrival in self._waiting)
+        numbers = (arrival.number for arrival in self._waiting if arrival.number is not None)
+        return self.inherited + self._signals - min(numbers, default=self._signals)
+
+    def hold_timers(self) -> bool:
+        run = self._run
+        if run.format.orders_arrivals:
+            is_cancelling = workflow.cancellation_reason() is not None and not run.checkpoint.ending
+            return bool(self._waiting) or is_cancelling
+        if self._waiting and timers.is_past_a_deadline(run, workflow.time()):
+            return workflow.patched(_SIGNALS_FIRST)
+        return False
+
+    @asynccontextmanager
+    async def turn(self, arrival: Arrival, *, loaded: bool) -> AsyncIterator[None]:
+        """Before format 3 only messages take turns, and the rest need only the checkpoint to be `loaded`."""
+        self._waiting.append(arrival)
+        try:
+            if arrival.name == "message" or self._run.format.orders_arrivals:
+                async with self._turn:
+                    await workflow.wait_condition(lambda: self.is_open)
+                    await self._catch_up(arrival)
+                    yield
+            else:
+                if not loaded:
+                    await workflow.wait_condition(lambda: self.is_open)
+                yield
+        finally:
+            self._waiting.remove(arrival)
+
+    async def _catch_up(self, arrival: Arrival) -> None:
+        """Applies the timers and the cancel that came before a signal. An update is answered as it arrives."""
+        run = self._run
+        if arrival.number is None or run.checkpoint.ending or not run.format.orders_arrivals:
+            return
+        if timers.is_past_a_deadline(run, arrival.at) or workflow.cancellation_reason() is not None:
+            arrival.at = min(arrival.at, await self._time_of(arrival.number))
+        if self._times.cancel is not None and self._times.cancel < arrival.at:
+            transitions.cancel(run)
+        timers.fire_due(run, arrival.at)
+
+    async def _time_of(self, number: int) -> float:
+        """If the history cannot say, the signal counts as in time."""
+        if number >= len(self._times.signals):
+            info = workflow.info()
+            execution = jobs.Execution(id=info.workflow_id, execution=info.run_id)
+            found = await self._local.call(jobs.TIME_ARRIVALS, execution, "see what came first")
+            self._times = jobs.ArrivalTimes(**found)
+        return self._times.signals[number] if number < len(self._times.signals) else 0

@@ -1,0 +1,101 @@
+"""Which effect a call is: the n-th with its callee and arguments in its run's own past.
+
+A reset gives a run another past, in which a model may make its calls in another order. So each call is noted with its
+visit's serial, and a job brings the timeline that says which serials are its own. An identical call from a past that
+was abandoned is the same effect. A different one to the same callee may be, so a person is asked.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from batonpass.protocol.values import digest
+from batonpass.protocol.visits import Serial
+from batonpass.store.database import upsert
+from batonpass.store.tables import calls, effects
+
+_RELATED = (
+    select(calls, effects.c.status, effects.c.held_until, effects.c.abandoned)
+    .outerjoin(effects, effects.c.key == calls.c.effect)
+    .where(calls.c.run == bindparam("of_run"), calls.c.callee == bindparam("of_callee"))
+    .where(calls.c.branch.is_not_distinct_from(bindparam("in_branch")) | (calls.c.signature == bindparam("same")))
+    .order_by(calls.c.epoch, calls.c.number)
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    run: str
+    serial: Serial
+    timeline: Mapping[str, int]
+    branch: int | None
+    callee: str  # A digest of its name,
+    signature: str  # and one of that with the arguments.
+    idempotent: bool = False
+    # Only for an effect inside a Task, which may make many: the signatures that this attempt has asked for so far.
+    asked: frozenset[str] | None = None
+    # The keys that release 0.2.0 would have given its position, and the other positions of its agent.
+    position_keys: tuple[str, ...] = ()
+    sibling_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Identity:
+    key: str
+    replaces: str | None = None  # The key of an effect whose place it seems to take.
+
+
+def identify(connection: Connection, call: Call, arguments: str, now: float) -> Identity:
+    wanted = {"of_run": call.run, "of_callee": call.callee, "in_branch": call.branch, "same": call.signature}
+    rows = connection.execute(_RELATED, wanted).all()
+    if own := next((row for row in rows if _is_own(row, call)), None):
+        return Identity(own.key, own.replaces)
+    key = _free_key(rows, call, now)
+    # A run that began on 0.2.0, and is reset to its start, has effects that are known only by their position.
+    positions = effects.c.key.in_([*call.position_keys, *call.sibling_keys])
+    by_position = connection.execute(select(effects.c.key, effects.c.arguments).where(positions)).all()
+    for row in by_position:
+        if row.key in call.position_keys and row.arguments == arguments:
+            return Identity(row.key)
+    return Identity(key, next(iter([*_left_behind(rows, call), *(row.key for row in by_position)]), None))
+
+
+def _is_own(row: Any, call: Call) -> bool:
+    """A Task or a tool is one effect, whatever arguments it has in a later attempt."""
+    if Serial(row.epoch, row.number) != call.serial:
+        return False
+    return row.signature == call.signature or (call.asked is None and row.status is not None)
+
+
+def _is_in_its_past(row: Any, call: Call) -> bool:
+    if call.asked is not None and Serial(row.epoch, row.number) == call.serial:
+        return row.signature in call.asked
+    return bool(row.number <= call.timeline.get(row.epoch, 0))
+
+
+def _free_key(rows: Sequence[Any], call: Call, now: float) -> str:
+    """An identical call whose outcome is unknown is not counted: this one is another try at it."""
+    taken = set()
+    for row in rows:
+        is_unknown = row.status == "started" and (row.abandoned or row.held_until <= now)
+        if _is_in_its_past(row, call) and (call.idempotent or not is_unknown):
+            taken.add(row.key)
+    keys = (digest(call.run, call.signature, before) for before in count())
+    return next(key for key in keys if key not in taken)
+
+
+def _left_behind(rows: Sequence[Any], call: Call) -> list[str]:
+    """The effects that this branch started in another past, and that nothing in its own accounts for."""
+    accounted = {key for row in rows if _is_in_its_past(row, call) for key in (row.key, row.replaces)}
+    return [row.key for row in rows if row.status and row.branch == call.branch and row.key not in accounted]
+
+
+def note(connection: Connection, call: Call, identity: Identity, effect: str) -> None:
+    row = {"run": call.run, "callee": call.callee, "signature": call.signature, **call.serial._asdict()}
+    row |= {"branch": call.branch, "key": identity.key, "effect": effect}
+    if identity.replaces:
+        row["replaces"] = identity.replaces
+    upsert(connection, calls, row)

@@ -1,0 +1,121 @@
+"""Carriers: the workflows that call a `Remote` or an ordinary workflow for a run.
+
+A carrier is `sent` with its claim, has `begun` once it has seen that the call is still wanted, has `ended` with the
+call, and is `read` when its run has taken that ending. The row then stays only so that erasure can find the workflow.
+"""
+
+import time
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from batonpass.protocol.carrying import NOT_MADE
+from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.outcomes import Failed, failed
+from batonpass.protocol.results import Kept, from_stored, to_stored
+from batonpass.store import family, ledger
+from batonpass.store.database import lock
+from batonpass.store.erasures import purge_later, require_present
+from batonpass.store.ledger import Claim
+from batonpass.store.tables import carriers
+
+UNDER_WAY = ("sent", "begun")
+_LOST = failed("worker_lost", "The workflow that was making the call was stopped.", "attempt")
+
+
+def add(connection: Connection, id: str, run: RunRef, visit: str, call: str, claim: Claim | None) -> None:
+    require_present(connection, run.user, run.began)
+    whose = {"user_id": run.user, "run": run.key, "visit": visit, "call": call}
+    row = {"id": id, "status": "sent", "at": time.time(), "claim": claim and asdict(claim)}
+    connection.execute(insert(carriers), row | whose)
+
+
+def get(connection: Connection, id: str) -> Row[Any] | None:
+    return connection.execute(select(carriers).where(carriers.c.id == id)).first()
+
+
+def unread(connection: Connection, run: str, call: str) -> str | None:
+    theirs = carriers.c.run == run, carriers.c.call == call, carriers.c.status != "read"
+    id: str | None = connection.scalar(select(carriers.c.id).where(*theirs).order_by(carriers.c.at))
+    return id
+
+
+def under_way(connection: Connection, runs: Collection[str], visits: Collection[str] | None = None) -> list[Row[Any]]:
+    query = select(carriers).where(carriers.c.run.in_(runs), carriers.c.status.in_(UNDER_WAY))
+    return list(connection.execute(query if visits is None else query.where(carriers.c.visit.in_(visits))))
+
+
+def _locked(connection: Connection, id: str) -> Row[Any] | None:
+    """Its user cannot be erased meanwhile."""
+    if row := get(connection, id):
+        lock(connection, "user", row.user_id, shared=True)
+        lock(connection, "carrier", id)
+    return get(connection, id)
+
+
+def _change(connection: Connection, id: str, **columns: Any) -> None:
+    connection.execute(update(carriers).where(carriers.c.id == id).values(columns))
+
+
+def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool) -> bool:
+    """Whether the carrier may make its call. `is_cancelled` is what Temporal says of the run."""
+    row = _locked(connection, id)
+    if row is None:  # Its user has been erased.
+        purge_later(connection, [execution])
+        return False
+    _change(connection, id, execution=execution)
+    if row.status not in UNDER_WAY:
+        return False
+    if is_cancelled or family.is_called_off(connection, row.run):
+        end(connection, id, NOT_MADE)
+        return False
+    _change(connection, id, status="begun")
+    return True
+
+
+def end(connection: Connection, id: str, ending: Kept | Failed) -> None:
+    """Tells the ledger too. Only the first ending counts."""
+    row = _locked(connection, id)
+    if row is None or row.status not in UNDER_WAY:
+        return
+    stored = {"failure": ending.data()} if isinstance(ending, Failed) else {"result": to_stored(ending)}
+    _change(connection, id, status="ended", ending=stored, claim=None)
+    if row.claim is None:
+        return
+    claim = Claim(**row.claim)
+    if not isinstance(ending, Failed):
+        ledger.finish(connection, claim, ending)
+    elif ending.in_doubt:
+        ledger.abandon(connection, claim, time.time() + ledger.SETTLE_SECONDS)
+    else:
+        ledger.release(connection, claim)
+
+
+def withdraw(connection: Connection, id: str) -> bool:
+    """Whether it was in time, because the carrier had not begun."""
+    row = _locked(connection, id)
+    if row is None or row.status != "sent":
+        return False
+    end(connection, id, NOT_MADE)
+    return True
+
+
+def write_off(connection: Connection, id: str, *, may_have_acted: bool) -> None:
+    """For a carrier that is no longer running, and will report nothing."""
+    if get(connection, id) is None:
+        ledger.abandon_all(connection, id)
+    elif not withdraw(connection, id):
+        end(connection, id, _LOST.model_copy(update={"in_doubt": True}) if may_have_acted else NOT_MADE)
+
+
+def read(connection: Connection, id: str) -> Kept | Failed | None:
+    """An ending is read once. If its reader is then lost, the ledger still has what matters."""
+    row = _locked(connection, id)
+    if row is None or row.status != "ended":
+        return None
+    _change(connection, id, status="read", ending=None)
+    if "failure" in row.ending:
+        return Failed(**row.ending["failure"])
+    return from_stored(row.ending["result"])
