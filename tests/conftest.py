@@ -13,6 +13,7 @@ from batonpass.stack.service import free_port
 from batonpass.store.database import SQLITE_FILE, Database
 from batonpass.testing import harness, temporal_server
 from tests.support.model_server import ModelServer
+from tests.support.operating import Deployment
 from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 
@@ -107,6 +108,12 @@ def serve(temporal, migrated_file):
                 yield test
 
     return serving
+
+
+@pytest.fixture
+def deployment(temporal, migrated_file, tmp_path):
+    shutil.copy(migrated_file, tmp_path)
+    return Deployment(temporal, tmp_path)
 
 
 @pytest.fixture

@@ -118,6 +118,18 @@ def admit(connection: Connection, target: Target, slot: str, now: float, *, bloc
     return Admission("go", spare=spare, turns=(now + interval, until))
 
 
+def take_slot(connection: Connection, *, name: str, id: str, limit: int, seconds: float, now: float) -> bool:
+    """For what has a limit on its holders, and neither a rate nor a breaker."""
+    lock(connection, "provider", name)
+    held = connection.execute(_HOLDERS, {"provider": name}).all()
+    expired = [row.id for row in held if not now < row.held_until <= now + seconds + _SKEW]
+    free(connection, expired)
+    if len(held) - len(expired) >= limit:
+        return False
+    connection.execute(insert(slots), {"id": id, "provider": name, "held_until": now + seconds})
+    return True
+
+
 def free(connection: Connection, ids: list[str]) -> None:
     if ids:
         connection.execute(_FREE, [{"slot": id} for id in ids])

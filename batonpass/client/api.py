@@ -2,28 +2,25 @@
 
 import asyncio
 import json
-import random
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
 import structlog
 from pydantic import BaseModel
 from temporalio.client import (
     Client as Temporal,
     WorkflowExecutionStatus,
-    WorkflowHandle,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.client import recovery, starting
 from batonpass.client.following import Watcher
+from batonpass.client.updates import UpdatePlaces
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
@@ -49,7 +46,6 @@ log = structlog.get_logger(__name__)
 
 DECIDE_TIMEOUT = timedelta(seconds=30)
 _POLL_SECONDS = (0.02, 0.5)
-_UPDATES_AT_ONCE = 4
 
 
 class Client:
@@ -58,7 +54,7 @@ class Client:
     def __init__(self, settings: Settings, database: Database, temporal: Temporal) -> None:
         self.settings, self.database, self.temporal = settings, database, temporal
         self._watcher = Watcher(database)
-        self._deciding = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._deciding = UpdatePlaces(database)
 
     @classmethod
     @asynccontextmanager
@@ -266,7 +262,8 @@ class Client:
         try:
             async with reaching(self.temporal, found.run):
                 handle = await handle_for(self.temporal, self.database, found.run_key)
-                await self._update(handle, payload)
+                async with self._deciding.place_at(found.run_key, DECIDE_TIMEOUT.total_seconds()):
+                    await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
         except WorkflowUpdateFailedError as error:
             fields = next(iter(getattr(error.cause, "details", ())), None)
             raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
@@ -277,19 +274,6 @@ class Client:
         except (NotFoundError, RefusedError):
             await self._open_review(review)  # If another decision has just ended the run, say whose.
             raise
-
-    async def _update(self, handle: WorkflowHandle[Any, Any], decision: dict[str, Json]) -> None:
-        """Temporal lets a run have ten updates in flight. Other processes may be using some of those."""
-        places = self._deciding.setdefault(handle.id, asyncio.Semaphore(_UPDATES_AT_ONCE))
-        async with places, asyncio.timeout(DECIDE_TIMEOUT.total_seconds()):
-            while True:
-                try:
-                    await handle.execute_update("decide", decision)
-                    return
-                except RPCError as error:
-                    if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
-                        raise
-                await asyncio.sleep(random.uniform(*_POLL_SECONDS))
 
     async def _open_review(self, id: str) -> ReviewInfo:
         for review in await self.database.read(records.list_reviews, id=id):

@@ -154,6 +154,11 @@ def _write_bytes(value: bytes, usual: Callable[[bytes], Json] = bytes.decode) ->
     return {_BYTES: b64encode(value).decode()} if isinstance(value, bytes) else usual(value)
 
 
+def is_binary(value: Json) -> bool:
+    """Whether this is how `dump` writes bytes that are not text."""
+    return isinstance(value, dict) and value.keys() == {_BYTES}
+
+
 def _built(maker: Callable[..., T], schema: Node, config: Any) -> T:
     """Left to itself, Pydantic would take each class's own validator or serializer, and ignore our changes."""
     with suppress(TypeError):

@@ -20,6 +20,7 @@ class Rounds(Record):
 
     key: str  # The ledger knows their effects by this, in place of each run's own key.
     round: str = ""  # It differs in each, and is empty in the first.
+    notes: list[str] = []  # Why the one before was turned down. Every state is told.
 
 
 class Parent(Record):

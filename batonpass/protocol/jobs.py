@@ -204,7 +204,6 @@ class Resume(Record):
     plan: Plan
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
-    notes: list[str] = []  # For the state that it enters.
     revived: bool = False
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.

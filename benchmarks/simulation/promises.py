@@ -12,7 +12,7 @@ IN_FLIGHT_SECONDS = 1.5  # A call that was on its way when its run was stopped m
 _IN_TEMPORAL = {
     "done": {"COMPLETED"},
     "rejected": {"COMPLETED"},
-    "cancelled": {"CANCELED", "COMPLETED"},  # It completes, as cancelled, if SQL told it first.
+    "cancelled": {"CANCELED"},
     "failed": {"FAILED"},
 }
 _CLOSED_FROM_OUTSIDE = {"TERMINATED"}

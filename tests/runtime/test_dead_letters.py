@@ -187,14 +187,14 @@ async def test_a_retry_hears_each_message_once_that_came_while_the_run_was_stuck
     model, settings = ScriptedModel(echo=OK), {"history_events": 25} if continued else {}
     async with serve(three_echoes(), model, settings=settings) as test:
         await test.settle(run := await test.start("example", ADA, message={"text": "<0>"}))
-        key, tick = (await test.get_run(run)).key, timers.tick
+        key, ready = (await test.get_run(run)).key, timers.ready
 
         def faulty(*arguments):
             info = workflow.info()
             assert info.first_execution_run_id != key or (continued and info.run_id == key), "A fault in the engine."
-            return tick(*arguments)
+            return ready(*arguments)
 
-        monkeypatch.setattr(timers, "tick", faulty)
+        monkeypatch.setattr(timers, "ready", faulty)
         for _ in range(25 if continued else 1):
             await signal(test, run, "junk")
         await letter(test, "stuck")

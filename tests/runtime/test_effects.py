@@ -3,18 +3,16 @@
 import asyncio
 import threading
 from datetime import timedelta
-from uuid import uuid4
 
 import pytest
 from temporalio import activity
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
 
 from batonpass import END, Agent, Application, NotSentError, RateLimitedError, Review, Task, current_step
 from batonpass.store import ledger
 from batonpass.testing import ScriptedModel
-from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline
+from tests.support.operating import reset, workflow_tasks
+from tests.support.pipelines import ADA, OK, Answer, outcome, pipeline
 from tests.support.stand_in import until
 
 
@@ -56,25 +54,6 @@ def mailing(mailer, review=None, **options):
 @pytest.fixture(autouse=True)
 def short_settling(monkeypatch):
     monkeypatch.setattr(ledger, "SETTLE_SECONDS", 1)
-
-
-async def workflow_tasks(test, run):
-    events = await history(test, run)
-    return [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
-
-
-async def reset(test, run, nth_task):
-    handle, tasks = test.temporal.get_workflow_handle(run), await workflow_tasks(test, run)
-    await test.temporal.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace="default",
-            workflow_execution=WorkflowExecution(workflow_id=run, run_id=(await handle.describe()).run_id),
-            workflow_task_finish_event_id=tasks[nth_task],
-            request_id=uuid4().hex,
-            reset_reapply_exclude_types=[1, 2],
-        )
-    )
-    return handle
 
 
 @pytest.mark.parametrize("fault", ["hang", OSError("connection reset")])

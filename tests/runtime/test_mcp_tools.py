@@ -77,3 +77,13 @@ async def test_a_server_that_hangs_dies_or_changes_gives_a_cause(serve, tmp_path
         (tmp_path / "changed").touch()
         await test.decide(review.id, "reject", by="sam", note="Leave it.")
         assert "has changed what it takes" in (await test.settle(run)).reason
+
+
+async def test_a_tools_error_is_told_to_its_agent_and_the_same_call_again_needs_a_person(serve, tmp_path):
+    crm = Mcp("crm", command=[sys.executable, str(SERVER), str(tmp_path)])
+    charges = [ToolCall("charge", {"order": order}) for order in ("A1", "B2", "A1")]
+    async with serve(agent(crm["charge"]), model := ScriptedModel(agent=charges)) as test:
+        review = await test.review(await test.start("example", ADA))
+    assert (review.kind, review.output) == ("effect", {"order": "A1"})
+    assert all("The tool failed" in result for result in results(model))
+    assert (tmp_path / "charged").read_text().split() == ["A1", "B2"]

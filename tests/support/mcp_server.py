@@ -28,5 +28,12 @@ async def hang() -> None:
     await anyio.sleep(600)
 
 
+@server.tool()
+async def charge(order: str) -> str:
+    with Path(sys.argv[1], "charged").open("a") as log:
+        print(order, file=log)
+    raise TimeoutError("the gateway did not answer")
+
+
 server.add_tool(find_changed if Path(sys.argv[1], "changed").exists() else find, "find")
 server.run("streamable-http", port=int(sys.argv[2])) if sys.argv[2:] else server.run()

@@ -31,6 +31,8 @@ def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
     for visit in checkpoint.active.values():
         visit.notes = change(visit.notes)
+    if checkpoint.parent and checkpoint.parent.rounds:
+        checkpoint.parent.rounds.notes = change(checkpoint.parent.rounds.notes)
     if checkpoint.ending:
         checkpoint.ending.reason = change(checkpoint.ending.reason)
 

@@ -64,8 +64,8 @@ class Run:
         own = self.checkpoint
         ref = RunRef(key=own.key, pipeline=own.pipeline, user=own.user, began=own.began)
         ref.rehearsal, ref.recovered = own.rehearsal, own.recovered
-        if own.parent:
-            ref.rounds = own.parent.rounds
+        if own.parent and own.parent.rounds:
+            ref.rounds = own.parent.rounds.model_copy(update={"notes": []})
         if self.format.nests_visits:
             ref.format = own.format
         if self.format.counts_stored_events:

@@ -20,11 +20,11 @@ def adopt(run: Run, begun: Begun, problem: str | None) -> None:
         start_at(run, begun.plan.start)
 
 
-def start_at(run: Run, state: str, notes: list[str] | None = None) -> None:
+def start_at(run: Run, state: str) -> None:
     if not run.checkpoint.ending:  # It may have been cancelled already.
         run.record(events.Started(pipeline=run.checkpoint.pipeline))
         past.begin(run)
-        transitions.enter(run, state, notes)
+        transitions.enter(run, state)
 
 
 def revive(run: Run) -> None:

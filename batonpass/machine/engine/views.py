@@ -33,6 +33,15 @@ def needs(run: Run, visit: Visit) -> list[Source]:
     return [*run.step(visit).needs, *run.plan.where.values()]
 
 
+def notes(run: Run, visit: Visit) -> list[str]:
+    """Those of a state or a branch, after those that its Parallel and its whole run were given."""
+    caller, parallel = run.checkpoint.parent, run.parent(visit)
+    inherited = list(caller.rounds.notes) if caller and caller.rounds else []
+    if parallel:
+        return list(dict.fromkeys([*inherited, *parallel.notes, *visit.notes]))
+    return [*inherited, *visit.notes]
+
+
 def shown(run: Run, visit: Visit) -> dict[str, Json]:
     """What a Wait shows to whoever is to answer it."""
     sees = run.step(visit).sees

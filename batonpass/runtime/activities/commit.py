@@ -1,8 +1,11 @@
 """The local activity that writes a run's changes to SQL."""
 
+from contextlib import suppress
+
 import structlog
 from sqlalchemy import Connection
 from temporalio import activity
+from temporalio.service import RPCError
 
 from batonpass import telemetry
 from batonpass.gate import recording
@@ -23,6 +26,9 @@ async def commit(services: Services, commit: Commit) -> Receipt:
     receipt, new = await services.database.write(_write, commit)
     if commit.abandoned and isinstance(receipt, Stored) and receipt.events:
         await _call_off(services, commit)
+    if _says_cancelled(receipt):
+        with suppress(RPCError):  # Only a workflow that Temporal was asked to cancel can close as cancelled.
+            await activity.client().get_workflow_handle(commit.id, run_id=commit.execution).cancel()
     if commit.result or isinstance(receipt, Erased | EndedBefore):
         services.pasts.drop(commit.run.key)
     for change in new:
@@ -32,6 +38,12 @@ async def commit(services: Services, commit: Commit) -> Receipt:
             said = {name: value for name, value in event if name in _LOGGED and value}
             log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
     return receipt
+
+
+def _says_cancelled(receipt: Receipt) -> bool:
+    if isinstance(receipt, EndedBefore):
+        return receipt.result.status == "cancelled"
+    return isinstance(receipt, Stored) and receipt.cancelled
 
 
 async def _call_off(services: Services, commit: Commit) -> None:

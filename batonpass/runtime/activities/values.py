@@ -136,11 +136,20 @@ def _check_schema(schema: dict[str, Json], value: Json) -> None:
         schema, registry=Registry()
     )  # A schema must not make us fetch anything.
 
-    if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(_as_schemas_see_it(value))):
         # Only the message for a missing field leaves the value out.
         rule = f"must have {error.validator} {json.dumps(error.validator_value)}"
         path = ".".join(map(str, error.absolute_path)) or "the value"
         raise misfit({path: error.message if error.validator == "required" else rule})
+
+
+def _as_schemas_see_it(value: Json) -> Json:
+    """To JSON Schema, bytes are a string."""
+    if codec.is_binary(value):
+        return next(iter(value.values()))
+    if isinstance(value, dict):
+        return {name: _as_schemas_see_it(item) for name, item in value.items()}
+    return list(map(_as_schemas_see_it, value)) if isinstance(value, list) else value
 
 
 def validators_behind(code: Code, plan: Plan, step: Step) -> Validators:

@@ -1,17 +1,19 @@
 """The calls that only a workflow can make: another worker's activity, and a child workflow."""
 
+from base64 import b64decode
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, TimeoutType
 
+from batonpass.machine import codec
 from batonpass.protocol.carrying import Errand
 from batonpass.protocol.jobs import Reply
 from batonpass.protocol.outcomes import Delegated, Failed, failed
 from batonpass.protocol.plan import Step
-from batonpass.protocol.values import clip, printable
+from batonpass.protocol.values import Json, clip, printable
 from batonpass.runtime.payloads import raw
 
 # The machine counts attempts, so that they are in the checkpoint and a wait can spend none.
@@ -20,7 +22,7 @@ ONCE = RetryPolicy(maximum_attempts=1)
 
 async def start_call(errand: Errand, summary: str, result_type: type | None = None) -> Any:
     """The effect's key is the activity's id, or ends the workflow's, so that the other side can use it."""
-    callee, arguments = errand.callee, list(map(raw, errand.arguments))
+    callee, arguments = errand.callee, list(map(_argument, errand.arguments))
     timeout = timedelta(seconds=errand.timeout) if errand.timeout else None
     if callee.kind == "workflow":
         return await workflow.execute_child_workflow(
@@ -44,6 +46,10 @@ async def start_call(errand: Errand, summary: str, result_type: type | None = No
         retry_policy=ONCE,
         summary=summary,
     )
+
+
+def _argument(value: Json) -> RawValue | bytes:
+    return b64decode(*value.values()) if codec.is_binary(value) else raw(value)
 
 
 async def delegate(step: Step, call: Delegated, summary: str) -> Reply:

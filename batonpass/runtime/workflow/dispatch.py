@@ -34,8 +34,8 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
         allowance=run.allowance(visit),
         past=run.checkpoint.past,
     )
-    if parent and not agent:
-        job.visit.notes = list(dict.fromkeys([*parent.notes, *visit.notes]))
+    if not agent:
+        job.visit.notes = views.notes(run, visit)
     if step.child:
         job.budget = timers.budget_left(run)
     if step.calling and visit.serial:

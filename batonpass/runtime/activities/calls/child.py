@@ -86,7 +86,10 @@ class ChildInvoker(Invoker):
         job, database, rounds = self.context.job, self.context.services.database, None
         if job.visit.serial:
             round = keys.round_of(job, is_repeatable=self.calling.effect != "unrepeatable")
-            rounds = Rounds(key=keys.idempotency_key(job, finding), round=digest(round) if round else "")
+            rounds = Rounds(key=keys.idempotency_key(job, finding))
+            if round:
+                rounds.round = digest(round)
+                rounds.notes = self.running.notes
             id = self._id_for(rounds.key, rounds.round)
         else:
             id = self._id_for(job.run.key, job.visit.id, job.visit.call.override)
@@ -119,7 +122,7 @@ class ChildInvoker(Invoker):
             rehearsal=job.run.rehearsal,
             recovered=await keys.ledger_may_lack_effects(context),
         )
-        resume = Resume(plan=plan, checkpoint=checkpoint, enter=plan.start, notes=self.running.reasons_to_redo)
+        resume = Resume(plan=plan, checkpoint=checkpoint, enter=plan.start)
         try:
             key = await control.start_from(
                 temporal, database, self._name, resume, id=id, task_queue=info.task_queue, only_once=True

@@ -47,10 +47,6 @@ class Running:
         correction = visit.attempt.correction
         return [*visit.notes, correction.reason] if correction else visit.notes
 
-    @property
-    def reasons_to_redo(self) -> list[str]:
-        return self.notes if self.context.job.visit.call.round else []
-
     async def enter(self, key: str) -> None:
         """Makes `current_step()` work."""
         job, conduct = self.context.job, self.context.step.conduct
