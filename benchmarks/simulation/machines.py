@@ -60,7 +60,7 @@ class Builder:
             states |= self._states(name, stage, f"input.{name}", then, version)
         if version % 2:
             states["added"] = Task(world.look, sees=["input.stage0.order"], effect="none", then=END)
-        return Application([pipeline(states, input=Brief, name="main")])
+        return Application([pipeline(states, input=Brief, name="main")], activities=[world.look])
 
     def _states(self, name, stage, work, then, version):
         if stage.kind == "chat":

@@ -1,5 +1,6 @@
 """What must hold once a scenario is over. Effects are judged by the world's log, never by batonpass's own record."""
 
+import tempfile
 from collections import defaultdict
 from contextlib import suppress
 
@@ -170,5 +171,8 @@ async def histories_replay(play, replayer):
             yield history
 
     replayed = await replayer.replay_workflows(each(), raise_on_replay_failure=False)
-    for execution, failure in replayed.replay_failures.items():
-        yield f"{execution}: {str(failure)[:300]}"
+    for history in histories:
+        if failure := replayed.replay_failures.get(history.run_id):
+            with tempfile.NamedTemporaryFile("w", prefix="history-", suffix=".json", delete=False) as kept:
+                kept.write(history.to_json())  # Timing decides what a history holds, so a seed may not make it again.
+            yield f"{kept.name}: {str(failure)[:300]}"

@@ -5,8 +5,8 @@ It only reads. A worker's sweep records what it finds, and a listing shows it.
 
 import random
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -20,7 +20,7 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowHistoryEventFilterType,
 )
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import SetupError
 from batonpass.protocol.carrying import CARRIER
@@ -85,14 +85,16 @@ class Survey:
                 quiet.append(row)
         foreign = await is_foreign(temporal, self.database, self.queue)
         for row in suspects + _some(quiet):
-            await self._check(row, foreign)
+            with _unless_deleted():
+                await self._check(row, foreign)
         strangers = [found for found in running.values() if _flagged(found)]
         strangers += _some([found for found in running.values() if not _flagged(found)])
         after = datetime.fromtimestamp(since, UTC).isoformat()
         ended = f"{here} AND ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed') AND CloseTime > '{after}'"
         strangers += [found async for found in temporal.list_workflows(ended) if found.workflow_type in self.names]
         for found in strangers:
-            await self._check_stranger(found)
+            with _unless_deleted():
+                await self._check_stranger(found)
         return self
 
     async def _check_decisions(self, running: dict[str, WorkflowExecution], since: float) -> None:
@@ -171,6 +173,16 @@ class Survey:
         except SetupError as error:
             return str(error)
         return str(attributes["message"])
+
+
+@contextmanager
+def _unless_deleted() -> Iterator[None]:
+    """An erasure may delete a history just as it is being read."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
 
 
 def _some(items: list[Any]) -> list[Any]:

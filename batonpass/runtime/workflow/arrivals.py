@@ -6,9 +6,10 @@ deadline or a cancel is in that batch, the times are read from the history.
 """
 
 import asyncio
+from bisect import insort
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from temporalio import workflow
 
@@ -23,14 +24,20 @@ _SIGNALS_FIRST = "signals-first"  # Marks the history of an older execution from
 @dataclass(eq=False)
 class Arrival:
     name: str
-    at: float  # The latest time at which it can have come.
     number: int | None = None  # For a signal, its place among its execution's.
+    at: float = field(default_factory=workflow.time)  # The latest time at which it can have come.
+    batch: int = field(default_factory=lambda: workflow.info().get_current_history_length())
+
+    @property
+    def place(self) -> tuple[int, bool]:
+        """Within a batch, signals come first. On replay the SDK may hand an update over at another place in it."""
+        return self.batch, self.number is None
 
 
 class Arrivals:
     def __init__(self, run: Run, local: LocalActivities) -> None:
         self._run, self._local = run, local
-        self._turn = asyncio.Lock()
+        self._among_messages = asyncio.Lock()
         self._waiting: list[Arrival] = []
         self._signals = 0
         self._times = jobs.ArrivalTimes()
@@ -39,7 +46,7 @@ class Arrivals:
 
     def signal(self, name: str) -> Arrival:
         self._signals += 1
-        return Arrival(name, workflow.time(), self._signals - 1)
+        return Arrival(name, self._signals - 1)
 
     @property
     def unchecked(self) -> int:
@@ -61,12 +68,16 @@ class Arrivals:
     @asynccontextmanager
     async def turn(self, arrival: Arrival, *, loaded: bool) -> AsyncIterator[None]:
         """Before format 3 only messages take turns, and the rest need only the checkpoint to be `loaded`."""
-        self._waiting.append(arrival)
+        insort(self._waiting, arrival, key=lambda other: other.place)
         try:
-            if arrival.name == "message" or self._run.format.orders_arrivals:
-                async with self._turn:
+            if self._run.format.orders_arrivals:
+                await workflow.wait_condition(lambda: self.is_open and self._waiting[0] is arrival)
+                await self._catch_up(arrival)
+                yield
+            elif arrival.name == "message":
+                async with self._among_messages:
                     await workflow.wait_condition(lambda: self.is_open)
-                    await self._catch_up(arrival)
+                    await self._catch_up(arrival)  # The execution may have begun in today's format meanwhile.
                     yield
             else:
                 if not loaded:

@@ -67,7 +67,7 @@ class Pipeline:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:
                 raise  # The worker is evicting this run from its cache.
-            async with self._turn(Arrival("cancel", workflow.time())):
+            async with self._turn(Arrival("cancel")):
                 transitions.cancel(self._run)
             await driving
             if self._run.status == "cancelled":
@@ -238,7 +238,7 @@ class Pipeline:
 
     @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
     async def _decide(self, *payloads: Any) -> dict[str, Any]:
-        arrival = Arrival("review", workflow.time())
+        arrival = Arrival("review")
         try:
             async with self._turn(arrival):
                 decided = await self._take_decision(payloads, arrival.at)
