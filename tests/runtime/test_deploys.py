@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from temporalio import activity
 from temporalio.client import Client as Temporal
 
-from batonpass import END, Agent, Message, Settings, SetupError, Tool, Wait
+from batonpass import END, Agent, Message, Review, Settings, SetupError, Task, Tool, Wait
 from batonpass.connection.discovery import connect
 from batonpass.machine.compile.evolution import why_not_accepted
 from batonpass.machine.compile.names import arguments_model
@@ -101,3 +101,24 @@ async def test_a_mistyped_pipeline_is_a_dead_letter_with_encryption_on(serve, te
         await encrypting.start_workflow("exampel", ADA, id=tmp_path.name, task_queue=test.settings.task_queue)
         [letter] = await until(test.dead_letters)
     assert "exampel is not registered" in letter.reason
+
+
+async def test_an_approved_call_whose_arguments_a_deploy_has_changed_is_shown_again(deployment):
+    paid = []
+
+    @activity.defn(name="pay")
+    def pay(order: str) -> None:
+        paid.append(order)
+
+    @activity.defn(name="pay")
+    def pay_with_a_tip(order: str, tip: int = 500) -> None:
+        paid.append(tip)
+
+    def machine(callee):
+        return pipeline({"pay": Task(callee, sees=["input.text"], approve=Review(), then=END)})
+
+    async with deployment.worker(machine(pay)) as test:
+        review = await test.review(run := await test.start("example", ADA))
+    async with deployment.worker(machine(pay_with_a_tip)) as test:
+        await test.decide(review.id, "approve", by="sam")
+        assert ((await test.review(run)).output, paid) == ({"order": "hello", "tip": 500}, [])
