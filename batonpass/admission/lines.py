@@ -30,11 +30,14 @@ class Line:
         self._waiting = 0
         self._inside = 0
         self._call_seconds: float | None = None  # A moving average.
+        self._first_call_at: float | None = None
         self._booked_until = 0.0
 
     @asynccontextmanager
     async def at_the_front(self, deadline: float, *, patient: bool) -> AsyncIterator[None]:
         """If its body ends without an error, the caller has a place, and must `leave` it."""
+        if not (self._waiting or self._inside):
+            self._booked_until = 0  # Those who were sent away may have been cancelled since.
         seconds = self._patience(deadline, patient=patient)
         self._waiting += 1
         try:
@@ -47,6 +50,7 @@ class Line:
             finally:
                 self._front.release()
             self._inside += 1
+            self._first_call_at = self._first_call_at or time.monotonic()
         finally:
             self._waiting -= 1
 
@@ -59,7 +63,7 @@ class Line:
         is_unhindered = self._waiting + self._inside < self._target.concurrency and not self._target.per_minute
         if patient or self._waiting < _ALWAYS_STAY:
             return deadline - time.monotonic()
-        if not is_unhindered and self._waiting * self._interval(0) > _SOON:
+        if not is_unhindered and self._waiting * self._interval() > _SOON:
             raise self._turn_away()
         return 2 * _SOON
 
@@ -75,14 +79,16 @@ class Line:
         except TimeoutError:
             raise self._turn_away() from None
 
-    def _interval(self, if_unknown: float) -> float:
+    def _interval(self) -> float:
         """The seconds from one call's turn to the next."""
-        call_seconds = if_unknown if self._call_seconds is None else self._call_seconds
+        call_seconds = self._call_seconds
+        if call_seconds is None:  # None has ended yet, so a call takes at least as long as the first has.
+            call_seconds = time.monotonic() - self._first_call_at if self._first_call_at else 0
         paced = 60 / self._target.per_minute if self._target.per_minute else 0
         return max(call_seconds / self._target.concurrency, paced)
 
     def _turn_away(self) -> TurnedAwayError:
         now = time.monotonic()
-        self._booked_until = max(self._booked_until, now + _SOON) + _EARLY * self._interval(2 * _SOON)
+        self._booked_until = max(self._booked_until, now + _SOON) + _EARLY * self._interval()
         self._booked_until = min(self._booked_until, now + _MAX_AWAY)
         return TurnedAwayError(self._booked_until - now)

@@ -69,7 +69,7 @@ class Checkpoint(Record):
     last: str | None = None
     past: str | None = None  # The id of its latest `Entry`.
     visits: dict[str, int] = {}
-    timeline: dict[str, int] = {}  # For each epoch of its own past, the number of the last visit in it.
+    timeline: dict[str, int] = {}  # For each epoch that led here, the number of the last visit in it.
     loops: dict[str, int] = {}
     degraded: dict[str, str] = {}
     sources: list[str] = []  # The texts from memory that its agents were shown.

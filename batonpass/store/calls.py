@@ -1,8 +1,8 @@
-"""Which effect a call is: the n-th with its callee and arguments in its run's own past.
+"""Which effect a call is: the n-th with its callee and arguments in its run's own timeline.
 
-A reset gives a run another past, in which a model may make its calls in another order. So each call is noted with its
-visit's serial, and a job brings the timeline that says which serials are its own. An identical call from a past that
-was abandoned is the same effect. A different one to the same callee may be, so a person is asked.
+A reset gives a run another timeline, in which a model may make its calls in another order. So each call is noted
+with its visit's serial, and a job says which serials are in its timeline. An identical call from a timeline that was
+abandoned is the same effect. A different call to the same callee may be, so a person is asked.
 """
 
 from collections.abc import Mapping, Sequence
@@ -70,7 +70,7 @@ def _is_own(row: Any, call: Call) -> bool:
     return row.signature == call.signature or (call.asked is None and row.status is not None)
 
 
-def _is_in_its_past(row: Any, call: Call) -> bool:
+def _is_in_its_timeline(row: Any, call: Call) -> bool:
     if call.asked is not None and Serial(row.epoch, row.number) == call.serial:
         return row.signature in call.asked
     return bool(row.number <= call.timeline.get(row.epoch, 0))
@@ -81,15 +81,15 @@ def _free_key(rows: Sequence[Any], call: Call, now: float) -> str:
     taken = set()
     for row in rows:
         is_unknown = row.status == "started" and (row.abandoned or row.held_until <= now)
-        if _is_in_its_past(row, call) and (call.idempotent or not is_unknown):
+        if _is_in_its_timeline(row, call) and (call.idempotent or not is_unknown):
             taken.add(row.key)
     keys = (digest(call.run, call.signature, before) for before in count())
     return next(key for key in keys if key not in taken)
 
 
 def _left_behind(rows: Sequence[Any], call: Call) -> list[str]:
-    """The effects that this branch started in another past, and that nothing in its own accounts for."""
-    accounted = {key for row in rows if _is_in_its_past(row, call) for key in (row.key, row.replaces)}
+    """The effects that this branch started in another timeline, and that nothing in its own accounts for."""
+    accounted = {key for row in rows if _is_in_its_timeline(row, call) for key in (row.key, row.replaces)}
     return [row.key for row in rows if row.status and row.branch == call.branch and row.key not in accounted]
 
 

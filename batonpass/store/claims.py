@@ -19,13 +19,14 @@ class Effect:
 
     run: str
     call: Call | str  # For a visit that began in format 1 or 2, the key of its position.
-    terms: Claim  # Its `keys` hold only the business key, if there is one.
+    terms: Claim  # Without its keys.
     round: tuple[int | str, ...] = ()  # Each round of a Task that is asked again has its own row.
+    business_key: str | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
-    key: str  # The effect's own.
+    key: str  # Its business key if it has one, and else its own, which is the same in every round.
     claim: Claim
     answer: Answer
 
@@ -36,7 +37,8 @@ def _identify(connection: Connection, effect: Effect, now: float) -> tuple[Ident
     else:
         identity = calls.identify(connection, effect.call, effect.terms.arguments, now)
     own = digest(identity.key, *effect.round) if effect.round else identity.key
-    return identity, replace(effect.terms, keys=(own, *effect.terms.keys), replaces=identity.replaces is not None)
+    keys = (own, effect.business_key) if effect.business_key else (own,)
+    return identity, replace(effect.terms, keys=keys, replaces=identity.replaces is not None)
 
 
 def _lock(connection: Connection, effect: Effect) -> None:
@@ -68,11 +70,11 @@ def claim(connection: Connection, effect: Effect, now: float, absent: str | None
         identity = Identity(identity.key)
     if answer.verdict in ("go", "done") or (answer.holders and answer.verdict in ("busy", "unknown")):
         _note(connection, effect, identity, claim)
-    return Finding(identity.key, replace(claim, is_first=not answer.holders), answer)
+    return Finding(effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer)
 
 
 def adopt(connection: Connection, effect: Effect, now: float) -> Kept | None:
-    """The result of an effect that is done, which becomes part of the run's own past."""
+    """The result of an effect that is done, which becomes part of the run's own timeline."""
     _lock(connection, effect)
     identity, claim = _identify(connection, effect, now)
     result = ledger.ask(connection, claim, now).result

@@ -18,7 +18,7 @@ from batonpass.runtime.activities.isolation import offload
 class Arguments:
     typed: dict[str, Any]
     written: dict[str, Json]
-    were_shown: bool  # They are exactly those that the visit holds, which are those that any reviewer saw.
+    are_unchanged: bool  # From those that the visit holds, which are what any reviewer was shown.
 
 
 async def find_arguments(context: StepContext) -> Arguments:
@@ -28,7 +28,7 @@ async def find_arguments(context: StepContext) -> Arguments:
     if held is not None:
         work = partial(_bind, context, calling, held, codec.ALL)
         typed, written = await values.checking(context.code.parameters(calling), held, work)
-        return Arguments(typed, written, were_shown=written == held)
+        return Arguments(typed, written, are_unchanged=written == held)
     returned = await rules.ask(context, calling.args, None) if calling.args else tuple(map(context.read, step.sees))
     mask = (await context.profile()).mask(step.conduct.grant.reads) if calling.masked and step.conduct else None
 
@@ -39,7 +39,7 @@ async def find_arguments(context: StepContext) -> Arguments:
             found = [mask.value(_without_conversation(context, codec.dump(item))) for item in found]
         return _bind(context, calling, found, done)
 
-    return Arguments(*await offload(bind), were_shown=False)
+    return Arguments(*await offload(bind), are_unchanged=False)
 
 
 def _bind(

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue
@@ -63,13 +64,18 @@ class CarriedInvoker(Invoker):
             return Raised(ending)
         return Returned(ending) if ending else None
 
-    async def prepare(self, effect: Effect | None) -> Effect | None:
+    def adjust(self, effect: Effect) -> Effect:
+        return replace(effect, terms=replace(effect.terms, holder=self.id, seconds=ledger.CARRIED))
+
+    async def require_callable(self) -> None:
         if (total := size(self.arguments.written)) > MAX_PAYLOAD_BYTES:
             message = f"Its arguments take {total:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}."
             raise CodeError("too_large", message)
-        if effect is None:
-            return None
-        return replace(effect, terms=replace(effect.terms, holder=self.id, seconds=ledger.CARRIED))
+
+    def on_claim(self, connection: Connection, claim: ledger.Claim | None) -> None:
+        """A claim whose carrier has no row would be taken for that of an erased user, and written off."""
+        job = self.context.job
+        carriers.add(connection, self.id, job.run, job.visit.id, self._call_digest, claim)
 
     async def call(self, finding: Finding | None) -> Result:
         job, database, info = self.context.job, self.context.services.database, activity.info()
@@ -82,8 +88,8 @@ class CarriedInvoker(Invoker):
             run=info.workflow_id or "",
             visit=job.visit.id,
         )
-        claim = finding.claim if finding else None
-        await database.write(carriers.add, self.id, job.run, job.visit.id, self._call_digest, claim)
+        if finding is None:
+            await database.write(self.on_claim, None)
         try:
             self.handle = await activity.client().start_workflow(
                 CARRIER, raw(errand), id=self.id, task_queue=info.task_queue, static_summary=job.step.name

@@ -74,13 +74,14 @@ class ChildInvoker(Invoker):
         ids = [self._id_for(job.run.key, visit, call.override) for visit in visits]
         return await self.context.services.database.read(family.first_of, ids, digest(self._input))
 
-    async def prepare(self, effect: Effect | None) -> Effect | None:
+    def adjust(self, effect: Effect) -> Effect:
         """The child guards its own effects, so starting it is always safe to repeat."""
-        assert effect is not None
-        if self._name not in self.context.services.plans:
-            raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
         call = effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
         return replace(effect, call=call, terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0))
+
+    async def require_callable(self) -> None:
+        if self._name not in self.context.services.plans:
+            raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
 
     async def call(self, finding: Finding | None) -> Result:
         job, database, rounds = self.context.job, self.context.services.database, None

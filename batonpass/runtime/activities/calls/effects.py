@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from sqlalchemy import Connection
 from temporalio import activity
 
 from batonpass.admission.limiter import Limiter, Slot
@@ -16,7 +17,7 @@ from batonpass.protocol.values import Json
 from batonpass.runtime import cancelling
 from batonpass.runtime.activities.calls import wanted
 from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Started, Unfinished
-from batonpass.store import claims, ledger
+from batonpass.store import carriers, claims, ledger
 from batonpass.store.claims import Effect, Finding
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.ledger import Answer, Claim
@@ -24,6 +25,7 @@ from batonpass.store.ledger import Answer, Claim
 T = TypeVar("T")
 
 LINGER_SECONDS = 600  # How long a call that is known to be running still is not started again.
+_MAX_LOOK_SECONDS = 300
 _DOUBTS = {
     "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
     "differs": "This was started before under the same key, with other arguments.",
@@ -38,6 +40,7 @@ class Act:
 
     call: Callable[[Finding | None], Awaitable[Result]]
     look_up: Callable[[Finding], Awaitable[Result | None]] | None = None  # None if it has not happened.
+    on_claim: Callable[[Connection, Claim], None] | None = None  # Runs in the claim's transaction.
     is_inner: bool = False  # It is an effect inside a Task.
 
 
@@ -54,7 +57,7 @@ class Effects:
         if effect is None:
             return await self._holding(slot, act.call(None))
         # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
-        return await asyncio.shield(_keep(self._under_way, self._holding(slot, self._once(effect, act))))
+        return await asyncio.shield(_keep(self._under_way, self._holding(slot, self._under_claim(effect, act))))
 
     async def confirm(self, effect: Effect, value: Json) -> Returned:
         """Takes a person's word that an effect has happened, with this result."""
@@ -83,7 +86,7 @@ class Effects:
             else:
                 await slot.leave(*_health(result))
 
-    async def _once(self, effect: Effect, act: Act) -> Result:
+    async def _under_claim(self, effect: Effect, act: Act) -> Result:
         finding = await self._claim(effect, act)
         if isinstance(finding, Finding) and finding.answer.verdict == "unknown" and act.look_up:
             if found := await act.look_up(finding):
@@ -101,17 +104,24 @@ class Effects:
         """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the run wants it."""
         if refusal := await wanted.refusal(self.database, effect.run, is_inner=act.is_inner):
             return refusal
-        finding = await self.database.write(lambda connection: claims.claim(connection, effect, time.time(), absent))
+        finding = await self.database.write(_take_claim, effect, act, absent)
         if finding is None:
             return wanted.CANCELLED
         answer = finding.answer
-        if answer.carrier and not await cancelling.is_carrying(activity.client(), self.database, answer.carrier):
-            return replace(finding, answer=replace(answer, carrier=None, wait=0.1))
-        if answer.verdict == "go" and time.time() - answer.at > ledger.SETTLE_SECONDS / 2:
-            # This process has just stalled, so the claim could run out while the call is still under way.
+        if answer.carrier:
+            answer = await self._look_at_carrier(answer, answer.carrier)
+        elif answer.verdict == "go" and _has_stalled(finding):
             await self.database.write(ledger.release, finding.claim)
-            return replace(finding, answer=replace(answer, verdict="busy"))
-        return finding
+            answer = replace(answer, verdict="busy")
+        return replace(finding, answer=answer)
+
+    async def _look_at_carrier(self, busy: Answer, carrier: str) -> Answer:
+        """It may be another run's, which sends this one no signal. The longer it takes, the less often this looks."""
+        if not await cancelling.is_carrying(activity.client(), self.database, carrier):
+            return replace(busy, carrier=None, wait=0.1)
+        row = await self.database.read(carriers.get, carrier)
+        age = time.time() - row.at if row else 0
+        return replace(busy, wait=min(1 + age / 10, _MAX_LOOK_SECONDS))
 
     async def _take_found(self, effect: Effect, found: Result) -> Result:
         if isinstance(found, Returned):
@@ -158,6 +168,19 @@ class Effects:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.5)
+
+
+def _take_claim(connection: Connection, effect: Effect, act: Act, absent: str | None) -> Finding | None:
+    finding = claims.claim(connection, effect, time.time(), absent)
+    if finding and finding.answer.verdict == "go" and act.on_claim:
+        act.on_claim(connection, finding.claim)
+    return finding
+
+
+def _has_stalled(finding: Finding) -> bool:
+    """Whether this process was so slow to get its claim that it could run out while the call is under way."""
+    can_run_out = 0 < finding.claim.seconds < ledger.CARRIED
+    return can_run_out and time.time() - finding.answer.at > ledger.SETTLE_SECONDS / 2
 
 
 def _keep(tasks: set[asyncio.Task[Any]], work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

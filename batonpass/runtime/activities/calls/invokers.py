@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from sqlalchemy import Connection
+
 from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.machine.compile.typecheck import is_model
@@ -24,6 +26,7 @@ from batonpass.runtime.activities.calls.servers import ToolFailure
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.store.claims import Effect, Finding
+from batonpass.store.ledger import Claim
 
 
 @dataclass
@@ -45,9 +48,17 @@ class Invoker(ABC):
         """What has become of a call that somebody else is making for this visit, if there is one."""
         return None
 
-    async def prepare(self, effect: Effect | None) -> Effect | None:
-        """Raises if the call could not be made, so that nothing is claimed. It may change the claim's terms."""
+    def adjust(self, effect: Effect) -> Effect:
+        """The effect, on the terms that suit this kind of callee."""
         return effect
+
+    async def require_callable(self) -> None:
+        """Raises if the call could not be made, so that nothing is claimed."""
+        return
+
+    def on_claim(self, connection: Connection, claim: Claim) -> None:
+        """Writes whatever must be stored together with the claim."""
+        return
 
     @abstractmethod
     async def call(self, finding: Finding | None) -> Result: ...
@@ -96,9 +107,8 @@ class FunctionInvoker(Invoker):
 
 
 class McpInvoker(Invoker):
-    async def prepare(self, effect: Effect | None) -> Effect | None:
+    async def require_callable(self) -> None:
         await self.context.services.servers.require_unchanged(self.context.step)
-        return effect
 
     async def call(self, finding: Finding | None) -> Result:
         try:

@@ -95,7 +95,7 @@ def round_of(job: Job, *, is_repeatable: bool) -> tuple[int | str, ...]:
 
 
 def positions(context: StepContext) -> list[str]:
-    """The ids that this visit could have had in another past: a Task's own, or that of any of its agent's calls."""
+    """The ids that this visit could have had in another timeline: a Task's own, or that of any of its agent's calls."""
     visit = context.job.visit
     if context.step.kind == "task":
         return [visit.id]
@@ -113,8 +113,8 @@ async def with_business_key(context: StepContext, effect: Effect, arguments: dic
         raise CodeError("code_failed", f"{calling.once.name} returned no key.")
     business = to_jsonable_python(returned, fallback=str)
     former = {name: digest(name, business) for name in await _former_names(context.services, calling.activity)}
-    terms = replace(effect.terms, keys=(digest(calling.activity, business),), former_keys=former)
-    return replace(effect, terms=terms)
+    terms = replace(effect.terms, former_keys=former)
+    return replace(effect, terms=terms, business_key=digest(calling.activity, business))
 
 
 async def _former_names(services: Services, name: str) -> list[str]:
@@ -131,8 +131,7 @@ def idempotency_key(job: Job, finding: Finding | None) -> str:
     """The key that the callee is given: its business key if it has one, and else its own."""
     if finding is None:
         return digest(job.run.key, job.visit.id)
-    claim = finding.claim
-    key = claim.keys[1] if len(claim.keys) > 1 else finding.key
+    key, claim = finding.key, finding.claim
     # After a restore a person may be wrong that it never happened, and its first key lets the service tell.
     if claim.override is None or (claim.unrecorded and claim.idempotent):
         return key

@@ -19,11 +19,11 @@ async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
         case Returned():
             return await _produced(invoker, result)
         case Raised() if _needs_a_person(invoker, result):
-            return await _ask_a_person(invoker, result.doubt)
+            return await _in_doubt(invoker, result.doubt)
         case Raised():
             return _failure(invoker, result)
         case InDoubt():
-            return await _ask_a_person(invoker, result.reason)
+            return await _in_doubt(invoker, result.reason)
         case Unfinished(outcome=UnderWay()) if not format_of(context.job.run.format).waits_for_carriers:
             pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
             return waiting("under_way", "The call is under way.", pause)
@@ -49,7 +49,7 @@ def _failure(invoker: Invoker, raised: Raised) -> Outcome:
     return raised.failure
 
 
-async def _ask_a_person(invoker: Invoker, reason: str) -> Asks:
+async def _in_doubt(invoker: Invoker, reason: str) -> Asks:
     shown = await invoker.context.stash(invoker.arguments.written)
     return Asks(kind="asks", about="effect", arguments=shown, reason=reason)
 
@@ -87,4 +87,4 @@ async def _unfit(invoker: Invoker, problem: str) -> Outcome:
     if calling.effect == "none":
         raise CodeError("code_failed", f"{calling.activity} ran, but {problem}")
     reason = f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."
-    return await _ask_a_person(invoker, reason)
+    return await _in_doubt(invoker, reason)

@@ -11,7 +11,6 @@ Steps 3 to 6 are in `effects`.
 """
 
 import time
-from dataclasses import replace
 
 from batonpass.protocol.outcomes import Asks, Outcome, Produced, Usage, Withheld, waiting
 from batonpass.protocol.values import digest
@@ -21,10 +20,11 @@ from batonpass.runtime.activities.calls import keys
 from batonpass.runtime.activities.calls.arguments import Arguments, find_arguments
 from batonpass.runtime.activities.calls.carried import CarriedInvoker
 from batonpass.runtime.activities.calls.child import ChildInvoker
+from batonpass.runtime.activities.calls.conclude import conclude
 from batonpass.runtime.activities.calls.effects import Act
 from batonpass.runtime.activities.calls.invokers import FunctionInvoker, Invoker, McpInvoker
 from batonpass.runtime.activities.calls.outcomes import outcome_of
-from batonpass.runtime.activities.calls.results import Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import Result, Returned, Started, Unfinished
 from batonpass.runtime.activities.calls.running import Running
 from batonpass.runtime.activities.context import StepContext
 from batonpass.store import claims
@@ -54,7 +54,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
         return Withheld(kind="withheld")
     invoker = _invoker(context, running, await find_arguments(context))
     if context.job.reply:
-        return await outcome_of(invoker, await _conclude(invoker))
+        return await outcome_of(invoker, await conclude(invoker))
     result = await invoker.follow() or await _make(invoker)
     if isinstance(result, Started):
         result = await invoker.follow() or Unfinished(waiting("superseded", "Another attempt took its result.", 0))
@@ -85,7 +85,7 @@ def _invoker(context: StepContext, running: Running, arguments: Arguments) -> In
 async def _make(invoker: Invoker) -> Result:
     context, arguments = invoker.context, invoker.arguments.written
     visit, database, effects = context.job.visit, context.services.database, context.services.effects
-    effect = await keys.effect_of(context, arguments) if invoker.has_effect else None
+    effect = invoker.adjust(await keys.effect_of(context, arguments)) if invoker.has_effect else None
     has_begun = False
     if effect and visit.given:
         value = await context.blobs.load(visit.given.value, secrets=True)
@@ -100,7 +100,8 @@ async def _make(invoker: Invoker) -> Result:
         return held
     if effect:
         effect = await keys.with_business_key(context, effect, arguments)
-    return await effects.perform(await invoker.prepare(effect), _act(invoker), invoker.calling.service)
+    await invoker.require_callable()
+    return await effects.perform(effect, _act(invoker), invoker.calling.service)
 
 
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
@@ -108,7 +109,7 @@ async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
     context, arguments = invoker.context, invoker.arguments
     if not has_begun and (refused := await _refused(invoker)):
         return refused
-    if context.job.visit.call.approved and arguments.were_shown:
+    if context.job.visit.call.approved and arguments.are_unchanged:
         return None
     guarded = await guards.approval(context, arguments.written)
     if isinstance(guarded, guards.Pass):
@@ -130,18 +131,4 @@ def _act(invoker: Invoker) -> Act:
         """If the earlier attempt did nothing, the precondition has its say again."""
         return await invoker.look_up(finding) or await _refused(invoker)
 
-    return Act(invoker.call, look_up if invoker.calling.lookup else None)
-
-
-async def _conclude(invoker: Invoker) -> Result:
-    """Records a call that a worker of release 0.2.0 claimed, and left to the run's workflow."""
-    context, arguments = invoker.context, invoker.arguments.written
-    reply, attempt = context.job.reply, context.job.visit.attempt
-    assert reply is not None
-    result = Raised(reply.failure) if reply.failure else Returned(await invoker.keep(reply.result))
-    if invoker.has_effect:
-        effect = await keys.with_business_key(context, await keys.effect_of(context, arguments), arguments)
-        claim = await context.services.database.read(claims.claim_of, effect, time.time())
-        holder = digest(attempt.nonce, attempt.retries, attempt.waited)
-        await context.services.effects.record(replace(claim, holder=holder), result)
-    return result
+    return Act(invoker.call, look_up if invoker.calling.lookup else None, invoker.on_claim)
