@@ -107,6 +107,9 @@ async def _apply(action: str, runs: list[str] | None, cause: str | None, every: 
                 for letter in letters:
                     while letter.key not in errors and await client.get_run(letter.key) == letter:
                         await asyncio.sleep(0.05)
+        for letter in letters:
+            if action == "retry" and (await client.get_run(letter.key)).status == "cancelled":
+                errors[letter.key] = "It had been cancelled, and has now ended."
     outcomes = [{"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters]
     done = "retried" if action == "retry" else "discarded"
     if as_json:

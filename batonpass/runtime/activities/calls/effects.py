@@ -29,7 +29,7 @@ _MAX_LOOK_SECONDS = 300
 _DOUBTS = {
     "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
     "differs": "This was started before under the same key, with other arguments.",
-    "replaces": "This was started before with other arguments, in an attempt that has since been reset or redone.",
+    "replaces": "This was started with other arguments, before the run was reset or this step was redone.",
     "erased": "This was done before under the same key, for a user who has since been erased.",
 }
 
