@@ -76,17 +76,17 @@ async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, typ
 
     for mirror in mirrors:
         await database.write(outbox.register, mirror.name, time.time())
-    if post.imap_url or post.is_local:
-        sorter = Sorter(
-            client, post, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
-        )
-        polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.metrics_port:  # Other workers need not import a web server.
         from batonpass.operations.monitoring import Monitor
         from batonpass.stack.web import listen
 
         listening = listen(settings.metrics_host, settings.metrics_port, "Set another BATONPASS_METRICS_PORT.")
         polls.append(Monitor(database, temporal).serve(listening))
+    if post.imap_url or post.is_local:
+        sorter = Sorter(
+            client, post, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
+        )
+        polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.notion_sources:
         polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
     if settings.instantly_key:

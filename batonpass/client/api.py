@@ -262,8 +262,9 @@ class Client:
         try:
             async with reaching(self.temporal, found.run):
                 handle = await handle_for(self.temporal, self.database, found.run_key)
-                async with self._deciding.place_at(found.run_key, DECIDE_TIMEOUT.total_seconds()):
-                    await asyncio.wait_for(handle.execute_update("decide", payload), DECIDE_TIMEOUT.total_seconds())
+                seconds = DECIDE_TIMEOUT.total_seconds()
+                async with self._deciding.place_at(found.run_key, seconds), asyncio.timeout(seconds):
+                    await handle.execute_update("decide", payload)
         except WorkflowUpdateFailedError as error:
             fields = next(iter(getattr(error.cause, "details", ())), None)
             raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None

@@ -49,6 +49,7 @@ class Refusal(Record):
 class Ending(Record):
     status: Status
     reason: str = ""
+    withheld: bool = False  # It is a rehearsal, and stopped before an effect.
 
 
 class Checkpoint(Record):

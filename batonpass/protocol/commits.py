@@ -95,6 +95,7 @@ class Commit(Moment):
     entries: list[Entry] = []
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
+    after_reset: bool = False  # It is the first since the run was reset.
     open_reviews: list[WaitingReview] = []
     checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
     base: str | None = None

@@ -1,10 +1,12 @@
 """Calling a run's work off, and asking Temporal whether it has been."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
+from sqlalchemy import Row
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
@@ -27,14 +29,12 @@ async def call_off(temporal: Client, database: Database, keys: Collection[str]) 
                 await temporal.get_workflow_handle(run.id).cancel(rpc_timeout=_QUICKLY)
         await database.write(dead_letters.cancel, key)
     if everyone:
-        await withdraw_calls(temporal, database, everyone)
+        await withdraw_calls(temporal, database, await database.read(carriers.under_way, everyone))
 
 
-async def withdraw_calls(
-    temporal: Client, database: Database, keys: Collection[str], visits: Collection[str] | None = None
-) -> None:
-    """Those of some runs' carriers. A call that has begun, and has an effect, is left to finish."""
-    for row in await database.read(carriers.under_way, keys, visits):
+async def withdraw_calls(temporal: Client, database: Database, under_way: Iterable[Row[Any]]) -> None:
+    """Those of some carriers. A call that has begun, and has an effect, is left to finish."""
+    for row in under_way:
         if await database.write(carriers.withdraw, row.id):
             continue
         with suppress(RPCError):

@@ -28,6 +28,7 @@ from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.dead_letters import Unseen
 
+_STUCK_ATTEMPTS = 3
 _AWAY = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -120,6 +121,10 @@ async def describe(temporal: Client, id: str, execution: str | None = None) -> W
 
 def is_running(found: WorkflowExecution | None) -> bool:
     return found is not None and found.status == WorkflowExecutionStatus.RUNNING
+
+
+def is_stuck(found: WorkflowExecutionDescription) -> bool:
+    return found.raw_description.pending_workflow_task.attempt >= _STUCK_ATTEMPTS
 
 
 async def stored_message(store: BlobStore, message: dict[str, Json]) -> dict[str, Json]:

@@ -67,6 +67,7 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
 async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
     if not await _tell_or_stop(temporal, database, run, DISCARD):
         await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
+        await call_off(temporal, database, [run.key])  # Only its children and its calls are left.
 
 
 def _store_of(database: Database, run: RunInfo) -> BlobStore:

@@ -54,6 +54,8 @@ def identify(connection: Connection, call: Call, arguments: str, now: float) -> 
     if own := next((row for row in rows if _is_own(row, call)), None):
         return Identity(own.key, own.replaces)
     key = _free_key(rows, call, now)
+    if any(row.key == key and row.status for row in rows):  # The same call was made in another timeline or round.
+        return Identity(key)
     # A run that began on 0.2.0, and is reset to its start, has effects that are known only by their position.
     positions = effects.c.key.in_([*call.position_keys, *call.sibling_keys])
     by_position = connection.execute(select(effects.c.key, effects.c.arguments).where(positions)).all()

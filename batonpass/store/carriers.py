@@ -12,14 +12,15 @@ from typing import Any
 from sqlalchemy import Connection, Row, insert, select, update
 
 from batonpass.protocol.carrying import NOT_MADE
+from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import Failed, failed
 from batonpass.protocol.results import Kept, from_stored, to_stored
-from batonpass.store import family, ledger
+from batonpass.store import family, ledger, restores
 from batonpass.store.database import lock
 from batonpass.store.erasures import purge_later, require_present
 from batonpass.store.ledger import Claim
-from batonpass.store.tables import carriers
+from batonpass.store.tables import carriers, runs
 
 UNDER_WAY = ("sent", "begun")
 _LOST = failed("worker_lost", "The workflow that was making the call was stopped.", "attempt")
@@ -47,6 +48,14 @@ def under_way(connection: Connection, runs: Collection[str], visits: Collection[
     return list(connection.execute(query if visits is None else query.where(carriers.c.visit.in_(visits))))
 
 
+def unwanted(connection: Connection, task_queue: str) -> list[Row[Any]]:
+    """Those under way whose run has ended for good, or which the original of a restored copy may have seen through."""
+    has_ended = runs.c.status.not_in(OPEN) & runs.c.cause.is_(None)
+    query = select(carriers).join(runs, runs.c.key == carriers.c.run)
+    query = query.where(carriers.c.status.in_(UNDER_WAY), runs.c.task_queue == task_queue)
+    return list(connection.execute(query.where(has_ended | (carriers.c.at <= restores.marked_at(connection)))))
+
+
 def _locked(connection: Connection, id: str) -> Row[Any] | None:
     """Its user cannot be erased meanwhile."""
     if row := get(connection, id):
@@ -68,7 +77,7 @@ def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool
     _change(connection, id, execution=execution)
     if row.status not in UNDER_WAY:
         return False
-    if is_cancelled or family.is_called_off(connection, row.run):
+    if is_cancelled or family.is_called_off(connection, row.run) or row.at <= restores.marked_at(connection):
         end(connection, id, NOT_MADE)
         return False
     _change(connection, id, status="begun")

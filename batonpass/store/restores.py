@@ -47,9 +47,13 @@ def may_lack_effects(connection: Connection, run: RunRef) -> bool:
     return _is_marked(connection, run.began) or is_behind(connection, run)
 
 
+def marked_at(connection: Connection) -> float:
+    """What began by this time is in doubt. It is negative if the database was never restored."""
+    return float(facts.get(connection, _FACT) or -1)
+
+
 def _is_marked(connection: Connection, began: float) -> bool:
-    at = facts.get(connection, _FACT)
-    return at is not None and began <= at
+    return began <= marked_at(connection)
 
 
 def is_behind(connection: Connection, run: RunRef) -> bool:

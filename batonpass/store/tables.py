@@ -191,7 +191,7 @@ carriers = _table(
     _required("run"),
     _required("visit"),
     _required("call"),  # A digest of the visit, the callee and the arguments.
-    _required("status"),
+    _required("status", index=True),
     _required("at", Double),
     Column("execution", Text),
     Column("claim", JSON(none_as_null=True)),

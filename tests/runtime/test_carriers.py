@@ -8,7 +8,9 @@ import pytest
 from temporalio import activity, workflow
 from temporalio.worker import Worker
 
-from batonpass import END, Parallel, Remote, Task
+from batonpass import END, Parallel, Remote, Review, Task
+from batonpass.runtime.activities.calls import carried
+from batonpass.store import carriers, restores
 from tests.support.operating import reset, workflow_tasks
 from tests.support.pipelines import ADA, outcome, pipeline
 from tests.support.stand_in import until
@@ -153,16 +155,57 @@ async def test_a_call_that_has_begun_is_left_to_finish(serve, bank, how):
             assert ((await test.result(run)).output, bank.log) == ("done", ["debit", "credit"])
 
 
-async def test_a_call_that_no_worker_has_taken_is_withdrawn_and_frees_its_key(serve, bank):
+async def is_queued(test):
+    for row in await test.database.read(carriers.under_way, [run.key for run in await test.runs()]):
+        if row.execution:
+            return (await test.temporal.get_workflow_handle(row.id).describe()).raw_description.pending_activities
+    return None
+
+
+@pytest.mark.parametrize("how", ["cancel", "discard", "reset"])
+async def test_a_call_that_no_worker_has_taken_is_withdrawn_and_frees_its_key(serve, bank, how):
     text = uuid4().hex
-    async with serve(one(bank.remote("pay"), once=by_text)) as test:
+    async with serve(one(bank.remote("pay"), once=by_text, approve=Review())) as test:
         run = await test.start("example", ADA | {"text": text})
-        await asyncio.sleep(1.5)
-        await test.cancel(run)
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await until(lambda: is_queued(test))
+        if how == "cancel":
+            await test.cancel(run)
+        elif how == "discard":
+            await test.temporal.get_workflow_handle(run).terminate()
+            await test.discard(run)
+        else:
+            await reset(test, run, 0)
+            await until(test.reviews)
         async with bank.worker():
-            await asyncio.sleep(1)
+            review = await test.review(again := await test.start("example", ADA | {"text": text}))
             assert text not in PAID
-            assert (await test.result(await test.start("example", ADA | {"text": text}))).output == "paid"
+            await test.decide(review.id, "approve", by="sam")
+            assert (await test.result(again)).output == "paid"
+
+
+async def test_a_call_that_was_queued_in_a_restored_copy_needs_a_person(deployment, bank):
+    text = uuid4().hex
+    async with deployment.worker(machine := one(bank.remote("pay"))) as test:
+        await test.start("example", ADA | {"text": text})
+        await until(lambda: is_queued(test))
+        await test.database.write(restores.mark)
+    async with deployment.worker(machine) as test, bank.worker():
+        [review] = await until(test.reviews)
+    assert ("backup" in review.reason, text in PAID) == (True, False)
+
+
+@workflow.defn(sandboxed=False)
+class Broken:
+    @workflow.run
+    async def run(self, text: str) -> str:
+        raise KeyError(text)
+
+
+async def test_a_workflow_that_is_stuck_parks_its_run(serve, monkeypatch):
+    monkeypatch.setattr(carried, "_LOOK_SECONDS", (1, 1))
+    async with serve(one(Broken, effect="none", on_failure="skip")) as test:
+        assert (await test.settle(await test.start("example", ADA))).cause == "callee_stuck"
 
 
 def megabyte(item: str) -> str:

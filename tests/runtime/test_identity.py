@@ -151,7 +151,14 @@ def writer(booked):
         booked.append(text)
         return "booked"
 
-    states = {"book": Task(book, sees=["input.text"], then="write"), "write": Agent("Write.", output=str, then=END)}
+    def save(text: str) -> str:
+        return "saved"
+
+    states = {
+        "book": Task(book, sees=["input.text"], then="save"),
+        "save": Task(save, sees=["input.text"], effect="idempotent", then="write"),
+        "write": Agent("Write.", output=str, then=END),
+    }
     return pipeline(states, name="writer")
 
 
@@ -164,7 +171,8 @@ async def test_a_child_that_is_turned_down_runs_again_with_the_reason_and_repeat
         if "review" in guard:
             await test.decide((await test.review(run)).id, "reject", by="sam", note="Too long.")
             await test.decide((await test.review(run)).id, "approve", by="sam")
-        assert (await test.result(run)).output == "Short."
+        result = await test.result(run)
+    assert (result.output, result.usage["requests"]) == ("Short.", 2)
     assert "Too long." in model.requests[1].turns[-1].text
     assert booked == ["hello"]
 
@@ -175,3 +183,12 @@ async def test_rejecting_an_unrepeatable_child_ends_the_run(serve):
         run = await test.start("example", ADA)
         await test.decide((await test.review(run)).id, "reject", by="sam", note="Too long.")
         assert (await test.result(run)).status == "rejected"
+
+
+async def test_a_rehearsal_stops_where_its_child_does(serve):
+    booked = []
+    machine = pipeline({"call": Task(writer(booked), sees=["input"], then=END)})
+    async with serve(machine, ScriptedModel(write="A draft.")) as test:
+        await test.result(run := await test.start("example", ADA))
+        assert "stopped before 'call'" in (await test.result(await test.rerun(run, "call"))).reason
+    assert booked == ["hello"]

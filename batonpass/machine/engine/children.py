@@ -11,7 +11,9 @@ WAITING: tuple[Phase, ...] = ("child", "carried")
 
 def wait_for_child(run: Run, visit: Visit, seen: Pending) -> None:
     call, before = visit.call, visit.child
-    call.child = seen.model_copy(update={"usage": visit.usage})
+    call.child = seen.model_copy()
+    if before and before.run == seen.run:  # Each look reports what the child has used since the last.
+        call.child.usage += before.usage
     call.child_retried = False
     visit.attempt.retries = 0
     if before is None or (before.status, before.failure) != (seen.status, seen.failure):

@@ -27,7 +27,7 @@ MAX_BACKOFF = 60.0
 PROBE_SECONDS = 4.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
 # No other model or default mends these, and a stand-in would hide them.
-ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed")
+ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed", "callee_stuck")
 
 
 def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
@@ -65,7 +65,8 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Withheld(reason=str(reason)):
             give_up(run, visit, failed("precondition_failed", reason), outcome.arguments)
         case Withheld():
-            transitions.end(run, "done", f"This rehearsal stopped before {visit.state!r}, which has an effect.")
+            reason = f"This rehearsal stopped before {visit.state!r}, which has an effect."
+            transitions.end(run, "done", reason, withheld=True)
         case Failed(cause="cancelled"):
             transitions.cancel(run)
         case Failed():
@@ -75,7 +76,8 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
 def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
     visit.call.carrier = None
     if visit.child and isinstance(outcome, Produced | Failed):
-        visit.call.child = Pending(kind="pending", run=visit.child.run, status="running", usage=visit.usage)
+        usage = visit.child.usage + outcome.usage
+        visit.call.child = Pending(kind="pending", run=visit.child.run, status="running", usage=usage)
 
 
 def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:

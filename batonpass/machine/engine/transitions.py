@@ -258,13 +258,13 @@ def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
         run.record(events.Refused(signal=refusal.signal, reason=refusal.reason, **named))
 
 
-def end(run: Run, status: Status, reason: str = "") -> None:
+def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -> None:
     if run.checkpoint.ending:
         return
     _drop_all(run)
     for unread in run.checkpoint.inbox:
         refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}")
-    run.checkpoint.ending = Ending(status=status, reason=reason)
+    run.checkpoint.ending = Ending(status=status, reason=reason, withheld=withheld)
     run.record(events.Ended(status=status, reason=reason))
 
 

@@ -13,7 +13,7 @@ from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, Stored
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.cancelling import call_off, withdraw_calls
-from batonpass.store import family, journal, observations
+from batonpass.store import carriers, family, journal, observations
 from batonpass.store.blobs import load
 
 log = structlog.get_logger(__name__)
@@ -24,7 +24,7 @@ _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 async def commit(services: Services, commit: Commit) -> Receipt:
     """A repeat adds nothing."""
     receipt, new = await services.database.write(_write, commit)
-    if commit.abandoned and isinstance(receipt, Stored) and receipt.events:
+    if (commit.abandoned or commit.result or commit.after_reset) and isinstance(receipt, Stored) and receipt.events:
         await _call_off(services, commit)
     if _says_cancelled(receipt):
         with suppress(RPCError):  # Only a workflow that Temporal was asked to cancel can close as cancelled.
@@ -47,10 +47,12 @@ def _says_cancelled(receipt: Receipt) -> bool:
 
 
 async def _call_off(services: Services, commit: Commit) -> None:
-    """The children and the calls of the visits that the run has left."""
+    """The children and the calls of the visits that the run has left. A reset may have left any of its calls."""
     temporal, database, key = activity.client(), services.database, commit.run.key
-    await call_off(temporal, database, await database.read(family.unfinished, key, commit.abandoned))
-    await withdraw_calls(temporal, database, [key], commit.abandoned)
+    if commit.abandoned:
+        await call_off(temporal, database, await database.read(family.unfinished, key, commit.abandoned))
+    visits = None if commit.result or commit.after_reset else commit.abandoned
+    await withdraw_calls(temporal, database, await database.peek(carriers.under_way, [key], visits))
 
 
 def _write(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:

@@ -43,7 +43,7 @@ from batonpass.runtime.activities.past import Pasts
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
 from batonpass.runtime.worker.survey import identity
-from batonpass.runtime.worker.sweep import adopt, keep_sweeping
+from batonpass.runtime.worker.sweep import adopt, keep_sweeping, withdraw_unwanted_calls
 from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.carrier import Carrier
 from batonpass.runtime.workflow.pipeline import Pipeline
@@ -196,6 +196,7 @@ class Plugin(SimplePlugin):
             contain_tasks(asyncio.get_running_loop())
             await _require_namespace(client)
             await adopt(client, self._database, task_queue, overwrite=False)
+            await withdraw_unwanted_calls(client, self._database, task_queue)  # After a restore, this is urgent.
             self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)

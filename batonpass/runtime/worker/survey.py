@@ -27,12 +27,11 @@ from batonpass.protocol.carrying import CARRIER
 from batonpass.protocol.jobs import history_length
 from batonpass.protocol.values import Json, clip
 from batonpass.runtime.cancelling import has_cancel
-from batonpass.runtime.control import describe, is_running
+from batonpass.runtime.control import describe, is_running, is_stuck
 from batonpass.store import dead_letters, facts, journal
 from batonpass.store.database import Database
 from batonpass.store.dead_letters import LOST, STUCK, Finding, Unseen
 
-STUCK_ATTEMPTS = 3
 TEMPORAL_FACT = "temporal:"  # For each task queue, the namespace that has its runs.
 _SAMPLE = 100  # Runs described in one survey, beyond those that the server itself has flagged.
 _QUIET_SECONDS = 10
@@ -155,7 +154,7 @@ class Survey:
         return cause, reason
 
     async def _stuck(self, found: WorkflowExecutionDescription) -> str | None:
-        if found.raw_description.pending_workflow_task.attempt < STUCK_ATTEMPTS:
+        if not is_stuck(found):
             return None
         problem = "it times out"
         async for event in self.temporal.get_workflow_handle(found.id, run_id=found.run_id).fetch_history_events():

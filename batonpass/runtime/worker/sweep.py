@@ -12,9 +12,9 @@ from batonpass.chores import forever
 from batonpass.errors import SetupError
 from batonpass.memory.erasure import purge_histories
 from batonpass.protocol import jobs
-from batonpass.runtime.cancelling import call_off
+from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.runtime.worker.survey import TEMPORAL_FACT, Survey, identity
-from batonpass.store import dead_letters, facts, family, records
+from batonpass.store import carriers, dead_letters, facts, family, records
 from batonpass.store.database import Database
 
 FOREIGN = (
@@ -26,6 +26,10 @@ FOREIGN = (
 async def adopt(temporal: Client, database: Database, queue: str, *, overwrite: bool = True) -> None:
     """Makes a Temporal the store's own."""
     await database.write(facts.put, TEMPORAL_FACT + queue, await identity(temporal), overwrite=overwrite)
+
+
+async def withdraw_unwanted_calls(temporal: Client, database: Database, queue: str) -> None:
+    await withdraw_calls(temporal, database, await database.read(carriers.unwanted, queue))
 
 
 async def keep_sweeping(temporal: Client, database: Database, queue: str, names: Collection[str], every: float) -> None:
@@ -53,6 +57,7 @@ async def sweep(
             with suppress(RPCError):
                 await temporal.get_workflow_handle(run.parent).signal(jobs.CHILD_CHANGED)
     await call_off(temporal, database, await database.read(family.unwanted, queue))
+    await withdraw_unwanted_calls(temporal, database, queue)
     for found in survey.out_of_step:
         with suppress(RPCError):  # It has ended since.
             await temporal.get_workflow_handle(found.id, run_id=found.run_id).signal(jobs.SYNC, True)

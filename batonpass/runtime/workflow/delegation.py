@@ -11,13 +11,14 @@ from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, 
 from batonpass.machine import codec
 from batonpass.protocol.carrying import Errand
 from batonpass.protocol.jobs import Reply
-from batonpass.protocol.outcomes import Delegated, Failed, failed
+from batonpass.protocol.outcomes import Delegated, Failed, failed, waiting
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, clip, printable
 from batonpass.runtime.payloads import raw
 
 # The machine counts attempts, so that they are in the checkpoint and a wait can spend none.
 ONCE = RetryPolicy(maximum_attempts=1)
+_USUAL_PAUSE = timedelta(seconds=10)
 
 
 async def start_call(errand: Errand, summary: str, result_type: type | None = None) -> Any:
@@ -68,7 +69,9 @@ def failure_of(errand: Errand, wrapper: FailureError) -> Failed:
     if isinstance(error, TimeoutError) and error.type == TimeoutType.SCHEDULE_TO_START:
         queue = errand.callee.place
         return failed("no_worker", f"No worker took it from the task queue {queue!r} in {errand.timeout:g} s.")
-    if isinstance(error, ApplicationError) and error.type in ("NotSentError", "RateLimitedError"):
+    if isinstance(error, ApplicationError) and error.type == "RateLimitedError":
+        return waiting("rate_limited", said, (error.next_retry_delay or _USUAL_PAUSE).total_seconds())
+    if isinstance(error, ApplicationError) and error.type == "NotSentError":
         return failed("service_unavailable", said, "attempt")
     if isinstance(error, ApplicationError) and error.non_retryable:
         return failed("task_refused", said)

@@ -85,6 +85,8 @@ class Recorder:
         run = self._run
         run.checkpoint.unchecked = unchecked
         commit = commits.take(run, self._moment())
+        if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
+            commit.after_reset = commit.execution != workflow.info().original_execution_run_id
         if run.plan.digest != self._plan:
             commit.plan = run.plan
         self._plan = run.plan.digest

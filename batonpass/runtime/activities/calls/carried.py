@@ -17,10 +17,10 @@ from temporalio.service import RPCError
 from batonpass.errors import InputError
 from batonpass.protocol.carrying import CARRIER, CallReport, Errand
 from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES
-from batonpass.protocol.outcomes import Failed, UnderWay, waiting
+from batonpass.protocol.outcomes import Failed, UnderWay, failed, waiting
 from batonpass.protocol.results import Kept, Unchecked, Unusable
 from batonpass.protocol.values import digest, size
-from batonpass.runtime import cancelling
+from batonpass.runtime import cancelling, control
 from batonpass.runtime.activities import values
 from batonpass.runtime.activities.calls.arguments import positional
 from batonpass.runtime.activities.calls.invokers import Invoker
@@ -33,7 +33,7 @@ from batonpass.store import carriers, family, ledger
 from batonpass.store.claims import Effect, Finding
 
 _BRIEFLY = 1.0  # Seconds for which the activity waits for its carrier, before it leaves the waiting to the run.
-_LOOK_SECONDS = 10, 3600  # The least and the most between looks, in case the carrier's signal is lost.
+_LOOK_SECONDS = 10, 900  # The least and the most between looks, for a lost signal or a workflow that is stuck.
 
 
 @dataclass
@@ -56,6 +56,8 @@ class CarriedInvoker(Invoker):
             return None
         row = await database.read(carriers.get, id)
         if row and row.status in carriers.UNDER_WAY and await cancelling.is_carrying(activity.client(), database, id):
+            if self.calling.callee and self.calling.callee.kind == "workflow" and (stuck := await _stuck_workflow(id)):
+                return Unfinished(stuck)
             least, most = _LOOK_SECONDS
             look_in = min(max(time.time() - row.at, least), most)
             return Unfinished(UnderWay(kind="under_way", carrier=id, look_in=look_in))
@@ -98,6 +100,17 @@ class CarriedInvoker(Invoker):
             await database.write(carriers.withdraw, self.id)
             return Started()
         return Started(partial(_ending, self.handle))
+
+
+async def _stuck_workflow(carrier: str) -> Failed | None:
+    """Temporal retries a workflow task that raises for ever, and tells nobody."""
+    found = await control.describe(activity.client(), carrier)
+    for child in found.raw_description.pending_children if found else []:
+        called = await control.describe(activity.client(), child.workflow_id)
+        if called and control.is_stuck(called):
+            message = f"A workflow task of {child.workflow_id} keeps failing. Mend it or terminate it, and then retry."
+            return failed("callee_stuck", message)
+    return None
 
 
 async def _closed(handle: WorkflowHandle[Any, Any]) -> None:

@@ -13,7 +13,7 @@ from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.jobs import Resume
-from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, failed, waiting
+from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, Withheld, failed, waiting
 from batonpass.protocol.results import Unchecked
 from batonpass.protocol.values import Json, clip, digest
 from batonpass.runtime import cancelling, control, revival
@@ -136,19 +136,19 @@ class ChildInvoker(Invoker):
             await cancelling.call_off(temporal, database, [key])
         return None
 
-    async def _look(self, id: str) -> Result:
+    async def _look(self, id: str) -> Result | None:
         database, visit = self.context.services.database, self.context.job.visit
         run = await database.read(records.find_run, id)
         if run and run.cause and visit.call.child_retried:
             run = await self._retry(run)
         if run is None:
-            return Unfinished(Pending(kind="pending", run=id, status="running"))
+            return await self._unrecorded(id)
         stored = await database.read(records.stored_run, run.key)
         checkpoint = stored.checkpoint
         if checkpoint and not visit.child and checkpoint.input_digest != digest(self._input):
             return InDoubt(f"This was started before as {id}, with other input.")
         usage = checkpoint.total_usage if checkpoint else NO_USAGE
-        if checkpoint and visit.child:
+        if checkpoint and visit.child and visit.child.run == id:
             usage -= visit.child.usage
         if run.cause:
             failure = failed(run.cause, clip(f"Its child {id} has stopped. {run.reason}", 2000))
@@ -159,12 +159,24 @@ class ChildInvoker(Invoker):
             )
         return await self._ending(run, stored, usage)
 
+    async def _unrecorded(self, id: str) -> Result | None:
+        """After a restore, SQL may lack a child that has ended. None if a person has said to start another."""
+        temporal = activity.client()
+        async with control.reaching(temporal, id):
+            if control.is_running(await control.describe(temporal, id)):
+                return Unfinished(Pending(kind="pending", run=id, status="running"))
+        if self.context.job.visit.call.override and self.id is None:
+            return None
+        return InDoubt(f"This was started before as {id}, and the database does not know how that ended.")
+
     async def _ending(self, run: RunInfo, stored: StoredRun, usage: Usage) -> Result:
         if run.status != "done":
             reason = clip(f"Its child {run.id} ended as {run.status}. {run.reason}".strip(), 2000)
             return Unfinished(failed("child_failed", reason).model_copy(update={"usage": usage}))
         if stored.checkpoint is None:
             return Unfinished(failed("data_missing", f"Its child {run.id} is done, but has been pruned."))
+        if stored.checkpoint.ending and stored.checkpoint.ending.withheld:
+            return Unfinished(Withheld(kind="withheld", usage=usage))
         output = await self.context.blobs.load(views.result_of(stored.plan, stored.checkpoint), secrets=True)
         degraded = None
         if states := sorted(stored.checkpoint.degraded):

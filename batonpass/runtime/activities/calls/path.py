@@ -12,6 +12,8 @@ Steps 3 to 6 are in `effects`.
 
 import time
 
+from temporalio.service import RPCError
+
 from batonpass.protocol.outcomes import Asks, Outcome, Produced, Usage, Withheld, waiting
 from batonpass.protocol.values import digest
 from batonpass.runtime.activities import gating, guards
@@ -35,7 +37,9 @@ async def call(context: StepContext) -> Outcome:
     """A repeat makes the call again only if its `effect` allows; the ledger decides."""
     step, running, started = context.step, Running(context), time.monotonic()
     try:
-        outcome = await _call(context, running)
+        outcome: Outcome = await _call(context, running)
+    except RPCError as error:  # The ledger knows whether anything has begun.
+        outcome = waiting("temporal_away", f"Temporal did not answer: {error.message}", 2)
     except Exception as error:
         outcome = as_outcome(error)
     outcome = outcome.model_copy()

@@ -65,7 +65,8 @@ def _add_carriers() -> None:
         sa.Column("ending", sa.JSON()),
         sa.PrimaryKeyConstraint("id", name="batonpass_carriers_pk"),
     )
-    op.create_index("batonpass_carriers_user_id", "batonpass_carriers", ["user_id"])
+    for name in ("user_id", "status"):
+        op.create_index(f"batonpass_carriers_{name}", "batonpass_carriers", [name])
     op.create_index("batonpass_carriers_run_call", "batonpass_carriers", ["run", "call"])
 
 
