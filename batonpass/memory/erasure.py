@@ -98,23 +98,19 @@ async def _delete(temporal: "Client", database: Database, id: str, execution: st
     from temporalio.client import WorkflowExecutionStatus
     from temporalio.service import RPCError, RPCStatusCode
 
-    handle, named = (
-        temporal.get_workflow_handle(id, run_id=execution),
-        WorkflowExecution(workflow_id=id, run_id=execution),
-    )
+    handle = temporal.get_workflow_handle(id, run_id=execution)
     try:
         found = await handle.describe()
-        pending = found.raw_description
         if found.status == WorkflowExecutionStatus.RUNNING:
-            if found.workflow_type == CARRIER and any(
-                a.HasField("last_started_time") for a in pending.pending_activities
-            ):
+            pending = found.raw_description
+            has_begun = any(activity.HasField("last_started_time") for activity in pending.pending_activities)
+            if found.workflow_type == CARRIER and has_begun:
                 return False
-            await database.write(
-                erasures.purge_later, [child.run_id for child in pending.pending_children if child.run_id]
-            )
+            unlisted = [child.run_id for child in pending.pending_children if child.run_id]  # Listing lags.
+            await database.write(erasures.purge_later, unlisted)
             with suppress(RPCError):  # It has just ended.
                 await handle.terminate(reason="Its user was erased.")
+        named = WorkflowExecution(workflow_id=id, run_id=execution)
         request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
         await temporal.workflow_service.delete_workflow_execution(request)
     except RPCError as error:

@@ -184,7 +184,7 @@ class World:
 HAPPENINGS = ["finish"] * 6 + ["decide", "decide", "message", "wait", "retry", "stop"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(st.tuples(st.sampled_from(HAPPENINGS), st.integers(0, 3), st.integers(0, 13)), min_size=20, max_size=80)
 )

@@ -220,3 +220,16 @@ async def test_large_arguments_and_bytes_get_through(serve, bank):
     }
     async with bank.worker(), serve(pipeline(states)) as test:
         assert (await test.result(await test.start("example", ADA | {"items": list("abcdef")}))).output == 5
+
+
+async def test_a_run_in_format_2_waits_for_its_carrier_and_keeps_its_key_when_reset_to_its_start(serve, bank):
+    async with bank.worker(), serve(one(bank.remote("transfer"))) as test:
+        test.plugin.services.host.format = 2
+        run = await test.start("example", ADA)
+        await until(lambda: bank.log)
+        await asyncio.sleep(1.5)
+        bank.may_end.set()
+        await test.result(run)
+        test.plugin.services.host.format = 3
+        assert (await outcome(await reset(test, run, 0)))["output"] == "done"
+    assert bank.log == ["debit", "credit"]

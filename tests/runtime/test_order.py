@@ -7,7 +7,8 @@ import pytest
 
 from batonpass import END, Message, RefusedError, Review, Task, Wait
 from batonpass.testing import ScriptedModel
-from tests.support.pipelines import ADA, kinds, pipeline, signal
+from tests.support.operating import reset, workflow_tasks
+from tests.support.pipelines import ADA, kinds, outcome, pipeline, replayer, signal
 from tests.support.stand_in import until
 
 SOON = timedelta(seconds=3)
@@ -60,10 +61,12 @@ async def test_a_message_that_came_in_time_is_heard_and_a_late_one_is_not(deploy
     assert heard == ["in time"]
 
 
+@pytest.mark.parametrize("format", [2, 3])
 @pytest.mark.parametrize("how", ["paused", "terminated"])
-async def test_a_rejection_that_came_in_time_is_not_overtaken_by_its_deadline(deployment, how):
+async def test_a_rejection_that_came_in_time_is_not_overtaken_by_its_deadline(deployment, how, format):
     paid = []
     async with deployment.worker(machine := payout(paid, "approve")) as test:
+        test.plugin.services.host.format = format
         review = await test.review(run := await test.start("example", ADA))
     async with deployment.client() as client:
         await signal(client, run, "review", {"id": review.id, "decision": "reject", "by": "sam", "note": "Fraud."})
@@ -83,6 +86,20 @@ async def test_an_approval_that_came_late_does_not_overtake_its_deadline(deploym
     async with deployment.worker(machine) as test:
         assert (await test.result(run)).status == "rejected"
     assert paid == []
+
+
+async def test_a_run_replays_after_a_reset_has_sent_a_decision_again_beside_a_message(deployment):
+    pay = Task(recording([]), sees=["input.text"], approve=Review(), then="wait")
+    async with deployment.worker(machine := pipeline({"pay": pay, "wait": Wait(Message, then=END)})) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        point = len(await workflow_tasks(test, run))
+        await test.decide(review.id, "approve", by="sam")
+        await test.settle(run)
+    handle = await reset(deployment, run, point, send_again=True)
+    await handle.signal("message", {"text": "Thanks."})
+    async with deployment.worker(machine):
+        await outcome(handle)
+    await replayer(["example"], deployment.settings["home"]).replay_workflow(await handle.fetch_history())
 
 
 async def test_unheard_messages_travel_with_each_retry_however_large(deployment):

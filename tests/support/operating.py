@@ -29,18 +29,16 @@ async def workflow_tasks(test, run, execution=None):
     return [event.event_id for event in history.events if event.HasField("workflow_task_completed_event_attributes")]
 
 
-async def reset(test, run, nth_task, execution=None):
-    """It sends no signal or update again. Returns the new execution's handle."""
+async def reset(test, run, nth_task, execution=None, *, send_again=False):
+    """Returns the new execution's handle. `send_again` is about the signals and updates since that task."""
+    excluded = [Excluded.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL, Excluded.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE]
     execution = execution or (await test.temporal.get_workflow_handle(run).describe()).run_id
     request = ResetWorkflowExecutionRequest(
         namespace="default",
         workflow_execution=WorkflowExecution(workflow_id=run, run_id=execution),
         workflow_task_finish_event_id=(await workflow_tasks(test, run, execution))[nth_task],
         request_id=uuid4().hex,
-        reset_reapply_exclude_types=[
-            Excluded.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL,
-            Excluded.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE,
-        ],
+        reset_reapply_exclude_types=[] if send_again else excluded,
     )
     new = await test.temporal.workflow_service.reset_workflow_execution(request)
     return test.temporal.get_workflow_handle(run, run_id=new.run_id)

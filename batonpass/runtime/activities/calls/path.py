@@ -42,7 +42,7 @@ async def call(context: StepContext) -> Outcome:
         outcome = waiting("temporal_away", f"Temporal did not answer: {error.message}", 2)
     except Exception as error:
         outcome = as_outcome(error)
-    outcome = outcome.model_copy()
+    outcome = outcome.model_copy()  # Some failures are constants.
     outcome.usage += running.usage + Usage(seconds=0 if step.child else round(time.monotonic() - started, 3))
     if isinstance(outcome, Produced) and step.conduct:
         outcome.confidence = running.confidence
