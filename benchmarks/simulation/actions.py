@@ -17,7 +17,7 @@ from benchmarks.simulation import machines, world
 from tests.support.pipelines import pipeline
 
 MARGIN = 0.5  # What is sent this close to a deadline may count as late.
-_FINISH_SECONDS = 150
+_FINISH_SECONDS = 300
 
 
 @dataclass

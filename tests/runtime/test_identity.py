@@ -192,3 +192,12 @@ async def test_a_rehearsal_stops_where_its_child_does(serve):
         await test.result(run := await test.start("example", ADA))
         assert "stopped before 'call'" in (await test.result(await test.rerun(run, "call"))).reason
     assert booked == ["hello"]
+
+
+async def test_a_child_that_ends_with_no_output_fails_its_task(serve):
+    child = pipeline({"write": Agent("Write.", output=str, review=Review(rejected=END), then=END)}, name="child")
+    machine = pipeline({"call": Task(child, sees=["input"], on_failure=END, then=END)})
+    async with serve(machine, ScriptedModel(write="A draft.")) as test:
+        run = await test.start("example", ADA)
+        await test.decide((await test.review(run)).id, "reject", by="sam", note="No.")
+        assert "child_failed" in (await test.result(run)).reason

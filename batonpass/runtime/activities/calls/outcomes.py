@@ -2,10 +2,11 @@
 
 from batonpass.errors import InputError
 from batonpass.protocol.formats import format_of
-from batonpass.protocol.outcomes import Asks, Outcome, Produced, UnderWay, waiting
+from batonpass.protocol.outcomes import Asks, Outcome, Produced, UnderWay, failed, waiting
 from batonpass.protocol.results import Kept, Unchecked, Unusable
 from batonpass.protocol.values import Json
 from batonpass.runtime.activities import outputs
+from batonpass.runtime.activities.calls.child import ChildInvoker
 from batonpass.runtime.activities.calls.invokers import Invoker
 from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Unfinished
 from batonpass.runtime.activities.code import CodeError
@@ -84,6 +85,8 @@ async def _unfit(invoker: Invoker, problem: str) -> Outcome:
     calling = invoker.calling
     if invoker.context.step.kind == "tool":
         return Produced(kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none")
+    if isinstance(invoker, ChildInvoker):  # Its effects are not in doubt. It may have ended with no output.
+        return failed("child_failed", f"Its child has ended, but {problem}.")
     if calling.effect == "none":
         raise CodeError("code_failed", f"{calling.activity} ran, but {problem}")
     reason = f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."
