@@ -12,6 +12,7 @@ from batonpass.store import checkpoints, drafts, episodes, erasures, family, out
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
+LATE = Stored(kind="stored")
 _ROW = select(
     *runs.c["user_id", "executions", "position", "events", "status", "cause", "mark", "cancelled_at", "parent_key"],
     select(mirrors).exists().label("mirrored"),
@@ -38,7 +39,7 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         return _keep_the_ending(connection, before, commit), []
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     if before and _is_late(before, commit):
-        return Stored(kind="stored"), []
+        return LATE, []
     new = _unlogged(connection, key, count, commit.changes)
     if commit.checkpoint is None and not (new and before and before.mark == commit.base):
         return Stale(kind="stale"), []
@@ -70,6 +71,17 @@ def _is_late(before: Any, commit: Commit) -> bool:
     if commit.execution not in before.executions:
         return False
     return bool(commit.execution != before.executions[-1] or commit.position < before.position)
+
+
+def make_current(connection: Connection, key: str, execution: str) -> bool:
+    """Whether another execution had been taken for the run's current one."""
+    lock(connection, "run", key)
+    executions = connection.scalar(select(runs.c.executions).where(runs.c.key == key))
+    if not executions or executions[-1] == execution:
+        return False
+    others = [other for other in executions if other != execution]
+    connection.execute(_UPDATE, {"run": key, "executions": [*others, execution], "position": 0})
+    return True
 
 
 def _write(connection: Connection, before: Any, commit: Commit, new: list[Change]) -> str | None:

@@ -4,8 +4,10 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import update
 
 from batonpass import END, Message, RefusedError, Review, Task, Wait
+from batonpass.store import tables
 from batonpass.testing import ScriptedModel
 from tests.support.operating import reset, workflow_tasks
 from tests.support.pipelines import ADA, kinds, outcome, pipeline, replayer, signal
@@ -100,6 +102,16 @@ async def test_a_run_replays_after_a_reset_has_sent_a_decision_again_beside_a_me
     async with deployment.worker(machine):
         await outcome(handle)
     await replayer(["example"], deployment.settings["home"]).replay_workflow(await handle.fetch_history())
+
+
+async def test_a_commit_that_an_abandoned_execution_made_too_late_does_not_shut_out_the_running_one(serve):
+    async with serve(pipeline({"wait": Wait(Message, then=END)})) as test:
+        info = await test.settle(await test.start("example", ADA))
+        late = update(tables.runs).values(executions=[info.key, "abandoned"])
+        await test.database.write(lambda connection: connection.execute(late))
+        await test.send(info.id, {"text": "Thanks."})
+        await outcome(test.temporal.get_workflow_handle(info.id))
+        assert (await test.get_run(info.id)).status == "done"
 
 
 async def test_unheard_messages_travel_with_each_retry_however_large(deployment):

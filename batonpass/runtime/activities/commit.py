@@ -13,6 +13,7 @@ from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, Stored
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.cancelling import call_off, withdraw_calls
+from batonpass.runtime.control import describe, is_running
 from batonpass.store import carriers, family, journal, observations
 from batonpass.store.blobs import load
 
@@ -24,6 +25,8 @@ _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 async def commit(services: Services, commit: Commit) -> Receipt:
     """A repeat adds nothing."""
     receipt, new = await services.database.write(_write, commit)
+    if receipt == journal.LATE and await _was_overtaken(services, commit):
+        receipt, new = await services.database.write(_write, commit)
     if (commit.abandoned or commit.result or commit.after_reset) and isinstance(receipt, Stored) and receipt.events:
         await _call_off(services, commit)
     if _says_cancelled(receipt):
@@ -38,6 +41,14 @@ async def commit(services: Services, commit: Commit) -> Receipt:
             said = {name: value for name, value in event if name in _LOGGED and value}
             log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
     return receipt
+
+
+async def _was_overtaken(services: Services, commit: Commit) -> bool:
+    """After two resets in quick succession, the first one's commit may arrive last. Temporal knows which is running."""
+    with suppress(RPCError):  # The next sweep will have it commit again.
+        if is_running(await describe(activity.client(), commit.id, commit.execution)):
+            return await services.database.write(journal.make_current, commit.run.key, commit.execution)
+    return False
 
 
 def _says_cancelled(receipt: Receipt) -> bool:
