@@ -28,7 +28,7 @@ from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.dead_letters import Unseen
 
-_STUCK_ATTEMPTS = 3
+STUCK_ATTEMPTS = 3
 _AWAY = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -124,7 +124,7 @@ def is_running(found: WorkflowExecution | None) -> bool:
 
 
 def is_stuck(found: WorkflowExecutionDescription) -> bool:
-    return found.raw_description.pending_workflow_task.attempt >= _STUCK_ATTEMPTS
+    return found.raw_description.pending_workflow_task.attempt >= STUCK_ATTEMPTS
 
 
 async def stored_message(store: BlobStore, message: dict[str, Json]) -> dict[str, Json]:

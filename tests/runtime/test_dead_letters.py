@@ -16,8 +16,8 @@ from temporalio.service import RPCError
 from batonpass import END, Agent, Loop, Message, NotFoundError, RefusedError, Review, Wait
 from batonpass.machine.engine import timers
 from batonpass.protocol import jobs
+from batonpass.runtime import control
 from batonpass.runtime.activities import message
-from batonpass.runtime.worker import survey
 from batonpass.runtime.workflow import display
 from batonpass.store import dead_letters
 from batonpass.testing import ScriptedModel
@@ -30,7 +30,7 @@ from tests.support.stand_in import until
 
 @pytest.fixture(autouse=True)
 def soon_stuck(monkeypatch):
-    monkeypatch.setattr(survey, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
+    monkeypatch.setattr(control, "STUCK_ATTEMPTS", 2)  # Later attempts come ten seconds apart.
 
 
 def two_agents(review=None):
