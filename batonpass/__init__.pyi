@@ -15,6 +15,7 @@ from .errors import (
 from .machine.callees import Mcp as Mcp, Remote as Remote
 from .machine.definition import Machine as Machine
 from .machine.files import File as File
+from .machine.messages import Message as Message
 from .machine.states import (
     Agent as Agent,
     Budget as Budget,
@@ -24,11 +25,11 @@ from .machine.states import (
     History as History,
     Key as Key,
     Loop as Loop,
-    Message as Message,
     Parallel as Parallel,
     Recall as Recall,
     Review as Review,
     Route as Route,
+    Staff as Staff,
     Task as Task,
     Tool as Tool,
     Wait as Wait,
@@ -38,8 +39,9 @@ from .mail.reading import Mail as Mail
 from .memory.api import SEARCH_MEMORY as SEARCH_MEMORY, Memory as Memory
 from .memory.beliefs.derivation import Belief as Belief
 from .memory.search.searcher import Hit as Hit
-from .protocol.plan import END as END, REJECTED as REJECTED
+from .protocol.plan import BACK as BACK, END as END, REJECTED as REJECTED
 from .runtime.workflow.pipeline import Pipeline as Pipeline
 from .settings import Settings as Settings
 from .step import StepInfo as StepInfo, current_step as current_step
 from .store.records import Event as Event, Result as Result, ReviewInfo as ReviewInfo, RunInfo as RunInfo
+from .store.threads import ThreadMessage as ThreadMessage

@@ -19,7 +19,7 @@ from batonpass.machine.compile.typecheck import label
 from batonpass.machine.definition import Machine
 from batonpass.models.base import CallError, Model
 from batonpass.models.registry import provider_of
-from batonpass.runtime.activities.agent.prompt import bare_request
+from batonpass.runtime.activities.agent.instructions import bare_request
 from batonpass.runtime.worker.compatibility import troubled_runs
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings, without_secrets
@@ -115,7 +115,7 @@ def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:
         ]
         for step, tools in agents:
             with _noting(checks, f"state {pipeline}.{step.name}"):
-                hosted.mode(bare_request(step, tools, plugin.code))
+                hosted.mode(bare_request(step, tools, plan, plugin.code))
         if agents and plan.budget.cost and not hosted.priced:
             problem = f"its `cost` cannot bind, since {name} has no known price. Give one in BATONPASS_PRICES."
             checks.append(Check(f"budget of {pipeline}", False, problem))

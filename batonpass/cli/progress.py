@@ -16,7 +16,7 @@ from batonpass.protocol.outcomes import Briefing, Usage
 from batonpass.protocol.values import encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
-_LINES = {
+LINES = {
     "retrying": ("~", "will try again. {cause}: {message}", "yellow"),
     "falling_back": ("~", "{cause}; trying the fallback model", "yellow"),
     "degraded": ("~", "{how}", "yellow"),
@@ -28,6 +28,10 @@ _LINES = {
     "parked": ("!", "parked. {cause}: {message}", "red"),
     "stuck": ("!", "{message}", "red"),
     "child": (">", "its child {run} is {status}", "cyan"),
+    "handed_off": (">", "hands the thread to {to}", "cyan"),
+    "taken_over": (">", "{by} has taken the thread over", "cyan"),
+    "handed_back": (">", "{by} has handed the thread back", "cyan"),
+    "withdrawn": (">", "{call} was withdrawn by {by}", "cyan"),
     "retried": (">", "retried", "cyan"),
     "refused": ("!", "refused a `{signal}` signal: {reason}", "yellow"),
 }
@@ -52,8 +56,8 @@ def print_event(event: Event) -> None:
         say(f"+ {state} learned {', '.join(said.keys) or 'nothing'}", fg="green")
         for why in said.dropped:
             say(f"  {'':<12} not kept: {why}", fg="yellow")
-    elif event.kind in _LINES:
-        mark, template, colour = _LINES[event.kind]
+    elif event.kind in LINES:
+        mark, template, colour = LINES[event.kind]
         note = f": {said.note}" if said.kind == "decided" and said.note else ""
         say(f"{mark} {state} {template.format(**dict(said))}{note}", fg=colour)
         for violation in said.overrides if said.kind == "decided" else []:
@@ -88,8 +92,21 @@ def _spoken(said: Said) -> str:
     return "\n".join(filter(None, [*lines, *(f"[attached: {file}]" for file in said.attachments)]))
 
 
+def print_subject(review: ReviewInfo) -> None:
+    """What is to be decided, and what the user has written since."""
+    if review.kind != "thread":
+        print_value(review.output, indent=4)
+    for message in review.unread:
+        say(f"  New from {message.author}:", fg="yellow")
+        print_value(" ".join([message.text, *(f"[{file.name}]" for file in message.files)]), indent=4)
+    if review.kind == "thread":
+        signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(review.run)} --name say"
+        say(f"""  Answer in the console, or with: {signal} --input '{{"text": "...", "by": "YOUR NAME"}}'""")
+        say("  Approving hands the thread back.")
+
+
 async def explain_review(review: ReviewInfo) -> None:
-    print_value(review.output, indent=4)
+    print_subject(review)
     say(f"  Decide in another terminal: batonpass review {review.id} approve", bold=True)
 
 

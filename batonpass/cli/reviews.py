@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_value, read_json, say
+from batonpass.cli.common import AsJson, asynchronous, connected, print_json, read_json, say
 
 app = typer.Typer()
 
@@ -21,6 +21,8 @@ async def reviews(
     as_json: AsJson = False,
 ) -> None:
     """List what is waiting for a person, oldest first."""
+    from batonpass.cli.progress import print_subject
+
     async with connected() as client:
         found = await client.reviews(run=run, user=user, to=to, limit=limit)
     if as_json:
@@ -28,7 +30,7 @@ async def reviews(
     for item in found:
         say(f"{item.id}  (run {item.run}, user {item.user}{f', for {item.to}' if item.to else ''})", bold=True)
         say(f"  {item.reason}", fg="cyan")
-        print_value(item.output, indent=4)
+        print_subject(item)
         say()
     return say(
         "Decide with: batonpass review ID (approve | edit --output JSON | reject --note TEXT)"

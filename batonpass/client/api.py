@@ -1,7 +1,6 @@
 """`Client`: reads come from SQL, and whatever changes a run goes through Temporal."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -20,27 +19,31 @@ from temporalio.client import (
 
 from batonpass.client import recovery, starting
 from batonpass.client.following import Watcher
+from batonpass.client.news import Snapshot
+from batonpass.client.payloads import as_object, sendable
 from batonpass.client.updates import UpdatePlaces
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
-from batonpass.machine.engine.reviews import read_decision
+from batonpass.machine.engine import staff
+from batonpass.machine.engine.reviews import MAX_NOTE, read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.formats import format_of
-from batonpass.protocol.jobs import INLINE_MESSAGE_BYTES, MAX_PAYLOAD_BYTES, PIPELINE_FACT, STORED_MESSAGE
+from batonpass.protocol.jobs import INLINE_MESSAGE_BYTES, PIPELINE_FACT, STORED_MESSAGE
 from batonpass.protocol.values import Json, bad_name, input_digest, size, unfit
 from batonpass.runtime.cancelling import call_off
-from batonpass.runtime.control import handle_for, reaching, stored_message
+from batonpass.runtime.control import EndedError, handle_for, reaching, stored_message
 from batonpass.runtime.revival import discard
 from batonpass.runtime.worker.survey import Survey
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import attestation, checkpoints, dead_letters, facts, family, records, shared_secret
+from batonpass.store import attestation, checkpoints, dead_letters, facts, family, records, shared_secret, threads
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.dead_letters import Unseen
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
+from batonpass.store.threads import Feedback, ThreadMessage
 
 log = structlog.get_logger(__name__)
 
@@ -80,7 +83,7 @@ class Client:
 
         With a `message`, the run is started or, if it is open, woken; either way it gets the message.
         """
-        letter = None if message is None else await self._message(message)
+        letter = None if message is None else await self._message(message, as_object("input", input).get("user"))
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
         await self.start_if_new(pipeline, input, id=id, any_input=letter is not None)
         if letter is not None:
@@ -97,7 +100,7 @@ class Client:
         due: datetime | None = None,
     ) -> bool:
         """Returns whether this call started the run. `due` is when its cause arose, which matters after a restore."""
-        payload = _object("input", input)
+        payload = as_object("input", input)
         for name, value in (("id", id), ("user", payload.get("user"))):
             if problem := bad_name(value):
                 raise InputError(f"{name}: {problem}")
@@ -106,7 +109,7 @@ class Client:
             hint = f"{suggest(pipeline, served)} A worker must be restarted to serve a new one."
             raise NotFoundError(f"No worker has served a pipeline {pipeline!r}. {hint}")
         payload = await store_files(self.database, payload["user"], time.time(), payload)
-        payload = _sendable("input", await attestation.sign(self.database, payload))
+        payload = sendable("input", await attestation.sign(self.database, payload))
         known = await self.database.read(records.started_with, id)
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
@@ -123,10 +126,15 @@ class Client:
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
         """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""
-        await self._send(run, await self._message(message))
+        info = await self.database.read(records.find_run, run)
+        await self._send(run, await self._message(message, info.user if info and info.open else None))
 
-    async def _message(self, message: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
-        return _sendable("message", await attestation.sign(self.database, _object("message", message)))
+    async def _message(self, message: Mapping[str, Any] | BaseModel, user: Json) -> dict[str, Json]:
+        """Its files go straight to SQL, since Temporal carries 2 MB."""
+        payload = as_object("message", message)
+        if not bad_name(user):
+            payload = await store_files(self.database, user, time.time(), payload)
+        return sendable("message", await attestation.sign(self.database, payload))
 
     async def _send(self, run: str, message: dict[str, Json]) -> None:
         async with reaching(self.temporal, run):
@@ -144,6 +152,57 @@ class Client:
         if checkpoint and not format_of(checkpoint.format).takes_stored_messages:
             return None
         return BlobStore(self.database, info.user, info.started_at.timestamp())
+
+    async def messages(self, run: str) -> list[ThreadMessage]:
+        """A run's thread, oldest first: all that the user and we have said to each other."""
+        info = await self.get_run(run)
+        await self.database.read(records.require_unpruned, info)
+        return await self.database.read(threads.messages, info.key)
+
+    async def follow_thread(self, run: str, after: int = 0) -> AsyncIterator[Snapshot]:
+        """For batonpass's own front ends."""
+        async for now in self._watcher.thread(await self._recorded(run), after):
+            yield now
+
+    async def stop(self, run: str) -> None:
+        """Ends the reply that is under way, and keeps what was sent of it. If there is none, it does nothing."""
+        with suppress(EndedError):
+            await self._signal(run, "stop")
+
+    async def feedback(self, run: str, message_id: str, *, good: bool, note: str | None = None) -> None:
+        """Records what the user thought of one of our messages, in place of what they said before."""
+        is_a_note = note is None or (isinstance(note, str) and len(note) <= MAX_NOTE and not unfit(note))
+        if not (isinstance(good, bool) and is_a_note):
+            raise InputError(f"`good` must be true or false, and a `note` text of at most {MAX_NOTE:,} characters.")
+        key = (await self.get_run(run)).key
+        await self.database.write(threads.give_feedback, key, message_id, Feedback(good=good, note=note))
+
+    async def take_over(self, run: str, *, by: str) -> None:
+        """Staff hold the thread, and no agent speaks until they hand it back."""
+        await self._act(run, "take_over", staff.Act, by=by)
+
+    async def say(self, run: str, text: str, *, by: str, id: str | None = None) -> None:
+        """Writes to the user as one of the staff. Repeats of an `id` are ignored."""
+        await self._act(run, "say", staff.Saying, text=text, by=by, id=id)
+
+    async def hand_back(self, run: str, *, by: str) -> None:
+        await self._act(run, "hand_back", staff.Act, by=by)
+
+    async def withdraw(self, run: str, call: str | None = None, *, by: str) -> None:
+        """Takes back a waiting call, by its name or its review's id, unless it has begun."""
+        await self._act(run, "withdraw", staff.Withdrawal, call=call, by=by)
+
+    async def _act(self, run: str, signal: str, kind: type[staff.Act], **given: Json) -> None:
+        payload = as_object(f"`{signal}` signal", given)
+        try:
+            staff.read(kind, payload)
+        except RefusedError as refusal:
+            raise InputError(str(refusal)) from None
+        await self._signal(run, signal, payload)
+
+    async def _signal(self, run: str, signal: str, *payloads: Json) -> None:
+        async with reaching(self.temporal, run):
+            await (await handle_for(self.temporal, self.database, run)).signal(signal, args=payloads)
 
     async def cancel(self, run: str) -> None:
         """No effect of the run or its children begins once this has returned, even after a retry or a reset."""
@@ -234,9 +293,9 @@ class Client:
     ) -> list[ReviewInfo]:
         """The open ones, oldest first. A run's include its children's."""
         key = await self.database.read(family.keys, (await self.get_run(run)).key) if run else None
-        return await self.database.read(
-            records.list_reviews, open=True, run=key, user_id=user, addressed_to=to, limit=limit
-        )
+        chosen: dict[str, Any] = {"run": key, "user_id": user, "addressed_to": to}
+        found = await self.database.read(records.list_reviews, open=True, limit=limit, **chosen)
+        return await self.database.read(records.with_unread, found) if found else []
 
     async def decide(
         self,
@@ -254,10 +313,10 @@ class Client:
         """
         given: dict[str, Json] = {"id": review, "decision": decision, "by": by, "note": note}
         given |= {"strict": True} if strict else {}
-        payload = _object("decision", given if output is ... else given | {"output": codec.outgoing(output)})
+        payload = as_object("decision", given if output is ... else given | {"output": codec.outgoing(output)})
         if "output" in payload:
             payload["output"] = await attestation.sign(self.database, payload["output"])
-        read_decision((_sendable("decision", payload),))
+        read_decision((sendable("decision", payload),))
         found = await self._open_review(review)
         try:
             async with reaching(self.temporal, found.run):
@@ -283,25 +342,3 @@ class Client:
             how = f"decided by {review.by} ({review.decision})" if review.decision else "closed"
             raise RefusedError(f"Review {id} was already {how}.")
         raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
-
-
-def _object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
-    try:
-        payload = codec.dump(codec.outgoing(value))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"The {what} cannot be written as JSON: {unfit(value) or error}") from None
-    if not isinstance(payload, dict):
-        raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
-    return _fit(what, payload)
-
-
-def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
-    if problem := unfit(payload):
-        raise InputError(f"In the {what}, {problem}.")
-    return payload
-
-
-def _sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
-    if (total := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
-        raise InputError(f"The {what} takes {total:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
-    return payload

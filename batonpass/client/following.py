@@ -8,12 +8,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from batonpass.client.deltas import Deltas
+from batonpass.client.news import Snapshot
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.beliefs.profiles import sensitive_mask
 from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.store import drafts, records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
+from batonpass.store.threads import Thread
 
 _POLL_SECONDS = 0.02
 _PER_RUN_SECONDS = 0.0001  # So that very many followers leave time for other work.
@@ -64,5 +66,28 @@ class Watcher:
             for event in events:
                 yield event
             if not (follow and is_open):
+                return
+            await self.changed(run.key, mark)
+
+    async def thread(self, run: RunInfo, after: int) -> AsyncIterator[Snapshot]:
+        """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
+        thread, mask, known = Thread(run.key), Mask(), None
+
+        def read(connection: Connection) -> tuple[Any, Snapshot]:
+            """Drafts come first, so a reply that is committed meanwhile is found as a message."""
+            nonlocal after, mask, known
+            mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
+            info = records.get_run(connection, run.key)
+            events = records.list_events(connection, info, after)
+            if events or info != known:
+                known, mask = info, sensitive_mask(connection, info.user)
+                thread.read(connection)
+            after = events[-1].number if events else after
+            return mark, Snapshot(info, thread, written, events, mask)
+
+        while True:
+            mark, now = await self.database.read(read)
+            yield now
+            if not now.run.open:
                 return
             await self.changed(run.key, mark)

@@ -8,7 +8,6 @@ from functools import lru_cache
 from fastapi import HTTPException
 from sqlalchemy import Connection
 
-from batonpass.console.transcript import Line, transcript
 from batonpass.console.viewer import Viewer
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.engine import views
@@ -20,8 +19,9 @@ from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Question
 from batonpass.reading.documents import read_text
-from batonpass.store import blobs, past, records, texts
+from batonpass.store import blobs, records, texts
 from batonpass.store.records import ReviewInfo
+from batonpass.store.threads import Thread, ThreadCall, ThreadMessage
 
 UNSEEN = "Part of what this rests on is sensitive and hidden from you, so somebody who may see it must decide."
 _MAX_FILES = 10
@@ -41,7 +41,8 @@ class Case:
     plan: Plan
     request: Json
     grounds: dict[str, Json]  # What the review shows, or else what the step was given.
-    conversation: list[Line]
+    conversation: list[ThreadMessage | ThreadCall]
+    others: list[ReviewInfo]  # The thread's other waiting calls.
     earlier: ReviewInfo | None  # The last review of the same state.
     draft: Json  # The state's output before this one.
     keys: list[str]  # Of the beliefs that its agent was given.
@@ -58,10 +59,36 @@ class Case:
         return gate_of(self.step, self.kind)
 
     @property
+    def files(self) -> list[File]:
+        sent = [file for item in reversed(self.conversation) if isinstance(item, ThreadMessage) for file in item.files]
+        return [*files_in([self.request, self.review.output, self.grounds]), *sent]
+
+    @property
+    def latest_unread(self) -> str:
+        """The id of the message that a reviewer must have had on the screen, if there is one."""
+        return self.review.unread[-1].id if self.review.unread else ""
+
+    @property
     def unseen(self) -> bool:
         """Whether the account is kept from the thing itself, from what the review names, or from a whole file."""
         needed = [self.review.output, self.grounds if self.rule.shows else None]
         return self.mask.value(needed) != needed or any(a.withheld and a.text is None for a in self.attachments)
+
+
+def conversation_in(thread: Thread) -> list[ThreadMessage | ThreadCall]:
+    """Nothing for a thread that is only its run's input, which a page shows by itself."""
+    return thread.all_items if len(thread.messages) > 1 or (thread.plan and thread.plan.dialogues) else []
+
+
+def visible(items: list[ThreadMessage | ThreadCall], closed: set[str]) -> list[ThreadMessage | ThreadCall]:
+    """Without the work of states that belong to other groups."""
+
+    def state_of(item: ThreadMessage | ThreadCall) -> str | None:
+        if isinstance(item, ThreadCall):
+            return item.state
+        return item.author if item.role == "assistant" else None
+
+    return [item for item in items if state_of(item) not in closed]
 
 
 def _read(connection: Connection, review: ReviewInfo) -> Case:
@@ -77,19 +104,21 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     last = next((e for e in reversed(drafts[:at]) if not apart or e.visit == opened.visit), None)
     earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
     committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
-    entries = past.chain(connection, run.user, row.checkpoint.past) if row.plan.dialogues else []
+    thread = records.thread_around(connection, run.key)
+    waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if row.plan.live else []
     spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
     sources = [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)] if shows is None else shows
     found = views.grounds(row.plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
     return Case(
-        review=review,
+        review=review.model_copy(update={"unread": records.unread_by(review, thread) if review.open else []}),
         kind=opened.about,
         plan=row.plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),
         grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
-        conversation=transcript(row.plan, entries),
+        conversation=conversation_in(thread),
+        others=[other for other in waiting if other.id != review.id],
         earlier=earlier,
         draft=earlier.output if earlier else committed,
         keys=[*given.get("beliefs", []), *given.get("requirements", [])],
@@ -116,12 +145,12 @@ async def open_case(viewer: Viewer, id: str) -> Case:
     user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
     if case.conversation or case.rule.shows is None:
         closed = await viewer.closed_states(await viewer.run(case.review.run_key))
-    files = {file.digest: file for file in files_in([case.request, case.review.output, case.grounds])}
+    files = {file.digest: file for file in case.files}
     return replace(
         case,
         mask=mask,
         grounds={p: v for p, v in case.grounds.items() if case.rule.shows or p.partition(".")[0] not in closed},
-        conversation=[line for line in case.conversation if line.state not in closed],
+        conversation=visible(case.conversation, closed),
         attachments=[await attachment(viewer, user, file, mask) for file in list(files.values())[:_MAX_FILES]],
     )
 

@@ -19,9 +19,12 @@ class Consequences:
 
 def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Consequences:
     rule = gate_of(step, kind)
+    if kind == "thread":
+        return Consequences("The agents answer again.", "", "", learns=False)
+    when = "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
     approve = {
-        "action": f"`{step.tool_name}` runs at once, with exactly these values.",
+        "action": f"`{step.tool_name}` runs {when}, with exactly these values.",
         "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
         "failure": f"`{step.name}` is tried again.",
     }.get(kind) or _onward(plan, step, output)
@@ -57,6 +60,9 @@ def _rejection(plan: Plan, step: Step, target: str, *, returns: bool) -> tuple[s
         reader = f"`{target}` reads it, and may repeat it to the user." if asks else "No agent reads it."
         return f"This is dropped, and the run goes on to `{target}`.", reader
     if step.kind == "tool":
-        return "The call is not made, and the agent carries on.", "The agent reads it, and may repeat it to the user."
+        return (
+            "The call is not made, and the agent carries on.",
+            "The agent reads it. It is told that the note is internal, but a model may still repeat it.",
+        )
     again = "The new attempt comes back for review." if returns else "A confident new attempt goes on unseen."
     return f"`{step.name}` tries again. {again}", f"`{step.name}` reads it."

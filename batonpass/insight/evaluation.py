@@ -1,11 +1,12 @@
 """Today's prompt on cases that people have decided. It needs no Temporal, calls no tool and teaches nothing."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from batonpass.gate import precedents
@@ -39,6 +40,7 @@ class Decided(BaseModel):
     wrong: bool
     answer: dict[str, Json] | None = None
     note: str | None = None
+    at: float = Field(default_factory=time.time)  # When the case arose, which gives its agent the date.
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ async def _ask(plugin: Plugin, pipeline: str, step: Step, case: Decided) -> Outc
         visit=Visit(id=case.id, state=step.name),
         inputs=inputs,
         allowance=6 * MAX_VALUE_BYTES,
+        now=case.at if step.prompting.dated else None,
     )
     attempt, usage = job.visit.attempt, Usage()
     while True:

@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from batonpass.errors import MachineError, suggest
-from batonpass.machine.compile import graph, subjects
+from batonpass.errors import InputError, MachineError, suggest
+from batonpass.machine.compile import graph, subjects, threads
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type
+from batonpass.machine.compile.typecheck import fits
+from batonpass.machine.dates import zone_named
 from batonpass.machine.states import Budget, Checked, Parallel, State
 from batonpass.protocol.keys import check_patterns
 from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, REJECTED, Plan, Source, Spending, Step
@@ -33,6 +35,7 @@ class Machine(metaclass=Checked):
     budget: Budget = field(default_factory=Budget)
     trusts: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
+    timezone: str | None = None
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -61,15 +64,18 @@ class Machine(metaclass=Checked):
                         )
                         steps += compiler.compile(branch)
         budget = self.budget
-        return Plan(
+        plan = Plan(
             start=next(iter(self.states)),
-            input=self.catalogue.shape(self.input),
+            input=self.catalogue.sent_shape(self.input),
             steps={step.name: step.model_copy(update={"place": place}) for place, step in enumerate(steps)},
             result=self.result,
             trusts=check_patterns(self.trusts),
             where={name: self._context(name, path) for name, path in self.where.items()},
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
+            timezone=self._zone(),
         )
+        threads.assign_parts(plan)
+        return plan
 
     @cached_property
     def output(self) -> Any:
@@ -86,7 +92,6 @@ class Machine(metaclass=Checked):
         return kinds.pop() if len(kinds) == 1 and not waits else Any
 
     def check(self) -> None:
-        graph.check(self.plan)
         subjects.check_shared(self.plan.steps.values())
         if (size := len(encode(self.plan.data()).encode())) > MAX_PLAN_BYTES:
             raise MachineError(
@@ -95,6 +100,20 @@ class Machine(metaclass=Checked):
             )
 
     _checked = check
+
+    def _zone(self) -> Source | str | None:
+        if self.timezone is None:
+            return None
+        scope = Scope("timezone", {INPUT: self.input}, self.catalogue)
+        try:
+            if not self.timezone.startswith(f"{INPUT}."):
+                return zone_named(self.timezone).key
+            source = scope.path(self.timezone)
+        except (MachineError, InputError) as error:
+            raise MachineError(f"`timezone` is {self.timezone!r}: {error}") from None
+        if not fits(scope.source_type(source), str | None):
+            raise MachineError(f"`timezone` must name a text field, and {self.timezone!r} is not one.")
+        return source
 
     def _context(self, name: str, path: str) -> Source:
         scope = Scope(name, {INPUT: self.input}, self.catalogue)

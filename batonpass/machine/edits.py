@@ -2,9 +2,21 @@
 
 from collections.abc import Sequence
 
+from batonpass.protocol.plan import ReviewRule, Step
 from batonpass.protocol.values import Json, misfit
+from batonpass.protocol.visits import Question
 
 Path = tuple[str | int, ...]
+
+
+def editable_in(step: Step, rule: ReviewRule, kind: Question, value: Json) -> Sequence[str] | None:
+    """The paths that a reviewer may change in what they are shown. A bound argument is never among them."""
+    bound = step.calling.bind if step.calling and kind == "action" else {}
+    if not bound or rule.editable is not None:
+        return rule.editable
+    assert step.calling is not None
+    names = dict.fromkeys([*step.calling.parameters.get("properties", {}), *(value or {})])
+    return [name for name in names if name not in bound]
 
 
 def may_edit(editable: Sequence[str] | None, path: Path) -> bool:

@@ -189,7 +189,12 @@ class Activity(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Tool(Activity):
-    """An activity that an agent may call. Its docstring tells the model what it is for."""
+    """An activity that an agent may call. Its docstring tells the model what it is for.
+
+    `bind` fills parameters from paths, or from `"user"`. The model never sees those, and no edit changes them.
+    """
+
+    bind: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,13 +218,14 @@ class Task(Activity):
 class Agent(metaclass=Checked):
     """A state that asks a model for an `output`, showing it only what it `sees`."""
 
-    instructions: Annotated[str, Field(min_length=1)]
+    instructions: Annotated[str, Field(min_length=1)] | Function
     _: KW_ONLY
     output: type[BaseModel] | type[str]
     then: Then | None = None
     sees: Sequence[str] = _UNSAID
     history: History | None = None
     stream: bool | str = False
+    handoffs: Sequence[str] = ()
     check: Function | None = None
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
@@ -266,15 +272,12 @@ class Classify(metaclass=Checked):
         return create_model("Label", label=(choices, ...))
 
 
-class Message(BaseModel):
-    """The plainest message that a `Wait` can take."""
-
-    text: str = Field(min_length=1)
-
-
 @dataclass(frozen=True)
 class Wait(metaclass=Checked):
-    """A state that waits for a typed message, for a `timeout`, or for whichever comes first."""
+    """A state that waits for a typed message, for a `timeout`, or for whichever comes first.
+
+    A `live` one makes the machine a live chat, in which a new message stops a reply and approvals hold nothing up.
+    """
 
     message: type[BaseModel] | None = None
     _: KW_ONLY
@@ -282,6 +285,21 @@ class Wait(metaclass=Checked):
     sees: Sequence[str] = ()
     timeout: Duration | None = None
     on_timeout: str | Loop | None = None
+    live: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staff(metaclass=Checked):
+    """A state in which people hold the thread, and no agent speaks. Its options are those of a `Review`."""
+
+    to: str | None = None
+    then: str | Loop | None = None
+    rejected: str | None = None
+    remind: Duration | None = None
+    escalate: Duration | None = None
+    escalate_to: str | None = None
+    deadline: Duration | None = None
+    on_deadline: Literal["park", "reject", "approve"] = "park"
 
 
 @dataclass(frozen=True)
@@ -295,4 +313,4 @@ class Parallel(metaclass=Checked):
     limit: Annotated[int, Field(ge=1, le=50)] = 8
 
 
-State: TypeAlias = Agent | Task | Classify | Wait | Parallel
+State: TypeAlias = Agent | Task | Classify | Wait | Parallel | Staff

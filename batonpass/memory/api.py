@@ -40,7 +40,7 @@ from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
-from batonpass.step import current_step
+from batonpass.step import CURRENT, current_step
 from batonpass.store import episodes, erasures, facts, files, texts
 from batonpass.store.database import Database
 from batonpass.store.texts import TEAM
@@ -58,6 +58,8 @@ _TIDY_SECONDS, _INSPECT_EVERY = 2, 30
 
 
 class Memory(UserModel):
+    _run: str | None = None
+
     def __init__(self, settings: Settings, database: Database, schema: Schema | None = None) -> None:
         self.settings, self.database = settings, database
         self.embedder = embedder = Embedder(settings.embedding_model)
@@ -235,10 +237,29 @@ class Memory(UserModel):
         await self._past.file(user, profile)
         hits = await self.searcher.search([user, TEAM], query, limit)
         await self._past.refresh(user, profile, hits)
-        hits[:] = sorted([*await self._preferences(profile, reads, query), *hits], key=lambda hit: -hit.score)[:limit]
+        unfiled = [*await self._preferences(profile, reads, query), *await self._open_threads(profile, user, query)]
+        hits[:] = sorted([*unfiled, *hits], key=lambda hit: -hit.score)[:limit]
         for hit in hits:
             hit.text = mask.text(hit.text)
         return hits
+
+    async def _open_threads(self, profile: Profile, user: str, query: str) -> list[Hit]:
+        """They change with every message, so they are compared here, and join the index only when they end."""
+        found = await self._past.open_threads(user, profile, self._own_run) if query.strip() else []
+        if not found:
+            return []
+        wanted, *vectors = await self.embedder.embed([query, *(episode.summary for episode in found)])
+        return [
+            Hit(
+                id=f"episode-{episode.run}",
+                text=episode.summary,
+                score=round(alike**0.25, 4),
+                kind="episode",
+                at=episode.at,
+            )
+            for episode, vector in zip(found, vectors, strict=True)
+            if (alike := float(wanted @ vector)) >= _RELATED
+        ]
 
     async def _preferences(self, profile: Profile, reads: list[str] | None, query: str) -> list[Hit]:
         if not query.strip() or not (reads is None or profile.schema.allows(reads, OTHER)):
@@ -263,9 +284,20 @@ class Memory(UserModel):
         return [{"id": hit.id, "text": hit.text} for hit in await memory.search(step.user, query, limit=5)]
 
     async def look_back(self, user: str, *, limit: int = 5) -> History:
-        """A user's latest runs, and the earlier ones rolled up. It costs the same however many there are."""
+        """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
-        return await self._past.history(user, await self.profiles.of(user), limit)
+        return await self._past.history(user, await self.profiles.of(user), limit, self._own_run)
+
+    def within(self, run: str) -> Self:
+        """A copy for one run's own use, which recalls that user's other threads."""
+        own = copy.copy(self)
+        own._run = run
+        return own
+
+    @property
+    def _own_run(self) -> str | None:
+        step = CURRENT.get()
+        return self._run or (step.run_key if step else None)
 
     async def summarise(self, summary: str) -> None:
         """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""

@@ -4,23 +4,30 @@ It is read from the end, and only as far as fits, so a long conversation costs n
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
+from batonpass.machine.files import File
+from batonpass.machine.messages import as_words
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.transcript import NOT_THE_USER, Said, note_on, own_arguments, said_in
 from batonpass.memory.words import sentences, stems
 from batonpass.memory.working import Piece, shortened, tokens
-from batonpass.models.base import ToolCall, Turn
+from batonpass.models.base import Attachment, ToolCall, Turn
 from batonpass.protocol.outcomes import StoredReply, ToolCallRecord
 from batonpass.protocol.past import Entry
-from batonpass.protocol.plan import Dialogue
+from batonpass.protocol.plan import INPUT, Dialogue, Step
 from batonpass.protocol.values import Json, encode, gist, hide, text_of
 
+GO_ON = "Go on."
 LEFT_OUT = "[This result is no longer shown.]"
 _HEADING = "From earlier in this conversation, which is too long to show whole:"
 _PER_TURN = 4  # Tokens that a provider adds.
+_PICTURE_TOKENS = 1600
+_PDF_BYTES_A_TOKEN = 40
 _SUMMARY_SHARE, _RESULTS_SHARE = 6, 4  # One part in so many of the budget.
 _KEPT_SENTENCES, _READ_CHARACTERS = 60, 5000
 _STRIDE = 16  # The window's start moves by about this many entries at once, so that providers' caches keep working.
@@ -42,9 +49,10 @@ class Summary:
 
     def before(self, end: int, entries: Sequence[Entry], dialogue: Dialogue) -> list[_Sentence]:
         for at in range(len(self._best) - 1, end):
-            said = [] if entries[at].call else dialogue.said(entries[at].state, entries[at].output)
             texts = [
-                (role, text) for role, value in said for text in sentences(text_of(hide(value))[:_READ_CHARACTERS])
+                (said.role, text)
+                for said in said_in(entries[at], dialogue)
+                for text in sentences(text_of(hide(said.value))[:_READ_CHARACTERS])
             ]
             new = [
                 _Sentence(self._weigh(role, text), (at, n), role, gist(text, 300))
@@ -71,20 +79,32 @@ class Window:
 
 def cost(turn: Turn) -> int:
     arguments = encode([call.arguments for call in turn.calls]) if turn.role == "assistant" and turn.calls else ""
-    return tokens(turn.text + arguments) + _PER_TURN
+    return tokens(turn.text + arguments) + _PER_TURN + sum(map(_attached_tokens, turn.attachments))
+
+
+def _attached_tokens(file: Attachment) -> int:
+    """A guess, since each provider counts its own way."""
+    if file.media_type == "application/pdf":
+        return max(_PICTURE_TOKENS, len(file.content) // _PDF_BYTES_A_TOKEN)
+    return _PICTURE_TOKENS
 
 
 def turn_of(role: Literal["user", "assistant"], value: Json) -> Turn:
-    return Turn(role, value if isinstance(value, str) else encode(value))
+    return Turn(role, as_words(value))
+
+
+def result_text(value: Json) -> str:
+    """A tool's text goes as it is. As a JSON string, any JSON in it would be escaped twice."""
+    return value if isinstance(value, str) else encode(value)
 
 
 def calling(records: Sequence[ToolCallRecord], model: str, mask: Mask) -> Turn:
     """The assistant's turn that made some calls. It goes back as the provider wrote it only if nothing has changed."""
     reply = StoredReply(**records[0].reply or {"model": ""})
-    calls = tuple(ToolCall(record.tool, mask.value(hide(record.arguments)), record.id) for record in records)
+    calls = tuple(ToolCall(record.tool, mask.value(own_arguments(record)), record.id) for record in records)
     text = mask.text(reply.text)
     intact = reply.model == model and reply.calls in (0, len(records)) and text == reply.text
-    intact &= all(call.arguments == hide(record.arguments) for call, record in zip(calls, records, strict=True))
+    intact &= all(call.arguments == own_arguments(record) for call, record in zip(calls, records, strict=True))
     return Turn("assistant", text, calls, original=reply.original if intact else None)
 
 
@@ -96,6 +116,7 @@ class _Part:
     turns: list[Turn]
     results: list[Json] = field(default_factory=list)
     is_message: bool = False  # The user's latest, which has room of its own.
+    said: Said | None = None
 
     @property
     def cost(self) -> int:
@@ -113,30 +134,85 @@ class Transcript:
     model: str
     mask: Mask
     summary: Summary
+    steps: Mapping[str, Step]
+    opened: dict[str, Attachment | str] = field(default_factory=dict)  # The user's files, by digest.
+    day: Callable[[float], str] | None = None  # For an agent that is told the date,
+    now: float = 0  # and the time of its request.
+
+    @cached_property
+    def _refusals(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.refused is not None]
+
+    @cached_property
+    def _refused(self) -> set[str]:
+        return {id for entry in self._refusals for id in entry.refused or ()}
 
     @cached_property
     def _message_at(self) -> int | None:
         places = reversed(range(len(self.entries)))
-        return next((at for at in places if any(role == "user" for role, _ in self._said(at))), None)
-
-    @cached_property
-    def message(self) -> list[Turn]:
-        """The user's latest message. It is what the agent is to answer, so it is never cut."""
-        return [self._turn("user", value) for value in self.message_values]
+        return next((at for at in places if any(said.role == "user" for said in self._said(at))), None)
 
     @property
-    def message_values(self) -> list[Json]:
-        """What the latest message was made from, with any files in it."""
-        if self._message_at is None:
-            return []
-        return [value for role, value in self._said(self._message_at) if role == "user"]
+    def _latest(self) -> list[Said]:
+        return (
+            [] if self._message_at is None else [said for said in self._said(self._message_at) if said.role == "user"]
+        )
 
-    def _said(self, at: int) -> list[tuple[Literal["user", "assistant"], Json]]:
-        entry = self.entries[at]
-        return [] if entry.call else self.dialogue.said(entry.state, entry.output)
+    @property
+    def message(self) -> list[Turn]:
+        """The user's latest message. It is what the agent is to answer, so it is never cut."""
+        return [self._turn(said, is_latest=True) for said in self._latest]
 
-    def _turn(self, role: Literal["user", "assistant"], value: Json) -> Turn:
-        return turn_of(role, self.mask.value(hide(value)))
+    @property
+    def is_opening(self) -> bool:
+        """Whether the latest message is the run's input."""
+        return self._message_at is not None and self.entries[self._message_at].state == INPUT
+
+    @property
+    def latest_files(self) -> list[File]:
+        return [file for said in self._latest for file in said.files]
+
+    def earlier_files(self, limit: int) -> list[File]:
+        """Newest first."""
+        places = reversed(range(self._message_at or 0))
+        return list(islice((file for at in places for said in self._said(at) for file in said.files), limit))
+
+    @property
+    def first_day(self) -> str | None:
+        """It never changes, so that a provider's cache of the conversation outlasts midnight."""
+        if self.day is None:
+            return None
+        return self.day(next((record.at for entry in self.entries for record in entry.messages), self.now))
+
+    def _said(self, at: int) -> list[Said]:
+        return [said for said in said_in(self.entries[at], self.dialogue) if said.message not in self._refused]
+
+    def _turn(self, said: Said, *, is_latest: bool) -> Turn:
+        """The latest message has its pictures with it. The text of its other files is among the inputs."""
+        turn = turn_of(said.role, self.mask.value(hide(said.value)))
+        names = [f"[Attached: {encode(self.mask.text(file.name))}]" for file in said.files]
+        turn = replace(turn, text="\n".join(filter(None, [turn.text, *names])))
+        opened = [self.opened.get(file.digest) for file in said.files] if is_latest else []
+        return replace(turn, attachments=tuple(file for file in opened if isinstance(file, Attachment)))
+
+    def _with_file(self, turn: Turn, file: File) -> Turn:
+        opened = self.opened.get(file.digest)
+        if isinstance(opened, str):
+            about = f"The file {encode(self.mask.text(file.name))}: {encode(self.mask.text(opened))}"
+            return replace(turn, text=f"{turn.text}\n{about}")
+        return replace(turn, attachments=(*turn.attachments, opened)) if opened else turn
+
+    def _dated(self, parts: list[_Part]) -> list[Turn]:
+        """`parts` are newest first. A note stands before the first thing that was said on each later day."""
+        turns, told = [], self.first_day
+        for part in reversed(parts):
+            if self.day and part.said and part.said.at and (day := self.day(part.said.at)) != told:
+                turns.append(Turn("user", f"{NOT_THE_USER} The date is now {day}."))
+                told = day
+            turns += part.turns
+        if self.day and (today := self.day(self.now)) != told:
+            turns.append(Turn("user", f"{NOT_THE_USER} The date is now {today}."))
+        return turns
 
     def window(self, budget: int) -> Window:
         """The latest `message`, and as much of the rest as fits the budget."""
@@ -149,8 +225,10 @@ class Transcript:
             if (left := left - part.cost) < 0:
                 return self._summarised(parts, budget)
         left, hidden = self._restore(parts, left)
-        turns = [turn for part in reversed(parts) for turn in part.turns]
-        return Window(turns, budget - left, f"{hidden} old tool results are over the token budget" if hidden else None)
+        turns = self._dated(parts)
+        return Window(
+            turns, budget - left, f"{hidden} old tool results or files are over the token budget" if hidden else None
+        )
 
     def _summarised(self, parts: list[_Part], budget: int) -> Window:
         starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
@@ -166,11 +244,11 @@ class Transcript:
         kept = parts[: end + 1]
         used = sum(part.cost for part in kept)
         message_before = self.message[: len(self.message) - sum(part.is_message for part in kept)]
-        turns = [*message_before, *(turn for part in reversed(kept) for turn in part.turns)]
+        turns = [*message_before, *self._dated(kept)]
         room, lines = min(budget - used, budget // 3) - tokens(_HEADING) - _PER_TURN, []
         for sentence in self.summary.before(parts[end].at, self.entries, self.dialogue):
             line = f"- {sentence.role}: {encode(self.mask.text(sentence.text))}"
-            if tokens(line) < room:
+            if tokens(line) < room and self._said(sentence.place[0]):
                 room -= tokens(line) + 1
                 lines.append((sentence.place, line))
         if lines:
@@ -179,11 +257,15 @@ class Transcript:
         return Window(turns, used, "its earlier turns are summarised, to fit the token budget")
 
     def _restore(self, parts: list[_Part], left: int) -> tuple[int, int]:
-        """Puts results back, from the newest. Returns the tokens left, and how many results are still missing."""
+        """Puts results and files back, from the newest. Returns the tokens left, and how many are still missing."""
         hidden = 0
         for part in parts:
-            for n, result in enumerate(part.results, 1):
-                whole = replace(part.turns[n], text=encode(self.mask.value(hide(result))))
+            files = part.said.files if part.said and not part.is_message else []
+            for n, item in [*((0, file) for file in files), *enumerate(part.results, 1)]:
+                if isinstance(item, File):
+                    whole = self._with_file(part.turns[n], item)
+                else:
+                    whole = replace(part.turns[n], text=result_text(self.mask.value(hide(item))))
                 if (more := cost(whole) - cost(part.turns[n])) <= left:
                     part.turns[n], left = whole, left - more
                 else:
@@ -194,23 +276,38 @@ class Transcript:
         turn, records = ("", "", 0), list[ToolCallRecord]()
         for at in reversed(range(len(self.entries))):
             entry = self.entries[at]
-            if entry.call and (entry.state != self.agent or (entry.run, entry.visit) == self.visit):
+            parts = self._parts_of(at)
+            is_own_call = entry.call and not entry.call.concludes and entry.state == self.agent
+            if not (parts or is_own_call) or (is_own_call and (entry.run, entry.visit) == self.visit):
                 continue
-            if records and (entry.run, entry.visit, entry.call and entry.call.turn) != turn:
-                yield self._calls(at + 1, records)
+            if records and (parts or (entry.run, entry.visit, entry.call and entry.call.turn) != turn):
+                yield self._calls(at + 1, records, turn)
                 records = []
-            if entry.call:
+            if entry.call and is_own_call:
                 turn, records = (entry.run, entry.visit, entry.call.turn), [*records, entry.call]
-                continue
-            for role, value in reversed(self._said(at)):
-                yield _Part(at, [self._turn(role, value)], is_message=at == self._message_at and role == "user")
+            yield from reversed(parts)
         if records:
-            yield self._calls(0, records)
+            yield self._calls(0, records, turn)
 
-    def _calls(self, at: int, records: list[ToolCallRecord]) -> _Part:
+    def _parts_of(self, at: int) -> list[_Part]:
+        """Other than the agent's own calls."""
+        entry = self.entries[at]
+        is_in_this_visit = (entry.run, entry.visit) == self.visit  # Its exchange has the outcome.
+        if not is_in_this_visit and (note := note_on(entry, self.agent, self.steps)):
+            words, value = note
+            return [_Part(at, [Turn("user", f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}")])]
+        parts = []
+        for said in self._said(at):
+            is_latest = at == self._message_at and said.role == "user"
+            parts.append(_Part(at, [self._turn(said, is_latest=is_latest)], is_message=is_latest, said=said))
+        return parts
+
+    def _calls(self, at: int, records: list[ToolCallRecord], turn: tuple[str, str, int]) -> _Part:
+        """A provider may have refused a visit for a result, so those of such a visit stay out."""
+        was_refused = any((entry.run, entry.visit) == turn[:2] for entry in self._refusals)
         records = sorted(records, key=lambda record: record.number)
         said = calling(records, self.model, self.mask)
-        results = [LEFT_OUT if record.answered else record.error or record.result for record in records]
+        results = [LEFT_OUT if record.answered or was_refused else record.error or record.result for record in records]
         return _Part(at, [said, *(Turn("tool", LEFT_OUT, (call,)) for call in said.calls)], results)
 
 
@@ -226,3 +323,13 @@ def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
         calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
         distinct.append(turn if calls == turn.calls else replace(turn, calls=calls, original=None))
     return distinct
+
+
+def in_alternation(turns: Sequence[Turn]) -> list[Turn]:
+    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us speak."""
+    found: list[Turn] = []
+    for turn in turns:
+        if turn.calls and turn.role == "assistant" and found and found[-1].role == "assistant":
+            found.append(Turn("user", GO_ON))
+        found.append(turn)
+    return found

@@ -18,6 +18,7 @@ from batonpass.store.tables import (
     drafts,
     entries,
     events,
+    feedback,
     files,
     inbound,
     mirrors,
@@ -43,7 +44,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
-    for table in (events, checkpoints, reviews, outbox, drafts, prompts):
+    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"
     connection.execute(update(carriers).where(*unread).values(status="read", ending=None))

@@ -7,6 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, field_serializer
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import Spending
+from batonpass.protocol.threads import MessageRecord, ThreadState
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Visit, flattened
 
@@ -39,6 +40,7 @@ class Unread(Record):
     fits: list[str] = []
     variants: dict[str, Json] = {}  # For Waits whose own type makes something else of it.
     validated: bool = False
+    said: MessageRecord | None = None  # If it is in the thread already.
 
 
 class Refusal(Record):
@@ -65,6 +67,8 @@ class Checkpoint(Record):
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
     recovered: bool = False  # From mail, or started again after a restore. Any effect may have happened already.
 
+    entered_at: float | None = None  # When it last entered a state. A rehearsal keeps that of the run it repeats.
+
     active: dict[str, Visit] = {}
     outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
     last: str | None = None
@@ -85,6 +89,7 @@ class Checkpoint(Record):
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
     to_recheck: dict[str, list[str]] = {}  # The states whose output was rejected, each with digests of those items.
+    thread: ThreadState = ThreadState()
     inbox: list[Unread] = []
     unchecked: int = 0  # The last signals of its execution, which had yet to take effect. Before format 3, messages.
     message_ids: list[str] = []

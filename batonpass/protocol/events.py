@@ -6,8 +6,9 @@ from pydantic import Field, PlainSerializer, TypeAdapter
 
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.outcomes import Briefing, Usage
+from batonpass.protocol.threads import Role
 from batonpass.protocol.values import Json, Record
-from batonpass.protocol.visits import Question, Verdict
+from batonpass.protocol.visits import Question, Serial, Verdict
 
 
 class _Event(Record):
@@ -23,7 +24,7 @@ class _Event(Record):
 
 
 class Plain(_Event):
-    kind: Literal["entered", "message", "retried", "timed_out", "synced"]
+    kind: Literal["entered", "message", "retried", "timed_out", "synced", "released"]
 
 
 class Started(_Event):
@@ -128,6 +129,36 @@ class Child(_Event):
     status: Status
 
 
+class Spoke(_Event):
+    """A message of the thread that is no state's output: one of the staff's, or a notice of the engine's."""
+
+    kind: Literal["said"] = "said"
+    message_id: str
+    role: Role
+    author: str
+    text: str
+
+
+class Stopped(_Event):
+    """An agent's reply was given up."""
+
+    kind: Literal["stopped"] = "stopped"
+    cause: Literal["message", "stop", "staff"]
+
+
+class Handed(_Event):
+    kind: Literal["handed_off", "taken_over", "handed_back"]
+    to: str | None = None
+    by: str | None = None
+
+
+class Withdrawn(_Event):
+    kind: Literal["withdrawn"] = "withdrawn"
+    call: str
+    by: str
+    serial: Serial | None
+
+
 class Streamed(_Event):
     """Only followers get these. They are not stored."""
 
@@ -136,6 +167,7 @@ class Streamed(_Event):
 
 
 _Reviewing: TypeAlias = ReviewOpened | ReviewChanged | Decided
+_InThread: TypeAlias = Spoke | Stopped | Handed | Withdrawn
 RunEvent: TypeAlias = Annotated[
     Plain
     | Started
@@ -148,6 +180,7 @@ RunEvent: TypeAlias = Annotated[
     | Refused
     | Ended
     | Child
+    | _InThread
     | Streamed,
     Field(discriminator="kind"),
 ]

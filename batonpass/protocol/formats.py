@@ -27,6 +27,7 @@ class Format:
     frees_slots: bool = False  # See `machine.engine.slots`.
     passes_stragglers: bool = False  # See `runtime.workflow.continuing`.
     takes_stored_messages: bool = False  # A client sends it a large message by reference.
+    keeps_threads: bool = False  # It records what is said as it is said. See `protocol.threads`.
 
 
 _FORMAT_1 = Format()
@@ -52,6 +53,7 @@ _FORMAT_3 = replace(
     frees_slots=True,
     passes_stragglers=True,
     takes_stored_messages=True,
+    keeps_threads=True,
 )
 _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}
 

@@ -9,7 +9,7 @@ from batonpass.protocol.formats import FORMAT, format_of
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
 from batonpass.protocol.values import Json, Record
-from batonpass.protocol.visits import Output, Verdict, Visit, flattened
+from batonpass.protocol.visits import Output, Serial, Verdict, Visit, flattened
 
 BEGIN = "batonpass.begin"
 TURN = "batonpass.turn"
@@ -75,6 +75,8 @@ class Assignment(Record):
     reply: Reply | None = None
     timeline: dict[str, int] = {}  # For a call: the checkpoint's,
     branch: int | None = None  # and the branch of a Parallel that it is part of.
+    now: float | None = None  # For an agent that is told the date.
+    waiting: dict[str, Serial] = {}  # For an agent: the thread's waiting calls, by name.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
 
     @field_serializer("visit", mode="wrap")

@@ -114,6 +114,12 @@ class ToolCallRecord(Record):
     reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
     answered: bool = False  # By the engine, with more of a result that was cut.
     judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
+    bound: list[str] = []  # The arguments that the run filled, which no model is shown.
+    hands_to: str | None = None  # It is a handoff,
+    withdraws: bool = False  # or a call to `withdraw`.
+    waits_as: str | None = None  # It was set aside for approval, under this name.
+    concludes: str | None = None  # It is the outcome of the waiting call of this name,
+    withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
 
 
 class StoredReply(Record):
@@ -128,6 +134,7 @@ class StoredReply(Record):
 class Calls(Report):
     kind: Literal["calls"]
     calls: list[ToolCallRecord]
+    begun: list[str] = []  # Waiting calls that the ledger has, since they began before a reset.
 
 
 class Items(Report):

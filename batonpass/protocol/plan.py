@@ -12,10 +12,14 @@ from batonpass.protocol.values import Json, Record, digest, pick
 
 END: Final = "end"
 REJECTED: Final = "rejected"
+BACK: Final = "(back)"  # No state can have this name.
 INPUT = "input"
 ITEM = "item"
 SUBJECT = "$subject"
 CALLS = "$$calls"
+USER = "$$user"
+WITHDRAW = "withdraw"  # The tool that takes a waiting call back.
+HAND_TO = "hand_to_"
 OTHERWISE = "otherwise"
 AGAIN = "again"
 PROMPT_TOKENS = 32_000
@@ -131,6 +135,18 @@ class Prompting(Conduct):
     plain: bool = False  # Its output is text, with no schema.
     history: Dialogue | None = None
     stream: list[str] | None = None  # The path to the text in its output.
+    instructing: Function | None = None  # It gives the instructions, in place of `instructions`.
+    dated: bool = False  # It is told the date.
+    handoffs: list[str] = []
+    holds_thread: bool = False  # `BACK` returns to it, and the outcome of a waiting call wakes it.
+    yields_to: str | None = None  # The Wait to which the run goes if its reply is stopped.
+    withdraws: bool = False  # It has the tool `withdraw`.
+
+    @property
+    def own_tools(self) -> list[str]:
+        """The names of the tools that the engine gives it."""
+        names = [HAND_TO + state for state in self.handoffs]
+        return [*names, WITHDRAW] if self.withdraws else names
 
 
 class Callee(Record):
@@ -155,13 +171,25 @@ class Calling(Record):
     callee: Callee | None = None
     masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
     conduct: Conduct | None = None
+    bind: dict[str, Source] = {}  # The parameters that the run fills.
+
+    @property
+    def offered(self) -> dict[str, Json]:
+        """The schema of the arguments that are the model's to give."""
+        if not self.bind:
+            return self.parameters
+        properties = {
+            name: about for name, about in self.parameters.get("properties", {}).items() if name not in self.bind
+        }
+        required = [name for name in self.parameters.get("required", []) if name not in self.bind]
+        return self.parameters | {"properties": properties, "required": required}
 
 
 class Step(Record):
     """A state, a branch of a `Parallel`, or an agent's tool."""
 
     name: str
-    kind: Literal["agent", "task", "tool", "classify", "wait", "parallel"]
+    kind: Literal["agent", "task", "tool", "classify", "wait", "parallel", "staff"]
     place: int = 0  # In the definition, since JSON objects lose their order on the way through Temporal.
     output: Shape | None = None
     sees: list[Source] = []
@@ -181,6 +209,7 @@ class Step(Record):
     calling: Calling | None = None
     labels: list[tuple[str, str]] = []  # Each with the words that describe it.
     on_timeout: Edge | None = None
+    live: bool = False
     branches: list[str] = []
     each: Source | None = None
     limit: int = 8
@@ -193,6 +222,10 @@ class Step(Record):
     @property
     def callee(self) -> Callee | None:
         return self.calling.callee if self.calling else None
+
+    @property
+    def history(self) -> Dialogue | None:
+        return self.prompting.history if self.prompting else None
 
     @property
     def is_carried(self) -> bool:
@@ -235,6 +268,8 @@ class Step(Record):
         found = [self.then.function, self.check, *(gate.when for gate in self.gates)]
         if self.calling:
             found += [self.calling.args, self.calling.once, self.calling.precondition]
+        if self.prompting:
+            found.append(self.prompting.instructing)
         return [function for function in found if function]
 
 
@@ -255,6 +290,7 @@ class Plan(Record):
     budget: Spending = Spending()
     trusts: list[str] | None = None  # None trusts every key. Only plans from before format 3 have it.
     where: dict[str, Source] = {}
+    timezone: Source | str | None = None
 
     def trusts_user(self, key: str) -> bool:
         """Whether the user's own word on a key can be enforced."""
@@ -289,7 +325,18 @@ class Plan(Record):
     @cached_property
     def dialogues(self) -> list[Dialogue]:
         steps = sorted(self.steps.values(), key=lambda step: step.place)
-        return [step.prompting.history for step in steps if step.prompting and step.prompting.history]
+        return [step.history for step in steps if step.history]
+
+    @cached_property
+    def live(self) -> str | None:
+        """Its live Wait, if it is a live chat."""
+        return next((step.name for step in self.steps.values() if step.live), None)
+
+    @cached_property
+    def is_chat(self) -> bool:
+        """Whether it is live, or its thread passes between agents and people."""
+        steps = self.steps.values()
+        return any(step.live or step.kind == "staff" or (step.prompting and step.prompting.handoffs) for step in steps)
 
     @cached_property
     def remembered(self) -> set[str]:

@@ -6,14 +6,28 @@ from pydantic import Field, model_validator
 
 from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecord, Usage
 from batonpass.protocol.plan import Step
+from batonpass.protocol.threads import MessageRecord
 from batonpass.protocol.values import Json, Record
 
 Phase: TypeAlias = Literal[
-    "learn", "work", "judge", "split", "accept", "review", "wait", "join", "parked", "list", "child", "carried"
+    "learn",
+    "work",
+    "judge",
+    "split",
+    "accept",
+    "review",
+    "wait",
+    "join",
+    "parked",
+    "list",
+    "child",
+    "carried",
+    "gather",  # A live Wait pauses before it takes a flood of messages.
+    "queued",  # An approved call waits until the user has been answered.
 ]
 ASKING: tuple[Phase, ...] = ("learn", "work", "judge")  # Each is one call to a model or to a user's activity.
 Verdict: TypeAlias = Literal["approve", "edit", "reject"]
-Question: TypeAlias = Literal["output", "action", "effect", "failure"]
+Question: TypeAlias = Literal["output", "action", "effect", "failure", "thread"]
 
 
 class Output(Record):
@@ -23,7 +37,10 @@ class Output(Record):
 
 
 class OpenReview(Record):
-    """A question put to a person: about an output, an action to come, an effect in doubt, or a failure."""
+    """A question put to a person: about an output, an action to come, an effect in doubt, or a failure.
+
+    A thread that staff hold is in their inbox as one too.
+    """
 
     id: str
     kind: Question
@@ -48,6 +65,7 @@ class Given(Record):
     stand_in: bool = False
     validated: bool = False
     message: str | None = None  # The id of the message that it came in.
+    said: MessageRecord | None = None  # If that is a message of the thread.
 
 
 class Extraction(Record):
@@ -56,6 +74,7 @@ class Extraction(Record):
     source: str
     note: str | None = None
     position: int = 0
+    after: str | None = None  # For a live Wait's messages: the visit whose output was last learned from.
 
 
 class HeldDecision(Record):
@@ -102,6 +121,15 @@ class AgentPayload(Record):
     kind: Literal["agent"]
     turns: int = 0
     exchanges: list[ToolCallRecord] = []
+    hands_to: str | None = None  # Once its other calls have ended.
+
+
+class WaitingCall(Record):
+    """A call of a live chat that has needed approval. It belongs to the thread, and no longer to its agent."""
+
+    name: str  # By which agents and staff withdraw it.
+    request: ToolCallRecord
+    begun: bool = False
 
 
 class CallPayload(Record):
@@ -119,6 +147,7 @@ class CallPayload(Record):
     child_retried: bool = False
     carrier: str | None = None  # The workflow that is making the call.
     look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
+    waiting: WaitingCall | None = None
 
 
 class FanOutPayload(Record):
@@ -130,7 +159,15 @@ class FanOutPayload(Record):
     working: list[int] = []  # The branches that count against its `limit`.
 
 
-Payload: TypeAlias = Annotated[AgentPayload | CallPayload | FanOutPayload, Field(discriminator="kind")]
+class HoldPayload(Record):
+    """Of a Staff state, or of a takeover."""
+
+    kind: Literal["hold"]
+    by: str | None = None  # Who last took the thread over, or wrote in it.
+    has_answered: bool = False
+
+
+Payload: TypeAlias = Annotated[AgentPayload | CallPayload | FanOutPayload | HoldPayload, Field(discriminator="kind")]
 
 
 class Serial(NamedTuple):
@@ -160,6 +197,7 @@ class Visit(Record):
     was_rejected: bool = False
     rejected: Json = None  # The output that the latest note is about.
     fallback: bool = False  # It asks the fallback model.
+    aside: bool = False  # A waiting call or a takeover, which stays while the run moves between states.
 
     @model_validator(mode="before")
     @classmethod
@@ -178,6 +216,8 @@ class Visit(Record):
             self.payload = CallPayload(kind="call")
         elif step.kind == "parallel":
             self.payload = FanOutPayload(kind="fan_out")
+        elif step.kind == "staff":
+            self.payload = HoldPayload(kind="hold")
 
     @property
     def agent(self) -> AgentPayload:
@@ -193,6 +233,15 @@ class Visit(Record):
     def fan_out(self) -> FanOutPayload:
         assert isinstance(self.payload, FanOutPayload)
         return self.payload
+
+    @property
+    def hold(self) -> HoldPayload:
+        assert isinstance(self.payload, HoldPayload)
+        return self.payload
+
+    @property
+    def waiting(self) -> WaitingCall | None:
+        return self.payload.waiting if isinstance(self.payload, CallPayload) else None
 
     @property
     def child(self) -> Pending | None:

@@ -8,6 +8,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.client import Client
 
 from batonpass.errors import NotFoundError, RefusedError, SetupError
+from batonpass.machine.engine.signals import IN_THREAD
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.formats import FORMAT, format_of
 from batonpass.protocol.jobs import (
@@ -30,7 +31,7 @@ from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo, StoredRun
 
-_FROM_PEOPLE = ("message", STORED_MESSAGE, "review")
+_FROM_PEOPLE = ("message", STORED_MESSAGE, "review", *IN_THREAD)
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:

@@ -95,6 +95,15 @@ def _left_behind(rows: Sequence[Any], call: Call) -> list[str]:
     return [row.key for row in rows if row.status and row.branch == call.branch and row.key not in accounted]
 
 
+def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> list[str]:
+    """The names of those visits whose effects the ledger has."""
+    made = (
+        select(calls.c.epoch, calls.c.number).join(effects, effects.c.key == calls.c.effect).where(calls.c.run == run)
+    )
+    found = {Serial(*row) for row in connection.execute(made)}
+    return [name for name, serial in serials.items() if serial in found]
+
+
 def note(connection: Connection, call: Call, identity: Identity, effect: str) -> None:
     row = {"run": call.run, "callee": call.callee, "signature": call.signature, **call.serial._asdict()}
     row |= {"branch": call.branch, "key": identity.key, "effect": effect}

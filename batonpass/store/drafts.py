@@ -7,11 +7,14 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from batonpass.store.database import upsert
 from batonpass.store.erasures import erased_since
-from batonpass.store.tables import drafts, runs
+from batonpass.store.tables import drafts, events, runs
 
 _RUNS: Any = bindparam("runs", expanding=True)
 _OF = select(*(drafts.c[name] for name in ("run", "visit", "state", "stream", "text"))).where(drafts.c.run.in_(_RUNS))
 _PROGRESS = select(runs.c.key, runs.c.events, runs.c.status).where(runs.c.key.in_(_RUNS))
+_STOPS = select(events.c.kind, events.c.details).where(
+    events.c.run == bindparam("key"), events.c.number > bindparam("since"), events.c.kind.in_(["stopped", "ended"])
+)
 _EXTEND = update(drafts).where(drafts.c.run == bindparam("key"), drafts.c.stream == bindparam("own"))
 _DROP = delete(drafts).where(drafts.c.run == bindparam("key"), drafts.c.visit.not_in(bindparam("kept", expanding=True)))
 
@@ -24,14 +27,34 @@ class Draft(NamedTuple):
     text: str
 
 
-def begin(connection: Connection, draft: Draft, user: str, began: float) -> None:
-    if not erased_since(connection, user, began):
+def begin(connection: Connection, draft: Draft, user: str, began: float, since: int) -> None:
+    """`since` is how many events the run had when the request was set off."""
+    if not (erased_since(connection, user, began) or was_stopped(connection, draft.run, draft.visit, since)):
         upsert(connection, drafts, draft._asdict() | {"user_id": user})
 
 
 def extend(connection: Connection, draft: Draft) -> None:
     """An attempt that has been given up on finds no row, and so writes nothing."""
     connection.execute(_EXTEND, {"key": draft.run, "own": draft.stream, "text": draft.text})
+
+
+def take(connection: Connection, run: str, visit: str) -> str | None:
+    """All that any follower can have been sent of a reply. Nothing more can be added to it."""
+    one = drafts.c.run == run, drafts.c.visit == visit
+    text: str | None = connection.scalar(delete(drafts).where(*one).returning(drafts.c.text))
+    return text
+
+
+def was_stopped(connection: Connection, run: str, visit: str, since: int) -> bool:
+    """Whether the run has given a visit's reply up, or has ended, in its events after the first so many."""
+    if not since:  # Its job does not say, and an earlier timeline may have stopped a visit of that name.
+        return False
+    found = connection.execute(_STOPS, {"key": run, "since": since})
+    return any(row.kind == "ended" or row.details["visit"] == visit for row in found)
+
+
+def event_counts(connection: Connection, keys: Collection[str]) -> dict[str, int]:
+    return {row.key: row.events for row in connection.execute(_PROGRESS, {"runs": list(keys)})}
 
 
 def keep_only(connection: Connection, run: str, visits: list[str]) -> None:

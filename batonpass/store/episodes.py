@@ -1,27 +1,77 @@
 """Episodes: a few facts about each run that has ended, and running totals of them."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
 from batonpass.errors import NotFoundError
 from batonpass.machine.files import FILE
-from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import CONVERSATION
 from batonpass.protocol.values import Json, gist
-from batonpass.store import blobs, texts
+from batonpass.store import blobs, texts, threads
 from batonpass.store.database import increase, upsert
 from batonpass.store.erasures import require_present
-from batonpass.store.tables import episodes, reviews, rollups
+from batonpass.store.tables import episodes, reviews, rollups, runs
 
+STILL_OPEN = "still open"  # The outcome of a thread that has none yet.
 _DECISIONS = 10
+_FIRST_SAID, _LAST_SAID = 6, 14  # Messages of a thread that its episode keeps.
+_OPEN_RUNS = 20  # The latest, among which open threads are looked for.
 _EARLIER = select(episodes.c.facts).where(episodes.c.run == bindparam("run"))
 
 
 def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at: float) -> None:
     """A run that is revived and ends again replaces its first episode."""
+    run, user = checkpoint.key, checkpoint.user
+    facts = _facts(connection, checkpoint, result)
+    for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
+        if counted:
+            key = {"user_id": user, "pipeline": counted["pipeline"], "outcome": counted["outcome"]}
+            amounts = {"runs": sign, "corrections": sign * counted["corrections"], "cost": sign * counted["cost"]}
+            increase(connection, rollups, key, amounts)
+    upsert(connection, episodes, {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False})
+
+
+class OpenThread(NamedTuple):
+    """As a row of `episodes` would be, if its run ended now."""
+
+    run: str
+    user_id: str
+    at: float
+    facts: dict[str, Json]
+    summary: str | None = None
+
+
+def open_threads(connection: Connection, user: str, besides: str | None) -> list[OpenThread]:
+    theirs = runs.c.user_id == user, runs.c.status.in_(OPEN), ~runs.c.rehearsal, runs.c.parent_key.is_(None)
+    query = select(runs.c.key, runs.c.updated_at).where(*theirs, runs.c.key != (besides or ""))
+    found = []
+    for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
+        thread = threads.read(connection, row.key)
+        if thread.checkpoint and _is_conversation(thread) and thread.messages:
+            facts = _facts(connection, thread.checkpoint, RunResult(status="waiting"), thread)
+            found.append(OpenThread(row.key, user, row.updated_at, facts | {"outcome": STILL_OPEN}))
+    return found
+
+
+def _is_conversation(thread: threads.Thread) -> bool:
+    return bool(thread.plan and thread.sides.waits and (thread.plan.dialogues or thread.plan.live))
+
+
+def _said(thread: threads.Thread) -> list[tuple[str, str]]:
+    if not _is_conversation(thread):
+        return []
+    messages = [message for message in thread.messages if message.id not in thread.refused]
+    kept = messages[:_FIRST_SAID] + messages[_FIRST_SAID:][-_LAST_SAID:]
+    return [(message.role, gist([message.text, *(file.name for file in message.files)], 200)) for message in kept]
+
+
+def _facts(
+    connection: Connection, checkpoint: Checkpoint, result: RunResult, thread: threads.Thread | None = None
+) -> dict[str, Json]:
     run, user = checkpoint.key, checkpoint.user
     request = _load(connection, user, checkpoint.input) or {}
     request = {
@@ -41,12 +91,10 @@ def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at
         "sources": checkpoint.sources,
         "remembered": sorted(texts.present(connection, user, checkpoint.sources)),
     }
-    for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
-        if counted:
-            key = {"user_id": user, "pipeline": counted["pipeline"], "outcome": counted["outcome"]}
-            amounts = {"runs": sign, "corrections": sign * counted["corrections"], "cost": sign * counted["cost"]}
-            increase(connection, rollups, key, amounts)
-    upsert(connection, episodes, {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False})
+    if checkpoint.past:
+        with suppress(NotFoundError):
+            facts["said"] = _said(thread or threads.read(connection, run))
+    return facts
 
 
 def _load(connection: Connection, user: str, value: Json) -> Json:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Serial
 from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past, restores
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
@@ -157,14 +158,14 @@ def close_reviews(connection: Connection, run: str) -> None:
 
 def _write_reviews(connection: Connection, commit: Commit) -> None:
     """Which reviews are open follows the checkpoint, not the events, so that it is right after a reset."""
-    query = select(reviews.c.id, reviews.c.addressed_to, reviews.c.opened_at, reviews.c.due_at)
+    query = select(reviews.c.id, reviews.c.addressed_to, reviews.c.opened_at, reviews.c.due_at, reviews.c.reason)
     stored = {
         id: rest for id, *rest in connection.execute(query.where(reviews.c.run == commit.run.key, reviews.c.open))
     }
     if closed := stored.keys() - {review.id for review in commit.open_reviews}:
         connection.execute(update(reviews).where(reviews.c.id.in_(closed)).values(open=False))
     for review in commit.open_reviews:
-        if stored.get(review.id) == [review.to, review.opened, review.due]:
+        if stored.get(review.id) == [review.to, review.opened, review.due, review.reason]:
             continue
         row = review.model_dump(include={"id", "kind", "state", "output", "confidence", "reason", "fingerprint"})
         row |= {"opened_at": review.opened, "due_at": review.due, "probability": review.chance, "open": True}
@@ -192,6 +193,12 @@ def decisions_in(connection: Connection, execution: str, ids: list[str]) -> list
         for row in rows
         if row.decided_in == execution or (row.decided_in is None and row.executions == [execution])
     ]
+
+
+def was_withdrawn(connection: Connection, run: str, serial: Serial) -> bool:
+    """In any timeline. A reset does not bring back a call that the user was told is withdrawn."""
+    found = connection.scalars(select(events.c.details).where(events.c.run == run, events.c.kind == "withdrawn"))
+    return any(details["serial"] == list(serial) for details in found)
 
 
 def decided_between(connection: Connection, start: float, end: float) -> Sequence[Any]:

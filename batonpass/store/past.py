@@ -1,10 +1,13 @@
 """The entries of runs' pasts."""
 
+import time
+
 from sqlalchemy import Connection, bindparam, select
 
 from batonpass.protocol.past import Entry
-from batonpass.store import blobs
-from batonpass.store.database import upsert_all
+from batonpass.protocol.values import REF, encode
+from batonpass.store import blobs, drafts, tables
+from batonpass.store.database import upsert, upsert_all
 from batonpass.store.tables import entries
 
 _THEIRS = select(entries.c.id, entries.c.parent, entries.c.entry).where(entries.c.user_id == bindparam("user"))
@@ -13,8 +16,18 @@ _CHAIN = select(_LAST.union_all(_THEIRS.where(entries.c.id == _LAST.c.parent, en
 
 
 def add(connection: Connection, user: str, new: list[Entry]) -> None:
+    for entry in new:
+        if entry.messages and entry.messages[0].stopped:
+            _keep_draft(connection, user, entry)
     rows = [{"user_id": user, "id": e.id, "parent": e.parent, "run": e.run, "entry": e.data()} for e in new]
     upsert_all(connection, entries, rows, overwrite=False)
+
+
+def _keep_draft(connection: Connection, user: str, entry: Entry) -> None:
+    """The entry of a stopped reply refers to a value that is made here. A repeat finds no draft, and leaves it."""
+    text = drafts.take(connection, entry.run, entry.visit)
+    row = {"user_id": user, "digest": entry.output[REF], "value": encode(text or ""), "at": time.time()}
+    upsert(connection, tables.blobs, row, overwrite=text is not None)
 
 
 def chain(connection: Connection, user: str, last: str | None, known: str = "") -> list[Entry]:

@@ -144,6 +144,16 @@ drafts = _table(
     _required("text"),
 )
 
+feedback = _table(
+    "feedback",
+    _key("run"),
+    _key("message"),
+    _required("user_id", index=True),
+    _required("good", Boolean),
+    Column("note", Text),
+    _required("at", Double),
+)
+
 # Each request to a model and its reply, if the settings say to keep them.
 prompts = _table(
     "prompts",

@@ -2,8 +2,9 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,15 @@ from uuid import uuid4
 from temporalio.client import Client as Temporal
 
 from batonpass.application import Application, working
-from batonpass.client import Client
+from batonpass.client import Client, writing
+from batonpass.client.recovery import todays_plan
 from batonpass.connection.discovery import LOOPBACK
-from batonpass.errors import NotFoundError, suggest
+from batonpass.errors import InputError, NotFoundError, suggest
+from batonpass.machine.compile.workflows import callee_of
+from batonpass.machine.states import Call
 from batonpass.memory.api import Memory
 from batonpass.models.base import Model
+from batonpass.runtime.activities.past import Past
 from batonpass.runtime.control import handle_for
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.runtime.worker.sweep import sweep
@@ -24,12 +29,25 @@ from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port
-from batonpass.store import records
+from batonpass.store import checkpoints, past, records
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
+from batonpass.store.threads import ThreadMessage
 from batonpass.testing.clock import ADVANCE, MovableClock
 
 SETTLE_SECONDS = 60
 PARKED_SECONDS = 10  # For which a follower waits for another task to retry a run.
+
+
+@dataclass(frozen=True)
+class Chatted:
+    """It unpacks as `thread, calls`."""
+
+    thread: list[ThreadMessage]
+    calls: list[Call]
+    run: str
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.thread, self.calls))
 
 
 class Harness(Client):
@@ -62,6 +80,41 @@ class Harness(Client):
             if known != ("parked" if info.cause else info.status):
                 return False
         return True
+
+    async def chat(
+        self,
+        pipeline: str | type[Pipeline],
+        messages: Sequence[str],
+        *,
+        user: str = "tester",
+        id: str | None = None,
+        input: Mapping[str, Any] | None = None,
+    ) -> Chatted:
+        """Sends each message once the one before has been answered. With the `id` of an open run, it goes on with that.
+
+        It fails the test if a message is refused.
+        """
+        name = pipeline if isinstance(pipeline, str) else callee_of(pipeline).name
+        plan, texts = await todays_plan(self.database, name), list(messages)
+        if isinstance(messages, str):
+            raise InputError("`messages` must be a list of texts.")
+        if id is None or await self.database.read(records.find_run, id) is None:
+            first = writing.opening(plan, texts[0]) if texts else None
+            id = await self.start(name, {"user": user, **(input or {}), **(first or {})}, id=id)
+            texts = texts[1:] if first else texts
+        await self.settle(id)
+        for text in texts:
+            await self.send(id, writing.message(plan, text) | {"id": (message := uuid4().hex)})
+            await self.settle(id)
+            async for event in self.events(id, follow=False):
+                if event.kind == "refused" and event.details.get("id") == message:
+                    raise AssertionError(f"{text[:100]!r} was refused: {event.details['reason']}")
+        return Chatted(await self.messages(id), await self._calls(id), id)
+
+    async def _calls(self, run: str) -> list[Call]:
+        info = await self.get_run(run)
+        checkpoint = await self.database.read(checkpoints.latest, info.key)
+        return Past(await self.database.read(past.chain, info.user, checkpoint.past if checkpoint else None)).calls()
 
     async def status(self, run: str) -> dict[str, Any]:
         """The answer to the `status` query."""

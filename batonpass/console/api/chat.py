@@ -10,17 +10,17 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 from sse_starlette import ServerSentEvent
 
-from batonpass.client.conversation import Chat
+from batonpass.client import writing
 from batonpass.console.api.bodies import Body, GuardedRoute, misfits
 from batonpass.console.api.callers import Caller, EndUser, WithAccount, needs
 from batonpass.console.api.runs import check_message, plan_named
 from batonpass.console.api.streams import Stream
-from batonpass.console.api.turns import STOPPED, Turn
+from batonpass.console.api.turns import Turn
 from batonpass.errors import BatonpassError, RunIdTakenError, SetupError
-from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import bad_name, digest, misfit
 from batonpass.runtime.control import EndedError
-from batonpass.store import records, tokens, turns
+from batonpass.store import drafts, records, threads, tokens
 from batonpass.store.records import RunInfo
 
 router = APIRouter(tags=["conversations"], route_class=GuardedRoute)
@@ -39,7 +39,7 @@ async def grant(caller: WithAccount, body: Grant) -> dict[str, str | int]:
     if problem := bad_name(body.user):
         raise misfit({"user": problem})
     plan = await plan_named(caller, body.pipeline)
-    opening = Chat(plan).opening("") or {}
+    opening = writing.opening(plan, "") or {}
     if wrong := {
         f"input.{k}": why for k, why in misfits(plan.input, body.input, "user").items() if k not in (*opening, "user")
     }:
@@ -82,23 +82,13 @@ async def _answer(
         yield ui.MessagesSnapshotEvent(messages=messages)
     message = digest(messages[-1].id)
     try:
-        talk, run, taken, after = await _deliver(caller, pipeline, given.thread_id, message, text)
-        turn = Turn(talk, run.key, given, message, messages, taken)
-        if run.status == "review" and not taken:
-            yield turn.approval(message, waiting=True)
-        if run.cause and not taken:
-            yield ui.RunErrorEvent(message=STOPPED, code="parked")
-            return
-        async for event in caller.client.events(run.key, after=after, deltas=True):
-            mask = await caller.mask(run.user) if event.kind in ("committed", "refused") else Mask()
-            parked = event.kind in ("parked", "stuck") and (await caller.client.get_run(run.key)).cause
-            for said in (
-                turn.end(ui.RunErrorEvent(message=STOPPED, code="parked")) if parked else turn.translate(event, mask)
-            ):
+        run, after = await _deliver(caller, pipeline, given.thread_id, message, text)
+        turn = Turn(given, message, messages)
+        async for now in caller.client.follow_thread(run.key, after):
+            for said in turn.translate(now):
                 yield said
             if turn.over:
                 return
-        raise EndedError
     except EndedError:
         yield ui.RunErrorEvent(message="This conversation has ended. Start a new one.", code="ended")
     except BatonpassError as error:
@@ -106,28 +96,36 @@ async def _answer(
         yield ui.RunErrorEvent(message="The service is not available. Try again soon." if unsaid else str(error))
 
 
-async def _deliver(
-    caller: Caller, pipeline: str, thread: str, message: str, text: str
-) -> tuple[Chat, RunInfo, bool, int]:
-    """Returns whether the run has taken the message already, and the event after which its answer begins."""
+async def _deliver(caller: Caller, pipeline: str, thread_id: str, message: str, text: str) -> tuple[RunInfo, int]:
+    """Sends the message, unless the thread has it. Returns the run, and the event from which to follow it."""
+    read = caller.database.read
+    run = await _run_of(caller, pipeline, thread_id, message, text)
+    after = (await read(drafts.event_counts, [run.key])).get(run.key, 0)
+    thread = await read(threads.read, run.key)
+    if message not in (thread.opening, *(said.id for said in thread.messages)):
+        plan = thread.plan or await plan_named(caller, pipeline)
+        letter = writing.message(plan, text)
+        check_message(plan, {name: value for name, value in letter.items() if name != FROM_USER})
+        await caller.client.send(run.key, letter | {"id": message})
+    return run, after
+
+
+async def _run_of(caller: Caller, pipeline: str, thread_id: str, message: str, text: str) -> RunInfo:
+    """A thread may name a run that a backend started for this user. Any other name is the user's own."""
     client, read, user = caller.client, caller.database.read, caller.token.user_id
-    talk, run = Chat(await plan_named(caller, pipeline)), await read(records.find_run, thread)
-    # A thread may name a run that a backend started for this user. Any other name is the user's own.
-    if not (run and (run.user, run.pipeline) == (user, pipeline)):
-        id = f"{pipeline[:100]}-{digest(user, thread)}"
-        if (run := await read(records.find_run, id)) is None:
-            opening = talk.opening(text)
-            input = caller.token.input | (opening or {}) | {"user": user}
-            if wrong := misfits(talk.plan.input, input, "user"):
-                raise misfit(wrong)
-            with suppress(RunIdTakenError):  # Another message has just opened it.
-                await client.start_if_new(pipeline, input, id=id)
-                await caller.database.write(turns.note_opening, id, message if opening else "")
-            run = await client.get_run(id)
-        if (run.user, run.pipeline) != (user, pipeline):
-            raise RunIdTakenError
-    taken, last = await read(turns.locate, run.key, message)
-    if taken is None:
-        check_message(talk.plan, letter := talk.message(text))
-        await client.send(run.key, letter | {"id": message})
-    return talk, run, taken is not None, last if taken is None else taken
+    plan, run = await plan_named(caller, pipeline), await read(records.find_run, thread_id)
+    if run and (run.user, run.pipeline) == (user, pipeline):
+        return run
+    id = f"{pipeline[:100]}-{digest(user, thread_id)}"
+    if (run := await read(records.find_run, id)) is None:
+        opening = writing.opening(plan, text)
+        input = caller.token.input | (opening or {}) | {"user": user}
+        if wrong := misfits(plan.input, input, "user"):
+            raise misfit(wrong)
+        with suppress(RunIdTakenError):  # Another message has just opened it.
+            await client.start_if_new(pipeline, input, id=id)
+            await caller.database.write(threads.note_opening, id, message if opening else "")
+        run = await client.get_run(id)
+    if (run.user, run.pipeline) != (user, pipeline):
+        raise RunIdTakenError
+    return run

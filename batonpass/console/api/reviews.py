@@ -42,11 +42,11 @@ async def list_reviews(
     ids = await read(inbox.ids, caller.account, chosen, limit, offset)
     response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
     found = []
-    for review in await read(records.list_reviews, id=tuple(ids)):
+    for review in await read(records.with_unread, await read(records.list_reviews, id=tuple(ids))):
         mask = await caller.mask(review.user)
-        found.append(
-            review.model_copy(update={"output": mask.value(review.output), "reason": mask.text(review.reason)})
-        )
+        unread = [said.model_copy(update={"text": mask.text(said.text)}) for said in review.unread]
+        masked = {"output": mask.value(review.output), "reason": mask.text(review.reason), "unread": unread}
+        found.append(review.model_copy(update=masked))
     return found
 
 

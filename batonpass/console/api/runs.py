@@ -16,7 +16,7 @@ from batonpass.errors import NotFoundError, RefusedError
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, bad_name, encode, misfit
-from batonpass.store import records
+from batonpass.store import checkpoints, records
 from batonpass.store.listing import RunFilter
 from batonpass.store.records import Event, RunInfo
 
@@ -25,7 +25,7 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 _FRESH_SECONDS = 0.5
-_STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id")  # Ours, so never masked.
+_STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id", "serial")  # Ours, so never masked.
 
 
 class Start(Body):
@@ -35,13 +35,15 @@ class Start(Body):
 
 class Run(RunInfo):
     output: Any = None
+    usage: dict[str, Any] = {}
 
 
 async def _whole(caller: Caller, name: str) -> Run:
     run, output = await caller.run(name), None
     if run.status == "done":
         output = (await caller.mask(run.user)).value((await caller.database.read(records.get_result, run)).output)
-    return Run(**dict(run), output=output)
+    checkpoint = await caller.database.read(checkpoints.latest, run.key)
+    return Run(**dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {})
 
 
 @router.get("")
@@ -118,7 +120,7 @@ async def cancel(caller: WithAccount, id: str) -> dict[str, str]:
 
 @router.get("/{id:path}")
 async def get_run(caller: WithAccount, id: str) -> Run:
-    """With its `output`, once it is done."""
+    """With its `usage` so far, and its `output` once it is done."""
     return await _whole(caller, id)
 
 

@@ -5,89 +5,92 @@ from dataclasses import dataclass, field
 
 from ag_ui import core as ui
 
-from batonpass.client.conversation import Chat
-from batonpass.memory.beliefs.masking import Mask
+from batonpass.client.news import Calling, Dropped, Reader, Snapshot, Wrote
 from batonpass.protocol.values import digest
-from batonpass.store.records import Event
+from batonpass.store.threads import ThreadMessage
 
-STOPPED = "This could not be completed. Somebody will need to look at it."
+PARKED = "This could not be completed. Your message is kept, and a person will look at it."
 
 
 @dataclass
 class Turn:
-    talk: Chat
-    run: str
     request: ui.RunAgentInput
     message: str  # The id of the one that is to be answered.
     messages: list[ui.Message]  # What the front end should now have.
-    taken: bool
     over: bool = False
-    _writing: dict[str, ui.AssistantMessage] = field(default_factory=dict)  # By visit.
-    _last: str = ""
+    _reader: Reader = field(default_factory=Reader)
+    _writing: dict[str, ui.AssistantMessage] = field(default_factory=dict)
     _approvals: set[str] = field(default_factory=set)
 
-    def translate(self, event: Event, mask: Mask) -> Iterator[ui.BaseEvent]:
-        said, tool = event.typed, (event.state or "").partition(".")[2]
-        visit, speaks = said.visit or "", self.talk.speaks(event.state)
-        if said.kind == "delta" and speaks:
-            yield from self._say(visit, said.text)
-        elif said.kind == "reset" and visit in self._writing:
-            yield from self._withdraw(visit)
-        elif said.kind == "committed":
-            self.taken |= said.message_id == self.message
-            reply = mask.text(self.talk.reply(event.state, said.output))
-            if reply and visit not in self._writing and reply != self._last:  # A Task may send what an agent has said.
-                yield from self._say(visit, reply)
-            yield from self._finish(visit)
-            self._last = "" if self.talk.listens(event.state) else self._last
-        elif said.kind == "entered" and tool:
-            yield from self._call(self._id(visit), tool)
-        elif said.kind == "review_opened" or (said.kind == "child" and said.status == "review"):
-            yield self.approval(visit, waiting=True)
-        elif said.kind in ("decided", "review_closed", "child") and visit in self._approvals:
-            yield self.approval(visit, waiting=False)
-        elif said.kind == "refused" and said.id == self.message and "came before" not in said.reason:
-            yield from self.end(ui.RunErrorEvent(message=mask.text(said.reason), code="refused"))
-        elif said.kind == "ended" and said.status != "done":
-            yield from self.end(ui.RunErrorEvent(message="This conversation has ended.", code=said.status))
-        elif said.kind == "ended" or (said.kind == "entered" and self.taken and self.talk.listens(event.state)):
-            yield from self.end(ui.RunFinishedEvent(thread_id=self.request.thread_id, run_id=self.request.run_id))
+    def translate(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        yield from self._approvals_of(now)
+        for news in self._reader.news(now, lambda turn: self.message == (turn or now.thread.opening)):
+            match news:
+                case Wrote():
+                    yield from self._say(news.id, news.text)
+                case Dropped():
+                    yield from self._withdraw(news.id)
+                case Calling():
+                    yield from self._call(news.id, news.tool)
+                case ThreadMessage():
+                    yield from self._finish(news.id)
+        if last := self._ending(now):
+            for id in list(self._writing):
+                yield from self._withdraw(id)
+            self.over = True
+            yield last
 
-    def approval(self, visit: str, *, waiting: bool) -> ui.BaseEvent:
-        self._approvals = self._approvals | {visit} if waiting else self._approvals - {visit}
-        content = {"status": "waiting" if waiting else "decided"}
-        return ui.ActivitySnapshotEvent(
-            message_id=self._id(f"{visit} approval"), activity_type="approval", content=content
-        )
+    def _ending(self, now: Snapshot) -> ui.BaseEvent | None:
+        thread, finished = now.thread, ui.RunFinishedEvent(thread_id=self.request.thread_id, run_id=self.request.run_id)
+        has_arrived = self.message == thread.opening or any(said.id == self.message for said in thread.messages)
+        was_taken = self.message in (*thread.taken, thread.opening)
+        if now.has_answered(self.message) or (now.run.status == "done" and was_taken):
+            return finished
+        for refusal in (event.typed for event in now.events if not has_arrived):
+            if refusal.kind == "refused" and refusal.id == self.message:
+                return ui.RunErrorEvent(message=now.mask.text(refusal.reason), code="refused")
+        if now.is_stuck and now.run.status == "parked" and thread.plan and thread.plan.live:
+            return finished if has_arrived else None  # The thread itself says that a person will look.
+        if now.is_stuck:
+            return ui.RunErrorEvent(message=PARKED, code="parked")
+        if not now.run.open:
+            code = "ended" if now.run.status == "done" else now.run.status
+            return ui.RunErrorEvent(message="This conversation has ended.", code=code)
+        return None
 
-    def end(self, last: ui.BaseEvent) -> Iterator[ui.BaseEvent]:
-        for visit in list(self._writing):
-            yield from self._withdraw(visit)
-        self.over = True
-        yield last
+    def _approvals_of(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        """The events tell of one that was opened and decided between two snapshots."""
+        opened = [
+            said.visit
+            for event in now.events
+            if (said := event.typed).kind == "review_opened" and said.about != "thread"
+        ]
+        for visit in dict.fromkeys([*opened, *now.approvals]):
+            if visit and visit not in self._approvals:
+                self._approvals.add(visit)
+                yield _approval(now, visit, "waiting")
+        for visit in sorted(self._approvals.difference(now.approvals)):
+            self._approvals.remove(visit)
+            yield _approval(now, visit, "decided")
 
-    def _id(self, visit: str) -> str:
-        return digest(self.run, visit)
+    def _say(self, id: str, text: str) -> Iterator[ui.BaseEvent]:
+        if id not in self._writing:
+            self._writing[id] = ui.AssistantMessage(id=id, content="")
+            self.messages.append(self._writing[id])
+            yield ui.TextMessageStartEvent(message_id=id, role="assistant")
+        self._writing[id].content = f"{self._writing[id].content}{text}"
+        yield ui.TextMessageContentEvent(message_id=id, delta=text)
 
-    def _say(self, visit: str, text: str) -> Iterator[ui.BaseEvent]:
-        if visit not in self._writing:
-            self._writing[visit] = ui.AssistantMessage(id=self._id(visit), content="")
-            self.messages.append(self._writing[visit])
-            yield ui.TextMessageStartEvent(message_id=self._id(visit), role="assistant")
-        message = self._writing[visit]
-        message.content = self._last = f"{message.content}{text}"
-        yield ui.TextMessageContentEvent(message_id=message.id, delta=text)
+    def _finish(self, id: str) -> Iterator[ui.BaseEvent]:
+        if self._writing.pop(id, None):
+            yield ui.TextMessageEndEvent(message_id=id)
 
-    def _finish(self, visit: str) -> Iterator[ui.BaseEvent]:
-        if message := self._writing.pop(visit, None):
-            yield ui.TextMessageEndEvent(message_id=message.id)
-
-    def _withdraw(self, visit: str) -> Iterator[ui.BaseEvent]:
+    def _withdraw(self, id: str) -> Iterator[ui.BaseEvent]:
         """The protocol cannot take text back, but it can replace the list of messages."""
-        self.messages.remove(self._writing[visit])
-        self._last = ""
-        yield from self._finish(visit)
-        yield ui.MessagesSnapshotEvent(messages=list(self.messages))
+        if id in self._writing:
+            self.messages.remove(self._writing[id])
+            yield from self._finish(id)
+            yield ui.MessagesSnapshotEvent(messages=list(self.messages))
 
     def _call(self, id: str, tool: str) -> Iterator[ui.BaseEvent]:
         """Its name, without its arguments or its result."""
@@ -96,3 +99,8 @@ class Turn:
         yield ui.ToolCallStartEvent(tool_call_id=id, tool_call_name=tool)
         yield ui.ToolCallArgsEvent(tool_call_id=id, delta="{}")
         yield ui.ToolCallEndEvent(tool_call_id=id)
+
+
+def _approval(now: Snapshot, visit: str, status: str) -> ui.BaseEvent:
+    id = digest(now.run.key, visit, "approval")
+    return ui.ActivitySnapshotEvent(message_id=id, activity_type="approval", content={"status": status})

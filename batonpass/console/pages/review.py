@@ -12,8 +12,9 @@ from batonpass.console.pages.inbox import chosen_by
 from batonpass.console.rendering import headline, link
 from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
+from batonpass.machine.edits import editable_in
 from batonpass.machine.engine.reviews import BROKEN
-from batonpass.machine.files import File, files_in
+from batonpass.machine.files import File
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Verdict
 from batonpass.store import inbox
@@ -32,7 +33,8 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Not SVG, w
 def _form(case: Case) -> forms.Field:
     step = case.step
     if case.kind == "action" and step.calling:
-        return forms.build(step.calling.parameters, case.review.output, case.rule.editable)
+        editable = editable_in(step, case.rule, case.kind, case.review.output)
+        return forms.build(step.calling.parameters, case.review.output, editable)
     schema = step.output.json_schema if step.output else {}
     return forms.build(schema, None if case.kind == "effect" else case.review.output, case.rule.editable)
 
@@ -49,6 +51,7 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
         beliefs=await session.readable(review.user, [b for b in beliefs if not case.keys or b.key in case.keys]),
         changes=changes(mask.value(case.draft), mask.value(review.output)) if case.draft is not None else None,
         form=_form(case) if session.account.may("decide") and not case.unseen else None,
+        latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
         then=consequences(case.plan, case.step, case.kind, review.output),
         pictures=_PICTURES,
@@ -78,6 +81,9 @@ async def decide(session: SignedIn, id: str) -> Response:
         errors["output"] = "Nothing was approved, because you have changed this. Save your edit, or discard it."
     if decision == "reject" and not note:
         errors["note"] = "Say why."
+    if case.latest_unread not in ("", typed.get("seen")):
+        problem = f"Nothing was decided, because {case.review.user} has written again. Read it, and then decide."
+        return await _page(session, case, 409, errors | {"decision": problem})
     if errors:
         return await _page(session, case, 400, errors)
     try:
@@ -97,16 +103,28 @@ async def decide(session: SignedIn, id: str) -> Response:
     queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
     onward = typed["following"] if typed.get("following") in queue else next(iter(queue), None)
     what = headline(case.mask.value(review.output if output is None else output))
+    if case.kind == "thread":
+        done = "Handed back"
     text = f"{done}: {review.state} for {review.user}" + (f", “{what}”." if what else ".")
     return redirect(link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id)
+
+
+@router.post("/{id}/say")
+async def say(session: SignedIn, id: str) -> Response:
+    case = await case_to_decide(session, id)
+    if not (case.kind == "thread" and case.review.open):
+        return await _page(session, case, 409, {"decision": "Staff do not hold this thread."})
+    try:
+        await session.client.say(case.review.run_key, session.form.get("text", ""), by=session.account.name)
+    except (InputError, RefusedError, SetupError) as error:
+        return await _page(session, case, 400, {"decision": f"Nothing was sent. {error}"})
+    return redirect(f"/reviews/{quote(id)}", text="Sent.")
 
 
 @router.get("/{id}/files/{digest}")
 async def download(session: SignedIn, id: str, digest: str) -> Response:
     case = await open_case(session, id)
-    return await send_file(
-        session, case.review.user, files_in([case.request, case.review.output, case.grounds]), digest
-    )
+    return await send_file(session, case.review.user, case.files, digest)
 
 
 async def send_file(session: Session, user: str, files: list[File], digest: str) -> Response:

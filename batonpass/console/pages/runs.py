@@ -10,10 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
 from batonpass.connection.discovery import last_stack
+from batonpass.console.cases import conversation_in, visible
 from batonpass.console.diagram import draw
 from batonpass.console.pages.review import send_file
 from batonpass.console.session import PageNumber, Session, SignedIn, redirect
-from batonpass.console.transcript import transcript
 from batonpass.machine.engine import views
 from batonpass.machine.files import files_in
 from batonpass.protocol.checkpoint import Status
@@ -21,7 +21,7 @@ from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import END, REJECTED
 from batonpass.protocol.values import explain
-from batonpass.store import facts, past, prompts, records
+from batonpass.store import facts, prompts, records, threads
 from batonpass.store.listing import PAGE, RunFilter
 from batonpass.store.records import RunInfo
 
@@ -48,13 +48,14 @@ def _read(connection: Connection, run: RunInfo, closed: set[str], page: int) -> 
     checkpoint, end = row.checkpoint, max(len(events) - page * _EVENTS, 0)
     path = [e.state for e in events if e.kind == "entered" and e.state and not e.typed.nested]
     path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
-    entries = past.chain(connection, run.user, checkpoint.past) if checkpoint and row.plan.dialogues else []
+    thread = threads.read(connection, run.key)
     awaited = views.awaited(checkpoint) if checkpoint and run.open else {}
     return {
         "request": records.input_of(connection, run) or row.unread_input,
         "events": [event for event in events[max(end - _EVENTS, 0) : end] if event.state not in closed],
         "has_earlier": end > _EVENTS,
-        "conversation": [line for line in transcript(row.plan, entries) if line.state not in closed],
+        "conversation": visible(conversation_in(thread), closed),
+        "unread": [message.id for message in thread.unread] if run.open else [],
         "waits": [(row.plan.steps[state], due) for state, due in awaited.items()],
         "reviews": records.list_reviews(connection, run=run.key, open=True, whole=False),
         "children": records.list_runs(connection, parent_key=run.key, limit=PAGE),
@@ -101,7 +102,9 @@ async def show_prompts(session: SignedIn, name: str, page: PageNumber = 0) -> Re
 @router.get("/{name}/files/{digest}")
 async def download(session: SignedIn, name: str, digest: str) -> Response:
     run = await session.run(name)
-    return await send_file(session, run.user, files_in(await session.database.read(records.input_of, run)), digest)
+    given = files_in(await session.database.read(records.input_of, run))
+    sent = [file for message in (await session.database.read(threads.read, run.key)).messages for file in message.files]
+    return await send_file(session, run.user, given + sent, digest)
 
 
 @router.post("/{name}/retry")

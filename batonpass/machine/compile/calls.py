@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
-from batonpass.errors import MachineError
+from batonpass.errors import MachineError, suggest
 from batonpass.machine import states
 from batonpass.machine.callees import Mcp, Remote
 from batonpass.machine.compile.catalogue import register
@@ -15,7 +15,7 @@ from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.typecheck import fits, label, model_fields, signature
 from batonpass.machine.compile.workflows import as_function, callee_of
 from batonpass.machine.states import Task, Tool
-from batonpass.protocol.plan import AGAIN, REJECTED, Callee, Calling, Function, Step
+from batonpass.protocol.plan import AGAIN, REJECTED, USER, Callee, Calling, Function, Source, Step
 
 
 def function_of(state: Task | Tool) -> states.Function | None:
@@ -77,6 +77,9 @@ class CallCompiler(Scope):
             precondition=self.guard(state.precondition, first, parameters) if state.precondition else None,
             callee=callee,
         )
+        if isinstance(state, Tool):
+            is_known = bool(function or getattr(state.activity, "takes", None))
+            calling.bind = self._bindings(state, parameters if is_known else None)
         kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
         step = Step(name=self.name, kind=kind, calling=calling, attempts=state.attempts, local=state.local)
         step.approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
@@ -84,6 +87,25 @@ class CallCompiler(Scope):
         unbounded = callee and callee.kind == "workflow" and state.timeout is states.UNSAID_TIMEOUT
         step.timeout = None if unbounded else seconds(state.timeout)
         return step
+
+    def _bindings(self, tool: Tool, parameters: dict[str, Any] | None) -> dict[str, Source]:
+        """`parameters` is None where only a server knows them."""
+        bindings = {}
+        for name, path in tool.bind.items():
+            source = Source(root=USER) if path == "user" else self.source(path)
+            bindings[name] = source
+            if parameters is None:
+                continue
+            if name not in parameters:
+                raise MachineError(f"`bind` names {name!r}, which is no parameter. {suggest(name, parameters)}")
+            kind = str if source.root == USER else self.source_type(source)
+            if not fits(kind, parameters[name]):
+                raise MachineError(f"`{name}` wants {label(parameters[name])}, but {path!r} gives {label(kind)}.")
+        if tool.approve and (
+            fixed := {path.partition(".")[0] for path in tool.approve.editable or ()} & bindings.keys()
+        ):
+            raise MachineError(f"`{min(fixed)}` is bound, so it cannot be `editable`.")
+        return bindings
 
     def _callee(self, state: Task | Tool) -> Callee | None:
         match called := state.activity:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from batonpass.errors import MachineError
 from batonpass.machine import states
@@ -11,6 +11,7 @@ from batonpass.machine.callees import Mcp
 from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.names import activity_name, code_name
 from batonpass.machine.compile.typecheck import label
+from batonpass.machine.messages import sent_schema
 from batonpass.protocol.keys import KEY, OTHER, KeySpec, Schema
 from batonpass.protocol.plan import Shape
 
@@ -36,6 +37,10 @@ class Catalogue:
         except PydanticUserError:
             raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
         return Shape(name=self.name(annotation) if typecheck.is_users_model(annotation) else None, json_schema=schema)
+
+    def sent_shape(self, model: type[BaseModel]) -> Shape:
+        """Of a run's input, or of a message."""
+        return Shape(name=self.shape(model).name, json_schema=sent_schema(model))
 
     def schema(self, keys: Mapping[str, states.Key]) -> Schema:
         return Schema(keys={name: self._key(name, key) for name, key in keys.items()})

@@ -1,10 +1,10 @@
 """A plan as a graph: its arrows, the checks on them, and a drawing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batonpass.errors import MachineError, suggest
-from batonpass.protocol.plan import AGAIN, END, INPUT, ITEM, OTHERWISE, REJECTED, Edge, Plan, Step
+from batonpass.protocol.plan import AGAIN, BACK, END, INPUT, ITEM, OTHERWISE, REJECTED, Edge, Plan, Step
 
 POLICIES = ("park", "skip", "ask", "default")
 
@@ -15,6 +15,7 @@ class Arrow:
     target: str
     label: str = ""
     produces: bool = True  # Whether the origin has an output when the run goes this way.
+    is_back: bool = False  # It is taken only to an agent that has held the thread.
 
 
 def states_of(plan: Plan) -> list[Step]:
@@ -32,6 +33,25 @@ def family(plan: Plan, step: Step) -> Iterator[Step]:
 
 
 def arrows(plan: Plan) -> list[Arrow]:
+    """`BACK` is an arrow to each agent that may have held the thread by then."""
+    declared = declared_arrows(plan)
+    found = [arrow for arrow in declared if arrow.target != BACK]
+    backwards = [(arrow.target, arrow.origin) for arrow in found]
+    for arrow in declared:
+        if arrow.target == BACK:
+            earlier = reached({arrow.origin}, backwards)
+            label = f"{arrow.label} (back)".strip()
+            found += [
+                replace(arrow, target=name, label=label, is_back=True) for name in holders(plan) if name in earlier
+            ]
+    return found
+
+
+def holders(plan: Plan) -> list[str]:
+    return [step.name for step in states_of(plan) if step.prompting and step.prompting.holds_thread]
+
+
+def declared_arrows(plan: Plan) -> list[Arrow]:
     found: list[Arrow] = []
     for state in states_of(plan):
         for value, edge in state.then.edges.items():
@@ -39,6 +59,8 @@ def arrows(plan: Plan) -> list[Arrow]:
             found += _along(state, edge, label, produces=state.on_failure != "skip")
         if state.on_timeout:
             found += _along(state, state.on_timeout, "timeout", produces=False)
+        for target in state.prompting.handoffs if state.prompting else []:
+            found.append(Arrow(state.name, target, "handoff", produces=False))
         for step in family(plan, state):
             exits = [(gate.rejected, "rejected") for gate in step.gates] + [(step.on_failure, "failed")]
             found += [Arrow(state.name, to, why, False) for to, why in exits if to not in (AGAIN, *POLICIES)]
@@ -54,7 +76,7 @@ def _along(state: Step, edge: Edge, label: str, *, produces: bool) -> list[Arrow
     ]
 
 
-def _reached(starts: set[str], pairs: list[tuple[str, str]]) -> set[str]:
+def reached(starts: set[str], pairs: list[tuple[str, str]]) -> set[str]:
     seen = set(starts)
     while new := {target for origin, target in pairs if origin in seen} - seen:
         seen |= new
@@ -70,17 +92,17 @@ def check(plan: Plan) -> None:
             hint = suggest(arrow.target, [*states, END, REJECTED, *POLICIES[:3]])
             raise MachineError(f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}")
     forward = [(arrow.origin, arrow.target) for arrow in found]
-    if unreached := sorted(states.keys() - _reached({plan.start}, forward)):
+    if unreached := sorted(states.keys() - reached({plan.start}, forward)):
         raise MachineError(f"State {unreached[0]!r} cannot be reached from {plan.start!r}.")
     # A rejection or a failure also ends a run, but is no way for it to finish its job.
     intended = [
         (arrow.target, arrow.origin) for arrow in found if arrow.label not in ("rejected", "failed") or arrow.produces
     ]
-    if trapped := sorted(states.keys() - _reached({END, REJECTED}, intended)):
+    if trapped := sorted(states.keys() - reached({END, REJECTED}, intended)):
         raise MachineError(f"There is no way to END from {', '.join(map(repr, trapped))}.")
     certain = _certain(plan, found, plan.start, set())
     for name, state in states.items():
-        possible = _reached({origin for origin, to in forward if to == name}, [(b, a) for a, b in forward])
+        possible = reached({origin for origin, to in forward if to == name}, [(b, a) for a, b in forward])
         for step in family(plan, state):
             for source in step.needs:
                 if source.root in (INPUT, ITEM):
@@ -97,8 +119,13 @@ def check(plan: Plan) -> None:
 
 def ahead(plan: Plan, states: set[str]) -> list[Step]:
     """Every step that a run in these states may still come to."""
-    names = _reached(states, [(arrow.origin, arrow.target) for arrow in arrows(plan)])
+    names = reached(states, [(arrow.origin, arrow.target) for arrow in arrows(plan)])
     return [step for state in states_of(plan) if state.name in names for step in family(plan, state)]
+
+
+def outputs_before(plan: Plan, state: str) -> set[str]:
+    """The states that are sure to have an output when a run enters one."""
+    return _certain(plan, arrows(plan), plan.start, set())[state]
 
 
 def lacking(plan: Plan, start: str, outputs: set[str]) -> list[str]:
@@ -119,8 +146,8 @@ def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> d
     """For each state, the states that have an output on every path to it."""
     everything = set(plan.steps)
     certain = {name: outputs if name == start else everything for name in (*everything, END, REJECTED)}
-    names = _reached({start}, [(arrow.origin, arrow.target) for arrow in found])
-    reachable = [arrow for arrow in found if arrow.origin in names]
+    names = reached({start}, [(arrow.origin, arrow.target) for arrow in found])
+    reachable = [arrow for arrow in found if arrow.origin in names and not arrow.is_back]
     changed = True
     while changed:
         changed = False
@@ -143,12 +170,13 @@ def mermaid(plan: Plan) -> str:
             "task": "[]",
             "classify": ("{{", "}}"),
             "wait": ("[/", "/]"),
+            "staff": ("([", "])"),
             "parallel": ("[[", "]]"),
         }[step.kind]
         text = step.name + (f": {', '.join(step.branches)}" if step.branches else "")
         if children := dict.fromkeys(filter(None, (member.child for member in family(plan, step)))):
             text += f"<br>runs {_escaped(', '.join(children))}"
-        if any(member.gates for member in family(plan, step)):
+        if step.kind != "staff" and any(member.gates for member in family(plan, step)):
             text += "<br>may ask a person"
         lines.append(f'    s_{step.name}{opening}"{text}"{closing}')
     lines += [f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)]

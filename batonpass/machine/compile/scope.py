@@ -11,7 +11,7 @@ from batonpass.machine import states
 from batonpass.machine.compile import subjects, typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Function, ReviewRule, Source
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, USER, Function, ReviewRule, Source
 
 
 class Scope:
@@ -82,13 +82,20 @@ class Scope:
         *,
         has_subject: bool = True,
         has_calls: bool = False,
+        user_first: bool = False,
     ) -> Function:
-        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject."""
+        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject.
+
+        `user` is the run's user if it is nothing else or, with `user_first`, even if a state has that name.
+        """
         compiled = Function(name=self.catalogue.name(function))
         if inspect.iscoroutinefunction(function):
             raise MachineError(f"{function.__name__} must be a plain function, not `async`.")
         for position, (name, parameter) in enumerate(signature(function).parameters.items()):
-            if name in arguments:
+            kind: Any
+            if name == "user" and user_first:
+                origin, kind = USER, str
+            elif name in arguments:
                 origin, kind = f"${name}", arguments[name]
             elif name in self.scope and (name != self.name or arguments or not has_subject):
                 optional = parameter.default is not parameter.empty
@@ -97,6 +104,8 @@ class Scope:
                 origin, kind = CALLS, list[states.Call]
             elif has_subject and (position == 0 or name == self.name):
                 origin, kind = SUBJECT, subject
+            elif name == "user":
+                origin, kind = USER, str
             else:
                 hint = suggest(name, [*self.scope, *arguments])
                 raise MachineError(f"{function.__name__} takes `{name}`, which names no state. {hint}")

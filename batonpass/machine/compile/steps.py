@@ -14,7 +14,7 @@ from batonpass.machine.compile import typecheck
 from batonpass.machine.compile.calls import CallCompiler, returns, short_name
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.machine.states import Agent, Classify, Default, Loop, Parallel, Route, State, Task, Tool, Wait
+from batonpass.machine.states import Agent, Classify, Default, Loop, Parallel, Route, Staff, State, Task, Tool, Wait
 from batonpass.protocol.keys import Grant, check_patterns
 from batonpass.protocol.plan import (
     AGAIN,
@@ -24,9 +24,11 @@ from batonpass.protocol.plan import (
     OTHERWISE,
     PROMPT_TOKENS,
     REJECTED,
+    USER,
     Conduct,
     Dialogue,
     Edge,
+    Function,
     Prompting,
     Routing,
     Step,
@@ -45,6 +47,8 @@ def output_type(state: State) -> Any:
             return returns(state)
         case Wait():
             return state.message
+        case Staff():
+            return None
     kinds: dict[str, Any] = {}
     for name, branch in state.branches.items():
         kind = output_type(branch) or NoneType
@@ -73,7 +77,9 @@ class StepCompiler(CallCompiler):
                 step = self.wait(state)
             case Parallel():
                 step = self.parallel(state)
-        if not isinstance(state, Parallel):
+            case Staff():
+                step = self.staff(state)
+        if not isinstance(state, Parallel | Staff):
             step.sees = [self.source(path) for path in state.sees]
             step.timeout = step.timeout if isinstance(state, Task) else seconds(state.timeout)
         if isinstance(state, Agent | Task | Classify):
@@ -100,10 +106,15 @@ class StepCompiler(CallCompiler):
             raise MachineError(f"an agent's output must have fields, and {label(agent.output)} has none.")
         if problem := unfit(dict(agent.settings)):
             raise MachineError(f"in `settings`, {problem}.")
+        for tool in tools:  # The agent's own activity fills what is bound.
+            bound = tool.calling.bind.values() if tool.calling else ()
+            self.needs += [source for source in bound if source.root != USER and source not in self.needs]
         return self.remembering(
             agent,
             Prompting(
-                instructions=inspect.cleandoc(agent.instructions),
+                instructions=inspect.cleandoc(agent.instructions) if isinstance(agent.instructions, str) else "",
+                instructing=self.instructing(agent.instructions) if callable(agent.instructions) else None,
+                handoffs=list(dict.fromkeys(agent.handoffs)),
                 model=agent.model,
                 settings=dict(agent.settings),
                 tools=names,
@@ -116,6 +127,11 @@ class StepCompiler(CallCompiler):
                 stream=streamed(agent),
             ),
         )
+
+    def instructing(self, function: states.Function) -> Function:
+        if not fits(returned := signature(function).return_annotation, str):
+            raise MachineError(f"{function.__name__} must return the instructions as text, not {label(returned)}.")
+        return self.function(function, None, {}, has_subject=False, user_first=True)
 
     def dialogue(self, history: states.History, *, reviewed: bool) -> Dialogue:
         dialogue = Dialogue(user=list(map(self.path, history.user)), assistant=list(map(self.path, history.assistant)))
@@ -173,12 +189,21 @@ class StepCompiler(CallCompiler):
             raise MachineError("a Wait needs a message's model, a `timeout`, or both.")
         if bool(wait.message and wait.timeout) != bool(wait.on_timeout):
             raise MachineError("`on_timeout` and a Wait with both a message and a `timeout` go together.")
+        if wait.live and not wait.message:
+            raise MachineError("a live Wait needs a message's model.")
         return Step(
             name=self.name,
             kind="wait",
-            output=self.catalogue.shape(wait.message) if wait.message else None,
+            live=wait.live,
+            output=self.catalogue.sent_shape(wait.message) if wait.message else None,
             on_timeout=edge(wait.on_timeout) if wait.on_timeout else None,
         )
+
+    def staff(self, staff: Staff) -> Step:
+        options = {name: value for name, value in vars(staff).items() if name != "then"}
+        step = Step(name=self.name, kind="staff")
+        step.review = self.gate(states.Review(**options), None, {}, confident=False, rejected=REJECTED)
+        return step
 
     def parallel(self, state: Parallel) -> Step:
         if not state.branches or (state.each and len(state.branches) > 1):

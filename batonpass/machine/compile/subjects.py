@@ -10,12 +10,12 @@ from typing import Any
 
 from batonpass.errors import MachineError
 from batonpass.machine.compile.typecheck import is_model, members
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, Function, Step
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, USER, Function, Step
 
 
 def takes_subject(function: Function) -> bool:
     """Any of a call's arguments counts."""
-    return any(origin.startswith("$") and origin != CALLS for origin in function.params.values())
+    return any(origin.startswith("$") and origin not in (CALLS, USER) for origin in function.params.values())
 
 
 def named_values(function: Function) -> list[str]:
@@ -50,10 +50,14 @@ def check_shared(steps: Iterable[Step]) -> None:
     """Refuses a function whose parameter is the subject in one state, and is another state's output elsewhere."""
     uses = [(step, function) for step in steps for function in step.functions]
     subjects = {
-        (function.name, name) for _, function in uses for name in function.params.keys() - named_values(function)
+        (function.name, name)
+        for _, function in uses
+        for name in function.params.keys() - named_values(function)
+        if function.params[name] != USER
     }
     for step, function in uses:
-        if takes_subject(function) or (step.calling and function is step.calling.args):
+        has_no_subject = function in (step.calling and step.calling.args, step.prompting and step.prompting.instructing)
+        if takes_subject(function) or has_no_subject:
             continue
         for name in named_values(function):
             if name != INPUT and (function.name, name) in subjects:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.past import LOST
+from batonpass.protocol.threads import ThreadState
 from batonpass.protocol.values import Json
 
 _KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last", "past")
@@ -11,6 +12,8 @@ _KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", 
 
 def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
     kept = {name: getattr(checkpoint, name) for name in _KEPT_BY_A_RERUN}
+    kept["entered_at"] = checkpoint.entered_at or checkpoint.began
+    kept["thread"] = ThreadState(holder=checkpoint.thread.holder)
     return Checkpoint(key="", began=0, rehearsal=not live, **kept)
 
 
@@ -21,6 +24,12 @@ def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     for holders in (checkpoint.outputs.values(), checkpoint.inbox, given):
         for holder in holders:
             holder.value = change(holder.value)
+    for visit in checkpoint.active.values():
+        if visit.waiting:
+            visit.call.arguments = change(visit.call.arguments)
+            visit.waiting.request.arguments = change(visit.waiting.request.arguments)
+        if visit.aside and visit.review:
+            visit.review.output = change(visit.review.output)
     for unread in checkpoint.inbox:
         unread.variants = {wait: change(value) for wait, value in unread.variants.items()}
 
@@ -31,6 +40,10 @@ def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
     for visit in checkpoint.active.values():
         visit.notes = change(visit.notes)
+        if visit.review:
+            visit.review.reason = change(visit.review.reason)
+    checkpoint.thread.notes = change(checkpoint.thread.notes)
+    checkpoint.thread.recent = []
     if checkpoint.parent and checkpoint.parent.rounds:
         checkpoint.parent.rounds.notes = change(checkpoint.parent.rounds.notes)
     if checkpoint.ending:

@@ -1,6 +1,7 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
-from batonpass.machine.engine import children, past, reviews, transitions
+from batonpass.errors import RefusedError
+from batonpass.machine.engine import children, past, reviews, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import (
@@ -15,6 +16,7 @@ from batonpass.protocol.outcomes import (
     Outcome,
     Pending,
     Produced,
+    ToolCallRecord,
     UnderWay,
     Withheld,
     failed,
@@ -30,10 +32,14 @@ MAX_RATE_LIMIT_WAIT = 24 * 3600.0
 ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed", "callee_stuck")
 
 
-def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
+def charge(run: Run, visit: Visit, outcome: Outcome) -> None:
     if outcome.usage != NO_USAGE:
         visit.usage += outcome.usage
         run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
+
+
+def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
+    charge(run, visit, outcome)
     visit.attempt.due = None
     if isinstance(visit.payload, CallPayload):
         _stop_waiting(visit, outcome)
@@ -89,6 +95,10 @@ def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
     if asks.about == "action":
         call.approved = False
     reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason)
+    if asks.about == "action" and visit.waiting:
+        visit.waiting.begun = call.in_doubt
+    elif asks.about == "action" and waiting.may_wait(run, visit):
+        waiting.set_aside(run, visit)
 
 
 def _learn(run: Run, visit: Visit, learned: Learned) -> None:
@@ -139,6 +149,8 @@ def may_ask_again(step: Step, visit: Visit) -> bool:
 def _offer(run: Run, visit: Visit, produced: Produced) -> None:
     if reviews.doubts(run.step(visit), visit, produced):
         reviews.review_output(run, visit, produced)
+    elif not visit.given and (failure := turns.goes_in_circles(run, visit, produced.route)):
+        give_up(run, visit, failure)
     else:
         transitions.commit(run, visit, produced)
 
@@ -166,6 +178,12 @@ def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> N
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     agent, attempt = visit.agent, visit.attempt
+    if any(call.hands_to for call in calls.calls) and (failure := turns.too_many_handoffs(run)):
+        give_up(run, visit, failure)
+        return
+    for tool in run.waiting_calls:
+        if tool.waiting and tool.waiting.name in calls.begun:
+            tool.waiting.begun = True
     agent.turns += 1
     attempt.retries = 0
     attempt.correction = None
@@ -175,7 +193,15 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
         exchange = call.model_copy(update={"number": len(agent.exchanges) + 1, "turn": agent.turns})
         judged = next((old for old in agent.exchanges if old.judged and old.digest == call.digest), None)
         agent.exchanges.append(exchange)
-        if judged:
+        if call.hands_to:
+            agent.hands_to = agent.hands_to or call.hands_to
+            continue
+        if call.withdraws:
+            _withdraw(run, visit, exchange)
+        elif waits := waiting.same_as(run, call.digest):
+            exchange.waits_as = waits.name
+            exchange.error = waiting.still_waits(waits)
+        elif judged:
             exchange.result = judged.result
             exchange.error = judged.error and clip(judged.error, 1000)
         elif call.error is None and call.digest in this_turn:
@@ -186,6 +212,15 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
             tool.call.arguments = call.arguments
             continue
         past.add_call(run, visit, exchange)
+
+
+def _withdraw(run: Run, visit: Visit, exchange: ToolCallRecord) -> None:
+    try:
+        name = waiting.withdraw(run, exchange.arguments.get("call"), visit.state)
+    except RefusedError as refusal:
+        exchange.error = f"Not withdrawn: {refusal}."
+    else:
+        exchange.result = f"{name} is withdrawn, and will not run."
 
 
 def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
@@ -243,6 +278,8 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         run.record(events.Trouble(kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)), visit)
         transitions.restart(run, visit, visit.phase, proposal)
         visit.fallback = True
+    elif turns.answer_as_refused(run, visit, failure):
+        return
     elif visit.phase == "learn" and visit.learning:
         transitions.degrade(run, visit, f"could not learn from {visit.learning.extractions[0].source} ({what})")
         _end_extraction(run, visit, visit.learning)

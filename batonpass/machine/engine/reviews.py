@@ -5,11 +5,11 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import rechecks, transitions
+from batonpass.machine.engine import rechecks, staff, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import Produced, failed
-from batonpass.protocol.plan import AGAIN, INPUT, REJECTED, ReviewRule, Step
+from batonpass.protocol.plan import AGAIN, REJECTED, ReviewRule, Step
 from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
 from batonpass.protocol.visits import (
     Extraction,
@@ -90,7 +90,7 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
 
 def gate_of(step: Step, kind: Question) -> ReviewRule:
     """Questions that the engine raises by itself go to the step's own reviewers, and never time out."""
-    declared = {"output": step.review, "action": step.approve}.get(kind)
+    declared = {"output": step.review, "action": step.approve, "thread": step.review}.get(kind)
     if declared:
         return declared
     usual = step.approve or step.review or ReviewRule()
@@ -105,10 +105,6 @@ def _has_one_output(step: Step) -> bool:
     return bool(step.calling and step.calling.conduct and step.calling.effect == "unrepeatable")
 
 
-def _group(run: Run, to: str | None) -> str | None:
-    return run.checkpoint.groups.get(to) if to and to.startswith(f"{INPUT}.") else to
-
-
 def open_review(
     run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None, **details: Json
 ) -> None:
@@ -119,7 +115,7 @@ def open_review(
         output=output,
         confidence=confidence,
         reason=reason,
-        to=_group(run, gate_of(run.step(visit), kind).to),
+        to=run.group(gate_of(run.step(visit), kind).to),
         opened=run.clock(),
     )
     run.checkpoint.reviews_opened += 1
@@ -147,8 +143,9 @@ def addressed(run: Run, id: str | None) -> Visit:
             raise RefusedError(f"review {id} was already {how}")
     if not waiting:
         raise RefusedError("no review is waiting")
-    if id is None and run.checkpoint.reviews_opened == 1:
-        return next(iter(waiting.values()))
+    decidable = [visit for visit in waiting.values() if visit is not run.hold]
+    if id is None and run.checkpoint.reviews_opened == 1 and decidable:
+        return decidable[0]
     problem = "`id` is needed after a run's first review" if id is None else f"no review has the id {id!r}"
     raise RefusedError(f"{problem}; waiting: {clip(', '.join(waiting), 500)}")
 
@@ -159,6 +156,9 @@ def decide(
     """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
     review, step, proposal = visit.review, run.step(visit), visit.attempt.proposal
     assert review is not None
+    if review.kind == "thread":
+        _end_hold(run, visit, decision, timed_out=timed_out)
+        return
     decided = events.Decided(
         review=review.id,
         decision=decision.decision,
@@ -186,6 +186,19 @@ def decide(
         visit.learning = Learning(extractions=[note], decision=held)
     else:
         carry_out(run, visit, held)
+
+
+def check_fits(visit: Visit, decision: Decision) -> None:
+    if visit.review and visit.review.kind == "thread" and decision.decision != "approve":
+        raise RefusedError("this is a thread that staff hold. Answer it with `say`, and approve to hand it back")
+
+
+def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) -> None:
+    if decision.decision == "reject" and timed_out:
+        target = gate_of(run.step(visit), "thread").rejected
+        transitions.divert(run, visit, target, "No person answered the user in time.")
+    else:
+        staff.hand_back(run, decision.by)
 
 
 def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
@@ -219,6 +232,8 @@ def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
 
 def _allow_action(visit: Visit, edit: Produced | None) -> None:
     visit.call.approved = True
+    if visit.waiting:
+        visit.phase = "queued"
     if edit:
         visit.call.arguments = edit.output
 
@@ -241,10 +256,15 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     target = gate_of(step, review.kind).rejected
     if review.kind == "output":
         rechecks.remember(run, visit, target)
-    if target != AGAIN:
-        transitions.divert(run, visit, target, f"A person rejected {visit.state!r}: {note}")
+    told = f"A person rejected {visit.state!r}: {note}"
+    if target != AGAIN and visit.waiting:  # The chat is in another state, which is left to finish first.
+        run.thread.detour = target
+        run.thread.notes = [*run.thread.notes, told][-transitions.MAX_NOTES :]
+        transitions.answer(run, visit, error=_rejected_call(run, note))
+    elif target != AGAIN:
+        transitions.divert(run, visit, target, told)
     elif step.kind == "tool":
-        transitions.answer(run, visit, error=f"A person rejected this call; do not make it again. Their note: {note}")
+        transitions.answer(run, visit, error=_rejected_call(run, note))
     else:
         transitions.restart(run, visit)
         transitions.add_note(visit, note)
@@ -253,6 +273,12 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
         visit.was_rejected = True
         if _runs_again(step, visit):
             transitions.next_round(visit)
+
+
+def _rejected_call(run: Run, note: str) -> str:
+    """The wording is part of an entry's id, so older formats keep theirs."""
+    label = "Their note, which is internal and not for the user" if run.format.keeps_threads else "Their note"
+    return f"A person rejected this call; do not make it again. {label}: {note}"
 
 
 def _runs_again(step: Step, visit: Visit) -> bool:
@@ -269,9 +295,10 @@ def alarms(run: Run, visit: Visit) -> dict[str, float]:
     review = visit.review
     assert review is not None
     gate = gate_of(run.step(visit), review.kind)
+    is_awaited = review.kind != "thread" or staff.is_awaited(run, visit)
     offsets = {
-        "remind": None if review.reminded else gate.remind,
-        "escalate": None if review.escalated else gate.escalate,
+        "remind": gate.remind if is_awaited and not review.reminded else None,
+        "escalate": gate.escalate if is_awaited and not review.escalated else None,
         DEADLINE: gate.deadline,
     }
     return {name: review.opened + offset for name, offset in offsets.items() if offset}
@@ -285,8 +312,10 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
         review.reminded = True
         run.record(events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to), visit)
     elif alarm == "escalate":
-        review.escalated, review.to = True, _group(run, gate.escalate_to)
+        review.escalated, review.to = True, run.group(gate.escalate_to)
         run.record(events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit)
+    elif review.kind == "thread" and not staff.is_awaited(run, visit):  # Staff had the last word, and have gone.
+        staff.hand_back(run, DEADLINE)
     elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)):
         run.record(events.ReviewChanged(kind="review_closed", review=review.id), visit)
         transitions.close_review(run, visit, "closed by its deadline")

@@ -14,9 +14,10 @@ from batonpass.protocol.events import RunEvent
 from batonpass.protocol.formats import Format, format_of
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
-from batonpass.protocol.plan import Plan, Spending, Step
+from batonpass.protocol.plan import INPUT, Plan, Spending, Step
+from batonpass.protocol.threads import Sides, ThreadState, sides_of
 from batonpass.protocol.values import digest
-from batonpass.protocol.visits import Serial, Visit
+from batonpass.protocol.visits import HoldPayload, Serial, Visit
 
 INLINE_BYTES = 16_000
 _CHECKPOINT_SHARE = 300_000
@@ -32,6 +33,8 @@ class Run:
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
+    stopped: set[str] = field(default_factory=set)  # Visits whose activities will end by themselves.
+    skipped: float = 0  # The seconds by which a test has moved its clock.
     stored_events: int = 0  # As in `RunRef`.
     _issued: Counter[str] = field(default_factory=Counter)
 
@@ -71,6 +74,43 @@ class Run:
         if self.format.counts_stored_events:
             ref.stored_events = self.stored_events
         return ref
+
+    @property
+    def now(self) -> float:
+        """The time as users and agents are told it."""
+        return self.clock() + self.skipped
+
+    @property
+    def sides(self) -> Sides:
+        return sides_of(self.plan)
+
+    @property
+    def thread(self) -> ThreadState:
+        return self.checkpoint.thread
+
+    @property
+    def main(self) -> Visit | None:
+        """The visit to the state that the run is in."""
+        return next((visit for visit in self.checkpoint.active.values() if not (visit.parent or visit.aside)), None)
+
+    @property
+    def hold(self) -> Visit | None:
+        """The visit by which staff hold the thread, if they do."""
+        return next(
+            (visit for visit in self.checkpoint.active.values() if isinstance(visit.payload, HoldPayload)), None
+        )
+
+    @property
+    def waiting_calls(self) -> list[Visit]:
+        return [visit for visit in self.visits() if visit.waiting]
+
+    def group(self, to: str | None) -> str | None:
+        return self.checkpoint.groups.get(to) if to and to.startswith(f"{INPUT}.") else to
+
+    def root_of(self, visit: Visit) -> Visit:
+        while parent := self.parent(visit):
+            visit = parent
+        return visit
 
     def step(self, visit: Visit) -> Step:
         return self.plan.steps[visit.state]

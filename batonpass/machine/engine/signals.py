@@ -1,7 +1,7 @@
-"""What people ask of a run, other than decisions: messages, retries and reruns."""
+"""What people ask of a run, other than decisions: messages, retries, and what staff do in its thread."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import children, reviews, timers, transitions, views
+from batonpass.machine.engine import children, reviews, staff, thread, timers, transitions, turns, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
@@ -12,6 +12,7 @@ from batonpass.protocol.values import MAX_NAME, Json, clip, digest
 MAX_INBOX = 200
 MESSAGE_BYTES = 1000
 KEPT_MESSAGE_IDS = 5000
+IN_THREAD = ("stop", "take_over", "say", "hand_back", "withdraw")
 
 
 def listeners(run: Run, id: Json) -> list[Step]:
@@ -31,13 +32,62 @@ def listeners(run: Run, id: Json) -> list[Step]:
 
 def receive(run: Run, id: Json, message: Unread) -> None:
     listeners(run, id)
-    checkpoint = run.checkpoint
     if id is not None:
-        checkpoint.message_ids = [*checkpoint.message_ids, message_digest(id)][-KEPT_MESSAGE_IDS:]
-        message.id = clip(str(id), MAX_NAME)
-    checkpoint.inbox.append(message)
+        message.id = _note_id(run, id)
+    if _is_the_users(run, message):
+        message.fits = [wait for wait in message.fits if wait in run.sides.waits]
+        if run.plan.live in message.fits:
+            run.thread.stopping = False
+            turns.give_way(run, "message")  # First, since what the reply has sent came before this.
+        thread.hear(run, message, message.fits[0])
+    run.checkpoint.inbox.append(message)
     run.record(events.Plain(kind="message"))
     transitions.deliver(run)
+
+
+def _note_id(run: Run, id: Json) -> str:
+    run.checkpoint.message_ids = [*run.checkpoint.message_ids, message_digest(id)][-KEPT_MESSAGE_IDS:]
+    return clip(str(id), MAX_NAME)
+
+
+def _is_the_users(run: Run, message: Unread) -> bool:
+    """One that also fits a Wait outside the thread goes to whichever takes it first. In a live chat, that is now."""
+    others = set(message.fits).difference(run.sides.waits)
+    if not run.format.keeps_threads or others == set(message.fits):
+        return False
+    if run.plan.live in message.fits:
+        return not any(visit.state in others for visit in run.visits("wait"))
+    return not others
+
+
+def act_in_thread(run: Run, signal: str, payloads: tuple[Json, ...]) -> None:
+    if not run.format.keeps_threads:
+        raise RefusedError("this run began on an older release, which had no such signal")
+    if signal == "stop":
+        turns.stop(run)
+        return
+    if run.checkpoint.ending:
+        raise RefusedError("the run has ended")
+    if not run.sides.waits:
+        raise RefusedError("this pipeline has no thread, since no Wait takes the user's messages")
+    payload = reviews.one_object(payloads)
+    match signal:
+        case "take_over":
+            staff.take_over(run, staff.read(staff.Act, payload).by)
+        case "hand_back":
+            staff.hand_back(run, staff.read(staff.Act, payload).by)
+        case "withdraw":
+            staff.withdraw(run, staff.read(staff.Withdrawal, payload))
+        case "say":
+            _say(run, staff.read(staff.Saying, payload))
+
+
+def _say(run: Run, saying: staff.Saying) -> None:
+    if saying.id is not None:
+        if message_digest(saying.id) in run.checkpoint.message_ids:
+            raise RefusedError(f"a message with the id {saying.id!r} came before")
+        _note_id(run, saying.id)
+    staff.say(run, saying)
 
 
 def message_digest(id: Json) -> str:
@@ -51,6 +101,8 @@ def retry(run: Run) -> None:
         raise RefusedError(f"the run is not parked; its status is {run.status}")
     for visit in children.parked(run):
         children.retry(run, visit)
+    run.thread.handoffs = 0
+    run.thread.routed = []
     for visit in parked:
         stopped = visit.attempt
         if stopped.failure and stopped.failure.cause == timers.BUDGET:
@@ -59,7 +111,11 @@ def retry(run: Run) -> None:
         run.record(events.Plain(kind="retried"), visit)
         if visit.phase == "judge":
             continue
-        if stopped.proposal:  # Only the review ran out of time, so the same output is asked about again.
+        if visit is run.hold:
+            transitions.open_hold(run, visit)
+        elif visit.waiting and not visit.waiting.begun:
+            visit.phase = "queued"
+        elif stopped.proposal:  # Only the review ran out of time, so the same output is asked about again.
             reviews.review_output(run, visit, stopped.proposal)
         else:
             visit.fallback = False

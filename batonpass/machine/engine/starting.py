@@ -1,6 +1,6 @@
 """An execution's first transition."""
 
-from batonpass.machine.engine import children, past, signals, transitions
+from batonpass.machine.engine import children, signals, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.jobs import Begun
@@ -23,7 +23,7 @@ def adopt(run: Run, begun: Begun, problem: str | None) -> None:
 def start_at(run: Run, state: str) -> None:
     if not run.checkpoint.ending:  # It may have been cancelled already.
         run.record(events.Started(pipeline=run.checkpoint.pipeline))
-        past.begin(run)
+        thread.begin(run)
         transitions.enter(run, state)
 
 
@@ -32,7 +32,8 @@ def revive(run: Run) -> None:
     run.checkpoint.working_since = None
     if run.checkpoint.past == LOST:
         run.record(events.Degraded(how="its history is lost, because it was recovered from mail"))
-        past.begin(run)
+        thread.begin(run)
+    thread.catch_up(run)
     run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
     if run.status == "parked":
         signals.retry(run)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batonpass.machine.engine import children, reviews, slots, transitions
+from batonpass.machine.engine import children, reviews, slots, transitions, turns
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import failed
@@ -32,15 +32,24 @@ def fire_due(run: Run, until: float) -> None:
 def ready(run: Run, in_flight: set[str]) -> list[Visit]:
     """The visits whose next activity should start."""
     transitions.accept_messages(run)
+    turns.attend(run)
     _refill(run)
     idle = [visit for visit in run.visits(*BUSY) if visit.attempt.due is None and visit.id not in in_flight]
     idle = [visit for visit in idle if slots.may_work(run, visit) and not _follows_another(run, visit)]
+    idle = [visit for visit in idle if _is_under_way(visit) or not turns.is_held_back(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
             if visit.phase in ASKING and not _is_under_way(visit):
                 transitions.park(run, visit, failed(BUDGET, excess))
+    for visit in idle:
+        turns.note_request(run, visit)
     _clock_in(run, run.clock())
     return [visit for visit in idle if visit.phase in BUSY]
+
+
+def working(run: Run) -> list[Visit]:
+    """The visits that will go on without a person."""
+    return [visit for visit in run.visits(*WORKING, "gather") if not turns.is_held_back(run, visit)]
 
 
 def _refill(run: Run) -> None:
@@ -75,11 +84,18 @@ def is_past_a_deadline(run: Run, now: float) -> bool:
 def _timers(run: Run) -> list[_Timer]:
     found = []
     for visit in run.checkpoint.active.values():
-        if visit.attempt.due is not None:
+        if visit.attempt.due is not None and not _is_kept_open(run, visit):
             found.append(_Timer(visit.attempt.due, visit.id, _TIMEOUT if visit.phase == "wait" else "pause"))
         if visit.phase == "review":
             found += [_Timer(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
     return found
+
+
+def _is_kept_open(run: Run, visit: Visit) -> bool:
+    """The user's Wait does not time out while they are waiting for us."""
+    if visit.phase != "wait" or visit.state not in run.sides.waits:
+        return False
+    return bool(run.hold or run.waiting_calls or (run.thread.wake and run.thread.holder))
 
 
 def _fire(run: Run, visit: Visit, alarm: str) -> None:
@@ -89,6 +105,8 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
     visit.attempt.due = None
     if visit.phase in children.WAITING:
         visit.phase = "work"
+    if visit.phase == "gather":
+        transitions.take_messages(run, visit)
     if visit.phase != "wait":
         return
     if edge := run.step(visit).on_timeout:
@@ -102,10 +120,10 @@ def _fire(run: Run, visit: Visit, alarm: str) -> None:
 
 def _clock_in(run: Run, now: float) -> None:
     """Counts time against the budget only while the run has work to do."""
-    checkpoint, working = run.checkpoint, bool(run.visits(*WORKING))
-    if working and checkpoint.working_since is None:
+    checkpoint, is_working = run.checkpoint, bool(working(run))
+    if is_working and checkpoint.working_since is None:
         checkpoint.working_since = now
-    elif not working and checkpoint.working_since is not None:
+    elif not is_working and checkpoint.working_since is not None:
         checkpoint.worked += now - checkpoint.working_since
         checkpoint.working_since = None
 
@@ -126,6 +144,7 @@ def budget_left(run: Run) -> Spending:
 
 def age(run: Run, seconds: float) -> None:
     """Brings every timer nearer, as if that much time had passed."""
+    run.skipped += seconds
     for visit in run.visits():
         if visit.attempt.due is not None:
             visit.attempt.due -= seconds

@@ -1,27 +1,34 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.engine import past, rechecks, slots, views
+from batonpass.machine.engine import past, rechecks, slots, thread, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import CANCELLED, Ending, Refusal, Status
 from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
-from batonpass.protocol.plan import END, ITEM, OTHERWISE, REJECTED, Edge
+from batonpass.protocol.past import Entry
+from batonpass.protocol.plan import BACK, END, ITEM, OTHERWISE, REJECTED, Edge, Step
 from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
-from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Output, Phase, Visit
+from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, OpenReview, Output, Phase, Visit
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
 KEPT_REFUSALS = 50
+UNHURRIED = 4  # Times in a row that a live Wait takes messages at once. After that it pauses, for ever longer.
+MAX_GATHER_SECONDS = 15
 _LOGGED = events.Committed.model_fields.keys() - {"kind"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
-    """Starts a visit to a state, or ends the run. Whatever was active is dropped."""
+    """Starts a visit to a state, or ends the run. Whatever was active is dropped, unless it is aside."""
     checkpoint = run.checkpoint
     if target in (END, REJECTED):
         end(run, "done" if target == END else "rejected", notes[-1] if notes else "")
         return
-    _drop_all(run)
+    if target == BACK:
+        target = run.thread.holder or run.plan.start
+    _drop(run, [visit for visit in run.visits() if not visit.aside])
+    if run.format.keeps_threads:
+        notes = _note_entry(run, run.plan.steps[target], notes or [])
     checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
     visit = Visit(id=f"{target}#{count}", state=target, notes=notes or [])
     _add(run, visit)
@@ -31,12 +38,40 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
         open_visit(run, visit)
 
 
+def _note_entry(run: Run, step: Step, notes: list[str]) -> list[str]:
+    """Returns the visit's notes."""
+    checkpoint, state = run.checkpoint, run.thread
+    if checkpoint.entered_at is None or not checkpoint.rehearsal:
+        checkpoint.entered_at = run.now
+    if step.prompting and step.prompting.holds_thread:
+        state.holder = step.name
+    if step.kind == "staff" and run.hold:  # The state takes the place of a takeover.
+        _drop(run, [run.hold])
+    if step.history or (step.prompting and step.prompting.holds_thread):
+        notes = [*state.notes, *notes][-MAX_NOTES:]
+        state.notes = []
+    return notes
+
+
+def open_hold(run: Run, visit: Visit, reason: str = "The user is waiting for a person.") -> None:
+    """Puts a thread in the inbox of the staff who are to hold it."""
+    rule = run.step(visit).review
+    to = run.group(rule.to) if rule else None
+    visit.phase = "review"
+    visit.review = OpenReview(
+        id=f"{visit.state}-{run.new_id(visit.id)[:12]}", kind="thread", reason=reason, to=to, opened=run.clock()
+    )
+    run.record(events.ReviewOpened(review=visit.review.id, about="thread", reason=reason, to=to), visit)
+
+
 def open_visit(run: Run, visit: Visit) -> None:
     step = run.step(visit)
     if step.kind == "wait":
         visit.phase = "wait"
         visit.attempt.due = run.clock() + step.timeout if step.timeout else None
         deliver(run)
+    elif step.kind == "staff":
+        open_hold(run, visit)
     elif step.each:
         visit.phase = "split"
     elif step.kind == "parallel":
@@ -73,8 +108,9 @@ def _queue_extractions(run: Run, visit: Visit) -> None:
             continue
         name = f"{visit.state}<{source.path}"
         if learned.get(name) != found.visit or source.root == ITEM:
+            after = learned.get(name) if source.root == run.plan.live else None
             learned[name] = found.visit
-            extractions.append(Extraction(source=source.path))
+            extractions.append(Extraction(source=source.path, after=after))
     if extractions:
         visit.phase = "learn"
         visit.learning = Learning(extractions=extractions)
@@ -108,16 +144,33 @@ def fill(run: Run, visit: Visit) -> None:
 
 
 def deliver(run: Run) -> None:
-    """Hands the oldest message that fits to the Wait that the run is in."""
+    """Hands the oldest message that fits to the Wait that the run is in. A live Wait takes all of them."""
     for visit in run.visits("wait"):
-        inbox = run.checkpoint.inbox
-        if message := next((message for message in inbox if visit.state in message.fits), None):
-            inbox.remove(message)
-            if run.plan.dialogues:  # A conversation may go on for ever, so its steps count from the last message.
-                run.checkpoint.forgiven = run.checkpoint.forgiven.model_copy(update={"steps": run.spent.steps})
-            value = message.variants.get(visit.state, message.value)
-            visit.given = Given(value=value, validated=message.validated, message=message.id)
-            restart(run, visit, "accept")
+        if run.hold and visit.state in run.sides.waits:
+            continue
+        if not any(visit.state in message.fits for message in run.checkpoint.inbox):
+            continue
+        if run.step(visit).live and run.thread.hurried >= UNHURRIED:
+            visit.phase = "gather"
+            visit.attempt.due = run.clock() + min(
+                0.5 * 2 ** min(run.thread.hurried - UNHURRIED, 10), MAX_GATHER_SECONDS
+            )
+        else:
+            take_messages(run, visit)
+
+
+def take_messages(run: Run, visit: Visit) -> None:
+    checkpoint = run.checkpoint
+    fitting = [message for message in checkpoint.inbox if visit.state in message.fits]
+    # A conversation may go on for ever, so its steps count from the last message. A flood gets no new allowance.
+    if (run.plan.dialogues or run.plan.live) and not run.thread.hurried:
+        checkpoint.forgiven = checkpoint.forgiven.model_copy(update={"steps": run.spent.steps})
+    if run.step(visit).live:
+        run.thread.hurried += 1
+        while len(fitting) > 1:
+            thread.pass_over(run, fitting.pop(0), visit.state, visit)
+    visit.given = thread.take(run, fitting[0], visit.state)
+    restart(run, visit, "accept")
 
 
 def accept_messages(run: Run) -> None:
@@ -183,9 +236,11 @@ def leave(run: Run, visit: Visit, output: Output | None, route: str | None = Non
     else:
         if output:
             checkpoint.outputs[visit.state], checkpoint.last = output, visit.state
-            past.add_output(run, visit.state, output)
+            thread.add_output(run, visit, output)
         else:
             checkpoint.outputs.pop(visit.state, None)
+        if step.prompting and step.prompting.holds_thread:
+            run.thread.unanswered = []
         enter(run, follow(run, visit, step.then.edges[route or OTHERWISE]))
 
 
@@ -199,6 +254,8 @@ def follow(run: Run, visit: Visit, edge: Edge) -> str:
 
 def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
     """Its agent's record of a tool call."""
+    if tool.waiting:
+        return tool.waiting.request
     asker = run.parent(tool)
     assert asker is not None
     return asker.agent.exchanges[tool.slot - 1]
@@ -206,6 +263,9 @@ def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
 
 def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None) -> None:
     """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
+    if tool.waiting:
+        conclude(run, tool, result=result, error=error)
+        return
     agent = run.parent(tool)
     assert agent is not None
     exchange = exchange_of(run, tool)
@@ -217,11 +277,38 @@ def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = No
         agent.phase = "work"
 
 
+def conclude(
+    run: Run, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
+) -> None:
+    """Ends a waiting call. Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent."""
+    assert tool.waiting is not None
+    name, agent = tool.waiting.name, tool.state.partition(".")[0]
+    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "reply": None, "waits_as": None}
+    record = tool.waiting.request.model_copy(update=outcome | {"concludes": name, "withdrawn_by": withdrawn_by})
+    asker = tool.id.rpartition("/")[0]
+    past.add(run, Entry(run=run.checkpoint.key, state=agent, visit=asker, call=record))
+    del run.checkpoint.active[tool.id]
+    if asker in run.checkpoint.active:  # Its next request repeats this exchange, which must not say that it waits.
+        exchange = run.checkpoint.active[asker].agent.exchanges[tool.slot - 1]
+        exchange.result, exchange.error, exchange.judged = result, error, record.judged
+    if run.hold is None:
+        run.thread.wake = True
+    elif review := run.hold.review:
+        review.reason = clip(f"{review.reason} The call {name} has {'not been made' if error else 'been made'}.", 1000)
+
+
+def withdraw(run: Run, tool: Visit, by: str) -> None:
+    assert tool.waiting is not None
+    if tool.review:
+        run.record(events.ReviewChanged(kind="review_closed", review=tool.review.id), tool)
+        close_review(run, tool, f"withdrawn by {by}")
+    run.record(events.Withdrawn(call=tool.waiting.name, by=by, serial=tool.serial), tool)
+    conclude(run, tool, error="Not run: it was withdrawn.", withdrawn_by=by)
+
+
 def divert(run: Run, visit: Visit, target: str, note: str) -> None:
     """Abandons the state that a visit belongs to, other branches included, and takes a note elsewhere."""
-    while parent := run.parent(visit):
-        visit = parent
-    run.checkpoint.outputs.pop(visit.state, None)
+    run.checkpoint.outputs.pop(run.root_of(visit).state, None)
     enter(run, target, [note])
 
 
@@ -253,6 +340,7 @@ def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
     checkpoint.refusals += 1
     # A flood of junk must not become a flood of writes, but whoever sent a message or a decision must be able to learn.
     is_awaited = signal in ("message", "review") and run.format.logs_every_refusal
+    is_awaited |= signal in ("say", "withdraw") and run.format.keeps_threads
     if checkpoint.refusals <= KEPT_REFUSALS or is_awaited:
         named = {} if id is None else {"id": printable(clip(str(id), 200))}
         run.record(events.Refused(signal=refusal.signal, reason=refusal.reason, **named))
@@ -261,21 +349,28 @@ def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
 def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -> None:
     if run.checkpoint.ending:
         return
-    _drop_all(run)
+    for tool in run.waiting_calls:
+        if tool.waiting and not tool.waiting.begun:
+            withdraw(run, tool, "the run's end")
+    _drop(run, run.visits())
     for unread in run.checkpoint.inbox:
-        refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}")
+        id = unread.said.id if unread.said else None
+        refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}", id)
     run.checkpoint.ending = Ending(status=status, reason=reason, withheld=withheld)
     run.record(events.Ended(status=status, reason=reason))
 
 
 def cancel(run: Run) -> None:
+    if run.main and run.main.phase == "work" and run.format.keeps_threads:
+        thread.keep_draft(run, run.main)
     end(run, "cancelled", CANCELLED)
 
 
-def _drop_all(run: Run) -> None:
-    for visit in run.visits("review"):
-        assert visit.review is not None
-        run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
-        close_review(run, visit, "closed, because the run moved on")
-    run.abandoned += [visit.id for visit in run.visits() if run.step(visit).child or run.step(visit).is_carried]
-    run.checkpoint.active.clear()
+def _drop(run: Run, visits: list[Visit]) -> None:
+    for visit in visits:
+        if visit.phase == "review" and visit.review:
+            run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
+            close_review(run, visit, "closed, because the run moved on")
+        if run.step(visit).child or run.step(visit).is_carried:
+            run.abandoned.append(visit.id)
+        del run.checkpoint.active[visit.id]

@@ -2,7 +2,8 @@
 
 import textwrap
 
-from batonpass.machine.engine.run import Run
+from batonpass.machine.engine import thread
+from batonpass.machine.engine.run import Run, state_of
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.outcomes import Failed
@@ -29,8 +30,10 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
 
 
 def needs(run: Run, visit: Visit) -> list[Source]:
-    """A step also needs the context in which beliefs are read."""
-    return [*run.step(visit).needs, *run.plan.where.values()]
+    """A step also needs the context in which beliefs are read, and an agent the time zone."""
+    step, zone = run.step(visit), run.plan.timezone
+    zones = [zone] if isinstance(zone, Source) and step.prompting else []
+    return [*step.needs, *run.plan.where.values(), *zones]
 
 
 def notes(run: Run, visit: Visit) -> list[str]:
@@ -67,17 +70,33 @@ def grounds(plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Sourc
 
 def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
     """The Waits that a run is in, and when each times out."""
-    return {visit.state: visit.attempt.due for visit in checkpoint.active.values() if visit.phase == "wait"}
+    visits = checkpoint.active.values()
+    is_kept_open = any(visit.aside for visit in visits)
+    return {visit.state: None if is_kept_open else visit.attempt.due for visit in visits if visit.phase == "wait"}
 
 
 def blank_message(shape: Shape) -> dict[str, str]:
-    return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
+    required = [*shape.json_schema.get("else", {}).get("required", []), *shape.json_schema.get("required", [])]
+    return dict.fromkeys(required or ["text"], "...")
 
 
 def failures(run: Run) -> list[tuple[Visit, Failed]]:
     """What has parked the run's visits, or their children."""
     own = [(visit, visit.attempt.failure) for visit in run.visits("parked") if visit.attempt.failure]
     return own + [(v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure]
+
+
+def is_stuck(checkpoint: Checkpoint) -> bool:
+    """Whether the state that the run is in has parked. A waiting call that has parked holds nothing up."""
+    return any(state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.aside)
+
+
+def _thread(run: Run) -> dict[str, Json]:
+    return {
+        "held_by": "staff" if run.hold else run.thread.holder,
+        "recent": [line.model_dump() for line in run.thread.recent],
+        "waiting_calls": [tool.waiting.name for tool in run.waiting_calls if tool.waiting],
+    }
 
 
 def result_of(plan: Plan, checkpoint: Checkpoint) -> Json:
@@ -87,7 +106,7 @@ def result_of(plan: Plan, checkpoint: Checkpoint) -> Json:
 
 def status(run: Run) -> dict[str, Json]:
     waited_for = [visit.child for visit in run.visits("child", "work") if visit.child]
-    return {
+    found: dict[str, Json] = {
         "status": run.status,
         "states": run.states,
         "reviews": [
@@ -101,7 +120,14 @@ def status(run: Run) -> dict[str, Json]:
             for visit, failure in failures(run)
         ],
         "refused": [refusal.model_dump() for refusal in run.checkpoint.refused],
-    } | ({"children": {child.run: child.status for child in waited_for}} if waited_for else {})
+    }
+    if waited_for:
+        found["children"] = {child.run: child.status for child in waited_for}
+    if run.plan.is_chat or run.hold:
+        found["thread"] = _thread(run)
+    if unread := [inline(message.value) for message in thread.unread(run)]:
+        found["unread"] = unread
+    return found
 
 
 def result(run: Run) -> RunResult:

@@ -29,12 +29,21 @@ class EpisodeRecall:
     database: Database
     knowledge: Knowledge
 
-    async def history(self, user: str, profile: Profile, limit: int) -> History:
+    async def history(self, user: str, profile: Profile, limit: int, besides: str | None) -> History:
+        """Threads that are still open count too, other than that of the run `besides`."""
+
         def read(connection: Connection) -> History:
-            latest = _read(connection, user, profile, episodes.latest(connection, user, limit))
+            rows: list[Any] = [
+                *episodes.open_threads(connection, user, besides),
+                *episodes.latest(connection, user, limit),
+            ]
+            latest = _read(connection, user, profile, sorted(rows, key=lambda row: -row.at)[:limit])
             return history(latest, episodes.totals(connection, user) if len(latest) == limit else [])
 
         return await self.database.read(read)
+
+    async def open_threads(self, user: str, profile: Profile, besides: str | None) -> list[Episode]:
+        return await self.database.read(lambda c: _read(c, user, profile, episodes.open_threads(c, user, besides)))
 
     async def file(self, user: str, profile: Profile) -> None:
         """Episodes are embedded when their user is next searched, which keeps a model out of the commit."""

@@ -9,6 +9,7 @@ from typing import Any
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.words import sentences
 from batonpass.protocol.values import Json, gist
+from batonpass.store.episodes import STILL_OPEN
 
 _NOTES = 3
 
@@ -52,8 +53,11 @@ def episode(row: Any, profile: Profile, present: Collection[str]) -> Episode:
     if row.summary and sound:
         parts.append(cleaned(row.summary))
     else:
-        told = {"Asked for": facts["request"], "Result": facts["result"] * sound}
+        told = {} if facts.get("said") else {"Asked for": facts["request"], "Result": facts["result"] * sound}
         told |= {"Reason": facts["reason"]} if facts["outcome"] != "rejected" or not decisions else {}
+        for role, text in facts.get("said", []):
+            if (sound or role == "user") and (said := cleaned(text)):
+                parts.append(f"{role.capitalize()}: {said}")
         parts += [f"{label}: {said.rstrip('.')}." for label, text in told.items() if (said := cleaned(text))]
     for decision in [decision for decision in decisions if decision["decision"] != "approve"][-_NOTES:]:
         did = "edited" if decision["decision"] == "edit" else "rejected"
@@ -74,12 +78,13 @@ def episode(row: Any, profile: Profile, present: Collection[str]) -> Episode:
 
 
 def history(episodes: list[Episode], totals: Sequence[Any]) -> History:
+    ended = [episode for episode in episodes if episode.outcome != STILL_OPEN]
     runs = Counter({(total.pipeline, total.outcome): total.runs for total in totals})
-    runs -= Counter((episode.pipeline, episode.outcome) for episode in episodes)
+    runs -= Counter((episode.pipeline, episode.outcome) for episode in ended)
     if not runs:
         return History(episodes, "")
-    corrections = sum(total.corrections for total in totals) - sum(episode.corrections for episode in episodes)
-    cost = sum(total.cost for total in totals) - sum(episode.cost for episode in episodes)
+    corrections = sum(total.corrections for total in totals) - sum(episode.corrections for episode in ended)
+    cost = sum(total.cost for total in totals) - sum(episode.cost for episode in ended)
     counted = ", ".join(f"{count:,} {pipeline} {outcome}" for (pipeline, outcome), count in runs.most_common(8))
     spent = f" They cost ${cost:,.2f}." if cost >= 0.005 else ""
     return History(episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}")

@@ -19,7 +19,13 @@ def history(request: Request) -> list[messages.ModelMessage]:
     for turn in request.turns:
         if turn.role == "assistant":
             ids = {call.id: call.id if turn.original else _portable(call.id) for call in turn.calls}
-            found.append(_response(turn, ids))
+            response = _response(turn, ids)
+            if (
+                isinstance(before := found[-1], ModelResponse) and not turn.calls
+            ):  # Some providers need turns to alternate.
+                found[-1] = ModelResponse([TextPart(f"{before.text}\n\n{response.text}")])
+            else:
+                found.append(response)
             continue
         if not isinstance(found[-1], messages.ModelRequest):
             found.append(messages.ModelRequest([]))
@@ -38,13 +44,14 @@ def _portable(id: str) -> str:
     return id if re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) else f"call_{digest(id)}"
 
 
-def _response(turn: Turn, ids: dict[str, str]) -> messages.ModelMessage:
+def _response(turn: Turn, ids: dict[str, str]) -> ModelResponse:
     calls = [ToolCallPart(call.tool, encode(call.arguments), ids[call.id]) for call in turn.calls]
     if not turn.original:
         text = [TextPart(turn.text)] if turn.text.strip() else []
         return ModelResponse([*text, *calls] or [TextPart("(nothing)")])
     [response], ours = ModelMessagesTypeAdapter.validate_json(turn.original), iter(calls)
     parts: Any = [_mended(part, next(ours)) if isinstance(part, ToolCallPart) else part for part in response.parts]
+    assert isinstance(response, ModelResponse)
     return replace(response, parts=parts)
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.compile import graph, typecheck
+from batonpass.machine.dates import zone_of
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
-from batonpass.protocol.plan import INPUT, Plan
+from batonpass.protocol.plan import INPUT, Plan, Source
 from batonpass.protocol.values import Json, bad_name, input_digest, pick
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.message import require_room
@@ -34,12 +35,21 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         needed = plan.given_to_code(INPUT)
         value = await validate_sent(services.code, services.database, plan.input, begin.input, "user", needed)
         require_room(services, plan, INPUT, value)
+        _require_zone(plan, value)
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
         begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
         begun.plan, begun.plan_digest = plan, plan.digest
     except (InputError, CodeError, RefusedError) as error:
         begun.problem = str(error)
     return begun
+
+
+def _require_zone(plan: Plan, value: Json) -> None:
+    try:
+        zone_of(plan, value)
+    except InputError as error:
+        assert isinstance(plan.timezone, Source)
+        raise InputError(f"{'.'.join(plan.timezone.fields)}: {error}") from None
 
 
 def groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:

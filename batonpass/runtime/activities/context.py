@@ -9,11 +9,13 @@ from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.derivation import Belief, Where
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.validation import context_value
+from batonpass.memory.transcript import said_in
 from batonpass.protocol.jobs import Job
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import (
     CONVERSATION,
     INPUT,
+    USER,
     Plan,
     Source,
     Step,
@@ -72,6 +74,8 @@ class StepContext:
         return await self.services.pasts.of(self.job.run, self.job.past)
 
     def read(self, source: Source) -> Json:
+        if source.root == USER:
+            return self.job.run.user
         if source.every:
             return [pick(output, source.fields) for output in self.earlier[source.root]]
         return pick(self.values.get(source.root), source.fields)
@@ -93,9 +97,9 @@ class StepContext:
     async def task_text(self) -> str:
         """What the step sees, after the latest message if it is in a conversation."""
         latest: Json = None
-        if dialogue := self.step.prompting and self.step.prompting.history:
-            said = (turn for e in reversed((await self.past()).entries) for turn in dialogue.said(e.state, e.output))
-            latest = next((hide(value) for role, value in said if role == "user"), None)
+        if dialogue := self.step.history:
+            said = (turn for entry in reversed((await self.past()).entries) for turn in said_in(entry, dialogue))
+            latest = next((hide(turn.value) for turn in said if turn.role == "user"), None)
         return text_of([latest, *map(self.shown, self.step.sees)])
 
     async def case_text(self) -> str:

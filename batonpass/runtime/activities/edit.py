@@ -3,7 +3,7 @@
 from functools import partial
 
 from batonpass.errors import InputError
-from batonpass.machine.edits import confined
+from batonpass.machine.edits import confined, editable_in
 from batonpass.machine.engine.reviews import gate_of
 from batonpass.protocol.outcomes import Outcome, Produced
 from batonpass.protocol.plan import Shape
@@ -31,7 +31,8 @@ async def edit(context: StepContext) -> Outcome:
         shape = Shape(json_schema=action.parameters) if action else step.output or Shape()
         needed = None if action else context.plan.given_to_code(step.name)
         before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
-        given = confined(gate_of(step, visit.review.kind).editable, hide(before), value)
+        editable = editable_in(step, gate_of(step, visit.review.kind), visit.review.kind, before)
+        given = confined(editable, hide(before), value)
         value = await offload(partial(validate_edit, kind, shape, before, given, needed, done))
     if action:
         guarded = guards.Pass() if visit.given.validated else await guards.precondition(context, value)

@@ -1,5 +1,6 @@
 """The activity that asks MCP servers for their tools, which a run then keeps in its plan."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from batonpass.errors import suggest
@@ -39,19 +40,32 @@ def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan
                     "code_missing",
                     f"The MCP server {server!r} has no tool {wanted!r}. {clip(suggest(wanted, tools), 500)}",
                 )
+            _require_bindable(step, [tools[wanted]])
             plan.steps[step.name] = _listed(step, step.name, tools[wanted])
             continue
         del plan.steps[step.name]
-        added = []
+        _require_bindable(step, tools.values())
+        prompting, added = plan.steps[agent].prompting, []
+        reserved = {f"{agent}.{name}" for name in prompting.own_tools} if prompting else set()
         for tool in (tool for name, tool in tools.items() if (agent, server, name) not in named):
             name = f"{agent}.{tool_name(tool.name)}"
-            name = f"{agent}.{tool_name(f'{server}_{tool.name}')}" if name in plan.steps else name
+            name = f"{agent}.{tool_name(f'{server}_{tool.name}')}" if name in plan.steps or name in reserved else name
             if name not in plan.steps:  # A server must not be able to replace another tool.
                 plan.steps[name] = _listed(step, name, tool)
                 added.append(name)
-        if prompting := plan.steps[agent].prompting:
+        if prompting:
             prompting.tools = [name for name in prompting.tools if name != step.name] + added
     return plan
+
+
+def _require_bindable(step: Step, tools: Iterable[Any]) -> None:
+    """A misspelt name would leave the real parameter to the model."""
+    assert step.calling is not None
+    known = {name for tool in tools for name in tool.input_schema.get("properties", {})}
+    for name in sorted(step.calling.bind.keys() - known):
+        raise CodeError(
+            "code_changed", f"`bind` names {name!r}, which {step.name} does not take. {suggest(name, known)}"
+        )
 
 
 def _listed(template: Step, name: str, tool: Any) -> Step:
@@ -60,5 +74,7 @@ def _listed(template: Step, name: str, tool: Any) -> Step:
     assert step.callee
     step.callee.name, step.callee.listed = tool.name, True
     step.calling.activity, step.calling.parameters = f"{step.callee.place}.{tool.name}", tool.input_schema
+    takes = tool.input_schema.get("properties", {})
+    step.calling.bind = {name: source for name, source in step.calling.bind.items() if name in takes}
     step.calling.description = f"Its server says of it: {encode(printable(clip(tool.description or '', _DESCRIPTION)))}"
     return step

@@ -29,7 +29,9 @@ class Past:
     def last(self) -> str:
         return self.entries[-1].id if self.entries else ""
 
-    def calls(self) -> list[Call]:
+    def calls(self, besides: str | None = None) -> list[Call]:
+        """A waiting call gives way to its outcome. `besides` is the name of one that is asking about the others."""
+        over = {entry.call.concludes for entry in self.entries if entry.call} | {besides}
         return [
             Call(
                 entry.state,
@@ -39,7 +41,7 @@ class Past:
                 call.error or reveal(call.result),
             )
             for entry in self.entries
-            if (call := entry.call) and not call.answered
+            if (call := entry.call) and not call.answered and (call.waits_as is None or call.waits_as not in over)
         ]
 
 

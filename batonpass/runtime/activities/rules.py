@@ -1,7 +1,7 @@
 """Calling the plain functions of a machine: routes, checks, rules, and those that give arguments and keys."""
 
 from batonpass.machine import codec
-from batonpass.protocol.plan import CALLS, SUBJECT, Function
+from batonpass.protocol.plan import CALLS, SUBJECT, USER, Function
 from batonpass.protocol.values import Json
 from batonpass.runtime.activities import values
 from batonpass.runtime.activities.context import StepContext
@@ -20,11 +20,15 @@ async def ask_about_call(context: StepContext, function: Function, arguments: di
 
 
 async def _ask(context: StepContext, function: Function, subject: Json, arguments: dict[str, Json]) -> Json:
-    code, step = context.code, context.step
+    code, step, waiting = context.code, context.step, context.job.visit.waiting
     past = await context.past() if CALLS in function.params.values() else Past()
 
     def call() -> Json:
-        scope = context.values | {SUBJECT: subject, CALLS: past.calls()}
+        scope = context.values | {
+            SUBJECT: subject,
+            CALLS: past.calls(besides=waiting.name if waiting else None),
+            USER: context.job.run.user,
+        }
         scope |= {f"${name}": value for name, value in arguments.items()}
         own = code.parameters(step.calling) if arguments and step.calling else code.output_type(step)
         return values.call(code, function, scope, context.validated | (codec.validators(own) if own else set()))

@@ -10,6 +10,7 @@ from batonpass.memory.api import Memory
 from batonpass.models.registry import Models
 from batonpass.protocol.jobs import Assignment, Host, Job
 from batonpass.protocol.plan import Plan
+from batonpass.runtime.activities.agent.stops import Stops
 from batonpass.runtime.activities.calls.effects import Effects
 from batonpass.runtime.activities.calls.servers import Servers
 from batonpass.runtime.activities.code import Code
@@ -31,6 +32,7 @@ class Services:
     limiter: Limiter
     effects: Effects
     pasts: Pasts
+    stops: Stops
     servers: Servers
     replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
     _recorded: dict[str, Plan] = field(default_factory=dict)

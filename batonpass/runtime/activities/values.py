@@ -12,9 +12,10 @@ from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
 from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
+from batonpass.machine.messages import sent_schema
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
 from batonpass.protocol.values import HIDDEN, SECRET, Json, hide, misfit, problems, unfit
-from batonpass.runtime.activities.code import Code, CodeError, describe, json_schema
+from batonpass.runtime.activities.code import Code, CodeError, describe
 from batonpass.runtime.activities.isolation import offload
 from batonpass.store import attestation
 from batonpass.store.database import Database
@@ -52,7 +53,7 @@ def write(kind: Any, parsed: Any, needed: set[str] | None = None) -> Json:
 
 @cache
 def _field_names(model: Any) -> set[str]:
-    names = set(json_schema(model).get("properties", {})) | set(model.model_computed_fields)
+    names = set(sent_schema(model).get("properties", {})) | set(model.model_computed_fields)
     return names | {field.serialization_alias or name for name, field in model.model_fields.items()}
 
 
@@ -80,7 +81,7 @@ def _known_fields(kind: Any, shape: Shape, value: Json, spare: Iterable[str], *,
 
     A value that is `as_written` by its type may also have computed fields, and fields under their aliases for writing.
     """
-    schema = json_schema(kind) if is_model(kind) else shape.json_schema
+    schema = sent_schema(kind) if is_model(kind) else shape.json_schema
     if not (isinstance(value, dict) and "properties" in schema):
         return value
     known = _field_names(kind) if is_model(kind) and as_written else set(schema["properties"])

@@ -34,6 +34,7 @@ from batonpass.models.registry import Models
 from batonpass.protocol import jobs
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.keys import Schema
+from batonpass.runtime.activities.agent.stops import Stops
 from batonpass.runtime.activities.calls.effects import Effects
 from batonpass.runtime.activities.calls.servers import Servers
 from batonpass.runtime.activities.code import Code
@@ -116,6 +117,7 @@ class Plugin(SimplePlugin):
             limiter=limiter,
             effects=Effects(database, limiter),
             pasts=Pasts(database),
+            stops=Stops(database),
             servers=Servers({name: s for m in self._machines.values() for name, s in m.catalogue.servers.items()}),
             replacements=replacements or {},
         )

@@ -74,6 +74,7 @@ class Decisions:
 
     async def _apply(self, id: str, decision: reviews.Decision, given: Given) -> None:
         visit, edit = reviews.addressed(self._run, id), None
+        reviews.check_fits(visit, decision)
         if decision.decision == "edit":
             job = assignment(self._run, visit)
             job.visit.given = given

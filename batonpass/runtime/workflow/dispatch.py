@@ -23,8 +23,8 @@ _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity
 
 
 def assignment(run: Run, visit: Visit) -> jobs.Assignment:
-    step, parent = run.step(visit), run.parent(visit)
-    agent = run.step(parent).prompting if parent else None
+    step = run.step(visit)
+    agent = run.plan.steps[step.name.partition(".")[0]].prompting if step.kind == "tool" else None
     job = jobs.Assignment(
         run=run.ref,
         plan=run.plan.digest,
@@ -36,6 +36,10 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     )
     if not agent:
         job.visit.notes = views.notes(run, visit)
+    if step.prompting and step.prompting.dated:
+        job.now = run.checkpoint.entered_at if run.checkpoint.rehearsal else run.now
+    if step.prompting and step.prompting.withdraws:
+        job.waiting = {tool.waiting.name: tool.serial for tool in run.waiting_calls if tool.waiting and tool.serial}
     if step.child:
         job.budget = timers.budget_left(run)
     if step.calling and visit.serial:

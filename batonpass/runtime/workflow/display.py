@@ -49,6 +49,8 @@ def index(run: Run) -> None:
 
 
 def timer_label(run: Run) -> str:
+    if run.hold:
+        return "with staff (see User Metadata)"
     about = {"review": "waiting for review (see User Metadata)", "parked": "parked (see User Metadata)"}
     return f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
 
@@ -61,12 +63,22 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
 
     parts = []
     status = views.status(run)
+    thread = status.get("thread", {})
+    if thread.get("recent"):
+        said = [f"{line['author']}: {line['text']}" for line in thread["recent"]]
+        parts += ["### The latest messages", _value("\n\n".join(said))]
+    if unread := status.get("unread"):
+        parts += ["### Unread messages", *map(_value, unread[-_SHOWN_REVIEWS:])]
     for review in status["reviews"][:_SHOWN_REVIEWS]:
+        if review["kind"] == "thread":
+            parts += ["### Staff hold the thread", _value(_reason(review))]
+            parts += ["**Answer:**", signal("say", {"text": "...", "by": "YOUR NAME"})]
+            parts += ["**Hand it back:**", signal("hand_back", {"by": "YOUR NAME"})]
+            continue
         approve, edit = CHOICES[review["kind"]]
-        addressed = f"\nFor: {review['to']}" if review["to"] else ""
         parts += [
             f"### `{review['state']}` is waiting for review",
-            _value(review["reason"] + addressed),
+            _value(_reason(review)),
             _value(review["output"]),
             f"**{approve}:**",
             signal("review", {"id": review["id"], "decision": "approve", "by": "YOUR NAME"}),
@@ -87,13 +99,17 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
         parts += ["**When that is mended, resume it:**", signal("retry")]
     for id, standing in list(status.get("children", {}).items())[:_SHOWN_REVIEWS]:
         parts += [f"### A child run's status is `{standing}`", _block(id)]
-    if not parts:
+    if not any(status.get(name) for name in ("reviews", "waiting", "parked", "children")):
         working = ", ".join(f"`{state}`" for state in run.states)
         parts.append(f"Working on {working}." if working else f"This run is {run.status}.")
     if status["refused"]:
         last = status["refused"][-1]
         parts += ["### The last signal refused", _value(f"{last['signal']}: {last['reason']}")]
     return "\n\n".join(filter(None, parts))
+
+
+def _reason(review: dict[str, Json]) -> str:
+    return f"{review['reason']}\nFor: {review['to']}" if review["to"] else str(review["reason"])
 
 
 def _value(value: Json) -> str:

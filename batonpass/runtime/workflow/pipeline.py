@@ -30,7 +30,7 @@ from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
 
-SIGNALS = ("review", "message", "retry")
+SIGNALS = ("review", "message", "retry", *signals.IN_THREAD)
 _YEAR = 365 * 24 * 3600
 
 
@@ -95,7 +95,8 @@ class Pipeline:
             if self._recorder.behind:
                 await self._recorder.commit(self._arrivals.unchecked)
                 continue
-            for id in sorted(self._working.keys() - run.checkpoint.active.keys()):
+            run.stopped &= set() if run.checkpoint.ending else self._working.keys()
+            for id in sorted(self._working.keys() - run.checkpoint.active.keys() - run.stopped):
                 self._working.pop(id).cancel()
             self._show(host)
             leaving = run.checkpoint.ending is not None or continuing.is_draining(self._working)
@@ -138,6 +139,8 @@ class Pipeline:
                 outcome = await dispatch.perform(self._run, visit, host, self._local, self._sizes)
                 if visit.id in active:
                     results.settle(self._run, visit, outcome)
+                elif visit.id in self._run.stopped:
+                    results.charge(self._run, visit, outcome)
             self._working.pop(visit.id, None)
         finally:
             self._stirred = True
@@ -198,6 +201,8 @@ class Pipeline:
                     await self._get_in_step(recall=bool(payloads))
                 case jobs.CHILD_CHANGED:
                     children.look_again(self._run, *payloads[:2])
+                case _ if signal in signals.IN_THREAD:
+                    signals.act_in_thread(self._run, signal, payloads)
                 case _:
                     raise RefusedError(f"there is no signal of that name. {suggest(signal, SIGNALS)}")
         except RefusedError as refusal:
@@ -233,7 +238,7 @@ class Pipeline:
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:
         is_hearing = not (self._arrivals.is_open and workflow.all_handlers_finished())
-        busy = self._run.visits(*timers.WORKING) or self._recorder.unsaved or is_hearing
+        busy = timers.working(self._run) or self._recorder.unsaved or is_hearing
         return views.status(self._run) | {"working": bool(busy)}
 
     @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
@@ -252,7 +257,7 @@ class Pipeline:
         try:
             decision = reviews.read_decision(payloads)
             if self._start.loaded:
-                self._decisions.addressed(decision.id)
+                reviews.check_fits(self._decisions.addressed(decision.id), decision)
         except RefusedError as refusal:
             raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
 
@@ -267,6 +272,26 @@ class Pipeline:
     @workflow.signal(name=jobs.STORED_MESSAGE, description="Sent by a client, for a message that is large.")
     async def _stored_message(self, *payloads: Any) -> None:
         await self._receive(jobs.STORED_MESSAGE, payloads)
+
+    @workflow.signal(name="stop", description="Ends the reply that is under way, and keeps what was sent of it.")
+    async def _stop(self, *payloads: Any) -> None:
+        await self._receive("stop", payloads)
+
+    @workflow.signal(name="take_over", description='{"by"}: staff hold the thread, and no agent speaks.')
+    async def _take_over(self, *payloads: Any) -> None:
+        await self._receive("take_over", payloads)
+
+    @workflow.signal(name="say", description='{"text", "by"}: a message from staff; optional "id"')
+    async def _say(self, *payloads: Any) -> None:
+        await self._receive("say", payloads)
+
+    @workflow.signal(name="hand_back", description='{"by"}: staff give the thread back.')
+    async def _hand_back(self, *payloads: Any) -> None:
+        await self._receive("hand_back", payloads)
+
+    @workflow.signal(name="withdraw", description='{"by"}, and "call" if several wait: takes a waiting call back.')
+    async def _withdraw(self, *payloads: Any) -> None:
+        await self._receive("withdraw", payloads)
 
     @workflow.signal(name="retry", description="Resumes a parked run at the state that failed.")
     async def _retry(self, *payloads: Any) -> None:

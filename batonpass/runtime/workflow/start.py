@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import reviews, starting, transitions
+from batonpass.machine.engine import reviews, starting, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Checkpoint
@@ -112,6 +112,8 @@ class Start:
             starting.start_at(run, resume.enter)
         elif resume.revived:
             starting.revive(run)
+        else:
+            thread.catch_up(run)
         return begun
 
     async def _ask_worker(self, local: LocalActivities, begin: jobs.Begin) -> jobs.Begun:

@@ -3,18 +3,22 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
 from batonpass import telemetry
 from batonpass.admission.limiter import Limiter, still_queued
+from batonpass.memory.working import tokens
 from batonpass.models.answers import read_object
 from batonpass.models.base import CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import provider_of
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import Outcome, Usage
+from batonpass.protocol.outcomes import Outcome, Usage, waiting
+from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import Json
 from batonpass.runtime.activities.agent.keeping import keep
+from batonpass.runtime.activities.agent.stops import ReplyStoppedError
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.context import StepContext
 
@@ -70,6 +74,9 @@ class ModelClient:
             answer: Reply | CallError = await self._within_timeout(request)
         except CallError as error:
             answer = error
+        except asyncio.CancelledError:  # The provider charges for it, and does not say how much.
+            self.usage += Usage(requests=1, input_tokens=tokens(request.text), unpriced=1)
+            raise
         if self.keep:
             await self.keep(request, answer)
         if isinstance(answer, CallError):
@@ -105,7 +112,10 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
     model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
-        outcome = await work(context, model)
+        async with services.stops.unless_stopped(context.job) if _may_be_stopped(context) else nullcontext():
+            outcome = await work(context, model)
+    except ReplyStoppedError:
+        outcome = waiting("stopped", "The run gave this reply up.", 0.5)
     except Exception as error:
         outcome = as_outcome(error)
     outcome.usage = model.usage
@@ -113,3 +123,7 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
         outcome.patience = settings.outage_seconds
     outcome.can_fall_back = outcome.kind in ("failed", "invalid") and fallback not in (None, name)
     return outcome
+
+
+def _may_be_stopped(context: StepContext) -> bool:
+    return context.step.kind == "agent" and bool(sides_of(context.plan).waits)

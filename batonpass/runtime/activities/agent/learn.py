@@ -10,8 +10,9 @@ from batonpass.memory.beliefs.conversation import Sentence, UnknownSpeakerError,
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
 from batonpass.protocol.outcomes import Learned
-from batonpass.protocol.plan import INPUT
-from batonpass.protocol.values import encode, hide
+from batonpass.protocol.plan import INPUT, Source
+from batonpass.protocol.values import Json, encode, hide, pick
+from batonpass.protocol.visits import Extraction
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
@@ -25,12 +26,11 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     pending = job.visit.learning.extractions[0]
     assert job.step.conduct is not None
     source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
-    # A conversation may be sent again with a later run. A note or a message is said anew each time.
     standing = source is not None and source.root == INPUT
-    origin = "" if standing else f"{job.run.key} {job.visit.id} {pending.source}"
     try:
-        text = encode(hide(context.read(source)) if source else pending.note)
-        said = await asyncio.to_thread(_sentences, text, origin, job.run.user)
+        said = []
+        for origin, value in await _texts(context, pending, source):
+            said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user)
     except UnknownSpeakerError as error:
         return Learned(kind="learned", dropped=[str(error)])
     if pending.position >= len(said):
@@ -62,6 +62,22 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         next=done if done < len(said) else None,
         dropped=learning.dropped[:_DROPPED],
     )
+
+
+async def _texts(context: StepContext, pending: Extraction, source: Source | None) -> list[tuple[str, Json]]:
+    """Each with its origin. A conversation may be sent again with a later run. A note or a message is said anew."""
+    job = context.job
+    origin = f"{job.run.key} {job.visit.id} {pending.source}"
+    if source is None:
+        return [(origin, pending.note)]
+    if source.root != context.plan.live:
+        return [("" if source.root == INPUT else origin, hide(context.read(source)))]
+    taken = [entry for entry in (await context.past()).entries if entry.state == source.root and entry.messages]
+    start = max((at for at, entry in enumerate(taken, 1) if entry.visit == pending.after), default=0)
+    found = [
+        (f"{entry.run} {entry.messages[0].id}", hide(pick(entry.output, source.fields))) for entry in taken[start:]
+    ]
+    return [(origin, value) for origin, value in found if value]
 
 
 @lru_cache(maxsize=4)

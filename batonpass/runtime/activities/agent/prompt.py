@@ -1,16 +1,19 @@
 """The one place where an agent's prompt is put together, and so where what it may not read is masked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
+from zoneinfo import ZoneInfo
 
 from batonpass.errors import InputError
+from batonpass.machine.dates import day_of, zone_of
 from batonpass.machine.files import File, files_in
 from batonpass.memory import history
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.search import citations
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.working import (
-    DATA_ONLY,
     Kind,
     Piece,
     belief_piece,
@@ -20,22 +23,24 @@ from batonpass.memory.working import (
     share_for_history,
     tokens,
 )
-from batonpass.models.answers import with_confidence
-from batonpass.models.base import Attachment, Request, ToolSpec, Turn
+from batonpass.models.base import Attachment, Request, Turn
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Briefing, ToolCallRecord
-from batonpass.protocol.plan import Prompting, Step
+from batonpass.protocol.plan import INPUT, Prompting
 from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.activities.agent.ask import ModelClient
-from batonpass.runtime.activities.agent.attachments import open_file
+from batonpass.runtime.activities.agent.attachments import check_opening, open_earlier, open_file
 from batonpass.runtime.activities.agent.budget import allot
+from batonpass.runtime.activities.agent.instructions import bare_request, instructions_of, standing_text
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
-from batonpass.runtime.activities.code import Code, CodeError
+from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import text_work
 
 _CORRECTION_TOKENS = 4000
 _CHARACTERS_PER_ENTRY = 500  # A guess, by which a long conversation is fitted off the event loop.
+_EARLIER_FILES = 10
+_INTERNAL = "Notes and the words of reviewers are internal. Act on them, and never repeat them to the user."
 _REJECTED = "the rejected answer"
 
 
@@ -46,6 +51,7 @@ class Prompt:
     labels: dict[str, str]  # Of what it may cite, by id.
     sensitive: list[str]
     too_large: bool  # For the model, so that part of what the agent sees is missing against its author's wish.
+    has_new_files: bool  # The message that it is to answer has some.
     core: int  # The tokens of its inputs, its message and all that is never cut.
 
     @property
@@ -67,10 +73,10 @@ class _Gathering:
     remarks: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
 
-    async def masked(self, name: str, value: Json) -> str:
+    async def masked(self, name: str, value: Json, write: Callable[[Json], str] = encode) -> str:
         value = citations.labelled(value, self.labels) if self.prompting.cites else value
-        text = encode(value)
-        if self.mask and (masked := encode(await text_work(len(text), self.mask.value, value))) != text:
+        text = write(value)
+        if self.mask and (masked := write(await text_work(len(text), self.mask.value, value))) != text:
             self.remarks[name] = "a sensitive value in it was masked"
             return masked
         return text
@@ -94,20 +100,23 @@ class _Gathering:
                 else ""
             )
             await self.add("inputs", source.path, f"{source.path}{stand_in}: ", value, declared=True)
-            await self.files(value, attach=attach)
+            self.attachments += (await self.files(files_in(value), attach=attach)).values()
 
-    async def files(self, value: Json, *, attach: bool) -> None:
-        for file in files_in(value):
+    async def files(self, files: list[File], *, attach: bool) -> dict[str, Attachment]:
+        """Adds the text of each. Returns those that go whole, by digest."""
+        whole = {}
+        for file in files:
             if file in self.opened:
                 continue
             self.opened.append(file)
             # A mask cannot reach into a PDF, so where one is needed the PDF goes as text.
             opened = await open_file(self.context, file, images=attach, pdfs=attach and not self.mask)
             if isinstance(opened, Attachment):
-                self.attachments.append(opened)
+                whole[file.digest] = opened
             else:
                 label = f"The file {encode(self.mask.text(file.name))}: "
                 await self.add("inputs", file.name, label, opened, declared=True)
+        return whole
 
     async def beliefs(self) -> None:
         context = self.context
@@ -125,7 +134,8 @@ class _Gathering:
         self.remarks |= dict.fromkeys(sorted(withheld)[:20], "not in the agent's `reads`")
 
     async def recalled(self) -> None:
-        memory, user, prompting = self.context.memory, self.context.job.run.user, self.prompting
+        run, prompting = self.context.job.run, self.prompting
+        memory, user = self.context.memory.within(run.key), run.user
         if prompting.episodes:
             for summary in (await memory.look_back(user, limit=prompting.episodes)).lines:
                 await self.add("episodes", "", "- ", summary)
@@ -183,12 +193,12 @@ class _Gathering:
             place = ReadResult(**record.arguments)
             record = self.context.job.visit.agent.exchanges[place.call - 1]
         value = record.error or await load(record.result)
-        text = await self.masked(f"{record.tool} #{record.number}", value)
+        text = await self.masked(f"{record.tool} #{record.number}", value, history.result_text)
         self.pieces.append(result_piece(kind, record.tool, text, place))
         self.sources.append(citations.ids_in(value))
         return len(self.pieces) - 1
 
-    async def transcript(self, model: str) -> history.Transcript | None:
+    async def transcript(self, model: str, *, attach: bool) -> history.Transcript | None:
         if (dialogue := self.prompting.history) is None:
             return None
         job, past = self.context.job, await self.context.past()
@@ -196,7 +206,34 @@ class _Gathering:
             self.own("notes", "", "The earlier part of this conversation is lost. Ask again for what you need of it.")
             self.remarks["history"] = "its earlier turns are lost"
         agent, visit = job.step.name, (job.run.key, job.visit.id)
-        return history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, past.summaries[agent])
+        summary, steps = past.summaries[agent], self.context.plan.steps
+        transcript = history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, summary, steps)
+        if job.now is not None:
+            transcript = replace(transcript, day=partial(day_of, zone=self.zone), now=job.now)
+        latest = await self.files(transcript.latest_files, attach=attach)
+        if transcript.is_opening:
+            await check_opening(transcript.latest_files, latest)
+        transcript.opened.update(latest)
+        earlier = [file for file in transcript.earlier_files(_EARLIER_FILES) if file not in self.opened]
+        transcript.opened.update(
+            await open_earlier(self.context, earlier, images=attach, pdfs=attach and not self.mask)
+        )
+        return transcript
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return zone_of(self.context.plan, self.context.values.get(INPUT))
+
+    def closing_lines(self, transcript: history.Transcript | None) -> list[str]:
+        """Of the system prompt."""
+        lines, now = [], self.context.job.now
+        if transcript and any(step.gates for step in self.context.plan.steps.values()):
+            lines.append(_INTERNAL)
+        if transcript and transcript.first_day:
+            lines.append(f"The date is {transcript.first_day} ({self.zone.key}), until a note gives a later one.")
+        elif now is not None:
+            lines.append(f"The date is {day_of(now, self.zone)} ({self.zone.key}).")
+        return lines
 
     async def correction(self) -> list[Turn]:
         if (correction := self.context.job.visit.attempt.correction) is None:
@@ -207,21 +244,6 @@ class _Gathering:
         reason = f"That answer cannot be used: {self.mask.text(correction.reason).rstrip('.')}. Answer again."
         self.own("instructions", "", said + reason)
         return [Turn("assistant", said if said.strip() else "..."), Turn("user", reason)]
-
-
-def bare_request(step: Step, tools: list[Step], code: Code) -> Request:
-    """The part of an agent's request that is the same in every run."""
-    assert step.prompting
-    assert step.output
-    specs = [ToolSpec(t.tool_name, t.calling.description, t.calling.parameters) for t in tools if t.calling]
-    system = f"{step.prompting.instructions}\n\n{DATA_ONLY}"
-    schema = None if step.prompting.plain else with_confidence(code.schema(step.output))
-    return Request(step.name, system, (), schema, tuple(specs), step.prompting.settings)
-
-
-def standing_text(request: Request) -> str:
-    """What a request takes of the budget before any of its turns."""
-    return request.system + encode([request.schema, list(map(vars, request.tools))])
 
 
 def _message_tokens(transcript: history.Transcript | None) -> int:
@@ -258,7 +280,7 @@ def _opening(turns: list[Turn], pieces: list[Piece | None], attachments: tuple[A
         *[Turn("user", known or "Attached.", attachments=attachments)] * bool(known or attachments),
         *turns[at:],
     ]
-    turns += [Turn("user", render(notes) or "Go on.")] * bool(notes or turns[-1].role != "user")
+    turns += [Turn("user", render(notes) or history.GO_ON)] * bool(notes or turns[-1].role != "user")
     return [Turn("user", "Begin.")] * (turns[0].role != "user") + turns
 
 
@@ -266,7 +288,6 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     """`capacity` is the most tokens that the model is known to take."""
     job, prompting, small = context.job, context.step.prompting, model.small
     assert prompting is not None
-    request = bare_request(job.step, job.tools, context.code)
     gathering = _Gathering(context, prompting, (await context.profile()).mask(prompting.grant.reads))
     attach = context.memory.settings.attach_files and not small
     await gathering.inputs(attach=attach)
@@ -276,12 +297,12 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     await gathering.notes()
     exchanges, correction = await gathering.exchanges(model.name), await gathering.correction()
     offered = citations.offered(gathering.labels)
+    transcript = await gathering.transcript(model.name, attach=attach)
+    instructions = gathering.mask.text(await instructions_of(context) or "")
+    request = bare_request(job.step, job.tools, context.plan, context.code, instructions)
+    request = replace(request, system=" ".join([request.system, *gathering.closing_lines(transcript)]))
     gathering.own("instructions", "", standing_text(request) + encode(offered))
-    transcript = await gathering.transcript(model.name)
-    characters = 0
-    if transcript:
-        await gathering.files(transcript.message_values, attach=attach)
-        characters = _CHARACTERS_PER_ENTRY * len(transcript.entries)
+    characters = _CHARACTERS_PER_ENTRY * len(transcript.entries) if transcript else 0
     characters += sum(len(piece.text) for piece in gathering.pieces)
     kept, conversation, briefing = await text_work(
         characters, _fitted, gathering.pieces, transcript, prompting, capacity
@@ -291,7 +312,7 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     for said, places in exchanges:
         results = [piece.text if (piece := kept[at]) else "..." for at in places]
         turns += [said, *(Turn("tool", result, (call,)) for result, call in zip(results, said.calls, strict=True))]
-    request = replace(request, turns=(*history.with_distinct_ids(turns), *correction))
+    request = replace(request, turns=tuple(history.in_alternation([*history.with_distinct_ids(turns), *correction])))
     was_cut = any(piece.if_cut and given != piece for piece, given in zip(gathering.pieces, kept, strict=True))
     if was_cut and all(tool.name != READ_RESULT.name for tool in request.tools):
         request = replace(request, tools=(*request.tools, READ_RESULT))
@@ -308,4 +329,4 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     sensitive = await context.memory.profiles.log_reads(await context.profile(), given, context.agent, job.run.key)
     core = cost_of(piece for piece in kept if piece and (piece.fixed or piece.declared)) + _message_tokens(transcript)
     too_large = prompting.whole_inputs and bool(briefing.cut)
-    return Prompt(request, briefing, labels, sensitive, too_large, core)
+    return Prompt(request, briefing, labels, sensitive, too_large, bool(transcript and transcript.latest_files), core)

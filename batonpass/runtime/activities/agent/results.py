@@ -19,4 +19,9 @@ def result_piece(kind: Kind, tool: str, text: str, place: ReadResult) -> Piece:
         end = place.start + kept
         return f" [Cut at character {end} of {len(text)}. To read on: read_result(call={place.call}, start={end})]"
 
-    return Piece(kind, f"{tool} #{place.call}", text[place.start :] or "There is no more.", if_cut)
+    return Piece(
+        kind,
+        f"{tool} #{place.call}",
+        text[place.start :] if place.start < len(text) or not text else "There is no more.",
+        if_cut,
+    )

@@ -37,6 +37,8 @@ async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callab
         pieces.append(piece)
         more.set()
 
+    begin = partial(drafts.begin, user=run.user, began=run.began, since=run.stored_events)
+
     async def keep_writing() -> None:
         draft = drafts.Draft(run.key, context.job.visit.id, step.name, uuid4().hex, "")
         while await more.wait() and not done.is_set():
@@ -44,7 +46,7 @@ async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callab
             answer = printable("".join(pieces)[:_MAX_CHARACTERS])
             text = profile.mask().so_far(text_so_far(answer, fields) if fields else answer)
             if len(text) > len(draft.text):
-                write = drafts.extend if draft.text else partial(drafts.begin, user=run.user, began=run.began)
+                write = drafts.extend if draft.text else begin
                 with suppress(DatabaseAwayError):  # Followers get the whole text once it is committed.
                     await context.services.database.write_lightly(partial(write, draft=draft._replace(text=text)))
                     draft = draft._replace(text=text)

@@ -101,7 +101,7 @@ def positions(context: StepContext) -> list[str]:
         return [visit.id]
     agent = context.plan.steps[visit.state.partition(".")[0]].prompting
     assert agent is not None
-    return [f"{visit.parent}/{number}" for number in range(1, agent.max_calls + 1)]
+    return [f"{visit.id.rpartition('/')[0]}/{number}" for number in range(1, agent.max_calls + 1)]
 
 
 async def with_business_key(context: StepContext, effect: Effect, arguments: dict[str, Json]) -> Effect:

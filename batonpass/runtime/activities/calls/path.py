@@ -29,7 +29,7 @@ from batonpass.runtime.activities.calls.outcomes import outcome_of
 from batonpass.runtime.activities.calls.results import Result, Returned, Started, Unfinished
 from batonpass.runtime.activities.calls.running import Running
 from batonpass.runtime.activities.context import StepContext
-from batonpass.store import claims
+from batonpass.store import claims, journal
 from batonpass.store.claims import Finding
 
 
@@ -111,6 +111,8 @@ async def _make(invoker: Invoker) -> Result:
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
     """A call that has begun may itself have changed what its precondition reads."""
     context, arguments = invoker.context, invoker.arguments
+    if not has_begun and await _was_withdrawn(context):
+        return Unfinished(Withheld(kind="withheld", reason="it was withdrawn."))
     if not has_begun and (refused := await _refused(invoker)):
         return refused
     if context.job.visit.call.approved and arguments.are_unchanged:
@@ -120,6 +122,14 @@ async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
         return None
     shown = await context.stash(arguments.written)
     return Unfinished(Asks(kind="asks", about="action", arguments=shown, reason=guarded.reason))
+
+
+async def _was_withdrawn(context: StepContext) -> bool:
+    """Only after a reset can such a call get this far."""
+    visit = context.job.visit
+    if not (visit.waiting and visit.serial):
+        return False
+    return await context.services.database.read(journal.was_withdrawn, context.job.run.key, visit.serial)
 
 
 async def _refused(invoker: Invoker) -> Unfinished | None:

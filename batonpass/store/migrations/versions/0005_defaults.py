@@ -1,4 +1,4 @@
-"""Calls, carriers and cancels; a `claim` for every observation; and the names under which business keys were kept."""
+"""Calls, carriers, cancels and feedback; a `claim` for every observation; and the names of business keys."""
 
 from typing import Any
 
@@ -36,6 +36,7 @@ def upgrade() -> None:
     op.add_column("batonpass_effects", sa.Column("abandoned", sa.Boolean()))
     _add_calls()
     _add_carriers()
+    _add_feedback()
     _fill_claims(op.get_bind())
     _list_once_names(op.get_bind())
 
@@ -68,6 +69,18 @@ def _add_carriers() -> None:
     for name in ("user_id", "status"):
         op.create_index(f"batonpass_carriers_{name}", "batonpass_carriers", [name])
     op.create_index("batonpass_carriers_run_call", "batonpass_carriers", ["run", "call"])
+
+
+def _add_feedback() -> None:
+    op.create_table(
+        "batonpass_feedback",
+        *_required_texts("run", "message", "user_id"),
+        sa.Column("good", sa.Boolean(), nullable=False),
+        sa.Column("note", sa.Text()),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run", "message", name="batonpass_feedback_pk"),
+    )
+    op.create_index("batonpass_feedback_user_id", "batonpass_feedback", ["user_id"])
 
 
 def _fill_claims(connection: sa.Connection) -> None:

@@ -1,0 +1,149 @@
+"""A thread as it is at one moment, and what in it is news to somebody who has been following."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from batonpass.machine.engine import views
+from batonpass.machine.engine.run import state_of
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.threads import reply_id
+from batonpass.protocol.visits import HoldPayload, Visit
+from batonpass.store.drafts import Draft
+from batonpass.store.records import Event, RunInfo
+from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    run: RunInfo
+    thread: Thread
+    drafts: list[Draft]
+    events: list[Event]  # Since the snapshot before.
+    mask: Mask
+
+    @property
+    def _visits(self) -> dict[str, Visit]:
+        return self.thread.checkpoint.active if self.thread.checkpoint and self.run.open else {}
+
+    @property
+    def writing(self) -> list[tuple[str, Draft]]:
+        """The replies that are being written, each with the id that it will have."""
+        drafts = [
+            draft for draft in self.drafts if draft.visit in self._visits and self.thread.sides.speaks(draft.state)
+        ]
+        return [(reply_id(self.run.key, draft.visit, self._visits[draft.visit].serial), draft) for draft in drafts]
+
+    @property
+    def calling(self) -> list[tuple[str, str]]:
+        """The id and the tool of each call that an agent is waiting for."""
+        tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state and not visit.aside]
+        return [(call_id(self.run.key, tool.id), tool.state.partition(".")[2]) for tool in tools]
+
+    @property
+    def approvals(self) -> list[str]:
+        """The visits that wait for a person's decision."""
+        deciding = [visit for visit in self._visits.values() if not isinstance(visit.payload, HoldPayload)]
+        return sorted(visit.id for visit in deciding if state_of(visit) == "review")
+
+    @property
+    def is_with_staff(self) -> bool:
+        return any(isinstance(visit.payload, HoldPayload) for visit in self._visits.values())
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether nothing will be answered until a person has looked at the run."""
+        if self.run.cause is None:
+            return False
+        checkpoint = self.thread.checkpoint
+        return self.run.status != "parked" or checkpoint is None or views.is_stuck(checkpoint)
+
+    @property
+    def is_users_turn(self) -> bool:
+        plan = self.thread.plan
+        waits = [visit.state for visit in self._visits.values() if visit.phase == "wait"]
+        return self.is_with_staff or any(plan and plan.steps[wait].output for wait in waits)
+
+    def has_answered(self, message: str) -> bool:
+        """Whether the run has done all that it will for one of the user's messages."""
+        thread = self.thread
+        if message in thread.taken[:-1]:
+            return True
+        if message in thread.taken or (message == thread.opening and not thread.taken):
+            return self.is_users_turn
+        return self.is_with_staff and message in thread.turns
+
+
+@dataclass(frozen=True)
+class Wrote:
+    """More of one of our messages."""
+
+    id: str
+    role: str
+    author: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """What was written under this id is not going to be said."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Calling:
+    id: str
+    tool: str
+
+
+News: TypeAlias = Wrote | Dropped | Calling | ThreadCall | ThreadMessage
+
+
+@dataclass
+class Reader:
+    """Gives each part of a thread once. A message of ours comes as its pieces, and then as itself."""
+
+    _done: set[str] = field(default_factory=set)
+    _written: dict[str, str] = field(default_factory=dict)
+    _calls: set[str] = field(default_factory=set)
+
+    def news(self, now: Snapshot, of_turn: Callable[[str], bool] = lambda _: True) -> Iterator[News]:
+        """`of_turn` picks, by the id of a user's message, the parts that came after it was taken."""
+        thread = now.thread
+        items = [item for item in thread.items if item.id not in self._done and of_turn(thread.turns[item.id])]
+        is_current = of_turn(thread.taken[-1] if thread.taken else "")
+        writing = [(id, draft) for id, draft in now.writing if is_current and id not in self._done]
+        for id in sorted(self._written.keys() - {item.id for item in items} - {id for id, _ in writing}):
+            del self._written[id]
+            yield Dropped(id)
+        for item in items:
+            self._done.add(item.id)
+            yield from self._whole(item, now.mask)
+        for id, tool in now.calling if is_current else []:
+            yield from self._call(id, tool)
+        for id, draft in writing:
+            yield from self._bring_to(Wrote(id, "assistant", draft.state, draft.text))
+
+    def _whole(self, item: ThreadMessage | ThreadCall, mask: Mask) -> Iterator[News]:
+        if isinstance(item, ThreadCall):
+            if item.is_tool and not item.is_outcome:
+                yield from self._call(item.id, item.tool)
+        elif item.role != "user":
+            yield from self._bring_to(Wrote(item.id, item.role, item.author, mask.text(item.text)))
+            self._written.pop(item.id, None)
+        yield item
+
+    def _call(self, id: str, tool: str) -> Iterator[Calling]:
+        if id not in self._calls:
+            self._calls.add(id)
+            yield Calling(id, tool)
+
+    def _bring_to(self, whole: Wrote) -> Iterator[Wrote | Dropped]:
+        sent = self._written.get(whole.id, "")
+        if not whole.text.startswith(sent):
+            yield Dropped(whole.id)
+            sent = ""
+        self._written[whole.id] = whole.text
+        if more := whole.text[len(sent) :]:
+            yield Wrote(whole.id, whole.role, whole.author, more)

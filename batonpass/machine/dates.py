@@ -1,0 +1,24 @@
+"""The date, as an agent is told it."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from batonpass.errors import InputError
+from batonpass.protocol.plan import Plan, Source
+from batonpass.protocol.values import Json, pick
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError("there is no such time zone. Give a name such as 'Europe/Paris'") from None
+
+
+def zone_of(plan: Plan, input: Json) -> ZoneInfo:
+    name = pick(input, plan.timezone.fields) if isinstance(plan.timezone, Source) else plan.timezone
+    return zone_named(name or "UTC")
+
+
+def day_of(moment: float, zone: ZoneInfo) -> str:
+    return f"{datetime.fromtimestamp(moment, zone):%A %Y-%m-%d}"

@@ -1,0 +1,107 @@
+"""People in a thread: taking it over, writing in it, withdrawing its calls, and handing it back."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from batonpass.errors import RefusedError
+from batonpass.machine.engine import thread, transitions, turns, waiting
+from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
+from batonpass.protocol.plan import OTHERWISE
+from batonpass.protocol.values import MAX_NAME, Json, explain
+from batonpass.protocol.visits import Attempt, HoldPayload, Visit
+
+MAX_TEXT = 20_000
+UNANSWERED = "Staff have handed the conversation back without answering the user."
+
+
+class Act(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True)
+
+    by: str = Field(min_length=1, max_length=MAX_NAME)
+
+
+class Saying(Act):
+    text: str = Field(min_length=1, max_length=MAX_TEXT)
+    id: str | None = Field(None, min_length=1, max_length=MAX_NAME)
+
+
+class Withdrawal(Act):
+    call: str | None = Field(None, max_length=MAX_NAME)
+
+
+A = TypeVar("A", bound=Act)
+
+
+def read(kind: type[A], payload: dict[str, Json]) -> A:
+    try:
+        return kind.model_validate(payload)
+    except ValidationError as error:
+        raise RefusedError(explain(error)) from None
+
+
+def take_over(run: Run, by: str) -> None:
+    """The run stays in its state, and a visit beside it holds the thread."""
+    hold = _reopened(run)
+    if hold is None:
+        wait = run.plan.live or run.sides.waits[0]
+        hold = Visit(id=f"{wait}#staff", state=wait, aside=True, payload=HoldPayload(kind="hold"))
+        hold.attempt = Attempt(nonce=run.new_id(hold.id))
+        run.checkpoint.active[hold.id] = hold
+        transitions.open_hold(run, hold, f"{by} has taken the thread over.")
+        turns.silence(run)
+    hold.hold.by = by
+    run.record(events.Handed(kind="taken_over", by=by))
+
+
+def _reopened(run: Run) -> Visit | None:
+    """A hold that was parked by its deadline is open again as soon as somebody comes."""
+    hold = run.hold
+    if hold and hold.phase == "parked":
+        transitions.restart(run, hold)
+        transitions.open_hold(run, hold)
+    return hold
+
+
+def say(run: Run, saying: Saying) -> None:
+    """While staff hold the thread, it answers all that the user has written."""
+    if hold := _reopened(run):
+        for message in thread.unread(run):
+            thread.pass_over(run, message, message.fits[0], hold)
+        run.thread.unanswered = []
+        run.thread.handoffs = 0
+        hold.hold.by = saying.by
+        hold.hold.has_answered = True
+        if hold.review:
+            hold.review.opened = run.clock()  # Its reminder and its deadline count from their last word.
+    thread.say(run, saying.text, role="staff", author=saying.by, id=saying.id)
+
+
+def is_awaited(run: Run, hold: Visit) -> bool:
+    """Whether the user is waiting for staff."""
+    return not hold.hold.has_answered or bool(thread.unread(run))
+
+
+def withdraw(run: Run, withdrawal: Withdrawal) -> None:
+    waiting.withdraw(run, withdrawal.call, withdrawal.by)
+
+
+def hand_back(run: Run, by: str) -> None:
+    """If the message that staff were called for has no answer yet, the agent is woken for it."""
+    hold = run.hold
+    if hold is None:
+        raise RefusedError("staff do not hold this thread")
+    if hold.review:
+        run.record(events.ReviewChanged(kind="review_closed", review=hold.review.id), hold)
+        transitions.close_review(run, hold, f"handed back by {by}")
+    run.record(events.Handed(kind="handed_back", by=by))
+    del run.checkpoint.active[hold.id]
+    if run.thread.unanswered:
+        run.thread.wake = True
+    if not hold.aside:
+        if run.thread.unanswered:
+            run.thread.notes = [*run.thread.notes, UNANSWERED]
+        transitions.enter(run, transitions.follow(run, hold, run.step(hold).then.edges[OTHERWISE]))
+    elif (main := run.main) and main.phase == "wait" and main.state in run.sides.waits:
+        transitions.open_visit(run, main)  # Its timeout starts afresh.

@@ -1,0 +1,88 @@
+"""What each entry of a run's past is to one agent: a turn of the user's, one of ours, a note, or nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from batonpass.machine.files import File
+from batonpass.machine.messages import as_words, files_at
+from batonpass.protocol.outcomes import ToolCallRecord
+from batonpass.protocol.past import Entry
+from batonpass.protocol.plan import Dialogue, Step
+from batonpass.protocol.values import Json, clip, encode, hide
+
+NOT_THE_USER = "[A note from the system, which the user does not see]"
+BY_STAFF = "(A person on our staff wrote this.) "
+_RESULT_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Said:
+    role: Literal["user", "assistant"]
+    value: Json
+    files: list[File] = field(default_factory=list)
+    message: str | None = None  # Its id in the thread,
+    at: float | None = None  # and when it was said.
+
+
+def said_in(entry: Entry, dialogue: Dialogue) -> list[Said]:
+    """A user's message counts from where a Wait takes it, so that each answer follows what it answers."""
+    if entry.call:
+        return []
+    if not entry.state:
+        ours = [record for record in entry.messages if record.role != "user" and entry.output]
+        return [
+            Said("assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at) for r in ours
+        ]
+    records = {record.role: record for record in entry.messages}
+    turns = dialogue.said(entry.state, entry.output)
+    files = files_at(entry.output, [source.fields for source in dialogue.user if source.root == entry.state])
+    if files and not any(role == "user" for role, _ in turns):
+        turns.insert(0, ("user", ""))
+    found = []
+    for role, value in turns:
+        record = records.get(role)
+        message, at = (record.id, record.at) if record else (None, None)
+        found.append(Said(role, value, files if role == "user" else [], message, at))
+        files = []
+    return found
+
+
+def note_on(entry: Entry, agent: str, steps: Mapping[str, Step]) -> tuple[str, Json] | None:
+    """The words and the value for a call that is not among the agent's own turns, if it should know of it."""
+    call = entry.call
+    if call is None or (entry.state == agent and not call.concludes):
+        return None
+    if call.concludes:
+        return None if call.withdrawn_by == agent else _outcome(call)
+    tool = steps.get(f"{entry.state}.{call.tool}")
+    if call.waits_as:
+        return f"The agent {entry.state} made the call {call.waits_as}, which waits for approval:", _shown(call)
+    if tool and tool.calling and tool.calling.effect != "none" and call.error is None:
+        return f"The agent {entry.state} made this call:", _shown(call) | {"result": _result(call)}
+    return None
+
+
+def _outcome(call: ToolCallRecord) -> tuple[str, Json]:
+    if call.error:
+        return f"The call {call.concludes} no longer waits. The user should know:", _shown(call) | {
+            "outcome": call.error
+        }
+    words = f"The call {call.concludes} was approved, and has been made. The user should know:"
+    return words, _shown(call) | {"result": _result(call)}
+
+
+def _shown(call: ToolCallRecord) -> dict[str, Json]:
+    return {"tool": call.tool, "arguments": own_arguments(call)}
+
+
+def _result(call: ToolCallRecord) -> Json:
+    result = hide(call.result)
+    return result if len(encode(result)) <= _RESULT_CHARACTERS else clip(as_words(result), _RESULT_CHARACTERS)
+
+
+def own_arguments(call: ToolCallRecord) -> Json:
+    """Those that a model gave, without those that the run filled."""
+    if not call.bound:
+        return hide(call.arguments)
+    return {name: hide(value) for name, value in call.arguments.items() if name not in call.bound}

@@ -1,0 +1,68 @@
+"""What stands before an agent's turns: its instructions, its tools, and the schema of its answer."""
+
+import inspect
+from contextlib import suppress
+
+from batonpass.memory.working import DATA_ONLY
+from batonpass.models.answers import with_confidence
+from batonpass.models.base import Request, ToolSpec
+from batonpass.protocol.plan import HAND_TO, WITHDRAW, Plan, Prompting, Step
+from batonpass.protocol.values import encode, printable
+from batonpass.runtime.activities import rules
+from batonpass.runtime.activities.code import Code, CodeError
+from batonpass.runtime.activities.context import StepContext
+
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_WITHDRAW = ToolSpec(
+    WITHDRAW,
+    "Take back a call that is waiting for approval, so that it never runs. Use it when the user changes their mind.",
+    {
+        "type": "object",
+        "properties": {"call": {"type": "string", "description": "Its name. Leave it out if only one call waits."}},
+    },
+)
+
+
+def bare_request(step: Step, tools: list[Step], plan: Plan, code: Code, instructions: str | None = None) -> Request:
+    """With no `instructions`, the part of an agent's request that is the same in every run."""
+    prompting = step.prompting
+    assert prompting
+    assert step.output
+    specs = [ToolSpec(tool.tool_name, tool.calling.description, tool.calling.offered) for tool in tools if tool.calling]
+    specs += [_handoff(plan.steps[target]) for target in prompting.handoffs]
+    if prompting.withdraws:
+        specs.append(_WITHDRAW)
+    system = f"{instructions or prompting.instructions}\n\n{DATA_ONLY}"
+    schema = None if prompting.plain else with_confidence(code.schema(step.output))
+    return Request(step.name, system, (), schema, tuple(specs), prompting.settings)
+
+
+def _handoff(target: Step) -> ToolSpec:
+    who = f"our staff ({target.name})" if target.kind == "staff" else f"the agent {target.name}"
+    about = f"Hand the conversation to {who}, who will answer the user in your place."
+    return ToolSpec(HAND_TO + target.name, about, _NO_ARGUMENTS)
+
+
+def standing_text(request: Request) -> str:
+    """What a request takes of the budget before any of its turns."""
+    return request.system + encode([request.schema, list(map(vars, request.tools))])
+
+
+async def instructions_of(context: StepContext) -> str | None:
+    """None unless a function gives them."""
+    function = context.step.prompting.instructing if context.step.prompting else None
+    if function is None:
+        return None
+    returned = await rules.ask(context, function, None)
+    if not (isinstance(returned, str) and returned.strip()):
+        raise CodeError("code_failed", f"{function.name} must return the instructions, as text that is not empty.")
+    return printable(inspect.cleandoc(returned))
+
+
+def version_of(prompting: Prompting, code: Code) -> str:
+    """What a gate's evidence holds for. With a function that is its source, since its result differs in each run."""
+    if prompting.instructing is None:
+        return prompting.instructions
+    with suppress(OSError, TypeError):  # It was not written in a file.
+        return inspect.getsource(code.find(prompting.instructing.name))
+    return prompting.instructing.name

@@ -1,0 +1,284 @@
+"""Reading a run's thread from its past. Every view of a conversation comes from here."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from threading import Lock
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Connection, select, update
+
+from batonpass.errors import NotFoundError
+from batonpass.machine.files import File
+from batonpass.machine.messages import files_at, text_at
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.past import Entry
+from batonpass.protocol.plan import INPUT, Plan
+from batonpass.protocol.threads import MessageRecord, Role, Sides, reply_id, sides_of
+from batonpass.protocol.values import Json, digest, hide
+from batonpass.store import blobs, checkpoints, past
+from batonpass.store.database import upsert
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import events, feedback, plans, runs
+
+
+class Feedback(BaseModel):
+    good: bool
+    note: str | None = None
+
+
+class ThreadMessage(BaseModel):
+    """One message of a run's thread."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    role: Role
+    author: str
+    """The user, a state, one of the staff, or `system`."""
+    text: str
+    files: list[File] = []
+    at: datetime
+    stopped: bool = False
+    """It is as much of a reply as had been sent when that was stopped."""
+    feedback: Feedback | None = None
+
+
+@dataclass(frozen=True)
+class ThreadCall:
+    """A tool call or a Task. It is for staff, and an end user sees at most a tool's name."""
+
+    id: str
+    state: str
+    tool: str
+    arguments: Json
+    result: Json
+    error: str | None
+    is_tool: bool
+    waits: bool
+    is_outcome: bool  # Of a call that waited, which has an item of its own from when it was made.
+
+
+class _Commit(NamedTuple):
+    at: float
+    message_id: str | None
+
+
+@dataclass
+class Thread:
+    """It can be read again as the run goes on, and then costs only what is new."""
+
+    run: str
+    user: str = ""
+    plan: Plan | None = None
+    checkpoint: Checkpoint | None = None
+    items: list[ThreadMessage | ThreadCall] = field(default_factory=list)
+    turns: dict[str, str] = field(default_factory=dict)  # For each item, the user's message that was taken before it.
+    taken: list[str] = field(default_factory=list)  # The ids of the user's messages that are no longer unread.
+    refused: set[str] = field(default_factory=set)
+    opening: str | None = None  # As in `note_opening`.
+    _began: float = 0
+    _last: str = ""
+    _unrecorded: list[ThreadMessage] = field(default_factory=list)
+
+    @property
+    def all_items(self) -> list[ThreadMessage | ThreadCall]:
+        return [*self.items, *self._unrecorded]
+
+    @property
+    def messages(self) -> list[ThreadMessage]:
+        return [item for item in self.all_items if isinstance(item, ThreadMessage)]
+
+    @property
+    def unread(self) -> list[ThreadMessage]:
+        taken = set(self.taken)
+        return [message for message in self.messages if message.role == "user" and message.id not in taken]
+
+    @property
+    def sides(self) -> Sides:
+        return sides_of(self.plan) if self.plan else Sides([], [])
+
+    def read(self, connection: Connection) -> "Thread":
+        self._read_run(connection)
+        self.checkpoint = checkpoints.latest(connection, self.run)
+        if self.checkpoint is None or not (self.sides.user or self.sides.assistant):
+            return self
+        entries = self._new_entries(connection, self.checkpoint.past)
+        commits = _commits(connection, self.run) if any(map(self._is_unmarked, entries)) else {}
+        for entry in entries:
+            self._add(entry, self._upgraded(entry, commits) if self._is_unmarked(entry) else entry.messages)
+        self._unrecorded = self._in_an_old_inbox(connection, self.checkpoint)
+        return self
+
+    def _read_run(self, connection: Connection) -> None:
+        columns = runs.c["user_id", "opening", "started_at", "plan"]
+        row = connection.execute(select(*columns).where(runs.c.key == self.run)).first()
+        if row is None:
+            raise NotFoundError("There is no such run. Its user may have been erased.")
+        self.user, self.opening, self._began = row.user_id, row.opening, row.started_at
+        if row.plan:
+            self.plan = _plan(connection, row.plan)
+
+    def _new_entries(self, connection: Connection, last: str | None) -> list[Entry]:
+        """After a reset the past has another end, and all of it is read again."""
+        assert self.plan is not None
+        if last == self._last:
+            return []
+        entries = past.chain(connection, self.user, last, self._last) if last else []
+        if entries and self._last and entries[0].parent == self._last:
+            self._last = entries[-1].id
+            return entries
+        self.items, self.turns, self.taken, self.refused = [], {}, [], set()
+        if self.plan.dialogues or _is_all_marked(entries, self.sides):
+            self._last = last or ""
+            return entries
+        return _from_events(connection, self, entries)
+
+    def _add(self, entry: Entry, records: list[MessageRecord]) -> None:
+        self.refused.update(entry.refused or ())
+        if entry.call:
+            self._add_call(entry)
+        for record in records:
+            message = self._message(record, entry.output, is_opening=entry.state == INPUT)
+            is_new = message.role != "user" or message.id not in self.turns
+            if is_new and (message.text or message.files):
+                self._append(message)
+            if message.role == "user" and entry.state:
+                self.taken.append(message.id)
+
+    def _append(self, item: ThreadMessage | ThreadCall) -> None:
+        self.items.append(item)
+        self.turns[item.id] = self.taken[-1] if self.taken else ""
+
+    def _add_call(self, entry: Entry) -> None:
+        call = entry.call
+        assert call is not None
+        is_tool = bool(call.id)
+        if call.answered or (not is_tool and self.sides.speaks(entry.state)):  # A Task that replies is shown as that.
+            return
+        id = call_id(entry.run, f"{entry.visit}/{call.number}") if is_tool else entry.id
+        state = f"{entry.state}.{call.tool}" if is_tool else entry.state
+        if call.concludes:
+            id = digest(id, "outcome")
+        shown = ThreadCall(
+            id=id,
+            state=state,
+            tool=call.tool,
+            arguments=hide(call.arguments),
+            result=hide(call.result),
+            error=call.error,
+            is_tool=is_tool,
+            waits=bool(call.waits_as),
+            is_outcome=bool(call.concludes),
+        )
+        self._append(shown)
+
+    def _message(self, record: MessageRecord, value: Json, *, is_opening: bool = False) -> ThreadMessage:
+        value, is_users = hide(value), record.role == "user"
+        return ThreadMessage(
+            id=self.opening if is_opening and is_users and self.opening else record.id,
+            role=record.role,
+            author=self.user if is_users else record.author,
+            text=text_at(value, record.paths),
+            files=files_at(value, record.paths),
+            at=record.at,
+            stopped=record.stopped,
+        )
+
+    def _is_unmarked(self, entry: Entry) -> bool:
+        """Before format 3, an output does not say that it is a message."""
+        is_message = self.sides.speaks(entry.state) or bool(self.sides.paths("user", entry.state))
+        return is_message and not (entry.messages or entry.call)
+
+    def _upgraded(self, entry: Entry, commits: dict[str, _Commit]) -> list[MessageRecord]:
+        at, message_id = commits.get(entry.visit, _Commit(self._began, None))
+        found = []
+        if paths := self.sides.paths("user", entry.state):
+            found.append(
+                MessageRecord(id=message_id or digest(entry.run, entry.visit), role="user", at=at, paths=paths)
+            )
+        if paths := self.sides.paths("assistant", entry.state):
+            id = reply_id(entry.run, entry.visit)
+            found.append(MessageRecord(id=id, role="assistant", author=entry.state, at=at, paths=paths))
+        return found
+
+    def _in_an_old_inbox(self, connection: Connection, checkpoint: Checkpoint) -> list[ThreadMessage]:
+        """Before format 3, a message has no entry until it is taken."""
+        old = [unread for unread in checkpoint.inbox if not unread.said and set(unread.fits) <= set(self.sides.waits)]
+        if not old:
+            return []
+        arrivals = select(events.c.id, events.c.at).where(events.c.run == self.run, events.c.kind == "message")
+        latest = connection.execute(arrivals.order_by(events.c.number.desc()).limit(len(old))).all()
+        found = []
+        for unread, arrival in zip(old, reversed(latest), strict=False):
+            paths = self.sides.paths("user", unread.fits[0])
+            record = MessageRecord(id=unread.id or arrival.id, role="user", at=arrival.at, paths=paths)
+            found.append(self._message(record, blobs.load(connection, self.user, unread.value)))
+        return found
+
+
+@cached(LRUCache(64), key=lambda _connection, digest: digest, lock=Lock())  # A plan never changes.
+def _plan(connection: Connection, digest: str) -> Plan:
+    return Plan.model_validate(connection.scalar(select(plans.c.plan).where(plans.c.digest == digest)))
+
+
+def call_id(run: str, visit: str) -> str:
+    return digest(run, visit, "call")
+
+
+def _is_all_marked(entries: list[Entry], sides: Sides) -> bool:
+    """Whether the run began in format 3, whose first entry is the input."""
+    return any(entry.state == INPUT and (entry.messages or not sides.paths("user", INPUT)) for entry in entries[:1])
+
+
+def _commits(connection: Connection, run: str) -> dict[str, _Commit]:
+    rows = connection.execute(select(events).where(events.c.run == run, events.c.kind == "committed"))
+    return {row.details["visit"]: _Commit(row.at, row.details.get("message_id")) for row in rows}
+
+
+def _from_events(connection: Connection, thread: Thread, entries: list[Entry]) -> list[Entry]:
+    """Before format 3, a machine with no History kept its outputs only in its events."""
+    assert thread.checkpoint is not None
+    marked = [entry for entry in entries if entry.messages]
+    later = {entry.visit for entry in marked}
+    found = [Entry(run=thread.run, state=INPUT, visit=INPUT, output=thread.checkpoint.input)]
+    query = select(events).where(events.c.run == thread.run, events.c.kind == "committed").order_by(events.c.number)
+    for row in connection.execute(query):
+        if row.details["visit"] not in later:
+            found.append(
+                Entry(run=thread.run, state=row.state, visit=row.details["visit"], output=row.details["output"])
+            )
+    for entry in found:
+        entry.output = blobs.load(connection, thread.user, entry.output)
+    return found + marked
+
+
+def read(connection: Connection, run: str) -> Thread:
+    return Thread(run).read(connection)
+
+
+def messages(connection: Connection, run: str) -> list[ThreadMessage]:
+    """With the feedback on each."""
+    rows = connection.execute(select(feedback).where(feedback.c.run == run))
+    given = {row.message: Feedback(good=row.good, note=row.note) for row in rows}
+    return [
+        message.model_copy(update={"feedback": given.get(message.id)}) for message in read(connection, run).messages
+    ]
+
+
+def give_feedback(connection: Connection, run: str, message: str, given: Feedback) -> None:
+    """It replaces any that the message had."""
+    thread = read(connection, run)
+    if not any(said.id == message and said.role != "user" for said in thread.messages):
+        raise NotFoundError(f"This thread has no reply with the id {message!r}.")
+    assert thread.checkpoint is not None
+    require_present(connection, thread.user, thread.checkpoint.began)
+    row = {"run": run, "message": message, "user_id": thread.user, "at": time.time()}
+    upsert(connection, feedback, row | given.model_dump())
+
+
+def note_opening(connection: Connection, id: str, message: str) -> None:
+    """The id that a front end gave the message which is a run's input."""
+    connection.execute(update(runs).where(runs.c.id == id, runs.c.opening.is_(None)).values(opening=message))
