@@ -19,7 +19,7 @@ from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Question
 from batonpass.reading.documents import read_text
-from batonpass.store import blobs, records, texts
+from batonpass.store import blobs, records, texts, threads
 from batonpass.store.records import ReviewInfo
 from batonpass.store.threads import Thread, ThreadCall, ThreadMessage
 
@@ -104,7 +104,7 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     last = next((e for e in reversed(drafts[:at]) if not apart or e.visit == opened.visit), None)
     earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
     committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
-    thread = records.thread_around(connection, run.key)
+    thread = threads.around(connection, run.key) or threads.read(connection, run.key)
     waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if row.plan.live else []
     spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
@@ -112,7 +112,7 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     found = views.grounds(row.plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
     return Case(
-        review=review.model_copy(update={"unread": records.unread_by(review, thread) if review.open else []}),
+        review=review.model_copy(update={"unread": thread.unread_by(review.id) if review.open else []}),
         kind=opened.about,
         plan=row.plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),

@@ -23,10 +23,8 @@ class _AsSent(GenerateJsonSchema):
         files = schema["cls"].model_fields.get("files")
         if files is None or _SentOnly not in files.metadata:
             return found
-        text = found["properties"]["text"]
-        needs_text = {"required": ["text"], "properties": {"text": {"minLength": text.pop("minLength", 1)}}}
-        found["required"] = [name for name in found.get("required", []) if name != "text"]
-        return found | {"if": {"required": ["files"]}, "else": needs_text}
+        least = {"minLength": found["properties"]["text"].pop("minLength", 1)}
+        return found | {"if": {"required": ["files"]}, "else": {"properties": {"text": least}}}
 
 
 class _SentOnly:

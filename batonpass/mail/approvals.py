@@ -14,6 +14,7 @@ from batonpass.mail.intent import verdict
 from batonpass.mail.post import Post
 from batonpass.mail.reading import Mail
 from batonpass.mail.writing import compose
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.values import clip, digest
 from batonpass.store import correspondence, records
@@ -34,8 +35,16 @@ def _token(post: Post, review: ReviewInfo, approver: str) -> str:
     return post.sign("approval", review.id, approver, digest(review.output))[:32]
 
 
+def _subject(review: ReviewInfo, mask: Mask) -> str:
+    parts = [] if review.kind == "thread" else [as_text(mask.value(review.output), 76)]
+    parts += [f"{review.user} has since written:\n{as_text(mask.text(said.text), 76)}" for said in review.unread]
+    return "\n\n".join(parts)
+
+
 def _how(post: Post, review: ReviewInfo) -> str:
     link = f"{console_url(post.settings)}/reviews/{review.id}"
+    if review.kind == "thread":
+        return f'Answer the user at {link}\n\nOr reply with "approve" and nothing else, to hand the thread back.'
     return f'Reply with "approve" and nothing else, or with "reject" and then why.\n\nOr decide or edit it at {link}'
 
 
@@ -50,10 +59,11 @@ class Approvals:
 
     async def deliver(self, delivery: Delivery) -> None:
         post, run = self.post, delivery.run
-        for review in await self.database.read(records.list_reviews, id=delivery.event.details["review"], open=True):
+        found = await self.database.read(records.list_reviews, id=delivery.event.details["review"], open=True)
+        for review in await self.database.read(records.with_unread, found):
             if (approver := _approver(post, review.to)) is None:
                 continue
-            token, shown = _token(post, review, approver), as_text(delivery.mask.value(review.output), 76)
+            token, shown = _token(post, review, approver), _subject(review, delivery.mask)
             # Only its digest is kept, so that reading the database gives nobody a token.
             row = {
                 "token": digest(token),

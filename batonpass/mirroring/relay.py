@@ -112,6 +112,6 @@ async def deliveries(memory: Memory, run: RunInfo, after: int = 0) -> list[Deliv
 
 
 def masked(event: Event, mask: Mask) -> Event:
-    content = ("output", "edit", "note", "reason", "message", "how", "overrides", "violations")
+    content = ("output", "edit", "note", "reason", "message", "text", "how", "overrides", "violations")
     details = {name: mask.value(value) if name in content else value for name, value in event.details.items()}
     return event.model_copy(update={"details": details})

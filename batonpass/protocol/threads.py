@@ -42,6 +42,7 @@ class ThreadState(Record):
     """What the engine must know of a thread, to tell who acts next."""
 
     holder: str | None = None  # The agent that last held it.
+    last_taken: str | None = None  # The id of the last of the user's messages that a Wait took.
     unanswered: list[str] = []  # The ids of the messages that a Wait has taken, and that nobody has answered.
     wake: bool = False  # The holder is to speak without waiting for a message.
     detour: str | None = None  # Where a rejected call leads, once the agent has finished.
@@ -136,5 +137,5 @@ def _likeness_to_a_chat(wait: Step) -> tuple[bool, ...]:
 def text_field(shape: Shape) -> str | None:
     """The field in which a type would carry a person's words."""
     fields = shape.json_schema.get("properties", {})
-    names = [*shape.json_schema.get("else", {}).get("required", []), *shape.json_schema.get("required", []), *fields]
+    names = [*shape.json_schema.get("required", []), *fields]
     return next((name for name in names if name != "user" and fields[name].get("type") == "string"), None)

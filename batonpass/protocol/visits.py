@@ -129,6 +129,7 @@ class WaitingCall(Record):
 
     name: str  # By which agents and staff withdraw it.
     request: ToolCallRecord
+    after: str | None = None  # The id of the last message that its agent had read.
     begun: bool = False
 
 

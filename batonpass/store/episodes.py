@@ -9,7 +9,7 @@ from batonpass.errors import NotFoundError
 from batonpass.machine.files import FILE
 from batonpass.protocol.checkpoint import OPEN, Checkpoint
 from batonpass.protocol.commits import RunResult
-from batonpass.protocol.plan import CONVERSATION
+from batonpass.protocol.plan import CONVERSATION, Plan
 from batonpass.protocol.values import Json, gist
 from batonpass.store import blobs, texts, threads
 from batonpass.store.database import increase, upsert
@@ -47,22 +47,24 @@ class OpenThread(NamedTuple):
 
 def open_threads(connection: Connection, user: str, besides: str | None) -> list[OpenThread]:
     theirs = runs.c.user_id == user, runs.c.status.in_(OPEN), ~runs.c.rehearsal, runs.c.parent_key.is_(None)
-    query = select(runs.c.key, runs.c.updated_at).where(*theirs, runs.c.key != (besides or ""))
+    query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(*theirs, runs.c.key != (besides or ""))
     found = []
     for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
+        if not _is_conversation(threads.plan_with_thread(connection, row.plan)):
+            continue
         thread = threads.read(connection, row.key)
-        if thread.checkpoint and _is_conversation(thread) and thread.messages:
+        if thread.checkpoint and thread.messages:
             facts = _facts(connection, thread.checkpoint, RunResult(status="waiting"), thread)
             found.append(OpenThread(row.key, user, row.updated_at, facts | {"outcome": STILL_OPEN}))
     return found
 
 
-def _is_conversation(thread: threads.Thread) -> bool:
-    return bool(thread.plan and thread.sides.waits and (thread.plan.dialogues or thread.plan.live))
+def _is_conversation(plan: Plan | None) -> bool:
+    return bool(plan and (plan.dialogues or plan.live))
 
 
 def _said(thread: threads.Thread) -> list[tuple[str, str]]:
-    if not _is_conversation(thread):
+    if not (thread.sides.waits and _is_conversation(thread.plan)):
         return []
     messages = [message for message in thread.messages if message.id not in thread.refused]
     kept = messages[:_FIRST_SAID] + messages[_FIRST_SAID:][-_LAST_SAID:]

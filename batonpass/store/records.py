@@ -1,6 +1,5 @@
 """Reading the journal: runs, events and reviews as users see them."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from batonpass.protocol.plan import NO_PLAN, Plan
 from batonpass.protocol.values import Json
 from batonpass.store import blobs, checkpoints, threads
 from batonpass.store.tables import events, plans, reviews, runs
-from batonpass.store.threads import Thread, ThreadMessage
+from batonpass.store.threads import ThreadMessage
 
 
 class View(BaseModel):
@@ -215,30 +214,14 @@ def list_reviews(
     ]
 
 
-def thread_around(connection: Connection, key: str) -> Thread:
-    """A child that is no conversation itself works for its parent's."""
-    thread = threads.read(connection, key)
-    parent = connection.scalar(select(runs.c.parent_key).where(runs.c.key == key))
-    return thread_around(connection, parent) if parent and not thread.sides.waits else thread
-
-
 def with_unread(connection: Connection, found: list[ReviewInfo]) -> list[ReviewInfo]:
-    around = {}
-    for key in {review.run_key for review in found if review.open}:
-        with suppress(NotFoundError):  # Its user has just been erased.
-            around[key] = thread_around(connection, key)
-    return [
-        review.model_copy(update={"unread": unread_by(review, around[review.run_key])})
-        if review.open and review.run_key in around
-        else review
-        for review in found
-    ]
+    around = {key: threads.around(connection, key) for key in {review.run_key for review in found}}
 
+    def completed(review: ReviewInfo) -> ReviewInfo:
+        thread = around[review.run_key]
+        return review.model_copy(update={"unread": thread.unread_by(review.id)}) if thread and review.open else review
 
-def unread_by(review: ReviewInfo, thread: Thread) -> list[ThreadMessage]:
-    unread = {message.id for message in thread.unread}
-    users = [message for message in thread.messages if message.role == "user"]
-    return [message for message in users if message.id in unread or message.at > review.opened_at]
+    return list(map(completed, found))
 
 
 def wasted(checkpoint: Checkpoint | None, events: list[Event]) -> dict[str, Usage]:

@@ -96,6 +96,16 @@ class Thread:
         taken = set(self.taken)
         return [message for message in self.messages if message.role == "user" and message.id not in taken]
 
+    def unread_by(self, review: str) -> list[ThreadMessage]:
+        """Beside a waiting call the chat goes on, so all that came after it counts, answered or not."""
+        visits = self.checkpoint.active.values() if self.checkpoint else ()
+        call = next((visit.waiting for visit in visits if visit.review and visit.review.id == review), None)
+        if call is None:
+            return self.unread
+        theirs = [message for message in self.messages if message.role == "user"]
+        opening = 1 if self.sides.paths("user", INPUT) else 0
+        return theirs[next((place for place, said in enumerate(theirs, 1) if said.id == call.after), opening) :]
+
     @property
     def sides(self) -> Sides:
         return sides_of(self.plan) if self.plan else Sides([], [])
@@ -142,7 +152,7 @@ class Thread:
             self._add_call(entry)
         for record in records:
             message = self._message(record, entry.output, is_opening=entry.state == INPUT)
-            is_new = message.role != "user" or message.id not in self.turns
+            is_new = not (message.role == "user" and entry.state and message.id in self.turns)
             if is_new and (message.text or message.files):
                 self._append(message)
             if message.role == "user" and entry.state:
@@ -257,6 +267,20 @@ def _from_events(connection: Connection, thread: Thread, entries: list[Entry]) -
 
 def read(connection: Connection, run: str) -> Thread:
     return Thread(run).read(connection)
+
+
+def plan_with_thread(connection: Connection, digest: str | None) -> Plan | None:
+    """None unless a user can write to it, which spares reading the pasts of other runs."""
+    plan = _plan(connection, digest) if digest else None
+    return plan if plan and sides_of(plan).waits else None
+
+
+def around(connection: Connection, run: str) -> Thread | None:
+    """A child that is no conversation itself works for its parent's."""
+    row = connection.execute(select(runs.c.plan, runs.c.parent_key).where(runs.c.key == run)).first()
+    if row and plan_with_thread(connection, row.plan):
+        return read(connection, run)
+    return around(connection, row.parent_key) if row and row.parent_key else None
 
 
 def messages(connection: Connection, run: str) -> list[ThreadMessage]:

@@ -17,9 +17,11 @@ from batonpass.connection.discovery import connect
 from batonpass.models.base import CallError, Reply, ToolCall
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.testing import ScriptedModel
+from benchmarks.airline.live import TOO_EARLY
 from benchmarks.airline.policy import WRITES
 
 FOLDER, NOTES = Path(os.environ["AIRLINE"]), Path("notes")
+IS_LIVE = "AIRLINE_LIVE" in os.environ
 RECORDED = [json.loads(line)["messages"] for line in (FOLDER / "conversations.jsonl").read_text().splitlines()]
 
 
@@ -30,16 +32,38 @@ def calls_in(message):
     ]
 
 
+def joined(turns):
+    """The parts of each burst as the one turn that was recorded, and without the replies that were stopped."""
+    found = []
+    for role, text, calls in turns:
+        if role == "assistant" and text and TOO_EARLY.startswith(text):
+            continue
+        if role == "user" and found and found[-1][0] == "user":
+            text = f"{found.pop()[1]} {text}"
+        found.append((role, text, calls))
+    return found
+
+
+async def too_early():
+    """An answer to part of a turn. It takes longer than the customer does to write the next part."""
+    for word in TOO_EARLY.split():
+        yield f"{word} "
+        await asyncio.sleep(1)
+
+
 def answer(request):
     number = next(int(turn.text.split()[-1]) for turn in request.turns if turn.text.startswith("input.number"))
     sent = [
-        (turn.role, json.loads(turn.text), [])
-        if turn.role == "tool"
-        else (turn.role, turn.text, [(c.tool, c.arguments) for c in turn.calls])
+        (turn.role, turn.text, [(c.tool, c.arguments) for c in turn.calls if turn.role == "assistant"])
         for turn in request.turns
         if not turn.text.startswith("input.number")
     ]
     recorded = RECORDED[number]
+    if IS_LIVE:
+        sent = joined(sent)
+        role, text, _ = sent[-1]
+        if role == "user" and len(sent) <= len(recorded) and recorded[len(sent) - 1]["content"].startswith(f"{text} "):
+            return too_early()
     if sent != [(message["role"], message["content"] or "", calls_in(message)) for message in recorded[: len(sent)]]:
         return CallError("unfaithful", f"The prompt differs within its {len(sent)} turns.", transient=False)
     (NOTES / f"place-{number}").write_text(str(len(sent) + 1))
@@ -106,9 +130,10 @@ class Airline(Pipeline):
                 max_calls=40,
                 attempts=9,
                 prompt_tokens=100_000,
+                stream=IS_LIVE,
                 then="reply",
             ),
-            "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="agent"),
+            "reply": Wait(Message, live=IS_LIVE, timeout=timedelta(days=3), on_timeout=END, then="agent"),
         },
     )
 

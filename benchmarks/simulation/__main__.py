@@ -13,7 +13,7 @@ import structlog
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from batonpass.testing import temporal_server
-from benchmarks.simulation.scenarios import ACTIONS, Scenario, generate
+from benchmarks.simulation.scenarios import ACTIONS, IN_A_LIVE_CHAT, Scenario, generate
 from benchmarks.simulation.trial import Report, play_all
 from tests.support.postgres import postgres_server
 
@@ -46,9 +46,10 @@ def show(report):
     for promise, count in report.broken.most_common():
         print(f"  {promise}: {count}")
     print("\nScenarios in which both actions took effect, or one action twice:")
-    print(" " * 16 + "".join(f"{name[:7]:>8}" for name in ACTIONS))
-    for row in ACTIONS:
-        print(f"{row:<16}" + "".join(f"{report.pairs[tuple(sorted((row, column)))]:>8}" for column in ACTIONS))
+    names = [*ACTIONS, *IN_A_LIVE_CHAT]
+    print(" " * 16 + "".join(f"{name[:7]:>8}" for name in names))
+    for row in names:
+        print(f"{row:<16}" + "".join(f"{report.pairs[tuple(sorted((row, column)))]:>8}" for column in names))
 
 
 def main():

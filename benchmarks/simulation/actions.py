@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from batonpass import END, Application, BatonpassError, Memory, Task
 from batonpass.operations.pruning import prune_some
 from batonpass.testing import harness
-from benchmarks.simulation import machines, world
+from benchmarks.simulation import live, machines, world
 from tests.support.pipelines import pipeline
 
 MARGIN = 0.5  # What is sent this close to a deadline may count as late.
@@ -29,6 +29,7 @@ class Decision:
     amount: int  # As it was shown, or as it was edited.
     at: float
     in_time: bool
+    opened: float  # When its review was.
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Subject:
     resets: int = 0
     endings: list[str] = field(default_factory=list)  # Each that a follower has seen.
     discarded: list[str] = field(default_factory=list)  # The causes that no retry mended.
+    chat: live.Chat = field(default_factory=live.Chat)
 
     @property
     def stopped_at(self):
@@ -58,7 +60,7 @@ def order_in(value):
     return next(filter(None, map(order_in, inner)), None)
 
 
-class Play:
+class Play(live.LiveActions):
     """Each action returns whether it could be done."""
 
     def __init__(self, scenario, client, settings, mcp_url):
@@ -72,11 +74,13 @@ class Play:
 
     async def run(self):
         await self._start_worker(self.builder.application())
-        watching = asyncio.create_task(self._watch())
+        watching = [asyncio.create_task(self._watch())]
         try:
             for number, subject in enumerate(self.subjects):
                 given = machines.brief(self.scenario, number) | {"user": subject.user}
                 await self.client.start("main", given, id=subject.id)
+                if self.scenario.stages[-1].kind == "live":
+                    watching.append(asyncio.create_task(self._read_along(subject)))
             for action in self.scenario.actions:
                 await asyncio.sleep(action.pause)
                 with suppress(BatonpassError, RPCError):  # It was refused, and must then have changed nothing.
@@ -86,7 +90,8 @@ class Play:
                 async with asyncio.timeout(_FINISH_SECONDS):
                     await self._finish()
         finally:
-            watching.cancel()
+            for task in watching:
+                task.cancel()
             await self.stop_worker()
 
     async def _watch(self):
@@ -120,10 +125,7 @@ class Play:
         return True
 
     async def decision(self, subject, choice):
-        reviews, patience = await self._undecided(subject), time.time() + 1
-        while not reviews and self._serves_main and time.time() < patience:
-            await asyncio.sleep(0.1)
-            reviews = await self._undecided(subject)
+        reviews = await self._soon_undecided(subject, patience=1)
         if not reviews:
             return False
         review = reviews[choice % len(reviews)]
@@ -131,9 +133,17 @@ class Play:
         await self._decide(subject, review, verdict, by_signal=choice % 3 == 0 or not self._serves_main)
         return True
 
+    async def _soon_undecided(self, subject, patience):
+        reviews, until = await self._undecided(subject), time.time() + patience
+        while not reviews and self._serves_main and time.time() < until:
+            await asyncio.sleep(0.1)
+            reviews = await self._undecided(subject)
+        return reviews
+
     async def _undecided(self, subject):
         decided = {decision.review for decision in subject.decisions}
-        return [review for review in await self.client.reviews(user=subject.user) if review.id not in decided]
+        reviews = await self.client.reviews(user=subject.user)
+        return [review for review in reviews if review.id not in decided and review.kind != "thread"]
 
     async def _decide(self, subject, review, verdict, *, by_signal=False):
         """Approving an effect that is in doubt allows one more landing of exactly what was shown."""
@@ -145,7 +155,16 @@ class Play:
         elif verdict == "edit":
             order["amount"] += 1000
             said["output"] = review.output
-        decision = Decision(review.id, review.kind, verdict, order["ref"], order["amount"], time.time(), in_time=False)
+        decision = Decision(
+            review.id,
+            review.kind,
+            verdict,
+            order["ref"],
+            order["amount"],
+            time.time(),
+            False,
+            review.opened_at.timestamp(),
+        )
         subject.decisions.append(decision)
         if by_signal:
             await self.temporal.get_workflow_handle(review.run).signal("review", said | {"id": review.id})
@@ -276,6 +295,9 @@ class Play:
         recent = {decision.review for decision in subject.decisions if decision.at > time.time() - 3}
         for review in await self.client.reviews(user=subject.user):
             if review.id in recent:
+                continue
+            if review.kind == "thread":
+                await self.hand_back(subject, 0)
                 continue
             order = order_in(review.output) or {"ref": ""}
             tool = "ship" if review.state.endswith(".ship") or review.output.get("effect") == "mail" else "pay"

@@ -5,9 +5,24 @@ from datetime import timedelta
 
 from pydantic import BaseModel
 
-from batonpass import END, Agent, Application, Mcp, Message, Parallel, Remote, Review, Task, Tool, Wait
+from batonpass import (
+    BACK,
+    END,
+    Agent,
+    Application,
+    History,
+    Mcp,
+    Message,
+    Parallel,
+    Remote,
+    Review,
+    Staff,
+    Task,
+    Tool,
+    Wait,
+)
 from batonpass.testing import ScriptedModel, ToolCall
-from benchmarks.simulation import world
+from benchmarks.simulation import live, world
 from benchmarks.simulation.world import Order
 from tests.support.pipelines import pipeline
 
@@ -66,6 +81,8 @@ class Builder:
         if stage.kind == "chat":
             wait = Wait(Message, timeout=DEADLINE, on_timeout=then, then=f"{name}_hear")
             return {name: wait, f"{name}_hear": Task(world.hear, sees=[f"{name}.text"], then=name)}
+        if stage.kind == "live":
+            return self._live_chat(name, stage, work, then, version)
         if stage.kind == "own_agent":
             return {name: Task(world.own_agent, sees=[f"{work}.order"], effect="idempotent", then=then)}
         if stage.kind == "task":
@@ -82,6 +99,18 @@ class Builder:
             tools = [child]
         tools.append(Tool(world.look, effect="none"))
         return {name: Agent(f"Version {version}.", output=str, sees=[work], tools=tools, then=then)}
+
+    def _live_chat(self, name, stage, work, then, version):
+        talk = History(user=["reply.text"], assistant=["front", "billing"])
+        shared = {"output": str, "history": talk, "stream": True, "then": "reply"}
+        tools = [Tool(**self._call(stage, None))]
+        return {
+            name: Task(world.look, sees=[f"{work}.order"], effect="none", then="front"),
+            "front": Agent(f"Version {version}.", handoffs=["billing", "people"], **shared),
+            "billing": Agent(f"Version {version}.", handoffs=["front", "people"], tools=tools, **shared),
+            "people": Staff(then="reply"),
+            "reply": Wait(Message, live=True, timeout=1.5 * DEADLINE, on_timeout=then, then=BACK),
+        }
 
     def _call(self, stage, rejected):
         """The options of a Task or, if nothing is `rejected`, of a tool."""
@@ -110,7 +139,9 @@ class Builder:
 
 
 def model():
-    return ScriptedModel(dict.fromkeys(["stage0", "stage1", "stage2", "inner"], _reply))
+    return ScriptedModel(
+        dict.fromkeys(["stage0", "stage1", "stage2", "inner"], _reply), front=live.reply, billing=live.reply
+    )
 
 
 def _reply(request):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from temporalio.service import RPCError
 
 from batonpass.store import erasures
+from benchmarks.simulation import live
 from benchmarks.simulation.world import stage_of
 
 IN_FLIGHT_SECONDS = 1.5  # A call that was on its way when its run was stopped may land so much later.
@@ -27,6 +28,8 @@ async def violations(play, replayer):
     found += [("own_result", how) for how in play.log.wrong_results]
     for promise in (endings_are_final, every_run_finishes, sql_and_temporal_agree, nothing_is_left_of_the_forgotten):
         found += [(promise.__name__, how) async for how in promise(play)]
+    if play.scenario.stages[-1].kind == "live":
+        found += await live.violations(play)
     return found + [("histories_replay", how) async for how in histories_replay(play, replayer)]
 
 
@@ -111,7 +114,9 @@ def each_decision_once(play):
             if not (decision.in_time and decision.kind == "action") or stage.once or stage.kind == "fan_out":
                 continue
             paid = any((paid.tool, paid.ref) == ("pay", decision.ref) for paid in play.log.landings)
-            is_in_doubt = _decisions(play, decision.ref, "effect") or stage.trouble == "not_sent"
+            is_in_doubt = (
+                _decisions(play, decision.ref, "effect") or stage.trouble == "not_sent" or subject.chat.withdrew
+            )
             if decision.verdict != "reject" and not paid and not is_in_doubt:
                 yield f"{decision.ref} was approved in time, and never paid"
             if any(d.review == decision.review and d.in_time and d is not decision for d in subject.decisions):

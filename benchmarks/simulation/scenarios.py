@@ -20,13 +20,14 @@ ACTIONS = {
     "prune": 1.5,
     "forget": 1,
 }
+IN_A_LIVE_CHAT = {"write": 8, "burst": 4, "stop": 3, "withdraw": 5, "handoff": 3, "take_over": 3, "hand_back": 3}
 _KINDS = {"task": 4, "agent": 4, "chat": 3, "fan_out": 3, "own_agent": 2, "child": 2, "child_tool": 1}
 
 
 class Stage(BaseModel):
     """One or two states. Each stage leads to the next, however it ends."""
 
-    kind: Literal["task", "agent", "chat", "fan_out", "own_agent", "child", "child_tool"]
+    kind: Literal["task", "agent", "chat", "fan_out", "own_agent", "child", "child_tool", "live"]
     callee: Literal["function", "remote", "workflow", "mcp"] = "function"
     idempotent: bool = False
     once: bool = False
@@ -54,14 +55,19 @@ class Scenario(BaseModel):
 
 
 def generate(seed):
-    random = Random(seed)
+    """Every third machine ends in a live chat."""
+    random, is_live = Random(seed), seed % 3 == 0
     stages = []
-    for _ in range(random.randint(1, MAX_STAGES)):
-        has_chat = any(stage.kind == "chat" for stage in stages)
+    for _ in range(random.choice([0, 0, 1]) if is_live else random.randint(1, MAX_STAGES)):
+        has_chat = is_live or any(stage.kind == "chat" for stage in stages)
         kinds = {kind: weight for kind, weight in _KINDS.items() if not (has_chat and kind == "chat")}
         stages.append(_stage(random, _weighted(random, kinds)))
     weights = _some_actions(random, stages)
-    actions = [_action(random, weights) for _ in range(random.randint(5, 12))]
+    if is_live:
+        approve = random.choice(["always", "always", "approve", "reject", "park"])
+        stages.append(_stage(random, "live").model_copy(update={"once": False, "approve": approve}))
+        weights = {name: weight / 2 for name, weight in weights.items()} | IN_A_LIVE_CHAT
+    actions = [_action(random, weights) for _ in range(random.randint(8, 18) if is_live else random.randint(5, 12))]
     continues = any(action.name == "continue_as_new" for action in actions)
     return Scenario(seed=seed, stages=stages, actions=actions, history_events=60 if continues else 4000)
 

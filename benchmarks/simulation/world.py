@@ -44,6 +44,8 @@ class Log:
     tries: Counter = field(default_factory=Counter)
     keys: set[str] = field(default_factory=set)
     wrong_results: list[str] = field(default_factory=list)
+    prompts: list[tuple] = field(default_factory=list)  # Of a live chat, each with the message that it answers.
+    withdrawn: dict[str, float] = field(default_factory=dict)  # When the model was told so of each order.
     mood: int = 0  # It grows with each reset, and the model answers by it.
 
 

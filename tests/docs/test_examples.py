@@ -5,7 +5,6 @@ import shlex
 import subprocess
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -90,28 +89,36 @@ def test_each_guarantee_names_a_real_test():
     assert [name for name in named if f"def {name}(" not in source] == []
 
 
-def test_the_support_chat_streams_and_waits_for_approval(project, model_server):
-    def called(name):
-        function = {"name": name, "arguments": '{"order": "A1"}'}
-        return Raw(tool_calls=[{"id": name, "type": "function", "function": function}], finish_reason="tool_calls")
-
-    replies = iter([Raw(text="Which order?"), called("look_up"), called("cancel"), Raw(text="It is done.")])
-    model_server.answer = lambda _: next(replies)
-    project.cli("init", ".", "--only", "support")
-    (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
-    project.up()
-    with ThreadPoolExecutor() as pool:
-        talking = pool.submit(project.cli, "chat", "helpdesk", "--user", "ada", typed="Cancel it.\nA1\n")
-        project.cli("review", wait_for(lambda: talking.done() or project.json("reviews"))[0]["id"], "approve")
-    assert re.search("Which order.*calling look_up.*waits for a person.*It is done", talking.result().stdout, re.DOTALL)
+def helpdesk_model(asked):
+    """It refunds what it is asked to, withdraws that on request, and repeats anything else."""
+    last, tools = asked.body["messages"][-1], [tool["function"]["name"] for tool in asked.body["tools"]]
+    wanted = {"refund": ("pay_back", '{"order": "A1", "amount": 250}'), "cancel": ("withdraw", "{}")}
+    name, arguments = next((call for word, call in wanted.items() if word in last["content"]), (None, None))
+    if last["role"] == "tool" or name is None:
+        return Raw(text=f"So: {last['content']}")
+    function = (
+        {"name": name, "arguments": arguments} if name in tools else {"name": "hand_to_billing", "arguments": "{}"}
+    )
+    return Raw(tool_calls=[{"id": "call", "type": "function", "function": function}], finish_reason="tool_calls")
 
 
-def test_the_web_apps_requests_work_as_written(project, model_server):
-    model_server.answer = lambda _: Raw(text="It has not shipped.")
+def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_a_web_app(project, model_server):
+    model_server.answer = helpdesk_model
     project.cli("init", ".", "--only", "support")
     (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
     project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
     project.up()
+
+    talked = project.cli("chat", "helpdesk", "--user", "ada", typed="Please refund it.\nNo, cancel that.\n").stdout
+    assert re.search("hands the thread to billing.*calling pay_back.*So: Not run yet.*is withdrawn", talked, re.DOTALL)
+
+    commands = next(block for block in blocks(ROOT / "docs" / "conversations.md", "sh") if "take_over" in block)
+    for command in commands.replace("\\\n", "").replace("chat-1", "by-hand").splitlines():
+        answer = project.cli(*shlex.split(command)).stdout
+    assert '"author":"sam","role":"staff","text":"Can I help?"' in answer
+    assert '"refused":[]' in answer
+
+    model_server.answer = lambda _: Raw(text="It has not shipped.")
     script = "".join(blocks(ROOT / "docs" / "http.md", "sh")).replace("8234", str(project.console_port))
     said = subprocess.check_output(["sh", "-c", script], cwd=project.folder, env=project.environment, text=True)
     assert len(re.findall(r"event: committed\ndata: .*It has not shipped", said)) == 2

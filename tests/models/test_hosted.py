@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from batonpass import END, Agent, Recall, Review, Settings, SetupError, Tool
+from batonpass import END, Agent, History, Message, Recall, Review, Settings, SetupError, Tool, Wait
 from batonpass.models.registry import Models
 from tests.support.content import BRIEF, REPLIES
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
@@ -277,3 +277,22 @@ def test_check_tries_the_models_and_names_what_cannot_work(project, stand_in):
     assert "FAIL  state unfit.odd: groq:home-made: Native structured output is not supported" in printed
     assert "FAIL  budget of unfit: its `cost` cannot bind" in printed
     assert printed.count("Wrong key.") == 3
+
+
+async def test_a_thread_in_which_two_agents_and_staff_speak_suits_every_provider(provider, serve):
+    def answer(asked):
+        is_second = "Check." in asked.system
+        return Say(calls=[STOCK]) if is_second and asked.turns[-1][0] != "tool" else Say(text="Yes.")
+
+    provider.answer, talk = answer, History(user=["input.text", "reply.text"], assistant=["first", "second"])
+    states = {
+        "first": Agent("Greet.", output=str, history=talk, then="second"),
+        "second": Agent("Check.", output=str, history=talk, tools=[stock], settings=provider.thinking, then="reply"),
+        "reply": Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then="first"),
+    }
+    async with serve(pipeline(states), settings={"model": provider.model}) as test:
+        run = (await test.chat("example", ["Tea?"])).run
+        await test.say(run, "Sam here.", by="sam")
+        thread, calls = await test.chat("example", ["More tea?"], id=run)
+    assert [message.author for message in thread] == ["tester", "first", "second", "sam", "tester", "first", "second"]
+    assert [call.ok for call in calls] == [True, True]

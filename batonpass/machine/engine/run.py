@@ -96,6 +96,8 @@ class Run:
     @property
     def hold(self) -> Visit | None:
         """The visit by which staff hold the thread, if they do."""
+        if not self.sides.waits:
+            return None
         return next(
             (visit for visit in self.checkpoint.active.values() if isinstance(visit.payload, HoldPayload)), None
         )

@@ -21,7 +21,8 @@ def begin(run: Run) -> None:
     if checkpoint.past not in (None, LOST):
         return
     opening = _record(run, digest(checkpoint.key, "opening"), "user", INPUT)
-    messages = [said for said in (_record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT), opening) if said]
+    greeting = _record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT)
+    messages = [said for said in (opening, greeting) if said]
     if run.format.keeps_threads and run.sides.user:  # Readers tell by this entry that the whole thread is recorded.
         past.add(run, Entry(run=checkpoint.key, state=INPUT, visit=INPUT, output=checkpoint.input, messages=messages))
     else:
@@ -88,6 +89,7 @@ def take(run: Run, message: Unread, wait: str) -> Given:
     if message.said:
         thread = run.thread
         thread.unanswered = [*thread.unanswered, message.said.id][-MAX_UNANSWERED:]
+        thread.last_taken = message.said.id
         thread.handoffs = 0
         thread.routed = []
     value = message.variants.get(wait, message.value)

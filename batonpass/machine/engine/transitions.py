@@ -169,6 +169,8 @@ def take_messages(run: Run, visit: Visit) -> None:
         run.thread.hurried += 1
         while len(fitting) > 1:
             thread.pass_over(run, fitting.pop(0), visit.state, visit)
+    elif not run.plan.live:  # A stop was for the message before, and each is owed its own answer.
+        run.thread.stopping = False
     visit.given = thread.take(run, fitting[0], visit.state)
     restart(run, visit, "accept")
 

@@ -24,7 +24,7 @@ _STAFF_MAY_STOP: tuple[Phase, ...] = (*_REPLYING, "accept", "review", "parked")
 
 def attend(run: Run) -> None:
     """Does whatever the thread now calls for. It is asked before any activity starts."""
-    if not run.format.keeps_threads or run.checkpoint.ending:
+    if run.checkpoint.ending or not (run.format.keeps_threads and (run.sides.waits or run.plan.is_chat)):
         return
     if (main := run.main) and run.step(main).kind == "agent" and main.agent.hands_to and main.phase == "work":
         _hand_off(run, main, main.agent.hands_to)
@@ -90,8 +90,6 @@ def _abandon(run: Run, visit: Visit, cause: Cause, target: str) -> None:
     run.record(events.Stopped(cause=cause), visit)
     run.stopped.add(visit.id)
     run.thread.notes = visit.notes
-    if not run.plan.live:  # The messages behind this one are each owed their own answer.
-        run.thread.stopping = False
     transitions.enter(run, target)
 
 
@@ -113,9 +111,9 @@ def silence(run: Run) -> None:
 
 def is_held_back(run: Run, visit: Visit) -> bool:
     """Whether its work must wait because staff hold the thread."""
-    root = run.root_of(visit)
-    if root.aside or run.step(visit).kind == "tool" or run.step(root).kind == "wait" or run.hold is None:
+    if run.hold is None or visit.phase == "learn" or run.step(visit).kind in ("tool", "wait"):
         return False
+    root = run.root_of(visit)
     return bool(run.step(root).history) or run.sides.speaks(root.state)
 
 

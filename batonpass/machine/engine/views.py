@@ -76,8 +76,7 @@ def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
 
 
 def blank_message(shape: Shape) -> dict[str, str]:
-    required = [*shape.json_schema.get("else", {}).get("required", []), *shape.json_schema.get("required", [])]
-    return dict.fromkeys(required or ["text"], "...")
+    return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
 
 
 def failures(run: Run) -> list[tuple[Visit, Failed]]:

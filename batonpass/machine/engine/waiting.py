@@ -5,7 +5,7 @@ from batonpass.machine.engine import past, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.values import Json, encode
-from batonpass.protocol.visits import Visit, WaitingCall
+from batonpass.protocol.visits import ASKING, Visit, WaitingCall
 
 
 def may_wait(run: Run, tool: Visit) -> bool:
@@ -21,7 +21,7 @@ def set_aside(run: Run, tool: Visit) -> None:
     assert agent is not None
     run.thread.calls_set_aside += 1
     exchange.waits_as = f"{exchange.tool}-{run.thread.calls_set_aside}"
-    tool.call.waiting = WaitingCall(name=exchange.waits_as, request=exchange.model_copy())
+    tool.call.waiting = WaitingCall(name=exchange.waits_as, request=exchange.model_copy(), after=run.thread.last_taken)
     exchange.error = still_waits(tool.call.waiting)
     past.add_call(run, agent, exchange)
     tool.parent = None
@@ -46,8 +46,9 @@ def same_as(run: Run, digest: str) -> WaitingCall | None:
 
 def release(run: Run) -> None:
     """Lets approved calls begin, once the user has been answered. Their last message may be the one to cancel."""
-    queued = run.visits("queued")
-    if not queued or thread.unread(run) or run.thread.unanswered:
+    queued, main = run.visits("queued"), run.main
+    is_answering = main is not None and main.phase in (*ASKING, "accept", "join")
+    if not queued or thread.unread(run) or run.thread.unanswered or (is_answering and not run.hold):
         return
     for tool in queued:
         assert tool.waiting is not None

@@ -72,7 +72,11 @@ class Gemini(Provider):
         runs, config = asked.runs(), asked.body.get("generationConfig", {})
         # Pydantic AI's Google model. An empty text is accepted (recorded).
         require(runs and all(content.get("parts") for content in asked.body["contents"]), "contents must not be empty")
-        require(all(part.kind != "call" for part in runs[0]), "A function call turn must come after a user turn")
+        contents = asked.body["contents"]
+        for before, content in zip([{"role": "model"}, *contents], contents, strict=False):  # Error text.
+            is_a_call = any("functionCall" in part for part in content["parts"])
+            problem = "A function call turn must come immediately after a user turn or a function response turn"
+            require(not (is_a_call and before.get("role") == "model"), problem)
         for signature in asked.signatures:
             require(signature in self.issued or signature in DUMMIES, "Corrupted thought signature")  # Error text.
         wants_json = config.get("responseMimeType") == "application/json"

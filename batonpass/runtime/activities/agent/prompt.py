@@ -51,7 +51,6 @@ class Prompt:
     labels: dict[str, str]  # Of what it may cite, by id.
     sensitive: list[str]
     too_large: bool  # For the model, so that part of what the agent sees is missing against its author's wish.
-    has_new_files: bool  # The message that it is to answer has some.
     core: int  # The tokens of its inputs, its message and all that is never cut.
 
     @property
@@ -329,4 +328,4 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     sensitive = await context.memory.profiles.log_reads(await context.profile(), given, context.agent, job.run.key)
     core = cost_of(piece for piece in kept if piece and (piece.fixed or piece.declared)) + _message_tokens(transcript)
     too_large = prompting.whole_inputs and bool(briefing.cut)
-    return Prompt(request, briefing, labels, sensitive, too_large, bool(transcript and transcript.latest_files), core)
+    return Prompt(request, briefing, labels, sensitive, too_large, core)

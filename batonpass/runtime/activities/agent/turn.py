@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from batonpass.errors import InputError
 from batonpass.gate.comparing import agreement
@@ -48,7 +49,7 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
             async with streaming(context, held=prompt.too_large) as on_text:
                 return prompt, await model.ask(replace(prompt.request, on_text=on_text))
         except CallError as error:
-            if error.cause == "bad_request" and prompt.has_new_files and prompt.request.turns[-1].role == "user":
+            if error.cause == "bad_request" and context.step.history and _has_new_attachments(prompt.request):
                 raise CodeError(
                     "unreadable_file", f"The provider did not take a message with a file. {error}"
                 ) from None
@@ -58,6 +59,11 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
             if smaller is None:
                 raise
             prompt = smaller
+
+
+def _has_new_attachments(request: Request) -> bool:
+    """Among the messages that no reply has followed yet."""
+    return any(turn.attachments for turn in takewhile(lambda turn: turn.role == "user", reversed(request.turns)))
 
 
 async def _halved(context: StepContext, model: ModelClient, prompt: Prompt) -> Prompt | None:
