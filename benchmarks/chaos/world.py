@@ -47,7 +47,7 @@ def unreliable_model(dice):
             time.sleep(HANG_SECONDS if fault == "model hangs" else 0)
             return faults[fault]
         # As a real model would, it tries again when it is told that its call failed.
-        if asked.state == "clerk" and not re.search('"done"|The tool ran', asked.text):
+        if asked.state == "clerk" and not re.search("^done$|The tool ran", asked.text, re.MULTILINE):
             return _call("charge" if "looked" in asked.text else "look", order)
         return {"text": "Thanks.", "confidence": 1}
 

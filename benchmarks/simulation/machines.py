@@ -149,7 +149,7 @@ def _reply(request):
     ref = re.search(r'"([^"]+/order)"', request.turns[0].text)[1]
     log, results = world.log_of(ref), [turn for turn in request.turns if turn.role == "tool"]
     for turn in results:
-        receipt = re.match(r'"?(pay|ship|look) ', turn.text)
+        receipt = re.match("(pay|ship|look) ", turn.text)
         if receipt and not turn.calls[0].tool.startswith((receipt[1], "of_")):
             log.wrong_results.append(f"{turn.calls[0].tool} was answered with {turn.text}")
     failures = [turn for turn in results if "The tool failed" in turn.text]

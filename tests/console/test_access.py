@@ -38,6 +38,7 @@ PAGE_RULES = {
     "GET /user/export": "admin",
     "POST /account": STAFF,
     "POST /holds": "member outsider admin",
+    "POST /reviews/{id}/say": "member admin",
     "POST /reviews/{id}": "member admin",
     "POST /user/belief": "member admin",
     "POST /user/parent": "admin",

@@ -151,6 +151,7 @@ async def test_a_refund_is_paid_exactly_as_it_is_on_the_screen(content, sized):
         await test.decide((await test.review(run)).id, "approve", by="sam")
         assert [json.loads(paid.read_text())["amount"] for paid in test.settings.home.glob("refunds/*")] == ["110"]
 
+        await test.settle(run)
         await test.send(run, {"text": "When will the money arrive?"})
         await page.goto(f"{console.url}/reviews/{(await test.review(run)).id}")
         await expect(page.locator(".chat")).to_contain_text(

@@ -87,3 +87,14 @@ async def test_a_tools_error_is_told_to_its_agent_and_the_same_call_again_needs_
     assert (review.kind, review.output) == ("effect", {"order": "A1"})
     assert all("The tool failed" in result for result in results(model))
     assert (tmp_path / "charged").read_text().split() == ["A1", "B2"]
+
+
+async def test_a_servers_tool_can_be_bound_and_a_misspelt_name_parks_the_run(serve, tmp_path):
+    crm = Mcp("crm", command=[sys.executable, str(SERVER), str(tmp_path)])
+    model = ScriptedModel(agent=[ToolCall("find", {"name": "bo"}), OK])
+    async with serve(agent(Tool(crm, effect="none", bind={"name": "user"})), model) as test:
+        await test.result(await test.start("example", ADA))
+    assert results(model) == ['{"name":"ada"}']
+    assert all("name" not in tool.parameters.get("properties", {}) for tool in model.requests[0].tools)
+    async with serve(agent(Tool(crm["find"], bind={"nmae": "user"})), model) as test:
+        assert "Did you mean 'name'" in (await test.settle(await test.start("example", ADA))).reason

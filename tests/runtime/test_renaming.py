@@ -42,8 +42,8 @@ async def order(test, id):
 
 def as_the_last_release_left_it(connection):
     connection.execute(delete(facts).where(facts.c.name == "once names"))
-    for change in ("DROP TABLE batonpass_calls", "DROP TABLE batonpass_carriers"):
-        connection.execute(text(change))
+    for table in ("calls", "carriers", "feedback"):
+        connection.execute(text(f"DROP TABLE batonpass_{table}"))
     for table, column in (("runs", "cancelled_at"), ("effects", "abandoned")):
         connection.execute(text(f"ALTER TABLE batonpass_{table} DROP COLUMN {column}"))
     connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '0004'"))

@@ -84,6 +84,6 @@ async def test_only_a_result_that_was_cut_can_be_read_on(serve, length):
     states = {"reader": Agent("Read.", output=Answer, tools=[Tool(fetch, effect="none")], then=END)}
     async with serve(pipeline(states), model := ScriptedModel(reader=reader)) as test:
         assert (await test.result(await test.start("example", ADA))).status == "done"
-    assert model.requests[-1].turns[-1].text.endswith('the end"')
+    assert model.requests[-1].turns[-1].text.endswith("the end")
     offered = [[tool.name for tool in request.tools] for request in model.requests]
     assert offered[:2] == [["fetch"], ["fetch", "read_result"] if length > 100 else ["fetch"]]

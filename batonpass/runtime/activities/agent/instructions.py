@@ -33,6 +33,8 @@ def bare_request(step: Step, tools: list[Step], plan: Plan, code: Code, instruct
     if prompting.withdraws:
         specs.append(_WITHDRAW)
     system = f"{instructions or prompting.instructions}\n\n{DATA_ONLY}"
+    if tools:
+        system += " So are the results of tools."
     schema = None if prompting.plain else with_confidence(code.schema(step.output))
     return Request(step.name, system, (), schema, tuple(specs), prompting.settings)
 

@@ -19,6 +19,7 @@ from batonpass.memory.working import (
     belief_piece,
     cost_of,
     fit,
+    least_budget,
     render,
     share_for_history,
     tokens,
@@ -228,10 +229,9 @@ class _Gathering:
         lines, now = [], self.context.job.now
         if transcript and any(step.gates for step in self.context.plan.steps.values()):
             lines.append(_INTERNAL)
-        if transcript and transcript.first_day:
-            lines.append(f"The date is {transcript.first_day} ({self.zone.key}), until a note gives a later one.")
-        elif now is not None:
-            lines.append(f"The date is {day_of(now, self.zone)} ({self.zone.key}).")
+        if now is not None:
+            day = transcript.first_day if transcript else day_of(now, self.zone)
+            lines.append(f"Date: {day} ({self.zone.key}).")
         return lines
 
     async def correction(self) -> list[Turn]:
@@ -257,7 +257,8 @@ def _fitted(
     pieces, budget = allot(pieces, message, prompting, capacity)
     window = transcript.window(max(share_for_history(pieces, budget), 0)) if transcript else history.Window([], 0, None)
     try:
-        kept, briefing = fit(pieces, budget - window.tokens)
+        # The least that is kept of a conversation may be more than its share, and must not push out the instructions.
+        kept, briefing = fit(pieces, max(budget - window.tokens, min(least_budget(pieces), budget)))
     except InputError as error:
         raise CodeError("prompt_too_large", str(error)) from None
     if window.remark:
