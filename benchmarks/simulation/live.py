@@ -22,6 +22,7 @@ class Chat:
 
     sent: list[str] = field(default_factory=list)
     stopped_after: int = 0  # How many messages they had sent when they last pressed stop.
+    has_joined: bool = False  # Staff have said so, and have yet to say that they are leaving.
     withdrew: bool = False  # They, or staff, asked to.
     screen: dict[str, str] = field(default_factory=dict)  # Our messages, as their pieces came.
 
@@ -101,8 +102,9 @@ class LiveActions:
     async def withdraw(self, subject, choice):
         """The user changes their mind, and an approval comes just before or just after."""
         if not await self._undecided(subject):
+            await self.hand_back(subject, 0)
             await self._write(subject, "pay")
-        review = next((r for r in await self._soon_undecided(subject, patience=3) if r.kind == "action"), None)
+        review = next((r for r in await self._soon_undecided(subject, patience=8) if r.kind == "action"), None)
         if review is None:
             return False
         subject.chat.withdrew = True
@@ -120,15 +122,20 @@ class LiveActions:
     async def handoff(self, subject, choice):
         return await self._write(subject, ("front", "people")[choice % 2])
 
-    async def take_over(self, subject, _):
+    async def take_over(self, subject, choice):
+        """Staff may say nothing at all, and the agent must then answer what it was kept from."""
         await self.client.take_over(subject.id, by="sam")
-        await self.client.say(subject.id, JOINED, by="sam")
+        if choice % 3:
+            await self.client.say(subject.id, JOINED, by="sam")
+            subject.chat.has_joined = True
         return True
 
     async def hand_back(self, subject, _):
         if not any(review.kind == "thread" for review in await self.client.reviews(user=subject.user)):
             return False
-        await self.client.say(subject.id, LEAVING, by="sam")
+        if subject.chat.has_joined:
+            await self.client.say(subject.id, LEAVING, by="sam")
+            subject.chat.has_joined = False
         await self.client.hand_back(subject.id, by="sam")
         return True
 
