@@ -29,6 +29,8 @@ LINES = {
     "stuck": ("!", "{message}", "red"),
     "child": (">", "its child {run} is {status}", "cyan"),
     "handed_off": (">", "hands the thread to {to}", "cyan"),
+    "said": (">", "{author} said: {text}", "cyan"),
+    "stopped": ("~", "its reply was stopped ({cause})", "yellow"),
     "taken_over": (">", "{by} has taken the thread over", "cyan"),
     "handed_back": (">", "{by} has handed the thread back", "cyan"),
     "withdrawn": (">", "{call} was withdrawn by {by}", "cyan"),
@@ -102,12 +104,13 @@ def print_subject(review: ReviewInfo) -> None:
     if review.kind == "thread":
         signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(review.run)} --name say"
         say(f"""  Answer in the console, or with: {signal} --input '{{"text": "...", "by": "YOUR NAME"}}'""")
-        say("  Approving hands the thread back.")
+        say(f"  Hand it back with: batonpass review {review.id} approve")
 
 
 async def explain_review(review: ReviewInfo) -> None:
     print_subject(review)
-    say(f"  Decide in another terminal: batonpass review {review.id} approve", bold=True)
+    if review.kind != "thread":
+        say(f"  Decide in another terminal: batonpass review {review.id} approve", bold=True)
 
 
 async def follow(

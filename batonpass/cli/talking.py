@@ -196,7 +196,7 @@ class Conversation:
         said = event.typed
         if said.kind == "refused" and said.id == self._awaited:
             self._awaited = None
-        if said.kind not in LINES:
+        if said.kind not in LINES or said.kind in ("said", "stopped"):  # The thread itself shows those two.
             return
         self._screen.new_line()
         print_event(event)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from batonpass.machine.files import File
 from batonpass.machine.messages import as_words
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.memory.transcript import NOT_THE_USER, Said, note_on, own_arguments, said_in
+from batonpass.memory.transcript import LEFT_OUT, NOT_THE_USER, Said, note_on, own_arguments, said_in
 from batonpass.memory.words import sentences, stems
 from batonpass.memory.working import Piece, shortened, tokens
 from batonpass.models.base import Attachment, ToolCall, Turn
@@ -22,8 +22,6 @@ from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import INPUT, Dialogue, Step
 from batonpass.protocol.values import Json, encode, gist, hide, text_of
 
-GO_ON = "Go on."
-LEFT_OUT = "[This result is no longer shown.]"
 _HEADING = "From earlier in this conversation, which is too long to show whole:"
 _PER_TURN = 4  # Tokens that a provider adds.
 _PICTURE_TOKENS = 1600
@@ -140,12 +138,26 @@ class Transcript:
     now: float = 0  # and the time of its request.
 
     @cached_property
-    def _refusals(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.refused is not None]
+    def _refusals(self) -> list[int]:
+        return [at for at, entry in enumerate(self.entries) if entry.refused is not None]
 
     @cached_property
     def _refused(self) -> set[str]:
-        return {id for entry in self._refusals for id in entry.refused or ()}
+        return {id for at in self._refusals for id in self.entries[at].refused or ()}
+
+    @cached_property
+    def _suspect(self) -> set[int]:
+        """The entries between an agent's last answer and a refusal. It may have been for a result among them."""
+        found = set()
+        for refusal in self._refusals:
+            for at in reversed(range(refusal)):
+                entry = self.entries[at]
+                if at in found or (
+                    entry.state and any(said.role == "assistant" for said in said_in(entry, self.dialogue))
+                ):
+                    break
+                found.add(at)
+        return found
 
     @cached_property
     def _message_at(self) -> int | None:
@@ -154,9 +166,9 @@ class Transcript:
 
     @property
     def _latest(self) -> list[Said]:
-        return (
-            [] if self._message_at is None else [said for said in self._said(self._message_at) if said.role == "user"]
-        )
+        if self._message_at is None:
+            return []
+        return [said for said in self._said(self._message_at) if said.role == "user"]
 
     @property
     def message(self) -> list[Turn]:
@@ -172,9 +184,9 @@ class Transcript:
     def latest_files(self) -> list[File]:
         return [file for said in self._latest for file in said.files]
 
-    def earlier_files(self, limit: int) -> list[File]:
-        """Newest first."""
-        places = reversed(range(self._message_at or 0))
+    def earlier_files(self, among: Sequence[int], limit: int) -> list[File]:
+        """Newest first. `among` are the places of the entries that may have any."""
+        places = (at for at in reversed(among) if at != self._message_at)
         return list(islice((file for at in places for said in self._said(at) for file in said.files), limit))
 
     @property
@@ -225,10 +237,8 @@ class Transcript:
             if (left := left - part.cost) < 0:
                 return self._summarised(parts, budget)
         left, hidden = self._restore(parts, left)
-        turns = self._dated(parts)
-        return Window(
-            turns, budget - left, f"{hidden} old tool results or files are over the token budget" if hidden else None
-        )
+        remark = f"{hidden} old tool results or files are over the token budget" if hidden else None
+        return Window(self._dated(parts), budget - left, remark)
 
     def _summarised(self, parts: list[_Part], budget: int) -> Window:
         starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
@@ -281,19 +291,21 @@ class Transcript:
             if not (parts or is_own_call) or (is_own_call and (entry.run, entry.visit) == self.visit):
                 continue
             if records and (parts or (entry.run, entry.visit, entry.call and entry.call.turn) != turn):
-                yield self._calls(at + 1, records, turn)
+                yield self._calls(at + 1, records)
                 records = []
             if entry.call and is_own_call:
                 turn, records = (entry.run, entry.visit, entry.call.turn), [*records, entry.call]
             yield from reversed(parts)
         if records:
-            yield self._calls(0, records, turn)
+            yield self._calls(0, records)
 
     def _parts_of(self, at: int) -> list[_Part]:
         """Other than the agent's own calls."""
         entry = self.entries[at]
         is_in_this_visit = (entry.run, entry.visit) == self.visit  # Its exchange has the outcome.
-        if not is_in_this_visit and (note := note_on(entry, self.agent, self.steps)):
+        if not is_in_this_visit and (
+            note := note_on(entry, self.agent, self.steps, with_result=at not in self._suspect)
+        ):
             words, value = note
             return [_Part(at, [Turn("user", f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}")])]
         parts = []
@@ -302,34 +314,10 @@ class Transcript:
             parts.append(_Part(at, [self._turn(said, is_latest=is_latest)], is_message=is_latest, said=said))
         return parts
 
-    def _calls(self, at: int, records: list[ToolCallRecord], turn: tuple[str, str, int]) -> _Part:
-        """A provider may have refused a visit for a result, so those of such a visit stay out."""
-        was_refused = any((entry.run, entry.visit) == turn[:2] for entry in self._refusals)
+    def _calls(self, at: int, records: list[ToolCallRecord]) -> _Part:
         records = sorted(records, key=lambda record: record.number)
         said = calling(records, self.model, self.mask)
-        results = [LEFT_OUT if record.answered or was_refused else record.error or record.result for record in records]
+        results = [
+            LEFT_OUT if record.answered or at in self._suspect else record.error or record.result for record in records
+        ]
         return _Part(at, [said, *(Turn("tool", LEFT_OUT, (call,)) for call in said.calls)], results)
-
-
-def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
-    """Some models number their calls afresh in each reply, and some providers refuse an id that comes twice."""
-    seen, renamed, distinct = set[str](), dict[str, str](), list[Turn]()
-    for turn in turns:
-        if turn.role == "assistant":
-            renamed = {
-                call.id: f"call_again_{len(distinct)}_{n}" for n, call in enumerate(turn.calls) if call.id in seen
-            }
-            seen |= {call.id for call in turn.calls}
-        calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
-        distinct.append(turn if calls == turn.calls else replace(turn, calls=calls, original=None))
-    return distinct
-
-
-def in_alternation(turns: Sequence[Turn]) -> list[Turn]:
-    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us speak."""
-    found: list[Turn] = []
-    for turn in turns:
-        if turn.calls and turn.role == "assistant" and found and found[-1].role == "assistant":
-            found.append(Turn("user", GO_ON))
-        found.append(turn)
-    return found

@@ -12,6 +12,7 @@ from batonpass.protocol.plan import Dialogue, Step
 from batonpass.protocol.values import Json, clip, encode, hide
 
 NOT_THE_USER = "[A note from the system, which the user does not see]"
+LEFT_OUT = "[This result is no longer shown.]"
 BY_STAFF = "(A person on our staff wrote this.) "
 _RESULT_CHARACTERS = 4000
 
@@ -48,11 +49,13 @@ def said_in(entry: Entry, dialogue: Dialogue) -> list[Said]:
     return found
 
 
-def note_on(entry: Entry, agent: str, steps: Mapping[str, Step]) -> tuple[str, Json] | None:
+def note_on(entry: Entry, agent: str, steps: Mapping[str, Step], *, with_result: bool) -> tuple[str, Json] | None:
     """The words and the value for a call that is not among the agent's own turns, if it should know of it."""
     call = entry.call
     if call is None or (entry.state == agent and not call.concludes):
         return None
+    if not with_result:
+        call = call.model_copy(update={"result": LEFT_OUT, "error": call.error and "It was not made."})
     if call.concludes:
         return None if call.withdrawn_by == agent else _outcome(call)
     tool = steps.get(f"{entry.state}.{call.tool}")

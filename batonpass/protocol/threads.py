@@ -43,6 +43,7 @@ class ThreadState(Record):
 
     holder: str | None = None  # The agent that last held it.
     last_taken: str | None = None  # The id of the last of the user's messages that a Wait took.
+    last_heeded: str | None = None  # The last that staff, or the holder's own model, went on to answer.
     unanswered: list[str] = []  # The ids of the messages that a Wait has taken, and that nobody has answered.
     wake: bool = False  # The holder is to speak without waiting for a message.
     detour: str | None = None  # Where a rejected call leads, once the agent has finished.
@@ -51,6 +52,7 @@ class ThreadState(Record):
     hurried: int = 0  # How often the live Wait has taken messages since the thread was last at rest.
     handoffs: int = 0  # Since anything was said.
     routed: list[str] = []  # The agents to which other agents have routed since the last message.
+    refusals: int = 0  # By providers, since the holder last answered.
     told_parked: bool = False
     calls_set_aside: int = 0
     recent: list[Line] = []

@@ -130,6 +130,7 @@ class WaitingCall(Record):
     name: str  # By which agents and staff withdraw it.
     request: ToolCallRecord
     after: str | None = None  # The id of the last message that its agent had read.
+    warned_of: str | None = None  # That of the last unanswered one about which its reviewer was asked again.
     begun: bool = False
 
 

@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from threading import Lock
-from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 from pydantic import BaseModel, ConfigDict
@@ -16,12 +15,13 @@ from batonpass.machine.messages import files_at, text_at
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import INPUT, Plan
-from batonpass.protocol.threads import MessageRecord, Role, Sides, reply_id, sides_of
+from batonpass.protocol.threads import MessageRecord, Role, Sides, sides_of
 from batonpass.protocol.values import Json, digest, hide
-from batonpass.store import blobs, checkpoints, past
+from batonpass.store import checkpoints, past
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
-from batonpass.store.tables import events, feedback, plans, runs
+from batonpass.store.older_threads import OlderRun
+from batonpass.store.tables import feedback, plans, runs
 
 
 class Feedback(BaseModel):
@@ -61,11 +61,6 @@ class ThreadCall:
     is_outcome: bool  # Of a call that waited, which has an item of its own from when it was made.
 
 
-class _Commit(NamedTuple):
-    at: float
-    message_id: str | None
-
-
 @dataclass
 class Thread:
     """It can be read again as the run goes on, and then costs only what is new."""
@@ -79,7 +74,6 @@ class Thread:
     taken: list[str] = field(default_factory=list)  # The ids of the user's messages that are no longer unread.
     refused: set[str] = field(default_factory=set)
     opening: str | None = None  # As in `note_opening`.
-    _began: float = 0
     _last: str = ""
     _unrecorded: list[ThreadMessage] = field(default_factory=list)
 
@@ -115,25 +109,25 @@ class Thread:
         self.checkpoint = checkpoints.latest(connection, self.run)
         if self.checkpoint is None or not (self.sides.user or self.sides.assistant):
             return self
-        entries = self._new_entries(connection, self.checkpoint.past)
-        commits = _commits(connection, self.run) if any(map(self._is_unmarked, entries)) else {}
-        for entry in entries:
-            self._add(entry, self._upgraded(entry, commits) if self._is_unmarked(entry) else entry.messages)
-        self._unrecorded = self._in_an_old_inbox(connection, self.checkpoint)
+        older = OlderRun(connection, self.run, self.user, self.sides, self.checkpoint)
+        for entry in self._new_entries(connection, older):
+            self._add(entry, older.messages_in(entry))
+        self._unrecorded = [self._message(record, value) for record, value in older.unread()]
         return self
 
     def _read_run(self, connection: Connection) -> None:
-        columns = runs.c["user_id", "opening", "started_at", "plan"]
+        columns = runs.c["user_id", "opening", "plan"]
         row = connection.execute(select(*columns).where(runs.c.key == self.run)).first()
         if row is None:
             raise NotFoundError("There is no such run. Its user may have been erased.")
-        self.user, self.opening, self._began = row.user_id, row.opening, row.started_at
+        self.user, self.opening = row.user_id, row.opening
         if row.plan:
             self.plan = _plan(connection, row.plan)
 
-    def _new_entries(self, connection: Connection, last: str | None) -> list[Entry]:
+    def _new_entries(self, connection: Connection, older: OlderRun) -> list[Entry]:
         """After a reset the past has another end, and all of it is read again."""
         assert self.plan is not None
+        last = older.checkpoint.past
         if last == self._last:
             return []
         entries = past.chain(connection, self.user, last, self._last) if last else []
@@ -141,10 +135,10 @@ class Thread:
             self._last = entries[-1].id
             return entries
         self.items, self.turns, self.taken, self.refused = [], {}, [], set()
-        if self.plan.dialogues or _is_all_marked(entries, self.sides):
+        if self.plan.dialogues or older.is_recorded_whole(entries):
             self._last = last or ""
             return entries
-        return _from_events(connection, self, entries)
+        return older.with_its_events(entries)
 
     def _add(self, entry: Entry, records: list[MessageRecord]) -> None:
         self.refused.update(entry.refused or ())
@@ -197,37 +191,6 @@ class Thread:
             stopped=record.stopped,
         )
 
-    def _is_unmarked(self, entry: Entry) -> bool:
-        """Before format 3, an output does not say that it is a message."""
-        is_message = self.sides.speaks(entry.state) or bool(self.sides.paths("user", entry.state))
-        return is_message and not (entry.messages or entry.call)
-
-    def _upgraded(self, entry: Entry, commits: dict[str, _Commit]) -> list[MessageRecord]:
-        at, message_id = commits.get(entry.visit, _Commit(self._began, None))
-        found = []
-        if paths := self.sides.paths("user", entry.state):
-            found.append(
-                MessageRecord(id=message_id or digest(entry.run, entry.visit), role="user", at=at, paths=paths)
-            )
-        if paths := self.sides.paths("assistant", entry.state):
-            id = reply_id(entry.run, entry.visit)
-            found.append(MessageRecord(id=id, role="assistant", author=entry.state, at=at, paths=paths))
-        return found
-
-    def _in_an_old_inbox(self, connection: Connection, checkpoint: Checkpoint) -> list[ThreadMessage]:
-        """Before format 3, a message has no entry until it is taken."""
-        old = [unread for unread in checkpoint.inbox if not unread.said and set(unread.fits) <= set(self.sides.waits)]
-        if not old:
-            return []
-        arrivals = select(events.c.id, events.c.at).where(events.c.run == self.run, events.c.kind == "message")
-        latest = connection.execute(arrivals.order_by(events.c.number.desc()).limit(len(old))).all()
-        found = []
-        for unread, arrival in zip(old, reversed(latest), strict=False):
-            paths = self.sides.paths("user", unread.fits[0])
-            record = MessageRecord(id=unread.id or arrival.id, role="user", at=arrival.at, paths=paths)
-            found.append(self._message(record, blobs.load(connection, self.user, unread.value)))
-        return found
-
 
 @cached(LRUCache(64), key=lambda _connection, digest: digest, lock=Lock())  # A plan never changes.
 def _plan(connection: Connection, digest: str) -> Plan:
@@ -236,33 +199,6 @@ def _plan(connection: Connection, digest: str) -> Plan:
 
 def call_id(run: str, visit: str) -> str:
     return digest(run, visit, "call")
-
-
-def _is_all_marked(entries: list[Entry], sides: Sides) -> bool:
-    """Whether the run began in format 3, whose first entry is the input."""
-    return any(entry.state == INPUT and (entry.messages or not sides.paths("user", INPUT)) for entry in entries[:1])
-
-
-def _commits(connection: Connection, run: str) -> dict[str, _Commit]:
-    rows = connection.execute(select(events).where(events.c.run == run, events.c.kind == "committed"))
-    return {row.details["visit"]: _Commit(row.at, row.details.get("message_id")) for row in rows}
-
-
-def _from_events(connection: Connection, thread: Thread, entries: list[Entry]) -> list[Entry]:
-    """Before format 3, a machine with no History kept its outputs only in its events."""
-    assert thread.checkpoint is not None
-    marked = [entry for entry in entries if entry.messages]
-    later = {entry.visit for entry in marked}
-    found = [Entry(run=thread.run, state=INPUT, visit=INPUT, output=thread.checkpoint.input)]
-    query = select(events).where(events.c.run == thread.run, events.c.kind == "committed").order_by(events.c.number)
-    for row in connection.execute(query):
-        if row.details["visit"] not in later:
-            found.append(
-                Entry(run=thread.run, state=row.state, visit=row.details["visit"], output=row.details["output"])
-            )
-    for entry in found:
-        entry.output = blobs.load(connection, thread.user, entry.output)
-    return found + marked
 
 
 def read(connection: Connection, run: str) -> Thread:

@@ -16,7 +16,7 @@ from batonpass.application import Application, working
 from batonpass.client import Client, writing
 from batonpass.client.recovery import todays_plan
 from batonpass.connection.discovery import LOOPBACK
-from batonpass.errors import InputError, NotFoundError, suggest
+from batonpass.errors import InputError, NotFoundError, RunIdTakenError, suggest
 from batonpass.machine.compile.workflows import callee_of
 from batonpass.machine.states import Call
 from batonpass.memory.api import Memory
@@ -86,7 +86,7 @@ class Harness(Client):
         pipeline: str | type[Pipeline],
         messages: Sequence[str],
         *,
-        user: str = "tester",
+        user: str | None = None,
         id: str | None = None,
         input: Mapping[str, Any] | None = None,
     ) -> Chatted:
@@ -98,9 +98,12 @@ class Harness(Client):
         plan, texts = await todays_plan(self.database, name), list(messages)
         if isinstance(messages, str):
             raise InputError("`messages` must be a list of texts.")
-        if id is None or await self.database.read(records.find_run, id) is None:
+        known = await self.database.read(records.find_run, id) if id else None
+        if known and user not in (None, known.user):
+            raise RunIdTakenError(f"The id {id!r} belongs to a run of another user.")
+        if id is None or known is None:
             first = writing.opening(plan, texts[0]) if texts else None
-            id = await self.start(name, {"user": user, **(input or {}), **(first or {})}, id=id)
+            id = await self.start(name, {"user": user or "tester", **(input or {}), **(first or {})}, id=id)
             texts = texts[1:] if first else texts
         await self.settle(id)
         for text in texts:

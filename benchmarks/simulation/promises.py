@@ -114,10 +114,9 @@ def each_decision_once(play):
             if not (decision.in_time and decision.kind == "action") or stage.once or stage.kind == "fan_out":
                 continue
             paid = any((paid.tool, paid.ref) == ("pay", decision.ref) for paid in play.log.landings)
-            is_in_doubt = (
-                _decisions(play, decision.ref, "effect") or stage.trouble == "not_sent" or subject.chat.withdrew
-            )
-            if decision.verdict != "reject" and not paid and not is_in_doubt:
+            is_in_doubt = _decisions(play, decision.ref, "effect") or stage.trouble == "not_sent"
+            may_be_undone = subject.chat.withdrew or subject.chat.stopped_after
+            if decision.verdict != "reject" and not (paid or is_in_doubt or may_be_undone):
                 yield f"{decision.ref} was approved in time, and never paid"
             if any(d.review == decision.review and d.in_time and d is not decision for d in subject.decisions):
                 yield f"the review {decision.review} was still open after a decision that came in time"

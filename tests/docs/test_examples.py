@@ -116,10 +116,10 @@ def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_
     for command in commands.replace("\\\n", "").replace("chat-1", "by-hand").splitlines():
         answer = project.cli(*shlex.split(command)).stdout
     assert '"author":"sam","role":"staff","text":"Can I help?"' in answer
-    assert '"refused":[]' in answer
+    assert '"refused":null' in answer
 
     model_server.answer = lambda _: Raw(text="It has not shipped.")
     script = "".join(blocks(ROOT / "docs" / "http.md", "sh")).replace("8234", str(project.console_port))
     said = subprocess.check_output(["sh", "-c", script], cwd=project.folder, env=project.environment, text=True)
-    assert len(re.findall(r"event: committed\ndata: .*It has not shipped", said)) == 2
+    assert re.search(r"It is A1.*event: committed\ndata: [^\n]*It has not shipped", said, re.DOTALL)
     assert '"expires_in":3600' in said

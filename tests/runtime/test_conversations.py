@@ -137,7 +137,7 @@ async def test_a_precondition_stops_a_call_and_sees_those_before_it_in_the_turn(
         await test.decide(review.id, "approve", by="sam")
         await test.settle(run)
     results = [turn.text for turn in model.requests[-1].turns if turn.role == "tool"]
-    assert (results[0], results[2]) == ('"Not run: Look first."', '"cancelled"')
+    assert (results[0], results[2]) == ("Not run: Look first.", "cancelled")
 
 
 async def test_a_task_whose_precondition_fails_follows_on_failure(serve):

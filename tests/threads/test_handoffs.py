@@ -12,6 +12,7 @@ from batonpass import (
     Agent,
     History,
     InputError,
+    Loop,
     MachineError,
     Message,
     Review,
@@ -99,6 +100,29 @@ async def test_staff_are_reminded_and_the_thread_gives_up_on_them(desk, on_deadl
             await test.say(run, "Sorry for the wait.", by="sam")
             assert (await test.settle(run)).status == "review"
             assert (await test.advance(run, 3.5 * hour)).status == "waiting"
+
+
+async def test_a_takeover_has_the_deadline_of_the_staff_state_and_ids_of_its_own(desk, run):
+    staff = Staff(to="support", then="reply", deadline=timedelta(hours=1), on_deadline="approve")
+    async with desk("hello", staff=staff) as test:
+        await test.settle(run)
+        await test.take_over(run, by="sam")
+        await test.say(run, "One moment.", by="sam", id="2")
+        await test.send(run, {"text": "anyone?", "id": "2"})
+        assert (await test.review(run)).to == "support"
+        await test.advance(run, timedelta(hours=2))
+        assert (await said(test, run))[-2:] == [("ada", "anyone?"), ("front", "re: anyone?")]
+
+
+async def test_back_passes_over_an_agent_that_only_asks_whether_the_user_is_still_there(serve):
+    talk = History(user=["input.text", "reply.text"], assistant=["agent", "nudge"])
+    reply = wait(live=True, then=BACK, on_timeout=Loop("nudge", times=1, otherwise=END))
+    states = {"agent": agent(history=talk), "nudge": agent(history=talk), "reply": reply}
+    async with serve(pipeline(states), ScriptedModel(agent="Yes.", nudge="Still there?")) as test:
+        run = (await test.chat("example", ["hi"])).run
+        await test.advance(run, timedelta(days=1))
+        thread, _ = await test.chat("example", ["I am"], id=run)
+    assert [message.author for message in thread] == ["tester", "agent", "nudge", "tester", "agent"]
 
 
 async def test_what_staff_send_wrongly_is_refused_with_its_cause(desk, run):

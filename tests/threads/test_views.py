@@ -32,7 +32,7 @@ async def test_the_console_refuses_a_decision_made_before_the_latest_message_was
         assert await test.reviews() == []
 
 
-async def test_staff_answer_from_their_inbox_and_a_reviewer_sees_the_other_waiting_calls(desk, write, run):
+async def test_staff_answer_from_their_inbox_and_a_reviewer_sees_the_other_waiting_calls(desk, shop, write, run):
     async with desk("refund 250", approve=Review(to="support")) as test, console_for(test) as console:
         await test.settle(run)
         for text in ("refund 300", "people"):
@@ -44,10 +44,13 @@ async def test_staff_answer_from_their_inbox_and_a_reviewer_sees_the_other_waiti
         assert 'name="output.customer"' not in page
         assert held.id in (await sam.get("/")).text
         assert (await other.submit(f"/reviews/{held.id}/say", text="Hi")).status_code == 403
-        await sam.submit(f"/reviews/{held.id}/say", text="Sam here.")
+        await test.decide(first.id, "approve", by="fay")
+        assert "begins as soon as you answer" in (await sam.get(f"/reviews/{held.id}")).text
+        await sam.submit(f"/reviews/{held.id}/say", text="Sam here.", withdraw="refund-1")
         await sam.submit(f"/reviews/{held.id}", decision="approve")
         await write(test, "thanks")
         assert (await said(test, run))[-3:] == [("sam", "Sam here."), ("ada", "thanks"), ("billing", "re: thanks")]
+    assert shop.paid == []
 
 
 async def test_over_ag_ui_each_request_gets_its_own_part_of_a_live_chat(desk, clerk, run):

@@ -5,7 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from batonpass import Call, RefusedError, Review
+from batonpass import Call, Default, RefusedError, Review
+from batonpass.machine.engine import waiting
+from batonpass.models.base import CallError
 from tests.support.chats import said
 from tests.support.operating import reset, workflow_tasks
 
@@ -141,3 +143,41 @@ async def test_a_waiting_call_outlives_a_termination_and_ends_with_a_cancel(desk
         assert await test.reviews() == []
         assert "withdrawn" in [event.kind async for event in test.events(run)]
     assert shop.paid == []
+
+
+@pytest.mark.parametrize("how", ["stopped", "refused", "failed", "default"])
+async def test_a_call_goes_back_to_its_reviewer_if_the_users_last_message_got_no_answer(desk, shop, clerk, run, how):
+    def reply(request):
+        if how == "stopped" or request.turns[-1].text != "cancel":
+            return clerk(request)
+        return CallError("model_refused" if how == "refused" else "key_refused", "No.", transient=False)
+
+    clerk.model.replies["billing"] = reply
+    on_failure = {"failed": "reply", "default": Default("Sorry.")}.get(how, "park")
+    approve = Review(deadline=timedelta(hours=1), on_deadline="approve")
+    async with desk("refund 250", on_failure=on_failure, approve=approve) as test:
+        first = await test.review(run)
+        await test.send(run, {"text": "cancel"})
+        await test.decide(first.id, "approve", by="sam")
+        if how == "stopped":
+            await clerk.is_writing.wait()
+            await test.stop(run)
+        second = await test.review(run)
+        assert (second.reason, [message.text for message in second.unread]) == (waiting.UNANSWERED, ["cancel"])
+        assert (await test.advance(run, timedelta(hours=2))).cause == "review_deadline"
+        assert (shop.paid, len(clerk.model.requests)) == ([], 4)
+        await test.retry(run)
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await test.settle(run)
+    assert shop.paid == [("ada", 250)]
+
+
+async def test_a_result_that_the_provider_refuses_is_left_out_and_the_user_still_hears(desk, clerk, run, write):
+    refusal = CallError("model_refused", "No.", transient=False)
+    clerk.model.replies["billing"] = lambda request: refusal if "refunded 250" in request.text else clerk(request)
+    async with desk("refund 250") as test:
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await test.settle(run)
+        await write(test, "thanks")
+        *_, (_, outcome), _, (_, answer) = await said(test, run)
+    assert ("has been made" in outcome, answer) == (True, "re: thanks")

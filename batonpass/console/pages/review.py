@@ -111,11 +111,16 @@ async def decide(session: SignedIn, id: str) -> Response:
 
 @router.post("/{id}/say")
 async def say(session: SignedIn, id: str) -> Response:
-    case = await case_to_decide(session, id)
+    """For staff who hold a thread. A call is withdrawn first, since their answer would let it begin."""
+    case, text = await case_to_decide(session, id), session.form.get("text", "")
+    run, by, call = case.review.run_key, session.account.name, session.form.get("withdraw")
     if not (case.kind == "thread" and case.review.open):
         return await _page(session, case, 409, {"decision": "Staff do not hold this thread."})
     try:
-        await session.client.say(case.review.run_key, session.form.get("text", ""), by=session.account.name)
+        if call:
+            await session.client.withdraw(run, call, by=by)
+        if text.strip() or not call:
+            await session.client.say(run, text, by=by)
     except (InputError, RefusedError, SetupError) as error:
         return await _page(session, case, 400, {"decision": f"Nothing was sent. {error}"})
     return redirect(f"/reviews/{quote(id)}", text="Sent.")

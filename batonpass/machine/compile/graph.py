@@ -62,7 +62,8 @@ def declared_arrows(plan: Plan) -> list[Arrow]:
         for target in state.prompting.handoffs if state.prompting else []:
             found.append(Arrow(state.name, target, "handoff", produces=False))
         for step in family(plan, state):
-            exits = [(gate.rejected, "rejected") for gate in step.gates] + [(step.on_failure, "failed")]
+            gates = [gate for gate in step.gates if step.kind != "staff" or gate.on_deadline == "reject"]
+            exits = [(gate.rejected, "rejected") for gate in gates] + [(step.on_failure, "failed")]
             found += [Arrow(state.name, to, why, False) for to, why in exits if to not in (AGAIN, *POLICIES)]
     return list(dict.fromkeys(found))
 

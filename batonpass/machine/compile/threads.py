@@ -11,7 +11,7 @@ def assign_parts(plan: Plan) -> None:
     sides = find_sides(plan)
     _check_wiring(plan, sides)
     agents = {step.name: step.prompting for step in graph.states_of(plan) if step.prompting}
-    for name in _holders(agents, sides):
+    for name in _holders(plan, agents, sides):
         agents[name].holds_thread = True
     _check_back(plan)
     graph.check(plan)
@@ -28,8 +28,16 @@ def assign_parts(plan: Plan) -> None:
             _show_whole_thread(step.history, sides)
 
 
-def _holders(agents: dict[str, Prompting], sides: Sides) -> list[str]:
-    """Those that speak, or take part in handoffs. If only Tasks speak, the agents that write for them."""
+def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str]:
+    """Those that speak, or take part in handoffs. If only Tasks speak, the agents that write for them.
+
+    An agent to which only a timeout leads, as to ask whether the user is still there, does not take the thread.
+    """
+    entered = {
+        plan.start,
+        *(arrow.target for arrow in graph.declared_arrows(plan) if not arrow.label.startswith("timeout")),
+    }
+    agents = {name: agent for name, agent in agents.items() if name in entered}
     handed_to = {target for agent in agents.values() for target in agent.handoffs}
     speakers = [name for name, agent in agents.items() if sides.speaks(name) or agent.handoffs or name in handed_to]
     with_history = [name for name, agent in agents.items() if agent.history]
@@ -103,7 +111,7 @@ def _check_back(plan: Plan) -> None:
         if arrow.target != BACK:
             continue
         if plan.steps[arrow.origin].kind != "wait":
-            raise MachineError(f"State {arrow.origin!r}: only a Wait can lead BACK.")
+            raise MachineError(f"State {arrow.origin!r}: only a Wait can lead BACK. Lead to the user's Wait instead.")
         if arrow.origin in before_any:
             raise MachineError(
                 f"State {arrow.origin!r} leads BACK, but a run can get there before any agent has held the thread."

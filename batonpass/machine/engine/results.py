@@ -1,7 +1,7 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import children, past, reviews, transitions, turns, waiting
+from batonpass.machine.engine import answers, children, past, reviews, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import (
@@ -67,7 +67,7 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
             _ask_a_person(run, visit, outcome)
         case Withheld() if run.step(visit).kind == "tool":
             reason = outcome.reason or "this is a rehearsal. Carry on as if it had succeeded."
-            transitions.answer(run, visit, error=f"Not run: {reason}")
+            answers.answer(run, visit, error=f"Not run: {reason}")
         case Withheld(reason=str(reason)):
             give_up(run, visit, failed("precondition_failed", reason), outcome.arguments)
         case Withheld():
@@ -129,7 +129,7 @@ def _end_extraction(run: Run, visit: Visit, learning: Learning) -> None:
 
 def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
     if produced.unusable and visit.parent:
-        transitions.exchange_of(run, visit).judged = True
+        answers.exchange_of(run, visit).judged = True
     if produced.violations and not visit.given and may_ask_again(run.step(visit), visit):
         visit.phase = "work"
         visit.attempt.proposal = None
@@ -289,7 +289,7 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         _offer(run, visit, proposal)
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
-        transitions.answer(run, visit, error=f"The tool failed ({what}).")
+        answers.answer(run, visit, error=f"The tool failed ({what}).")
     elif step.on_failure == "park":
         transitions.park(run, visit, failure)
     elif step.on_failure == "ask":

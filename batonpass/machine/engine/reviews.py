@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import rechecks, staff, transitions
+from batonpass.machine.engine import answers, questions, rechecks, staff, transitions, turns
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import Produced, failed
@@ -108,18 +108,7 @@ def _has_one_output(step: Step) -> bool:
 def open_review(
     run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None, **details: Json
 ) -> None:
-    visit.phase = "review"
-    visit.review = review = OpenReview(
-        id=f"{visit.state}-{run.new_id(visit.id)[:12]}",
-        kind=kind,
-        output=output,
-        confidence=confidence,
-        reason=reason,
-        to=run.group(gate_of(run.step(visit), kind).to),
-        opened=run.clock(),
-    )
-    run.checkpoint.reviews_opened += 1
-    run.record(events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details), visit)
+    questions.ask(run, visit, kind, gate_of(run.step(visit), kind), output, reason, confidence, **details)
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
@@ -170,7 +159,7 @@ def decide(
         overrides=proposal.violations if proposal and decision.decision == "approve" else [],
     )
     run.record(decided, visit)
-    transitions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
+    questions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
     held = HeldDecision(
         review=review,
         decision=decision.decision,
@@ -194,17 +183,20 @@ def check_fits(visit: Visit, decision: Decision) -> None:
 
 
 def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) -> None:
-    if decision.decision == "reject" and timed_out:
-        target = gate_of(run.step(visit), "thread").rejected
-        transitions.divert(run, visit, target, "No person answered the user in time.")
-    else:
-        staff.hand_back(run, decision.by)
+    gives_up, target = decision.decision == "reject" and timed_out, gate_of(run.step(visit), "thread").rejected
+    note = "No person answered the user in time."
+    if gives_up and not visit.aside:
+        transitions.divert(run, visit, target, note)
+        return
+    staff.hand_back(run, decision.by)
+    if gives_up:
+        turns.detour(run, target, note)
 
 
 def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
     review, edit, proposal = held.review, held.edit, held.proposal
     if run.step(visit).kind == "tool" and held.decision != "approve":
-        transitions.exchange_of(run, visit).judged = True
+        answers.exchange_of(run, visit).judged = True
     if edit and proposal:
         edit.model, edit.briefing, edit.sensitive = proposal.model, proposal.briefing, proposal.sensitive
     if held.decision == "reject":
@@ -257,14 +249,13 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     if review.kind == "output":
         rechecks.remember(run, visit, target)
     told = f"A person rejected {visit.state!r}: {note}"
-    if target != AGAIN and visit.waiting:  # The chat is in another state, which is left to finish first.
-        run.thread.detour = target
-        run.thread.notes = [*run.thread.notes, told][-transitions.MAX_NOTES :]
-        transitions.answer(run, visit, error=_rejected_call(run, note))
+    if target != AGAIN and visit.waiting:
+        turns.detour(run, target, told)
+        answers.answer(run, visit, error=_rejected_call(run, note))
     elif target != AGAIN:
         transitions.divert(run, visit, target, told)
     elif step.kind == "tool":
-        transitions.answer(run, visit, error=_rejected_call(run, note))
+        answers.answer(run, visit, error=_rejected_call(run, note))
     else:
         transitions.restart(run, visit)
         transitions.add_note(visit, note)
@@ -317,8 +308,7 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
     elif review.kind == "thread" and not staff.is_awaited(run, visit):  # Staff had the last word, and have gone.
         staff.hand_back(run, DEADLINE)
     elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)):
-        run.record(events.ReviewChanged(kind="review_closed", review=review.id), visit)
-        transitions.close_review(run, visit, "closed by its deadline")
+        questions.call_off(run, visit, "closed by its deadline")
         transitions.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
     else:
         decision = Decision(decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline.")
@@ -327,6 +317,8 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
 
 def _needs_person(step: Step, visit: Visit) -> bool:
     proposal = visit.attempt.proposal
+    if visit.waiting:
+        return visit.waiting.warned_of is not None
     if proposal is None:
         return False
     return bool(proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected))

@@ -1,7 +1,17 @@
 """What people ask of a run, other than decisions: messages, retries, and what staff do in its thread."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import children, reviews, staff, thread, timers, transitions, turns, views
+from batonpass.machine.engine import (
+    children,
+    questions,
+    reviews,
+    staff,
+    thread,
+    timers,
+    transitions,
+    turns,
+    views,
+)
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
@@ -84,9 +94,9 @@ def act_in_thread(run: Run, signal: str, payloads: tuple[Json, ...]) -> None:
 
 def _say(run: Run, saying: staff.Saying) -> None:
     if saying.id is not None:
-        if message_digest(saying.id) in run.checkpoint.message_ids:
+        if message_digest(saying.thread_id) in run.checkpoint.message_ids:
             raise RefusedError(f"a message with the id {saying.id!r} came before")
-        _note_id(run, saying.id)
+        _note_id(run, saying.thread_id)
     staff.say(run, saying)
 
 
@@ -103,6 +113,7 @@ def retry(run: Run) -> None:
         children.retry(run, visit)
     run.thread.handoffs = 0
     run.thread.routed = []
+    run.thread.refusals = 0
     for visit in parked:
         stopped = visit.attempt
         if stopped.failure and stopped.failure.cause == timers.BUDGET:
@@ -112,7 +123,7 @@ def retry(run: Run) -> None:
         if visit.phase == "judge":
             continue
         if visit is run.hold:
-            transitions.open_hold(run, visit)
+            questions.open_hold(run, visit)
         elif visit.waiting and not visit.waiting.begun:
             visit.phase = "queued"
         elif stopped.proposal:  # Only the review ran out of time, so the same output is asked about again.

@@ -5,11 +5,11 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import thread, transitions, turns, waiting
+from batonpass.machine.engine import questions, thread, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.plan import OTHERWISE
-from batonpass.protocol.values import MAX_NAME, Json, explain
+from batonpass.protocol.values import MAX_NAME, Json, digest, explain
 from batonpass.protocol.visits import Attempt, HoldPayload, Visit
 
 MAX_TEXT = 20_000
@@ -25,6 +25,11 @@ class Act(BaseModel):
 class Saying(Act):
     text: str = Field(min_length=1, max_length=MAX_TEXT)
     id: str | None = Field(None, min_length=1, max_length=MAX_NAME)
+
+    @property
+    def thread_id(self) -> str | None:
+        """The user's front end chooses ids too, and knows nothing of the staff's."""
+        return None if self.id is None else digest("staff", self.id)
 
 
 class Withdrawal(Act):
@@ -42,14 +47,15 @@ def read(kind: type[A], payload: dict[str, Json]) -> A:
 
 
 def take_over(run: Run, by: str) -> None:
-    """The run stays in its state, and a visit beside it holds the thread."""
+    """The run stays in its state, and a visit beside it holds the thread, on the terms of the first Staff state."""
     hold = _reopened(run)
     if hold is None:
-        wait = run.plan.live or run.sides.waits[0]
-        hold = Visit(id=f"{wait}#staff", state=wait, aside=True, payload=HoldPayload(kind="hold"))
+        steps = sorted(run.plan.steps.values(), key=lambda step: step.place)
+        state = next((step.name for step in steps if step.kind == "staff"), run.sides.waits[0])
+        hold = Visit(id=f"{state}#takeover", state=state, aside=True, payload=HoldPayload(kind="hold"))
         hold.attempt = Attempt(nonce=run.new_id(hold.id))
         run.checkpoint.active[hold.id] = hold
-        transitions.open_hold(run, hold, f"{by} has taken the thread over.")
+        questions.open_hold(run, hold, f"{by} has taken the thread over.")
         turns.silence(run)
     hold.hold.by = by
     run.record(events.Handed(kind="taken_over", by=by))
@@ -60,7 +66,7 @@ def _reopened(run: Run) -> Visit | None:
     hold = run.hold
     if hold and hold.phase == "parked":
         transitions.restart(run, hold)
-        transitions.open_hold(run, hold)
+        questions.open_hold(run, hold)
     return hold
 
 
@@ -69,13 +75,12 @@ def say(run: Run, saying: Saying) -> None:
     if hold := _reopened(run):
         for message in thread.unread(run):
             thread.pass_over(run, message, message.fits[0], hold)
-        run.thread.unanswered = []
-        run.thread.handoffs = 0
+        thread.heed(run)
         hold.hold.by = saying.by
         hold.hold.has_answered = True
         if hold.review:
             hold.review.opened = run.clock()  # Its reminder and its deadline count from their last word.
-    thread.say(run, saying.text, role="staff", author=saying.by, id=saying.id)
+    thread.say(run, saying.text, role="staff", author=saying.by, id=saying.thread_id)
 
 
 def is_awaited(run: Run, hold: Visit) -> bool:
@@ -92,9 +97,7 @@ def hand_back(run: Run, by: str) -> None:
     hold = run.hold
     if hold is None:
         raise RefusedError("staff do not hold this thread")
-    if hold.review:
-        run.record(events.ReviewChanged(kind="review_closed", review=hold.review.id), hold)
-        transitions.close_review(run, hold, f"handed back by {by}")
+    questions.call_off(run, hold, f"handed back by {by}")
     run.record(events.Handed(kind="handed_back", by=by))
     del run.checkpoint.active[hold.id]
     if run.thread.unanswered:

@@ -113,6 +113,13 @@ def add_output(run: Run, visit: Visit, output: Output) -> None:
     past.add_output(run, visit.state, output, [said] if said else [])
 
 
+def heed(run: Run) -> None:
+    """Somebody who could have withdrawn a call has read all that has been taken. An apology or a default has not."""
+    run.thread.last_heeded = run.thread.last_taken
+    run.thread.refusals = 0
+    _count_as_answered(run)
+
+
 def _count_as_answered(run: Run) -> None:
     run.thread.unanswered = []
     run.thread.handoffs = 0

@@ -1,14 +1,13 @@
 """How a run moves between states: entering, committing, leaving, parking and ending."""
 
-from batonpass.machine.engine import past, rechecks, slots, thread, views
+from batonpass.machine.engine import answers, questions, rechecks, slots, thread, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import CANCELLED, Ending, Refusal, Status
-from batonpass.protocol.outcomes import Failed, Produced, ToolCallRecord, Usage
-from batonpass.protocol.past import Entry
+from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import BACK, END, ITEM, OTHERWISE, REJECTED, Edge, Step
 from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
-from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, OpenReview, Output, Phase, Visit
+from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Output, Phase, Visit
 
 MAX_NOTES = 5
 MAX_SOURCES = 100
@@ -53,17 +52,6 @@ def _note_entry(run: Run, step: Step, notes: list[str]) -> list[str]:
     return notes
 
 
-def open_hold(run: Run, visit: Visit, reason: str = "The user is waiting for a person.") -> None:
-    """Puts a thread in the inbox of the staff who are to hold it."""
-    rule = run.step(visit).review
-    to = run.group(rule.to) if rule else None
-    visit.phase = "review"
-    visit.review = OpenReview(
-        id=f"{visit.state}-{run.new_id(visit.id)[:12]}", kind="thread", reason=reason, to=to, opened=run.clock()
-    )
-    run.record(events.ReviewOpened(review=visit.review.id, about="thread", reason=reason, to=to), visit)
-
-
 def open_visit(run: Run, visit: Visit) -> None:
     step = run.step(visit)
     if step.kind == "wait":
@@ -71,7 +59,7 @@ def open_visit(run: Run, visit: Visit) -> None:
         visit.attempt.due = run.clock() + step.timeout if step.timeout else None
         deliver(run)
     elif step.kind == "staff":
-        open_hold(run, visit)
+        questions.open_hold(run, visit)
     elif step.each:
         visit.phase = "split"
     elif step.kind == "parallel":
@@ -229,7 +217,7 @@ def degrade(run: Run, visit: Visit, how: str) -> None:
 def leave(run: Run, visit: Visit, output: Output | None, route: str | None = None) -> None:
     checkpoint, step = run.checkpoint, run.step(visit)
     if step.kind == "tool":
-        answer(run, visit, result=output.value if output else None)
+        answers.answer(run, visit, result=output.value if output else None)
     elif parent := run.parent(visit):
         del checkpoint.active[visit.id]
         parent.fan_out.results[visit.slot] = output
@@ -241,8 +229,8 @@ def leave(run: Run, visit: Visit, output: Output | None, route: str | None = Non
             thread.add_output(run, visit, output)
         else:
             checkpoint.outputs.pop(visit.state, None)
-        if step.prompting and step.prompting.holds_thread:
-            run.thread.unanswered = []
+        if step.prompting and step.prompting.holds_thread and output and not output.stand_in:
+            thread.heed(run)
         enter(run, follow(run, visit, step.then.edges[route or OTHERWISE]))
 
 
@@ -254,60 +242,6 @@ def follow(run: Run, visit: Visit, edge: Edge) -> str:
     return edge.to if loops[loop] <= edge.times else edge.otherwise
 
 
-def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
-    """Its agent's record of a tool call."""
-    if tool.waiting:
-        return tool.waiting.request
-    asker = run.parent(tool)
-    assert asker is not None
-    return asker.agent.exchanges[tool.slot - 1]
-
-
-def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None) -> None:
-    """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
-    if tool.waiting:
-        conclude(run, tool, result=result, error=error)
-        return
-    agent = run.parent(tool)
-    assert agent is not None
-    exchange = exchange_of(run, tool)
-    exchange.result, exchange.error = result, error
-    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})  # A person may have edited them.
-    past.add_call(run, agent, as_made)
-    del run.checkpoint.active[tool.id]
-    if not run.children(agent):
-        agent.phase = "work"
-
-
-def conclude(
-    run: Run, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
-) -> None:
-    """Ends a waiting call. Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent."""
-    assert tool.waiting is not None
-    name, agent = tool.waiting.name, tool.state.partition(".")[0]
-    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "reply": None, "waits_as": None}
-    record = tool.waiting.request.model_copy(update=outcome | {"concludes": name, "withdrawn_by": withdrawn_by})
-    asker = tool.id.rpartition("/")[0]
-    past.add(run, Entry(run=run.checkpoint.key, state=agent, visit=asker, call=record))
-    del run.checkpoint.active[tool.id]
-    if asker in run.checkpoint.active:  # Its next request repeats this exchange, which must not say that it waits.
-        exchange = run.checkpoint.active[asker].agent.exchanges[tool.slot - 1]
-        exchange.result, exchange.error, exchange.judged = result, error, record.judged
-    if run.hold is None:
-        run.thread.wake = True
-    elif review := run.hold.review:
-        review.reason = clip(f"{review.reason} The call {name} has {'not been made' if error else 'been made'}.", 1000)
-
-
-def withdraw(run: Run, tool: Visit, by: str) -> None:
-    assert tool.waiting is not None
-    if tool.review:
-        run.record(events.ReviewChanged(kind="review_closed", review=tool.review.id), tool)
-        close_review(run, tool, f"withdrawn by {by}")
-    run.record(events.Withdrawn(call=tool.waiting.name, by=by, serial=tool.serial), tool)
-    conclude(run, tool, error="Not run: it was withdrawn.", withdrawn_by=by)
-
-
 def divert(run: Run, visit: Visit, target: str, note: str) -> None:
     """Abandons the state that a visit belongs to, other branches included, and takes a note elsewhere."""
     run.checkpoint.outputs.pop(run.root_of(visit).state, None)
@@ -316,13 +250,6 @@ def divert(run: Run, visit: Visit, target: str, note: str) -> None:
 
 def add_note(visit: Visit, note: str) -> None:
     visit.notes = [*visit.notes, note][-MAX_NOTES:]
-
-
-def close_review(run: Run, visit: Visit, how: str) -> None:
-    """Remembers how a review ended, so that a late decision can be told."""
-    assert visit.review is not None
-    run.checkpoint.decided = [*run.checkpoint.decided, (visit.review.id, how)][-100:]
-    visit.review, visit.phase = None, "work"
 
 
 def park(run: Run, visit: Visit, failure: Failed) -> None:
@@ -353,7 +280,7 @@ def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -
         return
     for tool in run.waiting_calls:
         if tool.waiting and not tool.waiting.begun:
-            withdraw(run, tool, "the run's end")
+            answers.withdraw(run, tool, "the run's end")
     _drop(run, run.visits())
     for unread in run.checkpoint.inbox:
         id = unread.said.id if unread.said else None
@@ -370,9 +297,7 @@ def cancel(run: Run) -> None:
 
 def _drop(run: Run, visits: list[Visit]) -> None:
     for visit in visits:
-        if visit.phase == "review" and visit.review:
-            run.record(events.ReviewChanged(kind="review_closed", review=visit.review.id), visit)
-            close_review(run, visit, "closed, because the run moved on")
+        questions.call_off(run, visit, "closed, because the run moved on")
         if run.step(visit).child or run.step(visit).is_carried:
             run.abandoned.append(visit.id)
         del run.checkpoint.active[visit.id]

@@ -13,6 +13,7 @@ from batonpass.protocol.visits import Phase, Visit
 
 Cause: TypeAlias = Literal["message", "stop", "staff"]
 MAX_HANDOFFS = 5
+MAX_REFUSALS = 5  # In a row. After that the cause is unlikely to be the latest message, and a person must look.
 PARKED = "Sorry, something has gone wrong. A person will look at this, and your messages are kept."
 REFUSALS = {
     "model_refused": "Sorry, I cannot answer that message.",
@@ -52,13 +53,21 @@ def _go_on_unasked(run: Run) -> None:
     state.stopping = False
     if not state.unanswered:
         state.hurried = 0
-    if detour := state.detour:
+    if target := state.detour:
         notes = state.notes
         state.detour, state.notes, state.wake = None, [], False
-        transitions.enter(run, detour, notes)
-    elif state.holder and (state.wake or run.visits("queued")):  # A call that is still queued needs an answer first.
+        transitions.enter(run, target, notes)
+    elif state.holder and state.wake:
         state.wake = False
         transitions.enter(run, state.holder)
+    else:
+        waiting.ask_again(run)
+
+
+def detour(run: Run, target: str, note: str) -> None:
+    """For a rejection beside the chat. The state that the run is in is left to finish first."""
+    run.thread.detour = target
+    run.thread.notes = [*run.thread.notes, note][-transitions.MAX_NOTES :]
 
 
 def note_request(run: Run, visit: Visit) -> None:
@@ -165,11 +174,16 @@ def answer_as_refused(run: Run, visit: Visit, failure: Failed) -> bool:
         thread.leave_out(run, visit)
         return False
     wait = _way_back(run, visit)
-    if wait is None:
+    if wait is None or run.thread.refusals >= MAX_REFUSALS:
         return False
+    run.thread.refusals += 1
+    was_woken = not run.thread.unanswered
     thread.leave_out(run, visit)
     transitions.degrade(run, visit, f"refused a message ({failure.cause}: {clip(failure.message, 300)})")
-    thread.say(run, REFUSALS[failure.cause])
+    if was_woken:  # It was a call's result that was refused, and the user is still to hear the outcome.
+        run.thread.wake = True
+    else:
+        thread.say(run, REFUSALS[failure.cause])
     transitions.enter(run, wait)
     return True
 

@@ -87,7 +87,7 @@ def failures(run: Run) -> list[tuple[Visit, Failed]]:
 
 def is_stuck(checkpoint: Checkpoint) -> bool:
     """Whether the state that the run is in has parked. A waiting call that has parked holds nothing up."""
-    return any(state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.aside)
+    return any(state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.waiting)
 
 
 def _thread(run: Run) -> dict[str, Json]:

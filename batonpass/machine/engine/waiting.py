@@ -1,11 +1,13 @@
 """A live chat's calls that need approval. They wait beside the chat, and belong to its thread."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import past, thread, transitions
+from batonpass.machine.engine import answers, past, questions, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.values import Json, encode
 from batonpass.protocol.visits import ASKING, Visit, WaitingCall
+
+UNANSWERED = "This was approved, but the user has written since, and got no answer. Read that, and decide again."
 
 
 def may_wait(run: Run, tool: Visit) -> bool:
@@ -17,7 +19,7 @@ def may_wait(run: Run, tool: Visit) -> bool:
 
 def set_aside(run: Run, tool: Visit) -> None:
     """Tells the agent that the call waits, so that it goes on."""
-    agent, exchange = run.parent(tool), transitions.exchange_of(run, tool)
+    agent, exchange = run.parent(tool), answers.exchange_of(run, tool)
     assert agent is not None
     run.thread.calls_set_aside += 1
     exchange.waits_as = f"{exchange.tool}-{run.thread.calls_set_aside}"
@@ -47,14 +49,27 @@ def same_as(run: Run, digest: str) -> WaitingCall | None:
 def release(run: Run) -> None:
     """Lets approved calls begin, once the user has been answered. Their last message may be the one to cancel."""
     queued, main = run.visits("queued"), run.main
-    is_answering = main is not None and main.phase in (*ASKING, "accept", "join")
-    if not queued or thread.unread(run) or run.thread.unanswered or (is_answering and not run.hold):
-        return
-    for tool in queued:
+    is_answering = main is not None and main.phase in (*ASKING, "accept", "join") and not run.hold
+    for tool in [] if is_answering else queued:
+        call = tool.waiting
+        assert call is not None
+        is_clear = run.thread.last_taken in (None, call.after, call.warned_of, run.thread.last_heeded)
+        if is_clear and not thread.unread(run):
+            call.begun = True
+            tool.phase = "work"
+            run.record(events.Plain(kind="released"), tool)
+        else:
+            questions.tell_staff(run, f"The call {call.name} is approved, and begins as soon as you answer the user.")
+
+
+def ask_again(run: Run) -> None:
+    """For calls that are still queued when it is the user's turn: a reply was stopped or refused, or has failed."""
+    for tool in run.visits("queued"):
         assert tool.waiting is not None
-        tool.waiting.begun = True
-        tool.phase = "work"
-        run.record(events.Plain(kind="released"), tool)
+        tool.waiting.warned_of = run.thread.last_taken
+        tool.call.approved = False
+        transitions.restart(run, tool)
+        questions.ask(run, tool, "action", run.step(tool).approve, tool.call.arguments, UNANSWERED)
 
 
 def withdraw(run: Run, name: Json, by: str) -> str:
@@ -70,7 +85,7 @@ def withdraw(run: Run, name: Json, by: str) -> str:
     assert tool.waiting is not None
     if tool.waiting.begun:
         raise RefusedError(f"it is too late, since {tool.waiting.name} has begun")
-    transitions.withdraw(run, tool, by)
+    answers.withdraw(run, tool, by)
     return tool.waiting.name
 
 

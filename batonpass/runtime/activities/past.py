@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cachetools import TTLCache
 
+from batonpass.machine.files import files_in
 from batonpass.machine.states import Call
 from batonpass.memory.history import Summary
 from batonpass.protocol.jobs import RunRef
@@ -24,6 +25,9 @@ class Past:
     summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))  # By agent.
     lost: bool = False
     size: int = _ENTRY_BYTES  # In bytes, roughly.
+    with_files: list[int] = field(
+        default_factory=list
+    )  # The places of such entries, which spares each prompt a search.
 
     @property
     def last(self) -> str:
@@ -43,6 +47,10 @@ class Past:
             for entry in self.entries
             if (call := entry.call) and not call.answered and (call.waits_as is None or call.waits_as not in over)
         ]
+
+
+def _with_files(entries: list[Entry], start: int = 0) -> list[int]:
+    return [at for at, entry in enumerate(entries, start) if files_in(entry.output)]
 
 
 def _size(entries: list[Entry]) -> int:
@@ -75,8 +83,10 @@ class Pasts:
         new = await self._database.read(past.chain, run.user, last, known.last)
         if not (new and known.entries and new[0].parent == known.last):
             found = Past(new, lost=not new or new[0].parent is not None, size=_ENTRY_BYTES + _size(new))
+            found.with_files.extend(_with_files(new))
         else:
-            found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new))
+            with_files = known.with_files + _with_files(new, len(known.entries))
+            found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new), with_files=with_files)
             if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
                 found = replace(found, summaries=defaultdict(Summary))
         self._known.pop(run.key, None)

@@ -25,6 +25,7 @@ from batonpass.memory.working import (
     tokens,
 )
 from batonpass.models.base import Attachment, Request, Turn
+from batonpass.models.turns import GO_ON, in_alternation, with_distinct_ids
 from batonpass.protocol.keys import OTHER
 from batonpass.protocol.outcomes import Briefing, ToolCallRecord
 from batonpass.protocol.plan import INPUT, Prompting
@@ -214,7 +215,9 @@ class _Gathering:
         if transcript.is_opening:
             await check_opening(transcript.latest_files, latest)
         transcript.opened.update(latest)
-        earlier = [file for file in transcript.earlier_files(_EARLIER_FILES) if file not in self.opened]
+        earlier = [
+            file for file in transcript.earlier_files(past.with_files, _EARLIER_FILES) if file not in self.opened
+        ]
         transcript.opened.update(
             await open_earlier(self.context, earlier, images=attach, pdfs=attach and not self.mask)
         )
@@ -280,7 +283,7 @@ def _opening(turns: list[Turn], pieces: list[Piece | None], attachments: tuple[A
         *[Turn("user", known or "Attached.", attachments=attachments)] * bool(known or attachments),
         *turns[at:],
     ]
-    turns += [Turn("user", render(notes) or history.GO_ON)] * bool(notes or turns[-1].role != "user")
+    turns += [Turn("user", render(notes) or GO_ON)] * bool(notes or turns[-1].role != "user")
     return [Turn("user", "Begin.")] * (turns[0].role != "user") + turns
 
 
@@ -312,7 +315,7 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     for said, places in exchanges:
         results = [piece.text if (piece := kept[at]) else "..." for at in places]
         turns += [said, *(Turn("tool", result, (call,)) for result, call in zip(results, said.calls, strict=True))]
-    request = replace(request, turns=tuple(history.in_alternation([*history.with_distinct_ids(turns), *correction])))
+    request = replace(request, turns=tuple(in_alternation([*with_distinct_ids(turns), *correction])))
     was_cut = any(piece.if_cut and given != piece for piece, given in zip(gathering.pieces, kept, strict=True))
     if was_cut and all(tool.name != READ_RESULT.name for tool in request.tools):
         request = replace(request, tools=(*request.tools, READ_RESULT))

@@ -1,0 +1,61 @@
+"""The end of a tool call: an answer to the agent that waits for it, or news for the thread that it belongs to."""
+
+from batonpass.machine.engine import past, questions
+from batonpass.machine.engine.run import Run
+from batonpass.protocol import events
+from batonpass.protocol.outcomes import ToolCallRecord
+from batonpass.protocol.past import Entry
+from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Visit
+
+
+def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
+    """Its agent's record of a tool call."""
+    if tool.waiting:
+        return tool.waiting.request
+    asker = run.parent(tool)
+    assert asker is not None
+    return asker.agent.exchanges[tool.slot - 1]
+
+
+def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None) -> None:
+    """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
+    if tool.waiting:
+        _conclude(run, tool, result=result, error=error)
+        return
+    agent = run.parent(tool)
+    assert agent is not None
+    exchange = exchange_of(run, tool)
+    exchange.result, exchange.error = result, error
+    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})  # A person may have edited them.
+    past.add_call(run, agent, as_made)
+    del run.checkpoint.active[tool.id]
+    if not run.children(agent):
+        agent.phase = "work"
+
+
+def _conclude(
+    run: Run, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
+) -> None:
+    """Ends a waiting call. Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent."""
+    assert tool.waiting is not None
+    name, agent = tool.waiting.name, tool.state.partition(".")[0]
+    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "reply": None, "waits_as": None}
+    record = tool.waiting.request.model_copy(update=outcome | {"concludes": name, "withdrawn_by": withdrawn_by})
+    asker = tool.id.rpartition("/")[0]
+    past.add(run, Entry(run=run.checkpoint.key, state=agent, visit=asker, call=record))
+    del run.checkpoint.active[tool.id]
+    if asker in run.checkpoint.active:  # Its next request repeats this exchange, which must not say that it waits.
+        exchange = run.checkpoint.active[asker].agent.exchanges[tool.slot - 1]
+        exchange.result, exchange.error, exchange.judged = result, error, record.judged
+    if run.hold is None:
+        run.thread.wake = True
+    else:
+        questions.tell_staff(run, f"The call {name} has {'not been made' if error else 'been made'}.")
+
+
+def withdraw(run: Run, tool: Visit, by: str) -> None:
+    assert tool.waiting is not None
+    questions.call_off(run, tool, f"withdrawn by {by}")
+    run.record(events.Withdrawn(call=tool.waiting.name, by=by, serial=tool.serial), tool)
+    _conclude(run, tool, error="Not run: it was withdrawn.", withdrawn_by=by)

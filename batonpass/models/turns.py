@@ -1,0 +1,32 @@
+"""Turns in a form that every provider accepts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from batonpass.models.base import Turn
+
+GO_ON = "Go on."
+
+
+def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
+    """Some models number their calls afresh in each reply, and some providers refuse an id that comes twice."""
+    seen, renamed, distinct = set[str](), dict[str, str](), list[Turn]()
+    for turn in turns:
+        if turn.role == "assistant":
+            renamed = {
+                call.id: f"call_again_{len(distinct)}_{n}" for n, call in enumerate(turn.calls) if call.id in seen
+            }
+            seen |= {call.id for call in turn.calls}
+        calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
+        distinct.append(turn if calls == turn.calls else replace(turn, calls=calls, original=None))
+    return distinct
+
+
+def in_alternation(turns: Sequence[Turn]) -> list[Turn]:
+    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us speak."""
+    found: list[Turn] = []
+    for turn in turns:
+        if turn.calls and turn.role == "assistant" and found and found[-1].role == "assistant":
+            found.append(Turn("user", GO_ON))
+        found.append(turn)
+    return found
