@@ -44,10 +44,10 @@ class Deltas:
         if event.kind == "entered":
             self._fresh.add(visit)
             self._over.discard(visit)
-        elif event.kind == "committed":
-            yield from self._bring_to(
-                draft._replace(text=mask.text(pick(event.details["output"], step.prompting.stream) or ""))
-            )
+        elif event.kind in ("committed", "stopped") and "output" in event.details:
+            output = event.details["output"]
+            text = output if event.kind == "stopped" else mask.text(pick(output, step.prompting.stream) or "")
+            yield from self._bring_to(draft._replace(text=text))
             self._sent.pop(visit, None)
             self._fresh.discard(visit)
             self._over.add(visit)

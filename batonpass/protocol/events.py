@@ -10,6 +10,8 @@ from batonpass.protocol.threads import Role
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Question, Serial, Verdict
 
+StopCause: TypeAlias = Literal["message", "stop", "staff", "cancel"]
+
 
 class _Event(Record):
     visit: str | None = None
@@ -143,7 +145,8 @@ class Stopped(_Event):
     """An agent's reply was given up."""
 
     kind: Literal["stopped"] = "stopped"
-    cause: Literal["message", "stop", "staff"]
+    cause: StopCause
+    output: Json = None  # What it had streamed, if that stays in the thread.
 
 
 class Handed(_Event):

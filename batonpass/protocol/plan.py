@@ -176,7 +176,7 @@ class Calling(Record):
     @property
     def offered(self) -> dict[str, Json]:
         """The schema of the arguments that are the model's to give."""
-        if not self.bind:
+        if not (self.bind and "properties" in self.parameters):
             return self.parameters
         properties = {
             name: about for name, about in self.parameters.get("properties", {}).items() if name not in self.bind

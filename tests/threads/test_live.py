@@ -52,6 +52,11 @@ async def test_stop_keeps_what_was_sent_and_with_nothing_to_stop_does_nothing(de
         await write(test, "hello")
         assert [text for _, text in await said(test, run)] == ["slowly", "One two ", "hello", "re: hello"]
         assert (await test.status(run))["refused"] == []
+        events = [event async for event in test.events(run, follow=False, deltas=True)]
+        streamed = [
+            event.details.get("text", event.kind) for event in events if event.kind in ("delta", "reset", "stopped")
+        ]
+        assert streamed == ["One two ", "stopped", "re: hello"]
         history = await test.temporal.get_workflow_handle(run).fetch_history()
     await replayer(["example"], tmp_path).replay_workflow(history)
 

@@ -133,6 +133,7 @@ async def test_chat_shows_the_thread_as_it_happens_and_ctrl_c_stops_a_reply(desk
             await terminal.shows(r"sam has taken the thread over.*sam \(staff\): .*Hello \[2Jthere")
             terminal.process.send_signal(signal.SIGINT)
             await terminal.shows("The run is still open")
+            assert await terminal.process.wait() == 0, terminal.screen
         finally:
             await terminal.close()
     assert terminal.screen.count("One two") == 1

@@ -132,14 +132,15 @@ def say(run: Run, text: str, *, role: Role = "assistant", author: str = SYSTEM, 
     run.record(events.Spoke(message_id=id, role=role, author=author, text=text))
 
 
-def keep_draft(run: Run, visit: Visit) -> None:
+def cut_short(run: Run, visit: Visit, cause: events.StopCause) -> None:
     """Makes a message of the text that a reply has streamed. Only SQL has that text, and the commit stores it."""
-    prompting = run.step(visit).prompting
-    if not (prompting and prompting.stream is not None and run.sides.speaks(visit.state)):
-        return
-    id = reply_id(run.checkpoint.key, visit.id, visit.serial)
-    said = MessageRecord(id=id, role="assistant", author=visit.state, at=run.now, stopped=True)
-    _add(run, said, {REF: id}, visit.id)
+    prompting, event = run.step(visit).prompting, events.Stopped(cause=cause)
+    if visit.phase == "work" and prompting and prompting.stream is not None and run.sides.speaks(visit.state):
+        id = reply_id(run.checkpoint.key, visit.id, visit.serial)
+        event.output = {REF: id}
+        said = MessageRecord(id=id, role="assistant", author=visit.state, at=run.now, stopped=True)
+        _add(run, said, event.output, visit.id)
+    run.record(event, visit)
 
 
 def leave_out(run: Run, visit: Visit) -> None:

@@ -290,8 +290,9 @@ def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -
 
 
 def cancel(run: Run) -> None:
-    if run.main and run.main.phase == "work" and run.format.keeps_threads:
-        thread.keep_draft(run, run.main)
+    main = run.main
+    if main and main.phase == "work" and run.format.keeps_threads and run.sides.waits and run.step(main).prompting:
+        thread.cut_short(run, main, "cancel")
     end(run, "cancelled", CANCELLED)
 
 

@@ -1,7 +1,5 @@
 """Whose turn it is in a thread: stopping a reply, waking an agent, and passing the thread on."""
 
-from typing import Literal, TypeAlias
-
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import thread, transitions, views, waiting
 from batonpass.machine.engine.run import Run
@@ -11,7 +9,6 @@ from batonpass.protocol.plan import BACK, OTHERWISE
 from batonpass.protocol.values import clip
 from batonpass.protocol.visits import Phase, Visit
 
-Cause: TypeAlias = Literal["message", "stop", "staff"]
 MAX_HANDOFFS = 5
 MAX_REFUSALS = 5  # In a row. After that the cause is unlikely to be the latest message, and a person must look.
 PARKED = "Sorry, something has gone wrong. A person will look at this, and your messages are kept."
@@ -76,7 +73,7 @@ def note_request(run: Run, visit: Visit) -> None:
         run.thread.wake = False
 
 
-def give_way(run: Run, cause: Cause) -> None:
+def give_way(run: Run, cause: events.StopCause) -> None:
     """Gives up the reply that is under way, if there is one, and goes back to the user's Wait."""
     main = run.main
     if main is None or main.phase not in _REPLYING or (wait := _way_back(run, main)) is None:
@@ -93,10 +90,8 @@ def _way_back(run: Run, visit: Visit) -> str | None:
     return None if leads_back and run.thread.holder is None else prompting.yields_to
 
 
-def _abandon(run: Run, visit: Visit, cause: Cause, target: str) -> None:
-    if visit.phase == "work":
-        thread.keep_draft(run, visit)
-    run.record(events.Stopped(cause=cause), visit)
+def _abandon(run: Run, visit: Visit, cause: events.StopCause, target: str) -> None:
+    thread.cut_short(run, visit, cause)
     run.stopped.add(visit.id)
     run.thread.notes = visit.notes
     transitions.enter(run, target)
