@@ -53,7 +53,7 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
     if problem := graph.why_not_from(plan, state, set(checkpoint.outputs)):
         raise RefusedError(problem)
     id = f"{run.id[:150]}-rerun-{uuid4().hex[:6]}"
-    resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state)
+    resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state, entries=checkpoints.calls_left_behind(stored))
     queue = (await database.read(records.stored_run, run.key)).task_queue
     await start_from(temporal, database, run.pipeline, resume, id=id, task_queue=queue)
     return id

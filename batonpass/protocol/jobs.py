@@ -7,6 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, field_serializer, model_vali
 from batonpass.protocol.checkpoint import Checkpoint, Rounds, Unread
 from batonpass.protocol.formats import FORMAT, format_of
 from batonpass.protocol.outcomes import Failed
+from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Serial, Verdict, Visit, flattened
@@ -206,6 +207,7 @@ class Resume(Record):
     plan: Plan
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
+    entries: list[Entry] = []  # A rerun adds these to the past that it is given.
     revived: bool = False
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.

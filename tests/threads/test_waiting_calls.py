@@ -5,11 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from batonpass import Call, Default, RefusedError, Review
-from batonpass.machine.engine import waiting
+from batonpass import END, Agent, Call, Default, History, Message, RefusedError, Review, Tool, Wait
+from batonpass.machine.engine import checkpoints, waiting
 from batonpass.models.base import CallError
-from tests.support.chats import said
+from tests.support.chats import cancel, said
 from tests.support.operating import reset, workflow_tasks
+from tests.support.pipelines import pipeline
 
 
 async def test_the_chat_goes_on_and_the_outcome_wakes_the_agent(desk, shop, clerk, write, run):
@@ -181,3 +182,31 @@ async def test_a_result_that_the_provider_refuses_is_left_out_and_the_user_still
         await write(test, "thanks")
         *_, (_, outcome), _, (_, answer) = await said(test, run)
     assert ("has been made" in outcome, answer) == (True, "re: thanks")
+
+
+async def test_a_rerun_leaves_a_waiting_call_with_the_first_run_and_its_agent_is_told(desk, shop, clerk, write, run):
+    async with desk("refund 250") as test:
+        first = await test.review(run)
+        await write(test, "well?")
+        again = await test.rerun(run, "billing", live=True)
+        assert (await test.settle(again)).status == "waiting"
+        assert checkpoints.LEFT_BEHIND in clerk.model.requests[-1].text
+        await test.cancel(again)
+        await test.result(again)
+        await test.decide(first.id, "approve", by="sam")
+        await test.settle(run)
+    assert shop.paid == [("ada", 250)]
+
+
+def test_an_agent_that_only_reads_the_thread_cannot_withdraw():
+    talk = History(user=["input.text", "reply.text"], assistant=["agent", "other"])
+    states = {
+        "triage": Agent("Sort it.", output=str, history=talk, then="agent"),
+        "agent": Agent(
+            "Help.", output=str, history=talk, tools=[Tool(cancel, approve=Review())], handoffs=["other"], then="reply"
+        ),
+        "other": Agent("Help.", output=str, history=talk, then="reply"),
+        "reply": Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then="triage"),
+    }
+    steps = pipeline(states).machine.plan.steps
+    assert [steps[name].prompting.withdraws for name in ("triage", "agent", "other")] == [False, True, True]

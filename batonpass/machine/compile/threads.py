@@ -15,10 +15,9 @@ def assign_parts(plan: Plan) -> None:
         agents[name].holds_thread = True
     _check_back(plan)
     graph.check(plan)
-    tools = [plan.steps[name] for agent in agents.values() if agent.history for name in agent.tools]
-    has_waiting_calls = plan.live is not None and any(tool.approve for tool in tools)
+    askers = [name for name, agent in agents.items() if _may_leave_calls_waiting(plan, agent)]
     for name, agent in agents.items():
-        agent.withdraws = has_waiting_calls and agent.history is not None
+        agent.withdraws = name in askers or bool(askers and agent.holds_thread and agent.history)
         agent.yields_to = _way_back(plan, plan.steps[name], sides)
         _check_tool_names(plan, name, agent)
     for step in plan.steps.values():
@@ -26,6 +25,10 @@ def assign_parts(plan: Plan) -> None:
             step.prompting.dated = bool(step.history or plan.timezone)
         if step.history and plan.is_chat:
             _show_whole_thread(step.history, sides)
+
+
+def _may_leave_calls_waiting(plan: Plan, agent: Prompting) -> bool:
+    return bool(plan.live and agent.history and any(plan.steps[tool].approve for tool in agent.tools))
 
 
 def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str]:

@@ -39,19 +39,27 @@ def _conclude(
 ) -> None:
     """Ends a waiting call. Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent."""
     assert tool.waiting is not None
-    name, agent = tool.waiting.name, tool.state.partition(".")[0]
-    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "reply": None, "waits_as": None}
-    record = tool.waiting.request.model_copy(update=outcome | {"concludes": name, "withdrawn_by": withdrawn_by})
-    asker = tool.id.rpartition("/")[0]
-    past.add(run, Entry(run=run.checkpoint.key, state=agent, visit=asker, call=record))
+    entry = conclusion(run.checkpoint.key, tool, result=result, error=error, withdrawn_by=withdrawn_by)
+    past.add(run, entry)
     del run.checkpoint.active[tool.id]
-    if asker in run.checkpoint.active:  # Its next request repeats this exchange, which must not say that it waits.
-        exchange = run.checkpoint.active[asker].agent.exchanges[tool.slot - 1]
-        exchange.result, exchange.error, exchange.judged = result, error, record.judged
+    if asker := run.checkpoint.active.get(entry.visit):  # Its next request must not say that the call still waits.
+        exchange = asker.agent.exchanges[tool.slot - 1]
+        exchange.result, exchange.error, exchange.judged = result, error, tool.waiting.request.judged
     if run.hold is None:
         run.thread.wake = True
     else:
-        questions.tell_staff(run, f"The call {name} has {'not been made' if error else 'been made'}.")
+        questions.tell_staff(run, f"The call {tool.waiting.name} has {'not been made' if error else 'been made'}.")
+
+
+def conclusion(
+    run: str, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
+) -> Entry:
+    """The entry that tells agents how a waiting call ended."""
+    assert tool.waiting is not None
+    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "withdrawn_by": withdrawn_by}
+    ended = {"concludes": tool.waiting.name, "reply": None, "waits_as": None}
+    record = tool.waiting.request.model_copy(update=outcome | ended)
+    return Entry(run=run, state=tool.state.partition(".")[0], visit=tool.id.rpartition("/")[0], call=record)
 
 
 def withdraw(run: Run, tool: Visit, by: str) -> None:

@@ -2,19 +2,28 @@
 
 from collections.abc import Callable
 
+from batonpass.machine.engine.answers import conclusion
 from batonpass.protocol.checkpoint import Checkpoint
-from batonpass.protocol.past import LOST
+from batonpass.protocol.past import LOST, Entry
 from batonpass.protocol.threads import ThreadState
 from batonpass.protocol.values import Json
 
 _KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last", "past")
+LEFT_BEHIND = "It belongs to an earlier run of this conversation, and its outcome is not known here."
 
 
 def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
     kept = {name: getattr(checkpoint, name) for name in _KEPT_BY_A_RERUN}
     kept["entered_at"] = checkpoint.entered_at or checkpoint.began
-    kept["thread"] = ThreadState(holder=checkpoint.thread.holder)
+    thread = checkpoint.thread
+    kept["thread"] = ThreadState(holder=thread.holder, calls_set_aside=thread.calls_set_aside)
     return Checkpoint(key="", began=0, rehearsal=not live, **kept)
+
+
+def calls_left_behind(checkpoint: Checkpoint) -> list[Entry]:
+    """A rerun takes no waiting call with it, since the first run may make that call too. Its agents are told so."""
+    waiting = [visit for _, visit in sorted(checkpoint.active.items()) if visit.waiting]
+    return [conclusion(checkpoint.key, tool, error=LEFT_BEHIND) for tool in waiting]
 
 
 def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:

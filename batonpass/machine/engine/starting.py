@@ -1,10 +1,10 @@
 """An execution's first transition."""
 
-from batonpass.machine.engine import children, signals, thread, transitions
+from batonpass.machine.engine import children, past, signals, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.jobs import Begun
-from batonpass.protocol.past import LOST
+from batonpass.protocol.past import LOST, Entry
 
 
 def adopt(run: Run, begun: Begun, problem: str | None) -> None:
@@ -17,13 +17,15 @@ def adopt(run: Run, begun: Begun, problem: str | None) -> None:
         transitions.end(run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
     else:
         run.plan = begun.plan
-        start_at(run, begun.plan.start)
+        start_at(run, begun.plan.start, [])
 
 
-def start_at(run: Run, state: str) -> None:
+def start_at(run: Run, state: str, entries: list[Entry]) -> None:
     if not run.checkpoint.ending:  # It may have been cancelled already.
         run.record(events.Started(pipeline=run.checkpoint.pipeline))
         thread.begin(run)
+        for entry in entries:  # They belong to none of this run's visits, whose ids begin again.
+            past.add(run, entry.model_copy(update={"run": run.checkpoint.key, "visit": ""}))
         transitions.enter(run, state)
 
 

@@ -109,7 +109,7 @@ class Start:
             transitions.end(run, "failed", begun.problem)
         elif resume.enter:
             run.plan = begun.plan or run.plan
-            starting.start_at(run, resume.enter)
+            starting.start_at(run, resume.enter, resume.entries)
         elif resume.revived:
             starting.revive(run)
         else:
