@@ -1,9 +1,10 @@
 """Other workers' activities, ordinary workflows, and pipelines as their children."""
 
 from datetime import timedelta
+from uuid import uuid4
 
 from pydantic import BaseModel
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from batonpass import END, Agent, Remote, Review, Task, Tool
@@ -53,6 +54,23 @@ async def test_a_plain_worker_serves_a_remote_under_approval_and_the_ledger(serv
         )
         assert (await test.review(run)).kind == "effect"
     assert [turn.text for turn in model.requests[1].turns] == ['task: {"text":"AA"}', "", '{"text":"B"}']
+
+
+async def test_a_remote_tool_gets_what_is_bound_whatever_the_model_says(serve, temporal):
+    @activity.defn
+    async def orders(asked: dict) -> str:
+        return f"{asked['times']} of {asked['text']}"
+
+    remote = Remote("orders", takes=Shouting, task_queue=(queue := f"orders-{uuid4().hex}"))
+    agent = Agent("Go.", output=Answer, tools=[Tool(remote, effect="none", bind={"text": "user"})], then=END)
+    model = ScriptedModel(agent=[ToolCall("orders", {"text": "bo", "times": 3}), OK])
+    async with (
+        serve(pipeline({"agent": agent}), model) as test,
+        Worker(temporal, task_queue=queue, activities=[orders]),
+    ):
+        await test.result(await test.start("example", ADA))
+    assert list(model.requests[0].tools[0].parameters["properties"]) == ["times"]
+    assert model.requests[1].turns[-1].text == "3 of ada"
 
 
 async def test_a_task_queue_that_nobody_serves_is_named(serve):

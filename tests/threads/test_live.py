@@ -1,6 +1,7 @@
 """A live chat: a new message or a stop ends the reply, and the model is told only what the user saw."""
 
 import asyncio
+import threading
 from datetime import timedelta
 
 import pytest
@@ -12,7 +13,9 @@ from batonpass.models.base import CallError
 from batonpass.store import erasures
 from batonpass.testing import ScriptedModel
 from tests.support.chats import chat, first_delta, said
+from tests.support.model_server import Raw
 from tests.support.pipelines import ADA, pipeline, replayer, signal
+from workflows.schema import SCHEMA
 
 TALK = History(user=["input.text", "reply.text"], assistant=["agent"])
 LIVE = Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then=BACK)
@@ -168,6 +171,44 @@ async def test_a_message_that_the_provider_refuses_is_left_out_and_the_chat_goes
         thread, _ = await test.chat("example", ["hi", "BAD", "and now?"], user="ada")
     refusal = [turns.REFUSALS["model_refused"]] if on_failure == "park" else []
     assert [message.text for message in thread] == ["hi", "Fine.", "BAD", *refusal, "and now?", "Fine."]
+
+
+async def test_a_message_stops_a_fallback_model_and_the_main_one_is_asked_next(serve, model_server, write, run):
+    def answer(asked):
+        if "never mind" in asked.text:
+            return Raw(text="Fine.")
+        if asked.model == "main":
+            return Raw(503)
+        is_over.wait(30)
+        return Raw(text="Too late.")
+
+    model_server.answer, is_over = answer, threading.Event()
+    agent = Agent("Help.", output=str, history=TALK, stream=True, attempts=1, then="reply")
+    models = {"model": "openai-chat:main", "fallback_model": "openai-chat:spare"}
+    async with serve(pipeline({"agent": agent, "reply": LIVE}), settings=models) as test:
+        await test.start("example", ADA, id=run)
+        while len(model_server.asked) < 2:
+            await asyncio.sleep(0.02)
+        await write(test, "never mind")
+        thread = await test.messages(run)
+        is_over.set()
+    assert [message.text for message in thread] == ["hello", "never mind", "Fine."]
+    assert [asked.model for asked in model_server.asked] == ["main", "spare", "main"]
+
+
+async def test_a_draft_that_breaks_a_requirement_is_not_said_by_being_stopped(serve, clerk, write, run):
+    agent = Agent("Help.", output=str, history=TALK, stream=True, reads=["*"], enforce=True, then="reply")
+    application = Application([pipeline({"agent": agent, "reply": LIVE})], schema=SCHEMA)
+    async with serve(application, model := ScriptedModel(agent=clerk)) as test:
+        await test.memory.set("ada", "style.banned_word", "two")
+        await test.start("example", {"user": "ada", "text": "slowly"}, id=run)
+        await asyncio.wait_for(clerk.is_writing.wait(), 30)
+        await write(test, "hello")
+        thread = await test.messages(run)
+        deltas = [e.details["text"] async for e in test.events(run, follow=False, deltas=True) if e.kind == "delta"]
+    assert [message.text for message in thread] == ["slowly", "hello", "re: hello"]
+    assert deltas == ["re: hello"]
+    assert "One two" not in model.requests[-1].text
 
 
 async def test_every_message_of_a_burst_is_learned_from_once(deployment):
