@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 
 from temporalio.service import RPCError
 
@@ -26,8 +25,9 @@ class Site:
             with suppress(DatabaseAwayError):
                 await self.workers()
             try:
-                healthy = await self.client.temporal.service_client.check_health(timeout=timedelta(seconds=3))
-            except (RPCError, RuntimeError):
+                async with asyncio.timeout(3):
+                    healthy = await self.client.temporal.service_client.check_health(retry=True)
+            except (RPCError, RuntimeError, TimeoutError):
                 healthy = False
             self.temporal_is_up = healthy
             await asyncio.sleep(2)

@@ -112,7 +112,7 @@ async def _delete(temporal: "Client", database: Database, id: str, execution: st
                 await handle.terminate(reason="Its user was erased.")
         named = WorkflowExecution(workflow_id=id, run_id=execution)
         request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
-        await temporal.workflow_service.delete_workflow_execution(request)
+        await temporal.workflow_service.delete_workflow_execution(request, retry=True)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise

@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
 from prometheus_client import generate_latest
@@ -93,7 +92,7 @@ class Monitor:
 
     async def _ready(self) -> bytes:
         await self.database.read(lambda connection: connection.scalar(select(1)))
-        await self.temporal.service_client.check_health(timeout=timedelta(seconds=_PATIENCE - 1))
+        await self.temporal.service_client.check_health(retry=True)
         return b"ok\n"
 
 

@@ -212,7 +212,7 @@ class Play(live.LiveActions):
         )
         self.log.mood += 1
         subject.resets += 1
-        await self.temporal.workflow_service.reset_workflow_execution(request)
+        await self.temporal.workflow_service.reset_workflow_execution(request, retry=True)
         return True
 
     async def terminate(self, subject, choice):

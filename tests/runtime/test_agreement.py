@@ -10,10 +10,12 @@ from temporalio.client import Client as Temporal
 from batonpass import END, Agent, Client, Message, RefusedError, Review, Wait
 from batonpass.connection import encryption
 from batonpass.runtime.worker import sweep
+from batonpass.runtime.worker.survey import is_foreign
 from batonpass.store.tables import reviews, runs
 from batonpass.testing import ScriptedModel, temporal_server
 from tests.runtime.test_dead_letters import letter
 from tests.support.pipelines import ADA, OK, Answer, kinds, outcome, pipeline, signal
+from tests.support.temporal import tuned_server
 
 
 def reviewed():
@@ -52,6 +54,17 @@ async def test_another_temporal_is_the_stores_only_when_it_is_adopted(serve):
             assert (await test.get_run(run)).status == "review"
             await sweep.adopt(other, test.database, queue)
             assert [found.cause for found in await wrong.dead_letters()] == ["lost"]
+
+
+async def test_a_connection_that_temporal_has_recycled_fails_no_call(serve):
+    """A server does so every five minutes. The SDK sends a raw call again only if it is given `retry=True`."""
+    async with (
+        tuned_server('frontend.keepAliveMaxConnectionAge="0.1s"') as temporal,
+        serve(reviewed(), temporal=temporal) as test,
+    ):
+        for _ in range(30):
+            await asyncio.sleep(0.13)
+            assert not await is_foreign(temporal, test.database, test.settings.task_queue)
 
 
 @pytest.mark.parametrize("then", ["a sweep", "a later rejection"])

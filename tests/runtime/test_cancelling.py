@@ -140,9 +140,9 @@ async def test_forgetting_reaches_the_workflows_that_a_run_called(serve):
         service = test.temporal.workflow_service
         delete = service.delete_workflow_execution
 
-        async def noting(request):
+        async def noting(request, **options):
             deleted.append(request.workflow_execution.run_id)
-            return await delete(request)
+            return await delete(request, **options)
 
         with pytest.MonkeyPatch.context() as patch:  # Temporal takes up to two minutes to carry a deletion out.
             patch.setattr(service, "delete_workflow_execution", noting)

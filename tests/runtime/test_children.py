@@ -54,7 +54,7 @@ async def test_a_reset_of_the_parent_finds_its_child(serve):
             "workflow_task_finish_event_id": first.event_id,
         }
         request = ResetWorkflowExecutionRequest(namespace="default", request_id="reset", reason="test", **where)
-        await test.temporal.workflow_service.reset_workflow_execution(request)
+        await test.temporal.workflow_service.reset_workflow_execution(request, retry=True)
         assert (await outcome(test.temporal.get_workflow_handle(run)))["output"] == OK
     assert len(model.requests) == 1
 

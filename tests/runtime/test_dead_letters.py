@@ -66,7 +66,7 @@ async def letter(test, cause):
 async def delete(test, run):
     """What retention does to a closed workflow."""
     request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=WorkflowExecution(workflow_id=run))
-    await test.temporal.workflow_service.delete_workflow_execution(request)
+    await test.temporal.workflow_service.delete_workflow_execution(request, retry=True)
     async with asyncio.timeout(60):
         with pytest.raises(RPCError):
             while await test.temporal.get_workflow_handle(run).describe():

@@ -40,5 +40,5 @@ async def reset(test, run, nth_task, execution=None, *, send_again=False):
         request_id=uuid4().hex,
         reset_reapply_exclude_types=[] if send_again else excluded,
     )
-    new = await test.temporal.workflow_service.reset_workflow_execution(request)
+    new = await test.temporal.workflow_service.reset_workflow_execution(request, retry=True)
     return test.temporal.get_workflow_handle(run, run_id=new.run_id)

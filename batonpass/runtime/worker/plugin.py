@@ -251,10 +251,12 @@ async def register_search_attributes(client: Client) -> bool:
     wanted = {key.name: IndexedValueType.ValueType(int(key.indexed_value_type)) for key in keys}
     operator, tries = client.operator_service, 1
     with suppress(RPCError):
-        listed = await operator.list_search_attributes(ListSearchAttributesRequest(namespace=client.namespace))
+        listed = await operator.list_search_attributes(
+            ListSearchAttributesRequest(namespace=client.namespace), retry=True
+        )
         if missing := {name: kind for name, kind in wanted.items() if name not in listed.custom_attributes}:
             request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
-            await operator.add_search_attributes(request)
+            await operator.add_search_attributes(request, retry=True)
         tries = _CACHE_SECONDS * 2  # A server takes a while to use them, whichever worker added them.
     for left in reversed(range(tries)):
         with suppress(RPCError):  # Temporal Cloud refuses the operator service, but may have had them added by hand.

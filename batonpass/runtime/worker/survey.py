@@ -49,7 +49,7 @@ _ENDINGS = {
 async def identity(temporal: Client) -> str:
     """A namespace's id, which differs between servers even where their addresses and names do not."""
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
-    return (await temporal.workflow_service.describe_namespace(request)).namespace_info.id
+    return (await temporal.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
 
 
 async def is_foreign(temporal: Client, database: Database, queue: str) -> bool:
