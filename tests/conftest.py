@@ -11,11 +11,12 @@ from batonpass import Memory, Settings
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
 from batonpass.store.database import SQLITE_FILE, Database
-from batonpass.testing import harness, temporal_server
+from batonpass.testing import harness
 from tests.support.model_server import ModelServer
 from tests.support.operating import Deployment
 from tests.support.postgres import postgres_server
 from tests.support.processes import Project
+from tests.support.temporal import tuned_server
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
@@ -37,7 +38,7 @@ def short_collections():
 
 @pytest.fixture(scope="session")
 async def temporal():
-    async with temporal_server() as client:
+    async with tuned_server() as client:
         yield client
 
 
