@@ -61,16 +61,15 @@ class Harness(Client):
         async with asyncio.timeout(SETTLE_SECONDS):
             info = await self._recorded(run)
             while info.open:
-                # A query sees every signal sent before it, which the store may not have yet.
-                status = await self.status(info.id)
-                info = await self.get_run(info.key)
-                if (
-                    status["status"] == info.status != "running"
-                    and not status["working"]
-                    and await self._is_up_to_date(status)
-                ):
-                    break
+                if info.status != "running":
+                    # A query sees every signal sent before it, which the store may not have yet.
+                    status = await self.status(info.id)
+                    info = await self.get_run(info.key)
+                    is_idle = status["status"] == info.status != "running" and not status["working"]
+                    if is_idle and await self._is_up_to_date(status):
+                        break
                 await asyncio.sleep(0.02)
+                info = await self.get_run(info.key)
         return info
 
     async def _is_up_to_date(self, status: dict[str, Any]) -> bool:
