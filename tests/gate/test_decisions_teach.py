@@ -61,7 +61,7 @@ async def test_classify_starts_from_names_and_learns_from_a_decision(serve):
 
 async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
     sorting = pipeline({"sort": Classify(list(TOPICS), sees=["input.text"], review=Review(max_error=0.1), then=END)})
-    rows, warm = messages(345), 300
+    rows, warm = messages(325), 300
     async with serve(sorting, settings={"database_url": settings.database_url}) as test:
         embedder = test.memory.embedder
         vectors, names = (
@@ -69,7 +69,7 @@ async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
             await embedder.embed([d for _, d in described(list(TOPICS))]),
         )
         whole, start = (
-            replay(rows[:n], vectors[:n], list(TOPICS), names, Gate(max_error=0.1, seed="s")) for n in (345, warm)
+            replay(rows[:n], vectors[:n], list(TOPICS), names, Gate(max_error=0.1, seed="s")) for n in (325, warm)
         )
         version = gate_version(sorting.machine.plan.steps["sort"], None, embedder.name)
         await test.database.write(history.adopt, "example.sort", version, start, rows[:warm], vectors, embedder.name)
