@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select, update
 
 from batonpass.protocol.values import digest
 from batonpass.protocol.visits import Serial
@@ -79,10 +79,13 @@ def _is_in_its_timeline(row: Any, call: Call) -> bool:
 
 
 def _free_key(rows: Sequence[Any], call: Call, now: float) -> str:
-    """An identical call whose outcome is unknown is not counted: this one is another try at it."""
+    """An identical call whose outcome is unknown is not counted: this one is another try at it.
+
+    That outcome stays unknown to the call itself, whatever a later try has found in a timeline that was abandoned.
+    """
     taken = set()
     for row in rows:
-        is_unknown = row.status == "started" and (row.abandoned or row.held_until <= now)
+        is_unknown = row.tried_again or (row.status == "started" and (row.abandoned or row.held_until <= now))
         if _is_in_its_timeline(row, call) and (call.idempotent or not is_unknown):
             taken.add(row.key)
     keys = (digest(call.run, call.signature, before) for before in count())
@@ -105,8 +108,13 @@ def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> li
 
 
 def note(connection: Connection, call: Call, identity: Identity, effect: str) -> None:
-    row = {"run": call.run, "callee": call.callee, "signature": call.signature, **call.serial._asdict()}
-    row |= {"branch": call.branch, "key": identity.key, "effect": effect}
+    same = {"run": call.run, "callee": call.callee, "signature": call.signature}
+    for earlier in connection.execute(select(calls).filter_by(**same, key=identity.key)).all():
+        if _is_in_its_timeline(earlier, call):
+            theirs = update(calls).filter_by(**same, epoch=earlier.epoch, number=earlier.number)
+            connection.execute(theirs.values(tried_again=True))
+    row = same | call.serial._asdict()
+    row |= {"branch": call.branch, "key": identity.key, "effect": effect, "tried_again": False}
     if identity.replaces:
         row["replaces"] = identity.replaces
     upsert(connection, calls, row)

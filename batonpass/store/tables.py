@@ -192,6 +192,7 @@ calls = _table(
     _required("key"),
     _required("effect"),  # Its row in `effects`. That has another key in each round.
     Column("replaces", Text),  # The key of an effect that a person was warned of, before this one was made.
+    Column("tried_again", Boolean),  # Its outcome was unknown, and a later visit made the same call.
 )
 
 carriers = _table(

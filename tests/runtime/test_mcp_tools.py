@@ -8,7 +8,8 @@ from batonpass import END, Agent, Mcp, Review, Task, Tool
 from batonpass.settings import cache_folder
 from batonpass.stack.service import free_port, is_listening
 from batonpass.testing import ScriptedModel, ToolCall
-from tests.support.pipelines import ADA, OK, Answer, pipeline
+from tests.support.operating import reset, workflow_tasks
+from tests.support.pipelines import ADA, OK, Answer, outcome, pipeline
 from tests.support.processes import ROOT
 from tests.support.stand_in import until
 
@@ -87,6 +88,21 @@ async def test_a_tools_error_is_told_to_its_agent_and_the_same_call_again_needs_
     assert (review.kind, review.output) == ("effect", {"order": "A1"})
     assert all("The tool failed" in result for result in results(model))
     assert (tmp_path / "charged").read_text().split() == ["A1", "B2"]
+
+
+async def test_a_reset_to_between_a_failed_call_and_its_confirmed_repeat_makes_neither_again(serve, tmp_path):
+    async def reply(request):
+        if len(request.turns) > 1 and not between:
+            between.append(len(await workflow_tasks(test, run)) - 1)
+        return OK if "It went through" in request.text else ToolCall("charge", {"order": "A1"})
+
+    crm, between = Mcp("crm", command=[sys.executable, str(SERVER), str(tmp_path)]), []
+    async with serve(agent(crm["charge"]), ScriptedModel(agent=reply)) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.decide(review.id, "edit", by="sam", output="It went through.")
+        await test.result(run)
+        assert (await outcome(await reset(test, run, between[0])))["output"] == OK
+    assert (tmp_path / "charged").read_text().split() == ["A1"]
 
 
 async def test_a_servers_tool_can_be_bound_and_a_misspelt_name_parks_the_run(serve, tmp_path):

@@ -52,6 +52,7 @@ def _add_calls() -> None:
         sa.Column("number", sa.Integer(), nullable=False, autoincrement=False),
         sa.Column("branch", sa.Integer()),
         sa.Column("replaces", sa.Text()),
+        sa.Column("tried_again", sa.Boolean()),
         sa.PrimaryKeyConstraint("run", "callee", "signature", "epoch", "number", name="batonpass_calls_pk"),
     )
 
