@@ -48,18 +48,23 @@ def _decisions(play, ref, kind):
 
 
 def nothing_twice(play):
-    """Each further landing needs a person who was shown exactly that, and said to run it."""
+    """Each further landing needs a person who was shown exactly that, and said beforehand to run it.
+
+    It may land first, since a child that a reset left behind can be the slower of the two.
+    """
     landings = defaultdict(list)
     for landing in play.log.landings:
-        landings[landing.tool, landing.ref].append(landing.amount)
-    for (tool, ref), amounts in landings.items():
+        landings[landing.tool, landing.ref].append(landing)
+    for (tool, ref), landed in landings.items():
         firsts = len(_owners(play, ref)) if tool == "ship" else 1  # Shipping has no `once`.
-        allowed = [decision.amount for decision in _decisions(play, ref, "effect") if decision.verdict == "approve"]
-        unasked = list(amounts)
-        for amount in allowed:
-            if amount in unasked[1:]:
-                del unasked[unasked.index(amount, 1)]
+        approvals = [decision for decision in _decisions(play, ref, "effect") if decision.verdict == "approve"]
+        unasked = sorted(landed, key=lambda landing: landing.began)
+        for approval in approvals:
+            covered = [one for one in unasked if one.amount == approval.amount and one.began > approval.at]
+            if covered:
+                unasked.remove(covered[0])
         if len(unasked) > firsts:
+            amounts, allowed = [one.amount for one in landed], [approval.amount for approval in approvals]
             yield f"{tool} {ref} landed with {amounts}, and people allowed {allowed} again"
 
 
