@@ -12,6 +12,7 @@ from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.models.base import CallError
 from batonpass.settings import Limits
 from batonpass.store.tables import slots
+from tests.support.stand_in import until
 
 
 @pytest.fixture
@@ -58,8 +59,7 @@ async def test_busy_workers_share_the_limit_and_none_is_starved(worker):
 
     async with worker(concurrency=4) as one, worker(concurrency=4) as other, asyncio.timeout(60):
         first = asyncio.gather(*(keep_calling(one, 0) for _ in range(4)))
-        while most < 4:
-            await asyncio.sleep(0.02)
+        await until(lambda: most >= 4)
         await asyncio.gather(first, *(keep_calling(other, 1) for _ in range(4)))
     assert most == 4
 

@@ -1,8 +1,6 @@
 """Today's code takes over a project that a release left in mid-flight, Temporal's histories included."""
 
-import asyncio
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,18 +9,14 @@ from tests.support.freeze_project import UPGRADES, answer, send, standing
 from tests.support.processes import wait_for
 
 
-def threads(project):
-    async def read():
-        async with Client.connect(Settings(home=project.home)) as client:
-            found = {run: await client.messages(run) for run in ("waiting", "approval", "ticket")}
-        return {run: [(message.role, message.text) for message in thread] for run, thread in found.items()}
-
-    with ThreadPoolExecutor() as apart:  # Other tests share this thread's event loop.
-        return apart.submit(asyncio.run, read()).result()
+async def threads(project):
+    async with Client.connect(Settings(home=project.home)) as client:
+        found = {run: await client.messages(run) for run in ("waiting", "approval", "ticket")}
+    return {run: [(message.role, message.text) for message in thread] for run, thread in found.items()}
 
 
 @pytest.mark.parametrize("frozen", sorted(UPGRADES.iterdir()), ids=lambda path: path.name)
-def test_runs_that_a_release_left_open_finish(frozen, project, model_server):
+async def test_runs_that_a_release_left_open_finish(frozen, project, model_server):
     with tarfile.open(frozen) as archive:
         archive.extractall(project.folder, filter="data")
     model_server.answer = answer
@@ -35,7 +29,7 @@ def test_runs_that_a_release_left_open_finish(frozen, project, model_server):
         "waiting": "waiting",
     }
     asked = {"approval": [("user", "A room, please.")], "ticket": [("user", "How do I export?")]}
-    assert threads(project) == asked | {"waiting": []}
+    assert await threads(project) == asked | {"waiting": []}
     assert all(check["ok"] for check in project.json("check", "--live"))
     project.cli("dead-letters", "retry", "parked")
     send(project, "waiting", "A room for me too.")
@@ -54,4 +48,4 @@ def test_runs_that_a_release_left_open_finish(frozen, project, model_server):
     assert len(list(project.home.glob("replies/*"))) == 1
     if "History(" in (project.folder / "workflows" / "support.py").read_text():  # 0.1.0's starter names no replies.
         asked["ticket"].append(("assistant", "Here is how."))
-    assert threads(project) == asked | {"waiting": [("user", "A room for me too.")]}
+    assert await threads(project) == asked | {"waiting": [("user", "A room for me too.")]}

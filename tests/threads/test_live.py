@@ -15,6 +15,7 @@ from batonpass.testing import ScriptedModel
 from tests.support.chats import chat, first_delta, said
 from tests.support.model_server import Raw
 from tests.support.pipelines import ADA, pipeline, replayer, signal
+from tests.support.stand_in import until
 from workflows.schema import SCHEMA
 
 TALK = History(user=["input.text", "reply.text"], assistant=["agent"])
@@ -187,8 +188,7 @@ async def test_a_message_stops_a_fallback_model_and_the_main_one_is_asked_next(s
     models = {"model": "openai-chat:main", "fallback_model": "openai-chat:spare"}
     async with serve(pipeline({"agent": agent, "reply": LIVE}), settings=models) as test:
         await test.start("example", ADA, id=run)
-        while len(model_server.asked) < 2:
-            await asyncio.sleep(0.02)
+        await until(lambda: len(model_server.asked) >= 2)
         await write(test, "never mind")
         thread = await test.messages(run)
         is_over.set()
