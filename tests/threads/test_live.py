@@ -131,6 +131,7 @@ async def test_a_message_does_not_cancel_a_review_and_the_reviewer_is_shown_it(s
 
 async def test_a_flood_is_slowed_down_and_then_parks_with_every_message_kept(desk, clerk, run):
     async with desk("slowly", machine={"budget": Budget(steps=12)}) as test:
+        await first_delta(test, run)
         sent = 1
         while (await test.get_run(run)).status != "parked":
             await test.send(run, {"text": f"slowly {sent}"})
@@ -138,7 +139,8 @@ async def test_a_flood_is_slowed_down_and_then_parks_with_every_message_kept(des
             await asyncio.sleep(0.1)
         await test.settle(run)
         thread = await test.messages(run)
-    assert len(clerk.model.requests) <= 6 < sent
+    in_the_flood = clerk.model.requests[1:]  # The opening message has an allowance of its own.
+    assert len(in_the_flood) <= 6 < sent  # Each costs two steps: the Wait's and the agent's.
     assert sum(message.role == "user" for message in thread) == sent
     assert [message.text for message in thread if message.author == "system"] == [turns.PARKED]
 
