@@ -70,6 +70,7 @@ async def test_a_reviewer_signs_in_and_works_through_the_inbox_by_keyboard(conte
         await page.wait_for_url("**/reviews/*")
         await page.keyboard.press("a")
         await expect(page.get_by_text("Approved: writer for ada, “Slow queries”.")).to_be_visible()
+        await page.wait_for_load_state()  # Text shows before the deferred scripts listen for keys.
         await page.keyboard.press("a")  # Meant for the same item.
 
         await page.keyboard.press("e")
@@ -82,6 +83,7 @@ async def test_a_reviewer_signs_in_and_works_through_the_inbox_by_keyboard(conte
         await page.get_by_label("Title").fill("Mine")
         await page.get_by_role("button", name="Save and approve").click()
         await expect(page.get_by_text("Saved and approved: writer for bo")).to_be_visible()
+        await page.wait_for_load_state()
 
         await page.keyboard.press("r")
         await page.keyboard.type("Name a command.")
