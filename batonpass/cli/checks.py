@@ -14,6 +14,7 @@ from batonpass.errors import BatonpassError
 from batonpass.insight.probes import PROBES
 from batonpass.integrations import checks_for
 from batonpass.machine import codec
+from batonpass.machine.compile.audience import narrowed_reviews
 from batonpass.machine.compile.graph import states_of
 from batonpass.machine.compile.typecheck import label
 from batonpass.machine.definition import Machine
@@ -62,6 +63,7 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
         for name in application.pipelines:
             checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
             checks += [Check(f"pipeline {name}", False, problem) for problem in slips(application.pipelines[name])]
+            checks += _narrowed(name, application.machine(name))
             checks += _lossy_types(application.machine(name), plugin)
         for name in plugin.model_names():
             with _noting(checks, f"model {name}"):
@@ -87,6 +89,14 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
             checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
             checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
     return checks
+
+
+def _narrowed(name: str, machine: Machine) -> list[Check]:
+    if not (states := narrowed_reviews(machine)):
+        return []
+    groups = ", ".join(machine.plan.audience or ())
+    detail = f"reviews of {', '.join(states)} name no group, and reach only {groups}. To choose, give `audience`"
+    return [Check(f"audience of {name}", True, detail)]
 
 
 def _lossy_types(machine: Machine, plugin: Plugin) -> list[Check]:

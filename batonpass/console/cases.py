@@ -14,6 +14,7 @@ from batonpass.machine.engine import views
 from batonpass.machine.engine.reviews import gate_of
 from batonpass.machine.files import File, files_in
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.episodes.recall import KIND as EPISODE
 from batonpass.protocol.events import Committed, ReviewOpened
 from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
 from batonpass.protocol.values import Json, pick
@@ -143,23 +144,34 @@ async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> Attac
     return Attachment(file, masked, withheld=bool(mask) and (text is None or masked != text))
 
 
+async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[str, str]:
+    if sources and not await viewer.sees_user(user):
+        return {}
+    closed = {f"{EPISODE}-{key}" for key in await viewer.closed_runs(user)} if sources else set()
+    return {name: text for name, text in sources.items() if name not in closed}
+
+
 async def open_case(viewer: Viewer, id: str) -> Case:
     case = await viewer.database.read(_read, await viewer.review(id))
     user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
     if case.conversation or case.rule.shows is None:
-        closed = await viewer.closed_states(await viewer.run(case.review.run_key))
+        closed = await viewer.closed_states(case.review.run_key)
     files = {file.digest: file for file in case.files}
     return replace(
         case,
         mask=mask,
         grounds={p: v for p, v in case.grounds.items() if case.rule.shows or p.partition(".")[0] not in closed},
         conversation=visible(case.conversation, closed),
+        sources=await _quotable(viewer, user, case.sources),
         attachments=[await attachment(viewer, user, file, mask) for file in list(files.values())[:_MAX_FILES]],
     )
 
 
 async def case_to_decide(viewer: Viewer, id: str) -> Case:
     viewer.needs("decide")
-    if (case := await open_case(viewer, id)).unseen:
+    case = await open_case(viewer, id)
+    if not viewer.account.belongs_to(case.review.to):
+        raise HTTPException(403, f"This is for the group {case.review.to} to decide.")
+    if case.unseen:
         raise HTTPException(403, UNSEEN)
     return case

@@ -13,6 +13,8 @@ from batonpass.store.accounts import RIGHTS, Account, Right
 from batonpass.store.listing import PAGE, RunFilter
 from batonpass.store.records import ReviewInfo, RunInfo
 
+CLOSED = "This belongs to a group that you are not in."
+
 
 @dataclass
 class Viewer:
@@ -27,28 +29,35 @@ class Viewer:
             roles = " or ".join(role for role, rights in RIGHTS.items() if right in rights)
             raise HTTPException(403, f"That needs the role {roles}, and yours is {self.account.role}.")
 
-    async def _must_see(self, user: str, run: str | None = None) -> None:
-        if not (self.account.may("see_all") or await self.database.read(access.allows, self.account, user, run)):
-            raise HTTPException(403, "This belongs to a group that you are not in.")
+    async def sees_user(self, id: str) -> bool:
+        return self.account.may("see_all") or await self.database.read(access.allows_user, self.account, id)
+
+    async def sees_run(self, key: str) -> bool:
+        return self.account.may("see_all") or await self.database.read(access.allows_run, self.account, key)
 
     async def user(self, id: str) -> None:
         if not await self.database.read(erasures.knows, id):
             raise NotFoundError(f"There is no such user: “{id}”. They may have been erased.")
-        await self._must_see(id)
+        if not await self.sees_user(id):
+            raise HTTPException(403, CLOSED)
 
     async def run(self, name: str) -> RunInfo:
         if (run := await self.database.read(records.find_run, name)) is None:
             raise NotFoundError("There is no such run. Its user may have been erased.")
-        await self._must_see(run.user, run.key)
+        if not await self.sees_run(run.key):
+            raise HTTPException(403, CLOSED)
         return await self._masked(run)
 
     async def review(self, id: str) -> ReviewInfo:
         if not (found := await self.database.read(records.list_reviews, id=id)):
             raise NotFoundError("There is no such review. Its user may have been erased.")
-        if not self.account.belongs_to(found[0].to):
-            raise HTTPException(403, "This review is for a group that you are not in.")
-        await self._must_see(found[0].user, found[0].run_key)
-        return found[0]
+        review = found[0]
+        if review.to in self.account.groups:
+            return review
+        is_closed_state = review.to is not None and review.state in await self.closed_states(review.run_key)
+        if is_closed_state or not await self.sees_run(review.run_key):
+            raise HTTPException(403, CLOSED)
+        return review
 
     async def runs(self, chosen: RunFilter, limit: int = PAGE, offset: int = 0) -> tuple[list[RunInfo], int]:
         found, count = await self.database.read(listing.runs_of, self.account, chosen, limit, offset)
@@ -57,16 +66,23 @@ class Viewer:
     async def _masked(self, run: RunInfo) -> RunInfo:
         return run.model_copy(update={"reason": (await self.mask(run.user)).text(run.reason)}) if run.reason else run
 
-    async def closed_states(self, run: RunInfo) -> set[str]:
+    async def closed_states(self, key: str) -> set[str]:
         if self.account.may("see_all"):
             return set()
-        return await self.database.read(access.closed_states, self.account, run.key)
+        return await self.database.read(access.closed_states, self.account, key)
+
+    async def closed_runs(self, user: str) -> set[str]:
+        if self.account.may("see_all"):
+            return set()
+        return await self.database.read(access.closed_runs, self.account, user)
 
     async def mask(self, user: str) -> Mask:
         return Mask() if self.account.sensitive else (await self.memory.profiles.of(user)).mask()
 
     async def readable(self, user: str, beliefs: list[Belief]) -> list[Belief]:
         """Those of a user's beliefs that the account may read, which is logged."""
+        if not await self.sees_user(user):
+            return []
         profile = await self.memory.profiles.of(user)
         found = [b for b in beliefs if self.account.sensitive or b.key not in profile.schema.sensitive]
         reader = f"{self.account.name} in the console"

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from batonpass.errors import InputError, MachineError, suggest
 from batonpass.machine.compile import graph, subjects, threads
+from batonpass.machine.compile.audience import audience_of
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.steps import StepCompiler, branch_scope, output_type
@@ -36,6 +37,7 @@ class Machine(metaclass=Checked):
     trusts: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
+    audience: Annotated[Sequence[str], Field(min_length=1)] | None = None
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -75,6 +77,7 @@ class Machine(metaclass=Checked):
             timezone=self._zone(),
         )
         threads.assign_parts(plan)
+        plan.audience = audience_of(self, plan)
         return plan
 
     @cached_property

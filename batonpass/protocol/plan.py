@@ -26,6 +26,11 @@ PROMPT_TOKENS = 32_000
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 
 
+def is_path(group: str) -> bool:
+    """Whether a review's `to` is a field of the input, and not the group's own name."""
+    return group.startswith(f"{INPUT}.")
+
+
 class Shape(Record):
     """A type: today's class of this name validates, or the recorded schema if there is none."""
 
@@ -291,6 +296,7 @@ class Plan(Record):
     trusts: list[str] | None = None  # None trusts every key. Only plans from before format 3 have it.
     where: dict[str, Source] = {}
     timezone: Source | str | None = None
+    audience: list[str] | None = None  # Groups and paths, or empty for everybody. Plans before format 3 have none.
 
     def trusts_user(self, key: str) -> bool:
         """Whether the user's own word on a key can be enforced."""
@@ -313,6 +319,12 @@ class Plan(Record):
             read = [*(step.sees if step.kind == "task" else []), step.each]
             taken += [source.fields for source in read if source and source.root == root]
         return {fields[0] for fields in taken} if all(taken) else None
+
+    @property
+    def deciders(self) -> list[tuple[str, str]]:
+        """Each step that names a group to review it, with that group or the path to it."""
+        gates = [(step.name, gate) for step in self.steps.values() for gate in step.gates]
+        return [(name, group) for name, gate in gates for group in (gate.to, gate.escalate_to) if group]
 
     @cached_property
     def stored(self) -> dict[str, Json]:

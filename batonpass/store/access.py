@@ -1,51 +1,67 @@
 """The one rule for who may see what, as conditions for queries.
 
-Once a review has been addressed to a group, its user and its run are for the members of the groups that they have met.
-All of a user's runs follow the user, since one run quotes another through episodes. Whoever may see a run may see
-its unaddressed reviews, so the group that a run has met can always finish it.
+A run is for its audience. A user is for the audiences of their runs, not counting runs that are for everybody.
 """
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, literal, select, true
+from sqlalchemy import ColumnElement, Connection, literal, select, true
 
 from batonpass.store.accounts import Account
-from batonpass.store.tables import reviews
+from batonpass.store.audiences import EVERYBODY
+from batonpass.store.tables import audiences, reviews, runs
 
-_MET = reviews.alias("met")
+_THEIRS = runs.alias("theirs")
 
 
-def _is_open(account: Account, column: Any, by: str, only: str | None) -> ColumnElement[bool]:
-    if account.may("see_all"):
-        return true()
-    met = select(_MET.c[by]).where(_MET.c.user_id == only if only else true())
-    closed = met.where(_MET.c.addressed_to > "").except_(met.where(_MET.c.addressed_to.in_(account.groups)))
-    condition: ColumnElement[bool] = column.not_in(closed)
+def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
+    condition: ColumnElement[bool] = audience.in_(
+        select(audiences.c.audience).where(audiences.c.member.in_(account.groups))
+    )
     return condition
 
 
-def to_user(account: Account, user: Any, only: str | None = None) -> ColumnElement[bool]:
-    """`only` is the user, if the query is about one, which spares reading everybody's reviews."""
-    return _is_open(account, user, "user_id", only)
-
-
-def to_run(account: Account, user: Any, run: Any, only: str | None = None) -> ColumnElement[bool]:
-    return and_(to_user(account, user, only), _is_open(account, run, "run", only))
-
-
-def to_review(account: Account) -> ColumnElement[bool]:
+def to_run(account: Account) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    unaddressed = reviews.c.addressed_to.is_(None) & to_run(account, reviews.c.user_id, reviews.c.run)
-    return reviews.c.addressed_to.in_(account.groups) | unaddressed
+    return (runs.c.audience == EVERYBODY) | _has_member(account, runs.c.audience)
 
 
-def allows(connection: Connection, account: Account, user: str, run: str | None = None) -> bool:
-    condition = to_run(account, literal(user), literal(run), user) if run else to_user(account, literal(user), user)
-    return bool(connection.scalar(select(condition)))
+def to_user(account: Account, user: Any, only: str | None = None) -> ColumnElement[bool]:
+    """`only` is the user, if the query is about one, which spares reading everybody's runs."""
+    if account.may("see_all"):
+        return true()
+    users = select(_THEIRS.c.user_id).where(_THEIRS.c.user_id == only if only else true())
+    restricted = users.where(_THEIRS.c.audience.is_distinct_from(EVERYBODY))
+    closed = restricted.except_(users.where(_has_member(account, _THEIRS.c.audience)))
+    condition: ColumnElement[bool] = user.not_in(closed)
+    return condition
 
 
-def closed_states(connection: Connection, account: Account, run: str) -> set[str]:
-    """Those of a run's states that were put to other groups, and whose outputs are therefore theirs."""
-    asked = connection.execute(select(reviews.c.state, reviews.c.addressed_to).where(reviews.c.run == run).distinct())
-    return {state for state, group in asked if not account.belongs_to(group)}
+def to_decide(account: Account) -> ColumnElement[bool]:
+    """The reviews that are put to one of the account's groups, or to the audience that it is in."""
+    if account.may("see_all"):
+        return true()
+    sees_run = select(runs.c.key).where(runs.c.key == reviews.c.run, to_run(account)).correlate(reviews).exists()
+    return reviews.c.addressed_to.in_(account.groups) | (reviews.c.addressed_to.is_(None) & sees_run)
+
+
+def allows_user(connection: Connection, account: Account, user: str) -> bool:
+    return bool(connection.scalar(select(to_user(account, literal(user), user))))
+
+
+def allows_run(connection: Connection, account: Account, key: str) -> bool:
+    return bool(connection.scalar(select(runs.c.key).where(runs.c.key == key, to_run(account))))
+
+
+def closed_runs(connection: Connection, account: Account, user: str) -> set[str]:
+    """The keys of those of a user's runs that no page may quote to the account."""
+    theirs = select(runs.c.key).where(runs.c.user_id == user)
+    return set(connection.scalars(theirs.except_(theirs.where(to_run(account)))))
+
+
+def closed_states(connection: Connection, account: Account, key: str) -> set[str]:
+    """Release 0.2.0 kept a state that was put to one group from the others. The runs that it began still do."""
+    asked = select(reviews.c.state, reviews.c.addressed_to).join(runs, runs.c.key == reviews.c.run)
+    found = connection.execute(asked.where(runs.c.key == key, runs.c.has_fixed_audience.is_(None)).distinct())
+    return {state for state, group in found if not account.belongs_to(group)}

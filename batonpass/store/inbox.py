@@ -27,7 +27,7 @@ _ORDERS: dict[str, tuple[Any, ...]] = {
 
 
 def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
-    query = select(*columns).select_from(reviews).where(reviews.c.open, access.to_review(account))
+    query = select(*columns).select_from(reviews).where(reviews.c.open, access.to_decide(account))
     if chosen.get("pipeline"):
         query = query.join(runs, runs.c.key == reviews.c.run)
     if chosen.get("run"):  # Keys, with spaces between.

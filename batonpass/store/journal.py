@@ -9,13 +9,14 @@ from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Rece
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Serial
-from batonpass.store import checkpoints, drafts, episodes, erasures, family, outbox, past, restores
+from batonpass.store import audiences, checkpoints, drafts, episodes, erasures, family, outbox, past, restores
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
 LATE = Stored(kind="stored")
 _ROW = select(
     *runs.c["user_id", "executions", "position", "events", "status", "cause", "mark", "cancelled_at", "parent_key"],
+    *runs.c["audience", "has_fixed_audience"],
     select(mirrors).exists().label("mirrored"),
 ).where(runs.c.key == bindparam("run"))
 _ADD_RUN, _ADD_EVENTS = insert(runs), insert(events)
@@ -103,6 +104,7 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
         "result": commit.result and commit.result.model_dump(),
     }
     row |= checkpoints.save(connection, commit, row["events"], new)
+    row |= audiences.changed_by(connection, commit, before)
     if commit.execution not in executions:
         row["executions"] = [*executions, commit.execution]
     if whole and commit.plan:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, union
 
@@ -11,7 +11,7 @@ from batonpass.protocol.values import Json
 from batonpass.store import access, records
 from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
-from batonpass.store.tables import profiles, runs
+from batonpass.store.tables import feedback, profiles, runs
 
 PAGE = 50
 
@@ -23,6 +23,7 @@ class RunFilter:
     user: str | None = None
     id: str | None = None  # A part of it.
     cause: str | None = None
+    feedback: Literal["good", "bad"] | None = None  # On any of its replies.
     since: datetime | None = None
     until: datetime | None = None
 
@@ -30,24 +31,26 @@ class RunFilter:
         # Rows are wide, so the one index that covers every filter beats a narrower one. An expression forces it.
         equal = [(runs.c.status + "", self.status), (runs.c.pipeline, self.pipeline), (runs.c.user_id, self.user)]
         found = [column == value for column, value in [*equal, (runs.c.cause, self.cause)] if value]
-        found += [runs.c.id.contains(self.id, autoescape=True)] if self.id else []
-        found += [runs.c.started_at >= _seconds(self.since)] if self.since else []
-        return found + ([runs.c.started_at < _seconds(self.until)] if self.until else [])
+        if self.id:
+            found.append(runs.c.id.contains(self.id, autoescape=True))
+        if self.since:
+            found.append(runs.c.started_at >= _seconds(self.since))
+        if self.until:
+            found.append(runs.c.started_at < _seconds(self.until))
+        if self.feedback:
+            found.append(runs.c.key.in_(select(feedback.c.run).where(feedback.c.good == (self.feedback == "good"))))
+        return found
 
 
 def _seconds(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _visible(account: Account, user: str | None = None) -> ColumnElement[bool]:
-    return access.to_run(account, runs.c.user_id, runs.c.key, user)
-
-
 def runs_of(
     connection: Connection, account: Account, chosen: RunFilter, limit: int = PAGE, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
     """Newest first, and how many there are in all."""
-    conditions = *chosen.conditions(), _visible(account, chosen.user)  # SQLite tests them in order, so cheap first.
+    conditions = *chosen.conditions(), access.to_run(account)  # SQLite tests them in order, so cheap first.
     newest = select(runs.c.key).where(*conditions).order_by(runs.c.started_at.desc())
     keys = tuple(connection.scalars(newest.limit(limit).offset(offset)))
     if len(keys) < limit and (keys or not offset):
@@ -58,7 +61,7 @@ def runs_of(
 
 def causes(connection: Connection, account: Account) -> dict[str, int]:
     """How many dead letters each cause has, the commonest first."""
-    counted = select(runs.c.cause, func.count()).where(runs.c.cause > "", _visible(account)).group_by(runs.c.cause)
+    counted = select(runs.c.cause, func.count()).where(runs.c.cause > "", access.to_run(account)).group_by(runs.c.cause)
     return {row[0]: row[1] for row in connection.execute(counted.order_by(func.count().desc(), runs.c.cause))}
 
 

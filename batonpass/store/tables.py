@@ -70,9 +70,14 @@ runs = _table(
     Column("parent_visit", Text),
     Column("opening", Text),  # The id of the chat message that its input holds.
     Column("cancelled_at", Double),  # When a cancel was asked for, which its workflow may not have heard yet.
+    Column("audience", Text),  # See `store.audiences`.
+    Column("has_fixed_audience", Boolean),
     Index(None, "status", "started_at"),
-    Index("batonpass_runs_listing", "started_at", "status", "pipeline", "cause", "user_id", "key", "id"),
+    Index(None, "audience", "user_id"),
+    Index("batonpass_runs_listing", "started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience"),
 )
+
+audiences = _table("audiences", _key("member"), _key("audience"))  # Each group of each audience that a run has had.
 
 events = _table(
     "events",
@@ -152,6 +157,17 @@ feedback = _table(
     _required("good", Boolean),
     Column("note", Text),
     _required("at", Double),
+)
+
+# Each message that was posted to a thread over HTTP. `run` is a workflow id, and `thread` the poster's name for it.
+submissions = _table(
+    "submissions",
+    _key("run"),
+    _key("id"),
+    _key("user_id"),
+    _required("thread", index=True),
+    _required("digest"),
+    Index(None, "user_id"),
 )
 
 # Each request to a model and its reply, if the settings say to keep them.

@@ -83,7 +83,7 @@ async def _events(caller: Caller, run: RunInfo, after: int) -> AsyncGenerator[Se
             or time.monotonic() - checked > _FRESH_SECONDS
         ):
             await caller.run(run.key)  # Who may see it, and what is sensitive, can change as it goes.
-            mask, closed, checked = await caller.mask(run.user), await caller.closed_states(run), time.monotonic()
+            mask, closed, checked = await caller.mask(run.user), await caller.closed_states(run.key), time.monotonic()
         if event.state not in closed:
             yield _sent(event.kind, _masked(event, mask), event.number)
 

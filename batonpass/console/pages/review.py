@@ -44,13 +44,14 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
     queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
     beliefs = (await session.memory.profiles.of(review.user)).beliefs(run=review.run_key)
+    may_decide = session.account.may("decide") and session.account.belongs_to(review.to)
     return session.page(
         "review.html",
         status,
         **vars(case),
         beliefs=await session.readable(review.user, [b for b in beliefs if not case.keys or b.key in case.keys]),
         changes=changes(mask.value(case.draft), mask.value(review.output)) if case.draft is not None else None,
-        form=_form(case) if session.account.may("decide") and not case.unseen else None,
+        form=_form(case) if may_decide and not case.unseen else None,
         latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
         then=consequences(case.plan, case.step, case.kind, review.output),

@@ -40,6 +40,7 @@ async def find(session: SignedIn, page: PageNumber = 0) -> Response:
     except ValidationError as error:
         raise HTTPException(400, f"That filter cannot be read: {explain(error)}.") from None
     choices = {"status": get_args(Status), "pipeline": await session.database.read(facts.names, PIPELINE_FACT)}
+    choices["feedback"] = ["good", "bad"]
     return session.page("runs.html", runs=runs, count=count, page=page, chosen=chosen, choices=choices)
 
 
@@ -71,7 +72,7 @@ def _read(connection: Connection, run: RunInfo, closed: set[str], page: int) -> 
 @router.get("/{name}")
 async def show(session: SignedIn, name: str, page: PageNumber = 0) -> Response:
     run = await session.run(name)
-    found = await session.database.read(_read, run, await session.closed_states(run), page)
+    found = await session.database.read(_read, run, await session.closed_states(run.key), page)
     return session.page(
         "run.html", **found, run=run, page=page, mask=await session.mask(run.user), history=_history(session, run)
     )
@@ -89,8 +90,8 @@ def _history(session: Session, run: RunInfo) -> str | None:
 @router.get("/{name}/prompts")
 async def show_prompts(session: SignedIn, name: str, page: PageNumber = 0) -> Response:
     run = await session.run(name)
-    if await session.closed_states(run):
-        raise HTTPException(403, "Its prompts quote work that belongs to a group that you are not in.")
+    if await session.closed_states(run.key) or await session.closed_runs(run.user):
+        raise HTTPException(403, "Its prompts may quote work that belongs to a group that you are not in.")
     mask, kept = (
         await session.mask(run.user),
         await session.database.read(prompts.of, run, page * _PROMPTS, _PROMPTS + 1),

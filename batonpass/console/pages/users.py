@@ -12,7 +12,7 @@ from batonpass.memory.beliefs.derivation import Belief, Observation, identity
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.validation import typed
 from batonpass.protocol.values import digest, gist
-from batonpass.store import access, listing, observations
+from batonpass.store import listing, observations
 from batonpass.store.listing import PAGE, RunFilter
 
 router = APIRouter()  # A user's id is in the query, since it may hold any character.
@@ -46,7 +46,7 @@ async def _page(
     until = datetime.combine(day, time.max, UTC).timestamp() if day else None
     profile = await (profiles.whole(id, as_of=until) if day else profiles.of(id))
     parents = [owner.name for owner in profile.owners if owner.name != id]
-    closed = {name for name in parents if not await read(access.allows, session.account, name)}
+    closed = {name for name in parents if not await session.sees_user(name)}
     beliefs = await session.readable(id, every := profile.everywhere())
     counted = {key: profile.counted(key) for key in {belief.key for belief in beliefs}}
     rows = [
@@ -62,7 +62,7 @@ async def _page(
         hidden=len(every) - len(beliefs),
         more=len(beliefs) - len(rows),
         parents=parents,
-        members=[name for name in members if await read(access.allows, session.account, name)],
+        members=[name for name in members if await session.sees_user(name)],
         runs=runs,
         count=count,
         day=day,

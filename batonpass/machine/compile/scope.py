@@ -11,7 +11,7 @@ from batonpass.machine import states
 from batonpass.machine.compile import subjects, typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, USER, Function, ReviewRule, Source
+from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, USER, Function, ReviewRule, Source, is_path
 
 
 class Scope:
@@ -141,7 +141,7 @@ class Scope:
             if early and review.deadline and early >= review.deadline:
                 raise MachineError("a reminder or an escalation must come before the deadline.")
         for group in (review.to, review.escalate_to):
-            if group and group.startswith(f"{INPUT}.") and not fits(self.source_type(self.source(group)), str | None):
+            if group and is_path(group) and not fits(self.source_type(self.source(group)), str | None):
                 raise MachineError(f"a review's group must be a string, and {group!r} is not.")
         return ReviewRule(
             below=review.below,

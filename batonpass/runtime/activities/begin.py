@@ -7,7 +7,7 @@ from batonpass.machine.compile import graph, typecheck
 from batonpass.machine.dates import zone_of
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
-from batonpass.protocol.plan import INPUT, Plan, Source
+from batonpass.protocol.plan import INPUT, Plan, Source, is_path
 from batonpass.protocol.values import Json, bad_name, input_digest, pick
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.message import require_room
@@ -53,12 +53,16 @@ def _require_zone(plan: Plan, value: Json) -> None:
 
 
 def groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:
+    """The reviewers that the input names, by their paths."""
     found = {}
-    for step in plan.steps.values():
-        for path in [path for gate in step.gates for path in (gate.to, gate.escalate_to) if path]:
-            root, *fields = path.split(".")
-            if root == INPUT and fields and (group := pick(value, typecheck.stored_path(kind, fields))) is not None:
-                if problem := bad_name(group):
-                    raise InputError(f"{'.'.join(fields)}: {problem}")
-                found[path] = group
+    for path in filter(is_path, (group for _, group in plan.deciders)):
+        field = path.partition(".")[2]
+        group = pick(value, typecheck.stored_path(kind, field.split(".")))
+        if group is None:
+            continue
+        if problem := bad_name(group):
+            raise InputError(f"{field}: {problem}")
+        if plan.audience and path not in plan.audience and group not in plan.audience:
+            raise InputError(f"{field}: {group!r} is not in this pipeline's audience")
+        found[path] = group
     return found

@@ -14,7 +14,7 @@ from batonpass.memory.erasure import purge_histories
 from batonpass.protocol import jobs
 from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.runtime.worker.survey import TEMPORAL_FACT, Survey, identity
-from batonpass.store import carriers, dead_letters, facts, family, records
+from batonpass.store import audiences, carriers, dead_letters, facts, family, records
 from batonpass.store.database import Database
 
 FOREIGN = (
@@ -50,6 +50,7 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
 async def sweep(
     temporal: Client, database: Database, queue: str, names: Collection[str], *, since: float = 0
 ) -> Survey:
+    await database.write(audiences.catch_up, since)
     survey = await Survey(temporal, database, queue, names).take(since)
     for finding in survey.findings:
         await database.write(dead_letters.record, finding)
