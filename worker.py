@@ -4,6 +4,7 @@ import workflows
 from activities.documents import Documents
 from activities.episodes import Episodes
 from activities.knowledge import Knowledge
+from activities.orders import Orders
 from activities.publishing import Publisher
 from activities.sales import Crm, Sender
 from activities.support import Handovers, Shop
@@ -19,6 +20,7 @@ def activities(memory: Memory, settings: Settings) -> list[object]:
         Publisher(settings.home / "published"),
         Handovers(memory),
         Shop(settings.home, Mailer(memory)),
+        Orders(settings.home),
         Crm(memory),
         Sender(Mailer(memory), Instantly(memory)),
     ]

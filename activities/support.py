@@ -1,28 +1,14 @@
-"""Orders, refunds and replies. They are files in the home folder: put your shop and help desk in their place."""
+"""What a ticket needs. A reply with no mail address is a file in the home folder: put your help desk in its place."""
 
 import json
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 from pydantic import BaseModel
 from temporalio import activity
 
+from activities.orders import Order, Orders, Payment
 from batonpass import Letter, Mailer, Memory, current_step
-
-
-class Order(BaseModel):
-    id: str
-    user: str
-    amount: Decimal
-    currency: str = "USD"
-    description: str = ""
-
-
-class Payment(BaseModel):
-    user: str
-    order: str
-    amount: Decimal
 
 
 class Handover(BaseModel):
@@ -40,28 +26,23 @@ class Shop:
 
     @activity.defn(name="find_order")
     def find(self, id: str | None) -> Order | None:
-        """Only the customer's own, from the list in `orders.json`."""
-        path = self.folder / "orders.json"
-        orders = map(Order.model_validate, json.loads(path.read_bytes()) if path.exists() else [])
-        return next((order for order in orders if (order.id, order.user) == (id, current_step().user)), None)
+        """Only the customer's own."""
+        return Orders(self.folder).find(current_step().user, id)
 
     @activity.defn(name="refund")
     def refund(self, payment: Payment) -> Payment:
-        """A repeat writes the same file again, because the effect's key is its name."""
-        self._keep("refunds", payment.model_dump_json())
-        return payment
+        return Orders(self.folder).refund(payment.user, payment.order, payment.amount)
 
     @activity.defn(name="send_reply")
     async def reply(self, text: str, email: str | None) -> str:
         if email:
             await self.mailer.send(Letter(to=email, subject="Your question", text=text))
         else:
-            self._keep("replies", json.dumps({"to": current_step().user, "text": text}))
+            step = current_step()
+            kept = self.folder / "replies" / f"{step.idempotency_key}.json"
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.write_text(json.dumps({"to": step.user, "text": text}), encoding="utf-8")
         return text
-
-    def _keep(self, kind: str, content: str) -> None:
-        (self.folder / kind).mkdir(parents=True, exist_ok=True)
-        (self.folder / kind / f"{current_step().idempotency_key}.json").write_text(content, encoding="utf-8")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from temporalio import workflow
 
 from activities.support import Handovers, Shop
-from batonpass import Application, Mailer, Pipeline, Settings, logs
+from batonpass import Application, Classify, Mailer, Pipeline, Route, Settings, logs
 from batonpass.gate import history
 from batonpass.gate.precedents import Precedents, classify
 from batonpass.gate.replay import replay, seeded
@@ -19,7 +20,7 @@ from batonpass.memory.embedding import Embedder
 from batonpass.runtime.activities.gating import gate_version
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import timed
-from workflows.support import support
+from workflows.support import Support
 
 WARM, LIVE = 5000, 300
 
@@ -94,7 +95,11 @@ def trouble(data):
 
 
 async def live(data):
-    members = {"machine": support(data.labels, {"request_refund": "order"}), "__module__": __name__}
+    triage = Classify(
+        data.labels, sees=["input.message"], then=Route("label", request_refund="order", otherwise="answer")
+    )
+    machine = replace(Support.machine, states={**Support.machine.states, "triage": triage})
+    members = {"machine": machine, "__module__": __name__}
     globals()["Banking"] = banking = workflow.defn(name="support")(type("Banking", (Pipeline,), members))
     order = data.shuffled(0)[: WARM + LIVE]
     whole, warm = data.play(order, 0)[0], data.play(order[:WARM], 0)[0]

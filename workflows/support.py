@@ -1,21 +1,20 @@
 """From a customer's ticket to an answer, a refund or a person, and then a wait for their reply."""
 
-from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
 
-from activities.support import Handover, Handovers, Order, Payment, Shop
+from activities.orders import Order, Payment, why_not_refund
+from activities.support import Handover, Handovers, Shop
 from batonpass import (
     END,
-    SEARCH_MEMORY,
     Agent,
     Classify,
     History,
+    Loop,
     Machine,
     Mail,
     MailAddress,
@@ -35,7 +34,12 @@ LABELS = {
     "fault": "something is broken or does not work",
     "complaint": "I am unhappy and want to speak to a person",
 }
-ROUTES = {"refund": "order", "fault": "specialist", "complaint": "person"}
+ANSWER = (
+    "Answer the customer's latest message from the passages alone, and escalate if they do not cover it. "
+    "If they want money back for an order that `assess` has not yet dealt with, choose refund. "
+    "Only `pay` shows that a refund was paid."
+)
+ASSESS = "Decide by our refund policy, which is in the passages, what this customer is owed."
 APPROVAL_ABOVE = 100
 SHARES = {"full": Decimal(1), "half": Decimal("0.5")}
 CUSTOMER = ["style.*", "audience.*", "other"]
@@ -50,7 +54,8 @@ class Ticket(BaseModel):
 class Answer(BaseModel):
     text: str = Field(description="the reply to the customer")
     sources: list[str] = []
-    next: Literal["send", "escalate", "close"] = Field(description="close only if the customer needs nothing more")
+    next: Literal["send", "refund", "escalate", "close"] = Field(description="close only if they need nothing more")
+    order: str | None = Field(None, description="for a refund, the order's id, if the customer has given it")
 
 
 class Assessment(BaseModel):
@@ -58,11 +63,20 @@ class Assessment(BaseModel):
     refund: Literal["full", "half", "none"]
 
 
+def order_meant(input: Ticket, answer: Answer | None = None) -> str | None:
+    if answer and answer.order:
+        return answer.order
+    return input.order
+
+
 def found(order: Order | None) -> Literal["assess", "person"]:
-    return "assess" if order else "person"
+    if order is None or order.refunded:
+        return "person"
+    return "assess"
 
 
 def price(assess: Assessment, order: Order | None) -> Payment:
+    """The model chooses a share, and code works out the amount."""
     assert order is not None
     return Payment(user=order.user, order=order.id, amount=round(order.amount * SHARES[assess.refund], 2))
 
@@ -72,70 +86,91 @@ def order_id(payment: Payment) -> list[str]:
 
 
 def owed(payment: Payment, order: Order | None) -> str | None:
-    assert order is not None
-    if not 0 < payment.amount <= order.amount:
-        return f"A refund must be above 0, and at most the order's {order.amount} {order.currency}."
-    return "A refund has at most two decimals." if payment.amount != round(payment.amount, 2) else None
+    return why_not_refund(order, payment.amount)
 
 
 def large(payment: Payment) -> str | None:
-    return f"Refunds above {APPROVAL_ABOVE} need approval." if payment.amount > APPROVAL_ABOVE else None
+    if payment.amount > APPROVAL_ABOVE:
+        return f"Refunds above {APPROVAL_ABOVE} need approval."
+    return None
 
 
-def outgoing(
-    input: Ticket, answer: Answer | None = None, specialist: Answer | None = None, person: Handover | None = None
-) -> tuple[str, str | None]:
-    """Each of the three writes only if those before it have passed the ticket on."""
-    drafts = [draft.text for draft in (answer, specialist) if draft and draft.next == "send"]
-    return drafts[0] if drafts or not person else person.reply, input.email
-
-
-# fmt: off
-def support(labels: Sequence[str] | Mapping[str, str], routes: Mapping[str, str]) -> Machine:
-    asked = ["reply.text?", "input.message"]
-    speaking = partial(
-        Agent, output=Answer, history=History(user=["input.message", "reply.text"], assistant=["send"]),
-        sees=["assess?", "pay?"], cites="sources", reads=CUSTOMER, enforce=True, check=claims_only_what_happened,
-    )
-    return Machine(input=Ticket, states={
-        "triage": Classify(labels, sees=["input.message"], then=Route("label", routes, otherwise="answer")),
-        "order": Task(Shop.find, sees=["input.order"], effect="none", then=Route(found)),
-        "assess": Agent(
-            "Decide by our refund policy, which is in the passages, what this customer is owed.",
-            output=Assessment, sees=["input.message", "order"], recall=Recall("input.message"),
-            review=Review(below=0.7), then=Route("refund", none="answer", otherwise="pay"),
-        ),
-        "pay": Task(
-            Shop.refund, args=price, once=order_id, precondition=owed, effect="idempotent", then="answer",
-            approve=Review(
-                when=large, to="finance", shows=["order", "assess"], editable=["payment.amount"], rejected="answer",
-            ),
-        ),
-        "answer": speaking(
-            "Answer the customer's latest message from the passages alone. Escalate if they do not cover it.",
-            recall=Recall(asked, episodes=2), writes=CUSTOMER, learns=["input.message", "reply?"],
-            review=Review(max_error=0.05, matters=["text", "next"], learn=False), on_failure="specialist",
-            then=Route("next", send="send", escalate="specialist", close="reply"),
-        ),
-        "specialist": speaking(
-            "You are a technical specialist. Use recall to look further, and answer. Escalate if you cannot.",
-            recall=Recall(asked, episodes=5), tools=[SEARCH_MEMORY], on_failure="person",
-            review=Review(below=0.7),
-            then=Route("next", send="send", escalate="person", close="reply"),
-        ),
-        "person": Task(
-            Handovers.prepare, sees=["input.message", "reply.text?", "specialist.text?"], effect="none",
-            review=Review(to="support", shows=["order?", "pay?"], editable=["reply"]), then="send",
-        ),
-        "send": Task(Shop.reply, args=outgoing, then="reply"),
-        "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="answer"),
-    })
-# fmt: on
+def outgoing(input: Ticket, answer: Answer | None = None, person: Handover | None = None) -> tuple[str, str | None]:
+    """A person writes only when the agent has not."""
+    if answer and answer.next == "send":
+        return answer.text, input.email
+    assert person is not None
+    return person.reply, input.email
 
 
 @workflow.defn(name="support")
 class Support(Pipeline):
-    machine = support(LABELS, ROUTES)
+    machine = Machine(
+        input=Ticket,
+        audience=["support", "finance"],
+        states={
+            "triage": Classify(
+                LABELS,
+                sees=["input.message"],
+                then=Route("label", refund="order", complaint="person", otherwise="answer"),
+            ),
+            "answer": Agent(
+                ANSWER,
+                output=Answer,
+                history=History(user=["input.message", "reply.text"], assistant=["send"]),
+                sees=["order?", "assess?", "pay?"],
+                recall=Recall(["reply.text?", "input.message"], episodes=2),
+                cites="sources",
+                reads=CUSTOMER,
+                writes=CUSTOMER,
+                learns=["input.message", "reply?"],
+                enforce=True,
+                check=claims_only_what_happened,
+                review=Review(max_error=0.05, matters=["text", "next"], learn=False),
+                on_failure="person",
+                then=Route(
+                    "next",
+                    send="send",
+                    refund=Loop("order", times=3, otherwise="person"),
+                    escalate="person",
+                    close="reply",
+                ),
+            ),
+            "order": Task(Shop.find, args=order_meant, effect="none", then=Route(found)),
+            "assess": Agent(
+                ASSESS,
+                output=Assessment,
+                sees=["input.message", "reply.text?", "order"],
+                recall=Recall(["reply.text?", "input.message"]),
+                review=Review(below=0.7),
+                then=Route("refund", none="answer", otherwise="pay"),
+            ),
+            "pay": Task(
+                Shop.refund,
+                args=price,
+                effect="idempotent",
+                once=order_id,
+                precondition=owed,
+                approve=Review(
+                    when=large,
+                    to="finance",
+                    shows=["order", "assess"],
+                    editable=["payment.amount"],
+                    rejected="answer",
+                ),
+                then="answer",
+            ),
+            "person": Task(
+                Handovers.prepare,
+                sees=["input.message", "reply.text?", "answer.text?"],
+                effect="none",
+                review=Review(to="support", shows=["order?", "pay?"], editable=["reply"]),
+                then="send",
+            ),
+            "send": Task(Shop.reply, args=outgoing, then="reply"),
+            "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="answer"),
+        },
+    )
 
     @staticmethod
     def from_mail(mail: Mail) -> Ticket:

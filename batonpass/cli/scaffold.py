@@ -13,6 +13,7 @@ from batonpass.cli.loading import starter_folder
 from batonpass.errors import NotFoundError, suggest
 
 _IMPORT = re.compile(r"^from (workflows|activities)\.(\w+) import", re.MULTILINE)
+_STOREFRONT = ("storefront/backend.py", "storefront/index.html")
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,14 @@ def project(name: str, only: str | None, source: Source) -> dict[str, str]:
     files["worker.py"] = _worker("".join(files[f"workflows/{name}.py"] for name in chosen))
     for test in ("__init__", "conftest", *(f"test_{name}" for name in chosen)):
         files[f"tests/{test}.py"] = _read(f"template/tests/{test}.py")
+    if "helpdesk" in chosen:
+        files |= {path: _read(f"template/{path}") for path in _STOREFRONT}
     blanks = {
         "name": re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-").replace("batonpass", "my-pipelines") or "pipelines",
         "requirement": source.requirement(),
         "deployed": source.requirement("[postgres,telemetry]"),
         "pipelines": ", ".join(f"`{name}`" for name in chosen),
+        "storefront": _read("template/storefront/README.md.in") if "helpdesk" in chosen else "",
         "mount": f'--mount=type=bind,from=source,"target={folder}",rw ' if folder else "",
     }
     for path in ("README.md", "pyproject.toml", "Dockerfile", ".gitignore", ".dockerignore"):

@@ -14,7 +14,6 @@ from batonpass.client.news import Calling, Dropped, News, Reader, Snapshot, Wrot
 from batonpass.errors import InputError
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, gist
-from batonpass.store import drafts
 from batonpass.store.records import Event
 from batonpass.store.threads import ThreadCall, ThreadMessage
 
@@ -172,11 +171,8 @@ class Conversation:
             await self.client.stop(run)
 
     async def _follow(self, run: str, *, resumed: bool) -> None:
-        reader, screen, after = Reader(), self._screen, 0
-        if resumed:
-            key = (await self.client.get_run(run)).key
-            after = (await self.client.database.read(drafts.event_counts, [key]))[key]
-        async for now in self.client.follow_thread(run, after):
+        reader, screen = Reader(), self._screen
+        async for now in self.client.follow_thread(run, None if resumed else 0):
             self.plan = now.thread.plan if now.thread.plan and now.thread.plan.steps else self.plan
             if not resumed and now.thread.messages and self.plan.steps[self.plan.start].kind != "wait":
                 self._typed.add(now.thread.messages[0].id)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
@@ -29,7 +29,7 @@ from batonpass.machine.engine import staff
 from batonpass.machine.engine.reviews import MAX_NOTE, read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.formats import format_of
-from batonpass.protocol.jobs import INLINE_MESSAGE_BYTES, PIPELINE_FACT, STORED_MESSAGE
+from batonpass.protocol.jobs import DUE_MEMO, INLINE_MESSAGE_BYTES, OPENING_MEMO, PIPELINE_FACT, STORED_MESSAGE
 from batonpass.protocol.values import Json, bad_name, input_digest, size, unfit
 from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.control import EndedError, handle_for, reaching, stored_message
@@ -98,8 +98,13 @@ class Client:
         id: str,
         any_input: bool = False,
         due: datetime | None = None,
+        opening: str | None = None,
     ) -> bool:
-        """Returns whether this call started the run. `due` is when its cause arose, which matters after a restore."""
+        """Returns whether this call started the run.
+
+        `due` is when its cause arose, which matters after a restore. `opening` is the id of the chat message that the
+        input holds. It goes with the start, so that no repeat of that message can slip in as a second one.
+        """
         payload = as_object("input", input)
         for name, value in (("id", id), ("user", payload.get("user"))):
             if problem := bad_name(value):
@@ -114,8 +119,10 @@ class Client:
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
             unseen = Unseen("", id, pipeline, self.settings.task_queue, time.time(), payload["user"], payload)
+            memo = {DUE_MEMO: due and due.timestamp(), OPENING_MEMO: opening}
+            memo = {name: value for name, value in memo.items() if value}
             async with reaching(self.temporal, id):
-                known = await starting.start(self.temporal, self.database, unseen, corrects=corrects, due=due)
+                known = await starting.start(self.temporal, self.database, unseen, corrects=corrects, memo=memo)
             if known is None:
                 return True
         if known.pipeline != pipeline:
@@ -159,8 +166,8 @@ class Client:
         await self.database.read(records.require_unpruned, info)
         return await self.database.read(threads.messages, info.key)
 
-    async def follow_thread(self, run: str, after: int = 0) -> AsyncIterator[Snapshot]:
-        """For batonpass's own front ends."""
+    async def follow_thread(self, run: str, after: int | None = None) -> AsyncGenerator[Snapshot, None]:
+        """For batonpass's own front ends. It has the events above `after`, or else those from now on."""
         async for now in self._watcher.thread(await self._recorded(run), after):
             yield now
 

@@ -69,7 +69,7 @@ class Watcher:
                 return
             await self.changed(run.key, mark)
 
-    async def thread(self, run: RunInfo, after: int) -> AsyncIterator[Snapshot]:
+    async def thread(self, run: RunInfo, after: int | None) -> AsyncIterator[Snapshot]:
         """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
         thread, mask, known = Thread(run.key), Mask(), None
 
@@ -78,6 +78,8 @@ class Watcher:
             nonlocal after, mask, known
             mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
             info = records.get_run(connection, run.key)
+            if after is None:
+                after = drafts.event_counts(connection, [run.key]).get(run.key, 0)
             events = records.list_events(connection, info, after)
             if events or info != known:
                 known, mask = info, sensitive_mask(connection, info.user)

@@ -7,8 +7,9 @@ from typing import TypeAlias
 from batonpass.machine.engine import views
 from batonpass.machine.engine.run import state_of
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.protocol.events import Refused
 from batonpass.protocol.threads import reply_id
-from batonpass.protocol.visits import HoldPayload, Visit
+from batonpass.protocol.visits import HoldPayload, Visit, WaitingCall
 from batonpass.store.drafts import Draft
 from batonpass.store.records import Event, RunInfo
 from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id
@@ -47,8 +48,19 @@ class Snapshot:
         return sorted(visit.id for visit in deciding if state_of(visit) == "review")
 
     @property
+    def waiting_calls(self) -> list[WaitingCall]:
+        """Those that can still be withdrawn."""
+        calls = [visit.waiting for _, visit in sorted(self._visits.items())]
+        return [call for call in calls if call and not call.begun]
+
+    @property
+    def hold(self) -> Visit | None:
+        """The visit by which staff hold the thread."""
+        return next((visit for visit in self._visits.values() if isinstance(visit.payload, HoldPayload)), None)
+
+    @property
     def is_with_staff(self) -> bool:
-        return any(isinstance(visit.payload, HoldPayload) for visit in self._visits.values())
+        return self.hold is not None
 
     @property
     def is_stuck(self) -> bool:
@@ -63,6 +75,12 @@ class Snapshot:
         plan = self.thread.plan
         waits = [visit.state for visit in self._visits.values() if visit.phase == "wait"]
         return self.is_with_staff or any(plan and plan.steps[wait].output for wait in waits)
+
+    @property
+    def refusals(self) -> list[Refused]:
+        """Since the snapshot before."""
+        found = [event.typed for event in self.events if event.kind == "refused"]
+        return [refusal for refusal in found if isinstance(refusal, Refused)]
 
     def has_answered(self, message: str) -> bool:
         """Whether the run has done all that it will for one of the user's messages."""
@@ -107,6 +125,9 @@ class Reader:
     _done: set[str] = field(default_factory=set)
     _written: dict[str, str] = field(default_factory=dict)
     _calls: set[str] = field(default_factory=set)
+
+    def skip(self, items: list[ThreadMessage | ThreadCall]) -> None:
+        self._done.update(item.id for item in items)
 
     def news(self, now: Snapshot, of_turn: Callable[[str], bool] = lambda _: True) -> Iterator[News]:
         """`of_turn` picks, by the id of a user's message, the parts that came after it was taken."""

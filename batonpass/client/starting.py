@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy as IdReuse
@@ -10,8 +9,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import RunIdTakenError
-from batonpass.protocol.jobs import DUE_MEMO
-from batonpass.protocol.values import input_digest, pick
+from batonpass.protocol.values import Json, input_digest, pick
 from batonpass.runtime.control import closed, describe, expect
 from batonpass.runtime.worker.survey import first_input
 from batonpass.store import erasures, records
@@ -22,11 +20,10 @@ _TRIES = 3
 
 
 async def start(
-    temporal: Client, database: Database, run: Unseen, *, corrects: str | None, due: datetime | None
+    temporal: Client, database: Database, run: Unseen, *, corrects: str | None, memo: dict[str, Json]
 ) -> records.Started | None:
     """Returns the run that has the id, if one does. `corrects` is the key of one whose input was wrong."""
     reuse = IdReuse.REJECT_DUPLICATE
-    memo = {DUE_MEMO: due.timestamp()} if due else None
     if corrects:
         reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY
         await closed(temporal, run.id, corrects)

@@ -1,33 +1,58 @@
-"""Where an end user's words go in a pipeline's input, or in a message."""
+"""Where an end user's words and files go in a pipeline's input, or in a message."""
+
+from collections.abc import Sequence
 
 from batonpass.errors import InputError
-from batonpass.protocol.plan import INPUT, Plan, Shape
-from batonpass.protocol.threads import FROM_USER, sides_of, text_field
+from batonpass.machine.files import File
+from batonpass.protocol.plan import INPUT, Plan, Shape, Step
+from batonpass.protocol.threads import FROM_USER, has_other_waits, sides_of, text_field
 from batonpass.protocol.values import Json
 
 
-def opening(plan: Plan, text: str) -> dict[str, Json] | None:
+def opening(plan: Plan, text: str, files: Sequence[File] = ()) -> dict[str, Json] | None:
     """The input that carries a first message, or None if the pipeline waits for that."""
     if plan.steps[plan.start].kind == "wait":
         return None
-    return {_field(plan, INPUT, plan.input): text}
+    if files and not _takes_files(plan, INPUT, plan.input):
+        raise InputError("A file cannot be sent with the first message.")
+    return _fields(plan, INPUT, plan.input, text, files)
 
 
-def message(plan: Plan, text: str) -> dict[str, Json]:
+def message(plan: Plan, text: str, files: Sequence[File] = ()) -> dict[str, Json]:
     """No Wait outside the thread can take it."""
-    waits = sides_of(plan).waits
-    if not waits:
+    wait = _users_wait(plan)
+    if wait is None or wait.output is None:
         raise InputError("This pipeline waits for no messages from its user.")
-    wait = plan.steps[plan.live or waits[0]]
-    assert wait.output is not None
-    payload: dict[str, Json] = {_field(plan, wait.name, wait.output): text}
-    if any(step.kind == "wait" and step.output and step.name not in waits for step in plan.steps.values()):
+    if files and not takes_files(plan):
+        raise InputError("Files cannot be sent in this chat.")
+    payload = _fields(plan, wait.name, wait.output, text, files)
+    if has_other_waits(plan):
         payload[FROM_USER] = True
     return payload
 
 
-def _field(plan: Plan, root: str, shape: Shape) -> str:
-    named = [path[0] for path in sides_of(plan).paths("user", root) if len(path) == 1 and path != ["user"]]
-    if name := next(iter(named), None) or text_field(shape):
-        return name
-    raise InputError(f"This pipeline's {root} has no text field for a message.")
+def takes_files(plan: Plan) -> bool:
+    wait = _users_wait(plan)
+    return bool(wait and wait.output and _takes_files(plan, wait.name, wait.output))
+
+
+def _users_wait(plan: Plan) -> Step | None:
+    waits = sides_of(plan).waits
+    return plan.steps[plan.live or waits[0]] if waits else None
+
+
+def _takes_files(plan: Plan, root: str, shape: Shape) -> bool:
+    """A file that the thread would leave out is not taken."""
+    is_shown = any(path in ([], ["text"], ["files"]) for path in sides_of(plan).paths("user", root))
+    return is_shown and "files" in shape.json_schema.get("properties", {})
+
+
+def _fields(plan: Plan, root: str, shape: Shape, text: str, files: Sequence[File]) -> dict[str, Json]:
+    paths = sides_of(plan).paths("user", root)
+    named = [path[0] for path in paths if len(path) == 1 and path[0] not in ("user", "files")]
+    name = next(iter(named), None) or text_field(shape)
+    if name is None:
+        raise InputError(f"This pipeline's {root} has no text field for a message.")
+    if files:
+        return {name: text, "files": [file.model_dump() for file in files]}
+    return {name: text}

@@ -9,19 +9,21 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from batonpass.console.api.app import make_api
-from batonpass.console.pages import health, holds, inbox, review, runs, signing_in, users
+from batonpass.console.element import send_script
+from batonpass.console.pages import health, holds, inbox, review, runs, signing_in, threads, trying, users
 from batonpass.console.rendering import link
 from batonpass.console.security import API, Guard
 from batonpass.console.session import SignInFirstError, page, redirect
 from batonpass.console.site import Site
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
 
-ROUTERS = [module.router for module in (signing_in, inbox, review, runs, users, health, holds)]
+ROUTERS = [module.router for module in (signing_in, inbox, review, threads, trying, runs, users, health, holds)]
 
 
 def make_app(site: Site) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     app.state.site = site
+    app.add_route("/static/chat.js", send_script)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.mount(API, make_api(site))
     for router in ROUTERS:

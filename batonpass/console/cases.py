@@ -43,7 +43,6 @@ class Case:
     request: Json
     grounds: dict[str, Json]  # What the review shows, or else what the step was given.
     conversation: list[ThreadMessage | ThreadCall]
-    withdrawable: list[str]  # The names of the calls that staff who hold the thread may take back.
     others: list[ReviewInfo]  # The thread's other waiting calls.
     earlier: ReviewInfo | None  # The last review of the same state.
     draft: Json  # The state's output before this one.
@@ -107,7 +106,6 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
     committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
     thread = threads.around(connection, run.key) or threads.read(connection, run.key)
-    calls = [visit.waiting for _, visit in sorted(row.checkpoint.active.items())]
     waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if row.plan.live else []
     spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
@@ -121,7 +119,6 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
         request=blobs.load(connection, run.user, row.checkpoint.input),
         grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
         conversation=conversation_in(thread),
-        withdrawable=[call.name for call in calls if call and not call.begun and opened.about == "thread"],
         others=[other for other in waiting if other.id != review.id],
         earlier=earlier,
         draft=earlier.output if earlier else committed,

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from batonpass.machine.files import FILE
 from batonpass.protocol.plan import CONVERSATION
 from batonpass.protocol.values import Json, gist, inline, is_ref, titles_first
+from batonpass.reading.media import IMAGES
 from batonpass.store.listing import PAGE
 
 MAX_RENDERED = 100_000  # Characters. Longer text is shown plain.
@@ -95,4 +96,4 @@ templates.filters |= {
     "fields": titles_first,
     "percent": "{:.0%}".format,
 }
-templates.globals |= {"link": link, "FILE": FILE, "PAGE": PAGE}
+templates.globals |= {"link": link, "FILE": FILE, "PAGE": PAGE, "PICTURES": IMAGES}

@@ -14,9 +14,11 @@ from batonpass.protocol.values import digest
 COOKIE = "batonpass_session"
 API = "/api/v1"
 MAX_BODY = 6_000_000
+MAX_UPLOAD_BYTES = 4_000_000  # Of one message's files. As Base64 they still fit a body.
+TOO_LARGE = f"That is too large to send. The files of one message can take up to {MAX_UPLOAD_BYTES // 10**6} MB."
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",

@@ -1,9 +1,11 @@
 """What one account may see and do. Pages and the API both go through this."""
 
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from fastapi import HTTPException
 
+from batonpass.client.news import Snapshot
 from batonpass.console.site import Site
 from batonpass.errors import NotFoundError
 from batonpass.memory.beliefs.derivation import Belief
@@ -47,6 +49,11 @@ class Viewer:
         if not await self.sees_run(run.key):
             raise HTTPException(403, CLOSED)
         return await self._masked(run)
+
+    async def snapshot(self, run: str) -> Snapshot:
+        """A thread as it is now. The caller has checked that the account may see it."""
+        async with aclosing(self.client.follow_thread(run)) as following:
+            return await anext(following)
 
     async def review(self, id: str) -> ReviewInfo:
         if not (found := await self.database.read(records.list_reviews, id=id)):

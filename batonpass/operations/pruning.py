@@ -27,6 +27,7 @@ from batonpass.store.tables import (
     reads,
     reviews,
     runs,
+    submissions,
 )
 
 _BATCH = 500
@@ -41,11 +42,12 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     awaited = select(parents.c.key).where(parents.c.key == runs.c.parent_key, needs_it).exists()
     old = runs.c.updated_at < before, runs.c.status.not_in(OPEN), runs.c.cause.is_(None), runs.c.events > 0
     rows = connection.execute(
-        select(runs.c.key, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
+        select(runs.c.key, runs.c.id, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
+    connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"
     connection.execute(update(carriers).where(*unread).values(status="read", ending=None))
     connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))

@@ -40,6 +40,7 @@ QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands th
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 RESUME_BYTES = 600_000  # Escaping can treble it, and Temporal refuses 2 MB.
 INLINE_MESSAGE_BYTES = 64_000  # As many as may be unread then fit in one history.
+OPENING_MEMO = "batonpass.opening"  # In the same: the id of the chat message that its input holds.
 PIPELINE_FACT = "pipeline:"  # Under which workers save each plan, for clients.
 
 

@@ -109,6 +109,12 @@ def sides_of(plan: Plan) -> Sides:
     return find_sides(plan)
 
 
+def has_other_waits(plan: Plan) -> bool:
+    """Whether it takes messages that are not the user's, such as a payment's callback."""
+    ours = sides_of(plan).waits
+    return any(step.kind == "wait" and step.output and step.name not in ours for step in plan.steps.values())
+
+
 def _joined(histories: list[list[Source]]) -> list[Source]:
     """Where two name different fields of one state, the first counts."""
     joined: list[Source] = []

@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from batonpass.connection.discovery import unreachable
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.protocol.jobs import RESUME_BYTES, Resume
+from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
 from batonpass.store import dead_letters, records
@@ -129,4 +130,5 @@ def is_stuck(found: WorkflowExecutionDescription) -> bool:
 
 async def stored_message(store: BlobStore, message: dict[str, Json]) -> dict[str, Json]:
     """The payload of `STORED_MESSAGE`. A few dozen large messages would fill a history."""
-    return {"id": message.get("id"), "pages": await store.stash_pages(message)}
+    outside = {name: message[name] for name in ("id", FROM_USER) if name in message}
+    return outside | {"pages": await store.stash_pages(message)}

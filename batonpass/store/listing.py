@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select, union
 
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.values import Json
-from batonpass.store import access, records
+from batonpass.store import access, records, threads
 from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
 from batonpass.store.tables import feedback, profiles, runs
@@ -57,6 +57,26 @@ def runs_of(
         return records.list_runs(connection, key=keys), offset + len(keys)
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
     return records.list_runs(connection, key=keys), count or 0
+
+
+def threads_of(
+    connection: Connection,
+    account: Account | None,
+    chosen: RunFilter,
+    limit: int,
+    offset: int = 0,
+    *,
+    live: bool = False,
+) -> tuple[list[RunInfo], int]:
+    """The runs that are conversations, the latest to change first. An end user has no account."""
+    has_thread = runs.c.plan.in_(threads.plans_with_threads(connection, live=live))
+    conditions = [*chosen.conditions(), has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent_key.is_(None)]
+    if account:
+        conditions.append(access.to_run(account))
+    latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
+    found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
+    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
+    return sorted(found, key=lambda run: run.updated_at, reverse=True), count or 0
 
 
 def causes(connection: Connection, account: Account) -> dict[str, int]:

@@ -1,9 +1,11 @@
 """Reading a run's thread from its past. Every view of a conversation comes from here."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from threading import Lock
+from typing import Self, TypeVar
 
 from cachetools import LRUCache, cached
 from pydantic import BaseModel, ConfigDict
@@ -45,6 +47,13 @@ class ThreadMessage(BaseModel):
     """It is as much of a reply as had been sent when that was stopped."""
     feedback: Feedback | None = None
 
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        files = [file.model_copy(update={"name": mask(file.name)}) for file in self.files]
+        feedback = self.feedback
+        if feedback and feedback.note:
+            feedback = Feedback(good=feedback.good, note=mask(feedback.note))
+        return self.model_copy(update={"text": mask(self.text), "files": files, "feedback": feedback})
+
 
 @dataclass(frozen=True)
 class ThreadCall:
@@ -59,6 +68,9 @@ class ThreadCall:
     is_tool: bool
     waits: bool
     is_outcome: bool  # Of a call that waited, which has an item of its own from when it was made.
+
+
+Item = TypeVar("Item", bound=ThreadMessage | ThreadCall)
 
 
 @dataclass
@@ -89,6 +101,12 @@ class Thread:
     def unread(self) -> list[ThreadMessage]:
         taken = set(self.taken)
         return [message for message in self.messages if message.role == "user" and message.id not in taken]
+
+    def has(self, id: str) -> bool:
+        """Whether the run has accepted one of the user's messages."""
+        if id == self.opening:
+            return bool(self.plan and self.plan.steps)
+        return any(message.id == id and message.role == "user" for message in self.messages)
 
     def unread_by(self, review: str) -> list[ThreadMessage]:
         """Beside a waiting call the chat goes on, so all that came after it counts, answered or not."""
@@ -211,6 +229,18 @@ def plan_with_thread(connection: Connection, digest: str | None) -> Plan | None:
     return plan if plan and sides_of(plan).waits else None
 
 
+def plans_with_threads(connection: Connection, *, live: bool) -> list[str]:
+    """Their digests."""
+    digests = connection.scalars(select(plans.c.digest)).all()
+    return [digest for digest in digests if _has_thread(connection, digest, live)]
+
+
+@cached(LRUCache(10_000), key=lambda _connection, *rest: rest, lock=Lock())
+def _has_thread(connection: Connection, digest: str, live: bool) -> bool:
+    plan = _plan(connection, digest)
+    return bool(plan.live if live else sides_of(plan).user)
+
+
 def around(connection: Connection, run: str) -> Thread | None:
     """A child that is no conversation itself works for its parent's."""
     row = connection.execute(select(runs.c.plan, runs.c.parent_key).where(runs.c.key == run)).first()
@@ -221,10 +251,17 @@ def around(connection: Connection, run: str) -> Thread | None:
 
 def messages(connection: Connection, run: str) -> list[ThreadMessage]:
     """With the feedback on each."""
+    return with_feedback(connection, run, read(connection, run).messages)
+
+
+def with_feedback(connection: Connection, run: str, items: list[Item]) -> list[Item]:
     rows = connection.execute(select(feedback).where(feedback.c.run == run))
     given = {row.message: Feedback(good=row.good, note=row.note) for row in rows}
     return [
-        message.model_copy(update={"feedback": given.get(message.id)}) for message in read(connection, run).messages
+        item.model_copy(update={"feedback": given[item.id]})
+        if isinstance(item, ThreadMessage) and item.id in given
+        else item
+        for item in items
     ]
 
 
@@ -240,5 +277,5 @@ def give_feedback(connection: Connection, run: str, message: str, given: Feedbac
 
 
 def note_opening(connection: Connection, id: str, message: str) -> None:
-    """The id that a front end gave the message which is a run's input."""
+    """The id of the message that is a run's input, for a worker of 0.2.0, which does not record it."""
     connection.execute(update(runs).where(runs.c.id == id, runs.c.opening.is_(None)).values(opening=message))

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select
@@ -12,6 +13,7 @@ from batonpass.store import accounts
 from batonpass.store.accounts import Account
 from batonpass.store.tables import tokens
 
+CONSOLE = "console"  # The issuer of a token with which an admin tries a pipeline.
 _ID_LENGTH = 8
 
 
@@ -46,6 +48,11 @@ def holder(connection: Connection, token_digest: str) -> tuple[Token, Account] |
         return None
     account = accounts.get(connection, row.account)
     return (Token(**row._asdict()), account) if account else None
+
+
+def still_good(connection: Connection, digests: Collection[str]) -> set[str]:
+    unexpired = tokens.c.expires.is_(None) | (tokens.c.expires >= time.time())
+    return set(connection.scalars(select(tokens.c.digest).where(tokens.c.digest.in_(digests), unexpired)))
 
 
 def lasting(connection: Connection) -> list[Token]:

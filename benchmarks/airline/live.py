@@ -33,7 +33,7 @@ async def talk(client: Client, number, conversation, random):
 
 
 async def _is_answered(client, run, sent):
-    async for now in client.follow_thread(run):
+    async for now in client.follow_thread(run, 0):
         if now.run.cause:
             return False
         if len(now.thread.taken) == sent and now.is_users_turn:

@@ -144,7 +144,7 @@ class LiveActions:
         reader, screen = Reader(), subject.chat.screen
         with suppress(BatonpassError):  # The user was erased.
             while True:
-                async for now in self.client.follow_thread(subject.id):
+                async for now in self.client.follow_thread(subject.id, 0):
                     for news in reader.news(now):
                         if isinstance(news, Wrote):
                             screen[news.id] = screen.get(news.id, "") + news.text

@@ -21,7 +21,8 @@ def test_a_new_project_passes_its_own_tests(project):
     done = subprocess.run(
         [sys.executable, "-P", "-m", "pytest", "-p", "no:asyncio"], cwd=folder, capture_output=True, text=True
     )
-    assert f"{len(app.pipelines)} passed" in done.stdout, done.stdout
+    written = sum(path.read_text().count("def test_") for path in folder.glob("tests/test_*.py"))
+    assert f"{written} passed" in done.stdout, done.stdout
     assert done.returncode == 0
 
 

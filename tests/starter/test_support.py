@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from batonpass import Call
+from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel
 from workflows.claims import Reply, claims_only_what_happened
 
@@ -48,17 +49,18 @@ async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order
     async with content(model) as test:
         orders = [{"id": "A1", "user": user, "amount": "300.10"} for user in ("ada", "cy")]
         (test.settings.home / "orders.json").write_text(json.dumps(orders))
-        for _ in range(2):
-            review = await approve(
-                test, run := await through(test, {"message": "Money back!", "order": "A1"}, "refund")
-            )
-            assert (review.to, review.output) == (
+        refund = {"message": "Money back!", "order": "A1"}
+        runs = [await through(test, refund, "refund") for _ in range(2)]
+        for review in [await test.review(run) for run in runs]:
+            assert (review.to, review.output["payment"]) == (
                 "finance",
-                {"payment": {"user": "ada", "order": "A1", "amount": "150.05"}},
+                {"user": "ada", "order": "A1", "amount": "150.05"},
             )
-            await test.review(run)
+            await test.decide(review.id, "approve", by="fay")
+            await test.review(review.run)
         assert len(list(test.settings.home.glob("refunds/*"))) == 1
-        assert [e.state async for e in test.events(run, follow=False) if e.details.get("repeated")] == ["pay"]
+        assert [e.state async for e in test.events(runs[1], follow=False) if e.details.get("repeated")] == ["pay"]
+        assert (await test.review(await through(test, refund, "refund"))).state == "person"
         stranger = await through(test, {"user": "bo", "message": "Money back!", "order": "A1"}, "refund")
         assert (await test.review(stranger)).state == "person"
         await approve(
@@ -68,11 +70,33 @@ async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order
         assert len(list(test.settings.home.glob("refunds/*"))) == 2
 
 
+async def test_a_follow_up_gets_its_refund_and_a_failed_answer_does_not_send_the_last_one_again(content):
+    answers = [ANSWER, {"text": "", "next": "refund", "order": "A2"}, ANSWER | {"text": "We have refunded $18.50."}]
+    answers.append(CallError("key_refused", "No.", transient=False))
+    model = ScriptedModel(preferences=QUIET, assess={"reason": "Torn.", "refund": "full"}, answer=answers)
+    async with content(model) as test:
+        await approve(test, run := await through(test, {"message": "How do I fit the shade?"}, "question"))
+        await test.send(run, {"text": "It is torn. Please refund A2."})
+        for _ in range(2):
+            await approve(test, run)
+        await test.send(run, {"text": "Thank you."})
+        assert (await approve(test, run)).state == "person"
+        await test.settle(run)
+        assert "It is torn" in model.prompts("assess")[0]
+        assert [json.loads(paid.read_text())["amount"] for paid in test.settings.home.glob("refunds/*")] == ["18.50"]
+        assert [message.text for message in await test.messages(run) if message.role == "assistant"] == [
+            "Here is how.",
+            "We have refunded $18.50.",
+            "Thank you. One of us is looking into this.",
+        ]
+
+
 async def test_a_person_takes_over_with_all_that_is_known(content):
-    async with content(ScriptedModel(specialist={"text": "Try a restart.", "next": "escalate"})) as test:
+    async with content(ScriptedModel(preferences=QUIET, answer={"text": "Try a restart.", "next": "escalate"})) as test:
         await test.memory.observe("ada", "style.tone", "plain")
         await test.memory.observe("ada", "account.budget", 900)
-        review = await approve(test, run := await through(test, {"message": "It crashes."}, "fault"))
+        await approve(test, run := await through(test, {"message": "It crashes."}, "fault"))
+        review = await approve(test, run)
         assert (review.to, review.output["known"], review.output["reply"]) == (
             "support",
             ["style.tone: plain"],

@@ -1,6 +1,7 @@
 """The API's routes, its errors, and its description."""
 
 import json
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,41 +10,66 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from batonpass.client.recovery import todays_plan
-from batonpass.console.api import chat, reviews, runs
+from batonpass.console.api import reviews, runs, staff, threads, tokens
+from batonpass.console.api.ag_ui import route as ag_ui
 from batonpass.console.api.bodies import GuardedRoute
 from batonpass.console.api.callers import Meter, WithAccount
+from batonpass.console.api.open_streams import OpenStreams
+from batonpass.console.api.streams import UNAVAILABLE
 from batonpass.console.security import API
 from batonpass.console.site import Site
-from batonpass.errors import BatonpassError, InputError, NotFoundError, SetupError
+from batonpass.errors import BatonpassError, InputError, NotFoundError, RunIdTakenError, SetupError
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, misfit
+from batonpass.runtime.control import EndedError
 from batonpass.store import facts
 
-ROUTERS = [module.router for module in (runs, reviews, chat)]
+ROUTERS = [module.router for module in (runs, staff, reviews, threads, tokens, ag_ui)]
 _STATUSES = {NotFoundError: 404, SetupError: 503, InputError: 422}
 
 
 def make_api(site: Site) -> FastAPI:
     api = FastAPI(title="batonpass", version="1", openapi_url=None, servers=[{"url": API}], redirect_slashes=False)
-    api.state.site, api.state.meter = site, Meter()
+    api.state.site = site
+    api.state.meter = Meter()
+    api.state.streams = OpenStreams(site.client.database)
     for router in ROUTERS:
         api.include_router(router)
     api.router.add_api_route("/openapi.json", describe, include_in_schema=False, route_class_override=GuardedRoute)
     for kind in (HTTPException, RequestValidationError, BatonpassError, ClientDisconnect):
         api.add_exception_handler(kind, _failed)
-    api.add_middleware(
-        CORSMiddleware,
-        allow_origins=[origin.rstrip("/") for origin in site.client.settings.api_origins],
-        allow_methods=["GET", "POST", "PUT"],
-        allow_headers=["*"],
-        expose_headers=["Retry-After", "X-Total-Count"],
-    )
+    api.add_middleware(_Origins, listed=[origin.rstrip("/") for origin in site.client.settings.api_origins])
     return api
 
 
-async def _failed(_request: Request, error: Exception) -> Response:
+class _Origins:
+    """Until origins are listed, any page may hold a chat. No cookie opens the API, so it still needs a token."""
+
+    def __init__(self, app: ASGIApp, listed: list[str]) -> None:
+        allowing = partial(
+            CORSMiddleware,
+            app,
+            allow_methods=["GET", "POST", "PUT"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Total-Count"],
+        )
+        self._chat = allowing(allow_origins=listed or ["*"])
+        self._rest = allowing(allow_origins=listed)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_chat = scope["path"].removeprefix(API).split("/")[1] in ("threads", "chat")
+        await (self._chat if is_chat else self._rest)(scope, receive, send)
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    caller = getattr(request.state, "caller", None)
+    if isinstance(error, SetupError | RunIdTakenError) and (caller is None or caller.is_end_user):
+        return JSONResponse({"error": UNAVAILABLE}, 503)
+    if isinstance(error, EndedError):
+        return JSONResponse({"error": str(error), "code": "ended"}, 409)
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):

@@ -12,7 +12,7 @@ from referencing import Registry
 from starlette.datastructures import MutableHeaders
 
 from batonpass.console.api.callers import identify
-from batonpass.console.security import MAX_BODY
+from batonpass.console.security import MAX_BODY, TOO_LARGE
 from batonpass.machine.files import FILE
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, unfit
@@ -28,7 +28,8 @@ class _LimitedRequest(Request):
         async for piece in super().stream():
             size += len(piece)
             if max(size, int(self.headers.get("content-length", 0))) > MAX_BODY:
-                raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
+                plain = f"The body is over the limit of {MAX_BODY:,} bytes."
+                raise HTTPException(413, TOO_LARGE if self.state.caller.is_end_user else plain)
             yield piece
 
     async def json(self) -> Json:

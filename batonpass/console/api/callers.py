@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
+from batonpass.console.api.open_streams import OpenStreams
 from batonpass.console.site import Site
 from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import digest
@@ -16,7 +17,6 @@ from batonpass.store.accounts import Account, Right
 from batonpass.store.tokens import Token
 
 END_USER_PER_MINUTE = 60
-_RECHECK_SECONDS = 1
 _KEPT = 10_000
 _BEARER = HTTPBearer(auto_error=False)
 
@@ -26,7 +26,6 @@ class Meter:
     """What this process remembers of each token."""
 
     _full_at: dict[str, float] = field(default_factory=dict)
-    _checked: dict[str, float] = field(default_factory=dict)
 
     def wait(self, name: str, per_minute: int, now: float) -> float:
         """Counts a request, or else returns the seconds until one is allowed. A minute's worth may come at once."""
@@ -38,31 +37,15 @@ class Meter:
         self._full_at[name] = full_at
         return 0
 
-    def is_due(self, token: Token, now: float) -> bool:
-        """Streams that share a token share its check."""
-        return now - self._checked.get(token.digest, -math.inf) >= _RECHECK_SECONDS
-
-    def found_good(self, token: Token, now: float) -> None:
-        if len(self._checked) > _KEPT:
-            self._checked.clear()
-        self._checked[token.digest] = now
-
 
 @dataclass
 class Caller(Viewer):
     token: Token
-    meter: Meter
+    streams: OpenStreams
 
-    async def recheck(self) -> None:
-        if self.meter.is_due(self.token, now := time.monotonic()):
-            if await self.database.peek(tokens.holder, self.token.digest) is None:
-                raise _unknown()
-            self.meter.found_good(self.token, now)
-
-
-def _unknown() -> HTTPException:
-    message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
-    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    @property
+    def is_end_user(self) -> bool:
+        return self.token.user_id is not None
 
 
 async def identify(request: Request) -> Caller:
@@ -70,16 +53,19 @@ async def identify(request: Request) -> Caller:
     site: Site = request.app.state.site
     bearer = await _BEARER(request)
     if not (bearer and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))):
-        raise _unknown()
+        message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
     (token, account), meter, limit = found, request.app.state.meter, site.client.settings.api_per_minute
     if token.user_id is not None:  # None of the service's rights go with it.
-        account, limit = Account(token.user_id, "viewer"), min(limit, END_USER_PER_MINUTE)
+        sees_own_words = token.issuer != tokens.CONSOLE or account.sensitive
+        account = Account(token.user_id, "viewer", sensitive=sees_own_words)
+        limit = min(limit, END_USER_PER_MINUTE)
     if wait := meter.wait(digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()):
         message = f"This token is limited to {limit:,} requests a minute."
         raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
     if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
         raise HTTPException(404, "No name holds a NUL character.")
-    return Caller(site, account, token, meter)
+    return Caller(site, account, token, request.app.state.streams)
 
 
 async def _anybody(request: Request, _for_the_description: Annotated[object, Depends(_BEARER)]) -> Caller:
@@ -88,17 +74,18 @@ async def _anybody(request: Request, _for_the_description: Annotated[object, Dep
 
 
 async def _account(caller: Annotated[Caller, Depends(_anybody)]) -> Caller:
-    if caller.token.user_id is not None:
-        raise HTTPException(403, "An end user's token opens only its pipeline's AG-UI route.")
+    if caller.is_end_user:
+        raise HTTPException(403, "An end user's token opens only their own threads.")
     return caller
 
 
-async def _end_user(caller: Annotated[Caller, Depends(_anybody)], name: str) -> Caller:
-    if caller.token.pipeline != name:
-        raise HTTPException(403, "This route takes an end user's token for this pipeline, from POST /tokens.")
+async def _end_user(caller: Annotated[Caller, Depends(_anybody)]) -> Caller:
+    if not caller.is_end_user:
+        raise HTTPException(403, "This route takes an end user's token, from POST /tokens.")
     return caller
 
 
+Anybody = Annotated[Caller, Depends(_anybody)]
 WithAccount = Annotated[Caller, Depends(_account)]
 EndUser = Annotated[Caller, Depends(_end_user)]
 

@@ -44,7 +44,7 @@ async def list_reviews(
     found = []
     for review in await read(records.with_unread, await read(records.list_reviews, id=tuple(ids))):
         mask = await caller.mask(review.user)
-        unread = [said.model_copy(update={"text": mask.text(said.text)}) for said in review.unread]
+        unread = [said.masked(mask.text) for said in review.unread]
         masked = {"output": mask.value(review.output), "reason": mask.text(review.reason), "unread": unread}
         found.append(review.model_copy(update=masked))
     return found

@@ -11,11 +11,12 @@ from batonpass.client.acceptance import require_accepted
 from batonpass.client.recovery import todays_plan
 from batonpass.console.api.bodies import Body, GuardedRoute, misfits
 from batonpass.console.api.callers import Caller, WithAccount, needs
-from batonpass.console.api.streams import Stream
+from batonpass.console.api.streams import EVENT_STREAM, Stream, sent
+from batonpass.console.viewer import Viewer
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import Json, bad_name, encode, misfit
+from batonpass.protocol.values import Json, bad_name, misfit
 from batonpass.store import checkpoints, records
 from batonpass.store.listing import RunFilter
 from batonpass.store.records import Event, RunInfo
@@ -60,7 +61,7 @@ async def list_runs(
     return runs
 
 
-@router.get("/{id:path}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
+@router.get("/{id:path}/events", response_class=Response, responses=EVENT_STREAM)
 async def follow(
     caller: WithAccount, id: str, last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None, after: Offset = 0
 ) -> Response:
@@ -68,11 +69,7 @@ async def follow(
     run, after = await caller.run(id), after if last_event_id is None else last_event_id
     if not run.open and not await caller.database.read(records.list_events, run, after):
         return Response(status_code=204)  # Or a browser would connect again for ever.
-    return Stream(caller, _events(caller, run, after), lambda why: _sent("error", {"error": why}))
-
-
-def _sent(kind: str, data: Json, id: int | None = None) -> ServerSentEvent:
-    return ServerSentEvent(encode(data), event=kind, id=None if id is None else str(id), sep="\n")
+    return Stream(caller, _events(caller, run, after))
 
 
 async def _events(caller: Caller, run: RunInfo, after: int) -> AsyncGenerator[ServerSentEvent, None]:
@@ -85,7 +82,7 @@ async def _events(caller: Caller, run: RunInfo, after: int) -> AsyncGenerator[Se
             await caller.run(run.key)  # Who may see it, and what is sensitive, can change as it goes.
             mask, closed, checked = await caller.mask(run.user), await caller.closed_states(run.key), time.monotonic()
         if event.state not in closed:
-            yield _sent(event.kind, _masked(event, mask), event.number)
+            yield sent(event.kind, _masked(event, mask), event.number)
 
 
 def _masked(event: Event, mask: Mask) -> Json:
@@ -99,13 +96,16 @@ async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[st
     """The body is the message. The run keeps it until a Wait takes it, and ignores a repeat of its `id`."""
     run = await caller.run(id)
     plan = await caller.database.read(records.plan_of, run.key)
-    check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
+    _check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
     await caller.client.send(run.key, message)
     return {"id": run.id}
 
 
-def check_message(plan: Plan, message: dict[str, Json]) -> None:
+def _check_message(plan: Plan, message: dict[str, Json]) -> None:
     found = [misfits(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output]
+    for wrong in found:
+        if message.get("files") and "text" not in message:  # A `Message` needs only one of the two.
+            wrong.pop("text", None)
     if not found:
         raise RefusedError("This pipeline waits for no messages.")
     if all(found):
@@ -124,9 +124,9 @@ async def get_run(caller: WithAccount, id: str) -> Run:
     return await _whole(caller, id)
 
 
-async def plan_named(caller: Caller, pipeline: str) -> Plan:
+async def plan_named(viewer: Viewer, pipeline: str) -> Plan:
     try:
-        return await todays_plan(caller.database, pipeline)
+        return await todays_plan(viewer.database, pipeline)
     except NotFoundError as error:
         raise misfit({"pipeline": str(error)}) from None
 

@@ -3,25 +3,42 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
+from typing import Any
 
 from fastapi import HTTPException
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from sse_starlette.sse import SendTimeoutError
 from starlette.types import Receive, Scope, Send
 
+from batonpass.console.api.addresses import NO_THREAD
 from batonpass.console.api.callers import Caller
-from batonpass.errors import BatonpassError
+from batonpass.errors import BatonpassError, NotFoundError, SetupError
+from batonpass.protocol.values import Json, encode
 
 SEND_SECONDS = 20
-_CHECK_SECONDS = 1
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+UNAVAILABLE = "The service is not available. Try again soon."  # For end users, since the real reason names servers.
+_LAPSED = "The token has been revoked, has expired, or could not be checked."
+
+
+def sent(kind: str, data: Json, id: int | None = None) -> ServerSentEvent:
+    return ServerSentEvent(encode(data), event=kind, id=None if id is None else str(id), sep="\n")
+
+
+def _error(message: str) -> ServerSentEvent:
+    return sent("error", {"error": message})
 
 
 class Stream(EventSourceResponse):
     """`failed` makes the last event, from a message, if the stream cannot go on."""
 
     def __init__(
-        self, caller: Caller, events: AsyncGenerator[ServerSentEvent, None], failed: Callable[[str], ServerSentEvent]
+        self,
+        caller: Caller,
+        events: AsyncGenerator[ServerSentEvent, None],
+        failed: Callable[[str], ServerSentEvent] = _error,
     ) -> None:
+        caller.streams.require_room(caller.token)
         super().__init__(_guarded(caller, events, failed), sep="\n", send_timeout=SEND_SECONDS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -32,32 +49,40 @@ class Stream(EventSourceResponse):
 async def _guarded(
     caller: Caller, events: AsyncGenerator[ServerSentEvent, None], failed: Callable[[str], ServerSentEvent]
 ) -> AsyncIterator[ServerSentEvent]:
-    ready: asyncio.Queue[ServerSentEvent | None] = asyncio.Queue(1)
+    ready: asyncio.Queue[ServerSentEvent | Exception | None] = asyncio.Queue(1)
 
     async def pump() -> None:
         try:
-            async with aclosing(events):
-                async for event in events:
-                    await ready.put(event)
-        except (HTTPException, BatonpassError) as error:
-            await ready.put(failed(getattr(error, "detail", str(error))))
-        await ready.put(None)
+            async with asyncio.timeout(None) as deadline, aclosing(events):
+                with caller.streams.watching(caller.token, lambda: deadline.reschedule(0)):
+                    async for event in events:
+                        await ready.put(event)
+        except Exception as error:
+            await ready.put(error)
+        else:
+            await ready.put(None)
 
     pumping = asyncio.create_task(pump())
     try:
         yield ServerSentEvent(comment="open", sep="\n")  # A proxy may hold the headers back until something follows.
-        while not (pumping.done() and ready.empty()):
-            await caller.recheck()
-            try:
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    event = await ready.get()
-            except TimeoutError:
-                continue
-            if event is None:
-                return
+        while isinstance(event := await ready.get(), ServerSentEvent):
             yield event
-        pumping.result()
-    except (HTTPException, BatonpassError):
-        yield failed("The token has been revoked, has expired, or could not be checked.")
+        if event is not None:
+            yield failed(_explained(caller, event))
     finally:
         pumping.cancel()
+
+
+def _explained(caller: Caller, error: Exception) -> str:
+    match error:
+        case TimeoutError():
+            return _LAPSED
+        case HTTPException():
+            return error.detail
+        case SetupError() if caller.is_end_user:
+            return UNAVAILABLE
+        case NotFoundError() if caller.is_end_user:
+            return NO_THREAD
+        case BatonpassError():
+            return str(error)
+    raise error

@@ -5,16 +5,16 @@ from urllib.parse import quote
 from fastapi import APIRouter, HTTPException, Response
 
 from batonpass.console import forms
-from batonpass.console.cases import UNSEEN, Case, attachment, case_to_decide, open_case
+from batonpass.console.cases import UNSEEN, Case, case_to_decide, open_case
 from batonpass.console.changes import changes
 from batonpass.console.consequences import consequences
+from batonpass.console.downloads import send_file
 from batonpass.console.pages.inbox import chosen_by
 from batonpass.console.rendering import headline, link
 from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.edits import editable_in
 from batonpass.machine.engine.reviews import BROKEN
-from batonpass.machine.files import File
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Verdict
 from batonpass.store import inbox
@@ -27,7 +27,6 @@ _DECISIONS: dict[str, tuple[Verdict, str]] = {
     "insist": ("edit", "Saved, and put back in the inbox to be confirmed"),
     "reject": ("reject", "Rejected"),
 }
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Not SVG, which can hold scripts.
 
 
 def _form(case: Case) -> forms.Field:
@@ -55,7 +54,6 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
         latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
         then=consequences(case.plan, case.step, case.kind, review.output),
-        pictures=_PICTURES,
         typed=session.form,
         errors=errors or {},
         chosen=chosen,
@@ -66,6 +64,9 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
 
 @router.get("/{id}")
 async def show(session: SignedIn, id: str) -> Response:
+    review = await session.review(id)
+    if review.kind == "thread":
+        return redirect(f"/threads/{review.run_key}")
     return await _page(session, await open_case(session, id))
 
 
@@ -73,6 +74,8 @@ async def show(session: SignedIn, id: str) -> Response:
 async def decide(session: SignedIn, id: str) -> Response:
     """Whatever goes wrong, the page comes back with what was typed."""
     case, typed, errors = await case_to_decide(session, id), session.form, dict[str, str]()
+    if case.kind == "thread":
+        raise HTTPException(400, "A thread is answered and handed back on its own page.")
     if typed.get("decision") not in _DECISIONS:
         raise HTTPException(400, "Choose to approve, edit or reject.")
     (decision, done), form = _DECISIONS[typed["decision"]], _form(case)
@@ -104,42 +107,11 @@ async def decide(session: SignedIn, id: str) -> Response:
     queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
     onward = typed["following"] if typed.get("following") in queue else next(iter(queue), None)
     what = headline(case.mask.value(review.output if output is None else output))
-    if case.kind == "thread":
-        done = "Handed back"
     text = f"{done}: {review.state} for {review.user}" + (f", “{what}”." if what else ".")
     return redirect(link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id)
-
-
-@router.post("/{id}/say")
-async def say(session: SignedIn, id: str) -> Response:
-    """For staff who hold a thread. A call is withdrawn first, since their answer would let it begin."""
-    case, text = await case_to_decide(session, id), session.form.get("text", "")
-    run, by, call = case.review.run_key, session.account.name, session.form.get("withdraw")
-    if not (case.kind == "thread" and case.review.open):
-        return await _page(session, case, 409, {"decision": "Staff do not hold this thread."})
-    try:
-        if call:
-            await session.client.withdraw(run, call, by=by)
-        if text.strip() or not call:
-            await session.client.say(run, text, by=by)
-    except (InputError, RefusedError, SetupError) as error:
-        return await _page(session, case, 400, {"decision": f"Nothing was sent. {error}"})
-    return redirect(f"/reviews/{quote(id)}", text="Sent.")
 
 
 @router.get("/{id}/files/{digest}")
 async def download(session: SignedIn, id: str, digest: str) -> Response:
     case = await open_case(session, id)
     return await send_file(session, case.review.user, case.files, digest)
-
-
-async def send_file(session: Session, user: str, files: list[File], digest: str) -> Response:
-    if (file := next((file for file in files if file.digest == digest), None)) is None:
-        raise NotFoundError("There is no such file.")
-    if (await attachment(session, user, file, await session.mask(user))).withheld:
-        raise HTTPException(403, "This file may hold something sensitive, which you have no permission to see.")
-    return Response(
-        await session.memory.read_file(user, file),
-        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"},
-        media_type=file.media_type if file.media_type in _PICTURES else "application/octet-stream",
-    )

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from batonpass.connection.discovery import last_stack
 from batonpass.console.cases import conversation_in, visible
 from batonpass.console.diagram import draw
-from batonpass.console.pages.review import send_file
+from batonpass.console.downloads import send_file
 from batonpass.console.session import PageNumber, Session, SignedIn, redirect
 from batonpass.machine.engine import views
 from batonpass.machine.files import files_in
@@ -55,7 +55,8 @@ def _read(connection: Connection, run: RunInfo, closed: set[str], page: int) -> 
         "request": records.input_of(connection, run) or row.unread_input,
         "events": [event for event in events[max(end - _EVENTS, 0) : end] if event.state not in closed],
         "has_earlier": end > _EVENTS,
-        "conversation": visible(conversation_in(thread), closed),
+        "conversation": threads.with_feedback(connection, run.key, visible(conversation_in(thread), closed)),
+        "has_thread": bool(thread.sides.waits),
         "unread": [message.id for message in thread.unread] if run.open else [],
         "waits": [(row.plan.steps[state], due) for state, due in awaited.items()],
         "reviews": records.list_reviews(connection, run=run.key, open=True, whole=False),

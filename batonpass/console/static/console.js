@@ -24,6 +24,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("submit", (event) => {
+  if (event.defaultPrevented) return;
   const question = event.submitter?.dataset.confirm;
   if (document.body.ariaBusy || (question && !confirm(question))) return event.preventDefault();
   document.body.ariaBusy = "true";
@@ -35,7 +36,23 @@ for (const box of all("#shortcuts")) {
   box.onchange = () => (localStorage.shortcuts = box.checked ? "on" : "off");
 }
 
+// Leaves what has not changed in place, and so keeps focus, selection and pictures.
+function merge(shown, fresh) {
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((node, at) => {
+    const current = shown.childNodes[at];
+    if (!current) shown.append(node);
+    else if (current.cloneNode().isEqualNode(node.cloneNode())) merge(current, node);
+    else current.replaceWith(node);
+  });
+  while (shown.childNodes.length > wanted.length) shown.lastChild.remove();
+}
+
+let refreshes = 0;
+let refreshed = 0; // An answer that comes after a later one is dropped.
+
 async function refresh(regions) {
+  const number = ++refreshes;
   const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (response.redirected) return location.replace(response.url);
@@ -44,7 +61,8 @@ async function refresh(regions) {
     document.title = fresh.title;
     return document.querySelector("main").replaceWith(fresh.querySelector("main"));
   }
-  if (!response.ok) return;
+  if (!response.ok || number < refreshed) return;
+  refreshed = number;
   for (const region of regions) {
     const update = fresh.getElementById(region.id);
     if (!update) continue;
@@ -52,7 +70,7 @@ async function refresh(regions) {
     all("details", update).forEach((details, at) => (details.open = opened[at] ?? details.open));
     if (update.innerHTML === region.innerHTML) continue;
     const focused = region.contains(document.activeElement) && document.activeElement.href;
-    region.replaceChildren(...update.childNodes);
+    merge(region, update);
     if (focused) all("a", region).find((link) => link.href === focused)?.focus();
   }
   document.title = fresh.title;

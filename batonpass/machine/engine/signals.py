@@ -25,7 +25,7 @@ KEPT_MESSAGE_IDS = 5000
 IN_THREAD = ("stop", "take_over", "say", "hand_back", "withdraw")
 
 
-def listeners(run: Run, id: Json) -> list[Step]:
+def listeners(run: Run, id: Json, *, from_user: bool) -> list[Step]:
     """The Waits that might take a new message with this id."""
     checkpoint = run.checkpoint
     waits = [step for _, step in sorted(run.plan.steps.items()) if step.kind == "wait" and step.output]
@@ -33,17 +33,17 @@ def listeners(run: Run, id: Json) -> list[Step]:
         raise RefusedError("this pipeline waits for no messages")
     if checkpoint.ending:
         raise RefusedError("the run has ended")
-    if id is not None and message_digest(id) in checkpoint.message_ids:
+    if id is not None and message_digest(id, from_user=from_user) in checkpoint.message_ids:
         raise RefusedError(f"a message with the id {id!r} came before")
     if len(checkpoint.inbox) >= MAX_INBOX:
         raise RefusedError(f"{MAX_INBOX} messages are unread already, which is the limit")
     return waits
 
 
-def receive(run: Run, id: Json, message: Unread) -> None:
-    listeners(run, id)
+def receive(run: Run, id: Json, message: Unread, *, from_user: bool = False) -> None:
+    listeners(run, id, from_user=from_user)
     if id is not None:
-        message.id = _note_id(run, id)
+        message.id = note_id(run, id, from_user=from_user)
     if _is_the_users(run, message):
         message.fits = [wait for wait in message.fits if wait in run.sides.waits]
         if run.plan.live in message.fits:
@@ -55,8 +55,9 @@ def receive(run: Run, id: Json, message: Unread) -> None:
     transitions.deliver(run)
 
 
-def _note_id(run: Run, id: Json) -> str:
-    run.checkpoint.message_ids = [*run.checkpoint.message_ids, message_digest(id)][-KEPT_MESSAGE_IDS:]
+def note_id(run: Run, id: Json, *, from_user: bool = False) -> str:
+    noted = message_digest(id, from_user=from_user)
+    run.checkpoint.message_ids = [*run.checkpoint.message_ids, noted][-KEPT_MESSAGE_IDS:]
     return clip(str(id), MAX_NAME)
 
 
@@ -96,11 +97,14 @@ def _say(run: Run, saying: staff.Saying) -> None:
     if saying.id is not None:
         if message_digest(saying.thread_id) in run.checkpoint.message_ids:
             raise RefusedError(f"a message with the id {saying.id!r} came before")
-        _note_id(run, saying.thread_id)
+        note_id(run, saying.thread_id)
     staff.say(run, saying)
 
 
-def message_digest(id: Json) -> str:
+def message_digest(id: Json, *, from_user: bool = False) -> str:
+    """An end user's ids are kept apart, or one could make a payment's callback look like a repeat."""
+    if from_user:
+        return digest("user", str(id))[:16]
     return digest(str(id))[:16]
 
 

@@ -8,7 +8,8 @@ from batonpass.errors import RefusedError
 from batonpass.machine.engine import questions, thread, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.plan import OTHERWISE
+from batonpass.protocol.plan import OTHERWISE, Plan
+from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import MAX_NAME, Json, digest, explain
 from batonpass.protocol.visits import Attempt, HoldPayload, Visit
 
@@ -28,8 +29,12 @@ class Saying(Act):
 
     @property
     def thread_id(self) -> str | None:
-        """The user's front end chooses ids too, and knows nothing of the staff's."""
-        return None if self.id is None else digest("staff", self.id)
+        return None if self.id is None else id_in_thread(self.id)
+
+
+def id_in_thread(id: str) -> str:
+    """Of a message from staff. The user's front end chooses ids too, and knows nothing of theirs."""
+    return digest("staff", id)
 
 
 class Withdrawal(Act):
@@ -46,12 +51,16 @@ def read(kind: type[A], payload: dict[str, Json]) -> A:
         raise RefusedError(explain(error)) from None
 
 
+def state_for_takeover(plan: Plan) -> str:
+    steps = sorted(plan.steps.values(), key=lambda step: step.place)
+    return next((step.name for step in steps if step.kind == "staff"), sides_of(plan).waits[0])
+
+
 def take_over(run: Run, by: str) -> None:
     """The run stays in its state, and a visit beside it holds the thread, on the terms of the first Staff state."""
     hold = _reopened(run)
     if hold is None:
-        steps = sorted(run.plan.steps.values(), key=lambda step: step.place)
-        state = next((step.name for step in steps if step.kind == "staff"), run.sides.waits[0])
+        state = state_for_takeover(run.plan)
         hold = Visit(id=f"{state}#takeover", state=state, aside=True, payload=HoldPayload(kind="hold"))
         hold.attempt = Attempt(nonce=run.new_id(hold.id))
         run.checkpoint.active[hold.id] = hold

@@ -5,25 +5,33 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.jobs import Begun
 from batonpass.protocol.past import LOST, Entry
+from batonpass.protocol.threads import has_other_waits
 
 
-def adopt(run: Run, begun: Begun, problem: str | None) -> None:
-    """Gives a new run its input and its plan."""
+def adopt(run: Run, begun: Begun, problem: str | None, opening: str | None = None) -> None:
+    """Gives a new run its input and its plan. `opening` is the id of the chat message that the input holds."""
     checkpoint = run.checkpoint
     checkpoint.user, checkpoint.input = begun.user, begun.input
     checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
     checkpoint.recovered = begun.may_be_repeat
     if problem or not begun.plan:
-        transitions.end(run, "failed", f"Wrong input for {checkpoint.pipeline!r}: {problem}")
+        transitions.end(run, "failed", wrong_input(checkpoint.pipeline) + str(problem))
     else:
         run.plan = begun.plan
-        start_at(run, begun.plan.start, [])
+        if opening:
+            signals.note_id(run, opening, from_user=has_other_waits(run.plan))
+        start_at(run, begun.plan.start, [], opening)
 
 
-def start_at(run: Run, state: str, entries: list[Entry]) -> None:
+def wrong_input(pipeline: str) -> str:
+    """How the reason begins when a run's input is refused."""
+    return f"Wrong input for {pipeline!r}: "
+
+
+def start_at(run: Run, state: str, entries: list[Entry], opening: str | None = None) -> None:
     if not run.checkpoint.ending:  # It may have been cancelled already.
         run.record(events.Started(pipeline=run.checkpoint.pipeline))
-        thread.begin(run)
+        thread.begin(run, opening)
         for entry in entries:  # They belong to none of this run's visits, whose ids begin again.
             past.add(run, entry.model_copy(update={"run": run.checkpoint.key, "visit": ""}))
         transitions.enter(run, state)

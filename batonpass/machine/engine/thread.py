@@ -15,12 +15,12 @@ MAX_UNANSWERED = 200
 _RECENT, _LINE = 6, 1000
 
 
-def begin(run: Run) -> None:
+def begin(run: Run, opening_id: str | None = None) -> None:
     """A run with no past, or whose past is lost, starts one from what its checkpoint holds."""
     checkpoint = run.checkpoint
     if checkpoint.past not in (None, LOST):
         return
-    opening = _record(run, digest(checkpoint.key, "opening"), "user", INPUT)
+    opening = _record(run, opening_id or digest(checkpoint.key, "opening"), "user", INPUT)
     greeting = _record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT)
     messages = [said for said in (opening, greeting) if said]
     if run.format.keeps_threads and run.sides.user:  # Readers tell by this entry that the whole thread is recorded.

@@ -37,7 +37,7 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
             await _require_readable_files(services, plan, sent.run.user, wait.name, value)
             values[wait.name] = await store.stash(value, MESSAGE_BYTES)
         except (InputError, CodeError, RefusedError) as error:
-            problems.append(f"for {wait.name!r}, {error}")
+            problems.append(f"for {wait.name!r}, {error}" if len(waits) > 1 else str(error))
     if not values:
         return jobs.CheckedMessage(problem="; ".join(problems) or "no Wait takes an end user's messages")
     first = next(iter(values.values()))

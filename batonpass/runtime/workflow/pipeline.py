@@ -18,6 +18,7 @@ from batonpass.machine.definition import Machine
 from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, views
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Unread
+from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.protocol.visits import Visit
 from batonpass.runtime.payloads import raw
@@ -210,7 +211,8 @@ class Pipeline:
 
     async def _take_message(self, payloads: tuple[Json, ...], *, is_stored: bool) -> None:
         message = reviews.one_object(payloads)
-        waits = signals.listeners(self._run, message.get("id"))
+        from_user = bool(message.get(FROM_USER))
+        waits = signals.listeners(self._run, message.get("id"), from_user=from_user)
         sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
         sent.is_stored = is_stored
         try:
@@ -219,7 +221,7 @@ class Pipeline:
             raise RefusedError(str(error.cause or error)) from None
         if checked.problem:
             raise RefusedError(checked.problem)
-        signals.receive(self._run, message.get("id"), Unread(**checked.data()))
+        signals.receive(self._run, message.get("id"), Unread(**checked.data()), from_user=from_user)
 
     async def _take_decision(self, payloads: tuple[Json, ...], arrived: float) -> dict[str, Any]:
         try:

@@ -14,7 +14,7 @@ from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.plan import NO_PLAN, Plan
-from batonpass.protocol.values import Json, pick
+from batonpass.protocol.values import Json, bad_name, pick
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
 
@@ -34,6 +34,11 @@ def _due() -> float | None:
         return slot.timestamp()
     due = workflow.memo_value(jobs.DUE_MEMO, None)
     return due if isinstance(due, float) else None
+
+
+def _opening() -> str | None:
+    id = workflow.memo_value(jobs.OPENING_MEMO, None)
+    return None if bad_name(id) else id
 
 
 def _read(recorded: dict[str, Json]) -> jobs.Begun:
@@ -95,7 +100,7 @@ class Start:
         except RefusedError as refusal:
             problem = str(refusal)
         begun = await self._ask_worker(local, begin)
-        starting.adopt(self.run, begun, problem or begun.problem)
+        starting.adopt(self.run, begun, problem or begun.problem, _opening())
         return begun
 
     async def _carry_on(self, local: LocalActivities, resume: jobs.Resume) -> jobs.Begun:

@@ -1,21 +1,17 @@
 """A `File` as a model can take it: whole, or as its text."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from io import BytesIO
 
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.files import File
 from batonpass.memory.api import Memory
 from batonpass.models.base import Attachment
 from batonpass.reading.documents import MAX_CHARACTERS
+from batonpass.reading.media import IMAGES, is_intact
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
-
-# Each with how its content begins.
-IMAGES = {"image/png": rb"\x89PNG", "image/jpeg": rb"\xff\xd8", "image/gif": rb"GIF8", "image/webp": rb"RIFF.{4}WEBP"}
 
 
 async def open_file(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
@@ -50,7 +46,7 @@ async def _open(memory: Memory, user: str, file: File, *, images: bool, pdfs: bo
     if (images and file.media_type in IMAGES) or (pdfs and file.media_type == "application/pdf"):
         return Attachment(file.media_type, await memory.read_file(user, file))
     if file.media_type in IMAGES:
-        raise InputError(f"{file.name} is an image, and this model takes none.")
+        raise InputError(f"{file.name} is an image, and this assistant cannot see images.")
     return "\n\n".join(await memory.passages(user, file, size=MAX_CHARACTERS))
 
 
@@ -65,17 +61,5 @@ async def require_readable(memory: Memory, user: str, file: File, *, attach: boo
 
 
 async def _require_intact(file: File, opened: Attachment) -> None:
-    if not await asyncio.to_thread(_is_what_it_says, opened):
+    if not await asyncio.to_thread(is_intact, opened.media_type, opened.content):
         raise InputError(f"{file.name} is damaged, or is not the kind of file that its name says")
-
-
-def _is_what_it_says(file: Attachment) -> bool:
-    """A scan has no text that we could read, so a PDF need only open."""
-    from pypdf import PdfReader
-
-    if file.media_type in IMAGES:
-        return bool(re.match(IMAGES[file.media_type], file.content, re.DOTALL))
-    try:
-        return bool(PdfReader(BytesIO(file.content)).pages)
-    except Exception:  # A damaged file can make it raise anything.
-        return False

@@ -1,0 +1,1 @@
+"""A thread over AG-UI, the protocol of chat front ends."""

@@ -1,0 +1,83 @@
+"""AG-UI's messages and a thread's, each in the other's terms."""
+
+import mimetypes
+
+from ag_ui import core as ui
+
+from batonpass.client.news import Snapshot
+from batonpass.console.api.posting import Post
+from batonpass.console.api.uploads import Upload
+from batonpass.errors import InputError
+from batonpass.protocol.values import bad_name, digest, misfit
+from batonpass.store.threads import ThreadCall, ThreadMessage
+
+MAX_NEW = 20  # Messages in one request.
+NOTHING = "{}"  # Stands for a tool's arguments, and for its result.
+
+
+def words_of(message: ui.Message) -> str:
+    if isinstance(message.content, list):
+        return "\n".join(part.text for part in message.content if part.type == "text")
+    return message.content if isinstance(message.content, str) else ""
+
+
+def as_text(message: ThreadMessage) -> str:
+    """A snapshot has only the names of files."""
+    return "\n".join(filter(None, [message.text, *(f"[{file.name}]" for file in message.files)]))
+
+
+def thread_id(id: str) -> str:
+    return digest(id) if bad_name(id) else id
+
+
+def known_in(messages: list[ui.Message], now: Snapshot | None) -> dict[str, ThreadMessage]:
+    """Those that the thread has, by the front end's ids. Release 0.2.0 stored a digest of each."""
+    said = {message.id: message for message in now.thread.messages} if now else {}
+    found = {message.id: said.get(message.id) or said.get(digest(message.id)) for message in messages}
+    is_users = {message.id: message.role == "user" for message in messages}
+    return {id: one for id, one in found.items() if one and is_users[id] == (one.role == "user")}
+
+
+def new_in(messages: list[ui.Message], known: set[str]) -> list[ui.UserMessage]:
+    """What comes before an answer is history, even if this thread never had it, and must not be acted on again."""
+    new: list[ui.UserMessage] = []
+    for message in messages:
+        if message.id in known or (message.role == "assistant" and message.content):
+            new = []
+        elif message.role == "user":
+            new.append(message)
+    if len(new) > MAX_NEW:
+        raise misfit({"messages": f"{len(new):,} are new, and the limit is {MAX_NEW}"})
+    return new
+
+
+def as_post(message: ui.UserMessage, id: str) -> Post:
+    parts = [] if isinstance(message.content, str) else message.content
+    return Post(id=id, text=words_of(message), files=[_upload(part) for part in parts if part.type != "text"])
+
+
+def _upload(part: ui.ContentPart) -> Upload:
+    """Nothing is fetched from an address that a user gives."""
+    source = getattr(part, "source", None)
+    if isinstance(source, ui.UrlSource) and source.value.startswith("data:") and ";base64," in source.value:
+        kind, _, content = source.value.removeprefix("data:").partition(";base64,")
+    elif isinstance(source, ui.DataSource):
+        kind, content = source.mime_type, source.value
+    else:
+        raise InputError("A link to a file cannot be opened here. Please send the file itself.")
+    metadata = part.metadata if isinstance(part.metadata, dict) else {}
+    name = metadata.get("filename") or part.type + (mimetypes.guess_extension(kind.partition(";")[0]) or "")
+    return Upload(name=str(name)[-255:], base64=content)
+
+
+def tool_call(id: str, tool: str) -> ui.AssistantMessage:
+    call = ui.ToolCall(id=id, function=ui.FunctionCall(name=tool, arguments=NOTHING))
+    return ui.AssistantMessage(id=id, tool_calls=[call])
+
+
+def tool_result(id: str) -> ui.ToolMessage:
+    return ui.ToolMessage(id=digest(id, "result"), tool_call_id=id, content=NOTHING)
+
+
+def is_hidden(item: ThreadMessage | ThreadCall) -> bool:
+    return isinstance(item, ThreadCall) and (item.is_outcome or not item.is_tool)

@@ -1,0 +1,214 @@
+"""One AG-UI request's view of a thread.
+
+The answers to its own messages come as text. All else that the front end lacks comes in a snapshot, which replaces
+what it has, so nothing can show twice.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ag_ui import core as ui
+
+from batonpass.client.news import Calling, Dropped, News, Reader, Snapshot, Wrote
+from batonpass.console.api.ag_ui.messages import NOTHING, as_text, is_hidden, tool_call, tool_result, words_of
+from batonpass.console.api.posting import refusals
+from batonpass.protocol.values import digest
+from batonpass.store.records import Event
+from batonpass.store.threads import ThreadCall, ThreadMessage
+
+PARKED = "This could not be completed. Your message is kept, and a person will look at it."
+CLOSING = ("decided", "review_closed")
+
+
+def _said(messages: list[ui.Message]) -> list[tuple[str, str]]:
+    spoken = [message for message in messages if message.role in ("user", "assistant") and message.content]
+    return [(message.id, words_of(message)) for message in spoken]
+
+
+@dataclass
+class Turn:
+    request: ui.RunAgentInput
+    ids: dict[str, str] = field(default_factory=dict)  # The thread's id for each of the front end's that it has.
+    awaited: list[str] = field(default_factory=list)  # The messages whose answers are to be streamed.
+    refused: dict[str, str] = field(default_factory=dict)  # New ones before the last, each with why.
+    decided: list[Event] = field(default_factory=list)  # Approvals that the front end may still show as waiting.
+    owes_snapshot: bool = False
+    failure: ui.RunErrorEvent | None = None
+    over: bool = False
+    _reader: Reader = field(default_factory=Reader)
+    _has_begun: bool = False
+    _has_streamed: bool = False
+    _writing: dict[str, ui.AssistantMessage] = field(default_factory=dict)
+    _calling: list[str] = field(default_factory=list)
+    _approvals: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._has: list[ui.Message] = [message for message in self.request.messages if message.role != "activity"]
+
+    @property
+    def _finished(self) -> ui.RunFinishedEvent:
+        return ui.RunFinishedEvent(thread_id=self.request.thread_id, run_id=self.request.run_id)
+
+    def without_a_run(self, *, is_reload: bool) -> Iterator[ui.BaseEvent]:
+        if is_reload and not self.failure:
+            yield ui.MessagesSnapshotEvent(messages=self._has)
+        yield self.failure or self._finished
+
+    def translate(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        if not self._has_begun:
+            self._has_begun = True
+            yield from self._begin(now)
+        news = [one for one in self._reader.news(now, lambda turn: self._is_own(now, turn)) if not _is_users(one)]
+        if self.owes_snapshot or (news and not self._has_streamed):
+            yield from self._bring_to(now, self._before_own_part(now))
+        self._has_streamed |= bool(news)
+        yield from self._approvals_of(now)
+        for one in news:
+            yield from self._stream(one)
+        if last := self._ending(now):
+            self.over = True
+            yield from self._end(now)
+            yield last
+
+    def _begin(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        for id, reason in self.refused.items():
+            yield ui.CustomEvent(name="refused", value={"id": id, "error": reason})
+        for event in self.decided:
+            yield _approval(now, event.details["visit"], "decided")
+        if not self.awaited:  # A reload. It follows whatever is still being answered.
+            theirs = [message.id for message in now.thread.messages if message.role == "user"]
+            self.awaited = [*now.thread.taken[-1:], *(message.id for message in now.thread.unread)] or theirs[-1:]
+            self._reader.skip(now.thread.items)
+            yield from self._bring_to(now, now.thread.all_items)
+
+    def _is_own(self, now: Snapshot, turn: str) -> bool:
+        return (turn or now.thread.opening) in self.awaited
+
+    def _before_own_part(self, now: Snapshot) -> list[ThreadMessage | ThreadCall]:
+        has = {message.id for message in self._has}
+        for at, item in enumerate(now.thread.items):
+            is_new = item.id not in has and not _is_users(item) and not is_hidden(item)
+            if is_new and self._is_own(now, now.thread.turns[item.id]):
+                return now.thread.items[:at]
+        return now.thread.all_items
+
+    def _view(self, now: Snapshot, items: list[ThreadMessage | ThreadCall]) -> list[ui.Message]:
+        """The front end keeps its own copy of each of the user's messages, which has its pictures."""
+        given = self.request.messages
+        own = {self.ids[one.id]: one for one in given if one.role == "user" and one.id in self.ids}
+        view: list[ui.Message] = [message for message in given if message.role in ("system", "developer")]
+        for item in items:
+            if isinstance(item, ThreadCall):
+                if not is_hidden(item):
+                    view += [tool_call(item.id, item.tool), tool_result(item.id)]
+            elif item.role == "user":
+                view.append(own.pop(item.id, ui.UserMessage(id=item.id, content=as_text(item))))
+            else:
+                name = item.author if item.role == "staff" else None
+                view.append(ui.AssistantMessage(id=item.id, content=now.mask.text(as_text(item)), name=name))
+        return view + [message for id, message in own.items() if id in self.awaited]
+
+    def _bring_to(self, now: Snapshot, items: list[ThreadMessage | ThreadCall]) -> Iterator[ui.BaseEvent]:
+        view = self._view(now, items)
+        if not self.owes_snapshot and _said(view) == _said(self._has):
+            return
+        if (misplaced := _first_misplaced(self._has, view)) is not None:
+            yield ui.MessagesSnapshotEvent(messages=view[:misplaced])
+        yield ui.MessagesSnapshotEvent(messages=view)
+        self._has, self.owes_snapshot = list(view), False
+
+    def _stream(self, news: News) -> Iterator[ui.BaseEvent]:
+        match news:
+            case Wrote():
+                yield from self._say(news)
+            case ThreadMessage():
+                yield from self._finish(news.id)
+            case Dropped() if news.id in self._writing:  # The protocol cannot take text back, except by a snapshot.
+                self._has.remove(self._writing[news.id])
+                yield from self._finish(news.id)
+                yield ui.MessagesSnapshotEvent(messages=list(self._has))
+            case Calling():
+                self._calling.append(news.id)
+                self._has.append(tool_call(news.id, news.tool))
+                yield ui.ToolCallStartEvent(tool_call_id=news.id, tool_call_name=news.tool)
+                yield ui.ToolCallArgsEvent(tool_call_id=news.id, delta=NOTHING)
+                yield ui.ToolCallEndEvent(tool_call_id=news.id)
+            case ThreadCall():
+                yield from self._conclude(news.id)
+
+    def _say(self, piece: Wrote) -> Iterator[ui.BaseEvent]:
+        if piece.id not in self._writing:
+            name = piece.author if piece.role == "staff" else None
+            self._writing[piece.id] = ui.AssistantMessage(id=piece.id, content="", name=name)
+            self._has.append(self._writing[piece.id])
+            yield ui.TextMessageStartEvent(message_id=piece.id, role="assistant", name=name)
+        self._writing[piece.id].content = f"{self._writing[piece.id].content}{piece.text}"
+        yield ui.TextMessageContentEvent(message_id=piece.id, delta=piece.text)
+
+    def _finish(self, id: str) -> Iterator[ui.BaseEvent]:
+        if self._writing.pop(id, None):
+            yield ui.TextMessageEndEvent(message_id=id)
+
+    def _conclude(self, id: str) -> Iterator[ui.BaseEvent]:
+        """A front end takes a call with no result for one that it must run itself."""
+        if id in self._calling:
+            self._calling.remove(id)
+            result = tool_result(id)
+            self._has.append(result)
+            yield ui.ToolCallResultEvent(message_id=result.id, tool_call_id=id, content=NOTHING, role="tool")
+
+    def _end(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        for id in list(self._writing):
+            yield from self._finish(id)
+        for id in list(self._calling):
+            yield from self._conclude(id)
+        yield from self._bring_to(now, now.thread.all_items)
+
+    def _ending(self, now: Snapshot) -> ui.BaseEvent | None:
+        if not self.awaited:
+            return self._finished
+        thread, last = now.thread, self.awaited[-1]
+        was_taken = last in (*thread.taken, thread.opening)
+        if now.has_answered(last) or (now.run.status == "done" and was_taken):
+            return self._finished
+        if reason := refusals(now).get(last):
+            return ui.RunErrorEvent(message=reason, code="refused")
+        if now.is_stuck and now.run.status == "parked" and thread.plan and thread.plan.live:
+            return self._finished if thread.has(last) else None  # The thread itself says that a person will look.
+        if now.is_stuck:
+            return ui.RunErrorEvent(message=PARKED, code="parked")
+        if not now.run.open:
+            code = "ended" if now.run.status == "done" else now.run.status
+            return ui.RunErrorEvent(message="This conversation has ended.", code=code)
+        return None
+
+    def _approvals_of(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+        """The events tell of one that was opened and decided between two snapshots."""
+        opened = [
+            said.visit
+            for event in now.events
+            if (said := event.typed).kind == "review_opened" and said.about != "thread"
+        ]
+        for visit in dict.fromkeys([*opened, *now.approvals]):
+            if visit and visit not in self._approvals:
+                self._approvals.add(visit)
+                yield _approval(now, visit, "waiting")
+        for visit in sorted(self._approvals.difference(now.approvals)):
+            self._approvals.remove(visit)
+            yield _approval(now, visit, "decided")
+
+
+def _first_misplaced(has: list[ui.Message], view: list[ui.Message]) -> int | None:
+    """Where a front end's order goes wrong. AG-UI's client keeps that order, and adds a snapshot's rest at the end."""
+    wanted = {message.id for message in view}
+    kept = [message.id for message in has if message.id in wanted]
+    return next((at for at, (id, message) in enumerate(zip(kept, view, strict=False)) if id != message.id), None)
+
+
+def _is_users(news: News) -> bool:
+    return isinstance(news, ThreadMessage) and news.role == "user"
+
+
+def _approval(now: Snapshot, visit: str, status: str) -> ui.BaseEvent:
+    id = digest(now.run.key, visit, "approval")
+    return ui.ActivitySnapshotEvent(message_id=id, activity_type="approval", content={"status": status})

@@ -1,0 +1,118 @@
+"""A thread as its user may see it, and the events that keep a page in step with it."""
+
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+from sse_starlette import ServerSentEvent
+
+from batonpass.client.news import Snapshot
+from batonpass.console.api.callers import Caller
+from batonpass.console.api.posting import refusals
+from batonpass.console.api.streams import sent
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.store import submissions, threads
+from batonpass.store.records import RunInfo
+from batonpass.store.threads import ThreadMessage
+
+Status = Literal["idle", "replying", "staff", "parked", "ended"]
+
+
+class State(BaseModel):
+    status: Status
+    tools: list[str]  # The names of those that are running.
+    approvals: int  # How many decisions are awaited.
+    staff: str | None  # Who has joined.
+    can_stop: bool
+
+
+def status_of(now: Snapshot) -> Status:
+    if not now.run.open:
+        return "ended"
+    if now.is_with_staff:
+        return "staff"
+    if now.is_stuck:
+        return "parked"
+    return "idle" if now.is_users_turn else "replying"
+
+
+def state_of(now: Snapshot) -> State:
+    status, steps = status_of(now), now.thread.plan.steps.values() if now.thread.plan else ()
+    return State(
+        status=status,
+        tools=[tool for _, tool in now.calling],
+        approvals=len(now.approvals),
+        staff=now.hold.hold.by if now.hold else None,
+        can_stop=status == "replying" and any(step.prompting and step.prompting.yields_to for step in steps),
+    )
+
+
+def shown(caller: Caller, messages: list[ThreadMessage], mask: Mask, closed: set[str]) -> list[ThreadMessage]:
+    """An end user reads their own words as they wrote them, and ours as they were streamed."""
+
+    def masked(message: ThreadMessage) -> ThreadMessage:
+        if caller.account.sensitive and (message.role == "user" or not caller.is_end_user):
+            return message
+        return message.masked(mask.text)
+
+    return [masked(message) for message in messages if not (message.role == "assistant" and message.author in closed)]
+
+
+async def closed_to(caller: Caller, run: RunInfo) -> set[str]:
+    return set() if caller.is_end_user else await caller.closed_states(run.key)
+
+
+@dataclass
+class _Page:
+    """What one reader has been sent."""
+
+    messages: list[ThreadMessage] | None = None
+    drafts: dict[str, str] = field(default_factory=dict)
+    state: State | None = None
+
+    def missing(self, messages: list[ThreadMessage]) -> list[ThreadMessage] | None:
+        """None if it must begin again, as after a reset."""
+        if self.messages is None or messages[: len(self.messages)] != self.messages:
+            return None
+        return messages[len(self.messages) :]
+
+    def write(self, now: Snapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
+        said = {message.id for message in self.messages or ()}
+        writing = {id: draft for id, draft in now.writing if id not in said and draft.state not in closed}
+        for id, text in list(self.drafts.items()):
+            if id in said:
+                del self.drafts[id]
+            elif id not in writing or not writing[id].text.startswith(text):
+                del self.drafts[id]
+                yield sent("reset", {"id": id})
+        for id, draft in writing.items():
+            if more := draft.text[len(self.drafts.get(id, "")) :]:
+                self.drafts[id] = draft.text
+                yield sent("delta", {"id": id, "author": draft.state, "text": more})
+
+
+async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent, None]:
+    page, closed = _Page(), set[str]()
+    async for now in caller.client.follow_thread(run.key):
+        if now.events or page.messages is None:
+            closed = await closed_to(caller, run)
+        messages = now.thread.messages
+        missing = page.missing(messages)
+        page.messages = messages
+        if missing is None:
+            page.drafts.clear()
+            whole = shown(
+                caller, await caller.database.read(threads.with_feedback, run.key, messages), now.mask, closed
+            )
+            yield sent("snapshot", {"messages": [message.model_dump(mode="json") for message in whole]})
+        for message in shown(caller, missing or [], now.mask, closed):
+            yield sent("message", message.model_dump(mode="json"))
+        for event in page.write(now, closed):
+            yield event
+        for id, reason in refusals(now).items():
+            if await caller.database.read(submissions.was_posted, run.id, id, run.user):
+                yield sent("refused", {"id": id, "error": reason})
+        if (state := state_of(now)) != page.state:
+            page.state = state
+            yield sent("state", state.model_dump())

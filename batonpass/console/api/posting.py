@@ -1,0 +1,129 @@
+"""Putting a user's message in a thread exactly once, however often it is sent."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+from uuid import uuid4
+
+from pydantic import Field
+
+from batonpass.client import writing
+from batonpass.client.news import Snapshot
+from batonpass.console.api import uploads
+from batonpass.console.api.addresses import Address, was_refused
+from batonpass.console.api.bodies import Body, misfits
+from batonpass.console.api.callers import Caller
+from batonpass.console.api.runs import plan_named
+from batonpass.errors import InputError, RefusedError
+from batonpass.machine.engine.starting import wrong_input
+from batonpass.machine.files import File
+from batonpass.protocol.values import MAX_NAME, digest, misfit
+from batonpass.runtime.control import EndedError
+from batonpass.store import drafts, submissions, threads
+from batonpass.store.records import RunInfo
+from batonpass.store.submissions import Submission
+
+ENDED = "This conversation has ended. Start a new one."
+_ID_TAKEN = "Another message already has this id. Send this one under a new id."
+_VERDICT_SECONDS = 3
+
+
+class Post(Body):
+    id: str = Field(
+        default_factory=lambda: uuid4().hex,
+        pattern=r"\S",
+        max_length=MAX_NAME,
+        description="With an id, the message is safe to send again.",
+    )
+    text: str = ""
+    files: list[uploads.Upload] = []
+
+
+async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
+    """Returns once a worker has accepted it or, if none answers soon, once Temporal has it."""
+    if not (message.text.strip() or message.files):
+        raise misfit({"text": "it is empty, and there is no file"})
+    content = digest(message.text, [(file.name, file.base64, file.text) for file in message.files])
+    submission = Submission(address.run_id, message.id, address.user, address.name, content)
+    now = await caller.snapshot(address.run.key) if address.run else None
+    if now and await _is_repeat(caller, now, submission, message.text):
+        return now.run
+    if now and not now.run.open:
+        raise EndedError(ENDED)
+    files = await uploads.accepted(message.files)
+    authorised = caller.token.at if caller.is_end_user else time.time()
+    if not await caller.database.write(submissions.add, submission, authorised):
+        raise RefusedError(_ID_TAKEN)
+
+    is_the_input = now is None and await _start(caller, address, message, files)
+    run = now.run if now else (await caller.snapshot(address.run_id)).run
+    if is_the_input or await caller.database.read(was_refused, run):
+        await _await_verdict(caller, run, message.id, 0)
+    else:
+        await _send(caller, run, now, message, files)
+    return run
+
+
+async def _is_repeat(caller: Caller, now: Snapshot, submission: Submission, text: str) -> bool:
+    """Raises if the thread has something else under the id. A validator may have changed what was posted."""
+    thread, id = now.thread, submission.id
+    if not (thread.has(id) or id == thread.opening):
+        if id in thread.turns or id in dict(now.writing):
+            raise RefusedError(_ID_TAKEN)
+        return False
+    if first := await caller.database.read(submissions.first_digest, submission):
+        is_same = first == submission.digest
+    else:
+        is_same = all(said.text == text for said in thread.messages if said.id == id)
+    if not is_same:
+        raise RefusedError(_ID_TAKEN)
+    return True
+
+
+async def _start(caller: Caller, address: Address, message: Post, files: list[File]) -> bool:
+    """Whether the message became the run's input. Another request may have started the run meanwhile."""
+    plan = await plan_named(caller, address.pipeline)
+    opening = writing.opening(plan, message.text, files)
+    input = (caller.token.input or {}) | (opening or {}) | {"user": address.user}
+    if wrong := misfits(plan.input, input, "user"):
+        raise misfit(wrong)
+    id = message.id if opening else None
+    is_new = await caller.client.start_if_new(address.pipeline, input, id=address.run_id, any_input=True, opening=id)
+    if is_new and id:
+        await caller.database.write(threads.note_opening, address.run_id, id)
+    return bool(is_new and id)
+
+
+async def _send(caller: Caller, run: RunInfo, now: Snapshot | None, message: Post, files: list[File]) -> None:
+    plan = now.thread.plan if now else None
+    letter = writing.message(plan or await plan_named(caller, run.pipeline), message.text, files)
+    after = (await caller.database.read(drafts.event_counts, [run.key])).get(run.key, 0)
+    with suppress(EndedError):  # The verdict says whether an earlier attempt arrived in time.
+        await caller.client.send(run.key, letter | {"id": message.id})
+    await _await_verdict(caller, run, message.id, after)
+
+
+async def _await_verdict(caller: Caller, run: RunInfo, id: str, after: int) -> None:
+    """Only a worker has the validators. With none running, a refusal comes later, in the thread's events."""
+    following = caller.client.follow_thread(run.key, after)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2), aclosing(following):
+            async for now in following:
+                if now.thread.has(id):
+                    return
+                if await caller.database.read(was_refused, now.run):
+                    raise InputError(for_the_user(now, now.run.reason.removeprefix(wrong_input(run.pipeline))))
+                if not now.run.open:
+                    raise EndedError(ENDED)
+                if reason := refusals(now).get(id):
+                    raise InputError(reason)
+
+
+def refusals(now: Snapshot) -> dict[str, str]:
+    """Why each of the user's messages was just turned down, by its id. A repeat is no refusal."""
+    found = [refusal for refusal in now.refusals if refusal.signal == "message"]
+    return {one.id: for_the_user(now, one.reason) for one in found if one.id and not now.thread.has(one.id)}
+
+
+def for_the_user(now: Snapshot, reason: str) -> str:
+    return f"Not sent: {now.mask.text(reason).rstrip('.')}."

@@ -1,0 +1,69 @@
+"""End users' tokens."""
+
+import time
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from batonpass.client import writing
+from batonpass.console.api import uploads
+from batonpass.console.api.bodies import Body, GuardedRoute, misfits
+from batonpass.console.api.callers import EndUser, WithAccount, needs
+from batonpass.console.api.runs import plan_named
+from batonpass.console.security import MAX_UPLOAD_BYTES
+from batonpass.console.viewer import Viewer
+from batonpass.machine.messages import MAX_FILES
+from batonpass.protocol.values import bad_name, misfit
+from batonpass.store import tokens
+
+router = APIRouter(tags=["threads"], route_class=GuardedRoute)
+
+
+class Grant(Body):
+    user: str
+    pipeline: str
+    input: dict[str, Any] = Field({}, description="Other fields of the input of each run that the user starts.")
+    seconds: int = Field(3600, ge=1, le=24 * 3600)
+
+
+class Chat(BaseModel):
+    user: str
+    pipeline: str
+    file_types: list[str] = Field(description="Suffixes. There are none if the pipeline takes no files.")
+    max_files: int = MAX_FILES
+    max_bytes: int = Field(MAX_UPLOAD_BYTES, description="Of all the files of one message.")
+
+
+async def check(viewer: Viewer, grant: Grant) -> None:
+    if problem := bad_name(grant.user):
+        raise misfit({"user": problem})
+    plan = await plan_named(viewer, grant.pipeline)
+    filled = {"user", *(writing.opening(plan, "") or ())}
+    wrong = {
+        f"input.{name}": why for name, why in misfits(plan.input, grant.input, "user").items() if name not in filled
+    }
+    if wrong:
+        raise misfit(wrong)
+
+
+async def issue(viewer: Viewer, grant: Grant, issuer: str) -> dict[str, str | int]:
+    await check(viewer, grant)
+    scope = {"user_id": grant.user, "pipeline": grant.pipeline, "input": grant.input}
+    expires = time.time() + grant.seconds
+    token = await viewer.database.write(tokens.issue, viewer.account.name, issuer=issuer, expires=expires, **scope)
+    return {"token": token, "expires_in": grant.seconds}
+
+
+@router.post("/tokens", status_code=201, dependencies=[needs("delegate")])
+async def grant(caller: WithAccount, body: Grant) -> dict[str, str | int]:
+    """A short-lived token for one end user's browser. It opens only their threads of that pipeline."""
+    return await issue(caller, body, caller.token.digest)
+
+
+@router.get("/chat")
+async def describe_chat(caller: EndUser) -> Chat:
+    """Whose token this is, and what they may send."""
+    user, pipeline = caller.token.user_id or "", caller.token.pipeline or ""
+    takes_files = writing.takes_files(await plan_named(caller, pipeline))
+    return Chat(user=user, pipeline=pipeline, file_types=uploads.SUFFIXES if takes_files else [])

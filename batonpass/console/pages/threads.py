@@ -1,0 +1,114 @@
+"""A thread as staff see it, live, and their part in it."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from fastapi import APIRouter, HTTPException, Response
+from sqlalchemy import Connection
+from sse_starlette import EventSourceResponse
+
+from batonpass.client.news import Snapshot
+from batonpass.console.api.feed import state_of
+from batonpass.console.api.streams import SEND_SECONDS
+from batonpass.console.cases import visible
+from batonpass.console.session import Session, SignedIn, redirect
+from batonpass.console.staffing import Desk, obstacle
+from batonpass.errors import BatonpassError, NotFoundError
+from batonpass.store import family, listing, records, threads
+from batonpass.store.accounts import Account
+from batonpass.store.listing import RunFilter
+
+router = APIRouter(prefix="/threads")
+
+_ON_ITS_WAY = "No worker has answered yet. This is kept, and takes effect when one does."
+_OTHER_THREADS = 5
+
+
+def _read(connection: Connection, account: Account, now: Snapshot, closed: set[str]) -> dict[str, Any]:
+    run = now.run
+    records.require_unpruned(connection, run)
+    reviews = records.list_reviews(connection, run=family.keys(connection, run.key), open=True)
+    reviews = [review for review in reviews if review.run_key == run.key or account.belongs_to(review.to)]
+    theirs, _ = listing.threads_of(connection, account, RunFilter(user=run.user), _OTHER_THREADS + 1)
+    return {
+        "items": threads.with_feedback(connection, run.key, visible(now.thread.all_items, closed)),
+        "drafts": [draft for id, draft in now.writing if id not in now.thread.turns and draft.state not in closed],
+        "held": next((review for review in reviews if review.kind == "thread" and review.run_key == run.key), None),
+        "approvals": [review for review in reviews if review.kind != "thread" and review.state not in closed],
+        "others": [other for other in theirs if other.key != run.key],
+    }
+
+
+async def _page(session: Session, name: str, status: int = 200, problem: str | None = None) -> Response:
+    run = await session.run(name)
+    now, closed = await session.snapshot(run.key), await session.closed_states(run.key)
+    if now.thread.plan and not now.thread.sides.user:
+        raise NotFoundError("This run is not a conversation.")
+    beliefs = (await session.memory.profiles.of(run.user)).beliefs(run=run.key)
+    hindrance = obstacle(session, now)
+    return session.page(
+        "thread.html",
+        status,
+        **await session.database.read(_read, session.account, now, closed),
+        run=run,
+        state=state_of(now),
+        unread=[message.id for message in now.thread.unread] if run.open else [],
+        calls=now.waiting_calls,
+        beliefs=await session.readable(run.user, beliefs),
+        mask=await session.mask(run.user),
+        obstacle=hindrance.detail if hindrance else None,
+        problem=problem,
+        typed=session.form.get("text", ""),
+        next_id=uuid4().hex,
+    )
+
+
+@router.get("/{name}")
+async def show(session: SignedIn, name: str) -> Response:
+    return await _page(session, name)
+
+
+@router.get("/{name}/changes")
+async def changes(session: SignedIn, name: str) -> Response:
+    """Says only when to load the page again, so that the page alone decides what the account may see."""
+    run = await session.run(name)
+    if not run.open:
+        return Response(status_code=204)  # Or a browser would connect again for ever.
+
+    async def each_change() -> AsyncIterator[str]:
+        with suppress(BatonpassError):
+            async for _ in session.client.follow_thread(run.key):
+                yield "changed"
+
+    return EventSourceResponse(each_change(), send_timeout=SEND_SECONDS)
+
+
+@router.post("/{name}")
+async def act(session: SignedIn, name: str) -> Response:
+    """Whatever goes wrong, the page comes back with what was typed."""
+    try:
+        desk = await Desk.at(session, name)
+        is_confirmed = await _act(desk, session.form)
+    except HTTPException as refusal:
+        return await _page(session, name, refusal.status_code, refusal.detail)
+    except BatonpassError as error:
+        return await _page(session, name, 409, str(error))
+    if is_confirmed:
+        return redirect(f"/threads/{desk.now.run.key}")
+    return await _page(session, name, 202, _ON_ITS_WAY)
+
+
+async def _act(desk: Desk, form: dict[str, str]) -> bool:
+    if "withdraw" in form:
+        return await desk.withdraw(form["withdraw"])
+    if form.get("action") == "take_over":
+        return await desk.take_over()
+    if form.get("action") == "hand_back":
+        return await desk.hand_back()
+    if not form.get("text", "").strip():
+        raise HTTPException(400, "Write a reply first.")
+    if not (desk.now.is_with_staff or desk.has_said(form.get("id"))):  # Or an agent would answer too.
+        await desk.take_over()
+    return await desk.say(form["text"], form.get("id"))

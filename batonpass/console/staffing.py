@@ -1,0 +1,122 @@
+"""What staff do in a thread. The thread's page and the API both go through this."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from uuid import uuid4
+
+from fastapi import HTTPException
+
+from batonpass.client.news import Snapshot
+from batonpass.console.viewer import Viewer
+from batonpass.errors import RefusedError
+from batonpass.machine.engine.staff import id_in_thread, state_for_takeover
+from batonpass.protocol.formats import format_of
+from batonpass.protocol.plan import is_path
+from batonpass.protocol.values import digest
+from batonpass.runtime.control import EndedError
+from batonpass.store import drafts
+
+_ANSWER_SECONDS = 3
+
+
+def groups_of(now: Snapshot) -> list[str]:
+    """Who may hold the thread: the group that it is with or would go to, and any that it was escalated from."""
+    plan, checkpoint = now.thread.plan, now.thread.checkpoint
+    if not (plan and checkpoint and now.thread.sides.waits):
+        return []
+    rule = plan.steps[now.hold.state if now.hold else state_for_takeover(plan)].review
+    named = rule.to if rule else None
+    group = checkpoint.groups.get(named) if named and is_path(named) else named
+    if group is None:
+        return []
+    escalated = now.hold.review.to if now.hold and now.hold.review else None
+    return list(dict.fromkeys([group, escalated or group]))
+
+
+def obstacle(viewer: Viewer, now: Snapshot) -> HTTPException | None:
+    """Why the account cannot act in the thread, if it cannot."""
+    groups, checkpoint = groups_of(now), now.thread.checkpoint
+    if not viewer.account.may("decide"):
+        return HTTPException(403, "Only a reviewer or an admin can answer a thread.")
+    if groups and not any(map(viewer.account.belongs_to, groups)):
+        return HTTPException(403, f"This thread is for the group {groups[-1]} to answer.")
+    if not now.run.open:
+        return HTTPException(409, "This conversation has ended.")
+    if not (checkpoint and now.thread.sides.waits):
+        return HTTPException(409, "This run has no thread in which staff can write.")
+    if not format_of(checkpoint.format).keeps_threads:
+        return HTTPException(409, "This conversation began on an older release, so staff cannot join it.")
+    return None
+
+
+@dataclass(frozen=True)
+class Desk:
+    """One of the staff, at one thread. Each method returns whether a worker has confirmed it yet."""
+
+    viewer: Viewer
+    now: Snapshot
+
+    @classmethod
+    async def at(cls, viewer: Viewer, name: str) -> "Desk":
+        viewer.needs("decide")
+        now = await viewer.snapshot((await viewer.run(name)).key)
+        if problem := obstacle(viewer, now):
+            raise problem
+        return cls(viewer, now)
+
+    @property
+    def _name(self) -> str:
+        return self.viewer.account.name
+
+    async def take_over(self) -> bool:
+        sending = self.viewer.client.take_over(self.now.run.key, by=self._name)
+        return await self._confirmed(
+            "take_over", sending, lambda now: bool(now.hold and now.hold.hold.by == self._name)
+        )
+
+    def _own(self, id: str | None) -> str:
+        """Two people's ids may be the same, so each one's are kept apart."""
+        return digest(self._name, id or uuid4().hex)
+
+    def has_said(self, id: str | None) -> bool:
+        return id_in_thread(self._own(id)) in self.now.thread.turns
+
+    async def say(self, text: str, id: str | None) -> bool:
+        own = self._own(id)
+        for message in self.now.thread.messages:
+            if message.id == id_in_thread(own):
+                if message.text != text.strip():
+                    raise RefusedError("Another message already has this id.")
+                return True
+        sending = self.viewer.client.say(self.now.run.key, text, by=self._name, id=own)
+        return await self._confirmed("say", sending, lambda now: id_in_thread(own) in now.thread.turns)
+
+    async def hand_back(self) -> bool:
+        sending = self.viewer.client.hand_back(self.now.run.key, by=self._name)
+        return await self._confirmed("hand_back", sending, _has_event("handed_back"))
+
+    async def withdraw(self, call: str | None) -> bool:
+        sending = self.viewer.client.withdraw(self.now.run.key, call, by=self._name)
+        return await self._confirmed("withdraw", sending, _has_event("withdrawn"))
+
+    async def _confirmed(self, signal: str, sending: Awaitable[None], is_done: Callable[[Snapshot], bool]) -> bool:
+        viewer, key = self.viewer, self.now.run.key
+        after = (await viewer.database.read(drafts.event_counts, [key])).get(key, 0)
+        await sending
+        following = viewer.client.follow_thread(key, after)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS if viewer.site.has_worker else 0), aclosing(following):
+                async for now in following:
+                    if is_done(now):
+                        return True
+                    for refusal in now.refusals:
+                        if refusal.signal == signal:
+                            raise RefusedError(f"Nothing was done: {refusal.reason}.")
+                raise EndedError("This conversation has ended.")
+        return False
+
+
+def _has_event(kind: str) -> Callable[[Snapshot], bool]:
+    return lambda now: any(event.kind == kind for event in now.events)
