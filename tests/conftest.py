@@ -18,6 +18,8 @@ from tests.support.postgres import postgres_server
 from tests.support.processes import Project
 from tests.support.temporal import tuned_server
 
+pytest_plugins = ["tests.support.desk"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -9,7 +9,7 @@ from batonpass.machine.engine.run import state_of
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.events import Refused
 from batonpass.protocol.threads import reply_id
-from batonpass.protocol.visits import HoldPayload, Visit, WaitingCall
+from batonpass.protocol.visits import HoldPayload, Visit
 from batonpass.store.drafts import Draft
 from batonpass.store.records import Event, RunInfo
 from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id
@@ -48,10 +48,14 @@ class Snapshot:
         return sorted(visit.id for visit in deciding if state_of(visit) == "review")
 
     @property
-    def waiting_calls(self) -> list[WaitingCall]:
-        """Those that can still be withdrawn."""
-        calls = [visit.waiting for _, visit in sorted(self._visits.items())]
-        return [call for call in calls if call and not call.begun]
+    def withdrawable(self) -> dict[str, str | None]:
+        """The name of each waiting call that has not begun, with its review's id unless it has been approved."""
+        visits = [visit for _, visit in sorted(self._visits.items())]
+        return {
+            visit.waiting.name: visit.review.id if visit.review else None
+            for visit in visits
+            if visit.waiting and not visit.waiting.begun
+        }
 
     @property
     def hold(self) -> Visit | None:

@@ -21,7 +21,7 @@ ACCOUNTS = {
 }
 STAFF = "viewer member outsider admin"
 READERS = "viewer member admin"
-# Who gets past the rule, for a user whose run has met `finance`. What would change something comes last.
+# Who gets past the rule, for a run whose audience is `finance`. What would change something comes last.
 PAGE_RULES = {
     "GET /": STAFF,
     "GET /runs": STAFF,
@@ -34,11 +34,15 @@ PAGE_RULES = {
     "GET /runs/{name}": READERS,
     "GET /runs/{name}/prompts": READERS,
     "GET /runs/{name}/files/{digest}": READERS,
+    "GET /threads/{name}": READERS,
+    "GET /threads/{name}/changes": READERS,
+    "GET /try": "admin",
+    "GET /try/token": "admin",
     "GET /user": READERS,
     "GET /user/export": "admin",
     "POST /account": STAFF,
     "POST /holds": "member outsider admin",
-    "POST /reviews/{id}/say": "member admin",
+    "POST /threads/{name}": "member admin",
     "POST /reviews/{id}": "member admin",
     "POST /user/belief": "member admin",
     "POST /user/parent": "admin",
@@ -53,6 +57,18 @@ API_RULES = {
     "GET /openapi.json": f"{STAFF} service",
     "GET /runs/{id:path}": f"{READERS} service",
     "GET /runs/{id:path}/events": f"{READERS} service",
+    "GET /threads": f"{STAFF} service user",
+    "GET /threads/{id:path}/messages": f"{READERS} service user",
+    "GET /threads/{id:path}/events": f"{READERS} service user",
+    "GET /threads/{id:path}/files/{digest}": f"{READERS} service user",
+    "GET /chat": "user",
+    "POST /threads/{id:path}/messages": "admin service user",
+    "POST /threads/{id:path}/stop": "admin service user",
+    "POST /threads/{id:path}/feedback": "admin service user",
+    "POST /runs/{id:path}/take_over": "member admin",
+    "POST /runs/{id:path}/say": "member admin",
+    "POST /runs/{id:path}/hand_back": "member admin",
+    "POST /runs/{id:path}/withdraw": "member admin",
     "POST /reviews/{id}": "member admin",
     "PUT /runs/{id:path}": "admin service",
     "POST /runs/{id:path}/messages": "admin service",

@@ -8,38 +8,13 @@ from playwright.async_api import expect
 
 from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel
-from tests.support.console import chromium, console_for
+from tests.support.console import console_for, sign_in
 from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
 
 HOSTILE = (
     "<script>window.hacked=1</script><img src=x onerror=window.hacked=1> "
     "![x](http://127.0.0.1:9/x.png) [a](javascript:1)"
 )
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    async with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-async def page(browser):
-    """Any script error, or anything that the content security policy had to block, fails the test."""
-    problems, context = [], await browser.new_context()
-    opened = await context.new_page()
-    opened.on("pageerror", problems.append)
-    opened.on("console", lambda said: problems.append(said.text) if "Content Security" in said.text else None)
-    yield opened
-    await context.close()
-    assert problems == []
-
-
-async def sign_in(page, link):
-    await page.goto(link)
-    await page.get_by_role("button", name="Sign in").click()
-    await page.wait_for_url("**/account")
 
 
 @pytest.fixture(params=[(1280, 800), (375, 700)], ids=["desktop", "phone"])

@@ -1,12 +1,15 @@
 """A console beside a test's worker, and people signed in to it."""
 
+import io
 import json
+import random
 import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 
 import httpx
+from PIL import Image
 from playwright.async_api import async_playwright
 
 from batonpass.console.server import serving
@@ -71,3 +74,23 @@ async def sent_events(response):
         elif not line and fields:
             yield fields
             fields = {}
+
+
+async def sign_in(page, link):
+    await page.goto(link)
+    await page.get_by_role("button", name="Sign in").click()
+    await page.wait_for_url("**/account")
+
+
+def photo(name="photo.png", width=8, height=8):
+    """Noise, so that a large one stays large, as Playwright takes a file."""
+    picture = Image.frombytes("RGB", (width, height), random.Random(0).randbytes(3 * width * height))
+    picture.save(saved := io.BytesIO(), "PNG", compress_level=0)
+    return {"name": name, "mimeType": "image/png", "buffer": saved.getvalue()}
+
+
+async def write(page, text):
+    """In the customer's box, or in that of staff."""
+    await page.wait_for_load_state()
+    await page.get_by_role("textbox", name=re.compile("message|reply")).fill(text)
+    await page.keyboard.press("Enter")

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Raw:
     headers: dict = field(default_factory=dict)
     finish_reason: str = "stop"
     tool_calls: list | None = None
+    first: Iterable[str] = ()  # Pieces to stream before `text`. Each is sent as soon as it is there.
 
 
 @dataclass
@@ -78,8 +80,17 @@ class _Handler(Handler):
         }
         if asked.body.get("stream") and raw.status == 200:
             message["tool_calls"] = [call | {"index": n} for n, call in enumerate(raw.tool_calls or [])] or None
-            choice = {"index": 0, "delta": message, "finish_reason": raw.finish_reason}
-            chunk = json.dumps(completion | {"object": "chat.completion.chunk", "choices": [choice]})
-            return self.reply(200, f"data: {chunk}\n\ndata: [DONE]\n\n".encode(), {"Content-Type": "text/event-stream"})
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for piece in raw.first:
+                self._stream(completion, {"role": "assistant", "content": piece}, None)
+            self._stream(completion, message, raw.finish_reason)
+            return self.wfile.write(b"data: [DONE]\n\n")
         body = json.dumps(completion if raw.status == 200 else {"error": {"message": raw.text or "no"}}).encode()
         return self.reply(raw.status, body, raw.headers)
+
+    def _stream(self, completion, delta, finish_reason):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        chunk = completion | {"object": "chat.completion.chunk", "choices": [choice]}
+        self.wfile.write(f"data: {json.dumps(chunk if finish_reason else chunk | {'usage': None})}\n\n".encode())

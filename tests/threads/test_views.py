@@ -11,7 +11,7 @@ from contextlib import suppress
 from batonpass import Review
 from batonpass.testing import ScriptedModel
 from tests.support.chats import CANCEL, chat, said
-from tests.support.console import console_for, sent_events
+from tests.support.console import console_for
 
 
 async def test_the_console_refuses_a_decision_made_before_the_latest_message_was_shown(serve, run):
@@ -43,33 +43,22 @@ async def test_staff_answer_from_their_inbox_and_a_reviewer_sees_the_other_waiti
         assert second.id in page
         assert 'name="output.customer"' not in page
         assert held.id in (await sam.get("/")).text
-        assert (await other.submit(f"/reviews/{held.id}/say", text="Hi")).status_code == 403
+        thread = f"/threads/{held.run_key}"
+        assert (await other.submit(thread, text="Hi")).status_code == 403
         await test.decide(first.id, "approve", by="fay")
         assert "begins as soon as you answer" in (await sam.get(f"/reviews/{held.id}")).text
-        await sam.submit(f"/reviews/{held.id}/say", text="Sam here.", withdraw="refund-1")
-        await sam.submit(f"/reviews/{held.id}", decision="approve")
+        await sam.submit(thread, withdraw="refund-1")
+        for _ in range(2):
+            await sam.submit(thread, text="Sam here.", id="once")
+        await sam.submit(thread, action="hand_back")
         await write(test, "thanks")
-        assert (await said(test, run))[-3:] == [("sam", "Sam here."), ("ada", "thanks"), ("billing", "re: thanks")]
+        assert (await said(test, run))[-4:] == [
+            ("ada", "people"),
+            ("sam", "Sam here."),
+            ("ada", "thanks"),
+            ("billing", "re: thanks"),
+        ]
     assert shop.paid == []
-
-
-async def test_over_ag_ui_each_request_gets_its_own_part_of_a_live_chat(desk, clerk, run):
-    async def ask(text):
-        body = {"threadId": run, "runId": "r", "tools": [], "context": [], "forwardedProps": {}}
-        body["messages"] = [{"id": text, "role": "user", "content": text}]
-        async with user.stream("POST", "/pipelines/example/ag-ui", json=body) as answer:
-            async for event in sent_events(answer):
-                if event["data"]["type"] == "TEXT_MESSAGE_CONTENT":
-                    yield event["data"]["delta"]
-        assert event["data"]["type"] == "RUN_FINISHED"
-
-    async with desk("hello") as test, console_for(test) as console:
-        await test.settle(run)
-        user = await console.end_user(await console.caller("app"), "ada")
-        first = ask("slowly")
-        assert await anext(first) == "One two "
-        assert "".join([piece async for piece in ask("never mind")]) == "re: never mind"
-        assert [piece async for piece in first] == []
 
 
 class Terminal:

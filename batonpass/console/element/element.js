@@ -1,6 +1,7 @@
 // The element: its attributes, its frame, and what it tells a screen reader.
 
 const OWN_SERVER = new URL(document.currentScript?.src || location.href).origin;
+const DARK = matchMedia("(prefers-color-scheme: dark)");
 const SHEET = new CSSStyleSheet();
 SHEET.replaceSync(STYLE);
 
@@ -20,10 +21,12 @@ class BatonpassChat extends HTMLElement {
 
   // A page's own script may set `getToken` or `words` just after the tag.
   connectedCallback() {
+    DARK.addEventListener("change", this.#takeAccent);
     setTimeout(() => this.isConnected && !this.#parts && this.#start());
   }
 
   disconnectedCallback() {
+    DARK.removeEventListener("change", this.#takeAccent);
     this.#close();
   }
 
@@ -81,8 +84,15 @@ class BatonpassChat extends HTMLElement {
     this.#root.replaceChildren(frame);
     this.#parts = { conversation, transcript, composer, badge, status, another, announcer };
     this.#wasLoaded = false;
+    this.#takeAccent();
     this.#render();
   }
+
+  // No style sheet can read the page's `accent-color`.
+  #takeAccent = () => {
+    const accent = getComputedStyle(this).accentColor;
+    this.#root.firstChild?.style.setProperty("--_page-accent", accent === "auto" ? "" : accent);
+  };
 
   #renderSoon() {
     if (this.#isRenderDue) return;
@@ -112,7 +122,7 @@ class BatonpassChat extends HTMLElement {
     const news = new Map();
     if (state.staff) news.set(`joined ${state.staff}`, () => say("joined", { name: state.staff }));
     for (const { id, role, author, text } of messages) {
-      const words = () => (role === "staff" ? text : markedText(text).map((block) => block.textContent).join(" "));
+      const words = () => (role === "staff" ? text : spoken(text));
       if (role !== "user") news.set(id, () => `${role === "staff" ? author : say("assistant")}: ${words()}`);
     }
     for (const { id, error } of outbox) if (error) news.set(id, () => (error === true ? say("failed") : error));

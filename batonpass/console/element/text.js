@@ -71,3 +71,9 @@ function markedText(text) {
   }
   return blocks;
 }
+
+// A model's text without its marks, for a screen reader.
+function spoken(text) {
+  const lines = make("div", {}, ...markedText(text)).querySelectorAll("p, li, pre");
+  return [...lines].map((line) => line.textContent).join("\n");
+}

@@ -19,7 +19,7 @@ const WORDS = {
   edit: "Edit",
   sending: "Sending…",
   stopped: "Stopped",
-  withAssistant: "You are chatting with an automated assistant",
+  withAssistant: "Automated assistant",
   withStaff: "You are chatting with {name}",
   awaitingStaff: "Waiting for a person to join",
   joined: "{name} joined the conversation",

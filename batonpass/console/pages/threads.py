@@ -55,7 +55,7 @@ async def _page(session: Session, name: str, status: int = 200, problem: str | N
         run=run,
         state=state_of(now),
         unread=[message.id for message in now.thread.unread] if run.open else [],
-        calls=now.waiting_calls,
+        calls=now.withdrawable,
         beliefs=await session.readable(run.user, beliefs),
         mask=await session.mask(run.user),
         obstacle=hindrance.detail if hindrance else None,
@@ -88,6 +88,7 @@ async def changes(session: SignedIn, name: str) -> Response:
 @router.post("/{name}")
 async def act(session: SignedIn, name: str) -> Response:
     """Whatever goes wrong, the page comes back with what was typed."""
+    session.needs("decide")
     try:
         desk = await Desk.at(session, name)
         is_confirmed = await _act(desk, session.form)

@@ -34,7 +34,7 @@ def ask(
     run.record(events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details), visit)
 
 
-def open_hold(run: Run, visit: Visit, reason: str = "The user is waiting for a person.") -> None:
+def open_hold(run: Run, visit: Visit, reason: str = "The thread was passed to staff.") -> None:
     ask(run, visit, "thread", run.step(visit).review, None, reason)
 
 

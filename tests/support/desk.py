@@ -1,3 +1,5 @@
+"""Fixtures for tests of a live chat."""
+
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
