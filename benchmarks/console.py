@@ -15,7 +15,7 @@ import psutil
 from sqlalchemy import insert, select, text
 
 from batonpass import logs
-from batonpass.store.tables import reviews, runs
+from batonpass.store.tables import audiences, reviews, runs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
 from tests.support.chats import chat
@@ -26,7 +26,7 @@ from worker import app
 
 RUNS, REVIEWS, USERS, STREAMS = 100_000, 10_000, 20_000, 500
 LISTS = "/ /?order=urgent&pipeline=content /runs /runs?page=1000 /runs?status=parked /runs?pipeline=leads /runs?user=u7"
-LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /users /users?id=77 /health"
+LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /runs?feedback=bad /users /users?id=77 /health"
 
 
 def copy(connection):
@@ -36,12 +36,14 @@ def copy(connection):
         for n in range(start, start + 5000):
             status = "review" if n < REVIEWS else "parked" if n % 50 == 0 else "done"
             about = {"key": f"k{n}", "id": f"r{n}", "user_id": f"u{n % USERS}", "started_at": run["started_at"] - n}
+            about["audience"] = '["finance"]' if n % 10 == 0 else "[]"
             rows.append(
                 run
                 | about
                 | {"task_queue": "none", "status": status, "cause": "timeout" if status == "parked" else None}
             )
         connection.execute(insert(runs), rows)
+    connection.execute(insert(audiences).values(member="finance", audience='["finance"]'))
     copies = [
         {"id": f"v{n}", "run": f"k{n}", "user_id": f"u{n}", "opened_at": time.time() + n}
         | {"addressed_to": None if n % 10 else "finance"}
@@ -57,7 +59,12 @@ async def lists(settings):
         real = [await test.review(await test.start("content", BRIEF | {"user": f"user-{n}"})) for n in range(40)]
         await test.database.write(copy)
         person, service, seconds = await console.person("sam"), await console.caller("app"), []
-        for client, path in [*((person, path) for path in LISTS.split()), (service, "/runs"), (service, "/reviews")]:
+        for client, path in [
+            *((person, path) for path in LISTS.split()),
+            (service, "/runs"),
+            (service, "/reviews"),
+            (service, "/threads"),
+        ]:
             assert (await client.get(path)).is_success
             print(f"{'page' if client is person else 'API '} {path}:", await timed([partial(client.get, path)] * 30))
         token = re.search(r'name="csrf" value="(\w+)"', (await person.get("/account")).text)[1]

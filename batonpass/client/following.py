@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -18,16 +17,16 @@ from batonpass.store.records import Event, RunInfo
 from batonpass.store.threads import Thread
 
 _POLL_SECONDS = 0.02
-_PER_RUN_SECONDS = 0.0001  # So that very many followers leave time for other work.
+_PER_RUN_SECONDS = 0.00003  # So that very many followers leave time for other work.
 
 
 @dataclass
 class Watcher:
     database: Database
-    _waiting: dict[asyncio.Future[None], tuple[str, Any]] = field(default_factory=dict)
+    _waiting: dict[asyncio.Future[None], tuple[str, str | None]] = field(default_factory=dict)
     _polling: asyncio.Task[None] | None = None
 
-    async def changed(self, key: str, mark: Any) -> None:
+    async def changed(self, key: str, mark: str | None) -> None:
         woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting[woken] = key, mark
         if self._polling is None or self._polling.done():
@@ -52,7 +51,7 @@ class Watcher:
     async def events(self, run: RunInfo, after: int, *, follow: bool, deltas: bool) -> AsyncIterator[Event]:
         plan, merging = NO_PLAN, Deltas(after, resumed=after > 0)
 
-        def read(connection: Connection) -> tuple[Any, bool, Plan, list[Event]]:
+        def read(connection: Connection) -> tuple[str | None, bool, Plan, list[Event]]:
             mark, info = drafts.marks(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
             written = drafts.of(connection, [run.key]) if deltas else []
             found = records.list_events(connection, info, merging.number)
@@ -73,7 +72,7 @@ class Watcher:
         """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
         thread, mask, known = Thread(run.key), Mask(), None
 
-        def read(connection: Connection) -> tuple[Any, Snapshot]:
+        def read(connection: Connection) -> tuple[str | None, Snapshot]:
             """Drafts come first, so a reply that is committed meanwhile is found as a message."""
             nonlocal after, mask, known
             mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])

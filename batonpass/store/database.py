@@ -2,14 +2,27 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
-from sqlalchemy import Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    any_,
+    create_engine,
+    event,
+    func,
+    literal,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import (
     ArgumentError,
@@ -199,3 +212,10 @@ def upsert_all(connection: Connection, table: Table, rows: Sequence[Mapping[str,
 
 def increase(connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]) -> None:
     connection.execute(_on_conflict(connection.dialect.name, table, tuple(amounts), adding=True), {**key, **amounts})
+
+
+def among(connection: Connection, column: Column[str], values: Collection[str]) -> ColumnElement[bool]:
+    """As `column.in_(values)`, with one parameter for them all. A thousand parameters take longer than their query."""
+    if connection.dialect.name == "postgresql":
+        return column == any_(literal(list(values), postgresql.ARRAY(Text)))
+    return column.in_(select(func.json_each(encode(list(values))).table_valued("value").c.value))

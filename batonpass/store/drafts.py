@@ -3,15 +3,18 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Text, bindparam, cast, delete, func, select, update
 
-from batonpass.store.database import upsert
+from batonpass.store.database import among, upsert
 from batonpass.store.erasures import erased_since
 from batonpass.store.tables import drafts, events, runs
 
 _RUNS: Any = bindparam("runs", expanding=True)
 _OF = select(*(drafts.c[name] for name in ("run", "visit", "state", "stream", "text"))).where(drafts.c.run.in_(_RUNS))
-_PROGRESS = select(runs.c.key, runs.c.events, runs.c.status).where(runs.c.key.in_(_RUNS))
+_PROGRESS = select(runs.c.key, runs.c.events).where(runs.c.key.in_(_RUNS))
+_MARK = runs.c.key + " " + runs.c.status + cast(runs.c.events, Text)
+_MARKS = select(func.aggregate_strings(_MARK, " "))  # One row is far quicker to fetch than a thousand.
+_WRITTEN = select(drafts.c.run, drafts.c.stream, func.length(drafts.c.text)).order_by(drafts.c.run, drafts.c.visit)
 _STOPS = select(events.c.kind, events.c.details).where(
     events.c.run == bindparam("key"), events.c.number > bindparam("since"), events.c.kind.in_(["stopped", "ended"])
 )
@@ -65,9 +68,11 @@ def of(connection: Connection, keys: Collection[str]) -> list[Draft]:
     return [Draft(*row) for row in connection.execute(_OF, {"runs": list(keys)})]
 
 
-def marks(connection: Connection, keys: Sequence[str]) -> dict[str, Any]:
+def marks(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """For each run, a value that changes whenever a follower has something new to read."""
-    found: dict[str, Any] = {key: list(rest) for key, *rest in connection.execute(_PROGRESS, {"runs": keys})}
-    for draft in sorted(of(connection, keys)):
-        found.get(draft.run, []).append((draft.stream, len(draft.text)))
+    words = (connection.scalar(_MARKS.where(among(connection, runs.c.key, keys))) or "").split()
+    found = dict(zip(words[::2], words[1::2], strict=True))
+    for key, stream, length in connection.execute(_WRITTEN):  # There are few, so it is quicker to read them all.
+        if key in found:
+            found[key] += f" {stream} {length}"
     return found

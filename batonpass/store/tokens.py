@@ -11,6 +11,7 @@ from batonpass.errors import NotFoundError
 from batonpass.protocol.values import Json, digest
 from batonpass.store import accounts
 from batonpass.store.accounts import Account
+from batonpass.store.database import among
 from batonpass.store.tables import tokens
 
 CONSOLE = "console"  # The issuer of a token with which an admin tries a pipeline.
@@ -52,7 +53,9 @@ def holder(connection: Connection, token_digest: str) -> tuple[Token, Account] |
 
 def still_good(connection: Connection, digests: Collection[str]) -> set[str]:
     unexpired = tokens.c.expires.is_(None) | (tokens.c.expires >= time.time())
-    return set(connection.scalars(select(tokens.c.digest).where(tokens.c.digest.in_(digests), unexpired)))
+    return set(
+        connection.scalars(select(tokens.c.digest).where(among(connection, tokens.c.digest, digests), unexpired))
+    )
 
 
 def lasting(connection: Connection) -> list[Token]:

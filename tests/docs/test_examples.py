@@ -12,6 +12,7 @@ import pytest
 from tests.support.manual import PAGES, blocks
 from tests.support.model_server import Raw
 from tests.support.processes import ROOT, wait_for
+from tests.support.storefront import Assistant
 
 
 def run_example(project, program):
@@ -89,28 +90,22 @@ def test_each_guarantee_names_a_real_test():
     assert [name for name in named if f"def {name}(" not in source] == []
 
 
-def helpdesk_model(asked):
-    """It refunds what it is asked to, withdraws that on request, and repeats anything else."""
-    last, tools = asked.body["messages"][-1], [tool["function"]["name"] for tool in asked.body["tools"]]
-    wanted = {"refund": ("pay_back", '{"order": "A1", "amount": 250}'), "cancel": ("withdraw", "{}")}
-    name, arguments = next((call for word, call in wanted.items() if word in last["content"]), (None, None))
-    if last["role"] == "tool" or name is None:
-        return Raw(text=f"So: {last['content']}")
-    function = (
-        {"name": name, "arguments": arguments} if name in tools else {"name": "hand_to_billing", "arguments": "{}"}
-    )
-    return Raw(tool_calls=[{"id": "call", "type": "function", "function": function}], finish_reason="tool_calls")
+def test_the_guide_to_the_support_chat_shows_the_starters_own_code():
+    starter = (ROOT / "workflows" / "helpdesk.py").read_text()
+    shown = blocks(ROOT / "docs" / "helpdesk.md", "python")
+    assert (len(shown), [block for block in shown if block not in starter]) == (4, [])
 
 
 def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_a_web_app(project, model_server):
-    model_server.answer = helpdesk_model
-    project.cli("init", ".", "--only", "support")
-    (project.folder / "workflows" / "helpdesk.py").write_text(example_with("Helpdesk", "conversations"))
+    model_server.answer = Assistant()
+    project.cli("init", ".", "--only", "helpdesk")
     project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
     project.up()
 
     talked = project.cli("chat", "helpdesk", "--user", "ada", typed="Please refund it.\nNo, cancel that.\n").stdout
-    assert re.search("hands the thread to billing.*calling pay_back.*So: Not run yet.*is withdrawn", talked, re.DOTALL)
+    assert re.search(
+        "hands the thread to billing.*calling refund_order.*asked our team.*have withdrawn", talked, re.DOTALL
+    )
 
     commands = next(block for block in blocks(ROOT / "docs" / "conversations.md", "sh") if "take_over" in block)
     for command in commands.replace("\\\n", "").replace("chat-1", "by-hand").splitlines():
@@ -118,7 +113,9 @@ def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_
     assert '"author":"sam","role":"staff","text":"Can I help?"' in answer
     assert '"refused":null' in answer
 
-    model_server.answer = lambda _: Raw(text="It has not shipped.")
+    model_server.answer = lambda asked: (
+        Raw(text="It has not shipped.") if "tools" in asked.body else {"preferences": []}
+    )
     script = "".join(blocks(ROOT / "docs" / "http.md", "sh")).replace("8234", str(project.console_port))
     said = subprocess.check_output(["sh", "-c", script], cwd=project.folder, env=project.environment, text=True)
     assert re.search(r"It is A1.*event: committed\ndata: [^\n]*It has not shipped", said, re.DOTALL)
