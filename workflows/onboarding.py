@@ -67,7 +67,7 @@ def situation(input: Signup, answer: Message | None = None) -> tuple[str, str]:
 
 
 # fmt: off
-ONBOARDING = Machine(input=Signup, states={
+ONBOARDING = Machine(input=Signup, audience=["onboarding"], states={
     "welcome": Agent(
         "Welcome a new customer in a short mail. Ask who their audience is, what tone they like, and what to avoid.",
         output=Note, sees=["input.name", "input.about"], reads=KNOWN, then="send",

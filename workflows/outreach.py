@@ -34,7 +34,7 @@ def bounced(message: Reply) -> bool:
 
 
 # fmt: off
-OUTREACH = Machine(input=Lead, states={
+OUTREACH = Machine(input=Lead, audience=["sales"], states={
     "check": Task(Sender.may_write, sees=["input"], effect="none", then=Route(allowed, true="draft", false=REJECTED)),
     "draft": Agent(
         "Write a short, honest sales mail to this lead. If `draft` is there, they have not answered it: follow up.",

@@ -188,9 +188,9 @@ class Client:
         """Staff hold the thread, and no agent speaks until they hand it back."""
         await self._act(run, "take_over", staff.Act, by=by)
 
-    async def say(self, run: str, text: str, *, by: str, id: str | None = None) -> None:
-        """Writes to the user as one of the staff. Repeats of an `id` are ignored."""
-        await self._act(run, "say", staff.Saying, text=text, by=by, id=id)
+    async def say(self, run: str, text: str, *, by: str, id: str | None = None, take_over: bool = False) -> None:
+        """Writes to the user as staff, after taking the thread over if asked. Repeats of an `id` are ignored."""
+        await self._act(run, "say", staff.Saying, text=text, by=by, id=id, take_over=take_over)
 
     async def hand_back(self, run: str, *, by: str) -> None:
         await self._act(run, "hand_back", staff.Act, by=by)

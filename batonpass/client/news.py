@@ -42,6 +42,13 @@ class Snapshot:
         return [(call_id(self.run.key, tool.id), tool.state.partition(".")[2]) for tool in tools]
 
     @property
+    def running(self) -> list[str]:
+        """The tools that are at work, and are not waiting for a person."""
+        tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state]
+        at_work = [tool for tool in tools if state_of(tool) not in ("review", "parked") and tool.phase != "queued"]
+        return [tool.state.partition(".")[2] for tool in at_work]
+
+    @property
     def approvals(self) -> list[str]:
         """The visits that wait for a person's decision."""
         deciding = [visit for visit in self._visits.values() if not isinstance(visit.payload, HoldPayload)]
@@ -79,6 +86,11 @@ class Snapshot:
         plan = self.thread.plan
         waits = [visit.state for visit in self._visits.values() if visit.phase == "wait"]
         return self.is_with_staff or any(plan and plan.steps[wait].output for wait in waits)
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether the run's input was wrong."""
+        return self.run.status == "failed" and self.thread.plan is not None and not self.thread.plan.steps
 
     @property
     def refusals(self) -> list[Refused]:

@@ -22,17 +22,15 @@ _ANSWER_SECONDS = 3
 
 
 def groups_of(now: Snapshot) -> list[str]:
-    """Who may hold the thread: the group that it is with or would go to, and any that it was escalated from."""
+    """Who may hold the thread, by the Staff state that it is in or would go to. With none, it is the audience."""
     plan, checkpoint = now.thread.plan, now.thread.checkpoint
     if not (plan and checkpoint and now.thread.sides.waits):
         return []
     rule = plan.steps[now.hold.state if now.hold else state_for_takeover(plan)].review
-    named = rule.to if rule else None
-    group = checkpoint.groups.get(named) if named and is_path(named) else named
-    if group is None:
+    if rule is None:
         return []
-    escalated = now.hold.review.to if now.hold and now.hold.review else None
-    return list(dict.fromkeys([group, escalated or group]))
+    group, escalation = (checkpoint.groups.get(to) if to and is_path(to) else to for to in (rule.to, rule.escalate_to))
+    return list(filter(None, [group, escalation])) if group else []
 
 
 def obstacle(viewer: Viewer, now: Snapshot) -> HTTPException | None:
@@ -41,7 +39,7 @@ def obstacle(viewer: Viewer, now: Snapshot) -> HTTPException | None:
     if not viewer.account.may("decide"):
         return HTTPException(403, "Only a reviewer or an admin can answer a thread.")
     if groups and not any(map(viewer.account.belongs_to, groups)):
-        return HTTPException(403, f"This thread is for the group {groups[-1]} to answer.")
+        return HTTPException(403, f"This thread is for the group {groups[0]} to answer.")
     if not now.run.open:
         return HTTPException(409, "This conversation has ended.")
     if not (checkpoint and now.thread.sides.waits):
@@ -76,21 +74,14 @@ class Desk:
             "take_over", sending, lambda now: bool(now.hold and now.hold.hold.by == self._name)
         )
 
-    def _own(self, id: str | None) -> str:
-        """Two people's ids may be the same, so each one's are kept apart."""
-        return digest(self._name, id or uuid4().hex)
-
-    def has_said(self, id: str | None) -> bool:
-        return id_in_thread(self._own(id)) in self.now.thread.turns
-
-    async def say(self, text: str, id: str | None) -> bool:
-        own = self._own(id)
+    async def say(self, text: str, id: str | None, *, take_over: bool = False) -> bool:
+        own = digest(self._name, id or uuid4().hex)  # Two people may choose the same id.
         for message in self.now.thread.messages:
             if message.id == id_in_thread(own):
                 if message.text != text.strip():
                     raise RefusedError("Another message already has this id.")
                 return True
-        sending = self.viewer.client.say(self.now.run.key, text, by=self._name, id=own)
+        sending = self.viewer.client.say(self.now.run.key, text, by=self._name, id=own, take_over=take_over)
         return await self._confirmed("say", sending, lambda now: id_in_thread(own) in now.thread.turns)
 
     async def hand_back(self) -> bool:

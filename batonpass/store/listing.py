@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select, union
 
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.values import Json
-from batonpass.store import access, records, threads
+from batonpass.store import access, records, submissions, threads
 from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
 from batonpass.store.tables import feedback, profiles, runs
@@ -60,19 +60,26 @@ def runs_of(
 
 
 def threads_of(
-    connection: Connection,
-    account: Account | None,
-    chosen: RunFilter,
-    limit: int,
-    offset: int = 0,
-    *,
-    live: bool = False,
+    connection: Connection, account: Account, chosen: RunFilter, limit: int, offset: int = 0, *, live: bool = False
 ) -> tuple[list[RunInfo], int]:
-    """The runs that are conversations, the latest to change first. An end user has no account."""
+    """The runs that are conversations, the latest to change first."""
+    return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset, live=live)
+
+
+def own_threads(
+    connection: Connection, user: str, pipeline: str, limit: int, offset: int, *, trials: bool
+) -> tuple[list[RunInfo], int]:
+    """As `threads_of`, for an end user or else for an admin who plays them."""
+    is_trial = runs.c.id.in_(submissions.trials_of(connection, user))
+    conditions = [runs.c.user_id == user, runs.c.pipeline == pipeline, is_trial if trials else ~is_trial]
+    return _threads(connection, conditions, limit, offset, live=False)
+
+
+def _threads(
+    connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int, *, live: bool
+) -> tuple[list[RunInfo], int]:
     has_thread = runs.c.plan.in_(threads.plans_with_threads(connection, live=live))
-    conditions = [*chosen.conditions(), has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent_key.is_(None)]
-    if account:
-        conditions.append(access.to_run(account))
+    conditions = [*conditions, has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent_key.is_(None)]
     latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
     found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))

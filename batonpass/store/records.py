@@ -116,8 +116,12 @@ def get_run(connection: Connection, name: str) -> RunInfo:
     raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
 
 
+def is_pruned(connection: Connection, run: RunInfo) -> bool:
+    return not (run.open or connection.scalar(select(runs.c.events).where(runs.c.key == run.key)))
+
+
 def require_unpruned(connection: Connection, run: RunInfo) -> None:
-    if not (run.open or connection.scalar(select(runs.c.events).where(runs.c.key == run.key))):
+    if is_pruned(connection, run):
         raise NotFoundError(f"The run {run.id!r} has been pruned: its steps, outputs and prompts are gone.")
 
 

@@ -16,6 +16,7 @@ class Submission(NamedTuple):
     user_id: str
     thread: str
     digest: str
+    is_trial: bool
 
 
 def first_digest(connection: Connection, submission: Submission) -> str | None:
@@ -32,9 +33,15 @@ def add(connection: Connection, submission: Submission, authorised: float) -> bo
     return first_digest(connection, submission) == submission.digest
 
 
-def was_posted(connection: Connection, run: str, id: str, user: str) -> bool:
-    """If not, the message may be somebody else's, such as a payment's callback."""
-    return first_digest(connection, Submission(run, id, user, "", "")) is not None
+def ids_in(connection: Connection, run: str) -> Sequence[str]:
+    """Any other message may be somebody else's, such as a payment's callback."""
+    return connection.scalars(select(submissions.c.id).where(submissions.c.run == run).order_by("id")).all()
+
+
+def trials_of(connection: Connection, user: str) -> set[str]:
+    """The workflow ids of the threads in which an admin has played the user."""
+    theirs = submissions.c.user_id == user, submissions.c.is_trial
+    return set(connection.scalars(select(submissions.c.run).where(*theirs).distinct()))
 
 
 def thread_names(connection: Connection, runs: Collection[str]) -> dict[str, str]:
@@ -43,6 +50,9 @@ def thread_names(connection: Connection, runs: Collection[str]) -> dict[str, str
     return {row.run: row.thread for row in connection.execute(named)}
 
 
-def runs_named(connection: Connection, thread: str) -> Sequence[str]:
-    """The workflow ids of at most two, since each user has names of their own."""
-    return connection.scalars(select(submissions.c.run).where(submissions.c.thread == thread).distinct().limit(2)).all()
+def runs_named(connection: Connection, thread: str, user: str | None) -> Sequence[str]:
+    """Some of their workflow ids. There may be many, since each user has names of their own."""
+    named = select(submissions.c.run).where(submissions.c.thread == thread)
+    if user:
+        named = named.where(submissions.c.user_id == user)
+    return connection.scalars(named.distinct().limit(100)).all()

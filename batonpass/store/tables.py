@@ -167,6 +167,7 @@ submissions = _table(
     _key("user_id"),
     _required("thread", index=True),
     _required("digest"),
+    _required("is_trial", Boolean),  # An admin wrote it in the console, under the user's name.
     Index(None, "user_id"),
 )
 

@@ -1,5 +1,6 @@
 """`<batonpass-chat>` in real Chromium, on a page of another origin, when things go wrong."""
 
+import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from uuid import uuid4
@@ -57,6 +58,13 @@ def visit(serve, shop, clerk, page):
     return visiting
 
 
+async def lose_the_answer(route):
+    if route.request.method != "POST":
+        return await route.continue_()
+    await route.fetch()
+    return await route.abort()
+
+
 async def thread_of(test, user):
     [run] = await test.runs(user=user)
     return [text for _, text in await said(test, run.key)]
@@ -98,10 +106,6 @@ async def test_it_is_used_by_keyboard_and_reads_out_only_whole_replies(visit, pa
 
 
 async def test_a_lost_answer_a_lost_connection_and_an_ended_thread_lose_and_double_nothing(visit, page, shop):
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.abort()
-
     bubbles = page.locator(".bubble")
     async with visit() as (test, backend):
         await page.route("**/messages", lose_the_answer, times=1)
@@ -147,6 +151,20 @@ async def test_an_expired_token_loses_no_text_and_gives_none_to_the_next_user(vi
         await expect(box).to_have_value("third")
 
 
+async def test_a_tab_joins_a_thread_that_was_started_elsewhere_and_cannot_leave_one_that_waits(visit, page):
+    another = page.get_by_role("button", name="New conversation")
+    async with visit() as (test, backend):
+        await test.chat("example", ["hello"], user=backend.user)
+        await write(page, "refund 250")
+        await expect(page.get_by_role("log")).to_contain_text(re.compile("re: hello.*Waiting for our team", re.S))
+        await expect(another).to_be_hidden()
+        await test.decide((await test.reviews())[0].id, "approve", by="fay")
+        await expect(page.get_by_role("log")).to_contain_text("has been made")
+        await another.click()
+        await write(page, "afresh")
+        await expect(page.locator(".bubble")).to_have_text(["Hello! How can we help?", "afresh", "re: afresh"])
+
+
 async def test_an_admin_tries_a_pipeline_and_staff_rescue_a_chat_that_has_parked(serve, shop, clerk, new_page):
     admin, staff = await new_page(), await new_page()
     async with serve(shop.application(attempts=1), clerk.model) as test, console_for(test) as console:
@@ -157,7 +175,13 @@ async def test_an_admin_tries_a_pipeline_and_staff_rescue_a_chat_that_has_parked
         await expect(admin.get_by_role("log")).to_contain_text("A person will look")
         await staff.goto(console.url)
         await staff.get_by_role("link", name="The chat with try-root").click()
+        await staff.route("**/threads/*", lose_the_answer)
         await write(staff, "I will sort it out.")
-        await expect(admin.get_by_role("log")).to_contain_text("I will sort it out.")
+        await expect(staff.get_by_role("alert")).to_contain_text("safe to send it again")
+        await staff.unroute("**/threads/*")
+        await staff.reload()
+        await expect(staff.get_by_role("textbox")).to_have_value("I will sort it out.")
+        await write(staff, "I will sort it out.\nOne moment.")
+        await expect(admin.locator(".staff .bubble")).to_have_text(["I will sort it out.", "One moment."])
         await admin.reload()
         await expect(admin.locator(".status")).to_have_text("You are chatting with sam")

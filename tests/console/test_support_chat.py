@@ -37,6 +37,7 @@ async def test_a_customer_gets_help_through_a_reload_an_approval_a_takeover_and_
         await customer.reload()
         await expect(bubbles.last).to_have_text("Brass is easy to look after.")
         await expect(customer.get_by_role("textbox")).to_have_value("half a thought")
+        await log.get_by_role("button", name="Download shade.jpg").scroll_into_view_if_needed()
         await expect(log.get_by_role("img", name="shade.jpg")).to_be_visible()
         assistant.go_on.set()
         await expect(bubbles.last).to_contain_text("after. Dust it with a dry cloth.Never use vinegar")

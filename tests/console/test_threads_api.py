@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 from pydantic import BaseModel, field_validator
 
-from batonpass import END, Agent, History, Message, Wait
+from batonpass import END, Agent, History, Message, Staff, Wait
 from batonpass.store import threads
 from batonpass.testing import ScriptedModel
 from tests.support.console import console_for, photo, sent_events
@@ -95,6 +95,9 @@ async def test_a_token_reaches_only_its_users_threads_and_writes_only_as_them(si
             asked += [other.post(f"/threads/{name}/stop")]
             asked += [other.post(f"/threads/{name}/feedback", json={"message_id": reply["id"], "good": False})]
             assert {(await answer).status_code for answer in asked} == {404}
+        for name in ("t", run.id):
+            for scope in ({"user": "bo"}, {"pipeline": "other"}):
+                assert (await at.service.get(f"/threads/{name}/messages", params=scope)).status_code == 404
         await post(other, "mine", thread=run.id)
         assert (await other.get(f"/threads/{run.id}/{stored}")).status_code == 404
         for extra in ({"role": "staff"}, {"author": "sam"}, {"files": first["files"]}):
@@ -204,9 +207,6 @@ async def test_a_sensitive_value_is_the_users_to_read_and_erasure_ends_their_str
         assert await texts(user) == ["I have 98765.", "You have [withheld]."]
         assert "98765" not in str(await texts(service))
 
-        admin = await console.person("root", "admin")
-        trying = await admin.get("/try/token", params={"pipeline": "helpdesk", "user": name})
-        assert "98765" not in str(await texts(console.bearing(trying.json()["token"])))
         async with user.stream("GET", "/threads/t/events") as response:
             await next_of(events := sent_events(response), "state")
             await test.memory.forget(name)
@@ -225,3 +225,64 @@ async def test_any_page_may_chat_until_origins_are_listed(site):
         assert [await allowed(at, path) for path in ("/threads", "/chat", "/runs")] == [True, True, False]
     async with site(settings={"api_origins": ["https://shop.example"]}) as at:
         assert not await allowed(at, "/threads")
+
+
+async def test_an_admins_trial_and_the_users_own_threads_are_out_of_each_others_reach(site):
+    async with site() as at:
+        admin = await at.console.person("root", "admin")
+        granted = await admin.get("/try/token", params={"pipeline": "example", "user": at.name})
+        callers = {"own": at.user, "trial": at.console.bearing(granted.json()["token"])}
+        for text, caller in callers.items():
+            await post(caller, text)
+        runs = await at.test.runs()
+        for text, caller in callers.items():
+            assert (await texts(caller))[0] == text
+            assert len((await caller.get("/threads")).json()) == 1
+            found = [(await caller.get(f"/threads/{run.id}/messages")).status_code for run in runs]
+            assert found == ([404, 200] if text == "own" else [200, 404])
+
+
+async def test_a_message_to_a_run_that_temporal_has_ended_is_not_called_accepted(site):
+    async with site(settings={"sweep_seconds": 999}) as at:
+        await post(at.user, "hello")
+        await at.test.temporal.get_workflow_handle((await settled(at)).id).terminate()
+        assert (await post(at.user, "more")).json()["code"] == "ended"
+
+
+async def test_with_no_worker_a_refusal_comes_later_for_every_message_that_it_loses(deployment, shop, clerk, run):
+    async with deployment.worker(shop.application(), clerk.model):
+        pass
+    async with deployment.client() as client, console_for(client) as console:
+        user = await console.end_user(await console.caller("app"), run)
+        answers = [await post(user, "word " * 60_000, id="long"), await post(user, "short")]
+        assert [answer.status_code for answer in answers] == [202, 202]
+        async with user.stream("GET", "/threads/t/events") as response:
+            await next_of(events := sent_events(response), "state")
+            async with deployment.worker(shop.application(), clerk.model):
+                refused = {
+                    event["data"]["id"]: event["data"]["error"] async for event in events if "code" in event["data"]
+                }
+    assert refused["long"].startswith("Not sent: the message is too long")
+    assert refused["short"].startswith("Not sent: the conversation could not start")
+
+
+async def test_the_group_that_a_thread_was_escalated_to_can_answer_after_its_deadline(site, shop):
+    staff = Staff(
+        to="support", escalate=timedelta(minutes=5), escalate_to="leads", deadline=timedelta(hours=1), then="reply"
+    )
+    async with site(shop.application(staff)) as at:
+        await post(at.user, "people")
+        run = await settled(at)
+        assert (await at.test.advance(run.id, timedelta(hours=2))).status == "parked"
+        lead = await at.console.person("lee", groups=["leads"])
+        for text in ("Sorry.", "I am here."):
+            assert (await lead.submit(f"/threads/{run.key}", text=text)).status_code == 200
+        assert (await texts(at.user))[-2:] == ["Sorry.", "I am here."]
+
+
+async def test_staff_are_not_offered_a_reply_that_no_mail_would_carry(content):
+    async with content(ScriptedModel()) as test, console_for(test) as console:
+        review = await test.review(await test.start("support", {"user": "ada", "message": "Help!"}))
+        sam = await console.person("sam", groups=["support"])
+        assert "<textarea" not in (await sam.get(f"/threads/{review.run_key}")).text
+        assert (await sam.submit(f"/threads/{review.run_key}", text="Hello.")).status_code == 409

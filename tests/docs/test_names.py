@@ -25,7 +25,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @pytest.fixture(scope="module")
 def words():
-    texts = [path.read_text() for folder in SOURCE for path in (ROOT / folder).rglob("*.py")]
+    paths = [path for folder in SOURCE for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".js", ".mjs")]
+    texts = [path.read_text() for path in paths]
     found = set(re.findall(r"\w+", " ".join(texts)))
     return found | {re.sub("(?i)^batonpass_", "", word) for word in found}
 

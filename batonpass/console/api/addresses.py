@@ -1,6 +1,7 @@
 """Which run a thread's id means. Each user has names of their own, so none can reach another's."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from fastapi import HTTPException
 from sqlalchemy import Connection
@@ -20,10 +21,14 @@ class Address:
     user: str
     pipeline: str
     run: RunInfo | None = None  # None until a first message has been accepted.
+    is_trial: bool = False  # An admin's threads and the user's own are out of each other's reach.
 
     @property
     def run_id(self) -> str:
-        return self.run.id if self.run else f"{self.pipeline[:100]}-{digest(self.user, self.name)}"
+        if self.run:
+            return self.run.id
+        prefix = "try-" if self.is_trial else ""
+        return f"{prefix}{self.pipeline[:100]}-{digest(self.user, self.name)}"
 
     def require_run(self) -> RunInfo:
         if self.run is None:
@@ -34,14 +39,14 @@ class Address:
 async def find(caller: Caller, name: str, user: str | None = None, pipeline: str | None = None) -> Address:
     """An end user's token says whose thread it is. An account may say so, or else name the run."""
     if caller.is_end_user:
-        user, pipeline = caller.token.user_id, caller.token.pipeline
-    for field, value in (("thread", name), ("user", user or "anybody")):
-        if problem := bad_name(value):
+        user, pipeline = caller.scope
+    for field, value in (("thread", name), ("user", user), ("pipeline", pipeline)):
+        if value is not None and (problem := bad_name(value)):
             raise misfit({field: problem})
     if user and pipeline:
-        address = await caller.database.read(_of_user, Address(name, user, pipeline))
+        address = await caller.database.read(_of_user, Address(name, user, pipeline, is_trial=caller.is_trying))
     else:
-        address = await caller.database.read(_of_anybody, name)
+        address = await caller.database.read(_of_anybody, name, user, pipeline)
     if address.run and not caller.is_end_user:
         await caller.run(address.run.key)
     return address
@@ -51,25 +56,29 @@ def _of_user(connection: Connection, address: Address) -> Address:
     """A name may also be the id of a run that a backend started for this user."""
     for name in (address.run_id, address.name):
         run = records.find_run(connection, name)
-        is_theirs = run and (run.user, run.pipeline) == (address.user, address.pipeline)
-        if run and is_theirs and not (run.rehearsal or run.parent or was_refused(connection, run)):
-            return Address(address.name, address.user, address.pipeline, run)
+        if run is None or (run.user, run.pipeline) != (address.user, address.pipeline):
+            continue
+        if name == address.name and address.is_trial != (run.id in submissions.trials_of(connection, run.user)):
+            continue
+        if not (run.rehearsal or run.parent or _was_refused(connection, run)):
+            return replace(address, run=run)
     return address
 
 
-def _of_anybody(connection: Connection, name: str) -> Address:
-    run = records.find_run(connection, name)
-    named = [] if run else submissions.runs_named(connection, name)
-    if len(named) > 1:
+def _of_anybody(connection: Connection, name: str, user: str | None, pipeline: str | None) -> Address:
+    def fitting(names: Sequence[str]) -> list[RunInfo]:
+        found = filter(None, (records.find_run(connection, one) for one in names))
+        return [run for run in found if user in (None, run.user) and pipeline in (None, run.pipeline)]
+
+    runs = fitting([name]) or fitting(submissions.runs_named(connection, name, user))
+    if len(runs) > 1:
         raise RefusedError("Several threads have this id. Give `user` and `pipeline` in the query.")
-    if named:
-        run = records.find_run(connection, named[0])
-    if run is None:
+    if not runs:
         raise HTTPException(404, f"{NO_THREAD} To start one, give `user` and `pipeline` in the query.")
-    return Address(name, run.user, run.pipeline, run)
+    return Address(name, runs[0].user, runs[0].pipeline, runs[0])
 
 
-def was_refused(connection: Connection, run: RunInfo) -> bool:
+def _was_refused(connection: Connection, run: RunInfo) -> bool:
     """Whether its input was wrong, which leaves its id free."""
     started = records.started_with(connection, run.id) if run.status == "failed" else None
     return bool(started and started.refused == run.key)

@@ -47,6 +47,18 @@ class Caller(Viewer):
     def is_end_user(self) -> bool:
         return self.token.user_id is not None
 
+    @property
+    def scope(self) -> tuple[str, str]:
+        """An end user's name, and the pipeline that their token opens."""
+        assert self.token.user_id is not None
+        assert self.token.pipeline is not None
+        return self.token.user_id, self.token.pipeline
+
+    @property
+    def is_trying(self) -> bool:
+        """Whether it is an admin who plays an end user, in the console."""
+        return self.token.issuer == tokens.CONSOLE
+
 
 async def identify(request: Request) -> Caller:
     """Also counts the request against its token's rate."""

@@ -9,9 +9,10 @@ from sse_starlette import ServerSentEvent
 
 from batonpass.client.news import Snapshot
 from batonpass.console.api.callers import Caller
-from batonpass.console.api.posting import refusals
+from batonpass.console.api.posting import refusal_of
 from batonpass.console.api.streams import sent
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.runtime.control import EndedError
 from batonpass.store import submissions, threads
 from batonpass.store.records import RunInfo
 from batonpass.store.threads import ThreadMessage
@@ -41,7 +42,7 @@ def state_of(now: Snapshot) -> State:
     status, steps = status_of(now), now.thread.plan.steps.values() if now.thread.plan else ()
     return State(
         status=status,
-        tools=[tool for _, tool in now.calling],
+        tools=now.running,
         approvals=len(now.approvals),
         staff=now.hold.hold.by if now.hold else None,
         can_stop=status == "replying" and any(step.prompting and step.prompting.yields_to for step in steps),
@@ -110,9 +111,20 @@ async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent
             yield sent("message", message.model_dump(mode="json"))
         for event in page.write(now, closed):
             yield event
-        for id, reason in refusals(now).items():
-            if await caller.database.read(submissions.was_posted, run.id, id, run.user):
-                yield sent("refused", {"id": id, "error": reason})
+        for event in await _refusals(caller, now):
+            yield event
         if (state := state_of(now)) != page.state:
             page.state = state
             yield sent("state", state.model_dump())
+
+
+async def _refusals(caller: Caller, now: Snapshot) -> list[ServerSentEvent]:
+    if not (now.refusals or now.was_refused):
+        return []
+    posted = await caller.database.read(submissions.ids_in, now.run.id)
+    found = []
+    for id in posted if now.was_refused else sorted({one.id or "" for one in now.refusals}.intersection(posted)):
+        if refusal := refusal_of(now, id):
+            code = "ended" if isinstance(refusal, EndedError) else "refused"
+            found.append(sent("refused", {"id": id, "error": str(refusal), "code": code}))
+    return found

@@ -10,11 +10,11 @@ from pydantic import Field
 from batonpass.client import writing
 from batonpass.client.news import Snapshot
 from batonpass.console.api import uploads
-from batonpass.console.api.addresses import Address, was_refused
+from batonpass.console.api.addresses import Address
 from batonpass.console.api.bodies import Body, misfits
 from batonpass.console.api.callers import Caller
 from batonpass.console.api.runs import plan_named
-from batonpass.errors import InputError, RefusedError
+from batonpass.errors import InputError, NotFoundError, RefusedError
 from batonpass.machine.engine.starting import wrong_input
 from batonpass.machine.files import File
 from batonpass.protocol.values import MAX_NAME, digest, misfit
@@ -44,7 +44,7 @@ async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
     if not (message.text.strip() or message.files):
         raise misfit({"text": "it is empty, and there is no file"})
     content = digest(message.text, [(file.name, file.base64, file.text) for file in message.files])
-    submission = Submission(address.run_id, message.id, address.user, address.name, content)
+    submission = Submission(address.run_id, message.id, address.user, address.name, content, address.is_trial)
     now = await caller.snapshot(address.run.key) if address.run else None
     if now and await _is_repeat(caller, now, submission, message.text):
         return now.run
@@ -56,12 +56,12 @@ async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
         raise RefusedError(_ID_TAKEN)
 
     is_the_input = now is None and await _start(caller, address, message, files)
-    run = now.run if now else (await caller.snapshot(address.run_id)).run
-    if is_the_input or await caller.database.read(was_refused, run):
-        await _await_verdict(caller, run, message.id, 0)
+    now = now or await caller.snapshot(address.run_id)
+    if is_the_input or now.was_refused:
+        await _verdict(caller, now.run, message.id, 0)
     else:
-        await _send(caller, run, now, message, files)
-    return run
+        await _send(caller, now, message, files)
+    return now.run
 
 
 async def _is_repeat(caller: Caller, now: Snapshot, submission: Submission, text: str) -> bool:
@@ -85,7 +85,10 @@ async def _start(caller: Caller, address: Address, message: Post, files: list[Fi
     plan = await plan_named(caller, address.pipeline)
     opening = writing.opening(plan, message.text, files)
     input = (caller.token.input or {}) | (opening or {}) | {"user": address.user}
-    if wrong := misfits(plan.input, input, "user"):
+    wrong = misfits(plan.input, input, "user")
+    if wrong and caller.is_end_user and wrong.keys().isdisjoint(opening or ()):  # The fault is in their token.
+        raise InputError("This conversation could not be started. Please reload the page.", fields=wrong)
+    if wrong:
         raise misfit(wrong)
     id = message.id if opening else None
     is_new = await caller.client.start_if_new(address.pipeline, input, id=address.run_id, any_input=True, opening=id)
@@ -94,36 +97,42 @@ async def _start(caller: Caller, address: Address, message: Post, files: list[Fi
     return bool(is_new and id)
 
 
-async def _send(caller: Caller, run: RunInfo, now: Snapshot | None, message: Post, files: list[File]) -> None:
-    plan = now.thread.plan if now else None
-    letter = writing.message(plan or await plan_named(caller, run.pipeline), message.text, files)
+async def _send(caller: Caller, now: Snapshot, message: Post, files: list[File]) -> None:
+    run = now.run
+    letter = writing.message(now.thread.plan or await plan_named(caller, run.pipeline), message.text, files)
     after = (await caller.database.read(drafts.event_counts, [run.key])).get(run.key, 0)
-    with suppress(EndedError):  # The verdict says whether an earlier attempt arrived in time.
+    try:
         await caller.client.send(run.key, letter | {"id": message.id})
-    await _await_verdict(caller, run, message.id, after)
+    except (EndedError, NotFoundError):
+        if not await _verdict(caller, run, message.id, after):  # An earlier attempt may have arrived in time.
+            raise EndedError(ENDED) from None
+    else:
+        await _verdict(caller, run, message.id, after)
 
 
-async def _await_verdict(caller: Caller, run: RunInfo, id: str, after: int) -> None:
-    """Only a worker has the validators. With none running, a refusal comes later, in the thread's events."""
+async def _verdict(caller: Caller, run: RunInfo, id: str, after: int) -> bool:
+    """Raises if the message is refused. Only a worker has the validators, so it is False if none answers soon."""
     following = caller.client.follow_thread(run.key, after)
     with suppress(TimeoutError):
         async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2), aclosing(following):
             async for now in following:
                 if now.thread.has(id):
-                    return
-                if await caller.database.read(was_refused, now.run):
-                    raise InputError(for_the_user(now, now.run.reason.removeprefix(wrong_input(run.pipeline))))
-                if not now.run.open:
-                    raise EndedError(ENDED)
-                if reason := refusals(now).get(id):
-                    raise InputError(reason)
+                    return True
+                if refusal := refusal_of(now, id):
+                    raise refusal
+    return False
 
 
-def refusals(now: Snapshot) -> dict[str, str]:
-    """Why each of the user's messages was just turned down, by its id. A repeat is no refusal."""
-    found = [refusal for refusal in now.refusals if refusal.signal == "message"]
-    return {one.id: for_the_user(now, one.reason) for one in found if one.id and not now.thread.has(one.id)}
-
-
-def for_the_user(now: Snapshot, reason: str) -> str:
-    return f"Not sent: {now.mask.text(reason).rstrip('.')}."
+def refusal_of(now: Snapshot, id: str) -> InputError | EndedError | None:
+    """Why a posted message will not be in the thread, if that has just become known. A repeat is no refusal."""
+    if now.thread.has(id):
+        return None
+    if now.was_refused:
+        reason = now.run.reason.removeprefix(wrong_input(now.run.pipeline))
+        if id != now.thread.opening:
+            reason = f"the conversation could not start, because {reason}"
+    elif not now.run.open:
+        return EndedError(ENDED)
+    else:
+        reason = next((one.reason for one in now.refusals if (one.signal, one.id) == ("message", id)), "")
+    return InputError(f"Not sent: {now.mask.text(reason).rstrip('.')}.") if reason else None

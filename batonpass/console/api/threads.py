@@ -15,6 +15,7 @@ from batonpass.console.api.posting import Post, post
 from batonpass.console.api.runs import Limit, Offset
 from batonpass.console.api.streams import EVENT_STREAM, Stream
 from batonpass.console.downloads import send_file
+from batonpass.errors import NotFoundError
 from batonpass.memory.beliefs.profiles import sensitive_mask
 from batonpass.store import listing, records, submissions, threads
 from batonpass.store.listing import RunFilter
@@ -65,8 +66,7 @@ async def list_threads(
     """The latest to change comes first. An end user gets their own."""
     read = caller.database.read
     if caller.is_end_user:
-        chosen = RunFilter(user=caller.token.user_id, pipeline=caller.token.pipeline)
-        runs, count = await read(listing.threads_of, None, chosen, limit, offset)
+        runs, count = await read(listing.own_threads, *caller.scope, limit, offset, trials=caller.is_trying)
         names = await read(submissions.thread_names, [run.id for run in runs])
     else:
         runs, count = await read(
@@ -81,7 +81,8 @@ async def _messages(caller: Caller, run: RunInfo) -> list[ThreadMessage]:
     closed = await feed.closed_to(caller, run)
 
     def read(connection: Connection) -> list[ThreadMessage]:
-        records.require_unpruned(connection, run)
+        if records.is_pruned(connection, run):
+            raise NotFoundError("This conversation is no longer kept.")
         return feed.shown(caller, threads.messages(connection, run.key), sensitive_mask(connection, run.user), closed)
 
     return await caller.database.read(read)

@@ -64,6 +64,6 @@ async def grant(caller: WithAccount, body: Grant) -> dict[str, str | int]:
 @router.get("/chat")
 async def describe_chat(caller: EndUser) -> Chat:
     """Whose token this is, and what they may send."""
-    user, pipeline = caller.token.user_id or "", caller.token.pipeline or ""
+    user, pipeline = caller.scope
     takes_files = writing.takes_files(await plan_named(caller, pipeline))
     return Chat(user=user, pipeline=pipeline, file_types=uploads.SUFFIXES if takes_files else [])

@@ -17,7 +17,8 @@ class Conversation {
 
   #api;
   #fixedThread;
-  #thread = null;
+  #thread = null; // Until there is one to continue, or a message to start one.
+  #isOpen = false;
   #onChange;
   #life = new AbortController();
   #stream = null;
@@ -47,8 +48,10 @@ class Conversation {
     return Boolean(this.#fixedThread) && this.state.status === "ended";
   }
 
+  // Not while anything is still to come in this one, which the user would never see.
   get canStartAnother() {
-    return !this.#fixedThread && this.messages.length > 0 && this.outbox.every((message) => message.error);
+    const isAtRest = ["idle", "ended"].includes(this.state.status) && !this.state.approvals;
+    return !this.#fixedThread && this.messages.length > 0 && isAtRest && this.outbox.every((message) => message.error);
   }
 
   #path(rest) {
@@ -60,14 +63,18 @@ class Conversation {
     const saved = this.#restored();
     this.typed = [saved.typed, this.typed].filter(Boolean).join("\n");
     this.outbox = [...(saved.outbox ?? []), ...this.outbox];
-    let thread = this.#fixedThread ?? saved.thread;
-    if (!thread) {
-      const threads = await this.#keepTrying(async () => (await this.#api.request("/threads?limit=20")).json());
-      thread = threads.find((one) => one.open)?.id ?? newId();
-    }
-    this.#thread = thread;
-    this.#follow();
+    this.#thread = this.#fixedThread ?? saved.thread;
+    if (!this.#thread) await this.#findThread();
+    this.#isOpen = true;
+    this.isLoaded ||= !this.#thread;
+    this.#changed();
+    if (this.#thread) this.#follow();
     this.#flush();
+  }
+
+  async #findThread() {
+    const threads = await this.#keepTrying(async () => (await this.#api.request("/threads?limit=20")).json());
+    this.#thread = threads.find((one) => one.open)?.id ?? null;
   }
 
   get #storageKey() {
@@ -83,7 +90,7 @@ class Conversation {
   }
 
   #save() {
-    if (!this.#thread) return;
+    if (!this.#isOpen) return;
     const whole = this.outbox.map((message) => ({ ...message, isPosted: false }));
     const light = whole.map((message) => (message.files.length ? { ...message, files: [], hasLostFiles: true } : message));
     for (const outbox of [whole, light]) {
@@ -157,7 +164,7 @@ class Conversation {
       this.drafts.delete(data.id);
     } else if (kind === "state") {
       this.state = data;
-    } else if (kind === "refused") {
+    } else if (kind === "refused" && data.code !== "ended") {
       for (const message of this.outbox) if (message.id === data.id) message.error = data.error;
     }
     if (kind !== "delta") this.#settle();
@@ -176,7 +183,7 @@ class Conversation {
   }
 
   async #flush() {
-    if (this.#isFlushing || !this.#thread) return;
+    if (this.#isFlushing || !this.#isOpen) return;
     this.#isFlushing = true;
     const next = () => this.outbox.find((message) => !(message.isPosted || message.error || message.hasLostFiles));
     for (let message = next(); message && !this.#life.signal.aborted; message = next()) {
@@ -191,6 +198,9 @@ class Conversation {
     const files = message.files.map(({ name, base64 }) => ({ name, base64 }));
     const body = { id: message.id, text: message.text, files };
     try {
+      if (!this.#thread) await this.#findThread(); // Another tab may have started one.
+      this.#thread ??= newId();
+      this.#save();
       await this.#keepTrying(() => this.#api.request(this.#path("messages"), { body }));
       message.isPosted = true;
       if (!this.#isFollowing) this.#follow();

@@ -5,6 +5,13 @@ class Transcript {
   #rows = new Map();
   #isAtEnd = true;
   #addresses = []; // Of pictures, which hold their memory until they are released.
+  // A picture is fetched once it comes into view, since each one counts against the user's rate.
+  #sight = new IntersectionObserver((entries) => {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      this.#sight.unobserve(target);
+      target.show();
+    }
+  });
   #conversation;
   #say;
   #actions;
@@ -36,6 +43,7 @@ class Transcript {
   }
 
   close() {
+    this.#sight.disconnect();
     this.#addresses.forEach(URL.revokeObjectURL);
   }
 
@@ -114,7 +122,8 @@ class Transcript {
     const button = make("button", { ...options, onclick: () => this.#actions.attempt(download()) }, icon("file"), make("bdi", {}, file.name));
     if (PICTURES.includes(file.media_type)) {
       const picture = make("img", { alt: file.name, onload: () => button.replaceChildren(picture) });
-      address().then((src) => (picture.src = src), () => {}); // Its name stays, if it cannot be shown.
+      button.show = () => address().then((src) => (picture.src = src), () => {}); // Else its name stays.
+      this.#sight.observe(button);
     }
     return button;
   }

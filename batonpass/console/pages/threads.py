@@ -16,14 +16,23 @@ from batonpass.console.cases import visible
 from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.console.staffing import Desk, obstacle
 from batonpass.errors import BatonpassError, NotFoundError
-from batonpass.store import family, listing, records, threads
+from batonpass.store import family, listing, records, submissions, threads
 from batonpass.store.accounts import Account
 from batonpass.store.listing import RunFilter
 
 router = APIRouter(prefix="/threads")
 
 _ON_ITS_WAY = "No worker has answered yet. This is kept, and takes effect when one does."
+_OUT_OF_REACH = "This pipeline sends its own replies, and yours would not reach the user. Answer through its reviews."
 _OTHER_THREADS = 5
+
+
+def _is_out_of_reach(connection: Connection, now: Snapshot) -> bool:
+    """Whether the user gets only what a Task sends them, as by mail."""
+    plan = now.thread.plan
+    if plan is None or plan.is_chat or submissions.ids_in(connection, now.run.id):
+        return False
+    return any(step.kind == "task" and now.thread.sides.speaks(step.name) for step in plan.steps.values())
 
 
 def _read(connection: Connection, account: Account, now: Snapshot, closed: set[str]) -> dict[str, Any]:
@@ -47,7 +56,10 @@ async def _page(session: Session, name: str, status: int = 200, problem: str | N
     if now.thread.plan and not now.thread.sides.user:
         raise NotFoundError("This run is not a conversation.")
     beliefs = (await session.memory.profiles.of(run.user)).beliefs(run=run.key)
-    hindrance = obstacle(session, now)
+    hindrance = refusal.detail if (refusal := obstacle(session, now)) else None
+    may_act = hindrance is None
+    if may_act and await session.database.read(_is_out_of_reach, now):
+        hindrance = _OUT_OF_REACH
     return session.page(
         "thread.html",
         status,
@@ -58,7 +70,8 @@ async def _page(session: Session, name: str, status: int = 200, problem: str | N
         calls=now.withdrawable,
         beliefs=await session.readable(run.user, beliefs),
         mask=await session.mask(run.user),
-        obstacle=hindrance.detail if hindrance else None,
+        obstacle=hindrance,
+        may_act=may_act,
         problem=problem,
         typed=session.form.get("text", ""),
         next_id=uuid4().hex,
@@ -110,6 +123,6 @@ async def _act(desk: Desk, form: dict[str, str]) -> bool:
         return await desk.hand_back()
     if not form.get("text", "").strip():
         raise HTTPException(400, "Write a reply first.")
-    if not (desk.now.is_with_staff or desk.has_said(form.get("id"))):  # Or an agent would answer too.
-        await desk.take_over()
-    return await desk.say(form["text"], form.get("id"))
+    if await desk.viewer.database.read(_is_out_of_reach, desk.now):
+        raise HTTPException(409, _OUT_OF_REACH)
+    return await desk.say(form["text"], form.get("id"), take_over=True)

@@ -40,7 +40,7 @@ async def _conversational(session: Session) -> list[str]:
 
 @router.get("")
 async def show(session: SignedIn, pipeline: str = "", user: str = "", input: str = "", thread: str = "") -> Response:
-    """The thread is in the address, so that a reload keeps it, and it is never one that a customer has open."""
+    """The thread is in the address, so that a reload keeps it."""
     session.needs("steer")
     pipelines, problem = await _conversational(session), None
     chosen = {"pipeline": pipeline or next(iter(pipelines), ""), "input": input}
@@ -51,7 +51,7 @@ async def show(session: SignedIn, pipeline: str = "", user: str = "", input: str
         await granting.check(session, _grant(**chosen))
     except InputError as error:
         problem = str(error)
-    run = Address(thread, chosen["user"], chosen["pipeline"]).run_id
+    run = Address(thread, chosen["user"], chosen["pipeline"], is_trial=True).run_id
     return session.page("try.html", pipelines=pipelines, chosen=chosen, thread=thread, run=run, problem=problem)
 
 

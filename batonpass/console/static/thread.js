@@ -69,31 +69,47 @@ document.getElementById("acting").onsubmit = async (event) => {
 };
 
 if (reply) {
-  const keep = () => sessionStorage.setItem(draftKey, reply.value);
   const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-  reply.value ||= sessionStorage.getItem(draftKey) ?? "";
+  const saved = JSON.parse(sessionStorage.getItem(draftKey) ?? "{}");
+  const queue = [];
+  let unsure = saved.unsure; // A reply that may have arrived. It keeps its id, so sending it again cannot double it.
+  const allText = () => [...queue.map(({ text }) => text), reply.value].filter(Boolean).join("\n");
+  const keep = () => sessionStorage.setItem(draftKey, JSON.stringify({ text: allText(), unsure }));
+
+  async function sendInOrder() {
+    while (queue.length) {
+      unsure = queue[0];
+      keep();
+      if (await post(unsure)) {
+        unsure = null;
+        queue.shift();
+      } else {
+        reply.value = allText();
+        queue.length = 0;
+      }
+      keep();
+    }
+  }
+
+  reply.value ||= saved.text ?? "";
   reply.oninput = keep;
   reply.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     replying.requestSubmit();
   };
-
-  // Replies go out in order. One that failed keeps its id, so that sending it again cannot double it.
-  let sending = Promise.resolve();
-  let failed = {};
   replying.onsubmit = (event) => {
     event.preventDefault();
-    const text = reply.value;
-    if (!text.trim()) return;
-    const id = failed.text === text ? failed.id : newId();
+    const isIdle = !queue.length;
+    let text = reply.value;
+    if (isIdle && unsure && `${text}\n`.startsWith(`${unsure.text}\n`)) {
+      queue.push(unsure);
+      text = text.slice(unsure.text.length + 1);
+    }
+    if (text.trim()) queue.push({ id: newId(), text });
     reply.value = "";
     isAtEnd = true;
-    sending = sending.then(async () => {
-      const isSent = await post({ id, text });
-      failed = isSent ? {} : { id, text };
-      if (!isSent) reply.value = [text, reply.value].filter(Boolean).join("\n");
-      keep();
-    });
+    keep();
+    if (isIdle) sendInOrder();
   };
 }

@@ -26,6 +26,7 @@ class Act(BaseModel):
 class Saying(Act):
     text: str = Field(min_length=1, max_length=MAX_TEXT)
     id: str | None = Field(None, min_length=1, max_length=MAX_NAME)
+    take_over: bool = False
 
     @property
     def thread_id(self) -> str | None:
@@ -81,6 +82,8 @@ def _reopened(run: Run) -> Visit | None:
 
 def say(run: Run, saying: Saying) -> None:
     """While staff hold the thread, it answers all that the user has written."""
+    if saying.take_over and run.hold is None:
+        take_over(run, saying.by)
     if hold := _reopened(run):
         for message in thread.unread(run):
             thread.pass_over(run, message, message.fits[0], hold)

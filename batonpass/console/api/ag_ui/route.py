@@ -1,6 +1,7 @@
 """The AG-UI route. It posts a request's new messages to the thread, and answers with a view of that."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
 
@@ -100,7 +101,7 @@ async def _deliver(caller: Caller, turn: Turn) -> tuple[str | None, int]:
                 raise
             turn.refused[message.id] = _as_event(error).message  # Or one bad message would block all that follow it.
         else:
-            address = addresses.Address(address.name, address.user, address.pipeline, run)
+            address = replace(address, run=run)
             turn.ids[message.id] = thread_id(message.id)
             turn.awaited.append(thread_id(message.id))
     turn.owes_snapshot = not new

@@ -11,7 +11,8 @@ from ag_ui import core as ui
 
 from batonpass.client.news import Calling, Dropped, News, Reader, Snapshot, Wrote
 from batonpass.console.api.ag_ui.messages import NOTHING, as_text, is_hidden, tool_call, tool_result, words_of
-from batonpass.console.api.posting import refusals
+from batonpass.console.api.posting import refusal_of
+from batonpass.errors import InputError
 from batonpass.protocol.values import digest
 from batonpass.store.records import Event
 from batonpass.store.threads import ThreadCall, ThreadMessage
@@ -171,8 +172,8 @@ class Turn:
         was_taken = last in (*thread.taken, thread.opening)
         if now.has_answered(last) or (now.run.status == "done" and was_taken):
             return self._finished
-        if reason := refusals(now).get(last):
-            return ui.RunErrorEvent(message=reason, code="refused")
+        if isinstance(refusal := refusal_of(now, last), InputError):
+            return ui.RunErrorEvent(message=str(refusal), code="refused")
         if now.is_stuck and now.run.status == "parked" and thread.plan and thread.plan.live:
             return self._finished if thread.has(last) else None  # The thread itself says that a person will look.
         if now.is_stuck:

@@ -95,6 +95,7 @@ def _add_submissions() -> None:
     op.create_table(
         "batonpass_submissions",
         *_required_texts("run", "id", "user_id", "thread", "digest"),
+        sa.Column("is_trial", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("run", "id", "user_id", name="batonpass_submissions_pk"),
     )
     for name in ("thread", "user_id"):
