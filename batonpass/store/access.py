@@ -24,7 +24,8 @@ def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
 def to_run(account: Account) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    return (runs.c.audience == EVERYBODY) | _has_member(account, runs.c.audience)
+    audience = runs.c.audience + ""  # As an expression, or SQLite would prefer its index to that of a list's order.
+    return (audience == EVERYBODY) | _has_member(account, audience)
 
 
 def to_user(account: Account, user: Any, only: str | None = None) -> ColumnElement[bool]:
@@ -39,11 +40,10 @@ def to_user(account: Account, user: Any, only: str | None = None) -> ColumnEleme
 
 
 def to_decide(account: Account) -> ColumnElement[bool]:
-    """The reviews that are put to one of the account's groups, or to the audience that it is in."""
+    """The reviews that are put to one of the account's groups, or to an audience that it is in. Join their runs."""
     if account.may("see_all"):
         return true()
-    sees_run = select(runs.c.key).where(runs.c.key == reviews.c.run, to_run(account)).correlate(reviews).exists()
-    return reviews.c.addressed_to.in_(account.groups) | (reviews.c.addressed_to.is_(None) & sees_run)
+    return reviews.c.addressed_to.in_(account.groups) | (reviews.c.addressed_to.is_(None) & to_run(account))
 
 
 def allows_user(connection: Connection, account: Account, user: str) -> bool:

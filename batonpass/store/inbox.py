@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from batonpass.protocol.checkpoint import OPEN
 from batonpass.store import access
 from batonpass.store.accounts import Account
 from batonpass.store.tables import reviews, runs
@@ -28,8 +29,9 @@ _ORDERS: dict[str, tuple[Any, ...]] = {
 
 def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
     query = select(*columns).select_from(reviews).where(reviews.c.open, access.to_decide(account))
-    if chosen.get("pipeline"):
-        query = query.join(runs, runs.c.key == reviews.c.run)
+    if chosen.get("pipeline") or not account.may("see_all"):
+        # Only an open run has open reviews, and saying so spares PostgreSQL reading all the rest.
+        query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.status.in_(OPEN))
     if chosen.get("run"):  # Keys, with spaces between.
         query = query.where(reviews.c.run.in_(chosen["run"].split()))
     return query.where(*(column == chosen[name] for name, column in FILTERS.items() if chosen.get(name)))

@@ -60,10 +60,16 @@ def runs_of(
 
 
 def threads_of(
-    connection: Connection, account: Account, chosen: RunFilter, limit: int, offset: int = 0, *, live: bool = False
+    connection: Connection, account: Account, chosen: RunFilter, limit: int, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
     """The runs that are conversations, the latest to change first."""
-    return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset, live=live)
+    return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset, live=False)
+
+
+def parked_chats(connection: Connection, account: Account, chosen: RunFilter, limit: int) -> list[RunInfo]:
+    """The live ones, whose users have been told that a person will look."""
+    conditions = [runs.c.status == "parked", *chosen.conditions(), access.to_run(account)]
+    return _threads(connection, conditions, limit, 0, live=True)[0]
 
 
 def own_threads(
@@ -79,7 +85,7 @@ def _threads(
     connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int, *, live: bool
 ) -> tuple[list[RunInfo], int]:
     has_thread = runs.c.plan.in_(threads.plans_with_threads(connection, live=live))
-    conditions = [*conditions, has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent_key.is_(None)]
+    conditions = [*conditions, has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)]
     latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
     found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))

@@ -12,7 +12,7 @@ from batonpass.store.listing import PAGE, RunFilter
 
 router = APIRouter()
 
-_PARKED = 5  # Live chats, whose users have been told that a person will look.
+_PARKED = 5
 
 
 def chosen_by(session: Session) -> dict[str, str]:
@@ -27,10 +27,10 @@ async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
     def read(connection: Connection) -> dict[str, Any]:
         ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))
         reviews = sorted(records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id))
-        parked = RunFilter(status="parked", pipeline=chosen.get("pipeline"), user=chosen.get("user"))
+        whose = RunFilter(pipeline=chosen.get("pipeline"), user=chosen.get("user"))
         return {
             "threads": {one.id: threads.read(connection, one.run_key) for one in reviews if one.kind == "thread"},
-            "parked": listing.threads_of(connection, account, parked, _PARKED, live=True)[0],
+            "parked": listing.parked_chats(connection, account, whose, _PARKED),
             "reviews": reviews,
             "requests": listing.inputs_of(connection, [review.run_key for review in reviews]),
             "held": suppression.held(connection, account, 1),
