@@ -43,7 +43,7 @@ from batonpass.store.database import Database
 from batonpass.store.dead_letters import Unseen
 from batonpass.store.files import store_files
 from batonpass.store.records import Event, Result, ReviewInfo, RunInfo
-from batonpass.store.threads import Feedback, ThreadMessage
+from batonpass.store.threads import Feedback, Thread, ThreadMessage
 
 log = structlog.get_logger(__name__)
 
@@ -166,9 +166,15 @@ class Client:
         await self.database.read(records.require_unpruned, info)
         return await self.database.read(threads.messages, info.key)
 
-    async def follow_thread(self, run: str, after: int | None = None) -> AsyncGenerator[Snapshot, None]:
-        """For batonpass's own front ends. It has the events above `after`, or else those from now on."""
-        async for now in self._watcher.thread(await self._recorded(run), after):
+    async def follow_thread(
+        self, run: str, after: int | None = None, thread: Thread | None = None
+    ) -> AsyncGenerator[Snapshot, None]:
+        """For batonpass's own front ends. It has the events above `after`, or else those from now on.
+
+        A `thread` that has been read already is brought up to date, which spares reading it all again.
+        """
+        info = await self._recorded(run)
+        async for now in self._watcher.thread(info, after, thread or Thread(info.key)):
             yield now
 
     async def stop(self, run: str) -> None:

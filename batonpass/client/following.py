@@ -68,9 +68,9 @@ class Watcher:
                 return
             await self.changed(run.key, mark)
 
-    async def thread(self, run: RunInfo, after: int | None) -> AsyncIterator[Snapshot]:
+    async def thread(self, run: RunInfo, after: int | None, thread: Thread) -> AsyncIterator[Snapshot]:
         """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
-        thread, mask, known = Thread(run.key), Mask(), None
+        mask, known = Mask(), None
 
         def read(connection: Connection) -> tuple[str | None, Snapshot]:
             """Drafts come first, so a reply that is committed meanwhile is found as a message."""

@@ -96,7 +96,7 @@ class Desk:
         viewer, key = self.viewer, self.now.run.key
         after = (await viewer.database.read(drafts.event_counts, [key])).get(key, 0)
         await sending
-        following = viewer.client.follow_thread(key, after)
+        following = viewer.client.follow_thread(key, after, self.now.thread)
         with suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS if viewer.site.has_worker else 0), aclosing(following):
                 async for now in following:

@@ -58,7 +58,7 @@ async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
     is_the_input = now is None and await _start(caller, address, message, files)
     now = now or await caller.snapshot(address.run_id)
     if is_the_input or now.was_refused:
-        await _verdict(caller, now.run, message.id, 0)
+        await _verdict(caller, now, message.id, 0)
     else:
         await _send(caller, now, message, files)
     return now.run
@@ -104,15 +104,15 @@ async def _send(caller: Caller, now: Snapshot, message: Post, files: list[File])
     try:
         await caller.client.send(run.key, letter | {"id": message.id})
     except (EndedError, NotFoundError):
-        if not await _verdict(caller, run, message.id, after):  # An earlier attempt may have arrived in time.
+        if not await _verdict(caller, now, message.id, after):  # An earlier attempt may have arrived in time.
             raise EndedError(ENDED) from None
     else:
-        await _verdict(caller, run, message.id, after)
+        await _verdict(caller, now, message.id, after)
 
 
-async def _verdict(caller: Caller, run: RunInfo, id: str, after: int) -> bool:
+async def _verdict(caller: Caller, before: Snapshot, id: str, after: int) -> bool:
     """Raises if the message is refused. Only a worker has the validators, so it is False if none answers soon."""
-    following = caller.client.follow_thread(run.key, after)
+    following = caller.client.follow_thread(before.run.key, after, before.thread)
     with suppress(TimeoutError):
         async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2), aclosing(following):
             async for now in following:

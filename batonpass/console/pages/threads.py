@@ -109,6 +109,8 @@ async def act(session: SignedIn, name: str) -> Response:
         return await _page(session, name, refusal.status_code, refusal.detail)
     except BatonpassError as error:
         return await _page(session, name, 409, str(error))
+    if is_confirmed and "x-refresh" in session.request.headers:  # The page's script keeps it up to date.
+        return Response(status_code=204)
     if is_confirmed:
         return redirect(f"/threads/{desk.now.run.key}")
     return await _page(session, name, 202, _ON_ITS_WAY)

@@ -47,19 +47,18 @@ function complain(text) {
 async function post(fields) {
   try {
     const body = new URLSearchParams({ csrf: replying.elements.csrf.value, ...fields });
-    const response = await fetch(replying.action, { method: "POST", body });
+    const response = await fetch(replying.action, { method: "POST", body, headers: { "X-Refresh": "1" } });
     const answer = new DOMParser().parseFromString(await response.text(), "text/html");
     if (new URL(response.url).pathname === "/login") {
       complain("Nothing was sent, because your session has ended. Reload the page to sign in. Your text is kept.");
       return false;
     }
+    if (changes?.readyState !== EventSource.OPEN) load();
     complain(answer.querySelector("main [role=alert]")?.textContent ?? (response.ok ? "" : "That did not work."));
     return response.ok;
   } catch {
     complain("The console cannot be reached. Your text is kept, and it is safe to send it again.");
     return false;
-  } finally {
-    load();
   }
 }
 
