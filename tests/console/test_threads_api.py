@@ -161,8 +161,11 @@ async def test_what_cannot_be_taken_is_refused_in_a_customers_words_and_the_thre
             assert (await post(at.user, "", id=round, files=[PHOTO])).status_code == 202
             [thread] = (await at.user.get("/threads")).json()
             await at.test.settle((await at.test.runs(user=at.name))[0].key)
-        assert (thread["id"], len(await texts(at.user))) == ("t", 4)
-    assert len([file for turn in clerk.model.requests[-1].turns for file in turn.attachments]) == 2
+        run = (await at.test.runs(user=at.name))[0]
+        assert (await at.service.post(f"/runs/{run.id}/messages", json={"files": [PHOTO]})).status_code == 202
+        await at.test.settle(run.key)
+        assert (thread["id"], len(await texts(at.user))) == ("t", 6)
+    assert len([file for turn in clerk.model.requests[-1].turns for file in turn.attachments]) == 3
 
 
 class Paid(BaseModel):

@@ -42,10 +42,17 @@ async def order(test, id):
 
 def as_the_last_release_left_it(connection):
     connection.execute(delete(facts).where(facts.c.name == "once names"))
-    for table in ("calls", "carriers", "feedback"):
-        connection.execute(text(f"DROP TABLE batonpass_{table}"))
-    for table, column in (("runs", "cancelled_at"), ("effects", "abandoned")):
-        connection.execute(text(f"ALTER TABLE batonpass_{table} DROP COLUMN {column}"))
+    undoing = [f"DROP TABLE batonpass_{name}" for name in ("calls", "carriers", "feedback", "submissions", "audiences")]
+    undoing += [f"DROP INDEX batonpass_runs_{name}" for name in ("listing", "audience_user_id")]
+    undoing += [
+        f"ALTER TABLE batonpass_runs DROP {name}" for name in ("cancelled_at", "audience", "has_fixed_audience")
+    ]
+    undoing += [
+        "ALTER TABLE batonpass_effects DROP abandoned",
+        "CREATE INDEX batonpass_runs_listing ON batonpass_runs (id)",
+    ]
+    for statement in undoing:
+        connection.execute(text(statement))
     connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '0004'"))
 
 
