@@ -124,9 +124,11 @@ class LiveActions:
 
     async def take_over(self, subject, choice):
         """Staff may say nothing at all, and the agent must then answer what it was kept from."""
-        await self.client.take_over(subject.id, by="sam")
+        in_one_signal = choice % 3 == 2
+        if not in_one_signal:
+            await self.client.take_over(subject.id, by="sam")
         if choice % 3:
-            await self.client.say(subject.id, JOINED, by="sam")
+            await self.client.say(subject.id, JOINED, by="sam", take_over=in_one_signal)
             subject.chat.has_joined = True
         return True
 
