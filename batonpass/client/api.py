@@ -119,8 +119,11 @@ class Client:
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
             unseen = Unseen("", id, pipeline, self.settings.task_queue, time.time(), payload["user"], payload)
-            memo = {DUE_MEMO: due and due.timestamp(), OPENING_MEMO: opening}
-            memo = {name: value for name, value in memo.items() if value}
+            memo: dict[str, Json] = {}
+            if due:
+                memo[DUE_MEMO] = due.timestamp()
+            if opening:
+                memo[OPENING_MEMO] = opening
             async with reaching(self.temporal, id):
                 known = await starting.start(self.temporal, self.database, unseen, corrects=corrects, memo=memo)
             if known is None:

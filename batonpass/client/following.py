@@ -78,7 +78,7 @@ class Watcher:
             mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
             info = records.get_run(connection, run.key)
             if after is None:
-                after = drafts.event_counts(connection, [run.key]).get(run.key, 0)
+                after = drafts.event_count(connection, run.key)
             events = records.list_events(connection, info, after)
             if events or info != known:
                 known, mask = info, sensitive_mask(connection, info.user)

@@ -142,14 +142,15 @@ async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> Attac
 
 
 async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[str, str]:
-    if sources and not await viewer.sees_user(user):
+    if not (sources and await viewer.sees_user(user)):
         return {}
-    closed = {f"{EPISODE}-{key}" for key in await viewer.closed_runs(user)} if sources else set()
+    closed = {f"{EPISODE}-{key}" for key in await viewer.closed_runs(user)}
     return {name: text for name, text in sources.items() if name not in closed}
 
 
-async def open_case(viewer: Viewer, id: str) -> Case:
-    case = await viewer.database.read(_read, await viewer.review(id))
+async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
+    """`review` comes from `viewer.review`, which checks that the account may see it."""
+    case = await viewer.database.read(_read, review)
     user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
     if case.conversation or case.rule.shows is None:
         closed = await viewer.closed_states(case.review.run_key)
@@ -166,7 +167,7 @@ async def open_case(viewer: Viewer, id: str) -> Case:
 
 async def case_to_decide(viewer: Viewer, id: str) -> Case:
     viewer.needs("decide")
-    case = await open_case(viewer, id)
+    case = await open_case(viewer, await viewer.review(id))
     if not viewer.account.belongs_to(case.review.to):
         raise HTTPException(403, f"This is for the group {case.review.to} to decide.")
     if case.unseen:

@@ -13,7 +13,6 @@ from batonpass.console.viewer import Viewer
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.staff import id_in_thread, state_for_takeover
 from batonpass.protocol.formats import format_of
-from batonpass.protocol.plan import is_path
 from batonpass.protocol.values import digest
 from batonpass.runtime.control import EndedError
 from batonpass.store import drafts
@@ -29,7 +28,7 @@ def groups_of(now: Snapshot) -> list[str]:
     rule = plan.steps[now.hold.state if now.hold else state_for_takeover(plan)].review
     if rule is None:
         return []
-    group, escalation = (checkpoint.groups.get(to) if to and is_path(to) else to for to in (rule.to, rule.escalate_to))
+    group, escalation = checkpoint.group(rule.to), checkpoint.group(rule.escalate_to)
     return list(filter(None, [group, escalation])) if group else []
 
 
@@ -94,7 +93,7 @@ class Desk:
 
     async def _confirmed(self, signal: str, sending: Awaitable[None], is_done: Callable[[Snapshot], bool]) -> bool:
         viewer, key = self.viewer, self.now.run.key
-        after = (await viewer.database.read(drafts.event_counts, [key])).get(key, 0)
+        after = await viewer.database.read(drafts.event_count, key)
         await sending
         following = viewer.client.follow_thread(key, after, self.now.thread)
         with suppress(TimeoutError):

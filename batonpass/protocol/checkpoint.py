@@ -6,7 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, field_serializer
 
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Usage
-from batonpass.protocol.plan import Spending
+from batonpass.protocol.plan import Spending, is_path
 from batonpass.protocol.threads import MessageRecord, ThreadState
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Visit, flattened
@@ -102,6 +102,10 @@ class Checkpoint(Record):
         if format_of(self.format).nests_visits:
             return visits
         return {id: flattened(visit) for id, visit in visits.items()}
+
+    def group(self, to: str | None) -> str | None:
+        """The group that a review's `to` means in this run."""
+        return self.groups.get(to) if to and is_path(to) else to
 
     @property
     def total_usage(self) -> Usage:

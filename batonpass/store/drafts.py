@@ -60,6 +60,10 @@ def event_counts(connection: Connection, keys: Collection[str]) -> dict[str, int
     return {row.key: row.events for row in connection.execute(_PROGRESS, {"runs": list(keys)})}
 
 
+def event_count(connection: Connection, key: str) -> int:
+    return event_counts(connection, [key]).get(key, 0)
+
+
 def keep_only(connection: Connection, run: str, visits: list[str]) -> None:
     connection.execute(_DROP, {"key": run, "kept": visits})
 

@@ -100,7 +100,7 @@ async def _start(caller: Caller, address: Address, message: Post, files: list[Fi
 async def _send(caller: Caller, now: Snapshot, message: Post, files: list[File]) -> None:
     run = now.run
     letter = writing.message(now.thread.plan or await plan_named(caller, run.pipeline), message.text, files)
-    after = (await caller.database.read(drafts.event_counts, [run.key])).get(run.key, 0)
+    after = await caller.database.read(drafts.event_count, run.key)
     try:
         await caller.client.send(run.key, letter | {"id": message.id})
     except (EndedError, NotFoundError):

@@ -103,8 +103,8 @@ async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[st
 
 def _check_message(plan: Plan, message: dict[str, Json]) -> None:
     found = [misfits(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output]
-    for wrong in found:
-        if message.get("files") and "text" not in message:  # A `Message` needs only one of the two.
+    if message.get("files") and "text" not in message:  # A `Message` needs only one of the two.
+        for wrong in found:
             wrong.pop("text", None)
     if not found:
         raise RefusedError("This pipeline waits for no messages.")

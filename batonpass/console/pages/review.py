@@ -67,7 +67,7 @@ async def show(session: SignedIn, id: str) -> Response:
     review = await session.review(id)
     if review.kind == "thread":
         return redirect(f"/threads/{review.run_key}")
-    return await _page(session, await open_case(session, id))
+    return await _page(session, await open_case(session, review))
 
 
 @router.post("/{id}")
@@ -102,7 +102,8 @@ async def decide(session: SignedIn, id: str) -> Response:
         if problems := case.mask.value(refusal.fields):
             broken = BROKEN in problems and {"broken": problems[BROKEN]}
             return await _page(session, case, 400, broken or forms.place_errors(form, problems))
-        return await _page(session, await open_case(session, id), 409, {"decision": str(refusal)})
+        as_it_is_now = await open_case(session, await session.review(id))
+        return await _page(session, as_it_is_now, 409, {"decision": str(refusal)})
     chosen, review = chosen_by(session), case.review
     queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
     onward = typed["following"] if typed.get("following") in queue else next(iter(queue), None)
@@ -113,5 +114,5 @@ async def decide(session: SignedIn, id: str) -> Response:
 
 @router.get("/{id}/files/{digest}")
 async def download(session: SignedIn, id: str, digest: str) -> Response:
-    case = await open_case(session, id)
+    case = await open_case(session, await session.review(id))
     return await send_file(session, case.review.user, case.files, digest)

@@ -14,7 +14,7 @@ from batonpass.protocol.events import RunEvent
 from batonpass.protocol.formats import Format, format_of
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
-from batonpass.protocol.plan import Plan, Spending, Step, is_path
+from batonpass.protocol.plan import Plan, Spending, Step
 from batonpass.protocol.threads import Sides, ThreadState, sides_of
 from batonpass.protocol.values import digest
 from batonpass.protocol.visits import HoldPayload, Serial, Visit
@@ -107,7 +107,7 @@ class Run:
         return [visit for visit in self.visits() if visit.waiting]
 
     def group(self, to: str | None) -> str | None:
-        return self.checkpoint.groups.get(to) if to and is_path(to) else to
+        return self.checkpoint.group(to)
 
     def root_of(self, visit: Visit) -> Visit:
         while parent := self.parent(visit):

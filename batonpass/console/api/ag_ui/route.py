@@ -81,7 +81,7 @@ async def _deliver(caller: Caller, turn: Turn) -> tuple[str | None, int]:
     given, read = turn.request, caller.database.read
     address = await addresses.find(caller, given.thread_id)
     now = await caller.snapshot(address.run.key) if address.run else None
-    after = (await read(drafts.event_counts, [now.run.key])).get(now.run.key, 0) if now else 0
+    after = await read(drafts.event_count, now.run.key) if now else 0
     known = known_in(given.messages, now)
     turn.ids |= {id: message.id for id, message in known.items()}
     if now and known:

@@ -9,7 +9,7 @@ from batonpass.machine.files import File
 from batonpass.memory.api import Memory
 from batonpass.models.base import Attachment
 from batonpass.reading.documents import MAX_CHARACTERS
-from batonpass.reading.media import IMAGES, is_intact
+from batonpass.reading.media import IMAGES, PDF, is_intact
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 
@@ -43,7 +43,7 @@ async def open_earlier(
 
 
 async def _open(memory: Memory, user: str, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
-    if (images and file.media_type in IMAGES) or (pdfs and file.media_type == "application/pdf"):
+    if (images and file.media_type in IMAGES) or (pdfs and file.media_type == PDF):
         return Attachment(file.media_type, await memory.read_file(user, file))
     if file.media_type in IMAGES:
         raise InputError(f"{file.name} is an image, and this assistant cannot see images.")
