@@ -19,8 +19,6 @@ class Consequences:
 
 def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Consequences:
     rule = gate_of(step, kind)
-    if kind == "thread":
-        return Consequences("The agents answer again.", "", "", learns=False)
     when = "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
     approve = {
