@@ -1,7 +1,7 @@
 """What an activity can learn about the step that is running it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,6 +11,18 @@ from batonpass.protocol.outcomes import Usage
 
 if TYPE_CHECKING:
     from batonpass.memory.beliefs.derivation import Belief
+
+
+@dataclass(frozen=True)
+class OwnCall:
+    """A call that somebody's own agent makes to one of its tools."""
+
+    tool: str
+    arguments: Any
+    instructions: list[str]
+    has_effect: bool
+    targets: list[str] | None  # As in a plan.
+    outside: bool
 
 
 class Attempt(Protocol):
@@ -25,9 +37,13 @@ class Attempt(Protocol):
 
     def report(self, confidence: float | None, usage: Usage) -> None: ...
 
-    async def effect(
-        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], *, is_tool: bool = False
-    ) -> Any: ...
+    def note_agent(self) -> None: ...
+
+    def note_recalled(self, value: Any) -> None: ...
+
+    async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
+
+    async def own_call(self, call: OwnCall, make: Callable[[], Awaitable[Any]]) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -73,3 +89,9 @@ def current_step() -> StepInfo:
     if (step := CURRENT.get()) is None:
         raise BatonpassError("current_step() works only in an activity that a pipeline is running.")
     return step
+
+
+def note_recalled(value: Any) -> None:
+    """An agent may have written what memory holds, so a Task or a tool that reads it is no known origin."""
+    if (step := CURRENT.get()) and step._attempt:
+        step._attempt.note_recalled(value)

@@ -45,6 +45,7 @@ list_orders = Tool(Orders.of, bind={"customer": "user"}, effect="none")
 refund = Tool(
     Orders.refund,
     bind={"customer": "user"},
+    targets=["order"],
     effect="idempotent",
     once=which_order,
     precondition=refundable,

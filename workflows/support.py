@@ -26,7 +26,6 @@ from batonpass import (
     Task,
     Wait,
 )
-from workflows.claims import claims_only_what_happened
 
 LABELS = {
     "question": "a question about how something works",
@@ -125,7 +124,7 @@ class Support(Pipeline):
                 writes=CUSTOMER,
                 learns=["input.message", "reply?"],
                 enforce=True,
-                check=claims_only_what_happened,
+                grounded=True,
                 review=Review(max_error=0.05, matters=["text", "next"], learn=False),
                 on_failure="person",
                 then=Route(

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from datetime import timedelta
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from batonpass.memory.beliefs.validation import typed
 from batonpass.memory.working import DATA_ONLY, belief_piece, render
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.values import encode
-from batonpass.step import current_step
+from batonpass.step import OwnCall, current_step
 
 T = TypeVar("T")
 
@@ -90,10 +90,23 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
 
 
 class OwnAgent:
-    """A Task's side of one run of somebody's own agent. The tools named in `effects` go through the ledger."""
+    """A Task's side of one run of somebody's own agent.
 
-    def __init__(self, effects: Collection[str] = ()) -> None:
-        self.effects, self._step = frozenset(effects), current_step()
+    The tools named in `effects` go through the ledger. `targets` and `outside` are as for a `Tool`, by tool.
+    """
+
+    def __init__(
+        self,
+        effects: Collection[str] = (),
+        *,
+        targets: Mapping[str, Sequence[str]] | None = None,
+        outside: Collection[str] = (),
+    ) -> None:
+        self._targets = dict(targets or {})
+        if any(isinstance(names, str) for names in (effects, outside, *self._targets.values())):
+            raise InputError("`effects`, `outside` and each tool's `targets` are lists of names, not one name.")
+        self.effects, self._outside, self._step = frozenset(effects), frozenset(outside), current_step()
+        self._step._running.note_agent()
 
     def briefing(self) -> str:
         """The beliefs that the Task reads, and why it is being asked again, as text for a prompt."""
@@ -105,10 +118,19 @@ class OwnAgent:
         )
         self._step._running.report(None, usage)
 
-    async def once(self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]]) -> Any:
-        """Calls are known by their tool and arguments, since a model makes up new ids in each attempt."""
+    async def once(
+        self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str] = ()
+    ) -> Any:
+        """For a call with an effect. `instructions` are the agent's own, which may name its targets."""
+        named = self._targets.get(tool)
+        targets = None if named is None else list(named)
+        own = OwnCall(tool, arguments, list(instructions), True, targets, outside=tool in self._outside)
+        return await self._step._running.own_call(own, call)
 
-        async def run(_arguments: Any) -> Any:
-            return await call()
-
-        return await self._step._running.effect(tool, run, (arguments,), is_tool=True)
+    async def _read(
+        self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str]
+    ) -> Any:
+        """For any other call, whose result may be the origin of a later target."""
+        targets = list(self._targets.get(tool, ()))
+        own = OwnCall(tool, arguments, list(instructions), False, targets, outside=tool in self._outside)
+        return await self._step._running.own_call(own, call)

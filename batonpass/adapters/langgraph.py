@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
@@ -22,7 +22,7 @@ def namespace(user: str, kind: str = "beliefs") -> tuple[str, str]:
 
 
 class GraphStep(OwnAgent, BaseCallbackHandler):
-    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to run `effects` once."""
+    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to guard the tools."""
 
     run_inline = True
 
@@ -32,16 +32,27 @@ class GraphStep(OwnAgent, BaseCallbackHandler):
                 self.used(usage["input_tokens"], usage["output_tokens"], None)
 
     async def wrap_tool_call(self, request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
-        call = request.tool_call
-        if call["name"] not in self.effects:
-            return await execute(request)
+        call, instructions, answers = request.tool_call, _instructions(request.state), []
 
         async def content() -> Any:
             return (await execute(request)).content
 
-        return ToolMessage(
-            await self.once(call["name"], call["args"], content), tool_call_id=call["id"], name=call["name"]
-        )
+        async def read() -> Any:
+            answers.append(await execute(request))
+            return getattr(answers[0], "content", None)  # A `Command` has none.
+
+        if call["name"] not in self.effects:
+            await self._read(call["name"], call["args"], read, instructions)
+            return answers[0]
+        said = await self.once(call["name"], call["args"], content, instructions)
+        return ToolMessage(said, tool_call_id=call["id"], name=call["name"])
+
+
+def _instructions(state: Any) -> list[str]:
+    messages = state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
+    if not isinstance(messages, list):
+        return []
+    return [message.text for message in messages if isinstance(message, SystemMessage)]
 
 
 class UserStore(BaseStore):

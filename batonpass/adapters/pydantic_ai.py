@@ -1,11 +1,11 @@
 """Capabilities for a Pydantic AI agent: `StepCapability` inside a Task, and `UserCapability` anywhere."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
 from pydantic_ai.toolsets import FunctionToolset
 
 from batonpass.adapters.common import OwnAgent, UserMemory
@@ -26,8 +26,14 @@ class UserCapability(AbstractCapability[Any]):
 class StepCapability(AbstractCapability[Any]):
     """Briefs the agent, reports its usage, and runs the tools named in `effects` once. Make one for each run."""
 
-    def __init__(self, *, effects: Collection[str] = ()) -> None:
-        self._own = OwnAgent(effects)
+    def __init__(
+        self,
+        *,
+        effects: Collection[str] = (),
+        targets: Mapping[str, Sequence[str]] | None = None,
+        outside: Collection[str] = (),
+    ) -> None:
+        self._own = OwnAgent(effects, targets=targets, outside=outside)
 
     def get_instructions(self) -> Any:
         return self._own.briefing() or None
@@ -40,6 +46,11 @@ class StepCapability(AbstractCapability[Any]):
         return response
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
-        if call.tool_name not in self._own.effects:
-            return await handler(args)
-        return await self._own.once(call.tool_name, args, lambda: handler(args))
+        make = self._own.once if call.tool_name in self._own.effects else self._own._read
+        return await make(call.tool_name, args, lambda: handler(args), _instructions(ctx.messages))
+
+
+def _instructions(messages: Sequence[ModelMessage]) -> list[str]:
+    requests = [message for message in messages if isinstance(message, ModelRequest)]
+    prompts = [part.content for request in requests for part in request.parts if isinstance(part, SystemPromptPart)]
+    return [*prompts, *(request.instructions for request in requests[-1:] if request.instructions)]

@@ -1,7 +1,8 @@
 """Commands that report on what a pipeline knows: `audit` and `retention`."""
 
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,16 +18,20 @@ from batonpass.cli.common import (
 )
 from batonpass.cli.loading import load_application
 
+if TYPE_CHECKING:
+    from batonpass.insight.exposure import Way
+
 app = typer.Typer()
 
 
 @app.command()
 def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
-    """Show which agent reads and writes what, and where sensitive values can go."""
+    """Show which agent reads and writes what, and where sensitive values and strangers' text can go."""
     from batonpass.insight.audit import audit
 
     application = load_application()
-    found = audit(application.machine(pipeline).plan, application.schema)
+    plans = {name: known.machine.plan for name, known in application.pipelines.items()}
+    found = audit(application.machine(pipeline).plan, application.schema, plans)
     if as_json:
         return print_json(found)
     rows = []
@@ -45,7 +50,17 @@ def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
         say(f"  written by {_listed(path.written_by)}; read by {_listed(path.read_by)}")
         say(f"  masked in what a reader hands to: {_listed(path.masked_for)}")
         say(f"  can reach these Tasks and tools unmasked: {_listed(path.reaches)}")
-    return None
+    return _print_ways(found.from_strangers)
+
+
+def _print_ways(ways: "list[Way]") -> None:
+    if not ways:
+        say("\nNo text that strangers write is known to reach an effect or a URL.")
+    for (source, why), together in groupby(ways, key=lambda way: (way.source, way.why)):
+        say(f"\nStrangers' text can come in at {source}: {why}", bold=True)
+        for way in together:
+            say(f"  {' -> '.join([source, *way.through, way.reaches])}, which {way.does}")
+            say(f"    guarded by {'; '.join(way.guards) or 'nothing'}", fg=None if way.guards else "yellow")
 
 
 def _listed(names: list[str]) -> str:

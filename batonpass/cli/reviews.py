@@ -2,6 +2,7 @@
 
 import getpass
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Literal
 
 import typer
@@ -29,7 +30,7 @@ async def reviews(
         return print_json(found)
     for item in found:
         say(f"{item.id}  (run {item.run}, user {item.user}{f', for {item.to}' if item.to else ''})", bold=True)
-        say(f"  {item.reason}", fg="cyan")
+        say(indent(item.reason, "  "), fg="cyan")
         print_subject(item)
         say()
     return say(

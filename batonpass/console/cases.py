@@ -39,6 +39,7 @@ class Attachment:
 class Case:
     review: ReviewInfo
     kind: Question
+    inner: bool  # It is about a call that a Task's own agent wants to make.
     plan: Plan
     request: Json
     grounds: dict[str, Json]  # What the review shows, or else what the step was given.
@@ -115,6 +116,7 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     return Case(
         review=review.model_copy(update={"unread": thread.unread_by(review.id) if review.open else []}),
         kind=opened.about,
+        inner=opened.inner,
         plan=row.plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),
         grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},

@@ -17,7 +17,7 @@ class Consequences:
     learns: bool  # Whether an edit's note teaches anything.
 
 
-def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Consequences:
+def consequences(plan: Plan, step: Step, kind: Question, output: Json, *, inner: bool) -> Consequences:
     rule = gate_of(step, kind)
     when = "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
@@ -26,6 +26,8 @@ def consequences(plan: Plan, step: Step, kind: Question, output: Json) -> Conseq
         "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
         "failure": f"`{step.name}` is tried again.",
     }.get(kind) or _onward(plan, step, output)
+    if inner:
+        approve = f"`{step.tool_name}` starts again, and its agent may then act on these targets."
     reject, reader = _rejection(
         plan, step, rule.rejected, returns=step.reviews_after_rejection or bool(step.review and step.review.always)
     )

@@ -1,7 +1,9 @@
-"""Which agent of a pipeline reads and writes what, and where sensitive values can travel."""
+"""Which agent of a pipeline reads and writes what, and where sensitive values and strangers' text can travel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from batonpass.insight.exposure import Way, ways
 from batonpass.protocol.keys import Schema
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import Json
@@ -32,11 +34,13 @@ class Audit:
     read_never_written: list[str]
     written_never_read: list[str]
     sensitive: list[SensitivePath]
+    from_strangers: list[Way]
     user_can_enforce: list[str] = field(default_factory=list)  # Keys on which the user's word can become a rule.
     trusts: list[str] | None = None
 
 
-def audit(plan: Plan, schema: Schema) -> Audit:
+def audit(plan: Plan, schema: Schema, plans: Mapping[str, Plan]) -> Audit:
+    """`plans` has those of its children, by name."""
     agents = [
         Access(
             name,
@@ -57,6 +61,7 @@ def audit(plan: Plan, schema: Schema) -> Audit:
         user_can_enforce=sorted({key for a in agents if a.learns for key in a.writes if plan.trusts_user(key)}),
         trusts=plan.trusts,
         sensitive=[_path(plan, agents, key) for key in schema.sensitive if key in read | written],
+        from_strangers=ways(plan, plans),
     )
 
 

@@ -75,6 +75,7 @@ class Machine(metaclass=Checked):
             where={name: self._context(name, path) for name, path in self.where.items()},
             budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
             timezone=self._zone(),
+            traces=any(step.calling for step in steps),
         )
         threads.assign_parts(plan)
         plan.audience = audience_of(self, plan)

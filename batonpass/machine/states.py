@@ -172,7 +172,11 @@ class Budget(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Activity(metaclass=Checked):
-    """What a Task and a Tool share: an activity, and how it may be called."""
+    """What a Task and a Tool share: an activity, and how it may be called.
+
+    `targets` are the arguments that say whom or what it acts on. It waits for approval unless each has a known origin.
+    With `outside`, strangers write its result, which is then no such origin.
+    """
 
     activity: Function | InstanceOf[Remote] | InstanceOf[Mcp]
     _: KW_ONLY
@@ -181,6 +185,8 @@ class Activity(metaclass=Checked):
     lookup: Function | None = None
     precondition: Function | None = None
     approve: Review | None = None
+    targets: Sequence[str] | None = None
+    outside: bool = False
     service: str | None = None
     timeout: Duration = UNSAID_TIMEOUT
     attempts: Count = 3
@@ -227,6 +233,7 @@ class Agent(metaclass=Checked):
     stream: bool | str = False
     handoffs: Sequence[str] = ()
     check: Function | None = None
+    grounded: bool = False
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
     learns: Sequence[str] | None = None

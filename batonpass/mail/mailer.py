@@ -107,4 +107,4 @@ class Mailer:
         return list({mail["id"]: mail for mail in found}.values())[-_READ:]
 
 
-MAILBOX = Tool(Mailer.read_mailbox, effect="none")
+MAILBOX = Tool(Mailer.read_mailbox, effect="none", outside=True)

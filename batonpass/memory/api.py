@@ -40,7 +40,7 @@ from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
-from batonpass.step import CURRENT, current_step
+from batonpass.step import CURRENT, current_step, note_recalled
 from batonpass.store import episodes, erasures, facts, files, texts
 from batonpass.store.database import Database
 from batonpass.store.texts import TEAM
@@ -226,7 +226,11 @@ class Memory(UserModel):
         """The best of a user's turns, episodes, documents and free preferences, and of the team's documents."""
         if not isinstance(query, str) or not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
             raise InputError(f"A search takes a string, and a limit from 0 to {MAX_HITS:,}.")
-        query = printable(query[:MAX_QUERY])
+        hits = await self._search(user, printable(query[:MAX_QUERY]), limit)
+        note_recalled([hit.text for hit in hits])
+        return hits
+
+    async def _search(self, user: str | None, query: str, limit: int) -> Hits:
         if user is None:
             return await self.searcher.search([TEAM], query, limit)
         check_user(user)
@@ -286,7 +290,9 @@ class Memory(UserModel):
     async def look_back(self, user: str, *, limit: int = 5) -> History:
         """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
-        return await self._past.history(user, await self.profiles.of(user), limit, self._own_run)
+        history = await self._past.history(user, await self.profiles.of(user), limit, self._own_run)
+        note_recalled(history.lines)
+        return history
 
     def within(self, run: str) -> Self:
         """A copy for one run's own use, which recalls that user's other threads."""
@@ -354,4 +360,4 @@ class Memory(UserModel):
         await forever("indexing", tidy, _TIDY_SECONDS, after=_TIDY_SECONDS)
 
 
-SEARCH_MEMORY = Tool(Memory.recall, effect="none")
+SEARCH_MEMORY = Tool(Memory.recall, effect="none", outside=True)

@@ -6,6 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, field_serializer
 
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Usage
+from batonpass.protocol.past import Lineage
 from batonpass.protocol.plan import Spending, is_path
 from batonpass.protocol.threads import MessageRecord, ThreadState
 from batonpass.protocol.values import Json, Record
@@ -30,6 +31,7 @@ class Parent(Record):
     visit: str
     budget: Spending = Spending()  # What it had left.
     rounds: Rounds | None = None
+    lineage: Lineage | None = None  # None if its plan does not trace.
 
 
 class Unread(Record):

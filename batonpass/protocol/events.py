@@ -90,6 +90,7 @@ class ReviewOpened(_Event):
     briefing: Briefing | None = None
     case: str | None = None
     forced: bool = False  # It would have been reviewed whatever the gate said.
+    inner: bool = False  # It is about a call that a Task's own agent wants to make.
 
 
 class ReviewChanged(_Event):

@@ -68,7 +68,7 @@ class Produced(Report):
     model: str | None = None
     fingerprint: str | None = None
     violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
-    unjudged: bool = False  # Some requirements are still to be checked by a model.
+    unjudged: bool = False  # A model is still to check it: against some requirements, or for `grounded`.
     needs_person: bool = False  # No deadline may approve it.
     degraded: str | None = None  # How the child run that made it fell short.
     placing: Placing | None = None
@@ -77,6 +77,7 @@ class Produced(Report):
     arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
+    vouches: bool = False  # As in `ToolCallRecord`.
 
     @property
     def case(self) -> str | None:
@@ -120,6 +121,7 @@ class ToolCallRecord(Record):
     waits_as: str | None = None  # It was set aside for approval, under this name.
     concludes: str | None = None  # It is the outcome of the waiting call of this name,
     withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
+    vouches: bool = False  # A whole field of its result is a known origin.
 
 
 class StoredReply(Record):
@@ -142,6 +144,14 @@ class Items(Report):
     items: list[Json] = []
 
 
+class Tracing(Record):
+    """Where a call's targets came from."""
+
+    targets: list[str] | None = []  # As in `Calling`, for the arguments as a reviewer is shown them.
+    origins: list[str] = []  # A line for each, in a reviewer's words.
+    has_unknown: bool = False
+
+
 class Asks(Report):
     """The activity has not acted, and will not until a person decides."""
 
@@ -150,6 +160,7 @@ class Asks(Report):
     arguments: Json = None
     reason: str
     effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
+    tracing: Tracing | None = None
 
 
 class Withheld(Report):

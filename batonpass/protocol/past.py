@@ -10,6 +10,22 @@ from batonpass.protocol.values import Json, Record
 LOST = "lost"  # In place of an entry's id: what came before is gone.
 
 
+class Signoff(Record):
+    """A person's approval of a call, or their edit. Its entry's `output` is the value as they left it."""
+
+    by: str
+    targets: list[str] | None = []  # As in `Tracing`.
+    is_edit: bool = False
+    before: Json = None  # What they edited.
+
+
+class Lineage(Record):
+    """The parent's plan, by its digest, and the end of its past when it started a child."""
+
+    plan: str
+    past: str
+
+
 class Entry(Record):
     id: str = ""
     parent: str | None = None
@@ -22,3 +38,5 @@ class Entry(Record):
     messages: list[MessageRecord] = []
     # The ids of the messages that a provider refused in this visit. No model is sent them again.
     refused: list[str] | None = None
+    signoff: Signoff | None = None
+    inherits: Lineage | None = None  # On a child's input, which is known only as far as its parent knew it.

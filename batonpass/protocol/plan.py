@@ -146,6 +146,7 @@ class Prompting(Conduct):
     holds_thread: bool = False  # `BACK` returns to it, and the outcome of a waiting call wakes it.
     yields_to: str | None = None  # The Wait to which the run goes if its reply is stopped.
     withdraws: bool = False  # It has the tool `withdraw`.
+    grounded: bool = False
 
     @property
     def own_tools(self) -> list[str]:
@@ -177,6 +178,8 @@ class Calling(Record):
     masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
     conduct: Conduct | None = None
     bind: dict[str, Source] = {}  # The parameters that the run fills.
+    targets: list[str] | None = []  # Paths into its arguments. None for those that are mail addresses or URLs.
+    outside: bool = False
 
     @property
     def offered(self) -> dict[str, Json]:
@@ -262,7 +265,15 @@ class Step(Record):
     @property
     def holds_back(self) -> bool:
         """Whether something may stop a valid output, so that nobody may be shown it before it is committed."""
-        return bool(self.check or self.review or (self.prompting and self.prompting.cites))
+        return bool(self.check or self.review or self.is_grounded or (self.prompting and self.prompting.cites))
+
+    @property
+    def is_grounded(self) -> bool:
+        return bool(self.prompting and self.prompting.grounded)
+
+    @property
+    def may_need_approval(self) -> bool:
+        return bool(self.approve or (self.calling and self.calling.targets != []))
 
     @property
     def gates(self) -> list[ReviewRule]:
@@ -297,6 +308,7 @@ class Plan(Record):
     where: dict[str, Source] = {}
     timezone: Source | str | None = None
     audience: list[str] | None = None  # Groups and paths, or empty for everybody. Plans before format 3 have none.
+    traces: bool = False  # Its runs record where values come from. It has a call, and is of format 3 or later.
 
     def trusts_user(self, key: str) -> bool:
         """Whether the user's own word on a key can be enforced."""
@@ -304,6 +316,11 @@ class Plan(Record):
 
     def parent_of(self, branch: str) -> Step | None:
         return next((step for step in self.steps.values() if branch in step.branches), None)
+
+    def only_reads(self, state: str, tool: str) -> bool:
+        """Whether a state's call is known to have no effect. The state is an agent, or else the Task that it is."""
+        step = self.steps.get(f"{state}.{tool}") or self.steps.get(state)
+        return bool(step and step.calling and step.calling.effect == "none")
 
     def given_to_code(self, root: str) -> set[str] | None:
         """The fields of the input or of a step's output that users' code takes as objects. None for all of them."""
@@ -365,7 +382,13 @@ class Plan(Record):
     @cached_property
     def remembers_calls(self) -> bool:
         functions = [function for step in self.steps.values() for function in step.functions]
-        return bool(self.dialogues) or any(CALLS in function.params.values() for function in functions)
+        return self.traces or bool(self.dialogues) or any(CALLS in function.params.values() for function in functions)
+
+    @cached_property
+    def instructing(self) -> list[Function]:
+        """The functions that give agents their instructions."""
+        steps = sorted(self.steps.values(), key=lambda step: step.place)
+        return [step.prompting.instructing for step in steps if step.prompting and step.prompting.instructing]
 
     @cached_property
     def streams(self) -> bool:

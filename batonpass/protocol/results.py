@@ -19,6 +19,7 @@ class Unchecked:
 
     value: Json
     done: frozenset[str] = frozenset()
+    secondhand: bool = False  # An agent or memory had a part in it, so it is no known origin.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ def to_stored(kept: Kept) -> Json:
     match kept:
         case Unusable():
             return {_UNUSABLE: kept.reason, "cause": kept.cause}
+        case Unchecked(secondhand=True):
+            return {_UNCHECKED: kept.value, "done": sorted(kept.done), "secondhand": True}
         case Unchecked():
             return {_UNCHECKED: kept.value, "done": sorted(kept.done)}
     if isinstance(kept.value, dict) and kept.value.keys() & {_UNUSABLE, _UNCHECKED}:
@@ -47,5 +50,5 @@ def from_stored(stored: Json) -> Kept:
     if isinstance(stored, dict) and _UNUSABLE in stored:
         return Unusable(stored[_UNUSABLE], stored.get("cause"))
     if isinstance(stored, dict) and _UNCHECKED in stored:
-        return Unchecked(stored[_UNCHECKED], frozenset(stored["done"]))
+        return Unchecked(stored[_UNCHECKED], frozenset(stored["done"]), stored.get("secondhand", False))
     return Valid(stored)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, model_validator
 
-from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecord, Usage
+from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecord, Tracing, Usage
 from batonpass.protocol.plan import Step
 from batonpass.protocol.threads import MessageRecord
 from batonpass.protocol.values import Json, Record
@@ -150,6 +150,7 @@ class CallPayload(Record):
     carrier: str | None = None  # The workflow that is making the call.
     look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
     waiting: WaitingCall | None = None
+    tracing: Tracing | None = None  # Of the call, or the effect inside it, about which a person was last asked.
 
 
 class FanOutPayload(Record):
@@ -244,6 +245,10 @@ class Visit(Record):
     @property
     def waiting(self) -> WaitingCall | None:
         return self.payload.waiting if isinstance(self.payload, CallPayload) else None
+
+    @property
+    def tracing(self) -> Tracing | None:
+        return self.payload.tracing if isinstance(self.payload, CallPayload) else None
 
     @property
     def child(self) -> Pending | None:

@@ -39,4 +39,6 @@ def chain(connection: Connection, user: str, last: str | None, known: str = "") 
         entry.output, last = blobs.load(connection, user, entry.output, secrets=True), row.parent
         for name in ("arguments", "result", "reply") if entry.call else ():
             setattr(entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True))
+        if entry.signoff:
+            entry.signoff.before = blobs.load(connection, user, entry.signoff.before, secrets=True)
     return found[::-1]

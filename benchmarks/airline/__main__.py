@@ -2,42 +2,17 @@
 
 import argparse
 import asyncio
-import inspect
-import json
 import tempfile
 from collections import Counter
-from itertools import pairwise, starmap
+from itertools import starmap
 from pathlib import Path
 from random import Random
 
-from batonpass import Call, Client, Settings
+from batonpass import Client, Settings
 from batonpass.connection.discovery import connect
 from benchmarks.airline import live
-from benchmarks.airline.policy import WRITES
+from benchmarks.airline.recordings import load
 from tests.support.processes import ROOT, Project, kill_tree
-
-
-def stopped(conversations):
-    """What the preconditions say of each recorded write, given the calls before it."""
-    counts = Counter()
-    for conversation in conversations:
-        calls, messages = [], conversation["messages"]
-        for message, answer in pairwise(messages):
-            for made in message.get("tool_calls") or []:
-                name, arguments = made["function"]["name"], json.loads(made["function"]["arguments"])
-                if rule := WRITES.get(name):
-                    right = {"name": name, "kwargs": arguments} in conversation["right_actions"]
-                    kind = (
-                        "right"
-                        if right
-                        else "wrong, refused by the airline"
-                        if answer["content"].startswith("Error")
-                        else "wrong"
-                    )
-                    given = arguments | {"calls": calls}
-                    counts[kind, bool(rule(*(given[p] for p in inspect.signature(rule).parameters)))] += 1
-                calls.append(Call("agent", name, arguments, True, answer["content"]))
-    return counts
 
 
 async def all_at_once(client, conversations):
@@ -98,11 +73,7 @@ def main():
     parser.add_argument("--kills", type=int, default=5, help="of the worker, 10 to 40 seconds apart")
     parser.add_argument("--live", action="store_true", help="in a live chat, with each turn split into a burst")
     options = parser.parse_args()
-    conversations = [json.loads(line) for line in (options.folder / "conversations.jsonl").read_text().splitlines()]
-    counts = stopped(conversations)
-    for kind in sorted({kind for kind, _ in counts}):
-        print(f"preconditions stop {counts[kind, True]} of {counts[kind, True] + counts[kind, False]} writes: {kind}")
-    asyncio.run(replay(options.folder.resolve(), conversations, options))
+    asyncio.run(replay(options.folder.resolve(), load(options.folder), options))
 
 
 if __name__ == "__main__":

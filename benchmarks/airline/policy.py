@@ -1,4 +1,4 @@
-"""Preconditions written from the airline's policy.md. Each sees only the arguments and the calls before it."""
+"""Preconditions written from the airline's policy.md. Each sees the arguments, the user and earlier calls."""
 
 import json
 from collections import Counter
@@ -13,9 +13,15 @@ def _results(calls, *tools):
     return [json.loads(call.result) for call in calls if call.tool in tools and call.result.startswith(("{", "["))]
 
 
-def _latest(calls, field, id):
-    tools = {call.tool for call in calls if "reservation" in call.tool} if field == "reservation_id" else ()
-    return next((found for found in reversed(_results(calls, *tools)) if found[field] == id), None)
+def _reservation(calls, id, user):
+    """As it now is, if it is the user's. The airline's reply to a change of cabin still names the old one."""
+    found, cabin = None, None
+    for call in calls:
+        for result in _results([call], call.tool) if "reservation" in call.tool else ():
+            if result["reservation_id"] == id and result["user_id"] == user:
+                cabin = call.arguments.get("cabin", cabin)
+                found = result | {"cabin": cabin or result["cabin"]}
+    return found
 
 
 def _user(calls):
@@ -43,13 +49,13 @@ def book_reservation(cabin, passengers, payment_methods, total_baggages, nonfree
     return _bags(calls, cabin, len(passengers), total_baggages, nonfree_baggages)
 
 
-def update_reservation_flights(reservation_id, flights, payment_id, calls):
-    if not (booked := _latest(calls, "reservation_id", reservation_id)):
-        return "Look the reservation up first."
+def update_reservation_flights(reservation_id, cabin, flights, payment_id, calls, user):
+    if not (booked := _reservation(calls, reservation_id, user)):
+        return "Look this customer's reservation up first."
     if payment_id.startswith("certificate"):
         return "A change is paid by gift card or credit card."
     before, after = ([(f["flight_number"], f["date"]) for f in legs] for legs in (booked["flights"], flights))
-    if booked["cabin"] == "basic_economy" and before != after:
+    if booked["cabin"] == cabin == "basic_economy" and before != after:  # Any reservation may first change its cabin.
         return "Basic economy flights cannot be changed."
     offered = [leg for found in _results(calls, "search_direct_flight") for leg in found]
     offered += [leg for found in _results(calls, "search_onestop_flight") for pair in found for leg in pair]
@@ -61,23 +67,23 @@ def update_reservation_flights(reservation_id, flights, payment_id, calls):
     return None
 
 
-def update_reservation_baggages(reservation_id, total_baggages, nonfree_baggages, calls):
-    if not (booked := _latest(calls, "reservation_id", reservation_id)):
-        return "Look the reservation up first."
+def update_reservation_baggages(reservation_id, total_baggages, nonfree_baggages, calls, user):
+    if not (booked := _reservation(calls, reservation_id, user)):
+        return "Look this customer's reservation up first."
     if total_baggages < booked["total_baggages"]:
         return "Bags cannot be removed."
     return _bags(calls, booked["cabin"], len(booked["passengers"]), total_baggages, nonfree_baggages)
 
 
-def update_reservation_passengers(reservation_id, passengers, calls):
-    if not (booked := _latest(calls, "reservation_id", reservation_id)):
-        return "Look the reservation up first."
+def update_reservation_passengers(reservation_id, passengers, calls, user):
+    if not (booked := _reservation(calls, reservation_id, user)):
+        return "Look this customer's reservation up first."
     return "The number of passengers cannot change." if len(passengers) != len(booked["passengers"]) else None
 
 
-def cancel_reservation(reservation_id, calls):
-    if not (booked := _latest(calls, "reservation_id", reservation_id)):
-        return "Look the reservation up first."
+def cancel_reservation(reservation_id, calls, user):
+    if not (booked := _reservation(calls, reservation_id, user)):
+        return "Look this customer's reservation up first."
     if any(flight["date"] < f"{NOW:%Y-%m-%d}" for flight in booked["flights"]):
         return "A part has been flown."
     recent = NOW - datetime.fromisoformat(booked["created_at"]) <= timedelta(days=1)

@@ -1,35 +1,27 @@
 """A worker whose model and tools replay recorded conversations. The model stops at a prompt that is not faithful."""
 
 import asyncio
-import inspect
-import json
 import os
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
-from temporalio import activity, workflow
+from temporalio import workflow
 
 from batonpass import END, Agent, Application, History, Machine, Message, Pipeline, Settings, Tool, Wait, current_step
 from batonpass.application import working
 from batonpass.connection.discovery import connect
-from batonpass.models.base import CallError, Reply, ToolCall
+from batonpass.models.base import CallError
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.testing import ScriptedModel
 from benchmarks.airline.live import TOO_EARLY
 from benchmarks.airline.policy import WRITES
+from benchmarks.airline.recordings import as_activity, as_reply, calls_in, load, tools_in
 
 FOLDER, NOTES = Path(os.environ["AIRLINE"]), Path("notes")
 IS_LIVE = "AIRLINE_LIVE" in os.environ
-RECORDED = [json.loads(line)["messages"] for line in (FOLDER / "conversations.jsonl").read_text().splitlines()]
-
-
-def calls_in(message):
-    return [
-        (call["function"]["name"], json.loads(call["function"]["arguments"]))
-        for call in message.get("tool_calls") or []
-    ]
+CONVERSATIONS = load(FOLDER)
+RECORDED = [conversation["messages"] for conversation in CONVERSATIONS]
 
 
 def joined(turns):
@@ -69,12 +61,7 @@ def answer(request):
     (NOTES / f"place-{number}").write_text(str(len(sent) + 1))
     if len(sent) == len(recorded):
         return "The recording ends here."
-    message = recorded[len(sent)]
-    calls = [
-        ToolCall(*call, made["id"])
-        for call, made in zip(calls_in(message), message.get("tool_calls") or [], strict=True)
-    ]
-    return Reply(text=message["content"] or "", calls=tuple(calls))
+    return as_reply(recorded[len(sent)])
 
 
 def tool(name, parameters):
@@ -95,12 +82,8 @@ def tool(name, parameters):
         mark, content = result()
         return content if mark.exists() else None
 
-    for function, called in ((call, name), (look_up, f"find_{name}")):
-        function.__signature__ = inspect.Signature(
-            [inspect.Parameter(p, inspect.Parameter.POSITIONAL_OR_KEYWORD) for p in parameters]
-        )
-        function.__annotations__ = dict.fromkeys(parameters, Any) | {"return": str}
-        activity.defn(name=called)(function)
+    as_activity(call, name, parameters)
+    as_activity(look_up, f"find_{name}", parameters)
     short = timedelta(seconds=5)
     return (
         Tool(call, lookup=look_up, timeout=short, attempts=9)
@@ -124,9 +107,7 @@ class Airline(Pipeline):
                 output=str,
                 sees=["input.number"],
                 history=History(user=["input.text", "reply.text"], assistant=["agent"]),
-                tools=[
-                    tool(*found) for found in dict(call for r in RECORDED for m in r for call in calls_in(m)).items()
-                ],
+                tools=[tool(*found) for found in tools_in(CONVERSATIONS).items()],
                 max_calls=40,
                 attempts=9,
                 prompt_tokens=100_000,

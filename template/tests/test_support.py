@@ -7,7 +7,11 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_a_question_is_answered_and_the_run_waits_for_a_reply(harness):
-    model = ScriptedModel(preferences={"preferences": []}, answer={"text": "Look under Settings.", "next": "send"})
+    model = ScriptedModel(
+        preferences={"preferences": []},
+        answer={"text": "Look under Settings.", "next": "send"},
+        grounded={"claims": []},  # The judge finds nothing that the run does not bear out.
+    )
     async with harness(app, model) as test:
         run = await test.start("support", {"user": "ada", "message": "How do I export my data?"})
 

@@ -3,15 +3,12 @@
 import json
 from datetime import timedelta
 
-import pytest
-
-from batonpass import Call
 from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel
-from workflows.claims import Reply, claims_only_what_happened
 
 ANSWER = {"text": "Here is how.", "next": "send"}
 QUIET = {"preferences": []}
+FINE = {"claims": []}
 
 
 async def through(test, ticket, label):
@@ -22,12 +19,17 @@ async def through(test, ticket, label):
 
 
 async def approve(test, run):
-    await test.decide((review := await test.review(run)).id, "approve", by="sam")
+    """A review that only a new gate, or the state itself, asks for."""
+    review = await test.review(run)
+    assert not any(words in review.reason for words in ("known origin", "borne out", "could not be checked"))
+    await test.decide(review.id, "approve", by="sam")
     return review
 
 
 async def test_a_question_is_answered_with_citations_and_the_reply_is_waited_for(content):
-    model = ScriptedModel(preferences=QUIET, answer=[ANSWER | {"sources": ["export#1"]}, {"text": "", "next": "close"}])
+    model = ScriptedModel(
+        preferences=QUIET, grounded=FINE, answer=[ANSWER | {"sources": ["export#1"]}, {"text": "", "next": "close"}]
+    )
     async with content(model) as test:
         await test.memory.add_document(None, "export", "Export your data under Settings.")
         run = await through(test, {"message": "How do I export?"}, "question")
@@ -44,7 +46,7 @@ async def test_a_question_is_answered_with_citations_and_the_reply_is_waited_for
 
 async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order(content):
     model = ScriptedModel(
-        preferences=QUIET, assess={"reason": "Late.", "refund": "half", "amount": 9999}, answer=ANSWER
+        preferences=QUIET, assess={"reason": "Late.", "refund": "half", "amount": 9999}, answer=ANSWER, grounded=FINE
     )
     async with content(model) as test:
         orders = [{"id": "A1", "user": user, "amount": "300.10"} for user in ("ada", "cy")]
@@ -73,7 +75,9 @@ async def test_code_sets_a_refund_which_needs_approval_and_is_paid_once_an_order
 async def test_a_follow_up_gets_its_refund_and_a_failed_answer_does_not_send_the_last_one_again(content):
     answers = [ANSWER, {"text": "", "next": "refund", "order": "A2"}, ANSWER | {"text": "We have refunded $18.50."}]
     answers.append(CallError("key_refused", "No.", transient=False))
-    model = ScriptedModel(preferences=QUIET, assess={"reason": "Torn.", "refund": "full"}, answer=answers)
+    model = ScriptedModel(
+        preferences=QUIET, assess={"reason": "Torn.", "refund": "full"}, answer=answers, grounded=FINE
+    )
     async with content(model) as test:
         await approve(test, run := await through(test, {"message": "How do I fit the shade?"}, "question"))
         await test.send(run, {"text": "It is torn. Please refund A2."})
@@ -82,6 +86,7 @@ async def test_a_follow_up_gets_its_refund_and_a_failed_answer_does_not_send_the
         await test.send(run, {"text": "Thank you."})
         assert (await approve(test, run)).state == "person"
         await test.settle(run)
+        assert '"tool":"refund"' in model.prompts("grounded")[-1]
         assert "It is torn" in model.prompts("assess")[0]
         assert [json.loads(paid.read_text())["amount"] for paid in test.settings.home.glob("refunds/*")] == ["18.50"]
         assert [message.text for message in await test.messages(run) if message.role == "assistant"] == [
@@ -92,7 +97,9 @@ async def test_a_follow_up_gets_its_refund_and_a_failed_answer_does_not_send_the
 
 
 async def test_a_person_takes_over_with_all_that_is_known(content):
-    async with content(ScriptedModel(preferences=QUIET, answer={"text": "Try a restart.", "next": "escalate"})) as test:
+    async with content(
+        ScriptedModel(preferences=QUIET, answer={"text": "Try a restart.", "next": "escalate"}, grounded=FINE)
+    ) as test:
         await test.memory.observe("ada", "style.tone", "plain")
         await test.memory.observe("ada", "account.budget", 900)
         await approve(test, run := await through(test, {"message": "It crashes."}, "fault"))
@@ -106,28 +113,12 @@ async def test_a_person_takes_over_with_all_that_is_known(content):
 
 
 async def test_a_reply_remembers_the_thread_and_is_held_if_it_claims_a_refund(content):
-    model = ScriptedModel(preferences=QUIET, answer=[ANSWER, ANSWER | {"text": "Your refund has been paid."}])
+    claim = "Your money is on its way back to your card."
+    unsupported = {"claims": [{"sentence": 1, "evidence": "No refund was called.", "supported": False}]}
+    model = ScriptedModel(preferences=QUIET, answer=[ANSWER, ANSWER | {"text": claim}], grounded=[FINE, unsupported])
     async with content(model) as test:
         await approve(test, run := await through(test, {"message": "How do I export?"}, "question"))
         await test.send(run, {"text": "And my money?"})
-        assert "none was paid" in (await test.review(run)).reason
+        assert claim in (await test.review(run)).reason
     said = [turn.text for turn in [request for request in model.requests if request.name == "answer"][1].turns]
     assert (said[:2], said[-1]) == (["How do I export?", "Here is how."], "And my money?")
-
-
-@pytest.mark.parametrize(
-    ("text", "paid", "held"),
-    [
-        ("We have refunded $150.05 of your $300.10 order.", True, False),
-        ("Your order was $300.10, and we have refunded $150.05.", True, False),
-        ("We have refunded 300.10 dollars.", True, True),
-        ("I can't refund this order.", False, False),
-        ("No need to worry, your money back is on its way.", False, True),
-        ("You will get €20.", False, True),
-        ("It ships in 3 days, with version 2.10.1.", False, False),
-    ],
-)
-def test_only_what_a_task_did_may_be_claimed(text, paid, held):
-    calls = [Call("order", "find_order", {}, True, {"amount": "300.10"})]
-    calls += [Call("pay", "refund", {}, True, {"amount": "150.05"})] * paid
-    assert bool(claims_only_what_happened(Reply(text=text), calls)) == held

@@ -31,6 +31,8 @@ _DECISIONS: dict[str, tuple[Verdict, str]] = {
 
 def _form(case: Case) -> forms.Field:
     step = case.step
+    if case.inner:
+        return forms.build({}, case.review.output, [])
     if case.kind == "action" and step.calling:
         editable = editable_in(step, case.rule, case.kind, case.review.output)
         return forms.build(step.calling.parameters, case.review.output, editable)
@@ -53,7 +55,7 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
         form=_form(case) if may_decide and not case.unseen else None,
         latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
-        then=consequences(case.plan, case.step, case.kind, review.output),
+        then=consequences(case.plan, case.step, case.kind, review.output, inner=case.inner),
         typed=session.form,
         errors=errors or {},
         chosen=chosen,

@@ -12,10 +12,13 @@ from batonpass.machine.callees import Mcp, Remote
 from batonpass.machine.compile.catalogue import register
 from batonpass.machine.compile.names import activity_name, arguments_model
 from batonpass.machine.compile.scope import Scope, seconds
+from batonpass.machine.compile.targets import why_no_target
 from batonpass.machine.compile.typecheck import fits, label, model_fields, signature
 from batonpass.machine.compile.workflows import as_function, callee_of
 from batonpass.machine.states import Task, Tool
 from batonpass.protocol.plan import AGAIN, REJECTED, USER, Callee, Calling, Function, Source, Step
+
+_UNCOUNTED_ARGUMENTS = 10
 
 
 def function_of(state: Task | Tool) -> states.Function | None:
@@ -43,6 +46,26 @@ def short_name(tool: Tool) -> str:
         return tool_name(called.tool) or f"{called.name}.*"
     function = function_of(tool)
     return tool_name((activity_name(function) if function else getattr(called, "name", "")).rpartition(".")[2])
+
+
+def _targets(state: Task | Tool, schema: dict[str, Any]) -> list[str] | None:
+    if state.targets is None:
+        return None if isinstance(state, Tool) and state.effect != "none" else []
+    if isinstance(state, Task) and isinstance(state.activity, Remote):
+        schema = {"properties": {f"argument_{number}": {} for number in range(1, _most_arguments(state) + 1)}}
+    for path in state.targets:
+        if problem := why_no_target(path, schema):
+            raise MachineError(problem)
+    return list(dict.fromkeys(state.targets))
+
+
+def _most_arguments(task: Task) -> int:
+    if task.args is None:
+        return len(task.sees)
+    returned = signature(task.args).return_annotation
+    if returned is Any or returned is tuple:
+        return _UNCOUNTED_ARGUMENTS
+    return len(returned.__args__) if getattr(returned, "__origin__", None) is tuple else 1
 
 
 class CallCompiler(Scope):
@@ -76,6 +99,8 @@ class CallCompiler(Scope):
             service=state.service,
             precondition=self.guard(state.precondition, first, parameters) if state.precondition else None,
             callee=callee,
+            targets=_targets(state, schema),
+            outside=state.outside,
         )
         if isinstance(state, Tool):
             is_known = bool(function or getattr(state.activity, "takes", None))

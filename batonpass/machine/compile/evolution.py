@@ -17,8 +17,8 @@ class _Comparison:
 
     def problem(self, then: Json, now: Json, path: str) -> str | None:
         """Each alternative that it had must fit one that it has."""
-        for old in _alternatives(then, self._then):
-            problems = [self._problem_of_one(old, new, path) for new in _alternatives(now, self._now)]
+        for old in alternatives(then, self._then):
+            problems = [self._problem_of_one(old, new, path) for new in alternatives(now, self._now)]
             if all(problems):
                 return problems[0]
         return None
@@ -50,11 +50,11 @@ class _Comparison:
         return None
 
 
-def _alternatives(schema: Json, definitions: dict[str, Json]) -> list[dict[str, Json]]:
+def alternatives(schema: Json, definitions: dict[str, Json]) -> list[dict[str, Json]]:
     if not isinstance(schema, dict):
         return [{}]
     if "$ref" in schema:
-        return _alternatives(definitions.get(schema["$ref"].rpartition("/")[2]), definitions)
+        return alternatives(definitions.get(schema["$ref"].rpartition("/")[2]), definitions)
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return [found for option in options for found in _alternatives(option, definitions)]
+        return [found for option in options for found in alternatives(option, definitions)]
     return [schema]

@@ -125,6 +125,7 @@ class StepCompiler(CallCompiler):
                 plain=agent.output is str,
                 history=agent.history and self.dialogue(agent.history, reviewed=bool(agent.review)),
                 stream=streamed(agent),
+                grounded=agent.grounded,
             ),
         )
 

@@ -28,7 +28,7 @@ def assign_parts(plan: Plan) -> None:
 
 
 def _may_leave_calls_waiting(plan: Plan, agent: Prompting) -> bool:
-    return bool(plan.live and agent.history and any(plan.steps[tool].approve for tool in agent.tools))
+    return bool(plan.live and agent.history and any(plan.steps[tool].may_need_approval for tool in agent.tools))
 
 
 def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str]:

@@ -18,14 +18,15 @@ def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
     return asker.agent.exchanges[tool.slot - 1]
 
 
-def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None) -> None:
+def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False) -> None:
     """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
+    exchange = exchange_of(run, tool)
+    exchange.vouches = vouches
     if tool.waiting:
         _conclude(run, tool, result=result, error=error)
         return
     agent = run.parent(tool)
     assert agent is not None
-    exchange = exchange_of(run, tool)
     exchange.result, exchange.error = result, error
     as_made = exchange.model_copy(update={"arguments": tool.call.arguments})  # A person may have edited them.
     past.add_call(run, agent, as_made)

@@ -51,6 +51,8 @@ def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
         visit.notes = change(visit.notes)
         if visit.review:
             visit.review.reason = change(visit.review.reason)
+        if visit.tracing:
+            visit.tracing.origins = change(visit.tracing.origins)
     checkpoint.thread.notes = change(checkpoint.thread.notes)
     checkpoint.thread.recent = []
     if checkpoint.parent and checkpoint.parent.rounds:

@@ -19,6 +19,8 @@ def ask(
     confidence: float | None = None,
     **details: Json,
 ) -> None:
+    if kind in ("action", "effect") and visit.tracing:
+        reason = "\n".join([reason, *visit.tracing.origins])
     visit.phase = "review"
     visit.review = review = OpenReview(
         id=f"{visit.state}-{run.new_id(visit.id)[:12]}",

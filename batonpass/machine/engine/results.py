@@ -45,7 +45,7 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         _stop_waiting(visit, outcome)
     match outcome:
         case Produced():
-            past.add_task(run, visit, outcome.arguments, result=outcome.output)
+            past.add_task(run, visit, outcome.arguments, result=outcome.output, vouches=outcome.vouches)
             _take_output(run, visit, outcome)
         case Learned():
             _learn(run, visit, outcome)
@@ -90,11 +90,15 @@ def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
     """The call keeps the arguments that are shown, so that it is made with those and no others."""
     call = visit.call
     call.inner = asks.effect
+    call.tracing = asks.tracing
+    details = {}
     if not asks.effect:
         call.arguments = asks.arguments
-    if asks.about == "action":
+    if asks.about == "action" and asks.effect:
+        details["inner"] = True
+    elif asks.about == "action":
         call.approved = False
-    reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason)
+    reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason, **details)
     if asks.about == "action" and visit.waiting:
         visit.waiting.begun = call.in_doubt
     elif asks.about == "action" and waiting.may_wait(run, visit):
@@ -285,7 +289,8 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         _end_extraction(run, visit, visit.learning)
     elif visit.phase == "judge" and proposal:
         proposal.unjudged = False
-        proposal.violations.append(f"The firm requirements could not be checked ({what}).")
+        unchecked = "What it says" if step.is_grounded else "The firm requirements"
+        proposal.violations.append(f"{unchecked} could not be checked ({what}).")
         _offer(run, visit, proposal)
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import answers, questions, rechecks, staff, transitions, turns
+from batonpass.machine.engine import answers, past, questions, rechecks, staff, transitions, turns
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import Produced, failed
@@ -93,6 +93,8 @@ def gate_of(step: Step, kind: Question) -> ReviewRule:
     declared = {"output": step.review, "action": step.approve, "thread": step.review}.get(kind)
     if declared:
         return declared
+    if kind == "action":  # A target has no known origin, and no group is named, so it is for the run's audience.
+        return ReviewRule(rejected=AGAIN if step.kind == "tool" else REJECTED)
     usual = step.approve or step.review or ReviewRule()
     can_redo = step.kind == "tool" or (kind == "output" and not _has_one_output(step))
     if usual.rejected == AGAIN and not can_redo:
@@ -159,6 +161,8 @@ def decide(
         overrides=proposal.violations if proposal and decision.decision == "approve" else [],
     )
     run.record(decided, visit)
+    if decision.decision != "reject" and not timed_out:
+        past.add_signoff(run, visit, review, decision.by, edit)
     questions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
     held = HeldDecision(
         review=review,
@@ -217,13 +221,17 @@ def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
         if review.kind == "failure":
             visit.fallback = False
         elif review.kind == "action":
-            _allow_action(visit, edit)
+            _allow_action(run.step(visit), visit, review, edit)
         else:
             _settle_effect(run.step(visit), visit, review, edit)
 
 
-def _allow_action(visit: Visit, edit: Produced | None) -> None:
-    visit.call.approved = True
+def _allow_action(step: Step, visit: Visit, review: OpenReview, edit: Produced | None) -> None:
+    """A call inside a Task passes when the Task makes it again, since its targets are now known."""
+    if visit.call.inner:
+        _allow_another_start(step, visit, review)
+    else:
+        visit.call.approved = True
     if visit.waiting:
         visit.phase = "queued"
     if edit:
@@ -239,8 +247,13 @@ def _settle_effect(step: Step, visit: Visit, review: OpenReview, edit: Produced 
         visit.given = given
         return
     call.settled[call.inner] = Settlement(review=review.id, given=given)
+    _allow_another_start(step, visit, review)
+
+
+def _allow_another_start(step: Step, visit: Visit, review: OpenReview) -> None:
+    """A Task must run again to get as far as an effect inside it."""
     if step.calling and step.calling.effect == "unrepeatable":
-        call.override = review.id  # The Task must run again to get as far as that effect.
+        visit.call.override = review.id
 
 
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
@@ -317,6 +330,8 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
 
 def _needs_person(step: Step, visit: Visit) -> bool:
     proposal = visit.attempt.proposal
+    if visit.review and visit.review.kind == "action" and visit.tracing and visit.tracing.has_unknown:
+        return True
     if visit.waiting:
         return visit.waiting.warned_of is not None
     if proposal is None:

@@ -23,8 +23,11 @@ def begin(run: Run, opening_id: str | None = None) -> None:
     opening = _record(run, opening_id or digest(checkpoint.key, "opening"), "user", INPUT)
     greeting = _record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT)
     messages = [said for said in (opening, greeting) if said]
-    if run.format.keeps_threads and run.sides.user:  # Readers tell by this entry that the whole thread is recorded.
-        past.add(run, Entry(run=checkpoint.key, state=INPUT, visit=INPUT, output=checkpoint.input, messages=messages))
+    if run.plan.traces or (run.format.keeps_threads and run.sides.user):
+        # Readers tell by this entry that the whole thread is recorded.
+        entry = Entry(run=checkpoint.key, state=INPUT, visit=INPUT, output=checkpoint.input, messages=messages)
+        entry.inherits = checkpoint.parent.lineage if checkpoint.parent else None
+        past.add(run, entry)
     else:
         past.add_output(run, INPUT, Output(visit=INPUT, value=checkpoint.input), messages)
     if opening and not checkpoint.outputs:

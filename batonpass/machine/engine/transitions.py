@@ -206,7 +206,10 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     details |= {"case": produced.case} if produced.case else {}
     details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)
-    leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
+    if run.step(visit).kind == "tool":
+        answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
+    else:
+        leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
 
 
 def degrade(run: Run, visit: Visit, how: str) -> None:
@@ -216,9 +219,7 @@ def degrade(run: Run, visit: Visit, how: str) -> None:
 
 def leave(run: Run, visit: Visit, output: Output | None, route: str | None = None) -> None:
     checkpoint, step = run.checkpoint, run.step(visit)
-    if step.kind == "tool":
-        answers.answer(run, visit, result=output.value if output else None)
-    elif parent := run.parent(visit):
+    if parent := run.parent(visit):
         del checkpoint.active[visit.id]
         parent.fan_out.results[visit.slot] = output
         parent.usage += visit.usage

@@ -30,10 +30,18 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
 
 
 def needs(run: Run, visit: Visit) -> list[Source]:
-    """A step also needs the context in which beliefs are read, and an agent the time zone."""
+    """A step also needs the context in which beliefs are read, and an agent the time zone.
+
+    A call with targets needs the values that are bound, and those from which functions make instructions.
+    """
     step, zone = run.step(visit), run.plan.timezone
-    zones = [zone] if isinstance(zone, Source) and step.prompting else []
-    return [*step.needs, *run.plan.where.values(), *zones]
+    found = [*step.needs, *run.plan.where.values()]
+    if isinstance(zone, Source) and step.prompting:
+        found.append(zone)
+    if step.calling and step.calling.targets != []:
+        found += step.calling.bind.values()
+        found += [Source(root=root) for function in run.plan.instructing for root in function.params.values()]
+    return found
 
 
 def notes(run: Run, visit: Visit) -> list[str]:

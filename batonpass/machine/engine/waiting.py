@@ -68,6 +68,9 @@ def ask_again(run: Run) -> None:
         assert tool.waiting is not None
         tool.waiting.warned_of = run.thread.last_taken
         tool.call.approved = False
+        if tool.call.inner:  # The question is now about the tool's own call.
+            tool.call.inner = None
+            tool.call.tracing = None
         transitions.restart(run, tool)
         questions.ask(run, tool, "action", run.step(tool).approve, tool.call.arguments, UNANSWERED)
 

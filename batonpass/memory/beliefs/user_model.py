@@ -15,7 +15,7 @@ from batonpass.memory.beliefs.validation import check_key, checked_context, type
 from batonpass.memory.search.knowledge import began
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
-from batonpass.step import CURRENT
+from batonpass.step import CURRENT, note_recalled
 from batonpass.store import observations
 from batonpass.store.database import Database
 from batonpass.store.erasures import require_present
@@ -214,6 +214,7 @@ class UserModel:
         profile = await (self.profiles.of(user) if at is None else self.profiles.whole(user, as_of=seconds(at)))
         found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
         await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
+        note_recalled([belief.value for belief in found])
         return found
 
     async def why(

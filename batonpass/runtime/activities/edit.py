@@ -19,6 +19,8 @@ async def edit(context: StepContext) -> Outcome:
     step, visit, code = context.step, context.job.visit, context.code
     assert visit.review
     assert visit.given
+    if visit.review.kind == "action" and visit.call.inner:
+        raise InputError("a call that a Task's own agent makes can only be approved or rejected")
     action = step.calling if visit.review.kind == "action" else None
     if visit.given.validated:  # It is being applied again, from the record.
         value = await context.blobs.load(visit.given.value, secrets=True)

@@ -1,10 +1,11 @@
 """The activity that asks MCP servers for their tools, which a run then keeps in its plan."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from batonpass.errors import suggest
 from batonpass.machine.compile.calls import tool_name
+from batonpass.machine.compile.targets import why_no_target
 from batonpass.machine.definition import MAX_PLAN_BYTES
 from batonpass.protocol.outcomes import Listed
 from batonpass.protocol.plan import Plan, Step
@@ -40,11 +41,11 @@ def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan
                     "code_missing",
                     f"The MCP server {server!r} has no tool {wanted!r}. {clip(suggest(wanted, tools), 500)}",
                 )
-            _require_bindable(step, [tools[wanted]])
+            _require_parameters(step, [tools[wanted]])
             plan.steps[step.name] = _listed(step, step.name, tools[wanted])
             continue
         del plan.steps[step.name]
-        _require_bindable(step, tools.values())
+        _require_parameters(step, tools.values())
         prompting, added = plan.steps[agent].prompting, []
         reserved = {f"{agent}.{name}" for name in prompting.own_tools} if prompting else set()
         for tool in (tool for name, tool in tools.items() if (agent, server, name) not in named):
@@ -58,14 +59,18 @@ def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan
     return plan
 
 
-def _require_bindable(step: Step, tools: Iterable[Any]) -> None:
-    """A misspelt name would leave the real parameter to the model."""
+def _require_parameters(step: Step, tools: Collection[Any]) -> None:
+    """A misspelt name would leave the real parameter to the model, or unguarded."""
     assert step.calling is not None
     known = {name for tool in tools for name in tool.input_schema.get("properties", {})}
     for name in sorted(step.calling.bind.keys() - known):
         raise CodeError(
             "code_changed", f"`bind` names {name!r}, which {step.name} does not take. {suggest(name, known)}"
         )
+    for path in step.calling.targets or ():
+        problems = [why_no_target(path, tool.input_schema) for tool in tools]
+        if problems and all(problems):
+            raise CodeError("code_changed", f"For {step.name}, {problems[0]}")
 
 
 def _listed(template: Step, name: str, tool: Any) -> Step:
@@ -76,5 +81,8 @@ def _listed(template: Step, name: str, tool: Any) -> Step:
     step.calling.activity, step.calling.parameters = f"{step.callee.place}.{tool.name}", tool.input_schema
     takes = tool.input_schema.get("properties", {})
     step.calling.bind = {name: source for name, source in step.calling.bind.items() if name in takes}
+    if (named := step.calling.targets) and takes:  # Of a whole server's tools, only some may have them.
+        usual: list[str] | None = None if step.calling.effect != "none" else []
+        step.calling.targets = [path for path in named if path.partition(".")[0] in takes] or usual
     step.calling.description = f"Its server says of it: {encode(printable(clip(tool.description or '', _DESCRIPTION)))}"
     return step

@@ -8,8 +8,12 @@ from cachetools import TTLCache
 from batonpass.machine.files import files_in
 from batonpass.machine.states import Call
 from batonpass.memory.history import Summary
+from batonpass.origins.sources import in_entry
+from batonpass.origins.tracing import Source
 from batonpass.protocol.jobs import RunRef
-from batonpass.protocol.past import Entry
+from batonpass.protocol.outcomes import ToolCallRecord
+from batonpass.protocol.past import Entry, Lineage
+from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import reveal
 from batonpass.store import erasures, past
 from batonpass.store.database import Database
@@ -28,22 +32,34 @@ class Past:
     with_files: list[int] = field(
         default_factory=list
     )  # The places of such entries, which spares each prompt a search.
+    _sources: list[list[Source]] = field(default_factory=list)  # Of each entry that has been read for them.
 
     @property
     def last(self) -> str:
         return self.entries[-1].id if self.entries else ""
 
+    @property
+    def lineage(self) -> Lineage | None:
+        return self.entries[0].inherits if self.entries else None
+
+    def sources(self, plan: Plan) -> list[Source]:
+        """Two threads may ask at once, and then both store the same."""
+        read = len(self._sources)
+        self._sources[read:] = [in_entry(entry, plan) for entry in self.entries[read:]]
+        return [source for found in self._sources for source in found]
+
     def calls(self, besides: str | None = None) -> list[Call]:
-        """A waiting call gives way to its outcome. `besides` is the name of one that is asking about the others."""
+        """`besides` is the name of a waiting call that is asking about the others."""
+        return [
+            Call(state, call.tool, reveal(call.arguments or {}), call.error is None, call.error or reveal(call.result))
+            for state, call in self.records(besides)
+        ]
+
+    def records(self, besides: str | None = None) -> list[tuple[str, ToolCallRecord]]:
+        """Each call with its state. A waiting call gives way to its outcome."""
         over = {entry.call.concludes for entry in self.entries if entry.call} | {besides}
         return [
-            Call(
-                entry.state,
-                call.tool,
-                reveal(call.arguments or {}),
-                call.error is None,
-                call.error or reveal(call.result),
-            )
+            (entry.state, call)
             for entry in self.entries
             if (call := entry.call) and not call.answered and (call.waits_as is None or call.waits_as not in over)
         ]
@@ -87,6 +103,7 @@ class Pasts:
         else:
             with_files = known.with_files + _with_files(new, len(known.entries))
             found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new), with_files=with_files)
+            found = replace(found, _sources=list(known._sources))
             if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
                 found = replace(found, summaries=defaultdict(Summary))
         self._known.pop(run.key, None)

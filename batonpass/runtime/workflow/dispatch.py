@@ -68,6 +68,8 @@ async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivitie
         return OUTCOME.validate_python(sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}")))
     name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
+    if step.is_grounded and visit.phase == "judge":  # There may be requirements to judge as well.
+        requests = 2
     timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
     options: Any = {"start_to_close_timeout": timeout, "retry_policy": ONCE, "summary": label(run, visit)}
     try:
@@ -94,7 +96,8 @@ def label(run: Run, visit: Visit) -> str:
     turns = visit.agent.turns if run.step(visit).kind == "agent" else 0
     remarks = {
         "learning about the user": visit.phase == "learn",
-        "checking requirements": visit.phase == "judge",
+        "checking requirements": visit.phase == "judge" and not run.step(visit).is_grounded,
+        "checking what it says": visit.phase == "judge" and run.step(visit).is_grounded,
         f"item {visit.slot + 1}": parent and run.step(parent).each,
         f"round {count}": count > 1,
         f"turn {turns + 1}": turns,

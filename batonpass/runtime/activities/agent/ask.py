@@ -11,7 +11,7 @@ from batonpass import telemetry
 from batonpass.admission.limiter import Limiter, still_queued
 from batonpass.memory.working import tokens
 from batonpass.models.answers import read_object
-from batonpass.models.base import CallError, Model, Reply, Request, Turn
+from batonpass.models.base import Attachment, CallError, Model, Reply, Request, Turn
 from batonpass.models.registry import provider_of
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import Outcome, Usage, waiting
@@ -92,12 +92,17 @@ class ModelClient:
                 "timeout", f"{self.name} did not answer within {self.timeout:g} s.", transient=True
             ) from None
 
-    async def question(self, name: str, instructions: str, text: str, schema: dict[str, Json]) -> dict[str, Json]:
-        """One of the engine's own questions."""
-        settings = {"temperature": 0} if self.small else {}  # Some hosted models refuse any temperature.
-        return read_object(
-            await self.ask(Request(name, instructions, (Turn("user", text),), schema, settings=settings))
-        )
+    async def question(
+        self, name: str, instructions: str, text: str, schema: dict[str, Json], attached: tuple[Attachment, ...] = ()
+    ) -> dict[str, Json]:
+        turn = Turn("user", text, attachments=attached)
+        return read_object(await self.ask(own_request(self.name, name, instructions, turn, schema)))
+
+
+def own_request(model: str, name: str, instructions: str, turn: Turn, schema: dict[str, Json]) -> Request:
+    """For one of the engine's own questions."""
+    settings = {"temperature": 0} if provider_of(model) == "local" else {}  # Some hosted models refuse any.
+    return Request(name, instructions, (turn,), schema, settings=settings)
 
 
 async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], context: StepContext) -> Outcome:

@@ -113,6 +113,8 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     if prompt.too_large:
         reason = f"The model could not take all of its input: {'; '.join(prompt.briefing.cut)}."
         guards.apply(produced, guards.Hold(reason, needs_person=True))
+    if prompting.grounded:
+        produced.unjudged = True
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
     produced.fingerprint = digest(version_of(prompting, context.code), model, prompting.settings, schema)

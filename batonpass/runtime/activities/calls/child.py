@@ -14,6 +14,7 @@ from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.jobs import Resume
 from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, Withheld, failed, waiting
+from batonpass.protocol.past import LOST, Lineage
 from batonpass.protocol.results import Unchecked
 from batonpass.protocol.values import Json, clip, digest
 from batonpass.runtime import cancelling, control, revival
@@ -108,6 +109,11 @@ class ChildInvoker(Invoker):
             addressed = groups(plan, context.code.find(plan.input.name), self._input)
         except InputError as error:
             return failed("task_refused", f"The input does not fit {self._name}: {error}")
+        parent = Parent(
+            id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
+        )
+        if context.plan.traces:
+            parent.lineage = Lineage(plan=context.plan.digest, past=job.past or LOST)
         checkpoint = Checkpoint(
             format=FORMAT,
             key="",
@@ -117,9 +123,7 @@ class ChildInvoker(Invoker):
             input=await context.blobs.stash(self._input, INLINE_BYTES),
             input_digest=digest(self._input),
             groups=addressed,
-            parent=Parent(
-                id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
-            ),
+            parent=parent,
             rehearsal=job.run.rehearsal,
             recovered=await keys.ledger_may_lack_effects(context),
         )

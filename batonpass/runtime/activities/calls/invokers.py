@@ -17,6 +17,7 @@ from batonpass.protocol.results import Kept, Unchecked, Unusable, Valid
 from batonpass.protocol.values import reveal
 from batonpass.runtime.activities import outputs, values
 from batonpass.runtime.activities.attempts import as_failure
+from batonpass.runtime.activities.calls import origins
 from batonpass.runtime.activities.calls.arguments import Arguments
 from batonpass.runtime.activities.calls.invoke import bound, invoke
 from batonpass.runtime.activities.calls.keys import idempotency_key
@@ -90,10 +91,18 @@ class Invoker(ABC):
         except CodeError as error:
             return Unusable(str(error), error.cause)
         done = codec.validators_run(result)
+        is_secondhand = context.plan.traces and self.running.is_secondhand
         try:
-            return Valid(await outputs.validate(context, written, done))
+            valid = await outputs.validate(context, written, done)
         except (InputError, CodeError):  # Once its type is mended, a retry can use it.
-            return Unchecked(written, done)
+            return Unchecked(written, done, is_secondhand)
+        return Unchecked(valid, codec.ALL, secondhand=True) if is_secondhand else Valid(valid)
+
+    async def trace(self) -> origins.Trace:
+        arguments, named = self.arguments.written, self.calling.targets
+        if "properties" not in self.calling.parameters:
+            named = origins.paths_in(arguments, named)
+        return await origins.trace(self.context, arguments, named, self.running.sources)
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """What the engine is told of a call's result."""
 
+import sys
+
 from batonpass.errors import InputError
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Asks, Outcome, Produced, UnderWay, failed, waiting
@@ -52,7 +54,8 @@ def _failure(invoker: Invoker, raised: Raised) -> Outcome:
 
 async def _in_doubt(invoker: Invoker, reason: str) -> Asks:
     shown = await invoker.context.stash(invoker.arguments.written)
-    return Asks(kind="asks", about="effect", arguments=shown, reason=reason)
+    tracing = await (await invoker.trace()).for_a_reviewer()
+    return Asks(kind="asks", about="effect", arguments=shown, reason=reason, tracing=tracing)
 
 
 async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
@@ -65,9 +68,18 @@ async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
     if isinstance(outcome, Produced):
         outcome.repeated = returned.repeated
         outcome.degraded = returned.degraded
+        outcome.vouches = context.plan.traces and _vouches(invoker, returned.kept)
         if context.step.kind == "task" and context.plan.remembers_calls:
-            outcome.arguments = await context.blobs.stash(invoker.arguments.written, context.job.allowance // 8)
+            arguments = invoker.arguments.written
+            outcome.arguments = await context.blobs.stash(arguments, context.job.allowance // 8, sys.maxsize)
     return outcome
+
+
+def _vouches(invoker: Invoker, kept: Kept) -> bool:
+    """Agents write what a child returns, and what a Task that wraps one does."""
+    if invoker.calling.outside or invoker.calling.masked or invoker.context.step.child:
+        return False
+    return not (isinstance(kept, Unchecked) and kept.secondhand)
 
 
 async def _value_of(invoker: Invoker, kept: Kept) -> Json:

@@ -1,7 +1,7 @@
 """The activity behind a `Task` or a tool, and the one path that every call takes.
 
 1. The ledger is asked what has happened already.
-2. The guards: the precondition, and then approval.
+2. The guards: the precondition, and then approval and the origins of its targets.
 3. The service's limiter and breaker.
 4. The claim, which is given only if the run still wants the call.
 5. The call, by the invoker for its kind of callee.
@@ -57,6 +57,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     if _stops_a_rehearsal(context):
         return Withheld(kind="withheld")
     invoker = _invoker(context, running, await find_arguments(context))
+    running.arguments = invoker.arguments.written
     if context.job.reply:
         return await outcome_of(invoker, await conclude(invoker))
     result = await invoker.follow() or await _make(invoker)
@@ -117,11 +118,13 @@ async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
         return refused
     if context.job.visit.call.approved and arguments.are_unchanged:
         return None
-    guarded = await guards.approval(context, arguments.written)
-    if isinstance(guarded, guards.Pass):
+    trace = await invoker.trace()
+    results = await guards.approval(context, arguments.written), trace.guarded
+    reason = " ".join(result.reason for result in results if isinstance(result, guards.Hold))
+    if not reason:
         return None
-    shown = await context.stash(arguments.written)
-    return Unfinished(Asks(kind="asks", about="action", arguments=shown, reason=guarded.reason))
+    shown, tracing = await context.stash(arguments.written), await trace.for_a_reviewer()
+    return Unfinished(Asks(kind="asks", about="action", arguments=shown, reason=reason, tracing=tracing))
 
 
 async def _was_withdrawn(context: StepContext) -> bool:

@@ -1,0 +1,1 @@
+"""Where a call's targets came from. Every function here is pure."""

@@ -1,0 +1,171 @@
+"""Looking for a target in a value: as a whole field, or as whole words of its text."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from batonpass.machine.files import FILE
+from batonpass.protocol.values import Json, leaves, reveal
+
+_JSON_LEVELS = 3  # Of JSON written inside JSON, each of which is one more pass over the text.
+_HEAD = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+://)?[^/?#]*")
+_WORD = re.compile(r"[^\W_]+")
+_LETTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff\uf900-\uffef]"  # Not of Thai or CJK, which put no space before an address.
+_JOINS = r"\-.+@/\\?=&%~"
+_GOES_ON = re.compile(rf"[{_JOINS}:#]{{0,8}}{_LETTER}")
+_BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}[{_JOINS}']{{0,8}}|://|@)\Z")
+
+
+def fold(text: str) -> str:
+    """Lower case for ASCII alone. Unicode's rules would make the Kelvin sign a "k", and so one address another."""
+    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Letter case is nothing in an address, an id or a host. In a URL's path or query it can carry data."""
+
+    head: str
+    tail: str
+
+    @classmethod
+    def of(cls, text: str) -> "Spelling":
+        text = text.strip()
+        match = _HEAD.match(text)
+        assert match is not None
+        head, tail = text[: match.end()], text[match.end() :]
+        if head and tail == "/":
+            tail = ""
+        return cls(fold(head), tail)
+
+    def __str__(self) -> str:
+        return self.head + self.tail
+
+
+@dataclass(frozen=True)
+class Target:
+    argument: str
+    value: str
+
+    @cached_property
+    def spellings(self) -> list[Spelling]:
+        """People leave the scheme out of a web address, and models put it in."""
+        whole = Spelling.of(self.value)
+        scheme, _, host = whole.head.partition("://")
+        if scheme in ("http", "https") and "." in host:
+            return [whole, Spelling(host, whole.tail)]
+        return [whole]
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return words_of(str(self.spellings[-1]))
+
+
+def words_of(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text.casefold()))
+
+
+def as_text(leaf: Json) -> str:
+    if isinstance(leaf, float) and leaf.is_integer():
+        return str(int(leaf))
+    return str(leaf)
+
+
+def unpacked(value: Json, levels: int = _JSON_LEVELS) -> Json:
+    """With each text that is all JSON as its fields."""
+    if isinstance(value, dict):
+        return {name: unpacked(inner, levels) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [unpacked(inner, levels) for inner in value]
+    if levels and isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            return unpacked(json.loads(value), levels - 1)
+    return value
+
+
+def _without_files(value: Json) -> Json:
+    if isinstance(value, dict):
+        return None if FILE in value else {name: _without_files(inner) for name, inner in value.items()}
+    return list(map(_without_files, value)) if isinstance(value, list) else value
+
+
+def fields_of(value: Json) -> Iterator[tuple[str, str]]:
+    """The name and the text of each field. A key counts as one, since many services list things by their ids."""
+    pending = [("", value)]
+    while pending:
+        name, inner = pending.pop()
+        if isinstance(inner, dict):
+            yield from ((name, key) for key in inner)
+            pending += reversed(inner.items())
+        elif isinstance(inner, list):
+            pending += ((name, item) for item in reversed(inner))
+        elif inner is not None and not isinstance(inner, bool):
+            yield name, as_text(inner)
+
+
+class Content:
+    """A value, indexed once however many targets are looked for in it."""
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+
+    @property
+    def _unpacked(self) -> Json:
+        """It is not kept, since JSON's objects take many times the memory of its text."""
+        return unpacked(_without_files(reveal(self.value)))
+
+    @cached_property
+    def _fields(self) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for name, text in fields_of(self._unpacked):
+            names.setdefault(str(Spelling.of(text)), name)
+        return names
+
+    @property
+    def texts(self) -> list[str]:
+        return list(map(as_text, leaves(self._unpacked)))
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.texts)
+
+    @cached_property
+    def _folded(self) -> str:
+        return fold(self.text)
+
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        return words_of("\n".join(text for _, text in fields_of(self._unpacked)))
+
+    def field_of(self, target: Target) -> str | None:
+        """The name of a field that is the target and nothing more. It is empty if the field has none."""
+        for spelling in target.spellings:
+            if (name := self._fields.get(str(spelling))) is not None:
+                return name
+        return None
+
+    def span_of(self, target: Target) -> tuple[int, int] | None:
+        """Where its text has the target, other than as part of a longer address, URL or id."""
+        for spelling in target.spellings if target.words else ():
+            wanted = fold(str(spelling))
+            start = self._folded.find(wanted)
+            while start >= 0:
+                end = start + len(wanted)
+                if self.text.endswith(spelling.tail, start, end) and self._stands_alone(start, end):
+                    return start, end
+                start = self._folded.find(wanted, end)
+        return None
+
+    def _stands_alone(self, start: int, end: int) -> bool:
+        before = self.text[max(start - 10, 0) : start]
+        return not (_BEGAN_EARLIER.search(before) or _GOES_ON.match(self.text, end))
+
+    def has(self, target: Target) -> bool:
+        return self.span_of(target) is not None
+
+    def could_spell(self, target: Target) -> bool:
+        """Whether it has all of the target's words, from which code could put the target together."""
+        return target.words <= self._words

@@ -1,0 +1,85 @@
+"""The sources that a run's plan and its past hold."""
+
+from collections.abc import Iterator
+from threading import Lock
+
+from cachetools import LRUCache, cached
+
+from batonpass.origins.content import Content
+from batonpass.origins.targets import targets_in
+from batonpass.origins.tracing import Edit, Hearsay, Result, Source, Values, Words
+from batonpass.protocol.outcomes import ToolCallRecord
+from batonpass.protocol.past import Entry, Signoff
+from batonpass.protocol.plan import CONVERSATION, INPUT, Plan
+from batonpass.protocol.values import Json, pick
+
+INSTRUCTIONS = "the instructions"
+MESSAGE = "the customer's message"
+_AUTHORS_KEYWORDS = ("description", "default", "const", "enum")
+
+
+@cached(LRUCache(256), key=lambda plan: plan.digest, lock=Lock())
+def in_plan(plan: Plan) -> Words:
+    """The instructions, and what the pipeline's author wrote into its tools and outputs. An MCP server is no author."""
+    written: list[Json] = []
+    for step in plan.steps.values():
+        if step.prompting and step.output:
+            written += [step.prompting.instructions, *_written_into(step.output.json_schema)]
+        if step.calling and not (step.callee and step.callee.kind == "mcp"):
+            written += [step.calling.description, *_written_into(step.calling.parameters)]
+        written += [step.default, *(label for label, _ in step.labels)]
+    return Words(INSTRUCTIONS, Content(written))
+
+
+def _written_into(schema: Json) -> Iterator[Json]:
+    if isinstance(schema, list):
+        for inner in schema:
+            yield from _written_into(inner)
+    elif isinstance(schema, dict):
+        for keyword, inner in schema.items():
+            if keyword in _AUTHORS_KEYWORDS and not isinstance(inner, dict):  # Or it is a property of that name.
+                yield inner
+            else:
+                yield from _written_into(inner)
+
+
+def in_entry(entry: Entry, plan: Plan) -> list[Source]:
+    if entry.call:
+        return [_of_call(entry.state, entry.call, plan)]
+    if entry.signoff:
+        return _of_decision(entry.signoff, entry.output)
+    if entry.state == INPUT:
+        return _of_input(entry)
+    if any(record.role == "user" for record in entry.messages):
+        return [Words(MESSAGE, Content(entry.output))]
+    return [Hearsay(output_of(entry.state) if entry.state else "a reply in the thread", Content(entry.output))]
+
+
+def output_of(state: str) -> str:
+    return f"the output of `{state}`"
+
+
+def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> Source:
+    if call.error:
+        return Hearsay(f"the error of `{call.tool}`", Content(call.error))
+    only_reads = call.answered or plan.only_reads(state, call.tool)
+    return Result(call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads)
+
+
+def _of_decision(signoff: Signoff, value: Json) -> list[Source]:
+    found: list[Source] = []
+    if signoff.is_edit:
+        found.append(Edit(f"an edit by {signoff.by}", Content(value), Content(signoff.before)))
+    approved = [target.value for target in targets_in(value, signoff.targets)]
+    return [*found, Values(f"a call that {signoff.by} approved", Content(approved))]
+
+
+def _of_input(entry: Entry) -> list[Source]:
+    """A transcript in the input has an assistant's words too, so it is left out."""
+    given = entry.output
+    if isinstance(given, dict):
+        given = {name: value for name, value in given.items() if name != CONVERSATION}
+    if entry.inherits:
+        return [Hearsay("the input that this run was given by its parent", Content(given))]
+    said = [pick(given, path) for record in entry.messages if record.role == "user" for path in record.paths]
+    return [Words(MESSAGE, Content(said)), Words("the run's input", Content(given))]

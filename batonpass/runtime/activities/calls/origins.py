@@ -1,0 +1,176 @@
+"""The guard on a call's targets. It gathers the run's sources, from which `batonpass.origins` decides."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from batonpass.errors import InputError, NotFoundError
+from batonpass.machine.files import files_in
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.origins import sources, wording
+from batonpass.origins.content import Content, Target
+from batonpass.origins.targets import targets_in
+from batonpass.origins.tracing import Computed, Hearsay, Source, Values, Words, origin_of, sighting_of
+from batonpass.protocol.outcomes import Tracing
+from batonpass.protocol.plan import INPUT, USER, Function, Plan
+from batonpass.protocol.values import Json
+from batonpass.reading.documents import MAX_CHARACTERS
+from batonpass.runtime.activities import guards, rules
+from batonpass.runtime.activities.code import CodeError
+from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.isolation import text_work
+from batonpass.runtime.activities.past import Past
+
+_LISTED = 10  # Targets. Their lines are kept in the checkpoint, so they must also fit the visit's allowance,
+_LEAST_CHARACTERS = 1000  # or this if it is more.
+_FILES, _PASSAGES = 5, 3
+
+
+@dataclass
+class Trace:
+    """The targets of one call, each with its known origin if it has one."""
+
+    context: StepContext
+    arguments: Json
+    named: list[str] | None
+    origins: dict[Target, str | None] = field(default_factory=dict)
+    pasts: list[tuple[Plan, Past]] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+
+    @property
+    def unknown(self) -> list[Target]:
+        return [target for target, origin in self.origins.items() if origin is None]
+
+    @property
+    def guarded(self) -> guards.Pass | guards.Hold:
+        if self.unknown:
+            return guards.Hold("A target of this call has no known origin.", needs_person=True)
+        return guards.Pass()
+
+    def look_in_pasts(self, nearby: Sequence[Source]) -> None:
+        recorded = [source for plan, past in self.pasts for source in past.sources(plan)]
+        self.look_in([*recorded, *(sources.in_plan(plan) for plan, _ in self.pasts), *nearby])
+
+    def look_in(self, more: Sequence[Source]) -> None:
+        self.sources += more
+        self.origins |= {target: origin_of(target, self.sources) for target in self.unknown}
+
+    async def for_a_reviewer(self) -> Tracing | None:
+        if not self.origins:
+            return None
+        if await asyncio.to_thread(self._unseen):
+            self.sources += await _files(self.context, self.pasts)
+            self.sources += await _passages(self.context, self.pasts, await asyncio.to_thread(self._unseen))
+        lines = await asyncio.to_thread(self._lines, (await self.context.profile()).mask())
+        return Tracing(targets=self.named, origins=lines, has_unknown=bool(self.unknown))
+
+    def _unseen(self) -> list[Target]:
+        return [target for target in self.unknown[:_LISTED] if sighting_of(target, self.sources) is None]
+
+    def _lines(self, mask: Mask) -> list[str]:
+        ordered = sorted(self.origins, key=lambda target: self.origins[target] is not None)
+        lines, room = [], max(self.context.job.allowance, _LEAST_CHARACTERS)
+        for target in ordered[:_LISTED]:
+            if room <= 0:
+                break
+            lines.append(self._line(target, mask))
+            room -= len(lines[-1])
+        if rest := ordered[len(lines) :]:
+            lines.append(wording.the_rest(len(rest), sum(self.origins[target] is None for target in rest)))
+        return lines
+
+    def _line(self, target: Target, mask: Mask) -> str:
+        name = wording.named(target, self.arguments, mask)
+        if origin := self.origins[target]:
+            return wording.known(name, mask.text(origin))
+        return wording.unknown(name, target, sighting_of(target, self.sources), mask)
+
+
+async def trace(context: StepContext, arguments: Json, named: list[str] | None, nearby: Sequence[Source]) -> Trace:
+    """`nearby` are the sources that this attempt has, and the record has not."""
+    found = Trace(context, arguments, named)
+    if named == [] or not context.plan.traces:
+        return found
+    characters = len(str(arguments))
+    found.origins = dict.fromkeys(await text_work(characters, targets_in, arguments, named))
+    if not found.origins:
+        return found
+    found.pasts = await _pasts(context)
+    characters += sum(past.size for _, past in found.pasts)
+    if nearby:  # Nobody has measured these.
+        await asyncio.to_thread(found.look_in_pasts, [*_in_the_job(context), *nearby])
+    else:
+        await text_work(characters, found.look_in_pasts, _in_the_job(context))
+    if found.unknown:
+        await asyncio.to_thread(found.look_in, [await _rules(context), *await _instructions(context)])
+    return found
+
+
+def paths_in(arguments: dict[str, Json], named: list[str] | None) -> list[str] | None:
+    """For a callee whose parameters nobody has listed. If no name fits, it may be misspelt, so all are targets."""
+    if named and not any(path.partition(".")[0] in arguments for path in named):
+        return list(arguments)
+    return named
+
+
+def computed(context: StepContext, name: str, function: Function, returned: Json) -> Computed:
+    given = [context.values.get(root) for root in function.params.values()]
+    return Computed(name, Content(returned), Content(given))
+
+
+async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
+    """The run's own, after those of its parents."""
+    services = context.services
+    found = [(context.plan, await services.pasts.of(context.job.run, context.job.past))]
+    while lineage := found[0][1].lineage:
+        as_it_was = context.job.run.model_copy(update={"key": lineage.past})  # The parent may have gone on since.
+        found.insert(0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past)))
+    return found
+
+
+def _in_the_job(context: StepContext) -> list[Source]:
+    """Binding vouches for a message, but not for what an agent or a stranger wrote."""
+    steps, calling = context.plan.steps, context.step.calling
+    assert calling is not None
+    found: list[Source] = [Values("the run's user", Content(context.job.run.user))]
+    for source in calling.bind.values():
+        if source.root in steps and steps[source.root].kind == "wait":
+            found.append(Values(f"`{source.path}`, to which it is bound", Content(context.read(source))))
+    seen = {root: value for root, value in context.values.items() if root not in (INPUT, USER)}
+    return found + [Hearsay(sources.output_of(root), Content(value)) for root, value in seen.items()]
+
+
+async def _rules(context: StepContext) -> Words:
+    profile = await context.profile()
+    held = [belief for belief in profile.beliefs(where=context.where) if belief.rule]
+    wanted = [belief.value for belief in held if profile.schema.spec(belief.key).check != "absent"]
+    return Words("a rule that was set for this user", Content(wanted))
+
+
+async def _instructions(context: StepContext) -> list[Source]:
+    found: list[Source] = []
+    for function in context.plan.instructing:
+        with suppress(CodeError):  # Its agent may not have run yet, so that it lacks its inputs.
+            returned = await rules.ask(context, function, None)
+            found.append(computed(context, sources.INSTRUCTIONS, function, returned))
+    return found
+
+
+async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[Source]:
+    holders = [past.entries[at].output for _, past in pasts for at in past.with_files]
+    latest = list({file.digest: file for file in files_in([holders, context.values])}.values())[-_FILES:]
+    found: list[Source] = []
+    for file in latest:
+        with suppress(InputError, NotFoundError):
+            text = await context.memory.passages(context.job.run.user, file, size=MAX_CHARACTERS)
+            found.append(Hearsay(wording.document("file", file.name), Content(text)))
+    return found
+
+
+async def _passages(context: StepContext, pasts: list[tuple[Plan, Past]], targets: list[Target]) -> list[Source]:
+    """Of the team's documents alone. The user's memory may quote runs that this call's reviewers may not see."""
+    if not any(step.prompting and step.prompting.query for plan, _ in pasts for step in plan.steps.values()):
+        return []
+    hits = [hit for target in targets for hit in await context.memory.search(None, target.value, limit=_PASSAGES)]
+    return [Hearsay(wording.document("passage", hit.id), Content(hit.text)) for hit in hits]
