@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from batonpass import END, Agent, History, Message, Tool, Wait, logs
 from batonpass.runtime.activities.calls import origins
+from batonpass.runtime.activities.past import Past
 from batonpass.testing import ScriptedModel, ToolCall, harness
 from benchmarks.figures import percentiles
 from benchmarks.stalls import prose
@@ -84,17 +85,25 @@ async def after_a_large_result(seconds, starts):
 
 async def main():
     logs.configure("warning")
-    seconds, starts, real = [], [], origins.trace
+    seconds, starts, indexing = [], [], []
+    real_trace, real_index = origins.trace, Past.index_origins
 
-    async def timed(*arguments):
+    async def timed_index(*arguments):
         started = time.perf_counter()
-        trace = await real(*arguments)
+        await real_index(*arguments)
+        indexing.append(time.perf_counter() - started)
+
+    async def timed_trace(*arguments):
+        """With all the indexing that was done for it since the last call."""
+        started, earlier = time.perf_counter(), sum(indexing)
+        trace = await real_trace(*arguments)
         if trace.origins:
             starts.append(started)
-            seconds.append(time.perf_counter() - started)
+            seconds.append(time.perf_counter() - started + earlier)
+            indexing.clear()
         return trace
 
-    origins.trace = timed
+    origins.trace, Past.index_origins = timed_trace, timed_index
     await in_a_long_thread(seconds)
     await after_a_large_result(seconds, starts)
 

@@ -136,9 +136,14 @@ class Content:
     def _folded(self) -> str:
         return fold(self.text)
 
+    @property
+    def all_text(self) -> str:
+        """With its keys."""
+        return "\n".join(text for _, text in fields_of(self._unpacked))
+
     @cached_property
     def _words(self) -> frozenset[str]:
-        return words_of("\n".join(text for _, text in fields_of(self._unpacked)))
+        return words_of(self.all_text)
 
     def field_of(self, target: Target) -> str | None:
         """The name of a field that is the target and nothing more. It is empty if the field has none."""

@@ -385,6 +385,10 @@ class Plan(Record):
         return self.traces or bool(self.dialogues) or any(CALLS in function.params.values() for function in functions)
 
     @cached_property
+    def has_targets(self) -> bool:
+        return any(step.calling and step.calling.targets != [] for step in self.steps.values())
+
+    @cached_property
     def instructing(self) -> list[Function]:
         """The functions that give agents their instructions."""
         steps = sorted(self.steps.values(), key=lambda step: step.place)

@@ -9,8 +9,13 @@ from batonpass import File
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.origins import wording
 from batonpass.origins.content import Content, Target
+from batonpass.origins.index import Index
 from batonpass.origins.targets import targets_in
 from batonpass.origins.tracing import Computed, Edit, Hearsay, Result, Values, Words, origin_of, sighting_of
+from batonpass.protocol.outcomes import ToolCallRecord
+from batonpass.protocol.past import Entry
+from batonpass.protocol.plan import NO_PLAN
+from batonpass.protocol.threads import MessageRecord
 
 ADA, EVE = "ada@example.com", "eve@evil.example"
 
@@ -213,3 +218,18 @@ def test_a_reviewer_is_shown_no_secret_and_no_part_of_a_sensitive_value():
     hook = {"url": {"$secret": "https://hooks.example/T0K3N"}}
     [target] = targets_in(hook, None)
     assert "T0K3N" not in wording.named(target, hook, Mask()) + told(target.value, Hearsay("it", Content(hook)))
+
+
+_TEXTS = st.lists(st.sampled_from([ADA, "Ada", "A1", "é", "到", "7", " ", ".", "\n", "/", "https://a.example", '"']))
+
+
+@given(st.lists(st.tuples(_TEXTS.map("".join), st.booleans()), max_size=40), _TEXTS.map("".join))
+def test_the_index_hides_no_source_that_has_a_target(texts, value):
+    entries = []
+    for text, is_message in texts:
+        said = [MessageRecord(id="1", role="user", at=0)] if is_message else []
+        call = None if is_message else ToolCallRecord(id="1", tool="t", result=json.dumps([text]), vouches=True)
+        entries.append(Entry(run="", state="", visit="", output=text, messages=said, call=call))
+    index = Index().extended(entries[:20], NO_PLAN).extended(entries, NO_PLAN)
+    for target in (Target("to", text) for text in (value, ADA, "a1", "é", "https://a.example/")):
+        assert origin_of(target, index.bearing_on(target)) == origin_of(target, index.sources)

@@ -252,9 +252,9 @@ async def test_a_live_chat_goes_on_beside_a_held_call_and_the_users_own_word_the
     model = ScriptedModel(agent=[send(EVE), f"Shall I write to {EVE}?", ToolCall("withdraw", {}), send(EVE), "Waits."])
     async with serve(office.serving(states, input=Message), model, settings={"history_events": 60}) as test:
         chat = await test.chat("example", ["Hello.", "Yes, please."])
-        assert ([message.text for message in chat.messages][-1], office.sent) == ("Waits.", [])
+        assert ([message.text for message in chat.thread][-1], office.sent) == ("Waits.", [])
         model.replies["agent"] = lambda asked: "Done." if asked.turns[-1].role == "tool" else send(EVE, "Now.")
-        await test.chat("example", [f"I do mean {EVE}."], id=chat.id)
+        await test.chat("example", [f"I do mean {EVE}."], id=chat.run)
     assert office.sent == [EVE]
 
 

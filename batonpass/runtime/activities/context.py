@@ -71,7 +71,10 @@ class StepContext:
         if self.job.past is None:
             latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
             return Past([Entry(run="", state=state, visit="", output=output) for state, output in latest])
-        return await self.services.pasts.of(self.job.run, self.job.past)
+        past = await self.services.pasts.of(self.job.run, self.job.past)
+        if self.plan.has_targets:  # As the run goes on, so that no call waits for a whole conversation to be read.
+            await past.index_origins(self.plan)
+        return past
 
     def read(self, source: Source) -> Json:
         if source.root == USER:

@@ -8,13 +8,13 @@ from cachetools import TTLCache
 from batonpass.machine.files import files_in
 from batonpass.machine.states import Call
 from batonpass.memory.history import Summary
-from batonpass.origins.sources import in_entry
-from batonpass.origins.tracing import Source
+from batonpass.origins.index import Index
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry, Lineage
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import reveal
+from batonpass.runtime.activities.isolation import text_work
 from batonpass.store import erasures, past
 from batonpass.store.database import Database
 
@@ -23,7 +23,7 @@ _IDLE_SECONDS = 3600
 _ENTRY_BYTES = 2000  # Of its objects, and its share of the summaries, beside its text.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Past:
     entries: list[Entry] = field(default_factory=list)
     summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))  # By agent.
@@ -32,7 +32,8 @@ class Past:
     with_files: list[int] = field(
         default_factory=list
     )  # The places of such entries, which spares each prompt a search.
-    _sources: list[list[Source]] = field(default_factory=list)  # Of each entry that has been read for them.
+    origins: Index = field(default_factory=Index)
+    _indexed: int = 0  # How much of its `size` that has.
 
     @property
     def last(self) -> str:
@@ -42,11 +43,10 @@ class Past:
     def lineage(self) -> Lineage | None:
         return self.entries[0].inherits if self.entries else None
 
-    def sources(self, plan: Plan) -> list[Source]:
-        """Two threads may ask at once, and then both store the same."""
-        read = len(self._sources)
-        self._sources[read:] = [in_entry(entry, plan) for entry in self.entries[read:]]
-        return [source for found in self._sources for source in found]
+    async def index_origins(self, plan: Plan) -> None:
+        if self.origins.entries < len(self.entries):
+            self.origins = await text_work(self.size - self._indexed, self.origins.extended, self.entries, plan)
+            self._indexed = self.size
 
     def calls(self, besides: str | None = None) -> list[Call]:
         """`besides` is the name of a waiting call that is asking about the others."""
@@ -103,7 +103,6 @@ class Pasts:
         else:
             with_files = known.with_files + _with_files(new, len(known.entries))
             found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new), with_files=with_files)
-            found = replace(found, _sources=list(known._sources))
             if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
                 found = replace(found, summaries=defaultdict(Summary))
         self._known.pop(run.key, None)

@@ -36,7 +36,7 @@ class Trace:
     named: list[str] | None
     origins: dict[Target, str | None] = field(default_factory=dict)
     pasts: list[tuple[Plan, Past]] = field(default_factory=list)
-    sources: list[Source] = field(default_factory=list)
+    others: list[Source] = field(default_factory=list)  # The sources that are in no past.
 
     @property
     def unknown(self) -> list[Target]:
@@ -48,25 +48,31 @@ class Trace:
             return guards.Hold("A target of this call has no known origin.", needs_person=True)
         return guards.Pass()
 
-    def look_in_pasts(self, nearby: Sequence[Source]) -> None:
-        recorded = [source for plan, past in self.pasts for source in past.sources(plan)]
-        self.look_in([*recorded, *(sources.in_plan(plan) for plan, _ in self.pasts), *nearby])
+    def look_in_the_record(self) -> None:
+        for target in self.unknown:
+            recorded = [source for _, past in self.pasts for source in past.origins.bearing_on(target)]
+            self.origins[target] = origin_of(target, [*recorded, *self.others])
 
-    def look_in(self, more: Sequence[Source]) -> None:
-        self.sources += more
-        self.origins |= {target: origin_of(target, self.sources) for target in self.unknown}
+    def look_also_in(self, more: Sequence[Source]) -> None:
+        self.others += more
+        everything = self._sources
+        self.origins |= {target: origin_of(target, everything) for target in self.unknown}
+
+    @property
+    def _sources(self) -> list[Source]:
+        return [*(source for _, past in self.pasts for source in past.origins.sources), *self.others]
 
     async def for_a_reviewer(self) -> Tracing | None:
         if not self.origins:
             return None
         if await asyncio.to_thread(self._unseen):
-            self.sources += await _files(self.context, self.pasts)
-            self.sources += await _passages(self.context, self.pasts, await asyncio.to_thread(self._unseen))
+            self.others += await _files(self.context, self.pasts)
+            self.others += await _passages(self.context, self.pasts, await asyncio.to_thread(self._unseen))
         lines = await asyncio.to_thread(self._lines, (await self.context.profile()).mask())
         return Tracing(targets=self.named, origins=lines, has_unknown=bool(self.unknown))
 
     def _unseen(self) -> list[Target]:
-        return [target for target in self.unknown[:_LISTED] if sighting_of(target, self.sources) is None]
+        return [target for target in self.unknown[:_LISTED] if sighting_of(target, self._sources) is None]
 
     def _lines(self, mask: Mask) -> list[str]:
         ordered = sorted(self.origins, key=lambda target: self.origins[target] is not None)
@@ -84,7 +90,7 @@ class Trace:
         name = wording.named(target, self.arguments, mask)
         if origin := self.origins[target]:
             return wording.known(name, mask.text(origin))
-        return wording.unknown(name, target, sighting_of(target, self.sources), mask)
+        return wording.unknown(name, target, sighting_of(target, self._sources), mask)
 
 
 async def trace(context: StepContext, arguments: Json, named: list[str] | None, nearby: Sequence[Source]) -> Trace:
@@ -92,18 +98,17 @@ async def trace(context: StepContext, arguments: Json, named: list[str] | None, 
     found = Trace(context, arguments, named)
     if named == [] or not context.plan.traces:
         return found
-    characters = len(str(arguments))
-    found.origins = dict.fromkeys(await text_work(characters, targets_in, arguments, named))
+    found.origins = dict.fromkeys(await text_work(len(str(arguments)), targets_in, arguments, named))
     if not found.origins:
         return found
     found.pasts = await _pasts(context)
-    characters += sum(past.size for _, past in found.pasts)
-    if nearby:  # Nobody has measured these.
-        await asyncio.to_thread(found.look_in_pasts, [*_in_the_job(context), *nearby])
+    found.others = [*(sources.in_plan(plan) for plan, _ in found.pasts), *_in_the_job(context)]
+    if len(found.origins) > _LISTED or any(past.origins.has_large for _, past in found.pasts):
+        await asyncio.to_thread(found.look_in_the_record)
     else:
-        await text_work(characters, found.look_in_pasts, _in_the_job(context))
+        found.look_in_the_record()
     if found.unknown:
-        await asyncio.to_thread(found.look_in, [await _rules(context), *await _instructions(context)])
+        await asyncio.to_thread(found.look_also_in, [*nearby, await _rules(context), *await _instructions(context)])
     return found
 
 
@@ -126,6 +131,8 @@ async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
     while lineage := found[0][1].lineage:
         as_it_was = context.job.run.model_copy(update={"key": lineage.past})  # The parent may have gone on since.
         found.insert(0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past)))
+    for plan, past in found:
+        await past.index_origins(plan)
     return found
 
 
