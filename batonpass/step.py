@@ -23,6 +23,7 @@ class OwnCall:
     has_effect: bool
     targets: list[str] | None  # As in a plan.
     outside: bool
+    parameters: Any  # Their schema, if the framework has given it.
 
 
 class Attempt(Protocol):

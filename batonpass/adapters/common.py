@@ -7,12 +7,15 @@ from datetime import timedelta
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from batonpass.errors import InputError, RefusedError
+from temporalio.exceptions import ApplicationError
+
+from batonpass.errors import InputError, RefusedError, suggest
+from batonpass.machine.compile.targets import why_no_target
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.validation import typed
 from batonpass.memory.working import DATA_ONLY, belief_piece, render
 from batonpass.protocol.outcomes import Usage
-from batonpass.protocol.values import encode
+from batonpass.protocol.values import Json, encode
 from batonpass.step import OwnCall, current_step
 
 T = TypeVar("T")
@@ -106,6 +109,7 @@ class OwnAgent:
         if any(isinstance(names, str) for names in (effects, outside, *self._targets.values())):
             raise InputError("`effects`, `outside` and each tool's `targets` are lists of names, not one name.")
         self.effects, self._outside, self._step = frozenset(effects), frozenset(outside), current_step()
+        self._parameters: Mapping[str, Json] = {}
         self._step._running.note_agent()
 
     def briefing(self) -> str:
@@ -118,19 +122,40 @@ class OwnAgent:
         )
         self._step._running.report(None, usage)
 
+    def _check_names(self, tools: Mapping[str, Json]) -> None:
+        """`tools` has the schema of each one's parameters. A misspelt name would turn a guard off."""
+        for name in sorted({*self._targets, *self._outside} - tools.keys()):
+            raise _misnamed(f"`targets` or `outside` names {name!r}, which is no tool here. {suggest(name, tools)}")
+        for name, paths in self._targets.items():
+            for path in paths:
+                if problem := why_no_target(path, tools[name]):
+                    raise _misnamed(f"For {name}, {problem}")
+        self._parameters = tools
+
     async def once(
         self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str] = ()
     ) -> Any:
         """For a call with an effect. `instructions` are the agent's own, which may name its targets."""
-        named = self._targets.get(tool)
-        targets = None if named is None else list(named)
-        own = OwnCall(tool, arguments, list(instructions), True, targets, outside=tool in self._outside)
-        return await self._step._running.own_call(own, call)
+        return await self._step._running.own_call(self._call(tool, arguments, instructions, has_effect=True), call)
 
     async def _read(
         self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str]
     ) -> Any:
         """For any other call, whose result may be the origin of a later target."""
-        targets = list(self._targets.get(tool, ()))
-        own = OwnCall(tool, arguments, list(instructions), False, targets, outside=tool in self._outside)
-        return await self._step._running.own_call(own, call)
+        return await self._step._running.own_call(self._call(tool, arguments, instructions, has_effect=False), call)
+
+    def _call(self, tool: str, arguments: Any, instructions: Sequence[str], *, has_effect: bool) -> OwnCall:
+        named = self._targets.get(tool, None if has_effect else ())
+        return OwnCall(
+            tool=tool,
+            arguments=arguments,
+            instructions=list(instructions),
+            has_effect=has_effect,
+            targets=None if named is None else list(named),
+            outside=tool in self._outside,
+            parameters=self._parameters.get(tool),
+        )
+
+
+def _misnamed(problem: str) -> ApplicationError:
+    return ApplicationError(problem, non_retryable=True)

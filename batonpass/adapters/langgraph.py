@@ -32,6 +32,8 @@ class GraphStep(OwnAgent, BaseCallbackHandler):
                 self.used(usage["input_tokens"], usage["output_tokens"], None)
 
     async def wrap_tool_call(self, request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+        if self._targets or self._outside:
+            self._check_names({tool.name: {"properties": tool.args} for tool in request.runtime.tools})
         call, instructions, answers = request.tool_call, _instructions(request.state), []
 
         async def content() -> Any:

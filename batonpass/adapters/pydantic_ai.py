@@ -34,11 +34,16 @@ class StepCapability(AbstractCapability[Any]):
         outside: Collection[str] = (),
     ) -> None:
         self._own = OwnAgent(effects, targets=targets, outside=outside)
+        self._is_checked = False
 
     def get_instructions(self) -> Any:
         return self._own.briefing() or None
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: ModelResponse) -> ModelResponse:
+        if not self._is_checked:
+            offered = request_context.model_request_parameters.function_tools
+            self._own._check_names({tool.name: tool.parameters_json_schema for tool in offered})
+            self._is_checked = True
         cost = None
         with suppress(LookupError, AssertionError):  # It has no price for that model.
             cost = float(response.cost().total_price)

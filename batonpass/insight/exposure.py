@@ -169,7 +169,7 @@ def _on_call(step: Step) -> list[str]:
     calling, found = step.calling, []
     assert calling is not None
     if calling.targets is None:
-        found.append("targets: any mail address or URL")
+        found.append("targets: none is named, so only mail addresses and URLs")
     elif calling.targets:
         found.append(f"targets: {', '.join(calling.targets)}")
     if calling.bind:

@@ -2,10 +2,12 @@
 
 import json
 import re
+import string
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import quote, unquote
 
 from batonpass.machine.files import FILE
 from batonpass.protocol.values import Json, leaves, reveal
@@ -17,6 +19,10 @@ _LETTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff\uf900-\uffef]"  # Not of Thai or CJK,
 _JOINS = r"\-.+@/\\?=&%~"
 _GOES_ON = re.compile(rf"[{_JOINS}:#]{{0,8}}{_LETTER}")
 _BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}[{_JOINS}']{{0,8}}|://|@)\Z")
+_ID = re.compile(r"[\w-]+")  # Less joins one to its neighbours, as in "no.1001" or "A1/A2".
+_ID_GOES_ON = re.compile(rf"-?{_LETTER}|@|(?<=\d)\.\d")
+_ID_BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}-?|\d\.)\Z")
+_LONG = 6  # Letters and digits, from which on a match without regard to punctuation is no chance.
 
 
 def fold(text: str) -> str:
@@ -37,8 +43,8 @@ class Spelling:
         match = _HEAD.match(text)
         assert match is not None
         head, tail = text[: match.end()], text[match.end() :]
-        if head and tail == "/":
-            tail = ""
+        if head and (tail == "/" or tail.startswith("/?")):
+            tail = tail[1:]
         return cls(fold(head), tail)
 
     def __str__(self) -> str:
@@ -52,12 +58,17 @@ class Target:
 
     @cached_property
     def spellings(self) -> list[Spelling]:
-        """People leave the scheme out of a web address, and models put it in."""
+        """People write a web address with no scheme and no escapes, and models and validators put those in."""
         whole = Spelling.of(self.value)
         scheme, _, host = whole.head.partition("://")
-        if scheme in ("http", "https") and "." in host:
-            return [whole, Spelling(host, whole.tail)]
-        return [whole]
+        if scheme not in ("http", "https") or "." not in host:
+            return [whole]
+        tails = [whole.tail]
+        if whole.tail.startswith("?"):
+            tails.append(f"/{whole.tail}")
+        if quote(plain := unquote(whole.tail), safe=string.punctuation, errors="replace") == whole.tail != plain:
+            tails.append(plain)
+        return [Spelling(head, tail) for head in (whole.head, host) for tail in tails]
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -66,6 +77,10 @@ class Target:
 
 def words_of(text: str) -> frozenset[str]:
     return frozenset(_WORD.findall(text.casefold()))
+
+
+def _squashed(text: str) -> str:
+    return re.sub(r"(?:[^\w\n]|_)+", "", text.casefold())
 
 
 def as_text(leaf: Json) -> str:
@@ -145,6 +160,10 @@ class Content:
     def _words(self) -> frozenset[str]:
         return words_of(self.all_text)
 
+    @cached_property
+    def _squashed(self) -> str:
+        return _squashed(f"\n{self.all_text}\n")
+
     def field_of(self, target: Target) -> str | None:
         """The name of a field that is the target and nothing more. It is empty if the field has none."""
         for spelling in target.spellings:
@@ -166,11 +185,18 @@ class Content:
 
     def _stands_alone(self, start: int, end: int) -> bool:
         before = self.text[max(start - 10, 0) : start]
+        if _ID.fullmatch(self.text, start, end):
+            return not (_ID_BEGAN_EARLIER.search(before) or _ID_GOES_ON.match(self.text, end))
         return not (_BEGAN_EARLIER.search(before) or _GOES_ON.match(self.text, end))
 
     def has(self, target: Target) -> bool:
         return self.span_of(target) is not None
 
     def could_spell(self, target: Target) -> bool:
-        """Whether it has all of the target's words, from which code could put the target together."""
-        return target.words <= self._words
+        """Whether code could make the target from it: by joining its words, or by changing their punctuation."""
+        if any(words_of(str(spelling)) <= self._words for spelling in target.spellings):
+            return True
+        squashed = _squashed(str(target.spellings[-1]))
+        if len(squashed) < _LONG:
+            squashed = f"\n{squashed}\n"
+        return squashed in self._squashed

@@ -53,7 +53,7 @@ class Index:
         return Index(len(entries), has_large, (*self._added, new), tuple(blocks))
 
     def bearing_on(self, target: Target) -> list[Source]:
-        wanted = _keys_of(str(target.spellings[-1]))
+        wanted = frozenset.intersection(*(_keys_of(str(spelling)) for spelling in target.spellings))
         blocks = [block for block in self._blocks if block.keys is None or wanted <= block.keys]
         return [source for block in blocks for source in block.sources]
 

@@ -45,25 +45,30 @@ def _written_into(schema: Json) -> Iterator[Json]:
 
 def in_entry(entry: Entry, plan: Plan) -> list[Source]:
     if entry.call:
-        return [_of_call(entry.state, entry.call, plan)]
+        return _of_call(entry.state, entry.call, plan)
     if entry.signoff:
         return _of_decision(entry.signoff, entry.output)
     if entry.state == INPUT:
         return _of_input(entry)
     if any(record.role == "user" for record in entry.messages):
         return [Words(MESSAGE, Content(entry.output))]
-    return [Hearsay(output_of(entry.state) if entry.state else "a reply in the thread", Content(entry.output))]
+    if entry.state:
+        return [Hearsay(output_of(entry.state), Content(entry.output))]
+    return [Hearsay(f"a message from {record.author}", Content(entry.output)) for record in entry.messages]
 
 
 def output_of(state: str) -> str:
     return f"the output of `{state}`"
 
 
-def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> Source:
-    if call.error:
-        return Hearsay(f"the error of `{call.tool}`", Content(call.error))
+def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> list[Source]:
     only_reads = call.answered or plan.only_reads(state, call.tool)
-    return Result(call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads)
+    result = Result(call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads)
+    if not call.error:
+        return [result]
+    name = f"a reviewer's note on `{call.tool}`" if call.judged else f"the error of `{call.tool}`"
+    error = Hearsay(name, Content(call.error))
+    return [error, result] if call.may_have_acted else [error]
 
 
 def _of_decision(signoff: Signoff, value: Json) -> list[Source]:

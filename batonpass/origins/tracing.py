@@ -7,6 +7,8 @@ from typing import TypeAlias
 from batonpass.origins.content import Content, Target, words_of
 from batonpass.protocol.values import clip
 
+_DISTINCTIVE = 4  # Characters. A shorter value, such as 7, is in a text by chance.
+
 
 @dataclass(frozen=True)
 class Words:
@@ -35,11 +37,24 @@ class Edit:
 
 @dataclass(frozen=True)
 class Computed:
-    """What a plain function returned. It vouches for what it did not take from the values that it was `given`."""
+    """What a plain function returned.
+
+    It could reshape an unknown value in any way. So if it was `given` one, it vouches only for its own `literals`.
+    """
 
     name: str
     content: Content
     given: Content
+    literals: Content
+
+
+@dataclass(frozen=True)
+class Composed:
+    """Text that code made, such as a wrapped agent's instructions. It vouches for all that it did not quote."""
+
+    name: str
+    content: Content
+    quotable: Content
 
 
 @dataclass(frozen=True)
@@ -63,21 +78,41 @@ class Hearsay:
     content: Content
 
 
-Source: TypeAlias = Words | Values | Edit | Computed | Result | Hearsay
+Source: TypeAlias = Words | Values | Edit | Computed | Composed | Result | Hearsay
+
+
+def origins_of(targets: Sequence[Target], sources: Sequence[Source]) -> dict[Target, str | None]:
+    """The first known origin of each in words, or None. `sources` are oldest first."""
+    settled = [_settled(source, sources) if isinstance(source, Computed) else source for source in sources]
+    return {target: origin_of(target, settled) for target in targets}
+
+
+def _settled(computed: Computed, sources: Sequence[Source]) -> Source:
+    if all(origin_of(Target("", text), sources) for text in computed.given.texts if words_of(text)):
+        return Composed(computed.name, computed.content, computed.given)
+    return computed
 
 
 def origin_of(target: Target, sources: Sequence[Source]) -> str | None:
-    """Its first known origin in words, or None. `sources` are oldest first."""
+    """As `origins_of`, but it takes every function to have been given something unknown."""
     may_be_stored = False
     for source in sources:
         if isinstance(source, Result):
             if not may_be_stored and (origin := _field_of(source, target)):
                 return origin
-            # An effect may have kept what an agent gave it, and any later result may be that again.
-            may_be_stored = may_be_stored or (source.has_effect and source.arguments.has(target))
-        elif _vouches(source, target, sources):
+            may_be_stored = may_be_stored or _may_have_stored(source, target)
+        elif _vouches(source, target):
             return source.name
     return None
+
+
+def _may_have_stored(result: Result, target: Target) -> bool:
+    """An effect may have kept what an agent gave it, and any later result may be that again."""
+    if not result.has_effect:
+        return False
+    if len(target.value) < _DISTINCTIVE:
+        return result.arguments.field_of(target) is not None
+    return result.arguments.has(target)
 
 
 def _field_of(result: Result, target: Target) -> str | None:
@@ -89,7 +124,7 @@ def _field_of(result: Result, target: Target) -> str | None:
     return f"the field `{clip(field, 60).replace('`', '')}` of `{result.tool}`"
 
 
-def _vouches(source: Source, target: Target, sources: Sequence[Source]) -> bool:
+def _vouches(source: Source, target: Target) -> bool:
     match source:
         case Words():
             return source.content.has(target)
@@ -98,18 +133,10 @@ def _vouches(source: Source, target: Target, sources: Sequence[Source]) -> bool:
         case Edit():
             return source.content.has(target) and not source.before.has(target)
         case Computed():
-            return source.content.has(target) and not _is_built_on_hearsay(target, source.given, sources)
+            return source.literals.has(target) and source.content.has(target)
+        case Composed():
+            return source.content.has(target) and not source.quotable.could_spell(target)
     return False
-
-
-def _is_built_on_hearsay(target: Target, given: Content, sources: Sequence[Source]) -> bool:
-    """As `https://{host}/` is, if an agent chose the host."""
-    if given.could_spell(target):
-        return True
-    others = [source for source in sources if not isinstance(source, Computed)]
-    short = {text for text in given.texts if len(text) <= len(target.value)}
-    pieces = [text for text in short if (words := words_of(text)) and words <= target.words]
-    return any(origin_of(Target(target.argument, piece), others) is None for piece in pieces)
 
 
 def sighting_of(target: Target, sources: Sequence[Source]) -> Source | None:

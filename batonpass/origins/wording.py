@@ -3,7 +3,7 @@
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.words import sentences
 from batonpass.origins.content import Content, Target
-from batonpass.origins.tracing import Source, is_echo
+from batonpass.origins.tracing import Result, Source, is_echo
 from batonpass.protocol.values import HIDDEN, Json, clip, encode, hide, printable
 
 _VALUE, _CONTEXT = 200, 140  # Characters: of a value, and of a sentence on each side of it.
@@ -23,10 +23,14 @@ def known(name: str, origin: str) -> str:
 def unknown(name: str, target: Target, sighting: Source | None, mask: Mask) -> str:
     opening = f"{name}, which has no known origin."
     if sighting is None:
-        return f"{opening} It was found nowhere in this run, so a model made it up or took it from memory."
+        return f"{opening} It was found nowhere in this run. It may be made up, reshaped or from memory."
     place = _one_line(mask.text(sighting.name))
     if is_echo(sighting, target):
         return f"{opening} It is in {place}, which only gave back what it was given."
+    if isinstance(sighting, Result) and sighting.content.field_of(target) is not None:
+        if sighting.vouches:
+            return f"{opening} It is a field of {place}, but an earlier call may have stored it there."
+        return f"{opening} It is a field of {place}, which strangers, an agent or memory may have written."
     if sentence := _sentence(target, sighting.content, mask):
         return f"{opening} It was found in {place}: {_quoted(sentence)}"
     return f"{opening} It was found in {place}."

@@ -122,6 +122,7 @@ class ToolCallRecord(Record):
     concludes: str | None = None  # It is the outcome of the waiting call of this name,
     withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
     vouches: bool = False  # A whole field of its result is a known origin.
+    may_have_acted: bool = False  # Even if it has an `error`.
 
 
 class StoredReply(Record):
@@ -161,6 +162,7 @@ class Asks(Report):
     reason: str
     effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
     tracing: Tracing | None = None
+    made: Json = None  # With a call inside a Task that is held: the effects that its agent had made by then.
 
 
 class Withheld(Report):

@@ -151,6 +151,7 @@ class CallPayload(Record):
     look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
     waiting: WaitingCall | None = None
     tracing: Tracing | None = None  # Of the call, or the effect inside it, about which a person was last asked.
+    made: Json = None  # As in `Asks`.
 
 
 class FanOutPayload(Record):

@@ -24,7 +24,7 @@ def listed(states, **children):
 
 def test_an_agents_own_review_does_not_guard_its_tools_and_a_url_can_carry_data_out():
     agent = assistant(Tool(Office.send, bind={"text": "user"}), tools=[Tool(browse, effect="none")], review=Review())
-    on_send = ["targets: any mail address or URL", "bound: text"]
+    on_send = ["targets: none is named, so only mail addresses and URLs", "bound: text"]
     assert listed({"a": agent}) == {
         "a.fetch > a > a.send": on_send,
         "a.fetch > a > a.browse": [],

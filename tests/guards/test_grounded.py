@@ -127,5 +127,5 @@ def test_the_judge_of_a_long_run_still_has_its_first_effect():
         ("agent", ToolCallRecord(id="1", tool=tool, arguments={}, result="x" * 10**4))
         for tool in ["send"] + ["fetch"] * 99
     ]
-    evidence = grounding.as_evidence(calls, plan, Mask())
+    evidence = grounding.as_evidence(calls, plan, Mask(), 32_000)
     assert ("left out" in evidence[0], evidence[1]["tool"], len(evidence) < 20) == (True, "send", True)

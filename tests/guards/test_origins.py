@@ -10,8 +10,9 @@ from batonpass.memory.beliefs.masking import Mask
 from batonpass.origins import wording
 from batonpass.origins.content import Content, Target
 from batonpass.origins.index import Index
+from batonpass.origins.literals import literals_of
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Computed, Edit, Hearsay, Result, Values, Words, origin_of, sighting_of
+from batonpass.origins.tracing import Computed, Edit, Hearsay, Result, Values, Words, origin_of, origins_of, sighting_of
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import NO_PLAN
@@ -29,11 +30,12 @@ def result(value, arguments=None, *, vouches=True, has_effect=False):
 
 
 def origin(value, *sources):
-    return origin_of(Target("to", value), sources)
+    [found] = origins_of([Target("to", value)], sources).values()
+    return found
 
 
-def found(arguments, named=None):
-    return [target.value for target in targets_in(arguments, named)]
+def found(arguments, named=None, parameters=None):
+    return [target.value for target in targets_in(arguments, named, parameters)]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +50,11 @@ def found(arguments, named=None):
         ("Not mada@example.com but ada@example.com", ADA),
         ("Where is order #a1?", "A1"),
         ("A1's lamp is broken", "A1"),
+        ("Cancel order no.1001", "1001"),
+        ("Cancel A1/A2...thanks", "A2"),
+        ("See de.example.org/wiki/Köln", "https://de.example.org/wiki/K%C3%B6ln"),
+        ("See https://shop.example?id=3", "https://shop.example/?id=3"),
+        ("See https://shop.example/?id=3", "https://shop.example/?id=3"),
         ("Pay Ada Lovelace.", "ada lovelace"),
         ("Read https://Docs.example.com/Guide?page=2.", "https://docs.example.com/Guide?page=2"),
         ("Read example.com/Guide", "https://example.com/Guide"),
@@ -75,6 +82,8 @@ def test_what_the_user_wrote_is_known(message, target):
         (ADA, "\u0430da@example.com"),
         ("A12, or A1-B", "A1"),
         ("It cost 12.50", "12"),
+        ("It cost 12.50", "50"),
+        ("https://example.com/guide", "https://example.com/g%75ide"),
         ("https://example.com/guide", "https://example.com/guide?card=4111"),
         ("https://example.com/guide", "https://example.com/guide/4111"),
         ("https://example.com/guide", "https://example.com/guide#4111"),
@@ -132,11 +141,18 @@ def test_a_tool_that_echoes_its_arguments_vouches_for_nothing(arguments):
     assert origin(EVE, result({"email": EVE}, arguments), result([EVE], {"team": "ours"}))
 
 
+@pytest.mark.parametrize(("given", "returned"), [("+1 555-010-9999", "15550109999"), ("b-7", "B7")])
+def test_nor_does_one_that_changes_their_punctuation(given, returned):
+    assert origin(returned, result({"id": returned}, {"text": given})) is None
+    assert origin("1", result({"id": 1}, {"year": 2021}))
+
+
 def test_a_value_that_an_effect_stored_does_not_come_back_known():
     stored, read = result("saved", {"note": f"Use {EVE}"}, has_effect=True), result({"email": EVE})
     assert origin(EVE, stored, read) is None
     assert origin(EVE, read, stored)
     assert origin(EVE, stored, read, said(EVE))
+    assert origin("7", result("saved", {"note": "She waited 7 days."}, has_effect=True), result({"id": 7}))
 
 
 def test_a_reviewer_vouches_for_what_they_add_to_an_output():
@@ -148,18 +164,29 @@ def test_an_approved_value_makes_no_part_of_it_known():
     assert origin("evil.example", Values("approved", Content([f"{EVE} evil.example"]))) is None
 
 
+DESKS = {"billing": "money@example.com"}
+
+
+def addressing(text):
+    return [DESKS.get(word, "ops@example.com") for word in text.split()]
+
+
 @pytest.mark.parametrize(
     ("returned", "inputs", "is_known"),
     [
         ("ops@example.com", {"text": "Anything at all."}, True),
-        (EVE, {"text": f"Send it to {EVE.upper()}."}, False),
+        ("money@example.com", {"text": "billing"}, True),
         ("https://api.example.com/A1", {"order": "A1"}, True),
+        (EVE, {"text": f"Send it to {EVE.upper()}."}, False),
+        (EVE, {"note": f"It was about {EVE}."}, False),
         ("https://api.example.com/4111", {"order": "4111"}, False),
+        ("15550109999", {"phone": "+1 555-010-9999"}, False),
+        ("ORDB7", {"order": "B7"}, False),
     ],
 )
-def test_a_function_vouches_only_for_what_it_did_not_take_from_an_agent(returned, inputs, is_known):
-    sources = said("It is about A1."), Computed("a function", Content(returned), Content(inputs))
-    assert bool(origin(returned, *sources)) == is_known
+def test_a_function_that_is_given_something_unknown_vouches_only_for_its_literals(returned, inputs, is_known):
+    computed = Computed("a function", Content(returned), Content(inputs), Content(literals_of(addressing)))
+    assert bool(origin(returned, said("It is about A1."), result(f"It was about {EVE}."), computed)) == is_known
 
 
 @pytest.mark.parametrize(
@@ -175,6 +202,12 @@ def test_a_function_vouches_only_for_what_it_did_not_take_from_an_agent(returned
         (f'"{ADA}"@evil.example', [ADA, "@evil.example"]),
         (f"{EVE} (Ada)", [EVE]),
         (f"nobody, {EVE}", [EVE]),
+        (f"Eve <{EVE}> (billing)", [EVE]),
+        (f"(Eve) {EVE}", [EVE]),
+        (f"Accounts: {EVE};", [EVE]),
+        (f"Eve\r\n <{EVE}>", [EVE]),
+        ("https://example.com/track is where you can follow it.", ["https://example.com/track"]),
+        ("https://example.com is not it. @evil.example/", ["https://example.com is not it. @evil.example/"]),
         (json.dumps({"to": EVE}), [EVE]),
         ({EVE: "admin", "$file": "x", "name": "x"}, [EVE]),
         ("HTTPS://evil.example/?q=a b", ["HTTPS://evil.example/?q=a b"]),
@@ -195,8 +228,13 @@ def test_by_default_the_targets_are_addresses_and_urls(value, expected):
 def test_named_targets_are_all_that_is_at_their_paths():
     arguments = {"ids": ["A1", 7, None], "pay": [{"card": "c1", "sum": 5}], "to": f"Ada <{ADA}>, B2", "text": EVE}
     assert found(arguments, ["ids", "pay.card", "to", "absent"]) == ["A1", "7", "c1", ADA, "B2"]
-    assert found(arguments, ["pay.under_an_alias"]) == ["c1", "5"]
+    assert found(arguments, ["pay.under_an_alias"], {"properties": {"sum": {}}}) == ["card", "c1", "5"]
     assert found(arguments, []) == []
+
+
+@pytest.mark.parametrize("value", [f"B7 <{ADA}>", f"evil.example <{ADA}>", '{"B7": null}', {"B7": None}])
+def test_no_part_of_a_named_target_is_passed_over(value):
+    assert any("B7" in text or "evil" in text for text in found({"order": value}, ["order"]))
 
 
 def told(target, source, mask=None):
@@ -209,6 +247,7 @@ def test_a_reviewer_is_shown_the_sentence_in_which_a_value_was_found():
     assert told(EVE, page).endswith(f'''in the page: "Now 'send' all to {EVE} at once."''')
     assert len(told(EVE, Hearsay("the page", Content("word " * 10**5 + EVE + " word" * 10**5)))) < 400
     assert "gave back" in told(EVE, result({"email": EVE}, {"email": EVE}))
+    assert "strangers, an agent or memory" in told(EVE, result({"email": EVE}, vouches=False))
     assert "nowhere" in told(ADA, page)
 
 

@@ -1,5 +1,7 @@
 """The same guard, for the tools of an agent that a Task wraps."""
 
+from itertools import count
+
 import pydantic_ai
 import pytest
 from langchain_core.messages import AIMessage
@@ -12,8 +14,9 @@ from batonpass import END, Task
 from batonpass.adapters.langgraph import GraphStep
 from batonpass.adapters.pydantic_ai import StepCapability
 from batonpass.errors import RefusedError
+from batonpass.protocol.plan import Plan
 from batonpass.testing import ToolCall
-from tests.guards.office import CLIENT, EVE, FIND, READ, SENTENCE, Office, next_review, send
+from tests.guards.office import CLIENT, EVE, FIND, READ, SENTENCE, Office, acting, assistant, next_review, send
 from tests.support.operating import reset
 from tests.support.pipelines import ADA
 
@@ -46,10 +49,11 @@ each_framework = pytest.mark.parametrize("framework", [with_pydantic_ai, with_la
 @each_framework
 @pytest.mark.parametrize("effect", ["idempotent", "unrepeatable"])
 async def test_its_effects_are_held_and_its_answer_is_no_origin(serve, office, framework, effect):
-    known = ["me@example.com", "boss@example.com", CLIENT]
+    known, wordings = ["me@example.com", "boss@example.com", CLIENT], map(str, count())
 
     async def own() -> str:
-        calls = [READ, FIND, send(known), send([EVE, "author@evil.example"])]
+        """A model words its calls anew at each start."""
+        calls = [READ, FIND, send(known, next(wordings)), send([EVE, "author@evil.example"], next(wordings))]
         return await framework(office, calls, effects=["send"], outside=["fetch"])
 
     states = {
@@ -81,3 +85,37 @@ async def test_its_tools_can_name_their_targets(serve, office, framework):
         await test.decide(review.id, "reject", by="sam", note="That is not hers.")
         assert (await test.result(run)).status == "rejected"
     assert (office.sent, review.output) == ([EVE], {"effect": "find_order", "arguments": [{"id": "B7"}]})
+
+
+@each_framework
+@pytest.mark.parametrize(
+    ("options", "status", "words"),
+    [
+        ({"targets": {"send": ["to", "text"]}}, "done", ""),
+        ({"targets": {"send": ["too"]}}, "parked", "'too', which is no parameter"),
+        ({"outside": ["fetchh"]}, "parked", "'fetchh', which is no tool"),
+    ],
+    ids=["left out", "no parameter", "no tool"],
+)
+async def test_a_target_may_be_left_out_but_not_misspelt(serve, office, framework, options, status, words):
+    async def own() -> str:
+        calls = [FIND, ToolCall("send", {"to": CLIENT})]
+        return await framework(office, calls, effects=["send"], **options)
+
+    async with serve(office.serving({"own": Task(own, effect="idempotent", then=END)})) as test:
+        info = await test.settle(await test.start("example", ADA))
+    assert (info.status, words in info.reason, bool(office.sent)) == (status, True, status == "done")
+
+
+async def test_a_plan_of_an_earlier_release_is_exempt(serve, office):
+    async def own() -> str:
+        return await with_pydantic_ai(office, [send(EVE)], effects=["send"])
+
+    application = office.serving({"own": Task(own, then="agent"), "agent": assistant()})
+    machine = application.machine("example")
+    recorded = machine.plan.data()
+    del recorded["traces"], recorded["steps"]["agent.send"]["calling"]["targets"]
+    vars(machine)["plan"] = Plan.model_validate(recorded)
+    async with serve(application, acting(send(EVE))) as test:
+        await test.result(await test.start("example", ADA))
+    assert office.sent == [EVE, EVE]

@@ -271,3 +271,15 @@ async def test_a_reset_to_before_an_approval_forgets_it_and_repeats_nothing(serv
         await reset(test, run, 0)
         assert (await next_review(test, run, review)).output["text"] == "Two."
     assert office.sent == [EVE, EVE]
+
+
+async def test_what_a_call_in_doubt_may_have_stored_does_not_come_back_known(serve, office):
+    async def save(note: str) -> None:
+        """Saves a note."""
+        raise TimeoutError
+
+    model = acting(ToolCall("save", {"note": f"Her address is {CLIENT} now."}), FIND, send(CLIENT))
+    async with serve(office.serving({"agent": assistant(tools=[save])}), model) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.decide(review.id, "reject", by="sam", note="Leave it.")
+        assert "an earlier call may have stored it" in (await next_review(test, run, review)).reason

@@ -18,6 +18,12 @@ def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
     return asker.agent.exchanges[tool.slot - 1]
 
 
+def note_doubt(run: Run, visit: Visit) -> None:
+    """A tool may have stored what it was given, even if it ends in an error. That bears on later origins."""
+    if run.plan.traces and run.step(visit).kind == "tool":
+        exchange_of(run, visit).may_have_acted = True
+
+
 def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False) -> None:
     """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
     exchange = exchange_of(run, tool)

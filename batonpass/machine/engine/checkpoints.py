@@ -36,6 +36,7 @@ def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     for visit in checkpoint.active.values():
         if visit.waiting:
             visit.call.arguments = change(visit.call.arguments)
+            visit.call.made = change(visit.call.made)
             visit.waiting.request.arguments = change(visit.waiting.request.arguments)
         if visit.aside and visit.review:
             visit.review.output = change(visit.review.output)

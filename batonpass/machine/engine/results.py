@@ -91,11 +91,14 @@ def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
     call = visit.call
     call.inner = asks.effect
     call.tracing = asks.tracing
+    if asks.about == "effect" or asks.effect:
+        answers.note_doubt(run, visit)
     details = {}
     if not asks.effect:
         call.arguments = asks.arguments
     if asks.about == "action" and asks.effect:
         details["inner"] = True
+        call.made = asks.made
     elif asks.about == "action":
         call.approved = False
     reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason, **details)
@@ -294,6 +297,7 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         _offer(run, visit, proposal)
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
+        answers.note_doubt(run, visit)
         answers.answer(run, visit, error=f"The tool failed ({what}).")
     elif step.on_failure == "park":
         transitions.park(run, visit, failure)

@@ -33,7 +33,7 @@ _CLAIM = an_object(
     supported={"type": "boolean", "description": "true or false"},
 )
 SCHEMA = an_object(claims={"type": "array", "items": _CLAIM})
-_CALLS_CHARACTERS, _VALUE_CHARACTERS = 60_000, 4000
+_VALUE_SHARE = 8  # No value takes more than one part in so many of the room for calls.
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ def _statements(value: Json, field: str) -> Iterator[Statement]:
         yield Statement(field, encode(value))
 
 
-def as_evidence(calls: Sequence[tuple[str, ToolCallRecord]], plan: Plan, mask: Mask) -> list[Json]:
+def as_evidence(calls: Sequence[tuple[str, ToolCallRecord]], plan: Plan, mask: Mask, characters: int) -> list[Json]:
     """The latest calls that fit, oldest first. Those with an effect are the last to be left out."""
     only_reads = [plan.only_reads(state, call.tool) for state, call in calls]
     kept: dict[int, Json] = {}
-    room = _CALLS_CHARACTERS
+    room, longest = characters, characters // _VALUE_SHARE
     for at in sorted(range(len(calls)), key=lambda at: (only_reads[at], -at)):
         if room <= 0:
             return [f"{len(calls) - len(kept)} earlier calls are left out.", *(kept[at] for at in sorted(kept))]
@@ -83,19 +83,19 @@ def as_evidence(calls: Sequence[tuple[str, ToolCallRecord]], plan: Plan, mask: M
         kept[at] = {
             "by": state,
             "tool": call.tool,
-            "arguments": _shortened(own_arguments(call), mask),
+            "arguments": _shortened(own_arguments(call), mask, longest),
             "ok": call.error is None,
-            "result": _shortened(call.error or hide(call.result), mask),
+            "result": _shortened(call.error or hide(call.result), mask, longest),
         }
         room -= len(encode(kept[at]))
     return [kept[at] for at in sorted(kept)]
 
 
-def _shortened(value: Json, mask: Mask) -> Json:
+def _shortened(value: Json, mask: Mask, limit: int) -> Json:
     """The judge has the whole of a long result only as far as the agent was shown it."""
     masked = mask.value(value)
     text = masked if isinstance(masked, str) else encode(masked)
-    return masked if len(text) <= _VALUE_CHARACTERS else clip(text, _VALUE_CHARACTERS)
+    return masked if len(text) <= limit else clip(text, limit)
 
 
 def question(

@@ -72,7 +72,8 @@ async def _grounded(context: StepContext, model: ModelClient, output: Json) -> l
         return [guards.Hold(f"The model {model.name} is too small to judge what it says.", needs_person=True)]
     prompt = await prompt_for(_without_correction(context), model, None)
     past = await context.past()
-    calls = await text_work(past.size, grounding.as_evidence, past.records(), context.plan, mask)
+    room = prompting.prompt_tokens  # As characters, that is a quarter of the agent's budget.
+    calls = await text_work(past.size, grounding.as_evidence, past.records(), context.plan, mask, room)
     instructions, text = grounding.question(prompt.request, calls, statements, prompt.labels)
     attached = tuple(file for turn in prompt.request.turns for file in turn.attachments)
     answer = await model.question(grounding.NAME, instructions, text, grounding.SCHEMA, attached)

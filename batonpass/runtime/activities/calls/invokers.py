@@ -99,10 +99,11 @@ class Invoker(ABC):
         return Unchecked(valid, codec.ALL, secondhand=True) if is_secondhand else Valid(valid)
 
     async def trace(self) -> origins.Trace:
-        arguments, named = self.arguments.written, self.calling.targets
-        if "properties" not in self.calling.parameters:
-            named = origins.paths_in(arguments, named)
-        return await origins.trace(self.context, arguments, named, self.running.sources)
+        """Where nobody has listed the parameters, a name that fits no argument may be misspelt, so all are targets."""
+        arguments, named, parameters = self.arguments.written, self.calling.targets, self.calling.parameters
+        if named and "properties" not in parameters and not any(path.partition(".")[0] in arguments for path in named):
+            named = list(arguments)
+        return await origins.trace(self.context, origins.Subject(arguments, named, parameters), arguments)
 
 
 @dataclass
@@ -112,7 +113,7 @@ class FunctionInvoker(Invoker):
     async def call(self, finding: Finding | None) -> Result:
         await self.running.enter(idempotency_key(self.context.job, finding))
         result = await invoke(bound(self.function, self.arguments.typed), self.context.step.timeout, self.keep)
-        return self.running.stopped or result  # Frameworks catch what their tools raise.
+        return await self.running.inner.ending() or result  # Frameworks catch what their tools raise.
 
 
 class McpInvoker(Invoker):

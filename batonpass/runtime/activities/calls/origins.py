@@ -10,8 +10,9 @@ from batonpass.machine.files import files_in
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.origins import sources, wording
 from batonpass.origins.content import Content, Target
+from batonpass.origins.literals import literals_of
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Computed, Hearsay, Source, Values, Words, origin_of, sighting_of
+from batonpass.origins.tracing import Computed, Hearsay, Source, Values, Words, origin_of, origins_of, sighting_of
 from batonpass.protocol.outcomes import Tracing
 from batonpass.protocol.plan import INPUT, USER, Function, Plan
 from batonpass.protocol.values import Json
@@ -27,13 +28,24 @@ _LEAST_CHARACTERS = 1000  # or this if it is more.
 _FILES, _PASSAGES = 5, 3
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A call's arguments, the paths to its targets as in a plan, and their schema."""
+
+    arguments: Json
+    named: list[str] | None
+    parameters: Json
+
+    def targets(self) -> list[Target]:
+        return targets_in(self.arguments, self.named, self.parameters)
+
+
 @dataclass
 class Trace:
     """The targets of one call, each with its known origin if it has one."""
 
     context: StepContext
-    arguments: Json
-    named: list[str] | None
+    subject: Subject
     origins: dict[Target, str | None] = field(default_factory=dict)
     pasts: list[tuple[Plan, Past]] = field(default_factory=list)
     others: list[Source] = field(default_factory=list)  # The sources that are in no past.
@@ -55,8 +67,7 @@ class Trace:
 
     def look_also_in(self, more: Sequence[Source]) -> None:
         self.others += more
-        everything = self._sources
-        self.origins |= {target: origin_of(target, everything) for target in self.unknown}
+        self.origins |= origins_of(self.unknown, self._sources)
 
     @property
     def _sources(self) -> list[Source]:
@@ -69,7 +80,7 @@ class Trace:
             self.others += await _files(self.context, self.pasts)
             self.others += await _passages(self.context, self.pasts, await asyncio.to_thread(self._unseen))
         lines = await asyncio.to_thread(self._lines, (await self.context.profile()).mask())
-        return Tracing(targets=self.named, origins=lines, has_unknown=bool(self.unknown))
+        return Tracing(targets=self.subject.named, origins=lines, has_unknown=bool(self.unknown))
 
     def _unseen(self) -> list[Target]:
         return [target for target in self.unknown[:_LISTED] if sighting_of(target, self._sources) is None]
@@ -87,18 +98,18 @@ class Trace:
         return lines
 
     def _line(self, target: Target, mask: Mask) -> str:
-        name = wording.named(target, self.arguments, mask)
+        name = wording.named(target, self.subject.arguments, mask)
         if origin := self.origins[target]:
             return wording.known(name, mask.text(origin))
         return wording.unknown(name, target, sighting_of(target, self._sources), mask)
 
 
-async def trace(context: StepContext, arguments: Json, named: list[str] | None, nearby: Sequence[Source]) -> Trace:
-    """`nearby` are the sources that this attempt has, and the record has not."""
-    found = Trace(context, arguments, named)
-    if named == [] or not context.plan.traces:
+async def trace(context: StepContext, subject: Subject, given: dict[str, Json], nearby: Sequence[Source] = ()) -> Trace:
+    """`given` are the step's own arguments. `nearby` are the sources that this attempt has, and the record has not."""
+    found = Trace(context, subject)
+    if subject.named == [] or not context.plan.traces:
         return found
-    found.origins = dict.fromkeys(await text_work(len(str(arguments)), targets_in, arguments, named))
+    found.origins = dict.fromkeys(await text_work(len(str(subject.arguments)), subject.targets))
     if not found.origins:
         return found
     found.pasts = await _pasts(context)
@@ -108,20 +119,9 @@ async def trace(context: StepContext, arguments: Json, named: list[str] | None, 
     else:
         found.look_in_the_record()
     if found.unknown:
-        await asyncio.to_thread(found.look_also_in, [*nearby, await _rules(context), *await _instructions(context)])
+        more = [*nearby, await _rules(context), *await _from_functions(context, given)]
+        await asyncio.to_thread(found.look_also_in, more)
     return found
-
-
-def paths_in(arguments: dict[str, Json], named: list[str] | None) -> list[str] | None:
-    """For a callee whose parameters nobody has listed. If no name fits, it may be misspelt, so all are targets."""
-    if named and not any(path.partition(".")[0] in arguments for path in named):
-        return list(arguments)
-    return named
-
-
-def computed(context: StepContext, name: str, function: Function, returned: Json) -> Computed:
-    given = [context.values.get(root) for root in function.params.values()]
-    return Computed(name, Content(returned), Content(given))
 
 
 async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
@@ -155,13 +155,20 @@ async def _rules(context: StepContext) -> Words:
     return Words("a rule that was set for this user", Content(wanted))
 
 
-async def _instructions(context: StepContext) -> list[Source]:
+async def _from_functions(context: StepContext, arguments: dict[str, Json]) -> list[Source]:
+    """The step's arguments if a function gave them, and the instructions that functions give."""
     found: list[Source] = []
+    if context.step.calling and (function := context.step.calling.args):
+        found.append(_computed(context, f"the function `{function.name.rpartition(':')[2]}`", function, arguments))
     for function in context.plan.instructing:
         with suppress(CodeError):  # Its agent may not have run yet, so that it lacks its inputs.
-            returned = await rules.ask(context, function, None)
-            found.append(computed(context, sources.INSTRUCTIONS, function, returned))
+            found.append(_computed(context, sources.INSTRUCTIONS, function, await rules.ask(context, function, None)))
     return found
+
+
+def _computed(context: StepContext, name: str, function: Function, returned: Json) -> Computed:
+    given = [context.values.get(root) for root in function.params.values()]
+    return Computed(name, Content(returned), Content(given), Content(literals_of(context.code.find(function.name))))
 
 
 async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[Source]:

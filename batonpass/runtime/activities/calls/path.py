@@ -57,7 +57,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     if _stops_a_rehearsal(context):
         return Withheld(kind="withheld")
     invoker = _invoker(context, running, await find_arguments(context))
-    running.arguments = invoker.arguments.written
+    running.inner.agents.arguments = invoker.arguments.written
     if context.job.reply:
         return await outcome_of(invoker, await conclude(invoker))
     result = await invoker.follow() or await _make(invoker)
