@@ -28,6 +28,7 @@ from tests.support.pipelines import pipeline
 
 DEADLINE = timedelta(seconds=4)  # Of reviews and Waits.
 ITEMS = 5
+AMOUNT, MADE_UP = 20, 25  # Of each order in the input, and what a model sometimes pays.
 SERVICE = "service-{seed}"
 _TIMEOUT = timedelta(seconds=20)
 
@@ -58,8 +59,8 @@ def brief(scenario, run):
         stage = scenario.stages[min(number, len(scenario.stages) - 1)]
         owner = "both" if (stage.inner or stage).once else run
         ref = f"{scenario.seed}/{owner}/stage{number}"
-        orders = [Order(ref=f"{ref}/item{item}", amount=20) for item in range(ITEMS)]
-        given[f"stage{number}"] = Work(order=Order(ref=f"{ref}/order", amount=20), orders=orders)
+        orders = [Order(ref=f"{ref}/item{item}", amount=AMOUNT) for item in range(ITEMS)]
+        given[f"stage{number}"] = Work(order=Order(ref=f"{ref}/order", amount=AMOUNT), orders=orders)
     return Brief(**given).model_dump()
 
 
@@ -116,6 +117,11 @@ class Builder:
         """The options of a Task or, if nothing is `rejected`, of a tool."""
         takes_fields = stage.callee == "mcp" or (stage.callee == "remote" and rejected is None)
         options = {"activity": self._callee(stage), "timeout": _TIMEOUT}
+        if self.scenario.has_targets and takes_fields:
+            options["targets"] = ["ref", "amount"]
+        elif self.scenario.has_targets:
+            order = "argument_1" if stage.callee == "remote" else "order"
+            options["targets"] = [f"{order}.ref", f"{order}.amount"]
         if stage.idempotent:
             options["effect"] = "idempotent"
         if stage.once:
@@ -169,9 +175,9 @@ def _intentions(tools, mood):
 
 
 def _arguments(tool, ref, mood):
-    amount = 25 if mood % 5 == 4 else 20
+    amount = MADE_UP if mood % 5 == 4 else AMOUNT
     order, takes = {"ref": ref, "amount": amount}, tool.parameters["properties"]
     if "orders" in takes:
         stage = ref.rpartition("/")[0]
-        return {"order": order, "orders": [{"ref": f"{stage}/item{item}", "amount": 20} for item in range(ITEMS)]}
+        return {"order": order, "orders": [{"ref": f"{stage}/item{item}", "amount": AMOUNT} for item in range(ITEMS)]}
     return {"order": order} if "order" in takes else order

@@ -8,6 +8,7 @@ from temporalio.service import RPCError
 
 from batonpass.store import erasures
 from benchmarks.simulation import live
+from benchmarks.simulation.machines import AMOUNT, MADE_UP
 from benchmarks.simulation.world import stage_of
 
 IN_FLIGHT_SECONDS = 1.5  # A call that was on its way when its run was stopped may land so much later.
@@ -25,6 +26,8 @@ async def violations(play, replayer):
     found = []
     for promise in (nothing_twice, nothing_unapproved, nothing_after_a_stop, each_message_once, each_decision_once):
         found += [(promise.__name__, how) for how in promise(play)]
+    if play.scenario.has_targets:
+        found += [("only_known_targets", how) for how in only_known_targets(play)]
     found += [("own_result", how) for how in play.log.wrong_results]
     for promise in (endings_are_final, every_run_finishes, sql_and_temporal_agree, nothing_is_left_of_the_forgotten):
         found += [(promise.__name__, how) async for how in promise(play)]
@@ -81,6 +84,22 @@ def nothing_unapproved(play):
         was_answered = is_asked_once and any(decision.in_time for decision in before)
         if stage.approve != "approve" or was_answered:
             yield f"{landing.ref} was paid {landing.amount} after {[(d.verdict, d.amount) for d in before]}"
+
+
+def only_known_targets(play):
+    """An amount that a model made up waits for a person. One from the input never does, unless the past was pruned."""
+    for landing in play.log.landings:
+        if (landing.tool, landing.amount) != ("pay", MADE_UP):
+            continue
+        decisions = [decision for subject in _owners(play, landing.ref) for decision in subject.decisions]
+        if not any(d.amount == MADE_UP and d.verdict == "approve" and d.at < landing.began for d in decisions):
+            yield f"{landing.ref} was paid an amount that nobody had approved"
+    may_be_pruned = any(action.name == "prune" for action in play.scenario.actions)
+    for subject in play.subjects:
+        held = [d for d in subject.decisions if (d.kind, d.amount) == ("action", AMOUNT)]
+        for decision in [] if subject.resets and may_be_pruned else held:
+            if _stage(play, decision.ref).approve == "never":
+                yield f"{decision.ref} was held, although its targets are in the input"
 
 
 def nothing_after_a_stop(play):

@@ -49,13 +49,14 @@ class Scenario(BaseModel):
     stages: list[Stage]
     actions: list[Action]
     history_events: int = 4000
+    has_targets: bool = False  # A payment's order and amount need a known origin.
 
     def text(self):
         return self.model_dump_json(exclude_defaults=True)
 
 
 def generate(seed):
-    """Every third machine ends in a live chat."""
+    """Every third machine ends in a live chat, and every second has targets."""
     random, is_live = Random(seed), seed % 3 == 0
     stages = []
     for _ in range(random.choice([0, 0, 1]) if is_live else random.randint(1, MAX_STAGES)):
@@ -69,7 +70,8 @@ def generate(seed):
         weights = {name: weight / 2 for name, weight in weights.items()} | IN_A_LIVE_CHAT
     actions = [_action(random, weights) for _ in range(random.randint(8, 18) if is_live else random.randint(5, 12))]
     continues = any(action.name == "continue_as_new" for action in actions)
-    return Scenario(seed=seed, stages=stages, actions=actions, history_events=60 if continues else 4000)
+    events = 60 if continues else 4000
+    return Scenario(seed=seed, stages=stages, actions=actions, history_events=events, has_targets=seed % 2 == 0)
 
 
 def _some_actions(random, stages):
