@@ -25,7 +25,6 @@ from batonpass.machine.definition import Machine
 from batonpass.machine.states import Key
 from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
-from batonpass.memory.beliefs.profiles import SCHEMA_FACT
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.keys import Grant, check_grants
 from batonpass.runtime.worker.plugin import Plugin
@@ -34,6 +33,7 @@ from batonpass.settings import Settings
 from batonpass.stack.signals import until_interrupted
 from batonpass.store import facts
 from batonpass.store.database import Database
+from batonpass.store.observations import SCHEMA_FACT
 
 log = structlog.get_logger(__name__)
 

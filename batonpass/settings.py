@@ -37,6 +37,7 @@ Names = Annotated[
 Secret = Annotated[str | None, Field(repr=False)]
 _SAVE_AS = "Save it as UTF-8, so that its letters need no guessing."
 _NEEDS = {"notion_sources": "notion_key", "notion_log": "notion_key", "instantly_key": "instantly_campaign"}
+_NEEDS |= {"oidc_issuer": "oidc_client_id", "oidc_client_id": "oidc_roles", "oidc_roles": "oidc_issuer"}
 
 
 def _aliases() -> dict[str, str]:
@@ -69,6 +70,17 @@ class Price(BaseModel):
         return (input * self.input + output * self.output + extra) / 1e6
 
 
+class Rights(BaseModel):
+    """What one of the identity provider's groups gives its members."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    role: Literal["viewer", "reviewer", "admin"] | None = None
+    groups: list[str] = []
+    team: str | None = Field(None, pattern=r"\S")
+    sensitive: bool = False
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, validate_default=True)
 
@@ -85,6 +97,12 @@ class Settings(BaseSettings):
     attach_files: bool = True
     keep_prompts: bool = False
     console_url: str | None = None
+    passwords: bool = True
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: Secret = None
+    oidc_roles: dict[str, Rights] = {}
+    oidc_groups_claim: str = "groups"
     api_origins: Names = []
     api_per_minute: int = Field(1200, ge=1)
     temporal_ui_url: str | None = None
@@ -143,6 +161,13 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
 
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _is_private(cls, issuer: str | None) -> str | None:
+        if issuer and not re.fullmatch(r"https://\S+|http://(localhost|127\.0\.0\.1)(:\d+)?(/\S*)?", issuer):
+            raise ValueError("it must be a URL like https://HOST, or http:// on this computer")
+        return issuer
+
     @field_validator("*")
     @classmethod
     def _url_fits(cls, url: Any, info: ValidationInfo) -> Any:
@@ -160,6 +185,12 @@ class Settings(BaseSettings):
         for given, needed in needs.items():
             if getattr(self, given) and not getattr(self, needed):
                 raise SetupError(f"{PREFIX}{given.upper()} needs {PREFIX}{needed.upper()} too.")
+        if not (self.passwords or self.oidc_issuer):
+            raise SetupError(f"With {PREFIX}PASSWORDS off, nobody could sign in. Set {PREFIX}OIDC_ISSUER too.")
+
+    @property
+    def oidc_teams(self) -> set[str]:
+        return {rights.team for rights in self.oidc_roles.values() if rights.team}
 
     def signing_secret(self) -> bytes:
         """`BATONPASS_SECRET`, or else one that is made once and kept in the home folder."""

@@ -1,6 +1,7 @@
 """Every list with 100,000 runs, the next item after a decision, and 500 open streams: `[--postgres]`.
 
-Forty reviews are real runs. The other runs and 10,000 reviews are copies of one's rows.
+Forty reviews are real runs. The other runs and 10,000 reviews are copies of one's rows. Half of the users are in the
+team of the accounts that ask, and the rest in nine others. A tenth of the runs are for a group that they are not in.
 """
 
 import asyncio
@@ -15,7 +16,9 @@ import psutil
 from sqlalchemy import insert, select, text
 
 from batonpass import logs
-from batonpass.store.tables import audiences, reviews, runs
+from batonpass.protocol.values import digest
+from batonpass.store import suppression
+from batonpass.store.tables import actions, audiences, profiles, reviews, runs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
 from tests.support.chats import chat
@@ -24,9 +27,15 @@ from tests.support.content import BRIEF, UNSURE, script
 from tests.support.postgres import postgres_server
 from worker import app
 
-RUNS, REVIEWS, USERS, STREAMS = 100_000, 10_000, 20_000, 500
+RUNS, REVIEWS, USERS, HOLDS, STREAMS = 100_000, 10_000, 20_000, 200, 500
 LISTS = "/ /?order=urgent&pipeline=content /runs /runs?page=1000 /runs?status=parked /runs?pipeline=leads /runs?user=u7"
 LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /runs?feedback=bad /users /users?id=77 /health"
+LISTS += " /?user=U7 /runs?user=U14 /holds /audit /audit?actor=sam&kind=run"
+API_LISTS = "/runs /reviews /threads"
+
+
+def team_of(user):
+    return "acme" if user // 10 % 2 == 0 else f"team {user % 9}"
 
 
 def copy(connection):
@@ -36,14 +45,25 @@ def copy(connection):
         for n in range(start, start + 5000):
             status = "review" if n < REVIEWS else "parked" if n % 50 == 0 else "done"
             about = {"key": f"k{n}", "id": f"r{n}", "user_id": f"u{n % USERS}", "started_at": run["started_at"] - n}
-            about["audience"] = '["finance"]' if n % 10 == 0 else "[]"
+            about["audience"] = {0: '["finance"]', 1: '["support"]', 2: '["support"]'}.get(n % 10, "[]")
+            about["teams"] = digest(team_of(n % USERS))
             rows.append(
                 run
                 | about
                 | {"task_queue": "none", "status": status, "cause": "timeout" if status == "parked" else None}
             )
         connection.execute(insert(runs), rows)
-    connection.execute(insert(audiences).values(member="finance", audience='["finance"]'))
+        done = {"actor": "sam", "kind": "run", "action": "approved", "detail": ""}
+        named = [
+            {"at": row["started_at"], "subject": row["id"], "run": row["key"], "teams": row["teams"]} for row in rows
+        ]
+        connection.execute(insert(actions), [done | row for row in named])
+    connection.execute(insert(audiences), [{"member": one, "audience": f'["{one}"]'} for one in ("finance", "support")])
+    connection.execute(
+        insert(profiles), [{"user_id": f"u{n}", "stamp": "", "parent": team_of(n)} for n in range(USERS)]
+    )
+    for n in range(HOLDS):
+        suppression.heard(connection, f"u{n}@example.com", None, f"u{n}", "Enough.", f"k{n}")
     copies = [
         {"id": f"v{n}", "run": f"k{n}", "user_id": f"u{n}", "opened_at": time.time() + n}
         | {"addressed_to": None if n % 10 else "finance"}
@@ -56,17 +76,19 @@ def copy(connection):
 
 async def lists(settings):
     async with harness(app, script(writer=UNSURE), settings=settings) as test, console_for(test) as console:
+        for n in range(40):
+            await test.memory.link(f"user-{n}", "acme")
         real = [await test.review(await test.start("content", BRIEF | {"user": f"user-{n}"})) for n in range(40)]
         await test.database.write(copy)
-        person, service, seconds = await console.person("sam"), await console.caller("app"), []
-        for client, path in [
-            *((person, path) for path in LISTS.split()),
-            (service, "/runs"),
-            (service, "/reviews"),
-            (service, "/threads"),
-        ]:
-            assert (await client.get(path)).is_success
-            print(f"{'page' if client is person else 'API '} {path}:", await timed([partial(client.get, path)] * 30))
+        for who, rights in (("a group", {}), ("a group and a team", {"team": "acme"})):
+            rights["groups"], seconds = ["support"], []
+            person, caller = await console.person("sam", **rights), await console.caller("app", "reviewer", **rights)
+            admin = await console.person("root", "admin", **rights)
+            asked = [(admin if "audit" in path else person, path) for path in LISTS.split()]
+            for client, path in asked + [(caller, path) for path in API_LISTS.split()]:
+                assert (await client.get(path)).is_success
+                kind = "API " if client is caller else "page"
+                print(f"with {who}, {kind} {path}:", await timed([partial(client.get, path)] * 40))
         token = re.search(r'name="csrf" value="(\w+)"', (await person.get("/account")).text)[1]
         for review in real[:-1]:
             started = time.perf_counter()

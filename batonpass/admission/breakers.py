@@ -1,6 +1,6 @@
 """Circuit breakers, concurrency slots and rate limits, in SQL so that every worker shares them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
@@ -30,6 +30,21 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Showing:
+    """What a call showed of its model or service."""
+
+    healthy: bool | None = None
+    pause: float = 0  # For which it asked to be left alone.
+    cause: str | None = None  # If it failed.
+
+    @property
+    def trouble(self) -> str | None:
+        """A refused key opens no breaker, but it fails every call all the same."""
+        is_lasting = self.cause in ("key_refused", "quota_exceeded")
+        return self.cause if is_lasting or (self.healthy is False and not self.pause) else None
+
+
+@dataclass(frozen=True)
 class Admission:
     verdict: Literal["go", "queue", "paused", "open", "probing"]
     wait: float = 0
@@ -43,6 +58,8 @@ class Breaker:
     open_until: float = 0  # Zero while the breaker is closed.
     probe: str | None = None
     next_call: float = 0
+    trouble: str | None = None  # The cause of the last failure, until a call succeeds.
+    trouble_since: float | None = None
 
     def within(self, now: float, cooldown: float, pause: float = MAX_PAUSE) -> "Breaker":
         """A time further ahead than any that we set was written by a wrong clock, and counts as passed."""
@@ -66,9 +83,7 @@ def judge(target: Target, breaker: Breaker, pace: Breaker, holders: list[str], n
     return Admission("go")
 
 
-_SERVICE = select(services.c.failures, services.c.open_until, services.c.probe, services.c.next_call).where(
-    services.c.name == bindparam("name")
-)
+_SERVICE = select(*(services.c[field.name] for field in fields(Breaker))).where(services.c.name == bindparam("name"))
 _HOLDERS = select(slots.c.id, slots.c.held_until).where(slots.c.provider == bindparam("provider"))
 _FREE = delete(slots).where(slots.c.id == bindparam("slot"))
 
@@ -86,7 +101,9 @@ def is_calm(connection: Connection, target: Target, now: float) -> bool:
     """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else is waiting."""
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     wanted = _breaker(connection, f"{_WANTED}{target.provider}").within(now, 0, _WANTED_SECONDS)
-    return not (breaker.failures or breaker.open_until or max(breaker.next_call, wanted.next_call) > now)
+    return not (
+        breaker.failures or breaker.trouble or breaker.open_until or max(breaker.next_call, wanted.next_call) > now
+    )
 
 
 def admit(connection: Connection, target: Target, slot: str, now: float, *, block: bool = False) -> Admission:
@@ -141,21 +158,31 @@ def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
     return list(connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id)))
 
 
-def leave(connection: Connection, target: Target, slot: str, now: float, healthy: bool | None, pause: float) -> None:
-    """Frees a slot and tells the breaker how the call went. `healthy` is None if the call showed nothing."""
+def leave(connection: Connection, target: Target, slot: str, now: float, shown: Showing) -> None:
+    """Frees a slot and tells the breaker how the call went."""
     lock(connection, "provider", target.provider)
     free(connection, [slot])
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
-    if pause:
-        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + min(pause, MAX_PAUSE)))
-    elif healthy and breaker.failures:
+    if shown.trouble:
+        breaker = replace(breaker, trouble=shown.trouble, trouble_since=breaker.trouble_since or now)
+    if shown.pause:
+        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + min(shown.pause, MAX_PAUSE)))
+    elif shown.healthy and (breaker.failures or breaker.trouble):
         _save(connection, target.name, Breaker(next_call=breaker.next_call))
-    elif healthy is False:
+    elif shown.healthy is False:
         opens = breaker.failures + 1 >= target.threshold
         open_until = now + target.cooldown if opens else 0
         _save(connection, target.name, breaker, failures=breaker.failures + 1, open_until=open_until, probe=None)
+    elif shown.trouble:
+        _save(connection, target.name, breaker)
+
+
+def in_trouble(connection: Connection) -> dict[str, Breaker]:
+    """Each model or service whose last call failed."""
+    failing = services.c.trouble.is_not(None) | (services.c.open_until > 0)
+    return {name: _breaker(connection, name) for name in connection.scalars(select(services.c.name).where(failing))}
 
 
 def not_closed(connection: Connection, now: float) -> dict[str, str]:

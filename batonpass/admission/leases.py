@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from batonpass.admission import breakers
-from batonpass.admission.breakers import LEASE_SECONDS, Admission, Target
+from batonpass.admission.breakers import LEASE_SECONDS, Admission, Showing, Target
 from batonpass.store.database import Database, DatabaseAwayError
 
 _TEND_SECONDS = 0.25  # For so long, too, a reading of the breaker counts as current.
@@ -60,20 +60,18 @@ class Lease:
         await asyncio.sleep(min(turn - now, interval))
         return True
 
-    async def leave(self, target: Target, slot: str, healthy: bool | None, pause: float) -> None:
+    async def leave(self, target: Target, slot: str, shown: Showing) -> None:
         """Tells the breaker how the call went, if that is news."""
         with suppress(DatabaseAwayError):  # The slot runs out by itself, and an answer that was paid for is kept.
             try:
-                if self.keeps and healthy and await self._is_calm(target) and slot in self._held:
+                if self.keeps and shown.healthy and await self._is_calm(target) and slot in self._held:
                     self._spare[slot] = time.time()
             finally:
                 if slot not in self._spare:
                     self._held.pop(slot, None)
             if slot not in self._spare:
                 self._calm.pop(target, None)
-                await self.database.write_lightly(
-                    lambda c: breakers.leave(c, target, slot, time.time(), healthy, pause)
-                )
+                await self.database.write_lightly(lambda c: breakers.leave(c, target, slot, time.time(), shown))
                 self._calm.pop(target, None)
 
     async def aclose(self) -> None:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from batonpass.admission import breakers
+from batonpass.admission.breakers import Showing
 from batonpass.admission.leases import Lease
 from batonpass.admission.lines import Line, TurnedAwayError
 from batonpass.models.base import CallError
@@ -68,10 +69,9 @@ class Slot:
     line: Line
     taken_at: float = field(default_factory=time.monotonic)
 
-    async def leave(self, healthy: bool | None = None, pause: float = 0) -> None:
-        """`healthy` is for the breaker, and is None if the call showed nothing."""
+    async def leave(self, shown: Showing) -> None:
         try:
-            await self.lease.leave(self.target, self.id, healthy, pause)
+            await self.lease.leave(self.target, self.id, shown)
         finally:
             self.line.leave(time.monotonic() - self.taken_at)
 
@@ -117,16 +117,15 @@ class Limiter:
     ) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
         slot = await self.take(name, provider, deadline, patient=patient)
-        healthy, pause = None, 0.0
+        shown = Showing()
         try:
             yield
-            healthy = True
+            shown = Showing(healthy=True)
         except CallError as error:
-            healthy = False if error.transient else None
-            pause = error.pause
+            shown = Showing(False if error.transient else None, error.pause, error.cause)
             raise
         finally:
-            await slot.leave(healthy, pause)
+            await slot.leave(shown)
 
     @asynccontextmanager
     async def calling(self, service: str) -> AsyncIterator[None]:

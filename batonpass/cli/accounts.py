@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_rows, say
-from batonpass.errors import InputError, NotFoundError
+from batonpass.errors import InputError, NotFoundError, RefusedError
 
 app = typer.Typer(help="Add, list and revoke accounts and their API tokens.", no_args_is_help=True)
 
@@ -18,31 +18,33 @@ async def add(
     group: Annotated[
         list[str] | None, typer.Option(help="A group whose reviews they may see. Repeat for more.")
     ] = None,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep them to this user, and the users linked under it.")
+    ] = None,
     sensitive: Annotated[bool, typer.Option("--sensitive", help="Let them see sensitive beliefs.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a one-time link for a new account. For a name that exists, this replaces it and its password."""
     from batonpass.connection.discovery import console_url
     from batonpass.protocol.values import bad_name
-    from batonpass.store import accounts
+    from batonpass.store import accounts, teams
 
-    for given in (name, *(group or [])):
-        if problem := bad_name(given):
+    for given in (name, team, *(group or [])):
+        if given is not None and (problem := bad_name(given)):
             raise InputError(f"A name {problem}.")
+    account = accounts.Account(name.strip(), role, group or [], sensitive, team=team)
     async with connected() as client:
-        token = await client.database.write(
-            accounts.invite, accounts.Account(name.strip(), role, group or [], sensitive)
-        )
-        link = f"{console_url(client.settings)}/welcome/{token}"
-    if role == "service":
-        return (
-            print_json({"name": name}) if as_json else say(f"Added. `batonpass accounts token {name}` gives a token.")
-        )
-    return (
-        print_json({"name": name, "link": link})
-        if as_json
-        else say(f"Give {name} this link. It works once, within a day.\n{link}")
-    )
+        if role != "service" and not client.settings.passwords:
+            raise RefusedError("Passwords are off, so people get their accounts from the identity provider.")
+        link = f"{console_url(client.settings)}/welcome/{await client.database.write(accounts.invite, account)}"
+        if team and (above := (await client.database.read(teams.lineage, team))[1:]):
+            say(f"{team} is linked under {', '.join(above)}, whose accounts reach it too.", fg="yellow", err=True)
+    if as_json:
+        print_json({"name": name} if role == "service" else {"name": name, "link": link})
+    elif role == "service":
+        say(f"Added. `batonpass accounts token {name}` gives a token.")
+    else:
+        say(f"Give {name} this link. It works once, within a day.\n{link}")
 
 
 @app.command("list")
@@ -52,8 +54,9 @@ async def list_accounts(as_json: AsJson = False) -> None:
     from batonpass.store import accounts
 
     async with connected() as client:
-        found = [(a.name, a.role, a.groups, a.sensitive) for a in await client.database.read(accounts.everyone)]
-    print_rows(("name", "role", "groups", "sensitive"), found, "No accounts.", as_json)
+        everyone = await client.database.read(accounts.everyone)
+    found = [(a.name, a.role, a.groups, a.sensitive, a.team, bool(a.subject)) for a in everyone]
+    print_rows(("name", "role", "groups", "sensitive", "team", "oidc"), found, "No accounts.", as_json)
 
 
 @app.command()

@@ -34,10 +34,12 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
         import asyncio
 
         from batonpass import logs
+        from batonpass.acting import ACTOR, login_name
         from batonpass.settings import load_env_file
 
         load_env_file()
         logs.configure()
+        ACTOR.set(f"{login_name()} (command line)")
         try:
             asyncio.run(command(*args, **kwargs))
         except Exception as error:

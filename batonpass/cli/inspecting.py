@@ -1,7 +1,5 @@
 """Commands that look back at runs: `show`, `compare` and `usage`."""
 
-import re
-from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -16,14 +14,13 @@ from batonpass.cli.common import (
     print_value,
     say,
 )
-from batonpass.errors import InputError
+from batonpass.cli.periods import Since, Until, period
 
 if TYPE_CHECKING:
     from batonpass.client import Client
     from batonpass.store.records import RunInfo
 
 app = typer.Typer()
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 @app.command()
@@ -95,22 +92,12 @@ async def compare(first: RunName, second: RunName, as_json: AsJson = False) -> N
     return print_json(both) if as_json else print_comparison(*both)
 
 
-def _moment(text: str) -> datetime:
-    try:
-        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", text.strip().lower()):
-            return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"--since takes a date like 2030-01-31, or a time ago like 12h, 7d or 2w, not {text!r}."
-        ) from None
-
-
 @app.command()
 @asynchronous
 async def usage(
     by: Literal["pipeline", "state", "user", "model", "day"] = "pipeline",
-    since: Annotated[str | None, typer.Option(help="A date, or a time ago such as 12h, 7d or 2w.")] = None,
+    since: Since = None,
+    until: Until = None,
     as_json: AsJson = False,
 ) -> None:
     """Report tokens, cost, the share of runs that were reviewed, and working time."""
@@ -118,13 +105,13 @@ async def usage(
     from batonpass.settings import Settings
     from batonpass.store.database import Database
 
-    start = _moment(since).timestamp() if since else 0
+    start, end = period(since, until)
     async with Database.open(Settings.load()) as database:
-        rows, pruned = await database.read(usage.report, by, start)
-    if pruned:
-        say(f"{pruned:,} pruned run(s) from this period are not counted.", fg="yellow", err=True)
+        report = await database.read(usage.report, by, start, end)
+    if report.pruned:
+        say(f"{report.pruned:,} pruned run(s) from this period are not counted.", fg="yellow", err=True)
     if as_json:
-        return print_json([{by: row.name} | row.figures() for row in rows[:-1]])
+        return print_json([{by: row.name} | row.figures() for row in report.rows])
     table = [
         (
             row.name,
@@ -134,7 +121,7 @@ async def usage(
             f"{row.review_rate:.0%}",
             *(f"{seconds:.1f} s" for seconds in row.latency),
         )
-        for row in (rows if len(rows) > 2 else rows[:-1])
+        for row in ([*report.rows, report.total] if len(report.rows) > 1 else report.rows)
     ]
     headings = by.upper(), "RUNS", "REQUESTS", "TOKENS IN", "TOKENS OUT", "COST", "REVIEWED", "P50", "P95"
     return print_table(headings, table, "Nothing has run in that time.")

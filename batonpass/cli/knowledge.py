@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Add, find and remove documents.", no_args_is_help=True)
 top = typer.Typer()
 
-Owner = Annotated[str | None, typer.Option("--user", metavar="USER", help="One user's documents, not the team's.")]
+Owner = Annotated[str | None, typer.Option("--user", metavar="USER", help="One user's own documents.")]
+Team = Annotated[str | None, typer.Option(metavar="NAME", help="Those for the users linked under this one.")]
 
 
 def _report(filed: list["Filed"], as_json: bool) -> None:
@@ -48,6 +49,7 @@ def _report(filed: list["Filed"], as_json: bool) -> None:
 async def add(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...")],
     user: Owner = None,
+    team: Team = None,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +59,7 @@ async def add(
 
     async with Memory.open() as memory:
         with progress_bar() as progress:
-            filed = await memory.add_files(user, paths, progress=progress, encoding=encoding)
+            filed = await memory.add_files(user, paths, progress=progress, encoding=encoding, team=team)
         with suppress(IndexAwayError):  # Search answers from SQL until a worker has caught up.
             await memory.indexer.catch_up()
     _report(filed, as_json)
@@ -66,7 +68,7 @@ async def add(
 @app.command()
 @asynchronous
 async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJson = False) -> None:
-    """Search the team's documents and, with --user, that user's memory."""
+    """Search the documents that are for everybody and, with --user, that user's memory and their teams' documents."""
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
@@ -88,28 +90,30 @@ async def sync(as_json: AsJson = False) -> None:
 
 @app.command("list")
 @asynchronous
-async def list_documents(user: Owner = None, as_json: AsJson = False) -> None:
+async def list_documents(user: Owner = None, team: Team = None, as_json: AsJson = False) -> None:
     """List the documents."""
     from batonpass.memory.api import Memory
     from batonpass.store import documents, texts
 
     async with Memory.open() as memory:
-        rows = [
-            (row.name, row.passages, row.path) for row in await memory.database.read(documents.of, user or texts.TEAM)
-        ]
+        owner = texts.shared_by(team) if team else user or texts.TEAM
+        rows = [(row.name, row.passages, row.path) for row in await memory.database.read(documents.of, owner)]
     print_rows(("name", "passages", "path"), rows, "No documents.", as_json)
 
 
 @app.command()
 @asynchronous
 async def remove(
-    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_PATH...")], user: Owner = None, as_json: AsJson = False
+    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_PATH...")],
+    user: Owner = None,
+    team: Team = None,
+    as_json: AsJson = False,
 ) -> None:
     """Remove documents, or all that came from a folder."""
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
-        filed = [item for name in names for item in await memory.remove_document(user, name)]
+        filed = [item for name in names for item in await memory.remove_document(user, name, team=team)]
     _report(filed, as_json)
 
 

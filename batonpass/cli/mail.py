@@ -1,12 +1,13 @@
 """`batonpass mail`: a run's thread, recovering from it, what has come in, and opt-outs."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
 from batonpass.cli.common import AsJson, RunName, asynchronous, connected, print_json, print_table, say
-from batonpass.errors import NotFoundError
+from batonpass.errors import NotFoundError, SetupError
 
 if TYPE_CHECKING:
     from email.message import EmailMessage
@@ -115,35 +116,56 @@ async def received(as_json: AsJson = False) -> None:
 @asynchronous
 async def held(as_json: AsJson = False) -> None:
     """List the addresses that may have opted out. Each gets no mail until you `allow` or `suppress` it."""
-    from batonpass.store import suppression
+    from batonpass.store import holds
 
     async with connected() as client:
-        found = await client.database.read(suppression.held)
+        waiting = [hold for hold in await client.database.read(holds.listed) if not hold.decision]
+    found = [
+        {
+            "digest": hold.entry,
+            "at": hold.at or None,
+            "user_id": hold.mails[-1].user if hold.mails else None,
+            "address": hold.address or None,
+            "words": "\n\n".join(mail.words for mail in hold.mails) or None,
+        }
+        for hold in waiting
+    ]
     if as_json:
         return print_json(found)
-    rows = [(one["address"] or "(no longer known)", " ".join((one["words"] or "").split())[:100]) for one in found]
+    rows = [
+        (hold.address or "(no longer known)", " ".join(words.split())[:100])
+        for hold in waiting
+        for words in [mail.words for mail in hold.mails] or [""]
+    ]
     return print_table(("ADDRESS", "THEY WROTE"), rows, "No address is on hold.")
+
+
+async def _decide(address: str, decision: Literal["allow", "suppress"]) -> bool:
+    """Returns whether it was on the list."""
+    from batonpass.runtime import held_letters
+    from batonpass.store import holds, suppression
+
+    async with connected() as client:
+        was_listed = await client.database.write(holds.decide_address, suppression.key_of(address), address, decision)
+        with suppress(SetupError):  # A worker retries them once Temporal is back.
+            await held_letters.release(client.temporal, client.database)
+    return was_listed
 
 
 @app.command()
 @asynchronous
 async def allow(address: str) -> None:
     """Let pipelines write again to an address that bounced, opted out or is on hold."""
-    from batonpass.store import suppression
-
-    async with connected() as client:
-        if not await client.database.write(suppression.allow, suppression.key_of(address)):
-            raise NotFoundError(f"{address} has neither bounced nor opted out.")
-    say(f"Pipelines may write to {address} again. `batonpass dead-letters list` lists any run that stopped for it.")
+    if not await _decide(address.strip(), "allow"):
+        raise NotFoundError(f"{address} has neither bounced nor opted out.")
+    say(f"Pipelines may write to {address} again. Letters that waited for this decision go now.")
 
 
-@app.command()
+@app.command("suppress")
 @asynchronous
-async def suppress(address: str) -> None:
+async def suppress_address(address: str) -> None:
     """Stop all pipelines from writing to an address."""
     from batonpass.mail.writing import checked
-    from batonpass.store import suppression
 
-    async with connected() as client:
-        await client.database.write(suppression.suppress, suppression.key_of(checked(address.strip())))
+    await _decide(checked(address.strip()), "suppress")
     say(f"Nothing more is sent to {address}, except in reply to their own mail.")

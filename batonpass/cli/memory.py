@@ -32,8 +32,8 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
     """Until a worker has saved its schema, the one in this folder's application is saved for it."""
     from batonpass.memory.api import Memory
-    from batonpass.memory.beliefs.profiles import SCHEMA_FACT
     from batonpass.store import facts
+    from batonpass.store.observations import SCHEMA_FACT
 
     async with Memory.open() as memory:
         if await memory.database.read(facts.get, SCHEMA_FACT) is None:

@@ -13,15 +13,13 @@ from pydantic import BaseModel
 from temporalio.client import (
     Client as Temporal,
     WorkflowExecutionStatus,
-    WorkflowUpdateFailedError,
-    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 
 from batonpass.client import recovery, starting
+from batonpass.client.deciding import Decider
 from batonpass.client.following import Watcher
 from batonpass.client.news import Snapshot
 from batonpass.client.payloads import as_object, sendable
-from batonpass.client.updates import UpdatePlaces
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
@@ -37,7 +35,17 @@ from batonpass.runtime.revival import discard
 from batonpass.runtime.worker.survey import Survey
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
-from batonpass.store import attestation, checkpoints, dead_letters, facts, family, records, shared_secret, threads
+from batonpass.store import (
+    attestation,
+    audit,
+    checkpoints,
+    dead_letters,
+    facts,
+    family,
+    records,
+    shared_secret,
+    threads,
+)
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.dead_letters import Unseen
@@ -57,7 +65,7 @@ class Client:
     def __init__(self, settings: Settings, database: Database, temporal: Temporal) -> None:
         self.settings, self.database, self.temporal = settings, database, temporal
         self._watcher = Watcher(database)
-        self._deciding = UpdatePlaces(database)
+        self._decider = Decider(temporal, database)
 
     @classmethod
     @asynccontextmanager
@@ -229,6 +237,7 @@ class Client:
                 await (await handle_for(self.temporal, self.database, run)).cancel()
         if info:
             await call_off(self.temporal, self.database, [info.key])
+            await self.database.write(audit.about_run, "cancelled", info.key)
 
     async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
         """Runs that are parked, stuck, or were ended by Temporal, newest first. Listing them changes nothing."""
@@ -247,11 +256,15 @@ class Client:
 
     async def retry(self, run: str) -> None:
         """Resumes a dead letter at the state where it stopped."""
-        await recovery.retry(self.temporal, self.database, await self._letter(run))
+        letter, now = await self._letter(run), time.time()
+        await recovery.retry(self.temporal, self.database, letter)
+        await self.database.write(audit.about_run, audit.RETRIED, letter.key, at=now)
 
     async def discard(self, run: str) -> None:
         """Ends a dead letter as failed."""
-        await discard(self.temporal, self.database, await self._letter(run))
+        letter = await self._letter(run)
+        await discard(self.temporal, self.database, letter)
+        await self.database.write(audit.about_run, "discarded", letter.key)
 
     async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
         """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.
@@ -322,10 +335,12 @@ class Client:
         output: Any = ...,
         note: str | None = None,
         strict: bool = False,
+        timeout: timedelta | None = None,
     ) -> None:
         """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second.
 
-        An edit that breaks a requirement opens another review or, if `strict`, is refused.
+        An edit that breaks a requirement opens another review or, if `strict`, is refused. If no worker answers within
+        `timeout`, it raises `SetupError`, but the decision is kept and the review takes no other.
         """
         given: dict[str, Json] = {"id": review, "decision": decision, "by": by, "note": note}
         given |= {"strict": True} if strict else {}
@@ -333,28 +348,4 @@ class Client:
         if "output" in payload:
             payload["output"] = await attestation.sign(self.database, payload["output"])
         read_decision((sendable("decision", payload),))
-        found = await self._open_review(review)
-        try:
-            async with reaching(self.temporal, found.run):
-                handle = await handle_for(self.temporal, self.database, found.run_key)
-                seconds = DECIDE_TIMEOUT.total_seconds()
-                async with self._deciding.place_at(found.run_key, seconds), asyncio.timeout(seconds):
-                    await handle.execute_update("decide", payload)
-        except WorkflowUpdateFailedError as error:
-            fields = next(iter(getattr(error.cause, "details", ())), None)
-            raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
-        except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-            if (task := asyncio.current_task()) and task.cancelling():  # The SDK makes an error of a cancellation.
-                raise asyncio.CancelledError from None
-            raise SetupError("No worker answered. Start one, and see whether the review is still open.") from None
-        except (NotFoundError, RefusedError):
-            await self._open_review(review)  # If another decision has just ended the run, say whose.
-            raise
-
-    async def _open_review(self, id: str) -> ReviewInfo:
-        for review in await self.database.read(records.list_reviews, id=id):
-            if review.open:
-                return review
-            how = f"decided by {review.by} ({review.decision})" if review.decision else "closed"
-            raise RefusedError(f"Review {id} was already {how}.")
-        raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
+        await self._decider.decide(review, payload, (timeout or DECIDE_TIMEOUT).total_seconds())

@@ -13,7 +13,7 @@ from batonpass.runtime import revival
 from batonpass.runtime.control import reaching, start_from
 from batonpass.runtime.worker.survey import is_foreign
 from batonpass.runtime.worker.sweep import FOREIGN, sweep
-from batonpass.store import facts, records
+from batonpass.store import audit, facts, records, teams
 from batonpass.store.checkpoints import entering
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
@@ -49,6 +49,8 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
         raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
     if (stored := await database.read(entering, run.key, state)) is None:
         raise RefusedError(f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from.")
+    if await database.read(teams.has_left, run.user, run.key):
+        raise RefusedError(f"{run.user} has left this run's team, and a rerun would take its content out of that.")
     checkpoint = checkpoints.for_rerun(stored, live=live)
     if problem := graph.why_not_from(plan, state, set(checkpoint.outputs)):
         raise RefusedError(problem)
@@ -56,4 +58,5 @@ async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, 
     resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state, entries=checkpoints.calls_left_behind(stored))
     queue = (await database.read(records.stored_run, run.key)).task_queue
     await start_from(temporal, database, run.pipeline, resume, id=id, task_queue=queue)
+    await database.write(audit.about_run, "reran", run.key, f"from {state}")
     return id

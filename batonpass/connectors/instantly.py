@@ -120,7 +120,7 @@ class Instantly:
         )
         if letter is None or await self._database.read(correspondence.was_handled, id):
             return
-        await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"])
+        await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"], letter.run)
         taken = False
         with suppress(RefusedError, NotFoundError):
             await client.send(letter.run, message | {"id": id})

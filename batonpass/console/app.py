@@ -10,14 +10,15 @@ from starlette.types import ASGIApp
 
 from batonpass.console.api.app import make_api
 from batonpass.console.element import send_script
-from batonpass.console.pages import health, holds, inbox, review, runs, signing_in, threads, trying, users
+from batonpass.console.pages import audit, health, holds, inbox, review, runs, signing_in, threads, trying, usage, users
 from batonpass.console.rendering import link
 from batonpass.console.security import API, Guard
 from batonpass.console.session import SignInFirstError, page, redirect
 from batonpass.console.site import Site
 from batonpass.errors import BatonpassError, NotFoundError, SetupError
 
-ROUTERS = [module.router for module in (signing_in, inbox, review, threads, trying, runs, users, health, holds)]
+_PAGES = signing_in, inbox, review, threads, trying, runs, users, health, holds, usage, audit
+ROUTERS = [module.router for module in _PAGES]
 
 
 def make_app(site: Site) -> ASGIApp:

@@ -14,14 +14,13 @@ from batonpass.machine.engine import views
 from batonpass.machine.engine.reviews import gate_of
 from batonpass.machine.files import File, files_in
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.memory.episodes.recall import KIND as EPISODE
 from batonpass.protocol.events import Committed, ReviewOpened
 from batonpass.protocol.plan import INPUT, Plan, ReviewRule, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Question
 from batonpass.reading.documents import read_text
 from batonpass.store import blobs, records, texts, threads
-from batonpass.store.records import ReviewInfo
+from batonpass.store.records import ReviewInfo, RunInfo
 from batonpass.store.threads import Thread, ThreadCall, ThreadMessage
 
 UNSEEN = "Part of what this rests on is sensitive and hidden from you, so somebody who may see it must decide."
@@ -45,7 +44,8 @@ class Case:
     grounds: dict[str, Json]  # What the review shows, or else what the step was given.
     conversation: list[ThreadMessage | ThreadCall]
     others: list[ReviewInfo]  # The thread's other waiting calls.
-    earlier: ReviewInfo | None  # The last review of the same state.
+    earlier: list[ReviewInfo]  # Those of its earlier drafts, oldest first.
+    parent: RunInfo | None
     draft: Json  # The state's output before this one.
     keys: list[str]  # Of the beliefs that its agent was given.
     sources: dict[str, str]
@@ -93,7 +93,7 @@ def visible(items: list[ThreadMessage | ThreadCall], closed: set[str]) -> list[T
     return [item for item in items if state_of(item) not in closed]
 
 
-def _read(connection: Connection, review: ReviewInfo) -> Case:
+def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> Case:
     run = records.get_run(connection, review.run_key)
     row, events = records.stored_run(connection, run.key), records.list_events(connection, run, state=review.state)
     if row.checkpoint is None:
@@ -103,10 +103,9 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
     given, step = opened.briefing.given if opened.briefing else {}, row.plan.steps[review.state]
     # Branches over a list share a state, and a conversation's answers do too, but they are no drafts of each other.
     apart = opened.nested or bool(row.plan.dialogues)
-    last = next((e for e in reversed(drafts[:at]) if not apart or e.visit == opened.visit), None)
-    earlier = records.list_reviews(connection, id=last.review)[0] if isinstance(last, ReviewOpened) else None
-    committed = last.output if isinstance(last, Committed) and review.kind == "output" else None
-    thread = threads.around(connection, run.key) or threads.read(connection, run.key)
+    before = [e for e in drafts[:at] if not apart or e.visit == opened.visit]
+    earlier = records.list_reviews(connection, id=tuple(e.review for e in before if isinstance(e, ReviewOpened)))
+    thread = around or threads.read(connection, run.key)
     waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if row.plan.live else []
     spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
@@ -120,13 +119,23 @@ def _read(connection: Connection, review: ReviewInfo) -> Case:
         plan=row.plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),
         grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
-        conversation=conversation_in(thread),
+        conversation=threads.with_rejections(connection, thread.run, conversation_in(thread)),
         others=[other for other in waiting if other.id != review.id],
         earlier=earlier,
-        draft=earlier.output if earlier else committed,
+        parent=records.find_run(connection, run.parent_key) if run.parent_key else None,
+        draft=_last_draft(review, before, earlier),
         keys=[*given.get("beliefs", []), *given.get("requirements", [])],
         sources=texts.present(connection, run.user, row.checkpoint.sources + given.get("knowledge", [])),
     )
+
+
+def _last_draft(review: ReviewInfo, before: list[ReviewOpened | Committed], earlier: list[ReviewInfo]) -> Json:
+    match before[-1:]:
+        case [ReviewOpened(review=id)]:
+            return next((other.output for other in earlier if other.id == id), None)
+        case [Committed(output=output)] if review.kind == "output":
+            return output
+    return None
 
 
 @lru_cache(maxsize=4)  # An open page asks again every few seconds.
@@ -146,13 +155,14 @@ async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> Attac
 async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[str, str]:
     if not (sources and await viewer.sees_user(user)):
         return {}
-    closed = {f"{EPISODE}-{key}" for key in await viewer.closed_runs(user)}
-    return {name: text for name, text in sources.items() if name not in closed}
+    closed = await viewer.closed_runs(user)
+    return await viewer.database.read(texts.present, user, list(sources), closed) if closed else sources
 
 
 async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
     """`review` comes from `viewer.review`, which checks that the account may see it."""
-    case = await viewer.database.read(_read, review)
+    around = (await viewer.threads_around([review])).get(review.run_key)
+    case = await viewer.database.read(_read, review, around)
     user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
     if case.conversation or case.rule.shows is None:
         closed = await viewer.closed_states(case.review.run_key)
@@ -167,11 +177,9 @@ async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
     )
 
 
-async def case_to_decide(viewer: Viewer, id: str) -> Case:
+def require_decidable(viewer: Viewer, case: Case) -> None:
     viewer.needs("decide")
-    case = await open_case(viewer, await viewer.review(id))
     if not viewer.account.belongs_to(case.review.to):
         raise HTTPException(403, f"This is for the group {case.review.to} to decide.")
     if case.unseen:
         raise HTTPException(403, UNSEEN)
-    return case

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from markupsafe import Markup, escape
 
-from batonpass.console.rendering import label, markdown
+from batonpass.console.rendering import label
 from batonpass.protocol.values import Json, titles_first
 
 _MAX_COMPARED = 3000  # Words or paragraphs. More are shown as replaced whole.
@@ -55,10 +55,8 @@ def _by_paragraph(before: str, after: str) -> Iterator[Markup]:
 
 
 def _by_word(before: str, after: str) -> Markup:
-    plain = [markdown(text).striptags() for text in (before, after)]
-    old, new = plain if plain[0] != plain[1] else (before, after)  # Only a link or an emphasis has changed.
     parts = []
-    for same, gone, come in _opcodes(old.split(), new.split()):
+    for same, gone, come in _opcodes(before.split(), after.split()):
         marked = [
             Markup(f"<{tag}>{{}}</{tag}>").format(" ".join(words))
             for tag, words in (("del", gone), ("ins", come))

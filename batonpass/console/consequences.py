@@ -17,7 +17,10 @@ class Consequences:
     learns: bool  # Whether an edit's note teaches anything.
 
 
-def consequences(plan: Plan, step: Step, kind: Question, output: Json, *, inner: bool) -> Consequences:
+def consequences(
+    plan: Plan, step: Step, kind: Question, output: Json, *, inner: bool, parent: str | None
+) -> Consequences:
+    """`parent` is the pipeline of the run that started this one, if one did."""
     rule = gate_of(step, kind)
     when = "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
@@ -25,22 +28,26 @@ def consequences(plan: Plan, step: Step, kind: Question, output: Json, *, inner:
         "action": f"`{step.tool_name}` runs {when}, with exactly these values.",
         "effect": f"`{step.tool_name}` runs now. If it had happened already, it happens twice.",
         "failure": f"`{step.name}` is tried again.",
-    }.get(kind) or _onward(plan, step, output)
+    }.get(kind) or _onward(plan, step, output, parent)
     if inner:
         approve = f"`{step.tool_name}` starts again, and its agent may then act on these targets."
     reject, reader = _rejection(
         plan, step, rule.rejected, returns=step.reviews_after_rejection or bool(step.review and step.review.always)
     )
+    if parent and rule.rejected in (END, REJECTED):
+        reject = f"This part stops here, and `{parent}` is told so."
     note = f"{reader} Your note is kept with the run" + (", and teaches the user model." if learns else ".")
     return Consequences(approve, reject, note, learns)
 
 
-def _onward(plan: Plan, step: Step, output: Json) -> str:
+def _onward(plan: Plan, step: Step, output: Json, started_by: str | None) -> str:
     step, edges = (parent := plan.parent_of(step.name)) or step, (parent or step).then.edges
     chosen = step.then.field and not parent and edges.get(str(pick(output, step.then.field.split("."))))
     if step.then.field and not parent and not chosen:
         chosen = edges.get("otherwise")
     targets = dict.fromkeys(edge.to for edge in ([chosen] if chosen else edges.values()))
+    if list(targets) == [END] and started_by:
+        return f"This goes back to `{started_by}`, which carries on with it."
     if list(targets) == [END]:
         return "The run ends, with this as it is."
     ways = " or ".join("its end" if target in (END, REJECTED) else f"`{target}`" for target in targets)

@@ -9,7 +9,8 @@ from typing import Literal
 from batonpass.machine.edits import Path, leads_to_editable
 from batonpass.protocol.values import Json, encode, exact_number, titles_first
 
-_MAX_DEPTH, _MAX_ITEMS = 6, 100
+_MAX_DEPTH, _MAX_ITEMS, _LINE = 6, 100, 70
+_FILL_IN = "Fill this in."
 _HINTS = {"date": "A date, as 2030-12-31", "date-time": "A time, as 2030-12-31T17:00:00Z"}
 _NOT_A_NUMBER = "Write a number such as 120.50, with a point for decimals and no commas."
 # Pydantic's messages, which are written for programmers.
@@ -17,7 +18,7 @@ _PLAINER = {
     r"Input should be a valid (decimal|number).*": _NOT_A_NUMBER,
     r"Input should be a valid integer.*": "Write a whole number.",
     r"Input should be a valid date\b.*": "Write a real date, as 2030-12-31.",
-    r"Field required|String should have at least 1 character|Input should be a valid string": "Fill this in.",
+    r"Field required|String should have at least 1 character|Input should be a valid string": _FILL_IN,
     r"String should match pattern .*": "This is not in the form that is needed.",
     r"(?:Input|String|List|Value|Decimal input) should (.*?)(?: after validation)?(, not \d+)?": r"This must \1\2.",
 }
@@ -30,6 +31,7 @@ class Field:
     original: Json
     shown: str = ""  # The original as the form holds it.
     optional: bool = False
+    may_be_blank: bool = False  # Its default is.
     hint: str = ""
     options: dict[str, Json] = field(default_factory=dict)
     fields: list["Field"] = field(default_factory=list)  # A list's last is blank, for adding an item.
@@ -66,6 +68,7 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         own = next((kind for kind in real if kind.get("type") == _type_of(value)), real[0])
         hint = _HINTS.get(own.get("format"), part.get("description", "") if path else "")
         made = Field(path, "json", value, optional=len(real) < len(kinds), hint=hint)
+        made.may_be_blank = part.get("default") == "" and not {"body", "text", "reply"}.intersection(path[-1:])
         kind, items = own.get("type") or _type_of(value), resolved(own.get("items"))
         if "enum" in own or kind == "boolean":
             named = {v if isinstance(v, str) else encode(v): v for v in own.get("enum", [])}
@@ -73,8 +76,7 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         elif kind in ("number", "integer") or (kind == "string" and real[0].get("type") == "number"):  # A Decimal.
             made.kind = "number"
         elif kind == "string":
-            long = (len(path) < 2 and not value) or len(str(value)) > 70 or "\n" in str(value)
-            made.kind = "prose" if long else "text"
+            made.kind = "prose" if _is_prose(path, own, value or "") else "text"
         elif kind == "array" and items.get("type") == "string" and not any("\n" in str(item) for item in value or []):
             made.kind = "lines"
         elif len(path) < _MAX_DEPTH and kind == "array" and len(value or []) <= _MAX_ITEMS and "prefixItems" not in own:
@@ -88,6 +90,15 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         return made
 
     return make(schema, value, ())
+
+
+def _is_prose(path: Path, schema: dict[str, Json], text: str) -> bool:
+    """A one-line box would lose line breaks, so only a title, a code or a string with a form gets one."""
+    if "\n" in text or len(text) > _LINE:
+        return True
+    is_title = bool(path) and path[-1] in ("title", "subject")
+    is_code = len(text.split()) == 1 and any(letter.isdigit() or letter in "@/_" for letter in text)
+    return not (is_title or is_code or schema.keys() & {"format", "pattern"})
 
 
 def _type_of(value: Json) -> str | None:
@@ -126,7 +137,10 @@ def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
     typed = form.get(made.name, made.shown)
     if made.kind == "lines":
         return [line.strip() for line in typed.split("\n") if line.strip()]
-    if not typed.strip() and (made.optional or made.kind not in ("text", "prose")):
+    if not typed.strip() and (made.optional or made.kind == "json"):
+        return None
+    if not typed.strip() and not made.may_be_blank:
+        errors[made.name] = _FILL_IN
         return None
     if made.kind in ("text", "prose", "choice"):
         return made.options.get(typed, typed)

@@ -19,6 +19,7 @@ from batonpass.store.listing import PAGE
 MAX_RENDERED = 100_000  # Characters. Longer text is shown plain.
 _MAIN = ("title", "subject", "brief", "message", "text", "reply")
 _UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"))
+_INVISIBLE = re.compile("([\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f])")
 
 _markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")
 
@@ -33,6 +34,21 @@ def markdown(text: str) -> Markup:
         if token.type.startswith("heading_"):
             token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
     return Markup(_markdown.renderer.render(tokens, _markdown.options, {}))
+
+
+def exactly(text: str) -> Markup:
+    """With a mark in place of each character that would not show, or that would reorder its neighbours."""
+    parts = _INVISIBLE.split(text)
+    parts[1::2] = [Markup("<mark>U+{:04X}</mark>").format(ord(hidden)) for hidden in parts[1::2]]
+    return Markup().join(parts)
+
+
+def has_markdown(text: str) -> bool:
+    return markdown(text).striptags().split() != text.split()
+
+
+def clock(when: datetime | float) -> str:
+    return f"{moment(when):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def ago(moment: datetime | float) -> str:
@@ -86,6 +102,8 @@ templates = Environment(
 )
 templates.filters |= {
     "markdown": markdown,
+    "exactly": exactly,
+    "clock": clock,
     "ago": ago,
     "moment": moment,
     "said": said,
@@ -96,4 +114,5 @@ templates.filters |= {
     "fields": titles_first,
     "percent": "{:.0%}".format,
 }
+templates.tests["markdown"] = has_markdown
 templates.globals |= {"link": link, "FILE": FILE, "PAGE": PAGE, "PICTURES": IMAGES}

@@ -8,12 +8,14 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from batonpass.acting import ACTOR
 from batonpass.console.rendering import templates
 from batonpass.console.security import COOKIE, MAX_BODY, form_token
 from batonpass.console.site import Site
 from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import printable
 from batonpass.store import accounts
+from batonpass.store.accounts import Account
 
 _NOTICE = "batonpass_notice"
 
@@ -62,11 +64,21 @@ def redirect(address: str, **notice: str) -> RedirectResponse:
     return response
 
 
+async def account_of(request: Request) -> Account | None:
+    """A session ends when the way in which it began is turned off."""
+    client = request.app.state.site.client
+    account: Account | None = await client.database.read(accounts.signed_in, request.cookies.get(COOKIE, ""))
+    if account and (client.settings.oidc_issuer if account.subject else client.settings.passwords):
+        return account
+    return None
+
+
 async def _session(request: Request) -> Session:
     site: Site = request.app.state.site
-    if (account := await site.client.database.read(accounts.signed_in, request.cookies.get(COOKIE, ""))) is None:
+    if (account := await account_of(request)) is None:
         raise SignInFirstError
     request.state.account = account
+    ACTOR.set(account.name)
     if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
         raise HTTPException(404, "There is no such page.")
     return Session(site, account, request, await posted_form(request) if request.method == "POST" else {})

@@ -1,8 +1,10 @@
 """What every request shares."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 from temporalio.service import RPCError
 
@@ -16,8 +18,17 @@ from batonpass.store.database import DatabaseAwayError
 class Site:
     client: Client
     memory: Memory
-    temporal_is_up: bool = True
+    temporal_down_since: float | None = None
     has_worker: bool = True
+
+    @property
+    def temporal_is_up(self) -> bool:
+        return self.temporal_down_since is None
+
+    @property
+    def patience(self) -> timedelta:
+        """How long a decision waits for a worker's answer."""
+        return timedelta(seconds=10 if self.has_worker and self.temporal_is_up else 1)
 
     async def watch(self) -> None:
         """In the background, so that no page waits to find out."""
@@ -29,7 +40,7 @@ class Site:
                     healthy = await self.client.temporal.service_client.check_health(retry=True)
             except (RPCError, RuntimeError, TimeoutError):
                 healthy = False
-            self.temporal_is_up = healthy
+            self.temporal_down_since = None if healthy else self.temporal_down_since or time.time()
             await asyncio.sleep(2)
 
     async def workers(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """What one account may see and do. Pages and the API both go through this."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -10,12 +11,14 @@ from batonpass.console.site import Site
 from batonpass.errors import NotFoundError
 from batonpass.memory.beliefs.derivation import Belief
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.store import access, erasures, listing, records
+from batonpass.store import access, erasures, listing, observations, records, threads
 from batonpass.store.accounts import RIGHTS, Account, Right
 from batonpass.store.listing import PAGE, RunFilter
 from batonpass.store.records import ReviewInfo, RunInfo
+from batonpass.store.threads import Thread
 
-CLOSED = "This belongs to a group that you are not in."
+CLOSED = "This belongs to a group or a team that you are not in."
+USER_TAKEN = "That user id is taken."
 
 
 @dataclass
@@ -32,10 +35,29 @@ class Viewer:
             raise HTTPException(403, f"That needs the role {roles}, and yours is {self.account.role}.")
 
     async def sees_user(self, id: str) -> bool:
-        return self.account.may("see_all") or await self.database.read(access.allows_user, self.account, id)
+        return self.account.sees_everything or await self.database.read(access.allows_user, self.account, id)
 
     async def sees_run(self, key: str) -> bool:
-        return self.account.may("see_all") or await self.database.read(access.allows_run, self.account, key)
+        return self.account.sees_everything or await self.database.read(access.allows_run, self.account, key)
+
+    async def reaches_run(self, key: str) -> bool:
+        """Whether a run is in the account's team, whatever its audience."""
+        return self.account.team is None or await self.database.read(access.reaches_run, self.account.team, key)
+
+    async def reaches_user(self, id: str) -> bool:
+        return self.account.team is None or await self.database.read(access.reaches_user, self.account.team, id)
+
+    async def may_serve(self, user: str) -> None:
+        """Refuses a user for whom the account could not start a run."""
+        team, others = self.account.team, self.client.settings.oidc_teams
+        if team and not await self.database.read(access.may_admit, team, user, others):
+            raise HTTPException(403, USER_TAKEN)
+
+    async def admit(self, user: str) -> None:
+        """Before a run is started. A user with nothing stored joins the account's team."""
+        team, others = self.account.team, self.client.settings.oidc_teams
+        if team and not await self.database.write(access.admit, team, user, others):
+            raise HTTPException(403, USER_TAKEN)
 
     async def user(self, id: str) -> None:
         if not await self.database.read(erasures.knows, id):
@@ -48,7 +70,7 @@ class Viewer:
             raise NotFoundError("There is no such run. Its user may have been erased.")
         if not await self.sees_run(run.key):
             raise HTTPException(403, CLOSED)
-        return await self._masked(run)
+        return (await self.masked([run]))[0]
 
     async def snapshot(self, run: str) -> Snapshot:
         """A thread as it is now. The caller has checked that the account may see it."""
@@ -59,19 +81,34 @@ class Viewer:
         if not (found := await self.database.read(records.list_reviews, id=id)):
             raise NotFoundError("There is no such review. Its user may have been erased.")
         review = found[0]
-        if review.to in self.account.groups:
+        if review.to in self.account.groups and await self.reaches_run(review.run_key):
             return review
         is_closed_state = review.to is not None and review.state in await self.closed_states(review.run_key)
         if is_closed_state or not await self.sees_run(review.run_key):
-            raise HTTPException(403, CLOSED)
+            raise HTTPException(403, await self._why_closed(review))
         return review
+
+    async def _why_closed(self, review: ReviewInfo) -> str:
+        """A run of release 0.2.0 closes when it first asks a group, which may be just after the account saw it."""
+        was_for_anybody = review.to is None and await self.closed_states(review.run_key)
+        if review.decision and was_for_anybody and await self.reaches_run(review.run_key):
+            return f"This was decided by {review.by} ({review.decision}), and has gone to a group that you are not in."
+        return CLOSED
+
+    async def threads_around(self, reviews: list[ReviewInfo]) -> dict[str, Thread]:
+        """By run. A child's reviewer may be outside its parent's audience, and then reads none of that thread."""
+        found = await self.database.read(threads.around_each, {review.run_key for review in reviews})
+        return {key: one for key, one in found.items() if one.run == key or await self.sees_run(one.run)}
 
     async def runs(self, chosen: RunFilter, limit: int = PAGE, offset: int = 0) -> tuple[list[RunInfo], int]:
         found, count = await self.database.read(listing.runs_of, self.account, chosen, limit, offset)
-        return [await self._masked(run) for run in found], count
+        return await self.masked(found), count
 
-    async def _masked(self, run: RunInfo) -> RunInfo:
-        return run.model_copy(update={"reason": (await self.mask(run.user)).text(run.reason)}) if run.reason else run
+    async def masked(self, runs: list[RunInfo]) -> list[RunInfo]:
+        masks = await self.masks(run.user for run in runs if run.reason)
+        return [
+            run.model_copy(update={"reason": masks[run.user].text(run.reason)}) if run.reason else run for run in runs
+        ]
 
     async def closed_states(self, key: str) -> set[str]:
         if self.account.may("see_all"):
@@ -79,12 +116,20 @@ class Viewer:
         return await self.database.read(access.closed_states, self.account, key)
 
     async def closed_runs(self, user: str) -> set[str]:
-        if self.account.may("see_all"):
+        if self.account.sees_everything:
             return set()
         return await self.database.read(access.closed_runs, self.account, user)
 
     async def mask(self, user: str) -> Mask:
         return Mask() if self.account.sensitive else (await self.memory.profiles.of(user)).mask()
+
+    async def masks(self, users: Iterable[str]) -> dict[str, Mask]:
+        """For a list. Few of its users have a sensitive value, and one query finds those."""
+        found = dict.fromkeys(users, Mask())
+        if found and not self.account.sensitive:
+            for user in await self.database.read(observations.with_sensitive, list(found)):
+                found[user] = await self.mask(user)
+        return found
 
     async def readable(self, user: str, beliefs: list[Belief]) -> list[Belief]:
         """Those of a user's beliefs that the account may read, which is logged."""

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from batonpass.gate.precedents import KEPT, Precedents
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.values import Json
-from batonpass.store import cases
+from batonpass.store import access, cases
 from batonpass.store.database import Database
 
 WRONG = "wrong"
@@ -60,11 +60,12 @@ class DecidedCases:
             self._followed[gate] = followed
         return standing, followed.precedents
 
-    async def corrections(self, user: str, gate: str, text: str, count: int, *, besides: str) -> list[Any]:
-        """Only this user's, and none from the run `besides`."""
+    async def corrections(self, user: str, gate: str, text: str, count: int, *, run: str) -> list[Any]:
+        """Only this user's, from those of their other runs that `run` may recall."""
         if not await self._database.peek(cases.has_corrected, user, gate):
             return []
-        rows = [r for r in await self._database.read(cases.corrected, user, gate, _CORRECTIONS) if r.run != besides]
+        besides = {run} | await self._database.read(access.closed_to_run, user, run, in_prompt=True)
+        rows = [r for r in await self._database.read(cases.corrected, user, gate, _CORRECTIONS) if r.run not in besides]
         if not rows:
             return []
         similarity = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]

@@ -1,9 +1,11 @@
-"""ModelClient charts of shares, as SVG that needs no script, font or stylesheet."""
+"""Line charts of shares and bar charts of amounts, as SVG that needs no script, font or stylesheet."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 
 _COLOURS = ("#2563eb", "#d97706", "#0d9488", "#9333ea")
+_REST = "#9aa3b2"
 _DASHES = ("none", "7 4", "2 3", "10 3 2 3")
 _WIDTH, _HEIGHT, _LEFT, _TOP, _PLOT = 640, 250, 50, 56, 160
 _INK = "#7b8494"  # Legible on light and on dark.
@@ -46,8 +48,44 @@ def _panel(title: str, labels: Sequence[str], lines: Mapping[str, Sequence[float
 
 def chart(panels: Sequence[Panel]) -> str:
     body = "".join(f'<g transform="translate(0 {n * _HEIGHT})">{_panel(*panel)}</g>' for n, panel in enumerate(panels))
+    return _svg("; ".join(panel[0] for panel in panels), _HEIGHT * len(panels), body)
+
+
+def bars(
+    title: str, labels: Sequence[str], stacks: Mapping[str, Sequence[float]], write: Callable[[float], str]
+) -> str:
+    """A bar for each label, in up to five parts. The fifth is grey, for "the rest"."""
+    highest = max(map(sum, zip(*stacks.values(), strict=True)), default=0) or 1
+    top = next(
+        limit for step in (1, 2, 4, 6, 8, 10) if highest <= (limit := step * 10 ** math.floor(math.log10(highest)))
+    )
+    left, bottom = _LEFT + 20, 12 + _PLOT
+    step, parts = (_WIDTH - left - 10) / len(labels), []
+    for value in (0, top / 2, top):
+        y = bottom - _PLOT * value / top
+        parts.append(f'<path d="M{left} {y:.0f}H{_WIDTH - 10}" stroke="{_INK}" opacity=".3"/>')
+        parts.append(_text(left - 6, y + 4, write(value), "end"))
+    for at, label in enumerate(labels):
+        x, y = left + at * step, float(bottom)
+        if at % math.ceil(len(labels) / 8) == 0:
+            parts.append(_text(x + step / 2, bottom + 18, label, "middle"))
+        for colour, (name, values) in zip(bar_colours(stacks), stacks.items(), strict=True):
+            height = _PLOT * values[at] / top
+            y -= height
+            box = f'x="{x + step * 0.15:.1f}" y="{y:.1f}" width="{step * 0.7:.1f}" height="{height:.1f}"'
+            if height:
+                parts.append(
+                    f'<rect {box} fill="{colour}"><title>{escape(f"{name}: {write(values[at])}")}</title></rect>'
+                )
+    return _svg(title, bottom + 26, "".join(parts))
+
+
+def bar_colours(stacks: Mapping[str, object]) -> Sequence[str]:
+    return (*_COLOURS, _REST)[: len(stacks)]
+
+
+def _svg(title: str, height: int, body: str) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT * len(panels)}" role="img" '
-        f'aria-label="{escape("; ".join(panel[0] for panel in panels))}" '
-        f'font-family="sans-serif" font-size="12">{body}</svg>'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" role="img" '
+        f'aria-label="{escape(title)}" font-family="sans-serif" font-size="12">{body}</svg>'
     )

@@ -4,18 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.outcomes import NO_USAGE, Usage
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json
-from batonpass.store import checkpoints, records
+from batonpass.store import access, checkpoints, records
+from batonpass.store.accounts import Account
 from batonpass.store.tables import events, runs
 
 UNKNOWN = "(not recorded)"
@@ -95,32 +96,58 @@ def _totals(connection: Connection, run: Any) -> tuple[dict[str, Usage], dict[st
     return checkpoint.usage, {state: proposal.model for state, proposal in proposals.items() if proposal}
 
 
-def _group(by: str, run: Any, charge: Charge) -> str | None:
+def _group(by: str, run: Any, charge: Charge, zone: tzinfo | None) -> str | None:
     if by == "model":
         return charge.model or (UNKNOWN if charge.usage.requests or charge.usage.input_tokens else None)
     if by == "day":
-        return datetime.fromtimestamp(charge.at).astimezone().date().isoformat()
+        return datetime.fromtimestamp(charge.at, zone).date().isoformat()
     return str({"pipeline": run.pipeline, "state": f"{run.pipeline}.{charge.state}", "user": run.user_id}[by])
 
 
-def report(connection: Connection, by: str, since: float) -> tuple[list[Row], int]:
-    """The rows, dearest first or in order of days, and then their total. Also how many runs have been pruned."""
+@dataclass
+class Report:
+    rows: list[Row]  # The dearest first, or in order of days.
+    total: Row
+    pruned: int  # Runs of the period that are no longer counted.
+    daily: dict[tuple[str, str], Usage]  # By day and row.
+
+
+def report(
+    connection: Connection,
+    by: str,
+    since: float = 0,
+    until: float = math.inf,
+    *,
+    zone: tzinfo | None = None,
+    account: Account | None = None,
+) -> Report:
+    """Of what was used from `since` to just before `until`, by the runs that an account may open."""
+    within = [runs.c.updated_at >= since, runs.c.started_at < until]
+    if account:
+        within.append(access.to_run(account))
+    rows, total, daily = dict[str, Row](), Row("total"), defaultdict[tuple[str, str], Usage](Usage)
+    for run, charge in _charges_of(connection, within):
+        if since <= charge.at < until and (name := _group(by, run, charge, zone)):
+            rows.setdefault(name, Row(name)).add(run.key, charge)
+            total.add(run.key, charge)
+            daily[_group("day", run, charge, zone) or "", name] += charge.usage
+    pruned = select(func.count()).where(*within, runs.c.events == 0, runs.c.status.not_in(OPEN))
+    order = sorted(rows.values(), key=lambda row: row.name)
+    if by != "day":
+        order.sort(key=lambda row: (row.usage.cost, row.usage.input_tokens + row.usage.output_tokens), reverse=True)
+    return Report(order, total, connection.scalar(pruned) or 0, daily)
+
+
+def _charges_of(connection: Connection, within: list[ColumnElement[bool]]) -> Iterator[tuple[Any, Charge]]:
     details = [events.c.details[name].label(name) for name in ("visit", "usage", "model")]
     about = [
         *runs.c["key", "pipeline", "user_id", "plan", "updated_at"],
         runs.c.result["usage", "states"].label("totals"),
     ]
     query = select(*about, *events.c["kind", "state", "at"], *details).join(events, events.c.run == runs.c.key)
-    query = query.where(runs.c.updated_at >= since, events.c.kind.in_(("started", "committed", "review_opened")))
-    rows, total, plan_of = dict[str, Row](), Row("total"), cache(partial(records.get_plan, connection))
+    query = query.where(*within, events.c.kind.in_(("started", "committed", "review_opened")))
+    plan_of = cache(partial(records.get_plan, connection))
     for _, group in groupby(connection.execute(query.order_by(runs.c.key, events.c.number)), lambda row: row.key):
         run = (logged := list(group))[0]
         for charge in charges(plan_of(run.plan), logged, *_totals(connection, run)):
-            if charge.at >= since and (name := _group(by, run, charge)):
-                rows.setdefault(name, Row(name)).add(run.key, charge)
-                total.add(run.key, charge)
-    pruned = select(func.count()).where(runs.c.updated_at >= since, runs.c.events == 0, runs.c.status.not_in(OPEN))
-    order = sorted(rows.values(), key=lambda row: row.name)
-    if by != "day":
-        order.sort(key=lambda row: (row.usage.cost, row.usage.input_tokens + row.usage.output_tokens), reverse=True)
-    return [*order, total], connection.scalar(pruned) or 0
+            yield run, charge

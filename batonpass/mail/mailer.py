@@ -19,8 +19,8 @@ from batonpass.mail.transport import RUN_HEADER
 from batonpass.mail.writing import checked, compose
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
-from batonpass.step import current_step
-from batonpass.store import correspondence, records, suppression
+from batonpass.step import CURRENT, current_step
+from batonpass.store import access, correspondence, records, suppression
 from batonpass.store.database import Database
 
 _READ, _READ_CHARACTERS = 5, 4000
@@ -38,7 +38,8 @@ async def clear_to_send(database: Database, letter: Letter, token: str) -> list[
     """Records a letter, unless its address is on the list. Returns the tokens of the run's earlier ones to it."""
     step, to = current_step(), letter.to.lower()
     if refusal := await database.read(suppression.refusal, to, step.run_key, token):
-        raise CallError("suppressed", refusal, transient=False)
+        await database.write(suppression.note_held, to, step.run_key, step.user, step.began)
+        raise CallError(suppression.CAUSE, refusal, transient=False)
     row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
     return await database.write(correspondence.keep_letter, row, step.began)
 
@@ -77,8 +78,12 @@ class Mailer:
         return letter
 
     async def may_write(self, address: str) -> bool:
-        """False once an address has bounced, or has or may have asked not to be written to."""
-        return not await self._database.read(suppression.entry, address)
+        """False once an address has bounced or opted out. While it is on hold, the step waits as `send` would."""
+        listed, step = await self._database.read(suppression.entry, address), CURRENT.get()
+        if listed and not listed.sure and step:
+            await self._database.write(suppression.note_held, address, step.run_key, step.user, step.began)
+            raise CallError(suppression.CAUSE, suppression.on_hold(address), transient=False)
+        return listed is None
 
     async def stop_writing(self, address: str) -> None:
         await self._database.write(suppression.suppress, suppression.key_of(address))
@@ -90,9 +95,9 @@ class Mailer:
         if (mailbox := await self.post.mailbox(owner)) is None:
             return []
         own, found = await self.post.address(owner), []
-        marks = {
-            run_mark(run.key) for run in await self._database.read(records.list_runs, user_id=step.user, limit=200)
-        }
+        runs = await self._database.read(records.list_runs, user_id=step.user, limit=200)
+        closed = await self._database.read(access.closed_to_run, step.user, step.run_key, in_prompt=False)
+        marks = {run_mark(run.key) for run in runs if run.key not in closed}
         for raw in await asyncio.to_thread(mailbox.with_header, "To", own, 500, words):
             with suppress(InputError):
                 message = parse(raw)

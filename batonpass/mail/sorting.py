@@ -109,10 +109,10 @@ class Sorter:
         trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
         user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
         if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
-            await database.write(suppression.heard, mail.sender, mail.opts_out, user, words)
+            await database.write(suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run)
         if letter and mail.sender != letter.recipient:
             if mail.opts_out is not False:  # They may be answering from another address of theirs.
-                await database.write(suppression.heard, letter.recipient, None, user, words)
+                await database.write(suppression.heard, letter.recipient, None, user, words, letter.run)
             raise RefusedError("it answers a letter to somebody else")
         if not mail.sender or not (letter or trusted):
             raise RefusedError(

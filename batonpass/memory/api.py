@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -30,7 +30,7 @@ from batonpass.memory.episodes.summaries import History
 from batonpass.memory.search.chroma import Chroma
 from batonpass.memory.search.index import IndexAwayError
 from batonpass.memory.search.indexer import Indexer
-from batonpass.memory.search.knowledge import Filed, Knowledge, began
+from batonpass.memory.search.knowledge import Filed, Knowledge, began, writing_run
 from batonpass.memory.search.pinecone import Pinecone
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.search.searcher import Hit, Hits, Searcher
@@ -41,7 +41,7 @@ from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
 from batonpass.step import CURRENT, current_step, note_recalled
-from batonpass.store import episodes, erasures, facts, files, texts
+from batonpass.store import access, audit, episodes, erasures, facts, files, texts
 from batonpass.store.database import Database
 from batonpass.store.texts import TEAM
 
@@ -58,7 +58,7 @@ _TIDY_SECONDS, _INSPECT_EVERY = 2, 30
 
 
 class Memory(UserModel):
-    _run: str | None = None
+    _prompted: str | None = None
 
     def __init__(self, settings: Settings, database: Database, schema: Schema | None = None) -> None:
         self.settings, self.database = settings, database
@@ -178,6 +178,7 @@ class Memory(UserModel):
             time.time() + expires.total_seconds() if isinstance(expires, timedelta) else expires and seconds(expires)
         )
         fields: dict[str, Json] = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
+        fields["run"] = writing_run()
         fields["offset"] = int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
         async with self._in_order:  # Turns that are sent together keep their order in the thread.
             new = await self.knowledge.prepared([fields | {"speaker": speaker, "thread": thread or ""}])
@@ -189,12 +190,12 @@ class Memory(UserModel):
             await self.database.write(save)
         return id
 
-    async def add_document(self, user: str | None, name: str, text: str) -> Filed:
-        """Keeps a document, in passages, for a user or, with None, for the team. The same name again replaces it."""
+    async def add_document(self, user: str | None, name: str, text: str, *, team: str | None = None) -> Filed:
+        """Keeps a document for a user or, with None, for everybody or for a `team`. The same name replaces it."""
         check_text("The text", text, MAX_CHARACTERS)
         if problem := bad_name(name):
             raise InputError(f"name: {problem}")
-        return await self.knowledge.file(self._owner(user), name, text)
+        return await self.knowledge.file(self._owner(user, team), name, text)
 
     async def add_files(
         self,
@@ -203,27 +204,32 @@ class Memory(UserModel):
         *,
         progress: Progress = lambda *_: None,
         encoding: str | None = None,
+        team: str | None = None,
     ) -> list[Filed]:
         """Files documents and folders of them. One that cannot be read is reported, and the rest go in."""
         self._unrestricted("read files")
-        return await self.knowledge.add(self._owner(user), map(Path, paths), progress, encoding)
+        return await self.knowledge.add(self._owner(user, team), map(Path, paths), progress, encoding)
 
-    async def remove_document(self, user: str | None, name: str) -> list[Filed]:
+    async def remove_document(self, user: str | None, name: str, *, team: str | None = None) -> list[Filed]:
         """Removes documents, by name or by the path of a file or a folder."""
         self._unrestricted("remove documents")
-        if not name.strip() or not (removed := await self.knowledge.remove(self._owner(user), name)):
+        if not name.strip() or not (removed := await self.knowledge.remove(self._owner(user, team), name)):
             raise NotFoundError(f"There is no document {name!r}. `batonpass knowledge list` shows them.")
         return removed
 
-    def _owner(self, user: str | None) -> str:
-        if user is None:
-            self._unrestricted("change the team's knowledge")
-            return TEAM
-        check_user(user)
-        return user
+    def _owner(self, user: str | None, team: str | None) -> str:
+        if user is not None and team is not None:
+            raise InputError("A document is for one user or for a team, so give only one of them.")
+        if user is not None:
+            check_user(user)
+            return user
+        self._unrestricted("change the team's knowledge")
+        if team is not None and (problem := bad_name(team)):
+            raise InputError(f"team: {problem}")
+        return TEAM if team is None else texts.shared_by(team)
 
     async def search(self, user: str | None, query: str, *, limit: int = 10) -> Hits:
-        """The best of a user's turns, episodes, documents and free preferences, and of the team's documents."""
+        """The best of a user's turns, episodes, documents and free preferences, and of shared documents."""
         if not isinstance(query, str) or not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
             raise InputError(f"A search takes a string, and a limit from 0 to {MAX_HITS:,}.")
         hits = await self._search(user, printable(query[:MAX_QUERY]), limit)
@@ -239,17 +245,24 @@ class Memory(UserModel):
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
         await self._past.file(user, profile)
-        hits = await self.searcher.search([user, TEAM], query, limit)
+        owners, closed = await self.database.read(self._within_reach, user, self._own_run)
+        hits = await self.searcher.search(owners, query, limit, closed)
         await self._past.refresh(user, profile, hits)
-        unfiled = [*await self._preferences(profile, reads, query), *await self._open_threads(profile, user, query)]
+        unfiled = [*await self._preferences(profile, reads, query), *await self._open_threads(profile, query, closed)]
         hits[:] = sorted([*unfiled, *hits], key=lambda hit: -hit.score)[:limit]
         for hit in hits:
             hit.text = mask.text(hit.text)
         return hits
 
-    async def _open_threads(self, profile: Profile, user: str, query: str) -> list[Hit]:
+    def _within_reach(self, connection: Connection, user: str, run: str | None) -> tuple[list[str], set[str]]:
+        """The owners of the texts that a run may recall, and the user's runs that it may not."""
+        closed = access.closed_to_run(connection, user, run, in_prompt=self._prompted is not None) if run else set()
+        return texts.owners_for(connection, user, run), closed
+
+    async def _open_threads(self, profile: Profile, query: str, closed: Collection[str]) -> list[Hit]:
         """They change with every message, so they are compared here, and join the index only when they end."""
-        found = await self._past.open_threads(user, profile, self._own_run) if query.strip() else []
+        besides = [*closed, self._own_run or ""]
+        found = await self._past.open_threads(profile.user, profile, besides) if query.strip() else []
         if not found:
             return []
         wanted, *vectors = await self.embedder.embed([query, *(episode.summary for episode in found)])
@@ -290,20 +303,21 @@ class Memory(UserModel):
     async def look_back(self, user: str, *, limit: int = 5) -> History:
         """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
-        history = await self._past.history(user, await self.profiles.of(user), limit, self._own_run)
+        _, closed = await self.database.read(self._within_reach, user, self._own_run)
+        history = await self._past.history(user, await self.profiles.of(user), limit, [*closed, self._own_run or ""])
         note_recalled(history.lines)
         return history
 
-    def within(self, run: str) -> Self:
-        """A copy for one run's own use, which recalls that user's other threads."""
+    def for_prompts_of(self, run: str) -> Self:
+        """A copy for batonpass's own use, which recalls what may go into one run's prompts."""
         own = copy.copy(self)
-        own._run = run
+        own._prompted = run
         return own
 
     @property
     def _own_run(self) -> str | None:
         step = CURRENT.get()
-        return self._run or (step.run_key if step else None)
+        return self._prompted or (step.run_key if step else None)
 
     async def summarise(self, summary: str) -> None:
         """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""
@@ -333,6 +347,7 @@ class Memory(UserModel):
         profile = await self.profiles.of(user)
         beliefs = [belief for belief in profile.everywhere() if not belief.inherited]
         await self.profiles.log_reads(profile, {belief.key for belief in beliefs}, self._agent or "program")
+        await self.database.write(audit.about_user, "exported", user)
         return {"user": user, "beliefs": beliefs} | await self.database.read(erasures.export, user)
 
     async def forget(self, user: str) -> list[str]:

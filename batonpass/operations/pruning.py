@@ -20,6 +20,8 @@ from batonpass.store.tables import (
     events,
     feedback,
     files,
+    held_letters,
+    holds,
     inbound,
     mirrors,
     outbox,
@@ -45,7 +47,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         select(runs.c.key, runs.c.id, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
-    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback):
+    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback, held_letters):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"
@@ -110,6 +112,7 @@ def prune_logs(connection: Connection, before: float) -> Counter[str]:
     unfed = select(mirrors.c.name).where(mirrors.c.seen < before)
     connection.execute(delete(outbox).where(outbox.c.mirror.in_(unfed)))
     connection.execute(update(inbound).where(inbound.c.at < before).values(sender="", subject=""))
+    connection.execute(delete(holds).where(holds.c.decided_at < before))
     return +Counter(
         {
             "mirrors": connection.execute(delete(mirrors).where(mirrors.c.seen < before)).rowcount,

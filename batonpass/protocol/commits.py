@@ -28,6 +28,7 @@ class WaitingReview(OpenReview):
     due: float | None = None
     chance: float = 1  # With which its output was chosen for review.
     fingerprint: str | None = None
+    is_held: bool = False
 
 
 class RunResult(Record):

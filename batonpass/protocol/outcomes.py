@@ -163,6 +163,7 @@ class Asks(Report):
     effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
     tracing: Tracing | None = None
     made: Json = None  # With a call inside a Task that is held: the effects that its agent had made by then.
+    for_admins: bool = False
 
 
 class Withheld(Report):

@@ -22,6 +22,7 @@ WITHDRAW = "withdraw"  # The tool that takes a waiting call back.
 HAND_TO = "hand_to_"
 OTHERWISE = "otherwise"
 AGAIN = "again"
+ADMINS = "(admins)"  # As the group of a review that only an admin may decide.
 PROMPT_TOKENS = 32_000
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 

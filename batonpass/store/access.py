@@ -1,15 +1,19 @@
 """The one rule for who may see what, as conditions for queries.
 
-A run is for its audience. A user is for the audiences of their runs, not counting runs that are for everybody.
+A run is for its audience, within the teams that it had when it started. A user is for the audiences of their runs, not
+counting runs that are for everybody, within the teams that they are linked under now.
 """
 
+from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, literal, select, true
+from sqlalchemy import ColumnElement, Connection, Select, literal, select, true
 
+from batonpass.store import erasures, links, teams
 from batonpass.store.accounts import Account
-from batonpass.store.audiences import EVERYBODY
-from batonpass.store.tables import audiences, reviews, runs
+from batonpass.store.audiences import EVERYBODY, members_of
+from batonpass.store.database import lock
+from batonpass.store.tables import audiences, events, reviews, runs
 
 _THEIRS = runs.alias("theirs")
 
@@ -21,18 +25,34 @@ def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
     return condition
 
 
-def to_run(account: Account) -> ColumnElement[bool]:
+def _in_audience(account: Account) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
     audience = runs.c.audience + ""  # As an expression, or SQLite would prefer its index to that of a list's order.
     return (audience == EVERYBODY) | _has_member(account, audience)
 
 
-def to_user(account: Account, user: Any, only: str | None = None) -> ColumnElement[bool]:
-    """`only` is the user, if the query is about one, which spares reading everybody's runs."""
+def in_team(team: str | None) -> ColumnElement[bool]:
+    """Of runs. A team's own may have started before it was a team."""
+    if team is None:
+        return true()
+    return teams.includes(runs.c.teams, team) | (runs.c.user_id + "" == team)
+
+
+def to_run(account: Account) -> ColumnElement[bool]:
+    return in_team(account.team) & _in_audience(account)
+
+
+def to_user(account: Account, user: Any, among: Select[Any] | None = None) -> ColumnElement[bool]:
+    """If the query is about a few users, naming them in `among` spares reading everybody's runs."""
+    is_member: ColumnElement[bool] = user.in_(teams.everybody_in(account.team)) if account.team else true()
+    return is_member & _in_audiences_of(account, user, true() if among is None else _THEIRS.c.user_id.in_(among))
+
+
+def _in_audiences_of(account: Account, user: Any, which: ColumnElement[bool]) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    users = select(_THEIRS.c.user_id).where(_THEIRS.c.user_id == only if only else true())
+    users = select(_THEIRS.c.user_id).where(which)
     restricted = users.where(_THEIRS.c.audience.is_distinct_from(EVERYBODY))
     closed = restricted.except_(users.where(_has_member(account, _THEIRS.c.audience)))
     condition: ColumnElement[bool] = user.not_in(closed)
@@ -42,16 +62,43 @@ def to_user(account: Account, user: Any, only: str | None = None) -> ColumnEleme
 def to_decide(account: Account) -> ColumnElement[bool]:
     """The reviews that are put to one of the account's groups, or to an audience that it is in. Join their runs."""
     if account.may("see_all"):
-        return true()
-    return reviews.c.addressed_to.in_(account.groups) | (reviews.c.addressed_to.is_(None) & to_run(account))
+        return in_team(account.team)
+    is_for_audience = reviews.c.addressed_to.is_(None) & _in_audience(account)
+    return in_team(account.team) & (reviews.c.addressed_to.in_(account.groups) | is_for_audience)
+
+
+def reaches_user(connection: Connection, team: str | None, user: str) -> bool:
+    return team is None or team in teams.lineage(connection, user)
+
+
+def reaches_run(connection: Connection, team: str | None, key: str) -> bool:
+    return team is None or bool(connection.scalar(select(runs.c.key).where(runs.c.key == key, in_team(team))))
 
 
 def allows_user(connection: Connection, account: Account, user: str) -> bool:
-    return bool(connection.scalar(select(to_user(account, literal(user), user))))
+    is_in_audience = select(_in_audiences_of(account, literal(user), _THEIRS.c.user_id == user))
+    return reaches_user(connection, account.team, user) and bool(connection.scalar(is_in_audience))
 
 
 def allows_run(connection: Connection, account: Account, key: str) -> bool:
     return bool(connection.scalar(select(runs.c.key).where(runs.c.key == key, to_run(account))))
+
+
+def may_admit(connection: Connection, team: str, user: str, other_teams: Collection[str]) -> bool:
+    """Whether a user is in a team, or could join it. A team's name is taken even while nothing is stored under it."""
+    if reaches_user(connection, team, user):
+        return True
+    return not (user in other_teams or teams.is_team(connection, user) or erasures.knows(connection, user))
+
+
+def admit(connection: Connection, team: str, user: str, other_teams: Collection[str]) -> bool:
+    """As `may_admit`, and links a new user."""
+    lock(connection, "links")
+    if not may_admit(connection, team, user, other_teams):
+        return False
+    if not reaches_user(connection, team, user):
+        links.link(connection, user, team)
+    return True
 
 
 def closed_runs(connection: Connection, account: Account, user: str) -> set[str]:
@@ -64,4 +111,43 @@ def closed_states(connection: Connection, account: Account, key: str) -> set[str
     """Release 0.2.0 kept a state that was put to one group from the others. The runs that it began still do."""
     asked = select(reviews.c.state, reviews.c.addressed_to).join(runs, runs.c.key == reviews.c.run)
     found = connection.execute(asked.where(runs.c.key == key, runs.c.has_fixed_audience.is_(None)).distinct())
-    return {state for state, group in found if not account.belongs_to(group)}
+    return {state for state, group in found if not account.belongs_to(group)} | _of_closed_children(
+        connection, account, key
+    )
+
+
+def _of_closed_children(connection: Connection, account: Account, key: str) -> set[str]:
+    """The states that hold their outputs. Only a run of release 0.2.0 can have such children."""
+    children = select(runs.c.id).where(runs.c.parent_key == key)
+    if not (closed := set(connection.scalars(children.except_(children.where(to_run(account)))))):
+        return set()
+    told = select(events.c.state, events.c.details).where(events.c.run == key, events.c.kind == "child")
+    return {state for state, details in connection.execute(told) if details["run"] in closed}
+
+
+def closed_to_run(connection: Connection, user: str, key: str, *, in_prompt: bool) -> set[str]:
+    """The keys of those of a user's runs that one of their runs may not recall.
+
+    What a Task or a tool recalls becomes part of its run, so all who may open that must be able to open the source.
+    A prompt is shown only to those who may open every run of its user's, so it lacks only another team's.
+    """
+    own = connection.execute(select(runs.c.audience, runs.c.teams).where(runs.c.key == key)).first()
+    if own is None:
+        return set()
+    differs = runs.c.audience.is_distinct_from(own.audience) | runs.c.teams.is_distinct_from(own.teams)
+    others = connection.execute(select(*runs.c["key", "audience", "teams"]).where(runs.c.user_id == user, differs))
+    if in_prompt:
+        return {other.key for other in others if _is_another_teams(other, own)}
+    return {other.key for other in others if not _is_open_to_readers(other, own)}
+
+
+def _is_another_teams(source: Any, run: Any) -> bool:
+    theirs, ours = teams.marks(source.teams), teams.marks(run.teams)
+    return bool(theirs - ours and ours - theirs)
+
+
+def _is_open_to_readers(source: Any, run: Any) -> bool:
+    if source.audience is None or not teams.marks(run.teams) <= teams.marks(source.teams):
+        return False
+    allowed, readers = members_of(source.audience), members_of(run.audience)
+    return not allowed or bool(readers and readers <= allowed)

@@ -2,13 +2,15 @@
 
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from batonpass.errors import NotFoundError
 from batonpass.protocol.values import digest
-from batonpass.store.database import increase, upsert
+from batonpass.store import audit
+from batonpass.store.database import increase, lock, upsert
 from batonpass.store.tables import accounts, logins, sessions, tokens
 
 Role = Literal["viewer", "reviewer", "admin", "service"]
@@ -20,6 +22,7 @@ RIGHTS: dict[Role, set[Right]] = {
     "service": {"steer", "delegate", "see_all"},
 }
 LIFETIMES = {"link": 24 * 3600, "session": 7 * 24 * 3600}
+OIDC_SESSION = 12 * 3600
 LOGIN_WINDOW = 15 * 60
 
 
@@ -30,6 +33,22 @@ class Account:
     groups: list[str] = field(default_factory=list)
     sensitive: bool = False
     password: str | None = field(default=None, repr=False)
+    team: str | None = None
+    subject: str | None = None
+
+    @property
+    def sees_everything(self) -> bool:
+        return self.may("see_all") and self.team is None
+
+    @property
+    def rights(self) -> str:
+        """For people."""
+        parts = [self.role, *(f"group {group}" for group in self.groups)]
+        if self.team:
+            parts.append(f"team {self.team}")
+        if self.sensitive:
+            parts.append("sensitive")
+        return ", ".join(parts)
 
     def may(self, right: Right) -> bool:
         return right in RIGHTS[self.role]
@@ -48,42 +67,84 @@ def everyone(connection: Connection) -> list[Account]:
 
 
 def invite(connection: Connection, account: Account) -> str:
-    """Makes or replaces an account, ends its sessions, and returns the token of a one-time link."""
-    revoke(connection, account.name)
+    """Makes or replaces an account, ends its sessions and its lockout, and returns the token of a one-time link."""
+    action = "replaced" if _delete(connection, account.name) else "added"
     connection.execute(insert(accounts), vars(account))
+    clear_attempts(connection, "name", account.name)
+    audit.about_account(connection, action, account.name, account.team, account.rights)
     return issue(connection, account.name, "link")
 
 
 def invite_first_admin(connection: Connection) -> str | None:
-    """Only while no admin has a password, since nobody could then get in."""
+    """Only while no admin has a way to sign in, since nobody could then get in."""
     known = everyone(connection)
-    admins = [account for account in known if account.role == "admin"]
-    if any(admin.password for admin in admins) or (not admins and "admin" in [account.name for account in known]):
+    admins = [account for account in known if account.role == "admin" and account.team is None]
+    if any(admin.password or admin.subject for admin in admins):
         return None
-    if not admins:
-        return invite(connection, Account("admin", "admin", sensitive=True))
-    return issue(connection, admins[0].name, "link")
+    if admins:
+        return issue(connection, admins[0].name, "link")
+    if "admin" in [account.name for account in known]:
+        return None
+    return invite(connection, Account("admin", "admin", sensitive=True))
+
+
+def with_subject(connection: Connection, subject: str) -> Account | None:
+    row = connection.execute(select(accounts).where(accounts.c.subject == subject)).first()
+    return Account(**row._asdict()) if row else None
+
+
+def follow_provider(connection: Connection, wanted: Account) -> Account:
+    """Gives somebody the rights that the identity provider now does. They never take over another's name."""
+    subject = wanted.subject
+    assert subject is not None
+    lock(connection, "accounts")
+    known = with_subject(connection, subject)
+    if known:
+        wanted = replace(wanted, name=known.name)
+    elif get(connection, wanted.name):
+        wanted = replace(wanted, name=f"{wanted.name} ({subject[:8]})")
+    if wanted != known:
+        upsert(connection, accounts, vars(wanted))
+        audit.about_account(connection, "changed" if known else "added", wanted.name, wanted.team, wanted.rights)
+    return wanted
 
 
 def revoke(connection: Connection, name: str) -> bool:
+    if account := get(connection, name):
+        audit.about_account(connection, "revoked", name, account.team)
+    return _delete(connection, name)
+
+
+def _delete(connection: Connection, name: str) -> bool:
     connection.execute(delete(sessions).where(sessions.c.account == name))
     connection.execute(delete(tokens).where(tokens.c.account == name))
     return bool(connection.execute(delete(accounts).where(accounts.c.name == name)).rowcount)
 
 
-def set_password(connection: Connection, name: str, hashed: str) -> str:
-    """Ends the account's sessions and links, and returns a new session's token."""
-    connection.execute(update(accounts).where(accounts.c.name == name).values(password=hashed))
-    connection.execute(delete(sessions).where(sessions.c.account == name))
-    return issue(connection, name, "session")
+def set_password(connection: Connection, account: Account, hashed: str) -> str:
+    """Ends the account's sessions, links and lockout, and returns a new session's token."""
+    connection.execute(update(accounts).where(accounts.c.name == account.name).values(password=hashed))
+    connection.execute(delete(sessions).where(sessions.c.account == account.name))
+    clear_attempts(connection, "name", account.name)
+    audit.about_account(connection, "set the password of", account.name, account.team)
+    return issue(connection, account.name, "session")
 
 
-def issue(connection: Connection, name: str, kind: str) -> str:
+def sign_in(connection: Connection, name: str) -> str:
+    """Returns a new session's token. One that a provider vouched for is short, so that it is soon asked again."""
+    account = get(connection, name)
+    if account is None:
+        raise NotFoundError("That account has just been revoked.")
+    clear_attempts(connection, "name", name)
+    audit.about_account(connection, "signed in as", name, account.team)
+    return issue(connection, name, "session", OIDC_SESSION if account.subject else None)
+
+
+def issue(connection: Connection, name: str, kind: str, seconds: float | None = None) -> str:
     token, now = secrets.token_urlsafe(32), time.time()
+    expires = now + (seconds or LIFETIMES[kind])
     connection.execute(delete(sessions).where(sessions.c.expires < now))
-    connection.execute(
-        insert(sessions).values(digest=digest(token), account=name, kind=kind, expires=now + LIFETIMES[kind])
-    )
+    connection.execute(insert(sessions).values(digest=digest(token), account=name, kind=kind, expires=expires))
     return token
 
 

@@ -11,8 +11,9 @@ from sqlalchemy import Connection, Row, bindparam, select, update
 
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.protocol.plan import Plan, is_path
+from batonpass.protocol.plan import ADMINS, Plan, is_path
 from batonpass.protocol.values import Json, bad_name, pick
+from batonpass.store import teams
 from batonpass.store.database import lock, upsert_all
 from batonpass.store.tables import audiences, facts, reviews, runs
 
@@ -28,21 +29,22 @@ def _stored(connection: Connection, groups: Iterable[str]) -> str:
     return audience
 
 
-def _members(audience: str | None) -> set[str]:
+def members_of(audience: str | None) -> set[str]:
     return set(json.loads(audience or EVERYBODY))
 
 
 def _of_run(connection: Connection, key: str | None) -> set[str]:
-    return _members(connection.scalar(_STORED, {"run": key})) if key else set()
+    return members_of(connection.scalar(_STORED, {"run": key})) if key else set()
 
 
 def _of_user(connection: Connection, user: str) -> set[str]:
     found = connection.scalars(select(runs.c.audience).where(runs.c.user_id == user).distinct())
-    return _asked(connection, reviews.c.user_id == user).union(*map(_members, found))
+    return _asked(connection, reviews.c.user_id == user).union(*map(members_of, found))
 
 
 def _asked(connection: Connection, which: Json) -> set[str]:
-    return set(connection.scalars(select(reviews.c.addressed_to).where(which, reviews.c.addressed_to > "").distinct()))
+    asked = select(reviews.c.addressed_to).where(which, reviews.c.addressed_to > "").distinct()
+    return set(connection.scalars(asked)) - {ADMINS}
 
 
 def expected(connection: Connection, pipeline: str, user: str, input: Json, parent: str | None) -> str:
@@ -67,7 +69,7 @@ def changed_by(connection: Connection, commit: Commit, before: Row[Json] | None)
         return {"audience": _stored(connection, groups), "has_fixed_audience": True}
     if before is None and plan and not plan.steps:
         return {"audience": expected(connection, run.pipeline, run.user, None, parent)}
-    asked = {review.to for review in commit.open_reviews if review.to}
+    asked = {review.to for review in commit.open_reviews if review.to} - {ADMINS}
     return {"audience": _joined(connection, run.key, run.user, before.audience if before else None, asked)}
 
 
@@ -81,7 +83,7 @@ def _joined(connection: Connection, key: str, user: str, audience: str | None, a
     """Release 0.2.0 showed a run to the groups that it had asked or, if it had asked none, that its user's runs had."""
     if audience is None:
         return _stored(connection, asked | _asked(connection, reviews.c.run == key) or _of_user(connection, user))
-    return audience if asked <= _members(audience) else _stored(connection, asked | _members(audience))
+    return audience if asked <= members_of(audience) else _stored(connection, asked | members_of(audience))
 
 
 def catch_up(connection: Connection, since: float) -> None:
@@ -96,4 +98,5 @@ def catch_up(connection: Connection, since: float) -> None:
         audience = _joined(connection, key, user, before, _asked(connection, reviews.c.run == key))
         if audience != before:
             unfixed = runs.c.key == key, runs.c.has_fixed_audience.is_(None)
-            connection.execute(update(runs).where(*unfixed).values(audience=audience))
+            changes = {"audience": audience} | ({"teams": teams.of_user(connection, user)} if before is None else {})
+            connection.execute(update(runs).where(*unfixed).values(changes))

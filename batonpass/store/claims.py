@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from batonpass.protocol.results import Kept
 from batonpass.protocol.values import digest
-from batonpass.store import calls, family, ledger
+from batonpass.store import calls, family, ledger, teams
 from batonpass.store.calls import Call, Identity
 from batonpass.store.database import lock
 from batonpass.store.erasures import erased_since
@@ -37,8 +37,10 @@ def _identify(connection: Connection, effect: Effect, now: float) -> tuple[Ident
     else:
         identity = calls.identify(connection, effect.call, effect.terms.arguments, now)
     own = digest(identity.key, *effect.round) if effect.round else identity.key
-    keys = (own, effect.business_key) if effect.business_key else (own,)
-    return identity, replace(effect.terms, keys=keys, replaces=identity.replaces is not None)
+    claim = replace(effect.terms, keys=(own,), replaces=identity.replaces is not None)
+    if effect.business_key:
+        claim = replace(claim, keys=(own, effect.business_key), teams=teams.of_run(connection, effect.run))
+    return identity, claim
 
 
 def _lock(connection: Connection, effect: Effect) -> None:

@@ -5,12 +5,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 from sqlalchemy import (
-    Column,
     ColumnElement,
     Connection,
     Table,
@@ -132,7 +132,7 @@ class Database:
                     connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
                 return work(connection)
 
-        return await asyncio.get_running_loop().run_in_executor(pool, transact)
+        return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, transact)
 
     def _connection(self) -> AbstractContextManager[Connection]:
         """A SQLite connection cannot go stale, so each thread keeps one and spares the pool's bookkeeping."""
@@ -214,7 +214,7 @@ def increase(connection: Connection, table: Table, key: Mapping[str, Any], amoun
     connection.execute(_on_conflict(connection.dialect.name, table, tuple(amounts), adding=True), {**key, **amounts})
 
 
-def among(connection: Connection, column: Column[str], values: Collection[str]) -> ColumnElement[bool]:
+def among(connection: Connection, column: ColumnElement[str], values: Collection[str]) -> ColumnElement[bool]:
     """As `column.in_(values)`, with one parameter for them all. A thousand parameters take longer than their query."""
     if connection.dialect.name == "postgresql":
         return column == any_(literal(list(values), postgresql.ARRAY(Text)))

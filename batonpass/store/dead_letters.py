@@ -11,7 +11,7 @@ from batonpass.protocol.checkpoint import CANCELLED, OPEN, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
 from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
-from batonpass.store import audiences, checkpoints, drafts, episodes, family, journal, restores
+from batonpass.store import audiences, checkpoints, drafts, episodes, family, journal, restores, teams
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
@@ -129,7 +129,8 @@ def expect(connection: Connection, run: Unseen) -> None:
         lock(connection, "run", run.key)
         parent = run.parent.key if run.parent else None
         audience = audiences.expected(connection, run.pipeline, run.user, run.input, parent)
-        upsert(connection, runs, run.row() | {"audience": audience}, overwrite=False)
+        who = {"audience": audience, "teams": teams.at_start(connection, run.user, parent)}
+        upsert(connection, runs, run.row() | who, overwrite=False)
 
 
 def record(connection: Connection, finding: Finding) -> None:

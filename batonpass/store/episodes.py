@@ -1,5 +1,6 @@
 """Episodes: a few facts about each run that has ended, and running totals of them."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from batonpass.protocol.commits import RunResult
 from batonpass.protocol.plan import CONVERSATION, Plan
 from batonpass.protocol.values import Json, gist
 from batonpass.store import blobs, texts, threads
-from batonpass.store.database import increase, upsert
+from batonpass.store.database import among, increase, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import episodes, reviews, rollups, runs
 
@@ -45,9 +46,9 @@ class OpenThread(NamedTuple):
     summary: str | None = None
 
 
-def open_threads(connection: Connection, user: str, besides: str | None) -> list[OpenThread]:
+def open_threads(connection: Connection, user: str, besides: Collection[str]) -> list[OpenThread]:
     theirs = runs.c.user_id == user, runs.c.status.in_(OPEN), ~runs.c.rehearsal, runs.c.parent_key.is_(None)
-    query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(*theirs, runs.c.key != (besides or ""))
+    query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(*theirs, ~among(connection, runs.c.key, besides))
     found = []
     for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
         if not _is_conversation(threads.plan_with_thread(connection, row.plan)):
@@ -119,8 +120,9 @@ def summarise(connection: Connection, run: str, user: str, began: float, summary
     upsert(connection, episodes, {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False})
 
 
-def latest(connection: Connection, user: str, limit: int) -> list[Row[Any]]:
+def latest(connection: Connection, user: str, limit: int, besides: Collection[str] = ()) -> list[Row[Any]]:
     ended = select(episodes).where(episodes.c.user_id == user, episodes.c.facts.is_not(None))
+    ended = ended.where(~among(connection, episodes.c.run, besides))
     return list(connection.execute(ended.order_by(episodes.c.at.desc()).limit(limit)))
 
 

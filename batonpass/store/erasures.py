@@ -9,7 +9,9 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from batonpass.errors import RefusedError
 from batonpass.protocol.values import Json, digest
+from batonpass.store import audit, links
 from batonpass.store.database import lock, upsert
+from batonpass.store.observations import MASK_ONLY
 from batonpass.store.tables import (
     PREFIX,
     carriers,
@@ -19,6 +21,7 @@ from batonpass.store.tables import (
     files,
     letters,
     metadata,
+    observations,
     outbox,
     postings,
     profiles,
@@ -28,6 +31,7 @@ from batonpass.store.tables import (
     scopes,
     texts,
 )
+from batonpass.store.texts import scope_of, shared_by
 
 _ERASED_AT = select(erasures.c.at).where(erasures.c.user_digest == bindparam("digest"))
 
@@ -54,8 +58,17 @@ def require_present(connection: Connection, user: str, began: float) -> None:
 
 
 def erase(connection: Connection, user: str) -> None:
-    """Deletes every row that names the user, except the ledger's, which keep their digests."""
+    """Deletes every row that names the user. The ledger and the record of actions keep theirs, without the name."""
     lock(connection, "user", user)
+    audit.about_user(connection, "erased", user)
+    audit.forget(connection, user)
+    links.dissolve(connection, user)
+    _erase_rows(connection, user)
+    if scope_of(connection, shared_by(user)):
+        _erase_rows(connection, shared_by(user))
+
+
+def _erase_rows(connection: Connection, user: str) -> None:
     upsert(connection, erasures, {"user_digest": digest(user), "at": time.time()})
     for executions in connection.scalars(select(runs.c.executions).where(runs.c.user_id == user)).all():
         purge_later(connection, executions)
@@ -67,7 +80,6 @@ def erase(connection: Connection, user: str) -> None:
         connection.execute(removals.insert().from_select(["scope", "number"], owned))
         connection.execute(delete(texts).where(texts.c.scope == scope))
     connection.execute(update(effects).where(effects.c.user_id == user).values(user_id=None, result=None))
-    connection.execute(update(profiles).where(profiles.c.parent == user).values(parent=None))
     for table in metadata.sorted_tables:
         if "user_id" in table.c and table is not texts:
             connection.execute(delete(table).where(table.c.user_id == user))
@@ -87,8 +99,9 @@ def traces(connection: Connection, user: str) -> Traces:
 
 
 def knows(connection: Connection, user: str) -> bool:
-    tables = runs, profiles, scopes, episodes, files
-    return any(connection.scalar(select(table.c.user_id).where(table.c.user_id == user).limit(1)) for table in tables)
+    owners = user, shared_by(user)
+    columns = (table.c.user_id for table in (runs, profiles, scopes, episodes, files))
+    return any(connection.scalar(select(column).where(column.in_(owners)).limit(1)) for column in columns)
 
 
 def purge_later(connection: Connection, executions: Iterable[str]) -> None:
@@ -113,10 +126,12 @@ def export(connection: Connection, user: str) -> dict[str, list[dict[str, Json]]
             columns = [
                 column
                 for column in table.c
-                if column.name not in ("user_id", "vector", "terms", "stamp", "stamps", "claim")
+                if column.name not in ("user_id", "vector", "terms", "stamp", "stamps", "claim", "teams")
             ]
-            rows: Iterable[Any] = connection.execute(select(*columns).where(table.c.user_id == user)) if columns else []
+            theirs = select(*columns).where(table.c.user_id.in_([user, shared_by(user)]))
+            rows: Iterable[Any] = connection.execute(theirs) if columns else []
             rows = [row for row in rows if table is not profiles or row.parent]
+            rows = [row for row in rows if table is not observations or row.only_run != MASK_ONLY]
             found[table.name.removeprefix(PREFIX)] = [
                 {
                     name: b64encode(value).decode() if isinstance(value, bytes) else value

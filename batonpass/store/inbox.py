@@ -29,7 +29,7 @@ _ORDERS: dict[str, tuple[Any, ...]] = {
 
 def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
     query = select(*columns).select_from(reviews).where(reviews.c.open, access.to_decide(account))
-    if chosen.get("pipeline") or not account.may("see_all"):
+    if chosen.get("pipeline") or not account.sees_everything:
         # Only an open run has open reviews, and saying so spares PostgreSQL reading all the rest.
         query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.status.in_(OPEN))
     if chosen.get("run"):  # Keys, with spaces between.

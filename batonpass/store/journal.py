@@ -9,7 +9,19 @@ from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Rece
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Serial
-from batonpass.store import audiences, checkpoints, drafts, episodes, erasures, family, outbox, past, restores
+from batonpass.store import (
+    audiences,
+    audit,
+    checkpoints,
+    drafts,
+    episodes,
+    erasures,
+    family,
+    outbox,
+    past,
+    restores,
+    teams,
+)
 from batonpass.store.database import lock, upsert
 from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
@@ -114,7 +126,8 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
     if before:
         connection.execute(_UPDATE, {"run": key} | row)
     else:
-        connection.execute(_ADD_RUN, _identity(commit) | row)
+        connection.execute(_ADD_RUN, _identity(connection, commit) | row)
+    audit.about_changes(connection, key, new)
     if commit.open_reviews or (before and before.status != "running"):
         _write_reviews(connection, commit)
     is_episode = whole and user and not (commit.run.rehearsal or whole.parent)
@@ -124,13 +137,14 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
     return mark
 
 
-def _identity(commit: Commit) -> dict[str, Json]:
-    run = commit.run
+def _identity(connection: Connection, commit: Commit) -> dict[str, Json]:
+    run, parent = commit.run, commit.checkpoint.parent if commit.checkpoint else None
     named = {"key": run.key, "id": commit.id, "user_id": run.user, "pipeline": run.pipeline}
     return (
         named
         | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
-        | family.columns(commit.checkpoint.parent if commit.checkpoint else None)
+        | {"teams": teams.at_start(connection, run.user, parent.key if parent else None)}
+        | family.columns(parent)
     )
 
 
@@ -170,6 +184,7 @@ def _write_reviews(connection: Connection, commit: Commit) -> None:
         if stored.get(review.id) == [review.to, review.opened, review.due, review.reason]:
             continue
         row = review.model_dump(include={"id", "kind", "state", "output", "confidence", "reason", "fingerprint"})
+        row["is_held"] = review.is_held
         row |= {"opened_at": review.opened, "due_at": review.due, "probability": review.chance, "open": True}
         upsert(
             connection, reviews, row | {"run": commit.run.key, "user_id": commit.run.user, "addressed_to": review.to}

@@ -18,7 +18,7 @@ from batonpass.store.tables import effects
 MAX_BUSY_WAIT = 3.0
 SETTLE_SECONDS = 5  # How long a call that was given up on is left to land before anybody looks for it.
 CARRIED = 1e12  # Seconds. A carrier's claim never runs out, since Temporal can say whether the carrier is running.
-Verdict = Literal["go", "done", "busy", "unknown", "differs", "replaces", "erased", "renamed"]
+Verdict = Literal["go", "done", "busy", "unknown", "differs", "replaces", "erased", "renamed", "foreign"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Claim:
     replaces: bool = False  # It seems to take the place of another effect, which may have happened.
     is_first: bool = False  # There were no rows before it took them.
     former_keys: Mapping[str, str] = field(default_factory=dict)  # Its business key under each earlier name.
+    teams: str = ""  # Of its run, if it has a business key.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Answer:
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     """Whether an attempt may act, given the ledger's rows under its keys."""
     same = all(row.arguments == claim.arguments for row in rows)
-    done = [row for row in rows if row.status == "done"]
+    done = _done(rows, claim)
     if same and done and done[0].user_id is not None:
         return "done"
     is_held = any(row.status == "started" and row.held_until > now for row in rows)
@@ -60,6 +61,8 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     # A person's word counts for one attempt: if that one is lost too, they are asked again.
     if claim.override and all(row.override != claim.override for row in rows):
         return "go"
+    if any(_is_foreign(row, claim) for row in rows):
+        return "foreign"
     if not rows and claim.replaces:
         return "replaces"
     if not rows:
@@ -69,6 +72,17 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     if done:
         return "erased"
     return "go" if claim.idempotent else "unknown"
+
+
+def _is_foreign(row: Any, claim: Claim) -> bool:
+    """Whether another team has used the key. What a user did before they had a team is still their own."""
+    if not row.teams and row.user_id == claim.user:
+        return False
+    return (row.teams or "") != claim.teams
+
+
+def _done(rows: Sequence[Any], claim: Claim) -> list[Any]:
+    return [row for row in rows if row.status == "done" and not _is_foreign(row, claim)]
 
 
 def _carrier_of(rows: Sequence[Any]) -> str | None:
@@ -85,7 +99,7 @@ def ask(connection: Connection, claim: Claim, now: float, absent: str | None = N
         verdict = "busy" if any(row.lingers_until > now for row in rows) else "go"
     answer = Answer(verdict, now, holders=holders)
     if verdict == "done":
-        return replace(answer, result=next(from_stored(row.result) for row in rows if row.status == "done"))
+        return replace(answer, result=from_stored(_done(rows, claim)[0].result))
     if verdict == "busy":
         until = max(max(row.held_until, row.lingers_until) for row in rows)
         return replace(answer, wait=min(until - now, MAX_BUSY_WAIT), carrier=_carrier_of(rows))
@@ -132,7 +146,7 @@ def _has_its_result(row: Any) -> bool:
 def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
     for key in claim.keys:
         row = {"key": key, "arguments": claim.arguments, "holder": claim.holder, "override": claim.override}
-        upsert(connection, effects, row | {"lingers_until": 0, "abandoned": False} | columns)
+        upsert(connection, effects, row | {"teams": claim.teams, "lingers_until": 0, "abandoned": False} | columns)
 
 
 def release(connection: Connection, claim: Claim) -> None:

@@ -1,5 +1,8 @@
 """Runs and users as one account may see them, a page at a time."""
 
+import math
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -8,12 +11,13 @@ from sqlalchemy import ColumnElement, Connection, func, select, union
 
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.values import Json
-from batonpass.store import access, records, submissions, threads
+from batonpass.store import access, audit, records, submissions, threads
 from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
-from batonpass.store.tables import feedback, profiles, runs
+from batonpass.store.tables import actions, feedback, profiles, runs
 
 PAGE = 50
+_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class RunFilter:
     status: Status | None = None
     pipeline: str | None = None
     user: str | None = None
-    id: str | None = None  # A part of it.
+    id: str | None = None  # A part of it, or its key.
     cause: str | None = None
     feedback: Literal["good", "bad"] | None = None  # On any of its replies.
     since: datetime | None = None
@@ -32,7 +36,7 @@ class RunFilter:
         equal = [(runs.c.status + "", self.status), (runs.c.pipeline, self.pipeline), (runs.c.user_id, self.user)]
         found = [column == value for column, value in [*equal, (runs.c.cause, self.cause)] if value]
         if self.id:
-            found.append(runs.c.id.contains(self.id, autoescape=True))
+            found.append(runs.c.id.icontains(self.id, autoescape=True) | (runs.c.key + "" == self.id))
         if self.since:
             found.append(runs.c.started_at >= _seconds(self.since))
         if self.until:
@@ -73,11 +77,12 @@ def parked_chats(connection: Connection, account: Account, chosen: RunFilter, li
 
 
 def own_threads(
-    connection: Connection, user: str, pipeline: str, limit: int, offset: int, *, trials: bool
+    connection: Connection, user: str, pipeline: str, team: str | None, limit: int, offset: int, *, trials: bool
 ) -> tuple[list[RunInfo], int]:
     """As `threads_of`, for an end user or else for an admin who plays them."""
     is_trial = runs.c.id.in_(submissions.trials_of(connection, user))
     conditions = [runs.c.user_id == user, runs.c.pipeline == pipeline, is_trial if trials else ~is_trial]
+    conditions.append(access.in_team(team))
     return _threads(connection, conditions, limit, offset, live=False)
 
 
@@ -92,10 +97,29 @@ def _threads(
     return sorted(found, key=lambda run: run.updated_at, reverse=True), count or 0
 
 
-def causes(connection: Connection, account: Account) -> dict[str, int]:
-    """How many dead letters each cause has, the commonest first."""
-    counted = select(runs.c.cause, func.count()).where(runs.c.cause > "", access.to_run(account)).group_by(runs.c.cause)
-    return {row[0]: row[1] for row in connection.execute(counted.order_by(func.count().desc(), runs.c.cause))}
+def needing_attention(connection: Connection, account: Account, before: float = math.inf) -> dict[str, list[str]]:
+    """The keys of the dead letters by cause, the commonest cause and the latest run first.
+
+    A run that is being retried is left out. So is a child whose parent is among them, since a retry of that reaches it.
+    """
+    recent = actions.c.action == audit.RETRIED, actions.c.at > time.time() - _RETRY_SECONDS
+    retried = {row.run: row.at for row in connection.execute(select(actions.c.run, actions.c.at).where(*recent))}
+    query = select(*runs.c["key", "cause", "parent_key", "updated_at"]).where(runs.c.cause > "", access.to_run(account))
+    letters = {row.key: row for row in connection.execute(query)}
+    found = defaultdict[str, list[str]](list)
+    for row in sorted(letters.values(), key=lambda row: -row.updated_at):
+        if row.parent_key not in letters and retried.get(row.key, 0) < row.updated_at <= before:
+            found[row.cause].append(row.key)
+    return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
+
+
+def user_meant(connection: Connection, account: Account, typed: str) -> str:
+    """The user whose id somebody has typed, with stray spaces or in the wrong case."""
+    for condition in (runs.c.user_id == typed, func.lower(func.trim(runs.c.user_id)) == func.lower(typed.strip())):
+        found = connection.scalar(select(runs.c.user_id).where(condition, access.to_run(account)).limit(1))
+        if found is not None:
+            return str(found)
+    return typed.strip()
 
 
 class Person(NamedTuple):
@@ -113,6 +137,7 @@ def users_of(connection: Connection, account: Account, part: str, offset: int) -
         visible = visible.where(known.c.user_id.icontains(part, autoescape=True))
     counts = {row[0]: row[1] for row in connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset))}
     theirs = select(runs.c.user_id, func.count(), func.max(runs.c.started_at)).where(runs.c.user_id.in_(counts))
+    theirs = theirs.where(access.to_run(account))
     ran = {id: (count, last) for id, count, last in connection.execute(theirs.group_by(runs.c.user_id))}
     linked: Any = select(profiles.c.user_id, profiles.c.parent).where(profiles.c.user_id.in_(counts))
     parents = {row[0]: row[1] for row in connection.execute(linked)}

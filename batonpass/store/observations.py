@@ -8,9 +8,10 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Row, bindparam, false, insert, select, update
 
-from batonpass.errors import InputError
+from batonpass.protocol.keys import Schema
 from batonpass.protocol.values import digest
-from batonpass.store.database import lock, upsert, upsert_all
+from batonpass.store import facts
+from batonpass.store.database import among, lock, upsert, upsert_all
 from batonpass.store.tables import observations, profiles, reads
 
 COLUMNS: tuple[str, ...] = (
@@ -28,6 +29,8 @@ COLUMNS: tuple[str, ...] = (
 )
 COLUMNS += ("voice", "wish", "where", "expires")
 MAX_DEPTH = 10
+SCHEMA_FACT = "schema"
+MASK_ONLY = "no run"  # The `only_run` of a former team's sensitive value, which is kept only so that it stays masked.
 ALL_KEYS = "*"  # Among a profile's stamps, the one from when it began.
 _LATEST = ""  # And that of its last change, which workers of the previous release read.
 _CERTAIN = 1e-7  # Confidences are given to six places.
@@ -93,22 +96,17 @@ def lineage(connection: Connection, user: str) -> list[Row[Any]]:
     return found
 
 
-def link(connection: Connection, user: str, parent: str | None) -> None:
-    lock(connection, "links")
-    above = [row.user_id for row in lineage(connection, parent)] if parent else []
-    if user in (parent, *above):
-        circle = [user, *(above[: above.index(user) + 1] if user in above else [user])]
-        raise InputError(f"That would make a cycle: {' belongs to '.join(circle)}.")
-    if len(above) >= MAX_DEPTH:
-        raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
-    for name in filter(None, (user, parent)):
-        upsert(connection, profiles, {"user_id": name, "stamp": uuid4().hex}, overwrite=False)
-    connection.execute(update(profiles).where(profiles.c.user_id == user).values(parent=parent))
-
-
-def members(connection: Connection, parent: str, limit: int) -> list[str]:
-    query = select(profiles.c.user_id).where(profiles.c.parent == parent)
-    return list(connection.scalars(query.order_by(profiles.c.user_id).limit(limit)))
+def with_sensitive(connection: Connection, users: list[str]) -> list[str]:
+    """Those of some users who, or whose teams, have ever had a value for a sensitive key."""
+    sensitive = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}).sensitive
+    owner = profiles.c.user_id.label("owner")
+    above = select(profiles.c.user_id, owner, profiles.c.parent).where(among(connection, profiles.c.user_id, users))
+    chain = above.cte(recursive=True)
+    chain = chain.union_all(select(chain.c.user_id, owner, profiles.c.parent).where(owner == chain.c.parent))
+    has_value = select(observations.c.id).where(
+        observations.c.user_id == chain.c.owner, observations.c.key.in_(sensitive)
+    )
+    return list(connection.scalars(select(chain.c.user_id).where(has_value.exists()).distinct()))
 
 
 def of(connection: Connection, user: str, keys: list[str] | None = None, *, spent: bool = False) -> list[Row[Any]]:

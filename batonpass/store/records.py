@@ -40,6 +40,7 @@ class RunInfo(View):
     updated_at: datetime
     parent: str | None = None
     """The id of the run that started this one."""
+    parent_key: str | None = None
 
     @property
     def open(self) -> bool:
@@ -77,6 +78,10 @@ class ReviewInfo(View):
     by: str | None
     note: str | None
     edit: Json
+    held: bool = False
+    """A check found something wrong with it, which an approval overrides."""
+    parent: str | None = None
+    """The id of the run that started its run."""
     unread: list[ThreadMessage] = []
     """While it is open, what the user has written that its step had not read when it asked."""
 
@@ -199,7 +204,8 @@ def list_reviews(
     connection: Connection, /, *, limit: int | None = None, whole: bool = True, **equal: Any
 ) -> list[ReviewInfo]:
     """Oldest first. Keywords filter as in `list_runs`. Unless `whole`, large outputs stay references."""
-    query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline).join(runs, runs.c.key == reviews.c.run)
+    query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline, runs.c.parent)
+    query = query.join(runs, runs.c.key == reviews.c.run)
     rows = connection.execute(_filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)).all()
     return [
         ReviewInfo.model_validate(
@@ -210,6 +216,7 @@ def list_reviews(
                 "user": row.user_id,
                 "to": row.addressed_to,
                 "by": row.decided_by,
+                "held": bool(row.is_held),
                 "output": blobs.load(connection, row.user_id, row.output) if whole else row.output,
                 "edit": blobs.load(connection, row.user_id, row.edit),
             }
@@ -219,10 +226,10 @@ def list_reviews(
 
 
 def with_unread(connection: Connection, found: list[ReviewInfo]) -> list[ReviewInfo]:
-    around = {key: threads.around(connection, key) for key in {review.run_key for review in found}}
+    around = threads.around_each(connection, {review.run_key for review in found})
 
     def completed(review: ReviewInfo) -> ReviewInfo:
-        thread = around[review.run_key]
+        thread = around.get(review.run_key)
         return review.model_copy(update={"unread": thread.unread_by(review.id)}) if thread and review.open else review
 
     return list(map(completed, found))

@@ -3,14 +3,15 @@
 import time
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from batonpass.protocol.values import clip, digest
-from batonpass.store import access
-from batonpass.store.accounts import Account
 from batonpass.store.database import lock, upsert
-from batonpass.store.tables import holds, letters, runs, suppressed
+from batonpass.store.erasures import require_present
+from batonpass.store.tables import held_letters, holds, letters, runs, suppressed
 
+CAUSE = "suppressed"
+entry_of_hold: ColumnElement[str] = func.coalesce(holds.c.entry, holds.c.digest)
 _REPLIES = 100
 
 
@@ -23,23 +24,31 @@ def entry(connection: Connection, address: str) -> Any:
 
 
 def suppress(connection: Connection, key: str) -> None:
+    """For good: no person's decision on a hold, nor the undoing of one, lifts it."""
     upsert(connection, suppressed, {"digest": key, "sure": True, "at": time.time(), "replies": {}})
-    connection.execute(delete(holds).where(holds.c.digest == key))
+    connection.execute(delete(holds).where(entry_of_hold == key))
 
 
-def allow(connection: Connection, key: str) -> bool:
-    """Returns whether it had been on the list."""
-    connection.execute(delete(holds).where(holds.c.digest == key))
-    return bool(connection.execute(delete(suppressed).where(suppressed.c.digest == key)).rowcount)
-
-
-def heard(connection: Connection, address: str, opts_out: bool | None, user: str, words: str) -> None:
+def heard(
+    connection: Connection, address: str, opts_out: bool | None, user: str, words: str, run: str | None = None
+) -> None:
+    """`run` is the one whose letter they answered."""
     lock(connection, "address", key := key_of(address))
     if opts_out or (opts_out is None and getattr(entry(connection, address), "sure", False)):
         suppress(connection, key)
     elif opts_out is None:
-        upsert(connection, suppressed, {"digest": key, "sure": False, "at": time.time(), "replies": {}})
-        upsert(connection, holds, {"digest": key, "user_id": user, "address": address, "words": clip(words, 2000)})
+        now = time.time()
+        upsert(connection, suppressed, {"digest": key, "sure": False, "at": now, "replies": {}})
+        connection.execute(delete(holds).where(holds.c.entry == key, holds.c.decision.is_not(None)))
+        mail = {"digest": digest(key, words), "entry": key, "address": address, "words": clip(words, 2000)}
+        upsert(connection, holds, mail | {"user_id": user, "at": now, "run": run})
+
+
+def note_held(connection: Connection, address: str, run: str, user: str, began: float) -> None:
+    """Has a run retried once a person decides, if the address is on hold."""
+    require_present(connection, user, began)
+    if (listed := entry(connection, address)) is None or not listed.sure:
+        upsert(connection, held_letters, {"entry": key_of(address), "run": run, "user_id": user, "was_sure": False})
 
 
 def owe_reply(connection: Connection, address: str, message: str, run: str) -> None:
@@ -62,14 +71,10 @@ def refusal(connection: Connection, address: str, run: str, token: str) -> str |
         return None
     if listed.sure:
         return f"Nothing was sent: {address} has opted out, or has bounced."
-    return f"Nothing was sent: {address} may have opted out. `batonpass mail held` lists it for a person to decide."
+    return on_hold(address)
 
 
-def held(connection: Connection, account: Account | None = None, limit: int | None = None) -> list[dict[str, Any]]:
-    """Those that wait for a person, newest first. One whose user was erased has only its digest."""
-    columns = suppressed.c.digest, suppressed.c.at, holds.c.user_id, holds.c.address, holds.c.words
-    query = select(*columns).outerjoin(holds, holds.c.digest == suppressed.c.digest).where(~suppressed.c.sure)
-    if account:
-        query = query.where(access.to_user(account, func.coalesce(holds.c.user_id, "")))
-    newest = query.order_by(holds.c.address.is_(None), suppressed.c.at.desc().nulls_last()).limit(limit)
-    return [row._asdict() for row in connection.execute(newest)]
+def on_hold(address: str) -> str:
+    return (
+        f"Nothing was sent: {address} may have opted out. It waits for a person, under Holds or `batonpass mail held`."
+    )

@@ -72,9 +72,14 @@ runs = _table(
     Column("cancelled_at", Double),  # When a cancel was asked for, which its workflow may not have heard yet.
     Column("audience", Text),  # See `store.audiences`.
     Column("has_fixed_audience", Boolean),
+    Column("teams", Text),  # See `store.teams`.
     Index(None, "status", "started_at"),
     Index(None, "audience", "user_id"),
-    Index("batonpass_runs_listing", "started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience"),
+    Index("batonpass_runs_access", "user_id", "audience", "teams", "key", "started_at"),
+    Index(
+        "batonpass_runs_listing",
+        *("started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"),
+    ),
 )
 
 audiences = _table("audiences", _key("member"), _key("audience"))  # Each group of each audience that a run has had.
@@ -118,6 +123,7 @@ reviews = _table(
     _required("reason"),
     _required("probability", Double),  # With which this output was chosen for review.
     Column("fingerprint", Text),
+    Column("is_held", Boolean),
     Column("decision", Text),
     Column("decided_by", Text),
     Column("decided_at", Double, index=True),
@@ -127,6 +133,16 @@ reviews = _table(
     Column("edit", JSON),
     Index(None, "open", "opened_at"),
     Index(None, "addressed_to", "user_id", "run"),
+)
+
+# Decisions that have been sent, and that no worker has answered yet.
+pending_decisions = _table(
+    "pending_decisions",
+    _key("review"),
+    _required("user_id", index=True),
+    _required("payload", JSON),
+    _required("at", Double),
+    Column("refusal", Text),  # Why it was not taken, once nobody was waiting to hear that.
 )
 
 entries = _table(
@@ -195,6 +211,7 @@ effects = _table(
     Column("user_id", Text, index=True),
     Column("result", JSON),
     Column("abandoned", Boolean),  # Its holder has stopped, and does not know the outcome.
+    Column("teams", Text),  # Of its run, if it has a business key.
 )
 
 # Which visit made which effect. See `store.calls`. It has only digests, and so outlives an erased user.
@@ -234,6 +251,8 @@ services = _table(
     _required("open_until", Double),
     Column("probe", Text),
     _required("next_call", Double),
+    Column("trouble", Text),  # The cause with which calls have been failing,
+    Column("trouble_since", Double),  # and since when.
 )
 
 slots = _table("slots", _key("id"), _required("provider", index=True), _required("held_until", Double))
@@ -341,6 +360,7 @@ texts = _table(
     _required("terms", LargeBinary),
     _required("embedder"),
     _required("vector", LargeBinary),
+    Column("run", Text),  # The one that wrote it.
     Index(None, "scope", "name", unique=True),
     Index(None, "scope", "thread", "position"),
     Index(None, "scope", "at"),
@@ -421,6 +441,26 @@ accounts = _table(
     _required("groups", JSON),
     _required("sensitive", Boolean),
     Column("password", Text),
+    Column("team", Text),
+    Column("subject", Text, index=True),  # A digest of its issuer and its id there, if it signs in through OIDC.
+)
+
+# Sign-ins that have gone to the identity provider, by a digest of their state and their browser's cookie.
+sign_ins = _table("sign_ins", _key("digest"), _required("details", JSON), _required("expires", Double))
+
+# Who did what. It holds no content, and an erasure empties what could name the user.
+actions = _table(
+    "actions",
+    _serial(),
+    _required("at", Double, index=True),
+    _required("actor"),
+    _required("kind"),
+    _required("action"),
+    _required("subject"),
+    _required("detail"),
+    Column("user_id", Text, index=True),
+    Column("run", Text, index=True),
+    _required("teams"),
 )
 
 # Sessions and one-time links, by a digest of their token.
@@ -471,8 +511,22 @@ suppressed = _table(
     Column("replies", JSON),  # For each message that they have sent since, the run that may answer it.
 )
 
-holds = (
-    _table(  # What a person needs to decide an entry that is not sure. Unlike the entry, it is erased with its user.
-        "holds", _key("digest"), _required("user_id", index=True), _required("address"), _required("words")
-    )
+# Each mail that made an entry of `suppressed` unsure. Unlike the entry, it is erased with its user.
+holds = _table(
+    "holds",
+    _key("digest"),
+    _required("user_id", index=True),
+    _required("address"),
+    _required("words"),
+    Column("entry", Text, index=True),  # Release 0.2.0 kept one mail, under the entry's own digest.
+    Column("at", Double),
+    Column("run", Text),
+    Column("decision", Text),
+    Column("decided_by", Text),
+    Column("decided_at", Double),
+)
+
+# The runs that stopped at an entry of `suppressed`, to be retried when it changes.
+held_letters = _table(
+    "held_letters", _key("entry"), _key("run"), _required("user_id", index=True), _required("was_sure", Boolean)
 )

@@ -1,7 +1,7 @@
 """Writing texts, with the keyword index that is kept in the same transaction."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -9,10 +9,13 @@ from uuid import uuid4
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
 
+from batonpass.protocol.values import MAX_NAME, digest
+from batonpass.store import teams
 from batonpass.store.database import lock
 from batonpass.store.tables import postings, removals, scopes, texts
 
-TEAM = ""
+TEAM = ""  # The owner of the documents that are searched for everybody.
+EPISODE = "episode"  # A kind of text, which is named after its run.
 _SPEAKERS = 500
 _SCOPE = select(scopes).where(scopes.c.user_id == bindparam("user"))
 _CHANGE = update(scopes).where(scopes.c.id == bindparam("scope"))
@@ -35,6 +38,12 @@ class Text:
     speaker: str | None = None
     expires: float | None = None
     offset: int | None = None
+    run: str | None = None
+
+
+def shared_by(team: str) -> str:
+    """The owner of the documents that a team shares with its members. It is too long to be any user's name."""
+    return digest(team).rjust(MAX_NAME + 1, "-")
 
 
 def scope_of(connection: Connection, user: str) -> Row[Any] | None:
@@ -115,11 +124,22 @@ def expiring(connection: Connection, now: float) -> list[str]:
     return sorted(set(connection.scalars(select(texts.c.user_id).where(texts.c.expires <= now))))
 
 
-def present(connection: Connection, user: str, names: Sequence[str]) -> dict[str, str]:
-    """Those of some texts that a user can still be shown, by name."""
+def owners_for(connection: Connection, user: str, run: str | None = None) -> list[str]:
+    """Whose texts are searched for a user."""
+    return [user, *map(shared_by, teams.sharing_with(connection, user, run)), TEAM]
+
+
+def present(connection: Connection, user: str, names: Sequence[str], closed: Collection[str] = ()) -> dict[str, str]:
+    """Those of some texts that a user can still be shown, by name, unless they come from a `closed` run."""
     if not names:
         return {}
-    mine = select(scopes.c.id).where(scopes.c.user_id.in_([user, TEAM]))
-    found = select(texts.c.name, texts.c.text).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
+    mine = select(scopes.c.id).where(scopes.c.user_id.in_(owners_for(connection, user)))
+    found = select(*texts.c["name", "text", "kind", "run"]).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
     found = found.where(texts.c.expires.is_(None) | (texts.c.expires > time.time()))
-    return {row.name: row.text for row in connection.execute(found)}
+    return {row.name: row.text for row in connection.execute(found) if run_of(row) not in closed}
+
+
+def run_of(text: Row[Any]) -> str | None:
+    """The run that a text comes from, if it comes from one."""
+    run: str | None = text.name.removeprefix(f"{EPISODE}-") if text.kind == EPISODE else text.run
+    return run

@@ -1,8 +1,8 @@
 """Reading a run's thread from its past. Every view of a conversation comes from here."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from threading import Lock
 from typing import Self, TypeVar
@@ -15,15 +15,16 @@ from batonpass.errors import NotFoundError
 from batonpass.machine.files import File
 from batonpass.machine.messages import files_at, text_at
 from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.events import Decided
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import INPUT, Plan
 from batonpass.protocol.threads import MessageRecord, Role, Sides, sides_of
 from batonpass.protocol.values import Json, digest, hide
 from batonpass.store import checkpoints, past
-from batonpass.store.database import upsert
+from batonpass.store.database import among, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.older_threads import OlderRun
-from batonpass.store.tables import feedback, plans, runs
+from batonpass.store.tables import events, feedback, plans, runs
 
 
 class Feedback(BaseModel):
@@ -68,6 +69,8 @@ class ThreadCall:
     is_tool: bool
     waits: bool
     is_outcome: bool  # Of a call that waited, which has an item of its own from when it was made.
+    visit: str
+    rejection: Decided | None = None
 
 
 Item = TypeVar("Item", bound=ThreadMessage | ThreadCall)
@@ -194,6 +197,7 @@ class Thread:
             is_tool=is_tool,
             waits=bool(call.waits_as),
             is_outcome=bool(call.concludes),
+            visit=f"{entry.visit}/{call.number}",
         )
         self._append(shown)
 
@@ -242,11 +246,20 @@ def _has_thread(connection: Connection, digest: str, live: bool) -> bool:
 
 
 def around(connection: Connection, run: str) -> Thread | None:
-    """A child that is no conversation itself works for its parent's."""
-    row = connection.execute(select(runs.c.plan, runs.c.parent_key).where(runs.c.key == run)).first()
-    if row and plan_with_thread(connection, row.plan):
-        return read(connection, run)
-    return around(connection, row.parent_key) if row and row.parent_key else None
+    return around_each(connection, [run]).get(run)
+
+
+def around_each(connection: Connection, keys: Collection[str]) -> dict[str, Thread]:
+    """For those of some runs that have one. A child that is no conversation itself works for its parent's."""
+    rows = connection.execute(select(*runs.c["key", "plan", "parent_key"]).where(among(connection, runs.c.key, keys)))
+    found, parents = {}, {}
+    for key, plan, parent in rows.all():
+        if plan_with_thread(connection, plan):
+            found[key] = read(connection, key)
+        elif parent:
+            parents[key] = parent
+    above = around_each(connection, set(parents.values())) if parents else {}
+    return found | {key: above[parent] for key, parent in parents.items() if parent in above}
 
 
 def messages(connection: Connection, run: str) -> list[ThreadMessage]:
@@ -260,6 +273,21 @@ def with_feedback(connection: Connection, run: str, items: list[Item]) -> list[I
     return [
         item.model_copy(update={"feedback": given[item.id]})
         if isinstance(item, ThreadMessage) and item.id in given
+        else item
+        for item in items
+    ]
+
+
+def with_rejections(
+    connection: Connection, run: str, items: list[ThreadMessage | ThreadCall]
+) -> list[ThreadMessage | ThreadCall]:
+    """A rejected call's `error` is worded for its agent. Staff want to know who rejected it, and why."""
+    query = select(events.c.details).where(events.c.run == run, events.c.kind == "decided").order_by(events.c.number)
+    last = {details.get("visit"): Decided(**details) for details in connection.scalars(query)}
+    rejected = {visit: decided for visit, decided in last.items() if decided.decision == "reject"}
+    return [
+        replace(item, rejection=rejected.get(item.visit))
+        if isinstance(item, ThreadCall) and item.error and not item.waits
         else item
         for item in items
     ]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select
 
-from batonpass.errors import NotFoundError
+from batonpass.errors import NotFoundError, RefusedError
 from batonpass.protocol.values import Json, digest
-from batonpass.store import accounts
+from batonpass.store import accounts, audit
 from batonpass.store.accounts import Account
 from batonpass.store.database import among
 from batonpass.store.tables import tokens
@@ -35,9 +35,13 @@ class Token:
 
 
 def issue(connection: Connection, /, account: str, **for_a_user: Json) -> str:
-    if accounts.get(connection, account) is None:
+    if (owner := accounts.get(connection, account)) is None:
         raise NotFoundError(f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service")
+    if owner.subject and not for_a_user:
+        raise RefusedError(f"{account} signs in through the identity provider, and a token would outlive that.")
     token, now = f"bp_{secrets.token_urlsafe(32)}", time.time()
+    if not for_a_user:
+        audit.about_account(connection, "made a token for", account, owner.team, digest(token)[:_ID_LENGTH])
     connection.execute(delete(tokens).where(tokens.c.expires < now))
     connection.execute(insert(tokens), {"digest": digest(token), "account": account, "at": now} | for_a_user)
     return token
@@ -67,4 +71,6 @@ def revoke(connection: Connection, account: str, id: str) -> bool:
     """The tokens that it gave to end users go with it."""
     found = [token.digest for token in lasting(connection) if (token.account, token.id) == (account, id)]
     connection.execute(delete(tokens).where(tokens.c.digest.in_(found) | tokens.c.issuer.in_(found)))
+    if found and (owner := accounts.get(connection, account)):
+        audit.about_account(connection, "revoked a token of", account, owner.team, id)
     return bool(found)

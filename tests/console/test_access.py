@@ -29,6 +29,9 @@ PAGE_RULES = {
     "GET /health": STAFF,
     "GET /holds": STAFF,
     "GET /account": STAFF,
+    "GET /usage": STAFF,
+    "GET /audit": "admin",
+    "GET /audit/export": "admin",
     "GET /reviews/{id}": READERS,
     "GET /reviews/{id}/files/{digest}": READERS,
     "GET /runs/{name}": READERS,
@@ -45,11 +48,13 @@ PAGE_RULES = {
     "POST /threads/{name}": "member admin",
     "POST /reviews/{id}": "member admin",
     "POST /user/belief": "member admin",
+    "POST /user/rule": "member admin",
     "POST /user/parent": "admin",
     "POST /user/erase": "admin",
     "POST /health/retry": "admin",
     "POST /runs/{name}/retry": "admin",
     "POST /runs/{name}/discard": "admin",
+    "POST /runs/{name}/cancel": "admin",
 }
 API_RULES = {
     "GET /runs": f"{STAFF} service",
@@ -77,6 +82,7 @@ API_RULES = {
     "POST /runs/{id:path}/cancel": "admin service",
 }
 SIGNING_IN = {"GET /login", "POST /login", "POST /logout", "GET /welcome/{token}", "POST /welcome/{token}"}
+SIGNING_IN |= {"GET /login/oidc", "GET /login/oidc/callback"}
 
 
 class Upload(BaseModel):

@@ -15,11 +15,11 @@ from batonpass.stack.service import free_port
 from batonpass.store.database import Database
 from batonpass.store.tables import runs
 from batonpass.testing import ScriptedModel
-from tests.support.console import Person, console_for
+from tests.support.console import Person, console_for, eventually
 from tests.support.pipelines import ADA, Answer, pipeline
 from workflows.schema import SCHEMA
 
-OPEN_TO_ALL = ("/login", "/welcome/{token}")
+OPEN_TO_ALL = ("/login", "/welcome")
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ async def test_every_route_needs_a_login_and_every_post_its_token(console):
         for method, pattern in routes:
             path = re.sub(r"\{\w+\}", "x", pattern) + "?id=ada"
             answer = await stranger.request(method, path)
-            assert pattern in OPEN_TO_ALL or answer.headers["location"].startswith("/login"), pattern
+            assert pattern.startswith(OPEN_TO_ALL) or answer.headers["location"].startswith("/login"), pattern
             assert "default-src 'none'" in answer.headers["content-security-policy"]
             assert method == "GET" or (await admin.post(path, data={"csrf": "0" * 32})).status_code == 403
         assert (await stranger.get("/login", headers={"Host": "evil.example"})).status_code == 400
@@ -85,12 +85,12 @@ async def test_when_two_decide_one_wins_and_the_other_is_told_who(console):
 async def test_with_temporal_down_the_page_says_so_and_keeps_the_edit(console):
     review = await waiting(console)
     async with console_for(console.test, await Client.connect(f"127.0.0.1:{free_port()}", lazy=True)) as cut_off:
-        answer = await (await cut_off.person("ann")).submit(
-            f"/reviews/{review.id}", {"output.text": "Mine"}, decision="edit"
-        )
+        ann = await cut_off.person("ann")
+        await eventually(lambda: ann.get("/health"), "Start it with")
+        answer = await ann.submit(f"/reviews/{review.id}", {"output.text": "Mine"}, decision="edit")
     assert answer.status_code == 503
     assert "not answering" in answer.text
-    assert 'value="Mine"' in answer.text
+    assert "Mine</textarea>" in answer.text
 
 
 async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console):
@@ -117,6 +117,12 @@ async def test_guessing_a_password_is_limited(console):
         guesses = ["wrong"] * 5 + ["a long password"]
         answers = [await guesser.submit("/login", page="/login", name="ann", password=guess) for guess in guesses]
     assert [answer.status_code for answer in answers] == [401] * 5 + [429]
+    await (await console.person("ann")).submit("/account", password="another password")
+    async with Person(base_url=console.url, follow_redirects=True) as visitor:
+        assert "session has ended" not in (await visitor.get("/runs")).text + (await visitor.get("/runs")).text
+        assert (await visitor.submit("/login", page="/login", name="ann", password="another password")).url.path == "/"
+        await console.link("ann")
+        assert "session has ended" in (await visitor.get("/runs")).text
 
 
 def test_accounts_come_and_go_by_command_and_no_link_is_logged(project):

@@ -31,8 +31,8 @@ async def test_branches_children_drafts_and_failures_each_count_once(serve, sett
         await test.result(run)
 
         async def costs(by, since=0):
-            rows, _ = await test.database.read(usage.report, by, since)
-            return {row.name: (row.usage.cost, row.review_rate) for row in rows}
+            report = await test.database.read(usage.report, by, since)
+            return {row.name: (row.usage.cost, row.review_rate) for row in (*report.rows, report.total)}
 
         assert await costs("pipeline") == {"example": (4, 1), "child": (1, 0), "total": (5, 0.5)}
         assert await costs("user") == {"ada": (2.5, 0.5), "bo": (2.5, 0.5), "total": (5, 0.5)}

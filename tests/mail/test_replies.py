@@ -7,7 +7,7 @@ from email.message import EmailMessage
 from batonpass import END, Agent, Mailer, Review
 from batonpass.mail.sorting import Sorter
 from batonpass.operations import pruning
-from batonpass.store import correspondence, suppression
+from batonpass.store import correspondence, holds, suppression
 from batonpass.testing import ScriptedModel
 from tests.memory.test_learning import claims
 from tests.support.console import console_for
@@ -49,7 +49,7 @@ async def test_silence_hands_onboarding_to_a_person_and_a_bounce_is_no_answer(co
         await received(test, 1)
         await test.advance(run, timedelta(days=9))
         assert ((await test.get_run(run)).cause, len(server.inbox(person))) == ("suppressed", 1)
-        await test.database.write(suppression.allow, suppression.key_of(person))
+        await test.database.write(holds.decide_address, suppression.key_of(person), person, "allow")
         await test.retry(run)
         await test.advance(run, timedelta(days=9))
         assert ((await test.review(run)).to, len(server.inbox(person))) == ("onboarding", 3)

@@ -3,11 +3,9 @@
 from uuid import uuid4
 
 import pytest
-from sqlalchemy import delete, text
 
 from batonpass import END, Application, Message, Task, Wait
-from batonpass.store.migrations import VERSION_TABLE
-from batonpass.store.tables import facts
+from tests.support.downgrading import as_the_last_release_left_it
 from tests.support.pipelines import ADA, pipeline
 
 
@@ -38,22 +36,6 @@ def application(shop, *functions):
 
 async def order(test, id):
     return await test.settle(await test.start("example", ADA, message={"text": id}))
-
-
-def as_the_last_release_left_it(connection):
-    connection.execute(delete(facts).where(facts.c.name == "once names"))
-    undoing = [f"DROP TABLE batonpass_{name}" for name in ("calls", "carriers", "feedback", "submissions", "audiences")]
-    undoing += [f"DROP INDEX batonpass_runs_{name}" for name in ("listing", "audience_user_id")]
-    undoing += [
-        f"ALTER TABLE batonpass_runs DROP {name}" for name in ("cancelled_at", "audience", "has_fixed_audience")
-    ]
-    undoing += [
-        "ALTER TABLE batonpass_effects DROP abandoned",
-        "CREATE INDEX batonpass_runs_listing ON batonpass_runs (id)",
-    ]
-    for statement in undoing:
-        connection.execute(text(statement))
-    connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '0004'"))
 
 
 @pytest.mark.parametrize("upgraded", [False, True])

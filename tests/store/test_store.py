@@ -14,7 +14,7 @@ from batonpass import NotFoundError, Settings, SetupError
 from batonpass.admission import breakers
 from batonpass.protocol.commits import Change, Commit
 from batonpass.protocol.results import Valid
-from batonpass.store import facts, journal, ledger, observations, records, suppression
+from batonpass.store import facts, holds, journal, ledger, observations, records, suppression
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.migrations import READABLE_FACT, REVISIONS, VERSION_TABLE
@@ -122,13 +122,13 @@ async def verdicts(database, now, count=1, target=LANE):
 async def test_a_breaker_opens_lets_one_probe_through_and_closes(database):
     for now in (0, 1):
         await verdicts(database, now)
-        await database.write(breakers.leave, LANE, f"{now}-0", now, False, 0)
+        await database.write(breakers.leave, LANE, f"{now}-0", now, breakers.Showing(healthy=False))
     assert await verdicts(database, 2) == ["open"]
     found = await verdicts(database, 12, 3)
     assert sorted(found) == ["go", "probing", "probing"]
-    await database.write(breakers.leave, LANE, f"12-{found.index('go')}", 12, False, 0)
+    await database.write(breakers.leave, LANE, f"12-{found.index('go')}", 12, breakers.Showing(healthy=False))
     assert [await verdicts(database, 13), await verdicts(database, 23)] == [["open"], ["go"]]
-    await database.write(breakers.leave, LANE, "23-0", 23, True, 0)
+    await database.write(breakers.leave, LANE, "23-0", 23, breakers.Showing(healthy=True))
     assert await verdicts(database, 24, 2) == ["go", "go"]
 
 
@@ -164,5 +164,5 @@ async def test_the_first_releases_opt_outs_wait_for_a_person(tmp_path):
         )
         old.execute("INSERT INTO batonpass_inbound VALUES ('m', 'ada', 'a@x', '', 1, '', 0)")
     async with Database.open(Settings(home=tmp_path)) as database:
-        assert [hold["address"] for hold in await database.read(suppression.held)] == ["a@x", None]
+        assert [hold.address for hold in await database.read(holds.listed)] == ["a@x", ""]
         assert "may have opted out" in await database.read(suppression.refusal, "b@x", "run", "token")

@@ -1,5 +1,6 @@
 """A console beside a test's worker, and people signed in to it."""
 
+import asyncio
 import io
 import json
 import random
@@ -48,6 +49,14 @@ class Person(httpx.AsyncClient):
     async def submit(self, path, fields=(), *, page="/account", **more):
         token = re.search(r'name="csrf" value="(\w+)"', (await self.get(page)).text)[1]
         return await self.post(path, data={"csrf": token, **dict(fields), **more})
+
+
+async def eventually(get, text):
+    """The first answer that has some text."""
+    async with asyncio.timeout(30):
+        while text not in (answer := await get()).text:
+            await asyncio.sleep(0.1)
+    return answer
 
 
 @asynccontextmanager

@@ -2,20 +2,11 @@
 
 import asyncio
 import json
-import os
-import shutil
-import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from filelock import FileLock
+from tests.support.node import node
 
-from batonpass.protocol.values import digest
-from batonpass.settings import cache_folder
-from batonpass.stack.programs import install
-from tests.support.processes import ROOT
-
-NODE = "22.9.0"
 PACKAGES = [
     "@ag-ui/client@1.0.5",
     "@copilotkit/core@1.85.0",
@@ -23,7 +14,6 @@ PACKAGES = [
     "react@19.3.1",
     "react-test-renderer@19.3.1",
 ]
-QUIET = {"COPILOTKIT_TELEMETRY_DISABLED": "true", "DO_NOT_TRACK": "1"}
 
 
 @dataclass
@@ -62,16 +52,7 @@ class FrontEnd:
 
 @asynccontextmanager
 async def front_end():
-    programs, folder = await install("nodejs", NODE), cache_folder() / f"front-ends-{digest(PACKAGES)[:8]}"
-    environment = os.environ | QUIET | {"PATH": f"{programs}:{os.environ['PATH']}"}
-    with FileLock(f"{folder}.lock"):
-        if not (script := folder / "front_ends.mjs").exists():
-            options = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-            subprocess.run([programs / "npm", "install", *options, *PACKAGES], env=environment, check=True)
-        copy = shutil.copy(ROOT / "tests" / "support" / script.name, folder / "copy")
-        copy.replace(script)  # A module finds packages only beside it, and another process may be reading this one.
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 10**7}
-    process = await asyncio.create_subprocess_exec(programs / "node", script, env=environment, **pipes)
+    process = await node("front_ends.mjs", PACKAGES)
     try:
         yield FrontEnd(process)
     finally:

@@ -9,10 +9,12 @@ from sqlalchemy import Connection
 from batonpass.console.api.callers import Caller
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.protocol.values import bad_name, digest, misfit
-from batonpass.store import records, submissions
+from batonpass.store import access, records, submissions
+from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
 
 NO_THREAD = "There is no such thread."
+ID_TAKEN = "That id is taken. Choose another."
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,12 @@ async def find(caller: Caller, name: str, user: str | None = None, pipeline: str
         if value is not None and (problem := bad_name(value)):
             raise misfit({field: problem})
     if user and pipeline:
+        await caller.may_serve(user)
         address = await caller.database.read(_of_user, Address(name, user, pipeline, is_trial=caller.is_trying))
     else:
-        address = await caller.database.read(_of_anybody, name, user, pipeline)
+        address = await caller.database.read(_of_anybody, caller.account, name, user, pipeline)
+    if address.run and not await caller.reaches_run(address.run.key):
+        raise HTTPException(403, ID_TAKEN)
     if address.run and not caller.is_end_user:
         await caller.run(address.run.key)
     return address
@@ -65,10 +70,13 @@ def _of_user(connection: Connection, address: Address) -> Address:
     return address
 
 
-def _of_anybody(connection: Connection, name: str, user: str | None, pipeline: str | None) -> Address:
+def _of_anybody(connection: Connection, account: Account, name: str, user: str | None, pipeline: str | None) -> Address:
+    """Another team's threads are passed over first, so that no choice of `user` tells whose they are."""
+
     def fitting(names: Sequence[str]) -> list[RunInfo]:
         found = filter(None, (records.find_run(connection, one) for one in names))
-        return [run for run in found if user in (None, run.user) and pipeline in (None, run.pipeline)]
+        reached = [run for run in found if access.reaches_run(connection, account.team, run.key)]
+        return [run for run in reached if user in (None, run.user) and pipeline in (None, run.pipeline)]
 
     runs = fitting([name]) or fitting(submissions.runs_named(connection, name, user))
     if len(runs) > 1:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
+from batonpass.acting import ACTOR
 from batonpass.console.api.open_streams import OpenStreams
 from batonpass.console.site import Site
 from batonpass.console.viewer import Viewer
@@ -68,9 +69,10 @@ async def identify(request: Request) -> Caller:
         message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
     (token, account), meter, limit = found, request.app.state.meter, site.client.settings.api_per_minute
+    ACTOR.set(account.name)
     if token.user_id is not None:  # None of the service's rights go with it.
         sees_own_words = token.issuer != tokens.CONSOLE or account.sensitive
-        account = Account(token.user_id, "viewer", sensitive=sees_own_words)
+        account = Account(token.user_id, "viewer", sensitive=sees_own_words, team=account.team)
         limit = min(limit, END_USER_PER_MINUTE)
     if wait := meter.wait(digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()):
         message = f"This token is limited to {limit:,} requests a minute."

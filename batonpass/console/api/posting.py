@@ -13,7 +13,7 @@ from batonpass.console.api import uploads
 from batonpass.console.api.addresses import Address
 from batonpass.console.api.bodies import Body, misfits
 from batonpass.console.api.callers import Caller
-from batonpass.console.api.runs import plan_named
+from batonpass.console.api.runs import plan_named, start_run
 from batonpass.errors import InputError, NotFoundError, RefusedError
 from batonpass.machine.engine.starting import wrong_input
 from batonpass.machine.files import File
@@ -51,6 +51,8 @@ async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
     if now and not now.run.open:
         raise EndedError(ENDED)
     files = await uploads.accepted(message.files)
+    if now is None:
+        await caller.admit(address.user)
     authorised = caller.token.at if caller.is_end_user else time.time()
     if not await caller.database.write(submissions.add, submission, authorised):
         raise RefusedError(_ID_TAKEN)
@@ -91,7 +93,7 @@ async def _start(caller: Caller, address: Address, message: Post, files: list[Fi
     if wrong:
         raise misfit(wrong)
     id = message.id if opening else None
-    is_new = await caller.client.start_if_new(address.pipeline, input, id=address.run_id, any_input=True, opening=id)
+    is_new = await start_run(caller, address.pipeline, input, id=address.run_id, any_input=True, opening=id)
     if is_new and id:
         await caller.database.write(threads.note_opening, address.run_id, id)
     return bool(is_new and id)

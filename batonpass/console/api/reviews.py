@@ -4,15 +4,18 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
+from batonpass.client.deciding import OnItsWayError
 from batonpass.console.api.bodies import Body, GuardedRoute
 from batonpass.console.api.callers import WithAccount
 from batonpass.console.api.runs import Limit, Offset
-from batonpass.console.cases import Case, case_to_decide
+from batonpass.console.cases import Case, open_case, require_decidable
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.reviews import read_decision
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.visits import Verdict
 from batonpass.store import family, inbox, records
 from batonpass.store.records import ReviewInfo
+from batonpass.store.threads import Thread
 
 router = APIRouter(prefix="/reviews", tags=["reviews"], route_class=GuardedRoute)
 
@@ -41,22 +44,29 @@ async def list_reviews(
         chosen["run"] = " ".join(await read(family.keys, (await caller.run(run)).key))
     ids = await read(inbox.ids, caller.account, chosen, limit, offset)
     response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
-    found = []
-    for review in await read(records.with_unread, await read(records.list_reviews, id=tuple(ids))):
-        mask = await caller.mask(review.user)
-        unread = [said.masked(mask.text) for said in review.unread]
-        masked = {"output": mask.value(review.output), "reason": mask.text(review.reason), "unread": unread}
-        found.append(review.model_copy(update=masked))
-    return found
+    reviews = await read(records.list_reviews, id=tuple(ids))
+    masks, threads = await caller.masks(review.user for review in reviews), await caller.threads_around(reviews)
+    return [_as_read(review, threads.get(review.run_key), masks[review.user]) for review in reviews]
+
+
+def _as_read(review: ReviewInfo, thread: Thread | None, mask: Mask) -> ReviewInfo:
+    unread = [said.masked(mask.text) for said in thread.unread_by(review.id)] if thread else []
+    masked = {"output": mask.value(review.output), "reason": mask.text(review.reason), "unread": unread}
+    return review.model_copy(update=masked)
 
 
 async def _case(caller: WithAccount, id: str) -> Case:
-    return await case_to_decide(caller, id)
+    caller.needs("decide")
+    case = await open_case(caller, await caller.review(id))
+    require_decidable(caller, case)
+    return case
 
 
 @router.post("/{id}")
-async def decide(caller: WithAccount, case: Annotated[Case, Depends(_case)], id: str, body: Decision) -> dict[str, str]:
-    """Under the token's own name. 409 if it came second, and 422 if an edit does not fit."""
+async def decide(
+    caller: WithAccount, case: Annotated[Case, Depends(_case)], id: str, body: Decision, response: Response
+) -> dict[str, str]:
+    """Under the token's name. 202 while no worker has it, 409 if it came second, and 422 if an edit does not fit."""
     given: dict[str, Any] = {"strict": True, "by": caller.account.name}
     given |= body.model_dump(exclude_unset=True)
     try:
@@ -64,7 +74,9 @@ async def decide(caller: WithAccount, case: Annotated[Case, Depends(_case)], id:
     except RefusedError as error:
         raise InputError(str(error)) from None
     try:
-        await caller.client.decide(id, **given)
+        await caller.client.decide(id, **given, timeout=caller.site.patience)
+    except OnItsWayError:
+        response.status_code = 202
     except RefusedError as error:
         raise RefusedError(case.mask.text(str(error)), fields=case.mask.value(error.fields)) from None
     return {"id": id, "decision": decision, "by": caller.account.name}

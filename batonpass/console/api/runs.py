@@ -9,15 +9,16 @@ from sse_starlette import ServerSentEvent
 
 from batonpass.client.acceptance import require_accepted
 from batonpass.client.recovery import todays_plan
+from batonpass.console.api.addresses import ID_TAKEN
 from batonpass.console.api.bodies import Body, GuardedRoute, misfits
 from batonpass.console.api.callers import Caller, WithAccount, needs
 from batonpass.console.api.streams import EVENT_STREAM, Stream, sent
 from batonpass.console.viewer import Viewer
-from batonpass.errors import NotFoundError, RefusedError
+from batonpass.errors import NotFoundError, RefusedError, RunIdTakenError
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, bad_name, misfit
-from batonpass.store import checkpoints, records
+from batonpass.store import audit, checkpoints, records
 from batonpass.store.listing import RunFilter
 from batonpass.store.records import Event, RunInfo
 
@@ -131,12 +132,35 @@ async def plan_named(viewer: Viewer, pipeline: str) -> Plan:
         raise misfit({"pipeline": str(error)}) from None
 
 
+async def _require_free(viewer: Viewer, id: str) -> None:
+    if viewer.account.team is None:
+        return
+    run = await viewer.database.read(records.find_run, id)
+    if run and not await viewer.reaches_run(run.key):
+        raise RunIdTakenError(ID_TAKEN)
+
+
+async def start_run(viewer: Viewer, pipeline: str, input: Json, **options: Any) -> bool:
+    """The client's refusal describes the run that has the id, which may be another team's."""
+    try:
+        return await viewer.client.start_if_new(pipeline, input, **options)
+    except RunIdTakenError:
+        if viewer.account.team:
+            raise RunIdTakenError(ID_TAKEN) from None
+        raise
+
+
 @router.put("/{id:path}", status_code=201, dependencies=[needs("steer")])
 async def start(caller: WithAccount, response: Response, id: str, body: Start) -> Run:
     """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does not fit."""
     wrong = misfits((await plan_named(caller, body.pipeline)).input, body.input, "user")
     if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
         raise misfit({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
-    response.status_code = 201 if await caller.client.start_if_new(body.pipeline, body.input, id=id) else 200
+    await _require_free(caller, id)
+    await caller.admit(body.input["user"])
+    if await start_run(caller, body.pipeline, body.input, id=id):
+        await caller.database.write(audit.about_run, "started", (await caller.run(id)).key)
+    else:
+        response.status_code = 200
     await require_accepted(caller.client, id, wait=caller.site.has_worker)
     return await _whole(caller, id)

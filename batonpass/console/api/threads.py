@@ -66,7 +66,9 @@ async def list_threads(
     """The latest to change comes first. An end user gets their own."""
     read = caller.database.read
     if caller.is_end_user:
-        runs, count = await read(listing.own_threads, *caller.scope, limit, offset, trials=caller.is_trying)
+        (user, pipeline), team = caller.scope, caller.account.team
+        await caller.may_serve(user)
+        runs, count = await read(listing.own_threads, user, pipeline, team, limit, offset, trials=caller.is_trying)
         names = await read(submissions.thread_names, [run.id for run in runs])
     else:
         runs, count = await read(

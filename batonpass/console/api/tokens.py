@@ -38,6 +38,7 @@ class Chat(BaseModel):
 async def check(viewer: Viewer, grant: Grant) -> None:
     if problem := bad_name(grant.user):
         raise misfit({"user": problem})
+    await viewer.may_serve(grant.user)
     plan = await plan_named(viewer, grant.pipeline)
     filled = {"user", *(writing.opening(plan, "") or ())}
     wrong = {

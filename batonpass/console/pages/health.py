@@ -1,48 +1,84 @@
-"""Workers, dead letters, breakers, mirrors and gates."""
+"""Temporal, workers, models, schedules, mirrors, dead letters and gates."""
 
+import asyncio
 import math
 import time
+from contextlib import suppress
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from markupsafe import Markup
+from temporalio.service import RPCError
 
 from batonpass.admission import breakers
+from batonpass.console import schedules
 from batonpass.console.pages.runs import NO_WORKER
-from batonpass.console.session import SignedIn, redirect
+from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.gate.report import panels, reports
 from batonpass.insight.charts import chart
 from batonpass.store import listing, outbox, records
-from batonpass.store.listing import RunFilter
+from batonpass.store.records import RunInfo
 
 router = APIRouter(prefix="/health")
 
 _SHOWN = 3  # Of each cause. A link leads to the rest.
+_SCHEDULE_SECONDS = 2
 
 
 @router.get("")
 async def health(session: SignedIn) -> Response:
-    read, causes = session.database.read, await session.database.read(listing.causes, session.account)
+    """Mirrors and gates are shared by all teams, so an account that is kept to one does not see them."""
+    read, now, is_shared = session.database.read, time.time(), session.account.team is None
+    letters = await read(listing.needing_attention, session.account)
+    gates = await read(reports) if is_shared else []
     return session.page(
         "health.html",
-        now=time.time(),
+        now=now,
+        temporal=session.client.temporal.service_client.config.target_host,
         workers=await session.site.workers(),
-        letters={cause: await session.runs(RunFilter(cause=cause), limit=_SHOWN) for cause in causes},
-        breakers=await read(breakers.not_closed, time.time()),
-        mirrors=await read(outbox.lags),
-        gates=[(gate, Markup(chart(panels(gate)))) for gate in await read(reports)],  # `chart` escapes its text.
+        letters={cause: (await _latest(session, keys), len(keys)) for cause, keys in letters.items()},
+        troubles=await read(breakers.in_trouble),
+        held_back=await read(breakers.not_closed, now),
+        skipped=await _skipped(session),
+        mirrors=await read(outbox.lags) if is_shared else [],
+        gates=[(gate, Markup(chart(panels(gate)))) for gate in gates],  # `chart` escapes its text.
     )
 
 
+async def _latest(session: Session, keys: list[str]) -> list[RunInfo]:
+    found = await session.database.read(records.list_runs, key=tuple(keys[:_SHOWN]))
+    return await session.masked(sorted(found, key=lambda run: run.updated_at, reverse=True))
+
+
+async def _skipped(session: Session) -> list[tuple[schedules.Skipping, RunInfo]] | None:
+    """None if Temporal did not say."""
+    found = None
+    if session.site.temporal_is_up:
+        with suppress(RPCError, RuntimeError, TimeoutError):
+            async with asyncio.timeout(_SCHEDULE_SECONDS):
+                found = await schedules.being_skipped(session.client.temporal)
+    if found is None:
+        return None
+    shown = []
+    for schedule in found:
+        with suppress(NotFoundError, HTTPException):  # It is not one of ours, or not one of the account's.
+            shown.append((schedule, await session.run(schedule.run)))
+    return shown
+
+
 @router.post("/retry")
-async def retry_all(session: SignedIn, before: float = math.inf) -> Response:
+async def retry_all(session: SignedIn) -> Response:
     """Only those that were counted on the page, which was made at `before`."""
     session.needs("operate")
-    letters = await session.database.read(records.list_runs, dead=True, cause=session.form.get("cause", ""))
-    counted, refused = [run for run in letters if run.updated_at.timestamp() <= before], []
-    for run in counted:
+    try:
+        before = float(session.form.get("before", math.inf))
+    except ValueError:
+        raise HTTPException(400, "Reload the page, and try again.") from None
+    letters = await session.database.read(listing.needing_attention, session.account, before)
+    counted, refused = letters.get(session.form.get("cause", ""), []), []
+    for key in counted:
         try:
-            await session.client.retry(run.key)
+            await session.client.retry(key)
         except (RefusedError, NotFoundError) as error:
             refused.append(str(error))
     text = f"Retrying {len(counted) - len(refused):,} of {len(counted):,}. {''.join(refused[:1])}"

@@ -1,30 +1,63 @@
 """Addresses that may have opted out, for a person to decide."""
 
-from fastapi import APIRouter, Response
+from contextlib import suppress
 
-from batonpass.console.session import SignedIn, redirect
-from batonpass.errors import NotFoundError
-from batonpass.store import suppression
+from fastapi import APIRouter, HTTPException, Response
+
+from batonpass.console.rendering import link
+from batonpass.console.session import PageNumber, Session, SignedIn, redirect
+from batonpass.errors import NotFoundError, RefusedError, SetupError
+from batonpass.runtime import held_letters
+from batonpass.store import holds
 from batonpass.store.listing import PAGE
 
 router = APIRouter(prefix="/holds")
 
 
+async def _page(session: Session, page: int, status: int = 200, problem: str | None = None) -> Response:
+    """A decided hold keeps its place, so that a second click cannot land on the next."""
+    found = await session.database.read(holds.listed, session.account)
+    shown = found[page * PAGE : (page + 1) * PAGE]
+    return session.page(
+        "holds.html",
+        status,
+        holds=shown,
+        waiting=sum(not hold.decision for hold in found),
+        count=len(found),
+        page=page,
+        runs=await session.database.read(holds.runs_waiting, session.account, [hold.entry for hold in shown]),
+        masks=await session.masks(mail.user for hold in shown for mail in hold.mails),
+        outcomes=holds.OUTCOMES,
+        problem=problem,
+    )
+
+
 @router.get("")
-async def show(session: SignedIn) -> Response:
-    found = await session.database.read(suppression.held, session.account)
-    masks = {user: await session.mask(user or "") for user in {hold["user_id"] for hold in found[:PAGE]}}
-    return session.page("holds.html", holds=found[:PAGE], count=len(found), masks=masks)
+async def show(session: SignedIn, page: PageNumber = 0) -> Response:
+    return await _page(session, page)
 
 
 @router.post("")
-async def decide(session: SignedIn) -> Response:
+async def decide(session: SignedIn, page: PageNumber = 0) -> Response:
     session.needs("decide")
-    found = {hold["digest"]: hold for hold in await session.database.read(suppression.held, session.account)}
-    if (hold := found.get(session.form.get("hold"))) is None:
-        raise NotFoundError("That address is no longer on hold.")
-    allows = session.form.get("decision") == "allow"
-    await session.database.write(suppression.allow if allows else suppression.suppress, hold["digest"])
-    return redirect(
-        "/holds", text=f"{hold['address'] or 'That address'} {'may get mail' if allows else 'has opted out'}."
-    )
+    try:
+        text = await _decide(session)
+    except (RefusedError, NotFoundError) as refusal:
+        return await _page(session, page, 409, str(refusal))
+    if session.site.temporal_is_up:
+        with suppress(SetupError):  # A worker retries the letters if this cannot.
+            await held_letters.release(session.client.temporal, session.database)
+    return redirect(link("/holds", page=page), text=text, hold="decided")
+
+
+async def _decide(session: Session) -> str:
+    write, entry, seen = session.database.write, session.form.get("hold", ""), session.form.get("seen", "")
+    match session.form.get("decision"):
+        case "undo":
+            return f"{(await write(holds.undo, session.account, entry)).name} is on hold again."
+        case "allow" | "suppress" as decision:
+            hold = await write(
+                holds.decide, session.account, entry, decision, int(seen[:9]) if seen.isdecimal() else None
+            )
+            return f"{hold.name} {holds.OUTCOMES[decision]}."
+    raise HTTPException(400, "Choose whether they asked us to stop.")

@@ -7,37 +7,52 @@ from sqlalchemy import Connection
 
 from batonpass.console.session import PageNumber, Session, SignedIn
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.store import facts, inbox, listing, records, suppression, threads
+from batonpass.store import facts, holds, inbox, listing, pending, records
 from batonpass.store.listing import PAGE, RunFilter
+from batonpass.store.records import ReviewInfo
+from batonpass.store.threads import Thread, ThreadMessage
 
 router = APIRouter()
 
 _PARKED = 5
 
 
-def chosen_by(session: Session) -> dict[str, str]:
+async def chosen_by(session: Session) -> dict[str, str]:
     """The inbox's filters and order, which follow a reviewer from one item to the next."""
-    return {name: value for name in (*inbox.FILTERS, "order") if (value := session.request.query_params.get(name))}
+    chosen = {name: value for name in (*inbox.FILTERS, "order") if (value := session.request.query_params.get(name))}
+    if "user" in chosen:
+        chosen["user"] = await session.database.read(listing.user_meant, session.account, chosen["user"])
+    return chosen
 
 
 @router.get("/")
 async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
-    account, chosen = session.account, chosen_by(session)
+    account, chosen = session.account, await chosen_by(session)
 
     def read(connection: Connection) -> dict[str, Any]:
         ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))
         reviews = sorted(records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id))
         whose = RunFilter(pipeline=chosen.get("pipeline"), user=chosen.get("user"))
         return {
-            "threads": {one.id: threads.read(connection, one.run_key) for one in reviews if one.kind == "thread"},
             "parked": listing.parked_chats(connection, account, whose, _PARKED),
             "reviews": reviews,
             "requests": listing.inputs_of(connection, [review.run_key for review in reviews]),
-            "held": suppression.held(connection, account, 1),
+            "sent": [id for id, sent in pending.of(connection, ids).items() if not sent.refusal],
+            "held": any(not hold.decision for hold in holds.listed(connection, account)),
             "count": inbox.count(connection, account, chosen),
             "choices": {"pipeline": facts.names(connection, PIPELINE_FACT)} | inbox.choices(connection, account),
         }
 
     found = await session.database.read(read)
-    masks = {user: await session.mask(user) for user in {review.user for review in found["reviews"]}}
-    return session.page("inbox.html", **found, masks=masks, chosen=chosen, page=page)
+    masks, threads = (
+        await session.masks(one.user for one in found["reviews"]),
+        await session.threads_around(found["reviews"]),
+    )
+    latest = {one.id: _latest(one, threads[one.run_key]) for one in found["reviews"] if one.run_key in threads}
+    return session.page("inbox.html", **found, masks=masks, latest=latest, chosen=chosen, page=page)
+
+
+def _latest(review: ReviewInfo, thread: Thread) -> ThreadMessage | None:
+    """The user's last message or, of a thread that staff hold, anybody's."""
+    said = [message for message in thread.messages if message.role == "user" or review.kind == "thread"]
+    return said[-1] if said else None

@@ -13,7 +13,7 @@ from batonpass.client.news import Snapshot
 from batonpass.console.api.feed import state_of
 from batonpass.console.api.streams import SEND_SECONDS
 from batonpass.console.cases import visible
-from batonpass.console.session import Session, SignedIn, redirect
+from batonpass.console.session import Session, SignedIn, account_of, redirect
 from batonpass.console.staffing import Desk, obstacle
 from batonpass.errors import BatonpassError, NotFoundError
 from batonpass.store import family, listing, records, submissions, threads
@@ -41,8 +41,9 @@ def _read(connection: Connection, account: Account, now: Snapshot, closed: set[s
     reviews = records.list_reviews(connection, run=family.keys(connection, run.key), open=True)
     reviews = [review for review in reviews if review.run_key == run.key or account.belongs_to(review.to)]
     theirs, _ = listing.threads_of(connection, account, RunFilter(user=run.user), _OTHER_THREADS + 1)
+    items = threads.with_feedback(connection, run.key, visible(now.thread.all_items, closed))
     return {
-        "items": threads.with_feedback(connection, run.key, visible(now.thread.all_items, closed)),
+        "items": threads.with_rejections(connection, run.key, items),
         "drafts": [draft for id, draft in now.writing if id not in now.thread.turns and draft.state not in closed],
         "held": next((review for review in reviews if review.kind == "thread" and review.run_key == run.key), None),
         "approvals": [review for review in reviews if review.kind != "thread" and review.state not in closed],
@@ -94,6 +95,8 @@ async def changes(session: SignedIn, name: str) -> Response:
         with suppress(BatonpassError):
             async for _ in session.client.follow_thread(run.key):
                 yield "changed"
+                if await account_of(session.request) != session.account:  # The page then finds out, too.
+                    return
 
     return EventSourceResponse(each_change(), send_timeout=SEND_SECONDS)
 

@@ -3,7 +3,7 @@
 import json
 from uuid import uuid4
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import JSONResponse
 
 from batonpass.client.recovery import todays_plan
@@ -51,6 +51,8 @@ async def show(session: SignedIn, pipeline: str = "", user: str = "", input: str
         await granting.check(session, _grant(**chosen))
     except InputError as error:
         problem = str(error)
+    except HTTPException as refusal:
+        problem = refusal.detail
     run = Address(thread, chosen["user"], chosen["pipeline"], is_trial=True).run_id
     return session.page("try.html", pipelines=pipelines, chosen=chosen, thread=thread, run=run, problem=problem)
 

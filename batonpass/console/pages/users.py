@@ -1,18 +1,20 @@
 """Users: finding one, their beliefs with the evidence, and correcting, exporting or erasing them."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 
 from fastapi import APIRouter, HTTPException, Response
 from pydantic_core import to_json
 
+from batonpass.console.days import day_in
 from batonpass.console.rendering import link
 from batonpass.console.session import PageNumber, Session, SignedIn, redirect
 from batonpass.errors import InputError
-from batonpass.memory.beliefs.derivation import Belief, Observation, identity
+from batonpass.memory.beliefs.derivation import Belief, Observation, Where, identity
 from batonpass.memory.beliefs.profiles import Profile
-from batonpass.memory.beliefs.validation import typed
+from batonpass.memory.beliefs.validation import checked_context, typed
 from batonpass.protocol.values import digest, gist
-from batonpass.store import listing, observations
+from batonpass.store import links, listing
 from batonpass.store.listing import PAGE, RunFilter
 
 router = APIRouter()  # A user's id is in the query, since it may hold any character.
@@ -28,7 +30,7 @@ def _mark(belief: Belief) -> str:
     return digest(belief.key, belief.value, *filter(None, [belief.where]))
 
 
-def _evidence(profile: Profile, belief: Belief, counted: set[str]) -> list[Observation]:
+def _evidence(profile: Profile, belief: Belief, counted: set[str], closed: set[str]) -> list[Observation]:
     many, owner = profile.schema.spec(belief.key).many, belief.inherited or profile.user
     found = [
         seen
@@ -36,7 +38,14 @@ def _evidence(profile: Profile, belief: Belief, counted: set[str]) -> list[Obser
         if (whose, seen.where or {}) == (owner, belief.where) and seen.id in counted
         if not many or identity(seen.value) == identity(belief.value)
     ]
-    return sorted(found, key=lambda seen: -seen.at)[:10]
+    latest = sorted(found, key=lambda seen: -seen.at)[:10]
+    return [replace(seen, quote="") if _may_quote(seen, closed) else seen for seen in latest]
+
+
+def _may_quote(seen: Observation, closed: set[str]) -> bool:
+    """Whether its words may come from one of some runs. Only those that an agent picked name their run."""
+    _, names_run, run = seen.context.rpartition(" of run ")
+    return run in closed if names_run else bool(closed) and seen.source != "program"
 
 
 async def _page(
@@ -49,10 +58,16 @@ async def _page(
     closed = {name for name in parents if not await session.sees_user(name)}
     beliefs = await session.readable(id, every := profile.everywhere())
     counted = {key: profile.counted(key) for key in {belief.key for belief in beliefs}}
+    closed_runs = {name: await session.closed_runs(name) for name in (id, *parents) if name not in closed}
     rows = [
-        (b, _mark(b), [] if b.inherited in closed else _evidence(profile, b, counted[b.key])) for b in beliefs[:500]
+        (
+            b,
+            _mark(b),
+            [] if b.inherited in closed else _evidence(profile, b, counted[b.key], closed_runs[b.inherited or id]),
+        )
+        for b in beliefs[:500]
     ]
-    members = await read(observations.members, id, PAGE)
+    members = await read(links.members, id, PAGE)
     runs, count = await session.runs(RunFilter(user=id), limit=10)
     return session.page(
         "user.html",
@@ -63,6 +78,8 @@ async def _page(
         more=len(beliefs) - len(rows),
         parents=parents,
         members=[name for name in members if await session.sees_user(name)],
+        is_team=bool(members),
+        keys=[key for key in profile.schema.keys if session.account.sensitive or key not in profile.schema.sensitive],
         runs=runs,
         count=count,
         day=day,
@@ -75,11 +92,7 @@ async def _page(
 @router.get("/user")
 async def show(session: SignedIn, id: str, at: str = "") -> Response:
     await session.user(id)
-    try:
-        day = date.fromisoformat(at) if at else None
-    except ValueError:
-        raise HTTPException(400, "Write the day as 2030-12-31.") from None
-    return await _page(session, id, day=day)
+    return await _page(session, id, day=day_in(at) if at else None)
 
 
 @router.post("/user/belief")
@@ -96,6 +109,10 @@ async def change(session: SignedIn, id: str) -> Response:
     try:
         if retracts := session.form.get("action") == "retract":
             await memory.retract(id, belief.key, was, where=where)
+        elif belief.rule:
+            value = typed(belief.key, spec, session.form.get("value", ""), text=True)
+            kept = [other.value for other in _rules(own, belief.key, belief.where) if other != belief]
+            await memory.set(id, belief.key, *kept, value, where=where, expires=belief.expires)
         else:
             value = typed(belief.key, spec, session.form.get("value", ""), text=True)
             await memory.correct(id, belief.key, value, was=was, firm=belief.firm and not belief.wish, where=where)
@@ -104,10 +121,47 @@ async def change(session: SignedIn, id: str) -> Response:
     return redirect(link("/user", id=id), text=f"{'Retracted' if retracts else 'Corrected'}: {belief.key}.")
 
 
+def _rules(beliefs: list[Belief], key: str, where: Where) -> list[Belief]:
+    return [b for b in beliefs if b.rule and not b.inherited and (b.key, b.where) == (key, where)]
+
+
+@router.post("/user/rule")
+async def add_rule(session: SignedIn, id: str) -> Response:
+    """For a key with several values it joins the rules that there are, and for any other it replaces the one."""
+    session.needs("decide")
+    await session.user(id)
+    memory, key = session.memory.on_behalf_of(session.account.name), session.form.get("key", "").strip()
+    profile = await memory.profiles.of(id)
+    if key in profile.schema.sensitive and not session.account.sensitive:
+        raise HTTPException(403, "A sensitive key needs its own permission.")
+    try:
+        spec, where = profile.schema.spec(key), _context(session.form.get("where", ""))
+        value = typed(key, spec, session.form.get("value", ""), text=True)
+        rules = _rules(profile.everywhere(key), key, where) if spec.many else []
+        await memory.set(id, key, *(rule.value for rule in rules), value, where=where or None)
+    except InputError as error:
+        return await _page(session, id, 400, str(error))
+    return redirect(link("/user", id=id), text=f"The rule is set: {key}.")
+
+
+def _context(text: str) -> Where:
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError("Write a context as FIELD=VALUE, such as channel=email, with commas between several.")
+    return checked_context({name.strip(): value.strip() for name, _, value in pairs}) or {}
+
+
+async def _require_all_open(session: Session, id: str) -> None:
+    if await session.closed_runs(id):
+        raise HTTPException(403, "They have runs from outside your team, so an admin with no team must do this.")
+
+
 @router.post("/user/parent")
 async def link_user(session: SignedIn, id: str) -> Response:
     session.needs("operate")
     await session.user(id)
+    if id == session.account.team:
+        raise HTTPException(403, "Only an admin with no team can move your team.")
     if parent := session.form.get("parent", "").strip():
         await session.user(parent)
     try:
@@ -123,6 +177,7 @@ async def export(session: SignedIn, id: str) -> Response:
     if not session.account.sensitive:
         raise HTTPException(403, "An export holds sensitive beliefs, which need their own permission.")
     await session.user(id)
+    await _require_all_open(session, id)
     content = to_json(await session.memory.on_behalf_of(session.account.name).export(id), indent=2)
     return Response(
         content, media_type="application/json", headers={"Content-Disposition": "attachment; filename=user.json"}
@@ -133,6 +188,7 @@ async def export(session: SignedIn, id: str) -> Response:
 async def erase(session: SignedIn, id: str) -> Response:
     session.needs("operate")
     await session.user(id)
+    await _require_all_open(session, id)
     if session.form.get("confirm", "").strip() != id.strip():
         return await _page(session, id, 400, "Nothing was erased. Type the user's id exactly.")
     left = await session.memory.forget(id)

@@ -1,4 +1,4 @@
-// Shortcuts, confirmations and live regions. Every page works without this.
+// Shortcuts and confirmations. Every page works without this.
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const FIELDS = "textarea, select, input:not([type=hidden])";
@@ -7,6 +7,20 @@ function moveAlongRows(step) {
   const rows = all("a.row");
   rows[Math.max(0, Math.min(rows.length - 1, rows.indexOf(document.activeElement) + step))]?.focus();
 }
+
+// A press or a click just after a decision was meant for the item before this one.
+const decided = document.getElementById("notice")?.dataset.decided;
+const UNHURRIED = 1200;
+const shownAt = Date.now();
+
+function sayTooSoon() {
+  const text = "That came too soon after your last decision, so it did nothing. Read this one, and then decide.";
+  const notice = Object.assign(document.createElement("p"), { id: "too-soon", className: "notice warn", role: "alert", textContent: text });
+  document.getElementById(notice.id)?.remove();
+  document.querySelector(".in-view")?.append(notice);
+}
+if (sessionStorage.hurried && decided) sayTooSoon();
+sessionStorage.removeItem("hurried");
 
 document.addEventListener("keydown", (event) => {
   const field = event.target.closest(FIELDS);
@@ -26,6 +40,12 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("submit", (event) => {
   if (event.defaultPrevented) return;
   const question = event.submitter?.dataset.confirm;
+  const isUnhurried = event.submitter?.id === "approve" || "unhurried" in event.target.dataset;
+  if (isUnhurried && decided && Date.now() - shownAt < UNHURRIED) {
+    sayTooSoon();
+    return event.preventDefault();
+  }
+  if (document.body.ariaBusy && event.submitter?.id === "approve") sessionStorage.hurried = "yes";
   if (document.body.ariaBusy || (question && !confirm(question))) return event.preventDefault();
   document.body.ariaBusy = "true";
 });
@@ -34,51 +54,4 @@ addEventListener("pageshow", () => (document.body.ariaBusy = null));
 for (const box of all("#shortcuts")) {
   box.checked = localStorage.shortcuts !== "off";
   box.onchange = () => (localStorage.shortcuts = box.checked ? "on" : "off");
-}
-
-// Leaves what has not changed in place, and so keeps focus, selection and pictures.
-function merge(shown, fresh) {
-  const wanted = [...fresh.childNodes];
-  wanted.forEach((node, at) => {
-    const current = shown.childNodes[at];
-    if (!current) shown.append(node);
-    else if (current.cloneNode().isEqualNode(node.cloneNode())) merge(current, node);
-    else current.replaceWith(node);
-  });
-  while (shown.childNodes.length > wanted.length) shown.lastChild.remove();
-}
-
-let refreshes = 0;
-let refreshed = 0; // An answer that comes after a later one is dropped.
-
-async function refresh(regions) {
-  const number = ++refreshes;
-  const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (response.redirected) return location.replace(response.url);
-  if ([403, 404].includes(response.status)) {
-    for (const form of all("form[data-draft]")) sessionStorage.removeItem(form.dataset.draft);
-    document.title = fresh.title;
-    return document.querySelector("main").replaceWith(fresh.querySelector("main"));
-  }
-  if (!response.ok || number < refreshed) return;
-  refreshed = number;
-  for (const region of regions) {
-    const update = fresh.getElementById(region.id);
-    if (!update) continue;
-    const opened = all("details", region).map((details) => details.open);
-    all("details", update).forEach((details, at) => (details.open = opened[at] ?? details.open));
-    if (update.innerHTML === region.innerHTML) continue;
-    const focused = region.contains(document.activeElement) && document.activeElement.href;
-    merge(region, update);
-    if (focused) all("a", region).find((link) => link.href === focused)?.focus();
-  }
-  document.title = fresh.title;
-}
-
-const regions = all("[data-live]");
-// A page that answers a post may have an address that cannot be fetched.
-if (regions.length > 1 && !/^\/user\//.test(location.pathname)) {
-  const seconds = Math.max(3, ...regions.map((region) => Number(region.dataset.live)));
-  setInterval(() => document.hidden || refresh(regions).catch(() => {}), 1000 * seconds);
 }

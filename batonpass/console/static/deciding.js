@@ -1,6 +1,5 @@
 // The form under a review. What was typed outlives a reload, and is never approved away.
 
-const decided = document.getElementById("notice")?.dataset.decided;
 if (decided) sessionStorage.removeItem(decided);
 
 for (const form of all("form[data-draft]")) {
@@ -8,17 +7,17 @@ for (const form of all("form[data-draft]")) {
   const approve = document.getElementById("approve");
   const valueOf = (field) => (field.type === "checkbox" ? (field.checked ? "on" : "") : field.value);
   const changed = () => fields.filter((field) => valueOf(field) !== (field.dataset.original ?? ""));
-  // A second press or click was meant for the item before this one.
-  let armed = !decided;
+  const isEdit = (field) => field.name.includes("output");
 
   function show() {
-    const edited = changed().some((field) => field.name.includes("output"));
-    if (approve) approve.disabled = edited || !armed;
+    const edited = changed().some(isEdit);
+    if (approve) approve.disabled = edited;
+    document.getElementById("noted").hidden = !approve || changed().every(isEdit) || !!form.querySelector("#rejecting[open]");
     document.getElementById("unsaved").hidden = !(approve && edited) || document.getElementById("editing").open;
   }
 
-  function keep() {
-    const typed = Object.fromEntries(changed().map((field) => [field.name, valueOf(field)]));
+  function keep(fields) {
+    const typed = Object.fromEntries(fields.map((field) => [field.name, valueOf(field)]));
     sessionStorage.setItem(form.dataset.draft, JSON.stringify(typed));
     show();
   }
@@ -30,8 +29,8 @@ for (const form of all("form[data-draft]")) {
     form.hidden = false;
     if (!form.querySelector(":scope > [open]")) field.closest(".decide > details").open = true;
   }
-  form.oninput = keep;
-  form.querySelector("[data-discard]")?.addEventListener("click", () => sessionStorage.removeItem(form.dataset.draft));
+  form.oninput = () => keep(changed());
+  form.querySelector("[data-discard]")?.addEventListener("click", () => keep(changed().filter((field) => !isEdit(field))));
 
   for (const panel of all(":scope > details", form)) {
     panel.ontoggle = show;
@@ -40,12 +39,11 @@ for (const form of all("form[data-draft]")) {
       panel.open = !panel.open;
       if (!panel.open) return panel.firstElementChild.focus();
       const first = panel.querySelector(FIELDS);
-      first.focus({ preventScroll: true });
-      if (first.type === "text") first.select();
+      first?.focus({ preventScroll: true });
+      if (first?.type === "text") first.select();
       form.scrollIntoView();
     };
   }
   if (form.querySelector("[role=alert]")) form.scrollIntoView();
-  setTimeout(() => ((armed = true), show()), 1200);
   show();
 }

@@ -21,7 +21,7 @@ async function load() {
   isLoading = true;
   while (isStale) {
     isStale = false;
-    await refresh(regions).catch(() => {});
+    await refresh(regions);
     await new Promise((resolve) => setTimeout(resolve, 150));
   }
   isLoading = false;

@@ -44,4 +44,5 @@ def _waiting(run: Run, visit: Visit) -> WaitingReview:
         due=reviews.alarms(run, visit).get(reviews.DEADLINE),
         chance=proposal.placing.chance if proposal and proposal.placing else 1,
         fingerprint=proposal.fingerprint if proposal else None,
+        is_held=reviews.is_held(visit),
     )

@@ -1,7 +1,7 @@
 """What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import answers, children, past, reviews, transitions, turns, waiting
+from batonpass.machine.engine import answers, children, past, questions, reviews, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import (
@@ -21,7 +21,7 @@ from batonpass.protocol.outcomes import (
     Withheld,
     failed,
 )
-from batonpass.protocol.plan import Step
+from batonpass.protocol.plan import ADMINS, ReviewRule, Step
 from batonpass.protocol.values import Json, clip
 from batonpass.protocol.visits import ASKING, Attempt, CallPayload, Correction, Given, Learning, Visit
 
@@ -101,7 +101,10 @@ def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
         call.made = asks.made
     elif asks.about == "action":
         call.approved = False
-    reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason, **details)
+    if asks.for_admins:
+        questions.ask(run, visit, asks.about, ReviewRule(to=ADMINS), asks.arguments, asks.reason)
+    else:
+        reviews.open_review(run, visit, asks.about, asks.arguments, asks.reason, **details)
     if asks.about == "action" and visit.waiting:
         visit.waiting.begun = call.in_doubt
     elif asks.about == "action" and waiting.may_wait(run, visit):

@@ -328,9 +328,17 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
         decide(run, visit, decision, timed_out=True)
 
 
+def is_held(visit: Visit) -> bool:
+    """Whether a check has found something wrong with what is under review, which an approval would override."""
+    proposal, kind = visit.attempt.proposal, visit.review.kind if visit.review else None
+    if kind == "action":
+        return bool(visit.tracing and visit.tracing.has_unknown)
+    return bool(kind == "output" and proposal and proposal.violations)
+
+
 def _needs_person(step: Step, visit: Visit) -> bool:
     proposal = visit.attempt.proposal
-    if visit.review and visit.review.kind == "action" and visit.tracing and visit.tracing.has_unknown:
+    if is_held(visit):
         return True
     if visit.waiting:
         return visit.waiting.warned_of is not None

@@ -21,10 +21,10 @@ from batonpass.protocol.keys import OTHER, KeySpec, Schema
 from batonpass.protocol.values import Json
 from batonpass.store import facts, observations
 from batonpass.store.database import Database
+from batonpass.store.observations import SCHEMA_FACT
 
 log = structlog.get_logger(__name__)
 
-SCHEMA_FACT = "schema"
 _CACHE_BYTES = 200_000_000
 _OBSERVATION_BYTES = 1000  # Of its objects and its belief, beside its text.
 _VECTOR_BYTES = 2000

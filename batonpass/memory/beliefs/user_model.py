@@ -16,12 +16,14 @@ from batonpass.memory.search.knowledge import began
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
 from batonpass.step import CURRENT, note_recalled
-from batonpass.store import observations
+from batonpass.store import audit, links, observations
 from batonpass.store.database import Database
 from batonpass.store.erasures import require_present
+from batonpass.store.observations import MASK_ONLY
 
 MAX_WORDS_CHARACTERS = 10_000
 _READS_SHOWN = 20
+_RECORDED = {"set": "set a rule for", "corrected": "corrected a belief of", "unset": "retracted a belief of"}
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ class UserModel:
         check_user(user)
         if parent is not None and (problem := bad_name(parent)):
             raise InputError(f"parent: {problem}")
-        await self.database.write(observations.link, user, parent)
+        await self.database.write(links.link, user, parent)
 
     async def _add(
         self, user: str, like: Observation, said: Sequence[tuple[Kind, Json]], where: Mapping[str, Json] | None
@@ -201,6 +203,8 @@ class UserModel:
         def save(connection: Connection) -> None:
             require_present(connection, user, since)
             observations.add(connection, user, rows)
+            if like.kind in _RECORDED and step is None:
+                audit.about_user(connection, _RECORDED[like.kind], user, key, kind="belief")
 
         await self.database.write(save)
 
@@ -227,6 +231,8 @@ class UserModel:
         profile = await self.profiles.whole(user, key=key, as_of=None if at is None else seconds(at))
         counted, seen, evidence = profile.counted(key), set(), []
         for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
+            if o.only_run == MASK_ONLY:
+                continue
             mark = (owner, str(o.value).casefold(), o.evidence, str(o.where))
             if o.only_run or o.withdraws:
                 standing = "for one run only" if o.only_run else "withdrawal"

@@ -1,6 +1,6 @@
 """Looking back on a user's episodes, and making them searchable."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from batonpass.memory.search.knowledge import Knowledge
 from batonpass.memory.search.searcher import Hit
 from batonpass.store import episodes, texts
 from batonpass.store.database import Database, lock
+from batonpass.store.texts import EPISODE
 
-KIND = "episode"
 _BATCH = 64
 
 
@@ -29,27 +29,30 @@ class EpisodeRecall:
     database: Database
     knowledge: Knowledge
 
-    async def history(self, user: str, profile: Profile, limit: int, besides: str | None) -> History:
-        """Threads that are still open count too, other than that of the run `besides`."""
+    async def history(self, user: str, profile: Profile, limit: int, besides: Collection[str]) -> History:
+        """Threads that are still open count too. The runs in `besides` are left out."""
 
         def read(connection: Connection) -> History:
             rows: list[Any] = [
                 *episodes.open_threads(connection, user, besides),
-                *episodes.latest(connection, user, limit),
+                *episodes.latest(connection, user, limit, besides),
             ]
             latest = _read(connection, user, profile, sorted(rows, key=lambda row: -row.at)[:limit])
             return history(latest, episodes.totals(connection, user) if len(latest) == limit else [])
 
         return await self.database.read(read)
 
-    async def open_threads(self, user: str, profile: Profile, besides: str | None) -> list[Episode]:
+    async def open_threads(self, user: str, profile: Profile, besides: Collection[str]) -> list[Episode]:
         return await self.database.read(lambda c: _read(c, user, profile, episodes.open_threads(c, user, besides)))
 
     async def file(self, user: str, profile: Profile) -> None:
         """Episodes are embedded when their user is next searched, which keeps a model out of the commit."""
         while found := await self.database.read(lambda c: _read(c, user, profile, episodes.unfiled(c, user, _BATCH))):
             new = await self.knowledge.prepared(
-                [{"name": f"{KIND}-{e.run}", "kind": KIND, "text": e.summary, "at": e.at.timestamp()} for e in found]
+                [
+                    {"name": f"{EPISODE}-{e.run}", "kind": EPISODE, "text": e.summary, "at": e.at.timestamp()}
+                    for e in found
+                ]
             )
             await self.database.write(self._save, user, dict(zip((e.run for e in found), new, strict=True)))
 
@@ -60,7 +63,7 @@ class EpisodeRecall:
 
     async def refresh(self, user: str, profile: Profile, hits: Sequence[Hit]) -> None:
         """Gives each episode among some hits its summary as of now."""
-        if found := {hit.id.removeprefix(f"{KIND}-"): hit for hit in hits if hit.kind == KIND}:
+        if found := {hit.id.removeprefix(f"{EPISODE}-"): hit for hit in hits if hit.kind == EPISODE}:
             for read in await self.database.read(
                 lambda c: _read(c, user, profile, episodes.by_run(c, user, list(found)))
             ):

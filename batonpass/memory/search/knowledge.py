@@ -45,6 +45,11 @@ def began() -> float:
     return step.began if step else time.time()
 
 
+def writing_run() -> str | None:
+    step = CURRENT.get()
+    return step.run_key if step else None
+
+
 @dataclass(frozen=True)
 class Knowledge:
     database: Database
@@ -65,10 +70,8 @@ class Knowledge:
         before = next(iter(await self.database.read(documents.of, owner, name)), None)
         if before and (before.digest, before.path) == (digest, path):
             return Filed(name, "unchanged", before.passages)
-        passages, common = (
-            await asyncio.to_thread(chunks, text),
-            {"kind": documents.KIND, "thread": name, "at": time.time()},
-        )
+        passages = await asyncio.to_thread(chunks, text)
+        common = {"kind": documents.KIND, "thread": name, "at": time.time(), "run": writing_run()}
         if not passages:
             raise InputError("it is empty")
         new: list[Text] = []

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -18,7 +18,7 @@ from batonpass.memory.search.indexer import Indexer
 from batonpass.memory.search.nearest import Nearest
 from batonpass.memory.search.queries import Query, read_query
 from batonpass.memory.search.ranking import LATE, Collection, Scores
-from batonpass.store import lookup
+from batonpass.store import lookup, texts
 from batonpass.store.database import Database
 
 _CANDIDATES = 50  # From vectors and from keywords, in each scope.
@@ -57,9 +57,9 @@ class Searcher:
         self._database, self._embedder, self._indexer, self._reranker = database, embedder, indexer, reranker
         self.nearest = Nearest(database, indexer)
 
-    async def search(self, users: Sequence[str], text: str, limit: int) -> Hits:
-        """Only the scopes of `users` are looked at, so access is settled before anything is ranked."""
-        found, hits = await self.candidates(users, text, max(limit, _CANDIDATES)), Hits()
+    async def search(self, users: Sequence[str], text: str, limit: int, closed: Container[str] = ()) -> Hits:
+        """Only the scopes of `users` are looked at, and nothing that comes from a `closed` run is ranked."""
+        found, hits = await self.candidates(users, text, max(limit, _CANDIDATES), closed), Hits()
         hits.degraded = found.degraded
         if not found.rows:
             return hits
@@ -77,7 +77,9 @@ class Searcher:
         total = 4 * np.log(first) + await reranker.score(text, said) / 3
         return np.asarray(np.exp((total - total.max()) / 4))
 
-    async def candidates(self, users: Sequence[str], text: str, each: int = _CANDIDATES) -> Candidates:
+    async def candidates(
+        self, users: Sequence[str], text: str, each: int = _CANDIDATES, closed: Container[str] = ()
+    ) -> Candidates:
         scopes = await self._scopes(users) if text.strip() else []
         if not scopes:
             return Candidates([], {}, None)
@@ -89,6 +91,7 @@ class Searcher:
         def gather(connection: Connection) -> Candidates:
             lists = {scope.id: [*near.get(scope.id, []), worded[scope.id]] for scope in scopes}
             rows = [r for r in _gather(connection, query, lists) if vector is None or r.embedder == self._embedder.name]
+            rows = [row for row in rows if texts.run_of(row) not in closed]
             return Candidates(rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded)
 
         return await self._database.read(gather)

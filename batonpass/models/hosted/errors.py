@@ -7,13 +7,15 @@ from pydantic_ai import exceptions
 from batonpass.errors import SetupError
 from batonpass.models.base import CallError
 from batonpass.models.hosted.transport import ReplyTooLargeError
+from batonpass.protocol.values import gist, pick
 
 DEFAULT_PAUSE = 5.0
+_MESSAGES = (["message"], ["error", "message"], ["Error", "Message"])
 _EXTRAS = ("anthropic", "bedrock", "google", "groq")
 
 
 def sort_error(error: Exception, model: str) -> CallError:
-    status, message = getattr(error, "status_code", None), f"{model}: {str(error)[:1500] or type(error).__name__}"
+    status, message = getattr(error, "status_code", None), f"{model}: {_in_words(error)[:1500]}"
     cause: BaseException | None = error
     while cause and not isinstance(cause, ReplyTooLargeError):  # An SDK takes it for a broken connection.
         cause = cause.__cause__ or cause.__context__
@@ -34,6 +36,14 @@ def sort_error(error: Exception, model: str) -> CallError:
     if rejected or (status and 400 <= status < 500 and status not in (408, 409, 425)):
         return CallError("bad_request", message, transient=False)
     return CallError("model_unavailable", message, transient=True)
+
+
+def _in_words(error: Exception) -> str:
+    """The provider's own sentence, without the JSON around it."""
+    if not isinstance(error, exceptions.ModelHTTPError):
+        return str(error) or type(error).__name__
+    said = next(filter(None, (pick(error.body, path) for path in _MESSAGES)), error.body)
+    return f"it answered {error.status_code}. {gist(said, 1500)}".strip()
 
 
 def _never_fits(status: int | None, message: str) -> bool:

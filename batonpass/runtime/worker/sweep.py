@@ -12,6 +12,7 @@ from batonpass.chores import forever
 from batonpass.errors import SetupError
 from batonpass.memory.erasure import purge_histories
 from batonpass.protocol import jobs
+from batonpass.runtime import deciding, held_letters
 from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.runtime.worker.survey import TEMPORAL_FACT, Survey, identity
 from batonpass.store import audiences, carriers, dead_letters, facts, family, records
@@ -42,6 +43,8 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
         if (await sweep(temporal, database, queue, names, since=since)).elsewhere:
             raise SetupError(FOREIGN)
         await adopt(temporal, database, queue)  # No open run is anywhere else.
+        await deciding.resend(temporal, database, queue)
+        await held_letters.release(temporal, database)
         since = started - 300  # Temporal's lists lag.
 
     await forever("the sweep", once, every, after=every * random.uniform(0.5, 1))

@@ -136,7 +136,7 @@ class _Gathering:
 
     async def recalled(self) -> None:
         run, prompting = self.context.job.run, self.prompting
-        memory, user = self.context.memory.within(run.key), run.user
+        memory, user = self.context.memory.for_prompts_of(run.key), run.user
         if prompting.episodes:
             for summary in (await memory.look_back(user, limit=prompting.episodes)).lines:
                 await self.add("episodes", "", "- ", summary)
@@ -157,7 +157,7 @@ class _Gathering:
             return
         withdrawn = (await context.profile()).withdrawn
         for row in await context.services.decided_cases.corrections(
-            run.user, context.agent, await context.case_text(), review.examples, besides=run.key
+            run.user, context.agent, await context.case_text(), review.examples, run=run.key
         ):
             example = {"given": gist(row.text, 400), "wrong": row.output, "right": row.answer, "note": row.note}
             if withdrawn.value(example) == example:

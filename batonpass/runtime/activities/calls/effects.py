@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 from temporalio import activity
 
+from batonpass.admission.breakers import Showing
 from batonpass.admission.limiter import Limiter, Slot
 from batonpass.protocol.outcomes import Failed, UnderWay, waiting
 from batonpass.protocol.results import Kept, Valid
@@ -84,7 +85,7 @@ class Effects:
             if isinstance(result, Started) and result.ending:
                 _keep(self._watching, self._holding(slot, _as_result(result.ending)))
             else:
-                await slot.leave(*_health(result))
+                await slot.leave(_shown_by(result))
 
     async def _under_claim(self, effect: Effect, act: Act) -> Result:
         finding = await self._claim(effect, act)
@@ -202,16 +203,17 @@ async def _as_result(ending: Callable[[], Awaitable[Failed | None]]) -> Result:
     return Raised(failure) if failure else Returned(Valid(None))
 
 
-def _health(result: Result | None) -> tuple[bool | None, float]:
-    """Whether the service is well, if the call showed that, and for how long it asked to be left alone."""
+def _shown_by(result: Result | None) -> Showing:
     match result:
         case Returned(repeated=False):
-            return True, 0
-        case Raised(failure=Failed(retry="attempt")):
-            return False, 0
+            return Showing(healthy=True)
+        case Raised(failure=Failed(retry="attempt", cause=cause)):
+            return Showing(healthy=False, cause=cause)
         case Raised(failure=Failed(cause="rate_limited", after=pause)):
-            return False, pause
-    return None, 0
+            return Showing(healthy=False, pause=pause)
+        case Raised(failure=Failed(cause=cause)):
+            return Showing(cause=cause)
+    return Showing()
 
 
 def _instead(answer: Answer) -> Result:
@@ -222,6 +224,9 @@ def _instead(answer: Answer) -> Result:
         return Unfinished(UnderWay(kind="under_way", carrier=answer.carrier, look_in=answer.wait))
     if answer.verdict == "busy":
         return Unfinished(waiting("effect_busy", "Another attempt at this effect may be under way.", answer.wait))
+    if answer.verdict == "foreign":
+        reason = "Its `once` key was used before, outside this run's team. That call's result is not given to this one."
+        return InDoubt(reason, for_admins=True)
     if answer.verdict == "renamed":
         return InDoubt(
             f"Its `once` key was used before by {answer.former_name!r}, which this application no longer has. "

@@ -22,6 +22,7 @@ from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import text_work
 from batonpass.runtime.activities.past import Past
+from batonpass.store import texts
 
 _LISTED = 10  # Targets. Their lines are kept in the checkpoint, so they must also fit the visit's allowance,
 _LEAST_CHARACTERS = 1000  # or this if it is more.
@@ -183,8 +184,10 @@ async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[S
 
 
 async def _passages(context: StepContext, pasts: list[tuple[Plan, Past]], targets: list[Target]) -> list[Source]:
-    """Of the team's documents alone. The user's memory may quote runs that this call's reviewers may not see."""
+    """Of shared documents alone. The user's memory may quote runs that this call's reviewers may not see."""
     if not any(step.prompting and step.prompting.query for plan, _ in pasts for step in plan.steps.values()):
         return []
-    hits = [hit for target in targets for hit in await context.memory.search(None, target.value, limit=_PASSAGES)]
+    run, memory = context.job.run, context.memory
+    _, *shared = await memory.database.read(texts.owners_for, run.user, run.key)
+    hits = [hit for target in targets for hit in await memory.searcher.search(shared, target.value, _PASSAGES)]
     return [Hearsay(wording.document("passage", hit.id), Content(hit.text)) for hit in hits]

@@ -26,7 +26,9 @@ async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
         case Raised():
             return _failure(invoker, result)
         case InDoubt():
-            return await _in_doubt(invoker, result.reason)
+            asks = await _in_doubt(invoker, result.reason)
+            asks.for_admins = result.for_admins
+            return asks
         case Unfinished(outcome=UnderWay()) if not format_of(context.job.run.format).waits_for_carriers:
             pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
             return waiting("under_way", "The call is under way.", pause)

@@ -42,6 +42,7 @@ class InDoubt:
     """Only a person can say whether it should run."""
 
     reason: str
+    for_admins: bool = False
 
 
 @dataclass(frozen=True)

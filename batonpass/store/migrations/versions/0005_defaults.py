@@ -1,6 +1,7 @@
-"""Calls, carriers, cancels, threads and audiences; a `claim` for every observation; and the names of business keys."""
+"""Calls, carriers, cancels, threads, access and holds; each observation's `claim`; and the names of business keys."""
 
 import json
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -31,8 +32,12 @@ _observations = sa.table(
 _facts = sa.table("batonpass_facts", sa.column("name", sa.Text), sa.column("value", sa.JSON))
 _plans = sa.table("batonpass_plans", sa.column("digest", sa.Text), sa.column("plan", sa.JSON))
 _runs = sa.table(
-    "batonpass_runs", *(sa.column(name, sa.Text) for name in ("key", "user_id", "plan", "task_queue", "audience"))
+    "batonpass_runs",
+    *(sa.column(name, sa.Text) for name in ("key", "user_id", "plan", "task_queue", "audience", "parent_key")),
+    *(sa.column(name, sa.Text) for name in ("cause", "reason")),
+    *(sa.column(name, sa.Double) for name in ("started_at", "updated_at")),
 )
+_profiles = sa.table("batonpass_profiles", sa.column("user_id", sa.Text), sa.column("parent", sa.Text))
 _reviews = sa.table("batonpass_reviews", *(sa.column(name, sa.Text) for name in ("run", "user_id", "addressed_to")))
 
 
@@ -44,12 +49,31 @@ def upgrade() -> None:
     _add_feedback()
     _add_submissions()
     _add_audiences(op.get_bind())
+    _add_teams(op.get_bind())
+    _index_access()
+    _add_sign_ins()
+    _add_actions()
+    _add_pending_decisions()
+    _add_holds()
+    _add_columns("reviews", is_held=sa.Boolean())
+    _attribute_texts(op.get_bind())
+    _add_columns("services", trouble=sa.Text(), trouble_since=sa.Double())
     _fill_claims(op.get_bind())
     _list_once_names(op.get_bind())
 
 
 def _required_texts(*names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, sa.Text(), nullable=False) for name in names]
+
+
+def _add_columns(table: str, **kinds: Any) -> None:
+    for name, kind in kinds.items():
+        op.add_column(f"batonpass_{table}", sa.Column(name, kind))
+
+
+def _add_indexes(table: str, *columns: str) -> None:
+    for name in columns:
+        op.create_index(f"batonpass_{table}_{name}", f"batonpass_{table}", [name])
 
 
 def _add_calls() -> None:
@@ -74,8 +98,7 @@ def _add_carriers() -> None:
         sa.Column("ending", sa.JSON()),
         sa.PrimaryKeyConstraint("id", name="batonpass_carriers_pk"),
     )
-    for name in ("user_id", "status"):
-        op.create_index(f"batonpass_carriers_{name}", "batonpass_carriers", [name])
+    _add_indexes("carriers", "user_id", "status")
     op.create_index("batonpass_carriers_run_call", "batonpass_carriers", ["run", "call"])
 
 
@@ -98,12 +121,14 @@ def _add_submissions() -> None:
         sa.Column("is_trial", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("run", "id", "user_id", name="batonpass_submissions_pk"),
     )
-    for name in ("thread", "user_id"):
-        op.create_index(f"batonpass_submissions_{name}", "batonpass_submissions", [name])
+    _add_indexes("submissions", "thread", "user_id")
 
 
 def _add_audiences(connection: sa.Connection) -> None:
-    """Each run gets those who could see it: the groups that it has asked, or else that its user's runs have."""
+    """Each run gets those who could see it: the groups that it has asked, or else that its user's runs have.
+
+    A child that has asked none gets only its parent's, since it holds what its parent gave it.
+    """
     op.add_column("batonpass_runs", sa.Column("audience", sa.Text()))
     op.add_column("batonpass_runs", sa.Column("has_fixed_audience", sa.Boolean()))
     members = op.create_table(
@@ -115,6 +140,10 @@ def _add_audiences(connection: sa.Connection) -> None:
     for run, user, group in connection.execute(sa.select(_reviews).where(_reviews.c.addressed_to > "")):
         by_user[user].add(group)
         by_run[run].add(group)
+    children = sa.select(_runs.c.key, _runs.c.parent_key).where(_runs.c.parent_key.is_not(None))
+    for child, parent in connection.execute(children.order_by(_runs.c.started_at)).all():
+        if parent in by_run and child not in by_run:
+            by_run[child] = by_run[parent]
     connection.execute(sa.update(_runs).values(audience="[]"))
     for column, asked in ((_runs.c.user_id, by_user), (_runs.c.key, by_run)):
         rows = [{"one": one, "audience": json.dumps(sorted(groups))} for one, groups in asked.items()]
@@ -122,10 +151,96 @@ def _add_audiences(connection: sa.Connection) -> None:
             connection.execute(sa.update(_runs).where(column == sa.bindparam("one")), rows)
     found = connection.scalars(sa.select(_runs.c.audience).distinct()).all()
     op.bulk_insert(members, [{"member": name, "audience": one} for one in found for name in json.loads(one)])
+
+
+def _add_teams(connection: sa.Connection) -> None:
+    """Runs and effects get the teams that their user is linked under now, which is all that is known."""
+    for table in ("runs", "effects"):
+        _add_columns(table, teams=sa.Text())
+    parents = {user: parent for user, parent in connection.execute(sa.select(_profiles)) if parent}
+    teams, rows = set(parents.values()), []
+    for user in parents.keys() | teams:
+        above = [user]
+        while above[-1] in parents:
+            above.append(parents[above[-1]])
+        rows.append({"one": user, "teams": " ".join(digest(name) for name in above if name in teams)})
+    for name in ("runs", "effects") if rows else ():
+        owned = sa.table(f"batonpass_{name}", sa.column("user_id", sa.Text), sa.column("teams", sa.Text))
+        connection.execute(sa.update(owned).where(owned.c.user_id == sa.bindparam("one")), rows)
+
+
+def _attribute_texts(connection: sa.Connection) -> None:
+    """Nothing recorded which run wrote a text. It is taken to be one that was open then, a closed one first."""
+    _add_columns("texts", run=sa.Text())
+    texts = sa.table("batonpass_texts", *(sa.column(name) for name in ("user_id", "at", "run")))
+    was_open = _runs.c.user_id == texts.c.user_id, texts.c.at.between(_runs.c.started_at, _runs.c.updated_at)
+    likeliest = sa.select(_runs.c.key).where(*was_open).order_by(_runs.c.audience == "[]", _runs.c.started_at.desc())
+    connection.execute(sa.update(texts).where(texts.c.user_id > "").values(run=likeliest.limit(1).scalar_subquery()))
+
+
+def _index_access() -> None:
     op.create_index("batonpass_runs_audience_user_id", "batonpass_runs", ["audience", "user_id"])
+    op.create_index("batonpass_runs_access", "batonpass_runs", ["user_id", "audience", "teams", "key", "started_at"])
     op.drop_index("batonpass_runs_listing", "batonpass_runs")
-    listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience"]
+    listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"]
     op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
+
+
+def _add_sign_ins() -> None:
+    _add_columns("accounts", team=sa.Text(), subject=sa.Text())
+    _add_indexes("accounts", "subject")
+    op.create_table(
+        "batonpass_sign_ins",
+        *_required_texts("digest"),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="batonpass_sign_ins_pk"),
+    )
+
+
+def _add_actions() -> None:
+    op.create_table(
+        "batonpass_actions",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        *_required_texts("actor", "kind", "action", "subject", "detail", "teams"),
+        sa.Column("user_id", sa.Text()),
+        sa.Column("run", sa.Text()),
+        sa.PrimaryKeyConstraint("id", name="batonpass_actions_pk"),
+    )
+    _add_indexes("actions", "at", "user_id", "run")
+
+
+def _add_pending_decisions() -> None:
+    op.create_table(
+        "batonpass_pending_decisions",
+        *_required_texts("review", "user_id"),
+        sa.Column("payload", sa.JSON(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("refusal", sa.Text()),
+        sa.PrimaryKeyConstraint("review", name="batonpass_pending_decisions_pk"),
+    )
+    _add_indexes("pending_decisions", "user_id")
+
+
+def _add_holds() -> None:
+    """A run that has stopped at a hold names the address only in its reason."""
+    _add_columns("holds", entry=sa.Text(), at=sa.Double(), run=sa.Text())
+    _add_columns("holds", decision=sa.Text(), decided_by=sa.Text(), decided_at=sa.Double())
+    _add_indexes("holds", "entry")
+    letters = op.create_table(
+        "batonpass_held_letters",
+        *_required_texts("entry", "run", "user_id"),
+        sa.Column("was_sure", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("entry", "run", name="batonpass_held_letters_pk"),
+    )
+    _add_indexes("held_letters", "user_id")
+    found = [
+        {"entry": digest(held[1].strip().lower()), "run": run.key, "user_id": run.user_id, "was_sure": False}
+        for run in op.get_bind().execute(sa.select(_runs).where(_runs.c.cause == "suppressed"))
+        if (held := re.search(r"Nothing was sent: (\S+) may have opted out", run.reason))
+    ]
+    op.bulk_insert(letters, found)
 
 
 def _fill_claims(connection: sa.Connection) -> None:

@@ -1,0 +1,51 @@
+"""Bringing a decision to its run.
+
+Temporal may deliver an update long after its sender has stopped waiting, or may lose it. So a decision is stored before
+it is sent, and is sent again until a worker has answered.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from temporalio.client import Client, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
+
+from batonpass.errors import NotFoundError, RefusedError, SetupError
+from batonpass.protocol.values import digest
+from batonpass.runtime.control import handle_for, reaching
+from batonpass.store import pending
+from batonpass.store.database import Database
+from batonpass.store.pending import Pending
+
+_RESEND_SECONDS = 5
+
+
+async def deliver(temporal: Client, database: Database, run: str, decision: Pending) -> None:
+    """Raises `RefusedError` if the run does not take it. Sending it twice is sending it once."""
+    try:
+        async with reaching(temporal, run):
+            handle = await handle_for(temporal, database, run)
+            await handle.execute_update("decide", decision.payload, id=digest(decision.review, decision.at))
+    except WorkflowUpdateFailedError as error:
+        fields = next(iter(getattr(error.cause, "details", ())), None)
+        raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
+    except WorkflowUpdateRPCTimeoutOrCancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():  # The SDK makes an error of a cancellation.
+            raise asyncio.CancelledError from None
+        raise TimeoutError from None
+
+
+async def deliver_for_another(temporal: Client, database: Database, run: str, decision: Pending) -> None:
+    """Its sender may have gone, so a refusal is kept for the review's page to show."""
+    try:
+        await deliver(temporal, database, run, decision)
+    except (RefusedError, NotFoundError) as refusal:
+        await database.write(pending.refuse, decision, str(refusal))
+    else:
+        await database.write(pending.remove, decision)
+
+
+async def resend(temporal: Client, database: Database, queue: str) -> None:
+    for run, decision in await database.write(pending.undelivered, queue):
+        with suppress(TimeoutError, SetupError):
+            async with asyncio.timeout(_RESEND_SECONDS):
+                await deliver_for_another(temporal, database, run, decision)

@@ -1,0 +1,150 @@
+"""Addresses that may have opted out, as a person sees and decides them. A decision can be undone for a day."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Select, delete, select, true, update
+
+from batonpass.acting import ACTOR
+from batonpass.errors import NotFoundError, RefusedError
+from batonpass.store import access, audit
+from batonpass.store.accounts import Account
+from batonpass.store.database import among, lock, upsert
+from batonpass.store.suppression import entry_of_hold
+from batonpass.store.tables import held_letters, holds, letters, runs, suppressed
+
+Decision = Literal["allow", "suppress"]
+UNDO_SECONDS = 24 * 3600
+OUTCOMES = {"allow": "may get mail", "suppress": "has opted out"}
+_ACTIONS = {"allow": "allowed mail to", "suppress": "stopped mail to"}
+
+
+@dataclass(frozen=True)
+class Mail:
+    user: str
+    words: str
+    at: float | None
+    run: str | None
+
+
+@dataclass
+class Hold:
+    entry: str
+    address: str = ""  # It is empty, and there is no mail, once its user has been erased.
+    at: float = 0  # Of its latest mail.
+    mails: list[Mail] = field(default_factory=list)
+    decision: Decision | None = None
+    by: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.address or "That address"
+
+
+def _closed(account: Account) -> Select[Any]:
+    """The entries that have a mail which the account may not read."""
+    is_open_run = select(runs.c.key).where(runs.c.key == holds.c.run, access.to_run(account)).exists()
+    is_open_user = access.to_user(account, holds.c.user_id, among=select(holds.alias().c.user_id))
+    return select(entry_of_hold).where(~(is_open_user & (holds.c.run.is_(None) | is_open_run)))
+
+
+def listed(connection: Connection, account: Account | None = None, only: str | None = None) -> list[Hold]:
+    """Those that wait, and those that can still be undone. The latest mail comes first."""
+    waiting = select(suppressed.c.digest, suppressed.c.at).where(~suppressed.c.sure)
+    waiting = waiting.where(suppressed.c.digest == only if only else true())
+    found = {entry: Hold(entry, at=at or 0) for entry, at in connection.execute(waiting)}
+    is_current = among(connection, entry_of_hold, found) | (holds.c.decided_at > time.time() - UNDO_SECONDS)
+    rows = select(holds, entry_of_hold.label("of")).where(is_current, entry_of_hold == only if only else true())
+    for row in connection.execute(rows.order_by(holds.c.at.nulls_first())):
+        hold = found.setdefault(row.of, Hold(row.of, decision=row.decision, by=row.decided_by))
+        hold.address, hold.at = row.address or hold.address, row.at or hold.at
+        if row.user_id:
+            hold.mails.append(Mail(row.user_id, row.words, row.at, row.run))
+    if found and account and not account.sees_everything:
+        closed = set(connection.scalars(_closed(account)))
+        found = {key: hold for key, hold in found.items() if key not in closed and (hold.mails or not account.team)}
+    return sorted(found.values(), key=lambda hold: (not hold.address, -hold.at, hold.entry))
+
+
+def runs_waiting(connection: Connection, account: Account, entries: list[str]) -> list[Any]:
+    query = select(held_letters.c.entry, runs.c.key, runs.c.id).join(runs, runs.c.key == held_letters.c.run)
+    theirs = among(connection, held_letters.c.entry, entries), runs.c.cause.is_not(None), access.to_run(account)
+    return list(connection.execute(query.where(*theirs).order_by(runs.c.started_at)))
+
+
+def _current(connection: Connection, account: Account, entry: str) -> Hold:
+    lock(connection, "address", entry)
+    if found := listed(connection, account, entry):
+        return found[0]
+    if connection.scalar(select(suppressed.c.sure).where(suppressed.c.digest == entry)):
+        raise RefusedError("Nothing was changed: that address has opted out for certain, or has bounced.")
+    raise NotFoundError("Nothing was changed: that address is not on hold.")
+
+
+def decide(connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None) -> Hold:
+    """`seen` is how many of its mails the person has read. The same person's repeat changes nothing."""
+    hold = _current(connection, account, entry)
+    if (hold.decision, hold.by) == (decision, ACTOR.get()):
+        return hold
+    if hold.decision:
+        raise RefusedError(f"Nothing was changed. {hold.by} decided first: {hold.name} {OUTCOMES[hold.decision]}.")
+    if seen is not None and seen < len(hold.mails):
+        raise RefusedError(f"Nothing was changed, because {hold.name} has written again. Read it, and then decide.")
+    _apply(connection, hold, decision)
+    return hold
+
+
+def decide_address(connection: Connection, entry: str, address: str, decision: Decision) -> bool:
+    """For an operator, whether it is on hold or not. Returns whether it was on the list."""
+    lock(connection, "address", entry)
+    was_listed = connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == entry)) is not None
+    if was_listed or decision == "suppress":
+        _apply(connection, next(iter(listed(connection, None, entry)), Hold(entry, address)), decision)
+    return was_listed
+
+
+def _apply(connection: Connection, hold: Hold, decision: Decision) -> None:
+    now = time.time()
+    if decision == "allow":
+        connection.execute(delete(suppressed).where(suppressed.c.digest == hold.entry))
+    else:
+        upsert(connection, suppressed, {"digest": hold.entry, "sure": True, "at": now, "replies": {}})
+    if not hold.address:  # A row to keep the decision in.
+        upsert(connection, holds, {"digest": hold.entry, "user_id": "", "address": "", "words": "", "at": hold.at})
+    decided = {"entry": hold.entry, "decision": decision, "decided_by": ACTOR.get(), "decided_at": now}
+    connection.execute(update(holds).where(entry_of_hold == hold.entry).values(decided))
+    _record(connection, _ACTIONS[decision], hold)
+
+
+def undo(connection: Connection, account: Account, entry: str) -> Hold:
+    hold = _current(connection, account, entry)
+    if hold.decision:
+        upsert(connection, suppressed, {"digest": entry, "sure": False, "at": time.time(), "replies": {}})
+        undecided = dict.fromkeys(("decision", "decided_by", "decided_at"))
+        connection.execute(update(holds).where(entry_of_hold == entry).values(undecided))
+        _record(connection, "put back on hold", hold)
+    return hold
+
+
+def _record(connection: Connection, action: str, hold: Hold) -> None:
+    written_to = select(letters.c.user_id).where(
+        letters.c.recipient == hold.address.lower(), letters.c.review.is_(None)
+    )
+    user = hold.mails[-1].user if hold.mails else connection.scalar(written_to.limit(1))
+    audit.about_hold(connection, action, hold.entry, hold.address, user or "")
+
+
+def changed_letters(connection: Connection) -> list[Any]:
+    """The runs that stopped at an entry which has since changed, with what it is now."""
+    query = select(held_letters.c.entry, held_letters.c.run, suppressed.c.sure)
+    query = query.outerjoin(suppressed, suppressed.c.digest == held_letters.c.entry)
+    return list(connection.execute(query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure))))
+
+
+def note_retried(connection: Connection, entry: str, run: str, sure: bool | None) -> None:
+    """A letter is remembered while its address is on the list, since an opt-out may yet be undone."""
+    this = held_letters.c.entry == entry, held_letters.c.run == run
+    is_listed = select(suppressed.c.digest).where(suppressed.c.digest == entry).exists()
+    connection.execute(delete(held_letters).where(*this, ~is_listed))
+    connection.execute(update(held_letters).where(*this).values(was_sure=bool(sure)))

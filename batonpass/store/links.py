@@ -1,0 +1,63 @@
+"""Linking users under teams, and what must outlast a link."""
+
+from uuid import uuid4
+
+from sqlalchemy import Connection, select, update
+
+from batonpass.errors import InputError
+from batonpass.protocol.keys import Schema
+from batonpass.protocol.values import digest
+from batonpass.store import audit, facts, observations, teams
+from batonpass.store.database import lock, upsert
+from batonpass.store.observations import MASK_ONLY, MAX_DEPTH, SCHEMA_FACT
+from batonpass.store.tables import profiles, runs
+
+_INERT = {"kind": "stated", "confidence": 0, "firm": False, "at": 0, "only_run": MASK_ONLY}
+_INERT |= dict.fromkeys(("source", "context", "quote"), "")
+
+
+def link(connection: Connection, user: str, parent: str | None) -> None:
+    lock(connection, "links")
+    above = teams.lineage(connection, parent) if parent else []
+    if user in above:
+        circle = [user, *above[: above.index(user) + 1]]
+        raise InputError(f"That would make a cycle: {' belongs to '.join(circle)}.")
+    if len(above) >= MAX_DEPTH:
+        raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
+    left = [name for name in teams.lineage(connection, user)[1:] if name not in above]
+    _keep_masked(connection, user, left)
+    if left:
+        audit.about_user(connection, "unlinked", user)
+    for name in filter(None, (user, parent)):
+        upsert(connection, profiles, {"user_id": name, "stamp": uuid4().hex}, overwrite=False)
+    connection.execute(update(profiles).where(profiles.c.user_id == user).values(parent=parent))
+    if parent:
+        audit.about_user(connection, "linked", user)
+
+
+def dissolve(connection: Connection, team: str) -> None:
+    """Unlinks the members of a team that is being erased."""
+    lock(connection, "links")
+    if members(connection, team, 1):
+        _keep_masked(connection, team, teams.lineage(connection, team))
+        connection.execute(update(profiles).where(profiles.c.parent == team).values(parent=None))
+
+
+def members(connection: Connection, parent: str, limit: int | None = None) -> list[str]:
+    query = select(profiles.c.user_id).where(profiles.c.parent == parent)
+    return list(connection.scalars(query.order_by(profiles.c.user_id).limit(limit)))
+
+
+def _keep_masked(connection: Connection, leaving: str, left: list[str]) -> None:
+    """The runs of those who leave may hold their teams' sensitive values, so each keeps a copy for masks to use."""
+    sensitive = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}).sensitive
+    found = [row for team in left for row in observations.of(connection, team, sensitive)]
+    copies = {
+        (id := digest(MASK_ONLY, row.key, row.value)): {"id": id, "key": row.key, "value": row.value, **_INERT}
+        for row in found
+        if row.value is not None and row.only_run != MASK_ONLY
+    }
+    if copies:
+        with_runs = select(runs.c.user_id).where(runs.c.user_id.in_(teams.everybody_in(leaving))).distinct()
+        for user in connection.scalars(with_runs.order_by(runs.c.user_id)).all():
+            observations.add(connection, user, copies.values())

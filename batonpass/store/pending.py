@@ -1,0 +1,57 @@
+"""Decisions that have been sent, and that no worker has answered yet. A review has at most one."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, select, update
+
+from batonpass.protocol.values import Json
+from batonpass.store.database import among, lock, upsert
+from batonpass.store.tables import pending_decisions, reviews, runs
+
+
+@dataclass(frozen=True)
+class Pending:
+    review: str
+    user_id: str
+    payload: dict[str, Json]
+    at: float
+    refusal: str | None = None
+
+
+def of(connection: Connection, ids: Collection[str]) -> dict[str, Pending]:
+    rows = connection.execute(select(pending_decisions).where(among(connection, pending_decisions.c.review, ids)))
+    return {row.review: Pending(**row._asdict()) for row in rows}
+
+
+def add(connection: Connection, review: str, user: str, payload: dict[str, Json]) -> tuple[Pending, bool]:
+    """Returns the review's decision, and whether that is this one."""
+    lock(connection, "user", user, shared=True)
+    lock(connection, "decision", review)
+    if (first := of(connection, [review]).get(review)) and first.refusal is None:
+        return first, False
+    new = Pending(review, user, payload, time.time())
+    if connection.scalar(select(reviews.c.id).where(reviews.c.id == review)):  # Or its user has just been erased.
+        upsert(connection, pending_decisions, vars(new))
+    return new, True
+
+
+def remove(connection: Connection, decision: Pending) -> None:
+    this = pending_decisions.c.review == decision.review, pending_decisions.c.at == decision.at
+    connection.execute(delete(pending_decisions).where(*this))
+
+
+def refuse(connection: Connection, decision: Pending, reason: str) -> None:
+    this = pending_decisions.c.review == decision.review, pending_decisions.c.at == decision.at
+    connection.execute(update(pending_decisions).where(*this).values(refusal=reason))
+
+
+def undelivered(connection: Connection, task_queue: str) -> list[tuple[str, Pending]]:
+    """Each with its run's key. Those of reviews that have closed are dropped."""
+    is_open = select(reviews.c.id).where(reviews.c.id == pending_decisions.c.review, reviews.c.open).exists()
+    connection.execute(delete(pending_decisions).where(~is_open))
+    query = select(reviews.c.run, pending_decisions).join(reviews, reviews.c.id == pending_decisions.c.review)
+    query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.task_queue == task_queue)
+    rows = connection.execute(query.where(pending_decisions.c.refusal.is_(None)).order_by(pending_decisions.c.at))
+    return [(run, Pending(*columns)) for run, *columns in rows]

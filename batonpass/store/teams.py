@@ -1,0 +1,71 @@
+"""Teams: users that others are linked under, or that an account is kept to.
+
+A run stores its user's teams when it starts, as digests with spaces between, so that they outlive a team's erasure.
+"""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, cast, literal, select
+
+from batonpass.protocol.values import digest
+from batonpass.store import observations
+from batonpass.store.tables import accounts, profiles, runs
+
+_USER = bindparam("user", type_=Text)
+_IS_TEAM = select(
+    select(profiles.c.user_id).where(profiles.c.parent == _USER).exists()
+    | select(accounts.c.name).where(accounts.c.team == _USER).exists()
+)
+_OF_RUN = select(runs.c.teams).where(runs.c.key == bindparam("run"))
+
+
+def is_team(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(_IS_TEAM, {"user": name}))
+
+
+def lineage(connection: Connection, user: str) -> list[str]:
+    """A user, and all that they are linked under, nearest first."""
+    return [row.user_id for row in observations.lineage(connection, user)] or [user]
+
+
+def of_user(connection: Connection, user: str) -> str:
+    names = lineage(connection, user)
+    return " ".join(map(digest, names if is_team(connection, user) else names[1:]))
+
+
+def of_run(connection: Connection, key: str) -> str:
+    return connection.scalar(_OF_RUN, {"run": key}) or ""
+
+
+def at_start(connection: Connection, user: str, parent: str | None) -> str:
+    """A child has its parent's."""
+    return of_run(connection, parent) if parent else of_user(connection, user)
+
+
+def marks(stored: str | None) -> set[str]:
+    return set((stored or "").split())
+
+
+def has_left(connection: Connection, user: str, run: str) -> bool:
+    """Whether a user is no longer under one of the teams that their run has."""
+    return not marks(of_run(connection, run)) <= set(map(digest, lineage(connection, user)))
+
+
+def sharing_with(connection: Connection, user: str, run: str | None) -> list[str]:
+    """The teams whose documents are searched for a user. A run of their last team gets none of their new one's."""
+    names = lineage(connection, user)
+    if run and has_left(connection, user, run):
+        return [name for name in names if digest(name) in marks(of_run(connection, run))]
+    return names
+
+
+def includes(stored: Any, team: str) -> ColumnElement[bool]:
+    condition: ColumnElement[bool] = stored.contains(digest(team))
+    return condition
+
+
+def everybody_in(team: str) -> Select[Any]:
+    """A team, and the users under it at any depth."""
+    found = select(cast(literal(team), Text).label("user_id")).cte(recursive=True)
+    found = found.union_all(select(profiles.c.user_id).where(profiles.c.parent == found.c.user_id))
+    return select(found.c.user_id)
