@@ -1,7 +1,8 @@
 """Every list with 100,000 runs, the next item after a decision, and 500 open streams: `[--postgres]`.
 
-Forty reviews are real runs. The other runs and 10,000 reviews are copies of one's rows. Half of the users are in the
-team of the accounts that ask, and the rest in nine others. A tenth of the runs are for a group that they are not in.
+Forty reviews are real runs, half of them with a message waiting. The other runs and 10,000 reviews are copies of one's
+rows. Half of the users are in the team of the accounts that ask, and the rest in nine others. A tenth of the runs are
+for a group that they are not in, and a quarter of those that have ended are chats.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from sqlalchemy import insert, select, text
 from batonpass import logs
 from batonpass.protocol.values import digest
 from batonpass.store import suppression
-from batonpass.store.tables import actions, audiences, profiles, reviews, runs
+from batonpass.store.tables import actions, audiences, plans, profiles, reviews, runs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
 from tests.support.chats import chat
@@ -40,12 +41,16 @@ def team_of(user):
 
 def copy(connection):
     review, run = (dict(connection.execute(select(table)).mappings().first()) for table in (reviews, runs))
+    helpdesk = app.pipelines["helpdesk"].machine.plan
+    connection.execute(insert(plans).values(digest=helpdesk.digest, plan=helpdesk.stored))
     for start in range(0, RUNS, 5000):
         rows = []
         for n in range(start, start + 5000):
             status = "review" if n < REVIEWS else "parked" if n % 50 == 0 else "done"
             about = {"key": f"k{n}", "id": f"r{n}", "user_id": f"u{n % USERS}", "started_at": run["started_at"] - n}
             about["audience"] = {0: '["finance"]', 1: '["support"]', 2: '["support"]'}.get(n % 10, "[]")
+            if status == "done" and n % 4 == 0:
+                about |= {"pipeline": "helpdesk", "plan": helpdesk.digest, "updated_at": about["started_at"]}
             about["teams"] = digest(team_of(n % USERS))
             rows.append(
                 run
@@ -70,8 +75,12 @@ def copy(connection):
         for n in range(REVIEWS)
     ]
     connection.execute(insert(reviews), [review | changes for changes in copies])
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("ANALYZE"))  # As autovacuum would have.
+
+
+def vacuum(database):
+    """As PostgreSQL's autovacuum does a minute after so many inserts, which would be in the middle of the timing."""
+    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.execute(text("VACUUM ANALYZE"))
 
 
 async def lists(settings):
@@ -79,20 +88,31 @@ async def lists(settings):
         for n in range(40):
             await test.memory.link(f"user-{n}", "acme")
         real = [await test.review(await test.start("content", BRIEF | {"user": f"user-{n}"})) for n in range(40)]
+        for review in real[:20]:
+            await test.send(review.run, {"id": "more", "text": "One more thing."})
+            await test.settle(review.run)
         await test.database.write(copy)
+        if not test.database.is_sqlite:
+            await asyncio.to_thread(vacuum, test.database)
         for who, rights in (("a group", {}), ("a group and a team", {"team": "acme"})):
             rights["groups"], seconds = ["support"], []
             person, caller = await console.person("sam", **rights), await console.caller("app", "reviewer", **rights)
             admin = await console.person("root", "admin", **rights)
             asked = [(admin if "audit" in path else person, path) for path in LISTS.split()]
             for client, path in asked + [(caller, path) for path in API_LISTS.split()]:
+                started = time.perf_counter()
                 assert (await client.get(path)).is_success
-                kind = "API " if client is caller else "page"
-                print(f"with {who}, {kind} {path}:", await timed([partial(client.get, path)] * 40))
+                first, kind = time.perf_counter() - started, "API " if client is caller else "page"
+                print(
+                    f"with {who}, {kind} {path}: first {first * 1000:.0f} ms,",
+                    await timed([partial(client.get, path)] * 40),
+                )
         token = re.search(r'name="csrf" value="(\w+)"', (await person.get("/account")).text)[1]
         for review in real[:-1]:
             started = time.perf_counter()
-            answer = await person.post(f"/reviews/{review.id}", data={"csrf": token, "decision": "approve"})
+            answer = await person.post(
+                f"/reviews/{review.id}", data={"csrf": token, "decision": "approve", "seen": "more"}
+            )
             seconds.append(time.perf_counter() - started)
             assert "Is this right?" in answer.text
             await test.result(review.run)

@@ -161,7 +161,9 @@ async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[
 
 async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
     """`review` comes from `viewer.review`, which checks that the account may see it."""
-    around = (await viewer.threads_around([review])).get(review.run_key)
+    around = await viewer.database.read(threads.around, review.run_key)
+    if around and not await viewer.may_read(around, review.run_key):
+        around = None
     case = await viewer.database.read(_read, review, around)
     user, mask, closed = case.review.user, await viewer.mask(case.review.user), set[str]()
     if case.conversation or case.rule.shows is None:

@@ -95,10 +95,15 @@ class Viewer:
             return f"This was decided by {review.by} ({review.decision}), and has gone to a group that you are not in."
         return CLOSED
 
-    async def threads_around(self, reviews: list[ReviewInfo]) -> dict[str, Thread]:
-        """By run. A child's reviewer may be outside its parent's audience, and then reads none of that thread."""
-        found = await self.database.read(threads.around_each, {review.run_key for review in reviews})
-        return {key: one for key, one in found.items() if one.run == key or await self.sees_run(one.run)}
+    async def threads_beside(self, reviews: list[ReviewInfo]) -> dict[str, Thread]:
+        """By run, for a list. A thread that is still only its run's input is left out, unless staff hold it."""
+        keys, held = {one.run_key for one in reviews}, {one.run_key for one in reviews if one.kind == "thread"}
+        found = await self.database.read(threads.written_around, keys, held)
+        return {key: thread for key, thread in found.items() if await self.may_read(thread, key)}
+
+    async def may_read(self, thread: Thread, beside: str) -> bool:
+        """A child's reviewer may be outside its parent's audience, and then reads none of the parent's thread."""
+        return thread.run == beside or await self.sees_run(thread.run)
 
     async def runs(self, chosen: RunFilter, limit: int = PAGE, offset: int = 0) -> tuple[list[RunInfo], int]:
         found, count = await self.database.read(listing.runs_of, self.account, chosen, limit, offset)

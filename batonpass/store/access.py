@@ -45,8 +45,12 @@ def to_run(account: Account) -> ColumnElement[bool]:
 
 def to_user(account: Account, user: Any, among: Select[Any] | None = None) -> ColumnElement[bool]:
     """If the query is about a few users, naming them in `among` spares reading everybody's runs."""
-    is_member: ColumnElement[bool] = user.in_(teams.everybody_in(account.team)) if account.team else true()
-    return is_member & _in_audiences_of(account, user, true() if among is None else _THEIRS.c.user_id.in_(among))
+    condition = _in_audiences_of(account, user, true() if among is None else _THEIRS.c.user_id.in_(among))
+    if account.team:
+        condition &= user.in_(
+            teams.everybody_in(account.team) if among is None else teams.those_in(account.team, among)
+        )
+    return condition
 
 
 def _in_audiences_of(account: Account, user: Any, which: ColumnElement[bool]) -> ColumnElement[bool]:

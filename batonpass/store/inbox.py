@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select, true
 
 from batonpass.protocol.checkpoint import OPEN
 from batonpass.store import access
@@ -32,13 +32,18 @@ def _waiting(account: Account, chosen: Mapping[str, str], *columns: Any) -> Any:
     if chosen.get("pipeline") or not account.sees_everything:
         # Only an open run has open reviews, and saying so spares PostgreSQL reading all the rest.
         query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.status.in_(OPEN))
+    return query
+
+
+def _fits(chosen: Mapping[str, str]) -> ColumnElement[bool]:
+    conditions = [column == chosen[name] for name, column in FILTERS.items() if chosen.get(name)]
     if chosen.get("run"):  # Keys, with spaces between.
-        query = query.where(reviews.c.run.in_(chosen["run"].split()))
-    return query.where(*(column == chosen[name] for name, column in FILTERS.items() if chosen.get(name)))
+        conditions.append(reviews.c.run.in_(chosen["run"].split()))
+    return and_(true(), *conditions)
 
 
 def count(connection: Connection, account: Account, chosen: Mapping[str, str]) -> int:
-    return int(connection.scalar(_waiting(account, chosen, func.count())) or 0)
+    return int(connection.scalar(_waiting(account, chosen, func.count()).where(_fits(chosen))) or 0)
 
 
 def ids(
@@ -46,11 +51,15 @@ def ids(
 ) -> Sequence[str]:
     order = _ORDERS.get(chosen.get("order", ""), _ORDERS["oldest"])
     found: Sequence[str] = connection.scalars(
-        _waiting(account, chosen, reviews.c.id).order_by(*order).limit(limit).offset(offset)
+        _waiting(account, chosen, reviews.c.id).where(_fits(chosen)).order_by(*order).limit(limit).offset(offset)
     ).all()
     return found
 
 
-def choices(connection: Connection, account: Account) -> dict[str, list[str]]:
-    found = connection.execute(_waiting(account, {}, reviews.c.state, reviews.c.addressed_to).distinct()).all()
-    return {"state": sorted({row[0] for row in found}), "to": sorted({row[1] for row in found if row[1]})}
+def tally(connection: Connection, account: Account, chosen: Mapping[str, str]) -> tuple[int, dict[str, list[str]]]:
+    """How many fit the filters, and the states and groups that there are to choose from, in one pass."""
+    columns = reviews.c.state, reviews.c.addressed_to
+    query = _waiting(account, chosen, *columns, func.count().filter(_fits(chosen)))
+    found = connection.execute(query.group_by(*columns)).all()
+    choices = {"state": sorted({row[0] for row in found}), "to": sorted({row[1] for row in found if row[1]})}
+    return sum(row[2] for row in found), choices

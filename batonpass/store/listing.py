@@ -90,11 +90,11 @@ def _threads(
     connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int, *, live: bool
 ) -> tuple[list[RunInfo], int]:
     has_thread = runs.c.plan.in_(threads.plans_with_threads(connection, live=live))
-    conditions = [*conditions, has_thread, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)]
+    conditions = [has_thread, *conditions, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)]
     latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
     found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
-    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
-    return sorted(found, key=lambda run: run.updated_at, reverse=True), count or 0
+    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions)) or 0
+    return sorted(found, key=lambda run: run.updated_at, reverse=True), count
 
 
 def needing_attention(connection: Connection, account: Account, before: float = math.inf) -> dict[str, list[str]]:
@@ -131,7 +131,8 @@ class Person(NamedTuple):
 
 def users_of(connection: Connection, account: Account, part: str, offset: int) -> tuple[list[Person], int]:
     """Those with a run or a belief, and with `part` in their id, in the order of their ids."""
-    known = union(*(select(t.c.user_id).where(t.c.user_id > "") for t in (runs, profiles))).subquery()
+    with_runs = select(runs.c.user_id).where(runs.c.user_id > "").group_by(runs.c.user_id)  # Grouped along an index.
+    known = union(with_runs, select(profiles.c.user_id)).subquery()
     visible = select(known.c.user_id, func.count().over()).where(access.to_user(account, known.c.user_id))
     if part:
         visible = visible.where(known.c.user_id.icontains(part, autoescape=True))

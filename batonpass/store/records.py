@@ -226,10 +226,10 @@ def list_reviews(
 
 
 def with_unread(connection: Connection, found: list[ReviewInfo]) -> list[ReviewInfo]:
-    around = threads.around_each(connection, {review.run_key for review in found})
+    around = {key: threads.around(connection, key) for key in {review.run_key for review in found}}
 
     def completed(review: ReviewInfo) -> ReviewInfo:
-        thread = around.get(review.run_key)
+        thread = around[review.run_key]
         return review.model_copy(update={"unread": thread.unread_by(review.id)}) if thread and review.open else review
 
     return list(map(completed, found))

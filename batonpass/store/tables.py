@@ -77,6 +77,10 @@ runs = _table(
     Index(None, "audience", "user_id"),
     Index("batonpass_runs_access", "user_id", "audience", "teams", "key", "started_at"),
     Index(
+        "batonpass_runs_threads",
+        *("plan", "updated_at", "events", "rehearsal", "parent", "audience", "teams", "user_id", "key"),
+    ),
+    Index(
         "batonpass_runs_listing",
         *("started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"),
     ),

@@ -64,6 +64,14 @@ def includes(stored: Any, team: str) -> ColumnElement[bool]:
     return condition
 
 
+def those_in(team: str, users: Select[Any]) -> Select[Any]:
+    """Those of a few users who are in a team. It climbs from them, since a team may be large."""
+    named = users.subquery().c[0]
+    climbed = select(named.label("user_id"), named.label("above")).cte(recursive=True)
+    climbed = climbed.union(select(climbed.c.user_id, profiles.c.parent).where(profiles.c.user_id == climbed.c.above))
+    return select(climbed.c.user_id).where(climbed.c.above == team)
+
+
 def everybody_in(team: str) -> Select[Any]:
     """A team, and the users under it at any depth."""
     found = select(cast(literal(team), Text).label("user_id")).cte(recursive=True)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from threading import Lock
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from cachetools import LRUCache, cached
+from cachetools import LRUCache, TTLCache, cached
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, Row, select, update
 
 from batonpass.errors import NotFoundError
 from batonpass.machine.files import File
@@ -246,20 +246,32 @@ def _has_thread(connection: Connection, digest: str, live: bool) -> bool:
 
 
 def around(connection: Connection, run: str) -> Thread | None:
-    return around_each(connection, [run]).get(run)
+    """A child that is no conversation itself works for its parent's."""
+    owner = _owners(connection, [run]).get(run)
+    return read(connection, owner.key) if owner else None
 
 
-def around_each(connection: Connection, keys: Collection[str]) -> dict[str, Thread]:
-    """For those of some runs that have one. A child that is no conversation itself works for its parent's."""
-    rows = connection.execute(select(*runs.c["key", "plan", "parent_key"]).where(among(connection, runs.c.key, keys)))
-    found, parents = {}, {}
-    for key, plan, parent in rows.all():
-        if plan_with_thread(connection, plan):
-            found[key] = read(connection, key)
-        elif parent:
-            parents[key] = parent
-    above = around_each(connection, set(parents.values())) if parents else {}
+def written_around(connection: Connection, keys: Collection[str], always: Collection[str] = ()) -> dict[str, Thread]:
+    """As `around`, for those of some runs whose threads have had a message. Callers share them, and only read them."""
+    owners = _owners(connection, keys)
+    has_message = select(events.c.run).where(events.c.run == runs.c.key, events.c.kind == "message").exists()
+    theirs = among(connection, runs.c.key, {owner.key for owner in owners.values()})
+    written = {*always, *connection.scalars(select(runs.c.key).where(theirs, has_message))}
+    return {key: _as_it_is(connection, owner) for key, owner in owners.items() if owner.key in written}
+
+
+def _owners(connection: Connection, keys: Collection[str]) -> dict[str, Row[Any]]:
+    columns = runs.c["key", "plan", "parent_key", "events", "position", "updated_at", "opening"]
+    rows = connection.execute(select(*columns).where(among(connection, runs.c.key, keys))).all()
+    found = {row.key: row for row in rows if plan_with_thread(connection, row.plan)}
+    parents = {row.key: row.parent_key for row in rows if row.parent_key and row.key not in found}
+    above = _owners(connection, set(parents.values())) if parents else {}
     return found | {key: above[parent] for key, parent in parents.items() if parent in above}
+
+
+@cached(TTLCache(500, 60), key=lambda _connection, run: tuple(run), lock=Lock())  # An open inbox asks every 3 seconds.
+def _as_it_is(connection: Connection, run: Row[Any]) -> Thread:
+    return read(connection, run.key)
 
 
 def messages(connection: Connection, run: str) -> list[ThreadMessage]:

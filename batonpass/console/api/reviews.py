@@ -45,7 +45,7 @@ async def list_reviews(
     ids = await read(inbox.ids, caller.account, chosen, limit, offset)
     response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
     reviews = await read(records.list_reviews, id=tuple(ids))
-    masks, threads = await caller.masks(review.user for review in reviews), await caller.threads_around(reviews)
+    masks, threads = await caller.masks(review.user for review in reviews), await caller.threads_beside(reviews)
     return [_as_read(review, threads.get(review.run_key), masks[review.user]) for review in reviews]
 
 

@@ -181,6 +181,8 @@ def _attribute_texts(connection: sa.Connection) -> None:
 def _index_access() -> None:
     op.create_index("batonpass_runs_audience_user_id", "batonpass_runs", ["audience", "user_id"])
     op.create_index("batonpass_runs_access", "batonpass_runs", ["user_id", "audience", "teams", "key", "started_at"])
+    threads = ["plan", "updated_at", "events", "rehearsal", "parent", "audience", "teams", "user_id", "key"]
+    op.create_index("batonpass_runs_threads", "batonpass_runs", threads)
     op.drop_index("batonpass_runs_listing", "batonpass_runs")
     listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"]
     op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
