@@ -18,6 +18,7 @@ from batonpass.store.tables import actions, feedback, profiles, runs
 
 PAGE = 50
 _RETRY_SECONDS = 60
+_IS_KEPT_AND_REAL = runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,14 @@ def threads_of(
     connection: Connection, account: Account, chosen: RunFilter, limit: int, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
     """The runs that are conversations, the latest to change first."""
-    return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset, live=False)
+    return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset)
 
 
 def parked_chats(connection: Connection, account: Account, chosen: RunFilter, limit: int) -> list[RunInfo]:
     """The live ones, whose users have been told that a person will look."""
-    conditions = [runs.c.status == "parked", *chosen.conditions(), access.to_run(account)]
-    return _threads(connection, conditions, limit, 0, live=True)[0]
+    is_live = (runs.c.plan + "").in_(threads.plans_with_threads(connection, live=True))  # The status has the index.
+    conditions = [runs.c.status == "parked", is_live, *_IS_KEPT_AND_REAL, *chosen.conditions(), access.to_run(account)]
+    return _latest(connection, conditions, limit, 0)
 
 
 def own_threads(
@@ -83,18 +85,21 @@ def own_threads(
     is_trial = runs.c.id.in_(submissions.trials_of(connection, user))
     conditions = [runs.c.user_id == user, runs.c.pipeline == pipeline, is_trial if trials else ~is_trial]
     conditions.append(access.in_team(team))
-    return _threads(connection, conditions, limit, offset, live=False)
+    return _threads(connection, conditions, limit, offset)
 
 
 def _threads(
-    connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int, *, live: bool
+    connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int
 ) -> tuple[list[RunInfo], int]:
-    has_thread = runs.c.plan.in_(threads.plans_with_threads(connection, live=live))
-    conditions = [has_thread, *conditions, runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)]
+    conditions = [runs.c.plan.in_(threads.plans_with_threads(connection, live=False)), *_IS_KEPT_AND_REAL, *conditions]
+    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
+    return _latest(connection, conditions, limit, offset), count or 0
+
+
+def _latest(connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int) -> list[RunInfo]:
     latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
     found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
-    count = connection.scalar(select(func.count()).select_from(runs).where(*conditions)) or 0
-    return sorted(found, key=lambda run: run.updated_at, reverse=True), count
+    return sorted(found, key=lambda run: run.updated_at, reverse=True)
 
 
 def needing_attention(connection: Connection, account: Account, before: float = math.inf) -> dict[str, list[str]]:
