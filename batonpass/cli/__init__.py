@@ -8,7 +8,7 @@ import typer
 
 from batonpass.cli import (
     accounts,
-    audit,
+    audit_log,
     chat,
     dead_letters,
     evaluating,
@@ -34,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, inspecting, chat, reviews, insight, evaluating, operations, audit):
+for module in (serving, project, runs, inspecting, chat, reviews, insight, evaluating, operations, audit_log):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 memory.app.add_typer(importing.app)

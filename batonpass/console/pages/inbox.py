@@ -1,5 +1,6 @@
 """The list of waiting reviews."""
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -33,22 +34,24 @@ async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
         ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))
         reviews = sorted(records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id))
         whose = RunFilter(pipeline=chosen.get("pipeline"), user=chosen.get("user"))
-        count, choices = inbox.tally(connection, account, chosen)
         return {
             "parked": listing.parked_chats(connection, account, whose, _PARKED),
             "reviews": reviews,
             "requests": listing.inputs_of(connection, [review.run_key for review in reviews]),
             "sent": [id for id, sent in pending.of(connection, ids).items() if not sent.refusal],
             "held": any(not hold.decision for hold in holds.listed(connection, account)),
-            "count": count,
-            "choices": {"pipeline": facts.names(connection, PIPELINE_FACT)} | choices,
+            "pipelines": facts.names(connection, PIPELINE_FACT),
         }
 
-    found = await session.database.read(read)
+    tally = session.database.read(inbox.tally, account, chosen)
+    found, (count, choices) = await asyncio.gather(session.database.read(read), tally)
+    choices["pipeline"] = found.pop("pipelines")
     masks = await session.masks(one.user for one in found["reviews"])
     threads = await session.threads_beside(found["reviews"])
     latest = {one.id: _latest(one, threads[one.run_key]) for one in found["reviews"] if one.run_key in threads}
-    return session.page("inbox.html", **found, masks=masks, latest=latest, chosen=chosen, page=page)
+    return session.page(
+        "inbox.html", **found, count=count, choices=choices, masks=masks, latest=latest, chosen=chosen, page=page
+    )
 
 
 def _latest(review: ReviewInfo, thread: Thread) -> ThreadMessage | None:

@@ -1,4 +1,4 @@
-"""`batonpass audit`: who did what."""
+"""`batonpass audit-log`: who did what."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,7 +14,7 @@ _SHOWN = 100
 
 @app.command()
 @asynchronous
-async def audit(
+async def audit_log(
     actor: Annotated[str, typer.Option("--by", metavar="NAME", help="A part of who did it.")] = "",
     about: Annotated[str, typer.Option(help="A run, a user, an address or an account.")] = "",
     kind: Literal["run", "belief", "user", "hold", "account"] | None = None,
