@@ -31,7 +31,7 @@ from worker import app
 RUNS, REVIEWS, USERS, HOLDS, STREAMS = 100_000, 10_000, 20_000, 200, 500
 LISTS = "/ /?order=urgent&pipeline=content /runs /runs?page=1000 /runs?status=parked /runs?pipeline=leads /runs?user=u7"
 LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /runs?feedback=bad /users /users?id=77 /health"
-LISTS += " /?user=U7 /runs?user=U14 /holds /audit /audit?actor=sam&kind=run"
+LISTS += " /?user=U7 /runs?user=U14 /holds /usage /audit /audit?actor=sam&kind=run"
 API_LISTS = "/runs /reviews /threads"
 
 

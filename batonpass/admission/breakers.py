@@ -165,8 +165,8 @@ def leave(connection: Connection, target: Target, slot: str, now: float, shown: 
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     if breaker.open_until and breaker.probe != slot:
         return  # A call from before the breaker opened; only the probe may close it.
-    if shown.trouble:
-        breaker = replace(breaker, trouble=shown.trouble, trouble_since=breaker.trouble_since or now)
+    if shown.trouble not in (None, breaker.trouble):
+        breaker = replace(breaker, trouble=shown.trouble, trouble_since=now)
     if shown.pause:
         _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + min(shown.pause, MAX_PAUSE)))
     elif shown.healthy and (breaker.failures or breaker.trouble):

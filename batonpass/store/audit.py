@@ -67,3 +67,4 @@ def forget(connection: Connection, user: str) -> None:
     connection.execute(
         update(actions).where(actions.c.user_id == user).values(user_id=None, subject=_ERASED, detail="")
     )
+    connection.execute(update(actions).where(actions.c.kind == "user", actions.c.detail == user).values(detail=_ERASED))

@@ -27,12 +27,12 @@ def link(connection: Connection, user: str, parent: str | None) -> None:
     left = [name for name in teams.lineage(connection, user)[1:] if name not in above]
     _keep_masked(connection, user, left)
     if left:
-        audit.about_user(connection, "unlinked", user)
+        audit.about_user(connection, "unlinked", user, left[0])
     for name in filter(None, (user, parent)):
         upsert(connection, profiles, {"user_id": name, "stamp": uuid4().hex}, overwrite=False)
     connection.execute(update(profiles).where(profiles.c.user_id == user).values(parent=parent))
     if parent:
-        audit.about_user(connection, "linked", user)
+        audit.about_user(connection, "linked", user, parent)
 
 
 def dissolve(connection: Connection, team: str) -> None:

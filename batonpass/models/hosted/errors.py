@@ -15,7 +15,7 @@ _EXTRAS = ("anthropic", "bedrock", "google", "groq")
 
 
 def sort_error(error: Exception, model: str) -> CallError:
-    status, message = getattr(error, "status_code", None), f"{model}: {_in_words(error)[:1500]}"
+    status, message = getattr(error, "status_code", None), _in_words(error, model)
     cause: BaseException | None = error
     while cause and not isinstance(cause, ReplyTooLargeError):  # An SDK takes it for a broken connection.
         cause = cause.__cause__ or cause.__context__
@@ -38,12 +38,12 @@ def sort_error(error: Exception, model: str) -> CallError:
     return CallError("model_unavailable", message, transient=True)
 
 
-def _in_words(error: Exception) -> str:
+def _in_words(error: Exception, model: str) -> str:
     """The provider's own sentence, without the JSON around it."""
     if not isinstance(error, exceptions.ModelHTTPError):
-        return str(error) or type(error).__name__
+        return f"{model}: {str(error)[:1500] or type(error).__name__}"
     said = next(filter(None, (pick(error.body, path) for path in _MESSAGES)), error.body)
-    return f"it answered {error.status_code}. {gist(said, 1500)}".strip()
+    return f"The model {model} answered {error.status_code}. {gist(said, 1500)}".strip()
 
 
 def _never_fits(status: int | None, message: str) -> bool:

@@ -47,6 +47,8 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
         await held_letters.release(temporal, database)
         since = started - 300  # Temporal's lists lag.
 
+    with suppress(SetupError):  # Somebody is waiting for these, so they do not wait for the first sweep.
+        await deciding.resend(temporal, database, queue)
     await forever("the sweep", once, every, after=every * random.uniform(0.5, 1))
 
 
