@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import httpx
@@ -19,7 +20,7 @@ from sqlalchemy import insert, select, text
 from batonpass import logs
 from batonpass.protocol.values import digest
 from batonpass.store import suppression
-from batonpass.store.tables import actions, audiences, plans, profiles, reviews, runs
+from batonpass.store.tables import actions, audiences, plans, profiles, reviews, runs, spending
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
 from tests.support.chats import chat
@@ -31,7 +32,7 @@ from worker import app
 RUNS, REVIEWS, USERS, HOLDS, STREAMS = 100_000, 10_000, 20_000, 200, 500
 LISTS = "/ /?order=urgent&pipeline=content /runs /runs?page=1000 /runs?status=parked /runs?pipeline=leads /runs?user=u7"
 LISTS += " /runs?id=777 /runs?since=2020-01-01 /runs?cause=timeout /runs?feedback=bad /users /users?id=77 /health"
-LISTS += " /?user=U7 /runs?user=U14 /holds /usage /audit /audit?actor=sam&kind=run"
+LISTS += " /?user=U7 /runs?user=U14 /holds /usage /usage?by=user /audit /audit?actor=sam&kind=run"
 API_LISTS = "/runs /reviews /threads"
 
 
@@ -57,7 +58,21 @@ def copy(connection):
                 | about
                 | {"task_queue": "none", "status": status, "cause": "timeout" if status == "parked" else None}
             )
-        connection.execute(insert(runs), rows)
+        connection.execute(insert(runs), [row | {"counted": row["events"]} for row in rows])
+        spent = {
+            "model": "scripted",
+            "cost": 0.01,
+            "input_tokens": 900,
+            "output_tokens": 90,
+            "requests": 4,
+            "unpriced": 0,
+        }
+        spent |= {"day": f"{datetime.now(UTC) - timedelta(days=start % 7):%Y-%m-%d}"}
+        whose = [
+            {name: row[name] for name in ("user_id", "pipeline", "audience", "teams")} | {"run": row["key"]}
+            for row in rows
+        ]
+        connection.execute(insert(spending), [spent | row for row in whose])
         done = {"actor": "sam", "kind": "run", "action": "approved", "detail": ""}
         named = [
             {"at": row["started_at"], "subject": row["id"], "run": row["key"], "teams": row["teams"]} for row in rows

@@ -13,6 +13,7 @@ from batonpass.errors import InputError, RefusedError, suggest
 from batonpass.machine.compile.targets import why_no_target
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.validation import typed
+from batonpass.memory.search.knowledge import current_run
 from batonpass.memory.working import DATA_ONLY, belief_piece, render
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.values import Json, encode
@@ -37,7 +38,7 @@ class UserMemory:
 
     async def briefing(self) -> str:
         """The beliefs that the agent may read, as batonpass's own agents are given them."""
-        profile = await self.memory.profiles.of(self.user)
+        profile = await self.memory.profiles.for_run(self.user, current_run())
         text = render(
             [belief_piece(belief, profile.schema) for belief in await self.memory.beliefs(self.user, where=self.where)]
         )

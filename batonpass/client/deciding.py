@@ -9,7 +9,7 @@ from batonpass.client.updates import UpdatePlaces
 from batonpass.errors import NotFoundError, RefusedError, SetupError
 from batonpass.protocol.values import Json
 from batonpass.runtime.deciding import deliver, deliver_for_another
-from batonpass.store import pending, records
+from batonpass.store import family, pending, records
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.records import ReviewInfo
 
@@ -31,6 +31,8 @@ class Decider:
 
     async def decide(self, id: str, payload: dict[str, Json], seconds: float) -> None:
         attempt = _Attempt(await self._open_review(id), payload)
+        if await self._database.read(family.is_called_off, attempt.review.run_key):
+            raise RefusedError("Nothing was decided, because the run has been cancelled.")
         try:
             async with self._places.place_at(attempt.review.run_key, seconds), asyncio.timeout(seconds):
                 await self._send(attempt)

@@ -79,7 +79,7 @@ class Viewer:
 
     async def review(self, id: str) -> ReviewInfo:
         if not (found := await self.database.read(records.list_reviews, id=id)):
-            raise NotFoundError("There is no such review. Its user may have been erased.")
+            raise NotFoundError("There is no such review. Its run may have been pruned, or its user erased.")
         review = found[0]
         if review.to in self.account.groups and await self.reaches_run(review.run_key):
             return review

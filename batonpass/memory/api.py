@@ -30,7 +30,7 @@ from batonpass.memory.episodes.summaries import History
 from batonpass.memory.search.chroma import Chroma
 from batonpass.memory.search.index import IndexAwayError
 from batonpass.memory.search.indexer import Indexer
-from batonpass.memory.search.knowledge import Filed, Knowledge, began, writing_run
+from batonpass.memory.search.knowledge import Filed, Knowledge, began, current_run
 from batonpass.memory.search.pinecone import Pinecone
 from batonpass.memory.search.queries import MAX_QUERY
 from batonpass.memory.search.searcher import Hit, Hits, Searcher
@@ -40,7 +40,7 @@ from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
-from batonpass.step import CURRENT, current_step, note_recalled
+from batonpass.step import current_step, note_recalled
 from batonpass.store import access, audit, episodes, erasures, facts, files, texts
 from batonpass.store.database import Database
 from batonpass.store.texts import TEAM
@@ -178,7 +178,7 @@ class Memory(UserModel):
             time.time() + expires.total_seconds() if isinstance(expires, timedelta) else expires and seconds(expires)
         )
         fields: dict[str, Json] = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
-        fields["run"] = writing_run()
+        fields["run"] = current_run()
         fields["offset"] = int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
         async with self._in_order:  # Turns that are sent together keep their order in the thread.
             new = await self.knowledge.prepared([fields | {"speaker": speaker, "thread": thread or ""}])
@@ -240,7 +240,7 @@ class Memory(UserModel):
         if user is None:
             return await self.searcher.search([TEAM], query, limit)
         check_user(user)
-        profile = await self.profiles.of(user)
+        profile = await self.profiles.for_run(user, self._own_run)
         reads = self.grant.reads if self.grant else None
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
@@ -316,8 +316,7 @@ class Memory(UserModel):
 
     @property
     def _own_run(self) -> str | None:
-        step = CURRENT.get()
-        return self._prompted or (step.run_key if step else None)
+        return self._prompted or current_run()
 
     async def summarise(self, summary: str) -> None:
         """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""

@@ -15,7 +15,7 @@ from batonpass.protocol.carrying import CARRIER
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
 from batonpass.stack.embedded import wipe_index
-from batonpass.store import erasures
+from batonpass.store import erasures, spending
 from batonpass.store.database import Database
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
 
     traces = await database.read(erasures.traces, user)
     await asyncio.to_thread(_erase_mail, settings.home / "mail", user, traces)
+    await database.write(spending.keep, await database.read(spending.count, traces.runs))
     await database.write(erasures.erase, user)
     left = [f"What was sent to {place} is still there. Delete it there." for place in _elsewhere(settings, traces)]
     if await database.read(erasures.to_purge):

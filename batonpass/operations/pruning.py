@@ -8,6 +8,7 @@ from collections import Counter
 from sqlalchemy import Connection, delete, func, select, update
 
 from batonpass.protocol.checkpoint import OPEN
+from batonpass.store import spending
 from batonpass.store.checkpoints import latest
 from batonpass.store.database import lock
 from batonpass.store.tables import (
@@ -47,6 +48,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
         select(runs.c.key, runs.c.id, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
+    spending.keep(connection, spending.count(connection, keys))
     for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback, held_letters):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))

@@ -7,7 +7,7 @@ counting runs that are for everybody, within the teams that they are linked unde
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, literal, select, true
+from sqlalchemy import ColumnElement, Connection, Select, Table, literal, select, true
 
 from batonpass.store import erasures, links, teams
 from batonpass.store.accounts import Account
@@ -25,22 +25,23 @@ def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
     return condition
 
 
-def _in_audience(account: Account) -> ColumnElement[bool]:
+def _in_audience(account: Account, of: Table = runs) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    audience = runs.c.audience + ""  # As an expression, or SQLite would prefer its index to that of a list's order.
+    audience = of.c.audience + ""  # As an expression, or SQLite would prefer its index to that of a list's order.
     return (audience == EVERYBODY) | _has_member(account, audience)
 
 
-def in_team(team: str | None) -> ColumnElement[bool]:
+def in_team(team: str | None, of: Table = runs) -> ColumnElement[bool]:
     """Of runs. A team's own may have started before it was a team."""
     if team is None:
         return true()
-    return teams.includes(runs.c.teams, team) | (runs.c.user_id + "" == team)
+    return teams.includes(of.c.teams, team) | (of.c.user_id + "" == team)
 
 
-def to_run(account: Account) -> ColumnElement[bool]:
-    return in_team(account.team) & _in_audience(account)
+def to_run(account: Account, of: Table = runs) -> ColumnElement[bool]:
+    """`of` may be a table that copies a run's `audience`, `teams` and `user_id`."""
+    return in_team(account.team, of) & _in_audience(account, of)
 
 
 def to_user(account: Account, user: Any, among: Select[Any] | None = None) -> ColumnElement[bool]:

@@ -29,6 +29,7 @@ from batonpass.store.tables import (
     removals,
     runs,
     scopes,
+    spending,
     texts,
 )
 from batonpass.store.texts import scope_of, shared_by
@@ -58,10 +59,11 @@ def require_present(connection: Connection, user: str, began: float) -> None:
 
 
 def erase(connection: Connection, user: str) -> None:
-    """Deletes every row that names the user. The ledger and the record of actions keep theirs, without the name."""
+    """Deletes every row that names the user. The ledger, the audit log and spending keep theirs, without the name."""
     lock(connection, "user", user)
     audit.about_user(connection, "erased", user)
     audit.forget(connection, user)
+    connection.execute(update(spending).where(spending.c.user_id == user).values(user_id=""))
     links.dissolve(connection, user)
     _erase_rows(connection, user)
     if scope_of(connection, shared_by(user)):

@@ -11,11 +11,12 @@ from batonpass.errors import NotFoundError, RefusedError
 from batonpass.store import access, audit
 from batonpass.store.accounts import Account
 from batonpass.store.database import among, lock, upsert
-from batonpass.store.suppression import entry_of_hold
+from batonpass.store.suppression import CAUSE, entry_of_hold
 from batonpass.store.tables import held_letters, holds, letters, runs, suppressed
 
 Decision = Literal["allow", "suppress"]
 UNDO_SECONDS = 24 * 3600
+GRACE_SECONDS = 15 * 60
 OUTCOMES = {"allow": "may get mail", "suppress": "has opted out"}
 _ACTIONS = {"allow": "allowed mail to", "suppress": "stopped mail to"}
 
@@ -67,9 +68,11 @@ def listed(connection: Connection, account: Account | None = None, only: str | N
     return sorted(found.values(), key=lambda hold: (not hold.address, -hold.at, hold.entry))
 
 
-def runs_waiting(connection: Connection, account: Account, entries: list[str]) -> list[Any]:
+def runs_waiting(connection: Connection, account: Account) -> list[Any]:
+    """Those that are parked at an address on hold."""
     query = select(held_letters.c.entry, runs.c.key, runs.c.id).join(runs, runs.c.key == held_letters.c.run)
-    theirs = among(connection, held_letters.c.entry, entries), runs.c.cause.is_not(None), access.to_run(account)
+    query = query.join(suppressed, suppressed.c.digest == held_letters.c.entry).where(~suppressed.c.sure)
+    theirs = runs.c.cause + "" == CAUSE, access.to_run(account)
     return list(connection.execute(query.where(*theirs).order_by(runs.c.started_at)))
 
 
@@ -136,10 +139,17 @@ def _record(connection: Connection, action: str, hold: Hold) -> None:
 
 
 def changed_letters(connection: Connection) -> list[Any]:
-    """The runs that stopped at an entry which has since changed, with what it is now."""
+    """The runs that stopped at an entry which has since changed, with what it is now.
+
+    A run may end on an opt-out, so it is not told of a person's until they have had time to undo a slip.
+    """
+    is_fresh = holds.c.decision == "suppress", holds.c.decided_at > time.time() - GRACE_SECONDS
+    may_be_undone = select(holds.c.digest).where(holds.c.entry == held_letters.c.entry, *is_fresh).exists()
     query = select(held_letters.c.entry, held_letters.c.run, suppressed.c.sure)
     query = query.outerjoin(suppressed, suppressed.c.digest == held_letters.c.entry)
-    return list(connection.execute(query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure))))
+    return list(
+        connection.execute(query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure), ~may_be_undone))
+    )
 
 
 def note_retried(connection: Connection, entry: str, run: str, sure: bool | None) -> None:

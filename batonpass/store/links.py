@@ -36,11 +36,12 @@ def link(connection: Connection, user: str, parent: str | None) -> None:
 
 
 def dissolve(connection: Connection, team: str) -> None:
-    """Unlinks the members of a team that is being erased."""
+    """The members of a team that is being erased move up to the team above it, if there is one."""
     lock(connection, "links")
     if members(connection, team, 1):
-        _keep_masked(connection, team, teams.lineage(connection, team))
-        connection.execute(update(profiles).where(profiles.c.parent == team).values(parent=None))
+        _keep_masked(connection, team, [team])
+        above = connection.scalar(select(profiles.c.parent).where(profiles.c.user_id == team))
+        connection.execute(update(profiles).where(profiles.c.parent == team).values(parent=above))
 
 
 def members(connection: Connection, parent: str, limit: int | None = None) -> list[str]:
@@ -55,7 +56,7 @@ def _keep_masked(connection: Connection, leaving: str, left: list[str]) -> None:
     copies = {
         (id := digest(MASK_ONLY, row.key, row.value)): {"id": id, "key": row.key, "value": row.value, **_INERT}
         for row in found
-        if row.value is not None and row.only_run != MASK_ONLY
+        if row.value is not None
     }
     if copies:
         with_runs = select(runs.c.user_id).where(runs.c.user_id.in_(teams.everybody_in(leaving))).distinct()

@@ -15,9 +15,12 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    text,
 )
 
 PREFIX = "batonpass_"
+AMOUNTS = ("cost", "input_tokens", "output_tokens", "requests", "unpriced")
+UNCOUNTED = "events > coalesce(counted, 0)"
 _BY_COLUMNS = "%(table_name)s_%(column_0_N_name)s"
 metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk", "ix": _BY_COLUMNS, "uq": _BY_COLUMNS})
 
@@ -73,6 +76,8 @@ runs = _table(
     Column("audience", Text),  # See `store.audiences`.
     Column("has_fixed_audience", Boolean),
     Column("teams", Text),  # See `store.teams`.
+    Column("counted", Integer),  # See `store.spending`.
+    Index("batonpass_runs_uncounted", "key", sqlite_where=text(UNCOUNTED), postgresql_where=text(UNCOUNTED)),
     Index(None, "status", "started_at"),
     Index(None, "audience", "user_id"),
     Index("batonpass_runs_access", "user_id", "audience", "teams", "key", "started_at"),
@@ -84,6 +89,22 @@ runs = _table(
         "batonpass_runs_listing",
         *("started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"),
     ),
+)
+
+spending = _table(
+    "spending",
+    _key("day"),
+    _key("run"),
+    _key("model"),
+    _required("user_id"),
+    _required("pipeline"),
+    Column("audience", Text),
+    Column("teams", Text),
+    _required("cost", Double),
+    *(_required(name, BigInteger) for name in AMOUNTS[1:]),
+    Index(None, "run"),
+    Index("batonpass_spending_by_user", "user_id", "day", "audience", "teams", *AMOUNTS),
+    sqlite_with_rowid=False,
 )
 
 audiences = _table("audiences", _key("member"), _key("audience"))  # Each group of each audience that a run has had.

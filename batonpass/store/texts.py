@@ -1,6 +1,7 @@
 """Writing texts, with the keyword index that is kept in the same transaction."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -136,7 +137,11 @@ def present(connection: Connection, user: str, names: Sequence[str], closed: Col
     mine = select(scopes.c.id).where(scopes.c.user_id.in_(owners_for(connection, user)))
     found = select(*texts.c["name", "text", "kind", "run"]).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
     found = found.where(texts.c.expires.is_(None) | (texts.c.expires > time.time()))
-    return {row.name: row.text for row in connection.execute(found) if run_of(row) not in closed}
+    by_name = defaultdict[str, list[str]](list)  # Two owners may each have a document of one name.
+    for row in connection.execute(found.order_by(texts.c.scope)):
+        if run_of(row) not in closed:
+            by_name[row.name].append(row.text)
+    return {name: "\n\n".join(alike) for name, alike in by_name.items()}
 
 
 def run_of(text: Row[Any]) -> str | None:

@@ -13,7 +13,7 @@ from sqlalchemy import update
 from batonpass import END, Agent, Application, Client, Key, Review, Task
 from batonpass.errors import RefusedError
 from batonpass.runtime import deciding
-from batonpass.store import pending, suppression
+from batonpass.store import dead_letters, pending, suppression
 from batonpass.store.tables import runs
 from batonpass.testing import ScriptedModel
 from tests.support.chats import Clerk, Shop
@@ -79,6 +79,11 @@ async def test_a_decision_that_temporal_lost_is_sent_again_and_a_refusal_frees_t
         with pytest.raises(RefusedError, match="already decided by ann"):
             await test.decide(review.id, "approve", by="bo")
         assert (await test.result(review.run)).output == {"text": "Mine"}
+
+        review = await test.review(await test.start("example", ADA))
+        await test.database.write(dead_letters.cancel, review.run_key)  # Which no worker has heard yet.
+        with pytest.raises(RefusedError, match="has been cancelled"):
+            await test.decide(review.id, "approve", by="bo")
 
 
 async def test_a_draft_is_shown_as_it_will_be_sent_and_a_short_one_is_edited_as_prose(serve, page):
@@ -231,6 +236,9 @@ async def test_a_hold_takes_one_decision_which_can_be_undone_and_then_the_letter
         unread = await bo.submit("/holds", hold=suppression.key_of(LEAD["email"]), decision="allow", seen="1")
         assert "has written again" in unread.text
 
+        for slip in ("suppress", "undo"):
+            await bo.submit("/holds", hold=suppression.key_of(LEAD["email"]), decision=slip)
+            assert (await test.settle(review.run)).status == "parked"
         await page.reload()
         await lead.get_by_role("button", name="keep writing").click()
         await until(lambda: len(list((test.settings.home / "mail").glob("*.eml"))) == 1)

@@ -1,5 +1,6 @@
 """Health, usage, a run's page, rules, and the record of who did what."""
 
+import asyncio
 import csv
 import io
 import re
@@ -118,9 +119,10 @@ async def test_a_runs_page_says_why_and_when_and_can_cancel_it(serve):
         assert (await test.result(second)).status == "cancelled"
 
 
-async def test_usage_is_totalled_for_the_days_and_the_runs_that_are_asked_for(serve, model_server):
+async def test_usage_is_totalled_for_the_days_and_the_runs_that_are_asked_for(serve, settings, model_server):
     model_server.answer = lambda _: OK | {"confidence": 1}
     options = {"model": "openai-chat:main", "prices": {"openai-chat:main": {"input": 1000, "output": 0}}}
+    options["database_url"] = settings.database_url
     async with serve(writing(), None, settings=options) as test, console_for(test) as console:
         await test.memory.link("<b>", "acme")
         for user in ("ada", "ada", "<b>"):
@@ -132,10 +134,15 @@ async def test_usage_is_totalled_for_the_days_and_the_runs_that_are_asked_for(se
             ("day", f"{datetime.now(UTC):%Y-%m-%d}"),
         ):
             page = await admin.get(f"/usage?by={by}")
-            assert ("$0.3000 for 3 runs" in page.text, f">{row}</th>" in page.text) == (True, True)
+            assert ("$0.3000 in 7 days" in page.text, f">{row}</th>" in page.text) == (True, True)
         theirs = (await client.get("/usage?by=user")).text
-        assert ("$0.1000 for 1 run" in theirs, "<title>&lt;b&gt;: $0.1</title>" in theirs) == (True, True)
-        assert "Nothing ran" in (await admin.get("/usage?until=2020-01-01")).text
+        assert ("$0.1000 in 7 days" in theirs, "<title>&lt;b&gt;: $0.1</title>" in theirs) == (True, True)
+        await test.result(await test.start("example", ADA))
+        await test.database.write(pruning.prune_some, datetime.now(UTC).timestamp() + 60)
+        assert "$0.4000 in 7 days" in (await admin.get("/usage")).text
+        await test.memory.forget("ada")
+        assert "(erased) $0.3000" in words(await admin.get("/usage?by=user"))
+        assert "Nothing was spent" in (await admin.get("/usage?until=2020-01-01")).text
         assert (await admin.get("/usage?since=2020-01-02&until=2020-01-01")).status_code == 400
 
 
@@ -145,12 +152,9 @@ async def test_a_teams_rule_stays_a_rule_and_one_can_be_added_with_a_context(ser
         memory, admin = test.memory, await console.person("root", "admin")
         await memory.link("ada", "acme")
         await memory.observe("ada", "tone", "casual", confidence=1)
-        for key, value, where in (
-            ("banned", "cheap", ""),
-            ("banned", "free", ""),
-            ("tone", "formal", "channel = email"),
-        ):
-            await admin.submit("/user/rule?id=acme", key=key, value=value, where=where)
+        await memory.set("acme", "banned", "cheap", expires=timedelta(days=2))
+        added = (("banned", "free", ""), ("banned", "easy", ""), ("tone", "formal", "channel = email"))
+        await asyncio.gather(*(admin.submit("/user/rule?id=acme", key=k, value=v, where=w) for k, v, w in added))
         assert "FIELD=VALUE" in (await admin.submit("/user/rule?id=acme", key="tone", value="x", where="email")).text
         page = (await admin.get("/user?id=acme")).text
         assert "lose its rules" in page
@@ -158,7 +162,8 @@ async def test_a_teams_rule_stays_a_rule_and_one_can_be_added_with_a_context(ser
             mark = re.search(rf'{old}</strong>.*?name="belief" value="(\w+)"', page, re.S)[1]
             await admin.submit("/user/belief?id=acme", belief=mark, value=new)
         held = await memory.beliefs("ada", where={"channel": "email"})
-        assert {(belief.value, belief.rule) for belief in held} == {("cheapest", True), ("free", True), ("warm", True)}
+        rules = {belief.value: bool(belief.expires) for belief in held if belief.rule}
+        assert rules == {"cheapest": True, "free": False, "easy": False, "warm": False}
         assert "casual" in [belief.value for belief in await memory.beliefs("ada")]
 
 

@@ -72,7 +72,25 @@ async def test_a_token_starts_runs_for_its_own_and_for_new_users_and_learns_only
             await admin.submit("/user/parent?id=bob", parent="acme"),
             await admin.submit("/user/parent?id=globex"),
         ]
-        assert [answer.status_code for answer in refused] == [403] * 4
+        refused.append(await admin.submit("/user/parent?id=bob"))
+        assert [answer.status_code for answer in refused] == [403] * 5
+        await test.database.write(erasures.erase, "office")
+        assert await test.database.read(teams.lineage, "cy") == ["cy", "acme"]
+
+
+async def test_an_open_run_gets_nothing_of_the_team_that_its_user_has_moved_to(serve):
+    model = ScriptedModel(agent="Hi.")
+    application = Application([chat(reads=["tone"], recall=Recall("input.text"))], schema={"tone": Key(str)})
+    async with serve(application, model) as test:
+        await test.memory.link("ada", "acme")
+        await test.memory.set("globex", "tone", "Their tone")
+        await test.memory.add_document(None, "hello", "Hello is their word.", team="globex")
+        old = (await test.chat("example", ["Hello"], user="ada")).run
+        await test.memory.link("ada", "globex")
+        await test.chat("example", ["Hello again"], id=old)
+        await test.chat("example", ["Hello"], user="ada")
+    found = [("Their tone" in prompt, "their word" in prompt) for prompt in model.prompts("agent")]
+    assert found == [(False, False), (False, False), (True, True)]
 
 
 async def test_a_once_key_of_another_team_goes_to_an_admin_and_never_gives_its_result(serve, settings):

@@ -7,7 +7,7 @@ import pytest
 from batonpass import END, Agent, Application, Key, NotFoundError, Parallel, Review, Task
 from batonpass.insight import usage
 from batonpass.models.base import Reply
-from batonpass.store import prompts, tables
+from batonpass.store import charges, prompts, tables
 from batonpass.testing import ScriptedModel
 from tests.support.console import console_for
 from tests.support.pipelines import ADA, OK, Answer, pipeline
@@ -36,7 +36,7 @@ async def test_branches_children_drafts_and_failures_each_count_once(serve, sett
 
         assert await costs("pipeline") == {"example": (4, 1), "child": (1, 0), "total": (5, 0.5)}
         assert await costs("user") == {"ada": (2.5, 0.5), "bo": (2.5, 0.5), "total": (5, 0.5)}
-        assert await costs("model") == {"scripted": (4, 0.5), usage.UNKNOWN: (1, 0), "total": (5, 0.5)}
+        assert await costs("model") == {"scripted": (4, 0.5), charges.UNKNOWN: (1, 0), "total": (5, 0.5)}
         assert (await costs("state"))["example.one"] == (2, 0)
         assert (await costs("day"))["total"] == (5, 0.5)
         assert await costs("day", time.time()) == {"total": (0, 0)}

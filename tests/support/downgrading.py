@@ -8,10 +8,10 @@ from batonpass.store.tables import facts
 
 def as_the_last_release_left_it(connection):
     connection.execute(delete(facts).where(facts.c.name == "once names"))
-    tables = "calls carriers feedback submissions audiences sign_ins actions pending_decisions held_letters"
-    indexes = "runs_listing runs_audience_user_id runs_access runs_threads accounts_subject holds_entry"
+    tables = "calls carriers feedback submissions audiences sign_ins actions pending_decisions held_letters spending"
+    indexes = "runs_listing runs_audience_user_id runs_access runs_threads runs_uncounted accounts_subject holds_entry"
     columns = {
-        "runs": "cancelled_at audience has_fixed_audience teams",
+        "runs": "cancelled_at audience has_fixed_audience teams counted",
         "effects": "abandoned teams",
         "accounts": "team subject",
         "holds": "entry at run decision decided_by decided_at",

@@ -18,6 +18,7 @@ async def _page(session: Session, page: int, status: int = 200, problem: str | N
     """A decided hold keeps its place, so that a second click cannot land on the next."""
     found = await session.database.read(holds.listed, session.account)
     shown = found[page * PAGE : (page + 1) * PAGE]
+    runs, entries = await session.database.read(holds.runs_waiting, session.account), {hold.entry for hold in found}
     return session.page(
         "holds.html",
         status,
@@ -25,7 +26,8 @@ async def _page(session: Session, page: int, status: int = 200, problem: str | N
         waiting=sum(not hold.decision for hold in found),
         count=len(found),
         page=page,
-        runs=await session.database.read(holds.runs_waiting, session.account, [hold.entry for hold in shown]),
+        runs=runs,
+        for_others=[run for run in runs if run.entry not in entries][:PAGE],
         masks=await session.masks(mail.user for hold in shown for mail in hold.mails),
         outcomes=holds.OUTCOMES,
         problem=problem,

@@ -18,7 +18,7 @@ from batonpass.machine.edits import editable_in
 from batonpass.machine.engine.reviews import BROKEN
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Verdict
-from batonpass.store import inbox, pending
+from batonpass.store import family, inbox, pending
 
 router = APIRouter(prefix="/reviews")
 
@@ -62,6 +62,7 @@ async def _page(session: Session, case: Case, status: int = 200, errors: dict[st
         unseen=case.unseen and UNSEEN,
         then=consequences(case.plan, case.step, case.kind, review.output, inner=case.inner, parent=parent),
         sent=sent,
+        is_cancelled=await session.database.read(family.is_called_off, review.run_key),
         sees_parent=bool(case.parent and await session.sees_run(case.parent.key)),
         typed=session.form,
         errors=errors or {},

@@ -111,18 +111,13 @@ async def change(session: SignedIn, id: str) -> Response:
             await memory.retract(id, belief.key, was, where=where)
         elif belief.rule:
             value = typed(belief.key, spec, session.form.get("value", ""), text=True)
-            kept = [other.value for other in _rules(own, belief.key, belief.where) if other != belief]
-            await memory.set(id, belief.key, *kept, value, where=where, expires=belief.expires)
+            await memory.amend_rules(id, belief.key, value, was=belief.value, where=where)
         else:
             value = typed(belief.key, spec, session.form.get("value", ""), text=True)
             await memory.correct(id, belief.key, value, was=was, firm=belief.firm and not belief.wish, where=where)
     except InputError as error:
         return await _page(session, id, 400, str(error))
     return redirect(link("/user", id=id), text=f"{'Retracted' if retracts else 'Corrected'}: {belief.key}.")
-
-
-def _rules(beliefs: list[Belief], key: str, where: Where) -> list[Belief]:
-    return [b for b in beliefs if b.rule and not b.inherited and (b.key, b.where) == (key, where)]
 
 
 @router.post("/user/rule")
@@ -137,8 +132,7 @@ async def add_rule(session: SignedIn, id: str) -> Response:
     try:
         spec, where = profile.schema.spec(key), _context(session.form.get("where", ""))
         value = typed(key, spec, session.form.get("value", ""), text=True)
-        rules = _rules(profile.everywhere(key), key, where) if spec.many else []
-        await memory.set(id, key, *(rule.value for rule in rules), value, where=where or None)
+        await memory.amend_rules(id, key, value, where=where or None)
     except InputError as error:
         return await _page(session, id, 400, str(error))
     return redirect(link("/user", id=id), text=f"The rule is set: {key}.")
@@ -160,9 +154,10 @@ async def _require_all_open(session: Session, id: str) -> None:
 async def link_user(session: SignedIn, id: str) -> Response:
     session.needs("operate")
     await session.user(id)
-    if id == session.account.team:
-        raise HTTPException(403, "Only an admin with no team can move your team.")
-    if parent := session.form.get("parent", "").strip():
+    parent = session.form.get("parent", "").strip()
+    if session.account.team and (id == session.account.team or not parent):
+        raise HTTPException(403, "Only an admin with no team can move your team, or take a user out of it.")
+    if parent:
         await session.user(parent)
     try:
         await session.memory.link(id, parent or None)

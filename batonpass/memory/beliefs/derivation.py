@@ -154,6 +154,17 @@ def standing(spec: KeySpec, observations: Iterable[Observation], *, free: bool =
     return live
 
 
+def amended(spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation) -> list[Observation]:
+    """A key's rules are those that were set last, together. So those that stay are stated again beside a new one."""
+    alike = [o for o in stored if (o.where or {}) == (new.where or {}) and (o.expires or math.inf) > new.at]
+    rules = {name: o for name, found in standing(spec, alike).items() for o in found if o.kind == "set"}
+    if was is not None and (replaced := rules.pop(identity(was), None)):
+        new = replace(new, expires=replaced.expires)
+    rules.pop(identity(new.value), None)
+    kept = [replace(rule, id=f"{new.id}-{n}", at=new.at) for n, rule in enumerate(rules.values())]
+    return [*kept, new] if spec.many else [new]
+
+
 def _outlasts(earlier: Observation, later: Observation) -> bool:
     if earlier.kind == "set":
         return later.kind != "unset"

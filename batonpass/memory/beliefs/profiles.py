@@ -19,7 +19,7 @@ from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.keys import OTHER, KeySpec, Schema
 from batonpass.protocol.values import Json
-from batonpass.store import facts, observations
+from batonpass.store import facts, observations, teams
 from batonpass.store.database import Database
 from batonpass.store.observations import SCHEMA_FACT
 
@@ -208,6 +208,15 @@ class Profiles:
             return profile
 
         return self._keep(await self._database.read(load))
+
+    async def for_run(self, user: str, run: str | None) -> Profile:
+        """A run of a team that its user has left inherits nothing from their new one."""
+        profile = await self.of(user)
+        if run is None or len(profile.owners) < 2:
+            return profile
+        names = await self._database.peek(teams.sharing_with, user, run)
+        owners = [owner for owner in profile.owners if owner.name == user or owner.name in names]
+        return profile if len(owners) == len(profile.owners) else Profile(user, profile.schema, owners)
 
     async def whole(self, user: str, *, key: str | None = None, as_of: float | None = None) -> Profile:
         """With every observation, spent or not, that had been made by some time."""

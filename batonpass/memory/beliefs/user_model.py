@@ -1,28 +1,31 @@
 """The half of `Memory` that holds beliefs: stating, reading and explaining them, within a grant."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import starmap
 from uuid import uuid4
 
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, limits
+from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, amended, limits
 from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.memory.beliefs.validation import check_key, checked_context, typed
-from batonpass.memory.search.knowledge import began
+from batonpass.memory.search.knowledge import began, current_run
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
 from batonpass.step import CURRENT, note_recalled
 from batonpass.store import audit, links, observations
-from batonpass.store.database import Database
+from batonpass.store.database import Database, lock
 from batonpass.store.erasures import require_present
 from batonpass.store.observations import MASK_ONLY
 
 MAX_WORDS_CHARACTERS = 10_000
 _READS_SHOWN = 20
+_Amending = Callable[[list[Observation], Observation], list[Observation]]
 _RECORDED = {"set": "set a rule for", "corrected": "corrected a belief of", "unset": "retracted a belief of"}
 
 
@@ -145,6 +148,14 @@ class UserModel:
         like = Observation("", key, None, "set", 1, True, now := time.time(), expires=expiry(expires, now))
         await self._add(user, like, [("set", value) for value in values], where)
 
+    async def amend_rules(
+        self, user: str, key: str, value: Json, *, was: Json = None, where: Mapping[str, Json] | None = None
+    ) -> None:
+        """As `set`, but a key with several keeps its other rules. The value expires when `was` would have."""
+        self._unrestricted("set a rule")
+        spec, like = (await self.profiles.schema()).spec(key), Observation("", key, None, "set", 1, True, time.time())
+        await self._add(user, like, [("set", value)], where, partial(amended, spec, was))
+
     async def correct(
         self,
         user: str,
@@ -179,7 +190,12 @@ class UserModel:
         await self.database.write(links.link, user, parent)
 
     async def _add(
-        self, user: str, like: Observation, said: Sequence[tuple[Kind, Json]], where: Mapping[str, Json] | None
+        self,
+        user: str,
+        like: Observation,
+        said: Sequence[tuple[Kind, Json]],
+        where: Mapping[str, Json] | None,
+        amend: _Amending | None = None,
     ) -> None:
         check_user(user)
         check_key(key := like.key)
@@ -194,15 +210,20 @@ class UserModel:
         like = replace(
             like, source=source, voice=voice, wish=wish, firm=like.firm and not wish, where=checked_context(where)
         )
-        rows = []
+        new = []
         for kind, value in said:
             if value is not None or kind not in ("unset", "retracted"):
                 value = typed(key, schema.spec(key), value)
-            rows.append(asdict(replace(like, id=uuid4().hex, kind=kind, value=value)))
+            new.append(replace(like, id=uuid4().hex, kind=kind, value=value))
 
         def save(connection: Connection) -> None:
             require_present(connection, user, since)
-            observations.add(connection, user, rows)
+            added = new
+            if amend:
+                lock(connection, "profile", user)
+                stored = list(starmap(Observation, observations.of(connection, user, [key])))
+                added = amend(stored, replace(new[0], at=time.time()))
+            observations.add(connection, user, map(asdict, added))
             if like.kind in _RECORDED and step is None:
                 audit.about_user(connection, _RECORDED[like.kind], user, key, kind="belief")
 
@@ -215,7 +236,10 @@ class UserModel:
         check_user(user)
         step = CURRENT.get()
         context = step._attempt.where if where is None and step and step._attempt else checked_context(where)
-        profile = await (self.profiles.of(user) if at is None else self.profiles.whole(user, as_of=seconds(at)))
+        if at is None:
+            profile = await self.profiles.for_run(user, current_run())
+        else:
+            profile = await self.profiles.whole(user, as_of=seconds(at))
         found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
         await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
         note_recalled([belief.value for belief in found])

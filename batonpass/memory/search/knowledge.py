@@ -45,7 +45,7 @@ def began() -> float:
     return step.began if step else time.time()
 
 
-def writing_run() -> str | None:
+def current_run() -> str | None:
     step = CURRENT.get()
     return step.run_key if step else None
 
@@ -71,7 +71,7 @@ class Knowledge:
         if before and (before.digest, before.path) == (digest, path):
             return Filed(name, "unchanged", before.passages)
         passages = await asyncio.to_thread(chunks, text)
-        common = {"kind": documents.KIND, "thread": name, "at": time.time(), "run": writing_run()}
+        common = {"kind": documents.KIND, "thread": name, "at": time.time(), "run": current_run()}
         if not passages:
             raise InputError("it is empty")
         new: list[Text] = []

@@ -59,7 +59,7 @@ class StepContext:
         return f"{self.job.run.pipeline}.{self.step.name}"
 
     async def profile(self) -> Profile:
-        self._profile = self._profile or await self.memory.profiles.of(self.job.run.user)
+        self._profile = self._profile or await self.memory.profiles.for_run(self.job.run.user, self.job.run.key)
         return self._profile
 
     @property

@@ -92,7 +92,7 @@ async def own_check(context: StepContext, output: Json) -> Guarded:
 
 async def requirements(context: StepContext, output: Json) -> Findings:
     """Checks an output against the user's beliefs as they are now, which may be newer than its prompt."""
-    profile = await context.memory.profiles.of(context.job.run.user)
+    profile = await context.memory.profiles.for_run(context.job.run.user, context.job.run.key)
     beliefs, prompting = context.beliefs(profile), context.step.prompting
     text = text_of(output | {prompting.cites: None} if prompting and prompting.cites else output)
     return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: context.code.find(name)(*on)))

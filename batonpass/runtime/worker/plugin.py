@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -49,13 +50,14 @@ from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.carrier import Carrier
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
-from batonpass.store import restores, shared_secret, workers
+from batonpass.store import restores, shared_secret, spending, workers
 from batonpass.store.database import Database, DatabaseAwayError
 
 log = structlog.get_logger(__name__)
 
 FINISH_SECONDS = 10
 _CACHE_SECONDS = 15
+_COUNT_SECONDS = 60
 _TIDY_SECONDS = 2
 # The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at once, a burst of
 # new runs always has one waiting, and steps miss their heartbeats before they have begun.
@@ -210,7 +212,8 @@ class Plugin(SimplePlugin):
             pause = workers.BEAT_SECONDS
             beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
             tidying = forever("tidying up", self.services.pasts.tidy, _TIDY_SECONDS, after=0)
-            own = (self._warm_up(), sweeping, beating, tidying, self.memory.keep_tidy())
+            counting = forever("counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS)
+            own = (self._warm_up(), sweeping, beating, tidying, counting, self.memory.keep_tidy())
             chores = [asyncio.create_task(chore) for chore in (*own, *theirs)]
             self.ready.set()
             try:
@@ -228,6 +231,10 @@ class Plugin(SimplePlugin):
         await self._models.close()
         await self.services.servers.close()
         self._database.close()
+
+    async def _count_usage(self) -> bool:
+        """A run that is still moving is left until it rests."""
+        return await spending.catch_up(self._database, time.time() - _COUNT_SECONDS)
 
     async def _warm_up(self) -> None:
         try:

@@ -51,6 +51,7 @@ def upgrade() -> None:
     _add_audiences(op.get_bind())
     _add_teams(op.get_bind())
     _index_access()
+    _add_spending()
     _add_sign_ins()
     _add_actions()
     _add_pending_decisions()
@@ -186,6 +187,30 @@ def _index_access() -> None:
     op.drop_index("batonpass_runs_listing", "batonpass_runs")
     listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"]
     op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
+
+
+def _add_spending() -> None:
+    """Workers fill it."""
+    _add_columns("runs", counted=sa.Integer())
+    uncounted = sa.text("events > coalesce(counted, 0)")
+    op.create_index(
+        "batonpass_runs_uncounted", "batonpass_runs", ["key"], sqlite_where=uncounted, postgresql_where=uncounted
+    )
+    op.create_table(
+        "batonpass_spending",
+        *_required_texts("day", "run", "model", "user_id", "pipeline"),
+        *(sa.Column(name, sa.Text()) for name in ("audience", "teams")),
+        sa.Column("cost", sa.Double(), nullable=False),
+        *(
+            sa.Column(name, sa.BigInteger(), nullable=False)
+            for name in ("input_tokens", "output_tokens", "requests", "unpriced")
+        ),
+        sa.PrimaryKeyConstraint("day", "run", "model", name="batonpass_spending_pk"),
+        sqlite_with_rowid=False,
+    )
+    _add_indexes("spending", "run")
+    by_user = ["user_id", "day", "audience", "teams", "cost", "input_tokens", "output_tokens", "requests", "unpriced"]
+    op.create_index("batonpass_spending_by_user", "batonpass_spending", by_user)
 
 
 def _add_sign_ins() -> None:
