@@ -4,10 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import httpx2
 import structlog
-from authlib.common.errors import AuthlibBaseError
-from authlib.integrations.starlette_client import OAuth
 
 from batonpass.errors import RefusedError, SetupError
 from batonpass.protocol.values import bad_name, digest, printable
@@ -25,6 +22,8 @@ class Provider:
     """For one request, so that each sign-in finds out whether the provider is up, and has its latest keys."""
 
     def __init__(self, settings: Settings, redirect_uri: str) -> None:
+        from authlib.integrations.starlette_client import OAuth  # Slow to import, and many consoles never need it.
+
         self._settings, self._redirect_uri = settings, redirect_uri
         self._issuer = (settings.oidc_issuer or "").rstrip("/")
         self._client: Any = OAuth().register(
@@ -38,6 +37,9 @@ class Provider:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
+        import httpx2
+        from authlib.common.errors import AuthlibBaseError
+
         try:
             yield
         except AuthlibBaseError as error:

@@ -346,8 +346,10 @@ class Memory(UserModel):
         profile = await self.profiles.of(user)
         beliefs = [belief for belief in profile.everywhere() if not belief.inherited]
         await self.profiles.log_reads(profile, {belief.key for belief in beliefs}, self._agent or "program")
-        await self.database.write(audit.about_user, "exported", user)
-        return {"user": user, "beliefs": beliefs} | await self.database.read(erasures.export, user)
+        stored = await self.database.read(erasures.export, user)
+        if stored:  # Or the record would bring an erased user's name back.
+            await self.database.write(audit.about_user, "exported", user)
+        return {"user": user, "beliefs": beliefs} | stored
 
     async def forget(self, user: str) -> list[str]:
         """Ends a user's runs and erases all their content. Returns what is not gone yet, which is usually nothing."""

@@ -10,7 +10,6 @@ from itertools import product
 from uuid import uuid4
 
 from pydantic import BaseModel
-from sqlalchemy import select
 
 from batonpass import (
     END,
@@ -32,10 +31,10 @@ from batonpass import (
 )
 from batonpass.console.api.app import ROUTERS as API
 from batonpass.console.app import ROUTERS as PAGES
+from batonpass.machine.files import files_in
 from batonpass.models.base import CallError
 from batonpass.operations import pruning
-from batonpass.store import suppression
-from batonpass.store.tables import files, reviews
+from batonpass.store import records, suppression
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.console import console_for
 from tests.support.downgrading import as_the_last_release_left_it
@@ -150,21 +149,25 @@ async def plant(test, name, user, whose):
     )
 
 
-async def addresses(test, methods):
-    """Every route, with every name that it could take."""
-    runs = await test.runs()
-    columns = reviews.c.id, files.c.digest
-    ids, digests = [await test.database.read(lambda c, one=one: set(c.scalars(select(one)))) for one in columns]
+def names_in(connection):
+    """For each run, what a route could call it, its review and its file."""
     found = []
+    for run in records.list_runs(connection):
+        review = next(iter(records.list_reviews(connection, run=run.key)), None)
+        file = next(iter(files_in(records.input_of(connection, run))), None)
+        found.append((run, review.id if review else "none", file.digest if file else "none"))
+    return found
+
+
+async def addresses(test, methods):
+    """Every route, with every name that it could take. A child has no thread, review or prompts of its own."""
+    names, found = await test.database.read(names_in), []
     for is_api, routers in ((False, PAGES), (True, API)):
         for route in (route for router in routers for route in router.routes if not OPENING.search(route.path)):
-            names = (
-                ids
-                if "reviews" in route.path
-                else [run.key for run in runs if "digest" not in route.path or not run.parent]
-            )
             paths = {
-                re.sub(r"\{.*?\}", name, route.path.replace("{digest}", digest)) for name in names for digest in digests
+                re.sub(r"\{.*?\}", review if "reviews" in route.path else run.key, route.path.replace("{digest}", file))
+                for run, review, file in names
+                if not run.parent or re.fullmatch(r"/runs/[^/]+(/events)?", route.path)
             }
             if route.path.startswith("/user"):
                 paths = {f"{route.path}?id={user}" for user in ("", "ada", "bob", "acme", "globex")}

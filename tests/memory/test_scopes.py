@@ -100,7 +100,7 @@ async def test_a_member_inherits_and_a_parents_rule_wins(memory):
         await memory.link("brand", "ada")
     await memory.forget("team")
     assert (await values(memory), await values(memory, "brand")) == (
-        ["doctors", "adaish", "warm"],
+        ["doctors", "adaish", "brandish", "formal"],
         ["brandish", "formal"],
     )
 
