@@ -50,6 +50,7 @@ ACCOUNTS = {
     "service": ({"role": "service", "team": "acme"}, "globex secret"),
     "staff": ({"role": "reviewer", "groups": ["support"]}, "finance secret"),
 }
+WITH_TOKENS = ("reviewer", "service", "root")
 OPENING = re.compile("login|logout|welcome|account")
 CHANGES = re.compile("retry|discard|cancel|take_over|hand_back|stop|parent")  # Even with an empty form.
 
@@ -191,7 +192,7 @@ async def read(client, method, path, form):
 async def crawl(console, routes, name, rights):
     """Its posts are empty, so they change nothing, but each answers with a page or a refusal."""
     person, caller = await console.person(name, **rights), await console.caller(f"{name} token", **rights)
-    clients = [(True, caller)]
+    clients = [(True, caller)] if name in WITH_TOKENS else []
     if name == "service":
         for user in ("ada", "bob"):
             granted = await caller.post("/tokens", json={"user": user, "pipeline": "support", "input": {"whose": "x"}})
