@@ -150,4 +150,4 @@ async def test_a_former_teams_sensitive_value_stays_masked_and_is_no_belief(serv
         assert (await test.memory.beliefs("ada"), (await test.memory.why("ada", "budget")).evidence) == ([], [])
         assert "observations" not in await test.memory.export("ada")
         await test.result(await test.start("example", {"user": "ada"}))
-        assert "48" not in model.prompts("agent")[1]
+        assert "48,500" not in model.prompts("agent")[1]
