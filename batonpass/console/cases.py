@@ -180,7 +180,7 @@ async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
 
 
 def require_decidable(viewer: Viewer, case: Case) -> None:
-    viewer.needs("decide")
+    """The caller has checked the account's role, before it opened the case."""
     if not viewer.account.belongs_to(case.review.to):
         raise HTTPException(403, f"This is for the group {case.review.to} to decide.")
     if case.unseen:

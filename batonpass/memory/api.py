@@ -245,7 +245,7 @@ class Memory(UserModel):
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
         await self._past.file(user, profile)
-        owners, closed = await self.database.read(self._within_reach, user, self._own_run)
+        owners, closed = await self.database.read(texts.owners_for, user, self._own_run), await self._closed_runs(user)
         hits = await self.searcher.search(owners, query, limit, closed)
         await self._past.refresh(user, profile, hits)
         unfiled = [*await self._preferences(profile, reads, query), *await self._open_threads(profile, query, closed)]
@@ -254,10 +254,11 @@ class Memory(UserModel):
             hit.text = mask.text(hit.text)
         return hits
 
-    def _within_reach(self, connection: Connection, user: str, run: str | None) -> tuple[list[str], set[str]]:
-        """The owners of the texts that a run may recall, and the user's runs that it may not."""
-        closed = access.closed_to_run(connection, user, run, in_prompt=self._prompted is not None) if run else set()
-        return texts.owners_for(connection, user, run), closed
+    async def _closed_runs(self, user: str) -> set[str]:
+        """Those of a user's runs that the current run may not recall."""
+        if (run := self._own_run) is None:
+            return set()
+        return await self.database.read(access.closed_to_run, user, run, in_prompt=self._prompted is not None)
 
     async def _open_threads(self, profile: Profile, query: str, closed: Collection[str]) -> list[Hit]:
         """They change with every message, so they are compared here, and join the index only when they end."""
@@ -303,7 +304,7 @@ class Memory(UserModel):
     async def look_back(self, user: str, *, limit: int = 5) -> History:
         """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
-        _, closed = await self.database.read(self._within_reach, user, self._own_run)
+        closed = await self._closed_runs(user)
         history = await self._past.history(user, await self.profiles.of(user), limit, [*closed, self._own_run or ""])
         note_recalled(history.lines)
         return history

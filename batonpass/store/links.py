@@ -5,11 +5,10 @@ from uuid import uuid4
 from sqlalchemy import Connection, select, update
 
 from batonpass.errors import InputError
-from batonpass.protocol.keys import Schema
 from batonpass.protocol.values import digest
-from batonpass.store import audit, facts, observations, teams
+from batonpass.store import audit, observations, teams
 from batonpass.store.database import lock, upsert
-from batonpass.store.observations import MASK_ONLY, MAX_DEPTH, SCHEMA_FACT
+from batonpass.store.observations import MASK_ONLY, MAX_DEPTH
 from batonpass.store.tables import profiles, runs
 
 _INERT = {"kind": "stated", "confidence": 0, "firm": False, "at": 0, "only_run": MASK_ONLY}
@@ -25,8 +24,8 @@ def link(connection: Connection, user: str, parent: str | None) -> None:
     if len(above) >= MAX_DEPTH:
         raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
     left = [name for name in teams.lineage(connection, user)[1:] if name not in above]
-    _keep_masked(connection, user, left)
     if left:
+        _keep_masked(connection, user, left)
         audit.about_user(connection, "unlinked", user, left[0])
     for name in filter(None, (user, parent)):
         upsert(connection, profiles, {"user_id": name, "stamp": uuid4().hex}, overwrite=False)
@@ -51,7 +50,7 @@ def members(connection: Connection, parent: str, limit: int | None = None) -> li
 
 def _keep_masked(connection: Connection, leaving: str, left: list[str]) -> None:
     """The runs of those who leave may hold their teams' sensitive values, so each keeps a copy for masks to use."""
-    sensitive = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}).sensitive
+    sensitive = observations.stored_schema(connection).sensitive
     found = [row for team in left for row in observations.of(connection, team, sensitive)]
     copies = {
         (id := digest(MASK_ONLY, row.key, row.value)): {"id": id, "key": row.key, "value": row.value, **_INERT}

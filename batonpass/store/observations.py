@@ -96,9 +96,13 @@ def lineage(connection: Connection, user: str) -> list[Row[Any]]:
     return found
 
 
+def stored_schema(connection: Connection) -> Schema:
+    return Schema(keys=facts.get(connection, SCHEMA_FACT) or {})
+
+
 def with_sensitive(connection: Connection, users: list[str]) -> list[str]:
     """Those of some users who, or whose teams, have ever had a value for a sensitive key."""
-    sensitive = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}).sensitive
+    sensitive = stored_schema(connection).sensitive
     owner = profiles.c.user_id.label("owner")
     above = select(profiles.c.user_id, owner, profiles.c.parent).where(among(connection, profiles.c.user_id, users))
     chain = above.cte(recursive=True)

@@ -37,7 +37,7 @@ def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
 
 def sensitive_mask(connection: Connection, user: str) -> Mask:
     """For every sensitive value of a user's, without deriving their beliefs."""
-    schema, owners = Schema(keys=facts.get(connection, SCHEMA_FACT) or {}), observations.lineage(connection, user)
+    schema, owners = observations.stored_schema(connection), observations.lineage(connection, user)
     rows: list[Any] = [row for owner in owners for row in observations.of(connection, owner.user_id, schema.sensitive)]
     return mask_of(schema, [Observation(*row) for row in rows])
 
