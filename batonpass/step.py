@@ -29,6 +29,9 @@ class OwnCall:
 class Attempt(Protocol):
     """The engine's side of a running Task."""
 
+    @property
+    def is_rehearsal(self) -> bool: ...
+
     def briefing(self) -> str: ...
 
     def trusts_user(self, key: str) -> bool: ...
@@ -85,6 +88,10 @@ class StepInfo:
 CURRENT: ContextVar[StepInfo | None] = ContextVar("batonpass_step", default=None)
 
 
+# While a past turn is asked again: when it began. Memory then answers as it did at that time.
+AS_OF: ContextVar[float | None] = ContextVar("batonpass_as_of", default=None)
+
+
 def current_step() -> StepInfo:
     """The step that is running this Task or tool."""
     if (step := CURRENT.get()) is None:
@@ -96,3 +103,9 @@ def note_recalled(value: Any) -> None:
     """An agent may have written what memory holds, so a Task or a tool that reads it is no known origin."""
     if (step := CURRENT.get()) and step._attempt:
         step._attempt.note_recalled(value)
+
+
+def is_rehearsing() -> bool:
+    """A Task or a tool that says it has no effect may still write to memory, which a rehearsal must not keep."""
+    step = CURRENT.get()
+    return bool(step and step._attempt and step._attempt.is_rehearsal)

@@ -21,9 +21,11 @@ from batonpass.cli import (
     memory,
     operations,
     project,
+    replaying,
     reviews,
     runs,
     serving,
+    upgrading,
 )
 from batonpass.errors import BatonpassError
 
@@ -34,7 +36,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, inspecting, chat, reviews, insight, evaluating, operations, audit_log):
+for module in (serving, project, runs, inspecting, chat, reviews, insight):
+    app.add_typer(module.app)
+for module in (replaying, evaluating, upgrading, operations, audit_log):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 memory.app.add_typer(importing.app)

@@ -26,6 +26,8 @@ Sheet = Annotated[str | None, typer.Option(help="Of a workbook. By default, the 
 Encoding = Annotated[str | None, typer.Option(help="Of text files, such as cp1250. By default it is detected.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
 PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]
+OtherModel = Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Have every agent ask this one.")]
+MaxCost = Annotated[float | None, typer.Option(min=0, metavar="DOLLARS", help="Stop once this much is spent.")]
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
@@ -104,6 +106,10 @@ def plain(text: str) -> str:
 
 def say(text: str = "", **style: Any) -> None:
     typer.secho(plain(text), **style)
+
+
+def counted(number: int, unit: str) -> str:
+    return f"1 {unit}" if number == 1 else f"{number:,} {unit}s"
 
 
 def print_json(value: Any) -> None:

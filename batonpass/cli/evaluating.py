@@ -1,8 +1,7 @@
-"""`batonpass eval`: whether today's prompt does as well on decided cases."""
+"""`batonpass eval`: whether today's prompts do as well on cases whose right answer is known."""
 
 import tempfile
 from collections import Counter
-from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,10 +9,15 @@ import typer
 
 from batonpass.cli.common import (
     AsJson,
+    MaxCost,
+    OtherModel,
     PipelineName,
     asynchronous,
+    check_output,
+    counted,
     print_json,
     progress_bar,
+    read_json,
     say,
     warning_about,
     write_file,
@@ -22,79 +26,204 @@ from batonpass.cli.loading import load_application
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
-    from batonpass.insight.evaluation import Decided, Evaluation
+    from batonpass.insight.evaluation.cases import Case
+    from batonpass.insight.evaluation.evaluating import Evaluation, Evaluator
+    from batonpass.insight.evaluation.judging import Agreement
+    from batonpass.insight.rehearsal.stage import Stage
 
 app = typer.Typer()
+
+_COLOURS = {"fixed": "green", "broken": "red", "wrong": "red", "unjudged": "yellow"}
+_SHOWN = 30
+_TRUSTED = 0.7  # The least share of each kind of decision with which a judge should agree.
 
 
 @app.command("eval")
 @asynchronous
 async def evaluate(
     pipeline: PipelineName,
-    state: Annotated[str, typer.Option("--state", metavar="STATE", help="An Agent or a Classify.")],
-    min_score: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Fail below this. By default, below what the cases scored.")
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Only this Agent or Classify. By default, all.")
     ] = None,
-    cases: Annotated[Path | None, typer.Option(metavar="FILE", help="Use exported cases, and no database.")] = None,
+    cases: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Use these cases, and no database. Repeatable.")
+    ] = None,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Only write the cases, as JSON lines.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The latest cases to use.")] = 200,
+    scorer: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="Judges prose.")] = None,
+    judge: Annotated[str | None, typer.Option(metavar="MODEL", help="Judges prose and rubrics.")] = None,
+    against: Annotated[Path | None, typer.Option(metavar="FILE", help="Another version's --json output.")] = None,
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Fail below this. By default, below the earlier score.")
+    ] = None,
+    knowledge: Annotated[Path | None, typer.Option(metavar="PATH", help="With --cases: documents to search.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The latest cases to take from the database.")] = 200,
+    model: OtherModel = None,
+    max_cost: MaxCost = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run today's prompt on cases that people have decided, with no effects."""
-    from batonpass.insight import evaluation
+    """Run today's prompts on cases from reviews, from users' feedback or from a file, with no effects."""
+    from batonpass.insight.rehearsal.stage import open_stage
     from batonpass.settings import Settings
 
-    application, settings, gate = load_application(), Settings.load(), f"{pipeline}.{state}"
-    plan = application.machine(pipeline).plan
-    if state not in (steps := evaluation.evaluable(plan)):
-        raise NotFoundError(f"{pipeline} has no Agent or Classify {state!r}. {suggest(state, steps)}")
+    _check_options(cases, export, scorer, judge, knowledge)
+    application, settings = load_application(), Settings.load()
+    earlier = _verdicts_in(against) if against else None
     with tempfile.TemporaryDirectory() as empty:
-        apart = {"home": Path(empty), "database_url": None, "index": False} if cases else {}
-        async with aclosing(application.plugin(settings.model_copy(update=apart))) as plugin:
-            database = plugin.memory.database
-            await (plugin.check() if steps[state].prompting and not export else database.migrate())
+        if cases:
+            settings = settings.model_copy(update={"home": Path(empty), "database_url": None, "index": False})
+        async with open_stage(application, settings, pipeline, model=model, max_cost=max_cost) as stage:
+            states = _states(stage, pipeline, state)
             if cases:
-                await database.write(evaluation.restore, gate, _read(cases))
-            if not (found := await database.read(evaluation.decided, gate, limit)):
-                raise NotFoundError(f"There is not enough evidence yet: nobody has decided a review of {gate}.")
+                found = await _from_files(stage, pipeline, cases, state, knowledge)
+            else:
+                found = await _from_the_store(stage, pipeline, states, limit, export)
             if export:
-                write_file(export, "".join(case.model_dump_json() + "\n" for case in found))
-                return print_json({"cases": len(found)}) if as_json else say(f"Wrote {len(found)} cases to {export}.")
-            with progress_bar() as progress:
-                result = await evaluation.evaluate(
-                    plugin, pipeline, steps[state], found, lambda share: progress(gate, share)
+                print_json({"cases": len(found)}) if as_json else say(
+                    f"Wrote {counted(len(found), 'case')} to {export}."
                 )
+                return
+            evaluator = await _evaluator(stage, pipeline, found, scorer, judge)
+            agreement = await evaluator.try_judge(found) if judge else None
+            if agreement and not as_json:
+                _print_agreement(agreement)
+            with progress_bar() as progress:
+                result = await evaluator.evaluate(found, earlier, lambda share: progress(pipeline, share))
     needed = result.before if min_score is None else min_score
-    print_json(vars(result) | {"passed": result.score >= needed}) if as_json else _print(result, needed)
-    raise typer.Exit(result.score < needed)
+    passed = result.score >= needed and not result.stopped
+    if as_json:
+        tried = agreement and vars(agreement) | {"agreement": agreement.share}
+        print_json(vars(result) | {"judge": tried, "passed": passed})
+    else:
+        _print(result, needed)
+    raise typer.Exit(not passed)
 
 
-def _read(path: Path) -> list["Decided"]:
-    from pydantic import ValidationError
+def _check_options(
+    cases: list[Path] | None, export: Path | None, scorer: str | None, judge: str | None, knowledge: Path | None
+) -> None:
+    check_output(export)
+    if cases and export:
+        raise InputError("--export writes the database's cases, so it takes no --cases.")
+    if scorer and judge:
+        raise InputError("Give --scorer or --judge, and not both.")
+    if knowledge and not cases:
+        raise InputError("--knowledge goes with --cases. Without that, agents search the database's own documents.")
 
-    from batonpass.insight.evaluation import Decided
-    from batonpass.protocol.values import explain
-    from batonpass.reading.text import decode, read_bytes
 
-    found, where = [], f"{path}"
+def _states(stage: "Stage", pipeline: str, state: str | None) -> list[str]:
+    from batonpass.insight.evaluation.collecting import evaluable
+
+    steps = evaluable(stage.services.plans[pipeline])
+    if state is not None and state not in steps:
+        raise NotFoundError(f"{pipeline} has no Agent or Classify {state!r}. {suggest(state, steps)}")
+    return [state] if state else list(steps)
+
+
+async def _from_the_store(
+    stage: "Stage", pipeline: str, states: list[str], limit: int, export: Path | None
+) -> list["Case"]:
+    from batonpass.insight.evaluation import collecting
+
+    services = stage.services
+    found = await services.database.read(collecting.collect, pipeline, services.plans[pipeline], states, limit)
+    if not found:
+        what = f"{pipeline}.{states[0]}" if len(states) == 1 else pipeline
+        raise NotFoundError(f"There is not enough evidence yet: nobody has decided a review of {what}, or rated it.")
+    if export:
+        masks = [(await services.memory.profiles.of(case.user)).mask() for case in found]
+        write_file(export, "".join(case.line() for case in map(collecting.masked, found, masks)))
+    return list(found)
+
+
+async def _from_files(
+    stage: "Stage", pipeline: str, paths: list[Path], state: str | None, knowledge: Path | None
+) -> list["Case"]:
+    from batonpass.insight.evaluation import cases, collecting
+
+    plan, states = stage.services.plans[pipeline], _states(stage, pipeline, state)
+    found = [case for path in paths for case in cases.read(path, plan, warning_about(path))]
+    if repeated := [id for id, count in Counter(case.id for case in found).items() if count > 1]:
+        raise InputError(f"Two cases have the id {repeated[0]!r}.")
+    for case in found:
+        case.state = case.state or state
+    decided = [case for case in found if isinstance(case, cases.Decided)]
+    for case in decided:
+        if case.state is None and len(states) > 1:
+            raise InputError(f"The case {case.id!r} does not say which state it is for. Give --state.")
+        case.state = case.state or states[0]
+        _states(stage, pipeline, case.state)
+    await stage.services.database.write(collecting.restore, pipeline, decided)
+    for filed in await stage.services.memory.add_files(None, [knowledge]) if knowledge else ():
+        if filed.status == "failed":
+            raise InputError(f"{filed.name}: {filed.problem}.")
+    if chosen := [case for case in found if isinstance(case, cases.Written) or case.state in states]:
+        return chosen
+    raise NotFoundError(f"None of these cases is for {state!r}.")
+
+
+def _verdicts_in(path: Path) -> dict[str, bool | None]:
+    from batonpass.insight.evaluation.evaluating import RIGHT
+
     try:
-        for number, line in enumerate(decode(read_bytes(path), warn=warning_about(path)).split("\n"), 1):
-            where = f"{path}, line {number}"
-            found += [Decided.model_validate_json(line)] if line.strip() else []
-    except (InputError, ValidationError) as error:
-        raise InputError(f"{where}: {explain(error) if isinstance(error, ValidationError) else error}.") from None
-    return found
+        changes = {trial["id"]: trial["change"] for trial in read_json("--against", None, path)["trials"]}
+    except (KeyError, TypeError):
+        raise InputError(f"{path} is not what `batonpass eval --json` prints.") from None
+    return {id: None if change == "unjudged" else change in RIGHT for id, change in changes.items()}
+
+
+async def _evaluator(
+    stage: "Stage", pipeline: str, found: list["Case"], scorer: str | None, judge: str | None
+) -> "Evaluator":
+    from batonpass.insight.evaluation.evaluating import Evaluator
+    from batonpass.insight.evaluation.judging import Judge, Scorer
+    from batonpass.insight.rehearsal.stage import require_model_name
+
+    evaluator, services = Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None), stage.services
+    if not all(case.state and services.plans[pipeline].steps[case.state].labels for case in found):
+        await stage.check_models()
+    if judge:
+        require_model_name("--judge", judge, services.memory.settings)
+        evaluator.judge = Judge(stage, services.memory.settings.model_named(judge))
+        await (await services.models.get(evaluator.judge.model)).check()
+    return evaluator
+
+
+def _print_agreement(tried: "Agreement") -> None:
+    if tried.share is None:
+        why = "it failed on each" if tried.failed else "none of these cases is one"
+        say(f"The judge could not be tried on outputs that reviewers decided: {why}.", fg="yellow")
+        return
+    kinds = (tried.also_accepted, tried.accepted), (tried.also_turned_down, tried.turned_down)
+    say(
+        f"The judge agrees with reviewers on {tried.share:.0%}: on {tried.also_accepted} of {tried.accepted} "
+        f"that they accepted, and {tried.also_turned_down} of {tried.turned_down} that they did not."
+    )
+    if any(agreed < _TRUSTED * count for agreed, count in kinds):
+        say("That is too little to rely on its verdicts. Try another model, or a --scorer.", fg="yellow")
 
 
 def _print(result: "Evaluation", needed: float) -> None:
     from batonpass.cli.progress import usage_text
     from batonpass.protocol.values import clip, encode
 
-    for trial in result.trials:
-        if trial.change in ("fixed", "broken"):
-            say(f"{trial.change}: case {trial.id[:8]}", fg="green" if trial.change == "fixed" else "red")
-            say(f"  now      {clip(trial.problem or encode(trial.output), 300)}")
-            say(f"  decided  {clip(encode(trial.expected), 300) if trial.expected else 'rejected'}")
-    say(", ".join(f"{count} {change}" for change, count in Counter(trial.change for trial in result.trials).items()))
-    say(f"Score {result.score:.1%}; before, {result.before:.1%}; needed, {needed:.1%}.", bold=True)
+    notable = [trial for change in _COLOURS for trial in result.trials if trial.change == change]
+    for trial in sorted(notable, key=lambda trial: trial.change == "fixed")[:_SHOWN]:
+        say(f"{trial.change}: case {trial.id}", fg=_COLOURS[trial.change])
+        lines = {"because": trial.problem and " ".join(trial.problem.split())}
+        lines |= {"now": trial.output and encode(trial.output), "expected": trial.expected and encode(trial.expected)}
+        for name, text in lines.items():
+            if text:
+                say(f"  {name:<8}  {clip(text, 300)}")
+    if len(notable) > _SHOWN:
+        say(f"And {len(notable) - _SHOWN:,} more. See them with --json.")
+    counts = Counter[str](trial.change for trial in result.trials)
+    say(", ".join(f"{count} {change}" for change, count in counts.most_common()))
+    if pairs := result.comparison:
+        interval = f"95% interval {100 * pairs.low:+.1f} to {100 * pairs.high:+.1f}"
+        change = f"{pairs.fixed} fixed and {pairs.broken} broken, or {100 * pairs.change:+.1f} points ({interval})"
+        say(f"Of {counted(pairs.cases, 'pair')}, {change}: {pairs.verdict}.")
+    before = f" before, {result.before:.1%};" if result.comparison else ""
+    say(f"Score {result.score:.1%};{before} needed, {needed:.1%}.", bold=True)
     say(f"Cost: {usage_text(result.usage).strip()}")
+    if result.stopped:
+        say(f"Stopped early: {result.stopped}.", fg="red")

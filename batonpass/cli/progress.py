@@ -31,6 +31,7 @@ LINES = {
     "handed_off": (">", "hands the thread to {to}", "cyan"),
     "said": (">", "{author} said: {text}", "cyan"),
     "stopped": ("~", "its reply was stopped ({cause})", "yellow"),
+    "upgraded": (">", "moved to today's pipeline", "cyan"),
     "taken_over": (">", "{by} has taken the thread over", "cyan"),
     "handed_back": (">", "{by} has handed the thread back", "cyan"),
     "withdrawn": (">", "{call} was withdrawn by {by}", "cyan"),

@@ -15,11 +15,12 @@ from temporalio.client import (
     WorkflowExecutionStatus,
 )
 
-from batonpass.client import recovery, starting
+from batonpass.client import recovery, starting, upgrading
 from batonpass.client.deciding import Decider
 from batonpass.client.following import Watcher
 from batonpass.client.news import Snapshot
 from batonpass.client.payloads import as_object, sendable
+from batonpass.client.upgrading import Upgrade
 from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
@@ -272,6 +273,11 @@ class Client:
         Unless `live`, it teaches memory nothing and stops before the first Task that has an effect.
         """
         return await recovery.rerun(self.temporal, self.database, await self.get_run(run), state, live=live)
+
+    async def upgrade(self, run: str) -> Upgrade:
+        """Moves an open run to today's plan if it fits, once it has no step under way and no effect in doubt."""
+        [answer] = await upgrading.upgrade(self.temporal, self.database, [await self.get_run(run)])
+        return answer
 
     async def get_run(self, run: str) -> RunInfo:
         return await self.database.read(records.get_run, run)

@@ -9,6 +9,7 @@ from batonpass.protocol.plan import END, OTHERWISE, REJECTED, Edge, Plan
 from batonpass.store.records import Event
 
 _PLAIN = {
+    "upgraded": "The run moved to the pipeline as it was then deployed.",
     "retried": "`{state}` was retried.",
     "timed_out": "`{state}` timed out: no message came in time.",
     "revived": "The run was revived from its last checkpoint.",

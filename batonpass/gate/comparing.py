@@ -8,7 +8,7 @@ from batonpass.protocol.values import Json, pick
 _PROSE = 60  # Characters, beyond which two right answers need not be the same.
 
 
-def _pairs(one: Json, other: Json, matters: Sequence[str]) -> dict[str, tuple[Json, Json]]:
+def pairs(one: Json, other: Json, matters: Sequence[str]) -> dict[str, tuple[Json, Json]]:
     if not (isinstance(one, dict) and isinstance(other, dict)):
         return {"text": (one, other)}
     fields = matters or [name for name in {**one, **other} if name != "confidence"]
@@ -20,11 +20,14 @@ def _tidied(value: Json) -> Json:
 
 
 def differing(one: Json, other: Json, matters: Sequence[str]) -> list[str]:
-    return [field for field, (a, b) in _pairs(one, other, matters).items() if _tidied(a) != _tidied(b)]
+    return [field for field, (a, b) in pairs(one, other, matters).items() if _tidied(a) != _tidied(b)]
 
 
 def agreement(one: Json, other: Json, matters: Sequence[str]) -> float:
-    """From 0 to 1, for the field that agrees least. Prose agrees by the share of words that it has in common."""
+    """From 0 to 1, for the field that agrees least. Prose agrees by the share of words that it has in common.
+
+    That is blind to meaning, so it may only be a signal that reviews calibrate, and never a verdict.
+    """
 
     def alike(a: Json, b: Json) -> float:
         if not (isinstance(a, str) and isinstance(b, str) and max(len(a), len(b)) > _PROSE):
@@ -32,4 +35,4 @@ def agreement(one: Json, other: Json, matters: Sequence[str]) -> float:
         first, second = set(stems(a)), set(stems(b))
         return 2 * len(first & second) / max(len(first) + len(second), 1)
 
-    return min((alike(a, b) for a, b in _pairs(one, other, matters).values()), default=1)
+    return min((alike(a, b) for a, b in pairs(one, other, matters).values()), default=1)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from batonpass.gate.precedents import KEPT, Precedents
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.values import Json
+from batonpass.step import AS_OF
 from batonpass.store import access, cases
 from batonpass.store.database import Database
 
@@ -65,7 +66,8 @@ class DecidedCases:
         if not await self._database.peek(cases.has_corrected, user, gate):
             return []
         besides = {run} | await self._database.read(access.closed_to_run, user, run, in_prompt=True)
-        rows = [r for r in await self._database.read(cases.corrected, user, gate, _CORRECTIONS) if r.run not in besides]
+        corrected = await self._database.read(cases.corrected, user, gate, _CORRECTIONS, AS_OF.get())
+        rows = [row for row in corrected if row.run not in besides]
         if not rows:
             return []
         similarity = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]

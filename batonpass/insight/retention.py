@@ -10,7 +10,7 @@ from functools import partial
 from batonpass.application import Application
 from batonpass.errors import InputError, RefusedError
 from batonpass.insight.handoffs import Summaries, Transcript
-from batonpass.insight.rehearsal import example_of, rehearse
+from batonpass.insight.unattended import example_of, rehearse
 from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.models.base import Reply, Request
 from batonpass.models.registry import Models

@@ -40,7 +40,7 @@ from batonpass.protocol.values import Json, bad_name, digest, printable
 from batonpass.reading.chunks import PASSAGE, chunks
 from batonpass.reading.documents import MAX_CHARACTERS, read_text
 from batonpass.settings import Settings
-from batonpass.step import current_step, note_recalled
+from batonpass.step import current_step, is_rehearsing, note_recalled
 from batonpass.store import access, audit, episodes, erasures, facts, files, texts
 from batonpass.store.database import Database
 from batonpass.store.texts import TEAM
@@ -131,6 +131,8 @@ class Memory(UserModel):
         `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept under `other`.
         """
         check_user(user)
+        if is_rehearsing():
+            return Learning()
         writes = self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
         setting = Setting(
             await self.profiles.schema(),
@@ -187,7 +189,8 @@ class Memory(UserModel):
                 erasures.require_present(connection, user, since)
                 texts.put(connection, user, self.embedder.name, new)
 
-            await self.database.write(save)
+            if not is_rehearsing():
+                await self.database.write(save)
         return id
 
     async def add_document(self, user: str | None, name: str, text: str, *, team: str | None = None) -> Filed:
@@ -244,7 +247,7 @@ class Memory(UserModel):
         reads = self.grant.reads if self.grant else None
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
-        await self._past.file(user, profile)
+        await self._past.file(user, profile.latest or profile)
         owners, closed = await self.database.read(texts.owners_for, user, self._own_run), await self._closed_runs(user)
         hits = await self.searcher.search(owners, query, limit, closed)
         await self._past.refresh(user, profile, hits)
@@ -305,7 +308,8 @@ class Memory(UserModel):
         """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
         closed = await self._closed_runs(user)
-        history = await self._past.history(user, await self.profiles.of(user), limit, [*closed, self._own_run or ""])
+        profile = await self.profiles.for_run(user, None)
+        history = await self._past.history(user, profile, limit, [*closed, self._own_run or ""])
         note_recalled(history.lines)
         return history
 
@@ -323,7 +327,8 @@ class Memory(UserModel):
         """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""
         step = current_step()
         check_text("The summary", summary, 2000)
-        await self.database.write(episodes.summarise, step.run_key, step.user, step.began, summary)
+        if not is_rehearsing():
+            await self.database.write(episodes.summarise, step.run_key, step.user, step.began, summary)
 
     async def read_file(self, user: str, file: File) -> bytes:
         return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)

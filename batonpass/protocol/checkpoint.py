@@ -69,6 +69,8 @@ class Checkpoint(Record):
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
     recovered: bool = False  # From mail, or started again after a restore. Any effect may have happened already.
 
+    wants_upgrade: bool = False
+
     entered_at: float | None = None  # When it last entered a state. A rehearsal keeps that of the run it repeats.
 
     active: dict[str, Visit] = {}

@@ -26,7 +26,9 @@ class _Event(Record):
 
 
 class Plain(_Event):
-    kind: Literal["entered", "message", "retried", "timed_out", "synced", "released"]
+    kind: Literal[
+        "entered", "message", "retried", "timed_out", "synced", "released", "upgrade_asked", "upgraded", "up_to_date"
+    ]
 
 
 class Started(_Event):

@@ -29,11 +29,13 @@ FETCH = "batonpass.fetch"
 RECALL_DECISIONS = "batonpass.recall_decisions"
 COMMIT = "batonpass.commit"
 TIME_ARRIVALS = "batonpass.time_arrivals"
+FIT = "batonpass.fit"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
 DUE_MEMO = "batonpass.due"  # In a workflow's memo: the time of the mail for which it was started.
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
+UPGRADE = "upgrade"
 STORED_MESSAGE = "batonpass.stored_message"  # As `message`, with a reference to the message in SQL.
 CHILD_CHANGED = "batonpass.child_changed"
 QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
@@ -194,6 +196,21 @@ class ArrivalTimes(Record):
     cancel: float | None = None
 
 
+class Upgrading(Record):
+    run: RunRef
+    plan: str
+    checkpoint: Checkpoint
+    at: float
+
+
+class Fitting(Record):
+    """With neither a `plan` nor a `problem`, the run has today's plan already."""
+
+    plan: Plan | None = None
+    groups: dict[str, str] = {}
+    problem: str | None = None
+
+
 class Unheard(Record):
     """A signal that an earlier execution of the run was sent, and never acted on."""
 
@@ -203,13 +220,14 @@ class Unheard(Record):
 
 
 class Resume(Record):
-    """How every run carries on: after continue-as-new, from a dead letter, or as a rerun."""
+    """How every run carries on: after continue-as-new or an upgrade, from a dead letter, or as a rerun."""
 
     plan: Plan
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
     entries: list[Entry] = []  # A rerun adds these to the past that it is given.
     revived: bool = False
+    upgraded: bool = False
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.

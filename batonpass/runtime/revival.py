@@ -16,6 +16,7 @@ from batonpass.protocol.jobs import (
     INLINE_MESSAGE_BYTES,
     RESUME,
     STORED_MESSAGE,
+    UPGRADE,
     Resume,
     Unheard,
     history_length,
@@ -31,7 +32,7 @@ from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo, StoredRun
 
-_FROM_PEOPLE = ("message", STORED_MESSAGE, "review", *IN_THREAD)
+_FROM_PEOPLE = ("message", STORED_MESSAGE, "review", UPGRADE, *IN_THREAD)
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:

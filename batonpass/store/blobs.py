@@ -24,6 +24,10 @@ def load(connection: Connection, user: str, value: Json, *, secrets: bool = Fals
     query = select(blobs.c.value).where(blobs.c.user_id == user, blobs.c.digest == value[REF])
     if (text := connection.scalar(query)) is None:
         raise NotFoundError(f"The stored value {value[REF]} is not in this database.")
+    return decoded(text, secrets=secrets)
+
+
+def decoded(text: str, *, secrets: bool) -> Json:
     return json.loads(text) if secrets or SECRET not in text else hide(json.loads(text))
 
 
@@ -53,7 +57,7 @@ class BlobStore:
         for value in values:
             text = encode(value)
             if FILE in text:
-                text = encode(value := await store_files(self.database, self.user, self.began, value))
+                text = encode(value := await self._with_files_stored(value))
             if (size := len(text.encode())) > limit:
                 raise InputError(f"the value takes {size:,} bytes, and the limit is {limit:,}")
             shown = hide(value) if SECRET in text else value
@@ -68,8 +72,14 @@ class BlobStore:
                 value = reference
             stashed.append(value)
         if texts:
-            await self.database.write(_save, self.user, self.began, texts)
+            await self._keep(texts)
         return stashed
+
+    async def _with_files_stored(self, value: Json) -> Json:
+        return await store_files(self.database, self.user, self.began, value)
+
+    async def _keep(self, texts: dict[str, str]) -> None:
+        await self.database.write(_save, self.user, self.began, texts)
 
     async def stash_pages(self, payload: Json) -> list[Json]:
         """References to the pieces of a payload's text, each of which Temporal can carry."""

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 from batonpass.protocol.values import Json
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
-from batonpass.store.tables import cases, erasures, gates
+from batonpass.store.tables import cases, erasures, gates, reviews
 
 _GATE = select(gates.c.standing).where(gates.c.name == bindparam("name"), gates.c.version == bindparam("version"))
 _DECIDED = (
@@ -62,8 +62,13 @@ def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequen
     return connection.execute(_DECIDED.limit(limit), {"gate": gate, "after": after}).all()[::-1]
 
 
-def corrected(connection: Connection, user: str, gate: str, limit: int) -> Sequence[Any]:
-    return connection.execute(_CORRECTED.limit(limit), {"user": user, "gate": gate}).all()
+def corrected(connection: Connection, user: str, gate: str, limit: int, as_of: float | None = None) -> Sequence[Any]:
+    """Once a case's review has been pruned, it counts as decided when it arose."""
+    query = _CORRECTED
+    if as_of is not None:
+        query = query.outerjoin(reviews, reviews.c.id == cases.c.review)
+        query = query.where(func.coalesce(reviews.c.decided_at, cases.c.at) <= as_of)
+    return connection.execute(query.limit(limit), {"user": user, "gate": gate}).all()
 
 
 def has_corrected(connection: Connection, user: str, gate: str) -> bool:

@@ -4,6 +4,7 @@ While a run's row has a `mark`, its latest checkpoint is the end of that series,
 """
 
 import secrets
+from collections.abc import Iterator
 
 from sqlalchemy import Connection, func, insert, select
 
@@ -62,3 +63,15 @@ def _as_of(connection: Connection, run: str, number: int | None) -> Checkpoint |
     for patch in found[1:]:
         patches.apply(found[0], patch)
     return Checkpoint(**found[0])
+
+
+def series(connection: Connection, run: str) -> Iterator[tuple[int, dict[str, Json]]]:
+    """Each that was kept, as JSON, with the number of its last event. One object is changed from each to the next."""
+    query = select(*checkpoints.c["number", "checkpoint", "is_patch"]).where(checkpoints.c.run == run)
+    current: dict[str, Json] = {}
+    for row in connection.execute(query.order_by(checkpoints.c.number)).all():
+        if row.is_patch:
+            patches.apply(current, row.checkpoint)
+        else:
+            current = row.checkpoint
+        yield row.number, current

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select, update
 
 from batonpass.errors import NotFoundError
 from batonpass.machine.files import FILE
@@ -46,17 +47,25 @@ class OpenThread(NamedTuple):
     summary: str | None = None
 
 
-def open_threads(connection: Connection, user: str, besides: Collection[str]) -> list[OpenThread]:
-    theirs = runs.c.user_id == user, runs.c.status.in_(OPEN), ~runs.c.rehearsal, runs.c.parent_key.is_(None)
+def open_threads(
+    connection: Connection, user: str, besides: Collection[str], as_of: float | None = None
+) -> list[OpenThread]:
+    is_open: ColumnElement[bool] = runs.c.status.in_(OPEN)
+    if as_of is not None:
+        is_open = (is_open | (runs.c.updated_at > as_of)) & (runs.c.started_at <= as_of)
+    theirs = runs.c.user_id == user, is_open, ~runs.c.rehearsal, runs.c.parent_key.is_(None)
     query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(*theirs, ~among(connection, runs.c.key, besides))
     found = []
     for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
         if not _is_conversation(threads.plan_with_thread(connection, row.plan)):
             continue
-        thread = threads.read(connection, row.key)
+        thread, at = threads.read(connection, row.key), row.updated_at
+        if as_of is not None and at > as_of:
+            thread = thread.until(as_of)
+            at = max((message.at.timestamp() for message in thread.messages), default=as_of)
         if thread.checkpoint and thread.messages:
-            facts = _facts(connection, thread.checkpoint, RunResult(status="waiting"), thread)
-            found.append(OpenThread(row.key, user, row.updated_at, facts | {"outcome": STILL_OPEN}))
+            facts = _facts(connection, thread.checkpoint, RunResult(status="waiting"), thread, as_of)
+            found.append(OpenThread(row.key, user, at, facts | {"outcome": STILL_OPEN}))
     return found
 
 
@@ -73,7 +82,11 @@ def _said(thread: threads.Thread) -> list[tuple[str, str]]:
 
 
 def _facts(
-    connection: Connection, checkpoint: Checkpoint, result: RunResult, thread: threads.Thread | None = None
+    connection: Connection,
+    checkpoint: Checkpoint,
+    result: RunResult,
+    thread: threads.Thread | None = None,
+    as_of: float | None = None,
 ) -> dict[str, Json]:
     run, user = checkpoint.key, checkpoint.user
     request = _load(connection, user, checkpoint.input) or {}
@@ -81,7 +94,7 @@ def _facts(
         name: value.get("name") if isinstance(value, dict) and FILE in value else value
         for name, value in request.items()
     }
-    decisions = _decisions(connection, run) if checkpoint.reviews_opened else []
+    decisions = _decisions(connection, run, as_of) if checkpoint.reviews_opened else []
     facts: dict[str, Json] = {
         "pipeline": checkpoint.pipeline,
         "outcome": result.status,
@@ -107,8 +120,10 @@ def _load(connection: Connection, user: str, value: Json) -> Json:
     return None
 
 
-def _decisions(connection: Connection, run: str) -> list[dict[str, Json]]:
+def _decisions(connection: Connection, run: str, as_of: float | None) -> list[dict[str, Json]]:
     decided = select(reviews).where(reviews.c.run == run, reviews.c.decision.is_not(None))
+    if as_of is not None:
+        decided = decided.where(reviews.c.decided_at <= as_of)
     return [
         {"state": row.state, "decision": row.decision, "by": row.decided_by, "note": (row.note or "")[:1000]}
         for row in connection.execute(decided.order_by(reviews.c.decided_at))
@@ -120,14 +135,37 @@ def summarise(connection: Connection, run: str, user: str, began: float, summary
     upsert(connection, episodes, {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False})
 
 
-def latest(connection: Connection, user: str, limit: int, besides: Collection[str] = ()) -> list[Row[Any]]:
+def latest(
+    connection: Connection, user: str, limit: int, besides: Collection[str] = (), as_of: float | None = None
+) -> list[Row[Any]]:
     ended = select(episodes).where(episodes.c.user_id == user, episodes.c.facts.is_not(None))
     ended = ended.where(~among(connection, episodes.c.run, besides))
+    if as_of is not None:
+        ended = ended.where(episodes.c.at <= as_of)
     return list(connection.execute(ended.order_by(episodes.c.at.desc()).limit(limit)))
 
 
-def totals(connection: Connection, user: str) -> list[Row[Any]]:
-    return list(connection.execute(select(rollups).where(rollups.c.user_id == user).order_by(*rollups.primary_key)))
+@dataclass
+class Total:
+    pipeline: str
+    outcome: str
+    runs: int
+    corrections: int
+    cost: float
+
+
+def totals(connection: Connection, user: str, as_of: float | None = None) -> list[Total]:
+    columns = rollups.c["pipeline", "outcome", "runs", "corrections", "cost"]
+    rows = connection.execute(select(*columns).where(rollups.c.user_id == user).order_by(*rollups.primary_key))
+    found = {(row.pipeline, row.outcome): Total(*row) for row in rows}
+    if as_of is not None:
+        later = episodes.c.user_id == user, episodes.c.at > as_of, episodes.c.facts.is_not(None)
+        for facts in connection.scalars(select(episodes.c.facts).where(*later)):
+            total = found[facts["pipeline"], facts["outcome"]]
+            total.runs -= 1
+            total.corrections -= facts["corrections"]
+            total.cost -= facts["cost"]
+    return list(found.values())
 
 
 def by_run(connection: Connection, user: str, runs: list[str]) -> list[Row[Any]]:

@@ -121,8 +121,12 @@ def get_run(connection: Connection, name: str) -> RunInfo:
     raise NotFoundError(f"There is no run {name!r}. `batonpass runs` lists them.")
 
 
+def count_events(connection: Connection, key: str) -> int:
+    return connection.scalar(select(runs.c.events).where(runs.c.key == key)) or 0
+
+
 def is_pruned(connection: Connection, run: RunInfo) -> bool:
-    return not (run.open or connection.scalar(select(runs.c.events).where(runs.c.key == run.key)))
+    return not (run.open or count_events(connection, run.key))
 
 
 def require_unpruned(connection: Connection, run: RunInfo) -> None:

@@ -105,6 +105,11 @@ class Thread:
         taken = set(self.taken)
         return [message for message in self.messages if message.role == "user" and message.id not in taken]
 
+    def until(self, at: float) -> "Thread":
+        """With only the messages that it had at some time."""
+        said = [message for message in self.messages if message.at.timestamp() <= at]
+        return replace(self, items=list(said), _unrecorded=[])
+
     def has(self, id: str) -> bool:
         """Whether the run has accepted one of the user's messages."""
         if id == self.opening:

@@ -9,6 +9,7 @@ from batonpass.store.database import lock
 
 BEAT_SECONDS = 4
 _FACT = "workers:"
+_NEWEST = "newest worker:"
 
 
 def alive(connection: Connection, task_queue: str) -> dict[str, float]:
@@ -25,3 +26,18 @@ def beat(connection: Connection, task_queue: str, name: str, *, leaving: bool = 
     lock(connection, "fact", _FACT + task_queue)
     others = {other: at for other, at in alive(connection, task_queue).items() if other != name}
     facts.put(connection, _FACT + task_queue, others if leaving else others | {name: time.time()})
+
+
+def note_start(connection: Connection, task_queue: str, name: str, plans: dict[str, str]) -> None:
+    """`plans` are the digests of those that it serves."""
+    beat(connection, task_queue, name)
+    facts.put(connection, _NEWEST + task_queue, {"name": name, "plans": plans})
+
+
+def newest_plan(connection: Connection, task_queue: str, pipeline: str) -> str | None:
+    """The digest of the one that the last worker to start serves, for as long as that worker is alive."""
+    newest = facts.get(connection, _NEWEST + task_queue)
+    if newest is None or newest["name"] not in alive(connection, task_queue):
+        return None
+    digest: str | None = newest["plans"].get(pipeline)
+    return digest

@@ -67,7 +67,7 @@ class Play(live.LiveActions):
         self.scenario, self.client, self.temporal, self.settings = scenario, client, client.temporal, settings
         self.builder, self.log = machines.Builder(scenario, mcp_url), world.LOGS[str(scenario.seed)]
         self.subjects = [Subject(f"{scenario.seed}-{run}", f"user-{scenario.seed}-{run}") for run in range(2)]
-        self.done = []
+        self.done, self.upgrades = [], 0
         self._worker, self._version, self._serves_main = None, 0, False
         for number, stage in enumerate(scenario.stages):
             self.log.troubles[f"stage{number}"] = (stage.inner or stage).trouble
@@ -236,6 +236,20 @@ class Play(live.LiveActions):
         else:
             unrelated = {"look": Task(world.look, sees=["input.order"], effect="none", then=END)}
             await self._start_worker(Application([pipeline(unrelated, input=machines.Work, name="unrelated")]))
+        return True
+
+    async def upgrade(self, subject, choice):
+        """Of a run or a child, mostly just after a deploy."""
+        if choice % 4:
+            await self.deploy(subject, 1)
+        runs = [run for run in await self.client.runs(user=subject.user) if run.open]
+        if not runs:
+            return False
+        run = runs[choice % len(runs)]
+        if choice % 3 or not self._serves_main:
+            await self.temporal.get_workflow_handle(run.id).signal("upgrade")
+        else:
+            await self.client.upgrade(run.key)
         return True
 
     async def _start_worker(self, application):

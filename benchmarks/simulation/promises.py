@@ -31,6 +31,7 @@ async def violations(play, replayer):
     found += [("own_result", how) for how in play.log.wrong_results]
     for promise in (endings_are_final, every_run_finishes, sql_and_temporal_agree, nothing_is_left_of_the_forgotten):
         found += [(promise.__name__, how) async for how in promise(play)]
+    found += [("upgrades_are_answered", how) async for how in upgrades_are_answered(play)]
     if play.scenario.stages[-1].kind == "live":
         found += await live.violations(play)
     return found + [("histories_replay", how) async for how in histories_replay(play, replayer)]
@@ -156,6 +157,17 @@ async def endings_are_final(play):
             endings = logged if len(logged) > len(endings) else endings
         if len(endings) > subject.resets + 1 or "cancelled" in endings[:-1]:
             yield f"{subject.id} ended as {endings}"
+
+
+async def upgrades_are_answered(play):
+    """Versions differ only in their instructions and in a last state, so a run that is not in that one always fits."""
+    for subject in play.subjects:
+        for run in await play.client.runs(user=subject.user):
+            async for event in play.client.events(run.key, follow=False):
+                play.upgrades += event.kind == "upgraded"
+                is_refusal = event.kind == "refused" and event.details["signal"] == "upgrade"
+                if is_refusal and not any(why in event.details["reason"] for why in ("'added'", "has ended")):
+                    yield f"{run.id} was not upgraded, since {event.details['reason']}"
 
 
 async def every_run_finishes(play):

@@ -16,6 +16,7 @@ ACTIONS = {
     "terminate": 2,
     "stop_worker": 4,
     "deploy": 2,
+    "upgrade": 4,
     "continue_as_new": 2,
     "prune": 1.5,
     "forget": 1,

@@ -22,6 +22,7 @@ _PIPELINES = ["main", "of_stage0", "of_stage1", "of_stage2"]
 class Report:
     scenarios: int = 0
     landings: int = 0
+    upgrades: int = 0  # That moved a run to another plan.
     pairs: Counter = field(default_factory=Counter)  # In how many scenarios each two actions both took effect.
     broken: Counter = field(default_factory=Counter)  # In how many each promise was broken.
     failures: list[str] = field(default_factory=list)
@@ -29,6 +30,7 @@ class Report:
     def add(self, play, violations):
         self.scenarios += 1
         self.landings += len(play.log.landings)
+        self.upgrades += play.upgrades
         self.pairs.update(set(combinations(sorted(play.done), 2)))
         self.broken.update({promise for promise, _ in violations})
         if violations:

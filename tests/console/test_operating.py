@@ -41,7 +41,7 @@ async def test_health_says_what_is_wrong_with_a_model_until_it_is_mended(serve, 
         assert ("401. Incorrect API key" in health, "{" in health) == (True, False)
 
         model_server.answer = lambda _: Raw(500, "Oops.")
-        assert "Runs that need attention 0 " in words(await admin.submit("/health/retry", cause="key_refused"))
+        assert "Retrying 1 of 1" in words(await admin.submit("/health/retry", cause="key_refused"))
         assert "main not answering since" in words(
             await eventually(lambda: admin.get("/health"), "Model unavailable: 1")
         )

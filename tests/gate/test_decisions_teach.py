@@ -1,7 +1,6 @@
 """Live gates, examples, `Classify`, `gate` and `eval`."""
 
 import csv
-import json
 import random
 from datetime import timedelta
 
@@ -12,14 +11,12 @@ from batonpass.gate import history
 from batonpass.gate.replay import replay
 from batonpass.gate.report import reports
 from batonpass.gate.standing import Gate
-from batonpass.insight import evaluation
 from batonpass.machine.compile.steps import described
 from batonpass.runtime.activities.gating import gate_version
 from batonpass.store import cases
 from batonpass.testing import ScriptedModel
-from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE
 from tests.support.pipelines import ADA, OK, Answer, pipeline
-from tests.support.processes import wait_for
+from tests.support.trying import evaluate, stage_for
 
 TOPICS = {
     "billing": ["invoice", "charge", "receipt", "subscription fee"],
@@ -115,25 +112,9 @@ async def test_a_correction_is_an_example_for_that_user_alone_and_never_for_itse
             ("ada", "Quarterly tax filing"),
         ):
             await test.review(await test.start("example", {"user": user, "text": text}))
-        plugin, step = test.plugin, application.machine("example").plan.steps["writer"]
-        found = await test.database.read(evaluation.decided, "example.writer", 10)
-        assert (await evaluation.evaluate(plugin, "example", step, found, print)).trials[0].change == "still wrong"
+        async with stage_for(test, application, model) as stage:
+            assert [trial.change for trial in await evaluate(stage)] == ["still wrong"]
     assert ["Hoot." in prompt for prompt in model.prompts("writer")] == [False, True, False, False, False]
-
-
-def test_eval_gates_a_prompt_on_exported_cases(project, model_server):
-    model_server.answer = lambda asked: {"confidence": 1} | (REPLIES | {"writer": UNSURE})[asked.state]
-    project.up()
-    project.cli("run", "content", "--detach", "--input", json.dumps(BRIEF))
-    project.cli("review", wait_for(lambda: project.json("reviews"))[0]["id"], "approve")
-    project.cli("eval", "content", "--state", "writer", "--export", "cases.jsonl")
-    on_file = ("eval", "content", "--state", "writer", "--cases", "cases.jsonl")
-    assert "1 still right" in project.cli(*on_file, BATONPASS_HOME="elsewhere").stdout
-    model_server.answer = lambda _: DRAFT | {"title": "Something else"}
-    failed = project.cli(*on_file, check=False)
-    assert failed.returncode == 1
-    assert "broken" in failed.stdout
-    assert "100 tokens in" in failed.stdout
 
 
 def test_a_replay_writes_each_rows_outcome_and_names_a_bad_row(project):

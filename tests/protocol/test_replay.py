@@ -4,7 +4,7 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.workflow import NondeterminismError
 
-from batonpass.protocol import jobs
+from batonpass.machine.engine import assignments
 from tests.support.pipelines import replayer
 from tests.support.record_histories import FOLDER
 
@@ -20,6 +20,6 @@ async def test_a_recorded_history_replays(path, tmp_path):
 
 
 async def test_replay_notices_a_changed_engine(tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "TURN", "batonpass.renamed")
+    monkeypatch.setitem(assignments._BY_KIND, "agent", "batonpass.renamed")
     with pytest.raises(NondeterminismError):
         await replay(FOLDER / "reviewed-1.json", tmp_path)

@@ -31,6 +31,10 @@ async def test_runs_that_a_release_left_open_finish(frozen, project, model_serve
     asked = {"approval": [("user", "A room, please.")], "ticket": [("user", "How do I export?")]}
     assert await threads(project) == asked | {"waiting": []}
     assert all(check["ok"] for check in project.json("check", "--live"))
+    replayed = project.json("replay", "content")
+    assert (replayed["runs"], replayed["turns"], replayed["outputs"], replayed["failed"]) == (2, 5, [], [])
+    assert project.json("upgrade", "support") == [{"run": "ticket", "status": "upgraded", "reason": ""}]
+    model_server.asked.clear()
     project.cli("dead-letters", "retry", "parked")
     send(project, "waiting", "A room for me too.")
 

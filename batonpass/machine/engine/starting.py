@@ -37,6 +37,13 @@ def start_at(run: Run, state: str, entries: list[Entry], opening: str | None = N
         transitions.enter(run, state)
 
 
+def after_upgrade(run: Run) -> None:
+    if run.plan.traces and not run.sides.waits:  # An older plan may have kept no past, which origins need.
+        thread.begin(run)
+    thread.catch_up(run)
+    run.record(events.Plain(kind="upgraded"))
+
+
 def revive(run: Run) -> None:
     """Carries on from a stored checkpoint, after its execution was lost."""
     run.checkpoint.working_since = None

@@ -263,13 +263,13 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
     run.record(events.Trouble(kind="parked", cause=failure.cause, message=failure.message), visit)
 
 
-def refuse(run: Run, signal: str, reason: str, id: Json = None) -> None:
+def refuse(run: Run, signal: str, reason: str, id: Json = None, *, is_awaited: bool = False) -> None:
     checkpoint = run.checkpoint
     refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
     # A flood of junk must not become a flood of writes, but whoever sent a message or a decision must be able to learn.
-    is_awaited = signal in ("message", "review") and run.format.logs_every_refusal
+    is_awaited |= signal in ("message", "review") and run.format.logs_every_refusal
     is_awaited |= signal in ("say", "withdraw") and run.format.keeps_threads
     if checkpoint.refusals <= KEPT_REFUSALS or is_awaited:
         named = {} if id is None else {"id": printable(clip(str(id), 200))}

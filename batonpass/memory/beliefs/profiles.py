@@ -19,6 +19,7 @@ from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.keys import OTHER, KeySpec, Schema
 from batonpass.protocol.values import Json
+from batonpass.step import AS_OF
 from batonpass.store import facts, observations, teams
 from batonpass.store.database import Database
 from batonpass.store.observations import SCHEMA_FACT
@@ -95,6 +96,7 @@ class Profile:
     owners: list[_Owner] = field(default_factory=list)
     as_of: float | None = None
     vectors: dict[str, Vectors] | None = None  # Of free preferences, once they have been asked for.
+    latest: "Profile | None" = None  # For one of an earlier time. What has since become sensitive is masked too.
     _masks: dict[tuple[str, ...], Mask] = field(default_factory=dict)
 
     @cached_property
@@ -153,6 +155,8 @@ class Profile:
 
     def mask(self, reads: Iterable[str] = ()) -> Mask:
         """For every value that a sensitive key outside `reads` has ever had."""
+        if self.latest:
+            return self.latest.mask(reads)
         hidden = tuple(key for key in self.schema.sensitive if key in self.keys and key not in reads)
         if hidden not in self._masks:
             self._masks[hidden] = mask_of(self.schema, [o for key in hidden for _, o in self.observed(key)])
@@ -209,14 +213,18 @@ class Profiles:
 
         return self._keep(await self._database.read(load))
 
-    async def for_run(self, user: str, run: str | None) -> Profile:
+    async def for_run(self, user: str, run: str | None, as_of: float | None = None) -> Profile:
         """A run of a team that its user has left inherits nothing from their new one."""
-        profile = await self.of(user)
+        profile, as_of = await self.of(user), AS_OF.get() if as_of is None else as_of
+        if as_of is not None and profile.owners:
+            profile = replace(await self.whole(user, as_of=as_of), latest=profile)
         if run is None or len(profile.owners) < 2:
             return profile
         names = await self._database.peek(teams.sharing_with, user, run)
         owners = [owner for owner in profile.owners if owner.name == user or owner.name in names]
-        return profile if len(owners) == len(profile.owners) else Profile(user, profile.schema, owners)
+        if len(owners) == len(profile.owners):
+            return profile
+        return Profile(user, profile.schema, owners, as_of, latest=profile.latest)
 
     async def whole(self, user: str, *, key: str | None = None, as_of: float | None = None) -> Profile:
         """With every observation, spent or not, that had been made by some time."""

@@ -17,7 +17,7 @@ from batonpass.memory.beliefs.validation import check_key, checked_context, type
 from batonpass.memory.search.knowledge import began, current_run
 from batonpass.protocol.keys import Grant
 from batonpass.protocol.values import Json, bad_name, unfit
-from batonpass.step import CURRENT, note_recalled
+from batonpass.step import CURRENT, is_rehearsing, note_recalled
 from batonpass.store import audit, links, observations
 from batonpass.store.database import Database, lock
 from batonpass.store.erasures import require_present
@@ -227,7 +227,8 @@ class UserModel:
             if like.kind in _RECORDED and step is None:
                 audit.about_user(connection, _RECORDED[like.kind], user, key, kind="belief")
 
-        await self.database.write(save)
+        if not is_rehearsing():
+            await self.database.write(save)
 
     async def beliefs(
         self, user: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
@@ -236,10 +237,7 @@ class UserModel:
         check_user(user)
         step = CURRENT.get()
         context = step._attempt.where if where is None and step and step._attempt else checked_context(where)
-        if at is None:
-            profile = await self.profiles.for_run(user, current_run())
-        else:
-            profile = await self.profiles.whole(user, as_of=seconds(at))
+        profile = await self.profiles.for_run(user, current_run(), None if at is None else seconds(at))
         found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
         await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
         note_recalled([belief.value for belief in found])

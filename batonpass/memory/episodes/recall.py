@@ -10,6 +10,7 @@ from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.episodes.summaries import Episode, History, episode, history
 from batonpass.memory.search.knowledge import Knowledge
 from batonpass.memory.search.searcher import Hit
+from batonpass.step import AS_OF
 from batonpass.store import episodes, texts
 from batonpass.store.database import Database, lock
 from batonpass.store.texts import EPISODE
@@ -31,19 +32,23 @@ class EpisodeRecall:
 
     async def history(self, user: str, profile: Profile, limit: int, besides: Collection[str]) -> History:
         """Threads that are still open count too. The runs in `besides` are left out."""
+        as_of = AS_OF.get()
 
         def read(connection: Connection) -> History:
             rows: list[Any] = [
-                *episodes.open_threads(connection, user, besides),
-                *episodes.latest(connection, user, limit, besides),
+                *episodes.open_threads(connection, user, besides, as_of),
+                *episodes.latest(connection, user, limit, besides, as_of),
             ]
             latest = _read(connection, user, profile, sorted(rows, key=lambda row: -row.at)[:limit])
-            return history(latest, episodes.totals(connection, user) if len(latest) == limit else [])
+            return history(latest, episodes.totals(connection, user, as_of) if len(latest) == limit else [])
 
         return await self.database.read(read)
 
     async def open_threads(self, user: str, profile: Profile, besides: Collection[str]) -> list[Episode]:
-        return await self.database.read(lambda c: _read(c, user, profile, episodes.open_threads(c, user, besides)))
+        def read(connection: Connection) -> list[Episode]:
+            return _read(connection, user, profile, episodes.open_threads(connection, user, besides, AS_OF.get()))
+
+        return await self.database.read(read)
 
     async def file(self, user: str, profile: Profile) -> None:
         """Episodes are embedded when their user is next searched, which keeps a model out of the commit."""

@@ -20,7 +20,7 @@ from batonpass.protocol.values import printable
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import READERS, read_text
 from batonpass.reading.text import read_bytes
-from batonpass.step import CURRENT
+from batonpass.step import CURRENT, is_rehearsing
 from batonpass.store import documents
 from batonpass.store.database import Database
 from batonpass.store.erasures import require_present
@@ -74,6 +74,8 @@ class Knowledge:
         common = {"kind": documents.KIND, "thread": name, "at": time.time(), "run": current_run()}
         if not passages:
             raise InputError("it is empty")
+        if is_rehearsing():
+            return Filed(name, "unchanged", len(passages))
         new: list[Text] = []
         for start in range(0, len(passages), _BATCH):
             batch = enumerate(passages[start : start + _BATCH], start + 1)

@@ -18,7 +18,8 @@ from batonpass.memory.search.indexer import Indexer
 from batonpass.memory.search.nearest import Nearest
 from batonpass.memory.search.queries import Query, read_query
 from batonpass.memory.search.ranking import LATE, Collection, Scores
-from batonpass.store import lookup, texts
+from batonpass.step import AS_OF
+from batonpass.store import documents, lookup, texts
 from batonpass.store.database import Database
 
 _CANDIDATES = 50  # From vectors and from keywords, in each scope.
@@ -83,7 +84,8 @@ class Searcher:
         scopes = await self._scopes(users) if text.strip() else []
         if not scopes:
             return Candidates([], {}, None)
-        query = read_query(text, {speaker for scope in scopes for speaker in scope.speakers}, time.time())
+        as_of = AS_OF.get()
+        query = read_query(text, {speaker for scope in scopes for speaker in scope.speakers}, as_of or time.time())
         (collection, worded), (vector, near, degraded) = await asyncio.gather(
             self._database.read(_by_words, scopes, query, each), self._by_meaning(scopes, query, each)
         )
@@ -91,7 +93,7 @@ class Searcher:
         def gather(connection: Connection) -> Candidates:
             lists = {scope.id: [*near.get(scope.id, []), worded[scope.id]] for scope in scopes}
             rows = [r for r in _gather(connection, query, lists) if vector is None or r.embedder == self._embedder.name]
-            rows = [row for row in rows if texts.run_of(row) not in closed]
+            rows = [row for row in rows if texts.run_of(row) not in closed and _was_there(row, as_of)]
             return Candidates(rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded)
 
         return await self._database.read(gather)
@@ -154,6 +156,11 @@ def _best_worded(
     distinct, places = np.unique(np.array(numbers, np.int64), return_inverse=True)
     totals = np.bincount(places, weights, len(distinct))
     return list(distinct[np.lexsort((-distinct, -totals))[:limit]].tolist())
+
+
+def _was_there(row: Any, as_of: float | None) -> bool:
+    """Documents that people add are today's, since their earlier versions are not kept."""
+    return as_of is None or row.at <= as_of or (row.kind == documents.KIND and row.run is None)
 
 
 def _hit(row: Any, score: float) -> Hit:

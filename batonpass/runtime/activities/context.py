@@ -44,7 +44,7 @@ class StepContext:
 
     @classmethod
     async def load(cls, services: Services, job: Job) -> Self:
-        blobs = BlobStore(services.database, job.run.user, job.run.began)
+        blobs = services.blobs_of(job.run)
         inputs = {root: await blobs.load(output.value, secrets=True) for root, output in job.inputs.items()}
         plan = await services.plan(job.plan) if job.plan else services.plans[job.run.pipeline]
         earlier: dict[str, list[Json]] = {source.root: [] for source in job.step.needs if source.every}

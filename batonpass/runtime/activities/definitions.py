@@ -23,6 +23,7 @@ from batonpass.runtime.activities import (
     message,
     pages,
     split,
+    upgrade,
 )
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
@@ -41,10 +42,11 @@ _LOCAL: dict[str, tuple[type[Record], Callable[[Services, Any], Awaitable[Any]]]
     jobs.CHECK_MESSAGE: (jobs.SentMessage, message.check_message),
     jobs.RECALL_DECISIONS: (jobs.DecisionQuery, decisions.recall_decisions),
     jobs.TIME_ARRIVALS: (jobs.Execution, arrivals.time_arrivals),
+    jobs.FIT: (jobs.Upgrading, upgrade.fit),
     jobs.STASH: (jobs.Stashing, pages.stash),
     jobs.FETCH: (jobs.Stashing, pages.fetch),
 }
-_STEPS: dict[str, Work] = {
+STEPS: dict[str, Work] = {
     jobs.TURN: partial(with_model, turn.turn),
     jobs.LEARN: partial(with_model, learn.learn),
     jobs.JUDGE: partial(with_model, judge.judge),
@@ -78,7 +80,7 @@ def definitions(services: Services) -> list[Callable[..., Any]]:
         set_out,
         report,
         *(define(name, takes.model_validate, partial(_until_stored, work)) for name, (takes, work) in _LOCAL.items()),
-        *(define(name, _assignment, partial(attempt, work)) for name, work in _STEPS.items()),
+        *(define(name, _assignment, partial(attempt, work)) for name, work in STEPS.items()),
     ]
 
 

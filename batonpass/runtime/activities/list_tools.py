@@ -12,21 +12,28 @@ from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import clip, encode, printable, size, unfit
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.services import Services
 
 _DESCRIPTION = 2000
 
 
 async def list_tools(context: StepContext) -> Listed:
+    return Listed(kind="listed", plan=await with_tools_listed(context.services, context.plan))
+
+
+async def with_tools_listed(services: Services, planned: Plan) -> Plan:
+    if not planned.unlisted:
+        return planned
     offered: dict[str | None, dict[str, Any]] = {}
-    for step in context.plan.unlisted:
+    for step in planned.unlisted:
         if step.callee and step.callee.place not in offered:
-            offered[step.callee.place] = await context.services.servers.tools(step)
-    plan = with_tools(context.plan, offered)
+            offered[step.callee.place] = await services.servers.tools(step)
+    plan = with_tools(planned, offered)
     if problem := unfit(plan.data()) or (
         size(plan.data()) > MAX_PLAN_BYTES and f"they take over {MAX_PLAN_BYTES:,} bytes"
     ):
         raise CodeError("too_large", f"The MCP servers' tools cannot be recorded: {problem}.")
-    return Listed(kind="listed", plan=plan)
+    return plan
 
 
 def with_tools(planned: Plan, offered: dict[str | None, dict[str, Any]]) -> Plan:

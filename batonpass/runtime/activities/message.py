@@ -16,12 +16,11 @@ from batonpass.runtime.activities.agent.instructions import bare_request, standi
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.activities.values import validate_sent
-from batonpass.store.blobs import BlobStore
 
 
 async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.CheckedMessage:
     values, problems = {}, []
-    store = BlobStore(services.database, sent.run.user, sent.run.began)
+    store = services.blobs_of(sent.run)
     plan = await services.plan(sent.plan) if sent.plan else services.plans[sent.run.pipeline]
     message = await store.load_pages(sent.message["pages"]) if sent.is_stored else sent.message
     waits = sent.waits

@@ -43,6 +43,10 @@ class Past:
     def lineage(self) -> Lineage | None:
         return self.entries[0].inherits if self.entries else None
 
+    def extended(self, new: list[Entry]) -> "Past":
+        with_files = self.with_files + _with_files(new, len(self.entries))
+        return replace(self, entries=[*self.entries, *new], size=self.size + _size(new), with_files=with_files)
+
     async def index_origins(self, plan: Plan) -> None:
         if self.origins.entries < len(self.entries):
             self.origins = await text_work(self.size - self._indexed, self.origins.extended, self.entries, plan)
@@ -98,11 +102,9 @@ class Pasts:
             return known if last else Past()
         new = await self._database.read(past.chain, run.user, last, known.last)
         if not (new and known.entries and new[0].parent == known.last):
-            found = Past(new, lost=not new or new[0].parent is not None, size=_ENTRY_BYTES + _size(new))
-            found.with_files.extend(_with_files(new))
+            found = Past(lost=not new or new[0].parent is not None).extended(new)
         else:
-            with_files = known.with_files + _with_files(new, len(known.entries))
-            found = replace(known, entries=[*known.entries, *new], size=known.size + _size(new), with_files=with_files)
+            found = known.extended(new)
             if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
                 found = replace(found, summaries=defaultdict(Summary))
         self._known.pop(run.key, None)

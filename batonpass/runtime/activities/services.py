@@ -8,7 +8,7 @@ from batonpass.admission.limiter import Limiter
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.memory.api import Memory
 from batonpass.models.registry import Models
-from batonpass.protocol.jobs import Assignment, Host, Job
+from batonpass.protocol.jobs import Assignment, Host, Job, RunRef
 from batonpass.protocol.plan import Plan
 from batonpass.runtime.activities.agent.stops import Stops
 from batonpass.runtime.activities.calls.effects import Effects
@@ -35,6 +35,7 @@ class Services:
     stops: Stops
     servers: Servers
     replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
+    has_followers: bool = True  # False in a replay, whose text must not reach the real run's user.
     _recorded: dict[str, Plan] = field(default_factory=dict)
 
     async def plan(self, digest: str) -> Plan:
@@ -42,11 +43,14 @@ class Services:
             self._recorded[digest] = await self.database.read(records.get_plan, digest)
         return self._recorded[digest]
 
+    def blobs_of(self, run: RunRef) -> BlobStore:
+        return BlobStore(self.database, run.user, run.began)
+
     async def job(self, sent: Job | Assignment) -> Job:
         if isinstance(sent, Job):
             return sent
         if sent.pages:
-            sent = Assignment(**await BlobStore(self.database, sent.run.user, sent.run.began).load_pages(sent.pages))
+            sent = Assignment(**await self.blobs_of(sent.run).load_pages(sent.pages))
         steps = (await self.plan(sent.plan)).steps
         step = steps[sent.visit.state]
         tools = [steps[name] for name in step.prompting.tools] if step.prompting else []

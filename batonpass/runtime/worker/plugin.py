@@ -207,8 +207,10 @@ class Plugin(SimplePlugin):
             await self._application.announce(self._database, overwrite=not self._guest)
             theirs = await self._application.chores(self, client)
             sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self.settings.sweep_seconds)
-            beat = partial(workers.beat, task_queue=task_queue, name=f"{client.identity} ({uuid4().hex[:4]})")
-            await self._database.write_lightly(beat)
+            name = f"{client.identity} ({uuid4().hex[:4]})"
+            beat = partial(workers.beat, task_queue=task_queue, name=name)
+            digests = {pipeline: plan.digest for pipeline, plan in self.services.plans.items()}
+            await self._database.write_lightly(lambda c: workers.note_start(c, task_queue, name, digests))
             pause = workers.BEAT_SECONDS
             beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
             tidying = forever("tidying up", self.services.pasts.tidy, _TIDY_SECONDS, after=0)

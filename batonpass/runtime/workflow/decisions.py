@@ -6,12 +6,12 @@ from temporalio import workflow
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import reviews
+from batonpass.machine.engine.assignments import assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.outcomes import OUTCOME, Failed, Invalid, Produced
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Given, Visit
-from batonpass.runtime.workflow.dispatch import assignment
 from batonpass.runtime.workflow.local import LocalActivities
 
 

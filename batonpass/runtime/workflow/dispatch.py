@@ -6,11 +6,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from batonpass.machine.engine import timers, views
+from batonpass.machine.engine.assignments import activity_for, assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import NO_USAGE, OUTCOME, Delegated, Failed, Outcome, failed, waiting
+from batonpass.protocol.outcomes import OUTCOME, Delegated, Failed, Outcome, failed, waiting
 from batonpass.protocol.values import clip
 from batonpass.protocol.visits import ASKING, Visit
 from batonpass.runtime.workflow.delegation import ONCE, delegate
@@ -18,55 +18,15 @@ from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
 
 _REMOTE = (*ASKING, "list")
-_BY_PHASE = {"learn": jobs.LEARN, "judge": jobs.JUDGE, "list": jobs.LIST_TOOLS}
 _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
 
 
-def assignment(run: Run, visit: Visit) -> jobs.Assignment:
-    step = run.step(visit)
-    agent = run.plan.steps[step.name.partition(".")[0]].prompting if step.kind == "tool" else None
-    job = jobs.Assignment(
-        run=run.ref,
-        plan=run.plan.digest,
-        visit=_as_sent(visit),
-        inputs=views.inputs(run, visit, views.needs(run, visit)),
-        reads=agent.grant.reads if agent else [],
-        allowance=run.allowance(visit),
-        past=run.checkpoint.past,
-    )
-    if not agent:
-        job.visit.notes = views.notes(run, visit)
-    if step.prompting and step.prompting.dated:
-        job.now = run.checkpoint.entered_at if run.checkpoint.rehearsal else run.now
-    if step.prompting and step.prompting.withdraws:
-        job.waiting = {tool.waiting.name: tool.serial for tool in run.waiting_calls if tool.waiting and tool.serial}
-    if step.child:
-        job.budget = timers.budget_left(run)
-    if step.calling and visit.serial:
-        branch = run.branch_of(visit)
-        job.timeline = run.timeline
-        job.branch = branch.slot if branch else None
-    return job
-
-
-def _as_sent(visit: Visit) -> Visit:
-    """Without what no activity reads."""
-    sent = visit.model_copy(update={"usage": NO_USAGE})
-    if visit.attempt.proposal and visit.phase != "judge":
-        sent.attempt = visit.attempt.model_copy(update={"proposal": None})
-    if visit.learning:
-        sent.learning = visit.learning.model_copy(update={"decision": None})
-    return sent
-
-
 async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivities, sizes: Sizes) -> Outcome:
-    job, step = assignment(run, visit), run.step(visit)
+    job, step, name = assignment(run, visit), run.step(visit), activity_for(run, visit)
     if step.local or visit.phase not in _REMOTE:
         await sizes.room()
     if visit.phase not in _REMOTE:
-        name = jobs.SPLIT if visit.phase == "split" else jobs.ACCEPT
         return OUTCOME.validate_python(sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}")))
-    name = _BY_PHASE.get(visit.phase) or {"agent": jobs.TURN, "classify": jobs.CLASSIFY}.get(step.kind, jobs.CALL)
     requests = step.review.samples if step.review else 1
     if step.is_grounded and visit.phase == "judge":  # There may be requirements to judge as well.
         requests = 2

@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
-from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, views
+from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, upgrading, views
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.threads import FROM_USER
@@ -30,8 +30,9 @@ from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
+from batonpass.runtime.workflow.upgrades import Upgrades
 
-SIGNALS = ("review", "message", "retry", *signals.IN_THREAD)
+SIGNALS = ("review", "message", "retry", jobs.UPGRADE, *signals.IN_THREAD)
 _YEAR = 365 * 24 * 3600
 
 
@@ -57,6 +58,7 @@ class Pipeline:
         self._arrivals = Arrivals(self._run, self._local)
         self._sizes = Sizes(self._run, self._local)
         self._decisions = Decisions(self._run, self._local)
+        self._upgrades = Upgrades(self._run, self._local)
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
         self._indexed: tuple[str, list[str]] = "", []
@@ -100,6 +102,8 @@ class Pipeline:
             for id in sorted(self._working.keys() - run.checkpoint.active.keys() - run.stopped):
                 self._working.pop(id).cancel()
             self._show(host)
+            if upgrading.is_due(run) and not self._working and not await self._try_upgrade():
+                continue
             leaving = run.checkpoint.ending is not None or continuing.is_draining(self._working)
             if not leaving:
                 for visit in self._sizes.startable(ready, len(self._working)):
@@ -107,7 +111,7 @@ class Pipeline:
             elif self._at_rest(continuing):
                 if run.checkpoint.ending:
                     return
-                await self._continue_as_new(continuing)
+                await self._continue_as_new(jobs.Resume(plan=run.plan, checkpoint=run.checkpoint))
             await self._pause(continuing, leaving=leaving)
 
     async def _begin(self) -> jobs.Host:
@@ -126,12 +130,30 @@ class Pipeline:
     def _at_rest(self, continuing: Continuing) -> bool:
         if self._working and not continuing.cannot_wait:
             return False
+        return self._has_heard_all()
+
+    def _has_heard_all(self) -> bool:
         return workflow.all_handlers_finished() and not self._arrivals.hold_timers()
 
-    async def _continue_as_new(self, continuing: Continuing) -> None:
-        resume = await self._sizes.resume(jobs.Resume(plan=self._run.plan, checkpoint=self._run.checkpoint))
-        if not self._stirred and self._at_rest(continuing):  # A signal may have come while it was being stored.
+    async def _continue_as_new(self, resume: jobs.Resume) -> None:
+        """It returns if a signal came meanwhile."""
+        resume = await self._sizes.resume(resume)
+        if not self._stirred and self._has_heard_all():
             workflow.continue_as_new(args=list(map(raw, resume.payloads())))
+
+    async def _try_upgrade(self) -> bool:
+        """If it returns, the run still has its plan. False if anything else about it has changed."""
+        await workflow.wait_condition(lambda: self._stirred or self._has_heard_all())
+        if self._stirred:
+            return False
+        fitting = await self._upgrades.fit()
+        if self._stirred or self._recorder.behind:
+            return False
+        if fitting.plan:
+            await self._continue_as_new(upgrading.moved(self._run, fitting))
+            return False
+        upgrading.stay(self._run, fitting)
+        return not self._recorder.behind
 
     async def _work(self, visit: Visit, host: jobs.Host) -> None:
         active = self._run.checkpoint.active
@@ -195,6 +217,8 @@ class Pipeline:
                     await self._take_decision(payloads, arrived)
                 case "retry":
                     signals.retry(self._run)
+                case jobs.UPGRADE:
+                    self._upgrades.ask()
                 case jobs.DISCARD:
                     name = "discard"
                     signals.discard(self._run)
@@ -240,7 +264,7 @@ class Pipeline:
     @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
     def _status(self, *payloads: Any) -> dict[str, Any]:
         is_hearing = not (self._arrivals.is_open and workflow.all_handlers_finished())
-        busy = timers.working(self._run) or self._recorder.unsaved or is_hearing
+        busy = timers.working(self._run) or self._recorder.unsaved or is_hearing or upgrading.is_due(self._run)
         return views.status(self._run) | {"working": bool(busy)}
 
     @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
@@ -274,6 +298,10 @@ class Pipeline:
     @workflow.signal(name=jobs.STORED_MESSAGE, description="Sent by a client, for a message that is large.")
     async def _stored_message(self, *payloads: Any) -> None:
         await self._receive(jobs.STORED_MESSAGE, payloads)
+
+    @workflow.signal(name=jobs.UPGRADE, description="Moves the run to today's plan, as soon as it can and if it fits.")
+    async def _upgrade(self, *payloads: Any) -> None:
+        await self._receive(jobs.UPGRADE, payloads)
 
     @workflow.signal(name="stop", description="Ends the reply that is under way, and keeps what was sent of it.")
     async def _stop(self, *payloads: Any) -> None:

@@ -87,7 +87,7 @@ class Recorder:
         commit = commits.take(run, self._moment())
         if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
             commit.after_reset = commit.execution != workflow.info().original_execution_run_id
-        if run.plan.digest != self._plan:
+        if run.plan.digest != self._plan or commit.after_reset:  # A reset may have undone an upgrade.
             commit.plan = run.plan
         self._plan = run.plan.digest
         self._seed = run.seed()

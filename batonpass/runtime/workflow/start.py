@@ -117,6 +117,8 @@ class Start:
             starting.start_at(run, resume.enter, resume.entries)
         elif resume.revived:
             starting.revive(run)
+        elif resume.upgraded:
+            starting.after_upgrade(run)
         else:
             thread.catch_up(run)
         return begun

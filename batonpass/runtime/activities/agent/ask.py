@@ -131,4 +131,4 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
 
 
 def _may_be_stopped(context: StepContext) -> bool:
-    return context.step.kind == "agent" and bool(sides_of(context.plan).waits)
+    return context.services.has_followers and context.step.kind == "agent" and bool(sides_of(context.plan).waits)

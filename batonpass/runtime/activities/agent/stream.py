@@ -25,6 +25,7 @@ async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callab
     if (
         fields is None
         or held
+        or not context.services.has_followers
         or step.holds_back
         or context.job.visit.was_rejected
         or (step.prompting.enforce and any(belief.firm for belief in context.beliefs(profile)))

@@ -12,7 +12,7 @@ from batonpass.machine.engine import views
 from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
 from batonpass.protocol.formats import FORMAT
-from batonpass.protocol.jobs import Resume
+from batonpass.protocol.jobs import Job, Resume
 from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, Withheld, failed, waiting
 from batonpass.protocol.past import LOST, Lineage
 from batonpass.protocol.results import Unchecked
@@ -30,6 +30,13 @@ from batonpass.store.records import RunInfo, StoredRun
 _NOTICE_SECONDS = 10
 
 
+def input_of_child(job: Job, arguments: dict[str, Json]) -> dict[str, Json]:
+    given = dict(arguments if job.step.kind == "tool" else arguments["input"])
+    if "user" in given:
+        given["user"] = job.run.user
+    return given
+
+
 @dataclass
 class ChildInvoker(Invoker):
     id: str | None = None
@@ -45,11 +52,7 @@ class ChildInvoker(Invoker):
 
     @property
     def _input(self) -> dict[str, Json]:
-        written, job = self.arguments.written, self.context.job
-        given = dict(written if job.step.kind == "tool" else written["input"])
-        if "user" in given:
-            given["user"] = job.run.user
-        return given
+        return input_of_child(self.context.job, self.arguments.written)
 
     def _id_for(self, *key: Json) -> str:
         return f"{self._name[:100]}-{digest(*key)[:20]}"

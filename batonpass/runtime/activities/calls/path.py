@@ -15,7 +15,7 @@ import time
 from temporalio.service import RPCError
 
 from batonpass.protocol.outcomes import Asks, Outcome, Produced, Usage, Withheld, waiting
-from batonpass.protocol.values import digest
+from batonpass.protocol.values import Json, digest
 from batonpass.runtime.activities import gating, guards
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.calls import keys
@@ -64,6 +64,13 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     if isinstance(result, Started):
         result = await invoker.follow() or Unfinished(waiting("superseded", "Another attempt took its result.", 0))
     return await outcome_of(invoker, result)
+
+
+async def before_making(context: StepContext) -> tuple[dict[str, Json], Outcome | None]:
+    """A call's arguments, and what its guards would answer if they stopped it. Nothing is called or claimed."""
+    invoker = _invoker(context, Running(context), await find_arguments(context))
+    held = await _guard(invoker, has_begun=False)
+    return invoker.arguments.written, held.outcome if held else None
 
 
 def _stops_a_rehearsal(context: StepContext) -> bool:

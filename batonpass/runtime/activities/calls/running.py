@@ -41,6 +41,10 @@ class Running:
         """Whether an agent or memory has had a part in its result."""
         return self._has_agent or bool(self.usage.input_tokens or self.inner.agents.recalled)
 
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.context.job.run.rehearsal
+
     def note_agent(self) -> None:
         self._has_agent = True
         self.inner.agents.briefing = self.briefing()

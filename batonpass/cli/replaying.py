@@ -1,0 +1,182 @@
+"""`batonpass replay`: what today's agents would have done in past runs."""
+
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batonpass.cli.common import (
+    AsJson,
+    MaxCost,
+    OtherModel,
+    PipelineName,
+    asynchronous,
+    check_output,
+    counted,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    write_file,
+)
+from batonpass.cli.loading import load_application
+from batonpass.cli.periods import Since, Until, period
+from batonpass.errors import RefusedError
+
+if TYPE_CHECKING:
+    from batonpass.insight.rehearsal.stage import Stage
+    from batonpass.insight.replay.estimate import Estimate
+    from batonpass.insight.replay.report import Finding, Report
+    from batonpass.insight.replay.selection import Selection
+
+app = typer.Typer()
+
+_ASKS_ABOVE = 5  # Dollars.
+_SHOWN = {"effects": 20, "routes": 10, "guards": 10, "outputs": 3}
+_TITLES = {"effects": "Effects", "routes": "Routes and handoffs", "guards": "Guards", "outputs": "Answers"}
+_NOTHING = {"effects": "not called", "routes": "", "guards": "passed", "outputs": "no answer"}
+_LOG_SECONDS = 30
+
+
+class Kind(StrEnum):
+    effects = "effects"
+    routes = "routes"
+    guards = "guards"
+    outputs = "outputs"
+
+
+@app.command()
+@asynchronous
+async def replay(
+    pipeline: PipelineName,
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only so many of the latest runs.")] = None,
+    model: OtherModel = None,
+    repeat: Annotated[int, typer.Option(min=1, max=20, help="Ask each turn this often, to tell noise apart.")] = 1,
+    max_cost: MaxCost = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, old beside new.")] = None,
+    fail_on: Annotated[list[Kind] | None, typer.Option(help="Exit with 1 if these differ. Repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask today's agents each turn of past runs again, with no effects, and report what differs."""
+    from batonpass.insight.rehearsal.stage import open_stage
+    from batonpass.insight.replay import page
+    from batonpass.insight.replay.estimate import estimate
+    from batonpass.insight.replay.report import Report
+    from batonpass.insight.replay.selection import Selection
+    from batonpass.settings import Settings
+
+    check_output(html)
+    start, end = period(since, until)
+    # Both passes must see the same turns, although open runs go on.
+    selection, report = Selection(pipeline, start, min(end, time.time()), limit), Report(pipeline, repeat, model)
+    async with open_stage(load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost) as stage:
+        expected = await estimate(stage, selection, repeat)
+        if expected.turns:
+            await stage.check_models()
+            _announce(expected, repeat, max_cost)
+        await _replay(stage, selection, report, expected.turns)
+    if html:
+        write_file(html, page.render(report))
+    if as_json:
+        print_json(report.as_json() | {"expected": expected.usage})
+    else:
+        _print(report, html)
+    if fail_on and not report.is_whole:
+        raise RefusedError("--fail-on cannot pass, since " + _why_not_whole(report))
+    has_only_failed = bool(report.turns) and sum(tally.count for tally in report.failed.values()) >= report.turns
+    raise typer.Exit(has_only_failed or any(report.counts[kind] for kind in fail_on or ()))
+
+
+def _why_not_whole(report: "Report") -> str:
+    if report.stopped:
+        return "the replay stopped early."
+    return "some turns could not be compared." if report.failed else "there was no turn to replay."
+
+
+def _announce(expected: "Estimate", repeat: int, max_cost: float | None) -> None:
+    usage = expected.usage
+    what = f"{counted(expected.turns, 'turn')} of {counted(expected.runs, 'run')}"
+    if repeat > 1:
+        what += f", {repeat} times each"
+    cost = f"${usage.cost:,.4f}" if usage.cost or not usage.unpriced else "an unknown cost"
+    if usage.cost and usage.unpriced:
+        cost += " and more that has no known price"
+    tokens = usage.input_tokens + usage.output_tokens
+    say(f"Replaying {what}. Expect about {counted(usage.requests, 'request')}, {tokens:,} tokens and {cost}.", err=True)
+    if max_cost is None and usage.cost > _ASKS_ABOVE and sys.stdin.isatty():
+        typer.confirm("Go on?", abort=True, err=True)
+
+
+async def _replay(stage: "Stage", selection: "Selection", report: "Report", turns: int) -> None:
+    import asyncio
+
+    from batonpass.insight.replay.replaying import Replay
+
+    logged = time.monotonic()
+    with progress_bar() as progress:
+
+        def on_turn() -> None:
+            nonlocal logged
+            doing = f"{report.turns:,} of {turns:,} turns, {report.counts['effects']:,} effects differ"
+            progress(f"{doing}, ${stage.meter.usage.cost:.2f}", report.turns / max(turns, 1))
+            if not sys.stderr.isatty() and time.monotonic() > logged + _LOG_SECONDS:
+                say(doing, err=True)
+                logged = time.monotonic()
+
+        try:
+            await Replay(stage, selection, report, on_turn).run()
+        except asyncio.CancelledError:  # What has been paid for is still worth reading.
+            report.stopped = "it was interrupted"
+
+
+def _print(report: "Report", html: Path | None) -> None:
+    from batonpass.insight.replay.differences import KINDS
+
+    children = f" and {counted(report.children, 'child run')}" if report.children else ""
+    say(f"Replayed {counted(report.turns, 'turn')} of {counted(report.runs, 'run')}{children}.", bold=True)
+    for kind in KINDS if report.turns else ():
+        count = report.counts[kind]
+        say(f"\n{_TITLES[kind]}: {counted(count, 'difference') if count else 'no difference'}", bold=True)
+        if kind == "effects" and count:
+            changes = ("added", "dropped", "changed")
+            rows = [[tool, *(n[change] for change in changes)] for tool, n in report.effects_by_tool.items()]
+            print_table(["CALL", *map(str.upper, changes)], rows)
+        for finding in report.changes[kind][: _SHOWN[kind]]:
+            _print_finding(finding, _NOTHING[kind])
+        if count > _SHOWN[kind]:
+            say(f"  And {count - _SHOWN[kind]:,} more. See them with --html or --json.")
+    if report.repeat > 1:
+        effects = counted(len(report.noise["effects"]), "effect")
+        say(f"\nOnly in some tries: {counted(report.counts['noise'], 'difference')}, among them {effects}", bold=True)
+    say()
+    for name, usage in (("Then", report.then), ("Now", report.now)) if report.turns else ():
+        tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+        say(f"{name + ':':<5} {counted(usage.requests, 'request')}, {tokens}  {usage.price}".rstrip())
+    _print_left_out(report)
+    if html:
+        say(f"Wrote {html}.")
+
+
+def _print_finding(finding: "Finding", nothing: str) -> None:
+    from batonpass.protocol.values import clip, encode
+
+    say(f"  {finding.run}, {finding.state}{f': {finding.tool}' if finding.tool else ''}", fg="cyan")
+    for name, value in (("was", finding.was), ("now", finding.now)):
+        say(f"    {name}  {nothing if value is None else clip(encode(value), 300)}")
+    if finding.note:
+        say(f"    {' '.join(finding.note.split())}", dim=True)
+
+
+def _print_left_out(report: "Report") -> None:
+    for words, unit, tallies in (("Skipped", "run", report.skipped), ("Could not compare", "turn", report.failed)):
+        for tally in tallies.values():
+            say(f"{words} {counted(tally.count, unit)}: {tally.reason} ({', '.join(tally.runs[:3])}).", fg="yellow")
+    if report.own_agents:
+        say(f"Not asked again: {counted(report.own_agents, 'step')} of agents that a Task wraps.", fg="yellow")
+    if report.stopped:
+        say(f"Stopped early: {report.stopped}.", fg="red")

@@ -1,0 +1,95 @@
+"""Asking open runs to move to today's plan, and hearing what became of that."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy import Connection
+from temporalio.client import Client
+
+from batonpass.chores import Progress
+from batonpass.errors import NotFoundError
+from batonpass.protocol.events import Refused
+from batonpass.protocol.jobs import UPGRADE
+from batonpass.runtime.control import EndedError, reaching
+from batonpass.store import audit, records
+from batonpass.store.database import Database
+from batonpass.store.records import RunInfo, View
+
+PATIENCE = 5.0  # Seconds, for which answers are awaited after the last one came.
+_AT_ONCE = 20
+_UNHEARD = "no worker has heard of it yet"
+_BUSY = "it has a step under way, or an effect in doubt"
+
+
+class Upgrade(View):
+    """What has become of a run that was asked to upgrade. One that is `pending` will move as soon as it can."""
+
+    run: str
+    status: Literal["upgraded", "current", "pending", "unfit", "ended"]
+    reason: str = ""
+
+
+async def upgrade(
+    temporal: Client, database: Database, runs: Sequence[RunInfo], progress: Progress = lambda *_: None
+) -> list[Upgrade]:
+    async def ask(run: RunInfo) -> int | None:
+        """Returns the number of the run's events so far, or None if it has ended."""
+        if await database.read(_has_ended, run):  # Its workflow id may have passed to another run.
+            return None
+        try:
+            seen = await database.read(records.count_events, run.key)
+            async with reaching(temporal, run.id):
+                await temporal.get_workflow_handle(run.id).signal(UPGRADE)
+        except (EndedError, NotFoundError):
+            return None
+        await database.write(audit.about_run, "asked to upgrade", run.key)
+        return seen
+
+    seen: list[int | None] = []
+    for at in range(0, len(runs), _AT_ONCE):
+        seen += await asyncio.gather(*map(ask, runs[at : at + _AT_ONCE]))
+        progress("asking", len(seen) / len(runs))
+    return await _answers(database, list(zip(runs, seen, strict=True)), progress)
+
+
+async def _answers(database: Database, asked: list[tuple[RunInfo, int | None]], progress: Progress) -> list[Upgrade]:
+    found = [Upgrade(run=run.id, status="ended" if seen is None else "pending") for run, seen in asked]
+    gives_up_at = time.monotonic() + PATIENCE
+    while time.monotonic() < gives_up_at:
+        pending = [at for at, upgrade in enumerate(found) if upgrade.status == "pending"]
+        if not pending:
+            break
+        progress("waiting for workers", 1 - len(pending) / len(found))
+        await asyncio.sleep(0.05)
+        for at in pending:
+            answer = await database.read(_answer, *asked[at])
+            if answer != found[at]:
+                gives_up_at = time.monotonic() + PATIENCE
+            found[at] = answer
+    return found
+
+
+def _answer(connection: Connection, run: RunInfo, seen: int | None) -> Upgrade:
+    reason, kinds = _UNHEARD, ("upgrade_asked", "upgraded", "up_to_date", "refused")
+    for event in records.list_events(connection, run, seen or 0, kind=kinds):
+        said = event.typed
+        if said.kind == "upgraded":
+            return Upgrade(run=run.id, status="upgraded")
+        if said.kind == "up_to_date":
+            return Upgrade(run=run.id, status="current")
+        if isinstance(said, Refused) and said.signal == UPGRADE:
+            reason = said.reason
+            if not _has_ended(connection, run):
+                return Upgrade(run=run.id, status="unfit", reason=reason)
+        if said.kind == "upgrade_asked":
+            reason = _BUSY
+    if _has_ended(connection, run):
+        return Upgrade(run=run.id, status="ended")
+    return Upgrade(run=run.id, status="pending", reason=reason)
+
+
+def _has_ended(connection: Connection, run: RunInfo) -> bool:
+    now = records.find_run(connection, run.key)
+    return now is None or not now.open

@@ -1,0 +1,1 @@
+"""`batonpass eval`: today's agents on cases whose right answer somebody has given."""

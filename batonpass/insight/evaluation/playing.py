@@ -1,0 +1,176 @@
+"""Rehearsing a case: one turn for a decided one, and a run from its start for a written one."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from batonpass.client import writing
+from batonpass.errors import InputError, RefusedError
+from batonpass.insight.evaluation.cases import Decided, Written
+from batonpass.insight.rehearsal import asking
+from batonpass.insight.rehearsal.answers import Answers, KnownCall
+from batonpass.insight.rehearsal.asking import Failure
+from batonpass.insight.rehearsal.player import Attempted, Rehearsal
+from batonpass.insight.rehearsal.record import Ending
+from batonpass.insight.rehearsal.stage import Stage
+from batonpass.machine.engine import reviews, signals, views
+from batonpass.protocol import events, jobs
+from batonpass.protocol.checkpoint import Checkpoint, Unread
+from batonpass.protocol.formats import FORMAT
+from batonpass.protocol.plan import HAND_TO, INPUT, ITEM, WITHDRAW, Plan
+from batonpass.protocol.values import Json
+from batonpass.protocol.visits import FanOutPayload, Output, Visit
+from batonpass.runtime.activities.code import CodeError
+from batonpass.runtime.activities.message import check_message
+from batonpass.runtime.activities.values import validate_sent
+from batonpass.store import observations
+
+_MAX_APPROVALS = 1000
+
+
+@dataclass
+class Played:
+    output: Json = None
+    shown: list[Json] = field(default_factory=list)  # What led to it, for a judge.
+    calls: list[Attempted] = field(default_factory=list)
+    failure: Failure | None = None
+    unfinished: str | None = None  # Why the rehearsal could not go on, through no fault of its agents.
+
+
+def _rehearsal_of(stage: Stage, pipeline: str, case: Decided) -> tuple[Rehearsal, Visit]:
+    """As the case's own run, so that none of that run's cases is among its examples."""
+    plan, state = stage.services.plans[pipeline], case.state or ""
+    start = Checkpoint(format=FORMAT, key=case.run, pipeline=pipeline, user=case.user, began=0, entered_at=case.at)
+    start.input = case.inputs.get(INPUT)
+    start.outputs = {root: Output(visit=root, value=value) for root, value in case.inputs.items() if root in plan.steps}
+    agent = Visit(id=f"{state}#case", state=state, item=case.inputs.get(ITEM), notes=case.notes)
+    agent.ensure_payload(plan.steps[state])
+    start.active[agent.id] = agent
+    if parallel := plan.parent_of(state):
+        branches = FanOutPayload(kind="fan_out", items=[None], results=[None], working=[0])
+        start.active[parallel.name] = Visit(id=parallel.name, state=parallel.name, phase="join", payload=branches)
+        agent.parent = parallel.name
+    calls = case.calls or []
+    rehearsal = Rehearsal(stage, start, Answers(list(calls), calls), as_of=case.at, carries_on=True)
+    rehearsal.remember(case.past)
+    return rehearsal, agent
+
+
+async def play_decided(stage: Stage, pipeline: str, case: Decided) -> Played:
+    rehearsal, agent = _rehearsal_of(stage, pipeline, case)
+    await rehearsal.play(lambda visit: asking.belongs_to(agent, visit))
+    ending, played = await asking.ending_of(rehearsal, agent), Played(calls=rehearsal.calls)
+    proposal = agent.attempt.proposal
+    if isinstance(ending, Failure):
+        played.failure = ending
+    elif not isinstance(ending, Ending):
+        played.unfinished = "it did not get to an answer"
+    elif not ending.has_output:
+        played.failure = Failure("handed_off", f"it hands the thread to {ending.goes_to}")
+    else:
+        played.output = ending.output
+        if proposal and proposal.violations:
+            played.failure = Failure("requirement_broken", " ".join(proposal.violations))
+    return played
+
+
+async def play_written(stage: Stage, pipeline: str, case: Written) -> Played:
+    """Reviews of outputs are approved. A call that needs approval counts as made, and is not."""
+    plan, texts, played = stage.services.plans[pipeline], list(case.messages), Played()
+    try:
+        first = writing.opening(plan, texts[0]) if texts else None
+        given = {"user": case.user, **case.input, **(first or {})}
+        input = await validate_sent(stage.services.code, stage.services.database, plan.input, given, "user", None)
+        at = datetime(case.date.year, case.date.month, case.date.day, 12, tzinfo=UTC).timestamp() if case.date else None
+        known = Answers(standing=_results(stage, plan, case))
+        rehearsal = Rehearsal.from_the_start(stage, pipeline, case.user, input, known, at=at or time.time(), as_of=None)
+        played.shown.append({"input": input})
+        talk = _Talk(rehearsal, played, case.state)
+        await talk.settle()
+        for text in texts[1:] if first else texts:
+            if talk.is_listening:
+                await talk.send(text)
+    except (InputError, RefusedError, CodeError) as error:
+        played.unfinished = f"the case does not fit the pipeline: {error}"
+    return played
+
+
+def _results(stage: Stage, plan: Plan, case: Written) -> list[KnownCall]:
+    """A Task that returns nothing needs no result to be passed."""
+    found = [KnownCall(state="", tool=tool, result=result, vouches=True) for tool, result in case.results.items()]
+    for step in plan.steps.values():
+        returns_nothing = step.output is None or step.output.json_schema == {"type": "null"}
+        if step.kind == "task" and stage.has_effect(step) and returns_nothing:
+            found.append(KnownCall(state=step.name, tool=step.tool_name))
+    return found
+
+
+@dataclass
+class _Talk:
+    rehearsal: Rehearsal
+    played: Played
+    state: str | None
+    _engines_calls: list[Attempted] = field(default_factory=list)
+    _seen: int = 0
+
+    @property
+    def is_listening(self) -> bool:
+        run, played = self.rehearsal.run, self.played
+        return bool(run.visits("wait")) and not (run.hold or played.failure or played.unfinished)
+
+    async def send(self, text: str) -> None:
+        run = self.rehearsal.run
+        waits = signals.listeners(run, None, from_user=True)
+        sent = jobs.SentMessage(run=run.ref, waits=waits, message=writing.message(run.plan, text))
+        checked = await check_message(self.rehearsal.services, sent)
+        if checked.problem:
+            raise InputError(checked.problem)
+        self.played.shown.append({"user": text})
+        signals.receive(run, None, Unread(**checked.data()), from_user=True)
+        await self.settle()
+
+    async def settle(self) -> None:
+        run, played = self.rehearsal.run, self.played
+        for _ in range(_MAX_APPROVALS):
+            await self.rehearsal.play(after_each=self._take_news)
+            if not self._approve_one():
+                break
+            await self._take_news()
+        played.calls = [*self.rehearsal.calls, *self._engines_calls]
+        for _, failure in views.failures(run):
+            played.failure = Failure(failure.cause, failure.message)
+        for halt in self.rehearsal.halts.values():
+            played.unfinished = f"it stopped because {halt.reason}. Give that a result in `results`"
+
+    def _approve_one(self) -> bool:
+        run = self.rehearsal.run
+        for visit in run.visits("review"):
+            proposal = visit.attempt.proposal
+            if proposal and proposal.violations:
+                self.played.failure = Failure("requirement_broken", " ".join(proposal.violations))
+                return False
+            if proposal:
+                reviews.decide(run, visit, reviews.Decision(decision="approve", by="rehearsal"))
+                return True
+        return False
+
+    async def _take_news(self) -> None:
+        run, blobs = self.rehearsal.run, self.rehearsal.blobs
+        changes, self._seen = run.changes[self._seen :], len(run.changes)
+        for change in changes:
+            state = change.state or ""
+            match event := change.event:
+                case events.Learned() if (
+                    event.observations
+                ):  # They hold for this run alone, in a store that is dropped.
+                    learned = await blobs.load(event.observations)
+                    await self.rehearsal.services.database.write(observations.add, run.checkpoint.user, learned)
+                case events.Handed(kind="handed_off", to=str(target)):
+                    self._engines_calls.append(Attempted(state, HAND_TO + target, {}, False, None))
+                case events.Withdrawn() if event.by in run.plan.steps:
+                    self._engines_calls.append(Attempted(state, WITHDRAW, {"call": event.call}, False, None))
+                case events.Committed() if run.plan.steps[state].kind != "wait":
+                    output = await blobs.load(event.output)
+                    self.played.shown.append({state: output})
+                    if state == self.state or (self.state is None and run.plan.steps[state].kind == "agent"):
+                        self.played.output = output

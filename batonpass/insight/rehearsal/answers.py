@@ -1,0 +1,55 @@
+"""Calls whose outcome is known beforehand, from a run's record or from a case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json, Record
+
+
+class KnownCall(Record):
+    state: str  # The name of its step: a Task's state, or `agent.tool`.
+    tool: str
+    arguments: Json = None  # None if they were not recorded. It then answers any.
+    result: Json = None
+    error: str | None = None
+    vouches: bool = False
+    has_ended: bool = True
+    round: int = 0  # Calls that were started together have the same.
+    was_held: bool = False  # For a person's approval,
+    was_refused: bool = False  # or by its precondition.
+    was_called_off: bool = False  # A person rejected it, or it was withdrawn.
+
+    @property
+    def went_ahead(self) -> bool:
+        """It was made, or still may be."""
+        return not (self.was_refused or self.was_called_off)
+
+    def is_same(self, step: Step, arguments: dict[str, Json]) -> bool:
+        """A parameter that has been added since does not count while it has its default."""
+        assert step.calling is not None
+        if self.tool != step.tool_name:
+            return False
+        if self.arguments is None:
+            return True
+        properties = step.calling.parameters.get("properties", {})
+        defaults = {name: about["default"] for name, about in properties.items() if _has_default(about)}
+        return bool(defaults | self.arguments == defaults | arguments)
+
+
+def _has_default(schema: Json) -> bool:
+    return isinstance(schema, dict) and "default" in schema
+
+
+@dataclass
+class Answers:
+    expected: list[KnownCall] = field(default_factory=list)  # Each answers one call, and is then taken out.
+    readings: Sequence[KnownCall] = ()  # These answer calls with no effect, any number of times.
+    standing: Sequence[KnownCall] = ()  # These answer any call, any number of times.
+
+    def take(self, step: Step, arguments: dict[str, Json], *, has_effect: bool) -> KnownCall | None:
+        for at, known in enumerate(self.expected):
+            if known.is_same(step, arguments):
+                return self.expected.pop(at)
+        others = [*self.standing, *(() if has_effect else self.readings)]
+        return next((known for known in others if known.is_same(step, arguments)), None)

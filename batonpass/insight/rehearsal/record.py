@@ -1,0 +1,315 @@
+"""A stored run as turns: where each began, which calls it made, and how it ended.
+
+The events say what happened. The checkpoint of each commit has the state from which a turn can be asked again.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, select
+
+from batonpass.insight.rehearsal.answers import KnownCall
+from batonpass.machine.compile import graph
+from batonpass.protocol import events
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.events import RUN_EVENT, RunEvent
+from batonpass.protocol.outcomes import ToolCallRecord, Usage
+from batonpass.protocol.plan import OTHERWISE, Plan, Step
+from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Visit
+from batonpass.store import blobs, checkpoints, past, records, tables
+from batonpass.store.records import RunInfo
+
+_UNUSED = ("active", "inbox", "message_ids", "refused", "decided", "wants_upgrade")  # Of a checkpoint.
+
+
+@dataclass
+class Ending:
+    """How an agent's turn ended: with an output, or by handing the thread on."""
+
+    output: Json = None
+    goes_to: str | None = None
+    has_output: bool = True
+    held: str | None = None  # Why a person was to see its output, whatever a gate would say.
+    corrected: str | None = None  # Why it was asked again, if it was.
+
+
+@dataclass
+class Turn:
+    """One answer of an agent, with all its calls. For a Parallel, the joining of its branches' answers."""
+
+    state: str
+    visit: str
+    at: float
+    start: Checkpoint
+    is_join: bool = False
+    calls: list[KnownCall] = field(default_factory=list)
+    resumes: dict[int, Checkpoint] = field(default_factory=dict)  # After each round of calls that had an effect.
+    withdrew: list[str] = field(default_factory=list)
+    corrected: str | None = None
+    ending: Ending | None = None  # None if it was stopped, has failed, or is still under way.
+    was_reviewed: bool = False
+    case: str | None = None
+    tasks: list[KnownCall] | None = None  # Those that its output led to. None if a person came between.
+    usage: Usage = field(default_factory=Usage)
+    lacks_calls: bool = False  # Release 0.1.0 kept no arguments.
+
+
+@dataclass
+class Recording:
+    run: RunInfo
+    plan: Plan
+    turns: list[Turn]
+    own_agents: int  # How many visits it made to Tasks that wrap somebody's own agent.
+
+    def readings_near(self, turn: Turn) -> list[KnownCall]:
+        """All the run's results: that turn's, then the earlier ones from the latest, and then the later ones."""
+        at = next(at for at, other in enumerate(self.turns) if other is turn)
+        ordered = [turn, *reversed(self.turns[:at]), *self.turns[at + 1 :]]
+        calls = (call for each in ordered for call in (*each.calls, *(each.tasks or ())))
+        return [call for call in calls if call.has_ended and call.error is None and call.arguments is not None]
+
+
+def target_of(step: Step | None, route: str | None) -> str | None:
+    edge = step.then.edges.get(route or OTHERWISE) if step else None
+    return edge.to if edge else route
+
+
+def needs_no_agent(plan: Plan, state: str) -> bool:
+    """Whether a state follows from what came before it, with no model and no person to ask."""
+    members = graph.family(plan, plan.steps[state])
+    return all(step.kind in ("task", "parallel") and not step.conduct for step in members)
+
+
+def read(connection: Connection, run: RunInfo, todays: Plan) -> Recording:
+    """`todays` has the steps that an upgraded run may no longer have."""
+    reader = _Reader(connection, run, records.plan_of(connection, run.key), todays)
+    for logged, checkpoint in _commits(connection, run.key):
+        reader.take(logged, checkpoint)
+    return Recording(run, reader.plan, reader.turns, reader.own_agents)
+
+
+@dataclass(frozen=True)
+class _Logged:
+    state: str
+    at: float
+    event: RunEvent
+
+    @property
+    def visit(self) -> str:
+        return self.event.visit or ""
+
+
+def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], dict[str, Json]]]:
+    """The events of each commit, and the checkpoint that they led to. That is empty once the run has ended."""
+    query = select(tables.events).where(tables.events.c.run == run).order_by(tables.events.c.number)
+    logged = [
+        _Logged(row.state or "", row.at, RUN_EVENT.validate_python(row.details | {"kind": row.kind}))
+        for row in connection.execute(query)
+    ]
+    taken = 0
+    for number, checkpoint in checkpoints.series(connection, run):
+        yield logged[taken:number], checkpoint
+        taken = number
+    yield logged[taken:], {}
+
+
+class _Reader:
+    def __init__(self, connection: Connection, run: RunInfo, plan: Plan, todays: Plan) -> None:
+        self._connection, self._run, self._todays = connection, run, todays
+        self.plan, self.turns, self.own_agents = plan, list[Turn](), 0
+        self._open: dict[str, Turn] = {}  # By visit,
+        self._calls: dict[str, KnownCall] = {}  # as these are.
+        self._was_made: set[str] = set()  # The calls that failed, and so were not refused.
+        self._followed: Turn | None = None  # The turn whose Tasks the run is in.
+        self._checkpoint: dict[str, Json] = {}
+        self._task_entries: dict[str, ToolCallRecord] | None = None
+
+    def take(self, logged: Sequence[_Logged], checkpoint: dict[str, Json]) -> None:
+        self._checkpoint = checkpoint
+        for each in logged:
+            if each.visit in self._calls and each.event.kind != "entered":
+                self._about_a_call(each, self._calls[each.visit])
+            elif each.event.kind == "entered":
+                self._entered(each)
+            else:
+                self._about_a_turn(each)
+        for id in dict.fromkeys(each.visit.rpartition("/")[0] for each in logged):
+            if id in self._open and not self._open[id].is_join:
+                self._note_answers(self._open[id])
+            elif id and id not in self._open:
+                self._note_join(id, logged[-1].at)
+
+    def _step(self, name: str) -> Step | None:
+        return self.plan.steps.get(name) or self._todays.steps.get(name)
+
+    def _visit(self, id: str) -> Visit | None:
+        stored = self._checkpoint.get("active", {}).get(id)
+        if stored is None:
+            return None
+        visit = Visit.model_validate(stored)
+        if step := self._step(visit.state):
+            visit.ensure_payload(step)
+        return visit
+
+    def _load(self, value: Json) -> Json:
+        return blobs.load(self._connection, self._run.user, value, secrets=True)
+
+    def _start(self, visit: Visit) -> Checkpoint:
+        """The run with only this visit under way, and no message unread."""
+        start = Checkpoint(**{name: value for name, value in self._checkpoint.items() if name not in _UNUSED})
+        start.thread.stopping, start.thread.recent = False, []
+        start.active[visit.id] = visit
+        if visit.parent and (parallel := self._visit(visit.parent)):
+            parallel.fan_out.items = [None] * (visit.slot + 1)
+            parallel.fan_out.results = [None] * (visit.slot + 1)
+            parallel.fan_out.working = [visit.slot]
+            start.active[parallel.id] = parallel
+        for id, stored in self._checkpoint["active"].items():
+            if stored.get("aside") and (tool := self._visit(id)) and tool.waiting:
+                tool.phase, tool.review, tool.attempt.due = "review", None, None
+                start.active[id] = tool
+        return start
+
+    def _entered(self, logged: _Logged) -> None:
+        step, parent = self._step(logged.state), logged.visit.rpartition("/")[0]
+        if not parent:
+            self._open.clear()
+            plan = self.plan if logged.state in self.plan.steps else self._todays
+            if not (step and needs_no_agent(plan, logged.state)):
+                self._followed = None
+        self._calls.pop(logged.visit, None)
+        if step is None:
+            return
+        if step.kind == "agent":
+            self._begin(logged)
+        elif step.kind == "tool" and parent in self._open:
+            self._add_tool(self._open[parent], logged, step)
+        elif step.kind == "task" and step.conduct:
+            self.own_agents += 1
+        elif step.kind == "task" and self._followed and self._followed.tasks is not None:
+            self._add_task(self._followed.tasks, logged, step)
+
+    def _begin(self, logged: _Logged) -> None:
+        if visit := self._visit(logged.visit):
+            self._open[visit.id] = turn = Turn(logged.state, visit.id, logged.at, self._start(visit))
+            self.turns.append(turn)
+
+    def _add_tool(self, turn: Turn, logged: _Logged, step: Step) -> None:
+        agent, number = self._visit(turn.visit), int(logged.visit.rpartition("/")[2])
+        if agent is None or len(agent.agent.exchanges) < number:
+            turn.lacks_calls = True
+            return
+        exchange = agent.agent.exchanges[number - 1]
+        call = KnownCall(state=step.name, tool=exchange.tool, arguments=self._load(exchange.arguments))
+        call.round, call.has_ended = exchange.turn, False
+        self._calls[logged.visit] = call
+        turn.calls.append(call)
+
+    def _add_task(self, tasks: list[KnownCall], logged: _Logged, step: Step) -> None:
+        call = KnownCall(state=step.name, tool=step.tool_name, has_ended=False)
+        is_branch = "/" in logged.visit and tasks and tasks[-1].state == step.name
+        call.round = tasks[-1].round if is_branch else len(tasks)
+        if entry := self._entry_of(logged.visit):
+            call.arguments, call.vouches = entry.arguments, entry.vouches
+            call.error = entry.error
+        self._calls[logged.visit] = call
+        tasks.append(call)
+
+    def _entry_of(self, visit: str) -> ToolCallRecord | None:
+        if self._task_entries is None:
+            latest = checkpoints.latest(self._connection, self._run.key)
+            entries = past.chain(self._connection, self._run.user, latest.past if latest else None)
+            self._task_entries = {entry.visit: entry.call for entry in entries if entry.call and not entry.call.id}
+        return self._task_entries.get(visit)
+
+    def _about_a_call(self, logged: _Logged, call: KnownCall) -> None:
+        match event := logged.event:
+            case events.Committed(stand_in=False):
+                call.result, call.error, call.has_ended = event.output, None, True
+            case events.Degraded() | events.Trouble():
+                self._was_made.add(logged.visit)
+            case events.ReviewOpened(about="action", inner=False) if not call.was_held:
+                call.was_held = True
+                call.arguments = self._under_review(event.review)  # As they were before any edit.
+            case events.Decided(decision="reject") if call.was_held and not call.has_ended:
+                call.was_called_off = True
+            case events.Withdrawn():
+                call.was_called_off = True
+                for turn in self._open.values():
+                    if turn.state == event.by:
+                        turn.withdrew.append(event.call)
+
+    def _under_review(self, review: str) -> Json:
+        reviews = tables.reviews
+        return self._load(self._connection.scalar(select(reviews.c.output).where(reviews.c.id == review)))
+
+    def _note_answers(self, turn: Turn) -> None:
+        """What the agent has been told of its calls."""
+        if (agent := self._visit(turn.visit)) is None:
+            return
+        for exchange in agent.agent.exchanges:
+            id = f"{turn.visit}/{exchange.number}"
+            if (call := self._calls.get(id)) is None or exchange.waits_as or id in self._checkpoint["active"]:
+                continue
+            call.vouches = exchange.vouches
+            if exchange.error and not call.has_ended:
+                call.error, call.has_ended = exchange.error, True
+                call.was_refused = not (call.was_called_off or id in self._was_made)
+        latest = [call for call in turn.calls if call.round == agent.agent.turns]
+        if agent.phase == "work" and not all(self.plan.only_reads(turn.state, call.tool) for call in latest):
+            turn.resumes.setdefault(agent.agent.turns, self._start(agent))
+
+    def _note_join(self, id: str, at: float) -> None:
+        has_agents = bool(self.turns) and self.turns[-1].visit.startswith(f"{id}/")
+        if has_agents and (parallel := self._visit(id)) and parallel.phase == "accept":
+            self._open[id] = turn = Turn(parallel.state, id, at, self._start(parallel), is_join=True)
+            self.turns.append(turn)
+
+    def _about_a_turn(self, logged: _Logged) -> None:
+        event, turn = logged.event, self._open.get(logged.visit)
+        if isinstance(event, events.Decided) and event.decision == "reject":
+            step = self._step(logged.state)
+            if step and step.kind == "agent":
+                self._begin(logged)
+        if turn is None:
+            return
+        match event:
+            case events.Learned() if not turn.calls:
+                turn.at = logged.at
+            case events.Trouble(kind="retrying", cause="requirement_broken"):
+                turn.corrected = event.message
+            case events.Committed(stand_in=False):
+                self._end(
+                    turn, Ending(self._load(event.output), target_of(self._step(turn.state), event.route)), event.usage
+                )
+                turn.case = event.case
+                if "/" not in turn.visit:
+                    turn.tasks, self._followed = [], turn
+            case events.ReviewOpened(about="output"):
+                self._end_in_review(turn, event)
+            case events.Handed(kind="handed_off"):
+                self._end(turn, Ending(goes_to=event.to, has_output=False), self._used_by_state(turn))
+            case events.Stopped() | events.Committed() | events.ReviewOpened():
+                del self._open[turn.visit]
+
+    def _end_in_review(self, turn: Turn, opened: events.ReviewOpened) -> None:
+        visit = self._visit(turn.visit)
+        proposal = visit.attempt.proposal if visit else None
+        ending = Ending(
+            self._under_review(opened.review), target_of(self._step(turn.state), proposal.route) if proposal else None
+        )
+        ending.held = opened.reason if opened.forced else None
+        turn.was_reviewed, turn.case = True, opened.case
+        self._end(turn, ending, visit.usage if visit else Usage())
+
+    def _end(self, turn: Turn, ending: Ending, used_by_visit: Usage) -> None:
+        ending.corrected = turn.corrected
+        turn.ending = ending
+        turn.usage = used_by_visit - turn.start.active[turn.visit].usage
+        del self._open[turn.visit]
+
+    def _used_by_state(self, turn: Turn) -> Usage:
+        """For a visit that has left no record of its own usage."""
+        before, now = turn.start.usage.get(turn.state, Usage()), self._checkpoint.get("usage", {}).get(turn.state)
+        return (Usage(**now) - before if now else Usage()) + turn.start.active[turn.visit].usage

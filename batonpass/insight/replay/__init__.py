@@ -1,0 +1,1 @@
+"""`batonpass replay`: today's agents on the turns of past runs."""

@@ -1,0 +1,120 @@
+"""Replaying one recorded turn, once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from batonpass.insight.rehearsal import asking
+from batonpass.insight.rehearsal.answers import Answers, KnownCall
+from batonpass.insight.rehearsal.asking import Failure
+from batonpass.insight.rehearsal.player import Rehearsal
+from batonpass.insight.rehearsal.record import Ending, Recording, Turn, needs_no_agent
+from batonpass.insight.rehearsal.stage import Stage
+from batonpass.insight.replay import differences
+from batonpass.insight.replay.differences import Difference
+from batonpass.protocol import events
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.values import Json
+from batonpass.protocol.visits import Output, Visit
+
+
+@dataclass
+class Try:
+    differences: list[Difference] = field(default_factory=list)
+    ending: Ending | None = None
+    failure: Failure | None = None  # Why some of it could not be compared.
+
+
+@dataclass(frozen=True)
+class Replayer:
+    stage: Stage
+    recording: Recording
+
+    def has_effect(self, call: KnownCall) -> bool:
+        """By today's plan if that still has the step, and otherwise by the run's own."""
+        if step := self.stage.services.plans[self.recording.run.pipeline].steps.get(call.state):
+            return self.stage.has_effect(step)
+        return not self.recording.plan.only_reads(call.state, call.tool)
+
+    def is_worth_asking(self, turn: Turn) -> bool:
+        """Of a turn that never ended, only the effects that it got to can be compared."""
+        return turn.ending is not None or any(map(self.has_effect, turn.calls))
+
+    async def turn(self, turn: Turn) -> Try:
+        """After a new effect, the rest of the turn is asked from what really came next, if that had more effects."""
+        found, start, after = Try(), turn.start, 0
+        while True:
+            settled = await self._part(turn, start, after, found)
+            if settled is None or settled <= after or settled not in turn.resumes:
+                return found
+            if not any(call.round > settled and self.has_effect(call) for call in turn.calls):
+                return found
+            start, after = turn.resumes[settled], settled
+
+    async def join(self, turn: Turn, outputs: Mapping[int, Json]) -> Try:
+        """Follows a Parallel on, with new outputs for some of its branches, by their places."""
+        found, rehearsal = Try(), self._rehearsal(turn, turn.start, [])
+        parallel = rehearsal.run.checkpoint.active[turn.visit]
+        for slot, output in outputs.items():
+            parallel.fan_out.results[slot] = Output(visit=f"{turn.visit}/{slot}", value=output)
+        await rehearsal.play(lambda visit: visit is parallel)
+        now = await asking.ending_of(rehearsal, parallel)
+        if isinstance(now, Ending) and turn.ending:
+            compared = differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
+            found.differences += [difference for difference in compared if difference.kind != "outputs"]
+            await self._follow(turn, rehearsal, now, found)
+        return found
+
+    def _rehearsal(self, turn: Turn, start: Checkpoint, expected: list[KnownCall]) -> Rehearsal:
+        checkpoint = start.model_copy(deep=True)
+        checkpoint.entered_at = turn.at
+        steps = self.stage.services.plans[checkpoint.pipeline].steps
+        checkpoint.active = {id: visit for id, visit in checkpoint.active.items() if visit.state in steps}
+        known = Answers(expected, self.recording.readings_near(turn))
+        return Rehearsal(self.stage, checkpoint, known, as_of=turn.at, carries_on=False)
+
+    async def _part(self, turn: Turn, start: Checkpoint, after: int, found: Try) -> int | None:
+        """Returns the last of the record's rounds that it accounted for, if it halted at a new effect."""
+        rehearsal = self._rehearsal(turn, start, [call for call in turn.calls if call.round > after])
+        agent = rehearsal.run.checkpoint.active[turn.visit]
+        asking.prepare(rehearsal, agent)
+
+        def may_work(visit: Visit) -> bool:
+            is_over = turn.ending is None and not any(map(self.has_effect, rehearsal.known.expected))
+            return asking.belongs_to(agent, visit) and not (is_over and visit is agent)
+
+        await rehearsal.play(may_work)
+        now = await asking.ending_of(rehearsal, agent)
+        settled = self._compare_calls(rehearsal, found, has_ended=isinstance(now, Ending))
+        if isinstance(now, Failure):
+            found.failure = now
+        if isinstance(now, Ending) and turn.ending:
+            found.ending = now
+            found.differences += differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
+            if not after:
+                found.differences += differences.withdrawals(turn.withdrew, _withdrawn(rehearsal, turn.state))
+            await self._follow(turn, rehearsal, now, found)
+        return settled
+
+    async def _follow(self, turn: Turn, rehearsal: Rehearsal, now: Ending, found: Try) -> None:
+        """Goes on through the Tasks that come next, until an agent, a person or the end."""
+        run = rehearsal.run
+        if now.held or turn.was_reviewed or "/" in turn.visit:
+            return
+        rehearsal.expect(turn.tasks or [])
+        await rehearsal.play(lambda visit: not visit.aside and needs_no_agent(run.plan, run.root_of(visit).state))
+        is_past_them = run.main is None or not needs_no_agent(run.plan, run.main.state)
+        self._compare_calls(rehearsal, found, has_ended=is_past_them and not rehearsal.halts)
+
+    def _compare_calls(self, rehearsal: Rehearsal, found: Try, *, has_ended: bool) -> int | None:
+        calls = rehearsal.calls
+        compared = differences.effects(calls, rehearsal.known.expected, self.has_effect, has_ended=has_ended)
+        found.differences += [*compared.differences, *differences.guards_on_calls(calls)]
+        for halt in rehearsal.halts.values():
+            if halt.cause == "unknown":
+                found.failure = Failure("not_followed", halt.reason)
+        return compared.settled
+
+
+def _withdrawn(rehearsal: Rehearsal, agent: str) -> list[str]:
+    logged = (change.event for change in rehearsal.run.changes)
+    return [event.call for event in logged if isinstance(event, events.Withdrawn) and event.by == agent]
