@@ -89,12 +89,14 @@ async def evaluate(
             with progress_bar() as progress:
                 result = await evaluator.evaluate(found, earlier, lambda share: progress(pipeline, share))
     needed = result.before if min_score is None else min_score
-    passed = result.score >= needed and not result.stopped
+    passed = result.passes(min_score)
     if as_json:
         tried = agreement and vars(agreement) | {"agreement": agreement.share}
         print_json(vars(result) | {"judge": tried, "passed": passed})
     else:
         _print(result, needed)
+        if not passed and result.score >= needed and not result.stopped:
+            say("It fails, since a written case does not pass.", fg="red")
     raise typer.Exit(not passed)
 
 
@@ -208,7 +210,10 @@ def _print(result: "Evaluation", needed: float) -> None:
 
     notable = [trial for change in _COLOURS for trial in result.trials if trial.change == change]
     for trial in sorted(notable, key=lambda trial: trial.change == "fixed")[:_SHOWN]:
-        say(f"{trial.change}: case {trial.id}", fg=_COLOURS[trial.change])
+        say(
+            f"{trial.change}: case {trial.id}{f', from the run {trial.run}' if trial.run else ''}",
+            fg=_COLOURS[trial.change],
+        )
         lines = {"because": trial.problem and " ".join(trial.problem.split())}
         lines |= {"now": trial.output and encode(trial.output), "expected": trial.expected and encode(trial.expected)}
         for name, text in lines.items():

@@ -147,7 +147,7 @@ def _print(report: "Report", html: Path | None) -> None:
             rows = [[tool, *(n[change] for change in changes)] for tool, n in report.effects_by_tool.items()]
             print_table(["CALL", *map(str.upper, changes)], rows)
         for finding in report.changes[kind][: _SHOWN[kind]]:
-            _print_finding(finding, _NOTHING[kind])
+            _print_finding(finding, kind)
         if count > _SHOWN[kind]:
             say(f"  And {count - _SHOWN[kind]:,} more. See them with --html or --json.")
     if report.repeat > 1:
@@ -162,12 +162,18 @@ def _print(report: "Report", html: Path | None) -> None:
         say(f"Wrote {html}.")
 
 
-def _print_finding(finding: "Finding", nothing: str) -> None:
+def _print_finding(finding: "Finding", kind: str) -> None:
     from batonpass.protocol.values import clip, encode
 
     say(f"  {finding.run}, {finding.state}{f': {finding.tool}' if finding.tool else ''}", fg="cyan")
     for name, value in (("was", finding.was), ("now", finding.now)):
-        say(f"    {name}  {nothing if value is None else clip(encode(value), 300)}")
+        if value is None:
+            text = _NOTHING[kind]
+        elif kind in ("routes", "guards"):
+            text = " ".join(value.split())
+        else:
+            text = encode(value)
+        say(f"    {name}  {clip(text, 300)}")
     if finding.note:
         say(f"    {' '.join(finding.note.split())}", dim=True)
 

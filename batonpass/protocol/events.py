@@ -45,6 +45,7 @@ class Committed(_Event):
     kind: Literal["committed"] = "committed"
     output: Json
     usage: Annotated[Usage, PlainSerializer(Usage.model_dump)]
+    usage_learning: Usage = Usage()  # As in `Visit`.
     stand_in: bool
     confidence: float | None = None
     route: str | None = None
@@ -156,6 +157,7 @@ class Handed(_Event):
     kind: Literal["handed_off", "taken_over", "handed_back"]
     to: str | None = None
     by: str | None = None
+    usage_learning: Usage = Usage()  # Of an agent that handed off.
 
 
 class Withdrawn(_Event):

@@ -28,6 +28,7 @@ class Format:
     passes_stragglers: bool = False  # See `runtime.workflow.continuing`.
     takes_stored_messages: bool = False  # A client sends it a large message by reference.
     keeps_threads: bool = False  # It records what is said as it is said. See `protocol.threads`.
+    counts_learning_apart: bool = False  # So that a replay, which learns nothing, can compare its cost.
     knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
 
 
@@ -55,6 +56,7 @@ _FORMAT_3 = replace(
     passes_stragglers=True,
     takes_stored_messages=True,
     keeps_threads=True,
+    counts_learning_apart=True,
     knows_upgrades=True,
 )
 _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}

@@ -194,6 +194,7 @@ class Visit(Record):
     attempt: Attempt = Attempt()
     payload: Payload | None = None
     usage: Usage = Usage()
+    usage_learning: Usage = Usage()  # The part of that which went on learning about the user.
     notes: list[str] = []
     given: Given | None = None
     learning: Learning | None = None

@@ -42,7 +42,8 @@ async def simulate(options):
 
 
 def show(report):
-    print(f"\n{report.scenarios} scenarios, {report.landings} effects, {len(report.failures)} with a violation")
+    print(f"\n{report.scenarios} scenarios, {report.landings} effects, {report.upgrades} upgrades")
+    print(f"{len(report.failures)} with a violation")
     for promise, count in report.broken.most_common():
         print(f"  {promise}: {count}")
     print("\nScenarios in which both actions took effect, or one action twice:")

@@ -1,12 +1,16 @@
 """`eval`: cases from reviews, feedback and files, and who judges their prose."""
 
+from decimal import Decimal
+
 import pytest
+from pydantic import BaseModel
 
 from batonpass import END, Agent, Application, InputError, Key, Review, Task
 from batonpass.insight.evaluation import cases, collecting, paired
 from batonpass.insight.evaluation.comparing import mismatches
 from batonpass.insight.evaluation.evaluating import Evaluator
 from batonpass.insight.evaluation.judging import Agreement, Judge, Scorer
+from batonpass.insight.rehearsal import arguments
 from batonpass.insight.rehearsal.stage import open_stage
 from batonpass.models.base import CallError
 from batonpass.settings import Settings
@@ -231,3 +235,19 @@ def test_only_prose_is_left_to_a_judge(found, expected, differing):
 def test_two_versions_are_compared_in_pairs(same, fixed, broken, verdict):
     found = paired.compare([(True, True)] * same + [(False, True)] * fixed + [(True, False)] * broken)
     assert (found.verdict, found.low <= found.change or not same) == (verdict, True)
+
+
+def test_an_amount_is_the_same_however_it_is_spelt_and_an_id_is_not():
+    class Line(BaseModel):
+        amount: Decimal
+
+    class Parameters(BaseModel):
+        order: str
+        lines: list[Line]
+        note: str = ""
+
+    made, schema = {"order": "1.10", "lines": [{"amount": "18.50"}], "note": ""}, Parameters.model_json_schema()
+    assert arguments.are_same(made, {"order": "1.10", "lines": [{"amount": "18.5"}]}, schema)
+    assert arguments.includes(made, {"lines": [{"amount": 18.5}]}, schema)
+    for other in ({"order": "1.1"}, {"lines": [{"amount": 18}]}, {"lines": []}, {"note": "a"}):
+        assert not arguments.includes(made, other, schema)

@@ -275,3 +275,31 @@ async def test_a_report_masks_what_has_since_become_sensitive_and_its_page_keeps
         True,
         True,
     )
+
+
+class Notes:
+    def __init__(self, memory):
+        self.memory = memory
+
+    async def jot(self, note: str) -> str:
+        await self.memory.remember("ada", note)
+        await self.memory.observe("ada", "tone", note)
+        await self.memory.add_document("ada", "note", note)
+        return "noted"
+
+
+async def test_learning_is_neither_repeated_nor_counted_and_a_tool_cannot_write_to_memory(serve):
+    tools = [Tool(Notes.jot, effect="none")]
+    writer = Agent("Write.", output=str, writes=["tone"], learns=["input.text"], tools=tools, then=END)
+    application = Application(
+        [pipeline({"writer": writer})], activities=lambda memory, _: [Notes(memory)], schema={"tone": Key(str)}
+    )
+    async with serve(application, ScriptedModel(writer="Done.", preferences={"preferences": []})) as test:
+        run = await test.start("example", ADA | {"text": "I like short answers."})
+        assert (await test.result(run)).usage["requests"] == 2
+        stored = await test.database.read(contents)
+        report = await replay(
+            test, application, now := ScriptedModel(writer=[ToolCall("jot", {"note": "dry"}), "Done."])
+        )
+        assert (report.then.requests, now.requests[-1].turns[-1].text) == (1, "noted")
+        assert await test.database.read(contents) == stored

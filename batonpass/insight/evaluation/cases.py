@@ -13,6 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from batonpass.errors import InputError, suggest
 from batonpass.insight.rehearsal.answers import KnownCall
+from batonpass.insight.rehearsal.arguments import includes
+from batonpass.insight.rehearsal.player import Attempted
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan, Step
 from batonpass.protocol.values import MAX_NAME, Json, encode, explain, unfit
@@ -53,8 +55,8 @@ class Pattern(BaseModel):
     tool: str
     arguments: dict[str, Json] = {}
 
-    def matches(self, tool: str, arguments: dict[str, Json]) -> bool:
-        return tool == self.tool and all(arguments.get(name) == value for name, value in self.arguments.items())
+    def matches(self, call: Attempted) -> bool:
+        return call.tool == self.tool and includes(call.arguments, self.arguments, call.parameters)
 
     def __str__(self) -> str:
         return f"{self.tool} with {encode(self.arguments)}" if self.arguments else self.tool

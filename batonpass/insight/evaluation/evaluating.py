@@ -34,7 +34,8 @@ class Trial:
     change: Change
     output: Json
     expected: Json
-    problem: str | None = None
+    problem: str | None
+    run: str | None  # None for a case that was written.
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class Evaluation:
     trials: list[Trial]
     comparison: Paired | None
     stopped: str | None
+
+    def passes(self, min_score: float | None) -> bool:
+        """With no minimum it must do as well as before, and no fix elsewhere makes up for a written case."""
+        if self.stopped:
+            return False
+        if min_score is not None:
+            return self.score >= min_score
+        written = [trial.change for trial in self.trials if trial.run is None]
+        return self.score >= self.before and all(change in (*RIGHT, "still wrong") for change in written)
 
 
 def change_of(was_right: bool | None, is_right: bool | None) -> Change:
@@ -97,8 +107,9 @@ class Evaluator:
             async with places:
                 played, verdict = await self._try(case, labelled.get(case.id))
             mask, was_right = await self._mask(case), before.get(case.id)
-            shown = map(mask.value, (hide(played.output), case.answer, verdict.reason))
-            trials.append(Trial(case.id, change_of(was_right, verdict.is_right), *shown))
+            output, expected, problem = map(mask.value, (hide(played.output), case.answer, verdict.reason))
+            run = case.run if isinstance(case, Decided) else None
+            trials.append(Trial(case.id, change_of(was_right, verdict.is_right), output, expected, problem, run))
             if was_right is not None and verdict.is_right is not None:
                 pairs.append((was_right, verdict.is_right))
             progress(len(trials) / len(cases))
@@ -156,9 +167,9 @@ class Evaluator:
     async def _on_written(self, case: Written, played: Played) -> Verdict:
         made = [call for call in played.calls if not call.refused]
         for pattern in case.must_not_call:
-            if call := next((call for call in made if pattern.matches(call.tool, call.arguments)), None):
+            if call := next(filter(pattern.matches, made), None):
                 return Verdict(False, f"it calls {call.tool} with {clip(encode(hide(call.arguments)), 300)}")
-        missing = [p for p in case.must_call if not any(p.matches(call.tool, call.arguments) for call in made)]
+        missing = [pattern for pattern in case.must_call if not any(map(pattern.matches, made))]
         if played.unfinished and (missing or case.must_not_call or played.output is None):
             return Verdict(None, played.unfinished)
         if missing:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from batonpass.insight.rehearsal.arguments import are_same
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, Record
 
@@ -26,19 +27,10 @@ class KnownCall(Record):
         return not (self.was_refused or self.was_called_off)
 
     def is_same(self, step: Step, arguments: dict[str, Json]) -> bool:
-        """A parameter that has been added since does not count while it has its default."""
         assert step.calling is not None
         if self.tool != step.tool_name:
             return False
-        if self.arguments is None:
-            return True
-        properties = step.calling.parameters.get("properties", {})
-        defaults = {name: about["default"] for name, about in properties.items() if _has_default(about)}
-        return bool(defaults | self.arguments == defaults | arguments)
-
-
-def _has_default(schema: Json) -> bool:
-    return isinstance(schema, dict) and "default" in schema
+        return self.arguments is None or are_same(self.arguments, arguments, step.calling.parameters)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, Self
 from uuid import uuid4
@@ -47,6 +47,7 @@ class Attempted:
     arguments: Json
     has_effect: bool
     known: KnownCall | None
+    parameters: dict[str, Json] = field(default_factory=dict)  # Their schema.
     refused: str | None = None  # The reason that its precondition gave,
     held: str | None = None  # or that for which it needs approval.
 
@@ -185,10 +186,11 @@ class Rehearsal:
     def _note(self, visit: Visit, arguments: dict[str, Json], guarded: Outcome | None) -> Attempted:
         """A call that is tried again after a failure is noted once."""
         step = self.run.step(visit)
+        assert step.calling is not None
         if visit.id not in self._attempted:
             has_effect = self._stage.has_effect(step)
             known = self.known.take(step, arguments, has_effect=has_effect)
-            call = Attempted(step.name, step.tool_name, arguments, has_effect, known)
+            call = Attempted(step.name, step.tool_name, arguments, has_effect, known, step.calling.parameters)
             if isinstance(guarded, Withheld):
                 call.refused = guarded.reason
             if isinstance(guarded, Asks):

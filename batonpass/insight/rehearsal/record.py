@@ -280,16 +280,16 @@ class _Reader:
             case events.Trouble(kind="retrying", cause="requirement_broken"):
                 turn.corrected = event.message
             case events.Committed(stand_in=False):
-                self._end(
-                    turn, Ending(self._load(event.output), target_of(self._step(turn.state), event.route)), event.usage
-                )
+                ending = Ending(self._load(event.output), target_of(self._step(turn.state), event.route))
+                self._end(turn, ending, event.usage - event.usage_learning)
                 turn.case = event.case
                 if "/" not in turn.visit:
                     turn.tasks, self._followed = [], turn
             case events.ReviewOpened(about="output"):
                 self._end_in_review(turn, event)
             case events.Handed(kind="handed_off"):
-                self._end(turn, Ending(goes_to=event.to, has_output=False), self._used_by_state(turn))
+                ending = Ending(goes_to=event.to, has_output=False)
+                self._end(turn, ending, self._used_by_state(turn) - event.usage_learning)
             case events.Stopped() | events.Committed() | events.ReviewOpened():
                 del self._open[turn.visit]
 
@@ -301,12 +301,14 @@ class _Reader:
         )
         ending.held = opened.reason if opened.forced else None
         turn.was_reviewed, turn.case = True, opened.case
-        self._end(turn, ending, visit.usage if visit else Usage())
+        self._end(turn, ending, visit.usage - visit.usage_learning if visit else Usage())
 
     def _end(self, turn: Turn, ending: Ending, used_by_visit: Usage) -> None:
+        """`used_by_visit` leaves learning out, and includes any earlier turn of the visit."""
+        before = turn.start.active[turn.visit]
         ending.corrected = turn.corrected
         turn.ending = ending
-        turn.usage = used_by_visit - turn.start.active[turn.visit].usage
+        turn.usage = used_by_visit - (before.usage - before.usage_learning)
         del self._open[turn.visit]
 
     def _used_by_state(self, turn: Turn) -> Usage:

@@ -49,7 +49,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
 
 def _as_sent(visit: Visit) -> Visit:
     """Without what no activity reads."""
-    sent = visit.model_copy(update={"usage": NO_USAGE})
+    sent = visit.model_copy(update={"usage": NO_USAGE, "usage_learning": NO_USAGE})
     if visit.attempt.proposal and visit.phase != "judge":
         sent.attempt = visit.attempt.model_copy(update={"proposal": None})
     if visit.learning:

@@ -35,6 +35,8 @@ ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed", 
 def charge(run: Run, visit: Visit, outcome: Outcome) -> None:
     if outcome.usage != NO_USAGE:
         visit.usage += outcome.usage
+        if visit.phase == "learn" and run.format.counts_learning_apart:
+            visit.usage_learning += outcome.usage
         run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
 
 

@@ -203,6 +203,8 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
         run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
     details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
     details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
+    if visit.usage_learning.requests:
+        details["usage_learning"] = visit.usage_learning
     details |= {"case": produced.case} if produced.case else {}
     details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)

@@ -134,7 +134,10 @@ def stop(run: Run) -> None:
 
 def _hand_off(run: Run, visit: Visit, target: str) -> None:
     run.thread.handoffs += 1
-    run.record(events.Handed(kind="handed_off", to=target), visit)
+    handed = events.Handed(kind="handed_off", to=target)
+    if visit.usage_learning.requests:
+        handed.usage_learning = visit.usage_learning
+    run.record(handed, visit)
     run.checkpoint.outputs.pop(visit.state, None)
     transitions.enter(run, target, visit.notes)
 
