@@ -75,7 +75,8 @@ async def replay(
     # Both passes must see the same turns, although open runs go on.
     selection, report = Selection(pipeline, start, min(end, time.time()), limit), Report(pipeline, repeat, model)
     async with open_stage(load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost) as stage:
-        expected = await estimate(stage, selection, repeat)
+        with progress_bar() as progress:
+            expected = await estimate(stage, selection, repeat, progress)
         if expected.turns:
             await stage.check_models()
             _announce(expected, repeat, max_cost)

@@ -100,23 +100,26 @@ def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> 
         raise NotFoundError("This review's run has been pruned.")
     drafts = [said for e in events if isinstance(said := e.typed, ReviewOpened | Committed)]
     at, opened = next((at, e) for at, e in enumerate(drafts) if e.kind == "review_opened" and e.review == review.id)
-    given, step = opened.briefing.given if opened.briefing else {}, row.plan.steps[review.state]
+    plan = row.plan
+    if review.state not in plan.steps:  # An upgrade has removed it.
+        plan = records.plan_after(connection, run.key, events[-1].number)
+    given, step = opened.briefing.given if opened.briefing else {}, plan.steps[review.state]
     # Branches over a list share a state, and a conversation's answers do too, but they are no drafts of each other.
-    apart = opened.nested or bool(row.plan.dialogues)
+    apart = opened.nested or bool(plan.dialogues)
     before = [e for e in drafts[:at] if not apart or e.visit == opened.visit]
     earlier = records.list_reviews(connection, id=tuple(e.review for e in before if isinstance(e, ReviewOpened)))
     thread = around or threads.read(connection, run.key)
-    waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if row.plan.live else []
-    spoken = {source.root for dialogue in row.plan.dialogues for source in dialogue.user}
+    waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if plan.live else []
+    spoken = {source.root for dialogue in plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
     sources = [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)] if shows is None else shows
-    found = views.grounds(row.plan, row.checkpoint, review.id, sources)
+    found = views.grounds(plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
     return Case(
         review=review.model_copy(update={"unread": thread.unread_by(review.id) if review.open else []}),
         kind=opened.about,
         inner=opened.inner,
-        plan=row.plan,
+        plan=plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),
         grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
         conversation=threads.with_rejections(connection, thread.run, conversation_in(thread)),

@@ -26,9 +26,7 @@ class _Event(Record):
 
 
 class Plain(_Event):
-    kind: Literal[
-        "entered", "message", "retried", "timed_out", "synced", "released", "upgrade_asked", "upgraded", "up_to_date"
-    ]
+    kind: Literal["entered", "message", "retried", "timed_out", "synced", "released", "upgrade_asked", "up_to_date"]
 
 
 class Started(_Event):
@@ -39,6 +37,11 @@ class Started(_Event):
 class Revived(_Event):
     kind: Literal["revived"] = "revived"
     at: float
+
+
+class Upgraded(_Event):
+    kind: Literal["upgraded"] = "upgraded"
+    was: str  # The digest of the plan that the run had until then.
 
 
 class Committed(_Event):
@@ -180,6 +183,7 @@ RunEvent: TypeAlias = Annotated[
     Plain
     | Started
     | Revived
+    | Upgraded
     | Committed
     | Learned
     | Trouble

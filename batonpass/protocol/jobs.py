@@ -227,7 +227,7 @@ class Resume(Record):
     enter: str | None = None
     entries: list[Entry] = []  # A rerun adds these to the past that it is given.
     revived: bool = False
-    upgraded: bool = False
+    upgraded_from: str | None = None  # A plan's digest.
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.

@@ -58,6 +58,11 @@ def expected(connection: Connection, pipeline: str, user: str, input: Json, pare
     return _stored(connection, [group for group in groups if not bad_name(group)])
 
 
+def fixed(connection: Connection, key: str) -> set[str]:
+    """A run's groups. Empty for everybody, and for a run of release 0.2.0, which gains each group that it asks."""
+    return members_of(connection.scalar(select(runs.c.audience).where(runs.c.key == key, runs.c.has_fixed_audience)))
+
+
 def changed_by(connection: Connection, commit: Commit, before: Row[Json] | None) -> dict[str, Json]:
     """The columns that a commit sets in its run's row."""
     if before and before.has_fixed_audience:

@@ -175,6 +175,13 @@ def plan_of(connection: Connection, key: str) -> Plan:
     return Plan.model_validate(stored) if stored else NO_PLAN
 
 
+def plan_after(connection: Connection, key: str, event: int) -> Plan:
+    """The one that a run had after so many events, which an upgrade may since have replaced."""
+    upgrades = select(events.c.details).where(events.c.run == key, events.c.kind == "upgraded", events.c.number > event)
+    upgrade = connection.scalar(upgrades.order_by(events.c.number).limit(1))
+    return get_plan(connection, upgrade["was"]) if upgrade else plan_of(connection, key)
+
+
 def get_plan(connection: Connection, digest: str) -> Plan:
     if (stored := connection.scalar(select(plans.c.plan).where(plans.c.digest == digest))) is None:
         raise NotFoundError("The run's plan is not in this database. All workers must share one.")

@@ -28,7 +28,8 @@ from batonpass.models.base import CallError, Reply
 from batonpass.operations.pruning import prune_some
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.chats import Clerk, Shop
-from tests.support.pipelines import ADA, OK, Answer, Ask, pipeline
+from tests.support.operating import reset
+from tests.support.pipelines import ADA, OK, Answer, Ask, outcome, pipeline
 from tests.support.trying import contents, found, replay
 
 DAY = timedelta(days=1)
@@ -303,3 +304,13 @@ async def test_learning_is_neither_repeated_nor_counted_and_a_tool_cannot_write_
         )
         assert (report.then.requests, now.requests[-1].turns[-1].text) == (1, "noted")
         assert await test.database.read(contents) == stored
+
+
+async def test_a_call_that_a_reset_came_to_again_is_not_dropped(serve):
+    model = ruling(A=Ruling(verdict="pay"))
+    async with serve(claims(), model) as test:
+        await test.result(run := await test.start("example", ADA | {"text": "A"}))
+        for task in (1, 0):
+            await outcome(await reset(test, run, task))
+        report = await replay(test, claims(), model)
+    assert (report.counts, report.failed, report.turns > 0) == ({}, {}, True)

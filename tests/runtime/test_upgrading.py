@@ -13,6 +13,7 @@ from batonpass.machine.engine import transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.outcomes import Produced
+from batonpass.protocol.plan import ADMINS
 from batonpass.protocol.visits import OpenReview
 from batonpass.runtime.activities.code import Code
 from batonpass.runtime.activities.fitting import UnfitError, require_fit
@@ -20,8 +21,10 @@ from batonpass.store import records, tables
 from batonpass.store.blobs import BlobStore
 from batonpass.testing import ScriptedModel
 from tests.support.chats import Clerk, Shop, said
+from tests.support.console import console_for
 from tests.support.operating import reset
 from tests.support.pipelines import ADA, OK, Answer, Ask, kinds, pipeline
+from tests.support.trying import replay
 
 
 @pytest.fixture(autouse=True)
@@ -172,3 +175,26 @@ async def test_what_fits(today, reason):
         return
     with pytest.raises(UnfitError, match=reason):
         await checking
+
+
+async def test_an_upgraded_run_still_shows_and_replays_its_past_and_asks_nobody_outside_its_audience(deployment):
+    def writing(first, to):
+        states = {
+            first: Agent("Draft.", output=Answer, review=Review(to="support"), then="wait"),
+            "wait": Wait(Message, then="final"),
+            "final": Agent("Finish.", output=Answer, sees=["wait"], review=Review(to=to), then=END),
+        }
+        return pipeline(states)
+
+    model = ScriptedModel(draft=OK, final=OK)
+    async with deployment.worker(writing("draft", "support"), model) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.decide(review.id, "approve", by="sam")
+    async with deployment.worker(today := writing("outline", "legal"), model) as test, console_for(test) as console:
+        assert await upgraded(test, run) == 1
+        await test.send(run, {"text": "Go on."})
+        assert (await test.review(run)).to == ADMINS
+        sam = await console.person("sam", groups=["support"])
+        assert [(await sam.get(path)).status_code for path in (f"/reviews/{review.id}", f"/runs/{run}")] == [200, 200]
+        assert list((await replay(test, today, model)).skipped) == ["today's pipeline has no step 'draft'"]
+        assert (await replay(test, writing("draft", "support"), model)).turns == 2

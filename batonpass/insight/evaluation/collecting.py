@@ -38,7 +38,7 @@ def collect(connection: Connection, pipeline: str, plan: Plan, states: Sequence[
     ]
     found = sorted(found, key=lambda case: case.at)[-limit:]
     for run, theirs in groupby(sorted(found, key=lambda case: case.run), key=lambda case: case.run):
-        recording = _recording(connection, run, plan)
+        recording = _recording(connection, run)
         turns = {turn.case: turn for turn in recording.turns} if recording else {}
         for case in theirs:
             if case.id in turns and not turns[case.id].lacks_calls:
@@ -47,9 +47,9 @@ def collect(connection: Connection, pipeline: str, plan: Plan, states: Sequence[
     return sorted(found, key=lambda case: case.at)[-limit:]
 
 
-def _recording(connection: Connection, key: str, plan: Plan) -> Recording | None:
+def _recording(connection: Connection, key: str) -> Recording | None:
     with suppress(NotFoundError):
-        return record.read(connection, records.get_run(connection, key), plan)
+        return record.read(connection, records.get_run(connection, key))
     return None
 
 
@@ -60,7 +60,7 @@ def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[s
     rows: list[Any] = sorted(connection.execute(query), key=lambda row: row.run)
     found = []
     for run, theirs in groupby(rows, key=lambda row: row.run):
-        recording = _recording(connection, run, plan)
+        recording = _recording(connection, run)
         turns = {_reply_of(run, turn): turn for turn in recording.turns} if recording else {}
         for row in theirs:
             turn = turns.get(row.message)

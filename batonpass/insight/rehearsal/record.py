@@ -42,6 +42,7 @@ class Turn:
     visit: str
     at: float
     start: Checkpoint
+    plan: Plan  # That the run then had.
     is_join: bool = False
     calls: list[KnownCall] = field(default_factory=list)
     resumes: dict[int, Checkpoint] = field(default_factory=dict)  # After each round of calls that had an effect.
@@ -81,9 +82,8 @@ def needs_no_agent(plan: Plan, state: str) -> bool:
     return all(step.kind in ("task", "parallel") and not step.conduct for step in members)
 
 
-def read(connection: Connection, run: RunInfo, todays: Plan) -> Recording:
-    """`todays` has the steps that an upgraded run may no longer have."""
-    reader = _Reader(connection, run, records.plan_of(connection, run.key), todays)
+def read(connection: Connection, run: RunInfo) -> Recording:
+    reader = _Reader(connection, run)
     for logged, checkpoint in _commits(connection, run.key):
         reader.take(logged, checkpoint)
     return Recording(run, reader.plan, reader.turns, reader.own_agents)
@@ -91,6 +91,7 @@ def read(connection: Connection, run: RunInfo, todays: Plan) -> Recording:
 
 @dataclass(frozen=True)
 class _Logged:
+    number: int
     state: str
     at: float
     event: RunEvent
@@ -104,7 +105,7 @@ def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], 
     """The events of each commit, and the checkpoint that they led to. That is empty once the run has ended."""
     query = select(tables.events).where(tables.events.c.run == run).order_by(tables.events.c.number)
     logged = [
-        _Logged(row.state or "", row.at, RUN_EVENT.validate_python(row.details | {"kind": row.kind}))
+        _Logged(row.number, row.state or "", row.at, RUN_EVENT.validate_python(row.details | {"kind": row.kind}))
         for row in connection.execute(query)
     ]
     taken = 0
@@ -115,9 +116,11 @@ def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], 
 
 
 class _Reader:
-    def __init__(self, connection: Connection, run: RunInfo, plan: Plan, todays: Plan) -> None:
-        self._connection, self._run, self._todays = connection, run, todays
-        self.plan, self.turns, self.own_agents = plan, list[Turn](), 0
+    def __init__(self, connection: Connection, run: RunInfo) -> None:
+        self._connection, self._run = connection, run
+        self.plan = records.plan_after(connection, run.key, 0)
+        self._earlier_steps: dict[str, Step] = {}  # A reset may go back to before an upgrade.
+        self.turns, self.own_agents = list[Turn](), 0
         self._open: dict[str, Turn] = {}  # By visit,
         self._calls: dict[str, KnownCall] = {}  # as these are.
         self._was_made: set[str] = set()  # The calls that failed, and so were not refused.
@@ -132,6 +135,9 @@ class _Reader:
                 self._about_a_call(each, self._calls[each.visit])
             elif each.event.kind == "entered":
                 self._entered(each)
+            elif each.event.kind == "upgraded":
+                self._earlier_steps |= self.plan.steps
+                self.plan = records.plan_after(self._connection, self._run.key, each.number)
             else:
                 self._about_a_turn(each)
         for id in dict.fromkeys(each.visit.rpartition("/")[0] for each in logged):
@@ -141,7 +147,7 @@ class _Reader:
                 self._note_join(id, logged[-1].at)
 
     def _step(self, name: str) -> Step | None:
-        return self.plan.steps.get(name) or self._todays.steps.get(name)
+        return self.plan.steps.get(name) or self._earlier_steps.get(name)
 
     def _visit(self, id: str) -> Visit | None:
         stored = self._checkpoint.get("active", {}).get(id)
@@ -175,10 +181,10 @@ class _Reader:
         step, parent = self._step(logged.state), logged.visit.rpartition("/")[0]
         if not parent:
             self._open.clear()
-            plan = self.plan if logged.state in self.plan.steps else self._todays
-            if not (step and needs_no_agent(plan, logged.state)):
+            if not (logged.state in self.plan.steps and needs_no_agent(self.plan, logged.state)):
                 self._followed = None
-        self._calls.pop(logged.visit, None)
+        if earlier := self._calls.pop(logged.visit, None):  # The run was reset to before it.
+            self._forget(earlier, parent)
         if step is None:
             return
         if step.kind == "agent":
@@ -190,9 +196,15 @@ class _Reader:
         elif step.kind == "task" and self._followed and self._followed.tasks is not None:
             self._add_task(self._followed.tasks, logged, step)
 
+    def _forget(self, call: KnownCall, parent: str) -> None:
+        if turn := self._open.get(parent):
+            turn.calls = [other for other in turn.calls if other is not call]
+        if self._followed and self._followed.tasks:
+            self._followed.tasks = [other for other in self._followed.tasks if other is not call]
+
     def _begin(self, logged: _Logged) -> None:
         if visit := self._visit(logged.visit):
-            self._open[visit.id] = turn = Turn(logged.state, visit.id, logged.at, self._start(visit))
+            self._open[visit.id] = turn = Turn(logged.state, visit.id, logged.at, self._start(visit), self.plan)
             self.turns.append(turn)
 
     def _add_tool(self, turn: Turn, logged: _Logged, step: Step) -> None:
@@ -263,15 +275,15 @@ class _Reader:
     def _note_join(self, id: str, at: float) -> None:
         has_agents = bool(self.turns) and self.turns[-1].visit.startswith(f"{id}/")
         if has_agents and (parallel := self._visit(id)) and parallel.phase == "accept":
-            self._open[id] = turn = Turn(parallel.state, id, at, self._start(parallel), is_join=True)
+            self._open[id] = turn = Turn(parallel.state, id, at, self._start(parallel), self.plan, is_join=True)
             self.turns.append(turn)
 
     def _about_a_turn(self, logged: _Logged) -> None:
-        event, turn = logged.event, self._open.get(logged.visit)
-        if isinstance(event, events.Decided) and event.decision == "reject":
-            step = self._step(logged.state)
-            if step and step.kind == "agent":
+        event, turn, step = logged.event, self._open.get(logged.visit), self._step(logged.state)
+        if step and step.kind == "agent" and turn is None:
+            if isinstance(event, events.Decided) and event.decision == "reject":
                 self._begin(logged)
+            self._followed = None  # After a reset, what follows is another answer's doing.
         if turn is None:
             return
         match event:
@@ -280,7 +292,7 @@ class _Reader:
             case events.Trouble(kind="retrying", cause="requirement_broken"):
                 turn.corrected = event.message
             case events.Committed(stand_in=False):
-                ending = Ending(self._load(event.output), target_of(self._step(turn.state), event.route))
+                ending = Ending(self._load(event.output), target_of(step, event.route))
                 self._end(turn, ending, event.usage - event.usage_learning)
                 turn.case = event.case
                 if "/" not in turn.visit:

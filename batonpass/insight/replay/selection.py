@@ -68,7 +68,7 @@ async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Reco
     if await database.read(records.is_pruned, run):
         return Skipped(run.id, "it has been pruned")
     try:
-        recording = await database.read(record.read, run, todays)
+        recording = await database.read(record.read, run)
         if not recording.plan.steps:
             return Skipped(run.id, "it never began")
         if any(turn.lacks_calls for turn in recording.turns):
@@ -90,7 +90,7 @@ async def _require_fit(stage: Stage, recording: Recording, selection: Selection)
     todays, blobs = services.plans[run.pipeline], BlobStore(services.database, run.user, 0)
     checked: set[object] = set()
     for turn in turns_of(recording, selection):
-        fitting.same_step(recording.plan, todays, turn.state)
+        fitting.same_step(turn.plan, todays, turn.state)
         parallel, outputs = todays.parent_of(turn.state), turn.start.outputs
         if (entry := (turn.state, *sorted(outputs))) not in checked:
             checked.add(entry)

@@ -33,7 +33,7 @@ class Replayer:
         """By today's plan if that still has the step, and otherwise by the run's own."""
         if step := self.stage.services.plans[self.recording.run.pipeline].steps.get(call.state):
             return self.stage.has_effect(step)
-        return not self.recording.plan.only_reads(call.state, call.tool)
+        return not any(turn.plan.only_reads(call.state, call.tool) for turn in self.recording.turns)
 
     def is_worth_asking(self, turn: Turn) -> bool:
         """Of a turn that never ended, only the effects that it got to can be compared."""

@@ -37,11 +37,11 @@ def start_at(run: Run, state: str, entries: list[Entry], opening: str | None = N
         transitions.enter(run, state)
 
 
-def after_upgrade(run: Run) -> None:
+def after_upgrade(run: Run, was: str) -> None:
     if run.plan.traces and not run.sides.waits:  # An older plan may have kept no past, which origins need.
         thread.begin(run)
     thread.catch_up(run)
-    run.record(events.Plain(kind="upgraded"))
+    run.record(events.Upgraded(was=was))
 
 
 def revive(run: Run) -> None:

@@ -57,4 +57,4 @@ def moved(run: Run, fitting: Fitting) -> Resume:
         if visit.phase == "wait" and timeout != run.step(visit).timeout:
             # It starts afresh, or a shorter timeout would end every idle chat at once.
             visit.attempt.due = run.clock() + timeout if timeout else None
-    return Resume(plan=fitting.plan, checkpoint=checkpoint, upgraded=True)
+    return Resume(plan=fitting.plan, checkpoint=checkpoint, upgraded_from=run.plan.digest)

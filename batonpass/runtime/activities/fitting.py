@@ -148,13 +148,18 @@ def _require_time_to_decide(then: Plan, now: Plan, visit: Visit, at: float) -> N
 
 
 def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
-    """Agents must still be told all that has been said."""
+    """Agents must still be told all that has been said, and the user must be shown no more."""
     was, sides = sides_of(then), sides_of(now)
     for used, named in ((was.user, sides.user), (was.assistant, sides.assistant)):
         for source in used:
             is_named = any((other.root, other.fields) == (source.root, source.fields) for other in named)
             if not is_named and (source.root == INPUT or source.root in checkpoint.visits):
                 raise UnfitError(f"its thread has messages from `{source.path}`, and today's does not")
+    for source in (*sides.user, *sides.assistant):
+        is_new = all(source.root != other.root for other in (*was.user, *was.assistant))
+        is_on_record = source.root in then.remembered or then.audience is None
+        if is_new and is_on_record and source.root in checkpoint.outputs:
+            raise UnfitError(f"today's thread would show what {source.root!r} wrote when it was no part of it")
     for state in (checkpoint.thread.holder, checkpoint.thread.detour):
         if state not in (None, END, REJECTED):
             same_step(then, now, str(state))

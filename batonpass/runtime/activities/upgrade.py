@@ -6,13 +6,13 @@ from batonpass.errors import InputError
 from batonpass.machine.dates import zone_of
 from batonpass.models.base import CallError
 from batonpass.protocol import jobs
-from batonpass.protocol.plan import Plan
+from batonpass.protocol.plan import ADMINS, Plan, is_path
 from batonpass.runtime.activities.begin import groups
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.fitting import UnfitError, require_fit
 from batonpass.runtime.activities.list_tools import with_tools_listed
 from batonpass.runtime.activities.services import Services
-from batonpass.store import workers
+from batonpass.store import audiences, workers
 
 OTHER_VERSION = "a worker of an earlier deploy has it. Stop those, and ask again"
 
@@ -31,11 +31,22 @@ async def fit(services: Services, asked: jobs.Upgrading) -> jobs.Fitting:
 
 async def _fitted(services: Services, asked: jobs.Upgrading, todays: Plan) -> jobs.Fitting:
     then, checkpoint = await services.plan(asked.plan), asked.checkpoint
-    now = Plan.model_validate(todays.stored | {"audience": then.audience})  # A run's audience never changes.
+    audience = await services.database.read(audiences.fixed, asked.run.key)
+    now = Plan.model_validate(todays.stored | {"audience": then.audience})
+    for gate in (gate for step in now.steps.values() for gate in step.gates):
+        gate.to, gate.escalate_to = _within(audience, gate.to), _within(audience, gate.escalate_to)
     if now.digest == then.digest:
         return jobs.Fitting()
     blobs = services.blobs_of(asked.run)
     await require_fit(services.code, blobs, then, now, checkpoint, asked.at)
     value = await blobs.load(checkpoint.input)
     zone_of(now, value)
-    return jobs.Fitting(plan=now, groups=groups(todays, services.code.find(now.input.name), value) | checkpoint.groups)
+    named = groups(todays, services.code.find(now.input.name), value)
+    return jobs.Fitting(plan=now, groups={path: _within(audience, group) or group for path, group in named.items()})
+
+
+def _within(audience: set[str], group: str | None) -> str | None:
+    """A run's audience never changes, and a group outside it could not open its review."""
+    if group is None or is_path(group) or not audience or group in audience:
+        return group
+    return ADMINS

@@ -117,8 +117,8 @@ class Start:
             starting.start_at(run, resume.enter, resume.entries)
         elif resume.revived:
             starting.revive(run)
-        elif resume.upgraded:
-            starting.after_upgrade(run)
+        elif resume.upgraded_from:
+            starting.after_upgrade(run, resume.upgraded_from)
         else:
             thread.catch_up(run)
         return begun
