@@ -56,7 +56,7 @@ async def evaluate(
         float | None, typer.Option(min=0, max=1, help="Fail below this. By default, below the earlier score.")
     ] = None,
     knowledge: Annotated[Path | None, typer.Option(metavar="PATH", help="With --cases: documents to search.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The latest cases to take from the database.")] = 200,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="The latest cases to take from the database.")] = 200,
     model: OtherModel = None,
     max_cost: MaxCost = None,
     as_json: AsJson = False,
@@ -96,7 +96,7 @@ async def evaluate(
     else:
         _print(result, needed)
         if not passed and result.score >= needed and not result.stopped:
-            say("It fails, since a written case does not pass.", fg="red")
+            say("It fails, since a written case does not pass, or no case was judged.", fg="red")
     raise typer.Exit(not passed)
 
 
@@ -125,6 +125,7 @@ async def _from_the_store(
     stage: "Stage", pipeline: str, states: list[str], limit: int, export: Path | None
 ) -> list["Case"]:
     from batonpass.insight.evaluation import collecting
+    from batonpass.machine.files import files_in
 
     services = stage.services
     found = await services.database.read(collecting.collect, pipeline, services.plans[pipeline], states, limit)
@@ -132,6 +133,10 @@ async def _from_the_store(
         what = f"{pipeline}.{states[0]}" if len(states) == 1 else pipeline
         raise NotFoundError(f"There is not enough evidence yet: nobody has decided a review of {what}, or rated it.")
     if export:
+        whole = [case for case in found if not files_in(case.model_dump())]
+        if len(whole) < len(found):
+            say(f"Left out {counted(len(found) - len(whole), 'case')} with files, which are not exported.", err=True)
+        found = whole
         masks = [(await services.memory.profiles.of(case.user)).mask() for case in found]
         write_file(export, "".join(case.line() for case in map(collecting.masked, found, masks)))
     return list(found)
@@ -231,4 +236,4 @@ def _print(result: "Evaluation", needed: float) -> None:
     say(f"Score {result.score:.1%};{before} needed, {needed:.1%}.", bold=True)
     say(f"Cost: {usage_text(result.usage).strip()}")
     if result.stopped:
-        say(f"Stopped early: {result.stopped}.", fg="red")
+        say(f"It fails, since not every case was answered: {result.stopped}.", fg="red")

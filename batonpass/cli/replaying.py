@@ -54,7 +54,7 @@ async def replay(
     pipeline: PipelineName,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only so many of the latest runs.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only so many of the latest runs.")] = None,
     model: OtherModel = None,
     repeat: Annotated[int, typer.Option(min=1, max=20, help="Ask each turn this often, to tell noise apart.")] = 1,
     max_cost: MaxCost = None,
@@ -77,6 +77,8 @@ async def replay(
     async with open_stage(load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost) as stage:
         with progress_bar() as progress:
             expected = await estimate(stage, selection, repeat, progress)
+        if not expected.runs:
+            say(f"{stage.services.database.engine.url} has no such runs of {pipeline}.", fg="yellow", err=True)
         if expected.turns:
             await stage.check_models()
             _announce(expected, repeat, max_cost)
@@ -96,6 +98,8 @@ async def replay(
 def _why_not_whole(report: "Report") -> str:
     if report.stopped:
         return "the replay stopped early."
+    if report.unfit:
+        return "some runs no longer fit, and were not compared."
     return "some turns could not be compared." if report.failed else "there was no turn to replay."
 
 

@@ -1,11 +1,12 @@
 """`eval`: cases from reviews, feedback and files, and who judges their prose."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
 
-from batonpass import END, Agent, Application, InputError, Key, Review, Task
+from batonpass import END, Agent, Application, InputError, Key, Review, Task, Wait
 from batonpass.insight.evaluation import cases, collecting, paired
 from batonpass.insight.evaluation.comparing import mismatches
 from batonpass.insight.evaluation.evaluating import Evaluator
@@ -76,6 +77,9 @@ async def test_prose_is_judged_by_a_scorer_or_a_tried_judge_and_never_by_its_wor
             for failing in (CallError("bad_request", "No.", transient=False), {"acceptable": "yes"}, "Hm."):
                 model.replies["judge"] = failing
                 assert await changes(judge=judge) == ["still right", *["unjudged"] * 4]
+            model.replies["writer"] = CallError("key_refused", "No.", transient=False)
+            rejected = (await cases_of(stage))[-1:]
+            assert not (await Evaluator(stage, "example").evaluate(rejected, None, print)).passes(None)
         assert await test.database.read(contents) == stored
 
 
@@ -137,6 +141,11 @@ must_call = ["refund"]
 id = "needs a judge"
 messages = ["hello"]
 rubric = "It is polite."
+
+[[case]]
+id = "staff have it before its last message"
+messages = ["people", "refund 50"]
+must_not_call = ["refund"]
 """
 
 
@@ -146,7 +155,7 @@ async def test_a_written_conversation_says_which_calls_must_be_made_and_makes_no
     (tmp_path / "cases.toml").write_text(WRITTEN)
     async with open_stage(shop.application(), Settings(home=tmp_path), "example", stand_in=clerk.model) as stage:
         trials = await evaluate(stage, cases.read(tmp_path / "cases.toml", stage.services.plans["example"], print))
-    assert [trial.change for trial in trials] == ["right", "right", "wrong", "wrong", "unjudged"]
+    assert [trial.change for trial in trials] == ["right", "right", "wrong", "wrong", "unjudged", "unjudged"]
     assert (trials[3].problem, shop.paid) == ("it does not call refund", [])
 
 
@@ -160,7 +169,8 @@ def ship(charge: int) -> None:
 
 async def test_a_written_run_passes_its_review_and_cannot_pass_on_what_it_never_reached(tmp_path):
     states = {
-        "writer": Agent("Write.", output=Answer, review=Review(), then="charge"),
+        "writer": Agent("Write.", output=Answer, review=Review(), then="pause"),
+        "pause": Wait(timeout=timedelta(days=1), then="charge"),
         "charge": Task(charge, sees=["writer.text"], then="ship"),
         "ship": Task(ship, sees=["charge"], then=END),
     }
@@ -192,9 +202,14 @@ async def test_a_written_run_passes_its_review_and_cannot_pass_on_what_it_never_
         ("a.jsonl", '{"id": "a", "rubric": "b"}\n\n{"id"', "line 3: it is not JSON"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", "[]", "has no cases"),
+        (
+            "a.json",
+            '[{"id": "a", "must_call": [{"tool": "refund", "arguments": {"amount": "9"}}]}]',
+            "amount: must have",
+        ),
         ("a.yaml", "- id: a", "not in YAML"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_wrong_file_is_refused_with_its_place(tmp_path, name, text, said):
     (tmp_path / name).write_text(text)

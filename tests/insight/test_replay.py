@@ -30,7 +30,7 @@ from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.chats import Clerk, Shop
 from tests.support.operating import reset
 from tests.support.pipelines import ADA, OK, Answer, Ask, outcome, pipeline
-from tests.support.trying import contents, found, replay
+from tests.support.trying import contents, evaluate, found, replay, stage_for
 
 DAY = timedelta(days=1)
 MADE = []
@@ -165,8 +165,9 @@ class Ruling(BaseModel):
     amount: int = 10
 
 
-def claims(name="example"):
-    judge = Agent("Rule.", output=Ruling, sees=["input.text"], then=Route("verdict", pay="pay", deny=END))
+def claims(name="example", review=None):
+    route = Route("verdict", pay="pay", deny=END)
+    judge = Agent("Rule.", output=Ruling, sees=["input.text"], review=review, then=route)
     return pipeline({"judge": judge, "pay": Task(pay, sees=["input.text", "judge.amount"], then=END)}, name=name)
 
 
@@ -255,7 +256,7 @@ async def test_what_cannot_be_replayed_is_counted_with_its_reason(serve):
             report = await replay(test, today, model)
             skipped = {tally.reason[: len(reason)]: tally.runs for tally in report.skipped.values()}
             assert skipped == {reason: [kept], "it has been pruned": [pruned]}
-            assert (report.runs, report.is_whole) == (0, False)
+            assert (report.runs, report.unfit, report.is_whole) == (0, 1, False)
         for selection in ({"since": between}, {"limit": 1}):
             report = await replay(test, writing(), model, **selection)
             assert (report.runs, report.skipped) == (1, {})
@@ -314,3 +315,36 @@ async def test_a_call_that_a_reset_came_to_again_is_not_dropped(serve):
             await outcome(await reset(test, run, task))
         report = await replay(test, claims(), model)
     assert (report.counts, report.failed, report.turns > 0) == ({}, {}, True)
+
+
+def never(amount: int) -> str:
+    return "Not today."
+
+
+async def test_what_a_person_or_a_guard_kept_from_happening_is_an_effect_once_they_are_gone(serve):
+    model = acting(pay=[paying("A", 10), "Done."])
+    async with serve(desk(approve=Review()), model) as test:
+        for decision in ({"decision": "edit", "output": A | {"amount": 5}}, {"decision": "reject", "note": "No."}):
+            run = await test.start("example", ADA | {"text": "pay"})
+            await test.decide((await test.review(run)).id, by="sam", **decision)
+            await test.settle(run)
+            await test.feedback(run, (await test.messages(run))[-1].id, good=True)
+        toolless = pipeline({"agent": Agent("Help.", output=str, then=END)})
+        for today, replies, effects, changes in (
+            (desk(approve=Review()), model, [], ["still right"] * 2),
+            (desk(), model, [("pay", None, A), ("pay", A | {"amount": 5}, A)], ["broken"] * 2),
+            (desk(precondition=never), model, [("pay", A, None)], ["broken", "still right"]),
+            (toolless, ScriptedModel(agent="Done."), [("pay", A, None)], ["broken", "still right"]),
+        ):
+            assert sorted(found(await replay(test, today, replies)), key=str) == effects
+            async with stage_for(test, today, replies) as stage:
+                assert [trial.change for trial in await evaluate(stage)] == changes
+
+    model = ruling(A=Ruling(verdict="pay"))
+    async with serve(claims(review=Review()), model) as test:
+        for verdict in ("deny", "pay"):
+            review = await test.review(await test.start("example", ADA | {"text": "A"}))
+            await test.decide(review.id, "edit", by="sam", output={"verdict": verdict})
+            await test.result(review.run)
+        assert (await replay(test, claims(review=Review()), model)).counts == {}
+        assert found(await replay(test, claims(), model)) == [("pay", None, A)]

@@ -34,6 +34,7 @@ async def test_runs_that_a_release_left_open_finish(frozen, project, model_serve
     replayed = project.json("replay", "content")
     assert (replayed["runs"], replayed["turns"], replayed["outputs"], replayed["failed"]) == (2, 5, [], [])
     assert project.json("upgrade", "support") == [{"run": "ticket", "status": "upgraded", "reason": ""}]
+    assert project.json("upgrade", "content", "--run", "review")[0]["status"] == "upgraded"
     model_server.asked.clear()
     project.cli("dead-letters", "retry", "parked")
     send(project, "waiting", "A room for me too.")

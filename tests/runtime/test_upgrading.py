@@ -191,10 +191,25 @@ async def test_an_upgraded_run_still_shows_and_replays_its_past_and_asks_nobody_
         review = await test.review(run := await test.start("example", ADA))
         await test.decide(review.id, "approve", by="sam")
     async with deployment.worker(today := writing("outline", "legal"), model) as test, console_for(test) as console:
-        assert await upgraded(test, run) == 1
+        assert await upgraded(test, run) == 1, await test.status(run)
         await test.send(run, {"text": "Go on."})
         assert (await test.review(run)).to == ADMINS
         sam = await console.person("sam", groups=["support"])
         assert [(await sam.get(path)).status_code for path in (f"/reviews/{review.id}", f"/runs/{run}")] == [200, 200]
         assert list((await replay(test, today, model)).skipped) == ["today's pipeline has no step 'draft'"]
         assert (await replay(test, writing("draft", "support"), model)).turns == 2
+
+
+def charge() -> None: ...
+
+
+@pytest.mark.parametrize(("order", "reason"), [(1, "would come to it again"), (-1, "would now miss it")])
+async def test_an_effect_that_has_changed_places_with_the_run_does_not_fit(order, reason):
+    before = pipeline({"charge": Task(charge, then="wait"), "wait": Wait(Message, then=END)})
+    after = pipeline({"wait": Wait(Message, then="charge"), "charge": Task(charge, then=END)})
+    then, now = [before.machine.plan, after.machine.plan][::order]
+    run = Run(then, Checkpoint(format=3, key="key", pipeline="example", user="ada", began=0), clock=float, seed=int)
+    for state in dict.fromkeys([then.start, "wait"]):
+        transitions.enter(run, state)
+    with pytest.raises(UnfitError, match=reason):
+        await require_fit(Code([]), BlobStore(None, "ada", 0), then, now, run.checkpoint, 0)

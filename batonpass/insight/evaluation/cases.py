@@ -16,9 +16,10 @@ from batonpass.insight.rehearsal.answers import KnownCall
 from batonpass.insight.rehearsal.arguments import includes
 from batonpass.insight.rehearsal.player import Attempted
 from batonpass.protocol.past import Entry
-from batonpass.protocol.plan import Plan, Step
+from batonpass.protocol.plan import Plan, Shape, Step
 from batonpass.protocol.values import MAX_NAME, Json, encode, explain, unfit
 from batonpass.reading.text import Warn, decode, read_bytes
+from batonpass.runtime.activities.values import validate
 
 MAX_MESSAGES = 200
 
@@ -156,9 +157,19 @@ def _require_known_names(case: Written, plan: Plan) -> None:
         known = _parameters(callers.get(pattern.tool))
         for name in pattern.arguments.keys() - known if known else ():
             raise InputError(f"{pattern.tool} takes no {name!r}. {suggest(name, known)}")
+        if known:
+            _require_possible(pattern, callers[pattern.tool])
     if case.state is not None and case.state not in plan.steps:
         raise InputError(f"there is no state {case.state!r}. {suggest(case.state, plan.steps)}")
 
 
 def _parameters(step: Step | None) -> set[str]:
     return set(step.calling.parameters.get("properties", {})) if step and step.calling else set()
+
+
+def _require_possible(pattern: Pattern, step: Step) -> None:
+    assert step.calling is not None
+    try:
+        validate(None, Shape(json_schema=step.calling.parameters | {"required": []}), pattern.arguments)
+    except InputError as error:
+        raise InputError(f"no call to {pattern.tool} could have these arguments: {error}") from None

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select
 from batonpass.errors import NotFoundError
 from batonpass.insight.evaluation.cases import Decided
 from batonpass.insight.rehearsal import record
+from batonpass.insight.rehearsal.answers import KnownCall
 from batonpass.insight.rehearsal.record import Recording, Turn
 from batonpass.machine.compile import graph
 from batonpass.memory.beliefs.masking import Mask
@@ -96,9 +97,7 @@ def _add_context(connection: Connection, case: Decided, turn: Turn, plan: Plan) 
     held = visit.learning.decision if visit.learning else None
     case.notes = [*visit.notes, *([held.note] if held and held.note else [])]
     case.at = turn.at
-    case.calls = [
-        call.model_copy(update={"result": load(call.result), "arguments": hide(call.arguments)}) for call in turn.calls
-    ]
+    case.calls = [KnownCall(**hide(call.data()) | {"result": load(call.result)}) for call in turn.calls]
     entries = past.chain(connection, case.user, start.past)[-_ENTRIES:]
     case.past = [_without_secrets(entry) for entry in entries]
 
@@ -125,6 +124,8 @@ def masked(case: Decided, mask: Mask) -> Decided:
             entry.signoff.before = mask.value(entry.signoff.before)
         if entry.call:
             entry.call.reply = mask.value(entry.call.reply)
+    for known in case.calls or ():
+        known.edited = mask.value(known.edited)
     for call in (*(case.calls or ()), *(entry.call for entry in case.past if entry.call)):
         call.arguments, call.result, call.error = map(mask.value, (call.arguments, call.result, call.error))
     return case

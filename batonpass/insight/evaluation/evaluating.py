@@ -45,11 +45,11 @@ class Evaluation:
     usage: Usage
     trials: list[Trial]
     comparison: Paired | None
-    stopped: str | None
+    stopped: str | None  # Why some cases were never answered.
 
     def passes(self, min_score: float | None) -> bool:
         """With no minimum it must do as well as before, and no fix elsewhere makes up for a written case."""
-        if self.stopped:
+        if self.stopped or all(trial.change == "unjudged" for trial in self.trials):
             return False
         if min_score is not None:
             return self.score >= min_score
@@ -106,6 +106,8 @@ class Evaluator:
         async def attempt(case: Case) -> None:
             async with places:
                 played, verdict = await self._try(case, labelled.get(case.id))
+            if played.failure and played.failure.is_the_providers:
+                self._stopped = self._stopped or f"the model failed ({played.failure.cause})"
             mask, was_right = await self._mask(case), before.get(case.id)
             output, expected, problem = map(mask.value, (hide(played.output), case.answer, verdict.reason))
             run = case.run if isinstance(case, Decided) else None
@@ -165,12 +167,12 @@ class Evaluator:
         return Verdict(None, "it differs from a rejected answer, and only a --judge can say whether it is right")
 
     async def _on_written(self, case: Written, played: Played) -> Verdict:
-        made = [call for call in played.calls if not call.refused]
+        made = [call for call in played.calls if call.goes_ahead]
         for pattern in case.must_not_call:
             if call := next(filter(pattern.matches, made), None):
                 return Verdict(False, f"it calls {call.tool} with {clip(encode(hide(call.arguments)), 300)}")
         missing = [pattern for pattern in case.must_call if not any(map(pattern.matches, made))]
-        if played.unfinished and (missing or case.must_not_call or played.output is None):
+        if played.unfinished and (missing or case.must_not_call or case.rubric or case.answer is not None):
             return Verdict(None, played.unfinished)
         if missing:
             return Verdict(False, f"it does not call {missing[0]}")
@@ -220,7 +222,7 @@ class Evaluator:
             for fold in range(_FOLDS):
                 known = precedents.Precedents()
                 for at, case in enumerate(theirs):
-                    if at % _FOLDS != fold and case.answer:
+                    if at % _FOLDS != fold and isinstance(case.answer, dict):
                         known.add(vectors[at], case.answer.get("label", ""))
                 for at in range(fold, len(theirs), _FOLDS):
                     vote = precedents.classify(vectors[at], known, [label for label, _ in step.labels], names)
@@ -239,10 +241,10 @@ def _other_effects(stage: Stage, pipeline: str, case: Decided, played: Played) -
     """An answer is only as good as what was done for it."""
     if case.calls is None:
         return None
-    if new := next((call for call in played.calls if call.has_effect and not (call.known or call.refused)), None):
+    if new := next((call for call in played.calls if call.is_new_effect), None):
         return f"it now calls {new.tool} with {clip(encode(hide(new.arguments)), 300)}"
-    steps, made = stage.services.plans[pipeline].steps, [call.known for call in played.calls]
+    made = [call.known for call in played.calls if call.goes_ahead]
     for call in case.calls:
-        if call.went_ahead and call not in made and call.state in steps and stage.has_effect(steps[call.state]):
+        if call.went_ahead and call not in made and stage.had_effect(pipeline, call):
             return f"it no longer calls {call.tool}"
     return None

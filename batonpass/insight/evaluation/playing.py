@@ -18,14 +18,14 @@ from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Checkpoint, Unread
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.plan import HAND_TO, INPUT, ITEM, WITHDRAW, Plan
-from batonpass.protocol.values import Json
+from batonpass.protocol.values import Json, clip, encode
 from batonpass.protocol.visits import FanOutPayload, Output, Visit
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.message import check_message
 from batonpass.runtime.activities.values import validate_sent
 from batonpass.store import observations
 
-_MAX_APPROVALS = 1000
+_MAX_ROUNDS = 1000
 
 
 @dataclass
@@ -88,8 +88,10 @@ async def play_written(stage: Stage, pipeline: str, case: Written) -> Played:
         talk = _Talk(rehearsal, played, case.state)
         await talk.settle()
         for text in texts[1:] if first else texts:
-            if talk.is_listening:
-                await talk.send(text)
+            if not talk.is_listening:
+                played.unfinished = played.unfinished or f"no agent was left to answer {encode(clip(text, 100))}"
+                break
+            await talk.send(text)
     except (InputError, RefusedError, CodeError) as error:
         played.unfinished = f"the case does not fit the pipeline: {error}"
     return played
@@ -131,16 +133,30 @@ class _Talk:
 
     async def settle(self) -> None:
         run, played = self.rehearsal.run, self.played
-        for _ in range(_MAX_APPROVALS):
+        for _ in range(_MAX_ROUNDS):
             await self.rehearsal.play(after_each=self._take_news)
-            if not self._approve_one():
+            if not (self._approve_one() or self._let_time_pass()):
                 break
             await self._take_news()
+        else:
+            played.unfinished = "it goes round for ever"
         played.calls = [*self.rehearsal.calls, *self._engines_calls]
         for _, failure in views.failures(run):
             played.failure = Failure(failure.cause, failure.message)
         for halt in self.rehearsal.halts.values():
             played.unfinished = f"it stopped because {halt.reason}. Give that a result in `results`"
+
+    def _let_time_pass(self) -> bool:
+        """The user's own Wait is where a conversation rests. Any other times out, since nothing else will come."""
+        run = self.rehearsal.run
+        for visit in run.visits("wait"):
+            if visit.state in run.sides.waits:
+                continue
+            if visit.attempt.due:
+                self.rehearsal.skip_to(visit.attempt.due)
+                return True
+            self.played.unfinished = f"{visit.state!r} waits for a message that is not the user's"
+        return False
 
     def _approve_one(self) -> bool:
         run = self.rehearsal.run

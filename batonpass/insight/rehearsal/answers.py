@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from batonpass.insight.rehearsal.arguments import are_same
 from batonpass.protocol.plan import Step
-from batonpass.protocol.values import Json, Record
+from batonpass.protocol.values import Json, Record, hide
 
 
 class KnownCall(Record):
@@ -17,6 +17,9 @@ class KnownCall(Record):
     vouches: bool = False
     has_ended: bool = True
     round: int = 0  # Calls that were started together have the same.
+    has_effect: bool = False  # By the plan that its run then had,
+    precondition: str | None = None  # as is the name of this.
+    edited: Json = None  # The arguments with which it was made, if a person changed them.
     was_held: bool = False  # For a person's approval,
     was_refused: bool = False  # or by its precondition.
     was_called_off: bool = False  # A person rejected it, or it was withdrawn.
@@ -30,7 +33,10 @@ class KnownCall(Record):
         assert step.calling is not None
         if self.tool != step.tool_name:
             return False
-        return self.arguments is None or are_same(self.arguments, arguments, step.calling.parameters)
+        if self.arguments is None:
+            return True
+        # A case has no secrets.
+        return any(are_same(self.arguments, each, step.calling.parameters) for each in (arguments, hide(arguments)))
 
 
 @dataclass

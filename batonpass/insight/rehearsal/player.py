@@ -50,6 +50,17 @@ class Attempted:
     parameters: dict[str, Json] = field(default_factory=dict)  # Their schema.
     refused: str | None = None  # The reason that its precondition gave,
     held: str | None = None  # or that for which it needs approval.
+    goes_ahead: bool = True
+
+    @property
+    def is_new_effect(self) -> bool:
+        """It would now be made, or put to a person, and the record has it otherwise."""
+        known = self.known
+        if not (self.has_effect and self.goes_ahead):
+            return False
+        if known is None or known.was_refused:
+            return True
+        return not self.held and (known.was_called_off or known.edited is not None)
 
 
 @dataclass(frozen=True)
@@ -129,9 +140,12 @@ class Rehearsal:
             return False
         due = min(visit.attempt.due or 0 for visit in pausing)
         await asyncio.sleep(due - self._now)
-        self._now = due
-        timers.fire_due(run, due)
+        self.skip_to(due)
         return True
+
+    def skip_to(self, moment: float) -> None:
+        self._now = moment
+        timers.fire_due(self.run, moment)
 
     async def context_of(self, visit: Visit) -> StepContext:
         run = self.run
@@ -168,17 +182,15 @@ class Rehearsal:
     async def _call(self, visit: Visit, context: StepContext) -> Outcome | None:
         arguments, guarded = await path.before_making(context)
         call = self._note(visit, arguments, guarded)
-        if call.known and call.known.went_ahead and isinstance(guarded, Withheld) and not self._carries_on:
-            guarded = None  # A precondition may read the world, which that very call has changed.
-        if isinstance(guarded, Withheld):
+        if not call.goes_ahead:
             return guarded
-        is_new_effect = call.has_effect and call.known is None
-        if isinstance(guarded, Asks) and waiting.may_wait(self.run, visit) and (self._carries_on or not is_new_effect):
+        halts_here = call.is_new_effect and not self._carries_on
+        if call.held and waiting.may_wait(self.run, visit) and not halts_here:
             return guarded  # The chat goes on beside it.
+        if call.is_new_effect:
+            return self._withhold(visit, Halt("effect", f"{call.tool} has an effect"))
         if call.known:
             return await self._answer(visit, context, call, call.known)
-        if call.has_effect:
-            return self._withhold(visit, Halt("effect", f"{call.tool} has an effect"))
         if call.held and not self._carries_on:
             return self._withhold(visit, Halt("person", call.held))
         return await self._read(visit, context, arguments)
@@ -193,6 +205,9 @@ class Rehearsal:
             call = Attempted(step.name, step.tool_name, arguments, has_effect, known, step.calling.parameters)
             if isinstance(guarded, Withheld):
                 call.refused = guarded.reason
+                # The same precondition may read the world, which that very call has changed since.
+                precondition = step.calling.precondition.name if step.calling.precondition else None
+                call.goes_ahead = bool(known and known.went_ahead and known.precondition == precondition)
             if isinstance(guarded, Asks):
                 call.held = guarded.reason
             self._attempted[visit.id] = call
@@ -200,9 +215,6 @@ class Rehearsal:
 
     async def _answer(self, visit: Visit, context: StepContext, call: Attempted, known: KnownCall) -> Outcome | None:
         """Any review of its result has been decided already."""
-        was_stopped_by_a_guard = not known.went_ahead and not (call.held or call.refused)
-        if call.has_effect and was_stopped_by_a_guard:
-            return self._withhold(visit, Halt("effect", f"{call.tool} has an effect"))
         if not known.has_ended or (known.error and context.step.kind == "task"):
             return self._withhold(visit, Halt("record", f"the record has no result of {call.tool}"))
         if context.step.kind == "tool":

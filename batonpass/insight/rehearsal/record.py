@@ -51,7 +51,7 @@ class Turn:
     ending: Ending | None = None  # None if it was stopped, has failed, or is still under way.
     was_reviewed: bool = False
     case: str | None = None
-    tasks: list[KnownCall] | None = None  # Those that its output led to. None if a person came between.
+    tasks: list[KnownCall] | None = None  # Those that its output led to. None until it has been decided.
     usage: Usage = field(default_factory=Usage)
     lacks_calls: bool = False  # Release 0.1.0 kept no arguments.
 
@@ -115,6 +115,18 @@ def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], 
     yield logged[taken:], {}
 
 
+def _answering(visit: Visit) -> Usage:
+    return visit.usage - visit.usage_learning
+
+
+def _open_call(step: Step) -> KnownCall:
+    assert step.calling is not None
+    call = KnownCall(state=step.name, tool=step.tool_name, has_ended=False, has_effect=step.calling.effect != "none")
+    if step.calling.precondition:
+        call.precondition = step.calling.precondition.name
+    return call
+
+
 class _Reader:
     def __init__(self, connection: Connection, run: RunInfo) -> None:
         self._connection, self._run = connection, run
@@ -124,6 +136,8 @@ class _Reader:
         self._open: dict[str, Turn] = {}  # By visit,
         self._calls: dict[str, KnownCall] = {}  # as these are.
         self._was_made: set[str] = set()  # The calls that failed, and so were not refused.
+        self._approvals: set[str] = set()  # The reviews that were about a call to come.
+        self._in_review: dict[str, Turn] = {}  # By visit.
         self._followed: Turn | None = None  # The turn whose Tasks the run is in.
         self._checkpoint: dict[str, Json] = {}
         self._task_entries: dict[str, ToolCallRecord] | None = None
@@ -213,13 +227,13 @@ class _Reader:
             turn.lacks_calls = True
             return
         exchange = agent.agent.exchanges[number - 1]
-        call = KnownCall(state=step.name, tool=exchange.tool, arguments=self._load(exchange.arguments))
-        call.round, call.has_ended = exchange.turn, False
+        call = _open_call(step)
+        call.round, call.arguments = exchange.turn, self._load(exchange.arguments)
         self._calls[logged.visit] = call
         turn.calls.append(call)
 
     def _add_task(self, tasks: list[KnownCall], logged: _Logged, step: Step) -> None:
-        call = KnownCall(state=step.name, tool=step.tool_name, has_ended=False)
+        call = _open_call(step)
         is_branch = "/" in logged.visit and tasks and tasks[-1].state == step.name
         call.round = tasks[-1].round if is_branch else len(tasks)
         if entry := self._entry_of(logged.visit):
@@ -241,11 +255,17 @@ class _Reader:
                 call.result, call.error, call.has_ended = event.output, None, True
             case events.Degraded() | events.Trouble():
                 self._was_made.add(logged.visit)
-            case events.ReviewOpened(about="action", inner=False) if not call.was_held:
+            case events.ReviewOpened(about="action", inner=False):
+                self._approvals.add(event.review)
+                if call.was_held:
+                    return
                 call.was_held = True
                 call.arguments = self._under_review(event.review)  # As they were before any edit.
-            case events.Decided(decision="reject") if call.was_held and not call.has_ended:
+            case events.Decided(decision="reject") if event.review in self._approvals:
                 call.was_called_off = True
+            case events.Decided(decision="edit") if event.review in self._approvals:
+                edit = self._load(event.edit)
+                call.edited = None if edit == call.arguments else edit
             case events.Withdrawn():
                 call.was_called_off = True
                 for turn in self._open.values():
@@ -260,6 +280,7 @@ class _Reader:
         """What the agent has been told of its calls."""
         if (agent := self._visit(turn.visit)) is None:
             return
+        turn.usage = _answering(agent) - _answering(turn.start.active[turn.visit])
         for exchange in agent.agent.exchanges:
             id = f"{turn.visit}/{exchange.number}"
             if (call := self._calls.get(id)) is None or exchange.waits_as or id in self._checkpoint["active"]:
@@ -269,7 +290,7 @@ class _Reader:
                 call.error, call.has_ended = exchange.error, True
                 call.was_refused = not (call.was_called_off or id in self._was_made)
         latest = [call for call in turn.calls if call.round == agent.agent.turns]
-        if agent.phase == "work" and not all(self.plan.only_reads(turn.state, call.tool) for call in latest):
+        if agent.phase == "work" and any(call.has_effect for call in latest):
             turn.resumes.setdefault(agent.agent.turns, self._start(agent))
 
     def _note_join(self, id: str, at: float) -> None:
@@ -281,9 +302,7 @@ class _Reader:
     def _about_a_turn(self, logged: _Logged) -> None:
         event, turn, step = logged.event, self._open.get(logged.visit), self._step(logged.state)
         if step and step.kind == "agent" and turn is None:
-            if isinstance(event, events.Decided) and event.decision == "reject":
-                self._begin(logged)
-            self._followed = None  # After a reset, what follows is another answer's doing.
+            self._after_its_end(logged)
         if turn is None:
             return
         match event:
@@ -305,6 +324,17 @@ class _Reader:
             case events.Stopped() | events.Committed() | events.ReviewOpened():
                 del self._open[turn.visit]
 
+    def _after_its_end(self, logged: _Logged) -> None:
+        """A decision on its output or, after a reset, another answer altogether."""
+        event, self._followed = logged.event, None
+        is_rejection = isinstance(event, events.Decided) and event.decision == "reject"
+        if (is_rejection or event.kind == "committed") and (reviewed := self._in_review.pop(logged.visit, None)):
+            reviewed.tasks = []
+            if not (is_rejection or event.nested):
+                self._followed = reviewed
+        if is_rejection:
+            self._begin(logged)
+
     def _end_in_review(self, turn: Turn, opened: events.ReviewOpened) -> None:
         visit = self._visit(turn.visit)
         proposal = visit.attempt.proposal if visit else None
@@ -313,14 +343,14 @@ class _Reader:
         )
         ending.held = opened.reason if opened.forced else None
         turn.was_reviewed, turn.case = True, opened.case
-        self._end(turn, ending, visit.usage - visit.usage_learning if visit else Usage())
+        self._in_review[turn.visit] = turn
+        self._end(turn, ending, _answering(visit) if visit else Usage())
 
     def _end(self, turn: Turn, ending: Ending, used_by_visit: Usage) -> None:
         """`used_by_visit` leaves learning out, and includes any earlier turn of the visit."""
-        before = turn.start.active[turn.visit]
         ending.corrected = turn.corrected
         turn.ending = ending
-        turn.usage = used_by_visit - (before.usage - before.usage_learning)
+        turn.usage = used_by_visit - _answering(turn.start.active[turn.visit])
         del self._open[turn.visit]
 
     def _used_by_state(self, turn: Turn) -> Usage:

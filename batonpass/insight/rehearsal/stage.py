@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from batonpass.application import Application
 from batonpass.errors import SetupError, suggest
+from batonpass.insight.rehearsal.answers import KnownCall
 from batonpass.insight.rehearsal.meter import Meter
 from batonpass.models.base import Model
 from batonpass.protocol.plan import Plan, Step
@@ -29,6 +30,11 @@ class Stage:
         if step.calling is None or step.calling.effect == "none":
             return False
         return step.child is None or any(map(self.has_effect, self.services.plans[step.child].steps.values()))
+
+    def had_effect(self, pipeline: str, call: KnownCall) -> bool:
+        """By today's plan, if that still has its step."""
+        step = self.services.plans[pipeline].steps.get(call.state)
+        return self.has_effect(step) if step else call.has_effect
 
     async def check_models(self) -> None:
         """Raises `SetupError` for a model that could never answer."""

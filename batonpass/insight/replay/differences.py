@@ -34,15 +34,6 @@ class Comparison:
     settled: int | None = None  # If it came to a new effect: the last of the record's rounds that this accounts for.
 
 
-def is_new_effect(call: Attempted) -> bool:
-    """It would now be made, or put to a person, and the record has it otherwise."""
-    if not call.has_effect or call.refused:
-        return False
-    if call.known is None:
-        return True
-    return call.known.was_refused or (call.known.was_called_off and not call.held)
-
-
 def effects(
     calls: Sequence[Attempted],
     unmatched: Sequence[KnownCall],
@@ -52,14 +43,14 @@ def effects(
 ) -> Comparison:
     """A turn that halts at a new effect says nothing of the record's later rounds, so those are not dropped."""
     left, found = [known for known in unmatched if has_effect(known)], Comparison()
-    new = list(filter(is_new_effect, calls))
+    new = [call for call in calls if call.is_new_effect]
     rounds = [call.known.round for call in calls if call.known and call.has_effect] if new else []
     for call in new:
         replaced = None if call.known else _counterpart(call, left)
         if replaced:
             left = [known for known in left if known is not replaced]
             rounds.append(replaced.round)
-        was = _arguments(replaced) if replaced else None
+        was = _arguments(replaced) if replaced else call.known and call.known.edited
         found.differences.append(
             Difference("effects", was, call.arguments, call.tool, _note(replaced or call.known, call))
         )
@@ -72,6 +63,10 @@ def effects(
         is_passed = found.settled is not None and known.round <= found.settled
         if known.went_ahead and (is_passed or (has_ended and not new)):
             found.differences.append(Difference("effects", _arguments(known), None, known.tool, _note(known, None)))
+    for call in calls:
+        if call.has_effect and call.known and call.known.went_ahead and not call.goes_ahead:
+            note = f"Its precondition refuses it: {call.refused}"
+            found.differences.append(Difference("effects", _arguments(call.known), None, call.tool, note))
     return found
 
 
@@ -98,6 +93,8 @@ def _note(known: KnownCall | None, call: Attempted | None) -> str | None:
         notes.append("Then, its precondition refused it.")
     if known and known.was_called_off:
         notes.append("Then, it was rejected or withdrawn.")
+    if known and known.edited is not None:
+        notes.append("Then, a person edited it.")
     if call and call.held:
         notes.append(f"It would wait for approval: {call.held}")
     return " ".join(notes) or None

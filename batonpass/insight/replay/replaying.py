@@ -53,6 +53,7 @@ class Replay:
         recording, report = await recording_of(self._stage, run, self._selection), self._report
         if isinstance(recording, Skipped):
             count(report.skipped, recording.reason, run.id)
+            report.unfit += recording.is_unfit
             return
         replayer, services = Replayer(self._stage, recording), self._stage.services
         turns = list(filter(replayer.is_worth_asking, turns_of(recording, self._selection)))

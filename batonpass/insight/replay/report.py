@@ -54,6 +54,7 @@ class Report:
     counts: Counter[str] = field(default_factory=Counter)  # Of changes, by kind, and of all noise.
     skipped: dict[str, Tally] = field(default_factory=dict)  # Runs,
     failed: dict[str, Tally] = field(default_factory=dict)  # and turns that could not be compared to their end.
+    unfit: int = 0  # Of the skipped runs.
     own_agents: int = 0
     then: Usage = field(default_factory=Usage)
     spent: Usage = field(default_factory=Usage)
@@ -82,7 +83,7 @@ class Report:
     @property
     def is_whole(self) -> bool:
         """Whether it compared something, and all that it set out to."""
-        return bool(self.turns) and not (self.failed or self.stopped)
+        return bool(self.turns) and not (self.failed or self.stopped or self.unfit)
 
     def as_json(self) -> dict[str, Json]:
         noise = [vars(finding) | {"kind": kind} for kind in KINDS for finding in self.noise[kind]]

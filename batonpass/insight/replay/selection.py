@@ -35,6 +35,7 @@ class Selection:
 class Skipped:
     run: str
     reason: str
+    is_unfit: bool = False  # The change is why.
 
 
 async def families(stage: Stage, selection: Selection) -> AsyncIterator[list[RunInfo]]:
@@ -64,7 +65,7 @@ def _family(connection: Connection, key: str) -> list[RunInfo]:
 async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Recording | Skipped:
     database, todays = stage.services.database, stage.services.plans.get(run.pipeline)
     if todays is None:
-        return Skipped(run.id, f"today's pipeline no longer runs {run.pipeline!r}")
+        return Skipped(run.id, f"today's pipeline no longer runs {run.pipeline!r}", is_unfit=True)
     if await database.read(records.is_pruned, run):
         return Skipped(run.id, "it has been pruned")
     try:
@@ -75,7 +76,7 @@ async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Reco
             return Skipped(run.id, "release 0.1.0 did not keep the arguments of its calls")
         await _require_fit(stage, recording, selection)
     except UnfitError as error:
-        return Skipped(run.id, str(error))
+        return Skipped(run.id, str(error), is_unfit=True)
     except NotFoundError:
         return Skipped(run.id, "some of its values are no longer stored")
     return recording

@@ -30,10 +30,7 @@ class Replayer:
     recording: Recording
 
     def has_effect(self, call: KnownCall) -> bool:
-        """By today's plan if that still has the step, and otherwise by the run's own."""
-        if step := self.stage.services.plans[self.recording.run.pipeline].steps.get(call.state):
-            return self.stage.has_effect(step)
-        return not any(turn.plan.only_reads(call.state, call.tool) for turn in self.recording.turns)
+        return self.stage.had_effect(self.recording.run.pipeline, call)
 
     def is_worth_asking(self, turn: Turn) -> bool:
         """Of a turn that never ended, only the effects that it got to can be compared."""
@@ -98,9 +95,11 @@ class Replayer:
     async def _follow(self, turn: Turn, rehearsal: Rehearsal, now: Ending, found: Try) -> None:
         """Goes on through the Tasks that come next, until an agent, a person or the end."""
         run = rehearsal.run
-        if now.held or turn.was_reviewed or "/" in turn.visit:
+        review = run.plan.steps[turn.state].review
+        may_be_sampled = turn.was_reviewed and review and review.max_error
+        if now.held or may_be_sampled or turn.tasks is None or "/" in turn.visit:
             return
-        rehearsal.expect(turn.tasks or [])
+        rehearsal.expect(turn.tasks)
         await rehearsal.play(lambda visit: not visit.aside and needs_no_agent(run.plan, run.root_of(visit).state))
         is_past_them = run.main is None or not needs_no_agent(run.plan, run.main.state)
         self._compare_calls(rehearsal, found, has_ended=is_past_them and not rehearsal.halts)

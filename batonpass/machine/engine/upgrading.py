@@ -52,6 +52,8 @@ def moved(run: Run, fitting: Fitting) -> Resume:
     checkpoint.format = FORMAT  # So that no worker of an older release takes it.
     checkpoint.wants_upgrade = False
     checkpoint.groups = fitting.groups
+    if checkpoint.thread.holder not in fitting.plan.steps:
+        checkpoint.thread.holder = None
     for visit in checkpoint.active.values():
         timeout = fitting.plan.steps[visit.state].timeout
         if visit.phase == "wait" and timeout != run.step(visit).timeout:

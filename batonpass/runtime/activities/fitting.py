@@ -8,7 +8,7 @@ from batonpass.machine.compile import graph
 from batonpass.machine.engine import reviews
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.outcomes import Produced
-from batonpass.protocol.plan import CALLS, END, INPUT, ITEM, OTHERWISE, REJECTED, Plan, Shape, Step
+from batonpass.protocol.plan import BACK, CALLS, END, INPUT, ITEM, OTHERWISE, REJECTED, Plan, Shape, Step
 from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Visit
@@ -82,6 +82,7 @@ async def require_fit(code: Code, blobs: BlobStore, then: Plan, now: Plan, check
         _require_time_to_decide(then, now, visit, at)
         if not (visit.parent or visit.aside):
             require_outputs(now, visit.state, checkpoint.outputs)
+    _require_same_effects_ahead(then, now, checkpoint)
     _require_thread(then, now, checkpoint)
     _require_past(then, now, checkpoint)
     for root, value in _values_in(checkpoint):
@@ -147,6 +148,22 @@ def _require_time_to_decide(then: Plan, now: Plan, visit: Visit, at: float) -> N
         raise UnfitError(f"its open review of {visit.state!r} is past today's deadline")
 
 
+def _require_same_effects_ahead(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
+    """States may have changed places, so that an effect has moved from behind the run to ahead of it, or back."""
+    states = {visit.state for visit in checkpoint.active.values() if not (visit.parent or visit.aside)}
+    entered = (state for state in graph.states_of(then) if state.name in checkpoint.visits)
+    behind = _effects(step for state in entered for step in graph.family(then, state))
+    was_ahead, is_ahead = _effects(graph.ahead(then, states)), _effects(graph.ahead(now, states))
+    if repeated := sorted((behind & is_ahead) - was_ahead):
+        raise UnfitError(f"it is past {repeated[0]!r}, which has an effect, and would come to it again")
+    if skipped := sorted((was_ahead - behind - is_ahead) & _effects(now.steps.values())):
+        raise UnfitError(f"it has yet to come to {skipped[0]!r}, which has an effect, and would now miss it")
+
+
+def _effects(steps: Iterable[Step]) -> set[str]:
+    return {step.calling.activity for step in steps if step.calling and step.calling.effect != "none"}
+
+
 def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
     """Agents must still be told all that has been said, and the user must be shown no more."""
     was, sides = sides_of(then), sides_of(now)
@@ -160,7 +177,9 @@ def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
         is_on_record = source.root in then.remembered or then.audience is None
         if is_new and is_on_record and source.root in checkpoint.outputs:
             raise UnfitError(f"today's thread would show what {source.root!r} wrote when it was no part of it")
-    for state in (checkpoint.thread.holder, checkpoint.thread.detour):
+    goes_back = any(arrow.target == BACK for arrow in graph.declared_arrows(now))
+    may_be_woken = checkpoint.thread.wake or any(visit.aside for visit in checkpoint.active.values())
+    for state in (checkpoint.thread.holder if goes_back or may_be_woken else None, checkpoint.thread.detour):
         if state not in (None, END, REJECTED):
             same_step(then, now, str(state))
     for wait in (wait for message in checkpoint.inbox for wait in message.fits):

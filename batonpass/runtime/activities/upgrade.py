@@ -31,6 +31,8 @@ async def fit(services: Services, asked: jobs.Upgrading) -> jobs.Fitting:
 
 async def _fitted(services: Services, asked: jobs.Upgrading, todays: Plan) -> jobs.Fitting:
     then, checkpoint = await services.plan(asked.plan), asked.checkpoint
+    for visit in checkpoint.active.values():
+        visit.ensure_payload(then.steps[visit.state])
     audience = await services.database.read(audiences.fixed, asked.run.key)
     now = Plan.model_validate(todays.stored | {"audience": then.audience})
     for gate in (gate for step in now.steps.values() for gate in step.gates):
