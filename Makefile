@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q batonpass workflows activities benchmarks tests/support
-	$(BIN)/pytest -q --numprocesses 4 --dist worksteal
+	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

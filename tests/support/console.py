@@ -5,6 +5,7 @@ import io
 import json
 import random
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -67,7 +68,9 @@ async def console_for(test, temporal=None, port=None):
 
 @asynccontextmanager
 async def chromium():
-    if not (found := program(("chromium", "chromium-browser", "google-chrome"), "chromium")):
+    # The whole browser takes nearly twice the processor time of its headless shell.
+    found = program(("chromium-headless-shell",), "chromium-headless-shell") or shutil.which("chromium")
+    if not found:
         subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=found)
