@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 
 from batonpass.errors import NotFoundError
 from batonpass.insight.evaluation.cases import Decided
-from batonpass.insight.rehearsal import record
+from batonpass.insight.rehearsal import reconstruction
 from batonpass.insight.rehearsal.answers import KnownCall
 from batonpass.insight.rehearsal.record import Recording, Turn
 from batonpass.machine.compile import graph
@@ -50,7 +50,7 @@ def collect(connection: Connection, pipeline: str, plan: Plan, states: Sequence[
 
 def _recording(connection: Connection, key: str) -> Recording | None:
     with suppress(NotFoundError):
-        return record.read(connection, records.get_run(connection, key))
+        return reconstruction.read(connection, records.get_run(connection, key))
     return None
 
 

@@ -50,10 +50,7 @@ def effects(
         if replaced:
             left = [known for known in left if known is not replaced]
             rounds.append(replaced.round)
-        was = _arguments(replaced) if replaced else call.known and call.known.edited
-        found.differences.append(
-            Difference("effects", was, call.arguments, call.tool, _note(replaced or call.known, call))
-        )
+        found.differences.append(_in_place_of(replaced, call))
     if new:
         has_changed_one = any(difference.was is not None for difference in found.differences)
         if left and not has_changed_one and any(call.known is None for call in new):
@@ -68,6 +65,15 @@ def effects(
             note = f"Its precondition refuses it: {call.refused}"
             found.differences.append(Difference("effects", _arguments(call.known), None, call.tool, note))
     return found
+
+
+def _in_place_of(replaced: KnownCall | None, call: Attempted) -> Difference:
+    was = None
+    if replaced:
+        was = _arguments(replaced)
+    elif call.known:
+        was = call.known.edited
+    return Difference("effects", was, call.arguments, call.tool, _note(replaced or call.known, call))
 
 
 def _arguments(known: KnownCall) -> Json:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select, tuple_
 
 from batonpass.errors import NotFoundError
-from batonpass.insight.rehearsal import record
-from batonpass.insight.rehearsal.record import Recording
+from batonpass.insight.rehearsal import reconstruction
+from batonpass.insight.rehearsal.record import Recording, Turn
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.protocol.plan import INPUT
 from batonpass.runtime.activities import fitting
@@ -69,7 +69,7 @@ async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Reco
     if await database.read(records.is_pruned, run):
         return Skipped(run.id, "it has been pruned")
     try:
-        recording = await database.read(record.read, run)
+        recording = await database.read(reconstruction.read, run)
         if not recording.plan.steps:
             return Skipped(run.id, "it never began")
         if any(turn.lacks_calls for turn in recording.turns):
@@ -82,7 +82,7 @@ async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Reco
     return recording
 
 
-def turns_of(recording: Recording, selection: Selection) -> list[record.Turn]:
+def turns_of(recording: Recording, selection: Selection) -> list[Turn]:
     return [turn for turn in recording.turns if selection.since <= turn.at < selection.until]
 
 
