@@ -97,6 +97,7 @@ class Commit(Moment):
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
     after_reset: bool = False  # It is the first since the run was reset.
+    only_refusals: bool = False  # The store has the run's ending from an earlier try of this workflow task.
     open_reviews: list[WaitingReview] = []
     checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
     base: str | None = None

@@ -29,6 +29,7 @@ class Format:
     takes_stored_messages: bool = False  # A client sends it a large message by reference.
     keeps_threads: bool = False  # It records what is said as it is said. See `protocol.threads`.
     counts_learning_apart: bool = False  # So that a replay, which learns nothing, can compare its cost.
+    logs_late_refusals: bool = False  # Even once the store has turned out to have its ending.
     knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
 
 
@@ -57,6 +58,7 @@ _FORMAT_3 = replace(
     takes_stored_messages=True,
     keeps_threads=True,
     counts_learning_apart=True,
+    logs_late_refusals=True,
     knows_upgrades=True,
 )
 _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}

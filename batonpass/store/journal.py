@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored
+from batonpass.protocol.events import Refused
 from batonpass.protocol.jobs import RecordedDecision
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Serial
@@ -49,7 +50,7 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
     count = before.events if before else 0
     if count < commit.run.stored_events and restores.is_behind(connection, commit.run):
         restores.notice(connection, commit.run.began)
-    if before and _would_change_the_ending(before, commit):
+    if before and (commit.only_refusals or _would_change_the_ending(before, commit)):
         return _keep_the_ending(connection, before, commit), []
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     if before and _is_late(before, commit):
@@ -76,9 +77,25 @@ def _keep_the_ending(connection: Connection, before: Any, commit: Commit) -> End
     key = commit.run.key
     if commit.execution not in before.executions:  # Erasure must find it. It goes first, since it is not the current.
         connection.execute(_UPDATE, {"run": key, "executions": [commit.execution, *before.executions]})
+    elif commit.execution == before.executions[-1] and before.events:  # A pruned run stays so.
+        _refuse_late_messages(connection, before, commit)
     row = connection.execute(select(runs.c.result, runs.c.reason).where(runs.c.key == key)).one()
     result = (row.result or {}) | {"status": before.status, "reason": row.reason}
     return EndedBefore(kind="ended", result=RunResult(**result))
+
+
+def _refuse_late_messages(connection: Connection, before: Any, commit: Commit) -> None:
+    """The workflow task was redone for them. The run cannot take them, and their senders must be able to tell."""
+    ids = [said.id for entry in commit.entries if not entry.state for said in entry.messages if said.role == "user"]
+    refusals = []
+    for change in commit.changes:
+        if change.event.kind == "refused":
+            refusals.append(change)
+        elif change.event.kind == "message":  # Under its own id, so that one which the first try heard is left alone.
+            refused = Refused(signal="message", reason="the run has ended", id=ids.pop(0) if ids else None)
+            refusals.append(Change(id=change.id, at=change.at, event=refused))
+    added = append(connection, commit.run.key, commit.run.user, before.events, refusals)
+    connection.execute(_UPDATE, {"run": commit.run.key, "events": before.events + len(added)})
 
 
 def _is_late(before: Any, commit: Commit) -> bool:

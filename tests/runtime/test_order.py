@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from batonpass import END, Message, RefusedError, Review, Task, Wait
+from batonpass.runtime.activities import commit
 from batonpass.store import tables
 from batonpass.testing import ScriptedModel
 from tests.support.operating import reset, workflow_tasks
@@ -168,3 +169,21 @@ async def test_a_cancel_that_meets_the_last_step_changes_no_ending(serve):
             assert isinstance(in_temporal, dict) == (told.status == "done")
             with pytest.raises(RefusedError):
                 await test.cancel(run)
+
+
+async def test_a_message_that_comes_while_a_slow_commit_outlasts_the_wait_is_not_lost_unseen(serve, monkeypatch):
+    waiting = pipeline({"wait": Wait(Message, timeout=timedelta(seconds=1), on_timeout=END, then=END)})
+    async with serve(waiting) as test:
+        late, write = [{"text": "One more thing.", "id": "late"}], test.plugin.services.database.write
+
+        async def slowly(change, *arguments, **options):
+            if change is commit._write and late:
+                await test.temporal.get_workflow_handle(arguments[0].id).signal("message", late.pop())
+                await asyncio.sleep(1.5)
+            return await write(change, *arguments, **options)
+
+        monkeypatch.setattr(test.plugin.services.database, "write", slowly)
+        run = await test.start("example", ADA)
+        await test.temporal.get_workflow_handle(run).result()
+        events = [event.details async for event in test.events(run, follow=False)]
+        assert [event for event in events if "late" in (event.get("id"), event.get("message_id"))]

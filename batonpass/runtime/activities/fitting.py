@@ -95,7 +95,8 @@ def _require_same_work(then: Plan, now: Plan, visit: Visit) -> None:
     before, step = then.steps[visit.state], same_step(then, now, visit.state)
     if step.branches != before.branches or step.each != before.each:
         raise UnfitError(f"{step.name!r} has other branches today")
-    if step.calling and _callee_of(step) != _callee_of(before):
+    # No call begins until its MCP servers have listed their tools.
+    if step.calling and not then.unlisted and _callee_of(step) != _callee_of(before):
         raise UnfitError(f"{step.name!r} has a call open, and makes another kind of call today")
     if visit.waiting and not _lets_calls_wait(now, step):
         raise UnfitError(f"{step.name!r} has a waiting call, and today's chat lets none wait")

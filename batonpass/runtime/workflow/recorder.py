@@ -11,7 +11,17 @@ from batonpass.machine.engine import commits, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs, patches
 from batonpass.protocol.checkpoint import Ending
-from batonpass.protocol.commits import Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored, read_receipt
+from batonpass.protocol.commits import (
+    Change,
+    Commit,
+    EndedBefore,
+    Erased,
+    Receipt,
+    RunResult,
+    Stale,
+    Stored,
+    read_receipt,
+)
 from batonpass.protocol.values import Json
 from batonpass.runtime.workflow.display import shortened
 from batonpass.runtime.workflow.local import LocalActivities
@@ -50,9 +60,9 @@ class Recorder:
     @property
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
-        if self._closed:
-            return False
         run = self._run
+        if self._closed:
+            return bool(self.stored_result and run.format.logs_late_refusals and _refusals(run.changes))
         return bool(run.changes or run.entries) or not self._started or self._plan != run.plan.digest or self.was_reset
 
     @property
@@ -85,6 +95,10 @@ class Recorder:
         run = self._run
         run.checkpoint.unchecked = unchecked
         commit = commits.take(run, self._moment())
+        if self._closed:
+            late = commit.model_copy(update={"changes": _refusals(commit.changes), "only_refusals": True})
+            await self._local.call(jobs.COMMIT, late, "note what came too late")
+            return
         if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
             commit.after_reset = commit.execution != workflow.info().original_execution_run_id
         if run.plan.digest != self._plan or commit.after_reset:  # A reset may have undone an upgrade.
@@ -155,6 +169,10 @@ class Recorder:
             await workflow.get_external_workflow_handle(parent.id).signal(
                 jobs.CHILD_CHANGED, args=[parent.visit, *sender]
             )
+
+
+def _refusals(changes: list[Change]) -> list[Change]:
+    return [change for change in changes if change.event.kind == "refused"]
 
 
 def _headline(commit: Commit) -> str:
