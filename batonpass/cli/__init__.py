@@ -36,9 +36,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serving, project, runs, inspecting, chat, reviews, insight):
-    app.add_typer(module.app)
-for module in (replaying, evaluating, upgrading, operations, audit_log):
+for module in (
+    serving,
+    project,
+    runs,
+    inspecting,
+    chat,
+    reviews,
+    insight,
+    replaying,
+    evaluating,
+    upgrading,
+    operations,
+    audit_log,
+):
     app.add_typer(module.app)
 app.add_typer(knowledge.top)
 memory.app.add_typer(importing.app)

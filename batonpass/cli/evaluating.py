@@ -78,9 +78,10 @@ async def evaluate(
             else:
                 found = await _from_the_store(stage, pipeline, states, limit, export)
             if export:
-                print_json({"cases": len(found)}) if as_json else say(
-                    f"Wrote {counted(len(found), 'case')} to {export}."
-                )
+                if as_json:
+                    print_json({"cases": len(found)})
+                else:
+                    say(f"Wrote {counted(len(found), 'case')} to {export}.")
                 return
             evaluator = await _evaluator(stage, pipeline, found, scorer, judge)
             agreement = await evaluator.try_judge(found) if judge else None

@@ -12,7 +12,7 @@ from batonpass.chores import Progress
 from batonpass.errors import NotFoundError
 from batonpass.protocol.events import Refused
 from batonpass.protocol.jobs import UPGRADE
-from batonpass.runtime.control import EndedError, reaching
+from batonpass.runtime.control import EndedError, handle_for, reaching
 from batonpass.store import audit, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo, View
@@ -36,12 +36,11 @@ async def upgrade(
 ) -> list[Upgrade]:
     async def ask(run: RunInfo) -> int | None:
         """Returns the number of the run's events so far, or None if it has ended."""
-        if await database.read(_has_ended, run):  # Its workflow id may have passed to another run.
-            return None
         try:
+            handle = await handle_for(temporal, database, run.key)
             seen = await database.read(records.count_events, run.key)
             async with reaching(temporal, run.id):
-                await temporal.get_workflow_handle(run.id).signal(UPGRADE)
+                await handle.signal(UPGRADE)
         except (EndedError, NotFoundError):
             return None
         await database.write(audit.about_run, "asked to upgrade", run.key)
@@ -72,6 +71,8 @@ async def _answers(database: Database, asked: list[tuple[RunInfo, int | None]], 
 
 
 def _answer(connection: Connection, run: RunInfo, seen: int | None) -> Upgrade:
+    now = records.find_run(connection, run.key)
+    is_open = now is not None and now.open
     reason, kinds = _UNHEARD, ("upgrade_asked", "upgraded", "up_to_date", "refused")
     for event in records.list_events(connection, run, seen or 0, kind=kinds):
         said = event.typed
@@ -79,17 +80,10 @@ def _answer(connection: Connection, run: RunInfo, seen: int | None) -> Upgrade:
             return Upgrade(run=run.id, status="upgraded")
         if said.kind == "up_to_date":
             return Upgrade(run=run.id, status="current")
-        if isinstance(said, Refused) and said.signal == UPGRADE:
-            reason = said.reason
-            if not _has_ended(connection, run):
-                return Upgrade(run=run.id, status="unfit", reason=reason)
+        if isinstance(said, Refused) and said.signal == UPGRADE and is_open:
+            return Upgrade(run=run.id, status="unfit", reason=said.reason)
         if said.kind == "upgrade_asked":
             reason = _BUSY
-    if _has_ended(connection, run):
-        return Upgrade(run=run.id, status="ended")
-    return Upgrade(run=run.id, status="pending", reason=reason)
-
-
-def _has_ended(connection: Connection, run: RunInfo) -> bool:
-    now = records.find_run(connection, run.key)
-    return now is None or not now.open
+    if is_open:
+        return Upgrade(run=run.id, status="pending", reason=reason)
+    return Upgrade(run=run.id, status="ended")

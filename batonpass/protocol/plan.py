@@ -381,9 +381,12 @@ class Plan(Record):
         return [step for step in steps if step.callee and step.callee.kind == "mcp" and not step.callee.listed]
 
     @cached_property
+    def reads_calls(self) -> bool:
+        return any(CALLS in function.params.values() for step in self.steps.values() for function in step.functions)
+
+    @cached_property
     def remembers_calls(self) -> bool:
-        functions = [function for step in self.steps.values() for function in step.functions]
-        return self.traces or bool(self.dialogues) or any(CALLS in function.params.values() for function in functions)
+        return self.traces or bool(self.dialogues) or self.reads_calls
 
     @cached_property
     def has_targets(self) -> bool:

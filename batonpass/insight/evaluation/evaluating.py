@@ -86,7 +86,7 @@ class Evaluator:
         async def ask(case: Decided) -> tuple[bool, bool | None]:
             parts = self._setting(case) | {"Accepted answer": case.answer if case.wrong else None}
             try:
-                verdict = await judge.ask((await self._mask(case)).value(parts | {"Output": case.output}))
+                verdict = await self._ask(judge, case, parts | {"Output": case.output})
             except SpentError:
                 return not case.wrong, None
             return not case.wrong, verdict.is_right
@@ -143,6 +143,9 @@ class Evaluator:
     async def _mask(self, case: Case) -> Mask:
         return (await self.stage.services.memory.profiles.of(case.user)).mask()
 
+    async def _ask(self, judge: Judge, case: Case, parts: dict[str, Json]) -> Verdict:
+        return await judge.ask((await self._mask(case)).value(parts))
+
     async def _on_decided(self, case: Decided, played: Played) -> Verdict:
         step, output = self._step(case), hide(played.output)
         if played.unfinished:
@@ -154,16 +157,17 @@ class Evaluator:
         schema = self.stage.services.code.schema(step.output) if step.output else {}
         if case.wrong and not other_effects and not mismatches(output, case.output, matters, schema):
             return Verdict(False, "it gives the answer that was turned down")
-        parts = {"Accepted answer": case.answer, "Rejected answer": case.output if case.wrong else None}
-        parts = (
-            self._setting(case)
-            | parts
-            | {"Note on that": case.note, "How it acts now": other_effects, "Output": output}
-        )
+        parts = self._setting(case) | {
+            "Accepted answer": case.answer,
+            "Rejected answer": case.output if case.wrong else None,
+            "Note on that": case.note,
+            "How it acts now": other_effects,
+            "Output": output,
+        }
         if case.answer is not None:
             return await self._against_answer(case, mismatches(output, case.answer, matters, schema), parts)
         if self.judge and step.kind == "agent":
-            return await self.judge.ask((await self._mask(case)).value(parts))
+            return await self._ask(self.judge, case, parts)
         return Verdict(None, "it differs from a rejected answer, and only a --judge can say whether it is right")
 
     async def _on_written(self, case: Written, played: Played) -> Verdict:
@@ -200,7 +204,7 @@ class Evaluator:
         if self.scorer:
             return await self.scorer.score(found)
         if self.judge:
-            return await self.judge.ask((await self._mask(case)).value(parts))
+            return await self._ask(self.judge, case, parts)
         return Verdict(None, _NO_JUDGE)
 
     def _setting(self, case: Decided) -> dict[str, Json]:

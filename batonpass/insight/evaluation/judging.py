@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -62,7 +61,7 @@ class Scorer:
                 score = await asyncio.wait_for(self._call(*mismatch.texts), _SECONDS)
             except Exception as error:
                 return Verdict(None, f"{self.name} raised {describe(error)}")
-            if not isinstance(score, Real) or math.isnan(score) or not 0 <= float(score) <= 1:
+            if not isinstance(score, Real) or not 0 <= float(score) <= 1:
                 return Verdict(None, f"{self.name} must return True, False or a number from 0 to 1")
             if score < _PASSES:
                 return Verdict(False, f"{self.name} gave `{mismatch.field}` {float(score):g}")

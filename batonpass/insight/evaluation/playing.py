@@ -137,7 +137,6 @@ class _Talk:
             await self.rehearsal.play(after_each=self._take_news)
             if not (self._approve_one() or self._let_time_pass()):
                 break
-            await self._take_news()
         else:
             played.unfinished = "it goes round for ever"
         played.calls = [*self.rehearsal.calls, *self._engines_calls]
@@ -176,15 +175,14 @@ class _Talk:
         for change in changes:
             state = change.state or ""
             match event := change.event:
-                case events.Learned() if (
-                    event.observations
-                ):  # They hold for this run alone, in a store that is dropped.
+                case events.Learned() if event.observations:
+                    # They hold for this run alone, in a store that is dropped.
                     learned = await blobs.load(event.observations)
                     await self.rehearsal.services.database.write(observations.add, run.checkpoint.user, learned)
                 case events.Handed(kind="handed_off", to=str(target)):
-                    self._engines_calls.append(Attempted(state, HAND_TO + target, {}, False, None))
+                    self._engines_calls.append(Attempted(HAND_TO + target, {}, False, None))
                 case events.Withdrawn() if event.by in run.plan.steps:
-                    self._engines_calls.append(Attempted(state, WITHDRAW, {"call": event.call}, False, None))
+                    self._engines_calls.append(Attempted(WITHDRAW, {"call": event.call}, False, None))
                 case events.Committed() if run.plan.steps[state].kind != "wait":
                     output = await blobs.load(event.output)
                     self.played.shown.append({state: output})

@@ -38,8 +38,7 @@ def prepare(rehearsal: Rehearsal, visit: Visit) -> None:
     elif learning:
         visit.phase = "work"
     visit.fallback, visit.attempt.due = False, None
-    if not rehearsal.run.entries:
-        thread.begin(rehearsal.run)
+    thread.begin(rehearsal.run)
 
 
 def belongs_to(agent: Visit, visit: Visit) -> bool:

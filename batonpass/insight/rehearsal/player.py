@@ -42,7 +42,6 @@ _MAX_STEPS = 20_000  # A machine may loop for ever on answers that never change.
 class Attempted:
     """A call that the rehearsal came to."""
 
-    state: str
     tool: str
     arguments: Json
     has_effect: bool
@@ -202,7 +201,7 @@ class Rehearsal:
         if visit.id not in self._attempted:
             has_effect = self._stage.has_effect(step)
             known = self.known.take(step, arguments, has_effect=has_effect)
-            call = Attempted(step.name, step.tool_name, arguments, has_effect, known, step.calling.parameters)
+            call = Attempted(step.tool_name, arguments, has_effect, known, step.calling.parameters)
             if isinstance(guarded, Withheld):
                 call.refused = guarded.reason
                 # The same precondition may read the world, which that very call has changed since.

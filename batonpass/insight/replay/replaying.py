@@ -5,11 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 
 from batonpass.errors import InputError
-from batonpass.insight.rehearsal.answers import Answers
 from batonpass.insight.rehearsal.asking import Failure
 from batonpass.insight.rehearsal.meter import AT_ONCE, SpentError
-from batonpass.insight.rehearsal.player import Rehearsal
-from batonpass.insight.rehearsal.record import Recording, Turn
+from batonpass.insight.rehearsal.record import Turn
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.insight.replay.report import Finding, Report, count, recurring
 from batonpass.insight.replay.selection import Selection, Skipped, families, recording_of, turns_of
@@ -73,10 +71,12 @@ class Replay:
         for at in range(0, len(asked), AT_ONCE):
             tries += await asyncio.gather(*(self._replay_turn(replayer, turn) for turn in asked[at : at + AT_ONCE]))
         done = [(turn, found) for turn, found in zip(asked, tries, strict=True) if found]
-        for join in (turn for turn in turns if turn.is_join and done and len(done) == len(asked)):
+        if not done or len(done) < len(asked):
+            return len(done)
+        for join in (turn for turn in turns if turn.is_join):
             repeats = range(self._report.repeat)
             if joined := await self._tries([replayer.join(join, _new_outputs(done, number)) for number in repeats]):
-                await self._note(replayer.recording, join, joined)
+                await self._note(replayer, join, joined)
         return len(done)
 
     async def _replay_turn(self, replayer: Replayer, turn: Turn) -> list[Try] | None:
@@ -84,7 +84,7 @@ class Replay:
             return None
         tries = await self._tries([replayer.turn(turn) for _ in range(self._report.repeat)])
         if tries:
-            await self._note(replayer.recording, turn, tries)
+            await self._note(replayer, turn, tries)
             self._report.turns += 1
             self._report.then += turn.usage
             self._watch_the_model(tries)
@@ -114,8 +114,8 @@ class Replay:
         if self._failures >= _FAILURES_IN_A_ROW:
             self._report.stopped = f"the model failed {self._failures} turns in a row"
 
-    async def _note(self, recording: Recording, turn: Turn, tries: list[Try]) -> None:
-        report, run = self._report, recording.run
+    async def _note(self, replayer: Replayer, turn: Turn, tries: list[Try]) -> None:
+        report, run = self._report, replayer.recording.run
         failure = next((each.failure for each in tries if each.failure), None)
         found = recurring([each.differences for each in tries])
         if not (failure or found):
@@ -127,18 +127,12 @@ class Replay:
 
         if failure:
             count(report.failed, clip(f"{turn.state}: {masked(failure.message)}".rstrip("."), 300), run.id)
-        about = gist(masked(await self._subject(turn)), _ABOUT) if found else ""
+        about = gist(masked(await replayer.subject(turn)), _ABOUT) if found else ""
         compared = sum(each.failure is None for each in tries)
         for difference, times in found:
             was, now, note = map(masked, (difference.was, difference.now, difference.note))
             finding = Finding(run.id, turn.state, difference.tool, was, now, note, times, about)
             report.add(difference.kind, finding, is_noise=times < compared)
-
-    async def _subject(self, turn: Turn) -> str:
-        """The message that an agent was answering, and what it sees."""
-        start = turn.start.model_copy(deep=True)
-        rehearsal = Rehearsal(self._stage, start, Answers(), as_of=turn.at, carries_on=False)
-        return await (await rehearsal.context_of(start.active[turn.visit])).task_text()
 
 
 def _new_outputs(branches: list[tuple[Turn, list[Try]]], number: int) -> dict[int, Json]:

@@ -61,6 +61,12 @@ class Replayer:
             await self._follow(turn, rehearsal, now, found)
         return found
 
+    async def subject(self, turn: Turn) -> str:
+        """The message that an agent was answering, and what it sees."""
+        rehearsal = self._rehearsal(turn, turn.start, [])
+        context = await rehearsal.context_of(rehearsal.run.checkpoint.active[turn.visit])
+        return await context.task_text()
+
     def _rehearsal(self, turn: Turn, start: Checkpoint, expected: list[KnownCall]) -> Rehearsal:
         checkpoint = start.model_copy(deep=True)
         checkpoint.entered_at = turn.at

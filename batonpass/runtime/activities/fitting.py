@@ -8,7 +8,7 @@ from batonpass.machine.compile import graph
 from batonpass.machine.engine import reviews
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.outcomes import Produced
-from batonpass.protocol.plan import BACK, CALLS, END, INPUT, ITEM, OTHERWISE, REJECTED, Plan, Shape, Step
+from batonpass.protocol.plan import BACK, END, INPUT, OTHERWISE, REJECTED, Plan, Shape, Step
 from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Visit
@@ -196,13 +196,10 @@ def _require_past(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
         kept |= {source.root for source in (*sides_of(then).user, *sides_of(then).assistant)}
     if lost := sorted((now.remembered - kept) & (left | {INPUT})):
         raise UnfitError(f"today's pipeline reads the earlier values of {lost[0]!r}, which the run has not kept")
-    asks_for_calls = any(
-        CALLS in function.params.values() for step in now.steps.values() for function in step.functions
-    )
     may_have_called = any(
         step.calling for state in graph.states_of(then) if state.name in left for step in graph.family(then, state)
     )
-    if asks_for_calls and may_have_called and not then.remembers_calls:
+    if now.reads_calls and may_have_called and not then.remembers_calls:
         raise UnfitError("today's pipeline reads `calls`, which the run has not kept")
 
 
@@ -214,7 +211,7 @@ def _values_in(checkpoint: Checkpoint) -> list[tuple[str, Json]]:
             found.append((visit.state, visit.given.value))
     for message in checkpoint.inbox:
         found += [(wait, message.variants.get(wait, message.value)) for wait in message.fits]
-    return [(root, value) for root, value in found if root != ITEM]
+    return found
 
 
 async def _require_arguments(code: Code, blobs: BlobStore, step: Step, visit: Visit) -> None:
