@@ -5,9 +5,16 @@ from functools import partial
 from typing import Any
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import ToolAnnotations
 
 from batonpass.adapters.common import UserMemory
+from batonpass.errors import BatonpassError
 from batonpass.memory.api import Memory
+from batonpass.memory.beliefs.user_model import check_user
+
+_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+_ADDS = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
 
 
 def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
@@ -28,16 +35,25 @@ def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
         """Keep a preference that a user has stated. `quote` is their own words. `where` and `days` limit it."""
         return await UserMemory(memory, user, where=where).note_preference(key, value, quote, True, days)
 
-    may_write = len(UserMemory(memory, "").tools) > 1
-    tools: list[Any] = [get_preferences, search_memory, *[note_preference] * may_write]
-    for tool in tools:
-        server.add_tool(_for(user, tool) if user else tool, tool.__name__, description=tool.__doc__)
+    tools: dict[Any, ToolAnnotations] = {get_preferences: _READS, search_memory: _READS}
+    if len(UserMemory(memory, "").tools) > 1:
+        tools[note_preference] = _ADDS
+    for tool, hints in tools.items():
+        server.add_tool(_served(tool, user), tool.__name__, description=tool.__doc__, annotations=hints)
     return server
 
 
-def _for(user: str, tool: Any) -> Any:
-    async def bound(**arguments: Any) -> Any:
-        return await tool(user, **arguments)
+def _served(tool: Any, only_user: str | None) -> Any:
+    """The SDK hides the words of any error but its own."""
+    fixed = {"user": only_user} if only_user else {}
 
-    vars(bound)["__signature__"] = inspect.signature(partial(tool, user))
-    return bound
+    async def served(**given: Any) -> Any:
+        arguments = given | fixed
+        try:
+            check_user(arguments["user"])
+            return await tool(**arguments)
+        except BatonpassError as error:
+            raise ToolError(str(error)) from None
+
+    vars(served)["__signature__"] = inspect.signature(partial(tool, *fixed.values()))
+    return served

@@ -85,7 +85,8 @@ def sort_response(service: str, response: httpx.Response) -> CallError:
     message = f"{service} answered {status}: {printable(clip(' '.join(response.text.split()), 300))}"
     if status in _COME_BACK:
         usual = 3600 if '"DAILY"' in response.text else 2 if status == 423 else _DEFAULT_PAUSE
-        return CallError("rate_limited", message, transient=True, pause=max(_retry_after(response) or usual, 0.1))
+        pause = pause_asked(response.headers.get("Retry-After", ""), usual)
+        return CallError("rate_limited", message, transient=True, pause=pause)
     if status in (401, 402, 403):
         return CallError("quota_exceeded" if status == 402 else "key_refused", message, transient=False)
     if status >= 500 or status in (207, 408, 409):
@@ -93,8 +94,11 @@ def sort_response(service: str, response: httpx.Response) -> CallError:
     return CallError("bad_request", message, transient=False)
 
 
-def _retry_after(response: httpx.Response) -> float | None:
-    given = response.headers.get("Retry-After", "")
+def pause_asked(retry_after: str, usual: float = _DEFAULT_PAUSE) -> float:
+    return max(_seconds_until(retry_after) or usual, 0.1)
+
+
+def _seconds_until(given: str) -> float | None:
     with suppress(ValueError):
         return min(86400, float(given))
     with suppress(ValueError):

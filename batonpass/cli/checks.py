@@ -20,7 +20,10 @@ from batonpass.machine.compile.typecheck import label
 from batonpass.machine.definition import Machine
 from batonpass.models.base import CallError, Model
 from batonpass.models.registry import provider_of
+from batonpass.protocol.plan import Plan
 from batonpass.runtime.activities.agent.instructions import bare_request
+from batonpass.runtime.activities.code import CodeError
+from batonpass.runtime.activities.list_tools import LeftOut, with_tools
 from batonpass.runtime.worker.compatibility import troubled_runs
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings, without_secrets
@@ -44,7 +47,7 @@ class Check:
 def _noting(checks: list[Check], name: str) -> Iterator[None]:
     try:
         yield
-    except (BatonpassError, CallError) as error:
+    except (BatonpassError, CallError, CodeError) as error:
         checks.append(Check(name, False, without_secrets(str(error))))
 
 
@@ -65,17 +68,12 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
             checks += [Check(f"pipeline {name}", False, problem) for problem in slips(application.pipelines[name])]
             checks += _narrowed(name, application.machine(name))
             checks += _lossy_types(application.machine(name), plugin)
+        plans = await _with_mcp_tools(checks, plugin)
         for name in plugin.model_names():
             with _noting(checks, f"model {name}"):
                 await (model := await plugin.services.models.get(name)).check()
-                checks += _suitability(plugin, name, model)
+                checks += _suitability(plugin, plans, name, model)
                 checks += await _probe(name, model) if models else []
-        for step in {
-            s.callee.place: s for p in plugin.services.plans.values() for s in p.unlisted if s.callee
-        }.values():
-            with _noting(checks, name := f"MCP server {step.callee and step.callee.place}"):
-                checks.append(Check(name, True, f"{len(await plugin.services.servers.tools(step))} tools"))
-        await plugin.services.servers.close()
         await plugin.services.models.close()
         await plugin.memory.database.migrate()
         for name, check in checks_for(plugin.memory, next(iter(application.pipelines))).items():
@@ -89,6 +87,28 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
             checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
             checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
     return checks
+
+
+async def _with_mcp_tools(checks: list[Check], plugin: Plugin) -> dict[str, Plan]:
+    """Each plan as a run would have it, or as it is if a server is away."""
+    plans, offered = dict(plugin.services.plans), {}
+    asking = {step.callee.place: step for plan in plans.values() for step in plan.unlisted if step.callee}
+    for server, step in asking.items():
+        with _noting(checks, f"MCP server {server}"):
+            offered[server] = await plugin.services.servers.tools(step)
+            checks.append(Check(f"MCP server {server}", True, f"{len(offered[server])} tools"))
+    await plugin.services.servers.close()
+    for name, plan in plans.items():
+        if plan.unlisted and all(step.callee and step.callee.place in offered for step in plan.unlisted):
+            with _noting(checks, f"MCP tools of {name}"):
+                plans[name], left_out = with_tools(plan, offered)
+                checks += [_left_out(name, each) for each in left_out]
+    return plans
+
+
+def _left_out(pipeline: str, tool: LeftOut) -> Check:
+    """It is only a warning where the pipeline takes whatever a server has."""
+    return Check(f"tool {tool.tool} of {pipeline}.{tool.agent}", not tool.was_named, f"is left out: {tool.problem}")
 
 
 def _narrowed(name: str, machine: Machine) -> list[Check]:
@@ -109,13 +129,13 @@ def _lossy_types(machine: Machine, plugin: Plugin) -> list[Check]:
     ]
 
 
-def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:
+def _suitability(plugin: Plugin, plans: dict[str, Plan], name: str, model: Model) -> list[Check]:
     """Whether a model can serve each agent that would use it, and hold each run to its budget."""
     if provider_of(name) == "local":
         return [Check(f"model {name}", True, "configured")]
     hosted, settings = cast("HostedModel", model), plugin.settings
     checks = [Check(f"model {name}", True, "configured" + ("" if hosted.priced else "; unpriced"))]
-    for pipeline, plan in plugin.services.plans.items():
+    for pipeline, plan in plans.items():
         agents = [
             (step, [plan.steps[tool] for tool in step.prompting.tools])
             for step in plan.steps.values()
@@ -125,7 +145,12 @@ def _suitability(plugin: Plugin, name: str, model: Model) -> list[Check]:
         ]
         for step, tools in agents:
             with _noting(checks, f"state {pipeline}.{step.name}"):
-                hosted.mode(bare_request(step, tools, plan, plugin.code))
+                hosted.mode(request := bare_request(step, tools, plan, plugin.code))
+                for tool, spec in zip(tools, request.tools, strict=False):
+                    if problem := hosted.why_not_taken(spec):
+                        was_named = tool.name in plugin.services.plans[pipeline].steps
+                        left_out = LeftOut(step.name, spec.name, f"{name} cannot take it, as {problem}", was_named)
+                        checks.append(_left_out(pipeline, left_out))
         if agents and plan.budget.cost and not hosted.priced:
             problem = f"its `cost` cannot bind, since {name} has no known price. Give one in BATONPASS_PRICES."
             checks.append(Check(f"budget of {pipeline}", False, problem))

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from batonpass.machine.edits import Path, leads_to_editable
+from batonpass.protocol.json_schema import followed
 from batonpass.protocol.values import Json, encode, exact_number, titles_first
 
 _MAX_DEPTH, _MAX_ITEMS, _LINE = 6, 100, 70
@@ -53,11 +55,7 @@ class Field:
 
 
 def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None = None) -> Field:
-    definitions = schema.get("$defs", {})
-
-    def resolved(part: Json) -> Json:
-        part = part if isinstance(part, dict) else {}
-        return definitions.get(part["$ref"].rpartition("/")[2], {}) | part if "$ref" in part else part
+    resolved = partial(followed, root=schema)
 
     def make(part: Json, value: Json, path: Path) -> Field:
         if not leads_to_editable(editable, path):
@@ -66,7 +64,7 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         kinds = [resolved(option) for option in part.get("anyOf", [part])]
         real = [kind for kind in kinds if kind.get("type") != "null"] or [{}]
         own = next((kind for kind in real if kind.get("type") == _type_of(value)), real[0])
-        hint = _HINTS.get(own.get("format"), part.get("description", "") if path else "")
+        hint = _HINTS.get(own.get("format", ""), part.get("description", "") if path else "")
         made = Field(path, "json", value, optional=len(real) < len(kinds), hint=hint)
         made.may_be_blank = part.get("default") == "" and not {"body", "text", "reply"}.intersection(path[-1:])
         kind, items = own.get("type") or _type_of(value), resolved(own.get("items"))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
 
-from batonpass.machine.compile.evolution import alternatives
 from batonpass.machine.files import FILE
 from batonpass.origins.content import words_of
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.plan import INPUT, ITEM, Calling, Plan, Step
 from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import Json, encode
@@ -118,7 +118,7 @@ def _why_strangers_write(step: Step, plan: Plan) -> str | None:
 
 def _returns_any_text(step: Step) -> bool:
     schema = step.output.json_schema if step.output else {}
-    options = alternatives(schema, schema.get("$defs", {}))
+    options = alternatives(schema, schema)
     return any(option.get("type", "string") == "string" and "enum" not in option for option in options)
 
 
@@ -160,7 +160,7 @@ def _does(step: Step) -> str | None:
 
 def _takes_a_url(calling: Calling) -> bool:
     """By the type or the name of a parameter, or of a field of one."""
-    models = [calling.parameters, *calling.parameters.get("$defs", {}).values()]
+    models = [calling.takes, *calling.takes.get("$defs", {}).values()]
     fields = [(name, about) for model in models for name, about in model.get("properties", {}).items()]
     return any(words_of(name) & _URL_NAMES or '"format":"uri' in encode(about) for name, about in fields)
 

@@ -11,6 +11,7 @@ from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol import jobs
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.formats import FORMAT
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import Json, explain
 from batonpass.runtime.control import start_from
 from batonpass.store.blobs import BlobStore
@@ -19,16 +20,15 @@ from batonpass.testing import Harness
 _SAMPLES = {"string": "How to back up a small database", "integer": 1, "number": 1, "boolean": False, "array": []}
 
 
-def example_of(schema: dict[str, Json], definitions: dict[str, Json] | None = None) -> Json:
+def example_of(schema: dict[str, Json], root: dict[str, Json] | None = None) -> Json:
     """A value with just the fields that a schema requires."""
-    definitions = definitions or schema.get("$defs", {})
+    root = root or schema
     if listed := schema.get("examples") or schema.get("enum"):
         return listed[0]
     if "$ref" in schema or "anyOf" in schema:
-        inner = schema["anyOf"][0] if "anyOf" in schema else definitions[schema["$ref"].rpartition("/")[2]]
-        return example_of(inner, definitions)
+        return example_of(alternatives(schema, root)[0], root)
     if "properties" in schema:
-        return {name: example_of(schema["properties"][name], definitions) for name in schema.get("required", [])}
+        return {name: example_of(schema["properties"][name], root) for name in schema.get("required", [])}
     return _SAMPLES.get(schema.get("type", ""))
 
 

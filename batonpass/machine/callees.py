@@ -1,13 +1,15 @@
 """What a Task or a tool may call besides a function or a workflow class."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from batonpass.errors import MachineError
+
+Headers = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Mcp:
     command: Sequence[str] | None = None
     url: str | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Headers | Callable[[], Headers | Awaitable[Headers]] = field(default_factory=dict, repr=False)
+    shared: bool = False  # All users have one session.
+    max_sessions: int | None = None  # In each worker.
     tool: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
@@ -43,6 +47,8 @@ class Mcp:
             raise MachineError(f"Mcp({self.name!r}): use up to 31 letters, digits, '_' and '-' for its name.")
         if bool(self.command) == bool(self.url) or isinstance(self.command, str):
             raise MachineError(f"Mcp({self.name!r}) needs either `command`, a list of words, or `url`.")
+        if self.max_sessions is not None and not (isinstance(self.max_sessions, int) and self.max_sessions > 0):
+            raise MachineError(f"Mcp({self.name!r}): `max_sessions` is a whole number above 0.")
 
     def __getitem__(self, tool: str) -> "Mcp":
         if not isinstance(tool, str) or not tool:

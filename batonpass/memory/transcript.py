@@ -71,7 +71,8 @@ def _outcome(call: ToolCallRecord) -> tuple[str, Json]:
         return f"The call {call.concludes} no longer waits. The user should know:", _shown(call) | {
             "outcome": call.error
         }
-    words = f"The call {call.concludes} was approved, and has been made. The user should know:"
+    remark = f" {call.remark}" if call.remark else ""
+    words = f"The call {call.concludes} was approved, and has been made.{remark} The user should know:"
     return words, _shown(call) | {"result": _result(call)}
 
 

@@ -6,6 +6,7 @@ import re
 from batonpass.errors import InputError
 from batonpass.models import schemas
 from batonpass.models.base import Reply
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, unfit
 
 CONFIDENCE = "confidence"
@@ -16,7 +17,7 @@ _OPENING = re.compile(r'</think>|\{(?=\s*["}])')
 
 def _root(schema: dict[str, Json]) -> dict[str, Json]:
     """A model that refers to itself is only a reference."""
-    return schemas.alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
+    return alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
 
 
 def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
@@ -91,7 +92,7 @@ def read_answer(reply: Reply, schema: dict[str, Json], *, exact: bool) -> tuple[
     if own is None:
         stated = answer.pop(CONFIDENCE, None)
     else:
-        a_share = any(o.get("type") == "number" and o.get("maximum", 1) <= 1 for o in schemas.alternatives(own, schema))
+        a_share = any(o.get("type") == "number" and o.get("maximum", 1) <= 1 for o in alternatives(own, schema))
         stated = answer.pop(_BESIDE_ITS_OWN, answer.get(CONFIDENCE) if a_share else None)
     if problem := unfit(answer):
         raise InputError(problem)

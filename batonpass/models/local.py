@@ -19,6 +19,7 @@ from batonpass.errors import SetupError
 from batonpass.models import weights
 from batonpass.models.base import CallError, Reply, Request, ToolCall, ToolSpec, Turn
 from batonpass.models.schemas import text_so_far
+from batonpass.protocol.json_schema import followed
 from batonpass.protocol.values import Json, encode
 
 log = structlog.get_logger(__name__)
@@ -165,35 +166,34 @@ def chat_request(request: Request) -> dict[str, Json]:
 
 def _grammar(schema: dict[str, Json], tools: tuple[ToolSpec, ...]) -> tuple[str, dict[str, Json]]:
     """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends with its form."""
-    form, grammar = f"Answer with JSON in this form:\n{_form(schema, schema.get('$defs', {}))}", dict(schema)
+    form, grammar = f"Answer with JSON in this form:\n{_form(schema, schema)}", dict(schema)
     if not tools:
         return form, grammar
     form += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
     definitions, options = dict(grammar.pop("$defs", {})), []
     for tool in tools:
         form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
-        arguments = dict(tool.parameters)
-        definitions |= arguments.pop("$defs", {})
+        # Two tools may each have a definition of the same name.
+        arguments = json.loads(json.dumps(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.'))
+        definitions |= {f"{tool.name}.{name}": part for name, part in arguments.pop("$defs", {}).items()}
         call = {"tool": {"const": tool.name}, "arguments": arguments}
         options.append({"type": "object", "properties": call, "required": list(call)})
     return form, {"anyOf": [*options, grammar], "$defs": definitions}
 
 
-def _form(schema: Json, definitions: dict[str, Json], about: str = "", depth: int = 0) -> str:
+def _form(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) -> str:
     """A schema as an example with blanks, which a small model follows far better than the schema itself."""
     about = schema.get("description", about)
     if depth > 4:
         return "..."
     if "$ref" in schema or "anyOf" in schema:
-        inner = schema["anyOf"][0] if "anyOf" in schema else definitions[schema["$ref"].rpartition("/")[2]]
-        return _form(inner, definitions, about, depth + 1)
+        inner = schema["anyOf"][0] if "anyOf" in schema else followed({"$ref": schema["$ref"]}, root)
+        return _form(inner, root, about, depth + 1)
     if "properties" in schema:
-        fields = (
-            f'"{name}": {_form(part, definitions, name, depth + 1)}' for name, part in schema["properties"].items()
-        )
+        fields = (f'"{name}": {_form(part, root, name, depth + 1)}' for name, part in schema["properties"].items())
         return f"{{{', '.join(fields)}}}"
     if "items" in schema:
-        return f"[{_form(schema['items'], definitions, about, depth + 1)}, ...]"
+        return f"[{_form(schema['items'], root, about, depth + 1)}, ...]"
     if len(listed := " or ".join(map(encode, schema.get("enum", [])))) in range(1, 100):
         return listed
     return f'"<{about}>"' if schema.get("type") == "string" else f"<{about}>"

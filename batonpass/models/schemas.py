@@ -6,6 +6,7 @@ from copy import deepcopy
 
 from pydantic_core import from_json
 
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import Json, pick
 
 _NULL = {"type": "null"}
@@ -21,23 +22,13 @@ def subschemas(schema: Json) -> Iterator[dict[str, Json]]:
             yield from subschemas(part)
 
 
-def alternatives(schema: Json, root: dict[str, Json]) -> list[dict[str, Json]]:
-    """What a schema allows, with references followed and unions taken apart."""
-    if not isinstance(schema, dict):
-        return [{}]
-    if "$ref" in schema:
-        return alternatives(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
-    options = schema.get("anyOf") or schema.get("oneOf")
-    return [found for option in options for found in alternatives(option, root)] if options else [schema]
-
-
 def _untyped(schema: dict[str, Json]) -> bool:
     return not schema.keys() & {"type", "enum", "const", "$ref", *_SEVERAL}
 
 
 def _takes_null(schema: Json, root: dict[str, Json]) -> bool:
     return any(
-        option.get("type") == "null" or None in option.get("enum", []) or _untyped(option)
+        "null" in option.get("type", ()) or None in option.get("enum", []) or _untyped(option)
         for option in alternatives(schema, root)
     )
 

@@ -24,6 +24,7 @@ from batonpass.store.tables import (
     held_letters,
     holds,
     inbound,
+    mcp_sessions,
     mirrors,
     outbox,
     prompts,
@@ -49,7 +50,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     spending.keep(connection, spending.count(connection, keys))
-    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback, held_letters):
+    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback, held_letters, mcp_sessions):
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"

@@ -77,7 +77,8 @@ class Produced(Report):
     arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
-    vouches: bool = False  # As in `ToolCallRecord`.
+    vouches: bool = False  # As in `ToolCallRecord`,
+    remark: str | None = None  # and so is this.
 
     @property
     def case(self) -> str | None:
@@ -123,6 +124,7 @@ class ToolCallRecord(Record):
     withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
     vouches: bool = False  # A whole field of its result is a known origin.
     may_have_acted: bool = False  # Even if it has an `error`.
+    remark: str | None = None  # The engine's own words to the agent, beside the result.
 
 
 class StoredReply(Record):

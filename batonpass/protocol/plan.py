@@ -4,10 +4,12 @@ A workflow branches on this alone. It holds users' classes and functions only by
 break a replay.
 """
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Final, Literal
 
 from batonpass.protocol.keys import Grant, Schema
+from batonpass.protocol.portable import portable
 from batonpass.protocol.values import Json, Record, digest, pick
 
 END: Final = "end"
@@ -183,15 +185,22 @@ class Calling(Record):
     outside: bool = False
 
     @property
+    def takes(self) -> dict[str, Json]:
+        """`parameters`, to be read or shown. An MCP server may have written them in any draft."""
+        if self.callee and self.callee.kind == "mcp":
+            with suppress(ValueError):  # Release 0.2.0 listed tools whatever their schemas.
+                return portable(self.parameters)
+        return self.parameters
+
+    @property
     def offered(self) -> dict[str, Json]:
         """The schema of the arguments that are the model's to give."""
-        if not (self.bind and "properties" in self.parameters):
-            return self.parameters
-        properties = {
-            name: about for name, about in self.parameters.get("properties", {}).items() if name not in self.bind
-        }
-        required = [name for name in self.parameters.get("required", []) if name not in self.bind]
-        return self.parameters | {"properties": properties, "required": required}
+        takes = self.takes
+        if not (self.bind and "properties" in takes):
+            return takes
+        properties = {name: about for name, about in takes["properties"].items() if name not in self.bind}
+        required = [name for name in takes.get("required", []) if name not in self.bind]
+        return takes | {"properties": properties, "required": required}
 
 
 class Step(Record):

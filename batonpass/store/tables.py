@@ -222,6 +222,15 @@ prompts = _table(
     _required("exchange", JSON),
 )
 
+mcp_sessions = _table(
+    "mcp_sessions",
+    _key("run"),
+    _key("server"),
+    _required("user_id", index=True),
+    _required("session"),
+    _required("at", Double),
+)
+
 blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double))
 
 effects = _table(

@@ -22,6 +22,7 @@ from pydantic_ai.models.function import FunctionModel
 from batonpass import InputError, Memory, RefusedError, Settings
 from batonpass.adapters.autogen import AutoGenMemory
 from batonpass.adapters.langgraph import UserStore, namespace
+from batonpass.adapters.mcp import mcp_server
 from batonpass.adapters.openai_agents import UserFilter
 from batonpass.adapters.pydantic_ai import UserCapability
 from tests.support.model_server import ModelServer, Raw
@@ -152,3 +153,17 @@ async def test_an_mcp_client_is_one_agent_with_its_grants(guest):
         assert is_briefed(known)
         assert "nurses" in known
         assert not any("user" in tool.input_schema["properties"] for tool in (await client.list_tools()).tools)
+
+
+async def test_our_mcp_server_says_why_it_refuses_and_which_tools_only_read(guest):
+    async with Client(mcp_server(guest)) as client:
+        hints = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
+        assert hints == {"get_preferences": True, "search_memory": True, "note_preference": False}
+        for tool, arguments, reason in [
+            ("get_preferences", {"user": " "}, "user: must be a string that is not empty"),
+            ("get_preferences", {"user": USER, "where": {"channel": "x" * 500}}, "In `where`, each name and value"),
+            ("search_memory", {"user": "x" * 500, "query": "tone"}, "user: must be at most 200 characters"),
+            ("note_preference", NOTE | {"user": ""}, "user: must be a string that is not empty"),
+        ]:
+            result = await client.call_tool(tool, arguments)
+            assert (result.is_error, reason in result.content[0].text) == (True, True)

@@ -38,7 +38,7 @@ def _form(case: Case) -> forms.Field:
         return forms.build({}, case.review.output, [])
     if case.kind == "action" and step.calling:
         editable = editable_in(step, case.rule, case.kind, case.review.output)
-        return forms.build(step.calling.parameters, case.review.output, editable)
+        return forms.build(step.calling.takes, case.review.output, editable)
     schema = step.output.json_schema if step.output else {}
     return forms.build(schema, None if case.kind == "effect" else case.review.output, case.rule.editable)
 

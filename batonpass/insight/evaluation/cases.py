@@ -164,12 +164,12 @@ def _require_known_names(case: Written, plan: Plan) -> None:
 
 
 def _parameters(step: Step | None) -> set[str]:
-    return set(step.calling.parameters.get("properties", {})) if step and step.calling else set()
+    return set(step.calling.takes.get("properties", {})) if step and step.calling else set()
 
 
 def _require_possible(pattern: Pattern, step: Step) -> None:
     assert step.calling is not None
     try:
-        validate(None, Shape(json_schema=step.calling.parameters | {"required": []}), pattern.arguments)
+        validate(None, Shape(json_schema=step.calling.takes | {"required": []}), pattern.arguments)
     except InputError as error:
         raise InputError(f"no call to {pattern.tool} could have these arguments: {error}") from None

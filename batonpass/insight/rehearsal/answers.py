@@ -36,7 +36,7 @@ class KnownCall(Record):
         if self.arguments is None:
             return True
         # A case has no secrets.
-        return any(are_same(self.arguments, each, step.calling.parameters) for each in (arguments, hide(arguments)))
+        return any(are_same(self.arguments, each, step.calling.takes) for each in (arguments, hide(arguments)))
 
 
 @dataclass

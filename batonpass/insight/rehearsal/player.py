@@ -201,7 +201,7 @@ class Rehearsal:
         if visit.id not in self._attempted:
             has_effect = self._stage.has_effect(step)
             known = self.known.take(step, arguments, has_effect=has_effect)
-            call = Attempted(step.tool_name, arguments, has_effect, known, step.calling.parameters)
+            call = Attempted(step.tool_name, arguments, has_effect, known, step.calling.takes)
             if isinstance(guarded, Withheld):
                 call.refused = guarded.reason
                 # The same precondition may read the world, which that very call has changed since.

@@ -17,8 +17,10 @@ from batonpass.machine.compile.typecheck import fits, label, model_fields, signa
 from batonpass.machine.compile.workflows import as_function, callee_of
 from batonpass.machine.states import Task, Tool
 from batonpass.protocol.plan import AGAIN, REJECTED, USER, Callee, Calling, Function, Source, Step
+from batonpass.protocol.values import digest
 
 _UNCOUNTED_ARGUMENTS = 10
+_MAX_TOOL_NAME = 64
 
 
 def function_of(state: Task | Tool) -> states.Function | None:
@@ -38,12 +40,19 @@ def returns(state: Task | Tool) -> Any:
 
 
 def tool_name(name: str) -> str:
-    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
+    """One that every provider takes. Where that loses letters, a digest keeps it apart from other names."""
+    plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+    if not re.match(r"[A-Za-z_]", plain):
+        plain = f"_{plain}"
+    if name.isascii() and len(plain) <= _MAX_TOOL_NAME:
+        return plain
+    start = re.sub(r"_+", "_", plain).strip("_-0123456789") or "tool"
+    return f"{start[: _MAX_TOOL_NAME - 9]}_{digest(name)[:8]}"
 
 
 def short_name(tool: Tool) -> str:
     if isinstance(called := tool.activity, Mcp):
-        return tool_name(called.tool) or f"{called.name}.*"
+        return tool_name(called.tool) if called.tool else f"{called.name}.*"
     function = function_of(tool)
     return tool_name((activity_name(function) if function else getattr(called, "name", "")).rpartition(".")[2])
 

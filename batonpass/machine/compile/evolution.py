@@ -1,5 +1,6 @@
 """Whether what was written to an earlier JSON schema of some parameters still fits today's."""
 
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import Json
 
 
@@ -12,7 +13,7 @@ def why_not_accepted(then: dict[str, Json], now: dict[str, Json]) -> str | None:
 
 class _Comparison:
     def __init__(self, then: dict[str, Json], now: dict[str, Json]) -> None:
-        self._then, self._now = then.get("$defs", {}), now.get("$defs", {})
+        self._then, self._now = then, now
         self._seen: set[tuple[int, int]] = set()  # A type may contain itself.
 
     def problem(self, then: Json, now: Json, path: str) -> str | None:
@@ -48,13 +49,3 @@ class _Comparison:
         if added := [name for name in new.get("required", []) if name not in old["properties"]]:
             return f"it now needs `{prefix}{added[0]}`"
         return None
-
-
-def alternatives(schema: Json, definitions: dict[str, Json]) -> list[dict[str, Json]]:
-    if not isinstance(schema, dict):
-        return [{}]
-    if "$ref" in schema:
-        return alternatives(definitions.get(schema["$ref"].rpartition("/")[2]), definitions)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return [found for option in options for found in alternatives(option, definitions)]
-    return [schema]

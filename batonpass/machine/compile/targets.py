@@ -1,15 +1,15 @@
 """Whether a name in `targets` is that of a parameter, or of a field of one."""
 
 from batonpass.errors import suggest
-from batonpass.machine.compile.evolution import alternatives
+from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import Json
 
 
 def why_no_target(path: str, parameters: dict[str, Json]) -> str | None:
     """An object whose schema lists no fields may have any."""
-    definitions, schemas = parameters.get("$defs", {}), [parameters]
+    schemas = [parameters]
     for depth, name in enumerate(path.split(".")):
-        options = [option for schema in schemas for option in _items(schema, definitions)]
+        options = [option for schema in schemas for option in _items(schema, parameters)]
         if name and any("properties" not in option and option.get("type", "object") == "object" for option in options):
             return None
         fields = [option.get("properties", {}) for option in options]
@@ -20,9 +20,9 @@ def why_no_target(path: str, parameters: dict[str, Json]) -> str | None:
     return None
 
 
-def _items(schema: Json, definitions: dict[str, Json]) -> list[dict[str, Json]]:
+def _items(schema: Json, root: dict[str, Json]) -> list[dict[str, Json]]:
     """A path goes through a list to its items."""
     found = []
-    for option in alternatives(schema, definitions):
-        found += alternatives(option.get("items"), definitions) if option.get("type") == "array" else [option]
+    for option in alternatives(schema, root):
+        found += alternatives(option.get("items"), root) if option.get("type") == "array" else [option]
     return found

@@ -303,7 +303,7 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
         answers.note_doubt(run, visit)
-        answers.answer(run, visit, error=f"The tool failed ({what}).")
+        answers.answer(run, visit, error=f"The tool failed ({failure.cause}: {clip(failure.message, 1000)}).")
     elif step.on_failure == "park":
         transitions.park(run, visit, failure)
     elif step.on_failure == "ask":

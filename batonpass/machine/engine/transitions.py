@@ -209,6 +209,7 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)
     if run.step(visit).kind == "tool":
+        answers.exchange_of(run, visit).remark = produced.remark
         answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
     else:
         leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)

@@ -31,7 +31,9 @@ def history(request: Request) -> list[messages.ModelMessage]:
             found.append(messages.ModelRequest([]))
         files = [messages.BinaryContent(file.content, media_type=file.media_type) for file in turn.attachments]
         part: Any = (
-            messages.ToolReturnPart(turn.calls[0].tool, turn.text, ids[turn.calls[0].id])
+            messages.ToolReturnPart(
+                turn.calls[0].tool, [turn.text, *files] if files else turn.text, ids[turn.calls[0].id]
+            )
             if turn.role == "tool"
             else messages.UserPromptPart([*files, turn.text] if files else turn.text)
         )

@@ -5,19 +5,25 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+import structlog
+from cachetools import LRUCache
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestParameters, infer_model
 from pydantic_ai.usage import RequestUsage
 
-from batonpass.models.base import CallError, Reply, Request
+from batonpass.models.base import CallError, Reply, Request, ToolSpec
 from batonpass.models.hosted import messages
 from batonpass.models.hosted.errors import setup_error, sort_error
-from batonpass.models.hosted.modes import parameters_for
+from batonpass.models.hosted.modes import parameters_for, why_refused
 from batonpass.models.hosted.transport import restrain, watching
 from batonpass.models.hosted.wholeness import broke_off, fills_a_context, read_too_little
+from batonpass.protocol.values import digest
 from batonpass.settings import Price
 
+log = structlog.get_logger(__name__)
+
+_KNOWN_TOOLS = 4096
 _THINKING = ("thinking", "anthropic_thinking")
 _PADDING = " Take your time." * 4
 _BEDROCK_FIELDS = "bedrock_additional_model_requests_fields"
@@ -26,6 +32,7 @@ _BEDROCK_FIELDS = "bedrock_additional_model_requests_fields"
 class HostedModel:
     def __init__(self, name: str, price: Price | None = None) -> None:
         self._name, self._price = name, price
+        self._refusals: LRUCache[str, str | None] = LRUCache(_KNOWN_TOOLS)
         try:
             self._model = infer_model(name)
         except Exception as error:  # Each provider's SDK has its own class for a missing key.
@@ -93,6 +100,18 @@ class HostedModel:
         """How this request would ask for its output, without sending it. Raises `CallError` if it could not."""
         return self._prepared(request)[1].output_mode.replace("auto", "tool")
 
+    def why_not_taken(self, tool: ToolSpec) -> str | None:
+        """For such a tool the provider would refuse the whole request, so it is left out."""
+        key = digest(tool.name, tool.parameters)
+        if key not in self._refusals:
+            self._refusals[key] = problem = why_refused(self._model, tool)
+            if problem:
+                log.warning("a tool is left out", model=self._name, tool=tool.name, reason=problem)
+        return self._refusals[key]
+
+    def _taken(self, tools: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+        return tuple(tool for tool in tools if not self.why_not_taken(tool))
+
     @property
     def priced(self) -> bool:
         model = self._model
@@ -100,6 +119,7 @@ class HostedModel:
         return self._cost(ModelResponse([], usage=RequestUsage(input_tokens=1), **about)) is not None
 
     def _prepared(self, request: Request) -> tuple[Any, ModelRequestParameters]:
+        request = replace(request, tools=self._taken(request.tools), spent_tools=self._taken(request.spent_tools))
         settings = self._defaults(request) | request.settings
         if "claude" in self._name and _took_over(request):
             fields = {name: value for name, value in settings.get(_BEDROCK_FIELDS, {}).items() if name != "thinking"}

@@ -1,5 +1,6 @@
 """How a model is asked for structured output: natively, through a tool, or in the prompt."""
 
+import re
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -10,10 +11,11 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
 from batonpass.models import schemas
-from batonpass.models.base import Request
-from batonpass.protocol.values import Json
+from batonpass.models.base import Request, ToolSpec
+from batonpass.protocol.values import Json, clip
 
 MODES = ("native", "tool", "prompted")
+_CLAUDES_NAMES = "[a-zA-Z0-9_.-]{1,64}"
 
 
 def parameters_for(model: Model, request: Request, settings: Any, wanted: str | None) -> ModelRequestParameters:
@@ -45,6 +47,20 @@ def parameters_for(model: Model, request: Request, settings: Any, wanted: str | 
     chosen = offers[wanted or next(usable, "prompted")]
     model.prepare_request(settings, chosen)
     return chosen
+
+
+def why_refused(model: Model, tool: ToolSpec) -> str | None:
+    if model.system == "anthropic" or "claude" in model.model_name:
+        for name in tool.parameters.get("properties", {}):
+            if not re.fullmatch(_CLAUDES_NAMES, name):
+                return f"its parameter {name!r} does not match {_CLAUDES_NAMES}"
+    alone = ModelRequestParameters(function_tools=[_tool(tool.name, tool.description, tool.parameters)])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model.customize_request_parameters(alone)
+    except Exception as error:  # Each provider's rewriting of a schema fails in its own way.
+        return clip(str(error) or type(error).__name__, 300)
+    return None
 
 
 def _strict(schema: dict[str, Json]) -> bool | None:

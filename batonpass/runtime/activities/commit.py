@@ -34,6 +34,8 @@ async def commit(services: Services, commit: Commit) -> Receipt:
             await activity.client().get_workflow_handle(commit.id, run_id=commit.execution).cancel()
     if commit.result or isinstance(receipt, Erased | EndedBefore):
         services.pasts.drop(commit.run.key)
+    if commit.status != "running":
+        services.servers.note_rest(commit.run.key)
     for change in new:
         if isinstance(event := change.event, events.Committed):
             telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)

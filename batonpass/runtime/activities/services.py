@@ -12,8 +12,8 @@ from batonpass.protocol.jobs import Assignment, Host, Job, RunRef
 from batonpass.protocol.plan import Plan
 from batonpass.runtime.activities.agent.stops import Stops
 from batonpass.runtime.activities.calls.effects import Effects
-from batonpass.runtime.activities.calls.servers import Servers
 from batonpass.runtime.activities.code import Code
+from batonpass.runtime.activities.mcp.servers import Servers
 from batonpass.runtime.activities.past import Pasts
 from batonpass.store import records
 from batonpass.store.blobs import BlobStore

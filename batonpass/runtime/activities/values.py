@@ -1,6 +1,5 @@
 """Validating a value where it enters a run, and handing it to users' code as it was."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -13,6 +12,7 @@ from batonpass.machine import codec
 from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
 from batonpass.machine.messages import sent_schema
+from batonpass.protocol.json_schema import problems_with
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
 from batonpass.protocol.values import HIDDEN, SECRET, Json, hide, misfit, problems, unfit
 from batonpass.runtime.activities.code import Code, CodeError, describe
@@ -130,18 +130,8 @@ def _undrifted(before: Json, again: Json, edit: Json, after: Json) -> Json:
 
 
 def _check_schema(schema: dict[str, Json], value: Json) -> None:
-    import jsonschema
-    from referencing import Registry
-
-    validator = jsonschema.Draft202012Validator(
-        schema, registry=Registry()
-    )  # A schema must not make us fetch anything.
-
-    if error := jsonschema.exceptions.best_match(validator.iter_errors(_as_schemas_see_it(value))):
-        # Only the message for a missing field leaves the value out.
-        rule = f"must have {error.validator} {json.dumps(error.validator_value)}"
-        path = ".".join(map(str, error.absolute_path)) or "the value"
-        raise misfit({path: error.message if error.validator == "required" else rule})
+    if found := problems_with(_as_schemas_see_it(value), schema):
+        raise misfit(found)
 
 
 def _as_schemas_see_it(value: Json) -> Json:

@@ -37,10 +37,10 @@ from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.keys import Schema
 from batonpass.runtime.activities.agent.stops import Stops
 from batonpass.runtime.activities.calls.effects import Effects
-from batonpass.runtime.activities.calls.servers import Servers
 from batonpass.runtime.activities.code import Code
 from batonpass.runtime.activities.definitions import definitions
 from batonpass.runtime.activities.isolation import contain_tasks
+from batonpass.runtime.activities.mcp.servers import Servers
 from batonpass.runtime.activities.past import Pasts
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.worker.heartbeats import ThreadSafeHeartbeats
@@ -120,7 +120,9 @@ class Plugin(SimplePlugin):
             effects=Effects(database, limiter),
             pasts=Pasts(database),
             stops=Stops(database),
-            servers=Servers({name: s for m in self._machines.values() for name, s in m.catalogue.servers.items()}),
+            servers=Servers(
+                {name: s for m in self._machines.values() for name, s in m.catalogue.servers.items()}, database
+            ),
             replacements=replacements or {},
         )
         super().__init__(
@@ -213,7 +215,7 @@ class Plugin(SimplePlugin):
             await self._database.write_lightly(lambda c: workers.note_start(c, task_queue, name, digests))
             pause = workers.BEAT_SECONDS
             beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
-            tidying = forever("tidying up", self.services.pasts.tidy, _TIDY_SECONDS, after=0)
+            tidying = forever("tidying up", self._tidy, _TIDY_SECONDS, after=0)
             counting = forever("counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS)
             own = (self._warm_up(), sweeping, beating, tidying, counting, self.memory.keep_tidy())
             chores = [asyncio.create_task(chore) for chore in (*own, *theirs)]
@@ -233,6 +235,10 @@ class Plugin(SimplePlugin):
         await self._models.close()
         await self.services.servers.close()
         self._database.close()
+
+    async def _tidy(self) -> None:
+        await self.services.pasts.tidy()
+        await self.services.servers.tidy()
 
     async def _count_usage(self) -> bool:
         """A run that is still moving is left until it rests."""

@@ -1,6 +1,7 @@
 """Anthropic's Messages, and the rules that Claude has on Bedrock too."""
 
 import json
+import re
 
 from tests.support.providers.base import THOUGHT, Asked, Part, Provider, Refused, Shape, fresh, require, tokens
 from tests.support.providers.chat import words
@@ -24,6 +25,8 @@ def thinks(model, thinking, forced):
 class Claude(Provider):
     def check_claude(self, asked, thinking, max_tokens):
         self.check_tools(asked)
+        for name in (name for tool in asked.declared for name in tool.schema.get("properties", ())):  # Error text.
+            require(re.fullmatch("[a-zA-Z0-9_.-]{1,64}", name), "Property keys should match pattern")
         require(all(part.text.strip() for part in asked.of("text")), "Text content blocks must be non-empty")
         require(asked.cache_markers <= 4, "A maximum of 4 blocks with cache_control may be provided")
         require(sum(tool.strict for tool in asked.declared) <= 20, "Too many strict tools (limit: 20)")

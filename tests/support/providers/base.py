@@ -183,6 +183,9 @@ class Provider(LoopbackServer):
         """Calls and results pair up, in the next turn (error texts; for OpenAI, unique ids are unconfirmed)."""
         for name in asked.tools:
             require(re.fullmatch(self.tool_name, name), f"Tool name {name!r} does not match {self.tool_name}")
+        for tool in asked.declared:  # Error texts.
+            require(tool.schema.get("type") == "object", "A tool's schema must be of type 'object'")
+            require(not tool.schema.keys() & {"oneOf", "anyOf", "allOf"}, "No oneOf, allOf, or anyOf at the top level")
         require(len(set(asked.tools)) == len(asked.tools), "Tool names must be unique")
         require(set(asked.only or ()) <= set(asked.tools), "The tool choice names a tool that is not declared")
         seen, waiting = set(), set()

@@ -8,6 +8,7 @@ from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.files import File
 from batonpass.memory.api import Memory
 from batonpass.models.base import Attachment
+from batonpass.protocol.values import encode
 from batonpass.reading.documents import MAX_CHARACTERS
 from batonpass.reading.media import IMAGES, PDF, is_intact
 from batonpass.runtime.activities.code import CodeError
@@ -40,6 +41,18 @@ async def open_earlier(
         with suppress(CodeError, NotFoundError):
             opened[file.digest] = await open_file(context, file, images=images, pdfs=pdfs)
     return opened
+
+
+async def open_returned(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
+    """A file in a tool's result. If it cannot be shown, the agent is told why, and goes on."""
+    try:
+        opened = await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
+        if isinstance(opened, Attachment):
+            await _require_intact(file, opened)
+            return opened
+    except (InputError, NotFoundError) as error:
+        return f"[A file cannot be shown to you. {error}]"
+    return f"The file {encode(file.name)}:\n{opened}"
 
 
 async def _open(memory: Memory, user: str, file: File, *, images: bool, pdfs: bool) -> Attachment | str:

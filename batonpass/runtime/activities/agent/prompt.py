@@ -31,7 +31,7 @@ from batonpass.protocol.outcomes import Briefing, ToolCallRecord
 from batonpass.protocol.plan import INPUT, Prompting
 from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.activities.agent.ask import ModelClient
-from batonpass.runtime.activities.agent.attachments import check_opening, open_earlier, open_file
+from batonpass.runtime.activities.agent.attachments import check_opening, open_earlier, open_file, open_returned
 from batonpass.runtime.activities.agent.budget import allot
 from batonpass.runtime.activities.agent.instructions import bare_request, instructions_of, standing_text
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
@@ -42,6 +42,7 @@ from batonpass.runtime.activities.isolation import text_work
 _CORRECTION_TOKENS = 4000
 _CHARACTERS_PER_ENTRY = 500  # A guess, by which a long conversation is fitted off the event loop.
 _EARLIER_FILES = 10
+_RETURNED_FILES = 10
 _INTERNAL = "Notes and the words of reviewers are internal. Act on them, and never repeat them to the user."
 _REJECTED = "the rejected answer"
 
@@ -73,6 +74,7 @@ class _Gathering:
     opened: list[File] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    returned: dict[int, tuple[Attachment, ...]] = field(default_factory=dict)  # By the place of a result.
 
     async def masked(self, name: str, value: Json, write: Callable[[Json], str] = encode) -> str:
         value = citations.labelled(value, self.labels) if self.prompting.cites else value
@@ -173,7 +175,7 @@ class _Gathering:
         for note in visit.notes:
             await self.add("notes", "", "Note to act on: ", note)
 
-    async def exchanges(self, model: str) -> list[tuple[Turn, list[int]]]:
+    async def exchanges(self, model: str, *, attach: bool) -> list[tuple[Turn, list[int]]]:
         """Each turn of tool calls so far, with the places of its results among the pieces."""
         found, visit, load = [], self.context.job.visit, self.context.blobs.load
         for turn, together in groupby(visit.agent.exchanges, key=lambda record: record.turn):
@@ -185,19 +187,42 @@ class _Gathering:
             ]
             said = history.calling(loaded, model, self.mask)
             self.own("instructions", "", said.text + encode([call.arguments for call in said.calls]))
-            found.append((said, [await self.result(kind, record) for record in records]))
+            found.append((said, [await self.result(kind, record, attach=attach) for record in records]))
         return found
 
-    async def result(self, kind: Kind, record: ToolCallRecord) -> int:
-        load, place = self.context.blobs.load, ReadResult(call=record.number, start=0)
-        if record.answered:
+    async def result(self, kind: Kind, record: ToolCallRecord, *, attach: bool) -> int:
+        load, place, reads_on = self.context.blobs.load, ReadResult(call=record.number, start=0), record.answered
+        if reads_on:
             place = ReadResult(**record.arguments)
             record = self.context.job.visit.agent.exchanges[place.call - 1]
         value = record.error or await load(record.result)
+        if self._is_from_a_server(record) and files_in(value):
+            value, whole = await self._with_files_opened(value, attach=attach)
+            self.returned[len(self.pieces)] = () if reads_on else whole
         text = await self.masked(f"{record.tool} #{record.number}", value, history.result_text)
+        if record.remark:
+            text = f"[{record.remark}]\n{text}"
         self.pieces.append(result_piece(kind, record.tool, text, place))
         self.sources.append(citations.ids_in(value))
         return len(self.pieces) - 1
+
+    def _is_from_a_server(self, record: ToolCallRecord) -> bool:
+        """An MCP tool returns a file for the model to read. A function may return one only to be handed on."""
+        callees = (tool.callee for tool in self.context.job.tools if tool.tool_name == record.tool)
+        return any(callee and callee.kind == "mcp" for callee in callees)
+
+    async def _with_files_opened(self, value: Json, *, attach: bool) -> tuple[str, tuple[Attachment, ...]]:
+        texts, whole = [history.result_text(value)], []
+        for number, file in enumerate(files_in(value)):
+            if number == _RETURNED_FILES:
+                texts.append(f"[Only the first {_RETURNED_FILES} files are shown.]")
+                break
+            opened = await open_returned(self.context, file, images=attach, pdfs=attach and not self.mask)
+            if isinstance(opened, Attachment):
+                whole.append(opened)
+            else:
+                texts.append(opened)
+        return "\n".join(texts), tuple(whole)
 
     async def transcript(self, model: str, *, attach: bool) -> history.Transcript | None:
         if (dialogue := self.prompting.history) is None:
@@ -298,7 +323,7 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     await gathering.recalled()
     await gathering.examples()
     await gathering.notes()
-    exchanges, correction = await gathering.exchanges(model.name), await gathering.correction()
+    exchanges, correction = await gathering.exchanges(model.name, attach=attach), await gathering.correction()
     offered = citations.offered(gathering.labels)
     transcript = await gathering.transcript(model.name, attach=attach)
     instructions = gathering.mask.text(await instructions_of(context) or "")
@@ -313,8 +338,12 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     briefing.left_out = gathering.remarks | briefing.left_out
     turns = _opening(conversation, kept, tuple(gathering.attachments))
     for said, places in exchanges:
-        results = [piece.text if (piece := kept[at]) else "..." for at in places]
-        turns += [said, *(Turn("tool", result, (call,)) for result, call in zip(results, said.calls, strict=True))]
+        turns.append(said)
+        for at, call in zip(places, said.calls, strict=True):
+            if piece := kept[at]:
+                turns.append(Turn("tool", piece.text, (call,), gathering.returned.get(at, ())))
+            else:
+                turns.append(Turn("tool", "...", (call,)))
     request = replace(request, turns=tuple(in_alternation([*with_distinct_ids(turns), *correction])))
     was_cut = any(piece.if_cut and given != piece for piece, given in zip(gathering.pieces, kept, strict=True))
     if was_cut and all(tool.name != READ_RESULT.name for tool in request.tools):

@@ -72,7 +72,7 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
     parameters = context.code.unchanged_parameters(tool)
     given = _given(asked, exact=parameters is not None and codec.has_decimals(parameters))
     values.refuse_marked_secrets(given)
-    arguments = schemas.with_defaults(given, tool.parameters)
+    arguments = schemas.with_defaults(given, tool.takes)
     if not isinstance(arguments, dict):
         raise InputError("its arguments must be a JSON object")
     arguments |= {name: reveal(context.read(source)) for name, source in tool.bind.items()}

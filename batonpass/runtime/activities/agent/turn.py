@@ -23,6 +23,7 @@ from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 
 _KEPT_OF_A_BAD_ANSWER = 2000
+_NOT_TAKEN = "[Its files cannot be shown to you, since your provider did not take them.]"
 _ANY_MODEL_TAKES = 2000  # Tokens. A smaller prompt that is refused has another fault, such as an attachment.
 
 
@@ -49,6 +50,9 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
             async with streaming(context, held=prompt.too_large) as on_text:
                 return prompt, await model.ask(replace(prompt.request, on_text=on_text))
         except CallError as error:
+            if error.cause in ("bad_request", "request_too_large") and (plain := _without_returned_files(prompt)):
+                prompt = plain
+                continue
             if error.cause == "bad_request" and context.step.history and _has_new_attachments(prompt.request):
                 raise CodeError(
                     "unreadable_file", f"The provider did not take a message with a file. {error}"
@@ -59,6 +63,15 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
             if smaller is None:
                 raise
             prompt = smaller
+
+
+def _without_returned_files(prompt: Prompt) -> Prompt | None:
+    """A model that cannot see a tool's picture can still go on. None if there is none to leave out."""
+    turns = tuple(
+        replace(turn, text=f"{turn.text}\n{_NOT_TAKEN}", attachments=()) if turn.calls and turn.attachments else turn
+        for turn in prompt.request.turns
+    )
+    return None if turns == prompt.request.turns else replace(prompt, request=replace(prompt.request, turns=turns))
 
 
 def _has_new_attachments(request: Request) -> bool:

@@ -1,7 +1,8 @@
 """An invoker makes the call to one kind of callee. Here are those for a function and for an MCP server's tool."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,11 +24,14 @@ from batonpass.runtime.activities.calls.invoke import bound, invoke
 from batonpass.runtime.activities.calls.keys import idempotency_key
 from batonpass.runtime.activities.calls.results import Raised, Result, Returned
 from batonpass.runtime.activities.calls.running import Running
-from batonpass.runtime.activities.calls.servers import ToolFailure
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.mcp.results import ToolFailure
+from batonpass.runtime.activities.mcp.servers import ReadyCall
 from batonpass.store.claims import Effect, Finding
 from batonpass.store.ledger import Claim
+
+_NEW_SESSION = "This call was made in a new session. Whatever the server kept only for the last one is gone."
 
 
 @dataclass
@@ -53,9 +57,15 @@ class Invoker(ABC):
         """The effect, on the terms that suit this kind of callee."""
         return effect
 
-    async def require_callable(self) -> None:
-        """Raises if the call could not be made, so that nothing is claimed."""
-        return
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        """Holds what the call needs. Raises if it could not be made, so that nothing is claimed."""
+        yield
+
+    @property
+    def remark(self) -> str | None:
+        """What must be known beside the result, or the error."""
+        return None
 
     def on_claim(self, connection: Connection, claim: Claim) -> None:
         """Writes whatever must be stored together with the claim."""
@@ -100,7 +110,7 @@ class Invoker(ABC):
 
     async def trace(self) -> origins.Trace:
         """Where nobody has listed the parameters, a name that fits no argument may be misspelt, so all are targets."""
-        arguments, named, parameters = self.arguments.written, self.calling.targets, self.calling.parameters
+        arguments, named, parameters = self.arguments.written, self.calling.targets, self.calling.takes
         if named and "properties" not in parameters and not any(path.partition(".")[0] in arguments for path in named):
             named = list(arguments)
         return await origins.trace(self.context, origins.Subject(arguments, named, parameters), arguments)
@@ -116,15 +126,28 @@ class FunctionInvoker(Invoker):
         return await self.running.inner.ending() or result  # Frameworks catch what their tools raise.
 
 
+@dataclass
 class McpInvoker(Invoker):
-    async def require_callable(self) -> None:
-        await self.context.services.servers.require_unchanged(self.context.step)
+    _ready: ReadyCall | None = None
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        job = self.context.job
+        async with self.context.services.servers.ready(job.step, job.run, job.visit.attempt.waited) as self._ready:
+            yield
+
+    @property
+    def remark(self) -> str | None:
+        return _NEW_SESSION if self._ready and self._ready.is_in_new_session else None
 
     async def call(self, finding: Finding | None) -> Result:
+        assert self._ready is not None
         try:
-            answer = await self.context.services.servers.call(self.context.step, reveal(self.arguments.written))
+            answer = await self._ready.make(reveal(self.arguments.written))
         except CallError as error:
             return Raised(as_failure(error))
-        if isinstance(answer, ToolFailure):
-            return Raised(as_failure(CallError("task_refused", answer.text, transient=False)), is_an_answer=True)
-        return Returned(await self.keep(answer))
+        if not isinstance(answer, ToolFailure):
+            return Returned(await self.keep(answer))
+        is_worth_a_retry = answer.may_pass and self.calling.effect != "unrepeatable"
+        cause = "task_failed" if answer.may_pass else "task_refused"
+        return Raised(as_failure(CallError(cause, answer.text, transient=is_worth_a_retry)), is_an_answer=True)

@@ -112,8 +112,8 @@ async def _make(invoker: Invoker) -> Result:
         return held
     if effect:
         effect = await keys.with_business_key(context, effect, arguments)
-    await invoker.require_callable()
-    return await effects.perform(effect, _act(invoker), invoker.calling.service)
+    async with invoker.ready():
+        return await effects.perform(effect, _act(invoker), invoker.calling.service)
 
 
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:

@@ -56,6 +56,7 @@ def upgrade() -> None:
     _add_actions()
     _add_pending_decisions()
     _add_holds()
+    _add_mcp_sessions()
     _add_columns("reviews", is_held=sa.Boolean())
     _attribute_texts(op.get_bind())
     _add_columns("services", trouble=sa.Text(), trouble_since=sa.Double())
@@ -248,6 +249,16 @@ def _add_pending_decisions() -> None:
         sa.PrimaryKeyConstraint("review", name="batonpass_pending_decisions_pk"),
     )
     _add_indexes("pending_decisions", "user_id")
+
+
+def _add_mcp_sessions() -> None:
+    op.create_table(
+        "batonpass_mcp_sessions",
+        *_required_texts("run", "server", "user_id", "session"),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run", "server", name="batonpass_mcp_sessions_pk"),
+    )
+    _add_indexes("mcp_sessions", "user_id")
 
 
 def _add_holds() -> None:

@@ -1,36 +1,19 @@
-"""MCP servers' tools."""
+"""Calls to servers that are written with Python's SDK: their guards, their errors and the ledger."""
 
 import subprocess
 import sys
 from datetime import timedelta
 
-from batonpass import END, Agent, Mcp, Review, Task, Tool
-from batonpass.settings import cache_folder
+from batonpass import END, Mcp, Review, Task, Tool
 from batonpass.stack.service import free_port, is_listening
 from batonpass.testing import ScriptedModel, ToolCall
+from tests.support.mcp_servers import agent, git_server, results
 from tests.support.operating import reset, workflow_tasks
-from tests.support.pipelines import ADA, OK, Answer, outcome, pipeline
+from tests.support.pipelines import ADA, OK, outcome, pipeline
 from tests.support.processes import ROOT
 from tests.support.stand_in import until
 
 SERVER = ROOT / "tests" / "support" / "mcp_server.py"
-
-
-def agent(*tools):
-    return pipeline({"agent": Agent("Go.", output=Answer, tools=tools, then=END)})
-
-
-def results(model):
-    return [turn.text for turn in model.requests[-1].turns if turn.role == "tool"]
-
-
-def git_server():
-    """The reference server, in an environment of its own because it needs another version of the SDK."""
-    folder, uv = cache_folder() / "mcp-server-git", [sys.executable, "-m", "uv", "--quiet"]
-    if not (folder / "bin" / "mcp-server-git").exists():
-        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
-        subprocess.run([*uv, "pip", "install", "--python", folder, "mcp-server-git==2026.10.19"], check=True)
-    return [str(folder / "bin" / "mcp-server-git")]
 
 
 def not_on_main(message: str) -> str | None:

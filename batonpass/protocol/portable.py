@@ -1,0 +1,153 @@
+"""An MCP tool's schema in the form that providers take, and that the rest of the engine reads.
+
+That is draft 2020-12, with every reference leading into `$defs`, and a plain object at the top. It may allow more than
+the server's own schema, to which arguments are held.
+"""
+
+import re
+from threading import Lock
+from typing import Any
+
+from cachetools import LRUCache, cached
+from referencing import Registry, Specification
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from batonpass.protocol.json_schema import JsonSchema, draft_of, followed
+from batonpass.protocol.values import Json, canonical
+
+_ONE = {"items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "contains"}
+_ONE |= {"propertyNames", "contentSchema", "not", "if", "then", "else"}
+_SEVERAL = ("allOf", "anyOf", "oneOf", "prefixItems")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_DROPPED = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
+_DROPPED |= {"dependencies"}
+_AT_THE_TOP = ("title", "description", "additionalProperties", "patternProperties")
+
+
+@cached(LRUCache(1024), key=canonical, lock=Lock())
+def portable(schema: JsonSchema) -> JsonSchema:
+    """Raises `ValueError` for one that no arguments could be checked against."""
+    draft = draft_of(schema)
+    specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
+    rewriter = _Rewriter(specification)
+    resolver = Registry[Json]().resolver_with_root(specification.create_resource(schema))
+    try:
+        rewritten = rewriter.rewrite(schema, resolver)
+        definitions = {"$defs": rewriter.definitions} if rewriter.definitions else {}
+        return _as_object(rewritten, definitions) | definitions
+    except Unresolvable as error:
+        raise ValueError(f"its schema refers to {error.ref!r}, which is not in it") from None
+    except RecursionError:
+        raise ValueError("its schema's references go round in a circle, or are nested too deeply") from None
+    except re.error as error:
+        raise ValueError(f"its schema has the pattern {error.pattern!r} for names, which Python cannot read") from None
+
+
+class _Rewriter:
+    def __init__(self, specification: Specification[Json]) -> None:
+        self.definitions: JsonSchema = {}
+        self._specification = specification
+        self._names: dict[int, str] = {}  # By the identity of what a reference points to.
+
+    def rewrite(self, part: Json, resolver: Any) -> JsonSchema:
+        if not isinstance(part, dict):
+            return {"not": {}} if part is False else {}
+        resolver = resolver.in_subresource(self._specification.create_resource(part))
+        rewritten: JsonSchema = {}
+        for keyword, value in _in_todays_draft(part).items():
+            if keyword in _REFERENCES:
+                rewritten["$ref"] = f"#/$defs/{self._define(value, resolver)}"
+            elif keyword in _ONE and isinstance(value, dict):
+                rewritten[keyword] = self.rewrite(value, resolver)
+            elif keyword in _SEVERAL and isinstance(value, list):
+                rewritten[keyword] = [self.rewrite(inner, resolver) for inner in value]
+            elif keyword in _BY_NAME and isinstance(value, dict):
+                rewritten[keyword] = {name: self.rewrite(inner, resolver) for name, inner in value.items()}
+            elif keyword not in _DROPPED:
+                rewritten[keyword] = value
+        for pattern in rewritten.get("patternProperties", {}):
+            re.compile(pattern)
+        return rewritten
+
+    def _define(self, reference: str, resolver: Any) -> str:
+        target = resolver.lookup(reference)
+        if id(target.contents) not in self._names:
+            name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII) or "Part"
+            while name in self._names.values():
+                name += "_"
+            self._names[id(target.contents)] = name
+            if isinstance(target.contents, dict):
+                draft_of(target.contents)  # A pointer may lead to a place that was not checked as a schema.
+            self.definitions[name] = self.rewrite(target.contents, target.resolver)
+        return self._names[id(target.contents)]
+
+
+def _in_todays_draft(part: JsonSchema) -> JsonSchema:
+    part = dict(part)
+    if isinstance(part.get("items"), list):
+        part["prefixItems"] = part.pop("items")
+        part["items"] = part.pop("additionalItems", {})
+    if "array" in part.get("type", ()):
+        part.setdefault("items", {})  # OpenAI refuses an array without it.
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
+            part[exclusive] = part.pop(bound)
+    return part
+
+
+def _as_object(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
+    """Anthropic and OpenAI refuse a union at the top, so its fields are listed together."""
+    properties, required = _fields(schema, root, {})
+    while "$ref" in schema:
+        schema = followed(schema, root)
+    plain = {"type": "object"} | {keyword: schema[keyword] for keyword in _AT_THE_TOP if keyword in schema}
+    if properties or "properties" in schema:
+        plain["properties"] = properties
+    if required:
+        plain["required"] = required
+    choices = [_fields(option, root, {})[1] for option in _options(schema)]
+    if len(choices) > 1 and all(choices):
+        either = " or ".join(f"({', '.join(names)})" for names in choices)
+        plain["description"] = f"{plain.get('description', '')} Give {either}.".strip()
+    return plain
+
+
+def _options(schema: JsonSchema) -> list[JsonSchema]:
+    return [*schema.get("anyOf", []), *schema.get("oneOf", [])]
+
+
+def _fields(
+    schema: JsonSchema, root: JsonSchema, known: dict[str, tuple[JsonSchema, list[str]]]
+) -> tuple[JsonSchema, list[str]]:
+    """All the properties that it may have, and those that it must. `known` has these for each reference so far."""
+    always = [_fields(part, root, known) for part in schema.get("allOf", [])]
+    if reference := schema.get("$ref"):
+        if reference not in known:
+            known[reference] = _fields(followed({"$ref": reference}, root), root, known)
+        always.append(known[reference])
+    options = [_fields(option, root, known) for option in _options(schema)]
+    conditional = [_fields(schema[keyword], root, known) for keyword in ("then", "else") if _has(schema, keyword)]
+    properties = dict(schema.get("properties", {}))
+    required = list(schema.get("required", []))
+    for its_properties, its_required in always:
+        properties = its_properties | properties
+        required += its_required
+    if options:
+        required += [name for name in options[0][1] if all(name in names for _, names in options)]
+    return _merged([each for each, _ in (*options, *conditional)]) | properties, list(dict.fromkeys(required))
+
+
+def _has(schema: JsonSchema, keyword: str) -> bool:
+    return isinstance(schema.get(keyword), dict)
+
+
+def _merged(options: list[JsonSchema]) -> JsonSchema:
+    """Each property of any option, with all the forms that it has in them."""
+    forms: dict[str, list[JsonSchema]] = {}
+    for properties in options:
+        for name, form in properties.items():
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+    return {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()}

@@ -1,0 +1,170 @@
+"""A worker's MCP servers, and a call's way to its user's session."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from batonpass.errors import SetupError
+from batonpass.machine.callees import Mcp
+from batonpass.models.base import CallError
+from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.plan import Step
+from batonpass.protocol.values import Json
+from batonpass.runtime.activities.code import CodeError
+from batonpass.runtime.activities.mcp.pool import FullError, Pool, Seat
+from batonpass.runtime.activities.mcp.results import ToolFailure, read_result
+from batonpass.runtime.activities.mcp.tools import ServerTool
+from batonpass.store import erasures, mcp_sessions
+from batonpass.store.database import Database
+
+if TYPE_CHECKING:
+    from batonpass.runtime.activities.mcp.session import Session
+
+MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 100
+_START_SECONDS = 20  # At least, however short the step's timeout.
+_LIST_SECONDS = 45  # At most, before a call. With the wait for a seat, two such lists fit the activity's margin.
+_MAX_PAUSE = 10
+
+
+@dataclass
+class ReadyCall:
+    """A tool that is as its run knows it, in a session that has just answered."""
+
+    step: Step
+    tool: ServerTool
+    pool: Pool
+    seat: Seat
+    is_in_new_session: bool = False  # The calls before it were made in another.
+    was_answered: bool = False
+
+    async def make(self, arguments: dict[str, Json]) -> Json | ToolFailure:
+        if self.seat.is_closing:  # Its activity was cancelled while it made its claim.
+            raise CallError("service_unavailable", "The MCP session was closed before the call.", transient=True)
+        async with self.pool.holding(self.seat):
+            result = await self.seat.session.call(self.tool, arguments, self.step.timeout)
+        if isinstance(result, ToolFailure):
+            return result
+        self.was_answered = True
+        return await asyncio.to_thread(read_result, result, self.tool.output_schema, for_code=self.step.kind == "task")
+
+
+class Servers:
+    def __init__(self, known: Mapping[str, Mcp], database: Database) -> None:
+        self._known, self._database = known, database
+        self._pools = {name: Pool(partial(_open, server), _size(server)) for name, server in known.items()}
+        self._last_erasure: float | None = None
+
+    async def tools(self, step: Step) -> dict[str, ServerTool]:
+        """Those of a step's server, by name. They come from a session of no user's, since a run may never call one."""
+        async with self._asked(self._server_of(step), None, None, step.timeout, step.timeout) as (_, tools):
+            return tools
+
+    @asynccontextmanager
+    async def ready(self, step: Step, run: RunRef, waited: float) -> AsyncIterator[ReadyCall]:
+        """Keeps the session open until the call has been made."""
+        server = self._server_of(step)
+        user = None if server.shared else run.user
+        await self._close_erased()
+        timeout = min(step.timeout or _LIST_SECONDS, _LIST_SECONDS)
+        try:
+            async with self._asked(server, user, run.key, timeout, max(timeout, _START_SECONDS)) as (seat, tools):
+                call = ReadyCall(step, _unchanged(step, tools), self._pools[server.name], seat)
+                async with self._noting_session(call, run, server.name):
+                    yield call
+        except FullError:
+            message = f"All {_size(server)} sessions of the MCP server {server.name!r} are in use."
+            pause = min(1 + waited / 10, _MAX_PAUSE) * random.uniform(0.5, 1.5)
+            raise CallError("sessions_busy", message, transient=True, pause=pause) from None
+
+    @asynccontextmanager
+    async def _asked(
+        self, server: Mcp, user: str | None, run: str | None, timeout: float | None, to_start: float | None
+    ) -> AsyncIterator[tuple[Seat, dict[str, ServerTool]]]:
+        """A session that turns out to have been lost since its last call is replaced at once."""
+        pool = self._pools[server.name]
+        for is_last in (False, True):
+            async with pool.seat_for(user, run) as seat:
+                was_open = seat.session.is_open
+                try:
+                    tools = await seat.session.tools(timeout if was_open else to_start)
+                except CallError:
+                    if was_open and seat.session.is_lost and not is_last:
+                        continue
+                    raise
+                yield seat, tools
+                return
+
+    @asynccontextmanager
+    async def _noting_session(self, call: ReadyCall, run: RunRef, server: str) -> AsyncIterator[None]:
+        """A new session is noted only when an agent has the answer that tells it so. Until then it stays news."""
+        if run.rehearsal or not call.seat.session.keeps_state:
+            yield
+            return
+        last, is_the_runs = await self._database.read(mcp_sessions.last, run, server)
+        call.is_in_new_session = last not in (None, call.seat.id)
+        if not (call.is_in_new_session or is_the_runs):
+            await self._database.write(mcp_sessions.note, run, server, call.seat.id)
+        yield
+        if call.is_in_new_session and call.was_answered and call.step.kind == "tool":
+            await self._database.write(mcp_sessions.note, run, server, call.seat.id)
+
+    def note_rest(self, run: str) -> None:
+        """A run that has ended, or waits for somebody, is not about to call again."""
+        for pool in self._pools.values():
+            pool.note_rest(run)
+
+    async def tidy(self) -> None:
+        for pool in self._pools.values():
+            pool.close_unused()
+        if self._pools:
+            await self._close_erased()
+
+    async def _close_erased(self) -> None:
+        """Another process may have erased a user, whose session still has what they put there."""
+        last = await self._database.peek(erasures.last_erasure)
+        if last == self._last_erasure:
+            return
+        for pool in self._pools.values():
+            for seat in pool.seats:
+                if seat.user is None:
+                    continue
+                if await self._database.read(erasures.erased_since, seat.user, seat.opened_at):
+                    pool.retire(seat)
+        self._last_erasure = last
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
+
+    def _server_of(self, step: Step) -> Mcp:
+        name = step.callee.place if step.callee else None
+        if name is None or name not in self._known:
+            raise CodeError("code_missing", f"This run needs the MCP server {name!r}, which the worker lacks.")
+        return self._known[name]
+
+
+def _size(server: Mcp) -> int:
+    return server.max_sessions or (MAX_PROCESSES if server.command else MAX_HTTP_SESSIONS)
+
+
+def _open(server: Mcp) -> "Session":
+    try:
+        from batonpass.runtime.activities.mcp.session import Session
+    except ModuleNotFoundError:
+        raise SetupError("MCP tools need batonpass's `mcp` extra.") from None
+    return Session(server)
+
+
+def _unchanged(step: Step, tools: dict[str, ServerTool]) -> ServerTool:
+    assert step.calling
+    assert step.callee
+    tool = tools.get(step.callee.name)
+    if tool is None or tool.input_schema != step.calling.parameters:
+        what = "has changed what it takes" if tool else "is gone"
+        raise CodeError(
+            "code_changed", f"The tool {step.callee.name!r} of the MCP server {step.callee.place!r} {what}."
+        )
+    return tool
