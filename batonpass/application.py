@@ -17,7 +17,7 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from batonpass import integrations, logs, telemetry
+from batonpass import integrations, logs
 from batonpass.connection.discovery import connect
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
 from batonpass.machine.compile.catalogue import Catalogue, register
@@ -34,6 +34,7 @@ from batonpass.stack.signals import until_interrupted
 from batonpass.store import facts
 from batonpass.store.database import Database
 from batonpass.store.observations import SCHEMA_FACT
+from batonpass.telemetry.exporting import exporting_traces
 
 log = structlog.get_logger(__name__)
 
@@ -129,14 +130,16 @@ async def working(client: Client, plugin: Plugin, grace: float, **options: Any) 
     await plugin.check()
     settings = plugin.settings
     grace = grace if settings.shutdown_seconds is None else settings.shutdown_seconds
-    telemetry.export_traces()
     # Workflow code never waits, so more threads would only compete with the event loop for the interpreter.
     with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
         usual: dict[str, Any] = {
             "workflow_task_executor": one_thread,
             "graceful_shutdown_timeout": timedelta(seconds=grace),
         }
-        async with Worker(client, task_queue=settings.task_queue, plugins=[plugin], **usual | options):
+        async with (
+            exporting_traces(),
+            Worker(client, task_queue=settings.task_queue, plugins=[plugin], **usual | options),
+        ):
             await plugin.ready.wait()
             yield
 

@@ -17,6 +17,7 @@ from batonpass.settings import Settings
 from batonpass.stack.embedded import wipe_index
 from batonpass.store import erasures, spending
 from batonpass.store.database import Database
+from batonpass.telemetry.exporting import has_endpoint
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -52,6 +53,8 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
 def _elsewhere(settings: Settings, traces: erasures.Traces) -> list[str]:
     mailed = traces.letters or "mail" in traces.mirrors
     mirrors = [name for name in traces.mirrors if not name.startswith("mail")]
+    if traces.runs and has_endpoint():
+        mirrors.append("the back end for traces")
     if mailed and (settings.smtp_url or settings.agentmail_key):
         return ["the mail server", *mirrors]
     return mirrors

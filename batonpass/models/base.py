@@ -76,6 +76,8 @@ class Reply:
     priced: bool = True
     original: str | None = None  # A reply with calls as its provider wants it back: thinking, signatures and all.
     refusal: str | None = None  # The provider's words, if the model or a filter refused.
+    cache_written_tokens: int = 0  # Among the input tokens.
+    model: str | None = None  # As the provider names the one that answered.
 
 
 class CallError(Exception):

@@ -16,12 +16,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from temporalio.client import Client
 
-from batonpass import telemetry
 from batonpass.admission import breakers
 from batonpass.stack.web import served
 from batonpass.store import outbox
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.tables import reviews, runs
+from batonpass.telemetry import metrics
 
 _PATIENCE = 5
 
@@ -85,7 +85,7 @@ class Monitor:
             await asyncio.Event().wait()
 
     async def _metrics(self) -> bytes:
-        return generate_latest(telemetry.WORK) + await self.database.read(_from_the_store)
+        return generate_latest(metrics.WORK) + await self.database.read(_from_the_store)
 
     async def _alive(self) -> bytes:
         return b"ok\n"

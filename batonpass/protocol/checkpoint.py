@@ -8,6 +8,7 @@ from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.past import Lineage
 from batonpass.protocol.plan import Spending, is_path
+from batonpass.protocol.spans import OpenSpans, SpanId
 from batonpass.protocol.threads import MessageRecord, ThreadState
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Visit, flattened
@@ -32,6 +33,8 @@ class Parent(Record):
     budget: Spending = Spending()  # What it had left.
     rounds: Rounds | None = None
     lineage: Lineage | None = None  # None if its plan does not trace.
+    conversation: str | None = None  # The key of the run at the top of the family.
+    span: SpanId | None = None  # Until the child's first span has opened under it.
 
 
 class Unread(Record):
@@ -88,6 +91,7 @@ class Checkpoint(Record):
     usage: dict[str, Usage] = {}
     worked: float = 0
     working_since: float | None = None
+    spans: OpenSpans | None = None
     forgiven: Spending = Spending()  # What had been spent when a person last renewed the budget.
 
     reviews_opened: int = 0

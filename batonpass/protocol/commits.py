@@ -10,6 +10,7 @@ from batonpass.protocol.jobs import Moment, RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.patches import Edit
 from batonpass.protocol.plan import Plan
+from batonpass.protocol.spans import OpenSpan
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import OpenReview
 
@@ -96,6 +97,7 @@ class Commit(Moment):
     entries: list[Entry] = []
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
+    spans: list[OpenSpan] = []  # Those that have ended.
     after_reset: bool = False  # It is the first since the run was reset.
     only_refusals: bool = False  # The store has the run's ending from an earlier try of this workflow task.
     open_reviews: list[WaitingReview] = []

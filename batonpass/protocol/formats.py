@@ -31,6 +31,7 @@ class Format:
     counts_learning_apart: bool = False  # So that a replay, which learns nothing, can compare its cost.
     logs_late_refusals: bool = False  # Even once the store has turned out to have its ending.
     knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
+    keeps_spans: bool = False  # See `machine.engine.spans`.
 
 
 _FORMAT_1 = Format()
@@ -60,6 +61,7 @@ _FORMAT_3 = replace(
     counts_learning_apart=True,
     logs_late_refusals=True,
     knows_upgrades=True,
+    keeps_spans=True,
 )
 _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}
 

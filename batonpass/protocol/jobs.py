@@ -9,6 +9,7 @@ from batonpass.protocol.formats import FORMAT, format_of
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
+from batonpass.protocol.spans import SpanId
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Serial, Verdict, Visit, flattened
 
@@ -56,6 +57,7 @@ class RunRef(Record):
     stored_events: int = 0  # How many of its events the store had, by its last receipt. 0 if that did not say.
     format: int = 2  # Formats 1 and 2 do not say.
     rounds: Rounds | None = None
+    conversation: str | None = None  # Only for a child. As in `Parent`.
 
 
 class Reply(Record):
@@ -81,6 +83,7 @@ class Assignment(Record):
     branch: int | None = None  # and the branch of a Parallel that it is part of.
     now: float | None = None  # For an agent that is told the date.
     waiting: dict[str, Serial] = {}  # For an agent: the thread's waiting calls, by name.
+    span: SpanId | None = None  # Under which the activity's spans go.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
 
     @field_serializer("visit", mode="wrap")

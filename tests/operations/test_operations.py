@@ -27,7 +27,8 @@ from tests.support.content import BRIEF
 from tests.support.model_server import usual
 from tests.support.pipelines import ADA, OK, Answer, history, outcome, pipeline
 from tests.support.processes import wait_for
-from tests.support.stand_in import StandIn, route, until
+from tests.support.stand_in import until
+from tests.support.traces import Collector
 
 
 def writing(**options):
@@ -74,12 +75,6 @@ async def test_old_workers_go_on_beside_new_ones_after_a_migration_that_only_add
         assert (await running.result(run)).status == "done"
 
 
-class Collector(StandIn):
-    @route("POST", "/v1/traces")
-    def traces(self, _):
-        return b""
-
-
 def test_a_worker_reports_metrics_and_traces_and_finishes_its_step_when_stopped(project, model_server):
     asked, release, port = threading.Event(), threading.Event(), free_port()
 
@@ -108,7 +103,7 @@ def test_a_worker_reports_metrics_and_traces_and_finishes_its_step_when_stopped(
     assert 'batonpass_runs{pipeline="content",status="running"} 1.0' in metrics
     assert "batonpass_state_seconds_bucket" in metrics
     assert 'batonpass_tokens_total{direction="input",pipeline="content",state="researcher"} 100.0' in metrics
-    assert all(word in traces for word in (b"invoke_agent researcher", b"chat main", b"gen_ai.usage.input_tokens"))
+    assert {"invoke_agent researcher", "chat main"} <= {span.name for span in collector.spans}
     assert b"slow queries" not in traces
     assert model_server.states().count("strategist") == 1
 

@@ -1,6 +1,6 @@
 """Gathering what a run has changed into a commit."""
 
-from batonpass.machine.engine import reviews, signals, views
+from batonpass.machine.engine import reviews, signals, spans, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.commits import Commit, WaitingReview
 from batonpass.protocol.jobs import Moment
@@ -11,6 +11,7 @@ from batonpass.protocol.visits import Visit
 def take(run: Run, moment: Moment) -> Commit:
     """The caller adds the checkpoint or a patch, and the plan if it is new."""
     checkpoint, failure = run.checkpoint, signals.first_failure(run)
+    ended = spans.take_ended(run)
     changes, entries, abandoned = run.changes, run.entries, run.abandoned
     run.changes, run.entries, run.abandoned = [], [], []
     touched = {change.event.visit for change in changes}
@@ -27,6 +28,7 @@ def take(run: Run, moment: Moment) -> Commit:
         streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
         open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
         abandoned=abandoned,
+        spans=ended,
     )
 
 

@@ -69,6 +69,8 @@ class Run:
         ref.rehearsal, ref.recovered = own.rehearsal, own.recovered
         if own.parent and own.parent.rounds:
             ref.rounds = own.parent.rounds.model_copy(update={"notes": []})
+        if own.parent:
+            ref.conversation = own.parent.conversation
         if self.format.nests_visits:
             ref.format = own.format
         if self.format.counts_stored_events:

@@ -47,6 +47,7 @@ def after_upgrade(run: Run, was: str) -> None:
 def revive(run: Run) -> None:
     """Carries on from a stored checkpoint, after its execution was lost."""
     run.checkpoint.working_since = None
+    run.checkpoint.spans = None
     if run.checkpoint.past == LOST:
         run.record(events.Degraded(how="its history is lost, because it was recovered from mail"))
         thread.begin(run)

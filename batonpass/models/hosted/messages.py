@@ -88,6 +88,8 @@ def read(response: ModelResponse, output_tools: set[str]) -> Reply:
         output_tokens=usage.output_tokens,
         likelihood=likelihood,
         cached_tokens=usage.cache_read_tokens,
+        cache_written_tokens=usage.cache_write_tokens,
+        model=response.model_name,
         reasoning_tokens=usage.output_reasoning_tokens,
         original=original,
         refusal=str(why or "no reason was given") if response.finish_reason == "content_filter" else None,

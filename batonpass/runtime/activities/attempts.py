@@ -11,11 +11,10 @@ import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from batonpass import telemetry
 from batonpass.admission.limiter import NotAdmittedError
 from batonpass.errors import InputError, NotFoundError, SetupError
 from batonpass.models.base import CallError
-from batonpass.protocol.jobs import JUDGE, LEARN, TURN, Assignment
+from batonpass.protocol.jobs import CALL, CLASSIFY, JUDGE, LEARN, TURN, Assignment
 from batonpass.protocol.outcomes import Failed, Invalid, Outcome, failed
 from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
@@ -24,10 +23,11 @@ from batonpass.runtime.activities.services import Services
 from batonpass.settings import without_secrets
 from batonpass.store.database import DatabaseAwayError
 from batonpass.store.erasures import ErasedError
+from batonpass.telemetry import metrics, spans
 
 log = structlog.get_logger(__name__)
 
-_ASKING = (TURN, LEARN, JUDGE)
+_TRACED = (TURN, LEARN, JUDGE, CALL, CLASSIFY)
 Work = Callable[[StepContext], Awaitable[Outcome]]
 
 
@@ -86,29 +86,29 @@ def as_outcome(error: Exception) -> Outcome:
 async def attempt(work: Work, services: Services, job: Assignment) -> Outcome:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
     info, started = activity.info(), time.monotonic()
-    operation, role = ("invoke_agent", "agent") if info.activity_type in _ASKING else ("execute_tool", "tool")
-    about = {f"gen_ai.{role}.name": job.visit.state, "gen_ai.conversation.id": job.run.key}
-    with (
-        structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.visit.state),
-        telemetry.span(operation, job.visit.state, about, run=job.run.key) as span,
-    ):
+    with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.visit.state):
         try:
             with heartbeats(info.heartbeat_timeout):
-                outcome = await work(await StepContext.load(services, await services.job(job)))
+                context = await StepContext.load(services, await services.job(job))
+                outcome = await (_watched(work, context) if info.activity_type in _TRACED else work(context))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():
                 raise
             outcome = failed("worker_stopped", "The worker was shut down.", "wait")
         except Exception as error:
             outcome = as_outcome(error)
-        if isinstance(outcome, Failed):
-            telemetry.fail(span, outcome.cause)
-            if outcome.retry != "wait":
-                log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
-    if (usage := outcome.usage).requests:
-        telemetry.TOKENS.labels(job.run.pipeline, job.visit.state, "input").inc(usage.input_tokens)
-        telemetry.TOKENS.labels(job.run.pipeline, job.visit.state, "output").inc(usage.output_tokens)
-        telemetry.COST.labels(job.run.pipeline, job.visit.state).inc(usage.cost)
+        if isinstance(outcome, Failed) and outcome.retry != "wait":
+            log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
     if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
         raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
+    return outcome
+
+
+async def _watched(work: Work, context: StepContext) -> Outcome:
+    job, step = context.job, context.step
+    agent = step.name.partition(".")[0] if step.kind in ("agent", "tool") else None
+    with spans.within(job.run, job.span, agent):
+        outcome = await work(context)
+    if not (step.child and job.visit.phase == "work"):  # A child's own steps have counted what it used.
+        metrics.count(job.run.pipeline, step.name, outcome.usage)
     return outcome

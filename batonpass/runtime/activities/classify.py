@@ -4,12 +4,18 @@ import time
 
 from batonpass.gate import precedents
 from batonpass.protocol.outcomes import Produced, Usage
-from batonpass.runtime.activities import outputs
+from batonpass.runtime.activities import outputs, tracing
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.gating import Evidence, gate_version, place
+from batonpass.telemetry import spans
 
 
 async def classify(context: StepContext) -> Produced:
+    with spans.span("execute_tool", context.step.name, tracing.of_call(context.job)):
+        return await _classify(context)
+
+
+async def _classify(context: StepContext) -> Produced:
     step, decided_cases, started = context.step, context.services.decided_cases, time.monotonic()
     [vector] = await decided_cases.embedder.embed([await context.case_text()])
     names = await decided_cases.names([described for _, described in step.labels])

@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.service import RPCError
 
-from batonpass import telemetry
 from batonpass.gate import recording
 from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, Stored
@@ -16,6 +15,7 @@ from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.runtime.control import describe, is_running
 from batonpass.store import carriers, family, journal, observations
 from batonpass.store.blobs import load
+from batonpass.telemetry import metrics, spans
 
 log = structlog.get_logger(__name__)
 
@@ -36,13 +36,31 @@ async def commit(services: Services, commit: Commit) -> Receipt:
         services.pasts.drop(commit.run.key)
     if commit.status != "running":
         services.servers.note_rest(commit.run.key)
+    if not isinstance(receipt, Erased):
+        _export_spans(commit)
     for change in new:
-        if isinstance(event := change.event, events.Committed):
-            telemetry.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
+        if isinstance(event := change.event, events.Committed) and _worked_itself(services, commit, change):
+            metrics.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
         if event.kind != "entered":
             said = {name: value for name, value in event if name in _LOGGED and value}
             log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
     return receipt
+
+
+def _worked_itself(services: Services, commit: Commit, change: Change) -> bool:
+    """The time of a Parallel is its branches', and that of a child is counted in its own run."""
+    plan = services.plans.get(commit.run.pipeline)
+    step = plan.steps.get(change.state or "") if plan else None
+    return not (step and (step.child or step.kind == "parallel"))
+
+
+def _export_spans(commit: Commit) -> None:
+    cause = commit.cause or ("failed" if commit.status == "failed" else None)
+    for ended in commit.spans:
+        if ended.agent:
+            spans.export(commit.run, ended, {}, cause if ended.agent in commit.states else None)
+        else:
+            spans.export(commit.run, ended, {"batonpass.run.id": commit.id, "batonpass.status": commit.status}, cause)
 
 
 async def _was_overtaken(services: Services, commit: Commit) -> bool:

@@ -7,6 +7,7 @@ from typing import Self
 from batonpass.machine.codec import Validators
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.derivation import Belief, Where
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.beliefs.validation import context_value
 from batonpass.memory.transcript import said_in
@@ -21,7 +22,7 @@ from batonpass.protocol.plan import (
     Step,
 )
 from batonpass.protocol.values import Json, hide, is_ref, pick, text_of
-from batonpass.runtime.activities import values
+from batonpass.runtime.activities import tracing, values
 from batonpass.runtime.activities.code import Code
 from batonpass.runtime.activities.past import Past
 from batonpass.runtime.activities.services import Services
@@ -61,6 +62,12 @@ class StepContext:
     async def profile(self) -> Profile:
         self._profile = self._profile or await self.memory.profiles.for_run(self.job.run.user, self.job.run.key)
         return self._profile
+
+    async def mask_for_traces(self) -> Mask | None:
+        """None if spans get no content. While a step learns they get none, since the mask lacks what it will find."""
+        if not tracing.captures_content() or self.job.visit.phase == "learn":
+            return None
+        return (await self.profile()).mask()
 
     @property
     def step(self) -> Step:

@@ -6,6 +6,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
+from batonpass.machine.engine import spans
 from batonpass.machine.engine.assignments import activity_for, assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
@@ -23,6 +24,7 @@ _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity
 
 async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivities, sizes: Sizes) -> Outcome:
     job, step, name = assignment(run, visit), run.step(visit), activity_for(run, visit)
+    job.span = spans.parent_for(run, visit)
     if step.local or visit.phase not in _REMOTE:
         await sizes.room()
     if visit.phase not in _REMOTE:

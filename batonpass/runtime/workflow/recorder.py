@@ -94,6 +94,8 @@ class Recorder:
     async def commit(self, unchecked: int) -> None:
         run = self._run
         run.checkpoint.unchecked = unchecked
+        if self.was_reset:  # They ended in the timeline that was left.
+            run.checkpoint.spans = None
         commit = commits.take(run, self._moment())
         if self._closed:
             late = commit.model_copy(update={"changes": _refusals(commit.changes), "only_refusals": True})

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from batonpass import telemetry
 from batonpass.admission.limiter import Limiter, still_queued
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.working import tokens
 from batonpass.models.answers import read_object
 from batonpass.models.base import Attachment, CallError, Model, Reply, Request, Turn
@@ -17,10 +17,12 @@ from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import Outcome, Usage, waiting
 from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import Json
+from batonpass.runtime.activities import tracing
 from batonpass.runtime.activities.agent.keeping import keep
 from batonpass.runtime.activities.agent.stops import ReplyStoppedError
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.context import StepContext
+from batonpass.telemetry import spans
 
 
 @dataclass
@@ -32,6 +34,7 @@ class ModelClient:
     limiter: Limiter
     timeout: float | None
     keep: Callable[[Request, Reply | CallError], Awaitable[None]] | None = None
+    mask_for_traces: Mask | None = None
     usage: Usage = field(default_factory=Usage)
 
     @property
@@ -46,15 +49,9 @@ class ModelClient:
                 await self.model.prepare()
         except TimeoutError:
             raise still_queued(name) from None
-        provider, _, model = name.partition(":")
-        about = {"gen_ai.provider.name": provider.removesuffix("-chat"), "gen_ai.request.model": model or name}
-        async with self.limiter.enter(name, provider, deadline, patient=self.usage.requests > 0):
+        async with self.limiter.enter(name, provider_of(name), deadline, patient=self.usage.requests > 0):
             started = time.monotonic()
-            with telemetry.span("chat", model or name, about) as span:
-                reply = await self._kept(request)
-                span.set_attributes(
-                    {"gen_ai.usage.input_tokens": reply.input_tokens, "gen_ai.usage.output_tokens": reply.output_tokens}
-                )
+            reply = await self._traced(request)
         self.usage += Usage(
             requests=1,
             input_tokens=reply.input_tokens,
@@ -68,6 +65,23 @@ class ModelClient:
         if reply.refusal:
             raise CallError("model_refused", f"{name} refused: {reply.refusal[:1500]}", transient=False)
         return reply
+
+    async def _traced(self, request: Request) -> Reply:
+        if not spans.is_on():
+            return await self._kept(request)
+        about, mask = tracing.of_request(self.name, request), self.mask_for_traces
+        with spans.span("chat", about["gen_ai.request.model"], about) as span:
+            if mask is not None:
+                span.set_attributes(tracing.request_content(request, mask))
+            try:
+                reply = await self._kept(request)
+            except asyncio.CancelledError:  # As `usage` counts it.
+                span.set_attributes({"batonpass.stopped": True, "gen_ai.usage.input_tokens": tokens(request.text)})
+                raise
+            span.set_attributes(tracing.of_reply(reply))
+            if mask is not None:
+                span.set_attributes(tracing.reply_content(reply, mask))
+            return reply
 
     async def _kept(self, request: Request) -> Reply:
         try:
@@ -117,6 +131,7 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
     model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
+        model.mask_for_traces = await context.mask_for_traces()
         async with services.stops.unless_stopped(context.job) if _may_be_stopped(context) else nullcontext():
             outcome = await work(context, model)
     except ReplyStoppedError:

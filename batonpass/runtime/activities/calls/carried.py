@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -69,10 +70,12 @@ class CarriedInvoker(Invoker):
     def adjust(self, effect: Effect) -> Effect:
         return replace(effect, terms=replace(effect.terms, holder=self.id, seconds=ledger.CARRIED))
 
-    async def require_callable(self) -> None:
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
         if (total := size(self.arguments.written)) > MAX_PAYLOAD_BYTES:
             message = f"Its arguments take {total:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}."
             raise CodeError("too_large", message)
+        yield
 
     def on_claim(self, connection: Connection, claim: ledger.Claim | None) -> None:
         """A claim whose carrier has no row would be taken for that of an erased user, and written off."""

@@ -1,7 +1,8 @@
 """The invoker for a child pipeline. The child's id comes from the effect's key, so it starts only once."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from temporalio import activity
@@ -83,9 +84,11 @@ class ChildInvoker(Invoker):
         call = effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
         return replace(effect, call=call, terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0))
 
-    async def require_callable(self) -> None:
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
         if self._name not in self.context.services.plans:
             raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
+        yield
 
     async def call(self, finding: Finding | None) -> Result:
         job, database, rounds = self.context.job, self.context.services.database, None
@@ -115,6 +118,7 @@ class ChildInvoker(Invoker):
         parent = Parent(
             id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
         )
+        parent.conversation, parent.span = job.run.conversation or job.run.key, job.span
         if context.plan.traces:
             parent.lineage = Lineage(plan=context.plan.digest, past=job.past or LOST)
         checkpoint = Checkpoint(

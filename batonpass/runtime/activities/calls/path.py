@@ -11,12 +11,15 @@ Steps 3 to 6 are in `effects`.
 """
 
 import time
+from functools import partial
 
 from temporalio.service import RPCError
 
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.outcomes import Asks, Outcome, Produced, Usage, Withheld, waiting
+from batonpass.protocol.results import Unusable
 from batonpass.protocol.values import Json, digest
-from batonpass.runtime.activities import gating, guards
+from batonpass.runtime.activities import gating, guards, tracing
 from batonpass.runtime.activities.attempts import as_outcome
 from batonpass.runtime.activities.calls import keys
 from batonpass.runtime.activities.calls.arguments import Arguments, find_arguments
@@ -26,11 +29,12 @@ from batonpass.runtime.activities.calls.conclude import conclude
 from batonpass.runtime.activities.calls.effects import Act
 from batonpass.runtime.activities.calls.invokers import FunctionInvoker, Invoker, McpInvoker
 from batonpass.runtime.activities.calls.outcomes import outcome_of
-from batonpass.runtime.activities.calls.results import Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import Raised, Result, Returned, Started, Unfinished
 from batonpass.runtime.activities.calls.running import Running
 from batonpass.runtime.activities.context import StepContext
 from batonpass.store import claims, journal
 from batonpass.store.claims import Finding
+from batonpass.telemetry import spans
 
 
 async def call(context: StepContext) -> Outcome:
@@ -112,8 +116,9 @@ async def _make(invoker: Invoker) -> Result:
         return held
     if effect:
         effect = await keys.with_business_key(context, effect, arguments)
+    act = _act(invoker, await context.mask_for_traces())
     async with invoker.ready():
-        return await effects.perform(effect, _act(invoker), invoker.calling.service)
+        return await effects.perform(effect, act, invoker.calling.service)
 
 
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
@@ -150,9 +155,24 @@ async def _refused(invoker: Invoker) -> Unfinished | None:
     return Unfinished(Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments)))
 
 
-def _act(invoker: Invoker) -> Act:
+def _act(invoker: Invoker, mask: Mask | None) -> Act:
     async def look_up(finding: Finding) -> Result | None:
         """If the earlier attempt did nothing, the precondition has its say again."""
         return await invoker.look_up(finding) or await _refused(invoker)
 
-    return Act(invoker.call, look_up if invoker.calling.lookup else None, invoker.on_claim)
+    is_child = invoker.context.step.child  # It has spans of its own.
+    call = invoker.call if is_child else partial(_traced, invoker, mask)
+    return Act(call, look_up if invoker.calling.lookup else None, invoker.on_claim)
+
+
+async def _traced(invoker: Invoker, mask: Mask | None, finding: Finding | None) -> Result:
+    about = tracing.of_call(invoker.context.job)
+    with spans.span("execute_tool", about["gen_ai.tool.name"], about) as span:
+        if mask is not None:
+            span.set_attributes(tracing.call_content("arguments", invoker.arguments.written, mask))
+        result = await invoker.call(finding)
+        if isinstance(result, Raised):
+            spans.fail(span, result.failure.cause)
+        elif mask is not None and isinstance(result, Returned) and not isinstance(result.kept, Unusable):
+            span.set_attributes(tracing.call_content("result", result.kept.value, mask))
+        return result

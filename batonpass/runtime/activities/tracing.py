@@ -1,0 +1,104 @@
+"""What a span says of a request to a model, or of a call, by OpenTelemetry's GenAI conventions."""
+
+import os
+
+from batonpass.memory.beliefs.masking import Mask
+from batonpass.models.base import Reply, Request, ToolCall, Turn
+from batonpass.protocol.jobs import Job
+from batonpass.protocol.values import Json, clip, encode, hide, printable
+from batonpass.telemetry.spans import Attributes
+
+# By how Pydantic AI's name for the provider begins. Any other has the same name in both.
+_PROVIDERS = {
+    "openai": "openai",
+    "google-cloud": "gcp.vertex_ai",
+    "google": "gcp.gemini",
+    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+_SETTINGS = ("temperature", "max_tokens", "top_p", "seed", "frequency_penalty", "presence_penalty")
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_TURNS, _CHARACTERS = 20, 4000  # A receiver refuses a whole batch that is too large.
+
+
+def captures_content() -> bool:
+    return os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
+
+
+def of_request(model: str, request: Request) -> Attributes:
+    provider, _, name = model.removeprefix("gateway/").partition(":")
+    theirs = next((theirs for start, theirs in _PROVIDERS.items() if provider.startswith(start)), provider)
+    about = {"gen_ai.provider.name": theirs, "gen_ai.request.model": name or model}
+    about["gen_ai.output.type"] = "json" if request.schema else "text"
+    return about | {f"gen_ai.request.{name}": request.settings[name] for name in _SETTINGS if name in request.settings}
+
+
+def of_reply(reply: Reply) -> Attributes:
+    about = {
+        "gen_ai.response.model": reply.model,
+        "gen_ai.response.finish_reasons": [_finish_reason(reply)],
+        "gen_ai.usage.input_tokens": reply.input_tokens,
+        "gen_ai.usage.output_tokens": reply.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": reply.cached_tokens or None,
+        "gen_ai.usage.cache_creation.input_tokens": reply.cache_written_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens or None,
+        "gen_ai.usage.cost": reply.cost if reply.priced else None,  # Not in the conventions, but Langfuse reads it.
+    }
+    return {name: value for name, value in about.items() if value is not None}
+
+
+def _finish_reason(reply: Reply) -> str:
+    if reply.refusal:
+        return "content_filter"
+    if reply.truncated:
+        return "length"
+    return "tool_call" if reply.calls else "stop"
+
+
+def of_call(job: Job) -> Attributes:
+    callee = job.step.callee
+    is_own = callee is None
+    name = job.step.tool_name if job.step.kind == "tool" else job.step.name
+    return {"gen_ai.tool.name": name, "gen_ai.tool.type": "function" if is_own else "extension"}
+
+
+def request_content(request: Request, mask: Mask) -> Attributes:
+    return {
+        "gen_ai.system_instructions": encode([{"type": "text", "content": _shown(request.system, mask)}]),
+        "gen_ai.input.messages": encode([_message(turn, mask) for turn in request.turns[-_TURNS:]]),
+    }
+
+
+def reply_content(reply: Reply, mask: Mask) -> Attributes:
+    said = _message(Turn("assistant", reply.text, reply.calls), mask)
+    return {"gen_ai.output.messages": encode([said | {"finish_reason": _finish_reason(reply)}])}
+
+
+def call_content(part: str, value: Json, mask: Mask) -> Attributes:
+    """`part` is `arguments` or `result`."""
+    return {f"gen_ai.tool.call.{part}": _shown(encode(mask.value(hide(value))), mask)}
+
+
+def _message(turn: Turn, mask: Mask) -> dict[str, Json]:
+    text = _shown(turn.text, mask)
+    if turn.role == "tool":
+        return {"role": "tool", "parts": [{"type": "tool_call_response", "id": turn.calls[0].id, "response": text}]}
+    parts = [{"type": "text", "content": text}] if text else []
+    return {"role": turn.role, "parts": [*parts, *(_call(call, mask) for call in turn.calls)]}
+
+
+def _call(call: ToolCall, mask: Mask) -> dict[str, Json]:
+    text = call.arguments if isinstance(call.arguments, str) else encode(mask.value(call.arguments))
+    return {
+        "type": "tool_call",
+        "id": printable(call.id),
+        "name": printable(call.tool),
+        "arguments": _shown(text, mask),
+    }
+
+
+def _shown(text: str, mask: Mask) -> str:
+    """It is masked before it is cut, since half of a value would not be found."""
+    return clip(printable(mask.text(text[: 2 * _CHARACTERS])), _CHARACTERS)

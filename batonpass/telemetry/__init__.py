@@ -1,0 +1,1 @@
+"""What a worker counts and traces as it works."""

@@ -1,0 +1,52 @@
+"""Sending traces where OpenTelemetry's own settings say. A program that has set up a provider keeps its own."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import import_module
+
+from opentelemetry import trace
+
+from batonpass.errors import SetupError
+
+_FLUSH_SECONDS = 3
+
+
+def _setting(name: str) -> str | None:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def has_endpoint() -> bool:
+    return bool(_setting("ENDPOINT")) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
+
+
+@asynccontextmanager
+async def exporting_traces() -> AsyncIterator[None]:
+    if has_endpoint() and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        _set_provider()
+    try:
+        yield
+    finally:
+        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):  # Not every exit runs `atexit`.
+            flushing = asyncio.ensure_future(asyncio.to_thread(flush, _FLUSH_SECONDS * 1000))
+            await asyncio.wait([flushing], timeout=_FLUSH_SECONDS)
+
+
+def _set_provider() -> None:
+    protocol = "grpc" if _setting("PROTOCOL") == "grpc" else "http"
+    try:
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        from batonpass.telemetry.sampling import WithoutMcpSpans
+
+        exporter = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter").OTLPSpanExporter()
+    except ModuleNotFoundError:
+        raise SetupError("Exporting traces needs batonpass's `telemetry` extra.") from None
+    if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
+        os.environ.setdefault("OTEL_SERVICE_NAME", "batonpass")
+    provider = TracerProvider()
+    provider.sampler = WithoutMcpSpans(provider.sampler)
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
