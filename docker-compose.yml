@@ -24,6 +24,8 @@ x-application: &application
 services:
   postgres:
     image: postgres:18.1
+    # Temporal's four services may hold 120 connections, and each worker or console 10. The default is 100.
+    command: [postgres, -c, max_connections=250]
     environment:
       POSTGRES_USER: batonpass
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
@@ -59,6 +61,8 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: batonpass
       POSTGRES_PWD: ${POSTGRES_PASSWORD:?set it in .env}
+      # A cluster must keep the number with which it first started.
+      NUM_HISTORY_SHARDS: "512"
       BIND_ON_IP: 0.0.0.0
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
     configs:

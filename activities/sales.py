@@ -66,7 +66,7 @@ class Sender:
     async def send(self, lead: Lead, pitch: Pitch) -> Literal["mail", "campaign", "stopped"]:
         if not await self.may_write(lead):  # They may have said no while the draft waited for approval.
             return "stopped"
-        letter = Letter(to=lead.email, subject=pitch.subject, text=f"{pitch.body}\n\n{OPT_OUT}")
+        letter = Letter(to=lead.email, subject=pitch.subject, text=f"{pitch.body}\n\n{OPT_OUT}", marketing=True)
         if self.instantly.campaign:
             await self.instantly.add(letter, first_name=lead.first_name, company=lead.company)
             return "campaign"

@@ -122,6 +122,8 @@ class Settings(BaseSettings):
     mail_trust_nameless_results: bool = False
     mail_trust_from: bool = False
     mail_reviewers: dict[str, str] = {}
+    mail_postal_address: str | None = Field(None, pattern=r"\S", max_length=500)
+    mail_unsubscribe_url: str | None = None
     agentmail_key: Secret = None
     agentmail_url: str = "https://api.agentmail.to/v0"
     hubspot_key: Secret = None

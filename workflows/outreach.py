@@ -14,6 +14,7 @@ STYLE = ["style.*", "other"]
 
 class Reply(Message):
     bounced: bool = False
+    unsubscribed: bool = False
 
 
 class Intent(BaseModel):
@@ -30,7 +31,8 @@ def sent_by(way: Literal["mail", "campaign", "stopped"]) -> Literal["mail", "cam
 
 
 def bounced(message: Reply) -> bool:
-    return message.bounced
+    """Or its link was used to unsubscribe. Neither needs reading."""
+    return message.bounced or message.unsubscribed
 
 
 # fmt: off

@@ -1,6 +1,7 @@
 """Finding Temporal and Chroma: from settings if they are given, or else from the stack in the home folder."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from batonpass.errors import SetupError
-from batonpass.settings import Settings
+from batonpass.settings import Settings, without_secrets
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -85,7 +86,26 @@ async def connect(settings: Settings, *, address: str | None = None, lazy: bool 
 
 
 def unreachable(address: object, error: Exception) -> SetupError:
+    if refusal := key_refusal(address, error):
+        return refusal
     reason = "the connection was refused" if "refused" in str(error).lower() else str(error)[:300]
+    if os.environ.get("TEMPORAL_API_KEY"):
+        return SetupError(f"Cannot reach Temporal at {address}: {reason}. Check TEMPORAL_ADDRESS.")
     return SetupError(
         f"Cannot reach Temporal at {address}: {reason}. Start it with `batonpass up`, or set TEMPORAL_ADDRESS."
+    )
+
+
+def key_refusal(address: object, error: BaseException) -> SetupError | None:
+    """If Temporal does not take our credentials. For a failed connection or poll, the SDK gives only a text."""
+    status = getattr(getattr(error, "status", None), "name", None)
+    if status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+        said = str(error)
+    elif found := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "([^"]*)"', str(error)):
+        said = found[1]
+    else:
+        return None
+    return SetupError(
+        f"Temporal at {address} did not accept the key: {without_secrets(said)[:300].rstrip('.')}. "
+        "Check that TEMPORAL_API_KEY is set, has not expired, and may use TEMPORAL_NAMESPACE."
     )

@@ -1,6 +1,7 @@
-"""Instantly: a lead goes into a campaign, and replies and bounces come back to its run as messages."""
+"""Instantly: a lead goes into a campaign, and replies, bounces and unsubscribes come back to its run as messages."""
 
 import asyncio
+import html
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from batonpass.mail.intent import opts_out
 from batonpass.mail.mailer import Letter, clear_to_send
 from batonpass.mail.reading import MAX_TEXT
 from batonpass.mail.replies import from_html, split_body
+from batonpass.mail.writing import one_line
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, digest
@@ -22,7 +24,11 @@ from batonpass.step import current_step
 from batonpass.store import correspondence, facts, suppression
 
 _FACT = "instantly replies"
-_BOUNCED = -1
+# Each filter for leads who must get no more mail, with their status, the name of the news, and what their run is sent.
+_STOPPED: dict[str, tuple[int, str, dict[str, Json]]] = {
+    "FILTER_VAL_BOUNCED": (-1, "bounce", {"text": "The message bounced.", "bounced": True}),
+    "FILTER_VAL_UNSUBSCRIBED": (-2, "unsubscribe", suppression.UNSUBSCRIBED),
+}
 _OVERLAP = timedelta(minutes=5)
 _NOT_ADDED = ("in_blocklist", "invalid_email_count", "skipped_count", "duplicated_leads")
 
@@ -38,7 +44,11 @@ class Instantly:
         )
 
     async def check(self) -> str:
-        return f"leads go to the campaign {(await self._api.json('GET', f'/campaigns/{self.campaign}'))['name']!r}"
+        campaign = await self._api.json("GET", f"/campaigns/{self.campaign}")
+        found = f"leads go to the campaign {campaign['name']!r}"
+        if campaign.get("insert_unsubscribe_header"):
+            return found
+        return f"{found}. Turn on its unsubscribe header in Instantly, which Gmail asks of bulk senders"
 
     def _token(self, address: str) -> str:
         return f"instantly {digest(self.campaign, address.lower())}"
@@ -47,9 +57,10 @@ class Instantly:
         """A repeat adds nobody twice."""
         step, email = current_step(), letter.to.lower()
         await clear_to_send(self._database, letter, self._token(email))
-        variables = (
-            (await self._memory.profiles.of(step.user)).mask().value({"subject": letter.subject, "body": letter.text})
-        )
+        mask = (await self._memory.profiles.of(step.user)).mask()
+        postal = self._memory.settings.mail_postal_address if letter.marketing else None
+        text = "\n\n".join(filter(None, [mask.text(letter.text).rstrip(), postal]))
+        variables = {"subject": one_line(mask.text(letter.subject)), "body": _as_html(text)}
         lead = {"email": email, "first_name": first_name, "company_name": company, "custom_variables": variables}
         try:
             await self._add(lead)
@@ -94,38 +105,38 @@ class Instantly:
             if not email.get("is_auto_reply"):
                 body = email.get("body") or {}
                 said = split_body(tidy(body.get("text") or from_html(body.get("html") or "")))
-                message, stop = (
-                    {"text": clip(said.text, MAX_TEXT) or "(no text)"},
-                    await asyncio.to_thread(opts_out, said.own),
-                )
+                message: dict[str, Json] = {"text": clip(said.text, MAX_TEXT) or "(no text)"}
+                stop = await asyncio.to_thread(opts_out, said.own)
                 await self._tell(client, email.get("lead") or "", email["id"], message, stop)
             latest = datetime.fromisoformat(email["timestamp_created"]) - _OVERLAP
             await self._database.write(facts.put, _FACT, latest.isoformat())
-        async for lead in self._paged(
-            "POST", "/leads/list", {"campaign": self.campaign, "filter": "FILTER_VAL_BOUNCED"}
-        ):
-            if lead.get("status") == _BOUNCED:
-                await self._tell(
-                    client,
-                    lead["email"],
-                    f"bounce {lead['id']}",
-                    {"text": "The message bounced.", "bounced": True},
-                    True,
-                )
+        for name, (status, news, message) in _STOPPED.items():
+            async for lead in self._paged("POST", "/leads/list", {"campaign": self.campaign, "filter": name}):
+                if lead.get("status") == status:
+                    await self._tell(client, lead["email"], f"{news} {lead['id']}", message, True)
 
     async def _tell(self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool | None) -> None:
-        id, (_, letter) = (
-            digest("instantly", id),
-            await self._database.read(correspondence.letter_for, [self._token(address)]),
-        )
-        if letter is None or await self._database.read(correspondence.was_handled, id):
+        """An opt-out counts even with no letter of ours, as after an erasure."""
+        id = digest("instantly", id)
+        if not address or await self._database.read(correspondence.was_handled, id):
             return
-        await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"], letter.run)
-        taken = False
-        with suppress(RefusedError, NotFoundError):
-            await client.send(letter.run, message | {"id": id})
-            taken = True
-        row = {"digest": id, "user_id": letter.user_id, "sender": letter.recipient, "subject": "", "at": time.time()}
-        await self._database.write(
-            correspondence.handled, row | {"taken": taken, "outcome": "woke its run" if taken else "its run had ended"}
-        )
+        _, letter = await self._database.read(correspondence.letter_for, [self._token(address)])
+        row = {"digest": id, "user_id": "", "sender": "", "subject": "", "at": time.time(), "taken": False}
+        if letter:
+            await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"], letter.run)
+            row |= {"user_id": letter.user_id, "sender": letter.recipient, "outcome": "its run did not take it"}
+            with suppress(RefusedError, NotFoundError):
+                await client.send(letter.run, message | {"id": id})
+                row |= {"taken": True, "outcome": "woke its run"}
+        elif stop:
+            await self._database.write(suppression.unsubscribe, suppression.key_of(address))
+            row["outcome"] = "suppressed its address"
+        else:
+            return
+        await self._database.write(correspondence.handled, row)
+
+
+def _as_html(text: str) -> str:
+    """Instantly would fill in, or choose among, whatever stands in braces."""
+    escaped = html.escape(text, quote=False).replace("{", "&#123;").replace("}", "&#125;")
+    return "<br>".join(escaped.splitlines())

@@ -10,7 +10,20 @@ from starlette.types import ASGIApp
 
 from batonpass.console.api.app import make_api
 from batonpass.console.element import send_script
-from batonpass.console.pages import audit, health, holds, inbox, review, runs, signing_in, threads, trying, usage, users
+from batonpass.console.pages import (
+    audit,
+    health,
+    holds,
+    inbox,
+    review,
+    runs,
+    signing_in,
+    threads,
+    trying,
+    unsubscribing,
+    usage,
+    users,
+)
 from batonpass.console.rendering import link
 from batonpass.console.security import API, Guard
 from batonpass.console.session import SignInFirstError, page, redirect
@@ -27,7 +40,7 @@ def make_app(site: Site) -> ASGIApp:
     app.add_route("/static/chat.js", send_script)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.mount(API, make_api(site))
-    for router in ROUTERS:
+    for router in [*ROUTERS, unsubscribing.router]:
         app.include_router(router)
     for kind in (SignInFirstError, HTTPException, RequestValidationError, BatonpassError):
         app.add_exception_handler(kind, _failed)

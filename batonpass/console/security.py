@@ -9,6 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from batonpass.mail import unsubscribing
 from batonpass.protocol.values import digest
 
 COOKIE = "batonpass_session"
@@ -42,7 +43,8 @@ class Guard:
         await (self._refusal(scope) or self._app)(scope, receive, guarded)
 
     def _refusal(self, scope: Scope) -> PlainTextResponse | None:
-        if scope["path"].startswith(f"{API}/"):  # It takes no cookie, so no other site can act in somebody's name.
+        # These take no cookie, so no other site can act in somebody's name.
+        if scope["path"].startswith((f"{API}/", unsubscribing.PATH)):
             return None
         headers = Headers(scope=scope)
         try:

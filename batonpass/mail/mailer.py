@@ -1,17 +1,20 @@
 """What a pipeline does with mail: writing to a person, and an agent reading its own mailbox."""
 
 import asyncio
+import operator
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 from temporalio import activity
 
 from batonpass.errors import InputError
 from batonpass.machine.states import Tool
+from batonpass.mail import unsubscribing
 from batonpass.mail.post import Post
 from batonpass.mail.reading import addresses, body_of, parse, raw_headers, subject_of
 from batonpass.mail.thread import run_mark
@@ -32,12 +35,14 @@ class Letter(BaseModel):
     to: MailAddress
     subject: str
     text: str
+    # No model is shown it, and it is stored only if true, so that the letters of earlier releases stay the same.
+    marketing: SkipJsonSchema[bool] = Field(False, exclude_if=operator.not_)
 
 
 async def clear_to_send(database: Database, letter: Letter, token: str) -> list[str]:
     """Records a letter, unless its address is on the list. Returns the tokens of the run's earlier ones to it."""
     step, to = current_step(), letter.to.lower()
-    if refusal := await database.read(suppression.refusal, to, step.run_key, token):
+    if refusal := await database.read(suppression.refusal, to, step.run_key, token, is_marketing=letter.marketing):
         await database.write(suppression.note_held, to, step.run_key, step.user, step.began)
         raise CallError(suppression.CAUSE, refusal, transient=False)
     row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
@@ -60,21 +65,29 @@ class Mailer:
 
         To an address that has opted out it sends nothing, and fails with the cause `suppressed`.
         """
-        step, post = current_step(), self.post
+        step, post, settings = current_step(), self.post, self._memory.settings
+        if letter.marketing and post.smtp_url and (missing := unsubscribing.missing_for_marketing(settings)):
+            raise CallError("setup", f"Nothing was sent, since this is a marketing letter. {missing}", transient=False)
         token = post.sign("letter", step.idempotency_key)[:32]
         earlier = await clear_to_send(self._database, letter, token)
-        await post.send(
-            compose(
-                sender=("", await post.address(step.pipeline)),
-                to=("", letter.to),
-                subject=letter.subject,
-                # Some servers replace the Message-ID, and a reply that quotes this can still be placed.
-                text=f"{letter.text.rstrip()}\n\nRef: bp{token}\n",
-                id=f"<bp{token}@{post.domain}>",
-                at=datetime.now(UTC),
-                thread=[f"<bp{before}@{post.domain}>" for before in earlier],
-            )
+        link = unsubscribing.address_for(settings, letter.to, token) if letter.marketing else None
+        paragraphs = [letter.text.rstrip()]
+        if link:
+            paragraphs += filter(None, [settings.mail_postal_address, f"Unsubscribe: {link}"])
+        # Some servers replace the Message-ID, and a reply that quotes this can still be placed.
+        paragraphs.append(f"Ref: bp{token}\n")
+        message = compose(
+            sender=("", await post.address(step.pipeline)),
+            to=("", letter.to),
+            subject=letter.subject,
+            text="\n\n".join(paragraphs),
+            id=f"<bp{token}@{post.domain}>",
+            at=datetime.now(UTC),
+            thread=[f"<bp{before}@{post.domain}>" for before in earlier],
         )
+        if link:
+            unsubscribing.offer(message, link)
+        await post.send(message)
         return letter
 
     async def may_write(self, address: str) -> bool:

@@ -12,6 +12,7 @@ from batonpass.errors import SetupError
 from batonpass.mail import transport
 from batonpass.mail.reading import Mail, addresses, is_authentic
 from batonpass.mail.transport import Folder, Imap, Mailbox, Server
+from batonpass.mail.unsubscribing import missing_for_marketing
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
 from batonpass.store.database import Database
@@ -94,6 +95,8 @@ class Post:
             await asyncio.to_thread(greet, self.smtp_url)
         if mailbox := await self.mailbox(owner):
             await asyncio.to_thread(mailbox.unhandled, (0, 0))
+        if self.smtp_url and (missing := missing_for_marketing(self.settings)):
+            return f"signed in for {address}, but no marketing letter can go. {missing}"
         return f"signed in for {address}"
 
     async def mailbox(self, owner: str) -> Mailbox | None:

@@ -18,7 +18,7 @@ from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from batonpass.connection.discovery import unreachable
+from batonpass.connection.discovery import key_refusal, unreachable
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.protocol.jobs import RESUME_BYTES, Resume
 from batonpass.protocol.threads import FROM_USER
@@ -49,7 +49,7 @@ async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
     try:
         yield
     except RPCError as error:
-        if error.status in _AWAY:
+        if error.status in _AWAY or key_refusal(address, error):
             raise unreachable(address, error) from None
         if error.status != RPCStatusCode.NOT_FOUND:
             raise RefusedError(f"Temporal refused: {error.message}") from None

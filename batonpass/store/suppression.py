@@ -13,6 +13,7 @@ from batonpass.store.tables import held_letters, holds, letters, runs, suppresse
 CAUSE = "suppressed"
 entry_of_hold: ColumnElement[str] = func.coalesce(holds.c.entry, holds.c.digest)
 _REPLIES = 100
+UNSUBSCRIBED = {"text": "(They used the link to unsubscribe.)", "unsubscribed": True}  # What their run is sent.
 
 
 def key_of(address: str) -> str:
@@ -27,6 +28,11 @@ def suppress(connection: Connection, key: str) -> None:
     """For good: no person's decision on a hold, nor the undoing of one, lifts it."""
     upsert(connection, suppressed, {"digest": key, "sure": True, "at": time.time(), "replies": {}})
     connection.execute(delete(holds).where(entry_of_hold == key))
+
+
+def unsubscribe(connection: Connection, key: str) -> None:
+    lock(connection, "address", key)
+    suppress(connection, key)
 
 
 def heard(
@@ -60,14 +66,14 @@ def owe_reply(connection: Connection, address: str, message: str, run: str) -> N
         connection.execute(update(suppressed).where(suppressed.c.digest == listed.digest).values(changes))
 
 
-def refusal(connection: Connection, address: str, run: str, token: str) -> str | None:
+def refusal(connection: Connection, address: str, run: str, token: str, *, is_marketing: bool = False) -> str | None:
     """Why a run may not send its letter `token`, if it may not."""
     if (listed := entry(connection, address)) is None:
         return None
     names = run, connection.scalar(select(runs.c.id).where(runs.c.key == run))
     since = letters.c.run == run, letters.c.recipient == address, letters.c.at > (listed.at or 0)
     answered = connection.scalar(select(func.count()).where(*since, letters.c.token != token)) or 0
-    if sum(name in names for name in (listed.replies or {}).values()) > answered:
+    if not is_marketing and sum(name in names for name in (listed.replies or {}).values()) > answered:
         return None
     if listed.sure:
         return f"Nothing was sent: {address} has opted out, or has bounced."

@@ -3,13 +3,16 @@
 import csv
 from datetime import timedelta
 from email import message_from_bytes, policy
+from functools import partial
 
 import pytest
 
 from batonpass.mail.transport import Folder
+from batonpass.store import suppression
 from batonpass.testing import ScriptedModel
 from tests.support.sales import LEAD, REPLIES
 from tests.support.services import Instantly
+from tests.support.stand_in import until
 
 
 def test_a_file_of_leads_starts_each_good_row_once_and_exports_safely(project, model_server):
@@ -90,3 +93,26 @@ async def test_a_bounce_ends_the_run_and_a_200_that_added_nobody_parks_it(conten
         assert (await test.result(run)).status == "rejected"
         blocked = await test.get_run(await sent(test, LEAD | {"email": "blocked@a.example"}))
     assert (blocked.status, blocked.reason) == ("parked", "Instantly added nobody: in_blocklist.")
+
+
+async def test_a_lead_who_unsubscribes_at_instantly_is_suppressed_even_after_an_erasure(content, instantly):
+    async with content(ScriptedModel(REPLIES), instantly.settings()) as test:
+        run = await sent(test)
+        await sent(test, {"user": "max", "email": "max@a.example"})
+        await test.memory.forget("max")
+        for lead in instantly.leads:
+            lead["status"] = -2
+        assert (await test.result(run)).status == "rejected"
+        for address in (LEAD["email"], "max@a.example"):
+            assert (await until(partial(test.database.read, suppression.entry, address))).sure
+
+
+async def test_a_pitch_goes_to_instantly_as_html_with_the_postal_address(content, instantly):
+    draft = {"subject": "R&D\nhelp", "body": "Hi <Zoe>,\r\n\r\nR&D {{companyName}}"}
+    settings = instantly.settings() | {"mail_postal_address": "Acme & Co, Leeds"}
+    async with content(ScriptedModel(REPLIES | {"draft": draft}), settings) as test:
+        await sent(test)
+    variables = instantly.leads[0]["custom_variables"]
+    assert variables["subject"] == "R&D help"
+    assert variables["body"].startswith("Hi &lt;Zoe&gt;,<br><br>R&amp;D &#123;&#123;companyName&#125;&#125;<br><br>")
+    assert variables["body"].endswith("<br><br>Acme &amp; Co, Leeds")

@@ -147,9 +147,9 @@ class Instantly(StandIn):
 
     @route("POST", "/leads/list")
     def find(self, call):
-        return self._page(
-            [lead for lead in self.leads if lead["email"] in call.body.get("contacts", [lead["email"]])], call.body
-        )
+        status = {"FILTER_VAL_BOUNCED": -1, "FILTER_VAL_UNSUBSCRIBED": -2}.get(call.body.get("filter"))
+        found = [lead for lead in self.leads if lead["email"] in call.body.get("contacts", [lead["email"]])]
+        return self._page([lead for lead in found if status in (None, lead["status"])], call.body)
 
     @route("GET", "/emails")
     def replies(self, call):

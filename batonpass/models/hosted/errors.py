@@ -54,10 +54,8 @@ def _never_fits(status: int | None, message: str) -> bool:
 
 def setup_error(error: Exception, model: str) -> SetupError:
     """Pydantic AI's own advice is for people who write its agents."""
-    provider = model.partition(":")[0]
     if isinstance(error, ImportError):
-        extra = f"batonpass with the `{provider}` extra" if provider in _EXTRAS else f"pydantic-ai-slim[{provider}]"
-        advice = f"Install {extra}."
+        advice = _how_to_install(error)
     elif str(error).startswith("Unknown"):
         advice = f"{error}. A model is `local`, `local:REPO_OR_FOLDER`, or a Pydantic AI name like `openai:NAME`."
     elif variable := re.search(
@@ -67,3 +65,13 @@ def setup_error(error: Exception, model: str) -> SetupError:
     else:
         advice = str(error)
     return SetupError(f"Cannot use the model {model!r}. {advice}")
+
+
+def _how_to_install(error: ImportError) -> str:
+    """An extra is not always named after its provider: Vertex needs `google`."""
+    named = re.search(r"pydantic-ai-slim\[([\w-]+)\]", str(error))
+    if named is None:
+        return str(error)
+    if named[1] in _EXTRAS:
+        return f"Install batonpass with the `{named[1]}` extra."
+    return f"Install {named[0]}."

@@ -24,7 +24,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.admission.limiter import Limiter
 from batonpass.chores import forever
-from batonpass.connection.discovery import DEFAULT_ADDRESS
+from batonpass.connection.discovery import DEFAULT_ADDRESS, key_refusal
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
@@ -191,6 +191,11 @@ class Plugin(SimplePlugin):
         try:
             async with self._serving(worker.client, worker.task_queue):
                 await next(worker)
+        except RuntimeError as error:  # A key may expire while the worker polls.
+            address = worker.client.service_client.config.target_host
+            if refusal := key_refusal(address, error.__cause__ or error):
+                raise refusal from None
+            raise
         finally:
             # If it could not start, the SDK's `shutdown` and `async with` would wait for this for ever.
             worker._shutdown_complete_event.set()
@@ -256,6 +261,8 @@ async def _require_namespace(client: Client) -> None:
         await identity(client)
     except RPCError as error:
         address = client.service_client.config.target_host
+        if refusal := key_refusal(address, error):
+            raise refusal from None
         problem = f"Temporal at {address} refused the namespace {client.namespace!r}: {error.message}"
         raise SetupError(f"{problem} Check TEMPORAL_NAMESPACE.") from None
 
