@@ -63,7 +63,7 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         part = resolved(part)
         kinds = [resolved(option) for option in part.get("anyOf", [part])]
         real = [kind for kind in kinds if kind.get("type") != "null"] or [{}]
-        own = next((kind for kind in real if kind.get("type") == _type_of(value)), real[0])
+        own = _describing(real, value)
         hint = _HINTS.get(own.get("format", ""), part.get("description", "") if path else "")
         made = Field(path, "json", value, optional=len(real) < len(kinds), hint=hint)
         made.may_be_blank = part.get("default") == "" and not {"body", "text", "reply"}.intersection(path[-1:])
@@ -88,6 +88,13 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         return made
 
     return make(schema, value, ())
+
+
+def _describing(kinds: list[dict[str, Json]], value: Json) -> dict[str, Json]:
+    """The member of a union that a value is of."""
+    exact = [kind for kind in kinds if kind.get("type") == _type_of(value)]
+    loose = [kind for kind in kinds if value is not None and not isinstance(kind.get("type"), str)]
+    return [*exact, *loose, *kinds][0]
 
 
 def _is_prose(path: Path, schema: dict[str, Json], text: str) -> bool:

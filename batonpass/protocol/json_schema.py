@@ -65,15 +65,22 @@ def draft_of(schema: JsonSchema) -> Any:
     if isinstance(schema.get("$schema"), str):
         named = jsonschema.validators.validator_for(schema, default=named)
     drafts: list[Any] = [named, Draft202012Validator, Draft7Validator, Draft4Validator]
-    errors = []
     for draft in drafts:
-        try:
-            draft.check_schema(schema, format_checker=None)
-        except jsonschema.SchemaError as error:
-            errors.append(error)
-        else:
+        if why_not_valid(schema, draft) is None:
             return jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-    raise ValueError(f"its schema is not valid at {errors[0].json_path}: {errors[0].message}")
+    raise ValueError(why_not_valid(schema, named))
+
+
+def why_not_valid(schema: JsonSchema, draft: Any = None) -> str | None:
+    """By default, as a schema of draft 2020-12."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    checker: Any = draft or Draft202012Validator
+    try:
+        checker.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        return f"its schema is not valid at {error.json_path}: {error.message}"
+    return None
 
 
 def _pattern(validator: Any, pattern: str, value: Json, schema: JsonSchema) -> Iterator[Exception]:

@@ -13,7 +13,7 @@ from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from batonpass.protocol.json_schema import JsonSchema, draft_of, followed
+from batonpass.protocol.json_schema import JsonSchema, draft_of, followed, why_not_valid
 from batonpass.protocol.values import Json, canonical
 
 _ONE = {"items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "contains"}
@@ -22,7 +22,6 @@ _SEVERAL = ("allOf", "anyOf", "oneOf", "prefixItems")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _DROPPED = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
-_DROPPED |= {"dependencies"}
 _AT_THE_TOP = ("title", "description", "additionalProperties", "patternProperties")
 
 
@@ -36,13 +35,20 @@ def portable(schema: JsonSchema) -> JsonSchema:
     try:
         rewritten = rewriter.rewrite(schema, resolver)
         definitions = {"$defs": rewriter.definitions} if rewriter.definitions else {}
-        return _as_object(rewritten, definitions) | definitions
+        for definition in rewriter.definitions.values():
+            _require_progress(definition, definitions, (), set())
+        found = _as_object(rewritten, definitions) | definitions
     except Unresolvable as error:
         raise ValueError(f"its schema refers to {error.ref!r}, which is not in it") from None
     except RecursionError:
-        raise ValueError("its schema's references go round in a circle, or are nested too deeply") from None
+        raise ValueError("its schema's references are nested too deeply") from None
     except re.error as error:
         raise ValueError(f"its schema has the pattern {error.pattern!r} for names, which Python cannot read") from None
+    except (TypeError, AttributeError):
+        raise ValueError("its schema misuses a keyword of another draft") from None
+    if problem := why_not_valid(found):
+        raise ValueError(problem)
+    return found
 
 
 class _Rewriter:
@@ -73,6 +79,8 @@ class _Rewriter:
 
     def _define(self, reference: str, resolver: Any) -> str:
         target = resolver.lookup(reference)
+        if not isinstance(target.contents, dict | bool):
+            raise ValueError(f"its schema refers to {reference!r}, which is no schema")
         if id(target.contents) not in self._names:
             name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII) or "Part"
             while name in self._names.values():
@@ -89,12 +97,28 @@ def _in_todays_draft(part: JsonSchema) -> JsonSchema:
     if isinstance(part.get("items"), list):
         part["prefixItems"] = part.pop("items")
         part["items"] = part.pop("additionalItems", {})
+    if isinstance(part.get("dependencies"), dict):
+        needs = part.pop("dependencies")
+        part["dependentRequired"] = {name: need for name, need in needs.items() if isinstance(need, list)}
+        part["dependentSchemas"] = {name: need for name, need in needs.items() if not isinstance(need, list)}
     if "array" in part.get("type", ()):
         part.setdefault("items", {})  # OpenAI refuses an array without it.
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
             part[exclusive] = part.pop(bound)
     return part
+
+
+def _require_progress(part: JsonSchema, root: JsonSchema, trail: tuple[str, ...], checked: set[str]) -> None:
+    """A reference may lead back to itself only by way of a field or an item, or no check of a value would end."""
+    if (reference := part.get("$ref")) in trail:
+        raise ValueError("its schema's references go round in a circle")
+    if reference and reference not in checked:
+        _require_progress(followed({"$ref": reference}, root), root, (*trail, reference), checked)
+        checked.add(reference)
+    beside = [part[keyword] for keyword in ("not", "if", "then", "else") if _has(part, keyword)]
+    for inner in [*beside, *part.get("allOf", []), *_options(part), *part.get("dependentSchemas", {}).values()]:
+        _require_progress(inner, root, trail, checked)
 
 
 def _as_object(schema: JsonSchema, root: JsonSchema) -> JsonSchema:

@@ -39,7 +39,7 @@ def _set_provider() -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        from batonpass.telemetry.sampling import WithoutMcpSpans
+        from batonpass.telemetry.sampling import UnlessMuted
 
         exporter = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter").OTLPSpanExporter()
     except ModuleNotFoundError:
@@ -47,6 +47,6 @@ def _set_provider() -> None:
     if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
         os.environ.setdefault("OTEL_SERVICE_NAME", "batonpass")
     provider = TracerProvider()
-    provider.sampler = WithoutMcpSpans(provider.sampler)
+    provider.sampler = UnlessMuted(provider.sampler)
     provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)

@@ -21,6 +21,7 @@ Attributes = dict[str, Any]
 
 # Back ends add up by user and conversation only the spans that name them, so all do.
 _COMMON: ContextVar[Attributes | None] = ContextVar("batonpass_span_attributes", default=None)
+MUTED = context.create_key("batonpass-muted")
 
 
 def is_on() -> bool:
@@ -97,6 +98,19 @@ def span(operation: str, subject: str, attributes: Attributes) -> Iterator[trace
         except Exception as error:
             fail(opened, getattr(error, "cause", type(error).__name__))
             raise
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Around a call to an SDK that makes spans of its own, as Anthropic's and MCP's do.
+
+    Back ends would count their tokens twice, and they quote errors unmasked. A parent that is not sampled stops them
+    under OpenTelemetry's default sampler too, for a program that has its own provider.
+    """
+    current = trace.get_current_span().get_span_context()
+    unsampled = trace.NonRecordingSpan(trace.SpanContext(current.trace_id, current.span_id, False))
+    with _attached(trace.set_span_in_context(unsampled, context.set_value(MUTED, True))):
+        yield
 
 
 def fail(opened: trace.Span, cause: str) -> None:

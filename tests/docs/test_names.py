@@ -18,8 +18,11 @@ INSTANCES = {"memory": Memory, "client": batonpass.Client, "test": Harness, "mod
 SOURCE = ("batonpass", "workflows", "activities", "examples", "benchmarks", "tests/support")
 OTHER_PROJECTS = {
     *("ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GROQ_API_KEY", "AWS_DEFAULT_REGION", "OLLAMA_CONTEXT_LENGTH"),
-    *("TEMPORAL_NAMESPACE", "TEMPORAL_API_KEY", "pg_dump", "openai_logprobs", "whsec_"),
+    *("TEMPORAL_NAMESPACE", "TEMPORAL_API_KEY", "pg_dump", "openai_logprobs", "whsec_", "NUM_HISTORY_SHARDS"),
+    *("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "OPENAI_API_VERSION"),
+    *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
 }
+NO_MODULES = {"batonpass.call", "batonpass.run.id", "batonpass.status"}  # An activity, and attributes of spans.
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -85,7 +88,7 @@ def test_settings_exist(page):
 @each_page
 def test_modules_and_files_exist(page):
     for span in spans(page):
-        if re.fullmatch(r"(batonpass|benchmarks)(\.[a-z]\w+)+", span) and span != "batonpass.call":
+        if re.fullmatch(r"(batonpass|benchmarks)(\.[a-z]\w+)+", span) and span not in NO_MODULES:
             assert find_spec(span), span
         elif re.fullmatch(r"\w+/[\w/]+\.(py|pyi|html)", span) and f"as `{span}`" not in page.read_text():
             assert (ROOT / span).exists() or (ROOT / "batonpass" / span).exists(), span

@@ -30,7 +30,7 @@ from batonpass import (
 from batonpass.errors import MachineError
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.guards.office import CLIENT, EVE, FIND, READ, SENTENCE, Office, acting, assistant, next_review, send
-from tests.runtime.test_mcp_tools import SERVER
+from tests.mcp_servers.test_calls import SERVER
 from tests.support.operating import reset
 from tests.support.pipelines import ADA, pipeline
 

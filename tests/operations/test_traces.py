@@ -11,6 +11,7 @@ from temporalio import activity
 from batonpass import END, Agent, Application, Key, Parallel, Review, Task, Tool
 from batonpass.insight import usage
 from batonpass.models.base import CallError, Reply, Request
+from batonpass.models.hosted.model import HostedModel
 from batonpass.runtime.activities import tracing
 from batonpass.telemetry import metrics
 from batonpass.testing import ScriptedModel, ToolCall
@@ -18,6 +19,7 @@ from tests.support.chats import Clerk, Shop
 from tests.support.mcp_servers import agent, awkward, calling
 from tests.support.operating import reset
 from tests.support.pipelines import ADA, OK, Answer, Ask, outcome, pipeline
+from tests.support.providers import PROVIDERS, Say
 from tests.support.stand_in import until
 from tests.support.traces import Collector, tree
 
@@ -215,3 +217,15 @@ def test_providers_have_the_conventions_names():
     for ours, theirs in names.items():
         about = tracing.of_request(f"{ours}:a:b", Request("agent", "", (), None))
         assert (about["gen_ai.provider.name"], about["gen_ai.request.model"]) == (theirs, "a:b")
+
+
+@pytest.mark.parametrize("sampler", ["parentbased_always_on", "always_on"])
+async def test_a_providers_sdk_adds_no_span_that_would_count_its_tokens_again(serve, collector, monkeypatch, sampler):
+    with PROVIDERS["anthropic"](lambda _: Say(text="Hello.")) as provider:
+        for name, value in (provider.environment | {"OTEL_TRACES_SAMPLER": sampler}).items():
+            monkeypatch.setenv(name, value)
+        greeting = pipeline({"agent": Agent("Go.", output=str, then=END)})
+        async with serve(greeting, HostedModel(provider.model)) as test:
+            result = await test.result(await test.start("example", ADA))
+    assert len(tree(collector.spans)) == 3
+    assert spent(collector.spans, "input_tokens") == result.usage["input_tokens"]

@@ -32,6 +32,7 @@ UNUSABLE = {
     "remote": (of({"a": {"$ref": "https://example.com/a.json"}}), "refers to 'https://example.com/a.json'"),
     "dangling": (of({"a": {"$ref": "#/$defs/Gone"}}), "refers to '/$defs/Gone'"),
     "circle": ({"$ref": "#"}, "go round in a circle"),
+    "inner_circle": (of({"a": {"not": {"$ref": "#/properties/a"}}}), "go round in a circle"),
     "invalid": (of({"a": {"type": "text"}}), "is not valid at $.properties.a.type"),
     "missing": (None, "has no `inputSchema`"),
     "vast": (of({"a": {"description": "x" * 100_000}}), "takes over 100,000 bytes"),

@@ -74,7 +74,8 @@ class ModelClient:
             if mask is not None:
                 span.set_attributes(tracing.request_content(request, mask))
             try:
-                reply = await self._kept(request)
+                with spans.muted():
+                    reply = await self._kept(request)
             except asyncio.CancelledError:  # As `usage` counts it.
                 span.set_attributes({"batonpass.stopped": True, "gen_ai.usage.input_tokens": tokens(request.text)})
                 raise

@@ -213,6 +213,8 @@ class _Gathering:
 
     async def _with_files_opened(self, value: Json, *, attach: bool) -> tuple[str, tuple[Attachment, ...]]:
         texts, whole = [history.result_text(value)], []
+        if isinstance(value, dict) and value.keys() == {"text", "files"}:  # Its text goes as any other tool's does.
+            texts = [history.result_text(value["text"]), encode({"files": value["files"]})]
         for number, file in enumerate(files_in(value)):
             if number == _RETURNED_FILES:
                 texts.append(f"[Only the first {_RETURNED_FILES} files are shown.]")

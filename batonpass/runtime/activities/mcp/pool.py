@@ -55,7 +55,7 @@ class Pool:
     @asynccontextmanager
     async def seat_for(self, user: str | None, run: str | None = None) -> AsyncIterator[Seat]:
         seat = await self._find(user)
-        if run:
+        if user and run:
             seat.runs.add(run)
         async with self.holding(seat):
             yield seat

@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from referencing.exceptions import Unresolvable
-
 from batonpass.machine.files import File
-from batonpass.protocol.json_schema import JsonSchema, draft_of, problems_with
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, clip, encode, leaves, misfit, printable
+from batonpass.protocol.json_schema import JsonSchema, problems_with
+from batonpass.protocol.portable import portable
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, clip, encode, leaves, misfit, printable, unfit
 
 MAX_MESSAGE_BYTES = 2 * MAX_VALUE_BYTES  # Servers send a result twice: as text, and as structured content.
 TOO_LARGE = f"sent an answer of over {MAX_MESSAGE_BYTES:,} bytes"
@@ -33,6 +32,8 @@ def read_result(result: dict[str, Json], output_schema: JsonSchema | None, *, fo
     text, files = _text_and_files(parts)
     if result.get("isError"):
         return ToolFailure(clip(text or printable(encode(structured or "It gave no reason.")), 1000))
+    if structured is not None and (problem := unfit(structured)):
+        return ToolFailure(f"It ran, but its result cannot be kept: {problem}.")
     if output_schema and (problem := _why_not_as_promised(structured, output_schema)):
         return ToolFailure(f"It ran, but its result breaks its own output schema: {problem}. {clip(text, 700)}".strip())
     others = [part for part in parts if part["type"] != "text"]
@@ -47,8 +48,8 @@ def read_result(result: dict[str, Json], output_schema: JsonSchema | None, *, fo
 def _why_not_as_promised(structured: Json, schema: JsonSchema) -> str | None:
     if structured is None:
         return "it has no structured content"
-    with suppress(ValueError, Unresolvable, RecursionError):  # A broken schema is no fault of the result.
-        draft_of(schema)
+    with suppress(ValueError):  # A broken schema is no fault of the result.
+        portable(schema)
         return str(misfit(problems_with(structured, schema))) or None
     return None
 

@@ -19,6 +19,7 @@ from batonpass.runtime.activities.mcp.http import EXCHANGE, Endpoint, Exchange
 from batonpass.runtime.activities.mcp.results import MAX_MESSAGE_BYTES, TOO_LARGE, ToolFailure
 from batonpass.runtime.activities.mcp.stdio import Process
 from batonpass.runtime.activities.mcp.tools import ServerTool
+from batonpass.telemetry import spans
 
 _MAX_PAGES = 100
 _CLOSE_SECONDS = 6
@@ -38,7 +39,8 @@ class Session:
         self._link = Process(server) if server.command else Endpoint(server)
         self._opened: asyncio.Future[Client | CallError] = asyncio.Future()
         self._closing = asyncio.Event()
-        self._holder = asyncio.create_task(self._hold())
+        with spans.muted():
+            self._holder = asyncio.create_task(self._hold())
         self._is_lost = False
 
     @property
@@ -104,7 +106,8 @@ class Session:
                 opened = await asyncio.shield(self._opened)
                 if isinstance(opened, CallError):
                     raise opened
-                yield opened
+                with spans.muted():
+                    yield opened
         except CallError:
             raise
         except TimeoutError:
