@@ -22,6 +22,7 @@ OTHER_PROJECTS = {
     *("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "OPENAI_API_VERSION"),
     *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
 }
+OTHER_PROJECTS |= {"_2fa", "tool_1a2b3c4d"}
 NO_MODULES = {"batonpass.call", "batonpass.run.id", "batonpass.status"}  # An activity, and attributes of spans.
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
