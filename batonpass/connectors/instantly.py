@@ -102,27 +102,33 @@ class Instantly:
             "sort_order": "asc",
         }
         async for email in self._paged("GET", "/emails", asked, "instantly-emails"):
+            arrived = datetime.fromisoformat(email["timestamp_created"])
             if not email.get("is_auto_reply"):
                 body = email.get("body") or {}
                 said = split_body(tidy(body.get("text") or from_html(body.get("html") or "")))
                 message: dict[str, Json] = {"text": clip(said.text, MAX_TEXT) or "(no text)"}
                 stop = await asyncio.to_thread(opts_out, said.own)
-                await self._tell(client, email.get("lead") or "", email["id"], message, stop)
-            latest = datetime.fromisoformat(email["timestamp_created"]) - _OVERLAP
+                await self._tell(client, email.get("lead") or "", email["id"], message, stop, arrived.timestamp())
+            latest = arrived - _OVERLAP
             await self._database.write(facts.put, _FACT, latest.isoformat())
         for name, (status, news, message) in _STOPPED.items():
             async for lead in self._paged("POST", "/leads/list", {"campaign": self.campaign, "filter": name}):
                 if lead.get("status") == status:
-                    await self._tell(client, lead["email"], f"{news} {lead['id']}", message, True)
+                    await self._tell(client, lead["email"], f"{news} {lead['id']}", message, True, time.time())
 
-    async def _tell(self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool | None) -> None:
-        """An opt-out counts even with no letter of ours, as after an erasure."""
+    async def _tell(
+        self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool | None, at: float
+    ) -> None:
+        """An opt-out counts even with no letter of ours, as after an erasure.
+
+        What came before the letter is no answer to it, and may be the words of a user who has been erased since.
+        """
         id = digest("instantly", id)
         if not address or await self._database.read(correspondence.was_handled, id):
             return
         _, letter = await self._database.read(correspondence.letter_for, [self._token(address)])
         row = {"digest": id, "user_id": "", "sender": "", "subject": "", "at": time.time(), "taken": False}
-        if letter:
+        if letter and letter.at <= at:
             await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"], letter.run)
             row |= {"user_id": letter.user_id, "sender": letter.recipient, "outcome": "its run did not take it"}
             with suppress(RefusedError, NotFoundError):

@@ -34,6 +34,7 @@ class Field:
     shown: str = ""  # The original as the form holds it.
     optional: bool = False
     may_be_blank: bool = False  # Its default is.
+    is_left_out: bool = False  # The value lacks it, and its schema allows that.
     hint: str = ""
     options: dict[str, Json] = field(default_factory=dict)
     fields: list["Field"] = field(default_factory=list)  # A list's last is blank, for adding an item.
@@ -84,6 +85,8 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
             )
         elif len(path) < _MAX_DEPTH and kind == "object" and (inner := _parts(own, value)):
             made.kind, made.fields = "group", [make(shape, item, (*path, name)) for name, shape, item in inner]
+            for each in made.fields:
+                each.is_left_out = each.path[-1] not in (*(value or {}), *own.get("required", []))
         made.shown = _as_text(made, value)
         return made
 
@@ -115,6 +118,8 @@ def _parts(own: dict[str, Json], value: Json) -> list[tuple[str, Json, Json]]:
     # The list of required fields has kept the order of definition, and the properties have not.
     known, given = dict.fromkeys(own.get("required", [])) | own.get("properties", {}), value or {}
     shapes = known | {name: own.get("additionalProperties") for name in given if name not in known}
+    if any("." in name and name.partition(".")[0] in shapes for name in shapes):
+        return []  # Two of its inputs could have one name, so it is edited as JSON.
     return [
         (name, shape, given.get(name, shape.get("default") if isinstance(shape, dict) else None))
         for name, shape in titles_first(shapes)
@@ -135,7 +140,8 @@ def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
     if made.kind == "fixed" or (not made.is_changed(form) and (made.original is not None or made.optional)):
         return made.original
     if made.kind == "group":
-        return {inner.path[-1]: read(inner, form, errors) for inner in made.fields}
+        given = [inner for inner in made.fields if inner.is_changed(form) or not inner.is_left_out]
+        return {inner.path[-1]: read(inner, form, errors) for inner in given}
     if made.kind == "list":
         items = made.fields if made.fields[-1].is_changed(form) else made.fields[:-1]
         return [read(item, form, errors) for item in items if f"remove.{item.name}" not in form]

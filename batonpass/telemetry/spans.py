@@ -4,6 +4,7 @@ An activity's spans go under ones that have not been exported yet. Those are mad
 worker, with the ids and the start that the workflow gave them.
 """
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
+from cachetools import FIFOCache
 from opentelemetry import context, trace
 from opentelemetry.context import Context
 
@@ -21,6 +23,7 @@ Attributes = dict[str, Any]
 
 # Back ends add up by user and conversation only the spans that name them, so all do.
 _COMMON: ContextVar[Attributes | None] = ContextVar("batonpass_span_attributes", default=None)
+_EXPORTED: FIFOCache[str, None] = FIFOCache(1000)
 MUTED = context.create_key("batonpass-muted")
 
 
@@ -98,6 +101,9 @@ def span(operation: str, subject: str, attributes: Attributes) -> Iterator[trace
         except Exception as error:
             fail(opened, getattr(error, "cause", type(error).__name__))
             raise
+        except asyncio.CancelledError:
+            opened.set_attribute("batonpass.stopped", True)
+            raise
 
 
 @contextmanager
@@ -133,9 +139,10 @@ class _GivenIds:
 
 
 def export(run: RunRef, ended: OpenSpan, attributes: Attributes, cause: str | None = None) -> None:
-    """A repeat has the same ids, by which back ends drop it."""
-    if not (is_on() and _follows_the_workflow()):
+    """A commit may be made twice. If another worker repeats it, the span at least has the same ids."""
+    if not (is_on() and _follows_the_workflow()) or ended.id.span in _EXPORTED:
         return
+    _EXPORTED[ended.id.span] = None
     tracer = copy(_tracer())
     tracer.id_generator = _GivenIds(ended.id)
     operation = "invoke_agent" if ended.agent else "invoke_workflow"

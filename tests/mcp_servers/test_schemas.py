@@ -8,7 +8,9 @@ from jsonschema import Draft202012Validator
 
 from batonpass import Application, Review, Tool
 from batonpass.cli import checks
+from batonpass.console import forms
 from batonpass.protocol.portable import portable
+from batonpass.runtime.activities.mcp.tools import ServerTool
 from tests.support.foreign_schemas import ADA, SCHEMAS, TEXT, UNUSABLE, of
 from tests.support.mcp_servers import agent, calling, listing, results
 
@@ -56,13 +58,28 @@ async def test_tools_with_any_names_stay_apart_and_are_called_by_their_own(serve
 async def test_bind_targets_and_edits_reach_through_references_and_unions(serve, tmp_path):
     server = listing(tmp_path, TOOLS)
     reused = Tool(server["reused"], targets=["to.name"], approve=Review())
-    model = calling(("either", {}), ("reused", {"to": ADA}))
+    model = calling(("either", {}), ("reused", {"to": ADA, "more": 1}))
     async with serve(agent(Tool(server["either"], bind={"name": "user"}), reused), model) as test:
         review = await test.review(run := await test.start("example", USER))
-        await test.decide(review.id, "edit", by="sam", output={"to": {"name": "Bob"}})
+        await test.decide(review.id, "edit", by="sam", output={"more": 1, "to": {"name": "Bob"}})
         await test.result(run)
     assert list(model.requests[0].tools[0].parameters["properties"]) == ["id"]
-    assert results(model) == ['either got {"name": "ada"}', 'reused got {"to": {"name": "Bob"}}']
+    sent = [json.loads(result.partition(" got ")[2]) for result in results(model)]
+    assert sent == [{"name": "ada"}, {"more": 1, "to": {"name": "Bob"}}]
+
+
+def test_a_reworded_schema_is_the_same_and_one_with_other_parameters_is_not():
+    tool = ServerTool.read({"name": "file", "inputSchema": of({"title": TEXT | {"description": "Its title."}})})
+    assert tool.takes_the_same_as(of({"title": TEXT}, title="File"))
+    assert not tool.takes_the_same_as(of({}))
+
+
+def test_a_reviewers_form_changes_only_what_they_changed():
+    optional = {"note": TEXT, "n": {"type": "integer", "default": 5}, "labels": {"type": "array", "items": TEXT}}
+    form, errors = forms.build(portable(of({"title": TEXT} | optional)), {"title": "a"}), {}
+    assert (forms.read(form, {"output.title": "b"}, errors), errors) == ({"title": "b"}, {})
+    assert forms.read(form, {"output.note": "c"}, errors) == {"title": "a", "note": "c"}
+    assert forms.build(of({"a.b": TEXT, "a": of({"b": TEXT})}), {"a.b": "x", "a": {"b": "y"}}).kind == "json"
 
 
 async def checked(monkeypatch, tmp_path, *tools):

@@ -1,5 +1,6 @@
 """A server's trouble costs only its own call, and is told in its own words."""
 
+import asyncio
 import itertools
 from datetime import timedelta
 
@@ -122,3 +123,37 @@ async def test_a_rate_limit_is_waited_out_and_a_gateways_error_is_a_doubt(serve)
         async with serve(task(Mcp("shop", url=endpoint.url))) as test:
             assert (await test.result(await start(test))).output == "[]"
             assert "answered 502 Bad Gateway. No upstream." in (await test.review(await start(test))).reason
+
+
+async def test_a_server_may_take_longer_to_start_than_its_tools_may_to_answer(serve):
+    async with serve(task(awkward(env={"START_SECONDS": "0.8"}), timeout=timedelta(seconds=0.5))) as test:
+        assert (await test.result(await start(test))).output == "[]"
+
+
+async def test_a_server_that_is_busy_with_one_call_keeps_its_session(serve, tmp_path):
+    shop = awkward(shared=True, env={"SERIAL": "1"})
+    quick = Tool(shop["answer"], effect="none", attempts=1, timeout=timedelta(seconds=0.3))
+    adas = [
+        ToolCall("add", {"item": "lamp"}),
+        ToolCall("transfer", {"log": f"{tmp_path}/log"}),
+        ToolCall("basket", {}),
+        OK,
+    ]
+    bobs, listed = [ToolCall("answer", {}), OK], asyncio.Event()
+
+    async def reply(asked):
+        is_bob = "bob" in asked.turns[0].text
+        if is_bob:
+            listed.set()
+            await until((tmp_path / "log").exists)
+        return (bobs if is_bob else adas)[len(results_in(asked))]
+
+    async with serve(agent(shop, quick, sees=["input.text"]), model := ScriptedModel(agent=reply)) as test:
+        bob = await test.start("example", {"user": "bob", "text": "bob"})
+        await listed.wait()
+        ada = await start(test)
+        await test.result(bob)
+        assert "did not answer" in results(model)[0]
+        (tmp_path / "log.go").touch()
+        await test.result(ada)
+    assert results(model) == ["Added.", "credit", '["lamp"]']

@@ -8,8 +8,9 @@ from opentelemetry import trace
 from opentelemetry.util._once import Once
 from temporalio import activity
 
-from batonpass import END, Agent, Application, Key, Parallel, Review, Task, Tool
+from batonpass import END, Agent, Application, File, Key, Parallel, Review, Task, Tool
 from batonpass.insight import usage
+from batonpass.memory.beliefs.masking import Mask
 from batonpass.models.base import CallError, Reply, Request
 from batonpass.models.hosted.model import HostedModel
 from batonpass.runtime.activities import tracing
@@ -229,3 +230,9 @@ async def test_a_providers_sdk_adds_no_span_that_would_count_its_tokens_again(se
             result = await test.result(await test.start("example", ADA))
     assert len(tree(collector.spans)) == 3
     assert spent(collector.spans, "input_tokens") == result.usage["input_tokens"]
+
+
+def test_a_files_content_is_never_exported():
+    result = {"files": [File.of("budget.txt", b"48500").model_dump()]}
+    [shown] = tracing.call_content("result", result, Mask()).values()
+    assert ("budget.txt" in shown, "base64" in shown) == (True, False)

@@ -116,3 +116,15 @@ async def test_a_pitch_goes_to_instantly_as_html_with_the_postal_address(content
     assert variables["subject"] == "R&D help"
     assert variables["body"].startswith("Hi &lt;Zoe&gt;,<br><br>R&amp;D &#123;&#123;companyName&#125;&#125;<br><br>")
     assert variables["body"].endswith("<br><br>Acme &amp; Co, Leeds")
+
+
+async def test_an_erased_leads_reply_does_not_come_back_with_a_new_pitch(content, instantly):
+    async with content(model := ScriptedModel(REPLIES), instantly.settings()) as test:
+        await sent(test)
+        instantly.receive(LEAD["email"], "Call me on 555 0100.")
+        await until(lambda: model.prompts("sort"))
+        await test.memory.forget(LEAD["user"])
+        await sent(test)
+        instantly.receive(LEAD["email"], "Tell me more.")
+        await until(lambda: len(model.prompts("sort")) == 2)
+        assert "555 0100" not in model.prompts("sort")[1] + str(await test.memory.export(LEAD["user"]))

@@ -5,6 +5,7 @@ It keeps a basket for each session. `AwkwardEndpoint` serves the same tools over
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -43,6 +44,7 @@ def call(basket, name, given):
         case "hang":
             time.sleep(30)
         case "die":
+            subprocess.Popen(["sleep", "30"])  # It keeps the output open.
             print("Out of memory.", file=sys.stderr, flush=True)
             os._exit(3)
         case "flood":
@@ -78,7 +80,10 @@ def serve(basket, tools, request):
 if __name__ == "__main__":
     if "TOKEN" in os.environ and not os.environ["TOKEN"]:
         sys.exit("TOKEN is not set")
+    time.sleep(float(os.environ.get("START_SECONDS", 0)))
     listed, its_basket = json.loads(Path(sys.argv[1]).read_text()) if sys.argv[1:] else TOOLS, []
     for message in map(json.loads, sys.stdin):
-        if "id" in message:
+        if "id" in message and "SERIAL" in os.environ:
+            serve(its_basket, listed, message)
+        elif "id" in message:
             threading.Thread(target=serve, args=(its_basket, listed, message), daemon=True).start()

@@ -1,8 +1,10 @@
 """Hiding known values wherever they appear in text or JSON. A paraphrase is not recognised."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 from batonpass.memory.words import Phrases, located, stems
@@ -15,6 +17,7 @@ _NUMBER = re.compile(rf"(?<!\d)(?:({_GROUPED})|(\d+))(?:[.,](\d+))?(?: ?(k|m|tho
 _TELLING = 100  # A smaller number inside a text, such as "12 months", gives nothing away by itself.
 _NEAR = 60  # Characters on each side of such a number, in which something must say what it is.
 _NUMBER_TOKENS = 12
+_ESCAPE = re.compile(r'(?<!\\)\\++(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|([nrt"/]))')  # However often it was encoded.
 
 
 def _readings(match: re.Match[str]) -> set[Decimal]:
@@ -49,11 +52,19 @@ class Mask:
         return bool(self._phrases.longest or self._numbers)
 
     def _spans(self, text: str, field: str = "") -> list[tuple[int, int]]:
+        """A text may be JSON, in which a value's line breaks, quotes and accents are escaped."""
+        spans = self._plain_spans(text, field)
+        if _ESCAPE.search(text):
+            plain, place_in_text = _unescaped(text)
+            spans += [(place_in_text(start), place_in_text(end)) for start, end in self._plain_spans(plain, field)]
+        return sorted(spans)
+
+    def _plain_spans(self, text: str, field: str) -> list[tuple[int, int]]:
         spans = list(self._phrases.spans(text))
         for match in _NUMBER.finditer(text) if self._numbers else ():
             if (hit := _readings(match) & self._numbers) and (max(hit) >= _TELLING or self._is_meant(match, field)):
                 spans.append(match.span())
-        return sorted(spans)
+        return spans
 
     def _is_meant(self, number: re.Match[str], field: str) -> bool:
         """Whether a short number is likely to be the value: it stands alone, is money, or is said to be."""
@@ -90,6 +101,18 @@ class Mask:
         if isinstance(value, str):
             return self.text(value, field)
         return MASK if abs(Decimal(str(value))) in self._numbers and MASK in self.text(f"{value:f}", field) else value
+
+
+def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
+    """The text without JSON's escapes, and a function from a place in that to the same place in the text."""
+    ends, removed = [0], [0]
+
+    def character(escape: re.Match[str]) -> str:
+        removed.append(removed[-1] + len(escape[0]) - 1)
+        ends.append(escape.end() - removed[-1])
+        return chr(int(escape[1], 16)) if escape[1] else str(json.loads(f'"\\{escape[2]}"'))
+
+    return _ESCAPE.sub(character, text), lambda place: place + removed[bisect_right(ends, place) - 1]
 
 
 def _covered(text: str, spans: list[tuple[int, int]]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 
+from batonpass.machine.files import map_files
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.models.base import Reply, Request, ToolCall, Turn
 from batonpass.protocol.jobs import Job
@@ -77,8 +78,9 @@ def reply_content(reply: Reply, mask: Mask) -> Attributes:
 
 
 def call_content(part: str, value: Json, mask: Mask) -> Attributes:
-    """`part` is `arguments` or `result`."""
-    return {f"gen_ai.tool.call.{part}": _shown(encode(mask.value(hide(value))), mask)}
+    """`part` is `arguments` or `result`. No mask reaches into a file, so only its name is given."""
+    named = map_files(hide(value), lambda file: file.model_copy(update={"base64": None}))
+    return {f"gen_ai.tool.call.{part}": _shown(encode(mask.value(named)), mask)}
 
 
 def _message(turn: Turn, mask: Mask) -> dict[str, Json]:

@@ -76,7 +76,9 @@ def refuse_marked_secrets(value: Json) -> None:
         raise InputError(f"{SECRET} is a reserved name")
 
 
-def _known_fields(kind: Any, shape: Shape, value: Json, spare: Iterable[str], *, as_written: bool) -> Json:
+def _known_fields(
+    kind: Any, shape: Shape, value: Json, spare: Iterable[str], *, as_written: bool, before: Json = None
+) -> Json:
     """A person's value without the `spare` fields. Any other field that the type lacks is a misspelling.
 
     A value that is `as_written` by its type may also have computed fields, and fields under their aliases for writing.
@@ -85,6 +87,8 @@ def _known_fields(kind: Any, shape: Shape, value: Json, spare: Iterable[str], *,
     if not (isinstance(value, dict) and "properties" in schema):
         return value
     known = _field_names(kind) if is_model(kind) and as_written else set(schema["properties"])
+    if isinstance(before, dict):  # An MCP tool's schema may allow more than it lists.
+        known = known | before.keys()
     value = {name: item for name, item in value.items() if name in known or name not in spare}
     if not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known)):
         raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
@@ -96,7 +100,7 @@ def validate_edit(
 ) -> Json:
     """An edit comes in the form in which the value was shown. What it leaves alone stays as it was."""
     refuse_marked_secrets(edit)
-    edit = _known_fields(kind, shape, _with_secrets(before, edit), ("confidence", "id"), as_written=True)
+    edit = _known_fields(kind, shape, _with_secrets(before, edit), ("confidence", "id"), as_written=True, before=before)
     after = validate(kind, shape, edit, done=done or frozenset(), needed=needed)
     if kind is not None and before is not None and codec.validators(kind) and not done:
         with suppress(InputError):

@@ -77,7 +77,7 @@ class ModelClient:
                 with spans.muted():
                     reply = await self._kept(request)
             except asyncio.CancelledError:  # As `usage` counts it.
-                span.set_attributes({"batonpass.stopped": True, "gen_ai.usage.input_tokens": tokens(request.text)})
+                span.set_attribute("gen_ai.usage.input_tokens", tokens(request.text))
                 raise
             span.set_attributes(tracing.of_reply(reply))
             if mask is not None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 BETWEEN_CALLS_SECONDS = 30  # For so long after a call, a run that is still at work keeps its session from others.
 IDLE_SECONDS = 1800
-_WAIT_SECONDS = 5
+_WAIT_SECONDS = 8  # Enough for a session to be closed by force.
 
 
 class FullError(Exception):
@@ -118,7 +118,7 @@ class Pool:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
                     while not (seat := self._take(user)):
-                        self._make_room()
+                        self._make_room(user)
                         await self._changed.wait()
                     return seat
             raise FullError
@@ -129,13 +129,14 @@ class Pool:
         if (seat := self._current.get(user)) and seat.session.is_lost:
             self.retire(seat)
         has_room = user is None or sum(seat.user is not None for seat in self._seats) < self._size
-        if user not in self._current and has_room:
+        has_had_one = any(seat.user == user for seat in self._seats)  # That must end first: it may hold a lock.
+        if has_room and not has_had_one:
             self._current[user] = seat = Seat(user, self._open_session())
             self._seats.add(seat)
         return self._current.get(user)
 
-    def _make_room(self) -> None:
-        if len(self._closing) >= len(self._waiting):
+    def _make_room(self, user: str | None) -> None:
+        if len(self._closing) >= len(self._waiting) or any(seat.user == user for seat in self._seats):
             return
         if idle := [seat for seat in self.seats if seat.user and seat.is_idle]:
             self.retire(min(idle, key=lambda seat: seat.used_at))

@@ -60,8 +60,15 @@ class Servers:
 
     async def tools(self, step: Step) -> dict[str, ServerTool]:
         """Those of a step's server, by name. They come from a session of no user's, since a run may never call one."""
-        async with self._asked(self._server_of(step), None, None, step.timeout, step.timeout) as (_, tools):
-            return tools
+        to_start = step.timeout and max(step.timeout, _START_SECONDS)
+        try:
+            async with self._asked(self._server_of(step), None, None, to_start, to_start) as (_, tools):
+                return tools
+        except FullError:
+            raise _busy(self._server_of(step), 0) from None
+        except CallError as error:
+            error.transient = error.transient and error.cause != "timeout"  # It has had long enough.
+            raise
 
     @asynccontextmanager
     async def ready(self, step: Step, run: RunRef, waited: float) -> AsyncIterator[ReadyCall]:
@@ -76,9 +83,7 @@ class Servers:
                 async with self._noting_session(call, run, server.name):
                     yield call
         except FullError:
-            message = f"All {_size(server)} sessions of the MCP server {server.name!r} are in use."
-            pause = min(1 + waited / 10, _MAX_PAUSE) * random.uniform(0.5, 1.5)
-            raise CallError("sessions_busy", message, transient=True, pause=pause) from None
+            raise _busy(server, waited) from None
 
     @asynccontextmanager
     async def _asked(
@@ -146,6 +151,13 @@ class Servers:
         return self._known[name]
 
 
+def _busy(server: Mcp, waited: float) -> CallError:
+    pause = min(1 + waited / 10, _MAX_PAUSE) * random.uniform(0.5, 1.5)
+    return CallError(
+        "sessions_busy", f"The MCP server {server.name!r} has no session free.", transient=True, pause=pause
+    )
+
+
 def _size(server: Mcp) -> int:
     return server.max_sessions or (MAX_PROCESSES if server.command else MAX_HTTP_SESSIONS)
 
@@ -162,7 +174,7 @@ def _unchanged(step: Step, tools: dict[str, ServerTool]) -> ServerTool:
     assert step.calling
     assert step.callee
     tool = tools.get(step.callee.name)
-    if tool is None or tool.input_schema != step.calling.parameters:
+    if tool is None or not tool.takes_the_same_as(step.calling.parameters):
         what = "has changed what it takes" if tool else "is gone"
         raise CodeError(
             "code_changed", f"The tool {step.callee.name!r} of the MCP server {step.callee.place!r} {what}."

@@ -42,6 +42,7 @@ class Session:
         with spans.muted():
             self._holder = asyncio.create_task(self._hold())
         self._is_lost = False
+        self._calls = 0  # Under way.
 
     @property
     def is_lost(self) -> bool:
@@ -90,12 +91,15 @@ class Session:
         return found
 
     async def call(self, tool: ServerTool, arguments: Json, timeout: float | None) -> dict[str, Json] | ToolFailure:
+        self._calls += 1
         try:
             async with self._asking(timeout, acting=True) as client:
                 call = _call_as_task if tool.needs_task else Client.call_tool
                 result = await call(client, tool.name, arguments)
         except ServerError as error:
             return ToolFailure(str(error), may_pass=error.transient)
+        finally:
+            self._calls -= 1
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     @asynccontextmanager
@@ -111,7 +115,8 @@ class Session:
         except CallError:
             raise
         except TimeoutError:
-            self._is_lost = self._is_lost or not acting  # A slow tool is no sign of a dead session.
+            if not self._calls:  # Or it may only be busy, since some servers do one thing at a time.
+                self._is_lost = True
             message = self._saying(f"did not answer within {timeout:g} s. {'' if acting else self._last_words}")
             raise CallError("timeout", message, transient=True, in_doubt=acting) from None
         except Exception as error:

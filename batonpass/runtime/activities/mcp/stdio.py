@@ -57,7 +57,8 @@ class Process:
         )
         arrived, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-        tasks = [asyncio.create_task(work) for work in (self._read(process, arrived), _write(process, unsent))]
+        chores = self._read(process, arrived), _write(process, unsent), _end_its_children(process)
+        tasks = [asyncio.create_task(chore) for chore in chores]
         try:
             yield incoming, outgoing
         finally:
@@ -135,6 +136,14 @@ async def _write(process: asyncio.subprocess.Process, unsent: ObjectReceiveStrea
         with suppress(ConnectionError):  # It has ended, and the reader will say so.
             process.stdin.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
             await process.stdin.drain()
+
+
+async def _end_its_children(process: asyncio.subprocess.Process) -> None:
+    """Once it has died. One that still held its output open would keep its callers waiting."""
+    while process.returncode is None:
+        await asyncio.sleep(0.5)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:

@@ -33,6 +33,10 @@ class ServerTool:
     def takes(self) -> JsonSchema:
         return portable(self.input_schema)
 
+    def takes_the_same_as(self, schema: JsonSchema) -> bool:
+        """A server may reword what it says of a parameter."""
+        return bool(_without_prose(self.input_schema) == _without_prose(schema))
+
     @property
     def problem(self) -> str | None:
         """Why no agent can be given it."""
@@ -49,3 +53,13 @@ class ServerTool:
         except ValueError as error:
             return clip(str(error), 300)
         return None
+
+
+def _without_prose(part: Json) -> Json:
+    """A parameter that is itself named `title` has a schema, and not a text."""
+    if isinstance(part, list):
+        return [_without_prose(inner) for inner in part]
+    if not isinstance(part, dict):
+        return part
+    prose = [keyword for keyword in ("title", "description") if isinstance(part.get(keyword), str)]
+    return {name: _without_prose(inner) for name, inner in part.items() if name not in prose}
