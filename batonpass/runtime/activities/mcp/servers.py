@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 100
 _START_SECONDS = 20  # At least, however short the step's timeout.
 _LIST_SECONDS = 45  # At most, before a call. With the wait for a seat, two such lists fit the activity's margin.
-_MAX_PAUSE = 10
+_MAX_PAUSE = 20
 
 
 @dataclass
@@ -152,7 +152,7 @@ class Servers:
 
 
 def _busy(server: Mcp, waited: float) -> CallError:
-    pause = min(1 + waited / 10, _MAX_PAUSE) * random.uniform(0.5, 1.5)
+    pause = min(2 + waited / 2, _MAX_PAUSE) * random.uniform(0.5, 1.5)
     return CallError(
         "sessions_busy", f"The MCP server {server.name!r} has no session free.", transient=True, pause=pause
     )
