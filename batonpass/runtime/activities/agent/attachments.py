@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from batonpass.errors import InputError, NotFoundError
-from batonpass.machine.files import File
+from batonpass.machine.files import File, files_in
 from batonpass.memory.api import Memory
+from batonpass.memory.history import result_text
 from batonpass.models.base import Attachment
-from batonpass.protocol.values import encode
+from batonpass.protocol.values import Json, encode
 from batonpass.reading.documents import MAX_CHARACTERS
 from batonpass.reading.media import IMAGES, PDF, is_intact
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
+
+_RETURNED_FILES = 10
 
 
 async def open_file(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
@@ -43,8 +46,32 @@ async def open_earlier(
     return opened
 
 
-async def open_returned(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
-    """A file in a tool's result. If it cannot be shown, the agent is told why, and goes on."""
+def is_from_a_server(context: StepContext, tool: str) -> bool:
+    """An MCP tool returns a file for the model to read. A function may return one only to be handed on."""
+    callees = (step.callee for step in context.job.tools if step.tool_name == tool)
+    return any(callee and callee.kind == "mcp" for callee in callees)
+
+
+async def open_result(
+    context: StepContext, value: Json, *, images: bool, pdfs: bool
+) -> tuple[str, tuple[Attachment, ...]]:
+    """A result's text, followed by that of its files, and those of them that go whole."""
+    texts, whole, files = [result_text(value)], [], files_in(value)
+    if isinstance(value, dict) and value.keys() == {"text", "files"}:  # Its text goes as any other tool's does.
+        texts = [result_text(value["text"]), encode({"files": value["files"]})]
+    for file in files[:_RETURNED_FILES]:
+        opened = await _open_returned(context, file, images=images, pdfs=pdfs)
+        if isinstance(opened, Attachment):
+            whole.append(opened)
+        else:
+            texts.append(opened)
+    if len(files) > _RETURNED_FILES:
+        texts.append(f"[Only the first {_RETURNED_FILES} files are shown.]")
+    return "\n".join(texts), tuple(whole)
+
+
+async def _open_returned(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
+    """If it cannot be shown, the agent is told why, and goes on."""
     try:
         opened = await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
         if isinstance(opened, Attachment):

@@ -31,7 +31,13 @@ from batonpass.protocol.outcomes import Briefing, ToolCallRecord
 from batonpass.protocol.plan import INPUT, Prompting
 from batonpass.protocol.values import Json, clip, encode, gist, text_of
 from batonpass.runtime.activities.agent.ask import ModelClient
-from batonpass.runtime.activities.agent.attachments import check_opening, open_earlier, open_file, open_returned
+from batonpass.runtime.activities.agent.attachments import (
+    check_opening,
+    is_from_a_server,
+    open_earlier,
+    open_file,
+    open_result,
+)
 from batonpass.runtime.activities.agent.budget import allot
 from batonpass.runtime.activities.agent.instructions import bare_request, instructions_of, standing_text
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
@@ -42,7 +48,6 @@ from batonpass.runtime.activities.isolation import text_work
 _CORRECTION_TOKENS = 4000
 _CHARACTERS_PER_ENTRY = 500  # A guess, by which a long conversation is fitted off the event loop.
 _EARLIER_FILES = 10
-_RETURNED_FILES = 10
 _INTERNAL = "Notes and the words of reviewers are internal. Act on them, and never repeat them to the user."
 _REJECTED = "the rejected answer"
 
@@ -196,8 +201,8 @@ class _Gathering:
             place = ReadResult(**record.arguments)
             record = self.context.job.visit.agent.exchanges[place.call - 1]
         value = record.error or await load(record.result)
-        if self._is_from_a_server(record) and files_in(value):
-            value, whole = await self._with_files_opened(value, attach=attach)
+        if is_from_a_server(self.context, record.tool) and files_in(value):
+            value, whole = await open_result(self.context, value, images=attach, pdfs=attach and not self.mask)
             self.returned[len(self.pieces)] = () if reads_on else whole
         text = await self.masked(f"{record.tool} #{record.number}", value, history.result_text)
         if record.remark:
@@ -205,26 +210,6 @@ class _Gathering:
         self.pieces.append(result_piece(kind, record.tool, text, place))
         self.sources.append(citations.ids_in(value))
         return len(self.pieces) - 1
-
-    def _is_from_a_server(self, record: ToolCallRecord) -> bool:
-        """An MCP tool returns a file for the model to read. A function may return one only to be handed on."""
-        callees = (tool.callee for tool in self.context.job.tools if tool.tool_name == record.tool)
-        return any(callee and callee.kind == "mcp" for callee in callees)
-
-    async def _with_files_opened(self, value: Json, *, attach: bool) -> tuple[str, tuple[Attachment, ...]]:
-        texts, whole = [history.result_text(value)], []
-        if isinstance(value, dict) and value.keys() == {"text", "files"}:  # Its text goes as any other tool's does.
-            texts = [history.result_text(value["text"]), encode({"files": value["files"]})]
-        for number, file in enumerate(files_in(value)):
-            if number == _RETURNED_FILES:
-                texts.append(f"[Only the first {_RETURNED_FILES} files are shown.]")
-                break
-            opened = await open_returned(self.context, file, images=attach, pdfs=attach and not self.mask)
-            if isinstance(opened, Attachment):
-                whole.append(opened)
-            else:
-                texts.append(opened)
-        return "\n".join(texts), tuple(whole)
 
     async def transcript(self, model: str, *, attach: bool) -> history.Transcript | None:
         if (dialogue := self.prompting.history) is None:
