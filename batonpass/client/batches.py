@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from batonpass.errors import InputError
 from batonpass.machine import codec
-from batonpass.protocol.json_schema import followed
+from batonpass.protocol.json_schema import target_of
 from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain, unfit
 from batonpass.reading.cells import Conventions, DateOrder, as_cell, kind_of
 from batonpass.reading.tables import EXPORTED, Row, column_name, inert, read_table
@@ -98,7 +98,7 @@ def _inlined(part: Json, schema: Json, seen: tuple[str, ...] = ()) -> Json:
         return part
     inner = {name: _inlined(item, schema, seen) for name, item in part.items()}
     if isinstance(ref := part.get("$ref"), str) and ref not in seen:
-        return _inlined(followed({"$ref": ref}, schema), schema, (*seen, ref)) | inner
+        return _inlined(target_of(ref, schema), schema, (*seen, ref)) | inner
     return inner
 
 

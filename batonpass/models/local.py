@@ -19,7 +19,7 @@ from batonpass.errors import SetupError
 from batonpass.models import weights
 from batonpass.models.base import CallError, Reply, Request, ToolCall, ToolSpec, Turn
 from batonpass.models.schemas import text_so_far
-from batonpass.protocol.json_schema import followed
+from batonpass.protocol.json_schema import target_of
 from batonpass.protocol.values import Json, encode
 
 log = structlog.get_logger(__name__)
@@ -187,7 +187,7 @@ def _form(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) 
     if depth > 4:
         return "..."
     if "$ref" in schema or "anyOf" in schema:
-        inner = schema["anyOf"][0] if "anyOf" in schema else followed({"$ref": schema["$ref"]}, root)
+        inner = schema["anyOf"][0] if "anyOf" in schema else target_of(schema["$ref"], root)
         return _form(inner, root, about, depth + 1)
     if "properties" in schema:
         fields = (f'"{name}": {_form(part, root, name, depth + 1)}' for name, part in schema["properties"].items())

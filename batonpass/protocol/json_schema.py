@@ -1,4 +1,7 @@
-"""Reading a JSON schema of any draft. Nothing is ever fetched for one."""
+"""Reading a JSON schema of any draft. Nothing is ever fetched for one.
+
+Every command imports this, and few need its libraries, so those are imported where they are used.
+"""
 
 import json
 import re
@@ -8,8 +11,6 @@ from threading import Lock
 from typing import Any
 
 from cachetools import LRUCache, cached
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012
 
 from batonpass.protocol.values import Json, canonical
 
@@ -22,12 +23,15 @@ def followed(part: Json, root: JsonSchema) -> JsonSchema:
         return {}
     if "$ref" not in part:
         return part
-    target = _target(part["$ref"], root)
+    target = target_of(part["$ref"], root)
     beside = {keyword: value for keyword, value in part.items() if keyword != "$ref"}
     return target | beside if beside else target
 
 
-def _target(reference: str, root: JsonSchema) -> JsonSchema:
+def target_of(reference: str, root: JsonSchema) -> JsonSchema:
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
     resolver = Registry[Json]().resolver_with_root(DRAFT202012.create_resource(root))
     found = resolver.lookup(reference).contents
     return found if isinstance(found, dict) else {}
@@ -44,7 +48,7 @@ def _alternatives(part: Json, root: JsonSchema, seen: set[str]) -> Iterator[Json
     elif "$ref" in part:
         if part["$ref"] not in seen:
             seen.add(part["$ref"])
-            yield from _alternatives(_target(part["$ref"], root), root, seen)
+            yield from _alternatives(target_of(part["$ref"], root), root, seen)
     elif options := part.get("anyOf") or part.get("oneOf"):
         for option in options:
             yield from _alternatives(option, root, seen)
@@ -95,6 +99,7 @@ def problems_with(value: Json, schema: JsonSchema) -> dict[str, str]:
     """The path at which a value breaks a schema, and the rule. Neither quotes the value."""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
+    from referencing import Registry
 
     unnamed = {keyword: inner for keyword, inner in schema.items() if keyword != "$schema"}
     try:

@@ -256,6 +256,11 @@ class Step(Record):
         return self.callee.name if self.callee and self.callee.kind == "pipeline" else None
 
     @property
+    def has_own_usage(self) -> bool:
+        """A Parallel's usage is its branches', and a child's is counted in its own run."""
+        return self.kind != "parallel" and not self.child
+
+    @property
     def conduct(self) -> Conduct | None:
         """Plans from before format 3 keep a Task's in `prompting`."""
         if self.prompting:

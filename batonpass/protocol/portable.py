@@ -6,15 +6,15 @@ the server's own schema, to which arguments are held.
 
 import re
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache, cached
-from referencing import Registry, Specification
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import specification_with
 
-from batonpass.protocol.json_schema import JsonSchema, draft_of, followed, why_not_valid
+from batonpass.protocol.json_schema import JsonSchema, draft_of, followed, target_of, why_not_valid
 from batonpass.protocol.values import Json, canonical
+
+if TYPE_CHECKING:
+    from referencing import Specification
 
 _ONE = {"items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "contains"}
 _ONE |= {"propertyNames", "contentSchema", "not", "if", "then", "else"}
@@ -28,6 +28,10 @@ _AT_THE_TOP = ("title", "description", "additionalProperties", "patternPropertie
 @cached(LRUCache(1024), key=canonical, lock=Lock())
 def portable(schema: JsonSchema) -> JsonSchema:
     """Raises `ValueError` for one that no arguments could be checked against."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import specification_with
+
     draft = draft_of(schema)
     specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
     rewriter = _Rewriter(specification)
@@ -52,7 +56,7 @@ def portable(schema: JsonSchema) -> JsonSchema:
 
 
 class _Rewriter:
-    def __init__(self, specification: Specification[Json]) -> None:
+    def __init__(self, specification: "Specification[Json]") -> None:
         self.definitions: JsonSchema = {}
         self._specification = specification
         self._names: dict[int, str] = {}  # By the identity of what a reference points to.
@@ -114,7 +118,7 @@ def _require_progress(part: JsonSchema, root: JsonSchema, trail: tuple[str, ...]
     if (reference := part.get("$ref")) in trail:
         raise ValueError("its schema's references go round in a circle")
     if reference and reference not in checked:
-        _require_progress(followed({"$ref": reference}, root), root, (*trail, reference), checked)
+        _require_progress(target_of(reference, root), root, (*trail, reference), checked)
         checked.add(reference)
     beside = [part[keyword] for keyword in ("not", "if", "then", "else") if _has(part, keyword)]
     for inner in [*beside, *part.get("allOf", []), *_options(part), *part.get("dependentSchemas", {}).values()]:
@@ -149,7 +153,7 @@ def _fields(
     always = [_fields(part, root, known) for part in schema.get("allOf", [])]
     if reference := schema.get("$ref"):
         if reference not in known:
-            known[reference] = _fields(followed({"$ref": reference}, root), root, known)
+            known[reference] = _fields(target_of(reference, root), root, known)
         always.append(known[reference])
     options = [_fields(option, root, known) for option in _options(schema)]
     conditional = [_fields(schema[keyword], root, known) for keyword in ("then", "else") if _has(schema, keyword)]

@@ -48,12 +48,9 @@ def of_runs(connection: Connection, *within: ColumnElement[bool]) -> Iterator[tu
 def _of_run(
     plan: Plan, logged: Sequence[Any], totals: dict[str, Usage], drafts: dict[str, str | None]
 ) -> Iterator[Charge]:
-    """From a run's `committed` and `review_opened` events, and then what its totals have beyond those.
-
-    A Parallel's usage is its branches', and a child's is counted in its own run.
-    """
+    """From a run's `committed` and `review_opened` events, and then what its totals have beyond those."""
     left, asked = dict(totals), {event.visit: event for event in logged if event.kind == "review_opened"}
-    own = {name for name, step in plan.steps.items() if step.kind != "parallel" and not step.child}
+    own = {name for name, step in plan.steps.items() if step.has_own_usage}
     for event in logged:
         if event.kind == "committed" and event.state in own:
             usage = Usage(**event.usage)

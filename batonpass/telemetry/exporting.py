@@ -9,6 +9,7 @@ from importlib import import_module
 from opentelemetry import trace
 
 from batonpass.errors import SetupError
+from batonpass.telemetry import spans
 
 _FLUSH_SECONDS = 3
 
@@ -23,7 +24,7 @@ def has_endpoint() -> bool:
 
 @asynccontextmanager
 async def exporting_traces() -> AsyncIterator[None]:
-    if has_endpoint() and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if has_endpoint() and not spans.is_on():
         _set_provider()
     try:
         yield

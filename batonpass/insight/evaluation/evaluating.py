@@ -190,11 +190,9 @@ class Evaluator:
             verdict = await self._against_answer(case, mismatches(played.output, case.answer, matters, schemas), parts)
         if not (verdict.is_right and case.rubric):
             return verdict
-        return (
-            await self._ask(self.judge, case, parts)
-            if self.judge
-            else Verdict(None, "it has a rubric, and there is no --judge")
-        )
+        if self.judge is None:
+            return Verdict(None, "it has a rubric, and there is no --judge")
+        return await self._ask(self.judge, case, parts)
 
     @property
     def _steps(self) -> list[Step]:

@@ -48,10 +48,9 @@ async def commit(services: Services, commit: Commit) -> Receipt:
 
 
 def _worked_itself(services: Services, commit: Commit, change: Change) -> bool:
-    """The time of a Parallel is its branches', and that of a child is counted in its own run."""
     plan = services.plans.get(commit.run.pipeline)
     step = plan.steps.get(change.state or "") if plan else None
-    return not (step and (step.child or step.kind == "parallel"))
+    return step is None or step.has_own_usage
 
 
 def _export_spans(commit: Commit) -> None:

@@ -59,10 +59,8 @@ def _finish_reason(reply: Reply) -> str:
 
 
 def of_call(job: Job) -> Attributes:
-    callee = job.step.callee
-    is_own = callee is None
     name = job.step.tool_name if job.step.kind == "tool" else job.step.name
-    return {"gen_ai.tool.name": name, "gen_ai.tool.type": "function" if is_own else "extension"}
+    return {"gen_ai.tool.name": name, "gen_ai.tool.type": "extension" if job.step.callee else "function"}
 
 
 def request_content(request: Request, mask: Mask) -> Attributes:

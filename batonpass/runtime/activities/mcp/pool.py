@@ -45,7 +45,7 @@ class Pool:
         self._seats: set[Seat] = set()  # Until their processes have ended.
         self._current: dict[str | None, Seat] = {}
         self._closing: set[asyncio.Task[None]] = set()
-        self._waiting: set[object] = set()
+        self._waiting = 0
         self._changed = asyncio.Event()
 
     @property
@@ -111,9 +111,9 @@ class Pool:
         """Each caller who waits holds one of the worker's activity slots, so only a few may."""
         if seat := self._take(user):
             return seat
-        if len(self._waiting) >= self._size:
+        if self._waiting >= self._size:
             raise FullError
-        self._waiting.add(caller := object())
+        self._waiting += 1
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
@@ -123,7 +123,7 @@ class Pool:
                     return seat
             raise FullError
         finally:
-            self._waiting.remove(caller)
+            self._waiting -= 1
 
     def _take(self, user: str | None) -> Seat | None:
         if (seat := self._current.get(user)) and seat.session.is_lost:
@@ -136,7 +136,7 @@ class Pool:
         return self._current.get(user)
 
     def _make_room(self, user: str | None) -> None:
-        if len(self._closing) >= len(self._waiting) or any(seat.user == user for seat in self._seats):
+        if len(self._closing) >= self._waiting or any(seat.user == user for seat in self._seats):
             return
         if idle := [seat for seat in self.seats if seat.user and seat.is_idle]:
             self.retire(min(idle, key=lambda seat: seat.used_at))

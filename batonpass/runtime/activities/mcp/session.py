@@ -133,7 +133,7 @@ class Session:
             return ServerError("too_large", self._saying(f"{TOO_LARGE}."), transient=False)
         if isinstance(error, MCPError) and error.code in _TURNED_DOWN and self._is_its_own(error, exchange):
             return CallError("task_refused", self._saying(f"turned it down: {error}"), transient=False)
-        if exchange.status and exchange.status >= 400 and not self._is_its_own(error, exchange):
+        if exchange.status and not self._is_its_own(error, exchange):
             return self._sorted_status(exchange, exchange.status, acting=acting)
         if isinstance(error, ValidationError):
             return ServerError("task_failed", self._saying(f"sent what is not MCP: {explain(error)}"), transient=False)

@@ -1,6 +1,7 @@
 """A tool as its server lists it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from batonpass.protocol.json_schema import JsonSchema
@@ -37,7 +38,7 @@ class ServerTool:
         """A server may reword what it says of a parameter."""
         return bool(_without_prose(self.input_schema) == _without_prose(schema))
 
-    @property
+    @cached_property
     def problem(self) -> str | None:
         """Why no agent can be given it."""
         if not self.name or len(self.name) > MAX_NAME or unfit(self.name):
