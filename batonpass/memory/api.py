@@ -18,7 +18,7 @@ from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
 from batonpass.machine.states import Tool
 from batonpass.memory import erasure
-from batonpass.memory.beliefs import learning
+from batonpass.memory.beliefs import importing
 from batonpass.memory.beliefs.derivation import identity
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import Learning
@@ -144,7 +144,7 @@ class Memory(UserModel):
             False,
             seconds(at),
         )
-        return await learning.learn(
+        return await importing.learn(
             self.profiles,
             self.settings,
             self.database,
