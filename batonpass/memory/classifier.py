@@ -1,9 +1,9 @@
-"""Small models that judge a sentence by its meaning and its wording. `python -m training` makes their weights."""
+"""Small models that judge an English sentence by its meaning and its wording. `python -m training` makes them."""
 
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.memory.words import located
 
 WEIGHTS = Path(__file__).with_name("weights")
-_EMBEDDER = Embedder("Xenova/all-MiniLM-L6-v2")  # The weights fit only this one, whichever search uses.
-_BUCKETS = 2048
+BUCKETS = 2**16
+EMBEDDER = Embedder("Xenova/all-MiniLM-L6-v2")  # The weights fit only this one, whichever search uses.
 
 
 def embedded(texts: Sequence[str]) -> Vectors:
-    return _EMBEDDER.vectors(texts)
+    return EMBEDDER.vectors(texts)
 
 
 def nearness(vectors: Vectors, landmarks: Vectors) -> Vectors:
@@ -27,32 +27,29 @@ def nearness(vectors: Vectors, landmarks: Vectors) -> Vectors:
     return near
 
 
-def wording(texts: Sequence[str]) -> Vectors:
+def wording(text: str) -> list[int]:
     """An embedding says what a sentence is about, but little of its mood or its negations. Its word pairs do."""
-    terms = np.zeros((len(texts), _BUCKETS), np.float32)
-    for row, text in zip(terms, texts, strict=True):
-        words = ["^", *(word for word, _, _ in located(text[:1000]) if word not in ".,!'")]
-        for term in (*words, *map(" ".join, pairwise(words))):
-            row[zlib.crc32(term.encode()) % _BUCKETS] = 1
-        row /= np.sqrt(row.sum())
-    return np.hstack([terms, np.ones((len(texts), 1), np.float32)])
-
-
-@cache
-def _weights(name: str) -> dict[str, Vectors]:
-    with np.load(WEIGHTS / f"{name}.npz") as stored:
-        return {label: stored[label].astype(np.float32) for label in stored}
+    words = ["^", *(word for word, _, _ in located(text[:1000]) if word not in ".,!'")]
+    opening = " ".join(words[:3])
+    terms = [*words, *map(" ".join, pairwise(words)), opening]
+    return sorted({zlib.crc32(term.encode()) % BUCKETS for term in terms})
 
 
 @dataclass(frozen=True)
 class Classifier:
     name: str
 
-    def judge(self, texts: Sequence[str]) -> list[dict[str, float]]:
-        """For each text, the probability of each label. It blocks."""
+    @cached_property
+    def _stored(self) -> dict[str, np.ndarray]:
+        with np.load(WEIGHTS / f"{self.name}.npz") as stored:
+            return {name: part if name == "labels" else part.astype(np.float32) for name, part in stored.items()}
+
+    def judge(self, texts: Sequence[str], vectors: Vectors | None = None) -> list[dict[str, float]]:
+        """For each text, the probability of each label. `vectors` are the texts `embedded`, if at hand. It blocks."""
         if not texts:
             return []
-        weights = dict(_weights(self.name))
-        features = np.hstack([nearness(embedded(texts), weights.pop("landmarks")), wording(texts)])
-        chances = 1 / (1 + np.exp(-features @ np.array(list(weights.values())).T))
-        return [dict(zip(weights, map(float, row), strict=True)) for row in chances]
+        stored = self._stored
+        near = nearness(embedded(texts) if vectors is None else vectors, stored["landmarks"])
+        worded = [stored["wording"][terms].sum(axis=0) / np.sqrt(len(terms)) for terms in map(wording, texts)]
+        chances = 1 / (1 + np.exp(-(near @ stored["meaning"] + np.array(worded) + stored["bias"])))
+        return [dict(zip(stored["labels"].tolist(), row.tolist(), strict=True)) for row in chances]

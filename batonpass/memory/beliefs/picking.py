@@ -1,15 +1,20 @@
 """Reading a sentence with no language model: whether it states a lasting preference, and how. It is for English."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from batonpass.memory.classifier import Classifier
+from batonpass.memory.beliefs.derivation import Fact
+from batonpass.memory.classifier import Classifier, embedded
 
 Strength: TypeAlias = Literal["tentative", "plain", "firm"]
+Forgetting: TypeAlias = Literal["named", "last", "all", "home", "employer"]  # What a user asks us to forget.
 
-_CLASSIFIER = Classifier("preferences")
-_SURE = 0.8  # A wrong belief follows the user into every later prompt, so it takes more than even odds.
+_PREFERENCES, _FACTS, _FORGETTING = Classifier("preferences"), Classifier("facts"), Classifier("forgetting")
+_LIKELY = 0.55  # A wrong pick is only a remark, so it takes little more than even odds.
+_SURE = 0.8  # For whatever replaces or withdraws something.
+_SUBJECTS: tuple[Fact, ...] = ("home", "employer", "occupation")
+_EXTENTS: tuple[Forgetting, ...] = ("last", "home", "employer", "all")
 
 
 @dataclass(frozen=True)
@@ -18,20 +23,46 @@ class Reading:
     strength: Strength
     corrects: bool
     once: bool
+    fact: Fact | None
+    forgets: Forgetting | None
 
 
 def readings(sentences: Sequence[str]) -> list[Reading]:
     """It blocks."""
-    return [
-        Reading(
-            lasting=said["preference"] >= _SURE,
-            strength="tentative"
-            if said["tentative"] > max(said["firm"], 0.5)
-            else "firm"
-            if said["firm"] > 0.5
-            else "plain",
-            corrects=said["corrects"] > 0.5,
-            once=said["once"] > 0.5,
-        )
-        for said in _CLASSIFIER.judge(sentences)
-    ]
+    if not sentences:
+        return []
+    vectors = embedded(sentences)
+    judged = (classifier.judge(sentences, vectors) for classifier in (_PREFERENCES, _FACTS, _FORGETTING))
+    return [_reading(preference | fact, forgetting) for preference, fact, forgetting in zip(*judged, strict=True)]
+
+
+def _reading(chances: Mapping[str, float], forgetting: Mapping[str, float]) -> Reading:
+    forgets = _forgetting(forgetting)
+    return Reading(
+        lasting=chances["preference"] >= _LIKELY and not forgets,
+        strength=_strength(chances),
+        corrects=chances["corrects"] > 0.5,
+        once=chances["once"] > 0.5,
+        fact=_fact(chances),
+        forgets=forgets,
+    )
+
+
+def _strength(chances: Mapping[str, float]) -> Strength:
+    if chances["tentative"] > max(chances["firm"], 0.5):
+        return "tentative"
+    return "firm" if chances["firm"] > 0.5 else "plain"
+
+
+def _fact(chances: Mapping[str, float]) -> Fact | None:
+    if chances["fact"] <= 0.5:
+        return None
+    subject = max(_SUBJECTS, key=chances.__getitem__)
+    return subject if chances[subject] >= _SURE else "other"
+
+
+def _forgetting(chances: Mapping[str, float]) -> Forgetting | None:
+    if chances["forget"] < _SURE:
+        return None
+    extent = max(_EXTENTS, key=chances.__getitem__)
+    return extent if chances[extent] >= _SURE else "named"

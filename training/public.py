@@ -1,0 +1,50 @@
+"""Real people's words: preferences from LAPS (Joko et al. 2024), and prompts from Arena-Hard (Li et al. 2024).
+
+Neither is kept in this project. Both are read from a folder that has `laps/DOMAIN.jsonl` and `prompts/arena.jsonl`.
+"""
+
+import json
+import zlib
+from dataclasses import dataclass
+
+from batonpass.errors import InputError
+from batonpass.memory.beliefs.conversation import user_sentences
+
+DOMAINS = ("recipes", "movies")
+PARTS = ("training", "training", "training", "tuning", "held out")
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    preferences: list  # Those that it contains, of the ones that its speaker later confirmed.
+
+    def is_stated_in(self, sentence):
+        return any(preference in sentence.casefold() for preference in self.preferences)
+
+
+def _records(path, part):
+    """A whole dialogue or prompt is in one part, so that nobody is judged on a person's words after learning them."""
+    lines = path.read_bytes().splitlines()
+    return [json.loads(line) for line in lines if PARTS[zlib.crc32(line) % len(PARTS)] == part]
+
+
+def turns(folder, domain, part):
+    found = []
+    for dialogue in _records(folder / "laps" / f"{domain}.jsonl", part):
+        confirmed = {value.casefold() for values in dialogue["preferences"].values() for value in values if value}
+        for text in dialogue["said"]:
+            found.append(Turn(text, sorted(value for value in confirmed if value in text.casefold())))
+    return found
+
+
+def prompts(folder, part):
+    return [record["prompt"] for record in _records(folder / "prompts" / "arena.jsonl", part)]
+
+
+def own_sentences(text):
+    """Those of a message that a run would learn from."""
+    try:
+        return [sentence.text for sentence in user_sentences(text)]
+    except InputError:  # It looks like a transcript of other people, which teaches nothing.
+        return []
