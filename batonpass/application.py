@@ -23,6 +23,7 @@ from batonpass.errors import BatonpassError, MachineError, NotFoundError, sugges
 from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
 from batonpass.machine.states import Key
+from batonpass.mail.judging import Judge
 from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.protocol.jobs import PIPELINE_FACT
@@ -94,7 +95,8 @@ class Application:
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
         for problem in (problem for pipeline in self.pipelines.values() for problem in slips(pipeline)):
             log.warning(problem)
-        return await integrations.chores(plugin.memory, client, self.pipelines)
+        judge = Judge(plugin.settings, plugin.services.models, plugin.services.limiter)
+        return await integrations.chores(plugin.memory, client, self.pipelines, judge)
 
     def machine(self, name: str) -> Machine:
         if name not in self.pipelines:

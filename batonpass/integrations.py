@@ -16,6 +16,7 @@ from batonpass.connectors.notion_sync import NotionSync
 from batonpass.connectors.redis import Redis
 from batonpass.connectors.webhook import Webhook
 from batonpass.mail.approvals import Approvals
+from batonpass.mail.judging import Judge
 from batonpass.mail.post import Post
 from batonpass.mail.sorting import Sorter
 from batonpass.mail.thread import Threads
@@ -60,7 +61,9 @@ def checks_for(memory: Memory, pipeline: str) -> dict[str, Callable[[], Awaitabl
     return {name: check for name, (is_on, check) in wanted.items() if is_on}
 
 
-async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]]) -> list[Chore]:
+async def chores(
+    memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]], judge: Judge
+) -> list[Chore]:
     settings, database = memory.settings, memory.database
     client, post, every = Client(settings, database, temporal), Post(settings, database), settings.poll_seconds
     mirrors, polls = mirrors_for(settings, database), list[Chore]()
@@ -84,11 +87,13 @@ async def chores(memory: Memory, temporal: Temporal, pipelines: Mapping[str, typ
         polls.append(Monitor(database, temporal).serve(listening))
     if post.imap_url or post.is_local:
         sorter = Sorter(
-            client, post, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
+            client, post, judge, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
         )
         polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.notion_sources:
         polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
     if settings.instantly_key:
-        polls.append(shared("reading Instantly", partial(Instantly(memory).poll, client), _INSTANTLY_POLLS * every))
+        polls.append(
+            shared("reading Instantly", partial(Instantly(memory).poll, client, judge), _INSTANTLY_POLLS * every)
+        )
     return [*polls, *(Relay(memory, mirror).run() for mirror in mirrors)]

@@ -1,6 +1,5 @@
 """Instantly: a lead goes into a campaign, and replies, bounces and unsubscribes come back to its run as messages."""
 
-import asyncio
 import html
 import time
 from collections.abc import AsyncIterator
@@ -11,7 +10,7 @@ from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.mail.intent import opts_out
+from batonpass.mail.judging import Judge
 from batonpass.mail.mailer import Letter, clear_to_send
 from batonpass.mail.reading import MAX_TEXT
 from batonpass.mail.replies import from_html, split_body
@@ -92,7 +91,7 @@ class Instantly:
                 return
             asked["starting_after"] = page["next_starting_after"]
 
-    async def poll(self, client: Client) -> None:
+    async def poll(self, client: Client, judge: Judge) -> None:
         """By the time of ingestion, with an overlap: a message's own date can be far older."""
         since = await self._database.read(facts.get, _FACT) or datetime.fromtimestamp(0, UTC).isoformat()
         asked = {
@@ -103,11 +102,12 @@ class Instantly:
         }
         async for email in self._paged("GET", "/emails", asked, "instantly-emails"):
             arrived = datetime.fromisoformat(email["timestamp_created"])
-            if not email.get("is_auto_reply"):
+            is_new = not await self._database.read(correspondence.was_handled, digest("instantly", email["id"]))
+            if is_new and not email.get("is_auto_reply"):
                 body = email.get("body") or {}
                 said = split_body(tidy(body.get("text") or from_html(body.get("html") or "")))
                 message: dict[str, Json] = {"text": clip(said.text, MAX_TEXT) or "(no text)"}
-                stop = await asyncio.to_thread(opts_out, said.own)
+                stop = await judge.opts_out(said.own)
                 await self._tell(client, email.get("lead") or "", email["id"], message, stop, arrived.timestamp())
             latest = arrived - _OVERLAP
             await self._database.write(facts.put, _FACT, latest.isoformat())

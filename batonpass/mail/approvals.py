@@ -1,6 +1,5 @@
 """Reviews by mail: asking one person, and judging their reply. Whatever is in doubt approves nothing."""
 
-import asyncio
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from batonpass.client import Client
 from batonpass.connection.discovery import console_url
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.views import as_text
-from batonpass.mail.intent import verdict
+from batonpass.mail.judging import Judge
 from batonpass.mail.post import Post
 from batonpass.mail.reading import Mail
 from batonpass.mail.writing import compose
@@ -93,7 +92,7 @@ class Approvals:
             )
 
 
-async def judge_reply(client: Client, post: Post, mail: Mail, token: str, letter: Any) -> str:
+async def judge_reply(client: Client, post: Post, judge: Judge, mail: Mail, token: str, letter: Any) -> str:
     """Returns what was decided, or raises `RefusedError`."""
     if not (found := await client.database.read(records.list_reviews, id=letter.review)):
         raise RefusedError("its review ended long ago, and has been pruned")
@@ -108,7 +107,7 @@ async def judge_reply(client: Client, post: Post, mail: Mail, token: str, letter
     }
     if reasons := [doubt for doubt, applies in doubts.items() if applies]:
         raise RefusedError(reasons[0])
-    if (decided := await asyncio.to_thread(verdict, mail.own_words)) is None:
+    if (decided := await judge.verdict(mail.own_words)) is None:
         if await client.database.read(correspondence.count_from, mail.sender, time.time() - 3600) < _ANSWERS_AN_HOUR:
             await _ask_again(client, post, mail, token, review)
         raise RefusedError("it has no plain verdict, or its approval has a condition")

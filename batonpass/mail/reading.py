@@ -74,9 +74,12 @@ class Mail:
             raise
         except Exception as error:
             raise InputError(f"its MIME is broken ({type(error).__name__})") from None
-        # A subject under `Re:` is ours, and so no wish of theirs.
-        subject = "" if mail.own_words and re.match(r"\w{2,4} ?:", mail.subject) else mail.subject
-        return replace(mail, opts_out=mail.kind == "personal" and opts_out(f"{subject}\n\n{mail.own_words}"))
+        return replace(mail, opts_out=mail.kind == "personal" and opts_out(mail.own_words, own_subject(mail)))
+
+
+def own_subject(mail: Mail) -> str:
+    """A subject under `Re:` is ours, and so no wish of theirs."""
+    return "" if mail.own_words and re.match(r"\w{2,4} ?:", mail.subject) else mail.subject
 
 
 def parse(raw: bytes) -> EmailMessage:

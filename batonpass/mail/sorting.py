@@ -6,7 +6,7 @@ Acting comes before recording, and each act is harmless to repeat, so a message 
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
@@ -15,8 +15,9 @@ from batonpass.client import Client
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
 from batonpass.machine import codec
 from batonpass.mail.approvals import judge_reply
+from batonpass.mail.judging import Judge
 from batonpass.mail.post import Post
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail
+from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, own_subject
 from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
@@ -35,6 +36,7 @@ _CURSOR_FACT = "mailbox:"
 class Sorter:
     client: Client
     post: Post
+    judge: Judge
     starters: Mapping[str, Callable[[Mail], Any] | None]  # For each pipeline, its `from_mail`.
 
     async def poll(self) -> bool:
@@ -96,7 +98,7 @@ class Sorter:
     async def _act(self, mail: Mail, pipeline: str | None, token: str, letter: Any) -> str:
         database, settings = self.client.database, self.post.settings
         if letter and letter.review:
-            return await judge_reply(self.client, self.post, mail, token, letter)
+            return await judge_reply(self.client, self.post, self.judge, mail, token, letter)
         if mail.kind == "bounce" and letter:
             if mail.undeliverable:
                 await database.write(suppression.suppress, suppression.key_of(letter.recipient))
@@ -107,6 +109,8 @@ class Sorter:
                 {"automatic": "it is an automatic message"}.get(mail.kind, f"it is a notice of a {mail.kind}")
             )
         trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
+        if mail.sender and (letter or trusted) and await self._is_within_limit(mail):  # Junk mail costs no request.
+            mail = replace(mail, opts_out=await self.judge.opts_out(mail.own_words, own_subject(mail)))
         user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
         if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
             await database.write(suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run)
@@ -118,7 +122,7 @@ class Sorter:
             raise RefusedError(
                 "its sender is not authenticated. Set BATONPASS_MAIL_AUTHSERV or BATONPASS_MAIL_TRUST_FROM"
             )
-        if await database.read(correspondence.taken_from, mail.sender, time.time() - 86400) >= MAX_A_DAY:
+        if not await self._is_within_limit(mail):
             raise RefusedError(f"its sender has written {MAX_A_DAY} times in a day, which may be a loop")
         if run := letter.run if letter else await database.read(correspondence.waiting_for, mail.sender, pipeline):
             await self._owe_reply(mail, run)
@@ -129,6 +133,9 @@ class Sorter:
                 if await database.read(correspondence.was_received, run, mail.id):
                     return "woke its run"  # And so ended it, just before we were stopped.
         return await self._start(mail, pipeline)
+
+    async def _is_within_limit(self, mail: Mail) -> bool:
+        return await self.client.database.read(correspondence.taken_from, mail.sender, time.time() - 86400) < MAX_A_DAY
 
     async def _owe_reply(self, mail: Mail, run: str) -> None:
         if mail.opts_out is False:
