@@ -57,6 +57,6 @@ class Handovers:
             reply=draft or "Thank you. One of us is looking into this.",
             message=message,
             latest=latest or "",
-            known=[f"{belief.key}: {belief.value}" for belief in await memory.beliefs(user)],
+            known=[f"{'once said' if b.remark else b.key}: {b.value}" for b in await memory.beliefs(user)],
             history=(await memory.look_back(user)).lines,
         )

@@ -39,9 +39,9 @@ class UserMemory:
     async def briefing(self) -> str:
         """The beliefs that the agent may read, as batonpass's own agents are given them."""
         profile = await self.memory.profiles.for_run(self.user, current_run())
-        text = render(
-            [belief_piece(belief, profile.schema) for belief in await self.memory.beliefs(self.user, where=self.where)]
-        )
+        beliefs = await self.memory.beliefs(self.user, where=self.where)
+        beliefs = await self.memory.profiles.with_few_remarks(profile, beliefs)
+        text = render([belief_piece(belief, profile.schema) for belief in beliefs])
         return text and f"{profile.mask(self._grant.reads).text(text)}\n{DATA_ONLY}"
 
     async def instructions(self) -> str:

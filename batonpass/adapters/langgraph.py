@@ -119,9 +119,11 @@ async def _put(memory: Memory, user: str, kind: str, op: PutOp) -> Result:
 
 
 async def _beliefs(memory: Memory, user: str, place: tuple[str, ...], where: Any) -> list[SearchItem]:
-    """One item a key. Under a key with several values, `values` has them all."""
+    """One item a key. Under a key with several values, `values` has them all. An item could not mark a remark."""
     items: dict[str, SearchItem] = {}
     for belief in await memory.beliefs(user, where=where):
+        if belief.remark:
+            continue
         value = {"value": belief.value, "values": [], "confidence": belief.confidence, "firm": belief.firm}
         items.setdefault(belief.key, SearchItem(place, belief.key, value, belief.at, belief.at)).value["values"].append(
             belief.value

@@ -133,6 +133,15 @@ async def set_rule(
 
 @app.command()
 @asynchronous
+async def confirm(remark: str, user: User, as_json: AsJson = False) -> None:
+    """Make a belief of something that the user once said, as `show` quotes it."""
+    async with opened() as memory:
+        await memory.confirm(user, remark)
+        await _print_key(memory, user, "other", None, as_json)
+
+
+@app.command()
+@asynchronous
 async def retract(
     key: str,
     user: User,

@@ -128,7 +128,7 @@ class Memory(UserModel):
     ) -> Learning:
         """Learns from a transcript, outside any run. The same one again, or the same `id`, adds nothing.
 
-        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept under `other`.
+        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept as remarks.
         """
         check_user(user)
         if is_rehearsing():
@@ -291,7 +291,7 @@ class Memory(UserModel):
                 id=f"preference-{digest(b.value)[:8]}",
                 text=b.value,
                 score=round(x**0.25, 4),
-                kind="preference",
+                kind="remark" if b.remark else "preference",
                 at=b.at,
             )
             for b in profile.beliefs([OTHER])

@@ -27,7 +27,7 @@ COLUMNS: tuple[str, ...] = (
     "quote",
     "only_run",
 )
-COLUMNS += ("voice", "wish", "where", "expires")
+COLUMNS += ("voice", "wish", "where", "expires", "fact")
 MAX_DEPTH = 10
 SCHEMA_FACT = "schema"
 MASK_ONLY = "no run"  # The `only_run` of a former team's sensitive value, which is kept only so that it stays masked.
@@ -57,9 +57,10 @@ def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) ->
 
 
 def _claim(row: Mapping[Any, Any]) -> str:
-    return digest(
-        [row.get(name) for name in ("key", "value", "kind", "firm", "only_run", "voice", "wish", "where", "expires")]
-    )
+    names = ["key", "value", "kind", "firm", "only_run", "voice", "wish", "where", "expires"]
+    if row.get("fact"):  # Only then, so that the claims of earlier releases still match.
+        names.append("fact")
+    return digest([row.get(name) for name in names])
 
 
 def _spent(alike: Sequence[Any]) -> Iterator[str]:

@@ -313,6 +313,7 @@ observations = _table(
     Column("wish", Boolean),
     Column("where", JSON(none_as_null=True)),
     Column("expires", Double),
+    Column("fact", Text),
     Column("claim", Text),  # The same for observations that differ only in their evidence and time.
     Column("spent", Boolean, nullable=False, server_default=false()),  # Newer ones say all that it does.
     Index(None, "user_id", "spent", "key"),

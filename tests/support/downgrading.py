@@ -17,6 +17,7 @@ def as_the_last_release_left_it(connection):
         "accounts": "team subject",
         "holds": "entry at run decision decided_by decided_at",
         "reviews": "is_held",
+        "observations": "fact",
         "texts": "run",
         "services": "trouble trouble_since",
     }

@@ -56,7 +56,8 @@ async def _page(
     profile = await (profiles.whole(id, as_of=until) if day else profiles.of(id))
     parents = [owner.name for owner in profile.owners if owner.name != id]
     closed = {name for name in parents if not await session.sees_user(name)}
-    beliefs = await session.readable(id, every := profile.everywhere())
+    every = sorted(profile.everywhere(), key=lambda belief: belief.remark)
+    beliefs = await session.readable(id, every)
     counted = {key: profile.counted(key) for key in {belief.key for belief in beliefs}}
     closed_runs = {name: await session.closed_runs(name) for name in (id, *parents) if name not in closed}
     rows = [
@@ -106,6 +107,10 @@ async def change(session: SignedIn, id: str) -> Response:
         return await _page(session, id, 409, "That belief has changed since you opened the page.")
     spec, where = profile.schema.spec(belief.key), belief.where or None
     was = belief.value if spec.many else None
+    if session.form.get("action") == "confirm":
+        if belief.remark:  # Otherwise somebody else has just confirmed it.
+            await memory.confirm(id, belief.value)
+        return redirect(link("/user", id=id), text="Confirmed. Agents are now given it as a belief.")
     try:
         if retracts := session.form.get("action") == "retract":
             await memory.retract(id, belief.key, was, where=where)

@@ -20,14 +20,18 @@ FIRM = 0.9
 TENTATIVE = 0.6
 NEAR_TIE = 0.8  # A rival with this share of the winner's support contests it.
 
-Kind = Literal["stated", "corrected", "retracted", "set", "unset"]
+Kind = Literal["stated", "corrected", "retracted", "set", "unset", "remarked", "forgotten"]
 Voice = Literal["operator", "reviewer", "user"]
+Fact = Literal["home", "employer", "occupation", "other"]  # A person has one of each at a time, but for "other".
 Where = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Only an operator can `set` and `unset`. With no value, a withdrawal takes all."""
+    """Only an operator can `set` and `unset`. With no value, a withdrawal takes all.
+
+    A sentence is `remarked` if only a classifier took it for a preference. `forgotten` takes only its speaker's own.
+    """
 
     id: str
     key: str
@@ -44,6 +48,16 @@ class Observation:
     wish: bool | None = None  # The user's, in a pipeline that does not trust them on this key.
     where: Where | None = None  # A withdrawal with none applies everywhere.
     expires: float | None = None
+    fact: Fact | None = None  # What it tells of the user, if it is no preference.
+
+    @property
+    def speaker(self) -> Voice:
+        """Its voice. For an observation of release 0.1.0, the context shows where it was learned."""
+        if self.voice:
+            return self.voice
+        if " of run " not in self.context:
+            return "operator"
+        return "reviewer" if self.context.startswith("review ") else "user"
 
     @property
     def imported(self) -> bool:
@@ -52,11 +66,13 @@ class Observation:
 
     @property
     def withdraws(self) -> bool:
-        return self.kind in ("retracted", "unset")
+        return self.kind in ("retracted", "unset", "forgotten")
 
     @property
     def replaces(self) -> bool:
-        """A person's new requirement takes the place of the last, as a correction does."""
+        """A person's new requirement or new fact takes the place of the last, as a correction does."""
+        if self.fact and self.confidence >= TENTATIVE:
+            return True
         return self.kind == "corrected" or (self.firm and bool(self.quote) and self.voice in ("user", "reviewer"))
 
     @property
@@ -86,13 +102,32 @@ class Belief:
     """The team or brand that it comes from."""
     imported: bool = False
     """It rests only on transcripts, so it is a wish to any pipeline that does not trust the user on its key."""
+    fact: bool = False
+    """It is what the user has said of themselves, and no preference."""
+    remark: bool = False
+    """It is only a sentence that was once said, which a classifier picked and nobody has confirmed."""
+    voice: Voice | None = None
+    """Whose word it last was."""
 
     @property
     def standing(self) -> str:
         """In a word or two, for people."""
-        strength = "rule" if self.rule else "firm" if self.firm else "tentative" * (self.confidence < TENTATIVE)
-        remarks = ["wish" * self.wish, strength, f"contested by {encode(self.rival)}" * self.contested]
-        return ", ".join(filter(None, remarks + limits(self.where, self.expires, self.inherited)))
+        notes = []
+        if self.remark:
+            notes.append("once said")
+        elif self.fact:
+            notes.append("said of themselves")
+        elif self.wish:
+            notes.append("wish")
+        if self.rule:
+            notes.append("rule")
+        elif self.firm:
+            notes.append("firm")
+        elif self.confidence < TENTATIVE:
+            notes.append("tentative")
+        if self.contested:
+            notes.append(f"contested by {encode(self.rival)}")
+        return ", ".join(notes + limits(self.where, self.expires, self.inherited))
 
 
 def limits(where: Where, expires: datetime | None, inherited: str | None) -> list[str]:
@@ -135,23 +170,51 @@ def standing(spec: KeySpec, observations: Iterable[Observation], *, free: bool =
 
     Among `free` preferences, rewordings are joined, and the other side of the same matter replaces the first.
     """
+    return _in_order(spec, observations, free)[0]
+
+
+def endings(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, float]:
+    """When each of the others was withdrawn or replaced, by its id."""
+    return _in_order(spec, observations, free)[1]
+
+
+def _in_order(
+    spec: KeySpec, observations: Iterable[Observation], free: bool
+) -> tuple[dict[str, list[Observation]], dict[str, float]]:
     # At one instant, withdrawals come first, so that a replacement written with them stands.
     ordered = sorted(set_of(observations), key=lambda o: (o.at, not o.withdraws, o.id))
     latest_rule = max((o.at for o in ordered if o.kind == "set"), default=None)
     live: dict[str, list[Observation]] = {}
+    ended: dict[str, float] = {}
     for observation in ordered:
         name = identity(observation.value)
         name, opposite = sides(name) if free and isinstance(observation.value, str) else (name, "")
-        if observation.withdraws:
-            hit = list(live) if observation.value is None else [name]
-        else:
-            hit = [other for other in live if other != name] if observation.replaces and not spec.many else [opposite]
-        for other in hit:
-            if kept := [o for o in live.pop(other, []) if _outlasts(o, observation)]:
-                live[other] = kept
-        if observation.kind in ("stated", "corrected") or (observation.kind == "set" and observation.at == latest_rule):
+        for other, earlier in _challenged(spec, live, observation, name, opposite):
+            if not _outlasts(earlier, observation):
+                ended[earlier.id] = observation.at
+                live[other].remove(earlier)
+                if not live[other]:
+                    del live[other]
+        if not observation.withdraws and (observation.kind != "set" or observation.at == latest_rule):
             live.setdefault(name, []).append(observation)
-    return live
+    return live, ended
+
+
+def _challenged(
+    spec: KeySpec, live: dict[str, list[Observation]], new: Observation, name: str, opposite: str
+) -> list[tuple[str, Observation]]:
+    """The observations that a new one would end, each with the name of its value."""
+    if new.withdraws:
+        names = list(live) if new.value is None else [name]
+    elif new.replaces and not spec.many:
+        names = [other for other in live if other != name]
+    else:
+        names = [opposite]
+    found = [(other, earlier) for other in names for earlier in live.get(other, [])]
+    if spec.many and not new.withdraws and new.fact not in (None, "other"):
+        rest = (other for other in live if other not in (name, opposite))
+        found += [(other, earlier) for other in rest for earlier in live[other] if earlier.fact == new.fact]
+    return found
 
 
 def amended(spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation) -> list[Observation]:
@@ -168,6 +231,13 @@ def amended(spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observ
 def _outlasts(earlier: Observation, later: Observation) -> bool:
     if earlier.kind == "set":
         return later.kind != "unset"
+    if later.kind == "remarked":
+        return earlier.kind != "remarked"
+    if later.kind == "forgotten":
+        is_enforced = earlier.firm and not earlier.imported
+        return earlier.speaker != later.speaker or (is_enforced and bool(later.wish))
+    if later.fact and earlier.speaker == later.speaker and not earlier.firm:
+        return False  # People know best what has changed in their own lives, however little else they are trusted on.
     if later.wish and not earlier.wish:
         return True
     if not earlier.firm:
@@ -196,6 +266,9 @@ def derive(spec: KeySpec, observations: Iterable[Observation], *, free: bool = F
 def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
     if rules := [observation for observation in found if observation.kind == "set"]:
         return _Support(name, rules[-1], [1], True, rules[-1:])
+    if all(observation.kind == "remarked" for observation in found):  # However often it is picked, it is a guess.
+        return _Support(name, found[-1], [found[-1].confidence], False, found)
+    found = [observation for observation in found if observation.kind != "remarked"]
     firm = [observation for observation in found if observation.firm]
     if spec.merge == "latest":
         last = (firm or found)[-1]
@@ -209,13 +282,24 @@ def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
 
 def _belief(support: _Support) -> Belief:
     last = support.last
-    how = "set as a rule" if last.kind == "set" else f"support {support.working}"
-    at = datetime.fromtimestamp(last.at, UTC)
     ends = max(math.inf if o.expires is None else o.expires for o in support.found)
-    about: dict[str, Json] = {"wish": all(o.wish for o in support.found), "where": last.where or {}, "arithmetic": how}
-    about["imported"] = all(o.imported for o in support.found)
-    about["expires"] = None if ends == math.inf else datetime.fromtimestamp(ends, UTC)
-    return Belief(last.key, last.value, round(support.total, 6), support.firm, at, last.kind == "set", **about)
+    is_fact = all(o.fact for o in support.found)
+    return Belief(
+        last.key,
+        last.value,
+        confidence=round(support.total, 6),
+        firm=support.firm,
+        at=datetime.fromtimestamp(last.at, UTC),
+        rule=last.kind == "set",
+        arithmetic="set as a rule" if last.kind == "set" else f"support {support.working}",
+        wish=not is_fact and all(o.wish for o in support.found),
+        where=last.where or {},
+        expires=None if ends == math.inf else datetime.fromtimestamp(ends, UTC),
+        imported=all(o.imported for o in support.found),
+        fact=is_fact,
+        remark=last.kind == "remarked",
+        voice=last.speaker,
+    )
 
 
 def _weighed(supports: list[_Support]) -> Belief:

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from batonpass.memory.beliefs import scopes
-from batonpass.memory.beliefs.derivation import Belief, Observation, Where, faded, identity, standing
+from batonpass.memory.beliefs.derivation import Belief, Observation, Where, endings, faded, identity, standing
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.keys import OTHER, KeySpec, Schema
@@ -26,6 +26,7 @@ from batonpass.store.observations import SCHEMA_FACT
 
 log = structlog.get_logger(__name__)
 
+QUOTED_REMARKS = 5
 _CACHE_BYTES = 200_000_000
 _OBSERVATION_BYTES = 1000  # Of its objects and its belief, beside its text.
 _VECTOR_BYTES = 2000
@@ -115,7 +116,9 @@ class Profile:
         spec, now, levels = self.schema.spec(key), self.as_of or time.time(), []
         for owner in self.owners:
             found = [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)] if key in owner.keys else []
-            levels.append(found if owner.name == self.user else [replace(b, inherited=owner.name) for b in found])
+            if owner.name != self.user:
+                found = [replace(belief, inherited=owner.name) for belief in found if not belief.remark]
+            levels.append(found)
         return levels
 
     def beliefs(
@@ -143,15 +146,31 @@ class Profile:
             ]
         return found
 
+    def _by_context(self, key: str) -> list[list[Observation]]:
+        owned = (owner.keys[key].observed for owner in self.owners if key in owner.keys)
+        return [found for observed in owned for found in scopes.by_context(observed, self.as_of or time.time(), None)]
+
     def counted(self, key: str) -> set[str]:
         """The ids of the observations that are in force, and that nothing has withdrawn or replaced."""
         return {
             observation.id
-            for owner in self.owners
-            for context in scopes.by_context(owner.keys.get(key, _Key(key)).observed, self.as_of or time.time(), None)
+            for context in self._by_context(key)
             for found in standing(self.schema.spec(key), context, free=key == OTHER).values()
             for observation in found
         }
+
+    def ended(self, key: str) -> dict[str, float]:
+        """When observations were withdrawn or replaced, by their ids."""
+        found: dict[str, float] = {}
+        for context in self._by_context(key):
+            found |= endings(self.schema.spec(key), context, free=key == OTHER)
+        return found
+
+    def own(self, key: str) -> list[Observation]:
+        """Those in force that are not inherited, oldest first."""
+        counted = self.counted(key)
+        found = [o for owner, o in self.observed(key) if owner == self.user and o.id in counted]
+        return sorted(found, key=lambda observation: observation.at)
 
     def mask(self, reads: Iterable[str] = ()) -> Mask:
         """For every value that a sensitive key outside `reads` has ever had."""
@@ -273,9 +292,20 @@ class Profiles:
         return {identity(row.value): np.frombuffer(stored[row.id], np.float32) for row in rows}
 
     async def by_relevance(self, profile: Profile, beliefs: list[Belief], task: str) -> list[Belief]:
-        """Typed beliefs first, then free preferences from the nearest in meaning to a task."""
-        alike = await self.similarities(profile, task)
-        return sorted(beliefs, key=lambda belief: -alike.get(identity(belief.value), 0) if belief.key == OTHER else -2)
+        """Typed beliefs first, then free preferences from the nearest in meaning to a task, or else from the latest."""
+        alike = await self.similarities(profile, task) if task.strip() else {}
+        typed = [belief for belief in beliefs if belief.key != OTHER]
+        free = [belief for belief in beliefs if belief.key == OTHER]
+        return typed + sorted(free, key=lambda b: (alike.get(identity(b.value), 0), b.at), reverse=True)
+
+    async def with_few_remarks(
+        self, profile: Profile, beliefs: list[Belief], task: Callable[[], Awaitable[str]] | None = None
+    ) -> list[Belief]:
+        """For a prompt: the beliefs, and then only the remarks that are most relevant to its task."""
+        remarks = [belief for belief in beliefs if belief.remark]
+        if len(remarks) > 1:
+            remarks = await self.by_relevance(profile, remarks, await task() if task else "")
+        return [belief for belief in beliefs if not belief.remark] + remarks[:QUOTED_REMARKS]
 
     async def log_reads(self, of: Profile, keys: Collection[str], reader: str, run: str | None = None) -> list[str]:
         """Records that the sensitive ones among some keys were read, and returns them."""

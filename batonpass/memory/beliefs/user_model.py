@@ -10,13 +10,13 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
-from batonpass.errors import InputError, RefusedError
-from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, amended, limits
+from batonpass.errors import InputError, NotFoundError, RefusedError
+from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, amended, identity, limits
 from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.memory.beliefs.validation import check_key, checked_context, typed
 from batonpass.memory.search.knowledge import began, current_run
-from batonpass.protocol.keys import Grant
-from batonpass.protocol.values import Json, bad_name, unfit
+from batonpass.protocol.keys import OTHER, Grant
+from batonpass.protocol.values import Json, bad_name, digest, unfit
 from batonpass.step import CURRENT, is_rehearsing, note_recalled
 from batonpass.store import audit, links, observations
 from batonpass.store.database import Database, lock
@@ -25,6 +25,7 @@ from batonpass.store.observations import MASK_ONLY
 
 MAX_WORDS_CHARACTERS = 10_000
 _READS_SHOWN = 20
+_CONFIRMED = 0.8
 _Amending = Callable[[list[Observation], Observation], list[Observation]]
 _RECORDED = {"set": "set a rule for", "corrected": "corrected a belief of", "unset": "retracted a belief of"}
 
@@ -45,11 +46,19 @@ class Evidence:
     where: Where = field(default_factory=dict, hash=False)
     expires: datetime | None = None
     inherited: str | None = None
+    fact: bool = False
+    ended: datetime | None = None
+    """When it was replaced or withdrawn."""
 
     @property
     def scope(self) -> str:
         """Its standing, and how far it reaches, for people."""
-        return ", ".join([self.standing, *["wish"] * self.wish, *limits(self.where, self.expires, self.inherited)])
+        notes = [f"{self.standing} on {self.ended:%Y-%m-%d}" if self.ended else self.standing]
+        if self.fact:
+            notes.append("fact")
+        elif self.wish:
+            notes.append("wish")
+        return ", ".join(notes + limits(self.where, self.expires, self.inherited))
 
 
 @dataclass(frozen=True)
@@ -174,6 +183,26 @@ class UserModel:
         like = Observation("", key, None, "corrected", 0.95, firm, time.time())
         await self._add(user, like, [("unset", was), ("corrected", value)], where or {})
 
+    async def confirm(self, user: str, remark: str) -> None:
+        """Makes a belief of a remark. It is not firm, keeps its date, and is still its speaker's to withdraw."""
+        self._unrestricted("confirm a remark")
+        check_user(user)
+        check_text("The remark", remark, MAX_WORDS_CHARACTERS)
+        since, profile = began(), await self.profiles.of(user)
+        said = [o for o in profile.own(OTHER) if o.kind == "remarked" and identity(o.value) == identity(remark)]
+        if not said:
+            raise NotFoundError(f"{user!r} has no such remark. `batonpass memory show` lists them.")
+        changes: dict[str, Json] = {"kind": "stated", "confidence": _CONFIRMED, "wish": False, "source": self._source()}
+        confirmed = [replace(o, id=digest(o.id, "confirmed"), **changes) for o in said]
+
+        def save(connection: Connection) -> None:
+            require_present(connection, user, since)
+            observations.add(connection, user, map(asdict, confirmed))
+            audit.about_user(connection, "confirmed a remark of", user, OTHER, kind="belief")
+
+        if not is_rehearsing():
+            await self.database.write(save)
+
     async def retract(
         self, user: str, key: str, value: Json = None, *, where: Mapping[str, Json] | None = None
     ) -> None:
@@ -203,12 +232,16 @@ class UserModel:
         if self.grant and not schema.allows(self.grant.writes, key):
             how = " A sensitive key must be named in full." if schema.spec(key).sensitive else ""
             raise RefusedError(f"{self._agent} has no grant to write {key}.{how}")
-        source = self._agent or (f"{step.pipeline}.{step.state}" if step else "program")
         # An agent passes on what its user has said.
         wish = bool(self.grant and step and step._attempt and not step._attempt.trusts_user(key))
         voice: Voice = "user" if self.grant else "reviewer" if self._agent else "operator"
         like = replace(
-            like, source=source, voice=voice, wish=wish, firm=like.firm and not wish, where=checked_context(where)
+            like,
+            source=self._source(),
+            voice=voice,
+            wish=wish,
+            firm=like.firm and not wish,
+            where=checked_context(where),
         )
         new = []
         for kind, value in said:
@@ -251,11 +284,11 @@ class UserModel:
         check_user(user)
         check_key(key)
         profile = await self.profiles.whole(user, key=key, as_of=None if at is None else seconds(at))
-        counted, seen, evidence = profile.counted(key), set(), []
+        counted, ended, seen, evidence = profile.counted(key), profile.ended(key), set(), []
         for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
             if o.only_run == MASK_ONLY:
                 continue
-            mark = (owner, str(o.value).casefold(), o.evidence, str(o.where))
+            mark = (owner, str(o.value).casefold(), o.evidence, str(o.where), o.kind == "remarked")
             if o.only_run or o.withdraws:
                 standing = "for one run only" if o.only_run else "withdrawal"
             elif o.id not in counted:
@@ -267,12 +300,17 @@ class UserModel:
                 o.value, o.kind, o.confidence, o.firm, _time(o.at), o.source, o.context, o.quote, standing, o.voice
             )
             scope: dict[str, Json] = {"where": o.where or {}, "expires": o.expires and _time(o.expires)}
+            scope |= {"fact": bool(o.fact), "ended": _time(ended[o.id]) if o.id in ended else None}
             evidence.append(replace(said, wish=bool(o.wish), inherited=None if owner == user else owner, **scope))
         reads = await self.database.read(observations.reads_of, user, key, _READS_SHOWN)
         await self.profiles.log_reads(profile, [key] if evidence else [], self._agent or "program")
         read = [{"reader": row.reader, "run": row.run, "at": _time(row.at)} for row in reads]
         beliefs = profile.everywhere(key) if where is None else profile.beliefs([key], where=checked_context(where))
         return Why(key, profile.schema.spec(key).merge, beliefs, evidence, read)
+
+    def _source(self) -> str:
+        step = CURRENT.get()
+        return self._agent or (f"{step.pipeline}.{step.state}" if step else "program")
 
     def _unrestricted(self, action: str) -> None:
         if self.grant:

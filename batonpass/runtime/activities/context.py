@@ -138,6 +138,6 @@ class StepContext:
         return [self._as_trusted(belief) for belief in profile.beliefs(reads, self.job.run.key, self.where)]
 
     def _as_trusted(self, belief: Belief) -> Belief:
-        if belief.imported and not self.plan.trusts_user(belief.key):
+        if belief.imported and not belief.fact and not self.plan.trusts_user(belief.key):
             return replace(belief, firm=False, wish=True)
         return belief

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
@@ -16,6 +17,7 @@ from batonpass.protocol.visits import Extraction
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
+_PREVIOUS = 10  # Sentences.
 _DROPPED = 10  # Reasons that one event lists.
 
 
@@ -27,9 +29,10 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     assert job.step.conduct is not None
     source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
     standing = source is not None and source.root == INPUT
+    texts = await _texts(context, pending, source)
     try:
         said = []
-        for origin, value in await _texts(context, pending, source):
+        for origin, value in texts:
             said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user)
     except UnknownSpeakerError as error:
         return Learned(kind="learned", dropped=[str(error)])
@@ -48,7 +51,8 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         contexts={name: context.where.get(name) for name in context.plan.where},
     )
     if source:
-        setting = replace(setting, trusts=context.plan.trusts_user)
+        before = [] if standing else await _previous_message(context, source, len(texts))
+        setting = replace(setting, trusts=context.plan.trusts_user, before=before)
     else:
         setting = replace(setting, voice="reviewer", trusts=lambda _key: True)
     learning, done = await learn_part(
@@ -78,6 +82,21 @@ async def _texts(context: StepContext, pending: Extraction, source: Source | Non
         (f"{entry.run} {entry.messages[0].id}", hide(pick(entry.output, source.fields))) for entry in taken[start:]
     ]
     return [(origin, value) for origin, value in found if value]
+
+
+async def _previous_message(context: StepContext, source: Source, new: int) -> list[str]:
+    """What "forget that" may refer to: the user's message before the last few, which are being learned from."""
+    assert context.job.step.conduct is not None
+    sources = {learned.root: learned for learned in context.job.step.conduct.learns}
+    entries = [entry for entry in (await context.past()).entries if entry.state in sources and not entry.call]
+    entries = [entry for entry in entries if any(record.role == "user" for record in entry.messages)]
+    if len(entries) <= new or entries[-1].state != source.root:
+        return []
+    entry = entries[-new - 1]
+    value = hide(pick(entry.output, sources[entry.state].fields))
+    with suppress(UnknownSpeakerError):
+        return [sentence.text for sentence in await asyncio.to_thread(user_sentences, value)][-_PREVIOUS:]
+    return []
 
 
 @lru_cache(maxsize=4)

@@ -129,7 +129,10 @@ class _Gathering:
     async def beliefs(self) -> None:
         context = self.context
         profile = await context.profile()
-        beliefs = context.beliefs(profile)
+        readable = context.beliefs(profile)
+        beliefs = await context.memory.profiles.with_few_remarks(profile, readable, context.task_text)
+        if unquoted := len(readable) - len(beliefs):
+            self.remarks["remarks"] = f"{unquoted:,} more were less relevant"
         if sum(tokens(encode(belief.value)) for belief in beliefs) > self.prompting.prompt_tokens // 10:
             beliefs = await context.memory.profiles.by_relevance(profile, beliefs, await context.task_text())
 

@@ -59,7 +59,10 @@ class Running:
         if conduct and job.step.calling and job.step.calling.masked:
             profile, reads = await self.context.profile(), conduct.grant.reads
             mask, schema = profile.mask(reads), profile.schema
-            beliefs = [replace(belief, value=mask.value(belief.value)) for belief in self.context.beliefs(profile)]
+            beliefs = await self.context.memory.profiles.with_few_remarks(
+                profile, self.context.beliefs(profile), self.context.task_text
+            )
+            beliefs = [replace(belief, value=mask.value(belief.value)) for belief in beliefs]
             read = [belief.key for belief in beliefs]
             self.sensitive = await self.context.memory.profiles.log_reads(
                 profile, read, self.context.agent, job.run.key

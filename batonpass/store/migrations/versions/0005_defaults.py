@@ -58,6 +58,7 @@ def upgrade() -> None:
     _add_holds()
     _add_mcp_sessions()
     _add_columns("reviews", is_held=sa.Boolean())
+    _add_columns("observations", fact=sa.Text())
     _attribute_texts(op.get_bind())
     _add_columns("services", trouble=sa.Text(), trouble_since=sa.Double())
     _fill_claims(op.get_bind())
