@@ -25,7 +25,7 @@ _NEIGHBOURS = select(_near.c.number).where(
     texts.c.thread != "",
     _near.c.scope == texts.c.scope,
     _near.c.thread == texts.c.thread,
-    _near.c.position.between(texts.c.position - 2, texts.c.position + 2),
+    _near.c.position.between(texts.c.position - 3, texts.c.position + 3),
 )
 _DATED = select(texts.c.number).where(_IN_SCOPE, texts.c.at.between(bindparam("start"), bindparam("end")))
 _ROWS = select(texts).where(_IN_SCOPE, _NUMBERED)
@@ -74,3 +74,8 @@ def numbers_in(connection: Connection, scope: int, up_to: int) -> Sequence[int]:
 
 def vectors(connection: Connection, scope: int, embedder: str, after: int, limit: int) -> Sequence[Any]:
     return connection.execute(_VECTORS.limit(limit), {"scope": scope, "embedder": embedder, "after": after}).all()
+
+
+def worded(connection: Connection, scope: int, after: int, limit: int) -> Sequence[Any]:
+    found = select(*texts.c["number", "text", "terms"]).where(texts.c.scope == scope, texts.c.number > after)
+    return connection.execute(found.order_by(texts.c.number).limit(limit)).all()

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -114,6 +114,22 @@ def remove(connection: Connection, user: str, *conditions: ColumnElement[bool]) 
             _CHANGE, {"scope": scope.id, "size": scope.size - len(gone), "length": length, "stamp": uuid4().hex}
         )
     return gone
+
+
+def replace_terms(connection: Connection, user: str, scope_id: int, new: Mapping[int, bytes]) -> None:
+    """Of those among some texts that are still there."""
+    if (scope := locked_scope(connection, user)) is None or scope.id != scope_id:
+        return
+    mine, length = texts.c.scope == scope.id, scope.length
+    for row in connection.execute(select(texts.c.number, texts.c.terms).where(mine, texts.c.number.in_(new))).all():
+        was, now = set(_terms(scope.id, row.terms)), set(_terms(scope.id, new[row.number]))
+        if gone := [{"t": term, "n": row.number} for term in was - now]:
+            connection.execute(_POSTING, gone)
+        if added := [{"term": term, "number": row.number} for term in now - was]:
+            connection.execute(insert(postings), added)
+        connection.execute(update(texts).where(mine, texts.c.number == row.number).values(terms=new[row.number]))
+        length += (len(new[row.number]) - len(row.terms)) // 4
+    connection.execute(_CHANGE, {"scope": scope.id, "length": length})
 
 
 def remove_expired(connection: Connection, now: float) -> None:

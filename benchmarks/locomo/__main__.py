@@ -17,6 +17,7 @@ from batonpass.memory.words import stems
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
 from benchmarks.locomo import fitting
+from benchmarks.locomo.bursts import broken
 from tests.support.postgres import postgres_server
 
 TUNING = ("26", "30", "41")
@@ -64,7 +65,7 @@ async def ours(memory, user, conversation):
     return [[hit.id for hit in hits] for hits in found]
 
 
-async def main(folder, fit, reranker):
+async def main(folder, fit, bursts, reranker):
     conversations = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -79,11 +80,13 @@ async def main(folder, fit, reranker):
         memories = {"SQLite": await opened(), "PostgreSQL": await opened(database_url=postgres.new_database())}
         if fit:
             found = []
-            for user in TUNING:
-                await load(memories["SQLite"], user, conversations[user])
-                found += await fitting.examples(memories["SQLite"], user, conversations[user])
+            for name in TUNING:
+                for user, conversation in ((name, conversations[name]), (f"{name}-b", broken(conversations[name]))):
+                    await load(memories["SQLite"], user, conversation)
+                    found += await fitting.examples(memories["SQLite"], user, conversation)
             return print(fitting.fit(found))
-        for user, conversation in conversations.items():
+        for user, whole in conversations.items():
+            conversation = broken(whole) if bursts else whole
             rankings = {"plain Chroma": await plain_chroma(url, memories["SQLite"], user, conversation)}
             rankings["BM25"] = bm25(conversation)
             for name, memory in memories.items():
@@ -106,5 +109,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fit", action="store_true", help="print the weights that fit the tuning conversations")
+    parser.add_argument("--bursts", action="store_true", help="break each turn into short messages")
     parser.add_argument("--reranker", help="also measure with this cross-encoder")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -1,9 +1,10 @@
 """Keeps the vector index in step with SQL. Any number of workers may do this at once."""
 
+import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from sqlalchemy import Connection
 
 from batonpass.chores import Progress
 from batonpass.memory.embedding import Embedder
+from batonpass.memory.search import terms
 from batonpass.memory.search.index import SMALL, Index, IndexDamagedError, Layout, vector_id
 from batonpass.store import facts, lookup, marks, texts
 from batonpass.store.database import Database, lock
@@ -23,6 +25,7 @@ _BATCH = 1000
 _EMBED_BATCH = 64
 _SAMPLES = 5
 _FACT = "database"
+_TERMS_FACT = "terms version"
 
 
 def _database_id(connection: Connection) -> str:
@@ -36,6 +39,7 @@ class Indexer:
     def __init__(self, database: Database, embedder: Embedder, index: Index | None) -> None:
         self._database, self._embedder, self.index = database, embedder, index
         self._layout: Layout | None = None
+        self._has_current_terms = False
 
     async def layout(self) -> Layout:
         if self._layout is None:
@@ -44,7 +48,10 @@ class Indexer:
         return self._layout
 
     async def catch_up(self, count: Callable[[int], object] = lambda _: None) -> None:
-        """Drops expired texts, embeds again what another model embedded, and then feeds the index."""
+        """Drops expired texts, makes again what an earlier release or another model made, and feeds the index."""
+        if not self._has_current_terms and await self._database.read(facts.get, _TERMS_FACT) != terms.VERSION:
+            await self._renew_terms()
+        self._has_current_terms = True
         if await self._database.read(texts.expiring, time.time()):
             await self._database.write(texts.remove_expired, time.time())
         for scope in await self._database.read(marks.all_scopes):
@@ -56,6 +63,19 @@ class Indexer:
             for scope in await self._database.read(marks.all_scopes):
                 if scope.embedder == layout.embedder and layout.mark(scope)[1] < scope.last:
                     await self._follow(self.index, scope, count)
+
+    async def _renew_terms(self) -> None:
+        def outdated(rows: Sequence[Any]) -> dict[int, bytes]:
+            made = {row.number: (row.terms, terms.packed_terms(row.text)) for row in rows if not row.text.isascii()}
+            return {number: new for number, (old, new) in made.items() if new != old}
+
+        for scope in await self._database.read(marks.all_scopes):
+            after = 0
+            while rows := await self._database.read(lookup.worded, scope.id, after, _BATCH):
+                if changes := await asyncio.to_thread(outdated, rows):
+                    await self._database.write(texts.replace_terms, scope.user_id, scope.id, changes)
+                after = rows[-1].number
+        await self._database.write(facts.put, _TERMS_FACT, terms.VERSION)
 
     async def embed_again(self, scope: Any, count: Callable[[int], object] = lambda _: None) -> None:
         name, after = self._embedder.name, 0
@@ -146,6 +166,7 @@ class Indexer:
             nonlocal done
             progress("indexing", (done := done + more) / max(total, done, 1))
 
+        await self._renew_terms()
         await self._database.write(marks.reset)
         if self.index and self.index.expected():
             family = (await self.layout()).family

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from sqlalchemy import Connection
 
 from batonpass.chores import Progress
 from batonpass.errors import InputError
 from batonpass.memory.embedding import Embedder
-from batonpass.memory.search.queries import terms_of
+from batonpass.memory.search.terms import packed_terms
 from batonpass.protocol.values import printable
 from batonpass.reading.chunks import chunks
 from batonpass.reading.documents import READERS, read_text
@@ -58,7 +57,7 @@ class Knowledge:
     async def prepared(self, described: Sequence[dict[str, Any]]) -> list[Text]:
         vectors = await self.embedder.embed([fields["text"] for fields in described])
         return [
-            Text(**fields, terms=np.array(terms_of(fields["text"]), np.uint32).tobytes(), vector=vector.tobytes())
+            Text(**fields, terms=packed_terms(fields["text"]), vector=vector.tobytes())
             for fields, vector in zip(described, vectors, strict=True)
         ]
 

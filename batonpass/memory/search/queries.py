@@ -1,12 +1,13 @@
 """What a query asks for besides its words: a speaker, or a date."""
 
 import re
-import zlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from batonpass.memory.words import Phrases, stems
+from batonpass.memory.search.terms import terms_of
+from batonpass.memory.words import COMMON, Phrases, fold
 
 MAX_QUERY = 2000  # Characters. The rest of a longer one is ignored.
 _MAX_TERMS = 48
@@ -15,6 +16,7 @@ _MONTH = "|".join(f"{month[:3]}(?:{month[3:]}|t)?" for month in _MONTHS)
 _DAY = r"\d{1,2}(?!\d)"
 _DATE = re.compile(
     r"\b(?:(?P<iso>\d{4}-\d\d-\d\d)"
+    r"|(?P<numeric>\d\d?[./]\d\d?[./]\d{4})"
     rf"|(?:(?P<before>{_DAY})(?:st|nd|rd|th)? (?:of )?)?(?P<month>{_MONTH})\b\.?"
     rf"(?: (?P<after>{_DAY})(?:st|nd|rd|th)?)?(?:,? ?(?P<year>\d{{4}}))?"
     r"|(?<=in )(?P<only_year>(?:19|20)\d\d))",
@@ -31,18 +33,26 @@ class Query:
     asks_when: bool
 
 
-def terms_of(text: str) -> list[int]:
-    return [zlib.crc32(stem.encode()) for stem in stems(text)]
+def _names(speakers: Iterable[str], text: str) -> list[tuple[str, str]]:
+    """Each speaker with what a query may call them: their whole name, and a first name that nobody shares."""
+    found = [(speaker, speaker) for speaker in speakers]
+    first_names = Counter(fold(speaker).partition(" ")[0] for speaker, _ in found)
+    for speaker, _ in list(found):
+        first, space, _ = fold(speaker).partition(" ")
+        # Without its capital, the start of "Support Team" is an ordinary word.
+        if space and first_names[first] == 1 and first not in COMMON and first.title() in text:
+            found.append((speaker, first))
+    return found
 
 
 def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
     text = bare = text[:MAX_QUERY]
-    named = {}
-    for speaker in speakers:
-        if speaker.casefold() in text.casefold():
-            name = Phrases([speaker])
+    named: dict[str, int] = {}
+    for speaker, spelling in _names(speakers, text):
+        if spelling.casefold() in text.casefold():
+            name = Phrases([spelling])
             if found := next(name.spans(text), None):
-                named[speaker] = found[0]
+                named.setdefault(speaker, found[0])
             for start, end in reversed(list(name.spans(bare))):
                 bare = bare[:start] + re.sub("^['\u2019]s", "", bare[end:])
     bare = " ".join(bare.split()) if terms_of(bare) else text
@@ -55,12 +65,21 @@ def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
     )
 
 
+def _either_day(first: int, second: int, year: int) -> list[tuple[float, float]]:
+    """Some people put the day first, and some the month."""
+    readings = sorted({(month, day) for month, day in ((first, second), (second, first)) if month <= 12})
+    starts = [datetime(year, month, day, tzinfo=UTC) for month, day in readings]
+    return [(start.timestamp(), (start + timedelta(days=1)).timestamp()) for start in starts]
+
+
 def _periods(found: re.Match[str], now: float) -> list[tuple[float, float]]:
     """A date without a year could be in any of the last few."""
     try:
         if found["iso"]:
             start = datetime.fromisoformat(found["iso"]).replace(tzinfo=UTC)
             return [(start.timestamp(), (start + timedelta(days=1)).timestamp())]
+        if found["numeric"]:
+            return _either_day(*map(int, re.split("[./]", found["numeric"])))
         if year := found["only_year"]:
             return [
                 (

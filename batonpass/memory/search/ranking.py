@@ -7,32 +7,31 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.search.queries import Query
-
-Scores = NDArray[np.float64]
+from batonpass.memory.search.surroundings import FAR, NEAR, Scores, Surroundings
 
 WEIGHTS = {
-    "meaning": 2.1,
-    "words": 1.5,
-    "theme": 0.4,
-    "before": 0.1,
-    "answers": 1.6,
-    "after": 0.3,
-    "two_before": 0.6,
-    "words_nearby": 2.6,
-    "thread": 2.4,
-    "other_speaker": -2.6,
-    "later_speaker": -0.8,
-    "during": 3.4,
-    "soon_after": 0.8,
-    "tells_when": 2.1,
-    "short": -0.7,
-    "asks": -0.5,
-    "names": 0.4,
-    "opens": 0.4,
+    "meaning": 1.8,
+    "words": 0.9,
+    "meaning_nearby": 1.4,
+    "continues": 0.6,
+    "answers": 1.5,
+    "leads": 0.3,
+    "topic": 1.2,
+    "thread": 1.3,
+    "words_nearby": 1.6,
+    "words_in_topic": 1.6,
+    "other_speaker": -2.5,
+    "later_speaker": -0.9,
+    "during": 3.3,
+    "soon_after": 0.9,
+    "tells_when": 2.2,
+    "short": -1.1,
+    "asks": -0.8,
+    "names": 0.5,
+    "opens": 0.2,
 }
 LATE = 7 * 86400  # People tell of a thing in the days after it.
 _K1, _B = 1.2, 0.5
@@ -77,34 +76,53 @@ def features(query: Query, vector: Vectors | None, rows: Sequence[Any], collecti
     rarity = np.array([collection.rarity(term) for term in query.terms])
     damping = _K1 * (1 - _B + _B * lengths / max(collection.length / collection.size, 1))
     words = _scaled((counts / (counts + damping[:, None])) @ rarity)
-    meaning = theme = np.zeros(len(rows))
+    surroundings = Surroundings(rows, lengths)
+    meaning = meaning_nearby = np.zeros(len(rows))
     if vector is not None:
         vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(len(rows), -1)
-        meaning = _scaled(np.einsum("ij,j->i", vectors, vector).astype(float))
-        best = np.argsort(-(meaning + words / 2), kind="stable")[:5]
-        theme = _scaled(np.einsum("ij,j->i", vectors, vectors[best].mean(axis=0)).astype(float))
-    found = {"meaning": meaning, "words": words, "theme": theme}
-    return found | _surroundings(rows, meaning, words, counts > 0, rarity) | _circumstances(query, rows, lengths)
+        meaning = _likeness(vectors, vector)
+        meaning_nearby = _likeness(surroundings.blended(vectors), vector)
+    found = {"meaning": meaning, "words": words, "meaning_nearby": meaning_nearby}
+    found |= _matches_around(rows, surroundings, (meaning**2 + words) / 2)
+    found |= _words_around(surroundings, counts > 0, rarity)
+    return found | _circumstances(query, rows, lengths)
 
 
-def _surroundings(rows: Sequence[Any], meaning: Scores, words: Scores, has: Any, rarity: Scores) -> dict[str, Scores]:
-    """An answer often shares no word with the question, and stands next to a turn that does."""
-    places = {(row.scope, row.thread, row.position): at for at, row in enumerate(rows) if row.thread}
-    alone = np.array([not row.thread for row in rows])
-    fused, share = (meaning**2 + words) / 2, rarity / max(rarity.sum(), 1e-9)
-    found, window = {}, has.copy()
-    for offset, name in ((-1, "before"), (1, "after"), (-2, "two_before")):
-        near = np.array([places.get((row.scope, row.thread, row.position + offset), -1) for row in rows])
-        # A text without a thread stands in for its own neighbours, so that it is not outranked for having none.
-        found[name] = np.where(near >= 0, fused[near], alone * fused / 2)
-        window |= has[near] & (near >= 0)[:, None]
-        if offset == -1:
-            found["answers"] = found[name] * np.array([at >= 0 and "?" in rows[at].text for at in near])
+def _likeness(vectors: Vectors, vector: Vectors) -> Scores:
+    return _scaled(np.einsum("ij,j->i", vectors, vector).astype(float))
+
+
+def _matches_around(rows: Sequence[Any], surroundings: Surroundings, matches: Scores) -> dict[str, Scores]:
+    """An answer often shares no word with the query, and follows a question or a message that does."""
+    # A text without a thread stands in for its own neighbours, so that it is not outranked for having none.
+    alone = np.array([not row.thread for row in rows]) * matches / 2
+    asks = np.array(["?" in row.text for row in rows])
+    continues, answers = alone.copy(), np.zeros(len(rows))
+    for speaker in {row.speaker for row in rows}:
+        theirs = np.array([row.speaker == speaker for row in rows])
+        others = ~theirs if speaker else np.ones(len(rows), bool)
+        continues += theirs * surroundings.before(matches * theirs, NEAR)
+        answers += theirs * surroundings.before(matches * asks * others, NEAR)
     threads: dict[object, int] = {}
     thread = np.array([threads.setdefault((row.scope, row.thread or row.number), len(threads)) for row in rows])
     best = np.zeros(len(threads))
-    np.maximum.at(best, thread, fused)
-    return found | {"words_nearby": window @ share, "thread": best[thread]}
+    np.maximum.at(best, thread, matches)
+    return {
+        "continues": continues,
+        "answers": answers,
+        "leads": alone + surroundings.after(matches, NEAR),
+        "topic": surroundings.around(matches, FAR),
+        "thread": best[thread],
+    }
+
+
+def _words_around(surroundings: Surroundings, has: Any, rarity: Scores) -> dict[str, Scores]:
+    """How much of the query is found in and around each text."""
+    found = {"words_nearby": np.zeros(len(has)), "words_in_topic": np.zeros(len(has))}
+    for having, share in zip(has.T.astype(float), rarity / max(rarity.sum(), 1e-9), strict=True):
+        found["words_nearby"] += share * surroundings.around(having, NEAR)
+        found["words_in_topic"] += share * surroundings.around(having, FAR)
+    return found
 
 
 def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[str, Scores]:

@@ -17,7 +17,8 @@ from batonpass.memory.search import ranking
 from batonpass.memory.search.indexer import Indexer
 from batonpass.memory.search.nearest import Nearest
 from batonpass.memory.search.queries import Query, read_query
-from batonpass.memory.search.ranking import LATE, Collection, Scores
+from batonpass.memory.search.ranking import LATE, Collection
+from batonpass.memory.search.surroundings import Scores
 from batonpass.step import AS_OF
 from batonpass.store import documents, lookup, texts
 from batonpass.store.database import Database
