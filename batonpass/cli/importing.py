@@ -21,7 +21,7 @@ async def import_transcripts(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Transcripts, or folders of them.")],
     user: User,
     speaker: Annotated[str | None, typer.Option(help="The user's name in the transcripts.")] = None,
-    model: Annotated[str | None, typer.Option(help="With `none`, sentences are only picked.")] = None,
+    model: Annotated[str | None, typer.Option(help="With `none`, sentences are only picked, as remarks.")] = None,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -34,6 +34,7 @@ async def import_transcripts(
         for path in sorted(files_in(paths), key=_date):
             try:
                 text = decode(read_bytes(path), encoding, warning_about(path))
+                _require_turns(text, speaker or user)
                 learning = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
                 report.append(
                     {
@@ -50,6 +51,15 @@ async def import_transcripts(
     if as_json:
         print_json(report)
     raise typer.Exit(any(item["learned"] is None for item in report))
+
+
+def _require_turns(text: str, name: str) -> None:
+    """Text that a program hands us may be the user's own prose, but a file with no speakers could be anybody's."""
+    from batonpass.reading.chats.shapes import read_transcript, unknown_shape
+    from batonpass.reading.text import ignore
+
+    if not any(said.speaker for said in read_transcript(text, [name], ignore)):
+        raise unknown_shape("its text")
 
 
 def _date(path: Path) -> datetime:

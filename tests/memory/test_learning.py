@@ -7,9 +7,10 @@ import pytest
 
 from batonpass import END, Agent, Application, MachineError
 from batonpass.memory.beliefs import local_extraction, picking
-from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
+from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.reading.chats.turns import TranscriptError
 from batonpass.testing import ScriptedModel
 from tests.support.content import BRIEF, DRAFT, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
@@ -66,7 +67,7 @@ def test_only_the_users_own_sentences_are_evidence(conversation):
 
 @pytest.mark.parametrize("damaged", [json.dumps(CHAT)[:-1] + ",]", json.dumps(CHAT)[:-9], f"// Saved\n{CHAT!r}"])
 def test_damaged_json_is_not_taken_for_the_users_prose(damaged):
-    with pytest.raises(UnknownSpeakerError, match="JSON cannot be read"):
+    with pytest.raises(TranscriptError, match="JSON cannot be read"):
         user_sentences(damaged)
 
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from batonpass import END, Agent, Application, InputError, Letter, MachineError, Mailer, Memory, Settings, Task
-from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
+from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.derivation import Observation
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.beliefs.requirements import contains
 from batonpass.protocol.plan import Plan
+from batonpass.reading.chats.turns import TranscriptError
 from batonpass.store import observations
 from batonpass.testing import ScriptedModel
 from tests.memory.test_learning import claims
@@ -176,7 +177,7 @@ def test_only_the_users_words_are_taken_from_a_transcript(path):
     own = ["I need a post.", "Model: X200 headphones"] * ("field" in path.name)
     assert said == [*own, "My readers are nurses."]
     if "Ana" in path.read_text():
-        with pytest.raises(UnknownSpeakerError):
+        with pytest.raises(TranscriptError):
             user_sentences(path.read_text(), speaker="ada")
 
 

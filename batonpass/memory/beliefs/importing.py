@@ -8,7 +8,7 @@ import structlog
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, SetupError
-from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
+from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, Learning, learn_part
 from batonpass.memory.beliefs.profiles import Profiles
@@ -17,6 +17,7 @@ from batonpass.models.base import CallError, Model, Request, Turn
 from batonpass.models.registry import Models, provider_of
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json, size, unfit
+from batonpass.reading.chats.turns import TranscriptError
 from batonpass.settings import Settings
 from batonpass.store import facts, observations
 from batonpass.store.database import Database
@@ -42,10 +43,13 @@ async def learn(
         size(conversation) > MAX_VALUE_BYTES and f"it takes over {MAX_VALUE_BYTES:,} bytes"
     ):
         raise InputError(f"In the conversation, {problem}.")
+    notes = list[str]()
     try:
-        said = await asyncio.to_thread(user_sentences, conversation, origin, speaker or user)
-    except UnknownSpeakerError as error:
-        log.warning(str(error))
+        said = await asyncio.to_thread(
+            user_sentences, conversation, origin, user, speaker=speaker, is_imported=True, warn=notes.append
+        )
+    except TranscriptError as error:
+        log.warning("a transcript was refused")  # The reason may name its speakers.
         return Learning(dropped=[str(error)], understood=False)
     name = settings.model_named(model) if isinstance(model, str | None) else "given"
     models = Models(settings, None if isinstance(model, str | None) else model)
@@ -54,7 +58,7 @@ async def learn(
         await (asked := await models.get(name)).prepare()
         return read_object(await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema)))
 
-    whole, done, began, profile = Learning(), 0, time.time(), await profiles.of(user)
+    whole, done, began, profile = Learning(dropped=notes), 0, time.time(), await profiles.of(user)
     setting = replace(setting, contexts=await database.read(_contexts))
     try:
         while done < len(said):

@@ -42,7 +42,7 @@ async def learn_part(
         claims, done = _claims(await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))), max(batch)
     else:
         claims, done = await _guessed(said, batch, profile, setting, ask)
-        known = [claim.value for claim in claims if claim.change == "forgets" and claim.key == OTHER]
+        known = [claim.value for claim in claims if claim.key == OTHER and claim.value]
         setting = replace(setting, known=known, is_guessing=True)
     claims = [claim for claim in claims if claim.sentence in batch]
     if any(claim.needs_reading for claim in claims):

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from batonpass.memory.beliefs.conversation import Sentence, UnknownSpeakerError, user_sentences
+from batonpass.memory.beliefs.conversation import Sentence, as_conversation, user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
 from batonpass.protocol.outcomes import Learned
-from batonpass.protocol.plan import INPUT, Source
+from batonpass.protocol.plan import CONVERSATION, INPUT, Source
 from batonpass.protocol.values import Json, encode, hide, pick
 from batonpass.protocol.visits import Extraction
+from batonpass.reading.chats.turns import TranscriptError
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
@@ -29,12 +30,13 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     assert job.step.conduct is not None
     source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
     standing = source is not None and source.root == INPUT
+    is_transcript = pending.source == f"{INPUT}.{CONVERSATION}"
     texts = await _texts(context, pending, source)
     try:
         said = []
         for origin, value in texts:
-            said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user)
-    except UnknownSpeakerError as error:
+            said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user, is_transcript)
+    except TranscriptError as error:
         return Learned(kind="learned", dropped=[str(error)])
     if pending.position >= len(said):
         return Learned(kind="learned")
@@ -94,12 +96,14 @@ async def _previous_message(context: StepContext, source: Source, new: int) -> l
         return []
     entry = entries[-new - 1]
     value = hide(pick(entry.output, sources[entry.state].fields))
-    with suppress(UnknownSpeakerError):
-        return [sentence.text for sentence in await asyncio.to_thread(user_sentences, value)][-_PREVIOUS:]
+    with suppress(TranscriptError):
+        said = await asyncio.to_thread(user_sentences, as_conversation(value))
+        return [sentence.text for sentence in said[-_PREVIOUS:]]
     return []
 
 
 @lru_cache(maxsize=4)
-def _sentences(conversation: str, origin: str, speaker: str) -> list[Sentence]:
+def _sentences(encoded: str, origin: str, user: str, is_transcript: bool) -> list[Sentence]:
     """A long conversation is learned from in many parts, and must not be split anew for each."""
-    return user_sentences(json.loads(conversation), origin, speaker)
+    value = json.loads(encoded)
+    return user_sentences(value if is_transcript else as_conversation(value), origin, user)

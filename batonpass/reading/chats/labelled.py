@@ -1,0 +1,105 @@
+"""Text with a name before each turn: WhatsApp's export, captions, and what people type or paste."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from batonpass.reading.chats.turns import OTHER_ROLES, ROLES, Utterance
+from batonpass.reading.text import Warn
+
+_DATE = r"\d{1,4}[/.-] ?\d\d?[/.-] ?\d{1,4}"
+_CLOCK = r"\d{1,2}[:.]\d\d(?::\d\d)?(?:\.\d+)?"
+# Any language's words may stand beside the clock, such as "a. m.". A line with no name is a notice.
+_WHATSAPP = re.compile(
+    rf"^ *(?P<open>\[)?(?P<clock>{_CLOCK}[^\d\n]{{0,8}}, )?(?P<date>{_DATE})"
+    rf"(?(clock)|[^\d\n]{{1,16}}{_CLOCK}[^\d\n\]]{{0,16}}?)"
+    r"(?(open)\] +| +[-\u2013] +)(?:(?P<name>[^:\n]{1,100}):(?= |$))?",
+    re.MULTILINE,
+)
+_TIME = rf"{_CLOCK}(?: *[ap]\.? ?m\.?|z)?"
+_LABEL = re.compile(
+    rf"^[ >#*-]*(?P<stamp>[\[(]?(?:(?P<date>{_DATE}),?(?: +|T))?{_TIME}[\])]?(?: +-)? *)?[*\[]*"
+    r"(?P<name>[^\s\d:*\[][^:!?\n\"]{0,50}?|\+\d[\d ()-]{5,20})"
+    rf"(?: +said)?(?P<later> +[\[(]{_TIME}[\])])?[*\]]* *:(?![/\d])[* ]*",
+    re.IGNORECASE | re.MULTILINE,
+)
+_INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
+_CUE = re.compile(r"^ *(?:WEBVTT.*|(?:\d+ *\n *)?(?P<times>[\d:.,]+ +--> .*))$|</v>", re.MULTILINE)
+_SPACE = re.compile(r"[^\S\n ]|[\u200e\u200f\u202a-\u202e\u2066-\u2069]")  # With the marks of a text's direction.
+_FIELDS = {"model", "developer", "function"}  # Roles in an API, but in text more often the user's own fields.
+_NOBODY = "(a notice)"
+_TOP_LINES = 5  # Within which an export begins, after any title.
+
+
+def read_labelled(text: str, names: Collection[str], warn: Warn) -> list[Utterance]:
+    """`names` are those that the user may have. What comes before the first label has no speaker."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    stamped = list(_WHATSAPP.finditer(_SPACE.sub(" ", text)))
+    if any(line["name"] for line in stamped) and len(text[: stamped[0].start()].strip().splitlines()) < _TOP_LINES:
+        labels = _LABEL.finditer(_SPACE.sub(" ", text))
+        ours = [label for label in labels if _name(label) in OTHER_ROLES - _FIELDS and not label["stamp"]]
+        return _between(text, sorted(stamped + ours, key=re.Match.start), warn)
+    if is_captions := any(cue["times"] for cue in _CUE.finditer(_SPACE.sub(" ", text[:2000]))):
+        text = _CUE.sub("", re.sub(r"<v ([^>]{1,40})>", r"\1: ", _SPACE.sub(" ", text)))
+    text = _INLINE.sub("\n", text)
+    return _between(text, _labels(text, {name.casefold() for name in names}, is_captions), warn)
+
+
+def _labels(text: str, names: set[str], is_captions: bool) -> list[re.Match[str]]:
+    """`Name:` begins a turn if it is a role, has a time, or takes turns with another. Otherwise it is a field."""
+    found = list(_LABEL.finditer(_SPACE.sub(" ", text)))
+    counts = Counter(_name(label) for label in found)
+    has_roles = bool(counts.keys() & (ROLES - _FIELDS))
+    takes_turns = len(counts) > 1 and max(counts.values()) > 1
+    if is_captions or (not has_roles and (takes_turns or counts.keys() & names)):
+        return found
+
+    def begins_a_turn(label: re.Match[str]) -> bool:
+        if _name(label) in ROLES - _FIELDS or label["stamp"] or label["later"]:
+            return True
+        # What follows the user's turn is a reply if it is a sentence, and their own field if it is not.
+        is_like_a_name = len(re.findall(r"\w+", label["name"])) < 4
+        return is_like_a_name and (len(counts) > 1 or has_roles) and _is_a_sentence(text, label.end())
+
+    return list(filter(begins_a_turn, found))
+
+
+def _name(label: re.Match[str]) -> str:
+    return " ".join(label["name"].casefold().split())
+
+
+def _is_a_sentence(text: str, start: int) -> bool:
+    line = text[start : start + 2000].lstrip().partition("\n")[0].rstrip()
+    return line.endswith((".", "!", "?")) or len(line.split()) > 6
+
+
+def _between(text: str, labels: list[re.Match[str]], warn: Warn) -> list[Utterance]:
+    ends = [label.start() for label in labels] + [len(text)]
+    dates = _dates([label["date"] for label in labels], warn)
+    spoken = [
+        Utterance((label["name"] or _NOBODY).strip(), text[label.end() : end], at)
+        for label, end, at in zip(labels, ends[1:], dates, strict=True)
+    ]
+    return [Utterance(None, text[: ends[0]]), *spoken]
+
+
+def _dates(written: list[str | None], warn: Warn) -> list[float | None]:
+    """The day comes first, unless one of them shows that it cannot."""
+    parts = [[int(number) for number in re.findall(r"\d+", date or "")] for date in written]
+    yearless = [date[:2] for date in parts if date and date[0] < 32]
+    is_month_first = any(second > 12 for _, second in yearless)
+    if all(max(date) <= 12 for date in yearless) and any(first != second for first, second in yearless):
+        warn("its dates could be read two ways, and are read with the day first")
+    found: list[float | None] = []
+    for date in parts:
+        found.append(None)
+        with suppress(ValueError):
+            day, month, year = date
+            if day > 31:
+                day, year = year, day
+            elif is_month_first:
+                day, month = month, day
+            found[-1] = datetime(year if year >= 100 else 2000 + year, month, day, tzinfo=UTC).timestamp()
+    return found
