@@ -12,6 +12,8 @@ from batonpass.protocol.values import clip
 PASSAGE = 900  # Characters. The default embedding model reads about 1,000.
 # Only headings and fenced blocks matter. Raw HTML and deep nesting would swallow the headings that follow them.
 _MARKDOWN = MarkdownIt("commonmark").disable(["blockquote", "html_block", "list", "reference"])
+_TABLE_RULE = re.compile(r"[ |:]*-[ |:-]*")
+_MAX_HEADINGS = 2000  # Characters of a table's headings that are worth repeating.
 _BREAKS = (r"\n", r"(?<=[.!?\u3002\uff01\uff1f])", r"(?<=\s)")  # From the best place to cut to the worst.
 
 
@@ -63,12 +65,31 @@ def _split(text: str, size: int, depth: int = 0) -> list[str]:
     return _packed(parts, size, "" if depth else "\n")
 
 
+def _split_table(lines: list[str], size: int) -> list[str]:
+    """Each part begins with the table's headings: the rows above its rule, or else its first."""
+    count = next((at for at, line in enumerate(lines[:5], 1) if _TABLE_RULE.fullmatch(line)), 1)
+    headings, rows = "\n".join(lines[:count]), "\n".join(lines[count:])
+    if not rows or len(headings) > _MAX_HEADINGS:
+        return _split("\n".join(lines), size)
+    return [f"{headings}\n{part}" for part in _split(rows, max(size - len(headings) - 1, size // 2)) if part.strip()]
+
+
+def _split_paragraph(text: str, size: int) -> list[str]:
+    if len(text) <= size or text.lstrip().startswith(("```", "~~~")):
+        return _split(text, size)
+    parts = []
+    for is_table, found in groupby(text.split("\n"), lambda line: "|" in line):
+        lines = list(found)
+        parts += _split_table(lines, size) if is_table else _split("\n".join(lines), size)
+    return parts
+
+
 def chunks(text: str, size: int = PASSAGE) -> list[str]:
     sections: list[tuple[dict[int, str], list[str]]] = [({}, [])]
     for level, paragraph in _paragraphs(text):
         headings, body = sections[-1]
         if not level:
-            body += [part.strip("\n ") for part in _split(paragraph, size) if part.strip()]
+            body += [part.strip("\n ") for part in _split_paragraph(paragraph, size) if part.strip()]
             continue
         if not paragraph:
             continue

@@ -14,6 +14,7 @@ Warn: TypeAlias = Callable[[str], object]
 """Is told of whatever a reader guessed or left out."""
 
 DAMAGED = "it is damaged, or is not the kind of file that its name says"
+TICKS = {True: "\u2612", False: "\u2610"}  # A box that is ticked, and one that is not.
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]")
 # A short Western file has too few accents to tell it from these, so they need `--encoding`: Central European, Baltic,
 # Greek, Thai and Vietnamese. All the other encodings that are still in use are here.
@@ -56,6 +57,11 @@ def decode(content: bytes, encoding: str | None = None, warn: Warn = ignore, *, 
 
 def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", _CONTROLS.sub("", re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text)))
+
+
+def unmarked(text: str) -> str:
+    """Plain text, escaped so that no line of it is taken for a heading or a fence of Markdown."""
+    return re.sub(r"^(#|```|~~~)", r"\\\1", text, flags=re.MULTILINE)
 
 
 def listed(items: Iterable[object]) -> str:

@@ -2,8 +2,10 @@
 
 import io
 import re
+import zipfile
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, Self
@@ -13,6 +15,7 @@ from batonpass.reading.text import Warn, listed, tidy
 
 MAX_ROWS = 1_000_000
 OLE = b"\xd0\xcf\x11\xe0"  # Begins an old Office file, and any that has a password.
+_DRAWING = re.compile(r"xl/drawings/drawing\d*\.xml")
 # A number format: text, digits, text. Dates, fractions and exponents do not match, and are shown plain.
 _LITERAL = r'(?:"[^"]*"|\\.|\[[^\]]*\]|[_*].|[^0#?@/\w])*+'
 _FORMAT = re.compile(rf"({_LITERAL})([#?0,]*[#?0])(?:\.([0#]+))?({_LITERAL})")
@@ -34,6 +37,9 @@ class Sheet:
     rows: list[tuple[int, list[str]]]  # Those that are not empty, with their numbers.
     notes: tuple[str, ...] = ()
     separator: str | None = None
+    hidden: frozenset[int] = frozenset()  # The numbers of rows that are hidden,
+    bold: frozenset[int] = frozenset()  # and of those whose text is all bold.
+    asides: dict[int, str] = field(default_factory=dict)  # The comments and links of each row's cells.
 
     @classmethod
     def of(cls, name: str, lines: Iterable[list[str]], notes: Iterable[str] = (), separator: str | None = None) -> Self:
@@ -59,7 +65,9 @@ def read_workbook(content: bytes, warn: Warn) -> list[Sheet]:
         looks = {sheet.title: sheet for sheet in openpyxl.load_workbook(io.BytesIO(content), keep_links=False)}
     except Exception:
         looks = {}
-        warn("only a plain xlsx tells which rows are hidden and how numbers are shown, so every row is read as stored")
+        warn("only a plain xlsx tells of comments, hidden rows and how numbers look, so every row is read as stored")
+    if looks and any(_DRAWING.fullmatch(name) for name in zipfile.ZipFile(io.BytesIO(content)).namelist()):
+        warn("its charts, pictures and text boxes are not read")
     for about in book.sheets_metadata:
         if about.visible != SheetVisibleEnum.Visible:
             warn(f"the hidden sheet {about.name!r} is left out")
@@ -91,7 +99,21 @@ def _as_seen(name: str, values: list[list[Any]], looks: Any) -> Sheet:
     notes = [f"in {name!r}, hidden rows are left out: {listed(sorted(hidden))}"] * bool(hidden)
     if unsaved:
         notes.append(f"in {name!r}, a formula has no saved value in {listed(unsaved)}. Open it and save it again")
-    return Sheet.of(name, ([] if y in hidden else row for y, row in enumerate(shown, 1)), notes)
+    sheet = Sheet.of(name, ([] if y in hidden else row for y, row in enumerate(shown, 1)), notes)
+    plain = {y for (y, _), cell in cells.items() if cell.value is not None and not cell.font.b}
+    bold = {y for y, _ in cells} - plain
+    return replace(sheet, hidden=frozenset(hidden), bold=frozenset(bold), asides=_asides(cells, hidden))
+
+
+def _asides(cells: dict[tuple[int, int], Any], hidden: set[int]) -> dict[int, str]:
+    found = defaultdict[int, list[str]](list)
+    for (y, _), cell in sorted(cells.items()):
+        about = cell.coordinate if cell.value is None or cell.data_type == "f" else f"{cell.coordinate}, {cell.value}"
+        if cell.comment:
+            found[y].append(f"(Comment on {about}: {tidy(cell.comment.text).strip()})")
+        if (address := cell.hyperlink and cell.hyperlink.target) and str(cell.value) not in address:
+            found[y].append(f"(Link on {about}: {address})")
+    return {y: " ".join(texts) for y, texts in found.items() if y not in hidden}
 
 
 def _shown(value: object, format: str) -> str:

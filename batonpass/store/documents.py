@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, delete, select
 
 from batonpass.store import texts
 from batonpass.store.database import upsert
-from batonpass.store.tables import documents, texts as passages
+from batonpass.store.tables import documents, scopes, texts as passages
 
 KIND = "document"
 
@@ -17,6 +17,12 @@ def of(connection: Connection, user: str, name: str | None = None) -> Sequence[R
     return connection.execute(
         select(documents).where(documents.c.user_id == user, *named).order_by(documents.c.name)
     ).all()
+
+
+def passages_of(connection: Connection, user: str, name: str) -> list[str]:
+    scope = select(scopes.c.id).where(scopes.c.user_id == user).scalar_subquery()
+    found = select(passages.c.text).where(passages.c.scope == scope, passages.c.thread == name, passages.c.kind == KIND)
+    return list(connection.scalars(found.order_by(passages.c.position)))
 
 
 def put(connection: Connection, user: str, embedder: str, document: dict[str, Any], new: Sequence[texts.Text]) -> None:

@@ -67,9 +67,11 @@ class Knowledge:
         """One transaction, so that a search finds the old passages or the new ones, and never a mixture."""
         since, digest = began(), hashlib.sha256(text.encode()).hexdigest()
         before = next(iter(await self.database.read(documents.of, owner, name)), None)
-        if before and (before.digest, before.path) == (digest, path):
-            return Filed(name, "unchanged", before.passages)
         passages = await asyncio.to_thread(chunks, text)
+        is_the_same = before and (before.digest, before.path) == (digest, path)
+        # An earlier release may have split the same text in another way.
+        if is_the_same and await self.database.read(documents.passages_of, owner, name) == passages:
+            return Filed(name, "unchanged", len(passages))
         common = {"kind": documents.KIND, "thread": name, "at": time.time(), "run": current_run()}
         if not passages:
             raise InputError("it is empty")

@@ -34,7 +34,7 @@ class Surroundings:
                 self._starts[at] = end + usual * max(position - last[2] - 1, 0)  # Past those that are no candidates.
             else:
                 self._starts[at] = end + _APART
-            end, last = self._starts[at] + lengths[at] + 1, places[at]
+            end, last = float(self._starts[at] + lengths[at] + 1), places[at]
         self._ends = self._starts + lengths + 1
 
     def before(self, scores: Scores, distance: float) -> Scores:

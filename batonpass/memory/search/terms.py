@@ -35,7 +35,7 @@ def _parts(word: str) -> list[str]:
 
 
 def terms_of(text: str) -> list[int]:
-    found = []
+    found: list[str] = []
     for word in words(text):
         if word not in COMMON:
             parts = [] if word.isascii() else _parts(word)

@@ -1,0 +1,168 @@
+"""A PDF as Markdown: a section for each page, with its ticks and comments, and one for the fields of its form."""
+
+import io
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from pypdf import PdfReader
+
+from batonpass.errors import InputError
+from batonpass.reading.text import TICKS, Warn, listed, unmarked
+
+MAX_PAGES = 5000
+_PUSH_BUTTON = 1 << 16  # Among a field's flags.
+_JUDGED = 12  # Characters. A font that sets fewer on a page is for bullets or symbols.
+_GLYPH_NAME = re.compile(r"/[A-Za-z]{0,8}\d+(?=/|\s|$)|\(cid:\d+\)")
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """Some text on a page, and where it begins."""
+
+    text: str
+    x: float
+    y: float
+    font: Any
+
+
+def read_pdf(content: bytes, warn: Warn) -> str:
+    reader = PdfReader(io.BytesIO(content))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise InputError("it is encrypted. Save a copy without its password")
+    if len(reader.pages) > MAX_PAGES:
+        raise InputError(f"it has {len(reader.pages):,} pages, and the limit is {MAX_PAGES:,}")
+    sections, blank, garbled, pictured = {}, [], [], []
+    for number, page in enumerate(reader.pages, 1):
+        text, pieces = _text_of(page)
+        if garbage := _garbage(pieces):
+            garbled.append(f"page {number}")
+            text = "".join(piece.text for piece in pieces if piece not in garbage)
+        elif not text.strip():
+            blank.append(f"page {number}")
+        elif _has_pictures(page):
+            pictured.append(f"page {number}")
+        legible = [piece for piece in pieces if piece not in garbage]
+        sections[f"Page {number}"] = "\n".join([text.strip(), *_annotations(page, legible)]).strip()
+    sections["Form"] = "\n".join(_filled_fields(reader))
+
+    if not any(sections.values()):
+        cause = "its fonts give garbage in place of text" if garbled else "it has no text, so it is probably scanned"
+        raise InputError(f"{cause}. Run it through OCR first")
+    if garbled:
+        warn(f"fonts give garbage in place of text on {listed(garbled)}, and that is left out. Run it through OCR")
+    if blank:
+        warn(f"there is no text on {listed(blank)}, which may be scanned. Run it through OCR")
+    if pictured:
+        warn(f"pictures are not read, and there are some on {listed(pictured)}")
+    if attached := list(reader.attachments):
+        warn(f"its attachments are left out: {listed(attached)}")
+    return _rejoined("\n\n".join(f"# {name}\n\n{unmarked(text)}" for name, text in sections.items() if text))
+
+
+def _text_of(page: Any) -> tuple[str, list[_Piece]]:
+    pieces = []
+
+    def note(text: str, page_matrix: Any, text_matrix: Any, font: Any, _size: Any) -> None:
+        a, b, c, d, left, bottom = page_matrix
+        x, y = text_matrix[4:]
+        pieces.append(_Piece(text, a * x + c * y + left, b * x + d * y + bottom, font))
+
+    return page.extract_text(visitor_text=note), pieces
+
+
+def _garbage(pieces: list[_Piece]) -> set[_Piece]:
+    """The pieces in fonts that draw letters without saying which they are."""
+    by_font = defaultdict[int, list[_Piece]](list)
+    for piece in pieces:
+        by_font[id(piece.font)].append(piece)
+    return {piece for found in by_font.values() if _is_garbage(found) for piece in found}
+
+
+def _is_garbage(pieces: list[_Piece]) -> bool:
+    font, text = pieces[0].font or {}, " ".join(piece.text for piece in pieces)
+    inked = [character for character in text if not character.isspace() and character not in "._-"]
+    if len(inked) < _JUDGED or len(set(inked)) < 4:
+        return False
+    if font.get("/Encoding") in ("/Identity-H", "/Identity-V") and "/ToUnicode" not in font:
+        return True
+    broken = sum(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in inked)
+    broken += sum(map(len, _GLYPH_NAME.findall(text))) if text.count("/") > len(inked) / 10 else 0
+    # A font that was cut down to the letters in use numbers them from the first sign, which is "!".
+    signs = sum(c in "!\"#&'*" for c in inked)
+    return broken > 0.3 * len(inked) or (signs > 0.2 * len(inked) and not re.search(r"[a-z]{3}", text))
+
+
+def _has_pictures(page: Any) -> bool:
+    if "/Resources" not in page or "/XObject" not in page["/Resources"]:
+        return False
+    return any(drawn.get_object().get("/Subtype") == "/Image" for drawn in page["/Resources"]["/XObject"].values())
+
+
+def _annotations(page: Any, pieces: list[_Piece]) -> list[str]:
+    lines = []
+    for annotation in (one.get_object() for one in page.annotations or []):
+        if not isinstance(annotation, dict):
+            continue
+        if annotation.get("/Subtype") == "/Widget":
+            if _inherited(annotation, "/FT") == "/Btn" and not (_inherited(annotation, "/Ff") or 0) & _PUSH_BUTTON:
+                lines.append(_tick(annotation, pieces))
+        elif annotation.get("/Subtype") not in ("/Link", "/Popup") and (said := _inherited(annotation, "/Contents")):
+            lines.append(f"Comment: {said}")
+    return lines
+
+
+def _inherited(widget: Any, name: str) -> Any:
+    """A box may leave its name, kind and value to the field that it is part of."""
+    owners = [widget, widget["/Parent"]] if "/Parent" in widget else [widget]
+    return next((owner[name] for owner in owners if name in owner), None)
+
+
+def _tick(box: Any, pieces: list[_Piece]) -> str:
+    """With the words that are printed beside it, since its own name is often like "Check Box 3"."""
+    drawings = box["/AP"].get("/N", {}).get_object() if "/AP" in box and "/N" in box["/AP"] else {}
+    states = [state for state in drawings if state != "/Off"]
+    value = _inherited(box, "/V")
+    if value is not None and "/T" not in box and states:  # One of a group, whose value names the chosen box.
+        is_ticked = value in states
+    else:
+        is_ticked = (value or box.get("/AS") or "/Off") not in ("/Off", "Off")
+    name = str(_inherited(box, "/TU") or _inherited(box, "/T") or "")
+    if "/T" not in box and states:
+        name += f": {states[0].lstrip('/')}"
+    printed = _printed_beside(box, pieces)
+    label = f"{printed} ({name})" if printed and printed.casefold() != name.casefold() else name
+    return f"{TICKS[is_ticked]} {label}"
+
+
+def _printed_beside(box: Any, pieces: list[_Piece]) -> str:
+    """The text that begins just after it on its line, or else the last that begins before it."""
+    left, bottom, right, top = map(float, box["/Rect"])
+    level = [piece for piece in pieces if piece.text.strip() and bottom - 3 <= piece.y <= top]
+    after = [piece for piece in level if left <= piece.x <= right + 2 * (right - left)]
+    before = [piece for piece in level if piece.x < left]
+    nearest = min(after, key=lambda p: p.x, default=None) or max(before, key=lambda p: p.x, default=None)
+    return nearest.text.strip().partition("\n")[0] if nearest else ""
+
+
+def _filled_fields(reader: PdfReader) -> list[str]:
+    lines = []
+    for name, field in (reader.get_fields() or {}).items():
+        value = field.get("/V")
+        if field.get("/FT") != "/Btn" and value and isinstance(value, str | list):
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value.lstrip("/")
+            lines.append(f"{field.get('/TU') or name}: {shown}")
+    return lines
+
+
+def _rejoined(text: str) -> str:
+    """Words that were broken at the end of a line. One that has a hyphen elsewhere in the text keeps it."""
+    compounds = set(re.findall(r"\b\w++-\w+", text))
+
+    def whole(word: re.Match[str]) -> str:
+        hyphenated = f"{word[1]}-{word[2]}"
+        return hyphenated if hyphenated in compounds else word[1] + word[2]
+
+    return re.sub(r"\b([^\W\d]++)[-\xad]\n([a-z\xdf-\xff]\w*)", whole, text)

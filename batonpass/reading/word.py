@@ -1,0 +1,133 @@
+"""A Word document as Markdown. What Mammoth would drop is first written into the document as plain text."""
+
+import io
+import re
+import zipfile
+from typing import Any
+
+import mammoth
+from lxml import etree
+
+from batonpass.errors import InputError
+from batonpass.reading.html import html_text, parse_html
+from batonpass.reading.office import FALLBACK, MATH, drawn_texts, equation_text, parse_xml
+from batonpass.reading.text import Warn, unmarked
+from batonpass.reading.word_numbering import Numbering, W, value_of
+from batonpass.reading.workbooks import OLE
+
+_STYLES = "p[style-name='Title'] => h1:fresh\ncomment-reference => sup"
+_BODIES = re.compile(r"word/(document|footnotes|endnotes|comments)\d*\.xml")
+_MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
+_DIAGRAMS = re.compile(r"word/diagrams/data\d*\.xml")
+_UNREAD = {
+    "charts": "//*[local-name() = 'chart']",
+    "embedded files": "//*[local-name() = 'OLEObject' or local-name() = 'altChunk']",
+}
+
+
+def read_word(content: bytes, warn: Warn) -> str:
+    if content.startswith(OLE):
+        raise InputError("it is encrypted, or is an old Word file. Save it as a plain .docx")
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    names = archive.namelist()
+    bodies = {name: parse_xml(archive.read(name)) for name in names if _BODIES.fullmatch(name)}
+    for body in bodies.values():
+        _write_equations(body)
+        _write_choices(body)
+        if "word/numbering.xml" in names:
+            styles = parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
+            _write_numbers(body, Numbering(parse_xml(archive.read("word/numbering.xml")), styles))
+
+    bare = mammoth.images.img_element(lambda _image: {})
+    page = parse_html(mammoth.convert_to_html(_repacked(archive, bodies), style_map=_STYLES, convert_image=bare).value)
+    for what, query in _UNREAD.items():
+        if count := sum(len(body.xpath(query)) for body in bodies.values()):
+            warn(f"{what} are not read, and it has {count}")
+    if pictures := len(page.find_all("img")):
+        warn(f"pictures are not read, and it has {pictures}")
+    for back in page.select('a[href*="-ref-"][href^="#"]'):
+        back.extract()
+
+    converted = _words(page)
+    rest = [text for body in bodies.values() for text in _paragraphs(body) if _is_missing(text, converted)]
+    for name in names:
+        if _MARGINS.fullmatch(name):
+            rest += _paragraphs(parse_xml(archive.read(name)))
+        elif _DIAGRAMS.fullmatch(name):
+            rest += drawn_texts(archive.read(name))
+    return "\n\n".join([html_text(page, warn), *map(unmarked, dict.fromkeys(rest))])
+
+
+def _repacked(archive: zipfile.ZipFile, changed: dict[str, Any]) -> io.BytesIO:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as copy:
+        for name in dict.fromkeys(archive.namelist()):
+            copy.writestr(name, etree.tostring(changed[name]) if name in changed else archive.read(name))
+    return packed
+
+
+def _run(text: str) -> Any:
+    run = etree.Element(f"{W}r")
+    etree.SubElement(run, f"{W}t").text = text
+    return run
+
+
+def _write_equations(body: Any) -> None:
+    for tag in ("oMathPara", "oMath"):
+        for equation in list(body.iter(MATH + tag)):
+            equation.getparent().replace(equation, _run(equation_text(equation)))
+
+
+def _write_choices(body: Any) -> None:
+    """An old form's drop-down list stores only the place of what was chosen."""
+    for menu in list(body.iter(f"{W}ddList")):
+        entries = [entry.get(f"{W}val", "") for entry in menu.iter(f"{W}listEntry")]
+        chosen = int(value_of(menu, "result") or value_of(menu, "default") or 0)
+        if chosen < len(entries):
+            next(menu.iterancestors(f"{W}r")).addprevious(_run(entries[chosen]))
+
+
+def _write_numbers(body: Any, numbering: Numbering) -> None:
+    """HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or "(b)"."""
+    for paragraph in body.iter(f"{W}p"):
+        if _is_deleted(paragraph) or _is_a_second_copy(paragraph) or (label := numbering.label(paragraph)) is None:
+            continue
+        properties = paragraph.find(f"{W}pPr")
+        for listed in properties.findall(f"{W}numPr"):
+            properties.remove(listed)
+        unlisted = etree.SubElement(properties, f"{W}numPr")
+        for name in ("ilvl", "numId"):
+            etree.SubElement(unlisted, W + name).set(f"{W}val", "0")
+        properties.addnext(_run(f"{label} ".lstrip()))
+
+
+def _is_a_second_copy(paragraph: Any) -> bool:
+    """A text box is stored twice, and Mammoth reads the one for old programs."""
+    choice = next(paragraph.iterancestors("{*}Choice"), None)
+    return choice is not None and choice.getparent().find(FALLBACK) is not None
+
+
+def _is_deleted(paragraph: Any) -> bool:
+    """By a tracked change."""
+    marks = [f"{W}pPr/{W}rPr/{W}del", f"{W}pPr/{W}rPr/{W}moveFrom", f"{W}trPr/{W}del"]
+    return any(
+        owner.find(mark) is not None for owner in (paragraph, *paragraph.iterancestors(f"{W}tr")) for mark in marks
+    )
+
+
+def _paragraphs(body: Any) -> list[str]:
+    found: dict[Any, str] = {}
+    for piece in body.iter(f"{W}t", f"{W}tab", f"{W}br"):
+        owner = next(piece.iterancestors(f"{W}p", f"{W}moveFrom", f"{W}del"), None)
+        if owner is not None and owner.tag == f"{W}p":
+            found[owner] = found.get(owner, "") + (piece.text or " ")
+    return [text.strip() for paragraph, text in found.items() if text.strip() and not _is_deleted(paragraph)]
+
+
+def _words(page: Any) -> set[str]:
+    """Both ways, since a tag can stand between two words or inside one."""
+    return set(re.findall(r"\w+", f"{page.get_text()} {page.get_text(' ')}"))
+
+
+def _is_missing(paragraph: str, converted: set[str]) -> bool:
+    words = re.findall(r"\w+", paragraph)
+    return 2 * sum(word not in converted for word in words) > len(words)
