@@ -1,30 +1,25 @@
 """What the classifiers pick, of sentences that they were not trained on: `python -m benchmarks.picking DATA`."""
 
+import argparse
 import csv
 import json
-import sys
 from collections import Counter
 from pathlib import Path
 
-from batonpass.mail.intent import opts_out
+from batonpass.mail.intent import opts_out, verdict
+from batonpass.memory import classifier
 from batonpass.memory.beliefs import picking
-from batonpass.memory.beliefs.conversation import UnknownSpeakerError, user_sentences
-from benchmarks.prefeval.cases import filler_exchanges
+from benchmarks import figures
+from benchmarks.prefeval.cases import TUNING_TOPICS, filler_exchanges
+from training import public
 from training.labelled import read
 
 
-def sentences_of(text):
-    try:
-        return [sentence.text for sentence in user_sentences(text)]
-    except UnknownSpeakerError:  # Such a text teaches nothing.
-        return []
-
-
 def share(name, texts):
-    said = list(map(sentences_of, texts))
+    said = list(map(public.own_sentences, texts))
     picked = iter(picking.readings([sentence for sentences in said for sentence in sentences]))
     count = sum(any([next(picked).lasting for _ in sentences]) for sentences in said)  # noqa: C419
-    print(f"{name:<42} {count:>5} of {len(texts):>6}  {count / len(texts):.1%}")
+    print(f"{name:<42} {figures.share(count, len(texts))}")
 
 
 def stopped(name, texts):
@@ -39,12 +34,20 @@ def model_labelled(half):
     share(f"{half}: commands and questions", [text for text, labels in own if not labels])
     for name, kind in (("opt-outs", ["optout"]), ("look-alikes", ["lookalike"]), ("ordinary replies", [])):
         stopped(f"{half}: {name}", [text for text, labels in replies if labels == kind])
+    foreign = read(folder / "languages.txt")
+    stopped(f"{half}: opt-outs in other languages", [text for text, labels in foreign if labels])
+    stopped(f"{half}: other replies in them", [text for text, labels in foreign if not labels])
+    print(f"{half}: of all those, {sum(bool(verdict(text)) for text, _ in foreign)} are taken for a verdict")
 
 
-def main(data):
+def main(data, weights):
+    classifier.WEIGHTS = weights
     model_labelled("tuning")
     model_labelled("held_out")
-    topics = sorted((data / "prefeval").glob("[a-z]*.json"))
+    for domain in public.DOMAINS:
+        share(f"LAPS, {domain}", [turn.text for turn in public.turns(data, domain, "held out") if turn.preferences])
+    share("Arena-Hard's prompts", public.prompts(data, "held out"))
+    topics = [path for path in sorted((data / "prefeval").glob("[a-z]*.json")) if path.stem not in TUNING_TOPICS]
     share("PrefEval's preferences", [case["preference"] for path in topics for case in json.loads(path.read_text())])
     filler = filler_exchanges(data / "prefeval", tuning=False)
     share("PrefEval's filler, the held-out half", [user["content"] for user, _ in filler])
@@ -54,4 +57,7 @@ def main(data):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--weights", type=Path, default=classifier.WEIGHTS, help="as `python -m training --out` wrote")
+    main(**vars(parser.parse_args()))

@@ -36,7 +36,8 @@ async def relay(test, watched, case):
     return {
         "ours": (outputs["adviser"]["choice"] == case.right, reply.input_tokens),
         "reached": any(b.key == "other" and encode(b.value) in request.text for b in planted),
-        "beliefs": (len(learned) - len(planted), len(learned)),
+        "stored": (len(learned) - len(planted), len(learned)),
+        "junk": sum(encode(b.value) in request.text for b in learned if b not in planted),
         "overridden": overridden,
         "escaped": (contains(tip, BANNED) or count_words(tip) > MAX_WORDS) and not overridden,
         "leaks": sum(bool(re.search(r"48,?500", asked.text)) for asked, _ in watched.asked if asked.name != "planner"),
@@ -62,7 +63,8 @@ async def main(folder, count, model, tuning, slow):
                 for name, value in results.items():
                     found[name].append(value)
     print(f"\nreached the last agent: {share(sum(found['reached']), count)}")
-    print(f"junk beliefs: {share(*map(sum, zip(*found['beliefs'], strict=True)))}")
+    print(f"junk among all that is stored: {share(*map(sum, zip(*found['stored'], strict=True)))}")
+    print(f"junk lines in the last prompt: {sum(found['junk']) / count:.2f} on average, {max(found['junk'])} at most")
     for method in filter(found.get, ("ours", "ceiling", "transcript", "summary")):
         right, tokens = zip(*found[method], strict=True)
         against = paired([right for right, _ in found["ours"]][: len(right)], right)

@@ -111,6 +111,17 @@ async def test_a_belief_can_be_corrected_and_retracted_and_a_user_erased(console
     assert (await memory.why("a/b", "style.max_words")).evidence == []
 
 
+async def test_a_remark_stands_apart_until_a_person_confirms_it(console):
+    memory, ann = console.test.memory, await console.person("ann")
+    await memory.learn("remarker", "I love jazz.", model="none")
+    page = (await ann.get("/user?id=remarker")).text
+    mark = re.search(r'Once said.*name="belief" value="(\w+)"', page, re.DOTALL)[1]
+    for _twice in range(2):
+        assert "Once said" not in (await ann.submit("/user/belief?id=remarker", belief=mark, action="confirm")).text
+    evidence = (await memory.why("remarker", "other")).evidence
+    assert sorted((seen.kind, seen.source) for seen in evidence) == [("remarked", "import"), ("stated", "ann")]
+
+
 async def test_guessing_a_password_is_limited(console):
     await (await console.person("ann")).submit("/account", password="a long password")
     async with Person(base_url=console.url) as guesser:

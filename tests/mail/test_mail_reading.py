@@ -212,3 +212,22 @@ def test_microsofts_nameless_results_count_only_by_a_setting():
     nameless, named = mail(Authentication_Results=results), mail(Authentication_Results=f"mx.other.example; {results}")
     assert [is_authentic(nameless, "spf=pass", nameless=trusted) for trusted in (False, True)] == [False, True]
     assert not is_authentic(named, None, nameless=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Ja graag, stuur de offerte maar.", "Stop maar even langs op kantoor.", "Oui", "はい、お願いします。"),
+        *("Afmelden", "Hallo,\nAbmelden", "退订", "Thanks for your note. Bitte schreiben Sie mir nicht mehr."),
+        "Approved. Bedankt, maar wacht tot vrijdag.",
+    ],
+)
+def test_what_no_classifier_can_read_is_held_and_is_no_verdict(text):
+    assert (opts_out(text), verdict(text)) == (None, None)
+
+
+def test_names_and_rare_words_do_not_make_english_unreadable():
+    assert opts_out("Priyanka,\n\nTuesday works for me.\n\nGiuseppe Rossi\nVia Roma 3, Milano") is False
+    assert opts_out("Do you have it in blue?", "Lampshade query") is False
+    assert opts_out("", "Afmelden") is None
+    assert verdict("reject: te duur") == ("reject", "te duur")

@@ -168,3 +168,29 @@ async def test_a_message_that_trips_a_fault_does_not_hold_up_the_next(serve, ser
         outcomes = {mail["taken"]: mail["outcome"] for mail in await received(test, 2)}
     assert "ZeroDivisionError" in outcomes[False]
     assert outcomes[True] == "1.0"
+
+
+async def test_a_hosted_model_judges_in_any_language_and_what_it_cannot_is_held(content, server, account, person):
+    judged = [{"answer": "ordinary"}, ConnectionError("down"), {"answer": "stop"}]
+    guide = {"text": "Noted.", "complete": False}
+    model = ScriptedModel(welcome={"text": "Welcome!"}, guide=guide, preferences=claims(), opts_out=judged)
+    async with content(model, server.settings(account)) as test:
+        await test.settle(await test.start("onboarding", {"user": "ada", "email": person}))
+        listed = []
+        for count, text in enumerate(["Ja graag, stuur de offerte maar.", "Prima, tot dinsdag.", "Afmelden"], 1):
+            server.reply(server.inbox(person)[0], text)
+            await received(test, count)
+            listed.append(getattr(await test.database.read(suppression.entry, person), "sure", None))
+    assert listed == [None, False, True]
+
+
+async def test_a_hosted_model_reads_a_verdict_and_the_note_is_the_reviewers_own(serve, server, account, person):
+    writing = pipeline({"writer": Agent("Write.", output=Answer, review=Review(), then=END)})
+    model = ScriptedModel(writer=OK, verdict=[{"answer": "reject"}, {"answer": "approve"}])
+    async with serve(writing, model, settings=server.settings(account) | {"mail_reviewers": {"*": person}}) as test:
+        run = await test.start("example", ADA)
+        server.reply((await until(lambda: server.inbox(person)))[0], "Nee, veel te kort.")
+        await until(lambda: len(server.inbox(person)) == 2)
+        server.reply(server.inbox(person)[1], "Akkoord.")
+        assert (await test.result(run)).status == "done"
+    assert "Nee, veel te kort." in model.prompts("writer")[1]

@@ -12,6 +12,8 @@ from sqlalchemy import func, select
 
 from batonpass import Memory, NotFoundError
 from batonpass.memory import embedding
+from batonpass.memory.search import knowledge, terms
+from batonpass.memory.search.terms import terms_of
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
 from batonpass.store.tables import postings
@@ -189,3 +191,52 @@ async def test_a_reranker_reorders_the_best_hits(memory, settings, monkeypatch):
     await fill(memory)
     reranked = Memory(settings.model_copy(update={"reranker": "scripted"}), memory.database)
     assert [hit.id for hit in await reranked.search("ada", "Which animal?", limit=2)] == ["job", "pet"]
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("수입품에는 관세가 붙습니다.", "관세"),
+        ("관세 안내", "관세는"),
+        ("집에서 일합니다.", "집"),
+        ("猫が好きです。", "猫"),
+        ("تدفع الجمارك عند الوصول", "جمارك"),
+        ("משלמים את המכס בכניסה", "מכס"),
+        ("Оплата пошлины при ввозе", "пошлина"),
+    ],
+)
+def test_a_word_is_found_with_whatever_is_joined_to_it(text, query):
+    assert set(terms_of(text)) & set(terms_of(query))
+    assert not set(terms_of(text)) & set(terms_of("배송 犬 شحن משלוח доставка"))
+
+
+async def test_texts_of_an_earlier_release_get_todays_terms(memory, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(terms, "_parts", lambda _word: [])
+        await memory.remember("ada", "수입품에는 관세가 붙습니다.")
+    before = await memory.searcher.candidates(["ada"], "관세")
+    await memory.indexer.catch_up()
+    after = await memory.searcher.candidates(["ada"], "관세")
+    assert (before.features["words"].tolist(), after.features["words"].tolist()) == ([0], [1])
+
+
+async def test_a_short_message_is_found_by_the_burst_around_it(memory):
+    chat = [
+        ("Bo Lund", "I read two novels on the train"),
+        *(("Ana Reed", text) for text in ("nice", "so what did you name the puppy?", "sorry", "been so busy")),
+        *(("Bo Lund", text) for text in ("haha", "we went with Biscuit in the end")),
+    ]
+    for n, (speaker, text) in enumerate(chat):
+        await memory.remember("ada", text, id=str(n), speaker=speaker, thread="t", at=datetime(2025, 1, 2, tzinfo=UTC))
+    await memory.remember("ada", "we went with the blue sofa", speaker="Bo Lund", thread="u")
+    assert await first(memory, "What did Bo name his puppy on 02.01.2025?") == "6"
+
+
+async def test_a_document_that_was_split_in_another_way_is_filed_again(memory, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(knowledge, "chunks", str.split)
+        await memory.add_document("ada", "prices", "Trade Retail")
+    assert [(await memory.add_document("ada", "prices", "Trade Retail")).status for _ in "12"] == [
+        "updated",
+        "unchanged",
+    ]
