@@ -64,7 +64,8 @@ def _on_other_subjects(texts, elsewhere, kept):
 
 
 def _prompts(data):
-    return [Example(text) for prompt in public.prompts(data, "training") for text in public.own_sentences(prompt)]
+    prompts = public.prompts(data, "training")
+    return [Example(sentence.text) for prompt in prompts for sentence in public.own_sentences(prompt)]
 
 
 def _laps(data, domain, elsewhere, kept):

@@ -45,6 +45,6 @@ def prompts(folder, part):
 def own_sentences(text):
     """Those of a message that a run would learn from."""
     try:
-        return [sentence.text for sentence in user_sentences(text)]
+        return user_sentences(text)
     except InputError:  # It looks like a transcript of other people, which teaches nothing.
         return []

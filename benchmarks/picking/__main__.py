@@ -16,9 +16,9 @@ from training.labelled import read
 
 
 def share(name, texts):
-    said = list(map(public.own_sentences, texts))
-    picked = iter(picking.readings([sentence for sentences in said for sentence in sentences]))
-    count = sum(any([next(picked).lasting for _ in sentences]) for sentences in said)  # noqa: C419
+    said = [(at, sentence) for at, text in enumerate(texts) for sentence in public.own_sentences(text)]
+    read = zip(said, picking.readings([sentence.text for _, sentence in said]), strict=True)
+    count = len({at for (at, one), reading in read if reading.is_lasting(in_long_message=one.in_long_message)})
     print(f"{name:<42} {figures.share(count, len(texts))}")
 
 

@@ -229,5 +229,9 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
 )
 async def test_a_small_model_needs_no_question_in_plain_cases(sentence, expected):
     setting = Setting(app.schema, ["*"], [], "", "", "", False, 0)
-    found = await local_extraction.claims(1, sentence, setting, None) if picking.readings([sentence])[0].lasting else []
+    found = (
+        await local_extraction.claims(1, sentence, setting, None)
+        if picking.readings([sentence])[0].is_lasting()
+        else []
+    )
     assert [(claim.key, claim.value) for claim in found] == expected

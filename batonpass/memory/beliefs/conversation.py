@@ -12,6 +12,7 @@ from batonpass.reading.chats.turns import OTHER_ROLES, ROLES, USER_ROLES, Transc
 from batonpass.reading.text import Warn, ignore, listed
 
 MAX_SENTENCE = 600
+_LONG_MESSAGE = 500  # Characters.
 
 _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t]*>.*?$|data:[\w/+-]{1,40};base64,\S+", re.DOTALL | re.MULTILINE)
 _SMALL_TALK = frozenset(
@@ -28,6 +29,7 @@ class Sentence:
     text: str
     id: str  # A digest of all that the user said up to here, so it is the same when a chat is sent again, longer.
     at: float | None = None  # If the transcript says.
+    in_long_message: bool = False
 
 
 def user_sentences(
@@ -55,11 +57,12 @@ def user_sentences(
             warn("what stands before the first name is left out")
     found, so_far = [], origin
     for said in _users_own(utterances, user, speaker):
+        is_long = len(said.text) > _LONG_MESSAGE
         for text in sentences(_PASTED.sub("", said.text)):
             so_far = digest(so_far, text)
             if not set(words(text)) <= _SMALL_TALK and not text.endswith(("...", "…", "--", "—")):
                 parts = re.findall(rf".{{1,{MAX_SENTENCE}}}(?:\s|$)|.{{{MAX_SENTENCE}}}", text)
-                found += [Sentence(part.strip(), digest(so_far, n), said.at) for n, part in enumerate(parts)]
+                found += [Sentence(part.strip(), digest(so_far, n), said.at, is_long) for n, part in enumerate(parts)]
     return found
 
 

@@ -59,7 +59,12 @@ async def _guessed(
 ) -> tuple[list[Claim], int]:
     """The claims of the sentences that a classifier picks, and how many sentences are done then."""
     read = dict(zip(batch, await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]), strict=True))
-    picked, done = [number for number, reading in read.items() if reading.lasting or reading.forgets], max(batch)
+    picked = [
+        number
+        for number, reading in read.items()
+        if reading.forgets or reading.is_lasting(in_long_message=batch[number].in_long_message)
+    ]
+    done = max(batch)
     if ask and len(picked) > 1:  # A small model is slow, so it gets one at a time.
         picked, done = picked[:1], picked[0]
     claims = []

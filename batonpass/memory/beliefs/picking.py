@@ -11,7 +11,7 @@ Strength: TypeAlias = Literal["tentative", "plain", "firm"]
 Forgetting: TypeAlias = Literal["named", "last", "all", "home", "employer"]  # What a user asks us to forget.
 
 _PREFERENCES, _FACTS, _FORGETTING = Classifier("preferences"), Classifier("facts"), Classifier("forgetting")
-_LIKELY = 0.55  # A wrong pick is only a remark, so it takes little more than even odds.
+_LIKELY = 0.6  # A wrong pick is only a remark, so it takes little more than even odds.
 _SURE = 0.8  # For whatever replaces or withdraws something.
 _SUBJECTS: tuple[Fact, ...] = ("home", "employer", "occupation")
 _EXTENTS: tuple[Forgetting, ...] = ("last", "home", "employer", "all")
@@ -19,12 +19,16 @@ _EXTENTS: tuple[Forgetting, ...] = ("last", "home", "employer", "all")
 
 @dataclass(frozen=True)
 class Reading:
-    lasting: bool
+    chance: float  # That it states a lasting preference or a fact.
     strength: Strength
     corrects: bool
     once: bool
     fact: Fact | None
     forgets: Forgetting | None
+
+    def is_lasting(self, *, in_long_message: bool = False) -> bool:
+        """A long message is mostly pasted text, in which some sentence will read like a preference by chance."""
+        return not self.forgets and self.chance >= (_SURE if in_long_message else _LIKELY)
 
 
 def readings(sentences: Sequence[str]) -> list[Reading]:
@@ -37,14 +41,13 @@ def readings(sentences: Sequence[str]) -> list[Reading]:
 
 
 def _reading(chances: Mapping[str, float], forgetting: Mapping[str, float]) -> Reading:
-    forgets = _forgetting(forgetting)
     return Reading(
-        lasting=chances["preference"] >= _LIKELY and not forgets,
+        chance=chances["preference"],
         strength=_strength(chances),
         corrects=chances["corrects"] > 0.5,
         once=chances["once"] > 0.5,
         fact=_fact(chances),
-        forgets=forgets,
+        forgets=_forgetting(forgetting),
     )
 
 
