@@ -39,7 +39,9 @@ async def import_transcripts(
                 report.append(
                     {
                         "path": str(path),
-                        "learned": len(learning.observations) if learning.understood else None,
+                        "learned": sum(not found.withdraws for found in learning.observations)
+                        if learning.understood
+                        else None,
                         "problems": learning.dropped,
                     }
                 )

@@ -107,7 +107,7 @@ async def judge_reply(client: Client, post: Post, judge: Judge, mail: Mail, toke
     }
     if reasons := [doubt for doubt, applies in doubts.items() if applies]:
         raise RefusedError(reasons[0])
-    if (decided := await judge.verdict(mail.own_words)) is None:
+    if (decided := await judge.verdict(mail.own_words, mail.sender_name)) is None:
         if await client.database.read(correspondence.count_from, mail.sender, time.time() - 3600) < _ANSWERS_AN_HOUR:
             await _ask_again(client, post, mail, token, review)
         raise RefusedError("it has no plain verdict, or its approval has a condition")

@@ -15,7 +15,7 @@ _OPT_OUTS, _VERDICTS = Classifier("optouts"), Classifier("verdicts")
 _SURE = 0.8
 _LIKELY, _POSSIBLE = 0.7, 0.03  # A needless hold costs a click, and a missed opt-out breaks the law.
 _MAX_PARTS = 60
-_FEW_WORDS = 4
+_FEW_WORDS = 6
 _REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)  # The word that our request asks for.
 
 
@@ -26,13 +26,13 @@ def _parts(text: str, marks: str) -> list[str]:
     return [part.strip() for part in parts if re.search(r"\w", part)]
 
 
-def opts_out(text: str, subject: str = "") -> bool | None:
+def opts_out(text: str, subject: str = "", writer: str = "") -> bool | None:
     """None when unsure. It goes by the sentence that is most like an opt-out. It blocks."""
     body, heading = _parts(text, ".!?"), _parts(subject, ".!?")
     body = list(dict.fromkeys(body[:_MAX_PARTS] + body[-_MAX_PARTS:]))
-    if not is_all_english(body):
+    if not is_all_english(body, writer):
         return None
-    if not is_all_english(heading):
+    if not is_all_english(heading, writer):
         if looks_foreign(subject) or len(text.split()) < _FEW_WORDS:
             return None
         heading = []  # Above English sentences, it is likely a rare word, such as a product's name.
@@ -41,7 +41,7 @@ def opts_out(text: str, subject: str = "") -> bool | None:
     return True if chance >= _LIKELY else None if chance >= _POSSIBLE else False
 
 
-def verdict(text: str) -> Verdict | None:
+def verdict(text: str, writer: str = "") -> Verdict | None:
     """An approval counts only if all else is courtesy, since the rest may be a condition. It blocks."""
     clauses = _parts(text, ".!?,;:")
     judged = list(zip(clauses, _VERDICTS.judge(clauses[:_MAX_PARTS]), strict=False))
@@ -49,7 +49,7 @@ def verdict(text: str) -> Verdict | None:
         return None
     first, said = meant[0]
     approving = [said["approve"] >= _SURE and not re.search(r"[\d?]", clause) for clause, said in meant]
-    is_readable = is_all_english(_parts(text, ".!?")[:_MAX_PARTS])
+    is_readable = is_all_english(_parts(text, ".!?")[:_MAX_PARTS], writer)
     if all(approving) and is_readable and len(clauses) <= _MAX_PARTS:
         return "approve", ""
     rest = text[max(text.replace("\u2019", "'").find(first[:20]), 0) :].strip()

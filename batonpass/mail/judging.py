@@ -39,7 +39,7 @@ class Judge:
     models: Models
     limiter: Limiter
 
-    async def opts_out(self, text: str, subject: str = "") -> bool | None:
+    async def opts_out(self, text: str, subject: str = "", writer: str = "") -> bool | None:
         """None when unsure."""
         match await self._ask("opts_out", _OPT_OUT, f"{subject}\n\n{text}".strip(), ("stop", "ordinary", "unsure")):
             case "stop":
@@ -48,9 +48,9 @@ class Judge:
                 return False
             case "unsure":
                 return None
-        return await asyncio.to_thread(intent.opts_out, text, subject)
+        return await asyncio.to_thread(intent.opts_out, text, subject, writer)
 
-    async def verdict(self, text: str) -> Verdict | None:
+    async def verdict(self, text: str, writer: str) -> Verdict | None:
         """A rejection's note is the reviewer's own words."""
         match await self._ask("verdict", _VERDICT, text, ("approve", "reject", "unsure")):
             case "approve":
@@ -59,7 +59,7 @@ class Judge:
                 return "reject", intent.without_verdict(text)
             case "unsure":
                 return None
-        return await asyncio.to_thread(intent.verdict, text)
+        return await asyncio.to_thread(intent.verdict, text, writer)
 
     async def _ask(self, name: str, instructions: str, text: str, answers: Sequence[str]) -> str | None:
         """None if no hosted model has read all of the text and given one of the answers."""

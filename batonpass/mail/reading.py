@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from email import policy
 from email.message import EmailMessage
-from email.utils import getaddresses, parsedate_to_datetime
+from email.utils import getaddresses, parseaddr, parsedate_to_datetime
 from typing import Any, Literal
 
 from batonpass.errors import InputError
@@ -63,6 +63,8 @@ class Mail:
     """Whether a bounce blames the address itself, and not a full mailbox or this one message."""
     date: datetime | None = None
     """When its sender says that it was sent."""
+    sender_name: str = ""
+    """As they give it."""
 
     @staticmethod
     def read(raw: bytes) -> "Mail":
@@ -74,7 +76,9 @@ class Mail:
             raise
         except Exception as error:
             raise InputError(f"its MIME is broken ({type(error).__name__})") from None
-        return replace(mail, opts_out=mail.kind == "personal" and opts_out(mail.own_words, own_subject(mail)))
+        return replace(
+            mail, opts_out=mail.kind == "personal" and opts_out(mail.own_words, own_subject(mail), mail.sender_name)
+        )
 
 
 def own_subject(mail: Mail) -> str:
@@ -161,9 +165,15 @@ def _read(message: EmailMessage, raw: bytes) -> Mail:
         files=[file for part in message.walk() if (file := _attached(part))],
         kind=kind,
         date=_date(message),
+        sender_name=_sender_name(message),
         tokens=list(dict.fromkeys(TOKEN.findall(f"{threads} {subject} {sent} {returned}")))[:20],
         results="".join(raw_headers(message, "authentication-results")[:1]),
     )
+
+
+def _sender_name(message: EmailMessage) -> str:
+    name, _ = parseaddr("".join(raw_headers(message, "from")[:1]))
+    return printable(clip(tidy(str(policy.default.header_factory("subject", name))), 200))
 
 
 def _date(message: EmailMessage) -> datetime | None:

@@ -110,7 +110,9 @@ class Sorter:
             )
         trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
         if mail.sender and (letter or trusted) and await self._is_within_limit(mail):  # Junk mail costs no request.
-            mail = replace(mail, opts_out=await self.judge.opts_out(mail.own_words, own_subject(mail)))
+            mail = replace(
+                mail, opts_out=await self.judge.opts_out(mail.own_words, own_subject(mail), mail.sender_name)
+            )
         user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
         if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
             await database.write(suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run)

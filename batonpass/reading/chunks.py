@@ -12,7 +12,7 @@ from batonpass.protocol.values import clip
 PASSAGE = 900  # Characters. The default embedding model reads about 1,000.
 # Only headings and fenced blocks matter. Raw HTML and deep nesting would swallow the headings that follow them.
 _MARKDOWN = MarkdownIt("commonmark").disable(["blockquote", "html_block", "list", "reference"])
-_TABLE_RULE = re.compile(r"[ |:]*-[ |:-]*")
+_TABLE_RULE = re.compile(r"[ |:]*-[ |:-]*|\+=[=+]*")
 _MAX_HEADINGS = 2000  # Characters of a table's headings that are worth repeating.
 _BREAKS = (r"\n", r"(?<=[.!?\u3002\uff01\uff1f])", r"(?<=\s)")  # From the best place to cut to the worst.
 
@@ -67,7 +67,8 @@ def _split(text: str, size: int, depth: int = 0) -> list[str]:
 
 def _split_table(lines: list[str], size: int) -> list[str]:
     """Each part begins with the table's headings: the rows above its rule, or else its first."""
-    count = next((at for at, line in enumerate(lines[:5], 1) if _TABLE_RULE.fullmatch(line)), 1)
+    first_row = 2 if lines[0].startswith("+-") else 1  # A grid of reStructuredText begins with a border.
+    count = next((at for at, line in enumerate(lines[:5], 1) if _TABLE_RULE.fullmatch(line)), first_row)
     headings, rows = "\n".join(lines[:count]), "\n".join(lines[count:])
     if not rows or len(headings) > _MAX_HEADINGS:
         return _split("\n".join(lines), size)
@@ -78,7 +79,7 @@ def _split_paragraph(text: str, size: int) -> list[str]:
     if len(text) <= size or text.lstrip().startswith(("```", "~~~")):
         return _split(text, size)
     parts = []
-    for is_table, found in groupby(text.split("\n"), lambda line: "|" in line):
+    for is_table, found in groupby(text.split("\n"), lambda line: "|" in line or line.startswith(("+-", "+="))):
         lines = list(found)
         parts += _split_table(lines, size) if is_table else _split("\n".join(lines), size)
     return parts

@@ -70,7 +70,7 @@ def html_text(page: BeautifulSoup, warn: Warn = ignore) -> str:
         _write_labels(numbered)
     try:
         for equation in page.find_all("math"):
-            equation.replace_with(str(equation.get("alttext") or _equation_text(equation)))
+            equation.replace_with(str(equation.get("alttext") or _equation_text(equation)).strip())
         text = _CONVERTER.convert_soup(page)
     except RecursionError:
         raise InputError("its HTML is nested too deeply") from None
@@ -81,9 +81,9 @@ def _equation_text(element: Tag) -> str:
     children = [child for child in element.find_all(recursive=False) if not child.name.startswith("annotation")]
     parts = [_equation_text(child) for child in children]
     if element.name in _MATHML and len(parts) == _MATHML[element.name].count("{}"):
-        return _MATHML[element.name].format(*map(bracketed, parts))
+        return f" {_MATHML[element.name].format(*map(bracketed, parts))} "
     text = "".join(parts) if parts else element.get_text().strip()
-    return f"\u221a{bracketed(text)}" if element.name == "msqrt" else text
+    return f" \u221a{bracketed(text)} " if element.name == "msqrt" else text
 
 
 def _write_labels(numbered: Tag) -> None:

@@ -15,12 +15,11 @@ _STRUCTURES = {
     "sSub": "{e}_{sub}",
     "sSubSup": "{e}_{sub}^{sup}",
     "sPre": "_{sub}^{sup} {e}",
-    "limLow": "{e}_{lim} ",
-    "limUpp": "{e}^{lim} ",
-    "func": "{fName} {e}",
+    "limLow": "{e}_{lim}",
+    "limUpp": "{e}^{lim}",
     "bar": "bar({e})",
 }
-_PARTS = ("num", "den", "e", "sup", "sub", "lim", "fName", "deg")
+_PARTS = ("num", "den", "e", "sup", "sub", "lim", "deg")
 _JOINTS = {"m": "; ", "mr": ", ", "eqArr": "; ", "oMathPara": "; "}
 _ROMAN = (
     *((1000, "m"), (900, "cm"), (500, "d"), (400, "cd"), (100, "c"), (90, "xc"), (50, "l")),
@@ -35,17 +34,23 @@ def parse_xml(content: bytes) -> Any:
 
 def bracketed(text: str) -> str:
     """So that a + b over c does not become a + b/c."""
-    is_one_term = len(text) < 2 or text.isdigit() or text.isalpha()
+    text = text.strip()
+    is_one_term = len(text) < 2 or text.isdigit()
     return text if is_one_term else f"({text})"
 
 
 def equation_text(element: Any) -> str:
     """On one line, as people type one."""
+    return " ".join(_spaced(element).split())
+
+
+def _spaced(element: Any) -> str:
+    """A structure has a space on each side, or two and a half would become 21/2."""
     name = etree.QName(element).localname
     if name == "t":
         return str(element.text or "")
     children = [child for child in element if isinstance(child.tag, str) and not child.tag.endswith("Pr")]
-    texts = [equation_text(child) for child in children]
+    texts = [_spaced(child) for child in children]
     parts = dict.fromkeys(_PARTS, "")
     parts |= {etree.QName(child).localname: bracketed(text) for child, text in zip(children, texts, strict=True)}
 
@@ -54,17 +59,21 @@ def equation_text(element: Any) -> str:
         return usual if found is None else str(found.get(f"{MATH}val", usual))
 
     if name in _STRUCTURES:
-        return _STRUCTURES[name].format(**parts)
+        return f" {_STRUCTURES[name].format(**parts)} "
+    if name == "func":
+        return f" {' '.join(texts)} "
     if name == "d":
         return sign("begChr", "(") + sign("sepChr", "|").join(texts) + sign("endChr", ")")
     if name == "rad":
-        return f"{parts['e']}^(1/{parts['deg']})" if parts["deg"] else f"\u221a{parts['e']}"
+        return f" {parts['e']}^(1/{parts['deg']}) " if parts["deg"] else f" \u221a{parts['e']} "
     if name == "acc":
         return parts["e"] + sign("chr", "\u0302")
     if name == "nary":
         limits = "".join(mark + parts[part] for mark, part in (("_", "sub"), ("^", "sup")) if parts[part])
         return sign("chr", "\u222b") + f"{limits} {parts['e']}"
-    return _JOINTS.get(name, "").join(texts)
+    if name in _JOINTS:
+        return _JOINTS[name].join(map(str.strip, texts))
+    return "".join(texts)
 
 
 def numeral(number: int, style: str) -> str:

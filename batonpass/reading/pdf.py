@@ -3,7 +3,7 @@
 import io
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,16 +102,15 @@ def _has_pictures(page: Any) -> bool:
 
 
 def _annotations(page: Any, pieces: list[_Piece]) -> list[str]:
-    lines = []
-    for annotation in (one.get_object() for one in page.annotations or []):
-        if not isinstance(annotation, dict):
-            continue
-        if annotation.get("/Subtype") == "/Widget":
-            if _inherited(annotation, "/FT") == "/Btn" and not (_inherited(annotation, "/Ff") or 0) & _PUSH_BUTTON:
-                lines.append(_tick(annotation, pieces))
-        elif annotation.get("/Subtype") not in ("/Link", "/Popup") and (said := _inherited(annotation, "/Contents")):
-            lines.append(f"Comment: {said}")
-    return lines
+    found = [one for one in (entry.get_object() for entry in page.annotations or []) if isinstance(one, dict)]
+    boxes = [one for one in found if one.get("/Subtype") == "/Widget" and _is_a_box(one)]
+    notes = [one for one in found if one.get("/Subtype") not in ("/Widget", "/Link", "/Popup")]
+    comments = [f"Comment: {said}" for note in notes if (said := _inherited(note, "/Contents"))]
+    return [*map(_tick, boxes, _printed_labels(boxes, pieces)), *comments]
+
+
+def _is_a_box(widget: Any) -> bool:
+    return _inherited(widget, "/FT") == "/Btn" and not (_inherited(widget, "/Ff") or 0) & _PUSH_BUTTON
 
 
 def _inherited(widget: Any, name: str) -> Any:
@@ -120,7 +119,7 @@ def _inherited(widget: Any, name: str) -> Any:
     return next((owner[name] for owner in owners if name in owner), None)
 
 
-def _tick(box: Any, pieces: list[_Piece]) -> str:
+def _tick(box: Any, printed: str) -> str:
     """With the words that are printed beside it, since its own name is often like "Check Box 3"."""
     drawings = box["/AP"].get("/N", {}).get_object() if "/AP" in box and "/N" in box["/AP"] else {}
     states = [state for state in drawings if state != "/Off"]
@@ -132,19 +131,29 @@ def _tick(box: Any, pieces: list[_Piece]) -> str:
     name = str(_inherited(box, "/TU") or _inherited(box, "/T") or "")
     if "/T" not in box and states:
         name += f": {states[0].lstrip('/')}"
-    printed = _printed_beside(box, pieces)
     label = f"{printed} ({name})" if printed and printed.casefold() != name.casefold() else name
     return f"{TICKS[is_ticked]} {label}"
 
 
-def _printed_beside(box: Any, pieces: list[_Piece]) -> str:
-    """The text that begins just after it on its line, or else the last that begins before it."""
+def _printed_labels(boxes: list[Any], pieces: list[_Piece]) -> list[str]:
+    """On a line where words follow every box, those are their labels. On any other, the words before each are."""
+    sides = [_beside(box, pieces) for box in boxes]
+    heights = [round(float(box["/Rect"][1]) / 4) for box in boxes]
+    labelled_before = {height for height, (_, after) in zip(heights, sides, strict=True) if after is None}
+    chosen = [
+        before if height in labelled_before else after for height, (before, after) in zip(heights, sides, strict=True)
+    ]
+    shared = {piece for piece, count in Counter(chosen).items() if count > 1}  # It would label one of them wrongly.
+    return [piece.text.strip().partition("\n")[0] if piece and piece not in shared else "" for piece in chosen]
+
+
+def _beside(box: Any, pieces: list[_Piece]) -> tuple[_Piece | None, _Piece | None]:
+    """On its line: the last text that begins before it, and the text that begins just after it."""
     left, bottom, right, top = map(float, box["/Rect"])
     level = [piece for piece in pieces if piece.text.strip() and bottom - 3 <= piece.y <= top]
-    after = [piece for piece in level if left <= piece.x <= right + 2 * (right - left)]
     before = [piece for piece in level if piece.x < left]
-    nearest = min(after, key=lambda p: p.x, default=None) or max(before, key=lambda p: p.x, default=None)
-    return nearest.text.strip().partition("\n")[0] if nearest else ""
+    after = [piece for piece in level if left <= piece.x <= right + 2 * (right - left)]
+    return max(before, key=lambda p: p.x, default=None), min(after, key=lambda p: p.x, default=None)
 
 
 def _filled_fields(reader: PdfReader) -> list[str]:

@@ -1,7 +1,8 @@
 """A sheet as Markdown. Each row names its columns, so that it makes sense when it is found alone."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 
 from batonpass.reading.tables import header_of, read_sheets
@@ -11,6 +12,15 @@ from batonpass.reading.workbooks import Sheet
 _Rows = list[tuple[int, list[str]]]
 _FIGURE = re.compile(r"[^\w]*\d[\d\W]*")  # A number, an amount or a date.
 _SAMPLE = 20  # Rows.
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+@dataclass
+class _Guesses:
+    """The rows at which a table was taken to begin or to go on, where no bold headings showed it."""
+
+    begun: list[int] = field(default_factory=list)
+    continued: list[int] = field(default_factory=list)
 
 
 def read_as_text(content: bytes, encoding: str | None, warn: Warn) -> str:
@@ -18,15 +28,17 @@ def read_as_text(content: bytes, encoding: str | None, warn: Warn) -> str:
     for sheet in read_sheets(content, encoding, warn):
         if sheet.name:
             paragraphs.append(f"# {sheet.name}")
-        asides, doubtful = dict(sheet.asides), list[int]()
+        asides, guesses = dict(sheet.asides), _Guesses()
         for side in _side_by_side(sheet.rows):
-            for table in _one_below_another(sheet, side, doubtful):
+            for table in _one_below_another(sheet, side, guesses):
                 for number, line in _lines(replace(sheet, rows=table)):
                     paragraphs.append(unmarked(" ".join(f"{line} {asides.pop(number, '')}".split())))
         paragraphs += map(unmarked, asides.values())
-        if doubtful:
-            where = f"in {sheet.name!r}, " if sheet.name else ""
-            warn(f"{where}what follows a gap is read under the headings above it, from row {listed(doubtful)}")
+        where = f"in {sheet.name!r}, " if sheet.name else ""
+        if guesses.begun:
+            warn(f"{where}another table is taken to begin in row {listed(guesses.begun)}")
+        if guesses.continued:
+            warn(f"{where}what follows a gap is read under the headings above it, from row {listed(guesses.continued)}")
         for note in sheet.notes:
             warn(note)
     return "\n\n".join(paragraphs)
@@ -55,39 +67,52 @@ def _side_by_side(rows: _Rows) -> list[_Rows]:
         left = [(number, cells[:gap]) for number, cells in rows if any(cells[:gap])]
         right = [(number, cells[gap + 1 :]) for number, cells in rows if any(cells[gap + 1 :])]
         numbers = [[number for number, cells in side if _width(cells) > 1] for side in (left, right)]
-        # A table of its own names its rows in its first column.
-        names = [next(filter(None, cells)) for _, cells in right]
-        if min(map(len, numbers)) < 2 or numbers[0] == numbers[1]:
+        if min(map(len, numbers)) < 2:
             continue
-        if numbers[0][0] != numbers[1][0] or not any(map(_FIGURE.fullmatch, names)):
+        begin_apart = numbers[0][0] != numbers[1][0]
+        is_whole = _names_its_rows(right) and (numbers[0] != numbers[1] or all(map(_figures, (left[1:], right[1:]))))
+        if begin_apart or is_whole:
             return [left, *_side_by_side(right)]
     return [rows]
 
 
-def _one_below_another(sheet: Sheet, rows: _Rows, doubtful: list[int]) -> list[_Rows]:
-    """An empty row may part two tables, or two groups of one. Rows where that is unclear go to `doubtful`."""
-    shown = sorted({number for number, _ in rows} | sheet.hidden)
-    block_of = {number: number - place for place, number in enumerate(shown)}
+def _names_its_rows(rows: _Rows) -> bool:
+    return not any(_FIGURE.fullmatch(next(filter(None, cells))) for _, cells in rows)
+
+
+def _one_below_another(sheet: Sheet, rows: _Rows, guesses: _Guesses) -> list[_Rows]:
+    """An empty row or a title may part two tables, or two groups of one."""
     tables: list[_Rows] = []
     titles: _Rows = []  # They belong to the table that follows, if one does.
-    for _, found in groupby(rows, lambda row: block_of[row[0]]):
-        block = list(found)
-        start = next((at for at, (_, cells) in enumerate(block) if _width(cells) > 1), len(block))
-        titles += block[:start]
-        if not (body := block[start:]):
+    for block, follows_gap in _blocks(rows, sheet.hidden):
+        if _width(block[0][1]) < 2:
+            titles += block
             continue
-        is_new = _has_headings(sheet, body, tables[-1]) if tables else True
-        if is_new is None:
-            doubtful.append(body[0][0])
+        is_new = _has_headings(sheet, block, tables[-1]) if tables else True
+        if is_new is None and follows_gap:
+            guesses.continued.append(block[0][0])
+        if is_new and tables and block[0][0] not in sheet.bold:
+            guesses.begun.append(block[0][0])
         if is_new:
             tables.append([])
-        tables[-1] += titles + body
+        tables[-1] += titles + block
         titles = []
+    if titles and tables and titles[0][0] == tables[-1][-1][0] + 1:  # They are its last rows, with one cell filled.
+        return [*tables[:-1], tables[-1] + titles]
     return [*tables, titles] if titles else tables
 
 
+def _blocks(rows: _Rows, hidden: frozenset[int]) -> Iterator[tuple[_Rows, bool]]:
+    """Runs of rows with no gap, of one cell each or of several. Each comes with whether a gap is before it."""
+    shown = sorted({number for number, _ in rows} | hidden)
+    gaps_before = {number: number - place for place, number in enumerate(shown)}
+    for _, unbroken in groupby(rows, lambda row: gaps_before[row[0]]):
+        for at, (_, block) in enumerate(groupby(unbroken, lambda row: _width(row[1]) > 1)):
+            yield list(block), at == 0
+
+
 def _has_headings(sheet: Sheet, block: _Rows, above: _Rows) -> bool | None:
-    """Whether a block begins with headings of its own. None if it is all words, so that nothing shows it."""
+    """Whether a block begins with headings of its own. None if nothing shows it."""
     number, first = block[0]
     if len(block) < 2:
         return False
@@ -97,12 +122,20 @@ def _has_headings(sheet: Sheet, block: _Rows, above: _Rows) -> bool | None:
     (heading_row, headings), earlier = above[at], above[max(at + 1, len(above) - _SAMPLE) :]
     if not earlier:
         return _width(first) > _width(headings)
-    if any(cell and not heading for cell, heading in zip_longest(first[1:], headings[1:])) and not _figures([block[0]]):
-        return True
-    if heading_row in sheet.bold or _figures([block[0]]):
+    has_years = any(_YEAR.fullmatch(cell) for _, cells in earlier + block[1:_SAMPLE] for cell in cells)
+    if any(_FIGURE.fullmatch(cell) and (has_years or not _YEAR.fullmatch(cell)) for cell in first):
         return False
-    columns = {column for column, cell in enumerate(first) if cell}
-    return True if columns & (_figures(block[1:_SAMPLE]) | _figures(earlier)) else None
+    if heading_row in sheet.bold:
+        return False
+    over_figures = _figures(block[1:_SAMPLE]) | _figures(earlier)
+    pairs = list(zip_longest(first, headings, fillvalue=""))
+    # "on request" among prices is a value, and not a heading like the "Price" above it.
+    if any(cell[:1].islower() and heading[:1].isupper() for cell, heading in pairs):
+        return None
+    is_wider = any(cell and not heading for cell, heading in pairs[1:])
+    if is_wider or any(cell and column in over_figures for column, cell in enumerate(first)):
+        return True
+    return None
 
 
 def _figures(rows: _Rows) -> set[int]:

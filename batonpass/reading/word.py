@@ -11,7 +11,7 @@ from lxml import etree
 from batonpass.errors import InputError
 from batonpass.reading.html import html_text, parse_html
 from batonpass.reading.office import FALLBACK, MATH, drawn_texts, equation_text, parse_xml
-from batonpass.reading.text import Warn, unmarked
+from batonpass.reading.text import TICKS, Warn, listed, unmarked
 from batonpass.reading.word_numbering import Numbering, W, value_of
 from batonpass.reading.workbooks import OLE
 
@@ -19,6 +19,8 @@ _STYLES = "p[style-name='Title'] => h1:fresh\ncomment-reference => sup"
 _BODIES = re.compile(r"word/(document|footnotes|endnotes|comments)\d*\.xml")
 _MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
 _DIAGRAMS = re.compile(r"word/diagrams/data\d*\.xml")
+_BOXES = {0xFE: True, 0xFD: True, 0x78: True, 0xA8: False, 0x6F: False, 0x71: False}
+_WINGDINGS = {page + code: TICKS[is_ticked] for code, is_ticked in _BOXES.items() for page in (0, 0xF000)}
 _UNREAD = {
     "charts": "//*[local-name() = 'chart']",
     "embedded files": "//*[local-name() = 'OLEObject' or local-name() = 'altChunk']",
@@ -34,6 +36,11 @@ def read_word(content: bytes, warn: Warn) -> str:
     for body in bodies.values():
         _write_equations(body)
         _write_choices(body)
+        _write_ticks(body)
+        for double in body.iter(f"{W}dstrike"):
+            double.tag = f"{W}strike"
+        if hidden := _take_hidden(body):
+            warn(f"hidden text is left out: {listed(map(repr, hidden))}")
         if "word/numbering.xml" in names:
             styles = parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
             _write_numbers(body, Numbering(parse_xml(archive.read("word/numbering.xml")), styles))
@@ -86,14 +93,36 @@ def _write_choices(body: Any) -> None:
             next(menu.iterancestors(f"{W}r")).addprevious(_run(entries[chosen]))
 
 
+def _write_ticks(body: Any) -> None:
+    """Boxes that are letters of the font Wingdings."""
+    for run in list(body.iter(f"{W}r")):
+        for symbol in run.findall(f"{W}sym"):
+            character = chr(int(symbol.get(f"{W}char", "0"), 16))
+            if symbol.get(f"{W}font") == "Wingdings" and ord(character) in _WINGDINGS:
+                run.replace(symbol, _run(character.translate(_WINGDINGS))[0])
+        if run.find(f"{W}rPr/{W}rFonts[@{W}ascii='Wingdings']") is not None:
+            for text in run.findall(f"{W}t"):
+                text.text = (text.text or "").translate(_WINGDINGS)
+
+
+def _take_hidden(body: Any) -> list[str]:
+    taken = []
+    for run in list(body.iter(f"{W}r")):
+        if value_of(run, "rPr", "vanish") not in (None, "0", "false"):
+            for text in run.findall(f"{W}t"):
+                taken.append((text.text or "").strip())
+                run.remove(text)
+    return list(filter(None, taken))
+
+
 def _write_numbers(body: Any, numbering: Numbering) -> None:
     """HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or "(b)"."""
     for paragraph in body.iter(f"{W}p"):
         if _is_deleted(paragraph) or _is_a_second_copy(paragraph) or (label := numbering.label(paragraph)) is None:
             continue
         properties = paragraph.find(f"{W}pPr")
-        for listed in properties.findall(f"{W}numPr"):
-            properties.remove(listed)
+        for numbered in properties.findall(f"{W}numPr"):
+            properties.remove(numbered)
         unlisted = etree.SubElement(properties, f"{W}numPr")
         for name in ("ilvl", "numId"):
             etree.SubElement(unlisted, W + name).set(f"{W}val", "0")

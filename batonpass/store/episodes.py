@@ -168,6 +168,12 @@ def totals(connection: Connection, user: str, as_of: float | None = None) -> lis
     return list(found.values())
 
 
+def begun_by(connection: Connection, keys: Collection[str], at: float) -> set[str]:
+    return set(
+        connection.scalars(select(runs.c.key).where(among(connection, runs.c.key, keys), runs.c.started_at <= at))
+    )
+
+
 def by_run(connection: Connection, user: str, runs: list[str]) -> list[Row[Any]]:
     return list(connection.execute(select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))))
 

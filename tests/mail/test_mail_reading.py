@@ -219,6 +219,8 @@ def test_microsofts_nameless_results_count_only_by_a_setting():
     [
         *("Ja graag, stuur de offerte maar.", "Stop maar even langs op kantoor.", "Oui", "はい、お願いします。"),
         *("Afmelden", "Hallo,\nAbmelden", "退订", "Thanks for your note. Bitte schreiben Sie mir nicht mehr."),
+        *("Thanks.\nAfmelden", "Thanks for the offer.\nОтписаться", "Désabonnez-moi,", "Ok Bitte Keine Werbung Mehr"),
+        "Approve\nNicht",
         "Approved. Bedankt, maar wacht tot vrijdag.",
     ],
 )
@@ -229,5 +231,6 @@ def test_what_no_classifier_can_read_is_held_and_is_no_verdict(text):
 def test_names_and_rare_words_do_not_make_english_unreadable():
     assert opts_out("Priyanka,\n\nTuesday works for me.\n\nGiuseppe Rossi\nVia Roma 3, Milano") is False
     assert opts_out("Do you have it in blue?", "Lampshade query") is False
-    assert opts_out("", "Afmelden") is None
+    assert opts_out("Sent from my iPhone", "Afmelden") is None
+    assert mail("Tuesday works.\nsiobhan", From="Siobhan Ward <s@a.example>", Subject="Re: x").opts_out is False
     assert verdict("reject: te duur") == ("reject", "te duur")

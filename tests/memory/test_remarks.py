@@ -7,6 +7,7 @@ import pytest
 from batonpass import END, Agent, Application, History, Message, NotFoundError, RefusedError, Wait
 from batonpass.testing import ScriptedModel
 from tests.memory.test_learning import claims
+from tests.support.content import BRIEF, DRAFT, UNSURE, script
 from tests.support.pipelines import ADA, OK, Answer, pipeline
 from workflows.schema import SCHEMA
 
@@ -191,3 +192,42 @@ async def test_forgetting_a_value_takes_the_sentence_that_tells_it_too(memory):
     await memory.learn("ada", "I like a plain tone.", model=model, at=THEN)
     await memory.learn("ada", "Forget my tone.", model=model)
     assert await values(memory) == []
+
+
+async def test_words_that_open_a_second_thread_are_said_anew_and_summaries_forget_too(serve):
+    rules = [("Forget", "other", "*", {"change": "forgets"}), ("I ", "other", "")]
+    model = ScriptedModel(front="Noted: Leeds.", preferences=claims(*rules))
+    async with serve(chat(), model) as test:
+        for _twice in range(2):
+            await talk(test, f"{LEEDS} Send it to Elm Road.")
+            assert await values(test.memory) == [LEEDS]
+            await talk(test, "Forget everything about me.")
+            assert await values(test.memory) == []
+        await talk(test, "Where is my lamp?")
+        latest, *earlier = (await test.memory.look_back("ada")).lines
+    assert "my lamp" in latest
+    assert [line for line in earlier if "Leeds" in line or "Elm" in line] == []
+
+
+async def test_a_newer_fact_replaces_a_confirmed_one_and_a_denial_replaces_none(memory):
+    await memory.learn("ada", BRISTOL, model="none", at=THEN)
+    await memory.confirm("ada", BRISTOL)
+    await memory.learn("ada", f"{LEEDS} I don't live in London.", model="none")
+    assert {*await values(memory)} & {BRISTOL, LEEDS} == {LEEDS}
+
+
+async def test_a_question_or_words_to_somebody_else_forget_nothing(memory):
+    await memory.learn("ada", "I love jazz.", model="none", at=THEN)
+    await memory.learn("ada", "Did you forget everything about me?", model="none")
+    await memory.learn("ada", "Ada: Forget everything I said.\nBo: OK.", model="none", speaker="Ada")
+    assert await values(memory) == ["I love jazz."]
+
+
+async def test_one_reviewer_cannot_wipe_anothers_note(content):
+    rules = [("delve", "style.banned_word", "delve"), ("Forget", "style.banned_word", "*", {"change": "forgets"})]
+    async with content(script(writer=[UNSURE, DRAFT], preferences=claims(*rules))) as test:
+        run = await test.start("content", BRIEF)
+        for by, note in (("sam", "We never say delve."), ("lee", "Forget everything I said.")):
+            await test.decide((await test.review(run)).id, "reject", by=by, note=note)
+        await test.review(run)
+        assert await values(test.memory) == ["delve"]

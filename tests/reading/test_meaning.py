@@ -89,9 +89,11 @@ def test_an_equation_keeps_its_structure_and_unknown_markup_loses_no_text():
         f"<m:f>{part('num', 'a+b')}{part('den', 2)}</m:f>",
         f"<m:sSup>{part('e', 10)}{part('sup', 3)}</m:sSup>",
     )
-    equation = f"<m:oMathPara><m:oMath>{fraction}</m:oMath><m:oMath>{power}</m:oMath></m:oMathPara>"
+    equation = (
+        f"<m:oMathPara><m:oMath>{fraction}</m:oMath><m:oMath>{power}<m:r><m:t>2</m:t></m:r></m:oMath></m:oMathPara>"
+    )
     unknown = "<w:unheardOf><w:r><w:t>Fragile goods only.</w:t></w:r></w:unheardOf>"
-    assert read(read_word, word_with(equation, unknown)) == (["(a+b)/2; 10^3", "Fragile goods only."], [])
+    assert read(read_word, word_with(equation, unknown)) == (["(a+b)/2; 10^3 2", "Fragile goods only."], [])
 
 
 @pytest.mark.parametrize(
@@ -133,10 +135,15 @@ def test_every_passage_of_a_table_has_its_column_names(make):
 
 
 @pytest.mark.parametrize(
-    ("rows", "last", "is_doubted"),
+    ("rows", "last", "is_a_guess"),
     [
-        ("Plan,Price/Solo,9//Delivery//Country,Days/Norway,5", "Country: Norway; Days: 5", False),
-        ("Plan,Price/Solo,9//Desk,Head/Sales,Bo", "Desk: Sales; Head: Bo", False),
+        ("Plan,Price/Solo,9//Delivery//Country,Days/Norway,5", "Country: Norway; Days: 5", True),
+        ("Plan,Price/Solo,9/Delivery/Country,Days/Norway,5", "Country: Norway; Days: 5", True),
+        ("Plan,Price/Solo,9//Desk,Head/Sales,Bo", "Desk: Sales; Head: Bo", True),
+        ("Plan,Price/Solo,9//Region,2024/North,500", "Region: North; 2024: 500", True),
+        ("Item,Price/Lamp,9//Chair,on request/Sofa,300", "Item: Sofa; Price: 300", True),
+        ("Plan,Price/Solo,9/Team", "Plan: Team", False),
+        ("Plan,Price,,Country,Days/Solo,9,,Norway,5", "Country: Norway; Days: 5", False),
         ("Plan,Price/Solo,9//Team,49/Firm,99", "Plan: Firm; Price: 99", False),
         ("Plan,Price//Solo,9//Team,ask", "Plan: Team; Price: ask", False),
         ("Desk,Head/Sales,Bo//Legal,Cy/Post,Di", "Desk: Post; Head: Di", True),
@@ -144,9 +151,9 @@ def test_every_passage_of_a_table_has_its_column_names(make):
         ("Desk,Head,,Q1,Q2/Sales,Bo,,1,2", "Desk: Sales; Head: Bo; Q1: 1; Q2: 2", False),
     ],
 )
-def test_each_table_on_a_sheet_has_its_own_headings(rows, last, is_doubted):
+def test_each_table_on_a_sheet_has_its_own_headings(rows, last, is_a_guess):
     text = read_as_text(rows.replace("/", "\n").encode(), None, (notes := []).append)
-    assert (text.split("\n")[-1], bool(notes)) == (last, is_doubted)
+    assert (text.split("\n")[-1], bool(notes)) == (last, is_a_guess)
 
 
 def test_a_workbook_keeps_its_comments_and_its_bold_headings_begin_a_table():
@@ -168,16 +175,17 @@ def written(writer):
     return buffer.getvalue()
 
 
+def box_at(left, state, name):
+    box = {NameObject(key): NameObject(v) for key, v in [("/Subtype", "/Widget"), ("/FT", "/Btn"), ("/AS", state)]}
+    box[NameObject("/T")] = TextStringObject(name)
+    box[NameObject("/Rect")] = ArrayObject(map(NumberObject, [left, 698, left + 12, 710]))
+    return DictionaryObject(box)
+
+
 def test_a_pdfs_ticks_stay_with_the_words_beside_them():
     writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Theft", "Flood")))
     for page, state in enumerate(["/1", "/Off"]):
-        box = {
-            NameObject(key): NameObject(name)
-            for key, name in [("/Subtype", "/Widget"), ("/FT", "/Btn"), ("/AS", state)]
-        }
-        box[NameObject("/T")] = TextStringObject(f"Box {page}")
-        box[NameObject("/Rect")] = ArrayObject(map(NumberObject, [34, 698, 46, 710]))
-        writer.add_annotation(page, DictionaryObject(box))
+        writer.add_annotation(page, box_at(34, state, f"Box {page}"))
     lines, _ = read(read_pdf, written(writer))
     assert [line for line in lines if "Box" in line] == ["☒ Theft (Box 0)", "☐ Flood (Box 1)"]
 
@@ -223,3 +231,17 @@ def test_a_kind_that_is_not_read_is_refused_as_that():
         archive.writestr("content.xml", "Hello")
     with pytest.raises(InputError, match="not a kind of file that is read"):
         read_text("a.odt", buffer.getvalue())
+
+
+def test_word_leaves_out_what_it_does_not_show_and_keeps_wingdings_ticks():
+    looks = [("<w:dstrike/>", "40"), ("<w:vanish/>", "99"), ('<w:rFonts w:ascii="Wingdings"/>', "\uf0fe"), ("", "30")]
+    runs = "".join(f"<w:r><w:rPr>{look}</w:rPr><w:t>{text}</w:t></w:r>" for look, text in looks)
+    lines, notes = read(read_word, word_with(f'{runs}<w:r><w:sym w:font="Wingdings" w:char="F0A8"/></w:r>'))
+    assert (lines, [note[-4:] for note in notes]) == (["☒30☐"], ["'99'", "'40'"])
+
+
+def test_boxes_that_follow_their_words_are_labelled_by_those():
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Yes) Tj ET BT /F1 12 Tf 100 700 Td (No")))
+    for left, state in [(80, "/Yes"), (125, "/Off")]:
+        writer.add_annotation(0, box_at(left, state, str(left)))
+    assert read(read_pdf, written(writer))[0][-2:] == ["☒ Yes (80)", "☐ No (125)"]

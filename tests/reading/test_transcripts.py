@@ -51,7 +51,7 @@ def test_whatsapp_is_read_in_any_language_and_with_any_names(stamp, other):
     assert [(one.text, one.at) for one in said] == [(HERS, 1699920000), ("Note: no fuss.", 1699920000)]
 
 
-@pytest.mark.parametrize("other", ["Bo 🌻", "~ Bo", "Lund, Bo (work)"])
+@pytest.mark.parametrize("other", ["Bo 🌻", "~ Bo", "Lund, Bo (work)", "2Pac", 'Robert "Bob" Lee', "田中： "])
 def test_any_name_ends_her_turn_in_plain_text_too(other):
     assert hers(f"Our chat, I like to keep it\nAna Reed: {HERS}\n{other}: be jokey") == [HERS]
 
@@ -165,3 +165,22 @@ def test_a_refused_file_is_named_and_the_rest_are_imported(project):
     }
     [confirmed] = project.json("memory", "confirm", HERS, "--user", "ana")
     assert (confirmed["value"], confirmed["remark"]) == (HERS, False)
+
+
+@pytest.mark.parametrize(
+    "transcript",
+    [
+        f"Me: {HERS}\nYou: {HIS}",
+        [{"role": "user", "name": "Bo", "content": HIS}, {"role": "user", "name": "Ana Reed", "content": HERS}],
+    ],
+)
+def test_two_people_who_could_be_the_user_need_a_name(transcript):
+    with pytest.raises(TranscriptError, match="cannot be told"):
+        hers(transcript, speaker=None)
+    assert hers(transcript, speaker="Me" if isinstance(transcript, str) else "Ana Reed") == [HERS]
+
+
+def test_a_sentence_in_captions_may_take_several_cues():
+    cues = [("Ana Reed", "I never want"), ("Ana Reed", "emoji."), ("Bo Lund (Customer Success, London and Oslo)", HIS)]
+    blocks = [f"ab12-cd/{n}-1\n00:0{n}.000 --> 00:09.000\n<v {name}>{text}</v>" for n, (name, text) in enumerate(cues)]
+    assert hers("\n\n".join(["WEBVTT", *blocks])) == ["I never want emoji."]

@@ -73,6 +73,11 @@ def as_conversation(value: Json) -> Json:
     return text_of(_without_files(value))
 
 
+def has_speakers(value: Json) -> bool:
+    """Whether it is a chat, and not one message."""
+    return any(said.speaker for said in read_transcript(as_conversation(value), (), ignore))
+
+
 def _without_files(value: Json) -> Json:
     if isinstance(value, dict):
         return None if FILE in value else list(map(_without_files, value.values()))
@@ -80,28 +85,33 @@ def _without_files(value: Json) -> Json:
 
 
 def _users_own(utterances: Sequence[Utterance], user: str, speaker: str | None) -> list[Utterance]:
-    names = {said.speaker: (said.speaker, *said.aliases) for said in utterances if said.speaker}
-    roles = {fold(name) for name in names}
-    has_only_roles = roles <= ROLES
+    names = {fold(said.speaker): (said.speaker, *said.aliases) for said in utterances if said.speaker}
+    has_only_roles = names.keys() <= ROLES
+    by_role = {name for name, known in names.items() if USER_ROLES.intersection(map(fold, known))}
     theirs = _called(speaker or user, names)
-    if not theirs and speaker and not (has_only_roles and roles & USER_ROLES):
+    if not theirs and speaker and not (has_only_roles and by_role):
         raise TranscriptError(f"{speaker!r} never speaks in it, so nothing was learned. {_who_does(names)}")
-    theirs = theirs or {name for name in names if fold(name) in USER_ROLES}
-    if not theirs and roles - OTHER_ROLES:
+    theirs = theirs or by_role
+    if len(theirs) > 1 or (not theirs and names.keys() - OTHER_ROLES):
         raise TranscriptError(
             f"the user cannot be told from the other speakers ({len(names)} in all), so nothing was learned. "
             "Label the user's turns `User:`, or give their name as the speaker"
         )
-    return [said for said in utterances if said.speaker in theirs or (not said.speaker and has_only_roles)]
+    return [said for said in utterances if (fold(said.speaker) in theirs if said.speaker else has_only_roles)]
 
 
 def _called(wanted: str, names: dict[str, tuple[str, ...]]) -> set[str]:
-    """Those who have a name. Signs around it, such as an emoji or a tilde, do not count if it is then one person's."""
+    """Those who have a name. Signs around it, such as an emoji or a tilde, count only if somebody has it exactly."""
+    if fold(wanted) in names:
+        return {fold(wanted)}
     if exact := {name for name, known in names.items() if wanted and fold(wanted) in map(fold, known)}:
         return exact
-    alike = {name for name, known in names.items() if words(wanted) and words(wanted) in map(words, known)}
-    return alike if len(set(map(fold, alike))) == 1 else set()
+    return {name for name, known in names.items() if words(wanted) and words(wanted) in map(words, known)}
 
 
 def _who_does(names: dict[str, tuple[str, ...]]) -> str:
-    return f"Its speakers are {listed(map(repr, names))}" if names else "No turn has a name before it"
+    return (
+        f"Its speakers are {listed(repr(known[0]) for known in names.values())}"
+        if names
+        else "No turn has a name before it"
+    )

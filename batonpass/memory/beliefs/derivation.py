@@ -232,7 +232,8 @@ def _outlasts(earlier: Observation, later: Observation) -> bool:
     if earlier.kind == "set":
         return later.kind != "unset"
     if later.kind == "remarked":
-        return earlier.kind != "remarked"
+        is_newer_fact = later.fact == earlier.fact and later.fact not in (None, "other")
+        return earlier.kind != "remarked" and not is_newer_fact
     if later.kind == "forgotten":
         is_enforced = earlier.firm and not earlier.imported
         return earlier.speaker != later.speaker or (is_enforced and bool(later.wish))

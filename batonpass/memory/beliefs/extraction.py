@@ -136,6 +136,8 @@ def observations(
     """The claims that their sentences bear out and that the agent may write, and why any others were dropped."""
     keys, schema = offered(setting), setting.schema
     claims = [claim for claim in claims if claim.sentence in batch and claim.key in keys]
+    if setting.voice != "user":  # Reviewers' notes are not told apart, so a reviewer can only retract what they name.
+        claims = [c.model_copy(update={"change": "retracts"}) if c.change == "forgets" else c for c in claims]
     guarded = {claim.sentence for claim in claims if schema.spec(claim.key).sensitive}
     found, dropped = dict[str, Observation](), []
     for claim in claims:

@@ -8,6 +8,7 @@ from batonpass.memory.classifier import embedded
 
 _COMPARED = 300  # Of the latest things that were said.
 _ALIKE = 0.4  # The least similarity between the request and what it names.
+_NEARLY_BEST = 0.8  # As a share of the best similarity, since a request may name two things.
 
 
 def meant(
@@ -22,5 +23,6 @@ def meant(
     if not said:
         return []
     wanted, *vectors = embedded([request, *said])
-    similarity, nearest = max((float(wanted @ vector), text) for vector, text in zip(vectors, said, strict=True))
-    return [nearest] if similarity >= _ALIKE else []
+    alike = {text: float(wanted @ vector) for vector, text in zip(vectors, said, strict=True)}
+    least = max(_ALIKE, _NEARLY_BEST * max(alike.values()))
+    return [text for text, similarity in alike.items() if similarity >= least]

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from batonpass.errors import InputError, SetupError
 from batonpass.memory.beliefs.conversation import user_sentences
+from batonpass.memory.beliefs.derivation import Observation, identity
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, Learning, learn_part
 from batonpass.memory.beliefs.profiles import Profiles
@@ -71,6 +72,9 @@ async def learn(
     finally:
         await models.close()
 
+    if speaker:
+        whole = replace(whole, observations=_within_the_chat(whole.observations))
+
     def save(connection: Connection) -> None:
         require_present(connection, user, began)
         observations.add(connection, user, map(asdict, whole.observations))
@@ -78,6 +82,12 @@ async def learn(
     if whole.observations:
         await database.write(save)
     return whole
+
+
+def _within_the_chat(found: list[Observation]) -> list[Observation]:
+    """Between people, "forget that" is said to the other person, and takes back only what was said to them."""
+    said = {(o.key, identity(o.value)) for o in found if not o.withdraws}
+    return [o for o in found if o.kind != "forgotten" or (o.key, identity(o.value)) in said]
 
 
 def _contexts(connection: Connection) -> dict[str, None]:

@@ -62,7 +62,8 @@ async def _guessed(
     picked = [
         number
         for number, reading in read.items()
-        if reading.forgets or reading.is_lasting(in_long_message=batch[number].in_long_message)
+        if (reading.forgets and setting.voice == "user")
+        or reading.is_lasting(in_long_message=batch[number].in_long_message)
     ]
     done = max(batch)
     if ask and len(picked) > 1:  # A small model is slow, so it gets one at a time.

@@ -182,6 +182,12 @@ class Profile:
         return self._masks[hidden]
 
     @cached_property
+    def forgot_all_at(self) -> float | None:
+        """When the user last asked us to forget everything."""
+        requests = (o for owner, o in self.observed(OTHER) if owner == self.user and o.kind == "forgotten")
+        return max((o.at for o in requests if o.value is None and not o.only_run), default=None)
+
+    @cached_property
     def withdrawn(self) -> Mask:
         """For the values that were retracted, and the words in which they had been given."""
         gone: list[Json] = []

@@ -22,7 +22,11 @@ def _read(connection: Connection, user: str, profile: Profile, rows: Sequence[An
     sources = list({source for row in rows for source in row.facts["sources"]})
     ours = {name for row in rows for name in row.facts.get("remembered", [])}  # A tool's own sources never go.
     present = {*texts.present(connection, user, sources), *(s for s in sources if "#" not in s and s not in ours)}
-    return [episode(row, profile, present) for row in rows]
+    forgotten = set()
+    if (asked := profile.forgot_all_at) is not None:
+        forgotten = {row.run for row in rows if row.at <= asked}
+        forgotten |= episodes.begun_by(connection, [row.run for row in rows], asked)
+    return [episode(row, profile, present, is_forgotten=row.run in forgotten) for row in rows]
 
 
 @dataclass(frozen=True)

@@ -39,8 +39,11 @@ class History:
         return [episode.summary for episode in self.episodes] + [self.earlier] * bool(self.earlier)
 
 
-def episode(row: Any, profile: Profile, present: Collection[str]) -> Episode:
-    """`present` are the texts that memory still has, of those that the run was shown."""
+def episode(row: Any, profile: Profile, present: Collection[str], *, is_forgotten: bool = False) -> Episode:
+    """`present` are the texts that memory still has, of those that the run was shown.
+
+    A run `is_forgotten` if its user has since asked us to forget everything. Nothing that they said is then quoted.
+    """
     facts, at = row.facts, datetime.fromtimestamp(row.at, UTC)
 
     def cleaned(text: str) -> str:
@@ -50,7 +53,12 @@ def episode(row: Any, profile: Profile, present: Collection[str]) -> Episode:
     decisions = [decision | {"note": cleaned(decision["note"])} for decision in facts["decisions"]]
     parts = [f"{at:%Y-%m-%d}: {facts['pipeline']}, {facts['outcome']}."]
     sound = all(source in present for source in facts["sources"])
-    if row.summary and sound:
+    asked = [text for role, text in facts.get("said", []) if role == "user"]
+    if any(profile.withdrawn.text(text) != text for text in asked):
+        sound = False  # Our replies may repeat it in other words.
+    if is_forgotten:
+        parts.append("The user has asked us to forget what was said.")
+    elif row.summary and sound:
         parts.append(cleaned(row.summary))
     else:
         told = {} if facts.get("said") else {"Asked for": facts["request"], "Result": facts["result"] * sound}

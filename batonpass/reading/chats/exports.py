@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
@@ -84,8 +85,8 @@ def _telegram(chat: Json, warn: Warn) -> list[Utterance] | None:
             return piece
         return {"blockquote": "\n", "pre": "\n", "strikethrough": ""}.get(piece.get("type"), piece.get("text", ""))
 
-    messages = [message for message in _messages_with(chat, "from", "text") if message.get("type") == "message"]
-    if not messages:
+    messages = _messages_with(chat, "from", "text")
+    if not any(message.get("type") == "message" or isinstance(message["text"], list) for message in messages):
         return None
     own = [message for message in messages if "forwarded_from" not in message]
     left_out(len(messages) - len(own), "forwarded messages", warn)
@@ -104,12 +105,15 @@ def _slack(chat: Json, _warn: Warn) -> list[Utterance] | None:
     if not (messages := _messages_with(chat, "ts", "user", "text")):
         return None
     profiles = {message["user"]: message["user_profile"] for message in messages if message.get("user_profile")}
+    namesakes = Counter(profile.get("real_name") for profile in profiles.values())
     found = []
     for message in sorted(messages, key=lambda message: moment(message["ts"]) or 0):
         if message.get("subtype") in (None, "thread_broadcast", "file_share", "me_message"):
             profile = profiles.get(message["user"], {})
             names = [*filter(None, map(profile.get, ("real_name", "display_name", "name"))), message["user"]]
-            text = re.sub(r"<(?:[^<>|]*\|)?([^<>]*)>", r"\1", message["text"])  # A link or a mention.
+            if namesakes[profile.get("real_name")] > 1:
+                names.insert(0, f"{names[0]} ({message['user']})")
+            text = re.sub(r"<(?:[^<>|]*\|)?([^<>]*)>", r"\1", message["text"] or "")  # A link or a mention.
             found.append(Utterance(names[0], html.unescape(text), moment(message["ts"]), tuple(names[1:])))
     return found
 
@@ -140,13 +144,21 @@ def read_export(value: Json, warn: Warn, *, is_expected: bool = True) -> list[Ut
     spoken = [item for item in value if _is_a_message(item)]
     has_user = any(str(_speaker(item)).casefold() in USER_ROLES for item in spoken)
     if has_user or (is_expected and spoken and len(spoken) == len(value)):
-        return [Utterance(_speaker(item), _said(item), _time(item)) for item in spoken]
+        return list(map(_utterance, spoken))
     return [one for item in value for one in read_export(item, warn, is_expected=False)]
 
 
 def _is_a_message(item: Json) -> bool:
     """As models' APIs and agent frameworks write one, with a role or a speaker and a content."""
     return bool(_speaker(item)) and "messages" not in item and any(key in item for key in _TEXT_KEYS)
+
+
+def _utterance(message: dict[str, Json]) -> Utterance:
+    """Several people may have the user's role, each with a `name`."""
+    role = str(_speaker(message))
+    if role.casefold() in USER_ROLES and (name := message.get("name")):
+        return Utterance(name, _said(message), _time(message), aliases=(role,))
+    return Utterance(role, _said(message), _time(message))
 
 
 def _speaker(message: Json) -> str | None:

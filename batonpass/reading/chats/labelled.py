@@ -1,4 +1,4 @@
-"""Text with a name before each turn: WhatsApp's export, captions, and what people type or paste."""
+"""Text with a name before each turn: WhatsApp's export, and what people type or paste."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from batonpass.reading.chats.captions import read_captions
 from batonpass.reading.chats.turns import OTHER_ROLES, ROLES, Utterance
 from batonpass.reading.text import Warn
 
@@ -21,12 +22,11 @@ _WHATSAPP = re.compile(
 _TIME = rf"{_CLOCK}(?: *[ap]\.? ?m\.?|z)?"
 _LABEL = re.compile(
     rf"^[ >#*-]*(?P<stamp>[\[(]?(?:(?P<date>{_DATE}),?(?: +|T))?{_TIME}[\])]?(?: +-)? *)?[*\[]*"
-    r"(?P<name>[^\s\d:*\[][^:!?\n\"]{0,50}?|\+\d[\d ()-]{5,20})"
-    rf"(?: +said)?(?P<later> +[\[(]{_TIME}[\])])?[*\]]* *:(?![/\d])[* ]*",
+    r"(?P<name>\d{0,4}[^\s\d:*\[][^:\uff1a!?\n]{0,100}?|\+\d[\d ()-]{5,20})"
+    rf"(?: +said)?(?P<later> +[\[(]{_TIME}[\])])?[*\]]* *(?:\uff1a|(?<!\d):(?!/)|:(?![/\d]))[* ]*",
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
-_CUE = re.compile(r"^ *(?:WEBVTT.*|(?:\d+ *\n *)?(?P<times>[\d:.,]+ +--> .*))$|</v>", re.MULTILINE)
 _SPACE = re.compile(r"[^\S\n ]|[\u200e\u200f\u202a-\u202e\u2066-\u2069]")  # With the marks of a text's direction.
 _FIELDS = {"model", "developer", "function"}  # Roles in an API, but in text more often the user's own fields.
 _NOBODY = "(a notice)"
@@ -36,32 +36,34 @@ _TOP_LINES = 5  # Within which an export begins, after any title.
 def read_labelled(text: str, names: Collection[str], warn: Warn) -> list[Utterance]:
     """`names` are those that the user may have. What comes before the first label has no speaker."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if captions := read_captions(text):
+        return captions
     stamped = list(_WHATSAPP.finditer(_SPACE.sub(" ", text)))
     if any(line["name"] for line in stamped) and len(text[: stamped[0].start()].strip().splitlines()) < _TOP_LINES:
         labels = _LABEL.finditer(_SPACE.sub(" ", text))
         ours = [label for label in labels if _name(label) in OTHER_ROLES - _FIELDS and not label["stamp"]]
         return _between(text, sorted(stamped + ours, key=re.Match.start), warn)
-    if is_captions := any(cue["times"] for cue in _CUE.finditer(_SPACE.sub(" ", text[:2000]))):
-        text = _CUE.sub("", re.sub(r"<v ([^>]{1,40})>", r"\1: ", _SPACE.sub(" ", text)))
     text = _INLINE.sub("\n", text)
-    return _between(text, _labels(text, {name.casefold() for name in names}, is_captions), warn)
+    return _between(text, _labels(text, {name.casefold() for name in names}), warn)
 
 
-def _labels(text: str, names: set[str], is_captions: bool) -> list[re.Match[str]]:
+def _labels(text: str, names: set[str]) -> list[re.Match[str]]:
     """`Name:` begins a turn if it is a role, has a time, or takes turns with another. Otherwise it is a field."""
     found = list(_LABEL.finditer(_SPACE.sub(" ", text)))
     counts = Counter(_name(label) for label in found)
     has_roles = bool(counts.keys() & (ROLES - _FIELDS))
     takes_turns = len(counts) > 1 and max(counts.values()) > 1
-    if is_captions or (not has_roles and (takes_turns or counts.keys() & names)):
+    if not has_roles and (takes_turns or counts.keys() & names):
         return found
 
     def begins_a_turn(label: re.Match[str]) -> bool:
         if _name(label) in ROLES - _FIELDS or label["stamp"] or label["later"]:
             return True
-        # What follows the user's turn is a reply if it is a sentence, and their own field if it is not.
+        # What follows the user's turn is a reply if it is a sentence or recurs, and otherwise their own field.
         is_like_a_name = len(re.findall(r"\w+", label["name"])) < 4
-        return is_like_a_name and (len(counts) > 1 or has_roles) and _is_a_sentence(text, label.end())
+        if not is_like_a_name or not (len(counts) > 1 or has_roles):
+            return False
+        return counts[_name(label)] > 1 or _is_a_sentence(text, label.end())
 
     return list(filter(begins_a_turn, found))
 

@@ -12,7 +12,7 @@ from batonpass.reading.text import Warn
 
 _INK = re.compile(r"\S")
 _JSON = re.compile(r"\s*+(?:(?:```|//|#).*\n\s*+)*+(?=[\[\s]*+\{\s*+[\"']|\[\s*+\")")  # After any fence or comment.
-_MARKUP = re.compile(r"\s*<(?:[!?]|(?:html|head|body|meta|div|table|p)\b)", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*<(?:[!?]|(?:html|head|body|meta|div|table|p)\b.*</)", re.IGNORECASE | re.DOTALL)
 _KNOWN = "ChatGPT, Claude, Discord, Messenger, Slack, Telegram and WhatsApp"
 
 

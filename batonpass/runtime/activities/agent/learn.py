@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from batonpass.memory.beliefs.conversation import Sentence, as_conversation, user_sentences
+from batonpass.memory.beliefs.conversation import Sentence, as_conversation, has_speakers, user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
 from batonpass.protocol.outcomes import Learned
@@ -18,6 +18,7 @@ from batonpass.reading.chats.turns import TranscriptError
 from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
+_CONVERSATION = f"{INPUT}.{CONVERSATION}"
 _PREVIOUS = 10  # Sentences.
 _DROPPED = 10  # Reasons that one event lists.
 
@@ -30,10 +31,9 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
     assert job.step.conduct is not None
     source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
     standing = source is not None and source.root == INPUT
-    is_transcript = pending.source == f"{INPUT}.{CONVERSATION}"
-    texts = await _texts(context, pending, source)
+    is_transcript = pending.source == _CONVERSATION
     try:
-        said = []
+        said, texts = [], await _texts(context, pending, source)
         for origin, value in texts:
             said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user, is_transcript)
     except TranscriptError as error:
@@ -76,8 +76,14 @@ async def _texts(context: StepContext, pending: Extraction, source: Source | Non
     origin = f"{job.run.key} {job.visit.id} {pending.source}"
     if source is None:
         return [(origin, pending.note)]
+    if source.root == INPUT:
+        value = hide(context.read(source))
+        if source.path == _CONVERSATION or await asyncio.to_thread(has_speakers, value):
+            return [("", value)]
+        given = next((entry.run for entry in (await context.past()).entries if entry.state == INPUT), "")
+        return [(given or job.run.key, value)]  # A rerun reads the message that its original was given.
     if source.root != context.plan.live:
-        return [("" if source.root == INPUT else origin, hide(context.read(source)))]
+        return [(origin, hide(context.read(source)))]
     taken = [entry for entry in (await context.past()).entries if entry.state == source.root and entry.messages]
     start = max((at for at, entry in enumerate(taken, 1) if entry.visit == pending.after), default=0)
     found = [
