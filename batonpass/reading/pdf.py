@@ -14,7 +14,7 @@ from batonpass.reading.text import TICKS, Warn, listed, unmarked
 
 MAX_PAGES = 5000
 _PUSH_BUTTON = 1 << 16  # Among a field's flags.
-_JUDGED = 12  # Characters. A font that sets fewer on a page is for bullets or symbols.
+_JUDGED = 12  # Characters.
 _GLYPH_NAME = re.compile(r"/[A-Za-z]{0,8}\d+(?=/|\s|$)|\(cid:\d+\)")
 
 
@@ -78,14 +78,25 @@ def _garbage(pieces: list[_Piece]) -> set[_Piece]:
     by_font = defaultdict[int, list[_Piece]](list)
     for piece in pieces:
         by_font[id(piece.font)].append(piece)
+    if not any(_is_garbage(found) for found in by_font.values() if _says_enough(found)):
+        return set()
     return {piece for found in by_font.values() if _is_garbage(found) for piece in found}
+
+
+def _inked(pieces: list[_Piece]) -> list[str]:
+    return [
+        character for piece in pieces for character in piece.text if not character.isspace() and character not in "._-"
+    ]
+
+
+def _says_enough(pieces: list[_Piece]) -> bool:
+    """A font that sets only a few characters is for bullets or symbols, and shows nothing by itself."""
+    return len(inked := _inked(pieces)) >= _JUDGED and len(set(inked)) > 3
 
 
 def _is_garbage(pieces: list[_Piece]) -> bool:
     font, text = pieces[0].font or {}, " ".join(piece.text for piece in pieces)
-    inked = [character for character in text if not character.isspace() and character not in "._-"]
-    if len(inked) < _JUDGED or len(set(inked)) < 4:
-        return False
+    inked = _inked(pieces)
     if font.get("/Encoding") in ("/Identity-H", "/Identity-V") and "/ToUnicode" not in font:
         return True
     broken = sum(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in inked)
