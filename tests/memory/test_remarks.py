@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from batonpass import END, Agent, Application, History, Message, NotFoundError, RefusedError, Wait
+from batonpass import END, Agent, Application, History, Key, Message, NotFoundError, RefusedError, Wait
 from batonpass.testing import ScriptedModel
 from tests.memory.test_learning import claims
 from tests.support.content import BRIEF, DRAFT, UNSURE, script
@@ -231,3 +231,13 @@ async def test_one_reviewer_cannot_wipe_anothers_note(content):
             await test.decide((await test.review(run)).id, "reject", by=by, note=note)
         await test.review(run)
         assert await values(test.memory) == ["delve"]
+
+
+async def test_with_a_small_model_a_move_finds_the_key_of_the_last_home(serve):
+    states = {"a": Agent("Go.", output=Answer, writes=["*"], learns=["input.text"], then=END)}
+    application = Application([pipeline(states)], schema={"profile.town": Key(str, "where they live")})
+    model = ScriptedModel(a=OK, preferences={"words": "Leeds"})
+    async with serve(application, model, settings={"model": "local"}) as test:
+        for text in (BRISTOL, LEEDS):
+            await test.result(await test.start("example", ADA | {"text": text}))
+        assert [(b.key, b.value, b.fact) for b in await test.memory.beliefs("ada")] == [("profile.town", "Leeds", True)]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
+from batonpass.memory.beliefs.derivation import Fact
 from batonpass.memory.beliefs.extraction import Claim, Setting, an_object, offered, placed
 from batonpass.memory.words import COMMON, fold, stem, stems
 from batonpass.protocol.keys import OTHER, KeySpec
@@ -17,6 +18,12 @@ from batonpass.protocol.values import Json, encode
 Ask: TypeAlias = Callable[[str, str, dict[str, Json]], Awaitable[dict[str, Json]]]  # Instructions, text, schema.
 
 _SHORT = 9  # Words. A longer sentence says more than its one value, so it is kept as well.
+# How a key for each kind of fact may be described. "I moved to Leeds" shares no word with "the town where they live".
+_SUBJECTS: dict[Fact | None, str] = {
+    "home": "home live city town location",
+    "employer": "employer company",
+    "occupation": "occupation job profession",
+}
 _FRAMING = frozenset(stems("prefer like love want use keep write never always must please really mostly everything"))
 
 
@@ -38,8 +45,8 @@ def _values(sentence: str, spec: KeySpec, cues: set[str]) -> list[str]:
     return [span.strip() for span in re.split(r"[,.;!]", re.sub(r"[\w'-]+", blanked, sentence)) if span.strip()]
 
 
-async def claims(number: int, sentence: str, setting: Setting, ask: Ask) -> list[Claim]:
-    said, free = set(stems(sentence)), [Claim(sentence=number, key=OTHER)]
+async def claims(number: int, sentence: str, setting: Setting, ask: Ask, fact: Fact | None = None) -> list[Claim]:
+    said, free = set(stems(f"{sentence} {_SUBJECTS.get(fact, '')}")), [Claim(sentence=number, key=OTHER)]
     cues = {key: _cues(key, setting.schema.spec(key)) for key in offered(setting) if key != OTHER}
     for key in sorted((key for key in cues if cues[key] & said), key=lambda key: -len(cues[key] & said)):
         spec = setting.schema.spec(key)

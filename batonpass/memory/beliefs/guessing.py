@@ -1,0 +1,62 @@
+"""Claims with no hosted model: a classifier picks the sentences, and a small model, if any, finds their keys."""
+
+import asyncio
+
+from batonpass.memory.beliefs import forgetting, local_extraction, picking
+from batonpass.memory.beliefs.conversation import Sentence
+from batonpass.memory.beliefs.extraction import EVERYTHING, Claim, Setting
+from batonpass.memory.beliefs.local_extraction import Ask
+from batonpass.memory.beliefs.profiles import Profile
+from batonpass.protocol.keys import OTHER
+from batonpass.protocol.values import Json
+
+_LOOKED_BACK = 60  # Sentences of the conversation.
+
+
+async def claims(
+    said: list[Sentence], batch: dict[int, Sentence], profile: Profile, setting: Setting, ask: Ask | None
+) -> tuple[list[Claim], int]:
+    """The claims of the sentences that a classifier picks, and how many sentences are done then."""
+    read = dict(zip(batch, await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]), strict=True))
+    picked = [
+        number
+        for number, reading in read.items()
+        if (reading.forgets and setting.voice == "user")
+        or reading.is_lasting(in_long_message=batch[number].in_long_message)
+    ]
+    done = max(batch)
+    if ask and len(picked) > 1:  # A small model is slow, so it gets one at a time.
+        picked, done = picked[:1], picked[0]
+    found = []
+    for number in picked:
+        if extent := read[number].forgets:
+            found += await _forgotten(said[:number], extent, profile, setting, ask)
+        else:
+            found += await _keyed(number, batch[number].text, setting, ask)
+    return found, done
+
+
+async def _keyed(number: int, sentence: str, setting: Setting, ask: Ask | None) -> list[Claim]:
+    if ask is None:
+        return [Claim(sentence=number, key=OTHER)]
+    [reading] = await asyncio.to_thread(picking.readings, [sentence])
+    return await local_extraction.claims(number, sentence, setting, ask, reading.fact)
+
+
+async def _forgotten(
+    said: list[Sentence], extent: picking.Forgetting, profile: Profile, setting: Setting, ask: Ask | None
+) -> list[Claim]:
+    """The claims of the last of some sentences, which asks us to forget."""
+    number, earlier = len(said), [sentence.text for sentence in said[-_LOOKED_BACK:-1]]
+    if extent == "all":
+        targets: list[tuple[str, Json]] = [(key, EVERYTHING) for key in setting.schema.matching(setting.writes)]
+    else:
+        held = await asyncio.to_thread(forgetting.held, profile, setting)
+        just_said = earlier[-1:] or setting.before
+        quotes = await asyncio.to_thread(forgetting.meant, said[-1].text, extent, just_said, earlier, held)
+        targets = [(o.key, o.value) for o in held if o.quote in quotes]
+        for quote in (quote for quote in quotes if quote in earlier):  # What it taught may not be stored yet.
+            for claim in await _keyed(number, quote, setting, ask):
+                targets.append((claim.key, quote if claim.key == OTHER else claim.value))
+    # A claim with no value is dropped with the reason, so that somebody can see that nothing was forgotten.
+    return [Claim(sentence=number, key=key, value=value, change="forgets") for key, value in targets or [(OTHER, None)]]
