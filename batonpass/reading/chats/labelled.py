@@ -23,7 +23,8 @@ _TIME = rf"{_CLOCK}(?: *[ap]\.? ?m\.?|z)?"
 _LABEL = re.compile(
     rf"^[ >#*-]*(?P<stamp>[\[(]?(?:(?P<date>{_DATE}),?(?: +|T))?{_TIME}[\])]?(?: +-)? *)?[*\[]*"
     r"(?P<name>\d{0,4}[^\s\d:*\[][^:\uff1a!?\n]{0,100}?|\+\d[\d ()-]{5,20})"
-    rf"(?: {{1,9}}said)?(?P<later> {{1,9}}[\[(]{_TIME}[\])])?[*\]]{{0,9}} {{0,9}}(?:\uff1a|(?<!\d):(?!/)|:(?![/\d]))[* ]*",
+    rf"(?: {{1,9}}said)?(?P<later> {{1,9}}[\[(]{_TIME}[\])])?"
+    r"[*\]]{0,9} {0,9}(?:\uff1a|(?<!\d):(?!/)|:(?![/\d]))[* ]*",
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
