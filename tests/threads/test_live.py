@@ -216,7 +216,7 @@ async def test_a_draft_that_breaks_a_requirement_is_not_said_by_being_stopped(se
 async def test_every_message_of_a_burst_is_learned_from_once(deployment):
     agent = Agent("Help.", output=str, history=TALK, writes=["other"], learns=["reply.text?"], then="reply")
     application = Application([pipeline({"agent": agent, "reply": LIVE})])
-    model = ScriptedModel(agent="Noted.", observations={"observations": []})
+    model = ScriptedModel(agent="Noted.", preferences={"preferences": []})
     async with deployment.worker(application, model) as test:
         await test.settle(run := await test.start("example", ADA))
     async with deployment.client() as client:
@@ -226,7 +226,7 @@ async def test_every_message_of_a_burst_is_learned_from_once(deployment):
         await test.settle(run)
         await test.send(run, {"text": "I like tea."})
         await test.settle(run)
-    read = " ".join(request.text for request in model.requests if request.name != "agent")
+    read = " ".join(prompt.partition("Sentences:")[2] for prompt in model.prompts("preferences"))
     assert [read.count(word) for word in ("short answers", "eat fish", "the train", "like tea")] == [1] * 4
 
 
