@@ -102,7 +102,7 @@ def telegram(**more):
 )
 def test_what_she_did_not_write_or_keep_is_left_out(export, note):
     assert hers(json.dumps(export), notes := []) == [HERS]
-    assert [note in said for said in notes] == [True] * bool(note)
+    assert [note in said for said in notes] == ([True] if note else [])
 
 
 def test_messenger_is_read_oldest_first_and_in_its_own_spelling():
