@@ -29,17 +29,20 @@ async def claims(
         picked, done = picked[:1], picked[0]
     found = []
     for number in picked:
-        if extent := read[number].forgets:
-            found += await _forgotten(said[:number], extent, profile, setting, ask)
+        reading = read[number]
+        if reading.forgets:
+            made = await _forgotten(said[:number], reading.forgets, profile, setting, ask)
         else:
-            found += await _keyed(number, batch[number].text, setting, ask)
+            made = await _keyed(number, batch[number].text, reading, setting, ask)
+        found += [claim.completed(reading) for claim in made]
     return found, done
 
 
-async def _keyed(number: int, sentence: str, setting: Setting, ask: Ask | None) -> list[Claim]:
+async def _keyed(
+    number: int, sentence: str, reading: picking.Reading, setting: Setting, ask: Ask | None
+) -> list[Claim]:
     if ask is None:
         return [Claim(sentence=number, key=OTHER)]
-    [reading] = await asyncio.to_thread(picking.readings, [sentence])
     return await local_extraction.claims(number, sentence, setting, ask, reading.fact)
 
 
@@ -55,8 +58,9 @@ async def _forgotten(
         just_said = earlier[-1:] or setting.before
         quotes = await asyncio.to_thread(forgetting.meant, said[-1].text, extent, just_said, earlier, held)
         targets = [(o.key, o.value) for o in held if o.quote in quotes]
-        for quote in (quote for quote in quotes if quote in earlier):  # What it taught may not be stored yet.
-            for claim in await _keyed(number, quote, setting, ask):
+        recent = [quote for quote in quotes if quote in earlier]  # What they taught may not be stored yet.
+        for quote, reading in zip(recent, await asyncio.to_thread(picking.readings, recent), strict=True):
+            for claim in await _keyed(number, quote, reading, setting, ask):
                 targets.append((claim.key, quote if claim.key == OTHER else claim.value))
     # A claim with no value is dropped with the reason, so that somebody can see that nothing was forgotten.
     return [Claim(sentence=number, key=key, value=value, change="forgets") for key, value in targets or [(OTHER, None)]]

@@ -53,7 +53,7 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         contexts={name: context.where.get(name) for name in context.plan.where},
     )
     if source:
-        before = [] if standing else await _previous_message(context, source, len(texts))
+        before = [] if standing or pending.position else await _previous_message(context, source, len(texts))
         setting = replace(setting, trusts=context.plan.trusts_user, before=before)
     else:
         setting = replace(setting, voice="reviewer", trusts=lambda _key: True)
@@ -78,7 +78,7 @@ async def _texts(context: StepContext, pending: Extraction, source: Source | Non
         return [(origin, pending.note)]
     if source.root == INPUT:
         value = hide(context.read(source))
-        if source.path == _CONVERSATION or await asyncio.to_thread(has_speakers, value):
+        if source.path == _CONVERSATION or await asyncio.to_thread(_is_a_chat, encode(value)):
             return [("", value)]
         given = next((entry.run for entry in (await context.past()).entries if entry.state == INPUT), "")
         return [(given or job.run.key, value)]  # A rerun reads the message that its original was given.
@@ -106,6 +106,11 @@ async def _previous_message(context: StepContext, source: Source, new: int) -> l
         said = await asyncio.to_thread(user_sentences, as_conversation(value))
         return [sentence.text for sentence in said[-_PREVIOUS:]]
     return []
+
+
+@lru_cache(maxsize=4)
+def _is_a_chat(encoded: str) -> bool:
+    return has_speakers(json.loads(encoded))
 
 
 @lru_cache(maxsize=4)
