@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -11,6 +11,7 @@ from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.errors import InputError, SetupError
 from batonpass.mail import intent
 from batonpass.mail.intent import Verdict
+from batonpass.mail.reading import Mail, own_subject
 from batonpass.memory.beliefs.extraction import an_object
 from batonpass.models.answers import read_object
 from batonpass.models.base import CallError, Request, Turn
@@ -27,6 +28,7 @@ _OPT_OUT = f"""\
 Say whether the writer of this mail asks us to stop writing to them.
 Answer "stop" if they do, "ordinary" if they do not, and "unsure" if you cannot tell.
 A footer or a signature asks for nothing, and nor does declining one offer. {_DATA}"""
+_STOPS = {"stop": True, "ordinary": False, "unsure": None}
 _VERDICT = f"""\
 A reviewer was asked to approve or reject a piece of work, and this mail is their reply.
 Answer "approve" only if they approve it as it is, with no condition, change or question.
@@ -39,16 +41,18 @@ class Judge:
     models: Models
     limiter: Limiter
 
-    async def opts_out(self, text: str, subject: str = "", writer: str = "") -> bool | None:
+    async def opts_out(self, text: str) -> bool | None:
         """None when unsure."""
-        match await self._ask("opts_out", _OPT_OUT, f"{subject}\n\n{text}".strip(), ("stop", "ordinary", "unsure")):
-            case "stop":
-                return True
-            case "ordinary":
-                return False
-            case "unsure":
-                return None
-        return await asyncio.to_thread(intent.opts_out, text, subject, writer)
+        if answer := await self._ask("opts_out", _OPT_OUT, text.strip(), list(_STOPS)):
+            return _STOPS[answer]
+        return await asyncio.to_thread(intent.opts_out, text)
+
+    async def judged_again(self, mail: Mail) -> Mail:
+        """The classifier has judged a mail as it was read, and that stands if no model answers."""
+        text = f"{own_subject(mail)}\n\n{mail.own_words}".strip()
+        if answer := await self._ask("opts_out", _OPT_OUT, text, list(_STOPS)):
+            return replace(mail, opts_out=_STOPS[answer])
+        return mail
 
     async def verdict(self, text: str, writer: str) -> Verdict | None:
         """A rejection's note is the reviewer's own words."""

@@ -109,10 +109,12 @@ def addresses(message: EmailMessage, *names: str) -> list[str]:
     return [printable(address.lower()) for _, address in getaddresses(raw_headers(message, *names)) if "@" in address]
 
 
+def _decoded(header: str) -> str:
+    return tidy(str(policy.default.header_factory("subject", header)))
+
+
 def subject_of(message: EmailMessage) -> str:
-    return " ".join(
-        tidy(str(policy.default.header_factory("subject", "".join(raw_headers(message, "subject")[:1])))).split()
-    )
+    return " ".join(_decoded("".join(raw_headers(message, "subject")[:1])).split())
 
 
 def body_of(message: EmailMessage) -> tuple[str, str]:
@@ -173,7 +175,7 @@ def _read(message: EmailMessage, raw: bytes) -> Mail:
 
 def _sender_name(message: EmailMessage) -> str:
     name, _ = parseaddr("".join(raw_headers(message, "from")[:1]))
-    return printable(clip(tidy(str(policy.default.header_factory("subject", name))), 200))
+    return printable(clip(_decoded(name), 200))
 
 
 def _date(message: EmailMessage) -> datetime | None:

@@ -6,7 +6,7 @@ Acting comes before recording, and each act is harmless to repeat, so a message 
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -17,7 +17,7 @@ from batonpass.machine import codec
 from batonpass.mail.approvals import judge_reply
 from batonpass.mail.judging import Judge
 from batonpass.mail.post import Post
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail, own_subject
+from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail
 from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
@@ -109,10 +109,9 @@ class Sorter:
                 {"automatic": "it is an automatic message"}.get(mail.kind, f"it is a notice of a {mail.kind}")
             )
         trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
-        if mail.sender and (letter or trusted) and await self._is_within_limit(mail):  # Junk mail costs no request.
-            mail = replace(
-                mail, opts_out=await self.judge.opts_out(mail.own_words, own_subject(mail), mail.sender_name)
-            )
+        is_too_many = await database.read(correspondence.taken_from, mail.sender, time.time() - 86400) >= MAX_A_DAY
+        if mail.sender and (letter or trusted) and not is_too_many:  # Junk mail costs no request.
+            mail = await self.judge.judged_again(mail)
         user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
         if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
             await database.write(suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run)
@@ -124,7 +123,7 @@ class Sorter:
             raise RefusedError(
                 "its sender is not authenticated. Set BATONPASS_MAIL_AUTHSERV or BATONPASS_MAIL_TRUST_FROM"
             )
-        if not await self._is_within_limit(mail):
+        if is_too_many:
             raise RefusedError(f"its sender has written {MAX_A_DAY} times in a day, which may be a loop")
         if run := letter.run if letter else await database.read(correspondence.waiting_for, mail.sender, pipeline):
             await self._owe_reply(mail, run)
@@ -135,9 +134,6 @@ class Sorter:
                 if await database.read(correspondence.was_received, run, mail.id):
                     return "woke its run"  # And so ended it, just before we were stopped.
         return await self._start(mail, pipeline)
-
-    async def _is_within_limit(self, mail: Mail) -> bool:
-        return await self.client.database.read(correspondence.taken_from, mail.sender, time.time() - 86400) < MAX_A_DAY
 
     async def _owe_reply(self, mail: Mail, run: str) -> None:
         if mail.opts_out is False:
