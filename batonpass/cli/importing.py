@@ -26,7 +26,9 @@ async def import_transcripts(
     as_json: AsJson = False,
 ) -> None:
     """Learn from past conversations, each under its own date. Importing one again adds nothing."""
+    from batonpass.memory.beliefs.conversation import has_speakers
     from batonpass.memory.search.knowledge import files_in
+    from batonpass.reading.chats.shapes import unknown_shape
     from batonpass.reading.text import decode, read_bytes
 
     report: list[dict[str, Any]] = []
@@ -34,7 +36,8 @@ async def import_transcripts(
         for path in sorted(files_in(paths), key=_date):
             try:
                 text = decode(read_bytes(path), encoding, warning_about(path))
-                _require_turns(text, speaker or user)
+                if not has_speakers(text, [speaker or user]):  # A file of prose could be anybody's.
+                    raise unknown_shape("its text")
                 learning = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
                 report.append(
                     {
@@ -53,15 +56,6 @@ async def import_transcripts(
     if as_json:
         print_json(report)
     raise typer.Exit(any(item["learned"] is None for item in report))
-
-
-def _require_turns(text: str, name: str) -> None:
-    """Text that a program hands us may be the user's own prose, but a file with no speakers could be anybody's."""
-    from batonpass.reading.chats.shapes import read_transcript, unknown_shape
-    from batonpass.reading.text import ignore
-
-    if not any(said.speaker for said in read_transcript(text, [name], ignore)):
-        raise unknown_shape("its text")
 
 
 def _date(path: Path) -> datetime:

@@ -1,7 +1,7 @@
 """The user's own sentences in a conversation, which are the only evidence that extraction may use."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from batonpass.machine.files import FILE
@@ -73,9 +73,9 @@ def as_conversation(value: Json) -> Json:
     return text_of(_without_files(value))
 
 
-def has_speakers(value: Json) -> bool:
-    """Whether it is a chat, and not one message."""
-    return any(said.speaker for said in read_transcript(as_conversation(value), (), ignore))
+def has_speakers(value: Json, names: Collection[str] = ()) -> bool:
+    """Whether it is a chat, and not one message. `names` are those that the user may have."""
+    return any(said.speaker for said in read_transcript(as_conversation(value), names, ignore))
 
 
 def _without_files(value: Json) -> Json:

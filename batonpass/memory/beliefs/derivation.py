@@ -76,6 +76,11 @@ class Observation:
         return self.kind == "corrected" or (self.firm and bool(self.quote) and self.voice in ("user", "reviewer"))
 
     @property
+    def is_the_only_such_fact(self) -> bool:
+        """Whether it tells of something that a person has one of, such as a home."""
+        return self.fact not in (None, "other")
+
+    @property
     def evidence(self) -> tuple[object, ...]:
         """What is the same in two observations when one merely repeats the other."""
         return tuple(words(self.quote)) or (self.source, self.context, self.confidence)
@@ -211,7 +216,7 @@ def _challenged(
     else:
         names = [opposite]
     found = [(other, earlier) for other in names for earlier in live.get(other, [])]
-    if spec.many and not new.withdraws and new.fact not in (None, "other"):
+    if spec.many and not new.withdraws and new.is_the_only_such_fact:
         rest = (other for other in live if other not in (name, opposite))
         found += [(other, earlier) for other in rest for earlier in live[other] if earlier.fact == new.fact]
     return found
@@ -232,7 +237,7 @@ def _outlasts(earlier: Observation, later: Observation) -> bool:
     if earlier.kind == "set":
         return later.kind != "unset"
     if later.kind == "remarked":
-        is_newer_fact = later.fact == earlier.fact and later.fact not in (None, "other")
+        is_newer_fact = later.fact == earlier.fact and later.is_the_only_such_fact
         return earlier.kind != "remarked" and not is_newer_fact
     if later.kind == "forgotten":
         is_enforced = earlier.firm and not earlier.imported
