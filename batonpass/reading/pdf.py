@@ -37,14 +37,15 @@ def read_pdf(content: bytes, warn: Warn) -> str:
     sections, blank, garbled, pictured = {}, [], [], []
     for number, page in enumerate(reader.pages, 1):
         text, pieces = _text_of(page)
-        if garbage := _garbage(pieces):
+        garbage = _garbage(pieces)
+        legible = [piece for piece in pieces if piece not in garbage]
+        if garbage:
             garbled.append(f"page {number}")
-            text = "".join(piece.text for piece in pieces if piece not in garbage)
+            text = "".join(piece.text for piece in legible)
         elif not text.strip():
             blank.append(f"page {number}")
         elif _has_pictures(page):
             pictured.append(f"page {number}")
-        legible = [piece for piece in pieces if piece not in garbage]
         sections[f"Page {number}"] = "\n".join([text.strip(), *_annotations(page, legible)]).strip()
     sections["Form"] = "\n".join(_filled_fields(reader))
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from batonpass.reading.office import numeral
@@ -45,6 +46,7 @@ class Numbering:
         self._styles = {} if styles is None else {s.get(f"{W}styleId"): s for s in styles.iter(f"{W}style")}
         self._lists = {found.get(f"{W}numId"): found for found in numbering.iter(f"{W}num")}
         self._definitions = {found.get(f"{W}abstractNumId"): found for found in numbering.iter(f"{W}abstractNum")}
+        self._rules = cache(self._read_rules)
         self._counts: dict[str | None, dict[int, int]] = {}
         self._begun: set[tuple[str, int]] = set()
 
@@ -81,7 +83,7 @@ class Numbering:
             parent = value_of(owner, "basedOn")
         return None
 
-    def _rules(self, id: str) -> tuple[str | None, dict[int, _Level], set[int]]:
+    def _read_rules(self, id: str) -> tuple[str | None, dict[int, _Level], set[int]]:
         """A list's definition, its levels, and those of them at which it starts counting anew."""
         definition = value_of(self._lists[id], "abstractNumId")
         if linked := value_of(self._definitions.get(definition), "numStyleLink"):
