@@ -41,7 +41,7 @@ def which_order(customer: str, order: str) -> list[str]:
 
 talk = History(user=["input.text", "reply.text"], assistant=["front", "billing"])
 memories = Recall(["reply.text?", "input.text"], episodes=3)
-list_orders = Tool(Orders.of, bind={"customer": "user"}, effect="none")
+list_orders = Tool(Orders.of, bind={"customer": "user"}, effect="none", local=True)
 refund = Tool(
     Orders.refund,
     bind={"customer": "user"},

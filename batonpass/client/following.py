@@ -11,7 +11,7 @@ from batonpass.client.news import Snapshot
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.beliefs.profiles import sensitive_mask
 from batonpass.protocol.plan import NO_PLAN, Plan
-from batonpass.store import drafts, records
+from batonpass.store import drafts, past, progress, records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 from batonpass.store.threads import Thread
@@ -70,11 +70,11 @@ class Watcher:
 
     async def thread(self, run: RunInfo, after: int | None, thread: Thread) -> AsyncIterator[Snapshot]:
         """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
-        mask, known = Mask(), None
+        mask, known, inline = Mask(), None, list[progress.Saved]()
 
         def read(connection: Connection) -> tuple[str | None, Snapshot]:
             """Drafts come first, so a reply that is committed meanwhile is found as a message."""
-            nonlocal after, mask, known
+            nonlocal after, mask, known, inline
             mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
             info = records.get_run(connection, run.key)
             if after is None:
@@ -83,8 +83,9 @@ class Watcher:
             if events or info != known:
                 known, mask = info, sensitive_mask(connection, info.user)
                 thread.read(connection)
+                inline = _progress_of(connection, thread)
             after = events[-1].number if events else after
-            return mark, Snapshot(info, thread, written, events, mask)
+            return mark, Snapshot(info, thread, written, events, mask, inline)
 
         while True:
             mark, now = await self.database.read(read)
@@ -92,3 +93,12 @@ class Watcher:
             if not now.run.open:
                 return
             await self.changed(run.key, mark)
+
+
+def _progress_of(connection: Connection, thread: Thread) -> list[progress.Saved]:
+    if not (thread.plan and thread.plan.has_inline_tools):
+        return []
+    found = progress.under_way(connection, thread.run)
+    for saved in found:
+        saved.entries = [past.load(connection, thread.user, entry) for entry in saved.entries]
+    return found

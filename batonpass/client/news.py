@@ -11,8 +11,9 @@ from batonpass.protocol.events import Refused
 from batonpass.protocol.threads import reply_id
 from batonpass.protocol.visits import HoldPayload, Visit
 from batonpass.store.drafts import Draft
+from batonpass.store.progress import Saved
 from batonpass.store.records import Event, RunInfo
-from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id
+from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id, call_of
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Snapshot:
     drafts: list[Draft]
     events: list[Event]  # Since the snapshot before.
     mask: Mask
+    progress: list[Saved]  # Of inline calls, which the checkpoint and the thread get only with their agent's answer.
 
     @property
     def _visits(self) -> dict[str, Visit]:
@@ -36,17 +38,31 @@ class Snapshot:
         return [(reply_id(self.run.key, draft.visit, self._visits[draft.visit].serial), draft) for draft in drafts]
 
     @property
+    def _inline(self) -> list[Saved]:
+        return [saved for saved in self.progress if saved.visit in self._visits]
+
+    @property
+    def _running_inline(self) -> dict[str, str]:
+        return {visit: tool for saved in self._inline for visit, tool in saved.running.items()}
+
+    @property
+    def made_inline(self) -> list[ThreadCall]:
+        entries = (entry for saved in self._inline for entry in saved.entries)
+        return [call_of(entry) for entry in entries if entry.call and not entry.call.answered]
+
+    @property
     def calling(self) -> list[tuple[str, str]]:
         """The id and the tool of each call that an agent is waiting for."""
         tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state and not visit.aside]
-        return [(call_id(self.run.key, tool.id), tool.state.partition(".")[2]) for tool in tools]
+        names = {tool.id: tool.state.partition(".")[2] for tool in tools} | self._running_inline
+        return [(call_id(self.run.key, visit), name) for visit, name in names.items()]
 
     @property
     def running(self) -> list[str]:
         """The tools that are at work, and are not waiting for a person."""
         tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state]
         at_work = [tool for tool in tools if state_of(tool) not in ("review", "parked") and tool.phase != "queued"]
-        return [tool.state.partition(".")[2] for tool in at_work]
+        return [tool.state.partition(".")[2] for tool in at_work] + list(self._running_inline.values())
 
     @property
     def approvals(self) -> list[str]:
@@ -150,6 +166,8 @@ class Reader:
         thread = now.thread
         items = [item for item in thread.items if item.id not in self._done and of_turn(thread.turns[item.id])]
         is_current = of_turn(thread.taken[-1] if thread.taken else "")
+        if is_current:
+            items += [call for call in now.made_inline if call.id not in self._done and call.id not in thread.turns]
         writing = [(id, draft) for id, draft in now.writing if is_current and id not in self._done]
         for id in sorted(self._written.keys() - {item.id for item in items} - {id for id, _ in writing}):
             del self._written[id]

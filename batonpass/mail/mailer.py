@@ -125,4 +125,4 @@ class Mailer:
         return list({mail["id"]: mail for mail in found}.values())[-_READ:]
 
 
-MAILBOX = Tool(Mailer.read_mailbox, effect="none", outside=True)
+MAILBOX = Tool(Mailer.read_mailbox, effect="none", outside=True, local=True)

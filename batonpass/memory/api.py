@@ -382,4 +382,4 @@ class Memory(UserModel):
         await forever("indexing", tidy, _TIDY_SECONDS, after=_TIDY_SECONDS)
 
 
-SEARCH_MEMORY = Tool(Memory.recall, effect="none", outside=True)
+SEARCH_MEMORY = Tool(Memory.recall, effect="none", outside=True, local=True)

@@ -27,6 +27,7 @@ from batonpass.store.tables import (
     mcp_sessions,
     mirrors,
     outbox,
+    progress,
     prompts,
     reads,
     reviews,
@@ -34,6 +35,7 @@ from batonpass.store.tables import (
     submissions,
 )
 
+_OF_A_RUN = (events, checkpoints, reviews, outbox, drafts, progress, prompts, feedback, held_letters, mcp_sessions)
 _BATCH = 500
 _STARTING_SECONDS = 60  # A run's files are stored before it starts.
 
@@ -50,7 +52,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     spending.keep(connection, spending.count(connection, keys))
-    for table in (events, checkpoints, reviews, outbox, drafts, prompts, feedback, held_letters, mcp_sessions):
+    for table in _OF_A_RUN:
         connection.execute(delete(table).where(table.c.run.in_(keys)))
     connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"

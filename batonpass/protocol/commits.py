@@ -97,6 +97,7 @@ class Commit(Moment):
     entries: list[Entry] = []
     streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
+    spent_progress: list[str] | None = None  # The ids of the progress that it takes in, if it has inline tools.
     spans: list[OpenSpan] = []  # Those that have ended.
     after_reset: bool = False  # It is the first since the run was reset.
     only_refusals: bool = False  # The store has the run's ending from an earlier try of this workflow task.
@@ -104,4 +105,5 @@ class Commit(Moment):
     checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
     base: str | None = None
     patch: list[Edit] = []
+    mark: str | None = None  # Its own, if it is enclosed in a job. A repeat is known by this.
     plan: Plan | None = None  # Sent with an execution's first commit.

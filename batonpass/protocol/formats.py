@@ -32,6 +32,9 @@ class Format:
     logs_late_refusals: bool = False  # Even once the store has turned out to have its ending.
     knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
     keeps_spans: bool = False  # See `machine.engine.spans`.
+    encloses_commits: bool = False  # In the next job, where it can. See `runtime.workflow.recorder`.
+    checks_plain_messages: bool = False  # Itself, with no activity.
+    keeps_its_timer: bool = False  # See `runtime.workflow.alarm`.
 
 
 _FORMAT_1 = Format()
@@ -62,6 +65,9 @@ _FORMAT_3 = replace(
     logs_late_refusals=True,
     knows_upgrades=True,
     keeps_spans=True,
+    encloses_commits=True,
+    checks_plain_messages=True,
+    keeps_its_timer=True,
 )
 _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}
 

@@ -31,6 +31,7 @@ RECALL_DECISIONS = "batonpass.recall_decisions"
 COMMIT = "batonpass.commit"
 TIME_ARRIVALS = "batonpass.time_arrivals"
 FIT = "batonpass.fit"
+TAKE_PROGRESS = "batonpass.take_progress"
 
 RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
 DUE_MEMO = "batonpass.due"  # In a workflow's memo: the time of the mail for which it was started.
@@ -67,6 +68,19 @@ class Reply(Record):
     failure: Failed | None = None
 
 
+class Leeway(Record):
+    """What an agent's activity needs, to call its inline tools and go on without the workflow."""
+
+    id: str  # Under which it keeps its progress.
+    budget: Spending = Spending()  # What it may spend.
+    inputs: dict[str, dict[str, Output]] = {}  # For each of those tools that has any.
+
+
+class ProgressQuery(Record):
+    run: RunRef
+    id: str
+
+
 class Assignment(Record):
     """One visit's work, with the inputs that its state declared and no others."""
 
@@ -84,6 +98,8 @@ class Assignment(Record):
     now: float | None = None  # For an agent that is told the date.
     waiting: dict[str, Serial] = {}  # For an agent: the thread's waiting calls, by name.
     span: SpanId | None = None  # Under which the activity's spans go.
+    leeway: Leeway | None = None
+    commit: Json = None  # To be stored before the work begins. Its `plan` is only a digest.
     pages: list[Json] = []  # If it was too large to send, where the whole of it is.
 
     @field_serializer("visit", mode="wrap")

@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
 
+WORKER_STOPPED = "worker_stopped"
 _IfAny: TypeAlias = Annotated[int, Field(exclude_if=lambda count: not count)]
 
 
@@ -38,6 +39,7 @@ NO_USAGE = Usage()
 class Report(Record):
     usage: Usage = Usage()
     can_fall_back: bool = False
+    stored_events: int = 0  # How many of its events the store had, after the commit that was enclosed in the job.
 
 
 class Briefing(Record):
@@ -140,6 +142,7 @@ class Calls(Report):
     kind: Literal["calls"]
     calls: list[ToolCallRecord]
     begun: list[str] = []  # Waiting calls that the ledger has, since they began before a reset.
+    nonce: str | None = None  # If the activity went on to make some: the ids of their events are made from this.
 
 
 class Items(Report):
@@ -221,6 +224,18 @@ class Delegated(Report):
     key: str
 
 
+class Done(Record):
+    visit: str
+    outcome: "Outcome" = Field(discriminator="kind")
+
+
+class Progress(Report):
+    """The requests and the inline calls that an agent's activity has made, in their order."""
+
+    kind: Literal["progress"]
+    done: list[Done] = []
+
+
 def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] = "never") -> Failed:
     return Failed(kind="failed", cause=cause, message=message, retry=retry)
 
@@ -234,3 +249,6 @@ Outcome: TypeAlias = (
     Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed | Listed | Pending | UnderWay | Delegated
 )
 OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])
+ACTIVITY_RESULT: TypeAdapter[Outcome | Progress] = TypeAdapter(
+    Annotated[Outcome | Progress, Field(discriminator="kind")]
+)

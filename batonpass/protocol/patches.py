@@ -35,7 +35,7 @@ def apply(checkpoint: dict[str, Json], patch: list[Edit]) -> None:
 
 def _same(old: Json, new: Json) -> bool:
     """Python takes 1, 1.0 and True for equal."""
-    return bool(old == new) and to_json(old) == to_json(new)
+    return old is new or (bool(old == new) and to_json(old) == to_json(new))
 
 
 def _members(old: dict[str, Json], new: dict[str, Json], path: Path) -> Iterator[Edit]:

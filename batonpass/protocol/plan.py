@@ -4,13 +4,14 @@ A workflow branches on this alone. It holds users' classes and functions only by
 break a replay.
 """
 
+import math
 from contextlib import suppress
 from functools import cached_property
 from typing import Final, Literal
 
 from batonpass.protocol.keys import Grant, Schema
 from batonpass.protocol.portable import portable
-from batonpass.protocol.values import Json, Record, digest, pick
+from batonpass.protocol.values import Json, Record, digest, pick, size
 
 END: Final = "end"
 REJECTED: Final = "rejected"
@@ -26,6 +27,7 @@ OTHERWISE = "otherwise"
 AGAIN = "again"
 ADMINS = "(admins)"  # As the group of a review that only an admin may decide.
 PROMPT_TOKENS = 32_000
+_OWN_WORDS = 2000  # More tokens than the engine adds to an agent's instructions and tools.
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 
 
@@ -220,7 +222,8 @@ class Step(Record):
     check: Function | None = None
     timeout: float | None = None
     attempts: int = 3
-    local: bool = False
+    local: bool = False  # It runs as a local activity.
+    inline: bool = False  # It is a tool that runs inside its agent's activity.
     on_failure: str = "park"  # "park", "skip", "ask", "default" or a target.
     default: Json = None
     prompting: Prompting | None = None
@@ -372,6 +375,16 @@ class Plan(Record):
         return [step.history for step in steps if step.history]
 
     @cached_property
+    def sure_room(self) -> float:
+        """The bytes of a message that every agent with a History has room for. No token takes less than a byte."""
+        rooms = [
+            step.prompting.prompt_tokens - _OWN_WORDS - sum(size(self.steps[name].data()) for name in names)
+            for step in self.steps.values()
+            if step.prompting and step.history and (names := [step.name, *step.prompting.tools])
+        ]
+        return min(rooms, default=math.inf)
+
+    @cached_property
     def live(self) -> str | None:
         """Its live Wait, if it is a live chat."""
         return next((step.name for step in self.steps.values() if step.live), None)
@@ -401,6 +414,10 @@ class Plan(Record):
     @cached_property
     def remembers_calls(self) -> bool:
         return self.traces or bool(self.dialogues) or self.reads_calls
+
+    @cached_property
+    def has_inline_tools(self) -> bool:
+        return any(step.inline for step in self.steps.values())
 
     @cached_property
     def has_targets(self) -> bool:

@@ -16,7 +16,7 @@ Role: TypeAlias = Literal["user", "assistant", "staff"]
 Paths: TypeAlias = list[list[str]]
 SYSTEM = "system"  # The author of what the engine itself tells the user.
 FROM_USER = "$from_user"  # In a message's payload: an end user wrote it, so only the thread's Waits may take it.
-_MESSAGE = ("batonpass:Message", "batonpass.machine.states:Message")
+PLAIN_MESSAGE = ("batonpass:Message", "batonpass.machine.states:Message")
 
 
 class MessageRecord(Record):
@@ -139,7 +139,7 @@ def _users_side(plan: Plan, waits: list[Step], *, has_stream: bool) -> list[Sour
 def _likeness_to_a_chat(wait: Step) -> tuple[bool, ...]:
     """A Wait with none of these marks, such as one for a payment's callback, is not for an end user."""
     assert wait.output is not None
-    return wait.live, wait.output.name in _MESSAGE, bool(wait.sees), text_field(wait.output) == "text"
+    return wait.live, wait.output.name in PLAIN_MESSAGE, bool(wait.sees), text_field(wait.output) == "text"
 
 
 def text_field(shape: Shape) -> str | None:

@@ -27,7 +27,7 @@ def save(connection: Connection, commit: Commit, number: int, new: list[Change])
     if in_series or entered:  # A rerun can start where a state was entered.
         row = {"run": commit.run.key, "number": number, "user_id": commit.run.user, "state": (entered or [""])[-1]}
         connection.execute(_ADD, row | {"checkpoint": data, "is_patch": whole is None})
-    mark = {"mark": secrets.token_hex(6) if in_series else None}
+    mark = {"mark": (commit.mark or secrets.token_hex(6)) if in_series else None}
     return mark if in_series and not commit.plan else mark | {"checkpoint": data}
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
+from batonpass.protocol.checkpoint import OPEN
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, RunResult, Stale, Stored
 from batonpass.protocol.events import Refused
-from batonpass.protocol.jobs import RecordedDecision
+from batonpass.protocol.jobs import RecordedDecision, RunRef
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Serial
 from batonpass.store import (
@@ -20,6 +21,7 @@ from batonpass.store import (
     family,
     outbox,
     past,
+    progress,
     restores,
     teams,
 )
@@ -56,9 +58,12 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
     if before and _is_late(before, commit):
         return LATE, []
     new = _unlogged(connection, key, count, commit.changes)
-    if commit.checkpoint is None and not (new and before and before.mark == commit.base):
+    if before and commit.mark and commit.mark == before.mark:
+        mark = before.mark
+    elif commit.checkpoint is None and not (new and before and before.mark == commit.base):
         return Stale(kind="stale"), []
-    mark = _write(connection, before, commit, new)
+    else:
+        mark = _write(connection, before, commit, new)
     may_be_called_off = before is None or before.cancelled_at or before.parent_key
     cancelled = bool(may_be_called_off and not commit.result and family.is_called_off(connection, key))
     return Stored(kind="stored", events=count + len(new), mark=mark, cancelled=cancelled), new
@@ -121,6 +126,8 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
     executions, count = (before.executions, before.events) if before else ([], 0)
     if commit.streaming is not None:
         drafts.keep_only(connection, key, commit.streaming)
+    if commit.spent_progress is not None:
+        progress.drop_spent(connection, commit)
     _log(connection, key, user, count, new, mirrored=not before or before.mirrored)
     row: dict[str, Json] = {
         "status": commit.status,
@@ -163,6 +170,37 @@ def _identity(connection: Connection, commit: Commit) -> dict[str, Json]:
         | {"teams": teams.at_start(connection, run.user, parent.key if parent else None)}
         | family.columns(parent)
     )
+
+
+def save_progress(
+    connection: Connection, key: progress.Key, run: RunRef, saved: progress.Saved, changes: list[Change]
+) -> bool:
+    """Logs the events of inline calls ahead of the commit that has them too. False if the run wants no more."""
+    lock(connection, "user", run.user, shared=True)
+    lock(connection, "run", run.key)
+    row = connection.execute(_ROW, {"run": run.key}).first()
+    if row is None or row.status not in OPEN or row.cancelled_at or row.executions[-1] != key.execution:
+        return False
+    if len(saved.done) > 1:
+        is_wanted = progress.extend(connection, key, saved)
+    else:
+        has_moved_on = row.events != run.stored_events and _has_left(connection, run, saved.visit)
+        is_wanted = not has_moved_on and progress.begin(connection, key, run.user, saved)
+    if is_wanted:
+        drafts.take(connection, run.key, saved.visit)  # What a model says beside its calls is no message.
+        _log(connection, run.key, run.user, row.events, changes, mirrored=row.mirrored)
+        connection.execute(_UPDATE, {"run": run.key, "events": row.events + len(changes)})
+    return is_wanted
+
+
+def _has_left(connection: Connection, run: RunRef, visit: str) -> bool:
+    """Whether the run has given up on a visit's activity, or entered another state, since it sent the job."""
+    since = select(events.c.kind, events.c.details).where(events.c.run == run.key, events.c.number > run.stored_events)
+    for kind, details in connection.execute(since):
+        about = details.get("visit") or ""
+        if about == visit or (kind == "entered" and "/" not in about):
+            return True
+    return False
 
 
 def append(connection: Connection, run: str, user: str, count: int, changes: list[Change]) -> list[Change]:

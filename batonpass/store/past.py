@@ -35,10 +35,16 @@ def chain(connection: Connection, user: str, last: str | None, known: str = "") 
     rows = {row.id: row for row in connection.execute(_CHAIN, {"user": user, "last": last, "known": known})}
     found = []
     while row := rows.get(last):
-        found.append(entry := Entry.model_validate(row.entry))
-        entry.output, last = blobs.load(connection, user, entry.output, secrets=True), row.parent
-        for name in ("arguments", "result", "reply") if entry.call else ():
-            setattr(entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True))
-        if entry.signoff:
-            entry.signoff.before = blobs.load(connection, user, entry.signoff.before, secrets=True)
+        found.append(load(connection, user, Entry.model_validate(row.entry)))
+        last = row.parent
     return found[::-1]
+
+
+def load(connection: Connection, user: str, entry: Entry) -> Entry:
+    """Puts its values in the place of their references."""
+    entry.output = blobs.load(connection, user, entry.output, secrets=True)
+    for name in ("arguments", "result", "reply") if entry.call else ():
+        setattr(entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True))
+    if entry.signoff:
+        entry.signoff.before = blobs.load(connection, user, entry.signoff.before, secrets=True)
+    return entry

@@ -190,6 +190,17 @@ drafts = _table(
     _required("text"),
 )
 
+# What an agent's activity has done with inline tools, until a commit takes that in. `taken` tells it to do no more.
+progress = _table(
+    "progress",
+    _key("run"),
+    _key("execution"),
+    _key("id"),
+    _required("user_id"),
+    _required("taken", Boolean),
+    _required("saved", JSON),
+)
+
 feedback = _table(
     "feedback",
     _key("run"),

@@ -73,6 +73,25 @@ class ThreadCall:
     rejection: Decided | None = None
 
 
+def call_of(entry: Entry) -> ThreadCall:
+    call = entry.call
+    assert call is not None
+    is_tool = bool(call.id)
+    id = call_id(entry.run, f"{entry.visit}/{call.number}") if is_tool else entry.id
+    return ThreadCall(
+        id=digest(id, "outcome") if call.concludes else id,
+        state=f"{entry.state}.{call.tool}" if is_tool else entry.state,
+        tool=call.tool,
+        arguments=hide(call.arguments),
+        result=hide(call.result),
+        error=call.error,
+        is_tool=is_tool,
+        waits=bool(call.waits_as),
+        is_outcome=bool(call.concludes),
+        visit=f"{entry.visit}/{call.number}",
+    )
+
+
 Item = TypeVar("Item", bound=ThreadMessage | ThreadCall)
 
 
@@ -185,26 +204,9 @@ class Thread:
     def _add_call(self, entry: Entry) -> None:
         call = entry.call
         assert call is not None
-        is_tool = bool(call.id)
-        if call.answered or (not is_tool and self.sides.speaks(entry.state)):  # A Task that replies is shown as that.
+        if call.answered or (not call.id and self.sides.speaks(entry.state)):  # A Task that replies is shown as that.
             return
-        id = call_id(entry.run, f"{entry.visit}/{call.number}") if is_tool else entry.id
-        state = f"{entry.state}.{call.tool}" if is_tool else entry.state
-        if call.concludes:
-            id = digest(id, "outcome")
-        shown = ThreadCall(
-            id=id,
-            state=state,
-            tool=call.tool,
-            arguments=hide(call.arguments),
-            result=hide(call.result),
-            error=call.error,
-            is_tool=is_tool,
-            waits=bool(call.waits_as),
-            is_outcome=bool(call.concludes),
-            visit=f"{entry.visit}/{call.number}",
-        )
-        self._append(shown)
+        self._append(call_of(entry))
 
     def _message(self, record: MessageRecord, value: Json, *, is_opening: bool = False) -> ThreadMessage:
         value, is_users = hide(value), record.role == "user"

@@ -9,7 +9,7 @@ from batonpass.store.tables import facts
 def as_the_last_release_left_it(connection):
     connection.execute(delete(facts).where(facts.c.name == "once names"))
     tables = "calls carriers feedback submissions audiences sign_ins actions pending_decisions held_letters spending"
-    tables += " mcp_sessions"
+    tables += " mcp_sessions progress"
     indexes = "runs_listing runs_audience_user_id runs_access runs_threads runs_uncounted accounts_subject holds_entry"
     columns = {
         "runs": "cancelled_at audience has_fixed_audience teams counted",

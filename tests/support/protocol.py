@@ -15,6 +15,7 @@ ROOTS = (
     commits.Commit | outcomes.Outcome | events.RunEvent | keys.Schema | outcomes.StoredReply,
     exchanges.Exchange | past.Entry,
     commits.Receipt | jobs.Execution | jobs.ArrivalTimes | carrying.Errand | carrying.CallReport,
+    outcomes.Progress | jobs.ProgressQuery,
 )
 _PARTS = {
     "attempt": "Attempt",

@@ -14,6 +14,7 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.events import RUN_EVENT, RunEvent
 from batonpass.protocol.outcomes import ToolCallRecord, Usage
+from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Visit
@@ -68,6 +69,11 @@ def _open_call(step: Step) -> KnownCall:
     return call
 
 
+def _visit_of(entry: Entry, call: ToolCallRecord) -> str:
+    """A tool call's entry names its agent's visit."""
+    return f"{entry.visit}/{call.number}" if call.id else entry.visit
+
+
 class _Reader:
     def __init__(self, connection: Connection, run: RunInfo) -> None:
         self._connection, self._run = connection, run
@@ -81,7 +87,7 @@ class _Reader:
         self._in_review: dict[str, Turn] = {}  # By visit.
         self._followed: Turn | None = None  # The turn whose Tasks the run is in.
         self._checkpoint: dict[str, Json] = {}
-        self._task_entries: dict[str, ToolCallRecord] | None = None
+        self._call_entries: dict[str, ToolCallRecord] | None = None
 
     def take(self, logged: Sequence[_Logged], checkpoint: dict[str, Json]) -> None:
         self._checkpoint = checkpoint
@@ -164,12 +170,17 @@ class _Reader:
 
     def _add_tool(self, turn: Turn, logged: _Logged, step: Step) -> None:
         agent, number = self._visit(turn.visit), int(logged.visit.rpartition("/")[2])
-        if agent is None or len(agent.agent.exchanges) < number:
+        call = _open_call(step)
+        if agent and len(agent.agent.exchanges) >= number:
+            exchange = agent.agent.exchanges[number - 1]
+            call.round, call.arguments = exchange.turn, self._load(exchange.arguments)
+        elif step.inline and (entry := self._entry_of(logged.visit)):  # No commit came between it and the answer.
+            call.round, call.arguments, call.vouches = entry.turn, entry.arguments, entry.vouches
+            call.error, call.has_ended = entry.error, True
+            call.was_refused = bool(entry.error)
+        else:
             turn.lacks_calls = True
             return
-        exchange = agent.agent.exchanges[number - 1]
-        call = _open_call(step)
-        call.round, call.arguments = exchange.turn, self._load(exchange.arguments)
         self._calls[logged.visit] = call
         turn.calls.append(call)
 
@@ -184,11 +195,11 @@ class _Reader:
         tasks.append(call)
 
     def _entry_of(self, visit: str) -> ToolCallRecord | None:
-        if self._task_entries is None:
+        if self._call_entries is None:
             latest = checkpoints.latest(self._connection, self._run.key)
             entries = past.chain(self._connection, self._run.user, latest.past if latest else None)
-            self._task_entries = {entry.visit: entry.call for entry in entries if entry.call and not entry.call.id}
-        return self._task_entries.get(visit)
+            self._call_entries = {_visit_of(entry, entry.call): entry.call for entry in entries if entry.call}
+        return self._call_entries.get(visit)
 
     def _about_a_call(self, logged: _Logged, call: KnownCall) -> None:
         match event := logged.event:
@@ -196,6 +207,7 @@ class _Reader:
                 call.result, call.error, call.has_ended = event.output, None, True
             case events.Degraded() | events.Trouble():
                 self._was_made.add(logged.visit)
+                call.was_refused = False
             case events.ReviewOpened(about="action", inner=False):
                 self._approvals.add(event.review)
                 if call.was_held:

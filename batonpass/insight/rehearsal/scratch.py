@@ -6,7 +6,7 @@ from typing import Any
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.past import Entry
 from batonpass.protocol.values import REF, Json, is_ref
-from batonpass.runtime.activities.past import Past, Pasts
+from batonpass.runtime.activities.past import Past, Pasts, loaded
 from batonpass.runtime.activities.services import Services
 from batonpass.store.blobs import BlobStore, decoded
 
@@ -42,16 +42,7 @@ class ScratchPasts(Pasts):
     async def add(self, run: RunRef, blobs: BlobStore, entries: list[Entry]) -> None:
         if entries:
             before = await self.of(run, entries[0].parent)
-            self._own = before.extended([await _loaded(blobs, entry) for entry in entries])
-
-
-async def _loaded(blobs: BlobStore, entry: Entry) -> Entry:
-    loaded = entry.model_copy(update={"output": await blobs.load(entry.output, secrets=True)})
-    if entry.call:
-        names = ("arguments", "result", "reply")
-        values = {name: await blobs.load(getattr(entry.call, name), secrets=True) for name in names}
-        loaded.call = entry.call.model_copy(update=values)
-    return loaded
+            self._own = before.extended([await loaded(blobs, entry) for entry in entries])
 
 
 @dataclass(frozen=True)

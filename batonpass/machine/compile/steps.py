@@ -67,7 +67,7 @@ class StepCompiler(CallCompiler):
         tools: list[Step] = []
         match state:
             case Agent():
-                tools = [self.tool(tool) for tool in state.tools]
+                tools = [self.tool(tool, state) for tool in state.tools]
                 step = Step(name=self.name, kind="agent", prompting=self.prompting(state, tools))
             case Task():
                 step = self.task(state)
@@ -172,9 +172,13 @@ class StepCompiler(CallCompiler):
             raise MachineError("`learns` takes each new value by itself, so it needs no `[*]`.")
         conduct.enforce = state.enforce
 
-    def tool(self, given: Any) -> Step:
+    def tool(self, given: Any, agent: Agent) -> Step:
         tool = given if isinstance(given, Tool) else Tool(given)
-        return CallCompiler(f"{self.name}.{short_name(tool)}", self.scope, self.catalogue).call(tool)
+        step = CallCompiler(f"{self.name}.{short_name(tool)}", self.scope, self.catalogue).call(tool)
+        if tool.local and not (tool.approve or tool.service or agent.local):
+            step.inline = True
+            step.local = False
+        return step
 
     def task(self, task: Task) -> Step:
         step, review = self.call(task), task.review or states.Review()

@@ -27,7 +27,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
         run=run.ref,
         plan=run.plan.digest,
         visit=_as_sent(visit),
-        inputs=views.inputs(run, visit, views.needs(run, visit)),
+        inputs=views.inputs(run, visit, views.needs(run, step)),
         reads=agent.grant.reads if agent else [],
         allowance=run.allowance(visit),
         past=run.checkpoint.past,

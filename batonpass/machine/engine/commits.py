@@ -14,6 +14,7 @@ def take(run: Run, moment: Moment) -> Commit:
     ended = spans.take_ended(run)
     changes, entries, abandoned = run.changes, run.entries, run.abandoned
     run.changes, run.entries, run.abandoned = [], [], []
+    spent_progress, run.spent_progress = run.spent_progress, []
     touched = {change.event.visit for change in changes}
     return Commit(
         **vars(moment),
@@ -28,6 +29,7 @@ def take(run: Run, moment: Moment) -> Commit:
         streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
         open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
         abandoned=abandoned,
+        spent_progress=spent_progress if run.plan.has_inline_tools else None,
         spans=ended,
     )
 

@@ -220,7 +220,7 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None and not call.answered:
             this_turn.add(call.digest)
-            tool = transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number)
+            tool = transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, nonce=calls.nonce)
             tool.call.arguments = call.arguments
             continue
         past.add_call(run, visit, exchange)

@@ -33,6 +33,7 @@ class Run:
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
+    spent_progress: list[str] = field(default_factory=list)  # As in `Commit`.
     stopped: set[str] = field(default_factory=set)  # Visits whose activities will end by themselves.
     skipped: float = 0  # The seconds by which a test has moved its clock.
     stored_events: int = 0  # As in `RunRef`.
@@ -186,7 +187,7 @@ class Run:
         if parent is None:
             return min(INLINE_BYTES, _CHECKPOINT_SHARE // len(self.plan.steps))
         if self.step(visit).kind == "tool":
-            return self.allowance(parent) // 8
+            return tool_allowance(self.allowance(parent))
         return min(self.allowance(parent), item_allowance(len(parent.fan_out.items)))
 
 
@@ -195,6 +196,10 @@ def state_of(visit: Visit) -> str:
     if visit.child and visit.phase in ("child", "work"):
         return visit.child.status
     return visit.phase
+
+
+def tool_allowance(agents: int) -> int:
+    return agents // 8
 
 
 def item_allowance(items: int) -> int:

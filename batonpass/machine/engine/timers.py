@@ -30,12 +30,13 @@ def fire_due(run: Run, until: float) -> None:
 
 
 def ready(run: Run, in_flight: set[str]) -> list[Visit]:
-    """The visits whose next activity should start."""
+    """The visits whose next activity should start. The calls of an agent that is `in_flight` are its activity's."""
     transitions.accept_messages(run)
     turns.attend(run)
     _refill(run)
     idle = [visit for visit in run.visits(*BUSY) if visit.attempt.due is None and visit.id not in in_flight]
-    idle = [visit for visit in idle if slots.may_work(run, visit) and not _follows_another(run, visit)]
+    idle = [visit for visit in idle if visit.parent not in in_flight]
+    idle = [visit for visit in idle if slots.may_work(run, visit) and not follows_another(run, visit)]
     idle = [visit for visit in idle if _is_under_way(visit) or not turns.is_held_back(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
@@ -64,7 +65,7 @@ def _is_under_way(visit: Visit) -> bool:
     return isinstance(visit.payload, CallPayload) and bool(visit.call.child or visit.call.carrier)
 
 
-def _follows_another(run: Run, visit: Visit) -> bool:
+def follows_another(run: Run, visit: Visit) -> bool:
     """A tool's precondition must see the calls that were made before it in the same turn."""
     step, agent = run.step(visit), run.parent(visit)
     if not (agent and step.kind == "tool" and step.calling and step.calling.precondition):
@@ -137,8 +138,9 @@ def over_budget(run: Run) -> str | None:
     return None
 
 
-def budget_left(run: Run) -> Spending:
-    used = {name: run.used_of(name, run.spent) for name in ("tokens", "cost")}
+def budget_left(run: Run, parts: tuple[str, ...] = ("tokens", "cost")) -> Spending:
+    so_far = run.spent
+    used = {name: run.used_of(name, so_far) for name in parts}
     return Spending(**{name: limit - spent for name, (spent, limit) in used.items() if limit is not None})
 
 

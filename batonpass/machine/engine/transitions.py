@@ -6,7 +6,7 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import CANCELLED, Ending, Refusal, Status
 from batonpass.protocol.outcomes import Failed, Produced, Usage
 from batonpass.protocol.plan import BACK, END, ITEM, OTHERWISE, REJECTED, Edge, Step
-from batonpass.protocol.values import Json, clip, gist, is_ref, pick, printable, size
+from batonpass.protocol.values import Json, clip, digest, gist, is_ref, pick, printable, size
 from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Output, Phase, Visit
 
 MAX_NOTES = 5
@@ -66,8 +66,8 @@ def open_visit(run: Run, visit: Visit) -> None:
         fan_out(run, visit, [None] * len(step.branches))
 
 
-def _add(run: Run, visit: Visit) -> None:
-    visit.attempt = Attempt(nonce=run.new_id(visit.id))
+def _add(run: Run, visit: Visit, nonce: str | None = None) -> None:
+    visit.attempt = Attempt(nonce=digest(nonce, visit.id) if nonce else run.new_id(visit.id))
     visit.ensure_payload(run.step(visit))
     if _is_numbered(run, visit):
         visit.serial = run.new_serial()
@@ -104,10 +104,10 @@ def _queue_extractions(run: Run, visit: Visit) -> None:
         visit.learning = Learning(extractions=extractions)
 
 
-def spawn(run: Run, parent: Visit, state: str, slot: int, item: Json = None) -> Visit:
+def spawn(run: Run, parent: Visit, state: str, slot: int, item: Json = None, *, nonce: str | None = None) -> Visit:
     child = Visit(id=f"{parent.id}/{slot}", state=state, parent=parent.id, slot=slot, item=item)
     parent.phase = "join"
-    _add(run, child)
+    _add(run, child, nonce)
     return child
 
 

@@ -7,7 +7,7 @@ from batonpass.machine.engine.run import Run, state_of
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.outcomes import Failed
-from batonpass.protocol.plan import INPUT, ITEM, Plan, Shape, Source
+from batonpass.protocol.plan import INPUT, ITEM, Plan, Shape, Source, Step
 from batonpass.protocol.values import Json, encode, inline, is_ref, pick, titles_first
 from batonpass.protocol.visits import Output, Visit
 
@@ -29,12 +29,12 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
     return found
 
 
-def needs(run: Run, visit: Visit) -> list[Source]:
+def needs(run: Run, step: Step) -> list[Source]:
     """A step also needs the context in which beliefs are read, and an agent the time zone.
 
     A call with targets needs the values that are bound, and those from which functions make instructions.
     """
-    step, zone = run.step(visit), run.plan.timezone
+    zone = run.plan.timezone
     found = [*step.needs, *run.plan.where.values()]
     if isinstance(zone, Source) and step.prompting:
         found.append(zone)

@@ -14,10 +14,11 @@ from temporalio.exceptions import ApplicationError
 from batonpass.admission.limiter import NotAdmittedError
 from batonpass.errors import InputError, NotFoundError, SetupError
 from batonpass.models.base import CallError
-from batonpass.protocol.jobs import CALL, CLASSIFY, JUDGE, LEARN, TURN, Assignment
-from batonpass.protocol.outcomes import Failed, Invalid, Outcome, failed
+from batonpass.protocol.jobs import Assignment
+from batonpass.protocol.outcomes import WORKER_STOPPED, Failed, Invalid, Outcome, Progress, failed, waiting
 from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
+from batonpass.runtime.activities.commit import commit_enclosed
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.services import Services
 from batonpass.settings import without_secrets
@@ -27,8 +28,8 @@ from batonpass.telemetry import metrics, spans
 
 log = structlog.get_logger(__name__)
 
-_TRACED = (TURN, LEARN, JUDGE, CALL, CLASSIFY)
 Work = Callable[[StepContext], Awaitable[Outcome]]
+ActivityWork = Callable[[StepContext], Awaitable[Outcome | Progress]]
 
 
 @contextmanager
@@ -83,28 +84,35 @@ def as_outcome(error: Exception) -> Outcome:
     return as_failure(error)
 
 
-async def attempt(work: Work, services: Services, job: Assignment) -> Outcome:
+async def attempt(work: ActivityWork, services: Services, sent: Assignment) -> Outcome | Progress:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
-    info, started = activity.info(), time.monotonic()
-    with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=job.visit.state):
+    info, started, stored_events = activity.info(), time.monotonic(), 0
+    with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=sent.visit.state):
         try:
             with heartbeats(info.heartbeat_timeout):
-                context = await StepContext.load(services, await services.job(job))
-                outcome = await (_watched(work, context) if info.activity_type in _TRACED else work(context))
+                if sent.commit and not (stored_events := await commit_enclosed(services, sent.commit)):
+                    return waiting("not_committed", "The run is to store its changes itself.", 0)
+                job = await services.job(sent)
+                job.run.stored_events = stored_events or job.run.stored_events
+                result = await work(await StepContext.load(services, job))
         except asyncio.CancelledError:
             if info.is_local or not activity.is_worker_shutdown():
                 raise
-            outcome = failed("worker_stopped", "The worker was shut down.", "wait")
+            result = failed(WORKER_STOPPED, "The worker was shut down.", "wait")
         except Exception as error:
-            outcome = as_outcome(error)
-        if isinstance(outcome, Failed) and outcome.retry != "wait":
-            log.warning("attempt failed", cause=outcome.cause, seconds=round(time.monotonic() - started, 2))
-    if isinstance(outcome, Failed) and outcome.retry != "wait" and not info.is_local:
-        raise ApplicationError(outcome.message, outcome.data(), type=outcome.cause)
-    return outcome
+            result = as_outcome(error)
+        if stored_events:
+            result = result.model_copy(update={"stored_events": stored_events})
+        last = result.done[-1].outcome if isinstance(result, Progress) else result
+        if isinstance(last, Failed) and last.retry != "wait":
+            log.warning("attempt failed", cause=last.cause, seconds=round(time.monotonic() - started, 2))
+            if not info.is_local:
+                raise ApplicationError(last.message, result.data(), type=last.cause)
+    return result
 
 
-async def _watched(work: Work, context: StepContext) -> Outcome:
+async def watched(work: Work, context: StepContext) -> Outcome:
+    """For work that has spans, and whose usage is counted."""
     job, step = context.job, context.step
     agent = step.name.partition(".")[0] if step.kind in ("agent", "tool") else None
     with spans.within(job.run, job.span, agent):

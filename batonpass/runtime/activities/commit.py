@@ -1,4 +1,4 @@
-"""The local activity that writes a run's changes to SQL."""
+"""Writing a run's changes to SQL: in a local activity, or ahead of the job that they are enclosed in."""
 
 from contextlib import suppress
 
@@ -10,6 +10,8 @@ from temporalio.service import RPCError
 from batonpass.gate import recording
 from batonpass.protocol import events
 from batonpass.protocol.commits import Change, Commit, EndedBefore, Erased, Receipt, Stored
+from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.values import Json
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.cancelling import call_off, withdraw_calls
 from batonpass.runtime.control import describe, is_running
@@ -38,17 +40,33 @@ async def commit(services: Services, commit: Commit) -> Receipt:
         services.servers.note_rest(commit.run.key)
     if not isinstance(receipt, Erased):
         _export_spans(commit)
-    for change in new:
-        if isinstance(event := change.event, events.Committed) and _worked_itself(services, commit, change):
-            metrics.STATE_SECONDS.labels(commit.run.pipeline, change.state).observe(event.usage.seconds)
-        if event.kind != "entered":
-            said = {name: value for name, value in event if name in _LOGGED and value}
-            log.info(event.kind.replace("_", " "), run=commit.id, state=change.state, **said)
+    announce(services, commit.run, commit.id, new)
     return receipt
 
 
-def _worked_itself(services: Services, commit: Commit, change: Change) -> bool:
-    plan = services.plans.get(commit.run.pipeline)
+async def commit_enclosed(services: Services, enclosed: Json) -> int:
+    """Returns how many events the store then has. With 0 it is the workflow's to commit, and the job must not begin."""
+    try:
+        if digest := enclosed.get("plan"):
+            enclosed["plan"] = await services.plan(digest)
+        receipt = await commit(services, Commit.model_validate(enclosed))
+    except Exception:  # The workflow's own try waits for it to pass, or reports it.
+        return 0
+    return receipt.events if isinstance(receipt, Stored) and not receipt.cancelled else 0
+
+
+def announce(services: Services, run: RunRef, id: str | None, new: list[Change]) -> None:
+    """Logs and counts the changes that have just been stored."""
+    for change in new:
+        if isinstance(event := change.event, events.Committed) and _worked_itself(services, run, change):
+            metrics.STATE_SECONDS.labels(run.pipeline, change.state).observe(event.usage.seconds)
+        if event.kind != "entered":
+            said = {name: value for name, value in vars(event).items() if name in _LOGGED and value}
+            log.info(event.kind.replace("_", " "), run=id, state=change.state, **said)
+
+
+def _worked_itself(services: Services, run: RunRef, change: Change) -> bool:
+    plan = services.plans.get(run.pipeline)
     step = plan.steps.get(change.state or "") if plan else None
     return step is None or step.has_own_usage
 

@@ -41,6 +41,8 @@ class StepContext:
     blobs: BlobStore
     values: dict[str, Json]
     earlier: dict[str, list[Json]]
+    unstored: Past | None = None  # The run's past with this activity's inline calls, once it has made any.
+    is_inline: bool = False  # It is such a call.
     _profile: Profile | None = None
 
     @classmethod
@@ -75,13 +77,16 @@ class StepContext:
 
     async def past(self) -> Past:
         """A case that is being tried again has no past, but has the latest message."""
-        if self.job.past is None:
+        if self.job.past is None and self.unstored is None:
             latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
             return Past([Entry(run="", state=state, visit="", output=output) for state, output in latest])
-        past = await self.services.pasts.of(self.job.run, self.job.past)
+        past = await self.recorded_past()
         if self.plan.has_targets:  # As the run goes on, so that no call waits for a whole conversation to be read.
             await past.index_origins(self.plan)
         return past
+
+    async def recorded_past(self) -> Past:
+        return self.unstored or await self.services.pasts.of(self.job.run, self.job.past)
 
     def read(self, source: Source) -> Json:
         if source.root == USER:

@@ -19,6 +19,7 @@ from batonpass.runtime.activities import (
     commit,
     decisions,
     edit,
+    inline,
     list_tools,
     message,
     pages,
@@ -27,7 +28,7 @@ from batonpass.runtime.activities import (
 )
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
-from batonpass.runtime.activities.attempts import Work, attempt
+from batonpass.runtime.activities.attempts import ActivityWork, Work, attempt, watched
 from batonpass.runtime.activities.calls import carried, path
 from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.services import Services
@@ -43,6 +44,7 @@ _LOCAL: dict[str, tuple[type[Record], Callable[[Services, Any], Awaitable[Any]]]
     jobs.RECALL_DECISIONS: (jobs.DecisionQuery, decisions.recall_decisions),
     jobs.TIME_ARRIVALS: (jobs.Execution, arrivals.time_arrivals),
     jobs.FIT: (jobs.Upgrading, upgrade.fit),
+    jobs.TAKE_PROGRESS: (jobs.ProgressQuery, inline.take_progress),
     jobs.STASH: (jobs.Stashing, pages.stash),
     jobs.FETCH: (jobs.Stashing, pages.fetch),
 }
@@ -58,6 +60,14 @@ STEPS: dict[str, Work] = {
     jobs.EDIT: edit.edit,
     jobs.SPLIT: split.split,
 }
+
+
+_WATCHED = (jobs.TURN, jobs.LEARN, jobs.JUDGE, jobs.CALL, jobs.CLASSIFY)
+
+
+def _as_activities() -> dict[str, ActivityWork]:
+    steps = STEPS | {name: partial(watched, STEPS[name]) for name in _WATCHED}
+    return {**steps, jobs.TURN: partial(inline.with_inline_calls, steps[jobs.TURN], steps[jobs.CALL])}
 
 
 def definitions(services: Services) -> list[Callable[..., Any]]:
@@ -80,7 +90,7 @@ def definitions(services: Services) -> list[Callable[..., Any]]:
         set_out,
         report,
         *(define(name, takes.model_validate, partial(_until_stored, work)) for name, (takes, work) in _LOCAL.items()),
-        *(define(name, _assignment, partial(attempt, work)) for name, work in STEPS.items()),
+        *(define(name, _assignment, partial(attempt, work)) for name, work in _as_activities().items()),
     ]
 
 

@@ -16,6 +16,7 @@ from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import reveal
 from batonpass.runtime.activities.isolation import text_work
 from batonpass.store import erasures, past
+from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 
 _CACHE_BYTES = 100_000_000
@@ -67,6 +68,16 @@ class Past:
             for entry in self.entries
             if (call := entry.call) and not call.answered and (call.waits_as is None or call.waits_as not in over)
         ]
+
+
+async def loaded(blobs: BlobStore, entry: Entry) -> Entry:
+    """A copy of an entry that has not been stored, with its values in the place of their references."""
+    copy = entry.model_copy(update={"output": await blobs.load(entry.output, secrets=True)})
+    if entry.call:
+        names = ("arguments", "result", "reply")
+        values = {name: await blobs.load(getattr(entry.call, name), secrets=True) for name in names}
+        copy.call = entry.call.model_copy(update=values)
+    return copy
 
 
 def _with_files(entries: list[Entry], start: int = 0) -> list[int]:

@@ -40,7 +40,8 @@ class Services:
 
     async def plan(self, digest: str) -> Plan:
         if digest not in self._recorded:
-            self._recorded[digest] = await self.database.read(records.get_plan, digest)
+            own = next((plan for plan in self.plans.values() if plan.digest == digest), None)
+            self._recorded[digest] = own or await self.database.read(records.get_plan, digest)
         return self._recorded[digest]
 
     def blobs_of(self, run: RunRef) -> BlobStore:

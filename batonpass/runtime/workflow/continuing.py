@@ -25,7 +25,7 @@ class Continuing:
 
     def is_draining(self, working: Collection[str]) -> bool:
         """`working` are the visits that have an activity under way."""
-        if not self._history_is_long():
+        if not self.history_is_long():
             return False
         if not self._run.format.passes_stragglers or self.cannot_wait:
             self.gives_up_at = None
@@ -49,7 +49,7 @@ class Continuing:
         is_full = info.get_current_history_length() > _MAX_EVENTS or info.get_current_history_size() > _MAX_BYTES
         return is_full and self._run.format.passes_stragglers
 
-    def _history_is_long(self) -> bool:
+    def history_is_long(self) -> bool:
         info = workflow.info()
         is_long = info.get_current_history_length() > self._history_events
         return is_long or info.is_continue_as_new_suggested() or self.cannot_wait

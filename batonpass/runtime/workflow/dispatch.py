@@ -6,49 +6,74 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from batonpass.machine.engine import spans
+from batonpass.machine.engine import inline, spans
 from batonpass.machine.engine.assignments import activity_for, assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import OUTCOME, Delegated, Failed, Outcome, failed, waiting
+from batonpass.protocol.outcomes import ACTIVITY_RESULT, OUTCOME, Delegated, Outcome, Progress, failed, waiting
 from batonpass.protocol.values import clip
 from batonpass.protocol.visits import ASKING, Visit
 from batonpass.runtime.workflow.delegation import ONCE, delegate
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
 
+WORKERS_BUSY = "workers_busy"
 _REMOTE = (*ASKING, "list")
+_ENCLOSED_WAIT = timedelta(seconds=1)  # The longest that a commit stays in a queue with its job.
 _MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
 
 
-async def perform(run: Run, visit: Visit, host: jobs.Host, local: LocalActivities, sizes: Sizes) -> Outcome:
-    job, step, name = assignment(run, visit), run.step(visit), activity_for(run, visit)
+def job_for(run: Run, visit: Visit) -> jobs.Assignment:
+    job = assignment(run, visit)
     job.span = spans.parent_for(run, visit)
-    if step.local or visit.phase not in _REMOTE:
+    return job
+
+
+def is_remote(run: Run, visit: Visit) -> bool:
+    return visit.phase in _REMOTE and not run.step(visit).local
+
+
+async def perform(
+    run: Run, visit: Visit, job: jobs.Assignment, host: jobs.Host, local: LocalActivities, sizes: Sizes
+) -> Outcome | Progress:
+    step, name = run.step(visit), activity_for(run, visit)
+    if not is_remote(run, visit):
         await sizes.room()
     if visit.phase not in _REMOTE:
         return OUTCOME.validate_python(sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}")))
-    requests = step.review.samples if step.review else 1
-    if step.is_grounded and visit.phase == "judge":  # There may be requirements to judge as well.
-        requests = 2
-    timeout = timedelta(seconds=requests * ((step.timeout or 0) + QUEUE_SECONDS) + _MARGIN_SECONDS)
-    options: Any = {"start_to_close_timeout": timeout, "retry_policy": ONCE, "summary": label(run, visit)}
+    summary = label(run, visit)
+    options: Any = {"start_to_close_timeout": _timeout(run, visit, job), "retry_policy": ONCE, "summary": summary}
     try:
         if step.local:
-            result = sizes.count(await local.execute(name, job, **options))
+            recorded = sizes.count(await local.execute(name, job, **options))
         else:
-            beat, sent = timedelta(seconds=host.heartbeat), await sizes.assignment(job)
-            result = await workflow.execute_activity(name, sent, heartbeat_timeout=beat, **options)
+            options["heartbeat_timeout"] = timedelta(seconds=host.heartbeat)
+            if job.commit:
+                options["schedule_to_start_timeout"] = _ENCLOSED_WAIT
+            recorded = await workflow.execute_activity(name, await sizes.assignment(job), **options)
     except ActivityError as error:
         return _failure(run, error.cause)
     except (ApplicationError, TimeoutError) as error:  # A local activity's failure is not wrapped.
         return _failure(run, error)
-    outcome = OUTCOME.validate_python(result)
-    if isinstance(outcome, Delegated):
-        job.reply = await delegate(step, outcome, label(run, visit))
+    result = ACTIVITY_RESULT.validate_python(recorded)
+    if isinstance(result, Delegated):
+        job.reply = await delegate(step, result, label(run, visit))
         return OUTCOME.validate_python(sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}")))
-    return outcome
+    return result
+
+
+def _timeout(run: Run, visit: Visit, job: jobs.Assignment) -> timedelta:
+    step = run.step(visit)
+    requests = step.review.samples if step.review else 1
+    if step.is_grounded and visit.phase == "judge":  # There may be requirements to judge as well.
+        requests = 2
+    request = (step.timeout or 0) + QUEUE_SECONDS
+    seconds = requests * request + _MARGIN_SECONDS
+    if job.leeway and step.prompting:
+        call = max(tool.timeout or 0 for tool in inline.tools_of(run.plan, step))
+        seconds += step.prompting.max_calls * (call + request)
+    return timedelta(seconds=seconds)
 
 
 def label(run: Run, visit: Visit) -> str:
@@ -75,9 +100,11 @@ def label(run: Run, visit: Visit) -> str:
     return f"{visit.state} ({said})" if said else visit.state
 
 
-def _failure(run: Run, cause: BaseException | None) -> Failed:
+def _failure(run: Run, cause: BaseException | None) -> Outcome | Progress:
     if isinstance(cause, ApplicationError) and cause.details and isinstance(cause.details[0], dict):
-        return Failed.model_validate(cause.details[0])
+        return ACTIVITY_RESULT.validate_python(cause.details[0])
+    if isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
+        return waiting(WORKERS_BUSY, "No worker had room for it yet.", 0)
     if isinstance(cause, ApplicationError) and cause.type == "ValidationError" and run.format.waits_out_old_workers:
         return waiting("worker_outdated", "An older worker could not read the job, and did nothing.", 1)
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.HEARTBEAT:

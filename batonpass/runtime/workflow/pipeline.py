@@ -15,17 +15,31 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
-from batonpass.machine.engine import children, results, reviews, signals, timers, transitions, upgrading, views
+from batonpass.machine.engine import (
+    children,
+    plain_messages,
+    results,
+    reviews,
+    signals,
+    timers,
+    transitions,
+    upgrading,
+    views,
+)
 from batonpass.protocol import events, jobs
 from batonpass.protocol.checkpoint import Unread
+from batonpass.protocol.outcomes import Failed, Outcome, Progress
+from batonpass.protocol.plan import Step
 from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.protocol.visits import Visit
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.workflow import dispatch, display
+from batonpass.runtime.workflow.alarm import Alarm
 from batonpass.runtime.workflow.arrivals import Arrival, Arrivals
 from batonpass.runtime.workflow.continuing import Continuing
 from batonpass.runtime.workflow.decisions import Decisions
+from batonpass.runtime.workflow.inline import InlineCalls
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
@@ -33,6 +47,7 @@ from batonpass.runtime.workflow.start import Start
 from batonpass.runtime.workflow.upgrades import Upgrades
 
 SIGNALS = ("review", "message", "retry", jobs.UPGRADE, *signals.IN_THREAD)
+_STOP_REPLIES = ("stop", "take_over", "say", "cancel")
 _YEAR = 365 * 24 * 3600
 
 
@@ -59,6 +74,9 @@ class Pipeline:
         self._sizes = Sizes(self._run, self._local)
         self._decisions = Decisions(self._run, self._local)
         self._upgrades = Upgrades(self._run, self._local)
+        self._inline = InlineCalls(self._run, self._local, self._sizes)
+        self._alarm = Alarm(self._stir)
+        self._has_met_a_queue = False
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
         self._indexed: tuple[str, list[str]] = "", []
@@ -95,9 +113,14 @@ class Pipeline:
             if not self._arrivals.hold_timers():
                 timers.fire_due(run, workflow.time())
             ready = timers.ready(run, set(self._working))
-            if self._recorder.behind:
-                await self._recorder.commit(self._arrivals.unchecked)
+            if await self._inline.charge_dropped():
                 continue
+            enclosed = None
+            if self._recorder.behind:
+                may_enclose = self._may_enclose(ready, continuing)
+                enclosed = await self._recorder.commit(self._arrivals.unchecked, may_enclose=may_enclose)
+                if enclosed is None:
+                    continue
             run.stopped &= set() if run.checkpoint.ending else self._working.keys()
             for id in sorted(self._working.keys() - run.checkpoint.active.keys() - run.stopped):
                 self._working.pop(id).cancel()
@@ -107,7 +130,7 @@ class Pipeline:
             leaving = run.checkpoint.ending is not None or continuing.is_draining(self._working)
             if not leaving:
                 for visit in self._sizes.startable(ready, len(self._working)):
-                    self._working[visit.id] = asyncio.create_task(self._work(visit, host))
+                    self._working[visit.id] = asyncio.create_task(self._work(visit, host, enclosed))
             elif self._at_rest(continuing):
                 if run.checkpoint.ending:
                     return
@@ -127,6 +150,13 @@ class Pipeline:
         self._arrivals.is_open = True
         return begun.host
 
+    def _may_enclose(self, ready: list[Visit], continuing: Continuing) -> bool:
+        """Whether one activity is about to start, and nothing else is going on."""
+        if self._working or len(ready) != 1 or self._has_met_a_queue or self._arrivals.unchecked:
+            return False
+        is_leaving = continuing.history_is_long() or upgrading.is_due(self._run)
+        return dispatch.is_remote(self._run, ready[0]) and not is_leaving
+
     def _at_rest(self, continuing: Continuing) -> bool:
         if self._working and not continuing.cannot_wait:
             return False
@@ -137,6 +167,7 @@ class Pipeline:
 
     async def _continue_as_new(self, resume: jobs.Resume) -> None:
         """It returns if a signal came meanwhile."""
+        await self._recorder.flush()
         resume = await self._sizes.resume(resume)
         if not self._stirred and self._has_heard_all():
             workflow.continue_as_new(args=list(map(raw, resume.payloads())))
@@ -155,18 +186,33 @@ class Pipeline:
         upgrading.stay(self._run, fitting)
         return not self._recorder.behind
 
-    async def _work(self, visit: Visit, host: jobs.Host) -> None:
-        active = self._run.checkpoint.active
+    async def _work(self, visit: Visit, host: jobs.Host, enclosed: Json) -> None:
         try:
-            if visit.id in active:
-                outcome = await dispatch.perform(self._run, visit, host, self._local, self._sizes)
-                if visit.id in active:
-                    results.settle(self._run, visit, outcome)
-                elif visit.id in self._run.stopped:
-                    results.charge(self._run, visit, outcome)
+            if visit.id in self._run.checkpoint.active:
+                job = dispatch.job_for(self._run, visit)
+                job.commit = enclosed
+                job.leeway = self._inline.begin(visit)
+                result = await dispatch.perform(self._run, visit, job, host, self._local, self._sizes)
+                await self._take_result(visit, job, result)
             self._working.pop(visit.id, None)
         finally:
-            self._stirred = True
+            self._stir()
+
+    async def _take_result(self, visit: Visit, job: jobs.Assignment, result: Outcome | Progress) -> None:
+        if job.commit:
+            self._recorder.confirm(job.commit, result.stored_events)
+            result.stored_events = 0  # An outcome may be kept in the checkpoint.
+        if isinstance(result, Failed) and result.cause == dispatch.WORKERS_BUSY:
+            self._has_met_a_queue = True
+        if isinstance(result, Progress) or job.leeway:
+            await self._inline.end(visit, result)
+        elif visit.id in self._run.checkpoint.active:
+            results.settle(self._run, visit, result)
+        elif visit.id in self._run.stopped:
+            results.charge(self._run, visit, result)
+
+    def _stir(self) -> None:
+        self._stirred = True
 
     async def _pause(self, continuing: Continuing, *, leaving: bool) -> None:
         def is_over() -> bool:
@@ -178,9 +224,19 @@ class Pipeline:
         due = min(filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None)
         if due is None and not self._working and not self._run.checkpoint.ending:
             due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
+        if self._run.format.keeps_its_timer:
+            self._set_alarm(due)
+            await workflow.wait_condition(is_over)
+            return
         timeout = None if due is None else max(due - workflow.time(), 0.001)
         with suppress(TimeoutError):
             await workflow.wait_condition(is_over, timeout=timeout, timeout_summary=display.timer_label(self._run))
+
+    def _set_alarm(self, due: float | None) -> None:
+        if due is not None:
+            self._alarm.set(due, display.timer_label(self._run))
+        elif not self._run.plan.dialogues:
+            self._alarm.clear()
 
     def _show(self, host: jobs.Host) -> None:
         workflow.set_current_details(display.details(self._run, workflow.info().workflow_id, host.cli_flags))
@@ -196,9 +252,11 @@ class Pipeline:
     async def _turn(self, arrival: Arrival) -> AsyncIterator[None]:
         try:
             async with self._arrivals.turn(arrival, loaded=self._start.loaded):
+                if arrival.name in _STOP_REPLIES or (arrival.name == "message" and self._run.plan.live):
+                    await self._inline.interrupt()
                 yield
         finally:
-            self._stirred = True
+            self._stir()
 
     async def _receive(self, signal: str, payloads: tuple[Json, ...] = ()) -> None:
         arrival = self._arrivals.signal("message" if signal == jobs.STORED_MESSAGE else signal)
@@ -237,6 +295,17 @@ class Pipeline:
         message = reviews.one_object(payloads)
         from_user = bool(message.get(FROM_USER))
         waits = signals.listeners(self._run, message.get("id"), from_user=from_user)
+        unread = self._if_plain(waits, message) or await self._checked(waits, message, is_stored=is_stored)
+        signals.receive(self._run, message.get("id"), unread, from_user=from_user)
+
+    def _if_plain(self, waits: list[Step], message: dict[str, Json]) -> Unread | None:
+        """In a burst, or beside a live reply, the activity also lets whatever came with the message be heard."""
+        run = self._run
+        if not run.format.checks_plain_messages or self._arrivals.unchecked > 1 or (run.plan.live and self._working):
+            return None
+        return plain_messages.checked(run.plan, waits, message)
+
+    async def _checked(self, waits: list[Step], message: dict[str, Json], *, is_stored: bool) -> Unread:
         sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
         sent.is_stored = is_stored
         try:
@@ -245,7 +314,7 @@ class Pipeline:
             raise RefusedError(str(error.cause or error)) from None
         if checked.problem:
             raise RefusedError(checked.problem)
-        signals.receive(self._run, message.get("id"), Unread(**checked.data()), from_user=from_user)
+        return Unread(**checked.data())
 
     async def _take_decision(self, payloads: tuple[Json, ...], arrived: float) -> dict[str, Any]:
         try:

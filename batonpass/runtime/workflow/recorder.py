@@ -1,5 +1,11 @@
-"""The workflow's side of a commit."""
+"""The workflow's side of a commit.
 
+A commit is a local activity, unless it only leads from one step to the next. It is then enclosed in the next job, whose
+activity stores it before it does anything else. If that is not known to have happened when the run has more to commit,
+the run sends it again itself.
+"""
+
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,7 +28,7 @@ from batonpass.protocol.commits import (
     Stored,
     read_receipt,
 )
-from batonpass.protocol.values import Json
+from batonpass.protocol.values import Json, digest
 from batonpass.runtime.workflow.display import shortened
 from batonpass.runtime.workflow.local import LocalActivities
 
@@ -34,6 +40,8 @@ _HEADLINES = {
 }
 
 
+_ENCLOSABLE = {"started", "entered", "committed", "message", "learned"}
+_ENCLOSED_BYTES = 6000  # It stays in history.
 _PATCHES_PER_WHOLE = 4  # By their bytes. It bounds what a reader must apply.
 
 
@@ -46,6 +54,16 @@ class _Base:
     room: int
 
 
+@dataclass(frozen=True)
+class _Outgoing:
+    commit: Commit
+    checkpoint: dict[str, Json]
+    content: dict[str, Json]  # The checkpoint as it is sent: whole, or as a patch.
+    size: int  # Of that.
+    room: int  # As in `_Base`, once it is stored.
+    summary: str
+
+
 class Recorder:
     def __init__(self, run: Run, local: LocalActivities) -> None:
         self._run, self._local = run, local
@@ -54,6 +72,8 @@ class Recorder:
         self._seed = run.seed()
         self._plan = self._stored = ""
         self._base: _Base | None = None
+        self._enclosed: _Outgoing | None = None  # Until it is known to be stored.
+        self._is_overdue = False  # Its activity has ended without saying so.
         self._told: object = None if run.checkpoint.active else ("running", None)
         self.stored_result: RunResult | None = None  # If the store had another ending than this execution came to.
 
@@ -61,6 +81,8 @@ class Recorder:
     def behind(self) -> bool:
         """Each execution commits at least once, so that the store knows which one is current."""
         run = self._run
+        if self._is_overdue:
+            return True
         if self._closed:
             return bool(self.stored_result and run.format.logs_late_refusals and _refusals(run.changes))
         return bool(run.changes or run.entries) or not self._started or self._plan != run.plan.digest or self.was_reset
@@ -91,8 +113,12 @@ class Recorder:
             self._started = self._finished = 1
             self._plan = self._stored = self._run.plan.digest
 
-    async def commit(self, unchecked: int) -> None:
+    async def commit(self, unchecked: int, *, may_enclose: bool = False) -> Json:
+        """Returns the commit if it is for the caller to enclose in the next job, and to `confirm`."""
         run = self._run
+        if self._enclosed:
+            await self.flush()
+            return None
         run.checkpoint.unchecked = unchecked
         if self.was_reset:  # They ended in the timeline that was left.
             run.checkpoint.spans = None
@@ -100,7 +126,7 @@ class Recorder:
         if self._closed:
             late = commit.model_copy(update={"changes": _refusals(commit.changes), "only_refusals": True})
             await self._local.call(jobs.COMMIT, late, "note what came too late")
-            return
+            return None
         if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
             commit.after_reset = commit.execution != workflow.info().original_execution_run_id
         if run.plan.digest != self._plan or commit.after_reset:  # A reset may have undone an upgrade.
@@ -108,10 +134,42 @@ class Recorder:
         self._plan = run.plan.digest
         self._seed = run.seed()
         self._started += 1
-        self._heed(await self._send(commit))
-        self._stored = self._plan
-        await self._tell_parent(commit)
+        outgoing = self._outgoing(commit)
+        if may_enclose and (enclosed := self._enclose(outgoing)):
+            return enclosed
+        await self._deliver(outgoing)
+        return None
+
+    def _enclose(self, outgoing: _Outgoing) -> Json:
+        commit, run = outgoing.commit, self._run
+        if not (run.format.encloses_commits and _is_routine(run, commit)) or self._has_news_for_parent(commit):
+            return None
+        payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
+        if outgoing.size + len(to_json(payload)) > _ENCLOSED_BYTES:
+            return None
+        commit.mark = payload["mark"] = digest(commit.execution, commit.position)[:12]
+        if commit.plan:
+            payload["plan"] = commit.plan.digest
+        self._enclosed = outgoing
+        return payload | outgoing.content
+
+    def confirm(self, enclosed: dict[str, Json], stored_events: int) -> None:
+        """When the activity that had a commit enclosed has ended. As in `Report`."""
+        if self._enclosed is None or self._enclosed.commit.mark != enclosed["mark"]:
+            return
+        if not stored_events:
+            self._is_overdue = True
+            return
+        outgoing, self._enclosed = self._enclosed, None
+        self._heed(outgoing, Stored(kind="stored", events=stored_events, mark=outgoing.commit.mark))
         self._finished += 1
+
+    async def flush(self) -> None:
+        """Makes sure of a commit that was enclosed in a job."""
+        outgoing, self._enclosed = self._enclosed, None
+        self._is_overdue = False
+        if outgoing:
+            await self._deliver(outgoing)
 
     def _moment(self) -> jobs.Moment:
         info = workflow.info()
@@ -123,31 +181,50 @@ class Recorder:
             position=jobs.position(info.get_current_history_length(), self._started),
         )
 
-    async def _send(self, commit: Commit) -> Receipt:
-        """As a patch if it can be, and whole if the store turns that down."""
-        whole, payload, summary = self._run.checkpoint.data(), commit.data(), _headline(commit)
+    def _outgoing(self, commit: Commit) -> _Outgoing:
+        """As a patch if it can be."""
+        whole, summary = self._dumped(), _headline(self._run, commit)
         base, self._base = self._base, None
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
-            content: dict[str, Json] = {"base": base.mark, "patch": patch}
-            room = base.room - len(to_json(patch))
-        else:
-            content = {"checkpoint": whole}
-            room = _PATCHES_PER_WHOLE * len(to_json(whole))
-        receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | content, summary))
-        if isinstance(receipt, Stale):  # A store that was restored may lack the run altogether.
-            content = {"checkpoint": whole, "plan": self._run.plan.stored}
-            room = _PATCHES_PER_WHOLE * len(to_json(whole))
-            receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | content, summary))
-        if isinstance(receipt, Stored) and receipt.mark:
-            self._base = _Base(receipt.mark, whole, room)
-        return receipt
+            size = len(to_json(patch))
+            return _Outgoing(commit, whole, {"base": base.mark, "patch": patch}, size, base.room - size, summary)
+        return _as_whole(commit, whole, summary)
 
-    def _heed(self, receipt: Receipt) -> None:
+    def _dumped(self) -> dict[str, Json]:
+        """The ids of its messages are most of a long conversation's checkpoint.
+
+        That list is replaced and never changed, so it needs no copy, and no comparison while it is the same one.
+        """
+        checkpoint = self._run.checkpoint
+        whole = checkpoint.model_dump(mode="json", exclude_defaults=True, exclude={"message_ids"})
+        if checkpoint.message_ids:
+            whole["message_ids"] = checkpoint.message_ids
+        return whole
+
+    async def _deliver(self, outgoing: _Outgoing) -> None:
+        """Sends the whole checkpoint if the store turns a patch down."""
+        commit, plan = outgoing.commit, self._run.plan
+        payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
+        if commit.plan:
+            payload["plan"] = commit.plan.stored
+        receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
+        if isinstance(receipt, Stale):
+            outgoing = _as_whole(commit, outgoing.checkpoint, outgoing.summary)
+            payload["plan"] = plan.stored  # A store that was restored may lack the run altogether.
+            receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
+        self._heed(outgoing, receipt)
+        await self._tell_parent(commit)
+        self._finished += 1
+
+    def _heed(self, outgoing: _Outgoing, receipt: Receipt) -> None:
         run = self._run
+        self._stored = self._plan
         match receipt:
             case Stored():
                 run.stored_events = receipt.events
+                if receipt.mark:
+                    self._base = _Base(receipt.mark, outgoing.checkpoint, outgoing.room)
                 if receipt.cancelled:
                     transitions.cancel(run)
             case Erased():
@@ -158,6 +235,9 @@ class Recorder:
                 self.stored_result = result
                 transitions.end(run, result.status, result.reason)
                 run.checkpoint.ending = Ending(status=result.status, reason=result.reason)
+
+    def _has_news_for_parent(self, commit: Commit) -> bool:
+        return self._run.checkpoint.parent is not None and (commit.status, commit.cause) != self._told
 
     async def _tell_parent(self, commit: Commit) -> None:
         parent, status = self._run.checkpoint.parent, (commit.status, commit.cause)
@@ -177,7 +257,28 @@ def _refusals(changes: list[Change]) -> list[Change]:
     return [change for change in changes if change.event.kind == "refused"]
 
 
-def _headline(commit: Commit) -> str:
+def _as_whole(commit: Commit, checkpoint: dict[str, Json], summary: str) -> _Outgoing:
+    size = len(to_json(checkpoint))
+    return _Outgoing(commit, checkpoint, {"checkpoint": checkpoint}, size, _PATCHES_PER_WHOLE * size, summary)
+
+
+def _is_routine(run: Run, commit: Commit) -> bool:
+    """Whether nobody waits on it but the next step. One with inline calls has their names on the timeline."""
+    if commit.status != "running" or commit.after_reset or commit.abandoned or _inline_calls(run, commit):
+        return False
+    return bool(commit.changes) and all(change.event.kind in _ENCLOSABLE for change in commit.changes)
+
+
+def _inline_calls(run: Run, commit: Commit) -> list[str]:
+    """The name of each call's tool."""
+    entered = [run.plan.steps.get(change.state or "") for change in commit.changes if change.event.kind == "entered"]
+    return [step.tool_name for step in entered if step and step.inline]
+
+
+def _headline(run: Run, commit: Commit) -> str:
+    if called := Counter(_inline_calls(run, commit)):
+        names = [name if times == 1 else f"{name} ({times} times)" for name, times in called.items()]
+        return shortened(f"save calls to {', '.join(names)}", 200)
     for change in commit.changes:
         if change.event.kind == "decided":
             return f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"

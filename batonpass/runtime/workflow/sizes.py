@@ -34,7 +34,8 @@ class Sizes:
         if not self._run.format.bounds_payloads or len(sent.payload.data) <= _JOB_BYTES:
             return sent
         visit = Visit(id=whole.visit.id, state=whole.visit.state)
-        return raw(jobs.Assignment(run=whole.run, visit=visit, allowance=0, pages=await self._stash(whole.data())))
+        pages = await self._stash(whole.model_copy(update={"commit": None}).data())
+        return raw(jobs.Assignment(run=whole.run, visit=visit, allowance=0, commit=whole.commit, pages=pages))
 
     async def resume(self, whole: jobs.Resume) -> jobs.Resume:
         payload = whole.data()

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from batonpass.errors import InputError, MachineError
 from batonpass.machine import codec
 from batonpass.machine.compile import typecheck
-from batonpass.protocol.outcomes import Asks, Tracing, Withheld
+from batonpass.protocol.outcomes import Asks, Tracing, Withheld, waiting
 from batonpass.protocol.results import Kept, Unchecked, Unusable, Valid
 from batonpass.protocol.values import Json, digest
 from batonpass.runtime.activities import guards, values
@@ -65,6 +65,8 @@ class InnerEffects:
         self._note(name, arguments)
         if self.context.job.run.rehearsal:
             self.stopped = Unfinished(Withheld(kind="withheld"))
+        elif self.context.is_inline:
+            self.stopped = Unfinished(waiting("not_inline", "A call with an effect needs an activity of its own.", 0))
         if self.stopped:
             raise StoppedError(f"{name} was not run, because this step is stopping.")
 

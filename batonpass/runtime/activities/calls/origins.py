@@ -128,7 +128,7 @@ async def trace(context: StepContext, subject: Subject, given: dict[str, Json], 
 async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
     """The run's own, after those of its parents."""
     services = context.services
-    found = [(context.plan, await services.pasts.of(context.job.run, context.job.past))]
+    found = [(context.plan, await context.recorded_past())]
     while lineage := found[0][1].lineage:
         as_it_was = context.job.run.model_copy(update={"key": lineage.past})  # The parent may have gone on since.
         found.insert(0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past)))

@@ -57,6 +57,7 @@ def upgrade() -> None:
     _add_pending_decisions()
     _add_holds()
     _add_mcp_sessions()
+    _add_progress()
     _add_columns("reviews", is_held=sa.Boolean())
     _add_columns("observations", fact=sa.Text())
     _attribute_texts(op.get_bind())
@@ -260,6 +261,16 @@ def _add_mcp_sessions() -> None:
         sa.PrimaryKeyConstraint("run", "server", name="batonpass_mcp_sessions_pk"),
     )
     _add_indexes("mcp_sessions", "user_id")
+
+
+def _add_progress() -> None:
+    op.create_table(
+        "batonpass_progress",
+        *_required_texts("run", "execution", "id", "user_id"),
+        sa.Column("taken", sa.Boolean(), nullable=False),
+        sa.Column("saved", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("run", "execution", "id", name="batonpass_progress_pk"),
+    )
 
 
 def _add_holds() -> None:

@@ -1,0 +1,100 @@
+"""Tools that run inside their agent's activity.
+
+That activity moves a copy of its visit on with this same engine, and reports each outcome. The run then applies them in
+the same order. So the calls leave the same events and entries as any others.
+"""
+
+from collections.abc import Callable, Sequence
+
+from batonpass.machine.engine import results, timers, views
+from batonpass.machine.engine.run import Run
+from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.jobs import Job, Leeway
+from batonpass.protocol.outcomes import NO_USAGE, Calls, Done, Failed, Outcome, Produced, Withheld
+from batonpass.protocol.plan import Plan, Spending, Step
+from batonpass.protocol.visits import Visit
+
+_BUDGETED = ("tokens", "cost", "time")
+
+
+def tools_of(plan: Plan, agent: Step) -> list[Step]:
+    tools = [plan.steps[name] for name in agent.prompting.tools] if agent.prompting else []
+    return [tool for tool in tools if tool.inline]
+
+
+def leeway(run: Run, visit: Visit) -> Leeway | None:
+    """None unless the visit's next activity is a request that may lead to inline calls."""
+    tools = tools_of(run.plan, run.step(visit))
+    if not tools or visit.phase != "work":
+        return None
+    if any(run.step(call).inline for call in run.waiting_calls):  # Only the run knows a repeat of that call.
+        return None
+    inputs = {tool.name: found for tool in tools if (found := views.inputs(run, visit, views.needs(run, tool)))}
+    return Leeway(id=run.new_id("progress"), budget=_share_of_budget(run, visit), inputs=inputs)
+
+
+def _share_of_budget(run: Run, visit: Visit) -> Spending:
+    """Branches cannot see what the others spend. One that has used its share comes back for more."""
+    left, parallel = timers.budget_left(run, _BUDGETED), run.parent(visit)
+    if parallel is None:
+        return left
+    among = run.step(parallel).limit
+    return Spending(tokens=left.tokens and left.tokens / among, cost=left.cost and left.cost / among, time=left.time)
+
+
+def copy_for(job: Job, plan: Plan, clock: Callable[[], float]) -> Run:
+    """A run that has only the job's visit."""
+    agent, ref = job.visit.model_copy(deep=True), job.run
+    agent.parent = None
+    checkpoint = Checkpoint(format=ref.format, key=ref.key, pipeline=ref.pipeline, user=ref.user, began=ref.began)
+    checkpoint.active[agent.id] = agent
+    checkpoint.past = job.past
+    checkpoint.working_since = clock()
+    return Run(plan, checkpoint, clock=clock, seed=int)
+
+
+def opens_inline_calls(job: Job, calls: Calls) -> bool:
+    """Whether some are inline, and the copy would make the same of them all as the run will."""
+    if any(call.hands_to or call.withdraws for call in calls.calls):
+        return False
+    inline = {tool.tool_name for tool in job.tools if tool.inline}
+    are_inline = [call.tool in inline for call in calls.calls]
+    return all(are_inline) if job.waiting else any(are_inline)
+
+
+def is_plain_answer(outcome: Outcome) -> bool:
+    """A call that has failed, or needs a person, is the run's to deal with."""
+    return isinstance(outcome, Produced | Withheld)
+
+
+def next_work(run: Run, agent: Visit, budget: Spending) -> list[Visit]:
+    """What the activity may go on with: the calls that can begin, or else the agent's next request."""
+    spent = run.spent
+    for name in _BUDGETED:
+        if (limit := getattr(budget, name)) is not None and getattr(spent, name) >= limit:
+            return []
+    return [agent] if agent.phase == "work" else ready_calls(run, agent)
+
+
+def ready_calls(run: Run, agent: Visit) -> list[Visit]:
+    calls = [tool for tool in run.children(agent) if run.step(tool).inline and tool.phase == "work"]
+    return sorted((tool for tool in calls if not timers.follows_another(run, tool)), key=lambda tool: tool.slot)
+
+
+def apply(run: Run, agent: Visit, done: Sequence[Done]) -> None:
+    """Of an agent that the run has left, only what was spent counts."""
+    for each in done:
+        if run.checkpoint.active.get(agent.id) is agent and (visit := run.checkpoint.active.get(each.visit)):
+            results.settle(run, visit, each.outcome)
+        else:
+            results.charge(run, agent, each.outcome)
+
+
+def fail(run: Run, agent: Visit, failure: Failed) -> None:
+    """The failure of the activity itself is that of whatever it was doing."""
+    if agent.phase != "join":
+        apply(run, agent, [Done(visit=agent.id, outcome=failure)])
+        return
+    results.charge(run, agent, failure)
+    unspent = failure.model_copy(update={"usage": NO_USAGE})
+    apply(run, agent, [Done(visit=tool.id, outcome=unspent) for tool in ready_calls(run, agent)])

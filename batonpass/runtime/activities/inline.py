@@ -1,0 +1,119 @@
+"""An agent's activity when it has inline tools: requests and calls in turn, for as long as the run is not needed."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from temporalio import activity
+
+from batonpass.machine.engine import inline, results
+from batonpass.machine.engine.run import Run, tool_allowance
+from batonpass.protocol import jobs
+from batonpass.protocol.outcomes import OUTCOME, Calls, Done, Outcome, Progress
+from batonpass.protocol.visits import Visit
+from batonpass.runtime.activities.attempts import Work, as_outcome
+from batonpass.runtime.activities.commit import announce
+from batonpass.runtime.activities.context import StepContext
+from batonpass.runtime.activities.past import Past, loaded
+from batonpass.runtime.activities.services import Services
+from batonpass.store import journal, progress
+from batonpass.store.database import DatabaseAwayError
+
+
+async def with_inline_calls(ask: Work, call: Work, context: StepContext) -> Outcome | Progress:
+    """A repeat starts afresh. The workflow takes what this one has saved, if it never returns."""
+    job, outcome = context.job, await ask(context)
+    if not (job.leeway and isinstance(outcome, Calls) and inline.opens_inline_calls(job, outcome)):
+        return outcome
+    run = inline.copy_for(job, context.plan, time.time)
+    turns = _Turns(ask, call, context, job.leeway, run, await context.past())
+    return Progress(kind="progress", done=await turns.take_from(outcome))
+
+
+async def take_progress(services: Services, query: jobs.ProgressQuery) -> Progress:
+    done = await services.database.write(progress.take, _key(query.run, query.id), query.run)
+    return Progress(kind="progress", done=done)
+
+
+def _key(run: jobs.RunRef, id: str) -> progress.Key:
+    return progress.Key(run.key, activity.info().workflow_run_id or "", id)
+
+
+@dataclass
+class _Turns:
+    ask: Work
+    call: Work
+    first: StepContext
+    leeway: jobs.Leeway
+    run: Run
+    past: Past
+    done: list[Done] = field(default_factory=list)
+    _known_entries: int = 0  # How many of the run's new entries `past` has.
+
+    @property
+    def agent(self) -> Visit:
+        return self.run.checkpoint.active[self.first.job.visit.id]
+
+    async def take_from(self, first_calls: Calls) -> list[Done]:
+        may_go_on = self._note(self.agent, first_calls)
+        while may_go_on and (visits := inline.next_work(self.run, self.agent, self.leeway.budget)):
+            if activity.is_worker_shutdown() or not await self._save(visits):
+                break
+            await self._extend_past()
+            outcomes = await asyncio.gather(*map(self._perform, visits))
+            for visit, outcome in zip(visits, outcomes, strict=True):
+                may_go_on &= self._note(visit, outcome)
+        return self.done
+
+    def _note(self, visit: Visit, outcome: Outcome) -> bool:
+        """Returns whether the activity can go on from it."""
+        if isinstance(outcome, Calls):
+            outcome.nonce = uuid4().hex
+            may_go_on = inline.opens_inline_calls(self.first.job, outcome)
+        else:
+            may_go_on = visit is not self.agent and inline.is_plain_answer(outcome)
+        self.done.append(Done(visit=visit.id, outcome=outcome))
+        if may_go_on:  # As the workflow will read it, since an event's id depends on every detail.
+            results.settle(self.run, visit, OUTCOME.validate_python(outcome.data()))
+        return may_go_on
+
+    async def _save(self, about_to_work: list[Visit]) -> bool:
+        """False if the run wants no more."""
+        run, ref, services = self.run, self.first.job.run, self.first.services
+        running = {visit.id: run.step(visit).tool_name for visit in about_to_work if visit is not self.agent}
+        saved = progress.Saved(visit=self.agent.id, done=self.done, running=running, entries=run.entries)
+        key, changes = _key(ref, self.leeway.id), run.changes
+        run.changes = []
+        with suppress(DatabaseAwayError):
+            if await services.database.write_lightly(lambda c: journal.save_progress(c, key, ref, saved, changes)):
+                announce(services, ref, activity.info().workflow_id, changes)
+                return True
+        return False
+
+    async def _extend_past(self) -> None:
+        new = self.run.entries[self._known_entries :]
+        self._known_entries += len(new)
+        self.past = self.past.extended([await loaded(self.first.blobs, entry) for entry in new])
+
+    async def _perform(self, visit: Visit) -> Outcome:
+        try:
+            context = await self._context_of(visit)
+            return await (self.ask if visit is self.agent else self.call)(context)
+        except Exception as error:
+            return as_outcome(error)
+
+    async def _context_of(self, visit: Visit) -> StepContext:
+        job = self.first.job.model_copy(update={"visit": visit})
+        if visit is not self.agent:
+            assert job.step.prompting is not None
+            job.reads = job.step.prompting.grant.reads
+            job.step = self.run.step(visit)
+            job.tools = []
+            job.inputs = self.leeway.inputs.get(visit.state, {})
+            job.allowance = tool_allowance(job.allowance)
+        context = await StepContext.load(self.first.services, job)
+        context.unstored = self.past
+        context.is_inline = visit is not self.agent
+        return context

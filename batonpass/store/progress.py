@@ -1,0 +1,83 @@
+"""What an agent's activity has done with its inline tools, and Temporal does not have yet.
+
+The activity saves it before each further step. So followers see the calls as they are made, and the workflow can take
+them in if the activity is lost or its reply is stopped.
+"""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from batonpass.protocol.commits import Commit
+from batonpass.protocol.jobs import RunRef
+from batonpass.protocol.outcomes import Done
+from batonpass.protocol.past import Entry
+from batonpass.protocol.values import Record
+from batonpass.store import erasures
+from batonpass.store.database import lock, upsert
+from batonpass.store.tables import progress
+
+
+class Key(NamedTuple):
+    run: str
+    execution: str
+    id: str
+
+
+class Saved(Record):
+    visit: str = ""  # The agent's.
+    done: list[Done] = []
+    running: dict[str, str] = {}  # The name of each tool that is at work, by its visit.
+    entries: list[Entry] = []  # Of the calls that have ended.
+
+
+_OF_RUN = progress.c.run == bindparam("key_run")
+_ONE = _OF_RUN, progress.c.execution == bindparam("key_execution"), progress.c.id == bindparam("key_id")
+_READ = select(progress.c.saved).where(*_ONE)
+_ADD = insert(progress)
+_REPLACE = update(progress).where(*_ONE, ~progress.c.taken)
+_UNDER_WAY = select(progress.c.saved).where(_OF_RUN, ~progress.c.taken).order_by(progress.c.id)
+_IS_SPENT = progress.c.id.in_(bindparam("spent", expanding=True))
+_DROP = delete(progress).where(_OF_RUN, _IS_SPENT | (progress.c.execution != bindparam("key_execution")))
+_DROP_ALL = delete(progress).where(_OF_RUN)
+
+
+def _where(key: Key) -> dict[str, str]:
+    return {"key_run": key.run, "key_execution": key.execution, "key_id": key.id}
+
+
+def begin(connection: Connection, key: Key, user: str, saved: Saved) -> bool:
+    """False if the workflow has taken it already. The caller holds the run's lock."""
+    if connection.execute(_READ, _where(key)).first():
+        return False
+    connection.execute(_ADD, key._asdict() | {"user_id": user, "taken": False, "saved": saved.data()})
+    return True
+
+
+def extend(connection: Connection, key: Key, saved: Saved) -> bool:
+    """As `begin`."""
+    return bool(connection.execute(_REPLACE, _where(key) | {"saved": saved.data()}).rowcount)
+
+
+def take(connection: Connection, key: Key, run: RunRef) -> list[Done]:
+    """Nothing can be added afterwards, so a repeat gives the same."""
+    lock(connection, "user", run.user, shared=True)
+    lock(connection, "run", run.key)
+    if erasures.erased_since(connection, run.user, run.began):
+        return []
+    saved = connection.scalar(_READ, _where(key)) or {}
+    upsert(connection, progress, key._asdict() | {"user_id": run.user, "taken": True, "saved": saved})
+    return Saved(**saved).done
+
+
+def under_way(connection: Connection, run: str) -> list[Saved]:
+    return [Saved(**saved) for saved in connection.scalars(_UNDER_WAY, {"key_run": run})]
+
+
+def drop_spent(connection: Connection, commit: Commit) -> None:
+    """Also what earlier executions left."""
+    if commit.result:
+        connection.execute(_DROP_ALL, {"key_run": commit.run.key})
+    elif commit.spent_progress or commit.plan:
+        given = {"key_run": commit.run.key, "key_execution": commit.execution, "spent": commit.spent_progress}
+        connection.execute(_DROP, given)
