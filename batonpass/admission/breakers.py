@@ -12,7 +12,7 @@ LEASE_SECONDS = 15.0
 POLL_SECONDS = 0.1
 MAX_PAUSE = 60.0  # That one call's rate limit imposes on every other run.
 _SKEW = 5.0
-_PACE, _WANTED = "pace:", "wanted:"
+_PACE, _WANTED, _LIVE = "pace:", "wanted:", "live:"
 _WANTED_SECONDS = 1.0
 _BLOCK_SLOTS, _BLOCK_SECONDS = 8, 1.0
 
@@ -106,7 +106,9 @@ def is_calm(connection: Connection, target: Target, now: float) -> bool:
     )
 
 
-def admit(connection: Connection, target: Target, slot: str, now: float, *, block: bool = False) -> Admission:
+def admit(
+    connection: Connection, target: Target, slot: str, now: float, *, block: bool = False, is_live: bool = False
+) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe.
 
     With `block`, and while all is calm, it also takes some of the slots and of the rate that are left.
@@ -121,6 +123,7 @@ def admit(connection: Connection, target: Target, slot: str, now: float, *, bloc
     admission = judge(target, breaker, pace, holders, now)
     if admission.verdict == "queue" and (len(holders) >= target.concurrency or admission.wait > interval):
         _save(connection, f"{_WANTED}{target.provider}", Breaker(next_call=now + _WANTED_SECONDS))
+    admission = _live_chats_first(connection, target, admission, now, interval, is_live=is_live)
     if admission.verdict != "go":
         return admission
     block = block and is_calm(connection, target, now)
@@ -133,6 +136,20 @@ def admit(connection: Connection, target: Target, slot: str, now: float, *, bloc
     if interval:
         _save(connection, pace_name, pace, next_call=until)
     return Admission("go", spare=spare, turns=(now + interval, until))
+
+
+def _live_chats_first(
+    connection: Connection, target: Target, admission: Admission, now: float, interval: float, *, is_live: bool
+) -> Admission:
+    """While a live chat's call is waiting, in any worker, no other call is let in."""
+    name = f"{_LIVE}{target.provider}"
+    if is_live and admission.verdict == "queue":
+        _save(connection, name, Breaker(next_call=now + admission.wait + 2 * POLL_SECONDS))
+    elif admission.verdict == "go" and _breaker(connection, name).within(now, 0, interval).next_call > now:
+        if not is_live:
+            return Admission("queue", POLL_SECONDS)
+        _save(connection, name, Breaker())
+    return admission
 
 
 def take_slot(connection: Connection, *, name: str, id: str, limit: int, seconds: float, now: float) -> bool:
@@ -189,7 +206,7 @@ def not_closed(connection: Connection, now: float) -> dict[str, str]:
     """Each model or service to which calls are being held back, and why."""
     found = {}
     for row in connection.execute(
-        select(services).where(*(~services.c.name.startswith(own) for own in (_PACE, _WANTED)))
+        select(services).where(*(~services.c.name.startswith(own) for own in (_PACE, _WANTED, _LIVE)))
     ):
         if row.open_until:
             found[row.name] = "open" if row.open_until > now else "half open"

@@ -28,7 +28,7 @@ class Lease:
     _turns: tuple[float, float] = (0, 0)
     _tending: asyncio.Task[None] | None = None
 
-    async def take(self, target: Target) -> tuple[str, Admission]:
+    async def take(self, target: Target, *, is_live: bool) -> tuple[str, Admission]:
         """A slot, if the verdict is to go. Only one caller at a time may ask."""
         is_paced = bool(target.per_minute) and await self._await_turn(60 / (target.per_minute or 1))
         if self._spare and (is_paced or not target.per_minute) and await self._is_calm(target):
@@ -40,7 +40,7 @@ class Lease:
         await self._give_back(list(self._spare))
         slot, now, asked = uuid4().hex, time.time(), replace(target, per_minute=None) if is_paced else target
         admission = await self.database.write_lightly(
-            lambda connection: breakers.admit(connection, asked, slot, time.time(), block=self.keeps)
+            lambda connection: breakers.admit(connection, asked, slot, time.time(), block=self.keeps, is_live=is_live)
         )
         if admission.verdict == "go":
             self._held |= dict.fromkeys((slot, *admission.spare), now)

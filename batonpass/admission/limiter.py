@@ -3,14 +3,15 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from batonpass.admission import breakers
 from batonpass.admission.breakers import Showing
 from batonpass.admission.leases import Lease
-from batonpass.admission.lines import Line, TurnedAwayError
+from batonpass.admission.lines import NOBODY, Caller, Line, Ticket, TurnedAwayError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import waiting
@@ -19,6 +20,7 @@ from batonpass.store.database import Database
 
 # A little under what each service's free plan allows, in calls a minute.
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
+_LINGER_SECONDS = 2.0
 
 
 class NotAdmittedError(Exception):
@@ -44,19 +46,56 @@ def still_queued(name: str, after: float | None = None) -> NotAdmittedError:
     return NotAdmittedError("queued", f"Still in the queue for {name}.", after=after or random.uniform(1, 10))
 
 
-async def _admit(lease: Lease, target: breakers.Target, deadline: float) -> str:
+async def _admit(line: Line, ticket: Ticket, lease: Lease, target: breakers.Target, deadline: float) -> str:
+    """Between its tries a caller stays first in line, unless a live chat's call comes."""
     while True:
-        slot, admission = await lease.take(target)
-        match admission.verdict:
-            case "go":
+        async with line.at_the_front(ticket):
+            slot, admission = await lease.take(target, is_live=ticket.caller.is_live)
+            if admission.verdict == "go":
+                line.enter(ticket)
                 return slot
+        match admission.verdict:
             case "open" | "probing":
                 raise _breaker_open(target, admission)
             case "paused":
                 raise NotAdmittedError("rate_limited", f"{target.name} asked us to wait.", after=admission.wait)
         if time.monotonic() + admission.wait > deadline:
             raise still_queued(target.provider)
+        ticket.until = deadline
         await asyncio.sleep(admission.wait)
+
+
+@dataclass
+class _Provider:
+    """A live chat's next request often follows at once, so its slot lingers before waiting work may have it."""
+
+    line: Line
+    lease: Lease
+    _lingering: list[asyncio.Event] = field(default_factory=list)
+    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    def free_later(self, free: Callable[[], Awaitable[None]]) -> None:
+        async def linger() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(wanted.wait(), _LINGER_SECONDS)
+            if wanted in self._lingering:
+                self._lingering.remove(wanted)
+            await free()
+
+        wanted = asyncio.Event()
+        self._lingering.append(wanted)
+        self._tasks.add(task := asyncio.create_task(linger()))
+        task.add_done_callback(self._tasks.discard)
+
+    def free_one(self) -> None:
+        if self._lingering:
+            self._lingering.pop(0).set()
+
+    async def aclose(self) -> None:
+        while self._lingering:
+            self.free_one()
+        await asyncio.gather(*self._tasks)
+        await self.lease.aclose()
 
 
 @dataclass
@@ -65,26 +104,33 @@ class Slot:
 
     target: breakers.Target
     id: str
-    lease: Lease
-    line: Line
+    provider: _Provider
+    caller: Caller
     taken_at: float = field(default_factory=time.monotonic)
 
     async def leave(self, shown: Showing) -> None:
+        free = partial(self._free, shown, time.monotonic() - self.taken_at)
+        if self.caller.is_live and shown.healthy is not False and self.provider.line.is_contended:
+            self.provider.free_later(free)
+        else:
+            await free()
+
+    async def _free(self, shown: Showing, seconds: float) -> None:
         try:
-            await self.lease.leave(self.target, self.id, shown)
+            await self.provider.lease.leave(self.target, self.id, shown)
         finally:
-            self.line.leave(time.monotonic() - self.taken_at)
+            self.provider.line.leave(seconds)
 
 
 class Limiter:
     def __init__(self, settings: Settings, database: Database, *, leases: bool = False) -> None:
         """One that `leases` keeps its slots between calls, and must be closed."""
         self._settings, self._database, self._leases = settings, database, leases
-        self._providers: dict[str, tuple[Line, Lease]] = {}
+        self._providers: dict[str, _Provider] = {}
 
     async def aclose(self) -> None:
-        for _, lease in self._providers.values():
-            await lease.aclose()
+        for provider in self._providers.values():
+            await provider.aclose()
 
     def target(self, name: str, provider: str) -> breakers.Target:
         settings = self._settings
@@ -99,24 +145,28 @@ class Limiter:
             cooldown=settings.breaker_seconds,
         )
 
-    async def take(self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True) -> Slot:
+    async def take(
+        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True, caller: Caller = NOBODY
+    ) -> Slot:
         """A caller that is not `patient` loses nothing by coming back later, and is told to if the line is long."""
         target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
         if provider not in self._providers:
-            self._providers[provider] = Line(target), Lease(self._database, self._leases)
-        line, lease = self._providers[provider]
+            self._providers[provider] = _Provider(Line(target), Lease(self._database, self._leases))
+        own = self._providers[provider]
         try:
-            async with line.at_the_front(deadline, patient=patient):
-                return Slot(target, await _admit(lease, target, deadline), lease, line)
+            with own.line.queueing(caller, deadline, patient=patient) as ticket:
+                if caller.is_live:
+                    own.free_one()
+                return Slot(target, await _admit(own.line, ticket, own.lease, target, deadline), own, caller)
         except TurnedAwayError as away:
             raise still_queued(provider, away.after) from None
 
     @asynccontextmanager
     async def enter(
-        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True
+        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True, caller: Caller = NOBODY
     ) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
-        slot = await self.take(name, provider, deadline, patient=patient)
+        slot = await self.take(name, provider, deadline, patient=patient, caller=caller)
         shown = Showing()
         try:
             yield

@@ -1,13 +1,18 @@
-"""The calls that wait in this worker for one provider.
+"""The calls that wait in this worker for one provider: those of live chats first, and otherwise each user's in turn.
 
 Each of them holds one of the worker's activity slots. So only those stay that will soon have their turn, and the rest
-are given a time at which to come back. Their runs wait for that on a timer.
+are given a time at which to come back. Their runs wait for that on a timer. A live chat's call always stays.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from cachetools import TLRUCache
 
 from batonpass.admission.breakers import Target
 
@@ -17,67 +22,115 @@ _MAX_AWAY = 300.0
 _EARLY = 0.8  # Callers come back a little faster than they can be served.
 
 
+@dataclass(frozen=True)
+class Caller:
+    user: str = ""
+    is_live: bool = False  # A person is waiting for the answer.
+
+
+NOBODY = Caller()  # For work that is no run's.
+
+
 class TurnedAwayError(Exception):
     def __init__(self, after: float) -> None:
         self.after = after
 
 
+@dataclass(eq=False)
+class Ticket:
+    caller: Caller
+    until: float  # When it gives up.
+    called: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Line:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._places = asyncio.Semaphore(target.concurrency)
-        self._front = asyncio.Lock()  # Only the first in line asks the database.
-        self._waiting = 0
+        self._live: dict[str, deque[Ticket]] = {}  # By user, in the order of their next turns,
+        self._others: dict[str, deque[Ticket]] = {}  # as these are.
+        self._is_asking = False  # Only the first in line asks the database.
         self._inside = 0
         self._call_seconds: float | None = None  # A moving average.
         self._first_call_at: float | None = None
-        self._booked_until = 0.0
+        # For each user with calls that were turned away, when the last of those comes back.
+        self._booked: TLRUCache[str, float] = TLRUCache(math.inf, lambda _user, until, _now: until)
+
+    @property
+    def is_contended(self) -> bool:
+        """Whether a place that became free would go to work for which no person is waiting."""
+        return bool(self._others) and not self._live
+
+    @contextmanager
+    def queueing(self, caller: Caller, deadline: float, *, patient: bool) -> Iterator[Ticket]:
+        if not (self._live or self._others or self._inside):
+            self._booked.clear()  # Those who were sent away may have been cancelled since.
+        seconds = self._patience(caller, deadline, patient=patient)
+        ticket = Ticket(caller, time.monotonic() + max(seconds, _SOON))
+        queues = self._queues_of(caller)
+        queue = queues.setdefault(caller.user, deque())
+        queue.append(ticket)
+        try:
+            yield ticket
+        finally:
+            queue.remove(ticket)
+            if not queue:
+                del queues[caller.user]
+            self._call_next()
 
     @asynccontextmanager
-    async def at_the_front(self, deadline: float, *, patient: bool) -> AsyncIterator[None]:
-        """If its body ends without an error, the caller has a place, and must `leave` it."""
-        if not (self._waiting or self._inside):
-            self._booked_until = 0  # Those who were sent away may have been cancelled since.
-        seconds = self._patience(deadline, patient=patient)
-        self._waiting += 1
+    async def at_the_front(self, ticket: Ticket) -> AsyncIterator[None]:
+        """There is a place for the ticket's holder meanwhile, and nobody else is at the front."""
         try:
-            await self._move_up(seconds)
-            try:
-                yield
-            except BaseException:
-                self._places.release()
-                raise
-            finally:
-                self._front.release()
-            self._inside += 1
-            self._first_call_at = self._first_call_at or time.monotonic()
+            async with asyncio.timeout(ticket.until - time.monotonic()):
+                while self._next() is not ticket:
+                    ticket.called.clear()
+                    await ticket.called.wait()
+        except TimeoutError:
+            raise self._turn_away(ticket.caller) from None
+        self._is_asking = True
+        try:
+            yield
         finally:
-            self._waiting -= 1
+            self._is_asking = False
+            self._call_next()
+
+    def enter(self, ticket: Ticket) -> None:
+        """Takes the place, which the caller must `leave`. Their user's next call goes behind the other users'."""
+        self._inside += 1
+        self._first_call_at = self._first_call_at or time.monotonic()
+        queues, user = self._queues_of(ticket.caller), ticket.caller.user
+        queues[user] = queues.pop(user)
 
     def leave(self, seconds: float) -> None:
         self._inside -= 1
-        self._places.release()
         self._call_seconds = seconds if self._call_seconds is None else 0.8 * self._call_seconds + 0.2 * seconds
+        self._call_next()
 
-    def _patience(self, deadline: float, *, patient: bool) -> float:
-        is_unhindered = self._waiting + self._inside < self._target.concurrency and not self._target.per_minute
-        if patient or self._waiting < _ALWAYS_STAY:
+    def _queues_of(self, caller: Caller) -> dict[str, deque[Ticket]]:
+        return self._live if caller.is_live else self._others
+
+    def _next(self) -> Ticket | None:
+        if self._is_asking or self._inside >= self._target.concurrency:
+            return None
+        return next((queue[0] for queue in (self._live or self._others).values()), None)
+
+    def _call_next(self) -> None:
+        if ticket := self._next():
+            ticket.called.set()
+
+    def _ahead_of(self, caller: Caller) -> int:
+        """How many of those who are waiting would go before a call that came now."""
+        rounds = len(self._others.get(caller.user, ())) + 1
+        return sum(map(len, self._live.values())) + sum(min(len(queue), rounds) for queue in self._others.values())
+
+    def _patience(self, caller: Caller, deadline: float, *, patient: bool) -> float:
+        ahead = self._ahead_of(caller)
+        if patient or caller.is_live or ahead < _ALWAYS_STAY:
             return deadline - time.monotonic()
-        if not is_unhindered and self._waiting * self._interval() > _SOON:
-            raise self._turn_away()
+        is_unhindered = ahead + self._inside < self._target.concurrency and not self._target.per_minute
+        if not is_unhindered and ahead * self._interval() > _SOON:
+            raise self._turn_away(caller)
         return 2 * _SOON
-
-    async def _move_up(self, seconds: float) -> None:
-        try:
-            async with asyncio.timeout(max(seconds, _SOON)):
-                await self._places.acquire()
-                try:
-                    await self._front.acquire()
-                except BaseException:
-                    self._places.release()
-                    raise
-        except TimeoutError:
-            raise self._turn_away() from None
 
     def _interval(self) -> float:
         """The seconds from one call's turn to the next."""
@@ -87,8 +140,12 @@ class Line:
         paced = 60 / self._target.per_minute if self._target.per_minute else 0
         return max(call_seconds / self._target.concurrency, paced)
 
-    def _turn_away(self) -> TurnedAwayError:
+    def _turn_away(self, caller: Caller) -> TurnedAwayError:
+        """It is to come back one round of all the waiting users after its own user's last call."""
         now = time.monotonic()
-        self._booked_until = max(self._booked_until, now + _SOON) + _EARLY * self._interval()
-        self._booked_until = min(self._booked_until, now + _MAX_AWAY)
-        return TurnedAwayError(self._booked_until - now)
+        if caller.is_live:
+            return TurnedAwayError(_SOON)
+        after_own = max(self._booked.pop(caller.user, 0), now + _SOON)
+        round = (len(self._booked) + 1) * self._interval()
+        self._booked[caller.user] = until = min(after_own + _EARLY * round, now + _MAX_AWAY)
+        return TurnedAwayError(until - now)

@@ -3,16 +3,19 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from sqlalchemy import Connection
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.errors import RunIdTakenError
+from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.values import Json, input_digest, pick
 from batonpass.runtime.control import closed, describe, expect
+from batonpass.runtime.priority import priority_of
 from batonpass.runtime.worker.survey import first_input
-from batonpass.store import erasures, records
+from batonpass.store import erasures, facts, records
 from batonpass.store.database import Database
 from batonpass.store.dead_letters import Unseen
 
@@ -24,13 +27,20 @@ async def start(
 ) -> records.Started | None:
     """Returns the run that has the id, if one does. `corrects` is the key of one whose input was wrong."""
     reuse = IdReuse.REJECT_DUPLICATE
+    priority = priority_of(run.user, is_live=await database.read(_is_live_chat, run.pipeline))
     if corrects:
         reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY
         await closed(temporal, run.id, corrects)
     for _ in range(_TRIES):
         try:
             handle = await temporal.start_workflow(
-                run.pipeline, run.input, id=run.id, task_queue=run.task_queue, id_reuse_policy=reuse, memo=memo
+                run.pipeline,
+                run.input,
+                id=run.id,
+                task_queue=run.task_queue,
+                id_reuse_policy=reuse,
+                memo=memo,
+                priority=priority,
             )
         except WorkflowAlreadyStartedError:
             if holder := await _holder(temporal, database, run.id):
@@ -42,6 +52,12 @@ async def start(
         await expect(database, replace(run, key=handle.first_execution_run_id or ""))
         return None
     raise RunIdTakenError(f"Temporal is still deleting an earlier run with the id {run.id!r}. Try again shortly.")
+
+
+def _is_live_chat(connection: Connection, pipeline: str) -> bool:
+    """By the plan that a worker last saved."""
+    plan = facts.get(connection, PIPELINE_FACT + pipeline)
+    return bool(plan) and any(step.get("live") for step in plan["steps"].values())
 
 
 async def _holder(temporal: Client, database: Database, id: str) -> records.Started | None:

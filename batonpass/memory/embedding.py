@@ -3,9 +3,10 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +20,7 @@ Vectors: TypeAlias = NDArray[np.float32]
 
 _BATCH = 16  # Larger batches are no faster on a CPU, and take hundreds of megabytes.
 _READ_CHARACTERS = 4000  # More than any of these models reads.
+_THREADS = min(os.cpu_count() or 1, 4)
 _loading = threading.Lock()
 
 
@@ -28,7 +30,7 @@ def _open(kind: Any, name: str, register: Callable[[], None]) -> Any:
         register()
     folder = str(cache_folder() / "embeddings")
     try:
-        return kind(name, cache_dir=folder, specific_model_path=name if Path(name).is_dir() else None)
+        return kind(name, cache_dir=folder, threads=1, specific_model_path=name if Path(name).is_dir() else None)
     except Exception as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from None
 
@@ -55,6 +57,21 @@ def _reranker(name: str) -> Any:
     return _open(TextCrossEncoder, name, lambda: TextCrossEncoder.add_custom_model(name, ModelSource(hf=name)))
 
 
+def _in_batches(model: Callable[[list[str]], Iterable[Any]], texts: Sequence[str]) -> Vectors:
+    """Each batch has one thread. ONNX's own spin as they wait for each other, so one busy core trebles the time."""
+    order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
+    ordered = [texts[at][:_READ_CHARACTERS] for at in order]
+    batches = [ordered[at : at + _BATCH] for at in range(0, len(ordered), _BATCH)]
+
+    def run(batch: list[str]) -> list[Any]:
+        return list(model(batch))
+
+    with ThreadPoolExecutor(_THREADS, "batonpass-embed") as pool:
+        results = map(run, batches) if len(batches) == 1 else pool.map(run, batches)
+        made = np.array([row for result in results for row in result], np.float32)
+    return made[np.argsort(order)]
+
+
 @dataclass(frozen=True)
 class Embedder:
     name: str
@@ -65,11 +82,9 @@ class Embedder:
     def vectors(self, texts: Sequence[str]) -> Vectors:
         with _loading:
             model = _embedder(self.name)
-        order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
-        made = np.array(list(model.embed([texts[at][:_READ_CHARACTERS] for at in order], batch_size=_BATCH)))
-        found = np.empty(made.shape, np.float32)
-        found[order] = made / np.linalg.norm(made, axis=1, keepdims=True)
-        return found
+        made = _in_batches(model.embed, texts)
+        made /= np.linalg.norm(made, axis=1, keepdims=True)
+        return made
 
 
 @dataclass(frozen=True)
@@ -82,4 +97,4 @@ class Reranker:
     def _score(self, query: str, texts: Sequence[str]) -> Vectors:
         with _loading:
             model = _reranker(self.name)
-        return np.array(list(model.rerank(query, [t[:_READ_CHARACTERS] for t in texts], batch_size=_BATCH)), np.float32)
+        return _in_batches(partial(model.rerank, query), texts)

@@ -1,13 +1,14 @@
 """A conversation within a token budget. Old tool results go first, and then old turns give way to a summary.
 
 It is read from the end, and only as far as fits, so a long conversation costs no more than one that fills the budget.
+Each cut stays where it is for as many turns as it can, since a provider caches a prompt only up to its first change.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Literal, NamedTuple
 
 from batonpass.machine.files import File
@@ -26,9 +27,9 @@ _HEADING = "From earlier in this conversation, which is too long to show whole:"
 _PER_TURN = 4  # Tokens that a provider adds.
 _PICTURE_TOKENS = 1600
 _PDF_BYTES_A_TOKEN = 40
-_SUMMARY_SHARE, _RESULTS_SHARE = 6, 4  # One part in so many of the budget.
+_SUMMARY_SHARE, _RESULTS_SHARE = 4, 4  # One part in so many of the budget.
+_SUMMARY_TOKENS = 2000
 _KEPT_SENTENCES, _READ_CHARACTERS = 60, 5000
-_STRIDE = 16  # The window's start moves by about this many entries at once, so that providers' caches keep working.
 
 
 class _Sentence(NamedTuple):
@@ -121,6 +122,32 @@ class _Part:
         return 0 if self.is_message else sum(map(cost, self.turns))
 
 
+@dataclass
+class _Restored:
+    turns: list[Turn]
+    tokens: int = 0  # That it has gained.
+    missing: int = 0  # Results and files that did not fit.
+
+
+def _steady_count(parts: Sequence[_Part], costs: Sequence[int], budget: int) -> int:
+    """How many of the newest parts to keep, from a user's turn on. 0 if even the latest turn is over the budget.
+
+    Of the turns that would fill at least half of it, the one at the roundest place in the past is chosen. As the
+    conversation grows that one stays the roundest, until it no longer fits or a rounder one comes within reach.
+    """
+    starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
+    used = list(accumulate(costs))
+    roundness = {
+        n: (parts[n].at ^ parts[before].at).bit_length()
+        for n, before in pairwise([*starts, len(parts) - 1])
+        if used[n] <= budget
+    }
+    if not roundness:
+        return 0
+    least = used[max(roundness)] / 2
+    return 1 + max((n for n in roundness if used[n] >= least), key=lambda n: (roundness[n], n))
+
+
 @dataclass(frozen=True)
 class Transcript:
     """One agent's view of a run's past."""
@@ -202,6 +229,8 @@ class Transcript:
     def _turn(self, said: Said, *, is_latest: bool) -> Turn:
         """The latest message has its pictures with it. The text of its other files is among the inputs."""
         turn = turn_of(said.role, self.mask.value(hide(said.value)))
+        if not said.files:
+            return turn
         names = [f"[Attached: {encode(self.mask.text(file.name))}]" for file in said.files]
         turn = replace(turn, text="\n".join(filter(None, [turn.text, *names])))
         opened = [self.opened.get(file.digest) for file in said.files] if is_latest else []
@@ -226,8 +255,8 @@ class Transcript:
             turns.append(Turn("user", f"{NOT_THE_USER} The date is now {today}."))
         return turns
 
-    def window(self, budget: int) -> Window:
-        """The latest `message`, and as much of the rest as fits the budget."""
+    def window(self, budget: int, usual: int) -> Window:
+        """The latest `message`, and as much of the rest as fits the budget. That is at most `usual`, in any turn."""
         parts, left = list[_Part](), budget
         for part in self._backwards():
             if not parts and part.cost > budget // 2 and not part.results:
@@ -235,52 +264,71 @@ class Transcript:
                 part.turns = [replace(part.turns[0], text=cut.text if cut else "...")]
             parts.append(part)
             if (left := left - part.cost) < 0:
-                return self._summarised(parts, budget)
-        left, hidden = self._restore(parts, left)
+                return self._summarised(parts, budget, min(usual // _SUMMARY_SHARE, budget // 2, _SUMMARY_TOKENS))
+        restored, hidden = self._restore(parts, left)
         remark = f"{hidden} old tool results or files are over the token budget" if hidden else None
-        return Window(self._dated(parts), budget - left, remark)
+        return Window(self._dated(parts), budget - left + restored, remark)
 
-    def _summarised(self, parts: list[_Part], budget: int) -> Window:
-        starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
-        latest = parts[: starts[1]] if len(starts) > 1 else []  # What was looked up for the last message still matters.
-        self._restore(latest, budget // _RESULTS_SHARE)
-        used, fitting = budget // _SUMMARY_SHARE, []
-        for n, part in enumerate(parts):
-            if (used := used + part.cost) <= budget and part.turns[0].role == "user":
-                fitting.append(n)
-        end = fitting[-1] if fitting else 0
-        if len(fitting) > _STRIDE:
-            end = max(n for n in fitting if parts[n].at // _STRIDE > parts[end].at // _STRIDE)
-        kept = parts[: end + 1]
-        used = sum(part.cost for part in kept)
+    def _summarised(self, parts: list[_Part], budget: int, for_summary: int) -> Window:
+        for_results = budget // _RESULTS_SHARE if any(map(self._left_out, parts)) else 0
+        costs = [part.cost for part in parts]
+        count = _steady_count(parts, costs, budget - for_summary - for_results) or 1
+        kept, used = parts[:count], sum(costs[:count])
+        starts = [n for n, part in enumerate(kept) if part.turns[0].role == "user"]
+        if len(starts) > 1:  # What was looked up for the last message still matters.
+            used += self._restore(kept[: starts[1]], for_results)[0]
         message_before = self.message[: len(self.message) - sum(part.is_message for part in kept)]
         turns = [*message_before, *self._dated(kept)]
-        room, lines = min(budget - used, budget // 3) - tokens(_HEADING) - _PER_TURN, []
-        for sentence in self.summary.before(parts[end].at, self.entries, self.dialogue):
+        if summary := self._summary(kept[-1].at, min(for_summary, budget - used)):
+            turns.insert(0, summary)
+            used += cost(summary)
+        return Window(turns, used, "its earlier turns are summarised, to fit the token budget")
+
+    def _summary(self, end: int, budget: int) -> Turn | None:
+        room, lines = budget - tokens(_HEADING) - _PER_TURN, []
+        for sentence in self.summary.before(end, self.entries, self.dialogue):
             line = f"- {sentence.role}: {encode(self.mask.text(sentence.text))}"
             if tokens(line) < room and self._said(sentence.place[0]):
                 room -= tokens(line) + 1
                 lines.append((sentence.place, line))
-        if lines:
-            turns.insert(0, Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))])))
-            used += cost(turns[0])
-        return Window(turns, used, "its earlier turns are summarised, to fit the token budget")
+        return Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))])) if lines else None
 
-    def _restore(self, parts: list[_Part], left: int) -> tuple[int, int]:
-        """Puts results and files back, from the newest. Returns the tokens left, and how many are still missing."""
-        hidden = 0
-        for part in parts:
-            files = part.said.files if part.said and not part.is_message else []
-            for n, item in [*((0, file) for file in files), *enumerate(part.results, 1)]:
-                if isinstance(item, File):
-                    whole = self._with_file(part.turns[n], item)
-                else:
-                    whole = replace(part.turns[n], text=result_text(self.mask.value(hide(item))))
-                if (more := cost(whole) - cost(part.turns[n])) <= left:
-                    part.turns[n], left = whole, left - more
-                else:
-                    hidden += 1
-        return left, hidden
+    @staticmethod
+    def _left_out(part: _Part) -> list[tuple[int, Json]]:
+        """Its files and results, each with the place of its turn."""
+        files = part.said.files if part.said and not part.is_message else []
+        return [*((0, file) for file in files), *enumerate(part.results, 1)]
+
+    def _restore(self, parts: list[_Part], budget: int) -> tuple[int, int]:
+        """Puts the newest results and files back. Returns the tokens that they take, and how many are still missing."""
+        wholes = [self._whole(part, budget) for part in parts]
+        costs = [whole.tokens for whole in wholes]
+        count = len(parts)
+        if sum(costs) > budget:
+            fitting = sum(used <= budget for used in accumulate(costs))
+            count = _steady_count(parts, costs, budget)
+            if not sum(costs[:count]):  # Not all of the last message's fit, and some are better than none.
+                count = fitting
+        for part, whole in zip(parts[:count], wholes, strict=False):
+            part.turns = whole.turns
+        missing = sum(whole.missing for whole in wholes[:count]) + sum(len(self._left_out(p)) for p in parts[count:])
+        return sum(costs[:count]), missing
+
+    def _whole(self, part: _Part, budget: int) -> _Restored:
+        """With those of its results and files that a budget has room for."""
+        found = _Restored(list(part.turns))
+        for n, item in self._left_out(part):
+            turn = found.turns[n]
+            if isinstance(item, File):
+                whole = self._with_file(turn, item)
+            else:
+                whole = Turn("tool", result_text(self.mask.value(hide(item))), turn.calls)
+            if found.tokens + (more := cost(whole) - cost(turn)) <= budget:
+                found.turns[n] = whole
+                found.tokens += more
+            else:
+                found.missing += 1
+        return found
 
     def _backwards(self) -> Iterator[_Part]:
         turn, records = ("", "", 0), list[ToolCallRecord]()

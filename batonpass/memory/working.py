@@ -67,6 +67,7 @@ class Piece:
     text: str
     if_cut: Callable[[int], str] | None = None  # What to say after its first so many characters, in place of the rest.
     declared: bool = False  # The agent's `sees` names it.
+    constant: bool = False  # It is the same for as long as the run lasts.
     whole: bool = False  # It is never cut, whatever its kind.
 
     @property

@@ -38,6 +38,7 @@ class Turn:
     calls: tuple[ToolCall, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     original: str | None = None  # The reply's own `original`, if this same model made it.
+    passing: bool = False  # The prompt for the next message will not have it here, so a cache should end before it.
 
 
 @dataclass(frozen=True)

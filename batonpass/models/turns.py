@@ -17,8 +17,11 @@ def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
                 call.id: f"call_again_{len(distinct)}_{n}" for n, call in enumerate(turn.calls) if call.id in seen
             }
             seen |= {call.id for call in turn.calls}
-        calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
-        distinct.append(turn if calls == turn.calls else replace(turn, calls=calls, original=None))
+        if any(call.id in renamed for call in turn.calls):
+            calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
+            distinct.append(replace(turn, calls=calls, original=None))
+        else:
+            distinct.append(turn)
     return distinct
 
 

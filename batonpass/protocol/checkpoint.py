@@ -34,6 +34,7 @@ class Parent(Record):
     rounds: Rounds | None = None
     lineage: Lineage | None = None  # None if its plan does not trace.
     conversation: str | None = None  # The key of the run at the top of the family.
+    is_live: bool = False  # As in `RunRef`.
     span: SpanId | None = None  # Until the child's first span has opened under it.
 
 

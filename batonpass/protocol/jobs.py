@@ -59,6 +59,7 @@ class RunRef(Record):
     format: int = 2  # Formats 1 and 2 do not say.
     rounds: Rounds | None = None
     conversation: str | None = None  # Only for a child. As in `Parent`.
+    is_live: bool = False  # It is a live chat, or works for one, so a person is waiting.
 
 
 class Reply(Record):

@@ -14,16 +14,18 @@ from temporalio.client import (
     WorkflowFailureError,
     WorkflowHandle,
 )
-from temporalio.common import WorkflowIDReusePolicy as IdReuse
+from temporalio.common import Priority, WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from batonpass.connection.discovery import key_refusal, unreachable
 from batonpass.errors import NotFoundError, RefusedError
+from batonpass.machine.engine.run import is_live
 from batonpass.protocol.jobs import RESUME_BYTES, Resume
 from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
+from batonpass.runtime.priority import priority_of
 from batonpass.store import dead_letters, records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError
@@ -95,7 +97,12 @@ async def start_from(
     async with reaching(temporal, id):
         try:
             handle = await temporal.start_workflow(
-                pipeline, args=list(map(raw, sent)), id=id, task_queue=task_queue, id_reuse_policy=reuse
+                pipeline,
+                args=list(map(raw, sent)),
+                id=id,
+                task_queue=task_queue,
+                id_reuse_policy=reuse,
+                priority=_priority(how),
             )
         except WorkflowAlreadyStartedError:
             raise RefusedError(f"Temporal is still running a workflow with the id {id!r}.") from None
@@ -103,6 +110,12 @@ async def start_from(
     if not (isinstance(how, Resume) and how.checkpoint.key):
         await expect(database, Unseen.started_with(payloads, execution, id, pipeline, task_queue, began))
     return execution
+
+
+def _priority(how: Resume | Json) -> Priority:
+    if not isinstance(how, Resume):
+        return Priority.default
+    return priority_of(how.checkpoint.user, is_live=is_live(how.plan, how.checkpoint))
 
 
 async def expect(database: Database, run: Unseen) -> None:

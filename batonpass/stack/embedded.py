@@ -25,6 +25,8 @@ _TUNING = (
     # A history is deleted only after the next acknowledgement, which is otherwise up to half a minute away.
     'history.transferProcessorUpdateAckInterval="1s"',
     'history.visibilityProcessorUpdateAckInterval="1s"',
+    # This makes users take turns in a task queue.
+    "matching.enableFairness=true",
     # This lets a sweep see runs that are stuck.
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
 )

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from batonpass.protocol.carrying import NOT_MADE
 from batonpass.protocol.checkpoint import OPEN
@@ -23,6 +23,9 @@ from batonpass.store.ledger import Claim
 from batonpass.store.tables import carriers, runs
 
 UNDER_WAY = ("sent", "begun")
+_UNDER_WAY = select(carriers).where(
+    carriers.c.run.in_(bindparam("runs", expanding=True)), carriers.c.status.in_(UNDER_WAY)
+)
 _LOST = failed("worker_lost", "The workflow that was making the call was stopped.", "attempt")
 
 
@@ -44,8 +47,8 @@ def unread(connection: Connection, run: str, call: str) -> str | None:
 
 
 def under_way(connection: Connection, runs: Collection[str], visits: Collection[str] | None = None) -> list[Row[Any]]:
-    query = select(carriers).where(carriers.c.run.in_(runs), carriers.c.status.in_(UNDER_WAY))
-    return list(connection.execute(query if visits is None else query.where(carriers.c.visit.in_(visits))))
+    rows = connection.execute(_UNDER_WAY, {"runs": list(runs)})
+    return [row for row in rows if visits is None or row.visit in visits]
 
 
 def unwanted(connection: Connection, task_queue: str) -> list[Row[Any]]:

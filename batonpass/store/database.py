@@ -172,7 +172,9 @@ def _begin_sqlite(connection: Connection, begin: str, *, durable: bool) -> None:
     if begin == "BEGIN":
         driver.execute(begin)
     else:
-        driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+        if connection.info.get("durable", True) != durable:
+            driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            connection.info["durable"] = durable
         connection.exec_driver_sql(begin)  # This one can fail, and must do so with SQLAlchemy's error.
 
 

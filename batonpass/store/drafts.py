@@ -19,6 +19,9 @@ _STOPS = select(events.c.kind, events.c.details).where(
     events.c.run == bindparam("key"), events.c.number > bindparam("since"), events.c.kind.in_(["stopped", "ended"])
 )
 _EXTEND = update(drafts).where(drafts.c.run == bindparam("key"), drafts.c.stream == bindparam("own"))
+_TAKE = (
+    delete(drafts).where(drafts.c.run == bindparam("key"), drafts.c.visit == bindparam("own")).returning(drafts.c.text)
+)
 _DROP = delete(drafts).where(drafts.c.run == bindparam("key"), drafts.c.visit.not_in(bindparam("kept", expanding=True)))
 
 
@@ -43,8 +46,7 @@ def extend(connection: Connection, draft: Draft) -> None:
 
 def take(connection: Connection, run: str, visit: str) -> str | None:
     """All that any follower can have been sent of a reply. Nothing more can be added to it."""
-    one = drafts.c.run == run, drafts.c.visit == visit
-    text: str | None = connection.scalar(delete(drafts).where(*one).returning(drafts.c.text))
+    text: str | None = connection.scalar(_TAKE, {"key": run, "own": visit})
     return text
 
 

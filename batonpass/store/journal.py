@@ -54,19 +54,25 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         restores.notice(connection, commit.run.began)
     if before and (commit.only_refusals or _would_change_the_ending(before, commit)):
         return _keep_the_ending(connection, before, commit), []
+    if before and commit.mark and commit.mark == before.mark:
+        return _receipt(connection, before, commit, count, before.mark), []
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     if before and _is_late(before, commit):
         return LATE, []
     new = _unlogged(connection, key, count, commit.changes)
-    if before and commit.mark and commit.mark == before.mark:
-        mark = before.mark
-    elif commit.checkpoint is None and not (new and before and before.mark == commit.base):
+    if commit.checkpoint is None and not (new and before and before.mark == commit.base):
         return Stale(kind="stale"), []
+    mark = _write(connection, before, commit, new)
+    return _receipt(connection, before, commit, count + len(new), mark), new
+
+
+def _receipt(connection: Connection, before: Any, commit: Commit, count: int, mark: str | None) -> Stored:
+    if before:
+        may_be_called_off = before.cancelled_at or before.parent_key
     else:
-        mark = _write(connection, before, commit, new)
-    may_be_called_off = before is None or before.cancelled_at or before.parent_key
-    cancelled = bool(may_be_called_off and not commit.result and family.is_called_off(connection, key))
-    return Stored(kind="stored", events=count + len(new), mark=mark, cancelled=cancelled), new
+        may_be_called_off = commit.checkpoint and commit.checkpoint.parent
+    cancelled = bool(may_be_called_off and not commit.result and family.is_called_off(connection, commit.run.key))
+    return Stored(kind="stored", events=count, mark=mark, cancelled=cancelled)
 
 
 def _would_change_the_ending(before: Any, commit: Commit) -> bool:
@@ -130,15 +136,15 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
         progress.drop_spent(connection, commit)
     _log(connection, key, user, count, new, mirrored=not before or before.mirrored)
     row: dict[str, Json] = {
-        "status": commit.status,
         "states": commit.states,
-        "cause": commit.cause,
         "reason": commit.reason,
         "updated_at": commit.at,
         "position": commit.position,
         "events": count + len(new),
         "result": commit.result and commit.result.model_dump(),
     }
+    if not before or (before.status, before.cause) != (commit.status, commit.cause):  # Three indexes have these.
+        row |= {"status": commit.status, "cause": commit.cause}
     row |= checkpoints.save(connection, commit, row["events"], new)
     row |= audiences.changed_by(connection, commit, before)
     if commit.execution not in executions:
@@ -187,7 +193,6 @@ def save_progress(
         has_moved_on = row.events != run.stored_events and _has_left(connection, run, saved.visit)
         is_wanted = not has_moved_on and progress.begin(connection, key, run.user, saved)
     if is_wanted:
-        drafts.take(connection, run.key, saved.visit)  # What a model says beside its calls is no message.
         _log(connection, run.key, run.user, row.events, changes, mirrored=row.mirrored)
         connection.execute(_UPDATE, {"run": run.key, "events": row.events + len(changes)})
     return is_wanted

@@ -127,9 +127,8 @@ def vectors(connection: Connection, user: str, key: str) -> list[Row[Any]]:
 
 
 def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]) -> None:
-    for id, vector in vectors.items():
-        mine = update(observations).where(observations.c.user_id == user, observations.c.id == id)
-        connection.execute(mine.values(embedder=embedder, vector=vector))
+    rows = [{"user": user, "one": id, "embedder": embedder, "vector": vector} for id, vector in vectors.items()]
+    connection.execute(_CHANGE, rows)
 
 
 def log_reads(connection: Connection, user: str, keys: Iterable[str], reader: str, run: str | None) -> None:

@@ -72,6 +72,7 @@ class Run:
             ref.rounds = own.parent.rounds.model_copy(update={"notes": []})
         if own.parent:
             ref.conversation = own.parent.conversation
+        ref.is_live = is_live(self.plan, own)
         if self.format.nests_visits:
             ref.format = own.format
         if self.format.counts_stored_events:
@@ -189,6 +190,11 @@ class Run:
         if self.step(visit).kind == "tool":
             return tool_allowance(self.allowance(parent))
         return min(self.allowance(parent), item_allowance(len(parent.fan_out.items)))
+
+
+def is_live(plan: Plan, checkpoint: Checkpoint) -> bool:
+    """As in `RunRef`."""
+    return bool(plan.live or (checkpoint.parent and checkpoint.parent.is_live))
 
 
 def state_of(visit: Visit) -> str:

@@ -1,5 +1,6 @@
 """One user's beliefs. Each key's are derived once, and kept until its observations change."""
 
+import asyncio
 import math
 import re
 import time
@@ -7,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import structlog
@@ -27,6 +29,7 @@ from batonpass.store.observations import SCHEMA_FACT
 log = structlog.get_logger(__name__)
 
 QUOTED_REMARKS = 5
+_VECTORS_AT_ONCE = 512
 _CACHE_BYTES = 200_000_000
 _OBSERVATION_BYTES = 1000  # Of its objects and its belief, beside its text.
 _VECTOR_BYTES = 2000
@@ -206,6 +209,7 @@ class Profiles:
         self._database, self._embedder, self._own = database, embedder, schema
         self._saved: tuple[Json, Schema] = None, schema or Schema()
         self._cache = LRUCache[str, Profile](_CACHE_BYTES, getsizeof=lambda profile: profile.size)
+        self._embedding = WeakValueDictionary[str, asyncio.Lock]()  # By user.
 
     def _schema(self, connection: Connection) -> Schema:
         if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
@@ -285,16 +289,19 @@ class Profiles:
         return {said: float(vector @ wanted) for said, vector in profile.vectors.items()}
 
     async def _vectors(self, user: str) -> dict[str, Vectors]:
+        """Steps that need the same ones wait for the first. They are stored as they come, in case it is stopped."""
         name = self._embedder.name
-        rows = [
-            row for row in await self._database.read(observations.vectors, user, OTHER) if isinstance(row.value, str)
-        ]
-        stored = {row.id: row.vector for row in rows if row.embedder == name}
-        if missing := [row for row in rows if row.id not in stored]:
-            made = await self._embedder.embed([row.value for row in missing])
-            new = {row.id: vector.tobytes() for row, vector in zip(missing, made, strict=True)}
-            await self._database.write(observations.keep_vectors, user, name, new)
-            stored |= new
+        async with self._embedding.setdefault(user, asyncio.Lock()):
+            found = await self._database.read(observations.vectors, user, OTHER)
+            rows = [row for row in found if isinstance(row.value, str)]
+            stored = {row.id: row.vector for row in rows if row.embedder == name}
+            missing = sorted((row for row in rows if row.id not in stored), key=lambda row: len(row.value))
+            for at in range(0, len(missing), _VECTORS_AT_ONCE):
+                some = missing[at : at + _VECTORS_AT_ONCE]
+                made = await self._embedder.embed([row.value for row in some])
+                new = {row.id: vector.tobytes() for row, vector in zip(some, made, strict=True)}
+                await self._database.write(observations.keep_vectors, user, name, new)
+                stored |= new
         return {identity(row.value): np.frombuffer(stored[row.id], np.float32) for row in rows}
 
     async def by_relevance(self, profile: Profile, beliefs: list[Belief], task: str) -> list[Belief]:

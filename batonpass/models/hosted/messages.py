@@ -13,10 +13,11 @@ from batonpass.models.base import Reply, Request, ToolCall, Turn
 from batonpass.protocol.values import digest, encode
 
 
-def history(request: Request) -> list[messages.ModelMessage]:
+def history(request: Request, *, is_cached: bool) -> list[messages.ModelMessage]:
+    lasting = _last_lasting(request.turns) if is_cached else None
     found: list[messages.ModelMessage] = [messages.ModelRequest([messages.SystemPromptPart(request.system)])]
     ids: dict[str, str] = {}
-    for turn in request.turns:
+    for at, turn in enumerate(request.turns):
         if turn.role == "assistant":
             ids = {call.id: call.id if turn.original else _portable(call.id) for call in turn.calls}
             response = _response(turn, ids)
@@ -30,15 +31,22 @@ def history(request: Request) -> list[messages.ModelMessage]:
         if not isinstance(found[-1], messages.ModelRequest):
             found.append(messages.ModelRequest([]))
         files = [messages.BinaryContent(file.content, media_type=file.media_type) for file in turn.attachments]
-        part: Any = (
-            messages.ToolReturnPart(
-                turn.calls[0].tool, [turn.text, *files] if files else turn.text, ids[turn.calls[0].id]
-            )
-            if turn.role == "tool"
-            else messages.UserPromptPart([*files, turn.text] if files else turn.text)
-        )
+        part: Any
+        if turn.role == "tool":
+            call = turn.calls[0]
+            part = messages.ToolReturnPart(call.tool, [turn.text, *files] if files else turn.text, ids[call.id])
+        elif at == lasting:
+            part = messages.UserPromptPart([*files, turn.text, messages.CachePoint()])
+        else:
+            part = messages.UserPromptPart([*files, turn.text] if files else turn.text)
         found[-1].parts = [*found[-1].parts, part]
     return found
+
+
+def _last_lasting(turns: tuple[Turn, ...]) -> int | None:
+    """The user's last turn before a passing one. A cache that ends only after that would not serve the next message."""
+    passing = next((at for at, turn in enumerate(turns) if turn.passing), 0)
+    return next((at for at in reversed(range(passing)) if turns[at].role == "user" and turns[at].text), None)
 
 
 def _portable(id: str) -> str:

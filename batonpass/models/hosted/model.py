@@ -60,11 +60,12 @@ class HostedModel:
         options: Any = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
         outputs = {tool.name for tool in parameters.output_tools}
         try:
+            history = messages.history(request, is_cached=bool(settings.get("cache")))
             with watching() as wire:
                 if request.on_text is None:
-                    response = await model_request(self._model, messages.history(request), **options)
+                    response = await model_request(self._model, history, **options)
                 else:
-                    async with model_request_stream(self._model, messages.history(request), **options) as stream:
+                    async with model_request_stream(self._model, history, **options) as stream:
                         async for text in messages.answer_text(stream, outputs):
                             request.on_text(text)
                     response = stream.get()

@@ -36,6 +36,8 @@ async def commit(services: Services, commit: Commit) -> Receipt:
             await activity.client().get_workflow_handle(commit.id, run_id=commit.execution).cancel()
     if commit.result or isinstance(receipt, Erased | EndedBefore):
         services.pasts.drop(commit.run.key)
+    elif new:
+        services.pasts.note(commit.run.key, commit.entries)
     if commit.status != "running":
         services.servers.note_rest(commit.run.key)
     if not isinstance(receipt, Erased):

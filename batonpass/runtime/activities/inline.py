@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import uuid4
 
+from sqlalchemy import Connection
 from temporalio import activity
 
 from batonpass.machine.engine import inline, results
@@ -18,7 +19,7 @@ from batonpass.runtime.activities.commit import announce
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.past import Past, loaded
 from batonpass.runtime.activities.services import Services
-from batonpass.store import journal, progress
+from batonpass.store import drafts, journal, progress
 from batonpass.store.database import DatabaseAwayError
 
 
@@ -86,8 +87,15 @@ class _Turns:
         saved = progress.Saved(visit=self.agent.id, done=self.done, running=running, entries=run.entries)
         key, changes = _key(ref, self.leeway.id), run.changes
         run.changes = []
+
+        def write(connection: Connection) -> bool:
+            is_wanted = journal.save_progress(connection, key, ref, saved, changes)
+            if is_wanted and run.plan.streams:  # What a model says beside its calls is no message.
+                drafts.take(connection, ref.key, saved.visit)
+            return is_wanted
+
         with suppress(DatabaseAwayError):
-            if await services.database.write_lightly(lambda c: journal.save_progress(c, key, ref, saved, changes)):
+            if await services.database.write_lightly(write):
                 announce(services, ref, activity.info().workflow_id, changes)
                 return True
         return False

@@ -13,7 +13,7 @@ from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry, Lineage
 from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import reveal
+from batonpass.protocol.values import REF, reveal
 from batonpass.runtime.activities.isolation import text_work
 from batonpass.store import erasures, past
 from batonpass.store.blobs import BlobStore
@@ -39,6 +39,10 @@ class Past:
     @property
     def last(self) -> str:
         return self.entries[-1].id if self.entries else ""
+
+    @property
+    def characters(self) -> int:
+        return self.size - _ENTRY_BYTES * (len(self.entries) + 1)
 
     @property
     def lineage(self) -> Lineage | None:
@@ -84,6 +88,10 @@ def _with_files(entries: list[Entry], start: int = 0) -> list[int]:
     return [at for at, entry in enumerate(entries, start) if files_in(entry.output)]
 
 
+def _has_references(entry: Entry) -> bool:
+    return REF in entry.model_dump_json(exclude_defaults=True)
+
+
 def _size(entries: list[Entry]) -> int:
     return sum(_ENTRY_BYTES + len(entry.model_dump_json()) for entry in entries)
 
@@ -107,6 +115,17 @@ class Pasts:
             self._last_erasure = last
             self._known.clear()
 
+    def note(self, run: str, new: list[Entry]) -> None:
+        """Spares the next step a read of the entries that this worker has just committed."""
+        known = self._known.get(run)
+        if known and new and new[0].parent == known.last and not any(map(_has_references, new)):
+            self._keep(run, known.extended(new))
+
+    def _keep(self, run: str, past: Past) -> None:
+        self._known.pop(run, None)
+        if past.size <= _CACHE_BYTES:
+            self._known[run] = past
+
     async def of(self, run: RunRef, last: str | None) -> Past:
         known = self._known.get(run.key) or Past()
         if last is None or known.last == last:
@@ -118,7 +137,5 @@ class Pasts:
             found = known.extended(new)
             if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
                 found = replace(found, summaries=defaultdict(Summary))
-        self._known.pop(run.key, None)
-        if found.size <= _CACHE_BYTES:
-            self._known[run.key] = found
+        self._keep(run.key, found)
         return found

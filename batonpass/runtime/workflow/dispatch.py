@@ -14,6 +14,7 @@ from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import ACTIVITY_RESULT, OUTCOME, Delegated, Outcome, Progress, failed, waiting
 from batonpass.protocol.values import clip
 from batonpass.protocol.visits import ASKING, Visit
+from batonpass.runtime.priority import priority_of
 from batonpass.runtime.workflow.delegation import ONCE, delegate
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
@@ -49,6 +50,7 @@ async def perform(
             recorded = sizes.count(await local.execute(name, job, **options))
         else:
             options["heartbeat_timeout"] = timedelta(seconds=host.heartbeat)
+            options["priority"] = priority_of(job.run.user, is_live=job.run.is_live)
             if job.commit:
                 options["schedule_to_start_timeout"] = _ENCLOSED_WAIT
             recorded = await workflow.execute_activity(name, await sizes.assignment(job), **options)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from batonpass.admission.limiter import Limiter, still_queued
+from batonpass.admission.lines import NOBODY, Caller
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.working import tokens
 from batonpass.models.answers import read_object
@@ -35,6 +36,7 @@ class ModelClient:
     timeout: float | None
     keep: Callable[[Request, Reply | CallError], Awaitable[None]] | None = None
     mask_for_traces: Mask | None = None
+    caller: Caller = NOBODY
     usage: Usage = field(default_factory=Usage)
 
     @property
@@ -49,7 +51,8 @@ class ModelClient:
                 await self.model.prepare()
         except TimeoutError:
             raise still_queued(name) from None
-        async with self.limiter.enter(name, provider_of(name), deadline, patient=self.usage.requests > 0):
+        patient = self.usage.requests > 0
+        async with self.limiter.enter(name, provider_of(name), deadline, patient=patient, caller=self.caller):
             started = time.monotonic()
             reply = await self._traced(request)
         self.usage += Usage(
@@ -130,6 +133,7 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     main, fallback = settings.model_named(context.step.conduct.model), settings.fallback_model
     name = fallback if context.job.visit.fallback and fallback else main
     model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
+    model.caller = context.caller
     model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
         model.mask_for_traces = await context.mask_for_traces()

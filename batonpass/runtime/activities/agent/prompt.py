@@ -38,7 +38,7 @@ from batonpass.runtime.activities.agent.attachments import (
     open_file,
     open_result,
 )
-from batonpass.runtime.activities.agent.budget import allot
+from batonpass.runtime.activities.agent.budget import allot, within
 from batonpass.runtime.activities.agent.instructions import bare_request, instructions_of, standing_text
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
 from batonpass.runtime.activities.code import CodeError
@@ -46,7 +46,6 @@ from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import text_work
 
 _CORRECTION_TOKENS = 4000
-_CHARACTERS_PER_ENTRY = 500  # A guess, by which a long conversation is fitted off the event loop.
 _EARLIER_FILES = 10
 _INTERNAL = "Notes and the words of reviewers are internal. Act on them, and never repeat them to the user."
 _REJECTED = "the rejected answer"
@@ -108,6 +107,8 @@ class _Gathering:
                 else ""
             )
             await self.add("inputs", source.path, f"{source.path}{stand_in}: ", value, declared=True)
+            if source.root == INPUT:
+                self.pieces[-1] = replace(self.pieces[-1], constant=True)
             self.attachments += (await self.files(files_in(value), attach=attach)).values()
 
     async def files(self, files: list[File], *, attach: bool) -> dict[str, Attachment]:
@@ -268,12 +269,19 @@ def _message_tokens(transcript: history.Transcript | None) -> int:
 
 
 def _fitted(
-    pieces: list[Piece], transcript: history.Transcript | None, prompting: Prompting, capacity: int | None
+    pieces: list[Piece],
+    transcript: history.Transcript | None,
+    prompting: Prompting,
+    capacity: int | None,
+    standing: int,
 ) -> tuple[list[Piece | None], list[Turn], Briefing]:
-    """What is kept of each piece, and of the conversation."""
+    """What is kept of each piece, and of the conversation. `standing` is the tokens that every request has."""
     message = _message_tokens(transcript)
     pieces, budget = allot(pieces, message, prompting, capacity)
-    window = transcript.window(max(share_for_history(pieces, budget), 0)) if transcript else history.Window([], 0, None)
+    window = history.Window([], 0, None)
+    if transcript:
+        usual = within(prompting.prompt_tokens, capacity) - standing
+        window = transcript.window(max(share_for_history(pieces, budget), 0), max(usual, 0))
     try:
         # The least that is kept of a conversation may be more than its share, and must not push out the instructions.
         kept, briefing = fit(pieces, max(budget - window.tokens, min(least_budget(pieces), budget)))
@@ -287,19 +295,24 @@ def _fitted(
 
 
 def _opening(turns: list[Turn], pieces: list[Piece | None], attachments: tuple[Attachment, ...]) -> list[Turn]:
-    """What changes from one message to the next comes just before the latest, so that all before it can be cached."""
+    """The run's input comes first. What may change between messages comes just before the latest, to spare caches."""
     if not turns:
         return [Turn("user", render(pieces) or "Begin.", attachments=attachments)]
-    notes = [piece for piece in pieces if piece and (piece.kind == "notes" or piece.name == _REJECTED)]
-    known = render([piece for piece in pieces if piece not in notes])
-    at = len(turns) - (turns[-1].role == "user")
-    turns = [
-        *turns[:at],
-        *[Turn("user", known or "Attached.", attachments=attachments)] * bool(known or attachments),
-        *turns[at:],
-    ]
-    turns += [Turn("user", render(notes) or GO_ON)] * bool(notes or turns[-1].role != "user")
-    return [Turn("user", "Begin.")] * (turns[0].role != "user") + turns
+    given = [piece for piece in pieces if piece]
+    notes = [piece for piece in given if piece.kind == "notes" or piece.name == _REJECTED]
+    constant = [piece for piece in given if piece.constant]
+    changing = render([piece for piece in given if piece not in notes and not piece.constant])
+    turns = list(turns)
+    if changing or attachments:
+        at = len(turns) - 1 if turns[-1].role == "user" else len(turns)
+        turns.insert(at, Turn("user", changing or "Attached.", attachments=attachments, passing=True))
+    if notes or turns[-1].role != "user":
+        turns.append(Turn("user", render(notes) or GO_ON))
+    if constant:
+        turns.insert(0, Turn("user", render(constant)))
+    if turns[0].role != "user":
+        turns.insert(0, Turn("user", "Begin."))
+    return turns
 
 
 async def prompt_for(context: StepContext, model: ModelClient, capacity: int | None) -> Prompt:
@@ -319,11 +332,12 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     instructions = gathering.mask.text(await instructions_of(context) or "")
     request = bare_request(job.step, job.tools, context.plan, context.code, instructions)
     request = replace(request, system=" ".join([request.system, *gathering.closing_lines(transcript)]))
-    gathering.own("instructions", "", standing_text(request) + encode(offered))
-    characters = _CHARACTERS_PER_ENTRY * len(transcript.entries) if transcript else 0
+    standing = standing_text(request)
+    gathering.own("instructions", "", standing + encode(offered))
+    characters = (await context.past()).characters if transcript else 0
     characters += sum(len(piece.text) for piece in gathering.pieces)
     kept, conversation, briefing = await text_work(
-        characters, _fitted, gathering.pieces, transcript, prompting, capacity
+        characters, _fitted, gathering.pieces, transcript, prompting, capacity, tokens(standing)
     )
     briefing.left_out = gathering.remarks | briefing.left_out
     turns = _opening(conversation, kept, tuple(gathering.attachments))

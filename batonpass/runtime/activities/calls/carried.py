@@ -97,7 +97,12 @@ class CarriedInvoker(Invoker):
             await database.write(self.on_claim, None)
         try:
             self.handle = await activity.client().start_workflow(
-                CARRIER, raw(errand), id=self.id, task_queue=info.task_queue, static_summary=job.step.name
+                CARRIER,
+                raw(errand),
+                id=self.id,
+                task_queue=info.task_queue,
+                priority=info.priority,
+                static_summary=job.step.name,
             )
         except RPCError:  # It may have started all the same, and then either has begun or will not.
             await database.write(carriers.withdraw, self.id)

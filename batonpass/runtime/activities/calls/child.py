@@ -119,6 +119,7 @@ class ChildInvoker(Invoker):
             id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
         )
         parent.conversation, parent.span = job.run.conversation or job.run.key, job.span
+        parent.is_live = job.run.is_live
         if context.plan.traces:
             parent.lineage = Lineage(plan=context.plan.digest, past=job.past or LOST)
         checkpoint = Checkpoint(

@@ -12,6 +12,7 @@ from temporalio import activity
 
 from batonpass.admission.breakers import Showing
 from batonpass.admission.limiter import Limiter, Slot
+from batonpass.admission.lines import NOBODY, Caller
 from batonpass.protocol.outcomes import Failed, UnderWay, waiting
 from batonpass.protocol.results import Kept, Valid
 from batonpass.protocol.values import Json
@@ -52,9 +53,11 @@ class Effects:
     _under_way: set[asyncio.Task[Any]] = field(default_factory=set)
     _watching: set[asyncio.Task[Any]] = field(default_factory=set)
 
-    async def perform(self, effect: Effect | None, act: Act, service: str | None = None) -> Result:
+    async def perform(
+        self, effect: Effect | None, act: Act, service: str | None = None, caller: Caller = NOBODY
+    ) -> Result:
         """With no `effect`, the call only reads."""
-        slot = await self.limiter.take(service, service, patient=False) if service else None
+        slot = await self.limiter.take(service, service, patient=False, caller=caller) if service else None
         if effect is None:
             return await self._holding(slot, act.call(None))
         # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.

@@ -118,7 +118,7 @@ async def _make(invoker: Invoker) -> Result:
         effect = await keys.with_business_key(context, effect, arguments)
     act = _act(invoker, await context.mask_for_traces())
     async with invoker.ready():
-        return await effects.perform(effect, act, invoker.calling.service)
+        return await effects.perform(effect, act, invoker.calling.service, context.caller)
 
 
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
