@@ -131,6 +131,7 @@ configs:
     content: |
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       system.enableActivityEagerExecution: [{value: true}]
+      matching.enableFairness: [{value: true}]
 
 volumes:
   postgres:

@@ -49,7 +49,7 @@ async def four_agents(temporal):
         show("Four agents and a review", actions_in(await history(test, run)))
 
 
-async def chat(temporal, what, calls):
+async def chat(temporal, what, calls, local=False):
     def reply(request):
         return "Here you are." if request.turns[-1].role == "tool" or not calls else calls
 
@@ -61,7 +61,7 @@ async def chat(temporal, what, calls):
 
     talk, tools = (
         History(user=["input.text", "reply.text"], assistant=["agent"]),
-        [Tool(customer.find_order, effect="none")],
+        [Tool(customer.find_order, effect="none", local=local)],
     )
     states = {
         "agent": Agent("Help.", output=str, history=talk, stream=True, tools=tools, then="reply"),
@@ -80,7 +80,9 @@ async def main():
     async with temporal_server() as temporal:
         await four_agents(temporal)
         await chat(temporal, "A chat message", ())
-        await chat(temporal, "A chat message with one tool call", (ToolCall("find_order", {"number": "A1"}),))
+        look_up = (ToolCall("find_order", {"number": "A1"}),)
+        await chat(temporal, "A chat message with one tool call", look_up)
+        await chat(temporal, "A chat message with one local tool call", look_up, local=True)
 
 
 if __name__ == "__main__":

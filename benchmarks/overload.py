@@ -36,12 +36,13 @@ def serve():
 
 
 @asynccontextmanager
-async def two_workers(server, **environment):
+async def with_workers(server, count=2, module="benchmarks.overload", **environment):
+    """Each runs the `serve` of a module."""
     environment |= server.environment | {"BATONPASS_CONCURRENCY": str(LIMIT), "PYTHONPATH": str(ROOT)}
     with tempfile.TemporaryDirectory() as folder, server, Project(folder, environment) as project:
         project.up("--no-worker")
-        for _ in range(2):
-            project.spawn("-c", "from benchmarks.overload import serve; serve()", ready="worker ready")
+        for _ in range(count):
+            project.spawn("-c", f"from {module} import serve; serve()", ready="worker ready")
         settings = Settings(home=project.home)
         temporal = await connect(settings, address=f"127.0.0.1:{project.port}")
         async with Client.connect(settings, temporal=temporal) as client:
@@ -66,7 +67,7 @@ async def model_down():
         return Raw(503) if asked.model == "main" else ANSWER
 
     server, defaults = ModelServer(answer), Settings()
-    async with two_workers(server, BATONPASS_FALLBACK_MODEL="openai-chat:spare") as client:
+    async with with_workers(server, BATONPASS_FALLBACK_MODEL="openai-chat:spare") as client:
         statuses, _, seconds = await run_all(client, 200)
     probes = int(seconds // defaults.breaker_seconds)
     sent = sum(asked.model == "main" for asked in server.asked)
@@ -87,7 +88,7 @@ async def queueing():
             inside -= 1
         return ANSWER
 
-    async with two_workers(ModelServer(answer)) as client:
+    async with with_workers(ModelServer(answer)) as client:
         statuses, retried, seconds = await run_all(client, 1000)
     print(
         f"1,000 at once: {statuses} in {seconds:.0f} s; {retried} attempts failed; at most {most} of {LIMIT} at a time"

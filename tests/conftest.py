@@ -27,8 +27,8 @@ for name in [name for name in os.environ if name.startswith(("BATONPASS_", "TEMP
     del os.environ[name]
 gc.set_threshold(50_000, 20, 100)  # Collecting less often saves a tenth of the time that imports take.
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
-# A second thread spins for 40 ms after each embedding, and Temporal's server saves work by collecting less often.
-os.environ |= {"ORT_INTRA_OP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GOGC": "400"}
+# OpenBLAS's threads spin after each product, and Temporal's server saves work by collecting less often.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "GOGC": "400"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts would compile all that it imports.
 
 

@@ -28,6 +28,7 @@ from benchmarks.airline.recordings import as_activity, as_reply, calls_in, load,
 from tests.support.pipelines import pipeline
 
 CHANGED = 20
+_ABOUT = "input.number"
 
 
 class Opening(BaseModel):
@@ -43,18 +44,20 @@ class Recorded(ScriptedModel):
         self.conversations, self.changes, self.suffix = conversations, changes or {}, suffix
         self.places = {}
 
-    async def ask(self, request):
-        about = next(turn for turn in request.turns if turn.text.startswith("input.number"))
-        number, turns = int(about.text.split()[-1]), [turn for turn in request.turns if turn is not about]
-        recorded = self.conversations[number]["messages"]
-        if [(turn.role, turn.text) for turn in turns] != [
-            (m["role"], m["content"] or "") for m in recorded[: len(turns)]
-        ]:
+    def place_of(self, number, request):
+        """Among the conversation's messages, that of the answer."""
+        turns = [(turn.role, turn.text) for turn in request.turns if not turn.text.startswith(_ABOUT)]
+        if turns != [(m["role"], m["content"] or "") for m in self.conversations[number]["messages"][: len(turns)]]:
             raise CallError("unfaithful", f"The prompt differs within its {len(turns)} turns.", transient=False)
-        self.places[number] = len(turns) + 1
-        reply = as_reply(recorded[len(turns)]) if len(turns) < len(recorded) else Reply("The recording ends here.")
+        return len(turns)
+
+    async def ask(self, request):
+        number = next(int(turn.text.split()[-1]) for turn in request.turns if turn.text.startswith(_ABOUT))
+        recorded, place = self.conversations[number]["messages"], self.place_of(number, request)
+        self.places[number] = place + 1
+        reply = as_reply(recorded[place]) if place < len(recorded) else Reply("The recording ends here.")
         calls = reply.calls
-        if changed := self.changes.get((number, len(turns))):
+        if changed := self.changes.get((number, place)):
             calls = (ToolCall(calls[0].tool, changed, calls[0].id),)
         return Reply(
             reply.text + ("" if calls else self.suffix),
@@ -64,7 +67,7 @@ class Recorded(ScriptedModel):
         )
 
 
-def application(folder, model, called):
+def application(folder, model, called, prompt_tokens=100_000):
     def tool(name, parameters):
         async def call(*_):
             called.append(name)
@@ -80,7 +83,7 @@ def application(folder, model, called):
         history=History(user=["input.text", "reply.text"], assistant=["agent"]),
         tools=[tool(*found) for found in tools_in(model.conversations).items()],
         max_calls=40,
-        prompt_tokens=100_000,
+        prompt_tokens=prompt_tokens,
         then="reply",
     )
     states = {"agent": agent, "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="agent")}

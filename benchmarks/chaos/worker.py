@@ -96,7 +96,7 @@ class Orders(Pipeline):
                 "Charge for the order.",
                 output=Text,
                 tools=[
-                    Tool(Outside.look, effect="none"),
+                    Tool(Outside.look, effect="none", local=True),
                     Tool(Outside.charge, lookup=Outside.find_charge, service="bank", timeout=SHORT),
                 ],
                 timeout=SHORT,

@@ -49,6 +49,8 @@ def _call_for(request, ref, wish):
     target = {"pay": "billing", "front": "front", "people": "people"}.get(wish, request.name)
     if target != request.name and _MESSAGE.match(request.turns[-1].text):
         return ToolCall(f"hand_to_{target}", {})
+    if wish == "slowly":
+        return ToolCall("look", {"order": {"ref": ref, "amount": 0}})
     if wish == "pay" and request.name == "billing" and request.text.count(ref) == 1:
         tool, order = request.tools[0], {"ref": ref, "amount": 20}
         return ToolCall(tool.name, {"order": order} if "order" in tool.parameters["properties"] else order)

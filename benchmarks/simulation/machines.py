@@ -27,6 +27,7 @@ from benchmarks.simulation.world import Order
 from tests.support.pipelines import pipeline
 
 DEADLINE = timedelta(seconds=4)  # Of reviews and Waits.
+LOOK = Tool(world.look, effect="none", local=True)
 ITEMS = 5
 AMOUNT, MADE_UP = 20, 25  # Of each order in the input, and what a model sometimes pays.
 SERVICE = "service-{seed}"
@@ -98,16 +99,16 @@ class Builder:
             if stage.kind == "child":
                 return {name: Task(child, sees=[work], on_failure=then, then=then)}
             tools = [child]
-        tools.append(Tool(world.look, effect="none"))
+        tools.append(LOOK)
         return {name: Agent(f"Version {version}.", output=str, sees=[work], tools=tools, then=then)}
 
     def _live_chat(self, name, stage, work, then, version):
         talk = History(user=["reply.text"], assistant=["front", "billing"])
         shared = {"output": str, "history": talk, "stream": True, "then": "reply"}
-        tools = [Tool(**self._call(stage, None))]
+        tools = [Tool(**self._call(stage, None)), LOOK]
         return {
             name: Task(world.look, sees=[f"{work}.order"], effect="none", then="front"),
-            "front": Agent(f"Version {version}.", handoffs=["billing", "people"], **shared),
+            "front": Agent(f"Version {version}.", handoffs=["billing", "people"], tools=[LOOK], **shared),
             "billing": Agent(f"Version {version}.", handoffs=["front", "people"], tools=tools, **shared),
             "people": Staff(then="reply"),
             "reply": Wait(Message, live=True, timeout=1.5 * DEADLINE, on_timeout=then, then=BACK),

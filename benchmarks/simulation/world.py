@@ -108,7 +108,8 @@ async def ship(order: Order) -> str:
 
 
 async def look(order: Order) -> str:
-    """Only reads."""
+    """Only reads, for long enough that a message or a cancel may come meanwhile."""
+    await asyncio.sleep(SLOW_SECONDS / 7)
     return f"look {order.ref} {order.amount}"
 
 

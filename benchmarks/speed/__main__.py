@@ -13,6 +13,7 @@ from benchmarks.figures import percentiles, ratio
 from benchmarks.speed.measuring import ENGINES, TALKING
 
 ROOT = Path(__file__).parents[2]
+COMPARED = ("batonpass", f"batonpass{TALKING}", f"batonpass, local{TALKING}")
 
 
 def answer(process):
@@ -30,9 +31,9 @@ def checked_out(commit, folder):
 def measure(names, count, against):
     with ExitStack() as stack:
         engines, processes = {name: (name, ROOT) for name in names}, {}
-        if against and "batonpass" in names:
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            engines[f"batonpass at {against}"] = "batonpass", checked_out(against, folder)
+        if against:
+            folder = checked_out(against, stack.enter_context(tempfile.TemporaryDirectory()))
+            engines |= {f"{name} at {against}": (name, folder) for name in names if name in COMPARED}
         for name, (engine, folder) in engines.items():
             command = [sys.executable, "-m", "benchmarks.speed.measuring", engine]
             process = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -57,8 +58,8 @@ def report(rounds):
         if last["events"]:
             worker += ", {} of the server's {}".format(*ratio([one["worker"] / one["server"] for one in own]))
         print(
-            f"{name:<28} {rate:5.1f} runs/s, {steps:3.0f} steps/s; {compared} of {first.removesuffix(TALKING)} "
-            f"{interval}; {worker}; {'message to model' if name.endswith(TALKING) else 'alone'} {alone}; "
+            f"{name:<42} {rate:5.1f} runs/s, {steps:3.0f} steps/s; {compared} of {first.removesuffix(TALKING)} "
+            f"{interval}; {worker}; {'message to model' if TALKING in name else 'alone'} {alone}; "
             f"{last['events']} events, {last['size']:,} bytes; {last['memory']:.0f} MB",
             flush=True,
         )

@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
 from batonpass import END, Agent, Loop, Message, NotFoundError, RefusedError, Review, Wait
-from batonpass.machine.engine import timers
+from batonpass.machine.engine import plain_messages, timers
 from batonpass.protocol import jobs
 from batonpass.runtime import control
 from batonpass.runtime.activities import message
@@ -216,6 +216,7 @@ async def test_a_retry_hears_the_messages_that_had_arrived_but_were_not_yet_chec
         return await validate(*arguments)
 
     monkeypatch.setattr(message, "validate_sent", hanging_once)
+    monkeypatch.setattr(plain_messages, "checked", lambda *_: None)
     async with serve(three_echoes(), model := ScriptedModel(echo=OK)) as test:
         queue, later = test.settings.task_queue, timedelta(seconds=1)
         handle = await test.temporal.start_workflow("example", ADA, id=uuid4().hex, task_queue=queue, start_delay=later)

@@ -72,7 +72,7 @@ class Clerk:
         self.go_on, self.is_writing, self.was_cancelled = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def __call__(self, request):
-        last = request.turns[-1]
+        last = next(turn for turn in reversed(request.turns) if "The date is now" not in turn.text)
         word, _, rest = last.text.partition(" ")
         if last.role == "tool" or last.text.startswith(NOT_THE_USER):
             return f"news: {last.text}"

@@ -84,7 +84,7 @@ class Recorder:
         if self._is_overdue:
             return True
         if self._closed:
-            return bool(self.stored_result and run.format.logs_late_refusals and _refusals(run.changes))
+            return bool(self.stored_result and run.format.logs_late_refusals and _too_late(run.changes))
         return bool(run.changes or run.entries) or not self._started or self._plan != run.plan.digest or self.was_reset
 
     @property
@@ -120,11 +120,12 @@ class Recorder:
             await self.flush()
             return None
         run.checkpoint.unchecked = unchecked
-        if self.was_reset:  # They ended in the timeline that was left.
-            run.checkpoint.spans = None
+        if self.was_reset:
+            run.checkpoint.spans = None  # They ended in the timeline that was left.
+            may_enclose = False
         commit = commits.take(run, self._moment())
         if self._closed:
-            late = commit.model_copy(update={"changes": _refusals(commit.changes), "only_refusals": True})
+            late = commit.model_copy(update={"changes": _too_late(commit.changes), "only_refusals": True})
             await self._local.call(jobs.COMMIT, late, "note what came too late")
             return None
         if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
@@ -145,7 +146,8 @@ class Recorder:
         if not (run.format.encloses_commits and _is_routine(run, commit)) or self._has_news_for_parent(commit):
             return None
         payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
-        if outgoing.size + len(to_json(payload)) > _ENCLOSED_BYTES:
+        # Only what is the same on replay may decide, and after a reset the execution's own id is not.
+        if outgoing.size + len(to_json([payload["changes"], payload.get("entries")])) > _ENCLOSED_BYTES:
             return None
         commit.mark = payload["mark"] = digest(commit.execution, commit.position)[:12]
         if commit.plan:
@@ -253,8 +255,9 @@ class Recorder:
             )
 
 
-def _refusals(changes: list[Change]) -> list[Change]:
-    return [change for change in changes if change.event.kind == "refused"]
+def _too_late(changes: list[Change]) -> list[Change]:
+    """Refusals, and the messages that were taken before the store said that the run had ended. It refuses those."""
+    return [change for change in changes if change.event.kind in ("refused", "message")]
 
 
 def _as_whole(commit: Commit, checkpoint: dict[str, Json], summary: str) -> _Outgoing:
@@ -264,7 +267,7 @@ def _as_whole(commit: Commit, checkpoint: dict[str, Json], summary: str) -> _Out
 
 def _is_routine(run: Run, commit: Commit) -> bool:
     """Whether nobody waits on it but the next step. One with inline calls has their names on the timeline."""
-    if commit.status != "running" or commit.after_reset or commit.abandoned or _inline_calls(run, commit):
+    if commit.status != "running" or commit.abandoned or _inline_calls(run, commit):
         return False
     return bool(commit.changes) and all(change.event.kind in _ENCLOSABLE for change in commit.changes)
 
