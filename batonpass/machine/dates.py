@@ -1,6 +1,7 @@
 """The date, as an agent is told it."""
 
 from datetime import datetime
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from batonpass.errors import InputError
@@ -20,5 +21,6 @@ def zone_of(plan: Plan, input: Json) -> ZoneInfo:
     return zone_named(name or "UTC")
 
 
+@lru_cache(maxsize=10_000)  # Each prompt asks again about every message.
 def day_of(moment: float, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(moment, zone):%A %Y-%m-%d}"

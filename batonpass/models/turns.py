@@ -1,9 +1,8 @@
 """Turns in a form that every provider accepts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from batonpass.models.base import Turn
+from batonpass.models.base import ToolCall, Turn
 
 GO_ON = "Go on."
 
@@ -18,8 +17,8 @@ def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
             }
             seen |= {call.id for call in turn.calls}
         if any(call.id in renamed for call in turn.calls):
-            calls = tuple(replace(call, id=renamed.get(call.id, call.id)) for call in turn.calls)
-            distinct.append(replace(turn, calls=calls, original=None))
+            calls = tuple(ToolCall(call.tool, call.arguments, renamed.get(call.id, call.id)) for call in turn.calls)
+            distinct.append(Turn(turn.role, turn.text, calls, turn.attachments))
         else:
             distinct.append(turn)
     return distinct

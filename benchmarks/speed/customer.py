@@ -8,7 +8,7 @@ MESSAGES = 10
 POLICY = "Help the customer with their orders. Look an order up before you say anything about it."
 ANSWER = "Both orders left our warehouse on Tuesday, and the carrier expects to deliver them by Friday. " * 2
 ORDERS = ("A-1001", "A-1002")
-_QUESTION = "I ordered two lamps last week and have heard nothing since. Could you tell me where they are?"
+QUESTION = "I ordered two lamps last week and have heard nothing since. Could you tell me where they are?"
 _asked, _answered = {}, {}
 
 
@@ -30,13 +30,13 @@ async def converse(start, send, delays=None):
     """With `delays`, the customer pauses before each message, and notes how long it took to reach the model."""
     name = uuid4().hex
     answered = _answered[name] = asyncio.Event()
-    handle = await start(name, f"{name} {_QUESTION}")
+    handle = await start(name, f"{name} {QUESTION}")
     for _ in range(MESSAGES - 1):
         await answered.wait()
         answered.clear()
         await asyncio.sleep(0 if delays is None else 0.2)
         sent = time.perf_counter()
-        await send(handle, f"{name} {_QUESTION}")
+        await send(handle, f"{name} {QUESTION}")
         if delays is not None:
             await answered.wait()
             delays.append(_asked[name] - sent)

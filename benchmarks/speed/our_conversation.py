@@ -13,7 +13,8 @@ from benchmarks.speed.ours import Forgetful, Text
 
 def helpful(request):
     has_results = request.turns[-1].role == "tool"
-    customer.model_asked(next(turn.text for turn in request.turns[::-1] if turn.role == "user"), has_results)
+    message = next(turn.text for turn in request.turns[::-1] if turn.text.endswith(customer.QUESTION))
+    customer.model_asked(message, has_results)
     calls = tuple(ToolCall("find_order", {"number": number}) for number in customer.ORDERS)
     return customer.ANSWER if has_results else calls
 

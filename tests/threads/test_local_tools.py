@@ -318,4 +318,4 @@ async def test_a_replay_answers_local_calls_from_the_record(serve, shop):
     async with serve(subject := shop.chat(), shop.model) as test:
         await test.settle(await shop.start(test))
         report = await replay(test, subject, shop.model)
-    assert (report.turns, report.failed, sum(report.counts.values()), shop.found) == (1, [], 0, ["A1"])
+    assert (report.turns, report.failed, sum(report.counts.values()), shop.found) == (1, {}, 0, ["A1"])

@@ -13,7 +13,7 @@ from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry, Lineage
 from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import REF, reveal
+from batonpass.protocol.values import is_ref, reveal
 from batonpass.runtime.activities.isolation import text_work
 from batonpass.store import erasures, past
 from batonpass.store.blobs import BlobStore
@@ -89,11 +89,12 @@ def _with_files(entries: list[Entry], start: int = 0) -> list[int]:
 
 
 def _has_references(entry: Entry) -> bool:
-    return REF in entry.model_dump_json(exclude_defaults=True)
+    values = [entry.call.arguments, entry.call.result, entry.call.reply] if entry.call else []
+    return bool(entry.signoff) or any(map(is_ref, [entry.output, *values]))
 
 
 def _size(entries: list[Entry]) -> int:
-    return sum(_ENTRY_BYTES + len(entry.model_dump_json()) for entry in entries)
+    return sum(_ENTRY_BYTES + len(entry.model_dump_json(exclude_defaults=True)) for entry in entries)
 
 
 class Pasts:
