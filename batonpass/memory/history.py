@@ -4,24 +4,23 @@ It is read from the end, and only as far as fits, so a long conversation costs n
 Each cut stays where it is for as many turns as it can, since a provider caches a prompt only up to its first change.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from batonpass.machine.files import File
 from batonpass.machine.messages import as_words
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.summary import Summary
 from batonpass.memory.transcript import LEFT_OUT, NOT_THE_USER, Said, note_on, own_arguments, said_in
-from batonpass.memory.words import sentences, stems
 from batonpass.memory.working import Piece, shortened, tokens
 from batonpass.models.base import Attachment, ToolCall, Turn
 from batonpass.protocol.outcomes import StoredReply, ToolCallRecord
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import INPUT, Dialogue, Step
-from batonpass.protocol.values import Json, encode, gist, hide, text_of
+from batonpass.protocol.values import Json, encode, hide
 
 _HEADING = "From earlier in this conversation, which is too long to show whole:"
 _PER_TURN = 4  # Tokens that a provider adds.
@@ -29,44 +28,6 @@ _PICTURE_TOKENS = 1600
 _PDF_BYTES_A_TOKEN = 40
 _SUMMARY_SHARE, _RESULTS_SHARE = 4, 4  # One part in so many of the budget.
 _SUMMARY_TOKENS = 2000
-_KEPT_SENTENCES, _READ_CHARACTERS = 60, 5000
-
-
-class _Sentence(NamedTuple):
-    weight: float
-    place: tuple[int, int]
-    role: str
-    text: str
-
-
-@dataclass
-class Summary:
-    """The sentences that brought most that was new, as of each entry. Names of things, such as ids, count treble."""
-
-    _seen: set[str] = field(default_factory=set)
-    _best: list[list[_Sentence]] = field(default_factory=lambda: [[]])
-
-    def before(self, end: int, entries: Sequence[Entry], dialogue: Dialogue) -> list[_Sentence]:
-        for at in range(len(self._best) - 1, end):
-            texts = [
-                (said.role, text)
-                for said in said_in(entries[at], dialogue)
-                for text in sentences(text_of(hide(said.value))[:_READ_CHARACTERS])
-            ]
-            new = [
-                _Sentence(self._weigh(role, text), (at, n), role, gist(text, 300))
-                for n, (role, text) in enumerate(texts)
-            ]
-            ranked = sorted([*self._best[-1], *new], key=lambda sentence: -sentence.weight)
-            self._best.append([sentence for sentence in ranked[:_KEPT_SENTENCES] if sentence.weight])
-        return self._best[end]
-
-    def _weigh(self, role: str, text: str) -> float:
-        words = set(stems(text))
-        new = words - self._seen
-        self._seen |= new
-        news = sum(1 if word.isalpha() or len(word) < 4 else 3 for word in new)
-        return news / math.sqrt(len(words) + 1) * (2 if role == "user" else 1)
 
 
 @dataclass(frozen=True)

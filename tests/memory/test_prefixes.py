@@ -9,6 +9,7 @@ import pytest
 from batonpass import END, Agent, History, Message, Wait
 from batonpass.memory import history
 from batonpass.memory.beliefs.masking import Mask
+from batonpass.memory.summary import Summary
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Dialogue, Source
@@ -21,7 +22,7 @@ BUDGET = 6000
 
 def windows(result_words):
     """One for each of 300 messages, under a budget that varies a little, as it does beside passages."""
-    chance, entries, summary = Random(1), [], history.Summary()
+    chance, entries, summary = Random(1), [], Summary()
 
     def words(count):
         return " ".join(f"w{chance.randrange(10_000)}" for _ in range(chance.randint(count // 2, count)))

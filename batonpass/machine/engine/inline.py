@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from batonpass.machine.engine import results, timers, views
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.checkpoint import Checkpoint
+from batonpass.protocol.commits import Change
 from batonpass.protocol.jobs import Job, Leeway
 from batonpass.protocol.outcomes import NO_USAGE, Calls, Done, Failed, Outcome, Produced, Withheld
 from batonpass.protocol.plan import Plan, Spending, Step
@@ -98,3 +99,9 @@ def fail(run: Run, agent: Visit, failure: Failed) -> None:
     results.charge(run, agent, failure)
     unspent = failure.model_copy(update={"usage": NO_USAGE})
     apply(run, agent, [Done(visit=tool.id, outcome=unspent) for tool in ready_calls(run, agent)])
+
+
+def calls_in(plan: Plan, changes: Sequence[Change]) -> list[str]:
+    """The tool of each inline call that began."""
+    entered = [plan.steps.get(change.state or "") for change in changes if change.event.kind == "entered"]
+    return [step.tool_name for step in entered if step and step.inline]

@@ -42,8 +42,8 @@ class StepContext:
     blobs: BlobStore
     values: dict[str, Json]
     earlier: dict[str, list[Json]]
-    unstored: Past | None = None  # The run's past with this activity's inline calls, once it has made any.
-    is_inline: bool = False  # It is such a call.
+    is_inline: bool = False  # It is a call inside its agent's activity.
+    known_past: Past | None = None  # Once it has been read. It has that activity's calls, which are not stored yet.
     _profile: Profile | None = None
 
     @classmethod
@@ -82,7 +82,7 @@ class StepContext:
 
     async def past(self) -> Past:
         """A case that is being tried again has no past, but has the latest message."""
-        if self.job.past is None and self.unstored is None:
+        if self.job.past is None and self.known_past is None:
             latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
             return Past([Entry(run="", state=state, visit="", output=output) for state, output in latest])
         past = await self.recorded_past()
@@ -91,7 +91,9 @@ class StepContext:
         return past
 
     async def recorded_past(self) -> Past:
-        return self.unstored or await self.services.pasts.of(self.job.run, self.job.past)
+        if self.known_past is None and self.job.past:
+            self.known_past = await self.services.pasts.of(self.job.run, self.job.past)
+        return self.known_past or Past()
 
     def read(self, source: Source) -> Json:
         if source.root == USER:

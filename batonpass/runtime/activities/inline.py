@@ -122,6 +122,6 @@ class _Turns:
             job.inputs = self.leeway.inputs.get(visit.state, {})
             job.allowance = tool_allowance(job.allowance)
         context = await StepContext.load(self.first.services, job)
-        context.unstored = self.past
+        context.known_past = self.past
         context.is_inline = visit is not self.agent
         return context

@@ -7,7 +7,7 @@ from cachetools import TTLCache
 
 from batonpass.machine.files import files_in
 from batonpass.machine.states import Call
-from batonpass.memory.history import Summary
+from batonpass.memory.summary import Summary
 from batonpass.origins.index import Index
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import ToolCallRecord

@@ -3,12 +3,16 @@
 import json
 import re
 import shlex
+from collections import Counter
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from batonpass.machine.engine import views
+from batonpass.machine.engine.inline import calls_in
 from batonpass.machine.engine.run import Run
+from batonpass.protocol.commits import Commit
+from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, inline, is_ref
 from batonpass.protocol.visits import Question
 
@@ -21,6 +25,12 @@ CHOICES: dict[Question, tuple[str, str]] = {
     "action": ("Approve running it with these arguments", "`edit` with other arguments as `output`"),
     "effect": ("Run it now, with these arguments", "if it has happened, `edit` with its result as `output`"),
     "failure": ("Try it again", "`edit` with an `output` of your own"),
+}
+_HEADLINES = {
+    "committed": "save",
+    "learned": "save what was learned by",
+    "review_opened": "ask for review of",
+    "parked": "park",
 }
 _SHOWN_REVIEWS = 5
 _WIDTH = 56  # What fits the UI's panel.
@@ -53,6 +63,18 @@ def timer_label(run: Run) -> str:
         return "with staff (see User Metadata)"
     about = {"review": "waiting for review (see User Metadata)", "parked": "parked (see User Metadata)"}
     return f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
+
+
+def commit_label(plan: Plan, commit: Commit) -> str:
+    if called := Counter(calls_in(plan, commit.changes)):
+        names = [name if times == 1 else f"{name} ({times} times)" for name, times in called.items()]
+        return shortened(f"save calls to {', '.join(names)}", 200)
+    for change in commit.changes:
+        if change.event.kind == "decided":
+            return f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
+        if change.event.kind in _HEADLINES:
+            return f"{_HEADLINES[change.event.kind]} {change.state}"
+    return "save"
 
 
 def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:

@@ -17,8 +17,6 @@ from batonpass.errors import RefusedError, suggest
 from batonpass.machine.definition import Machine
 from batonpass.machine.engine import (
     children,
-    plain_messages,
-    results,
     reviews,
     signals,
     timers,
@@ -27,23 +25,20 @@ from batonpass.machine.engine import (
     views,
 )
 from batonpass.protocol import events, jobs
-from batonpass.protocol.checkpoint import Unread
-from batonpass.protocol.outcomes import Failed, Outcome, Progress
-from batonpass.protocol.plan import Step
-from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, is_ref, pick
 from batonpass.protocol.visits import Visit
 from batonpass.runtime.payloads import raw
-from batonpass.runtime.workflow import dispatch, display
+from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.alarm import Alarm
 from batonpass.runtime.workflow.arrivals import Arrival, Arrivals
 from batonpass.runtime.workflow.continuing import Continuing
 from batonpass.runtime.workflow.decisions import Decisions
-from batonpass.runtime.workflow.inline import InlineCalls
 from batonpass.runtime.workflow.local import LocalActivities
+from batonpass.runtime.workflow.messages import Messages
 from batonpass.runtime.workflow.recorder import Recorder
 from batonpass.runtime.workflow.sizes import Sizes
 from batonpass.runtime.workflow.start import Start
+from batonpass.runtime.workflow.steps import Steps
 from batonpass.runtime.workflow.upgrades import Upgrades
 
 SIGNALS = ("review", "message", "retry", jobs.UPGRADE, *signals.IN_THREAD)
@@ -74,10 +69,9 @@ class Pipeline:
         self._sizes = Sizes(self._run, self._local)
         self._decisions = Decisions(self._run, self._local)
         self._upgrades = Upgrades(self._run, self._local)
-        self._inline = InlineCalls(self._run, self._local, self._sizes)
+        self._messages = Messages(self._run, self._local, self._recorder)
+        self._steps = Steps(self._run, self._local, self._sizes, self._recorder, self._stir)
         self._alarm = Alarm(self._stir)
-        self._has_met_a_queue = False
-        self._working: dict[str, asyncio.Task[None]] = {}
         self._stirred = False
         self._indexed: tuple[str, list[str]] = "", []
 
@@ -107,13 +101,11 @@ class Pipeline:
         continuing = Continuing(run, host.history_events)
         while True:
             self._stirred = False
-            for task in self._working.values():
-                if task.done():
-                    task.result()  # A fault in workflow code must fail the workflow task, not be lost.
+            self._steps.raise_faults()
             if not self._arrivals.hold_timers():
                 timers.fire_due(run, workflow.time())
-            ready = timers.ready(run, set(self._working))
-            if await self._inline.charge_dropped():
+            ready = timers.ready(run, set(self._steps.working))
+            if await self._steps.inline.charge_dropped():
                 continue
             enclosed = None
             if self._recorder.behind:
@@ -121,16 +113,13 @@ class Pipeline:
                 enclosed = await self._recorder.commit(self._arrivals.unchecked, may_enclose=may_enclose)
                 if enclosed is None:
                     continue
-            run.stopped &= set() if run.checkpoint.ending else self._working.keys()
-            for id in sorted(self._working.keys() - run.checkpoint.active.keys() - run.stopped):
-                self._working.pop(id).cancel()
+            self._steps.cancel_dropped()
             self._show(host)
-            if upgrading.is_due(run) and not self._working and not await self._try_upgrade():
+            if upgrading.is_due(run) and not self._steps.working and not await self._try_upgrade():
                 continue
-            leaving = run.checkpoint.ending is not None or continuing.is_draining(self._working)
+            leaving = run.checkpoint.ending is not None or continuing.is_draining(self._steps.working)
             if not leaving:
-                for visit in self._sizes.startable(ready, len(self._working)):
-                    self._working[visit.id] = asyncio.create_task(self._work(visit, host, enclosed))
+                self._steps.start(ready, host, enclosed)
             elif self._at_rest(continuing):
                 if run.checkpoint.ending:
                     return
@@ -151,14 +140,11 @@ class Pipeline:
         return begun.host
 
     def _may_enclose(self, ready: list[Visit], continuing: Continuing) -> bool:
-        """Whether one activity is about to start, and nothing else is going on."""
-        if self._working or len(ready) != 1 or self._has_met_a_queue or self._arrivals.unchecked:
-            return False
         is_leaving = continuing.history_is_long() or upgrading.is_due(self._run)
-        return dispatch.is_remote(self._run, ready[0]) and not is_leaving
+        return self._steps.can_enclose(ready) and not (is_leaving or self._arrivals.unchecked)
 
     def _at_rest(self, continuing: Continuing) -> bool:
-        if self._working and not continuing.cannot_wait:
+        if self._steps.working and not continuing.cannot_wait:
             return False
         return self._has_heard_all()
 
@@ -186,31 +172,6 @@ class Pipeline:
         upgrading.stay(self._run, fitting)
         return not self._recorder.behind
 
-    async def _work(self, visit: Visit, host: jobs.Host, enclosed: Json) -> None:
-        try:
-            if visit.id in self._run.checkpoint.active:
-                job = dispatch.job_for(self._run, visit)
-                job.commit = enclosed
-                job.leeway = self._inline.begin(visit)
-                result = await dispatch.perform(self._run, visit, job, host, self._local, self._sizes)
-                await self._take_result(visit, job, result)
-            self._working.pop(visit.id, None)
-        finally:
-            self._stir()
-
-    async def _take_result(self, visit: Visit, job: jobs.Assignment, result: Outcome | Progress) -> None:
-        if job.commit:
-            self._recorder.confirm(job.commit, result.stored_events)
-            result.stored_events = 0  # An outcome may be kept in the checkpoint.
-        if isinstance(result, Failed) and result.cause == dispatch.WORKERS_BUSY:
-            self._has_met_a_queue = True
-        if isinstance(result, Progress) or job.leeway:
-            await self._inline.end(visit, result)
-        elif visit.id in self._run.checkpoint.active:
-            results.settle(self._run, visit, result)
-        elif visit.id in self._run.stopped:
-            results.charge(self._run, visit, result)
-
     def _stir(self) -> None:
         self._stirred = True
 
@@ -222,7 +183,7 @@ class Pipeline:
             await workflow.wait_condition(is_over)
             return
         due = min(filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None)
-        if due is None and not self._working and not self._run.checkpoint.ending:
+        if due is None and not self._steps.working and not self._run.checkpoint.ending:
             due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
         if self._run.format.keeps_its_timer:
             self._set_alarm(due)
@@ -253,7 +214,7 @@ class Pipeline:
         try:
             async with self._arrivals.turn(arrival, loaded=self._start.loaded):
                 if arrival.name in _STOP_REPLIES or (arrival.name == "message" and self._run.plan.live):
-                    await self._inline.interrupt()
+                    await self._steps.inline.interrupt()
                 yield
         finally:
             self._stir()
@@ -292,29 +253,10 @@ class Pipeline:
             transitions.refuse(self._run, name, str(refusal), id)
 
     async def _take_message(self, payloads: tuple[Json, ...], *, is_stored: bool) -> None:
-        message = reviews.one_object(payloads)
-        from_user = bool(message.get(FROM_USER))
-        waits = signals.listeners(self._run, message.get("id"), from_user=from_user)
-        unread = self._if_plain(waits, message) or await self._checked(waits, message, is_stored=is_stored)
-        signals.receive(self._run, message.get("id"), unread, from_user=from_user)
-
-    def _if_plain(self, waits: list[Step], message: dict[str, Json]) -> Unread | None:
-        """In a burst, or beside a live reply, the activity also lets whatever came with the message be heard."""
-        run = self._run
-        if not run.format.checks_plain_messages or self._arrivals.unchecked > 1 or (run.plan.live and self._working):
-            return None
-        return plain_messages.checked(run.plan, waits, message)
-
-    async def _checked(self, waits: list[Step], message: dict[str, Json], *, is_stored: bool) -> Unread:
-        sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
-        sent.is_stored = is_stored
-        try:
-            checked = jobs.CheckedMessage(**await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message"))
-        except FailureError as error:
-            raise RefusedError(str(error.cause or error)) from None
-        if checked.problem:
-            raise RefusedError(checked.problem)
-        return Unread(**checked.data())
+        """A live reply that has just ended must be heard before a message could stop it."""
+        may_stop_a_reply = bool(self._run.plan.live and self._steps.working)
+        is_alone = self._arrivals.unchecked <= 1 and not may_stop_a_reply
+        await self._messages.take(payloads, is_stored=is_stored, is_alone=is_alone)
 
     async def _take_decision(self, payloads: tuple[Json, ...], arrived: float) -> dict[str, Any]:
         try:

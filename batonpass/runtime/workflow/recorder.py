@@ -5,7 +5,6 @@ activity stores it before it does anything else. If that is not known to have ha
 the run sends it again itself.
 """
 
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from pydantic_core import to_json
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from batonpass.machine.engine import commits, transitions
+from batonpass.machine.engine import commits, inline, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs, patches
 from batonpass.protocol.checkpoint import Ending
@@ -29,19 +28,11 @@ from batonpass.protocol.commits import (
     read_receipt,
 )
 from batonpass.protocol.values import Json, digest
-from batonpass.runtime.workflow.display import shortened
+from batonpass.runtime.workflow.display import commit_label
 from batonpass.runtime.workflow.local import LocalActivities
 
-_HEADLINES = {
-    "committed": "save",
-    "learned": "save what was learned by",
-    "review_opened": "ask for review of",
-    "parked": "park",
-}
-
-
 _ENCLOSABLE = {"started", "entered", "committed", "message", "learned"}
-_ENCLOSED_BYTES = 6000  # It stays in history.
+_ENCLOSED_BYTES = 5000  # It stays in history.
 _PATCHES_PER_WHOLE = 4  # By their bytes. It bounds what a reader must apply.
 
 
@@ -122,7 +113,7 @@ class Recorder:
         run.checkpoint.unchecked = unchecked
         if self.was_reset:
             run.checkpoint.spans = None  # They ended in the timeline that was left.
-            may_enclose = False
+            may_enclose = False  # Not by `after_reset`, which a replay of the first commit sees differently.
         commit = commits.take(run, self._moment())
         if self._closed:
             late = commit.model_copy(update={"changes": _too_late(commit.changes), "only_refusals": True})
@@ -146,8 +137,7 @@ class Recorder:
         if not (run.format.encloses_commits and _is_routine(run, commit)) or self._has_news_for_parent(commit):
             return None
         payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
-        # Only what is the same on replay may decide, and after a reset the execution's own id is not.
-        if outgoing.size + len(to_json([payload["changes"], payload.get("entries")])) > _ENCLOSED_BYTES:
+        if outgoing.size + _bulk([payload["changes"], payload.get("entries")]) > _ENCLOSED_BYTES:
             return None
         commit.mark = payload["mark"] = digest(commit.execution, commit.position)[:12]
         if commit.plan:
@@ -185,11 +175,11 @@ class Recorder:
 
     def _outgoing(self, commit: Commit) -> _Outgoing:
         """As a patch if it can be."""
-        whole, summary = self._dumped(), _headline(self._run, commit)
+        whole, summary = self._dumped(), commit_label(self._run.plan, commit)
         base, self._base = self._base, None
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
-            size = len(to_json(patch))
+            size = _bulk(patch)
             return _Outgoing(commit, whole, {"base": base.mark, "patch": patch}, size, base.room - size, summary)
         return _as_whole(commit, whole, summary)
 
@@ -260,31 +250,18 @@ def _too_late(changes: list[Change]) -> list[Change]:
     return [change for change in changes if change.event.kind in ("refused", "message")]
 
 
+def _bulk(value: Json) -> int:
+    """Its bytes, digits aside. It decides which commands are given, so the last digit of a time must not count."""
+    return len(to_json(value).translate(None, b"0123456789"))
+
+
 def _as_whole(commit: Commit, checkpoint: dict[str, Json], summary: str) -> _Outgoing:
-    size = len(to_json(checkpoint))
+    size = _bulk(checkpoint)
     return _Outgoing(commit, checkpoint, {"checkpoint": checkpoint}, size, _PATCHES_PER_WHOLE * size, summary)
 
 
 def _is_routine(run: Run, commit: Commit) -> bool:
     """Whether nobody waits on it but the next step. One with inline calls has their names on the timeline."""
-    if commit.status != "running" or commit.abandoned or _inline_calls(run, commit):
+    if commit.status != "running" or commit.abandoned or inline.calls_in(run.plan, commit.changes):
         return False
     return bool(commit.changes) and all(change.event.kind in _ENCLOSABLE for change in commit.changes)
-
-
-def _inline_calls(run: Run, commit: Commit) -> list[str]:
-    """The name of each call's tool."""
-    entered = [run.plan.steps.get(change.state or "") for change in commit.changes if change.event.kind == "entered"]
-    return [step.tool_name for step in entered if step and step.inline]
-
-
-def _headline(run: Run, commit: Commit) -> str:
-    if called := Counter(_inline_calls(run, commit)):
-        names = [name if times == 1 else f"{name} ({times} times)" for name, times in called.items()]
-        return shortened(f"save calls to {', '.join(names)}", 200)
-    for change in commit.changes:
-        if change.event.kind == "decided":
-            return f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
-        if change.event.kind in _HEADLINES:
-            return f"{_HEADLINES[change.event.kind]} {change.state}"
-    return "save"
