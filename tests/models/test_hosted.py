@@ -2,12 +2,14 @@
 
 import json
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 import pytest
 from pydantic import BaseModel, Field, create_model
 
 from batonpass import END, Agent, History, Message, Recall, Review, Settings, SetupError, Tool, Wait
+from batonpass.models.base import Request, Turn
 from batonpass.models.registry import Models
 from tests.support.content import BRIEF, REPLIES
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
@@ -163,6 +165,22 @@ async def test_a_tool_loop_is_cached_and_its_tokens_are_counted(provider, run):
     assert provider.name in ("groq", "ollama") or 0 < result.usage["cached_tokens"] < result.usage["input_tokens"]
     assert provider.name not in ("openai", "openai-chat", "google") or result.usage["reasoning_tokens"] > 0
     assert bool(result.usage["cost"]) != bool(result.usage.get("unpriced"))
+
+
+@pytest.mark.parametrize("cache", [True, False])
+async def test_a_chats_cache_also_ends_before_what_changes_between_messages(provider, cache):
+    provider.answer = lambda _: Say(text="Yes.")
+    turns = (
+        Turn("user", "One."),
+        Turn("assistant", "Yes."),
+        Turn("user", "Passages.", passing=True),
+        Turn("user", "Two."),
+    )
+    model = await Models(Settings(), None).get(provider.model)
+    await model.ask(Request("clerk", "Help.", turns, None, settings={} if cache else {"cache": False}))
+    await model.close()
+    marked = [before.text for before, part in pairwise(provider.asked[0].parts) if part.kind == "marker"]
+    assert ("One." in marked) == (cache and provider.name in ("anthropic", "bedrock"))
 
 
 @pytest.mark.parametrize(

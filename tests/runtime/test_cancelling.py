@@ -5,12 +5,14 @@ from uuid import uuid4
 
 import pytest
 from temporalio import workflow
+from temporalio.client import WorkflowFailureError
 
 from batonpass import END, Agent, History, Message, Parallel, RefusedError, Review, Task, Wait
+from batonpass.runtime.activities.calls import wanted
 from batonpass.store import erasures, records
 from batonpass.testing import ScriptedModel
 from tests.support.operating import reset
-from tests.support.pipelines import ADA, pipeline
+from tests.support.pipelines import ADA, outcome, pipeline
 from tests.support.stand_in import until
 
 
@@ -114,6 +116,18 @@ async def test_a_child_that_starts_as_its_parent_is_cancelled_is_cancelled_too(s
 
         await asyncio.sleep(1)
         await until(all_cancelled, 20)
+
+
+async def test_a_run_that_hears_of_a_cancel_from_its_own_call_closes_as_cancelled(serve, monkeypatch):
+    async def cancelled_above(*_, **__):
+        return wanted.CANCELLED
+
+    monkeypatch.setattr(wanted, "refusal", cancelled_above)
+    async with serve(payout(paid := [])) as test:
+        handle = test.temporal.get_workflow_handle(await test.start("example", ADA, message={"text": "Pay."}))
+        with pytest.raises(WorkflowFailureError):
+            await outcome(handle)
+        assert ((await handle.describe()).status.name, paid) == ("CANCELED", [])
 
 
 def has_begun(connection, run):

@@ -31,7 +31,7 @@ async def commit(services: Services, commit: Commit) -> Receipt:
         receipt, new = await services.database.write(_write, commit)
     if (commit.abandoned or commit.result or commit.after_reset) and isinstance(receipt, Stored) and receipt.events:
         await _call_off(services, commit)
-    if _says_cancelled(receipt):
+    if _is_cancelled(commit, receipt):
         with suppress(RPCError):  # Only a workflow that Temporal was asked to cancel can close as cancelled.
             await activity.client().get_workflow_handle(commit.id, run_id=commit.execution).cancel()
     if commit.result or isinstance(receipt, Erased | EndedBefore):
@@ -90,10 +90,11 @@ async def _was_overtaken(services: Services, commit: Commit) -> bool:
     return False
 
 
-def _says_cancelled(receipt: Receipt) -> bool:
+def _is_cancelled(commit: Commit, receipt: Receipt) -> bool:
+    """A child may learn of its parent's cancel from one of its own calls, before the parent has passed it on."""
     if isinstance(receipt, EndedBefore):
         return receipt.result.status == "cancelled"
-    return isinstance(receipt, Stored) and receipt.cancelled
+    return isinstance(receipt, Stored) and (receipt.cancelled or commit.status == "cancelled")
 
 
 async def _call_off(services: Services, commit: Commit) -> None:
