@@ -132,6 +132,7 @@ configs:
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       system.enableActivityEagerExecution: [{value: true}]
       matching.enableFairness: [{value: true}]
+      matching.numTaskqueueWritePartitions: [{value: 1}]
 
 volumes:
   postgres:

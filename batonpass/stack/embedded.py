@@ -27,6 +27,8 @@ _TUNING = (
     'history.visibilityProcessorUpdateAckInterval="1s"',
     # This makes users take turns in a task queue.
     "matching.enableFairness=true",
+    # Priority holds only within a partition. The others are still read, since they may have tasks from before.
+    "matching.numTaskqueueWritePartitions=1",
     # This lets a sweep see runs that are stuck.
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
 )
