@@ -28,6 +28,11 @@ class Target:
     threshold: int
     cooldown: float
 
+    @property
+    def interval(self) -> float:
+        """The least seconds between two calls."""
+        return 60 / self.per_minute if self.per_minute else 0
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -115,7 +120,7 @@ def admit(
     """
     lock(connection, "provider", target.provider)
     breaker, pace_name = _breaker(connection, target.name).within(now, target.cooldown), f"{_PACE}{target.provider}"
-    interval = 60 / target.per_minute if target.per_minute else 0
+    interval = target.interval
     pace = _breaker(connection, pace_name).within(now, 0, interval) if interval else Breaker()
     held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
     holders = [row.id for row in held if now < row.held_until <= now + LEASE_SECONDS + _SKEW]
@@ -123,7 +128,7 @@ def admit(
     admission = judge(target, breaker, pace, holders, now)
     if admission.verdict == "queue" and (len(holders) >= target.concurrency or admission.wait > interval):
         _save(connection, f"{_WANTED}{target.provider}", Breaker(next_call=now + _WANTED_SECONDS))
-    admission = _live_chats_first(connection, target, admission, now, interval, is_live=is_live)
+    admission = _live_chats_first(connection, target, admission, now, is_live=is_live)
     if admission.verdict != "go":
         return admission
     block = block and is_calm(connection, target, now)
@@ -138,14 +143,18 @@ def admit(
     return Admission("go", spare=spare, turns=(now + interval, until))
 
 
+def has_a_chat_waiting(connection: Connection, target: Target, now: float) -> bool:
+    return _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval).next_call > now
+
+
 def _live_chats_first(
-    connection: Connection, target: Target, admission: Admission, now: float, interval: float, *, is_live: bool
+    connection: Connection, target: Target, admission: Admission, now: float, *, is_live: bool
 ) -> Admission:
     """While a live chat's call is waiting, in any worker, no other call is let in."""
     name = f"{_LIVE}{target.provider}"
     if is_live and admission.verdict == "queue":
         _save(connection, name, Breaker(next_call=now + admission.wait + 2 * POLL_SECONDS))
-    elif admission.verdict == "go" and _breaker(connection, name).within(now, 0, interval).next_call > now:
+    elif admission.verdict == "go" and has_a_chat_waiting(connection, target, now):
         if not is_live:
             return Admission("queue", POLL_SECONDS)
         _save(connection, name, Breaker())

@@ -30,7 +30,7 @@ class Lease:
 
     async def take(self, target: Target, *, is_live: bool) -> tuple[str, Admission]:
         """A slot, if the verdict is to go. Only one caller at a time may ask."""
-        is_paced = bool(target.per_minute) and await self._await_turn(60 / (target.per_minute or 1))
+        is_paced = bool(target.per_minute) and await self._await_turn(target.interval)
         if self._spare and (is_paced or not target.per_minute) and await self._is_calm(target):
             while self._spare:
                 slot, _ = self._spare.popitem()
@@ -73,6 +73,14 @@ class Lease:
                 self._calm.pop(target, None)
                 await self.database.write_lightly(lambda c: breakers.leave(c, target, slot, time.time(), shown))
                 self._calm.pop(target, None)
+
+    async def is_wanted_by_a_chat(self, target: Target) -> bool:
+        """Whether one is waiting in SQL for a slot. If so, the next that is left here is given back."""
+        with suppress(DatabaseAwayError):
+            if await self.database.peek(breakers.has_a_chat_waiting, target, time.time()):
+                self._calm.pop(target, None)
+                return True
+        return False
 
     async def aclose(self) -> None:
         if self._tending:

@@ -3,8 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,6 +12,7 @@ from batonpass.admission import breakers
 from batonpass.admission.breakers import Showing
 from batonpass.admission.leases import Lease
 from batonpass.admission.lines import NOBODY, Caller, Line, Ticket, TurnedAwayError
+from batonpass.admission.lingering import Lingering
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
 from batonpass.protocol.outcomes import waiting
@@ -20,7 +21,6 @@ from batonpass.store.database import Database
 
 # A little under what each service's free plan allows, in calls a minute.
 _PACES = {"hubspot": 540, "notion": 170, "instantly": 5000, "instantly-emails": 18}
-_LINGER_SECONDS = 2.0
 
 
 class NotAdmittedError(Exception):
@@ -67,35 +67,9 @@ async def _admit(line: Line, ticket: Ticket, lease: Lease, target: breakers.Targ
 
 @dataclass
 class _Provider:
-    """A live chat's next request often follows at once, so its slot lingers before waiting work may have it."""
-
     line: Line
     lease: Lease
-    _lingering: list[asyncio.Event] = field(default_factory=list)
-    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
-
-    def free_later(self, free: Callable[[], Awaitable[None]]) -> None:
-        async def linger() -> None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(wanted.wait(), _LINGER_SECONDS)
-            if wanted in self._lingering:
-                self._lingering.remove(wanted)
-            await free()
-
-        wanted = asyncio.Event()
-        self._lingering.append(wanted)
-        self._tasks.add(task := asyncio.create_task(linger()))
-        task.add_done_callback(self._tasks.discard)
-
-    def free_one(self) -> None:
-        if self._lingering:
-            self._lingering.pop(0).set()
-
-    async def aclose(self) -> None:
-        while self._lingering:
-            self.free_one()
-        await asyncio.gather(*self._tasks)
-        await self.lease.aclose()
+    lingering: Lingering = field(default_factory=Lingering)
 
 
 @dataclass
@@ -111,7 +85,7 @@ class Slot:
     async def leave(self, shown: Showing) -> None:
         free = partial(self._free, shown, time.monotonic() - self.taken_at)
         if self.caller.is_live and shown.healthy is not False and self.provider.line.is_contended:
-            self.provider.free_later(free)
+            self.provider.lingering.keep(free, partial(self.provider.lease.is_wanted_by_a_chat, self.target))
         else:
             await free()
 
@@ -130,7 +104,8 @@ class Limiter:
 
     async def aclose(self) -> None:
         for provider in self._providers.values():
-            await provider.aclose()
+            await provider.lingering.aclose()
+            await provider.lease.aclose()
 
     def target(self, name: str, provider: str) -> breakers.Target:
         settings = self._settings
@@ -156,7 +131,7 @@ class Limiter:
         try:
             with own.line.queueing(caller, deadline, patient=patient) as ticket:
                 if caller.is_live:
-                    own.free_one()
+                    own.lingering.free_one()
                 return Slot(target, await _admit(own.line, ticket, own.lease, target, deadline), own, caller)
         except TurnedAwayError as away:
             raise still_queued(provider, away.after) from None

@@ -137,8 +137,7 @@ class Line:
         call_seconds = self._call_seconds
         if call_seconds is None:  # None has ended yet, so a call takes at least as long as the first has.
             call_seconds = time.monotonic() - self._first_call_at if self._first_call_at else 0
-        paced = 60 / self._target.per_minute if self._target.per_minute else 0
-        return max(call_seconds / self._target.concurrency, paced)
+        return max(call_seconds / self._target.concurrency, self._target.interval)
 
     def _turn_away(self, caller: Caller) -> TurnedAwayError:
         """It is to come back one round of all the waiting users after its own user's last call."""

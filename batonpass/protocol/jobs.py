@@ -6,7 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, field_serializer, model_vali
 
 from batonpass.protocol.checkpoint import Checkpoint, Rounds, Unread
 from batonpass.protocol.formats import FORMAT, format_of
-from batonpass.protocol.outcomes import Failed
+from batonpass.protocol.outcomes import Done, Failed
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import NO_PLAN, Plan, Spending, Step
 from batonpass.protocol.spans import SpanId
@@ -247,6 +247,7 @@ class Resume(Record):
     enter: str | None = None
     entries: list[Entry] = []  # A rerun adds these to the past that it is given.
     revived: bool = False
+    progress: list[list[Done]] = []  # What each agent's activity had done with inline tools when the run was lost.
     upgraded_from: str | None = None  # A plan's digest.
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.

@@ -27,7 +27,7 @@ from batonpass.runtime import histories
 from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.control import EndedError, describe, reaching, start_from, stored_message
 from batonpass.runtime.histories import History, Signal
-from batonpass.store import dead_letters, family, records, restores
+from batonpass.store import dead_letters, family, progress, records, restores
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo, StoredRun
@@ -55,6 +55,7 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     unheard = await _unheard(temporal, _store_of(database, run), row, lost)
     if row.checkpoint:
         start = Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
+        start.progress = await database.read(progress.beyond, start.checkpoint)
     assert start is not None
     start.checkpoint.format = FORMAT  # An older worker would drop what is unheard.
     start.unheard = unheard

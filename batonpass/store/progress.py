@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import Done
@@ -25,7 +26,8 @@ class Key(NamedTuple):
 
 
 class Saved(Record):
-    visit: str = ""  # The agent's.
+    visit: str = ""  # The agent's,
+    turns: int = 0  # and how many turns that had taken before.
     done: list[Done] = []
     running: dict[str, str] = {}  # The name of each tool that is at work, by its visit.
     entries: list[Entry] = []  # Of the calls that have ended.
@@ -72,6 +74,17 @@ def take(connection: Connection, key: Key, run: RunRef) -> list[Done]:
 
 def under_way(connection: Connection, run: str) -> list[Saved]:
     return [Saved(**saved) for saved in connection.scalars(_UNDER_WAY, {"key_run": run})]
+
+
+def beyond(connection: Connection, checkpoint: Checkpoint) -> list[list[Done]]:
+    """For a run that is lost: the progress of each agent that its last checkpoint lacks."""
+    found = {}
+    for stored in connection.scalars(select(progress.c.saved).where(_OF_RUN), {"key_run": checkpoint.key}):
+        saved = Saved(**stored)
+        agent = checkpoint.active.get(saved.visit)
+        if agent and agent.phase == "work" and agent.agent.turns == saved.turns:
+            found[saved.visit] = saved.done
+    return [found[visit] for visit in sorted(found)]
 
 
 def drop_spent(connection: Connection, commit: Commit) -> None:

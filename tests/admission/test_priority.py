@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from batonpass import END, Agent, Application, History, Message, Task, Wait
+from batonpass.admission import lingering
 from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.admission.lines import Caller
 from batonpass.settings import Limits
@@ -63,6 +64,18 @@ async def test_a_chat_goes_ahead_of_another_workers_batch(worker):
         await call(other, CHAT, served)
         await batch
     assert served == [ANN, CHAT, ANN, ANN, ANN]
+
+
+async def test_the_slot_that_is_kept_for_a_chat_serves_it_in_another_worker(worker, monkeypatch):
+    monkeypatch.setattr(lingering, "_SECONDS", 600)
+    served = []
+    async with worker(concurrency=1) as one, worker(concurrency=1) as other, asyncio.timeout(30):
+        first = asyncio.create_task(call(one, CHAT, served))
+        batch = asyncio.create_task(call(one, ANN, served))
+        await first
+        await call(other, CHAT, served)
+        await batch
+    assert served == [CHAT, CHAT, ANN]
 
 
 async def test_a_long_batch_sends_neither_a_chat_nor_another_user_away(worker):

@@ -240,6 +240,58 @@ async def test_a_lost_worker_repeats_only_what_was_under_way(deployment, shop, d
     assert (len(shop.found), len(shop.model.requests)) == (calls, requests)
 
 
+async def test_a_terminated_run_goes_on_from_its_last_local_call(serve, shop):
+    async with serve(shop.chat(), shop.model) as test:
+        await shop.is_writing(test, run := await shop.start(test))
+        await test.temporal.get_workflow_handle(run).terminate()
+        await until(test.dead_letters)
+        await test.retry(run)
+        await until(lambda: len(shop.model.requests) == 3)
+        shop.may_end.set()
+        await test.settle(run)
+        assert [kind for kind, state in await kinds(test, run) if state == "agent.find"] == ["entered", "committed"]
+        await test.cancel(run)
+        assert ((await test.result(run)).usage["requests"], shop.found) == (2, ["A1"])
+
+
+async def test_a_call_that_has_ended_is_kept_while_a_slower_one_goes_on(deployment, shop):
+    shop.open.clear()
+    tools = [Tool(shop.find, effect="none", local=True), Tool(stock, effect="none", local=True)]
+    subject = pipeline({"agent": Agent("Sell.", output=str, tools=tools, then=END)})
+    model = ScriptedModel(agent=[(FIND, call("stock")), "Done."])
+
+    async def stock_events():
+        return [kind for kind, state in await kinds(test, run) if state == "agent.stock"]
+
+    async def has_stock():
+        return "committed" in await stock_events()
+
+    async with deployment.worker(subject, model) as test:
+        run = await test.start("example", ADA)
+        await until(has_stock)
+    shop.open.set()
+    async with deployment.worker(subject, model) as test:
+        await test.result(run)
+        assert await stock_events() == ["entered", "committed"]
+        assert (await activities(test, run), len(model.requests)) == (["turn", "call", "turn"], 2)
+
+
+async def test_the_request_after_a_local_call_knows_of_a_rejection_meanwhile(serve, shop):
+    tools = [Tool(shop.find, effect="none", local=True), Tool(buy, approve=Review())]
+    agent = Agent("Help.", output=str, history=TALK, tools=tools, then="reply")
+    wait = Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then=BACK)
+    model = ScriptedModel(agent=[call("buy"), "It waits.", FIND, "It was refused."])
+    shop.open.clear()
+    async with serve(pipeline({"agent": agent, "reply": wait}), model) as test:
+        await test.settle(run := await test.start("example", ADA))
+        await test.send(run, {"text": "And my order?"})
+        await until(lambda: shop.found)
+        await test.decide((await test.reviews())[0].id, "reject", by="sam", note="No.")
+        shop.open.set()
+        await test.settle(run)
+    assert ["no longer waits" in request.text for request in model.requests] == [False, False, False, True]
+
+
 async def test_a_reset_to_after_progress_was_taken_does_not_mix_two_activities(serve, shop):
     shop.open.clear()
     async with serve(shop.chat(), shop.model) as test:

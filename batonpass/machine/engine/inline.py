@@ -28,7 +28,7 @@ def leeway(run: Run, visit: Visit) -> Leeway | None:
     tools = tools_of(run.plan, run.step(visit))
     if not tools or visit.phase != "work":
         return None
-    if any(run.step(call).inline for call in run.waiting_calls):  # Only the run knows a repeat of that call.
+    if run.waiting_calls:  # Each request must know what has become of them.
         return None
     inputs = {tool.name: found for tool in tools if (found := views.inputs(run, visit, views.needs(run, tool)))}
     return Leeway(id=run.new_id("progress"), budget=_share_of_budget(run, visit), inputs=inputs)
@@ -59,8 +59,7 @@ def opens_inline_calls(job: Job, calls: Calls) -> bool:
     if any(call.hands_to or call.withdraws for call in calls.calls):
         return False
     inline = {tool.tool_name for tool in job.tools if tool.inline}
-    are_inline = [call.tool in inline for call in calls.calls]
-    return all(are_inline) if job.waiting else any(are_inline)
+    return any(call.tool in inline for call in calls.calls)
 
 
 def is_plain_answer(outcome: Outcome) -> bool:
@@ -79,7 +78,8 @@ def next_work(run: Run, agent: Visit, budget: Spending) -> list[Visit]:
 
 def ready_calls(run: Run, agent: Visit) -> list[Visit]:
     calls = [tool for tool in run.children(agent) if run.step(tool).inline and tool.phase == "work"]
-    return sorted((tool for tool in calls if not timers.follows_another(run, tool)), key=lambda tool: tool.slot)
+    ready = [tool for tool in calls if tool.attempt.due is None and not timers.follows_another(run, tool)]
+    return sorted(ready, key=lambda tool: tool.slot)
 
 
 def apply(run: Run, agent: Visit, done: Sequence[Done]) -> None:

@@ -1,9 +1,10 @@
 """An execution's first transition."""
 
-from batonpass.machine.engine import children, past, signals, thread, transitions
+from batonpass.machine.engine import children, inline, past, signals, thread, transitions
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.jobs import Begun
+from batonpass.protocol.outcomes import Done
 from batonpass.protocol.past import LOST, Entry
 from batonpass.protocol.threads import has_other_waits
 
@@ -44,7 +45,7 @@ def after_upgrade(run: Run, was: str) -> None:
     run.record(events.Upgraded(was=was))
 
 
-def revive(run: Run) -> None:
+def revive(run: Run, progress: list[list[Done]]) -> None:
     """Carries on from a stored checkpoint, after its execution was lost."""
     run.checkpoint.working_since = None
     run.checkpoint.spans = None
@@ -53,6 +54,9 @@ def revive(run: Run) -> None:
         thread.begin(run)
     thread.catch_up(run)
     run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
+    for done in progress:
+        if agent := run.checkpoint.active.get(done[0].visit):  # It may have been cancelled already.
+            inline.apply(run, agent, done)
     if run.status == "parked":
         signals.retry(run)
     children.look_again(run)

@@ -22,6 +22,8 @@ from batonpass.runtime.activities.services import Services
 from batonpass.store import drafts, journal, progress
 from batonpass.store.database import DatabaseAwayError
 
+_TOGETHER_SECONDS = 0.02  # Calls that end within this of each other are saved in one write.
+
 
 async def with_inline_calls(ask: Work, call: Work, context: StepContext) -> Outcome | Progress:
     """A repeat starts afresh. The workflow takes what this one has saved, if it never returns."""
@@ -51,6 +53,7 @@ class _Turns:
     run: Run
     past: Past
     done: list[Done] = field(default_factory=list)
+    _may_go_on: bool = True
     _known_entries: int = 0  # How many of the run's new entries `past` has.
 
     @property
@@ -58,33 +61,45 @@ class _Turns:
         return self.run.checkpoint.active[self.first.job.visit.id]
 
     async def take_from(self, first_calls: Calls) -> list[Done]:
-        may_go_on = self._note(self.agent, first_calls)
-        while may_go_on and (visits := inline.next_work(self.run, self.agent, self.leeway.budget)):
+        self._note(self.agent, first_calls)
+        while self._may_go_on and (visits := inline.next_work(self.run, self.agent, self.leeway.budget)):
             if activity.is_worker_shutdown() or not await self._save(visits):
                 break
             await self._extend_past()
-            outcomes = await asyncio.gather(*map(self._perform, visits))
-            for visit, outcome in zip(visits, outcomes, strict=True):
-                may_go_on &= self._note(visit, outcome)
+            await self._work_on(visits)
         return self.done
 
-    def _note(self, visit: Visit, outcome: Outcome) -> bool:
-        """Returns whether the activity can go on from it."""
+    async def _work_on(self, visits: list[Visit]) -> None:
+        """Side by side. What has ended is saved while a slower call goes on."""
+        async with asyncio.TaskGroup() as group:
+            working = {group.create_task(self._perform(visit)): visit for visit in visits}
+            while working:
+                _, slower = await asyncio.wait(working, return_when=asyncio.FIRST_COMPLETED)
+                if slower:
+                    await asyncio.wait(slower, timeout=_TOGETHER_SECONDS)
+                for task in [task for task in working if task.done()]:
+                    self._note(working.pop(task), task.result())
+                if working and not await self._save(list(working.values())):
+                    self._may_go_on = False
+
+    def _note(self, visit: Visit, outcome: Outcome) -> None:
         if isinstance(outcome, Calls):
             outcome.nonce = uuid4().hex
-            may_go_on = inline.opens_inline_calls(self.first.job, outcome)
+            is_ours = inline.opens_inline_calls(self.first.job, outcome)
         else:
-            may_go_on = visit is not self.agent and inline.is_plain_answer(outcome)
+            is_ours = visit is not self.agent and inline.is_plain_answer(outcome)
         self.done.append(Done(visit=visit.id, outcome=outcome))
-        if may_go_on:  # As the workflow will read it, since an event's id depends on every detail.
+        if is_ours:  # As the workflow will read it, since an event's id depends on every detail.
             results.settle(self.run, visit, OUTCOME.validate_python(outcome.data()))
-        return may_go_on
+        else:
+            self._may_go_on = False
 
-    async def _save(self, about_to_work: list[Visit]) -> bool:
+    async def _save(self, at_work: list[Visit]) -> bool:
         """False if the run wants no more."""
         run, ref, services = self.run, self.first.job.run, self.first.services
-        running = {visit.id: run.step(visit).tool_name for visit in about_to_work if visit is not self.agent}
+        running = {visit.id: run.step(visit).tool_name for visit in at_work if visit is not self.agent}
         saved = progress.Saved(visit=self.agent.id, done=self.done, running=running, entries=run.entries)
+        saved.turns = self.first.job.visit.agent.turns
         key, changes = _key(ref, self.leeway.id), run.changes
         run.changes = []
 

@@ -116,7 +116,7 @@ class Start:
             run.plan = begun.plan or run.plan
             starting.start_at(run, resume.enter, resume.entries)
         elif resume.revived:
-            starting.revive(run)
+            starting.revive(run, resume.progress)
         elif resume.upgraded_from:
             starting.after_upgrade(run, resume.upgraded_from)
         else:
