@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 from sqlalchemy import func, select
+from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.exceptions import ApplicationError
 
 from batonpass import BACK, END, Agent, Budget, Call, History, Message, Parallel, Review, Tool, Wait, current_step
@@ -166,6 +167,10 @@ async def test_a_message_stops_the_following_request_and_the_next_has_the_result
         await test.settle(run)
         assert [m.text for m in await test.messages(run)] == ["order", "It has ", "thanks", "re: thanks"]
         assert (await kinds(test, run)).count(("committed", "agent.find")) == 1
+        shown = await test.temporal.get_workflow_handle(run).query(
+            "__temporal_workflow_metadata", result_type=WorkflowMetadata
+        )
+        assert "agent#1: find" in shown.current_details
         await test.cancel(run)
         assert (await test.result(run)).usage["requests"] == 3
         whole = await test.temporal.get_workflow_handle(run).fetch_history()

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
+from collections.abc import Collection
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
@@ -77,7 +78,7 @@ def commit_label(plan: Plan, commit: Commit) -> str:
     return "save"
 
 
-def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
+def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Collection[str]) -> str:
     def signal(name: str, payload: Json = None) -> str:
         words = ["temporal workflow signal", *cli_flags, f"--workflow-id {shlex.quote(workflow_id)}", f"--name {name}"]
         words += [f"--input {shlex.quote(json.dumps(payload, indent=2))}"] if payload else []
@@ -124,6 +125,8 @@ def details(run: Run, workflow_id: str, cli_flags: list[str]) -> str:
     if not any(status.get(name) for name in ("reviews", "waiting", "parked", "children")):
         working = ", ".join(f"`{state}`" for state in run.states)
         parts.append(f"Working on {working}." if working else f"This run is {run.status}.")
+    if local_calls:
+        parts += ["### The latest calls to local tools", _block("\n".join(local_calls))]
     if status["refused"]:
         last = status["refused"][-1]
         parts += ["### The last signal refused", _value(f"{last['signal']}: {last['reason']}")]

@@ -1,5 +1,6 @@
 """The workflow's side of inline calls: taking in what an agent's activity has done, once and in order."""
 
+from collections import deque
 from dataclasses import dataclass
 
 from batonpass.machine.engine import inline, results
@@ -9,6 +10,8 @@ from batonpass.protocol.outcomes import WORKER_STOPPED, Done, Failed, Outcome, P
 from batonpass.protocol.visits import Visit
 from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
+
+_SHOWN_CALLS = 10
 
 
 @dataclass
@@ -22,6 +25,7 @@ class InlineCalls:
     def __init__(self, run: Run, local: LocalActivities, sizes: Sizes) -> None:
         self._run, self._local, self._sizes = run, local, sizes
         self._under_way: dict[str, _UnderWay] = {}
+        self.latest: deque[str] = deque(maxlen=_SHOWN_CALLS)  # For the Temporal UI.
 
     def begin(self, visit: Visit) -> jobs.Leeway | None:
         if leeway := inline.leeway(self._run, visit):
@@ -62,7 +66,7 @@ class InlineCalls:
     def _apply(self, work: _UnderWay, done: list[Done]) -> None:
         taken = work.taken or []
         if taken[:1] in ([], done[:1]):
-            inline.apply(self._run, work.agent, done[len(taken) :])
+            self._take_in(work.agent, done[len(taken) :])
             return
         for each in done:  # After a reset the activity has run again, and the run has gone on from the first.
             results.charge(self._run, work.agent, each.outcome)
@@ -76,7 +80,12 @@ class InlineCalls:
             self._run.spent_progress.append(work.id)
         elif work.taken is None:
             work.taken = found.done
-            inline.apply(self._run, work.agent, found.done)
+            self._take_in(work.agent, found.done)
+
+    def _take_in(self, agent: Visit, done: list[Done]) -> None:
+        run, before = self._run, len(self._run.changes)
+        inline.apply(run, agent, done)
+        self.latest.extend(f"{agent.id}: {tool}" for tool in inline.calls_in(run.plan, run.changes[before:]))
 
     def _forget(self, work: _UnderWay) -> None:
         if self._under_way.get(work.agent.id) is work:

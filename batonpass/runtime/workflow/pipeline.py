@@ -200,7 +200,8 @@ class Pipeline:
             self._alarm.clear()
 
     def _show(self, host: jobs.Host) -> None:
-        workflow.set_current_details(display.details(self._run, workflow.info().workflow_id, host.cli_flags))
+        id, local_calls = workflow.info().workflow_id, self._steps.inline.latest
+        workflow.set_current_details(display.details(self._run, id, host.cli_flags, local_calls))
         # An upsert at every step would cost a quarter of throughput.
         indexed = self._run.status, display.waiting_states(self._run)
         # So would two for each message, which is why a conversation stays `waiting` while it answers.
