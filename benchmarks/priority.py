@@ -42,7 +42,7 @@ def serve():
 
 
 def answer(asked):
-    """Every call takes as long, so a full provider frees its slots in waves. That is the worst case for a chat."""
+    """The batch's calls all take as long, so slots tend to come free in waves, with long gaps for a chat."""
     if "tools" not in asked.body:
         time.sleep(CALL_SECONDS)
         return ANSWER
