@@ -22,8 +22,12 @@ from batonpass import (
     Tool,
     Wait,
 )
+from batonpass.machine.engine import signals, starting, timers
+from batonpass.machine.engine.run import Run
+from batonpass.protocol.checkpoint import Checkpoint, Unread
+from batonpass.protocol.formats import FORMAT
 from batonpass.testing import ScriptedModel, ToolCall
-from tests.support.chats import chat, first_delta, look_up, said
+from tests.support.chats import Shop, chat, first_delta, look_up, said
 from tests.support.pipelines import ADA, kinds, pipeline, signal
 
 
@@ -205,3 +209,17 @@ def withdraw(amount: int) -> str: ...
 def test_what_cannot_work_is_refused_at_definition(states, problem):
     with pytest.raises(MachineError, match=problem):
         pipeline(states)
+
+
+def test_staff_who_answer_while_the_wait_is_taking_a_message_leave_the_messages_in_order():
+    plan = Shop().application().machine("example").plan
+    checkpoint = Checkpoint(format=FORMAT, key="k", pipeline="example", user="ada", began=0, input={"text": "Hello."})
+    run = Run(plan, checkpoint, clock=float, seed=int)
+    starting.start_at(run, "reply", [])
+    for text in ("one", "two"):
+        signals.receive(run, text, Unread(value={"text": text}, fits=["reply"], validated=True))
+    signals.act_in_thread(run, "say", ({"text": "Yes.", "by": "sam", "take_over": True},))
+    run.changes = []
+    timers.ready(run, set())
+    assert [entry.output["text"] for entry in run.entries if entry.state == "reply"] == ["one", "two"]
+    assert run.main.phase == "wait"

@@ -5,13 +5,13 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import questions, thread, transitions, turns, waiting
+from batonpass.machine.engine import past, questions, thread, transitions, turns, waiting
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.plan import OTHERWISE, Plan
 from batonpass.protocol.threads import sides_of
 from batonpass.protocol.values import MAX_NAME, Json, digest, explain
-from batonpass.protocol.visits import Attempt, HoldPayload, Visit
+from batonpass.protocol.visits import Attempt, HoldPayload, Output, Visit
 
 MAX_TEXT = 20_000
 UNANSWERED = "Staff have handed the conversation back without answering the user."
@@ -85,6 +85,7 @@ def say(run: Run, saying: Saying) -> None:
     if saying.take_over and run.hold is None:
         take_over(run, saying.by)
     if hold := _reopened(run):
+        _pass_over_the_one_being_taken(run)
         for message in thread.unread(run):
             thread.pass_over(run, message, message.fits[0], hold)
         thread.heed(run)
@@ -93,6 +94,14 @@ def say(run: Run, saying: Saying) -> None:
         if hold.review:
             hold.review.opened = run.clock()  # Its reminder and its deadline count from their last word.
     thread.say(run, saying.text, role="staff", author=saying.by, id=saying.thread_id)
+
+
+def _pass_over_the_one_being_taken(run: Run) -> None:
+    """A Wait's message joins the past only once it is the Wait's output, and must not come after later ones."""
+    wait = run.main
+    if wait and wait.phase == "accept" and wait.given and wait.given.said and thread.unread(run):
+        past.add_output(run, wait.state, Output(visit=wait.id, value=wait.given.value), [wait.given.said])
+        transitions.enter(run, wait.state)
 
 
 def is_awaited(run: Run, hold: Visit) -> bool:
