@@ -2,25 +2,16 @@
 
 import asyncio
 import time
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 import pytest
 from sqlalchemy import event, func, select
 
 from batonpass.admission import breakers
-from batonpass.admission.limiter import Limiter, NotAdmittedError
+from batonpass.admission.limiter import NotAdmittedError
 from batonpass.models.base import CallError
-from batonpass.settings import Limits
 from batonpass.store.tables import slots
 from tests.support.stand_in import until
-
-
-@pytest.fixture
-def worker(settings, database):
-    def limiter(**limits):
-        return aclosing(Limiter(settings.model_copy(update={"limits": {"p": Limits(**limits)}}), database, leases=True))
-
-    return limiter
 
 
 async def call(limiter, seconds=0, error=None):

@@ -1,29 +1,17 @@
 """A live chat's calls go first, and users take turns."""
 
 import asyncio
-from contextlib import aclosing
 from datetime import timedelta
-
-import pytest
 
 from batonpass import END, Agent, Application, History, Message, Task, Wait
 from batonpass.admission import lingering
-from batonpass.admission.limiter import Limiter, NotAdmittedError
+from batonpass.admission.limiter import NotAdmittedError
 from batonpass.admission.lines import Caller
-from batonpass.settings import Limits
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
 from tests.support.stand_in import until
 
 CHAT, ANN, BOB = Caller("cy", is_live=True), Caller("ann"), Caller("bob")
-
-
-@pytest.fixture
-def worker(settings, database):
-    def limiter(**limits):
-        return aclosing(Limiter(settings.model_copy(update={"limits": {"p": Limits(**limits)}}), database, leases=True))
-
-    return limiter
 
 
 async def call(limiter, caller, served, seconds=0.01, **options):

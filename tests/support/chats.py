@@ -102,6 +102,10 @@ class Clerk:
         yield "three."
 
 
+def turns_of(request):
+    return [(turn.role, turn.text) for turn in request.turns]
+
+
 async def said(test, run):
     return [(message.author, message.text) for message in await test.messages(run)]
 

@@ -12,7 +12,7 @@ from batonpass.machine.engine import turns
 from batonpass.models.base import CallError
 from batonpass.store import erasures
 from batonpass.testing import ScriptedModel
-from tests.support.chats import chat, first_delta, said
+from tests.support.chats import chat, first_delta, said, turns_of
 from tests.support.model_server import Raw
 from tests.support.pipelines import ADA, pipeline, replayer, signal
 from tests.support.stand_in import until
@@ -20,10 +20,6 @@ from workflows.schema import SCHEMA
 
 TALK = History(user=["input.text", "reply.text"], assistant=["agent"])
 LIVE = Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then=BACK)
-
-
-def turns_of(request):
-    return [(turn.role, turn.text) for turn in request.turns]
 
 
 async def test_a_message_cancels_the_request_and_what_was_sent_stays(desk, clerk, settings, write, tmp_path, run):

@@ -15,6 +15,7 @@ from batonpass.models.base import CallError, Reply
 from batonpass.store import erasures, tables
 from batonpass.store.threads import ThreadCall
 from batonpass.testing import ScriptedModel, ToolCall
+from tests.support.chats import turns_of
 from tests.support.operating import reset
 from tests.support.pipelines import ADA, history, kinds, pipeline, replayer
 from tests.support.stand_in import until
@@ -67,10 +68,6 @@ class Shop:
 @pytest.fixture
 def shop():
     return Shop()
-
-
-def turns_of(request):
-    return [(turn.role, turn.text) for turn in request.turns]
 
 
 async def activities(test, run):

@@ -110,6 +110,10 @@ class Run:
     def waiting_calls(self) -> list[Visit]:
         return [visit for visit in self.visits() if visit.waiting]
 
+    def awaits(self, visit: str) -> bool:
+        """Whether a visit's activity is left to end by itself. Any other is cancelled."""
+        return visit in self.checkpoint.active or (visit in self.stopped and not self.checkpoint.ending)
+
     def group(self, to: str | None) -> str | None:
         return self.checkpoint.group(to)
 

@@ -60,7 +60,7 @@ async def perform(
         return _failure(run, error)
     result = ACTIVITY_RESULT.validate_python(recorded)
     if isinstance(result, Delegated):
-        job.reply = await delegate(step, result, label(run, visit))
+        job.reply = await delegate(step, result, summary)
         return OUTCOME.validate_python(sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}")))
     return result
 

@@ -37,15 +37,9 @@ class InlineCalls:
         for work in list(self._under_way.values()):
             await self._take(work)
 
-    @property
-    def _dropped(self) -> list[_UnderWay]:
-        run = self._run
-        kept = run.checkpoint.active.keys() | (set() if run.checkpoint.ending else run.stopped)
-        return [work for visit, work in self._under_way.items() if visit not in kept]
-
     async def charge_dropped(self) -> bool:
         """Counts what was spent by activities that the run is about to cancel. False if there are none."""
-        dropped = self._dropped
+        dropped = [work for visit, work in self._under_way.items() if not self._run.awaits(visit)]
         for work in dropped:
             await self._take(work)
             self._forget(work)

@@ -48,6 +48,7 @@ class _Base:
 @dataclass(frozen=True)
 class _Outgoing:
     commit: Commit
+    payload: dict[str, Json]  # The commit as JSON, without its plan and its checkpoint.
     checkpoint: dict[str, Json]
     content: dict[str, Json]  # The checkpoint as it is sent: whole, or as a patch.
     size: int  # Of that.
@@ -136,14 +137,15 @@ class Recorder:
         commit, run = outgoing.commit, self._run
         if not (run.format.encloses_commits and _is_routine(run, commit)) or self._has_news_for_parent(commit):
             return None
-        payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
+        payload = outgoing.payload
         if outgoing.size + _bulk([payload["changes"], payload.get("entries")]) > _ENCLOSED_BYTES:
             return None
         commit.mark = payload["mark"] = digest(commit.execution, commit.position)[:12]
-        if commit.plan:
-            payload["plan"] = commit.plan.digest
         self._enclosed = outgoing
-        return payload | outgoing.content
+        enclosed = payload | outgoing.content
+        if commit.plan:
+            enclosed["plan"] = commit.plan.digest
+        return enclosed
 
     def confirm(self, enclosed: dict[str, Json], stored_events: int) -> None:
         """When the activity that had a commit enclosed has ended. As in `Report`."""
@@ -176,12 +178,14 @@ class Recorder:
     def _outgoing(self, commit: Commit) -> _Outgoing:
         """As a patch if it can be."""
         whole, summary = self._dumped(), commit_label(self._run.plan, commit)
+        payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
         base, self._base = self._base, None
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
             size = _bulk(patch)
-            return _Outgoing(commit, whole, {"base": base.mark, "patch": patch}, size, base.room - size, summary)
-        return _as_whole(commit, whole, summary)
+            content: dict[str, Json] = {"base": base.mark, "patch": patch}
+            return _Outgoing(commit, payload, whole, content, size, base.room - size, summary)
+        return _as_whole(commit, payload, whole, summary)
 
     def _dumped(self) -> dict[str, Json]:
         """The ids of its messages are most of a long conversation's checkpoint.
@@ -197,12 +201,12 @@ class Recorder:
     async def _deliver(self, outgoing: _Outgoing) -> None:
         """Sends the whole checkpoint if the store turns a patch down."""
         commit, plan = outgoing.commit, self._run.plan
-        payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
+        payload = dict(outgoing.payload)
         if commit.plan:
             payload["plan"] = commit.plan.stored
         receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
         if isinstance(receipt, Stale):
-            outgoing = _as_whole(commit, outgoing.checkpoint, outgoing.summary)
+            outgoing = _as_whole(commit, outgoing.payload, outgoing.checkpoint, outgoing.summary)
             payload["plan"] = plan.stored  # A store that was restored may lack the run altogether.
             receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
         self._heed(outgoing, receipt)
@@ -255,13 +259,13 @@ def _bulk(value: Json) -> int:
     return len(to_json(value).translate(None, b"0123456789"))
 
 
-def _as_whole(commit: Commit, checkpoint: dict[str, Json], summary: str) -> _Outgoing:
+def _as_whole(commit: Commit, payload: dict[str, Json], checkpoint: dict[str, Json], summary: str) -> _Outgoing:
     size = _bulk(checkpoint)
-    return _Outgoing(commit, checkpoint, {"checkpoint": checkpoint}, size, _PATCHES_PER_WHOLE * size, summary)
+    return _Outgoing(commit, payload, checkpoint, {"checkpoint": checkpoint}, size, _PATCHES_PER_WHOLE * size, summary)
 
 
 def _is_routine(run: Run, commit: Commit) -> bool:
-    """Whether nobody waits on it but the next step. One with inline calls has their names on the timeline."""
+    """Whether nobody waits on it but the next step. One with inline calls is labelled with their names in history."""
     if commit.status != "running" or commit.abandoned or inline.calls_in(run.plan, commit.changes):
         return False
     return bool(commit.changes) and all(change.event.kind in _ENCLOSABLE for change in commit.changes)

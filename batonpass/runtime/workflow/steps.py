@@ -35,7 +35,7 @@ class Steps:
     def cancel_dropped(self) -> None:
         run = self._run
         run.stopped &= set() if run.checkpoint.ending else self.working.keys()
-        for id in sorted(self.working.keys() - run.checkpoint.active.keys() - run.stopped):
+        for id in sorted(id for id in self.working if not run.awaits(id)):
             self.working.pop(id).cancel()
 
     def can_enclose(self, ready: list[Visit]) -> bool:

@@ -2,6 +2,7 @@
 
 from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
+from batonpass.machine.engine.run import tool_allowance
 from batonpass.machine.files import files_in
 from batonpass.models import answers, schemas
 from batonpass.models.base import Reply, ToolCall
@@ -59,7 +60,7 @@ async def _read_call(context: StepContext, prompt: Prompt, asked: ToolCall, id: 
         if tools[asked.tool].effect != "none" and prompt.too_large:
             raise InputError("it has an effect, and part of your input is missing. Answer, and a person will see it.")
         arguments = await _arguments(context, prompt, tools[asked.tool], asked)
-        call.arguments = await context.blobs.stash(arguments, context.job.allowance // 8)
+        call.arguments = await context.blobs.stash(arguments, tool_allowance(context.job.allowance))
         call.digest = digest(asked.tool, arguments)
         call.bound = sorted(tools[asked.tool].bind)
     except InputError as error:
