@@ -1,6 +1,5 @@
 from .application import Application as Application
 from .client import Client as Client
-from .connectors.instantly import Instantly as Instantly
 from .errors import (
     BatonpassError as BatonpassError,
     InputError as InputError,
@@ -12,6 +11,9 @@ from .errors import (
     RunIdTakenError as RunIdTakenError,
     SetupError as SetupError,
 )
+from .integrations.connectors.instantly import Instantly as Instantly
+from .integrations.mail.mailer import MAILBOX as MAILBOX, Letter as Letter, MailAddress as MailAddress, Mailer as Mailer
+from .integrations.mail.reading import Mail as Mail
 from .machine.callees import Mcp as Mcp, Remote as Remote
 from .machine.definition import Machine as Machine
 from .machine.files import File as File
@@ -34,8 +36,6 @@ from .machine.states import (
     Tool as Tool,
     Wait as Wait,
 )
-from .mail.mailer import MAILBOX as MAILBOX, Letter as Letter, MailAddress as MailAddress, Mailer as Mailer
-from .mail.reading import Mail as Mail
 from .memory.api import SEARCH_MEMORY as SEARCH_MEMORY, Memory as Memory
 from .memory.beliefs.derivation import Belief as Belief
 from .memory.search.searcher import Hit as Hit

@@ -17,24 +17,25 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from batonpass import integrations, logs
-from batonpass.connection.discovery import connect
 from batonpass.errors import BatonpassError, MachineError, NotFoundError, suggest
+from batonpass.integrations.enabled import chores as integration_chores
+from batonpass.integrations.mail.judging import MailJudge
+from batonpass.integrations.mail.mailer import Mailer
 from batonpass.machine.compile.catalogue import Catalogue, register
 from batonpass.machine.definition import Machine
 from batonpass.machine.states import Key
-from batonpass.mail.judging import Judge
-from batonpass.mail.mailer import Mailer
 from batonpass.memory.api import GRANTS_FACT, Memory
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.keys import Grant, check_grants
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
 from batonpass.stack.signals import until_interrupted
 from batonpass.store import facts
 from batonpass.store.database import Database
 from batonpass.store.observations import SCHEMA_FACT
+from batonpass.telemetry import logs
 from batonpass.telemetry.exporting import exporting_traces
 
 log = structlog.get_logger(__name__)
@@ -95,8 +96,8 @@ class Application:
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
         for problem in (problem for pipeline in self.pipelines.values() for problem in slips(pipeline)):
             log.warning(problem)
-        judge = Judge(plugin.settings, plugin.services.models, plugin.services.limiter)
-        return await integrations.chores(plugin.memory, client, self.pipelines, judge)
+        judge = MailJudge(plugin.settings, plugin.services.models, plugin.services.limiter)
+        return await integration_chores(plugin.memory, client, self.pipelines, judge)
 
     def machine(self, name: str) -> Machine:
         if name not in self.pipelines:

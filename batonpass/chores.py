@@ -9,7 +9,7 @@ from batonpass.settings import without_secrets
 
 log = structlog.get_logger(__name__)
 
-Progress = Callable[[str, float], object]  # What is being done, and the share of all the work that is finished.
+ReportProgress = Callable[[str, float], object]  # What is being done, and the share of all the work that is finished.
 
 
 async def forever(what: str, work: Callable[[], Awaitable[object]], every: float, *, after: float = 0) -> None:

@@ -26,7 +26,7 @@ class OwnCall:
     parameters: Any  # Their schema, if the framework has given it.
 
 
-class Attempt(Protocol):
+class RunningTask(Protocol):
     """The engine's side of a running Task."""
 
     @property
@@ -66,7 +66,7 @@ class StepInfo:
     """In a tool, what its agent may read of the user."""
     beliefs: "Sequence[Belief]" = ()
     """What the Task's `reads` grants."""
-    _attempt: Attempt | None = field(default=None, repr=False, compare=False)
+    _attempt: RunningTask | None = field(default=None, repr=False, compare=False)
 
     def report(self, *, confidence: float | None = None, tokens: int = 0, cost: float = 0) -> None:
         """Gives the gate a confidence from 0 to 1, and adds to what the budget counts."""
@@ -79,7 +79,7 @@ class StepInfo:
         return await self._running.effect(name, function, args)
 
     @property
-    def _running(self) -> Attempt:
+    def _running(self) -> RunningTask:
         if self._attempt is None:
             raise BatonpassError("This step is not being run by a pipeline.")
         return self._attempt

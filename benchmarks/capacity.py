@@ -7,7 +7,8 @@ from uuid import uuid4
 
 import psutil
 
-from batonpass import Application, logs
+from batonpass import Application
+from batonpass.telemetry import logs
 from batonpass.testing import harness, temporal_server
 from benchmarks.speed.measuring import cpu_seconds
 from benchmarks.speed.ours import Forgetful, job

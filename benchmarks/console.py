@@ -17,10 +17,10 @@ import httpx
 import psutil
 from sqlalchemy import insert, select, text
 
-from batonpass import logs
 from batonpass.protocol.values import digest
 from batonpass.store import suppression
 from batonpass.store.tables import actions, audiences, plans, profiles, reviews, runs, spending
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import percentiles, timed
 from tests.support.chats import chat

@@ -7,8 +7,9 @@ import sys
 import time
 from datetime import timedelta
 
-from batonpass import END, Agent, Client, History, Message, Settings, Wait, logs
+from batonpass import END, Agent, Client, History, Message, Settings, Wait
 from batonpass.runtime.activities.agent import turn
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.stalls import prose
 from tests.support.pipelines import pipeline

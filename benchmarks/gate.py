@@ -10,14 +10,15 @@ import numpy as np
 from temporalio import workflow
 
 from activities.support import Handovers, Shop
-from batonpass import Application, Classify, Mailer, Pipeline, Route, Settings, logs
+from batonpass import Application, Classify, Mailer, Pipeline, Route, Settings
 from batonpass.gate import history
 from batonpass.gate.precedents import Precedents, classify
 from batonpass.gate.replay import replay, seeded
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.machine.compile.steps import described
 from batonpass.memory.embedding import Embedder
 from batonpass.runtime.activities.gating import gate_version
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.figures import timed
 from workflows.support import Support

@@ -11,8 +11,9 @@ from uuid import uuid4
 
 from sqlalchemy import event
 
-from batonpass import END, Agent, History, Message, Parallel, Task, Wait, logs
-from batonpass.mirroring.relay import Relay
+from batonpass import END, Agent, History, Message, Parallel, Task, Wait
+from batonpass.integrations.mirroring.relay import Relay
+from batonpass.telemetry import logs
 from batonpass.testing import harness
 from benchmarks.figures import ratio
 from benchmarks.speed.customer import ANSWER

@@ -25,7 +25,7 @@ from batonpass import (
     Task,
     Wait,
 )
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from batonpass.store import outbox
 from tests.support.mail_server import DOMAIN, mail_server
 from tests.support.processes import ROOT, Project, kill_tree

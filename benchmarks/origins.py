@@ -6,9 +6,10 @@ import json
 import time
 from datetime import timedelta
 
-from batonpass import END, Agent, History, Message, Tool, Wait, logs
+from batonpass import END, Agent, History, Message, Tool, Wait
 from batonpass.runtime.activities.calls import origins
 from batonpass.runtime.activities.past import Past
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, ToolCall, harness
 from benchmarks.figures import percentiles
 from benchmarks.stalls import prose

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from temporalio import workflow
 
 from batonpass import END, Agent, Application, Client, Machine, Pipeline, Settings
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from tests.support.model_server import ModelServer, Raw
 from tests.support.processes import ROOT, Project
 

@@ -6,9 +6,10 @@ import random
 import time
 from dataclasses import asdict
 
-from batonpass import END, Agent, Application, Key, logs
+from batonpass import END, Agent, Application, Key
 from batonpass.memory.beliefs.derivation import Observation
 from batonpass.store import observations
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, harness
 from tests.support.pipelines import OK, Answer, pipeline
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 
 from batonpass import Client, Settings
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from tests.support.processes import Project
 
 ROUNDS = 100

@@ -15,7 +15,7 @@ import httpx
 import psutil
 
 from batonpass import Client, Settings
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from batonpass.stack.service import free_port
 from benchmarks.figures import percentiles
 from tests.support.console import Console, chromium, sent_events, sign_in, write

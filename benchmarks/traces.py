@@ -19,8 +19,8 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from batonpass import Client, Settings
-from batonpass.connection.discovery import connect
 from batonpass.settings import cache_folder
+from batonpass.stack.discovery import connect
 from batonpass.stack.service import free_port
 from tests.support.processes import Project, kill_tree, wait_for
 from tests.support.providers import PROVIDERS, Say

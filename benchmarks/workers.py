@@ -15,7 +15,7 @@ import psycopg
 from sqlalchemy import Engine, event
 from temporalio.client import Client
 
-from batonpass import logs
+from batonpass.telemetry import logs
 from batonpass.testing import temporal_server
 from benchmarks.speed.measuring import throughput
 from benchmarks.speed.ours import serving

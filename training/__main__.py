@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from batonpass.mail.language import STEMS
+from batonpass.integrations.mail.language import STEMS
 from batonpass.memory.classifier import WEIGHTS
 from training import examples, fitting, public
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from batonpass.mail.language import looks_english
+from batonpass.integrations.mail.language import looks_english
 from batonpass.memory.classifier import EMBEDDER
 from batonpass.memory.words import sentences, stem, words
 from training import public

@@ -12,7 +12,7 @@ A good lead works at such a team and can choose its tools. Students, agencies an
 """
 
 
-class Research(BaseModel):
+class CompanyProfile(BaseModel):
     findings: list[str] = Field(max_length=6, description="what is known of them, one sentence each")
     unknown: list[str] = Field([], max_length=3, description="what would matter and is not known")
     sources: list[str] = []
@@ -22,7 +22,7 @@ class Research(BaseModel):
 LEADS = Machine(input=Lead, states={
     "research": Agent(
         "Gather what the lead's details and the passages say about them and their company. Invent nothing.",
-        output=Research, recall=Recall("input.company", episodes=3), cites="sources", then="qualify",
+        output=CompanyProfile, recall=Recall("input.company", episodes=3), cites="sources", then="qualify",
     ),
     "qualify": Agent(
         f"Judge the lead by our criteria.\n{CRITERIA}", output=Qualification, sees=["input", "research"],

@@ -18,7 +18,7 @@ _BLOCK_SLOTS, _BLOCK_SECONDS = 8, 1.0
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """A breaker guards a model or a service. Limits belong to its provider."""
 
     name: str
@@ -74,7 +74,7 @@ class Breaker:
         )
 
 
-def judge(target: Target, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
+def judge(target: Destination, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
     if breaker.open_until > now:
         return Admission("open", breaker.open_until - now)
     if breaker.open_until and breaker.probe in holders:
@@ -102,7 +102,7 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
     upsert(connection, services, {"name": name} | vars(breaker) | changes)
 
 
-def is_calm(connection: Connection, target: Target, now: float) -> bool:
+def is_calm(connection: Connection, target: Destination, now: float) -> bool:
     """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else is waiting."""
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     wanted = _breaker(connection, f"{_WANTED}{target.provider}").within(now, 0, _WANTED_SECONDS)
@@ -112,7 +112,7 @@ def is_calm(connection: Connection, target: Target, now: float) -> bool:
 
 
 def admit(
-    connection: Connection, target: Target, slot: str, now: float, *, block: bool = False, is_live: bool = False
+    connection: Connection, target: Destination, slot: str, now: float, *, block: bool = False, is_live: bool = False
 ) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe.
 
@@ -143,12 +143,12 @@ def admit(
     return Admission("go", spare=spare, turns=(now + interval, until))
 
 
-def has_a_chat_waiting(connection: Connection, target: Target, now: float) -> bool:
+def has_a_chat_waiting(connection: Connection, target: Destination, now: float) -> bool:
     return _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval).next_call > now
 
 
 def _live_chats_first(
-    connection: Connection, target: Target, admission: Admission, now: float, *, is_live: bool
+    connection: Connection, target: Destination, admission: Admission, now: float, *, is_live: bool
 ) -> Admission:
     """While a live chat's call is waiting, in any worker, no other call is let in."""
     name = f"{_LIVE}{target.provider}"
@@ -184,7 +184,7 @@ def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
     return list(connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id)))
 
 
-def leave(connection: Connection, target: Target, slot: str, now: float, shown: Showing) -> None:
+def leave(connection: Connection, target: Destination, slot: str, now: float, shown: Showing) -> None:
     """Frees a slot and tells the breaker how the call went."""
     lock(connection, "provider", target.provider)
     free(connection, [slot])

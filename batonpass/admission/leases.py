@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from batonpass.admission import breakers
-from batonpass.admission.breakers import LEASE_SECONDS, Admission, Showing, Target
+from batonpass.admission.breakers import LEASE_SECONDS, Admission, Destination, Showing
 from batonpass.store.database import Database, DatabaseAwayError
 
 _TEND_SECONDS = 0.25  # For so long, too, a reading of the breaker counts as current.
@@ -24,11 +24,11 @@ class Lease:
     keeps: bool
     _held: dict[str, float] = field(default_factory=dict)  # When each was taken or last renewed.
     _spare: dict[str, float] = field(default_factory=dict)  # Since when each has been idle.
-    _calm: dict[Target, float] = field(default_factory=dict)  # When each target was last seen to be.
+    _calm: dict[Destination, float] = field(default_factory=dict)  # When each target was last seen to be.
     _turns: tuple[float, float] = (0, 0)
     _tending: asyncio.Task[None] | None = None
 
-    async def take(self, target: Target, *, is_live: bool) -> tuple[str, Admission]:
+    async def take(self, target: Destination, *, is_live: bool) -> tuple[str, Admission]:
         """A slot, if the verdict is to go. Only one caller at a time may ask."""
         is_paced = bool(target.per_minute) and await self._await_turn(target.interval)
         if self._spare and (is_paced or not target.per_minute) and await self._is_calm(target):
@@ -60,7 +60,7 @@ class Lease:
         await asyncio.sleep(min(turn - now, interval))
         return True
 
-    async def leave(self, target: Target, slot: str, shown: Showing) -> None:
+    async def leave(self, target: Destination, slot: str, shown: Showing) -> None:
         """Tells the breaker how the call went, if that is news."""
         with suppress(DatabaseAwayError):  # The slot runs out by itself, and an answer that was paid for is kept.
             try:
@@ -74,7 +74,7 @@ class Lease:
                 await self.database.write_lightly(lambda c: breakers.leave(c, target, slot, time.time(), shown))
                 self._calm.pop(target, None)
 
-    async def is_wanted_by_a_chat(self, target: Target) -> bool:
+    async def is_wanted_by_a_chat(self, target: Destination) -> bool:
         """Whether one is waiting in SQL for a slot. If so, the next that is left here is given back."""
         with suppress(DatabaseAwayError):
             if await self.database.peek(breakers.has_a_chat_waiting, target, time.time()):
@@ -88,7 +88,7 @@ class Lease:
         with suppress(DatabaseAwayError):
             await self._give_back(list(self._spare))
 
-    async def _is_calm(self, target: Target) -> bool:
+    async def _is_calm(self, target: Destination) -> bool:
         now = time.monotonic()
         if now - self._calm.get(target, -1) > _TEND_SECONDS:
             if not await self.database.peek(breakers.is_calm, target, time.time()):
@@ -102,7 +102,7 @@ class Lease:
         if slots:
             await self.database.write_lightly(lambda connection: breakers.free(connection, slots))
 
-    async def _tend(self, target: Target) -> None:
+    async def _tend(self, target: Destination) -> None:
         while self._held:
             await asyncio.sleep(_TEND_SECONDS)
             with suppress(DatabaseAwayError):

@@ -11,7 +11,7 @@ from functools import partial
 from batonpass.admission import breakers
 from batonpass.admission.breakers import Showing
 from batonpass.admission.leases import Lease
-from batonpass.admission.lines import NOBODY, Caller, Line, Ticket, TurnedAwayError
+from batonpass.admission.lines import NOBODY, Requester, Ticket, TurnedAwayError, WaitingLine
 from batonpass.admission.lingering import Lingering
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import QUEUE_SECONDS
@@ -31,7 +31,7 @@ class NotAdmittedError(Exception):
         self.failure = waiting(cause, message, after)
 
 
-def _breaker_open(target: breakers.Target, admission: breakers.Admission) -> NotAdmittedError:
+def _breaker_open(target: breakers.Destination, admission: breakers.Admission) -> NotAdmittedError:
     """It has the cause of the failures that open breakers, so that one retry covers a whole outage."""
     cause = "service_unavailable" if target.name == target.provider != "local" else "model_unavailable"
     message = f"The breaker for {target.name} is open after {target.threshold} failures in a row."
@@ -46,7 +46,7 @@ def still_queued(name: str, after: float | None = None) -> NotAdmittedError:
     return NotAdmittedError("queued", f"Still in the queue for {name}.", after=after or random.uniform(1, 10))
 
 
-async def _admit(line: Line, ticket: Ticket, lease: Lease, target: breakers.Target, deadline: float) -> str:
+async def _admit(line: WaitingLine, ticket: Ticket, lease: Lease, target: breakers.Destination, deadline: float) -> str:
     """Between its tries a caller stays first in line, unless a live chat's call comes."""
     while True:
         async with line.at_the_front(ticket):
@@ -67,7 +67,7 @@ async def _admit(line: Line, ticket: Ticket, lease: Lease, target: breakers.Targ
 
 @dataclass
 class _Provider:
-    line: Line
+    line: WaitingLine
     lease: Lease
     lingering: Lingering = field(default_factory=Lingering)
 
@@ -76,10 +76,10 @@ class _Provider:
 class Slot:
     """Leave to make one call."""
 
-    target: breakers.Target
+    target: breakers.Destination
     id: str
     provider: _Provider
-    caller: Caller
+    caller: Requester
     taken_at: float = field(default_factory=time.monotonic)
 
     async def leave(self, shown: Showing) -> None:
@@ -107,10 +107,10 @@ class Limiter:
             await provider.lingering.aclose()
             await provider.lease.aclose()
 
-    def target(self, name: str, provider: str) -> breakers.Target:
+    def target(self, name: str, provider: str) -> breakers.Destination:
         settings = self._settings
         limits = settings.limits.get(provider, Limits())
-        return breakers.Target(
+        return breakers.Destination(
             name=name,
             provider=provider,
             # The local model answers one request at a time, and waiting for it must not count as working.
@@ -121,12 +121,18 @@ class Limiter:
         )
 
     async def take(
-        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True, caller: Caller = NOBODY
+        self,
+        name: str,
+        provider: str,
+        deadline: float | None = None,
+        *,
+        patient: bool = True,
+        caller: Requester = NOBODY,
     ) -> Slot:
         """A caller that is not `patient` loses nothing by coming back later, and is told to if the line is long."""
         target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
         if provider not in self._providers:
-            self._providers[provider] = _Provider(Line(target), Lease(self._database, self._leases))
+            self._providers[provider] = _Provider(WaitingLine(target), Lease(self._database, self._leases))
         own = self._providers[provider]
         try:
             with own.line.queueing(caller, deadline, patient=patient) as ticket:
@@ -138,7 +144,13 @@ class Limiter:
 
     @asynccontextmanager
     async def enter(
-        self, name: str, provider: str, deadline: float | None = None, *, patient: bool = True, caller: Caller = NOBODY
+        self,
+        name: str,
+        provider: str,
+        deadline: float | None = None,
+        *,
+        patient: bool = True,
+        caller: Requester = NOBODY,
     ) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
         slot = await self.take(name, provider, deadline, patient=patient, caller=caller)

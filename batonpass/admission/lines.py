@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from cachetools import TLRUCache
 
-from batonpass.admission.breakers import Target
+from batonpass.admission.breakers import Destination
 
 _ALWAYS_STAY = 2  # So that the provider is never idle while there is work for it.
 _SOON = 1.0  # Seconds.
@@ -23,12 +23,12 @@ _EARLY = 0.8  # Callers come back a little faster than they can be served.
 
 
 @dataclass(frozen=True)
-class Caller:
+class Requester:
     user: str = ""
     is_live: bool = False  # A person is waiting for the answer.
 
 
-NOBODY = Caller()  # For work that is no run's.
+NOBODY = Requester()  # For work that is no run's.
 
 
 class TurnedAwayError(Exception):
@@ -38,13 +38,13 @@ class TurnedAwayError(Exception):
 
 @dataclass(eq=False)
 class Ticket:
-    caller: Caller
+    caller: Requester
     until: float  # When it gives up.
     called: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Line:
-    def __init__(self, target: Target) -> None:
+class WaitingLine:
+    def __init__(self, target: Destination) -> None:
         self._target = target
         self._live: dict[str, deque[Ticket]] = {}  # By user, in the order of their next turns,
         self._others: dict[str, deque[Ticket]] = {}  # as these are.
@@ -61,7 +61,7 @@ class Line:
         return bool(self._others) and not self._live
 
     @contextmanager
-    def queueing(self, caller: Caller, deadline: float, *, patient: bool) -> Iterator[Ticket]:
+    def queueing(self, caller: Requester, deadline: float, *, patient: bool) -> Iterator[Ticket]:
         if not (self._live or self._others or self._inside):
             self._booked.clear()  # Those who were sent away may have been cancelled since.
         seconds = self._patience(caller, deadline, patient=patient)
@@ -106,7 +106,7 @@ class Line:
         self._call_seconds = seconds if self._call_seconds is None else 0.8 * self._call_seconds + 0.2 * seconds
         self._call_next()
 
-    def _queues_of(self, caller: Caller) -> dict[str, deque[Ticket]]:
+    def _queues_of(self, caller: Requester) -> dict[str, deque[Ticket]]:
         return self._live if caller.is_live else self._others
 
     def _next(self) -> Ticket | None:
@@ -118,12 +118,12 @@ class Line:
         if ticket := self._next():
             ticket.called.set()
 
-    def _ahead_of(self, caller: Caller) -> int:
+    def _ahead_of(self, caller: Requester) -> int:
         """How many of those who are waiting would go before a call that came now."""
         rounds = len(self._others.get(caller.user, ())) + 1
         return sum(map(len, self._live.values())) + sum(min(len(queue), rounds) for queue in self._others.values())
 
-    def _patience(self, caller: Caller, deadline: float, *, patient: bool) -> float:
+    def _patience(self, caller: Requester, deadline: float, *, patient: bool) -> float:
         ahead = self._ahead_of(caller)
         if patient or caller.is_live or ahead < _ALWAYS_STAY:
             return deadline - time.monotonic()
@@ -139,7 +139,7 @@ class Line:
             call_seconds = time.monotonic() - self._first_call_at if self._first_call_at else 0
         return max(call_seconds / self._target.concurrency, self._target.interval)
 
-    def _turn_away(self, caller: Caller) -> TurnedAwayError:
+    def _turn_away(self, caller: Requester) -> TurnedAwayError:
         """It is to come back one round of all the waiting users after its own user's last call."""
         now = time.monotonic()
         if caller.is_live:

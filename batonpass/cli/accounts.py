@@ -25,8 +25,8 @@ async def add(
     as_json: AsJson = False,
 ) -> None:
     """Print a one-time link for a new account. For a name that exists, this replaces it and its password."""
-    from batonpass.connection.discovery import console_url
     from batonpass.protocol.values import bad_name
+    from batonpass.stack.discovery import console_url
     from batonpass.store import accounts, teams
 
     for given in (name, team, *(group or [])):

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 from sqlalchemy import Connection
 
-from batonpass.chores import Progress
+from batonpass.chores import ReportProgress
 from batonpass.cli.common import print_json, progress_bar, say, warning_about, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
@@ -67,7 +67,7 @@ def _warn(what: str, items: Sequence[object]) -> None:
         say(f"{what}: {clip(', '.join(map(str, items)), 500)}", fg="yellow", err=True)
 
 
-async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progress: Progress) -> dict[str, str]:
+async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progress: ReportProgress) -> dict[str, str]:
     async def start(id: str) -> str:
         try:
             return "started" if await client.start_if_new(pipeline, batch.inputs[id], id=id) else "same"
@@ -81,7 +81,7 @@ async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progre
     return dict(zip(ids, outcomes, strict=True))
 
 
-async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: Progress) -> list[RunInfo]:
+async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: ReportProgress) -> list[RunInfo]:
     while True:
         latest = {run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7))}
         runs = [latest[id] for id in ids if id in latest]

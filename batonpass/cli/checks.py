@@ -12,7 +12,7 @@ from batonpass.application import slips
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
 from batonpass.insight.probes import PROBES
-from batonpass.integrations import checks_for
+from batonpass.integrations.enabled import checks_for
 from batonpass.machine import codec
 from batonpass.machine.compile.audience import narrowed_reviews
 from batonpass.machine.compile.graph import states_of

@@ -35,9 +35,9 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         import asyncio
 
-        from batonpass import logs
-        from batonpass.acting import ACTOR, login_name
         from batonpass.settings import load_env_file
+        from batonpass.store.acting import ACTOR, login_name
+        from batonpass.telemetry import logs
 
         load_env_file()
         logs.configure()

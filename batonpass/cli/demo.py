@@ -9,13 +9,13 @@ import typer
 
 from batonpass.application import working
 from batonpass.cli.common import CTRL_C_SECONDS, print_value, read_line, say
+from batonpass.cli.event_lines import follow, print_result
 from batonpass.cli.loading import load_application, starter_folder
-from batonpass.cli.progress import follow, print_result
 from batonpass.client import Client
-from batonpass.connection.discovery import connect, running_stack
 from batonpass.errors import BatonpassError, RefusedError
 from batonpass.runtime.worker.plugin import Plugin
 from batonpass.settings import Settings
+from batonpass.stack.discovery import connect, running_stack
 from batonpass.stack.embedded import embedded_stack
 from batonpass.stack.service import free_port, port_is_free
 from batonpass.stack.signals import until_interrupted

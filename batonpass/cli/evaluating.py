@@ -154,7 +154,7 @@ async def _from_files(
         raise InputError(f"Two cases have the id {repeated[0]!r}.")
     for case in found:
         case.state = case.state or state
-    decided = [case for case in found if isinstance(case, cases.Decided)]
+    decided = [case for case in found if isinstance(case, cases.DecidedOutput)]
     for case in decided:
         if case.state is None and len(states) > 1:
             raise InputError(f"The case {case.id!r} does not say which state it is for. Give --state.")
@@ -183,7 +183,7 @@ async def _evaluator(
     stage: "Stage", pipeline: str, found: list["Case"], scorer: str | None, judge: str | None
 ) -> "Evaluator":
     from batonpass.insight.evaluation.evaluating import Evaluator
-    from batonpass.insight.evaluation.judging import Judge, Scorer
+    from batonpass.insight.evaluation.judging import ProseJudge, Scorer
     from batonpass.insight.rehearsal.stage import require_model_name
 
     evaluator, services = Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None), stage.services
@@ -191,7 +191,7 @@ async def _evaluator(
         await stage.check_models()
     if judge:
         require_model_name("--judge", judge, services.memory.settings)
-        evaluator.judge = Judge(stage, services.memory.settings.model_named(judge))
+        evaluator.judge = ProseJudge(stage, services.memory.settings.model_named(judge))
         await (await services.models.get(evaluator.judge.model)).check()
     return evaluator
 
@@ -211,7 +211,7 @@ def _print_agreement(tried: "Agreement") -> None:
 
 
 def _print(result: "Evaluation", needed: float) -> None:
-    from batonpass.cli.progress import usage_text
+    from batonpass.cli.event_lines import usage_text
     from batonpass.protocol.values import clip, encode
 
     notable = [trial for change in _COLOURS for trial in result.trials if trial.change == change]

@@ -23,7 +23,7 @@ from batonpass.cli.common import (
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
-    from batonpass.gate.replay import Replay
+    from batonpass.gate.replay import Backtest
     from batonpass.protocol.plan import Step
 
 app = typer.Typer(help="See how much review the gates save, and at what error.", no_args_is_help=True)
@@ -111,7 +111,7 @@ async def replay(
     from batonpass.gate import history
     from batonpass.gate.replay import replay, seeded
     from batonpass.gate.report import panels, report
-    from batonpass.gate.standing import Gate
+    from batonpass.gate.statistics import Gate
     from batonpass.insight import charts
     from batonpass.machine.compile.steps import described
     from batonpass.memory.embedding import Embedder
@@ -166,7 +166,7 @@ async def replay(
     _sum_up(rows, played, as_json)
 
 
-def _as_csv(rows: list[tuple[str, str]], played: "Replay") -> str:
+def _as_csv(rows: list[tuple[str, str]], played: "Backtest") -> str:
     from batonpass.reading.tables import inert
 
     writer = csv.writer(buffer := io.StringIO())
@@ -176,7 +176,7 @@ def _as_csv(rows: list[tuple[str, str]], played: "Replay") -> str:
     return buffer.getvalue()
 
 
-def _sum_up(rows: list[tuple[str, str]], played: "Replay", as_json: bool) -> None:
+def _sum_up(rows: list[tuple[str, str]], played: "Backtest", as_json: bool) -> None:
     outcomes = zip(rows, played.predicted, played.cases, strict=True)
     passed = [label != predicted for (_, label), predicted, case in outcomes if not case.reviewed]
     error, limit = sum(passed) / len(passed) if passed else None, played.gate.max_error

@@ -32,7 +32,7 @@ async def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
-    from batonpass.cli.progress import explain_review, print_briefing, print_event, print_result, usage_text
+    from batonpass.cli.event_lines import explain_review, print_briefing, print_event, print_result, usage_text
     from batonpass.protocol.events import Committed, ReviewOpened
     from batonpass.store.records import list_runs, stored_run, wasted
 
@@ -65,7 +65,7 @@ async def show(
 
 
 async def _show_prompts(client: "Client", run: "RunInfo", *, sensitive: bool, as_json: bool) -> None:
-    from batonpass.cli.progress import print_exchange
+    from batonpass.cli.event_lines import print_exchange
     from batonpass.memory.api import Memory
     from batonpass.store import prompts
 

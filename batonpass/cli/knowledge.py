@@ -79,7 +79,7 @@ async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJs
 @asynchronous
 async def sync(as_json: AsJson = False) -> None:
     """Bring in Notion's pages now. A worker also does this every five minutes."""
-    from batonpass.connectors.notion_sync import NotionSync
+    from batonpass.integrations.connectors.notion_sync import NotionSync
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:

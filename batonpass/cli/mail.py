@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from email.message import EmailMessage
 
     from batonpass.client import Client
-    from batonpass.mail.post import Post
+    from batonpass.integrations.mail.post import PostOffice
 
 app = typer.Typer(
     help="Read a run's thread or rebuild the run from it, and see who may be written to.", no_args_is_help=True
@@ -28,10 +28,10 @@ async def _pipelines(client: "Client") -> list[str]:
     return await client.database.read(facts.names, PIPELINE_FACT) or list(load_application().pipelines)
 
 
-async def _from_the_store(client: "Client", post: "Post", name: str) -> list["EmailMessage"]:
-    from batonpass.mail.thread import Threads
+async def _from_the_store(client: "Client", post: "PostOffice", name: str) -> list["EmailMessage"]:
+    from batonpass.integrations.mail.thread import Threads
+    from batonpass.integrations.mirroring.relay import deliveries
     from batonpass.memory.api import Memory
-    from batonpass.mirroring.relay import deliveries
 
     threads, run = Threads(post, client.database), await client.get_run(name)
     found = await deliveries(Memory(client.settings, client.database), run)
@@ -42,12 +42,12 @@ async def _from_the_store(client: "Client", post: "Post", name: str) -> list["Em
 @asynchronous
 async def thread(run: RunName, as_json: AsJson = False) -> None:
     """Print a run's thread from the mailbox or, if there is no IMAP server to read, as it was sent."""
-    from batonpass.mail.post import Post
-    from batonpass.mail.reading import body_of
-    from batonpass.mail.recovery import find_thread
+    from batonpass.integrations.mail.post import PostOffice
+    from batonpass.integrations.mail.reading import body_of
+    from batonpass.integrations.mail.recovery import find_thread
 
     async with connected() as client:
-        post = Post(client.settings, client.database)
+        post = PostOffice(client.settings, client.database)
         readable = post.is_local or post.imap_url
         messages = await (
             find_thread(post, await _pipelines(client), run) if readable else _from_the_store(client, post, run)
@@ -78,11 +78,11 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
 @asynchronous
 async def recover(run: RunName, as_json: AsJson = False) -> None:
     """Rebuild a lost run from the mailbox and the secret, and carry on from its last mailed checkpoint."""
-    from batonpass.mail.post import Post
-    from batonpass.mail.recovery import recover
+    from batonpass.integrations.mail.post import PostOffice
+    from batonpass.integrations.mail.recovery import recover
 
     async with connected() as client:
-        found = await recover(client, Post(client.settings, client.database), await _pipelines(client), run)
+        found = await recover(client, PostOffice(client.settings, client.database), await _pipelines(client), run)
     if as_json:
         return print_json(found)
     say(f"{found.id} carries on in {', '.join(found.states)}.", bold=True)
@@ -165,7 +165,7 @@ async def allow(address: str) -> None:
 @asynchronous
 async def suppress_address(address: str) -> None:
     """Stop all pipelines from writing to an address."""
-    from batonpass.mail.writing import checked
+    from batonpass.integrations.mail.writing import checked
 
     await _decide(checked(address.strip()), "suppress")
     say(f"Nothing more is sent to {address}, except in reply to their own mail.")

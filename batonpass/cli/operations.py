@@ -25,9 +25,9 @@ async def migrate(
     as_json: AsJson = False,
 ) -> None:
     """Bring the database's tables up to date. Workers and commands also do this when they start."""
-    from batonpass.connection.discovery import running_stack
     from batonpass.operations.moving import copy_store
     from batonpass.settings import Settings
+    from batonpass.stack.discovery import running_stack
     from batonpass.store import restores
     from batonpass.store.database import Database
     from batonpass.store.migrations import REVISIONS
@@ -35,7 +35,7 @@ async def migrate(
     settings = Settings.load()
     async with Database.open(settings) as database:
         if restored:
-            await database.write(restores.mark)
+            await database.write(restores.note_restore)
         if to is None:
             return (
                 print_json({"revision": REVISIONS[-1]})

@@ -19,9 +19,9 @@ def init(
     only: Annotated[str | None, typer.Option(metavar="PIPELINE", help="Take just this one, such as support.")] = None,
 ) -> None:
     """Make a project of your own from the starter application."""
-    from batonpass.cli.scaffold import Source, project
+    from batonpass.cli.scaffold import InstallSource, project
 
-    files = project(folder.resolve().name, only, source := Source.installed())
+    files = project(folder.resolve().name, only, source := InstallSource.installed())
     there = [name for name in dict.fromkeys(Path(path).parts[0] for path in files) if os.path.lexists(folder / name)]
     if taken := [name for name in STARTER_FILES if name in there]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was written.")

@@ -29,7 +29,7 @@ from batonpass.errors import RefusedError
 if TYPE_CHECKING:
     from batonpass.insight.rehearsal.stage import Stage
     from batonpass.insight.replay.estimate import Estimate
-    from batonpass.insight.replay.report import Finding, Report
+    from batonpass.insight.replay.report import Finding, ReplayReport
     from batonpass.insight.replay.selection import Selection
 
 app = typer.Typer()
@@ -66,14 +66,14 @@ async def replay(
     from batonpass.insight.rehearsal.stage import open_stage
     from batonpass.insight.replay import page
     from batonpass.insight.replay.estimate import estimate
-    from batonpass.insight.replay.report import Report
+    from batonpass.insight.replay.report import ReplayReport
     from batonpass.insight.replay.selection import Selection
     from batonpass.settings import Settings
 
     check_output(html)
     start, end = period(since, until)
     # Both passes must see the same turns, although open runs go on.
-    selection, report = Selection(pipeline, start, min(end, time.time()), limit), Report(pipeline, repeat, model)
+    selection, report = Selection(pipeline, start, min(end, time.time()), limit), ReplayReport(pipeline, repeat, model)
     async with open_stage(load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost) as stage:
         with progress_bar() as progress:
             expected = await estimate(stage, selection, repeat, progress)
@@ -95,7 +95,7 @@ async def replay(
     raise typer.Exit(has_only_failed or any(report.counts[kind] for kind in fail_on or ()))
 
 
-def _why_not_whole(report: "Report") -> str:
+def _why_not_whole(report: "ReplayReport") -> str:
     if report.stopped:
         return "the replay stopped early."
     if report.unfit:
@@ -117,7 +117,7 @@ def _announce(expected: "Estimate", repeat: int, max_cost: float | None) -> None
         typer.confirm("Go on?", abort=True, err=True)
 
 
-async def _replay(stage: "Stage", selection: "Selection", report: "Report", turns: int) -> None:
+async def _replay(stage: "Stage", selection: "Selection", report: "ReplayReport", turns: int) -> None:
     import asyncio
 
     from batonpass.insight.replay.replaying import Replay
@@ -139,7 +139,7 @@ async def _replay(stage: "Stage", selection: "Selection", report: "Report", turn
             report.stopped = "it was interrupted"
 
 
-def _print(report: "Report", html: Path | None) -> None:
+def _print(report: "ReplayReport", html: Path | None) -> None:
     from batonpass.insight.replay.differences import KINDS
 
     children = f" and {counted(report.children, 'child run')}" if report.children else ""
@@ -183,7 +183,7 @@ def _print_finding(finding: "Finding", kind: str) -> None:
         say(f"    {' '.join(finding.note.split())}", dim=True)
 
 
-def _print_left_out(report: "Report") -> None:
+def _print_left_out(report: "ReplayReport") -> None:
     for words, unit, tallies in (("Skipped", "run", report.skipped), ("Could not compare", "turn", report.failed)):
         for tally in tallies.values():
             say(f"{words} {counted(tally.count, unit)}: {tally.reason} ({', '.join(tally.runs[:3])}).", fg="yellow")

@@ -22,7 +22,7 @@ async def reviews(
     as_json: AsJson = False,
 ) -> None:
     """List what is waiting for a person, oldest first."""
-    from batonpass.cli.progress import print_subject
+    from batonpass.cli.event_lines import print_subject
 
     async with connected() as client:
         found = await client.reviews(run=run, user=user, to=to, limit=limit)

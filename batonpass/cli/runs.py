@@ -110,7 +110,7 @@ async def rerun(
 
 
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
-    from batonpass.cli.progress import follow, print_result
+    from batonpass.cli.event_lines import follow, print_result
     from batonpass.client.acceptance import require_accepted
 
     if detach:

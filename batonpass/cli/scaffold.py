@@ -17,14 +17,14 @@ _STOREFRONT = ("storefront/backend.py", "storefront/index.html")
 
 
 @dataclass(frozen=True)
-class Source:
+class InstallSource:
     """Where batonpass came from. With no `url`, that was a package index."""
 
     version: str
     url: str | None = None
 
     @classmethod
-    def of(cls, version: str, direct_url: str | None) -> "Source":
+    def of(cls, version: str, direct_url: str | None) -> "InstallSource":
         """`direct_url` is the record that installers keep, as PEP 610 has it."""
         origin = json.loads(direct_url or "{}")
         url, vcs = origin.get("url"), origin.get("vcs_info")
@@ -32,7 +32,7 @@ class Source:
         return cls(version, f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url)
 
     @classmethod
-    def installed(cls) -> "Source":
+    def installed(cls) -> "InstallSource":
         own = distribution("batonpass")
         return cls.of(own.version, own.read_text("direct_url.json"))
 
@@ -76,7 +76,7 @@ def _worker(pipelines: str) -> str:
     return re.sub(r"(?m)^(from \S+ import )(.*)\n", needed, code)
 
 
-def project(name: str, only: str | None, source: Source) -> dict[str, str]:
+def project(name: str, only: str | None, source: InstallSource) -> dict[str, str]:
     """Each file's text, by its path."""
     if only is not None and only not in pipelines():
         raise NotFoundError(f"The starter has no pipeline {only!r}. {suggest(only, pipelines())}")

@@ -41,9 +41,9 @@ async def up(
     from contextlib import AsyncExitStack, aclosing
 
     from batonpass.cli.reloading import Reloader
-    from batonpass.connection.discovery import connect
     from batonpass.console.server import serving as console_on
     from batonpass.settings import Settings
+    from batonpass.stack.discovery import connect
     from batonpass.stack.embedded import embedded_stack
     from batonpass.stack.signals import until_interrupted
 
@@ -56,8 +56,8 @@ async def up(
             embedded_stack(settings, port=port, ui_port=ui_port, console_port=console_port, mail=mail)
         )
         if addresses.smtp:
-            from batonpass.mail.local import local_server
-            from batonpass.mail.transport import Folder
+            from batonpass.integrations.mail.local import local_server
+            from batonpass.integrations.mail.transport import Folder
 
             await stack.enter_async_context(
                 local_server(Folder(settings.home / "mail"), int(addresses.smtp.rpartition(":")[2]))
@@ -107,8 +107,8 @@ async def console(
 @asynchronous
 async def temporal(context: typer.Context) -> None:
     """Run the Temporal CLI, pointed at this home's server."""
-    from batonpass.connection.discovery import temporal_address
     from batonpass.settings import Settings
+    from batonpass.stack.discovery import temporal_address
     from batonpass.stack.programs import temporal_cli
 
     if address := temporal_address(Settings.load()):

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from batonpass.cli.common import plain
-from batonpass.cli.progress import usage_text
+from batonpass.cli.event_lines import usage_text
 from batonpass.insight.summaries import RunSummary
 from batonpass.machine.engine.views import as_text
 from batonpass.protocol.values import Json, canonical

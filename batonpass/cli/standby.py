@@ -11,14 +11,14 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
-from batonpass import logs
 from batonpass.application import working
 from batonpass.cli.common import CTRL_C_SECONDS
 from batonpass.cli.loading import application_folder, load_application, what_is_served
-from batonpass.connection.discovery import connect
 from batonpass.errors import BatonpassError
 from batonpass.models.registry import Models
 from batonpass.settings import Settings, without_secrets
+from batonpass.stack.discovery import connect
+from batonpass.telemetry import logs
 
 
 def _files_opened(folder: Path, opened: set[str], home: Path) -> list[str]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from batonpass.cli.common import read_line, say
-from batonpass.cli.progress import LINES, explain_review, print_event, print_result
+from batonpass.cli.event_lines import LINES, explain_review, print_event, print_result
 from batonpass.client import Client, writing
-from batonpass.client.news import Calling, Dropped, News, Reader, Snapshot, Wrote
+from batonpass.client.news import Dropped, News, Reader, ThreadSnapshot, ToolCalled, Wrote
 from batonpass.errors import InputError
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, gist
@@ -46,7 +46,7 @@ class Screen:
         if self.is_terminal:
             self._is_prompting = False
 
-    def remark(self, text: str, **style: Json) -> None:
+    def note(self, text: str, **style: Json) -> None:
         self.new_line()
         say(text, **style or {"dim": True})
 
@@ -56,12 +56,12 @@ class Screen:
                 self._write(news, has_several_voices=has_several_voices)
             case Dropped():
                 self._end("  (taken back)")
-            case Calling():
-                self.remark(f"  calling {news.tool}")
+            case ToolCalled():
+                self.note(f"  calling {news.tool}")
             case ThreadCall(is_tool=True, waits=False):
-                self.remark(f"  {news.tool}: {gist(news.error or news.result, 100)}")
+                self.note(f"  {news.tool}: {gist(news.error or news.result, 100)}")
             case ThreadMessage(role="user"):
-                self.remark(" ".join([_PROMPT + news.text, *(f"[{file.name}]" for file in news.files)]), bold=True)
+                self.note(" ".join([_PROMPT + news.text, *(f"[{file.name}]" for file in news.files)]), bold=True)
             case ThreadMessage():
                 self._end("  (stopped)" if news.stopped else "")
 
@@ -75,9 +75,9 @@ class Screen:
         self._writing = piece.id
         say(piece.text, nl=False)
 
-    def _end(self, remark: str) -> None:
+    def _end(self, note: str) -> None:
         if self._writing:
-            say(remark, dim=True)
+            say(note, dim=True)
             self._writing = None
 
 
@@ -124,9 +124,9 @@ class Conversation:
                     self.pipeline, (first or {}) | self.input, id=self.run, message=message
                 )
             except InputError as error:
-                self._screen.remark(str(error), fg="yellow")
+                self._screen.note(str(error), fg="yellow")
             else:
-                self._screen.remark(f"(run {self.run})")
+                self._screen.note(f"(run {self.run})")
                 return True
         return False
 
@@ -159,7 +159,7 @@ class Conversation:
             try:
                 await self.client.send(run, self._message(text))
             except InputError as error:
-                self._screen.remark(str(error), fg="yellow")
+                self._screen.note(str(error), fg="yellow")
                 self._awaited = None
                 self._is_users_turn.set()
 
@@ -201,7 +201,7 @@ class Conversation:
                 if review.id == said.review:
                     await explain_review(review)
 
-    def _note_turn(self, now: Snapshot) -> None:
+    def _note_turn(self, now: ThreadSnapshot) -> None:
         if self._awaited and now.has_answered(self._awaited):
             self._awaited = None
         is_kept = self._awaited is None or self._awaited in now.thread.turns

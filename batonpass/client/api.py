@@ -18,10 +18,9 @@ from temporalio.client import (
 from batonpass.client import recovery, starting, upgrading
 from batonpass.client.deciding import Decider
 from batonpass.client.following import Watcher
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.client.payloads import as_object, sendable
 from batonpass.client.upgrading import Upgrade
-from batonpass.connection.discovery import connect
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
 from batonpass.machine import codec
 from batonpass.machine.engine import staff
@@ -29,13 +28,14 @@ from batonpass.machine.engine.reviews import MAX_NOTE, read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.jobs import DUE_MEMO, INLINE_MESSAGE_BYTES, OPENING_MEMO, PIPELINE_FACT, STORED_MESSAGE
-from batonpass.protocol.values import Json, bad_name, input_digest, size, unfit
+from batonpass.protocol.values import Json, bad_name, input_digest, size, why_unstorable
 from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.control import EndedError, handle_for, reaching, stored_message
 from batonpass.runtime.revival import discard
 from batonpass.runtime.worker.survey import Survey
 from batonpass.runtime.worker.sweep import FOREIGN
 from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
 from batonpass.store import (
     attestation,
     audit,
@@ -180,7 +180,7 @@ class Client:
 
     async def follow_thread(
         self, run: str, after: int | None = None, thread: Thread | None = None
-    ) -> AsyncGenerator[Snapshot, None]:
+    ) -> AsyncGenerator[ThreadSnapshot, None]:
         """For batonpass's own front ends. It has the events above `after`, or else those from now on.
 
         A `thread` that has been read already is brought up to date, which spares reading it all again.
@@ -196,7 +196,7 @@ class Client:
 
     async def feedback(self, run: str, message_id: str, *, good: bool, note: str | None = None) -> None:
         """Records what the user thought of one of our messages, in place of what they said before."""
-        is_a_note = note is None or (isinstance(note, str) and len(note) <= MAX_NOTE and not unfit(note))
+        is_a_note = note is None or (isinstance(note, str) and len(note) <= MAX_NOTE and not why_unstorable(note))
         if not (isinstance(good, bool) and is_a_note):
             raise InputError(f"`good` must be true or false, and a `note` text of at most {MAX_NOTE:,} characters.")
         key = (await self.get_run(run)).key
@@ -204,20 +204,20 @@ class Client:
 
     async def take_over(self, run: str, *, by: str) -> None:
         """Staff hold the thread, and no agent speaks until they hand it back."""
-        await self._act(run, "take_over", staff.Act, by=by)
+        await self._act(run, "take_over", staff.StaffSignal, by=by)
 
     async def say(self, run: str, text: str, *, by: str, id: str | None = None, take_over: bool = False) -> None:
         """Writes to the user as staff, after taking the thread over if asked. Repeats of an `id` are ignored."""
         await self._act(run, "say", staff.Saying, text=text, by=by, id=id, take_over=take_over)
 
     async def hand_back(self, run: str, *, by: str) -> None:
-        await self._act(run, "hand_back", staff.Act, by=by)
+        await self._act(run, "hand_back", staff.StaffSignal, by=by)
 
     async def withdraw(self, run: str, call: str | None = None, *, by: str) -> None:
         """Takes back a waiting call, by its name or its review's id, unless it has begun."""
-        await self._act(run, "withdraw", staff.Withdrawal, call=call, by=by)
+        await self._act(run, "withdraw", staff.WithdrawSignal, call=call, by=by)
 
-    async def _act(self, run: str, signal: str, kind: type[staff.Act], **given: Json) -> None:
+    async def _act(self, run: str, signal: str, kind: type[staff.StaffSignal], **given: Json) -> None:
         payload = as_object(f"`{signal}` signal", given)
         try:
             staff.read(kind, payload)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.protocol.json_schema import target_of
-from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain, unfit
+from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain, why_unstorable
 from batonpass.reading.cells import Conventions, DateOrder, as_cell, kind_of
 from batonpass.reading.tables import EXPORTED, Row, column_name, inert, read_table
 from batonpass.reading.text import Warn, ignore
@@ -58,7 +58,7 @@ def read_batch(
         try:
             given = dict(codec.outgoing(model.model_validate(_input(row, places, conventions))))
             values = {name: item for name, item in given.items() if name != VALIDATED}
-            if problem := unfit(values):
+            if problem := why_unstorable(values):
                 raise InputError(problem)
             identity = [str(given[name]).casefold() for name in identifying]
             whose = str(row.cells.get("user", "")) or user or next(iter(identity), None)

@@ -22,7 +22,7 @@ class OnItsWayError(SetupError):
 class _Attempt:
     review: ReviewInfo
     payload: dict[str, Json]
-    first: pending.Pending | None = None  # The decision that is on its way, which may be this one.
+    first: pending.PendingDecision | None = None  # The decision that is on its way, which may be this one.
 
 
 class Decider:

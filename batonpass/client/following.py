@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from batonpass.client.deltas import Deltas
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.beliefs.profiles import sensitive_mask
 from batonpass.protocol.plan import NO_PLAN, Plan
@@ -26,9 +26,9 @@ class Watcher:
     _waiting: dict[asyncio.Future[None], tuple[str, str | None]] = field(default_factory=dict)
     _polling: asyncio.Task[None] | None = None
 
-    async def changed(self, key: str, mark: str | None) -> None:
+    async def changed(self, key: str, version: str | None) -> None:
         woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting[woken] = key, mark
+        self._waiting[woken] = key, version
         if self._polling is None or self._polling.done():
             self._polling = asyncio.create_task(self._poll())
         try:
@@ -41,41 +41,41 @@ class Watcher:
             await asyncio.sleep(_POLL_SECONDS + _PER_RUN_SECONDS * len(self._waiting))
             waiting = dict(self._waiting)
             try:
-                marks = await self.database.read(drafts.marks, list({key for key, _ in waiting.values()}))
+                versions = await self.database.read(drafts.versions, list({key for key, _ in waiting.values()}))
             except Exception:  # Each follower's own read will raise it.
-                marks = {}
-            for woken, (key, mark) in waiting.items():
-                if not woken.done() and marks.get(key) != mark:
+                versions = {}
+            for woken, (key, version) in waiting.items():
+                if not woken.done() and versions.get(key) != version:
                     woken.set_result(None)
 
     async def events(self, run: RunInfo, after: int, *, follow: bool, deltas: bool) -> AsyncIterator[Event]:
         plan, merging = NO_PLAN, Deltas(after, resumed=after > 0)
 
         def read(connection: Connection) -> tuple[str | None, bool, Plan, list[Event]]:
-            mark, info = drafts.marks(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
+            version, info = drafts.versions(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
             written = drafts.of(connection, [run.key]) if deltas else []
             found = records.list_events(connection, info, merging.number)
             known = records.plan_of(connection, run.key) if deltas and not plan.steps else plan
             commits = known.streams and any(event.kind == "committed" for event in found)
             mask = sensitive_mask(connection, info.user) if commits else Mask()
-            return mark, info.open, known, list(merging.merge(known, mask, written, found))
+            return version, info.open, known, list(merging.merge(known, mask, written, found))
 
         while True:
-            mark, is_open, plan, events = await self.database.read(read)
+            version, is_open, plan, events = await self.database.read(read)
             for event in events:
                 yield event
             if not (follow and is_open):
                 return
-            await self.changed(run.key, mark)
+            await self.changed(run.key, version)
 
-    async def thread(self, run: RunInfo, after: int | None, thread: Thread) -> AsyncIterator[Snapshot]:
+    async def thread(self, run: RunInfo, after: int | None, thread: Thread) -> AsyncIterator[ThreadSnapshot]:
         """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
         mask, known, inline = Mask(), None, list[progress.Saved]()
 
-        def read(connection: Connection) -> tuple[str | None, Snapshot]:
+        def read(connection: Connection) -> tuple[str | None, ThreadSnapshot]:
             """Drafts come first, so a reply that is committed meanwhile is found as a message."""
             nonlocal after, mask, known, inline
-            mark, written = drafts.marks(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
+            version, written = drafts.versions(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
             info = records.get_run(connection, run.key)
             if after is None:
                 after = drafts.event_count(connection, run.key)
@@ -85,14 +85,14 @@ class Watcher:
                 thread.read(connection)
                 inline = _progress_of(connection, thread)
             after = events[-1].number if events else after
-            return mark, Snapshot(info, thread, written, events, mask, inline)
+            return version, ThreadSnapshot(info, thread, written, events, mask, inline)
 
         while True:
-            mark, now = await self.database.read(read)
+            version, now = await self.database.read(read)
             yield now
             if not now.run.open:
                 return
-            await self.changed(run.key, mark)
+            await self.changed(run.key, version)
 
 
 def _progress_of(connection: Connection, thread: Thread) -> list[progress.Saved]:

@@ -17,7 +17,7 @@ from batonpass.store.threads import Thread, ThreadCall, ThreadMessage, call_id, 
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ThreadSnapshot:
     run: RunInfo
     thread: Thread
     drafts: list[Draft]
@@ -142,12 +142,12 @@ class Dropped:
 
 
 @dataclass(frozen=True)
-class Calling:
+class ToolCalled:
     id: str
     tool: str
 
 
-News: TypeAlias = Wrote | Dropped | Calling | ThreadCall | ThreadMessage
+News: TypeAlias = Wrote | Dropped | ToolCalled | ThreadCall | ThreadMessage
 
 
 @dataclass
@@ -161,7 +161,7 @@ class Reader:
     def skip(self, items: list[ThreadMessage | ThreadCall]) -> None:
         self._done.update(item.id for item in items)
 
-    def news(self, now: Snapshot, of_turn: Callable[[str], bool] = lambda _: True) -> Iterator[News]:
+    def news(self, now: ThreadSnapshot, of_turn: Callable[[str], bool] = lambda _: True) -> Iterator[News]:
         """`of_turn` picks, by the id of a user's message, the parts that came after it was taken."""
         thread = now.thread
         items = [item for item in thread.items if item.id not in self._done and of_turn(thread.turns[item.id])]
@@ -189,10 +189,10 @@ class Reader:
             self._written.pop(item.id, None)
         yield item
 
-    def _call(self, id: str, tool: str) -> Iterator[Calling]:
+    def _call(self, id: str, tool: str) -> Iterator[ToolCalled]:
         if id not in self._calls:
             self._calls.add(id)
-            yield Calling(id, tool)
+            yield ToolCalled(id, tool)
 
     def _bring_to(self, whole: Wrote) -> Iterator[Wrote | Dropped]:
         sent = self._written.get(whole.id, "")

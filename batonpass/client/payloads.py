@@ -9,21 +9,21 @@ from pydantic import BaseModel
 from batonpass.errors import InputError
 from batonpass.machine import codec
 from batonpass.protocol.jobs import MAX_PAYLOAD_BYTES
-from batonpass.protocol.values import Json, unfit
+from batonpass.protocol.values import Json, why_unstorable
 
 
 def as_object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
     try:
         payload = codec.dump(codec.outgoing(value))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The {what} cannot be written as JSON: {unfit(value) or error}") from None
+        raise InputError(f"The {what} cannot be written as JSON: {why_unstorable(value) or error}") from None
     if not isinstance(payload, dict):
         raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
     return _fit(what, payload)
 
 
 def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
-    if problem := unfit(payload):
+    if problem := why_unstorable(payload):
         raise InputError(f"In the {what}, {problem}.")
     return payload
 

@@ -24,7 +24,7 @@ _TRIES = 3
 
 async def start(
     temporal: Client, database: Database, run: Unseen, *, corrects: str | None, memo: dict[str, Json]
-) -> records.Started | None:
+) -> records.StartRecord | None:
     """Returns the run that has the id, if one does. `corrects` is the key of one whose input was wrong."""
     reuse = IdReuse.REJECT_DUPLICATE
     priority = priority_of(run.user, is_live=await database.read(_is_live_chat, run.pipeline))
@@ -60,7 +60,7 @@ def _is_live_chat(connection: Connection, pipeline: str) -> bool:
     return bool(plan) and any(step.get("live") for step in plan["steps"].values())
 
 
-async def _holder(temporal: Client, database: Database, id: str) -> records.Started | None:
+async def _holder(temporal: Client, database: Database, id: str) -> records.StartRecord | None:
     """None if its user has been erased. Temporal takes a while to delete such a run."""
     found = await describe(temporal, id)
     if found is None:
@@ -77,4 +77,4 @@ async def _holder(temporal: Client, database: Database, id: str) -> records.Star
             await temporal.get_workflow_handle(id, run_id=found.run_id).terminate(reason="Its user was erased.")
         return None
     first = next(iter(payloads), None)
-    return records.Started(pipeline, pick(first, ["user"]), input_digest(first))
+    return records.StartRecord(pipeline, pick(first, ["user"]), input_digest(first))

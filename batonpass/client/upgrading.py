@@ -8,7 +8,7 @@ from typing import Literal
 from sqlalchemy import Connection
 from temporalio.client import Client
 
-from batonpass.chores import Progress
+from batonpass.chores import ReportProgress
 from batonpass.errors import NotFoundError
 from batonpass.protocol.events import Refused
 from batonpass.protocol.jobs import UPGRADE
@@ -32,7 +32,7 @@ class Upgrade(View):
 
 
 async def upgrade(
-    temporal: Client, database: Database, runs: Sequence[RunInfo], progress: Progress = lambda *_: None
+    temporal: Client, database: Database, runs: Sequence[RunInfo], progress: ReportProgress = lambda *_: None
 ) -> list[Upgrade]:
     async def ask(run: RunInfo) -> int | None:
         """Returns the number of the run's events so far, or None if it has ended."""
@@ -53,7 +53,9 @@ async def upgrade(
     return await _answers(database, list(zip(runs, seen, strict=True)), progress)
 
 
-async def _answers(database: Database, asked: list[tuple[RunInfo, int | None]], progress: Progress) -> list[Upgrade]:
+async def _answers(
+    database: Database, asked: list[tuple[RunInfo, int | None]], progress: ReportProgress
+) -> list[Upgrade]:
     found = [Upgrade(run=run.id, status="ended" if seen is None else "pending") for run, seen in asked]
     gives_up_at = time.monotonic() + PATIENCE
     while time.monotonic() < gives_up_at:

@@ -28,14 +28,14 @@ _MAX_FILES = 10
 
 
 @dataclass(frozen=True)
-class Attachment:
+class ShownFile:
     file: File
     text: str | None  # None for a picture, or anything else that cannot be read.
     withheld: bool  # The file itself, since it has or may have a sensitive value in it.
 
 
 @dataclass(frozen=True)
-class Case:
+class ReviewView:
     review: ReviewInfo
     kind: Question
     inner: bool  # It is about a call that a Task's own agent wants to make.
@@ -50,7 +50,7 @@ class Case:
     keys: list[str]  # Of the beliefs that its agent was given.
     sources: dict[str, str]
     mask: Mask = field(default_factory=Mask)
-    attachments: list[Attachment] = field(default_factory=list)
+    attachments: list[ShownFile] = field(default_factory=list)
 
     @property
     def step(self) -> Step:
@@ -93,7 +93,7 @@ def visible(items: list[ThreadMessage | ThreadCall], closed: set[str]) -> list[T
     return [item for item in items if state_of(item) not in closed]
 
 
-def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> Case:
+def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> ReviewView:
     run = records.get_run(connection, review.run_key)
     row, events = records.stored_run(connection, run.key), records.list_events(connection, run, state=review.state)
     if row.checkpoint is None:
@@ -115,7 +115,7 @@ def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> 
     sources = [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)] if shows is None else shows
     found = views.grounds(plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
-    return Case(
+    return ReviewView(
         review=review.model_copy(update={"unread": thread.unread_by(review.id) if review.open else []}),
         kind=opened.about,
         inner=opened.inner,
@@ -149,10 +149,10 @@ def _text(name: str, content: bytes) -> str | None:
     return None
 
 
-async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> Attachment:
+async def attachment(viewer: Viewer, user: str, file: File, mask: Mask) -> ShownFile:
     text = await asyncio.to_thread(_text, file.name, await viewer.memory.read_file(user, file))
     masked = text and await asyncio.to_thread(mask.text, text)
-    return Attachment(file, masked, withheld=bool(mask) and (text is None or masked != text))
+    return ShownFile(file, masked, withheld=bool(mask) and (text is None or masked != text))
 
 
 async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[str, str]:
@@ -162,7 +162,7 @@ async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[
     return await viewer.database.read(texts.present, user, list(sources), closed) if closed else sources
 
 
-async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
+async def open_case(viewer: Viewer, review: ReviewInfo) -> ReviewView:
     """`review` comes from `viewer.review`, which checks that the account may see it."""
     around = await viewer.database.read(threads.around, review.run_key)
     if around and not await viewer.may_read(around, review.run_key):
@@ -182,7 +182,7 @@ async def open_case(viewer: Viewer, review: ReviewInfo) -> Case:
     )
 
 
-def require_decidable(viewer: Viewer, case: Case) -> None:
+def require_decidable(viewer: Viewer, case: ReviewView) -> None:
     """The caller has checked the account's role, before it opened the case."""
     if not viewer.account.belongs_to(case.review.to):
         raise HTTPException(403, f"This is for the group {case.review.to} to decide.")

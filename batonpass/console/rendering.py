@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from batonpass.machine.files import FILE
 from batonpass.protocol.plan import CONVERSATION
-from batonpass.protocol.values import Json, gist, inline, is_ref, titles_first
+from batonpass.protocol.values import Json, as_shown, gist, is_ref, titles_first
 from batonpass.reading.media import IMAGES
 from batonpass.store.listing import PAGE
 
@@ -72,7 +72,7 @@ def said(text: str) -> Markup:
 
 def headline(value: Json) -> str:
     """A line that tells one value from others of its kind."""
-    if is_ref(value := inline(value)):
+    if is_ref(value := as_shown(value)):
         return gist(re.sub(r'"\w+":|\\n|[{}"\[\]]', " ", value.get("preview", "")), 140)
     if isinstance(value, dict) and FILE in value:
         return str(value.get("name", ""))

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batonpass.mail import unsubscribing
+from batonpass.integrations.mail import unsubscribing
 from batonpass.protocol.values import digest
 
 COOKIE = "batonpass_session"

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from temporalio.client import Client as Temporal
 
 from batonpass.client import Client
-from batonpass.connection.discovery import LOOPBACK
 from batonpass.console.app import make_app
 from batonpass.console.site import Site
 from batonpass.memory.api import Memory
 from batonpass.settings import Settings
+from batonpass.stack.discovery import LOOPBACK
 from batonpass.stack.web import listen, served
 from batonpass.store import accounts, shared_secret
 

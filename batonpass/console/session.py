@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from batonpass.acting import ACTOR
 from batonpass.console.rendering import templates
 from batonpass.console.security import COOKIE, MAX_BODY, form_token
 from batonpass.console.site import Site
@@ -16,6 +15,7 @@ from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import printable
 from batonpass.store import accounts
 from batonpass.store.accounts import Account
+from batonpass.store.acting import ACTOR
 
 _NOTICE = "batonpass_notice"
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from fastapi import HTTPException
 
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.viewer import Viewer
 from batonpass.errors import RefusedError
 from batonpass.machine.engine.staff import id_in_thread, state_for_takeover
@@ -20,7 +20,7 @@ from batonpass.store import drafts
 _ANSWER_SECONDS = 3
 
 
-def groups_of(now: Snapshot) -> list[str]:
+def groups_of(now: ThreadSnapshot) -> list[str]:
     """Who may hold the thread, by the Staff state that it is in or would go to. With none, it is the audience."""
     plan, checkpoint = now.thread.plan, now.thread.checkpoint
     if not (plan and checkpoint and now.thread.sides.waits):
@@ -32,7 +32,7 @@ def groups_of(now: Snapshot) -> list[str]:
     return list(filter(None, [group, escalation])) if group else []
 
 
-def obstacle(viewer: Viewer, now: Snapshot) -> HTTPException | None:
+def obstacle(viewer: Viewer, now: ThreadSnapshot) -> HTTPException | None:
     """Why the account cannot act in the thread, if it cannot."""
     groups, checkpoint = groups_of(now), now.thread.checkpoint
     if not viewer.account.may("decide"):
@@ -53,7 +53,7 @@ class Desk:
     """One of the staff, at one thread. Each method returns whether a worker has confirmed it yet."""
 
     viewer: Viewer
-    now: Snapshot
+    now: ThreadSnapshot
 
     @classmethod
     async def at(cls, viewer: Viewer, name: str) -> "Desk":
@@ -91,7 +91,9 @@ class Desk:
         sending = self.viewer.client.withdraw(self.now.run.key, call, by=self._name)
         return await self._confirmed("withdraw", sending, _has_event("withdrawn"))
 
-    async def _confirmed(self, signal: str, sending: Awaitable[None], is_done: Callable[[Snapshot], bool]) -> bool:
+    async def _confirmed(
+        self, signal: str, sending: Awaitable[None], is_done: Callable[[ThreadSnapshot], bool]
+    ) -> bool:
         viewer, key = self.viewer, self.now.run.key
         after = await viewer.database.read(drafts.event_count, key)
         await sending
@@ -108,5 +110,5 @@ class Desk:
         return False
 
 
-def _has_event(kind: str) -> Callable[[Snapshot], bool]:
+def _has_event(kind: str) -> Callable[[ThreadSnapshot], bool]:
     return lambda now: any(event.kind == kind for event in now.events)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fastapi import HTTPException
 
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.site import Site
 from batonpass.errors import NotFoundError
 from batonpass.memory.beliefs.derivation import Belief
@@ -72,7 +72,7 @@ class Viewer:
             raise HTTPException(403, CLOSED)
         return (await self.masked([run]))[0]
 
-    async def snapshot(self, run: str) -> Snapshot:
+    async def snapshot(self, run: str) -> ThreadSnapshot:
         """A thread as it is now. The caller has checked that the account may see it."""
         async with aclosing(self.client.follow_thread(run)) as following:
             return await anext(following)

@@ -40,26 +40,26 @@ class DecidedCases:
         return self._names[key]
 
     async def current(self, gate: str, version: str, *, classifies: bool) -> tuple[Json, Precedents]:
-        """A gate's standing, and its precedents as of the same moment."""
+        """A gate's statistics, and its precedents as of the same moment."""
 
         def read(connection: Connection) -> tuple[Json, _Followed, Sequence[Any]]:
             followed, erasure = self._followed.get(gate), cases.last_erasure(connection)
             if followed is None or followed.erasure != erasure:
                 followed = _Followed(erasure)
             return (
-                cases.standing(connection, gate, version),
+                cases.gate_statistics(connection, gate, version),
                 followed,
                 cases.decided(connection, gate, followed.decided, KEPT),
             )
 
         async with self._following:
-            standing, followed, rows = await self._database.read(read)
+            statistics, followed, rows = await self._database.read(read)
             for row, vector in zip(rows, await self._vectors(rows), strict=True):
                 if label := row.label if classifies else WRONG if row.wrong else "right":
                     followed.precedents.add(vector, label)
                 followed.decided = row.decided
             self._followed[gate] = followed
-        return standing, followed.precedents
+        return statistics, followed.precedents
 
     async def corrections(self, user: str, gate: str, text: str, count: int, *, run: str) -> list[Any]:
         """Only this user's, from those of their other runs that `run` may recall."""

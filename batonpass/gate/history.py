@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.gate.recording import next_decision, placement
-from batonpass.gate.replay import Replay
+from batonpass.gate.replay import Backtest
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import clip, digest
 from batonpass.reading.tables import read_table
@@ -54,14 +54,14 @@ def adopt(
     connection: Connection,
     gate: str,
     version: str,
-    played: Replay,
+    played: Backtest,
     rows: list[tuple[str, str]],
     vectors: Vectors,
     embedder: str,
 ) -> None:
     """Makes a replay the past of a live gate. Its cases belong to the team."""
     lock(connection, "gate", gate)
-    if cases.standing(connection, gate, version):
+    if cases.gate_statistics(connection, gate, version):
         raise RefusedError(f"The gate of {gate} has a history of its own already.")
     decided = next_decision(connection, gate, sum(case.reviewed for case in played.cases)) - 1
     stored = []
@@ -80,4 +80,4 @@ def adopt(
         row |= {"terms": {"matters": [], "classifies": True}, "embedder": embedder if case.reviewed else None}
         stored.append(row | placement(case) | (known if case.reviewed else dict.fromkeys(known)))
     connection.execute(insert(table), stored)
-    cases.keep_standing(connection, gate, version, played.gate.data(), time.time())
+    cases.save_gate_statistics(connection, gate, version, played.gate.data(), time.time())

@@ -1,7 +1,7 @@
 """Why an output came to a person, in their words."""
 
 from batonpass.gate.policy import Case
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.protocol.values import encode
 
 _NOTABLE = 0.3  # In log-odds.

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Select, select
 from batonpass.gate.comparing import differing
 from batonpass.gate.policy import NO_RUNG, Case
 from batonpass.gate.precedents import Signals
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.protocol.commits import Change
 from batonpass.protocol.events import Committed, Decided, ReviewOpened
 from batonpass.protocol.values import Json
@@ -75,7 +75,7 @@ def record(connection: Connection, changes: Sequence[Change]) -> None:
 
 
 def _gate(connection: Connection, row: Any) -> Gate:
-    stored = cases.standing(connection, row.gate, row.version)
+    stored = cases.gate_statistics(connection, row.gate, row.version)
     terms = {name: row.terms[name] for name in ("max_error", "probability")}
     return Gate.model_validate(stored) if stored else Gate(**terms, seed=uuid4().hex)
 
@@ -86,7 +86,7 @@ def _arrive(connection: Connection, row: Any, at: float, *, forced: bool) -> Non
         case.rung, case.chance, case.reviewed = NO_RUNG, 1, True
     cases.change(connection, row.id, number=gate.arrivals + 1, **placement(case))
     gate.arrived(case, StoredCaseLog(connection, row.gate, row.version))
-    cases.keep_standing(connection, row.gate, row.version, gate.data(), at)
+    cases.save_gate_statistics(connection, row.gate, row.version, gate.data(), at)
 
 
 def _label(connection: Connection, row: Any, event: Decided, at: float) -> None:
@@ -99,4 +99,4 @@ def _label(connection: Connection, row: Any, event: Decided, at: float) -> None:
     if row.number:
         gate, case = _gate(connection, row), Case(signals=row.signals, wrong=wrong, **row.placed)
         gate.decided(row.number, case, StoredCaseLog(connection, row.gate, row.version))
-        cases.keep_standing(connection, row.gate, row.version, gate.data(), at)
+        cases.save_gate_statistics(connection, row.gate, row.version, gate.data(), at)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from batonpass.gate.policy import Case
 from batonpass.gate.precedents import Precedents, Signals, classify
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import digest
 
 
 @dataclass
-class Replay:
+class Backtest:
     """It is its gate's `CaseLog`."""
 
     gate: Gate
@@ -38,9 +38,9 @@ def replay(
     names: Vectors,
     gate: Gate,
     progress: Callable[[float], object] = lambda _share: None,
-) -> Replay:
+) -> Backtest:
     """`rows` are texts with their right labels. The gate learns the label only of those that it sends to review."""
-    played, precedents = Replay(gate), Precedents()
+    played, precedents = Backtest(gate), Precedents()
     for (text, label), vector in zip(rows, vectors, strict=True):
         vote = classify(vector, precedents, labels, names)
         played.cases.append(case := gate.place(vote.signals, text))

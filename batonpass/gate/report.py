@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from batonpass.gate.policy import Case
 from batonpass.gate.recording import StoredCaseLog
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.store import cases
 
 _ENOUGH_AUDITS = 10
@@ -86,7 +86,7 @@ def report(state: str, gate: Gate, found: Sequence[Case]) -> GateReport:
 def reports(connection: Connection) -> list[GateReport]:
     made = []
     for row in cases.current_gates(connection):
-        gate = Gate.model_validate(row.standing)
+        gate = Gate.model_validate(row.statistics)
         found = StoredCaseLog(connection, row.name, row.version).cases_after(max(gate.arrivals - _RECENT, 0))
         made.append(report(row.name, gate, [case for _, case, _ in found]))
     return made

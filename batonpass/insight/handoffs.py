@@ -14,7 +14,7 @@ Ask = Callable[[Request], Awaitable[Reply]]
 SUMMARISE = "Summarise this for the next agent in three sentences. Keep what is known about the user."
 
 
-class Transcript:
+class TranscriptHandoff:
     """Each agent gets the conversation and all that was said since. Over budget, the oldest lines go."""
 
     def __init__(self, conversation: str) -> None:
@@ -31,7 +31,7 @@ class Transcript:
         self.lines.append(f"{agent}: {reply.text}")
 
 
-class Summaries(Transcript):
+class Summaries(TranscriptHandoff):
     """The first agent gets the conversation, and each later one a summary of what the last had and said."""
 
     async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:

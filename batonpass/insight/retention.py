@@ -9,7 +9,7 @@ from functools import partial
 
 from batonpass.application import Application
 from batonpass.errors import InputError, RefusedError
-from batonpass.insight.handoffs import Summaries, Transcript
+from batonpass.insight.handoffs import Summaries, TranscriptHandoff
 from batonpass.insight.unattended import example_of, rehearse
 from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.models.base import Reply, Request
@@ -45,7 +45,11 @@ _FILLER = ("What time zone is Lisbon in?", "How many ounces are in a pound?", "W
 CHAT = "\n".join(
     f"User: {line}\nAssistant: Noted." for n, plant in enumerate(PLANTS) for line in (_FILLER[n % 3], plant.said)
 )
-METHODS: dict[str, type[Transcript] | None] = {"batonpass": None, "transcript": Transcript, "summaries": Summaries}
+METHODS: dict[str, type[TranscriptHandoff] | None] = {
+    "batonpass": None,
+    "transcript": TranscriptHandoff,
+    "summaries": Summaries,
+}
 
 
 @dataclass
@@ -72,7 +76,7 @@ class _Spy:
     plan: Plan
     settings: Settings
     models: Models
-    handoff: Transcript | None = None
+    handoff: TranscriptHandoff | None = None
     prompts: dict[str, tuple[str, int]] = field(default_factory=dict)
 
     async def ask(self, request: Request) -> Reply:

@@ -17,7 +17,7 @@ from batonpass.store.tables import runs
 
 
 @dataclass
-class Row:
+class UsageRow:
     name: str
     usage: Usage = NO_USAGE
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # By run.
@@ -56,22 +56,22 @@ def _group(by: str, run: Any, charge: Charge) -> str | None:
 
 
 @dataclass
-class Report:
-    rows: list[Row]  # The dearest first, or in order of days.
-    total: Row
+class UsageReport:
+    rows: list[UsageRow]  # The dearest first, or in order of days.
+    total: UsageRow
     pruned: int  # Runs of the period that are no longer counted.
 
 
-def report(connection: Connection, by: str, since: float = 0, until: float = math.inf) -> Report:
+def report(connection: Connection, by: str, since: float = 0, until: float = math.inf) -> UsageReport:
     """Of what was used from `since` to just before `until`."""
     within = runs.c.updated_at >= since, runs.c.started_at < until
-    rows, total = dict[str, Row](), Row("total")
+    rows, total = dict[str, UsageRow](), UsageRow("total")
     for run, charge in charges.of_runs(connection, *within):
         if since <= charge.at < until and (name := _group(by, run, charge)):
-            rows.setdefault(name, Row(name)).add(run.key, charge)
+            rows.setdefault(name, UsageRow(name)).add(run.key, charge)
             total.add(run.key, charge)
     pruned = select(func.count()).where(*within, runs.c.events == 0, runs.c.status.not_in(OPEN))
     order = sorted(rows.values(), key=lambda row: row.name)
     if by != "day":
         order.sort(key=lambda row: (row.usage.cost, row.usage.input_tokens + row.usage.output_tokens), reverse=True)
-    return Report(order, total, connection.scalar(pruned) or 0)
+    return UsageReport(order, total, connection.scalar(pruned) or 0)

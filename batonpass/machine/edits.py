@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from batonpass.protocol.plan import ReviewRule, Step
-from batonpass.protocol.values import Json, misfit
+from batonpass.protocol.values import Json, field_error
 from batonpass.protocol.visits import Question
 
 Path = tuple[str | int, ...]
@@ -38,7 +38,7 @@ def confined(editable: Sequence[str] | None, before: Json, edit: Json, path: Pat
         return edit
     if not (isinstance(edit, dict) and isinstance(before, dict)):
         allowed = f"only {', '.join(editable)} can" if editable else "nothing here can"
-        raise misfit({".".join(map(str, path)): f"this cannot be edited; {allowed}"})
+        raise field_error({".".join(map(str, path)): f"this cannot be edited; {allowed}"})
     fixed = {name: value for name, value in before.items() if not may_edit(editable, (*path, name))}
     return fixed | {
         name: confined(editable, before[name], value, (*path, name)) if name in before else value

@@ -13,7 +13,7 @@ from uuid import uuid4
 import structlog
 from sqlalchemy import Connection
 
-from batonpass.chores import Progress, forever
+from batonpass.chores import ReportProgress, forever
 from batonpass.errors import InputError, MachineError, NotFoundError, suggest
 from batonpass.machine.files import File
 from batonpass.machine.states import Tool
@@ -21,12 +21,12 @@ from batonpass.memory import erasure
 from batonpass.memory.beliefs import importing
 from batonpass.memory.beliefs.derivation import identity
 from batonpass.memory.beliefs.extraction import Setting
-from batonpass.memory.beliefs.learning import Learning
+from batonpass.memory.beliefs.learning import ExtractionResult
 from batonpass.memory.beliefs.profiles import Profile, Profiles
 from batonpass.memory.beliefs.user_model import UserModel, check_text, check_user, seconds
 from batonpass.memory.embedding import Embedder, Reranker
 from batonpass.memory.episodes.recall import EpisodeRecall
-from batonpass.memory.episodes.summaries import History
+from batonpass.memory.episodes.summaries import PastRuns
 from batonpass.memory.search.chroma import Chroma
 from batonpass.memory.search.index import IndexAwayError
 from batonpass.memory.search.indexer import Indexer
@@ -125,14 +125,14 @@ class Memory(UserModel):
         id: str | None = None,
         speaker: str | None = None,
         model: str | Model | None = None,
-    ) -> Learning:
+    ) -> ExtractionResult:
         """Learns from a transcript, outside any run. The same one again, or the same `id`, adds nothing.
 
         `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept as remarks.
         """
         check_user(user)
         if is_rehearsing():
-            return Learning()
+            return ExtractionResult()
         writes = self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
         setting = Setting(
             await self.profiles.schema(),
@@ -205,7 +205,7 @@ class Memory(UserModel):
         user: str | None,
         paths: Iterable[str | Path],
         *,
-        progress: Progress = lambda *_: None,
+        progress: ReportProgress = lambda *_: None,
         encoding: str | None = None,
         team: str | None = None,
     ) -> list[Filed]:
@@ -304,7 +304,7 @@ class Memory(UserModel):
         memory = await self.as_agent(f"{step.pipeline}.{step.state}", reads=step.reads)
         return [{"id": hit.id, "text": hit.text} for hit in await memory.search(step.user, query, limit=5)]
 
-    async def look_back(self, user: str, *, limit: int = 5) -> History:
+    async def look_back(self, user: str, *, limit: int = 5) -> PastRuns:
         """A user's latest runs and open threads, and the earlier runs rolled up."""
         check_user(user)
         closed = await self._closed_runs(user)

@@ -9,11 +9,11 @@ from email.utils import parseaddr
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from batonpass.connection.discovery import connect
 from batonpass.errors import SetupError
 from batonpass.protocol.carrying import CARRIER
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
+from batonpass.stack.discovery import connect
 from batonpass.stack.embedded import wipe_index
 from batonpass.store import erasures, spending
 from batonpass.store.database import Database

@@ -14,7 +14,7 @@ from batonpass.machine.files import File
 from batonpass.machine.messages import as_words
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.summary import Summary
-from batonpass.memory.transcript import LEFT_OUT, NOT_THE_USER, Said, note_on, own_arguments, said_in
+from batonpass.memory.transcript import LEFT_OUT, NOT_THE_USER, SaidValue, note_on, own_arguments, said_in
 from batonpass.memory.working import Piece, shortened, tokens
 from batonpass.models.base import Attachment, ToolCall, Turn
 from batonpass.protocol.outcomes import StoredReply, ToolCallRecord
@@ -34,7 +34,7 @@ _SUMMARY_TOKENS = 2000
 class Window:
     turns: list[Turn]
     tokens: int  # Without the latest message.
-    remark: str | None  # What was left out.
+    left_out: str | None  # What was left out.
 
 
 def cost(turn: Turn) -> int:
@@ -76,7 +76,7 @@ class _Part:
     turns: list[Turn]
     results: list[Json] = field(default_factory=list)
     is_message: bool = False  # The user's latest, which has room of its own.
-    said: Said | None = None
+    said: SaidValue | None = None
 
     @property
     def cost(self) -> int:
@@ -153,7 +153,7 @@ class Transcript:
         return next((at for at in places if any(said.role == "user" for said in self._said(at))), None)
 
     @property
-    def _latest(self) -> list[Said]:
+    def _latest(self) -> list[SaidValue]:
         if self._message_at is None:
             return []
         return [said for said in self._said(self._message_at) if said.role == "user"]
@@ -184,10 +184,10 @@ class Transcript:
             return None
         return self.day(next((record.at for entry in self.entries for record in entry.messages), self.now))
 
-    def _said(self, at: int) -> list[Said]:
+    def _said(self, at: int) -> list[SaidValue]:
         return [said for said in said_in(self.entries[at], self.dialogue) if said.message not in self._refused]
 
-    def _turn(self, said: Said, *, is_latest: bool) -> Turn:
+    def _turn(self, said: SaidValue, *, is_latest: bool) -> Turn:
         """The latest message has its pictures with it. The text of its other files is among the inputs."""
         turn = turn_of(said.role, self.mask.value(hide(said.value)))
         if not said.files:
@@ -227,8 +227,8 @@ class Transcript:
             if (left := left - part.cost) < 0:
                 return self._summarised(parts, budget, min(usual // _SUMMARY_SHARE, budget // 2, _SUMMARY_TOKENS))
         restored, hidden = self._restore(parts, left)
-        remark = f"{hidden} old tool results or files are over the token budget" if hidden else None
-        return Window(self._dated(parts), budget - left + restored, remark)
+        left_out = f"{hidden} old tool results or files are over the token budget" if hidden else None
+        return Window(self._dated(parts), budget - left + restored, left_out)
 
     def _summarised(self, parts: list[_Part], budget: int, for_summary: int) -> Window:
         for_results = budget // _RESULTS_SHARE if any(map(self._left_out, parts)) else 0

@@ -18,7 +18,7 @@ _RESULT_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
-class Said:
+class SaidValue:
     role: Literal["user", "assistant"]
     value: Json
     files: list[File] = field(default_factory=list)
@@ -26,14 +26,15 @@ class Said:
     at: float | None = None  # and when it was said.
 
 
-def said_in(entry: Entry, dialogue: Dialogue) -> list[Said]:
+def said_in(entry: Entry, dialogue: Dialogue) -> list[SaidValue]:
     """A user's message counts from where a Wait takes it, so that each answer follows what it answers."""
     if entry.call:
         return []
     if not entry.state:
         ours = [record for record in entry.messages if record.role != "user" and entry.output]
         return [
-            Said("assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at) for r in ours
+            SaidValue("assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at)
+            for r in ours
         ]
     records = {record.role: record for record in entry.messages}
     turns = dialogue.said(entry.state, entry.output)
@@ -44,7 +45,7 @@ def said_in(entry: Entry, dialogue: Dialogue) -> list[Said]:
     for role, value in turns:
         record = records.get(role)
         message, at = (record.id, record.at) if record else (None, None)
-        found.append(Said(role, value, files if role == "user" else [], message, at))
+        found.append(SaidValue(role, value, files if role == "user" else [], message, at))
         files = []
     return found
 
@@ -71,8 +72,8 @@ def _outcome(call: ToolCallRecord) -> tuple[str, Json]:
         return f"The call {call.concludes} no longer waits. The user should know:", _shown(call) | {
             "outcome": call.error
         }
-    remark = f" {call.remark}" if call.remark else ""
-    words = f"The call {call.concludes} was approved, and has been made.{remark} The user should know:"
+    notice = f" {call.notice}" if call.notice else ""
+    words = f"The call {call.concludes} was approved, and has been made.{notice} The user should know:"
     return words, _shown(call) | {"result": _result(call)}
 
 

@@ -7,7 +7,7 @@ from batonpass.errors import InputError
 from batonpass.models import schemas
 from batonpass.models.base import Reply
 from batonpass.protocol.json_schema import alternatives
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, unfit
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, why_unstorable
 
 CONFIDENCE = "confidence"
 _BESIDE_ITS_OWN = "confidence_in_answer"  # For an output whose `confidence` may mean something else.
@@ -94,7 +94,7 @@ def read_answer(reply: Reply, schema: dict[str, Json], *, exact: bool) -> tuple[
     else:
         a_share = any(o.get("type") == "number" and o.get("maximum", 1) <= 1 for o in alternatives(own, schema))
         stated = answer.pop(_BESIDE_ITS_OWN, answer.get(CONFIDENCE) if a_share else None)
-    if problem := unfit(answer):
+    if problem := why_unstorable(answer):
         raise InputError(problem)
     sensible = isinstance(stated, int | float) and not isinstance(stated, bool) and 0 <= stated <= 1
     return schemas.with_defaults(answer, schema), float(stated) if sensible else None

@@ -59,7 +59,7 @@ async def _copy_databases(settings: Settings, copy: Path) -> None:
                 with database.engine.connect().execution_options(isolation_level="REPEATABLE READ") as source:
                     await file.write(lambda connection: copy_store(source, connection))
     async with Database.open(in_the_copy) as file:
-        await file.write(restores.mark)
+        await file.write(restores.note_restore)
 
 
 def _copy_sqlite(store: Path, temporal: list[Path], copy: Path) -> None:

@@ -22,7 +22,7 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
         for rows in (
             source.execute(select(table), execution_options={"yield_per": _BATCH}).mappings().partitions(_BATCH)
         ):
-            target.execute(insert(table), [dict(row) for row in rows])
+            target.execute(insert(table), [{column.key: row[column] for column in table.c} for row in rows])
         copied[table.name.removeprefix(PREFIX)] = target.scalar(select(func.count()).select_from(table)) or 0
     # A scope's id must never be used again, even an erased one's, since the index may still have its vectors.
     _set_last_id(target, scopes, _last_id(source, scopes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from batonpass.origins.content import Content, Target
 from batonpass.origins.sources import in_entry
-from batonpass.origins.tracing import Hearsay, Result, Source
+from batonpass.origins.tracing import CallResult, Hearsay, Source
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import encode
@@ -24,7 +24,7 @@ class _Block:
 
 
 @dataclass(frozen=True)
-class Index:
+class SourceIndex:
     """It is never changed, so that pasts which have parted can share what they have in common."""
 
     entries: int = 0
@@ -36,7 +36,7 @@ class Index:
     def sources(self) -> list[Source]:
         return [source for added in self._added for source in added]
 
-    def extended(self, entries: Sequence[Entry], plan: Plan) -> "Index":
+    def extended(self, entries: Sequence[Entry], plan: Plan) -> "SourceIndex":
         """`entries` begin with those that it has."""
         new = [source for entry in entries[self.entries :] for source in in_entry(entry, plan)]
         blocks, has_large = list(self._blocks), self.has_large
@@ -50,7 +50,7 @@ class Index:
                 blocks[-1] = _Block(last.keys | keys, (*last.sources, source))
             else:
                 blocks.append(_Block(keys, (source,)))
-        return Index(len(entries), has_large, (*self._added, new), tuple(blocks))
+        return SourceIndex(len(entries), has_large, (*self._added, new), tuple(blocks))
 
     def bearing_on(self, target: Target) -> list[Source]:
         wanted = frozenset.intersection(*(_keys_of(str(spelling)) for spelling in target.spellings))
@@ -62,7 +62,7 @@ def _bearing(source: Source) -> list[Content]:
     """The parts of it on which an origin can depend."""
     if isinstance(source, Hearsay):
         return []
-    if not isinstance(source, Result):
+    if not isinstance(source, CallResult):
         return [source.content]
     contents = []
     if source.vouches:

@@ -7,7 +7,7 @@ from cachetools import LRUCache, cached
 
 from batonpass.origins.content import Content
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Edit, Hearsay, Result, Source, Values, Words
+from batonpass.origins.tracing import CallResult, Edit, Hearsay, Source, TrustedText, Values
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry, Signoff
 from batonpass.protocol.plan import CONVERSATION, INPUT, Plan
@@ -19,7 +19,7 @@ _AUTHORS_KEYWORDS = ("description", "default", "const", "enum")
 
 
 @cached(LRUCache(256), key=lambda plan: plan.digest, lock=Lock())
-def in_plan(plan: Plan) -> Words:
+def in_plan(plan: Plan) -> TrustedText:
     """The instructions, and what the pipeline's author wrote into its tools and outputs. An MCP server is no author."""
     written: list[Json] = []
     for step in plan.steps.values():
@@ -28,7 +28,7 @@ def in_plan(plan: Plan) -> Words:
         if step.calling and not (step.callee and step.callee.kind == "mcp"):
             written += [step.calling.description, *_written_into(step.calling.parameters)]
         written += [step.default, *(label for label, _ in step.labels)]
-    return Words(INSTRUCTIONS, Content(written))
+    return TrustedText(INSTRUCTIONS, Content(written))
 
 
 def _written_into(schema: Json) -> Iterator[Json]:
@@ -51,7 +51,7 @@ def in_entry(entry: Entry, plan: Plan) -> list[Source]:
     if entry.state == INPUT:
         return _of_input(entry)
     if any(record.role == "user" for record in entry.messages):
-        return [Words(MESSAGE, Content(entry.output))]
+        return [TrustedText(MESSAGE, Content(entry.output))]
     if entry.state:
         return [Hearsay(output_of(entry.state), Content(entry.output))]
     return [Hearsay(f"a message from {record.author}", Content(entry.output)) for record in entry.messages]
@@ -63,7 +63,9 @@ def output_of(state: str) -> str:
 
 def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> list[Source]:
     only_reads = call.answered or plan.only_reads(state, call.tool)
-    result = Result(call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads)
+    result = CallResult(
+        call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads
+    )
     if not call.error:
         return [result]
     name = f"a reviewer's note on `{call.tool}`" if call.judged else f"the error of `{call.tool}`"
@@ -87,4 +89,4 @@ def _of_input(entry: Entry) -> list[Source]:
     if entry.inherits:
         return [Hearsay("the input that this run was given by its parent", Content(given))]
     said = [pick(given, path) for record in entry.messages if record.role == "user" for path in record.paths]
-    return [Words(MESSAGE, Content(said)), Words("the run's input", Content(given))]
+    return [TrustedText(MESSAGE, Content(said)), TrustedText("the run's input", Content(given))]

@@ -11,7 +11,7 @@ _DISTINCTIVE = 4  # Characters. A shorter value, such as 7, is in a text by chan
 
 
 @dataclass(frozen=True)
-class Words:
+class TrustedText:
     """What the user or the pipeline's author wrote. All that stands in it is known."""
 
     name: str
@@ -58,7 +58,7 @@ class Composed:
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     tool: str
     content: Content
     arguments: Content
@@ -78,7 +78,7 @@ class Hearsay:
     content: Content
 
 
-Source: TypeAlias = Words | Values | Edit | Computed | Composed | Result | Hearsay
+Source: TypeAlias = TrustedText | Values | Edit | Computed | Composed | CallResult | Hearsay
 
 
 def origins_of(targets: Sequence[Target], sources: Sequence[Source]) -> dict[Target, str | None]:
@@ -97,7 +97,7 @@ def origin_of(target: Target, sources: Sequence[Source]) -> str | None:
     """As `origins_of`, but it takes every function to have been given something unknown."""
     may_be_stored = False
     for source in sources:
-        if isinstance(source, Result):
+        if isinstance(source, CallResult):
             if not may_be_stored and (origin := _field_of(source, target)):
                 return origin
             may_be_stored = may_be_stored or _may_have_stored(source, target)
@@ -106,7 +106,7 @@ def origin_of(target: Target, sources: Sequence[Source]) -> str | None:
     return None
 
 
-def _may_have_stored(result: Result, target: Target) -> bool:
+def _may_have_stored(result: CallResult, target: Target) -> bool:
     """An effect may have kept what an agent gave it, and any later result may be that again."""
     if not result.has_effect:
         return False
@@ -115,7 +115,7 @@ def _may_have_stored(result: Result, target: Target) -> bool:
     return result.arguments.has(target)
 
 
-def _field_of(result: Result, target: Target) -> str | None:
+def _field_of(result: CallResult, target: Target) -> str | None:
     field = result.content.field_of(target) if result.vouches else None
     if field is None or result.arguments.could_spell(target):
         return None
@@ -126,7 +126,7 @@ def _field_of(result: Result, target: Target) -> str | None:
 
 def _vouches(source: Source, target: Target) -> bool:
     match source:
-        case Words():
+        case TrustedText():
             return source.content.has(target)
         case Values():
             return source.content.field_of(target) is not None
@@ -141,10 +141,10 @@ def _vouches(source: Source, target: Target) -> bool:
 
 def sighting_of(target: Target, sources: Sequence[Source]) -> Source | None:
     """The first source that mentions a target. A result that only echoes it counts last."""
-    seen = [source for source in sources if isinstance(source, Result | Hearsay) and source.content.has(target)]
+    seen = [source for source in sources if isinstance(source, CallResult | Hearsay) and source.content.has(target)]
     firsthand = (source for source in seen if not is_echo(source, target))
     return next(firsthand, seen[0] if seen else None)
 
 
 def is_echo(source: Source, target: Target) -> bool:
-    return isinstance(source, Result) and source.arguments.could_spell(target)
+    return isinstance(source, CallResult) and source.arguments.could_spell(target)

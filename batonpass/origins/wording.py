@@ -3,7 +3,7 @@
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.words import sentences
 from batonpass.origins.content import Content, Target
-from batonpass.origins.tracing import Result, Source, is_echo
+from batonpass.origins.tracing import CallResult, Source, is_echo
 from batonpass.protocol.values import HIDDEN, Json, clip, encode, hide, printable
 
 _VALUE, _CONTEXT = 200, 140  # Characters: of a value, and of a sentence on each side of it.
@@ -27,7 +27,7 @@ def unknown(name: str, target: Target, sighting: Source | None, mask: Mask) -> s
     place = _one_line(mask.text(sighting.name))
     if is_echo(sighting, target):
         return f"{opening} It is in {place}, which only gave back what it was given."
-    if isinstance(sighting, Result) and sighting.content.field_of(target) is not None:
+    if isinstance(sighting, CallResult) and sighting.content.field_of(target) is not None:
         if sighting.vouches:
             return f"{opening} It is a field of {place}, but an earlier call may have stored it there."
         return f"{opening} It is a field of {place}, which strangers, an agent or memory may have written."

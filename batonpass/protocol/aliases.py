@@ -3,11 +3,17 @@
 An alias applies only when the recorded name is not found, so a user's own code of that name wins.
 """
 
+_EXTRACTED_PREFERENCE = "batonpass.memory.beliefs.extraction:ExtractedPreference"
+
 ALIASES = {
+    "batonpass.connection.discovery:Addresses": "batonpass.stack.discovery:Addresses",
+    "batonpass.connectors.instantly:Instantly": "batonpass:Instantly",
     "batonpass.machine.files:File": "batonpass:File",
     "batonpass.machine.states:Message": "batonpass:Message",
     "batonpass.mail.mailer:Letter": "batonpass:Letter",
-    "batonpass.memory.extraction:Claim": "batonpass.memory.beliefs.extraction:Claim",
+    "batonpass.mail.reading:Mail": "batonpass:Mail",
+    "batonpass.memory.beliefs.extraction:Claim": _EXTRACTED_PREFERENCE,
+    "batonpass.memory.extraction:Claim": _EXTRACTED_PREFERENCE,
     "batonpass.memory.search:Hit": "batonpass:Hit",
-    "batonpass.stack.discovery:Addresses": "batonpass.connection.discovery:Addresses",
+    "workflows.leads:Research": "workflows.leads:CompanyProfile",
 }

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import SerializerFunctionWrapHandler, field_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer
 
 from batonpass.protocol.formats import format_of
 from batonpass.protocol.outcomes import Usage
@@ -93,7 +93,8 @@ class Checkpoint(Record):
     worked: float = 0
     working_since: float | None = None
     spans: OpenSpans | None = None
-    forgiven: Spending = Spending()  # What had been spent when a person last renewed the budget.
+    # What had been spent when a person last renewed the budget.
+    spent_at_renewal: Spending = Field(Spending(), alias="forgiven")
 
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []

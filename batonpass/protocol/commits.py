@@ -45,7 +45,7 @@ class RunResult(Record):
 class Stored(Record):
     kind: Literal["stored"]
     events: int = 0  # How many of the run's events the store has. 0 if the commit was a late one.
-    mark: str | None = None  # On which the next patch may build.
+    revision: str | None = None  # On which the next patch may build.
     cancelled: bool = False  # The run, or its parent, has been cancelled, and this execution may not have heard.
 
 
@@ -81,8 +81,8 @@ def read_receipt(recorded: Json) -> Receipt:
             return Stored(kind="stored")
         case "stale":
             return Stale(kind="stale")
-        case str(mark):
-            return Stored(kind="stored", mark=mark)
+        case str(revision):
+            return Stored(kind="stored", revision=revision)
     return _RECEIPT.validate_python(recorded)
 
 
@@ -102,8 +102,8 @@ class Commit(Moment):
     after_reset: bool = False  # It is the first since the run was reset.
     only_refusals: bool = False  # The store has the run's ending from an earlier try of this workflow task.
     open_reviews: list[WaitingReview] = []
-    checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose mark is `base`.
+    checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose revision is `base`.
     base: str | None = None
     patch: list[Edit] = []
-    mark: str | None = None  # Its own, if it is enclosed in a job. A repeat is known by this.
+    revision: str | None = None  # Its own, if it is enclosed in a job. A repeat is known by this.
     plan: Plan | None = None  # Sent with an execution's first commit.

@@ -6,7 +6,7 @@ from typing import Literal
 from batonpass.protocol.values import Json, Record
 
 
-class Said(Record):
+class ExchangeTurn(Record):
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
     calls: list[dict[str, Json]] = []  # Each has `tool` and `arguments`.
@@ -18,14 +18,14 @@ class Exchange(Record):
     visit: str
     name: str  # The state's again, or that of one of the engine's own questions.
     model: str
-    request: list[Said]
+    request: list[ExchangeTurn]
     tools: list[dict[str, Json]] = []
     output_schema: dict[str, Json] | None = None
-    reply: Said | None = None
+    reply: ExchangeTurn | None = None
     error: str | None = None
 
     def masked(self, mask: Callable[[Json], Json]) -> "Exchange":
-        def hidden(said: Said) -> Said:
+        def hidden(said: ExchangeTurn) -> ExchangeTurn:
             return said.model_copy(update={"text": mask(said.text), "calls": mask(said.calls)})
 
         content = {"request": list(map(hidden, self.request)), "reply": self.reply and hidden(self.reply)}

@@ -62,7 +62,7 @@ class RunRef(Record):
     is_live: bool = False  # It is a live chat, or works for one, so a person is waiting.
 
 
-class Reply(Record):
+class CallEnding(Record):
     """How a call has ended that an older worker left to the workflow."""
 
     result: Json = None
@@ -93,7 +93,7 @@ class Assignment(Record):
     allowance: int
     past: str | None = None
     budget: Spending = Spending()  # For a child run: what is left.
-    reply: Reply | None = None
+    reply: CallEnding | None = None
     timeline: dict[str, int] = {}  # For a call: the checkpoint's,
     branch: int | None = None  # and the branch of a Parallel that it is part of.
     now: float | None = None  # For an agent that is told the date.

@@ -36,7 +36,7 @@ class Usage(Record, frozen=True):
 NO_USAGE = Usage()
 
 
-class Report(Record):
+class BaseOutcome(Record):
     usage: Usage = Usage()
     can_fall_back: bool = False
     stored_events: int = 0  # How many of its events the store had, after the commit that was enclosed in the job.
@@ -51,7 +51,7 @@ class Briefing(Record):
     cut: list[str] = []  # What happened to each value in its `sees` that did not reach the model whole.
 
 
-class Placing(Record):
+class GateDecision(Record):
     """What a gate made of an output."""
 
     case: str | None = None
@@ -59,7 +59,7 @@ class Placing(Record):
     reason: str | None = None  # Why it is, if it is.
 
 
-class Produced(Report):
+class Produced(BaseOutcome):
     """A valid output, the route that it chose, and any reasons for a person to see it."""
 
     kind: Literal["output"]
@@ -73,21 +73,21 @@ class Produced(Report):
     unjudged: bool = False  # A model is still to check it: against some requirements, or for `grounded`.
     needs_person: bool = False  # No deadline may approve it.
     degraded: str | None = None  # How the child run that made it fell short.
-    placing: Placing | None = None
+    gate_decision: GateDecision | None = Field(None, alias="placing")
     briefing: Briefing | None = None
     unusable: bool = False  # A tool has acted, but its result was lost, so the same call must not act again.
     arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
     vouches: bool = False  # As in `ToolCallRecord`,
-    remark: str | None = None  # and so is this.
+    notice: str | None = None  # and so is this.
 
     @property
     def case(self) -> str | None:
-        return self.placing.case if self.placing else None
+        return self.gate_decision.case if self.gate_decision else None
 
 
-class Learned(Report):
+class Observed(BaseOutcome):
     """Observations from part of a text, by reference, and where the next part starts."""
 
     kind: Literal["learned"]
@@ -97,7 +97,7 @@ class Learned(Report):
     dropped: list[str] = []  # Why some of the model's claims were not kept.
 
 
-class Invalid(Report):
+class Invalid(BaseOutcome):
     kind: Literal["invalid"]
     answer: Json = None
     reason: str
@@ -126,7 +126,7 @@ class ToolCallRecord(Record):
     withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
     vouches: bool = False  # A whole field of its result is a known origin.
     may_have_acted: bool = False  # Even if it has an `error`.
-    remark: str | None = None  # The engine's own words to the agent, beside the result.
+    notice: str | None = None  # The engine's own words to the agent, beside the result.
 
 
 class StoredReply(Record):
@@ -138,14 +138,14 @@ class StoredReply(Record):
     calls: int = 0
 
 
-class Calls(Report):
+class Calls(BaseOutcome):
     kind: Literal["calls"]
     calls: list[ToolCallRecord]
     begun: list[str] = []  # Waiting calls that the ledger has, since they began before a reset.
     nonce: str | None = None  # If the activity went on to make some: the ids of their events are made from this.
 
 
-class Items(Report):
+class Items(BaseOutcome):
     kind: Literal["items"]
     items: list[Json] = []
 
@@ -158,7 +158,7 @@ class Tracing(Record):
     has_unknown: bool = False
 
 
-class Asks(Report):
+class Asks(BaseOutcome):
     """The activity has not acted, and will not until a person decides."""
 
     kind: Literal["asks"]
@@ -171,7 +171,7 @@ class Asks(Report):
     for_admins: bool = False
 
 
-class Withheld(Report):
+class Withheld(BaseOutcome):
     """The activity was not run: its precondition gave a `reason`, or it has an effect and this is a rehearsal."""
 
     kind: Literal["withheld"]
@@ -179,7 +179,7 @@ class Withheld(Report):
     arguments: Json = None
 
 
-class Failed(Report):
+class Failed(BaseOutcome):
     """`retry` says how to go on: spend an attempt, wait without spending one, or give this up."""
 
     kind: Literal["failed"]
@@ -192,14 +192,14 @@ class Failed(Report):
     in_doubt: bool = False  # The activity may have acted before it failed.
 
 
-class Listed(Report):
+class Listed(BaseOutcome):
     """The run's plan, with the tools that its MCP servers offer."""
 
     kind: Literal["listed"]
     plan: Plan
 
 
-class Pending(Report):
+class ChildRunning(BaseOutcome):
     """A child run that has not ended."""
 
     kind: Literal["pending"]
@@ -208,7 +208,7 @@ class Pending(Report):
     failure: Failed | None = None
 
 
-class UnderWay(Report):
+class UnderWay(BaseOutcome):
     """A carrier is making the call."""
 
     kind: Literal["under_way"]
@@ -216,7 +216,7 @@ class UnderWay(Report):
     look_in: float  # Seconds, if no signal comes sooner.
 
 
-class Delegated(Report):
+class Delegated(BaseOutcome):
     """An older worker's answer: the ledger allows the call, and the workflow is to make it."""
 
     kind: Literal["delegated"]
@@ -229,7 +229,7 @@ class Done(Record):
     outcome: "Outcome" = Field(discriminator="kind")
 
 
-class Progress(Report):
+class Progress(BaseOutcome):
     """The requests and the inline calls that an agent's activity has made, in their order."""
 
     kind: Literal["progress"]
@@ -246,7 +246,18 @@ def waiting(cause: str, message: str, after: float) -> Failed:
 
 
 Outcome: TypeAlias = (
-    Produced | Learned | Invalid | Calls | Items | Asks | Withheld | Failed | Listed | Pending | UnderWay | Delegated
+    Produced
+    | Observed
+    | Invalid
+    | Calls
+    | Items
+    | Asks
+    | Withheld
+    | Failed
+    | Listed
+    | ChildRunning
+    | UnderWay
+    | Delegated
 )
 OUTCOME: TypeAdapter[Outcome] = TypeAdapter(Annotated[Outcome, Field(discriminator="kind")])
 ACTIVITY_RESULT: TypeAdapter[Outcome | Progress] = TypeAdapter(

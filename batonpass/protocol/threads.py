@@ -30,7 +30,7 @@ class MessageRecord(Record):
     stopped: bool = False
 
 
-class Line(Record):
+class MessagePreview(Record):
     """How a message begins, for the `status` query and the Temporal UI."""
 
     role: Role
@@ -55,7 +55,7 @@ class ThreadState(Record):
     refusals: int = 0  # By providers, since the holder last answered.
     told_parked: bool = False
     calls_set_aside: int = 0
-    recent: list[Line] = []
+    recent: list[MessagePreview] = []
 
 
 def reply_id(run: str, visit: str, serial: object = None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from batonpass.errors import InputError
 
@@ -29,7 +29,10 @@ class Record(BaseModel):
     """Data that is stored or recorded in history.
 
     Fields that hold their default are left out, so a default is part of the format: never change one.
+    A field that has been renamed keeps its stored name as an alias.
     """
+
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     def data(self) -> dict[str, Json]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -78,7 +81,7 @@ def hide(value: Json) -> Json:
     return _secrets(value, lambda _: HIDDEN)
 
 
-def inline(value: Json) -> Json:
+def as_shown(value: Json) -> Json:
     """A value that went by reference only for its secrets, without them. Any other, as it is."""
     return value.get("shown", value) if is_ref(value) else value
 
@@ -97,7 +100,7 @@ def printable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
-def unfit(value: Json) -> str | None:
+def why_unstorable(value: Json) -> str | None:
     """Why a value could not pass through Temporal and both databases, or None if it can."""
     pending = [(value, "", 0)]
     while pending:
@@ -130,10 +133,10 @@ def bad_name(name: Json) -> str | None:
         return "must be a string that is not empty"
     if len(name) > MAX_NAME:
         return f"must be at most {MAX_NAME} characters"
-    return unfit(name)
+    return why_unstorable(name)
 
 
-def misfit(fields: dict[str, str]) -> InputError:
+def field_error(fields: dict[str, str]) -> InputError:
     """An error that names each wrong field. The value as a whole has the empty path."""
     fields = {printable(clip(path, 200)): printable(clip(problem, 500)) for path, problem in fields.items()}
     said = "; ".join(f"{path}: {problem}" if path else problem for path, problem in fields.items())
@@ -147,7 +150,7 @@ def problems(error: ValidationError) -> dict[str, str]:
 
 
 def explain(error: ValidationError) -> str:
-    return str(misfit(problems(error)))
+    return str(field_error(problems(error)))
 
 
 def pick(value: Json, fields: list[str]) -> Json:

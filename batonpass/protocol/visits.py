@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, model_validator
 
-from batonpass.protocol.outcomes import Failed, Pending, Produced, ToolCallRecord, Tracing, Usage
+from batonpass.protocol.outcomes import ChildRunning, Failed, Produced, ToolCallRecord, Tracing, Usage
 from batonpass.protocol.plan import Step
 from batonpass.protocol.threads import MessageRecord
 from batonpass.protocol.values import Json, Record
@@ -145,7 +145,7 @@ class CallPayload(Record):
     round: int = 0  # How often it has been asked again, each time under a new key of the ledger's.
     inner: str | None = None  # The effect inside it that is under review,
     settled: dict[str, Settlement] = {}  # and those that have been.
-    child: Pending | None = None  # As it was last seen, with all that it had used.
+    child: ChildRunning | None = None  # As it was last seen, with all that it had used.
     child_retried: bool = False
     carrier: str | None = None  # The workflow that is making the call.
     look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
@@ -253,7 +253,7 @@ class Visit(Record):
         return self.payload.tracing if isinstance(self.payload, CallPayload) else None
 
     @property
-    def child(self) -> Pending | None:
+    def child(self) -> ChildRunning | None:
         """The child run that it has started, if it has."""
         return self.payload.child if isinstance(self.payload, CallPayload) else None
 

@@ -8,7 +8,7 @@ from batonpass.errors import InputError
 from batonpass.reading.apart import apart
 from batonpass.reading.mime import parse_message
 from batonpass.reading.sheets import read_as_text
-from batonpass.reading.text import DAMAGED, Warn, decode, ignore, listed, tidy, unmarked
+from batonpass.reading.text import DAMAGED, Warn, decode, escape_markdown, ignore, listed, tidy
 from batonpass.reading.workbooks import OLE
 
 Reader: TypeAlias = Callable[[bytes, str | None, Warn], str]
@@ -51,7 +51,7 @@ def _rtf(content: bytes, encoding: str | None, warn: Warn) -> str:
     from striprtf.striprtf import rtf_to_text
 
     convert: Callable[..., str] = rtf_to_text
-    return unmarked(convert(decode(content, encoding, warn), errors="replace"))
+    return escape_markdown(convert(decode(content, encoding, warn), errors="replace"))
 
 
 def _eml(content: bytes, warn: Warn) -> str:
@@ -60,7 +60,7 @@ def _eml(content: bytes, warn: Warn) -> str:
     if attached := [name for part in message.walk() if (name := part.get_filename())]:
         warn(f"its attachments are left out: {listed(attached)}")
     text = body.get_content() if body else ""
-    text = _page(text.encode(), warn) if body and body.get_content_subtype() == "html" else unmarked(text)
+    text = _page(text.encode(), warn) if body and body.get_content_subtype() == "html" else escape_markdown(text)
     about = [f"{name}: {message[name]}" for name in ("From", "To", "Date") if message[name]]
     return "\n".join([f"# {message['Subject'] or 'Mail'}", "", *about, "", text])
 

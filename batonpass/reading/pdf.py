@@ -10,7 +10,7 @@ from typing import Any
 from pypdf import PdfReader
 
 from batonpass.errors import InputError
-from batonpass.reading.text import TICKS, Warn, listed, unmarked
+from batonpass.reading.text import TICKS, Warn, escape_markdown, listed
 
 MAX_PAGES = 5000
 _PUSH_BUTTON = 1 << 16  # Among a field's flags.
@@ -60,7 +60,7 @@ def read_pdf(content: bytes, warn: Warn) -> str:
         warn(f"pictures are not read, and there are some on {listed(pictured)}")
     if attached := list(reader.attachments):
         warn(f"its attachments are left out: {listed(attached)}")
-    return _rejoined("\n\n".join(f"# {name}\n\n{unmarked(text)}" for name, text in sections.items() if text))
+    return _rejoined("\n\n".join(f"# {name}\n\n{escape_markdown(text)}" for name, text in sections.items() if text))
 
 
 def _text_of(page: Any) -> tuple[str, list[_Piece]]:

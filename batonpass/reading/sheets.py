@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 
 from batonpass.reading.tables import header_of, read_sheets
-from batonpass.reading.text import Warn, listed, unmarked
+from batonpass.reading.text import Warn, escape_markdown, listed
 from batonpass.reading.workbooks import Sheet
 
 _Rows = list[tuple[int, list[str]]]
@@ -32,8 +32,8 @@ def read_as_text(content: bytes, encoding: str | None, warn: Warn) -> str:
         for side in _side_by_side(sheet.rows):
             for table in _one_below_another(sheet, side, guesses):
                 for number, line in _lines(replace(sheet, rows=table)):
-                    paragraphs.append(unmarked(" ".join(f"{line} {asides.pop(number, '')}".split())))
-        paragraphs += map(unmarked, asides.values())
+                    paragraphs.append(escape_markdown(" ".join(f"{line} {asides.pop(number, '')}".split())))
+        paragraphs += map(escape_markdown, asides.values())
         where = f"in {sheet.name!r}, " if sheet.name else ""
         if guesses.begun:
             warn(f"{where}another table is taken to begin in row {listed(guesses.begun)}")

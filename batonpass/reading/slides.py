@@ -9,7 +9,7 @@ import pptx
 
 from batonpass.errors import InputError
 from batonpass.reading.office import DRAWING, FALLBACK, MATH, drawn_texts, equation_text, numeral, parse_xml
-from batonpass.reading.text import Warn, listed, unmarked
+from batonpass.reading.text import Warn, escape_markdown, listed
 from batonpass.reading.workbooks import OLE
 
 _NUMERALS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
@@ -41,7 +41,7 @@ def read_slides(content: bytes, warn: Warn) -> str:
             elif not link.is_external:
                 blocks += _linked(kind, link.target_part, struck)
         if heading or blocks:
-            sections += [f"# Slide {number}: {heading}".removesuffix(": "), *map(unmarked, blocks)]
+            sections += [f"# Slide {number}: {heading}".removesuffix(": "), *map(escape_markdown, blocks)]
     if not sections:
         raise InputError("its slides have no text, and pictures are not read")
     if hidden:

@@ -59,7 +59,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", _CONTROLS.sub("", re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text)))
 
 
-def unmarked(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Plain text, escaped so that no line of it is taken for a heading or a fence of Markdown."""
     return re.sub(r"^(#|```|~~~)", r"\\\1", text, flags=re.MULTILINE)
 

@@ -11,7 +11,7 @@ from lxml import etree
 from batonpass.errors import InputError
 from batonpass.reading.html import html_text, parse_html
 from batonpass.reading.office import FALLBACK, MATH, drawn_texts, equation_text, parse_xml
-from batonpass.reading.text import TICKS, Warn, listed, unmarked
+from batonpass.reading.text import TICKS, Warn, escape_markdown, listed
 from batonpass.reading.word_numbering import Numbering, W, value_of
 from batonpass.reading.workbooks import OLE
 
@@ -62,7 +62,7 @@ def read_word(content: bytes, warn: Warn) -> str:
             rest += _paragraphs(parse_xml(archive.read(name)))
         elif _DIAGRAMS.fullmatch(name):
             rest += drawn_texts(archive.read(name))
-    return "\n\n".join([html_text(page, warn), *map(unmarked, dict.fromkeys(rest))])
+    return "\n\n".join([html_text(page, warn), *map(escape_markdown, dict.fromkeys(rest))])
 
 
 def _repacked(archive: zipfile.ZipFile, changed: dict[str, Any]) -> io.BytesIO:

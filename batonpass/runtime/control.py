@@ -18,7 +18,6 @@ from temporalio.common import Priority, WorkflowIDReusePolicy as IdReuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from batonpass.connection.discovery import key_refusal, unreachable
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.machine.engine.run import is_live
 from batonpass.protocol.jobs import RESUME_BYTES, Resume
@@ -26,6 +25,7 @@ from batonpass.protocol.threads import FROM_USER
 from batonpass.protocol.values import Json, size
 from batonpass.runtime.payloads import raw
 from batonpass.runtime.priority import priority_of
+from batonpass.stack.discovery import key_refusal, unreachable
 from batonpass.store import dead_letters, records
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database, DatabaseAwayError

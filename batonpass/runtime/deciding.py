@@ -14,12 +14,12 @@ from batonpass.protocol.values import digest
 from batonpass.runtime.control import handle_for, reaching
 from batonpass.store import pending
 from batonpass.store.database import Database
-from batonpass.store.pending import Pending
+from batonpass.store.pending import PendingDecision
 
 _RESEND_SECONDS = 5
 
 
-async def deliver(temporal: Client, database: Database, run: str, decision: Pending) -> None:
+async def deliver(temporal: Client, database: Database, run: str, decision: PendingDecision) -> None:
     """Raises `RefusedError` if the run does not take it. Sending it twice is sending it once."""
     try:
         async with reaching(temporal, run):
@@ -34,7 +34,7 @@ async def deliver(temporal: Client, database: Database, run: str, decision: Pend
         raise TimeoutError from None
 
 
-async def deliver_for_another(temporal: Client, database: Database, run: str, decision: Pending) -> None:
+async def deliver_for_another(temporal: Client, database: Database, run: str, decision: PendingDecision) -> None:
     """Its sender may have gone, so a refusal is kept for the review's page to show."""
     try:
         await deliver(temporal, database, run, decision)

@@ -25,7 +25,7 @@ class Signal:
 
 
 @dataclass
-class History:
+class ExecutionHistory:
     """It is empty if Temporal has dropped it."""
 
     input: Payloads = field(default_factory=Payloads)
@@ -73,8 +73,8 @@ class History:
         return receipt.events if isinstance(receipt, Stored) else 0
 
 
-async def read(temporal: Client, id: str, execution: str) -> History:
-    history = History()
+async def read(temporal: Client, id: str, execution: str) -> ExecutionHistory:
+    history = ExecutionHistory()
     try:
         async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
             history.add(event)

@@ -26,7 +26,7 @@ from batonpass.protocol.values import Json, size
 from batonpass.runtime import histories
 from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.control import EndedError, describe, reaching, start_from, stored_message
-from batonpass.runtime.histories import History, Signal
+from batonpass.runtime.histories import ExecutionHistory, Signal
 from batonpass.store import dead_letters, family, progress, records, restores
 from batonpass.store.blobs import BlobStore
 from batonpass.store.database import Database
@@ -89,7 +89,7 @@ async def _first_start(temporal: Client, database: Database, run: RunInfo, row: 
     raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
 
 
-async def _since_the_checkpoint(temporal: Client, run: RunInfo, row: StoredRun) -> list[History]:
+async def _since_the_checkpoint(temporal: Client, run: RunInfo, row: StoredRun) -> list[ExecutionHistory]:
     """The history of the execution that SQL has as current, and of those after it that never committed."""
     found, executions = [], [row.executions[-1]]
     for execution in executions:
@@ -102,7 +102,7 @@ async def _since_the_checkpoint(temporal: Client, run: RunInfo, row: StoredRun) 
     return found
 
 
-async def _unheard(temporal: Client, store: BlobStore, row: StoredRun, lost: list[History]) -> list[Unheard]:
+async def _unheard(temporal: Client, store: BlobStore, row: StoredRun, lost: list[ExecutionHistory]) -> list[Unheard]:
     """The messages and decisions that Temporal accepted, and that the checkpoint lacks."""
     current, *later = lost
     resume = await _resume_in(temporal, store, current)
@@ -120,7 +120,7 @@ async def _unheard(temporal: Client, store: BlobStore, row: StoredRun, lost: lis
     return inherited[heard:] + fresh
 
 
-async def _resume_in(temporal: Client, store: BlobStore, history: History) -> Resume | None:
+async def _resume_in(temporal: Client, store: BlobStore, history: ExecutionHistory) -> Resume | None:
     payloads = await _decoded(temporal, history.input)
     if len(payloads) != 2 or payloads[0] != RESUME:
         return None
@@ -166,5 +166,5 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
                         await latest.signal(signal)
                         return True
                     await latest.terminate(reason="Its workflow task kept failing.")
-        await database.write(dead_letters.record, dead_letters.Finding(run.key, execution, "terminated", run.reason))
+        await database.write(dead_letters.record, dead_letters.Diagnosis(run.key, execution, "terminated", run.reason))
     return False

@@ -1,1 +1,1 @@
-"""The services that `batonpass up` runs on this computer."""
+"""Temporal and Chroma: running them on this computer, finding them, and connecting to them."""

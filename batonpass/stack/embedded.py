@@ -11,10 +11,10 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from batonpass.connection.discovery import LOOPBACK, Addresses, home_lock, last_stack, running_stack
 from batonpass.errors import SetupError
 from batonpass.settings import Settings
 from batonpass.stack import programs
+from batonpass.stack.discovery import LOOPBACK, Addresses, home_lock, last_stack, running_stack
 from batonpass.stack.service import Service, free_port, is_listening, port_is_free
 
 SEARCH_ATTRIBUTES = {"BatonUser": "Keyword", "BatonStatus": "Keyword", "BatonStates": "KeywordList"}

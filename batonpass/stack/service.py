@@ -10,8 +10,8 @@ from pathlib import Path
 
 import structlog
 
-from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import SetupError
+from batonpass.stack.discovery import LOOPBACK
 
 log = structlog.get_logger(__name__)
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 from sqlalchemy import Connection, insert, select, update
 
-from batonpass.acting import ACTOR
 from batonpass.protocol.commits import Change
 from batonpass.protocol.events import Decided, Handed, Spoke, Withdrawn
 from batonpass.protocol.values import digest
 from batonpass.store import teams
+from batonpass.store.acting import ACTOR
 from batonpass.store.tables import actions, runs
 
 Kind = Literal["run", "belief", "user", "hold", "account"]

@@ -27,7 +27,7 @@ _RELATED = (
 
 
 @dataclass(frozen=True)
-class Call:
+class CallIdentity:
     run: str
     serial: Serial
     timeline: Mapping[str, int]
@@ -48,7 +48,7 @@ class Identity:
     replaces: str | None = None  # The key of an effect whose place it seems to take.
 
 
-def identify(connection: Connection, call: Call, arguments: str, now: float) -> Identity:
+def identify(connection: Connection, call: CallIdentity, arguments: str, now: float) -> Identity:
     wanted = {"of_run": call.run, "of_callee": call.callee, "in_branch": call.branch, "same": call.signature}
     rows = connection.execute(_RELATED, wanted).all()
     if own := next((row for row in rows if _is_own(row, call)), None):
@@ -65,20 +65,20 @@ def identify(connection: Connection, call: Call, arguments: str, now: float) -> 
     return Identity(key, next(iter([*_left_behind(rows, call), *(row.key for row in by_position)]), None))
 
 
-def _is_own(row: Any, call: Call) -> bool:
+def _is_own(row: Any, call: CallIdentity) -> bool:
     """A Task or a tool is one effect, whatever arguments it has in a later attempt."""
     if Serial(row.epoch, row.number) != call.serial:
         return False
     return row.signature == call.signature or (call.asked is None and row.status is not None)
 
 
-def _is_in_its_timeline(row: Any, call: Call) -> bool:
+def _is_in_its_timeline(row: Any, call: CallIdentity) -> bool:
     if call.asked is not None and Serial(row.epoch, row.number) == call.serial:
         return row.signature in call.asked
     return bool(row.number <= call.timeline.get(row.epoch, 0))
 
 
-def _free_key(rows: Sequence[Any], call: Call, now: float) -> str:
+def _free_key(rows: Sequence[Any], call: CallIdentity, now: float) -> str:
     """An identical call whose outcome is unknown is not counted: this one is another try at it.
 
     That outcome stays unknown to the call itself, whatever a later try has found in a timeline that was abandoned.
@@ -92,7 +92,7 @@ def _free_key(rows: Sequence[Any], call: Call, now: float) -> str:
     return next(key for key in keys if key not in taken)
 
 
-def _left_behind(rows: Sequence[Any], call: Call) -> list[str]:
+def _left_behind(rows: Sequence[Any], call: CallIdentity) -> list[str]:
     """The effects that this branch started in another timeline, and that nothing in its own accounts for."""
     accounted = {key for row in rows if _is_in_its_timeline(row, call) for key in (row.key, row.replaces)}
     return [row.key for row in rows if row.status and row.branch == call.branch and row.key not in accounted]
@@ -107,7 +107,7 @@ def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> li
     return [name for name, serial in serials.items() if serial in found]
 
 
-def note(connection: Connection, call: Call, identity: Identity, effect: str) -> None:
+def note(connection: Connection, call: CallIdentity, identity: Identity, effect: str) -> None:
     same = {"run": call.run, "callee": call.callee, "signature": call.signature}
     for earlier in connection.execute(select(calls).filter_by(**same, key=identity.key)).all():
         if _is_in_its_timeline(earlier, call):

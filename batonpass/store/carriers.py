@@ -56,7 +56,7 @@ def unwanted(connection: Connection, task_queue: str) -> list[Row[Any]]:
     has_ended = runs.c.status.not_in(OPEN) & runs.c.cause.is_(None)
     query = select(carriers).join(runs, runs.c.key == carriers.c.run)
     query = query.where(carriers.c.status.in_(UNDER_WAY), runs.c.task_queue == task_queue)
-    return list(connection.execute(query.where(has_ended | (carriers.c.at <= restores.marked_at(connection)))))
+    return list(connection.execute(query.where(has_ended | (carriers.c.at <= restores.restored_at(connection)))))
 
 
 def _locked(connection: Connection, id: str) -> Row[Any] | None:
@@ -80,7 +80,7 @@ def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool
     _change(connection, id, execution=execution)
     if row.status not in UNDER_WAY:
         return False
-    if is_cancelled or family.is_called_off(connection, row.run) or row.at <= restores.marked_at(connection):
+    if is_cancelled or family.is_called_off(connection, row.run) or row.at <= restores.restored_at(connection):
         end(connection, id, NOT_MADE)
         return False
     _change(connection, id, status="begun")

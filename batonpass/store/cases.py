@@ -10,7 +10,7 @@ from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import cases, erasures, gates, reviews
 
-_GATE = select(gates.c.standing).where(gates.c.name == bindparam("name"), gates.c.version == bindparam("version"))
+_GATE = select(gates.c.statistics).where(gates.c.name == bindparam("name"), gates.c.version == bindparam("version"))
 _DECIDED = (
     select(cases.c.id, cases.c.decided, cases.c.wrong, cases.c.label, cases.c.text, cases.c.embedder, cases.c.vector)
     .where(cases.c.gate == bindparam("gate"), cases.c.decided > bindparam("after"))
@@ -38,12 +38,12 @@ def change(connection: Connection, id: str, /, **columns: Any) -> None:
     connection.execute(update(cases).where(cases.c.id == id).values(columns))
 
 
-def standing(connection: Connection, name: str, version: str) -> Json:
+def gate_statistics(connection: Connection, name: str, version: str) -> Json:
     return connection.scalar(_GATE, {"name": name, "version": version})
 
 
-def keep_standing(connection: Connection, name: str, version: str, data: Json, at: float) -> None:
-    upsert(connection, gates, {"name": name, "version": version, "standing": data, "at": at})
+def save_gate_statistics(connection: Connection, name: str, version: str, data: Json, at: float) -> None:
+    upsert(connection, gates, {"name": name, "version": version, "statistics": data, "at": at})
 
 
 def current_gates(connection: Connection) -> list[Row[Any]]:

@@ -1,6 +1,6 @@
 """Checkpoints in SQL: a whole one now and then, and patches in between.
 
-While a run's row has a `mark`, its latest checkpoint is the end of that series, and the row holds only an early one.
+While a run's row has a `revision`, its latest checkpoint is the end of that series, and the row holds an early one.
 """
 
 import secrets
@@ -27,14 +27,14 @@ def save(connection: Connection, commit: Commit, number: int, new: list[Change])
     if in_series or entered:  # A rerun can start where a state was entered.
         row = {"run": commit.run.key, "number": number, "user_id": commit.run.user, "state": (entered or [""])[-1]}
         connection.execute(_ADD, row | {"checkpoint": data, "is_patch": whole is None})
-    mark = {"mark": (commit.mark or secrets.token_hex(6)) if in_series else None}
-    return mark if in_series and not commit.plan else mark | {"checkpoint": data}
+    revision = {"revision": (commit.revision or secrets.token_hex(6)) if in_series else None}
+    return revision if in_series and not commit.plan else revision | {"checkpoint": data}
 
 
 def latest(connection: Connection, run: str) -> Checkpoint | None:
     """None if no worker ever saw the run, or once it has been pruned."""
-    row = connection.execute(select(runs.c.checkpoint, runs.c.mark, runs.c.events).where(runs.c.key == run)).first()
-    if row and row.mark:
+    row = connection.execute(select(runs.c.checkpoint, runs.c.revision, runs.c.events).where(runs.c.key == run)).first()
+    if row and row.revision:
         return _as_of(connection, run, row.events)
     return Checkpoint(**row.checkpoint) if row and row.checkpoint else None
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from batonpass.protocol.results import Kept
 from batonpass.protocol.values import digest
 from batonpass.store import calls, family, ledger, teams
-from batonpass.store.calls import Call, Identity
+from batonpass.store.calls import CallIdentity, Identity
 from batonpass.store.database import lock
 from batonpass.store.erasures import erased_since
 from batonpass.store.ledger import Answer, Claim
@@ -18,14 +18,14 @@ class Effect:
     """What an attempt wants to do."""
 
     run: str
-    call: Call | str  # For a visit that began in format 1 or 2, the key of its position.
+    call: CallIdentity | str  # For a visit that began in format 1 or 2, the key of its position.
     terms: Claim  # Without its keys.
     round: tuple[int | str, ...] = ()  # Each round of a Task that is asked again has its own row.
     business_key: str | None = None
 
 
 @dataclass(frozen=True)
-class Finding:
+class LedgerEntry:
     key: str  # Its business key if it has one, and else its own, which is the same in every round.
     claim: Claim
     answer: Answer
@@ -49,7 +49,7 @@ def _lock(connection: Connection, effect: Effect) -> None:
 
 
 def _note(connection: Connection, effect: Effect, identity: Identity, claim: Claim) -> None:
-    if isinstance(effect.call, Call):
+    if isinstance(effect.call, CallIdentity):
         calls.note(connection, effect.call, identity, claim.keys[0])
 
 
@@ -61,7 +61,7 @@ def ask(connection: Connection, effect: Effect, now: float) -> Answer:
     return ledger.ask(connection, claim_of(connection, effect, now), now)
 
 
-def claim(connection: Connection, effect: Effect, now: float, absent: str | None = None) -> Finding | None:
+def claim(connection: Connection, effect: Effect, now: float, absent: str | None = None) -> LedgerEntry | None:
     """None if the run has been cancelled or its user erased."""
     _lock(connection, effect)
     if erased_since(connection, effect.terms.user, effect.terms.began) or family.is_called_off(connection, effect.run):
@@ -72,7 +72,7 @@ def claim(connection: Connection, effect: Effect, now: float, absent: str | None
         identity = Identity(identity.key)
     if answer.verdict in ("go", "done") or (answer.holders and answer.verdict in ("busy", "unknown")):
         _note(connection, effect, identity, claim)
-    return Finding(effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer)
+    return LedgerEntry(effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer)
 
 
 def adopt(connection: Connection, effect: Effect, now: float) -> Kept | None:

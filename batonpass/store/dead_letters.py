@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, delete, select, update
 from batonpass.protocol.checkpoint import CANCELLED, OPEN, Parent
 from batonpass.protocol.commits import Change, RunResult
 from batonpass.protocol.events import Ended, Trouble
-from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, unfit
+from batonpass.protocol.values import Json, bad_name, digest, input_digest, pick, printable, why_unstorable
 from batonpass.store import audiences, checkpoints, drafts, episodes, family, journal, restores, teams
 from batonpass.store.database import lock, upsert
 from batonpass.store.erasures import erased_since, purge_later
@@ -38,7 +38,7 @@ class Unseen:
     @classmethod
     def started_with(cls, payloads: list[Json], key: str, id: str, pipeline: str, queue: str, began: float) -> Self:
         sent = payloads[0] if len(payloads) == 1 else pick(payloads[-1] if payloads else None, ["input"])
-        given = sent if isinstance(sent, dict) and not unfit(sent) else None
+        given = sent if isinstance(sent, dict) and not why_unstorable(sent) else None
         whose = given or pick(payloads[-1] if payloads else None, ["checkpoint"])
         user = "" if bad_name(pick(whose, ["user"])) else whose["user"]
         resumed = whose if given is None and isinstance(whose, dict) else {}
@@ -68,7 +68,7 @@ class Unseen:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """What Temporal says of a run. With no cause, it is no longer stuck."""
 
     key: str
@@ -133,7 +133,7 @@ def expect(connection: Connection, run: Unseen) -> None:
         upsert(connection, runs, run.row() | who, overwrite=False)
 
 
-def record(connection: Connection, finding: Finding) -> None:
+def record(connection: Connection, finding: Diagnosis) -> None:
     if finding.unseen:
         expect(connection, finding.unseen)
     row, now = _locked(connection, finding.key), time.time()
@@ -173,12 +173,12 @@ def cancel(connection: Connection, key: str) -> None:
         _close(connection, row, Ended(status="cancelled", reason=CANCELLED))
 
 
-def _was_never_ours(row: Mapping[Any, Any], finding: Finding) -> bool:
+def _was_never_ours(row: Mapping[Any, Any], finding: Diagnosis) -> bool:
     """Somebody's own workflow, which was stuck for want of a worker, and has since completed."""
     return row["checkpoint"] is None and row["cause"] == STUCK and finding.cause == LOST
 
 
-def listed(connection: Connection, findings: list[Finding]) -> list[RunInfo]:
+def listed(connection: Connection, findings: list[Diagnosis]) -> list[RunInfo]:
     """The dead letters as they will be once some findings are recorded, newest first."""
     letters = {run.key: run for run in list_runs(connection, dead=True)}
     for finding in findings:

@@ -74,7 +74,7 @@ def of(connection: Connection, keys: Collection[str]) -> list[Draft]:
     return [Draft(*row) for row in connection.execute(_OF, {"runs": list(keys)})]
 
 
-def marks(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
+def versions(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """For each run, a value that changes whenever a follower has something new to read."""
     words = (connection.scalar(_MARKS.where(among(connection, runs.c.key, keys))) or "").split()
     found = dict(zip(words[::2], words[1::2], strict=True))

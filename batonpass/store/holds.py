@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, delete, select, true, update
 
-from batonpass.acting import ACTOR
 from batonpass.errors import NotFoundError, RefusedError
 from batonpass.store import access, audit
 from batonpass.store.accounts import Account
+from batonpass.store.acting import ACTOR
 from batonpass.store.database import among, lock, upsert
 from batonpass.store.suppression import CAUSE, entry_of_hold
 from batonpass.store.tables import held_letters, holds, letters, runs, suppressed
@@ -22,7 +22,7 @@ _ACTIONS = {"allow": "allowed mail to", "suppress": "stopped mail to"}
 
 
 @dataclass(frozen=True)
-class Mail:
+class HeldMail:
     user: str
     words: str
     at: float | None
@@ -30,11 +30,11 @@ class Mail:
 
 
 @dataclass
-class Hold:
+class MailHold:
     entry: str
     address: str = ""  # It is empty, and there is no mail, once its user has been erased.
     at: float = 0  # Of its latest mail.
-    mails: list[Mail] = field(default_factory=list)
+    mails: list[HeldMail] = field(default_factory=list)
     decision: Decision | None = None
     by: str | None = None
 
@@ -50,18 +50,18 @@ def _closed(account: Account) -> Select[Any]:
     return select(entry_of_hold).where(~(is_open_user & (holds.c.run.is_(None) | is_open_run)))
 
 
-def listed(connection: Connection, account: Account | None = None, only: str | None = None) -> list[Hold]:
+def listed(connection: Connection, account: Account | None = None, only: str | None = None) -> list[MailHold]:
     """Those that wait, and those that can still be undone. The latest mail comes first."""
     waiting = select(suppressed.c.digest, suppressed.c.at).where(~suppressed.c.sure)
     waiting = waiting.where(suppressed.c.digest == only if only else true())
-    found = {entry: Hold(entry, at=at or 0) for entry, at in connection.execute(waiting)}
+    found = {entry: MailHold(entry, at=at or 0) for entry, at in connection.execute(waiting)}
     is_current = among(connection, entry_of_hold, found) | (holds.c.decided_at > time.time() - UNDO_SECONDS)
     rows = select(holds, entry_of_hold.label("of")).where(is_current, entry_of_hold == only if only else true())
     for row in connection.execute(rows.order_by(holds.c.at.nulls_first())):
-        hold = found.setdefault(row.of, Hold(row.of, decision=row.decision, by=row.decided_by))
+        hold = found.setdefault(row.of, MailHold(row.of, decision=row.decision, by=row.decided_by))
         hold.address, hold.at = row.address or hold.address, row.at or hold.at
         if row.user_id:
-            hold.mails.append(Mail(row.user_id, row.words, row.at, row.run))
+            hold.mails.append(HeldMail(row.user_id, row.words, row.at, row.run))
     if found and account and not account.sees_everything:
         closed = set(connection.scalars(_closed(account)))
         found = {key: hold for key, hold in found.items() if key not in closed and (hold.mails or not account.team)}
@@ -76,7 +76,7 @@ def runs_waiting(connection: Connection, account: Account) -> list[Any]:
     return list(connection.execute(query.where(*theirs).order_by(runs.c.started_at)))
 
 
-def _current(connection: Connection, account: Account, entry: str) -> Hold:
+def _current(connection: Connection, account: Account, entry: str) -> MailHold:
     lock(connection, "address", entry)
     if found := listed(connection, account, entry):
         return found[0]
@@ -85,7 +85,7 @@ def _current(connection: Connection, account: Account, entry: str) -> Hold:
     raise NotFoundError("Nothing was changed: that address is not on hold.")
 
 
-def decide(connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None) -> Hold:
+def decide(connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None) -> MailHold:
     """`seen` is how many of its mails the person has read. The same person's repeat changes nothing."""
     hold = _current(connection, account, entry)
     if (hold.decision, hold.by) == (decision, ACTOR.get()):
@@ -103,11 +103,11 @@ def decide_address(connection: Connection, entry: str, address: str, decision: D
     lock(connection, "address", entry)
     was_listed = connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == entry)) is not None
     if was_listed or decision == "suppress":
-        _apply(connection, next(iter(listed(connection, None, entry)), Hold(entry, address)), decision)
+        _apply(connection, next(iter(listed(connection, None, entry)), MailHold(entry, address)), decision)
     return was_listed
 
 
-def _apply(connection: Connection, hold: Hold, decision: Decision) -> None:
+def _apply(connection: Connection, hold: MailHold, decision: Decision) -> None:
     now = time.time()
     if decision == "allow":
         connection.execute(delete(suppressed).where(suppressed.c.digest == hold.entry))
@@ -120,7 +120,7 @@ def _apply(connection: Connection, hold: Hold, decision: Decision) -> None:
     _record(connection, _ACTIONS[decision], hold)
 
 
-def undo(connection: Connection, account: Account, entry: str) -> Hold:
+def undo(connection: Connection, account: Account, entry: str) -> MailHold:
     hold = _current(connection, account, entry)
     if hold.decision:
         upsert(connection, suppressed, {"digest": entry, "sure": False, "at": time.time(), "replies": {}})
@@ -130,7 +130,7 @@ def undo(connection: Connection, account: Account, entry: str) -> Hold:
     return hold
 
 
-def _record(connection: Connection, action: str, hold: Hold) -> None:
+def _record(connection: Connection, action: str, hold: MailHold) -> None:
     written_to = select(letters.c.user_id).where(
         letters.c.recipient == hold.address.lower(), letters.c.review.is_(None)
     )

@@ -30,7 +30,7 @@ from batonpass.store.tables import events, mirrors, plans, reviews, runs
 
 LATE = Stored(kind="stored")
 _ROW = select(
-    *runs.c["user_id", "executions", "position", "events", "status", "cause", "mark", "cancelled_at", "parent_key"],
+    *runs.c["user_id", "executions", "position", "events", "status", "cause", "revision", "cancelled_at", "parent_key"],
     *runs.c["audience", "has_fixed_audience"],
     select(mirrors).exists().label("mirrored"),
 ).where(runs.c.key == bindparam("run"))
@@ -54,25 +54,25 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         restores.notice(connection, commit.run.began)
     if before and (commit.only_refusals or _would_change_the_ending(before, commit)):
         return _keep_the_ending(connection, before, commit), []
-    if before and commit.mark and commit.mark == before.mark:
-        return _receipt(connection, before, commit, count, before.mark), []
+    if before and commit.revision and commit.revision == before.revision:
+        return _receipt(connection, before, commit, count, before.revision), []
     past.add(connection, user, commit.entries)  # Even a late commit's, which its own steps will read.
     if before and _is_late(before, commit):
         return LATE, []
     new = _unlogged(connection, key, count, commit.changes)
-    if commit.checkpoint is None and not (new and before and before.mark == commit.base):
+    if commit.checkpoint is None and not (new and before and before.revision == commit.base):
         return Stale(kind="stale"), []
-    mark = _write(connection, before, commit, new)
-    return _receipt(connection, before, commit, count + len(new), mark), new
+    revision = _write(connection, before, commit, new)
+    return _receipt(connection, before, commit, count + len(new), revision), new
 
 
-def _receipt(connection: Connection, before: Any, commit: Commit, count: int, mark: str | None) -> Stored:
+def _receipt(connection: Connection, before: Any, commit: Commit, count: int, revision: str | None) -> Stored:
     if before:
         may_be_called_off = before.cancelled_at or before.parent_key
     else:
         may_be_called_off = commit.checkpoint and commit.checkpoint.parent
     cancelled = bool(may_be_called_off and not commit.result and family.is_called_off(connection, commit.run.key))
-    return Stored(kind="stored", events=count, mark=mark, cancelled=cancelled)
+    return Stored(kind="stored", events=count, revision=revision, cancelled=cancelled)
 
 
 def _would_change_the_ending(before: Any, commit: Commit) -> bool:
@@ -127,7 +127,7 @@ def make_current(connection: Connection, key: str, execution: str) -> bool:
 
 
 def _write(connection: Connection, before: Any, commit: Commit, new: list[Change]) -> str | None:
-    """Returns the mark on which the next patch may build."""
+    """Returns the revision on which the next patch may build."""
     key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
     executions, count = (before.executions, before.events) if before else ([], 0)
     if commit.streaming is not None:
@@ -163,8 +163,8 @@ def _write(connection: Connection, before: Any, commit: Commit, new: list[Change
     is_episode = whole and user and not (commit.run.rehearsal or whole.parent)
     if whole and is_episode and commit.result and any(change.event.kind == "ended" for change in new):
         episodes.record(connection, whole, commit.result, commit.at)
-    mark: str | None = row["mark"]
-    return mark
+    revision: str | None = row["revision"]
+    return revision
 
 
 def _identity(connection: Connection, commit: Commit) -> dict[str, Json]:
@@ -179,7 +179,7 @@ def _identity(connection: Connection, commit: Commit) -> dict[str, Json]:
 
 
 def save_progress(
-    connection: Connection, key: progress.Key, run: RunRef, saved: progress.Saved, changes: list[Change]
+    connection: Connection, key: progress.ProgressKey, run: RunRef, saved: progress.Saved, changes: list[Change]
 ) -> bool:
     """Logs the events of inline calls ahead of the commit that has them too. False if the run wants no more."""
     lock(connection, "user", run.user, shared=True)

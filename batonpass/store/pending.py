@@ -12,7 +12,7 @@ from batonpass.store.tables import pending_decisions, reviews, runs
 
 
 @dataclass(frozen=True)
-class Pending:
+class PendingDecision:
     review: str
     user_id: str
     payload: dict[str, Json]
@@ -20,38 +20,38 @@ class Pending:
     refusal: str | None = None
 
 
-def of(connection: Connection, ids: Collection[str]) -> dict[str, Pending]:
+def of(connection: Connection, ids: Collection[str]) -> dict[str, PendingDecision]:
     rows = connection.execute(select(pending_decisions).where(among(connection, pending_decisions.c.review, ids)))
-    return {row.review: Pending(**row._asdict()) for row in rows}
+    return {row.review: PendingDecision(**row._asdict()) for row in rows}
 
 
-def add(connection: Connection, review: str, user: str, payload: dict[str, Json]) -> tuple[Pending, bool]:
+def add(connection: Connection, review: str, user: str, payload: dict[str, Json]) -> tuple[PendingDecision, bool]:
     """Returns the review's decision, and whether that is this one."""
     lock(connection, "user", user, shared=True)
     lock(connection, "decision", review)
     if (first := of(connection, [review]).get(review)) and first.refusal is None:
         return first, False
-    new = Pending(review, user, payload, time.time())
+    new = PendingDecision(review, user, payload, time.time())
     if connection.scalar(select(reviews.c.id).where(reviews.c.id == review)):  # Or its user has just been erased.
         upsert(connection, pending_decisions, vars(new))
     return new, True
 
 
-def remove(connection: Connection, decision: Pending) -> None:
+def remove(connection: Connection, decision: PendingDecision) -> None:
     this = pending_decisions.c.review == decision.review, pending_decisions.c.at == decision.at
     connection.execute(delete(pending_decisions).where(*this))
 
 
-def refuse(connection: Connection, decision: Pending, reason: str) -> None:
+def refuse(connection: Connection, decision: PendingDecision, reason: str) -> None:
     this = pending_decisions.c.review == decision.review, pending_decisions.c.at == decision.at
     connection.execute(update(pending_decisions).where(*this).values(refusal=reason))
 
 
-def undelivered(connection: Connection, task_queue: str) -> list[tuple[str, Pending]]:
+def undelivered(connection: Connection, task_queue: str) -> list[tuple[str, PendingDecision]]:
     """Each with its run's key. Those of reviews that have closed are dropped."""
     is_open = select(reviews.c.id).where(reviews.c.id == pending_decisions.c.review, reviews.c.open).exists()
     connection.execute(delete(pending_decisions).where(~is_open))
     query = select(reviews.c.run, pending_decisions).join(reviews, reviews.c.id == pending_decisions.c.review)
     query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.task_queue == task_queue)
     rows = connection.execute(query.where(pending_decisions.c.refusal.is_(None)).order_by(pending_decisions.c.at))
-    return [(run, Pending(*columns)) for run, *columns in rows]
+    return [(run, PendingDecision(*columns)) for run, *columns in rows]

@@ -19,7 +19,7 @@ from batonpass.store.database import lock, upsert
 from batonpass.store.tables import progress
 
 
-class Key(NamedTuple):
+class ProgressKey(NamedTuple):
     run: str
     execution: str
     id: str
@@ -44,11 +44,11 @@ _DROP = delete(progress).where(_OF_RUN, _IS_SPENT | (progress.c.execution != bin
 _DROP_ALL = delete(progress).where(_OF_RUN)
 
 
-def _where(key: Key) -> dict[str, str]:
+def _where(key: ProgressKey) -> dict[str, str]:
     return {"key_run": key.run, "key_execution": key.execution, "key_id": key.id}
 
 
-def begin(connection: Connection, key: Key, user: str, saved: Saved) -> bool:
+def begin(connection: Connection, key: ProgressKey, user: str, saved: Saved) -> bool:
     """False if the workflow has taken it already. The caller holds the run's lock."""
     if connection.execute(_READ, _where(key)).first():
         return False
@@ -56,12 +56,12 @@ def begin(connection: Connection, key: Key, user: str, saved: Saved) -> bool:
     return True
 
 
-def extend(connection: Connection, key: Key, saved: Saved) -> bool:
+def extend(connection: Connection, key: ProgressKey, saved: Saved) -> bool:
     """As `begin`."""
     return bool(connection.execute(_REPLACE, _where(key) | {"saved": saved.data()}).rowcount)
 
 
-def take(connection: Connection, key: Key, run: RunRef) -> list[Done]:
+def take(connection: Connection, key: ProgressKey, run: RunRef) -> list[Done]:
     """Nothing can be added afterwards, so a repeat gives the same."""
     lock(connection, "user", run.user, shared=True)
     lock(connection, "run", run.key)

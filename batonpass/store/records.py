@@ -98,7 +98,7 @@ class StoredRun(View):
     checkpoint: Checkpoint | None
 
 
-class Started(NamedTuple):
+class StartRecord(NamedTuple):
     pipeline: str
     user: str
     input_digest: str | None
@@ -134,13 +134,13 @@ def require_unpruned(connection: Connection, run: RunInfo) -> None:
         raise NotFoundError(f"The run {run.id!r} has been pruned: its steps, outputs and prompts are gone.")
 
 
-def started_with(connection: Connection, id: str) -> Started | None:
+def started_with(connection: Connection, id: str) -> StartRecord | None:
     """Of the latest run with a workflow id."""
     query = _RUNS.add_columns(runs.c.input_digest, runs.c.plan).where(runs.c.id == id)
     if (row := connection.execute(query.order_by(runs.c.started_at.desc())).first()) is None:
         return None
     refused = row.status == "failed" and row.plan == NO_PLAN.digest
-    return Started(row.pipeline, row.user, row.input_digest, row.key if refused else None)
+    return StartRecord(row.pipeline, row.user, row.input_digest, row.key if refused else None)
 
 
 def give_up_id(connection: Connection, key: str) -> None:

@@ -18,15 +18,15 @@ _RESUMED_FACT = "resumed after restore"
 _PROGRESS = select(runs.c.events, runs.c.status).where(runs.c.key == bindparam("run"))
 
 
-def mark(connection: Connection) -> None:
+def note_restore(connection: Connection) -> None:
     """Puts in doubt every run that has begun by now."""
     facts.put(connection, _FACT, time.time())
 
 
 def notice(connection: Connection, began: float) -> None:
     """Takes one run that is ahead of the database as a sign that all are."""
-    if not _is_marked(connection, began):
-        mark(connection)
+    if not _began_before_restore(connection, began):
+        note_restore(connection)
         resume(connection)
 
 
@@ -44,16 +44,16 @@ def may_be_repeat(connection: Connection, due: float) -> bool:
 
 
 def may_lack_effects(connection: Connection, run: RunRef) -> bool:
-    return _is_marked(connection, run.began) or is_behind(connection, run)
+    return _began_before_restore(connection, run.began) or is_behind(connection, run)
 
 
-def marked_at(connection: Connection) -> float:
+def restored_at(connection: Connection) -> float:
     """What began by this time is in doubt. It is negative if the database was never restored."""
     return float(facts.get(connection, _FACT) or -1)
 
 
-def _is_marked(connection: Connection, began: float) -> bool:
-    return began <= marked_at(connection)
+def _began_before_restore(connection: Connection, began: float) -> bool:
+    return began <= restored_at(connection)
 
 
 def is_behind(connection: Connection, run: RunRef) -> bool:

@@ -66,7 +66,7 @@ runs = _table(
     Column("plan", Text),
     Column("result", JSON),
     Column("checkpoint", JSON),
-    Column("mark", Text),  # See `store.checkpoints`.
+    Column("mark", Text, key="revision"),  # See `store.checkpoints`.
     Column("unread_input", JSON),  # Only for a run that ended before any worker saw it.
     Column("parent", Text),  # Its workflow id.
     Column("parent_key", Text, index=True),
@@ -433,7 +433,13 @@ documents = _table(
 
 files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary), _required("at", Double))
 
-gates = _table("gates", _key("name"), _key("version"), _required("standing", JSON), _required("at", Double))
+gates = _table(
+    "gates",
+    _key("name"),
+    _key("version"),
+    Column("standing", JSON, key="statistics", nullable=False),
+    _required("at", Double),
+)
 
 cases = _table(
     "cases",

@@ -1,1 +1,1 @@
-"""What a worker counts and traces as it works."""
+"""What a process logs, counts and traces as it works."""

@@ -26,7 +26,7 @@ def _advance(seconds: float) -> float:
     return seconds - passed
 
 
-class _Inbound(WorkflowInboundInterceptor):
+class _ClockInterceptor(WorkflowInboundInterceptor):
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
         workflow.set_update_handler(ADVANCE, _advance)
         return await super().execute_workflow(input)
@@ -34,4 +34,4 @@ class _Inbound(WorkflowInboundInterceptor):
 
 class MovableClock(Interceptor):
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
-        return _Inbound
+        return _ClockInterceptor

@@ -15,7 +15,6 @@ from temporalio.client import Client as Temporal
 from batonpass.application import Application, working
 from batonpass.client import Client, writing
 from batonpass.client.recovery import todays_plan
-from batonpass.connection.discovery import LOOPBACK
 from batonpass.errors import InputError, NotFoundError, RunIdTakenError, suggest
 from batonpass.machine.compile.workflows import callee_of
 from batonpass.machine.states import Call
@@ -27,6 +26,7 @@ from batonpass.runtime.worker.plugin import Plugin
 from batonpass.runtime.worker.sweep import sweep
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
+from batonpass.stack.discovery import LOOPBACK
 from batonpass.stack.embedded import temporal_service
 from batonpass.stack.service import free_port
 from batonpass.store import checkpoints, past, records

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from batonpass import Client, Settings
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from benchmarks.airline import live
 from benchmarks.airline.recordings import load
 from tests.support.processes import ROOT, Project, kill_tree

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from batonpass import END, Agent, Call, History, Message, Tool, Wait, current_step, logs
+from batonpass import END, Agent, Call, History, Message, Tool, Wait, current_step
+from batonpass.telemetry import logs
 from batonpass.testing import ScriptedModel, harness
 from benchmarks.airline.policy import WRITES
 from benchmarks.airline.recordings import as_activity, as_reply, calls_in, load, tools_in

@@ -18,7 +18,7 @@ from batonpass.insight.rehearsal.stage import open_stage
 from batonpass.insight.replay import page
 from batonpass.insight.replay.estimate import estimate
 from batonpass.insight.replay.replaying import Replay
-from batonpass.insight.replay.report import Report
+from batonpass.insight.replay.report import ReplayReport
 from batonpass.insight.replay.selection import Selection
 from batonpass.models.base import CallError, Reply, ToolCall
 from batonpass.protocol.values import canonical
@@ -127,7 +127,7 @@ def changed(value):
 
 async def replay(test, app, model, **selection):
     """Returns the report and the seconds that it took, with the estimate."""
-    report, selected, began = Report("airline"), Selection("airline", **selection), time.perf_counter()
+    report, selected, began = ReplayReport("airline"), Selection("airline", **selection), time.perf_counter()
     async with open_stage(app, test.settings, "airline", stand_in=model) as stage:
         await estimate(stage, selected, 1)
         await Replay(stage, selected, report, lambda: None).run()

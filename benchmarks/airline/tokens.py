@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from batonpass import logs
 from batonpass.protocol.values import encode
+from batonpass.telemetry import logs
 from batonpass.testing import harness
 from benchmarks.airline.recordings import load
 from benchmarks.airline.replay import Recorded, application, store

@@ -10,9 +10,9 @@ from temporalio import workflow
 
 from batonpass import END, Agent, Application, History, Machine, Message, Pipeline, Settings, Tool, Wait, current_step
 from batonpass.application import working
-from batonpass.connection.discovery import connect
 from batonpass.models.base import CallError
 from batonpass.runtime.worker.plugin import Plugin
+from batonpass.stack.discovery import connect
 from batonpass.testing import ScriptedModel
 from benchmarks.airline.live import TOO_EARLY
 from benchmarks.airline.policy import WRITES

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from batonpass import BatonpassError, Client, Settings
-from batonpass.connection.discovery import connect
+from batonpass.stack.discovery import connect
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.world import Dice, World, unreliable_model
 from tests.support.model_server import ModelServer

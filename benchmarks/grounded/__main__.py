@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from batonpass import Settings, logs
+from batonpass import Settings
 from batonpass.errors import InputError
 from batonpass.memory.working import Piece, render
 from batonpass.models.answers import read_object
@@ -22,6 +22,7 @@ from batonpass.models.registry import Models
 from batonpass.protocol.values import encode
 from batonpass.runtime.activities.agent import grounding
 from batonpass.runtime.activities.agent.ask import own_request
+from batonpass.telemetry import logs
 from benchmarks.figures import share
 from benchmarks.grounded.claims import SITUATIONS
 

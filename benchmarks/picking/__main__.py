@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from batonpass.mail.intent import opts_out, verdict
+from batonpass.integrations.mail.intent import opts_out, verdict
 from batonpass.memory import classifier
 from batonpass.memory.beliefs import picking
 from benchmarks import figures

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from batonpass import logs
 from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.memory.working import DATA_ONLY
 from batonpass.protocol.values import encode
+from batonpass.telemetry import logs
 from batonpass.testing import harness
 from benchmarks.figures import paired, share
 from benchmarks.prefeval import baselines, cases

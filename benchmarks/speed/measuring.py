@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from batonpass import logs
+from batonpass.telemetry import logs
 from batonpass.testing import temporal_server
 from benchmarks.speed.customer import MESSAGES
 

@@ -73,7 +73,7 @@ async def test_another_workers_pause_stops_one_that_has_spare_slots(worker):
 
 
 async def test_a_dead_workers_block_counts_until_it_runs_out(database):
-    target = breakers.Target("p:model", "p", concurrency=8, per_minute=None, threshold=2, cooldown=10)
+    target = breakers.Destination("p:model", "p", concurrency=8, per_minute=None, threshold=2, cooldown=10)
 
     async def admitted(now):
         found = [await database.write(breakers.admit, target, f"{now}-{n}", now) for n in range(10)]

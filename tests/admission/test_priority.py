@@ -6,12 +6,12 @@ from datetime import timedelta
 from batonpass import END, Agent, Application, History, Message, Task, Wait
 from batonpass.admission import lingering
 from batonpass.admission.limiter import NotAdmittedError
-from batonpass.admission.lines import Caller
+from batonpass.admission.lines import Requester
 from batonpass.testing import ScriptedModel
 from tests.support.pipelines import ADA, OK, Answer, history, pipeline
 from tests.support.stand_in import until
 
-CHAT, ANN, BOB = Caller("cy", is_live=True), Caller("ann"), Caller("bob")
+CHAT, ANN, BOB = Requester("cy", is_live=True), Requester("ann"), Requester("bob")
 
 
 async def call(limiter, caller, served, seconds=0.01, **options):

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from batonpass.cli import scaffold
-from batonpass.cli.scaffold import Source
+from batonpass.cli.scaffold import InstallSource
 from worker import app
 
 
@@ -64,7 +64,7 @@ def test_an_unknown_pipeline_is_named_and_nothing_is_written(project):
     ],
 )
 def test_the_project_depends_on_what_was_installed(record, requirement):
-    files = scaffold.project("app", "leads", Source.of("0.2.0", json.dumps(record)))
+    files = scaffold.project("app", "leads", InstallSource.of("0.2.0", json.dumps(record)))
     assert tomllib.loads(files["pyproject.toml"])["project"]["dependencies"] == [f"batonpass{requirement}"]
     is_local = "file:" in requirement
     assert ("target=/wheels" in files["Dockerfile"]) == is_local

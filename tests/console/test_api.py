@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from batonpass import END, Agent, Review
-from batonpass.console.api.callers import Meter
+from batonpass.console.api.callers import RateMeter
 from batonpass.stack.service import free_port
 from batonpass.store import accounts
 from batonpass.testing import ScriptedModel
@@ -108,7 +108,7 @@ async def test_other_origins_need_the_setting_and_a_token_has_a_rate(serve):
 
 
 def test_a_rate_allows_a_burst_and_then_a_trickle():
-    meter = Meter()
+    meter = RateMeter()
     assert [meter.wait("a", 2, now) for now in (0, 0, 0, 30, 30)] == pytest.approx([0, 0, 30, 0, 30])
 
 

@@ -10,7 +10,7 @@ from batonpass import END, Agent, Application, Classify, MachineError, Review, R
 from batonpass.gate import history
 from batonpass.gate.replay import replay
 from batonpass.gate.report import reports
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.machine.compile.steps import described
 from batonpass.runtime.activities.gating import gate_version
 from batonpass.store import cases
@@ -73,7 +73,7 @@ async def test_live_runs_are_gated_as_a_replay_gates_them(serve, settings):
         live = [
             await decide(test, await test.start("example", ADA | {"text": text}), label) for text, label in rows[warm:]
         ]
-        standing = Gate(**await test.database.read(cases.standing, "example.sort", version))
+        standing = Gate(**await test.database.read(cases.gate_statistics, "example.sort", version))
     assert live == [(label, case.reviewed) for label, case in zip(whole.predicted, whole.cases, strict=True)][warm:]
     assert {seen for _, seen in live} == {True, False}
     assert standing.wealth == pytest.approx(whole.gate.wealth, abs=0.01)

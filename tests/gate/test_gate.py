@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from batonpass.gate.reasons import reason
-from batonpass.gate.replay import Replay
+from batonpass.gate.replay import Backtest
 from batonpass.gate.report import report
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 
 
 def play(count, wrong_chance, *, seed=0, familiar=lambda n, chance: chance.uniform(0.6, 1), decides=lambda n: True):
     """Returns the replay, and for each output that passed, whether it was wrong."""
-    chance, played, passed = np.random.default_rng(seed), Replay(Gate(max_error=0.05, seed=str(seed))), {}
+    chance, played, passed = np.random.default_rng(seed), Backtest(Gate(max_error=0.05, seed=str(seed))), {}
     for number in range(count):
         stated = chance.uniform()
         wrong = bool(chance.uniform() < wrong_chance(number, stated))

@@ -9,10 +9,20 @@ from batonpass import File
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.origins import wording
 from batonpass.origins.content import Content, Target
-from batonpass.origins.index import Index
+from batonpass.origins.index import SourceIndex
 from batonpass.origins.literals import literals_of
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Computed, Edit, Hearsay, Result, Values, Words, origin_of, origins_of, sighting_of
+from batonpass.origins.tracing import (
+    CallResult,
+    Computed,
+    Edit,
+    Hearsay,
+    TrustedText,
+    Values,
+    origin_of,
+    origins_of,
+    sighting_of,
+)
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import NO_PLAN
@@ -22,11 +32,11 @@ ADA, EVE = "ada@example.com", "eve@evil.example"
 
 
 def said(text):
-    return Words("the message", Content(text))
+    return TrustedText("the message", Content(text))
 
 
 def result(value, arguments=None, *, vouches=True, has_effect=False):
-    return Result("look_up", Content(value), Content(arguments or {}), vouches, has_effect)
+    return CallResult("look_up", Content(value), Content(arguments or {}), vouches, has_effect)
 
 
 def origin(value, *sources):
@@ -269,6 +279,6 @@ def test_the_index_hides_no_source_that_has_a_target(texts, value):
         said = [MessageRecord(id="1", role="user", at=0)] if is_message else []
         call = None if is_message else ToolCallRecord(id="1", tool="t", result=json.dumps([text]), vouches=True)
         entries.append(Entry(run="", state="", visit="", output=text, messages=said, call=call))
-    index = Index().extended(entries[:20], NO_PLAN).extended(entries, NO_PLAN)
+    index = SourceIndex().extended(entries[:20], NO_PLAN).extended(entries, NO_PLAN)
     for target in (Target("to", text) for text in (value, ADA, "a1", "é", "https://a.example/")):
         assert origin_of(target, index.bearing_on(target)) == origin_of(target, index.sources)

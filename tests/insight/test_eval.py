@@ -10,7 +10,7 @@ from batonpass import END, Agent, Application, InputError, Key, Review, Task, Wa
 from batonpass.insight.evaluation import cases, collecting, paired
 from batonpass.insight.evaluation.comparing import mismatches
 from batonpass.insight.evaluation.evaluating import Evaluator
-from batonpass.insight.evaluation.judging import Agreement, Judge, Scorer
+from batonpass.insight.evaluation.judging import Agreement, ProseJudge, Scorer
 from batonpass.insight.rehearsal import arguments
 from batonpass.insight.rehearsal.stage import open_stage
 from batonpass.models.base import CallError
@@ -64,7 +64,7 @@ async def test_prose_is_judged_by_a_scorer_or_a_tried_judge_and_never_by_its_wor
             for broken in (lambda *_: 1 / 0, lambda *_: "yes", lambda *_: 7, lambda *_: None):
                 assert await changes(scorer=Scorer("s", broken)) == ["still right", *["unjudged"] * 4]
 
-            judge = Judge(stage, "scripted:judge")
+            judge = ProseJudge(stage, "scripted:judge")
             model.replies["judge"] = lambda request: {
                 "reason": "",
                 "acceptable": "not" not in request.text.split("Output:")[1],

@@ -3,8 +3,8 @@
 import pytest
 
 from batonpass import END, Agent, Settings
-from batonpass.mail.post import Post
-from batonpass.mail.recovery import find_thread
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.recovery import find_thread
 from batonpass.models.base import CallError
 from batonpass.testing import ScriptedModel
 from tests.memory.test_learning import claims
@@ -27,7 +27,7 @@ async def test_microsoft_365_is_read_and_sent_through(content, server, account, 
 async def test_tls_is_verified_and_a_token_can_stand_for_the_password(server, account, database):
     async def read(**more):
         url = f"imaps://{account.replace('@', '%40')}@127.0.0.1:{server.ports['imaps']}"
-        post = Post(Settings(imap_url=url, mail_domain=DOMAIN, **more), database)
+        post = PostOffice(Settings(imap_url=url, mail_domain=DOMAIN, **more), database)
         return (await post.mailbox("example")).unhandled((0, 0))[1]
 
     assert await read(mail_token=PASSWORD, mail_ca_file=server.folder / "cert.pem") == []
@@ -58,5 +58,5 @@ async def test_with_an_agentmail_key_each_inbox_is_made_once(serve, server):
         ) as test:
             await test.result(run := await test.start("example", ADA))
             await mirrored(test)
-            assert len(await find_thread(Post(test.settings, test.database), ["example"], run)) == 2
+            assert len(await find_thread(PostOffice(test.settings, test.database), ["example"], run)) == 2
     assert sorted(address.partition("-")[0] for address in api.inboxes.values()) == ["example", "writer.example"]

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from batonpass import InputError
-from batonpass.mail.intent import opts_out, verdict
-from batonpass.mail.reading import Mail, is_authentic, parse
-from batonpass.mail.writing import compose
+from batonpass.integrations.mail.intent import opts_out, verdict
+from batonpass.integrations.mail.reading import Mail, is_authentic, parse
+from batonpass.integrations.mail.writing import compose
 from tests.support.files import INPUTS
 
 

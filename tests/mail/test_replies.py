@@ -5,7 +5,7 @@ from datetime import timedelta
 from email.message import EmailMessage
 
 from batonpass import END, Agent, Mailer, Review
-from batonpass.mail.sorting import Sorter
+from batonpass.integrations.mail.sorting import Sorter
 from batonpass.operations import pruning
 from batonpass.store import correspondence, holds, suppression
 from batonpass.testing import ScriptedModel

@@ -9,10 +9,10 @@ from uuid import uuid4
 import pytest
 
 from batonpass import END, MAILBOX, Agent, RefusedError, Review, Task
-from batonpass.mail.post import Post
-from batonpass.mail.recovery import find_thread, recover
-from batonpass.mail.thread import Threads
-from batonpass.mirroring.relay import deliveries
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.recovery import find_thread, recover
+from batonpass.integrations.mail.thread import Threads
+from batonpass.integrations.mirroring.relay import deliveries
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.content import BRIEF, script
 from tests.support.mail_server import DOMAIN
@@ -27,7 +27,7 @@ async def test_a_handoff_logged_twice_keeps_its_place_in_the_thread(content, ser
         found = await deliveries(test.memory, await test.get_run(run))
         first = next(one for one in found if one.event.kind == "entered" and one.event.state == "writer")
         again = replace(first, event=first.event.model_copy(update={"number": first.event.number + 1}))
-        threads = Threads(Post(test.settings, test.database), test.database)
+        threads = Threads(PostOffice(test.settings, test.database), test.database)
         original, repeat = await threads.message(first), await threads.message(again)
     for header in ("Message-ID", "In-Reply-To", "References", "From"):
         assert repeat[header] == original[header]
@@ -84,9 +84,9 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
     async with serve(acting, model := ScriptedModel(b=OK), settings=chosen | {"sweep_seconds": 999}) as test:
         with pytest.raises(RefusedError, match=rf"checkpoint in <.*start@{DOMAIN}> has been altered"):
             await recover(
-                test, Post(test.settings.model_copy(update={"secret": "other"}), test.database), ["example"], id
+                test, PostOffice(test.settings.model_copy(update={"secret": "other"}), test.database), ["example"], id
             )
-        found = await recover(test, post := Post(test.settings, test.database), ["example"], id)
+        found = await recover(test, post := PostOffice(test.settings, test.database), ["example"], id)
         assert found.states == ["b"]
         assert "beliefs" in found.missing[0]
         await test.decide((await test.review(id)).id, "approve", by="sam")
@@ -106,7 +106,7 @@ async def test_a_lost_run_is_rebuilt_from_its_thread_and_doubts_each_later_effec
     server.send(altered, account, account)
     async with serve(acting, settings=chosen | {"model": "test"}) as test:
         with pytest.raises(RefusedError, match=r"b-1@.* has been altered"):
-            await recover(test, Post(test.settings, test.database), ["example"], id)
+            await recover(test, PostOffice(test.settings, test.database), ["example"], id)
 
 
 @pytest.mark.parametrize("own_accounts", [False, True])

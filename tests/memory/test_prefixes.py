@@ -43,7 +43,7 @@ def windows(result_words):
 
 @pytest.mark.parametrize("result_words", [0, 60])
 def test_trimming_seldom_changes_more_than_the_end_of_a_prompt(result_words):
-    trimmed = [window for window in windows(result_words) if window.remark]
+    trimmed = [window for window in windows(result_words) if window.left_out]
     moved = [before.turns[:-5] != after.turns[: len(before.turns) - 5] for before, after in pairwise(trimmed)]
     assert len(moved) > 200
     assert sum(moved) < len(moved) / 5

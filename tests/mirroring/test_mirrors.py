@@ -7,10 +7,10 @@ import pytest
 import redis
 
 from batonpass import Memory, Settings, SetupError
-from batonpass.connectors.notion_sync import NotionSync
-from batonpass.connectors.redis import Redis
+from batonpass.integrations.connectors.notion_sync import NotionSync
+from batonpass.integrations.connectors.redis import Redis
+from batonpass.integrations.mirroring.relay import deliveries
 from batonpass.memory.search import pinecone
-from batonpass.mirroring.relay import deliveries
 from batonpass.models.base import CallError
 from batonpass.stack.programs import install
 from batonpass.stack.service import free_port, port_is_free

@@ -8,7 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from batonpass import END, Agent, Review, Settings, SetupError
-from batonpass.connectors import webhook
+from batonpass.integrations.connectors import webhook
 from batonpass.models.base import CallError
 from batonpass.store.database import Database
 from batonpass.testing import ScriptedModel

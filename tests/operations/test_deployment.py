@@ -8,8 +8,8 @@ import grpc
 import pytest
 
 from batonpass import Client, Settings, SetupError
-from batonpass.connection.discovery import connect
 from batonpass.models.hosted.model import HostedModel
+from batonpass.stack.discovery import connect
 from tests.support.processes import ROOT
 
 

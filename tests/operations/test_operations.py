@@ -15,9 +15,9 @@ from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleOve
 from temporalio.worker import Worker
 
 from batonpass import END, Agent, Application, MachineError, Review, Settings, SetupError, Task
-from batonpass.connection.discovery import connect
 from batonpass.models.base import CallError
 from batonpass.operations import pruning
+from batonpass.stack.discovery import connect
 from batonpass.stack.service import free_port
 from batonpass.store import facts
 from batonpass.store.migrations import READABLE_FACT, REVISIONS, VERSION_TABLE

@@ -137,7 +137,7 @@ async def test_a_run_that_is_started_again_after_a_restore_asks_and_a_later_one_
             await test.temporal.create_schedule(uuid4().hex, schedule, backfill=[slot])
 
     async with Database.open(Settings(home=home["home"])) as database:
-        await database.write(restores.mark)
+        await database.write(restores.note_restore)
     missed = datetime.now(UTC)
     paying = pipeline({"pay": Task(Bank.pay, sees=["input.text"], then=END)})
     async with serve(Application([paying], activities=[bank := Bank()]), settings=home) as test:

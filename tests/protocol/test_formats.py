@@ -38,7 +38,9 @@ def test_any_other_change_is_noticed(now, found):
 @pytest.mark.parametrize("name", ALIASES)
 def test_an_old_name_resolves_in_a_process_that_has_not_imported_it(name):
     program = f"from batonpass.runtime.activities.code import Code; print(Code([]).find({name!r}).__name__)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == name.partition(":")[2]
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ALIASES[name].partition(":")[2]
+    )
 
 
 def test_plans_record_public_names():

@@ -8,9 +8,9 @@ from sqlalchemy import update
 from temporalio.client import Client as Temporal
 
 from batonpass import END, Agent, Client, Message, RefusedError, Review, Wait
-from batonpass.connection import encryption
 from batonpass.runtime.worker import sweep
 from batonpass.runtime.worker.survey import is_foreign
+from batonpass.stack import encryption
 from batonpass.store.tables import reviews, runs
 from batonpass.testing import ScriptedModel, temporal_server
 from tests.runtime.test_dead_letters import letter

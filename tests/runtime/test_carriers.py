@@ -189,7 +189,7 @@ async def test_a_call_that_was_queued_in_a_restored_copy_needs_a_person(deployme
     async with deployment.worker(machine := one(bank.remote("pay"))) as test:
         await test.start("example", ADA | {"text": text})
         await until(lambda: is_queued(test))
-        await test.database.write(restores.mark)
+        await test.database.write(restores.note_restore)
     async with deployment.worker(machine) as test, bank.worker():
         [review] = await until(test.reviews)
     assert ("backup" in review.reason, text in PAID) == (True, False)

@@ -149,7 +149,7 @@ async def test_a_run_that_was_wrongly_called_lost_comes_back(serve):
     async with serve(two_agents(Review()), ScriptedModel(first=OK, second=OK)) as test:
         review = await test.review(run := await test.start("example", ADA))
         await test.database.write(
-            dead_letters.record, dead_letters.Finding(review.run_key, review.run_key, "lost", "Elsewhere.")
+            dead_letters.record, dead_letters.Diagnosis(review.run_key, review.run_key, "lost", "Elsewhere.")
         )
 
         async def is_back():

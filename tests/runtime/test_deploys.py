@@ -9,10 +9,10 @@ from temporalio import activity
 from temporalio.client import Client as Temporal
 
 from batonpass import END, Agent, Message, Review, Settings, SetupError, Task, Tool, Wait
-from batonpass.connection.discovery import connect
 from batonpass.machine.compile.evolution import why_not_accepted
 from batonpass.machine.compile.names import arguments_model
 from batonpass.runtime.worker.compatibility import troubled_runs
+from batonpass.stack.discovery import connect
 from batonpass.testing import ScriptedModel, ToolCall
 from tests.support.pipelines import ADA, pipeline
 from tests.support.stand_in import until

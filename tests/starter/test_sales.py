@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from batonpass.mail.transport import Folder
+from batonpass.integrations.mail.transport import Folder
 from batonpass.store import suppression
 from batonpass.testing import ScriptedModel
 from tests.support.sales import LEAD, REPLIES

@@ -25,7 +25,7 @@ async def commit(database, position, entered, **saved):
 async def test_each_handoff_and_the_latest_checkpoint_are_rebuilt(database):
     receipt = await commit(database, 0, "s0", checkpoint=RUN | {"format": 2, "last": "s0"})
     for n in range(1, 5):
-        receipt = await commit(database, n, f"s{n}", base=receipt.mark, patch=[("set", ["last"], f"s{n}")])
+        receipt = await commit(database, n, f"s{n}", base=receipt.revision, patch=[("set", ["last"], f"s{n}")])
     assert (await database.read(checkpoints.latest, "key")).last == "s4"
     assert (await database.read(checkpoints.entering, "key", "s2")).last == "s2"
     assert (await database.read(checkpoints.near, "key", 2)).last == "s1"
@@ -33,8 +33,8 @@ async def test_each_handoff_and_the_latest_checkpoint_are_rebuilt(database):
 
 async def test_a_patch_on_anything_but_the_latest_commit_changes_nothing(database):
     first = await commit(database, 0, "a", checkpoint=RUN | {"format": 2})
-    await commit(database, 1, "b", base=first.mark, patch=[("set", ["last"], "b")])
-    assert await commit(database, 1, "c", base=first.mark, patch=[("set", ["last"], "c")]) == Stale(kind="stale")
+    await commit(database, 1, "b", base=first.revision, patch=[("set", ["last"], "b")])
+    assert await commit(database, 1, "c", base=first.revision, patch=[("set", ["last"], "c")]) == Stale(kind="stale")
     assert (await database.read(checkpoints.latest, "key")).last == "b"
 
 
@@ -53,7 +53,7 @@ async def test_a_run_whose_mark_is_lost_sends_its_checkpoint_whole(serve):
         for _ in range(3):
             await test.send(run, {"text": "hello"})
             await test.settle(run)
-            await test.database.write(lambda c: c.execute(tables.runs.update().values(mark="another's")))
+            await test.database.write(lambda c: c.execute(tables.runs.update().values(revision="another's")))
         assert (await test.database.read(checkpoints.latest, key)).visits == {"hear": 4, "writer": 3}
         patched = select(func.count()).where(tables.checkpoints.c.is_patch)
         assert await test.database.read(lambda c: c.scalar(patched)) >= 2

@@ -111,7 +111,7 @@ async def test_a_lookup_that_found_nothing_frees_only_the_attempt_it_looked_for(
     assert (await database.write(ledger.claim, replace(CLAIM, holder="third"), 12, absent="first")).verdict == "unknown"
 
 
-LANE = breakers.Target("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)
+LANE = breakers.Destination("p:model", "p", concurrency=3, per_minute=None, threshold=2, cooldown=10)
 
 
 async def verdicts(database, now, count=1, target=LANE):

@@ -7,7 +7,7 @@ from batonpass.insight.evaluation import collecting
 from batonpass.insight.evaluation.evaluating import Evaluator
 from batonpass.insight.rehearsal.stage import open_stage
 from batonpass.insight.replay.replaying import Replay
-from batonpass.insight.replay.report import Report
+from batonpass.insight.replay.report import ReplayReport
 from batonpass.insight.replay.selection import Selection
 from batonpass.store import tables
 
@@ -20,7 +20,7 @@ def stage_for(test, subject, model, **options):
 
 
 async def replay(test, subject, model, *, repeat=1, max_cost=None, **selection):
-    report = Report("example", repeat)
+    report = ReplayReport("example", repeat)
     async with stage_for(test, subject, model, max_cost=max_cost) as stage:
         await Replay(stage, Selection("example", **selection), report, lambda: None).run()
     return report

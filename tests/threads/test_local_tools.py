@@ -10,7 +10,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.exceptions import ApplicationError
 
 from batonpass import BACK, END, Agent, Budget, Call, History, Message, Parallel, Review, Tool, Wait, current_step
-from batonpass.client.news import Calling, Reader, Wrote
+from batonpass.client.news import Reader, ToolCalled, Wrote
 from batonpass.models.base import CallError, Reply
 from batonpass.store import erasures, tables
 from batonpass.store.threads import ThreadCall
@@ -150,10 +150,10 @@ async def test_followers_see_a_call_while_it_runs_and_its_result_before_the_answ
                 elif now.writing:
                     assert now.running == []
                     shop.may_end.set()
-                news += [item for item in reader.news(now) if isinstance(item, Calling | ThreadCall | Wrote)]
+                news += [item for item in reader.news(now) if isinstance(item, ToolCalled | ThreadCall | Wrote)]
                 if now.is_users_turn:
                     break
-    assert [type(item) for item in news] == [Calling, ThreadCall, Wrote, Wrote]
+    assert [type(item) for item in news] == [ToolCalled, ThreadCall, Wrote, Wrote]
     assert news[1].result == "A1 has shipped"
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from batonpass.console.api.callers import Caller
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.protocol.values import bad_name, digest, misfit
+from batonpass.protocol.values import bad_name, digest, field_error
 from batonpass.store import access, records, submissions
 from batonpass.store.accounts import Account
 from batonpass.store.records import RunInfo
@@ -44,7 +44,7 @@ async def find(caller: Caller, name: str, user: str | None = None, pipeline: str
         user, pipeline = caller.scope
     for field, value in (("thread", name), ("user", user), ("pipeline", pipeline)):
         if value is not None and (problem := bad_name(value)):
-            raise misfit({field: problem})
+            raise field_error({field: problem})
     if user and pipeline:
         await caller.may_serve(user)
         address = await caller.database.read(_of_user, Address(name, user, pipeline, is_trial=caller.is_trying))

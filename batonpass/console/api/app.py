@@ -16,14 +16,14 @@ from batonpass.client.recovery import todays_plan
 from batonpass.console.api import reviews, runs, staff, threads, tokens
 from batonpass.console.api.ag_ui import route as ag_ui
 from batonpass.console.api.bodies import GuardedRoute
-from batonpass.console.api.callers import Meter, WithAccount
+from batonpass.console.api.callers import RateMeter, WithAccount
 from batonpass.console.api.open_streams import OpenStreams
 from batonpass.console.api.streams import UNAVAILABLE
 from batonpass.console.security import API
 from batonpass.console.site import Site
 from batonpass.errors import BatonpassError, InputError, NotFoundError, RunIdTakenError, SetupError
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.protocol.values import Json, misfit
+from batonpass.protocol.values import Json, field_error
 from batonpass.runtime.control import EndedError
 from batonpass.store import facts
 
@@ -34,7 +34,7 @@ _STATUSES = {NotFoundError: 404, SetupError: 503, InputError: 422}
 def make_api(site: Site) -> FastAPI:
     api = FastAPI(title="batonpass", version="1", openapi_url=None, servers=[{"url": API}], redirect_slashes=False)
     api.state.site = site
-    api.state.meter = Meter()
+    api.state.meter = RateMeter()
     api.state.streams = OpenStreams(site.client.database)
     for router in ROUTERS:
         api.include_router(router)
@@ -73,7 +73,7 @@ async def _failed(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        error = misfit({".".join(map(str, item["loc"][1:])) or "body": item["msg"] for item in error.errors()[:8]})
+        error = field_error({".".join(map(str, item["loc"][1:])) or "body": item["msg"] for item in error.errors()[:8]})
     fields = getattr(error, "fields", {})
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422 if fields else 409)
     return JSONResponse({"error": str(error)} | ({"fields": fields} if fields else {}), status)

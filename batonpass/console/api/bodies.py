@@ -15,7 +15,7 @@ from batonpass.console.api.callers import identify
 from batonpass.console.security import MAX_BODY, TOO_LARGE
 from batonpass.machine.files import FILE
 from batonpass.protocol.plan import Shape
-from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, unfit
+from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, why_unstorable
 
 
 class Body(BaseModel):
@@ -40,7 +40,7 @@ class _LimitedRequest(Request):
             raise HTTPException(422, f"The body is nested deeper than the limit of {MAX_DEPTH} levels.") from None
         except ValueError as error:
             raise HTTPException(400, f"The body is not JSON: {error}") from None
-        if problem := unfit(value) if isinstance(value, dict) else "there must be one JSON object":
+        if problem := why_unstorable(value) if isinstance(value, dict) else "there must be one JSON object":
             raise HTTPException(422, f"In the body, {problem}.")
         return value
 
@@ -59,7 +59,7 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def misfits(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, str]:
+def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, str]:
     """What is wrong, by field, as far as a schema can tell. The worker runs the type's own validators."""
     schema = shape.json_schema
     known = schema.get("properties", {})

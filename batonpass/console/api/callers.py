@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
-from batonpass.acting import ACTOR
 from batonpass.console.api.open_streams import OpenStreams
 from batonpass.console.site import Site
 from batonpass.console.viewer import Viewer
 from batonpass.protocol.values import digest
 from batonpass.store import tokens
 from batonpass.store.accounts import Account, Right
+from batonpass.store.acting import ACTOR
 from batonpass.store.tokens import Token
 
 END_USER_PER_MINUTE = 60
@@ -23,7 +23,7 @@ _BEARER = HTTPBearer(auto_error=False)
 
 
 @dataclass
-class Meter:
+class RateMeter:
     """What this process remembers of each token."""
 
     _full_at: dict[str, float] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 from sse_starlette import ServerSentEvent
 
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api.callers import Caller
 from batonpass.console.api.posting import refusal_of
 from batonpass.console.api.streams import sent
@@ -28,7 +28,7 @@ class State(BaseModel):
     can_stop: bool
 
 
-def status_of(now: Snapshot) -> Status:
+def status_of(now: ThreadSnapshot) -> Status:
     if not now.run.open:
         return "ended"
     if now.is_with_staff:
@@ -38,7 +38,7 @@ def status_of(now: Snapshot) -> Status:
     return "idle" if now.is_users_turn else "replying"
 
 
-def state_of(now: Snapshot) -> State:
+def state_of(now: ThreadSnapshot) -> State:
     status, steps = status_of(now), now.thread.plan.steps.values() if now.thread.plan else ()
     return State(
         status=status,
@@ -78,7 +78,7 @@ class _Page:
             return None
         return messages[len(self.messages) :]
 
-    def write(self, now: Snapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
+    def write(self, now: ThreadSnapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
         said = {message.id for message in self.messages or ()}
         writing = {id: draft for id, draft in now.writing if id not in said and draft.state not in closed}
         for id, text in list(self.drafts.items()):
@@ -118,7 +118,7 @@ async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent
             yield sent("state", state.model_dump())
 
 
-async def _refusals(caller: Caller, now: Snapshot) -> list[ServerSentEvent]:
+async def _refusals(caller: Caller, now: ThreadSnapshot) -> list[ServerSentEvent]:
     if not (now.refusals or now.was_refused):
         return []
     posted = await caller.database.read(submissions.ids_in, now.run.id)

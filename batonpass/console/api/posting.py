@@ -8,16 +8,16 @@ from uuid import uuid4
 from pydantic import Field
 
 from batonpass.client import writing
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api import uploads
 from batonpass.console.api.addresses import Address
-from batonpass.console.api.bodies import Body, misfits
+from batonpass.console.api.bodies import Body, wrong_fields
 from batonpass.console.api.callers import Caller
 from batonpass.console.api.runs import plan_named, start_run
 from batonpass.errors import InputError, NotFoundError, RefusedError
 from batonpass.machine.engine.starting import wrong_input
 from batonpass.machine.files import File
-from batonpass.protocol.values import MAX_NAME, digest, misfit
+from batonpass.protocol.values import MAX_NAME, digest, field_error
 from batonpass.runtime.control import EndedError
 from batonpass.store import drafts, submissions, threads
 from batonpass.store.records import RunInfo
@@ -28,7 +28,7 @@ _ID_TAKEN = "Another message already has this id. Send this one under a new id."
 _VERDICT_SECONDS = 3
 
 
-class Post(Body):
+class MessageBody(Body):
     id: str = Field(
         default_factory=lambda: uuid4().hex,
         pattern=r"\S",
@@ -39,10 +39,10 @@ class Post(Body):
     files: list[uploads.Upload] = []
 
 
-async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
+async def post(caller: Caller, address: Address, message: MessageBody) -> RunInfo:
     """Returns once a worker has accepted it or, if none answers soon, once Temporal has it."""
     if not (message.text.strip() or message.files):
-        raise misfit({"text": "it is empty, and there is no file"})
+        raise field_error({"text": "it is empty, and there is no file"})
     content = digest(message.text, [(file.name, file.base64, file.text) for file in message.files])
     submission = Submission(address.run_id, message.id, address.user, address.name, content, address.is_trial)
     now = await caller.snapshot(address.run.key) if address.run else None
@@ -66,7 +66,7 @@ async def post(caller: Caller, address: Address, message: Post) -> RunInfo:
     return now.run
 
 
-async def _is_repeat(caller: Caller, now: Snapshot, submission: Submission, text: str) -> bool:
+async def _is_repeat(caller: Caller, now: ThreadSnapshot, submission: Submission, text: str) -> bool:
     """Raises if the thread has something else under the id. A validator may have changed what was posted."""
     thread, id = now.thread, submission.id
     if not (thread.has(id) or id == thread.opening):
@@ -82,16 +82,16 @@ async def _is_repeat(caller: Caller, now: Snapshot, submission: Submission, text
     return True
 
 
-async def _start(caller: Caller, address: Address, message: Post, files: list[File]) -> bool:
+async def _start(caller: Caller, address: Address, message: MessageBody, files: list[File]) -> bool:
     """Whether the message became the run's input. Another request may have started the run meanwhile."""
     plan = await plan_named(caller, address.pipeline)
     opening = writing.opening(plan, message.text, files)
     input = (caller.token.input or {}) | (opening or {}) | {"user": address.user}
-    wrong = misfits(plan.input, input, "user")
+    wrong = wrong_fields(plan.input, input, "user")
     if wrong and caller.is_end_user and wrong.keys().isdisjoint(opening or ()):  # The fault is in their token.
         raise InputError("This conversation could not be started. Please reload the page.", fields=wrong)
     if wrong:
-        raise misfit(wrong)
+        raise field_error(wrong)
     id = message.id if opening else None
     is_new = await start_run(caller, address.pipeline, input, id=address.run_id, any_input=True, opening=id)
     if is_new and id:
@@ -99,7 +99,7 @@ async def _start(caller: Caller, address: Address, message: Post, files: list[Fi
     return bool(is_new and id)
 
 
-async def _send(caller: Caller, now: Snapshot, message: Post, files: list[File]) -> None:
+async def _send(caller: Caller, now: ThreadSnapshot, message: MessageBody, files: list[File]) -> None:
     run = now.run
     letter = writing.message(now.thread.plan or await plan_named(caller, run.pipeline), message.text, files)
     after = await caller.database.read(drafts.event_count, run.key)
@@ -112,7 +112,7 @@ async def _send(caller: Caller, now: Snapshot, message: Post, files: list[File])
         await _verdict(caller, now, message.id, after)
 
 
-async def _verdict(caller: Caller, before: Snapshot, id: str, after: int) -> bool:
+async def _verdict(caller: Caller, before: ThreadSnapshot, id: str, after: int) -> bool:
     """Raises if the message is refused. Only a worker has the validators, so it is False if none answers soon."""
     following = caller.client.follow_thread(before.run.key, after, before.thread)
     with suppress(TimeoutError):
@@ -125,7 +125,7 @@ async def _verdict(caller: Caller, before: Snapshot, id: str, after: int) -> boo
     return False
 
 
-def refusal_of(now: Snapshot, id: str) -> InputError | EndedError | None:
+def refusal_of(now: ThreadSnapshot, id: str) -> InputError | EndedError | None:
     """Why a posted message will not be in the thread, if that has just become known. A repeat is no refusal."""
     if now.thread.has(id):
         return None

@@ -8,7 +8,7 @@ from batonpass.client.deciding import OnItsWayError
 from batonpass.console.api.bodies import Body, GuardedRoute
 from batonpass.console.api.callers import WithAccount
 from batonpass.console.api.runs import Limit, Offset
-from batonpass.console.cases import Case, open_case, require_decidable
+from batonpass.console.cases import ReviewView, open_case, require_decidable
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.reviews import read_decision
 from batonpass.memory.beliefs.masking import Mask
@@ -20,7 +20,7 @@ from batonpass.store.threads import Thread
 router = APIRouter(prefix="/reviews", tags=["reviews"], route_class=GuardedRoute)
 
 
-class Decision(Body):
+class DecisionBody(Body):
     decision: Verdict
     output: Any = None
     note: str | None = None
@@ -55,7 +55,7 @@ def _as_read(review: ReviewInfo, thread: Thread | None, mask: Mask) -> ReviewInf
     return review.model_copy(update=masked)
 
 
-async def _case(caller: WithAccount, id: str) -> Case:
+async def _case(caller: WithAccount, id: str) -> ReviewView:
     caller.needs("decide")
     case = await open_case(caller, await caller.review(id))
     require_decidable(caller, case)
@@ -64,7 +64,7 @@ async def _case(caller: WithAccount, id: str) -> Case:
 
 @router.post("/{id}")
 async def decide(
-    caller: WithAccount, case: Annotated[Case, Depends(_case)], id: str, body: Decision, response: Response
+    caller: WithAccount, case: Annotated[ReviewView, Depends(_case)], id: str, body: DecisionBody, response: Response
 ) -> dict[str, str]:
     """Under the token's name. 202 while no worker has it, 409 if it came second, and 422 if an edit does not fit."""
     given: dict[str, Any] = {"strict": True, "by": caller.account.name}

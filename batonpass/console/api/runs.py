@@ -10,14 +10,14 @@ from sse_starlette import ServerSentEvent
 from batonpass.client.acceptance import require_accepted
 from batonpass.client.recovery import todays_plan
 from batonpass.console.api.addresses import ID_TAKEN
-from batonpass.console.api.bodies import Body, GuardedRoute, misfits
+from batonpass.console.api.bodies import Body, GuardedRoute, wrong_fields
 from batonpass.console.api.callers import Caller, WithAccount, needs
 from batonpass.console.api.streams import EVENT_STREAM, Stream, sent
 from batonpass.console.viewer import Viewer
 from batonpass.errors import NotFoundError, RefusedError, RunIdTakenError
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import Json, bad_name, misfit
+from batonpass.protocol.values import Json, bad_name, field_error
 from batonpass.store import audit, checkpoints, records
 from batonpass.store.listing import RunFilter
 from batonpass.store.records import Event, RunInfo
@@ -30,22 +30,22 @@ _FRESH_SECONDS = 0.5
 _STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id", "serial")  # Ours, so never masked.
 
 
-class Start(Body):
+class StartBody(Body):
     pipeline: str
     input: dict[str, Any]
 
 
-class Run(RunInfo):
+class RunDetail(RunInfo):
     output: Any = None
     usage: dict[str, Any] = {}
 
 
-async def _whole(caller: Caller, name: str) -> Run:
+async def _whole(caller: Caller, name: str) -> RunDetail:
     run, output = await caller.run(name), None
     if run.status == "done":
         output = (await caller.mask(run.user)).value((await caller.database.read(records.get_result, run)).output)
     checkpoint = await caller.database.read(checkpoints.latest, run.key)
-    return Run(**dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {})
+    return RunDetail(**dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {})
 
 
 @router.get("")
@@ -103,14 +103,16 @@ async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[st
 
 
 def _check_message(plan: Plan, message: dict[str, Json]) -> None:
-    found = [misfits(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output]
+    found = [
+        wrong_fields(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output
+    ]
     if message.get("files") and "text" not in message:  # A `Message` needs only one of the two.
         for wrong in found:
             wrong.pop("text", None)
     if not found:
         raise RefusedError("This pipeline waits for no messages.")
     if all(found):
-        raise misfit(min(found, key=len))
+        raise field_error(min(found, key=len))
 
 
 @router.post("/{id:path}/cancel", status_code=202, dependencies=[needs("steer")])
@@ -120,7 +122,7 @@ async def cancel(caller: WithAccount, id: str) -> dict[str, str]:
 
 
 @router.get("/{id:path}")
-async def get_run(caller: WithAccount, id: str) -> Run:
+async def get_run(caller: WithAccount, id: str) -> RunDetail:
     """With its `usage` so far, and its `output` once it is done."""
     return await _whole(caller, id)
 
@@ -129,7 +131,7 @@ async def plan_named(viewer: Viewer, pipeline: str) -> Plan:
     try:
         return await todays_plan(viewer.database, pipeline)
     except NotFoundError as error:
-        raise misfit({"pipeline": str(error)}) from None
+        raise field_error({"pipeline": str(error)}) from None
 
 
 async def _require_free(viewer: Viewer, id: str) -> None:
@@ -151,11 +153,11 @@ async def start_run(viewer: Viewer, pipeline: str, input: Json, **options: Any) 
 
 
 @router.put("/{id:path}", status_code=201, dependencies=[needs("steer")])
-async def start(caller: WithAccount, response: Response, id: str, body: Start) -> Run:
+async def start(caller: WithAccount, response: Response, id: str, body: StartBody) -> RunDetail:
     """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does not fit."""
-    wrong = misfits((await plan_named(caller, body.pipeline)).input, body.input, "user")
+    wrong = wrong_fields((await plan_named(caller, body.pipeline)).input, body.input, "user")
     if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
-        raise misfit({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
+        raise field_error({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
     await _require_free(caller, id)
     await caller.admit(body.input["user"])
     if await start_run(caller, body.pipeline, body.input, id=id):

@@ -11,12 +11,12 @@ from batonpass.console.staffing import Desk
 router = APIRouter(prefix="/runs", tags=["staff"], route_class=GuardedRoute)
 
 
-class Words(Body):
+class SayBody(Body):
     text: str
     id: str | None = None
 
 
-class Withdrawal(Body):
+class WithdrawBody(Body):
     call: str | None = None
 
 
@@ -39,7 +39,7 @@ async def take_over(desk: AtDesk, response: Response) -> dict[str, str]:
 
 
 @router.post("/{id:path}/say")
-async def say(desk: AtDesk, response: Response, words: Words) -> dict[str, str]:
+async def say(desk: AtDesk, response: Response, words: SayBody) -> dict[str, str]:
     """With an `id`, it is safe to send again."""
     return _answer(desk, response, is_confirmed=await desk.say(words.text, words.id))
 
@@ -50,6 +50,6 @@ async def hand_back(desk: AtDesk, response: Response) -> dict[str, str]:
 
 
 @router.post("/{id:path}/withdraw")
-async def withdraw(desk: AtDesk, response: Response, withdrawal: Withdrawal | None = None) -> dict[str, str]:
+async def withdraw(desk: AtDesk, response: Response, withdrawal: WithdrawBody | None = None) -> dict[str, str]:
     """Takes back a waiting call. Name it if several are waiting."""
     return _answer(desk, response, is_confirmed=await desk.withdraw(withdrawal.call if withdrawal else None))

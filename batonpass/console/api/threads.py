@@ -11,7 +11,7 @@ from batonpass.console.api import addresses, feed
 from batonpass.console.api.addresses import Address
 from batonpass.console.api.bodies import Body, GuardedRoute
 from batonpass.console.api.callers import Anybody, Caller
-from batonpass.console.api.posting import Post, post
+from batonpass.console.api.posting import MessageBody, post
 from batonpass.console.api.runs import Limit, Offset
 from batonpass.console.api.streams import EVENT_STREAM, Stream
 from batonpass.console.downloads import send_file
@@ -97,7 +97,7 @@ async def list_messages(caller: Anybody, thread: Readable) -> list[ThreadMessage
 
 
 @router.post("/{id:path}/messages", status_code=202)
-async def send(caller: Anybody, thread: Writable, message: Post) -> dict[str, str]:
+async def send(caller: Anybody, thread: Writable, message: MessageBody) -> dict[str, str]:
     """The first one starts the run. 409 if the thread has ended or the id has other text, and 422 if it is refused."""
     await post(caller, thread, message)
     return {"id": message.id, "thread": thread.name}

@@ -8,19 +8,19 @@ from pydantic import BaseModel, Field
 
 from batonpass.client import writing
 from batonpass.console.api import uploads
-from batonpass.console.api.bodies import Body, GuardedRoute, misfits
+from batonpass.console.api.bodies import Body, GuardedRoute, wrong_fields
 from batonpass.console.api.callers import EndUser, WithAccount, needs
 from batonpass.console.api.runs import plan_named
 from batonpass.console.security import MAX_UPLOAD_BYTES
 from batonpass.console.viewer import Viewer
 from batonpass.machine.messages import MAX_FILES
-from batonpass.protocol.values import bad_name, misfit
+from batonpass.protocol.values import bad_name, field_error
 from batonpass.store import tokens
 
 router = APIRouter(tags=["threads"], route_class=GuardedRoute)
 
 
-class Grant(Body):
+class TokenBody(Body):
     user: str
     pipeline: str
     input: dict[str, Any] = Field({}, description="Other fields of the input of each run that the user starts.")
@@ -35,20 +35,22 @@ class Chat(BaseModel):
     max_bytes: int = Field(MAX_UPLOAD_BYTES, description="Of all the files of one message.")
 
 
-async def check(viewer: Viewer, grant: Grant) -> None:
+async def check(viewer: Viewer, grant: TokenBody) -> None:
     if problem := bad_name(grant.user):
-        raise misfit({"user": problem})
+        raise field_error({"user": problem})
     await viewer.may_serve(grant.user)
     plan = await plan_named(viewer, grant.pipeline)
     filled = {"user", *(writing.opening(plan, "") or ())}
     wrong = {
-        f"input.{name}": why for name, why in misfits(plan.input, grant.input, "user").items() if name not in filled
+        f"input.{name}": why
+        for name, why in wrong_fields(plan.input, grant.input, "user").items()
+        if name not in filled
     }
     if wrong:
-        raise misfit(wrong)
+        raise field_error(wrong)
 
 
-async def issue(viewer: Viewer, grant: Grant, issuer: str) -> dict[str, str | int]:
+async def issue(viewer: Viewer, grant: TokenBody, issuer: str) -> dict[str, str | int]:
     await check(viewer, grant)
     scope = {"user_id": grant.user, "pipeline": grant.pipeline, "input": grant.input}
     expires = time.time() + grant.seconds
@@ -57,7 +59,7 @@ async def issue(viewer: Viewer, grant: Grant, issuer: str) -> dict[str, str | in
 
 
 @router.post("/tokens", status_code=201, dependencies=[needs("delegate")])
-async def grant(caller: WithAccount, body: Grant) -> dict[str, str | int]:
+async def grant(caller: WithAccount, body: TokenBody) -> dict[str, str | int]:
     """A short-lived token for one end user's browser. It opens only their threads of that pipeline."""
     return await issue(caller, body, caller.token.digest)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Response
 
 from batonpass.client.deciding import OnItsWayError
 from batonpass.console import forms
-from batonpass.console.cases import UNSEEN, Case, open_case, require_decidable
+from batonpass.console.cases import UNSEEN, ReviewView, open_case, require_decidable
 from batonpass.console.changes import changes
 from batonpass.console.consequences import consequences
 from batonpass.console.downloads import send_file
@@ -32,7 +32,7 @@ _TYPED = ("output", "note", "advice")
 _KEPT = "Your decision is kept."
 
 
-def _form(case: Case) -> forms.Field:
+def _form(case: ReviewView) -> forms.Field:
     step = case.step
     if case.inner:
         return forms.build({}, case.review.output, [])
@@ -43,7 +43,9 @@ def _form(case: Case) -> forms.Field:
     return forms.build(schema, None if case.kind == "effect" else case.review.output, case.rule.editable)
 
 
-async def _page(session: Session, case: Case, status: int = 200, errors: dict[str, str] | None = None) -> Response:
+async def _page(
+    session: Session, case: ReviewView, status: int = 200, errors: dict[str, str] | None = None
+) -> Response:
     review, mask, chosen = case.review, case.mask, await chosen_by(session)
     queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
@@ -93,7 +95,7 @@ async def decide(session: SignedIn, id: str) -> Response:
         return session.page("error.html", refusal.status_code, message=refusal.detail, typed=typed)
 
 
-async def _decide(session: Session, case: Case) -> Response:
+async def _decide(session: Session, case: ReviewView) -> Response:
     typed, errors, review = session.form, dict[str, str](), case.review
     if case.kind == "thread":
         raise HTTPException(400, "A thread is answered and handed back on its own page.")

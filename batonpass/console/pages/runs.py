@@ -9,7 +9,6 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
-from batonpass.connection.discovery import last_stack
 from batonpass.console import timeline
 from batonpass.console.cases import conversation_in, visible
 from batonpass.console.diagram import draw
@@ -23,6 +22,7 @@ from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import END, REJECTED
 from batonpass.protocol.values import explain
+from batonpass.stack.discovery import last_stack
 from batonpass.store import access, facts, family, listing, prompts, records, threads
 from batonpass.store.accounts import Account
 from batonpass.store.listing import PAGE, RunFilter

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from batonpass.acting import ACTOR
 from batonpass.client import Client
 from batonpass.console import oidc
 from batonpass.console.security import COOKIE, hash_password, is_password
@@ -17,6 +16,7 @@ from batonpass.errors import RefusedError, SetupError
 from batonpass.protocol.values import printable
 from batonpass.store import accounts, sign_ins
 from batonpass.store.accounts import Account
+from batonpass.store.acting import ACTOR
 
 router = APIRouter()
 R = TypeVar("R", bound=Response)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Response
 from sqlalchemy import Connection
 from sse_starlette import EventSourceResponse
 
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api.feed import state_of
 from batonpass.console.api.streams import SEND_SECONDS
 from batonpass.console.cases import visible
@@ -27,7 +27,7 @@ _OUT_OF_REACH = "This pipeline sends its own replies, and yours would not reach 
 _OTHER_THREADS = 5
 
 
-def _is_out_of_reach(connection: Connection, now: Snapshot) -> bool:
+def _is_out_of_reach(connection: Connection, now: ThreadSnapshot) -> bool:
     """Whether the user gets only what a Task sends them, as by mail."""
     plan = now.thread.plan
     if plan is None or plan.is_chat or submissions.ids_in(connection, now.run.id):
@@ -35,7 +35,7 @@ def _is_out_of_reach(connection: Connection, now: Snapshot) -> bool:
     return any(step.kind == "task" and now.thread.sides.speaks(step.name) for step in plan.steps.values())
 
 
-def _read(connection: Connection, account: Account, now: Snapshot, closed: set[str]) -> dict[str, Any]:
+def _read(connection: Connection, account: Account, now: ThreadSnapshot, closed: set[str]) -> dict[str, Any]:
     run = now.run
     records.require_unpruned(connection, run)
     reviews = records.list_reviews(connection, run=family.keys(connection, run.key), open=True)

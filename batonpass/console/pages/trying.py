@@ -14,20 +14,20 @@ from batonpass.console.session import Session, SignedIn, redirect
 from batonpass.errors import InputError
 from batonpass.protocol.jobs import PIPELINE_FACT
 from batonpass.protocol.threads import sides_of
-from batonpass.protocol.values import unfit
+from batonpass.protocol.values import why_unstorable
 from batonpass.store import facts, tokens
 
 router = APIRouter(prefix="/try")
 
 
-def _grant(pipeline: str, user: str, input: str) -> granting.Grant:
+def _grant(pipeline: str, user: str, input: str) -> granting.TokenBody:
     try:
         fields = json.loads(input.strip() or "{}")
     except (ValueError, RecursionError):
         fields = None
-    if not isinstance(fields, dict) or unfit(fields):
+    if not isinstance(fields, dict) or why_unstorable(fields):
         raise InputError('Write the other input as a JSON object, such as {"plan": "pro"}.')
-    return granting.Grant(user=user, pipeline=pipeline, input=fields)
+    return granting.TokenBody(user=user, pipeline=pipeline, input=fields)
 
 
 async def _conversational(session: Session) -> list[str]:

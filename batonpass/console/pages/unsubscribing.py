@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse, HTMLResponse
 from batonpass.console.rendering import templates
 from batonpass.console.site import Site
 from batonpass.errors import BatonpassError
-from batonpass.mail.unsubscribing import ONE_CLICK, PATH, subscription_in
+from batonpass.integrations.mail.unsubscribing import ONE_CLICK, PATH, subscription_in
 from batonpass.store import correspondence, suppression
 from batonpass.store.database import DatabaseAwayError
 

@@ -17,14 +17,14 @@ from batonpass.insight.rehearsal.arguments import includes
 from batonpass.insight.rehearsal.player import Attempted
 from batonpass.protocol.past import Entry
 from batonpass.protocol.plan import Plan, Shape, Step
-from batonpass.protocol.values import MAX_NAME, Json, encode, explain, unfit
+from batonpass.protocol.values import MAX_NAME, Json, encode, explain, why_unstorable
 from batonpass.reading.text import Warn, decode, read_bytes
 from batonpass.runtime.activities.values import validate
 
 MAX_MESSAGES = 200
 
 
-class Decided(BaseModel):
+class DecidedOutput(BaseModel):
     """An output that a reviewer decided or a user rated. It is one line of an exported file."""
 
     id: str
@@ -94,7 +94,7 @@ class Written(BaseModel):
         return self
 
 
-Case: TypeAlias = Decided | Written
+Case: TypeAlias = DecidedOutput | Written
 
 
 def read(path: Path, plan: Plan, warn: Warn) -> list[Case]:
@@ -136,10 +136,10 @@ def _objects(suffix: str, text: str) -> Iterator[tuple[str, Json]]:
 def _case(given: Json, plan: Plan) -> Case:
     if not isinstance(given, dict):
         raise InputError("a case must be an object")
-    if problem := unfit(given):
+    if problem := why_unstorable(given):
         raise InputError(problem)
     if "wrong" in given:
-        return Decided.model_validate(given)
+        return DecidedOutput.model_validate(given)
     case = Written.model_validate(given)
     _require_known_names(case, plan)
     return case

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from batonpass.errors import NotFoundError
-from batonpass.insight.evaluation.cases import Decided
+from batonpass.insight.evaluation.cases import DecidedOutput
 from batonpass.insight.rehearsal import reconstruction
 from batonpass.insight.rehearsal.answers import KnownCall
-from batonpass.insight.rehearsal.record import Recording, Turn
+from batonpass.insight.rehearsal.record import AgentTurn, Recording
 from batonpass.machine.compile import graph
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.past import Entry
@@ -30,10 +30,12 @@ def evaluable(plan: Plan) -> dict[str, Step]:
     return {step.name: step for step in members if step.kind in ("agent", "classify")}
 
 
-def collect(connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int) -> list[Decided]:
+def collect(
+    connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int
+) -> list[DecidedOutput]:
     """The latest, oldest first."""
     found = [
-        Decided(user=row.user_id, state=state, **{name: getattr(row, name) for name in _COLUMNS})
+        DecidedOutput(user=row.user_id, state=state, **{name: getattr(row, name) for name in _COLUMNS})
         for state in states
         for row in cases.labelled(connection, f"{pipeline}.{state}", limit)
     ]
@@ -54,7 +56,7 @@ def _recording(connection: Connection, key: str) -> Recording | None:
     return None
 
 
-def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int) -> list[Decided]:
+def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int) -> list[DecidedOutput]:
     """A reply that was reviewed is a case already, and what staff wrote is no agent's."""
     query = select(feedback).join(runs, runs.c.key == feedback.c.run)
     query = query.where(runs.c.pipeline == pipeline, ~runs.c.rehearsal).order_by(feedback.c.at.desc()).limit(limit)
@@ -68,7 +70,7 @@ def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[s
             if turn is None or turn.ending is None or turn.was_reviewed or turn.state not in states:
                 continue
             output = hide(turn.ending.output)
-            case = Decided(
+            case = DecidedOutput(
                 id=row.message, user=row.user_id, run=run, text="", inputs={}, output=output, wrong=not row.good
             )
             case.state, case.source, case.note = turn.state, "feedback", row.note
@@ -78,11 +80,11 @@ def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[s
     return found
 
 
-def _reply_of(run: str, turn: Turn) -> str:
+def _reply_of(run: str, turn: AgentTurn) -> str:
     return reply_id(run, turn.visit, turn.start.active[turn.visit].serial)
 
 
-def _add_context(connection: Connection, case: Decided, turn: Turn, plan: Plan) -> None:
+def _add_context(connection: Connection, case: DecidedOutput, turn: AgentTurn, plan: Plan) -> None:
     start, step = turn.start, plan.steps[turn.state]
     visit = start.active[turn.visit]
 
@@ -113,7 +115,7 @@ def _without_secrets(entry: Entry) -> Entry:
     return entry
 
 
-def masked(case: Decided, mask: Mask) -> Decided:
+def masked(case: DecidedOutput, mask: Mask) -> DecidedOutput:
     """For a file, which has no beliefs by which to mask it later."""
     case = case.model_copy(deep=True)
     for name in ("text", "inputs", "output", "answer", "note", "notes"):
@@ -131,7 +133,7 @@ def masked(case: Decided, mask: Mask) -> Decided:
     return case
 
 
-def restore(connection: Connection, pipeline: str, found: Sequence[Decided]) -> None:
+def restore(connection: Connection, pipeline: str, found: Sequence[DecidedOutput]) -> None:
     """Puts exported reviews into an empty store, where they serve as each other's examples."""
     reviewed = (case for case in found if case.source == "review")
     for number, case in enumerate(reviewed, 1):

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 from batonpass.gate import precedents
 from batonpass.insight.evaluation import paired
-from batonpass.insight.evaluation.cases import Case, Decided, Written
+from batonpass.insight.evaluation.cases import Case, DecidedOutput, Written
 from batonpass.insight.evaluation.comparing import Mismatch, mismatches
-from batonpass.insight.evaluation.judging import Agreement, Judge, Scorer, Verdict
+from batonpass.insight.evaluation.judging import Agreement, ProseJudge, Scorer, Verdict
 from batonpass.insight.evaluation.paired import Paired
 from batonpass.insight.evaluation.playing import Played, play_decided, play_written
 from batonpass.insight.rehearsal.meter import AT_ONCE, SpentError
@@ -72,18 +72,18 @@ class Evaluator:
     stage: Stage
     pipeline: str
     scorer: Scorer | None = None
-    judge: Judge | None = None
+    judge: ProseJudge | None = None
     _stopped: str | None = field(default=None, init=False)
 
     async def try_judge(self, cases: Sequence[Case]) -> Agreement:
         """It is told neither a verdict nor a note. Of an edited output it sees the edit, as it will when it judges."""
         judge = self.judge
         assert judge is not None
-        reviewed = [case for case in cases if isinstance(case, Decided) and case.source == "review"]
+        reviewed = [case for case in cases if isinstance(case, DecidedOutput) and case.source == "review"]
         reviewed = [case for case in reviewed if self._step(case).kind == "agent"]
         accepted, others = ([case for case in reviewed if case.wrong == wrong][-_TRIED:] for wrong in (False, True))
 
-        async def ask(case: Decided) -> tuple[bool, bool | None]:
+        async def ask(case: DecidedOutput) -> tuple[bool, bool | None]:
             parts = self._setting(case) | {"Accepted answer": case.answer if case.wrong else None}
             try:
                 verdict = await self._ask(judge, case, parts | {"Output": case.output})
@@ -99,7 +99,9 @@ class Evaluator:
         """`earlier` has another version's verdicts, by case. Without it, people's verdicts are used."""
         trials, pairs, places = list[Trial](), list[tuple[bool, bool]](), asyncio.Semaphore(AT_ONCE)
         before = (
-            {case.id: not case.wrong for case in cases if isinstance(case, Decided)} if earlier is None else earlier
+            {case.id: not case.wrong for case in cases if isinstance(case, DecidedOutput)}
+            if earlier is None
+            else earlier
         )
         labelled = await self._labelled(cases)
 
@@ -110,7 +112,7 @@ class Evaluator:
                 self._stopped = self._stopped or f"the model failed ({played.failure.cause})"
             mask, was_right = await self._mask(case), before.get(case.id)
             output, expected, problem = map(mask.value, (hide(played.output), case.answer, verdict.reason))
-            run = case.run if isinstance(case, Decided) else None
+            run = case.run if isinstance(case, DecidedOutput) else None
             trials.append(Trial(case.id, change_of(was_right, verdict.is_right), output, expected, problem, run))
             if was_right is not None and verdict.is_right is not None:
                 pairs.append((was_right, verdict.is_right))
@@ -137,16 +139,16 @@ class Evaluator:
             self._stopped = str(error)
             return played or Played(), Verdict(None, "the evaluation stopped first")
 
-    def _step(self, case: Decided) -> Step:
+    def _step(self, case: DecidedOutput) -> Step:
         return self.stage.services.plans[self.pipeline].steps[case.state or ""]
 
     async def _mask(self, case: Case) -> Mask:
         return (await self.stage.services.memory.profiles.of(case.user)).mask()
 
-    async def _ask(self, judge: Judge, case: Case, parts: dict[str, Json]) -> Verdict:
+    async def _ask(self, judge: ProseJudge, case: Case, parts: dict[str, Json]) -> Verdict:
         return await judge.ask((await self._mask(case)).value(parts))
 
-    async def _on_decided(self, case: Decided, played: Played) -> Verdict:
+    async def _on_decided(self, case: DecidedOutput, played: Played) -> Verdict:
         step, output = self._step(case), hide(played.output)
         if played.unfinished:
             return Verdict(None, played.unfinished)
@@ -209,7 +211,7 @@ class Evaluator:
             return await self._ask(self.judge, case, parts)
         return Verdict(None, _NO_JUDGE)
 
-    def _setting(self, case: Decided) -> dict[str, Json]:
+    def _setting(self, case: DecidedOutput) -> dict[str, Json]:
         """What its agent had to go on. Its instructions are left out, since they are what is being tried."""
         dialogue = self._step(case).history
         said = [{turn.role: turn.value} for entry in case.past for turn in said_in(entry, dialogue)] if dialogue else []
@@ -220,7 +222,7 @@ class Evaluator:
         """For a Classify, each tenth of its cases is labelled from the other nine."""
         embedder, found = self.stage.services.memory.embedder, {}
         for step in (step for step in self._steps if step.labels):
-            theirs = [case for case in cases if isinstance(case, Decided) and case.state == step.name]
+            theirs = [case for case in cases if isinstance(case, DecidedOutput) and case.state == step.name]
             if not theirs:
                 continue
             vectors = await embedder.embed([case.text for case in theirs])
@@ -243,7 +245,7 @@ def _ending(played: Played) -> Verdict | None:
     return Verdict(None if played.failure.is_the_providers else False, played.failure.message)
 
 
-def _other_effects(stage: Stage, pipeline: str, case: Decided, played: Played) -> str | None:
+def _other_effects(stage: Stage, pipeline: str, case: DecidedOutput, played: Played) -> str | None:
     """An answer is only as good as what was done for it."""
     if case.calls is None:
         return None

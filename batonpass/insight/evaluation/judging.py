@@ -74,7 +74,7 @@ class Scorer:
 
 
 @dataclass(frozen=True)
-class Judge:
+class ProseJudge:
     stage: Stage
     model: str
 

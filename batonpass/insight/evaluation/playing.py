@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from batonpass.client import writing
 from batonpass.errors import InputError, RefusedError
-from batonpass.insight.evaluation.cases import Decided, Written
+from batonpass.insight.evaluation.cases import DecidedOutput, Written
 from batonpass.insight.rehearsal import asking
 from batonpass.insight.rehearsal.answers import Answers, KnownCall
 from batonpass.insight.rehearsal.asking import Failure
 from batonpass.insight.rehearsal.player import Attempted, Rehearsal
-from batonpass.insight.rehearsal.record import Ending
+from batonpass.insight.rehearsal.record import TurnEnding
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.machine.engine import reviews, signals, views
 from batonpass.protocol import events, jobs
@@ -37,7 +37,7 @@ class Played:
     unfinished: str | None = None  # Why the rehearsal could not go on, through no fault of its agents.
 
 
-def _rehearsal_of(stage: Stage, pipeline: str, case: Decided) -> tuple[Rehearsal, Visit]:
+def _rehearsal_of(stage: Stage, pipeline: str, case: DecidedOutput) -> tuple[Rehearsal, Visit]:
     """As the case's own run, so that none of that run's cases is among its examples."""
     plan, state = stage.services.plans[pipeline], case.state or ""
     start = Checkpoint(format=FORMAT, key=case.run, pipeline=pipeline, user=case.user, began=0, entered_at=case.at)
@@ -56,14 +56,14 @@ def _rehearsal_of(stage: Stage, pipeline: str, case: Decided) -> tuple[Rehearsal
     return rehearsal, agent
 
 
-async def play_decided(stage: Stage, pipeline: str, case: Decided) -> Played:
+async def play_decided(stage: Stage, pipeline: str, case: DecidedOutput) -> Played:
     rehearsal, agent = _rehearsal_of(stage, pipeline, case)
     await rehearsal.play(lambda visit: asking.belongs_to(agent, visit))
     ending, played = await asking.ending_of(rehearsal, agent), Played(calls=rehearsal.calls)
     proposal = agent.attempt.proposal
     if isinstance(ending, Failure):
         played.failure = ending
-    elif not isinstance(ending, Ending):
+    elif not isinstance(ending, TurnEnding):
         played.unfinished = "it did not get to an answer"
     elif not ending.has_output:
         played.failure = Failure("handed_off", f"it hands the thread to {ending.goes_to}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from batonpass.insight.rehearsal.player import Rehearsal
-from batonpass.insight.rehearsal.record import Ending, target_of
+from batonpass.insight.rehearsal.record import TurnEnding, target_of
 from batonpass.machine.engine import reviews, thread
 from batonpass.protocol import events
 from batonpass.protocol.visits import Visit
@@ -45,7 +45,7 @@ def belongs_to(agent: Visit, visit: Visit) -> bool:
     return agent.id in (visit.id, visit.parent)
 
 
-async def ending_of(rehearsal: Rehearsal, agent: Visit) -> Ending | Failure | None:
+async def ending_of(rehearsal: Rehearsal, agent: Visit) -> TurnEnding | Failure | None:
     """None if it has halted, or has yet to end."""
     step, corrected = rehearsal.run.step(agent), None
     for change in rehearsal.run.changes:
@@ -59,13 +59,13 @@ async def ending_of(rehearsal: Rehearsal, agent: Visit) -> Ending | Failure | No
             case events.Degraded() if step.prompting and step.prompting.yields_to and not _has_output(rehearsal, agent):
                 return Failure("model_refused", event.how)
             case events.Handed(kind="handed_off"):
-                return Ending(goes_to=event.to, has_output=False)
+                return TurnEnding(goes_to=event.to, has_output=False)
             case events.Committed():
                 output = await rehearsal.blobs.load(event.output, secrets=True)
-                return Ending(output, target_of(step, event.route), corrected=corrected)
+                return TurnEnding(output, target_of(step, event.route), corrected=corrected)
             case events.ReviewOpened(about="output") if proposal := agent.attempt.proposal:
                 output = await rehearsal.blobs.load(proposal.output, secrets=True)
-                return Ending(output, target_of(step, proposal.route), held=event.reason, corrected=corrected)
+                return TurnEnding(output, target_of(step, proposal.route), held=event.reason, corrected=corrected)
     return None
 
 

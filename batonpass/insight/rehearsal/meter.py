@@ -12,7 +12,7 @@ class SpentError(Exception):
     """No more requests may be made. The message says why."""
 
 
-class Meter:
+class CostMeter:
     """With a limit, it goes over that by one request at most, unless requests suddenly get dearer."""
 
     def __init__(self, max_cost: float | None = None) -> None:

@@ -165,7 +165,7 @@ class Rehearsal:
         except Exception as error:
             outcome = as_outcome(error)
         if isinstance(outcome, Produced):
-            outcome.placing = None  # A gate samples at random, and has no evidence yet on a new prompt.
+            outcome.gate_decision = None  # A gate samples at random, and has no evidence yet on a new prompt.
         if outcome:
             results.settle(self.run, visit, outcome)
 

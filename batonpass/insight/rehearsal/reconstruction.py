@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from batonpass.insight.rehearsal.answers import KnownCall
-from batonpass.insight.rehearsal.record import Ending, Recording, Turn, needs_no_agent, target_of
+from batonpass.insight.rehearsal.record import AgentTurn, Recording, TurnEnding, needs_no_agent, target_of
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.events import RUN_EVENT, RunEvent
@@ -79,13 +79,13 @@ class _Reader:
         self._connection, self._run = connection, run
         self.plan = records.plan_after(connection, run.key, 0)
         self._earlier_steps: dict[str, Step] = {}  # A reset may go back to before an upgrade.
-        self.turns, self.own_agents = list[Turn](), 0
-        self._open: dict[str, Turn] = {}  # By visit,
+        self.turns, self.own_agents = list[AgentTurn](), 0
+        self._open: dict[str, AgentTurn] = {}  # By visit,
         self._calls: dict[str, KnownCall] = {}  # as these are.
         self._was_made: set[str] = set()  # The calls that failed, and so were not refused.
         self._approvals: set[str] = set()  # The reviews that were about a call to come.
-        self._in_review: dict[str, Turn] = {}  # By visit.
-        self._followed: Turn | None = None  # The turn whose Tasks the run is in.
+        self._in_review: dict[str, AgentTurn] = {}  # By visit.
+        self._followed: AgentTurn | None = None  # The turn whose Tasks the run is in.
         self._checkpoint: dict[str, Json] = {}
         self._call_entries: dict[str, ToolCallRecord] | None = None
 
@@ -165,10 +165,10 @@ class _Reader:
 
     def _begin(self, logged: _Logged) -> None:
         if visit := self._visit(logged.visit):
-            self._open[visit.id] = turn = Turn(logged.state, visit.id, logged.at, self._start(visit), self.plan)
+            self._open[visit.id] = turn = AgentTurn(logged.state, visit.id, logged.at, self._start(visit), self.plan)
             self.turns.append(turn)
 
-    def _add_tool(self, turn: Turn, logged: _Logged, step: Step) -> None:
+    def _add_tool(self, turn: AgentTurn, logged: _Logged, step: Step) -> None:
         agent, number = self._visit(turn.visit), int(logged.visit.rpartition("/")[2])
         call = _open_call(step)
         if agent and len(agent.agent.exchanges) >= number:
@@ -229,7 +229,7 @@ class _Reader:
         reviews = tables.reviews
         return self._load(self._connection.scalar(select(reviews.c.output).where(reviews.c.id == review)))
 
-    def _note_answers(self, turn: Turn) -> None:
+    def _note_answers(self, turn: AgentTurn) -> None:
         """What the agent has been told of its calls."""
         if (agent := self._visit(turn.visit)) is None:
             return
@@ -249,7 +249,7 @@ class _Reader:
     def _note_join(self, id: str, at: float) -> None:
         has_agents = bool(self.turns) and self.turns[-1].visit.startswith(f"{id}/")
         if has_agents and (parallel := self._visit(id)) and parallel.phase == "accept":
-            self._open[id] = turn = Turn(parallel.state, id, at, self._start(parallel), self.plan, is_join=True)
+            self._open[id] = turn = AgentTurn(parallel.state, id, at, self._start(parallel), self.plan, is_join=True)
             self.turns.append(turn)
 
     def _about_a_turn(self, logged: _Logged) -> None:
@@ -264,7 +264,7 @@ class _Reader:
             case events.Trouble(kind="retrying", cause="requirement_broken"):
                 turn.corrected = event.message
             case events.Committed(stand_in=False):
-                ending = Ending(self._load(event.output), target_of(step, event.route))
+                ending = TurnEnding(self._load(event.output), target_of(step, event.route))
                 self._end(turn, ending, event.usage - event.usage_learning)
                 turn.case = event.case
                 if "/" not in turn.visit:
@@ -272,7 +272,7 @@ class _Reader:
             case events.ReviewOpened(about="output"):
                 self._end_in_review(turn, event)
             case events.Handed(kind="handed_off"):
-                ending = Ending(goes_to=event.to, has_output=False)
+                ending = TurnEnding(goes_to=event.to, has_output=False)
                 self._end(turn, ending, self._used_by_state(turn) - event.usage_learning)
             case events.Stopped() | events.Committed() | events.ReviewOpened():
                 del self._open[turn.visit]
@@ -288,10 +288,10 @@ class _Reader:
         if is_rejection:
             self._begin(logged)
 
-    def _end_in_review(self, turn: Turn, opened: events.ReviewOpened) -> None:
+    def _end_in_review(self, turn: AgentTurn, opened: events.ReviewOpened) -> None:
         visit = self._visit(turn.visit)
         proposal = visit.attempt.proposal if visit else None
-        ending = Ending(self._under_review(opened.review))
+        ending = TurnEnding(self._under_review(opened.review))
         if proposal:
             ending.goes_to = target_of(self._step(turn.state), proposal.route)
         ending.held = opened.reason if opened.forced else None
@@ -299,14 +299,14 @@ class _Reader:
         self._in_review[turn.visit] = turn
         self._end(turn, ending, _answering(visit) if visit else Usage())
 
-    def _end(self, turn: Turn, ending: Ending, used_by_visit: Usage) -> None:
+    def _end(self, turn: AgentTurn, ending: TurnEnding, used_by_visit: Usage) -> None:
         """`used_by_visit` leaves learning out, and includes any earlier turn of the visit."""
         ending.corrected = turn.corrected
         turn.ending = ending
         turn.usage = used_by_visit - _answering(turn.start.active[turn.visit])
         del self._open[turn.visit]
 
-    def _used_by_state(self, turn: Turn) -> Usage:
+    def _used_by_state(self, turn: AgentTurn) -> Usage:
         """For a visit that has left no record of its own usage."""
         before, now = turn.start.usage.get(turn.state, Usage()), self._checkpoint.get("usage", {}).get(turn.state)
         return (Usage(**now) - before if now else Usage()) + turn.start.active[turn.visit].usage

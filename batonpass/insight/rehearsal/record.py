@@ -12,7 +12,7 @@ from batonpass.store.records import RunInfo
 
 
 @dataclass
-class Ending:
+class TurnEnding:
     """How an agent's turn ended: with an output, or by handing the thread on."""
 
     output: Json = None
@@ -23,7 +23,7 @@ class Ending:
 
 
 @dataclass
-class Turn:
+class AgentTurn:
     """One answer of an agent, with all its calls. For a Parallel, the joining of its branches' answers."""
 
     state: str
@@ -36,7 +36,7 @@ class Turn:
     resumes: dict[int, Checkpoint] = field(default_factory=dict)  # After each round of calls that had an effect.
     withdrew: list[str] = field(default_factory=list)
     corrected: str | None = None
-    ending: Ending | None = None  # None if it was stopped, has failed, or is still under way.
+    ending: TurnEnding | None = None  # None if it was stopped, has failed, or is still under way.
     was_reviewed: bool = False
     case: str | None = None
     tasks: list[KnownCall] | None = None  # Those that its output led to. None until it has been decided.
@@ -48,10 +48,10 @@ class Turn:
 class Recording:
     run: RunInfo
     plan: Plan
-    turns: list[Turn]
+    turns: list[AgentTurn]
     own_agents: int  # How many visits it made to Tasks that wrap somebody's own agent.
 
-    def readings_near(self, turn: Turn) -> list[KnownCall]:
+    def readings_near(self, turn: AgentTurn) -> list[KnownCall]:
         """All the run's results: that turn's, then the earlier ones from the latest, and then the later ones."""
         at = next(at for at, other in enumerate(self.turns) if other is turn)
         ordered = [turn, *reversed(self.turns[:at]), *self.turns[at + 1 :]]

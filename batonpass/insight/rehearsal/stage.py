@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from batonpass.application import Application
 from batonpass.errors import SetupError, suggest
 from batonpass.insight.rehearsal.answers import KnownCall
-from batonpass.insight.rehearsal.meter import Meter
+from batonpass.insight.rehearsal.meter import CostMeter
 from batonpass.models.base import Model
 from batonpass.protocol.plan import Plan, Step
 from batonpass.runtime.activities.code import CodeError
@@ -23,7 +23,7 @@ _SETTINGS = {"keep_prompts": False, "fallback_model": None, "outage_seconds": 0}
 @dataclass(frozen=True)
 class Stage:
     services: Services
-    meter: Meter
+    meter: CostMeter
 
     def has_effect(self, step: Step) -> bool:
         """A child pipeline has one only if one of its own calls has."""
@@ -66,7 +66,7 @@ async def open_stage(
             except CodeError as error:
                 raise SetupError(str(error)) from None
             names += sorted({step.child for step in plans[name].steps.values() if step.child} - set(names))
-        yield Stage(replace(services, plans=plans), Meter(max_cost))
+        yield Stage(replace(services, plans=plans), CostMeter(max_cost))
 
 
 def require_model_name(option: str, name: str, settings: Settings) -> None:

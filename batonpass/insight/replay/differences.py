@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from batonpass.insight.rehearsal.answers import KnownCall
 from batonpass.insight.rehearsal.player import Attempted
-from batonpass.insight.rehearsal.record import Ending
+from batonpass.insight.rehearsal.record import TurnEnding
 from batonpass.protocol.plan import WITHDRAW
 from batonpass.protocol.values import Json, canonical
 
@@ -130,7 +130,7 @@ def guards_on_calls(calls: Sequence[Attempted]) -> list[Difference]:
     return found
 
 
-def endings(then: Ending, now: Ending, *, was_reviewed: bool) -> list[Difference]:
+def endings(then: TurnEnding, now: TurnEnding, *, was_reviewed: bool) -> list[Difference]:
     found = []
     if then.goes_to and (then.goes_to, then.has_output) != (now.goes_to, now.has_output):
         found.append(Difference("routes", then.goes_to, now.goes_to))

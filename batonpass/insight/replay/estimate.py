@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import genai_prices
 
-from batonpass.chores import Progress
+from batonpass.chores import ReportProgress
 from batonpass.insight.rehearsal.record import Recording
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.insight.replay.selection import Selection, families, recording_of, turns_of
@@ -22,7 +22,9 @@ class Estimate:
     usage: Usage = field(default_factory=Usage)
 
 
-async def estimate(stage: Stage, selection: Selection, repeat: int, progress: Progress = lambda *_: None) -> Estimate:
+async def estimate(
+    stage: Stage, selection: Selection, repeat: int, progress: ReportProgress = lambda *_: None
+) -> Estimate:
     found, settings = Estimate(), stage.services.memory.settings
     async for family in families(stage, selection):
         found.runs += 1

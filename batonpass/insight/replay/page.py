@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from batonpass.insight.replay.report import Report
+from batonpass.insight.replay.report import ReplayReport
 from batonpass.machine.engine.views import as_text
 from batonpass.protocol.values import Json, clip, printable
 
@@ -14,7 +14,7 @@ _SHOWN = 20_000  # Characters of one value.
 _COMPARED = 3000  # Words. Comparing more would take seconds.
 
 
-def render(report: Report) -> str:
+def render(report: ReplayReport) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -7,9 +7,9 @@ from itertools import groupby
 from batonpass.errors import InputError
 from batonpass.insight.rehearsal.asking import Failure
 from batonpass.insight.rehearsal.meter import AT_ONCE, SpentError
-from batonpass.insight.rehearsal.record import Turn
+from batonpass.insight.rehearsal.record import AgentTurn
 from batonpass.insight.rehearsal.stage import Stage
-from batonpass.insight.replay.report import Finding, Report, count, recurring
+from batonpass.insight.replay.report import Finding, ReplayReport, count, recurring
 from batonpass.insight.replay.selection import Selection, Skipped, families, recording_of, turns_of
 from batonpass.insight.replay.turns import Replayer, Try
 from batonpass.protocol.values import Json, clip, gist, hide
@@ -20,7 +20,7 @@ _ABOUT = 400  # Characters.
 
 
 class Replay:
-    def __init__(self, stage: Stage, selection: Selection, report: Report, on_turn: Callable[[], object]) -> None:
+    def __init__(self, stage: Stage, selection: Selection, report: ReplayReport, on_turn: Callable[[], object]) -> None:
         self._stage, self._selection, self._report, self._on_turn = stage, selection, report, on_turn
         self._failures = 0
 
@@ -65,7 +65,7 @@ class Replay:
         services.pasts.drop(run.key)
         services.memory.profiles.drop(run.user)
 
-    async def _replay_together(self, replayer: Replayer, turns: list[Turn]) -> int:
+    async def _replay_together(self, replayer: Replayer, turns: list[AgentTurn]) -> int:
         """The turns of one state, which for a Parallel are its branches and then its join. Returns how many it did."""
         asked, tries = [turn for turn in turns if not turn.is_join], list[list[Try] | None]()
         for at in range(0, len(asked), AT_ONCE):
@@ -79,7 +79,7 @@ class Replay:
                 await self._note(replayer, join, joined)
         return len(done)
 
-    async def _replay_turn(self, replayer: Replayer, turn: Turn) -> list[Try] | None:
+    async def _replay_turn(self, replayer: Replayer, turn: AgentTurn) -> list[Try] | None:
         if self._report.stopped:
             return None
         tries = await self._tries([replayer.turn(turn) for _ in range(self._report.repeat)])
@@ -114,7 +114,7 @@ class Replay:
         if self._failures >= _FAILURES_IN_A_ROW:
             self._report.stopped = f"the model failed {self._failures} turns in a row"
 
-    async def _note(self, replayer: Replayer, turn: Turn, tries: list[Try]) -> None:
+    async def _note(self, replayer: Replayer, turn: AgentTurn, tries: list[Try]) -> None:
         report, run = self._report, replayer.recording.run
         failure = next((each.failure for each in tries if each.failure), None)
         found = recurring([each.differences for each in tries])
@@ -135,7 +135,7 @@ class Replay:
             report.add(difference.kind, finding, is_noise=times < compared)
 
 
-def _new_outputs(branches: list[tuple[Turn, list[Try]]], number: int) -> dict[int, Json]:
+def _new_outputs(branches: list[tuple[AgentTurn, list[Try]]], number: int) -> dict[int, Json]:
     """Of one try, by each branch's place. A branch that a person would see keeps its recorded output."""
     found = {}
     for turn, tries in branches:

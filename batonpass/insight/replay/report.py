@@ -42,7 +42,7 @@ class Tally:
 
 
 @dataclass
-class Report:
+class ReplayReport:
     pipeline: str
     repeat: int = 1
     model: str | None = None

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select, tuple_
 
 from batonpass.errors import NotFoundError
 from batonpass.insight.rehearsal import reconstruction
-from batonpass.insight.rehearsal.record import Recording, Turn
+from batonpass.insight.rehearsal.record import AgentTurn, Recording
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.protocol.plan import INPUT
 from batonpass.runtime.activities import fitting
@@ -82,7 +82,7 @@ async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Reco
     return recording
 
 
-def turns_of(recording: Recording, selection: Selection) -> list[Turn]:
+def turns_of(recording: Recording, selection: Selection) -> list[AgentTurn]:
     return [turn for turn in recording.turns if selection.since <= turn.at < selection.until]
 
 

@@ -7,7 +7,7 @@ from batonpass.insight.rehearsal import asking
 from batonpass.insight.rehearsal.answers import Answers, KnownCall
 from batonpass.insight.rehearsal.asking import Failure
 from batonpass.insight.rehearsal.player import Rehearsal
-from batonpass.insight.rehearsal.record import Ending, Recording, Turn, needs_no_agent
+from batonpass.insight.rehearsal.record import AgentTurn, Recording, TurnEnding, needs_no_agent
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.insight.replay import differences
 from batonpass.insight.replay.differences import Difference
@@ -20,7 +20,7 @@ from batonpass.protocol.visits import Output, Visit
 @dataclass
 class Try:
     differences: list[Difference] = field(default_factory=list)
-    ending: Ending | None = None
+    ending: TurnEnding | None = None
     failure: Failure | None = None  # Why some of it could not be compared.
 
 
@@ -32,11 +32,11 @@ class Replayer:
     def has_effect(self, call: KnownCall) -> bool:
         return self.stage.had_effect(self.recording.run.pipeline, call)
 
-    def is_worth_asking(self, turn: Turn) -> bool:
+    def is_worth_asking(self, turn: AgentTurn) -> bool:
         """Of a turn that never ended, only the effects that it got to can be compared."""
         return turn.ending is not None or any(map(self.has_effect, turn.calls))
 
-    async def turn(self, turn: Turn) -> Try:
+    async def turn(self, turn: AgentTurn) -> Try:
         """After a new effect, the rest of the turn is asked from what really came next, if that had more effects."""
         found, start, after = Try(), turn.start, 0
         while True:
@@ -47,7 +47,7 @@ class Replayer:
                 return found
             start, after = turn.resumes[settled], settled
 
-    async def join(self, turn: Turn, outputs: Mapping[int, Json]) -> Try:
+    async def join(self, turn: AgentTurn, outputs: Mapping[int, Json]) -> Try:
         """Follows a Parallel on, with new outputs for some of its branches, by their places."""
         found, rehearsal = Try(), self._rehearsal(turn, turn.start, [])
         parallel = rehearsal.run.checkpoint.active[turn.visit]
@@ -55,19 +55,19 @@ class Replayer:
             parallel.fan_out.results[slot] = Output(visit=f"{turn.visit}/{slot}", value=output)
         await rehearsal.play(lambda visit: visit is parallel)
         now = await asking.ending_of(rehearsal, parallel)
-        if isinstance(now, Ending) and turn.ending:
+        if isinstance(now, TurnEnding) and turn.ending:
             compared = differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
             found.differences += [difference for difference in compared if difference.kind != "outputs"]
             await self._follow(turn, rehearsal, now, found)
         return found
 
-    async def subject(self, turn: Turn) -> str:
+    async def subject(self, turn: AgentTurn) -> str:
         """The message that an agent was answering, and what it sees."""
         rehearsal = self._rehearsal(turn, turn.start, [])
         context = await rehearsal.context_of(rehearsal.run.checkpoint.active[turn.visit])
         return await context.task_text()
 
-    def _rehearsal(self, turn: Turn, start: Checkpoint, expected: list[KnownCall]) -> Rehearsal:
+    def _rehearsal(self, turn: AgentTurn, start: Checkpoint, expected: list[KnownCall]) -> Rehearsal:
         checkpoint = start.model_copy(deep=True)
         checkpoint.entered_at = turn.at
         steps = self.stage.services.plans[checkpoint.pipeline].steps
@@ -75,7 +75,7 @@ class Replayer:
         known = Answers(expected, self.recording.readings_near(turn))
         return Rehearsal(self.stage, checkpoint, known, as_of=turn.at, carries_on=False)
 
-    async def _part(self, turn: Turn, start: Checkpoint, after: int, found: Try) -> int | None:
+    async def _part(self, turn: AgentTurn, start: Checkpoint, after: int, found: Try) -> int | None:
         """Returns the last of the record's rounds that it accounted for, if it halted at a new effect."""
         rehearsal = self._rehearsal(turn, start, [call for call in turn.calls if call.round > after])
         agent = rehearsal.run.checkpoint.active[turn.visit]
@@ -87,10 +87,10 @@ class Replayer:
 
         await rehearsal.play(may_work)
         now = await asking.ending_of(rehearsal, agent)
-        settled = self._compare_calls(rehearsal, found, has_ended=isinstance(now, Ending))
+        settled = self._compare_calls(rehearsal, found, has_ended=isinstance(now, TurnEnding))
         if isinstance(now, Failure):
             found.failure = now
-        if isinstance(now, Ending) and turn.ending:
+        if isinstance(now, TurnEnding) and turn.ending:
             found.ending = now
             found.differences += differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
             if not after:
@@ -98,7 +98,7 @@ class Replayer:
             await self._follow(turn, rehearsal, now, found)
         return settled
 
-    async def _follow(self, turn: Turn, rehearsal: Rehearsal, now: Ending, found: Try) -> None:
+    async def _follow(self, turn: AgentTurn, rehearsal: Rehearsal, now: TurnEnding, found: Try) -> None:
         """Goes on through the Tasks that come next, until an agent, a person or the end."""
         run = rehearsal.run
         review = run.plan.steps[turn.state].review

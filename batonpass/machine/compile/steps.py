@@ -33,7 +33,7 @@ from batonpass.protocol.plan import (
     Routing,
     Step,
 )
-from batonpass.protocol.values import explain, unfit
+from batonpass.protocol.values import explain, why_unstorable
 
 _CONVERSATION = f"{INPUT}.{CONVERSATION}"
 _ONLY_EXTRACTION = "only extraction reads the conversation. Give the agent `writes` and `reads`."
@@ -104,7 +104,7 @@ class StepCompiler(CallCompiler):
             raise MachineError("plain text has no confidence for `below`. Use `max_error`, `when` or a `check`.")
         if typecheck.is_model(agent.output) and agent.output.model_json_schema().get("type", "object") != "object":
             raise MachineError(f"an agent's output must have fields, and {label(agent.output)} has none.")
-        if problem := unfit(dict(agent.settings)):
+        if problem := why_unstorable(dict(agent.settings)):
             raise MachineError(f"in `settings`, {problem}.")
         for tool in tools:  # The agent's own activity fills what is bound.
             bound = tool.calling.bind.values() if tool.calling else ()

@@ -2,14 +2,14 @@
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
-from batonpass.protocol.outcomes import Pending, UnderWay
+from batonpass.protocol.outcomes import ChildRunning, UnderWay
 from batonpass.protocol.visits import Phase, Visit
 
 LOOK_SECONDS = 3600  # In case a signal was lost.
 WAITING: tuple[Phase, ...] = ("child", "carried")
 
 
-def wait_for_child(run: Run, visit: Visit, seen: Pending) -> None:
+def wait_for_child(run: Run, visit: Visit, seen: ChildRunning) -> None:
     call, before = visit.call, visit.child
     call.child = seen.model_copy()
     if before and before.run == seen.run:  # Each look reports what the child has used since the last.

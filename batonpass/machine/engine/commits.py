@@ -46,7 +46,7 @@ def _waiting(run: Run, visit: Visit) -> WaitingReview:
         **dict(visit.review),
         state=visit.state,
         due=reviews.alarms(run, visit).get(reviews.DEADLINE),
-        chance=proposal.placing.chance if proposal and proposal.placing else 1,
+        chance=proposal.gate_decision.chance if proposal and proposal.gate_decision else 1,
         fingerprint=proposal.fingerprint if proposal else None,
         is_held=reviews.is_held(visit),
     )

@@ -8,13 +8,13 @@ from batonpass.protocol.outcomes import (
     NO_USAGE,
     Asks,
     Calls,
+    ChildRunning,
     Failed,
     Invalid,
     Items,
-    Learned,
     Listed,
+    Observed,
     Outcome,
-    Pending,
     Produced,
     ToolCallRecord,
     UnderWay,
@@ -49,13 +49,13 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Produced():
             past.add_task(run, visit, outcome.arguments, result=outcome.output, vouches=outcome.vouches)
             _take_output(run, visit, outcome)
-        case Learned():
+        case Observed():
             _learn(run, visit, outcome)
         case Invalid():
             _take_invalid(run, visit, outcome)
         case Calls():
             _call_tools(run, visit, outcome)
-        case Pending():
+        case ChildRunning():
             children.wait_for_child(run, visit, outcome)
         case UnderWay():
             children.wait_for_carrier(run, visit, outcome)
@@ -85,7 +85,7 @@ def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
     visit.call.carrier = None
     if visit.child and isinstance(outcome, Produced | Failed):
         usage = visit.child.usage + outcome.usage
-        visit.call.child = Pending(kind="pending", run=visit.child.run, status="running", usage=usage)
+        visit.call.child = ChildRunning(kind="pending", run=visit.child.run, status="running", usage=usage)
 
 
 def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
@@ -113,7 +113,7 @@ def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
         waiting.set_aside(run, visit)
 
 
-def _learn(run: Run, visit: Visit, learned: Learned) -> None:
+def _learn(run: Run, visit: Visit, learned: Observed) -> None:
     assert visit.learning is not None
     extraction = visit.learning.extractions[0]
     if learned.observations or learned.dropped:

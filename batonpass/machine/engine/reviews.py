@@ -10,7 +10,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import Produced, failed
 from batonpass.protocol.plan import AGAIN, REJECTED, ReviewRule, Step
-from batonpass.protocol.values import MAX_NAME, Json, clip, explain, unfit
+from batonpass.protocol.values import MAX_NAME, Json, clip, explain, why_unstorable
 from batonpass.protocol.visits import (
     Extraction,
     Given,
@@ -55,7 +55,7 @@ def one_object(payloads: tuple[Json, ...]) -> dict[str, Json]:
     if len(payloads) != 1 or not isinstance(payloads[0], dict):
         got = type(payloads[0]).__name__ if len(payloads) == 1 else f"{len(payloads)} payloads"
         raise RefusedError(f"expected one JSON object, got {got}")
-    if problem := unfit(payloads[0]):
+    if problem := why_unstorable(payloads[0]):
         raise RefusedError(problem)
     return payloads[0]
 
@@ -85,7 +85,9 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
             reasons.append(f"Confidence {produced.confidence:g} is below {gate.below:g}.")
     if gate.max_error is not None and visit.given:
         reasons.append("It is a stand-in, of which the gate knows nothing.")
-    return reasons + ([produced.placing.reason] if produced.placing and produced.placing.reason else [])
+    return reasons + (
+        [produced.gate_decision.reason] if produced.gate_decision and produced.gate_decision.reason else []
+    )
 
 
 def gate_of(step: Step, kind: Question) -> ReviewRule:
@@ -115,11 +117,11 @@ def open_review(
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
     visit.attempt.proposal = produced
-    placing = produced.placing
+    gate_decision = produced.gate_decision
     reasons = doubts(run.step(visit), visit, produced)
-    forced = placing is None or reasons != [placing.reason]  # It would be reviewed whatever the gate said.
-    if placing and forced:
-        placing.chance = 1
+    forced = gate_decision is None or reasons != [gate_decision.reason]  # It would be reviewed whatever the gate said.
+    if gate_decision and forced:
+        gate_decision.chance = 1
     details = {"briefing": produced.briefing and produced.briefing.data(), "case": produced.case, "forced": forced}
     open_review(run, visit, "output", produced.output, " ".join(reasons), produced.confidence, **details)
 

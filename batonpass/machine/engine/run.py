@@ -179,7 +179,7 @@ class Run:
 
     def used_of(self, name: str, spent: Spending) -> tuple[float, float | None]:
         """What has been used of one part of the budget, and its limit. A child has no more than its parent had left."""
-        used = getattr(spent, name) - (getattr(self.checkpoint.forgiven, name) or 0)
+        used = getattr(spent, name) - (getattr(self.checkpoint.spent_at_renewal, name) or 0)
         budgets = [self.plan.budget, *([self.checkpoint.parent.budget] if self.checkpoint.parent else [])]
         return used, min((limit for b in budgets if (limit := getattr(b, name)) is not None), default=None)
 

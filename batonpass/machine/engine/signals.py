@@ -84,11 +84,11 @@ def act_in_thread(run: Run, signal: str, payloads: tuple[Json, ...]) -> None:
     payload = reviews.one_object(payloads)
     match signal:
         case "take_over":
-            staff.take_over(run, staff.read(staff.Act, payload).by)
+            staff.take_over(run, staff.read(staff.StaffSignal, payload).by)
         case "hand_back":
-            staff.hand_back(run, staff.read(staff.Act, payload).by)
+            staff.hand_back(run, staff.read(staff.StaffSignal, payload).by)
         case "withdraw":
-            staff.withdraw(run, staff.read(staff.Withdrawal, payload))
+            staff.withdraw(run, staff.read(staff.WithdrawSignal, payload))
         case "say":
             _say(run, staff.read(staff.Saying, payload))
 
@@ -121,7 +121,7 @@ def retry(run: Run) -> None:
     for visit in parked:
         stopped = visit.attempt
         if stopped.failure and stopped.failure.cause == timers.BUDGET:
-            run.checkpoint.forgiven = run.spent
+            run.checkpoint.spent_at_renewal = run.spent
         transitions.restart(run, visit, stopped.parked_in, stopped.proposal)
         run.record(events.Plain(kind="retried"), visit)
         if visit.phase == "judge":

@@ -17,13 +17,13 @@ MAX_TEXT = 20_000
 UNANSWERED = "Staff have handed the conversation back without answering the user."
 
 
-class Act(BaseModel):
+class StaffSignal(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, str_strip_whitespace=True)
 
     by: str = Field(min_length=1, max_length=MAX_NAME)
 
 
-class Saying(Act):
+class Saying(StaffSignal):
     text: str = Field(min_length=1, max_length=MAX_TEXT)
     id: str | None = Field(None, min_length=1, max_length=MAX_NAME)
     take_over: bool = False
@@ -38,11 +38,11 @@ def id_in_thread(id: str) -> str:
     return digest("staff", id)
 
 
-class Withdrawal(Act):
+class WithdrawSignal(StaffSignal):
     call: str | None = Field(None, max_length=MAX_NAME)
 
 
-A = TypeVar("A", bound=Act)
+A = TypeVar("A", bound=StaffSignal)
 
 
 def read(kind: type[A], payload: dict[str, Json]) -> A:
@@ -109,7 +109,7 @@ def is_awaited(run: Run, hold: Visit) -> bool:
     return not hold.hold.has_answered or bool(thread.unread(run))
 
 
-def withdraw(run: Run, withdrawal: Withdrawal) -> None:
+def withdraw(run: Run, withdrawal: WithdrawSignal) -> None:
     waiting.withdraw(run, withdrawal.call, withdrawal.by)
 
 

@@ -7,8 +7,8 @@ from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Unread
 from batonpass.protocol.past import LOST, Entry
 from batonpass.protocol.plan import INPUT
-from batonpass.protocol.threads import SYSTEM, Line, MessageRecord, Role, reply_id
-from batonpass.protocol.values import REF, Json, clip, digest, inline, is_ref
+from batonpass.protocol.threads import SYSTEM, MessagePreview, MessageRecord, Role, reply_id
+from batonpass.protocol.values import REF, Json, as_shown, clip, digest, is_ref
 from batonpass.protocol.visits import Given, Output, Visit
 
 MAX_UNANSWERED = 200
@@ -53,14 +53,14 @@ def _add(run: Run, said: MessageRecord, value: Json, visit: str = "") -> None:
 def _show(run: Run, said: MessageRecord, value: Json) -> None:
     if not (run.plan.is_chat or run.hold):
         return
-    value = inline(value)
+    value = as_shown(value)
     if said.stopped:
         text = "(stopped)"
     elif is_ref(value):
         text = value.get("preview", "(too long to show here)")
     else:
         text = " ".join([text_at(value, said.paths), *(f"[{file.name}]" for file in files_at(value, said.paths))])
-    line = Line(role=said.role, author=said.author or run.checkpoint.user, text=clip(text.strip(), _LINE))
+    line = MessagePreview(role=said.role, author=said.author or run.checkpoint.user, text=clip(text.strip(), _LINE))
     run.thread.recent = [*run.thread.recent, line][-_RECENT:]
 
 

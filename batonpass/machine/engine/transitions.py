@@ -152,7 +152,7 @@ def take_messages(run: Run, visit: Visit) -> None:
     fitting = [message for message in checkpoint.inbox if visit.state in message.fits]
     # A conversation may go on for ever, so its steps count from the last message. A flood gets no new allowance.
     if (run.plan.dialogues or run.plan.live) and not run.thread.hurried:
-        checkpoint.forgiven = checkpoint.forgiven.model_copy(update={"steps": run.spent.steps})
+        checkpoint.spent_at_renewal = checkpoint.spent_at_renewal.model_copy(update={"steps": run.spent.steps})
     if run.step(visit).live:
         run.thread.hurried += 1
         while len(fitting) > 1:
@@ -209,7 +209,7 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
     run.record(events.Committed(**details), visit)
     if run.step(visit).kind == "tool":
-        answers.exchange_of(run, visit).remark = produced.remark
+        answers.exchange_of(run, visit).notice = produced.notice
         answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
     else:
         leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)

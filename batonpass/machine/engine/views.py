@@ -8,7 +8,7 @@ from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.outcomes import Failed
 from batonpass.protocol.plan import INPUT, ITEM, Plan, Shape, Source, Step
-from batonpass.protocol.values import Json, encode, inline, is_ref, pick, titles_first
+from batonpass.protocol.values import Json, as_shown, encode, is_ref, pick, titles_first
 from batonpass.protocol.visits import Output, Visit
 
 
@@ -56,7 +56,7 @@ def notes(run: Run, visit: Visit) -> list[str]:
 def shown(run: Run, visit: Visit) -> dict[str, Json]:
     """What a Wait shows to whoever is to answer it."""
     sees = run.step(visit).sees
-    values = {root: inline(output.value) for root, output in inputs(run, visit, sees).items()}
+    values = {root: as_shown(output.value) for root, output in inputs(run, visit, sees).items()}
     return {
         source.path: value if is_ref(value) else pick(value, source.fields)
         for source in sees
@@ -132,7 +132,7 @@ def status(run: Run) -> dict[str, Json]:
         found["children"] = {child.run: child.status for child in waited_for}
     if run.plan.is_chat or run.hold:
         found["thread"] = _thread(run)
-    if unread := [inline(message.value) for message in thread.unread(run)]:
+    if unread := [as_shown(message.value) for message in thread.unread(run)]:
         found["unread"] = unread
     return found
 
@@ -142,7 +142,7 @@ def result(run: Run) -> RunResult:
     states = {state: usage.model_dump() for state, usage in checkpoint.usage.items()}
     return RunResult(
         status=run.status,
-        output=inline(result_of(run.plan, checkpoint)) if run.status == "done" else None,
+        output=as_shown(result_of(run.plan, checkpoint)) if run.status == "done" else None,
         degraded=sorted(checkpoint.degraded),
         usage=checkpoint.total_usage.model_dump() | {"states": states},
         reason=checkpoint.ending.reason if checkpoint.ending else "",

@@ -170,7 +170,7 @@ def identity(value: Json) -> str:
     return fold(value) if isinstance(value, str) else canonical(value)
 
 
-def standing(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, list[Observation]]:
+def in_force(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, list[Observation]]:
     """One key's observations that nothing has withdrawn or replaced, by value.
 
     Among `free` preferences, rewordings are joined, and the other side of the same matter replaces the first.
@@ -225,7 +225,7 @@ def _challenged(
 def amended(spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation) -> list[Observation]:
     """A key's rules are those that were set last, together. So those that stay are stated again beside a new one."""
     alike = [o for o in stored if (o.where or {}) == (new.where or {}) and (o.expires or math.inf) > new.at]
-    rules = {name: o for name, found in standing(spec, alike).items() for o in found if o.kind == "set"}
+    rules = {name: o for name, found in in_force(spec, alike).items() for o in found if o.kind == "set"}
     if was is not None and (replaced := rules.pop(identity(was), None)):
         new = replace(new, expires=replaced.expires)
     rules.pop(identity(new.value), None)
@@ -259,7 +259,7 @@ def set_of(observations: Iterable[Observation]) -> list[Observation]:
 
 def derive(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> list[Belief]:
     """One key's beliefs, as of their last observation. `faded` brings one up to date."""
-    live = standing(spec, observations, free=free)
+    live = in_force(spec, observations, free=free)
     supports = [_support(spec, name, found) for name, found in sorted(live.items())]
     if spec.many:
         return sorted(map(_belief, supports), key=lambda belief: identity(belief.value))

@@ -4,7 +4,7 @@ import asyncio
 
 from batonpass.memory.beliefs import forgetting, local_extraction, picking
 from batonpass.memory.beliefs.conversation import Sentence
-from batonpass.memory.beliefs.extraction import EVERYTHING, Claim, Setting
+from batonpass.memory.beliefs.extraction import EVERYTHING, ExtractedPreference, Setting
 from batonpass.memory.beliefs.local_extraction import Ask
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.protocol.keys import OTHER
@@ -15,7 +15,7 @@ _LOOKED_BACK = 60  # Sentences of the conversation.
 
 async def claims(
     said: list[Sentence], batch: dict[int, Sentence], profile: Profile, setting: Setting, ask: Ask | None
-) -> tuple[list[Claim], int]:
+) -> tuple[list[ExtractedPreference], int]:
     """The claims of the sentences that a classifier picks, and how many sentences are done then."""
     read = dict(zip(batch, await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]), strict=True))
     picked = [
@@ -40,15 +40,15 @@ async def claims(
 
 async def _keyed(
     number: int, sentence: str, reading: picking.Reading, setting: Setting, ask: Ask | None
-) -> list[Claim]:
+) -> list[ExtractedPreference]:
     if ask is None:
-        return [Claim(sentence=number, key=OTHER)]
+        return [ExtractedPreference(sentence=number, key=OTHER)]
     return await local_extraction.claims(number, sentence, setting, ask, reading.fact)
 
 
 async def _forgotten(
     said: list[Sentence], extent: picking.Forgetting, profile: Profile, setting: Setting, ask: Ask | None
-) -> list[Claim]:
+) -> list[ExtractedPreference]:
     """The claims of the last of some sentences, which asks us to forget."""
     number, earlier = len(said), [sentence.text for sentence in said[-_LOOKED_BACK:-1]]
     if extent == "all":
@@ -63,4 +63,7 @@ async def _forgotten(
             for claim in await _keyed(number, quote, reading, setting, ask):
                 targets.append((claim.key, quote if claim.key == OTHER else claim.value))
     # A claim with no value is dropped with the reason, so that somebody can see that nothing was forgotten.
-    return [Claim(sentence=number, key=key, value=value, change="forgets") for key, value in targets or [(OTHER, None)]]
+    return [
+        ExtractedPreference(sentence=number, key=key, value=value, change="forgets")
+        for key, value in targets or [(OTHER, None)]
+    ]

@@ -11,13 +11,13 @@ from batonpass.errors import InputError, SetupError
 from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.derivation import Observation, identity
 from batonpass.memory.beliefs.extraction import Setting
-from batonpass.memory.beliefs.learning import NAME, Learning, learn_part
+from batonpass.memory.beliefs.learning import NAME, ExtractionResult, learn_part
 from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.models.answers import read_object
 from batonpass.models.base import CallError, Model, Request, Turn
 from batonpass.models.registry import Models, provider_of
 from batonpass.protocol.jobs import PIPELINE_FACT
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, size, unfit
+from batonpass.protocol.values import MAX_VALUE_BYTES, Json, size, why_unstorable
 from batonpass.reading.chats.turns import TranscriptError
 from batonpass.settings import Settings
 from batonpass.store import facts, observations
@@ -38,9 +38,9 @@ async def learn(
     origin: str,
     speaker: str | None,
     model: str | Model | None,
-) -> Learning:
+) -> ExtractionResult:
     """All of it is written at once, so a failure leaves nothing half learned."""
-    if problem := unfit(conversation) or (
+    if problem := why_unstorable(conversation) or (
         size(conversation) > MAX_VALUE_BYTES and f"it takes over {MAX_VALUE_BYTES:,} bytes"
     ):
         raise InputError(f"In the conversation, {problem}.")
@@ -51,7 +51,7 @@ async def learn(
         )
     except TranscriptError as error:
         log.warning("a transcript was refused")  # The reason may name its speakers.
-        return Learning(dropped=[str(error)], understood=False)
+        return ExtractionResult(dropped=[str(error)], understood=False)
     name = settings.model_named(model) if isinstance(model, str | None) else "given"
     models = Models(settings, None if isinstance(model, str | None) else model)
 
@@ -59,14 +59,14 @@ async def learn(
         await (asked := await models.get(name)).prepare()
         return read_object(await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema)))
 
-    whole, done, began, profile = Learning(dropped=notes), 0, time.time(), await profiles.of(user)
+    whole, done, began, profile = ExtractionResult(dropped=notes), 0, time.time(), await profiles.of(user)
     setting = replace(setting, contexts=await database.read(_contexts))
     try:
         while done < len(said):
             learning, done = await learn_part(
                 said, done, profile, setting, None if model == "none" else ask, small=provider_of(name) == "local"
             )
-            whole = Learning(whole.observations + learning.observations, whole.dropped + learning.dropped)
+            whole = ExtractionResult(whole.observations + learning.observations, whole.dropped + learning.dropped)
     except CallError as error:
         raise SetupError(f"Nothing was learned. {error}") from None
     finally:

@@ -9,7 +9,7 @@ from batonpass.errors import InputError
 from batonpass.memory.beliefs import extraction, forgetting, guessing, picking
 from batonpass.memory.beliefs.conversation import Sentence
 from batonpass.memory.beliefs.derivation import Observation
-from batonpass.memory.beliefs.extraction import Claim, Setting
+from batonpass.memory.beliefs.extraction import ExtractedPreference, Setting
 from batonpass.memory.beliefs.local_extraction import Ask
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.words import stems
@@ -19,11 +19,11 @@ from batonpass.protocol.values import Json, explain
 NAME = "preferences"  # Of the answer's schema.
 _BATCH = 60
 _KNOWN = 20
-_CLAIMS = TypeAdapter(list[Claim])
+_CLAIMS = TypeAdapter(list[ExtractedPreference])
 
 
 @dataclass(frozen=True)
-class Learning:
+class ExtractionResult:
     observations: list[Observation] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     """Why something was not kept."""
@@ -32,7 +32,7 @@ class Learning:
 
 async def learn_part(
     said: list[Sentence], done: int, profile: Profile, setting: Setting, ask: Ask | None, *, small: bool
-) -> tuple[Learning, int]:
+) -> tuple[ExtractionResult, int]:
     """From the sentences after the first `done`. Also returns how many are done then."""
     batch = dict(enumerate(said[done : done + _BATCH], done + 1))
     if done:
@@ -51,10 +51,10 @@ async def learn_part(
     found, dropped = await asyncio.to_thread(extraction.observations, claims, batch, setting)
     if any(observation.kind == "forgotten" for observation in found):
         found += forgetting.whole_sentences(found, await asyncio.to_thread(forgetting.held, profile, setting))
-    return Learning(found, dropped), done
+    return ExtractionResult(found, dropped), done
 
 
-def _claims(answer: dict[str, Json]) -> list[Claim]:
+def _claims(answer: dict[str, Json]) -> list[ExtractedPreference]:
     try:
         return _CLAIMS.validate_python(answer.get(NAME))
     except ValidationError as error:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from batonpass.memory.beliefs.derivation import Fact
-from batonpass.memory.beliefs.extraction import Claim, Setting, an_object, offered, placed
+from batonpass.memory.beliefs.extraction import ExtractedPreference, Setting, an_object, offered, placed
 from batonpass.memory.words import COMMON, fold, stem, stems
 from batonpass.protocol.keys import OTHER, KeySpec
 from batonpass.protocol.values import Json, encode
@@ -45,8 +45,10 @@ def _values(sentence: str, spec: KeySpec, cues: set[str]) -> list[str]:
     return [span.strip() for span in re.split(r"[,.;!]", re.sub(r"[\w'-]+", blanked, sentence)) if span.strip()]
 
 
-async def claims(number: int, sentence: str, setting: Setting, ask: Ask, fact: Fact | None = None) -> list[Claim]:
-    said, free = set(stems(f"{sentence} {_SUBJECTS.get(fact, '')}")), [Claim(sentence=number, key=OTHER)]
+async def claims(
+    number: int, sentence: str, setting: Setting, ask: Ask, fact: Fact | None = None
+) -> list[ExtractedPreference]:
+    said, free = set(stems(f"{sentence} {_SUBJECTS.get(fact, '')}")), [ExtractedPreference(sentence=number, key=OTHER)]
     cues = {key: _cues(key, setting.schema.spec(key)) for key in offered(setting) if key != OTHER}
     for key in sorted((key for key in cues if cues[key] & said), key=lambda key: -len(cues[key] & said)):
         spec = setting.schema.spec(key)
@@ -55,7 +57,7 @@ async def claims(number: int, sentence: str, setting: Setting, ask: Ask, fact: F
             question = f"{encode(sentence)}\n\nWhich words give {spec.description or key}?"
             choice = an_object(words={"type": "string", "enum": values})
             values = [str((await ask("Choose.", question, choice)).get("words"))]
-        found = [Claim(sentence=number, key=key, value=value) for value in values]
+        found = [ExtractedPreference(sentence=number, key=key, value=value) for value in values]
         if found := [claim for claim in found if placed(claim, sentence, setting)[0] == key]:
             return found + (free if len(sentence.split()) > _SHORT else [])
     return free

@@ -16,7 +16,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from batonpass.memory.beliefs import scopes
-from batonpass.memory.beliefs.derivation import Belief, Observation, Where, endings, faded, identity, standing
+from batonpass.memory.beliefs.derivation import Belief, Observation, Where, endings, faded, identity, in_force
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.keys import OTHER, KeySpec, Schema
@@ -158,7 +158,7 @@ class Profile:
         return {
             observation.id
             for context in self._by_context(key)
-            for found in standing(self.schema.spec(key), context, free=key == OTHER).values()
+            for found in in_force(self.schema.spec(key), context, free=key == OTHER).values()
             for observation in found
         }
 

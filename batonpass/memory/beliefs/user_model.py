@@ -16,7 +16,7 @@ from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.memory.beliefs.validation import check_key, checked_context, typed
 from batonpass.memory.search.knowledge import began, current_run
 from batonpass.protocol.keys import OTHER, Grant
-from batonpass.protocol.values import Json, bad_name, digest, unfit
+from batonpass.protocol.values import Json, bad_name, digest, why_unstorable
 from batonpass.step import CURRENT, is_rehearsing, note_recalled
 from batonpass.store import audit, links, observations
 from batonpass.store.database import Database, lock
@@ -81,7 +81,7 @@ def check_text(what: str, text: object, limit: int) -> None:
         raise InputError(f"{what} must be a string, not {type(text).__name__}.")
     if len(text) > limit:
         raise InputError(f"{what} has {len(text):,} characters, and the limit is {limit:,}.")
-    if problem := unfit(text):
+    if problem := why_unstorable(text):
         raise InputError(f"{what}: {problem}.")
 
 

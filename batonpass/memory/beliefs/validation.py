@@ -8,7 +8,7 @@ from batonpass.errors import InputError
 from batonpass.memory.beliefs.masking import numbers
 from batonpass.memory.words import fold
 from batonpass.protocol.keys import KEY, KeySpec
-from batonpass.protocol.values import Json, bad_name, clip, encode, printable, unfit
+from batonpass.protocol.values import Json, bad_name, clip, encode, printable, why_unstorable
 
 MAX_VALUE = 2000
 MAX_CONTEXT = 20
@@ -22,7 +22,7 @@ def check_key(key: str) -> None:
 def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
     """The value, or `InputError`. With `text`, a string may spell a value of another type, as on a command line."""
     check_key(key)
-    if problem := unfit(value):
+    if problem := why_unstorable(value):
         raise InputError(f"For {key}, {problem}.")
     if value is None or (isinstance(value, str) and not value.strip()):
         raise InputError(f"For {key}, the value is empty.")
@@ -32,7 +32,7 @@ def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
     if text and isinstance(value, str) and spec.json_schema.get("type") != "string":
         with suppress(ValueError, RecursionError):
             spelt = json.loads(value)
-            readings = readings if spelt is None or unfit(spelt) else [spelt, value]
+            readings = readings if spelt is None or why_unstorable(spelt) else [spelt, value]
         if spec.json_schema.get("type") in ("integer", "number") and len(found := numbers(value)) == 1:
             number = found.pop()
             readings += [] if "-" in value else [int(number) if number == int(number) else float(number)]
@@ -58,7 +58,7 @@ def context_value(value: Json) -> str:
 def checked_context(where: Mapping[str, Json] | None) -> dict[str, str] | None:
     if where is None:
         return None
-    if not isinstance(where, Mapping) or len(where) > MAX_CONTEXT or unfit(dict(where)):
+    if not isinstance(where, Mapping) or len(where) > MAX_CONTEXT or why_unstorable(dict(where)):
         raise InputError(f'`where` is a mapping of up to {MAX_CONTEXT} fields, such as {{"channel": "email"}}.')
     context = {name: context_value(value) for name, value in where.items() if value is not None}
     for text in (*context, *context.values()):

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from batonpass.memory.beliefs.profiles import Profile
-from batonpass.memory.episodes.summaries import Episode, History, episode, history
+from batonpass.memory.episodes.summaries import Episode, PastRuns, episode, history
 from batonpass.memory.search.knowledge import Knowledge
 from batonpass.memory.search.searcher import Hit
 from batonpass.step import AS_OF
@@ -34,11 +34,11 @@ class EpisodeRecall:
     database: Database
     knowledge: Knowledge
 
-    async def history(self, user: str, profile: Profile, limit: int, besides: Collection[str]) -> History:
+    async def history(self, user: str, profile: Profile, limit: int, besides: Collection[str]) -> PastRuns:
         """Threads that are still open count too. The runs in `besides` are left out."""
         as_of = AS_OF.get()
 
-        def read(connection: Connection) -> History:
+        def read(connection: Connection) -> PastRuns:
             rows: list[Any] = [
                 *episodes.open_threads(connection, user, besides, as_of),
                 *episodes.latest(connection, user, limit, besides, as_of),

@@ -28,7 +28,7 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class History:
+class PastRuns:
     episodes: list[Episode]
     """Newest first."""
     earlier: str
@@ -85,14 +85,14 @@ def episode(row: Any, profile: Profile, present: Collection[str], *, is_forgotte
     )
 
 
-def history(episodes: list[Episode], totals: Sequence[Any]) -> History:
+def history(episodes: list[Episode], totals: Sequence[Any]) -> PastRuns:
     ended = [episode for episode in episodes if episode.outcome != STILL_OPEN]
     runs = Counter({(total.pipeline, total.outcome): total.runs for total in totals})
     runs -= Counter((episode.pipeline, episode.outcome) for episode in ended)
     if not runs:
-        return History(episodes, "")
+        return PastRuns(episodes, "")
     corrections = sum(total.corrections for total in totals) - sum(episode.corrections for episode in ended)
     cost = sum(total.cost for total in totals) - sum(episode.cost for episode in ended)
     counted = ", ".join(f"{count:,} {pipeline} {outcome}" for (pipeline, outcome), count in runs.most_common(8))
     spent = f" They cost ${cost:,.2f}." if cost >= 0.005 else ""
-    return History(episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}")
+    return PastRuns(episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}")

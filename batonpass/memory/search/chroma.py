@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from batonpass.connection.discovery import chroma_url
 from batonpass.memory.embedding import Vectors
 from batonpass.memory.search.index import IndexAwayError, IndexDamagedError
 from batonpass.settings import Settings
+from batonpass.stack.discovery import chroma_url
 
 _SECONDS = {"read": 3, "write": 120}  # Chroma's client has no timeout of its own.
 _TUNING = {"hnsw": {"space": "cosine", "ef_search": 200, "ef_construction": 200, "max_neighbors": 32}}

@@ -21,7 +21,7 @@ class IndexDamagedError(IndexAwayError):
     """The index does not hold what it was given."""
 
 
-class Index(Protocol):
+class VectorIndex(Protocol):
     """A collection's `identity` changes whenever it is made anew, which is how a lost one is noticed."""
 
     def expected(self) -> bool:
@@ -64,7 +64,7 @@ class Layout:
     def collection(self, scope: Any) -> str:
         return self.own(scope.id) if scope.last > SMALL else self.shard(scope.id)
 
-    def mark(self, scope: Any) -> tuple[str, int]:
+    def indexed_so_far(self, scope: Any) -> tuple[str, int]:
         """The identity of the collection that a scope belongs in, and the last number that it has."""
         name, _, identity = (scope.collection or "").partition(" ")
         return (identity, scope.indexed) if name == self.collection(scope) else ("", 0)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from batonpass.chores import Progress
+from batonpass.chores import ReportProgress
 from batonpass.errors import InputError
 from batonpass.memory.embedding import Embedder
 from batonpass.memory.search.terms import packed_terms
@@ -62,7 +62,7 @@ class Knowledge:
         ]
 
     async def file(
-        self, owner: str, name: str, text: str, *, path: str | None = None, progress: Progress = lambda *_: None
+        self, owner: str, name: str, text: str, *, path: str | None = None, progress: ReportProgress = lambda *_: None
     ) -> Filed:
         """One transaction, so that a search finds the old passages or the new ones, and never a mixture."""
         since, digest = began(), hashlib.sha256(text.encode()).hexdigest()
@@ -91,7 +91,9 @@ class Knowledge:
         await self.database.write(save)
         return Filed(name, "updated" if before else "added", len(new))
 
-    async def add(self, owner: str, paths: Iterable[Path], progress: Progress, encoding: str | None) -> list[Filed]:
+    async def add(
+        self, owner: str, paths: Iterable[Path], progress: ReportProgress, encoding: str | None
+    ) -> list[Filed]:
         """A file is known by its full path. Those that have gone from a folder that is added again are removed."""
         given = [path.expanduser().resolve() for path in paths]
         files = await asyncio.to_thread(files_in, given)
@@ -115,7 +117,7 @@ class Knowledge:
         return report
 
     async def _add_file(
-        self, owner: str, name: str, path: Path, progress: Progress, encoding: str | None, *, asked_for: bool
+        self, owner: str, name: str, path: Path, progress: ReportProgress, encoding: str | None, *, asked_for: bool
     ) -> Filed:
         if path.suffix.lower() not in READERS and not asked_for:
             return Filed(name, "skipped", problem="it is not a kind of file that is read")

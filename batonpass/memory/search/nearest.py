@@ -77,7 +77,7 @@ class Nearest:
 
     async def _from_index(self, scope: Any, vector: Vectors, limit: int) -> tuple[list[int], int]:
         layout, index = await self._indexer.layout(), self._indexer.index
-        name, (identity, covered) = layout.collection(scope), layout.mark(scope)
+        name, (identity, covered) = layout.collection(scope), layout.indexed_so_far(scope)
         assert index is not None
         if time.monotonic() < self._resting_until:
             raise IndexAwayError("the index did not answer")

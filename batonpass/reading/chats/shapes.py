@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
-from batonpass.protocol.values import Json, unfit
+from batonpass.protocol.values import Json, why_unstorable
 from batonpass.reading.chats.exports import read_export
 from batonpass.reading.chats.labelled import read_labelled
 from batonpass.reading.chats.turns import TranscriptError, Utterance
@@ -61,6 +61,6 @@ def _parsed(text: str, at: int) -> Json:
             at = following.start() if (following := _INK.search(text, end)) else len(text)
     except (ValueError, RecursionError) as error:
         raise TranscriptError(f"the transcript's JSON cannot be read ({error}), so nothing was learned") from None
-    if problem := unfit(values):
+    if problem := why_unstorable(values):
         raise TranscriptError(f"in the transcript, {problem}, so nothing was learned")
     return values if values[1:] else values[0]

@@ -6,7 +6,7 @@ from batonpass.gate import precedents
 from batonpass.protocol.outcomes import Produced, Usage
 from batonpass.runtime.activities import outputs, tracing
 from batonpass.runtime.activities.context import StepContext
-from batonpass.runtime.activities.gating import Evidence, gate_version, place
+from batonpass.runtime.activities.gating import GateInput, gate_version, place
 from batonpass.telemetry import spans
 
 
@@ -20,13 +20,13 @@ async def _classify(context: StepContext) -> Produced:
     [vector] = await decided_cases.embedder.embed([await context.case_text()])
     names = await decided_cases.names([described for _, described in step.labels])
     version = gate_version(step, None, decided_cases.embedder.name)
-    standing, known = await decided_cases.current(context.agent, version, classifies=True)
+    statistics, known = await decided_cases.current(context.agent, version, classifies=True)
     vote = precedents.classify(vector, known, [label for label, _ in step.labels], names)
     produced = await outputs.produce(context, {"label": vote.label})
     produced.confidence = min(max(vote.signals["margin"], 0), 1)
     if context.job.visit.was_rejected:
         produced.doubts.append("A person rejected this label. Edit it to the right one.")
     else:
-        await place(context, produced, Evidence(standing, vector, vote.signals, vote.runner_up))
+        await place(context, produced, GateInput(statistics, vector, vote.signals, vote.runner_up))
     produced.usage = Usage(seconds=round(time.monotonic() - started, 3))
     return produced

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from batonpass.admission.lines import Caller
+from batonpass.admission.lines import Requester
 from batonpass.machine.codec import Validators
 from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.derivation import Belief, Where
@@ -63,8 +63,8 @@ class StepContext:
         return f"{self.job.run.pipeline}.{self.step.name}"
 
     @property
-    def caller(self) -> Caller:
-        return Caller(self.job.run.user, self.job.run.is_live)
+    def caller(self) -> Requester:
+        return Requester(self.job.run.user, self.job.run.is_live)
 
     async def profile(self) -> Profile:
         self._profile = self._profile or await self.memory.profiles.for_run(self.job.run.user, self.job.run.key)

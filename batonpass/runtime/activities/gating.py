@@ -9,10 +9,10 @@ from batonpass.gate.policy import Case
 from batonpass.gate.precedents import Signals
 from batonpass.gate.reasons import reason
 from batonpass.gate.recording import placement
-from batonpass.gate.standing import Gate
+from batonpass.gate.statistics import Gate
 from batonpass.machine.engine import results, reviews
 from batonpass.memory.embedding import Vectors
-from batonpass.protocol.outcomes import Placing, Produced
+from batonpass.protocol.outcomes import GateDecision, Produced
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, digest
 from batonpass.runtime.activities.context import StepContext
@@ -28,8 +28,8 @@ def gate_version(step: Step, fingerprint: str | None, embedder: str) -> str:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    standing: Json
+class GateInput:
+    statistics: Json
     vector: Vectors
     signals: Signals
     runner_up: str | None = None
@@ -43,14 +43,16 @@ async def bring_to_gate(context: StepContext, produced: Produced, signals: Signa
     evidence = None
     if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
         [vector] = await decided_cases.embedder.embed([await context.case_text()])
-        standing, known = await decided_cases.current(context.agent, version, classifies=False)
+        statistics, known = await decided_cases.current(context.agent, version, classifies=False)
         stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
         checks = {"failed_checks": visit.attempt.reasks + visit.was_rejected}
-        evidence = Evidence(standing, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG))
+        evidence = GateInput(
+            statistics, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG)
+        )
     await place(context, produced, evidence)
 
 
-async def place(context: StepContext, produced: Produced, evidence: Evidence | None) -> None:
+async def place(context: StepContext, produced: Produced, evidence: GateInput | None) -> None:
     step, job, embedder, rule = (
         context.step,
         context.job,
@@ -59,21 +61,23 @@ async def place(context: StepContext, produced: Produced, evidence: Evidence | N
     )
     if rule is None:
         return
-    text, case, placing = await context.case_text(), Case(), Placing()
+    text, case, gate_decision = await context.case_text(), Case(), GateDecision()
     if evidence and rule.max_error is not None:
         fresh = Gate(max_error=rule.max_error, probability=rule.probability, seed="")
-        gate = Gate.model_validate(evidence.standing) if evidence.standing else fresh
+        gate = Gate.model_validate(evidence.statistics) if evidence.statistics else fresh
         case = gate.place(evidence.signals, text)
-        placing = Placing(chance=case.chance, reason=reason(gate, case, evidence.runner_up) if case.reviewed else None)
+        gate_decision = GateDecision(
+            chance=case.chance, reason=reason(gate, case, evidence.runner_up) if case.reviewed else None
+        )
         if step.labels and case.risk is not None:
             produced.confidence = round(1 - case.risk, 3)
-    produced.placing = placing
+    produced.gate_decision = gate_decision
     seen = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
     if job.run.rehearsal or not (seen or rule.max_error):
         return
-    placing.case = digest(job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data())
+    gate_decision.case = digest(job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data())
     row = {
-        "id": placing.case,
+        "id": gate_decision.case,
         "gate": context.agent,
         "version": gate_version(step, produced.fingerprint, embedder),
         "user_id": job.run.user,

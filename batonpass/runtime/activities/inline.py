@@ -40,8 +40,8 @@ async def take_progress(services: Services, query: jobs.ProgressQuery) -> Progre
     return Progress(kind="progress", done=done)
 
 
-def _key(run: jobs.RunRef, id: str) -> progress.Key:
-    return progress.Key(run.key, activity.info().workflow_run_id or "", id)
+def _key(run: jobs.RunRef, id: str) -> progress.ProgressKey:
+    return progress.ProgressKey(run.key, activity.info().workflow_run_id or "", id)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from batonpass.protocol.threads import FROM_USER, sides_of
 from batonpass.protocol.values import Json, leaves
 from batonpass.runtime.activities.agent.attachments import require_readable
 from batonpass.runtime.activities.agent.budget import capacity_of, within
-from batonpass.runtime.activities.agent.instructions import bare_request, standing_text
+from batonpass.runtime.activities.agent.instructions import bare_request, fixed_text
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.activities.values import validate_sent
@@ -71,7 +71,7 @@ def require_room(services: Services, plan: Plan, root: str, message: Json) -> No
         count = sum(history.cost(history.turn_of("user", value)) for value in said)
         capacity = capacity_of(services.memory.settings.model_named(prompting.model))
         request = bare_request(step, [plan.steps[name] for name in prompting.tools], plan, services.code)
-        room = within(prompting.prompt_tokens, capacity) - tokens(standing_text(request))
+        room = within(prompting.prompt_tokens, capacity) - tokens(fixed_text(request))
         if count > room > 0:  # With no room at all, the fault is the agent's, and its step will say so.
             raise InputError(
                 f"the message is too long: about {count:,} tokens, and the limit is {room:,}. Send a shorter one"

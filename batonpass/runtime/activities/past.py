@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from batonpass.machine.files import files_in
 from batonpass.machine.states import Call
 from batonpass.memory.summary import Summary
-from batonpass.origins.index import Index
+from batonpass.origins.index import SourceIndex
 from batonpass.protocol.jobs import RunRef
 from batonpass.protocol.outcomes import ToolCallRecord
 from batonpass.protocol.past import Entry, Lineage
@@ -33,7 +33,7 @@ class Past:
     with_files: list[int] = field(
         default_factory=list
     )  # The places of such entries, which spares each prompt a search.
-    origins: Index = field(default_factory=Index)
+    origins: SourceIndex = field(default_factory=SourceIndex)
     _indexed: int = 0  # How much of its `size` that has.
 
     @property

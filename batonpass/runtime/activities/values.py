@@ -14,7 +14,7 @@ from batonpass.machine.compile.typecheck import is_model, label, model_fields, s
 from batonpass.machine.messages import sent_schema
 from batonpass.protocol.json_schema import problems_with
 from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
-from batonpass.protocol.values import HIDDEN, SECRET, Json, hide, misfit, problems, unfit
+from batonpass.protocol.values import HIDDEN, SECRET, Json, field_error, hide, problems, why_unstorable
 from batonpass.runtime.activities.code import Code, CodeError, describe
 from batonpass.runtime.activities.isolation import offload
 from batonpass.store import attestation
@@ -28,7 +28,7 @@ def parse(kind: Any, value: Json, done: Validators | None = None) -> Any:
     try:
         return codec.load(kind, value, done)
     except ValidationError as error:
-        raise misfit(problems(error)) from None
+        raise field_error(problems(error)) from None
     except Exception as error:
         raise CodeError("code_failed", f"A validator of {label(kind)} raised {describe(error)}") from None
 
@@ -39,7 +39,7 @@ def write(kind: Any, parsed: Any, needed: set[str] | None = None) -> Json:
         written = codec.dump(parsed)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it cannot be written as JSON ({describe(error)})") from None
-    if problem := unfit(written):
+    if problem := why_unstorable(written):
         raise InputError(problem)
     lost = [] if needed == set() else codec.changed(kind, parsed, written)
     if lost := [name for name in lost if needed is None or name in (*needed, "")]:
@@ -61,7 +61,7 @@ def validate(
     kind: Any, shape: Shape, value: Json, *, done: Validators | None = None, needed: set[str] | None = None
 ) -> Json:
     """The value as its type writes it, or `InputError`. With no type, it is held to the recorded schema."""
-    if problem := unfit(value):
+    if problem := why_unstorable(value):
         raise InputError(problem)
     if kind is not None:
         return write(kind, parse(kind, value, done), needed)
@@ -70,7 +70,7 @@ def validate(
     return value
 
 
-def refuse_marked_secrets(value: Json) -> None:
+def refuse_forged_secrets(value: Json) -> None:
     """A value from outside must not pass for one of our secrets, which code gets whole and no reviewer is shown."""
     if hide(value) != value:
         raise InputError(f"{SECRET} is a reserved name")
@@ -91,7 +91,7 @@ def _known_fields(
         known = known | before.keys()
     value = {name: item for name, item in value.items() if name in known or name not in spare}
     if not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known)):
-        raise misfit({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
+        raise field_error({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
     return value
 
 
@@ -99,7 +99,7 @@ def validate_edit(
     kind: Any, shape: Shape, before: Json, edit: Json, needed: set[str] | None, done: Validators | None
 ) -> Json:
     """An edit comes in the form in which the value was shown. What it leaves alone stays as it was."""
-    refuse_marked_secrets(edit)
+    refuse_forged_secrets(edit)
     edit = _known_fields(kind, shape, _with_secrets(before, edit), ("confidence", "id"), as_written=True, before=before)
     after = validate(kind, shape, edit, done=done or frozenset(), needed=needed)
     if kind is not None and before is not None and codec.validators(kind) and not done:
@@ -135,7 +135,7 @@ def _undrifted(before: Json, again: Json, edit: Json, after: Json) -> Json:
 
 def _check_schema(schema: dict[str, Json], value: Json) -> None:
     if found := problems_with(_as_schemas_see_it(value), schema):
-        raise misfit(found)
+        raise field_error(found)
 
 
 def _as_schemas_see_it(value: Json) -> Json:
@@ -225,7 +225,7 @@ async def validate_sent(
     sent, done = await attestation.verify(database, sent)
 
     def work() -> Json:
-        refuse_marked_secrets(sent)
+        refuse_forged_secrets(sent)
         value = _known_fields(kind, shape, sent, [spare], as_written=done is not None)
         return validate(kind, shape, value, done=done, needed=needed)
 

@@ -20,11 +20,11 @@ class _Outbound(ActivityOutboundInterceptor):
             self.next.heartbeat(*details)
 
 
-class _Inbound(ActivityInboundInterceptor):
+class _HeartbeatInterceptor(ActivityInboundInterceptor):
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         super().init(_Outbound(outbound))
 
 
 class ThreadSafeHeartbeats(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Inbound(next)
+        return _HeartbeatInterceptor(next)

@@ -24,7 +24,6 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from batonpass.admission.limiter import Limiter
 from batonpass.chores import forever
-from batonpass.connection.discovery import DEFAULT_ADDRESS, key_refusal
 from batonpass.errors import SetupError
 from batonpass.gate.decided_cases import DecidedCases
 from batonpass.machine.compile.catalogue import Catalogue
@@ -50,6 +49,7 @@ from batonpass.runtime.workflow import display
 from batonpass.runtime.workflow.carrier import Carrier
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
+from batonpass.stack.discovery import DEFAULT_ADDRESS, key_refusal
 from batonpass.store import restores, shared_secret, spending, workers
 from batonpass.store.database import Database, DatabaseAwayError
 

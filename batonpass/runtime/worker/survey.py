@@ -30,7 +30,7 @@ from batonpass.runtime.cancelling import has_cancel
 from batonpass.runtime.control import describe, is_running, is_stuck
 from batonpass.store import dead_letters, facts, journal
 from batonpass.store.database import Database
-from batonpass.store.dead_letters import LOST, STUCK, Finding, Unseen
+from batonpass.store.dead_letters import LOST, STUCK, Diagnosis, Unseen
 
 TEMPORAL_FACT = "temporal:"  # For each task queue, the namespace that has its runs.
 _SAMPLE = 100  # Runs described in one survey, beyond those that the server itself has flagged.
@@ -65,7 +65,7 @@ class Survey:
     database: Database
     queue: str
     names: Collection[str]
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Diagnosis] = field(default_factory=list)
     out_of_step: list[WorkflowExecution] = field(default_factory=list)  # Running, but not where SQL has them.
     elsewhere: int = 0  # Open runs that this Temporal lacks, because it is not the store's own.
 
@@ -111,11 +111,11 @@ class Survey:
         if found is None and foreign:
             self.elsewhere += 1
         elif found and found.status in _FINISHED:
-            self.findings.append(Finding(row.key, execution, LOST, _FINISHED_UNSEEN, finished=True))
+            self.findings.append(Diagnosis(row.key, execution, LOST, _FINISHED_UNSEEN, finished=True))
         elif found is None or not is_running(found):
-            self.findings.append(Finding(row.key, execution, *await self._ending(found), cancelled=has_cancel(found)))
+            self.findings.append(Diagnosis(row.key, execution, *await self._ending(found), cancelled=has_cancel(found)))
         elif (problem := await self._stuck(found)) or row.cause == STUCK:
-            self.findings.append(Finding(row.key, execution, STUCK if problem else None, problem or ""))
+            self.findings.append(Diagnosis(row.key, execution, STUCK if problem else None, problem or ""))
         elif found.run_id != execution:  # A run that was reset into a wait has nothing to commit.
             self.out_of_step.append(found)
 
@@ -136,7 +136,7 @@ class Survey:
             _, payloads = await first_input(self.temporal, found.id, found.run_id)
             about = found.id, found.workflow_type, found.task_queue, found.start_time.timestamp()
             unseen = Unseen.started_with(payloads, found.run_id, *about)
-            self.findings.append(Finding(found.run_id, found.run_id, cause, reason, unseen, has_cancel(found)))
+            self.findings.append(Diagnosis(found.run_id, found.run_id, cause, reason, unseen, has_cancel(found)))
 
     async def _ending(self, found: WorkflowExecutionDescription | None) -> tuple[str, str]:
         if found is None or found.status not in _ENDINGS:

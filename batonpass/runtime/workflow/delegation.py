@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, 
 
 from batonpass.machine import codec
 from batonpass.protocol.carrying import Errand
-from batonpass.protocol.jobs import Reply
+from batonpass.protocol.jobs import CallEnding
 from batonpass.protocol.outcomes import Delegated, Failed, failed, waiting
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, clip, printable
@@ -53,14 +53,14 @@ def _argument(value: Json) -> RawValue | bytes:
     return b64decode(*value.values()) if codec.is_binary(value) else raw(value)
 
 
-async def delegate(step: Step, call: Delegated, summary: str) -> Reply:
+async def delegate(step: Step, call: Delegated, summary: str) -> CallEnding:
     """Release 0.2.0 has no carriers, and leaves the call to the run itself."""
     assert step.callee is not None
     errand = Errand(callee=step.callee, arguments=call.arguments, key=call.key, timeout=step.timeout, run="", visit="")
     try:
-        return Reply(result=await start_call(errand, summary))
+        return CallEnding(result=await start_call(errand, summary))
     except FailureError as error:
-        return Reply(failure=failure_of(errand, error))
+        return CallEnding(failure=failure_of(errand, error))
 
 
 def failure_of(errand: Errand, wrapper: FailureError) -> Failed:

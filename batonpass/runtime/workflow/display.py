@@ -14,7 +14,7 @@ from batonpass.machine.engine.inline import calls_in
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.commits import Commit
 from batonpass.protocol.plan import Plan
-from batonpass.protocol.values import Json, inline, is_ref
+from batonpass.protocol.values import Json, as_shown, is_ref
 from batonpass.protocol.visits import Question
 
 USER = SearchAttributeKey.for_keyword("BatonUser")
@@ -138,7 +138,7 @@ def _reason(review: dict[str, Json]) -> str:
 
 
 def _value(value: Json) -> str:
-    if is_ref(value := inline(value)):
+    if is_ref(value := as_shown(value)):
         return f"This is {value['bytes']:,} bytes, too large to show here. `batonpass reviews` prints it."
     return _block(views.as_text(value, width=_WIDTH)) if value else ""
 

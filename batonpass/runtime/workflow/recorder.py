@@ -40,7 +40,7 @@ _PATCHES_PER_WHOLE = 4  # By their bytes. It bounds what a reader must apply.
 class _Base:
     """The checkpoint as the store has it, and the bytes of patches that may still be built on it."""
 
-    mark: str
+    revision: str
     checkpoint: dict[str, Json]
     room: int
 
@@ -140,7 +140,7 @@ class Recorder:
         payload = outgoing.payload
         if outgoing.size + _bulk([payload["changes"], payload.get("entries")]) > _ENCLOSED_BYTES:
             return None
-        commit.mark = payload["mark"] = digest(commit.execution, commit.position)[:12]
+        commit.revision = payload["revision"] = digest(commit.execution, commit.position)[:12]
         self._enclosed = outgoing
         enclosed = payload | outgoing.content
         if commit.plan:
@@ -149,13 +149,13 @@ class Recorder:
 
     def confirm(self, enclosed: dict[str, Json], stored_events: int) -> None:
         """When the activity that had a commit enclosed has ended. As in `Report`."""
-        if self._enclosed is None or self._enclosed.commit.mark != enclosed["mark"]:
+        if self._enclosed is None or self._enclosed.commit.revision != enclosed["revision"]:
             return
         if not stored_events:
             self._is_overdue = True
             return
         outgoing, self._enclosed = self._enclosed, None
-        self._heed(outgoing, Stored(kind="stored", events=stored_events, mark=outgoing.commit.mark))
+        self._heed(outgoing, Stored(kind="stored", events=stored_events, revision=outgoing.commit.revision))
         self._finished += 1
 
     async def flush(self) -> None:
@@ -183,7 +183,7 @@ class Recorder:
         if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
             patch = patches.between(base.checkpoint, whole)
             size = _bulk(patch)
-            content: dict[str, Json] = {"base": base.mark, "patch": patch}
+            content: dict[str, Json] = {"base": base.revision, "patch": patch}
             return _Outgoing(commit, payload, whole, content, size, base.room - size, summary)
         return _as_whole(commit, payload, whole, summary)
 
@@ -219,8 +219,8 @@ class Recorder:
         match receipt:
             case Stored():
                 run.stored_events = receipt.events
-                if receipt.mark:
-                    self._base = _Base(receipt.mark, outgoing.checkpoint, outgoing.room)
+                if receipt.revision:
+                    self._base = _Base(receipt.revision, outgoing.checkpoint, outgoing.room)
                 if receipt.cancelled:
                     transitions.cancel(run)
             case Erased():

@@ -4,11 +4,11 @@ import mimetypes
 
 from ag_ui import core as ui
 
-from batonpass.client.news import Snapshot
-from batonpass.console.api.posting import Post
+from batonpass.client.news import ThreadSnapshot
+from batonpass.console.api.posting import MessageBody
 from batonpass.console.api.uploads import Upload
 from batonpass.errors import InputError
-from batonpass.protocol.values import bad_name, digest, misfit
+from batonpass.protocol.values import bad_name, digest, field_error
 from batonpass.store.threads import ThreadCall, ThreadMessage
 
 MAX_NEW = 20  # Messages in one request.
@@ -30,7 +30,7 @@ def thread_id(id: str) -> str:
     return digest(id) if bad_name(id) else id
 
 
-def known_in(messages: list[ui.Message], now: Snapshot | None) -> dict[str, ThreadMessage]:
+def known_in(messages: list[ui.Message], now: ThreadSnapshot | None) -> dict[str, ThreadMessage]:
     """Those that the thread has, by the front end's ids. Release 0.2.0 stored a digest of each."""
     said = {message.id: message for message in now.thread.messages} if now else {}
     found = {message.id: said.get(message.id) or said.get(digest(message.id)) for message in messages}
@@ -47,13 +47,13 @@ def new_in(messages: list[ui.Message], known: set[str]) -> list[ui.UserMessage]:
         elif message.role == "user":
             new.append(message)
     if len(new) > MAX_NEW:
-        raise misfit({"messages": f"{len(new):,} are new, and the limit is {MAX_NEW}"})
+        raise field_error({"messages": f"{len(new):,} are new, and the limit is {MAX_NEW}"})
     return new
 
 
-def as_post(message: ui.UserMessage, id: str) -> Post:
+def as_post(message: ui.UserMessage, id: str) -> MessageBody:
     parts = [] if isinstance(message.content, str) else message.content
-    return Post(id=id, text=words_of(message), files=[_upload(part) for part in parts if part.type != "text"])
+    return MessageBody(id=id, text=words_of(message), files=[_upload(part) for part in parts if part.type != "text"])
 
 
 def _upload(part: ui.ContentPart) -> Upload:

@@ -9,10 +9,10 @@ from ag_ui import core as ui
 from fastapi import APIRouter, Depends, HTTPException, Response
 from sse_starlette import ServerSentEvent
 
-from batonpass.client.news import Snapshot
+from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api import addresses
 from batonpass.console.api.ag_ui.messages import as_post, as_text, known_in, new_in, thread_id, words_of
-from batonpass.console.api.ag_ui.turns import CLOSING, Turn
+from batonpass.console.api.ag_ui.turns import CLOSING, AgUiTurn
 from batonpass.console.api.bodies import GuardedRoute
 from batonpass.console.api.callers import Caller, EndUser
 from batonpass.console.api.posting import ENDED, post
@@ -35,7 +35,7 @@ async def _of_pipeline(caller: EndUser, name: str) -> Caller:
 async def converse(caller: Annotated[Caller, Depends(_of_pipeline)], given: ui.RunAgentInput) -> Response:
     """Takes the new user messages, and streams their answers. With none, it sends the thread as it is."""
     caller.streams.require_room(caller.token)
-    turn, run, after = Turn(given), None, None
+    turn, run, after = AgUiTurn(given), None, None
     try:
         if not _asks_for_a_tool(given):
             run, after = await _deliver(caller, turn)  # Before the stream, since a lost connection cancels that.
@@ -63,7 +63,9 @@ def _as_event(error: BatonpassError | HTTPException) -> ui.RunErrorEvent:
     return ui.RunErrorEvent(message=getattr(error, "detail", str(error)), code="refused")
 
 
-async def _events(caller: Caller, turn: Turn, run: str | None, after: int | None) -> AsyncGenerator[ui.BaseEvent, None]:
+async def _events(
+    caller: Caller, turn: AgUiTurn, run: str | None, after: int | None
+) -> AsyncGenerator[ui.BaseEvent, None]:
     yield ui.RunStartedEvent(thread_id=turn.request.thread_id, run_id=turn.request.run_id)
     if run is None:
         for event in turn.without_a_run(is_reload=not _asks_for_a_tool(turn.request)):
@@ -76,7 +78,7 @@ async def _events(caller: Caller, turn: Turn, run: str | None, after: int | None
             return
 
 
-async def _deliver(caller: Caller, turn: Turn) -> tuple[str | None, int]:
+async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
     """Tells the turn what it is to answer. Returns the run's key, and the event from which to follow it."""
     given, read = turn.request, caller.database.read
     address = await addresses.find(caller, given.thread_id)
@@ -108,7 +110,7 @@ async def _deliver(caller: Caller, turn: Turn) -> tuple[str | None, int]:
     return address.run.key if address.run else None, after
 
 
-async def _decided_since(caller: Caller, now: Snapshot, moment: datetime) -> list[Event]:
+async def _decided_since(caller: Caller, now: ThreadSnapshot, moment: datetime) -> list[Event]:
     found = await caller.database.read(records.list_events, now.run, kind=("review_opened", *CLOSING))
     approvals = {e.details["review"] for e in found if e.kind == "review_opened" and e.details["about"] != "thread"}
     return [e for e in found if e.kind in CLOSING and e.details["review"] in approvals and e.at >= moment]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ag_ui import core as ui
 
-from batonpass.client.news import Calling, Dropped, News, Reader, Snapshot, Wrote
+from batonpass.client.news import Dropped, News, Reader, ThreadSnapshot, ToolCalled, Wrote
 from batonpass.console.api.ag_ui.messages import NOTHING, as_text, is_hidden, tool_call, tool_result, words_of
 from batonpass.console.api.posting import refusal_of
 from batonpass.errors import InputError
@@ -27,7 +27,7 @@ def _said(messages: list[ui.Message]) -> list[tuple[str, str]]:
 
 
 @dataclass
-class Turn:
+class AgUiTurn:
     request: ui.RunAgentInput
     ids: dict[str, str] = field(default_factory=dict)  # The thread's id for each of the front end's that it has.
     awaited: list[str] = field(default_factory=list)  # The messages whose answers are to be streamed.
@@ -55,7 +55,7 @@ class Turn:
             yield ui.MessagesSnapshotEvent(messages=self._has)
         yield self.failure or self._finished
 
-    def translate(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+    def translate(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         if not self._has_begun:
             self._has_begun = True
             yield from self._begin(now)
@@ -71,7 +71,7 @@ class Turn:
             yield from self._end(now)
             yield last
 
-    def _begin(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+    def _begin(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         for id, reason in self.refused.items():
             yield ui.CustomEvent(name="refused", value={"id": id, "error": reason})
         for event in self.decided:
@@ -82,10 +82,10 @@ class Turn:
             self._reader.skip(now.thread.items)
             yield from self._bring_to(now, now.thread.all_items)
 
-    def _is_own(self, now: Snapshot, turn: str) -> bool:
+    def _is_own(self, now: ThreadSnapshot, turn: str) -> bool:
         return (turn or now.thread.opening) in self.awaited
 
-    def _before_own_part(self, now: Snapshot) -> list[ThreadMessage | ThreadCall]:
+    def _before_own_part(self, now: ThreadSnapshot) -> list[ThreadMessage | ThreadCall]:
         has = {message.id for message in self._has}
         for at, item in enumerate(now.thread.items):
             is_new = item.id not in has and not _is_users(item) and not is_hidden(item)
@@ -93,7 +93,7 @@ class Turn:
                 return now.thread.items[:at]
         return now.thread.all_items
 
-    def _view(self, now: Snapshot, items: list[ThreadMessage | ThreadCall]) -> list[ui.Message]:
+    def _view(self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]) -> list[ui.Message]:
         """The front end keeps its own copy of each of the user's messages, which has its pictures."""
         given = self.request.messages
         own = {self.ids[one.id]: one for one in given if one.role == "user" and one.id in self.ids}
@@ -109,7 +109,7 @@ class Turn:
                 view.append(ui.AssistantMessage(id=item.id, content=now.mask.text(as_text(item)), name=name))
         return view + [message for id, message in own.items() if id in self.awaited]
 
-    def _bring_to(self, now: Snapshot, items: list[ThreadMessage | ThreadCall]) -> Iterator[ui.BaseEvent]:
+    def _bring_to(self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]) -> Iterator[ui.BaseEvent]:
         view = self._view(now, items)
         if not self.owes_snapshot and _said(view) == _said(self._has):
             return
@@ -128,7 +128,7 @@ class Turn:
                 self._has.remove(self._writing[news.id])
                 yield from self._finish(news.id)
                 yield ui.MessagesSnapshotEvent(messages=list(self._has))
-            case Calling():
+            case ToolCalled():
                 self._calling.append(news.id)
                 self._has.append(tool_call(news.id, news.tool))
                 yield ui.ToolCallStartEvent(tool_call_id=news.id, tool_call_name=news.tool)
@@ -158,14 +158,14 @@ class Turn:
             self._has.append(result)
             yield ui.ToolCallResultEvent(message_id=result.id, tool_call_id=id, content=NOTHING, role="tool")
 
-    def _end(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+    def _end(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         for id in list(self._writing):
             yield from self._finish(id)
         for id in list(self._calling):
             yield from self._conclude(id)
         yield from self._bring_to(now, now.thread.all_items)
 
-    def _ending(self, now: Snapshot) -> ui.BaseEvent | None:
+    def _ending(self, now: ThreadSnapshot) -> ui.BaseEvent | None:
         if not self.awaited:
             return self._finished
         thread, last = now.thread, self.awaited[-1]
@@ -183,7 +183,7 @@ class Turn:
             return ui.RunErrorEvent(message="This conversation has ended.", code=code)
         return None
 
-    def _approvals_of(self, now: Snapshot) -> Iterator[ui.BaseEvent]:
+    def _approvals_of(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         """The events tell of one that was opened and decided between two snapshots."""
         opened = [
             said.visit
@@ -210,6 +210,6 @@ def _is_users(news: News) -> bool:
     return isinstance(news, ThreadMessage) and news.role == "user"
 
 
-def _approval(now: Snapshot, visit: str, status: str) -> ui.BaseEvent:
+def _approval(now: ThreadSnapshot, visit: str, status: str) -> ui.BaseEvent:
     id = digest(now.run.key, visit, "approval")
     return ui.ActivitySnapshotEvent(message_id=id, activity_type="approval", content={"status": status})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from batonpass.admission.limiter import Limiter, still_queued
-from batonpass.admission.lines import NOBODY, Caller
+from batonpass.admission.lines import NOBODY, Requester
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.working import tokens
 from batonpass.models.answers import read_object
@@ -36,7 +36,7 @@ class ModelClient:
     timeout: float | None
     keep: Callable[[Request, Reply | CallError], Awaitable[None]] | None = None
     mask_for_traces: Mask | None = None
-    caller: Caller = NOBODY
+    caller: Requester = NOBODY
     usage: Usage = field(default_factory=Usage)
 
     @property

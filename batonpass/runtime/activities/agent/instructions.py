@@ -45,7 +45,7 @@ def _handoff(target: Step) -> ToolSpec:
     return ToolSpec(HAND_TO + target.name, about, _NO_ARGUMENTS)
 
 
-def standing_text(request: Request) -> str:
+def fixed_text(request: Request) -> str:
     """What a request takes of the budget before any of its turns."""
     return request.system + encode([request.schema, list(map(vars, request.tools))])
 

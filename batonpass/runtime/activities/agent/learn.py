@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from batonpass.memory.beliefs.conversation import Sentence, as_conversation, has_speakers, user_sentences
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
-from batonpass.protocol.outcomes import Learned
+from batonpass.protocol.outcomes import Observed
 from batonpass.protocol.plan import CONVERSATION, INPUT, Source
 from batonpass.protocol.values import Json, encode, hide, pick
 from batonpass.protocol.visits import Extraction
@@ -23,7 +23,7 @@ _PREVIOUS = 10  # Sentences.
 _DROPPED = 10  # Reasons that one event lists.
 
 
-async def learn(context: StepContext, model: ModelClient) -> Learned:
+async def learn(context: StepContext, model: ModelClient) -> Observed:
     """Writes no memory: the observations go by reference to the commit."""
     job = context.job
     assert job.visit.learning is not None
@@ -37,9 +37,9 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         for origin, value in texts:
             said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user, is_transcript)
     except TranscriptError as error:
-        return Learned(kind="learned", dropped=[str(error)])
+        return Observed(kind="learned", dropped=[str(error)])
     if pending.position >= len(said):
-        return Learned(kind="learned")
+        return Observed(kind="learned")
     profile = await context.profile()
     setting = Setting(
         schema=profile.schema,
@@ -61,7 +61,7 @@ async def learn(context: StepContext, model: ModelClient) -> Learned:
         said, pending.position, profile, setting, partial(model.question, NAME), small=model.small
     )
     found = [asdict(observation) for observation in learning.observations]
-    return Learned(
+    return Observed(
         kind="learned",
         observations=await context.blobs.stash(found, 0) if found else None,
         keys=sorted({observation.key for observation in learning.observations}),

@@ -39,7 +39,7 @@ from batonpass.runtime.activities.agent.attachments import (
     open_result,
 )
 from batonpass.runtime.activities.agent.budget import allot, within
-from batonpass.runtime.activities.agent.instructions import bare_request, instructions_of, standing_text
+from batonpass.runtime.activities.agent.instructions import bare_request, fixed_text, instructions_of
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult, result_piece
 from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
@@ -76,7 +76,7 @@ class _Gathering:
     sources: list[list[str]] = field(default_factory=list)  # For each piece.
     attachments: list[Attachment] = field(default_factory=list)
     opened: list[File] = field(default_factory=list)
-    remarks: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     returned: dict[int, tuple[Attachment, ...]] = field(default_factory=dict)  # By the place of a result.
 
@@ -84,7 +84,7 @@ class _Gathering:
         value = citations.labelled(value, self.labels) if self.prompting.cites else value
         text = write(value)
         if self.mask and (masked := write(await text_work(len(text), self.mask.value, value))) != text:
-            self.remarks[name] = "a sensitive value in it was masked"
+            self.left_out[name] = "a sensitive value in it was masked"
             return masked
         return text
 
@@ -133,7 +133,7 @@ class _Gathering:
         readable = context.beliefs(profile)
         beliefs = await context.memory.profiles.with_few_remarks(profile, readable, context.task_text)
         if unquoted := len(readable) - len(beliefs):
-            self.remarks["remarks"] = f"{unquoted:,} more were less relevant"
+            self.left_out["remarks"] = f"{unquoted:,} more were less relevant"
         if sum(tokens(encode(belief.value)) for belief in beliefs) > self.prompting.prompt_tokens // 10:
             beliefs = await context.memory.profiles.by_relevance(profile, beliefs, await context.task_text())
 
@@ -143,7 +143,7 @@ class _Gathering:
 
         await text_work(100 * len(beliefs), add_all)
         withheld = {belief.key for belief in profile.beliefs(where=context.where)} - {belief.key for belief in beliefs}
-        self.remarks |= dict.fromkeys(sorted(withheld)[:20], "not in the agent's `reads`")
+        self.left_out |= dict.fromkeys(sorted(withheld)[:20], "not in the agent's `reads`")
 
     async def recalled(self) -> None:
         run, prompting = self.context.job.run, self.prompting
@@ -158,7 +158,7 @@ class _Gathering:
                 self.context.agent, reads=[key for key in prompting.grant.reads if key not in ("*", OTHER)]
             )
             hits = await memory.search(user, query, limit=prompting.passages)
-            self.remarks |= {"search": f"degraded: {hits.degraded}"} if hits.degraded else {}
+            self.left_out |= {"search": f"degraded: {hits.degraded}"} if hits.degraded else {}
             for hit in hits:
                 await self.add("knowledge", hit.id, "- ", {"id": hit.id, "text": hit.text})
 
@@ -209,8 +209,8 @@ class _Gathering:
             value, whole = await open_result(self.context, value, images=attach, pdfs=attach and not self.mask)
             self.returned[len(self.pieces)] = () if reads_on else whole
         text = await self.masked(f"{record.tool} #{record.number}", value, history.result_text)
-        if record.remark:
-            text = f"[{record.remark}]\n{text}"
+        if record.notice:
+            text = f"[{record.notice}]\n{text}"
         self.pieces.append(result_piece(kind, record.tool, text, place))
         self.sources.append(citations.ids_in(value))
         return len(self.pieces) - 1
@@ -221,7 +221,7 @@ class _Gathering:
         job, past = self.context.job, await self.context.past()
         if past.lost:
             self.own("notes", "", "The earlier part of this conversation is lost. Ask again for what you need of it.")
-            self.remarks["history"] = "its earlier turns are lost"
+            self.left_out["history"] = "its earlier turns are lost"
         agent, visit = job.step.name, (job.run.key, job.visit.id)
         summary, steps = past.summaries[agent], self.context.plan.steps
         transcript = history.Transcript(past.entries, dialogue, agent, visit, model, self.mask, summary, steps)
@@ -287,8 +287,8 @@ def _fitted(
         kept, briefing = fit(pieces, max(budget - window.tokens, min(least_budget(pieces), budget)))
     except InputError as error:
         raise CodeError("prompt_too_large", str(error)) from None
-    if window.remark:
-        briefing.left_out["history"] = window.remark
+    if window.left_out:
+        briefing.left_out["history"] = window.left_out
     if window.turns:
         briefing.tokens["history"] = window.tokens + message
     return kept, window.turns, briefing
@@ -332,14 +332,14 @@ async def prompt_for(context: StepContext, model: ModelClient, capacity: int | N
     instructions = gathering.mask.text(await instructions_of(context) or "")
     request = bare_request(job.step, job.tools, context.plan, context.code, instructions)
     request = replace(request, system=" ".join([request.system, *gathering.closing_lines(transcript)]))
-    standing = standing_text(request)
+    standing = fixed_text(request)
     gathering.own("instructions", "", standing + encode(offered))
     characters = (await context.past()).characters if transcript else 0
     characters += sum(len(piece.text) for piece in gathering.pieces)
     kept, conversation, briefing = await text_work(
         characters, _fitted, gathering.pieces, transcript, prompting, capacity, tokens(standing)
     )
-    briefing.left_out = gathering.remarks | briefing.left_out
+    briefing.left_out = gathering.left_out | briefing.left_out
     turns = _opening(conversation, kept, tuple(gathering.attachments))
     for said, places in exchanges:
         turns.append(said)

@@ -8,7 +8,7 @@ from batonpass.models import answers, schemas
 from batonpass.models.base import Reply, ToolCall
 from batonpass.protocol.outcomes import Calls, StoredReply, ToolCallRecord
 from batonpass.protocol.plan import HAND_TO, WITHDRAW, Calling, Shape
-from batonpass.protocol.values import MAX_NAME, Json, clip, digest, printable, reveal, unfit
+from batonpass.protocol.values import MAX_NAME, Json, clip, digest, printable, reveal, why_unstorable
 from batonpass.runtime.activities import values
 from batonpass.runtime.activities.agent.prompt import Prompt
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
@@ -72,7 +72,7 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
     """Whatever the model gave for a bound parameter is replaced."""
     parameters = context.code.unchanged_parameters(tool)
     given = _given(asked, exact=parameters is not None and codec.has_decimals(parameters))
-    values.refuse_marked_secrets(given)
+    values.refuse_forged_secrets(given)
     arguments = schemas.with_defaults(given, tool.takes)
     if not isinstance(arguments, dict):
         raise InputError("its arguments must be a JSON object")
@@ -85,7 +85,7 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
 
 def _given(asked: ToolCall, *, exact: bool = False) -> Json:
     given = answers.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
-    if problem := unfit(given):
+    if problem := why_unstorable(given):
         raise InputError(problem)
     return {} if given is None else given
 

@@ -115,7 +115,7 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     answer, confidence = (
         (answers.read_text(reply), None) if prompting.plain else answers.read_answer(reply, schema, exact=exact)
     )
-    values.refuse_marked_secrets(answer)
+    values.refuse_forged_secrets(answer)
     cited = []
     if prompting.cites:
         answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)

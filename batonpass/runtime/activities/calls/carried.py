@@ -26,12 +26,12 @@ from batonpass.runtime.activities import values
 from batonpass.runtime.activities.calls.arguments import positional
 from batonpass.runtime.activities.calls.invokers import Invoker
 from batonpass.runtime.activities.calls.keys import idempotency_key
-from batonpass.runtime.activities.calls.results import Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import HandedOver, Raised, Result, Returned, Unfinished
 from batonpass.runtime.activities.code import CodeError, describe
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.payloads import parsed, raw
 from batonpass.store import carriers, family, ledger
-from batonpass.store.claims import Effect, Finding
+from batonpass.store.claims import Effect, LedgerEntry
 
 _BRIEFLY = 1.0  # Seconds for which the activity waits for its carrier, before it leaves the waiting to the run.
 _LOOK_SECONDS = 10, 900  # The least and the most between looks, for a lost signal or a workflow that is stuck.
@@ -82,7 +82,7 @@ class CarriedInvoker(Invoker):
         job = self.context.job
         carriers.add(connection, self.id, job.run, job.visit.id, self._call_digest, claim)
 
-    async def call(self, finding: Finding | None) -> Result:
+    async def call(self, finding: LedgerEntry | None) -> Result:
         job, database, info = self.context.job, self.context.services.database, activity.info()
         assert self.calling.callee is not None
         errand = Errand(
@@ -106,8 +106,8 @@ class CarriedInvoker(Invoker):
             )
         except RPCError:  # It may have started all the same, and then either has begun or will not.
             await database.write(carriers.withdraw, self.id)
-            return Started()
-        return Started(partial(_ending, self.handle))
+            return HandedOver()
+        return HandedOver(partial(_ending, self.handle))
 
 
 async def _stuck_workflow(carrier: str) -> Failed | None:

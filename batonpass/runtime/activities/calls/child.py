@@ -14,7 +14,7 @@ from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.jobs import Job, Resume
-from batonpass.protocol.outcomes import NO_USAGE, Failed, Pending, Usage, Withheld, failed, waiting
+from batonpass.protocol.outcomes import NO_USAGE, ChildRunning, Failed, Usage, Withheld, failed, waiting
 from batonpass.protocol.past import LOST, Lineage
 from batonpass.protocol.results import Unchecked
 from batonpass.protocol.values import Json, clip, digest
@@ -22,10 +22,10 @@ from batonpass.runtime import cancelling, control, revival
 from batonpass.runtime.activities.begin import groups
 from batonpass.runtime.activities.calls import keys, wanted
 from batonpass.runtime.activities.calls.invokers import Invoker
-from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import HandedOver, InDoubt, Raised, Result, Returned, Unfinished
 from batonpass.runtime.activities.code import CodeError
 from batonpass.store import family, records
-from batonpass.store.claims import Effect, Finding
+from batonpass.store.claims import Effect, LedgerEntry
 from batonpass.store.records import RunInfo, StoredRun
 
 _NOTICE_SECONDS = 10
@@ -90,7 +90,7 @@ class ChildInvoker(Invoker):
             raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
         yield
 
-    async def call(self, finding: Finding | None) -> Result:
+    async def call(self, finding: LedgerEntry | None) -> Result:
         job, database, rounds = self.context.job, self.context.services.database, None
         if job.visit.serial:
             round = keys.round_of(job, is_repeatable=self.calling.effect != "unrepeatable")
@@ -106,7 +106,7 @@ class ChildInvoker(Invoker):
         elif failure := await self._start(id, rounds):
             return Raised(failure)
         self.id = id
-        return Started()
+        return HandedOver()
 
     async def _start(self, id: str, rounds: Rounds | None) -> Failed | None:
         context, info, temporal = self.context, activity.info(), activity.client()
@@ -164,10 +164,10 @@ class ChildInvoker(Invoker):
             usage -= visit.child.usage
         if run.cause:
             failure = failed(run.cause, clip(f"Its child {id} has stopped. {run.reason}", 2000))
-            return Unfinished(Pending(kind="pending", run=id, status="parked", failure=failure, usage=usage))
+            return Unfinished(ChildRunning(kind="pending", run=id, status="parked", failure=failure, usage=usage))
         if run.open:
             return Unfinished(
-                Pending.model_validate({"kind": "pending", "run": id, "status": run.status, "usage": usage})
+                ChildRunning.model_validate({"kind": "pending", "run": id, "status": run.status, "usage": usage})
             )
         return await self._ending(run, stored, usage)
 
@@ -176,7 +176,7 @@ class ChildInvoker(Invoker):
         temporal = activity.client()
         async with control.reaching(temporal, id):
             if control.is_running(await control.describe(temporal, id)):
-                return Unfinished(Pending(kind="pending", run=id, status="running"))
+                return Unfinished(ChildRunning(kind="pending", run=id, status="running"))
         if self.context.job.visit.call.override and self.id is None:
             return None
         return InDoubt(f"This was started before as {id}, and the database does not know how that ended.")

@@ -12,15 +12,15 @@ from temporalio import activity
 
 from batonpass.admission.breakers import Showing
 from batonpass.admission.limiter import Limiter, Slot
-from batonpass.admission.lines import NOBODY, Caller
+from batonpass.admission.lines import NOBODY, Requester
 from batonpass.protocol.outcomes import Failed, UnderWay, waiting
 from batonpass.protocol.results import Kept, Valid
 from batonpass.protocol.values import Json
 from batonpass.runtime import cancelling
 from batonpass.runtime.activities.calls import wanted
-from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import HandedOver, InDoubt, Raised, Result, Returned, Unfinished
 from batonpass.store import carriers, claims, ledger
-from batonpass.store.claims import Effect, Finding
+from batonpass.store.claims import Effect, LedgerEntry
 from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.ledger import Answer, Claim
 
@@ -37,11 +37,11 @@ _DOUBTS = {
 
 
 @dataclass(frozen=True)
-class Act:
+class PreparedCall:
     """A call, ready to be made. Its functions get the ledger's finding, unless it has no effect."""
 
-    call: Callable[[Finding | None], Awaitable[Result]]
-    look_up: Callable[[Finding], Awaitable[Result | None]] | None = None  # None if it has not happened.
+    call: Callable[[LedgerEntry | None], Awaitable[Result]]
+    look_up: Callable[[LedgerEntry], Awaitable[Result | None]] | None = None  # None if it has not happened.
     on_claim: Callable[[Connection, Claim], None] | None = None  # Runs in the claim's transaction.
     is_inner: bool = False  # It is an effect inside a Task.
 
@@ -54,7 +54,7 @@ class Effects:
     _watching: set[asyncio.Task[Any]] = field(default_factory=set)
 
     async def perform(
-        self, effect: Effect | None, act: Act, service: str | None = None, caller: Caller = NOBODY
+        self, effect: Effect | None, act: PreparedCall, service: str | None = None, caller: Requester = NOBODY
     ) -> Result:
         """With no `effect`, the call only reads."""
         slot = await self.limiter.take(service, service, patient=False, caller=caller) if service else None
@@ -85,14 +85,14 @@ class Effects:
             result = await work
             return result
         finally:
-            if isinstance(result, Started) and result.ending:
+            if isinstance(result, HandedOver) and result.ending:
                 _keep(self._watching, self._holding(slot, _as_result(result.ending)))
             else:
                 await slot.leave(_shown_by(result))
 
-    async def _under_claim(self, effect: Effect, act: Act) -> Result:
+    async def _under_claim(self, effect: Effect, act: PreparedCall) -> Result:
         finding = await self._claim(effect, act)
-        if isinstance(finding, Finding) and finding.answer.verdict == "unknown" and act.look_up:
+        if isinstance(finding, LedgerEntry) and finding.answer.verdict == "unknown" and act.look_up:
             if found := await act.look_up(finding):
                 return await self._take_found(effect, found)
             finding = await self._claim(effect, act, absent=finding.answer.holders)
@@ -104,7 +104,7 @@ class Effects:
         await self.record(finding.claim, result)
         return result
 
-    async def _claim(self, effect: Effect, act: Act, absent: str | None = None) -> Finding | Failed:
+    async def _claim(self, effect: Effect, act: PreparedCall, absent: str | None = None) -> LedgerEntry | Failed:
         """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the run wants it."""
         if refusal := await wanted.refusal(self.database, effect.run, is_inner=act.is_inner):
             return refusal
@@ -174,14 +174,14 @@ class Effects:
                 await asyncio.sleep(0.5)
 
 
-def _take_claim(connection: Connection, effect: Effect, act: Act, absent: str | None) -> Finding | None:
+def _take_claim(connection: Connection, effect: Effect, act: PreparedCall, absent: str | None) -> LedgerEntry | None:
     finding = claims.claim(connection, effect, time.time(), absent)
     if finding and finding.answer.verdict == "go" and act.on_claim:
         act.on_claim(connection, finding.claim)
     return finding
 
 
-def _has_stalled(finding: Finding) -> bool:
+def _has_stalled(finding: LedgerEntry) -> bool:
     """Whether this process was so slow to get its claim that it could run out while the call is under way."""
     can_run_out = 0 < finding.claim.seconds < ledger.CARRIED
     return can_run_out and time.time() - finding.answer.at > ledger.SETTLE_SECONDS / 2

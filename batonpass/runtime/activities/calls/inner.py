@@ -16,14 +16,14 @@ from batonpass.protocol.results import Kept, Unchecked, Unusable, Valid
 from batonpass.protocol.values import Json, digest
 from batonpass.runtime.activities import guards, values
 from batonpass.runtime.activities.calls import keys
-from batonpass.runtime.activities.calls.effects import Act
+from batonpass.runtime.activities.calls.effects import PreparedCall
 from batonpass.runtime.activities.calls.invoke import invoke
 from batonpass.runtime.activities.calls.own_agents import OwnAgents
 from batonpass.runtime.activities.calls.results import InDoubt, Raised, Result, Returned, Unfinished
 from batonpass.runtime.activities.context import StepContext
 from batonpass.step import CURRENT, OwnCall, current_step
 from batonpass.store import claims
-from batonpass.store.claims import Finding
+from batonpass.store.claims import LedgerEntry
 
 
 class StoppedError(Exception):
@@ -77,7 +77,7 @@ class InnerEffects:
             except InputError as error:
                 return Unusable(str(error))
 
-        async def call(finding: Finding | None) -> Result:
+        async def call(finding: LedgerEntry | None) -> Result:
             assert finding is not None
             CURRENT.set(replace(current_step(), idempotency_key=digest(finding.claim.keys, finding.claim.override)))
             if own:  # A call beside it may be held before this one ends.
@@ -85,7 +85,7 @@ class InnerEffects:
             return await invoke(partial(function, *args), self.context.step.timeout, keep)
 
         await asyncio.sleep(0)  # Effects that are started together are all noted before the ledger is asked.
-        result = await self._perform(name, arguments, Act(call, is_inner=True), own)
+        result = await self._perform(name, arguments, PreparedCall(call, is_inner=True), own)
         match result:
             case Returned() if made:
                 return made[0]
@@ -107,7 +107,7 @@ class InnerEffects:
         if signature not in self._asked[name]:
             self._asked[name].append(signature)
 
-    async def _perform(self, name: str, arguments: Json, act: Act, own: OwnCall | None) -> Result:
+    async def _perform(self, name: str, arguments: Json, act: PreparedCall, own: OwnCall | None) -> Result:
         context, signature = self.context, keys.inner_signature(name, arguments)
         settled = context.job.visit.call.settled.get(signature)
         number = self._asked[name].index(signature) + 1

@@ -28,7 +28,7 @@ from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.mcp.results import ToolFailure
 from batonpass.runtime.activities.mcp.servers import ReadyCall
-from batonpass.store.claims import Effect, Finding
+from batonpass.store.claims import Effect, LedgerEntry
 from batonpass.store.ledger import Claim
 
 _NEW_SESSION = "This call was made in a new session. Whatever the server kept only for the last one is gone."
@@ -63,7 +63,7 @@ class Invoker(ABC):
         yield
 
     @property
-    def remark(self) -> str | None:
+    def notice(self) -> str | None:
         """What must be known beside the result, or the error."""
         return None
 
@@ -72,9 +72,9 @@ class Invoker(ABC):
         return
 
     @abstractmethod
-    async def call(self, finding: Finding | None) -> Result: ...
+    async def call(self, finding: LedgerEntry | None) -> Result: ...
 
-    async def look_up(self, finding: Finding) -> Returned | Raised | None:
+    async def look_up(self, finding: LedgerEntry) -> Returned | Raised | None:
         """None if the step's `lookup` says that the effect has not happened."""
         lookup = bound(self.context.code.activity(self.calling.lookup or ""), self.arguments.typed)
         found = []
@@ -120,7 +120,7 @@ class Invoker(ABC):
 class FunctionInvoker(Invoker):
     function: Callable[..., Any]
 
-    async def call(self, finding: Finding | None) -> Result:
+    async def call(self, finding: LedgerEntry | None) -> Result:
         await self.running.enter(idempotency_key(self.context.job, finding))
         result = await invoke(bound(self.function, self.arguments.typed), self.context.step.timeout, self.keep)
         return await self.running.inner.ending() or result  # Frameworks catch what their tools raise.
@@ -137,10 +137,10 @@ class McpInvoker(Invoker):
             yield
 
     @property
-    def remark(self) -> str | None:
+    def notice(self) -> str | None:
         return _NEW_SESSION if self._ready and self._ready.is_in_new_session else None
 
-    async def call(self, finding: Finding | None) -> Result:
+    async def call(self, finding: LedgerEntry | None) -> Result:
         assert self._ready is not None
         try:
             answer = await self._ready.make(reveal(self.arguments.written))

@@ -14,8 +14,8 @@ from batonpass.runtime.activities.code import CodeError
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.services import Services
 from batonpass.store import ledger, once_names, restores
-from batonpass.store.calls import Call
-from batonpass.store.claims import Effect, Finding
+from batonpass.store.calls import CallIdentity
+from batonpass.store.claims import Effect, LedgerEntry
 
 
 async def effect_of(context: StepContext, arguments: dict[str, Json]) -> Effect:
@@ -57,11 +57,11 @@ def _inner(name: str) -> str:
     return f"inside {name}"
 
 
-def _call(job: Job, callee: str, arguments: Json) -> Call | None:
+def _call(job: Job, callee: str, arguments: Json) -> CallIdentity | None:
     if job.visit.serial is None:
         return None
     run = job.run.rounds.key if job.run.rounds else job.run.key
-    return Call(run, job.visit.serial, job.timeline, job.branch, digest(callee), digest(callee, arguments))
+    return CallIdentity(run, job.visit.serial, job.timeline, job.branch, digest(callee), digest(callee, arguments))
 
 
 async def _terms(context: StepContext, arguments: Json, override: str | None) -> ledger.Claim:
@@ -127,7 +127,7 @@ async def _former_names(services: Services, name: str) -> list[str]:
     return await database.read(once_names.former, name, queue, current)
 
 
-def idempotency_key(job: Job, finding: Finding | None) -> str:
+def idempotency_key(job: Job, finding: LedgerEntry | None) -> str:
     """The key that the callee is given: its business key if it has one, and else its own."""
     if finding is None:
         return digest(job.run.key, job.visit.id)

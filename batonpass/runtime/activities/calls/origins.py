@@ -12,7 +12,7 @@ from batonpass.origins import sources, wording
 from batonpass.origins.content import Content, Target
 from batonpass.origins.literals import literals_of
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Computed, Hearsay, Source, Values, Words, origin_of, origins_of, sighting_of
+from batonpass.origins.tracing import Computed, Hearsay, Source, TrustedText, Values, origin_of, origins_of, sighting_of
 from batonpass.protocol.outcomes import Tracing
 from batonpass.protocol.plan import INPUT, USER, Function, Plan
 from batonpass.protocol.values import Json
@@ -149,11 +149,11 @@ def _in_the_job(context: StepContext) -> list[Source]:
     return found + [Hearsay(sources.output_of(root), Content(value)) for root, value in seen.items()]
 
 
-async def _rules(context: StepContext) -> Words:
+async def _rules(context: StepContext) -> TrustedText:
     profile = await context.profile()
     held = [belief for belief in profile.beliefs(where=context.where) if belief.rule]
     wanted = [belief.value for belief in held if profile.schema.spec(belief.key).check != "absent"]
-    return Words("a rule that was set for this user", Content(wanted))
+    return TrustedText("a rule that was set for this user", Content(wanted))
 
 
 async def _from_functions(context: StepContext, arguments: dict[str, Json]) -> list[Source]:

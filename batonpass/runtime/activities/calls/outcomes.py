@@ -50,8 +50,8 @@ def _needs_a_person(invoker: Invoker, raised: Raised) -> bool:
 
 def _failure(invoker: Invoker, raised: Raised) -> Outcome:
     failure = raised.failure
-    if invoker.remark:
-        failure = failure.model_copy(update={"message": f"{invoker.remark} {failure.message}"})
+    if invoker.notice:
+        failure = failure.model_copy(update={"message": f"{invoker.notice} {failure.message}"})
     if raised.is_an_answer and _may_have_acted(invoker, raised):  # The next attempt asks its `lookup`.
         return failure.model_copy(update={"retry": "attempt", "in_doubt": True})
     return failure
@@ -73,7 +73,7 @@ async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
     if isinstance(outcome, Produced):
         outcome.repeated = returned.repeated
         outcome.degraded = returned.degraded
-        outcome.remark = invoker.remark
+        outcome.notice = invoker.notice
         outcome.vouches = context.plan.traces and _vouches(invoker, returned.kept)
         if context.step.kind == "task" and context.plan.remembers_calls:
             arguments = invoker.arguments.written

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from batonpass.origins.content import Content
 from batonpass.origins.sources import INSTRUCTIONS
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Composed, Result, Source
+from batonpass.origins.tracing import CallResult, Composed, Source
 from batonpass.protocol.values import Json, digest
 from batonpass.runtime.activities.calls import origins
 from batonpass.runtime.activities.context import StepContext
@@ -30,14 +30,14 @@ class OwnAgents:
     arguments: dict[str, Json] = field(default_factory=dict)  # The Task's.
     briefing: str = ""
     recalled: list[Json] = field(default_factory=list)  # What the Task's code has read from memory.
-    _results: list[Result] = field(default_factory=list)
+    _results: list[CallResult] = field(default_factory=list)
     _before: list[Made] | None = None
     _repeats: dict[str, Made] = field(default_factory=dict)  # By the digest of the call that repeats each.
     _made: dict[str, Made] = field(default_factory=dict)
 
     def add(self, call: OwnCall, result: object) -> None:
         given = Content([_as_json(call.arguments), *self.recalled])
-        self._results.append(Result(call.tool, Content(_as_json(result)), given, not call.outside, call.has_effect))
+        self._results.append(CallResult(call.tool, Content(_as_json(result)), given, not call.outside, call.has_effect))
         if call.has_effect:
             self.note_begun(call)
 

@@ -26,14 +26,14 @@ from batonpass.runtime.activities.calls.arguments import Arguments, find_argumen
 from batonpass.runtime.activities.calls.carried import CarriedInvoker
 from batonpass.runtime.activities.calls.child import ChildInvoker
 from batonpass.runtime.activities.calls.conclude import conclude
-from batonpass.runtime.activities.calls.effects import Act
+from batonpass.runtime.activities.calls.effects import PreparedCall
 from batonpass.runtime.activities.calls.invokers import FunctionInvoker, Invoker, McpInvoker
 from batonpass.runtime.activities.calls.outcomes import outcome_of
-from batonpass.runtime.activities.calls.results import Raised, Result, Returned, Started, Unfinished
+from batonpass.runtime.activities.calls.results import HandedOver, Raised, Result, Returned, Unfinished
 from batonpass.runtime.activities.calls.running import Running
 from batonpass.runtime.activities.context import StepContext
 from batonpass.store import claims, journal
-from batonpass.store.claims import Finding
+from batonpass.store.claims import LedgerEntry
 from batonpass.telemetry import spans
 
 
@@ -65,7 +65,7 @@ async def _call(context: StepContext, running: Running) -> Outcome:
     if context.job.reply:
         return await outcome_of(invoker, await conclude(invoker))
     result = await invoker.follow() or await _make(invoker)
-    if isinstance(result, Started):
+    if isinstance(result, HandedOver):
         result = await invoker.follow() or Unfinished(waiting("superseded", "Another attempt took its result.", 0))
     return await outcome_of(invoker, result)
 
@@ -155,17 +155,17 @@ async def _refused(invoker: Invoker) -> Unfinished | None:
     return Unfinished(Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments)))
 
 
-def _act(invoker: Invoker, mask: Mask | None) -> Act:
-    async def look_up(finding: Finding) -> Result | None:
+def _act(invoker: Invoker, mask: Mask | None) -> PreparedCall:
+    async def look_up(finding: LedgerEntry) -> Result | None:
         """If the earlier attempt did nothing, the precondition has its say again."""
         return await invoker.look_up(finding) or await _refused(invoker)
 
     is_child = invoker.context.step.child  # It has spans of its own.
     call = invoker.call if is_child else partial(_traced, invoker, mask)
-    return Act(call, look_up if invoker.calling.lookup else None, invoker.on_claim)
+    return PreparedCall(call, look_up if invoker.calling.lookup else None, invoker.on_claim)
 
 
-async def _traced(invoker: Invoker, mask: Mask | None, finding: Finding | None) -> Result:
+async def _traced(invoker: Invoker, mask: Mask | None, finding: LedgerEntry | None) -> Result:
     about = tracing.of_call(invoker.context.job)
     with spans.span("execute_tool", about["gen_ai.tool.name"], about) as span:
         if mask is not None:

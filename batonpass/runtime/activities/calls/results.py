@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from batonpass.protocol.outcomes import NO_USAGE, Asks, Failed, Pending, UnderWay, Usage, Withheld
+from batonpass.protocol.outcomes import NO_USAGE, Asks, ChildRunning, Failed, UnderWay, Usage, Withheld
 from batonpass.protocol.results import Kept
 
 
@@ -31,7 +31,7 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class Started:
+class HandedOver:
     """A carrier or a child run has taken the call over."""
 
     ending: Callable[[], Awaitable[Failed | None]] | None = None  # Waits for a carrier's.
@@ -49,7 +49,7 @@ class InDoubt:
 class Unfinished:
     """It has not been made, or has not ended, and the engine is told why."""
 
-    outcome: Asks | Withheld | Failed | Pending | UnderWay
+    outcome: Asks | Withheld | Failed | ChildRunning | UnderWay
 
 
-Result: TypeAlias = Returned | Raised | Started | InDoubt | Unfinished
+Result: TypeAlias = Returned | Raised | HandedOver | InDoubt | Unfinished

@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 10
 
 
 @dataclass
-class Exchange:
+class LastRequest:
     """How the latest request of one call fared. The SDK sends it in the caller's context."""
 
     status: int | None = None
@@ -31,7 +31,7 @@ class Exchange:
     is_too_large: bool = False
 
 
-EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
+EXCHANGE: ContextVar[LastRequest] = ContextVar("exchange")
 
 
 class Endpoint(httpx2.Auth):
@@ -56,7 +56,7 @@ class Endpoint(httpx2.Auth):
             yield streams
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        exchange = EXCHANGE.get(Exchange()) if request.method == "POST" else Exchange()
+        exchange = EXCHANGE.get(LastRequest()) if request.method == "POST" else LastRequest()
         exchange.status = None
         headers = await self._add_headers(request, exchange)
         response = yield request
@@ -70,7 +70,7 @@ class Endpoint(httpx2.Auth):
             with suppress(httpx2.RequestError):
                 exchange.words = (await response.aread())[:2000].decode(errors="replace")
 
-    async def _add_headers(self, request: httpx2.Request, exchange: Exchange) -> Mapping[str, str]:
+    async def _add_headers(self, request: httpx2.Request, exchange: LastRequest) -> Mapping[str, str]:
         given: Any = self._server.headers
         try:
             if callable(given):
@@ -91,7 +91,7 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _limit(response: Any, exchange: Exchange) -> None:
+def _limit(response: Any, exchange: LastRequest) -> None:
     """The SDK limits each event of a stream, but not a whole answer."""
     read = response.aiter_bytes
     is_stream = response.is_success and response.headers.get("content-type", "").startswith("text/event-stream")

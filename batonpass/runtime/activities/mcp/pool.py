@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 if TYPE_CHECKING:
-    from batonpass.runtime.activities.mcp.session import Session
+    from batonpass.runtime.activities.mcp.session import McpSession
 
 BETWEEN_CALLS_SECONDS = 30  # For so long after a call, a run that is still at work keeps its session from others.
 IDLE_SECONDS = 1800
@@ -25,7 +25,7 @@ class Seat:
     """A user's place in the pool. With no user, it is everybody's."""
 
     user: str | None
-    session: "Session"
+    session: "McpSession"
     id: str = field(default_factory=lambda: uuid4().hex)
     opened_at: float = field(default_factory=time.time)
     used_at: float = field(default_factory=time.monotonic)
@@ -40,7 +40,7 @@ class Seat:
 
 
 class Pool:
-    def __init__(self, open_session: Callable[[], "Session"], size: int) -> None:
+    def __init__(self, open_session: Callable[[], "McpSession"], size: int) -> None:
         self._open_session, self._size = open_session, size
         self._seats: set[Seat] = set()  # Until their processes have ended.
         self._current: dict[str | None, Seat] = {}

@@ -8,7 +8,16 @@ from pathlib import PurePosixPath
 from batonpass.machine.files import File
 from batonpass.protocol.json_schema import JsonSchema, problems_with
 from batonpass.protocol.portable import portable
-from batonpass.protocol.values import MAX_VALUE_BYTES, Json, clip, encode, leaves, misfit, printable, unfit
+from batonpass.protocol.values import (
+    MAX_VALUE_BYTES,
+    Json,
+    clip,
+    encode,
+    field_error,
+    leaves,
+    printable,
+    why_unstorable,
+)
 
 MAX_MESSAGE_BYTES = 2 * MAX_VALUE_BYTES  # Servers send a result twice: as text, and as structured content.
 TOO_LARGE = f"sent an answer of over {MAX_MESSAGE_BYTES:,} bytes"
@@ -32,7 +41,7 @@ def read_result(result: dict[str, Json], output_schema: JsonSchema | None, *, fo
     text, files = _text_and_files(parts)
     if result.get("isError"):
         return ToolFailure(clip(text or printable(encode(structured or "It gave no reason.")), 1000))
-    if structured is not None and (problem := unfit(structured)):
+    if structured is not None and (problem := why_unstorable(structured)):
         return ToolFailure(f"It ran, but its result cannot be kept: {problem}.")
     if output_schema and (problem := _why_not_as_promised(structured, output_schema)):
         return ToolFailure(f"It ran, but its result breaks its own output schema: {problem}. {clip(text, 700)}".strip())
@@ -50,7 +59,7 @@ def _why_not_as_promised(structured: Json, schema: JsonSchema) -> str | None:
         return "it has no structured content"
     with suppress(ValueError):  # A broken schema is no fault of the result.
         portable(schema)
-        return str(misfit(problems_with(structured, schema))) or None
+        return str(field_error(problems_with(structured, schema))) or None
     return None
 
 

@@ -22,7 +22,7 @@ from batonpass.store import erasures, mcp_sessions
 from batonpass.store.database import Database
 
 if TYPE_CHECKING:
-    from batonpass.runtime.activities.mcp.session import Session
+    pass
 
 MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 100
 _START_SECONDS = 20  # At least, however short the step's timeout.
@@ -162,12 +162,12 @@ def _size(server: Mcp) -> int:
     return server.max_sessions or (MAX_PROCESSES if server.command else MAX_HTTP_SESSIONS)
 
 
-def _open(server: Mcp) -> "Session":
+def _open(server: Mcp) -> "McpSession":
     try:
-        from batonpass.runtime.activities.mcp.session import Session
+        from batonpass.runtime.activities.mcp.session import McpSession
     except ModuleNotFoundError:
         raise SetupError("MCP tools need batonpass's `mcp` extra.") from None
-    return Session(server)
+    return McpSession(server)
 
 
 def _unchanged(step: Step, tools: dict[str, ServerTool]) -> ServerTool:

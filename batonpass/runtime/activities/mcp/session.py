@@ -15,7 +15,7 @@ from batonpass.machine.callees import Mcp
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, explain, pick
 from batonpass.runtime.activities.code import describe
-from batonpass.runtime.activities.mcp.http import EXCHANGE, Endpoint, Exchange
+from batonpass.runtime.activities.mcp.http import EXCHANGE, Endpoint, LastRequest
 from batonpass.runtime.activities.mcp.results import MAX_MESSAGE_BYTES, TOO_LARGE, ToolFailure
 from batonpass.runtime.activities.mcp.stdio import Process
 from batonpass.runtime.activities.mcp.tools import ServerTool
@@ -31,7 +31,7 @@ class ServerError(CallError):
     """The server's own error, in answer to a request that it had begun on."""
 
 
-class Session:
+class McpSession:
     """The SDK's client must be opened and closed by one task, which holds it for every call."""
 
     def __init__(self, server: Mcp) -> None:
@@ -60,7 +60,7 @@ class Session:
         return isinstance(self._link, Process) or self._link.has_session
 
     async def _hold(self) -> None:
-        EXCHANGE.set(exchange := Exchange())
+        EXCHANGE.set(exchange := LastRequest())
         try:
             async with Client(self._link.transport(), validate_tool_results=False, middleware=[_mend]) as client:
                 self._opened.set_result(client)
@@ -104,7 +104,7 @@ class Session:
 
     @asynccontextmanager
     async def _asking(self, timeout: float | None, *, acting: bool) -> AsyncIterator[Client]:
-        token = EXCHANGE.set(exchange := Exchange())
+        token = EXCHANGE.set(exchange := LastRequest())
         try:
             async with asyncio.timeout(timeout):
                 opened = await asyncio.shield(self._opened)
@@ -124,7 +124,7 @@ class Session:
         finally:
             EXCHANGE.reset(token)
 
-    def _sorted(self, error: BaseException, exchange: Exchange, *, acting: bool) -> CallError:
+    def _sorted(self, error: BaseException, exchange: LastRequest, *, acting: bool) -> CallError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if exchange.unsent:
@@ -145,14 +145,14 @@ class Session:
         message = self._saying(f"is away ({describe(cause)}). {self._last_words}")
         return CallError("service_unavailable", message, transient=True, in_doubt=acting and was_sent)
 
-    def _is_its_own(self, error: BaseException, exchange: Exchange) -> bool:
+    def _is_its_own(self, error: BaseException, exchange: LastRequest) -> bool:
         """Whether an error is about the request. Servers without sessions give such errors an HTTP status too."""
         if exchange.status is None or exchange.status < 400:
             return True
         is_json_rpc = isinstance(error, MCPError) and '"jsonrpc"' in exchange.words
         return is_json_rpc and exchange.status in (400, 404, 500) and not self.keeps_state
 
-    def _sorted_status(self, exchange: Exchange, status: int, *, acting: bool) -> CallError:
+    def _sorted_status(self, exchange: LastRequest, status: int, *, acting: bool) -> CallError:
         message = self._saying(f"answered {status} {httpx2.codes.get_reason_phrase(status)}. {exchange.words}")
         if status in (401, 403):
             return CallError("key_refused", message, transient=False)

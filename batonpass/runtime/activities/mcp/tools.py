@@ -6,7 +6,7 @@ from typing import Self
 
 from batonpass.protocol.json_schema import JsonSchema
 from batonpass.protocol.portable import portable
-from batonpass.protocol.values import MAX_NAME, Json, clip, pick, printable, size, unfit
+from batonpass.protocol.values import MAX_NAME, Json, clip, pick, printable, size, why_unstorable
 
 MAX_SCHEMA_BYTES = 100_000
 
@@ -41,11 +41,11 @@ class ServerTool:
     @cached_property
     def problem(self) -> str | None:
         """Why no agent can be given it."""
-        if not self.name or len(self.name) > MAX_NAME or unfit(self.name):
+        if not self.name or len(self.name) > MAX_NAME or why_unstorable(self.name):
             return f"its name must be text of 1 to {MAX_NAME} characters"
         if not isinstance(self.input_schema, dict):
             return "it has no `inputSchema`"
-        if problem := unfit(self.input_schema):
+        if problem := why_unstorable(self.input_schema):
             return f"in its schema, {problem}"
         if size(self.input_schema) > MAX_SCHEMA_BYTES:
             return f"its schema takes over {MAX_SCHEMA_BYTES:,} bytes"

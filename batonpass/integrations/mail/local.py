@@ -8,9 +8,9 @@ from typing import Any
 
 from aiosmtpd.smtp import SMTP
 
-from batonpass.connection.discovery import LOOPBACK
-from batonpass.mail.reading import MAX_MESSAGE_BYTES
-from batonpass.mail.transport import Folder
+from batonpass.integrations.mail.reading import MAX_MESSAGE_BYTES
+from batonpass.integrations.mail.transport import Folder
+from batonpass.stack.discovery import LOOPBACK
 
 
 @dataclass(frozen=True)

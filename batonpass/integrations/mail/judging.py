@@ -9,9 +9,9 @@ import structlog
 
 from batonpass.admission.limiter import Limiter, NotAdmittedError
 from batonpass.errors import InputError, SetupError
-from batonpass.mail import intent
-from batonpass.mail.intent import Verdict
-from batonpass.mail.reading import Mail, own_subject
+from batonpass.integrations.mail import intent
+from batonpass.integrations.mail.intent import Verdict
+from batonpass.integrations.mail.reading import Mail, own_subject
 from batonpass.memory.beliefs.extraction import an_object
 from batonpass.models.answers import read_object
 from batonpass.models.base import CallError, Request, Turn
@@ -36,7 +36,7 @@ Answer "reject" if they turn it down, and otherwise "unsure". {_DATA}"""
 
 
 @dataclass(frozen=True)
-class Judge:
+class MailJudge:
     settings: Settings
     models: Models
     limiter: Limiter

@@ -4,8 +4,8 @@ from typing import Any
 
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
-from batonpass.mirroring.relay import Delivery
-from batonpass.mirroring.snapshots import is_handoff, snapshot_at
+from batonpass.integrations.mirroring.relay import Delivery
+from batonpass.integrations.mirroring.snapshots import is_handoff, snapshot_at
 from batonpass.models.base import CallError
 from batonpass.protocol.values import encode
 from batonpass.settings import Settings

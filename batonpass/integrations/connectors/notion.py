@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
-from batonpass.mirroring.entries import MirrorNotes, entry, has_entry
-from batonpass.mirroring.relay import Delivery
+from batonpass.integrations.mirroring.entries import MirrorNotes, entry, has_entry
+from batonpass.integrations.mirroring.relay import Delivery
 from batonpass.protocol.values import Json
 from batonpass.settings import Settings
 from batonpass.store.database import Database

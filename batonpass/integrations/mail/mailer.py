@@ -13,13 +13,13 @@ from pydantic.json_schema import SkipJsonSchema
 from temporalio import activity
 
 from batonpass.errors import InputError
+from batonpass.integrations.mail import unsubscribing
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.reading import addresses, body_of, parse, raw_headers, subject_of
+from batonpass.integrations.mail.thread import run_tag
+from batonpass.integrations.mail.transport import RUN_HEADER
+from batonpass.integrations.mail.writing import checked, compose
 from batonpass.machine.states import Tool
-from batonpass.mail import unsubscribing
-from batonpass.mail.post import Post
-from batonpass.mail.reading import addresses, body_of, parse, raw_headers, subject_of
-from batonpass.mail.thread import run_mark
-from batonpass.mail.transport import RUN_HEADER
-from batonpass.mail.writing import checked, compose
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
 from batonpass.step import CURRENT, current_step
@@ -56,8 +56,8 @@ class Mailer:
         self._memory, self._database = memory, memory.database
 
     @cached_property
-    def post(self) -> Post:
-        return Post(self._memory.settings, self._database)
+    def post(self) -> PostOffice:
+        return PostOffice(self._memory.settings, self._database)
 
     @activity.defn(name="batonpass.send_mail")
     async def send(self, letter: Letter) -> Letter:
@@ -110,7 +110,7 @@ class Mailer:
         own, found = await self.post.address(owner), []
         runs = await self._database.read(records.list_runs, user_id=step.user, limit=200)
         closed = await self._database.read(access.closed_to_run, step.user, step.run_key, in_prompt=False)
-        marks = {run_mark(run.key) for run in runs if run.key not in closed}
+        marks = {run_tag(run.key) for run in runs if run.key not in closed}
         for raw in await asyncio.to_thread(mailbox.with_header, "To", own, 500, words):
             with suppress(InputError):
                 message = parse(raw)

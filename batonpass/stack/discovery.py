@@ -74,7 +74,7 @@ async def connect(settings: Settings, *, address: str | None = None, lazy: bool 
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
 
-    from batonpass.connection.encryption import converter
+    from batonpass.stack.encryption import converter
 
     address = address or temporal_address(settings)
     try:

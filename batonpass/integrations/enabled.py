@@ -9,20 +9,20 @@ from temporalio.client import Client as Temporal
 
 from batonpass.chores import forever
 from batonpass.client import Client
-from batonpass.connectors.hubspot import HubSpot
-from batonpass.connectors.instantly import Instantly
-from batonpass.connectors.notion import Notion, NotionLog
-from batonpass.connectors.notion_sync import NotionSync
-from batonpass.connectors.redis import Redis
-from batonpass.connectors.webhook import Webhook
-from batonpass.mail.approvals import Approvals
-from batonpass.mail.judging import Judge
-from batonpass.mail.post import Post
-from batonpass.mail.sorting import Sorter
-from batonpass.mail.thread import Threads
+from batonpass.integrations.connectors.hubspot import HubSpot
+from batonpass.integrations.connectors.instantly import Instantly
+from batonpass.integrations.connectors.notion import Notion, NotionLog
+from batonpass.integrations.connectors.notion_sync import NotionSync
+from batonpass.integrations.connectors.redis import Redis
+from batonpass.integrations.connectors.webhook import Webhook
+from batonpass.integrations.mail.approvals import Approvals
+from batonpass.integrations.mail.judging import MailJudge
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.sorting import Sorter
+from batonpass.integrations.mail.thread import Threads
+from batonpass.integrations.mirroring.relay import Mirror, Relay
 from batonpass.memory.api import Memory
 from batonpass.memory.search.pinecone import Pinecone
-from batonpass.mirroring.relay import Mirror, Relay
 from batonpass.runtime.workflow.pipeline import Pipeline
 from batonpass.settings import Settings
 from batonpass.store import facts, outbox
@@ -34,7 +34,7 @@ _NOTION_POLLS, _INSTANTLY_POLLS = 30, 3  # Their periods, in `poll_seconds`.
 
 
 def mirrors_for(settings: Settings, database: Database) -> list[Mirror]:
-    post = Post(settings, database)
+    post = PostOffice(settings, database)
     wanted: list[tuple[object, Callable[[], Mirror]]] = [
         (post.is_on, lambda: Threads(post, database)),
         (post.is_on and settings.mail_reviewers, lambda: Approvals(post, database)),
@@ -49,7 +49,7 @@ def mirrors_for(settings: Settings, database: Database) -> list[Mirror]:
 def checks_for(memory: Memory, pipeline: str) -> dict[str, Callable[[], Awaitable[str]]]:
     """Each makes one harmless call with a service's credentials."""
     settings, database = memory.settings, memory.database
-    post = Post(settings, database)
+    post = PostOffice(settings, database)
     wanted: dict[str, tuple[object, Callable[[], Awaitable[str]]]] = {
         "mail": (not post.is_local, lambda: post.check(pipeline)),
         "hubspot": (settings.hubspot_key, lambda: HubSpot(settings, database).check()),
@@ -62,10 +62,10 @@ def checks_for(memory: Memory, pipeline: str) -> dict[str, Callable[[], Awaitabl
 
 
 async def chores(
-    memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]], judge: Judge
+    memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]], judge: MailJudge
 ) -> list[Chore]:
     settings, database = memory.settings, memory.database
-    client, post, every = Client(settings, database, temporal), Post(settings, database), settings.poll_seconds
+    client, post, every = Client(settings, database, temporal), PostOffice(settings, database), settings.poll_seconds
     mirrors, polls = mirrors_for(settings, database), list[Chore]()
 
     def shared(what: str, work: Callable[[], Awaitable[object]], period: float) -> Chore:

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from batonpass.errors import InputError
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, body_of, parse, raw_headers, subject_of
+from batonpass.integrations.mail.reading import MAX_MESSAGE_BYTES, body_of, parse, raw_headers, subject_of
 from batonpass.models.base import CallError
 
 TIMEOUT = 30

@@ -1,4 +1,4 @@
-"""A gate's standing, and how each case moves it. Live runs and replays differ only in their `CaseLog`."""
+"""A gate's statistics, and how each case moves it. Live runs and replays differ only in their `CaseLog`."""
 
 from collections.abc import Sequence
 from typing import Protocol

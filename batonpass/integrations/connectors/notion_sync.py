@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from datetime import datetime
 
-from batonpass.connectors.notion import Notion, notion_id
+from batonpass.integrations.connectors.notion import Notion, notion_id
 from batonpass.memory.api import Memory
 from batonpass.memory.search.knowledge import Filed
 from batonpass.protocol.values import Json, clip

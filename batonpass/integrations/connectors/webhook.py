@@ -9,10 +9,10 @@ import standardwebhooks
 
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
-from batonpass.connection.discovery import console_url
 from batonpass.errors import SetupError
-from batonpass.mirroring.relay import Delivery
+from batonpass.integrations.mirroring.relay import Delivery
 from batonpass.settings import Settings
+from batonpass.stack.discovery import console_url
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 

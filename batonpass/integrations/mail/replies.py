@@ -36,7 +36,7 @@ _QUOTES = ".gmail_quote, .yahoo_quoted, .protonmail_quote, .moz-cite-prefix, .zm
 _MAX_LINE, _SIGNATURE_LINES = 1000, 10
 
 
-class Body(NamedTuple):
+class MailText(NamedTuple):
     own: str
     passed_on: str  # What they forwarded, or what may be their own words under a quote.
 
@@ -55,14 +55,14 @@ def from_html(markup: str) -> str:
     return html_text(page)
 
 
-def split_body(text: str, subject: str = "") -> Body:
+def split_body(text: str, subject: str = "") -> MailText:
     """Answers written between or under quoted lines are kept."""
     lines = text.split("\n")
     forwards = _FORWARDING.match(subject)
     kept, quoted, rest = list[str](), list[str](), list[str]()
     for at, line in enumerate(lines):
         if not quoted and _FORWARDED.fullmatch(line[:_MAX_LINE]):
-            return Body(_unsigned(kept), "\n".join(lines[at:]).strip())
+            return MailText(_unsigned(kept), "\n".join(lines[at:]).strip())
         if line.lstrip().startswith(">"):
             if not lines[at - 1].lstrip().startswith(">"):
                 _drop_attribution(kept)
@@ -78,7 +78,7 @@ def split_body(text: str, subject: str = "") -> Body:
                 rest = lines[at + 1 :]
                 break
     own = _unsigned(kept)
-    return Body(own, "\n".join(quoted + rest).strip() if forwards or (rest and not own) else "")
+    return MailText(own, "\n".join(quoted + rest).strip() if forwards or (rest and not own) else "")
 
 
 def _starts_headers(lines: list[str]) -> bool:

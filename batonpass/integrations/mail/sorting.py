@@ -13,12 +13,12 @@ import structlog
 
 from batonpass.client import Client
 from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError
+from batonpass.integrations.mail.approvals import judge_reply
+from batonpass.integrations.mail.judging import MailJudge
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.reading import MAX_MESSAGE_BYTES, Mail
+from batonpass.integrations.mail.transport import Mailbox
 from batonpass.machine import codec
-from batonpass.mail.approvals import judge_reply
-from batonpass.mail.judging import Judge
-from batonpass.mail.post import Post
-from batonpass.mail.reading import MAX_MESSAGE_BYTES, Mail
-from batonpass.mail.transport import Mailbox
 from batonpass.models.base import CallError
 from batonpass.protocol.values import digest
 from batonpass.runtime.activities.code import describe
@@ -35,8 +35,8 @@ _CURSOR_FACT = "mailbox:"
 @dataclass(frozen=True)
 class Sorter:
     client: Client
-    post: Post
-    judge: Judge
+    post: PostOffice
+    judge: MailJudge
     starters: Mapping[str, Callable[[Mail], Any] | None]  # For each pipeline, its `from_mail`.
 
     async def poll(self) -> bool:

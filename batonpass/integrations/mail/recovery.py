@@ -8,12 +8,12 @@ from email.message import EmailMessage
 
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.reading import parse, raw_headers
+from batonpass.integrations.mail.thread import run_tag, unseal
+from batonpass.integrations.mail.transport import RUN_HEADER
 from batonpass.machine.engine.checkpoints import map_values, recovered
 from batonpass.machine.engine.run import INLINE_BYTES
-from batonpass.mail.post import Post
-from batonpass.mail.reading import parse, raw_headers
-from batonpass.mail.thread import run_mark, unseal
-from batonpass.mail.transport import RUN_HEADER
 from batonpass.protocol import jobs
 from batonpass.protocol.values import Json, is_ref
 from batonpass.runtime.control import start_from
@@ -31,16 +31,16 @@ class Recovered:
     missing: list[str]
 
 
-async def find_thread(post: Post, pipelines: Iterable[str], run: str) -> list[EmailMessage]:
+async def find_thread(post: PostOffice, pipelines: Iterable[str], run: str) -> list[EmailMessage]:
     """Each message once, in the order of the handoffs. An id that was used again has several threads."""
     found = []
     for mailbox in dict.fromkeys([await post.mailbox(pipeline) for pipeline in pipelines]):
-        found += await asyncio.to_thread(mailbox.with_header, RUN_HEADER, run_mark(run), _LONGEST) if mailbox else []
+        found += await asyncio.to_thread(mailbox.with_header, RUN_HEADER, run_tag(run), _LONGEST) if mailbox else []
     messages = {("".join(raw_headers(m, "message-id")), str(list(m.walk())[-1])): m for m in map(parse, found)}
     return sorted(messages.values(), key=lambda m: (m["Date"].datetime, len(str(m["References"] or "").split())))
 
 
-async def recover(client: Client, post: Post, pipelines: Iterable[str], run: str) -> Recovered:
+async def recover(client: Client, post: PostOffice, pipelines: Iterable[str], run: str) -> Recovered:
     if (known := await client.database.read(records.find_run, run)) is not None:
         raise RefusedError(f"The database still has {run!r} ({known.status}), so there is nothing to recover.")
     snapshots = [snapshot for message in await find_thread(post, pipelines, run) if (snapshot := unseal(post, message))]

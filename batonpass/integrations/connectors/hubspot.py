@@ -13,10 +13,10 @@ from sqlalchemy import Connection
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.errors import SetupError
+from batonpass.integrations.mirroring.entries import MirrorNotes, entry, has_entry
+from batonpass.integrations.mirroring.relay import Delivery
+from batonpass.integrations.mirroring.snapshots import is_handoff
 from batonpass.machine.compile import graph
-from batonpass.mirroring.entries import MirrorNotes, entry, has_entry
-from batonpass.mirroring.relay import Delivery
-from batonpass.mirroring.snapshots import is_handoff
 from batonpass.protocol.values import Json, clip
 from batonpass.settings import Settings
 from batonpass.store import records

@@ -10,11 +10,11 @@ from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
 from batonpass.client import Client
 from batonpass.errors import NotFoundError, RefusedError
-from batonpass.mail.judging import Judge
-from batonpass.mail.mailer import Letter, clear_to_send
-from batonpass.mail.reading import MAX_TEXT
-from batonpass.mail.replies import from_html, split_body
-from batonpass.mail.writing import one_line
+from batonpass.integrations.mail.judging import MailJudge
+from batonpass.integrations.mail.mailer import Letter, clear_to_send
+from batonpass.integrations.mail.reading import MAX_TEXT
+from batonpass.integrations.mail.replies import from_html, split_body
+from batonpass.integrations.mail.writing import one_line
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, digest
@@ -91,7 +91,7 @@ class Instantly:
                 return
             asked["starting_after"] = page["next_starting_after"]
 
-    async def poll(self, client: Client, judge: Judge) -> None:
+    async def poll(self, client: Client, judge: MailJudge) -> None:
         """By the time of ingestion, with an overlap: a message's own date can be far older."""
         since = await self._database.read(facts.get, _FACT) or datetime.fromtimestamp(0, UTC).isoformat()
         asked = {

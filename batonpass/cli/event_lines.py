@@ -11,7 +11,7 @@ from rich.console import Console
 from batonpass.cli.common import print_value, say
 from batonpass.client import Client
 from batonpass.machine.engine.views import blank_message
-from batonpass.protocol.exchanges import Exchange, Said
+from batonpass.protocol.exchanges import Exchange, ExchangeTurn
 from batonpass.protocol.outcomes import Briefing, Usage
 from batonpass.protocol.values import encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
@@ -88,7 +88,7 @@ def print_exchange(exchange: Exchange) -> None:
     say()
 
 
-def _spoken(said: Said) -> str:
+def _spoken(said: ExchangeTurn) -> str:
     given = [(call["tool"], call["arguments"]) for call in said.calls]
     calls = [f"{tool}({arguments if isinstance(arguments, str) else encode(arguments)})" for tool, arguments in given]
     lines = [*calls, said.text] if said.role == "tool" else [said.text, *calls]

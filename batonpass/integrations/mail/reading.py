@@ -9,9 +9,9 @@ from email.utils import getaddresses, parseaddr, parsedate_to_datetime
 from typing import Any, Literal
 
 from batonpass.errors import InputError
+from batonpass.integrations.mail.intent import opts_out
+from batonpass.integrations.mail.replies import from_html, split_body
 from batonpass.machine.files import File
-from batonpass.mail.intent import opts_out
-from batonpass.mail.replies import from_html, split_body
 from batonpass.protocol.values import clip, digest, printable
 from batonpass.reading.mime import parse_message
 from batonpass.reading.text import decode, tidy

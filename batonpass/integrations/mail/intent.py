@@ -6,7 +6,7 @@ They read only English, so nothing in another language is taken for either, or p
 import re
 from typing import Literal
 
-from batonpass.mail.language import is_all_english, looks_foreign
+from batonpass.integrations.mail.language import is_all_english, looks_foreign
 from batonpass.memory.classifier import Classifier
 
 Verdict = tuple[Literal["approve", "reject"], str]  # With its note.

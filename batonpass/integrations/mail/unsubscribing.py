@@ -9,8 +9,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from email.message import EmailMessage
 from typing import NamedTuple
 
-from batonpass.connection.discovery import console_url
 from batonpass.settings import Settings
+from batonpass.stack.discovery import console_url
 from batonpass.store import suppression
 
 PATH = "/unsubscribe/"

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection
 
+from batonpass.integrations.mirroring.relay import Delivery
 from batonpass.machine.engine.checkpoints import map_content
 from batonpass.machine.files import FILE
-from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.plan import CONVERSATION, Plan
 from batonpass.protocol.values import HIDDEN, REF, Json, Record, encode, is_ref

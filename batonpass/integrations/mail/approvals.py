@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from batonpass.client import Client
-from batonpass.connection.discovery import console_url
 from batonpass.errors import RefusedError
+from batonpass.integrations.mail.judging import MailJudge
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.reading import Mail
+from batonpass.integrations.mail.writing import compose
+from batonpass.integrations.mirroring.relay import Delivery
 from batonpass.machine.engine.views import as_text
-from batonpass.mail.judging import Judge
-from batonpass.mail.post import Post
-from batonpass.mail.reading import Mail
-from batonpass.mail.writing import compose
 from batonpass.memory.beliefs.masking import Mask
-from batonpass.mirroring.relay import Delivery
 from batonpass.protocol.values import clip, digest
+from batonpass.stack.discovery import console_url
 from batonpass.store import correspondence, records
 from batonpass.store.database import Database
 from batonpass.store.records import Event, ReviewInfo, RunInfo
@@ -25,12 +25,12 @@ _SHOWN = 100_000
 _ANSWERS_AN_HOUR = 30  # To one person, in case a robot answers for them.
 
 
-def _approver(post: Post, group: str | None) -> str | None:
+def _approver(post: PostOffice, group: str | None) -> str | None:
     """From the settings, and never from a run's input."""
     return post.settings.mail_reviewers.get(group or "*", "").lower() or None
 
 
-def _token(post: Post, review: ReviewInfo, approver: str) -> str:
+def _token(post: PostOffice, review: ReviewInfo, approver: str) -> str:
     return post.sign("approval", review.id, approver, digest(review.output))[:32]
 
 
@@ -40,7 +40,7 @@ def _subject(review: ReviewInfo, mask: Mask) -> str:
     return "\n\n".join(parts)
 
 
-def _how(post: Post, review: ReviewInfo) -> str:
+def _how(post: PostOffice, review: ReviewInfo) -> str:
     link = f"{console_url(post.settings)}/reviews/{review.id}"
     if review.kind == "thread":
         return f'Answer the user at {link}\n\nOr reply with "approve" and nothing else, to hand the thread back.'
@@ -49,7 +49,7 @@ def _how(post: Post, review: ReviewInfo) -> str:
 
 @dataclass(frozen=True)
 class Approvals:
-    post: Post
+    post: PostOffice
     database: Database
     name: str = "mailed reviews"
 
@@ -92,7 +92,7 @@ class Approvals:
             )
 
 
-async def judge_reply(client: Client, post: Post, judge: Judge, mail: Mail, token: str, letter: Any) -> str:
+async def judge_reply(client: Client, post: PostOffice, judge: MailJudge, mail: Mail, token: str, letter: Any) -> str:
     """Returns what was decided, or raises `RefusedError`."""
     if not (found := await client.database.read(records.list_reviews, id=letter.review)):
         raise RefusedError("its review ended long ago, and has been pruned")
@@ -115,7 +115,7 @@ async def judge_reply(client: Client, post: Post, judge: Judge, mail: Mail, toke
     return f"{decided[0]} {review.id}"
 
 
-async def _ask_again(client: Client, post: Post, mail: Mail, token: str, review: ReviewInfo) -> None:
+async def _ask_again(client: Client, post: PostOffice, mail: Mail, token: str, review: ReviewInfo) -> None:
     run = await client.get_run(review.run_key)
     unclear = "Nothing was decided. Your reply was not understood as a plain verdict, and a condition approves nothing."
     await post.send(

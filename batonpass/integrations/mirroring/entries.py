@@ -4,8 +4,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from batonpass.integrations.mirroring.relay import Delivery
 from batonpass.machine.engine.views import as_text
-from batonpass.mirroring.relay import Delivery
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json
 from batonpass.store import outbox

@@ -7,21 +7,21 @@ from email.message import EmailMessage
 
 from batonpass.admission.http import HttpApi
 from batonpass.admission.limiter import Limiter
-from batonpass.connection.discovery import running_stack
 from batonpass.errors import SetupError
-from batonpass.mail import transport
-from batonpass.mail.reading import Mail, addresses, is_authentic
-from batonpass.mail.transport import Folder, Imap, Mailbox, Server
-from batonpass.mail.unsubscribing import missing_for_marketing
+from batonpass.integrations.mail import transport
+from batonpass.integrations.mail.reading import Mail, addresses, is_authentic
+from batonpass.integrations.mail.transport import Folder, Imap, Mailbox, Server
+from batonpass.integrations.mail.unsubscribing import missing_for_marketing
 from batonpass.protocol.values import digest
 from batonpass.settings import Settings
+from batonpass.stack.discovery import running_stack
 from batonpass.store.database import Database
 
 LOCAL_DOMAIN = "batonpass.localhost"
 _AGENTMAIL = {"smtp": "smtps://{address}@smtp.agentmail.to", "imap": "imaps://{address}@imap.agentmail.to"}
 
 
-class Post:
+class PostOffice:
     """An `owner` is a pipeline's name, or `state.pipeline` for one of its agents."""
 
     def __init__(self, settings: Settings, database: Database) -> None:

@@ -9,12 +9,12 @@ from itertools import takewhile
 from sqlalchemy import Connection
 
 from batonpass.errors import RefusedError
+from batonpass.integrations.mail.post import PostOffice
+from batonpass.integrations.mail.transport import RUN_HEADER
+from batonpass.integrations.mail.writing import compose
+from batonpass.integrations.mirroring.relay import Delivery, masked
+from batonpass.integrations.mirroring.snapshots import Snapshot, is_handoff, snapshot_at
 from batonpass.machine.engine.views import as_text
-from batonpass.mail.post import Post
-from batonpass.mail.transport import RUN_HEADER
-from batonpass.mail.writing import compose
-from batonpass.mirroring.relay import Delivery, masked
-from batonpass.mirroring.snapshots import Snapshot, is_handoff, snapshot_at
 from batonpass.protocol.values import clip, digest
 from batonpass.store import records
 from batonpass.store.database import Database
@@ -25,12 +25,12 @@ _BODY = 50_000
 _OPENING, _LOOK_BACK = 60, 300  # Events.
 
 
-def seal(post: Post, snapshot: Snapshot) -> bytes:
+def seal(post: PostOffice, snapshot: Snapshot) -> bytes:
     content = snapshot.data()
     return json.dumps({"signature": post.sign("checkpoint", content), "content": content}, ensure_ascii=False).encode()
 
 
-def unseal(post: Post, message: EmailMessage) -> Snapshot | None:
+def unseal(post: PostOffice, message: EmailMessage) -> Snapshot | None:
     for part in message.walk():
         if part.get_filename() == ATTACHMENT and isinstance(attached := part.get_payload(decode=True), bytes):
             try:
@@ -46,14 +46,14 @@ def unseal(post: Post, message: EmailMessage) -> Snapshot | None:
     return None
 
 
-def run_mark(name: str) -> str:
+def run_tag(name: str) -> str:
     """How a run's id or key is spelt in a header, where it is searched for."""
     return f"{digest(name)[:20]}."
 
 
 @dataclass(frozen=True)
 class Threads:
-    post: Post
+    post: PostOffice
     database: Database
     name: str = "mail"
 
@@ -99,7 +99,7 @@ class Threads:
         )
         if not post.shares_a_mailbox and event.state and steps[event.state].conduct:
             message["Cc"] = await post.address(run.pipeline)  # So that one mailbox has the whole thread.
-        message[RUN_HEADER] = f"{run_mark(run.id)} {run_mark(run.key)}"
+        message[RUN_HEADER] = f"{run_tag(run.id)} {run_tag(run.key)}"
         message.add_attachment(seal(post, snapshot), "application", "json", filename=ATTACHMENT)
         return message
 

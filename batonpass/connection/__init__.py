@@ -1,1 +1,0 @@
-"""Finding Temporal and Chroma, and connecting to them."""
