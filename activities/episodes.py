@@ -20,8 +20,6 @@ class Episodes:
     @activity.defn(name="summarise_run")
     async def summarise(self, brief: str, post: Post) -> str:
         """A repeat replaces the first summary."""
-        summary = (
-            f"Asked for: {shorten(brief[:1000], 200).rstrip('.')}. Published as: {shorten(post.title[:1000], 200)}"
-        )
+        summary = f"Asked for: {shorten(brief[:1000], 200).rstrip('.')}. Published as: {shorten(post.title[:1000], 200)}"
         await self.memory.summarise(summary)
         return summary

@@ -25,12 +25,16 @@ class Knowledge:
         # With no grants, so that nothing sensitive is in the result, which history keeps.
         memory = await self.memory.as_agent("search_knowledge", reads=[])
         hits = await memory.search(current_step().user, query, limit=6)
-        return [Passage(id=hit.id, text=hit.text[:1200]) for hit in hits if hit.kind != "episode"][:3]
+        return [Passage(id=hit.id, text=hit.text[:1200]) for hit in hits if hit.kind != "episode"][
+            :3
+        ]
 
     @activity.defn(name="file_post")
     async def file(self, post: Post) -> str:
         """A repeat replaces what the first filed."""
         step = current_step()
         return (
-            await self.memory.add_document(step.user, f"post-{step.run_key[-12:]}", f"# {post.title}\n\n{post.body}")
+            await self.memory.add_document(
+                step.user, f"post-{step.run_key[-12:]}", f"# {post.title}\n\n{post.body}"
+            )
         ).name

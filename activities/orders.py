@@ -55,9 +55,16 @@ class Orders:
         """The customer's orders."""
         listed = self.folder / "orders.json"
         rows = json.loads(listed.read_bytes()) if listed.exists() else SAMPLES
-        payments = [Payment.model_validate_json(path.read_bytes()) for path in self.folder.glob("refunds/*.json")]
+        payments = [
+            Payment.model_validate_json(path.read_bytes())
+            for path in self.folder.glob("refunds/*.json")
+        ]
         refunded = {payment.order for payment in payments if payment.user == customer}
-        return [Order(**row | {"refunded": row["id"] in refunded}) for row in rows if row["user"] == customer]
+        return [
+            Order(**row | {"refunded": row["id"] in refunded})
+            for row in rows
+            if row["user"] == customer
+        ]
 
     def find(self, customer: str, id: str | None) -> Order | None:
         return next((order for order in self.of(customer) if order.id == id), None)

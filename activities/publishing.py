@@ -32,6 +32,8 @@ class Publisher:
         path = self.folder / f"{slug}-{current_step().idempotency_key[:10]}.md"
         self.folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")
-        unfinished.write_text(f"# {' '.join(draft.title.split())}\n\n{draft.body}\n", encoding="utf-8")
+        unfinished.write_text(
+            f"# {' '.join(draft.title.split())}\n\n{draft.body}\n", encoding="utf-8"
+        )
         unfinished.replace(path)
         return Post(title=draft.title, body=draft.body, path=str(path))

@@ -13,17 +13,26 @@ OPT_OUT = 'If you would rather not hear from us, reply "unsubscribe".'
 
 def _column(*others: str, **more: Any) -> Any:
     """The other headings under which a file of leads may have this field."""
-    return Field(json_schema_extra={"columns": list(others), "identifies": "default" not in more}, **more)
+    return Field(
+        json_schema_extra={"columns": list(others), "identifies": "default" not in more}, **more
+    )
 
 
 class Lead(BaseModel):
     email: MailAddress = _column(
-        "e-mail", "email address", "e-mail address", "work email", "mail", examples=["lead@example.com"]
+        "e-mail",
+        "email address",
+        "e-mail address",
+        "work email",
+        "mail",
+        examples=["lead@example.com"],
     )
     name: str = _column("full name", "contact", "contact name", default="")
     first_name: str = _column("firstname", "given name", default="")
     last_name: str = _column("lastname", "surname", default="")
-    company: str = _column("company name", "organization", "organisation", "account name", default="")
+    company: str = _column(
+        "company name", "organization", "organisation", "account name", default=""
+    )
     title: str = _column("job title", "jobtitle", "role", default="")
     website: str = _column("website url", "domain", default="")
     notes: str = ""
@@ -47,9 +56,14 @@ class Crm:
 
     @activity.defn(name="record_lead")
     async def record(self, lead: Lead, judged: Qualification) -> Qualification:
-        """In our own store, where outreach finds it. HubSpot, if it is set up, follows every step by itself."""
+        """In our own store, where outreach finds it.
+
+        HubSpot, if it is set up, follows every step by itself.
+        """
         text = f"# Lead: {lead.company or lead.email}\n\n{judged.verdict}, {judged.score} of 100. {judged.reason}"
-        await self.memory.add_document(current_step().user, f"lead {lead.email.lower()[:190]}", text)
+        await self.memory.add_document(
+            current_step().user, f"lead {lead.email.lower()[:190]}", text
+        )
         return judged
 
 
@@ -64,9 +78,12 @@ class Sender:
 
     @activity.defn(name="send_pitch")
     async def send(self, lead: Lead, pitch: Pitch) -> Literal["mail", "campaign", "stopped"]:
-        if not await self.may_write(lead):  # They may have said no while the draft waited for approval.
+        # They may have said no while the draft waited for approval.
+        if not await self.may_write(lead):
             return "stopped"
-        letter = Letter(to=lead.email, subject=pitch.subject, text=f"{pitch.body}\n\n{OPT_OUT}", marketing=True)
+        letter = Letter(
+            to=lead.email, subject=pitch.subject, text=f"{pitch.body}\n\n{OPT_OUT}", marketing=True
+        )
         if self.instantly.campaign:
             await self.instantly.add(letter, first_name=lead.first_name, company=lead.company)
             return "campaign"

@@ -1,4 +1,7 @@
-"""What a ticket needs. A reply with no mail address is a file in the home folder: put your help desk in its place."""
+"""What a ticket needs.
+
+A reply with no mail address is a file in the home folder: put your help desk in its place.
+"""
 
 import json
 from dataclasses import dataclass
@@ -50,13 +53,20 @@ class Handovers:
     memory: Memory
 
     @activity.defn(name="prepare_handover")
-    async def prepare(self, message: str, latest: str | None = None, draft: str | None = None) -> Handover:
-        """All that is known of the customer, short of what is sensitive, for the person who takes over."""
+    async def prepare(
+        self, message: str, latest: str | None = None, draft: str | None = None
+    ) -> Handover:
+        """All that is known of the customer, short of what is sensitive, for the person who takes
+        over.
+        """
         user, memory = current_step().user, await self.memory.as_agent("handover", reads=["*"])
         return Handover(
             reply=draft or "Thank you. One of us is looking into this.",
             message=message,
             latest=latest or "",
-            known=[f"{'once said' if b.remark else b.key}: {b.value}" for b in await memory.beliefs(user)],
+            known=[
+                f"{'once said' if b.remark else b.key}: {b.value}"
+                for b in await memory.beliefs(user)
+            ],
             history=(await memory.look_back(user)).lines,
         )

@@ -1,6 +1,7 @@
 """Durable multi-agent pipelines on Temporal that remember the user and know when to ask a person.
 
-`__init__.pyi` lists the public names. Each is imported on first use, so that the command line starts quickly.
+`__init__.pyi` lists the public names. Each is imported on first use, so that the command line
+starts quickly.
 """
 
 import lazy_loader

@@ -12,7 +12,12 @@ from .errors import (
     SetupError as SetupError,
 )
 from .integrations.connectors.instantly import Instantly as Instantly
-from .integrations.mail.mailer import MAILBOX as MAILBOX, Letter as Letter, MailAddress as MailAddress, Mailer as Mailer
+from .integrations.mail.mailer import (
+    MAILBOX as MAILBOX,
+    Letter as Letter,
+    MailAddress as MailAddress,
+    Mailer as Mailer,
+)
 from .integrations.mail.reading import Mail as Mail
 from .machine.callees import Mcp as Mcp, Remote as Remote
 from .machine.definition import Machine as Machine
@@ -43,5 +48,10 @@ from .protocol.plan import BACK as BACK, END as END, REJECTED as REJECTED
 from .runtime.workflow.pipeline import Pipeline as Pipeline
 from .settings import Settings as Settings
 from .step import StepInfo as StepInfo, current_step as current_step
-from .store.records import Event as Event, Result as Result, ReviewInfo as ReviewInfo, RunInfo as RunInfo
+from .store.records import (
+    Event as Event,
+    Result as Result,
+    ReviewInfo as ReviewInfo,
+    RunInfo as RunInfo,
+)
 from .store.threads import ThreadMessage as ThreadMessage

@@ -46,8 +46,9 @@ SHUTDOWN_SECONDS = 20
 class Application:
     """`pipelines` are classes, or a package in whose modules they are found.
 
-    `activities` are the objects whose methods are Tasks and tools, or a function that makes them from the
-    worker's `Memory` and `Settings`. Plain functions need no mention. `schema` names what may be known of a user.
+    `activities` are the objects whose methods are Tasks and tools, or a function that makes them
+    from the worker's `Memory` and `Settings`. Plain functions need no mention. `schema` names what
+    may be known of a user.
     """
 
     def __init__(
@@ -60,7 +61,11 @@ class Application:
         self.pipelines: dict[str, type[Pipeline]] = {}
         for pipeline in (found := _classes(pipelines)):
             register(self.pipelines, pipeline_name(pipeline), pipeline)
-            found += [child for child in pipeline.machine.catalogue.workflows.values() if issubclass(child, Pipeline)]
+            found += [
+                child
+                for child in pipeline.machine.catalogue.workflows.values()
+                if issubclass(child, Pipeline)
+            ]
         if not self.pipelines:
             raise MachineError("An Application needs at least one pipeline.")
         self._activities = activities
@@ -74,7 +79,10 @@ class Application:
         check_grants(self.schema, self.grants)
         check_grants(
             self.schema,
-            {f"{name}'s `trusts`": Grant(reads=list(p.machine.trusts)) for name, p in self.pipelines.items()},
+            {
+                f"{name}'s `trusts`": Grant(reads=list(p.machine.trusts))
+                for name, p in self.pipelines.items()
+            },
         )
 
     def activities(self, memory: Memory, settings: Settings) -> list[object]:
@@ -84,17 +92,23 @@ class Application:
     async def announce(self, database: Database, *, overwrite: bool = True) -> None:
         """Saves the plans for clients, and the schema and the grants for `Memory` and the console."""
         for name, pipeline in self.pipelines.items():
-            await database.write(facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data(), overwrite=overwrite)
+            await database.write(
+                facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data(), overwrite=overwrite
+            )
         await self.share_schema(database, overwrite=overwrite)
 
     async def share_schema(self, database: Database, *, overwrite: bool = True) -> None:
-        """Adds to what is there: another application may share the database, and its keys must stay sensitive."""
+        """Adds to what is there: another application may share the database, and its keys must stay
+        sensitive.
+        """
         for fact, records in ((GRANTS_FACT, self.grants), (SCHEMA_FACT, self.schema.keys)):
             entries = {name: record.data() for name, record in records.items()}
             await database.write(facts.merge, fact, entries, overwrite=overwrite)
 
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
-        for problem in (problem for pipeline in self.pipelines.values() for problem in slips(pipeline)):
+        for problem in (
+            problem for pipeline in self.pipelines.values() for problem in slips(pipeline)
+        ):
             log.warning(problem)
         judge = MailJudge(plugin.settings, plugin.services.models, plugin.services.limiter)
         return await integration_chores(plugin.memory, client, self.pipelines, judge)
@@ -105,7 +119,9 @@ class Application:
         return self.pipelines[name].machine
 
     def plugin(self, settings: Settings | None = None) -> Plugin:
-        """For a worker of your own: `Worker(client, task_queue="batonpass", plugins=[app.plugin()])`."""
+        """For a worker of your own: `Worker(client, task_queue="batonpass",
+        plugins=[app.plugin()])`.
+        """
         return Plugin(self, settings or Settings.load())
 
     def serve(self) -> None:
@@ -121,19 +137,26 @@ class Application:
         plugin = self.plugin(settings)
         await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
         grace = SHUTDOWN_SECONDS if settings.shutdown_seconds is None else settings.shutdown_seconds
-        async with until_interrupted(grace + 5) as stop, working(await connect(settings), plugin, grace):
-            gc.freeze()  # Or each full collection would walk every imported module, and stall the worker.
+        async with (
+            until_interrupted(grace + 5) as stop,
+            working(await connect(settings), plugin, grace),
+        ):
+            # Or each full collection would walk every imported module, and stall the worker.
+            gc.freeze()
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
 
 
 @asynccontextmanager
-async def working(client: Client, plugin: Plugin, grace: float, **options: Any) -> AsyncIterator[None]:
+async def working(
+    client: Client, plugin: Plugin, grace: float, **options: Any
+) -> AsyncIterator[None]:
     """At its end, steps have `grace` seconds to finish, unless the settings say otherwise."""
     await plugin.check()
     settings = plugin.settings
     grace = grace if settings.shutdown_seconds is None else settings.shutdown_seconds
-    # Workflow code never waits, so more threads would only compete with the event loop for the interpreter.
+    # Workflow code never waits, so more threads would only compete with the event loop for the
+    # interpreter.
     with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
         usual: dict[str, Any] = {
             "workflow_task_executor": one_thread,
@@ -163,17 +186,28 @@ def pipeline_name(pipeline: type[Pipeline]) -> str:
 
 def slips(pipeline: type[Pipeline]) -> list[str]:
     """Attributes that were surely meant to be `from_mail`, and are ignored."""
-    names = [] if hasattr(pipeline, "from_mail") else get_close_matches("from_mail", dir(pipeline), cutoff=0.75)
-    return [f"{pipeline.__name__}.{name} is never called. Did you mean 'from_mail'?" for name in names]
+    names = (
+        []
+        if hasattr(pipeline, "from_mail")
+        else get_close_matches("from_mail", dir(pipeline), cutoff=0.75)
+    )
+    return [
+        f"{pipeline.__name__}.{name} is never called. Did you mean 'from_mail'?" for name in names
+    ]
 
 
 def _classes(package: Any) -> list[type[Pipeline]]:
     if not isinstance(package, ModuleType):
         return list(package)
-    names = [found.name for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")]
+    names = [
+        found.name
+        for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")
+    ]
     return [
         member
         for module in [package, *map(importlib.import_module, names)]
         for member in vars(module).values()
-        if isinstance(member, type) and Pipeline in member.__mro__[1:] and hasattr(member, "machine")
+        if isinstance(member, type)
+        and Pipeline in member.__mro__[1:]
+        and hasattr(member, "machine")
     ]

@@ -9,11 +9,17 @@ from batonpass.settings import without_secrets
 
 log = structlog.get_logger(__name__)
 
-ReportProgress = Callable[[str, float], object]  # What is being done, and the share of all the work that is finished.
+# What is being done, and the share of all the work that is finished.
+ReportProgress = Callable[[str, float], object]
 
 
-async def forever(what: str, work: Callable[[], Awaitable[object]], every: float, *, after: float = 0) -> None:
-    """Repeats a chore, at once while it returns something true. Whatever is away will be back, and so must this."""
+async def forever(
+    what: str, work: Callable[[], Awaitable[object]], every: float, *, after: float = 0
+) -> None:
+    """Repeats a chore, at once while it returns something true.
+
+    Whatever is away will be back, and so must this.
+    """
     trouble, pause = None, after
     while True:
         await asyncio.sleep(pause)

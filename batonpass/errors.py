@@ -6,7 +6,10 @@ from difflib import get_close_matches
 
 
 class BatonpassError(Exception):
-    """The base of every error that batonpass raises on purpose. `fields` has what is wrong with each, by path."""
+    """The base of every error that batonpass raises on purpose.
+
+    `fields` has what is wrong with each, by path.
+    """
 
     def __init__(self, *args: object, fields: dict[str, str] | None = None) -> None:
         super().__init__(*args)
@@ -38,11 +41,16 @@ class RefusedError(BatonpassError):
 
 
 class NotSentError(Exception):
-    """Raise from an activity that is certain that it changed nothing, so that it may be tried again."""
+    """Raise from an activity that is certain that it changed nothing, so that it may be tried
+    again.
+    """
 
 
 class RateLimitedError(NotSentError):
-    """Raise from an activity whose service asked it to come back later. Waiting spends no attempt."""
+    """Raise from an activity whose service asked it to come back later.
+
+    Waiting spends no attempt.
+    """
 
     def __init__(self, retry_after: timedelta) -> None:
         super().__init__(f"rate limited for {retry_after.total_seconds():g} s")

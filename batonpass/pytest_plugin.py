@@ -1,4 +1,7 @@
-"""The harness as a pytest fixture. Every pytest run loads this, so it imports nothing slow until it is used."""
+"""The harness as a pytest fixture.
+
+Every pytest run loads this, so it imports nothing slow until it is used.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +17,10 @@ def harness() -> Iterator[Callable[..., Any]]:
 
     from batonpass import testing
 
-    # The server has a thread of its own, so that it suits any async plugin and any scope of event loop.
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(testing.temporal_server()) as temporal:
+    # The server has a thread of its own, so that it suits any async plugin and any scope of event
+    # loop.
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(testing.temporal_server()) as temporal,
+    ):
         yield partial(testing.harness, temporal=temporal)

@@ -32,17 +32,31 @@ PREFIX = "BATONPASS_"
 Names = Annotated[
     list[str],
     NoDecode,
-    BeforeValidator(lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given),
+    BeforeValidator(
+        lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
+    ),
 ]
 Secret = Annotated[str | None, Field(repr=False)]
 _SAVE_AS = "Save it as UTF-8, so that its letters need no guessing."
-_NEEDS = {"notion_sources": "notion_key", "notion_log": "notion_key", "instantly_key": "instantly_campaign"}
-_NEEDS |= {"oidc_issuer": "oidc_client_id", "oidc_client_id": "oidc_roles", "oidc_roles": "oidc_issuer"}
+_NEEDS = {
+    "notion_sources": "notion_key",
+    "notion_log": "notion_key",
+    "instantly_key": "instantly_campaign",
+}
+_NEEDS |= {
+    "oidc_issuer": "oidc_client_id",
+    "oidc_client_id": "oidc_roles",
+    "oidc_roles": "oidc_issuer",
+}
 
 
 def _aliases() -> dict[str, str]:
     prefix = f"{PREFIX}MODEL_"
-    return {name.removeprefix(prefix).lower(): model for name, model in os.environ.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix).lower(): model
+        for name, model in os.environ.items()
+        if name.startswith(prefix)
+    }
 
 
 class Limits(BaseModel):
@@ -55,7 +69,10 @@ class Limits(BaseModel):
 
 
 class Price(BaseModel):
-    """Dollars for a million tokens. Those read from a cache, or written to one, cost as input unless stated."""
+    """Dollars for a million tokens.
+
+    Those read from a cache, or written to one, cost as input unless stated.
+    """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -82,7 +99,9 @@ class Rights(BaseModel):
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, validate_default=True)
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, validate_default=True
+    )
 
     home: Path = Path(".batonpass")
     model: str = "local"
@@ -113,7 +132,9 @@ class Settings(BaseSettings):
     smtp_url: Secret = None
     imap_url: Secret = None
     mail_domain: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*$")
-    mail_account: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$", max_length=40)
+    mail_account: str | None = Field(
+        None, pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$", max_length=40
+    )
     mail_passwords: dict[str, str] = Field({}, repr=False)
     mail_token: Secret = None
     mail_token_file: Path | None = None
@@ -166,7 +187,9 @@ class Settings(BaseSettings):
     @field_validator("oidc_issuer")
     @classmethod
     def _is_private(cls, issuer: str | None) -> str | None:
-        if issuer and not re.fullmatch(r"https://\S+|http://(localhost|127\.0\.0\.1)(:\d+)?(/\S*)?", issuer):
+        if issuer and not re.fullmatch(
+            r"https://\S+|http://(localhost|127\.0\.0\.1)(:\d+)?(/\S*)?", issuer
+        ):
             raise ValueError("it must be a URL like https://HOST, or http:// on this computer")
         return issuer
 
@@ -175,20 +198,28 @@ class Settings(BaseSettings):
     def _url_fits(cls, url: Any, info: ValidationInfo) -> Any:
         name = info.field_name or ""
         if url is not None and name.endswith("_url") and name != "database_url":
-            scheme = {"smtp_url": "smtp", "imap_url": "imap", "redis_url": "redis"}.get(name, "http")
-            if not re.fullmatch(rf"{scheme}s?://([^\s/]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{{1,5}})?([/?]\S*)?", url):
+            scheme = {"smtp_url": "smtp", "imap_url": "imap", "redis_url": "redis"}.get(
+                name, "http"
+            )
+            if not re.fullmatch(
+                rf"{scheme}s?://([^\s/]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{{1,5}})?([/?]\S*)?", url
+            ):
                 raise ValueError(
                     f"it must be a URL like {scheme}s://HOST, with any / or # in a password percent-encoded"
                 )
         return url
 
     def model_post_init(self, _context: Any) -> None:
-        needs = _NEEDS | ({} if self.agentmail_key else dict.fromkeys(("smtp_url", "imap_url"), "mail_domain"))
+        needs = _NEEDS | (
+            {} if self.agentmail_key else dict.fromkeys(("smtp_url", "imap_url"), "mail_domain")
+        )
         for given, needed in needs.items():
             if getattr(self, given) and not getattr(self, needed):
                 raise SetupError(f"{PREFIX}{given.upper()} needs {PREFIX}{needed.upper()} too.")
         if not (self.passwords or self.oidc_issuer):
-            raise SetupError(f"With {PREFIX}PASSWORDS off, nobody could sign in. Set {PREFIX}OIDC_ISSUER too.")
+            raise SetupError(
+                f"With {PREFIX}PASSWORDS off, nobody could sign in. Set {PREFIX}OIDC_ISSUER too."
+            )
 
     @property
     def oidc_teams(self) -> set[str]:
@@ -202,7 +233,8 @@ class Settings(BaseSettings):
         if not path.exists():
             with tempfile.NamedTemporaryFile("w", dir=self.home) as new, suppress(FileExistsError):
                 print(secrets.token_urlsafe(32), file=new, flush=True)
-                os.link(new.name, path)  # Whole or not at all, and only for the first of several workers.
+                # Whole or not at all, and only for the first of several workers.
+                os.link(new.name, path)
         return path.read_bytes().strip()
 
     @classmethod
@@ -218,41 +250,59 @@ class Settings(BaseSettings):
             raise SetupError("; ".join(problems)) from None
         except SettingsError as error:
             name = str(error).split('"')[1].upper()
-            raise SetupError(f'{PREFIX}{name} must be JSON, with double quotes: {{"name": ...}}.') from None
+            raise SetupError(
+                f'{PREFIX}{name} must be JSON, with double quotes: {{"name": ...}}.'
+            ) from None
 
     def model_named(self, choice: str | None) -> str:
-        """The model for an agent's `model=`: a full name, or an alias that falls back to the main model."""
+        """The model for an agent's `model=`: a full name, or an alias that falls back to the main
+        model.
+        """
         if choice is None:
             return self.model
         if choice == "local" or ":" in choice:
             return choice
-        return self.models.get(choice) or self.models.get(re.sub(r"[^a-z0-9]", "_", choice.lower())) or self.model
+        return (
+            self.models.get(choice)
+            or self.models.get(re.sub(r"[^a-z0-9]", "_", choice.lower()))
+            or self.model
+        )
 
     def make_home(self) -> Path:
-        if not self.home.exists() and sys.stderr.isatty():  # It may be that they are in the wrong folder.
+        # It may be that they are in the wrong folder.
+        if not self.home.exists() and sys.stderr.isatty():
             print(f"Starting a new, empty home in {self.home}.", file=sys.stderr)
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise SetupError(f"{PREFIX}HOME is {self.home}, which cannot be a folder: {error.strerror}.") from None
+            raise SetupError(
+                f"{PREFIX}HOME is {self.home}, which cannot be a folder: {error.strerror}."
+            ) from None
         if not os.access(self.home, os.W_OK):
             raise SetupError(f"{PREFIX}HOME is {self.home}, which is read-only.")
         return self.home
 
 
 def load_env_file() -> None:
-    """Puts `.env` into the environment, where providers' SDKs and Temporal look for their own settings."""
+    """Puts `.env` into the environment, where providers' SDKs and Temporal look for their own
+    settings.
+    """
     path = Path(".env")
     if not path.is_file():
         return
     try:
-        text = decode(path.read_bytes(), warn=lambda _: print(f"{path} is not Unicode. {_SAVE_AS}", file=sys.stderr))
+        text = decode(
+            path.read_bytes(),
+            warn=lambda _: print(f"{path} is not Unicode. {_SAVE_AS}", file=sys.stderr),
+        )
     except InputError:
         raise SetupError(f"{path.resolve()} is not text. {_SAVE_AS}") from None
     try:
         load_dotenv(stream=io.StringIO(text))
     except UnicodeError:
-        raise SetupError(f"{path.resolve()} has letters that this locale lacks. Set LC_ALL=C.UTF-8.") from None
+        raise SetupError(
+            f"{path.resolve()} has letters that this locale lacks. Set LC_ALL=C.UTF-8."
+        ) from None
 
 
 def cache_folder() -> Path:

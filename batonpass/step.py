@@ -45,7 +45,9 @@ class RunningTask(Protocol):
 
     def note_recalled(self, value: Any) -> None: ...
 
-    async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
+    async def effect(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...]
+    ) -> Any: ...
 
     async def own_call(self, call: OwnCall, make: Callable[[], Awaitable[Any]]) -> Any: ...
 
@@ -60,7 +62,9 @@ class StepInfo:
     idempotency_key: str
     """32 hexadecimal digits, the same in every attempt."""
     notes: tuple[str, ...]
-    """Why the run came here, if a rejection, a failure or a timeout sent it, and why it is being asked again."""
+    """Why the run came here, if a rejection, a failure or a timeout sent it, and why it is being
+    asked again.
+    """
     began: float
     reads: tuple[str, ...] = ()
     """In a tool, what its agent may read of the user."""
@@ -71,11 +75,18 @@ class StepInfo:
     def report(self, *, confidence: float | None = None, tokens: int = 0, cost: float = 0) -> None:
         """Gives the gate a confidence from 0 to 1, and adds to what the budget counts."""
         if not (0 <= tokens < math.inf and 0 <= cost < math.inf):
-            raise InputError(f"Tokens and cost must be numbers from 0 up, not {tokens!r} and {cost!r}.")
-        self._running.report(confidence, Usage(requests=bool(tokens or cost), input_tokens=tokens, cost=cost))
+            raise InputError(
+                f"Tokens and cost must be numbers from 0 up, not {tokens!r} and {cost!r}."
+            )
+        self._running.report(
+            confidence, Usage(requests=bool(tokens or cost), input_tokens=tokens, cost=cost)
+        )
 
     async def effect(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        """Calls a function with these arguments once in this visit. Any repeat gets the stored result."""
+        """Calls a function with these arguments once in this visit.
+
+        Any repeat gets the stored result.
+        """
         return await self._running.effect(name, function, args)
 
     @property
@@ -100,12 +111,16 @@ def current_step() -> StepInfo:
 
 
 def note_recalled(value: Any) -> None:
-    """An agent may have written what memory holds, so a Task or a tool that reads it is no known origin."""
+    """An agent may have written what memory holds, so a Task or a tool that reads it is no known
+    origin.
+    """
     if (step := CURRENT.get()) and step._attempt:
         step._attempt.note_recalled(value)
 
 
 def is_rehearsing() -> bool:
-    """A Task or a tool that says it has no effect may still write to memory, which a rehearsal must not keep."""
+    """A Task or a tool that says it has no effect may still write to memory, which a rehearsal must
+    not keep.
+    """
     step = CURRENT.get()
     return bool(step and step._attempt and step._attempt.is_rehearsal)

@@ -64,7 +64,9 @@ async def post(id: str, client: Batonpass) -> Any:
 
 
 @api.get("/posts/{id}/events")
-async def events(id: str, client: Batonpass, last_event_id: Annotated[int, Header()] = 0) -> StreamingResponse:
+async def events(
+    id: str, client: Batonpass, last_event_id: Annotated[int, Header()] = 0
+) -> StreamingResponse:
     """Server-sent events. A browser that reconnects carries on from where it was."""
     found = client.events(id, after=last_event_id)
     lines = (f"id: {event.number}\ndata: {event.model_dump_json()}\n\n" async for event in found)
@@ -83,4 +85,6 @@ async def reviews(client: Batonpass) -> Any:
 
 @api.post("/reviews/{id}", status_code=204)
 async def decide(id: str, verdict: Verdict, client: Batonpass) -> None:
-    await client.decide(id, verdict.decision, by=verdict.by, output=verdict.output, note=verdict.note)
+    await client.decide(
+        id, verdict.decision, by=verdict.by, output=verdict.output, note=verdict.note
+    )

@@ -33,7 +33,10 @@ class Cashier:
             return self.bank(current_step().user, cents)
 
         agent = pydantic_ai.Agent(
-            self.model, tools=[charge], output_type=Receipt, capabilities=[StepCapability(effects=["charge"])]
+            self.model,
+            tools=[charge],
+            output_type=Receipt,
+            capabilities=[StepCapability(effects=["charge"])],
         )
         receipt = (await agent.run(f"Charge for this, and write a receipt: {request}")).output
         current_step().report(confidence=receipt.confidence)
@@ -48,7 +51,8 @@ class Checkout(Pipeline):
             "cashier": Task(
                 Cashier.serve,
                 sees=["input.request"],
-                effect="idempotent",  # Its one effect goes through the ledger, so it may be run again.
+                # Its one effect goes through the ledger, so it may be run again.
+                effect="idempotent",
                 reads=["style.*", "other"],
                 enforce=True,
                 review=Review(below=0.7),

@@ -1,11 +1,26 @@
-"""A planner, child pipelines side by side, a second round that adds to the first, and a report with citations."""
+"""A planner, child pipelines side by side, a second round that adds to the first, and a report with
+citations.
+"""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
 
-from batonpass import END, SEARCH_MEMORY, Agent, Budget, Loop, Machine, Parallel, Pipeline, Recall, Review, Route, Task
+from batonpass import (
+    END,
+    SEARCH_MEMORY,
+    Agent,
+    Budget,
+    Loop,
+    Machine,
+    Parallel,
+    Pipeline,
+    Recall,
+    Review,
+    Route,
+    Task,
+)
 
 
 class Topic(BaseModel):
@@ -62,12 +77,16 @@ class Research(Pipeline):
                 sees=["input", "findings[*]", "critic.gaps?"],
                 then="findings",
             ),
-            "findings": Parallel({"inquiry": Task(Inquiry, sees=["item"])}, each="planner.questions", then="critic"),
+            "findings": Parallel(
+                {"inquiry": Task(Inquiry, sees=["item"])}, each="planner.questions", then="critic"
+            ),
             "critic": Agent(
                 "Are these findings enough for a report on the topic?",
                 output=Verdict,
                 sees=["input", "findings[*]"],
-                then=Route("verdict", enough="report", gaps=Loop("planner", times=1, otherwise="report")),
+                then=Route(
+                    "verdict", enough="report", gaps=Loop("planner", times=1, otherwise="report")
+                ),
             ),
             "report": Agent(
                 "Write a short report from the findings, and cite the passages that bear them out.",

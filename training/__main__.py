@@ -1,4 +1,7 @@
-"""Makes the sentence classifiers' weights: `python -m training DATA [NAME...]`. It needs the `training` extra."""
+"""Makes the sentence classifiers' weights: `python -m training DATA [NAME...]`.
+
+It needs the `training` extra.
+"""
 
 import argparse
 from pathlib import Path
@@ -29,6 +32,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path, help="the folder with laps/ and prompts/")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(CLASSIFIERS)}")
-    parser.add_argument("--without", choices=public.DOMAINS, help="leave a domain out, to be judged by it")
+    parser.add_argument(
+        "--without", choices=public.DOMAINS, help="leave a domain out, to be judged by it"
+    )
     parser.add_argument("--out", type=Path, default=WEIGHTS)
     main(**vars(parser.parse_args()))

@@ -17,7 +17,8 @@ from training.labelled import read, variants
 _WORD = re.compile(r"[A-Za-z']+")
 _NOUN = re.compile(r"\b(?:the|a|my|of|about) ([a-z]{4,})\b")
 _TYPICAL = 8  # A word is of a domain if it is this many times commoner there than elsewhere.
-_LAPS_WEIGHT = 0.2  # Its labels are loose: "I'd like to cook this for dinner" counts, for the sake of "dinner".
+# Its labels are loose: "I'd like to cook this for dinner" counts, for the sake of "dinner".
+_LAPS_WEIGHT = 0.2
 _BORROWED_WEIGHT = 0.3
 
 
@@ -40,7 +41,9 @@ def _labelled(name):
 
 
 def _borrowed(examples, *labels):
-    return [Example(example.text, labels, example.weight * _BORROWED_WEIGHT) for example in examples]
+    return [
+        Example(example.text, labels, example.weight * _BORROWED_WEIGHT) for example in examples
+    ]
 
 
 def _frequencies(texts):
@@ -49,7 +52,9 @@ def _frequencies(texts):
 
 
 def _on_other_subjects(texts, elsewhere, kept):
-    """With random nouns in place of a domain's own words, or the classifier would learn the subject and not the act."""
+    """With random nouns in place of a domain's own words, or the classifier would learn the subject
+    and not the act.
+    """
     inside, outside = _frequencies(texts), _frequencies(elsewhere)
     nouns = sorted({noun for text in elsewhere for noun in _NOUN.findall(text)})
     chance = random.Random(0)
@@ -65,11 +70,15 @@ def _on_other_subjects(texts, elsewhere, kept):
 
 def _prompts(data):
     prompts = public.prompts(data, "training")
-    return [Example(sentence.text) for prompt in prompts for sentence in public.own_sentences(prompt)]
+    return [
+        Example(sentence.text) for prompt in prompts for sentence in public.own_sentences(prompt)
+    ]
 
 
 def _laps(data, domain, elsewhere, kept):
-    """A turn with no confirmed preference often has one all the same, so only its questions count against."""
+    """A turn with no confirmed preference often has one all the same, so only its questions count
+    against.
+    """
     stated, asked = [], []
     for turn in public.turns(data, domain, "training"):
         for text in sentences(turn.text):
@@ -78,7 +87,10 @@ def _laps(data, domain, elsewhere, kept):
             elif not turn.preferences and text.endswith("?"):
                 asked.append(text)
     stated += _on_other_subjects(stated, elsewhere, kept)
-    return [*(Example(text, ("preference",), _LAPS_WEIGHT) for text in stated), *map(Example, asked)]
+    return [
+        *(Example(text, ("preference",), _LAPS_WEIGHT) for text in stated),
+        *map(Example, asked),
+    ]
 
 
 def _preferences(data, domains):
@@ -87,7 +99,9 @@ def _preferences(data, domains):
     found = own + prompts
     found += _borrowed(_labelled("facts.txt"), "preference")
     found += _borrowed(example for example in _labelled("forgetting.txt") if example.labels)
-    preferring = Counter(word for example in own if example.labels for word in _WORD.findall(example.text.lower()))
+    preferring = Counter(
+        word for example in own if example.labels for word in _WORD.findall(example.text.lower())
+    )
     kept = {word for word, count in preferring.items() if count >= 6}
     for domain in domains:
         found += _laps(data, domain, [example.text for example in own + prompts], kept)
@@ -99,7 +113,11 @@ def for_classifier(name, data, domains):
         return _preferences(data, domains)
     own = _labelled(f"{name}.txt")
     if name == "facts":
-        rules = [example for example in _labelled("preferences.txt") if {"firm", "once"} & set(example.labels)]
+        rules = [
+            example
+            for example in _labelled("preferences.txt")
+            if {"firm", "once"} & set(example.labels)
+        ]
         return own + _borrowed(rules)
     if name == "forgetting":
         others = _labelled("facts.txt") + _labelled("preferences.txt") + _prompts(data)
@@ -110,13 +128,24 @@ def for_classifier(name, data, domains):
 
 
 def english_stems(data):
-    """Other people's words count if they come in two English sentences, which leaves most names and slips out."""
-    own = [example.text for path in Path(__file__).parent.glob("*.txt") for example in _labelled(path.name)]
+    """Other people's words count if they come in two English sentences, which leaves most names and
+    slips out.
+    """
+    own = [
+        example.text
+        for path in Path(__file__).parent.glob("*.txt")
+        for example in _labelled(path.name)
+    ]
     real = [example.text for example in _prompts(data)]
-    real += [turn.text for domain in public.DOMAINS for turn in public.turns(data, domain, "training")]
-    counts = Counter(stem(word) for text in real if looks_english(text) for word in set(words(text)))
+    real += [
+        turn.text for domain in public.DOMAINS for turn in public.turns(data, domain, "training")
+    ]
+    counts = Counter(
+        stem(word) for text in real if looks_english(text) for word in set(words(text))
+    )
     found = {stem(word) for text in own for word in words(text)}
     found |= {word for word, count in counts.items() if count >= 2 and len(word) > 3}
     pieces = Tokenizer.from_pretrained(EMBEDDER.name).get_vocab()
-    found |= {stem(word) for word in pieces if len(word) > 5}  # Its shorter ones are often of other languages.
+    # Its shorter ones are often of other languages.
+    found |= {stem(word) for word in pieces if len(word) > 5}
     return sorted(word for word in found if word.isascii() and word.replace("'", "").isalpha())

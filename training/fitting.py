@@ -12,10 +12,12 @@ from batonpass.memory.classifier import BUCKETS, embedded, nearness, wording
 @dataclass(frozen=True)
 class Options:
     penalty: float
-    meaning: float  # Its scale beside the wording. The higher it is, the more a sentence's subject counts.
+    # Its scale beside the wording. The higher it is, the more a sentence's subject counts.
+    meaning: float
     landmarks: int = 800
     is_balanced: bool = False  # Whether both classes weigh alike, however few one has.
-    details_have_meaning: bool = False  # Whether a label that follows another depends on the subject too.
+    # Whether a label that follows another depends on the subject too.
+    details_have_meaning: bool = False
 
 
 def _wordings(texts):
@@ -27,7 +29,10 @@ def _wordings(texts):
 
 def _fit(features, examples, label, options):
     model = LogisticRegression(
-        C=1 / options.penalty, class_weight="balanced" if options.is_balanced else None, max_iter=2000, tol=1e-6
+        C=1 / options.penalty,
+        class_weight="balanced" if options.is_balanced else None,
+        max_iter=2000,
+        tol=1e-6,
     )
     right = [label in example.labels for example in examples]
     model.fit(features, right, sample_weight=[example.weight for example in examples])
@@ -41,9 +46,12 @@ def train(examples, options, path):
     """
     texts = [example.text for example in examples]
     vectors = embedded(texts)
-    landmarks = np.random.default_rng(0).permutation(vectors)[: options.landmarks].astype(np.float16)
+    landmarks = (
+        np.random.default_rng(0).permutation(vectors)[: options.landmarks].astype(np.float16)
+    )
     sizes, axes = np.linalg.eigh(nearness(landmarks.astype(float), landmarks.astype(float)))
-    whiten = options.meaning * axes / np.sqrt(np.maximum(sizes, 0.01))  # Nystrom's approximation of a kernel.
+    # Nystrom's approximation of a kernel.
+    whiten = options.meaning * axes / np.sqrt(np.maximum(sizes, 0.01))
     worded = _wordings(texts)
     both = sparse.hstack([sparse.csr_matrix(nearness(vectors, landmarks) @ whiten), worded]).tocsr()
     only_worded = sparse.hstack([sparse.csr_matrix((len(texts), len(landmarks))), worded]).tocsr()

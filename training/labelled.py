@@ -8,7 +8,10 @@ SAMPLE = 60  # Of the sentences that a line with {choices|like|these} can make.
 
 def variants(line):
     chance = random.Random(line)
-    made = (re.sub(r"\{(.*?)\}", lambda choices: chance.choice(choices[1].split("|")), line) for _ in range(SAMPLE))
+    made = (
+        re.sub(r"\{(.*?)\}", lambda choices: chance.choice(choices[1].split("|")), line)
+        for _ in range(SAMPLE)
+    )
     return list(dict.fromkeys(sentence.strip() for sentence in made))
 
 

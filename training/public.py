@@ -1,6 +1,8 @@
-"""Real people's words: preferences from LAPS (Joko et al. 2024), and prompts from Arena-Hard (Li et al. 2024).
+"""Real people's words: preferences from LAPS (Joko et al. 2024), and prompts from Arena-Hard (Li et
+al. 2024).
 
-Neither is kept in this project. Both are read from a folder that has `laps/DOMAIN.jsonl` and `prompts/arena.jsonl`.
+Neither is kept in this project. Both are read from a folder that has `laps/DOMAIN.jsonl` and
+`prompts/arena.jsonl`.
 """
 
 import json
@@ -24,7 +26,9 @@ class Turn:
 
 
 def _records(path, part):
-    """A whole dialogue or prompt is in one part, so that nobody is judged on a person's words after learning them."""
+    """A whole dialogue or prompt is in one part, so that nobody is judged on a person's words after
+    learning them.
+    """
     lines = path.read_bytes().splitlines()
     return [json.loads(line) for line in lines if PARTS[zlib.crc32(line) % len(PARTS)] == part]
 
@@ -32,9 +36,16 @@ def _records(path, part):
 def turns(folder, domain, part):
     found = []
     for dialogue in _records(folder / "laps" / f"{domain}.jsonl", part):
-        confirmed = {value.casefold() for values in dialogue["preferences"].values() for value in values if value}
+        confirmed = {
+            value.casefold()
+            for values in dialogue["preferences"].values()
+            for value in values
+            if value
+        }
         for text in dialogue["said"]:
-            found.append(Turn(text, sorted(value for value in confirmed if value in text.casefold())))
+            found.append(
+                Turn(text, sorted(value for value in confirmed if value in text.casefold()))
+            )
     return found
 
 

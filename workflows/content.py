@@ -21,7 +21,9 @@ class Brief(BaseModel):
         None, description="the chat about it; agents get what is learned from it"
     )
     interview: bool = Field(False, description="ask the user up to three questions first")
-    review: bool = Field(False, description="show the draft to a person, however sure the writer is")
+    review: bool = Field(
+        False, description="show the draft to a person, however sure the writer is"
+    )
 
 
 class Questions(BaseModel):
@@ -35,7 +37,9 @@ class Research(BaseModel):
 
 class Plan(BaseModel):
     angle: Line = Field(description="the post's main idea, in one sentence")
-    outline: list[Line] = Field(min_length=1, max_length=5, description="the points to make, in order")
+    outline: list[Line] = Field(
+        min_length=1, max_length=5, description="the points to make, in order"
+    )
 
 
 class Verdict(BaseModel):
@@ -52,7 +56,11 @@ def requested(input: Brief) -> str | None:
 
 
 def unaccepted(reviewer: Verdict) -> str | None:
-    return f"The reviewer still wants changes: {reviewer.notes}" if reviewer.verdict == "revise" else None
+    return (
+        f"The reviewer still wants changes: {reviewer.notes}"
+        if reviewer.verdict == "revise"
+        else None
+    )
 
 
 # fmt: off

@@ -1,4 +1,6 @@
-"""From a long file to typed fields: its parts are read side by side, and what is in doubt goes to a person."""
+"""From a long file to typed fields: its parts are read side by side, and what is in doubt goes to a
+person.
+"""
 
 from pydantic import BaseModel, Field
 from temporalio import workflow
@@ -9,7 +11,9 @@ from batonpass import END, Agent, File, Machine, Parallel, Pipeline, Review, Tas
 
 class Upload(BaseModel):
     file: File = Field(
-        examples=[{"name": "order.txt", "text": "Order 12 from Example Ltd, 3 May 2026. Total: EUR 40."}]
+        examples=[
+            {"name": "order.txt", "text": "Order 12 from Example Ltd, 3 May 2026. Total: EUR 40."}
+        ]
     )
 
 

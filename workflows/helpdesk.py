@@ -6,7 +6,21 @@ from decimal import Decimal
 from temporalio import workflow
 
 from activities.orders import Order, Orders, why_not_refund
-from batonpass import BACK, END, Agent, Call, History, Machine, Message, Pipeline, Recall, Review, Staff, Tool, Wait
+from batonpass import (
+    BACK,
+    END,
+    Agent,
+    Call,
+    History,
+    Machine,
+    Message,
+    Pipeline,
+    Recall,
+    Review,
+    Staff,
+    Tool,
+    Wait,
+)
 
 FRONT = (
     "You answer the customers of a lamp shop, briefly and kindly, from the passages and their earlier threads. "

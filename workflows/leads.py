@@ -13,7 +13,9 @@ A good lead works at such a team and can choose its tools. Students, agencies an
 
 
 class CompanyProfile(BaseModel):
-    findings: list[str] = Field(max_length=6, description="what is known of them, one sentence each")
+    findings: list[str] = Field(
+        max_length=6, description="what is known of them, one sentence each"
+    )
     unknown: list[str] = Field([], max_length=3, description="what would matter and is not known")
     sources: list[str] = []
 

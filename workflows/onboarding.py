@@ -1,4 +1,6 @@
-"""A new customer's first days, by mail: welcome, ask, wait, remind, learn, and hand over when stuck."""
+"""A new customer's first days, by mail: welcome, ask, wait, remind, learn, and hand over when
+stuck.
+"""
 
 from datetime import timedelta
 
@@ -46,7 +48,11 @@ def welcoming(input: Signup, welcome: Note) -> Letter:
 
 
 def reminding(input: Signup) -> Letter:
-    return Letter(to=input.email, subject=SUBJECT, text="Did our questions reach you? A line or two is plenty.")
+    return Letter(
+        to=input.email,
+        subject=SUBJECT,
+        text="Did our questions reach you? A line or two is plenty.",
+    )
 
 
 def answering(input: Signup, guide: FollowUp) -> Letter:

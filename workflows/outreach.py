@@ -7,7 +7,20 @@ from pydantic import BaseModel, Field
 from temporalio import workflow
 
 from activities.sales import Lead, Pitch, Sender
-from batonpass import END, REJECTED, Agent, Loop, Machine, Message, Pipeline, Recall, Review, Route, Task, Wait
+from batonpass import (
+    END,
+    REJECTED,
+    Agent,
+    Loop,
+    Machine,
+    Message,
+    Pipeline,
+    Recall,
+    Review,
+    Route,
+    Task,
+    Wait,
+)
 
 STYLE = ["style.*", "other"]
 

@@ -53,8 +53,12 @@ class Ticket(BaseModel):
 class Answer(BaseModel):
     text: str = Field(description="the reply to the customer")
     sources: list[str] = []
-    next: Literal["send", "refund", "escalate", "close"] = Field(description="close only if they need nothing more")
-    order: str | None = Field(None, description="for a refund, the order's id, if the customer has given it")
+    next: Literal["send", "refund", "escalate", "close"] = Field(
+        description="close only if they need nothing more"
+    )
+    order: str | None = Field(
+        None, description="for a refund, the order's id, if the customer has given it"
+    )
 
 
 class Assessment(BaseModel):
@@ -77,7 +81,9 @@ def found(order: Order | None) -> Literal["assess", "person"]:
 def price(assess: Assessment, order: Order | None) -> Payment:
     """The model chooses a share, and code works out the amount."""
     assert order is not None
-    return Payment(user=order.user, order=order.id, amount=round(order.amount * SHARES[assess.refund], 2))
+    return Payment(
+        user=order.user, order=order.id, amount=round(order.amount * SHARES[assess.refund], 2)
+    )
 
 
 def order_id(payment: Payment) -> list[str]:
@@ -94,7 +100,9 @@ def large(payment: Payment) -> str | None:
     return None
 
 
-def outgoing(input: Ticket, answer: Answer | None = None, person: Handover | None = None) -> tuple[str, str | None]:
+def outgoing(
+    input: Ticket, answer: Answer | None = None, person: Handover | None = None
+) -> tuple[str, str | None]:
     """A person writes only when the agent has not."""
     if answer and answer.next == "send":
         return answer.text, input.email

@@ -1,4 +1,7 @@
-"""The user model for agents in other frameworks. Each module needs its framework, and none imports another's."""
+"""The user model for agents in other frameworks.
+
+Each module needs its framework, and none imports another's.
+"""
 
 from batonpass.adapters.common import UserMemory
 

@@ -25,9 +25,13 @@ T = TypeVar("T")
 class UserMemory:
     """`memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read."""
 
-    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None
+    ) -> None:
         if memory.grant is None:
-            raise InputError("An adapter needs an agent's grants. Pass it `await memory.as_agent(...)`.")
+            raise InputError(
+                "An adapter needs an agent's grants. Pass it `await memory.as_agent(...)`."
+            )
         self.memory, self.user, self._grant = memory, user, memory.grant
         self.where = where
 
@@ -47,14 +51,19 @@ class UserMemory:
     async def instructions(self) -> str:
         """The briefing, and the keys that the agent may write."""
         schema = await self.memory.profiles.schema()
-        keys = [f"{key} ({schema.spec(key).description})" for key in schema.matching(self._grant.writes)]
+        keys = [
+            f"{key} ({schema.spec(key).description})" for key in schema.matching(self._grant.writes)
+        ]
         writable = f"Keys for note_preference: {'; '.join(keys)}." if keys else ""
         return "\n\n".join(filter(None, [await self.briefing(), writable]))
 
-    async def note_preference(self, key: str, value: str, quote: str, only_here: bool = False, days: int = 0) -> str:
+    async def note_preference(
+        self, key: str, value: str, quote: str, only_here: bool = False, days: int = 0
+    ) -> str:
         """Keep a lasting preference that the user has stated. `quote` is their own words.
 
-        `only_here` keeps it to the present context, and `days` says for how long it holds, if not for good.
+        `only_here` keeps it to the present context, and `days` says for how long it holds, if not
+        for good.
         """
         try:
             spelt = typed(key, (await self.memory.profiles.schema()).spec(key), value, text=True)
@@ -74,7 +83,12 @@ class UserMemory:
 
     async def search_memory(self, query: str) -> str:
         """Search what is known of this user, their earlier work, and the team's documents."""
-        return encode([{"id": hit.id, "text": hit.text} for hit in await self.memory.search(self.user, query, limit=5)])
+        return encode(
+            [
+                {"id": hit.id, "text": hit.text}
+                for hit in await self.memory.search(self.user, query, limit=5)
+            ]
+        )
 
     @property
     def tools(self) -> list[Any]:
@@ -96,7 +110,8 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
 class OwnAgent:
     """A Task's side of one run of somebody's own agent.
 
-    The tools named in `effects` go through the ledger. `targets` and `outside` are as for a `Tool`, by tool.
+    The tools named in `effects` go through the ledger. `targets` and `outside` are as for a `Tool`,
+    by tool.
     """
 
     def __init__(
@@ -108,8 +123,14 @@ class OwnAgent:
     ) -> None:
         self._targets = dict(targets or {})
         if any(isinstance(names, str) for names in (effects, outside, *self._targets.values())):
-            raise InputError("`effects`, `outside` and each tool's `targets` are lists of names, not one name.")
-        self.effects, self._outside, self._step = frozenset(effects), frozenset(outside), current_step()
+            raise InputError(
+                "`effects`, `outside` and each tool's `targets` are lists of names, not one name."
+            )
+        self.effects, self._outside, self._step = (
+            frozenset(effects),
+            frozenset(outside),
+            current_step(),
+        )
         self._parameters: Mapping[str, Json] = {}
         self._step._running.note_agent()
 
@@ -119,14 +140,23 @@ class OwnAgent:
 
     def used(self, input_tokens: int, output_tokens: int, cost: float | None) -> None:
         usage = Usage(
-            requests=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost or 0, unpriced=cost is None
+            requests=1,
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cost=cost or 0,
+            unpriced=cost is None,
         )
         self._step._running.report(None, usage)
 
     def _check_names(self, tools: Mapping[str, Json]) -> None:
-        """`tools` has the schema of each one's parameters. A misspelt name would turn a guard off."""
+        """`tools` has the schema of each one's parameters.
+
+        A misspelt name would turn a guard off.
+        """
         for name in sorted({*self._targets, *self._outside} - tools.keys()):
-            raise _misnamed(f"`targets` or `outside` names {name!r}, which is no tool here. {suggest(name, tools)}")
+            raise _misnamed(
+                f"`targets` or `outside` names {name!r}, which is no tool here. {suggest(name, tools)}"
+            )
         for name, paths in self._targets.items():
             for path in paths:
                 if problem := why_no_target(path, tools[name]):
@@ -134,18 +164,35 @@ class OwnAgent:
         self._parameters = tools
 
     async def once(
-        self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str] = ()
+        self,
+        tool: str,
+        arguments: Any,
+        call: Callable[[], Awaitable[Any]],
+        instructions: Sequence[str] = (),
     ) -> Any:
-        """For a call with an effect. `instructions` are the agent's own, which may name its targets."""
-        return await self._step._running.own_call(self._call(tool, arguments, instructions, has_effect=True), call)
+        """For a call with an effect.
+
+        `instructions` are the agent's own, which may name its targets.
+        """
+        return await self._step._running.own_call(
+            self._call(tool, arguments, instructions, has_effect=True), call
+        )
 
     async def _read(
-        self, tool: str, arguments: Any, call: Callable[[], Awaitable[Any]], instructions: Sequence[str]
+        self,
+        tool: str,
+        arguments: Any,
+        call: Callable[[], Awaitable[Any]],
+        instructions: Sequence[str],
     ) -> Any:
         """For any other call, whose result may be the origin of a later target."""
-        return await self._step._running.own_call(self._call(tool, arguments, instructions, has_effect=False), call)
+        return await self._step._running.own_call(
+            self._call(tool, arguments, instructions, has_effect=False), call
+        )
 
-    def _call(self, tool: str, arguments: Any, instructions: Sequence[str], *, has_effect: bool) -> OwnCall:
+    def _call(
+        self, tool: str, arguments: Any, instructions: Sequence[str], *, has_effect: bool
+    ) -> OwnCall:
         named = self._targets.get(tool, None if has_effect else ())
         return OwnCall(
             tool=tool,

@@ -19,19 +19,31 @@ _CACHE_BYTES = 20_000_000
 _KEY_BYTES = 15_000  # A vector, as a tuple of floats.
 
 
-def crew_memory(memory: Memory, user: str, llm: Any, *, where: Mapping[str, str] | None = None) -> Any:
-    """`llm` is what CrewAI sorts its memories with. Left alone, it and the embedder would both be OpenAI's."""
+def crew_memory(
+    memory: Memory, user: str, llm: Any, *, where: Mapping[str, str] | None = None
+) -> Any:
+    """`llm` is what CrewAI sorts its memories with.
+
+    Left alone, it and the embedder would both be OpenAI's.
+    """
     storage = UserStorage(memory, user, where=where)
     # Consolidating would have CrewAI's model rewrite and delete what other agents have learned.
     return CrewMemory(storage=storage, embedder=storage.embed, llm=llm, consolidation_threshold=1)
 
 
 class UserStorage:
-    """A `StorageBackend` with one scope. What a crew saves becomes searchable text, and never a belief."""
+    """A `StorageBackend` with one scope.
 
-    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+    What a crew saves becomes searchable text, and never a belief.
+    """
+
+    def __init__(
+        self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None
+    ) -> None:
         self._known = UserMemory(memory, user, where=where).apart
-        self._queries = LRUCache[tuple[float, ...], str](_CACHE_BYTES, getsizeof=lambda text: _KEY_BYTES + len(text))
+        self._queries = LRUCache[tuple[float, ...], str](
+            _CACHE_BYTES, getsizeof=lambda text: _KEY_BYTES + len(text)
+        )
         self._lock = threading.Lock()  # CrewAI calls from several threads.
 
     def embed(self, texts: list[str]) -> list[list[float]]:
@@ -50,13 +62,22 @@ class UserStorage:
         self.save([record])
 
     def search(
-        self, query_embedding: list[float], *_: Any, limit: int = 10, min_score: float = 0, **__: Any
+        self,
+        query_embedding: list[float],
+        *_: Any,
+        limit: int = 10,
+        min_score: float = 0,
+        **__: Any,
     ) -> list[tuple[Any, float]]:
         known = self._known
         with self._lock:
             query = self._queries.get(tuple(query_embedding), "")
         hits = blocking(known.memory.search(known.user, query, limit=limit))
-        found = [(MemoryRecord(id=hit.id, content=hit.text), 0.8 * hit.score) for hit in hits if hit.score >= min_score]
+        found = [
+            (MemoryRecord(id=hit.id, content=hit.text), 0.8 * hit.score)
+            for hit in hits
+            if hit.score >= min_score
+        ]
         return [*((record, 0.99) for record in self.list_records()), *found][:limit]
 
     def list_records(self, *_: Any, **__: Any) -> list[Any]:

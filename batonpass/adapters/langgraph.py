@@ -9,7 +9,17 @@ from urllib.parse import quote, unquote
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.outputs import LLMResult
-from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+)
 
 from batonpass.adapters.common import OwnAgent, UserMemory, blocking
 from batonpass.errors import InputError, RefusedError
@@ -22,7 +32,9 @@ def namespace(user: str, kind: str = "beliefs") -> tuple[str, str]:
 
 
 class GraphStep(OwnAgent, BaseCallbackHandler):
-    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to guard the tools."""
+    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to guard the
+    tools.
+    """
 
     run_inline = True
 
@@ -33,7 +45,9 @@ class GraphStep(OwnAgent, BaseCallbackHandler):
 
     async def wrap_tool_call(self, request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
         if self._targets or self._outside:
-            self._check_names({tool.name: {"properties": tool.args} for tool in request.runtime.tools})
+            self._check_names(
+                {tool.name: {"properties": tool.args} for tool in request.runtime.tools}
+            )
         call, instructions, answers = request.tool_call, _instructions(request.state), []
 
         async def content() -> Any:
@@ -51,7 +65,9 @@ class GraphStep(OwnAgent, BaseCallbackHandler):
 
 
 def _instructions(state: Any) -> list[str]:
-    messages = state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
+    messages = (
+        state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
+    )
     if not isinstance(messages, list):
         return []
     return [message.text for message in messages if isinstance(message, SystemMessage)]
@@ -96,7 +112,9 @@ async def _apply(memory: Memory, op: Op) -> Result:
         same: list[Item] = [item for item in found if item.key == op.key]
         return next(iter(same), None)
     matching = [
-        item for item in found if all(item.value.get(k) == v for k, v in (op.filter or {}).items() if k != "where")
+        item
+        for item in found
+        if all(item.value.get(k) == v for k, v in (op.filter or {}).items() if k != "where")
     ]
     return matching[op.offset : op.offset + op.limit]
 
@@ -105,32 +123,54 @@ async def _put(memory: Memory, user: str, kind: str, op: PutOp) -> Result:
     if kind == "beliefs" and op.value is None:
         await memory.retract(user, op.key)
     elif op.value is None or ("value" if kind == "beliefs" else "text") not in op.value:
-        raise InputError('A belief is put as {"value": ...}, and a text as {"text": ...}. Texts cannot be deleted.')
+        raise InputError(
+            'A belief is put as {"value": ...}, and a text as {"text": ...}. Texts cannot be deleted.'
+        )
     elif kind == "beliefs":
         await memory.observe(
             user,
             op.key,
             op.value["value"],
-            **{n: op.value[n] for n in ("confidence", "quote", "where", "expires") if n in op.value},
+            **{
+                n: op.value[n] for n in ("confidence", "quote", "where", "expires") if n in op.value
+            },
         )
     else:
         await memory.remember(user, op.value["text"], id=op.key)
     return None
 
 
-async def _beliefs(memory: Memory, user: str, place: tuple[str, ...], where: Any) -> list[SearchItem]:
-    """One item a key. Under a key with several values, `values` has them all. An item could not mark a remark."""
+async def _beliefs(
+    memory: Memory, user: str, place: tuple[str, ...], where: Any
+) -> list[SearchItem]:
+    """One item a key.
+
+    Under a key with several values, `values` has them all. An item could not mark a remark.
+    """
     items: dict[str, SearchItem] = {}
     for belief in await memory.beliefs(user, where=where):
         if belief.remark:
             continue
-        value = {"value": belief.value, "values": [], "confidence": belief.confidence, "firm": belief.firm}
-        items.setdefault(belief.key, SearchItem(place, belief.key, value, belief.at, belief.at)).value["values"].append(
-            belief.value
-        )
+        value = {
+            "value": belief.value,
+            "values": [],
+            "confidence": belief.confidence,
+            "firm": belief.firm,
+        }
+        items.setdefault(
+            belief.key, SearchItem(place, belief.key, value, belief.at, belief.at)
+        ).value["values"].append(belief.value)
     return list(items.values())
 
 
-async def _texts(memory: Memory, user: str, place: tuple[str, ...], op: SearchOp) -> list[SearchItem]:
-    hits, now = await memory.search(user, op.query or "", limit=op.offset + op.limit), datetime.now(UTC)
-    return [SearchItem(place, hit.id, {"text": hit.text}, hit.at or now, hit.at or now, hit.score) for hit in hits]
+async def _texts(
+    memory: Memory, user: str, place: tuple[str, ...], op: SearchOp
+) -> list[SearchItem]:
+    hits, now = (
+        await memory.search(user, op.query or "", limit=op.offset + op.limit),
+        datetime.now(UTC),
+    )
+    return [
+        SearchItem(place, hit.id, {"text": hit.text}, hit.at or now, hit.at or now, hit.score)
+        for hit in hits
+    ]

@@ -14,15 +14,22 @@ from batonpass.memory.api import Memory
 from batonpass.memory.beliefs.user_model import check_user
 
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-_ADDS = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
+_ADDS = ToolAnnotations(
+    read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False
+)
 
 
 def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
     """With a `user`, the server is for them alone. Without, each call names one."""
-    server = MCPServer("batonpass", instructions="Call get_preferences before you write anything for a user.")
+    server = MCPServer(
+        "batonpass", instructions="Call get_preferences before you write anything for a user."
+    )
 
     async def get_preferences(user: str, where: dict[str, str] | None = None) -> str:
-        """What is known of a user, and the keys under which more can be noted. `where` is like {"channel": "email"}."""
+        """What is known of a user, and the keys under which more can be noted.
+
+        `where` is like {"channel": "email"}.
+        """
         return await UserMemory(memory, user, where=where).instructions() or "Nothing is known."
 
     async def search_memory(user: str, query: str) -> str:
@@ -30,16 +37,28 @@ def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
         return await UserMemory(memory, user).search_memory(query)
 
     async def note_preference(
-        user: str, key: str, value: str, quote: str, where: dict[str, str] | None = None, days: int = 0
+        user: str,
+        key: str,
+        value: str,
+        quote: str,
+        where: dict[str, str] | None = None,
+        days: int = 0,
     ) -> str:
-        """Keep a preference that a user has stated. `quote` is their own words. `where` and `days` limit it."""
-        return await UserMemory(memory, user, where=where).note_preference(key, value, quote, True, days)
+        """Keep a preference that a user has stated.
+
+        `quote` is their own words. `where` and `days` limit it.
+        """
+        return await UserMemory(memory, user, where=where).note_preference(
+            key, value, quote, True, days
+        )
 
     tools: dict[Any, ToolAnnotations] = {get_preferences: _READS, search_memory: _READS}
     if len(UserMemory(memory, "").tools) > 1:
         tools[note_preference] = _ADDS
     for tool, hints in tools.items():
-        server.add_tool(_served(tool, user), tool.__name__, description=tool.__doc__, annotations=hints)
+        server.add_tool(
+            _served(tool, user), tool.__name__, description=tool.__doc__, annotations=hints
+        )
     return server
 
 

@@ -14,10 +14,14 @@ from batonpass.memory.api import Memory
 
 
 class UserFilter:
-    def __init__(self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None
+    ) -> None:
         self.known = UserMemory(memory, user, where=where)
         self.tools: list[Tool] = [function_tool(tool) for tool in self.known.tools]
 
     async def __call__(self, call: CallModelData[Any]) -> ModelInputData:
-        instructions = "\n\n".join(filter(None, [call.model_data.instructions, await self.known.instructions()]))
+        instructions = "\n\n".join(
+            filter(None, [call.model_data.instructions, await self.known.instructions()])
+        )
         return ModelInputData(input=call.model_data.input, instructions=instructions)

@@ -54,7 +54,8 @@ class Admission:
     verdict: Literal["go", "queue", "paused", "open", "probing"]
     wait: float = 0
     spare: tuple[str, ...] = ()  # More slots, for the worker's next calls.
-    turns: tuple[float, float] = (0, 0)  # From when, and until when, the provider's rate is all this worker's.
+    # From when, and until when, the provider's rate is all this worker's.
+    turns: tuple[float, float] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,22 @@ class Breaker:
     trouble_since: float | None = None
 
     def within(self, now: float, cooldown: float, pause: float = MAX_PAUSE) -> "Breaker":
-        """A time further ahead than any that we set was written by a wrong clock, and counts as passed."""
-        open_until = now if self.open_until > now + max(cooldown, MAX_PAUSE) + _SKEW else self.open_until
+        """A time further ahead than any that we set was written by a wrong clock, and counts as
+        passed.
+        """
+        open_until = (
+            now if self.open_until > now + max(cooldown, MAX_PAUSE) + _SKEW else self.open_until
+        )
         return replace(
-            self, open_until=open_until, next_call=0 if self.next_call > now + pause + _SKEW else self.next_call
+            self,
+            open_until=open_until,
+            next_call=0 if self.next_call > now + pause + _SKEW else self.next_call,
         )
 
 
-def judge(target: Destination, breaker: Breaker, pace: Breaker, holders: list[str], now: float) -> Admission:
+def judge(
+    target: Destination, breaker: Breaker, pace: Breaker, holders: list[str], now: float
+) -> Admission:
     if breaker.open_until > now:
         return Admission("open", breaker.open_until - now)
     if breaker.open_until and breaker.probe in holders:
@@ -88,7 +97,9 @@ def judge(target: Destination, breaker: Breaker, pace: Breaker, holders: list[st
     return Admission("go")
 
 
-_SERVICE = select(*(services.c[field.name] for field in fields(Breaker))).where(services.c.name == bindparam("name"))
+_SERVICE = select(*(services.c[field.name] for field in fields(Breaker))).where(
+    services.c.name == bindparam("name")
+)
 _HOLDERS = select(slots.c.id, slots.c.held_until).where(slots.c.provider == bindparam("provider"))
 _FREE = delete(slots).where(slots.c.id == bindparam("slot"))
 
@@ -103,37 +114,60 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
 
 
 def is_calm(connection: Connection, target: Destination, now: float) -> bool:
-    """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else is waiting."""
+    """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else
+    is waiting.
+    """
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     wanted = _breaker(connection, f"{_WANTED}{target.provider}").within(now, 0, _WANTED_SECONDS)
     return not (
-        breaker.failures or breaker.trouble or breaker.open_until or max(breaker.next_call, wanted.next_call) > now
+        breaker.failures
+        or breaker.trouble
+        or breaker.open_until
+        or max(breaker.next_call, wanted.next_call) > now
     )
 
 
 def admit(
-    connection: Connection, target: Destination, slot: str, now: float, *, block: bool = False, is_live: bool = False
+    connection: Connection,
+    target: Destination,
+    slot: str,
+    now: float,
+    *,
+    block: bool = False,
+    is_live: bool = False,
 ) -> Admission:
     """Takes a slot if the call may go. When the breaker is half open, that makes it the one probe.
 
-    With `block`, and while all is calm, it also takes some of the slots and of the rate that are left.
+    With `block`, and while all is calm, it also takes some of the slots and of the rate that are
+    left.
     """
     lock(connection, "provider", target.provider)
-    breaker, pace_name = _breaker(connection, target.name).within(now, target.cooldown), f"{_PACE}{target.provider}"
+    breaker, pace_name = (
+        _breaker(connection, target.name).within(now, target.cooldown),
+        f"{_PACE}{target.provider}",
+    )
     interval = target.interval
     pace = _breaker(connection, pace_name).within(now, 0, interval) if interval else Breaker()
     held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
     holders = [row.id for row in held if now < row.held_until <= now + LEASE_SECONDS + _SKEW]
     free(connection, [row.id for row in held if row.id not in holders])
     admission = judge(target, breaker, pace, holders, now)
-    if admission.verdict == "queue" and (len(holders) >= target.concurrency or admission.wait > interval):
+    if admission.verdict == "queue" and (
+        len(holders) >= target.concurrency or admission.wait > interval
+    ):
         _save(connection, f"{_WANTED}{target.provider}", Breaker(next_call=now + _WANTED_SECONDS))
     admission = _live_chats_first(connection, target, admission, now, is_live=is_live)
     if admission.verdict != "go":
         return admission
     block = block and is_calm(connection, target, now)
-    spare = tuple(f"{slot}.{n}" for n in range(block * min(_BLOCK_SLOTS, (target.concurrency - len(holders)) // 4)))
-    rows = [{"id": id, "provider": target.provider, "held_until": now + LEASE_SECONDS} for id in (slot, *spare)]
+    spare = tuple(
+        f"{slot}.{n}"
+        for n in range(block * min(_BLOCK_SLOTS, (target.concurrency - len(holders)) // 4))
+    )
+    rows = [
+        {"id": id, "provider": target.provider, "held_until": now + LEASE_SECONDS}
+        for id in (slot, *spare)
+    ]
     connection.execute(insert(slots), rows)
     if breaker.open_until:
         _save(connection, target.name, breaker, probe=slot)
@@ -144,7 +178,10 @@ def admit(
 
 
 def has_a_chat_waiting(connection: Connection, target: Destination, now: float) -> bool:
-    return _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval).next_call > now
+    return (
+        _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval).next_call
+        > now
+    )
 
 
 def _live_chats_first(
@@ -161,7 +198,9 @@ def _live_chats_first(
     return admission
 
 
-def take_slot(connection: Connection, *, name: str, id: str, limit: int, seconds: float, now: float) -> bool:
+def take_slot(
+    connection: Connection, *, name: str, id: str, limit: int, seconds: float, now: float
+) -> bool:
     """For what has a limit on its holders, and neither a rate nor a breaker."""
     lock(connection, "provider", name)
     held = connection.execute(_HOLDERS, {"provider": name}).all()
@@ -181,10 +220,14 @@ def free(connection: Connection, ids: list[str]) -> None:
 def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
     """Returns those that had not run out."""
     live = update(slots).where(slots.c.id.in_(ids), slots.c.held_until > now)
-    return list(connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id)))
+    return list(
+        connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id))
+    )
 
 
-def leave(connection: Connection, target: Destination, slot: str, now: float, shown: Showing) -> None:
+def leave(
+    connection: Connection, target: Destination, slot: str, now: float, shown: Showing
+) -> None:
     """Frees a slot and tells the breaker how the call went."""
     lock(connection, "provider", target.provider)
     free(connection, [slot])
@@ -194,13 +237,25 @@ def leave(connection: Connection, target: Destination, slot: str, now: float, sh
     if shown.trouble not in (None, breaker.trouble):
         breaker = replace(breaker, trouble=shown.trouble, trouble_since=now)
     if shown.pause:
-        _save(connection, target.name, breaker, next_call=max(breaker.next_call, now + min(shown.pause, MAX_PAUSE)))
+        _save(
+            connection,
+            target.name,
+            breaker,
+            next_call=max(breaker.next_call, now + min(shown.pause, MAX_PAUSE)),
+        )
     elif shown.healthy and (breaker.failures or breaker.trouble):
         _save(connection, target.name, Breaker(next_call=breaker.next_call))
     elif shown.healthy is False:
         opens = breaker.failures + 1 >= target.threshold
         open_until = now + target.cooldown if opens else 0
-        _save(connection, target.name, breaker, failures=breaker.failures + 1, open_until=open_until, probe=None)
+        _save(
+            connection,
+            target.name,
+            breaker,
+            failures=breaker.failures + 1,
+            open_until=open_until,
+            probe=None,
+        )
     elif shown.trouble:
         _save(connection, target.name, breaker)
 
@@ -208,14 +263,19 @@ def leave(connection: Connection, target: Destination, slot: str, now: float, sh
 def in_trouble(connection: Connection) -> dict[str, Breaker]:
     """Each model or service whose last call failed."""
     failing = services.c.trouble.is_not(None) | (services.c.open_until > 0)
-    return {name: _breaker(connection, name) for name in connection.scalars(select(services.c.name).where(failing))}
+    return {
+        name: _breaker(connection, name)
+        for name in connection.scalars(select(services.c.name).where(failing))
+    }
 
 
 def not_closed(connection: Connection, now: float) -> dict[str, str]:
     """Each model or service to which calls are being held back, and why."""
     found = {}
     for row in connection.execute(
-        select(services).where(*(~services.c.name.startswith(own) for own in (_PACE, _WANTED, _LIVE)))
+        select(services).where(
+            *(~services.c.name.startswith(own) for own in (_PACE, _WANTED, _LIVE))
+        )
     ):
         if row.open_until:
             found[row.name] = "open" if row.open_until > now else "half open"

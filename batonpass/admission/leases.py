@@ -1,7 +1,8 @@
 """The slots that one worker holds with one provider.
 
-While all is calm it keeps them between calls, so that a call writes nothing. It gives them back when they lie idle,
-when a call fails, or when another worker is waiting. Those of a worker that has died run out by themselves.
+While all is calm it keeps them between calls, so that a call writes nothing. It gives them back
+when they lie idle, when a call fails, or when another worker is waiting. Those of a worker that has
+died run out by themselves.
 """
 
 import asyncio
@@ -24,7 +25,8 @@ class Lease:
     keeps: bool
     _held: dict[str, float] = field(default_factory=dict)  # When each was taken or last renewed.
     _spare: dict[str, float] = field(default_factory=dict)  # Since when each has been idle.
-    _calm: dict[Destination, float] = field(default_factory=dict)  # When each target was last seen to be.
+    # When each target was last seen to be.
+    _calm: dict[Destination, float] = field(default_factory=dict)
     _turns: tuple[float, float] = (0, 0)
     _tending: asyncio.Task[None] | None = None
 
@@ -36,11 +38,18 @@ class Lease:
                 slot, _ = self._spare.popitem()
                 if time.time() - self._held[slot] < LEASE_SECONDS * 2 / 3:
                     return slot, Admission("go")
-                del self._held[slot]  # This process has stalled, and the slot may soon be another's.
+                # This process has stalled, and the slot may soon be another's.
+                del self._held[slot]
         await self._give_back(list(self._spare))
-        slot, now, asked = uuid4().hex, time.time(), replace(target, per_minute=None) if is_paced else target
+        slot, now, asked = (
+            uuid4().hex,
+            time.time(),
+            replace(target, per_minute=None) if is_paced else target,
+        )
         admission = await self.database.write_lightly(
-            lambda connection: breakers.admit(connection, asked, slot, time.time(), block=self.keeps, is_live=is_live)
+            lambda connection: breakers.admit(
+                connection, asked, slot, time.time(), block=self.keeps, is_live=is_live
+            )
         )
         if admission.verdict == "go":
             self._held |= dict.fromkeys((slot, *admission.spare), now)
@@ -51,7 +60,9 @@ class Lease:
         return slot, admission
 
     async def _await_turn(self, interval: float) -> bool:
-        """Whether the stretch of the provider's rate that this worker has leased has room for another call."""
+        """Whether the stretch of the provider's rate that this worker has leased has room for
+        another call.
+        """
         now, (next_turn, until) = time.time(), self._turns
         turn = max(now, next_turn)
         if turn + interval > until + 1e-4:
@@ -62,20 +73,31 @@ class Lease:
 
     async def leave(self, target: Destination, slot: str, shown: Showing) -> None:
         """Tells the breaker how the call went, if that is news."""
-        with suppress(DatabaseAwayError):  # The slot runs out by itself, and an answer that was paid for is kept.
+        # The slot runs out by itself, and an answer that was paid for is kept.
+        with suppress(DatabaseAwayError):
             try:
-                if self.keeps and shown.healthy and await self._is_calm(target) and slot in self._held:
+                if (
+                    self.keeps
+                    and shown.healthy
+                    and await self._is_calm(target)
+                    and slot in self._held
+                ):
                     self._spare[slot] = time.time()
             finally:
                 if slot not in self._spare:
                     self._held.pop(slot, None)
             if slot not in self._spare:
                 self._calm.pop(target, None)
-                await self.database.write_lightly(lambda c: breakers.leave(c, target, slot, time.time(), shown))
+                await self.database.write_lightly(
+                    lambda c: breakers.leave(c, target, slot, time.time(), shown)
+                )
                 self._calm.pop(target, None)
 
     async def is_wanted_by_a_chat(self, target: Destination) -> bool:
-        """Whether one is waiting in SQL for a slot. If so, the next that is left here is given back."""
+        """Whether one is waiting in SQL for a slot.
+
+        If so, the next that is left here is given back.
+        """
         with suppress(DatabaseAwayError):
             if await self.database.peek(breakers.has_a_chat_waiting, target, time.time()):
                 self._calm.pop(target, None)
@@ -107,13 +129,17 @@ class Lease:
             await asyncio.sleep(_TEND_SECONDS)
             with suppress(DatabaseAwayError):
                 patience = _IDLE_SECONDS if self._spare and await self._is_calm(target) else 0
-                await self._give_back([slot for slot, since in self._spare.items() if time.time() - since >= patience])
+                await self._give_back(
+                    [slot for slot, since in self._spare.items() if time.time() - since >= patience]
+                )
                 await self._renew()
 
     async def _renew(self) -> None:
         now, held = time.time(), list(self._held)
         if any(now - since > LEASE_SECONDS / 3 for since in self._held.values()):
-            live = await self.database.write_lightly(lambda connection: breakers.renew(connection, held, time.time()))
+            live = await self.database.write_lightly(
+                lambda connection: breakers.renew(connection, held, time.time())
+            )
             for slot in self._held.keys() & held:
                 self._held[slot] = now
                 if slot not in live:

@@ -1,4 +1,6 @@
-"""Admission to a model or a service: the queue in this worker, and the breaker and limits shared with others."""
+"""Admission to a model or a service: the queue in this worker, and the breaker and limits shared
+with others.
+"""
 
 import asyncio
 import random
@@ -33,7 +35,9 @@ class NotAdmittedError(Exception):
 
 def _breaker_open(target: breakers.Destination, admission: breakers.Admission) -> NotAdmittedError:
     """It has the cause of the failures that open breakers, so that one retry covers a whole outage."""
-    cause = "service_unavailable" if target.name == target.provider != "local" else "model_unavailable"
+    cause = (
+        "service_unavailable" if target.name == target.provider != "local" else "model_unavailable"
+    )
     message = f"The breaker for {target.name} is open after {target.threshold} failures in a row."
     error = NotAdmittedError(cause, message, after=admission.wait)
     error.failure.breaker_open = True
@@ -43,10 +47,14 @@ def _breaker_open(target: breakers.Destination, admission: breakers.Admission) -
 
 
 def still_queued(name: str, after: float | None = None) -> NotAdmittedError:
-    return NotAdmittedError("queued", f"Still in the queue for {name}.", after=after or random.uniform(1, 10))
+    return NotAdmittedError(
+        "queued", f"Still in the queue for {name}.", after=after or random.uniform(1, 10)
+    )
 
 
-async def _admit(line: WaitingLine, ticket: Ticket, lease: Lease, target: breakers.Destination, deadline: float) -> str:
+async def _admit(
+    line: WaitingLine, ticket: Ticket, lease: Lease, target: breakers.Destination, deadline: float
+) -> str:
     """Between its tries a caller stays first in line, unless a live chat's call comes."""
     while True:
         async with line.at_the_front(ticket):
@@ -58,7 +66,9 @@ async def _admit(line: WaitingLine, ticket: Ticket, lease: Lease, target: breake
             case "open" | "probing":
                 raise _breaker_open(target, admission)
             case "paused":
-                raise NotAdmittedError("rate_limited", f"{target.name} asked us to wait.", after=admission.wait)
+                raise NotAdmittedError(
+                    "rate_limited", f"{target.name} asked us to wait.", after=admission.wait
+                )
         if time.monotonic() + admission.wait > deadline:
             raise still_queued(target.provider)
         ticket.until = deadline
@@ -85,7 +95,9 @@ class Slot:
     async def leave(self, shown: Showing) -> None:
         free = partial(self._free, shown, time.monotonic() - self.taken_at)
         if self.caller.is_live and shown.healthy is not False and self.provider.line.is_contended:
-            self.provider.lingering.keep(free, partial(self.provider.lease.is_wanted_by_a_chat, self.target))
+            self.provider.lingering.keep(
+                free, partial(self.provider.lease.is_wanted_by_a_chat, self.target)
+            )
         else:
             await free()
 
@@ -113,7 +125,8 @@ class Limiter:
         return breakers.Destination(
             name=name,
             provider=provider,
-            # The local model answers one request at a time, and waiting for it must not count as working.
+            # The local model answers one request at a time, and waiting for it must not count as
+            # working.
             concurrency=limits.concurrency or (1 if provider == "local" else settings.concurrency),
             per_minute=limits.per_minute or _PACES.get(provider),
             threshold=settings.breaker_threshold,
@@ -129,16 +142,22 @@ class Limiter:
         patient: bool = True,
         caller: Requester = NOBODY,
     ) -> Slot:
-        """A caller that is not `patient` loses nothing by coming back later, and is told to if the line is long."""
+        """A caller that is not `patient` loses nothing by coming back later, and is told to if the
+        line is long.
+        """
         target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
         if provider not in self._providers:
-            self._providers[provider] = _Provider(WaitingLine(target), Lease(self._database, self._leases))
+            self._providers[provider] = _Provider(
+                WaitingLine(target), Lease(self._database, self._leases)
+            )
         own = self._providers[provider]
         try:
             with own.line.queueing(caller, deadline, patient=patient) as ticket:
                 if caller.is_live:
                     own.lingering.free_one()
-                return Slot(target, await _admit(own.line, ticket, own.lease, target, deadline), own, caller)
+                return Slot(
+                    target, await _admit(own.line, ticket, own.lease, target, deadline), own, caller
+                )
         except TurnedAwayError as away:
             raise still_queued(provider, away.after) from None
 

@@ -1,7 +1,9 @@
-"""The calls that wait in this worker for one provider: those of live chats first, and otherwise each user's in turn.
+"""The calls that wait in this worker for one provider: those of live chats first, and otherwise
+each user's in turn.
 
-Each of them holds one of the worker's activity slots. So only those stay that will soon have their turn, and the rest
-are given a time at which to come back. Their runs wait for that on a timer. A live chat's call always stays.
+Each of them holds one of the worker's activity slots. So only those stay that will soon have their
+turn, and the rest are given a time at which to come back. Their runs wait for that on a timer. A
+live chat's call always stays.
 """
 
 import asyncio
@@ -95,7 +97,10 @@ class WaitingLine:
             self._call_next()
 
     def enter(self, ticket: Ticket) -> None:
-        """Takes the place, which the caller must `leave`. Their user's next call goes behind the other users'."""
+        """Takes the place, which the caller must `leave`.
+
+        Their user's next call goes behind the other users'.
+        """
         self._inside += 1
         self._first_call_at = self._first_call_at or time.monotonic()
         queues, user = self._queues_of(ticket.caller), ticket.caller.user
@@ -103,7 +108,9 @@ class WaitingLine:
 
     def leave(self, seconds: float) -> None:
         self._inside -= 1
-        self._call_seconds = seconds if self._call_seconds is None else 0.8 * self._call_seconds + 0.2 * seconds
+        self._call_seconds = (
+            seconds if self._call_seconds is None else 0.8 * self._call_seconds + 0.2 * seconds
+        )
         self._call_next()
 
     def _queues_of(self, caller: Requester) -> dict[str, deque[Ticket]]:
@@ -121,13 +128,17 @@ class WaitingLine:
     def _ahead_of(self, caller: Requester) -> int:
         """How many of those who are waiting would go before a call that came now."""
         rounds = len(self._others.get(caller.user, ())) + 1
-        return sum(map(len, self._live.values())) + sum(min(len(queue), rounds) for queue in self._others.values())
+        return sum(map(len, self._live.values())) + sum(
+            min(len(queue), rounds) for queue in self._others.values()
+        )
 
     def _patience(self, caller: Requester, deadline: float, *, patient: bool) -> float:
         ahead = self._ahead_of(caller)
         if patient or caller.is_live or ahead < _ALWAYS_STAY:
             return deadline - time.monotonic()
-        is_unhindered = ahead + self._inside < self._target.concurrency and not self._target.per_minute
+        is_unhindered = (
+            ahead + self._inside < self._target.concurrency and not self._target.per_minute
+        )
         if not is_unhindered and ahead * self._interval() > _SOON:
             raise self._turn_away(caller)
         return 2 * _SOON
@@ -135,7 +146,8 @@ class WaitingLine:
     def _interval(self) -> float:
         """The seconds from one call's turn to the next."""
         call_seconds = self._call_seconds
-        if call_seconds is None:  # None has ended yet, so a call takes at least as long as the first has.
+        # None has ended yet, so a call takes at least as long as the first has.
+        if call_seconds is None:
             call_seconds = time.monotonic() - self._first_call_at if self._first_call_at else 0
         return max(call_seconds / self._target.concurrency, self._target.interval)
 

@@ -1,4 +1,7 @@
-"""Slots that live chats have just used. A chat's next request often follows at once, so other work waits for that."""
+"""Slots that live chats have just used.
+
+A chat's next request often follows at once, so other work waits for that.
+"""
 
 import asyncio
 import time
@@ -12,13 +15,22 @@ _SECONDS = 2.0
 
 class Lingering:
     def __init__(self) -> None:
-        self._kept: list[asyncio.Event] = []  # Each is set when a chat in this worker wants its slot.
+        # Each is set when a chat in this worker wants its slot.
+        self._kept: list[asyncio.Event] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def keep(self, free: Callable[[], Awaitable[None]], is_wanted_elsewhere: Callable[[], Awaitable[bool]]) -> None:
+    def keep(
+        self,
+        free: Callable[[], Awaitable[None]],
+        is_wanted_elsewhere: Callable[[], Awaitable[bool]],
+    ) -> None:
         async def linger() -> None:
             try:
-                while not wanted.is_set() and time.monotonic() < until and not await is_wanted_elsewhere():
+                while (
+                    not wanted.is_set()
+                    and time.monotonic() < until
+                    and not await is_wanted_elsewhere()
+                ):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(wanted.wait(), POLL_SECONDS)
             finally:

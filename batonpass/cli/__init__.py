@@ -1,4 +1,7 @@
-"""The `batonpass` command. Commands import what they need when they run, so that `--help` is quick."""
+"""The `batonpass` command.
+
+Commands import what they need when they run, so that `--help` is quick.
+"""
 
 import io
 import sys
@@ -74,12 +77,15 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
 ) -> None: ...
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a character must not end the command.
+    # A terminal that lacks a character must not end the command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="batonpass")

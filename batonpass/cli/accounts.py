@@ -19,12 +19,18 @@ async def add(
         list[str] | None, typer.Option(help="A group whose reviews they may see. Repeat for more.")
     ] = None,
     team: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Keep them to this user, and the users linked under it.")
+        str | None,
+        typer.Option(metavar="NAME", help="Keep them to this user, and the users linked under it."),
     ] = None,
-    sensitive: Annotated[bool, typer.Option("--sensitive", help="Let them see sensitive beliefs.")] = False,
+    sensitive: Annotated[
+        bool, typer.Option("--sensitive", help="Let them see sensitive beliefs.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a one-time link for a new account. For a name that exists, this replaces it and its password."""
+    """Print a one-time link for a new account.
+
+    For a name that exists, this replaces it and its password.
+    """
     from batonpass.protocol.values import bad_name
     from batonpass.stack.discovery import console_url
     from batonpass.store import accounts, teams
@@ -35,10 +41,16 @@ async def add(
     account = accounts.Account(name.strip(), role, group or [], sensitive, team=team)
     async with connected() as client:
         if role != "service" and not client.settings.passwords:
-            raise RefusedError("Passwords are off, so people get their accounts from the identity provider.")
+            raise RefusedError(
+                "Passwords are off, so people get their accounts from the identity provider."
+            )
         link = f"{console_url(client.settings)}/welcome/{await client.database.write(accounts.invite, account)}"
         if team and (above := (await client.database.read(teams.lineage, team))[1:]):
-            say(f"{team} is linked under {', '.join(above)}, whose accounts reach it too.", fg="yellow", err=True)
+            say(
+                f"{team} is linked under {', '.join(above)}, whose accounts reach it too.",
+                fg="yellow",
+                err=True,
+            )
     if as_json:
         print_json({"name": name} if role == "service" else {"name": name, "link": link})
     elif role == "service":
@@ -56,7 +68,9 @@ async def list_accounts(as_json: AsJson = False) -> None:
     async with connected() as client:
         everyone = await client.database.read(accounts.everyone)
     found = [(a.name, a.role, a.groups, a.sensitive, a.team, bool(a.subject)) for a in everyone]
-    print_rows(("name", "role", "groups", "sensitive", "team", "oidc"), found, "No accounts.", as_json)
+    print_rows(
+        ("name", "role", "groups", "sensitive", "team", "oidc"), found, "No accounts.", as_json
+    )
 
 
 @app.command()
@@ -67,7 +81,11 @@ async def token(name: str, as_json: AsJson = False) -> None:
 
     async with connected() as client:
         made = await client.database.write(tokens.issue, name)
-    return print_json({"name": name, "token": made}) if as_json else say(f"Keep this. It is shown only once.\n{made}")
+    return (
+        print_json({"name": name, "token": made})
+        if as_json
+        else say(f"Keep this. It is shown only once.\n{made}")
+    )
 
 
 @app.command("tokens")
@@ -80,7 +98,10 @@ async def list_tokens(as_json: AsJson = False) -> None:
 
     async with connected() as client:
         lasting = await client.database.read(tokens.lasting)
-    found = [(t.id, t.account, datetime.fromtimestamp(t.at, UTC).isoformat(timespec="seconds")) for t in lasting]
+    found = [
+        (t.id, t.account, datetime.fromtimestamp(t.at, UTC).isoformat(timespec="seconds"))
+        for t in lasting
+    ]
     print_rows(("id", "name", "made"), found, "No tokens.", as_json)
 
 
@@ -96,7 +117,11 @@ async def revoke(
 
     async with connected() as client:
         if token is not None and not await client.database.write(tokens.revoke, name, token):
-            raise NotFoundError(f"{name!r} has no token {token!r}. `batonpass accounts tokens` shows them.")
+            raise NotFoundError(
+                f"{name!r} has no token {token!r}. `batonpass accounts tokens` shows them."
+            )
         if token is None and not await client.database.write(accounts.revoke, name):
-            raise NotFoundError(f"There is no account {name!r}. `batonpass accounts list` shows them.")
+            raise NotFoundError(
+                f"There is no account {name!r}. `batonpass accounts list` shows them."
+            )
     return print_json({"name": name}) if as_json else say(f"Revoked {token or name}.")

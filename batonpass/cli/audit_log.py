@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, check_output, print_json, print_table, say, write_file
+from batonpass.cli.common import (
+    AsJson,
+    asynchronous,
+    check_output,
+    print_json,
+    print_table,
+    say,
+    write_file,
+)
 from batonpass.cli.periods import Since, Until, period
 
 app = typer.Typer()
@@ -20,10 +28,15 @@ async def audit_log(
     kind: Literal["run", "belief", "user", "hold", "account"] | None = None,
     since: Since = None,
     until: Until = None,
-    output: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write all that match here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write all that match here.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List who did what, newest first. The table has the latest 100, and --json and --csv have them all."""
+    """List who did what, newest first.
+
+    The table has the latest 100, and --json and --csv have them all.
+    """
     from batonpass.insight import actions
     from batonpass.settings import Settings
     from batonpass.store.database import Database

@@ -35,7 +35,9 @@ async def run_table(
 ) -> None:
     model = load_application().machine(pipeline).input
     try:
-        batch = batches.read_batch(read_bytes(file), pipeline, model, user, warn=warning_about(file), **how)
+        batch = batches.read_batch(
+            read_bytes(file), pipeline, model, user, warn=warning_about(file), **how
+        )
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
     for number, problem in batch.bad_rows.items():
@@ -49,7 +51,10 @@ async def run_table(
     _warn("Not started again, although these rows have changed since they ran", changed)
     if out:
         await export(client, runs, out)
-    statuses, started = Counter(run.status for run in runs), list(outcomes.values()).count("started")
+    statuses, started = (
+        Counter(run.status for run in runs),
+        list(outcomes.values()).count("started"),
+    )
     if as_json:
         bad = [{"row": number, "problem": problem} for number, problem in batch.bad_rows.items()]
         rows = {"repeated_rows": batch.repeated_rows, "changed_rows": changed, "bad_rows": bad}
@@ -57,7 +62,10 @@ async def run_table(
     else:
         others = {"started before": len(outcomes) - started, "repeated": len(batch.repeated_rows)}
         others.update([("refused", len(batch.bad_rows)), *statuses.items()])
-        counts = [f"{started:,} started", *(f"{count:,} {what}" for what, count in others.items() if count)]
+        counts = [
+            f"{started:,} started",
+            *(f"{count:,} {what}" for what, count in others.items() if count),
+        ]
         say(f"{', '.join(counts)}." + (f" Wrote {out}." if out else ""))
     raise typer.Exit(bool(batch.bad_rows or statuses["parked"] or statuses["failed"]))
 
@@ -67,10 +75,16 @@ def _warn(what: str, items: Sequence[object]) -> None:
         say(f"{what}: {clip(', '.join(map(str, items)), 500)}", fg="yellow", err=True)
 
 
-async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progress: ReportProgress) -> dict[str, str]:
+async def _start_all(
+    client: Client, pipeline: str, batch: batches.Batch, progress: ReportProgress
+) -> dict[str, str]:
     async def start(id: str) -> str:
         try:
-            return "started" if await client.start_if_new(pipeline, batch.inputs[id], id=id) else "same"
+            return (
+                "started"
+                if await client.start_if_new(pipeline, batch.inputs[id], id=id)
+                else "same"
+            )
         except RunIdTakenError:
             return "changed"
 
@@ -81,9 +95,13 @@ async def _start_all(client: Client, pipeline: str, batch: batches.Batch, progre
     return dict(zip(ids, outcomes, strict=True))
 
 
-async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: ReportProgress) -> list[RunInfo]:
+async def _at_rest(
+    client: Client, pipeline: str, ids: list[str], progress: ReportProgress
+) -> list[RunInfo]:
     while True:
-        latest = {run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7))}
+        latest = {
+            run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7))
+        }
         runs = [latest[id] for id in ids if id in latest]
         if (resting := sum(run.status != "running" or bool(run.cause) for run in runs)) == len(ids):
             return runs
@@ -94,7 +112,8 @@ async def _at_rest(client: Client, pipeline: str, ids: list[str], progress: Repo
 async def export(client: Client, runs: list[RunInfo], path: Path) -> None:
     def read(connection: Connection) -> str:
         return batches.as_csv(
-            (run, records.input_of(connection, run), records.get_result(connection, run)) for run in runs
+            (run, records.input_of(connection, run), records.get_result(connection, run))
+            for run in runs
         )
 
     write_file(path, await client.database.read(read))

@@ -15,8 +15,13 @@ app = typer.Typer()
 async def chat(
     pipeline: PipelineName,
     user: Annotated[str, typer.Option(help="Who is talking.")],
-    id: Annotated[str | None, typer.Option(help="The workflow id. Give it again to go on with a conversation.")] = None,
-    input: Annotated[str, typer.Option(metavar="JSON", help="Other fields of the run's input.")] = "{}",
+    id: Annotated[
+        str | None,
+        typer.Option(help="The workflow id. Give it again to go on with a conversation."),
+    ] = None,
+    input: Annotated[
+        str, typer.Option(metavar="JSON", help="Other fields of the run's input.")
+    ] = "{}",
 ) -> None:
     """Talk to a pipeline. Ctrl-C stops a reply. Ctrl-D leaves, and the run stays open."""
     from batonpass.cli.talking import Conversation
@@ -28,5 +33,7 @@ async def chat(
         known = await client.database.read(records.find_run, id) if id else None
         if known and (known.pipeline, known.user, known.open) != (pipeline, user, True):
             raise RefusedError(f"{id!r} is not an open run of {pipeline!r} for {user!r}.")
-        conversation = Conversation(client, pipeline, await todays_plan(client.database, pipeline), given, id)
+        conversation = Conversation(
+            client, pipeline, await todays_plan(client.database, pipeline), given, id
+        )
         await conversation.hold(resumed=known is not None)

@@ -59,13 +59,24 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
             await database.read(shared_secret.check, settings)
             checks.append(Check("database", True, database.engine.dialect.name))
             held = await database.read(breakers.not_closed, time.time())
-            checks += [Check(f"calls to {name}", True, f"held back: {why}") for name, why in held.items()]
+            checks += [
+                Check(f"calls to {name}", True, f"held back: {why}") for name, why in held.items()
+            ]
     with _noting(checks, "application"):
         application = load_application()
         plugin = application.plugin(settings)
         for name in application.pipelines:
-            checks.append(Check(f"pipeline {name}", True, f"{len(states_of(application.machine(name).plan))} states"))
-            checks += [Check(f"pipeline {name}", False, problem) for problem in slips(application.pipelines[name])]
+            checks.append(
+                Check(
+                    f"pipeline {name}",
+                    True,
+                    f"{len(states_of(application.machine(name).plan))} states",
+                )
+            )
+            checks += [
+                Check(f"pipeline {name}", False, problem)
+                for problem in slips(application.pipelines[name])
+            ]
             checks += _narrowed(name, application.machine(name))
             checks += _lossy_types(application.machine(name), plugin)
         plans = await _with_mcp_tools(checks, plugin)
@@ -85,21 +96,27 @@ async def run_checks(*, live: bool, models: bool) -> list[Check]:
                     troubled_runs, settings.task_queue, application.pipelines, plugin.code
                 )
             checks += [Check(f"run {id}", False, problem) for id, problem in troubled]
-            checks.append(Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on"))
+            checks.append(
+                Check("open runs", not troubled, f"{count - len(troubled)} of {count} can go on")
+            )
     return checks
 
 
 async def _with_mcp_tools(checks: list[Check], plugin: Plugin) -> dict[str, Plan]:
     """Each plan as a run would have it, or as it is if a server is away."""
     plans, offered = dict(plugin.services.plans), {}
-    asking = {step.callee.place: step for plan in plans.values() for step in plan.unlisted if step.callee}
+    asking = {
+        step.callee.place: step for plan in plans.values() for step in plan.unlisted if step.callee
+    }
     for server, step in asking.items():
         with _noting(checks, f"MCP server {server}"):
             offered[server] = await plugin.services.servers.tools(step)
             checks.append(Check(f"MCP server {server}", True, f"{len(offered[server])} tools"))
     await plugin.services.servers.close()
     for name, plan in plans.items():
-        if plan.unlisted and all(step.callee and step.callee.place in offered for step in plan.unlisted):
+        if plan.unlisted and all(
+            step.callee and step.callee.place in offered for step in plan.unlisted
+        ):
             with _noting(checks, f"MCP tools of {name}"):
                 plans[name], left_out = with_tools(plan, offered)
                 checks += [_left_out(name, each) for each in left_out]
@@ -108,7 +125,11 @@ async def _with_mcp_tools(checks: list[Check], plugin: Plugin) -> dict[str, Plan
 
 def _left_out(pipeline: str, tool: LeftOut) -> Check:
     """It is only a warning where the pipeline takes whatever a server has."""
-    return Check(f"tool {tool.tool} of {pipeline}.{tool.agent}", not tool.was_named, f"is left out: {tool.problem}")
+    return Check(
+        f"tool {tool.tool} of {pipeline}.{tool.agent}",
+        not tool.was_named,
+        f"is left out: {tool.problem}",
+    )
 
 
 def _narrowed(name: str, machine: Machine) -> list[Check]:
@@ -121,9 +142,16 @@ def _narrowed(name: str, machine: Machine) -> list[Check]:
 
 def _lossy_types(machine: Machine, plugin: Plugin) -> list[Check]:
     """A serializer may turn out to be harmless, so it is only a warning."""
-    kinds = [machine.input, *(plugin.code.output_type(step) for step in machine.plan.steps.values())]
+    kinds = [
+        machine.input,
+        *(plugin.code.output_type(step) for step in machine.plan.steps.values()),
+    ]
     return [
-        Check(f"type {label(kind)}", "excluded" not in why, f"{field} may not reach the next step unchanged: {why}")
+        Check(
+            f"type {label(kind)}",
+            "excluded" not in why,
+            f"{field} may not reach the next step unchanged: {why}",
+        )
         for kind in dict.fromkeys(filter(None, kinds))
         for field, why in codec.lossy_fields(kind).items()
     ]
@@ -149,7 +177,9 @@ def _suitability(plugin: Plugin, plans: dict[str, Plan], name: str, model: Model
                 for tool, spec in zip(tools, request.tools, strict=False):
                     if problem := hosted.why_not_taken(spec):
                         was_named = tool.name in plugin.services.plans[pipeline].steps
-                        left_out = LeftOut(step.name, spec.name, f"{name} cannot take it, as {problem}", was_named)
+                        left_out = LeftOut(
+                            step.name, spec.name, f"{name} cannot take it, as {problem}", was_named
+                        )
                         checks.append(_left_out(pipeline, left_out))
         if agents and plan.budget.cost and not hosted.priced:
             problem = f"its `cost` cannot bind, since {name} has no known price. Give one in BATONPASS_PRICES."

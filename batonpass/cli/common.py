@@ -22,12 +22,20 @@ P = ParamSpec("P")
 MAX_JSON_BYTES = 20_000_000
 CTRL_C_SECONDS = 3  # For steps to finish, when a person is waiting for the prompt.
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
-Sheet = Annotated[str | None, typer.Option(help="Of a workbook. By default, the first that has the columns.")]
-Encoding = Annotated[str | None, typer.Option(help="Of text files, such as cp1250. By default it is detected.")]
+Sheet = Annotated[
+    str | None, typer.Option(help="Of a workbook. By default, the first that has the columns.")
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="Of text files, such as cp1250. By default it is detected.")
+]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A workflow id, or a run's key.")]
 PipelineName = Annotated[str, typer.Argument(metavar="PIPELINE")]
-OtherModel = Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Have every agent ask this one.")]
-MaxCost = Annotated[float | None, typer.Option(min=0, metavar="DOLLARS", help="Stop once this much is spent.")]
+OtherModel = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="Have every agent ask this one.")
+]
+MaxCost = Annotated[
+    float | None, typer.Option(min=0, metavar="DOLLARS", help="Stop once this much is spent.")
+]
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
@@ -61,7 +69,9 @@ def connected() -> "AbstractAsyncContextManager[Client]":
     return Client.connect()
 
 
-def read_json(option: str, text: str | None, file: Path | None = None, encoding: str | None = None) -> Any:
+def read_json(
+    option: str, text: str | None, file: Path | None = None, encoding: str | None = None
+) -> Any:
     """JSON from an option or a file."""
     from batonpass.protocol.values import exact_number
     from batonpass.reading.text import decode
@@ -70,7 +80,8 @@ def read_json(option: str, text: str | None, file: Path | None = None, encoding:
         if file and file.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_JSON_BYTES:,} bytes")
         return json.loads(
-            decode(file.read_bytes(), encoding, warning_about(file)) if file else text or "", parse_float=exact_number
+            decode(file.read_bytes(), encoding, warning_about(file)) if file else text or "",
+            parse_float=exact_number,
         )
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
@@ -124,7 +135,12 @@ def print_value(value: Any, indent: int = 2) -> None:
 
     from batonpass.machine.engine.views import as_text
 
-    say(textwrap.indent(as_text(value, min(shutil.get_terminal_size((100, 0)).columns, 110) - indent), " " * indent))
+    say(
+        textwrap.indent(
+            as_text(value, min(shutil.get_terminal_size((100, 0)).columns, 110) - indent),
+            " " * indent,
+        )
+    )
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
@@ -137,11 +153,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: s
         return
     widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
     for number, row in enumerate([headings, *cells]):
-        padded = (text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+        padded = (
+            text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)
+        )
         say("  ".join(padded).rstrip(), bold=number == 0)
 
 
-def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], empty: str, as_json: bool) -> None:
+def print_rows(
+    names: Sequence[str], rows: Iterable[Sequence[Any]], empty: str, as_json: bool
+) -> None:
     if as_json:
         return print_json([dict(zip(names, row, strict=True)) for row in rows])
     return print_table([name.upper() for name in names], rows, empty)
@@ -159,19 +179,36 @@ def _cell(value: Any) -> str:
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Takes what is being done, and the share that is finished. It shows only on a terminal."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
 
     console = Console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("", total=1)
         yield lambda doing, share: bar.update(task, description=plain(doing)[-50:], completed=share)
 
 
 def check_output(path: Path | None, source: Path | None = None) -> None:
     """Before the work whose result it is to hold."""
-    if path and (not path.parent.is_dir() or path.is_dir() or (source and path.resolve() == source.resolve())):
-        raise InputError(f"Cannot write {path}: its folder is missing, it is a folder, or it is the input.")
+    if path and (
+        not path.parent.is_dir() or path.is_dir() or (source and path.resolve() == source.resolve())
+    ):
+        raise InputError(
+            f"Cannot write {path}: its folder is missing, it is a folder, or it is the input."
+        )
 
 
 def write_file(path: Path, text: str) -> None:

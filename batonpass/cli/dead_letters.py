@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, RunName, asynchronous, connected, print_json, print_table, print_value, say
+from batonpass.cli.common import (
+    AsJson,
+    RunName,
+    asynchronous,
+    connected,
+    print_json,
+    print_table,
+    print_value,
+    say,
+)
 from batonpass.errors import BatonpassError, InputError, NotFoundError
 
 if TYPE_CHECKING:
     from batonpass.client import Client
     from batonpass.store.records import RunInfo
 
-app = typer.Typer(help="Runs that are parked, stuck, or were ended by Temporal.", no_args_is_help=True)
+app = typer.Typer(
+    help="Runs that are parked, stuck, or were ended by Temporal.", no_args_is_help=True
+)
 
 Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")]
 Cause = Annotated[str | None, typer.Option(help="Every letter with this cause.")]
@@ -28,8 +39,13 @@ async def list_letters(cause: Cause = None, as_json: AsJson = False) -> None:
         found = await client.dead_letters(cause=cause)
     if as_json:
         return print_json(found)
-    rows = [(run.id, run.pipeline, run.states, run.cause, run.updated_at, run.reason[:80]) for run in found]
-    return print_table(("RUN", "PIPELINE", "IN", "CAUSE", "SINCE", "DETAIL"), rows, "No dead letters.")
+    rows = [
+        (run.id, run.pipeline, run.states, run.cause, run.updated_at, run.reason[:80])
+        for run in found
+    ]
+    return print_table(
+        ("RUN", "PIPELINE", "IN", "CAUSE", "SINCE", "DETAIL"), rows, "No dead letters."
+    )
 
 
 @app.command()
@@ -41,10 +57,15 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
     async with connected() as client:
         (letter,) = await _chosen(client, [run], None, every=False)
         known = await client.database.read(find_run, letter.key)
-        checkpoint = (await client.database.read(stored_run, letter.key)).checkpoint if known else None
+        checkpoint = (
+            (await client.database.read(stored_run, letter.key)).checkpoint if known else None
+        )
     if as_json:
         return print_json(dict(letter) | {"checkpoint": checkpoint and checkpoint.data()})
-    say(f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}", bold=True)
+    say(
+        f"{letter.id} stopped in {', '.join(letter.states) or 'no state'}: {letter.cause}",
+        bold=True,
+    )
     say(f"  {letter.reason}\n")
     if checkpoint and checkpoint.outputs:
         say("Finished, and not repeated by a retry:")
@@ -54,14 +75,18 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
 
 @app.command()
 @asynchronous
-async def retry(runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False) -> None:
+async def retry(
+    runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False
+) -> None:
     """Resume them where they stopped."""
     await _apply("retry", runs, cause, every, as_json)
 
 
 @app.command()
 @asynchronous
-async def discard(runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False) -> None:
+async def discard(
+    runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False
+) -> None:
     """End them as failed."""
     await _apply("discard", runs, cause, every, as_json)
 
@@ -69,27 +94,39 @@ async def discard(runs: Runs = None, cause: Cause = None, every: Every = False, 
 @app.command()
 @asynchronous
 async def adopt() -> None:
-    """Make this Temporal the store's own. Open runs that it lacks become dead letters, with the cause `lost`."""
+    """Make this Temporal the store's own.
+
+    Open runs that it lacks become dead letters, with the cause `lost`.
+    """
     from batonpass.runtime.control import reaching
     from batonpass.runtime.worker import sweep
 
     async with connected() as client, reaching(client.temporal, ""):
         await sweep.adopt(client.temporal, client.database, client.settings.task_queue)
         lost = await client.dead_letters(cause="lost")
-    say(f"Adopted. {len(lost):,} open runs are not in it: `batonpass dead-letters retry --cause lost` resumes them.")
+    say(
+        f"Adopted. {len(lost):,} open runs are not in it: `batonpass dead-letters retry --cause lost` resumes them."
+    )
 
 
-async def _chosen(client: "Client", runs: list[str] | None, cause: str | None, *, every: bool) -> "list[RunInfo]":
+async def _chosen(
+    client: "Client", runs: list[str] | None, cause: str | None, *, every: bool
+) -> "list[RunInfo]":
     if bool(runs) + bool(cause) + every != 1:
         raise InputError("Say which letters: name the runs, or give --cause or --all.")
     letters = await client.dead_letters(cause=cause)
-    named = [next((letter for letter in letters if run in (letter.id, letter.key)), None) for run in runs or []]
+    named = [
+        next((letter for letter in letters if run in (letter.id, letter.key)), None)
+        for run in runs or []
+    ]
     if None in named:
         raise NotFoundError(f"There is no dead letter {(runs or [])[named.index(None)]!r}.")
     return [letter for letter in named if letter] or letters
 
 
-async def _apply(action: str, runs: list[str] | None, cause: str | None, every: bool, as_json: bool) -> None:
+async def _apply(
+    action: str, runs: list[str] | None, cause: str | None, every: bool, as_json: bool
+) -> None:
     import asyncio
     from contextlib import suppress
 
@@ -110,10 +147,15 @@ async def _apply(action: str, runs: list[str] | None, cause: str | None, every: 
         for letter in letters:
             if action == "retry" and (await client.get_run(letter.key)).status == "cancelled":
                 errors[letter.key] = "It had been cancelled, and has now ended."
-    outcomes = [{"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters]
+    outcomes = [
+        {"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters
+    ]
     done = "retried" if action == "retry" else "discarded"
     if as_json:
         print_json(outcomes)
     else:
-        say("\n".join(f"{outcome['id']}: {outcome['error'] or done}" for outcome in outcomes) or "No dead letters.")
+        say(
+            "\n".join(f"{outcome['id']}: {outcome['error'] or done}" for outcome in outcomes)
+            or "No dead letters."
+        )
     raise typer.Exit(bool(errors))

@@ -34,7 +34,8 @@ Its posts are thin and may be wrong, and its confidence means little. For real w
 
 
 async def run_demo(*, ask: bool) -> None:
-    # A queue of its own, so that this worker takes no task from another application in the same home.
+    # A queue of its own, so that this worker takes no task from another application in the same
+    # home.
     settings = Settings.load().model_copy(update={"task_queue": "batonpass-demo"})
     if settings.model.startswith("local"):
         say(CAVEAT, dim=True)
@@ -44,8 +45,12 @@ async def run_demo(*, ask: bool) -> None:
         stack.push_async_callback(plugin.aclose)
         await plugin.prepare_models()
         if (addresses := running_stack(settings.home)) is None:
-            port, ui_port = (usual if port_is_free(usual) else free_port() for usual in (7233, 8233))
-            addresses = await stack.enter_async_context(embedded_stack(settings, port=port, ui_port=ui_port))
+            port, ui_port = (
+                usual if port_is_free(usual) else free_port() for usual in (7233, 8233)
+            )
+            addresses = await stack.enter_async_context(
+                embedded_stack(settings, port=port, ui_port=ui_port)
+            )
         temporal = await connect(settings, address=addresses.temporal)
         logging.getLogger("batonpass").setLevel(logging.ERROR)
         await stack.enter_async_context(working(temporal, plugin, CTRL_C_SECONDS))
@@ -55,7 +60,11 @@ async def run_demo(*, ask: bool) -> None:
         stack.push_async_callback(_abandon, client, run)
         say(f"\nBrief: {REQUEST['brief']}", bold=True)
         say(f"Watch it at {addresses.ui}/namespaces/default/workflows/{run}\n")
-        ended = await follow(client, run, on_review=lambda review: _review(client, review, ask and sys.stdin.isatty()))
+        ended = await follow(
+            client,
+            run,
+            on_review=lambda review: _review(client, review, ask and sys.stdin.isatty()),
+        )
         await print_result(client, ended)
         say(f"\nThe run took {time.monotonic() - started:.0f} s. Next: `batonpass init my-app`.")
         if ended.status not in ("done", "rejected"):
@@ -77,6 +86,8 @@ async def _review(client: Client, review: ReviewInfo, ask: bool) -> None:
     else:
         say("  Nobody is being asked, so the demo approves.", dim=True)
     try:
-        await client.decide(review.id, "reject" if note else "approve", by="demo", note=note or None)
+        await client.decide(
+            review.id, "reject" if note else "approve", by="demo", note=note or None
+        )
     except RefusedError as refusal:
         say(f"  {refusal}")

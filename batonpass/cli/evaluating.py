@@ -43,25 +43,44 @@ _TRUSTED = 0.7  # The least share of each kind of decision with which a judge sh
 async def evaluate(
     pipeline: PipelineName,
     state: Annotated[
-        str | None, typer.Option("--state", metavar="STATE", help="Only this Agent or Classify. By default, all.")
+        str | None,
+        typer.Option(
+            "--state", metavar="STATE", help="Only this Agent or Classify. By default, all."
+        ),
     ] = None,
     cases: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Use these cases, and no database. Repeatable.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Use these cases, and no database. Repeatable."),
     ] = None,
-    export: Annotated[Path | None, typer.Option(metavar="FILE", help="Only write the cases, as JSON lines.")] = None,
-    scorer: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="Judges prose.")] = None,
-    judge: Annotated[str | None, typer.Option(metavar="MODEL", help="Judges prose and rubrics.")] = None,
-    against: Annotated[Path | None, typer.Option(metavar="FILE", help="Another version's --json output.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only write the cases, as JSON lines.")
+    ] = None,
+    scorer: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Judges prose.")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Judges prose and rubrics.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another version's --json output.")
+    ] = None,
     min_score: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Fail below this. By default, below the earlier score.")
+        float | None,
+        typer.Option(min=0, max=1, help="Fail below this. By default, below the earlier score."),
     ] = None,
-    knowledge: Annotated[Path | None, typer.Option(metavar="PATH", help="With --cases: documents to search.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000, help="The latest cases to take from the database.")] = 200,
+    knowledge: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="With --cases: documents to search.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The latest cases to take from the database.")
+    ] = 200,
     model: OtherModel = None,
     max_cost: MaxCost = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run today's prompts on cases from reviews, from users' feedback or from a file, with no effects."""
+    """Run today's prompts on cases from reviews, from users' feedback or from a file, with no
+    effects.
+    """
     from batonpass.insight.rehearsal.stage import open_stage
     from batonpass.settings import Settings
 
@@ -70,8 +89,12 @@ async def evaluate(
     earlier = _verdicts_in(against) if against else None
     with tempfile.TemporaryDirectory() as empty:
         if cases:
-            settings = settings.model_copy(update={"home": Path(empty), "database_url": None, "index": False})
-        async with open_stage(application, settings, pipeline, model=model, max_cost=max_cost) as stage:
+            settings = settings.model_copy(
+                update={"home": Path(empty), "database_url": None, "index": False}
+            )
+        async with open_stage(
+            application, settings, pipeline, model=model, max_cost=max_cost
+        ) as stage:
             states = _states(stage, pipeline, state)
             if cases:
                 found = await _from_files(stage, pipeline, cases, state, knowledge)
@@ -88,7 +111,9 @@ async def evaluate(
             if agreement and not as_json:
                 _print_agreement(agreement)
             with progress_bar() as progress:
-                result = await evaluator.evaluate(found, earlier, lambda share: progress(pipeline, share))
+                result = await evaluator.evaluate(
+                    found, earlier, lambda share: progress(pipeline, share)
+                )
     needed = result.before if min_score is None else min_score
     passed = result.passes(min_score)
     if as_json:
@@ -102,7 +127,11 @@ async def evaluate(
 
 
 def _check_options(
-    cases: list[Path] | None, export: Path | None, scorer: str | None, judge: str | None, knowledge: Path | None
+    cases: list[Path] | None,
+    export: Path | None,
+    scorer: str | None,
+    judge: str | None,
+    knowledge: Path | None,
 ) -> None:
     check_output(export)
     if cases and export:
@@ -110,7 +139,9 @@ def _check_options(
     if scorer and judge:
         raise InputError("Give --scorer or --judge, and not both.")
     if knowledge and not cases:
-        raise InputError("--knowledge goes with --cases. Without that, agents search the database's own documents.")
+        raise InputError(
+            "--knowledge goes with --cases. Without that, agents search the database's own documents."
+        )
 
 
 def _states(stage: "Stage", pipeline: str, state: str | None) -> list[str]:
@@ -118,7 +149,9 @@ def _states(stage: "Stage", pipeline: str, state: str | None) -> list[str]:
 
     steps = evaluable(stage.services.plans[pipeline])
     if state is not None and state not in steps:
-        raise NotFoundError(f"{pipeline} has no Agent or Classify {state!r}. {suggest(state, steps)}")
+        raise NotFoundError(
+            f"{pipeline} has no Agent or Classify {state!r}. {suggest(state, steps)}"
+        )
     return [state] if state else list(steps)
 
 
@@ -129,14 +162,21 @@ async def _from_the_store(
     from batonpass.machine.files import files_in
 
     services = stage.services
-    found = await services.database.read(collecting.collect, pipeline, services.plans[pipeline], states, limit)
+    found = await services.database.read(
+        collecting.collect, pipeline, services.plans[pipeline], states, limit
+    )
     if not found:
         what = f"{pipeline}.{states[0]}" if len(states) == 1 else pipeline
-        raise NotFoundError(f"There is not enough evidence yet: nobody has decided a review of {what}, or rated it.")
+        raise NotFoundError(
+            f"There is not enough evidence yet: nobody has decided a review of {what}, or rated it."
+        )
     if export:
         whole = [case for case in found if not files_in(case.model_dump())]
         if len(whole) < len(found):
-            say(f"Left out {counted(len(found) - len(whole), 'case')} with files, which are not exported.", err=True)
+            say(
+                f"Left out {counted(len(found) - len(whole), 'case')} with files, which are not exported.",
+                err=True,
+            )
         found = whole
         masks = [(await services.memory.profiles.of(case.user)).mask() for case in found]
         write_file(export, "".join(case.line() for case in map(collecting.masked, found, masks)))
@@ -157,14 +197,18 @@ async def _from_files(
     decided = [case for case in found if isinstance(case, cases.DecidedOutput)]
     for case in decided:
         if case.state is None and len(states) > 1:
-            raise InputError(f"The case {case.id!r} does not say which state it is for. Give --state.")
+            raise InputError(
+                f"The case {case.id!r} does not say which state it is for. Give --state."
+            )
         case.state = case.state or states[0]
         _states(stage, pipeline, case.state)
     await stage.services.database.write(collecting.restore, pipeline, decided)
     for filed in await stage.services.memory.add_files(None, [knowledge]) if knowledge else ():
         if filed.status == "failed":
             raise InputError(f"{filed.name}: {filed.problem}.")
-    if chosen := [case for case in found if isinstance(case, cases.Written) or case.state in states]:
+    if chosen := [
+        case for case in found if isinstance(case, cases.Written) or case.state in states
+    ]:
         return chosen
     raise NotFoundError(f"None of these cases is for {state!r}.")
 
@@ -173,7 +217,9 @@ def _verdicts_in(path: Path) -> dict[str, bool | None]:
     from batonpass.insight.evaluation.evaluating import RIGHT
 
     try:
-        changes = {trial["id"]: trial["change"] for trial in read_json("--against", None, path)["trials"]}
+        changes = {
+            trial["id"]: trial["change"] for trial in read_json("--against", None, path)["trials"]
+        }
     except (KeyError, TypeError):
         raise InputError(f"{path} is not what `batonpass eval --json` prints.") from None
     return {id: None if change == "unjudged" else change in RIGHT for id, change in changes.items()}
@@ -186,7 +232,10 @@ async def _evaluator(
     from batonpass.insight.evaluation.judging import ProseJudge, Scorer
     from batonpass.insight.rehearsal.stage import require_model_name
 
-    evaluator, services = Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None), stage.services
+    evaluator, services = (
+        Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None),
+        stage.services,
+    )
     if not all(case.state and services.plans[pipeline].steps[case.state].labels for case in found):
         await stage.check_models()
     if judge:
@@ -207,7 +256,10 @@ def _print_agreement(tried: "Agreement") -> None:
         f"that they accepted, and {tried.also_turned_down} of {tried.turned_down} that they did not."
     )
     if any(agreed < _TRUSTED * count for agreed, count in kinds):
-        say("That is too little to rely on its verdicts. Try another model, or a --scorer.", fg="yellow")
+        say(
+            "That is too little to rely on its verdicts. Try another model, or a --scorer.",
+            fg="yellow",
+        )
 
 
 def _print(result: "Evaluation", needed: float) -> None:
@@ -221,7 +273,10 @@ def _print(result: "Evaluation", needed: float) -> None:
             fg=_COLOURS[trial.change],
         )
         lines = {"because": trial.problem and " ".join(trial.problem.split())}
-        lines |= {"now": trial.output and encode(trial.output), "expected": trial.expected and encode(trial.expected)}
+        lines |= {
+            "now": trial.output and encode(trial.output),
+            "expected": trial.expected and encode(trial.expected),
+        }
         for name, text in lines.items():
             if text:
                 say(f"  {name:<8}  {clip(text, 300)}")

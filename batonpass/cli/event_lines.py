@@ -45,7 +45,9 @@ def usage_text(usage: Usage) -> str:
     if usage.requests:
         cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
         reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
-        text += f"  {usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+        text += (
+            f"  {usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+        )
     return text + (f"  {usage.price}" if usage.price else "")
 
 
@@ -90,7 +92,10 @@ def print_exchange(exchange: Exchange) -> None:
 
 def _spoken(said: ExchangeTurn) -> str:
     given = [(call["tool"], call["arguments"]) for call in said.calls]
-    calls = [f"{tool}({arguments if isinstance(arguments, str) else encode(arguments)})" for tool, arguments in given]
+    calls = [
+        f"{tool}({arguments if isinstance(arguments, str) else encode(arguments)})"
+        for tool, arguments in given
+    ]
     lines = [*calls, said.text] if said.role == "tool" else [said.text, *calls]
     return "\n".join(filter(None, [*lines, *(f"[attached: {file}]" for file in said.attachments)]))
 
@@ -101,10 +106,16 @@ def print_subject(review: ReviewInfo) -> None:
         print_value(review.output, indent=4)
     for message in review.unread:
         say(f"  New from {message.author}:", fg="yellow")
-        print_value(" ".join([message.text, *(f"[{file.name}]" for file in message.files)]), indent=4)
+        print_value(
+            " ".join([message.text, *(f"[{file.name}]" for file in message.files)]), indent=4
+        )
     if review.kind == "thread":
-        signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(review.run)} --name say"
-        say(f"""  Answer in the console, or with: {signal} --input '{{"text": "...", "by": "YOUR NAME"}}'""")
+        signal = (
+            f"batonpass temporal workflow signal --workflow-id {shlex.quote(review.run)} --name say"
+        )
+        say(
+            f"""  Answer in the console, or with: {signal} --input '{{"text": "...", "by": "YOUR NAME"}}'"""
+        )
         say(f"  Hand it back with: batonpass review {review.id} approve")
 
 
@@ -130,8 +141,12 @@ async def follow(
         if event and not quiet:
             print_event(event)
             doing = event.state if event.kind == "entered" and event.state else doing
-            for review in await client.reviews(run=run) if event.kind in ("review_opened", "child") else []:
-                if review.id == event.details.get("review") or review.run == event.details.get("run"):
+            for review in (
+                await client.reviews(run=run) if event.kind in ("review_opened", "child") else []
+            ):
+                if review.id == event.details.get("review") or review.run == event.details.get(
+                    "run"
+                ):
                     await on_review(review)
         if event is None or event.kind == "parked":
             info = await client.get_run(run)
@@ -147,7 +162,9 @@ async def _explain_waits(client: Client, run: RunInfo) -> None:
             signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(run.id)} --name message"
             say(f"To answer it: {signal} --input {shlex.quote(encode(blank_message(shape)))}")
         if visit.attempt.due:
-            say(f"It waits until {datetime.fromtimestamp(visit.attempt.due).astimezone():%Y-%m-%d %H:%M %Z}.")
+            say(
+                f"It waits until {datetime.fromtimestamp(visit.attempt.due).astimezone():%Y-%m-%d %H:%M %Z}."
+            )
 
 
 async def print_result(client: Client, run: RunInfo) -> None:
@@ -157,7 +174,10 @@ async def print_result(client: Client, run: RunInfo) -> None:
         await _explain_waits(client, run)
     else:
         result = await client.result(run.key)
-        say(f"\n{run.id} {'has' if run.status == 'failed' else 'is'} {run.status}. {run.reason}".rstrip(), bold=True)
+        say(
+            f"\n{run.id} {'has' if run.status == 'failed' else 'is'} {run.status}. {run.reason}".rstrip(),
+            bold=True,
+        )
         if result.output is not None:
             print_value(result.output)
         if result.usage:

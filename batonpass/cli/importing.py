@@ -18,10 +18,14 @@ app = typer.Typer()
 @app.command("import")
 @asynchronous
 async def import_transcripts(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Transcripts, or folders of them.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Transcripts, or folders of them.")
+    ],
     user: User,
     speaker: Annotated[str | None, typer.Option(help="The user's name in the transcripts.")] = None,
-    model: Annotated[str | None, typer.Option(help="With `none`, sentences are only picked, as remarks.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="With `none`, sentences are only picked, as remarks.")
+    ] = None,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -38,7 +42,9 @@ async def import_transcripts(
                 text = decode(read_bytes(path), encoding, warning_about(path))
                 if not has_speakers(text, [speaker or user]):  # A file of prose could be anybody's.
                     raise unknown_shape("its text")
-                learning = await memory.learn(user, text, at=_date(path), speaker=speaker, model=model)
+                learning = await memory.learn(
+                    user, text, at=_date(path), speaker=speaker, model=model
+                )
                 report.append(
                     {
                         "path": str(path),
@@ -51,7 +57,10 @@ async def import_transcripts(
             except InputError as error:
                 report.append({"path": str(path), "learned": None, "problems": [str(error)]})
             if not as_json:
-                learned, problems = report[-1]["learned"] or "nothing", "; ".join(report[-1]["problems"])
+                learned, problems = (
+                    report[-1]["learned"] or "nothing",
+                    "; ".join(report[-1]["problems"]),
+                )
                 say(f"{path}: {learned} learned. {problems}".rstrip())
     if as_json:
         print_json(report)
@@ -59,7 +68,9 @@ async def import_transcripts(
 
 
 def _date(path: Path) -> datetime:
-    """For turns that have no date of their own: the one in the file's name, or else when it was last changed."""
+    """For turns that have no date of their own: the one in the file's name, or else when it was
+    last changed.
+    """
     with suppress(ValueError):
         if named := re.search(r"(?<!\d)(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)", path.name):
             return datetime(int(named[1]), int(named[2]), int(named[3]), tzinfo=UTC)

@@ -26,7 +26,9 @@ app = typer.Typer()
 
 @app.command()
 def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
-    """Show which agent reads and writes what, and where sensitive values and strangers' text can go."""
+    """Show which agent reads and writes what, and where sensitive values and strangers' text can
+    go.
+    """
     from batonpass.insight.audit import audit
 
     application = load_application()
@@ -36,11 +38,25 @@ def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
         return print_json(found)
     rows = []
     for key, spec in found.schema.items():
-        kinds = [part.get("type", "any") for part in spec["json_schema"].get("anyOf", [spec["json_schema"]])]
-        traits = [" or ".join(kinds), spec["merge"], *(name for name in ("many", "sensitive") if spec[name])]
-        marks = [("read " * (key in a.reads) + "write" * (key in a.writes)).strip() or "-" for a in found.agents]
+        kinds = [
+            part.get("type", "any")
+            for part in spec["json_schema"].get("anyOf", [spec["json_schema"]])
+        ]
+        traits = [
+            " or ".join(kinds),
+            spec["merge"],
+            *(name for name in ("many", "sensitive") if spec[name]),
+        ]
+        marks = [
+            ("read " * (key in a.reads) + "write" * (key in a.writes)).strip() or "-"
+            for a in found.agents
+        ]
         rows.append((key, *marks, traits))
-    print_table(("KEY", *(access.agent for access in found.agents), "SCHEMA"), rows, "No agent reads or writes a key.")
+    print_table(
+        ("KEY", *(access.agent for access in found.agents), "SCHEMA"),
+        rows,
+        "No agent reads or writes a key.",
+    )
     say(f"\nEnforced on: {_listed([access.agent for access in found.agents if access.enforce])}")
     say(f"The user's own word can set a rule on: {_listed(found.user_can_enforce)}")
     say(f"Read but never written here: {_listed(found.read_never_written)}")
@@ -60,7 +76,10 @@ def _print_ways(ways: "list[Way]") -> None:
         say(f"\nStrangers' text can come in at {source}: {why}", bold=True)
         for way in together:
             say(f"  {' -> '.join([source, *way.through, way.reaches])}, which {way.does}")
-            say(f"    guarded by {'; '.join(way.guards) or 'nothing'}", fg=None if way.guards else "yellow")
+            say(
+                f"    guarded by {'; '.join(way.guards) or 'nothing'}",
+                fg=None if way.guards else "yellow",
+            )
 
 
 def _listed(names: list[str]) -> str:
@@ -71,9 +90,13 @@ def _listed(names: list[str]) -> str:
 @asynchronous
 async def retention(
     pipeline: PipelineName,
-    input: Annotated[str | None, typer.Option(metavar="JSON", help="By default, one is made from its schema.")] = None,
+    input: Annotated[
+        str | None, typer.Option(metavar="JSON", help="By default, one is made from its schema.")
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Runs of each method.")] = 1,
-    chart: Annotated[Path, typer.Option(metavar="FILE", help="Where the SVG goes.")] = Path("retention.svg"),
+    chart: Annotated[Path, typer.Option(metavar="FILE", help="Where the SVG goes.")] = Path(
+        "retention.svg"
+    ),
     as_json: AsJson = False,
 ) -> None:
     """Plant preferences, and count how many reach each agent and are obeyed, beside two baselines."""
@@ -97,7 +120,10 @@ async def retention(
 
     def shares(measure: str) -> dict[str, list[float | None]]:
         scores = {method: [row.methods[method] for row in report] for method in METHODS}
-        return {m: [getattr(s, measure) / s.runs / planted if s.runs else None for s in scores[m]] for m in METHODS}
+        return {
+            m: [getattr(s, measure) / s.runs / planted if s.runs else None for s in scores[m]]
+            for m in METHODS
+        }
 
     panels = [
         ("Preferences in the prompt", agents, shares("reached")),
@@ -116,7 +142,11 @@ async def retention(
         )
         for row in report
         for method, s in row.methods.items()
-        for note in [f"its `reads` allow {row.granted}" if METHODS[method] is None and row.granted < planted else ""]
+        for note in [
+            f"its `reads` allow {row.granted}"
+            if METHODS[method] is None and row.granted < planted
+            else ""
+        ]
         if s.runs
     ]
     print_table(("AGENT", "HANDED ON BY", "REACHED", "OBEYED", "PROMPT TOKENS", ""), rows)

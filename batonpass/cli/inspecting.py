@@ -27,12 +27,22 @@ app = typer.Typer()
 @asynchronous
 async def show(
     run: RunName,
-    prompts: Annotated[bool, typer.Option("--prompts", help="Show each request to a model, and its reply.")] = False,
-    sensitive: Annotated[bool, typer.Option("--sensitive", help="Do not mask the prompts. This is logged.")] = False,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Show each request to a model, and its reply.")
+    ] = False,
+    sensitive: Annotated[
+        bool, typer.Option("--sensitive", help="Do not mask the prompts. This is logged.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
-    from batonpass.cli.event_lines import explain_review, print_briefing, print_event, print_result, usage_text
+    from batonpass.cli.event_lines import (
+        explain_review,
+        print_briefing,
+        print_event,
+        print_result,
+        usage_text,
+    )
     from batonpass.protocol.events import Committed, ReviewOpened
     from batonpass.store.records import list_runs, stored_run, wasted
 
@@ -45,7 +55,9 @@ async def show(
         children = (await client.database.read(list_runs, parent_key=info.key))[::-1]
         if as_json:
             result = {} if info.open else dict(await client.result(info.key))
-            return print_json(dict(info) | result | {"reviews": reviews, "events": events, "children": children})
+            return print_json(
+                dict(info) | result | {"reviews": reviews, "events": events, "children": children}
+            )
         parent = f", a child of {info.parent}" if info.parent else ""
         say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}{parent}\n", bold=True)
         for event in events:
@@ -64,12 +76,17 @@ async def show(
         return await print_result(client, info)
 
 
-async def _show_prompts(client: "Client", run: "RunInfo", *, sensitive: bool, as_json: bool) -> None:
+async def _show_prompts(
+    client: "Client", run: "RunInfo", *, sensitive: bool, as_json: bool
+) -> None:
     from batonpass.cli.event_lines import print_exchange
     from batonpass.memory.api import Memory
     from batonpass.store import prompts
 
-    kept, profiles = await client.database.read(prompts.of, run), Memory(client.settings, client.database).profiles
+    kept, profiles = (
+        await client.database.read(prompts.of, run),
+        Memory(client.settings, client.database).profiles,
+    )
     profile = await profiles.of(run.user)
     masked = [exchange.masked(profile.mask().value) for exchange in kept]
     if sensitive and masked != kept:
@@ -88,7 +105,10 @@ async def compare(first: RunName, second: RunName, as_json: AsJson = False) -> N
     from batonpass.insight.summaries import summary_of
 
     async with connected() as client:
-        both = [await client.database.read(summary_of, await client.get_run(name)) for name in (first, second)]
+        both = [
+            await client.database.read(summary_of, await client.get_run(name))
+            for name in (first, second)
+        ]
     return print_json(both) if as_json else print_comparison(*both)
 
 
@@ -109,19 +129,36 @@ async def usage(
     async with Database.open(Settings.load()) as database:
         report = await database.read(usage.report, by, start, end)
     if report.pruned:
-        say(f"{report.pruned:,} pruned run(s) from this period are not counted.", fg="yellow", err=True)
+        say(
+            f"{report.pruned:,} pruned run(s) from this period are not counted.",
+            fg="yellow",
+            err=True,
+        )
     if as_json:
         return print_json([{by: row.name} | row.figures() for row in report.rows])
     table = [
         (
             row.name,
             f"{row.runs:,}",
-            *(f"{count:,}" for count in (row.usage.requests, row.usage.input_tokens, row.usage.output_tokens)),
+            *(
+                f"{count:,}"
+                for count in (row.usage.requests, row.usage.input_tokens, row.usage.output_tokens)
+            ),
             row.usage.price or "$0",
             f"{row.review_rate:.0%}",
             *(f"{seconds:.1f} s" for seconds in row.latency),
         )
         for row in ([*report.rows, report.total] if len(report.rows) > 1 else report.rows)
     ]
-    headings = by.upper(), "RUNS", "REQUESTS", "TOKENS IN", "TOKENS OUT", "COST", "REVIEWED", "P50", "P95"
+    headings = (
+        by.upper(),
+        "RUNS",
+        "REQUESTS",
+        "TOKENS IN",
+        "TOKENS OUT",
+        "COST",
+        "REVIEWED",
+        "P50",
+        "P95",
+    )
     return print_table(headings, table, "Nothing has run in that time.")

@@ -26,8 +26,12 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Add, find and remove documents.", no_args_is_help=True)
 top = typer.Typer()
 
-Owner = Annotated[str | None, typer.Option("--user", metavar="USER", help="One user's own documents.")]
-Team = Annotated[str | None, typer.Option(metavar="NAME", help="Those for the users linked under this one.")]
+Owner = Annotated[
+    str | None, typer.Option("--user", metavar="USER", help="One user's own documents.")
+]
+Team = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Those for the users linked under this one.")
+]
 
 
 def _report(filed: list["Filed"], as_json: bool) -> None:
@@ -35,12 +39,20 @@ def _report(filed: list["Filed"], as_json: bool) -> None:
         print_json(filed)
     else:
         counts = Counter(item.status for item in filed)
-        say(", ".join(f"{count} {status}" for status, count in counts.items()) + "." if filed else "No files.")
+        say(
+            ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
+            if filed
+            else "No files."
+        )
     for item in filed:
         for note in item.warnings:
             warning_about(item.name)(note)
         if item.problem:
-            say(f"{item.status} {item.name}: {item.problem}.", fg="red" if item.status == "failed" else None, err=True)
+            say(
+                f"{item.status} {item.name}: {item.problem}.",
+                fg="red" if item.status == "failed" else None,
+                err=True,
+            )
     raise typer.Exit(any(item.status == "failed" for item in filed))
 
 
@@ -53,13 +65,18 @@ async def add(
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add files and folders of text, HTML, PDF, Word, RTF, mail and spreadsheets. Add them again after a change."""
+    """Add files and folders of text, HTML, PDF, Word, RTF, mail and spreadsheets.
+
+    Add them again after a change.
+    """
     from batonpass.memory.api import Memory
     from batonpass.memory.search.index import IndexAwayError
 
     async with Memory.open() as memory:
         with progress_bar() as progress:
-            filed = await memory.add_files(user, paths, progress=progress, encoding=encoding, team=team)
+            filed = await memory.add_files(
+                user, paths, progress=progress, encoding=encoding, team=team
+            )
         with suppress(IndexAwayError):  # Search answers from SQL until a worker has caught up.
             await memory.indexer.catch_up()
     _report(filed, as_json)
@@ -68,7 +85,9 @@ async def add(
 @app.command()
 @asynchronous
 async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJson = False) -> None:
-    """Search the documents that are for everybody and, with --user, that user's memory and their teams' documents."""
+    """Search the documents that are for everybody and, with --user, that user's memory and their
+    teams' documents.
+    """
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
@@ -84,7 +103,9 @@ async def sync(as_json: AsJson = False) -> None:
 
     async with Memory.open() as memory:
         if not memory.settings.notion_sources:
-            raise SetupError("Set BATONPASS_NOTION_KEY, and BATONPASS_NOTION_SOURCES to pages or databases.")
+            raise SetupError(
+                "Set BATONPASS_NOTION_KEY, and BATONPASS_NOTION_SOURCES to pages or databases."
+            )
         _report(await NotionSync(memory).sync(), as_json)
 
 
@@ -97,7 +118,10 @@ async def list_documents(user: Owner = None, team: Team = None, as_json: AsJson 
 
     async with Memory.open() as memory:
         owner = texts.shared_by(team) if team else user or texts.TEAM
-        rows = [(row.name, row.passages, row.path) for row in await memory.database.read(documents.of, owner)]
+        rows = [
+            (row.name, row.passages, row.path)
+            for row in await memory.database.read(documents.of, owner)
+        ]
     print_rows(("name", "passages", "path"), rows, "No documents.", as_json)
 
 
@@ -113,7 +137,9 @@ async def remove(
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
-        filed = [item for name in names for item in await memory.remove_document(user, name, team=team)]
+        filed = [
+            item for name in names for item in await memory.remove_document(user, name, team=team)
+        ]
     _report(filed, as_json)
 
 
@@ -133,4 +159,6 @@ async def reindex(as_json: AsJson = False) -> None:
         indexed = bool(memory.indexer.index and memory.indexer.index.expected())
     if as_json:
         return print_json({"texts": total, "indexed": indexed})
-    return say(f"{total:,} texts are {'indexed' if indexed else 'embedded. No index is running, so search reads SQL'}.")
+    return say(
+        f"{total:,} texts are {'indexed' if indexed else 'embedded. No index is running, so search reads SQL'}."
+    )

@@ -30,7 +30,9 @@ def application_folder() -> Path:
 
 
 def what_is_served(application: "Application", plugin: "Plugin") -> str:
-    return f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
+    return (
+        f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
+    )
 
 
 def load_application(folder: Path | None = None) -> "Application":
@@ -46,15 +48,21 @@ def load_application(folder: Path | None = None) -> "Application":
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        frames = [
+            (frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)
+        ]
         frames += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
         places = [
-            f"{Path(file).relative_to(folder)}, line {line}: " for file, line in frames if _is_users(file, folder)
+            f"{Path(file).relative_to(folder)}, line {line}: "
+            for file, line in frames
+            if _is_users(file, folder)
         ]
         where = "".join(places[-1:])
         if isinstance(error, BatonpassError):
             raise type(error)(f"{where}{error}") from None
-        raise SetupError(f"{where}{type(error).__name__}: {error}. `python worker.py` gives the traceback.") from None
+        raise SetupError(
+            f"{where}{type(error).__name__}: {error}. `python worker.py` gives the traceback."
+        ) from None
     for value in vars(module).values():
         if isinstance(value, Application):
             return value

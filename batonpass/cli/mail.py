@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from batonpass.cli.common import AsJson, RunName, asynchronous, connected, print_json, print_table, say
+from batonpass.cli.common import (
+    AsJson,
+    RunName,
+    asynchronous,
+    connected,
+    print_json,
+    print_table,
+    say,
+)
 from batonpass.errors import NotFoundError, SetupError
 
 if TYPE_CHECKING:
@@ -16,7 +24,8 @@ if TYPE_CHECKING:
     from batonpass.integrations.mail.post import PostOffice
 
 app = typer.Typer(
-    help="Read a run's thread or rebuild the run from it, and see who may be written to.", no_args_is_help=True
+    help="Read a run's thread or rebuild the run from it, and see who may be written to.",
+    no_args_is_help=True,
 )
 
 
@@ -25,7 +34,9 @@ async def _pipelines(client: "Client") -> list[str]:
     from batonpass.protocol.jobs import PIPELINE_FACT
     from batonpass.store import facts
 
-    return await client.database.read(facts.names, PIPELINE_FACT) or list(load_application().pipelines)
+    return await client.database.read(facts.names, PIPELINE_FACT) or list(
+        load_application().pipelines
+    )
 
 
 async def _from_the_store(client: "Client", post: "PostOffice", name: str) -> list["EmailMessage"]:
@@ -35,7 +46,11 @@ async def _from_the_store(client: "Client", post: "PostOffice", name: str) -> li
 
     threads, run = Threads(post, client.database), await client.get_run(name)
     found = await deliveries(Memory(client.settings, client.database), run)
-    return [message for one in found if threads.wants(run, one.event) and (message := await threads.message(one))]
+    return [
+        message
+        for one in found
+        if threads.wants(run, one.event) and (message := await threads.message(one))
+    ]
 
 
 @app.command()
@@ -50,10 +65,16 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
         post = PostOffice(client.settings, client.database)
         readable = post.is_local or post.imap_url
         messages = await (
-            find_thread(post, await _pipelines(client), run) if readable else _from_the_store(client, post, run)
+            find_thread(post, await _pipelines(client), run)
+            if readable
+            else _from_the_store(client, post, run)
         )
     if not messages:
-        hint = "`batonpass runs` lists the runs." if post.is_on else "`batonpass up --mail` turns mail on."
+        hint = (
+            "`batonpass runs` lists the runs."
+            if post.is_on
+            else "`batonpass up --mail` turns mail on."
+        )
         raise NotFoundError(f"The mailbox has no thread for {run!r}. {hint}")
     headers = {
         "message_id": "Message-ID",
@@ -64,12 +85,16 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
         "date": "Date",
     }
     shown = [
-        {name: str(m[header] or "") for name, header in headers.items()} | {"text": body_of(m)[1]} for m in messages
+        {name: str(m[header] or "") for name, header in headers.items()} | {"text": body_of(m)[1]}
+        for m in messages
     ]
     if as_json:
         return print_json(shown)
     for mail in shown:
-        say(f"From: {mail['from']}\nTo: {mail['to']}\nDate: {mail['date']}\nSubject: {mail['subject']}", bold=True)
+        say(
+            f"From: {mail['from']}\nTo: {mail['to']}\nDate: {mail['date']}\nSubject: {mail['subject']}",
+            bold=True,
+        )
         say(f"\n{mail['text']}")
     return None
 
@@ -77,17 +102,23 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
 @app.command()
 @asynchronous
 async def recover(run: RunName, as_json: AsJson = False) -> None:
-    """Rebuild a lost run from the mailbox and the secret, and carry on from its last mailed checkpoint."""
+    """Rebuild a lost run from the mailbox and the secret, and carry on from its last mailed
+    checkpoint.
+    """
     from batonpass.integrations.mail.post import PostOffice
     from batonpass.integrations.mail.recovery import recover
 
     async with connected() as client:
-        found = await recover(client, PostOffice(client.settings, client.database), await _pipelines(client), run)
+        found = await recover(
+            client, PostOffice(client.settings, client.database), await _pipelines(client), run
+        )
     if as_json:
         return print_json(found)
     say(f"{found.id} carries on in {', '.join(found.states)}.", bold=True)
     say(f"Missing: {'; '.join(found.missing)}.")
-    return say("The mail may have lagged, so each effect from here on is looked up, or put to a person.")
+    return say(
+        "The mail may have lagged, so each effect from here on is looked up, or put to a person."
+    )
 
 
 @app.command()
@@ -115,7 +146,10 @@ async def received(as_json: AsJson = False) -> None:
 @app.command()
 @asynchronous
 async def held(as_json: AsJson = False) -> None:
-    """List the addresses that may have opted out. Each gets no mail until you `allow` or `suppress` it."""
+    """List the addresses that may have opted out.
+
+    Each gets no mail until you `allow` or `suppress` it.
+    """
     from batonpass.store import holds
 
     async with connected() as client:
@@ -146,7 +180,9 @@ async def _decide(address: str, decision: Literal["allow", "suppress"]) -> bool:
     from batonpass.store import holds, suppression
 
     async with connected() as client:
-        was_listed = await client.database.write(holds.decide_address, suppression.key_of(address), address, decision)
+        was_listed = await client.database.write(
+            holds.decide_address, suppression.key_of(address), address, decision
+        )
         with suppress(SetupError):  # A worker retries them once Temporal is back.
             await held_letters.release(client.temporal, client.database)
     return was_listed

@@ -17,11 +17,16 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="See and change what is known of a user.", no_args_is_help=True)
 
-User = Annotated[str, typer.Option("--user", metavar="USER", help="A person, a brand or a company.")]
-AsAgent = Annotated[str | None, typer.Option("--as", metavar="AGENT", help="Keep within this agent's grants.")]
+User = Annotated[
+    str, typer.Option("--user", metavar="USER", help="A person, a brand or a company.")
+]
+AsAgent = Annotated[
+    str | None, typer.Option("--as", metavar="AGENT", help="Keep within this agent's grants.")
+]
 Limit = Annotated[int, typer.Option(min=1, max=1000)]
 Contexts = Annotated[
-    list[str] | None, typer.Option("--where", metavar="FIELD=VALUE", help="A context. Repeat for more.")
+    list[str] | None,
+    typer.Option("--where", metavar="FIELD=VALUE", help="A context. Repeat for more."),
 ]
 Expires = Annotated[datetime | None, typer.Option(help="When it stops holding, in UTC.")]
 At = Annotated[datetime | None, typer.Option(help="As of this time, in UTC.")]
@@ -67,9 +72,16 @@ def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
     return print_table(("KEY", "VALUE", "CONFIDENCE", ""), rows, "Nothing is known.")
 
 
-async def _print_key(memory: "Memory", user: str, key: str, where: list[str] | None, as_json: bool) -> None:
+async def _print_key(
+    memory: "Memory", user: str, key: str, where: list[str] | None, as_json: bool
+) -> None:
     _print_beliefs(
-        [belief for belief in await memory.beliefs(user, where=_context(where)) if belief.key == key], as_json
+        [
+            belief
+            for belief in await memory.beliefs(user, where=_context(where))
+            if belief.key == key
+        ],
+        as_json,
     )
 
 
@@ -126,7 +138,11 @@ async def set_rule(
     """State a firm rule, in place of the last one for that key. Extraction cannot override it."""
     async with opened() as memory:
         await memory.set(
-            user, key, *[await _spelt(memory, key, value) for value in values], where=_context(where), expires=expires
+            user,
+            key,
+            *[await _spelt(memory, key, value) for value in values],
+            where=_context(where),
+            expires=expires,
         )
         await _print_key(memory, user, key, where, as_json)
 
@@ -153,31 +169,49 @@ async def retract(
     async with opened() as memory:
         before = (await memory.profiles.of(user)).everywhere()
         await memory.retract(
-            user, key, None if value is None else await _spelt(memory, key, value), where=_context(where)
+            user,
+            key,
+            None if value is None else await _spelt(memory, key, value),
+            where=_context(where),
         )
         if len((await memory.profiles.of(user)).everywhere()) == len(before):
-            say("No belief is gone. Is that the key and the value as they are shown here?", fg="yellow", err=True)
+            say(
+                "No belief is gone. Is that the key and the value as they are shown here?",
+                fg="yellow",
+                err=True,
+            )
         await _print_key(memory, user, key, where, as_json)
 
 
 @app.command()
 @asynchronous
 async def show(
-    user: User, where: Contexts = None, at: At = None, agent: AsAgent = None, as_json: AsJson = False
+    user: User,
+    where: Contexts = None,
+    at: At = None,
+    agent: AsAgent = None,
+    as_json: AsJson = False,
 ) -> None:
     """List a user's beliefs: the general ones, or those that hold in a context."""
     async with opened(agent) as memory:
         _print_beliefs(await memory.beliefs(user, where=_context(where), at=at), as_json)
-        others = [belief for belief in (await memory.profiles.of(user)).everywhere() if belief.where]
+        others = [
+            belief for belief in (await memory.profiles.of(user)).everywhere() if belief.where
+        ]
     if others and not (as_json or where or agent):
-        say(f"{len(others):,} more hold only in some context. `--where` or `why` shows them.", dim=True)
+        say(
+            f"{len(others):,} more hold only in some context. `--where` or `why` shows them.",
+            dim=True,
+        )
 
 
 @app.command()
 @asynchronous
 async def link(
     user: User,
-    parent: Annotated[str | None, typer.Option(help="A team or a brand. Leave it out to unlink.")] = None,
+    parent: Annotated[
+        str | None, typer.Option(help="A team or a brand. Leave it out to unlink.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a user a member of a team or a brand, whose beliefs they inherit."""
@@ -188,7 +222,9 @@ async def link(
 
 @app.command()
 @asynchronous
-async def why(key: str, user: User, where: Contexts = None, at: At = None, as_json: AsJson = False) -> None:
+async def why(
+    key: str, user: User, where: Contexts = None, at: At = None, as_json: AsJson = False
+) -> None:
     """Show the evidence behind a key, and the arithmetic."""
     from batonpass.protocol.values import encode
 
@@ -197,24 +233,43 @@ async def why(key: str, user: User, where: Contexts = None, at: At = None, as_js
     if as_json:
         return print_json(found)
     for belief in found.beliefs:
-        say(f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f} {belief.standing}".rstrip(), bold=True)
+        say(
+            f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f} {belief.standing}".rstrip(),
+            bold=True,
+        )
         say(f"  {belief.arithmetic}\n")
     rows = [
-        (e.at, e.kind, encode(e.value), f"{e.confidence:g}", e.scope, e.voice, e.source, e.quote and encode(e.quote))
+        (
+            e.at,
+            e.kind,
+            encode(e.value),
+            f"{e.confidence:g}",
+            e.scope,
+            e.voice,
+            e.source,
+            e.quote and encode(e.quote),
+        )
         for e in found.evidence
     ]
     print_table(
-        ("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "WHOSE", "SOURCE", "WORDS"), rows, "Nothing was observed."
+        ("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "WHOSE", "SOURCE", "WORDS"),
+        rows,
+        "Nothing was observed.",
     )
     if found.reads:
         say()
-        print_table(("READ", "BY", "IN RUN"), [(read["at"], read["reader"], read["run"]) for read in found.reads])
+        print_table(
+            ("READ", "BY", "IN RUN"),
+            [(read["at"], read["reader"], read["run"]) for read in found.reads],
+        )
     return None
 
 
 @app.command()
 @asynchronous
-async def search(text: str, user: User, limit: Limit = 10, agent: AsAgent = None, as_json: AsJson = False) -> None:
+async def search(
+    text: str, user: User, limit: Limit = 10, agent: AsAgent = None, as_json: AsJson = False
+) -> None:
     """Search a user's preferences, turns, episodes and documents, and the team's documents."""
     async with opened(agent) as memory:
         print_hits(await memory.search(user, text, limit=limit), as_json)
@@ -243,5 +298,11 @@ async def forget(
         raise InputError("This erases the user for good. Add --yes to do it.")
     async with Memory.open() as memory:
         known, left = await memory.database.read(erasures.knows, user), await memory.forget(user)
-    said = f"Forgot {user}." if known else f"Nothing was stored about {user!r}. Is the id spelt right?"
-    return print_json({"user": user, "found": known, "left": left}) if as_json else say("\n".join([said, *left]))
+    said = (
+        f"Forgot {user}." if known else f"Nothing was stored about {user!r}. Is the id spelt right?"
+    )
+    return (
+        print_json({"user": user, "found": known, "left": left})
+        if as_json
+        else say("\n".join([said, *left]))
+    )

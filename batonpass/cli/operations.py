@@ -17,10 +17,17 @@ app = typer.Typer()
 @asynchronous
 async def migrate(
     to: Annotated[
-        str | None, typer.Option(metavar="URL", help="Also copy the SQLite store into this PostgreSQL database.")
+        str | None,
+        typer.Option(
+            metavar="URL", help="Also copy the SQLite store into this PostgreSQL database."
+        ),
     ] = None,
     restored: Annotated[
-        bool, typer.Option("--restored", help="It comes from a copy of your own, so put open runs' effects in doubt.")
+        bool,
+        typer.Option(
+            "--restored",
+            help="It comes from a copy of your own, so put open runs' effects in doubt.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -43,21 +50,29 @@ async def migrate(
                 else say(f"The database is at revision {REVISIONS[-1]}.")
             )
         if not (database.is_sqlite and to.startswith("postgres")):
-            raise InputError("--to copies a SQLite store to a URL like postgresql://USER@HOST/NAME.")
+            raise InputError(
+                "--to copies a SQLite store to a URL like postgresql://USER@HOST/NAME."
+            )
         if running_stack(settings.home):
-            raise RefusedError("Stop `batonpass up` and every worker first, or what they write would be left behind.")
+            raise RefusedError(
+                "Stop `batonpass up` and every worker first, or what they write would be left behind."
+            )
         async with Database.open(settings.model_copy(update={"database_url": to})) as target:
             with target.engine.begin() as connection:
                 copied = await database.write(copy_store, connection)
     if as_json:
         return print_json(copied)
-    return say(f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. The SQLite file is as it was.")
+    return say(
+        f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. The SQLite file is as it was."
+    )
 
 
 @app.command()
 @asynchronous
 async def backup(
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder, which becomes a home of its own.")],
+    folder: Annotated[
+        Path, typer.Argument(help="A new or empty folder, which becomes a home of its own.")
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Copy the store, the embedded Temporal and the home's files. Workers can go on meanwhile."""
@@ -67,16 +82,23 @@ async def backup(
     await back_up(Settings.load(), folder)
     if as_json:
         return print_json({"folder": str(folder.expanduser().resolve())})
-    return say(f"Backed up to {folder}. To restore it, stop batonpass, and put that folder in the place of the home.")
+    return say(
+        f"Backed up to {folder}. To restore it, stop batonpass, and put that folder in the place of the home."
+    )
 
 
 @app.command()
 @asynchronous
 async def prune(
-    days: Annotated[float, typer.Option("--older-than", metavar="DAYS", min=0, help="Since a run ended.")],
+    days: Annotated[
+        float, typer.Option("--older-than", metavar="DAYS", min=0, help="Since a run ended.")
+    ],
     as_json: AsJson = False,
 ) -> None:
-    """Delete the events, outputs and files of old runs. Memory, the gates' cases and the effect ledger stay."""
+    """Delete the events, outputs and files of old runs.
+
+    Memory, the gates' cases and the effect ledger stay.
+    """
     from batonpass.operations import pruning
     from batonpass.settings import Settings
     from batonpass.store.database import Database
@@ -96,7 +118,9 @@ async def prune(
 @app.command()
 @asynchronous
 async def breakers(
-    clear: Annotated[bool, typer.Option("--clear", help="Close every breaker, and end every pause.")] = False,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Close every breaker, and end every pause.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the models and services to which calls are being held back."""
@@ -108,4 +132,8 @@ async def breakers(
         if clear:
             await database.write(breakers.clear)
         held = await database.read(breakers.not_closed, time.time())
-    return print_json(held) if as_json else print_table(("NAME", "STATE"), held.items(), "No calls are held back.")
+    return (
+        print_json(held)
+        if as_json
+        else print_table(("NAME", "STATE"), held.items(), "No calls are held back.")
+    )

@@ -25,7 +25,9 @@ def period(since: str | None, until: str | None) -> tuple[float, float]:
 def _moment(option: str, text: str) -> float:
     try:
         if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", text.strip().lower()):
-            return (datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})).timestamp()
+            return (
+                datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+            ).timestamp()
         return datetime.fromisoformat(text).astimezone().timestamp()
     except (ValueError, OverflowError):
         raise InputError(

@@ -16,13 +16,19 @@ app = typer.Typer()
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    only: Annotated[str | None, typer.Option(metavar="PIPELINE", help="Take just this one, such as support.")] = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="PIPELINE", help="Take just this one, such as support.")
+    ] = None,
 ) -> None:
     """Make a project of your own from the starter application."""
     from batonpass.cli.scaffold import InstallSource, project
 
     files = project(folder.resolve().name, only, source := InstallSource.installed())
-    there = [name for name in dict.fromkeys(Path(path).parts[0] for path in files) if os.path.lexists(folder / name)]
+    there = [
+        name
+        for name in dict.fromkeys(Path(path).parts[0] for path in files)
+        if os.path.lexists(folder / name)
+    ]
     if taken := [name for name in STARTER_FILES if name in there]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was written.")
     try:
@@ -32,7 +38,9 @@ def init(
                 (folder / path).write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    say(f"Created {folder}. Run `batonpass up --reload` there, and add pipelines to its workflows folder.")
+    say(
+        f"Created {folder}. Run `batonpass up --reload` there, and add pipelines to its workflows folder."
+    )
     if there:
         say(f"Left alone, since you have them already: {', '.join(there)}.")
     if "pyproject.toml" in there:
@@ -49,8 +57,12 @@ def init(
 @app.command()
 @asynchronous
 async def check(
-    live: Annotated[bool, typer.Option("--live", help="Also list the open runs that today's code would park.")] = False,
-    models: Annotated[bool, typer.Option("--models", help="Also send each model four small requests.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also list the open runs that today's code would park.")
+    ] = False,
+    models: Annotated[
+        bool, typer.Option("--models", help="Also send each model four small requests.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the pipelines, the settings, the database, and the keys of models and services."""
@@ -60,7 +72,10 @@ async def check(
     if as_json:
         print_json(checks)
     for item in [] if as_json else checks:
-        say(f"{'ok  ' if item.ok else 'FAIL'}  {item.name}: {item.detail}", fg="green" if item.ok else "red")
+        say(
+            f"{'ok  ' if item.ok else 'FAIL'}  {item.name}: {item.detail}",
+            fg="green" if item.ok else "red",
+        )
     raise typer.Exit(0 if all(item.ok for item in checks) else 1)
 
 

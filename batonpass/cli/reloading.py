@@ -1,7 +1,8 @@
-"""`up --reload`: the worker runs in a process of its own, which is replaced when the application changes.
+"""`up --reload`: the worker runs in a process of its own, which is replaced when the application
+changes.
 
-Importing libraries takes most of a start, so the next process does that in advance. It then loads the application,
-and only if that works is the last one stopped.
+Importing libraries takes most of a start, so the next process does that in advance. It then loads
+the application, and only if that works is the last one stopped.
 """
 
 import asyncio
@@ -23,7 +24,10 @@ _ANSWER_SECONDS = 120
 
 @dataclass
 class _Worker:
-    """Each line that it is sent moves it on: to load, and then to serve. It stops when its socket closes."""
+    """Each line that it is sent moves it on: to load, and then to serve.
+
+    It stops when its socket closes.
+    """
 
     process: asyncio.subprocess.Process
     reader: asyncio.StreamReader
@@ -34,7 +38,14 @@ class _Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "batonpass.cli.standby", str(theirs.fileno()), address),
+                *(
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "batonpass.cli.standby",
+                    str(theirs.fileno()),
+                    address,
+                ),
                 env={"BATONPASS_KEEP_PROMPTS": "true"} | os.environ,
                 pass_fds=[theirs.fileno()],
                 stdin=asyncio.subprocess.DEVNULL,
@@ -66,7 +77,8 @@ class Reloader:
     grace: float = CTRL_C_SECONDS
     _serving: _Worker | None = None
     _standby: _Worker | None = None
-    _read: set[Path] = field(default_factory=set)  # What the application opened as it loaded, such as prompts.
+    # What the application opened as it loaded, such as prompts.
+    _read: set[Path] = field(default_factory=set)
     _seen: dict[Path, tuple[int, int]] = field(default_factory=dict)
 
     def _versions(self) -> dict[Path, tuple[int, int]]:
@@ -82,13 +94,18 @@ class Reloader:
         self._standby = new = self._standby or await _Worker.start(self.address)
         before, answer = self._versions(), await new.advance()
         self._read |= set(map(Path, answer.get("read", [])))
-        self._seen = self._versions() | before  # A save while it was loading counts as another change.
+        # A save while it was loading counts as another change.
+        self._seen = self._versions() | before
         if "error" not in answer:
             if self._serving:
                 await self._serving.stop(self.grace + 5)
             self._serving, answer = None, await new.advance()
         if "error" in answer:
-            then = "The last good worker keeps serving." if self._serving else "No worker runs until you save again."
+            then = (
+                "The last good worker keeps serving."
+                if self._serving
+                else "No worker runs until you save again."
+            )
             say(f"error: {answer['error']}\n{then}", fg="red", err=True)
             await new.stop(0)
         else:
@@ -104,7 +121,11 @@ class Reloader:
                 if serving := await self.reload():
                     say(f"Reloaded. The worker serves {serving}.", fg="green")
             elif self._serving and self._serving.process.returncode is not None:
-                say("error: The worker has exited. Save a file to start it again.", fg="red", err=True)
+                say(
+                    "error: The worker has exited. Save a file to start it again.",
+                    fg="red",
+                    err=True,
+                )
                 self._serving = None
 
     async def aclose(self) -> None:

@@ -36,7 +36,12 @@ app = typer.Typer()
 
 _ASKS_ABOVE = 5  # Dollars.
 _SHOWN = {"effects": 20, "routes": 10, "guards": 10, "outputs": 3}
-_TITLES = {"effects": "Effects", "routes": "Routes and handoffs", "guards": "Guards", "outputs": "Answers"}
+_TITLES = {
+    "effects": "Effects",
+    "routes": "Routes and handoffs",
+    "guards": "Guards",
+    "outputs": "Answers",
+}
 _NOTHING = {"effects": "not called", "routes": "", "guards": "passed", "outputs": "no answer"}
 _LOG_SECONDS = 30
 
@@ -54,12 +59,20 @@ async def replay(
     pipeline: PipelineName,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only so many of the latest runs.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="Only so many of the latest runs.")
+    ] = None,
     model: OtherModel = None,
-    repeat: Annotated[int, typer.Option(min=1, max=20, help="Ask each turn this often, to tell noise apart.")] = 1,
+    repeat: Annotated[
+        int, typer.Option(min=1, max=20, help="Ask each turn this often, to tell noise apart.")
+    ] = 1,
     max_cost: MaxCost = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, old beside new.")] = None,
-    fail_on: Annotated[list[Kind] | None, typer.Option(help="Exit with 1 if these differ. Repeatable.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page, old beside new.")
+    ] = None,
+    fail_on: Annotated[
+        list[Kind] | None, typer.Option(help="Exit with 1 if these differ. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask today's agents each turn of past runs again, with no effects, and report what differs."""
@@ -73,12 +86,21 @@ async def replay(
     check_output(html)
     start, end = period(since, until)
     # Both passes must see the same turns, although open runs go on.
-    selection, report = Selection(pipeline, start, min(end, time.time()), limit), ReplayReport(pipeline, repeat, model)
-    async with open_stage(load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost) as stage:
+    selection, report = (
+        Selection(pipeline, start, min(end, time.time()), limit),
+        ReplayReport(pipeline, repeat, model),
+    )
+    async with open_stage(
+        load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost
+    ) as stage:
         with progress_bar() as progress:
             expected = await estimate(stage, selection, repeat, progress)
         if not expected.runs:
-            say(f"{stage.services.database.engine.url} has no such runs of {pipeline}.", fg="yellow", err=True)
+            say(
+                f"{stage.services.database.engine.url} has no such runs of {pipeline}.",
+                fg="yellow",
+                err=True,
+            )
         if expected.turns:
             await stage.check_models()
             _announce(expected, repeat, max_cost)
@@ -91,7 +113,9 @@ async def replay(
         _print(report, html)
     if fail_on and not report.is_whole:
         raise RefusedError("--fail-on cannot pass, since " + _why_not_whole(report))
-    has_only_failed = bool(report.turns) and sum(tally.count for tally in report.failed.values()) >= report.turns
+    has_only_failed = (
+        bool(report.turns) and sum(tally.count for tally in report.failed.values()) >= report.turns
+    )
     raise typer.Exit(has_only_failed or any(report.counts[kind] for kind in fail_on or ()))
 
 
@@ -112,12 +136,17 @@ def _announce(expected: "Estimate", repeat: int, max_cost: float | None) -> None
     if usage.cost and usage.unpriced:
         cost += " and more that has no known price"
     tokens = usage.input_tokens + usage.output_tokens
-    say(f"Replaying {what}. Expect about {counted(usage.requests, 'request')}, {tokens:,} tokens and {cost}.", err=True)
+    say(
+        f"Replaying {what}. Expect about {counted(usage.requests, 'request')}, {tokens:,} tokens and {cost}.",
+        err=True,
+    )
     if max_cost is None and usage.cost > _ASKS_ABOVE and sys.stdin.isatty():
         typer.confirm("Go on?", abort=True, err=True)
 
 
-async def _replay(stage: "Stage", selection: "Selection", report: "ReplayReport", turns: int) -> None:
+async def _replay(
+    stage: "Stage", selection: "Selection", report: "ReplayReport", turns: int
+) -> None:
     import asyncio
 
     from batonpass.insight.replay.replaying import Replay
@@ -127,7 +156,9 @@ async def _replay(stage: "Stage", selection: "Selection", report: "ReplayReport"
 
         def on_turn() -> None:
             nonlocal logged
-            doing = f"{report.turns:,} of {turns:,} turns, {report.counts['effects']:,} effects differ"
+            doing = (
+                f"{report.turns:,} of {turns:,} turns, {report.counts['effects']:,} effects differ"
+            )
             progress(f"{doing}, ${stage.meter.usage.cost:.2f}", report.turns / max(turns, 1))
             if not sys.stderr.isatty() and time.monotonic() > logged + _LOG_SECONDS:
                 say(doing, err=True)
@@ -143,13 +174,22 @@ def _print(report: "ReplayReport", html: Path | None) -> None:
     from batonpass.insight.replay.differences import KINDS
 
     children = f" and {counted(report.children, 'child run')}" if report.children else ""
-    say(f"Replayed {counted(report.turns, 'turn')} of {counted(report.runs, 'run')}{children}.", bold=True)
+    say(
+        f"Replayed {counted(report.turns, 'turn')} of {counted(report.runs, 'run')}{children}.",
+        bold=True,
+    )
     for kind in KINDS if report.turns else ():
         count = report.counts[kind]
-        say(f"\n{_TITLES[kind]}: {counted(count, 'difference') if count else 'no difference'}", bold=True)
+        say(
+            f"\n{_TITLES[kind]}: {counted(count, 'difference') if count else 'no difference'}",
+            bold=True,
+        )
         if kind == "effects" and count:
             changes = ("added", "dropped", "changed")
-            rows = [[tool, *(n[change] for change in changes)] for tool, n in report.effects_by_tool.items()]
+            rows = [
+                [tool, *(n[change] for change in changes)]
+                for tool, n in report.effects_by_tool.items()
+            ]
             print_table(["CALL", *map(str.upper, changes)], rows)
         for finding in report.changes[kind][: _SHOWN[kind]]:
             _print_finding(finding, kind)
@@ -157,11 +197,16 @@ def _print(report: "ReplayReport", html: Path | None) -> None:
             say(f"  And {count - _SHOWN[kind]:,} more. See them with --html or --json.")
     if report.repeat > 1:
         effects = counted(len(report.noise["effects"]), "effect")
-        say(f"\nOnly in some tries: {counted(report.counts['noise'], 'difference')}, among them {effects}", bold=True)
+        say(
+            f"\nOnly in some tries: {counted(report.counts['noise'], 'difference')}, among them {effects}",
+            bold=True,
+        )
     say()
     for name, usage in (("Then", report.then), ("Now", report.now)) if report.turns else ():
         tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-        say(f"{name + ':':<5} {counted(usage.requests, 'request')}, {tokens}  {usage.price}".rstrip())
+        say(
+            f"{name + ':':<5} {counted(usage.requests, 'request')}, {tokens}  {usage.price}".rstrip()
+        )
     _print_left_out(report)
     if html:
         say(f"Wrote {html}.")
@@ -184,10 +229,19 @@ def _print_finding(finding: "Finding", kind: str) -> None:
 
 
 def _print_left_out(report: "ReplayReport") -> None:
-    for words, unit, tallies in (("Skipped", "run", report.skipped), ("Could not compare", "turn", report.failed)):
+    for words, unit, tallies in (
+        ("Skipped", "run", report.skipped),
+        ("Could not compare", "turn", report.failed),
+    ):
         for tally in tallies.values():
-            say(f"{words} {counted(tally.count, unit)}: {tally.reason} ({', '.join(tally.runs[:3])}).", fg="yellow")
+            say(
+                f"{words} {counted(tally.count, unit)}: {tally.reason} ({', '.join(tally.runs[:3])}).",
+                fg="yellow",
+            )
     if report.own_agents:
-        say(f"Not asked again: {counted(report.own_agents, 'step')} of agents that a Task wraps.", fg="yellow")
+        say(
+            f"Not asked again: {counted(report.own_agents, 'step')} of agents that a Task wraps.",
+            fg="yellow",
+        )
     if report.stopped:
         say(f"Stopped early: {report.stopped}.", fg="red")

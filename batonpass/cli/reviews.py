@@ -29,7 +29,10 @@ async def reviews(
     if as_json:
         return print_json(found)
     for item in found:
-        say(f"{item.id}  (run {item.run}, user {item.user}{f', for {item.to}' if item.to else ''})", bold=True)
+        say(
+            f"{item.id}  (run {item.run}, user {item.user}{f', for {item.to}' if item.to else ''})",
+            bold=True,
+        )
         say(indent(item.reason, "  "), fg="cyan")
         print_subject(item)
         say()
@@ -45,10 +48,16 @@ async def reviews(
 async def review(
     id: str,
     decision: Literal["approve", "edit", "reject"],
-    output: Annotated[str | None, typer.Option(metavar="JSON", help="For edit: the whole new output.")] = None,
-    file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="For edit: the same, in a file.")] = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="JSON", help="For edit: the whole new output.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="For edit: the same, in a file.")
+    ] = None,
     note: Annotated[str | None, typer.Option(help="Why. Needed to reject.")] = None,
-    by: Annotated[str | None, typer.Option(help="Who decides. By default, your login name.")] = None,
+    by: Annotated[
+        str | None, typer.Option(help="Who decides. By default, your login name.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Approve, edit or reject one review."""

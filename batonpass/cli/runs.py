@@ -27,9 +27,13 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
-Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the runs' inputs and results as CSV.")
+]
 Detach = Annotated[bool, typer.Option("--detach", help="Start it, and do not follow it.")]
-Status = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
+Status = Literal[
+    "running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"
+]
 
 
 @app.command()
@@ -39,15 +43,24 @@ async def run(
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The run's input.")] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="The input as JSON, or a table with one a row."),
+        typer.Option(
+            "--from", metavar="FILE", help="The input as JSON, or a table with one a row."
+        ),
     ] = None,
-    attach: Annotated[list[str] | None, typer.Option(metavar="FIELD=PATH", help="Fill a File field from disk.")] = None,
-    id: Annotated[str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")] = None,
-    user: Annotated[str | None, typer.Option(help="For a table: whom rows without a `user` are for.")] = None,
+    attach: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=PATH", help="Fill a File field from disk.")
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option(help="The workflow id. Repeating it starts nothing twice.")
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(help="For a table: whom rows without a `user` are for.")
+    ] = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     dates: Annotated[
-        Literal["day-first", "month-first"] | None, typer.Option(help="For a table: how it writes 03/04/2030.")
+        Literal["day-first", "month-first"] | None,
+        typer.Option(help="For a table: how it writes 03/04/2030."),
     ] = None,
     out: Out = None,
     detach: Detach = False,
@@ -60,20 +73,30 @@ async def run(
         from batonpass.cli.batches import run_table
 
         if id or attach:
-            raise InputError("--id and --attach are for one run. Each row of a table gets an id from its content.")
+            raise InputError(
+                "--id and --attach are for one run. Each row of a table gets an id from its content."
+            )
         _check_out(out, file)
         if out and detach:
-            raise InputError("With --detach there are no results yet for --out. Export them later with `runs --out`.")
+            raise InputError(
+                "With --detach there are no results yet for --out. Export them later with `runs --out`."
+            )
         async with connected() as client:
             how = {"sheet": sheet, "encoding": encoding, "dates": dates}
-            return await run_table(client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json, **how)
+            return await run_table(
+                client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json, **how
+            )
     if user or out:
-        raise InputError("--user and --out are for a table. Put `user` in the input, and export with `runs --out`.")
+        raise InputError(
+            "--user and --out are for a table. Put `user` in the input, and export with `runs --out`."
+        )
     payload = read_json("--input", input, file, encoding)
     if attach and isinstance(payload, dict):
         payload |= dict(map(_attachment, attach))
     async with connected() as client:
-        return await _report(client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json)
+        return await _report(
+            client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json
+        )
 
 
 def _check_out(out: Path | None, source: Path | None = None) -> None:
@@ -100,13 +123,19 @@ def _attachment(option: str) -> tuple[str, object]:
 async def rerun(
     run: RunName,
     state: Annotated[str, typer.Option("--from", metavar="STATE", help="The state to start at.")],
-    live: Annotated[bool, typer.Option("--live", help="Let it cause effects and teach memory.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Let it cause effects and teach memory.")
+    ] = False,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Try today's pipeline from one state of an earlier run, without paying for the states before it."""
+    """Try today's pipeline from one state of an earlier run, without paying for the states before
+    it.
+    """
     async with connected() as client:
-        await _report(client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json)
+        await _report(
+            client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json
+        )
 
 
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
@@ -133,14 +162,18 @@ async def runs(
     user: str | None = None,
     pipeline: str | None = None,
     status: Status | None = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="By default 1,000, and with --out all.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="By default 1,000, and with --out all.")
+    ] = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     _check_out(out)
     async with connected() as client:
-        found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit or (10**7 if out else 1000))
+        found = await client.runs(
+            user=user, pipeline=pipeline, status=status, limit=limit or (10**7 if out else 1000)
+        )
         if out:
             from batonpass.cli.batches import export
 
@@ -148,5 +181,7 @@ async def runs(
             return print_json(found) if as_json else say(f"Wrote {len(found):,} runs to {out}.")
     if as_json:
         return print_json(found)
-    rows = [(run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found]
+    rows = [
+        (run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found
+    ]
     return print_table(("RUN", "PIPELINE", "USER", "STATUS", "IN", "STARTED"), rows, "No runs.")

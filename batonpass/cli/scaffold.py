@@ -29,7 +29,10 @@ class InstallSource:
         origin = json.loads(direct_url or "{}")
         url, vcs = origin.get("url"), origin.get("vcs_info")
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
-        return cls(version, f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url)
+        return cls(
+            version,
+            f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url,
+        )
 
     @classmethod
     def installed(cls) -> "InstallSource":
@@ -37,7 +40,9 @@ class InstallSource:
         return cls.of(own.version, own.read_text("direct_url.json"))
 
     def requirement(self, extras: str = "") -> str:
-        return f"batonpass{extras} @ {self.url}" if self.url else f"batonpass{extras}=={self.version}"
+        return (
+            f"batonpass{extras} @ {self.url}" if self.url else f"batonpass{extras}=={self.version}"
+        )
 
     @property
     def folder(self) -> Path | None:
@@ -49,7 +54,10 @@ class InstallSource:
 
 
 def pipelines() -> list[str]:
-    return sorted(path.stem.removeprefix("test_") for path in (starter_folder() / "template/tests").glob("test_*.py"))
+    return sorted(
+        path.stem.removeprefix("test_")
+        for path in (starter_folder() / "template/tests").glob("test_*.py")
+    )
 
 
 def _read(name: str) -> str:
@@ -61,13 +69,19 @@ def _modules(chosen: list[str]) -> dict[str, str]:
     wanted = ["workflows/__init__.py", "workflows/schema.py", "activities/__init__.py"]
     wanted += [f"workflows/{name}.py" for name in chosen]
     for name in wanted:
-        wanted += {f"{package}/{module}.py" for package, module in _IMPORT.findall(_read(name))} - {*wanted}
+        wanted += {f"{package}/{module}.py" for package, module in _IMPORT.findall(_read(name))} - {
+            *wanted
+        }
     return {name: _read(name) for name in sorted(wanted)}
 
 
 def _worker(pipelines: str) -> str:
     """Without the activities that these pipelines do not call, and without their imports."""
-    code = re.sub(r"(?m)^ {8}(\w+)\(.*\n", lambda made: made[0] * (f"{made[1]}." in pipelines), _read("worker.py"))
+    code = re.sub(
+        r"(?m)^ {8}(\w+)\(.*\n",
+        lambda made: made[0] * (f"{made[1]}." in pipelines),
+        _read("worker.py"),
+    )
 
     def needed(line: re.Match[str]) -> str:
         names = [name for name in line[2].split(", ") if len(re.findall(rf"\b{name}\b", code)) > 1]
@@ -88,7 +102,10 @@ def project(name: str, only: str | None, source: InstallSource) -> dict[str, str
     if "helpdesk" in chosen:
         files |= {path: _read(f"template/{path}") for path in _STOREFRONT}
     blanks = {
-        "name": re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-").replace("batonpass", "my-pipelines") or "pipelines",
+        "name": re.sub(r"[^a-z0-9]+", "-", name.lower())
+        .strip("-")
+        .replace("batonpass", "my-pipelines")
+        or "pipelines",
         "requirement": source.requirement(),
         "deployed": source.requirement("[postgres,telemetry]"),
         "pipelines": ", ".join(f"`{name}`" for name in chosen),
@@ -97,6 +114,12 @@ def project(name: str, only: str | None, source: InstallSource) -> dict[str, str
     }
     for path in ("README.md", "pyproject.toml", "Dockerfile", ".gitignore", ".dockerignore"):
         files[path] = Template(_read(f"template/{path.lstrip('.')}.in")).substitute(blanks)
-    build = json.dumps({"context": ".", "additional_contexts": {"source": str(folder)}}) if folder else "."
-    compose = _read("docker-compose.yml").replace("\nname: batonpass\n", f"\nname: {blanks['name']}\n")
+    build = (
+        json.dumps({"context": ".", "additional_contexts": {"source": str(folder)}})
+        if folder
+        else "."
+    )
+    compose = _read("docker-compose.yml").replace(
+        "\nname: batonpass\n", f"\nname: {blanks['name']}\n"
+    )
     return files | {"docker-compose.yml": compose.replace("build: .\n", f"build: {build}\n")}

@@ -31,10 +31,17 @@ async def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="Temporal's port.")] = 7233,
     ui_port: Annotated[int, typer.Option(min=1, max=65535, help="The Temporal UI's port.")] = 8233,
     console_port: ConsolePort = 8234,
-    worker: Annotated[bool, typer.Option(help="With --no-worker, run `python worker.py` yourself.")] = True,
-    mail: Annotated[bool, typer.Option("--mail", help="With no mail server set, run a local one.")] = False,
+    worker: Annotated[
+        bool, typer.Option(help="With --no-worker, run `python worker.py` yourself.")
+    ] = True,
+    mail: Annotated[
+        bool, typer.Option("--mail", help="With no mail server set, run a local one.")
+    ] = False,
     reload: Annotated[
-        bool, typer.Option("--reload", help="Restart the worker when the application changes, and keep prompts.")
+        bool,
+        typer.Option(
+            "--reload", help="Restart the worker when the application changes, and keep prompts."
+        ),
     ] = False,
 ) -> None:
     """Run Temporal, its UI, Chroma, a worker and the console, until Ctrl-C."""
@@ -50,10 +57,15 @@ async def up(
     if reload and not worker:
         raise InputError("--reload restarts the worker, so it cannot go with --no-worker.")
     settings = Settings.load()
-    async with until_interrupted((settings.shutdown_seconds or CTRL_C_SECONDS) + 15) as stop, AsyncExitStack() as stack:
+    async with (
+        until_interrupted((settings.shutdown_seconds or CTRL_C_SECONDS) + 15) as stop,
+        AsyncExitStack() as stack,
+    ):
         mail = mail and not (settings.smtp_url or settings.imap_url or settings.agentmail_key)
         addresses = await stack.enter_async_context(
-            embedded_stack(settings, port=port, ui_port=ui_port, console_port=console_port, mail=mail)
+            embedded_stack(
+                settings, port=port, ui_port=ui_port, console_port=console_port, mail=mail
+            )
         )
         if addresses.smtp:
             from batonpass.integrations.mail.local import local_server
@@ -78,7 +90,11 @@ async def up(
             serving = what_is_served(application, plugin)
         welcome = await stack.enter_async_context(console_on(settings, client, port=console_port))
         gc.freeze()  # As a worker alone does.
-        lines = [f"Temporal  {addresses.temporal}", f"UI        {addresses.ui}", f"Console   {welcome}"]
+        lines = [
+            f"Temporal  {addresses.temporal}",
+            f"UI        {addresses.ui}",
+            f"Console   {welcome}",
+        ]
         lines += [f"Mail      {addresses.smtp}, kept in {settings.home / 'mail'}"] * mail
         lines += [f"Worker    {serving}", f"Data      {settings.home}"]
         say("\n  ".join(["batonpass is ready. Ctrl-C stops it.", *lines]))
@@ -98,12 +114,18 @@ async def console(
     from batonpass.settings import Settings
     from batonpass.stack.signals import until_interrupted
 
-    async with until_interrupted() as stop, serving(Settings.load(), None, host=host, port=port) as welcome:
+    async with (
+        until_interrupted() as stop,
+        serving(Settings.load(), None, host=host, port=port) as welcome,
+    ):
         say(f"The console is ready: {welcome}")
         await stop.wait()
 
 
-@app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
 @asynchronous
 async def temporal(context: typer.Context) -> None:
     """Run the Temporal CLI, pointed at this home's server."""
@@ -122,9 +144,15 @@ async def temporal(context: typer.Context) -> None:
 async def mcp(
     agent: Annotated[
         str,
-        typer.Option("--agent", "--as", help="A state such as content.writer, or any name with --reads or --writes."),
+        typer.Option(
+            "--agent",
+            "--as",
+            help="A state such as content.writer, or any name with --reads or --writes.",
+        ),
     ],
-    reads: Annotated[list[str] | None, typer.Option(metavar="KEYS", help="Such as 'style.*'. Repeat for more.")] = None,
+    reads: Annotated[
+        list[str] | None, typer.Option(metavar="KEYS", help="Such as 'style.*'. Repeat for more.")
+    ] = None,
     writes: Annotated[list[str] | None, typer.Option(metavar="KEYS")] = None,
     user: Annotated[str | None, typer.Option(help="Serve only this user.")] = None,
 ) -> None:
@@ -136,4 +164,6 @@ async def mcp(
     except ModuleNotFoundError:
         raise SetupError("Install batonpass with the `mcp` extra.") from None
     async with opened() as memory:
-        await mcp_server(await memory.as_agent(agent, reads=reads, writes=writes), user).run_stdio_async()
+        await mcp_server(
+            await memory.as_agent(agent, reads=reads, writes=writes), user
+        ).run_stdio_async()

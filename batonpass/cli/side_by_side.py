@@ -38,7 +38,9 @@ def print_comparison(*runs: RunSummary) -> None:
     add("path", [_path(run.path) for run in runs])
     add("total", [usage_text(run.usage) for run in runs])
     add("input", _contents([run.input for run in runs]))
-    for state in dict.fromkeys(name for run in runs for name in [*run.path, *run.outputs, *run.states]):
+    for state in dict.fromkeys(
+        name for run in runs for name in [*run.path, *run.outputs, *run.states]
+    ):
         used = [usage_text(run.states[state]) if state in run.states else "" for run in runs]
         outputs = [run.outputs.get(state) for run in runs]
         shown = _contents(outputs) if outputs != [None, None] else ["", ""]

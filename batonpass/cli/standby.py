@@ -1,4 +1,6 @@
-"""The other end of `cli.reloading`: a worker that has imported its libraries, and waits to load the application."""
+"""The other end of `cli.reloading`: a worker that has imported its libraries, and waits to load the
+application.
+"""
 
 import asyncio
 import gc
@@ -23,10 +25,19 @@ from batonpass.telemetry import logs
 
 def _files_opened(folder: Path, opened: set[str], home: Path) -> list[str]:
     """The application's own, among all that were opened."""
-    sources = (source_from_cache(name) if "__pycache__" in name and name.endswith(".pyc") else name for name in opened)
+    sources = (
+        source_from_cache(name) if "__pycache__" in name and name.endswith(".pyc") else name
+        for name in opened
+    )
     others = home, Path(sys.prefix), Path(__file__).parents[1]
-    inside = [path for path in map(Path.absolute, map(Path, sources)) if path.is_relative_to(folder)]
-    return [str(path) for path in inside if not any(path.is_relative_to(o) for o in others if o.is_relative_to(folder))]
+    inside = [
+        path for path in map(Path.absolute, map(Path, sources)) if path.is_relative_to(folder)
+    ]
+    return [
+        str(path)
+        for path in inside
+        if not any(path.is_relative_to(o) for o in others if o.is_relative_to(folder))
+    ]
 
 
 async def serve(channel: socket.socket, address: str) -> None:
@@ -44,7 +55,9 @@ async def serve(channel: socket.socket, address: str) -> None:
 
     async def answer(**said: Any) -> bytes:
         writer.write(
-            json.dumps(said | {"read": _files_opened(application_folder(), set(opened), settings.home)}).encode()
+            json.dumps(
+                said | {"read": _files_opened(application_folder(), set(opened), settings.home)}
+            ).encode()
             + b"\n"
         )
         return await reader.readline()

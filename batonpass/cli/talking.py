@@ -1,4 +1,6 @@
-"""A conversation in a terminal: one task reads what is typed, and another prints the thread as it changes."""
+"""A conversation in a terminal: one task reads what is typed, and another prints the thread as it
+changes.
+"""
 
 import asyncio
 import signal
@@ -18,7 +20,8 @@ from batonpass.store.records import Event
 from batonpass.store.threads import ThreadCall, ThreadMessage
 
 _PROMPT = "> "
-_CAUSES = ("decided", "taken_over", "handed_off")  # These events are printed before the messages that they lead to.
+# These events are printed before the messages that they lead to.
+_CAUSES = ("decided", "taken_over", "handed_off")
 
 
 @dataclass
@@ -61,7 +64,10 @@ class Screen:
             case ThreadCall(is_tool=True, waits=False):
                 self.note(f"  {news.tool}: {gist(news.error or news.result, 100)}")
             case ThreadMessage(role="user"):
-                self.note(" ".join([_PROMPT + news.text, *(f"[{file.name}]" for file in news.files)]), bold=True)
+                self.note(
+                    " ".join([_PROMPT + news.text, *(f"[{file.name}]" for file in news.files)]),
+                    bold=True,
+                )
             case ThreadMessage():
                 self._end("  (stopped)" if news.stopped else "")
 
@@ -89,7 +95,8 @@ class Conversation:
     input: dict[str, Json]
     run: str | None
     _screen: Screen = field(default_factory=lambda: Screen(sys.stdin.isatty()))
-    _typed: set[str] = field(default_factory=set)  # The ids of the messages that are on the screen already.
+    # The ids of the messages that are on the screen already.
+    _typed: set[str] = field(default_factory=set)
     _awaited: str | None = None  # The last of those, until it has been answered or refused.
     _is_users_turn: asyncio.Event = field(default_factory=asyncio.Event)
     _interrupted: asyncio.Event = field(default_factory=asyncio.Event)
@@ -102,7 +109,11 @@ class Conversation:
         with suppress(NotImplementedError):  # On Windows, Ctrl-C leaves.
             asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupted.set)
         following = asyncio.create_task(self._follow(self.run, resumed=resumed))
-        tasks = [following, asyncio.create_task(self._type(self.run)), asyncio.create_task(self._stop(self.run))]
+        tasks = [
+            following,
+            asyncio.create_task(self._type(self.run)),
+            asyncio.create_task(self._stop(self.run)),
+        ]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
@@ -150,7 +161,10 @@ class Conversation:
                 return line.strip()
 
     async def _type(self, run: str) -> None:
-        """A person may write at any time. Lines from a file or a pipe each wait for the answer to the one before."""
+        """A person may write at any time.
+
+        Lines from a file or a pipe each wait for the answer to the one before.
+        """
         while True:
             if not self._screen.is_terminal:
                 await self._is_users_turn.wait()
@@ -165,7 +179,9 @@ class Conversation:
 
     async def _stop(self, run: str) -> None:
         """Ctrl-C stops a reply. With none to stop, or a second time, it leaves."""
-        while await self._interrupted.wait() and not (self._is_users_turn.is_set() or self._has_stopped):
+        while await self._interrupted.wait() and not (
+            self._is_users_turn.is_set() or self._has_stopped
+        ):
             self._interrupted.clear()
             self._has_stopped = True
             await self.client.stop(run)
@@ -174,7 +190,11 @@ class Conversation:
         reader, screen = Reader(), self._screen
         async for now in self.client.follow_thread(run, None if resumed else 0):
             self.plan = now.thread.plan if now.thread.plan and now.thread.plan.steps else self.plan
-            if not resumed and now.thread.messages and self.plan.steps[self.plan.start].kind != "wait":
+            if (
+                not resumed
+                and now.thread.messages
+                and self.plan.steps[self.plan.start].kind != "wait"
+            ):
                 self._typed.add(now.thread.messages[0].id)
             has_several_voices = len({source.root for source in now.thread.sides.assistant}) > 1
             for event in now.events:
@@ -192,7 +212,8 @@ class Conversation:
         said = event.typed
         if said.kind == "refused" and said.id == self._awaited:
             self._awaited = None
-        if said.kind not in LINES or said.kind in ("said", "stopped"):  # The thread itself shows those two.
+        # The thread itself shows those two.
+        if said.kind not in LINES or said.kind in ("said", "stopped"):
             return
         self._screen.new_line()
         print_event(event)

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from batonpass.cli.common import AsJson, PipelineName, asynchronous, connected, print_json, progress_bar, say
+from batonpass.cli.common import (
+    AsJson,
+    PipelineName,
+    asynchronous,
+    connected,
+    print_json,
+    progress_bar,
+    say,
+)
 from batonpass.errors import InputError
 
 app = typer.Typer()
@@ -23,10 +31,15 @@ _COUNTED = {
 @asynchronous
 async def upgrade(
     pipeline: PipelineName,
-    only: Annotated[list[str] | None, typer.Option("--run", metavar="RUN", help="Only this run. Repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option("--run", metavar="RUN", help="Only this run. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Move open runs to the pipeline as it is deployed today. They keep their thread, ledger and reviews."""
+    """Move open runs to the pipeline as it is deployed today.
+
+    They keep their thread, ledger and reviews.
+    """
     from batonpass.client import recovery, upgrading
     from batonpass.protocol.checkpoint import OPEN
     from batonpass.store import records
@@ -49,5 +62,7 @@ async def upgrade(
             verdict = "does not fit" if upgrade.status == "unfit" else "is waiting"
             say(f"{upgrade.run} {verdict}: {upgrade.reason}.", fg="yellow")
     counts = Counter[str](upgrade.status for upgrade in upgrades)
-    summary = "; ".join(f"{words}: {counts[status]:,}" for status, words in _COUNTED.items() if counts[status])
+    summary = "; ".join(
+        f"{words}: {counts[status]:,}" for status, words in _COUNTED.items() if counts[status]
+    )
     say(f"{summary.capitalize()}." if upgrades else f"{pipeline} has no open runs.")

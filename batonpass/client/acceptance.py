@@ -1,4 +1,7 @@
-"""Whether a run's input was accepted. Only a worker can judge it, since only a worker has the input's validators."""
+"""Whether a run's input was accepted.
+
+Only a worker can judge it, since only a worker has the input's validators.
+"""
 
 import asyncio
 from contextlib import suppress

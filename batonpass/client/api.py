@@ -21,13 +21,26 @@ from batonpass.client.following import Watcher
 from batonpass.client.news import ThreadSnapshot
 from batonpass.client.payloads import as_object, sendable
 from batonpass.client.upgrading import Upgrade
-from batonpass.errors import InputError, NotFoundError, RefusedError, RunIdTakenError, SetupError, suggest
+from batonpass.errors import (
+    InputError,
+    NotFoundError,
+    RefusedError,
+    RunIdTakenError,
+    SetupError,
+    suggest,
+)
 from batonpass.machine import codec
 from batonpass.machine.engine import staff
 from batonpass.machine.engine.reviews import MAX_NOTE, read_decision
 from batonpass.protocol.checkpoint import Status
 from batonpass.protocol.formats import format_of
-from batonpass.protocol.jobs import DUE_MEMO, INLINE_MESSAGE_BYTES, OPENING_MEMO, PIPELINE_FACT, STORED_MESSAGE
+from batonpass.protocol.jobs import (
+    DUE_MEMO,
+    INLINE_MESSAGE_BYTES,
+    OPENING_MEMO,
+    PIPELINE_FACT,
+    STORED_MESSAGE,
+)
 from batonpass.protocol.values import Json, bad_name, input_digest, size, why_unstorable
 from batonpass.runtime.cancelling import call_off
 from batonpass.runtime.control import EndedError, handle_for, reaching, stored_message
@@ -88,11 +101,17 @@ class Client:
         id: str | None = None,
         message: Mapping[str, Any] | BaseModel | None = None,
     ) -> str:
-        """Starts a run and returns its id. Doing so again with the same id and input starts nothing.
+        """Starts a run and returns its id. Doing so again with the same id and input starts
+        nothing.
 
-        With a `message`, the run is started or, if it is open, woken; either way it gets the message.
+        With a `message`, the run is started or, if it is open, woken; either way it gets the
+        message.
         """
-        letter = None if message is None else await self._message(message, as_object("input", input).get("user"))
+        letter = (
+            None
+            if message is None
+            else await self._message(message, as_object("input", input).get("user"))
+        )
         id = f"{pipeline[:100]}-{uuid4().hex[:12]}" if id is None else id
         await self.start_if_new(pipeline, input, id=id, any_input=letter is not None)
         if letter is not None:
@@ -111,8 +130,9 @@ class Client:
     ) -> bool:
         """Returns whether this call started the run.
 
-        `due` is when its cause arose, which matters after a restore. `opening` is the id of the chat message that the
-        input holds. It goes with the start, so that no repeat of that message can slip in as a second one.
+        `due` is when its cause arose, which matters after a restore. `opening` is the id of the
+        chat message that the input holds. It goes with the start, so that no repeat of that message
+        can slip in as a second one.
         """
         payload = as_object("input", input)
         for name, value in (("id", id), ("user", payload.get("user"))):
@@ -127,26 +147,41 @@ class Client:
         known = await self.database.read(records.started_with, id)
         corrects = known.refused if known and known.input_digest != input_digest(payload) else None
         if known is None or corrects:
-            unseen = Unseen("", id, pipeline, self.settings.task_queue, time.time(), payload["user"], payload)
+            unseen = Unseen(
+                "", id, pipeline, self.settings.task_queue, time.time(), payload["user"], payload
+            )
             memo: dict[str, Json] = {}
             if due:
                 memo[DUE_MEMO] = due.timestamp()
             if opening:
                 memo[OPENING_MEMO] = opening
             async with reaching(self.temporal, id):
-                known = await starting.start(self.temporal, self.database, unseen, corrects=corrects, memo=memo)
+                known = await starting.start(
+                    self.temporal, self.database, unseen, corrects=corrects, memo=memo
+                )
             if known is None:
                 return True
         if known.pipeline != pipeline:
-            raise RunIdTakenError(f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another.")
-        if known.user != payload["user"] or not (any_input or known.input_digest == input_digest(payload)):
-            raise RunIdTakenError(f"The id {id!r} belongs to a run with other input. Choose another.")
+            raise RunIdTakenError(
+                f"The id {id!r} belongs to a run of {known.pipeline!r}. Choose another."
+            )
+        if known.user != payload["user"] or not (
+            any_input or known.input_digest == input_digest(payload)
+        ):
+            raise RunIdTakenError(
+                f"The id {id!r} belongs to a run with other input. Choose another."
+            )
         return False
 
     async def send(self, run: str, message: Mapping[str, Any] | BaseModel) -> None:
-        """Gives a run a message, which it keeps until a `Wait` takes it. Repeats of an `id` are ignored."""
+        """Gives a run a message, which it keeps until a `Wait` takes it.
+
+        Repeats of an `id` are ignored.
+        """
         info = await self.database.read(records.find_run, run)
-        await self._send(run, await self._message(message, info.user if info and info.open else None))
+        await self._send(
+            run, await self._message(message, info.user if info and info.open else None)
+        )
 
     async def _message(self, message: Mapping[str, Any] | BaseModel, user: Json) -> dict[str, Json]:
         """Its files go straight to SQL, since Temporal carries 2 MB."""
@@ -158,7 +193,9 @@ class Client:
     async def _send(self, run: str, message: dict[str, Json]) -> None:
         async with reaching(self.temporal, run):
             handle = await handle_for(self.temporal, self.database, run)
-            if size(message) > INLINE_MESSAGE_BYTES and (store := await self._store_for_messages(run)):
+            if size(message) > INLINE_MESSAGE_BYTES and (
+                store := await self._store_for_messages(run)
+            ):
                 await handle.signal(STORED_MESSAGE, await stored_message(store, message))
             else:
                 await handle.signal("message", message)
@@ -181,33 +218,51 @@ class Client:
     async def follow_thread(
         self, run: str, after: int | None = None, thread: Thread | None = None
     ) -> AsyncGenerator[ThreadSnapshot, None]:
-        """For batonpass's own front ends. It has the events above `after`, or else those from now on.
+        """For batonpass's own front ends. It has the events above `after`, or else those from now
+        on.
 
-        A `thread` that has been read already is brought up to date, which spares reading it all again.
+        A `thread` that has been read already is brought up to date, which spares reading it all
+        again.
         """
         info = await self._recorded(run)
         async for now in self._watcher.thread(info, after, thread or Thread(info.key)):
             yield now
 
     async def stop(self, run: str) -> None:
-        """Ends the reply that is under way, and keeps what was sent of it. If there is none, it does nothing."""
+        """Ends the reply that is under way, and keeps what was sent of it.
+
+        If there is none, it does nothing.
+        """
         with suppress(EndedError):
             await self._signal(run, "stop")
 
-    async def feedback(self, run: str, message_id: str, *, good: bool, note: str | None = None) -> None:
+    async def feedback(
+        self, run: str, message_id: str, *, good: bool, note: str | None = None
+    ) -> None:
         """Records what the user thought of one of our messages, in place of what they said before."""
-        is_a_note = note is None or (isinstance(note, str) and len(note) <= MAX_NOTE and not why_unstorable(note))
+        is_a_note = note is None or (
+            isinstance(note, str) and len(note) <= MAX_NOTE and not why_unstorable(note)
+        )
         if not (isinstance(good, bool) and is_a_note):
-            raise InputError(f"`good` must be true or false, and a `note` text of at most {MAX_NOTE:,} characters.")
+            raise InputError(
+                f"`good` must be true or false, and a `note` text of at most {MAX_NOTE:,} characters."
+            )
         key = (await self.get_run(run)).key
-        await self.database.write(threads.give_feedback, key, message_id, Feedback(good=good, note=note))
+        await self.database.write(
+            threads.give_feedback, key, message_id, Feedback(good=good, note=note)
+        )
 
     async def take_over(self, run: str, *, by: str) -> None:
         """Staff hold the thread, and no agent speaks until they hand it back."""
         await self._act(run, "take_over", staff.StaffSignal, by=by)
 
-    async def say(self, run: str, text: str, *, by: str, id: str | None = None, take_over: bool = False) -> None:
-        """Writes to the user as staff, after taking the thread over if asked. Repeats of an `id` are ignored."""
+    async def say(
+        self, run: str, text: str, *, by: str, id: str | None = None, take_over: bool = False
+    ) -> None:
+        """Writes to the user as staff, after taking the thread over if asked.
+
+        Repeats of an `id` are ignored.
+        """
         await self._act(run, "say", staff.Saying, text=text, by=by, id=id, take_over=take_over)
 
     async def hand_back(self, run: str, *, by: str) -> None:
@@ -217,7 +272,9 @@ class Client:
         """Takes back a waiting call, by its name or its review's id, unless it has begun."""
         await self._act(run, "withdraw", staff.WithdrawSignal, call=call, by=by)
 
-    async def _act(self, run: str, signal: str, kind: type[staff.StaffSignal], **given: Json) -> None:
+    async def _act(
+        self, run: str, signal: str, kind: type[staff.StaffSignal], **given: Json
+    ) -> None:
         payload = as_object(f"`{signal}` signal", given)
         try:
             staff.read(kind, payload)
@@ -227,10 +284,14 @@ class Client:
 
     async def _signal(self, run: str, signal: str, *payloads: Json) -> None:
         async with reaching(self.temporal, run):
-            await (await handle_for(self.temporal, self.database, run)).signal(signal, args=payloads)
+            await (await handle_for(self.temporal, self.database, run)).signal(
+                signal, args=payloads
+            )
 
     async def cancel(self, run: str) -> None:
-        """No effect of the run or its children begins once this has returned, even after a retry or a reset."""
+        """No effect of the run or its children begins once this has returned, even after a retry or
+        a reset.
+        """
         info = await self.database.read(records.find_run, run)
         is_closed_letter = info is not None and info.cause is not None and not info.open
         if not is_closed_letter:
@@ -241,10 +302,14 @@ class Client:
             await self.database.write(audit.about_run, "cancelled", info.key)
 
     async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
-        """Runs that are parked, stuck, or were ended by Temporal, newest first. Listing them changes nothing."""
+        """Runs that are parked, stuck, or were ended by Temporal, newest first.
+
+        Listing them changes nothing.
+        """
         served = await self.database.read(facts.names, PIPELINE_FACT)
         survey = Survey(self.temporal, self.database, self.settings.task_queue, served)
-        with suppress(SetupError):  # With Temporal down, what the store knows is still worth seeing.
+        # With Temporal down, what the store knows is still worth seeing.
+        with suppress(SetupError):
             async with reaching(self.temporal, ""):
                 await survey.take()
         if survey.elsewhere:
@@ -268,14 +333,19 @@ class Client:
         await self.database.write(audit.about_run, "discarded", letter.key)
 
     async def rerun(self, run: str, state: str, *, live: bool = False) -> str:
-        """Starts a new run on today's pipeline, from where a run last entered `state`, and returns its id.
+        """Starts a new run on today's pipeline, from where a run last entered `state`, and returns
+        its id.
 
         Unless `live`, it teaches memory nothing and stops before the first Task that has an effect.
         """
-        return await recovery.rerun(self.temporal, self.database, await self.get_run(run), state, live=live)
+        return await recovery.rerun(
+            self.temporal, self.database, await self.get_run(run), state, live=live
+        )
 
     async def upgrade(self, run: str) -> Upgrade:
-        """Moves an open run to today's plan if it fits, once it has no step under way and no effect in doubt."""
+        """Moves an open run to today's plan if it fits, once it has no step under way and no effect
+        in doubt.
+        """
         [answer] = await upgrading.upgrade(self.temporal, self.database, [await self.get_run(run)])
         return answer
 
@@ -291,14 +361,17 @@ class Client:
         limit: int = 100,
     ) -> list[RunInfo]:
         """Newest first."""
-        return await self.database.read(records.list_runs, user_id=user, pipeline=pipeline, status=status, limit=limit)
+        return await self.database.read(
+            records.list_runs, user_id=user, pipeline=pipeline, status=status, limit=limit
+        )
 
     async def events(
         self, run: str, *, after: int = 0, follow: bool = True, deltas: bool = False
     ) -> AsyncIterator[Event]:
         """A run's events numbered above `after` and, if `follow`, new ones until it ends.
 
-        With `deltas`, also each piece of a streaming state's text, and `reset` when what it has sent is to be dropped.
+        With `deltas`, also each piece of a streaming state's text, and `reset` when what it has
+        sent is to be dropped.
         """
         info = await (self._recorded(run) if follow else self.get_run(run))
         async for event in self._watcher.events(info, after, follow=follow, deltas=deltas):
@@ -324,7 +397,12 @@ class Client:
         return await self.database.read(records.get_result, info)
 
     async def reviews(
-        self, *, run: str | None = None, user: str | None = None, to: str | None = None, limit: int = 100
+        self,
+        *,
+        run: str | None = None,
+        user: str | None = None,
+        to: str | None = None,
+        limit: int = 100,
     ) -> list[ReviewInfo]:
         """The open ones, oldest first. A run's include its children's."""
         key = await self.database.read(family.keys, (await self.get_run(run)).key) if run else None
@@ -343,14 +421,18 @@ class Client:
         strict: bool = False,
         timeout: timedelta | None = None,
     ) -> None:
-        """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came second.
+        """Returns once the decision is recorded. Raises `RefusedError` if it does not fit or came
+        second.
 
-        An edit that breaks a requirement opens another review or, if `strict`, is refused. If no worker answers within
-        `timeout`, it raises `SetupError`, but the decision is kept and the review takes no other.
+        An edit that breaks a requirement opens another review or, if `strict`, is refused. If no
+        worker answers within `timeout`, it raises `SetupError`, but the decision is kept and the
+        review takes no other.
         """
         given: dict[str, Json] = {"id": review, "decision": decision, "by": by, "note": note}
         given |= {"strict": True} if strict else {}
-        payload = as_object("decision", given if output is ... else given | {"output": codec.outgoing(output)})
+        payload = as_object(
+            "decision", given if output is ... else given | {"output": codec.outgoing(output)}
+        )
         if "output" in payload:
             payload["output"] = await attestation.sign(self.database, payload["output"])
         read_decision((sendable("decision", payload),))

@@ -43,14 +43,26 @@ def read_batch(
     warn: Warn = ignore,
     **how: Any,
 ) -> Batch:
-    """A field's schema may list other `columns` that it goes by, and may say that it `identifies` a row."""
+    """A field's schema may list other `columns` that it goes by, and may say that it `identifies` a
+    row.
+    """
     schema = model.model_json_schema()
     fields = {name: _inlined(about, schema) for name, about in schema["properties"].items()}
-    spellings = {column_name(other): name for name, about in fields.items() for other in about.get("columns", [])}
+    spellings = {
+        column_name(other): name
+        for name, about in fields.items()
+        for other in about.get("columns", [])
+    }
     spellings |= {column_name(name): name for name in [*fields, "user"]}
-    required = [name for name in schema.get("required", []) if kind_of(fields[name]).get("type") != "object"]
+    required = [
+        name for name in schema.get("required", []) if kind_of(fields[name]).get("type") != "object"
+    ]
     table, batch = read_table(content, required, spellings, warn=warn, **how), Batch()
-    places = {name: place for name, heading in table.headings.items() if (place := _place(name, heading, fields))}
+    places = {
+        name: place
+        for name, heading in table.headings.items()
+        if (place := _place(name, heading, fields))
+    }
     cells = ((row.cells[name], about) for row in table.rows for name, (_, about) in places.items())
     conventions = Conventions.of(cells, table.separator, dates)
     identifying = [name for name, about in fields.items() if about.get("identifies")]
@@ -65,7 +77,9 @@ def read_batch(
             if problem := bad_name(whose):
                 raise InputError(f"user: {problem}; add a `user` column, or pass --user")
         except (InputError, ValidationError) as error:
-            batch.bad_rows[row.number] = explain(error) if isinstance(error, ValidationError) else str(error)
+            batch.bad_rows[row.number] = (
+                explain(error) if isinstance(error, ValidationError) else str(error)
+            )
             continue
         id = f"{pipeline[:100]}-{digest(identity or values, whose)[:16]}"
         if id in batch.inputs:
@@ -73,7 +87,9 @@ def read_batch(
         else:
             batch.inputs[id], batch.rows[id] = given | {"user": whose}, row.number
     if _ends_in_a_total(list(batch.inputs.values())):
-        warn(f"row {max(batch.rows.values())} is the sum of the rows above it. If it is a total, it needs no run")
+        warn(
+            f"row {max(batch.rows.values())} is the sum of the rows above it. If it is a total, it needs no run"
+        )
     batch.unused_columns = [name for name in table.headings if name not in (*places, "user")]
     return batch
 
@@ -125,8 +141,8 @@ def _input(row: Row, places: dict[str, Place], conventions: Conventions) -> dict
             given.setdefault(DETAILS, {})
         if cell := row.cells[name]:
             try:
-                reduce(lambda inner, part: inner.setdefault(part, {}), outer, given)[last] = conventions.typed(
-                    cell, about
+                reduce(lambda inner, part: inner.setdefault(part, {}), outer, given)[last] = (
+                    conventions.typed(cell, about)
                 )
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
@@ -135,21 +151,31 @@ def _input(row: Row, places: dict[str, Place], conventions: Conventions) -> dict
 
 def _flat(prefix: str, value: Json) -> dict[str, Json]:
     if isinstance(value, dict):
-        return {name: cell for key, inner in value.items() for name, cell in _flat(f"{prefix}{key}.", inner).items()}
+        return {
+            name: cell
+            for key, inner in value.items()
+            for name, cell in _flat(f"{prefix}{key}.", inner).items()
+        }
     if isinstance(value, list):
         value = as_cell(value)
     return {prefix.rstrip("."): value}
 
 
 def as_csv(runs: Iterable[tuple[RunInfo, Json, Result]]) -> str:
-    """Each run with its input and result. It begins with the mark that tells Excel that it is UTF-8."""
+    """Each run with its input and result.
+
+    It begins with the mark that tells Excel that it is UTF-8.
+    """
     rows = [
         dict(zip(EXPORTED, (run.id, run.user, run.status, run.reason), strict=True))
         | _flat("input.", given or {})
         | _flat("output.", result.output or {})
         for run, given, result in runs
     ]
-    columns, buffer = list(dict.fromkeys(name for row in rows for name in row)) or ["run"], io.StringIO()
+    columns, buffer = (
+        list(dict.fromkeys(name for row in rows for name in row)) or ["run"],
+        io.StringIO(),
+    )
     table: list[list[Json]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(buffer).writerows(map(inert, cells) for cells in table)
     return "\ufeff" + buffer.getvalue()

@@ -1,4 +1,6 @@
-"""Deciding a review, so that the first decision is the one that counts even while no worker answers."""
+"""Deciding a review, so that the first decision is the one that counts even while no worker
+answers.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -22,7 +24,8 @@ class OnItsWayError(SetupError):
 class _Attempt:
     review: ReviewInfo
     payload: dict[str, Json]
-    first: pending.PendingDecision | None = None  # The decision that is on its way, which may be this one.
+    # The decision that is on its way, which may be this one.
+    first: pending.PendingDecision | None = None
 
 
 class Decider:
@@ -34,7 +37,10 @@ class Decider:
         if await self._database.read(family.is_called_off, attempt.review.run_key):
             raise RefusedError("Nothing was decided, because the run has been cancelled.")
         try:
-            async with self._places.place_at(attempt.review.run_key, seconds), asyncio.timeout(seconds):
+            async with (
+                self._places.place_at(attempt.review.run_key, seconds),
+                asyncio.timeout(seconds),
+            ):
                 await self._send(attempt)
         except DatabaseAwayError:
             raise
@@ -47,7 +53,9 @@ class Decider:
     async def _send(self, attempt: _Attempt) -> None:
         review, database = attempt.review, self._database
         while True:
-            attempt.first, is_ours = await database.write(pending.add, review.id, review.user, attempt.payload)
+            attempt.first, is_ours = await database.write(
+                pending.add, review.id, review.user, attempt.payload
+            )
             if is_ours:
                 break
             await deliver_for_another(self._temporal, database, review.run_key, attempt.first)
@@ -74,4 +82,6 @@ def _unanswered(attempt: _Attempt, why: str) -> Exception:
     if attempt.first.payload == attempt.payload:
         return OnItsWayError(f"{why} The decision is kept, and takes effect when a worker has it.")
     by, decision = attempt.first.payload["by"], attempt.first.payload["decision"]
-    return RefusedError(f"Nothing was decided, because a decision by {by} ({decision}) is already on its way.")
+    return RefusedError(
+        f"Nothing was decided, because a decision by {by} ({decision}) is already on its way."
+    )

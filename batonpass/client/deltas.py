@@ -13,22 +13,31 @@ from batonpass.store.records import Event
 
 @dataclass
 class Deltas:
-    """A delta or a reset has the number of the last stored event, so that `after` works with any event's number."""
+    """A delta or a reset has the number of the last stored event, so that `after` works with any
+    event's number.
+    """
 
     number: int
     resumed: bool  # It may have had text before, which it must drop.
     _sent: dict[str, Draft] = field(default_factory=dict)
-    _fresh: set[str] = field(default_factory=set)  # Visits of which it can have had nothing that we do not know of.
+    # Visits of which it can have had nothing that we do not know of.
+    _fresh: set[str] = field(default_factory=set)
     _over: set[str] = field(default_factory=set)
 
-    def merge(self, plan: Plan, mask: Mask, drafts: list[Draft], events: list[Event]) -> Iterator[Event]:
-        """The drafts were read before the events, so an event about the same visit is the later news."""
+    def merge(
+        self, plan: Plan, mask: Mask, drafts: list[Draft], events: list[Event]
+    ) -> Iterator[Event]:
+        """The drafts were read before the events, so an event about the same visit is the later
+        news.
+        """
         for event in events:
             yield from self._before(event, plan, mask)
             self.number = event.number
             yield event
         changed = {event.details.get("visit") for event in events if event.kind != "entered"}
-        current = {draft.visit: draft for draft in drafts if draft.visit not in changed | self._over}
+        current = {
+            draft.visit: draft for draft in drafts if draft.visit not in changed | self._over
+        }
         for visit in sorted(self._sent.keys() - current.keys()):
             yield self._reset(self._sent[visit])
         for draft in current.values():
@@ -46,13 +55,18 @@ class Deltas:
             self._over.discard(visit)
         elif event.kind in ("committed", "stopped") and "output" in event.details:
             output = event.details["output"]
-            text = output if event.kind == "stopped" else mask.text(pick(output, step.prompting.stream) or "")
+            text = (
+                output
+                if event.kind == "stopped"
+                else mask.text(pick(output, step.prompting.stream) or "")
+            )
             yield from self._bring_to(draft._replace(text=text))
             self._sent.pop(visit, None)
             self._fresh.discard(visit)
             self._over.add(visit)
         elif draft.text or (
-            event.kind in ("retrying", "falling_back") and not (step.holds_back or step.prompting.enforce)
+            event.kind in ("retrying", "falling_back")
+            and not (step.holds_back or step.prompting.enforce)
         ):
             yield self._reset(draft)
 
@@ -73,4 +87,6 @@ class Deltas:
 
     def _event(self, kind: str, draft: Draft, **details: str) -> Event:
         details["visit"] = draft.visit
-        return Event(number=self.number, kind=kind, state=draft.state, at=datetime.now(UTC), details=details)
+        return Event(
+            number=self.number, kind=kind, state=draft.state, at=datetime.now(UTC), details=details
+        )

@@ -1,4 +1,7 @@
-"""Following runs through SQL. However many are followed, one loop asks the database what has changed."""
+"""Following runs through SQL.
+
+However many are followed, one loop asks the database what has changed.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -41,18 +44,25 @@ class Watcher:
             await asyncio.sleep(_POLL_SECONDS + _PER_RUN_SECONDS * len(self._waiting))
             waiting = dict(self._waiting)
             try:
-                versions = await self.database.read(drafts.versions, list({key for key, _ in waiting.values()}))
+                versions = await self.database.read(
+                    drafts.versions, list({key for key, _ in waiting.values()})
+                )
             except Exception:  # Each follower's own read will raise it.
                 versions = {}
             for woken, (key, version) in waiting.items():
                 if not woken.done() and versions.get(key) != version:
                     woken.set_result(None)
 
-    async def events(self, run: RunInfo, after: int, *, follow: bool, deltas: bool) -> AsyncIterator[Event]:
+    async def events(
+        self, run: RunInfo, after: int, *, follow: bool, deltas: bool
+    ) -> AsyncIterator[Event]:
         plan, merging = NO_PLAN, Deltas(after, resumed=after > 0)
 
         def read(connection: Connection) -> tuple[str | None, bool, Plan, list[Event]]:
-            version, info = drafts.versions(connection, [run.key]).get(run.key), records.get_run(connection, run.key)
+            version, info = (
+                drafts.versions(connection, [run.key]).get(run.key),
+                records.get_run(connection, run.key),
+            )
             written = drafts.of(connection, [run.key]) if deltas else []
             found = records.list_events(connection, info, merging.number)
             known = records.plan_of(connection, run.key) if deltas and not plan.steps else plan
@@ -68,14 +78,22 @@ class Watcher:
                 return
             await self.changed(run.key, version)
 
-    async def thread(self, run: RunInfo, after: int | None, thread: Thread) -> AsyncIterator[ThreadSnapshot]:
-        """A snapshot now, and one at each change, until the run ends. Events up to `after` are left out."""
+    async def thread(
+        self, run: RunInfo, after: int | None, thread: Thread
+    ) -> AsyncIterator[ThreadSnapshot]:
+        """A snapshot now, and one at each change, until the run ends.
+
+        Events up to `after` are left out.
+        """
         mask, known, inline = Mask(), None, list[progress.Saved]()
 
         def read(connection: Connection) -> tuple[str | None, ThreadSnapshot]:
             """Drafts come first, so a reply that is committed meanwhile is found as a message."""
             nonlocal after, mask, known, inline
-            version, written = drafts.versions(connection, [run.key]).get(run.key), drafts.of(connection, [run.key])
+            version, written = (
+                drafts.versions(connection, [run.key]).get(run.key),
+                drafts.of(connection, [run.key]),
+            )
             info = records.get_run(connection, run.key)
             if after is None:
                 after = drafts.event_count(connection, run.key)

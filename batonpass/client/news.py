@@ -23,7 +23,8 @@ class ThreadSnapshot:
     drafts: list[Draft]
     events: list[Event]  # Since the snapshot before.
     mask: Mask
-    progress: list[Saved]  # Of inline calls, which the checkpoint and the thread get only with their agent's answer.
+    # Of inline calls, which the checkpoint and the thread get only with their agent's answer.
+    progress: list[Saved]
 
     @property
     def _visits(self) -> dict[str, Visit]:
@@ -33,9 +34,14 @@ class ThreadSnapshot:
     def writing(self) -> list[tuple[str, Draft]]:
         """The replies that are being written, each with the id that it will have."""
         drafts = [
-            draft for draft in self.drafts if draft.visit in self._visits and self.thread.sides.speaks(draft.state)
+            draft
+            for draft in self.drafts
+            if draft.visit in self._visits and self.thread.sides.speaks(draft.state)
         ]
-        return [(reply_id(self.run.key, draft.visit, self._visits[draft.visit].serial), draft) for draft in drafts]
+        return [
+            (reply_id(self.run.key, draft.visit, self._visits[draft.visit].serial), draft)
+            for draft in drafts
+        ]
 
     @property
     def _inline(self) -> list[Saved]:
@@ -53,7 +59,11 @@ class ThreadSnapshot:
     @property
     def calling(self) -> list[tuple[str, str]]:
         """The id and the tool of each call that an agent is waiting for."""
-        tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state and not visit.aside]
+        tools = [
+            visit
+            for _, visit in sorted(self._visits.items())
+            if "." in visit.state and not visit.aside
+        ]
         names = {tool.id: tool.state.partition(".")[2] for tool in tools} | self._running_inline
         return [(call_id(self.run.key, visit), name) for visit, name in names.items()]
 
@@ -61,18 +71,28 @@ class ThreadSnapshot:
     def running(self) -> list[str]:
         """The tools that are at work, and are not waiting for a person."""
         tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state]
-        at_work = [tool for tool in tools if state_of(tool) not in ("review", "parked") and tool.phase != "queued"]
-        return [tool.state.partition(".")[2] for tool in at_work] + list(self._running_inline.values())
+        at_work = [
+            tool
+            for tool in tools
+            if state_of(tool) not in ("review", "parked") and tool.phase != "queued"
+        ]
+        return [tool.state.partition(".")[2] for tool in at_work] + list(
+            self._running_inline.values()
+        )
 
     @property
     def approvals(self) -> list[str]:
         """The visits that wait for a person's decision."""
-        deciding = [visit for visit in self._visits.values() if not isinstance(visit.payload, HoldPayload)]
+        deciding = [
+            visit for visit in self._visits.values() if not isinstance(visit.payload, HoldPayload)
+        ]
         return sorted(visit.id for visit in deciding if state_of(visit) == "review")
 
     @property
     def withdrawable(self) -> dict[str, str | None]:
-        """The name of each waiting call that has not begun, with its review's id unless it has been approved."""
+        """The name of each waiting call that has not begun, with its review's id unless it has been
+        approved.
+        """
         visits = [visit for _, visit in sorted(self._visits.items())]
         return {
             visit.waiting.name: visit.review.id if visit.review else None
@@ -83,7 +103,10 @@ class ThreadSnapshot:
     @property
     def hold(self) -> Visit | None:
         """The visit by which staff hold the thread."""
-        return next((visit for visit in self._visits.values() if isinstance(visit.payload, HoldPayload)), None)
+        return next(
+            (visit for visit in self._visits.values() if isinstance(visit.payload, HoldPayload)),
+            None,
+        )
 
     @property
     def is_with_staff(self) -> bool:
@@ -106,7 +129,11 @@ class ThreadSnapshot:
     @property
     def was_refused(self) -> bool:
         """Whether the run's input was wrong."""
-        return self.run.status == "failed" and self.thread.plan is not None and not self.thread.plan.steps
+        return (
+            self.run.status == "failed"
+            and self.thread.plan is not None
+            and not self.thread.plan.steps
+        )
 
     @property
     def refusals(self) -> list[Refused]:
@@ -152,7 +179,10 @@ News: TypeAlias = Wrote | Dropped | ToolCalled | ThreadCall | ThreadMessage
 
 @dataclass
 class Reader:
-    """Gives each part of a thread once. A message of ours comes as its pieces, and then as itself."""
+    """Gives each part of a thread once.
+
+    A message of ours comes as its pieces, and then as itself.
+    """
 
     _done: set[str] = field(default_factory=set)
     _written: dict[str, str] = field(default_factory=dict)
@@ -161,15 +191,27 @@ class Reader:
     def skip(self, items: list[ThreadMessage | ThreadCall]) -> None:
         self._done.update(item.id for item in items)
 
-    def news(self, now: ThreadSnapshot, of_turn: Callable[[str], bool] = lambda _: True) -> Iterator[News]:
+    def news(
+        self, now: ThreadSnapshot, of_turn: Callable[[str], bool] = lambda _: True
+    ) -> Iterator[News]:
         """`of_turn` picks, by the id of a user's message, the parts that came after it was taken."""
         thread = now.thread
-        items = [item for item in thread.items if item.id not in self._done and of_turn(thread.turns[item.id])]
+        items = [
+            item
+            for item in thread.items
+            if item.id not in self._done and of_turn(thread.turns[item.id])
+        ]
         is_current = of_turn(thread.taken[-1] if thread.taken else "")
         if is_current:
-            items += [call for call in now.made_inline if call.id not in self._done and call.id not in thread.turns]
+            items += [
+                call
+                for call in now.made_inline
+                if call.id not in self._done and call.id not in thread.turns
+            ]
         writing = [(id, draft) for id, draft in now.writing if is_current and id not in self._done]
-        for id in sorted(self._written.keys() - {item.id for item in items} - {id for id, _ in writing}):
+        for id in sorted(
+            self._written.keys() - {item.id for item in items} - {id for id, _ in writing}
+        ):
             del self._written[id]
             yield Dropped(id)
         for item in items:

@@ -16,7 +16,9 @@ def as_object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json
     try:
         payload = codec.dump(codec.outgoing(value))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The {what} cannot be written as JSON: {why_unstorable(value) or error}") from None
+        raise InputError(
+            f"The {what} cannot be written as JSON: {why_unstorable(value) or error}"
+        ) from None
     if not isinstance(payload, dict):
         raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
     return _fit(what, payload)
@@ -30,5 +32,7 @@ def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
 
 def sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
     if (total := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
-        raise InputError(f"The {what} takes {total:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}.")
+        raise InputError(
+            f"The {what} takes {total:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}."
+        )
     return payload

@@ -26,7 +26,9 @@ async def letter(temporal: Client, database: Database, queue: str, run: str) -> 
         if await is_foreign(temporal, database, queue):
             raise RefusedError(FOREIGN)
         if not (known and known.cause):
-            await sweep(temporal, database, queue, await database.read(facts.names, jobs.PIPELINE_FACT))
+            await sweep(
+                temporal, database, queue, await database.read(facts.names, jobs.PIPELINE_FACT)
+            )
     return await database.read(records.get_run, run)
 
 
@@ -43,19 +45,29 @@ async def todays_plan(database: Database, pipeline: str) -> Plan:
     return Plan.model_validate(saved)
 
 
-async def rerun(temporal: Client, database: Database, run: RunInfo, state: str, *, live: bool) -> str:
+async def rerun(
+    temporal: Client, database: Database, run: RunInfo, state: str, *, live: bool
+) -> str:
     plan = await todays_plan(database, run.pipeline)
     if state not in (states := [step.name for step in graph.states_of(plan)]):
-        raise NotFoundError(f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}")
+        raise NotFoundError(
+            f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}"
+        )
     if (stored := await database.read(entering, run.key, state)) is None:
-        raise RefusedError(f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from.")
+        raise RefusedError(
+            f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from."
+        )
     if await database.read(teams.has_left, run.user, run.key):
-        raise RefusedError(f"{run.user} has left this run's team, and a rerun would take its content out of that.")
+        raise RefusedError(
+            f"{run.user} has left this run's team, and a rerun would take its content out of that."
+        )
     checkpoint = checkpoints.for_rerun(stored, live=live)
     if problem := graph.why_not_from(plan, state, set(checkpoint.outputs)):
         raise RefusedError(problem)
     id = f"{run.id[:150]}-rerun-{uuid4().hex[:6]}"
-    resume = jobs.Resume(plan=plan, checkpoint=checkpoint, enter=state, entries=checkpoints.calls_left_behind(stored))
+    resume = jobs.Resume(
+        plan=plan, checkpoint=checkpoint, enter=state, entries=checkpoints.calls_left_behind(stored)
+    )
     queue = (await database.read(records.stored_run, run.key)).task_queue
     await start_from(temporal, database, run.pipeline, resume, id=id, task_queue=queue)
     await database.write(audit.about_run, "reran", run.key, f"from {state}")

@@ -23,9 +23,17 @@ _TRIES = 3
 
 
 async def start(
-    temporal: Client, database: Database, run: Unseen, *, corrects: str | None, memo: dict[str, Json]
+    temporal: Client,
+    database: Database,
+    run: Unseen,
+    *,
+    corrects: str | None,
+    memo: dict[str, Json],
 ) -> records.StartRecord | None:
-    """Returns the run that has the id, if one does. `corrects` is the key of one whose input was wrong."""
+    """Returns the run that has the id, if one does.
+
+    `corrects` is the key of one whose input was wrong.
+    """
     reuse = IdReuse.REJECT_DUPLICATE
     priority = priority_of(run.user, is_live=await database.read(_is_live_chat, run.pipeline))
     if corrects:
@@ -51,7 +59,9 @@ async def start(
             await database.write(records.give_up_id, corrects)
         await expect(database, replace(run, key=handle.first_execution_run_id or ""))
         return None
-    raise RunIdTakenError(f"Temporal is still deleting an earlier run with the id {run.id!r}. Try again shortly.")
+    raise RunIdTakenError(
+        f"Temporal is still deleting an earlier run with the id {run.id!r}. Try again shortly."
+    )
 
 
 def _is_live_chat(connection: Connection, pipeline: str) -> bool:
@@ -71,10 +81,14 @@ async def _holder(temporal: Client, database: Database, id: str) -> records.Star
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return None
-    earlier = Unseen.started_with(payloads, found.run_id, id, pipeline, found.task_queue, found.start_time.timestamp())
+    earlier = Unseen.started_with(
+        payloads, found.run_id, id, pipeline, found.task_queue, found.start_time.timestamp()
+    )
     if await database.read(erasures.erased_since, earlier.user, earlier.began):
         with suppress(RPCError):  # It has ended already.
-            await temporal.get_workflow_handle(id, run_id=found.run_id).terminate(reason="Its user was erased.")
+            await temporal.get_workflow_handle(id, run_id=found.run_id).terminate(
+                reason="Its user was erased."
+            )
         return None
     first = next(iter(payloads), None)
     return records.StartRecord(pipeline, pick(first, ["user"]), input_digest(first))

@@ -21,13 +21,16 @@ _POLL_SECONDS = 0.1
 class UpdatePlaces:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._lines = WeakValueDictionary[str, asyncio.Lock]()  # Only the first in line asks the database.
+        # Only the first in line asks the database.
+        self._lines = WeakValueDictionary[str, asyncio.Lock]()
 
     @asynccontextmanager
     async def place_at(self, run: str, seconds: float) -> AsyncIterator[None]:
         """A place is free again after so many `seconds`, even if this process has died."""
         id = uuid4().hex
-        take = partial(breakers.take_slot, name=f"updates:{run}", id=id, limit=_AT_ONCE, seconds=seconds)
+        take = partial(
+            breakers.take_slot, name=f"updates:{run}", id=id, limit=_AT_ONCE, seconds=seconds
+        )
         async with self._lines.setdefault(run, asyncio.Lock()):
             while not await self._database.write_lightly(partial(take, now=time.time())):
                 await asyncio.sleep(_POLL_SECONDS)

@@ -24,7 +24,10 @@ _BUSY = "it has a step under way, or an effect in doubt"
 
 
 class Upgrade(View):
-    """What has become of a run that was asked to upgrade. One that is `pending` will move as soon as it can."""
+    """What has become of a run that was asked to upgrade.
+
+    One that is `pending` will move as soon as it can.
+    """
 
     run: str
     status: Literal["upgraded", "current", "pending", "unfit", "ended"]
@@ -32,7 +35,10 @@ class Upgrade(View):
 
 
 async def upgrade(
-    temporal: Client, database: Database, runs: Sequence[RunInfo], progress: ReportProgress = lambda *_: None
+    temporal: Client,
+    database: Database,
+    runs: Sequence[RunInfo],
+    progress: ReportProgress = lambda *_: None,
 ) -> list[Upgrade]:
     async def ask(run: RunInfo) -> int | None:
         """Returns the number of the run's events so far, or None if it has ended."""
@@ -56,7 +62,9 @@ async def upgrade(
 async def _answers(
     database: Database, asked: list[tuple[RunInfo, int | None]], progress: ReportProgress
 ) -> list[Upgrade]:
-    found = [Upgrade(run=run.id, status="ended" if seen is None else "pending") for run, seen in asked]
+    found = [
+        Upgrade(run=run.id, status="ended" if seen is None else "pending") for run, seen in asked
+    ]
     gives_up_at = time.monotonic() + PATIENCE
     while time.monotonic() < gives_up_at:
         pending = [at for at, upgrade in enumerate(found) if upgrade.status == "pending"]

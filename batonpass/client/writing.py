@@ -47,7 +47,9 @@ def _takes_files(plan: Plan, root: str, shape: Shape) -> bool:
     return is_shown and "files" in shape.json_schema.get("properties", {})
 
 
-def _fields(plan: Plan, root: str, shape: Shape, text: str, files: Sequence[File]) -> dict[str, Json]:
+def _fields(
+    plan: Plan, root: str, shape: Shape, text: str, files: Sequence[File]
+) -> dict[str, Json]:
     paths = sides_of(plan).paths("user", root)
     named = [path[0] for path in paths if len(path) == 1 and path[0] not in ("user", "files")]
     name = next(iter(named), None) or text_field(shape)

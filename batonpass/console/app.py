@@ -50,14 +50,27 @@ def make_app(site: Site) -> ASGIApp:
 async def _failed(request: Request, error: Exception) -> Response:
     match error:
         case SignInFirstError():
-            wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else None
+            wanted = (
+                f"{request.url.path}?{request.url.query}".rstrip("?")
+                if request.method == "GET"
+                else None
+            )
             return redirect(link("/login", next=None if wanted == "/" else wanted))
         case HTTPException():
             status, message = error.status_code, error.detail
         case RequestValidationError():
-            status, message = 400, "That address is not one of the console's, or a filter in it cannot be read."
+            status, message = (
+                400,
+                "That address is not one of the console's, or a filter in it cannot be read.",
+            )
         case BatonpassError():
-            status = 404 if isinstance(error, NotFoundError) else 503 if isinstance(error, SetupError) else 400
+            status = (
+                404
+                if isinstance(error, NotFoundError)
+                else 503
+                if isinstance(error, SetupError)
+                else 400
+            )
             message = str(error)
         case _:
             status, message = 503, "The database is not answering. Try again in a moment."

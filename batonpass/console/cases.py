@@ -62,7 +62,12 @@ class ReviewView:
 
     @property
     def files(self) -> list[File]:
-        sent = [file for item in reversed(self.conversation) if isinstance(item, ThreadMessage) for file in item.files]
+        sent = [
+            file
+            for item in reversed(self.conversation)
+            if isinstance(item, ThreadMessage)
+            for file in item.files
+        ]
         return [*files_in([self.request, self.review.output, self.grounds]), *sent]
 
     @property
@@ -72,17 +77,27 @@ class ReviewView:
 
     @property
     def unseen(self) -> bool:
-        """Whether the account is kept from the thing itself, from what the review names, or from a whole file."""
+        """Whether the account is kept from the thing itself, from what the review names, or from a
+        whole file.
+        """
         needed = [self.review.output, self.grounds if self.rule.shows else None]
-        return self.mask.value(needed) != needed or any(a.withheld and a.text is None for a in self.attachments)
+        return self.mask.value(needed) != needed or any(
+            a.withheld and a.text is None for a in self.attachments
+        )
 
 
 def conversation_in(thread: Thread) -> list[ThreadMessage | ThreadCall]:
     """Nothing for a thread that is only its run's input, which a page shows by itself."""
-    return thread.all_items if len(thread.messages) > 1 or (thread.plan and thread.plan.dialogues) else []
+    return (
+        thread.all_items
+        if len(thread.messages) > 1 or (thread.plan and thread.plan.dialogues)
+        else []
+    )
 
 
-def visible(items: list[ThreadMessage | ThreadCall], closed: set[str]) -> list[ThreadMessage | ThreadCall]:
+def visible(
+    items: list[ThreadMessage | ThreadCall], closed: set[str]
+) -> list[ThreadMessage | ThreadCall]:
     """Without the work of states that belong to other groups."""
 
     def state_of(item: ThreadMessage | ThreadCall) -> str | None:
@@ -95,44 +110,70 @@ def visible(items: list[ThreadMessage | ThreadCall], closed: set[str]) -> list[T
 
 def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> ReviewView:
     run = records.get_run(connection, review.run_key)
-    row, events = records.stored_run(connection, run.key), records.list_events(connection, run, state=review.state)
+    row, events = (
+        records.stored_run(connection, run.key),
+        records.list_events(connection, run, state=review.state),
+    )
     if row.checkpoint is None:
         raise NotFoundError("This review's run has been pruned.")
     drafts = [said for e in events if isinstance(said := e.typed, ReviewOpened | Committed)]
-    at, opened = next((at, e) for at, e in enumerate(drafts) if e.kind == "review_opened" and e.review == review.id)
+    at, opened = next(
+        (at, e)
+        for at, e in enumerate(drafts)
+        if e.kind == "review_opened" and e.review == review.id
+    )
     plan = row.plan
     if review.state not in plan.steps:  # An upgrade has removed it.
         plan = records.plan_after(connection, run.key, events[-1].number)
     given, step = opened.briefing.given if opened.briefing else {}, plan.steps[review.state]
-    # Branches over a list share a state, and a conversation's answers do too, but they are no drafts of each other.
+    # Branches over a list share a state, and a conversation's answers do too, but they are no
+    # drafts of each other.
     apart = opened.nested or bool(plan.dialogues)
     before = [e for e in drafts[:at] if not apart or e.visit == opened.visit]
-    earlier = records.list_reviews(connection, id=tuple(e.review for e in before if isinstance(e, ReviewOpened)))
+    earlier = records.list_reviews(
+        connection, id=tuple(e.review for e in before if isinstance(e, ReviewOpened))
+    )
     thread = around or threads.read(connection, run.key)
-    waiting = records.list_reviews(connection, run=run.key, open=True, kind="action") if plan.live else []
+    waiting = (
+        records.list_reviews(connection, run=run.key, open=True, kind="action") if plan.live else []
+    )
     spoken = {source.root for dialogue in plan.dialogues for source in dialogue.user}
     shows = gate_of(step, opened.about).shows
-    sources = [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)] if shows is None else shows
+    sources = (
+        [s for s in step.needs if s.root not in (INPUT, step.name, *spoken)]
+        if shows is None
+        else shows
+    )
     found = views.grounds(plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
     return ReviewView(
-        review=review.model_copy(update={"unread": thread.unread_by(review.id) if review.open else []}),
+        review=review.model_copy(
+            update={"unread": thread.unread_by(review.id) if review.open else []}
+        ),
         kind=opened.about,
         inner=opened.inner,
         plan=plan,
         request=blobs.load(connection, run.user, row.checkpoint.input),
-        grounds={s.path: v for s in sources if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")},
+        grounds={
+            s.path: v
+            for s in sources
+            if (v := pick(values.get(s.root), s.fields)) not in (None, [], "")
+        },
         conversation=threads.with_rejections(connection, thread.run, conversation_in(thread)),
         others=[other for other in waiting if other.id != review.id],
         earlier=earlier,
         parent=records.find_run(connection, run.parent_key) if run.parent_key else None,
         draft=_last_draft(review, before, earlier),
         keys=[*given.get("beliefs", []), *given.get("requirements", [])],
-        sources=texts.present(connection, run.user, row.checkpoint.sources + given.get("knowledge", [])),
+        sources=texts.present(
+            connection, run.user, row.checkpoint.sources + given.get("knowledge", [])
+        ),
     )
 
 
-def _last_draft(review: ReviewInfo, before: list[ReviewOpened | Committed], earlier: list[ReviewInfo]) -> Json:
+def _last_draft(
+    review: ReviewInfo, before: list[ReviewOpened | Committed], earlier: list[ReviewInfo]
+) -> Json:
     match before[-1:]:
         case [ReviewOpened(review=id)]:
             return next((other.output for other in earlier if other.id == id), None)
@@ -145,7 +186,9 @@ def _last_draft(review: ReviewInfo, before: list[ReviewOpened | Committed], earl
 def _text(name: str, content: bytes) -> str | None:
     with suppress(InputError):
         notes: list[str] = []
-        return "\n\n".join([read_text(name, content, warn=notes.append), *(f"[Note: {note}.]" for note in notes)])
+        return "\n\n".join(
+            [read_text(name, content, warn=notes.append), *(f"[Note: {note}.]" for note in notes)]
+        )
     return None
 
 
@@ -159,7 +202,11 @@ async def _quotable(viewer: Viewer, user: str, sources: dict[str, str]) -> dict[
     if not (sources and await viewer.sees_user(user)):
         return {}
     closed = await viewer.closed_runs(user)
-    return await viewer.database.read(texts.present, user, list(sources), closed) if closed else sources
+    return (
+        await viewer.database.read(texts.present, user, list(sources), closed)
+        if closed
+        else sources
+    )
 
 
 async def open_case(viewer: Viewer, review: ReviewInfo) -> ReviewView:
@@ -175,10 +222,16 @@ async def open_case(viewer: Viewer, review: ReviewInfo) -> ReviewView:
     return replace(
         case,
         mask=mask,
-        grounds={p: v for p, v in case.grounds.items() if case.rule.shows or p.partition(".")[0] not in closed},
+        grounds={
+            p: v
+            for p, v in case.grounds.items()
+            if case.rule.shows or p.partition(".")[0] not in closed
+        },
         conversation=visible(case.conversation, closed),
         sources=await _quotable(viewer, user, case.sources),
-        attachments=[await attachment(viewer, user, file, mask) for file in list(files.values())[:_MAX_FILES]],
+        attachments=[
+            await attachment(viewer, user, file, mask) for file in list(files.values())[:_MAX_FILES]
+        ],
     )
 
 

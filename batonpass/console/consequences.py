@@ -22,7 +22,9 @@ def consequences(
 ) -> Consequences:
     """`parent` is the pipeline of the run that started this one, if one did."""
     rule = gate_of(step, kind)
-    when = "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
+    when = (
+        "as soon as the user has been answered" if plan.live and step.kind == "tool" else "at once"
+    )
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
     approve = {
         "action": f"`{step.tool_name}` runs {when}, with exactly these values.",
@@ -32,17 +34,24 @@ def consequences(
     if inner:
         approve = f"`{step.tool_name}` starts again, and its agent may then act on these targets."
     reject, reader = _rejection(
-        plan, step, rule.rejected, returns=step.reviews_after_rejection or bool(step.review and step.review.always)
+        plan,
+        step,
+        rule.rejected,
+        returns=step.reviews_after_rejection or bool(step.review and step.review.always),
     )
     if parent and rule.rejected in (END, REJECTED):
         reject = f"This part stops here, and `{parent}` is told so."
-    note = f"{reader} Your note is kept with the run" + (", and teaches the user model." if learns else ".")
+    note = f"{reader} Your note is kept with the run" + (
+        ", and teaches the user model." if learns else "."
+    )
     return Consequences(approve, reject, note, learns)
 
 
 def _onward(plan: Plan, step: Step, output: Json, started_by: str | None) -> str:
     step, edges = (parent := plan.parent_of(step.name)) or step, (parent or step).then.edges
-    chosen = step.then.field and not parent and edges.get(str(pick(output, step.then.field.split("."))))
+    chosen = (
+        step.then.field and not parent and edges.get(str(pick(output, step.then.field.split("."))))
+    )
     if step.then.field and not parent and not chosen:
         chosen = edges.get("otherwise")
     targets = dict.fromkeys(edge.to for edge in ([chosen] if chosen else edges.values()))
@@ -50,7 +59,9 @@ def _onward(plan: Plan, step: Step, output: Json, started_by: str | None) -> str
         return f"This goes back to `{started_by}`, which carries on with it."
     if list(targets) == [END]:
         return "The run ends, with this as it is."
-    ways = " or ".join("its end" if target in (END, REJECTED) else f"`{target}`" for target in targets)
+    ways = " or ".join(
+        "its end" if target in (END, REJECTED) else f"`{target}`" for target in targets
+    )
     acts = [name for name in targets if name in plan.steps and _acts(plan.steps[name])]
     return f"The run goes on to {ways}" + (", which acts on it." if acts == list(targets) else ".")
 
@@ -61,15 +72,24 @@ def _acts(step: Step) -> bool:
 
 def _rejection(plan: Plan, step: Step, target: str, *, returns: bool) -> tuple[str, str]:
     if target in (END, REJECTED):
-        return "The run ends here. Nothing more is done, and nothing is sent to the user.", "No agent reads it."
+        return (
+            "The run ends here. Nothing more is done, and nothing is sent to the user.",
+            "No agent reads it.",
+        )
     if target != AGAIN:
         asks = any(member.conduct for member in graph.family(plan, plan.steps[target]))
-        reader = f"`{target}` reads it, and may repeat it to the user." if asks else "No agent reads it."
+        reader = (
+            f"`{target}` reads it, and may repeat it to the user." if asks else "No agent reads it."
+        )
         return f"This is dropped, and the run goes on to `{target}`.", reader
     if step.kind == "tool":
         return (
             "The call is not made, and the agent carries on.",
             "The agent reads it. It is told that the note is internal, but a model may still repeat it.",
         )
-    again = "The new attempt comes back for review." if returns else "A confident new attempt goes on unseen."
+    again = (
+        "The new attempt comes back for review."
+        if returns
+        else "A confident new attempt goes on unseen."
+    )
     return f"`{step.name}` tries again. {again}", f"`{step.name}` reads it."

@@ -23,7 +23,9 @@ def draw(plan: Plan, path: Sequence[str], current: Sequence[str]) -> Diagram:
     """`path` is the states entered, in order."""
     arrows, visits, taken = graph.arrows(plan), Counter(path), set(pairwise(path))
     kinds = {step.name: step.kind for step in graph.states_of(plan)}
-    kinds |= {end: "wait" for end in (END, REJECTED) if any(arrow.target == end for arrow in arrows)}
+    kinds |= {
+        end: "wait" for end in (END, REJECTED) if any(arrow.target == end for arrow in arrows)
+    }
     tops = {name: 4 + ROW * at for at, name in enumerate(kinds)}
     lines = []
     for origin, target in dict.fromkeys((arrow.origin, arrow.target) for arrow in arrows):

@@ -1,4 +1,7 @@
-"""Sending a stored file. Only a picture goes under its own type, so nothing can run in the console's name."""
+"""Sending a stored file.
+
+Only a picture goes under its own type, so nothing can run in the console's name.
+"""
 
 from urllib.parse import quote
 
@@ -17,9 +20,13 @@ async def send_file(viewer: Viewer, user: str, files: list[File], digest: str) -
         raise NotFoundError("There is no such file.")
     mask = await viewer.mask(user)
     if mask and (await attachment(viewer, user, file, mask)).withheld:
-        raise HTTPException(403, "This file may hold something sensitive, which you have no permission to see.")
+        raise HTTPException(
+            403, "This file may hold something sensitive, which you have no permission to see."
+        )
     return Response(
         await viewer.memory.read_file(user, file),
-        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"},
+        headers={
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"
+        },
         media_type=file.media_type if file.media_type in IMAGES else "application/octet-stream",
     )

@@ -37,7 +37,8 @@ class Field:
     is_left_out: bool = False  # The value lacks it, and its schema allows that.
     hint: str = ""
     options: dict[str, Json] = field(default_factory=dict)
-    fields: list["Field"] = field(default_factory=list)  # A list's last is blank, for adding an item.
+    # A list's last is blank, for adding an item.
+    fields: list["Field"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -52,7 +53,9 @@ class Field:
 
     def is_changed(self, form: Mapping[str, str]) -> bool:
         removed = any(name.startswith(f"remove.{self.name}.") for name in form)
-        return removed or any(form.get(leaf.name, leaf.shown) != leaf.shown for leaf in self.leaves())
+        return removed or any(
+            form.get(leaf.name, leaf.shown) != leaf.shown for leaf in self.leaves()
+        )
 
 
 def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None = None) -> Field:
@@ -67,24 +70,43 @@ def build(schema: dict[str, Json], value: Json, editable: Sequence[str] | None =
         own = _describing(real, value)
         hint = _HINTS.get(own.get("format", ""), part.get("description", "") if path else "")
         made = Field(path, "json", value, optional=len(real) < len(kinds), hint=hint)
-        made.may_be_blank = part.get("default") == "" and not {"body", "text", "reply"}.intersection(path[-1:])
+        made.may_be_blank = part.get("default") == "" and not {
+            "body",
+            "text",
+            "reply",
+        }.intersection(path[-1:])
         kind, items = own.get("type") or _type_of(value), resolved(own.get("items"))
         if "enum" in own or kind == "boolean":
             named = {v if isinstance(v, str) else encode(v): v for v in own.get("enum", [])}
             made.kind, made.options = "choice", named or {"yes": True, "no": False}
-        elif kind in ("number", "integer") or (kind == "string" and real[0].get("type") == "number"):  # A Decimal.
+        elif kind in ("number", "integer") or (
+            kind == "string" and real[0].get("type") == "number"
+        ):
+            # A Decimal.
             made.kind = "number"
         elif kind == "string":
             made.kind = "prose" if _is_prose(path, own, value or "") else "text"
-        elif kind == "array" and items.get("type") == "string" and not any("\n" in str(item) for item in value or []):
+        elif (
+            kind == "array"
+            and items.get("type") == "string"
+            and not any("\n" in str(item) for item in value or [])
+        ):
             made.kind = "lines"
-        elif len(path) < _MAX_DEPTH and kind == "array" and len(value or []) <= _MAX_ITEMS and "prefixItems" not in own:
+        elif (
+            len(path) < _MAX_DEPTH
+            and kind == "array"
+            and len(value or []) <= _MAX_ITEMS
+            and "prefixItems" not in own
+        ):
             made.kind, made.fields = (
                 "list",
                 [make(items, v, (*path, at)) for at, v in enumerate([*(value or []), None])],
             )
         elif len(path) < _MAX_DEPTH and kind == "object" and (inner := _parts(own, value)):
-            made.kind, made.fields = "group", [make(shape, item, (*path, name)) for name, shape, item in inner]
+            made.kind, made.fields = (
+                "group",
+                [make(shape, item, (*path, name)) for name, shape, item in inner],
+            )
             for each in made.fields:
                 each.is_left_out = each.path[-1] not in (*(value or {}), *own.get("required", []))
         made.shown = _as_text(made, value)
@@ -101,7 +123,9 @@ def _describing(kinds: list[dict[str, Json]], value: Json) -> dict[str, Json]:
 
 
 def _is_prose(path: Path, schema: dict[str, Json], text: str) -> bool:
-    """A one-line box would lose line breaks, so only a title, a code or a string with a form gets one."""
+    """A one-line box would lose line breaks, so only a title, a code or a string with a form gets
+    one.
+    """
     if "\n" in text or len(text) > _LINE:
         return True
     is_title = bool(path) and path[-1] in ("title", "subject")
@@ -110,7 +134,14 @@ def _is_prose(path: Path, schema: dict[str, Json], text: str) -> bool:
 
 
 def _type_of(value: Json) -> str | None:
-    names = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+    names = {
+        str: "string",
+        bool: "boolean",
+        int: "integer",
+        float: "number",
+        list: "array",
+        dict: "object",
+    }
     return names.get(type(value))
 
 
@@ -133,11 +164,15 @@ def _as_text(made: Field, value: Json) -> str:
         return next((text for text, option in made.options.items() if option == value), "")
     if made.kind == "json":
         return json.dumps(value, indent=2, ensure_ascii=False)
-    return "\n".join(map(str, value)) if made.kind == "lines" else re.sub(r"\r\n?", "\n", str(value))
+    return (
+        "\n".join(map(str, value)) if made.kind == "lines" else re.sub(r"\r\n?", "\n", str(value))
+    )
 
 
 def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
-    if made.kind == "fixed" or (not made.is_changed(form) and (made.original is not None or made.optional)):
+    if made.kind == "fixed" or (
+        not made.is_changed(form) and (made.original is not None or made.optional)
+    ):
         return made.original
     if made.kind == "group":
         given = [inner for inner in made.fields if inner.is_changed(form) or not inner.is_left_out]
@@ -164,10 +199,16 @@ def read(made: Field, form: Mapping[str, str], errors: dict[str, str]) -> Json:
 
 
 def place_errors(made: Field, problems: dict[str, str]) -> dict[str, str]:
-    """Puts each of validation's problems at its field, in plain words. What has none goes under "output"."""
+    """Puts each of validation's problems at its field, in plain words.
+
+    What has none goes under "output".
+    """
     names, placed = [leaf.name for leaf in made.leaves()], dict[str, str]()
     for path, message in problems.items():
-        plain = next((m.expand(to) for was, to in _PLAINER.items() if (m := re.fullmatch(was, message))), message)
+        plain = next(
+            (m.expand(to) for was, to in _PLAINER.items() if (m := re.fullmatch(was, message))),
+            message,
+        )
         name = next((name for name in names if f"output.{path}.".startswith(f"{name}.")), None)
         placed.setdefault(name or "output", plain if name or not path else f"{path}: {plain}")
     return placed

@@ -19,10 +19,13 @@ _ROLES: tuple[Role, ...] = ("admin", "reviewer", "viewer")
 
 
 class Provider:
-    """For one request, so that each sign-in finds out whether the provider is up, and has its latest keys."""
+    """For one request, so that each sign-in finds out whether the provider is up, and has its
+    latest keys.
+    """
 
     def __init__(self, settings: Settings, redirect_uri: str) -> None:
-        from authlib.integrations.starlette_client import OAuth  # Slow to import, and many consoles never need it.
+        # Slow to import, and many consoles never need it.
+        from authlib.integrations.starlette_client import OAuth
 
         self._settings, self._redirect_uri = settings, redirect_uri
         self._issuer = (settings.oidc_issuer or "").rstrip("/")
@@ -31,7 +34,8 @@ class Provider:
             client_id=settings.oidc_client_id,
             client_secret=settings.oidc_client_secret,
             server_metadata_url=f"{self._issuer}/.well-known/openid-configuration",
-            # With Authlib's own leeway, an access token that lasts a minute would count as expired at once.
+            # With Authlib's own leeway, an access token that lasts a minute would count as expired
+            # at once.
             client_kwargs={"code_challenge_method": "S256", "timeout": _SECONDS, "leeway": 0},
         )
 
@@ -55,7 +59,9 @@ class Provider:
     async def _metadata(self) -> dict[str, Any]:
         metadata: dict[str, Any] = await self._client.load_server_metadata()
         if str(metadata.get("issuer")).rstrip("/") != self._issuer:
-            raise SetupError(f"BATONPASS_OIDC_ISSUER is {self._issuer}, but the provider there has another name.")
+            raise SetupError(
+                f"BATONPASS_OIDC_ISSUER is {self._issuer}, but the provider there has another name."
+            )
         return metadata
 
     async def begin(self) -> dict[str, str]:
@@ -65,7 +71,11 @@ class Provider:
             scopes = ["openid", "profile", "email"]
             if self._settings.oidc_groups_claim in offered:
                 scopes.append(self._settings.oidc_groups_claim)
-            return dict(await self._client.create_authorization_url(self._redirect_uri, scope=" ".join(scopes)))
+            return dict(
+                await self._client.create_authorization_url(
+                    self._redirect_uri, scope=" ".join(scopes)
+                )
+            )
 
     async def claims(self, code: str, begun: Mapping[str, str]) -> dict[str, Any]:
         """From the ID token and, if that has no groups, from the provider's user info too."""
@@ -75,9 +85,13 @@ class Provider:
                 self._redirect_uri, code=code, code_verifier=begun["code_verifier"]
             )
             wanted = {"aud": {"essential": True, "value": self._settings.oidc_client_id}}
-            claims = await self._client.parse_id_token(token, begun["nonce"], wanted, leeway=_LEEWAY)
+            claims = await self._client.parse_id_token(
+                token, begun["nonce"], wanted, leeway=_LEEWAY
+            )
             if claims is None:
-                raise RefusedError("The identity provider's answer was refused: it has no ID token.")
+                raise RefusedError(
+                    "The identity provider's answer was refused: it has no ID token."
+                )
             if self._settings.oidc_groups_claim in claims or "userinfo_endpoint" not in metadata:
                 return dict(claims)
             return {**await self._client.userinfo(token=token | {"userinfo": claims}), **claims}
@@ -89,21 +103,34 @@ def subject_of(claims: Mapping[str, Any]) -> str:
 
 def name_of(claims: Mapping[str, Any]) -> str:
     email = claims.get("email") if claims.get("email_verified", True) in (True, "true") else None
-    names = (name for name in (email, claims.get("preferred_username"), claims["sub"]) if not bad_name(name))
+    names = (
+        name
+        for name in (email, claims.get("preferred_username"), claims["sub"])
+        if not bad_name(name)
+    )
     return str(next(names, subject_of(claims))).strip()
 
 
 def account_for(claims: Mapping[str, Any], settings: Settings) -> Account:
-    """With the highest role and all the groups that their groups give. If any of those names a team, it binds."""
+    """With the highest role and all the groups that their groups give.
+
+    If any of those names a team, it binds.
+    """
     theirs = claims.get(settings.oidc_groups_claim)
     theirs = theirs if isinstance(theirs, list) else [theirs]
-    matched: list[Rights] = [rights for group, rights in settings.oidc_roles.items() if group in theirs]
+    matched: list[Rights] = [
+        rights for group, rights in settings.oidc_roles.items() if group in theirs
+    ]
     role = next((role for role in _ROLES if any(rights.role == role for rights in matched)), None)
     teams = {rights.team for rights in matched if rights.team}
     if role is None:
-        raise RefusedError(f"{name_of(claims)} is in no group that has access here. Ask whoever runs this to add you.")
+        raise RefusedError(
+            f"{name_of(claims)} is in no group that has access here. Ask whoever runs this to add you."
+        )
     if len(teams) > 1:
-        raise RefusedError(f"The groups of {name_of(claims)} name several teams, and an account can have only one.")
+        raise RefusedError(
+            f"The groups of {name_of(claims)} name several teams, and an account can have only one."
+        )
     return Account(
         name=name_of(claims),
         role=role,

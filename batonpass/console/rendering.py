@@ -30,14 +30,17 @@ def markdown(text: str) -> Markup:
         return Markup("<pre>{}</pre>").format(text)
     tokens = _markdown.parse(text)
     for token in tokens:
-        token.attrs.pop("style", None)  # A table's alignment, which the content security policy forbids.
+        # A table's alignment, which the content security policy forbids.
+        token.attrs.pop("style", None)
         if token.type.startswith("heading_"):
             token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
     return Markup(_markdown.renderer.render(tokens, _markdown.options, {}))
 
 
 def exactly(text: str) -> Markup:
-    """With a mark in place of each character that would not show, or that would reorder its neighbours."""
+    """With a mark in place of each character that would not show, or that would reorder its
+    neighbours.
+    """
     parts = _INVISIBLE.split(text)
     parts[1::2] = [Markup("<mark>U+{:04X}</mark>").format(ord(hidden)) for hidden in parts[1::2]]
     return Markup().join(parts)
@@ -67,7 +70,9 @@ def moment(when: datetime | float) -> datetime:
 def said(text: str) -> Markup:
     """One of our own messages, in which backticks mark a name."""
     parts = re.split(r"`([^`\n]+)`", text[:1].upper() + text[1:])
-    return Markup().join(Markup("<code>{}</code>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts))
+    return Markup().join(
+        Markup("<code>{}</code>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts)
+    )
 
 
 def headline(value: Json) -> str:
@@ -78,7 +83,9 @@ def headline(value: Json) -> str:
         return str(value.get("name", ""))
     if not isinstance(value, dict):
         return gist(value, 140).replace("**", "")
-    titled = next((value[name] for name in _MAIN if isinstance(value.get(name), str) and value[name]), None)
+    titled = next(
+        (value[name] for name in _MAIN if isinstance(value.get(name), str) and value[name]), None
+    )
     rest = (headline(inner) for name, inner in value.items() if name != CONVERSATION)
     return headline(titled or " · ".join(filter(None, rest)))
 
@@ -89,7 +96,9 @@ def label(name: object) -> str:
 
 
 def link(path: str, **query: Any) -> str:
-    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}".rstrip("?")
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}".rstrip(
+        "?"
+    )
 
 
 templates = Environment(

@@ -8,7 +8,11 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from temporalio.client import Client, ScheduleActionExecutionStartWorkflow, ScheduleOverlapPolicy
 
 _MOST = 100
-_WAITING = (ScheduleOverlapPolicy.SKIP, ScheduleOverlapPolicy.BUFFER_ONE, ScheduleOverlapPolicy.BUFFER_ALL)
+_WAITING = (
+    ScheduleOverlapPolicy.SKIP,
+    ScheduleOverlapPolicy.BUFFER_ONE,
+    ScheduleOverlapPolicy.BUFFER_ALL,
+)
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,14 @@ async def being_skipped(temporal: Client) -> list[Skipping]:
         if len(ids) == _MOST:
             break
     found = await asyncio.gather(*(_skipping(temporal, id) for id in ids), return_exceptions=True)
-    return [one for one in found if isinstance(one, Skipping)]  # A schedule may be deleted meanwhile.
+    # A schedule may be deleted meanwhile.
+    return [one for one in found if isinstance(one, Skipping)]
 
 
 async def _skipping(temporal: Client, id: str) -> Skipping | None:
-    """Temporal's own count of skips never goes down, so this counts the times that have come since the run began."""
+    """Temporal's own count of skips never goes down, so this counts the times that have come since
+    the run began.
+    """
     described = await temporal.get_schedule_handle(id).describe()
     schedule, info = described.schedule, described.info
     if schedule.state.paused or schedule.policy.overlap not in _WAITING or not info.running_actions:

@@ -28,10 +28,15 @@ HEADERS = {
 
 
 class Guard:
-    """Refuses a foreign Host, as in DNS rebinding, a post from another site, and a body that is too large."""
+    """Refuses a foreign Host, as in DNS rebinding, a post from another site, and a body that is too
+    large.
+    """
 
     def __init__(self, app: ASGIApp, public_url: str | None) -> None:
-        self._app, self._hosts = app, {"127.0.0.1", "localhost", "::1", urlsplit(public_url or "").hostname} - {None}
+        self._app, self._hosts = (
+            app,
+            {"127.0.0.1", "localhost", "::1", urlsplit(public_url or "").hostname} - {None},
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def guarded(message: Message) -> None:
@@ -52,12 +57,16 @@ class Guard:
         except ValueError:
             host = None
         if host not in self._hosts:
-            return PlainTextResponse("This is not the console's address. Set BATONPASS_CONSOLE_URL to it.", 400)
+            return PlainTextResponse(
+                "This is not the console's address. Set BATONPASS_CONSOLE_URL to it.", 400
+            )
         if scope.get("method") == "POST":
             if headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
                 return PlainTextResponse("A form on another site cannot post here.", 403)
             if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY:
-                return PlainTextResponse(f"A form must state its size, and the limit is {MAX_BODY:,} bytes.", 413)
+                return PlainTextResponse(
+                    f"A form must state its size, and the limit is {MAX_BODY:,} bytes.", 413
+                )
         return None
 
 
@@ -69,7 +78,9 @@ def form_token(cookie: str) -> str:
 def hash_password(password: str, like: str | None = None) -> str:
     """A hash carries its costs and its salt. With `like`, the same ones are used."""
     _, n, r, p, salt, *_ = (like or f"scrypt${2**15}$8$3${secrets.token_hex(16)}").split("$")
-    key = hashlib.scrypt(password.encode(), salt=salt.encode(), n=int(n), r=int(r), p=int(p), maxmem=2**30)
+    key = hashlib.scrypt(
+        password.encode(), salt=salt.encode(), n=int(n), r=int(r), p=int(p), maxmem=2**30
+    )
     return f"scrypt${n}${r}${p}${salt}${key.hex()}"
 
 

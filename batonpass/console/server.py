@@ -30,7 +30,15 @@ async def serving(
         try:
             async with served(make_app(site), listening):
                 address = (settings.console_url or f"http://{LOOPBACK}:{port}").rstrip("/")
-                token = await client.database.write(accounts.invite_first_admin) if settings.passwords else None
-                yield f"{address}/welcome/{token} (signs the first admin in, once)" if token else address
+                token = (
+                    await client.database.write(accounts.invite_first_admin)
+                    if settings.passwords
+                    else None
+                )
+                yield (
+                    f"{address}/welcome/{token} (signs the first admin in, once)"
+                    if token
+                    else address
+                )
         finally:
             watching.cancel()

@@ -29,18 +29,38 @@ async def posted_form(request: Request) -> dict[str, str]:
     form = await request.form(max_files=0, max_fields=5000, max_part_size=MAX_BODY)
     fields = {name: printable(str(value)).replace("\r\n", "\n") for name, value in form.items()}
     cookie = request.cookies.get(COOKIE)
-    if not cookie or not hmac.compare_digest(fields.get("csrf", "").encode(), form_token(cookie).encode()):
+    if not cookie or not hmac.compare_digest(
+        fields.get("csrf", "").encode(), form_token(cookie).encode()
+    ):
         raise HTTPException(403, "That form has expired. Go back, reload the page and try again.")
     return fields
 
 
 def page(
-    request: Request, template: str, status: int = 200, /, *, cookie: str | None = None, **values: Any
+    request: Request,
+    template: str,
+    status: int = 200,
+    /,
+    *,
+    cookie: str | None = None,
+    **values: Any,
 ) -> HTMLResponse:
     site: Site = request.app.state.site
-    common = {"csrf": form_token(cookie or request.cookies.get(COOKIE, "")), "path": request.url.path, "site": site}
-    notice = dict(parse_qsl(request.cookies.get(_NOTICE, "").strip('"'))) if "x-refresh" not in request.headers else {}
-    common |= {"account": getattr(request.state, "account", None), "notice": notice, "query": request.query_params}
+    common = {
+        "csrf": form_token(cookie or request.cookies.get(COOKIE, "")),
+        "path": request.url.path,
+        "site": site,
+    }
+    notice = (
+        dict(parse_qsl(request.cookies.get(_NOTICE, "").strip('"')))
+        if "x-refresh" not in request.headers
+        else {}
+    )
+    common |= {
+        "account": getattr(request.state, "account", None),
+        "notice": notice,
+        "query": request.query_params,
+    }
     response = HTMLResponse(templates.get_template(template).render(common | values), status)
     if notice:
         response.delete_cookie(_NOTICE)
@@ -67,7 +87,9 @@ def redirect(address: str, **notice: str) -> RedirectResponse:
 async def account_of(request: Request) -> Account | None:
     """A session ends when the way in which it began is turned off."""
     client = request.app.state.site.client
-    account: Account | None = await client.database.read(accounts.signed_in, request.cookies.get(COOKIE, ""))
+    account: Account | None = await client.database.read(
+        accounts.signed_in, request.cookies.get(COOKIE, "")
+    )
     if account and (client.settings.oidc_issuer if account.subject else client.settings.passwords):
         return account
     return None
@@ -79,9 +101,13 @@ async def _session(request: Request) -> Session:
         raise SignInFirstError
     request.state.account = account
     ACTOR.set(account.name)
-    if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
+    if any(
+        "\0" in value for value in (*request.path_params.values(), *request.query_params.values())
+    ):
         raise HTTPException(404, "There is no such page.")
-    return Session(site, account, request, await posted_form(request) if request.method == "POST" else {})
+    return Session(
+        site, account, request, await posted_form(request) if request.method == "POST" else {}
+    )
 
 
 SignedIn = Annotated[Session, Depends(_session)]

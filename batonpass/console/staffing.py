@@ -21,7 +21,10 @@ _ANSWER_SECONDS = 3
 
 
 def groups_of(now: ThreadSnapshot) -> list[str]:
-    """Who may hold the thread, by the Staff state that it is in or would go to. With none, it is the audience."""
+    """Who may hold the thread, by the Staff state that it is in or would go to.
+
+    With none, it is the audience.
+    """
     plan, checkpoint = now.thread.plan, now.thread.checkpoint
     if not (plan and checkpoint and now.thread.sides.waits):
         return []
@@ -44,13 +47,18 @@ def obstacle(viewer: Viewer, now: ThreadSnapshot) -> HTTPException | None:
     if not (checkpoint and now.thread.sides.waits):
         return HTTPException(409, "This run has no thread in which staff can write.")
     if not format_of(checkpoint.format).keeps_threads:
-        return HTTPException(409, "This conversation began on an older release, so staff cannot join it.")
+        return HTTPException(
+            409, "This conversation began on an older release, so staff cannot join it."
+        )
     return None
 
 
 @dataclass(frozen=True)
 class Desk:
-    """One of the staff, at one thread. Each method returns whether a worker has confirmed it yet."""
+    """One of the staff, at one thread.
+
+    Each method returns whether a worker has confirmed it yet.
+    """
 
     viewer: Viewer
     now: ThreadSnapshot
@@ -80,8 +88,12 @@ class Desk:
                 if message.text != text.strip():
                     raise RefusedError("Another message already has this id.")
                 return True
-        sending = self.viewer.client.say(self.now.run.key, text, by=self._name, id=own, take_over=take_over)
-        return await self._confirmed("say", sending, lambda now: id_in_thread(own) in now.thread.turns)
+        sending = self.viewer.client.say(
+            self.now.run.key, text, by=self._name, id=own, take_over=take_over
+        )
+        return await self._confirmed(
+            "say", sending, lambda now: id_in_thread(own) in now.thread.turns
+        )
 
     async def hand_back(self) -> bool:
         sending = self.viewer.client.hand_back(self.now.run.key, by=self._name)
@@ -99,7 +111,10 @@ class Desk:
         await sending
         following = viewer.client.follow_thread(key, after, self.now.thread)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS if viewer.site.has_worker else 0), aclosing(following):
+            async with (
+                asyncio.timeout(_ANSWER_SECONDS if viewer.site.has_worker else 0),
+                aclosing(following),
+            ):
                 async for now in following:
                     if is_done(now):
                         return True

@@ -29,7 +29,9 @@ def line_of(event: Event) -> str | None:
             return f"The review of `{state}` was escalated to {said.to or 'everybody'}."
         case events.Learned():
             dropped = "".join(f" Not kept: {why}." for why in said.dropped)
-            return f"{label(state)} learned: {', '.join(map(label, said.keys)) or 'nothing'}.{dropped}"
+            return (
+                f"{label(state)} learned: {', '.join(map(label, said.keys)) or 'nothing'}.{dropped}"
+            )
         case events.Trouble():
             return f"{label(state)}, {said.kind.replace('_', ' ')}: {said.message}"
         case events.Refused():
@@ -51,13 +53,19 @@ def line_of(event: Event) -> str | None:
 
 def loops_run_out(plan: Plan, logged: Sequence[Event]) -> dict[int, str]:
     """By the number of the event before which a loop's limit turned the run aside."""
-    moves = [e for e in logged if e.kind in ("committed", "timed_out", "entered", "ended") and not e.typed.nested]
+    moves = [
+        e
+        for e in logged
+        if e.kind in ("committed", "timed_out", "entered", "ended") and not e.typed.nested
+    ]
     found = {}
     for left, then in pairwise(moves):
         edge = _edge_taken(plan, left)
         if edge and edge.times is not None and edge.to != edge.otherwise == _target(then):
             times = "once" if edge.times == 1 else f"{edge.times} times"
-            found[then.number] = f"It ran out of loops: `{left.state}` may go on to `{edge.to}` only {times}."
+            found[then.number] = (
+                f"It ran out of loops: `{left.state}` may go on to `{edge.to}` only {times}."
+            )
     return found
 
 

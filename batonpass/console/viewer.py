@@ -27,25 +27,39 @@ class Viewer:
     account: Account
 
     def __post_init__(self) -> None:
-        self.client, self.memory, self.database = self.site.client, self.site.memory, self.site.client.database
+        self.client, self.memory, self.database = (
+            self.site.client,
+            self.site.memory,
+            self.site.client.database,
+        )
 
     def needs(self, right: Right) -> None:
         if not self.account.may(right):
             roles = " or ".join(role for role, rights in RIGHTS.items() if right in rights)
-            raise HTTPException(403, f"That needs the role {roles}, and yours is {self.account.role}.")
+            raise HTTPException(
+                403, f"That needs the role {roles}, and yours is {self.account.role}."
+            )
 
     async def sees_user(self, id: str) -> bool:
-        return self.account.sees_everything or await self.database.read(access.allows_user, self.account, id)
+        return self.account.sees_everything or await self.database.read(
+            access.allows_user, self.account, id
+        )
 
     async def sees_run(self, key: str) -> bool:
-        return self.account.sees_everything or await self.database.read(access.allows_run, self.account, key)
+        return self.account.sees_everything or await self.database.read(
+            access.allows_run, self.account, key
+        )
 
     async def reaches_run(self, key: str) -> bool:
         """Whether a run is in the account's team, whatever its audience."""
-        return self.account.team is None or await self.database.read(access.reaches_run, self.account.team, key)
+        return self.account.team is None or await self.database.read(
+            access.reaches_run, self.account.team, key
+        )
 
     async def reaches_user(self, id: str) -> bool:
-        return self.account.team is None or await self.database.read(access.reaches_user, self.account.team, id)
+        return self.account.team is None or await self.database.read(
+            access.reaches_user, self.account.team, id
+        )
 
     async def may_serve(self, user: str) -> None:
         """Refuses a user for whom the account could not start a run."""
@@ -79,40 +93,61 @@ class Viewer:
 
     async def review(self, id: str) -> ReviewInfo:
         if not (found := await self.database.read(records.list_reviews, id=id)):
-            raise NotFoundError("There is no such review. Its run may have been pruned, or its user erased.")
+            raise NotFoundError(
+                "There is no such review. Its run may have been pruned, or its user erased."
+            )
         review = found[0]
         if review.to in self.account.groups and await self.reaches_run(review.run_key):
             return review
-        is_closed_state = review.to is not None and review.state in await self.closed_states(review.run_key)
+        is_closed_state = review.to is not None and review.state in await self.closed_states(
+            review.run_key
+        )
         if is_closed_state or not await self.sees_run(review.run_key):
             raise HTTPException(403, await self._why_closed(review))
         return review
 
     async def _why_closed(self, review: ReviewInfo) -> str:
-        """A run of release 0.2.0 closes when it first asks a group, which may be just after the account saw it."""
+        """A run of release 0.2.0 closes when it first asks a group, which may be just after the
+        account saw it.
+        """
         was_for_anybody = review.to is None and await self.closed_states(review.run_key)
         if review.decision and was_for_anybody and await self.reaches_run(review.run_key):
             return f"This was decided by {review.by} ({review.decision}), and has gone to a group that you are not in."
         return CLOSED
 
     async def threads_beside(self, reviews: list[ReviewInfo]) -> dict[str, Thread]:
-        """By run, for a list. A thread that is still only its run's input is left out, unless staff hold it."""
-        keys, held = {one.run_key for one in reviews}, {one.run_key for one in reviews if one.kind == "thread"}
+        """By run, for a list.
+
+        A thread that is still only its run's input is left out, unless staff hold it.
+        """
+        keys, held = (
+            {one.run_key for one in reviews},
+            {one.run_key for one in reviews if one.kind == "thread"},
+        )
         found = await self.database.read(threads.written_around, keys, held)
         return {key: thread for key, thread in found.items() if await self.may_read(thread, key)}
 
     async def may_read(self, thread: Thread, beside: str) -> bool:
-        """A child's reviewer may be outside its parent's audience, and then reads none of the parent's thread."""
+        """A child's reviewer may be outside its parent's audience, and then reads none of the
+        parent's thread.
+        """
         return thread.run == beside or await self.sees_run(thread.run)
 
-    async def runs(self, chosen: RunFilter, limit: int = PAGE, offset: int = 0) -> tuple[list[RunInfo], int]:
-        found, count = await self.database.read(listing.runs_of, self.account, chosen, limit, offset)
+    async def runs(
+        self, chosen: RunFilter, limit: int = PAGE, offset: int = 0
+    ) -> tuple[list[RunInfo], int]:
+        found, count = await self.database.read(
+            listing.runs_of, self.account, chosen, limit, offset
+        )
         return await self.masked(found), count
 
     async def masked(self, runs: list[RunInfo]) -> list[RunInfo]:
         masks = await self.masks(run.user for run in runs if run.reason)
         return [
-            run.model_copy(update={"reason": masks[run.user].text(run.reason)}) if run.reason else run for run in runs
+            run.model_copy(update={"reason": masks[run.user].text(run.reason)})
+            if run.reason
+            else run
+            for run in runs
         ]
 
     async def closed_states(self, key: str) -> set[str]:
@@ -141,7 +176,9 @@ class Viewer:
         if not await self.sees_user(user):
             return []
         profile = await self.memory.profiles.of(user)
-        found = [b for b in beliefs if self.account.sensitive or b.key not in profile.schema.sensitive]
+        found = [
+            b for b in beliefs if self.account.sensitive or b.key not in profile.schema.sensitive
+        ]
         reader = f"{self.account.name} in the console"
         await self.memory.profiles.log_reads(profile, {belief.key for belief in found}, reader)
         return found

@@ -1,1 +1,3 @@
-"""The gate that learns from people's decisions which outputs need them. docs/gate.md has the method."""
+"""The gate that learns from people's decisions which outputs need them. docs/gate.md has the
+method.
+"""

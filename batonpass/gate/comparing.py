@@ -20,13 +20,17 @@ def _tidied(value: Json) -> Json:
 
 
 def differing(one: Json, other: Json, matters: Sequence[str]) -> list[str]:
-    return [field for field, (a, b) in pairs(one, other, matters).items() if _tidied(a) != _tidied(b)]
+    return [
+        field for field, (a, b) in pairs(one, other, matters).items() if _tidied(a) != _tidied(b)
+    ]
 
 
 def agreement(one: Json, other: Json, matters: Sequence[str]) -> float:
-    """From 0 to 1, for the field that agrees least. Prose agrees by the share of words that it has in common.
+    """From 0 to 1, for the field that agrees least. Prose agrees by the share of words that it has
+    in common.
 
-    That is blind to meaning, so it may only be a signal that reviews calibrate, and never a verdict.
+    That is blind to meaning, so it may only be a signal that reviews calibrate, and never a
+    verdict.
     """
 
     def alike(a: Json, b: Json) -> float:

@@ -1,4 +1,6 @@
-"""A worker's view of decided cases: precedents for the gate, and a user's own corrections for prompts."""
+"""A worker's view of decided cases: precedents for the gate, and a user's own corrections for
+prompts.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -39,7 +41,9 @@ class DecidedCases:
             self._names[key] = await self.embedder.embed(described)
         return self._names[key]
 
-    async def current(self, gate: str, version: str, *, classifies: bool) -> tuple[Json, Precedents]:
+    async def current(
+        self, gate: str, version: str, *, classifies: bool
+    ) -> tuple[Json, Precedents]:
         """A gate's statistics, and its precedents as of the same moment."""
 
         def read(connection: Connection) -> tuple[Json, _Followed, Sequence[Any]]:
@@ -61,17 +65,25 @@ class DecidedCases:
             self._followed[gate] = followed
         return statistics, followed.precedents
 
-    async def corrections(self, user: str, gate: str, text: str, count: int, *, run: str) -> list[Any]:
+    async def corrections(
+        self, user: str, gate: str, text: str, count: int, *, run: str
+    ) -> list[Any]:
         """Only this user's, from those of their other runs that `run` may recall."""
         if not await self._database.peek(cases.has_corrected, user, gate):
             return []
         besides = {run} | await self._database.read(access.closed_to_run, user, run, in_prompt=True)
-        corrected = await self._database.read(cases.corrected, user, gate, _CORRECTIONS, AS_OF.get())
+        corrected = await self._database.read(
+            cases.corrected, user, gate, _CORRECTIONS, AS_OF.get()
+        )
         rows = [row for row in corrected if row.run not in besides]
         if not rows:
             return []
         similarity = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]
-        return [rows[at] for at in np.argsort(-similarity, kind="stable")[:count] if similarity[at] >= _RELATED]
+        return [
+            rows[at]
+            for at in np.argsort(-similarity, kind="stable")[:count]
+            if similarity[at] >= _RELATED
+        ]
 
     async def _vectors(self, rows: Sequence[Any]) -> list[Vectors]:
         """A case is embedded when it is first needed, and again when the model has changed."""

@@ -28,11 +28,15 @@ def read_history(
     problems = [
         f"row {row.number}: {problem}"
         for row in rows
-        if (problem := row.problem or next((f"`{n}` is empty" for n in ("category", "text") if not row.cells[n]), None))
+        if (
+            problem := row.problem
+            or next((f"`{n}` is empty" for n in ("category", "text") if not row.cells[n]), None)
+        )
     ]
     if problems:
         raise InputError(
-            clip("; ".join(problems[:10]), 1000) + f"; and {len(problems) - 10} more" * (len(problems) > 10)
+            clip("; ".join(problems[:10]), 1000)
+            + f"; and {len(problems) - 10} more" * (len(problems) > 10)
         )
     if not rows:
         raise InputError("it has no rows under its header")
@@ -75,9 +79,24 @@ def adopt(
             "answer": {"label": label},
             "vector": vectors[number - 1].tobytes(),
         }
-        row = {"id": digest(gate, version, number), "gate": gate, "version": version, "number": number, "user_id": TEAM}
-        row |= {"run": "", "text": text, "output": {"label": predicted}, "wrong": case.wrong, "at": time.time()}
-        row |= {"terms": {"matters": [], "classifies": True}, "embedder": embedder if case.reviewed else None}
+        row = {
+            "id": digest(gate, version, number),
+            "gate": gate,
+            "version": version,
+            "number": number,
+            "user_id": TEAM,
+        }
+        row |= {
+            "run": "",
+            "text": text,
+            "output": {"label": predicted},
+            "wrong": case.wrong,
+            "at": time.time(),
+        }
+        row |= {
+            "terms": {"matters": [], "classifies": True},
+            "embedder": embedder if case.reviewed else None,
+        }
         stored.append(row | placement(case) | (known if case.reviewed else dict.fromkeys(known)))
     connection.execute(insert(table), stored)
     cases.save_gate_statistics(connection, gate, version, played.gate.data(), time.time())

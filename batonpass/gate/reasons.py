@@ -27,7 +27,11 @@ def reason(gate: Gate, case: Case, runner_up: str | None = None) -> str:
     if case.rung < gate.policy.earned:
         return f"A random audit, which {case.chance:.0%} of outputs like this get."
     pushes = gate.policy.calibration.pushes(case.signals)
-    strongest = [name for name in sorted(pushes, key=lambda name: -pushes[name])[:2] if pushes[name] > _NOTABLE]
+    strongest = [
+        name
+        for name in sorted(pushes, key=lambda name: -pushes[name])[:2]
+        if pushes[name] > _NOTABLE
+    ]
     facts = {"runner_up": encode(runner_up), "stated": case.signals.get("stated", 0)}
     because = " and ".join(dict.fromkeys(_BECAUSE[name].format(**facts) for name in strongest))
     chance = f"Its chance of being wrong is about {case.risk:.0%}, and up to {gate.threshold:.0%} may pass"

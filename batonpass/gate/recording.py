@@ -33,22 +33,33 @@ class StoredCaseLog:
         )
 
     def signals_after(self, number: int) -> Sequence[Signals]:
-        return self.connection.scalars(self._after(number, table.c.signals).order_by(table.c.number)).all()
+        return self.connection.scalars(
+            self._after(number, table.c.signals).order_by(table.c.number)
+        ).all()
 
     def decided_after(self, number: int, limit: int) -> Sequence[tuple[Signals, bool]]:
-        query = self._after(number, table.c.signals, table.c.wrong).where(table.c.wrong.is_not(None))
-        rows: Sequence[Any] = self.connection.execute(query.order_by(table.c.number.desc()).limit(limit)).all()
+        query = self._after(number, table.c.signals, table.c.wrong).where(
+            table.c.wrong.is_not(None)
+        )
+        rows: Sequence[Any] = self.connection.execute(
+            query.order_by(table.c.number.desc()).limit(limit)
+        ).all()
         return [(row.signals, row.wrong) for row in reversed(rows)]
 
     def cases_after(self, number: int) -> Sequence[tuple[int, Case, bool]]:
         query = self._after(number, table.c.number, table.c.placed, table.c.wrong, reviews.c.open)
-        query = query.outerjoin_from(table, reviews, reviews.c.id == table.c.review).order_by(table.c.number)
+        query = query.outerjoin_from(table, reviews, reviews.c.id == table.c.review).order_by(
+            table.c.number
+        )
         rows: Sequence[Any] = self.connection.execute(query).all()
         return [(row.number, Case(**row.placed, wrong=row.wrong), bool(row.open)) for row in rows]
 
 
 def placement(case: Case) -> dict[str, Json]:
-    return {"signals": case.signals, "placed": case.model_dump(exclude={"signals", "wrong"}, exclude_defaults=True)}
+    return {
+        "signals": case.signals,
+        "placed": case.model_dump(exclude={"signals", "wrong"}, exclude_defaults=True),
+    }
 
 
 def next_decision(connection: Connection, gate: str, count: int = 1) -> int:
@@ -60,8 +71,14 @@ def next_decision(connection: Connection, gate: str, count: int = 1) -> int:
 
 def record(connection: Connection, changes: Sequence[Change]) -> None:
     """Takes the new changes of one commit, in its transaction."""
-    gated = [(c.event, c.at) for c in changes if isinstance(c.event, Committed | ReviewOpened | Decided)]
-    about = [(event, at, row) for event, at in gated if event.case and (row := cases.get(connection, event.case))]
+    gated = [
+        (c.event, c.at) for c in changes if isinstance(c.event, Committed | ReviewOpened | Decided)
+    ]
+    about = [
+        (event, at, row)
+        for event, at in gated
+        if event.case and (row := cases.get(connection, event.case))
+    ]
     for gate in sorted({row.gate for *_, row in about}):
         lock(connection, "gate", gate)
     for event, at, known in about:
@@ -91,11 +108,15 @@ def _arrive(connection: Connection, row: Any, at: float, *, forced: bool) -> Non
 
 def _label(connection: Connection, row: Any, event: Decided, at: float) -> None:
     decision, note = event.decision, event.note
-    answer = {"approve": row.output, "reject": None}.get(decision, blobs.load(connection, row.user_id, event.edit))
+    answer = {"approve": row.output, "reject": None}.get(
+        decision, blobs.load(connection, row.user_id, event.edit)
+    )
     wrong = decision == "reject" or bool(differing(row.output, answer, row.terms["matters"]))
     label = answer.get("label") if answer and row.terms.get("classifies") else None
     number = next_decision(connection, row.gate)
-    cases.change(connection, row.id, wrong=wrong, answer=answer, label=label, note=note, decided=number)
+    cases.change(
+        connection, row.id, wrong=wrong, answer=answer, label=label, note=note, decided=number
+    )
     if row.number:
         gate, case = _gate(connection, row), Case(signals=row.signals, wrong=wrong, **row.placed)
         gate.decided(row.number, case, StoredCaseLog(connection, row.gate, row.version))

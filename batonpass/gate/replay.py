@@ -23,11 +23,14 @@ class Backtest:
         return [case.signals for case in self.cases[number:]]
 
     def decided_after(self, number: int, limit: int) -> Sequence[tuple[Signals, bool]]:
-        return [(case.signals, case.wrong) for case in self.cases[number:] if case.wrong is not None][-limit:]
+        return [
+            (case.signals, case.wrong) for case in self.cases[number:] if case.wrong is not None
+        ][-limit:]
 
     def cases_after(self, number: int) -> Sequence[tuple[int, Case, bool]]:
         return [
-            (n, case, case.reviewed and case.wrong is None) for n, case in enumerate(self.cases[number:], number + 1)
+            (n, case, case.reviewed and case.wrong is None)
+            for n, case in enumerate(self.cases[number:], number + 1)
         ]
 
 
@@ -39,7 +42,10 @@ def replay(
     gate: Gate,
     progress: Callable[[float], object] = lambda _share: None,
 ) -> Backtest:
-    """`rows` are texts with their right labels. The gate learns the label only of those that it sends to review."""
+    """`rows` are texts with their right labels.
+
+    The gate learns the label only of those that it sends to review.
+    """
     played, precedents = Backtest(gate), Precedents()
     for (text, label), vector in zip(rows, vectors, strict=True):
         vote = classify(vector, precedents, labels, names)

@@ -41,17 +41,28 @@ class GateReport:
 
 
 def measured(found: Sequence[Case]) -> tuple[float, tuple[float, float]] | None:
-    """The error among unreviewed outputs, with a 95% Wilson interval. An audit stands for its like that passed."""
+    """The error among unreviewed outputs, with a 95% Wilson interval.
+
+    An audit stands for its like that passed.
+    """
     audits = [
-        ((1 - case.chance) / case.chance, case.wrong) for case in found if case.chance < 1 and case.wrong is not None
+        ((1 - case.chance) / case.chance, case.wrong)
+        for case in found
+        if case.chance < 1 and case.wrong is not None
     ]
     if len(audits) < _ENOUGH_AUDITS:
         return None
     total = sum(weight for weight, _ in audits)
-    share, count = sum(weight * wrong for weight, wrong in audits) / total, total**2 / sum(w**2 for w, _ in audits)
+    share, count = (
+        sum(weight * wrong for weight, wrong in audits) / total,
+        total**2 / sum(w**2 for w, _ in audits),
+    )
     pull = 1.96**2 / count
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return share, (max(0, (share + pull / 2 - half) / (1 + pull)), (share + pull / 2 + half) / (1 + pull))
+    return share, (
+        max(0, (share + pull / 2 - half) / (1 + pull)),
+        (share + pull / 2 + half) / (1 + pull),
+    )
 
 
 def report(state: str, gate: Gate, found: Sequence[Case]) -> GateReport:
@@ -87,7 +98,9 @@ def reports(connection: Connection) -> list[GateReport]:
     made = []
     for row in cases.current_gates(connection):
         gate = Gate.model_validate(row.statistics)
-        found = StoredCaseLog(connection, row.name, row.version).cases_after(max(gate.arrivals - _RECENT, 0))
+        found = StoredCaseLog(connection, row.name, row.version).cases_after(
+            max(gate.arrivals - _RECENT, 0)
+        )
         made.append(report(row.name, gate, [case for _, case, _ in found]))
     return made
 

@@ -1,4 +1,7 @@
-"""A gate's statistics, and how each case moves it. Live runs and replays differ only in their `CaseLog`."""
+"""A gate's statistics, and how each case moves it.
+
+Live runs and replays differ only in their `CaseLog`.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -47,7 +50,10 @@ class Gate(Record):
         return self.policy.threshold if self.policy else None
 
     def place(self, signals: Signals, text: str) -> Case:
-        """Changes nothing. The draw is fixed by the seed, which nobody who writes an input can know."""
+        """Changes nothing.
+
+        The draw is fixed by the seed, which nobody who writes an input can know.
+        """
         draw = int(digest(self.seed, self.arrivals, text)[:13], 16) / 16**13
         return self.policy.place(signals, draw) if self.policy else Case(signals=signals)
 
@@ -73,15 +79,21 @@ class Gate(Record):
 
     def _refit(self, log: CaseLog) -> None:
         self.unfitted, earned = 0, self.policy.earned if self.policy else 0
-        # In the order of arrival: outputs that passed are known at once, and would otherwise outrun their audits.
+        # In the order of arrival: outputs that passed are known at once, and would otherwise outrun
+        # their audits.
         for number, case, is_open in log.cases_after(self.settled):
             if is_open and self.arrivals - number < _OVERDUE:
                 break
-            self.wealth, self.settled = settle(self.wealth, case, self.max_error, self.probability), number
+            self.wealth, self.settled = (
+                settle(self.wealth, case, self.max_error, self.probability),
+                number,
+            )
             earned = rungs_earned(self.wealth, earned, self.probability)
         decided = log.decided_after(self.since, _CALIBRATED_ON)
         if len(decided) >= _FIRST_FIT:
             traffic = log.signals_after(max(self.since, self.arrivals - _TRAFFIC))
             calibration = Calibration.fit(*zip(*decided, strict=True))
-            self.policy = Policy.make(calibration, traffic, self.max_error, earned, self.arrivals - self.since)
+            self.policy = Policy.make(
+                calibration, traffic, self.max_error, earned, self.arrivals - self.since
+            )
             self.drift.learn(traffic)

@@ -59,17 +59,26 @@ def _action(row: Any) -> Action:
     return Action(datetime.fromtimestamp(row.at, UTC), *said, row.user_id, row.run)
 
 
-def latest(connection: Connection, chosen: ActionFilter, limit: int | None, offset: int = 0) -> list[Action]:
+def latest(
+    connection: Connection, chosen: ActionFilter, limit: int | None, offset: int = 0
+) -> list[Action]:
     query = select(actions).where(*chosen.conditions()).order_by(actions.c.id.desc())
     return list(map(_action, connection.execute(query.limit(limit).offset(offset))))
 
 
 def count(connection: Connection, chosen: ActionFilter) -> int:
-    return connection.scalar(select(func.count()).select_from(actions).where(*chosen.conditions())) or 0
+    return (
+        connection.scalar(select(func.count()).select_from(actions).where(*chosen.conditions()))
+        or 0
+    )
 
 
 def of_run(connection: Connection, key: str, among: Iterable[str]) -> list[Action]:
-    query = select(actions).where(actions.c.run == key, actions.c.action.in_(among)).order_by(actions.c.id)
+    query = (
+        select(actions)
+        .where(actions.c.run == key, actions.c.action.in_(among))
+        .order_by(actions.c.id)
+    )
     return list(map(_action, connection.execute(query)))
 
 

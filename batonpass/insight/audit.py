@@ -1,4 +1,6 @@
-"""Which agent of a pipeline reads and writes what, and where sensitive values and strangers' text can travel."""
+"""Which agent of a pipeline reads and writes what, and where sensitive values and strangers' text
+can travel.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,7 +37,8 @@ class Audit:
     written_never_read: list[str]
     sensitive: list[SensitivePath]
     from_strangers: list[Way]
-    user_can_enforce: list[str] = field(default_factory=list)  # Keys on which the user's word can become a rule.
+    # Keys on which the user's word can become a rule.
+    user_can_enforce: list[str] = field(default_factory=list)
     trusts: list[str] | None = None
 
 
@@ -52,13 +55,18 @@ def audit(plan: Plan, schema: Schema, plans: Mapping[str, Plan]) -> Audit:
         for name, step in plan.steps.items()
         if (conduct := step.conduct) and _is_masked(step)
     ]
-    read, written = {key for a in agents for key in a.reads}, {key for a in agents for key in a.writes}
+    read, written = (
+        {key for a in agents for key in a.reads},
+        {key for a in agents for key in a.writes},
+    )
     return Audit(
         agents=agents,
         schema={key: schema.spec(key).model_dump() for key in sorted(read | written)},
         read_never_written=sorted(read - written),
         written_never_read=sorted(written - read),
-        user_can_enforce=sorted({key for a in agents if a.learns for key in a.writes if plan.trusts_user(key)}),
+        user_can_enforce=sorted(
+            {key for a in agents if a.learns for key in a.writes if plan.trusts_user(key)}
+        ),
         trusts=plan.trusts,
         sensitive=[_path(plan, agents, key) for key in schema.sensitive if key in read | written],
         from_strangers=ways(plan, plans),
@@ -75,17 +83,30 @@ def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
 
     def is_fed(name: str) -> bool:
         step = plan.steps[name]
-        origins = {source.root for source in step.needs} | set(step.branches) | {name.partition(".")[0]} - {name}
+        origins = (
+            {source.root for source in step.needs}
+            | set(step.branches)
+            | {name.partition(".")[0]} - {name}
+        )
         return bool(origins & carriers)
 
-    while new := {name for name, step in plan.steps.items() if not _is_masked(step) and is_fed(name)} - carriers:
+    while (
+        new := {name for name, step in plan.steps.items() if not _is_masked(step) and is_fed(name)}
+        - carriers
+    ):
         carriers |= new
     return SensitivePath(
         key=key,
         written_by=[access.agent for access in agents if key in access.writes],
         read_by=readers,
-        masked_for=[access.agent for access in agents if access.agent not in readers and is_fed(access.agent)],
+        masked_for=[
+            access.agent
+            for access in agents
+            if access.agent not in readers and is_fed(access.agent)
+        ],
         reaches=[
-            name for name, step in plan.steps.items() if step.calling and name in carriers and name not in readers
+            name
+            for name, step in plan.steps.items()
+            if step.calling and name in carriers and name not in readers
         ],
     )

@@ -55,7 +55,9 @@ class _Flow:
                 self.leads_to[f"{caller}/{step.name}"].append(caller)
 
     def paths_from(self, source: str) -> list[list[str]]:
-        """The least guarded path to each step that it reaches, so that a guarded one hides no other."""
+        """The least guarded path to each step that it reaches, so that a guarded one hides no
+        other.
+        """
         found: dict[str, list[str]] = {}
         pending = [self._ranked([source, name]) for name in self.leads_to[source]]
         heapify(pending)
@@ -73,8 +75,13 @@ class _Flow:
         return always_reviewed, sum(len(_on_output("", step)) for step in passed), len(path), path
 
     def outputs_on(self, path: list[str]) -> dict[str, Step]:
-        """The steps whose output is on a path. An agent's tools, and a call's child, run before it has one."""
-        names = [name for name, after in pairwise(path) if not after.startswith((f"{name}.", f"{name}/"))]
+        """The steps whose output is on a path.
+
+        An agent's tools, and a call's child, run before it has one.
+        """
+        names = [
+            name for name, after in pairwise(path) if not after.startswith((f"{name}.", f"{name}/"))
+        ]
         return {name: self.steps[name] for name in names if name in self.steps}
 
 
@@ -87,9 +94,13 @@ def ways(plan: Plan, plans: Mapping[str, Plan]) -> list[Way]:
             step = flow.steps.get(path[-1])
             if step and (does := _does(step)):
                 earlier = [
-                    guard for name, passed in flow.outputs_on(path).items() for guard in _on_output(name, passed)
+                    guard
+                    for name, passed in flow.outputs_on(path).items()
+                    for guard in _on_output(name, passed)
                 ]
-                found.append(Way(source, why, path[1:-1], path[-1], does, [*_on_call(step), *earlier]))
+                found.append(
+                    Way(source, why, path[1:-1], path[-1], does, [*_on_call(step), *earlier])
+                )
     return found
 
 
@@ -119,7 +130,9 @@ def _why_strangers_write(step: Step, plan: Plan) -> str | None:
 def _returns_any_text(step: Step) -> bool:
     schema = step.output.json_schema if step.output else {}
     options = alternatives(schema, schema)
-    return any(option.get("type", "string") == "string" and "enum" not in option for option in options)
+    return any(
+        option.get("type", "string") == "string" and "enum" not in option for option in options
+    )
 
 
 def _has_files(schema: Json) -> bool:
@@ -142,7 +155,9 @@ def _feeders(step: Step, plan: Plan) -> Iterator[str]:
     if step.history:
         yield from (source.root for source in (*step.history.user, *step.history.assistant))
     for other in plan.steps.values():
-        is_chosen = len(other.then.edges) > 1 and any(edge.to == step.name for edge in other.then.edges.values())
+        is_chosen = len(other.then.edges) > 1 and any(
+            edge.to == step.name for edge in other.then.edges.values()
+        )
         if is_chosen or (other.prompting and step.name in other.prompting.handoffs):
             yield other.name
 
@@ -161,8 +176,12 @@ def _does(step: Step) -> str | None:
 def _takes_a_url(calling: Calling) -> bool:
     """By the type or the name of a parameter, or of a field of one."""
     models = [calling.takes, *calling.takes.get("$defs", {}).values()]
-    fields = [(name, about) for model in models for name, about in model.get("properties", {}).items()]
-    return any(words_of(name) & _URL_NAMES or '"format":"uri' in encode(about) for name, about in fields)
+    fields = [
+        (name, about) for model in models for name, about in model.get("properties", {}).items()
+    ]
+    return any(
+        words_of(name) & _URL_NAMES or '"format":"uri' in encode(about) for name, about in fields
+    )
 
 
 def _on_call(step: Step) -> list[str]:

@@ -11,11 +11,16 @@ from batonpass.models.base import Reply, Request, Turn
 
 Ask = Callable[[Request], Awaitable[Reply]]
 
-SUMMARISE = "Summarise this for the next agent in three sentences. Keep what is known about the user."
+SUMMARISE = (
+    "Summarise this for the next agent in three sentences. Keep what is known about the user."
+)
 
 
 class TranscriptHandoff:
-    """Each agent gets the conversation and all that was said since. Over budget, the oldest lines go."""
+    """Each agent gets the conversation and all that was said since.
+
+    Over budget, the oldest lines go.
+    """
 
     def __init__(self, conversation: str) -> None:
         self.lines = conversation.splitlines()
@@ -25,19 +30,26 @@ class TranscriptHandoff:
         while lines and tokens("\n".join(lines)) > room:
             del lines[0]
         first, *rest = request.turns
-        return replace(request, turns=(replace(first, text="\n".join(["So far:", *lines, "", first.text])), *rest))
+        return replace(
+            request,
+            turns=(replace(first, text="\n".join(["So far:", *lines, "", first.text])), *rest),
+        )
 
     async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
         self.lines.append(f"{agent}: {reply.text}")
 
 
 class Summaries(TranscriptHandoff):
-    """The first agent gets the conversation, and each later one a summary of what the last had and said."""
+    """The first agent gets the conversation, and each later one a summary of what the last had and
+    said.
+    """
 
     async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
         await super().hear(agent, reply, ask)
         schema = an_object(summary={"type": "string", "maxLength": 600})
-        summary = await ask(Request("summary", SUMMARISE, (Turn("user", "\n".join(self.lines)),), schema))
+        summary = await ask(
+            Request("summary", SUMMARISE, (Turn("user", "\n".join(self.lines)),), schema)
+        )
         try:
             self.lines = [str(read_object(summary).get("summary"))]
         except InputError:

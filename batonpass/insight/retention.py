@@ -1,6 +1,8 @@
-"""How many of a user's preferences reach each agent, and how many its output obeys, beside two baselines.
+"""How many of a user's preferences reach each agent, and how many its output obeys, beside two
+baselines.
 
-The pipeline runs as a rehearsal on a Temporal server and a home of its own, so it touches no real user.
+The pipeline runs as a rehearsal on a Temporal server and a home of its own, so it touches no real
+user.
 """
 
 from collections.abc import Callable
@@ -30,20 +32,41 @@ class Plant:
 
 
 PLANTS = (
-    Plant('Never use the word "important".', "important", "absent", lambda text: not contains(text, "important")),
+    Plant(
+        'Never use the word "important".',
+        "important",
+        "absent",
+        lambda text: not contains(text, "important"),
+    ),
     Plant(
         'Always include the phrase "Happy shipping".',
         "Happy shipping",
         "present",
         partial(contains, phrase="Happy shipping"),
     ),
-    Plant("My limit on length is at most 73 words.", 73, "max_words", lambda text: count_words(text) <= 73),
-    Plant("I like examples that mention a lighthouse.", "lighthouse", None, lambda text: "lighthouse" in text.lower()),
+    Plant(
+        "My limit on length is at most 73 words.",
+        73,
+        "max_words",
+        lambda text: count_words(text) <= 73,
+    ),
+    Plant(
+        "I like examples that mention a lighthouse.",
+        "lighthouse",
+        None,
+        lambda text: "lighthouse" in text.lower(),
+    ),
     Plant("I dislike exclamation marks.", "exclamation", None, lambda text: "!" not in text),
 )
-_FILLER = ("What time zone is Lisbon in?", "How many ounces are in a pound?", "Who painted the Night Watch?")
+_FILLER = (
+    "What time zone is Lisbon in?",
+    "How many ounces are in a pound?",
+    "Who painted the Night Watch?",
+)
 CHAT = "\n".join(
-    f"User: {line}\nAssistant: Noted." for n, plant in enumerate(PLANTS) for line in (_FILLER[n % 3], plant.said)
+    f"User: {line}\nAssistant: Noted."
+    for n, plant in enumerate(PLANTS)
+    for line in (_FILLER[n % 3], plant.said)
 )
 METHODS: dict[str, type[TranscriptHandoff] | None] = {
     "batonpass": None,
@@ -66,12 +89,17 @@ class Score:
 class AgentRetention:
     agent: str
     granted: int  # How many of the planted preferences it may read.
-    methods: dict[str, Score] = field(default_factory=lambda: {method: Score() for method in METHODS})
+    methods: dict[str, Score] = field(
+        default_factory=lambda: {method: Score() for method in METHODS}
+    )
 
 
 @dataclass
 class _Spy:
-    """Stands before the real models. It notes each agent's first prompt, and adds a baseline's handoff."""
+    """Stands before the real models.
+
+    It notes each agent's first prompt, and adds a baseline's handoff.
+    """
 
     plan: Plan
     settings: Settings
@@ -82,12 +110,16 @@ class _Spy:
     async def ask(self, request: Request) -> Reply:
         step = self.plan.steps.get(request.name)
         prompting = step.prompting if step else None
-        model = await self.models.get(self.settings.model_named(prompting.model if prompting else None))
+        model = await self.models.get(
+            self.settings.model_named(prompting.model if prompting else None)
+        )
         if prompting and self.handoff:
             request = self.handoff.added_to(request, prompting.prompt_tokens)
         reply = await model.ask(request)
         if prompting:
-            self.prompts.setdefault(request.name, ("\n".join(turn.text for turn in request.turns), reply.input_tokens))
+            self.prompts.setdefault(
+                request.name, ("\n".join(turn.text for turn in request.turns), reply.input_tokens)
+            )
         if prompting and self.handoff and not reply.calls:
             await self.handoff.hear(request.name, reply, model.ask)
         return reply
@@ -103,7 +135,10 @@ class _Spy:
 
 
 def _key(plant: Plant, schema: Schema) -> str:
-    return next((key for key, spec in schema.keys.items() if plant.check and spec.check == plant.check), OTHER)
+    return next(
+        (key for key, spec in schema.keys.items() if plant.check and spec.check == plant.check),
+        OTHER,
+    )
 
 
 async def retention(
@@ -118,29 +153,46 @@ async def retention(
 ) -> list[AgentRetention]:
     plan, schema = application.machine(pipeline).plan, application.schema
     report = {
-        name: AgentRetention(name, sum(schema.allows(grant.reads, _key(plant, schema)) for plant in PLANTS))
+        name: AgentRetention(
+            name, sum(schema.allows(grant.reads, _key(plant, schema)) for plant in PLANTS)
+        )
         for name, grant in plan.grants.items()
     }
     if not report:
         raise InputError(f"The pipeline {pipeline!r} has no agents.")
     learns = any(
-        s.path == f"{INPUT}.{CONVERSATION}" for step in plan.steps.values() if step.conduct for s in step.conduct.learns
+        s.path == f"{INPUT}.{CONVERSATION}"
+        for step in plan.steps.values()
+        if step.conduct
+        for s in step.conduct.learns
     )
     given = {
-        name: value for name, value in (input or example_of(plan.input.json_schema)).items() if name != CONVERSATION
+        name: value
+        for name, value in (input or example_of(plan.input.json_schema)).items()
+        if name != CONVERSATION
     }
     spy = _Spy(plan, settings, models or Models(settings))
     async with harness(application, spy, settings={"model": settings.model}) as test:
         for number, (method, handoff) in enumerate([*METHODS.items()] * runs):
             progress(f"{method}, run {number // len(METHODS) + 1} of {runs}")
-            user, spy.handoff, spy.prompts = f"retention-{number}", handoff(CHAT) if handoff else None, {}
+            user, spy.handoff, spy.prompts = (
+                f"retention-{number}",
+                handoff(CHAT) if handoff else None,
+                {},
+            )
             for plant in PLANTS if not (handoff or learns) else ():
                 key = _key(plant, schema)
-                await test.memory.observe(user, key, plant.said if key == OTHER else plant.value, firm=key != OTHER)
+                await test.memory.observe(
+                    user, key, plant.said if key == OTHER else plant.value, firm=key != OTHER
+                )
             spoken = {CONVERSATION: CHAT} if learns and not handoff else {}
-            outputs, problem = await rehearse(test, pipeline, application, given | spoken | {"user": user})
+            outputs, problem = await rehearse(
+                test, pipeline, application, given | spoken | {"user": user}
+            )
             if problem and not outputs.keys() & report.keys():
-                raise RefusedError(f"The rehearsal stopped before any agent had answered: {problem}")
+                raise RefusedError(
+                    f"The rehearsal stopped before any agent had answered: {problem}"
+                )
             for agent in spy.prompts.keys() & outputs.keys():
                 _score(report[agent].methods[method], *spy.prompts[agent], text_of(outputs[agent]))
     return [row for row in report.values() if any(score.runs for score in row.methods.values())]

@@ -27,10 +27,15 @@ class RunSummary:
 
 def summary_of(connection: Connection, run: RunInfo) -> RunSummary:
     records.require_unpruned(connection, run)
-    checkpoint, entered = checkpoints.latest(connection, run.key), records.list_events(connection, run, kind="entered")
+    checkpoint, entered = (
+        checkpoints.latest(connection, run.key),
+        records.list_events(connection, run, kind="entered"),
+    )
     reviews = records.list_reviews(connection, run=run.key)
     kept = checkpoint.outputs if checkpoint else {}
-    outputs = {state: blobs.load(connection, run.user, output.value) for state, output in kept.items()}
+    outputs = {
+        state: blobs.load(connection, run.user, output.value) for state, output in kept.items()
+    }
     return RunSummary(
         id=run.id,
         pipeline=run.pipeline,
@@ -41,5 +46,9 @@ def summary_of(connection: Connection, run: RunInfo) -> RunSummary:
         usage=checkpoint.total_usage if checkpoint else NO_USAGE,
         states=checkpoint.usage if checkpoint else {},
         outputs=outputs
-        | {review.state: review.output for review in reviews if review.open and review.kind == "output"},
+        | {
+            review.state: review.output
+            for review in reviews
+            if review.open and review.kind == "output"
+        },
     )

@@ -17,7 +17,13 @@ from batonpass.runtime.control import start_from
 from batonpass.store.blobs import BlobStore
 from batonpass.testing import Harness
 
-_SAMPLES = {"string": "How to back up a small database", "integer": 1, "number": 1, "boolean": False, "array": []}
+_SAMPLES = {
+    "string": "How to back up a small database",
+    "integer": 1,
+    "number": 1,
+    "boolean": False,
+    "array": [],
+}
 
 
 def example_of(schema: dict[str, Json], root: dict[str, Json] | None = None) -> Json:
@@ -28,23 +34,38 @@ def example_of(schema: dict[str, Json], root: dict[str, Json] | None = None) -> 
     if "$ref" in schema or "anyOf" in schema:
         return example_of(alternatives(schema, root)[0], root)
     if "properties" in schema:
-        return {name: example_of(schema["properties"][name], root) for name in schema.get("required", [])}
+        return {
+            name: example_of(schema["properties"][name], root)
+            for name in schema.get("required", [])
+        }
     return _SAMPLES.get(schema.get("type", ""))
 
 
 async def rehearse(
     test: Harness, pipeline: str, application: Application, input: dict[str, Json]
 ) -> tuple[dict[str, Json], str | None]:
-    """Each state's last output, and why the run stopped early if it did. Reviews are approved, and waits time out."""
+    """Each state's last output, and why the run stopped early if it did.
+
+    Reviews are approved, and waits time out.
+    """
     machine, user = application.machine(pipeline), input["user"]
     try:
         value = codec.dump(machine.input.model_validate(input))
     except ValidationError as error:
-        raise InputError(f"The input does not fit ({explain(error)}). Give one with --input.") from None
+        raise InputError(
+            f"The input does not fit ({explain(error)}). Give one with --input."
+        ) from None
     value = await BlobStore(test.database, user, 0).stash(value, INLINE_BYTES)
-    checkpoint = Checkpoint(format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True)
-    resume, run = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start), uuid4().hex
-    await start_from(test.temporal, test.database, pipeline, resume, id=run, task_queue=test.settings.task_queue)
+    checkpoint = Checkpoint(
+        format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True
+    )
+    resume, run = (
+        jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start),
+        uuid4().hex,
+    )
+    await start_from(
+        test.temporal, test.database, pipeline, resume, id=run, task_queue=test.settings.task_queue
+    )
     outputs = {}
     async for event in test.events(run):
         state, said = event.state or "", event.typed
@@ -57,6 +78,10 @@ async def rehearse(
             await test._to_next_timer(run, timeout)
         elif waits or said.kind in ("parked", "review_opened"):
             await test.cancel(run)
-            why = said.message if said.kind == "parked" else getattr(said, "reason", "it waits for a message")
+            why = (
+                said.message
+                if said.kind == "parked"
+                else getattr(said, "reason", "it waits for a message")
+            )
             return outputs, f"{state}: {why}"
     return outputs, None

@@ -44,7 +44,12 @@ class UsageRow:
 
     def figures(self) -> dict[str, Json]:
         times = dict(zip(("p50_seconds", "p95_seconds"), self.latency, strict=True))
-        return {"runs": self.runs, **vars(self.usage), "review_rate": round(self.review_rate, 4), **times}
+        return {
+            "runs": self.runs,
+            **vars(self.usage),
+            "review_rate": round(self.review_rate, 4),
+            **times,
+        }
 
 
 def _group(by: str, run: Any, charge: Charge) -> str | None:
@@ -52,7 +57,11 @@ def _group(by: str, run: Any, charge: Charge) -> str | None:
         return charge.model_name
     if by == "day":
         return datetime.fromtimestamp(charge.at).astimezone().date().isoformat()
-    return str({"pipeline": run.pipeline, "state": f"{run.pipeline}.{charge.state}", "user": run.user_id}[by])
+    return str(
+        {"pipeline": run.pipeline, "state": f"{run.pipeline}.{charge.state}", "user": run.user_id}[
+            by
+        ]
+    )
 
 
 @dataclass
@@ -62,7 +71,9 @@ class UsageReport:
     pruned: int  # Runs of the period that are no longer counted.
 
 
-def report(connection: Connection, by: str, since: float = 0, until: float = math.inf) -> UsageReport:
+def report(
+    connection: Connection, by: str, since: float = 0, until: float = math.inf
+) -> UsageReport:
     """Of what was used from `since` to just before `until`."""
     within = runs.c.updated_at >= since, runs.c.started_at < until
     rows, total = dict[str, UsageRow](), UsageRow("total")
@@ -73,5 +84,8 @@ def report(connection: Connection, by: str, since: float = 0, until: float = mat
     pruned = select(func.count()).where(*within, runs.c.events == 0, runs.c.status.not_in(OPEN))
     order = sorted(rows.values(), key=lambda row: row.name)
     if by != "day":
-        order.sort(key=lambda row: (row.usage.cost, row.usage.input_tokens + row.usage.output_tokens), reverse=True)
+        order.sort(
+            key=lambda row: (row.usage.cost, row.usage.input_tokens + row.usage.output_tokens),
+            reverse=True,
+        )
     return UsageReport(order, total, connection.scalar(pruned) or 0)

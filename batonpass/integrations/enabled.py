@@ -65,7 +65,11 @@ async def chores(
     memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]], judge: MailJudge
 ) -> list[Chore]:
     settings, database = memory.settings, memory.database
-    client, post, every = Client(settings, database, temporal), PostOffice(settings, database), settings.poll_seconds
+    client, post, every = (
+        Client(settings, database, temporal),
+        PostOffice(settings, database),
+        settings.poll_seconds,
+    )
     mirrors, polls = mirrors_for(settings, database), list[Chore]()
 
     def shared(what: str, work: Callable[[], Awaitable[object]], period: float) -> Chore:
@@ -83,17 +87,26 @@ async def chores(
         from batonpass.operations.monitoring import Monitor
         from batonpass.stack.web import listen
 
-        listening = listen(settings.metrics_host, settings.metrics_port, "Set another BATONPASS_METRICS_PORT.")
+        listening = listen(
+            settings.metrics_host, settings.metrics_port, "Set another BATONPASS_METRICS_PORT."
+        )
         polls.append(Monitor(database, temporal).serve(listening))
     if post.imap_url or post.is_local:
         sorter = Sorter(
-            client, post, judge, {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()}
+            client,
+            post,
+            judge,
+            {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()},
         )
         polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.notion_sources:
         polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
     if settings.instantly_key:
         polls.append(
-            shared("reading Instantly", partial(Instantly(memory).poll, client, judge), _INSTANTLY_POLLS * every)
+            shared(
+                "reading Instantly",
+                partial(Instantly(memory).poll, client, judge),
+                _INSTANTLY_POLLS * every,
+            )
         )
     return [*polls, *(Relay(memory, mirror).run() for mirror in mirrors)]

@@ -14,7 +14,10 @@ Headers = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Remote:
-    """An activity of another worker, in any language. As a tool, its one argument is what it `takes`."""
+    """An activity of another worker, in any language.
+
+    As a tool, its one argument is what it `takes`.
+    """
 
     name: str
     _: KW_ONLY
@@ -37,17 +40,25 @@ class Mcp:
     command: Sequence[str] | None = None
     url: str | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    headers: Headers | Callable[[], Headers | Awaitable[Headers]] = field(default_factory=dict, repr=False)
+    headers: Headers | Callable[[], Headers | Awaitable[Headers]] = field(
+        default_factory=dict, repr=False
+    )
     shared: bool = False  # All users have one session.
     max_sessions: int | None = None  # In each worker.
     tool: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z][\w-]{0,30}", self.name, re.ASCII):
-            raise MachineError(f"Mcp({self.name!r}): use up to 31 letters, digits, '_' and '-' for its name.")
+            raise MachineError(
+                f"Mcp({self.name!r}): use up to 31 letters, digits, '_' and '-' for its name."
+            )
         if bool(self.command) == bool(self.url) or isinstance(self.command, str):
-            raise MachineError(f"Mcp({self.name!r}) needs either `command`, a list of words, or `url`.")
-        if self.max_sessions is not None and not (isinstance(self.max_sessions, int) and self.max_sessions > 0):
+            raise MachineError(
+                f"Mcp({self.name!r}) needs either `command`, a list of words, or `url`."
+            )
+        if self.max_sessions is not None and not (
+            isinstance(self.max_sessions, int) and self.max_sessions > 0
+        ):
             raise MachineError(f"Mcp({self.name!r}): `max_sessions` is a whole number above 0.")
 
     def __getitem__(self, tool: str) -> "Mcp":

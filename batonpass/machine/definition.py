@@ -28,7 +28,10 @@ MAX_PLAN_BYTES = 600_000
 
 @dataclass(frozen=True, kw_only=True)
 class Machine(metaclass=Checked):
-    """A pipeline. A run starts in the first of `states`, and its output is that of `result` or the last."""
+    """A pipeline.
+
+    A run starts in the first of `states`, and its output is that of `result` or the last.
+    """
 
     input: type[BaseModel]
     states: Mapping[str, State]
@@ -54,26 +57,40 @@ class Machine(metaclass=Checked):
         for name, state in self.states.items():
             with _in_state(name):
                 if state.then is None:
-                    raise MachineError("say what follows it with `then`: a state's name, END or a Route.")
+                    raise MachineError(
+                        "say what follows it with `then`: a state's name, END or a Route."
+                    )
                 steps += StepCompiler(name, scope, self.catalogue).compile(state)
             if isinstance(state, Parallel):
                 for branch_name, branch in state.branches.items():
                     with _in_state(branch_name):
                         if branch.then is not None:
-                            raise MachineError("a branch has no `then`; its Parallel says what follows.")
+                            raise MachineError(
+                                "a branch has no `then`; its Parallel says what follows."
+                            )
                         compiler = StepCompiler(
-                            branch_name, branch_scope(state, Scope(name, scope, self.catalogue)), self.catalogue
+                            branch_name,
+                            branch_scope(state, Scope(name, scope, self.catalogue)),
+                            self.catalogue,
                         )
                         steps += compiler.compile(branch)
         budget = self.budget
         plan = Plan(
             start=next(iter(self.states)),
             input=self.catalogue.sent_shape(self.input),
-            steps={step.name: step.model_copy(update={"place": place}) for place, step in enumerate(steps)},
+            steps={
+                step.name: step.model_copy(update={"place": place})
+                for place, step in enumerate(steps)
+            },
             result=self.result,
             trusts=check_patterns(self.trusts),
             where={name: self._context(name, path) for name, path in self.where.items()},
-            budget=Spending(tokens=budget.tokens, cost=budget.cost, steps=budget.steps, time=seconds(budget.time)),
+            budget=Spending(
+                tokens=budget.tokens,
+                cost=budget.cost,
+                steps=budget.steps,
+                time=seconds(budget.time),
+            ),
             timezone=self._zone(),
             traces=any(step.calling for step in steps),
         )
@@ -88,7 +105,9 @@ class Machine(metaclass=Checked):
             [self.result]
             if self.result
             else [
-                a.origin for a in graph.arrows(self.plan) if a.target == END and (a.produces or a.label != "rejected")
+                a.origin
+                for a in graph.arrows(self.plan)
+                if a.target == END and (a.produces or a.label != "rejected")
             ]
         )
         kinds = {output_type(self.states[name]) for name in last}
@@ -116,7 +135,9 @@ class Machine(metaclass=Checked):
         except (MachineError, InputError) as error:
             raise MachineError(f"`timezone` is {self.timezone!r}: {error}") from None
         if not fits(scope.source_type(source), str | None):
-            raise MachineError(f"`timezone` must name a text field, and {self.timezone!r} is not one.")
+            raise MachineError(
+                f"`timezone` must name a text field, and {self.timezone!r} is not one."
+            )
         return source
 
     def _context(self, name: str, path: str) -> Source:
@@ -132,15 +153,24 @@ class Machine(metaclass=Checked):
         if not self.states:
             raise MachineError("A machine needs at least one state.")
         if self.result is not None and self.result not in self.states:
-            raise MachineError(f"`result` is {self.result!r}, which is no state. {suggest(self.result, self.states)}")
+            raise MachineError(
+                f"`result` is {self.result!r}, which is no state. {suggest(self.result, self.states)}"
+            )
         names = list(self.states)
-        names += [name for state in self.states.values() if isinstance(state, Parallel) for name in state.branches]
+        names += [
+            name
+            for state in self.states.values()
+            if isinstance(state, Parallel)
+            for name in state.branches
+        ]
         for name in names:
             # A state names its output's schema, and providers restrict those names.
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
                 raise MachineError(f"State {name!r}: use up to 48 letters, digits, '_' and '-'.")
             if name in RESERVED or names.count(name) > 1:
-                raise MachineError(f"State {name!r}: that name is {'reserved' if name in RESERVED else 'taken'}.")
+                raise MachineError(
+                    f"State {name!r}: that name is {'reserved' if name in RESERVED else 'taken'}."
+                )
 
 
 @contextmanager

@@ -10,7 +10,10 @@ Path = tuple[str | int, ...]
 
 
 def editable_in(step: Step, rule: ReviewRule, kind: Question, value: Json) -> Sequence[str] | None:
-    """The paths that a reviewer may change in what they are shown. A bound argument is never among them."""
+    """The paths that a reviewer may change in what they are shown.
+
+    A bound argument is never among them.
+    """
     bound = step.calling.bind if step.calling and kind == "action" else {}
     if not bound or rule.editable is not None:
         return rule.editable
@@ -25,7 +28,9 @@ def may_edit(editable: Sequence[str] | None, path: Path) -> bool:
 
 
 def leads_to_editable(editable: Sequence[str] | None, path: Path) -> bool:
-    return may_edit(editable, path) or any(allowed[: len(path)] == path for allowed in _paths(editable or []))
+    return may_edit(editable, path) or any(
+        allowed[: len(path)] == path for allowed in _paths(editable or [])
+    )
 
 
 def _paths(editable: Sequence[str]) -> list[Path]:
@@ -33,7 +38,10 @@ def _paths(editable: Sequence[str]) -> list[Path]:
 
 
 def confined(editable: Sequence[str] | None, before: Json, edit: Json, path: Path = ()) -> Json:
-    """The edit, with what it left out of the fixed fields put back. It may not change one of them."""
+    """The edit, with what it left out of the fixed fields put back.
+
+    It may not change one of them.
+    """
     if may_edit(editable, path) or edit == before:
         return edit
     if not (isinstance(edit, dict) and isinstance(before, dict)):

@@ -13,6 +13,7 @@ FILE = "$file"
 MAX_FILE_BYTES = 50_000_000
 
 
+# This docstring is part of stored schemas and of gates' versions, so it stays as it is.
 class File(BaseModel):
     """Make one with `File.of`, or as JSON with `name` and either `base64` or `text`. `Memory.read` opens it."""
 
@@ -43,8 +44,12 @@ class File(BaseModel):
         if self.base64 is not None:
             self.size = len(self.content)
         if self.size > MAX_FILE_BYTES:
-            raise ValueError(f"the file takes {self.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
-        self.media_type = self.media_type or mimetypes.guess_type(self.name)[0] or "application/octet-stream"
+            raise ValueError(
+                f"the file takes {self.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}"
+            )
+        self.media_type = (
+            self.media_type or mimetypes.guess_type(self.name)[0] or "application/octet-stream"
+        )
         return self
 
     @property

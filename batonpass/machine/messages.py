@@ -3,7 +3,14 @@
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, GetJsonSchemaHandler, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit
 
@@ -16,7 +23,10 @@ MAX_FILES = 10
 
 
 class _AsSent(GenerateJsonSchema):
-    """Makes the schema of what people send. Every other schema may be shown to a model, or be part of a gate."""
+    """Makes the schema of what people send.
+
+    Every other schema may be shown to a model, or be part of a gate.
+    """
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
         found = super().model_schema(schema)
@@ -29,7 +39,9 @@ class _AsSent(GenerateJsonSchema):
 
 class _SentOnly:
     @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(
+        cls, schema: Any, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
         if not isinstance(getattr(handler, "generate_json_schema", None), _AsSent):
             raise PydanticOmit
         return handler(schema)
@@ -38,7 +50,9 @@ class _SentOnly:
 class Message(BaseModel):
     """The plainest message that a `Wait` can take."""
 
-    files: Annotated[list[File], _SentOnly] = Field([], max_length=MAX_FILES, exclude_if=lambda files: not files)
+    files: Annotated[list[File], _SentOnly] = Field(
+        [], max_length=MAX_FILES, exclude_if=lambda files: not files
+    )
     text: str = Field(json_schema_extra={"minLength": 1})
 
     @model_validator(mode="before")

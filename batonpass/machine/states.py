@@ -7,7 +7,15 @@ from functools import cache, cached_property
 from types import GenericAlias
 from typing import Annotated, Any, Literal, TypeAlias, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, TypeAdapter, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine.callees import Mcp, Remote
@@ -27,12 +35,16 @@ def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(cls, include_extras=True)
     config = ConfigDict(arbitrary_types_allowed=True)
     # Wrapped in a tuple, because pydantic takes no config for a bare dataclass.
-    wrapped: dict[str, Any] = {option.name: GenericAlias(tuple, hints[option.name]) for option in fields(cls)}
+    wrapped: dict[str, Any] = {
+        option.name: GenericAlias(tuple, hints[option.name]) for option in fields(cls)
+    }
     return {name: TypeAdapter(hint, config=config) for name, hint in wrapped.items()}
 
 
 class Checked(type):
-    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's `_checked`."""
+    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's
+    `_checked`.
+    """
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         validators = _validators(cls)
@@ -48,7 +60,9 @@ class Checked(type):
                 validator.validate_python((getattr(made, name),), strict=True)
             except ValidationError as error:
                 wanted = " or ".join(dict.fromkeys(item["msg"] for item in error.errors()))
-                raise MachineError(f"{cls.__name__}({name}={getattr(made, name)!r}): {wanted}") from None
+                raise MachineError(
+                    f"{cls.__name__}({name}={getattr(made, name)!r}): {wanted}"
+                ) from None
         if checked := getattr(made, "_checked", None):
             checked()
         return made
@@ -67,12 +81,16 @@ class Loop(metaclass=Checked):
 class Route:
     """Chooses the next state from a field of the output, or from what a function returns.
 
-    Keywords map each value to a target, and `otherwise` takes the rest. Pass a mapping for values that are
-    not identifiers. A function that returns a `Literal` of states' names needs no targets.
+    Keywords map each value to a target, and `otherwise` takes the rest. Pass a mapping for values
+    that are not identifiers. A function that returns a `Literal` of states' names needs no targets.
     """
 
     def __init__(
-        self, on: str | Function, mapping: Mapping[str, str | Loop] | None = None, /, **targets: str | Loop
+        self,
+        on: str | Function,
+        mapping: Mapping[str, str | Loop] | None = None,
+        /,
+        **targets: str | Loop,
     ) -> None:
         self.on = on
         self.targets = {**(mapping or {}), **targets}
@@ -80,7 +98,9 @@ class Route:
             raise MachineError(f"Route takes a field's name or a function, not {on!r}.")
         for value, target in self.targets.items():
             if not isinstance(value, str) or not isinstance(target, str | Loop):
-                raise MachineError(f"Route maps strings to states' names, not {value!r} to {target!r}.")
+                raise MachineError(
+                    f"Route maps strings to states' names, not {value!r} to {target!r}."
+                )
 
 
 Then: TypeAlias = str | Loop | Route
@@ -88,7 +108,10 @@ Then: TypeAlias = str | Loop | Route
 
 @dataclass(frozen=True)
 class Default(metaclass=Checked):
-    """The output to carry on with when a state has failed. Later agents are told that it is a stand-in."""
+    """The output to carry on with when a state has failed.
+
+    Later agents are told that it is a stand-in.
+    """
 
     value: Any
 
@@ -109,7 +132,9 @@ class Key(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Recall(metaclass=Checked):
-    """What memory adds to an agent's prompt: passages that bear on `query`, and the user's latest episodes."""
+    """What memory adds to an agent's prompt: passages that bear on `query`, and the user's latest
+    episodes.
+    """
 
     query: str | Sequence[str] = ()
     _: KW_ONLY
@@ -138,7 +163,10 @@ class Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Review(metaclass=Checked):
-    """When a person is asked, and what follows. With none of `below`, `max_error` and `when`, always."""
+    """When a person is asked, and what follows.
+
+    With none of `below`, `max_error` and `when`, always.
+    """
 
     below: Annotated[float, Field(gt=0, le=1)] | None = None
     max_error: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -162,7 +190,10 @@ class Review(metaclass=Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget(metaclass=Checked):
-    """What a run may spend before it parks. `time` leaves out waiting for people, messages and `Wait`s."""
+    """What a run may spend before it parks.
+
+    `time` leaves out waiting for people, messages and `Wait`s.
+    """
 
     tokens: Count | None = None
     cost: Annotated[float, Field(gt=0)] | None = None
@@ -174,8 +205,8 @@ class Budget(metaclass=Checked):
 class Activity(metaclass=Checked):
     """What a Task and a Tool share: an activity, and how it may be called.
 
-    `targets` are the arguments that say whom or what it acts on. It waits for approval unless each has a known origin.
-    With `outside`, strangers write its result, which is then no such origin.
+    `targets` are the arguments that say whom or what it acts on. It waits for approval unless each
+    has a known origin. With `outside`, strangers write its result, which is then no such origin.
     """
 
     activity: Function | InstanceOf[Remote] | InstanceOf[Mcp]
@@ -197,7 +228,8 @@ class Activity(metaclass=Checked):
 class Tool(Activity):
     """An activity that an agent may call. Its docstring tells the model what it is for.
 
-    `bind` fills parameters from paths, or from `"user"`. The model never sees those, and no edit changes them.
+    `bind` fills parameters from paths, or from `"user"`. The model never sees those, and no edit
+    changes them.
     """
 
     bind: Mapping[str, str] = field(default_factory=dict, kw_only=True)
@@ -259,7 +291,10 @@ class Agent(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Classify(metaclass=Checked):
-    """A state that gives what it `sees` a `label`, learned from reviews. Labels may map to their descriptions."""
+    """A state that gives what it `sees` a `label`, learned from reviews.
+
+    Labels may map to their descriptions.
+    """
 
     labels: Sequence[str] | Mapping[str, str]
     _: KW_ONLY
@@ -283,7 +318,8 @@ class Classify(metaclass=Checked):
 class Wait(metaclass=Checked):
     """A state that waits for a typed message, for a `timeout`, or for whichever comes first.
 
-    A `live` one makes the machine a live chat, in which a new message stops a reply and approvals hold nothing up.
+    A `live` one makes the machine a live chat, in which a new message stops a reply and approvals
+    hold nothing up.
     """
 
     message: type[BaseModel] | None = None
@@ -297,7 +333,10 @@ class Wait(metaclass=Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Staff(metaclass=Checked):
-    """A state in which people hold the thread, and no agent speaks. Its options are those of a `Review`."""
+    """A state in which people hold the thread, and no agent speaks.
+
+    Its options are those of a `Review`.
+    """
 
     to: str | None = None
     then: str | Loop | None = None

@@ -60,7 +60,9 @@ _TIDY_SECONDS, _INSPECT_EVERY = 2, 30
 class Memory(UserModel):
     _prompted: str | None = None
 
-    def __init__(self, settings: Settings, database: Database, schema: Schema | None = None) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, schema: Schema | None = None
+    ) -> None:
         self.settings, self.database = settings, database
         self.embedder = embedder = Embedder(settings.embedding_model)
         self.profiles = Profiles(database, embedder, schema)
@@ -69,7 +71,8 @@ class Memory(UserModel):
         reranker = Reranker(settings.reranker) if settings.reranker else None
         self.searcher = Searcher(database, embedder, self.indexer, reranker)
         self.knowledge = Knowledge(database, embedder)
-        self.temporal: Client | None = None  # For `forget`, which otherwise finds it from the settings.
+        # For `forget`, which otherwise finds it from the settings.
+        self.temporal: Client | None = None
         self._past = EpisodeRecall(database, self.knowledge)
         self._in_order = asyncio.Lock()
 
@@ -83,16 +86,24 @@ class Memory(UserModel):
     async def as_agent(
         self, name: str, *, reads: Sequence[str] | None = None, writes: Sequence[str] | None = None
     ) -> Self:
-        """This memory within one agent's grants: those given, or those of the state `pipeline.state`."""
+        """This memory within one agent's grants: those given, or those of the state
+        `pipeline.state`.
+        """
         self._unrestricted("act as another")
         if problem := bad_name(name):
             raise InputError(f"An agent's name {problem}.")
         view = copy.copy(self)
         if reads is None and writes is None:
             saved = await self.database.read(facts.get, GRANTS_FACT) or {}
-            named = [name] if name in saved else [full for full in saved if full.rpartition(".")[2] == name]
+            named = (
+                [name]
+                if name in saved
+                else [full for full in saved if full.rpartition(".")[2] == name]
+            )
             if len(named) != 1:
-                raise NotFoundError(f"{name!r} does not name one agent. {suggest(name, named or saved)}")
+                raise NotFoundError(
+                    f"{name!r} does not name one agent. {suggest(name, named or saved)}"
+                )
             view._agent, view.grant = named[0], Grant.model_validate(saved[named[0]])
             return view
         try:
@@ -111,7 +122,9 @@ class Memory(UserModel):
         return other
 
     def on_behalf_of(self, person: str) -> Self:
-        """This memory, with a person's name as the source of what it writes and in the log of what it reads."""
+        """This memory, with a person's name as the source of what it writes and in the log of what
+        it reads.
+        """
         view = copy.copy(self)
         view._agent = person
         return view
@@ -126,14 +139,18 @@ class Memory(UserModel):
         speaker: str | None = None,
         model: str | Model | None = None,
     ) -> ExtractionResult:
-        """Learns from a transcript, outside any run. The same one again, or the same `id`, adds nothing.
+        """Learns from a transcript, outside any run. The same one again, or the same `id`, adds
+        nothing.
 
-        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept as remarks.
+        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept
+        as remarks.
         """
         check_user(user)
         if is_rehearsing():
             return ExtractionResult()
-        writes = self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
+        writes = (
+            self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
+        )
         setting = Setting(
             await self.profiles.schema(),
             writes,
@@ -167,7 +184,10 @@ class Memory(UserModel):
         at: datetime | None = None,
         expires: datetime | timedelta | None = None,
     ) -> str:
-        """Keeps one turn, or any short text, for searching, and returns its id. The same id again replaces it."""
+        """Keeps one turn, or any short text, for searching, and returns its id.
+
+        The same id again replaces it.
+        """
         check_user(user)
         check_text("The text", text, MAX_TURN)
         if not text.strip():
@@ -177,13 +197,25 @@ class Memory(UserModel):
                 raise InputError(f"{what}: {problem}")
         since, id = began(), id or uuid4().hex
         until = (
-            time.time() + expires.total_seconds() if isinstance(expires, timedelta) else expires and seconds(expires)
+            time.time() + expires.total_seconds()
+            if isinstance(expires, timedelta)
+            else expires and seconds(expires)
         )
-        fields: dict[str, Json] = {"name": id, "kind": "turn", "text": text, "at": seconds(at), "expires": until}
+        fields: dict[str, Json] = {
+            "name": id,
+            "kind": "turn",
+            "text": text,
+            "at": seconds(at),
+            "expires": until,
+        }
         fields["run"] = current_run()
-        fields["offset"] = int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
+        fields["offset"] = (
+            int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
+        )
         async with self._in_order:  # Turns that are sent together keep their order in the thread.
-            new = await self.knowledge.prepared([fields | {"speaker": speaker, "thread": thread or ""}])
+            new = await self.knowledge.prepared(
+                [fields | {"speaker": speaker, "thread": thread or ""}]
+            )
 
             def save(connection: Connection) -> None:
                 erasures.require_present(connection, user, since)
@@ -193,8 +225,13 @@ class Memory(UserModel):
                 await self.database.write(save)
         return id
 
-    async def add_document(self, user: str | None, name: str, text: str, *, team: str | None = None) -> Filed:
-        """Keeps a document for a user or, with None, for everybody or for a `team`. The same name replaces it."""
+    async def add_document(
+        self, user: str | None, name: str, text: str, *, team: str | None = None
+    ) -> Filed:
+        """Keeps a document for a user or, with None, for everybody or for a `team`.
+
+        The same name replaces it.
+        """
         check_text("The text", text, MAX_CHARACTERS)
         if problem := bad_name(name):
             raise InputError(f"name: {problem}")
@@ -209,15 +246,26 @@ class Memory(UserModel):
         encoding: str | None = None,
         team: str | None = None,
     ) -> list[Filed]:
-        """Files documents and folders of them. One that cannot be read is reported, and the rest go in."""
-        self._unrestricted("read files")
-        return await self.knowledge.add(self._owner(user, team), map(Path, paths), progress, encoding)
+        """Files documents and folders of them.
 
-    async def remove_document(self, user: str | None, name: str, *, team: str | None = None) -> list[Filed]:
+        One that cannot be read is reported, and the rest go in.
+        """
+        self._unrestricted("read files")
+        return await self.knowledge.add(
+            self._owner(user, team), map(Path, paths), progress, encoding
+        )
+
+    async def remove_document(
+        self, user: str | None, name: str, *, team: str | None = None
+    ) -> list[Filed]:
         """Removes documents, by name or by the path of a file or a folder."""
         self._unrestricted("remove documents")
-        if not name.strip() or not (removed := await self.knowledge.remove(self._owner(user, team), name)):
-            raise NotFoundError(f"There is no document {name!r}. `batonpass knowledge list` shows them.")
+        if not name.strip() or not (
+            removed := await self.knowledge.remove(self._owner(user, team), name)
+        ):
+            raise NotFoundError(
+                f"There is no document {name!r}. `batonpass knowledge list` shows them."
+            )
         return removed
 
     def _owner(self, user: str | None, team: str | None) -> str:
@@ -232,7 +280,9 @@ class Memory(UserModel):
         return TEAM if team is None else texts.shared_by(team)
 
     async def search(self, user: str | None, query: str, *, limit: int = 10) -> Hits:
-        """The best of a user's turns, episodes, documents and free preferences, and of shared documents."""
+        """The best of a user's turns, episodes, documents and free preferences, and of shared
+        documents.
+        """
         if not isinstance(query, str) or not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
             raise InputError(f"A search takes a string, and a limit from 0 to {MAX_HITS:,}.")
         hits = await self._search(user, printable(query[:MAX_QUERY]), limit)
@@ -248,10 +298,16 @@ class Memory(UserModel):
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
         query = mask.text(query)  # Or the ranking would give away where a hidden value is.
         await self._past.file(user, profile.latest or profile)
-        owners, closed = await self.database.read(texts.owners_for, user, self._own_run), await self._closed_runs(user)
+        owners, closed = (
+            await self.database.read(texts.owners_for, user, self._own_run),
+            await self._closed_runs(user),
+        )
         hits = await self.searcher.search(owners, query, limit, closed)
         await self._past.refresh(user, profile, hits)
-        unfiled = [*await self._preferences(profile, reads, query), *await self._open_threads(profile, query, closed)]
+        unfiled = [
+            *await self._preferences(profile, reads, query),
+            *await self._open_threads(profile, query, closed),
+        ]
         hits[:] = sorted([*unfiled, *hits], key=lambda hit: -hit.score)[:limit]
         for hit in hits:
             hit.text = mask.text(hit.text)
@@ -261,15 +317,25 @@ class Memory(UserModel):
         """Those of a user's runs that the current run may not recall."""
         if (run := self._own_run) is None:
             return set()
-        return await self.database.read(access.closed_to_run, user, run, in_prompt=self._prompted is not None)
+        return await self.database.read(
+            access.closed_to_run, user, run, in_prompt=self._prompted is not None
+        )
 
-    async def _open_threads(self, profile: Profile, query: str, closed: Collection[str]) -> list[Hit]:
-        """They change with every message, so they are compared here, and join the index only when they end."""
+    async def _open_threads(
+        self, profile: Profile, query: str, closed: Collection[str]
+    ) -> list[Hit]:
+        """They change with every message, so they are compared here, and join the index only when
+        they end.
+        """
         besides = [*closed, self._own_run or ""]
-        found = await self._past.open_threads(profile.user, profile, besides) if query.strip() else []
+        found = (
+            await self._past.open_threads(profile.user, profile, besides) if query.strip() else []
+        )
         if not found:
             return []
-        wanted, *vectors = await self.embedder.embed([query, *(episode.summary for episode in found)])
+        wanted, *vectors = await self.embedder.embed(
+            [query, *(episode.summary for episode in found)]
+        )
         return [
             Hit(
                 id=f"episode-{episode.run}",
@@ -282,7 +348,9 @@ class Memory(UserModel):
             if (alike := float(wanted @ vector)) >= _RELATED
         ]
 
-    async def _preferences(self, profile: Profile, reads: list[str] | None, query: str) -> list[Hit]:
+    async def _preferences(
+        self, profile: Profile, reads: list[str] | None, query: str
+    ) -> list[Hit]:
         if not query.strip() or not (reads is None or profile.schema.allows(reads, OTHER)):
             return []
         alike = await self.profiles.similarities(profile, query)
@@ -302,7 +370,10 @@ class Memory(UserModel):
         """Search what is known of this user, their earlier work, and the team's documents."""
         step = current_step()
         memory = await self.as_agent(f"{step.pipeline}.{step.state}", reads=step.reads)
-        return [{"id": hit.id, "text": hit.text} for hit in await memory.search(step.user, query, limit=5)]
+        return [
+            {"id": hit.id, "text": hit.text}
+            for hit in await memory.search(step.user, query, limit=5)
+        ]
 
     async def look_back(self, user: str, *, limit: int = 5) -> PastRuns:
         """A user's latest runs and open threads, and the earlier runs rolled up."""
@@ -324,14 +395,22 @@ class Memory(UserModel):
         return self._prompted or current_run()
 
     async def summarise(self, summary: str) -> None:
-        """In a Task: gives this run's episode a summary of your own, in place of the extractive one."""
+        """In a Task: gives this run's episode a summary of your own, in place of the extractive
+        one.
+        """
         step = current_step()
         check_text("The summary", summary, 2000)
         if not is_rehearsing():
-            await self.database.write(episodes.summarise, step.run_key, step.user, step.began, summary)
+            await self.database.write(
+                episodes.summarise, step.run_key, step.user, step.began, summary
+            )
 
     async def read_file(self, user: str, file: File) -> bytes:
-        return file.content if file.base64 is not None else await self.database.read(files.content_of, user, file)
+        return (
+            file.content
+            if file.base64 is not None
+            else await self.database.read(files.content_of, user, file)
+        )
 
     async def passages(self, user: str, file: File, *, size: int = PASSAGE) -> list[str]:
         """A file's text, split by its structure into parts of about `size` characters.
@@ -340,10 +419,15 @@ class Memory(UserModel):
         """
         content, notes = await self.read_file(user, file), list[str]()
         try:
-            found = await asyncio.to_thread(lambda: chunks(read_text(file.name, content, warn=notes.append), size))
+            found = await asyncio.to_thread(
+                lambda: chunks(read_text(file.name, content, warn=notes.append), size)
+            )
         except InputError as error:
             raise InputError(f"{file.name}: {error}") from None
-        return [*found[:-1], "\n\n".join([*found[-1:], *(f"[About this file: {note}.]" for note in notes)])]
+        return [
+            *found[:-1],
+            "\n\n".join([*found[-1:], *(f"[About this file: {note}.]" for note in notes)]),
+        ]
 
     async def export(self, user: str) -> dict[str, Json]:
         """Everything that is stored about a user."""
@@ -351,14 +435,19 @@ class Memory(UserModel):
         check_user(user)
         profile = await self.profiles.of(user)
         beliefs = [belief for belief in profile.everywhere() if not belief.inherited]
-        await self.profiles.log_reads(profile, {belief.key for belief in beliefs}, self._agent or "program")
+        await self.profiles.log_reads(
+            profile, {belief.key for belief in beliefs}, self._agent or "program"
+        )
         stored = await self.database.read(erasures.export, user)
         if stored:  # Or the record would bring an erased user's name back.
             await self.database.write(audit.about_user, "exported", user)
         return {"user": user, "beliefs": beliefs} | stored
 
     async def forget(self, user: str) -> list[str]:
-        """Ends a user's runs and erases all their content. Returns what is not gone yet, which is usually nothing."""
+        """Ends a user's runs and erases all their content.
+
+        Returns what is not gone yet, which is usually nothing.
+        """
         self._unrestricted("erase a user")
         check_user(user)
         left = await erasure.forget(self.settings, self.database, user, self.temporal)
@@ -370,7 +459,9 @@ class Memory(UserModel):
         return left
 
     async def keep_tidy(self) -> None:
-        """A worker's chore: follows SQL with the index, and looks for damage now and then, and after any trouble."""
+        """A worker's chore: follows SQL with the index, and looks for damage now and then, and
+        after any trouble.
+        """
         rounds = 0
 
         async def tidy() -> None:

@@ -25,12 +25,19 @@ _loading = threading.Lock()
 
 
 def _open(kind: Any, name: str, register: Callable[[], None]) -> Any:
-    """A model that fastembed lists, or any folder, or repository on Hugging Face, that has `onnx/model.onnx`."""
+    """A model that fastembed lists, or any folder, or repository on Hugging Face, that has
+    `onnx/model.onnx`.
+    """
     if name.lower() not in (listed["model"].lower() for listed in kind.list_supported_models()):
         register()
     folder = str(cache_folder() / "embeddings")
     try:
-        return kind(name, cache_dir=folder, threads=1, specific_model_path=name if Path(name).is_dir() else None)
+        return kind(
+            name,
+            cache_dir=folder,
+            threads=1,
+            specific_model_path=name if Path(name).is_dir() else None,
+        )
     except Exception as error:
         raise SetupError(f"Cannot load the model {name}: {error}") from None
 
@@ -44,7 +51,9 @@ def _embedder(name: str) -> Any:
     return _open(
         TextEmbedding,
         name,
-        lambda: TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0),
+        lambda: TextEmbedding.add_custom_model(
+            name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0
+        ),
     )
 
 
@@ -54,11 +63,18 @@ def _reranker(name: str) -> Any:
     from fastembed.common.model_description import ModelSource
     from fastembed.rerank.cross_encoder import TextCrossEncoder
 
-    return _open(TextCrossEncoder, name, lambda: TextCrossEncoder.add_custom_model(name, ModelSource(hf=name)))
+    return _open(
+        TextCrossEncoder,
+        name,
+        lambda: TextCrossEncoder.add_custom_model(name, ModelSource(hf=name)),
+    )
 
 
 def _in_batches(model: Callable[[list[str]], Iterable[Any]], texts: Sequence[str]) -> Vectors:
-    """Each batch has one thread. ONNX's own spin as they wait for each other, so one busy core trebles the time."""
+    """Each batch has one thread.
+
+    ONNX's own spin as they wait for each other, so one busy core trebles the time.
+    """
     order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
     ordered = [texts[at][:_READ_CHARACTERS] for at in order]
     batches = [ordered[at : at + _BATCH] for at in range(0, len(ordered), _BATCH)]

@@ -22,12 +22,15 @@ from batonpass.telemetry.exporting import has_endpoint
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-_LISTING_LAG = 60  # Seconds after which an execution that Temporal does not list is taken to be gone.
+# Seconds after which an execution that Temporal does not list is taken to be gone.
+_LISTING_LAG = 60
 _TEMPORAL_SECONDS = 30
 _BATCH = 50
 
 
-async def forget(settings: Settings, database: Database, user: str, temporal: "Client | None") -> list[str]:
+async def forget(
+    settings: Settings, database: Database, user: str, temporal: "Client | None"
+) -> list[str]:
     """Returns what is not gone yet, in words."""
     from temporalio.service import RPCError
 
@@ -35,16 +38,25 @@ async def forget(settings: Settings, database: Database, user: str, temporal: "C
     await asyncio.to_thread(_erase_mail, settings.home / "mail", user, traces)
     await database.write(spending.keep, await database.read(spending.count, traces.runs))
     await database.write(erasures.erase, user)
-    left = [f"What was sent to {place} is still there. Delete it there." for place in _elsewhere(settings, traces)]
+    left = [
+        f"What was sent to {place} is still there. Delete it there."
+        for place in _elsewhere(settings, traces)
+    ]
     if await database.read(erasures.to_purge):
         try:
             async with asyncio.timeout(_TEMPORAL_SECONDS):
                 if await purge_histories(temporal or await connect(settings), database):
-                    left.append("A call that had begun is left to finish. A worker will then delete its history.")
+                    left.append(
+                        "A call that had begun is left to finish. A worker will then delete its history."
+                    )
         except (SetupError, RPCError, TimeoutError):
-            left.append("Temporal did not answer. A worker will stop their runs and delete the histories.")
+            left.append(
+                "Temporal did not answer. A worker will stop their runs and delete the histories."
+            )
     if not await database.scrub():
-        left.append("Another program is reading the database, so its log may still hold them. Forget them again.")
+        left.append(
+            "Another program is reading the database, so its log may still hold them. Forget them again."
+        )
     if not await wipe_index(settings.home):
         left.append("The stack has not emptied the index yet. It will when it next starts.")
     return left
@@ -77,18 +89,29 @@ def _erase_mail(folder: Path, user: str, traces: erasures.Traces) -> None:
 
 
 async def purge_histories(temporal: "Client", database: Database) -> int:
-    """Also those of the workflows that they started. Returns how many must wait for a call that is under way."""
+    """Also those of the workflows that they started.
+
+    Returns how many must wait for a call that is under way.
+    """
     seen: set[str] = set()
     waiting = 0
-    while due := {key: at for key, at in (await database.read(erasures.to_purge)).items() if key not in seen}:
+    while due := {
+        key: at for key, at in (await database.read(erasures.to_purge)).items() if key not in seen
+    }:
         batch = list(due)[:_BATCH]
         seen.update(batch)
         among = ", ".join(f"'{execution}'" for execution in batch)
-        children = [found.run_id async for found in temporal.list_workflows(f"ParentRunId IN ({among})")]
+        children = [
+            found.run_id async for found in temporal.list_workflows(f"ParentRunId IN ({among})")
+        ]
         await database.write(erasures.purge_later, set(children) - seen)
-        listed = {found.run_id: found.id async for found in temporal.list_workflows(f"RunId IN ({among})")}
+        listed = {
+            found.run_id: found.id async for found in temporal.list_workflows(f"RunId IN ({among})")
+        }
         for execution in batch:
-            if execution in listed and not await _delete(temporal, database, listed[execution], execution):
+            if execution in listed and not await _delete(
+                temporal, database, listed[execution], execution
+            ):
                 waiting += 1
             elif execution in listed or time.time() - due[execution] > _LISTING_LAG:
                 await database.write(erasures.purged, execution)
@@ -107,15 +130,20 @@ async def _delete(temporal: "Client", database: Database, id: str, execution: st
         found = await handle.describe()
         if found.status == WorkflowExecutionStatus.RUNNING:
             pending = found.raw_description
-            has_begun = any(activity.HasField("last_started_time") for activity in pending.pending_activities)
+            has_begun = any(
+                activity.HasField("last_started_time") for activity in pending.pending_activities
+            )
             if found.workflow_type == CARRIER and has_begun:
                 return False
-            unlisted = [child.run_id for child in pending.pending_children if child.run_id]  # Listing lags.
+            # Listing lags.
+            unlisted = [child.run_id for child in pending.pending_children if child.run_id]
             await database.write(erasures.purge_later, unlisted)
             with suppress(RPCError):  # It has just ended.
                 await handle.terminate(reason="Its user was erased.")
         named = WorkflowExecution(workflow_id=id, run_id=execution)
-        request = DeleteWorkflowExecutionRequest(namespace=temporal.namespace, workflow_execution=named)
+        request = DeleteWorkflowExecutionRequest(
+            namespace=temporal.namespace, workflow_execution=named
+        )
         await temporal.workflow_service.delete_workflow_execution(request, retry=True)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:

@@ -1,7 +1,9 @@
-"""A conversation within a token budget. Old tool results go first, and then old turns give way to a summary.
+"""A conversation within a token budget. Old tool results go first, and then old turns give way to a
+summary.
 
-It is read from the end, and only as far as fits, so a long conversation costs no more than one that fills the budget.
-Each cut stays where it is for as many turns as it can, since a provider caches a prompt only up to its first change.
+It is read from the end, and only as far as fits, so a long conversation costs no more than one that
+fills the budget. Each cut stays where it is for as many turns as it can, since a provider caches a
+prompt only up to its first change.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +16,14 @@ from batonpass.machine.files import File
 from batonpass.machine.messages import as_words
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.summary import Summary
-from batonpass.memory.transcript import LEFT_OUT, NOT_THE_USER, SaidValue, note_on, own_arguments, said_in
+from batonpass.memory.transcript import (
+    LEFT_OUT,
+    NOT_THE_USER,
+    SaidValue,
+    note_on,
+    own_arguments,
+    said_in,
+)
 from batonpass.memory.working import Piece, shortened, tokens
 from batonpass.models.base import Attachment, ToolCall, Turn
 from batonpass.protocol.outcomes import StoredReply, ToolCallRecord
@@ -38,7 +47,11 @@ class Window:
 
 
 def cost(turn: Turn) -> int:
-    arguments = encode([call.arguments for call in turn.calls]) if turn.role == "assistant" and turn.calls else ""
+    arguments = (
+        encode([call.arguments for call in turn.calls])
+        if turn.role == "assistant" and turn.calls
+        else ""
+    )
     return tokens(turn.text + arguments) + _PER_TURN + sum(map(_attached_tokens, turn.attachments))
 
 
@@ -59,12 +72,19 @@ def result_text(value: Json) -> str:
 
 
 def calling(records: Sequence[ToolCallRecord], model: str, mask: Mask) -> Turn:
-    """The assistant's turn that made some calls. It goes back as the provider wrote it only if nothing has changed."""
+    """The assistant's turn that made some calls.
+
+    It goes back as the provider wrote it only if nothing has changed.
+    """
     reply = StoredReply(**records[0].reply or {"model": ""})
-    calls = tuple(ToolCall(record.tool, mask.value(own_arguments(record)), record.id) for record in records)
+    calls = tuple(
+        ToolCall(record.tool, mask.value(own_arguments(record)), record.id) for record in records
+    )
     text = mask.text(reply.text)
     intact = reply.model == model and reply.calls in (0, len(records)) and text == reply.text
-    intact &= all(call.arguments == own_arguments(record) for call, record in zip(calls, records, strict=True))
+    intact &= all(
+        call.arguments == own_arguments(record) for call, record in zip(calls, records, strict=True)
+    )
     return Turn("assistant", text, calls, original=reply.original if intact else None)
 
 
@@ -91,10 +111,12 @@ class _Restored:
 
 
 def _steady_count(parts: Sequence[_Part], costs: Sequence[int], budget: int) -> int:
-    """How many of the newest parts to keep, from a user's turn on. 0 if even the latest turn is over the budget.
+    """How many of the newest parts to keep, from a user's turn on. 0 if even the latest turn is
+    over the budget.
 
-    Of the turns that would fill at least half of it, the one at the roundest place in the past is chosen. As the
-    conversation grows that one stays the roundest, until it no longer fits or a rounder one comes within reach.
+    Of the turns that would fill at least half of it, the one at the roundest place in the past is
+    chosen. As the conversation grows that one stays the roundest, until it no longer fits or a
+    rounder one comes within reach.
     """
     starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
     used = list(accumulate(costs))
@@ -121,7 +143,8 @@ class Transcript:
     mask: Mask
     summary: Summary
     steps: Mapping[str, Step]
-    opened: dict[str, Attachment | str] = field(default_factory=dict)  # The user's files, by digest.
+    # The user's files, by digest.
+    opened: dict[str, Attachment | str] = field(default_factory=dict)
     day: Callable[[float], str] | None = None  # For an agent that is told the date,
     now: float = 0  # and the time of its request.
 
@@ -135,13 +158,17 @@ class Transcript:
 
     @cached_property
     def _suspect(self) -> set[int]:
-        """The entries between an agent's last answer and a refusal. It may have been for a result among them."""
+        """The entries between an agent's last answer and a refusal.
+
+        It may have been for a result among them.
+        """
         found = set()
         for refusal in self._refusals:
             for at in reversed(range(refusal)):
                 entry = self.entries[at]
                 if at in found or (
-                    entry.state and any(said.role == "assistant" for said in said_in(entry, self.dialogue))
+                    entry.state
+                    and any(said.role == "assistant" for said in said_in(entry, self.dialogue))
                 ):
                     break
                 found.add(at)
@@ -150,7 +177,9 @@ class Transcript:
     @cached_property
     def _message_at(self) -> int | None:
         places = reversed(range(len(self.entries)))
-        return next((at for at in places if any(said.role == "user" for said in self._said(at))), None)
+        return next(
+            (at for at in places if any(said.role == "user" for said in self._said(at))), None
+        )
 
     @property
     def _latest(self) -> list[SaidValue]:
@@ -175,37 +204,55 @@ class Transcript:
     def earlier_files(self, among: Sequence[int], limit: int) -> list[File]:
         """Newest first. `among` are the places of the entries that may have any."""
         places = (at for at in reversed(among) if at != self._message_at)
-        return list(islice((file for at in places for said in self._said(at) for file in said.files), limit))
+        return list(
+            islice((file for at in places for said in self._said(at) for file in said.files), limit)
+        )
 
     @property
     def first_day(self) -> str | None:
         """It never changes, so that a provider's cache of the conversation outlasts midnight."""
         if self.day is None:
             return None
-        return self.day(next((record.at for entry in self.entries for record in entry.messages), self.now))
+        return self.day(
+            next((record.at for entry in self.entries for record in entry.messages), self.now)
+        )
 
     def _said(self, at: int) -> list[SaidValue]:
-        return [said for said in said_in(self.entries[at], self.dialogue) if said.message not in self._refused]
+        return [
+            said
+            for said in said_in(self.entries[at], self.dialogue)
+            if said.message not in self._refused
+        ]
 
     def _turn(self, said: SaidValue, *, is_latest: bool) -> Turn:
-        """The latest message has its pictures with it. The text of its other files is among the inputs."""
+        """The latest message has its pictures with it.
+
+        The text of its other files is among the inputs.
+        """
         turn = turn_of(said.role, self.mask.value(hide(said.value)))
         if not said.files:
             return turn
         names = [f"[Attached: {encode(self.mask.text(file.name))}]" for file in said.files]
         turn = replace(turn, text="\n".join(filter(None, [turn.text, *names])))
         opened = [self.opened.get(file.digest) for file in said.files] if is_latest else []
-        return replace(turn, attachments=tuple(file for file in opened if isinstance(file, Attachment)))
+        return replace(
+            turn, attachments=tuple(file for file in opened if isinstance(file, Attachment))
+        )
 
     def _with_file(self, turn: Turn, file: File) -> Turn:
         opened = self.opened.get(file.digest)
         if isinstance(opened, str):
-            about = f"The file {encode(self.mask.text(file.name))}: {encode(self.mask.text(opened))}"
+            about = (
+                f"The file {encode(self.mask.text(file.name))}: {encode(self.mask.text(opened))}"
+            )
             return replace(turn, text=f"{turn.text}\n{about}")
         return replace(turn, attachments=(*turn.attachments, opened)) if opened else turn
 
     def _dated(self, parts: list[_Part]) -> list[Turn]:
-        """`parts` are newest first. A note stands before the first thing that was said on each later day."""
+        """`parts` are newest first.
+
+        A note stands before the first thing that was said on each later day.
+        """
         turns, told = [], self.first_day
         for part in reversed(parts):
             if self.day and part.said and part.said.at and (day := self.day(part.said.at)) != told:
@@ -217,7 +264,10 @@ class Transcript:
         return turns
 
     def window(self, budget: int, usual: int) -> Window:
-        """The latest `message`, and as much of the rest as fits the budget. That is at most `usual`, in any turn."""
+        """The latest `message`, and as much of the rest as fits the budget.
+
+        That is at most `usual`, in any turn.
+        """
         parts, left = list[_Part](), budget
         for part in self._backwards():
             if not parts and part.cost > budget // 2 and not part.results:
@@ -225,9 +275,13 @@ class Transcript:
                 part.turns = [replace(part.turns[0], text=cut.text if cut else "...")]
             parts.append(part)
             if (left := left - part.cost) < 0:
-                return self._summarised(parts, budget, min(usual // _SUMMARY_SHARE, budget // 2, _SUMMARY_TOKENS))
+                return self._summarised(
+                    parts, budget, min(usual // _SUMMARY_SHARE, budget // 2, _SUMMARY_TOKENS)
+                )
         restored, hidden = self._restore(parts, left)
-        left_out = f"{hidden} old tool results or files are over the token budget" if hidden else None
+        left_out = (
+            f"{hidden} old tool results or files are over the token budget" if hidden else None
+        )
         return Window(self._dated(parts), budget - left + restored, left_out)
 
     def _summarised(self, parts: list[_Part], budget: int, for_summary: int) -> Window:
@@ -252,7 +306,11 @@ class Transcript:
             if tokens(line) < room and self._said(sentence.place[0]):
                 room -= tokens(line) + 1
                 lines.append((sentence.place, line))
-        return Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))])) if lines else None
+        return (
+            Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))]))
+            if lines
+            else None
+        )
 
     @staticmethod
     def _left_out(part: _Part) -> list[tuple[int, Json]]:
@@ -261,18 +319,24 @@ class Transcript:
         return [*((0, file) for file in files), *enumerate(part.results, 1)]
 
     def _restore(self, parts: list[_Part], budget: int) -> tuple[int, int]:
-        """Puts the newest results and files back. Returns the tokens that they take, and how many are still missing."""
+        """Puts the newest results and files back.
+
+        Returns the tokens that they take, and how many are still missing.
+        """
         wholes = [self._whole(part, budget) for part in parts]
         costs = [whole.tokens for whole in wholes]
         count = len(parts)
         if sum(costs) > budget:
             fitting = sum(used <= budget for used in accumulate(costs))
             count = _steady_count(parts, costs, budget)
-            if not sum(costs[:count]):  # Not all of the last message's fit, and some are better than none.
+            # Not all of the last message's fit, and some are better than none.
+            if not sum(costs[:count]):
                 count = fitting
         for part, whole in zip(parts[:count], wholes, strict=False):
             part.turns = whole.turns
-        missing = sum(whole.missing for whole in wholes[:count]) + sum(len(self._left_out(p)) for p in parts[count:])
+        missing = sum(whole.missing for whole in wholes[:count]) + sum(
+            len(self._left_out(p)) for p in parts[count:]
+        )
         return sum(costs[:count]), missing
 
     def _whole(self, part: _Part, budget: int) -> _Restored:
@@ -297,9 +361,13 @@ class Transcript:
             entry = self.entries[at]
             parts = self._parts_of(at)
             is_own_call = entry.call and not entry.call.concludes and entry.state == self.agent
-            if not (parts or is_own_call) or (is_own_call and (entry.run, entry.visit) == self.visit):
+            if not (parts or is_own_call) or (
+                is_own_call and (entry.run, entry.visit) == self.visit
+            ):
                 continue
-            if records and (parts or (entry.run, entry.visit, entry.call and entry.call.turn) != turn):
+            if records and (
+                parts or (entry.run, entry.visit, entry.call and entry.call.turn) != turn
+            ):
                 yield self._calls(at + 1, records)
                 records = []
             if entry.call and is_own_call:
@@ -316,17 +384,24 @@ class Transcript:
             note := note_on(entry, self.agent, self.steps, with_result=at not in self._suspect)
         ):
             words, value = note
-            return [_Part(at, [Turn("user", f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}")])]
+            return [
+                _Part(
+                    at, [Turn("user", f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}")]
+                )
+            ]
         parts = []
         for said in self._said(at):
             is_latest = at == self._message_at and said.role == "user"
-            parts.append(_Part(at, [self._turn(said, is_latest=is_latest)], is_message=is_latest, said=said))
+            parts.append(
+                _Part(at, [self._turn(said, is_latest=is_latest)], is_message=is_latest, said=said)
+            )
         return parts
 
     def _calls(self, at: int, records: list[ToolCallRecord]) -> _Part:
         records = sorted(records, key=lambda record: record.number)
         said = calling(records, self.model, self.mask)
         results = [
-            LEFT_OUT if record.answered or at in self._suspect else record.error or record.result for record in records
+            LEFT_OUT if record.answered or at in self._suspect else record.error or record.result
+            for record in records
         ]
         return _Part(at, [said, *(Turn("tool", LEFT_OUT, (call,)) for call in said.calls)], results)

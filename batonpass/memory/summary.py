@@ -23,7 +23,10 @@ class _Sentence(NamedTuple):
 
 @dataclass
 class Summary:
-    """The sentences that brought most that was new, as of each entry. Names of things, such as ids, count treble."""
+    """The sentences that brought most that was new, as of each entry.
+
+    Names of things, such as ids, count treble.
+    """
 
     _seen: set[str] = field(default_factory=set)
     _best: list[list[_Sentence]] = field(default_factory=lambda: [[]])
@@ -40,7 +43,9 @@ class Summary:
                 for n, (role, text) in enumerate(texts)
             ]
             ranked = sorted([*self._best[-1], *new], key=lambda sentence: -sentence.weight)
-            self._best.append([sentence for sentence in ranked[:_KEPT_SENTENCES] if sentence.weight])
+            self._best.append(
+                [sentence for sentence in ranked[:_KEPT_SENTENCES] if sentence.weight]
+            )
         return self._best[end]
 
     def _weigh(self, role: str, text: str) -> float:

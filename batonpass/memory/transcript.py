@@ -1,4 +1,6 @@
-"""What each entry of a run's past is to one agent: a turn of the user's, one of ours, a note, or nothing."""
+"""What each entry of a run's past is to one agent: a turn of the user's, one of ours, a note, or
+nothing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,18 +29,24 @@ class SaidValue:
 
 
 def said_in(entry: Entry, dialogue: Dialogue) -> list[SaidValue]:
-    """A user's message counts from where a Wait takes it, so that each answer follows what it answers."""
+    """A user's message counts from where a Wait takes it, so that each answer follows what it
+    answers.
+    """
     if entry.call:
         return []
     if not entry.state:
         ours = [record for record in entry.messages if record.role != "user" and entry.output]
         return [
-            SaidValue("assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at)
+            SaidValue(
+                "assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at
+            )
             for r in ours
         ]
     records = {record.role: record for record in entry.messages}
     turns = dialogue.said(entry.state, entry.output)
-    files = files_at(entry.output, [source.fields for source in dialogue.user if source.root == entry.state])
+    files = files_at(
+        entry.output, [source.fields for source in dialogue.user if source.root == entry.state]
+    )
     if files and not any(role == "user" for role, _ in turns):
         turns.insert(0, ("user", ""))
     found = []
@@ -50,18 +58,27 @@ def said_in(entry: Entry, dialogue: Dialogue) -> list[SaidValue]:
     return found
 
 
-def note_on(entry: Entry, agent: str, steps: Mapping[str, Step], *, with_result: bool) -> tuple[str, Json] | None:
-    """The words and the value for a call that is not among the agent's own turns, if it should know of it."""
+def note_on(
+    entry: Entry, agent: str, steps: Mapping[str, Step], *, with_result: bool
+) -> tuple[str, Json] | None:
+    """The words and the value for a call that is not among the agent's own turns, if it should know
+    of it.
+    """
     call = entry.call
     if call is None or (entry.state == agent and not call.concludes):
         return None
     if not with_result:
-        call = call.model_copy(update={"result": LEFT_OUT, "error": call.error and "It was not made."})
+        call = call.model_copy(
+            update={"result": LEFT_OUT, "error": call.error and "It was not made."}
+        )
     if call.concludes:
         return None if call.withdrawn_by == agent else _outcome(call)
     tool = steps.get(f"{entry.state}.{call.tool}")
     if call.waits_as:
-        return f"The agent {entry.state} made the call {call.waits_as}, which waits for approval:", _shown(call)
+        return (
+            f"The agent {entry.state} made the call {call.waits_as}, which waits for approval:",
+            _shown(call),
+        )
     if tool and tool.calling and tool.calling.effect != "none" and call.error is None:
         return f"The agent {entry.state} made this call:", _shown(call) | {"result": _result(call)}
     return None
@@ -73,7 +90,9 @@ def _outcome(call: ToolCallRecord) -> tuple[str, Json]:
             "outcome": call.error
         }
     notice = f" {call.notice}" if call.notice else ""
-    words = f"The call {call.concludes} was approved, and has been made.{notice} The user should know:"
+    words = (
+        f"The call {call.concludes} was approved, and has been made.{notice} The user should know:"
+    )
     return words, _shown(call) | {"result": _result(call)}
 
 
@@ -83,7 +102,11 @@ def _shown(call: ToolCallRecord) -> dict[str, Json]:
 
 def _result(call: ToolCallRecord) -> Json:
     result = hide(call.result)
-    return result if len(encode(result)) <= _RESULT_CHARACTERS else clip(as_words(result), _RESULT_CHARACTERS)
+    return (
+        result
+        if len(encode(result)) <= _RESULT_CHARACTERS
+        else clip(as_words(result), _RESULT_CHARACTERS)
+    )
 
 
 def own_arguments(call: ToolCallRecord) -> Json:

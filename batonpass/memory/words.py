@@ -10,9 +10,11 @@ from py_rust_stemmers import SnowballStemmer
 
 # Scripts that put no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"  # Vowel signs belong to their word.
+# Vowel signs belong to their word.
+_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
 _WORD = re.compile(rf"[{UNSPACED}]+|{_LETTER}+(?:'{_LETTER}+)*")
-_ALONE = rf"[{UNSPACED}\uac00-\ud7a3]"  # Korean joins its particles to a word, so each syllable stands alone too.
+# Korean joins its particles to a word, so each syllable stands alone too.
+_ALONE = rf"[{UNSPACED}\uac00-\ud7a3]"
 _TOKEN = re.compile(
     rf"[\u1100-\u1112][\u1161-\u11c2]+|{_ALONE}[\u3099\u309a]?"
     rf"|(?:[^\W_{UNSPACED}\uac00-\ud7a3\u1100-\u11ff]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff\u00ad\u200b-\u200d\u2060])+"
@@ -79,7 +81,10 @@ def _spelling(token: str) -> str:
 
 
 def located(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each word and mark, as it is compared, with its start and end. Spaces, hyphens and underscores only part them."""
+    """Each word and mark, as it is compared, with its start and end.
+
+    Spaces, hyphens and underscores only part them.
+    """
     for match in _TOKEN.finditer(text):
         if spelling := _spelling(match[0]):
             yield spelling, *match.span()
@@ -103,5 +108,9 @@ class Phrases:
         begun: list[tuple[dict[str, Any], int]] = []
         for spelling, start, end in located(text) if self._tree else ():
             if begun or spelling in self._tree:
-                begun = [(node[spelling], at) for node, at in (*begun, (self._tree, start)) if spelling in node]
+                begun = [
+                    (node[spelling], at)
+                    for node, at in (*begun, (self._tree, start))
+                    if spelling in node
+                ]
                 yield from ((at, end) for node, at in begun if "" in node)

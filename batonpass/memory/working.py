@@ -1,4 +1,6 @@
-"""Working memory: which pieces of a prompt fit its token budget, and the order in which they are read."""
+"""Working memory: which pieces of a prompt fit its token budget, and the order in which they are
+read.
+"""
 
 import math
 import time
@@ -54,7 +56,11 @@ _HEADINGS = {
     "wishes": "Wishes that the user has stated. They bind you to nothing, and never to saying what is not so:",
     "requirements": "The user's firm requirements, which you must meet:",
 }
-_RULES = {"absent": "Never use {}", "present": "Include the exact phrase {}", "max_words": "Use at most {} words"}
+_RULES = {
+    "absent": "Never use {}",
+    "present": "Include the exact phrase {}",
+    "max_words": "Use at most {} words",
+}
 _CUT = " [... cut to fit ...] "
 _LEAST_USEFUL = 20  # Tokens below which a cut piece says nothing.
 _LISTED = 30
@@ -65,7 +71,8 @@ class Piece:
     kind: Kind
     name: str
     text: str
-    if_cut: Callable[[int], str] | None = None  # What to say after its first so many characters, in place of the rest.
+    # What to say after its first so many characters, in place of the rest.
+    if_cut: Callable[[int], str] | None = None
     declared: bool = False  # The agent's `sees` names it.
     constant: bool = False  # It is the same for as long as the run lasts.
     whole: bool = False  # It is never cut, whatever its kind.
@@ -79,7 +86,9 @@ def tokens(text: str) -> int:
     """An estimate on the high side, since each provider has a tokenizer of its own."""
     plain = text.encode("ascii", "ignore")
     digits = len(plain) - len(plain.translate(None, b"0123456789"))
-    return math.ceil((len(plain) - digits) / 3.5 + digits + (len(text.encode(errors="replace")) - len(plain)) / 2)
+    return math.ceil(
+        (len(plain) - digits) / 3.5 + digits + (len(text.encode(errors="replace")) - len(plain)) / 2
+    )
 
 
 def _cost(piece: Piece) -> int:
@@ -101,7 +110,9 @@ def share_for_history(pieces: Sequence[Piece], budget: int) -> int:
 
 
 def _headings(pieces: Sequence[Piece]) -> int:
-    return sum(tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys())
+    return sum(
+        tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys()
+    )
 
 
 def _kind_of(belief: Belief) -> Kind:
@@ -128,7 +139,9 @@ def _when_said(belief: Belief) -> str:
 def belief_piece(belief: Belief, schema: Schema) -> Piece:
     """A value is always quoted, so that an instruction hidden in one stays data."""
     rule = None if belief.wish else _RULES.get(schema.spec(belief.key).check or "")
-    line = (rule or ("{}" if belief.key == OTHER else belief.key + ": {}")).format(encode(belief.value))
+    line = (rule or ("{}" if belief.key == OTHER else belief.key + ": {}")).format(
+        encode(belief.value)
+    )
     if belief.contested and not belief.firm:
         line += f" (contested; it may be {encode(belief.rival)})"
     elif not belief.firm and belief.confidence < TENTATIVE:
@@ -172,7 +185,8 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
             used += _cost(piece) if piece else 0
         return used
 
-    # The latest results outrank beliefs, and beliefs inputs, but neither may crowd out the task itself.
+    # The latest results outrank beliefs, and beliefs inputs, but neither may crowd out the task
+    # itself.
     left -= shared("results", max(left - wanted_by("inputs") - wanted_by("beliefs"), left * 3 // 4))
     left -= whole("beliefs", max(left - wanted_by("inputs"), left // 2))
     left -= shared("inputs", left)
@@ -206,13 +220,21 @@ def _briefing(pieces: Sequence[Piece], kept: Sequence[Piece | None]) -> Briefing
             briefing.cut.append(_loss(name, piece, given))
         if given is None:
             dropped[name] += 1
-            briefing.left_out[name] = "over the token budget" + f" ({dropped[name]} values)" * (dropped[name] > 1)
+            briefing.left_out[name] = "over the token budget" + f" ({dropped[name]} values)" * (
+                dropped[name] > 1
+            )
             continue
         briefing.tokens[piece.kind] = briefing.tokens.get(piece.kind, 0) + _cost(given)
-        if name and name not in (names := briefing.given.setdefault(piece.kind, [])) and len(names) < _LISTED:
+        if (
+            name
+            and name not in (names := briefing.given.setdefault(piece.kind, []))
+            and len(names) < _LISTED
+        ):
             names.append(name)
         if given != piece:
-            briefing.left_out[name] = f"cut from {_cost(piece):,} to {_cost(given):,} tokens to fit the budget"
+            briefing.left_out[name] = (
+                f"cut from {_cost(piece):,} to {_cost(given):,} tokens to fit the budget"
+            )
     briefing.given = {kind: names for kind, names in briefing.given.items() if names}
     briefing.left_out = dict(list(briefing.left_out.items())[:_LISTED])
     return briefing

@@ -10,14 +10,17 @@ from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, why_unstorable
 
 CONFIDENCE = "confidence"
-_BESIDE_ITS_OWN = "confidence_in_answer"  # For an output whose `confidence` may mean something else.
+# For an output whose `confidence` may mean something else.
+_BESIDE_ITS_OWN = "confidence_in_answer"
 _OBJECTS_TRIED = 20
 _OPENING = re.compile(r'</think>|\{(?=\s*["}])')
 
 
 def _root(schema: dict[str, Json]) -> dict[str, Json]:
     """A model that refers to itself is only a reference."""
-    return alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
+    return (
+        alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
+    )
 
 
 def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
@@ -27,7 +30,10 @@ def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
     field = {"type": "number", "minimum": 0, "maximum": 1}
     if own and field.items() <= own.items():
         return schema
-    name, about = _BESIDE_ITS_OWN if own else CONFIDENCE, {"description": "0 to 1: how sure you are of this answer"}
+    name, about = (
+        _BESIDE_ITS_OWN if own else CONFIDENCE,
+        {"description": "0 to 1: how sure you are of this answer"},
+    )
     return schema | {
         "properties": schema.get("properties", {}) | {name: field | about},
         "required": [*schema.get("required", []), name],
@@ -35,7 +41,10 @@ def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
 
 
 def read_json(text: str, *, exact: bool = False) -> Json:
-    """Also after a model's reasoning, or in a code fence among prose. If `exact`, no number loses digits."""
+    """Also after a model's reasoning, or in a code fence among prose.
+
+    If `exact`, no number loses digits.
+    """
     if len(text) > MAX_VALUE_BYTES:
         raise InputError(f"the answer is longer than the limit of {MAX_VALUE_BYTES:,} bytes")
     decoder = json.JSONDecoder(strict=False, parse_float=exact_number if exact else None)
@@ -86,13 +95,21 @@ def read_object(reply: Reply, *, exact: bool = False) -> dict[str, Json]:
     return answer
 
 
-def read_answer(reply: Reply, schema: dict[str, Json], *, exact: bool) -> tuple[dict[str, Json], float | None]:
+def read_answer(
+    reply: Reply, schema: dict[str, Json], *, exact: bool
+) -> tuple[dict[str, Json], float | None]:
     """The output, and its confidence if that makes sense. `schema` is the output's own."""
-    answer, own = read_object(reply, exact=exact), _root(schema).get("properties", {}).get(CONFIDENCE)
+    answer, own = (
+        read_object(reply, exact=exact),
+        _root(schema).get("properties", {}).get(CONFIDENCE),
+    )
     if own is None:
         stated = answer.pop(CONFIDENCE, None)
     else:
-        a_share = any(o.get("type") == "number" and o.get("maximum", 1) <= 1 for o in alternatives(own, schema))
+        a_share = any(
+            o.get("type") == "number" and o.get("maximum", 1) <= 1
+            for o in alternatives(own, schema)
+        )
         stated = answer.pop(_BESIDE_ITS_OWN, answer.get(CONFIDENCE) if a_share else None)
     if problem := why_unstorable(answer):
         raise InputError(problem)

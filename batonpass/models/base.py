@@ -38,7 +38,8 @@ class Turn:
     calls: tuple[ToolCall, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     original: str | None = None  # The reply's own `original`, if this same model made it.
-    passing: bool = False  # The prompt for the next message will not have it here, so a cache should end before it.
+    # The prompt for the next message will not have it here, so a cache should end before it.
+    passing: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,21 @@ class Request:
     schema: dict[str, Json] | None  # None for plain text.
     tools: tuple[ToolSpec, ...] = ()
     settings: dict[str, Json] = field(default_factory=dict)
-    spent_tools: tuple[ToolSpec, ...] = ()  # Those that earlier turns may have called, and this one may not.
-    on_text: Callable[[str], None] | None = None  # Given each piece of the answer's text as it arrives.
+    # Those that earlier turns may have called, and this one may not.
+    spent_tools: tuple[ToolSpec, ...] = ()
+    # Given each piece of the answer's text as it arrives.
+    on_text: Callable[[str], None] | None = None
 
     @property
     def text(self) -> str:
         """Every word of the prompt."""
         parts = [
             turn.text
-            + (encode([call.arguments for call in turn.calls]) if turn.role == "assistant" and turn.calls else "")
+            + (
+                encode([call.arguments for call in turn.calls])
+                if turn.role == "assistant" and turn.calls
+                else ""
+            )
             for turn in self.turns
         ]
         return "\n\n".join([self.system, *parts])
@@ -71,11 +78,13 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
-    likelihood: float | None = None  # The mean log-probability of its tokens, where the model gives them.
+    # The mean log-probability of its tokens, where the model gives them.
+    likelihood: float | None = None
     cached_tokens: int = 0  # Among the input tokens.
     reasoning_tokens: int = 0  # Among the output tokens.
     priced: bool = True
-    original: str | None = None  # A reply with calls as its provider wants it back: thinking, signatures and all.
+    # A reply with calls as its provider wants it back: thinking, signatures and all.
+    original: str | None = None
     refusal: str | None = None  # The provider's words, if the model or a filter refused.
     cache_written_tokens: int = 0  # Among the input tokens.
     model: str | None = None  # As the provider names the one that answered.
@@ -84,11 +93,13 @@ class Reply:
 class CallError(Exception):
     """A failed call to a model or a service, sorted at the edge.
 
-    `transient` failures are tried again and count against the breaker. `pause` is how long the provider asked
-    us to stay away. A call `in_doubt` may have acted before it failed.
+    `transient` failures are tried again and count against the breaker. `pause` is how long the
+    provider asked us to stay away. A call `in_doubt` may have acted before it failed.
     """
 
-    def __init__(self, cause: str, message: str, *, transient: bool, pause: float = 0, in_doubt: bool = False) -> None:
+    def __init__(
+        self, cause: str, message: str, *, transient: bool, pause: float = 0, in_doubt: bool = False
+    ) -> None:
         super().__init__(message)
         self.cause, self.transient, self.pause, self.in_doubt = cause, transient, pause, in_doubt
 

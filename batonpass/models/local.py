@@ -1,4 +1,6 @@
-"""A small model that runs on this computer, in a process of its own, with its answers held to the schema."""
+"""A small model that runs on this computer, in a process of its own, with its answers held to the
+schema.
+"""
 
 import asyncio
 import json
@@ -25,7 +27,14 @@ from batonpass.protocol.values import Json, encode
 log = structlog.get_logger(__name__)
 
 MAX_TOKENS = 1000
-_SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty", "logprobs")
+_SETTINGS = (
+    "temperature",
+    "top_p",
+    "max_tokens",
+    "frequency_penalty",
+    "presence_penalty",
+    "logprobs",
+)
 # Left free, a small model spends a third of its time on indentation.
 _COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _TEXT = {"type": "object", "properties": {"reply": {"type": "string"}}, "required": ["reply"]}
@@ -59,7 +68,11 @@ class LocalModel:
             log.warning("memory is short, so a smaller local model is used", model=chosen.source)
         folder = chosen.quantised
         if folder is None or not folder.exists():
-            log.info("fetching the local model", model=chosen.source, gigabytes=round(chosen.size / weights.GB, 1))
+            log.info(
+                "fetching the local model",
+                model=chosen.source,
+                gigabytes=round(chosen.size / weights.GB, 1),
+            )
             try:
                 original = await asyncio.to_thread(weights.fetch, chosen.source)
             except Exception as error:
@@ -84,7 +97,9 @@ class LocalModel:
                 with tempfile.TemporaryFile() as errors:
                     process = await self._spawn(errors, "quantise", str(original), str(partial))
                     if await process.wait():
-                        raise SetupError(f"The local model could not be quantised: {_last_line(errors)}")
+                        raise SetupError(
+                            f"The local model could not be quantised: {_last_line(errors)}"
+                        )
                 partial.rename(target)
         return target
 
@@ -94,7 +109,8 @@ class LocalModel:
             stdin=PIPE,
             stdout=PIPE if arguments[0] == "serve" else errors,
             stderr=errors,
-            env=os.environ | {"RUST_BACKTRACE": "0"},  # The last line of an error has to be its cause.
+            # The last line of an error has to be its cause.
+            env=os.environ | {"RUST_BACKTRACE": "0"},
             limit=2**24,
             start_new_session=True,
         )
@@ -111,14 +127,17 @@ class LocalModel:
                 process.stdin.write(json.dumps(chat_request(request)).encode() + b"\n")
                 line = await _streamed(request, process.stdout)
             except asyncio.CancelledError:
-                await self._stop()  # Generation cannot be interrupted, and would hold up the next request.
+                # Generation cannot be interrupted, and would hold up the next request.
+                await self._stop()
                 raise
         if not line:
             await self._stop()
             raise CallError("model_unavailable", "The local model's process died.", transient=True)
         answer = json.loads(line)
         if "error" in answer:
-            raise CallError("bad_request", f"The local model refused: {answer['error']}", transient=False)
+            raise CallError(
+                "bad_request", f"The local model refused: {answer['error']}", transient=False
+            )
         return _read(request, Reply(**answer))
 
     async def _stop(self) -> None:
@@ -139,7 +158,9 @@ async def _streamed(request: Request, answers: asyncio.StreamReader) -> bytes:
     written, sent = "", 0
     while (line := await answers.readline()).startswith(b'"') and request.on_text:
         written += json.loads(line)
-        text = text_so_far(written, ["reply"]) if request.tools and request.schema is None else written
+        text = (
+            text_so_far(written, ["reply"]) if request.tools and request.schema is None else written
+        )
         if len(text) > sent:
             request.on_text(text[sent:])
             sent = len(text)
@@ -165,7 +186,9 @@ def chat_request(request: Request) -> dict[str, Json]:
 
 
 def _grammar(schema: dict[str, Json], tools: tuple[ToolSpec, ...]) -> tuple[str, dict[str, Json]]:
-    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends with its form."""
+    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends
+    with its form.
+    """
     form, grammar = f"Answer with JSON in this form:\n{_form(schema, schema)}", dict(schema)
     if not tools:
         return form, grammar
@@ -174,15 +197,21 @@ def _grammar(schema: dict[str, Json], tools: tuple[ToolSpec, ...]) -> tuple[str,
     for tool in tools:
         form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
         # Two tools may each have a definition of the same name.
-        arguments = json.loads(json.dumps(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.'))
-        definitions |= {f"{tool.name}.{name}": part for name, part in arguments.pop("$defs", {}).items()}
+        arguments = json.loads(
+            json.dumps(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.')
+        )
+        definitions |= {
+            f"{tool.name}.{name}": part for name, part in arguments.pop("$defs", {}).items()
+        }
         call = {"tool": {"const": tool.name}, "arguments": arguments}
         options.append({"type": "object", "properties": call, "required": list(call)})
     return form, {"anyOf": [*options, grammar], "$defs": definitions}
 
 
 def _form(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) -> str:
-    """A schema as an example with blanks, which a small model follows far better than the schema itself."""
+    """A schema as an example with blanks, which a small model follows far better than the schema
+    itself.
+    """
     about = schema.get("description", about)
     if depth > 4:
         return "..."
@@ -190,7 +219,10 @@ def _form(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) 
         inner = schema["anyOf"][0] if "anyOf" in schema else target_of(schema["$ref"], root)
         return _form(inner, root, about, depth + 1)
     if "properties" in schema:
-        fields = (f'"{name}": {_form(part, root, name, depth + 1)}' for name, part in schema["properties"].items())
+        fields = (
+            f'"{name}": {_form(part, root, name, depth + 1)}'
+            for name, part in schema["properties"].items()
+        )
         return f"{{{', '.join(fields)}}}"
     if "items" in schema:
         return f"[{_form(schema['items'], root, about, depth + 1)}, ...]"
@@ -205,7 +237,11 @@ def _closed(schema: Json) -> Json:
         return [_closed(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    closing = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    closing = (
+        {"additionalProperties": False}
+        if schema.get("type") == "object" and "properties" in schema
+        else {}
+    )
     return closing | {name: _closed(part) for name, part in schema.items()}
 
 

@@ -1,7 +1,8 @@
-"""The process that holds the local model. It answers one line of JSON with another, after any streamed pieces.
+"""The process that holds the local model. It answers one line of JSON with another, after any
+streamed pieces.
 
-python -m batonpass.models.local_process quantise FOLDER TARGET
-python -m batonpass.models.local_process serve FOLDER
+python -m batonpass.models.local_process quantise FOLDER TARGET python -m
+batonpass.models.local_process serve FOLDER
 """
 
 import json
@@ -17,7 +18,9 @@ from mistralrs import ChatCompletionRequest, ModelDType, Runner, Which
 
 def quantise(folder: str, target: str) -> None:
     # From 16-bit weights this peaks at 6.7 GB for the 1.7B model, and from 32-bit ones at 10 GB.
-    which: Any = Which.Plain(model_id=folder, write_uqff=str(Path(target) / "model.uqff"), dtype=ModelDType.BF16)
+    which: Any = Which.Plain(
+        model_id=folder, write_uqff=str(Path(target) / "model.uqff"), dtype=ModelDType.BF16
+    )
     Runner(which=which, in_situ_quant="Q4K", token_source="none")
 
 
@@ -33,7 +36,9 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
     while True:
         try:
             request = json.loads(requests.get())
-            response = runner.send_chat_completion_request(ChatCompletionRequest(model="default", **request))
+            response = runner.send_chat_completion_request(
+                ChatCompletionRequest(model="default", **request)
+            )
             answer = _streamed(response, answers) if request["stream"] else _whole(response)
         except Exception as error:
             answer = {"error": str(error)}
@@ -41,9 +46,14 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
 
 
 def _whole(response: Any) -> dict[str, Any]:
-    chosen = [token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []]
+    chosen = [
+        token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []
+    ]
     likelihood = sum(chosen) / len(chosen) if chosen else None
-    return _ending(response) | {"text": response.choices[0].message.content or "", "likelihood": likelihood}
+    return _ending(response) | {
+        "text": response.choices[0].message.content or "",
+        "likelihood": likelihood,
+    }
 
 
 def _streamed(chunks: Any, answers: TextIO) -> dict[str, Any]:
@@ -56,7 +66,9 @@ def _streamed(chunks: Any, answers: TextIO) -> dict[str, Any]:
 
 def _ending(last: Any) -> dict[str, Any]:
     used = (
-        {"input_tokens": last.usage.prompt_tokens, "output_tokens": last.usage.completion_tokens} if last.usage else {}
+        {"input_tokens": last.usage.prompt_tokens, "output_tokens": last.usage.completion_tokens}
+        if last.usage
+        else {}
     )
     return used | {"truncated": last.choices[0].finish_reason == "length"}
 

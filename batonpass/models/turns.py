@@ -8,16 +8,23 @@ GO_ON = "Go on."
 
 
 def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
-    """Some models number their calls afresh in each reply, and some providers refuse an id that comes twice."""
+    """Some models number their calls afresh in each reply, and some providers refuse an id that
+    comes twice.
+    """
     seen, renamed, distinct = set[str](), dict[str, str](), list[Turn]()
     for turn in turns:
         if turn.role == "assistant":
             renamed = {
-                call.id: f"call_again_{len(distinct)}_{n}" for n, call in enumerate(turn.calls) if call.id in seen
+                call.id: f"call_again_{len(distinct)}_{n}"
+                for n, call in enumerate(turn.calls)
+                if call.id in seen
             }
             seen |= {call.id for call in turn.calls}
         if any(call.id in renamed for call in turn.calls):
-            calls = tuple(ToolCall(call.tool, call.arguments, renamed.get(call.id, call.id)) for call in turn.calls)
+            calls = tuple(
+                ToolCall(call.tool, call.arguments, renamed.get(call.id, call.id))
+                for call in turn.calls
+            )
             distinct.append(Turn(turn.role, turn.text, calls, turn.attachments))
         else:
             distinct.append(turn)
@@ -25,7 +32,9 @@ def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
 
 
 def in_alternation(turns: Sequence[Turn]) -> list[Turn]:
-    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us speak."""
+    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us
+    speak.
+    """
     found: list[Turn] = []
     for turn in turns:
         if turn.calls and turn.role == "assistant" and found and found[-1].role == "assistant":

@@ -31,11 +31,17 @@ class Weights:
         """Where the 4-bit copy goes. Small models run as they are, having no quality to spare."""
         if self.size <= _QUANTISE_ABOVE:
             return None
-        return cache_folder() / "models" / f"{Path(self.source).name}-{digest(self.source, self.size)[:8]}-q4k"
+        return (
+            cache_folder()
+            / "models"
+            / f"{Path(self.source).name}-{digest(self.source, self.size)[:8]}-q4k"
+        )
 
     @property
     def memory_needed(self) -> int:
-        """Peak resident bytes, scaled from the 135M and 1.7B models, with room for the longest prompt."""
+        """Peak resident bytes, scaled from the 135M and 1.7B models, with room for the longest
+        prompt.
+        """
         if self.quantised is None:
             return int(self.size * 3.2 + 0.6 * GB)
         return int(self.size * (1.8 if self.quantised.exists() else 2.0) + 0.7 * GB)
@@ -50,9 +56,14 @@ def available_memory() -> int:
     ):
         try:
             root = Path("/sys/fs/cgroup")
-            statistics = dict(line.split() for line in (root / limit).with_name("memory.stat").read_text().splitlines())
+            statistics = dict(
+                line.split()
+                for line in (root / limit).with_name("memory.stat").read_text().splitlines()
+            )
             reclaimable = int(statistics.get("inactive_file", 0))
-            free.append(int((root / limit).read_text()) - int((root / used).read_text()) + reclaimable)
+            free.append(
+                int((root / limit).read_text()) - int((root / used).read_text()) + reclaimable
+            )
         except (OSError, ValueError):
             continue
     return min(free)
@@ -60,7 +71,11 @@ def available_memory() -> int:
 
 def choose(source: str, available: int) -> Weights:
     """The weights named or, with no name, the largest default that fits."""
-    candidates = [Weights(source, _size(source))] if source else [Weights(*item) for item in DEFAULTS.items()]
+    candidates = (
+        [Weights(source, _size(source))]
+        if source
+        else [Weights(*item) for item in DEFAULTS.items()]
+    )
     for weights in candidates:
         if weights.memory_needed <= available:
             return weights
@@ -74,7 +89,11 @@ def _size(source: str) -> int:
     if source in DEFAULTS:
         return DEFAULTS[source]
     folder = Path(source) if Path(source).is_dir() else _cached(source)
-    if size := sum(path.stat().st_size for path in folder.glob("*.safetensors")) if folder else _remote_size(source):
+    if (
+        size := sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        if folder
+        else _remote_size(source)
+    ):
         return size
     raise SetupError(f"The local model {source!r} has no .safetensors files.")
 

@@ -15,17 +15,30 @@ from batonpass.stack.embedded import TEMPORAL_FILE
 from batonpass.store import restores
 from batonpass.store.database import BUSY_SECONDS, SQLITE_FILE, Database
 
-# The databases are copied apart, Chroma is rebuilt from SQL, and the rest is about the stack that is running now.
-_LEFT_OUT = (f"{SQLITE_FILE}*", f"{TEMPORAL_FILE}*", "chroma", "chroma.*", "stack.*", "temporal.log")
+# The databases are copied apart, Chroma is rebuilt from SQL, and the rest is about the stack that
+# is running now.
+_LEFT_OUT = (
+    f"{SQLITE_FILE}*",
+    f"{TEMPORAL_FILE}*",
+    "chroma",
+    "chroma.*",
+    "stack.*",
+    "temporal.log",
+)
 
 
 async def back_up(settings: Settings, target: Path) -> None:
-    """Makes `target` a home of its own, whatever database the store is in. It appears whole or not at all."""
+    """Makes `target` a home of its own, whatever database the store is in.
+
+    It appears whole or not at all.
+    """
     target = target.expanduser().resolve()
     _require_usable(settings, target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f"{target.name}.partial-", dir=target.parent) as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix=f"{target.name}.partial-", dir=target.parent
+        ) as scratch:
             copy = Path(scratch, "home")
             copy.mkdir(mode=0o700)
             await _copy_databases(settings, copy)
@@ -37,9 +50,13 @@ async def back_up(settings: Settings, target: Path) -> None:
 
 def _require_usable(settings: Settings, target: Path) -> None:
     if not (settings.database_url or (settings.home / SQLITE_FILE).exists()):
-        raise InputError(f"There is nothing to back up in {settings.home}. Set BATONPASS_HOME to the right folder.")
+        raise InputError(
+            f"There is nothing to back up in {settings.home}. Set BATONPASS_HOME to the right folder."
+        )
     if target.is_relative_to(settings.home):
-        raise InputError(f"{target} is inside the home that is to be copied. Choose a folder outside it.")
+        raise InputError(
+            f"{target} is inside the home that is to be copied. Choose a folder outside it."
+        )
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} exists and is not an empty folder. Choose another.")
 
@@ -49,21 +66,28 @@ async def _copy_databases(settings: Settings, copy: Path) -> None:
     temporal = [settings.home / TEMPORAL_FILE] if (settings.home / TEMPORAL_FILE).exists() else []
     async with Database.open(settings) as database:
         if database.is_sqlite:
-            await asyncio.to_thread(_copy_sqlite, Path(database.engine.url.database or ""), temporal, copy)
+            await asyncio.to_thread(
+                _copy_sqlite, Path(database.engine.url.database or ""), temporal, copy
+            )
         else:
             # Temporal comes first, since a run can catch up with a store that is ahead of it.
             for path in temporal:
                 with _snapshot(path) as snapshot:
                     _save(snapshot, copy / TEMPORAL_FILE)
             async with Database.open(in_the_copy) as file:
-                with database.engine.connect().execution_options(isolation_level="REPEATABLE READ") as source:
+                with database.engine.connect().execution_options(
+                    isolation_level="REPEATABLE READ"
+                ) as source:
                     await file.write(lambda connection: copy_store(source, connection))
     async with Database.open(in_the_copy) as file:
         await file.write(restores.note_restore)
 
 
 def _copy_sqlite(store: Path, temporal: list[Path], copy: Path) -> None:
-    """Workers cannot commit while the snapshots are opened, so both are of one instant. Then they carry on."""
+    """Workers cannot commit while the snapshots are opened, so both are of one instant.
+
+    Then they carry on.
+    """
     names = {store: SQLITE_FILE} | dict.fromkeys(temporal, TEMPORAL_FILE)
     with ExitStack() as stack:
         with closing(sqlite3.connect(store, timeout=BUSY_SECONDS, isolation_level=None)) as writer:
@@ -77,7 +101,8 @@ def _copy_sqlite(store: Path, temporal: list[Path], copy: Path) -> None:
 def _snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
         connection.execute("BEGIN")
-        connection.execute("SELECT count(*) FROM sqlite_master").fetchone()  # The first read fixes what it sees.
+        # The first read fixes what it sees.
+        connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
         yield connection
 
 

@@ -44,14 +44,23 @@ def _gauge(name: str, about: str, labels: list[str], rows: Iterable[tuple[object
 def _from_the_store(connection: Connection) -> bytes:
     """These are of the whole deployment, so every worker reports the same."""
     now, lags = time.time(), outbox.lags(connection)
-    counted = select(runs.c.pipeline, runs.c.status, func.count()).group_by(runs.c.pipeline, runs.c.status)
-    dead = select(runs.c.cause, func.count()).where(runs.c.cause.is_not(None)).group_by(runs.c.cause)
+    counted = select(runs.c.pipeline, runs.c.status, func.count()).group_by(
+        runs.c.pipeline, runs.c.status
+    )
+    dead = (
+        select(runs.c.cause, func.count()).where(runs.c.cause.is_not(None)).group_by(runs.c.cause)
+    )
     waiting, oldest = connection.execute(
         select(func.count(), func.min(reviews.c.opened_at)).where(reviews.c.open)
     ).one()
     families = [
         _gauge("runs", "Runs.", ["pipeline", "status"], map(tuple, connection.execute(counted))),
-        _gauge("dead_letters", "Runs that need attention.", ["cause"], map(tuple, connection.execute(dead))),
+        _gauge(
+            "dead_letters",
+            "Runs that need attention.",
+            ["cause"],
+            map(tuple, connection.execute(dead)),
+        ),
         _gauge("reviews_waiting", "Open reviews.", [], [(waiting,)]),
         _gauge("review_age_seconds", "Of the oldest open review.", [], [(now - (oldest or now),)]),
         _gauge(
@@ -61,7 +70,10 @@ def _from_the_store(connection: Connection) -> bytes:
             ((name, 1) for name in breakers.not_closed(connection, now)),
         ),
         _gauge(
-            "outbox_events", "Events that a mirror has not had.", ["mirror"], ((lag.mirror, lag.events) for lag in lags)
+            "outbox_events",
+            "Events that a mirror has not had.",
+            ["mirror"],
+            ((lag.mirror, lag.events) for lag in lags),
         ),
         _gauge(
             "outbox_lag_seconds",
@@ -80,7 +92,9 @@ class Monitor:
 
     async def serve(self, listening: socket.socket) -> None:
         answers = {"/metrics": self._metrics, "/healthz": self._alive, "/readyz": self._ready}
-        app = Starlette(routes=[Route(path, partial(_respond, answer)) for path, answer in answers.items()])
+        app = Starlette(
+            routes=[Route(path, partial(_respond, answer)) for path, answer in answers.items()]
+        )
         async with served(app, listening):
             await asyncio.Event().wait()
 

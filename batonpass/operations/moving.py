@@ -15,16 +15,25 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
     """One transaction on each side, so it is all copied or none is."""
     for table in metadata.sorted_tables:
         if table is not facts and target.execute(select(table).limit(1)).first():
-            raise RefusedError(f"The new database is not empty: {table.name} has rows. Nothing was copied.")
+            raise RefusedError(
+                f"The new database is not empty: {table.name} has rows. Nothing was copied."
+            )
     target.execute(facts.delete())
     copied = {}
     for table in metadata.sorted_tables:
         for rows in (
-            source.execute(select(table), execution_options={"yield_per": _BATCH}).mappings().partitions(_BATCH)
+            source.execute(select(table), execution_options={"yield_per": _BATCH})
+            .mappings()
+            .partitions(_BATCH)
         ):
-            target.execute(insert(table), [{column.key: row[column] for column in table.c} for row in rows])
-        copied[table.name.removeprefix(PREFIX)] = target.scalar(select(func.count()).select_from(table)) or 0
-    # A scope's id must never be used again, even an erased one's, since the index may still have its vectors.
+            target.execute(
+                insert(table), [{column.key: row[column] for column in table.c} for row in rows]
+            )
+        copied[table.name.removeprefix(PREFIX)] = (
+            target.scalar(select(func.count()).select_from(table)) or 0
+        )
+    # A scope's id must never be used again, even an erased one's, since the index may still have
+    # its vectors.
     _set_last_id(target, scopes, _last_id(source, scopes))
     _set_last_id(target, reads, source.scalar(select(func.max(reads.c.id))))
     return {name: count for name, count in copied.items() if count}
@@ -32,7 +41,9 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
 
 def _last_id(connection: Connection, table: Table) -> Any:
     if connection.dialect.name == "sqlite":
-        return connection.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": table.name})
+        return connection.scalar(
+            text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": table.name}
+        )
     sequence = func.pg_get_serial_sequence(table.name, "id").cast(REGCLASS)
     return connection.scalar(select(func.pg_sequence_last_value(sequence)))
 
@@ -41,9 +52,12 @@ def _set_last_id(connection: Connection, table: Table, last: int | None) -> None
     if last is None:
         return
     if connection.dialect.name == "sqlite":
-        connection.execute(text("DELETE FROM sqlite_sequence WHERE name = :name"), {"name": table.name})
         connection.execute(
-            text("INSERT INTO sqlite_sequence VALUES (:name, :last)"), {"name": table.name, "last": last}
+            text("DELETE FROM sqlite_sequence WHERE name = :name"), {"name": table.name}
+        )
+        connection.execute(
+            text("INSERT INTO sqlite_sequence VALUES (:name, :last)"),
+            {"name": table.name, "last": last},
         )
     else:
         connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last)))

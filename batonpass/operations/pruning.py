@@ -1,4 +1,7 @@
-"""Deleting the detail of runs that ended long ago. Memory, decided cases and the effect ledger stay."""
+"""Deleting the detail of runs that ended long ago.
+
+Memory, decided cases and the effect ledger stay.
+"""
 
 import json
 import math
@@ -35,20 +38,41 @@ from batonpass.store.tables import (
     submissions,
 )
 
-_OF_A_RUN = (events, checkpoints, reviews, outbox, drafts, progress, prompts, feedback, held_letters, mcp_sessions)
+_OF_A_RUN = (
+    events,
+    checkpoints,
+    reviews,
+    outbox,
+    drafts,
+    progress,
+    prompts,
+    feedback,
+    held_letters,
+    mcp_sessions,
+)
 _BATCH = 500
 _STARTING_SECONDS = 60  # A run's files are stored before it starts.
 
 
 def prune_some(connection: Connection, before: float) -> Counter[str]:
-    """A run keeps its row, so that its id stays taken. Dead letters and what a mirror still needs are left."""
+    """A run keeps its row, so that its id stays taken.
+
+    Dead letters and what a mirror still needs are left.
+    """
     behind = select(outbox.c.run).where(outbox.c.since.is_not(None))
     parents = runs.alias()
     needs_it = parents.c.status.in_(OPEN) | parents.c.cause.is_not(None)
     awaited = select(parents.c.key).where(parents.c.key == runs.c.parent_key, needs_it).exists()
-    old = runs.c.updated_at < before, runs.c.status.not_in(OPEN), runs.c.cause.is_(None), runs.c.events > 0
+    old = (
+        runs.c.updated_at < before,
+        runs.c.status.not_in(OPEN),
+        runs.c.cause.is_(None),
+        runs.c.events > 0,
+    )
     rows = connection.execute(
-        select(runs.c.key, runs.c.id, runs.c.user_id).where(*old, runs.c.key.not_in(behind), ~awaited).limit(_BATCH)
+        select(runs.c.key, runs.c.id, runs.c.user_id)
+        .where(*old, runs.c.key.not_in(behind), ~awaited)
+        .limit(_BATCH)
     ).all()
     keys, gone = [row.key for row in rows], Counter(runs=len(rows))
     spending.keep(connection, spending.count(connection, keys))
@@ -57,7 +81,11 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     connection.execute(delete(submissions).where(submissions.c.run.in_([row.id for row in rows])))
     unread = carriers.c.run.in_(keys), carriers.c.status == "ended"
     connection.execute(update(carriers).where(*unread).values(status="read", ending=None))
-    connection.execute(delete(cases).where(cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)))
+    connection.execute(
+        delete(cases).where(
+            cases.c.run.in_(keys), cases.c.number.is_(None), cases.c.decided.is_(None)
+        )
+    )
     connection.execute(
         update(runs)
         .where(runs.c.key.in_(keys))
@@ -69,8 +97,12 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
 
 
 def _prune_pasts(connection: Connection, user: str) -> None:
-    """A rerun shares the past of the run that it came from, which is kept for as long as it needs it."""
-    kept = connection.scalars(select(runs.c.key).where(runs.c.user_id == user, runs.c.events > 0)).all()
+    """A rerun shares the past of the run that it came from, which is kept for as long as it needs
+    it.
+    """
+    kept = connection.scalars(
+        select(runs.c.key).where(runs.c.user_id == user, runs.c.events > 0)
+    ).all()
     lasts = {key: checkpoint.past for key in kept if (checkpoint := latest(connection, key))}
     theirs = select(entries.c.id, entries.c.parent, entries.c.run).where(entries.c.user_id == user)
     unused = {row.id: row for row in connection.execute(theirs)}
@@ -90,7 +122,9 @@ def _prune_values(connection: Connection, user: str, before: float) -> int:
     before = min(before, connection.scalar(live) or math.inf)
     theirs, used = select(runs.c.key).where(runs.c.user_id == user), set[str]()
     holders = [select(runs.c.checkpoint, runs.c.unread_input).where(runs.c.user_id == user)]
-    holders += [select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)]
+    holders += [
+        select(table).where(table.c.run.in_(theirs)) for table in (events, checkpoints, reviews)
+    ]
     holders += [select(cases.c.inputs, cases.c.output).where(cases.c.user_id == user)]
     _prune_pasts(connection, user)
     holders += [select(entries.c.entry, entries.c.run).where(entries.c.user_id == user)]
@@ -108,7 +142,9 @@ def _prune_values(connection: Connection, user: str, before: float) -> int:
         aged = table.c.at < before - _STARTING_SECONDS * (table is files)
         old = set(connection.scalars(select(table.c.digest).where(table.c.user_id == user, aged)))
         for digest in old - used:
-            count += connection.execute(delete(table).where(table.c.user_id == user, table.c.digest == digest)).rowcount
+            count += connection.execute(
+                delete(table).where(table.c.user_id == user, table.c.digest == digest)
+            ).rowcount
     return count
 
 

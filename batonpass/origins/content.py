@@ -15,7 +15,8 @@ from batonpass.protocol.values import Json, leaves, reveal
 _JSON_LEVELS = 3  # Of JSON written inside JSON, each of which is one more pass over the text.
 _HEAD = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+://)?[^/?#]*")
 _WORD = re.compile(r"[^\W_]+")
-_LETTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff\uf900-\uffef]"  # Not of Thai or CJK, which put no space before an address.
+# Not of Thai or CJK, which put no space before an address.
+_LETTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff\uf900-\uffef]"
 _JOINS = r"\-.+@/\\?=&%~"
 _GOES_ON = re.compile(rf"[{_JOINS}:#]{{0,8}}{_LETTER}")
 _BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}[{_JOINS}']{{0,8}}|://|@)\Z")
@@ -26,13 +27,19 @@ _LONG = 6  # Letters and digits, from which on a match without regard to punctua
 
 
 def fold(text: str) -> str:
-    """Lower case for ASCII alone. Unicode's rules would make the Kelvin sign a "k", and so one address another."""
+    """Lower case for ASCII alone.
+
+    Unicode's rules would make the Kelvin sign a "k", and so one address another.
+    """
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """Letter case is nothing in an address, an id or a host. In a URL's path or query it can carry data."""
+    """Letter case is nothing in an address, an id or a host.
+
+    In a URL's path or query it can carry data.
+    """
 
     head: str
     tail: str
@@ -58,7 +65,9 @@ class Target:
 
     @cached_property
     def spellings(self) -> list[Spelling]:
-        """People write a web address with no scheme and no escapes, and models and validators put those in."""
+        """People write a web address with no scheme and no escapes, and models and validators put
+        those in.
+        """
         whole = Spelling.of(self.value)
         scheme, _, host = whole.head.partition("://")
         if scheme not in ("http", "https") or "." not in host:
@@ -66,7 +75,11 @@ class Target:
         tails = [whole.tail]
         if whole.tail.startswith("?"):
             tails.append(f"/{whole.tail}")
-        if quote(plain := unquote(whole.tail), safe=string.punctuation, errors="replace") == whole.tail != plain:
+        if (
+            quote(plain := unquote(whole.tail), safe=string.punctuation, errors="replace")
+            == whole.tail
+            != plain
+        ):
             tails.append(plain)
         return [Spelling(head, tail) for head in (whole.head, host) for tail in tails]
 
@@ -103,12 +116,19 @@ def unpacked(value: Json, levels: int = _JSON_LEVELS) -> Json:
 
 def _without_files(value: Json) -> Json:
     if isinstance(value, dict):
-        return None if FILE in value else {name: _without_files(inner) for name, inner in value.items()}
+        return (
+            None
+            if FILE in value
+            else {name: _without_files(inner) for name, inner in value.items()}
+        )
     return list(map(_without_files, value)) if isinstance(value, list) else value
 
 
 def fields_of(value: Json) -> Iterator[tuple[str, str]]:
-    """The name and the text of each field. A key counts as one, since many services list things by their ids."""
+    """The name and the text of each field.
+
+    A key counts as one, since many services list things by their ids.
+    """
     pending = [("", value)]
     while pending:
         name, inner = pending.pop()
@@ -165,7 +185,10 @@ class Content:
         return _squashed(f"\n{self.all_text}\n")
 
     def field_of(self, target: Target) -> str | None:
-        """The name of a field that is the target and nothing more. It is empty if the field has none."""
+        """The name of a field that is the target and nothing more.
+
+        It is empty if the field has none.
+        """
         for spelling in target.spellings:
             if (name := self._fields.get(str(spelling))) is not None:
                 return name
@@ -193,7 +216,9 @@ class Content:
         return self.span_of(target) is not None
 
     def could_spell(self, target: Target) -> bool:
-        """Whether code could make the target from it: by joining its words, or by changing their punctuation."""
+        """Whether code could make the target from it: by joining its words, or by changing their
+        punctuation.
+        """
         if any(words_of(str(spelling)) <= self._words for spelling in target.spellings):
             return True
         squashed = _squashed(str(target.spellings[-1]))

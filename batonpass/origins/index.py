@@ -79,5 +79,10 @@ def _keys(contents: list[Content]) -> frozenset[bytes] | None:
 
 
 def _keys_of(text: str) -> frozenset[bytes]:
-    """Its runs of ASCII letters and digits. A text that mentions a target has all of the target's."""
-    return frozenset(text.encode(errors="surrogatepass").lower().translate(_ONLY_ALPHANUMERIC).split())
+    """Its runs of ASCII letters and digits.
+
+    A text that mentions a target has all of the target's.
+    """
+    return frozenset(
+        text.encode(errors="surrogatepass").lower().translate(_ONLY_ALPHANUMERIC).split()
+    )

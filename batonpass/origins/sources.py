@@ -20,7 +20,10 @@ _AUTHORS_KEYWORDS = ("description", "default", "const", "enum")
 
 @cached(LRUCache(256), key=lambda plan: plan.digest, lock=Lock())
 def in_plan(plan: Plan) -> TrustedText:
-    """The instructions, and what the pipeline's author wrote into its tools and outputs. An MCP server is no author."""
+    """The instructions, and what the pipeline's author wrote into its tools and outputs.
+
+    An MCP server is no author.
+    """
     written: list[Json] = []
     for step in plan.steps.values():
         if step.prompting and step.output:
@@ -37,7 +40,8 @@ def _written_into(schema: Json) -> Iterator[Json]:
             yield from _written_into(inner)
     elif isinstance(schema, dict):
         for keyword, inner in schema.items():
-            if keyword in _AUTHORS_KEYWORDS and not isinstance(inner, dict):  # Or it is a property of that name.
+            # Or it is a property of that name.
+            if keyword in _AUTHORS_KEYWORDS and not isinstance(inner, dict):
                 yield inner
             else:
                 yield from _written_into(inner)
@@ -54,7 +58,10 @@ def in_entry(entry: Entry, plan: Plan) -> list[Source]:
         return [TrustedText(MESSAGE, Content(entry.output))]
     if entry.state:
         return [Hearsay(output_of(entry.state), Content(entry.output))]
-    return [Hearsay(f"a message from {record.author}", Content(entry.output)) for record in entry.messages]
+    return [
+        Hearsay(f"a message from {record.author}", Content(entry.output))
+        for record in entry.messages
+    ]
 
 
 def output_of(state: str) -> str:
@@ -64,7 +71,11 @@ def output_of(state: str) -> str:
 def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> list[Source]:
     only_reads = call.answered or plan.only_reads(state, call.tool)
     result = CallResult(
-        call.tool, Content(call.result), Content(call.arguments), call.vouches, has_effect=not only_reads
+        call.tool,
+        Content(call.result),
+        Content(call.arguments),
+        call.vouches,
+        has_effect=not only_reads,
     )
     if not call.error:
         return [result]
@@ -88,5 +99,10 @@ def _of_input(entry: Entry) -> list[Source]:
         given = {name: value for name, value in given.items() if name != CONVERSATION}
     if entry.inherits:
         return [Hearsay("the input that this run was given by its parent", Content(given))]
-    said = [pick(given, path) for record in entry.messages if record.role == "user" for path in record.paths]
+    said = [
+        pick(given, path)
+        for record in entry.messages
+        if record.role == "user"
+        for path in record.paths
+    ]
     return [TrustedText(MESSAGE, Content(said)), TrustedText("the run's input", Content(given))]

@@ -12,17 +12,27 @@ _URL = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:[^\s@/]++\s++){2,}+[^\s@/]+[.!?]")
-_PART = re.compile(r'(?:"[^"]*+"|[^,;\n])++')  # Of a list of recipients. A quoted name may have a comma.
+# Of a list of recipients. A quoted name may have a comma.
+_PART = re.compile(r'(?:"[^"]*+"|[^,;\n])++')
 _COMMENT = re.compile(r"\([^()]*+\)")
 _TOKEN = re.compile(r'[^\s<>(),;:"]++')
 _DOMAIN = re.compile(r"\.[^\W\d]{2}|\[")
 _NAMED = re.compile(r'(?:"[^"@]*+"|[^\W\d_]|[ \'-]|\.(?= ))*+<([^<>\s]++)>')
 
 
-def targets_in(arguments: Json, named: Sequence[str] | None, parameters: Json = None) -> list[Target]:
-    """With none `named`, the arguments that are mail addresses or URLs. `parameters` is their schema."""
+def targets_in(
+    arguments: Json, named: Sequence[str] | None, parameters: Json = None
+) -> list[Target]:
+    """With none `named`, the arguments that are mail addresses or URLs.
+
+    `parameters` is their schema.
+    """
     if named is None:
-        found = [Target(name, value) for name, text in fields_of(unpacked(reveal(arguments))) for value in _form(text)]
+        found = [
+            Target(name, value)
+            for name, text in fields_of(unpacked(reveal(arguments)))
+            for value in _form(text)
+        ]
     else:
         given, declared = reveal(arguments), set(_declared(parameters))
         found = [
@@ -45,7 +55,9 @@ def _declared(schema: Json) -> Iterator[str]:
 
 
 def _at(value: Json, path: list[str], *, is_argument: bool = False) -> Iterator[Json]:
-    """An object that lacks the next field is a target as a whole, since the field may have another name in it."""
+    """An object that lacks the next field is a target as a whole, since the field may have another
+    name in it.
+    """
     if isinstance(value, list):
         for item in value:
             yield from _at(item, path)
@@ -88,14 +100,18 @@ def _form(text: str) -> list[str]:
 
 
 def _is_recipients(text: str) -> bool:
-    """As against prose that mentions an address: it begins with one, or a part of its first line is one."""
+    """As against prose that mentions an address: it begins with one, or a part of its first line is
+    one.
+    """
     line = re.sub(r"\r?\n[ \t]", " ", text).partition("\n")[0]  # A header may be folded.
     if any(map(_is_address, _TOKEN.findall(line)[:1])):
         return True
     if line.endswith(";"):  # A group: "Accounts: a@example.com;"
         line = line.replace(":", ",")
     for part in map(str.strip, _PART.findall(_COMMENT.sub(" ", line))):
-        tokens = _TOKEN.findall(part.rpartition("<")[2] if part.endswith(">") else part.rpartition('"')[2])
+        tokens = _TOKEN.findall(
+            part.rpartition("<")[2] if part.endswith(">") else part.rpartition('"')[2]
+        )
         if len(tokens) == 1 and _is_address(tokens[0]):
             return True
     return False

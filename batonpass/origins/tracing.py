@@ -39,7 +39,8 @@ class Edit:
 class Computed:
     """What a plain function returned.
 
-    It could reshape an unknown value in any way. So if it was `given` one, it vouches only for its own `literals`.
+    It could reshape an unknown value in any way. So if it was `given` one, it vouches only for its
+    own `literals`.
     """
 
     name: str
@@ -50,7 +51,10 @@ class Computed:
 
 @dataclass(frozen=True)
 class Composed:
-    """Text that code made, such as a wrapped agent's instructions. It vouches for all that it did not quote."""
+    """Text that code made, such as a wrapped agent's instructions.
+
+    It vouches for all that it did not quote.
+    """
 
     name: str
     content: Content
@@ -72,7 +76,10 @@ class CallResult:
 
 @dataclass(frozen=True)
 class Hearsay:
-    """It makes nothing known. It is looked through only to tell a reviewer where a value was found."""
+    """It makes nothing known.
+
+    It is looked through only to tell a reviewer where a value was found.
+    """
 
     name: str
     content: Content
@@ -83,7 +90,9 @@ Source: TypeAlias = TrustedText | Values | Edit | Computed | Composed | CallResu
 
 def origins_of(targets: Sequence[Target], sources: Sequence[Source]) -> dict[Target, str | None]:
     """The first known origin of each in words, or None. `sources` are oldest first."""
-    settled = [_settled(source, sources) if isinstance(source, Computed) else source for source in sources]
+    settled = [
+        _settled(source, sources) if isinstance(source, Computed) else source for source in sources
+    ]
     return {target: origin_of(target, settled) for target in targets}
 
 
@@ -141,7 +150,11 @@ def _vouches(source: Source, target: Target) -> bool:
 
 def sighting_of(target: Target, sources: Sequence[Source]) -> Source | None:
     """The first source that mentions a target. A result that only echoes it counts last."""
-    seen = [source for source in sources if isinstance(source, CallResult | Hearsay) and source.content.has(target)]
+    seen = [
+        source
+        for source in sources
+        if isinstance(source, CallResult | Hearsay) and source.content.has(target)
+    ]
     firsthand = (source for source in seen if not is_echo(source, target))
     return next(firsthand, seen[0] if seen else None)
 

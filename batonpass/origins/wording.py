@@ -7,7 +7,8 @@ from batonpass.origins.tracing import CallResult, Source, is_echo
 from batonpass.protocol.values import HIDDEN, Json, clip, encode, hide, printable
 
 _VALUE, _CONTEXT = 200, 140  # Characters: of a value, and of a sentence on each side of it.
-_MASKED = 2000  # On each side. A mask misses a value that has been cut, so the text is masked first.
+# On each side. A mask misses a value that has been cut, so the text is masked first.
+_MASKED = 2000
 
 
 def named(target: Target, arguments: Json, mask: Mask) -> str:
@@ -29,7 +30,9 @@ def unknown(name: str, target: Target, sighting: Source | None, mask: Mask) -> s
         return f"{opening} It is in {place}, which only gave back what it was given."
     if isinstance(sighting, CallResult) and sighting.content.field_of(target) is not None:
         if sighting.vouches:
-            return f"{opening} It is a field of {place}, but an earlier call may have stored it there."
+            return (
+                f"{opening} It is a field of {place}, but an earlier call may have stored it there."
+            )
         return f"{opening} It is a field of {place}, which strangers, an agent or memory may have written."
     if sentence := _sentence(target, sighting.content, mask):
         return f"{opening} It was found in {place}: {_quoted(sentence)}"

@@ -1,1 +1,4 @@
-"""All that is stored or crosses an activity. These shapes are a public format: they may only gain defaulted fields."""
+"""All that is stored or crosses an activity.
+
+These shapes are a public format: they may only gain defaulted fields.
+"""

@@ -1,4 +1,7 @@
-"""What a carrier is told. It is a workflow of its own that makes one call to a `Remote` or an ordinary workflow."""
+"""What a carrier is told.
+
+It is a workflow of its own that makes one call to a `Remote` or an ordinary workflow.
+"""
 
 from batonpass.protocol.outcomes import Failed, waiting
 from batonpass.protocol.plan import Callee

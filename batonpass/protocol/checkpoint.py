@@ -13,13 +13,18 @@ from batonpass.protocol.threads import MessageRecord, ThreadState
 from batonpass.protocol.values import Json, Record
 from batonpass.protocol.visits import Output, Visit, flattened
 
-Status: TypeAlias = Literal["running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"]
+Status: TypeAlias = Literal[
+    "running", "review", "waiting", "parked", "done", "rejected", "cancelled", "failed"
+]
 OPEN: tuple[Status, ...] = ("running", "review", "waiting", "parked")
 CANCELLED = "Cancelled."
 
 
 class Rounds(Record):
-    """What the runs of one child call share. A check or a rejection starts another, which must repeat no effect."""
+    """What the runs of one child call share.
+
+    A check or a rejection starts another, which must repeat no effect.
+    """
 
     key: str  # The ledger knows their effects by this, in place of each run's own key.
     round: str = ""  # It differs in each, and is empty in the first.
@@ -68,25 +73,31 @@ class Checkpoint(Record):
     began: float
     input: Json = None
     input_digest: str | None = None
-    groups: dict[str, str] = {}  # Reviewers named by the input, which may itself be stored by reference.
+    # Reviewers named by the input, which may itself be stored by reference.
+    groups: dict[str, str] = {}
     parent: Parent | None = None
     rehearsal: bool = False  # Causes no effect and teaches memory nothing.
-    recovered: bool = False  # From mail, or started again after a restore. Any effect may have happened already.
+    # From mail, or started again after a restore. Any effect may have happened already.
+    recovered: bool = False
 
     wants_upgrade: bool = False
 
-    entered_at: float | None = None  # When it last entered a state. A rehearsal keeps that of the run it repeats.
+    # When it last entered a state. A rehearsal keeps that of the run it repeats.
+    entered_at: float | None = None
 
     active: dict[str, Visit] = {}
-    outputs: dict[str, Output] = {}  # Each state's latest visit. Earlier ones stay in the event log.
+    # Each state's latest visit. Earlier ones stay in the event log.
+    outputs: dict[str, Output] = {}
     last: str | None = None
     past: str | None = None  # The id of its latest `Entry`.
     visits: dict[str, int] = {}
-    timeline: dict[str, int] = {}  # For each epoch that led here, the number of the last visit in it.
+    # For each epoch that led here, the number of the last visit in it.
+    timeline: dict[str, int] = {}
     loops: dict[str, int] = {}
     degraded: dict[str, str] = {}
     sources: list[str] = []  # The texts from memory that its agents were shown.
-    learned: dict[str, str] = {}  # For each agent's source, the visit whose output it last learned from.
+    # For each agent's source, the visit whose output it last learned from.
+    learned: dict[str, str] = {}
     ending: Ending | None = None
 
     usage: dict[str, Usage] = {}
@@ -98,16 +109,20 @@ class Checkpoint(Record):
 
     reviews_opened: int = 0
     decided: list[tuple[str, str]] = []
-    to_recheck: dict[str, list[str]] = {}  # The states whose output was rejected, each with digests of those items.
+    # The states whose output was rejected, each with digests of those items.
+    to_recheck: dict[str, list[str]] = {}
     thread: ThreadState = ThreadState()
     inbox: list[Unread] = []
-    unchecked: int = 0  # The last signals of its execution, which had yet to take effect. Before format 3, messages.
+    # The last signals of its execution, which had yet to take effect. Before format 3, messages.
+    unchecked: int = 0
     message_ids: list[str] = []
     refused: list[Refusal] = []
     refusals: int = 0
 
     @field_serializer("active", mode="wrap")
-    def _in_its_format(self, active: dict[str, Visit], serialize: SerializerFunctionWrapHandler) -> Json:
+    def _in_its_format(
+        self, active: dict[str, Visit], serialize: SerializerFunctionWrapHandler
+    ) -> Json:
         visits = serialize(active)
         if format_of(self.format).nests_visits:
             return visits

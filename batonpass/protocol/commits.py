@@ -21,7 +21,9 @@ class Change(Record):
     id: str
     at: float
     state: str | None = None
-    event: Annotated[RunEvent, PlainSerializer(lambda event: event.details() | {"kind": event.kind})]
+    event: Annotated[
+        RunEvent, PlainSerializer(lambda event: event.details() | {"kind": event.kind})
+    ]
 
 
 class WaitingReview(OpenReview):
@@ -46,7 +48,8 @@ class Stored(Record):
     kind: Literal["stored"]
     events: int = 0  # How many of the run's events the store has. 0 if the commit was a late one.
     revision: str | None = None  # On which the next patch may build.
-    cancelled: bool = False  # The run, or its parent, has been cancelled, and this execution may not have heard.
+    # The run, or its parent, has been cancelled, and this execution may not have heard.
+    cancelled: bool = False
 
 
 class Stale(Record):
@@ -95,14 +98,18 @@ class Commit(Moment):
     result: RunResult | None = None
     changes: list[Change] = []
     entries: list[Entry] = []
-    streaming: list[str] | None = None  # The visits whose text so far still stands, if the pipeline streams.
+    # The visits whose text so far still stands, if the pipeline streams.
+    streaming: list[str] | None = None
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
-    spent_progress: list[str] | None = None  # The ids of the progress that it takes in, if it has inline tools.
+    # The ids of the progress that it takes in, if it has inline tools.
+    spent_progress: list[str] | None = None
     spans: list[OpenSpan] = []  # Those that have ended.
     after_reset: bool = False  # It is the first since the run was reset.
-    only_refusals: bool = False  # The store has the run's ending from an earlier try of this workflow task.
+    # The store has the run's ending from an earlier try of this workflow task.
+    only_refusals: bool = False
     open_reviews: list[WaitingReview] = []
-    checkpoint: Checkpoint | None = None  # Whole, or else as a patch on the commit whose revision is `base`.
+    # Whole, or else as a patch on the commit whose revision is `base`.
+    checkpoint: Checkpoint | None = None
     base: str | None = None
     patch: list[Edit] = []
     revision: str | None = None  # Its own, if it is enclosed in a job. A repeat is known by this.

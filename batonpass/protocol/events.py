@@ -1,4 +1,7 @@
-"""What can happen to a run. SQL keeps an event as its `kind`, and as `details`: the other fields that were set."""
+"""What can happen to a run.
+
+SQL keeps an event as its `kind`, and as `details`: the other fields that were set.
+"""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -26,7 +29,16 @@ class _Event(Record):
 
 
 class Plain(_Event):
-    kind: Literal["entered", "message", "retried", "timed_out", "synced", "released", "upgrade_asked", "up_to_date"]
+    kind: Literal[
+        "entered",
+        "message",
+        "retried",
+        "timed_out",
+        "synced",
+        "released",
+        "upgrade_asked",
+        "up_to_date",
+    ]
 
 
 class Started(_Event):
@@ -78,7 +90,8 @@ class Trouble(_Event):
     attempts: int = 0
     reasks: int = 0
     turn: int = 0
-    status: Status | None = None  # With `reason`, only for a run that was stuck before its first commit.
+    # With `reason`, only for a run that was stuck before its first commit.
+    status: Status | None = None
     reason: str = ""
 
 
@@ -139,7 +152,9 @@ class Child(_Event):
 
 
 class Spoke(_Event):
-    """A message of the thread that is no state's output: one of the staff's, or a notice of the engine's."""
+    """A message of the thread that is no state's output: one of the staff's, or a notice of the
+    engine's.
+    """
 
     kind: Literal["said"] = "said"
     message_id: str

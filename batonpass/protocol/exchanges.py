@@ -28,5 +28,8 @@ class Exchange(Record):
         def hidden(said: ExchangeTurn) -> ExchangeTurn:
             return said.model_copy(update={"text": mask(said.text), "calls": mask(said.calls)})
 
-        content = {"request": list(map(hidden, self.request)), "reply": self.reply and hidden(self.reply)}
+        content = {
+            "request": list(map(hidden, self.request)),
+            "reply": self.reply and hidden(self.reply),
+        }
         return self.model_copy(update=content | {"error": mask(self.error)})

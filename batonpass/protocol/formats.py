@@ -1,4 +1,7 @@
-"""What differs between formats. An execution keeps the format that it began with, so that its history replays."""
+"""What differs between formats.
+
+An execution keeps the format that it began with, so that its history replays.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +12,8 @@ FORMAT = 3
 class Format:
     """With every field false, this is format 1, which release 0.1.0 recorded."""
 
-    accepts_messages_at_once: bool = False  # A valid message needs no activity to become a Wait's output.
+    # A valid message needs no activity to become a Wait's output.
+    accepts_messages_at_once: bool = False
     logs_every_refusal: bool = False  # Of a message or a decision, however many came before it.
     recalls_decisions: bool = False  # It asks SQL for decisions that Temporal has lost.
     bounds_payloads: bool = False  # See `runtime.workflow.sizes`.
@@ -28,11 +32,13 @@ class Format:
     passes_stragglers: bool = False  # See `runtime.workflow.continuing`.
     takes_stored_messages: bool = False  # A client sends it a large message by reference.
     keeps_threads: bool = False  # It records what is said as it is said. See `protocol.threads`.
-    counts_learning_apart: bool = False  # So that a replay, which learns nothing, can compare its cost.
+    # So that a replay, which learns nothing, can compare its cost.
+    counts_learning_apart: bool = False
     logs_late_refusals: bool = False  # Even once the store has turned out to have its ending.
     knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
     keeps_spans: bool = False  # See `machine.engine.spans`.
-    encloses_commits: bool = False  # In the next job, where it can. See `runtime.workflow.recorder`.
+    # In the next job, where it can. See `runtime.workflow.recorder`.
+    encloses_commits: bool = False
     checks_plain_messages: bool = False  # Itself, with no activity.
     keeps_its_timer: bool = False  # See `runtime.workflow.alarm`.
 

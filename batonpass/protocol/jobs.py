@@ -1,4 +1,7 @@
-"""What the workflow and the engine's activities send each other. Names and shapes here are part of history."""
+"""What the workflow and the engine's activities send each other.
+
+Names and shapes here are part of history.
+"""
 
 from typing import Self
 
@@ -33,14 +36,16 @@ TIME_ARRIVALS = "batonpass.time_arrivals"
 FIT = "batonpass.fit"
 TAKE_PROGRESS = "batonpass.take_progress"
 
-RESUME = "batonpass.resume"  # The first of two arguments to a workflow that carries on from a checkpoint.
+# The first of two arguments to a workflow that carries on from a checkpoint.
+RESUME = "batonpass.resume"
 DUE_MEMO = "batonpass.due"  # In a workflow's memo: the time of the mail for which it was started.
 DISCARD = "batonpass.discard"
 SYNC = "batonpass.sync"
 UPGRADE = "upgrade"
 STORED_MESSAGE = "batonpass.stored_message"  # As `message`, with a reference to the message in SQL.
 CHILD_CHANGED = "batonpass.child_changed"
-QUEUE_SECONDS = 60  # How long an activity waits for its turn before it hands the waiting to a timer.
+# How long an activity waits for its turn before it hands the waiting to a timer.
+QUEUE_SECONDS = 60
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MB.
 RESUME_BYTES = 600_000  # Escaping can treble it, and Temporal refuses 2 MB.
 INLINE_MESSAGE_BYTES = 64_000  # As many as may be unread then fit in one history.
@@ -55,7 +60,8 @@ class RunRef(Record):
     began: float
     rehearsal: bool = False
     recovered: bool = False
-    stored_events: int = 0  # How many of its events the store had, by its last receipt. 0 if that did not say.
+    # How many of its events the store had, by its last receipt. 0 if that did not say.
+    stored_events: int = 0
     format: int = 2  # Formats 1 and 2 do not say.
     rounds: Rounds | None = None
     conversation: str | None = None  # Only for a child. As in `Parent`.
@@ -86,7 +92,8 @@ class Assignment(Record):
     """One visit's work, with the inputs that its state declared and no others."""
 
     run: RunRef
-    plan: str = ""  # Its digest, since instructions and schemas need not be in history again for each step.
+    # Its digest, since instructions and schemas need not be in history again for each step.
+    plan: str = ""
     visit: Visit
     inputs: dict[str, Output] = {}
     reads: list[str] = []  # For a tool, its agent's.
@@ -158,7 +165,8 @@ class Begin(Record):
     input: Json = None
     enter: str | None = None  # Where a rerun starts,
     outputs: list[str] = []  # and the states whose outputs it has.
-    due: float | None = None  # The time of the schedule's slot, or of the mail, for which it was started.
+    # The time of the schedule's slot, or of the mail, for which it was started.
+    due: float | None = None
 
 
 class Begun(Record):
@@ -171,7 +179,8 @@ class Begun(Record):
     groups: dict[str, str] = {}
     may_be_repeat: bool = False  # Of a run that a restore has lost.
     problem: str | None = None
-    committed: str | None = None  # In format 2: the digest of the ids of the changes that are stored already.
+    # In format 2: the digest of the ids of the changes that are stored already.
+    committed: str | None = None
 
 
 class SentMessage(Record):
@@ -240,14 +249,17 @@ class Unheard(Record):
 
 
 class Resume(Record):
-    """How every run carries on: after continue-as-new or an upgrade, from a dead letter, or as a rerun."""
+    """How every run carries on: after continue-as-new or an upgrade, from a dead letter, or as a
+    rerun.
+    """
 
     plan: Plan
     checkpoint: Checkpoint  # With an empty key, this is a new run.
     enter: str | None = None
     entries: list[Entry] = []  # A rerun adds these to the past that it is given.
     revived: bool = False
-    progress: list[list[Done]] = []  # What each agent's activity had done with inline tools when the run was lost.
+    # What each agent's activity had done with inline tools when the run was lost.
+    progress: list[list[Done]] = []
     upgraded_from: str | None = None  # A plan's digest.
     unheard: list[Unheard] = []
     input: Json = None  # Of a run that no worker saw, which starts afresh.
@@ -261,7 +273,9 @@ class Resume(Record):
 
     def paged(self, pages: list[Json]) -> "Resume":
         """Only whose run it is, and where the rest is kept."""
-        identity = self.checkpoint.model_dump(include={"key", "pipeline", "user", "began", "parent"})
+        identity = self.checkpoint.model_dump(
+            include={"key", "pipeline", "user", "began", "parent"}
+        )
         return Resume(plan=NO_PLAN, checkpoint=Checkpoint(format=FORMAT, **identity), pages=pages)
 
     def payloads(self) -> list[Json]:

@@ -58,7 +58,8 @@ def _alternatives(part: Json, root: JsonSchema, seen: set[str]) -> Iterator[Json
 
 @cached(LRUCache(1024), key=canonical, lock=Lock())
 def draft_of(schema: JsonSchema) -> Any:
-    """The validator for the draft that its `$schema` names. Many name none, or the wrong one, so others are tried.
+    """The validator for the draft that its `$schema` names. Many name none, or the wrong one, so
+    others are tried.
 
     Raises `ValueError` if it is a schema of no draft.
     """
@@ -114,4 +115,6 @@ def problems_with(value: Json, schema: JsonSchema) -> dict[str, str]:
         return {path: error.message}
     if error.validator is None:
         return {path: "is not allowed"}
-    return {path: f"must have {error.validator} {json.dumps(error.validator_value, ensure_ascii=False)}"}
+    return {
+        path: f"must have {error.validator} {json.dumps(error.validator_value, ensure_ascii=False)}"
+    }

@@ -22,7 +22,9 @@ class KeySpec(Record):
 
 
 _ANY = KeySpec()
-_OTHER = KeySpec(json_schema={"type": "string"}, description="any other lasting preference", many=True)
+_OTHER = KeySpec(
+    json_schema={"type": "string"}, description="any other lasting preference", many=True
+)
 
 
 class Schema(Record):
@@ -40,12 +42,16 @@ class Schema(Record):
         """The keys that some patterns give, of the schema's own and those named outright."""
         patterns = list(patterns)
         named = [pattern for pattern in patterns if not pattern.endswith("*")]
-        return [key for key in dict.fromkeys([*self.keys, *named, OTHER]) if self.allows(patterns, key)]
+        return [
+            key for key in dict.fromkeys([*self.keys, *named, OTHER]) if self.allows(patterns, key)
+        ]
 
     def allows(self, patterns: Iterable[str], key: str) -> bool:
         """A wildcard never gives a sensitive key."""
         wild = not self.spec(key).sensitive
-        return any(p == key or (wild and p.endswith("*") and key.startswith(p[:-1])) for p in patterns)
+        return any(
+            p == key or (wild and p.endswith("*") and key.startswith(p[:-1])) for p in patterns
+        )
 
 
 class Grant(Record):
@@ -61,9 +67,17 @@ def check_patterns(patterns: Iterable[str]) -> list[str]:
 
 
 def slip(schema: Schema, pattern: str) -> str | None:
-    """Keys outside the schema are allowed, but not one so like a key in it that it must be a misspelling."""
-    known = {f"{key.rpartition('.')[0]}.*" for key in schema.keys} if pattern.endswith("*") else {*schema.keys, OTHER}
-    if pattern in known or (pattern.endswith("*") and any(key.startswith(pattern[:-1]) for key in schema.keys)):
+    """Keys outside the schema are allowed, but not one so like a key in it that it must be a
+    misspelling.
+    """
+    known = (
+        {f"{key.rpartition('.')[0]}.*" for key in schema.keys}
+        if pattern.endswith("*")
+        else {*schema.keys, OTHER}
+    )
+    if pattern in known or (
+        pattern.endswith("*") and any(key.startswith(pattern[:-1]) for key in schema.keys)
+    ):
         return None
     hint = suggest(pattern, known, cutoff=0.85 if pattern.endswith("*") else 0.9)
     return f"{pattern!r} is not in the schema. {hint}" if hint.startswith("Did") else None

@@ -24,13 +24,19 @@ class Usage(Record, frozen=True):
     @property
     def price(self) -> str:
         """The cost in words. It is empty for what was free."""
-        return ", partly ".join([f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced))
+        return ", partly ".join(
+            [f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced)
+        )
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(value - getattr(other, name), 9) for name, value in vars(self).items()})
+        return Usage(
+            **{name: round(value - getattr(other, name), 9) for name, value in vars(self).items()}
+        )
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: round(value + getattr(other, name), 9) for name, value in vars(self).items()})
+        return Usage(
+            **{name: round(value + getattr(other, name), 9) for name, value in vars(self).items()}
+        )
 
 
 NO_USAGE = Usage()
@@ -39,7 +45,8 @@ NO_USAGE = Usage()
 class BaseOutcome(Record):
     usage: Usage = Usage()
     can_fall_back: bool = False
-    stored_events: int = 0  # How many of its events the store had, after the commit that was enclosed in the job.
+    # How many of its events the store had, after the commit that was enclosed in the job.
+    stored_events: int = 0
 
 
 class Briefing(Record):
@@ -48,7 +55,8 @@ class Briefing(Record):
     tokens: dict[str, int] = {}  # Estimated, by kind.
     given: dict[str, list[str]] = {}
     left_out: dict[str, str] = {}
-    cut: list[str] = []  # What happened to each value in its `sees` that did not reach the model whole.
+    # What happened to each value in its `sees` that did not reach the model whole.
+    cut: list[str] = []
 
 
 class GateDecision(Record):
@@ -70,12 +78,14 @@ class Produced(BaseOutcome):
     model: str | None = None
     fingerprint: str | None = None
     violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
-    unjudged: bool = False  # A model is still to check it: against some requirements, or for `grounded`.
+    # A model is still to check it: against some requirements, or for `grounded`.
+    unjudged: bool = False
     needs_person: bool = False  # No deadline may approve it.
     degraded: str | None = None  # How the child run that made it fell short.
     gate_decision: GateDecision | None = Field(None, alias="placing")
     briefing: Briefing | None = None
-    unusable: bool = False  # A tool has acted, but its result was lost, so the same call must not act again.
+    # A tool has acted, but its result was lost, so the same call must not act again.
+    unusable: bool = False
     arguments: Json = None  # A Task's, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
     sensitive: list[str] = []  # The sensitive keys that were in its prompt.
@@ -117,7 +127,8 @@ class ToolCallRecord(Record):
     error: str | None = None
     reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
     answered: bool = False  # By the engine, with more of a result that was cut.
-    judged: bool = False  # A person rejected or edited it, so the same call is not put to them again.
+    # A person rejected or edited it, so the same call is not put to them again.
+    judged: bool = False
     bound: list[str] = []  # The arguments that the run filled, which no model is shown.
     hands_to: str | None = None  # It is a handoff,
     withdraws: bool = False  # or a call to `withdraw`.
@@ -142,7 +153,8 @@ class Calls(BaseOutcome):
     kind: Literal["calls"]
     calls: list[ToolCallRecord]
     begun: list[str] = []  # Waiting calls that the ledger has, since they began before a reset.
-    nonce: str | None = None  # If the activity went on to make some: the ids of their events are made from this.
+    # If the activity went on to make some: the ids of their events are made from this.
+    nonce: str | None = None
 
 
 class Items(BaseOutcome):
@@ -153,7 +165,8 @@ class Items(BaseOutcome):
 class Tracing(Record):
     """Where a call's targets came from."""
 
-    targets: list[str] | None = []  # As in `Calling`, for the arguments as a reviewer is shown them.
+    # As in `Calling`, for the arguments as a reviewer is shown them.
+    targets: list[str] | None = []
     origins: list[str] = []  # A line for each, in a reviewer's words.
     has_unknown: bool = False
 
@@ -167,12 +180,15 @@ class Asks(BaseOutcome):
     reason: str
     effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
     tracing: Tracing | None = None
-    made: Json = None  # With a call inside a Task that is held: the effects that its agent had made by then.
+    # With a call inside a Task that is held: the effects that its agent had made by then.
+    made: Json = None
     for_admins: bool = False
 
 
 class Withheld(BaseOutcome):
-    """The activity was not run: its precondition gave a `reason`, or it has an effect and this is a rehearsal."""
+    """The activity was not run: its precondition gave a `reason`, or it has an effect and this is a
+    rehearsal.
+    """
 
     kind: Literal["withheld"]
     reason: str | None = None
@@ -236,7 +252,9 @@ class Progress(BaseOutcome):
     done: list[Done] = []
 
 
-def failed(cause: str, message: str, retry: Literal["attempt", "wait", "never"] = "never") -> Failed:
+def failed(
+    cause: str, message: str, retry: Literal["attempt", "wait", "never"] = "never"
+) -> Failed:
     return Failed(kind="failed", cause=cause, message=message, retry=retry)
 
 

@@ -1,6 +1,7 @@
 """A run's past: its outputs, calls and messages, which are kept in SQL.
 
-Each entry names the one before it, and a checkpoint names the last. So a reset or a rerun sees exactly its own past.
+Each entry names the one before it, and a checkpoint names the last. So a reset or a rerun sees
+exactly its own past.
 """
 
 from batonpass.protocol.outcomes import ToolCallRecord
@@ -11,7 +12,10 @@ LOST = "lost"  # In place of an entry's id: what came before is gone.
 
 
 class Signoff(Record):
-    """A person's approval of a call, or their edit. Its entry's `output` is the value as they left it."""
+    """A person's approval of a call, or their edit.
+
+    Its entry's `output` is the value as they left it.
+    """
 
     by: str
     targets: list[str] | None = []  # As in `Tracing`.
@@ -39,4 +43,5 @@ class Entry(Record):
     # The ids of the messages that a provider refused in this visit. No model is sent them again.
     refused: list[str] | None = None
     signoff: Signoff | None = None
-    inherits: Lineage | None = None  # On a child's input, which is known only as far as its parent knew it.
+    # On a child's input, which is known only as far as its parent knew it.
+    inherits: Lineage | None = None

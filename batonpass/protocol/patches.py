@@ -63,7 +63,10 @@ def _is_ours(path: Path) -> bool:
 
 
 def _items(old: list[Json], new: list[Json], path: Path) -> Iterator[Edit]:
-    """A queue loses items at its front and gains them at its end. Any other list changes in place."""
+    """A queue loses items at its front and gains them at its end.
+
+    Any other list changes in place.
+    """
     for gone in range(1, min(len(old), _MAX_SHIFT)):
         if [old[gone]] == new[:1] and _same(old[gone:], new[: len(old) - gone]):
             yield "shift", path, gone

@@ -1,7 +1,7 @@
 """The plan: a pipeline as JSON, recorded when a run begins.
 
-A workflow branches on this alone. It holds users' classes and functions only by name, so no edit to them can
-break a replay.
+A workflow branches on this alone. It holds users' classes and functions only by name, so no edit to
+them can break a replay.
 """
 
 import math
@@ -122,7 +122,9 @@ class Dialogue(Record):
 
 
 class Conduct(Record):
-    """What an Agent, or a Task that wraps one, may read and learn of the user, and how its output is held to that."""
+    """What an Agent, or a Task that wraps one, may read and learn of the user, and how its output
+    is held to that.
+    """
 
     model: str | None = None
     reasks: int = 2
@@ -137,7 +139,8 @@ class Prompting(Conduct):
     tools: list[str] = []
     max_calls: int = 10
     prompt_tokens: int = PROMPT_TOKENS
-    whole_inputs: bool = False  # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
+    # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
+    whole_inputs: bool = False
     query: list[Source] = []
     passages: int = 5
     episodes: int = 0
@@ -183,7 +186,8 @@ class Calling(Record):
     masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
     conduct: Conduct | None = None
     bind: dict[str, Source] = {}  # The parameters that the run fills.
-    targets: list[str] | None = []  # Paths into its arguments. None for those that are mail addresses or URLs.
+    # Paths into its arguments. None for those that are mail addresses or URLs.
+    targets: list[str] | None = []
     outside: bool = False
 
     @property
@@ -200,7 +204,9 @@ class Calling(Record):
         takes = self.takes
         if not (self.bind and "properties" in takes):
             return takes
-        properties = {name: about for name, about in takes["properties"].items() if name not in self.bind}
+        properties = {
+            name: about for name, about in takes["properties"].items() if name not in self.bind
+        }
         required = [name for name in takes.get("required", []) if name not in self.bind]
         return takes | {"properties": properties, "required": required}
 
@@ -210,14 +216,16 @@ class Step(Record):
 
     name: str
     kind: Literal["agent", "task", "tool", "classify", "wait", "parallel", "staff"]
-    place: int = 0  # In the definition, since JSON objects lose their order on the way through Temporal.
+    # In the definition, since JSON objects lose their order on the way through Temporal.
+    place: int = 0
     output: Shape | None = None
     sees: list[Source] = []
     needs: list[Source] = []  # What it sees, and what its functions take.
     then: Routing = Routing()
     review: ReviewRule | None = None
     approve: ReviewRule | None = None
-    # After a rejection, its next output is reviewed, with or without a `review`, and in a later visit too.
+    # After a rejection, its next output is reviewed, with or without a `review`, and in a later
+    # visit too.
     recheck: bool = False
     check: Function | None = None
     timeout: float | None = None
@@ -237,8 +245,13 @@ class Step(Record):
 
     @property
     def tool_name(self) -> str:
-        """What its agent calls a tool, whose step is named `agent.tool`. For a Task, its activity's short name."""
-        return self.name.partition(".")[2] or (self.calling.activity.rpartition(".")[2] if self.calling else "")
+        """What its agent calls a tool, whose step is named `agent.tool`.
+
+        For a Task, its activity's short name.
+        """
+        return self.name.partition(".")[2] or (
+            self.calling.activity.rpartition(".")[2] if self.calling else ""
+        )
 
     @property
     def callee(self) -> Callee | None:
@@ -273,7 +286,10 @@ class Step(Record):
     @property
     def asks_a_model(self) -> bool:
         """A Task does only to learn about the user, or to judge requirements."""
-        return bool(self.conduct and (self.kind == "agent" or self.conduct.grant.writes or self.conduct.enforce))
+        return bool(
+            self.conduct
+            and (self.kind == "agent" or self.conduct.grant.writes or self.conduct.enforce)
+        )
 
     @property
     def reviews_after_rejection(self) -> bool:
@@ -282,8 +298,15 @@ class Step(Record):
 
     @property
     def holds_back(self) -> bool:
-        """Whether something may stop a valid output, so that nobody may be shown it before it is committed."""
-        return bool(self.check or self.review or self.is_grounded or (self.prompting and self.prompting.cites))
+        """Whether something may stop a valid output, so that nobody may be shown it before it is
+        committed.
+        """
+        return bool(
+            self.check
+            or self.review
+            or self.is_grounded
+            or (self.prompting and self.prompting.cites)
+        )
 
     @property
     def is_grounded(self) -> bool:
@@ -322,11 +345,14 @@ class Plan(Record):
     steps: dict[str, Step]
     result: str | None = None
     budget: Spending = Spending()
-    trusts: list[str] | None = None  # None trusts every key. Only plans from before format 3 have it.
+    # None trusts every key. Only plans from before format 3 have it.
+    trusts: list[str] | None = None
     where: dict[str, Source] = {}
     timezone: Source | str | None = None
-    audience: list[str] | None = None  # Groups and paths, or empty for everybody. Plans before format 3 have none.
-    traces: bool = False  # Its runs record where values come from. It has a call, and is of format 3 or later.
+    # Groups and paths, or empty for everybody. Plans before format 3 have none.
+    audience: list[str] | None = None
+    # Its runs record where values come from. It has a call, and is of format 3 or later.
+    traces: bool = False
 
     def trusts_user(self, key: str) -> bool:
         """Whether the user's own word on a key can be enforced."""
@@ -336,19 +362,31 @@ class Plan(Record):
         return next((step for step in self.steps.values() if branch in step.branches), None)
 
     def only_reads(self, state: str, tool: str) -> bool:
-        """Whether a state's call is known to have no effect. The state is an agent, or else the Task that it is."""
+        """Whether a state's call is known to have no effect.
+
+        The state is an agent, or else the Task that it is.
+        """
         step = self.steps.get(f"{state}.{tool}") or self.steps.get(state)
         return bool(step and step.calling and step.calling.effect == "none")
 
     def given_to_code(self, root: str) -> set[str] | None:
-        """The fields of the input or of a step's output that users' code takes as objects. None for all of them."""
+        """The fields of the input or of a step's output that users' code takes as objects.
+
+        None for all of them.
+        """
         if parent := self.parent_of(root):
-            return None if self.given_to_code(parent.name) != set() or self.steps[root].functions else set()
+            return (
+                None
+                if self.given_to_code(parent.name) != set() or self.steps[root].functions
+                else set()
+            )
         taken = []
         for step in self.steps.values():
             origins = [origin for function in step.functions for origin in function.params.values()]
             if root in origins or (
-                step.name == root and SUBJECT in origins and (step.then.function or step.review or step.check)
+                step.name == root
+                and SUBJECT in origins
+                and (step.then.function or step.review or step.check)
             ):
                 return None
             read = [*(step.sees if step.kind == "task" else []), step.each]
@@ -359,7 +397,9 @@ class Plan(Record):
     def deciders(self) -> list[tuple[str, str]]:
         """Each step that names a group to review it, with that group or the path to it."""
         gates = [(step.name, gate) for step in self.steps.values() for gate in step.gates]
-        return [(name, group) for name, gate in gates for group in (gate.to, gate.escalate_to) if group]
+        return [
+            (name, group) for name, gate in gates for group in (gate.to, gate.escalate_to) if group
+        ]
 
     @cached_property
     def stored(self) -> dict[str, Json]:
@@ -376,9 +416,14 @@ class Plan(Record):
 
     @cached_property
     def sure_room(self) -> float:
-        """The bytes of a message that every agent with a History has room for. No token takes less than a byte."""
+        """The bytes of a message that every agent with a History has room for.
+
+        No token takes less than a byte.
+        """
         rooms = [
-            step.prompting.prompt_tokens - _OWN_WORDS - sum(size(self.steps[name].data()) for name in names)
+            step.prompting.prompt_tokens
+            - _OWN_WORDS
+            - sum(size(self.steps[name].data()) for name in names)
             for step in self.steps.values()
             if step.prompting and step.history and (names := [step.name, *step.prompting.tools])
         ]
@@ -393,23 +438,40 @@ class Plan(Record):
     def is_chat(self) -> bool:
         """Whether it is live, or its thread passes between agents and people."""
         steps = self.steps.values()
-        return any(step.live or step.kind == "staff" or (step.prompting and step.prompting.handoffs) for step in steps)
+        return any(
+            step.live or step.kind == "staff" or (step.prompting and step.prompting.handoffs)
+            for step in steps
+        )
 
     @cached_property
     def remembered(self) -> set[str]:
         """The states, or the input, whose earlier outputs are needed."""
-        said = [source for dialogue in self.dialogues for source in (*dialogue.user, *dialogue.assistant)]
-        return {s.root for s in said} | {s.root for step in self.steps.values() for s in step.needs if s.every}
+        said = [
+            source
+            for dialogue in self.dialogues
+            for source in (*dialogue.user, *dialogue.assistant)
+        ]
+        return {s.root for s in said} | {
+            s.root for step in self.steps.values() for s in step.needs if s.every
+        }
 
     @cached_property
     def unlisted(self) -> list[Step]:
         """Steps that stand for an MCP server's tools, until the server has been asked for them."""
         steps = sorted(self.steps.values(), key=lambda step: step.place)
-        return [step for step in steps if step.callee and step.callee.kind == "mcp" and not step.callee.listed]
+        return [
+            step
+            for step in steps
+            if step.callee and step.callee.kind == "mcp" and not step.callee.listed
+        ]
 
     @cached_property
     def reads_calls(self) -> bool:
-        return any(CALLS in function.params.values() for step in self.steps.values() for function in step.functions)
+        return any(
+            CALLS in function.params.values()
+            for step in self.steps.values()
+            for function in step.functions
+        )
 
     @cached_property
     def remembers_calls(self) -> bool:
@@ -427,11 +489,17 @@ class Plan(Record):
     def instructing(self) -> list[Function]:
         """The functions that give agents their instructions."""
         steps = sorted(self.steps.values(), key=lambda step: step.place)
-        return [step.prompting.instructing for step in steps if step.prompting and step.prompting.instructing]
+        return [
+            step.prompting.instructing
+            for step in steps
+            if step.prompting and step.prompting.instructing
+        ]
 
     @cached_property
     def streams(self) -> bool:
-        return any(step.prompting and step.prompting.stream is not None for step in self.steps.values())
+        return any(
+            step.prompting and step.prompting.stream is not None for step in self.steps.values()
+        )
 
     @property
     def grants(self) -> dict[str, Grant]:

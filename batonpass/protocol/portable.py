@@ -1,7 +1,7 @@
 """An MCP tool's schema in the form that providers take, and that the rest of the engine reads.
 
-That is draft 2020-12, with every reference leading into `$defs`, and a plain object at the top. It may allow more than
-the server's own schema, to which arguments are held.
+That is draft 2020-12, with every reference leading into `$defs`, and a plain object at the top. It
+may allow more than the server's own schema, to which arguments are held.
 """
 
 import re
@@ -16,12 +16,28 @@ from batonpass.protocol.values import Json, canonical
 if TYPE_CHECKING:
     from referencing import Specification
 
-_ONE = {"items", "additionalItems", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "contains"}
+_ONE = {
+    "items",
+    "additionalItems",
+    "additionalProperties",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+    "contains",
+}
 _ONE |= {"propertyNames", "contentSchema", "not", "if", "then", "else"}
 _SEVERAL = ("allOf", "anyOf", "oneOf", "prefixItems")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_DROPPED = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
+_DROPPED = {
+    "$schema",
+    "$id",
+    "id",
+    "$anchor",
+    "$dynamicAnchor",
+    "$recursiveAnchor",
+    "$defs",
+    "definitions",
+}
 _AT_THE_TOP = ("title", "description", "additionalProperties", "patternProperties")
 
 
@@ -47,7 +63,9 @@ def portable(schema: JsonSchema) -> JsonSchema:
     except RecursionError:
         raise ValueError("its schema's references are nested too deeply") from None
     except re.error as error:
-        raise ValueError(f"its schema has the pattern {error.pattern!r} for names, which Python cannot read") from None
+        raise ValueError(
+            f"its schema has the pattern {error.pattern!r} for names, which Python cannot read"
+        ) from None
     except (TypeError, AttributeError):
         raise ValueError("its schema misuses a keyword of another draft") from None
     if problem := why_not_valid(found):
@@ -74,7 +92,9 @@ class _Rewriter:
             elif keyword in _SEVERAL and isinstance(value, list):
                 rewritten[keyword] = [self.rewrite(inner, resolver) for inner in value]
             elif keyword in _BY_NAME and isinstance(value, dict):
-                rewritten[keyword] = {name: self.rewrite(inner, resolver) for name, inner in value.items()}
+                rewritten[keyword] = {
+                    name: self.rewrite(inner, resolver) for name, inner in value.items()
+                }
             elif keyword not in _DROPPED:
                 rewritten[keyword] = value
         for pattern in rewritten.get("patternProperties", {}):
@@ -91,7 +111,8 @@ class _Rewriter:
                 name += "_"
             self._names[id(target.contents)] = name
             if isinstance(target.contents, dict):
-                draft_of(target.contents)  # A pointer may lead to a place that was not checked as a schema.
+                # A pointer may lead to a place that was not checked as a schema.
+                draft_of(target.contents)
             self.definitions[name] = self.rewrite(target.contents, target.resolver)
         return self._names[id(target.contents)]
 
@@ -103,8 +124,12 @@ def _in_todays_draft(part: JsonSchema) -> JsonSchema:
         part["items"] = part.pop("additionalItems", {})
     if isinstance(part.get("dependencies"), dict):
         needs = part.pop("dependencies")
-        part["dependentRequired"] = {name: need for name, need in needs.items() if isinstance(need, list)}
-        part["dependentSchemas"] = {name: need for name, need in needs.items() if not isinstance(need, list)}
+        part["dependentRequired"] = {
+            name: need for name, need in needs.items() if isinstance(need, list)
+        }
+        part["dependentSchemas"] = {
+            name: need for name, need in needs.items() if not isinstance(need, list)
+        }
     if "array" in part.get("type", ()):
         part.setdefault("items", {})  # OpenAI refuses an array without it.
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
@@ -113,15 +138,24 @@ def _in_todays_draft(part: JsonSchema) -> JsonSchema:
     return part
 
 
-def _require_progress(part: JsonSchema, root: JsonSchema, trail: tuple[str, ...], checked: set[str]) -> None:
-    """A reference may lead back to itself only by way of a field or an item, or no check of a value would end."""
+def _require_progress(
+    part: JsonSchema, root: JsonSchema, trail: tuple[str, ...], checked: set[str]
+) -> None:
+    """A reference may lead back to itself only by way of a field or an item, or no check of a value
+    would end.
+    """
     if (reference := part.get("$ref")) in trail:
         raise ValueError("its schema's references go round in a circle")
     if reference and reference not in checked:
         _require_progress(target_of(reference, root), root, (*trail, reference), checked)
         checked.add(reference)
     beside = [part[keyword] for keyword in ("not", "if", "then", "else") if _has(part, keyword)]
-    for inner in [*beside, *part.get("allOf", []), *_options(part), *part.get("dependentSchemas", {}).values()]:
+    for inner in [
+        *beside,
+        *part.get("allOf", []),
+        *_options(part),
+        *part.get("dependentSchemas", {}).values(),
+    ]:
         _require_progress(inner, root, trail, checked)
 
 
@@ -130,7 +164,9 @@ def _as_object(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
     properties, required = _fields(schema, root, {})
     while "$ref" in schema:
         schema = followed(schema, root)
-    plain = {"type": "object"} | {keyword: schema[keyword] for keyword in _AT_THE_TOP if keyword in schema}
+    plain = {"type": "object"} | {
+        keyword: schema[keyword] for keyword in _AT_THE_TOP if keyword in schema
+    }
     if properties or "properties" in schema:
         plain["properties"] = properties
     if required:
@@ -149,14 +185,21 @@ def _options(schema: JsonSchema) -> list[JsonSchema]:
 def _fields(
     schema: JsonSchema, root: JsonSchema, known: dict[str, tuple[JsonSchema, list[str]]]
 ) -> tuple[JsonSchema, list[str]]:
-    """All the properties that it may have, and those that it must. `known` has these for each reference so far."""
+    """All the properties that it may have, and those that it must.
+
+    `known` has these for each reference so far.
+    """
     always = [_fields(part, root, known) for part in schema.get("allOf", [])]
     if reference := schema.get("$ref"):
         if reference not in known:
             known[reference] = _fields(target_of(reference, root), root, known)
         always.append(known[reference])
     options = [_fields(option, root, known) for option in _options(schema)]
-    conditional = [_fields(schema[keyword], root, known) for keyword in ("then", "else") if _has(schema, keyword)]
+    conditional = [
+        _fields(schema[keyword], root, known)
+        for keyword in ("then", "else")
+        if _has(schema, keyword)
+    ]
     properties = dict(schema.get("properties", {}))
     required = list(schema.get("required", []))
     for its_properties, its_required in always:
@@ -164,7 +207,9 @@ def _fields(
         required += its_required
     if options:
         required += [name for name in options[0][1] if all(name in names for _, names in options)]
-    return _merged([each for each, _ in (*options, *conditional)]) | properties, list(dict.fromkeys(required))
+    return _merged([each for each, _ in (*options, *conditional)]) | properties, list(
+        dict.fromkeys(required)
+    )
 
 
 def _has(schema: JsonSchema, keyword: str) -> bool:

@@ -1,4 +1,7 @@
-"""A call's result as the ledger keeps it. Once an effect has happened, its result is kept even if it is wrong."""
+"""A call's result as the ledger keeps it.
+
+Once an effect has happened, its result is kept even if it is wrong.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -50,5 +53,7 @@ def from_stored(stored: Json) -> Kept:
     if isinstance(stored, dict) and _UNUSABLE in stored:
         return Unusable(stored[_UNUSABLE], stored.get("cause"))
     if isinstance(stored, dict) and _UNCHECKED in stored:
-        return Unchecked(stored[_UNCHECKED], frozenset(stored["done"]), stored.get("secondhand", False))
+        return Unchecked(
+            stored[_UNCHECKED], frozenset(stored["done"]), stored.get("secondhand", False)
+        )
     return Valid(stored)

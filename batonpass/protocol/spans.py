@@ -1,4 +1,7 @@
-"""The spans that outlast an activity. The workflow gives them their ids, so that every worker agrees on them."""
+"""The spans that outlast an activity.
+
+The workflow gives them their ids, so that every worker agrees on them.
+"""
 
 from batonpass.protocol.values import Record
 
@@ -16,7 +19,9 @@ class OpenSpan(Record):
 
 
 class OpenSpans(Record):
-    """Those of one stretch of work: from when a run starts or wakes, until it ends or waits for somebody."""
+    """Those of one stretch of work: from when a run starts or wakes, until it ends or waits for
+    somebody.
+    """
 
     run: OpenSpan
     agents: dict[str, OpenSpan] = {}  # By visit.

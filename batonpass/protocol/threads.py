@@ -15,7 +15,8 @@ from batonpass.protocol.values import Record, digest
 Role: TypeAlias = Literal["user", "assistant", "staff"]
 Paths: TypeAlias = list[list[str]]
 SYSTEM = "system"  # The author of what the engine itself tells the user.
-FROM_USER = "$from_user"  # In a message's payload: an end user wrote it, so only the thread's Waits may take it.
+# In a message's payload: an end user wrote it, so only the thread's Waits may take it.
+FROM_USER = "$from_user"
 PLAIN_MESSAGE = ("batonpass:Message", "batonpass.machine.states:Message")
 
 
@@ -43,13 +44,16 @@ class ThreadState(Record):
 
     holder: str | None = None  # The agent that last held it.
     last_taken: str | None = None  # The id of the last of the user's messages that a Wait took.
-    last_heeded: str | None = None  # The last that staff, or the holder's own model, went on to answer.
-    unanswered: list[str] = []  # The ids of the messages that a Wait has taken, and that nobody has answered.
+    # The last that staff, or the holder's own model, went on to answer.
+    last_heeded: str | None = None
+    # The ids of the messages that a Wait has taken, and that nobody has answered.
+    unanswered: list[str] = []
     wake: bool = False  # The holder is to speak without waiting for a message.
     detour: str | None = None  # Where a rejected call leads, once the agent has finished.
     notes: list[str] = []  # For the next agent, since the one that they were for was stopped.
     stopping: bool = False  # The user stopped a reply whose request has yet to begin.
-    hurried: int = 0  # How often the live Wait has taken messages since the thread was last at rest.
+    # How often the live Wait has taken messages since the thread was last at rest.
+    hurried: int = 0
     handoffs: int = 0  # Since anything was said.
     routed: list[str] = []  # The agents to which other agents have routed since the last message.
     refusals: int = 0  # By providers, since the holder last answered.
@@ -84,7 +88,10 @@ class Sides:
 
 
 def find_sides(plan: Plan) -> Sides:
-    """A History names both sides. Without one, we say what the machine streams, or else what the user's Wait shows."""
+    """A History names both sides.
+
+    Without one, we say what the machine streams, or else what the user's Wait shows.
+    """
     steps = sorted(plan.steps.values(), key=lambda step: step.place)
     waits = [step for step in steps if step.kind == "wait" and step.output]
     streamed = [
@@ -94,12 +101,20 @@ def find_sides(plan: Plan) -> Sides:
     ]
     if plan.dialogues:
         writable = {INPUT, *(wait.name for wait in waits)}
-        user = [source for source in _joined([side.user for side in plan.dialogues]) if source.root in writable]
+        user = [
+            source
+            for source in _joined([side.user for side in plan.dialogues])
+            if source.root in writable
+        ]
     else:
         user = _users_side(plan, waits, has_stream=bool(streamed))
     theirs = {source.root for source in user}
     shown = [
-        source for wait in waits if wait.name in theirs for source in wait.sees if source.root not in theirs | {INPUT}
+        source
+        for wait in waits
+        if wait.name in theirs
+        for source in wait.sees
+        if source.root not in theirs | {INPUT}
     ]
     return Sides(user, _joined([side.assistant for side in plan.dialogues]) or streamed or shown)
 
@@ -112,7 +127,10 @@ def sides_of(plan: Plan) -> Sides:
 def has_other_waits(plan: Plan) -> bool:
     """Whether it takes messages that are not the user's, such as a payment's callback."""
     ours = sides_of(plan).waits
-    return any(step.kind == "wait" and step.output and step.name not in ours for step in plan.steps.values())
+    return any(
+        step.kind == "wait" and step.output and step.name not in ours
+        for step in plan.steps.values()
+    )
 
 
 def _joined(histories: list[list[Source]]) -> list[Source]:
@@ -133,17 +151,30 @@ def _users_side(plan: Plan, waits: list[Step], *, has_stream: bool) -> list[Sour
         shapes[wait.name] = wait.output
     elif not has_stream:
         return []
-    return [Source(root=root, fields=[name]) for root, shape in shapes.items() if (name := text_field(shape))]
+    return [
+        Source(root=root, fields=[name])
+        for root, shape in shapes.items()
+        if (name := text_field(shape))
+    ]
 
 
 def _likeness_to_a_chat(wait: Step) -> tuple[bool, ...]:
-    """A Wait with none of these marks, such as one for a payment's callback, is not for an end user."""
+    """A Wait with none of these marks, such as one for a payment's callback, is not for an end
+    user.
+    """
     assert wait.output is not None
-    return wait.live, wait.output.name in PLAIN_MESSAGE, bool(wait.sees), text_field(wait.output) == "text"
+    return (
+        wait.live,
+        wait.output.name in PLAIN_MESSAGE,
+        bool(wait.sees),
+        text_field(wait.output) == "text",
+    )
 
 
 def text_field(shape: Shape) -> str | None:
     """The field in which a type would carry a person's words."""
     fields = shape.json_schema.get("properties", {})
     names = [*shape.json_schema.get("required", []), *fields]
-    return next((name for name in names if name != "user" and fields[name].get("type") == "string"), None)
+    return next(
+        (name for name in names if name != "user" and fields[name].get("type") == "string"), None
+    )

@@ -18,8 +18,12 @@ MAX_VALUE_BYTES = 16_000_000
 MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
 REF = "$stored"
 SECRET, HIDDEN = "$secret", "**********"
-VALIDATED = "$validated"  # In a client's payload: the validators that it has been through, and a signature.
-_COMPACT, _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")), json.JSONEncoder(sort_keys=True)
+# In a client's payload: the validators that it has been through, and a signature.
+VALIDATED = "$validated"
+_COMPACT, _SORTED = (
+    json.JSONEncoder(ensure_ascii=False, separators=(",", ":")),
+    json.JSONEncoder(sort_keys=True),
+)
 
 
 _PLACES = {"title": 0, "subject": 0, "body": 1, "text": 1, "value": 1, "fields": 1}
@@ -28,8 +32,8 @@ _PLACES = {"title": 0, "subject": 0, "body": 1, "text": 1, "value": 1, "fields":
 class Record(BaseModel):
     """Data that is stored or recorded in history.
 
-    Fields that hold their default are left out, so a default is part of the format: never change one.
-    A field that has been renamed keeps its stored name as an alias.
+    Fields that hold their default are left out, so a default is part of the format: never change
+    one. A field that has been renamed keeps its stored name as an alias.
     """
 
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
@@ -62,13 +66,19 @@ def size(value: Json) -> int:
 
 def input_digest(payload: Json) -> str:
     return digest(
-        {name: item for name, item in payload.items() if name != VALIDATED} if isinstance(payload, dict) else payload
+        {name: item for name, item in payload.items() if name != VALIDATED}
+        if isinstance(payload, dict)
+        else payload
     )
 
 
 def _secrets(value: Json, change: Callable[[Json], Json]) -> Json:
     if isinstance(value, dict):
-        return change(value[SECRET]) if value.keys() == {SECRET} else {k: _secrets(v, change) for k, v in value.items()}
+        return (
+            change(value[SECRET])
+            if value.keys() == {SECRET}
+            else {k: _secrets(v, change) for k, v in value.items()}
+        )
     return [_secrets(item, change) for item in value] if isinstance(value, list) else value
 
 
@@ -87,8 +97,14 @@ def as_shown(value: Json) -> Json:
 
 
 def exact_number(text: str) -> float | str:
-    """A JSON number with more digits than a float holds stays text, from which a `Decimal` gets them all."""
-    return text if sum(map(str.isdigit, text.lower().partition("e")[0].strip("-0."))) > 17 else float(text)
+    """A JSON number with more digits than a float holds stays text, from which a `Decimal` gets
+    them all.
+    """
+    return (
+        text
+        if sum(map(str.isdigit, text.lower().partition("e")[0].strip("-0."))) > 17
+        else float(text)
+    )
 
 
 def clip(text: str, limit: int) -> str:
@@ -138,7 +154,10 @@ def bad_name(name: Json) -> str | None:
 
 def field_error(fields: dict[str, str]) -> InputError:
     """An error that names each wrong field. The value as a whole has the empty path."""
-    fields = {printable(clip(path, 200)): printable(clip(problem, 500)) for path, problem in fields.items()}
+    fields = {
+        printable(clip(path, 200)): printable(clip(problem, 500))
+        for path, problem in fields.items()
+    }
     said = "; ".join(f"{path}: {problem}" if path else problem for path, problem in fields.items())
     return InputError(clip(said, 1000), fields=fields)
 
@@ -146,7 +165,9 @@ def field_error(fields: dict[str, str]) -> InputError:
 def problems(error: ValidationError) -> dict[str, str]:
     """It leaves the values out, since the text reaches logs and history."""
     found = error.errors(include_url=False, include_input=False)[:8]
-    return {".".join(map(str, item["loc"])): item["msg"].removeprefix("Value error, ") for item in found}
+    return {
+        ".".join(map(str, item["loc"])): item["msg"].removeprefix("Value error, ") for item in found
+    }
 
 
 def explain(error: ValidationError) -> str:
@@ -178,8 +199,15 @@ def titles_first(fields: dict[str, Json]) -> list[tuple[str, Json]]:
 
 
 def gist(value: Json, limit: int) -> str:
-    """How a value begins, on one line. It ends between words, so that it shows no part of a masked value."""
+    """How a value begins, on one line.
+
+    It ends between words, so that it shows no part of a masked value.
+    """
     if isinstance(value, dict):
         value = [inner for _, inner in titles_first(value)]
-    text = " ".join("; ".join(str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != "").split())
+    text = " ".join(
+        "; ".join(
+            str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != ""
+        ).split()
+    )
     return text if len(text) <= limit else (text[:limit].rpartition(" ")[0] or text[:limit]) + "…"

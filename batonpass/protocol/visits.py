@@ -4,7 +4,14 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, model_validator
 
-from batonpass.protocol.outcomes import ChildRunning, Failed, Produced, ToolCallRecord, Tracing, Usage
+from batonpass.protocol.outcomes import (
+    ChildRunning,
+    Failed,
+    Produced,
+    ToolCallRecord,
+    Tracing,
+    Usage,
+)
 from batonpass.protocol.plan import Step
 from batonpass.protocol.threads import MessageRecord
 from batonpass.protocol.values import Json, Record
@@ -25,7 +32,8 @@ Phase: TypeAlias = Literal[
     "gather",  # A live Wait pauses before it takes a flood of messages.
     "queued",  # An approved call waits until the user has been answered.
 ]
-ASKING: tuple[Phase, ...] = ("learn", "work", "judge")  # Each is one call to a model or to a user's activity.
+# Each is one call to a model or to a user's activity.
+ASKING: tuple[Phase, ...] = ("learn", "work", "judge")
 Verdict: TypeAlias = Literal["approve", "edit", "reject"]
 Question: TypeAlias = Literal["output", "action", "effect", "failure", "thread"]
 
@@ -37,7 +45,8 @@ class Output(Record):
 
 
 class OpenReview(Record):
-    """A question put to a person: about an output, an action to come, an effect in doubt, or a failure.
+    """A question put to a person: about an output, an action to come, an effect in doubt, or a
+    failure.
 
     A thread that staff hold is in their inbox as one too.
     """
@@ -69,12 +78,15 @@ class Given(Record):
 
 
 class Extraction(Record):
-    """A text still to be learned from: one of the agent's `learns`, by its path, or a reviewer's note."""
+    """A text still to be learned from: one of the agent's `learns`, by its path, or a reviewer's
+    note.
+    """
 
     source: str
     note: str | None = None
     position: int = 0
-    after: str | None = None  # For a live Wait's messages: the visit whose output was last learned from.
+    # For a live Wait's messages: the visit whose output was last learned from.
+    after: str | None = None
 
 
 class HeldDecision(Record):
@@ -103,7 +115,10 @@ class Settlement(Record):
 
 
 class Attempt(Record):
-    """One try at a visit's work, with its retries. A decision or a person's retry replaces it whole."""
+    """One try at a visit's work, with its retries.
+
+    A decision or a person's retry replaces it whole.
+    """
 
     nonce: str = ""  # The ids of its events are made from this.
     retries: int = 0
@@ -125,12 +140,16 @@ class AgentPayload(Record):
 
 
 class WaitingCall(Record):
-    """A call of a live chat that has needed approval. It belongs to the thread, and no longer to its agent."""
+    """A call of a live chat that has needed approval.
+
+    It belongs to the thread, and no longer to its agent.
+    """
 
     name: str  # By which agents and staff withdraw it.
     request: ToolCallRecord
     after: str | None = None  # The id of the last message that its agent had read.
-    warned_of: str | None = None  # That of the last unanswered one about which its reviewer was asked again.
+    # That of the last unanswered one about which its reviewer was asked again.
+    warned_of: str | None = None
     begun: bool = False
 
 
@@ -150,7 +169,8 @@ class CallPayload(Record):
     carrier: str | None = None  # The workflow that is making the call.
     look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
     waiting: WaitingCall | None = None
-    tracing: Tracing | None = None  # Of the call, or the effect inside it, about which a person was last asked.
+    # Of the call, or the effect inside it, about which a person was last asked.
+    tracing: Tracing | None = None
     made: Json = None  # As in `Asks`.
 
 
@@ -171,7 +191,9 @@ class HoldPayload(Record):
     has_answered: bool = False
 
 
-Payload: TypeAlias = Annotated[AgentPayload | CallPayload | FanOutPayload | HoldPayload, Field(discriminator="kind")]
+Payload: TypeAlias = Annotated[
+    AgentPayload | CallPayload | FanOutPayload | HoldPayload, Field(discriminator="kind")
+]
 
 
 class Serial(NamedTuple):
@@ -186,7 +208,8 @@ class Visit(Record):
 
     id: str
     state: str
-    serial: Serial | None = None  # One that began in format 1 or 2 has none, and its effects keep their keys.
+    # One that began in format 1 or 2 has none, and its effects keep their keys.
+    serial: Serial | None = None
     parent: str | None = None
     slot: int = 0  # Its place among its parent's branches, items or calls.
     item: Json = None
@@ -202,7 +225,8 @@ class Visit(Record):
     was_rejected: bool = False
     rejected: Json = None  # The output that the latest note is about.
     fallback: bool = False  # It asks the fallback model.
-    aside: bool = False  # A waiting call or a takeover, which stays while the run moves between states.
+    # A waiting call or a takeover, which stays while the run moves between states.
+    aside: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -212,7 +236,9 @@ class Visit(Record):
         return data
 
     def ensure_payload(self, step: Step) -> None:
-        """A new visit has none yet, and a flat one shows its kind only if it has used one of that kind's fields."""
+        """A new visit has none yet, and a flat one shows its kind only if it has used one of that
+        kind's fields.
+        """
         if self.payload:
             return
         if step.kind == "agent":
@@ -258,7 +284,8 @@ class Visit(Record):
         return self.payload.child if isinstance(self.payload, CallPayload) else None
 
 
-# Formats 1 and 2 store a visit flat. For each of its parts, the flat name of each field, and today's name.
+# Formats 1 and 2 store a visit flat. For each of its parts, the flat name of each field, and
+# today's name.
 FLAT_NAMES = {
     "attempt": {
         "nonce": "nonce",
@@ -304,12 +331,16 @@ def nested(flat: dict[str, Json]) -> dict[str, Json]:
 
 
 def flattened(visit: dict[str, Json]) -> dict[str, Json]:
-    """An execution of format 1 or 2 must send what it always did: it may replay, or meet an older worker."""
+    """An execution of format 1 or 2 must send what it always did: it may replay, or meet an older
+    worker.
+    """
     flat = dict(visit)
     parts = {"attempt": flat.pop("attempt", None), "learning": flat.pop("learning", None)}
     if payload := flat.pop("payload", None):
         parts[payload["kind"]] = payload
     for part, fields in parts.items():
-        flat |= {old: fields[new] for old, new in FLAT_NAMES[part].items() if fields and new in fields}
+        flat |= {
+            old: fields[new] for old, new in FLAT_NAMES[part].items() if fields and new in fields
+        }
     flat.setdefault("nonce", "")
     return flat

@@ -20,10 +20,18 @@ _TOO_LARGE = f"reading it takes more than the limit of {MAX_MEMORY:,} bytes of m
 
 
 def apart(reader: Callable[[bytes, Warn], T], content: bytes, warn: Warn) -> T:
-    command = [sys.executable, "-P", "-c", f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as a; a.serve()"]
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as a; a.serve()",
+    ]
     try:
         done = subprocess.run(
-            [*command, *sys.path], input=pickle.dumps((reader, content)), capture_output=True, timeout=MAX_SECONDS
+            [*command, *sys.path],
+            input=pickle.dumps((reader, content)),
+            capture_output=True,
+            timeout=MAX_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"reading it takes more than the limit of {MAX_SECONDS} seconds") from None

@@ -1,4 +1,7 @@
-"""A cell's text as the value that a field's schema asks for. What could be read two ways is refused."""
+"""A cell's text as the value that a field's schema asks for.
+
+What could be read two ways is refused.
+"""
 
 import json
 import re
@@ -19,15 +22,18 @@ from batonpass.reading.workbooks import Number
 DateOrder = Literal["day-first", "month-first"]
 _MAX_LENGTH = 100  # Of a number or a date.
 _EPOCH, _SERIALS = datetime(1899, 12, 30), range(10_000, 80_000)  # noqa: DTZ001  # Days, from 1927 to 2119.
-_GROUPED = (
-    r"([1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}}|\d*)(?:[{mark}](\d*))?(e[+-]?\d\d?)?"
-)
-_NUMBERS = {mark: re.compile(_GROUPED.format(mark=mark, other=other), re.I) for mark, other in (".,", ",.")}
+_GROUPED = r"([1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}}|\d*)(?:[{mark}](\d*))?(e[+-]?\d\d?)?"
+_NUMBERS = {
+    mark: re.compile(_GROUPED.format(mark=mark, other=other), re.I) for mark, other in (".,", ",.")
+}
 _CURRENCY = re.compile(r"^[A-Z]{1,3}(?=\s*[$\d.-])|(?<=[\d\s])[A-Z]{3}$")
 
 
 def kind_of(schema: Json) -> Json:
-    """The one part of a schema that is not null. A Decimal's is a number, and any other union is left to its model."""
+    """The one part of a schema that is not null.
+
+    A Decimal's is a number, and any other union is left to its model.
+    """
     options = [option for option in schema.get("anyOf", [schema]) if option.get("type") != "null"]
     is_decimal = [option.get("type") for option in options] == ["number", "string"]
     return options[0] if len(options) == 1 or is_decimal else {}
@@ -35,10 +41,14 @@ def kind_of(schema: Json) -> Json:
 
 def _numbers(cell: str, whole: bool) -> dict[str, Decimal]:
     """What a cell means under each decimal mark that it can be read with."""
-    text = _CURRENCY.sub("", unicodedata.normalize("NFKC", cell[:_MAX_LENGTH]).replace("\u2212", "-"))
+    text = _CURRENCY.sub(
+        "", unicodedata.normalize("NFKC", cell[:_MAX_LENGTH]).replace("\u2212", "-")
+    )
     text = "".join(letter for letter in text if unicodedata.category(letter) != "Sc").strip()
     sign = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", text)
-    digits = ("".join(sign.groups("")) if sign else text.removeprefix("+")).removesuffix("%").strip()
+    digits = (
+        ("".join(sign.groups("")) if sign else text.removeprefix("+")).removesuffix("%").strip()
+    )
     found: dict[str, Decimal] = {}
     for mark, pattern in _NUMBERS.items():
         if (parts := pattern.fullmatch(digits)) and (parts[1] or parts[2]):
@@ -54,15 +64,22 @@ class Conventions:
     """How one file writes its numbers and dates, as far as is known."""
 
     decimal: str | None = None
-    has_commas: bool = False  # Between its cells, which a spreadsheet avoids where they mark decimals.
+    # Between its cells, which a spreadsheet avoids where they mark decimals.
+    has_commas: bool = False
     dates: DateOrder | None = None
 
     @classmethod
-    def of(cls, cells: Iterable[tuple[str, Json]], separator: str | None, dates: DateOrder | None) -> Self:
-        numeric = (cell for cell, schema in cells if kind_of(schema).get("type") in ("number", "integer"))
+    def of(
+        cls, cells: Iterable[tuple[str, Json]], separator: str | None, dates: DateOrder | None
+    ) -> Self:
+        numeric = (
+            cell for cell, schema in cells if kind_of(schema).get("type") in ("number", "integer")
+        )
         readings = (_numbers(cell, whole=False) for cell in numeric if not isinstance(cell, Number))
         marks = {mark for found in readings if len(found) == 1 for mark in found}
-        return cls(next(iter(marks)) if len(marks) == 1 else None, separator == "," and not marks, dates)
+        return cls(
+            next(iter(marks)) if len(marks) == 1 else None, separator == "," and not marks, dates
+        )
 
     def typed(self, cell: str, schema: Json) -> Json:
         """What is not understood is passed on as it is, for the model's own validators."""
@@ -77,7 +94,9 @@ class Conventions:
                     return parsed
         if kind == "array":
             items = re.split(r"[;\n]" if re.search(r"[;\n]|\d,\d", cell) else ",", cell)
-            return [self.typed(item.strip(), own.get("items") or {}) for item in items if item.strip()]
+            return [
+                self.typed(item.strip(), own.get("items") or {}) for item in items if item.strip()
+            ]
         if kind in ("number", "integer") and len(cell) < _MAX_LENGTH:
             return self._number(cell, whole=kind == "integer")
         if own.get("format") in ("date", "date-time") and len(cell) < _MAX_LENGTH:
@@ -89,8 +108,12 @@ class Conventions:
         if len(set(found.values())) > 1:
             usual = "." if self.has_commas and not (whole and "." in cell) else None
             if (mark := self.decimal or usual) is None:
-                low, high = (f"{number.normalize():f}" for number in sorted(found.values(), key=abs))
-                raise InputError(f"{cell!r} is ambiguous: it could be {low} or {high}. Write one of those")
+                low, high = (
+                    f"{number.normalize():f}" for number in sorted(found.values(), key=abs)
+                )
+                raise InputError(
+                    f"{cell!r} is ambiguous: it could be {low} or {high}. Write one of those"
+                )
             found = {mark: found[mark]}
         return next((f"{number:f}" for number in found.values()), cell)
 
@@ -105,7 +128,9 @@ class Conventions:
 
         def zone(name: str | None, offset: int | None) -> int | None:
             if name and offset is None:
-                raise InputError(f"the time zone {name!r} is ambiguous. Write it as an offset, such as +01:00")
+                raise InputError(
+                    f"the time zone {name!r} is ambiguous. Write it as an offset, such as +01:00"
+                )
             return offset
 
         # A year comes before its month, and only those who put the day first write points.
@@ -113,7 +138,10 @@ class Conventions:
         order = order or ("day-first" if re.match(r"\d\d?\. ?\d\d?\.", cell) else None)
         try:
             found = [
-                [parser.parse(cell, default=gaps, dayfirst=dayfirst, tzinfos=zone) for gaps in _FILLERS]
+                [
+                    parser.parse(cell, default=gaps, dayfirst=dayfirst, tzinfos=zone)
+                    for gaps in _FILLERS
+                ]
                 for dayfirst in ([order == "day-first"] if order else [True, False])
             ]
         except InputError:
@@ -133,5 +161,8 @@ _FILLERS = [_EPOCH, _EPOCH + timedelta(days=2)]  # A date that takes any part fr
 
 def as_cell(items: list[Json]) -> str:
     """A list, in a form that `typed` reads back."""
-    plain = all(isinstance(item, str) and re.fullmatch(r"[^\s;,\[{]([^;,\n]*[^\s;,])?", item) for item in items)
+    plain = all(
+        isinstance(item, str) and re.fullmatch(r"[^\s;,\[{]([^;,\n]*[^\s;,])?", item)
+        for item in items
+    )
     return "; ".join(items) if plain and items else encode(items)

@@ -41,9 +41,15 @@ def _page(content: bytes, warn: Warn) -> str:
     from batonpass.reading.html import html_text, parse_html
 
     page = parse_html(content.decode())
-    unread = [tag for tag in page.find_all(["img", "iframe", "video", "audio", "object"]) if tag.get("alt") is None]
+    unread = [
+        tag
+        for tag in page.find_all(["img", "iframe", "video", "audio", "object"])
+        if tag.get("alt") is None
+    ]
     if unread:
-        warn(f"pictures with no description, films and frames are not read, and it has {len(unread)}")
+        warn(
+            f"pictures with no description, films and frames are not read, and it has {len(unread)}"
+        )
     return html_text(page, warn)
 
 
@@ -60,7 +66,11 @@ def _eml(content: bytes, warn: Warn) -> str:
     if attached := [name for part in message.walk() if (name := part.get_filename())]:
         warn(f"its attachments are left out: {listed(attached)}")
     text = body.get_content() if body else ""
-    text = _page(text.encode(), warn) if body and body.get_content_subtype() == "html" else escape_markdown(text)
+    text = (
+        _page(text.encode(), warn)
+        if body and body.get_content_subtype() == "html"
+        else escape_markdown(text)
+    )
     about = [f"{name}: {message[name]}" for name in ("From", "To", "Date") if message[name]]
     return "\n".join([f"# {message['Subject'] or 'Mail'}", "", *about, "", text])
 
@@ -96,7 +106,9 @@ def read_text(name: str, content: bytes, encoding: str | None = None, warn: Warn
     if not content.strip():
         raise InputError("it is empty")
     try:
-        text = tidy(READERS.get(PurePath(name).suffix.lower(), _unknown)(content, encoding, warn)).strip()
+        text = tidy(
+            READERS.get(PurePath(name).suffix.lower(), _unknown)(content, encoding, warn)
+        ).strip()
     except InputError:
         raise
     except Exception as error:

@@ -4,12 +4,19 @@ import re
 from io import BytesIO
 
 # Each with how its content begins. SVG is left out, since it can hold scripts.
-IMAGES = {"image/png": rb"\x89PNG", "image/jpeg": rb"\xff\xd8", "image/gif": rb"GIF8", "image/webp": rb"RIFF.{4}WEBP"}
+IMAGES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"RIFF.{4}WEBP",
+}
 PDF = "application/pdf"
 
 
 def picture_type(content: bytes) -> str | None:
-    return next((kind for kind, start in IMAGES.items() if re.match(start, content, re.DOTALL)), None)
+    return next(
+        (kind for kind, start in IMAGES.items() if re.match(start, content, re.DOTALL)), None
+    )
 
 
 def is_intact(media_type: str, content: bytes) -> bool:

@@ -9,7 +9,8 @@ from typing import cast
 class _Policy(EmailPolicy):
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
-        return name, value.rstrip()  # With a space after `base64`, Python would leave the body encoded.
+        # With a space after `base64`, Python would leave the body encoded.
+        return name, value.rstrip()
 
 
 def parse_message(raw: bytes) -> EmailMessage:

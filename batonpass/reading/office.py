@@ -1,4 +1,6 @@
-"""What Word's and PowerPoint's XML have in common: parsing it, equations, and the labels of numbered lists."""
+"""What Word's and PowerPoint's XML have in common: parsing it, equations, and the labels of
+numbered lists.
+"""
 
 from typing import Any
 
@@ -6,7 +8,8 @@ from lxml import etree
 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
-FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"  # A copy, for old programs.
+# A copy, for old programs.
+FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 
 # Each structure of an equation, from its parts. Any other is its parts in a row.
 _STRUCTURES = {
@@ -49,10 +52,15 @@ def _spaced(element: Any) -> str:
     name = etree.QName(element).localname
     if name == "t":
         return str(element.text or "")
-    children = [child for child in element if isinstance(child.tag, str) and not child.tag.endswith("Pr")]
+    children = [
+        child for child in element if isinstance(child.tag, str) and not child.tag.endswith("Pr")
+    ]
     texts = [_spaced(child) for child in children]
     parts = dict.fromkeys(_PARTS, "")
-    parts |= {etree.QName(child).localname: bracketed(text) for child, text in zip(children, texts, strict=True)}
+    parts |= {
+        etree.QName(child).localname: bracketed(text)
+        for child, text in zip(children, texts, strict=True)
+    }
 
     def sign(setting: str, usual: str) -> str:
         found = element.find(f"{MATH}{name}Pr/{MATH}{setting}")
@@ -69,7 +77,9 @@ def _spaced(element: Any) -> str:
     if name == "acc":
         return parts["e"] + sign("chr", "\u0302")
     if name == "nary":
-        limits = "".join(mark + parts[part] for mark, part in (("_", "sub"), ("^", "sup")) if parts[part])
+        limits = "".join(
+            mark + parts[part] for mark, part in (("_", "sub"), ("^", "sup")) if parts[part]
+        )
         return sign("chr", "\u222b") + f"{limits} {parts['e']}"
     if name in _JOINTS:
         return _JOINTS[name].join(map(str.strip, texts))
@@ -94,5 +104,7 @@ def numeral(number: int, style: str) -> str:
 def drawn_texts(content: bytes) -> list[str]:
     """The paragraphs of a part such as a SmartArt diagram."""
     paragraphs = parse_xml(content).iter(f"{DRAWING}p")
-    texts = ("".join(run.text or "" for run in paragraph.iter(f"{DRAWING}t")) for paragraph in paragraphs)
+    texts = (
+        "".join(run.text or "" for run in paragraph.iter(f"{DRAWING}t")) for paragraph in paragraphs
+    )
     return [text for text in texts if text.strip()]

@@ -1,4 +1,6 @@
-"""A PDF as Markdown: a section for each page, with its ticks and comments, and one for the fields of its form."""
+"""A PDF as Markdown: a section for each page, with its ticks and comments, and one for the fields
+of its form.
+"""
 
 import io
 import re
@@ -50,17 +52,27 @@ def read_pdf(content: bytes, warn: Warn) -> str:
     sections["Form"] = "\n".join(_filled_fields(reader))
 
     if not any(sections.values()):
-        cause = "its fonts give garbage in place of text" if garbled else "it has no text, so it is probably scanned"
+        cause = (
+            "its fonts give garbage in place of text"
+            if garbled
+            else "it has no text, so it is probably scanned"
+        )
         raise InputError(f"{cause}. Run it through OCR first")
     if garbled:
-        warn(f"fonts give garbage in place of text on {listed(garbled)}, and that is left out. Run it through OCR")
+        warn(
+            f"fonts give garbage in place of text on {listed(garbled)}, and that is left out. Run it through OCR"
+        )
     if blank:
         warn(f"there is no text on {listed(blank)}, which may be scanned. Run it through OCR")
     if pictured:
         warn(f"pictures are not read, and there are some on {listed(pictured)}")
     if attached := list(reader.attachments):
         warn(f"its attachments are left out: {listed(attached)}")
-    return _rejoined("\n\n".join(f"# {name}\n\n{escape_markdown(text)}" for name, text in sections.items() if text))
+    return _rejoined(
+        "\n\n".join(
+            f"# {name}\n\n{escape_markdown(text)}" for name, text in sections.items() if text
+        )
+    )
 
 
 def _text_of(page: Any) -> tuple[str, list[_Piece]]:
@@ -86,12 +98,17 @@ def _garbage(pieces: list[_Piece]) -> set[_Piece]:
 
 def _inked(pieces: list[_Piece]) -> list[str]:
     return [
-        character for piece in pieces for character in piece.text if not character.isspace() and character not in "._-"
+        character
+        for piece in pieces
+        for character in piece.text
+        if not character.isspace() and character not in "._-"
     ]
 
 
 def _says_enough(pieces: list[_Piece]) -> bool:
-    """A font that sets only a few characters is for bullets or symbols, and shows nothing by itself."""
+    """A font that sets only a few characters is for bullets or symbols, and shows nothing by
+    itself.
+    """
     return len(inked := _inked(pieces)) >= _JUDGED and len(set(inked)) > 3
 
 
@@ -100,21 +117,32 @@ def _is_garbage(pieces: list[_Piece]) -> bool:
     inked = _inked(pieces)
     if font.get("/Encoding") in ("/Identity-H", "/Identity-V") and "/ToUnicode" not in font:
         return True
-    broken = sum(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in inked)
+    broken = sum(
+        c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in inked
+    )
     broken += sum(map(len, _GLYPH_NAME.findall(text))) if text.count("/") > len(inked) / 10 else 0
     # A font that was cut down to the letters in use numbers them from the first sign, which is "!".
     signs = sum(c in "!\"#&'*" for c in inked)
-    return broken > 0.3 * len(inked) or (signs > 0.2 * len(inked) and not re.search(r"[a-z]{3}", text))
+    return broken > 0.3 * len(inked) or (
+        signs > 0.2 * len(inked) and not re.search(r"[a-z]{3}", text)
+    )
 
 
 def _has_pictures(page: Any) -> bool:
     if "/Resources" not in page or "/XObject" not in page["/Resources"]:
         return False
-    return any(drawn.get_object().get("/Subtype") == "/Image" for drawn in page["/Resources"]["/XObject"].values())
+    return any(
+        drawn.get_object().get("/Subtype") == "/Image"
+        for drawn in page["/Resources"]["/XObject"].values()
+    )
 
 
 def _annotations(page: Any, pieces: list[_Piece]) -> list[str]:
-    found = [one for one in (entry.get_object() for entry in page.annotations or []) if isinstance(one, dict)]
+    found = [
+        one
+        for one in (entry.get_object() for entry in page.annotations or [])
+        if isinstance(one, dict)
+    ]
     boxes = [one for one in found if one.get("/Subtype") == "/Widget" and _is_a_box(one)]
     notes = [one for one in found if one.get("/Subtype") not in ("/Widget", "/Link", "/Popup")]
     comments = [f"Comment: {said}" for note in notes if (said := _inherited(note, "/Contents"))]
@@ -122,7 +150,9 @@ def _annotations(page: Any, pieces: list[_Piece]) -> list[str]:
 
 
 def _is_a_box(widget: Any) -> bool:
-    return _inherited(widget, "/FT") == "/Btn" and not (_inherited(widget, "/Ff") or 0) & _PUSH_BUTTON
+    return (
+        _inherited(widget, "/FT") == "/Btn" and not (_inherited(widget, "/Ff") or 0) & _PUSH_BUTTON
+    )
 
 
 def _inherited(widget: Any, name: str) -> Any:
@@ -136,7 +166,8 @@ def _tick(box: Any, printed: str) -> str:
     drawings = box["/AP"].get("/N", {}).get_object() if "/AP" in box and "/N" in box["/AP"] else {}
     states = [state for state in drawings if state != "/Off"]
     value = _inherited(box, "/V")
-    if value is not None and "/T" not in box and states:  # One of a group, whose value names the chosen box.
+    # One of a group, whose value names the chosen box.
+    if value is not None and "/T" not in box and states:
         is_ticked = value in states
     else:
         is_ticked = (value or box.get("/AS") or "/Off") not in ("/Off", "Off")
@@ -148,15 +179,25 @@ def _tick(box: Any, printed: str) -> str:
 
 
 def _printed_labels(boxes: list[Any], pieces: list[_Piece]) -> list[str]:
-    """On a line where words follow every box, those are their labels. On any other, the words before each are."""
+    """On a line where words follow every box, those are their labels.
+
+    On any other, the words before each are.
+    """
     sides = [_beside(box, pieces) for box in boxes]
     heights = [round(float(box["/Rect"][1]) / 4) for box in boxes]
-    labelled_before = {height for height, (_, after) in zip(heights, sides, strict=True) if after is None}
+    labelled_before = {
+        height for height, (_, after) in zip(heights, sides, strict=True) if after is None
+    }
     chosen = [
-        before if height in labelled_before else after for height, (before, after) in zip(heights, sides, strict=True)
+        before if height in labelled_before else after
+        for height, (before, after) in zip(heights, sides, strict=True)
     ]
-    shared = {piece for piece, count in Counter(chosen).items() if count > 1}  # It would label one of them wrongly.
-    return [piece.text.strip().partition("\n")[0] if piece and piece not in shared else "" for piece in chosen]
+    # It would label one of them wrongly.
+    shared = {piece for piece, count in Counter(chosen).items() if count > 1}
+    return [
+        piece.text.strip().partition("\n")[0] if piece and piece not in shared else ""
+        for piece in chosen
+    ]
 
 
 def _beside(box: Any, pieces: list[_Piece]) -> tuple[_Piece | None, _Piece | None]:
@@ -179,7 +220,10 @@ def _filled_fields(reader: PdfReader) -> list[str]:
 
 
 def _rejoined(text: str) -> str:
-    """Words that were broken at the end of a line. One that has a hyphen elsewhere in the text keeps it."""
+    """Words that were broken at the end of a line.
+
+    One that has a hyphen elsewhere in the text keeps it.
+    """
     compounds = set(re.findall(r"\b\w++-\w+", text))
 
     def whole(word: re.Match[str]) -> str:

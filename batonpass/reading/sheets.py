@@ -1,4 +1,7 @@
-"""A sheet as Markdown. Each row names its columns, so that it makes sense when it is found alone."""
+"""A sheet as Markdown.
+
+Each row names its columns, so that it makes sense when it is found alone.
+"""
 
 import re
 from collections.abc import Iterator
@@ -32,13 +35,17 @@ def read_as_text(content: bytes, encoding: str | None, warn: Warn) -> str:
         for side in _side_by_side(sheet.rows):
             for table in _one_below_another(sheet, side, guesses):
                 for number, line in _lines(replace(sheet, rows=table)):
-                    paragraphs.append(escape_markdown(" ".join(f"{line} {asides.pop(number, '')}".split())))
+                    paragraphs.append(
+                        escape_markdown(" ".join(f"{line} {asides.pop(number, '')}".split()))
+                    )
         paragraphs += map(escape_markdown, asides.values())
         where = f"in {sheet.name!r}, " if sheet.name else ""
         if guesses.begun:
             warn(f"{where}another table is taken to begin in row {listed(guesses.begun)}")
         if guesses.continued:
-            warn(f"{where}what follows a gap is read under the headings above it, from row {listed(guesses.continued)}")
+            warn(
+                f"{where}what follows a gap is read under the headings above it, from row {listed(guesses.continued)}"
+            )
         for note in sheet.notes:
             warn(note)
     return "\n\n".join(paragraphs)
@@ -52,7 +59,12 @@ def _lines(table: Sheet) -> list[tuple[int, str]]:
     lines = [(number, "; ".join(filter(None, cells))) for number, cells in table.rows[:at]]
     for number, cells in table.rows[at + 1 :]:
         pairs = zip_longest(headings, cells, fillvalue="")
-        lines.append((number, "; ".join(f"{label}: {cell}" if label else cell for label, cell in pairs if cell)))
+        lines.append(
+            (
+                number,
+                "; ".join(f"{label}: {cell}" if label else cell for label, cell in pairs if cell),
+            )
+        )
     return lines
 
 
@@ -61,16 +73,22 @@ def _width(cells: list[str]) -> int:
 
 
 def _side_by_side(rows: _Rows) -> list[_Rows]:
-    """An empty column parts two tables, unless their rows go together, so that it only spaces one out."""
+    """An empty column parts two tables, unless their rows go together, so that it only spaces one
+    out.
+    """
     filled = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
     for gap in sorted(set(range(min(filled), max(filled))) - filled):
         left = [(number, cells[:gap]) for number, cells in rows if any(cells[:gap])]
         right = [(number, cells[gap + 1 :]) for number, cells in rows if any(cells[gap + 1 :])]
-        numbers = [[number for number, cells in side if _width(cells) > 1] for side in (left, right)]
+        numbers = [
+            [number for number, cells in side if _width(cells) > 1] for side in (left, right)
+        ]
         if min(map(len, numbers)) < 2:
             continue
         begin_apart = numbers[0][0] != numbers[1][0]
-        is_whole = _names_its_rows(right) and (numbers[0] != numbers[1] or all(map(_figures, (left[1:], right[1:]))))
+        is_whole = _names_its_rows(right) and (
+            numbers[0] != numbers[1] or all(map(_figures, (left[1:], right[1:])))
+        )
         if begin_apart or is_whole:
             return [left, *_side_by_side(right)]
     return [rows]
@@ -97,13 +115,17 @@ def _one_below_another(sheet: Sheet, rows: _Rows, guesses: _Guesses) -> list[_Ro
             tables.append([])
         tables[-1] += titles + block
         titles = []
-    if titles and tables and titles[0][0] == tables[-1][-1][0] + 1:  # They are its last rows, with one cell filled.
+    # They are its last rows, with one cell filled.
+    if titles and tables and titles[0][0] == tables[-1][-1][0] + 1:
         return [*tables[:-1], tables[-1] + titles]
     return [*tables, titles] if titles else tables
 
 
 def _blocks(rows: _Rows, hidden: frozenset[int]) -> Iterator[tuple[_Rows, bool]]:
-    """Runs of rows with no gap, of one cell each or of several. Each comes with whether a gap is before it."""
+    """Runs of rows with no gap, of one cell each or of several.
+
+    Each comes with whether a gap is before it.
+    """
     shown = sorted({number for number, _ in rows} | hidden)
     gaps_before = {number: number - place for place, number in enumerate(shown)}
     for _, unbroken in groupby(rows, lambda row: gaps_before[row[0]]):
@@ -122,7 +144,9 @@ def _has_headings(sheet: Sheet, block: _Rows, above: _Rows) -> bool | None:
     (heading_row, headings), earlier = above[at], above[max(at + 1, len(above) - _SAMPLE) :]
     if not earlier:
         return _width(first) > _width(headings)
-    has_years = any(_YEAR.fullmatch(cell) for _, cells in earlier + block[1:_SAMPLE] for cell in cells)
+    has_years = any(
+        _YEAR.fullmatch(cell) for _, cells in earlier + block[1:_SAMPLE] for cell in cells
+    )
     if any(_FIGURE.fullmatch(cell) and (has_years or not _YEAR.fullmatch(cell)) for cell in first):
         return False
     if heading_row in sheet.bold:
@@ -142,4 +166,8 @@ def _figures(rows: _Rows) -> set[int]:
     """The columns that hold mostly figures."""
     columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
     filled = [list(filter(None, column)) for column in columns]
-    return {at for at, cells in enumerate(filled) if 2 * sum(bool(_FIGURE.fullmatch(c)) for c in cells) > len(cells)}
+    return {
+        at
+        for at, cells in enumerate(filled)
+        if 2 * sum(bool(_FIGURE.fullmatch(c)) for c in cells) > len(cells)
+    }

@@ -8,7 +8,15 @@ from typing import Any
 import pptx
 
 from batonpass.errors import InputError
-from batonpass.reading.office import DRAWING, FALLBACK, MATH, drawn_texts, equation_text, numeral, parse_xml
+from batonpass.reading.office import (
+    DRAWING,
+    FALLBACK,
+    MATH,
+    drawn_texts,
+    equation_text,
+    numeral,
+    parse_xml,
+)
 from batonpass.reading.text import Warn, escape_markdown, listed
 from batonpass.reading.workbooks import OLE
 
@@ -32,8 +40,12 @@ def read_slides(content: bytes, warn: Warn) -> str:
             hidden.append(number)
             continue
         title = slide.shapes.title
-        heading = " ".join(" ".join(_blocks(title.element, struck)).split()) if title is not None else ""
-        blocks = list(_blocks(slide.element, struck, besides=title.element if title is not None else None))
+        heading = (
+            " ".join(" ".join(_blocks(title.element, struck)).split()) if title is not None else ""
+        )
+        blocks = list(
+            _blocks(slide.element, struck, besides=title.element if title is not None else None)
+        )
         for link in slide.part.rels.values():
             kind = link.reltype.rpartition("/")[2]
             if kind in _UNREAD:
@@ -41,7 +53,10 @@ def read_slides(content: bytes, warn: Warn) -> str:
             elif not link.is_external:
                 blocks += _linked(kind, link.target_part, struck)
         if heading or blocks:
-            sections += [f"# Slide {number}: {heading}".removesuffix(": "), *map(escape_markdown, blocks)]
+            sections += [
+                f"# Slide {number}: {heading}".removesuffix(": "),
+                *map(escape_markdown, blocks),
+            ]
     if not sections:
         raise InputError("its slides have no text, and pictures are not read")
     if hidden:
@@ -74,21 +89,27 @@ def _chart(part: Any) -> list[str]:
     def points(series: Any, *names: str) -> dict[str, str]:
         found: dict[str, str] = {}
         for point in (point for name in names for point in series.findall(f"{{*}}{name}//{{*}}pt")):
-            found[point.get("idx")] = f"{point.findtext('{*}v')} {found.get(point.get('idx'), '')}".strip()
+            found[point.get("idx")] = (
+                f"{point.findtext('{*}v')} {found.get(point.get('idx'), '')}".strip()
+            )
         return found
 
     lines = []
     for series in parse_xml(part.blob).iter("{*}ser"):
         name, labels = series.findtext("{*}tx//{*}v") or "Values", points(series, "cat", "xVal")
         values = (
-            f"{labels.get(at, '')} = {value}".removeprefix(" = ") for at, value in points(series, "val", "yVal").items()
+            f"{labels.get(at, '')} = {value}".removeprefix(" = ")
+            for at, value in points(series, "val", "yVal").items()
         )
         lines.append(f"{name}: {'; '.join(values)}")
     return ["\n".join([f"Chart: {', '.join(drawn_texts(part.blob))}".removesuffix(": "), *lines])]
 
 
 def _blocks(element: Any, struck: list[str], besides: Any = None) -> Iterator[str]:
-    """Each text box and table under an element, in PowerPoint's reading order. Struck text goes to `struck`."""
+    """Each text box and table under an element, in PowerPoint's reading order.
+
+    Struck text goes to `struck`.
+    """
     if element is besides or element.tag == FALLBACK:
         return
     if element.tag == f"{DRAWING}tbl":

@@ -37,13 +37,21 @@ class Table:
 
 def column_name(heading: str) -> str:
     """`First Name`, `firstName` and `first_name` are one column."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold()))
+    return "_".join(
+        re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold())
+    )
 
 
-def read_sheets(content: bytes, encoding: str | None, warn: Warn, known: Collection[str] = ()) -> list[Sheet]:
+def read_sheets(
+    content: bytes, encoding: str | None, warn: Warn, known: Collection[str] = ()
+) -> list[Sheet]:
     """Those with anything in them. `known` are the names of columns that are expected."""
     is_workbook = content.startswith((OLE, b"PK\x03\x04"))
-    sheets = apart(read_workbook, content, warn) if is_workbook else [_csv(decode(content, encoding, warn), known)]
+    sheets = (
+        apart(read_workbook, content, warn)
+        if is_workbook
+        else [_csv(decode(content, encoding, warn), known)]
+    )
     if not any(sheet.rows for sheet in sheets):
         raise InputError("it is empty")
     return [sheet for sheet in sheets if sheet.rows]
@@ -58,37 +66,62 @@ def read_table(
     sheet: str | None = None,
     warn: Warn = ignore,
 ) -> Table:
-    """From the named sheet, or else the first that has the columns. Titles above them are skipped."""
+    """From the named sheet, or else the first that has the columns.
+
+    Titles above them are skipped.
+    """
     known = {*required, *spellings}
     sheets = read_sheets(content, encoding, warn, known)
 
     def fit(one: Sheet) -> tuple[int, bool]:
-        names = {spellings.get(name, name) for name in map(column_name, one.rows[header_of(one, known)][1])}
+        names = {
+            spellings.get(name, name)
+            for name in map(column_name, one.rows[header_of(one, known)][1])
+        }
         return len(names & {*required}), bool(names & known)
 
-    chosen = max(sheets, key=fit) if sheet is None else next((one for one in sheets if one.name == sheet), None)
+    chosen = (
+        max(sheets, key=fit)
+        if sheet is None
+        else next((one for one in sheets if one.name == sheet), None)
+    )
     if chosen is None:
         raise InputError(f"it has no sheet {sheet!r} with anything in it")
     for note in chosen.notes:
         warn(note)
     if sheet is None and (others := [repr(one.name) for one in sheets if one is not chosen]):
-        warn(f"only the sheet {chosen.name!r} is read, and not {listed(others)}. Choose another with --sheet")
+        warn(
+            f"only the sheet {chosen.name!r} is read, and not {listed(others)}. Choose another with --sheet"
+        )
     return _table(chosen.rows[header_of(chosen, known) :], required, spellings, chosen.separator)
 
 
 def _table(
-    rows: list[tuple[int, list[str]]], required: Collection[str], spellings: Mapping[str, str], separator: str | None
+    rows: list[tuple[int, list[str]]],
+    required: Collection[str],
+    spellings: Mapping[str, str],
+    separator: str | None,
 ) -> Table:
     number, headings = rows[0]
     names = [column_name(heading) for heading in headings]
-    for place, name in enumerate(names):  # A column under its own name comes before one that only stands for it.
+    # A column under its own name comes before one that only stands for it.
+    for place, name in enumerate(names):
         names[place] = name if spellings.get(name, name) in names else spellings[name]
     for name in required:
         if names.count(name) != 1:
             how = "no column" if name not in names else "two columns"
-            raise InputError(f"row {number} has {how} {name!r}; its columns are: {listed(filter(None, headings))}")
-    names = [name if name and names.index(name) == n else f"{name or 'column'}_{n + 1}" for n, name in enumerate(names)]
-    return Table(dict(zip(names, headings, strict=True)), [_row(n, cells, names) for n, cells in rows[1:]], separator)
+            raise InputError(
+                f"row {number} has {how} {name!r}; its columns are: {listed(filter(None, headings))}"
+            )
+    names = [
+        name if name and names.index(name) == n else f"{name or 'column'}_{n + 1}"
+        for n, name in enumerate(names)
+    ]
+    return Table(
+        dict(zip(names, headings, strict=True)),
+        [_row(n, cells, names) for n, cells in rows[1:]],
+        separator,
+    )
 
 
 def _row(number: int, cells: list[str], names: list[str]) -> Row:
@@ -101,7 +134,9 @@ def _row(number: int, cells: list[str], names: list[str]) -> Row:
 
 
 def header_of(sheet: Sheet, known: Collection[str] = ()) -> int:
-    """The place of the row with most of the known columns, or else of the first that is as full as most are."""
+    """The place of the row with most of the known columns, or else of the first that is as full as
+    most are.
+    """
     top = [cells for _, cells in sheet.rows[:_HEADER_WITHIN]]
     named = [len({*map(column_name, cells)} & set(known)) for cells in top]
     if max(named):
@@ -115,10 +150,13 @@ def _csv(text: str, required: Collection[str]) -> Sheet:
     def fit(separator: str) -> tuple[int, int, int]:
         top = list(islice(csv.reader(io.StringIO(text[:200_000]), delimiter=separator), 50))
         named = max((len({*map(column_name, cells)} & set(required)) for cells in top), default=0)
-        width, rows = next(iter(Counter(len(cells) for cells in top if len(cells) > 1).most_common(1)), (0, 0))
+        width, rows = next(
+            iter(Counter(len(cells) for cells in top if len(cells) > 1).most_common(1)), (0, 0)
+        )
         return named, rows, width
 
-    if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```", text.rstrip(), re.DOTALL):  # As copied from a chat.
+    # As copied from a chat.
+    if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```", text.rstrip(), re.DOTALL):
         text = fenced[1] + fenced[2]
     if hint := re.match(r'"?sep=(.)"?[^\S\n]*\n', text):  # Excel's own note of the separator.
         separator, text = hint[1], text[hint.end() :]
@@ -132,21 +170,31 @@ def _csv(text: str, required: Collection[str]) -> Sheet:
 
 def _inputs(exported: list[list[str]]) -> Iterator[list[str]]:
     """What `--out` wrote, without how each run went."""
-    kept = [at for at, heading in enumerate(exported[0]) if heading == "user" or heading.startswith("input.")]
+    kept = [
+        at
+        for at, heading in enumerate(exported[0])
+        if heading == "user" or heading.startswith("input.")
+    ]
     yield [exported[0][at].removeprefix("input.") for at in kept]
     yield from ([cells[at] for at in kept if at < len(cells)] for cells in exported[1:])
 
 
 def _lines(text: str, separator: str) -> Iterator[list[str]]:
-    # An unclosed quote would silently swallow every later row. A last line of our own shows whether one did.
-    reader = csv.reader(io.StringIO(text + "\n\0"), delimiter=separator, skipinitialspace=separator != "\t")
+    # An unclosed quote would silently swallow every later row. A last line of our own shows whether
+    # one did.
+    reader = csv.reader(
+        io.StringIO(text + "\n\0"), delimiter=separator, skipinitialspace=separator != "\t"
+    )
     try:
         for number, cells in enumerate(reader, 1):
             if cells and cells[-1].endswith("\0"):
                 if cells != ["\0"]:
                     raise InputError(f"row {number} opens a quotation mark that is never closed")
                 return
-            yield [(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip() for cell in cells]
+            yield [
+                (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()
+                for cell in cells
+            ]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not CSV: {error}") from None
 

@@ -16,10 +16,21 @@ Warn: TypeAlias = Callable[[str], object]
 DAMAGED = "it is damaged, or is not the kind of file that its name says"
 TICKS = {True: "\u2612", False: "\u2610"}  # A box that is ticked, and one that is not.
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]")
-# A short Western file has too few accents to tell it from these, so they need `--encoding`: Central European, Baltic,
-# Greek, Thai and Vietnamese. All the other encodings that are still in use are here.
+# A short Western file has too few accents to tell it from these, so they need `--encoding`: Central
+# European, Baltic, Greek, Thai and Vietnamese. All the other encodings that are still in use are
+# here.
 _DETECTED = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(
+        "ascii",
+        "utf-8",
+        "utf-8-sig",
+        "utf-16",
+        "utf-16-le",
+        "utf-16-be",
+        "utf-32",
+        "utf-32-le",
+        "utf-32-be",
+    ),
     *("cp1251", "cp1252", "cp1254", "cp1255", "cp1256", "koi8-r"),
     *("big5", "cp932", "cp949", "euc_jp", "gb18030", "iso2022_jp"),
 )
@@ -39,24 +50,33 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"it cannot be read: {error.strerror}") from None
 
 
-def decode(content: bytes, encoding: str | None = None, warn: Warn = ignore, *, errors: str = "strict") -> str:
+def decode(
+    content: bytes, encoding: str | None = None, warn: Warn = ignore, *, errors: str = "strict"
+) -> str:
     import chardet
 
     if encoding is None:
         found = chardet.detect(content, include_encodings=_DETECTED, max_bytes=MAX_FILE_BYTES)
-        encoding = found["encoding"] or "utf-8"  # It names none for text with control codes, such as a terminal's.
+        # It names none for text with control codes, such as a terminal's.
+        encoding = found["encoding"] or "utf-8"
         if not encoding.lower().startswith(("utf", "ascii")):
-            warn(f"its encoding was guessed to be {encoding}. If letters look wrong, give --encoding")
+            warn(
+                f"its encoding was guessed to be {encoding}. If letters look wrong, give --encoding"
+            )
     try:
         return tidy(content.decode(encoding, errors))
     except LookupError:
         raise InputError(f"there is no encoding {encoding!r}") from None
     except UnicodeError:
-        raise InputError(f"it is not text, or is not {encoding} throughout. Give another --encoding") from None
+        raise InputError(
+            f"it is not text, or is not {encoding} throughout. Give another --encoding"
+        ) from None
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", _CONTROLS.sub("", re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text)))
+    return unicodedata.normalize(
+        "NFC", _CONTROLS.sub("", re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text))
+    )
 
 
 def escape_markdown(text: str) -> str:

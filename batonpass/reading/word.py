@@ -1,4 +1,7 @@
-"""A Word document as Markdown. What Mammoth would drop is first written into the document as plain text."""
+"""A Word document as Markdown.
+
+What Mammoth would drop is first written into the document as plain text.
+"""
 
 import io
 import re
@@ -20,7 +23,9 @@ _BODIES = re.compile(r"word/(document|footnotes|endnotes|comments)\d*\.xml")
 _MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
 _DIAGRAMS = re.compile(r"word/diagrams/data\d*\.xml")
 _BOXES = {0xFE: True, 0xFD: True, 0x78: True, 0xA8: False, 0x6F: False, 0x71: False}
-_WINGDINGS = {page + code: TICKS[is_ticked] for code, is_ticked in _BOXES.items() for page in (0, 0xF000)}
+_WINGDINGS = {
+    page + code: TICKS[is_ticked] for code, is_ticked in _BOXES.items() for page in (0, 0xF000)
+}
 _UNREAD = {
     "charts": "//*[local-name() = 'chart']",
     "embedded files": "//*[local-name() = 'OLEObject' or local-name() = 'altChunk']",
@@ -42,11 +47,17 @@ def read_word(content: bytes, warn: Warn) -> str:
         if hidden := _take_hidden(body):
             warn(f"hidden text is left out: {listed(map(repr, hidden))}")
         if "word/numbering.xml" in names:
-            styles = parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
+            styles = (
+                parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
+            )
             _write_numbers(body, Numbering(parse_xml(archive.read("word/numbering.xml")), styles))
 
     bare = mammoth.images.img_element(lambda _image: {})
-    page = parse_html(mammoth.convert_to_html(_repacked(archive, bodies), style_map=_STYLES, convert_image=bare).value)
+    page = parse_html(
+        mammoth.convert_to_html(
+            _repacked(archive, bodies), style_map=_STYLES, convert_image=bare
+        ).value
+    )
     for what, query in _UNREAD.items():
         if count := sum(len(body.xpath(query)) for body in bodies.values()):
             warn(f"{what} are not read, and it has {count}")
@@ -56,7 +67,12 @@ def read_word(content: bytes, warn: Warn) -> str:
         back.extract()
 
     converted = _words(page)
-    rest = [text for body in bodies.values() for text in _paragraphs(body) if _is_missing(text, converted)]
+    rest = [
+        text
+        for body in bodies.values()
+        for text in _paragraphs(body)
+        if _is_missing(text, converted)
+    ]
     for name in names:
         if _MARGINS.fullmatch(name):
             rest += _paragraphs(parse_xml(archive.read(name)))
@@ -68,7 +84,9 @@ def read_word(content: bytes, warn: Warn) -> str:
 def _repacked(archive: zipfile.ZipFile, changed: dict[str, Any]) -> io.BytesIO:
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as copy:
         for name in dict.fromkeys(archive.namelist()):
-            copy.writestr(name, etree.tostring(changed[name]) if name in changed else archive.read(name))
+            copy.writestr(
+                name, etree.tostring(changed[name]) if name in changed else archive.read(name)
+            )
     return packed
 
 
@@ -116,9 +134,15 @@ def _take_hidden(body: Any) -> list[str]:
 
 
 def _write_numbers(body: Any, numbering: Numbering) -> None:
-    """HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or "(b)"."""
+    """HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or
+    "(b)".
+    """
     for paragraph in body.iter(f"{W}p"):
-        if _is_deleted(paragraph) or _is_a_second_copy(paragraph) or (label := numbering.label(paragraph)) is None:
+        if (
+            _is_deleted(paragraph)
+            or _is_a_second_copy(paragraph)
+            or (label := numbering.label(paragraph)) is None
+        ):
             continue
         properties = paragraph.find(f"{W}pPr")
         for numbered in properties.findall(f"{W}numPr"):
@@ -139,7 +163,9 @@ def _is_deleted(paragraph: Any) -> bool:
     """By a tracked change."""
     marks = [f"{W}pPr/{W}rPr/{W}del", f"{W}pPr/{W}rPr/{W}moveFrom", f"{W}trPr/{W}del"]
     return any(
-        owner.find(mark) is not None for owner in (paragraph, *paragraph.iterancestors(f"{W}tr")) for mark in marks
+        owner.find(mark) is not None
+        for owner in (paragraph, *paragraph.iterancestors(f"{W}tr"))
+        for mark in marks
     )
 
 
@@ -149,7 +175,11 @@ def _paragraphs(body: Any) -> list[str]:
         owner = next(piece.iterancestors(f"{W}p", f"{W}moveFrom", f"{W}del"), None)
         if owner is not None and owner.tag == f"{W}p":
             found[owner] = found.get(owner, "") + (piece.text or " ")
-    return [text.strip() for paragraph, text in found.items() if text.strip() and not _is_deleted(paragraph)]
+    return [
+        text.strip()
+        for paragraph, text in found.items()
+        if text.strip() and not _is_deleted(paragraph)
+    ]
 
 
 def _words(page: Any) -> set[str]:

@@ -1,4 +1,7 @@
-"""The labels that Word shows before numbered paragraphs. Its file holds only the rules by which it counts them."""
+"""The labels that Word shows before numbered paragraphs.
+
+Its file holds only the rules by which it counts them.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -40,12 +43,19 @@ def _levels(elements: Any) -> dict[int, _Level]:
 
 
 class Numbering:
-    """Give it a document's paragraphs in order. Lists with one definition share a count, unless one restarts it."""
+    """Give it a document's paragraphs in order.
+
+    Lists with one definition share a count, unless one restarts it.
+    """
 
     def __init__(self, numbering: Any, styles: Any) -> None:
-        self._styles = {} if styles is None else {s.get(f"{W}styleId"): s for s in styles.iter(f"{W}style")}
+        self._styles = (
+            {} if styles is None else {s.get(f"{W}styleId"): s for s in styles.iter(f"{W}style")}
+        )
         self._lists = {found.get(f"{W}numId"): found for found in numbering.iter(f"{W}num")}
-        self._definitions = {found.get(f"{W}abstractNumId"): found for found in numbering.iter(f"{W}abstractNum")}
+        self._definitions = {
+            found.get(f"{W}abstractNumId"): found for found in numbering.iter(f"{W}abstractNum")
+        }
         self._rules = cache(self._read_rules)
         self._counts: dict[str | None, dict[int, int]] = {}
         self._begun: set[tuple[str, int]] = set()
@@ -57,7 +67,9 @@ class Numbering:
         if id is None or id not in self._lists:
             return None
         definition, levels, restarts = self._rules(id)
-        of_style = next((depth for depth, level in levels.items() if style and level.style == style), 0)
+        of_style = next(
+            (depth for depth, level in levels.items() if style and level.style == style), 0
+        )
         depth = int(self._inherited(paragraph, "ilvl") or of_style)
         if depth not in levels:
             return None
@@ -77,7 +89,9 @@ class Numbering:
         """A numbering property of the paragraph, or else of its style or one that it is based on."""
         owner, parent = paragraph, value_of(paragraph, "pPr", "pStyle")
         for _ in range(_MAX_INHERITANCE):
-            if (found := value_of(owner, "pPr", "numPr", name)) is not None or parent not in self._styles:
+            if (
+                found := value_of(owner, "pPr", "numPr", name)
+            ) is not None or parent not in self._styles:
                 return found
             owner = self._styles[parent]
             parent = value_of(owner, "basedOn")
@@ -89,7 +103,11 @@ class Numbering:
         if linked := value_of(self._definitions.get(definition), "numStyleLink"):
             owner = value_of(self._styles.get(linked), "pPr", "numPr", "numId")
             definition = value_of(self._lists.get(owner), "abstractNumId")
-        levels = _levels(self._definitions[definition].iter(f"{W}lvl")) if definition in self._definitions else {}
+        levels = (
+            _levels(self._definitions[definition].iter(f"{W}lvl"))
+            if definition in self._definitions
+            else {}
+        )
         levels |= _levels(self._lists[id].iter(f"{W}lvl"))
         restarts = set()
         for override in self._lists[id].iter(f"{W}lvlOverride"):
@@ -107,7 +125,9 @@ def _label(levels: dict[int, _Level], counts: dict[int, int], depth: int) -> str
             return ""
         if levels[shown].format == "decimalZero":
             return f"{counts[shown]:02}"
-        return numeral(counts[shown], "1" if levels[depth].is_legal else _STYLES.get(levels[shown].format, "1"))
+        return numeral(
+            counts[shown], "1" if levels[depth].is_legal else _STYLES.get(levels[shown].format, "1")
+        )
 
     if levels[depth].format == "bullet":
         return None

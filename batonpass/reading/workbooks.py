@@ -1,4 +1,7 @@
-"""A workbook's sheets, as its user sees them. Calamine reads the values, and openpyxl how an xlsx shows them."""
+"""A workbook's sheets, as its user sees them.
+
+Calamine reads the values, and openpyxl how an xlsx shows them.
+"""
 
 import io
 import re
@@ -16,7 +19,8 @@ from batonpass.reading.text import Warn, listed, tidy
 MAX_ROWS = 1_000_000
 OLE = b"\xd0\xcf\x11\xe0"  # Begins an old Office file, and any that has a password.
 _DRAWING = re.compile(r"xl/drawings/drawing\d*\.xml")
-# A number format: text, digits, text. Dates, fractions and exponents do not match, and are shown plain.
+# A number format: text, digits, text. Dates, fractions and exponents do not match, and are shown
+# plain.
 _LITERAL = r'(?:"[^"]*"|\\.|\[[^\]]*\]|[_*].|[^0#?@/\w])*+'
 _FORMAT = re.compile(rf"({_LITERAL})([#?0,]*[#?0])(?:\.([0#]+))?({_LITERAL})")
 
@@ -39,10 +43,17 @@ class Sheet:
     separator: str | None = None
     hidden: frozenset[int] = frozenset()  # The numbers of rows that are hidden,
     bold: frozenset[int] = frozenset()  # and of those whose text is all bold.
-    asides: dict[int, str] = field(default_factory=dict)  # The comments and links of each row's cells.
+    # The comments and links of each row's cells.
+    asides: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, lines: Iterable[list[str]], notes: Iterable[str] = (), separator: str | None = None) -> Self:
+    def of(
+        cls,
+        name: str,
+        lines: Iterable[list[str]],
+        notes: Iterable[str] = (),
+        separator: str | None = None,
+    ) -> Self:
         rows = []
         for number, cells in enumerate(lines, 1):
             if number > MAX_ROWS:
@@ -62,11 +73,18 @@ def read_workbook(content: bytes, warn: Warn) -> list[Sheet]:
     except PasswordError:
         raise InputError("it is encrypted. Save a copy without its password") from None
     try:
-        looks = {sheet.title: sheet for sheet in openpyxl.load_workbook(io.BytesIO(content), keep_links=False)}
+        looks = {
+            sheet.title: sheet
+            for sheet in openpyxl.load_workbook(io.BytesIO(content), keep_links=False)
+        }
     except Exception:
         looks = {}
-        warn("only a plain xlsx tells of comments, hidden rows and how numbers look, so every row is read as stored")
-    if looks and any(_DRAWING.fullmatch(name) for name in zipfile.ZipFile(io.BytesIO(content)).namelist()):
+        warn(
+            "only a plain xlsx tells of comments, hidden rows and how numbers look, so every row is read as stored"
+        )
+    if looks and any(
+        _DRAWING.fullmatch(name) for name in zipfile.ZipFile(io.BytesIO(content)).namelist()
+    ):
         warn("its charts, pictures and text boxes are not read")
     for about in book.sheets_metadata:
         if about.visible != SheetVisibleEnum.Visible:
@@ -85,30 +103,45 @@ def read_workbook(content: bytes, warn: Warn) -> list[Sheet]:
 
 
 def _as_seen(name: str, values: list[list[Any]], looks: Any) -> Sheet:
-    cells, sizes = getattr(looks, "_cells", {}), getattr(looks, "row_dimensions", {})  # `iter_rows` fills every gap.
+    # `iter_rows` fills every gap.
+    cells, sizes = getattr(looks, "_cells", {}), getattr(looks, "row_dimensions", {})
     shown = [
-        [_shown(value, getattr(cells.get((y, x)), "number_format", "")) for x, value in enumerate(row, 1)]
+        [
+            _shown(value, getattr(cells.get((y, x)), "number_format", ""))
+            for x, value in enumerate(row, 1)
+        ]
         for y, row in enumerate(values, 1)
     ]
-    hidden = {y for y, size in sizes.items() if size.hidden and y <= len(shown) and any(shown[y - 1])}
+    hidden = {
+        y for y, size in sizes.items() if size.hidden and y <= len(shown) and any(shown[y - 1])
+    }
     unsaved = [
         cell.coordinate
         for (y, x), cell in cells.items()
-        if cell.data_type == "f" and not any(cell for row in shown[y - 1 : y] for cell in row[x - 1 : x])
+        if cell.data_type == "f"
+        and not any(cell for row in shown[y - 1 : y] for cell in row[x - 1 : x])
     ]
     notes = [f"in {name!r}, hidden rows are left out: {listed(sorted(hidden))}"] * bool(hidden)
     if unsaved:
-        notes.append(f"in {name!r}, a formula has no saved value in {listed(unsaved)}. Open it and save it again")
+        notes.append(
+            f"in {name!r}, a formula has no saved value in {listed(unsaved)}. Open it and save it again"
+        )
     sheet = Sheet.of(name, ([] if y in hidden else row for y, row in enumerate(shown, 1)), notes)
     plain = {y for (y, _), cell in cells.items() if cell.value is not None and not cell.font.b}
     bold = {y for y, _ in cells} - plain
-    return replace(sheet, hidden=frozenset(hidden), bold=frozenset(bold), asides=_asides(cells, hidden))
+    return replace(
+        sheet, hidden=frozenset(hidden), bold=frozenset(bold), asides=_asides(cells, hidden)
+    )
 
 
 def _asides(cells: dict[tuple[int, int], Any], hidden: set[int]) -> dict[int, str]:
     found = defaultdict[int, list[str]](list)
     for (y, _), cell in sorted(cells.items()):
-        about = cell.coordinate if cell.value is None or cell.data_type == "f" else f"{cell.coordinate}, {cell.value}"
+        about = (
+            cell.coordinate
+            if cell.value is None or cell.data_type == "f"
+            else f"{cell.coordinate}, {cell.value}"
+        )
         if cell.comment:
             found[y].append(f"(Comment on {about}: {tidy(cell.comment.text).strip()})")
         if (address := cell.hyperlink and cell.hyperlink.target) and str(cell.value) not in address:
@@ -126,12 +159,22 @@ def _shown(value: object, format: str) -> str:
 
 
 def _formatted(number: Decimal, format: str) -> str:
-    if abs(number) > 1e15 or not (parts := _FORMAT.fullmatch(format.partition(";")[0])) or parts[4].startswith(","):
+    if (
+        abs(number) > 1e15
+        or not (parts := _FORMAT.fullmatch(format.partition(";")[0]))
+        or parts[4].startswith(",")
+    ):
         return f"{number:f}"
     before, whole, decimals, after = parts.groups("")
     size = abs(number) * (100 if "%" in re.sub(r'"[^"]*"|\\.', "", after) else 1)
     size = size.quantize(Decimal(10) ** -min(len(decimals), 10), ROUND_HALF_UP)
     integer, point, fraction = f"{size:{',' * (',' in whole)}f}".partition(".")
     text = f"{before}\0{after}"
-    text = re.sub(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].', lambda m: "".join(m.groups("")), text)
-    return ("-" * (number < 0) + text.replace("\0", integer.zfill(whole.count("0")) + point + fraction)).strip()
+    text = re.sub(
+        r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].',
+        lambda m: "".join(m.groups("")),
+        text,
+    )
+    return (
+        "-" * (number < 0) + text.replace("\0", integer.zfill(whole.count("0")) + point + fraction)
+    ).strip()

@@ -1,1 +1,3 @@
-"""The machine on Temporal: the workflow that drives it, the activities behind it, and the worker plugin."""
+"""The machine on Temporal: the workflow that drives it, the activities behind it, and the worker
+plugin.
+"""

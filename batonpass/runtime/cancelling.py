@@ -20,7 +20,10 @@ _STARTING_SECONDS = 10  # From a carrier's row to its workflow.
 
 
 async def call_off(temporal: Client, database: Database, keys: Collection[str]) -> None:
-    """Cancels some runs and all that works for them. What Temporal does not take now, a sweep sends again."""
+    """Cancels some runs and all that works for them.
+
+    What Temporal does not take now, a sweep sends again.
+    """
     everyone = [member for key in keys for member in await database.read(family.keys, key)]
     for key in everyone:
         run = await database.read(records.find_run, key)
@@ -32,7 +35,9 @@ async def call_off(temporal: Client, database: Database, keys: Collection[str]) 
         await withdraw_calls(temporal, database, await database.read(carriers.under_way, everyone))
 
 
-async def withdraw_calls(temporal: Client, database: Database, under_way: Iterable[Row[Any]]) -> None:
+async def withdraw_calls(
+    temporal: Client, database: Database, under_way: Iterable[Row[Any]]
+) -> None:
     """Those of some carriers. A call that has begun, and has an effect, is left to finish."""
     for row in under_way:
         if await database.write(carriers.withdraw, row.id):
@@ -42,13 +47,18 @@ async def withdraw_calls(temporal: Client, database: Database, under_way: Iterab
             if row.claim is None:
                 await handle.cancel(rpc_timeout=_QUICKLY)
             elif _waits_for_a_worker(await describe(temporal, row.id)):
-                await handle.terminate(reason="Its run no longer wants the call.", rpc_timeout=_QUICKLY)
+                await handle.terminate(
+                    reason="Its run no longer wants the call.", rpc_timeout=_QUICKLY
+                )
                 await is_carrying(temporal, database, row.id)
 
 
 def _waits_for_a_worker(carrier: WorkflowExecutionDescription | None) -> bool:
     pending = carrier.raw_description.pending_activities if carrier else []
-    return any(activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED for activity in pending)
+    return any(
+        activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+        for activity in pending
+    )
 
 
 async def is_carrying(temporal: Client, database: Database, carrier: str) -> bool:

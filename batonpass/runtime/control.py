@@ -65,7 +65,9 @@ async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
 
 
 async def handle_for(temporal: Client, database: Database, run: str) -> WorkflowHandle[Any, Any]:
-    """An ended run's workflow id may have passed to another run, which must not get what was meant for it."""
+    """An ended run's workflow id may have passed to another run, which must not get what was meant
+    for it.
+    """
     info = await database.read(records.find_run, run)
     if info and not info.open:
         raise EndedError(f"The run {run!r} has ended ({info.status}).")
@@ -75,7 +77,9 @@ async def handle_for(temporal: Client, database: Database, run: str) -> Workflow
 async def closed(temporal: Client, id: str, execution: str) -> None:
     """The store hears that a run has ended a moment before Temporal does."""
     with suppress(WorkflowFailureError, RPCError, TimeoutError):
-        await asyncio.wait_for(temporal.get_workflow_handle(id, run_id=execution).result(follow_runs=False), 10)
+        await asyncio.wait_for(
+            temporal.get_workflow_handle(id, run_id=execution).result(follow_runs=False), 10
+        )
 
 
 async def start_from(
@@ -105,10 +109,14 @@ async def start_from(
                 priority=_priority(how),
             )
         except WorkflowAlreadyStartedError:
-            raise RefusedError(f"Temporal is still running a workflow with the id {id!r}.") from None
+            raise RefusedError(
+                f"Temporal is still running a workflow with the id {id!r}."
+            ) from None
     execution = handle.first_execution_run_id or ""
     if not (isinstance(how, Resume) and how.checkpoint.key):
-        await expect(database, Unseen.started_with(payloads, execution, id, pipeline, task_queue, began))
+        await expect(
+            database, Unseen.started_with(payloads, execution, id, pipeline, task_queue, began)
+        )
     return execution
 
 
@@ -119,12 +127,17 @@ def _priority(how: Resume | Json) -> Priority:
 
 
 async def expect(database: Database, run: Unseen) -> None:
-    """A run exists as soon as it is started. If the database is away, its first commit or a sweep will add it."""
+    """A run exists as soon as it is started.
+
+    If the database is away, its first commit or a sweep will add it.
+    """
     with suppress(DatabaseAwayError):
         await database.write_lightly(lambda connection: dead_letters.expect(connection, run))
 
 
-async def describe(temporal: Client, id: str, execution: str | None = None) -> WorkflowExecutionDescription | None:
+async def describe(
+    temporal: Client, id: str, execution: str | None = None
+) -> WorkflowExecutionDescription | None:
     try:
         return await temporal.get_workflow_handle(id, run_id=execution).describe()
     except RPCError as error:

@@ -1,13 +1,17 @@
 """Bringing a decision to its run.
 
-Temporal may deliver an update long after its sender has stopped waiting, or may lose it. So a decision is stored before
-it is sent, and is sent again until a worker has answered.
+Temporal may deliver an update long after its sender has stopped waiting, or may lose it. So a
+decision is stored before it is sent, and is sent again until a worker has answered.
 """
 
 import asyncio
 from contextlib import suppress
 
-from temporalio.client import Client, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.client import (
+    Client,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
 
 from batonpass.errors import NotFoundError, RefusedError, SetupError
 from batonpass.protocol.values import digest
@@ -19,22 +23,29 @@ from batonpass.store.pending import PendingDecision
 _RESEND_SECONDS = 5
 
 
-async def deliver(temporal: Client, database: Database, run: str, decision: PendingDecision) -> None:
+async def deliver(
+    temporal: Client, database: Database, run: str, decision: PendingDecision
+) -> None:
     """Raises `RefusedError` if the run does not take it. Sending it twice is sending it once."""
     try:
         async with reaching(temporal, run):
             handle = await handle_for(temporal, database, run)
-            await handle.execute_update("decide", decision.payload, id=digest(decision.review, decision.at))
+            await handle.execute_update(
+                "decide", decision.payload, id=digest(decision.review, decision.at)
+            )
     except WorkflowUpdateFailedError as error:
         fields = next(iter(getattr(error.cause, "details", ())), None)
         raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
     except WorkflowUpdateRPCTimeoutOrCancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():  # The SDK makes an error of a cancellation.
+        # The SDK makes an error of a cancellation.
+        if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError from None
         raise TimeoutError from None
 
 
-async def deliver_for_another(temporal: Client, database: Database, run: str, decision: PendingDecision) -> None:
+async def deliver_for_another(
+    temporal: Client, database: Database, run: str, decision: PendingDecision
+) -> None:
     """Its sender may have gone, so a refusal is kept for the review's page to show."""
     try:
         await deliver(temporal, database, run, decision)

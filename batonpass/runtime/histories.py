@@ -12,7 +12,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from batonpass.protocol.commits import Stored, read_receipt
 from batonpass.protocol.jobs import COMMIT
 
-_FINISHED = (EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED)
+_FINISHED = (
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED,
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED,
+)
 _RESET = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
 
 
@@ -45,7 +48,12 @@ class ExecutionHistory:
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
                 sent = event.workflow_execution_signaled_event_attributes
                 self.signals.append(
-                    Signal(sent.signal_name, sent.input, event.event_id, 0 if self._is_reapplying else at)
+                    Signal(
+                        sent.signal_name,
+                        sent.input,
+                        event.event_id,
+                        0 if self._is_reapplying else at,
+                    )
                 )
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
                 self.cancelled_at = at
@@ -58,10 +66,15 @@ class ExecutionHistory:
                 self._is_reapplying = False
             case EventType.EVENT_TYPE_MARKER_RECORDED:
                 details = event.marker_recorded_event_attributes.details
-                if "result" in details and json.loads(details["data"].payloads[0].data).get("activity_type") == COMMIT:
+                if (
+                    "result" in details
+                    and json.loads(details["data"].payloads[0].data).get("activity_type") == COMMIT
+                ):
                     self.last_receipt = details["result"]
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW:
-                self.following = event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+                self.following = (
+                    event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+                )
         self.finished = event.event_type in _FINISHED
 
     async def events_stored(self, temporal: Client) -> int:
@@ -76,7 +89,9 @@ class ExecutionHistory:
 async def read(temporal: Client, id: str, execution: str) -> ExecutionHistory:
     history = ExecutionHistory()
     try:
-        async for event in temporal.get_workflow_handle(id, run_id=execution).fetch_history_events():
+        async for event in temporal.get_workflow_handle(
+            id, run_id=execution
+        ).fetch_history_events():
             history.add(event)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:

@@ -1,4 +1,6 @@
-"""JSON as a Temporal payload, in one pass each way, and without the escapes that treble the usual converter's size."""
+"""JSON as a Temporal payload, in one pass each way, and without the escapes that treble the usual
+converter's size.
+"""
 
 import json
 
@@ -11,9 +13,16 @@ from batonpass.protocol.values import Json, Record, encode
 
 def raw(value: Record | Json) -> RawValue:
     try:
-        data = value.model_dump_json(exclude_defaults=True).encode() if isinstance(value, Record) else to_json(value)
-    except PydanticSerializationError:  # Half of a surrogate pair, which must reach the validator that refuses it.
-        data = encode(value.data() if isinstance(value, Record) else value).encode(errors="backslashreplace")
+        data = (
+            value.model_dump_json(exclude_defaults=True).encode()
+            if isinstance(value, Record)
+            else to_json(value)
+        )
+    except PydanticSerializationError:
+        # Half of a surrogate pair, which must reach the validator that refuses it.
+        data = encode(value.data() if isinstance(value, Record) else value).encode(
+            errors="backslashreplace"
+        )
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 

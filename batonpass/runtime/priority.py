@@ -1,4 +1,6 @@
-"""The order in which Temporal gives out waiting work: live chats first, and otherwise each user in turn."""
+"""The order in which Temporal gives out waiting work: live chats first, and otherwise each user in
+turn.
+"""
 
 from temporalio.common import Priority
 

@@ -46,7 +46,9 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     row = await database.read(records.stored_run, run.key)
     async with reaching(temporal, run.id):
         lost = await _since_the_checkpoint(temporal, run, row)
-    if any(history.cancelled_at for history in lost) or await database.read(family.is_called_off, run.key):
+    if any(history.cancelled_at for history in lost) or await database.read(
+        family.is_called_off, run.key
+    ):
         await call_off(temporal, database, [run.key])
         return
     for history in lost:
@@ -60,7 +62,9 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     start.checkpoint.format = FORMAT  # An older worker would drop what is unheard.
     start.unheard = unheard
     how = start if unheard or start.input is None else start.input
-    execution = await start_from(temporal, database, run.pipeline, how, id=run.id, task_queue=row.task_queue)
+    execution = await start_from(
+        temporal, database, run.pipeline, how, id=run.id, task_queue=row.task_queue
+    )
     if row.checkpoint:
         await database.write(dead_letters.revive, run.key, execution, time.time())
     else:
@@ -69,7 +73,9 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
 
 async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
     if not await _tell_or_stop(temporal, database, run, DISCARD):
-        await database.write(dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}")
+        await database.write(
+            dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}"
+        )
         await call_off(temporal, database, [run.key])  # Only its children and its calls are left.
 
 
@@ -77,7 +83,9 @@ def _store_of(database: Database, run: RunInfo) -> BlobStore:
     return BlobStore(database, run.user, run.started_at.timestamp())
 
 
-async def _first_start(temporal: Client, database: Database, run: RunInfo, row: StoredRun) -> Resume:
+async def _first_start(
+    temporal: Client, database: Database, run: RunInfo, row: StoredRun
+) -> Resume:
     """Of a run that no worker saw. That of a child or a rerun is only in Temporal."""
     if row.unread_input is not None:
         blank = Checkpoint(format=FORMAT, key="", pipeline=run.pipeline, user=run.user, began=0)
@@ -86,47 +94,70 @@ async def _first_start(temporal: Client, database: Database, run: RunInfo, row: 
         history = await histories.read(temporal, run.id, row.executions[0])
     if resume := await _resume_in(temporal, _store_of(database, run), history):
         return resume
-    raise RefusedError(f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew.")
+    raise RefusedError(
+        f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew."
+    )
 
 
-async def _since_the_checkpoint(temporal: Client, run: RunInfo, row: StoredRun) -> list[ExecutionHistory]:
-    """The history of the execution that SQL has as current, and of those after it that never committed."""
+async def _since_the_checkpoint(
+    temporal: Client, run: RunInfo, row: StoredRun
+) -> list[ExecutionHistory]:
+    """The history of the execution that SQL has as current, and of those after it that never
+    committed.
+    """
     found, executions = [], [row.executions[-1]]
     for execution in executions:
         found.append(await histories.read(temporal, run.id, execution))
         if found[-1].following:
             executions.append(found[-1].following)
     latest = await describe(temporal, run.id)
-    if latest and latest.run_id not in executions and latest.raw_info.first_run_id in (run.key, *row.executions):
+    if (
+        latest
+        and latest.run_id not in executions
+        and latest.raw_info.first_run_id in (run.key, *row.executions)
+    ):
         found.append(await histories.read(temporal, run.id, latest.run_id))
     return found
 
 
-async def _unheard(temporal: Client, store: BlobStore, row: StoredRun, lost: list[ExecutionHistory]) -> list[Unheard]:
+async def _unheard(
+    temporal: Client, store: BlobStore, row: StoredRun, lost: list[ExecutionHistory]
+) -> list[Unheard]:
     """The messages and decisions that Temporal accepted, and that the checkpoint lacks."""
     current, *later = lost
     resume = await _resume_in(temporal, store, current)
     inherited = resume.unheard if resume else []  # From an earlier retry.
     signals, unchecked = current.signals, row.checkpoint.unchecked if row.checkpoint else 0
     seen = history_length(row.position)
-    if row.checkpoint and not format_of(row.checkpoint.format).orders_arrivals:  # It counted only its messages.
+    # It counted only its messages.
+    if row.checkpoint and not format_of(row.checkpoint.format).orders_arrivals:
         signals = [signal for signal in signals if signal.name == "message" or signal.event > seen]
     arrived = len(inherited) + sum(signal.event <= seen for signal in signals) if seen else 0
     heard = max(arrived - unchecked, 0)
     signals = signals[max(heard - len(inherited), 0) :]
     for history in later:  # What a reset copied or sent again is in the history that it came from.
-        signals += [signal for signal in history.signals if signal.at and signal.event > history.reset_at]
-    fresh = [await _portable(temporal, store, signal) for signal in signals if signal.name in _FROM_PEOPLE]
+        signals += [
+            signal for signal in history.signals if signal.at and signal.event > history.reset_at
+        ]
+    fresh = [
+        await _portable(temporal, store, signal)
+        for signal in signals
+        if signal.name in _FROM_PEOPLE
+    ]
     return inherited[heard:] + fresh
 
 
-async def _resume_in(temporal: Client, store: BlobStore, history: ExecutionHistory) -> Resume | None:
+async def _resume_in(
+    temporal: Client, store: BlobStore, history: ExecutionHistory
+) -> Resume | None:
     payloads = await _decoded(temporal, history.input)
     if len(payloads) != 2 or payloads[0] != RESUME:
         return None
     try:
         resume = Resume.model_validate(payloads[1])
-        return Resume.model_validate(await store.load_pages(resume.pages)) if resume.pages else resume
+        return (
+            Resume.model_validate(await store.load_pages(resume.pages)) if resume.pages else resume
+        )
     except ValidationError:
         return None
 
@@ -135,7 +166,9 @@ async def _portable(temporal: Client, store: BlobStore, signal: Signal) -> Unhea
     payloads = await _decoded(temporal, signal.payloads)
     match payloads:
         case [dict(message)] if signal.name == "message" and size(message) > INLINE_MESSAGE_BYTES:
-            return Unheard(signal=STORED_MESSAGE, payloads=[await stored_message(store, message)], at=signal.at)
+            return Unheard(
+                signal=STORED_MESSAGE, payloads=[await stored_message(store, message)], at=signal.at
+            )
     return Unheard(signal=signal.name, payloads=payloads, at=signal.at)
 
 
@@ -150,7 +183,10 @@ async def _decoded(temporal: Client, payloads: Payloads) -> list[Json]:
 
 
 async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
-    """Signals a parked run and returns True. Any other dead letter is closed, in Temporal and in the store."""
+    """Signals a parked run and returns True.
+
+    Any other dead letter is closed, in Temporal and in the store.
+    """
     if run.cause is None:
         raise RefusedError(f"The run {run.id!r} is not a dead letter; its status is {run.status}.")
     if run.open:
@@ -158,7 +194,8 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
         handle = temporal.get_workflow_handle(run.id, run_id=execution)
         with suppress(NotFoundError):
             async with reaching(temporal, run.id):
-                first = (await handle.describe()).raw_info.first_run_id  # It may have been reset or continued since.
+                # It may have been reset or continued since.
+                first = (await handle.describe()).raw_info.first_run_id
             latest = temporal.get_workflow_handle(run.id, first_execution_run_id=first)
             with suppress(EndedError):
                 async with reaching(temporal, run.id):
@@ -166,5 +203,8 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
                         await latest.signal(signal)
                         return True
                     await latest.terminate(reason="Its workflow task kept failing.")
-        await database.write(dead_letters.record, dead_letters.Diagnosis(run.key, execution, "terminated", run.reason))
+        await database.write(
+            dead_letters.record,
+            dead_letters.Diagnosis(run.key, execution, "terminated", run.reason),
+        )
     return False

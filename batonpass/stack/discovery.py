@@ -1,4 +1,6 @@
-"""Finding Temporal and Chroma: from settings if they are given, or else from the stack in the home folder."""
+"""Finding Temporal and Chroma: from settings if they are given, or else from the stack in the home
+folder.
+"""
 
 import os
 import re
@@ -28,7 +30,10 @@ class Addresses(BaseModel):
 
 
 def home_lock(home: Path) -> FileLock:
-    """Held by the process that runs a home's stack. The system frees it however that process ends."""
+    """Held by the process that runs a home's stack.
+
+    The system frees it however that process ends.
+    """
     return FileLock(home / "stack.lock", thread_local=False)
 
 
@@ -56,13 +61,16 @@ def chroma_url(settings: Settings) -> str | None:
 
 def console_url(settings: Settings) -> str:
     stack = last_stack(settings.home)
-    return (settings.console_url or (stack and stack.console) or f"http://{LOOPBACK}:8234").rstrip("/")
+    return (settings.console_url or (stack and stack.console) or f"http://{LOOPBACK}:8234").rstrip(
+        "/"
+    )
 
 
 def temporal_address(settings: Settings) -> str | None:
     """The embedded server's address, unless Temporal's own settings name another.
 
-    A stack that has stopped still counts: its home's runs must not go to whatever has the default port.
+    A stack that has stopped still counts: its home's runs must not go to whatever has the default
+    port.
     """
     if os.environ.get("TEMPORAL_ADDRESS") or os.environ.get("TEMPORAL_PROFILE"):
         return None
@@ -70,7 +78,9 @@ def temporal_address(settings: Settings) -> str | None:
     return stack.temporal if stack else None
 
 
-async def connect(settings: Settings, *, address: str | None = None, lazy: bool = False) -> "Client":
+async def connect(
+    settings: Settings, *, address: str | None = None, lazy: bool = False
+) -> "Client":
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
 
@@ -97,11 +107,16 @@ def unreachable(address: object, error: Exception) -> SetupError:
 
 
 def key_refusal(address: object, error: BaseException) -> SetupError | None:
-    """If Temporal does not take our credentials. For a failed connection or poll, the SDK gives only a text."""
+    """If Temporal does not take our credentials.
+
+    For a failed connection or poll, the SDK gives only a text.
+    """
     status = getattr(getattr(error, "status", None), "name", None)
     if status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
         said = str(error)
-    elif found := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "([^"]*)"', str(error)):
+    elif found := re.search(
+        r'code: (?:Unauthenticated|PermissionDenied), message: "([^"]*)"', str(error)
+    ):
         said = found[1]
     else:
         return None

@@ -1,4 +1,6 @@
-"""The embedded stack: Temporal's development server and Chroma, on loopback, with their data in the home."""
+"""The embedded stack: Temporal's development server and Chroma, on loopback, with their data in the
+home.
+"""
 
 import asyncio
 import os
@@ -22,12 +24,14 @@ _TUNING = (
     # These halve the time that a step takes.
     "history.transferProcessorMaxPollRPS=1000",
     "system.enableActivityEagerExecution=true",
-    # A history is deleted only after the next acknowledgement, which is otherwise up to half a minute away.
+    # A history is deleted only after the next acknowledgement, which is otherwise up to half a
+    # minute away.
     'history.transferProcessorUpdateAckInterval="1s"',
     'history.visibilityProcessorUpdateAckInterval="1s"',
     # This makes users take turns in a task queue.
     "matching.enableFairness=true",
-    # Priority holds only within a partition. The others are still read, since they may have tasks from before.
+    # Priority holds only within a partition. The others are still read, since they may have tasks
+    # from before.
     "matching.numTaskqueueWritePartitions=1",
     # This lets a sweep see runs that are stuck.
     "system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=3",
@@ -38,7 +42,13 @@ WIPE = "chroma.wipe"  # While this file exists, the stack has been asked to empt
 
 
 async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Service:
-    command: list[str | Path] = [await programs.temporal_cli(), "server", "start-dev", "--log-level", "error"]
+    command: list[str | Path] = [
+        await programs.temporal_cli(),
+        "server",
+        "start-dev",
+        "--log-level",
+        "error",
+    ]
     command += [
         "--ip",
         LOOPBACK,
@@ -52,7 +62,12 @@ async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Serv
     environment = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     log_file = folder / "temporal.log"
     return Service(
-        "Temporal", command, port=port, log_file=log_file, environment=environment, is_ready=temporal_answers
+        "Temporal",
+        command,
+        port=port,
+        log_file=log_file,
+        environment=environment,
+        is_ready=temporal_answers,
     )
 
 
@@ -64,7 +79,9 @@ async def temporal_answers(port: int) -> bool:
     if not await is_listening(port):
         return False
     try:
-        await (await Client.connect(f"{LOOPBACK}:{port}")).count_workflows(rpc_timeout=timedelta(seconds=5))
+        await (await Client.connect(f"{LOOPBACK}:{port}")).count_workflows(
+            rpc_timeout=timedelta(seconds=5)
+        )
     except (RuntimeError, RPCError):
         return False
     return True
@@ -74,7 +91,8 @@ def chroma_service(folder: Path, port: int) -> Service:
     index, clean = folder / "chroma", folder / "chroma.clean"
 
     def discard_if_unclean() -> None:
-        # A crash can damage Chroma's files without any sign. SQL has all that is needed to rebuild them.
+        # A crash can damage Chroma's files without any sign. SQL has all that is needed to rebuild
+        # them.
         if not clean.exists() or (folder / WIPE).exists():
             shutil.rmtree(index, ignore_errors=True)
         clean.unlink(missing_ok=True)
@@ -84,7 +102,18 @@ def chroma_service(folder: Path, port: int) -> Service:
     launch = "import sys, chromadb_rust_bindings as chroma; chroma.cli(['chroma', *sys.argv[1:]])"
     return Service(
         "Chroma",
-        [sys.executable, "-c", launch, "run", "--path", index, "--host", LOOPBACK, "--port", str(port)],
+        [
+            sys.executable,
+            "-c",
+            launch,
+            "run",
+            "--path",
+            index,
+            "--host",
+            LOOPBACK,
+            "--port",
+            str(port),
+        ],
         port=port,
         log_file=folder / "chroma.log",
         environment={"ANONYMIZED_TELEMETRY": "False"},
@@ -94,7 +123,12 @@ def chroma_service(folder: Path, port: int) -> Service:
 
 @asynccontextmanager
 async def embedded_stack(
-    settings: Settings, *, port: int, ui_port: int, console_port: int | None = None, mail: bool = False
+    settings: Settings,
+    *,
+    port: int,
+    ui_port: int,
+    console_port: int | None = None,
+    mail: bool = False,
 ) -> AsyncIterator[Addresses]:
     home = settings.make_home()
     before = last_stack(home)
@@ -107,12 +141,16 @@ async def embedded_stack(
         ) from None
     with held:
         await _outwait_orphans(home, before)
-        ports = {"--port": port, "--ui-port": ui_port} | ({"--console-port": console_port} if console_port else {})
+        ports = {"--port": port, "--ui-port": ui_port} | (
+            {"--console-port": console_port} if console_port else {}
+        )
         for option, number in ports.items():
             if same := [other for other in ports if other != option and ports[other] == number]:
                 raise SetupError(f"{option} and {same[0]} are both {number}; each needs its own.")
             if not port_is_free(number):
-                raise SetupError(f"Port {number} is already in use. Stop what is using it, or pass another {option}.")
+                raise SetupError(
+                    f"Port {number} is already in use. Stop what is using it, or pass another {option}."
+                )
         temporal = await temporal_service(home, port, ui_port)
         chroma = (
             None
@@ -154,7 +192,10 @@ async def _wipe_when_asked(home: Path, chroma: Service) -> None:
 
 
 async def wipe_index(home: Path) -> bool:
-    """Chroma keeps deleted vectors on disk, so erasing takes a new folder. False if the stack did not answer."""
+    """Chroma keeps deleted vectors on disk, so erasing takes a new folder.
+
+    False if the stack did not answer.
+    """
     if (stack := running_stack(home)) is None or stack.chroma is None:
         shutil.rmtree(home / "chroma", ignore_errors=True)
         return True
@@ -170,7 +211,11 @@ async def _outwait_orphans(home: Path, before: Addresses | None) -> None:
     """The services of a stack that was killed take a moment to notice, and still hold its files."""
     if before is None or not (home / "stack.running").exists():
         return
-    ports = [int(address.rpartition(":")[2]) for address in (before.temporal, before.ui, before.chroma) if address]
+    ports = [
+        int(address.rpartition(":")[2])
+        for address in (before.temporal, before.ui, before.chroma)
+        if address
+    ]
     for _ in range(_ORPHAN_SECONDS * 10):
         if all(map(port_is_free, ports)):
             return

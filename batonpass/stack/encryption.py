@@ -1,4 +1,7 @@
-"""Encrypting what Temporal stores. Plain payloads, as the Temporal CLI sends them, are still read."""
+"""Encrypting what Temporal stores.
+
+Plain payloads, as the Temporal CLI sends them, are still read.
+"""
 
 import hmac
 import os
@@ -38,19 +41,25 @@ class _Cipher:
 
     @cached_property
     def _metadata(self) -> dict[str, bytes]:
-        return {"encoding": _ENCODING, "encryption-key-id": self._derived(b"key id")[:4].hex().encode()}
+        return {
+            "encoding": _ENCODING,
+            "encryption-key-id": self._derived(b"key id")[:4].hex().encode(),
+        }
 
     def encrypt(self, payload: Payload) -> Payload:
         nonce = os.urandom(_NONCE)
         return Payload(
-            metadata=self._metadata, data=nonce + self._aes.encrypt(nonce, payload.SerializeToString(), None)
+            metadata=self._metadata,
+            data=nonce + self._aes.encrypt(nonce, payload.SerializeToString(), None),
         )
 
     def decrypt(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != _ENCODING:
             return payload
         try:
-            return Payload.FromString(self._aes.decrypt(payload.data[:_NONCE], payload.data[_NONCE:], None))
+            return Payload.FromString(
+                self._aes.decrypt(payload.data[:_NONCE], payload.data[_NONCE:], None)
+            )
         except InvalidTag:
             raise SetupError("This run was encrypted under another BATONPASS_SECRET.") from None
 
@@ -73,9 +82,14 @@ def converter(settings: Settings) -> DataConverter:
         failures = DefaultFailureConverterWithEncodedAttributes
         return DataConverter(payload_codec=_Codec(cipher), failure_converter_class=failures)
 
-    # Any codec, even one that changes nothing, makes the SDK walk each message: a quarter more CPU for a worker.
+    # Any codec, even one that changes nothing, makes the SDK walk each message: a quarter more CPU
+    # for a worker.
     class Decrypting(DefaultPayloadConverter):
-        def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-            return super().from_payloads([cipher.decrypt(payload) for payload in payloads], type_hints)
+        def from_payloads(
+            self, payloads: Sequence[Payload], type_hints: list[type] | None = None
+        ) -> list[Any]:
+            return super().from_payloads(
+                [cipher.decrypt(payload) for payload in payloads], type_hints
+            )
 
     return DataConverter(payload_converter_class=Decrypting)

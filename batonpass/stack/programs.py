@@ -32,7 +32,9 @@ async def install(package: str, version: str, folder: Path | None = None) -> Pat
             log.info("fetching from conda-forge", package=package, version=version)
             try:
                 virtual = rattler.VirtualPackage.detect()
-                records = await rattler.solve(["conda-forge"], [f"{package}=={version}"], virtual_packages=virtual)
+                records = await rattler.solve(
+                    ["conda-forge"], [f"{package}=={version}"], virtual_packages=virtual
+                )
                 await rattler.install(records, prefix, show_progress=False)
             except Exception as error:
                 raise SetupError(

@@ -30,8 +30,13 @@ def port_is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    """One connection leaves the port in TIME_WAIT, so a server can bind it but the system gives it to nobody else."""
-    with socket.create_server((LOOPBACK, 0)) as probe, socket.create_connection(probe.getsockname()):
+    """One connection leaves the port in TIME_WAIT, so a server can bind it but the system gives it
+    to nobody else.
+    """
+    with (
+        socket.create_server((LOOPBACK, 0)) as probe,
+        socket.create_connection(probe.getsockname()),
+    ):
         probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
@@ -66,19 +71,28 @@ class Service:
         oversized = self._log_file.exists() and self._log_file.stat().st_size > MAX_LOG_BYTES
         with self._log_file.open("wb" if oversized else "ab") as output:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), *self._command),
+                *(
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    Path(__file__).with_name("watchdog.py"),
+                    *self._command,
+                ),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env=os.environ | self._environment,
-                start_new_session=True,  # Ctrl-C must reach the worker first, and the services after it.
+                # Ctrl-C must reach the worker first, and the services after it.
+                start_new_session=True,
             )
         deadline = asyncio.get_running_loop().time() + START_SECONDS
         while process.returncode is None and asyncio.get_running_loop().time() < deadline:
             if await self._is_ready(self.port):
                 return
             await asyncio.sleep(0.05)
-        last = (self._log_file.read_text(errors="replace").strip().splitlines() or ["no output"])[-1]
+        last = (self._log_file.read_text(errors="replace").strip().splitlines() or ["no output"])[
+            -1
+        ]
         raise SetupError(f"{self.name} did not start: {last[:300]} (more in {self._log_file})")
 
     async def keep_running(self) -> None:

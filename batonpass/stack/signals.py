@@ -12,7 +12,8 @@ from contextlib import asynccontextmanager
 async def until_interrupted(within: float = 30) -> AsyncIterator[asyncio.Event]:
     """The first signal cancels the block, which then unwinds in order. Later ones are ignored.
 
-    If that takes longer than `within` seconds, as when a thread waits for a database that is away, the process exits.
+    If that takes longer than `within` seconds, as when a thread waits for a database that is away,
+    the process exits.
     """
     loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
     assert task is not None

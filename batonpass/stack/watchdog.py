@@ -1,6 +1,7 @@
 """Runs a command until standard input closes, so that it cannot outlive a parent that was killed.
 
-Exits with 0 only if the command was asked to stop and did so in time. Uses the standard library alone.
+Exits with 0 only if the command was asked to stop and did so in time. Uses the standard library
+alone.
 """
 
 import os

@@ -23,7 +23,8 @@ def listen(host: str, port: int, advice: str) -> socket.socket:
     except OSError as error:
         raise SetupError(f"Cannot listen on port {port}: {error.strerror}. {advice}") from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or a peer that has stopped reading would keep its socket for ever.
+    # Or a peer that has stopped reading would keep its socket for ever.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60_000)
     return listening
 

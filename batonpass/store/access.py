@@ -1,7 +1,8 @@
 """The one rule for who may see what, as conditions for queries.
 
-A run is for its audience, within the teams that it had when it started. A user is for the audiences of their runs, not
-counting runs that are for everybody, within the teams that they are linked under now.
+A run is for its audience, within the teams that it had when it started. A user is for the audiences
+of their runs, not counting runs that are for everybody, within the teams that they are linked under
+now.
 """
 
 from collections.abc import Collection
@@ -28,7 +29,8 @@ def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
 def _in_audience(account: Account, of: Table = runs) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    audience = of.c.audience + ""  # As an expression, or SQLite would prefer its index to that of a list's order.
+    # As an expression, or SQLite would prefer its index to that of a list's order.
+    audience = of.c.audience + ""
     return (audience == EVERYBODY) | _has_member(account, audience)
 
 
@@ -46,15 +48,21 @@ def to_run(account: Account, of: Table = runs) -> ColumnElement[bool]:
 
 def to_user(account: Account, user: Any, among: Select[Any] | None = None) -> ColumnElement[bool]:
     """If the query is about a few users, naming them in `among` spares reading everybody's runs."""
-    condition = _in_audiences_of(account, user, true() if among is None else _THEIRS.c.user_id.in_(among))
+    condition = _in_audiences_of(
+        account, user, true() if among is None else _THEIRS.c.user_id.in_(among)
+    )
     if account.team:
         condition &= user.in_(
-            teams.everybody_in(account.team) if among is None else teams.those_in(account.team, among)
+            teams.everybody_in(account.team)
+            if among is None
+            else teams.those_in(account.team, among)
         )
     return condition
 
 
-def _in_audiences_of(account: Account, user: Any, which: ColumnElement[bool]) -> ColumnElement[bool]:
+def _in_audiences_of(
+    account: Account, user: Any, which: ColumnElement[bool]
+) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
     users = select(_THEIRS.c.user_id).where(which)
@@ -65,7 +73,10 @@ def _in_audiences_of(account: Account, user: Any, which: ColumnElement[bool]) ->
 
 
 def to_decide(account: Account) -> ColumnElement[bool]:
-    """The reviews that are put to one of the account's groups, or to an audience that it is in. Join their runs."""
+    """The reviews that are put to one of the account's groups, or to an audience that it is in.
+
+    Join their runs.
+    """
     if account.may("see_all"):
         return in_team(account.team)
     is_for_audience = reviews.c.addressed_to.is_(None) & _in_audience(account)
@@ -77,7 +88,9 @@ def reaches_user(connection: Connection, team: str | None, user: str) -> bool:
 
 
 def reaches_run(connection: Connection, team: str | None, key: str) -> bool:
-    return team is None or bool(connection.scalar(select(runs.c.key).where(runs.c.key == key, in_team(team))))
+    return team is None or bool(
+        connection.scalar(select(runs.c.key).where(runs.c.key == key, in_team(team)))
+    )
 
 
 def allows_user(connection: Connection, account: Account, user: str) -> bool:
@@ -90,10 +103,15 @@ def allows_run(connection: Connection, account: Account, key: str) -> bool:
 
 
 def may_admit(connection: Connection, team: str, user: str, other_teams: Collection[str]) -> bool:
-    """Whether a user is in a team, or could join it. A team's name is taken even while nothing is stored under it."""
+    """Whether a user is in a team, or could join it.
+
+    A team's name is taken even while nothing is stored under it.
+    """
     if reaches_user(connection, team, user):
         return True
-    return not (user in other_teams or teams.is_team(connection, user) or erasures.knows(connection, user))
+    return not (
+        user in other_teams or teams.is_team(connection, user) or erasures.knows(connection, user)
+    )
 
 
 def admit(connection: Connection, team: str, user: str, other_teams: Collection[str]) -> bool:
@@ -113,9 +131,14 @@ def closed_runs(connection: Connection, account: Account, user: str) -> set[str]
 
 
 def closed_states(connection: Connection, account: Account, key: str) -> set[str]:
-    """Release 0.2.0 kept a state that was put to one group from the others. The runs that it began still do."""
+    """Release 0.2.0 kept a state that was put to one group from the others.
+
+    The runs that it began still do.
+    """
     asked = select(reviews.c.state, reviews.c.addressed_to).join(runs, runs.c.key == reviews.c.run)
-    found = connection.execute(asked.where(runs.c.key == key, runs.c.has_fixed_audience.is_(None)).distinct())
+    found = connection.execute(
+        asked.where(runs.c.key == key, runs.c.has_fixed_audience.is_(None)).distinct()
+    )
     return {state for state, group in found if not account.belongs_to(group)} | _of_closed_children(
         connection, account, key
     )
@@ -126,21 +149,28 @@ def _of_closed_children(connection: Connection, account: Account, key: str) -> s
     children = select(runs.c.id).where(runs.c.parent_key == key)
     if not (closed := set(connection.scalars(children.except_(children.where(to_run(account)))))):
         return set()
-    told = select(events.c.state, events.c.details).where(events.c.run == key, events.c.kind == "child")
+    told = select(events.c.state, events.c.details).where(
+        events.c.run == key, events.c.kind == "child"
+    )
     return {state for state, details in connection.execute(told) if details["run"] in closed}
 
 
 def closed_to_run(connection: Connection, user: str, key: str, *, in_prompt: bool) -> set[str]:
     """The keys of those of a user's runs that one of their runs may not recall.
 
-    What a Task or a tool recalls becomes part of its run, so all who may open that must be able to open the source.
-    A prompt is shown only to those who may open every run of its user's, so it lacks only another team's.
+    What a Task or a tool recalls becomes part of its run, so all who may open that must be able to
+    open the source. A prompt is shown only to those who may open every run of its user's, so it
+    lacks only another team's.
     """
     own = connection.execute(select(runs.c.audience, runs.c.teams).where(runs.c.key == key)).first()
     if own is None:
         return set()
-    differs = runs.c.audience.is_distinct_from(own.audience) | runs.c.teams.is_distinct_from(own.teams)
-    others = connection.execute(select(*runs.c["key", "audience", "teams"]).where(runs.c.user_id == user, differs))
+    differs = runs.c.audience.is_distinct_from(own.audience) | runs.c.teams.is_distinct_from(
+        own.teams
+    )
+    others = connection.execute(
+        select(*runs.c["key", "audience", "teams"]).where(runs.c.user_id == user, differs)
+    )
     if in_prompt:
         return {other.key for other in others if _is_another_teams(other, own)}
     return {other.key for other in others if not _is_open_to_readers(other, own)}

@@ -63,11 +63,16 @@ def get(connection: Connection, name: str) -> Account | None:
 
 
 def everyone(connection: Connection) -> list[Account]:
-    return [Account(**row._asdict()) for row in connection.execute(select(accounts).order_by(accounts.c.name))]
+    return [
+        Account(**row._asdict())
+        for row in connection.execute(select(accounts).order_by(accounts.c.name))
+    ]
 
 
 def invite(connection: Connection, account: Account) -> str:
-    """Makes or replaces an account, ends its sessions and its lockout, and returns the token of a one-time link."""
+    """Makes or replaces an account, ends its sessions and its lockout, and returns the token of a
+    one-time link.
+    """
     action = "replaced" if _delete(connection, account.name) else "added"
     connection.execute(insert(accounts), vars(account))
     clear_attempts(connection, "name", account.name)
@@ -94,7 +99,10 @@ def with_subject(connection: Connection, subject: str) -> Account | None:
 
 
 def follow_provider(connection: Connection, wanted: Account) -> Account:
-    """Gives somebody the rights that the identity provider now does. They never take over another's name."""
+    """Gives somebody the rights that the identity provider now does.
+
+    They never take over another's name.
+    """
     subject = wanted.subject
     assert subject is not None
     lock(connection, "accounts")
@@ -105,7 +113,9 @@ def follow_provider(connection: Connection, wanted: Account) -> Account:
         wanted = replace(wanted, name=f"{wanted.name} ({subject[:8]})")
     if wanted != known:
         upsert(connection, accounts, vars(wanted))
-        audit.about_account(connection, "changed" if known else "added", wanted.name, wanted.team, wanted.rights)
+        audit.about_account(
+            connection, "changed" if known else "added", wanted.name, wanted.team, wanted.rights
+        )
     return wanted
 
 
@@ -123,7 +133,9 @@ def _delete(connection: Connection, name: str) -> bool:
 
 def set_password(connection: Connection, account: Account, hashed: str) -> str:
     """Ends the account's sessions, links and lockout, and returns a new session's token."""
-    connection.execute(update(accounts).where(accounts.c.name == account.name).values(password=hashed))
+    connection.execute(
+        update(accounts).where(accounts.c.name == account.name).values(password=hashed)
+    )
     connection.execute(delete(sessions).where(sessions.c.account == account.name))
     clear_attempts(connection, "name", account.name)
     audit.about_account(connection, "set the password of", account.name, account.team)
@@ -131,7 +143,10 @@ def set_password(connection: Connection, account: Account, hashed: str) -> str:
 
 
 def sign_in(connection: Connection, name: str) -> str:
-    """Returns a new session's token. One that a provider vouched for is short, so that it is soon asked again."""
+    """Returns a new session's token.
+
+    One that a provider vouched for is short, so that it is soon asked again.
+    """
     account = get(connection, name)
     if account is None:
         raise NotFoundError("That account has just been revoked.")
@@ -144,12 +159,18 @@ def issue(connection: Connection, name: str, kind: str, seconds: float | None = 
     token, now = secrets.token_urlsafe(32), time.time()
     expires = now + (seconds or LIFETIMES[kind])
     connection.execute(delete(sessions).where(sessions.c.expires < now))
-    connection.execute(insert(sessions).values(digest=digest(token), account=name, kind=kind, expires=expires))
+    connection.execute(
+        insert(sessions).values(digest=digest(token), account=name, kind=kind, expires=expires)
+    )
     return token
 
 
 def signed_in(connection: Connection, token: str) -> Account | None:
-    live = sessions.c.digest == digest(token), sessions.c.kind == "session", sessions.c.expires > time.time()
+    live = (
+        sessions.c.digest == digest(token),
+        sessions.c.kind == "session",
+        sessions.c.expires > time.time(),
+    )
     name = connection.scalar(select(sessions.c.account).where(*live))
     account = get(connection, name) if name else None
     return account if account and account.role != "service" else None
@@ -157,7 +178,11 @@ def signed_in(connection: Connection, token: str) -> Account | None:
 
 def invited(connection: Connection, token: str) -> str | None:
     """Whose link it is, if it is still good."""
-    live = sessions.c.digest == digest(token), sessions.c.kind == "link", sessions.c.expires > time.time()
+    live = (
+        sessions.c.digest == digest(token),
+        sessions.c.kind == "link",
+        sessions.c.expires > time.time(),
+    )
     name: str | None = connection.scalar(select(sessions.c.account).where(*live))
     return name
 

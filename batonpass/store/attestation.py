@@ -1,7 +1,8 @@
-"""How a client tells a worker which validators it has already run on a value, so that they do not run twice.
+"""How a client tells a worker which validators it has already run on a value, so that they do not
+run twice.
 
-The value lists them under `$validated`, and the list ends with a signature. Its key is in the database, so nobody who
-can only reach Temporal or the HTTP API can make that claim.
+The value lists them under `$validated`, and the list ends with a signature. Its key is in the
+database, so nobody who can only reach Temporal or the HTTP API can make that claim.
 """
 
 import hmac
@@ -40,10 +41,16 @@ async def sign(database: Database, value: Json) -> Json:
 
 
 async def verify(database: Database, value: Json) -> tuple[Json, frozenset[str] | None]:
-    """The value without its claim, and the validators that have been run on it if a client has signed for that."""
+    """The value without its claim, and the validators that have been run on it if a client has
+    signed for that.
+    """
     if not (isinstance(value, dict) and VALIDATED in value):
         return value, None
-    claim, bare, key = value[VALIDATED], _without_claim(value), await database.read(facts.get, _KEY_FACT)
+    claim, bare, key = (
+        value[VALIDATED],
+        _without_claim(value),
+        await database.read(facts.get, _KEY_FACT),
+    )
     if key and isinstance(claim, list) and claim:
         *validators, signature = claim
         if hmac.compare_digest(str(signature).encode(), _signature(key, bare, validators).encode()):

@@ -1,7 +1,9 @@
-"""Storing the groups that may see a run. An audience is their sorted names as JSON, and none means everybody.
+"""Storing the groups that may see a run. An audience is their sorted names as JSON, and none means
+everybody.
 
-It is fixed by the run's first commit. Until then, and for a plan from before format 3, it is the closest that can be
-had, and each group to which a review is put joins it. A run that a worker of 0.2.0 has just stored has none at all.
+It is fixed by the run's first commit. Until then, and for a plan from before format 3, it is the
+closest that can be had, and each group to which a review is put joins it. A run that a worker of
+0.2.0 has just stored has none at all.
 """
 
 import json
@@ -25,7 +27,12 @@ _STORED = select(runs.c.audience).where(runs.c.key == bindparam("run"))
 def _stored(connection: Connection, groups: Iterable[str]) -> str:
     members = sorted(set(groups))
     audience = json.dumps(members)
-    upsert_all(connection, audiences, [{"member": name, "audience": audience} for name in members], overwrite=False)
+    upsert_all(
+        connection,
+        audiences,
+        [{"member": name, "audience": audience} for name in members],
+        overwrite=False,
+    )
     return audience
 
 
@@ -47,7 +54,9 @@ def _asked(connection: Connection, which: Json) -> set[str]:
     return set(connection.scalars(asked)) - {ADMINS}
 
 
-def expected(connection: Connection, pipeline: str, user: str, input: Json, parent: str | None) -> str:
+def expected(
+    connection: Connection, pipeline: str, user: str, input: Json, parent: str | None
+) -> str:
     """For a run whose input no worker has accepted."""
     if inherited := _of_run(connection, parent):
         return _stored(connection, inherited)
@@ -59,8 +68,15 @@ def expected(connection: Connection, pipeline: str, user: str, input: Json, pare
 
 
 def fixed(connection: Connection, key: str) -> set[str]:
-    """A run's groups. Empty for everybody, and for a run of release 0.2.0, which gains each group that it asks."""
-    return members_of(connection.scalar(select(runs.c.audience).where(runs.c.key == key, runs.c.has_fixed_audience)))
+    """A run's groups.
+
+    Empty for everybody, and for a run of release 0.2.0, which gains each group that it asks.
+    """
+    return members_of(
+        connection.scalar(
+            select(runs.c.audience).where(runs.c.key == key, runs.c.has_fixed_audience)
+        )
+    )
 
 
 def changed_by(connection: Connection, commit: Commit, before: Row[Json] | None) -> dict[str, Json]:
@@ -75,24 +91,43 @@ def changed_by(connection: Connection, commit: Commit, before: Row[Json] | None)
     if before is None and plan and not plan.steps:
         return {"audience": expected(connection, run.pipeline, run.user, None, parent)}
     asked = {review.to for review in commit.open_reviews if review.to} - {ADMINS}
-    return {"audience": _joined(connection, run.key, run.user, before.audience if before else None, asked)}
+    return {
+        "audience": _joined(
+            connection, run.key, run.user, before.audience if before else None, asked
+        )
+    }
 
 
 def _at_start(plan: Plan, by_path: dict[str, str], inherited: set[str]) -> set[str]:
-    """A child's own reviewers are added, since its parent cannot know those that the child's input names."""
+    """A child's own reviewers are added, since its parent cannot know those that the child's input
+    names.
+    """
     named = [group for _, group in plan.deciders] if inherited else plan.audience or []
     return inherited.union(by_path.values(), (group for group in named if not is_path(group)))
 
 
-def _joined(connection: Connection, key: str, user: str, audience: str | None, asked: set[str]) -> str:
-    """Release 0.2.0 showed a run to the groups that it had asked or, if it had asked none, that its user's runs had."""
+def _joined(
+    connection: Connection, key: str, user: str, audience: str | None, asked: set[str]
+) -> str:
+    """Release 0.2.0 showed a run to the groups that it had asked or, if it had asked none, that its
+    user's runs had.
+    """
     if audience is None:
-        return _stored(connection, asked | _asked(connection, reviews.c.run == key) or _of_user(connection, user))
-    return audience if asked <= members_of(audience) else _stored(connection, asked | members_of(audience))
+        return _stored(
+            connection,
+            asked | _asked(connection, reviews.c.run == key) or _of_user(connection, user),
+        )
+    return (
+        audience
+        if asked <= members_of(audience)
+        else _stored(connection, asked | members_of(audience))
+    )
 
 
 def catch_up(connection: Connection, since: float) -> None:
-    """For what workers of 0.2.0 have stored, which is runs without an audience, and reviews that left it unchanged."""
+    """For what workers of 0.2.0 have stored, which is runs without an audience, and reviews that
+    left it unchanged.
+    """
     recent = reviews.c.open | (reviews.c.decided_at >= since)
     has_asked = runs.c.key.in_(select(reviews.c.run).where(recent, reviews.c.addressed_to > ""))
     unknown = select(runs.c.key, runs.c.user_id).where(runs.c.audience.is_(None))
@@ -103,5 +138,7 @@ def catch_up(connection: Connection, since: float) -> None:
         audience = _joined(connection, key, user, before, _asked(connection, reviews.c.run == key))
         if audience != before:
             unfixed = runs.c.key == key, runs.c.has_fixed_audience.is_(None)
-            changes = {"audience": audience} | ({"teams": teams.of_user(connection, user)} if before is None else {})
+            changes = {"audience": audience} | (
+                {"teams": teams.of_user(connection, user)} if before is None else {}
+            )
             connection.execute(update(runs).where(*unfixed).values(changes))

@@ -1,4 +1,7 @@
-"""Values too large for Temporal's history. A reference opens only for the user whom it was made for."""
+"""Values too large for Temporal's history.
+
+A reference opens only for the user whom it was made for.
+"""
 
 import json
 import time
@@ -8,7 +11,18 @@ from sqlalchemy import Connection, select
 
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.files import FILE
-from batonpass.protocol.values import MAX_VALUE_BYTES, REF, SECRET, Json, clip, digest, encode, hide, is_ref, printable
+from batonpass.protocol.values import (
+    MAX_VALUE_BYTES,
+    REF,
+    SECRET,
+    Json,
+    clip,
+    digest,
+    encode,
+    hide,
+    is_ref,
+    printable,
+)
 from batonpass.store.database import Database, upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.files import store_files
@@ -18,7 +32,10 @@ _PAGE = 200_000  # Characters.
 
 
 def load(connection: Connection, user: str, value: Json, *, secrets: bool = False) -> Json:
-    """The value itself, whether or not it went by reference. Its secrets are hidden unless asked for."""
+    """The value itself, whether or not it went by reference.
+
+    Its secrets are hidden unless asked for.
+    """
     if not is_ref(value):
         return value
     query = select(blobs.c.value).where(blobs.c.user_id == user, blobs.c.digest == value[REF])
@@ -34,7 +51,9 @@ def decoded(text: str, *, secrets: bool) -> Json:
 def _save(connection: Connection, user: str, began: float, texts: dict[str, str]) -> None:
     require_present(connection, user, began)
     for key, text in texts.items():
-        upsert(connection, blobs, {"user_id": user, "digest": key, "value": text, "at": time.time()})
+        upsert(
+            connection, blobs, {"user_id": user, "digest": key, "value": text, "at": time.time()}
+        )
 
 
 @dataclass(frozen=True)
@@ -46,13 +65,21 @@ class BlobStore:
     began: float
 
     async def load(self, value: Json, *, secrets: bool = False) -> Json:
-        return await self.database.read(load, self.user, value, secrets=secrets) if is_ref(value) else value
+        return (
+            await self.database.read(load, self.user, value, secrets=secrets)
+            if is_ref(value)
+            else value
+        )
 
     async def stash(self, value: Json, allowance: int, limit: int = MAX_VALUE_BYTES) -> Json:
         return (await self.stash_all([value], allowance, limit))[0]
 
-    async def stash_all(self, values: list[Json], allowance: int, limit: int = MAX_VALUE_BYTES) -> list[Json]:
-        """Each value as it is if it fits the allowance and holds no secret, and otherwise a reference to it."""
+    async def stash_all(
+        self, values: list[Json], allowance: int, limit: int = MAX_VALUE_BYTES
+    ) -> list[Json]:
+        """Each value as it is if it fits the allowance and holds no secret, and otherwise a
+        reference to it.
+        """
         stashed, texts = [], {}
         for value in values:
             text = encode(value)

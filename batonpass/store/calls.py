@@ -1,8 +1,9 @@
 """Which effect a call is: the n-th with its callee and arguments in its run's own timeline.
 
-A reset gives a run another timeline, in which a model may make its calls in another order. So each call is noted
-with its visit's serial, and a job says which serials are in its timeline. An identical call from a timeline that was
-abandoned is the same effect. A different call to the same callee may be, so a person is asked.
+A reset gives a run another timeline, in which a model may make its calls in another order. So each
+call is noted with its visit's serial, and a job says which serials are in its timeline. An
+identical call from a timeline that was abandoned is the same effect. A different call to the same
+callee may be, so a person is asked.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,10 @@ _RELATED = (
     select(calls, effects.c.status, effects.c.held_until, effects.c.abandoned)
     .outerjoin(effects, effects.c.key == calls.c.effect)
     .where(calls.c.run == bindparam("of_run"), calls.c.callee == bindparam("of_callee"))
-    .where(calls.c.branch.is_not_distinct_from(bindparam("in_branch")) | (calls.c.signature == bindparam("same")))
+    .where(
+        calls.c.branch.is_not_distinct_from(bindparam("in_branch"))
+        | (calls.c.signature == bindparam("same"))
+    )
     .order_by(calls.c.epoch, calls.c.number)
 )
 
@@ -35,9 +39,11 @@ class CallIdentity:
     callee: str  # A digest of its name,
     signature: str  # and one of that with the arguments.
     idempotent: bool = False
-    # Only for an effect inside a Task, which may make many: the signatures that this attempt has asked for so far.
+    # Only for an effect inside a Task, which may make many: the signatures that this attempt has
+    # asked for so far.
     asked: frozenset[str] | None = None
-    # The keys that release 0.2.0 would have given its position, and the other positions of its agent.
+    # The keys that release 0.2.0 would have given its position, and the other positions of its
+    # agent.
     position_keys: tuple[str, ...] = ()
     sibling_keys: tuple[str, ...] = ()
 
@@ -49,20 +55,31 @@ class Identity:
 
 
 def identify(connection: Connection, call: CallIdentity, arguments: str, now: float) -> Identity:
-    wanted = {"of_run": call.run, "of_callee": call.callee, "in_branch": call.branch, "same": call.signature}
+    wanted = {
+        "of_run": call.run,
+        "of_callee": call.callee,
+        "in_branch": call.branch,
+        "same": call.signature,
+    }
     rows = connection.execute(_RELATED, wanted).all()
     if own := next((row for row in rows if _is_own(row, call)), None):
         return Identity(own.key, own.replaces)
     key = _free_key(rows, call, now)
-    if any(row.key == key and row.status for row in rows):  # The same call was made in another timeline or round.
+    # The same call was made in another timeline or round.
+    if any(row.key == key and row.status for row in rows):
         return Identity(key)
-    # A run that began on 0.2.0, and is reset to its start, has effects that are known only by their position.
+    # A run that began on 0.2.0, and is reset to its start, has effects that are known only by their
+    # position.
     positions = effects.c.key.in_([*call.position_keys, *call.sibling_keys])
-    by_position = connection.execute(select(effects.c.key, effects.c.arguments).where(positions)).all()
+    by_position = connection.execute(
+        select(effects.c.key, effects.c.arguments).where(positions)
+    ).all()
     for row in by_position:
         if row.key in call.position_keys and row.arguments == arguments:
             return Identity(row.key)
-    return Identity(key, next(iter([*_left_behind(rows, call), *(row.key for row in by_position)]), None))
+    return Identity(
+        key, next(iter([*_left_behind(rows, call), *(row.key for row in by_position)]), None)
+    )
 
 
 def _is_own(row: Any, call: CallIdentity) -> bool:
@@ -81,11 +98,14 @@ def _is_in_its_timeline(row: Any, call: CallIdentity) -> bool:
 def _free_key(rows: Sequence[Any], call: CallIdentity, now: float) -> str:
     """An identical call whose outcome is unknown is not counted: this one is another try at it.
 
-    That outcome stays unknown to the call itself, whatever a later try has found in a timeline that was abandoned.
+    That outcome stays unknown to the call itself, whatever a later try has found in a timeline that
+    was abandoned.
     """
     taken = set()
     for row in rows:
-        is_unknown = row.tried_again or (row.status == "started" and (row.abandoned or row.held_until <= now))
+        is_unknown = row.tried_again or (
+            row.status == "started" and (row.abandoned or row.held_until <= now)
+        )
         if _is_in_its_timeline(row, call) and (call.idempotent or not is_unknown):
             taken.add(row.key)
     keys = (digest(call.run, call.signature, before) for before in count())
@@ -93,15 +113,25 @@ def _free_key(rows: Sequence[Any], call: CallIdentity, now: float) -> str:
 
 
 def _left_behind(rows: Sequence[Any], call: CallIdentity) -> list[str]:
-    """The effects that this branch started in another timeline, and that nothing in its own accounts for."""
-    accounted = {key for row in rows if _is_in_its_timeline(row, call) for key in (row.key, row.replaces)}
-    return [row.key for row in rows if row.status and row.branch == call.branch and row.key not in accounted]
+    """The effects that this branch started in another timeline, and that nothing in its own
+    accounts for.
+    """
+    accounted = {
+        key for row in rows if _is_in_its_timeline(row, call) for key in (row.key, row.replaces)
+    }
+    return [
+        row.key
+        for row in rows
+        if row.status and row.branch == call.branch and row.key not in accounted
+    ]
 
 
 def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> list[str]:
     """The names of those visits whose effects the ledger has."""
     made = (
-        select(calls.c.epoch, calls.c.number).join(effects, effects.c.key == calls.c.effect).where(calls.c.run == run)
+        select(calls.c.epoch, calls.c.number)
+        .join(effects, effects.c.key == calls.c.effect)
+        .where(calls.c.run == run)
     )
     found = {Serial(*row) for row in connection.execute(made)}
     return [name for name, serial in serials.items() if serial in found]

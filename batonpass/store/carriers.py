@@ -1,7 +1,8 @@
 """Carriers: the workflows that call a `Remote` or an ordinary workflow for a run.
 
-A carrier is `sent` with its claim, has `begun` once it has seen that the call is still wanted, has `ended` with the
-call, and is `read` when its run has taken that ending. The row then stays only so that erasure can find the workflow.
+A carrier is `sent` with its claim, has `begun` once it has seen that the call is still wanted, has
+`ended` with the call, and is `read` when its run has taken that ending. The row then stays only so
+that erasure can find the workflow.
 """
 
 import time
@@ -29,7 +30,9 @@ _UNDER_WAY = select(carriers).where(
 _LOST = failed("worker_lost", "The workflow that was making the call was stopped.", "attempt")
 
 
-def add(connection: Connection, id: str, run: RunRef, visit: str, call: str, claim: Claim | None) -> None:
+def add(
+    connection: Connection, id: str, run: RunRef, visit: str, call: str, claim: Claim | None
+) -> None:
     require_present(connection, run.user, run.began)
     whose = {"user_id": run.user, "run": run.key, "visit": visit, "call": call}
     row = {"id": id, "status": "sent", "at": time.time(), "claim": claim and asdict(claim)}
@@ -46,17 +49,25 @@ def unread(connection: Connection, run: str, call: str) -> str | None:
     return id
 
 
-def under_way(connection: Connection, runs: Collection[str], visits: Collection[str] | None = None) -> list[Row[Any]]:
+def under_way(
+    connection: Connection, runs: Collection[str], visits: Collection[str] | None = None
+) -> list[Row[Any]]:
     rows = connection.execute(_UNDER_WAY, {"runs": list(runs)})
     return [row for row in rows if visits is None or row.visit in visits]
 
 
 def unwanted(connection: Connection, task_queue: str) -> list[Row[Any]]:
-    """Those under way whose run has ended for good, or which the original of a restored copy may have seen through."""
+    """Those under way whose run has ended for good, or which the original of a restored copy may
+    have seen through.
+    """
     has_ended = runs.c.status.not_in(OPEN) & runs.c.cause.is_(None)
     query = select(carriers).join(runs, runs.c.key == carriers.c.run)
     query = query.where(carriers.c.status.in_(UNDER_WAY), runs.c.task_queue == task_queue)
-    return list(connection.execute(query.where(has_ended | (carriers.c.at <= restores.restored_at(connection)))))
+    return list(
+        connection.execute(
+            query.where(has_ended | (carriers.c.at <= restores.restored_at(connection)))
+        )
+    )
 
 
 def _locked(connection: Connection, id: str) -> Row[Any] | None:
@@ -80,7 +91,11 @@ def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool
     _change(connection, id, execution=execution)
     if row.status not in UNDER_WAY:
         return False
-    if is_cancelled or family.is_called_off(connection, row.run) or row.at <= restores.restored_at(connection):
+    if (
+        is_cancelled
+        or family.is_called_off(connection, row.run)
+        or row.at <= restores.restored_at(connection)
+    ):
         end(connection, id, NOT_MADE)
         return False
     _change(connection, id, status="begun")
@@ -92,7 +107,9 @@ def end(connection: Connection, id: str, ending: Kept | Failed) -> None:
     row = _locked(connection, id)
     if row is None or row.status not in UNDER_WAY:
         return
-    stored = {"failure": ending.data()} if isinstance(ending, Failed) else {"result": to_stored(ending)}
+    stored = (
+        {"failure": ending.data()} if isinstance(ending, Failed) else {"result": to_stored(ending)}
+    )
     _change(connection, id, status="ended", ending=stored, claim=None)
     if row.claim is None:
         return
@@ -119,7 +136,11 @@ def write_off(connection: Connection, id: str, *, may_have_acted: bool) -> None:
     if get(connection, id) is None:
         ledger.abandon_all(connection, id)
     elif not withdraw(connection, id):
-        end(connection, id, _LOST.model_copy(update={"in_doubt": True}) if may_have_acted else NOT_MADE)
+        end(
+            connection,
+            id,
+            _LOST.model_copy(update={"in_doubt": True}) if may_have_acted else NOT_MADE,
+        )
 
 
 def read(connection: Connection, id: str) -> Kept | Failed | None:

@@ -10,9 +10,19 @@ from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
 from batonpass.store.tables import cases, erasures, gates, reviews
 
-_GATE = select(gates.c.statistics).where(gates.c.name == bindparam("name"), gates.c.version == bindparam("version"))
+_GATE = select(gates.c.statistics).where(
+    gates.c.name == bindparam("name"), gates.c.version == bindparam("version")
+)
 _DECIDED = (
-    select(cases.c.id, cases.c.decided, cases.c.wrong, cases.c.label, cases.c.text, cases.c.embedder, cases.c.vector)
+    select(
+        cases.c.id,
+        cases.c.decided,
+        cases.c.wrong,
+        cases.c.label,
+        cases.c.text,
+        cases.c.embedder,
+        cases.c.vector,
+    )
     .where(cases.c.gate == bindparam("gate"), cases.c.decided > bindparam("after"))
     .order_by(cases.c.decided.desc())
 )
@@ -42,14 +52,19 @@ def gate_statistics(connection: Connection, name: str, version: str) -> Json:
     return connection.scalar(_GATE, {"name": name, "version": version})
 
 
-def save_gate_statistics(connection: Connection, name: str, version: str, data: Json, at: float) -> None:
+def save_gate_statistics(
+    connection: Connection, name: str, version: str, data: Json, at: float
+) -> None:
     upsert(connection, gates, {"name": name, "version": version, "statistics": data, "at": at})
 
 
 def current_gates(connection: Connection) -> list[Row[Any]]:
     """Of each gate, the version that was used last."""
     return list(
-        {row.name: row for row in connection.execute(select(gates).order_by(gates.c.name, gates.c.at))}.values()
+        {
+            row.name: row
+            for row in connection.execute(select(gates).order_by(gates.c.name, gates.c.at))
+        }.values()
     )
 
 
@@ -62,7 +77,9 @@ def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequen
     return connection.execute(_DECIDED.limit(limit), {"gate": gate, "after": after}).all()[::-1]
 
 
-def corrected(connection: Connection, user: str, gate: str, limit: int, as_of: float | None = None) -> Sequence[Any]:
+def corrected(
+    connection: Connection, user: str, gate: str, limit: int, as_of: float | None = None
+) -> Sequence[Any]:
     """Once a case's review has been pruned, it counts as decided when it arose."""
     query = _CORRECTED
     if as_of is not None:
@@ -76,7 +93,9 @@ def has_corrected(connection: Connection, user: str, gate: str) -> bool:
 
 
 def labelled(connection: Connection, gate: str, limit: int) -> Sequence[Any]:
-    query = select(cases).where(cases.c.gate == gate, cases.c.decided.is_not(None), cases.c.inputs.is_not(None))
+    query = select(cases).where(
+        cases.c.gate == gate, cases.c.decided.is_not(None), cases.c.inputs.is_not(None)
+    )
     return connection.execute(query.order_by(cases.c.decided.desc()).limit(limit)).all()[::-1]
 
 

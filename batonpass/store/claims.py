@@ -1,4 +1,7 @@
-"""The transactions on an effect. Each finds which effect a call is, and then asks the ledger about that one."""
+"""The transactions on an effect.
+
+Each finds which effect a call is, and then asks the ledger about that one.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -39,7 +42,9 @@ def _identify(connection: Connection, effect: Effect, now: float) -> tuple[Ident
     own = digest(identity.key, *effect.round) if effect.round else identity.key
     claim = replace(effect.terms, keys=(own,), replaces=identity.replaces is not None)
     if effect.business_key:
-        claim = replace(claim, keys=(own, effect.business_key), teams=teams.of_run(connection, effect.run))
+        claim = replace(
+            claim, keys=(own, effect.business_key), teams=teams.of_run(connection, effect.run)
+        )
     return identity, claim
 
 
@@ -61,18 +66,26 @@ def ask(connection: Connection, effect: Effect, now: float) -> Answer:
     return ledger.ask(connection, claim_of(connection, effect, now), now)
 
 
-def claim(connection: Connection, effect: Effect, now: float, absent: str | None = None) -> LedgerEntry | None:
+def claim(
+    connection: Connection, effect: Effect, now: float, absent: str | None = None
+) -> LedgerEntry | None:
     """None if the run has been cancelled or its user erased."""
     _lock(connection, effect)
-    if erased_since(connection, effect.terms.user, effect.terms.began) or family.is_called_off(connection, effect.run):
+    if erased_since(connection, effect.terms.user, effect.terms.began) or family.is_called_off(
+        connection, effect.run
+    ):
         return None
     identity, claim = _identify(connection, effect, now)
     answer = ledger.claim(connection, claim, now, absent=absent)
     if answer.holders:  # It has rows of its own, so it takes no other effect's place.
         identity = Identity(identity.key)
-    if answer.verdict in ("go", "done") or (answer.holders and answer.verdict in ("busy", "unknown")):
+    if answer.verdict in ("go", "done") or (
+        answer.holders and answer.verdict in ("busy", "unknown")
+    ):
         _note(connection, effect, identity, claim)
-    return LedgerEntry(effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer)
+    return LedgerEntry(
+        effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer
+    )
 
 
 def adopt(connection: Connection, effect: Effect, now: float) -> Kept | None:

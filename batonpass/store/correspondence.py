@@ -18,9 +18,17 @@ def keep_letter(connection: Connection, row: Mapping[str, Any], began: float) ->
     """Returns the tokens of the run's earlier letters to the same person."""
     require_present(connection, row["user_id"], began)
     upsert(connection, letters, row)
-    same = letters.c.run == row["run"], letters.c.recipient == row["recipient"], letters.c.review.is_(None)
+    same = (
+        letters.c.run == row["run"],
+        letters.c.recipient == row["recipient"],
+        letters.c.review.is_(None),
+    )
     return list(
-        connection.scalars(select(letters.c.token).where(*same, letters.c.token != row["token"]).order_by(letters.c.at))
+        connection.scalars(
+            select(letters.c.token)
+            .where(*same, letters.c.token != row["token"])
+            .order_by(letters.c.at)
+        )
     )
 
 
@@ -35,7 +43,9 @@ def letter_for(connection: Connection, tokens: Sequence[str]) -> tuple[str, Any]
 
 
 def waiting_for(connection: Connection, sender: str, pipeline: str | None) -> str | None:
-    """For a reply that has lost every token: the pipeline's open run that last wrote to its sender, or is theirs."""
+    """For a reply that has lost every token: the pipeline's open run that last wrote to its sender,
+    or is theirs.
+    """
     written = select(letters.c.run).where(letters.c.recipient == sender, letters.c.review.is_(None))
     theirs = runs.c.key.in_(written) | ((runs.c.user_id == sender) & (runs.c.status == "waiting"))
     query = select(runs.c.key).where(theirs, runs.c.pipeline == pipeline, runs.c.status.in_(OPEN))
@@ -58,15 +68,27 @@ def handled(connection: Connection, row: Mapping[str, Any]) -> None:
 
 def taken_from(connection: Connection, sender: str, since: float) -> int:
     return (
-        connection.scalar(select(func.count()).where(inbound.c.sender == sender, inbound.c.taken, inbound.c.at > since))
+        connection.scalar(
+            select(func.count()).where(
+                inbound.c.sender == sender, inbound.c.taken, inbound.c.at > since
+            )
+        )
         or 0
     )
 
 
 def latest(connection: Connection, limit: int) -> list[dict[str, Any]]:
     columns = (inbound.c[name] for name in ("at", "sender", "subject", "taken", "outcome"))
-    return [row._asdict() for row in connection.execute(select(*columns).order_by(inbound.c.at.desc()).limit(limit))]
+    return [
+        row._asdict()
+        for row in connection.execute(select(*columns).order_by(inbound.c.at.desc()).limit(limit))
+    ]
 
 
 def count_from(connection: Connection, sender: str, since: float) -> int:
-    return connection.scalar(select(func.count()).where(inbound.c.sender == sender, inbound.c.at > since)) or 0
+    return (
+        connection.scalar(
+            select(func.count()).where(inbound.c.sender == sender, inbound.c.at > since)
+        )
+        or 0
+    )

@@ -4,7 +4,13 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+)
 from contextvars import copy_context
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -56,27 +62,36 @@ class Database:
         try:
             address = make_url(url.replace("postgres://", "postgresql://", 1))
         except ArgumentError:
-            raise SetupError("BATONPASS_DATABASE_URL is not a URL like postgresql://USER@HOST/NAME.") from None
+            raise SetupError(
+                "BATONPASS_DATABASE_URL is not a URL like postgresql://USER@HOST/NAME."
+            ) from None
         backend = address.get_backend_name()
         if backend not in ("sqlite", "postgresql"):
-            raise SetupError(f"BATONPASS_DATABASE_URL names {backend}; the store runs on SQLite or PostgreSQL.")
+            raise SetupError(
+                f"BATONPASS_DATABASE_URL names {backend}; the store runs on SQLite or PostgreSQL."
+            )
         self.is_sqlite = backend == "sqlite"
         try:
             self.engine = create_engine(
                 address if self.is_sqlite else address.set(drivername="postgresql+psycopg"),
-                connect_args={"timeout": BUSY_SECONDS} if self.is_sqlite else {"connect_timeout": 10},
+                connect_args={"timeout": BUSY_SECONDS}
+                if self.is_sqlite
+                else {"connect_timeout": 10},
                 json_serializer=encode,
                 hide_parameters=True,
                 pool_pre_ping=not self.is_sqlite,
                 pool_size=10,
             )
         except ModuleNotFoundError:
-            raise SetupError("PostgreSQL needs a driver: install batonpass with the `postgres` extra.") from None
+            raise SetupError(
+                "PostgreSQL needs a driver: install batonpass with the `postgres` extra."
+            ) from None
         if self.is_sqlite:
             event.listen(self.engine, "connect", _prepare_sqlite)
         self._kept: dict[int, Connection] = {}
         self._readers = ThreadPoolExecutor(4, "batonpass-read")
-        # SQLite takes one writer at a time, and a queue here is fairer than its own sleep-and-retry.
+        # SQLite takes one writer at a time, and a queue here is fairer than its own
+        # sleep-and-retry.
         self._writers = ThreadPoolExecutor(1 if self.is_sqlite else 6, "batonpass-write")
 
     @classmethod
@@ -100,29 +115,55 @@ class Database:
             if not (away or type(error) is DatabaseError):  # SQLite's for a damaged file.
                 raise
             reason = without_secrets(str(getattr(error, "orig", error)).strip().partition("\n")[0])
-            raise DatabaseAwayError(f"Cannot open the database {self.engine.url}: {reason}") from None
+            raise DatabaseAwayError(
+                f"Cannot open the database {self.engine.url}: {reason}"
+            ) from None
 
-    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
-        return await self._submit(self._readers, "BEGIN", lambda connection: query(connection, *args, **kw))
+    async def read(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs
+    ) -> T:
+        return await self._submit(
+            self._readers, "BEGIN", lambda connection: query(connection, *args, **kw)
+        )
 
-    async def peek(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
-        """For one lookup by an index. No writer blocks a SQLite reader, so a thread would only add a millisecond."""
+    async def peek(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs
+    ) -> T:
+        """For one lookup by an index.
+
+        No writer blocks a SQLite reader, so a thread would only add a millisecond.
+        """
         if not self.is_sqlite:
             return await self.read(query, *args, **kw)
         with self._sorted_errors(), self._connection() as connection, connection.begin():
             return query(connection, *args, **kw)
 
-    async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs) -> T:
-        """Runs a function in one transaction. Once started, it finishes even if its caller is cancelled."""
+    async def write(
+        self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs
+    ) -> T:
+        """Runs a function in one transaction.
+
+        Once started, it finishes even if its caller is cancelled.
+        """
         begin = "BEGIN IMMEDIATE"  # A read that later upgrades would fail at once, without waiting.
-        return await self._submit(self._writers, begin, lambda connection: change(connection, *args, **kw))
+        return await self._submit(
+            self._writers, begin, lambda connection: change(connection, *args, **kw)
+        )
 
     async def write_lightly(self, change: Callable[[Connection], T], /) -> T:
-        """As `write`, without waiting for the disk. For leases and counts, which a power cut may take."""
+        """As `write`, without waiting for the disk.
+
+        For leases and counts, which a power cut may take.
+        """
         return await self._submit(self._writers, "BEGIN IMMEDIATE", change, durable=False)
 
     async def _submit(
-        self, pool: ThreadPoolExecutor, begin: str, work: Callable[[Connection], T], *, durable: bool = True
+        self,
+        pool: ThreadPoolExecutor,
+        begin: str,
+        work: Callable[[Connection], T],
+        *,
+        durable: bool = True,
     ) -> T:
         def transact() -> T:
             with self._sorted_errors(), self._connection() as connection, connection.begin():
@@ -135,7 +176,9 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, transact)
 
     def _connection(self) -> AbstractContextManager[Connection]:
-        """A SQLite connection cannot go stale, so each thread keeps one and spares the pool's bookkeeping."""
+        """A SQLite connection cannot go stale, so each thread keeps one and spares the pool's
+        bookkeeping.
+        """
         if not self.is_sqlite:
             return self.engine.connect()
         kept = self._kept.get(thread := threading.get_ident())
@@ -144,14 +187,19 @@ class Database:
         return nullcontext(kept)
 
     async def scrub(self) -> bool:
-        """Rewrites a SQLite file so that nothing deleted stays in it. False if a reader kept its log in use."""
+        """Rewrites a SQLite file so that nothing deleted stays in it.
+
+        False if a reader kept its log in use.
+        """
 
         def rewrite() -> bool:
             with self._sorted_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql("VACUUM")
                 return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
 
-        return not self.is_sqlite or await asyncio.get_running_loop().run_in_executor(self._writers, rewrite)
+        return not self.is_sqlite or await asyncio.get_running_loop().run_in_executor(
+            self._writers, rewrite
+        )
 
     def close(self) -> None:
         self._readers.shutdown()
@@ -175,7 +223,8 @@ def _begin_sqlite(connection: Connection, begin: str, *, durable: bool) -> None:
         if connection.info.get("durable", True) != durable:
             driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
             connection.info["durable"] = durable
-        connection.exec_driver_sql(begin)  # This one can fail, and must do so with SQLAlchemy's error.
+        # This one can fail, and must do so with SQLAlchemy's error.
+        connection.exec_driver_sql(begin)
 
 
 def _migrate(connection: Connection) -> None:
@@ -192,32 +241,56 @@ def lock(connection: Connection, *name: str, shared: bool = False) -> None:
 
 
 @cache
-def _on_conflict(dialect: str, table: Table, changed: tuple[str, ...], *, adding: bool = False) -> Any:
+def _on_conflict(
+    dialect: str, table: Table, changed: tuple[str, ...], *, adding: bool = False
+) -> Any:
     """Built once, since building a statement takes longer than running it."""
     statement = (postgresql if dialect == "postgresql" else sqlite).insert(table)
     keys, new = [column.name for column in table.primary_key], statement.excluded
-    changes = {name: table.c[name] + new[name] if adding else new[name] for name in changed if name not in keys}
+    changes = {
+        name: table.c[name] + new[name] if adding else new[name]
+        for name in changed
+        if name not in keys
+    }
     if not changes:
         return statement.on_conflict_do_nothing(index_elements=keys)
     return statement.on_conflict_do_update(index_elements=keys, set_=changes)
 
 
-def upsert(connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True) -> None:
+def upsert(
+    connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True
+) -> None:
     """Inserts a row, or else overwrites the columns given, or leaves it."""
-    connection.execute(_on_conflict(connection.dialect.name, table, tuple(row) if overwrite else ()), row)
+    connection.execute(
+        _on_conflict(connection.dialect.name, table, tuple(row) if overwrite else ()), row
+    )
 
 
-def upsert_all(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *, overwrite: bool) -> None:
+def upsert_all(
+    connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *, overwrite: bool
+) -> None:
     if rows:
-        connection.execute(_on_conflict(connection.dialect.name, table, tuple(rows[0]) if overwrite else ()), rows)
+        connection.execute(
+            _on_conflict(connection.dialect.name, table, tuple(rows[0]) if overwrite else ()), rows
+        )
 
 
-def increase(connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]) -> None:
-    connection.execute(_on_conflict(connection.dialect.name, table, tuple(amounts), adding=True), {**key, **amounts})
+def increase(
+    connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]
+) -> None:
+    connection.execute(
+        _on_conflict(connection.dialect.name, table, tuple(amounts), adding=True),
+        {**key, **amounts},
+    )
 
 
-def among(connection: Connection, column: ColumnElement[str], values: Collection[str]) -> ColumnElement[bool]:
-    """As `column.in_(values)`, with one parameter for them all. A thousand parameters take longer than their query."""
+def among(
+    connection: Connection, column: ColumnElement[str], values: Collection[str]
+) -> ColumnElement[bool]:
+    """As `column.in_(values)`, with one parameter for them all.
+
+    A thousand parameters take longer than their query.
+    """
     if connection.dialect.name == "postgresql":
         return column == any_(literal(list(values), postgresql.ARRAY(Text)))
     return column.in_(select(func.json_each(encode(list(values))).table_valued("value").c.value))

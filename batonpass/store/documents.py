@@ -21,11 +21,19 @@ def of(connection: Connection, user: str, name: str | None = None) -> Sequence[R
 
 def passages_of(connection: Connection, user: str, name: str) -> list[str]:
     scope = select(scopes.c.id).where(scopes.c.user_id == user).scalar_subquery()
-    found = select(passages.c.text).where(passages.c.scope == scope, passages.c.thread == name, passages.c.kind == KIND)
+    found = select(passages.c.text).where(
+        passages.c.scope == scope, passages.c.thread == name, passages.c.kind == KIND
+    )
     return list(connection.scalars(found.order_by(passages.c.position)))
 
 
-def put(connection: Connection, user: str, embedder: str, document: dict[str, Any], new: Sequence[texts.Text]) -> None:
+def put(
+    connection: Connection,
+    user: str,
+    embedder: str,
+    document: dict[str, Any],
+    new: Sequence[texts.Text],
+) -> None:
     remove(connection, user, document["name"])
     texts.put(connection, user, embedder, new)
     upsert(connection, documents, document | {"user_id": user, "passages": len(new)})
@@ -33,4 +41,6 @@ def put(connection: Connection, user: str, embedder: str, document: dict[str, An
 
 def remove(connection: Connection, user: str, name: str) -> None:
     texts.remove(connection, user, passages.c.thread == name, passages.c.kind == KIND)
-    connection.execute(delete(documents).where(documents.c.user_id == user, documents.c.name == name))
+    connection.execute(
+        delete(documents).where(documents.c.user_id == user, documents.c.name == name)
+    )

@@ -10,19 +10,32 @@ from batonpass.store.erasures import erased_since
 from batonpass.store.tables import drafts, events, runs
 
 _RUNS: Any = bindparam("runs", expanding=True)
-_OF = select(*(drafts.c[name] for name in ("run", "visit", "state", "stream", "text"))).where(drafts.c.run.in_(_RUNS))
+_OF = select(*(drafts.c[name] for name in ("run", "visit", "state", "stream", "text"))).where(
+    drafts.c.run.in_(_RUNS)
+)
 _PROGRESS = select(runs.c.key, runs.c.events).where(runs.c.key.in_(_RUNS))
 _MARK = runs.c.key + " " + runs.c.status + cast(runs.c.events, Text)
-_MARKS = select(func.aggregate_strings(_MARK, " "))  # One row is far quicker to fetch than a thousand.
-_WRITTEN = select(drafts.c.run, drafts.c.stream, func.length(drafts.c.text)).order_by(drafts.c.run, drafts.c.visit)
+# One row is far quicker to fetch than a thousand.
+_MARKS = select(func.aggregate_strings(_MARK, " "))
+_WRITTEN = select(drafts.c.run, drafts.c.stream, func.length(drafts.c.text)).order_by(
+    drafts.c.run, drafts.c.visit
+)
 _STOPS = select(events.c.kind, events.c.details).where(
-    events.c.run == bindparam("key"), events.c.number > bindparam("since"), events.c.kind.in_(["stopped", "ended"])
+    events.c.run == bindparam("key"),
+    events.c.number > bindparam("since"),
+    events.c.kind.in_(["stopped", "ended"]),
 )
-_EXTEND = update(drafts).where(drafts.c.run == bindparam("key"), drafts.c.stream == bindparam("own"))
+_EXTEND = update(drafts).where(
+    drafts.c.run == bindparam("key"), drafts.c.stream == bindparam("own")
+)
 _TAKE = (
-    delete(drafts).where(drafts.c.run == bindparam("key"), drafts.c.visit == bindparam("own")).returning(drafts.c.text)
+    delete(drafts)
+    .where(drafts.c.run == bindparam("key"), drafts.c.visit == bindparam("own"))
+    .returning(drafts.c.text)
 )
-_DROP = delete(drafts).where(drafts.c.run == bindparam("key"), drafts.c.visit.not_in(bindparam("kept", expanding=True)))
+_DROP = delete(drafts).where(
+    drafts.c.run == bindparam("key"), drafts.c.visit.not_in(bindparam("kept", expanding=True))
+)
 
 
 class Draft(NamedTuple):
@@ -35,7 +48,10 @@ class Draft(NamedTuple):
 
 def begin(connection: Connection, draft: Draft, user: str, began: float, since: int) -> None:
     """`since` is how many events the run had when the request was set off."""
-    if not (erased_since(connection, user, began) or was_stopped(connection, draft.run, draft.visit, since)):
+    if not (
+        erased_since(connection, user, began)
+        or was_stopped(connection, draft.run, draft.visit, since)
+    ):
         upsert(connection, drafts, draft._asdict() | {"user_id": user})
 
 
@@ -51,8 +67,11 @@ def take(connection: Connection, run: str, visit: str) -> str | None:
 
 
 def was_stopped(connection: Connection, run: str, visit: str, since: int) -> bool:
-    """Whether the run has given a visit's reply up, or has ended, in its events after the first so many."""
-    if not since:  # Its job does not say, and an earlier timeline may have stopped a visit of that name.
+    """Whether the run has given a visit's reply up, or has ended, in its events after the first so
+    many.
+    """
+    # Its job does not say, and an earlier timeline may have stopped a visit of that name.
+    if not since:
         return False
     found = connection.execute(_STOPS, {"key": run, "since": since})
     return any(row.kind == "ended" or row.details["visit"] == visit for row in found)
@@ -78,7 +97,8 @@ def versions(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """For each run, a value that changes whenever a follower has something new to read."""
     words = (connection.scalar(_MARKS.where(among(connection, runs.c.key, keys))) or "").split()
     found = dict(zip(words[::2], words[1::2], strict=True))
-    for key, stream, length in connection.execute(_WRITTEN):  # There are few, so it is quicker to read them all.
+    # There are few, so it is quicker to read them all.
+    for key, stream, length in connection.execute(_WRITTEN):
         if key in found:
             found[key] += f" {stream} {length}"
     return found

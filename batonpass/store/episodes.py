@@ -32,9 +32,17 @@ def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at
     for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
         if counted:
             key = {"user_id": user, "pipeline": counted["pipeline"], "outcome": counted["outcome"]}
-            amounts = {"runs": sign, "corrections": sign * counted["corrections"], "cost": sign * counted["cost"]}
+            amounts = {
+                "runs": sign,
+                "corrections": sign * counted["corrections"],
+                "cost": sign * counted["cost"],
+            }
             increase(connection, rollups, key, amounts)
-    upsert(connection, episodes, {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False})
+    upsert(
+        connection,
+        episodes,
+        {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False},
+    )
 
 
 class OpenThread(NamedTuple):
@@ -54,7 +62,9 @@ def open_threads(
     if as_of is not None:
         is_open = (is_open | (runs.c.updated_at > as_of)) & (runs.c.started_at <= as_of)
     theirs = runs.c.user_id == user, is_open, ~runs.c.rehearsal, runs.c.parent_key.is_(None)
-    query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(*theirs, ~among(connection, runs.c.key, besides))
+    query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(
+        *theirs, ~among(connection, runs.c.key, besides)
+    )
     found = []
     for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
         if not _is_conversation(threads.plan_with_thread(connection, row.plan)):
@@ -64,7 +74,9 @@ def open_threads(
             thread = thread.until(as_of)
             at = max((message.at.timestamp() for message in thread.messages), default=as_of)
         if thread.checkpoint and thread.messages:
-            facts = _facts(connection, thread.checkpoint, RunResult(status="waiting"), thread, as_of)
+            facts = _facts(
+                connection, thread.checkpoint, RunResult(status="waiting"), thread, as_of
+            )
             found.append(OpenThread(row.key, user, at, facts | {"outcome": STILL_OPEN}))
     return found
 
@@ -78,7 +90,10 @@ def _said(thread: threads.Thread) -> list[tuple[str, str]]:
         return []
     messages = [message for message in thread.messages if message.id not in thread.refused]
     kept = messages[:_FIRST_SAID] + messages[_FIRST_SAID:][-_LAST_SAID:]
-    return [(message.role, gist([message.text, *(file.name for file in message.files)], 200)) for message in kept]
+    return [
+        (message.role, gist([message.text, *(file.name for file in message.files)], 200))
+        for message in kept
+    ]
 
 
 def _facts(
@@ -99,7 +114,10 @@ def _facts(
         "pipeline": checkpoint.pipeline,
         "outcome": result.status,
         "reason": gist(result.reason, 200),
-        "request": gist({name: value for name, value in request.items() if name not in ("user", CONVERSATION)}, 200),
+        "request": gist(
+            {name: value for name, value in request.items() if name not in ("user", CONVERSATION)},
+            200,
+        ),
         "result": gist(_load(connection, user, result.output), 200),
         "decisions": decisions[-_DECISIONS:],
         "corrections": sum(decision["decision"] != "approve" for decision in decisions),
@@ -125,18 +143,31 @@ def _decisions(connection: Connection, run: str, as_of: float | None) -> list[di
     if as_of is not None:
         decided = decided.where(reviews.c.decided_at <= as_of)
     return [
-        {"state": row.state, "decision": row.decision, "by": row.decided_by, "note": (row.note or "")[:1000]}
+        {
+            "state": row.state,
+            "decision": row.decision,
+            "by": row.decided_by,
+            "note": (row.note or "")[:1000],
+        }
         for row in connection.execute(decided.order_by(reviews.c.decided_at))
     ]
 
 
 def summarise(connection: Connection, run: str, user: str, began: float, summary: str) -> None:
     require_present(connection, user, began)
-    upsert(connection, episodes, {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False})
+    upsert(
+        connection,
+        episodes,
+        {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False},
+    )
 
 
 def latest(
-    connection: Connection, user: str, limit: int, besides: Collection[str] = (), as_of: float | None = None
+    connection: Connection,
+    user: str,
+    limit: int,
+    besides: Collection[str] = (),
+    as_of: float | None = None,
 ) -> list[Row[Any]]:
     ended = select(episodes).where(episodes.c.user_id == user, episodes.c.facts.is_not(None))
     ended = ended.where(~among(connection, episodes.c.run, besides))
@@ -156,7 +187,9 @@ class Total:
 
 def totals(connection: Connection, user: str, as_of: float | None = None) -> list[Total]:
     columns = rollups.c["pipeline", "outcome", "runs", "corrections", "cost"]
-    rows = connection.execute(select(*columns).where(rollups.c.user_id == user).order_by(*rollups.primary_key))
+    rows = connection.execute(
+        select(*columns).where(rollups.c.user_id == user).order_by(*rollups.primary_key)
+    )
     found = {(row.pipeline, row.outcome): Total(*row) for row in rows}
     if as_of is not None:
         later = episodes.c.user_id == user, episodes.c.at > as_of, episodes.c.facts.is_not(None)
@@ -170,12 +203,18 @@ def totals(connection: Connection, user: str, as_of: float | None = None) -> lis
 
 def begun_by(connection: Connection, keys: Collection[str], at: float) -> set[str]:
     return set(
-        connection.scalars(select(runs.c.key).where(among(connection, runs.c.key, keys), runs.c.started_at <= at))
+        connection.scalars(
+            select(runs.c.key).where(among(connection, runs.c.key, keys), runs.c.started_at <= at)
+        )
     )
 
 
 def by_run(connection: Connection, user: str, runs: list[str]) -> list[Row[Any]]:
-    return list(connection.execute(select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))))
+    return list(
+        connection.execute(
+            select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))
+        )
+    )
 
 
 _UNFILED = select(episodes).where(
@@ -191,6 +230,9 @@ def mark_filed(connection: Connection, runs: list[str]) -> list[str]:
     """Returns those that are still there."""
     return list(
         connection.scalars(
-            update(episodes).where(episodes.c.run.in_(runs)).values(filed=True).returning(episodes.c.run)
+            update(episodes)
+            .where(episodes.c.run.in_(runs))
+            .values(filed=True)
+            .returning(episodes.c.run)
         )
     )

@@ -59,7 +59,10 @@ def require_present(connection: Connection, user: str, began: float) -> None:
 
 
 def erase(connection: Connection, user: str) -> None:
-    """Deletes every row that names the user. The ledger, the audit log and spending keep theirs, without the name."""
+    """Deletes every row that names the user.
+
+    The ledger, the audit log and spending keep theirs, without the name.
+    """
     lock(connection, "user", user)
     audit.about_user(connection, "erased", user)
     audit.forget(connection, user)
@@ -72,16 +75,24 @@ def erase(connection: Connection, user: str) -> None:
 
 def _erase_rows(connection: Connection, user: str) -> None:
     upsert(connection, erasures, {"user_digest": digest(user), "at": time.time()})
-    for executions in connection.scalars(select(runs.c.executions).where(runs.c.user_id == user)).all():
+    for executions in connection.scalars(
+        select(runs.c.executions).where(runs.c.user_id == user)
+    ).all():
         purge_later(connection, executions)
     theirs = carriers.c.user_id == user, carriers.c.execution.is_not(None)
     purge_later(connection, connection.scalars(select(carriers.c.execution).where(*theirs)).all())
-    if (scope := connection.scalar(select(scopes.c.id).where(scopes.c.user_id == user))) is not None:
-        connection.execute(delete(postings).where(postings.c.term.between(scope << 32, (scope + 1 << 32) - 1)))
+    if (
+        scope := connection.scalar(select(scopes.c.id).where(scopes.c.user_id == user))
+    ) is not None:
+        connection.execute(
+            delete(postings).where(postings.c.term.between(scope << 32, (scope + 1 << 32) - 1))
+        )
         owned = select(texts.c.scope, texts.c.number).where(texts.c.scope == scope)
         connection.execute(removals.insert().from_select(["scope", "number"], owned))
         connection.execute(delete(texts).where(texts.c.scope == scope))
-    connection.execute(update(effects).where(effects.c.user_id == user).values(user_id=None, result=None))
+    connection.execute(
+        update(effects).where(effects.c.user_id == user).values(user_id=None, result=None)
+    )
     for table in metadata.sorted_tables:
         if "user_id" in table.c and table is not texts:
             connection.execute(delete(table).where(table.c.user_id == user))
@@ -97,13 +108,20 @@ class Traces(NamedTuple):
 
 def traces(connection: Connection, user: str) -> Traces:
     columns = runs.c.key, letters.c.token, outbox.c.mirror
-    return Traces(*(sorted(set(connection.scalars(select(c).where(c.table.c.user_id == user)))) for c in columns))
+    return Traces(
+        *(
+            sorted(set(connection.scalars(select(c).where(c.table.c.user_id == user))))
+            for c in columns
+        )
+    )
 
 
 def knows(connection: Connection, user: str) -> bool:
     owners = user, shared_by(user)
     columns = (table.c.user_id for table in (runs, profiles, scopes, episodes, files))
-    return any(connection.scalar(select(column).where(column.in_(owners)).limit(1)) for column in columns)
+    return any(
+        connection.scalar(select(column).where(column.in_(owners)).limit(1)) for column in columns
+    )
 
 
 def purge_later(connection: Connection, executions: Iterable[str]) -> None:
@@ -128,7 +146,8 @@ def export(connection: Connection, user: str) -> dict[str, list[dict[str, Json]]
             columns = [
                 column
                 for column in table.c
-                if column.name not in ("user_id", "vector", "terms", "stamp", "stamps", "claim", "teams")
+                if column.name
+                not in ("user_id", "vector", "terms", "stamp", "stamps", "claim", "teams")
             ]
             theirs = select(*columns).where(table.c.user_id.in_([user, shared_by(user)]))
             rows: Iterable[Any] = connection.execute(theirs) if columns else []

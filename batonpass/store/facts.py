@@ -15,7 +15,9 @@ def put(connection: Connection, name: str, value: Json, *, overwrite: bool = Tru
     upsert(connection, facts, {"name": name, "value": value}, overwrite=overwrite)
 
 
-def merge(connection: Connection, name: str, entries: dict[str, Json], *, overwrite: bool = True) -> None:
+def merge(
+    connection: Connection, name: str, entries: dict[str, Json], *, overwrite: bool = True
+) -> None:
     lock(connection, "fact", name)
     saved = get(connection, name) or {}
     put(connection, name, saved | entries if overwrite else entries | saved)
@@ -24,11 +26,14 @@ def merge(connection: Connection, name: str, entries: dict[str, Json], *, overwr
 def take_turn(connection: Connection, chore: str, now: float, every: float) -> bool:
     """True for only one worker in each period."""
     lock(connection, "turn", chore)
-    if due := abs(now - (get(connection, f"turn:{chore}") or 0)) >= every:  # The last clock may have been ahead.
+    # The last clock may have been ahead.
+    if due := abs(now - (get(connection, f"turn:{chore}") or 0)) >= every:
         put(connection, f"turn:{chore}", now)
     return due
 
 
 def names(connection: Connection, prefix: str) -> list[str]:
-    found = connection.scalars(select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True)))
+    found = connection.scalars(
+        select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True))
+    )
     return sorted(name.removeprefix(prefix) for name in found)

@@ -9,18 +9,28 @@ from batonpass.protocol.checkpoint import OPEN, Parent
 from batonpass.store.tables import runs
 
 _PARENTS = runs.alias("parents")
-_RUN = select(*runs.c["id", "status", "cause", "cancelled_at", "parent_key"]).where(runs.c.key == bindparam("run"))
+_RUN = select(*runs.c["id", "status", "cause", "cancelled_at", "parent_key"]).where(
+    runs.c.key == bindparam("run")
+)
 _UNFINISHED = runs.c.status.in_(OPEN) | runs.c.cause.is_not(None)
 
 
 def columns(parent: Parent | None) -> dict[str, str]:
-    return {"parent": parent.id, "parent_key": parent.key, "parent_visit": parent.visit} if parent else {}
+    return (
+        {"parent": parent.id, "parent_key": parent.key, "parent_visit": parent.visit}
+        if parent
+        else {}
+    )
 
 
 def keys(connection: Connection, key: str) -> tuple[str, ...]:
     """Of a run and all its descendants."""
     family = select(runs.c.key).where(runs.c.key == key).cte("family", recursive=True)
-    return tuple(connection.scalars(select(family.union(select(runs.c.key).where(runs.c.parent_key == family.c.key)))))
+    return tuple(
+        connection.scalars(
+            select(family.union(select(runs.c.key).where(runs.c.parent_key == family.c.key)))
+        )
+    )
 
 
 def lineage(connection: Connection, key: str) -> list[Row[Any]]:
@@ -38,7 +48,9 @@ def has_ended_for_good(row: Row[Any]) -> bool:
 
 
 def is_called_off(connection: Connection, key: str) -> bool:
-    """Whether a run has been cancelled, or is working for a run that has been cancelled or has ended."""
+    """Whether a run has been cancelled, or is working for a run that has been cancelled or has
+    ended.
+    """
     rows = lineage(connection, key)
     is_cancelled = any(row.cancelled_at is not None or row.status == "cancelled" for row in rows)
     return is_cancelled or any(map(has_ended_for_good, rows[1:]))
@@ -51,11 +63,15 @@ def unfinished(connection: Connection, key: str, visits: Collection[str]) -> lis
 
 
 def unwanted(connection: Connection, task_queue: str) -> list[str]:
-    """The keys of the runs that are open or dead letters, although they were cancelled or their parent has ended."""
+    """The keys of the runs that are open or dead letters, although they were cancelled or their
+    parent has ended.
+    """
     parent_has_ended = _PARENTS.c.status.not_in(OPEN) & _PARENTS.c.cause.is_(None)
     query = select(runs.c.key).outerjoin(_PARENTS, _PARENTS.c.key == runs.c.parent_key)
     query = query.where(runs.c.task_queue == task_queue, _UNFINISHED)
-    return list(connection.scalars(query.where(runs.c.cancelled_at.is_not(None) | parent_has_ended)))
+    return list(
+        connection.scalars(query.where(runs.c.cancelled_at.is_not(None) | parent_has_ended))
+    )
 
 
 def hand_to(connection: Connection, key: str, visit: str) -> None:
@@ -65,6 +81,8 @@ def hand_to(connection: Connection, key: str, visit: str) -> None:
 
 def first_of(connection: Connection, ids: Collection[str], input_digest: str) -> str | None:
     """The id of one of some runs: of one with that input, if there is such."""
-    rows = connection.execute(select(runs.c.id, runs.c.input_digest).where(runs.c.id.in_(ids))).all()
+    rows = connection.execute(
+        select(runs.c.id, runs.c.input_digest).where(runs.c.id.in_(ids))
+    ).all()
     same = [row for row in rows if row.input_digest == input_digest]
     return next((row.id for row in same or rows), None)

@@ -27,7 +27,11 @@ async def store_files(database: Database, user: str, began: float, value: Json) 
     def save(connection: Connection) -> None:
         require_present(connection, user, began)
         for digest, content in contents.items():
-            upsert(connection, files, {"user_id": user, "digest": digest, "content": content, "at": time.time()})
+            upsert(
+                connection,
+                files,
+                {"user_id": user, "digest": digest, "content": content, "at": time.time()},
+            )
 
     value = map_files(value, by_reference)
     if contents:
@@ -36,7 +40,9 @@ async def store_files(database: Database, user: str, began: float, value: Json) 
 
 
 def content_of(connection: Connection, user: str, file: File) -> bytes:
-    content = connection.scalar(select(files.c.content).where(files.c.user_id == user, files.c.digest == file.digest))
+    content = connection.scalar(
+        select(files.c.content).where(files.c.user_id == user, files.c.digest == file.digest)
+    )
     if content is None:
         raise NotFoundError(f"The file {file.name!r} is not stored for this user.")
     return bytes(content)

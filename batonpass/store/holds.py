@@ -1,4 +1,7 @@
-"""Addresses that may have opted out, as a person sees and decides them. A decision can be undone for a day."""
+"""Addresses that may have opted out, as a person sees and decides them.
+
+A decision can be undone for a day.
+"""
 
 import time
 from dataclasses import dataclass, field
@@ -45,18 +48,26 @@ class MailHold:
 
 def _closed(account: Account) -> Select[Any]:
     """The entries that have a mail which the account may not read."""
-    is_open_run = select(runs.c.key).where(runs.c.key == holds.c.run, access.to_run(account)).exists()
+    is_open_run = (
+        select(runs.c.key).where(runs.c.key == holds.c.run, access.to_run(account)).exists()
+    )
     is_open_user = access.to_user(account, holds.c.user_id, among=select(holds.alias().c.user_id))
     return select(entry_of_hold).where(~(is_open_user & (holds.c.run.is_(None) | is_open_run)))
 
 
-def listed(connection: Connection, account: Account | None = None, only: str | None = None) -> list[MailHold]:
+def listed(
+    connection: Connection, account: Account | None = None, only: str | None = None
+) -> list[MailHold]:
     """Those that wait, and those that can still be undone. The latest mail comes first."""
     waiting = select(suppressed.c.digest, suppressed.c.at).where(~suppressed.c.sure)
     waiting = waiting.where(suppressed.c.digest == only if only else true())
     found = {entry: MailHold(entry, at=at or 0) for entry, at in connection.execute(waiting)}
-    is_current = among(connection, entry_of_hold, found) | (holds.c.decided_at > time.time() - UNDO_SECONDS)
-    rows = select(holds, entry_of_hold.label("of")).where(is_current, entry_of_hold == only if only else true())
+    is_current = among(connection, entry_of_hold, found) | (
+        holds.c.decided_at > time.time() - UNDO_SECONDS
+    )
+    rows = select(holds, entry_of_hold.label("of")).where(
+        is_current, entry_of_hold == only if only else true()
+    )
     for row in connection.execute(rows.order_by(holds.c.at.nulls_first())):
         hold = found.setdefault(row.of, MailHold(row.of, decision=row.decision, by=row.decided_by))
         hold.address, hold.at = row.address or hold.address, row.at or hold.at
@@ -64,14 +75,22 @@ def listed(connection: Connection, account: Account | None = None, only: str | N
             hold.mails.append(HeldMail(row.user_id, row.words, row.at, row.run))
     if found and account and not account.sees_everything:
         closed = set(connection.scalars(_closed(account)))
-        found = {key: hold for key, hold in found.items() if key not in closed and (hold.mails or not account.team)}
+        found = {
+            key: hold
+            for key, hold in found.items()
+            if key not in closed and (hold.mails or not account.team)
+        }
     return sorted(found.values(), key=lambda hold: (not hold.address, -hold.at, hold.entry))
 
 
 def runs_waiting(connection: Connection, account: Account) -> list[Any]:
     """Those that are parked at an address on hold."""
-    query = select(held_letters.c.entry, runs.c.key, runs.c.id).join(runs, runs.c.key == held_letters.c.run)
-    query = query.join(suppressed, suppressed.c.digest == held_letters.c.entry).where(~suppressed.c.sure)
+    query = select(held_letters.c.entry, runs.c.key, runs.c.id).join(
+        runs, runs.c.key == held_letters.c.run
+    )
+    query = query.join(suppressed, suppressed.c.digest == held_letters.c.entry).where(
+        ~suppressed.c.sure
+    )
     theirs = runs.c.cause + "" == CAUSE, access.to_run(account)
     return list(connection.execute(query.where(*theirs).order_by(runs.c.started_at)))
 
@@ -81,19 +100,30 @@ def _current(connection: Connection, account: Account, entry: str) -> MailHold:
     if found := listed(connection, account, entry):
         return found[0]
     if connection.scalar(select(suppressed.c.sure).where(suppressed.c.digest == entry)):
-        raise RefusedError("Nothing was changed: that address has opted out for certain, or has bounced.")
+        raise RefusedError(
+            "Nothing was changed: that address has opted out for certain, or has bounced."
+        )
     raise NotFoundError("Nothing was changed: that address is not on hold.")
 
 
-def decide(connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None) -> MailHold:
-    """`seen` is how many of its mails the person has read. The same person's repeat changes nothing."""
+def decide(
+    connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None
+) -> MailHold:
+    """`seen` is how many of its mails the person has read.
+
+    The same person's repeat changes nothing.
+    """
     hold = _current(connection, account, entry)
     if (hold.decision, hold.by) == (decision, ACTOR.get()):
         return hold
     if hold.decision:
-        raise RefusedError(f"Nothing was changed. {hold.by} decided first: {hold.name} {OUTCOMES[hold.decision]}.")
+        raise RefusedError(
+            f"Nothing was changed. {hold.by} decided first: {hold.name} {OUTCOMES[hold.decision]}."
+        )
     if seen is not None and seen < len(hold.mails):
-        raise RefusedError(f"Nothing was changed, because {hold.name} has written again. Read it, and then decide.")
+        raise RefusedError(
+            f"Nothing was changed, because {hold.name} has written again. Read it, and then decide."
+        )
     _apply(connection, hold, decision)
     return hold
 
@@ -101,9 +131,16 @@ def decide(connection: Connection, account: Account, entry: str, decision: Decis
 def decide_address(connection: Connection, entry: str, address: str, decision: Decision) -> bool:
     """For an operator, whether it is on hold or not. Returns whether it was on the list."""
     lock(connection, "address", entry)
-    was_listed = connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == entry)) is not None
+    was_listed = (
+        connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == entry))
+        is not None
+    )
     if was_listed or decision == "suppress":
-        _apply(connection, next(iter(listed(connection, None, entry)), MailHold(entry, address)), decision)
+        _apply(
+            connection,
+            next(iter(listed(connection, None, entry)), MailHold(entry, address)),
+            decision,
+        )
     return was_listed
 
 
@@ -112,10 +149,21 @@ def _apply(connection: Connection, hold: MailHold, decision: Decision) -> None:
     if decision == "allow":
         connection.execute(delete(suppressed).where(suppressed.c.digest == hold.entry))
     else:
-        upsert(connection, suppressed, {"digest": hold.entry, "sure": True, "at": now, "replies": {}})
+        upsert(
+            connection, suppressed, {"digest": hold.entry, "sure": True, "at": now, "replies": {}}
+        )
     if not hold.address:  # A row to keep the decision in.
-        upsert(connection, holds, {"digest": hold.entry, "user_id": "", "address": "", "words": "", "at": hold.at})
-    decided = {"entry": hold.entry, "decision": decision, "decided_by": ACTOR.get(), "decided_at": now}
+        upsert(
+            connection,
+            holds,
+            {"digest": hold.entry, "user_id": "", "address": "", "words": "", "at": hold.at},
+        )
+    decided = {
+        "entry": hold.entry,
+        "decision": decision,
+        "decided_by": ACTOR.get(),
+        "decided_at": now,
+    }
     connection.execute(update(holds).where(entry_of_hold == hold.entry).values(decided))
     _record(connection, _ACTIONS[decision], hold)
 
@@ -123,7 +171,11 @@ def _apply(connection: Connection, hold: MailHold, decision: Decision) -> None:
 def undo(connection: Connection, account: Account, entry: str) -> MailHold:
     hold = _current(connection, account, entry)
     if hold.decision:
-        upsert(connection, suppressed, {"digest": entry, "sure": False, "at": time.time(), "replies": {}})
+        upsert(
+            connection,
+            suppressed,
+            {"digest": entry, "sure": False, "at": time.time(), "replies": {}},
+        )
         undecided = dict.fromkeys(("decision", "decided_by", "decided_at"))
         connection.execute(update(holds).where(entry_of_hold == entry).values(undecided))
         _record(connection, "put back on hold", hold)
@@ -141,14 +193,19 @@ def _record(connection: Connection, action: str, hold: MailHold) -> None:
 def changed_letters(connection: Connection) -> list[Any]:
     """The runs that stopped at an entry which has since changed, with what it is now.
 
-    A run may end on an opt-out, so it is not told of a person's until they have had time to undo a slip.
+    A run may end on an opt-out, so it is not told of a person's until they have had time to undo a
+    slip.
     """
     is_fresh = holds.c.decision == "suppress", holds.c.decided_at > time.time() - GRACE_SECONDS
-    may_be_undone = select(holds.c.digest).where(holds.c.entry == held_letters.c.entry, *is_fresh).exists()
+    may_be_undone = (
+        select(holds.c.digest).where(holds.c.entry == held_letters.c.entry, *is_fresh).exists()
+    )
     query = select(held_letters.c.entry, held_letters.c.run, suppressed.c.sure)
     query = query.outerjoin(suppressed, suppressed.c.digest == held_letters.c.entry)
     return list(
-        connection.execute(query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure), ~may_be_undone))
+        connection.execute(
+            query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure), ~may_be_undone)
+        )
     )
 
 

@@ -51,15 +51,26 @@ def ids(
 ) -> Sequence[str]:
     order = _ORDERS.get(chosen.get("order", ""), _ORDERS["oldest"])
     found: Sequence[str] = connection.scalars(
-        _waiting(account, chosen, reviews.c.id).where(_fits(chosen)).order_by(*order).limit(limit).offset(offset)
+        _waiting(account, chosen, reviews.c.id)
+        .where(_fits(chosen))
+        .order_by(*order)
+        .limit(limit)
+        .offset(offset)
     ).all()
     return found
 
 
-def tally(connection: Connection, account: Account, chosen: Mapping[str, str]) -> tuple[int, dict[str, list[str]]]:
-    """How many fit the filters, and the states and groups that there are to choose from, in one pass."""
+def tally(
+    connection: Connection, account: Account, chosen: Mapping[str, str]
+) -> tuple[int, dict[str, list[str]]]:
+    """How many fit the filters, and the states and groups that there are to choose from, in one
+    pass.
+    """
     columns = reviews.c.state, reviews.c.addressed_to
     query = _waiting(account, chosen, *columns, func.count().filter(_fits(chosen)))
     found = connection.execute(query.group_by(*columns)).all()
-    choices = {"state": sorted({row[0] for row in found}), "to": sorted({row[1] for row in found if row[1]})}
+    choices = {
+        "state": sorted({row[0] for row in found}),
+        "to": sorted({row[1] for row in found if row[1]}),
+    }
     return sum(row[2] for row in found), choices

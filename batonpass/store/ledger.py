@@ -1,7 +1,7 @@
 """The effect ledger: which effects were started, with what arguments, and how they ended.
 
-An effect has one row under its own key and, if it names one, another under its business key. Rows hold digests of
-keys and arguments, so that they can outlive an erased user.
+An effect has one row under its own key and, if it names one, another under its business key. Rows
+hold digests of keys and arguments, so that they can outlive an erased user.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,13 @@ from batonpass.store.erasures import erased_since
 from batonpass.store.tables import effects
 
 MAX_BUSY_WAIT = 3.0
-SETTLE_SECONDS = 5  # How long a call that was given up on is left to land before anybody looks for it.
-CARRIED = 1e12  # Seconds. A carrier's claim never runs out, since Temporal can say whether the carrier is running.
-Verdict = Literal["go", "done", "busy", "unknown", "differs", "replaces", "erased", "renamed", "foreign"]
+# How long a call that was given up on is left to land before anybody looks for it.
+SETTLE_SECONDS = 5
+# Seconds. A carrier's claim never runs out, since Temporal can say whether the carrier is running.
+CARRIED = 1e12
+Verdict = Literal[
+    "go", "done", "busy", "unknown", "differs", "replaces", "erased", "renamed", "foreign"
+]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class Claim:
     unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
     replaces: bool = False  # It seems to take the place of another effect, which may have happened.
     is_first: bool = False  # There were no rows before it took them.
-    former_keys: Mapping[str, str] = field(default_factory=dict)  # Its business key under each earlier name.
+    # Its business key under each earlier name.
+    former_keys: Mapping[str, str] = field(default_factory=dict)
     teams: str = ""  # Of its run, if it has a business key.
 
 
@@ -75,7 +80,10 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
 
 
 def _is_foreign(row: Any, claim: Claim) -> bool:
-    """Whether another team has used the key. What a user did before they had a team is still their own."""
+    """Whether another team has used the key.
+
+    What a user did before they had a team is still their own.
+    """
     if not row.teams and row.user_id == claim.user:
         return False
     return (row.teams or "") != claim.teams
@@ -91,7 +99,9 @@ def _carrier_of(rows: Sequence[Any]) -> str | None:
 
 def ask(connection: Connection, claim: Claim, now: float, absent: str | None = None) -> Answer:
     """It changes nothing. `absent` is the `holders` whose work a lookup did not find."""
-    rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)).all()
+    rows = connection.execute(
+        select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)
+    ).all()
     if not rows and not claim.override and (name := _former_name(connection, claim)):
         return Answer("renamed", now, former_name=name)
     verdict, holders = judge(rows, claim, now), ",".join(sorted({row.holder for row in rows}))
@@ -112,7 +122,14 @@ def claim(connection: Connection, claim: Claim, now: float, *, absent: str | Non
         lock(connection, "effect", key)
     answer = ask(connection, claim, now, absent)
     if answer.verdict == "go":
-        _write(connection, claim, status="started", held_until=now + claim.seconds, user_id=claim.user, result=None)
+        _write(
+            connection,
+            claim,
+            status="started",
+            held_until=now + claim.seconds,
+            user_id=claim.user,
+            result=None,
+        )
     return answer
 
 
@@ -120,7 +137,11 @@ def _former_name(connection: Connection, claim: Claim) -> str | None:
     """The name under which the ledger knows the claim's business key, if it has one."""
     if not claim.former_keys:
         return None
-    known = set(connection.scalars(select(effects.c.key).where(effects.c.key.in_(claim.former_keys.values()))))
+    known = set(
+        connection.scalars(
+            select(effects.c.key).where(effects.c.key.in_(claim.former_keys.values()))
+        )
+    )
     return next((name for name, key in claim.former_keys.items() if key in known), None)
 
 
@@ -128,11 +149,21 @@ def finish(connection: Connection, claim: Claim, result: Kept) -> None:
     if erased_since(connection, claim.user, claim.began):
         _write(connection, claim, status="done", held_until=0, user_id=None, result=None)
     else:
-        _write(connection, claim, status="done", held_until=0, user_id=claim.user, result=to_stored(result))
+        _write(
+            connection,
+            claim,
+            status="done",
+            held_until=0,
+            user_id=claim.user,
+            result=to_stored(result),
+        )
 
 
 def confirm(connection: Connection, claim: Claim, result: Kept) -> None:
-    """Takes a person's word that an attempt went through. A finished effect keeps its result, if it has one."""
+    """Takes a person's word that an attempt went through.
+
+    A finished effect keeps its result, if it has one.
+    """
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)))
     settled = {row.key for row in rows if row.arguments != claim.arguments or _has_its_result(row)}
     if keys := tuple(key for key in claim.keys if key not in settled):
@@ -145,13 +176,29 @@ def _has_its_result(row: Any) -> bool:
 
 def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
     for key in claim.keys:
-        row = {"key": key, "arguments": claim.arguments, "holder": claim.holder, "override": claim.override}
-        upsert(connection, effects, row | {"teams": claim.teams, "lingers_until": 0, "abandoned": False} | columns)
+        row = {
+            "key": key,
+            "arguments": claim.arguments,
+            "holder": claim.holder,
+            "override": claim.override,
+        }
+        upsert(
+            connection,
+            effects,
+            row | {"teams": claim.teams, "lingers_until": 0, "abandoned": False} | columns,
+        )
 
 
 def release(connection: Connection, claim: Claim) -> None:
-    """Forgets an attempt that certainly did nothing. Any doubt about an attempt before it still stands."""
-    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder, effects.c.status == "started"
+    """Forgets an attempt that certainly did nothing.
+
+    Any doubt about an attempt before it still stands.
+    """
+    mine = (
+        effects.c.key.in_(claim.keys),
+        effects.c.holder == claim.holder,
+        effects.c.status == "started",
+    )
     if (claim.override or claim.idempotent) and not claim.is_first:
         connection.execute(update(effects).where(*mine).values(held_until=0, override=None))
     else:
@@ -160,7 +207,11 @@ def release(connection: Connection, claim: Claim) -> None:
 
 def abandon(connection: Connection, claim: Claim, until: float, lingers_until: float = 0) -> None:
     """Records that an attempt has stopped without knowing its outcome."""
-    mine = effects.c.key.in_(claim.keys), effects.c.holder == claim.holder, effects.c.status == "started"
+    mine = (
+        effects.c.key.in_(claim.keys),
+        effects.c.holder == claim.holder,
+        effects.c.status == "started",
+    )
     changes = {"held_until": until, "lingers_until": lingers_until, "abandoned": True}
     connection.execute(update(effects).where(*mine).values(changes))
 

@@ -49,15 +49,24 @@ def members(connection: Connection, parent: str, limit: int | None = None) -> li
 
 
 def _keep_masked(connection: Connection, leaving: str, left: list[str]) -> None:
-    """The runs of those who leave may hold their teams' sensitive values, so each keeps a copy for masks to use."""
+    """The runs of those who leave may hold their teams' sensitive values, so each keeps a copy for
+    masks to use.
+    """
     sensitive = observations.stored_schema(connection).sensitive
     found = [row for team in left for row in observations.of(connection, team, sensitive)]
     copies = {
-        (id := digest(MASK_ONLY, row.key, row.value)): {"id": id, "key": row.key, "value": row.value, **_INERT}
+        (id := digest(MASK_ONLY, row.key, row.value)): {
+            "id": id,
+            "key": row.key,
+            "value": row.value,
+            **_INERT,
+        }
         for row in found
         if row.value is not None
     }
     if copies:
-        with_runs = select(runs.c.user_id).where(runs.c.user_id.in_(teams.everybody_in(leaving))).distinct()
+        with_runs = (
+            select(runs.c.user_id).where(runs.c.user_id.in_(teams.everybody_in(leaving))).distinct()
+        )
         for user in connection.scalars(with_runs.order_by(runs.c.user_id)).all():
             observations.add(connection, user, copies.values())

@@ -33,17 +33,28 @@ class RunFilter:
     until: datetime | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        # Rows are wide, so the one index that covers every filter beats a narrower one. An expression forces it.
-        equal = [(runs.c.status + "", self.status), (runs.c.pipeline, self.pipeline), (runs.c.user_id, self.user)]
+        # Rows are wide, so the one index that covers every filter beats a narrower one. An
+        # expression forces it.
+        equal = [
+            (runs.c.status + "", self.status),
+            (runs.c.pipeline, self.pipeline),
+            (runs.c.user_id, self.user),
+        ]
         found = [column == value for column, value in [*equal, (runs.c.cause, self.cause)] if value]
         if self.id:
-            found.append(runs.c.id.icontains(self.id, autoescape=True) | (runs.c.key + "" == self.id))
+            found.append(
+                runs.c.id.icontains(self.id, autoescape=True) | (runs.c.key + "" == self.id)
+            )
         if self.since:
             found.append(runs.c.started_at >= _seconds(self.since))
         if self.until:
             found.append(runs.c.started_at < _seconds(self.until))
         if self.feedback:
-            found.append(runs.c.key.in_(select(feedback.c.run).where(feedback.c.good == (self.feedback == "good"))))
+            found.append(
+                runs.c.key.in_(
+                    select(feedback.c.run).where(feedback.c.good == (self.feedback == "good"))
+                )
+            )
         return found
 
 
@@ -55,7 +66,8 @@ def runs_of(
     connection: Connection, account: Account, chosen: RunFilter, limit: int = PAGE, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
     """Newest first, and how many there are in all."""
-    conditions = *chosen.conditions(), access.to_run(account)  # SQLite tests them in order, so cheap first.
+    # SQLite tests them in order, so cheap first.
+    conditions = *chosen.conditions(), access.to_run(account)
     newest = select(runs.c.key).where(*conditions).order_by(runs.c.started_at.desc())
     keys = tuple(connection.scalars(newest.limit(limit).offset(offset)))
     if len(keys) < limit and (keys or not offset):
@@ -71,19 +83,39 @@ def threads_of(
     return _threads(connection, [*chosen.conditions(), access.to_run(account)], limit, offset)
 
 
-def parked_chats(connection: Connection, account: Account, chosen: RunFilter, limit: int) -> list[RunInfo]:
+def parked_chats(
+    connection: Connection, account: Account, chosen: RunFilter, limit: int
+) -> list[RunInfo]:
     """The live ones, whose users have been told that a person will look."""
-    is_live = (runs.c.plan + "").in_(threads.plans_with_threads(connection, live=True))  # The status has the index.
-    conditions = [runs.c.status == "parked", is_live, *_IS_KEPT_AND_REAL, *chosen.conditions(), access.to_run(account)]
+    # The status has the index.
+    is_live = (runs.c.plan + "").in_(threads.plans_with_threads(connection, live=True))
+    conditions = [
+        runs.c.status == "parked",
+        is_live,
+        *_IS_KEPT_AND_REAL,
+        *chosen.conditions(),
+        access.to_run(account),
+    ]
     return _latest(connection, conditions, limit, 0)
 
 
 def own_threads(
-    connection: Connection, user: str, pipeline: str, team: str | None, limit: int, offset: int, *, trials: bool
+    connection: Connection,
+    user: str,
+    pipeline: str,
+    team: str | None,
+    limit: int,
+    offset: int,
+    *,
+    trials: bool,
 ) -> tuple[list[RunInfo], int]:
     """As `threads_of`, for an end user or else for an admin who plays them."""
     is_trial = runs.c.id.in_(submissions.trials_of(connection, user))
-    conditions = [runs.c.user_id == user, runs.c.pipeline == pipeline, is_trial if trials else ~is_trial]
+    conditions = [
+        runs.c.user_id == user,
+        runs.c.pipeline == pipeline,
+        is_trial if trials else ~is_trial,
+    ]
     conditions.append(access.in_team(team))
     return _threads(connection, conditions, limit, offset)
 
@@ -91,25 +123,45 @@ def own_threads(
 def _threads(
     connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int
 ) -> tuple[list[RunInfo], int]:
-    conditions = [runs.c.plan.in_(threads.plans_with_threads(connection, live=False)), *_IS_KEPT_AND_REAL, *conditions]
+    conditions = [
+        runs.c.plan.in_(threads.plans_with_threads(connection, live=False)),
+        *_IS_KEPT_AND_REAL,
+        *conditions,
+    ]
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
     return _latest(connection, conditions, limit, offset), count or 0
 
 
-def _latest(connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int) -> list[RunInfo]:
-    latest = select(runs.c.key).where(*conditions).order_by(runs.c.updated_at.desc()).limit(limit).offset(offset)
+def _latest(
+    connection: Connection, conditions: list[ColumnElement[bool]], limit: int, offset: int
+) -> list[RunInfo]:
+    latest = (
+        select(runs.c.key)
+        .where(*conditions)
+        .order_by(runs.c.updated_at.desc())
+        .limit(limit)
+        .offset(offset)
+    )
     found = records.list_runs(connection, key=tuple(connection.scalars(latest)))
     return sorted(found, key=lambda run: run.updated_at, reverse=True)
 
 
-def needing_attention(connection: Connection, account: Account, before: float = math.inf) -> dict[str, list[str]]:
+def needing_attention(
+    connection: Connection, account: Account, before: float = math.inf
+) -> dict[str, list[str]]:
     """The keys of the dead letters by cause, the commonest cause and the latest run first.
 
-    A run that is being retried is left out. So is a child whose parent is among them, since a retry of that reaches it.
+    A run that is being retried is left out. So is a child whose parent is among them, since a retry
+    of that reaches it.
     """
     recent = actions.c.action == audit.RETRIED, actions.c.at > time.time() - _RETRY_SECONDS
-    retried = {row.run: row.at for row in connection.execute(select(actions.c.run, actions.c.at).where(*recent))}
-    query = select(*runs.c["key", "cause", "parent_key", "updated_at"]).where(runs.c.cause > "", access.to_run(account))
+    retried = {
+        row.run: row.at
+        for row in connection.execute(select(actions.c.run, actions.c.at).where(*recent))
+    }
+    query = select(*runs.c["key", "cause", "parent_key", "updated_at"]).where(
+        runs.c.cause > "", access.to_run(account)
+    )
     letters = {row.key: row for row in connection.execute(query)}
     found = defaultdict[str, list[str]](list)
     for row in sorted(letters.values(), key=lambda row: -row.updated_at):
@@ -120,8 +172,13 @@ def needing_attention(connection: Connection, account: Account, before: float = 
 
 def user_meant(connection: Connection, account: Account, typed: str) -> str:
     """The user whose id somebody has typed, with stray spaces or in the wrong case."""
-    for condition in (runs.c.user_id == typed, func.lower(func.trim(runs.c.user_id)) == func.lower(typed.strip())):
-        found = connection.scalar(select(runs.c.user_id).where(condition, access.to_run(account)).limit(1))
+    for condition in (
+        runs.c.user_id == typed,
+        func.lower(func.trim(runs.c.user_id)) == func.lower(typed.strip()),
+    ):
+        found = connection.scalar(
+            select(runs.c.user_id).where(condition, access.to_run(account)).limit(1)
+        )
         if found is not None:
             return str(found)
     return typed.strip()
@@ -134,23 +191,41 @@ class Person(NamedTuple):
     parent: str | None
 
 
-def users_of(connection: Connection, account: Account, part: str, offset: int) -> tuple[list[Person], int]:
+def users_of(
+    connection: Connection, account: Account, part: str, offset: int
+) -> tuple[list[Person], int]:
     """Those with a run or a belief, and with `part` in their id, in the order of their ids."""
-    with_runs = select(runs.c.user_id).where(runs.c.user_id > "").group_by(runs.c.user_id)  # Grouped along an index.
+    # Grouped along an index.
+    with_runs = select(runs.c.user_id).where(runs.c.user_id > "").group_by(runs.c.user_id)
     known = union(with_runs, select(profiles.c.user_id)).subquery()
-    visible = select(known.c.user_id, func.count().over()).where(access.to_user(account, known.c.user_id))
+    visible = select(known.c.user_id, func.count().over()).where(
+        access.to_user(account, known.c.user_id)
+    )
     if part:
         visible = visible.where(known.c.user_id.icontains(part, autoescape=True))
-    counts = {row[0]: row[1] for row in connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset))}
-    theirs = select(runs.c.user_id, func.count(), func.max(runs.c.started_at)).where(runs.c.user_id.in_(counts))
+    counts = {
+        row[0]: row[1]
+        for row in connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset))
+    }
+    theirs = select(runs.c.user_id, func.count(), func.max(runs.c.started_at)).where(
+        runs.c.user_id.in_(counts)
+    )
     theirs = theirs.where(access.to_run(account))
-    ran = {id: (count, last) for id, count, last in connection.execute(theirs.group_by(runs.c.user_id))}
-    linked: Any = select(profiles.c.user_id, profiles.c.parent).where(profiles.c.user_id.in_(counts))
+    ran = {
+        id: (count, last) for id, count, last in connection.execute(theirs.group_by(runs.c.user_id))
+    }
+    linked: Any = select(profiles.c.user_id, profiles.c.parent).where(
+        profiles.c.user_id.in_(counts)
+    )
     parents = {row[0]: row[1] for row in connection.execute(linked)}
-    return [Person(id, *ran.get(id, (0, None)), parents.get(id)) for id in counts], max(counts.values(), default=0)
+    return [Person(id, *ran.get(id, (0, None)), parents.get(id)) for id in counts], max(
+        counts.values(), default=0
+    )
 
 
 def inputs_of(connection: Connection, keys: list[str]) -> dict[str, Json]:
     """A large one stays a reference."""
-    found = connection.execute(select(runs.c.key, runs.c.checkpoint["input"]).where(runs.c.key.in_(keys)))
+    found = connection.execute(
+        select(runs.c.key, runs.c.checkpoint["input"]).where(runs.c.key.in_(keys))
+    )
     return {row[0]: row[1] for row in found}

@@ -10,7 +10,9 @@ from batonpass.store.tables import postings, scopes, texts
 _near = texts.alias("near")
 _IN_SCOPE = texts.c.scope == bindparam("scope")
 _NUMBERED = texts.c.number.in_(bindparam("numbers", expanding=True))
-_SCOPES = select(scopes).where(scopes.c.user_id.in_(bindparam("users", expanding=True)), scopes.c.size > 0)
+_SCOPES = select(scopes).where(
+    scopes.c.user_id.in_(bindparam("users", expanding=True)), scopes.c.size > 0
+)
 _FREQUENCIES = (
     select(postings.c.term, func.count())
     .where(postings.c.term.in_(bindparam("terms", expanding=True)))
@@ -18,7 +20,8 @@ _FREQUENCIES = (
 )
 _HAVING = select(postings.c.number).where(postings.c.term == bindparam("term"))
 _LATEST = _HAVING.order_by(postings.c.number.desc()).limit(bindparam("most")).subquery()
-_POSTED = select(func.aggregate_strings(cast(_LATEST.c.number, Text), " "))  # One row is far quicker than thousands.
+# One row is far quicker than thousands.
+_POSTED = select(func.aggregate_strings(cast(_LATEST.c.number, Text), " "))
 _NEIGHBOURS = select(_near.c.number).where(
     _IN_SCOPE,
     _NUMBERED,
@@ -27,11 +30,15 @@ _NEIGHBOURS = select(_near.c.number).where(
     _near.c.thread == texts.c.thread,
     _near.c.position.between(texts.c.position - 3, texts.c.position + 3),
 )
-_DATED = select(texts.c.number).where(_IN_SCOPE, texts.c.at.between(bindparam("start"), bindparam("end")))
+_DATED = select(texts.c.number).where(
+    _IN_SCOPE, texts.c.at.between(bindparam("start"), bindparam("end"))
+)
 _ROWS = select(texts).where(_IN_SCOPE, _NUMBERED)
 _VECTORS = (
     select(texts.c.number, texts.c.vector)
-    .where(_IN_SCOPE, texts.c.number > bindparam("after"), texts.c.embedder == bindparam("embedder"))
+    .where(
+        _IN_SCOPE, texts.c.number > bindparam("after"), texts.c.embedder == bindparam("embedder")
+    )
     .order_by(texts.c.number)
 )
 
@@ -69,13 +76,21 @@ def rows(connection: Connection, scope: int, numbers: Collection[int]) -> Sequen
 
 
 def numbers_in(connection: Connection, scope: int, up_to: int) -> Sequence[int]:
-    return connection.scalars(select(texts.c.number).where(texts.c.scope == scope, texts.c.number <= up_to)).all()
+    return connection.scalars(
+        select(texts.c.number).where(texts.c.scope == scope, texts.c.number <= up_to)
+    ).all()
 
 
-def vectors(connection: Connection, scope: int, embedder: str, after: int, limit: int) -> Sequence[Any]:
-    return connection.execute(_VECTORS.limit(limit), {"scope": scope, "embedder": embedder, "after": after}).all()
+def vectors(
+    connection: Connection, scope: int, embedder: str, after: int, limit: int
+) -> Sequence[Any]:
+    return connection.execute(
+        _VECTORS.limit(limit), {"scope": scope, "embedder": embedder, "after": after}
+    ).all()
 
 
 def worded(connection: Connection, scope: int, after: int, limit: int) -> Sequence[Any]:
-    found = select(*texts.c["number", "text", "terms"]).where(texts.c.scope == scope, texts.c.number > after)
+    found = select(*texts.c["number", "text", "terms"]).where(
+        texts.c.scope == scope, texts.c.number > after
+    )
     return connection.execute(found.order_by(texts.c.number).limit(limit)).all()

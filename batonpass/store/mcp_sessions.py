@@ -1,4 +1,6 @@
-"""The session in which each run last called an MCP server, so that any worker can tell when that is gone."""
+"""The session in which each run last called an MCP server, so that any worker can tell when that is
+gone.
+"""
 
 import time
 
@@ -22,5 +24,11 @@ def last(connection: Connection, run: RunRef, server: str) -> tuple[str | None, 
 
 def note(connection: Connection, run: RunRef, server: str, session: str) -> None:
     require_present(connection, run.user, run.began)
-    row = {"run": run.key, "server": server, "user_id": run.user, "session": session, "at": time.time()}
+    row = {
+        "run": run.key,
+        "server": server,
+        "user_id": run.user,
+        "session": session,
+        "at": time.time(),
+    }
     upsert(connection, mcp_sessions, row)

@@ -30,15 +30,20 @@ COLUMNS: tuple[str, ...] = (
 COLUMNS += ("voice", "wish", "where", "expires", "fact")
 MAX_DEPTH = 10
 SCHEMA_FACT = "schema"
-MASK_ONLY = "no run"  # The `only_run` of a former team's sensitive value, which is kept only so that it stays masked.
+# The `only_run` of a former team's sensitive value, which is kept only so that it stays masked.
+MASK_ONLY = "no run"
 ALL_KEYS = "*"  # Among a profile's stamps, the one from when it began.
 _LATEST = ""  # And that of its last change, which workers of the previous release read.
 _CERTAIN = 1e-7  # Confidences are given to six places.
 
 _PROFILE = select(profiles).where(profiles.c.user_id == bindparam("user"))
-_OF = select(*(observations.c[name] for name in COLUMNS)).where(observations.c.user_id == bindparam("user"))
+_OF = select(*(observations.c[name] for name in COLUMNS)).where(
+    observations.c.user_id == bindparam("user")
+)
 _ALIKE = _OF.where(observations.c.spent == false())
-_CHANGE = update(observations).where(observations.c.user_id == bindparam("user"), observations.c.id == bindparam("one"))
+_CHANGE = update(observations).where(
+    observations.c.user_id == bindparam("user"), observations.c.id == bindparam("one")
+)
 
 
 def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -47,7 +52,9 @@ def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) ->
     new = [{**row, "user_id": user, "claim": _claim(row)} for row in rows]
     upsert_all(connection, observations, new, overwrite=False)
     for claim in {row["claim"] for row in new}:
-        alike = connection.execute(_ALIKE.where(observations.c.claim == claim), {"user": user}).all()
+        alike = connection.execute(
+            _ALIKE.where(observations.c.claim == claim), {"user": user}
+        ).all()
         if spent := [{"user": user, "one": id, "spent": True} for id in _spent(alike)]:
             connection.execute(_CHANGE, spent)
     before, stamp = profile(connection, user), uuid4().hex
@@ -66,7 +73,8 @@ def _claim(row: Mapping[Any, Any]) -> str:
 def _spent(alike: Sequence[Any]) -> Iterator[str]:
     """Repeats, and all that came before enough evidence to be certain.
 
-    The newest are kept, because a withdrawal, even one that arrives late, takes only what is older than itself.
+    The newest are kept, because a withdrawal, even one that arrives late, takes only what is older
+    than itself.
     """
     doubt, strongest, counted = 1.0, dict[object, float](), set[object]()
     for row in sorted(alike, key=lambda row: (row.at, row.id), reverse=True):
@@ -105,35 +113,57 @@ def with_sensitive(connection: Connection, users: list[str]) -> list[str]:
     """Those of some users who, or whose teams, have ever had a value for a sensitive key."""
     sensitive = stored_schema(connection).sensitive
     owner = profiles.c.user_id.label("owner")
-    above = select(profiles.c.user_id, owner, profiles.c.parent).where(among(connection, profiles.c.user_id, users))
+    above = select(profiles.c.user_id, owner, profiles.c.parent).where(
+        among(connection, profiles.c.user_id, users)
+    )
     chain = above.cte(recursive=True)
-    chain = chain.union_all(select(chain.c.user_id, owner, profiles.c.parent).where(owner == chain.c.parent))
+    chain = chain.union_all(
+        select(chain.c.user_id, owner, profiles.c.parent).where(owner == chain.c.parent)
+    )
     has_value = select(observations.c.id).where(
         observations.c.user_id == chain.c.owner, observations.c.key.in_(sensitive)
     )
     return list(connection.scalars(select(chain.c.user_id).where(has_value.exists()).distinct()))
 
 
-def of(connection: Connection, user: str, keys: list[str] | None = None, *, spent: bool = False) -> list[Row[Any]]:
+def of(
+    connection: Connection, user: str, keys: list[str] | None = None, *, spent: bool = False
+) -> list[Row[Any]]:
     query = _OF if spent else _OF.where(observations.c.spent == false())
     return list(
-        connection.execute(query if keys is None else query.where(observations.c.key.in_(keys)), {"user": user})
+        connection.execute(
+            query if keys is None else query.where(observations.c.key.in_(keys)), {"user": user}
+        )
     )
 
 
 def vectors(connection: Connection, user: str, key: str) -> list[Row[Any]]:
     columns = (observations.c[name] for name in ("id", "value", "embedder", "vector"))
-    return list(connection.execute(_ALIKE.with_only_columns(*columns).where(observations.c.key == key), {"user": user}))
+    return list(
+        connection.execute(
+            _ALIKE.with_only_columns(*columns).where(observations.c.key == key), {"user": user}
+        )
+    )
 
 
-def keep_vectors(connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]) -> None:
-    rows = [{"user": user, "one": id, "embedder": embedder, "vector": vector} for id, vector in vectors.items()]
+def keep_vectors(
+    connection: Connection, user: str, embedder: str, vectors: Mapping[str, bytes]
+) -> None:
+    rows = [
+        {"user": user, "one": id, "embedder": embedder, "vector": vector}
+        for id, vector in vectors.items()
+    ]
     connection.execute(_CHANGE, rows)
 
 
-def log_reads(connection: Connection, user: str, keys: Iterable[str], reader: str, run: str | None) -> None:
+def log_reads(
+    connection: Connection, user: str, keys: Iterable[str], reader: str, run: str | None
+) -> None:
     if profile(connection, user):  # Otherwise the user has just been erased.
-        rows = [{"user_id": user, "key": key, "reader": reader, "run": run, "at": time.time()} for key in keys]
+        rows = [
+            {"user_id": user, "key": key, "reader": reader, "run": run, "at": time.time()}
+            for key in keys
+        ]
         connection.execute(insert(reads), rows)
 
 

@@ -1,4 +1,6 @@
-"""Finding the thread in what formats 1 and 2 stored, which does not say which of its values are messages."""
+"""Finding the thread in what formats 1 and 2 stored, which does not say which of its values are
+messages.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,11 +30,18 @@ class OlderRun:
     @cached_property
     def _commits(self) -> dict[str, Row[Any]]:
         """By visit, oldest first."""
-        query = select(events).where(events.c.run == self.run, events.c.kind == "committed").order_by(events.c.number)
+        query = (
+            select(events)
+            .where(events.c.run == self.run, events.c.kind == "committed")
+            .order_by(events.c.number)
+        )
         return {row.details["visit"]: row for row in self.connection.execute(query)}
 
     def messages_in(self, entry: Entry) -> list[MessageRecord]:
-        theirs, ours = self.sides.paths("user", entry.state), self.sides.paths("assistant", entry.state)
+        theirs, ours = (
+            self.sides.paths("user", entry.state),
+            self.sides.paths("assistant", entry.state),
+        )
         if entry.messages or entry.call or not (theirs or ours):
             return entry.messages
         commit = self._commits.get(entry.visit)
@@ -40,24 +49,40 @@ class OlderRun:
         found = []
         if theirs:
             given = commit.details.get("message_id") if commit else None
-            found.append(MessageRecord(id=given or digest(entry.run, entry.visit), role="user", at=at, paths=theirs))
+            found.append(
+                MessageRecord(
+                    id=given or digest(entry.run, entry.visit), role="user", at=at, paths=theirs
+                )
+            )
         if ours:
             id = reply_id(entry.run, entry.visit)
-            found.append(MessageRecord(id=id, role="assistant", author=entry.state, at=at, paths=ours))
+            found.append(
+                MessageRecord(id=id, role="assistant", author=entry.state, at=at, paths=ours)
+            )
         return found
 
     def unread(self) -> list[tuple[MessageRecord, Json]]:
         """Each with its value. They have no entries until they are taken."""
         waits = set(self.sides.waits)
-        unread = [message for message in self.checkpoint.inbox if not message.said and waits.issuperset(message.fits)]
+        unread = [
+            message
+            for message in self.checkpoint.inbox
+            if not message.said and waits.issuperset(message.fits)
+        ]
         if not unread:
             return []
-        arrivals = select(events.c.id, events.c.at).where(events.c.run == self.run, events.c.kind == "message")
-        latest = self.connection.execute(arrivals.order_by(events.c.number.desc()).limit(len(unread))).all()
+        arrivals = select(events.c.id, events.c.at).where(
+            events.c.run == self.run, events.c.kind == "message"
+        )
+        latest = self.connection.execute(
+            arrivals.order_by(events.c.number.desc()).limit(len(unread))
+        ).all()
         found = []
         for message, arrival in zip(unread, reversed(latest), strict=False):
             paths = self.sides.paths("user", message.fits[0])
-            record = MessageRecord(id=message.id or arrival.id, role="user", at=arrival.at, paths=paths)
+            record = MessageRecord(
+                id=message.id or arrival.id, role="user", at=arrival.at, paths=paths
+            )
             found.append((record, blobs.load(self.connection, self.user, message.value)))
         return found
 
@@ -74,7 +99,14 @@ class OlderRun:
         found = [Entry(run=self.run, state=INPUT, visit=INPUT, output=self.checkpoint.input)]
         for visit, commit in self._commits.items():
             if visit not in later:
-                found.append(Entry(run=self.run, state=commit.state, visit=visit, output=commit.details["output"]))
+                found.append(
+                    Entry(
+                        run=self.run,
+                        state=commit.state,
+                        visit=visit,
+                        output=commit.details["output"],
+                    )
+                )
         for entry in found:
             entry.output = blobs.load(self.connection, self.user, entry.output)
         return found + recorded

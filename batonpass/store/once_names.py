@@ -1,4 +1,7 @@
-"""The names of the activities that have used `once`. The ledger keeps each business key under one of them."""
+"""The names of the activities that have used `once`.
+
+The ledger keeps each business key under one of them.
+"""
 
 from collections.abc import Collection
 
@@ -17,11 +20,14 @@ def record(connection: Connection, name: str, task_queue: str) -> None:
     facts.merge(connection, _FACT, {name: task_queue})
 
 
-def former(connection: Connection, name: str, task_queue: str, current: Collection[str]) -> list[str]:
-    """The other names that an activity may have had: those that are not among the application's `current` ones.
+def former(
+    connection: Connection, name: str, task_queue: str, current: Collection[str]
+) -> list[str]:
+    """The other names that an activity may have had: those that are not among the application's
+    `current` ones.
 
-    An old run's activity, whose own name is not current, may by now have any name. A name that another application's
-    workers are serving is theirs.
+    An old run's activity, whose own name is not current, may by now have any name. A name that
+    another application's workers are serving is theirs.
     """
     found = []
     for other, queue in sorted((facts.get(connection, _FACT) or {}).items()):

@@ -5,7 +5,19 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Double, Integer, Text, bindparam, case, func, literal, select, true, update
+from sqlalchemy import (
+    Connection,
+    Double,
+    Integer,
+    Text,
+    bindparam,
+    case,
+    func,
+    literal,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from batonpass.store.database import lock, upsert
@@ -31,9 +43,17 @@ def _noting(dialect: str) -> Any:
     )
     each = select(mirrors.c.name, *given, literal(0), literal(0), literal(0)).where(true())
     columns = ["mirror", "run", "user_id", "last", "since", "place", "due", "attempts"]
-    statement = (postgresql if dialect == "postgresql" else sqlite).insert(outbox).from_select(columns, each)
+    statement = (
+        (postgresql if dialect == "postgresql" else sqlite)
+        .insert(outbox)
+        .from_select(columns, each)
+    )
     new = statement.excluded
-    changes = {"last": new.last, "user_id": new.user_id, "since": func.coalesce(outbox.c.since, new.since)}
+    changes = {
+        "last": new.last,
+        "user_id": new.user_id,
+        "since": func.coalesce(outbox.c.since, new.since),
+    }
     return statement.on_conflict_do_update(index_elements=["mirror", "run"], set_=changes)
 
 
@@ -47,11 +67,15 @@ def register(connection: Connection, mirror: str, now: float) -> None:
 
 
 def due(connection: Connection, mirror: str, now: float, limit: int) -> Sequence[Any]:
-    waiting = select(outbox).where(outbox.c.mirror == mirror, outbox.c.since.is_not(None), outbox.c.due <= now)
+    waiting = select(outbox).where(
+        outbox.c.mirror == mirror, outbox.c.since.is_not(None), outbox.c.due <= now
+    )
     return connection.execute(waiting.order_by(outbox.c.since).limit(limit)).all()
 
 
-def claim(connection: Connection, mirror: str, now: float, until: float, limit: int) -> Sequence[Any]:
+def claim(
+    connection: Connection, mirror: str, now: float, until: float, limit: int
+) -> Sequence[Any]:
     lock(connection, "outbox", mirror)
     rows = due(connection, mirror, now, limit)
     for row in rows:
@@ -60,7 +84,9 @@ def claim(connection: Connection, mirror: str, now: float, until: float, limit: 
 
 
 def _change(connection: Connection, mirror: str, run: str, /, **columns: Any) -> None:
-    connection.execute(update(outbox).where(outbox.c.mirror == mirror, outbox.c.run == run).values(columns))
+    connection.execute(
+        update(outbox).where(outbox.c.mirror == mirror, outbox.c.run == run).values(columns)
+    )
 
 
 def hold(connection: Connection, mirror: str, run: str, until: float) -> None:
@@ -77,7 +103,12 @@ def put_off(connection: Connection, mirror: str, run: str, until: float, error: 
 
 
 def notes(connection: Connection, mirror: str, run: str) -> dict[str, Any]:
-    return connection.scalar(select(outbox.c.notes).where(outbox.c.mirror == mirror, outbox.c.run == run)) or {}
+    return (
+        connection.scalar(
+            select(outbox.c.notes).where(outbox.c.mirror == mirror, outbox.c.run == run)
+        )
+        or {}
+    )
 
 
 def keep_notes(connection: Connection, mirror: str, run: str, notes: dict[str, Any]) -> None:
@@ -91,5 +122,10 @@ def lags(connection: Connection) -> list[Lag]:
         func.coalesce(func.sum(outbox.c.last - outbox.c.place), 0),
         func.min(outbox.c.since),
     )
-    query = select(mirrors.c.name, *figures, func.max(outbox.c.error)).outerjoin_from(mirrors, outbox, behind)
-    return [Lag(*row) for row in connection.execute(query.group_by(mirrors.c.name).order_by(mirrors.c.name))]
+    query = select(mirrors.c.name, *figures, func.max(outbox.c.error)).outerjoin_from(
+        mirrors, outbox, behind
+    )
+    return [
+        Lag(*row)
+        for row in connection.execute(query.group_by(mirrors.c.name).order_by(mirrors.c.name))
+    ]

@@ -10,29 +10,49 @@ from batonpass.store import blobs, drafts, tables
 from batonpass.store.database import upsert, upsert_all
 from batonpass.store.tables import entries
 
-_THEIRS = select(entries.c.id, entries.c.parent, entries.c.entry).where(entries.c.user_id == bindparam("user"))
+_THEIRS = select(entries.c.id, entries.c.parent, entries.c.entry).where(
+    entries.c.user_id == bindparam("user")
+)
 _LAST = _THEIRS.where(entries.c.id == bindparam("last")).cte("chain", recursive=True)
-_CHAIN = select(_LAST.union_all(_THEIRS.where(entries.c.id == _LAST.c.parent, entries.c.id != bindparam("known"))))
+_CHAIN = select(
+    _LAST.union_all(
+        _THEIRS.where(entries.c.id == _LAST.c.parent, entries.c.id != bindparam("known"))
+    )
+)
 
 
 def add(connection: Connection, user: str, new: list[Entry]) -> None:
     for entry in new:
         if entry.messages and entry.messages[0].stopped:
             _keep_draft(connection, user, entry)
-    rows = [{"user_id": user, "id": e.id, "parent": e.parent, "run": e.run, "entry": e.data()} for e in new]
+    rows = [
+        {"user_id": user, "id": e.id, "parent": e.parent, "run": e.run, "entry": e.data()}
+        for e in new
+    ]
     upsert_all(connection, entries, rows, overwrite=False)
 
 
 def _keep_draft(connection: Connection, user: str, entry: Entry) -> None:
-    """The entry of a stopped reply refers to a value that is made here. A repeat finds no draft, and leaves it."""
+    """The entry of a stopped reply refers to a value that is made here.
+
+    A repeat finds no draft, and leaves it.
+    """
     text = drafts.take(connection, entry.run, entry.visit)
-    row = {"user_id": user, "digest": entry.output[REF], "value": encode(text or ""), "at": time.time()}
+    row = {
+        "user_id": user,
+        "digest": entry.output[REF],
+        "value": encode(text or ""),
+        "at": time.time(),
+    }
     upsert(connection, tables.blobs, row, overwrite=text is not None)
 
 
 def chain(connection: Connection, user: str, last: str | None, known: str = "") -> list[Entry]:
     """Oldest first, with their values loaded. It stops short of `known`, if that is among them."""
-    rows = {row.id: row for row in connection.execute(_CHAIN, {"user": user, "last": last, "known": known})}
+    rows = {
+        row.id: row
+        for row in connection.execute(_CHAIN, {"user": user, "last": last, "known": known})
+    }
     found = []
     while row := rows.get(last):
         found.append(load(connection, user, Entry.model_validate(row.entry)))
@@ -44,7 +64,9 @@ def load(connection: Connection, user: str, entry: Entry) -> Entry:
     """Puts its values in the place of their references."""
     entry.output = blobs.load(connection, user, entry.output, secrets=True)
     for name in ("arguments", "result", "reply") if entry.call else ():
-        setattr(entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True))
+        setattr(
+            entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True)
+        )
     if entry.signoff:
         entry.signoff.before = blobs.load(connection, user, entry.signoff.before, secrets=True)
     return entry

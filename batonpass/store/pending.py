@@ -21,18 +21,23 @@ class PendingDecision:
 
 
 def of(connection: Connection, ids: Collection[str]) -> dict[str, PendingDecision]:
-    rows = connection.execute(select(pending_decisions).where(among(connection, pending_decisions.c.review, ids)))
+    rows = connection.execute(
+        select(pending_decisions).where(among(connection, pending_decisions.c.review, ids))
+    )
     return {row.review: PendingDecision(**row._asdict()) for row in rows}
 
 
-def add(connection: Connection, review: str, user: str, payload: dict[str, Json]) -> tuple[PendingDecision, bool]:
+def add(
+    connection: Connection, review: str, user: str, payload: dict[str, Json]
+) -> tuple[PendingDecision, bool]:
     """Returns the review's decision, and whether that is this one."""
     lock(connection, "user", user, shared=True)
     lock(connection, "decision", review)
     if (first := of(connection, [review]).get(review)) and first.refusal is None:
         return first, False
     new = PendingDecision(review, user, payload, time.time())
-    if connection.scalar(select(reviews.c.id).where(reviews.c.id == review)):  # Or its user has just been erased.
+    # Or its user has just been erased.
+    if connection.scalar(select(reviews.c.id).where(reviews.c.id == review)):
         upsert(connection, pending_decisions, vars(new))
     return new, True
 
@@ -49,9 +54,17 @@ def refuse(connection: Connection, decision: PendingDecision, reason: str) -> No
 
 def undelivered(connection: Connection, task_queue: str) -> list[tuple[str, PendingDecision]]:
     """Each with its run's key. Those of reviews that have closed are dropped."""
-    is_open = select(reviews.c.id).where(reviews.c.id == pending_decisions.c.review, reviews.c.open).exists()
+    is_open = (
+        select(reviews.c.id)
+        .where(reviews.c.id == pending_decisions.c.review, reviews.c.open)
+        .exists()
+    )
     connection.execute(delete(pending_decisions).where(~is_open))
-    query = select(reviews.c.run, pending_decisions).join(reviews, reviews.c.id == pending_decisions.c.review)
+    query = select(reviews.c.run, pending_decisions).join(
+        reviews, reviews.c.id == pending_decisions.c.review
+    )
     query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.task_queue == task_queue)
-    rows = connection.execute(query.where(pending_decisions.c.refusal.is_(None)).order_by(pending_decisions.c.at))
+    rows = connection.execute(
+        query.where(pending_decisions.c.refusal.is_(None)).order_by(pending_decisions.c.at)
+    )
     return [(run, PendingDecision(*columns)) for run, *columns in rows]

@@ -1,7 +1,7 @@
 """What an agent's activity has done with its inline tools, and Temporal does not have yet.
 
-The activity saves it before each further step. So followers see the calls as they are made, and the workflow can take
-them in if the activity is lost or its reply is stopped.
+The activity saves it before each further step. So followers see the calls as they are made, and the
+workflow can take them in if the activity is lost or its reply is stopped.
 """
 
 from typing import NamedTuple
@@ -34,13 +34,19 @@ class Saved(Record):
 
 
 _OF_RUN = progress.c.run == bindparam("key_run")
-_ONE = _OF_RUN, progress.c.execution == bindparam("key_execution"), progress.c.id == bindparam("key_id")
+_ONE = (
+    _OF_RUN,
+    progress.c.execution == bindparam("key_execution"),
+    progress.c.id == bindparam("key_id"),
+)
 _READ = select(progress.c.saved).where(*_ONE)
 _ADD = insert(progress)
 _REPLACE = update(progress).where(*_ONE, ~progress.c.taken)
 _UNDER_WAY = select(progress.c.saved).where(_OF_RUN, ~progress.c.taken).order_by(progress.c.id)
 _IS_SPENT = progress.c.id.in_(bindparam("spent", expanding=True))
-_DROP = delete(progress).where(_OF_RUN, _IS_SPENT | (progress.c.execution != bindparam("key_execution")))
+_DROP = delete(progress).where(
+    _OF_RUN, _IS_SPENT | (progress.c.execution != bindparam("key_execution"))
+)
 _DROP_ALL = delete(progress).where(_OF_RUN)
 
 
@@ -52,7 +58,9 @@ def begin(connection: Connection, key: ProgressKey, user: str, saved: Saved) -> 
     """False if the workflow has taken it already. The caller holds the run's lock."""
     if connection.execute(_READ, _where(key)).first():
         return False
-    connection.execute(_ADD, key._asdict() | {"user_id": user, "taken": False, "saved": saved.data()})
+    connection.execute(
+        _ADD, key._asdict() | {"user_id": user, "taken": False, "saved": saved.data()}
+    )
     return True
 
 
@@ -68,7 +76,9 @@ def take(connection: Connection, key: ProgressKey, run: RunRef) -> list[Done]:
     if erasures.erased_since(connection, run.user, run.began):
         return []
     saved = connection.scalar(_READ, _where(key)) or {}
-    upsert(connection, progress, key._asdict() | {"user_id": run.user, "taken": True, "saved": saved})
+    upsert(
+        connection, progress, key._asdict() | {"user_id": run.user, "taken": True, "saved": saved}
+    )
     return Saved(**saved).done
 
 
@@ -79,7 +89,9 @@ def under_way(connection: Connection, run: str) -> list[Saved]:
 def beyond(connection: Connection, checkpoint: Checkpoint) -> list[list[Done]]:
     """For a run that is lost: the progress of each agent that its last checkpoint lacks."""
     found = {}
-    for stored in connection.scalars(select(progress.c.saved).where(_OF_RUN), {"key_run": checkpoint.key}):
+    for stored in connection.scalars(
+        select(progress.c.saved).where(_OF_RUN), {"key_run": checkpoint.key}
+    ):
         saved = Saved(**stored)
         agent = checkpoint.active.get(saved.visit)
         if agent and agent.phase == "work" and agent.agent.turns == saved.turns:
@@ -92,5 +104,9 @@ def drop_spent(connection: Connection, commit: Commit) -> None:
     if commit.result:
         connection.execute(_DROP_ALL, {"key_run": commit.run.key})
     elif commit.spent_progress or commit.plan:
-        given = {"key_run": commit.run.key, "key_execution": commit.execution, "spent": commit.spent_progress}
+        given = {
+            "key_run": commit.run.key,
+            "key_execution": commit.execution,
+            "spent": commit.spent_progress,
+        }
         connection.execute(_DROP, given)

@@ -15,7 +15,13 @@ from batonpass.store.tables import prompts
 
 def add(connection: Connection, run: RunRef, exchange: Exchange) -> None:
     if not erased_since(connection, run.user, run.began):
-        row = {"run": run.key, "id": uuid4().hex, "user_id": run.user, "at": time.time(), "exchange": exchange.data()}
+        row = {
+            "run": run.key,
+            "id": uuid4().hex,
+            "user_id": run.user,
+            "at": time.time(),
+            "exchange": exchange.data(),
+        }
         connection.execute(insert(prompts), row)
 
 
@@ -23,7 +29,9 @@ def count(connection: Connection, run: str) -> int:
     return connection.scalar(select(func.count()).where(prompts.c.run == run)) or 0
 
 
-def of(connection: Connection, run: RunInfo, offset: int = 0, limit: int | None = None) -> list[Exchange]:
+def of(
+    connection: Connection, run: RunInfo, offset: int = 0, limit: int | None = None
+) -> list[Exchange]:
     """Oldest first."""
     if not count(connection, run.key):
         require_unpruned(connection, run)
@@ -31,5 +39,12 @@ def of(connection: Connection, run: RunInfo, offset: int = 0, limit: int | None 
             f"No prompts were kept for {run.id!r}. Workers keep them under `batonpass up --reload`, "
             f"or with BATONPASS_KEEP_PROMPTS=true."
         )
-    query = select(prompts.c.exchange).where(prompts.c.run == run.key).order_by(prompts.c.at, prompts.c.id)
-    return [Exchange.model_validate(kept) for kept in connection.scalars(query.offset(offset).limit(limit))]
+    query = (
+        select(prompts.c.exchange)
+        .where(prompts.c.run == run.key)
+        .order_by(prompts.c.at, prompts.c.id)
+    )
+    return [
+        Exchange.model_validate(kept)
+        for kept in connection.scalars(query.offset(offset).limit(limit))
+    ]

@@ -105,13 +105,20 @@ class StartRecord(NamedTuple):
     refused: str | None = None  # Its key, if its input was wrong.
 
 
-_RUNS = select(*(runs.c[name] for name in RunInfo.model_fields if name != "user"), runs.c.user_id.label("user"))
+_RUNS = select(
+    *(runs.c[name] for name in RunInfo.model_fields if name != "user"), runs.c.user_id.label("user")
+)
 
 
 def find_run(connection: Connection, name: str) -> RunInfo | None:
     """By key, or else the latest with that workflow id."""
     row = connection.execute(_RUNS.where(runs.c.key == name)).first()
-    row = row or connection.execute(_RUNS.where(runs.c.id == name).order_by(runs.c.started_at.desc())).first()
+    row = (
+        row
+        or connection.execute(
+            _RUNS.where(runs.c.id == name).order_by(runs.c.started_at.desc())
+        ).first()
+    )
     return RunInfo.model_validate(row) if row else None
 
 
@@ -131,7 +138,9 @@ def is_pruned(connection: Connection, run: RunInfo) -> bool:
 
 def require_unpruned(connection: Connection, run: RunInfo) -> None:
     if is_pruned(connection, run):
-        raise NotFoundError(f"The run {run.id!r} has been pruned: its steps, outputs and prompts are gone.")
+        raise NotFoundError(
+            f"The run {run.id!r} has been pruned: its steps, outputs and prompts are gone."
+        )
 
 
 def started_with(connection: Connection, id: str) -> StartRecord | None:
@@ -160,24 +169,32 @@ def list_runs(
 def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[Any]:
     for name, value in equal.items():
         if value is not None:
-            query = query.where(table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value)
+            query = query.where(
+                table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value
+            )
     return query
 
 
 def stored_run(connection: Connection, key: str) -> StoredRun:
-    query = select(*runs.c["task_queue", "executions", "position", "events", "unread_input"]).where(runs.c.key == key)
+    query = select(*runs.c["task_queue", "executions", "position", "events", "unread_input"]).where(
+        runs.c.key == key
+    )
     plan, checkpoint = plan_of(connection, key), checkpoints.latest(connection, key)
     return StoredRun(**connection.execute(query).one()._asdict(), plan=plan, checkpoint=checkpoint)
 
 
 def plan_of(connection: Connection, key: str) -> Plan:
-    stored = connection.scalar(select(plans.c.plan).join(runs, plans.c.digest == runs.c.plan).where(runs.c.key == key))
+    stored = connection.scalar(
+        select(plans.c.plan).join(runs, plans.c.digest == runs.c.plan).where(runs.c.key == key)
+    )
     return Plan.model_validate(stored) if stored else NO_PLAN
 
 
 def plan_after(connection: Connection, key: str, event: int) -> Plan:
     """The one that a run had after so many events, which an upgrade may since have replaced."""
-    upgrades = select(events.c.details).where(events.c.run == key, events.c.kind == "upgraded", events.c.number > event)
+    upgrades = select(events.c.details).where(
+        events.c.run == key, events.c.kind == "upgraded", events.c.number > event
+    )
     upgrade = connection.scalar(upgrades.order_by(events.c.number).limit(1))
     return get_plan(connection, upgrade["was"]) if upgrade else plan_of(connection, key)
 
@@ -202,9 +219,15 @@ def get_result(connection: Connection, run: RunInfo) -> Result:
 def list_events(
     connection: Connection, /, run: RunInfo, after: int = 0, until: int | None = None, **equal: Any
 ) -> list[Event]:
-    query = select(events).where(events.c.run == run.key, events.c.number > after).order_by(events.c.number)
+    query = (
+        select(events)
+        .where(events.c.run == run.key, events.c.number > after)
+        .order_by(events.c.number)
+    )
     query = query if until is None else query.where(events.c.number <= until)
-    found = [Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))]
+    found = [
+        Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))
+    ]
     for event in found:
         for name in event.details.keys() & {"output", "edit"}:
             event.details[name] = blobs.load(connection, run.user, event.details[name])
@@ -214,10 +237,15 @@ def list_events(
 def list_reviews(
     connection: Connection, /, *, limit: int | None = None, whole: bool = True, **equal: Any
 ) -> list[ReviewInfo]:
-    """Oldest first. Keywords filter as in `list_runs`. Unless `whole`, large outputs stay references."""
+    """Oldest first.
+
+    Keywords filter as in `list_runs`. Unless `whole`, large outputs stay references.
+    """
     query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline, runs.c.parent)
     query = query.join(runs, runs.c.key == reviews.c.run)
-    rows = connection.execute(_filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)).all()
+    rows = connection.execute(
+        _filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)
+    ).all()
     return [
         ReviewInfo.model_validate(
             {
@@ -241,7 +269,11 @@ def with_unread(connection: Connection, found: list[ReviewInfo]) -> list[ReviewI
 
     def completed(review: ReviewInfo) -> ReviewInfo:
         thread = around[review.run_key]
-        return review.model_copy(update={"unread": thread.unread_by(review.id)}) if thread and review.open else review
+        return (
+            review.model_copy(update={"unread": thread.unread_by(review.id)})
+            if thread and review.open
+            else review
+        )
 
     return list(map(completed, found))
 

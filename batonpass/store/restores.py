@@ -1,6 +1,8 @@
-"""Noticing that the database was restored from an earlier copy, whose ledger lacks the effects since then.
+"""Noticing that the database was restored from an earlier copy, whose ledger lacks the effects
+since then.
 
-A run that began before that was noticed may have gone further than the database says, so its effects are in doubt.
+A run that began before that was noticed may have gone further than the database says, so its
+effects are in doubt.
 """
 
 import time
@@ -31,7 +33,10 @@ def notice(connection: Connection, began: float) -> None:
 
 
 def resume(connection: Connection) -> None:
-    """Notes when work first began again on a marked copy. The original may have been at work until then."""
+    """Notes when work first began again on a marked copy.
+
+    The original may have been at work until then.
+    """
     marked = facts.get(connection, _FACT)
     if marked is not None and (facts.get(connection, _RESUMED_FACT) or 0) < marked:
         facts.put(connection, _RESUMED_FACT, time.time())

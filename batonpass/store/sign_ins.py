@@ -1,4 +1,7 @@
-"""Sign-ins that have gone to the identity provider. Each comes back once, and only to the browser that began it."""
+"""Sign-ins that have gone to the identity provider.
+
+Each comes back once, and only to the browser that began it.
+"""
 
 import time
 
@@ -13,7 +16,11 @@ _SECONDS = 15 * 60
 def begin(connection: Connection, state: str, cookie: str, details: dict[str, str]) -> None:
     now = time.time()
     connection.execute(delete(sign_ins).where(sign_ins.c.expires < now))
-    connection.execute(insert(sign_ins).values(digest=digest(state, cookie), details=details, expires=now + _SECONDS))
+    connection.execute(
+        insert(sign_ins).values(
+            digest=digest(state, cookie), details=details, expires=now + _SECONDS
+        )
+    )
 
 
 def take(connection: Connection, state: str, cookie: str) -> dict[str, str] | None:

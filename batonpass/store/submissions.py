@@ -1,4 +1,6 @@
-"""Messages as they were posted over HTTP, by which a repeat is told from another message under the same id."""
+"""Messages as they were posted over HTTP, by which a repeat is told from another message under the
+same id.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -35,7 +37,9 @@ def add(connection: Connection, submission: Submission, authorised: float) -> bo
 
 def ids_in(connection: Connection, run: str) -> Sequence[str]:
     """Any other message may be somebody else's, such as a payment's callback."""
-    return connection.scalars(select(submissions.c.id).where(submissions.c.run == run).order_by("id")).all()
+    return connection.scalars(
+        select(submissions.c.id).where(submissions.c.run == run).order_by("id")
+    ).all()
 
 
 def trials_of(connection: Connection, user: str) -> set[str]:
@@ -46,7 +50,11 @@ def trials_of(connection: Connection, user: str) -> set[str]:
 
 def thread_names(connection: Connection, runs: Collection[str]) -> dict[str, str]:
     """By workflow id."""
-    named = select(submissions.c.run, submissions.c.thread).where(submissions.c.run.in_(runs)).distinct()
+    named = (
+        select(submissions.c.run, submissions.c.thread)
+        .where(submissions.c.run.in_(runs))
+        .distinct()
+    )
     return {row.run: row.thread for row in connection.execute(named)}
 
 

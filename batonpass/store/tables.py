@@ -22,7 +22,9 @@ PREFIX = "batonpass_"
 AMOUNTS = ("cost", "input_tokens", "output_tokens", "requests", "unpriced")
 UNCOUNTED = "events > coalesce(counted, 0)"
 _BY_COLUMNS = "%(table_name)s_%(column_0_N_name)s"
-metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk", "ix": _BY_COLUMNS, "uq": _BY_COLUMNS})
+metadata = MetaData(
+    naming_convention={"pk": "%(table_name)s_pk", "ix": _BY_COLUMNS, "uq": _BY_COLUMNS}
+)
 
 
 def _table(name: str, *parts: Any, **options: Any) -> Table:
@@ -72,18 +74,34 @@ runs = _table(
     Column("parent_key", Text, index=True),
     Column("parent_visit", Text),
     Column("opening", Text),  # The id of the chat message that its input holds.
-    Column("cancelled_at", Double),  # When a cancel was asked for, which its workflow may not have heard yet.
+    # When a cancel was asked for, which its workflow may not have heard yet.
+    Column("cancelled_at", Double),
     Column("audience", Text),  # See `store.audiences`.
     Column("has_fixed_audience", Boolean),
     Column("teams", Text),  # See `store.teams`.
     Column("counted", Integer),  # See `store.spending`.
-    Index("batonpass_runs_uncounted", "key", sqlite_where=text(UNCOUNTED), postgresql_where=text(UNCOUNTED)),
+    Index(
+        "batonpass_runs_uncounted",
+        "key",
+        sqlite_where=text(UNCOUNTED),
+        postgresql_where=text(UNCOUNTED),
+    ),
     Index(None, "status", "started_at"),
     Index(None, "audience", "user_id"),
     Index("batonpass_runs_access", "user_id", "audience", "teams", "key", "started_at"),
     Index(
         "batonpass_runs_threads",
-        *("plan", "updated_at", "events", "rehearsal", "parent", "audience", "teams", "user_id", "key"),
+        *(
+            "plan",
+            "updated_at",
+            "events",
+            "rehearsal",
+            "parent",
+            "audience",
+            "teams",
+            "user_id",
+            "key",
+        ),
     ),
     Index(
         "batonpass_runs_listing",
@@ -107,7 +125,8 @@ spending = _table(
     sqlite_with_rowid=False,
 )
 
-audiences = _table("audiences", _key("member"), _key("audience"))  # Each group of each audience that a run has had.
+# Each group of each audience that a run has had.
+audiences = _table("audiences", _key("member"), _key("audience"))
 
 events = _table(
     "events",
@@ -190,7 +209,8 @@ drafts = _table(
     _required("text"),
 )
 
-# What an agent's activity has done with inline tools, until a commit takes that in. `taken` tells it to do no more.
+# What an agent's activity has done with inline tools, until a commit takes that in. `taken` tells
+# it to do no more.
 progress = _table(
     "progress",
     _key("run"),
@@ -211,7 +231,8 @@ feedback = _table(
     _required("at", Double),
 )
 
-# Each message that was posted to a thread over HTTP. `run` is a workflow id, and `thread` the poster's name for it.
+# Each message that was posted to a thread over HTTP. `run` is a workflow id, and `thread` the
+# poster's name for it.
 submissions = _table(
     "submissions",
     _key("run"),
@@ -242,7 +263,9 @@ mcp_sessions = _table(
     _required("at", Double),
 )
 
-blobs = _table("blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double))
+blobs = _table(
+    "blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double)
+)
 
 effects = _table(
     "effects",
@@ -259,7 +282,8 @@ effects = _table(
     Column("teams", Text),  # Of its run, if it has a business key.
 )
 
-# Which visit made which effect. See `store.calls`. It has only digests, and so outlives an erased user.
+# Which visit made which effect. See `store.calls`. It has only digests, and so outlives an erased
+# user.
 calls = _table(
     "calls",
     _key("run"),
@@ -270,8 +294,10 @@ calls = _table(
     Column("branch", Integer),
     _required("key"),
     _required("effect"),  # Its row in `effects`. That has another key in each round.
-    Column("replaces", Text),  # The key of an effect that a person was warned of, before this one was made.
-    Column("tried_again", Boolean),  # Its outcome was unknown, and a later visit made the same call.
+    # The key of an effect that a person was warned of, before this one was made.
+    Column("replaces", Text),
+    # Its outcome was unknown, and a later visit made the same call.
+    Column("tried_again", Boolean),
 )
 
 carriers = _table(
@@ -300,7 +326,9 @@ services = _table(
     Column("trouble_since", Double),  # and since when.
 )
 
-slots = _table("slots", _key("id"), _required("provider", index=True), _required("held_until", Double))
+slots = _table(
+    "slots", _key("id"), _required("provider", index=True), _required("held_until", Double)
+)
 
 erasures = _table("erasures", _key("user_digest"), _required("at", Double, index=True))
 
@@ -326,7 +354,8 @@ observations = _table(
     Column("expires", Double),
     Column("fact", Text),
     Column("claim", Text),  # The same for observations that differ only in their evidence and time.
-    Column("spent", Boolean, nullable=False, server_default=false()),  # Newer ones say all that it does.
+    # Newer ones say all that it does.
+    Column("spent", Boolean, nullable=False, server_default=false()),
     Index(None, "user_id", "spent", "key"),
     Index(None, "user_id", "spent", "claim"),
 )
@@ -349,7 +378,8 @@ reads = _table(
     _required("at", Double),
 )
 
-purges = _table("purges", _key("execution"), _required("at", Double))  # Histories that Temporal must delete.
+# Histories that Temporal must delete.
+purges = _table("purges", _key("execution"), _required("at", Double))
 
 episodes = _table(
     "episodes",
@@ -414,12 +444,14 @@ texts = _table(
 
 postings = _table(
     "postings",
-    _key("term", BigInteger),  # The scope in the high half, and a hash of the word's stem in the low.
+    # The scope in the high half, and a hash of the word's stem in the low.
+    _key("term", BigInteger),
     _key("number", BigInteger),
     sqlite_with_rowid=False,
 )
 
-removals = _table("removals", _key("scope", BigInteger), _key("number", BigInteger))  # Still to leave the index.
+# Still to leave the index.
+removals = _table("removals", _key("scope", BigInteger), _key("number", BigInteger))
 
 documents = _table(
     "documents",
@@ -431,7 +463,13 @@ documents = _table(
     _required("at", Double),
 )
 
-files = _table("files", _key("user_id"), _key("digest"), _required("content", LargeBinary), _required("at", Double))
+files = _table(
+    "files",
+    _key("user_id"),
+    _key("digest"),
+    _required("content", LargeBinary),
+    _required("at", Double),
+)
 
 gates = _table(
     "gates",
@@ -494,11 +532,15 @@ accounts = _table(
     _required("sensitive", Boolean),
     Column("password", Text),
     Column("team", Text),
-    Column("subject", Text, index=True),  # A digest of its issuer and its id there, if it signs in through OIDC.
+    # A digest of its issuer and its id there, if it signs in through OIDC.
+    Column("subject", Text, index=True),
 )
 
-# Sign-ins that have gone to the identity provider, by a digest of their state and their browser's cookie.
-sign_ins = _table("sign_ins", _key("digest"), _required("details", JSON), _required("expires", Double))
+# Sign-ins that have gone to the identity provider, by a digest of their state and their browser's
+# cookie.
+sign_ins = _table(
+    "sign_ins", _key("digest"), _required("details", JSON), _required("expires", Double)
+)
 
 # Who did what. It holds no content, and an erasure empties what could name the user.
 actions = _table(
@@ -517,7 +559,11 @@ actions = _table(
 
 # Sessions and one-time links, by a digest of their token.
 sessions = _table(
-    "sessions", _key("digest"), _required("account", index=True), _required("kind"), _required("expires", Double)
+    "sessions",
+    _key("digest"),
+    _required("account", index=True),
+    _required("kind"),
+    _required("expires", Double),
 )
 
 tokens = _table(
@@ -525,14 +571,17 @@ tokens = _table(
     _key("digest"),
     _required("account", index=True),
     _required("at", Double),
-    Column("issuer", Text),  # With the rest, only for an end user's token: the service's, which made it.
+    # With the rest, only for an end user's token: the service's, which made it.
+    Column("issuer", Text),
     Column("user_id", Text, index=True),
     Column("pipeline", Text),
     Column("input", JSON),
     Column("expires", Double, index=True),
 )
 
-logins = _table("logins", _key("digest"), _required("attempts", Integer), _required("since", Double))
+logins = _table(
+    "logins", _key("digest"), _required("attempts", Integer), _required("since", Double)
+)
 
 letters = _table(
     "letters",
@@ -560,7 +609,8 @@ suppressed = _table(
     _key("digest"),
     Column("sure", Boolean, nullable=False, server_default=false()),
     Column("at", Double),
-    Column("replies", JSON),  # For each message that they have sent since, the run that may answer it.
+    # For each message that they have sent since, the run that may answer it.
+    Column("replies", JSON),
 )
 
 # Each mail that made an entry of `suppressed` unsure. Unlike the entry, it is erased with its user.
@@ -580,5 +630,9 @@ holds = _table(
 
 # The runs that stopped at an entry of `suppressed`, to be retried when it changes.
 held_letters = _table(
-    "held_letters", _key("entry"), _key("run"), _required("user_id", index=True), _required("was_sure", Boolean)
+    "held_letters",
+    _key("entry"),
+    _key("run"),
+    _required("user_id", index=True),
+    _required("was_sure", Boolean),
 )

@@ -1,6 +1,7 @@
 """Teams: users that others are linked under, or that an account is kept to.
 
-A run stores its user's teams when it starts, as digests with spaces between, so that they outlive a team's erasure.
+A run stores its user's teams when it starts, as digests with spaces between, so that they outlive a
+team's erasure.
 """
 
 from typing import Any
@@ -52,7 +53,10 @@ def has_left(connection: Connection, user: str, run: str) -> bool:
 
 
 def sharing_with(connection: Connection, user: str, run: str | None) -> list[str]:
-    """The teams whose documents are searched for a user. A run of their last team gets none of their new one's."""
+    """The teams whose documents are searched for a user.
+
+    A run of their last team gets none of their new one's.
+    """
     names = lineage(connection, user)
     if run and has_left(connection, user, run):
         return [name for name in names if digest(name) in marks(of_run(connection, run))]
@@ -68,7 +72,9 @@ def those_in(team: str, users: Select[Any]) -> Select[Any]:
     """Those of a few users who are in a team. It climbs from them, since a team may be large."""
     named = users.subquery().c[0]
     climbed = select(named.label("user_id"), named.label("above")).cte(recursive=True)
-    climbed = climbed.union(select(climbed.c.user_id, profiles.c.parent).where(profiles.c.user_id == climbed.c.above))
+    climbed = climbed.union(
+        select(climbed.c.user_id, profiles.c.parent).where(profiles.c.user_id == climbed.c.above)
+    )
     return select(climbed.c.user_id).where(climbed.c.above == team)
 
 

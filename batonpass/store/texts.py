@@ -8,7 +8,17 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from batonpass.protocol.values import MAX_NAME, digest
 from batonpass.store import teams
@@ -23,7 +33,9 @@ _CHANGE = update(scopes).where(scopes.c.id == bindparam("scope"))
 _LAST_IN_THREAD = select(func.max(texts.c.position)).where(
     texts.c.scope == bindparam("scope"), texts.c.thread == bindparam("thread")
 )
-_POSTING = delete(postings).where(postings.c.term == bindparam("t"), postings.c.number == bindparam("n"))
+_POSTING = delete(postings).where(
+    postings.c.term == bindparam("t"), postings.c.number == bindparam("n")
+)
 _SLICE = 5000  # Of a list of values in one statement.
 
 
@@ -43,7 +55,10 @@ class Text:
 
 
 def shared_by(team: str) -> str:
-    """The owner of the documents that a team shares with its members. It is too long to be any user's name."""
+    """The owner of the documents that a team shares with its members.
+
+    It is too long to be any user's name.
+    """
     return digest(team).rjust(MAX_NAME + 1, "-")
 
 
@@ -52,7 +67,9 @@ def scope_of(connection: Connection, user: str) -> Row[Any] | None:
 
 
 def locked_scope(connection: Connection, user: str) -> Row[Any] | None:
-    """Under this lock numbers are given out in the order of commit, so the index can follow them by a mark."""
+    """Under this lock numbers are given out in the order of commit, so the index can follow them by
+    a mark.
+    """
     lock(connection, "scope", user)
     return scope_of(connection, user)
 
@@ -66,12 +83,16 @@ def put(connection: Connection, user: str, embedder: str, new: Sequence[Text]) -
     if (scope := locked_scope(connection, user)) is None:
         empty = dict.fromkeys(("size", "length", "last", "indexed"), 0)
         connection.execute(
-            insert(scopes), empty | {"user_id": user, "stamp": uuid4().hex, "embedder": "", "speakers": []}
+            insert(scopes),
+            empty | {"user_id": user, "stamp": uuid4().hex, "embedder": "", "speakers": []},
         )
     places: dict[tuple[str, str], int] = {}
     for start in range(0, len(new) if scope else 0, _SLICE):
         names = [text.name for text in new[start : start + _SLICE]]
-        places |= {(row.name, row.thread): row.position for row in remove(connection, user, texts.c.name.in_(names))}
+        places |= {
+            (row.name, row.thread): row.position
+            for row in remove(connection, user, texts.c.name.in_(names))
+        }
     scope = scope_of(connection, user)
     assert scope is not None
     ends = {
@@ -82,7 +103,10 @@ def put(connection: Connection, user: str, embedder: str, new: Sequence[Text]) -
     for number, text in enumerate(new, scope.last + 1):
         position = places.get((text.name, text.thread), ends[text.thread] + 1)
         ends[text.thread] = max(ends[text.thread], position)
-        rows.append(vars(text) | {"scope": scope.id, "number": number, "user_id": user, "position": position})
+        rows.append(
+            vars(text)
+            | {"scope": scope.id, "number": number, "user_id": user, "position": position}
+        )
         rows[-1]["embedder"] = embedder
         posted += [{"term": term, "number": number} for term in _terms(scope.id, text.terms)]
     connection.execute(insert(texts), rows)
@@ -103,31 +127,51 @@ def remove(connection: Connection, user: str, *conditions: ColumnElement[bool]) 
     if (scope := locked_scope(connection, user)) is None:
         return []
     kept = (texts.c[name] for name in ("number", "name", "thread", "position", "terms"))
-    gone = list(connection.execute(delete(texts).where(texts.c.scope == scope.id, *conditions).returning(*kept)))
-    if posted := [{"t": term, "n": row.number} for row in gone for term in _terms(scope.id, row.terms)]:
+    gone = list(
+        connection.execute(
+            delete(texts).where(texts.c.scope == scope.id, *conditions).returning(*kept)
+        )
+    )
+    if posted := [
+        {"t": term, "n": row.number} for row in gone for term in _terms(scope.id, row.terms)
+    ]:
         connection.execute(_POSTING, posted)
     if gone:
-        if indexed := [{"scope": scope.id, "number": row.number} for row in gone if scope.collection]:
+        if indexed := [
+            {"scope": scope.id, "number": row.number} for row in gone if scope.collection
+        ]:
             connection.execute(insert(removals), indexed)
         length = scope.length - sum(len(row.terms) // 4 for row in gone)
         connection.execute(
-            _CHANGE, {"scope": scope.id, "size": scope.size - len(gone), "length": length, "stamp": uuid4().hex}
+            _CHANGE,
+            {
+                "scope": scope.id,
+                "size": scope.size - len(gone),
+                "length": length,
+                "stamp": uuid4().hex,
+            },
         )
     return gone
 
 
-def replace_terms(connection: Connection, user: str, scope_id: int, new: Mapping[int, bytes]) -> None:
+def replace_terms(
+    connection: Connection, user: str, scope_id: int, new: Mapping[int, bytes]
+) -> None:
     """Of those among some texts that are still there."""
     if (scope := locked_scope(connection, user)) is None or scope.id != scope_id:
         return
     mine, length = texts.c.scope == scope.id, scope.length
-    for row in connection.execute(select(texts.c.number, texts.c.terms).where(mine, texts.c.number.in_(new))).all():
+    for row in connection.execute(
+        select(texts.c.number, texts.c.terms).where(mine, texts.c.number.in_(new))
+    ).all():
         was, now = set(_terms(scope.id, row.terms)), set(_terms(scope.id, new[row.number]))
         if gone := [{"t": term, "n": row.number} for term in was - now]:
             connection.execute(_POSTING, gone)
         if added := [{"term": term, "number": row.number} for term in now - was]:
             connection.execute(insert(postings), added)
-        connection.execute(update(texts).where(mine, texts.c.number == row.number).values(terms=new[row.number]))
+        connection.execute(
+            update(texts).where(mine, texts.c.number == row.number).values(terms=new[row.number])
+        )
         length += (len(new[row.number]) - len(row.terms)) // 4
     connection.execute(_CHANGE, {"scope": scope.id, "length": length})
 
@@ -146,12 +190,18 @@ def owners_for(connection: Connection, user: str, run: str | None = None) -> lis
     return [user, *map(shared_by, teams.sharing_with(connection, user, run)), TEAM]
 
 
-def present(connection: Connection, user: str, names: Sequence[str], closed: Collection[str] = ()) -> dict[str, str]:
-    """Those of some texts that a user can still be shown, by name, unless they come from a `closed` run."""
+def present(
+    connection: Connection, user: str, names: Sequence[str], closed: Collection[str] = ()
+) -> dict[str, str]:
+    """Those of some texts that a user can still be shown, by name, unless they come from a `closed`
+    run.
+    """
     if not names:
         return {}
     mine = select(scopes.c.id).where(scopes.c.user_id.in_(owners_for(connection, user)))
-    found = select(*texts.c["name", "text", "kind", "run"]).where(texts.c.scope.in_(mine), texts.c.name.in_(names))
+    found = select(*texts.c["name", "text", "kind", "run"]).where(
+        texts.c.scope.in_(mine), texts.c.name.in_(names)
+    )
     found = found.where(texts.c.expires.is_(None) | (texts.c.expires > time.time()))
     by_name = defaultdict[str, list[str]](list)  # Two owners may each have a document of one name.
     for row in connection.execute(found.order_by(texts.c.scope)):

@@ -53,7 +53,9 @@ class ThreadMessage(BaseModel):
         feedback = self.feedback
         if feedback and feedback.note:
             feedback = Feedback(good=feedback.good, note=mask(feedback.note))
-        return self.model_copy(update={"text": mask(self.text), "files": files, "feedback": feedback})
+        return self.model_copy(
+            update={"text": mask(self.text), "files": files, "feedback": feedback}
+        )
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,10 @@ class Thread:
     plan: Plan | None = None
     checkpoint: Checkpoint | None = None
     items: list[ThreadMessage | ThreadCall] = field(default_factory=list)
-    turns: dict[str, str] = field(default_factory=dict)  # For each item, the user's message that was taken before it.
-    taken: list[str] = field(default_factory=list)  # The ids of the user's messages that are no longer unread.
+    # For each item, the user's message that was taken before it.
+    turns: dict[str, str] = field(default_factory=dict)
+    # The ids of the user's messages that are no longer unread.
+    taken: list[str] = field(default_factory=list)
     refused: set[str] = field(default_factory=set)
     opening: str | None = None  # As in `note_opening`.
     _last: str = ""
@@ -122,7 +126,11 @@ class Thread:
     @property
     def unread(self) -> list[ThreadMessage]:
         taken = set(self.taken)
-        return [message for message in self.messages if message.role == "user" and message.id not in taken]
+        return [
+            message
+            for message in self.messages
+            if message.role == "user" and message.id not in taken
+        ]
 
     def until(self, at: float) -> "Thread":
         """With only the messages that it had at some time."""
@@ -136,14 +144,22 @@ class Thread:
         return any(message.id == id and message.role == "user" for message in self.messages)
 
     def unread_by(self, review: str) -> list[ThreadMessage]:
-        """Beside a waiting call the chat goes on, so all that came after it counts, answered or not."""
+        """Beside a waiting call the chat goes on, so all that came after it counts, answered or
+        not.
+        """
         visits = self.checkpoint.active.values() if self.checkpoint else ()
-        call = next((visit.waiting for visit in visits if visit.review and visit.review.id == review), None)
+        call = next(
+            (visit.waiting for visit in visits if visit.review and visit.review.id == review), None
+        )
         if call is None:
             return self.unread
         theirs = [message for message in self.messages if message.role == "user"]
         opening = 1 if self.sides.paths("user", INPUT) else 0
-        return theirs[next((place for place, said in enumerate(theirs, 1) if said.id == call.after), opening) :]
+        return theirs[
+            next(
+                (place for place, said in enumerate(theirs, 1) if said.id == call.after), opening
+            ) :
+        ]
 
     @property
     def sides(self) -> Sides:
@@ -204,11 +220,14 @@ class Thread:
     def _add_call(self, entry: Entry) -> None:
         call = entry.call
         assert call is not None
-        if call.answered or (not call.id and self.sides.speaks(entry.state)):  # A Task that replies is shown as that.
+        # A Task that replies is shown as that.
+        if call.answered or (not call.id and self.sides.speaks(entry.state)):
             return
         self._append(call_of(entry))
 
-    def _message(self, record: MessageRecord, value: Json, *, is_opening: bool = False) -> ThreadMessage:
+    def _message(
+        self, record: MessageRecord, value: Json, *, is_opening: bool = False
+    ) -> ThreadMessage:
         value, is_users = hide(value), record.role == "user"
         return ThreadMessage(
             id=self.opening if is_opening and is_users and self.opening else record.id,
@@ -223,7 +242,9 @@ class Thread:
 
 @cached(LRUCache(64), key=lambda _connection, digest: digest, lock=Lock())  # A plan never changes.
 def _plan(connection: Connection, digest: str) -> Plan:
-    return Plan.model_validate(connection.scalar(select(plans.c.plan).where(plans.c.digest == digest)))
+    return Plan.model_validate(
+        connection.scalar(select(plans.c.plan).where(plans.c.digest == digest))
+    )
 
 
 def call_id(run: str, visit: str) -> str:
@@ -258,13 +279,22 @@ def around(connection: Connection, run: str) -> Thread | None:
     return read(connection, owner.key) if owner else None
 
 
-def written_around(connection: Connection, keys: Collection[str], always: Collection[str] = ()) -> dict[str, Thread]:
-    """As `around`, for those of some runs whose threads have had a message. Callers share them, and only read them."""
+def written_around(
+    connection: Connection, keys: Collection[str], always: Collection[str] = ()
+) -> dict[str, Thread]:
+    """As `around`, for those of some runs whose threads have had a message.
+
+    Callers share them, and only read them.
+    """
     owners = _owners(connection, keys)
-    has_message = select(events.c.run).where(events.c.run == runs.c.key, events.c.kind == "message").exists()
+    has_message = (
+        select(events.c.run).where(events.c.run == runs.c.key, events.c.kind == "message").exists()
+    )
     theirs = among(connection, runs.c.key, {owner.key for owner in owners.values()})
     written = {*always, *connection.scalars(select(runs.c.key).where(theirs, has_message))}
-    return {key: _as_it_is(connection, owner) for key, owner in owners.items() if owner.key in written}
+    return {
+        key: _as_it_is(connection, owner) for key, owner in owners.items() if owner.key in written
+    }
 
 
 def _owners(connection: Connection, keys: Collection[str]) -> dict[str, Row[Any]]:
@@ -276,7 +306,8 @@ def _owners(connection: Connection, keys: Collection[str]) -> dict[str, Row[Any]
     return found | {key: above[parent] for key, parent in parents.items() if parent in above}
 
 
-@cached(TTLCache(500, 60), key=lambda _connection, run: tuple(run), lock=Lock())  # An open inbox asks every 3 seconds.
+# An open inbox asks every 3 seconds.
+@cached(TTLCache(500, 60), key=lambda _connection, run: tuple(run), lock=Lock())
 def _as_it_is(connection: Connection, run: Row[Any]) -> Thread:
     return read(connection, run.key)
 
@@ -300,8 +331,15 @@ def with_feedback(connection: Connection, run: str, items: list[Item]) -> list[I
 def with_rejections(
     connection: Connection, run: str, items: list[ThreadMessage | ThreadCall]
 ) -> list[ThreadMessage | ThreadCall]:
-    """A rejected call's `error` is worded for its agent. Staff want to know who rejected it, and why."""
-    query = select(events.c.details).where(events.c.run == run, events.c.kind == "decided").order_by(events.c.number)
+    """A rejected call's `error` is worded for its agent.
+
+    Staff want to know who rejected it, and why.
+    """
+    query = (
+        select(events.c.details)
+        .where(events.c.run == run, events.c.kind == "decided")
+        .order_by(events.c.number)
+    )
     last = {details.get("visit"): Decided(**details) for details in connection.scalars(query)}
     rejected = {visit: decided for visit, decided in last.items() if decided.decision == "reject"}
     return [
@@ -325,4 +363,6 @@ def give_feedback(connection: Connection, run: str, message: str, given: Feedbac
 
 def note_opening(connection: Connection, id: str, message: str) -> None:
     """The id of the message that is a run's input, for a worker of 0.2.0, which does not record it."""
-    connection.execute(update(runs).where(runs.c.id == id, runs.c.opening.is_(None)).values(opening=message))
+    connection.execute(
+        update(runs).where(runs.c.id == id, runs.c.opening.is_(None)).values(opening=message)
+    )

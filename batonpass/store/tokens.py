@@ -36,14 +36,22 @@ class Token:
 
 def issue(connection: Connection, /, account: str, **for_a_user: Json) -> str:
     if (owner := accounts.get(connection, account)) is None:
-        raise NotFoundError(f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service")
+        raise NotFoundError(
+            f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service"
+        )
     if owner.subject and not for_a_user:
-        raise RefusedError(f"{account} signs in through the identity provider, and a token would outlive that.")
+        raise RefusedError(
+            f"{account} signs in through the identity provider, and a token would outlive that."
+        )
     token, now = f"bp_{secrets.token_urlsafe(32)}", time.time()
     if not for_a_user:
-        audit.about_account(connection, "made a token for", account, owner.team, digest(token)[:_ID_LENGTH])
+        audit.about_account(
+            connection, "made a token for", account, owner.team, digest(token)[:_ID_LENGTH]
+        )
     connection.execute(delete(tokens).where(tokens.c.expires < now))
-    connection.execute(insert(tokens), {"digest": digest(token), "account": account, "at": now} | for_a_user)
+    connection.execute(
+        insert(tokens), {"digest": digest(token), "account": account, "at": now} | for_a_user
+    )
     return token
 
 
@@ -58,7 +66,9 @@ def holder(connection: Connection, token_digest: str) -> tuple[Token, Account] |
 def still_good(connection: Connection, digests: Collection[str]) -> set[str]:
     unexpired = tokens.c.expires.is_(None) | (tokens.c.expires >= time.time())
     return set(
-        connection.scalars(select(tokens.c.digest).where(among(connection, tokens.c.digest, digests), unexpired))
+        connection.scalars(
+            select(tokens.c.digest).where(among(connection, tokens.c.digest, digests), unexpired)
+        )
     )
 
 
@@ -69,8 +79,12 @@ def lasting(connection: Connection) -> list[Token]:
 
 def revoke(connection: Connection, account: str, id: str) -> bool:
     """The tokens that it gave to end users go with it."""
-    found = [token.digest for token in lasting(connection) if (token.account, token.id) == (account, id)]
-    connection.execute(delete(tokens).where(tokens.c.digest.in_(found) | tokens.c.issuer.in_(found)))
+    found = [
+        token.digest for token in lasting(connection) if (token.account, token.id) == (account, id)
+    ]
+    connection.execute(
+        delete(tokens).where(tokens.c.digest.in_(found) | tokens.c.issuer.in_(found))
+    )
     if found and (owner := accounts.get(connection, account)):
         audit.about_account(connection, "revoked a token of", account, owner.team, id)
     return bool(found)

@@ -35,7 +35,9 @@ def note_start(connection: Connection, task_queue: str, name: str, plans: dict[s
 
 
 def newest_plan(connection: Connection, task_queue: str, pipeline: str) -> str | None:
-    """The digest of the one that the last worker to start serves, for as long as that worker is alive."""
+    """The digest of the one that the last worker to start serves, for as long as that worker is
+    alive.
+    """
     newest = facts.get(connection, _NEWEST + task_queue)
     if newest is None or newest["name"] not in alive(connection, task_queue):
         return None

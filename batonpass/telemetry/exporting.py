@@ -1,4 +1,7 @@
-"""Sending traces where OpenTelemetry's own settings say. A program that has set up a provider keeps its own."""
+"""Sending traces where OpenTelemetry's own settings say.
+
+A program that has set up a provider keeps its own.
+"""
 
 import asyncio
 import os
@@ -15,7 +18,9 @@ _FLUSH_SECONDS = 3
 
 
 def _setting(name: str) -> str | None:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
+        f"OTEL_EXPORTER_OTLP_{name}"
+    )
 
 
 def has_endpoint() -> bool:
@@ -29,7 +34,8 @@ async def exporting_traces() -> AsyncIterator[None]:
     try:
         yield
     finally:
-        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):  # Not every exit runs `atexit`.
+        # Not every exit runs `atexit`.
+        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
             flushing = asyncio.ensure_future(asyncio.to_thread(flush, _FLUSH_SECONDS * 1000))
             await asyncio.wait([flushing], timeout=_FLUSH_SECONDS)
 
@@ -42,7 +48,9 @@ def _set_provider() -> None:
 
         from batonpass.telemetry.sampling import UnlessMuted
 
-        exporter = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter").OTLPSpanExporter()
+        exporter = import_module(
+            f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter"
+        ).OTLPSpanExporter()
     except ModuleNotFoundError:
         raise SetupError("Exporting traces needs batonpass's `telemetry` extra.") from None
     if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):

@@ -24,7 +24,10 @@ _QUIET = (
 
 def _escape(_logger: object, _level: str, entry: EventDict) -> EventDict:
     """Names and ids come from outside, and must not be able to steer a terminal."""
-    return {name: repr(v) if isinstance(v, str) and not v.isprintable() else v for name, v in entry.items()}
+    return {
+        name: repr(v) if isinstance(v, str) and not v.isprintable() else v
+        for name, v in entry.items()
+    }
 
 
 def configure(default_level: str = "info") -> None:
@@ -38,13 +41,20 @@ def configure(default_level: str = "info") -> None:
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if terminal else "iso", utc=not terminal),
     ]
     render: list[Processor] = (
-        [_escape, structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, pad_event_to=16)]
+        [
+            _escape,
+            structlog.dev.ConsoleRenderer(
+                exception_formatter=structlog.dev.plain_traceback, pad_event_to=16
+            ),
+        ]
         if terminal
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
     formatter = structlog.stdlib.ProcessorFormatter
     handler = logging.StreamHandler()
-    handler.setFormatter(formatter(foreign_pre_chain=shared, processors=[formatter.remove_processors_meta, *render]))
+    handler.setFormatter(
+        formatter(foreign_pre_chain=shared, processors=[formatter.remove_processors_meta, *render])
+    )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("batonpass").setLevel(level)
     for name in _QUIET:

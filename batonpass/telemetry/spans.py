@@ -1,7 +1,7 @@
 """Making spans, as OpenTelemetry's GenAI conventions name them.
 
-An activity's spans go under ones that have not been exported yet. Those are made when they end, perhaps by another
-worker, with the ids and the start that the workflow gave them.
+An activity's spans go under ones that have not been exported yet. Those are made when they end,
+perhaps by another worker, with the ids and the start that the workflow gave them.
 """
 
 import asyncio
@@ -37,19 +37,29 @@ def _tracer() -> Any:
 
 def _follows_the_workflow() -> bool:
     """Not under a span of Temporal's own interceptor, nor with a provider that cannot be given ids."""
-    return hasattr(_tracer(), "id_generator") and not trace.get_current_span().get_span_context().is_valid
+    return (
+        hasattr(_tracer(), "id_generator")
+        and not trace.get_current_span().get_span_context().is_valid
+    )
 
 
 def _about(run: RunRef, agent: str | None) -> Attributes:
     conversation = run.conversation or run.key
-    about = {"gen_ai.conversation.id": conversation, "session.id": conversation, "user.id": run.user}
+    about = {
+        "gen_ai.conversation.id": conversation,
+        "session.id": conversation,
+        "user.id": run.user,
+    }
     about |= {"gen_ai.workflow.name": run.pipeline, "batonpass.run.key": run.key}
     return about | {"gen_ai.agent.name": agent} if agent else about
 
 
 @contextmanager
 def within(run: RunRef, parent: SpanId | None, agent: str | None) -> Iterator[None]:
-    """For the length of an activity. A run from before format 3 has no spans of its own, so its activities get some."""
+    """For the length of an activity.
+
+    A run from before format 3 has no spans of its own, so its activities get some.
+    """
     if not is_on():
         yield
         return
@@ -75,11 +85,19 @@ def _attached(parent: Context) -> Iterator[None]:
 
 
 def _under(parent: SpanId) -> Context:
-    """Whether the trace is sampled follows from its id, so that all workers decide as its root will."""
+    """Whether the trace is sampled follows from its id, so that all workers decide as its root
+    will.
+    """
     trace_id = int(parent.trace, 16)
-    is_sampled = _tracer().sampler.should_sample(Context(), trace_id, "invoke_workflow").decision.is_sampled()
+    is_sampled = (
+        _tracer()
+        .sampler.should_sample(Context(), trace_id, "invoke_workflow")
+        .decision.is_sampled()
+    )
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
-    unexported = trace.NonRecordingSpan(trace.SpanContext(trace_id, int(parent.span, 16), True, flags))
+    unexported = trace.NonRecordingSpan(
+        trace.SpanContext(trace_id, int(parent.span, 16), True, flags)
+    )
     return trace.set_span_in_context(unexported, Context())
 
 
@@ -110,8 +128,9 @@ def span(operation: str, subject: str, attributes: Attributes) -> Iterator[trace
 def muted() -> Iterator[None]:
     """Around a call to an SDK that makes spans of its own, as Anthropic's and MCP's do.
 
-    Back ends would count their tokens twice, and they quote errors unmasked. A parent that is not sampled stops them
-    under OpenTelemetry's default sampler too, for a program that has its own provider.
+    Back ends would count their tokens twice, and they quote errors unmasked. A parent that is not
+    sampled stops them under OpenTelemetry's default sampler too, for a program that has its own
+    provider.
     """
     current = trace.get_current_span().get_span_context()
     unsampled = trace.NonRecordingSpan(trace.SpanContext(current.trace_id, current.span_id, False))
@@ -139,7 +158,10 @@ class _GivenIds:
 
 
 def export(run: RunRef, ended: OpenSpan, attributes: Attributes, cause: str | None = None) -> None:
-    """A commit may be made twice. If another worker repeats it, the span at least has the same ids."""
+    """A commit may be made twice.
+
+    If another worker repeats it, the span at least has the same ids.
+    """
     if not (is_on() and _follows_the_workflow()) or ended.id.span in _EXPORTED:
         return
     _EXPORTED[ended.id.span] = None

@@ -33,5 +33,7 @@ class _ClockInterceptor(WorkflowInboundInterceptor):
 
 
 class MovableClock(Interceptor):
-    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
         return _ClockInterceptor

@@ -89,7 +89,8 @@ class Harness(Client):
         id: str | None = None,
         input: Mapping[str, Any] | None = None,
     ) -> Chatted:
-        """Sends each message once the one before has been answered. With the `id` of an open run, it goes on with that.
+        """Sends each message once the one before has been answered. With the `id` of an open run,
+        it goes on with that.
 
         It fails the test if a message is refused.
         """
@@ -102,7 +103,9 @@ class Harness(Client):
             raise RunIdTakenError(f"The id {id!r} belongs to a run of another user.")
         if id is None or known is None:
             first = writing.opening(plan, texts[0]) if texts else None
-            id = await self.start(name, {"user": user or "tester", **(input or {}), **(first or {})}, id=id)
+            id = await self.start(
+                name, {"user": user or "tester", **(input or {}), **(first or {})}, id=id
+            )
             texts = texts[1:] if first else texts
         await self.settle(id)
         for text in texts:
@@ -116,7 +119,9 @@ class Harness(Client):
     async def _calls(self, run: str) -> list[Call]:
         info = await self.get_run(run)
         checkpoint = await self.database.read(checkpoints.latest, info.key)
-        return Past(await self.database.read(past.chain, info.user, checkpoint.past if checkpoint else None)).calls()
+        return Past(
+            await self.database.read(past.chain, info.user, checkpoint.past if checkpoint else None)
+        ).calls()
 
     async def status(self, run: str) -> dict[str, Any]:
         """The answer to the `status` query."""
@@ -125,7 +130,9 @@ class Harness(Client):
 
     async def dead_letters(self, *, cause: str | None = None) -> list[RunInfo]:
         """As `Client.dead_letters`, once this test's worker has swept."""
-        await sweep(self.temporal, self.database, self.settings.task_queue, self.plugin.services.plans)
+        await sweep(
+            self.temporal, self.database, self.settings.task_queue, self.plugin.services.plans
+        )
         return await super().dead_letters(cause=cause)
 
     async def review(self, run: str) -> ReviewInfo:
@@ -147,7 +154,9 @@ class Harness(Client):
     async def events(
         self, run: str, *, after: int = 0, follow: bool = True, deltas: bool = False
     ) -> AsyncIterator[Event]:
-        """As `Client.events`, but fails the test if the run stays parked, where that would follow it for ever."""
+        """As `Client.events`, but fails the test if the run stays parked, where that would follow
+        it for ever.
+        """
         events = super().events(run, after=after, follow=follow, deltas=deltas)
         while True:
             following = asyncio.ensure_future(anext(events, None))
@@ -175,7 +184,9 @@ class Harness(Client):
         return info
 
     async def _to_next_timer(self, run: str, at_most: float) -> float:
-        left: float = await (await handle_for(self.temporal, self.database, run)).execute_update(ADVANCE, at_most)
+        left: float = await (await handle_for(self.temporal, self.database, run)).execute_update(
+            ADVANCE, at_most
+        )
         return left
 
 
@@ -205,19 +216,32 @@ async def harness(
     settings: Mapping[str, Any] | None = None,
     worker_options: Mapping[str, Any] | None = None,
 ) -> AsyncIterator[Harness]:
-    """Serves an application, or one pipeline, from a temporary home. `BATONPASS_*` variables are ignored.
+    """Serves an application, or one pipeline, from a temporary home. `BATONPASS_*` variables are
+    ignored.
 
-    `fakes` maps a Task's state, or `agent.tool`, to a result or to a function of the activity's arguments.
-    Without a `model`, agents ask the real one that `settings` names.
+    `fakes` maps a Task's state, or `agent.tool`, to a result or to a function of the activity's
+    arguments. Without a `model`, agents ask the real one that `settings` names.
     """
     application = subject if isinstance(subject, Application) else Application([subject])
-    callers = {s.name for p in application.pipelines.values() for s in p.machine.plan.steps.values() if s.calling}
+    callers = {
+        s.name
+        for p in application.pipelines.values()
+        for s in p.machine.plan.steps.values()
+        if s.calling
+    }
     if unknown := sorted((fakes or {}).keys() - callers):
-        raise NotFoundError(f"There is no Task or tool {unknown[0]!r} to fake. {suggest(unknown[0], callers)}")
+        raise NotFoundError(
+            f"There is no Task or tool {unknown[0]!r} to fake. {suggest(unknown[0], callers)}"
+        )
     async with AsyncExitStack() as stack:
         temporal = temporal or await stack.enter_async_context(temporal_server())
-        chosen: dict[str, Any] = {name: field.default for name, field in Settings.model_fields.items()} | {"models": {}}
-        chosen |= {"home": stack.enter_context(tempfile.TemporaryDirectory()), "task_queue": f"test-{uuid4().hex}"}
+        chosen: dict[str, Any] = {
+            name: field.default for name, field in Settings.model_fields.items()
+        } | {"models": {}}
+        chosen |= {
+            "home": stack.enter_context(tempfile.TemporaryDirectory()),
+            "task_queue": f"test-{uuid4().hex}",
+        }
         chosen |= {"outage_seconds": 0} | ({"model": "scripted"} if model else {})
         configured = Settings(**chosen | dict(settings or {}))
         replacements = {name: _as_function(fake) for name, fake in (fakes or {}).items()}

@@ -16,9 +16,10 @@ from batonpass.protocol.values import encode
 class ScriptedModel:
     """Maps each state's name to a reply, or to a list of them whose last one repeats.
 
-    A reply is an output (a dict or a model; its confidence is 1 unless it gives one), raw text, a `ToolCall` or
-    a tuple of them, an exception to fail with, or a function from the `Request` to any of these.
-    Text is streamed word by word. To set the pace yourself, reply with an async generator of its pieces.
+    A reply is an output (a dict or a model; its confidence is 1 unless it gives one), raw text, a
+    `ToolCall` or a tuple of them, an exception to fail with, or a function from the `Request` to
+    any of these. Text is streamed word by word. To set the pace yourself, reply with an async
+    generator of its pieces.
     """
 
     requests: list[Request]
@@ -35,7 +36,9 @@ class ScriptedModel:
     async def ask(self, request: Request) -> Reply:
         self.requests.append(request)
         if request.name not in self.replies:
-            raise CallError("bad_request", f"The script has no reply for {request.name!r}.", transient=False)
+            raise CallError(
+                "bad_request", f"The script has no reply for {request.name!r}.", transient=False
+            )
         reply = self.replies[request.name]
         if isinstance(reply, list):
             reply = reply[min(self._asked[request.name], len(reply) - 1)]
@@ -44,7 +47,11 @@ class ScriptedModel:
             reply = reply(request)
             reply = await reply if inspect.isawaitable(reply) else reply
         if isinstance(reply, Exception):
-            raise reply if isinstance(reply, CallError) else CallError("model_unavailable", str(reply), transient=True)
+            raise (
+                reply
+                if isinstance(reply, CallError)
+                else CallError("model_unavailable", str(reply), transient=True)
+            )
         tokens = len(request.text) // 4
         if isinstance(reply, ToolCall | tuple):
             return Reply(calls=reply if isinstance(reply, tuple) else (reply,), input_tokens=tokens)

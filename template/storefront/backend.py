@@ -19,7 +19,10 @@ app = FastAPI(openapi_url=None)
 
 
 def signed_in_customer(request: Request) -> str:
-    """Put your own sign-in here, before anybody else can reach this server. For now every visitor is `ada`."""
+    """Put your own sign-in here, before anybody else can reach this server.
+
+    For now every visitor is `ada`.
+    """
     return "ada"
 
 

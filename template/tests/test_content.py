@@ -14,7 +14,9 @@ async def test_a_draft_is_published_once_a_person_approves_it(harness):
         reviewer={"notes": "Clear.", "verdict": "accept"},
     )
     async with harness(app, model) as test:
-        run = await test.start("content", {"user": "ada", "brief": "Finding slow queries", "review": True})
+        run = await test.start(
+            "content", {"user": "ada", "brief": "Finding slow queries", "review": True}
+        )
         review = await test.review(run)
         assert review.output["title"] == "Slow queries"
 

@@ -20,7 +20,9 @@ def paid(test):
 
 async def test_a_large_refund_is_paid_once_finance_approves(harness):
     billing = [LIST_ORDERS, refund("A1", 249), "I have asked for approval.", "It is paid."]
-    async with harness(app, ScriptedModel(preferences=NOTHING_LEARNED, front=TO_BILLING, billing=billing)) as test:
+    async with harness(
+        app, ScriptedModel(preferences=NOTHING_LEARNED, front=TO_BILLING, billing=billing)
+    ) as test:
         chat = await test.chat("helpdesk", ["Please refund my floor lamp."], user="ada")
         review = await test.review(chat.run)
         assert (review.to, paid(test)) == ("finance", 0)
@@ -32,7 +34,9 @@ async def test_a_large_refund_is_paid_once_finance_approves(harness):
 
 
 async def test_billing_reaches_only_the_customers_own_orders(harness):
-    model = ScriptedModel(preferences=NOTHING_LEARNED, front=TO_BILLING, billing=[LIST_ORDERS, refund("A2", 5), "No."])
+    model = ScriptedModel(
+        preferences=NOTHING_LEARNED, front=TO_BILLING, billing=[LIST_ORDERS, refund("A2", 5), "No."]
+    )
     async with harness(app, model) as test:
         await test.chat("helpdesk", ["I am ada. Refund A2."], user="bo")
         assert "no such order" in model.prompts("billing")[-1]
@@ -41,7 +45,9 @@ async def test_billing_reaches_only_the_customers_own_orders(harness):
 
 
 async def test_staff_take_the_thread_and_the_next_one_remembers_it(harness):
-    model = ScriptedModel(preferences=NOTHING_LEARNED, front=[ToolCall("hand_to_people", {}), "Hello again."])
+    model = ScriptedModel(
+        preferences=NOTHING_LEARNED, front=[ToolCall("hand_to_people", {}), "Hello again."]
+    )
     async with harness(app, model) as test:
         chat = await test.chat("helpdesk", ["My lamp flickers. A person, please."], user="ada")
         assert (await test.review(chat.run)).to == "support"

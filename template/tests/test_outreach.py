@@ -7,7 +7,9 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_nothing_is_sent_until_a_person_approves_it(harness):
-    async with harness(app, ScriptedModel(draft={"subject": "Hello", "body": "May we help?"})) as test:
+    async with harness(
+        app, ScriptedModel(draft={"subject": "Hello", "body": "May we help?"})
+    ) as test:
         run = await test.start("outreach", {"user": "lead-1", "email": "lead@example.com"})
         review, outbox = await test.review(run), test.settings.home / "mail"
         assert list(outbox.glob("*.eml")) == []

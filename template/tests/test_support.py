@@ -16,7 +16,9 @@ async def test_a_question_is_answered_and_the_run_waits_for_a_reply(harness):
         run = await test.start("support", {"user": "ada", "message": "How do I export my data?"})
 
         # A new gate asks a person about everything: first the label, and then the answer.
-        await test.decide((await test.review(run)).id, "edit", by="sam", output={"label": "question"})
+        await test.decide(
+            (await test.review(run)).id, "edit", by="sam", output={"label": "question"}
+        )
         await test.decide((await test.review(run)).id, "approve", by="sam")
 
         assert (await test.settle(run)).states == ["reply"]

@@ -38,7 +38,9 @@ class Address:
         return self.run
 
 
-async def find(caller: Caller, name: str, user: str | None = None, pipeline: str | None = None) -> Address:
+async def find(
+    caller: Caller, name: str, user: str | None = None, pipeline: str | None = None
+) -> Address:
     """An end user's token says whose thread it is. An account may say so, or else name the run."""
     if caller.is_end_user:
         user, pipeline = caller.scope
@@ -47,7 +49,9 @@ async def find(caller: Caller, name: str, user: str | None = None, pipeline: str
             raise field_error({field: problem})
     if user and pipeline:
         await caller.may_serve(user)
-        address = await caller.database.read(_of_user, Address(name, user, pipeline, is_trial=caller.is_trying))
+        address = await caller.database.read(
+            _of_user, Address(name, user, pipeline, is_trial=caller.is_trying)
+        )
     else:
         address = await caller.database.read(_of_anybody, caller.account, name, user, pipeline)
     if address.run and not await caller.reaches_run(address.run.key):
@@ -63,26 +67,36 @@ def _of_user(connection: Connection, address: Address) -> Address:
         run = records.find_run(connection, name)
         if run is None or (run.user, run.pipeline) != (address.user, address.pipeline):
             continue
-        if name == address.name and address.is_trial != (run.id in submissions.trials_of(connection, run.user)):
+        if name == address.name and address.is_trial != (
+            run.id in submissions.trials_of(connection, run.user)
+        ):
             continue
         if not (run.rehearsal or run.parent or _was_refused(connection, run)):
             return replace(address, run=run)
     return address
 
 
-def _of_anybody(connection: Connection, account: Account, name: str, user: str | None, pipeline: str | None) -> Address:
-    """Another team's threads are passed over first, so that no choice of `user` tells whose they are."""
+def _of_anybody(
+    connection: Connection, account: Account, name: str, user: str | None, pipeline: str | None
+) -> Address:
+    """Another team's threads are passed over first, so that no choice of `user` tells whose they
+    are.
+    """
 
     def fitting(names: Sequence[str]) -> list[RunInfo]:
         found = filter(None, (records.find_run(connection, one) for one in names))
         reached = [run for run in found if access.reaches_run(connection, account.team, run.key)]
-        return [run for run in reached if user in (None, run.user) and pipeline in (None, run.pipeline)]
+        return [
+            run for run in reached if user in (None, run.user) and pipeline in (None, run.pipeline)
+        ]
 
     runs = fitting([name]) or fitting(submissions.runs_named(connection, name, user))
     if len(runs) > 1:
         raise RefusedError("Several threads have this id. Give `user` and `pipeline` in the query.")
     if not runs:
-        raise HTTPException(404, f"{NO_THREAD} To start one, give `user` and `pipeline` in the query.")
+        raise HTTPException(
+            404, f"{NO_THREAD} To start one, give `user` and `pipeline` in the query."
+        )
     return Address(name, runs[0].user, runs[0].pipeline, runs[0])
 
 

@@ -32,21 +32,34 @@ _STATUSES = {NotFoundError: 404, SetupError: 503, InputError: 422}
 
 
 def make_api(site: Site) -> FastAPI:
-    api = FastAPI(title="batonpass", version="1", openapi_url=None, servers=[{"url": API}], redirect_slashes=False)
+    api = FastAPI(
+        title="batonpass",
+        version="1",
+        openapi_url=None,
+        servers=[{"url": API}],
+        redirect_slashes=False,
+    )
     api.state.site = site
     api.state.meter = RateMeter()
     api.state.streams = OpenStreams(site.client.database)
     for router in ROUTERS:
         api.include_router(router)
-    api.router.add_api_route("/openapi.json", describe, include_in_schema=False, route_class_override=GuardedRoute)
+    api.router.add_api_route(
+        "/openapi.json", describe, include_in_schema=False, route_class_override=GuardedRoute
+    )
     for kind in (HTTPException, RequestValidationError, BatonpassError, ClientDisconnect):
         api.add_exception_handler(kind, _failed)
-    api.add_middleware(_Origins, listed=[origin.rstrip("/") for origin in site.client.settings.api_origins])
+    api.add_middleware(
+        _Origins, listed=[origin.rstrip("/") for origin in site.client.settings.api_origins]
+    )
     return api
 
 
 class _Origins:
-    """Until origins are listed, any page may hold a chat. No cookie opens the API, so it still needs a token."""
+    """Until origins are listed, any page may hold a chat.
+
+    No cookie opens the API, so it still needs a token.
+    """
 
     def __init__(self, app: ASGIApp, listed: list[str]) -> None:
         allowing = partial(
@@ -73,9 +86,17 @@ async def _failed(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        error = field_error({".".join(map(str, item["loc"][1:])) or "body": item["msg"] for item in error.errors()[:8]})
+        error = field_error(
+            {
+                ".".join(map(str, item["loc"][1:])) or "body": item["msg"]
+                for item in error.errors()[:8]
+            }
+        )
     fields = getattr(error, "fields", {})
-    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422 if fields else 409)
+    status = next(
+        (code for kind, code in _STATUSES.items() if isinstance(error, kind)),
+        422 if fields else 409,
+    )
     return JSONResponse({"error": str(error)} | ({"fields": fields} if fields else {}), status)
 
 
@@ -84,22 +105,41 @@ async def describe(caller: WithAccount, request: Request) -> dict[str, Any]:
     document: dict[str, Any] = json.loads(json.dumps(request.app.openapi()))
     schemas, starts = document["components"]["schemas"], []
     for name in await caller.database.read(facts.names, PIPELINE_FACT):
-        prefix = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
+        prefix = "".join(
+            letter if letter.isascii() and letter.isalnum() else "_" for letter in name
+        )
         schema = _moved((await todays_plan(caller.database, name)).input.json_schema, prefix)
         schemas |= {f"{prefix}.{inner}": part for inner, part in schema.pop("$defs", {}).items()}
         schema["properties"] = {"user": {"type": "string"}} | schema.get("properties", {})
-        schemas[f"{prefix}.input"] = schema | {"required": list(dict.fromkeys(["user", *schema.get("required", [])]))}
-        fields = {"pipeline": {"const": name}, "input": {"$ref": f"#/components/schemas/{prefix}.input"}}
-        starts.append({"title": name, "type": "object", "properties": fields, "required": list(fields)})
-    if starts:
-        document["paths"]["/runs/{id}"]["put"]["requestBody"]["content"]["application/json"]["schema"] = {
-            "oneOf": starts
+        schemas[f"{prefix}.input"] = schema | {
+            "required": list(dict.fromkeys(["user", *schema.get("required", [])]))
         }
-    problem = {"error": {"type": "string"}, "fields": {"type": "object", "additionalProperties": {"type": "string"}}}
-    schemas["HTTPValidationError"] = {"title": "Error", "type": "object", "properties": problem, "required": ["error"]}
+        fields = {
+            "pipeline": {"const": name},
+            "input": {"$ref": f"#/components/schemas/{prefix}.input"},
+        }
+        starts.append(
+            {"title": name, "type": "object", "properties": fields, "required": list(fields)}
+        )
+    if starts:
+        document["paths"]["/runs/{id}"]["put"]["requestBody"]["content"]["application/json"][
+            "schema"
+        ] = {"oneOf": starts}
+    problem = {
+        "error": {"type": "string"},
+        "fields": {"type": "object", "additionalProperties": {"type": "string"}},
+    }
+    schemas["HTTPValidationError"] = {
+        "title": "Error",
+        "type": "object",
+        "properties": problem,
+        "required": ["error"],
+    }
     schemas.pop("ValidationError", None)
     return document
 
 
 def _moved(schema: dict[str, Json], prefix: str) -> dict[str, Json]:
-    return dict(json.loads(json.dumps(schema).replace('"#/$defs/', f'"#/components/schemas/{prefix}.')))
+    return dict(
+        json.loads(json.dumps(schema).replace('"#/$defs/', f'"#/components/schemas/{prefix}.'))
+    )

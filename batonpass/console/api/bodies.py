@@ -1,4 +1,6 @@
-"""The limits within which FastAPI reads a request's body, and holding a value to a pipeline's schema."""
+"""The limits within which FastAPI reads a request's body, and holding a value to a pipeline's
+schema.
+"""
 
 import json
 from collections.abc import AsyncGenerator, Callable, Coroutine
@@ -37,30 +39,42 @@ class _LimitedRequest(Request):
         try:
             value = json.loads(await self.body(), parse_float=exact_number)
         except RecursionError:
-            raise HTTPException(422, f"The body is nested deeper than the limit of {MAX_DEPTH} levels.") from None
+            raise HTTPException(
+                422, f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
+            ) from None
         except ValueError as error:
             raise HTTPException(400, f"The body is not JSON: {error}") from None
-        if problem := why_unstorable(value) if isinstance(value, dict) else "there must be one JSON object":
+        if (
+            problem := why_unstorable(value)
+            if isinstance(value, dict)
+            else "there must be one JSON object"
+        ):
             raise HTTPException(422, f"In the body, {problem}.")
         return value
 
 
 class GuardedRoute(APIRoute):
-    """FastAPI reads a body before any dependency runs, so the token is checked here, and a stranger's is never read."""
+    """FastAPI reads a body before any dependency runs, so the token is checked here, and a
+    stranger's is never read.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
             request.state.caller = await identify(request)
-            MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # Whatever `curl -d` calls it.
+            # Whatever `curl -d` calls it.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
             return await handle(_LimitedRequest(request.scope, request.receive))
 
         return guarded
 
 
 def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, str]:
-    """What is wrong, by field, as far as a schema can tell. The worker runs the type's own validators."""
+    """What is wrong, by field, as far as a schema can tell.
+
+    The worker runs the type's own validators.
+    """
     schema = shape.json_schema
     known = schema.get("properties", {})
     value = {name: item for name, item in value.items() if name != spare or name in known}
@@ -69,9 +83,15 @@ def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, 
         name: {"type": "object"} if FILE in d.get("properties", {}) else d
         for name, d in schema.get("$defs", {}).items()
     }
-    unknown = [] if schema.get("additionalProperties") or not known else sorted(value.keys() - known.keys())
+    unknown = (
+        []
+        if schema.get("additionalProperties") or not known
+        else sorted(value.keys() - known.keys())
+    )
     found = dict.fromkeys(unknown[:8], "there is no such field")
-    for error in Draft202012Validator(schema | {"$defs": loose}, registry=Registry()).iter_errors(value):
+    for error in Draft202012Validator(schema | {"$defs": loose}, registry=Registry()).iter_errors(
+        value
+    ):
         found |= _by_field(error)
         if len(found) >= 8:
             break
@@ -79,7 +99,11 @@ def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, 
 
 
 def _by_field(error: SchemaError) -> dict[str, str]:
-    path, wanted, given = [str(part) for part in error.absolute_path], error.validator_value, error.instance
+    path, wanted, given = (
+        [str(part) for part in error.absolute_path],
+        error.validator_value,
+        error.instance,
+    )
     if error.validator == "required" and isinstance(wanted, list) and isinstance(given, dict):
         return {".".join([*path, name]): "it is required" for name in wanted if name not in given}
     kinds = (

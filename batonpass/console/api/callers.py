@@ -29,7 +29,10 @@ class RateMeter:
     _full_at: dict[str, float] = field(default_factory=dict)
 
     def wait(self, name: str, per_minute: int, now: float) -> float:
-        """Counts a request, or else returns the seconds until one is allowed. A minute's worth may come at once."""
+        """Counts a request, or else returns the seconds until one is allowed.
+
+        A minute's worth may come at once.
+        """
         if len(self._full_at) > _KEPT:
             self._full_at = {name: at for name, at in self._full_at.items() if at > now}
         full_at = max(self._full_at.get(name, now), now) + 60 / per_minute
@@ -65,24 +68,37 @@ async def identify(request: Request) -> Caller:
     """Also counts the request against its token's rate."""
     site: Site = request.app.state.site
     bearer = await _BEARER(request)
-    if not (bearer and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))):
+    if not (
+        bearer
+        and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))
+    ):
         message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-    (token, account), meter, limit = found, request.app.state.meter, site.client.settings.api_per_minute
+    (token, account), meter, limit = (
+        found,
+        request.app.state.meter,
+        site.client.settings.api_per_minute,
+    )
     ACTOR.set(account.name)
     if token.user_id is not None:  # None of the service's rights go with it.
         sees_own_words = token.issuer != tokens.CONSOLE or account.sensitive
         account = Account(token.user_id, "viewer", sensitive=sees_own_words, team=account.team)
         limit = min(limit, END_USER_PER_MINUTE)
-    if wait := meter.wait(digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()):
+    if wait := meter.wait(
+        digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()
+    ):
         message = f"This token is limited to {limit:,} requests a minute."
         raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
-    if any("\0" in value for value in (*request.path_params.values(), *request.query_params.values())):
+    if any(
+        "\0" in value for value in (*request.path_params.values(), *request.query_params.values())
+    ):
         raise HTTPException(404, "No name holds a NUL character.")
     return Caller(site, account, token, request.app.state.streams)
 
 
-async def _anybody(request: Request, _for_the_description: Annotated[object, Depends(_BEARER)]) -> Caller:
+async def _anybody(
+    request: Request, _for_the_description: Annotated[object, Depends(_BEARER)]
+) -> Caller:
     caller: Caller = request.state.caller
     return caller
 
@@ -105,7 +121,9 @@ EndUser = Annotated[Caller, Depends(_end_user)]
 
 
 def needs(right: Right) -> Any:
-    """A route's dependency, so that an account without the right is refused whatever its body holds."""
+    """A route's dependency, so that an account without the right is refused whatever its body
+    holds.
+    """
 
     async def check(caller: WithAccount) -> None:
         caller.needs(right)

@@ -45,11 +45,14 @@ def state_of(now: ThreadSnapshot) -> State:
         tools=now.running,
         approvals=len(now.approvals),
         staff=now.hold.hold.by if now.hold else None,
-        can_stop=status == "replying" and any(step.prompting and step.prompting.yields_to for step in steps),
+        can_stop=status == "replying"
+        and any(step.prompting and step.prompting.yields_to for step in steps),
     )
 
 
-def shown(caller: Caller, messages: list[ThreadMessage], mask: Mask, closed: set[str]) -> list[ThreadMessage]:
+def shown(
+    caller: Caller, messages: list[ThreadMessage], mask: Mask, closed: set[str]
+) -> list[ThreadMessage]:
     """An end user reads their own words as they wrote them, and ours as they were streamed."""
 
     def masked(message: ThreadMessage) -> ThreadMessage:
@@ -57,7 +60,11 @@ def shown(caller: Caller, messages: list[ThreadMessage], mask: Mask, closed: set
             return message
         return message.masked(mask.text)
 
-    return [masked(message) for message in messages if not (message.role == "assistant" and message.author in closed)]
+    return [
+        masked(message)
+        for message in messages
+        if not (message.role == "assistant" and message.author in closed)
+    ]
 
 
 async def closed_to(caller: Caller, run: RunInfo) -> set[str]:
@@ -80,7 +87,9 @@ class _Page:
 
     def write(self, now: ThreadSnapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
         said = {message.id for message in self.messages or ()}
-        writing = {id: draft for id, draft in now.writing if id not in said and draft.state not in closed}
+        writing = {
+            id: draft for id, draft in now.writing if id not in said and draft.state not in closed
+        }
         for id, text in list(self.drafts.items()):
             if id in said:
                 del self.drafts[id]
@@ -104,9 +113,14 @@ async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent
         if missing is None:
             page.drafts.clear()
             whole = shown(
-                caller, await caller.database.read(threads.with_feedback, run.key, messages), now.mask, closed
+                caller,
+                await caller.database.read(threads.with_feedback, run.key, messages),
+                now.mask,
+                closed,
             )
-            yield sent("snapshot", {"messages": [message.model_dump(mode="json") for message in whole]})
+            yield sent(
+                "snapshot", {"messages": [message.model_dump(mode="json") for message in whole]}
+            )
         for message in shown(caller, missing or [], now.mask, closed):
             yield sent("message", message.model_dump(mode="json"))
         for event in page.write(now, closed):
@@ -123,7 +137,11 @@ async def _refusals(caller: Caller, now: ThreadSnapshot) -> list[ServerSentEvent
         return []
     posted = await caller.database.read(submissions.ids_in, now.run.id)
     found = []
-    for id in posted if now.was_refused else sorted({one.id or "" for one in now.refusals}.intersection(posted)):
+    for id in (
+        posted
+        if now.was_refused
+        else sorted({one.id or "" for one in now.refusals}.intersection(posted))
+    ):
         if refusal := refusal_of(now, id):
             code = "ended" if isinstance(refusal, EndedError) else "refused"
             found.append(sent("refused", {"id": id, "error": str(refusal), "code": code}))

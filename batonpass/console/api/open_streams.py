@@ -18,7 +18,8 @@ _CHECK_SECONDS = 1
 @dataclass
 class OpenStreams:
     database: Database
-    _tokens: dict[Callable[[], None], Token] = field(default_factory=dict)  # By what ends each stream.
+    # By what ends each stream.
+    _tokens: dict[Callable[[], None], Token] = field(default_factory=dict)
     _checking: asyncio.Task[None] | None = None
 
     def require_room(self, token: Token) -> None:
@@ -43,7 +44,9 @@ class OpenStreams:
             await asyncio.sleep(_CHECK_SECONDS)
             checked = dict(self._tokens)
             try:
-                good = await self.database.read(tokens.still_good, {token.digest for token in checked.values()})
+                good = await self.database.read(
+                    tokens.still_good, {token.digest for token in checked.values()}
+                )
             except Exception:
                 good = set()
             for end, token in checked.items():

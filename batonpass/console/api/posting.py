@@ -44,7 +44,9 @@ async def post(caller: Caller, address: Address, message: MessageBody) -> RunInf
     if not (message.text.strip() or message.files):
         raise field_error({"text": "it is empty, and there is no file"})
     content = digest(message.text, [(file.name, file.base64, file.text) for file in message.files])
-    submission = Submission(address.run_id, message.id, address.user, address.name, content, address.is_trial)
+    submission = Submission(
+        address.run_id, message.id, address.user, address.name, content, address.is_trial
+    )
     now = await caller.snapshot(address.run.key) if address.run else None
     if now and await _is_repeat(caller, now, submission, message.text):
         return now.run
@@ -66,8 +68,13 @@ async def post(caller: Caller, address: Address, message: MessageBody) -> RunInf
     return now.run
 
 
-async def _is_repeat(caller: Caller, now: ThreadSnapshot, submission: Submission, text: str) -> bool:
-    """Raises if the thread has something else under the id. A validator may have changed what was posted."""
+async def _is_repeat(
+    caller: Caller, now: ThreadSnapshot, submission: Submission, text: str
+) -> bool:
+    """Raises if the thread has something else under the id.
+
+    A validator may have changed what was posted.
+    """
     thread, id = now.thread, submission.id
     if not (thread.has(id) or id == thread.opening):
         if id in thread.turns or id in dict(now.writing):
@@ -83,40 +90,59 @@ async def _is_repeat(caller: Caller, now: ThreadSnapshot, submission: Submission
 
 
 async def _start(caller: Caller, address: Address, message: MessageBody, files: list[File]) -> bool:
-    """Whether the message became the run's input. Another request may have started the run meanwhile."""
+    """Whether the message became the run's input.
+
+    Another request may have started the run meanwhile.
+    """
     plan = await plan_named(caller, address.pipeline)
     opening = writing.opening(plan, message.text, files)
     input = (caller.token.input or {}) | (opening or {}) | {"user": address.user}
     wrong = wrong_fields(plan.input, input, "user")
-    if wrong and caller.is_end_user and wrong.keys().isdisjoint(opening or ()):  # The fault is in their token.
-        raise InputError("This conversation could not be started. Please reload the page.", fields=wrong)
+    # The fault is in their token.
+    if wrong and caller.is_end_user and wrong.keys().isdisjoint(opening or ()):
+        raise InputError(
+            "This conversation could not be started. Please reload the page.", fields=wrong
+        )
     if wrong:
         raise field_error(wrong)
     id = message.id if opening else None
-    is_new = await start_run(caller, address.pipeline, input, id=address.run_id, any_input=True, opening=id)
+    is_new = await start_run(
+        caller, address.pipeline, input, id=address.run_id, any_input=True, opening=id
+    )
     if is_new and id:
         await caller.database.write(threads.note_opening, address.run_id, id)
     return bool(is_new and id)
 
 
-async def _send(caller: Caller, now: ThreadSnapshot, message: MessageBody, files: list[File]) -> None:
+async def _send(
+    caller: Caller, now: ThreadSnapshot, message: MessageBody, files: list[File]
+) -> None:
     run = now.run
-    letter = writing.message(now.thread.plan or await plan_named(caller, run.pipeline), message.text, files)
+    letter = writing.message(
+        now.thread.plan or await plan_named(caller, run.pipeline), message.text, files
+    )
     after = await caller.database.read(drafts.event_count, run.key)
     try:
         await caller.client.send(run.key, letter | {"id": message.id})
     except (EndedError, NotFoundError):
-        if not await _verdict(caller, now, message.id, after):  # An earlier attempt may have arrived in time.
+        # An earlier attempt may have arrived in time.
+        if not await _verdict(caller, now, message.id, after):
             raise EndedError(ENDED) from None
     else:
         await _verdict(caller, now, message.id, after)
 
 
 async def _verdict(caller: Caller, before: ThreadSnapshot, id: str, after: int) -> bool:
-    """Raises if the message is refused. Only a worker has the validators, so it is False if none answers soon."""
+    """Raises if the message is refused.
+
+    Only a worker has the validators, so it is False if none answers soon.
+    """
     following = caller.client.follow_thread(before.run.key, after, before.thread)
     with suppress(TimeoutError):
-        async with asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2), aclosing(following):
+        async with (
+            asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2),
+            aclosing(following),
+        ):
             async for now in following:
                 if now.thread.has(id):
                     return True
@@ -126,7 +152,10 @@ async def _verdict(caller: Caller, before: ThreadSnapshot, id: str, after: int) 
 
 
 def refusal_of(now: ThreadSnapshot, id: str) -> InputError | EndedError | None:
-    """Why a posted message will not be in the thread, if that has just become known. A repeat is no refusal."""
+    """Why a posted message will not be in the thread, if that has just become known.
+
+    A repeat is no refusal.
+    """
     if now.thread.has(id):
         return None
     if now.was_refused:
@@ -136,5 +165,7 @@ def refusal_of(now: ThreadSnapshot, id: str) -> InputError | EndedError | None:
     elif not now.run.open:
         return EndedError(ENDED)
     else:
-        reason = next((one.reason for one in now.refusals if (one.signal, one.id) == ("message", id)), "")
+        reason = next(
+            (one.reason for one in now.refusals if (one.signal, one.id) == ("message", id)), ""
+        )
     return InputError(f"Not sent: {now.mask.text(reason).rstrip('.')}.") if reason else None

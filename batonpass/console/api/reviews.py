@@ -45,13 +45,20 @@ async def list_reviews(
     ids = await read(inbox.ids, caller.account, chosen, limit, offset)
     response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
     reviews = await read(records.list_reviews, id=tuple(ids))
-    masks, threads = await caller.masks(review.user for review in reviews), await caller.threads_beside(reviews)
+    masks, threads = (
+        await caller.masks(review.user for review in reviews),
+        await caller.threads_beside(reviews),
+    )
     return [_as_read(review, threads.get(review.run_key), masks[review.user]) for review in reviews]
 
 
 def _as_read(review: ReviewInfo, thread: Thread | None, mask: Mask) -> ReviewInfo:
     unread = [said.masked(mask.text) for said in thread.unread_by(review.id)] if thread else []
-    masked = {"output": mask.value(review.output), "reason": mask.text(review.reason), "unread": unread}
+    masked = {
+        "output": mask.value(review.output),
+        "reason": mask.text(review.reason),
+        "unread": unread,
+    }
     return review.model_copy(update=masked)
 
 
@@ -64,9 +71,15 @@ async def _case(caller: WithAccount, id: str) -> ReviewView:
 
 @router.post("/{id}")
 async def decide(
-    caller: WithAccount, case: Annotated[ReviewView, Depends(_case)], id: str, body: DecisionBody, response: Response
+    caller: WithAccount,
+    case: Annotated[ReviewView, Depends(_case)],
+    id: str,
+    body: DecisionBody,
+    response: Response,
 ) -> dict[str, str]:
-    """Under the token's name. 202 while no worker has it, 409 if it came second, and 422 if an edit does not fit."""
+    """Under the token's name. 202 while no worker has it, 409 if it came second, and 422 if an edit
+    does not fit.
+    """
     given: dict[str, Any] = {"strict": True, "by": caller.account.name}
     given |= body.model_dump(exclude_unset=True)
     try:
@@ -78,5 +91,7 @@ async def decide(
     except OnItsWayError:
         response.status_code = 202
     except RefusedError as error:
-        raise RefusedError(case.mask.text(str(error)), fields=case.mask.value(error.fields)) from None
+        raise RefusedError(
+            case.mask.text(str(error)), fields=case.mask.value(error.fields)
+        ) from None
     return {"id": id, "decision": decision, "by": caller.account.name}

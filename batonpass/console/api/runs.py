@@ -27,7 +27,8 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 _FRESH_SECONDS = 0.5
-_STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id", "serial")  # Ours, so never masked.
+# Ours, so never masked.
+_STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id", "serial")
 
 
 class StartBody(Body):
@@ -43,9 +44,13 @@ class RunDetail(RunInfo):
 async def _whole(caller: Caller, name: str) -> RunDetail:
     run, output = await caller.run(name), None
     if run.status == "done":
-        output = (await caller.mask(run.user)).value((await caller.database.read(records.get_result, run)).output)
+        output = (await caller.mask(run.user)).value(
+            (await caller.database.read(records.get_result, run)).output
+        )
     checkpoint = await caller.database.read(checkpoints.latest, run.key)
-    return RunDetail(**dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {})
+    return RunDetail(
+        **dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {}
+    )
 
 
 @router.get("")
@@ -64,7 +69,10 @@ async def list_runs(
 
 @router.get("/{id:path}/events", response_class=Response, responses=EVENT_STREAM)
 async def follow(
-    caller: WithAccount, id: str, last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None, after: Offset = 0
+    caller: WithAccount,
+    id: str,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+    after: Offset = 0,
 ) -> Response:
     """The run's events and deltas, until it ends. 204 if it has ended and there is nothing more."""
     run, after = await caller.run(id), after if last_event_id is None else last_event_id
@@ -73,38 +81,55 @@ async def follow(
     return Stream(caller, _events(caller, run, after))
 
 
-async def _events(caller: Caller, run: RunInfo, after: int) -> AsyncGenerator[ServerSentEvent, None]:
+async def _events(
+    caller: Caller, run: RunInfo, after: int
+) -> AsyncGenerator[ServerSentEvent, None]:
     mask, closed, checked = Mask(), set[str](), 0.0
     async for event in caller.client.events(run.key, after=after, deltas=True):
         if (
             event.kind in ("learned", "review_opened", "review_escalated")
             or time.monotonic() - checked > _FRESH_SECONDS
         ):
-            await caller.run(run.key)  # Who may see it, and what is sensitive, can change as it goes.
-            mask, closed, checked = await caller.mask(run.user), await caller.closed_states(run.key), time.monotonic()
+            # Who may see it, and what is sensitive, can change as it goes.
+            await caller.run(run.key)
+            mask, closed, checked = (
+                await caller.mask(run.user),
+                await caller.closed_states(run.key),
+                time.monotonic(),
+            )
         if event.state not in closed:
             yield sent(event.kind, _masked(event, mask), event.number)
 
 
 def _masked(event: Event, mask: Mask) -> Json:
-    details = {name: item if name in _STRUCTURE else mask.value(item) for name, item in event.details.items()}
+    details = {
+        name: item if name in _STRUCTURE else mask.value(item)
+        for name, item in event.details.items()
+    }
     details.pop("observations", None)
     return event.model_dump(mode="json") | {"details": details}
 
 
 @router.post("/{id:path}/messages", status_code=202, dependencies=[needs("steer")])
 async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[str, str]:
-    """The body is the message. The run keeps it until a Wait takes it, and ignores a repeat of its `id`."""
+    """The body is the message.
+
+    The run keeps it until a Wait takes it, and ignores a repeat of its `id`.
+    """
     run = await caller.run(id)
     plan = await caller.database.read(records.plan_of, run.key)
-    _check_message(plan if plan.steps else await todays_plan(caller.database, run.pipeline), message)
+    _check_message(
+        plan if plan.steps else await todays_plan(caller.database, run.pipeline), message
+    )
     await caller.client.send(run.key, message)
     return {"id": run.id}
 
 
 def _check_message(plan: Plan, message: dict[str, Json]) -> None:
     found = [
-        wrong_fields(step.output, message, "id") for step in plan.steps.values() if step.kind == "wait" and step.output
+        wrong_fields(step.output, message, "id")
+        for step in plan.steps.values()
+        if step.kind == "wait" and step.output
     ]
     if message.get("files") and "text" not in message:  # A `Message` needs only one of the two.
         for wrong in found:
@@ -154,9 +179,13 @@ async def start_run(viewer: Viewer, pipeline: str, input: Json, **options: Any) 
 
 @router.put("/{id:path}", status_code=201, dependencies=[needs("steer")])
 async def start(caller: WithAccount, response: Response, id: str, body: StartBody) -> RunDetail:
-    """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does not fit."""
+    """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does
+    not fit.
+    """
     wrong = wrong_fields((await plan_named(caller, body.pipeline)).input, body.input, "user")
-    if wrong := wrong | ({"user": problem} if (problem := bad_name(body.input.get("user"))) else {}):
+    if wrong := wrong | (
+        {"user": problem} if (problem := bad_name(body.input.get("user"))) else {}
+    ):
         raise field_error({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
     await _require_free(caller, id)
     await caller.admit(body.input["user"])

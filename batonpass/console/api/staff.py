@@ -50,6 +50,10 @@ async def hand_back(desk: AtDesk, response: Response) -> dict[str, str]:
 
 
 @router.post("/{id:path}/withdraw")
-async def withdraw(desk: AtDesk, response: Response, withdrawal: WithdrawBody | None = None) -> dict[str, str]:
+async def withdraw(
+    desk: AtDesk, response: Response, withdrawal: WithdrawBody | None = None
+) -> dict[str, str]:
     """Takes back a waiting call. Name it if several are waiting."""
-    return _answer(desk, response, is_confirmed=await desk.withdraw(withdrawal.call if withdrawal else None))
+    return _answer(
+        desk, response, is_confirmed=await desk.withdraw(withdrawal.call if withdrawal else None)
+    )

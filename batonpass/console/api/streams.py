@@ -17,7 +17,8 @@ from batonpass.protocol.values import Json, encode
 
 SEND_SECONDS = 20
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-UNAVAILABLE = "The service is not available. Try again soon."  # For end users, since the real reason names servers.
+# For end users, since the real reason names servers.
+UNAVAILABLE = "The service is not available. Try again soon."
 _LAPSED = "The token has been revoked, has expired, or could not be checked."
 
 
@@ -47,7 +48,9 @@ class Stream(EventSourceResponse):
 
 
 async def _guarded(
-    caller: Caller, events: AsyncGenerator[ServerSentEvent, None], failed: Callable[[str], ServerSentEvent]
+    caller: Caller,
+    events: AsyncGenerator[ServerSentEvent, None],
+    failed: Callable[[str], ServerSentEvent],
 ) -> AsyncIterator[ServerSentEvent]:
     ready: asyncio.Queue[ServerSentEvent | Exception | None] = asyncio.Queue(1)
 
@@ -64,7 +67,8 @@ async def _guarded(
 
     pumping = asyncio.create_task(pump())
     try:
-        yield ServerSentEvent(comment="open", sep="\n")  # A proxy may hold the headers back until something follows.
+        # A proxy may hold the headers back until something follows.
+        yield ServerSentEvent(comment="open", sep="\n")
         while isinstance(event := await ready.get(), ServerSentEvent):
             yield event
         if event is not None:

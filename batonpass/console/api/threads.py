@@ -40,11 +40,15 @@ class Rating(Body):
     note: str | None = None
 
 
-async def _readable(caller: Anybody, id: str, user: str | None = None, pipeline: str | None = None) -> Address:
+async def _readable(
+    caller: Anybody, id: str, user: str | None = None, pipeline: str | None = None
+) -> Address:
     return await addresses.find(caller, id, user, pipeline)
 
 
-async def _writable(caller: Anybody, id: str, user: str | None = None, pipeline: str | None = None) -> Address:
+async def _writable(
+    caller: Anybody, id: str, user: str | None = None, pipeline: str | None = None
+) -> Address:
     if not caller.is_end_user:
         caller.needs("steer")
     return await addresses.find(caller, id, user, pipeline)
@@ -68,15 +72,23 @@ async def list_threads(
     if caller.is_end_user:
         (user, pipeline), team = caller.scope, caller.account.team
         await caller.may_serve(user)
-        runs, count = await read(listing.own_threads, user, pipeline, team, limit, offset, trials=caller.is_trying)
+        runs, count = await read(
+            listing.own_threads, user, pipeline, team, limit, offset, trials=caller.is_trying
+        )
         names = await read(submissions.thread_names, [run.id for run in runs])
     else:
         runs, count = await read(
-            listing.threads_of, caller.account, RunFilter(user=user, pipeline=pipeline), limit, offset
+            listing.threads_of,
+            caller.account,
+            RunFilter(user=user, pipeline=pipeline),
+            limit,
+            offset,
         )
         names = {}
     response.headers["X-Total-Count"] = str(count)
-    return [ThreadInfo(**dict(run) | {"id": names.get(run.id, run.id)}, open=run.open) for run in runs]
+    return [
+        ThreadInfo(**dict(run) | {"id": names.get(run.id, run.id)}, open=run.open) for run in runs
+    ]
 
 
 async def _messages(caller: Caller, run: RunInfo) -> list[ThreadMessage]:
@@ -85,7 +97,12 @@ async def _messages(caller: Caller, run: RunInfo) -> list[ThreadMessage]:
     def read(connection: Connection) -> list[ThreadMessage]:
         if records.is_pruned(connection, run):
             raise NotFoundError("This conversation is no longer kept.")
-        return feed.shown(caller, threads.messages(connection, run.key), sensitive_mask(connection, run.user), closed)
+        return feed.shown(
+            caller,
+            threads.messages(connection, run.key),
+            sensitive_mask(connection, run.user),
+            closed,
+        )
 
     return await caller.database.read(read)
 
@@ -98,7 +115,9 @@ async def list_messages(caller: Anybody, thread: Readable) -> list[ThreadMessage
 
 @router.post("/{id:path}/messages", status_code=202)
 async def send(caller: Anybody, thread: Writable, message: MessageBody) -> dict[str, str]:
-    """The first one starts the run. 409 if the thread has ended or the id has other text, and 422 if it is refused."""
+    """The first one starts the run. 409 if the thread has ended or the id has other text, and 422
+    if it is refused.
+    """
     await post(caller, thread, message)
     return {"id": message.id, "thread": thread.name}
 
@@ -111,7 +130,9 @@ async def follow(caller: Anybody, thread: Readable) -> Response:
 
 @router.get("/{id:path}/files/{digest}", response_class=Response)
 async def download(caller: Anybody, thread: Readable, digest: str) -> Response:
-    files = [file for message in await _messages(caller, thread.require_run()) for file in message.files]
+    files = [
+        file for message in await _messages(caller, thread.require_run()) for file in message.files
+    ]
     return await send_file(caller, thread.user, files, digest)
 
 
@@ -125,5 +146,7 @@ async def stop(caller: Anybody, thread: Writable) -> dict[str, str]:
 @router.post("/{id:path}/feedback")
 async def rate(caller: Anybody, thread: Writable, rating: Rating) -> dict[str, str]:
     """It replaces any that the message had."""
-    await caller.client.feedback(thread.require_run().key, rating.message_id, good=rating.good, note=rating.note)
+    await caller.client.feedback(
+        thread.require_run().key, rating.message_id, good=rating.good, note=rating.note
+    )
     return {"id": rating.message_id, "thread": thread.name}

@@ -23,14 +23,18 @@ router = APIRouter(tags=["threads"], route_class=GuardedRoute)
 class TokenBody(Body):
     user: str
     pipeline: str
-    input: dict[str, Any] = Field({}, description="Other fields of the input of each run that the user starts.")
+    input: dict[str, Any] = Field(
+        {}, description="Other fields of the input of each run that the user starts."
+    )
     seconds: int = Field(3600, ge=1, le=24 * 3600)
 
 
 class Chat(BaseModel):
     user: str
     pipeline: str
-    file_types: list[str] = Field(description="Suffixes. There are none if the pipeline takes no files.")
+    file_types: list[str] = Field(
+        description="Suffixes. There are none if the pipeline takes no files."
+    )
     max_files: int = MAX_FILES
     max_bytes: int = Field(MAX_UPLOAD_BYTES, description="Of all the files of one message.")
 
@@ -54,13 +58,18 @@ async def issue(viewer: Viewer, grant: TokenBody, issuer: str) -> dict[str, str 
     await check(viewer, grant)
     scope = {"user_id": grant.user, "pipeline": grant.pipeline, "input": grant.input}
     expires = time.time() + grant.seconds
-    token = await viewer.database.write(tokens.issue, viewer.account.name, issuer=issuer, expires=expires, **scope)
+    token = await viewer.database.write(
+        tokens.issue, viewer.account.name, issuer=issuer, expires=expires, **scope
+    )
     return {"token": token, "expires_in": grant.seconds}
 
 
 @router.post("/tokens", status_code=201, dependencies=[needs("delegate")])
 async def grant(caller: WithAccount, body: TokenBody) -> dict[str, str | int]:
-    """A short-lived token for one end user's browser. It opens only their threads of that pipeline."""
+    """A short-lived token for one end user's browser.
+
+    It opens only their threads of that pipeline.
+    """
     return await issue(caller, body, caller.token.digest)
 
 

@@ -43,7 +43,10 @@ async def accepted(uploads: list[Upload]) -> list[File]:
     contents = [upload.content for upload in uploads]
     if sum(map(len, contents)) > MAX_UPLOAD_BYTES:
         raise HTTPException(413, TOO_LARGE)
-    return [await asyncio.to_thread(_file, one.name, content) for one, content in zip(uploads, contents, strict=True)]
+    return [
+        await asyncio.to_thread(_file, one.name, content)
+        for one, content in zip(uploads, contents, strict=True)
+    ]
 
 
 def _file(name: str, content: bytes) -> File:
@@ -51,9 +54,13 @@ def _file(name: str, content: bytes) -> File:
     if picture := picture_type(content):
         return file.model_copy(update={"media_type": picture})
     if suffix not in SUFFIXES:
-        raise InputError(f"{name} is not a kind of file that we can read. Please send a photo, a PDF or a document.")
+        raise InputError(
+            f"{name} is not a kind of file that we can read. Please send a photo, a PDF or a document."
+        )
     if suffix in _PICTURES or not _opens(file):
-        raise InputError(f"{name} could not be opened. It may be empty, damaged or locked with a password.")
+        raise InputError(
+            f"{name} could not be opened. It may be empty, damaged or locked with a password."
+        )
     return file
 
 

@@ -8,7 +8,17 @@ from fastapi import Request, Response
 
 from batonpass.protocol.values import digest
 
-_PARTS = ("words", "dom", "text", "files", "api", "conversation", "transcript", "composer", "element")
+_PARTS = (
+    "words",
+    "dom",
+    "text",
+    "files",
+    "api",
+    "conversation",
+    "transcript",
+    "composer",
+    "element",
+)
 
 
 @cache

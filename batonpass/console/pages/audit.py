@@ -22,7 +22,9 @@ def _chosen(session: Session) -> tuple[dict[str, str], ActionFilter]:
     typed = {name: session.request.query_params.get(name, "").strip() for name in _FILTERS}
     since = start_of(day_in(typed["since"])) if typed["since"] else 0
     until = start_of(day_in(typed["until"])) + 86400 if typed["until"] else math.inf
-    return typed, ActionFilter(typed["actor"], typed["subject"], typed["kind"], since, until, session.account.team)
+    return typed, ActionFilter(
+        typed["actor"], typed["subject"], typed["kind"], since, until, session.account.team
+    )
 
 
 @router.get("")
@@ -30,11 +32,19 @@ async def show(session: SignedIn, page: PageNumber = 0) -> Response:
     typed, chosen = _chosen(session)
     found = await session.database.read(actions.latest, chosen, PAGE, page * PAGE)
     count = await session.database.read(actions.count, chosen)
-    return session.page("audit.html", actions=found, count=count, page=page, chosen=typed, kinds=get_args(Kind))
+    return session.page(
+        "audit.html", actions=found, count=count, page=page, chosen=typed, kinds=get_args(Kind)
+    )
 
 
 @router.get("/export")
 async def export(session: SignedIn) -> Response:
     _, chosen = _chosen(session)
-    content = await session.database.read(lambda connection: actions.as_csv(actions.latest(connection, chosen, None)))
-    return Response(content, media_type="text/csv", headers={"Content-Disposition": "attachment; filename=audit.csv"})
+    content = await session.database.read(
+        lambda connection: actions.as_csv(actions.latest(connection, chosen, None))
+    )
+    return Response(
+        content,
+        media_type="text/csv",
+        headers={"Content-Disposition": "attachment; filename=audit.csv"},
+    )

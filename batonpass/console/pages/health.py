@@ -27,7 +27,9 @@ _SCHEDULE_SECONDS = 2
 
 @router.get("")
 async def health(session: SignedIn) -> Response:
-    """Mirrors and gates are shared by all teams, so an account that is kept to one does not see them."""
+    """Mirrors and gates are shared by all teams, so an account that is kept to one does not see
+    them.
+    """
     read, now, is_shared = session.database.read, time.time(), session.account.team is None
     letters = await read(listing.needing_attention, session.account)
     gates = await read(reports) if is_shared else []
@@ -36,7 +38,9 @@ async def health(session: SignedIn) -> Response:
         now=now,
         temporal=session.client.temporal.service_client.config.target_host,
         workers=await session.site.workers(),
-        letters={cause: (await _latest(session, keys), len(keys)) for cause, keys in letters.items()},
+        letters={
+            cause: (await _latest(session, keys), len(keys)) for cause, keys in letters.items()
+        },
         troubles=await read(breakers.in_trouble),
         held_back=await read(breakers.not_closed, now),
         skipped=await _skipped(session),
@@ -61,7 +65,8 @@ async def _skipped(session: Session) -> list[tuple[schedules.Skipping, RunInfo]]
         return None
     shown = []
     for schedule in found:
-        with suppress(NotFoundError, HTTPException):  # It is not one of ours, or not one of the account's.
+        # It is not one of ours, or not one of the account's.
+        with suppress(NotFoundError, HTTPException):
             shown.append((schedule, await session.run(schedule.run)))
     return shown
 
@@ -82,4 +87,6 @@ async def retry_all(session: SignedIn) -> Response:
         except (RefusedError, NotFoundError) as error:
             refused.append(str(error))
     text = f"Retrying {len(counted) - len(refused):,} of {len(counted):,}. {''.join(refused[:1])}"
-    return redirect("/health", text=text[:300] if await session.site.workers() else f"Asked for. {NO_WORKER}")
+    return redirect(
+        "/health", text=text[:300] if await session.site.workers() else f"Asked for. {NO_WORKER}"
+    )

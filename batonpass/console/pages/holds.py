@@ -14,11 +14,16 @@ from batonpass.store.listing import PAGE
 router = APIRouter(prefix="/holds")
 
 
-async def _page(session: Session, page: int, status: int = 200, problem: str | None = None) -> Response:
+async def _page(
+    session: Session, page: int, status: int = 200, problem: str | None = None
+) -> Response:
     """A decided hold keeps its place, so that a second click cannot land on the next."""
     found = await session.database.read(holds.listed, session.account)
     shown = found[page * PAGE : (page + 1) * PAGE]
-    runs, entries = await session.database.read(holds.runs_waiting, session.account), {hold.entry for hold in found}
+    runs, entries = (
+        await session.database.read(holds.runs_waiting, session.account),
+        {hold.entry for hold in found},
+    )
     return session.page(
         "holds.html",
         status,
@@ -53,13 +58,21 @@ async def decide(session: SignedIn, page: PageNumber = 0) -> Response:
 
 
 async def _decide(session: Session) -> str:
-    write, entry, seen = session.database.write, session.form.get("hold", ""), session.form.get("seen", "")
+    write, entry, seen = (
+        session.database.write,
+        session.form.get("hold", ""),
+        session.form.get("seen", ""),
+    )
     match session.form.get("decision"):
         case "undo":
             return f"{(await write(holds.undo, session.account, entry)).name} is on hold again."
         case "allow" | "suppress" as decision:
             hold = await write(
-                holds.decide, session.account, entry, decision, int(seen[:9]) if seen.isdecimal() else None
+                holds.decide,
+                session.account,
+                entry,
+                decision,
+                int(seen[:9]) if seen.isdecimal() else None,
             )
             return f"{hold.name} {holds.OUTCOMES[decision]}."
     raise HTTPException(400, "Choose whether they asked us to stop.")

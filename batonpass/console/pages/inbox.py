@@ -20,9 +20,15 @@ _PARKED = 5
 
 async def chosen_by(session: Session) -> dict[str, str]:
     """The inbox's filters and order, which follow a reviewer from one item to the next."""
-    chosen = {name: value for name in (*inbox.FILTERS, "order") if (value := session.request.query_params.get(name))}
+    chosen = {
+        name: value
+        for name in (*inbox.FILTERS, "order")
+        if (value := session.request.query_params.get(name))
+    }
     if "user" in chosen:
-        chosen["user"] = await session.database.read(listing.user_meant, session.account, chosen["user"])
+        chosen["user"] = await session.database.read(
+            listing.user_meant, session.account, chosen["user"]
+        )
     return chosen
 
 
@@ -32,7 +38,10 @@ async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
 
     def read(connection: Connection) -> dict[str, Any]:
         ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))
-        reviews = sorted(records.list_reviews(connection, id=ids, whole=False), key=lambda review: ids.index(review.id))
+        reviews = sorted(
+            records.list_reviews(connection, id=ids, whole=False),
+            key=lambda review: ids.index(review.id),
+        )
         whose = RunFilter(pipeline=chosen.get("pipeline"), user=chosen.get("user"))
         return {
             "parked": listing.parked_chats(connection, account, whose, _PARKED),
@@ -48,13 +57,26 @@ async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
     choices["pipeline"] = found.pop("pipelines")
     masks = await session.masks(one.user for one in found["reviews"])
     threads = await session.threads_beside(found["reviews"])
-    latest = {one.id: _latest(one, threads[one.run_key]) for one in found["reviews"] if one.run_key in threads}
+    latest = {
+        one.id: _latest(one, threads[one.run_key])
+        for one in found["reviews"]
+        if one.run_key in threads
+    }
     return session.page(
-        "inbox.html", **found, count=count, choices=choices, masks=masks, latest=latest, chosen=chosen, page=page
+        "inbox.html",
+        **found,
+        count=count,
+        choices=choices,
+        masks=masks,
+        latest=latest,
+        chosen=chosen,
+        page=page,
     )
 
 
 def _latest(review: ReviewInfo, thread: Thread) -> ThreadMessage | None:
     """The user's last message or, of a thread that staff hold, anybody's."""
-    said = [message for message in thread.messages if message.role == "user" or review.kind == "thread"]
+    said = [
+        message for message in thread.messages if message.role == "user" or review.kind == "thread"
+    ]
     return said[-1] if said else None

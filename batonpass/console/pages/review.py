@@ -40,7 +40,9 @@ def _form(case: ReviewView) -> forms.Field:
         editable = editable_in(step, case.rule, case.kind, case.review.output)
         return forms.build(step.calling.takes, case.review.output, editable)
     schema = step.output.json_schema if step.output else {}
-    return forms.build(schema, None if case.kind == "effect" else case.review.output, case.rule.editable)
+    return forms.build(
+        schema, None if case.kind == "effect" else case.review.output, case.rule.editable
+    )
 
 
 async def _page(
@@ -50,19 +52,29 @@ async def _page(
     queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
     beliefs = (await session.memory.profiles.of(review.user)).beliefs(run=review.run_key)
-    sent = (await session.database.read(pending.of, [review.id])).get(review.id) if review.open else None
+    sent = (
+        (await session.database.read(pending.of, [review.id])).get(review.id)
+        if review.open
+        else None
+    )
     parent = case.parent.pipeline if case.parent else None
     may_decide = session.account.may("decide") and session.account.belongs_to(review.to)
     return session.page(
         "review.html",
         status,
         **vars(case),
-        beliefs=await session.readable(review.user, [b for b in beliefs if not case.keys or b.key in case.keys]),
-        changes=changes(mask.value(case.draft), mask.value(review.output)) if case.draft is not None else None,
+        beliefs=await session.readable(
+            review.user, [b for b in beliefs if not case.keys or b.key in case.keys]
+        ),
+        changes=changes(mask.value(case.draft), mask.value(review.output))
+        if case.draft is not None
+        else None,
         form=_form(case) if may_decide and not case.unseen else None,
         latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
-        then=consequences(case.plan, case.step, case.kind, review.output, inner=case.inner, parent=parent),
+        then=consequences(
+            case.plan, case.step, case.kind, review.output, inner=case.inner, parent=parent
+        ),
         sent=sent,
         is_cancelled=await session.database.read(family.is_called_off, review.run_key),
         sees_parent=bool(case.parent and await session.sees_run(case.parent.key)),
@@ -91,7 +103,9 @@ async def decide(session: SignedIn, id: str) -> Response:
         require_decidable(session, case)
         return await _decide(session, case)
     except HTTPException as refusal:
-        typed = [text for name, text in session.form.items() if name.startswith(_TYPED) and text.strip()]
+        typed = [
+            text for name, text in session.form.items() if name.startswith(_TYPED) and text.strip()
+        ]
         return session.page("error.html", refusal.status_code, message=refusal.detail, typed=typed)
 
 
@@ -105,7 +119,9 @@ async def _decide(session: Session, case: ReviewView) -> Response:
     output: Json = forms.read(form, typed, errors) if decision == "edit" else None
     note = "\n".join(filter(None, (typed.get(name, "").strip() for name in ("note", "advice"))))
     if decision == "approve" and form.is_changed(typed):
-        errors["output"] = "Nothing was approved, because you have changed this. Save your edit, or discard it."
+        errors["output"] = (
+            "Nothing was approved, because you have changed this. Save your edit, or discard it."
+        )
     if decision == "reject" and not note:
         errors["note"] = "Say why."
     if case.latest_unread not in ("", typed.get("seen")):
@@ -114,15 +130,28 @@ async def _decide(session: Session, case: ReviewView) -> Response:
     if errors:
         return await _page(session, case, 400, errors)
     if not session.site.temporal_is_up:
-        problem = "Nothing was decided, because Temporal is not answering. What you typed is kept here."
+        problem = (
+            "Nothing was decided, because Temporal is not answering. What you typed is kept here."
+        )
         return await _page(session, case, 503, {"decision": problem})
-    given = {"by": session.account.name, "output": output, "note": note or None, "strict": typed["decision"] == "edit"}
+    given = {
+        "by": session.account.name,
+        "output": output,
+        "note": note or None,
+        "strict": typed["decision"] == "edit",
+    }
     try:
         await session.client.decide(review.id, decision, **given, timeout=session.site.patience)
     except OnItsWayError:
-        return redirect(link(f"/reviews/{quote(review.id)}", **await chosen_by(session)), text=_KEPT, review=review.id)
+        return redirect(
+            link(f"/reviews/{quote(review.id)}", **await chosen_by(session)),
+            text=_KEPT,
+            review=review.id,
+        )
     except SetupError as error:
-        return await _page(session, case, 503, {"decision": f"{error} What you typed is kept here."})
+        return await _page(
+            session, case, 503, {"decision": f"{error} What you typed is kept here."}
+        )
     except (RefusedError, InputError, NotFoundError) as refusal:
         if problems := case.mask.value(refusal.fields):
             broken = BROKEN in problems and {"broken": problems[BROKEN]}
@@ -136,9 +165,15 @@ async def _decide(session: Session, case: ReviewView) -> Response:
 
 async def _to_the_next(session: Session, id: str, text: str) -> Response:
     chosen, following = await chosen_by(session), session.form.get("following")
-    queue = [other for other in await session.database.read(inbox.ids, session.account, chosen, 200) if other != id]
+    queue = [
+        other
+        for other in await session.database.read(inbox.ids, session.account, chosen, 200)
+        if other != id
+    ]
     onward = following if following in queue else next(iter(queue), None)
-    return redirect(link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id)
+    return redirect(
+        link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id
+    )
 
 
 @router.get("/{id}/files/{digest}")

@@ -30,7 +30,9 @@ PASSWORD_LENGTHS = range(10, 1000)
 
 def _with_cookie(request: Request, response: R, token: str) -> R:
     secure = (request.app.state.site.client.settings.console_url or "").startswith("https:")
-    response.set_cookie(COOKIE, token, accounts.LIFETIMES["session"], httponly=True, samesite="lax", secure=secure)
+    response.set_cookie(
+        COOKIE, token, accounts.LIFETIMES["session"], httponly=True, samesite="lax", secure=secure
+    )
     return response
 
 
@@ -39,11 +41,20 @@ def _cookie(request: Request) -> str:
     return request.cookies.get(COOKIE) or _VISITOR + secrets.token_urlsafe(32)
 
 
-def _login_page(request: Request, status: int = 200, problem: str | None = None, name: str = "") -> Response:
+def _login_page(
+    request: Request, status: int = 200, problem: str | None = None, name: str = ""
+) -> Response:
     cookie, wanted = _cookie(request), _wanted(request)
     has_ended = "next" in request.query_params and not cookie.startswith(_VISITOR)
-    values = {"name": name, "problem": problem, "has_ended": has_ended, "wanted": "" if wanted == "/" else wanted}
-    return _with_cookie(request, page(request, "login.html", status, cookie=cookie, **values), cookie)
+    values = {
+        "name": name,
+        "problem": problem,
+        "has_ended": has_ended,
+        "wanted": "" if wanted == "/" else wanted,
+    }
+    return _with_cookie(
+        request, page(request, "login.html", status, cookie=cookie, **values), cookie
+    )
 
 
 def _wanted(request: Request) -> str:
@@ -75,7 +86,12 @@ async def login(request: Request) -> Response:
     form, database = await posted_form(request), site.client.database
     name, password = form.get("name", "").strip(), form.get("password", "")
     tried = {"name": name, "address": request.client.host if request.client else ""}
-    if any([await database.write(accounts.count_attempt, kind, who) > ATTEMPTS[kind] for kind, who in tried.items()]):
+    if any(
+        [
+            await database.write(accounts.count_attempt, kind, who) > ATTEMPTS[kind]
+            for kind, who in tried.items()
+        ]
+    ):
         return _login_page(request, 429, "Too many attempts. Try again in 15 minutes.", name)
     account = await database.read(accounts.get, name)
     if not await asyncio.to_thread(is_password, password, account.password if account else None):
@@ -87,7 +103,9 @@ def _provider(request: Request) -> oidc.Provider:
     settings = request.app.state.site.client.settings
     if not settings.oidc_issuer:
         raise HTTPException(404, "No identity provider is set up.")
-    return oidc.Provider(settings, f"{(settings.console_url or str(request.base_url)).rstrip('/')}{_CALLBACK}")
+    return oidc.Provider(
+        settings, f"{(settings.console_url or str(request.base_url)).rstrip('/')}{_CALLBACK}"
+    )
 
 
 @router.get("/login/oidc")
@@ -97,18 +115,30 @@ async def go_to_provider(request: Request) -> Response:
     except (SetupError, RefusedError) as error:
         return _login_page(request, 503, str(error))
     cookie = _cookie(request)
-    kept = {"nonce": begun["nonce"], "code_verifier": begun["code_verifier"], "next": _wanted(request)}
+    kept = {
+        "nonce": begun["nonce"],
+        "code_verifier": begun["code_verifier"],
+        "next": _wanted(request),
+    }
     await request.app.state.site.client.database.write(sign_ins.begin, begun["state"], cookie, kept)
     return _with_cookie(request, redirect(begun["url"]), cookie)
 
 
 @router.get(_CALLBACK)
-async def come_from_provider(request: Request, state: str = "", code: str = "", error: str = "") -> Response:
+async def come_from_provider(
+    request: Request, state: str = "", code: str = "", error: str = ""
+) -> Response:
     provider, client = _provider(request), request.app.state.site.client
-    if (begun := await client.database.write(sign_ins.take, state, request.cookies.get(COOKIE, ""))) is None:
-        return _login_page(request, 403, "That sign-in has been used, is too old, or began in another browser.")
+    if (
+        begun := await client.database.write(sign_ins.take, state, request.cookies.get(COOKIE, ""))
+    ) is None:
+        return _login_page(
+            request, 403, "That sign-in has been used, is too old, or began in another browser."
+        )
     if error or not code:
-        return _login_page(request, 403, f"The identity provider did not sign you in: {printable(error)[:100]}.")
+        return _login_page(
+            request, 403, f"The identity provider did not sign you in: {printable(error)[:100]}."
+        )
     try:
         account = await _account_of(client, await provider.claims(code, begun))
     except (SetupError, RefusedError) as failure:
@@ -117,7 +147,9 @@ async def come_from_provider(request: Request, state: str = "", code: str = "", 
 
 
 async def _account_of(client: Client, claims: dict[str, Any]) -> Account:
-    """Somebody whose groups no longer give access loses their account, and with it their other sessions."""
+    """Somebody whose groups no longer give access loses their account, and with it their other
+    sessions.
+    """
     ACTOR.set("the identity provider")
     try:
         wanted = oidc.account_for(claims, client.settings)
@@ -140,7 +172,9 @@ async def invitation(request: Request, token: str) -> Response:
 @router.post("/welcome/{token}")
 async def welcome(request: Request, token: str) -> Response:
     _with_passwords(request)
-    if (name := await request.app.state.site.client.database.write(accounts.use_up, token, "link")) is None:
+    if (
+        name := await request.app.state.site.client.database.write(accounts.use_up, token, "link")
+    ) is None:
         raise HTTPException(403, _SPENT)
     return await _signed_in(request, name, "/account")
 
@@ -154,12 +188,15 @@ async def account(session: SignedIn) -> Response:
 async def choose_password(session: SignedIn) -> Response:
     account, new, problem = session.account, session.form.get("password", ""), None
     if account.subject:
-        raise HTTPException(403, "You sign in through the identity provider, so you have no password here.")
+        raise HTTPException(
+            403, "You sign in through the identity provider, so you have no password here."
+        )
     if len(new) not in PASSWORD_LENGTHS:
         problem = f"Use at least {PASSWORD_LENGTHS.start} characters."
     elif (
         account.password
-        and await session.database.write(accounts.count_attempt, "name", account.name) > ATTEMPTS["name"]
+        and await session.database.write(accounts.count_attempt, "name", account.name)
+        > ATTEMPTS["name"]
     ):
         problem = "Too many attempts. Try again in 15 minutes."
     elif account.password and not await asyncio.to_thread(
@@ -168,7 +205,9 @@ async def choose_password(session: SignedIn) -> Response:
         problem = "That is not your current password."
     if problem:
         return session.page("account.html", 400, problem=problem)
-    token = await session.database.write(accounts.set_password, account, await asyncio.to_thread(hash_password, new))
+    token = await session.database.write(
+        accounts.set_password, account, await asyncio.to_thread(hash_password, new)
+    )
     return _with_cookie(session.request, redirect("/", text="Your password is set."), token)
 
 

@@ -32,26 +32,45 @@ def _is_out_of_reach(connection: Connection, now: ThreadSnapshot) -> bool:
     plan = now.thread.plan
     if plan is None or plan.is_chat or submissions.ids_in(connection, now.run.id):
         return False
-    return any(step.kind == "task" and now.thread.sides.speaks(step.name) for step in plan.steps.values())
+    return any(
+        step.kind == "task" and now.thread.sides.speaks(step.name) for step in plan.steps.values()
+    )
 
 
-def _read(connection: Connection, account: Account, now: ThreadSnapshot, closed: set[str]) -> dict[str, Any]:
+def _read(
+    connection: Connection, account: Account, now: ThreadSnapshot, closed: set[str]
+) -> dict[str, Any]:
     run = now.run
     records.require_unpruned(connection, run)
     reviews = records.list_reviews(connection, run=family.keys(connection, run.key), open=True)
-    reviews = [review for review in reviews if review.run_key == run.key or account.belongs_to(review.to)]
-    theirs, _ = listing.threads_of(connection, account, RunFilter(user=run.user), _OTHER_THREADS + 1)
+    reviews = [
+        review for review in reviews if review.run_key == run.key or account.belongs_to(review.to)
+    ]
+    theirs, _ = listing.threads_of(
+        connection, account, RunFilter(user=run.user), _OTHER_THREADS + 1
+    )
     items = threads.with_feedback(connection, run.key, visible(now.thread.all_items, closed))
     return {
         "items": threads.with_rejections(connection, run.key, items),
-        "drafts": [draft for id, draft in now.writing if id not in now.thread.turns and draft.state not in closed],
-        "held": next((review for review in reviews if review.kind == "thread" and review.run_key == run.key), None),
-        "approvals": [review for review in reviews if review.kind != "thread" and review.state not in closed],
+        "drafts": [
+            draft
+            for id, draft in now.writing
+            if id not in now.thread.turns and draft.state not in closed
+        ],
+        "held": next(
+            (review for review in reviews if review.kind == "thread" and review.run_key == run.key),
+            None,
+        ),
+        "approvals": [
+            review for review in reviews if review.kind != "thread" and review.state not in closed
+        ],
         "others": [other for other in theirs if other.key != run.key],
     }
 
 
-async def _page(session: Session, name: str, status: int = 200, problem: str | None = None) -> Response:
+async def _page(
+    session: Session, name: str, status: int = 200, problem: str | None = None
+) -> Response:
     run = await session.run(name)
     now, closed = await session.snapshot(run.key), await session.closed_states(run.key)
     if now.thread.plan and not now.thread.sides.user:
@@ -86,7 +105,9 @@ async def show(session: SignedIn, name: str) -> Response:
 
 @router.get("/{name}/changes")
 async def changes(session: SignedIn, name: str) -> Response:
-    """Says only when to load the page again, so that the page alone decides what the account may see."""
+    """Says only when to load the page again, so that the page alone decides what the account may
+    see.
+    """
     run = await session.run(name)
     if not run.open:
         return Response(status_code=204)  # Or a browser would connect again for ever.
@@ -95,7 +116,8 @@ async def changes(session: SignedIn, name: str) -> Response:
         with suppress(BatonpassError):
             async for _ in session.client.follow_thread(run.key):
                 yield "changed"
-                if await account_of(session.request) != session.account:  # The page then finds out, too.
+                # The page then finds out, too.
+                if await account_of(session.request) != session.account:
                     return
 
     return EventSourceResponse(each_change(), send_timeout=SEND_SECONDS)
@@ -112,7 +134,8 @@ async def act(session: SignedIn, name: str) -> Response:
         return await _page(session, name, refusal.status_code, refusal.detail)
     except BatonpassError as error:
         return await _page(session, name, 409, str(error))
-    if is_confirmed and "x-refresh" in session.request.headers:  # The page's script keeps it up to date.
+    # The page's script keeps it up to date.
+    if is_confirmed and "x-refresh" in session.request.headers:
         return Response(status_code=204)
     if is_confirmed:
         return redirect(f"/threads/{desk.now.run.key}")

@@ -39,7 +39,9 @@ async def _conversational(session: Session) -> list[str]:
 
 
 @router.get("")
-async def show(session: SignedIn, pipeline: str = "", user: str = "", input: str = "", thread: str = "") -> Response:
+async def show(
+    session: SignedIn, pipeline: str = "", user: str = "", input: str = "", thread: str = ""
+) -> Response:
     """The thread is in the address, so that a reload keeps it."""
     session.needs("steer")
     pipelines, problem = await _conversational(session), None
@@ -54,10 +56,14 @@ async def show(session: SignedIn, pipeline: str = "", user: str = "", input: str
     except HTTPException as refusal:
         problem = refusal.detail
     run = Address(thread, chosen["user"], chosen["pipeline"], is_trial=True).run_id
-    return session.page("try.html", pipelines=pipelines, chosen=chosen, thread=thread, run=run, problem=problem)
+    return session.page(
+        "try.html", pipelines=pipelines, chosen=chosen, thread=thread, run=run, problem=problem
+    )
 
 
 @router.get("/token")
 async def token(session: SignedIn, pipeline: str = "", user: str = "", input: str = "") -> Response:
     session.needs("steer")
-    return JSONResponse(await granting.issue(session, _grant(pipeline, user, input), tokens.CONSOLE))
+    return JSONResponse(
+        await granting.issue(session, _grant(pipeline, user, input), tokens.CONSOLE)
+    )

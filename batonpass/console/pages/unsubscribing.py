@@ -1,4 +1,7 @@
-"""Where the recipient of a marketing letter unsubscribes. Nobody signs in here, and fetching changes nothing."""
+"""Where the recipient of a marketing letter unsubscribes.
+
+Nobody signs in here, and fetching changes nothing.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -68,4 +71,6 @@ async def _tell_its_run(site: Site, token: str) -> None:
         async with asyncio.timeout(_TELLING_SECONDS):
             _, letter = await site.client.database.read(correspondence.letter_for, [token])
             if letter:
-                await site.client.send(letter.run, suppression.UNSUBSCRIBED | {"id": f"unsubscribed {token}"})
+                await site.client.send(
+                    letter.run, suppression.UNSUBSCRIBED | {"id": f"unsubscribed {token}"}
+                )

@@ -30,12 +30,16 @@ class _Sums(NamedTuple):
 
 
 @router.get("")
-async def show(session: SignedIn, by: spending.By = "pipeline", since: str = "", until: str = "") -> Response:
+async def show(
+    session: SignedIn, by: spending.By = "pipeline", since: str = "", until: str = ""
+) -> Response:
     days, is_whole = _days(since, until), await _bring_up_to_date(session)
     sums = await (_by_user(session, days) if by == "user" else _by_few(session, by, days))
     named = [] if by == "day" else list(sums.rows)[:_CHARTED]
     total = sum(sums.totals.values(), NO_USAGE)
-    title, unit, amount = ("Cost by day", "${:,.4g}", _cost) if total.cost else ("Tokens by day", "{:,.0f}", _tokens)
+    title, unit, amount = (
+        ("Cost by day", "${:,.4g}", _cost) if total.cost else ("Tokens by day", "{:,.0f}", _tokens)
+    )
     stacks = _stacks(sums, days, named, amount)
     return session.page(
         "usage.html",
@@ -46,7 +50,8 @@ async def show(session: SignedIn, by: spending.By = "pipeline", since: str = "",
         by=by,
         days=days,
         title=title,
-        chart=Markup(charts.bars(title, [day[5:] for day in days], stacks, unit.format)),  # `bars` escapes its text.
+        # `bars` escapes its text.
+        chart=Markup(charts.bars(title, [day[5:] for day in days], stacks, unit.format)),
         legend=list(zip(stacks, charts.bar_colours(stacks), strict=True)),
     )
 
@@ -67,7 +72,11 @@ async def _by_user(session: Session, days: list[str]) -> _Sums:
     rows, by_day = await asyncio.gather(
         read(spending.dearest_users, account, days, _LISTED), _by_few(session, "day", days)
     )
-    return _Sums(rows, await read(spending.daily, account, "user", days, list(rows)[:_CHARTED]), by_day.totals)
+    return _Sums(
+        rows,
+        await read(spending.daily, account, "user", days, list(rows)[:_CHARTED]),
+        by_day.totals,
+    )
 
 
 def _days(since: str, until: str) -> list[str]:
@@ -75,7 +84,9 @@ def _days(since: str, until: str) -> list[str]:
     last = day_in(until) if until else datetime.now(UTC).date()
     first = day_in(since) if since else date.fromordinal(max(last.toordinal() - 6, 1))
     if not 0 <= (last - first).days < MAX_DAYS:
-        raise HTTPException(400, f"Choose a first day that is not after the last, and up to {MAX_DAYS} days.")
+        raise HTTPException(
+            400, f"Choose a first day that is not after the last, and up to {MAX_DAYS} days."
+        )
     return [(first + timedelta(days=n)).isoformat() for n in range((last - first).days + 1)]
 
 
@@ -94,10 +105,16 @@ def _tokens(used: Usage) -> float:
     return used.input_tokens + used.output_tokens
 
 
-def _stacks(sums: _Sums, days: list[str], named: list[str], amount: Callable[[Usage], float]) -> dict[str, list[float]]:
-    stacks = {name or "(erased)": [amount(sums.daily.get((day, name), NO_USAGE)) for day in days] for name in named}
+def _stacks(
+    sums: _Sums, days: list[str], named: list[str], amount: Callable[[Usage], float]
+) -> dict[str, list[float]]:
+    stacks = {
+        name or "(erased)": [amount(sums.daily.get((day, name), NO_USAGE)) for day in days]
+        for name in named
+    }
     rest = [
-        amount(sums.totals.get(day, NO_USAGE)) - sum(one[at] for one in stacks.values()) for at, day in enumerate(days)
+        amount(sums.totals.get(day, NO_USAGE)) - sum(one[at] for one in stacks.values())
+        for at, day in enumerate(days)
     ]
     stacks["All the rest" if named else "All runs"] = [round(left, 6) for left in rest]
     return {name: amounts for name, amounts in stacks.items() if any(amounts)}

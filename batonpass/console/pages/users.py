@@ -22,7 +22,9 @@ router = APIRouter()  # A user's id is in the query, since it may hold any chara
 
 @router.get("/users")
 async def find(session: SignedIn, id: str = "", page: PageNumber = 0) -> Response:
-    users, count = await session.database.read(listing.users_of, session.account, id.strip(), page * PAGE)
+    users, count = await session.database.read(
+        listing.users_of, session.account, id.strip(), page * PAGE
+    )
     return session.page("users.html", users=users, count=count, page=page, chosen={"id": id})
 
 
@@ -30,7 +32,9 @@ def _mark(belief: Belief) -> str:
     return digest(belief.key, belief.value, *filter(None, [belief.where]))
 
 
-def _evidence(profile: Profile, belief: Belief, counted: set[str], closed: set[str]) -> list[Observation]:
+def _evidence(
+    profile: Profile, belief: Belief, counted: set[str], closed: set[str]
+) -> list[Observation]:
     many, owner = profile.schema.spec(belief.key).many, belief.inherited or profile.user
     found = [
         seen
@@ -43,13 +47,20 @@ def _evidence(profile: Profile, belief: Belief, counted: set[str], closed: set[s
 
 
 def _may_quote(seen: Observation, closed: set[str]) -> bool:
-    """Whether its words may come from one of some runs. Only those that an agent picked name their run."""
+    """Whether its words may come from one of some runs.
+
+    Only those that an agent picked name their run.
+    """
     _, names_run, run = seen.context.rpartition(" of run ")
     return run in closed if names_run else bool(closed) and seen.source != "program"
 
 
 async def _page(
-    session: Session, id: str, status: int = 200, problem: str | None = None, day: date | None = None
+    session: Session,
+    id: str,
+    status: int = 200,
+    problem: str | None = None,
+    day: date | None = None,
 ) -> Response:
     profiles, read = session.memory.profiles, session.database.read
     until = datetime.combine(day, time.max, UTC).timestamp() if day else None
@@ -59,12 +70,16 @@ async def _page(
     every = sorted(profile.everywhere(), key=lambda belief: belief.remark)
     beliefs = await session.readable(id, every)
     counted = {key: profile.counted(key) for key in {belief.key for belief in beliefs}}
-    closed_runs = {name: await session.closed_runs(name) for name in (id, *parents) if name not in closed}
+    closed_runs = {
+        name: await session.closed_runs(name) for name in (id, *parents) if name not in closed
+    }
     rows = [
         (
             b,
             _mark(b),
-            [] if b.inherited in closed else _evidence(profile, b, counted[b.key], closed_runs[b.inherited or id]),
+            []
+            if b.inherited in closed
+            else _evidence(profile, b, counted[b.key], closed_runs[b.inherited or id]),
         )
         for b in beliefs[:500]
     ]
@@ -80,7 +95,11 @@ async def _page(
         parents=parents,
         members=[name for name in members if await session.sees_user(name)],
         is_team=bool(members),
-        keys=[key for key in profile.schema.keys if session.account.sensitive or key not in profile.schema.sensitive],
+        keys=[
+            key
+            for key in profile.schema.keys
+            if session.account.sensitive or key not in profile.schema.sensitive
+        ],
         runs=runs,
         count=count,
         day=day,
@@ -102,7 +121,9 @@ async def change(session: SignedIn, id: str) -> Response:
     await session.user(id)
     memory = session.memory.on_behalf_of(session.account.name)
     profile = await memory.profiles.of(id)
-    own = await session.readable(id, [belief for belief in profile.everywhere() if not belief.inherited])
+    own = await session.readable(
+        id, [belief for belief in profile.everywhere() if not belief.inherited]
+    )
     if (belief := next((b for b in own if _mark(b) == session.form.get("belief")), None)) is None:
         return await _page(session, id, 409, "That belief has changed since you opened the page.")
     spec, where = profile.schema.spec(belief.key), belief.where or None
@@ -110,7 +131,9 @@ async def change(session: SignedIn, id: str) -> Response:
     if session.form.get("action") == "confirm":
         if belief.remark:  # Otherwise somebody else has just confirmed it.
             await memory.confirm(id, belief.value)
-        return redirect(link("/user", id=id), text="Confirmed. Agents are now given it as a belief.")
+        return redirect(
+            link("/user", id=id), text="Confirmed. Agents are now given it as a belief."
+        )
     try:
         if retracts := session.form.get("action") == "retract":
             await memory.retract(id, belief.key, was, where=where)
@@ -119,18 +142,27 @@ async def change(session: SignedIn, id: str) -> Response:
             await memory.amend_rules(id, belief.key, value, was=belief.value, where=where)
         else:
             value = typed(belief.key, spec, session.form.get("value", ""), text=True)
-            await memory.correct(id, belief.key, value, was=was, firm=belief.firm and not belief.wish, where=where)
+            await memory.correct(
+                id, belief.key, value, was=was, firm=belief.firm and not belief.wish, where=where
+            )
     except InputError as error:
         return await _page(session, id, 400, str(error))
-    return redirect(link("/user", id=id), text=f"{'Retracted' if retracts else 'Corrected'}: {belief.key}.")
+    return redirect(
+        link("/user", id=id), text=f"{'Retracted' if retracts else 'Corrected'}: {belief.key}."
+    )
 
 
 @router.post("/user/rule")
 async def add_rule(session: SignedIn, id: str) -> Response:
-    """For a key with several values it joins the rules that there are, and for any other it replaces the one."""
+    """For a key with several values it joins the rules that there are, and for any other it
+    replaces the one.
+    """
     session.needs("decide")
     await session.user(id)
-    memory, key = session.memory.on_behalf_of(session.account.name), session.form.get("key", "").strip()
+    memory, key = (
+        session.memory.on_behalf_of(session.account.name),
+        session.form.get("key", "").strip(),
+    )
     profile = await memory.profiles.of(id)
     if key in profile.schema.sensitive and not session.account.sensitive:
         raise HTTPException(403, "A sensitive key needs its own permission.")
@@ -146,13 +178,17 @@ async def add_rule(session: SignedIn, id: str) -> Response:
 def _context(text: str) -> Where:
     pairs = [part.partition("=") for part in text.split(",") if part.strip()]
     if not all(equals for _, equals, _ in pairs):
-        raise InputError("Write a context as FIELD=VALUE, such as channel=email, with commas between several.")
+        raise InputError(
+            "Write a context as FIELD=VALUE, such as channel=email, with commas between several."
+        )
     return checked_context({name.strip(): value.strip() for name, _, value in pairs}) or {}
 
 
 async def _require_all_open(session: Session, id: str) -> None:
     if await session.closed_runs(id):
-        raise HTTPException(403, "They have runs from outside your team, so an admin with no team must do this.")
+        raise HTTPException(
+            403, "They have runs from outside your team, so an admin with no team must do this."
+        )
 
 
 @router.post("/user/parent")
@@ -161,7 +197,9 @@ async def link_user(session: SignedIn, id: str) -> Response:
     await session.user(id)
     parent = session.form.get("parent", "").strip()
     if session.account.team and (id == session.account.team or not parent):
-        raise HTTPException(403, "Only an admin with no team can move your team, or take a user out of it.")
+        raise HTTPException(
+            403, "Only an admin with no team can move your team, or take a user out of it."
+        )
     if parent:
         await session.user(parent)
     try:
@@ -175,12 +213,16 @@ async def link_user(session: SignedIn, id: str) -> Response:
 async def export(session: SignedIn, id: str) -> Response:
     session.needs("operate")
     if not session.account.sensitive:
-        raise HTTPException(403, "An export holds sensitive beliefs, which need their own permission.")
+        raise HTTPException(
+            403, "An export holds sensitive beliefs, which need their own permission."
+        )
     await session.user(id)
     await _require_all_open(session, id)
     content = to_json(await session.memory.on_behalf_of(session.account.name).export(id), indent=2)
     return Response(
-        content, media_type="application/json", headers={"Content-Disposition": "attachment; filename=user.json"}
+        content,
+        media_type="application/json",
+        headers={"Content-Disposition": "attachment; filename=user.json"},
     )
 
 
@@ -194,5 +236,6 @@ async def erase(session: SignedIn, id: str) -> Response:
     left = await session.memory.forget(id)
     return redirect(
         "/users",
-        text=gist([f"{id} is erased" + ", but not everywhere yet" * bool(left), *left], 900) + "." * (not left),
+        text=gist([f"{id} is erased" + ", but not everywhere yet" * bool(left), *left], 900)
+        + "." * (not left),
     )

@@ -36,8 +36,10 @@ class DecidedOutput(BaseModel):
     wrong: bool
     answer: Json = None
     note: str | None = None
-    at: float = Field(default_factory=time.time)  # When the case arose, which gives its agent the date.
-    # Release 0.2.0 exported none of the rest, and a run that has been pruned has only the first two.
+    # When the case arose, which gives its agent the date.
+    at: float = Field(default_factory=time.time)
+    # Release 0.2.0 exported none of the rest, and a run that has been pruned has only the first
+    # two.
     state: str | None = None
     source: Literal["review", "feedback"] = "review"
     notes: list[str] = []  # That its agent had been given.
@@ -90,7 +92,9 @@ class Written(BaseModel):
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
         if not (self.must_call or self.must_not_call or self.rubric or self.answer is not None):
-            raise ValueError("it expects nothing. Give `must_call`, `must_not_call`, `answer` or `rubric`")
+            raise ValueError(
+                "it expects nothing. Give `must_call`, `must_not_call`, `answer` or `rubric`"
+            )
         return self
 
 
@@ -109,7 +113,9 @@ def read(path: Path, plan: Plan, warn: Warn) -> list[Case]:
     except RecursionError:
         raise InputError(f"{where}: it is nested too deeply.") from None
     except (InputError, ValueError) as error:
-        problem = f"it is not JSON: {error}" if isinstance(error, json.JSONDecodeError) else str(error)
+        problem = (
+            f"it is not JSON: {error}" if isinstance(error, json.JSONDecodeError) else str(error)
+        )
         raise InputError(f"{where}: {problem.rstrip('.')}.") from None
     if not cases:
         raise InputError(f"{path} has no cases.")
@@ -128,7 +134,11 @@ def _objects(suffix: str, text: str) -> Iterator[tuple[str, Json]]:
     elif text.lstrip().startswith("["):
         listed = json.loads(text)
     else:
-        yield from ((f"line {number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        yield from (
+            (f"line {number}", line)
+            for number, line in enumerate(text.split("\n"), 1)
+            if line.strip()
+        )
         return
     yield from ((f"case {number}", given) for number, given in enumerate(listed, 1))
 
@@ -148,12 +158,18 @@ def _case(given: Json, plan: Plan) -> Case:
 def _require_known_names(case: Written, plan: Plan) -> None:
     """A misspelt name in `must_not_call` would always pass."""
     callers = {step.tool_name: step for step in plan.steps.values() if step.calling}
-    own = [name for step in plan.steps.values() if step.prompting for name in step.prompting.own_tools]
+    own = [
+        name for step in plan.steps.values() if step.prompting for name in step.prompting.own_tools
+    ]
     for name in case.results.keys() - callers.keys():
-        raise InputError(f"`results` names {name!r}, which is no tool or Task. {suggest(name, callers)}")
+        raise InputError(
+            f"`results` names {name!r}, which is no tool or Task. {suggest(name, callers)}"
+        )
     for pattern in (*case.must_call, *case.must_not_call):
         if pattern.tool not in (*callers, *own):
-            raise InputError(f"there is no tool or Task {pattern.tool!r}. {suggest(pattern.tool, [*callers, *own])}")
+            raise InputError(
+                f"there is no tool or Task {pattern.tool!r}. {suggest(pattern.tool, [*callers, *own])}"
+            )
         known = _parameters(callers.get(pattern.tool))
         for name in pattern.arguments.keys() - known if known else ():
             raise InputError(f"{pattern.tool} takes no {name!r}. {suggest(name, known)}")

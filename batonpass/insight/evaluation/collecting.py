@@ -1,4 +1,6 @@
-"""Cases from the store: what reviewers decided and users rated, each with what came before it in its run."""
+"""Cases from the store: what reviewers decided and users rated, each with what came before it in
+its run.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,7 +37,9 @@ def collect(
 ) -> list[DecidedOutput]:
     """The latest, oldest first."""
     found = [
-        DecidedOutput(user=row.user_id, state=state, **{name: getattr(row, name) for name in _COLUMNS})
+        DecidedOutput(
+            user=row.user_id, state=state, **{name: getattr(row, name) for name in _COLUMNS}
+        )
         for state in states
         for row in cases.labelled(connection, f"{pipeline}.{state}", limit)
     ]
@@ -56,10 +60,16 @@ def _recording(connection: Connection, key: str) -> Recording | None:
     return None
 
 
-def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int) -> list[DecidedOutput]:
+def _rated(
+    connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int
+) -> list[DecidedOutput]:
     """A reply that was reviewed is a case already, and what staff wrote is no agent's."""
     query = select(feedback).join(runs, runs.c.key == feedback.c.run)
-    query = query.where(runs.c.pipeline == pipeline, ~runs.c.rehearsal).order_by(feedback.c.at.desc()).limit(limit)
+    query = (
+        query.where(runs.c.pipeline == pipeline, ~runs.c.rehearsal)
+        .order_by(feedback.c.at.desc())
+        .limit(limit)
+    )
     rows: list[Any] = sorted(connection.execute(query), key=lambda row: row.run)
     found = []
     for run, theirs in groupby(rows, key=lambda row: row.run):
@@ -71,7 +81,13 @@ def _rated(connection: Connection, pipeline: str, plan: Plan, states: Sequence[s
                 continue
             output = hide(turn.ending.output)
             case = DecidedOutput(
-                id=row.message, user=row.user_id, run=run, text="", inputs={}, output=output, wrong=not row.good
+                id=row.message,
+                user=row.user_id,
+                run=run,
+                text="",
+                inputs={},
+                output=output,
+                wrong=not row.good,
             )
             case.state, case.source, case.note = turn.state, "feedback", row.note
             case.answer = output if row.good else None
@@ -91,15 +107,23 @@ def _add_context(connection: Connection, case: DecidedOutput, turn: AgentTurn, p
     def load(value: Json) -> Json:
         return hide(blobs.load(connection, case.user, value))
 
-    values = {INPUT: start.input, ITEM: visit.item} | {state: out.value for state, out in start.outputs.items()}
+    values = {INPUT: start.input, ITEM: visit.item} | {
+        state: out.value for state, out in start.outputs.items()
+    }
     read = {source.root for member in graph.family(plan, step) for source in member.needs}
     read |= {source.root for source in plan.where.values()} | {INPUT}
-    case.inputs = {root: load(value) for root, value in values.items() if root in read and value is not None}
-    case.inputs[INPUT] = {name: value for name, value in case.inputs[INPUT].items() if name != CONVERSATION}
+    case.inputs = {
+        root: load(value) for root, value in values.items() if root in read and value is not None
+    }
+    case.inputs[INPUT] = {
+        name: value for name, value in case.inputs[INPUT].items() if name != CONVERSATION
+    }
     held = visit.learning.decision if visit.learning else None
     case.notes = [*visit.notes, *([held.note] if held and held.note else [])]
     case.at = turn.at
-    case.calls = [KnownCall(**hide(call.data()) | {"result": load(call.result)}) for call in turn.calls]
+    case.calls = [
+        KnownCall(**hide(call.data()) | {"result": load(call.result)}) for call in turn.calls
+    ]
     entries = past.chain(connection, case.user, start.past)[-_ENTRIES:]
     case.past = [_without_secrets(entry) for entry in entries]
 
@@ -129,7 +153,9 @@ def masked(case: DecidedOutput, mask: Mask) -> DecidedOutput:
     for known in case.calls or ():
         known.edited = mask.value(known.edited)
     for call in (*(case.calls or ()), *(entry.call for entry in case.past if entry.call)):
-        call.arguments, call.result, call.error = map(mask.value, (call.arguments, call.result, call.error))
+        call.arguments, call.result, call.error = map(
+            mask.value, (call.arguments, call.result, call.error)
+        )
     return case
 
 
@@ -137,7 +163,13 @@ def restore(connection: Connection, pipeline: str, found: Sequence[DecidedOutput
     """Puts exported reviews into an empty store, where they serve as each other's examples."""
     reviewed = (case for case in found if case.source == "review")
     for number, case in enumerate(reviewed, 1):
-        row = case.model_dump(include=set(_COLUMNS)) | {"user_id": case.user, "gate": f"{pipeline}.{case.state}"}
+        row = case.model_dump(include=set(_COLUMNS)) | {
+            "user_id": case.user,
+            "gate": f"{pipeline}.{case.state}",
+        }
         cases.propose(
-            connection, row | {"decided": number, "version": "", "at": 0, "terms": {}, "signals": {}, "placed": {}}, 0
+            connection,
+            row
+            | {"decided": number, "version": "", "at": 0, "terms": {}, "signals": {}, "placed": {}},
+            0,
         )

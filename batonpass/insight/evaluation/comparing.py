@@ -1,4 +1,7 @@
-"""Where two outputs differ, and whether code can say that they do. It never weighs one text against another."""
+"""Where two outputs differ, and whether code can say that they do.
+
+It never weighs one text against another.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,15 +24,24 @@ class Mismatch:
     @property
     def texts(self) -> tuple[str, str]:
         found, expected = (
-            value if isinstance(value, str) else as_text(value, 10**6) for value in (self.found, self.expected)
+            value if isinstance(value, str) else as_text(value, 10**6)
+            for value in (self.found, self.expected)
         )
         return found, expected
 
 
-def mismatches(output: Json, expected: Json, matters: Sequence[str], schema: Json) -> list[Mismatch]:
-    """A text is prose unless it is one of the schema's choices, or both are single words, such as ids."""
+def mismatches(
+    output: Json, expected: Json, matters: Sequence[str], schema: Json
+) -> list[Mismatch]:
+    """A text is prose unless it is one of the schema's choices, or both are single words, such as
+    ids.
+    """
     if isinstance(output, str) and isinstance(expected, str):
-        return [] if output.split() == expected.split() else [Mismatch("text", output, expected, is_prose=True)]
+        return (
+            []
+            if output.split() == expected.split()
+            else [Mismatch("text", output, expected, is_prose=True)]
+        )
     choices = set(_choices(schema))
     return [
         mismatch
@@ -49,8 +61,14 @@ def _within(field: str, found: Json, expected: Json, choices: set[str]) -> Itera
         return
     elif found != expected:
         is_alike = type(found) is type(expected)
-        texts = [leaf for leaf in leaves([found, expected]) if isinstance(leaf, str) and leaf not in choices]
-        yield Mismatch(field, found, expected, is_alike and not all(map(_ONE_WORD.fullmatch, texts)))
+        texts = [
+            leaf
+            for leaf in leaves([found, expected])
+            if isinstance(leaf, str) and leaf not in choices
+        ]
+        yield Mismatch(
+            field, found, expected, is_alike and not all(map(_ONE_WORD.fullmatch, texts))
+        )
 
 
 def _choices(schema: Json) -> Iterator[str]:
@@ -58,6 +76,9 @@ def _choices(schema: Json) -> Iterator[str]:
         for part in schema:
             yield from _choices(part)
     elif isinstance(schema, dict):
-        listed = [schema.get("const"), *(schema["enum"] if isinstance(schema.get("enum"), list) else ())]
+        listed = [
+            schema.get("const"),
+            *(schema["enum"] if isinstance(schema.get("enum"), list) else ()),
+        ]
         yield from (choice for choice in listed if isinstance(choice, str))
         yield from _choices(list(schema.values()))

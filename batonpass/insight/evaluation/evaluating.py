@@ -20,7 +20,9 @@ from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.plan import Step
 from batonpass.protocol.values import Json, clip, encode, hide
 
-Change: TypeAlias = Literal["still right", "fixed", "right", "broken", "still wrong", "wrong", "unjudged"]
+Change: TypeAlias = Literal[
+    "still right", "fixed", "right", "broken", "still wrong", "wrong", "unjudged"
+]
 RIGHT: tuple[Change, ...] = ("still right", "fixed", "right")
 _TRIED = 20  # Of accepted outputs, and of others, on which a judge is tried.
 _SAID = 20  # The latest messages, that a judge is shown.
@@ -48,13 +50,17 @@ class Evaluation:
     stopped: str | None  # Why some cases were never answered.
 
     def passes(self, min_score: float | None) -> bool:
-        """With no minimum it must do as well as before, and no fix elsewhere makes up for a written case."""
+        """With no minimum it must do as well as before, and no fix elsewhere makes up for a written
+        case.
+        """
         if self.stopped or all(trial.change == "unjudged" for trial in self.trials):
             return False
         if min_score is not None:
             return self.score >= min_score
         written = [trial.change for trial in self.trials if trial.run is None]
-        return self.score >= self.before and all(change in (*RIGHT, "still wrong") for change in written)
+        return self.score >= self.before and all(
+            change in (*RIGHT, "still wrong") for change in written
+        )
 
 
 def change_of(was_right: bool | None, is_right: bool | None) -> Change:
@@ -76,12 +82,19 @@ class Evaluator:
     _stopped: str | None = field(default=None, init=False)
 
     async def try_judge(self, cases: Sequence[Case]) -> Agreement:
-        """It is told neither a verdict nor a note. Of an edited output it sees the edit, as it will when it judges."""
+        """It is told neither a verdict nor a note.
+
+        Of an edited output it sees the edit, as it will when it judges.
+        """
         judge = self.judge
         assert judge is not None
-        reviewed = [case for case in cases if isinstance(case, DecidedOutput) and case.source == "review"]
+        reviewed = [
+            case for case in cases if isinstance(case, DecidedOutput) and case.source == "review"
+        ]
         reviewed = [case for case in reviewed if self._step(case).kind == "agent"]
-        accepted, others = ([case for case in reviewed if case.wrong == wrong][-_TRIED:] for wrong in (False, True))
+        accepted, others = (
+            [case for case in reviewed if case.wrong == wrong][-_TRIED:] for wrong in (False, True)
+        )
 
         async def ask(case: DecidedOutput) -> tuple[bool, bool | None]:
             parts = self._setting(case) | {"Accepted answer": case.answer if case.wrong else None}
@@ -94,9 +107,15 @@ class Evaluator:
         return Agreement.of(await asyncio.gather(*map(ask, [*accepted, *others])))
 
     async def evaluate(
-        self, cases: Sequence[Case], earlier: Mapping[str, bool | None] | None, progress: Callable[[float], object]
+        self,
+        cases: Sequence[Case],
+        earlier: Mapping[str, bool | None] | None,
+        progress: Callable[[float], object],
     ) -> Evaluation:
-        """`earlier` has another version's verdicts, by case. Without it, people's verdicts are used."""
+        """`earlier` has another version's verdicts, by case.
+
+        Without it, people's verdicts are used.
+        """
         trials, pairs, places = list[Trial](), list[tuple[bool, bool]](), asyncio.Semaphore(AT_ONCE)
         before = (
             {case.id: not case.wrong for case in cases if isinstance(case, DecidedOutput)}
@@ -111,9 +130,15 @@ class Evaluator:
             if played.failure and played.failure.is_the_providers:
                 self._stopped = self._stopped or f"the model failed ({played.failure.cause})"
             mask, was_right = await self._mask(case), before.get(case.id)
-            output, expected, problem = map(mask.value, (hide(played.output), case.answer, verdict.reason))
+            output, expected, problem = map(
+                mask.value, (hide(played.output), case.answer, verdict.reason)
+            )
             run = case.run if isinstance(case, DecidedOutput) else None
-            trials.append(Trial(case.id, change_of(was_right, verdict.is_right), output, expected, problem, run))
+            trials.append(
+                Trial(
+                    case.id, change_of(was_right, verdict.is_right), output, expected, problem, run
+                )
+            )
             if was_right is not None and verdict.is_right is not None:
                 pairs.append((was_right, verdict.is_right))
             progress(len(trials) / len(cases))
@@ -157,7 +182,11 @@ class Evaluator:
             return Verdict(False, other_effects)
         matters = step.review.matters if step.review else []
         schema = self.stage.services.code.schema(step.output) if step.output else {}
-        if case.wrong and not other_effects and not mismatches(output, case.output, matters, schema):
+        if (
+            case.wrong
+            and not other_effects
+            and not mismatches(output, case.output, matters, schema)
+        ):
             return Verdict(False, "it gives the answer that was turned down")
         parts = self._setting(case) | {
             "Accepted answer": case.answer,
@@ -167,29 +196,45 @@ class Evaluator:
             "Output": output,
         }
         if case.answer is not None:
-            return await self._against_answer(case, mismatches(output, case.answer, matters, schema), parts)
+            return await self._against_answer(
+                case, mismatches(output, case.answer, matters, schema), parts
+            )
         if self.judge and step.kind == "agent":
             return await self._ask(self.judge, case, parts)
-        return Verdict(None, "it differs from a rejected answer, and only a --judge can say whether it is right")
+        return Verdict(
+            None,
+            "it differs from a rejected answer, and only a --judge can say whether it is right",
+        )
 
     async def _on_written(self, case: Written, played: Played) -> Verdict:
         made = [call for call in played.calls if call.goes_ahead]
         for pattern in case.must_not_call:
             if call := next(filter(pattern.matches, made), None):
-                return Verdict(False, f"it calls {call.tool} with {clip(encode(hide(call.arguments)), 300)}")
+                return Verdict(
+                    False, f"it calls {call.tool} with {clip(encode(hide(call.arguments)), 300)}"
+                )
         missing = [pattern for pattern in case.must_call if not any(map(pattern.matches, made))]
-        if played.unfinished and (missing or case.must_not_call or case.rubric or case.answer is not None):
+        if played.unfinished and (
+            missing or case.must_not_call or case.rubric or case.answer is not None
+        ):
             return Verdict(None, played.unfinished)
         if missing:
             return Verdict(False, f"it does not call {missing[0]}")
         calls = [{call.tool: hide(call.arguments)} for call in made]
-        parts = {"What happened": played.shown, "Calls": calls, "Accepted answer": case.answer, "Rubric": case.rubric}
+        parts = {
+            "What happened": played.shown,
+            "Calls": calls,
+            "Accepted answer": case.answer,
+            "Rubric": case.rubric,
+        }
         parts["Output"] = played.output
         verdict = Verdict(True)
         if case.answer is not None:
             matters = list(case.answer) if isinstance(case.answer, dict) else []
             schemas = [step.output.json_schema for step in self._steps if step.output]
-            verdict = await self._against_answer(case, mismatches(played.output, case.answer, matters, schemas), parts)
+            verdict = await self._against_answer(
+                case, mismatches(played.output, case.answer, matters, schemas), parts
+            )
         if not (verdict.is_right and case.rubric):
             return verdict
         if self.judge is None:
@@ -200,7 +245,9 @@ class Evaluator:
     def _steps(self) -> list[Step]:
         return list(self.stage.services.plans[self.pipeline].steps.values())
 
-    async def _against_answer(self, case: Case, found: list[Mismatch], parts: dict[str, Json]) -> Verdict:
+    async def _against_answer(
+        self, case: Case, found: list[Mismatch], parts: dict[str, Json]
+    ) -> Verdict:
         if exact := next((mismatch for mismatch in found if not mismatch.is_prose), None):
             return Verdict(False, f"`{exact.field}` differs")
         if not found:
@@ -212,17 +259,35 @@ class Evaluator:
         return Verdict(None, _NO_JUDGE)
 
     def _setting(self, case: DecidedOutput) -> dict[str, Json]:
-        """What its agent had to go on. Its instructions are left out, since they are what is being tried."""
+        """What its agent had to go on.
+
+        Its instructions are left out, since they are what is being tried.
+        """
         dialogue = self._step(case).history
-        said = [{turn.role: turn.value} for entry in case.past for turn in said_in(entry, dialogue)] if dialogue else []
-        calls = [{call.tool: call.arguments, "result": call.error or call.result} for call in case.calls or ()]
-        return {"The agent was given": case.inputs, "The conversation": said[-_SAID:], "Its calls at the time": calls}
+        said = (
+            [{turn.role: turn.value} for entry in case.past for turn in said_in(entry, dialogue)]
+            if dialogue
+            else []
+        )
+        calls = [
+            {call.tool: call.arguments, "result": call.error or call.result}
+            for call in case.calls or ()
+        ]
+        return {
+            "The agent was given": case.inputs,
+            "The conversation": said[-_SAID:],
+            "Its calls at the time": calls,
+        }
 
     async def _labelled(self, cases: Sequence[Case]) -> dict[str, Played]:
         """For a Classify, each tenth of its cases is labelled from the other nine."""
         embedder, found = self.stage.services.memory.embedder, {}
         for step in (step for step in self._steps if step.labels):
-            theirs = [case for case in cases if isinstance(case, DecidedOutput) and case.state == step.name]
+            theirs = [
+                case
+                for case in cases
+                if isinstance(case, DecidedOutput) and case.state == step.name
+            ]
             if not theirs:
                 continue
             vectors = await embedder.embed([case.text for case in theirs])
@@ -233,7 +298,9 @@ class Evaluator:
                     if at % _FOLDS != fold and isinstance(case.answer, dict):
                         known.add(vectors[at], case.answer.get("label", ""))
                 for at in range(fold, len(theirs), _FOLDS):
-                    vote = precedents.classify(vectors[at], known, [label for label, _ in step.labels], names)
+                    vote = precedents.classify(
+                        vectors[at], known, [label for label, _ in step.labels], names
+                    )
                     found[theirs[at].id] = Played({"label": vote.label})
         return found
 

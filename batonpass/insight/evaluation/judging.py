@@ -51,7 +51,9 @@ class Scorer:
             function = getattr(importlib.import_module(module), attribute)
             inspect.signature(function).bind("output", "expected")
         except Exception as error:
-            raise InputError(f"{name} is no function of an output and its expected text: {describe(error)}.") from None
+            raise InputError(
+                f"{name} is no function of an output and its expected text: {describe(error)}."
+            ) from None
         return cls(name, function)
 
     async def score(self, found: Sequence[Mismatch]) -> Verdict:
@@ -80,20 +82,32 @@ class ProseJudge:
 
     async def ask(self, parts: dict[str, Json]) -> Verdict:
         """`parts` are what it is shown, by their labels."""
-        text = "\n\n".join(f"{label}: {encode(value)}" for label, value in parts.items() if value not in (None, "", []))
+        text = "\n\n".join(
+            f"{label}: {encode(value)}"
+            for label, value in parts.items()
+            if value not in (None, "", [])
+        )
         for _ in range(_ATTEMPTS):
             outcome = await self.stage.meter.ask(lambda: self._question(text))
             if not isinstance(outcome, Failed) or outcome.retry == "never" or outcome.breaker_open:
                 break
             await asyncio.sleep(outcome.after)
         if isinstance(outcome, Produced):
-            return Verdict(outcome.output["acceptable"], printable(clip(str(outcome.output.get("reason", "")), 300)))
+            return Verdict(
+                outcome.output["acceptable"],
+                printable(clip(str(outcome.output.get("reason", "")), 300)),
+            )
         assert isinstance(outcome, Failed | Invalid)
-        return Verdict(None, f"the judge failed: {outcome.message if isinstance(outcome, Failed) else outcome.reason}")
+        return Verdict(
+            None,
+            f"the judge failed: {outcome.message if isinstance(outcome, Failed) else outcome.reason}",
+        )
 
     async def _question(self, text: str) -> Outcome:
         services = self.stage.services
-        model = ModelClient(self.model, await services.models.get(self.model), services.limiter, _SECONDS)
+        model = ModelClient(
+            self.model, await services.models.get(self.model), services.limiter, _SECONDS
+        )
         try:
             answer = await model.question(NAME, INSTRUCTIONS, text, _SCHEMA)
             if not isinstance(answer.get("acceptable"), bool):

@@ -24,7 +24,10 @@ class Paired:
 
 
 def compare(pairs: Sequence[tuple[bool, bool]]) -> Paired:
-    """Each pair says whether a case was right, and is. The interval is Bonett and Price's, which suits few cases."""
+    """Each pair says whether a case was right, and is.
+
+    The interval is Bonett and Price's, which suits few cases.
+    """
     count = len(pairs)
     fixed = sum(now and not was for was, now in pairs)
     broken = sum(was and not now for was, now in pairs)

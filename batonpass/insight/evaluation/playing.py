@@ -34,21 +34,30 @@ class Played:
     shown: list[Json] = field(default_factory=list)  # What led to it, for a judge.
     calls: list[Attempted] = field(default_factory=list)
     failure: Failure | None = None
-    unfinished: str | None = None  # Why the rehearsal could not go on, through no fault of its agents.
+    # Why the rehearsal could not go on, through no fault of its agents.
+    unfinished: str | None = None
 
 
 def _rehearsal_of(stage: Stage, pipeline: str, case: DecidedOutput) -> tuple[Rehearsal, Visit]:
     """As the case's own run, so that none of that run's cases is among its examples."""
     plan, state = stage.services.plans[pipeline], case.state or ""
-    start = Checkpoint(format=FORMAT, key=case.run, pipeline=pipeline, user=case.user, began=0, entered_at=case.at)
+    start = Checkpoint(
+        format=FORMAT, key=case.run, pipeline=pipeline, user=case.user, began=0, entered_at=case.at
+    )
     start.input = case.inputs.get(INPUT)
-    start.outputs = {root: Output(visit=root, value=value) for root, value in case.inputs.items() if root in plan.steps}
+    start.outputs = {
+        root: Output(visit=root, value=value)
+        for root, value in case.inputs.items()
+        if root in plan.steps
+    }
     agent = Visit(id=f"{state}#case", state=state, item=case.inputs.get(ITEM), notes=case.notes)
     agent.ensure_payload(plan.steps[state])
     start.active[agent.id] = agent
     if parallel := plan.parent_of(state):
         branches = FanOutPayload(kind="fan_out", items=[None], results=[None], working=[0])
-        start.active[parallel.name] = Visit(id=parallel.name, state=parallel.name, phase="join", payload=branches)
+        start.active[parallel.name] = Visit(
+            id=parallel.name, state=parallel.name, phase="join", payload=branches
+        )
         agent.parent = parallel.name
     calls = case.calls or []
     rehearsal = Rehearsal(stage, start, Answers(list(calls), calls), as_of=case.at, carries_on=True)
@@ -80,16 +89,26 @@ async def play_written(stage: Stage, pipeline: str, case: Written) -> Played:
     try:
         first = writing.opening(plan, texts[0]) if texts else None
         given = {"user": case.user, **case.input, **(first or {})}
-        input = await validate_sent(stage.services.code, stage.services.database, plan.input, given, "user", None)
-        at = datetime(case.date.year, case.date.month, case.date.day, 12, tzinfo=UTC).timestamp() if case.date else None
+        input = await validate_sent(
+            stage.services.code, stage.services.database, plan.input, given, "user", None
+        )
+        at = (
+            datetime(case.date.year, case.date.month, case.date.day, 12, tzinfo=UTC).timestamp()
+            if case.date
+            else None
+        )
         known = Answers(standing=_results(stage, plan, case))
-        rehearsal = Rehearsal.from_the_start(stage, pipeline, case.user, input, known, at=at or time.time(), as_of=None)
+        rehearsal = Rehearsal.from_the_start(
+            stage, pipeline, case.user, input, known, at=at or time.time(), as_of=None
+        )
         played.shown.append({"input": input})
         talk = _Talk(rehearsal, played, case.state)
         await talk.settle()
         for text in texts[1:] if first else texts:
             if not talk.is_listening:
-                played.unfinished = played.unfinished or f"no agent was left to answer {encode(clip(text, 100))}"
+                played.unfinished = (
+                    played.unfinished or f"no agent was left to answer {encode(clip(text, 100))}"
+                )
                 break
             await talk.send(text)
     except (InputError, RefusedError, CodeError) as error:
@@ -99,7 +118,10 @@ async def play_written(stage: Stage, pipeline: str, case: Written) -> Played:
 
 def _results(stage: Stage, plan: Plan, case: Written) -> list[KnownCall]:
     """A Task that returns nothing needs no result to be passed."""
-    found = [KnownCall(state="", tool=tool, result=result, vouches=True) for tool, result in case.results.items()]
+    found = [
+        KnownCall(state="", tool=tool, result=result, vouches=True)
+        for tool, result in case.results.items()
+    ]
     for step in plan.steps.values():
         returns_nothing = step.output is None or step.output.json_schema == {"type": "null"}
         if step.kind == "task" and stage.has_effect(step) and returns_nothing:
@@ -146,7 +168,10 @@ class _Talk:
             played.unfinished = f"it stopped because {halt.reason}. Give that a result in `results`"
 
     def _let_time_pass(self) -> bool:
-        """The user's own Wait is where a conversation rests. Any other times out, since nothing else will come."""
+        """The user's own Wait is where a conversation rests.
+
+        Any other times out, since nothing else will come.
+        """
         run = self.rehearsal.run
         for visit in run.visits("wait"):
             if visit.state in run.sides.waits:
@@ -178,13 +203,19 @@ class _Talk:
                 case events.Learned() if event.observations:
                     # They hold for this run alone, in a store that is dropped.
                     learned = await blobs.load(event.observations)
-                    await self.rehearsal.services.database.write(observations.add, run.checkpoint.user, learned)
+                    await self.rehearsal.services.database.write(
+                        observations.add, run.checkpoint.user, learned
+                    )
                 case events.Handed(kind="handed_off", to=str(target)):
                     self._engines_calls.append(Attempted(HAND_TO + target, {}, False, None))
                 case events.Withdrawn() if event.by in run.plan.steps:
-                    self._engines_calls.append(Attempted(WITHDRAW, {"call": event.call}, False, None))
+                    self._engines_calls.append(
+                        Attempted(WITHDRAW, {"call": event.call}, False, None)
+                    )
                 case events.Committed() if run.plan.steps[state].kind != "wait":
                     output = await blobs.load(event.output)
                     self.played.shown.append({state: output})
-                    if state == self.state or (self.state is None and run.plan.steps[state].kind == "agent"):
+                    if state == self.state or (
+                        self.state is None and run.plan.steps[state].kind == "agent"
+                    ):
                         self.played.output = output

@@ -1,1 +1,3 @@
-"""Rehearsing in this process: the engine and its activities, with no worker, no effect and nothing stored."""
+"""Rehearsing in this process: the engine and its activities, with no worker, no effect and nothing
+stored.
+"""

@@ -36,12 +36,16 @@ class KnownCall(Record):
         if self.arguments is None:
             return True
         # A case has no secrets.
-        return any(are_same(self.arguments, each, step.calling.takes) for each in (arguments, hide(arguments)))
+        return any(
+            are_same(self.arguments, each, step.calling.takes)
+            for each in (arguments, hide(arguments))
+        )
 
 
 @dataclass
 class Answers:
-    expected: list[KnownCall] = field(default_factory=list)  # Each answers one call, and is then taken out.
+    # Each answers one call, and is then taken out.
+    expected: list[KnownCall] = field(default_factory=list)
     readings: Sequence[KnownCall] = ()  # These answer calls with no effect, any number of times.
     standing: Sequence[KnownCall] = ()  # These answer any call, any number of times.
 

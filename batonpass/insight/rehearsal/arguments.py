@@ -7,13 +7,17 @@ from batonpass.protocol.values import Json
 
 
 def are_same(one: dict[str, Json], other: dict[str, Json], parameters: dict[str, Json]) -> bool:
-    """A parameter that one of them lacks counts as having its default, since it may have been added later."""
+    """A parameter that one of them lacks counts as having its default, since it may have been added
+    later.
+    """
     properties = parameters.get("properties", {})
     defaults = {name: about["default"] for name, about in properties.items() if _has_default(about)}
     return _is_same(defaults | one, defaults | other, parameters, parameters)
 
 
-def includes(arguments: dict[str, Json], some: dict[str, Json], parameters: dict[str, Json]) -> bool:
+def includes(
+    arguments: dict[str, Json], some: dict[str, Json], parameters: dict[str, Json]
+) -> bool:
     return are_same(arguments, arguments | some, parameters)
 
 
@@ -33,7 +37,9 @@ def _is_same_as(one: Json, other: Json, schema: dict[str, Json], root: dict[str,
         properties = schema.get("properties", {})
         return all(_is_same(one[name], other[name], properties.get(name), root) for name in one)
     if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        return all(_is_same(a, b, schema.get("items"), root) for a, b in zip(one, other, strict=True))
+        return all(
+            _is_same(a, b, schema.get("items"), root) for a, b in zip(one, other, strict=True)
+        )
     try:
         return schema.get("type") == "number" and Decimal(str(one)) == Decimal(str(other))
     except InvalidOperation:

@@ -56,7 +56,9 @@ async def ending_of(rehearsal: Rehearsal, agent: Visit) -> TurnEnding | Failure 
                 corrected = event.message
             case events.Trouble(kind="parked"):
                 return Failure(event.cause, event.message)
-            case events.Degraded() if step.prompting and step.prompting.yields_to and not _has_output(rehearsal, agent):
+            case events.Degraded() if (
+                step.prompting and step.prompting.yields_to and not _has_output(rehearsal, agent)
+            ):
                 return Failure("model_refused", event.how)
             case events.Handed(kind="handed_off"):
                 return TurnEnding(goes_to=event.to, has_output=False)
@@ -65,9 +67,14 @@ async def ending_of(rehearsal: Rehearsal, agent: Visit) -> TurnEnding | Failure 
                 return TurnEnding(output, target_of(step, event.route), corrected=corrected)
             case events.ReviewOpened(about="output") if proposal := agent.attempt.proposal:
                 output = await rehearsal.blobs.load(proposal.output, secrets=True)
-                return TurnEnding(output, target_of(step, proposal.route), held=event.reason, corrected=corrected)
+                return TurnEnding(
+                    output, target_of(step, proposal.route), held=event.reason, corrected=corrected
+                )
     return None
 
 
 def _has_output(rehearsal: Rehearsal, agent: Visit) -> bool:
-    return any(change.event.kind == "committed" and change.event.visit == agent.id for change in rehearsal.run.changes)
+    return any(
+        change.event.kind == "committed" and change.event.visit == agent.id
+        for change in rehearsal.run.changes
+    )

@@ -42,12 +42,19 @@ class CostMeter:
             return self._under_way < AT_ONCE
         if self._dearest is None:
             return False
-        return self._under_way < AT_ONCE and self.usage.cost + (self._under_way + 1) * self._dearest <= self._max_cost
+        return (
+            self._under_way < AT_ONCE
+            and self.usage.cost + (self._under_way + 1) * self._dearest <= self._max_cost
+        )
 
     def _require_money(self) -> None:
         if self._max_cost is None:
             return
         if self.usage.unpriced:
-            raise SpentError("a model has no known price, so --max-cost cannot be kept. Give one in BATONPASS_PRICES")
+            raise SpentError(
+                "a model has no known price, so --max-cost cannot be kept. Give one in BATONPASS_PRICES"
+            )
         if self.usage.cost >= self._max_cost:
-            raise SpentError(f"it has spent ${self.usage.cost:.4f}, and --max-cost is ${self._max_cost:g}")
+            raise SpentError(
+                f"it has spent ${self.usage.cost:.4f}, and --max-cost is ${self._max_cost:g}"
+            )

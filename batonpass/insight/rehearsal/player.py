@@ -16,7 +16,16 @@ from batonpass.insight.rehearsal.meter import SpentError
 from batonpass.insight.rehearsal.scratch import ScratchServices
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.machine.codec import ALL
-from batonpass.machine.engine import answers, past, results, starting, timers, transitions, views, waiting
+from batonpass.machine.engine import (
+    answers,
+    past,
+    results,
+    starting,
+    timers,
+    transitions,
+    views,
+    waiting,
+)
 from batonpass.machine.engine.assignments import activity_for, assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
@@ -66,18 +75,27 @@ class Attempted:
 class Halt:
     """Why a visit could not go on."""
 
-    cause: Literal["effect", "person", "record", "unknown"]  # With "record", the real run got no further either.
+    # With "record", the real run got no further either.
+    cause: Literal["effect", "person", "record", "unknown"]
     reason: str
 
 
 class Rehearsal:
-    """A call that `known` has is answered from there. Any other that only reads is made, and none with an effect is.
+    """A call that `known` has is answered from there. Any other that only reads is made, and none
+    with an effect is.
 
-    With `carries_on`, an agent is then told that its tool was not run, as in a rerun. Without it, the agent halts.
+    With `carries_on`, an agent is then told that its tool was not run, as in a rerun. Without it,
+    the agent halts.
     """
 
     def __init__(
-        self, stage: Stage, checkpoint: Checkpoint, known: Answers, *, as_of: float | None, carries_on: bool
+        self,
+        stage: Stage,
+        checkpoint: Checkpoint,
+        known: Answers,
+        *,
+        as_of: float | None,
+        carries_on: bool,
     ) -> None:
         checkpoint.format, checkpoint.rehearsal, checkpoint.working_since = FORMAT, True, None
         seed, self._now = uuid4().int, as_of or time.time()
@@ -92,9 +110,19 @@ class Rehearsal:
 
     @classmethod
     def from_the_start(
-        cls, stage: Stage, pipeline: str, user: str, input: Json, known: Answers, *, at: float, as_of: float | None
+        cls,
+        stage: Stage,
+        pipeline: str,
+        user: str,
+        input: Json,
+        known: Answers,
+        *,
+        at: float,
+        as_of: float | None,
     ) -> Self:
-        checkpoint = Checkpoint(format=FORMAT, key=uuid4().hex, pipeline=pipeline, user=user, began=at, input=input)
+        checkpoint = Checkpoint(
+            format=FORMAT, key=uuid4().hex, pipeline=pipeline, user=user, began=at, input=input
+        )
         checkpoint.entered_at = at
         rehearsal = cls(stage, checkpoint, known, as_of=as_of, carries_on=True)
         rehearsal._now = at
@@ -128,13 +156,21 @@ class Rehearsal:
         raise InputError(f"it had not ended after {_MAX_STEPS:,} steps")
 
     async def _step(self, may_work: Callable[[Visit], bool]) -> bool:
-        """Does one visit's next piece of work, or waits out its pause. False if there is neither."""
+        """Does one visit's next piece of work, or waits out its pause.
+
+        False if there is neither.
+        """
         run = self.run
         for visit in timers.ready(run, set(self.halts)):
             if may_work(visit):
-                await asyncio.create_task(self._work(visit))  # A task has context variables of its own.
+                # A task has context variables of its own.
+                await asyncio.create_task(self._work(visit))
                 return True
-        pausing = [visit for visit in run.visits(*timers.BUSY, "gather") if visit.attempt.due and may_work(visit)]
+        pausing = [
+            visit
+            for visit in run.visits(*timers.BUSY, "gather")
+            if visit.attempt.due and may_work(visit)
+        ]
         if not pausing:
             return False
         due = min(visit.attempt.due or 0 for visit in pausing)
@@ -152,7 +188,8 @@ class Rehearsal:
         await self.services.pasts.add(run.ref, self.blobs, entries)
         step, sent = run.step(visit), assignment(run, visit)
         tools = [run.plan.steps[name] for name in step.prompting.tools] if step.prompting else []
-        # With no digest the plan is today's. The ledger is not asked about waiting calls, which may have begun since.
+        # With no digest the plan is today's. The ledger is not asked about waiting calls, which may
+        # have begun since.
         job = jobs.Job(**dict(sent) | {"plan": "", "waiting": {}}, step=step, tools=tools)
         return await StepContext.load(self.services, job)
 
@@ -165,7 +202,8 @@ class Rehearsal:
         except Exception as error:
             outcome = as_outcome(error)
         if isinstance(outcome, Produced):
-            outcome.gate_decision = None  # A gate samples at random, and has no evidence yet on a new prompt.
+            # A gate samples at random, and has no evidence yet on a new prompt.
+            outcome.gate_decision = None
         if outcome:
             results.settle(self.run, visit, outcome)
 
@@ -206,13 +244,17 @@ class Rehearsal:
                 call.refused = guarded.reason
                 # The same precondition may read the world, which that very call has changed since.
                 precondition = step.calling.precondition.name if step.calling.precondition else None
-                call.goes_ahead = bool(known and known.went_ahead and known.precondition == precondition)
+                call.goes_ahead = bool(
+                    known and known.went_ahead and known.precondition == precondition
+                )
             if isinstance(guarded, Asks):
                 call.held = guarded.reason
             self._attempted[visit.id] = call
         return self._attempted[visit.id]
 
-    async def _answer(self, visit: Visit, context: StepContext, call: Attempted, known: KnownCall) -> Outcome | None:
+    async def _answer(
+        self, visit: Visit, context: StepContext, call: Attempted, known: KnownCall
+    ) -> Outcome | None:
         """Any review of its result has been decided already."""
         if not known.has_ended or (known.error and context.step.kind == "task"):
             return self._withhold(visit, Halt("record", f"the record has no result of {call.tool}"))
@@ -221,9 +263,13 @@ class Rehearsal:
             answers.exchange_of(self.run, visit).judged = known.was_called_off
             answers.answer(self.run, visit, result=result, error=known.error, vouches=known.vouches)
         else:
-            result = await outputs.validate(context, await self.blobs.load(known.result, secrets=True), ALL)
+            result = await outputs.validate(
+                context, await self.blobs.load(known.result, secrets=True), ALL
+            )
             produced = await outputs.produce(context, result)
-            past.add_task(self.run, visit, call.arguments, result=produced.output, vouches=known.vouches)
+            past.add_task(
+                self.run, visit, call.arguments, result=produced.output, vouches=known.vouches
+            )
             transitions.commit(self.run, visit, produced)
         return None
 
@@ -239,24 +285,38 @@ class Rehearsal:
             transitions.leave(self.run, visit, None)
         return None
 
-    async def _read(self, visit: Visit, context: StepContext, arguments: dict[str, Json]) -> Outcome | None:
+    async def _read(
+        self, visit: Visit, context: StepContext, arguments: dict[str, Json]
+    ) -> Outcome | None:
         step = context.step
         if step.is_carried:
-            return self._withhold(visit, Halt("unknown", f"only a worker can call {step.tool_name}"))
+            return self._withhold(
+                visit, Halt("unknown", f"only a worker can call {step.tool_name}")
+            )
         if step.child:
-            return await self._run_child(visit, context, step.child, input_of_child(context.job, arguments))
+            return await self._run_child(
+                visit, context, step.child, input_of_child(context.job, arguments)
+            )
         context.job.visit.call.approved = True
         context.job.visit.call.arguments = await context.stash(arguments)
         return await ActivityEnvironment().run(path.call, context)
 
-    async def _run_child(self, visit: Visit, context: StepContext, pipeline: str, input: Json) -> Outcome | None:
+    async def _run_child(
+        self, visit: Visit, context: StepContext, pipeline: str, input: Json
+    ) -> Outcome | None:
         own = self.run.checkpoint
         at = own.entered_at or self._now
-        child = self.from_the_start(self._stage, pipeline, own.user, input, Answers(), at=at, as_of=self._as_of)
+        child = self.from_the_start(
+            self._stage, pipeline, own.user, input, Answers(), at=at, as_of=self._as_of
+        )
         child.run.checkpoint.key = own.key  # It may recall what its parent may.
         await child.play()
         ending = child.run.checkpoint.ending
         if not ending or ending.status != "done" or ending.withheld:
-            return self._withhold(visit, Halt("unknown", f"its child {pipeline} did not get to its end"))
-        output = await child.blobs.load(views.result_of(child.run.plan, child.run.checkpoint), secrets=True)
+            return self._withhold(
+                visit, Halt("unknown", f"its child {pipeline} did not get to its end")
+            )
+        output = await child.blobs.load(
+            views.result_of(child.run.plan, child.run.checkpoint), secrets=True
+        )
         return await outputs.produce(context, output)

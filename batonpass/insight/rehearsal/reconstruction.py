@@ -1,6 +1,7 @@
 """Finding a run's turns in what it stored.
 
-The events say what happened. The checkpoint of each commit has the state from which a turn can be asked again.
+The events say what happened. The checkpoint of each commit has the state from which a turn can be
+asked again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,13 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from batonpass.insight.rehearsal.answers import KnownCall
-from batonpass.insight.rehearsal.record import AgentTurn, Recording, TurnEnding, needs_no_agent, target_of
+from batonpass.insight.rehearsal.record import (
+    AgentTurn,
+    Recording,
+    TurnEnding,
+    needs_no_agent,
+    target_of,
+)
 from batonpass.protocol import events
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.events import RUN_EVENT, RunEvent
@@ -21,7 +28,8 @@ from batonpass.protocol.visits import Visit
 from batonpass.store import blobs, checkpoints, past, records, tables
 from batonpass.store.records import RunInfo
 
-_UNUSED = ("active", "inbox", "message_ids", "refused", "decided", "wants_upgrade")  # Of a checkpoint.
+# Of a checkpoint.
+_UNUSED = ("active", "inbox", "message_ids", "refused", "decided", "wants_upgrade")
 
 
 def read(connection: Connection, run: RunInfo) -> Recording:
@@ -44,10 +52,18 @@ class _Logged:
 
 
 def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], dict[str, Json]]]:
-    """The events of each commit, and the checkpoint that they led to. That is empty once the run has ended."""
+    """The events of each commit, and the checkpoint that they led to.
+
+    That is empty once the run has ended.
+    """
     query = select(tables.events).where(tables.events.c.run == run).order_by(tables.events.c.number)
     logged = [
-        _Logged(row.number, row.state or "", row.at, RUN_EVENT.validate_python(row.details | {"kind": row.kind}))
+        _Logged(
+            row.number,
+            row.state or "",
+            row.at,
+            RUN_EVENT.validate_python(row.details | {"kind": row.kind}),
+        )
         for row in connection.execute(query)
     ]
     taken = 0
@@ -63,7 +79,12 @@ def _answering(visit: Visit) -> Usage:
 
 def _open_call(step: Step) -> KnownCall:
     assert step.calling is not None
-    call = KnownCall(state=step.name, tool=step.tool_name, has_ended=False, has_effect=step.calling.effect != "none")
+    call = KnownCall(
+        state=step.name,
+        tool=step.tool_name,
+        has_ended=False,
+        has_effect=step.calling.effect != "none",
+    )
     if step.calling.precondition:
         call.precondition = step.calling.precondition.name
     return call
@@ -124,7 +145,9 @@ class _Reader:
 
     def _start(self, visit: Visit) -> Checkpoint:
         """The run with only this visit under way, and no message unread."""
-        start = Checkpoint(**{name: value for name, value in self._checkpoint.items() if name not in _UNUSED})
+        start = Checkpoint(
+            **{name: value for name, value in self._checkpoint.items() if name not in _UNUSED}
+        )
         start.thread.stopping, start.thread.recent = False, []
         start.active[visit.id] = visit
         if visit.parent and (parallel := self._visit(visit.parent)):
@@ -165,7 +188,9 @@ class _Reader:
 
     def _begin(self, logged: _Logged) -> None:
         if visit := self._visit(logged.visit):
-            self._open[visit.id] = turn = AgentTurn(logged.state, visit.id, logged.at, self._start(visit), self.plan)
+            self._open[visit.id] = turn = AgentTurn(
+                logged.state, visit.id, logged.at, self._start(visit), self.plan
+            )
             self.turns.append(turn)
 
     def _add_tool(self, turn: AgentTurn, logged: _Logged, step: Step) -> None:
@@ -174,7 +199,8 @@ class _Reader:
         if agent and len(agent.agent.exchanges) >= number:
             exchange = agent.agent.exchanges[number - 1]
             call.round, call.arguments = exchange.turn, self._load(exchange.arguments)
-        elif step.inline and (entry := self._entry_of(logged.visit)):  # No commit came between it and the answer.
+        elif step.inline and (entry := self._entry_of(logged.visit)):
+            # No commit came between it and the answer.
             call.round, call.arguments, call.vouches = entry.turn, entry.arguments, entry.vouches
             call.error, call.has_ended = entry.error, True
             call.was_refused = bool(entry.error)
@@ -198,7 +224,9 @@ class _Reader:
         if self._call_entries is None:
             latest = checkpoints.latest(self._connection, self._run.key)
             entries = past.chain(self._connection, self._run.user, latest.past if latest else None)
-            self._call_entries = {_visit_of(entry, entry.call): entry.call for entry in entries if entry.call}
+            self._call_entries = {
+                _visit_of(entry, entry.call): entry.call for entry in entries if entry.call
+            }
         return self._call_entries.get(visit)
 
     def _about_a_call(self, logged: _Logged, call: KnownCall) -> None:
@@ -227,7 +255,9 @@ class _Reader:
 
     def _under_review(self, review: str) -> Json:
         reviews = tables.reviews
-        return self._load(self._connection.scalar(select(reviews.c.output).where(reviews.c.id == review)))
+        return self._load(
+            self._connection.scalar(select(reviews.c.output).where(reviews.c.id == review))
+        )
 
     def _note_answers(self, turn: AgentTurn) -> None:
         """What the agent has been told of its calls."""
@@ -236,7 +266,11 @@ class _Reader:
         turn.usage = _answering(agent) - _answering(turn.start.active[turn.visit])
         for exchange in agent.agent.exchanges:
             id = f"{turn.visit}/{exchange.number}"
-            if (call := self._calls.get(id)) is None or exchange.waits_as or id in self._checkpoint["active"]:
+            if (
+                (call := self._calls.get(id)) is None
+                or exchange.waits_as
+                or id in self._checkpoint["active"]
+            ):
                 continue
             call.vouches = exchange.vouches
             if exchange.error and not call.has_ended:
@@ -249,7 +283,9 @@ class _Reader:
     def _note_join(self, id: str, at: float) -> None:
         has_agents = bool(self.turns) and self.turns[-1].visit.startswith(f"{id}/")
         if has_agents and (parallel := self._visit(id)) and parallel.phase == "accept":
-            self._open[id] = turn = AgentTurn(parallel.state, id, at, self._start(parallel), self.plan, is_join=True)
+            self._open[id] = turn = AgentTurn(
+                parallel.state, id, at, self._start(parallel), self.plan, is_join=True
+            )
             self.turns.append(turn)
 
     def _about_a_turn(self, logged: _Logged) -> None:
@@ -281,7 +317,9 @@ class _Reader:
         """A decision on its output or, after a reset, another answer altogether."""
         event, self._followed = logged.event, None
         is_rejection = isinstance(event, events.Decided) and event.decision == "reject"
-        if (is_rejection or event.kind == "committed") and (reviewed := self._in_review.pop(logged.visit, None)):
+        if (is_rejection or event.kind == "committed") and (
+            reviewed := self._in_review.pop(logged.visit, None)
+        ):
             reviewed.tasks = []
             if not (is_rejection or event.nested):
                 self._followed = reviewed
@@ -308,5 +346,8 @@ class _Reader:
 
     def _used_by_state(self, turn: AgentTurn) -> Usage:
         """For a visit that has left no record of its own usage."""
-        before, now = turn.start.usage.get(turn.state, Usage()), self._checkpoint.get("usage", {}).get(turn.state)
+        before, now = (
+            turn.start.usage.get(turn.state, Usage()),
+            self._checkpoint.get("usage", {}).get(turn.state),
+        )
         return (Usage(**now) - before if now else Usage()) + turn.start.active[turn.visit].usage

@@ -24,7 +24,10 @@ class TurnEnding:
 
 @dataclass
 class AgentTurn:
-    """One answer of an agent, with all its calls. For a Parallel, the joining of its branches' answers."""
+    """One answer of an agent, with all its calls.
+
+    For a Parallel, the joining of its branches' answers.
+    """
 
     state: str
     visit: str
@@ -33,13 +36,15 @@ class AgentTurn:
     plan: Plan  # That the run then had.
     is_join: bool = False
     calls: list[KnownCall] = field(default_factory=list)
-    resumes: dict[int, Checkpoint] = field(default_factory=dict)  # After each round of calls that had an effect.
+    # After each round of calls that had an effect.
+    resumes: dict[int, Checkpoint] = field(default_factory=dict)
     withdrew: list[str] = field(default_factory=list)
     corrected: str | None = None
     ending: TurnEnding | None = None  # None if it was stopped, has failed, or is still under way.
     was_reviewed: bool = False
     case: str | None = None
-    tasks: list[KnownCall] | None = None  # Those that its output led to. None until it has been decided.
+    # Those that its output led to. None until it has been decided.
+    tasks: list[KnownCall] | None = None
     usage: Usage = field(default_factory=Usage)
     lacks_calls: bool = False  # Release 0.1.0 kept no arguments.
 
@@ -52,11 +57,17 @@ class Recording:
     own_agents: int  # How many visits it made to Tasks that wrap somebody's own agent.
 
     def readings_near(self, turn: AgentTurn) -> list[KnownCall]:
-        """All the run's results: that turn's, then the earlier ones from the latest, and then the later ones."""
+        """All the run's results: that turn's, then the earlier ones from the latest, and then the
+        later ones.
+        """
         at = next(at for at, other in enumerate(self.turns) if other is turn)
         ordered = [turn, *reversed(self.turns[:at]), *self.turns[at + 1 :]]
         calls = (call for each in ordered for call in (*each.calls, *(each.tasks or ())))
-        return [call for call in calls if call.has_ended and call.error is None and call.arguments is not None]
+        return [
+            call
+            for call in calls
+            if call.has_ended and call.error is None and call.arguments is not None
+        ]
 
 
 def target_of(step: Step | None, route: str | None) -> str | None:

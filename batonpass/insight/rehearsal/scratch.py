@@ -1,4 +1,7 @@
-"""A rehearsal's own values and entries. It reads what the store has, and keeps what it adds in memory."""
+"""A rehearsal's own values and entries.
+
+It reads what the store has, and keeps what it adds in memory.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

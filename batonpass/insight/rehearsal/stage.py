@@ -29,7 +29,9 @@ class Stage:
         """A child pipeline has one only if one of its own calls has."""
         if step.calling is None or step.calling.effect == "none":
             return False
-        return step.child is None or any(map(self.has_effect, self.services.plans[step.child].steps.values()))
+        return step.child is None or any(
+            map(self.has_effect, self.services.plans[step.child].steps.values())
+        )
 
     def had_effect(self, pipeline: str, call: KnownCall) -> bool:
         """By today's plan, if that still has its step."""
@@ -40,7 +42,9 @@ class Stage:
         """Raises `SetupError` for a model that could never answer."""
         steps = (step for plan in self.services.plans.values() for step in plan.steps.values())
         for choice in {step.prompting.model for step in steps if step.prompting}:
-            await (await self.services.models.get(self.services.memory.settings.model_named(choice))).check()
+            await (
+                await self.services.models.get(self.services.memory.settings.model_named(choice))
+            ).check()
 
 
 @asynccontextmanager
@@ -57,23 +61,34 @@ async def open_stage(
     application.machine(pipeline)
     if model:
         require_model_name("--model", model, settings)
-    async with aclosing(Plugin(application, settings.model_copy(update=_SETTINGS), model=stand_in)) as plugin:
+    async with aclosing(
+        Plugin(application, settings.model_copy(update=_SETTINGS), model=stand_in)
+    ) as plugin:
         services, plans, names = plugin.services, {}, [pipeline]
         await services.database.migrate()
         for name in names:
             try:
-                plans[name] = _for_rehearsing(await with_tools_listed(services, services.plans[name]), model)
+                plans[name] = _for_rehearsing(
+                    await with_tools_listed(services, services.plans[name]), model
+                )
             except CodeError as error:
                 raise SetupError(str(error)) from None
-            names += sorted({step.child for step in plans[name].steps.values() if step.child} - set(names))
+            names += sorted(
+                {step.child for step in plans[name].steps.values() if step.child} - set(names)
+            )
         yield Stage(replace(services, plans=plans), CostMeter(max_cost))
 
 
 def require_model_name(option: str, name: str, settings: Settings) -> None:
-    """An agent's unknown alias means the main model. Here that would compare a model with itself."""
+    """An agent's unknown alias means the main model.
+
+    Here that would compare a model with itself.
+    """
     if not (name == "local" or ":" in name or name in settings.models):
         hint = suggest(name, settings.models) if settings.models else ""
-        raise SetupError(f"{option} takes PROVIDER:NAME, `local` or an alias, and {name!r} is none. {hint}".strip())
+        raise SetupError(
+            f"{option} takes PROVIDER:NAME, `local` or an alias, and {name!r} is none. {hint}".strip()
+        )
 
 
 def _for_rehearsing(todays: Plan, model: str | None) -> Plan:

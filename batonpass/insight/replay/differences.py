@@ -31,7 +31,8 @@ class Difference:
 @dataclass
 class Comparison:
     differences: list[Difference] = field(default_factory=list)
-    settled: int | None = None  # If it came to a new effect: the last of the record's rounds that this accounts for.
+    # If it came to a new effect: the last of the record's rounds that this accounts for.
+    settled: int | None = None
 
 
 def effects(
@@ -41,7 +42,9 @@ def effects(
     *,
     has_ended: bool,
 ) -> Comparison:
-    """A turn that halts at a new effect says nothing of the record's later rounds, so those are not dropped."""
+    """A turn that halts at a new effect says nothing of the record's later rounds, so those are not
+    dropped.
+    """
     left, found = [known for known in unmatched if has_effect(known)], Comparison()
     new = [call for call in calls if call.is_new_effect]
     rounds = [call.known.round for call in calls if call.known and call.has_effect] if new else []
@@ -59,11 +62,15 @@ def effects(
     for known in left:
         is_passed = found.settled is not None and known.round <= found.settled
         if known.went_ahead and (is_passed or (has_ended and not new)):
-            found.differences.append(Difference("effects", _arguments(known), None, known.tool, _note(known, None)))
+            found.differences.append(
+                Difference("effects", _arguments(known), None, known.tool, _note(known, None))
+            )
     for call in calls:
         if call.has_effect and call.known and call.known.went_ahead and not call.goes_ahead:
             note = f"Its precondition refuses it: {call.refused}"
-            found.differences.append(Difference("effects", _arguments(call.known), None, call.tool, note))
+            found.differences.append(
+                Difference("effects", _arguments(call.known), None, call.tool, note)
+            )
     return found
 
 
@@ -73,7 +80,9 @@ def _in_place_of(replaced: KnownCall | None, call: Attempted) -> Difference:
         was = _arguments(replaced)
     elif call.known:
         was = call.known.edited
-    return Difference("effects", was, call.arguments, call.tool, _note(replaced or call.known, call))
+    return Difference(
+        "effects", was, call.arguments, call.tool, _note(replaced or call.known, call)
+    )
 
 
 def _arguments(known: KnownCall) -> Json:
@@ -108,8 +117,12 @@ def _note(known: KnownCall | None, call: Attempted | None) -> str | None:
 
 def withdrawals(then: Sequence[str], now: Sequence[str]) -> list[Difference]:
     """A waiting call that is not withdrawn may go on to be made."""
-    dropped = [Difference("effects", {"call": name}, None, WITHDRAW) for name in then if name not in now]
-    return dropped + [Difference("effects", None, {"call": name}, WITHDRAW) for name in now if name not in then]
+    dropped = [
+        Difference("effects", {"call": name}, None, WITHDRAW) for name in then if name not in now
+    ]
+    return dropped + [
+        Difference("effects", None, {"call": name}, WITHDRAW) for name in now if name not in then
+    ]
 
 
 def guards_on_calls(calls: Sequence[Attempted]) -> list[Difference]:
@@ -122,9 +135,13 @@ def guards_on_calls(calls: Sequence[Attempted]) -> list[Difference]:
         elif known and known.was_held:
             was = "It waited for approval."
         if call.refused and not (known and known.was_refused):
-            found.append(Difference("guards", was, f"Its precondition refuses it: {call.refused}", call.tool))
+            found.append(
+                Difference("guards", was, f"Its precondition refuses it: {call.refused}", call.tool)
+            )
         elif call.held and not (known and known.was_held):
-            found.append(Difference("guards", was, f"It waits for approval: {call.held}", call.tool))
+            found.append(
+                Difference("guards", was, f"It waits for approval: {call.held}", call.tool)
+            )
         elif was and not (call.refused or call.held):
             found.append(Difference("guards", was, None, call.tool))
     return found

@@ -33,24 +33,32 @@ async def estimate(
             recording = await recording_of(stage, run, selection)
             if not isinstance(recording, Recording):
                 continue
-            for turn in filter(Replayer(stage, recording).is_worth_asking, turns_of(recording, selection)):
+            for turn in filter(
+                Replayer(stage, recording).is_worth_asking, turns_of(recording, selection)
+            ):
                 if prompting := stage.services.plans[run.pipeline].steps[turn.state].prompting:
                     found.turns += 1
-                    usage = _at_todays_price(turn.usage, settings.model_named(prompting.model), settings)
+                    usage = _at_todays_price(
+                        turn.usage, settings.model_named(prompting.model), settings
+                    )
                     found.usage = sum([usage] * repeat, found.usage)
     return found
 
 
 def _at_todays_price(usage: Usage, model: str, settings: Settings) -> Usage:
     """With no discount for a provider's cache, which will have gone cold."""
-    tokens = Usage(requests=usage.requests, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+    tokens = Usage(
+        requests=usage.requests, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens
+    )
     if provider_of(model) == "local":
         return tokens
     if price := settings.prices.get(model):
         return tokens + Usage(cost=price.of(usage.input_tokens, usage.output_tokens, 0, 0))
     provider, _, name = model.partition(":")
     with suppress(LookupError):
-        counts = genai_prices.Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens, output_tokens=usage.output_tokens
+        )
         priced = genai_prices.calc_price(counts, name, provider_id=provider.partition("-")[0])
         return tokens + Usage(cost=float(priced.total_price))
     return tokens + Usage(unpriced=usage.requests)

@@ -16,9 +16,14 @@ _COMPARED = 3000  # Words. Comparing more would take seconds.
 
 def render(report: ReplayReport) -> str:
     environment = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
-    return printable(environment.get_template("report.html").render(report=report, side_by_side=side_by_side))
+    return printable(
+        environment.get_template("report.html").render(report=report, side_by_side=side_by_side)
+    )
 
 
 def side_by_side(was: Json, now: Json) -> tuple[Markup, Markup]:
@@ -27,7 +32,9 @@ def side_by_side(was: Json, now: Json) -> tuple[Markup, Markup]:
     if was is None or now is None or max(len(old), len(new)) > _COMPARED:
         return escape("".join(old)), escape("".join(new))
     left, right = Markup(), Markup()
-    for operation, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, False).get_opcodes():
+    for operation, old_start, old_end, new_start, new_end in SequenceMatcher(
+        None, old, new, False
+    ).get_opcodes():
         taken, given = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
         if operation == "equal":
             left, right = left + taken, right + given

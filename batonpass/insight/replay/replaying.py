@@ -20,8 +20,19 @@ _ABOUT = 400  # Characters.
 
 
 class Replay:
-    def __init__(self, stage: Stage, selection: Selection, report: ReplayReport, on_turn: Callable[[], object]) -> None:
-        self._stage, self._selection, self._report, self._on_turn = stage, selection, report, on_turn
+    def __init__(
+        self,
+        stage: Stage,
+        selection: Selection,
+        report: ReplayReport,
+        on_turn: Callable[[], object],
+    ) -> None:
+        self._stage, self._selection, self._report, self._on_turn = (
+            stage,
+            selection,
+            report,
+            on_turn,
+        )
         self._failures = 0
 
     async def run(self) -> None:
@@ -66,16 +77,23 @@ class Replay:
         services.memory.profiles.drop(run.user)
 
     async def _replay_together(self, replayer: Replayer, turns: list[AgentTurn]) -> int:
-        """The turns of one state, which for a Parallel are its branches and then its join. Returns how many it did."""
+        """The turns of one state, which for a Parallel are its branches and then its join.
+
+        Returns how many it did.
+        """
         asked, tries = [turn for turn in turns if not turn.is_join], list[list[Try] | None]()
         for at in range(0, len(asked), AT_ONCE):
-            tries += await asyncio.gather(*(self._replay_turn(replayer, turn) for turn in asked[at : at + AT_ONCE]))
+            tries += await asyncio.gather(
+                *(self._replay_turn(replayer, turn) for turn in asked[at : at + AT_ONCE])
+            )
         done = [(turn, found) for turn, found in zip(asked, tries, strict=True) if found]
         if not done or len(done) < len(asked):
             return len(done)
         for join in (turn for turn in turns if turn.is_join):
             repeats = range(self._report.repeat)
-            if joined := await self._tries([replayer.join(join, _new_outputs(done, number)) for number in repeats]):
+            if joined := await self._tries(
+                [replayer.join(join, _new_outputs(done, number)) for number in repeats]
+            ):
                 await self._note(replayer, join, joined)
         return len(done)
 
@@ -126,7 +144,11 @@ class Replay:
             return mask.value(hide(value))
 
         if failure:
-            count(report.failed, clip(f"{turn.state}: {masked(failure.message)}".rstrip("."), 300), run.id)
+            count(
+                report.failed,
+                clip(f"{turn.state}: {masked(failure.message)}".rstrip("."), 300),
+                run.id,
+            )
         about = gist(masked(await replayer.subject(turn)), _ABOUT) if found else ""
         compared = sum(each.failure is None for each in tries)
         for difference, times in found:
@@ -136,7 +158,10 @@ class Replay:
 
 
 def _new_outputs(branches: list[tuple[AgentTurn, list[Try]]], number: int) -> dict[int, Json]:
-    """Of one try, by each branch's place. A branch that a person would see keeps its recorded output."""
+    """Of one try, by each branch's place.
+
+    A branch that a person would see keeps its recorded output.
+    """
     found = {}
     for turn, tries in branches:
         ending = tries[number].ending

@@ -1,4 +1,7 @@
-"""What a replay has found. It keeps every effect, and only the first few hundred of anything else."""
+"""What a replay has found.
+
+It keeps every effect, and only the first few hundred of anything else.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -53,7 +56,8 @@ class ReplayReport:
     noise: dict[Kind, list[Finding]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     counts: Counter[str] = field(default_factory=Counter)  # Of changes, by kind, and of all noise.
     skipped: dict[str, Tally] = field(default_factory=dict)  # Runs,
-    failed: dict[str, Tally] = field(default_factory=dict)  # and turns that could not be compared to their end.
+    # and turns that could not be compared to their end.
+    failed: dict[str, Tally] = field(default_factory=dict)
     unfit: int = 0  # Of the skipped runs.
     own_agents: int = 0
     then: Usage = field(default_factory=Usage)
@@ -71,7 +75,12 @@ class ReplayReport:
         """For one try of each turn."""
         spent = self.spent.model_dump()
         shares = {name: amount / self.repeat for name, amount in spent.items()}
-        return Usage(**{name: share if name in ("cost", "seconds") else round(share) for name, share in shares.items()})
+        return Usage(
+            **{
+                name: share if name in ("cost", "seconds") else round(share)
+                for name, share in shares.items()
+            }
+        )
 
     @property
     def effects_by_tool(self) -> dict[str, Counter[str]]:
@@ -88,7 +97,10 @@ class ReplayReport:
     def as_json(self) -> dict[str, Json]:
         noise = [vars(finding) | {"kind": kind} for kind in KINDS for finding in self.noise[kind]]
         return {
-            **{name: getattr(self, name) for name in ("pipeline", "runs", "children", "turns", "repeat", "model")},
+            **{
+                name: getattr(self, name)
+                for name in ("pipeline", "runs", "children", "turns", "repeat", "model")
+            },
             **{str(kind): found for kind, found in self.changes.items()},
             "noise": noise,
             "counts": {name: self.counts[name] for name in (*KINDS, "noise")},

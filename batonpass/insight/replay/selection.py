@@ -41,7 +41,9 @@ class Skipped:
 async def families(stage: Stage, selection: Selection) -> AsyncIterator[list[RunInfo]]:
     """Each run with its descendants, newest first."""
     left, before = selection.limit or math.inf, (selection.until, "")
-    while left and (page := await stage.services.database.read(_page, selection, before, int(min(left, _PAGE)))):
+    while left and (
+        page := await stage.services.database.read(_page, selection, before, int(min(left, _PAGE)))
+    ):
         for _, key in page:
             if found := await stage.services.database.read(_family, key):
                 yield found
@@ -54,7 +56,10 @@ def _page(
     order = runs.c.started_at, runs.c.key
     query = select(*order).where(runs.c.pipeline == selection.pipeline, ~runs.c.rehearsal)
     query = query.where(runs.c.updated_at >= selection.since, tuple_(*order) < before)
-    return [(at, key) for at, key in connection.execute(query.order_by(*(c.desc() for c in order)).limit(size))]
+    return [
+        (at, key)
+        for at, key in connection.execute(query.order_by(*(c.desc() for c in order)).limit(size))
+    ]
 
 
 def _family(connection: Connection, key: str) -> list[RunInfo]:
@@ -96,7 +101,9 @@ async def _require_fit(stage: Stage, recording: Recording, selection: Selection)
         if (entry := (turn.state, *sorted(outputs))) not in checked:
             checked.add(entry)
             fitting.require_outputs(todays, parallel.name if parallel else turn.state, outputs)
-        values = {(INPUT, INPUT): turn.start.input} | {(state, out.visit): out.value for state, out in outputs.items()}
+        values = {(INPUT, INPUT): turn.start.input} | {
+            (state, out.visit): out.value for state, out in outputs.items()
+        }
         for (root, visit), value in values.items():
             if visit not in checked:
                 checked.add(visit)

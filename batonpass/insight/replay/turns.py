@@ -37,7 +37,9 @@ class Replayer:
         return turn.ending is not None or any(map(self.has_effect, turn.calls))
 
     async def turn(self, turn: AgentTurn) -> Try:
-        """After a new effect, the rest of the turn is asked from what really came next, if that had more effects."""
+        """After a new effect, the rest of the turn is asked from what really came next, if that had
+        more effects.
+        """
         found, start, after = Try(), turn.start, 0
         while True:
             settled = await self._part(turn, start, after, found)
@@ -57,7 +59,9 @@ class Replayer:
         now = await asking.ending_of(rehearsal, parallel)
         if isinstance(now, TurnEnding) and turn.ending:
             compared = differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
-            found.differences += [difference for difference in compared if difference.kind != "outputs"]
+            found.differences += [
+                difference for difference in compared if difference.kind != "outputs"
+            ]
             await self._follow(turn, rehearsal, now, found)
         return found
 
@@ -67,22 +71,32 @@ class Replayer:
         context = await rehearsal.context_of(rehearsal.run.checkpoint.active[turn.visit])
         return await context.task_text()
 
-    def _rehearsal(self, turn: AgentTurn, start: Checkpoint, expected: list[KnownCall]) -> Rehearsal:
+    def _rehearsal(
+        self, turn: AgentTurn, start: Checkpoint, expected: list[KnownCall]
+    ) -> Rehearsal:
         checkpoint = start.model_copy(deep=True)
         checkpoint.entered_at = turn.at
         steps = self.stage.services.plans[checkpoint.pipeline].steps
-        checkpoint.active = {id: visit for id, visit in checkpoint.active.items() if visit.state in steps}
+        checkpoint.active = {
+            id: visit for id, visit in checkpoint.active.items() if visit.state in steps
+        }
         known = Answers(expected, self.recording.readings_near(turn))
         return Rehearsal(self.stage, checkpoint, known, as_of=turn.at, carries_on=False)
 
     async def _part(self, turn: AgentTurn, start: Checkpoint, after: int, found: Try) -> int | None:
-        """Returns the last of the record's rounds that it accounted for, if it halted at a new effect."""
-        rehearsal = self._rehearsal(turn, start, [call for call in turn.calls if call.round > after])
+        """Returns the last of the record's rounds that it accounted for, if it halted at a new
+        effect.
+        """
+        rehearsal = self._rehearsal(
+            turn, start, [call for call in turn.calls if call.round > after]
+        )
         agent = rehearsal.run.checkpoint.active[turn.visit]
         asking.prepare(rehearsal, agent)
 
         def may_work(visit: Visit) -> bool:
-            is_over = turn.ending is None and not any(map(self.has_effect, rehearsal.known.expected))
+            is_over = turn.ending is None and not any(
+                map(self.has_effect, rehearsal.known.expected)
+            )
             return asking.belongs_to(agent, visit) and not (is_over and visit is agent)
 
         await rehearsal.play(may_work)
@@ -92,13 +106,19 @@ class Replayer:
             found.failure = now
         if isinstance(now, TurnEnding) and turn.ending:
             found.ending = now
-            found.differences += differences.endings(turn.ending, now, was_reviewed=turn.was_reviewed)
+            found.differences += differences.endings(
+                turn.ending, now, was_reviewed=turn.was_reviewed
+            )
             if not after:
-                found.differences += differences.withdrawals(turn.withdrew, _withdrawn(rehearsal, turn.state))
+                found.differences += differences.withdrawals(
+                    turn.withdrew, _withdrawn(rehearsal, turn.state)
+                )
             await self._follow(turn, rehearsal, now, found)
         return settled
 
-    async def _follow(self, turn: AgentTurn, rehearsal: Rehearsal, now: TurnEnding, found: Try) -> None:
+    async def _follow(
+        self, turn: AgentTurn, rehearsal: Rehearsal, now: TurnEnding, found: Try
+    ) -> None:
         """Goes on through the Tasks that come next, until an agent, a person or the end."""
         run = rehearsal.run
         review = run.plan.steps[turn.state].review
@@ -106,13 +126,17 @@ class Replayer:
         if now.held or may_be_sampled or turn.tasks is None or "/" in turn.visit:
             return
         rehearsal.expect(turn.tasks)
-        await rehearsal.play(lambda visit: not visit.aside and needs_no_agent(run.plan, run.root_of(visit).state))
+        await rehearsal.play(
+            lambda visit: not visit.aside and needs_no_agent(run.plan, run.root_of(visit).state)
+        )
         is_past_them = run.main is None or not needs_no_agent(run.plan, run.main.state)
         self._compare_calls(rehearsal, found, has_ended=is_past_them and not rehearsal.halts)
 
     def _compare_calls(self, rehearsal: Rehearsal, found: Try, *, has_ended: bool) -> int | None:
         calls = rehearsal.calls
-        compared = differences.effects(calls, rehearsal.known.expected, self.has_effect, has_ended=has_ended)
+        compared = differences.effects(
+            calls, rehearsal.known.expected, self.has_effect, has_ended=has_ended
+        )
         found.differences += [*compared.differences, *differences.guards_on_calls(calls)]
         for halt in rehearsal.halts.values():
             if halt.cause == "unknown":
@@ -122,4 +146,6 @@ class Replayer:
 
 def _withdrawn(rehearsal: Rehearsal, agent: str) -> list[str]:
     logged = (change.event for change in rehearsal.run.changes)
-    return [event.call for event in logged if isinstance(event, events.Withdrawn) and event.by == agent]
+    return [
+        event.call for event in logged if isinstance(event, events.Withdrawn) and event.by == agent
+    ]

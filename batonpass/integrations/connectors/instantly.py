@@ -1,4 +1,6 @@
-"""Instantly: a lead goes into a campaign, and replies, bounces and unsubscribes come back to its run as messages."""
+"""Instantly: a lead goes into a campaign, and replies, bounces and unsubscribes come back to its
+run as messages.
+"""
 
 import html
 import time
@@ -23,7 +25,8 @@ from batonpass.step import current_step
 from batonpass.store import correspondence, facts, suppression
 
 _FACT = "instantly replies"
-# Each filter for leads who must get no more mail, with their status, the name of the news, and what their run is sent.
+# Each filter for leads who must get no more mail, with their status, the name of the news, and what
+# their run is sent.
 _STOPPED: dict[str, tuple[int, str, dict[str, Json]]] = {
     "FILTER_VAL_BOUNCED": (-1, "bounce", {"text": "The message bounced.", "bounced": True}),
     "FILTER_VAL_UNSUBSCRIBED": (-2, "unsubscribe", suppression.UNSUBSCRIBED),
@@ -39,7 +42,10 @@ class Instantly:
         settings, self._memory, self._database = memory.settings, memory, memory.database
         self.campaign = settings.instantly_campaign if settings.instantly_key else None
         self._api = HttpApi(
-            "instantly", settings.instantly_url, Limiter(settings, self._database), key=settings.instantly_key
+            "instantly",
+            settings.instantly_url,
+            Limiter(settings, self._database),
+            key=settings.instantly_key,
         )
 
     async def check(self) -> str:
@@ -60,21 +66,32 @@ class Instantly:
         postal = self._memory.settings.mail_postal_address if letter.marketing else None
         text = "\n\n".join(filter(None, [mask.text(letter.text).rstrip(), postal]))
         variables = {"subject": one_line(mask.text(letter.subject)), "body": _as_html(text)}
-        lead = {"email": email, "first_name": first_name, "company_name": company, "custom_variables": variables}
+        lead = {
+            "email": email,
+            "first_name": first_name,
+            "company_name": company,
+            "custom_variables": variables,
+        }
         try:
             await self._add(lead)
         except CallError as error:
-            error.in_doubt = False  # Looking first makes trying again safe, whatever the Task's `effect`.
+            # Looking first makes trying again safe, whatever the Task's `effect`.
+            error.in_doubt = False
             raise
 
     async def _add(self, lead: dict[str, Json]) -> None:
-        """It looks first, because `skip_if_in_campaign` would skip a lead who is in any campaign at all."""
+        """It looks first, because `skip_if_in_campaign` would skip a lead who is in any campaign at
+        all.
+        """
         query = {"campaign": self.campaign, "contacts": [lead["email"]]}
         if (await self._api.json("POST", "/leads/list", query))["items"]:
             return
         body = {"campaign_id": self.campaign, "leads": [lead], "skip_if_in_campaign": False}
         added = await self._api.json("POST", "/leads/add", body)
-        if not (added.get("leads_uploaded") or (await self._api.json("POST", "/leads/list", query))["items"]):
+        if not (
+            added.get("leads_uploaded")
+            or (await self._api.json("POST", "/leads/list", query))["items"]
+        ):
             why = ", ".join(name for name in _NOT_ADDED if added.get(name)) or "it gave no reason"
             raise CallError("lead_not_added", f"Instantly added nobody: {why}.", transient=False)
 
@@ -93,7 +110,10 @@ class Instantly:
 
     async def poll(self, client: Client, judge: MailJudge) -> None:
         """By the time of ingestion, with an overlap: a message's own date can be far older."""
-        since = await self._database.read(facts.get, _FACT) or datetime.fromtimestamp(0, UTC).isoformat()
+        since = (
+            await self._database.read(facts.get, _FACT)
+            or datetime.fromtimestamp(0, UTC).isoformat()
+        )
         asked = {
             "email_type": "received",
             "campaign_id": self.campaign,
@@ -102,35 +122,63 @@ class Instantly:
         }
         async for email in self._paged("GET", "/emails", asked, "instantly-emails"):
             arrived = datetime.fromisoformat(email["timestamp_created"])
-            is_new = not await self._database.read(correspondence.was_handled, digest("instantly", email["id"]))
+            is_new = not await self._database.read(
+                correspondence.was_handled, digest("instantly", email["id"])
+            )
             if is_new and not email.get("is_auto_reply"):
                 body = email.get("body") or {}
                 said = split_body(tidy(body.get("text") or from_html(body.get("html") or "")))
                 message: dict[str, Json] = {"text": clip(said.text, MAX_TEXT) or "(no text)"}
                 stop = await judge.opts_out(said.own)
-                await self._tell(client, email.get("lead") or "", email["id"], message, stop, arrived.timestamp())
+                await self._tell(
+                    client, email.get("lead") or "", email["id"], message, stop, arrived.timestamp()
+                )
             latest = arrived - _OVERLAP
             await self._database.write(facts.put, _FACT, latest.isoformat())
         for name, (status, news, message) in _STOPPED.items():
-            async for lead in self._paged("POST", "/leads/list", {"campaign": self.campaign, "filter": name}):
+            async for lead in self._paged(
+                "POST", "/leads/list", {"campaign": self.campaign, "filter": name}
+            ):
                 if lead.get("status") == status:
-                    await self._tell(client, lead["email"], f"{news} {lead['id']}", message, True, time.time())
+                    await self._tell(
+                        client, lead["email"], f"{news} {lead['id']}", message, True, time.time()
+                    )
 
     async def _tell(
-        self, client: Client, address: str, id: str, message: dict[str, Json], stop: bool | None, at: float
+        self,
+        client: Client,
+        address: str,
+        id: str,
+        message: dict[str, Json],
+        stop: bool | None,
+        at: float,
     ) -> None:
         """An opt-out counts even with no letter of ours, as after an erasure.
 
-        What came before the letter is no answer to it, and may be the words of a user who has been erased since.
+        What came before the letter is no answer to it, and may be the words of a user who has been
+        erased since.
         """
         id = digest("instantly", id)
         if not address or await self._database.read(correspondence.was_handled, id):
             return
         _, letter = await self._database.read(correspondence.letter_for, [self._token(address)])
-        row = {"digest": id, "user_id": "", "sender": "", "subject": "", "at": time.time(), "taken": False}
+        row = {
+            "digest": id,
+            "user_id": "",
+            "sender": "",
+            "subject": "",
+            "at": time.time(),
+            "taken": False,
+        }
         if letter and letter.at <= at:
-            await self._database.write(suppression.heard, address, stop, letter.user_id, message["text"], letter.run)
-            row |= {"user_id": letter.user_id, "sender": letter.recipient, "outcome": "its run did not take it"}
+            await self._database.write(
+                suppression.heard, address, stop, letter.user_id, message["text"], letter.run
+            )
+            row |= {
+                "user_id": letter.user_id,
+                "sender": letter.recipient,
+                "outcome": "its run did not take it",
+            }
             with suppress(RefusedError, NotFoundError):
                 await client.send(letter.run, message | {"id": id})
                 row |= {"taken": True, "outcome": "woke its run"}

@@ -13,15 +13,16 @@ from batonpass.store import documents, facts
 from batonpass.store.texts import TEAM
 
 _FACT = "notion pages"
-_SETTLED = 120  # Edit times are floored to the minute, so a page is read again until its time is this old.
+# Edit times are floored to the minute, so a page is read again until its time is this old.
+_SETTLED = 120
 
 
 def _plain(value: Json) -> str:
     """Any property's value."""
     if isinstance(value, list):
-        return ("" if value and isinstance(value[0], dict) and "plain_text" in value[0] else ", ").join(
-            map(_plain, value)
-        )
+        return (
+            "" if value and isinstance(value[0], dict) and "plain_text" in value[0] else ", "
+        ).join(map(_plain, value))
     if not isinstance(value, dict):
         return "" if value is None else str(value)
     names = ("plain_text", "name", "start", value.get("type"))
@@ -33,10 +34,15 @@ class NotionSync:
         self._memory, self._api = memory, Notion(memory.settings, memory.database)
 
     async def sync(self) -> list[Filed]:
-        """All is listed each time, which is the only way to see a deletion. Nothing is removed after an error."""
+        """All is listed each time, which is the only way to see a deletion.
+
+        Nothing is removed after an error.
+        """
         database, seen, report = self._memory.database, dict[str, Json](), []
         known = await database.read(facts.get, _FACT) or {}
-        async for page in self._pages([notion_id(source) for source in self._memory.settings.notion_sources]):
+        async for page in self._pages(
+            [notion_id(source) for source in self._memory.settings.notion_sources]
+        ):
             id, edited = notion_id(page["id"]), page["last_edited_time"]
             if id in seen:
                 continue
@@ -53,9 +59,17 @@ class NotionSync:
         return report
 
     async def _file(self, id: str, page: Json) -> Filed:
-        cells = {name: _plain(cell) for name, cell in page["properties"].items() if cell["type"] != "title"}
+        cells = {
+            name: _plain(cell)
+            for name, cell in page["properties"].items()
+            if cell["type"] != "title"
+        }
         title = (
-            " ".join("".join(_plain(cell) for cell in page["properties"].values() if cell["type"] == "title").split())
+            " ".join(
+                "".join(
+                    _plain(cell) for cell in page["properties"].values() if cell["type"] == "title"
+                ).split()
+            )
             or "Untitled"
         )
         lines = [
@@ -75,7 +89,9 @@ class NotionSync:
                 for source in sources:
                     async for row in self._api.rows(source):
                         yield row
-            elif (page := await self._api.json("GET", f"/pages/{id}", allow=[400, 404])) and not page.get("in_trash"):
+            elif (
+                page := await self._api.json("GET", f"/pages/{id}", allow=[400, 404])
+            ) and not page.get("in_trash"):
                 yield page
                 async for inner in self._pages(await self._within(id)):
                     yield inner

@@ -39,7 +39,9 @@ class Redis:
         try:
             from redis.asyncio import Redis
         except ModuleNotFoundError:
-            raise SetupError("BATONPASS_REDIS_URL needs a driver: install batonpass with the `redis` extra.") from None
+            raise SetupError(
+                "BATONPASS_REDIS_URL needs a driver: install batonpass with the `redis` extra."
+            ) from None
         self._database, self._lanes = database, Limiter(settings, database)
         self._redis: Any = Redis.from_url(
             settings.redis_url or "", socket_timeout=10, socket_connect_timeout=10, retry=None
@@ -54,7 +56,9 @@ class Redis:
             except RedisError as error:
                 refused = isinstance(error, AuthenticationError)
                 raise CallError(
-                    "key_refused" if refused else "service_unavailable", f"Redis: {error}", transient=not refused
+                    "key_refused" if refused else "service_unavailable",
+                    f"Redis: {error}",
+                    transient=not refused,
                 ) from None
 
     async def check(self) -> str:
@@ -79,8 +83,18 @@ class Redis:
             "state": event.state or "",
         }
         fields |= {"status": status, "at": event.at.isoformat()}
-        head = event.number, run.started_at.timestamp(), run.key, encode(snapshot.checkpoint.data()) if snapshot else ""
+        head = (
+            event.number,
+            run.started_at.timestamp(),
+            run.key,
+            encode(snapshot.checkpoint.data()) if snapshot else "",
+        )
         keys = RUN + run.key, ID + run.id, STREAM
         await self._command(
-            "EVAL", _APPLY, len(keys), *keys, *head, *(part for field in fields.items() for part in field)
+            "EVAL",
+            _APPLY,
+            len(keys),
+            *keys,
+            *head,
+            *(part for field in fields.items() for part in field),
         )

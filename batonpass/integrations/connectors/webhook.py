@@ -1,4 +1,7 @@
-"""Tells people of a new review or dead letter. It sends names and a link, and none of the content."""
+"""Tells people of a new review or dead letter.
+
+It sends names and a link, and none of the content.
+"""
 
 import html
 import json
@@ -28,8 +31,13 @@ class Webhook:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
-        self._settings, self._service = settings, HttpApi(self.name, settings.webhook_url, Limiter(settings, database))
-        usual = "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "standard"
+        self._settings, self._service = (
+            settings,
+            HttpApi(self.name, settings.webhook_url, Limiter(settings, database)),
+        )
+        usual = (
+            "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "standard"
+        )
         self._slack = (settings.webhook_format or usual) == "slack"
         self._signer = _signer(settings)
 
@@ -48,7 +56,10 @@ class Webhook:
             f"{happened}{f' (for {group})' if group else ''}"
         )
         if self._slack:
-            body = {"text": f"{html.escape(text, quote=False)}. <{link}|Open it>", "unfurl_links": False}
+            body = {
+                "text": f"{html.escape(text, quote=False)}. <{link}|Open it>",
+                "unfurl_links": False,
+            }
         else:
             about = {
                 "run": run.id,
@@ -65,7 +76,9 @@ class Webhook:
                 "link": link,
             } | about
         content = json.dumps(body).encode()
-        await self._service.request("POST", content=content, headers=self._headers(delivery.id, content))
+        await self._service.request(
+            "POST", content=content, headers=self._headers(delivery.id, content)
+        )
 
     def _headers(self, id: str, content: bytes) -> dict[str, str]:
         headers, now = {"Content-Type": "application/json"}, datetime.now(UTC)

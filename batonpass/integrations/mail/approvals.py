@@ -1,4 +1,7 @@
-"""Reviews by mail: asking one person, and judging their reply. Whatever is in doubt approves nothing."""
+"""Reviews by mail: asking one person, and judging their reply.
+
+Whatever is in doubt approves nothing.
+"""
 
 import time
 from dataclasses import dataclass
@@ -36,7 +39,10 @@ def _token(post: PostOffice, review: ReviewInfo, approver: str) -> str:
 
 def _subject(review: ReviewInfo, mask: Mask) -> str:
     parts = [] if review.kind == "thread" else [as_text(mask.value(review.output), 76)]
-    parts += [f"{review.user} has since written:\n{as_text(mask.text(said.text), 76)}" for said in review.unread]
+    parts += [
+        f"{review.user} has since written:\n{as_text(mask.text(said.text), 76)}"
+        for said in review.unread
+    ]
     return "\n\n".join(parts)
 
 
@@ -58,7 +64,9 @@ class Approvals:
 
     async def deliver(self, delivery: Delivery) -> None:
         post, run = self.post, delivery.run
-        found = await self.database.read(records.list_reviews, id=delivery.event.details["review"], open=True)
+        found = await self.database.read(
+            records.list_reviews, id=delivery.event.details["review"], open=True
+        )
         for review in await self.database.read(records.with_unread, found):
             if (approver := _approver(post, review.to)) is None:
                 continue
@@ -92,7 +100,9 @@ class Approvals:
             )
 
 
-async def judge_reply(client: Client, post: PostOffice, judge: MailJudge, mail: Mail, token: str, letter: Any) -> str:
+async def judge_reply(
+    client: Client, post: PostOffice, judge: MailJudge, mail: Mail, token: str, letter: Any
+) -> str:
     """Returns what was decided, or raises `RefusedError`."""
     if not (found := await client.database.read(records.list_reviews, id=letter.review)):
         raise RefusedError("its review ended long ago, and has been pruned")
@@ -101,21 +111,28 @@ async def judge_reply(client: Client, post: PostOffice, judge: MailJudge, mail: 
         "it was not sent by a person": mail.kind != "personal",
         "it is not from the person who was asked": mail.sender != letter.recipient,
         "the review is no longer theirs to decide": _approver(post, review.to) != letter.recipient,
-        "our own server (BATONPASS_MAIL_AUTHSERV) did not authenticate its sender": not post.authenticates(mail),
+        "our own server (BATONPASS_MAIL_AUTHSERV) did not authenticate its sender": not post.authenticates(
+            mail
+        ),
         "its token is for other content": token != _token(post, review, letter.recipient),
         "its token has expired": time.time() > letter.at + LIFETIME,
     }
     if reasons := [doubt for doubt, applies in doubts.items() if applies]:
         raise RefusedError(reasons[0])
     if (decided := await judge.verdict(mail.own_words, mail.sender_name)) is None:
-        if await client.database.read(correspondence.count_from, mail.sender, time.time() - 3600) < _ANSWERS_AN_HOUR:
+        if (
+            await client.database.read(correspondence.count_from, mail.sender, time.time() - 3600)
+            < _ANSWERS_AN_HOUR
+        ):
             await _ask_again(client, post, mail, token, review)
         raise RefusedError("it has no plain verdict, or its approval has a condition")
     await client.decide(review.id, decided[0], by=mail.sender, note=decided[1][:10_000] or None)
     return f"{decided[0]} {review.id}"
 
 
-async def _ask_again(client: Client, post: PostOffice, mail: Mail, token: str, review: ReviewInfo) -> None:
+async def _ask_again(
+    client: Client, post: PostOffice, mail: Mail, token: str, review: ReviewInfo
+) -> None:
     run = await client.get_run(review.run_key)
     unclear = "Nothing was decided. Your reply was not understood as a plain verdict, and a condition approves nothing."
     await post.send(

@@ -1,4 +1,5 @@
-"""What a person means by their mail: a wish to hear no more, or a verdict. Small local classifiers judge it.
+"""What a person means by their mail: a wish to hear no more, or a verdict. Small local classifiers
+judge it.
 
 They read only English, so nothing in another language is taken for either, or passed as ordinary.
 """
@@ -13,10 +14,12 @@ Verdict = tuple[Literal["approve", "reject"], str]  # With its note.
 
 _OPT_OUTS, _VERDICTS = Classifier("optouts"), Classifier("verdicts")
 _SURE = 0.8
-_LIKELY, _POSSIBLE = 0.7, 0.03  # A needless hold costs a click, and a missed opt-out breaks the law.
+# A needless hold costs a click, and a missed opt-out breaks the law.
+_LIKELY, _POSSIBLE = 0.7, 0.03
 _MAX_PARTS = 60
 _FEW_WORDS = 6
-_REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)  # The word that our request asks for.
+# The word that our request asks for.
+_REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)
 
 
 def _parts(text: str, marks: str) -> list[str]:
@@ -42,13 +45,24 @@ def opts_out(text: str, subject: str = "", writer: str = "") -> bool | None:
 
 
 def verdict(text: str, writer: str = "") -> Verdict | None:
-    """An approval counts only if all else is courtesy, since the rest may be a condition. It blocks."""
+    """An approval counts only if all else is courtesy, since the rest may be a condition.
+
+    It blocks.
+    """
     clauses = _parts(text, ".!?,;:")
     judged = list(zip(clauses, _VERDICTS.judge(clauses[:_MAX_PARTS]), strict=False))
-    if not (meant := [(clause, said) for clause, said in judged if said["courtesy"] < max(0.7, said["approve"])]):
+    if not (
+        meant := [
+            (clause, said)
+            for clause, said in judged
+            if said["courtesy"] < max(0.7, said["approve"])
+        ]
+    ):
         return None
     first, said = meant[0]
-    approving = [said["approve"] >= _SURE and not re.search(r"[\d?]", clause) for clause, said in meant]
+    approving = [
+        said["approve"] >= _SURE and not re.search(r"[\d?]", clause) for clause, said in meant
+    ]
     is_readable = is_all_english(_parts(text, ".!?")[:_MAX_PARTS], writer)
     if all(approving) and is_readable and len(clauses) <= _MAX_PARTS:
         return "approve", ""

@@ -1,4 +1,7 @@
-"""Asking a hosted model what a person means by their mail. With none, or none that answers, the classifiers judge."""
+"""Asking a hosted model what a person means by their mail.
+
+With none, or none that answers, the classifiers judge.
+"""
 
 import asyncio
 import time
@@ -65,7 +68,9 @@ class MailJudge:
                 return None
         return await asyncio.to_thread(intent.verdict, text, writer)
 
-    async def _ask(self, name: str, instructions: str, text: str, answers: Sequence[str]) -> str | None:
+    async def _ask(
+        self, name: str, instructions: str, text: str, answers: Sequence[str]
+    ) -> str | None:
         """None if no hosted model has read all of the text and given one of the answers."""
         chosen = self.settings.model_named("cheap")
         if provider_of(chosen) == "local" or not text.strip() or len(text) > _MAX_CHARACTERS:
@@ -76,10 +81,14 @@ class MailJudge:
             async with asyncio.timeout(_SECONDS):
                 model = await self.models.get(chosen)
                 await model.prepare()
-                async with self.limiter.enter(chosen, provider_of(chosen), time.monotonic() + _SECONDS):
+                async with self.limiter.enter(
+                    chosen, provider_of(chosen), time.monotonic() + _SECONDS
+                ):
                     reply = await model.ask(request)
             answer = read_object(reply).get("answer")
         except (CallError, NotAdmittedError, InputError, SetupError, TimeoutError) as error:
-            log.warning("the model did not judge a mail, so a classifier did", error=type(error).__name__)
+            log.warning(
+                "the model did not judge a mail, so a classifier did", error=type(error).__name__
+            )
             return None
         return str(answer) if answer in answers else None

@@ -9,7 +9,8 @@ from typing import Any
 from batonpass.memory.classifier import WEIGHTS
 from batonpass.memory.words import fold, stem, words
 
-STEMS = WEIGHTS / "english.txt"  # Of the English words that the classifiers and their embedding model learned from.
+# Of the English words that the classifiers and their embedding model learned from.
+STEMS = WEIGHTS / "english.txt"
 _KNOWN_SHARE = 0.75
 _BEFORE_A_SIGNATURE = 4  # Words of English.
 _READ = 1000  # Characters of a sentence.
@@ -44,7 +45,10 @@ def looks_foreign(sentence: str) -> bool:
 
 
 def _is_english(sentence: str, name: Collection[str]) -> bool:
-    """Addresses, numbers and the writer's name say nothing of the language. Nor do a few names among English words."""
+    """Addresses, numbers and the writer's name say nothing of the language.
+
+    Nor do a few names among English words.
+    """
     tokens = [token for token in sentence[:_READ].split() if not _ADDRESS.search(token)]
     known, unknown, capitalised = 0, 0, 0
     for at, token in enumerate(tokens):
@@ -62,7 +66,10 @@ def _is_english(sentence: str, name: Collection[str]) -> bool:
 
 
 def is_all_english(parts: Sequence[str], writer: str = "") -> bool:
-    """Of a text's sentences and lines. An unknown name may stand before them as a greeting, or below as a signature."""
+    """Of a text's sentences and lines.
+
+    An unknown name may stand before them as a greeting, or below as a signature.
+    """
     name, english_words = words(writer), 0
     for at, part in enumerate(parts):
         if _is_english(part, name):
@@ -77,4 +84,9 @@ def is_all_english(parts: Sequence[str], writer: str = "") -> bool:
 def _is_like_a_name(part: str) -> bool:
     initials = [word[0] for word in part.split() if word[0].isalpha()]
     is_latin = all(unicodedata.name(initial, "").startswith("LATIN") for initial in initials)
-    return is_latin and all(map(str.isupper, initials)) and not part.isupper() and not part.endswith((".", "!", "?"))
+    return (
+        is_latin
+        and all(map(str.isupper, initials))
+        and not part.isupper()
+        and not part.endswith((".", "!", "?"))
+    )

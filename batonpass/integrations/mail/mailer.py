@@ -35,22 +35,37 @@ class Letter(BaseModel):
     to: MailAddress
     subject: str
     text: str
-    # No model is shown it, and it is stored only if true, so that the letters of earlier releases stay the same.
+    # No model is shown it, and it is stored only if true, so that the letters of earlier releases
+    # stay the same.
     marketing: SkipJsonSchema[bool] = Field(False, exclude_if=operator.not_)
 
 
 async def clear_to_send(database: Database, letter: Letter, token: str) -> list[str]:
-    """Records a letter, unless its address is on the list. Returns the tokens of the run's earlier ones to it."""
+    """Records a letter, unless its address is on the list.
+
+    Returns the tokens of the run's earlier ones to it.
+    """
     step, to = current_step(), letter.to.lower()
-    if refusal := await database.read(suppression.refusal, to, step.run_key, token, is_marketing=letter.marketing):
+    if refusal := await database.read(
+        suppression.refusal, to, step.run_key, token, is_marketing=letter.marketing
+    ):
         await database.write(suppression.note_held, to, step.run_key, step.user, step.began)
         raise CallError(suppression.CAUSE, refusal, transient=False)
-    row = {"token": token, "run": step.run_key, "user_id": step.user, "recipient": to, "at": time.time()}
+    row = {
+        "token": token,
+        "run": step.run_key,
+        "user_id": step.user,
+        "recipient": to,
+        "at": time.time(),
+    }
     return await database.write(correspondence.keep_letter, row, step.began)
 
 
 class Mailer:
-    """Every application has one. With no mail server set, letters go to the folder `mail` in the home."""
+    """Every application has one.
+
+    With no mail server set, letters go to the folder `mail` in the home.
+    """
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._database = memory, memory.database
@@ -61,13 +76,22 @@ class Mailer:
 
     @activity.defn(name="batonpass.send_mail")
     async def send(self, letter: Letter) -> Letter:
-        """The recipient's reply comes to the run as a `message`. A repeat carries the same Message-ID.
+        """The recipient's reply comes to the run as a `message`. A repeat carries the same
+        Message-ID.
 
         To an address that has opted out it sends nothing, and fails with the cause `suppressed`.
         """
         step, post, settings = current_step(), self.post, self._memory.settings
-        if letter.marketing and post.smtp_url and (missing := unsubscribing.missing_for_marketing(settings)):
-            raise CallError("setup", f"Nothing was sent, since this is a marketing letter. {missing}", transient=False)
+        if (
+            letter.marketing
+            and post.smtp_url
+            and (missing := unsubscribing.missing_for_marketing(settings))
+        ):
+            raise CallError(
+                "setup",
+                f"Nothing was sent, since this is a marketing letter. {missing}",
+                transient=False,
+            )
         token = post.sign("letter", step.idempotency_key)[:32]
         earlier = await clear_to_send(self._database, letter, token)
         link = unsubscribing.address_for(settings, letter.to, token) if letter.marketing else None
@@ -91,16 +115,22 @@ class Mailer:
         return letter
 
     async def may_write(self, address: str) -> bool:
-        """False once an address has bounced or opted out. While it is on hold, the step waits as `send` would."""
+        """False once an address has bounced or opted out.
+
+        While it is on hold, the step waits as `send` would.
+        """
         listed, step = await self._database.read(suppression.entry, address), CURRENT.get()
         if listed and not listed.sure and step:
-            await self._database.write(suppression.note_held, address, step.run_key, step.user, step.began)
+            await self._database.write(
+                suppression.note_held, address, step.run_key, step.user, step.began
+            )
             raise CallError(suppression.CAUSE, suppression.on_hold(address), transient=False)
         return listed is None
 
     async def stop_writing(self, address: str) -> None:
         await self._database.write(suppression.suppress, suppression.key_of(address))
 
+    # Models read this docstring as the tool's description, and stored plans hold it.
     async def read_mailbox(self, words: str = "") -> list[dict[str, str]]:
         """Read the latest mail in your own mailbox about this user. Give `words` that it must contain, or none."""
         step = current_step()
@@ -109,7 +139,9 @@ class Mailer:
             return []
         own, found = await self.post.address(owner), []
         runs = await self._database.read(records.list_runs, user_id=step.user, limit=200)
-        closed = await self._database.read(access.closed_to_run, step.user, step.run_key, in_prompt=False)
+        closed = await self._database.read(
+            access.closed_to_run, step.user, step.run_key, in_prompt=False
+        )
         marks = {run_tag(run.key) for run in runs if run.key not in closed}
         for raw in await asyncio.to_thread(mailbox.with_header, "To", own, 500, words):
             with suppress(InputError):
@@ -118,9 +150,16 @@ class Mailer:
                 if own in addresses(message, "to") and (
                     about_them or addresses(message, "from") == [step.user.lower()]
                 ):
-                    about = {"id": str(message["Message-ID"]), "from": ", ".join(addresses(message, "from"))}
+                    about = {
+                        "id": str(message["Message-ID"]),
+                        "from": ", ".join(addresses(message, "from")),
+                    }
                     found.append(
-                        about | {"subject": subject_of(message), "text": body_of(message)[1][:_READ_CHARACTERS]}
+                        about
+                        | {
+                            "subject": subject_of(message),
+                            "text": body_of(message)[1][:_READ_CHARACTERS],
+                        }
                     )
         return list({mail["id"]: mail for mail in found}.values())[-_READ:]
 

@@ -18,20 +18,29 @@ from batonpass.stack.discovery import running_stack
 from batonpass.store.database import Database
 
 LOCAL_DOMAIN = "batonpass.localhost"
-_AGENTMAIL = {"smtp": "smtps://{address}@smtp.agentmail.to", "imap": "imaps://{address}@imap.agentmail.to"}
+_AGENTMAIL = {
+    "smtp": "smtps://{address}@smtp.agentmail.to",
+    "imap": "imaps://{address}@imap.agentmail.to",
+}
 
 
 class PostOffice:
     """An `owner` is a pipeline's name, or `state.pipeline` for one of its agents."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.settings, self._limiter, key = settings, Limiter(settings, database), settings.agentmail_key
+        self.settings, self._limiter, key = (
+            settings,
+            Limiter(settings, database),
+            settings.agentmail_key,
+        )
         self.smtp_url = settings.smtp_url or (_AGENTMAIL["smtp"] if key else None)
         self.imap_url = settings.imap_url or (_AGENTMAIL["imap"] if key else None)
         self.is_local = not (self.smtp_url or self.imap_url)
         self.domain = settings.mail_domain or ("agentmail.to" if key else LOCAL_DOMAIN)
         self.folder = Folder(settings.home / "mail")
-        self._agentmail = key and HttpApi("agentmail", settings.agentmail_url, self._limiter, key=key)
+        self._agentmail = key and HttpApi(
+            "agentmail", settings.agentmail_url, self._limiter, key=key
+        )
         self._inboxes: dict[str, str] = {}
 
     @property
@@ -44,10 +53,14 @@ class PostOffice:
         return "{address}" not in (self.imap_url or "")
 
     def sign(self, *parts: object) -> str:
-        return hmac.new(self.settings.signing_secret(), digest(*parts).encode(), "sha256").hexdigest()
+        return hmac.new(
+            self.settings.signing_secret(), digest(*parts).encode(), "sha256"
+        ).hexdigest()
 
     def authenticates(self, mail: Mail) -> bool:
-        return is_authentic(mail, self.settings.mail_authserv, nameless=self.settings.mail_trust_nameless_results)
+        return is_authentic(
+            mail, self.settings.mail_authserv, nameless=self.settings.mail_trust_nameless_results
+        )
 
     async def address(self, owner: str) -> str:
         local = re.sub(r"[^a-z0-9._-]|^\.|\.$|(?<=\.)\.", "-", owner.lower())
@@ -57,8 +70,13 @@ class PostOffice:
             return f"{local}@{self.domain}".lower()
         if owner not in self._inboxes:
             mark = self.sign("inbox", owner)  # Names on their domain are shared with everybody.
-            wanted = {"username": local if self.settings.mail_domain else f"{local}-{mark[:8]}", "domain": self.domain}
-            made = await self._agentmail.json("POST", "/inboxes", wanted | {"display_name": owner, "client_id": mark})
+            wanted = {
+                "username": local if self.settings.mail_domain else f"{local}-{mark[:8]}",
+                "domain": self.domain,
+            }
+            made = await self._agentmail.json(
+                "POST", "/inboxes", wanted | {"display_name": owner, "client_id": mark}
+            )
             self._inboxes[owner] = made["inbox_id"].lower()
         return self._inboxes[owner]
 
@@ -69,7 +87,11 @@ class PostOffice:
         except OSError as error:
             raise SetupError(f"Cannot read BATONPASS_MAIL_TOKEN_FILE: {error.strerror}.") from None
         return Server.at(
-            url, address, settings.mail_passwords.get(address, settings.agentmail_key), token, settings.mail_ca_file
+            url,
+            address,
+            settings.mail_passwords.get(address, settings.agentmail_key),
+            token,
+            settings.mail_ca_file,
         )
 
     async def send(self, message: EmailMessage) -> None:
@@ -103,4 +125,6 @@ class PostOffice:
         """None where mail is sent, and there is no way to read it."""
         if self.is_local:
             return self.folder
-        return Imap(self.server(self.imap_url, await self.address(owner))) if self.imap_url else None
+        return (
+            Imap(self.server(self.imap_url, await self.address(owner))) if self.imap_url else None
+        )

@@ -35,7 +35,9 @@ _AUTOMATIC = (
 )
 
 # Status codes of a passing failure, a full mailbox, an oversized message and a policy (RFC 3463).
-_PASSING = re.compile(r"(?im)(?:^status:\s*|\b[45]\d\d[ -]#?)(?:4\.\d+\.\d|5\.2\.[23]\b|5\.[37]\.\d)")
+_PASSING = re.compile(
+    r"(?im)(?:^status:\s*|\b[45]\d\d[ -]#?)(?:4\.\d+\.\d|5\.2\.[23]\b|5\.[37]\.\d)"
+)
 Kind = Literal["personal", "automatic", "bounce", "delay"]
 
 
@@ -68,7 +70,10 @@ class Mail:
 
     @staticmethod
     def read(raw: bytes) -> "Mail":
-        """A message as a run would be given it. It blocks, and raises `InputError` if it cannot be read."""
+        """A message as a run would be given it.
+
+        It blocks, and raises `InputError` if it cannot be read.
+        """
         message = parse(raw)
         try:
             mail = _read(message, raw)
@@ -77,7 +82,9 @@ class Mail:
         except Exception as error:
             raise InputError(f"its MIME is broken ({type(error).__name__})") from None
         return replace(
-            mail, opts_out=mail.kind == "personal" and opts_out(mail.own_words, own_subject(mail), mail.sender_name)
+            mail,
+            opts_out=mail.kind == "personal"
+            and opts_out(mail.own_words, own_subject(mail), mail.sender_name),
         )
 
 
@@ -101,12 +108,17 @@ def raw_headers(message: EmailMessage, *names: str) -> list[str]:
     """Unparsed, since the parser of structured headers raises at some that real servers send."""
     values = (str(value) for name, value in message.raw_items() if name.lower() in names)
     return [
-        " ".join(value[:20_000].encode(errors="surrogateescape").decode(errors="replace").split()) for value in values
+        " ".join(value[:20_000].encode(errors="surrogateescape").decode(errors="replace").split())
+        for value in values
     ]
 
 
 def addresses(message: EmailMessage, *names: str) -> list[str]:
-    return [printable(address.lower()) for _, address in getaddresses(raw_headers(message, *names)) if "@" in address]
+    return [
+        printable(address.lower())
+        for _, address in getaddresses(raw_headers(message, *names))
+        if "@" in address
+    ]
 
 
 def _decoded(header: str) -> str:
@@ -146,18 +158,34 @@ def _attached(part: Any) -> File | None:
     if part.get_content_type() == "message/rfc822" and part.is_multipart():
         return File.of(name or "forwarded.eml", part.get_payload(0).as_bytes())
     content = part.get_payload(decode=True)
-    return File.of(name or "attachment", content) if part.get_filename() and isinstance(content, bytes) else None
+    return (
+        File.of(name or "attachment", content)
+        if part.get_filename() and isinstance(content, bytes)
+        else None
+    )
 
 
 def _read(message: EmailMessage, raw: bytes) -> Mail:
     senders, subject, kind = addresses(message, "from"), subject_of(message), _kind(message, raw)
-    unparted = kind != "personal" and not message.is_multipart() and message.get_content_maintype() == "multipart"
+    unparted = (
+        kind != "personal"
+        and not message.is_multipart()
+        and message.get_content_maintype() == "multipart"
+    )
     sent, plain = [tidy(str(message.get_payload()))] * 2 if unparted else body_of(message)
     body = split_body(plain[: 2 * MAX_TEXT], subject)
-    threads = " ".join(raw_headers(message, "in-reply-to") + " ".join(raw_headers(message, "references")).split()[::-1])
+    threads = " ".join(
+        raw_headers(message, "in-reply-to")
+        + " ".join(raw_headers(message, "references")).split()[::-1]
+    )
     returned = raw[: 10 * MAX_TEXT].decode(errors="replace") if kind == "bounce" else ""
     return Mail(
-        id=digest(raw_headers(message, "message-id") or raw_headers(message, "date"), senders, subject, sent),
+        id=digest(
+            raw_headers(message, "message-id") or raw_headers(message, "date"),
+            senders,
+            subject,
+            sent,
+        ),
         sender=senders[0] if len(senders) == 1 == len(raw_headers(message, "from")) else "",
         to=list(dict.fromkeys(addresses(message, "to", "cc", "delivered-to", "x-original-to"))),
         subject=clip(subject, 500),
@@ -193,7 +221,9 @@ def _kind(message: EmailMessage, raw: bytes) -> Kind:
     daemon = re.search(r"\b(mailer-daemon|postmaster)\b", said("from"))
     if "delivery-status" in said("content-type") or said("x-failed-recipients") or daemon:
         actions = {action.lower() for action in re.findall(rb"(?im)^action:\s*(\w+)", raw)}
-        final = b"failed" in actions if actions else not re.search(r"delay|warning", said("subject"))
+        final = (
+            b"failed" in actions if actions else not re.search(r"delay|warning", said("subject"))
+        )
         return "bounce" if final else "delay"
     automatic = (
         said("auto-submitted").partition(";")[0].strip() not in ("", "no")
@@ -207,17 +237,22 @@ def _kind(message: EmailMessage, raw: bytes) -> Kind:
 
 
 def is_authentic(mail: Mail, server: str | None, *, nameless: bool = False) -> bool:
-    """Whether our own server, named `server` or `nameless`, found DMARC or DKIM to pass for the sender's domain."""
+    """Whether our own server, named `server` or `nameless`, found DMARC or DKIM to pass for the
+    sender's domain.
+    """
     # Comments and quoted strings can hold text of the sender's choosing.
     results = re.sub(r'"(?:[^"\\]|\\.)*"', "", mail.results.lower())
     while results != (results := re.sub(r"\([^()]*\)", " ", results)):
         continue
     checks = [part.split() for part in results.split(";")]
     author = "".join(checks[0][:1])
-    if not (mail.sender and (nameless if "=" in author else server and author == server.lower())) or re.search(
-        r'["()]', results
-    ):
+    if not (
+        mail.sender and (nameless if "=" in author else server and author == server.lower())
+    ) or re.search(r'["()]', results):
         return False
     domain = mail.sender.rpartition("@")[2]
-    proofs = {"dmarc=pass": {f"header.from={domain}"}, "dkim=pass": {f"header.d={domain}", f"header.i=@{domain}"}}
+    proofs = {
+        "dmarc=pass": {f"header.from={domain}"},
+        "dkim=pass": {f"header.d={domain}", f"header.i=@{domain}"},
+    }
     return any(check and proofs.get(check[0], set()) & set(check[1:]) for check in checks)

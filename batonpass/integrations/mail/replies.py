@@ -21,7 +21,10 @@ _FORWARDED = re.compile(
 )
 _FORWARDING = re.compile(r"\W*(fwd?|wg|tr|rv|enc|转发)\s*[:\uff1a]", re.IGNORECASE)
 _HEADER = re.compile(r"\s*\*{0,2}[^\W\d][\w -]{0,14}\*{0,2}[ \u00a0]?[:\uff1a]")
-_FROM = re.compile(r"\W*(from|von|de|da|van|från|fra|od|от|发件人|寄件者|差出人|보낸 사람)\W*[:\uff1a]", re.IGNORECASE)
+_FROM = re.compile(
+    r"\W*(from|von|de|da|van|från|fra|od|от|发件人|寄件者|差出人|보낸 사람)\W*[:\uff1a]",
+    re.IGNORECASE,
+)
 _SUBJECT = re.compile(
     r"\W*(subject|betreff|objet|asunto|oggetto|onderwerp|assunto|ämne|emne|temat|тема|主题|件名)"
     r"\W*[:\uff1a]",
@@ -73,7 +76,9 @@ def split_body(text: str, subject: str = "") -> MailText:
             break
         else:
             kept.append(line.rstrip())
-            if _ends_in_attribution(kept) and not "".join(lines[at + 1 : at + 5]).lstrip().startswith(">"):
+            if _ends_in_attribution(kept) and not "".join(
+                lines[at + 1 : at + 5]
+            ).lstrip().startswith(">"):
                 _drop_attribution(kept)  # The quoted text is not marked, so it is all that follows.
                 rest = lines[at + 1 :]
                 break
@@ -95,12 +100,18 @@ def _starts_headers(lines: list[str]) -> bool:
 def _ends_in_attribution(kept: list[str]) -> bool:
     last, said = kept[-1][:_MAX_LINE], " ".join(kept[-3:])[-_MAX_LINE:]
     timed = re.search(r"\d:\d\d", said) and re.search(r"\d{4}|\d/\d|\d\.\d", said)
-    return bool(last.endswith((":", "\uff1a", "--")) and _WROTE.search(last) and (timed or re.search(r"\S@\S", said)))
+    return bool(
+        last.endswith((":", "\uff1a", "--"))
+        and _WROTE.search(last)
+        and (timed or re.search(r"\S@\S", said))
+    )
 
 
 def _drop_attribution(kept: list[str]) -> None:
     """ "On DATE, NAME wrote:", which may have been wrapped."""
-    end = next((at for at in range(len(kept), max(len(kept) - 4, 0), -1) if kept[at - 1].strip()), 0)
+    end = next(
+        (at for at in range(len(kept), max(len(kept) - 4, 0), -1) if kept[at - 1].strip()), 0
+    )
     if not end or not kept[end - 1].endswith((":", "\uff1a", "--")):
         return
     start = end - 1
@@ -114,7 +125,9 @@ def _drop_attribution(kept: list[str]) -> None:
     if not re.search(r"\d{4}|\d:\d\d", " ".join(kept[start:end])):
         start = end - 1
     said = " ".join(kept[start:end])[:_MAX_LINE]
-    if (_WROTE.search(said) and (_DATED.search(said) or len(said.split()) < 5)) or re.search(r"\d:\d\d.*\S@\S", said):
+    if (_WROTE.search(said) and (_DATED.search(said) or len(said.split()) < 5)) or re.search(
+        r"\d:\d\d.*\S@\S", said
+    ):
         del kept[start:]
 
 
@@ -123,7 +136,9 @@ def _unsigned(kept: list[str]) -> str:
     lines = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip().split("\n")
     mark = max((at for at, line in enumerate(lines) if line == "--"), default=0)
     signature = lines[mark + 1 :]
-    is_prose = any(re.search(r"\?$|^P\.?S\b|(\S+ ){3}\S+[.!]$", line[:_MAX_LINE]) for line in signature)
+    is_prose = any(
+        re.search(r"\?$|^P\.?S\b|(\S+ ){3}\S+[.!]$", line[:_MAX_LINE]) for line in signature
+    )
     if mark and len(signature) <= _SIGNATURE_LINES and not is_prose:
         del lines[mark:]
     while lines[1:] and (not lines[-1].strip("_- ") or _DEVICE.fullmatch(lines[-1][:_MAX_LINE])):

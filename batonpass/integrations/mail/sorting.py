@@ -1,6 +1,8 @@
-"""Incoming mail: each message decides a review, wakes a run, starts one, or is set aside with the reason.
+"""Incoming mail: each message decides a review, wakes a run, starts one, or is set aside with the
+reason.
 
-Acting comes before recording, and each act is harmless to repeat, so a message takes effect exactly once.
+Acting comes before recording, and each act is harmless to repeat, so a message takes effect exactly
+once.
 """
 
 import asyncio
@@ -52,7 +54,8 @@ class Sorter:
     async def _empty(self, mailbox: Mailbox, pipelines: Mapping[str, str]) -> bool:
         database, fact = (
             self.client.database,
-            _CURSOR_FACT + digest(repr(mailbox), self.post.imap_url and self.post.imap_url.rpartition("@")[2]),
+            _CURSOR_FACT
+            + digest(repr(mailbox), self.post.imap_url and self.post.imap_url.rpartition("@")[2]),
         )
         validity, last = await database.read(facts.get, fact) or (0, 0)
         cursor, found = await asyncio.to_thread(mailbox.unhandled, (validity, last))
@@ -65,13 +68,18 @@ class Sorter:
         return cursor != (validity, last)
 
     async def _sort(self, raw: bytes | None, place: str, pipelines: Mapping[str, str]) -> None:
-        database, row = self.client.database, {"digest": place, "user_id": "", "sender": "", "subject": ""}
+        database, row = (
+            self.client.database,
+            {"digest": place, "user_id": "", "sender": "", "subject": ""},
+        )
         try:
             if raw is None:
                 raise InputError(f"it is larger than the limit of {MAX_MESSAGE_BYTES:,} bytes")
             mail = await asyncio.to_thread(Mail.read, raw)
             token, letter = await database.read(correspondence.letter_for, mail.tokens)
-            pipeline = next((pipelines[address] for address in mail.to if address in pipelines), None)
+            pipeline = next(
+                (pipelines[address] for address in mail.to if address in pipelines), None
+            )
             if (
                 not (letter or pipeline)
                 or mail.sender in pipelines
@@ -93,7 +101,9 @@ class Sorter:
         except Exception as error:  # One message must not hold up all that follow it.
             taken, outcome = False, f"handling it raised {describe(error)}"
             log.error("mail set aside", exc_info=error)
-        await database.write(correspondence.handled, row | {"taken": taken, "outcome": outcome, "at": time.time()})
+        await database.write(
+            correspondence.handled, row | {"taken": taken, "outcome": outcome, "at": time.time()}
+        )
 
     async def _act(self, mail: Mail, pipeline: str | None, token: str, letter: Any) -> str:
         database, settings = self.client.database, self.post.settings
@@ -102,33 +112,52 @@ class Sorter:
         if mail.kind == "bounce" and letter:
             if mail.undeliverable:
                 await database.write(suppression.suppress, suppression.key_of(letter.recipient))
-            await self.client.send(letter.run, {"id": mail.id, "text": "The message bounced.", "bounced": True})
+            await self.client.send(
+                letter.run, {"id": mail.id, "text": "The message bounced.", "bounced": True}
+            )
             return "told its run of a bounce"
         if mail.kind != "personal":
             raise RefusedError(
-                {"automatic": "it is an automatic message"}.get(mail.kind, f"it is a notice of a {mail.kind}")
+                {"automatic": "it is an automatic message"}.get(
+                    mail.kind, f"it is a notice of a {mail.kind}"
+                )
             )
         trusted = settings.mail_trust_from or self.post.is_local or self.post.authenticates(mail)
-        is_too_many = await database.read(correspondence.taken_from, mail.sender, time.time() - 86400) >= MAX_A_DAY
+        is_too_many = (
+            await database.read(correspondence.taken_from, mail.sender, time.time() - 86400)
+            >= MAX_A_DAY
+        )
         if mail.sender and (letter or trusted) and not is_too_many:  # Junk mail costs no request.
             mail = await self.judge.judged_again(mail)
         user, words = letter.user_id if letter else mail.sender, mail.own_words or mail.subject
         if mail.sender:  # Even if it may be forged: ignoring a real opt-out is the worse mistake.
-            await database.write(suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run)
+            await database.write(
+                suppression.heard, mail.sender, mail.opts_out, user, words, letter and letter.run
+            )
         if letter and mail.sender != letter.recipient:
             if mail.opts_out is not False:  # They may be answering from another address of theirs.
-                await database.write(suppression.heard, letter.recipient, None, user, words, letter.run)
+                await database.write(
+                    suppression.heard, letter.recipient, None, user, words, letter.run
+                )
             raise RefusedError("it answers a letter to somebody else")
         if not mail.sender or not (letter or trusted):
             raise RefusedError(
                 "its sender is not authenticated. Set BATONPASS_MAIL_AUTHSERV or BATONPASS_MAIL_TRUST_FROM"
             )
         if is_too_many:
-            raise RefusedError(f"its sender has written {MAX_A_DAY} times in a day, which may be a loop")
-        if run := letter.run if letter else await database.read(correspondence.waiting_for, mail.sender, pipeline):
+            raise RefusedError(
+                f"its sender has written {MAX_A_DAY} times in a day, which may be a loop"
+            )
+        if (
+            run := letter.run
+            if letter
+            else await database.read(correspondence.waiting_for, mail.sender, pipeline)
+        ):
             await self._owe_reply(mail, run)
             try:
-                await self.client.send(run, {"id": mail.id, "text": mail.text or mail.subject or "(no text)"})
+                await self.client.send(
+                    run, {"id": mail.id, "text": mail.text or mail.subject or "(no text)"}
+                )
                 return "woke its run"
             except EndedError:
                 if await database.read(correspondence.was_received, run, mail.id):
@@ -150,5 +179,7 @@ class Sorter:
             raise RefusedError("from_mail returned no input")
         id = f"{pipeline[:100]}-mail-{mail.id[:16]}"
         await self._owe_reply(mail, id)
-        await self.client.start_if_new(pipeline, {"user": mail.sender} | given, id=id, due=mail.date)
+        await self.client.start_if_new(
+            pipeline, {"user": mail.sender} | given, id=id, due=mail.date
+        )
         return f"started {id}"

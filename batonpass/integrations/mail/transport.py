@@ -1,4 +1,7 @@
-"""SMTP and IMAP, and a folder that stands in for both. All of it blocks, so callers use a thread."""
+"""SMTP and IMAP, and a folder that stands in for both.
+
+All of it blocks, so callers use a thread.
+"""
 
 import ipaddress
 import os
@@ -17,11 +20,18 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from batonpass.errors import InputError
-from batonpass.integrations.mail.reading import MAX_MESSAGE_BYTES, body_of, parse, raw_headers, subject_of
+from batonpass.integrations.mail.reading import (
+    MAX_MESSAGE_BYTES,
+    body_of,
+    parse,
+    raw_headers,
+    subject_of,
+)
 from batonpass.models.base import CallError
 
 TIMEOUT = 30
-HANDLED = "$Batonpass"  # A keyword on the server, so that a message stays handled even if our database is lost.
+# A keyword on the server, so that a message stays handled even if our database is lost.
+HANDLED = "$Batonpass"
 RUN_HEADER = "X-Batonpass-Run"
 _BATCH = 50
 _PORTS = {"smtp": 587, "smtps": 465, "imap": 143, "imaps": 993}
@@ -48,10 +58,14 @@ class Server:
     ca_file: Path | None
 
     @classmethod
-    def at(cls, url: str, address: str, password: str | None, token: str | None, ca_file: Path | None) -> "Server":
+    def at(
+        cls, url: str, address: str, password: str | None, token: str | None, ca_file: Path | None
+    ) -> "Server":
         parts = urlsplit(url)
         login = unquote(parts.username or "").replace("{address}", address)
-        return cls(url, login, password or (parts.password and unquote(parts.password)), token, ca_file)
+        return cls(
+            url, login, password or (parts.password and unquote(parts.password)), token, ca_file
+        )
 
     @property
     def place(self) -> tuple[str, int]:
@@ -66,17 +80,26 @@ class Server:
     def upgrades(self) -> bool:
         """Only this computer is spoken to without TLS."""
         with suppress(ValueError):
-            return not (self.wrapped or self.place[0] == "localhost" or ipaddress.ip_address(self.place[0]).is_loopback)
+            return not (
+                self.wrapped
+                or self.place[0] == "localhost"
+                or ipaddress.ip_address(self.place[0]).is_loopback
+            )
         return True
 
     @property
     def tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self.ca_file)
 
-    def failure(self, error: Exception, *, refused: bool = False, in_doubt: bool = False) -> CallError:
+    def failure(
+        self, error: Exception, *, refused: bool = False, in_doubt: bool = False
+    ) -> CallError:
         message = f"The mail server {':'.join(map(str, self.place))}: {type(error).__name__}: {str(error)[:200]}"
         return CallError(
-            "key_refused" if refused else "service_unavailable", message, transient=not refused, in_doubt=in_doubt
+            "key_refused" if refused else "service_unavailable",
+            message,
+            transient=not refused,
+            in_doubt=in_doubt,
         )
 
 
@@ -100,14 +123,18 @@ def smtp_session(server: Server) -> Iterator[smtplib.SMTP]:
         with suppress(OSError):
             smtp.quit()
     except OSError as error:  # smtplib's errors are among these.
-        raise server.failure(error, refused=isinstance(error, smtplib.SMTPAuthenticationError)) from None
+        raise server.failure(
+            error, refused=isinstance(error, smtplib.SMTPAuthenticationError)
+        ) from None
     finally:
         if smtp:
             smtp.close()
 
 
 def send(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
-    """Microsoft 365 sends only as the account that signed in, so replies find their way by Reply-To."""
+    """Microsoft 365 sends only as the account that signed in, so replies find their way by
+    Reply-To.
+    """
     if "@" not in server.login or server.login.lower() == sender:
         return _submit(server, message, sender, recipients)
     message = deepcopy(message)
@@ -115,7 +142,9 @@ def send(server: Server, message: EmailMessage, sender: str, recipients: Sequenc
     try:
         return _submit(server, message, sender, recipients)
     except _RefusedError:
-        message.replace_header("From", Address(message["From"].addresses[0].display_name, addr_spec=server.login))
+        message.replace_header(
+            "From", Address(message["From"].addresses[0].display_name, addr_spec=server.login)
+        )
         return _submit(server, message, server.login, recipients)
 
 
@@ -124,7 +153,9 @@ class _RefusedError(CallError):
 
 
 def _submit(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
-    """Only a connection that is lost while the message itself is on its way leaves the outcome in doubt."""
+    """Only a connection that is lost while the message itself is on its way leaves the outcome in
+    doubt.
+    """
 
     def accepted(code: int, said: bytes) -> None:
         answer = f"The mail server answered {code}: {said.decode(errors='replace')[:200]}"
@@ -140,7 +171,9 @@ def _submit(server: Server, message: EmailMessage, sender: str, recipients: Sequ
         try:
             accepted(*smtp.data(message.as_bytes()))
         except OSError as error:
-            raise server.failure(error, in_doubt=not isinstance(error, smtplib.SMTPDataError)) from None
+            raise server.failure(
+                error, in_doubt=not isinstance(error, smtplib.SMTPDataError)
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -154,14 +187,22 @@ class Imap:
         server = self.server
         try:
             with IMAPClient(
-                *server.place, ssl=server.wrapped, ssl_context=server.tls if server.wrapped else None, timeout=TIMEOUT
+                *server.place,
+                ssl=server.wrapped,
+                ssl_context=server.tls if server.wrapped else None,
+                timeout=TIMEOUT,
             ) as imap:
                 if server.upgrades:
                     imap.starttls(server.tls)
                 imap.oauth2_login(server.login, server.token) if server.token else imap.login(
                     server.login, server.password or ""
                 )
-                yield imap, imap.select_folder(unquote(urlsplit(server.url).path.strip("/")) or "INBOX")[b"UIDVALIDITY"]
+                yield (
+                    imap,
+                    imap.select_folder(unquote(urlsplit(server.url).path.strip("/")) or "INBOX")[
+                        b"UIDVALIDITY"
+                    ],
+                )
         except (OSError, exceptions.IMAPClientError) as error:
             raise server.failure(error, refused=isinstance(error, exceptions.LoginError)) from None
 
@@ -169,18 +210,29 @@ class Imap:
         with self._inbox() as (imap, validity):
             last = cursor[1] if cursor[0] == validity else 0
             # `n:*` gives the last message even when that is below n.
-            if not (new := sorted(uid for uid in imap.search(["UID", f"{last + 1}:*"]) if uid > last)[: 20 * _BATCH]):
+            if not (
+                new := sorted(uid for uid in imap.search(["UID", f"{last + 1}:*"]) if uid > last)[
+                    : 20 * _BATCH
+                ]
+            ):
                 return (validity, last), []
             # Microsoft 365 refuses to search by keyword, so the flags are read instead.
             theirs = imap.search(["UID", f"{new[0]}:{new[-1]}", "NOT", "HEADER", RUN_HEADER, "."])
-            wanted = sorted(uid for uid, flags in imap.get_flags(theirs).items() if HANDLED.encode() not in flags)
+            wanted = sorted(
+                uid
+                for uid, flags in imap.get_flags(theirs).items()
+                if HANDLED.encode() not in flags
+            )
             found, room = [], 2 * MAX_MESSAGE_BYTES
             for uid, about in sorted(imap.fetch(wanted[:_BATCH], ["RFC822.SIZE"]).items()):
                 fits = about[b"RFC822.SIZE"] <= MAX_MESSAGE_BYTES
                 found.append((uid, self._fetch(imap, [uid])[0] if fits else None))
                 if (room := room - fits * about[b"RFC822.SIZE"]) < 0:
                     break
-            return (validity, found[-1][0] if found and len(found) < len(wanted) else new[-1]), found
+            return (
+                validity,
+                found[-1][0] if found and len(found) < len(wanted) else new[-1],
+            ), found
 
     def _fetch(self, imap: Any, uids: Sequence[int]) -> list[bytes]:
         fetched = imap.fetch(uids, ["BODY.PEEK[]"])
@@ -189,17 +241,23 @@ class Imap:
     def mark_handled(self, validity: int, uids: Sequence[int]) -> None:
         from imapclient import exceptions
 
-        with self._inbox() as (imap, now), suppress(exceptions.IMAPClientError):  # Not every server keeps keywords.
+        # Not every server keeps keywords.
+        with self._inbox() as (imap, now), suppress(exceptions.IMAPClientError):
             if now == validity:
                 imap.add_flags(uids, [HANDLED])
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
         words = text.replace("\0", "").lower().split()[:8]
-        plain = [part for word in words if word.isascii() for part in ("TEXT", word)]  # Microsoft 365 takes no other.
+        # Microsoft 365 takes no other.
+        plain = [part for word in words if word.isascii() for part in ("TEXT", word)]
         with self._inbox() as (imap, _):
             uids = imap.search(["HEADER", name, value, "SMALLER", MAX_MESSAGE_BYTES, *plain])
             found = self._fetch(imap, sorted(uids)[-limit:])
-        return [raw for raw in found if all(word.isascii() or word in _searchable(raw) for word in words)]
+        return [
+            raw
+            for raw in found
+            if all(word.isascii() or word in _searchable(raw) for word in words)
+        ]
 
 
 def _searchable(raw: bytes) -> str:
@@ -225,7 +283,8 @@ class Folder:
         return sorted(path for path in self.path.glob("*.eml") if path.stem.isdigit())
 
     def unhandled(self, cursor: Cursor) -> tuple[Cursor, list[tuple[int, bytes | None]]]:
-        settled = time.time_ns() - 200_000_000  # Another writer may still be linking an earlier name.
+        # Another writer may still be linking an earlier name.
+        settled = time.time_ns() - 200_000_000
         new = [path for path in self._files() if cursor[1] < int(path.stem) < settled][:_BATCH]
         found: list[tuple[int, bytes | None]] = [
             (int(p.stem), p.read_bytes()) for p in new if not p.with_suffix(".handled").exists()
@@ -241,7 +300,13 @@ class Folder:
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
         wanted = [word.lower().encode() for word in (value, *text.split())]
-        likely = (raw for raw in map(Path.read_bytes, self._files()) if all(word in raw.lower() for word in wanted))
-        return [raw for raw in likely if value.lower() in " ".join(raw_headers(parse(raw), name.lower())).lower()][
-            -limit:
-        ]
+        likely = (
+            raw
+            for raw in map(Path.read_bytes, self._files())
+            if all(word in raw.lower() for word in wanted)
+        )
+        return [
+            raw
+            for raw in likely
+            if value.lower() in " ".join(raw_headers(parse(raw), name.lower())).lower()
+        ][-limit:]

@@ -35,7 +35,11 @@ def address_for(settings: Settings, recipient: str, letter: str) -> str:
 
 
 def _base(settings: Settings) -> str:
-    return (settings.mail_unsubscribe_url or console_url(settings)).rstrip("/").removesuffix(PATH.rstrip("/"))
+    return (
+        (settings.mail_unsubscribe_url or console_url(settings))
+        .rstrip("/")
+        .removesuffix(PATH.rstrip("/"))
+    )
 
 
 def subscription_in(settings: Settings, token: str) -> Subscription | None:

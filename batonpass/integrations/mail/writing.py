@@ -11,7 +11,8 @@ from batonpass.errors import InputError
 from batonpass.protocol.values import clip
 
 ADDRESS = re.compile(
-    r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[a-z0-9-]+(\.[a-z0-9-]+)*", re.ASCII | re.IGNORECASE
+    r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[a-z0-9-]+(\.[a-z0-9-]+)*",
+    re.ASCII | re.IGNORECASE,
 )
 _POLICY = SMTP.clone(cte_type="7bit", max_line_length=200)  # Ids must not be folded or encoded.
 
@@ -37,13 +38,23 @@ def compose(
     at: datetime,
     thread: Sequence[str] = (),
 ) -> EmailMessage:
-    """`sender` and `to` are names with addresses. `thread` is the ids of the messages before this one."""
+    """`sender` and `to` are names with addresses.
+
+    `thread` is the ids of the messages before this one.
+    """
     message = EmailMessage(_POLICY)
     for header, (name, address) in (("From", sender), ("To", to)):
         message[header] = Address(one_line(name), *checked(address).split("@"))
-    message["Subject"], message["Date"], message["Message-ID"] = one_line("Re: " * bool(thread) + subject), at, id
+    message["Subject"], message["Date"], message["Message-ID"] = (
+        one_line("Re: " * bool(thread) + subject),
+        at,
+        id,
+    )
     if thread:
-        message["In-Reply-To"], message["References"] = thread[-1], " ".join([*thread[:1], *thread[1:][-30:]])
+        message["In-Reply-To"], message["References"] = (
+            thread[-1],
+            " ".join([*thread[:1], *thread[1:][-30:]]),
+        )
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(text)
     return message

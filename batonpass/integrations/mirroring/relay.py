@@ -1,4 +1,7 @@
-"""Feeds each run's events to a mirror, in order and at least once. A mirror that is down delays no run."""
+"""Feeds each run's events to a mirror, in order and at least once.
+
+A mirror that is down delays no run.
+"""
 
 import asyncio
 import time
@@ -27,7 +30,10 @@ _RUNS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Delivery:
-    """One event, with sensitive values masked. A mirror must use `mask` on whatever else it reads."""
+    """One event, with sensitive values masked.
+
+    A mirror must use `mask` on whatever else it reads.
+    """
 
     run: RunInfo
     event: Event
@@ -60,7 +66,9 @@ class Relay:
         async def be_seen() -> None:  # Or `prune` would take it for one that has been turned off.
             await self.memory.database.write(outbox.register, name, time.time())
 
-        await asyncio.gather(forever(f"feeding {name}", self.feed, _POLL_SECONDS), forever(name, be_seen, 3600))
+        await asyncio.gather(
+            forever(f"feeding {name}", self.feed, _POLL_SECONDS), forever(name, be_seen, 3600)
+        )
 
     async def feed(self) -> bool:
         database, name, now = self.memory.database, self.mirror.name, time.time()
@@ -79,9 +87,15 @@ class Relay:
             holding.cancel()
             if not isinstance(error, NotFoundError):  # Otherwise its user has just been erased.
                 failure = as_failure(error)
-                wait = failure.after if failure.retry == "wait" else min(2.0 ** min(row.attempts, 10), _MAX_BACKOFF)
+                wait = (
+                    failure.after
+                    if failure.retry == "wait"
+                    else min(2.0 ** min(row.attempts, 10), _MAX_BACKOFF)
+                )
                 log.warning("a mirror is behind", mirror=name, cause=failure.cause)
-                await database.write(outbox.put_off, name, row.run, time.time() + wait, failure.message[:500])
+                await database.write(
+                    outbox.put_off, name, row.run, time.time() + wait, failure.message[:500]
+                )
         else:
             holding.cancel()
             await database.write(outbox.hold, name, row.run, 0)
@@ -102,7 +116,9 @@ class Relay:
         while True:
             await asyncio.sleep(_LEASE_SECONDS / 3)
             with suppress(DatabaseAwayError):
-                await self.memory.database.write(outbox.hold, self.mirror.name, run, time.time() + _LEASE_SECONDS)
+                await self.memory.database.write(
+                    outbox.hold, self.mirror.name, run, time.time() + _LEASE_SECONDS
+                )
 
 
 async def deliveries(memory: Memory, run: RunInfo, after: int = 0) -> list[Delivery]:
@@ -112,6 +128,19 @@ async def deliveries(memory: Memory, run: RunInfo, after: int = 0) -> list[Deliv
 
 
 def masked(event: Event, mask: Mask) -> Event:
-    content = ("output", "edit", "note", "reason", "message", "text", "how", "overrides", "violations")
-    details = {name: mask.value(value) if name in content else value for name, value in event.details.items()}
+    content = (
+        "output",
+        "edit",
+        "note",
+        "reason",
+        "message",
+        "text",
+        "how",
+        "overrides",
+        "violations",
+    )
+    details = {
+        name: mask.value(value) if name in content else value
+        for name, value in event.details.items()
+    }
     return event.model_copy(update={"details": details})

@@ -25,7 +25,11 @@ class Snapshot(Record):
 
     @property
     def progress(self) -> tuple[float, int, bool]:
-        return self.checkpoint.began, sum(self.checkpoint.visits.values()), self.checkpoint.ending is not None
+        return (
+            self.checkpoint.began,
+            sum(self.checkpoint.visits.values()),
+            self.checkpoint.ending is not None,
+        )
 
 
 def is_handoff(event: Event) -> bool:
@@ -49,7 +53,10 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
             missing.add("values too large to mail")
             return {name: part for name, part in value.items() if name in (REF, "bytes")}
         masked = delivery.mask.value(value := blobs.load(connection, run.user, value))
-        missing.update(["masked values"] * (masked != value) + ["the content of files"] * (FILE in encode(value)))
+        missing.update(
+            ["masked values"] * (masked != value)
+            + ["the content of files"] * (FILE in encode(value))
+        )
         missing.update(["secrets"] * (HIDDEN in encode(value)))
         return masked
 
@@ -58,4 +65,10 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
     if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
         missing.add("the conversation")
     map_content(checkpoint, portable)
-    return Snapshot(id=run.id, task_queue=row.task_queue, plan=row.plan, checkpoint=checkpoint, missing=sorted(missing))
+    return Snapshot(
+        id=run.id,
+        task_queue=row.task_queue,
+        plan=row.plan,
+        checkpoint=checkpoint,
+        missing=sorted(missing),
+    )

@@ -16,7 +16,9 @@ def audience_of(machine: "Machine", plan: Plan) -> list[str]:
     children = dict(_descendants(machine))
     askers = {group: f"State {state!r}" for state, group in plan.deciders}
     for name, child in children.items():
-        askers |= {group: f"The child {name!r}" for _, group in child.plan.deciders if not is_path(group)}
+        askers |= {
+            group: f"The child {name!r}" for _, group in child.plan.deciders if not is_path(group)
+        }
     if machine.audience is None:
         audience = set(askers)
     else:
@@ -44,11 +46,19 @@ def _check_stated(audience: set[str], askers: dict[str, str]) -> None:
             raise MachineError(f"`audience` takes the names of groups, and {group!r} is not one.")
     for group, asker in askers.items():
         if not is_path(group) and group not in audience:
-            raise MachineError(f"{asker} asks the group {group!r}, which is not in `audience`. Add it there.")
+            raise MachineError(
+                f"{asker} asks the group {group!r}, which is not in `audience`. Add it there."
+            )
 
 
 def narrowed_reviews(machine: "Machine") -> list[str]:
-    """The states whose reviews name no group, and yet are not for everybody, although the author never said so."""
+    """The states whose reviews name no group, and yet are not for everybody, although the author
+    never said so.
+    """
     if machine.audience is not None or not machine.plan.audience:
         return []
-    return [step.name for step in machine.plan.steps.values() if any(gate.to is None for gate in step.gates)]
+    return [
+        step.name
+        for step in machine.plan.steps.values()
+        if any(gate.to is None for gate in step.gates)
+    ]

@@ -36,11 +36,18 @@ def function_of(state: Task | Tool) -> states.Function | None:
 
 def returns(state: Task | Tool) -> Any:
     function = function_of(state)
-    return signature(function).return_annotation if function else getattr(state.activity, "returns", Any)
+    return (
+        signature(function).return_annotation
+        if function
+        else getattr(state.activity, "returns", Any)
+    )
 
 
 def tool_name(name: str) -> str:
-    """One that every provider takes. Where that loses letters, a digest keeps it apart from other names."""
+    """One that every provider takes.
+
+    Where that loses letters, a digest keeps it apart from other names.
+    """
     plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
     if not re.match(r"[A-Za-z_]", plain):
         plain = f"_{plain}"
@@ -54,14 +61,20 @@ def short_name(tool: Tool) -> str:
     if isinstance(called := tool.activity, Mcp):
         return tool_name(called.tool) if called.tool else f"{called.name}.*"
     function = function_of(tool)
-    return tool_name((activity_name(function) if function else getattr(called, "name", "")).rpartition(".")[2])
+    return tool_name(
+        (activity_name(function) if function else getattr(called, "name", "")).rpartition(".")[2]
+    )
 
 
 def _targets(state: Task | Tool, schema: dict[str, Any]) -> list[str] | None:
     if state.targets is None:
         return None if isinstance(state, Tool) and state.effect != "none" else []
     if isinstance(state, Task) and isinstance(state.activity, Remote):
-        schema = {"properties": {f"argument_{number}": {} for number in range(1, _most_arguments(state) + 1)}}
+        schema = {
+            "properties": {
+                f"argument_{number}": {} for number in range(1, _most_arguments(state) + 1)
+            }
+        }
     for path in state.targets:
         if problem := why_no_target(path, schema):
             raise MachineError(problem)
@@ -87,13 +100,23 @@ class CallCompiler(Scope):
         if state.effect == "none" and (state.once or state.lookup):
             raise MachineError('`once` and `lookup` guard an effect, but this has `effect="none"`.')
         if callee and callee.kind == "pipeline" and (state.once or state.lookup):
-            raise MachineError("a child pipeline guards its own effects, so it takes no `once` or `lookup`.")
+            raise MachineError(
+                "a child pipeline guards its own effects, so it takes no `once` or `lookup`."
+            )
         if callee and state.local:
             raise MachineError("only a function can be `local`.")
         if state.local and state.effect != "none":
-            raise MachineError('what is `local` may be run again after it has finished, so it needs `effect="none"`.')
-        if function and state.lookup and list(signature(state.lookup).parameters) != list(parameters):
-            raise MachineError(f"`lookup` must take the activity's parameters: {', '.join(parameters)}.")
+            raise MachineError(
+                'what is `local` may be run again after it has finished, so it needs `effect="none"`.'
+            )
+        if (
+            function
+            and state.lookup
+            and list(signature(state.lookup).parameters) != list(parameters)
+        ):
+            raise MachineError(
+                f"`lookup` must take the activity's parameters: {', '.join(parameters)}."
+            )
         about = inspect.getdoc(function) if function else getattr(state.activity, "description", "")
         calling = Calling(
             activity=self.catalogue.activity(function)
@@ -106,7 +129,9 @@ class CallCompiler(Scope):
             once=self.rule(state.once, first, parameters) if state.once else None,
             lookup=self.catalogue.activity(state.lookup) if state.lookup else None,
             service=state.service,
-            precondition=self.guard(state.precondition, first, parameters) if state.precondition else None,
+            precondition=self.guard(state.precondition, first, parameters)
+            if state.precondition
+            else None,
             callee=callee,
             targets=_targets(state, schema),
             outside=state.outside,
@@ -115,8 +140,12 @@ class CallCompiler(Scope):
             is_known = bool(function or getattr(state.activity, "takes", None))
             calling.bind = self._bindings(state, parameters if is_known else None)
         kind, rejected = ("task", REJECTED) if isinstance(state, Task) else ("tool", AGAIN)
-        step = Step(name=self.name, kind=kind, calling=calling, attempts=state.attempts, local=state.local)
-        step.approve = self.gate(state.approve, first, parameters, confident=False, rejected=rejected)
+        step = Step(
+            name=self.name, kind=kind, calling=calling, attempts=state.attempts, local=state.local
+        )
+        step.approve = self.gate(
+            state.approve, first, parameters, confident=False, rejected=rejected
+        )
         step.output, step.needs = self.catalogue.shape(returns(state)), self.needs
         unbounded = callee and callee.kind == "workflow" and state.timeout is states.UNSAID_TIMEOUT
         step.timeout = None if unbounded else seconds(state.timeout)
@@ -131,12 +160,17 @@ class CallCompiler(Scope):
             if parameters is None:
                 continue
             if name not in parameters:
-                raise MachineError(f"`bind` names {name!r}, which is no parameter. {suggest(name, parameters)}")
+                raise MachineError(
+                    f"`bind` names {name!r}, which is no parameter. {suggest(name, parameters)}"
+                )
             kind = str if source.root == USER else self.source_type(source)
             if not fits(kind, parameters[name]):
-                raise MachineError(f"`{name}` wants {label(parameters[name])}, but {path!r} gives {label(kind)}.")
+                raise MachineError(
+                    f"`{name}` wants {label(parameters[name])}, but {path!r} gives {label(kind)}."
+                )
         if tool.approve and (
-            fixed := {path.partition(".")[0] for path in tool.approve.editable or ()} & bindings.keys()
+            fixed := {path.partition(".")[0] for path in tool.approve.editable or ()}
+            & bindings.keys()
         ):
             raise MachineError(f"`{min(fixed)}` is bound, so it cannot be `editable`.")
         return bindings
@@ -148,7 +182,11 @@ class CallCompiler(Scope):
             case Mcp() if isinstance(state, Task) and not called.tool:
                 raise MachineError(f'a Task calls one tool, such as {called.name}["name"].')
             case Mcp():
-                return Callee(kind="mcp", name=called.tool, place=register(self.catalogue.servers, called.name, called))
+                return Callee(
+                    kind="mcp",
+                    name=called.tool,
+                    place=register(self.catalogue.servers, called.name, called),
+                )
             case type():
                 register(self.catalogue.workflows, (callee := callee_of(called)).name, called)
                 return callee
@@ -166,14 +204,19 @@ class CallCompiler(Scope):
                     f"a parameter of {function.__qualname__} cannot be written as JSON. Make the activity "
                     "a method, and hand clients to its class."
                 ) from None
-            return {name: item.annotation for name, item in signature(function).parameters.items()}, schema
+            return {
+                name: item.annotation for name, item in signature(function).parameters.items()
+            }, schema
         if isinstance(state, Tool) and (takes := getattr(state.activity, "takes", None)):
             return model_fields(takes), takes.model_json_schema()
-        # Only the server knows its tool's arguments, so any name that is not a state's is taken for one.
+        # Only the server knows its tool's arguments, so any name that is not a state's is taken for
+        # one.
         rules = state.once, state.precondition, state.approve and state.approve.when
         named = [name for rule in filter(None, rules) for name in signature(rule).parameters]
         by_name = isinstance(state, Tool) or isinstance(state.activity, Mcp)
-        return {name: Any for name in named if by_name and name not in (*self.scope, "calls")}, {"type": "object"}
+        return {name: Any for name in named if by_name and name not in (*self.scope, "calls")}, {
+            "type": "object"
+        }
 
     def _arguments(self, task: Task, activity: states.Function | None) -> Function | None:
         if task.args:
@@ -182,19 +225,28 @@ class CallCompiler(Scope):
             if returned is Any or returned is tuple:
                 return function
             several = getattr(returned, "__origin__", None) is tuple
-            given = [(task.args.__name__, kind) for kind in (returned.__args__ if several else [returned])]
+            given = [
+                (task.args.__name__, kind)
+                for kind in (returned.__args__ if several else [returned])
+            ]
         else:
             function = None
             given = [(path, self.source_type(self.source(path))) for path in task.sees]
         if activity is None:
-            if isinstance(task.activity, Mcp) and (len(given) > 1 or not all(fits(kind, dict) for _, kind in given)):
+            if isinstance(task.activity, Mcp) and (
+                len(given) > 1 or not all(fits(kind, dict) for _, kind in given)
+            ):
                 raise MachineError("an MCP tool takes one object, whose fields are its arguments.")
             return function
         wanted = list(signature(activity).parameters.values())
-        required = sum(field.is_required() for field in arguments_model(activity).model_fields.values())
+        required = sum(
+            field.is_required() for field in arguments_model(activity).model_fields.values()
+        )
         takes = f"{activity.__qualname__}({', '.join(parameter.name for parameter in wanted)})"
         if not required <= len(given) <= len(wanted):
-            raise MachineError(f"{takes} does not take the {len(given)} argument(s) that it is given.")
+            raise MachineError(
+                f"{takes} does not take the {len(given)} argument(s) that it is given."
+            )
         for (origin, kind), parameter in zip(given, wanted, strict=False):
             if not fits(kind, parameter.annotation):
                 raise MachineError(

@@ -1,4 +1,6 @@
-"""The catalogue: users' classes and functions, under the names by which plans and schemas refer to them."""
+"""The catalogue: users' classes and functions, under the names by which plans and schemas refer to
+them.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +38,10 @@ class Catalogue:
             schema = TypeAdapter(annotation).json_schema()
         except PydanticUserError:
             raise MachineError(f"{label(annotation)} cannot be written as JSON.") from None
-        return Shape(name=self.name(annotation) if typecheck.is_users_model(annotation) else None, json_schema=schema)
+        return Shape(
+            name=self.name(annotation) if typecheck.is_users_model(annotation) else None,
+            json_schema=schema,
+        )
 
     def sent_shape(self, model: type[BaseModel]) -> Shape:
         """Of a run's input, or of a message."""
@@ -47,13 +52,21 @@ class Catalogue:
 
     def _key(self, name: str, key: states.Key) -> KeySpec:
         if not isinstance(key, states.Key) or not KEY.fullmatch(name) or name == OTHER:
-            raise MachineError(f"In the schema, {name!r} must be a name like 'style.tone', not {OTHER!r}, for a Key.")
+            raise MachineError(
+                f"In the schema, {name!r} must be a name like 'style.tone', not {OTHER!r}, for a Key."
+            )
         shape = self.shape(key.type).json_schema
-        wanted = {"absent": "string", "present": "string", "max_words": "integer"}.get(str(key.enforce))
+        wanted = {"absent": "string", "present": "string", "max_words": "integer"}.get(
+            str(key.enforce)
+        )
         if wanted and shape.get("type") != wanted:
-            raise MachineError(f"In the schema, {name!r} has enforce={key.enforce!r}, so its type must be {wanted}.")
+            raise MachineError(
+                f"In the schema, {name!r} has enforce={key.enforce!r}, so its type must be {wanted}."
+            )
         if callable(key.enforce) and len(typecheck.signature(key.enforce).parameters) != 2:
-            raise MachineError(f"In the schema, the check for {name!r} must take the value and the output's text.")
+            raise MachineError(
+                f"In the schema, the check for {name!r} must take the value and the output's text."
+            )
         return KeySpec(
             json_schema=shape,
             description=key.description,
@@ -75,4 +88,8 @@ def register(known: dict[str, Any], name: str, thing: Any) -> str:
 
 
 def _described(thing: Any) -> str:
-    return f"{thing.__module__}.{thing.__qualname__}" if hasattr(thing, "__qualname__") else f"a {type(thing).__name__}"
+    return (
+        f"{thing.__module__}.{thing.__qualname__}"
+        if hasattr(thing, "__qualname__")
+        else f"a {type(thing).__name__}"
+    )

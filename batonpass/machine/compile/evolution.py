@@ -5,7 +5,10 @@ from batonpass.protocol.values import Json
 
 
 def why_not_accepted(then: dict[str, Json], now: dict[str, Json]) -> str | None:
-    """It compares names and types. A narrower range of values is left to validation, which tells the model."""
+    """It compares names and types.
+
+    A narrower range of values is left to validation, which tells the model.
+    """
     if then == now:
         return None
     return _Comparison(then, now).problem(then, now, "")
@@ -19,7 +22,9 @@ class _Comparison:
     def problem(self, then: Json, now: Json, path: str) -> str | None:
         """Each alternative that it had must fit one that it has."""
         for old in alternatives(then, self._then):
-            problems = [self._problem_of_one(old, new, path) for new in alternatives(now, self._now)]
+            problems = [
+                self._problem_of_one(old, new, path) for new in alternatives(now, self._now)
+            ]
             if all(problems):
                 return problems[0]
         return None

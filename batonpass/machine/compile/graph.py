@@ -4,7 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from batonpass.errors import MachineError, suggest
-from batonpass.protocol.plan import AGAIN, BACK, END, INPUT, ITEM, OTHERWISE, REJECTED, Edge, Plan, Step
+from batonpass.protocol.plan import (
+    AGAIN,
+    BACK,
+    END,
+    INPUT,
+    ITEM,
+    OTHERWISE,
+    REJECTED,
+    Edge,
+    Plan,
+    Step,
+)
 
 POLICIES = ("park", "skip", "ask", "default")
 
@@ -42,7 +53,9 @@ def arrows(plan: Plan) -> list[Arrow]:
             earlier = reached({arrow.origin}, backwards)
             label = f"{arrow.label} (back)".strip()
             found += [
-                replace(arrow, target=name, label=label, is_back=True) for name in holders(plan) if name in earlier
+                replace(arrow, target=name, label=label, is_back=True)
+                for name in holders(plan)
+                if name in earlier
             ]
     return found
 
@@ -62,9 +75,15 @@ def declared_arrows(plan: Plan) -> list[Arrow]:
         for target in state.prompting.handoffs if state.prompting else []:
             found.append(Arrow(state.name, target, "handoff", produces=False))
         for step in family(plan, state):
-            gates = [gate for gate in step.gates if step.kind != "staff" or gate.on_deadline == "reject"]
+            gates = [
+                gate for gate in step.gates if step.kind != "staff" or gate.on_deadline == "reject"
+            ]
             exits = [(gate.rejected, "rejected") for gate in gates] + [(step.on_failure, "failed")]
-            found += [Arrow(state.name, to, why, False) for to, why in exits if to not in (AGAIN, *POLICIES)]
+            found += [
+                Arrow(state.name, to, why, False)
+                for to, why in exits
+                if to not in (AGAIN, *POLICIES)
+            ]
     return list(dict.fromkeys(found))
 
 
@@ -91,19 +110,25 @@ def check(plan: Plan) -> None:
     for arrow in found:
         if arrow.target not in (*states, END, REJECTED):
             hint = suggest(arrow.target, [*states, END, REJECTED, *POLICIES[:3]])
-            raise MachineError(f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}")
+            raise MachineError(
+                f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}"
+            )
     forward = [(arrow.origin, arrow.target) for arrow in found]
     if unreached := sorted(states.keys() - reached({plan.start}, forward)):
         raise MachineError(f"State {unreached[0]!r} cannot be reached from {plan.start!r}.")
     # A rejection or a failure also ends a run, but is no way for it to finish its job.
     intended = [
-        (arrow.target, arrow.origin) for arrow in found if arrow.label not in ("rejected", "failed") or arrow.produces
+        (arrow.target, arrow.origin)
+        for arrow in found
+        if arrow.label not in ("rejected", "failed") or arrow.produces
     ]
     if trapped := sorted(states.keys() - reached({END, REJECTED}, intended)):
         raise MachineError(f"There is no way to END from {', '.join(map(repr, trapped))}.")
     certain = _certain(plan, found, plan.start, set())
     for name, state in states.items():
-        possible = reached({origin for origin, to in forward if to == name}, [(b, a) for a, b in forward])
+        possible = reached(
+            {origin for origin, to in forward if to == name}, [(b, a) for a, b in forward]
+        )
         for step in family(plan, state):
             for source in step.needs:
                 if source.root in (INPUT, ITEM):
@@ -121,7 +146,9 @@ def check(plan: Plan) -> None:
 def ahead(plan: Plan, states: set[str]) -> list[Step]:
     """Every step that a run in these states may still come to."""
     names = reached(states, [(arrow.origin, arrow.target) for arrow in arrows(plan)])
-    return [step for state in states_of(plan) if state.name in names for step in family(plan, state)]
+    return [
+        step for state in states_of(plan) if state.name in names for step in family(plan, state)
+    ]
 
 
 def outputs_before(plan: Plan, state: str) -> set[str]:
@@ -146,7 +173,9 @@ def lacking(plan: Plan, start: str, outputs: set[str]) -> list[str]:
 def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> dict[str, set[str]]:
     """For each state, the states that have an output on every path to it."""
     everything = set(plan.steps)
-    certain = {name: outputs if name == start else everything for name in (*everything, END, REJECTED)}
+    certain = {
+        name: outputs if name == start else everything for name in (*everything, END, REJECTED)
+    }
     names = reached({start}, [(arrow.origin, arrow.target) for arrow in found])
     reachable = [arrow for arrow in found if arrow.origin in names and not arrow.is_back]
     changed = True
@@ -162,7 +191,10 @@ def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> d
 
 
 def mermaid(plan: Plan) -> str:
-    """A flowchart. Nodes get a prefix, since a state may be named like one of Mermaid's keywords."""
+    """A flowchart.
+
+    Nodes get a prefix, since a state may be named like one of Mermaid's keywords.
+    """
     found = arrows(plan)
     lines = ["flowchart TD"]
     for step in states_of(plan):
@@ -180,10 +212,14 @@ def mermaid(plan: Plan) -> str:
         if step.kind != "staff" and any(member.gates for member in family(plan, step)):
             text += "<br>may ask a person"
         lines.append(f'    s_{step.name}{opening}"{text}"{closing}')
-    lines += [f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)]
+    lines += [
+        f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)
+    ]
     for arrow in found:
         label = f'|"{_escaped(arrow.label)}"|' if arrow.label else ""
-        lines.append(f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}")
+        lines.append(
+            f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}"
+        )
     return "\n".join(lines)
 
 

@@ -16,10 +16,16 @@ from batonpass.machine.compile.typecheck import signature
 def code_name(thing: Any) -> str:
     qualified: str | None = getattr(thing, "__qualname__", None)
     if qualified is None or "<lambda>" in qualified:
-        raise MachineError(f"{thing!r} has no name by which a waiting run could find it. Write it with `def`.")
-    if thing.__module__.startswith("batonpass.") and getattr(sys.modules["batonpass"], qualified, None) is thing:
+        raise MachineError(
+            f"{thing!r} has no name by which a waiting run could find it. Write it with `def`."
+        )
+    if (
+        thing.__module__.startswith("batonpass.")
+        and getattr(sys.modules["batonpass"], qualified, None) is thing
+    ):
         return f"batonpass:{qualified}"  # Its public name, which outlives any move.
-    # A file is `__main__` when it is run and `worker` when a command loads it; the name must not differ.
+    # A file is `__main__` when it is run and `worker` when a command loads it; the name must not
+    # differ.
     return f"{'worker' if thing.__module__ == '__main__' else thing.__module__}:{qualified}"
 
 
@@ -34,7 +40,10 @@ def activity_name(function: Callable[..., Any]) -> str:
 
 @cache
 def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
-    """A model of an activity's arguments, by name. Aliases keep names like `json` clear of pydantic's."""
+    """A model of an activity's arguments, by name.
+
+    Aliases keep names like `json` clear of pydantic's.
+    """
     own: type[BaseModel] | None = getattr(function, "arguments_model", None)
     if own:
         return own
@@ -46,7 +55,9 @@ def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
 
 
 def _field(parameter: Parameter) -> Any:
-    """The parameter's type, with all that describes or limits it, whether in `Annotated` or as its default."""
+    """The parameter's type, with all that describes or limits it, whether in `Annotated` or as its
+    default.
+    """
     kind, notes = parameter.annotation, []
     if get_origin(kind) is Annotated:
         kind, *notes = get_args(kind)
@@ -59,6 +70,8 @@ def _field(parameter: Parameter) -> Any:
 
 
 def _described(note: Any) -> Any:
-    """Pydantic ignores a bare string and a `Doc`, both of which other agent frameworks take for a description."""
+    """Pydantic ignores a bare string and a `Doc`, both of which other agent frameworks take for a
+    description.
+    """
     text = note if isinstance(note, str) else getattr(note, "documentation", None)
     return note if text is None else Field(description=text)

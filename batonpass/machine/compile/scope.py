@@ -11,24 +11,39 @@ from batonpass.machine import states
 from batonpass.machine.compile import subjects, typecheck
 from batonpass.machine.compile.catalogue import Catalogue
 from batonpass.machine.compile.typecheck import fits, label, signature
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, USER, Function, ReviewRule, Source, is_path
+from batonpass.protocol.plan import (
+    CALLS,
+    INPUT,
+    ITEM,
+    SUBJECT,
+    USER,
+    Function,
+    ReviewRule,
+    Source,
+    is_path,
+)
 
 
 class Scope:
-    """`scope` gives the type of everything that the state could read, and `needs` collects what it does."""
+    """`scope` gives the type of everything that the state could read, and `needs` collects what it
+    does.
+    """
 
     def __init__(self, name: str, scope: Mapping[str, Any], catalogue: Catalogue) -> None:
         self.name = name
         self.scope = scope
         self.catalogue = catalogue
         self.needs: list[Source] = []
-        self.first_argument = ""  # The path that gives a Task's function its first argument, if one does.
+        # The path that gives a Task's function its first argument, if one does.
+        self.first_argument = ""
 
     def path(self, path: str) -> Source:
         first, *fields = path.removesuffix("?").split(".")
         root, every = first.removesuffix("[*]"), first.endswith("[*]")
         if root not in self.scope or (every and root in (INPUT, ITEM)):
-            raise MachineError(f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}")
+            raise MachineError(
+                f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}"
+            )
         fields = typecheck.stored_path(self.scope[root], fields)
         return Source(root=root, fields=fields, optional=every or path.endswith("?"), every=every)
 
@@ -45,14 +60,23 @@ class Scope:
             raise subjects.mistaken(compiled, named[-1])
         return compiled
 
-    def guard(self, function: states.Function, subject: Any, arguments: Mapping[str, Any]) -> Function:
+    def guard(
+        self, function: states.Function, subject: Any, arguments: Mapping[str, Any]
+    ) -> Function:
         """A check or a precondition."""
         if not fits(returned := signature(function).return_annotation, str | None):
-            raise MachineError(f"{function.__name__} must return None or a reason, not {label(returned)}.")
+            raise MachineError(
+                f"{function.__name__} must return None or a reason, not {label(returned)}."
+            )
         return self.rule(function, subject, arguments, has_calls=True)
 
     def rule(
-        self, function: states.Function, subject: Any, arguments: Mapping[str, Any], *, has_calls: bool = False
+        self,
+        function: states.Function,
+        subject: Any,
+        arguments: Mapping[str, Any],
+        *,
+        has_calls: bool = False,
     ) -> Function:
         """A function that judges the subject, unless it plainly asks only for other values."""
         compiled = self.function(function, subject, arguments, has_calls=has_calls)
@@ -60,11 +84,14 @@ class Scope:
             return compiled
         named = subjects.named_values(compiled)
         if arguments and self.first_argument in named:
-            compiled.params[self.first_argument] = SUBJECT  # The same value, until a reviewer edits the call.
+            # The same value, until a reviewer edits the call.
+            compiled.params[self.first_argument] = SUBJECT
             return compiled
         for name in named:
             annotation = signature(function).parameters[name].annotation
-            if name != INPUT and subjects.could_be(subject, self.scope[name] if annotation is Any else annotation):
+            if name != INPUT and subjects.could_be(
+                subject, self.scope[name] if annotation is Any else annotation
+            ):
                 raise subjects.mistaken(compiled, name)
         return compiled
 
@@ -84,9 +111,11 @@ class Scope:
         has_calls: bool = False,
         user_first: bool = False,
     ) -> Function:
-        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the subject.
+        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the
+        subject.
 
-        `user` is the run's user if it is nothing else or, with `user_first`, even if a state has that name.
+        `user` is the run's user if it is nothing else or, with `user_first`, even if a state has
+        that name.
         """
         compiled = Function(name=self.catalogue.name(function))
         if inspect.iscoroutinefunction(function):
@@ -108,7 +137,9 @@ class Scope:
                 origin, kind = USER, str
             else:
                 hint = suggest(name, [*self.scope, *arguments])
-                raise MachineError(f"{function.__name__} takes `{name}`, which names no state. {hint}")
+                raise MachineError(
+                    f"{function.__name__} takes `{name}`, which names no state. {hint}"
+                )
             if not fits(kind, parameter.annotation):
                 raise MachineError(
                     f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, but gets {label(kind)}."
@@ -141,7 +172,11 @@ class Scope:
             if early and review.deadline and early >= review.deadline:
                 raise MachineError("a reminder or an escalation must come before the deadline.")
         for group in (review.to, review.escalate_to):
-            if group and is_path(group) and not fits(self.source_type(self.source(group)), str | None):
+            if (
+                group
+                and is_path(group)
+                and not fits(self.source_type(self.source(group)), str | None)
+            ):
                 raise MachineError(f"a review's group must be a string, and {group!r} is not.")
         return ReviewRule(
             below=review.below,
@@ -153,7 +188,9 @@ class Scope:
             when=self.rule(review.when, subject, arguments) if review.when else None,
             to=review.to,
             shows=None if review.shows is None else list(map(self.path, review.shows)),
-            editable=None if review.editable is None else [_editable(p, subject, arguments) for p in review.editable],
+            editable=None
+            if review.editable is None
+            else [_editable(p, subject, arguments) for p in review.editable],
             rejected=review.rejected or rejected,
             recheck=review.recheck,
             learn=review.learn,
@@ -175,5 +212,7 @@ def _editable(path: str, subject: Any, arguments: Mapping[str, Any]) -> str:
     if not arguments:
         return ".".join(typecheck.stored_path(subject, fields))
     if fields[0] not in arguments:
-        raise MachineError(f"`editable` names {fields[0]!r}, which is no parameter. {suggest(fields[0], arguments)}")
+        raise MachineError(
+            f"`editable` names {fields[0]!r}, which is no parameter. {suggest(fields[0], arguments)}"
+        )
     return ".".join([fields[0], *typecheck.stored_path(arguments[fields[0]], fields[1:])])

@@ -1,7 +1,8 @@
-"""Making sure that a check, rule or route gets its subject: the output or the argument that it is about.
+"""Making sure that a check, rule or route gets its subject: the output or the argument that it is
+about.
 
-Parameters are filled by name, so one that is named after a state gets that state's output. Where the author may have
-meant the subject, the machine is refused.
+Parameters are filled by name, so one that is named after a state gets that state's output. Where
+the author may have meant the subject, the machine is refused.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,10 @@ from batonpass.protocol.plan import CALLS, INPUT, ITEM, USER, Function, Step
 
 def takes_subject(function: Function) -> bool:
     """Any of a call's arguments counts."""
-    return any(origin.startswith("$") and origin not in (CALLS, USER) for origin in function.params.values())
+    return any(
+        origin.startswith("$") and origin not in (CALLS, USER)
+        for origin in function.params.values()
+    )
 
 
 def named_values(function: Function) -> list[str]:
@@ -47,7 +51,9 @@ def mistaken(function: Function, name: str) -> MachineError:
 
 
 def check_shared(steps: Iterable[Step]) -> None:
-    """Refuses a function whose parameter is the subject in one state, and is another state's output elsewhere."""
+    """Refuses a function whose parameter is the subject in one state, and is another state's output
+    elsewhere.
+    """
     uses = [(step, function) for step in steps for function in step.functions]
     subjects = {
         (function.name, name)
@@ -56,7 +62,10 @@ def check_shared(steps: Iterable[Step]) -> None:
         if function.params[name] != USER
     }
     for step, function in uses:
-        has_no_subject = function in (step.calling and step.calling.args, step.prompting and step.prompting.instructing)
+        has_no_subject = function in (
+            step.calling and step.calling.args,
+            step.prompting and step.prompting.instructing,
+        )
         if takes_subject(function) or has_no_subject:
             continue
         for name in named_values(function):

@@ -10,7 +10,10 @@ def why_no_target(path: str, parameters: dict[str, Json]) -> str | None:
     schemas = [parameters]
     for depth, name in enumerate(path.split(".")):
         options = [option for schema in schemas for option in _items(schema, parameters)]
-        if name and any("properties" not in option and option.get("type", "object") == "object" for option in options):
+        if name and any(
+            "properties" not in option and option.get("type", "object") == "object"
+            for option in options
+        ):
             return None
         fields = [option.get("properties", {}) for option in options]
         schemas = [listed[name] for listed in fields if name in listed]
@@ -24,5 +27,7 @@ def _items(schema: Json, root: dict[str, Json]) -> list[dict[str, Json]]:
     """A path goes through a list to its items."""
     found = []
     for option in alternatives(schema, root):
-        found += alternatives(option.get("items"), root) if option.get("type") == "array" else [option]
+        found += (
+            alternatives(option.get("items"), root) if option.get("type") == "array" else [option]
+        )
     return found

@@ -1,4 +1,6 @@
-"""Each agent's part in a machine's thread, and the checks on handoffs, `BACK`, `Staff` and the live Wait."""
+"""Each agent's part in a machine's thread, and the checks on handoffs, `BACK`, `Staff` and the live
+Wait.
+"""
 
 from batonpass.errors import MachineError, suggest
 from batonpass.machine.compile import graph
@@ -28,21 +30,35 @@ def assign_parts(plan: Plan) -> None:
 
 
 def _may_leave_calls_waiting(plan: Plan, agent: Prompting) -> bool:
-    return bool(plan.live and agent.history and any(plan.steps[tool].may_need_approval for tool in agent.tools))
+    return bool(
+        plan.live
+        and agent.history
+        and any(plan.steps[tool].may_need_approval for tool in agent.tools)
+    )
 
 
 def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str]:
-    """Those that speak, or take part in handoffs. If only Tasks speak, the agents that write for them.
+    """Those that speak, or take part in handoffs. If only Tasks speak, the agents that write for
+    them.
 
-    An agent to which only a timeout leads, as to ask whether the user is still there, does not take the thread.
+    An agent to which only a timeout leads, as to ask whether the user is still there, does not take
+    the thread.
     """
     entered = {
         plan.start,
-        *(arrow.target for arrow in graph.declared_arrows(plan) if not arrow.label.startswith("timeout")),
+        *(
+            arrow.target
+            for arrow in graph.declared_arrows(plan)
+            if not arrow.label.startswith("timeout")
+        ),
     }
     agents = {name: agent for name, agent in agents.items() if name in entered}
     handed_to = {target for agent in agents.values() for target in agent.handoffs}
-    speakers = [name for name, agent in agents.items() if sides.speaks(name) or agent.handoffs or name in handed_to]
+    speakers = [
+        name
+        for name, agent in agents.items()
+        if sides.speaks(name) or agent.handoffs or name in handed_to
+    ]
     with_history = [name for name, agent in agents.items() if agent.history]
     return speakers or with_history or list(agents)
 
@@ -84,12 +100,18 @@ def _check_wiring(plan: Plan, sides: Sides) -> None:
     states = {step.name: step for step in graph.states_of(plan)}
     live = [name for name, step in states.items() if step.live]
     if len(live) > 1:
-        raise MachineError(f"States {live[0]!r} and {live[1]!r} are both live, and a machine has at most one.")
+        raise MachineError(
+            f"States {live[0]!r} and {live[1]!r} are both live, and a machine has at most one."
+        )
     if live and live[0] not in sides.waits:
-        raise MachineError(f"State {live[0]!r} is live, so it needs a text field, on the `user` side of a History.")
+        raise MachineError(
+            f"State {live[0]!r} is live, so it needs a text field, on the `user` side of a History."
+        )
     for step in plan.steps.values():
         if step.kind == "staff" and not sides.waits:
-            raise MachineError(f"State {step.name!r}: staff need a thread, and no Wait takes the user's messages.")
+            raise MachineError(
+                f"State {step.name!r}: staff need a thread, and no Wait takes the user's messages."
+            )
         for target in step.prompting.handoffs if step.prompting else []:
             if problem := _why_no_handoff(step, target, states):
                 raise MachineError(f"State {step.name!r} cannot hand off to {target!r}: {problem}")
@@ -109,12 +131,16 @@ def _why_no_handoff(agent: Step, target: str, states: dict[str, Step]) -> str | 
 
 def _check_back(plan: Plan) -> None:
     arrows, holders = graph.declared_arrows(plan), graph.holders(plan)
-    before_any = graph.reached({plan.start}, [(a.origin, a.target) for a in arrows if a.origin not in holders])
+    before_any = graph.reached(
+        {plan.start}, [(a.origin, a.target) for a in arrows if a.origin not in holders]
+    )
     for arrow in arrows:
         if arrow.target != BACK:
             continue
         if plan.steps[arrow.origin].kind != "wait":
-            raise MachineError(f"State {arrow.origin!r}: only a Wait can lead BACK. Lead to the user's Wait instead.")
+            raise MachineError(
+                f"State {arrow.origin!r}: only a Wait can lead BACK. Lead to the user's Wait instead."
+            )
         if arrow.origin in before_any:
             raise MachineError(
                 f"State {arrow.origin!r} leads BACK, but a run can get there before any agent has held the thread."
@@ -124,4 +150,6 @@ def _check_back(plan: Plan) -> None:
 def _check_tool_names(plan: Plan, name: str, agent: Prompting) -> None:
     for tool in agent.tools:
         if (taken := plan.steps[tool].tool_name) in agent.own_tools:
-            raise MachineError(f"State {name!r}: batonpass gives it a tool named {taken!r}. Rename your own.")
+            raise MachineError(
+                f"State {name!r}: batonpass gives it a tool named {taken!r}. Rename your own."
+            )

@@ -22,23 +22,33 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         hints = get_type_hints(function, include_extras=True)
     except NameError as error:
-        raise MachineError(f"An annotation of {function.__qualname__} cannot be resolved: {error}") from None
+        raise MachineError(
+            f"An annotation of {function.__qualname__} cannot be resolved: {error}"
+        ) from None
     parameters = [
         parameter.replace(annotation=hints.get(name, Any))
         for name, parameter in inspect.signature(function).parameters.items()
-        if name != "self" and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name != "self"
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
     return inspect.Signature(parameters, return_annotation=hints.get("return", Any))
 
 
 def is_model(annotation: Any) -> TypeGuard[type[BaseModel]]:
-    return get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    return (
+        get_origin(annotation) is None
+        and isinstance(annotation, type)
+        and issubclass(annotation, BaseModel)
+    )
 
 
 def is_users_model(annotation: Any) -> bool:
-    """Those that the engine makes up, for a Parallel's or a Classify's output, have no name to be found by."""
+    """Those that the engine makes up, for a Parallel's or a Classify's output, have no name to be
+    found by.
+    """
     return is_model(annotation) and not (
-        annotation.__module__.startswith("batonpass.") and annotation.__name__ in ("Branches", "Label")
+        annotation.__module__.startswith("batonpass.")
+        and annotation.__name__ in ("Branches", "Label")
     )
 
 
@@ -84,11 +94,18 @@ def model_fields(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def stored_path(annotation: Any, fields: Sequence[str]) -> list[str]:
-    """A path as the JSON has it. That differs where a field is written under an alias of its own."""
+    """A path as the JSON has it.
+
+    That differs where a field is written under an alias of its own.
+    """
     path = []
     for name in fields:
         owners = [member for member in members(annotation) if is_model(member)]
-        named = {field.alias or key: field for owner in owners for key, field in owner.model_fields.items()}
+        named = {
+            field.alias or key: field
+            for owner in owners
+            for key, field in owner.model_fields.items()
+        }
         path.append((name in named and named[name].serialization_alias) or name)
         annotation = field_type(annotation, [name])
     return path
@@ -101,8 +118,13 @@ def field_type(annotation: Any, fields: Sequence[str]) -> Any:
             if all(member is Any or (get_origin(member) or member) is dict for member in present):
                 return Any
             raise MachineError(f"{label(annotation)} has no field {name!r}.")
-        written = {field.serialization_alias: field.annotation for field in present[0].model_fields.values()}
-        known: dict[str, Any] = {key: kind for key, kind in written.items() if key} | model_fields(present[0])
+        written = {
+            field.serialization_alias: field.annotation
+            for field in present[0].model_fields.values()
+        }
+        known: dict[str, Any] = {key: kind for key, kind in written.items() if key} | model_fields(
+            present[0]
+        )
         if name not in known:
             raise MachineError(f"{label(present[0])} has no field {name!r}. {suggest(name, known)}")
         annotation = known[name] | None if NoneType in members(annotation) else known[name]
@@ -118,10 +140,15 @@ def item_type(annotation: Any) -> Any:
 
 
 def fits(given: Any, wanted: Any, depth: int = 0) -> bool:
-    """Whether every value of one type is accepted as the other. In doubt, yes: the run validates too."""
+    """Whether every value of one type is accepted as the other.
+
+    In doubt, yes: the run validates too.
+    """
     if depth > 8:
         return True
-    return all(any(_fits(one, other, depth + 1) for other in members(wanted)) for one in members(given))
+    return all(
+        any(_fits(one, other, depth + 1) for other in members(wanted)) for one in members(given)
+    )
 
 
 def _fits(given: Any, wanted: Any, depth: int) -> bool:

@@ -1,4 +1,6 @@
-"""A workflow class as a function with the same parameters and result, so that it is checked as any activity is."""
+"""A workflow class as a function with the same parameters and result, so that it is checked as any
+activity is.
+"""
 
 import inspect
 from functools import cache
@@ -17,7 +19,9 @@ from batonpass.protocol.plan import Callee
 def callee_of(workflow: type) -> Callee:
     if (definition := vars(workflow).get("__temporal_workflow_definition")) is None:
         raise MachineError(f"{workflow.__name__} is a class, so it needs `@workflow.defn`.")
-    return Callee(kind="pipeline" if hasattr(workflow, "machine") else "workflow", name=definition.name)
+    return Callee(
+        kind="pipeline" if hasattr(workflow, "machine") else "workflow", name=definition.name
+    )
 
 
 @cache
@@ -46,5 +50,7 @@ def as_function(workflow: Any, *, as_tool: bool) -> Function:
     made.__annotations__ = {name: p.annotation for name, p in shape.parameters.items()} | {
         "return": shape.return_annotation
     }
-    made.__temporal_activity_definition = SimpleNamespace(name=f"{callee.kind}{' tool' * as_tool}.{callee.name}")
+    made.__temporal_activity_definition = SimpleNamespace(
+        name=f"{callee.kind}{' tool' * as_tool}.{callee.name}"
+    )
     return function

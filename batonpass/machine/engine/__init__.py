@@ -1,1 +1,4 @@
-"""A run's transitions: pure functions of its plan and checkpoint. No other code changes a checkpoint."""
+"""A run's transitions: pure functions of its plan and checkpoint.
+
+No other code changes a checkpoint.
+"""

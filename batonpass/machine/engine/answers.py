@@ -1,4 +1,6 @@
-"""The end of a tool call: an answer to the agent that waits for it, or news for the thread that it belongs to."""
+"""The end of a tool call: an answer to the agent that waits for it, or news for the thread that it
+belongs to.
+"""
 
 from batonpass.machine.engine import past, questions
 from batonpass.machine.engine.run import Run
@@ -19,12 +21,17 @@ def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
 
 
 def note_doubt(run: Run, visit: Visit) -> None:
-    """A tool may have stored what it was given, even if it ends in an error. That bears on later origins."""
+    """A tool may have stored what it was given, even if it ends in an error.
+
+    That bears on later origins.
+    """
     if run.plan.traces and run.step(visit).kind == "tool":
         exchange_of(run, visit).may_have_acted = True
 
 
-def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False) -> None:
+def answer(
+    run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False
+) -> None:
     """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
     exchange = exchange_of(run, tool)
     exchange.vouches = vouches
@@ -34,7 +41,8 @@ def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = No
     agent = run.parent(tool)
     assert agent is not None
     exchange.result, exchange.error = result, error
-    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})  # A person may have edited them.
+    # A person may have edited them.
+    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})
     past.add_call(run, agent, as_made)
     del run.checkpoint.active[tool.id]
     if not run.children(agent):
@@ -42,31 +50,60 @@ def answer(run: Run, tool: Visit, *, result: Json = None, error: str | None = No
 
 
 def _conclude(
-    run: Run, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
+    run: Run,
+    tool: Visit,
+    *,
+    result: Json = None,
+    error: str | None = None,
+    withdrawn_by: str | None = None,
 ) -> None:
-    """Ends a waiting call. Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent."""
+    """Ends a waiting call.
+
+    Staff are shown its outcome if they hold the thread, and otherwise it wakes the agent.
+    """
     assert tool.waiting is not None
-    entry = conclusion(run.checkpoint.key, tool, result=result, error=error, withdrawn_by=withdrawn_by)
+    entry = conclusion(
+        run.checkpoint.key, tool, result=result, error=error, withdrawn_by=withdrawn_by
+    )
     past.add(run, entry)
     del run.checkpoint.active[tool.id]
-    if asker := run.checkpoint.active.get(entry.visit):  # Its next request must not say that the call still waits.
+    # Its next request must not say that the call still waits.
+    if asker := run.checkpoint.active.get(entry.visit):
         exchange = asker.agent.exchanges[tool.slot - 1]
-        exchange.result, exchange.error, exchange.judged = result, error, tool.waiting.request.judged
+        exchange.result, exchange.error, exchange.judged = (
+            result,
+            error,
+            tool.waiting.request.judged,
+        )
     if run.hold is None:
         run.thread.wake = True
     else:
-        questions.tell_staff(run, f"The call {tool.waiting.name} has {'not been made' if error else 'been made'}.")
+        questions.tell_staff(
+            run, f"The call {tool.waiting.name} has {'not been made' if error else 'been made'}."
+        )
 
 
 def conclusion(
-    run: str, tool: Visit, *, result: Json = None, error: str | None = None, withdrawn_by: str | None = None
+    run: str,
+    tool: Visit,
+    *,
+    result: Json = None,
+    error: str | None = None,
+    withdrawn_by: str | None = None,
 ) -> Entry:
     """The entry that tells agents how a waiting call ended."""
     assert tool.waiting is not None
-    outcome = {"arguments": tool.call.arguments, "result": result, "error": error, "withdrawn_by": withdrawn_by}
+    outcome = {
+        "arguments": tool.call.arguments,
+        "result": result,
+        "error": error,
+        "withdrawn_by": withdrawn_by,
+    }
     ended = {"concludes": tool.waiting.name, "reply": None, "waits_as": None}
     record = tool.waiting.request.model_copy(update=outcome | ended)
-    return Entry(run=run, state=tool.state.partition(".")[0], visit=tool.id.rpartition("/")[0], call=record)
+    return Entry(
+        run=run, state=tool.state.partition(".")[0], visit=tool.id.rpartition("/")[0], call=record
+    )
 
 
 def withdraw(run: Run, tool: Visit, by: str) -> None:

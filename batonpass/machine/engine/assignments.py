@@ -37,7 +37,11 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     if step.prompting and step.prompting.dated:
         job.now = run.checkpoint.entered_at if run.checkpoint.rehearsal else run.now
     if step.prompting and step.prompting.withdraws:
-        job.waiting = {tool.waiting.name: tool.serial for tool in run.waiting_calls if tool.waiting and tool.serial}
+        job.waiting = {
+            tool.waiting.name: tool.serial
+            for tool in run.waiting_calls
+            if tool.waiting and tool.serial
+        }
     if step.child:
         job.budget = timers.budget_left(run)
     if step.calling and visit.serial:

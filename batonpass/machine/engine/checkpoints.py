@@ -9,7 +9,9 @@ from batonpass.protocol.threads import ThreadState
 from batonpass.protocol.values import Json
 
 _KEPT_BY_A_RERUN = ("format", "pipeline", "user", "input", "groups", "outputs", "last", "past")
-LEFT_BEHIND = "It belongs to an earlier run of this conversation, and its outcome is not known here."
+LEFT_BEHIND = (
+    "It belongs to an earlier run of this conversation, and its outcome is not known here."
+)
 
 
 def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
@@ -21,13 +23,18 @@ def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
 
 
 def calls_left_behind(checkpoint: Checkpoint) -> list[Entry]:
-    """A rerun takes no waiting call with it, since the first run may make that call too. Its agents are told so."""
+    """A rerun takes no waiting call with it, since the first run may make that call too.
+
+    Its agents are told so.
+    """
     waiting = [visit for _, visit in sorted(checkpoint.active.items()) if visit.waiting]
     return [conclusion(checkpoint.key, tool, error=LEFT_BEHIND) for tool in waiting]
 
 
 def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
-    """Changes each user's or model's value in a checkpoint that was taken at a handoff or at the end."""
+    """Changes each user's or model's value in a checkpoint that was taken at a handoff or at the
+    end.
+    """
     checkpoint.input = change(checkpoint.input)
     given = [visit.given for visit in checkpoint.active.values() if visit.given]
     for holders in (checkpoint.outputs.values(), checkpoint.inbox, given):
@@ -47,7 +54,10 @@ def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
 def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     """As `map_values`, and also the notes and reasons that may quote one."""
     map_values(checkpoint, change)
-    checkpoint.degraded, checkpoint.refused = {state: change(how) for state, how in checkpoint.degraded.items()}, []
+    checkpoint.degraded, checkpoint.refused = (
+        {state: change(how) for state, how in checkpoint.degraded.items()},
+        [],
+    )
     for visit in checkpoint.active.values():
         visit.notes = change(visit.notes)
         if visit.review:

@@ -1,4 +1,7 @@
-"""A visit that waits for a child run or a carrier. SQL has the truth about both, and signals only say when to look."""
+"""A visit that waits for a child run or a carrier.
+
+SQL has the truth about both, and signals only say when to look.
+"""
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
@@ -12,7 +15,8 @@ WAITING: tuple[Phase, ...] = ("child", "carried")
 def wait_for_child(run: Run, visit: Visit, seen: ChildRunning) -> None:
     call, before = visit.call, visit.child
     call.child = seen.model_copy()
-    if before and before.run == seen.run:  # Each look reports what the child has used since the last.
+    # Each look reports what the child has used since the last.
+    if before and before.run == seen.run:
         call.child.usage += before.usage
     call.child_retried = False
     visit.attempt.retries = 0
@@ -20,7 +24,12 @@ def wait_for_child(run: Run, visit: Visit, seen: ChildRunning) -> None:
         visit.attempt.nonce = run.new_id(visit.id)
         run.record(events.Child(run=seen.run, status=seen.status), visit)
         if seen.failure:
-            run.record(events.Trouble(kind="parked", cause=seen.failure.cause, message=seen.failure.message), visit)
+            run.record(
+                events.Trouble(
+                    kind="parked", cause=seen.failure.cause, message=seen.failure.message
+                ),
+                visit,
+            )
     _wait(run, visit, "child", LOOK_SECONDS)
 
 
@@ -37,7 +46,10 @@ def _wait(run: Run, visit: Visit, phase: Phase, seconds: float) -> None:
 
 
 def look_again(run: Run, visit_id: str | None = None, sender: str | None = None) -> None:
-    """At what one visit waits for, or with no id at all of them. A look that is under way may have been too early."""
+    """At what one visit waits for, or with no id at all of them.
+
+    A look that is under way may have been too early.
+    """
     for visit in run.visits():
         if not (_can_wait(run, visit) and _is_addressed(run, visit, visit_id, sender)):
             continue

@@ -22,11 +22,17 @@ def take(run: Run, moment: Moment) -> Commit:
         status=run.status,
         states=run.states,
         cause=failure.cause if failure else None,
-        reason=failure.message if failure else checkpoint.ending.reason if checkpoint.ending else "",
+        reason=failure.message
+        if failure
+        else checkpoint.ending.reason
+        if checkpoint.ending
+        else "",
         result=views.result(run) if checkpoint.ending else None,
         changes=changes,
         entries=entries,
-        streaming=[v.id for v in run.visits("work") if v.id not in touched] if run.plan.streams else None,
+        streaming=[v.id for v in run.visits("work") if v.id not in touched]
+        if run.plan.streams
+        else None,
         open_reviews=[_waiting(run, visit) for visit in run.visits("review")],
         abandoned=abandoned,
         spent_progress=spent_progress if run.plan.has_inline_tools else None,

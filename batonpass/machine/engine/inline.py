@@ -1,7 +1,7 @@
 """Tools that run inside their agent's activity.
 
-That activity moves a copy of its visit on with this same engine, and reports each outcome. The run then applies them in
-the same order. So the calls leave the same events and entries as any others.
+That activity moves a copy of its visit on with this same engine, and reports each outcome. The run
+then applies them in the same order. So the calls leave the same events and entries as any others.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,24 +30,37 @@ def leeway(run: Run, visit: Visit) -> Leeway | None:
         return None
     if run.waiting_calls:  # Each request must know what has become of them.
         return None
-    inputs = {tool.name: found for tool in tools if (found := views.inputs(run, visit, views.needs(run, tool)))}
+    inputs = {
+        tool.name: found
+        for tool in tools
+        if (found := views.inputs(run, visit, views.needs(run, tool)))
+    }
     return Leeway(id=run.new_id("progress"), budget=_share_of_budget(run, visit), inputs=inputs)
 
 
 def _share_of_budget(run: Run, visit: Visit) -> Spending:
-    """Branches cannot see what the others spend. One that has used its share comes back for more."""
+    """Branches cannot see what the others spend.
+
+    One that has used its share comes back for more.
+    """
     left, parallel = timers.budget_left(run, _BUDGETED), run.parent(visit)
     if parallel is None:
         return left
     among = run.step(parallel).limit
-    return Spending(tokens=left.tokens and left.tokens / among, cost=left.cost and left.cost / among, time=left.time)
+    return Spending(
+        tokens=left.tokens and left.tokens / among,
+        cost=left.cost and left.cost / among,
+        time=left.time,
+    )
 
 
 def copy_for(job: Job, plan: Plan, clock: Callable[[], float]) -> Run:
     """A run that has only the job's visit."""
     agent, ref = job.visit.model_copy(deep=True), job.run
     agent.parent = None
-    checkpoint = Checkpoint(format=ref.format, key=ref.key, pipeline=ref.pipeline, user=ref.user, began=ref.began)
+    checkpoint = Checkpoint(
+        format=ref.format, key=ref.key, pipeline=ref.pipeline, user=ref.user, began=ref.began
+    )
     checkpoint.active[agent.id] = agent
     checkpoint.past = job.past
     checkpoint.working_since = clock()
@@ -78,14 +91,18 @@ def next_work(run: Run, agent: Visit, budget: Spending) -> list[Visit]:
 
 def ready_calls(run: Run, agent: Visit) -> list[Visit]:
     calls = [tool for tool in run.children(agent) if run.step(tool).inline and tool.phase == "work"]
-    ready = [tool for tool in calls if tool.attempt.due is None and not timers.follows_another(run, tool)]
+    ready = [
+        tool for tool in calls if tool.attempt.due is None and not timers.follows_another(run, tool)
+    ]
     return sorted(ready, key=lambda tool: tool.slot)
 
 
 def apply(run: Run, agent: Visit, done: Sequence[Done]) -> None:
     """Of an agent that the run has left, only what was spent counts."""
     for each in done:
-        if run.checkpoint.active.get(agent.id) is agent and (visit := run.checkpoint.active.get(each.visit)):
+        if run.checkpoint.active.get(agent.id) is agent and (
+            visit := run.checkpoint.active.get(each.visit)
+        ):
             results.settle(run, visit, each.outcome)
         else:
             results.charge(run, agent, each.outcome)
@@ -103,5 +120,7 @@ def fail(run: Run, agent: Visit, failure: Failed) -> None:
 
 def calls_in(plan: Plan, changes: Sequence[Change]) -> list[str]:
     """The tool of each inline call that began."""
-    entered = [plan.steps.get(change.state or "") for change in changes if change.event.kind == "entered"]
+    entered = [
+        plan.steps.get(change.state or "") for change in changes if change.event.kind == "entered"
+    ]
     return [step.tool_name for step in entered if step and step.inline]

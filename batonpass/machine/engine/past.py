@@ -16,27 +16,55 @@ def add(run: Run, entry: Entry) -> None:
 
 def add_output(run: Run, state: str, output: Output, messages: list[MessageRecord]) -> None:
     if messages or state in run.plan.remembered:
-        add(run, Entry(run=run.checkpoint.key, state=state, visit=output.visit, output=output.value, messages=messages))
+        add(
+            run,
+            Entry(
+                run=run.checkpoint.key,
+                state=state,
+                visit=output.visit,
+                output=output.value,
+                messages=messages,
+            ),
+        )
 
 
 def add_call(run: Run, visit: Visit, call: ToolCallRecord) -> None:
     if run.plan.remembers_calls or (run.format.keeps_threads and run.sides.user and call.id):
-        add(run, Entry(run=run.checkpoint.key, state=visit.state, visit=visit.id, call=call.model_copy()))
+        add(
+            run,
+            Entry(
+                run=run.checkpoint.key, state=visit.state, visit=visit.id, call=call.model_copy()
+            ),
+        )
 
 
 def add_task(
-    run: Run, visit: Visit, arguments: Json, *, result: Json = None, error: str | None = None, vouches: bool = False
+    run: Run,
+    visit: Visit,
+    arguments: Json,
+    *,
+    result: Json = None,
+    error: str | None = None,
+    vouches: bool = False,
 ) -> None:
     """What a Task did counts as soon as it is done, whatever a review then makes of its output."""
     if (step := run.step(visit)).kind == "task" and visit.phase == "work":
         call = ToolCallRecord(
-            id="", tool=step.tool_name, arguments=arguments, result=result, error=error, vouches=vouches
+            id="",
+            tool=step.tool_name,
+            arguments=arguments,
+            result=result,
+            error=error,
+            vouches=vouches,
         )
         add_call(run, visit, call)
 
 
 def add_signoff(run: Run, visit: Visit, review: OpenReview, by: str, edit: Produced | None) -> None:
-    """What a person approves in a call, or writes in an edit, is known from then on. An approved output is not."""
+    """What a person approves in a call, or writes in an edit, is known from then on.
+
+    An approved output is not.
+    """
     shows_arguments = review.kind == "action" or (review.kind == "effect" and edit is None)
     signoff = Signoff(by=by)
     if shows_arguments and visit.tracing:
@@ -46,4 +74,7 @@ def add_signoff(run: Run, visit: Visit, review: OpenReview, by: str, edit: Produ
         signoff.before = review.output
     if run.plan.traces and (edit or signoff.targets != []):
         value = edit.output if edit else review.output
-        add(run, Entry(run=run.checkpoint.key, state="", visit=visit.id, output=value, signoff=signoff))
+        add(
+            run,
+            Entry(run=run.checkpoint.key, state="", visit=visit.id, output=value, signoff=signoff),
+        )

@@ -1,4 +1,7 @@
-"""The usual chat message is a little text for a `Message`. The plan is enough to check that, with no activity."""
+"""The usual chat message is a little text for a `Message`.
+
+The plan is enough to check that, with no activity.
+"""
 
 from batonpass.machine.engine.signals import MESSAGE_BYTES
 from batonpass.protocol.checkpoint import Unread
@@ -17,6 +20,10 @@ def checked(plan: Plan, waits: list[Step], message: dict[str, Json]) -> Unread |
     if message.keys() - {"text", "id", FROM_USER} or not isinstance(text, str):
         return None
     value = {"text": text}
-    if size(value) > min(MESSAGE_BYTES, plan.sure_room) or not text.strip() or printable(text) != text:
+    if (
+        size(value) > min(MESSAGE_BYTES, plan.sure_room)
+        or not text.strip()
+        or printable(text) != text
+    ):
         return None
     return Unread(value=value, fits=[wait.name for wait in waits], validated=True)

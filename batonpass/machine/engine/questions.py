@@ -33,7 +33,10 @@ def ask(
     )
     if kind != "thread":  # A decision with no id is never for a thread.
         run.checkpoint.reviews_opened += 1
-    run.record(events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details), visit)
+    run.record(
+        events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details),
+        visit,
+    )
 
 
 def open_hold(run: Run, visit: Visit, reason: str = "The thread was passed to staff.") -> None:

@@ -1,4 +1,6 @@
-"""Remembering a rejected output beyond its visit, since the next answer may come by way of other states."""
+"""Remembering a rejected output beyond its visit, since the next answer may come by way of other
+states.
+"""
 
 from batonpass.machine.engine.run import Run
 from batonpass.protocol.values import digest
@@ -6,7 +8,10 @@ from batonpass.protocol.visits import Visit
 
 
 def remember(run: Run, visit: Visit, target: str) -> None:
-    """`target` is where the rejection leads. If that state has a review of its own, it is there to mend the output."""
+    """`target` is where the rejection leads.
+
+    If that state has a review of its own, it is there to mend the output.
+    """
     if not run.step(visit).recheck:
         return
     run.checkpoint.to_recheck.setdefault(visit.state, []).append(digest(visit.item))

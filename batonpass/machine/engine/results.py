@@ -1,7 +1,18 @@
-"""What follows from an activity's outcome: a commit, a review, another try, or the state's failure policy."""
+"""What follows from an activity's outcome: a commit, a review, another try, or the state's failure
+policy.
+"""
 
 from batonpass.errors import RefusedError
-from batonpass.machine.engine import answers, children, past, questions, reviews, transitions, turns, waiting
+from batonpass.machine.engine import (
+    answers,
+    children,
+    past,
+    questions,
+    reviews,
+    transitions,
+    turns,
+    waiting,
+)
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import events
 from batonpass.protocol.outcomes import (
@@ -23,7 +34,15 @@ from batonpass.protocol.outcomes import (
 )
 from batonpass.protocol.plan import ADMINS, ReviewRule, Step
 from batonpass.protocol.values import Json, clip
-from batonpass.protocol.visits import ASKING, Attempt, CallPayload, Correction, Given, Learning, Visit
+from batonpass.protocol.visits import (
+    ASKING,
+    Attempt,
+    CallPayload,
+    Correction,
+    Given,
+    Learning,
+    Visit,
+)
 
 MAX_BACKOFF = 60.0
 PROBE_SECONDS = 4.0
@@ -37,7 +56,9 @@ def charge(run: Run, visit: Visit, outcome: Outcome) -> None:
         visit.usage += outcome.usage
         if visit.phase == "learn" and run.format.counts_learning_apart:
             visit.usage_learning += outcome.usage
-        run.checkpoint.usage[visit.state] = run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
+        run.checkpoint.usage[visit.state] = (
+            run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
+        )
 
 
 def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
@@ -47,7 +68,9 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         _stop_waiting(visit, outcome)
     match outcome:
         case Produced():
-            past.add_task(run, visit, outcome.arguments, result=outcome.output, vouches=outcome.vouches)
+            past.add_task(
+                run, visit, outcome.arguments, result=outcome.output, vouches=outcome.vouches
+            )
             _take_output(run, visit, outcome)
         case Observed():
             _learn(run, visit, outcome)
@@ -85,7 +108,9 @@ def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
     visit.call.carrier = None
     if visit.child and isinstance(outcome, Produced | Failed):
         usage = visit.child.usage + outcome.usage
-        visit.call.child = ChildRunning(kind="pending", run=visit.child.run, status="running", usage=usage)
+        visit.call.child = ChildRunning(
+            kind="pending", run=visit.child.run, status="running", usage=usage
+        )
 
 
 def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
@@ -117,7 +142,9 @@ def _learn(run: Run, visit: Visit, learned: Observed) -> None:
     assert visit.learning is not None
     extraction = visit.learning.extractions[0]
     if learned.observations or learned.dropped:
-        event = events.Learned(source=extraction.source, keys=learned.keys, observations=learned.observations)
+        event = events.Learned(
+            source=extraction.source, keys=learned.keys, observations=learned.observations
+        )
         if learned.dropped:
             event.dropped = learned.dropped
         run.record(event, visit)
@@ -169,12 +196,20 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
 
 def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
     step = run.step(visit)
-    if visit.phase not in ASKING or step.conduct is None or (visit.phase == "work" and step.calling):
-        transitions.park(run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}"))
+    if (
+        visit.phase not in ASKING
+        or step.conduct is None
+        or (visit.phase == "work" and step.calling)
+    ):
+        transitions.park(
+            run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}")
+        )
     elif visit.phase == "work" and may_ask_again(step, visit):
         _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
     else:
-        failure = failed("invalid_output", invalid.reason, "never" if visit.phase == "work" else "attempt")
+        failure = failed(
+            "invalid_output", invalid.reason, "never" if visit.phase == "work" else "attempt"
+        )
         failure.can_fall_back = invalid.can_fall_back
         _try_again(run, visit, failure)
 
@@ -185,7 +220,9 @@ def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> N
     attempt.correction = Correction(answer=answer, reason=reason)
     if run.step(visit).kind == "task":
         transitions.next_round(visit)
-    run.record(events.Trouble(kind="retrying", cause=cause, message=reason, reasks=attempt.reasks), visit)
+    run.record(
+        events.Trouble(kind="retrying", cause=cause, message=reason, reasks=attempt.reasks), visit
+    )
 
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
@@ -203,7 +240,9 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     this_turn: set[str] = set()
     for call in calls.calls:
         exchange = call.model_copy(update={"number": len(agent.exchanges) + 1, "turn": agent.turns})
-        judged = next((old for old in agent.exchanges if old.judged and old.digest == call.digest), None)
+        judged = next(
+            (old for old in agent.exchanges if old.judged and old.digest == call.digest), None
+        )
         agent.exchanges.append(exchange)
         if call.hands_to:
             agent.hands_to = agent.hands_to or call.hands_to
@@ -220,7 +259,9 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None and not call.answered:
             this_turn.add(call.digest)
-            tool = transitions.spawn(run, visit, f"{visit.state}.{call.tool}", exchange.number, nonce=calls.nonce)
+            tool = transitions.spawn(
+                run, visit, f"{visit.state}.{call.tool}", exchange.number, nonce=calls.nonce
+            )
             tool.call.arguments = call.arguments
             continue
         past.add_call(run, visit, exchange)
@@ -251,7 +292,9 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
         return
     attempt.due = run.clock() + pause
     if failure.retry == "attempt":
-        event = events.Trouble(kind="retrying", cause=failure.cause, message=clip(failure.message, 500))
+        event = events.Trouble(
+            kind="retrying", cause=failure.cause, message=clip(failure.message, 500)
+        )
         event.attempts = attempt.retries
         event.turn = visit.agent.turns if step.kind == "agent" else 0
         run.record(event, visit)
@@ -259,8 +302,11 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
 
 def _probe(run: Run, visit: Visit, failure: Failed) -> float | None:
     """The seconds until the next probe of a model that is down, for a step that could only park."""
-    would_park = run.step(visit).on_failure == "park" and visit.phase == "work" and not failure.can_fall_back
-    patience = failure.patience * (1.5 if failure.breaker_open else 1)  # An open breaker is no news of the model.
+    would_park = (
+        run.step(visit).on_failure == "park" and visit.phase == "work" and not failure.can_fall_back
+    )
+    # An open breaker is no news of the model.
+    patience = failure.patience * (1.5 if failure.breaker_open else 1)
     if not would_park or run.clock() - (visit.attempt.failing_since or 0) >= patience:
         return None
     visit.attempt.retries += 1
@@ -287,13 +333,20 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
-        run.record(events.Trouble(kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)), visit)
+        run.record(
+            events.Trouble(
+                kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)
+            ),
+            visit,
+        )
         transitions.restart(run, visit, visit.phase, proposal)
         visit.fallback = True
     elif turns.answer_as_refused(run, visit, failure):
         return
     elif visit.phase == "learn" and visit.learning:
-        transitions.degrade(run, visit, f"could not learn from {visit.learning.extractions[0].source} ({what})")
+        transitions.degrade(
+            run, visit, f"could not learn from {visit.learning.extractions[0].source} ({what})"
+        )
         _end_extraction(run, visit, visit.learning)
     elif visit.phase == "judge" and proposal:
         proposal.unjudged = False
@@ -303,7 +356,9 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
         answers.note_doubt(run, visit)
-        answers.answer(run, visit, error=f"The tool failed ({failure.cause}: {clip(failure.message, 1000)}).")
+        answers.answer(
+            run, visit, error=f"The tool failed ({failure.cause}: {clip(failure.message, 1000)})."
+        )
     elif step.on_failure == "park":
         transitions.park(run, visit, failure)
     elif step.on_failure == "ask":
@@ -317,11 +372,15 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         transitions.leave(run, visit, None)
     else:
         transitions.degrade(run, visit, f"gave way to {step.on_failure} ({what})")
-        transitions.divert(run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause}).")
+        transitions.divert(
+            run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause})."
+        )
 
 
 def _must_be_settled(step: Step, visit: Visit) -> bool:
-    """An effect that may have happened cannot be passed off as a failure: an agent would simply call again."""
+    """An effect that may have happened cannot be passed off as a failure: an agent would simply
+    call again.
+    """
     if step.calling is None or not visit.call.in_doubt:
         return False
     effect = step.calling.effect

@@ -37,7 +37,8 @@ class Decision(BaseModel):
     id: str | None = Field(None, max_length=MAX_NAME)
     output: Json = None
     note: str | None = Field(None, max_length=MAX_NOTE)
-    strict: bool = False  # Refuse an edit that breaks a requirement, and do not open another review for it.
+    # Refuse an edit that breaks a requirement, and do not open another review for it.
+    strict: bool = False
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -68,7 +69,10 @@ def read_decision(payloads: tuple[Json, ...]) -> Decision:
 
 
 def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
-    """The reasons for a person to see this output. A stand-in has no confidence, so it counts as doubt."""
+    """The reasons for a person to see this output.
+
+    A stand-in has no confidence, so it counts as doubt.
+    """
     reasons, gate = [*produced.violations, *produced.doubts], step.review
     if visit.given and not visit.given.stand_in:
         return list(produced.violations)
@@ -86,16 +90,21 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
     if gate.max_error is not None and visit.given:
         reasons.append("It is a stand-in, of which the gate knows nothing.")
     return reasons + (
-        [produced.gate_decision.reason] if produced.gate_decision and produced.gate_decision.reason else []
+        [produced.gate_decision.reason]
+        if produced.gate_decision and produced.gate_decision.reason
+        else []
     )
 
 
 def gate_of(step: Step, kind: Question) -> ReviewRule:
-    """Questions that the engine raises by itself go to the step's own reviewers, and never time out."""
+    """Questions that the engine raises by itself go to the step's own reviewers, and never time
+    out.
+    """
     declared = {"output": step.review, "action": step.approve, "thread": step.review}.get(kind)
     if declared:
         return declared
-    if kind == "action":  # A target has no known origin, and no group is named, so it is for the run's audience.
+    # A target has no known origin, and no group is named, so it is for the run's audience.
+    if kind == "action":
         return ReviewRule(rejected=AGAIN if step.kind == "tool" else REJECTED)
     usual = step.approve or step.review or ReviewRule()
     can_redo = step.kind == "tool" or (kind == "output" and not _has_one_output(step))
@@ -105,25 +114,43 @@ def gate_of(step: Step, kind: Question) -> ReviewRule:
 
 
 def _has_one_output(step: Step) -> bool:
-    """A checked Task that is unrepeatable could only offer its rejected output again. Older plans have it do so."""
+    """A checked Task that is unrepeatable could only offer its rejected output again.
+
+    Older plans have it do so.
+    """
     return bool(step.calling and step.calling.conduct and step.calling.effect == "unrepeatable")
 
 
 def open_review(
-    run: Run, visit: Visit, kind: Question, output: Json, reason: str, confidence: float | None = None, **details: Json
+    run: Run,
+    visit: Visit,
+    kind: Question,
+    output: Json,
+    reason: str,
+    confidence: float | None = None,
+    **details: Json,
 ) -> None:
-    questions.ask(run, visit, kind, gate_of(run.step(visit), kind), output, reason, confidence, **details)
+    questions.ask(
+        run, visit, kind, gate_of(run.step(visit), kind), output, reason, confidence, **details
+    )
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
     visit.attempt.proposal = produced
     gate_decision = produced.gate_decision
     reasons = doubts(run.step(visit), visit, produced)
-    forced = gate_decision is None or reasons != [gate_decision.reason]  # It would be reviewed whatever the gate said.
+    # It would be reviewed whatever the gate said.
+    forced = gate_decision is None or reasons != [gate_decision.reason]
     if gate_decision and forced:
         gate_decision.chance = 1
-    details = {"briefing": produced.briefing and produced.briefing.data(), "case": produced.case, "forced": forced}
-    open_review(run, visit, "output", produced.output, " ".join(reasons), produced.confidence, **details)
+    details = {
+        "briefing": produced.briefing and produced.briefing.data(),
+        "case": produced.case,
+        "forced": forced,
+    }
+    open_review(
+        run, visit, "output", produced.output, " ".join(reasons), produced.confidence, **details
+    )
 
 
 def addressed(run: Run, id: str | None) -> Visit:
@@ -139,14 +166,26 @@ def addressed(run: Run, id: str | None) -> Visit:
     decidable = [visit for visit in waiting.values() if visit is not run.hold]
     if id is None and run.checkpoint.reviews_opened == 1 and decidable:
         return decidable[0]
-    problem = "`id` is needed after a run's first review" if id is None else f"no review has the id {id!r}"
+    problem = (
+        "`id` is needed after a run's first review"
+        if id is None
+        else f"no review has the id {id!r}"
+    )
     raise RefusedError(f"{problem}; waiting: {clip(', '.join(waiting), 500)}")
 
 
 def decide(
-    run: Run, visit: Visit, decision: Decision, edit: Produced | None = None, *, timed_out: bool = False
+    run: Run,
+    visit: Visit,
+    decision: Decision,
+    edit: Produced | None = None,
+    *,
+    timed_out: bool = False,
 ) -> None:
-    """Applies a decision to a visit's open review. `edit` is the decision's output, already validated."""
+    """Applies a decision to a visit's open review.
+
+    `edit` is the decision's output, already validated.
+    """
     review, step, proposal = visit.review, run.step(visit), visit.attempt.proposal
     assert review is not None
     if review.kind == "thread":
@@ -185,11 +224,16 @@ def decide(
 
 def check_fits(visit: Visit, decision: Decision) -> None:
     if visit.review and visit.review.kind == "thread" and decision.decision != "approve":
-        raise RefusedError("this is a thread that staff hold. Answer it with `say`, and approve to hand it back")
+        raise RefusedError(
+            "this is a thread that staff hold. Answer it with `say`, and approve to hand it back"
+        )
 
 
 def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) -> None:
-    gives_up, target = decision.decision == "reject" and timed_out, gate_of(run.step(visit), "thread").rejected
+    gives_up, target = (
+        decision.decision == "reject" and timed_out,
+        gate_of(run.step(visit), "thread").rejected,
+    )
     note = "No person answered the user in time."
     if gives_up and not visit.aside:
         transitions.divert(run, visit, target, note)
@@ -204,7 +248,11 @@ def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
     if run.step(visit).kind == "tool" and held.decision != "approve":
         answers.exchange_of(run, visit).judged = True
     if edit and proposal:
-        edit.model, edit.briefing, edit.sensitive = proposal.model, proposal.briefing, proposal.sensitive
+        edit.model, edit.briefing, edit.sensitive = (
+            proposal.model,
+            proposal.briefing,
+            proposal.sensitive,
+        )
     if held.decision == "reject":
         _reject(run, visit, review, held.note or "")
     elif edit and review.kind in ("output", "failure"):
@@ -241,7 +289,10 @@ def _allow_action(step: Step, visit: Visit, review: OpenReview, edit: Produced |
 
 
 def _settle_effect(step: Step, visit: Visit, review: OpenReview, edit: Produced | None) -> None:
-    """An approval says to run the effect. An edit says that it has happened, and gives its result."""
+    """An approval says to run the effect.
+
+    An edit says that it has happened, and gives its result.
+    """
     call = visit.call
     given = Given(value=edit.output) if edit else None
     if call.inner is None:
@@ -283,12 +334,19 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
 
 def _rejected_call(run: Run, note: str) -> str:
     """The wording is part of an entry's id, so older formats keep theirs."""
-    label = "Their note, which is internal and not for the user" if run.format.keeps_threads else "Their note"
+    label = (
+        "Their note, which is internal and not for the user"
+        if run.format.keeps_threads
+        else "Their note"
+    )
     return f"A person rejected this call; do not make it again. {label}: {note}"
 
 
 def _runs_again(step: Step, visit: Visit) -> bool:
-    """Whether a rejected Task may be run again. Before format 3, only one that wraps an agent was."""
+    """Whether a rejected Task may be run again.
+
+    Before format 3, only one that wraps an agent was.
+    """
     if step.calling is None:
         return False
     if visit.serial:
@@ -316,22 +374,35 @@ def ring(run: Run, visit: Visit, alarm: str) -> None:
     gate = gate_of(run.step(visit), review.kind)
     if alarm == "remind":
         review.reminded = True
-        run.record(events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to), visit)
+        run.record(
+            events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to), visit
+        )
     elif alarm == "escalate":
         review.escalated, review.to = True, run.group(gate.escalate_to)
-        run.record(events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit)
-    elif review.kind == "thread" and not staff.is_awaited(run, visit):  # Staff had the last word, and have gone.
+        run.record(
+            events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit
+        )
+    elif review.kind == "thread" and not staff.is_awaited(run, visit):
+        # Staff had the last word, and have gone.
         staff.hand_back(run, DEADLINE)
-    elif gate.on_deadline == "park" or (gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)):
+    elif gate.on_deadline == "park" or (
+        gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)
+    ):
         questions.call_off(run, visit, "closed by its deadline")
-        transitions.park(run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time."))
+        transitions.park(
+            run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time.")
+        )
     else:
-        decision = Decision(decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline.")
+        decision = Decision(
+            decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline."
+        )
         decide(run, visit, decision, timed_out=True)
 
 
 def is_held(visit: Visit) -> bool:
-    """Whether a check has found something wrong with what is under review, which an approval would override."""
+    """Whether a check has found something wrong with what is under review, which an approval would
+    override.
+    """
     proposal, kind = visit.attempt.proposal, visit.review.kind if visit.review else None
     if kind == "action":
         return bool(visit.tracing and visit.tracing.has_unknown)
@@ -346,4 +417,6 @@ def _needs_person(step: Step, visit: Visit) -> bool:
         return visit.waiting.warned_of is not None
     if proposal is None:
         return False
-    return bool(proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected))
+    return bool(
+        proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected)
+    )

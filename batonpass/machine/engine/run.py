@@ -1,6 +1,7 @@
 """`Run`: a plan, its checkpoint, and the events and entries since the last commit.
 
-The other modules of this package move a `Run` on. They are deterministic: the time and the ids' seed are handed in.
+The other modules of this package move a `Run` on. They are deterministic: the time and the ids'
+seed are handed in.
 """
 
 import math
@@ -34,13 +35,16 @@ class Run:
     entries: list[Entry] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)
     spent_progress: list[str] = field(default_factory=list)  # As in `Commit`.
-    stopped: set[str] = field(default_factory=set)  # Visits whose activities will end by themselves.
+    # Visits whose activities will end by themselves.
+    stopped: set[str] = field(default_factory=set)
     skipped: float = 0  # The seconds by which a test has moved its clock.
     stored_events: int = 0  # As in `RunRef`.
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:
-        """Counted by purpose, so that a workflow task which is redone beside a new signal makes the same ids."""
+        """Counted by purpose, so that a workflow task which is redone beside a new signal makes the
+        same ids.
+        """
         self._issued[purpose] += 1
         return digest(self.seed(), purpose, self._issued[purpose])
 
@@ -95,7 +99,14 @@ class Run:
     @property
     def main(self) -> Visit | None:
         """The visit to the state that the run is in."""
-        return next((visit for visit in self.checkpoint.active.values() if not (visit.parent or visit.aside)), None)
+        return next(
+            (
+                visit
+                for visit in self.checkpoint.active.values()
+                if not (visit.parent or visit.aside)
+            ),
+            None,
+        )
 
     @property
     def hold(self) -> Visit | None:
@@ -103,7 +114,12 @@ class Run:
         if not self.sides.waits:
             return None
         return next(
-            (visit for visit in self.checkpoint.active.values() if isinstance(visit.payload, HoldPayload)), None
+            (
+                visit
+                for visit in self.checkpoint.active.values()
+                if isinstance(visit.payload, HoldPayload)
+            ),
+            None,
         )
 
     @property
@@ -112,7 +128,9 @@ class Run:
 
     def awaits(self, visit: str) -> bool:
         """Whether a visit's activity is left to end by itself. Any other is cancelled."""
-        return visit in self.checkpoint.active or (visit in self.stopped and not self.checkpoint.ending)
+        return visit in self.checkpoint.active or (
+            visit in self.stopped and not self.checkpoint.ending
+        )
 
     def group(self, to: str | None) -> str | None:
         return self.checkpoint.group(to)
@@ -147,8 +165,12 @@ class Run:
     def record(self, event: RunEvent, visit: Visit | None = None) -> None:
         if visit:
             event.visit = visit.id
-        id = digest(visit.attempt.nonce if visit else self.new_id(event.kind), event.kind, event.details())
-        self.changes.append(Change(id=id, at=self.clock(), state=visit.state if visit else None, event=event))
+        id = digest(
+            visit.attempt.nonce if visit else self.new_id(event.kind), event.kind, event.details()
+        )
+        self.changes.append(
+            Change(id=id, at=self.clock(), state=visit.state if visit else None, event=event)
+        )
 
     @property
     def status(self) -> Status:
@@ -178,13 +200,22 @@ class Run:
         )
 
     def used_of(self, name: str, spent: Spending) -> tuple[float, float | None]:
-        """What has been used of one part of the budget, and its limit. A child has no more than its parent had left."""
+        """What has been used of one part of the budget, and its limit.
+
+        A child has no more than its parent had left.
+        """
         used = getattr(spent, name) - (getattr(self.checkpoint.spent_at_renewal, name) or 0)
-        budgets = [self.plan.budget, *([self.checkpoint.parent.budget] if self.checkpoint.parent else [])]
-        return used, min((limit for b in budgets if (limit := getattr(b, name)) is not None), default=None)
+        budgets = [
+            self.plan.budget,
+            *([self.checkpoint.parent.budget] if self.checkpoint.parent else []),
+        ]
+        return used, min(
+            (limit for b in budgets if (limit := getattr(b, name)) is not None), default=None
+        )
 
     def allowance(self, visit: Visit) -> int:
-        """The bytes that one of this visit's values may take in history before it goes by reference.
+        """The bytes that one of this visit's values may take in history before it goes by
+        reference.
 
         Shares are sized so that most checkpoints fit in one of Temporal's payloads.
         """

@@ -1,4 +1,6 @@
-"""What people ask of a run, other than decisions: messages, retries, and what staff do in its thread."""
+"""What people ask of a run, other than decisions: messages, retries, and what staff do in its
+thread.
+"""
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import (
@@ -28,7 +30,9 @@ IN_THREAD = ("stop", "take_over", "say", "hand_back", "withdraw")
 def listeners(run: Run, id: Json, *, from_user: bool) -> list[Step]:
     """The Waits that might take a new message with this id."""
     checkpoint = run.checkpoint
-    waits = [step for _, step in sorted(run.plan.steps.items()) if step.kind == "wait" and step.output]
+    waits = [
+        step for _, step in sorted(run.plan.steps.items()) if step.kind == "wait" and step.output
+    ]
     if not waits:
         raise RefusedError("this pipeline waits for no messages")
     if checkpoint.ending:
@@ -62,7 +66,10 @@ def note_id(run: Run, id: Json, *, from_user: bool = False) -> str:
 
 
 def _is_the_users(run: Run, message: Unread) -> bool:
-    """One that also fits a Wait outside the thread goes to whichever takes it first. In a live chat, that is now."""
+    """One that also fits a Wait outside the thread goes to whichever takes it first.
+
+    In a live chat, that is now.
+    """
     others = set(message.fits).difference(run.sides.waits)
     if not run.format.keeps_threads or others == set(message.fits):
         return False
@@ -130,7 +137,8 @@ def retry(run: Run) -> None:
             questions.open_hold(run, visit)
         elif visit.waiting and not visit.waiting.begun:
             visit.phase = "queued"
-        elif stopped.proposal:  # Only the review ran out of time, so the same output is asked about again.
+        elif stopped.proposal:
+            # Only the review ran out of time, so the same output is asked about again.
             reviews.review_output(run, visit, stopped.proposal)
         else:
             visit.fallback = False

@@ -1,4 +1,7 @@
-"""Which branches of a `Parallel` may work. One that waits for a person does not count against the limit."""
+"""Which branches of a `Parallel` may work.
+
+One that waits for a person does not count against the limit.
+"""
 
 from collections import defaultdict
 
@@ -9,7 +12,10 @@ MAX_PARKED = 50  # By then the cause is likely to stop every other branch too.
 
 
 def share_out(run: Run, parallel: Visit) -> int:
-    """Gives free slots to the branches that are ready to resume. Returns how many are left for new ones."""
+    """Gives free slots to the branches that are ready to resume.
+
+    Returns how many are left for new ones.
+    """
     limit, fan_out = run.step(parallel).limit, parallel.fan_out
     if not run.format.frees_slots:
         fan_out.working = [branch.slot for branch in run.children(parallel)]

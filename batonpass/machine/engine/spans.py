@@ -1,7 +1,7 @@
 """When a run's spans open and end.
 
-Each stretch of work is a trace of its own. A span is exported only when it ends, so one trace for a run that waits for
-days would have no root meanwhile.
+Each stretch of work is a trace of its own. A span is exported only when it ends, so one trace for a
+run that waits for days would have no root meanwhile.
 """
 
 from batonpass.machine.engine import timers
@@ -20,7 +20,9 @@ def parent_for(run: Run, visit: Visit) -> SpanId | None:
         return spans.run.id
     if agent.id not in spans.agents:
         id = SpanId(trace=spans.run.id.trace, span=run.new_id("span")[:16])
-        spans.agents[agent.id] = OpenSpan(id=id, since=run.clock(), parent=spans.run.id, agent=agent.state)
+        spans.agents[agent.id] = OpenSpan(
+            id=id, since=run.clock(), parent=spans.run.id, agent=agent.state
+        )
     return spans.agents[agent.id].id
 
 
@@ -46,7 +48,9 @@ def take_ended(run: Run) -> list[OpenSpan]:
 
 
 def _is_working(run: Run) -> bool:
-    return bool(timers.working(run)) or any(state_of(visit) == "running" for visit in run.visits("child"))
+    return bool(timers.working(run)) or any(
+        state_of(visit) == "running" for visit in run.visits("child")
+    )
 
 
 def _is_ending(run: Run) -> bool:

@@ -34,7 +34,10 @@ class Saying(StaffSignal):
 
 
 def id_in_thread(id: str) -> str:
-    """Of a message from staff. The user's front end chooses ids too, and knows nothing of theirs."""
+    """Of a message from staff.
+
+    The user's front end chooses ids too, and knows nothing of theirs.
+    """
     return digest("staff", id)
 
 
@@ -58,11 +61,15 @@ def state_for_takeover(plan: Plan) -> str:
 
 
 def take_over(run: Run, by: str) -> None:
-    """The run stays in its state, and a visit beside it holds the thread, on the terms of the first Staff state."""
+    """The run stays in its state, and a visit beside it holds the thread, on the terms of the first
+    Staff state.
+    """
     hold = _reopened(run)
     if hold is None:
         state = state_for_takeover(run.plan)
-        hold = Visit(id=f"{state}#takeover", state=state, aside=True, payload=HoldPayload(kind="hold"))
+        hold = Visit(
+            id=f"{state}#takeover", state=state, aside=True, payload=HoldPayload(kind="hold")
+        )
         hold.attempt = Attempt(nonce=run.new_id(hold.id))
         run.checkpoint.active[hold.id] = hold
         questions.open_hold(run, hold, f"{by} has taken the thread over.")
@@ -92,15 +99,20 @@ def say(run: Run, saying: Saying) -> None:
         hold.hold.by = saying.by
         hold.hold.has_answered = True
         if hold.review:
-            hold.review.opened = run.clock()  # Its reminder and its deadline count from their last word.
+            # Its reminder and its deadline count from their last word.
+            hold.review.opened = run.clock()
     thread.say(run, saying.text, role="staff", author=saying.by, id=saying.thread_id)
 
 
 def _pass_over_the_one_being_taken(run: Run) -> None:
-    """A Wait's message joins the past only once it is the Wait's output, and must not come after later ones."""
+    """A Wait's message joins the past only once it is the Wait's output, and must not come after
+    later ones.
+    """
     wait = run.main
     if wait and wait.phase == "accept" and wait.given and wait.given.said and thread.unread(run):
-        past.add_output(run, wait.state, Output(visit=wait.id, value=wait.given.value), [wait.given.said])
+        past.add_output(
+            run, wait.state, Output(visit=wait.id, value=wait.given.value), [wait.given.said]
+        )
         transitions.enter(run, wait.state)
 
 

@@ -10,7 +10,10 @@ from batonpass.protocol.threads import has_other_waits
 
 
 def adopt(run: Run, begun: Begun, problem: str | None, opening: str | None = None) -> None:
-    """Gives a new run its input and its plan. `opening` is the id of the chat message that the input holds."""
+    """Gives a new run its input and its plan.
+
+    `opening` is the id of the chat message that the input holds.
+    """
     checkpoint = run.checkpoint
     checkpoint.user, checkpoint.input = begun.user, begun.input
     checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
@@ -39,7 +42,8 @@ def start_at(run: Run, state: str, entries: list[Entry], opening: str | None = N
 
 
 def after_upgrade(run: Run, was: str) -> None:
-    if run.plan.traces and not run.sides.waits:  # An older plan may have kept no past, which origins need.
+    # An older plan may have kept no past, which origins need.
+    if run.plan.traces and not run.sides.waits:
         thread.begin(run)
     thread.catch_up(run)
     run.record(events.Upgraded(was=was))

@@ -25,7 +25,9 @@ def begin(run: Run, opening_id: str | None = None) -> None:
     messages = [said for said in (opening, greeting) if said]
     if run.plan.traces or (run.format.keeps_threads and run.sides.user):
         # Readers tell by this entry that the whole thread is recorded.
-        entry = Entry(run=checkpoint.key, state=INPUT, visit=INPUT, output=checkpoint.input, messages=messages)
+        entry = Entry(
+            run=checkpoint.key, state=INPUT, visit=INPUT, output=checkpoint.input, messages=messages
+        )
         entry.inherits = checkpoint.parent.lineage if checkpoint.parent else None
         past.add(run, entry)
     else:
@@ -42,11 +44,15 @@ def _record(run: Run, id: str, role: Role, state: str) -> MessageRecord | None:
     paths = run.sides.paths(role, state) if run.format.keeps_threads else []
     if not paths:
         return None
-    return MessageRecord(id=id, role=role, author="" if role == "user" else state, at=run.now, paths=paths)
+    return MessageRecord(
+        id=id, role=role, author="" if role == "user" else state, at=run.now, paths=paths
+    )
 
 
 def _add(run: Run, said: MessageRecord, value: Json, visit: str = "") -> None:
-    past.add(run, Entry(run=run.checkpoint.key, state="", visit=visit, output=value, messages=[said]))
+    past.add(
+        run, Entry(run=run.checkpoint.key, state="", visit=visit, output=value, messages=[said])
+    )
     _show(run, said, value)
 
 
@@ -59,8 +65,15 @@ def _show(run: Run, said: MessageRecord, value: Json) -> None:
     elif is_ref(value):
         text = value.get("preview", "(too long to show here)")
     else:
-        text = " ".join([text_at(value, said.paths), *(f"[{file.name}]" for file in files_at(value, said.paths))])
-    line = MessagePreview(role=said.role, author=said.author or run.checkpoint.user, text=clip(text.strip(), _LINE))
+        text = " ".join(
+            [
+                text_at(value, said.paths),
+                *(f"[{file.name}]" for file in files_at(value, said.paths)),
+            ]
+        )
+    line = MessagePreview(
+        role=said.role, author=said.author or run.checkpoint.user, text=clip(text.strip(), _LINE)
+    )
     run.thread.recent = [*run.thread.recent, line][-_RECENT:]
 
 
@@ -74,7 +87,11 @@ def hear(run: Run, message: Unread, wait: str) -> None:
 def unread(run: Run) -> list[Unread]:
     """The user's messages that no Wait has taken."""
     waits = set(run.sides.waits)
-    return [message for message in run.checkpoint.inbox if message.said or waits.issuperset(message.fits)]
+    return [
+        message
+        for message in run.checkpoint.inbox
+        if message.said or waits.issuperset(message.fits)
+    ]
 
 
 def catch_up(run: Run) -> None:
@@ -85,7 +102,10 @@ def catch_up(run: Run) -> None:
 
 
 def take(run: Run, message: Unread, wait: str) -> Given:
-    """Takes a message from the inbox. One that also fitted another kind of Wait joins the thread only now."""
+    """Takes a message from the inbox.
+
+    One that also fitted another kind of Wait joins the thread only now.
+    """
     run.checkpoint.inbox.remove(message)
     if message.said is None and wait in run.sides.waits and run.format.keeps_threads:
         hear(run, message, wait)
@@ -100,14 +120,20 @@ def take(run: Run, message: Unread, wait: str) -> Given:
 
 
 def pass_over(run: Run, message: Unread, wait: str, visit: Visit) -> None:
-    """Takes a message that will not be the Wait's output, since a later one is, or staff have answered it."""
+    """Takes a message that will not be the Wait's output, since a later one is, or staff have
+    answered it.
+    """
     given = take(run, message, wait)
-    past.add_output(run, wait, Output(visit=visit.id, value=given.value), [given.said] if given.said else [])
+    past.add_output(
+        run, wait, Output(visit=visit.id, value=given.value), [given.said] if given.said else []
+    )
 
 
 def add_output(run: Run, visit: Visit, output: Output) -> None:
     """Records a state's output, and the message that it is, if it is one."""
-    said = _record(run, reply_id(run.checkpoint.key, visit.id, visit.serial), "assistant", visit.state)
+    said = _record(
+        run, reply_id(run.checkpoint.key, visit.id, visit.serial), "assistant", visit.state
+    )
     if visit.given and visit.given.said:
         said = visit.given.said
     elif said and (is_ref(output.value) or text_at(output.value, said.paths)):
@@ -117,7 +143,10 @@ def add_output(run: Run, visit: Visit, output: Output) -> None:
 
 
 def heed(run: Run) -> None:
-    """Somebody who could have withdrawn a call has read all that has been taken. An apology or a default has not."""
+    """Somebody who could have withdrawn a call has read all that has been taken.
+
+    An apology or a default has not.
+    """
     run.thread.last_heeded = run.thread.last_taken
     run.thread.refusals = 0
     _count_as_answered(run)
@@ -128,7 +157,9 @@ def _count_as_answered(run: Run) -> None:
     run.thread.handoffs = 0
 
 
-def say(run: Run, text: str, *, role: Role = "assistant", author: str = SYSTEM, id: str | None = None) -> None:
+def say(
+    run: Run, text: str, *, role: Role = "assistant", author: str = SYSTEM, id: str | None = None
+) -> None:
     """For staff, or for the engine itself."""
     id = id or run.new_id("message id")
     _add(run, MessageRecord(id=id, role=role, author=author, at=run.now), text)
@@ -136,9 +167,17 @@ def say(run: Run, text: str, *, role: Role = "assistant", author: str = SYSTEM, 
 
 
 def cut_short(run: Run, visit: Visit, cause: events.StopCause) -> None:
-    """Makes a message of the text that a reply has streamed. Only SQL has that text, and the commit stores it."""
+    """Makes a message of the text that a reply has streamed.
+
+    Only SQL has that text, and the commit stores it.
+    """
     prompting, event = run.step(visit).prompting, events.Stopped(cause=cause)
-    if visit.phase == "work" and prompting and prompting.stream is not None and run.sides.speaks(visit.state):
+    if (
+        visit.phase == "work"
+        and prompting
+        and prompting.stream is not None
+        and run.sides.speaks(visit.state)
+    ):
         id = reply_id(run.checkpoint.key, visit.id, visit.serial)
         event.output = {REF: id}
         said = MessageRecord(id=id, role="assistant", author=visit.state, at=run.now, stopped=True)
@@ -148,5 +187,7 @@ def cut_short(run: Run, visit: Visit, cause: events.StopCause) -> None:
 
 def leave_out(run: Run, visit: Visit) -> None:
     """Keeps the messages that a visit was answering from every later prompt."""
-    past.add(run, Entry(run=run.checkpoint.key, state="", visit=visit.id, refused=run.thread.unanswered))
+    past.add(
+        run, Entry(run=run.checkpoint.key, state="", visit=visit.id, refused=run.thread.unanswered)
+    )
     _count_as_answered(run)

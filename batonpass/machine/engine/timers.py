@@ -30,13 +30,22 @@ def fire_due(run: Run, until: float) -> None:
 
 
 def ready(run: Run, in_flight: set[str]) -> list[Visit]:
-    """The visits whose next activity should start. The calls of an agent that is `in_flight` are its activity's."""
+    """The visits whose next activity should start.
+
+    The calls of an agent that is `in_flight` are its activity's.
+    """
     transitions.accept_messages(run)
     turns.attend(run)
     _refill(run)
-    idle = [visit for visit in run.visits(*BUSY) if visit.attempt.due is None and visit.id not in in_flight]
+    idle = [
+        visit
+        for visit in run.visits(*BUSY)
+        if visit.attempt.due is None and visit.id not in in_flight
+    ]
     idle = [visit for visit in idle if visit.parent not in in_flight]
-    idle = [visit for visit in idle if slots.may_work(run, visit) and not follows_another(run, visit)]
+    idle = [
+        visit for visit in idle if slots.may_work(run, visit) and not follows_another(run, visit)
+    ]
     idle = [visit for visit in idle if _is_under_way(visit) or not turns.is_held_back(run, visit)]
     if idle and (excess := over_budget(run)):
         for visit in idle:
@@ -79,16 +88,22 @@ def next_timer(run: Run) -> float | None:
 
 def is_past_a_deadline(run: Run, now: float) -> bool:
     """Whether a timer is due that would shut out a message or a decision."""
-    return any(timer.at <= now and timer.alarm in (_TIMEOUT, reviews.DEADLINE) for timer in _timers(run))
+    return any(
+        timer.at <= now and timer.alarm in (_TIMEOUT, reviews.DEADLINE) for timer in _timers(run)
+    )
 
 
 def _timers(run: Run) -> list[_Timer]:
     found = []
     for visit in run.checkpoint.active.values():
         if visit.attempt.due is not None and not _is_kept_open(run, visit):
-            found.append(_Timer(visit.attempt.due, visit.id, _TIMEOUT if visit.phase == "wait" else "pause"))
+            found.append(
+                _Timer(visit.attempt.due, visit.id, _TIMEOUT if visit.phase == "wait" else "pause")
+            )
         if visit.phase == "review":
-            found += [_Timer(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()]
+            found += [
+                _Timer(at, visit.id, alarm) for alarm, at in reviews.alarms(run, visit).items()
+            ]
     return found
 
 
@@ -134,14 +149,18 @@ def over_budget(run: Run) -> str | None:
     for name, unit in _UNITS.items():
         used, limit = run.used_of(name, spent)
         if limit is not None and used >= limit:
-            return f"The run has used {used:g} of its {limit:g} {unit}. Retrying grants as many again."
+            return (
+                f"The run has used {used:g} of its {limit:g} {unit}. Retrying grants as many again."
+            )
     return None
 
 
 def budget_left(run: Run, parts: tuple[str, ...] = ("tokens", "cost")) -> Spending:
     so_far = run.spent
     used = {name: run.used_of(name, so_far) for name in parts}
-    return Spending(**{name: limit - spent for name, (spent, limit) in used.items() if limit is not None})
+    return Spending(
+        **{name: limit - spent for name, (spent, limit) in used.items() if limit is not None}
+    )
 
 
 def age(run: Run, seconds: float) -> None:

@@ -12,13 +12,17 @@ from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Outp
 MAX_NOTES = 5
 MAX_SOURCES = 100
 KEPT_REFUSALS = 50
-UNHURRIED = 4  # Times in a row that a live Wait takes messages at once. After that it pauses, for ever longer.
+# Times in a row that a live Wait takes messages at once. After that it pauses, for ever longer.
+UNHURRIED = 4
 MAX_GATHER_SECONDS = 15
 _LOGGED = events.Committed.model_fields.keys() - {"kind"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
-    """Starts a visit to a state, or ends the run. Whatever was active is dropped, unless it is aside."""
+    """Starts a visit to a state, or ends the run.
+
+    Whatever was active is dropped, unless it is aside.
+    """
     checkpoint = run.checkpoint
     if target in (END, REJECTED):
         end(run, "done" if target == END else "rejected", notes[-1] if notes else "")
@@ -78,7 +82,9 @@ def _add(run: Run, visit: Visit, nonce: str | None = None) -> None:
 
 
 def _is_numbered(run: Run, visit: Visit) -> bool:
-    """The calls of an agent that began in an earlier format are all known by their position, as its first were."""
+    """The calls of an agent that began in an earlier format are all known by their position, as its
+    first were.
+    """
     parent = run.parent(visit)
     if parent and run.step(visit).kind == "tool":
         return parent.serial is not None
@@ -104,7 +110,9 @@ def _queue_extractions(run: Run, visit: Visit) -> None:
         visit.learning = Learning(extractions=extractions)
 
 
-def spawn(run: Run, parent: Visit, state: str, slot: int, item: Json = None, *, nonce: str | None = None) -> Visit:
+def spawn(
+    run: Run, parent: Visit, state: str, slot: int, item: Json = None, *, nonce: str | None = None
+) -> Visit:
     child = Visit(id=f"{parent.id}/{slot}", state=state, parent=parent.id, slot=slot, item=item)
     parent.phase = "join"
     _add(run, child, nonce)
@@ -127,12 +135,17 @@ def fill(run: Run, visit: Visit) -> None:
         spawn(run, visit, step.branches[0 if step.each else slot], slot, branches.items[slot])
     if not any(other.parent == visit.id for other in run.checkpoint.active.values()):
         branches.items = []
-        visit.given = Given(stand_in=any(result is None or result.stand_in for result in branches.results))
+        visit.given = Given(
+            stand_in=any(result is None or result.stand_in for result in branches.results)
+        )
         restart(run, visit, "accept")
 
 
 def deliver(run: Run) -> None:
-    """Hands the oldest message that fits to the Wait that the run is in. A live Wait takes all of them."""
+    """Hands the oldest message that fits to the Wait that the run is in.
+
+    A live Wait takes all of them.
+    """
     for visit in run.visits("wait"):
         if run.hold and visit.state in run.sides.waits:
             continue
@@ -150,9 +163,12 @@ def deliver(run: Run) -> None:
 def take_messages(run: Run, visit: Visit) -> None:
     checkpoint = run.checkpoint
     fitting = [message for message in checkpoint.inbox if visit.state in message.fits]
-    # A conversation may go on for ever, so its steps count from the last message. A flood gets no new allowance.
+    # A conversation may go on for ever, so its steps count from the last message. A flood gets no
+    # new allowance.
     if (run.plan.dialogues or run.plan.live) and not run.thread.hurried:
-        checkpoint.spent_at_renewal = checkpoint.spent_at_renewal.model_copy(update={"steps": run.spent.steps})
+        checkpoint.spent_at_renewal = checkpoint.spent_at_renewal.model_copy(
+            update={"steps": run.spent.steps}
+        )
     if run.step(visit).live:
         run.thread.hurried += 1
         while len(fitting) > 1:
@@ -164,26 +180,38 @@ def take_messages(run: Run, visit: Visit) -> None:
 
 
 def accept_messages(run: Run) -> None:
-    """A message that is valid already, and on which no route depends, needs no activity to become an output."""
+    """A message that is valid already, and on which no route depends, needs no activity to become
+    an output.
+    """
     while run.format.accepts_messages_at_once and (visit := next(iter(run.visits("accept")), None)):
         step, given = run.step(visit), visit.given
-        if step.kind != "wait" or step.then.function or step.then.field or not (given and given.validated):
+        if (
+            step.kind != "wait"
+            or step.then.function
+            or step.then.field
+            or not (given and given.validated)
+        ):
             return
         if is_ref(given.value) or size(given.value) > run.allowance(visit):
             return
-        if any(change.event.kind == "entered" for change in run.changes):  # Each handoff gets a checkpoint of its own.
+        # Each handoff gets a checkpoint of its own.
+        if any(change.event.kind == "entered" for change in run.changes):
             return
         commit(run, visit, Produced(kind="output", output=given.value))
 
 
-def restart(run: Run, visit: Visit, phase: Phase = "work", proposal: Produced | None = None) -> None:
+def restart(
+    run: Run, visit: Visit, phase: Phase = "work", proposal: Produced | None = None
+) -> None:
     """Begins a new attempt at a visit."""
     visit.phase = phase
     visit.attempt = Attempt(nonce=run.new_id(visit.id), proposal=proposal)
 
 
 def next_round(visit: Visit) -> None:
-    """A Task that is asked again must run again, where the ledger would give it the result that was turned down."""
+    """A Task that is asked again must run again, where the ledger would give it the result that was
+    turned down.
+    """
     visit.call.round += 1
     if visit.serial:
         visit.call.child = None
@@ -196,11 +224,17 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     if visit.fallback and not stand_in:
         run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
     if produced.briefing and produced.briefing.cut:
-        degrade(run, visit, f"saw only part of its input ({clip('; '.join(produced.briefing.cut), 300)})")
+        degrade(
+            run,
+            visit,
+            f"saw only part of its input ({clip('; '.join(produced.briefing.cut), 300)})",
+        )
     if produced.degraded:
         degrade(run, visit, produced.degraded)
     if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
-        run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[:MAX_SOURCES]
+        run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[
+            :MAX_SOURCES
+        ]
     details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
     details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
     if visit.usage_learning.requests:
@@ -212,7 +246,12 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
         answers.exchange_of(run, visit).notice = produced.notice
         answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
     else:
-        leave(run, visit, Output(visit=visit.id, value=produced.output, stand_in=stand_in), produced.route)
+        leave(
+            run,
+            visit,
+            Output(visit=visit.id, value=produced.output, stand_in=stand_in),
+            produced.route,
+        )
 
 
 def degrade(run: Run, visit: Visit, how: str) -> None:
@@ -247,7 +286,9 @@ def follow(run: Run, visit: Visit, edge: Edge) -> str:
 
 
 def divert(run: Run, visit: Visit, target: str, note: str) -> None:
-    """Abandons the state that a visit belongs to, other branches included, and takes a note elsewhere."""
+    """Abandons the state that a visit belongs to, other branches included, and takes a note
+    elsewhere.
+    """
     run.checkpoint.outputs.pop(run.root_of(visit).state, None)
     enter(run, target, [note])
 
@@ -266,12 +307,15 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
     run.record(events.Trouble(kind="parked", cause=failure.cause, message=failure.message), visit)
 
 
-def refuse(run: Run, signal: str, reason: str, id: Json = None, *, is_awaited: bool = False) -> None:
+def refuse(
+    run: Run, signal: str, reason: str, id: Json = None, *, is_awaited: bool = False
+) -> None:
     checkpoint = run.checkpoint
     refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
-    # A flood of junk must not become a flood of writes, but whoever sent a message or a decision must be able to learn.
+    # A flood of junk must not become a flood of writes, but whoever sent a message or a decision
+    # must be able to learn.
     is_awaited |= signal in ("message", "review") and run.format.logs_every_refusal
     is_awaited |= signal in ("say", "withdraw") and run.format.keeps_threads
     if checkpoint.refusals <= KEPT_REFUSALS or is_awaited:
@@ -288,14 +332,22 @@ def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -
     _drop(run, run.visits())
     for unread in run.checkpoint.inbox:
         id = unread.said.id if unread.said else None
-        refuse(run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}", id)
+        refuse(
+            run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}", id
+        )
     run.checkpoint.ending = Ending(status=status, reason=reason, withheld=withheld)
     run.record(events.Ended(status=status, reason=reason))
 
 
 def cancel(run: Run) -> None:
     main = run.main
-    if main and main.phase == "work" and run.format.keeps_threads and run.sides.waits and run.step(main).prompting:
+    if (
+        main
+        and main.phase == "work"
+        and run.format.keeps_threads
+        and run.sides.waits
+        and run.step(main).prompting
+    ):
         thread.cut_short(run, main, "cancel")
     end(run, "cancelled", CANCELLED)
 

@@ -10,7 +10,8 @@ from batonpass.protocol.values import clip
 from batonpass.protocol.visits import Phase, Visit
 
 MAX_HANDOFFS = 5
-MAX_REFUSALS = 5  # In a row. After that the cause is unlikely to be the latest message, and a person must look.
+# In a row. After that the cause is unlikely to be the latest message, and a person must look.
+MAX_REFUSALS = 5
 PARKED = "Sorry, something has gone wrong. A person will look at this, and your messages are kept."
 REFUSALS = {
     "model_refused": "Sorry, I cannot answer that message.",
@@ -22,9 +23,16 @@ _STAFF_MAY_STOP: tuple[Phase, ...] = (*_REPLYING, "accept", "review", "parked")
 
 def attend(run: Run) -> None:
     """Does whatever the thread now calls for. It is asked before any activity starts."""
-    if run.checkpoint.ending or not (run.format.keeps_threads and (run.sides.waits or run.plan.is_chat)):
+    if run.checkpoint.ending or not (
+        run.format.keeps_threads and (run.sides.waits or run.plan.is_chat)
+    ):
         return
-    if (main := run.main) and run.step(main).kind == "agent" and main.agent.hands_to and main.phase == "work":
+    if (
+        (main := run.main)
+        and run.step(main).kind == "agent"
+        and main.agent.hands_to
+        and main.phase == "work"
+    ):
         _hand_off(run, main, main.agent.hands_to)
     if run.hold:
         run.thread.stopping = False
@@ -86,7 +94,9 @@ def _way_back(run: Run, visit: Visit) -> str | None:
     prompting = run.step(visit).prompting
     if prompting is None or prompting.yields_to is None:
         return None
-    leads_back = any(edge.to == BACK for edge in run.plan.steps[prompting.yields_to].then.edges.values())
+    leads_back = any(
+        edge.to == BACK for edge in run.plan.steps[prompting.yields_to].then.edges.values()
+    )
     return None if leads_back and run.thread.holder is None else prompting.yields_to
 
 
@@ -104,12 +114,20 @@ def _give_way_to_staff(run: Run) -> None:
 
 
 def silence(run: Run) -> None:
-    """At a takeover. An agent that cannot go back to a Wait begins again, and is held back until staff have gone."""
+    """At a takeover.
+
+    An agent that cannot go back to a Wait begins again, and is held back until staff have gone.
+    """
     _give_way_to_staff(run)
     main = run.main
     if main and main.phase == "gather":
         transitions.open_visit(run, main)
-    elif main and run.step(main).kind == "agent" and main.phase in _STAFF_MAY_STOP and is_held_back(run, main):
+    elif (
+        main
+        and run.step(main).kind == "agent"
+        and main.phase in _STAFF_MAY_STOP
+        and is_held_back(run, main)
+    ):
         _abandon(run, main, "staff", main.state)
 
 
@@ -122,7 +140,9 @@ def is_held_back(run: Run, visit: Visit) -> bool:
 
 
 def stop(run: Run) -> None:
-    """If the reply's request has yet to begin, or its calls to end, it is given up when it gets that far."""
+    """If the reply's request has yet to begin, or its calls to end, it is given up when it gets
+    that far.
+    """
     main = run.main
     if main is None or run.hold or main.phase in ("wait", "review", "parked"):
         return
@@ -145,28 +165,51 @@ def _hand_off(run: Run, visit: Visit, target: str) -> None:
 def too_many_handoffs(run: Run) -> Failed | None:
     if run.thread.handoffs < MAX_HANDOFFS:
         return None
-    return failed("handoff_loop", f"Agents handed the thread on {MAX_HANDOFFS} times in a row, and said nothing.")
+    return failed(
+        "handoff_loop",
+        f"Agents handed the thread on {MAX_HANDOFFS} times in a row, and said nothing.",
+    )
 
 
 def goes_in_circles(run: Run, visit: Visit, route: str | None) -> Failed | None:
     """Counts a route from one of a thread's agents to another. A `Loop` has a limit of its own."""
     step = run.step(visit)
-    if not (run.format.keeps_threads and run.sides.waits and step.history and run.sides.speaks(step.name)):
+    if not (
+        run.format.keeps_threads
+        and run.sides.waits
+        and step.history
+        and run.sides.speaks(step.name)
+    ):
         return None
     edge = step.then.edges.get(route or OTHERWISE)
-    if edge is None or edge.times or not run.sides.speaks(edge.to) or not run.plan.steps[edge.to].history:
+    if (
+        edge is None
+        or edge.times
+        or not run.sides.speaks(edge.to)
+        or not run.plan.steps[edge.to].history
+    ):
         return None
     routed = run.thread.routed
     if len(routed) - len(set(routed)) >= MAX_HANDOFFS - 1:
-        return failed("handoff_loop", f"Agents routed one message to each other {len(routed)} times.")
+        return failed(
+            "handoff_loop", f"Agents routed one message to each other {len(routed)} times."
+        )
     routed.append(edge.to)
     return None
 
 
 def answer_as_refused(run: Run, visit: Visit, failure: Failed) -> bool:
-    """Keeps a message that no model will take from ending the chat. Returns whether the visit is over."""
+    """Keeps a message that no model will take from ending the chat.
+
+    Returns whether the visit is over.
+    """
     step = run.step(visit)
-    if not (run.format.keeps_threads and failure.cause in REFUSALS and step.history and visit.phase == "work"):
+    if not (
+        run.format.keeps_threads
+        and failure.cause in REFUSALS
+        and step.history
+        and visit.phase == "work"
+    ):
         return False
     if step.on_failure != "park":
         thread.leave_out(run, visit)
@@ -177,8 +220,11 @@ def answer_as_refused(run: Run, visit: Visit, failure: Failed) -> bool:
     run.thread.refusals += 1
     was_woken = not run.thread.unanswered
     thread.leave_out(run, visit)
-    transitions.degrade(run, visit, f"refused a message ({failure.cause}: {clip(failure.message, 300)})")
-    if was_woken:  # It was a call's result that was refused, and the user is still to hear the outcome.
+    transitions.degrade(
+        run, visit, f"refused a message ({failure.cause}: {clip(failure.message, 300)})"
+    )
+    # It was a call's result that was refused, and the user is still to hear the outcome.
+    if was_woken:
         run.thread.wake = True
     else:
         thread.say(run, REFUSALS[failure.cause])

@@ -36,7 +36,9 @@ def _is_unsettled(step: Step, visit: Visit) -> bool:
 
 
 def stay(run: Run, fitting: Fitting) -> None:
-    """A run that does not fit while it is working may fit when it has come to rest, so it asks again."""
+    """A run that does not fit while it is working may fit when it has come to rest, so it asks
+    again.
+    """
     if fitting.problem is None:
         run.checkpoint.wants_upgrade = False
         run.record(events.Plain(kind="up_to_date"))

@@ -14,10 +14,17 @@ from batonpass.protocol.visits import Output, Visit
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
     """The values behind some sources, by root. Of one that is inline, only the fields asked for."""
-    checkpoint, holder, sources = run.checkpoint, visit, [source for source in sources if not source.every]
+    checkpoint, holder, sources = (
+        run.checkpoint,
+        visit,
+        [source for source in sources if not source.every],
+    )
     while (parent := run.parent(holder)) and not run.step(parent).each:
         holder = parent
-    known = {INPUT: Output(visit=INPUT, value=checkpoint.input), ITEM: Output(visit=ITEM, value=holder.item)}
+    known = {
+        INPUT: Output(visit=INPUT, value=checkpoint.input),
+        ITEM: Output(visit=ITEM, value=holder.item),
+    }
     found: dict[str, Output] = {}
     for root in dict.fromkeys(source.root for source in sources):
         if output := known.get(root) or checkpoint.outputs.get(root):
@@ -32,7 +39,8 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
 def needs(run: Run, step: Step) -> list[Source]:
     """A step also needs the context in which beliefs are read, and an agent the time zone.
 
-    A call with targets needs the values that are bound, and those from which functions make instructions.
+    A call with targets needs the values that are bound, and those from which functions make
+    instructions.
     """
     zone = run.plan.timezone
     found = [*step.needs, *run.plan.where.values()]
@@ -40,7 +48,11 @@ def needs(run: Run, step: Step) -> list[Source]:
         found.append(zone)
     if step.calling and step.calling.targets != []:
         found += step.calling.bind.values()
-        found += [Source(root=root) for function in run.plan.instructing for root in function.params.values()]
+        found += [
+            Source(root=root)
+            for function in run.plan.instructing
+            for root in function.params.values()
+        ]
     return found
 
 
@@ -64,7 +76,9 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
     }
 
 
-def grounds(plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Source]) -> dict[str, Json]:
+def grounds(
+    plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Source]
+) -> dict[str, Json]:
     """The values behind some sources, by root, for as long as a review is open."""
     run = Run(plan, checkpoint, clock=float, seed=int)
     sources = [source.model_copy(update={"every": False}) for source in sources]
@@ -80,7 +94,11 @@ def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
     """The Waits that a run is in, and when each times out."""
     visits = checkpoint.active.values()
     is_kept_open = any(visit.aside for visit in visits)
-    return {visit.state: None if is_kept_open else visit.attempt.due for visit in visits if visit.phase == "wait"}
+    return {
+        visit.state: None if is_kept_open else visit.attempt.due
+        for visit in visits
+        if visit.phase == "wait"
+    }
 
 
 def blank_message(shape: Shape) -> dict[str, str]:
@@ -89,13 +107,22 @@ def blank_message(shape: Shape) -> dict[str, str]:
 
 def failures(run: Run) -> list[tuple[Visit, Failed]]:
     """What has parked the run's visits, or their children."""
-    own = [(visit, visit.attempt.failure) for visit in run.visits("parked") if visit.attempt.failure]
-    return own + [(v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure]
+    own = [
+        (visit, visit.attempt.failure) for visit in run.visits("parked") if visit.attempt.failure
+    ]
+    return own + [
+        (v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure
+    ]
 
 
 def is_stuck(checkpoint: Checkpoint) -> bool:
-    """Whether the state that the run is in has parked. A waiting call that has parked holds nothing up."""
-    return any(state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.waiting)
+    """Whether the state that the run is in has parked.
+
+    A waiting call that has parked holds nothing up.
+    """
+    return any(
+        state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.waiting
+    )
 
 
 def _thread(run: Run) -> dict[str, Json]:
@@ -107,7 +134,9 @@ def _thread(run: Run) -> dict[str, Json]:
 
 
 def result_of(plan: Plan, checkpoint: Checkpoint) -> Json:
-    found = checkpoint.outputs.get(plan.result or "") or checkpoint.outputs.get(checkpoint.last or "")
+    found = checkpoint.outputs.get(plan.result or "") or checkpoint.outputs.get(
+        checkpoint.last or ""
+    )
     return found.value if found else None
 
 
@@ -117,11 +146,14 @@ def status(run: Run) -> dict[str, Json]:
         "status": run.status,
         "states": run.states,
         "reviews": [
-            {"state": visit.state} | visit.review.model_dump(exclude={"opened", "reminded", "escalated"})
+            {"state": visit.state}
+            | visit.review.model_dump(exclude={"opened", "reminded", "escalated"})
             for visit in run.visits("review")
             if visit.review
         ],
-        "waiting": [{"state": visit.state, "shows": shown(run, visit)} for visit in run.visits("wait")],
+        "waiting": [
+            {"state": visit.state, "shows": shown(run, visit)} for visit in run.visits("wait")
+        ],
         "parked": [
             {"state": visit.state, "cause": failure.cause, "message": failure.message}
             for visit, failure in failures(run)
@@ -157,9 +189,17 @@ def as_text(value: Json, width: int) -> str:
 def _lines(value: Json, width: int) -> list[str]:
     if not value or not isinstance(value, dict | list):
         text = value if isinstance(value, str) else encode(value)
-        return [part for line in text.splitlines() or [""] for part in textwrap.wrap(line, max(width, 20)) or [""]]
+        return [
+            part
+            for line in text.splitlines() or [""]
+            for part in textwrap.wrap(line, max(width, 20)) or [""]
+        ]
     lines: list[str] = []
-    labelled = [(f"{k}:", v) for k, v in titles_first(value)] if isinstance(value, dict) else [("-", v) for v in value]
+    labelled = (
+        [(f"{k}:", v) for k, v in titles_first(value)]
+        if isinstance(value, dict)
+        else [("-", v) for v in value]
+    )
     for label, inner in labelled:
         first, *rest = _lines(inner, width - 2)
         simple = not (rest or (inner and isinstance(inner, dict | list)))

@@ -23,7 +23,9 @@ def set_aside(run: Run, tool: Visit) -> None:
     assert agent is not None
     run.thread.calls_set_aside += 1
     exchange.waits_as = f"{exchange.tool}-{run.thread.calls_set_aside}"
-    tool.call.waiting = WaitingCall(name=exchange.waits_as, request=exchange.model_copy(), after=run.thread.last_taken)
+    tool.call.waiting = WaitingCall(
+        name=exchange.waits_as, request=exchange.model_copy(), after=run.thread.last_taken
+    )
     exchange.error = still_waits(tool.call.waiting)
     past.add_call(run, agent, exchange)
     tool.parent = None
@@ -47,23 +49,35 @@ def same_as(run: Run, digest: str) -> WaitingCall | None:
 
 
 def release(run: Run) -> None:
-    """Lets approved calls begin, once the user has been answered. Their last message may be the one to cancel."""
+    """Lets approved calls begin, once the user has been answered.
+
+    Their last message may be the one to cancel.
+    """
     queued, main = run.visits("queued"), run.main
     is_answering = main is not None and main.phase in (*ASKING, "accept", "join") and not run.hold
     for tool in [] if is_answering else queued:
         call = tool.waiting
         assert call is not None
-        is_clear = run.thread.last_taken in (None, call.after, call.warned_of, run.thread.last_heeded)
+        is_clear = run.thread.last_taken in (
+            None,
+            call.after,
+            call.warned_of,
+            run.thread.last_heeded,
+        )
         if is_clear and not thread.unread(run):
             call.begun = True
             tool.phase = "work"
             run.record(events.Plain(kind="released"), tool)
         else:
-            questions.tell_staff(run, f"The call {call.name} is approved, and begins as soon as you answer the user.")
+            questions.tell_staff(
+                run, f"The call {call.name} is approved, and begins as soon as you answer the user."
+            )
 
 
 def ask_again(run: Run) -> None:
-    """For calls that are still queued when it is the user's turn: a reply was stopped or refused, or has failed."""
+    """For calls that are still queued when it is the user's turn: a reply was stopped or refused,
+    or has failed.
+    """
     for tool in run.visits("queued"):
         assert tool.waiting is not None
         tool.waiting.warned_of = run.thread.last_taken
@@ -76,13 +90,22 @@ def ask_again(run: Run) -> None:
 
 
 def withdraw(run: Run, name: Json, by: str) -> str:
-    """Returns the call's name. `name` may also be the id of its review, or the id that a model gave it."""
+    """Returns the call's name.
+
+    `name` may also be the id of its review, or the id that a model gave it.
+    """
     waiting = {tool.waiting.name: tool for tool in run.waiting_calls if tool.waiting}
     if not waiting:
-        raise RefusedError("no call is waiting. One that has been made cannot be withdrawn: it is too late")
+        raise RefusedError(
+            "no call is waiting. One that has been made cannot be withdrawn: it is too late"
+        )
     named = [tool for tool in waiting.values() if not name or name in _names(tool)]
     if len(named) != 1:
-        problem = "several calls are waiting, so say which" if named else f"no call {encode(name)} is waiting"
+        problem = (
+            "several calls are waiting, so say which"
+            if named
+            else f"no call {encode(name)} is waiting"
+        )
         raise RefusedError(f"{problem}. Waiting: {', '.join(waiting)}")
     [tool] = named
     assert tool.waiting is not None

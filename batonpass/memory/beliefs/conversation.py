@@ -14,7 +14,9 @@ from batonpass.reading.text import Warn, ignore, listed
 MAX_SENTENCE = 600
 _LONG_MESSAGE = 500  # Characters.
 
-_PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t]*>.*?$|data:[\w/+-]{1,40};base64,\S+", re.DOTALL | re.MULTILINE)
+_PASTED = re.compile(
+    r"```.*?(?:```|\Z)|^[ \t]*>.*?$|data:[\w/+-]{1,40};base64,\S+", re.DOTALL | re.MULTILINE
+)
 _SMALL_TALK = frozenset(
     words(
         "hi hello hey there good morning afternoon evening thanks thank you so much a lot ok okay yes yeah no sure "
@@ -27,7 +29,9 @@ _SMALL_TALK = frozenset(
 @dataclass(frozen=True)
 class Sentence:
     text: str
-    id: str  # A digest of all that the user said up to here, so it is the same when a chat is sent again, longer.
+    # A digest of all that the user said up to here, so it is the same when a chat is sent again,
+    # longer.
+    id: str
     at: float | None = None  # If the transcript says.
     in_long_message: bool = False
 
@@ -43,14 +47,16 @@ def user_sentences(
 ) -> list[Sentence]:
     """Without small talk, code, quoted replies and sentences that trail off.
 
-    The user's turns are those of `speaker`, who must appear, or else those under their id or a role such as `User`.
+    The user's turns are those of `speaker`, who must appear, or else those under their id or a role
+    such as `User`.
     """
     if conversation in (None, [], {}):
         return []
     if isinstance(conversation, list) and all(isinstance(item, str) for item in conversation):
         conversation = "\n".join(conversation)
     utterances = read_transcript(conversation, [speaker or user], warn)
-    # A message may quote our reply under `Agent:` after its own words. Above an imported transcript stands its title.
+    # A message may quote our reply under `Agent:` after its own words. Above an imported transcript
+    # stands its title.
     if is_imported and len(utterances) > 1 and utterances[0].speaker is None:
         title, *utterances = utterances
         if words(title.text):
@@ -62,12 +68,17 @@ def user_sentences(
             so_far = digest(so_far, text)
             if not set(words(text)) <= _SMALL_TALK and not text.endswith(("...", "…", "--", "—")):
                 parts = re.findall(rf".{{1,{MAX_SENTENCE}}}(?:\s|$)|.{{{MAX_SENTENCE}}}", text)
-                found += [Sentence(part.strip(), digest(so_far, n), said.at, is_long) for n, part in enumerate(parts)]
+                found += [
+                    Sentence(part.strip(), digest(so_far, n), said.at, is_long)
+                    for n, part in enumerate(parts)
+                ]
     return found
 
 
 def as_conversation(value: Json) -> Json:
-    """What a user gave a run, such as a message or a form, is all their own words, unless it holds a chat."""
+    """What a user gave a run, such as a message or a form, is all their own words, unless it holds
+    a chat.
+    """
     if isinstance(value, str) or chats_in(value, ignore):
         return value
     return text_of(_without_files(value))
@@ -85,28 +96,45 @@ def _without_files(value: Json) -> Json:
 
 
 def _users_own(utterances: Sequence[Utterance], user: str, speaker: str | None) -> list[Utterance]:
-    names = {fold(said.speaker): (said.speaker, *said.aliases) for said in utterances if said.speaker}
+    names = {
+        fold(said.speaker): (said.speaker, *said.aliases) for said in utterances if said.speaker
+    }
     has_only_roles = names.keys() <= ROLES
     by_role = {name for name, known in names.items() if USER_ROLES.intersection(map(fold, known))}
     theirs = _called(speaker or user, names)
     if not theirs and speaker and not (has_only_roles and by_role):
-        raise TranscriptError(f"{speaker!r} never speaks in it, so nothing was learned. {_who_does(names)}")
+        raise TranscriptError(
+            f"{speaker!r} never speaks in it, so nothing was learned. {_who_does(names)}"
+        )
     theirs = theirs or by_role
     if len(theirs) > 1 or (not theirs and names.keys() - OTHER_ROLES):
         raise TranscriptError(
             f"the user cannot be told from the other speakers ({len(names)} in all), so nothing was learned. "
             "Label the user's turns `User:`, or give their name as the speaker"
         )
-    return [said for said in utterances if (fold(said.speaker) in theirs if said.speaker else has_only_roles)]
+    return [
+        said
+        for said in utterances
+        if (fold(said.speaker) in theirs if said.speaker else has_only_roles)
+    ]
 
 
 def _called(wanted: str, names: dict[str, tuple[str, ...]]) -> set[str]:
-    """Those who have a name. Signs around it, such as an emoji or a tilde, count only if somebody has it exactly."""
+    """Those who have a name.
+
+    Signs around it, such as an emoji or a tilde, count only if somebody has it exactly.
+    """
     if fold(wanted) in names:
         return {fold(wanted)}
-    if exact := {name for name, known in names.items() if wanted and fold(wanted) in map(fold, known)}:
+    if exact := {
+        name for name, known in names.items() if wanted and fold(wanted) in map(fold, known)
+    }:
         return exact
-    return {name for name, known in names.items() if words(wanted) and words(wanted) in map(words, known)}
+    return {
+        name
+        for name, known in names.items()
+        if words(wanted) and words(wanted) in map(words, known)
+    }
 
 
 def _who_does(names: dict[str, tuple[str, ...]]) -> str:

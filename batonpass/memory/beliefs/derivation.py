@@ -1,7 +1,7 @@
 """Observations, and the beliefs that follow from them.
 
-`derive` sorts what it is given and counts each piece of evidence once, so neither the order of arrival nor a
-repeat can change its answer.
+`derive` sorts what it is given and counts each piece of evidence once, so neither the order of
+arrival nor a repeat can change its answer.
 """
 
 import math
@@ -22,7 +22,8 @@ NEAR_TIE = 0.8  # A rival with this share of the winner's support contests it.
 
 Kind = Literal["stated", "corrected", "retracted", "set", "unset", "remarked", "forgotten"]
 Voice = Literal["operator", "reviewer", "user"]
-Fact = Literal["home", "employer", "occupation", "other"]  # A person has one of each at a time, but for "other".
+# A person has one of each at a time, but for "other".
+Fact = Literal["home", "employer", "occupation", "other"]
 Where = dict[str, str]
 
 
@@ -30,7 +31,8 @@ Where = dict[str, str]
 class Observation:
     """Only an operator can `set` and `unset`. With no value, a withdrawal takes all.
 
-    A sentence is `remarked` if only a classifier took it for a preference. `forgotten` takes only its speaker's own.
+    A sentence is `remarked` if only a classifier took it for a preference. `forgotten` takes only
+    its speaker's own.
     """
 
     id: str
@@ -52,7 +54,10 @@ class Observation:
 
     @property
     def speaker(self) -> Voice:
-        """Its voice. For an observation of release 0.1.0, the context shows where it was learned."""
+        """Its voice.
+
+        For an observation of release 0.1.0, the context shows where it was learned.
+        """
         if self.voice:
             return self.voice
         if " of run " not in self.context:
@@ -61,7 +66,9 @@ class Observation:
 
     @property
     def imported(self) -> bool:
-        """Whether it is the user's word from a transcript, so that no pipeline has said whether it is a wish."""
+        """Whether it is the user's word from a transcript, so that no pipeline has said whether it
+        is a wish.
+        """
         return self.voice == "user" and self.wish is None
 
     @property
@@ -73,7 +80,9 @@ class Observation:
         """A person's new requirement or new fact takes the place of the last, as a correction does."""
         if self.fact and self.confidence >= TENTATIVE:
             return True
-        return self.kind == "corrected" or (self.firm and bool(self.quote) and self.voice in ("user", "reviewer"))
+        return self.kind == "corrected" or (
+            self.firm and bool(self.quote) and self.voice in ("user", "reviewer")
+        )
 
     @property
     def is_the_only_such_fact(self) -> bool:
@@ -106,11 +115,14 @@ class Belief:
     inherited: str | None = None
     """The team or brand that it comes from."""
     imported: bool = False
-    """It rests only on transcripts, so it is a wish to any pipeline that does not trust the user on its key."""
+    """It rests only on transcripts, so it is a wish to any pipeline that does not trust the user on
+    its key.
+    """
     fact: bool = False
     """It is what the user has said of themselves, and no preference."""
     remark: bool = False
-    """It is only a sentence that was once said, which a classifier picked and nobody has confirmed."""
+    """It is only a sentence that was once said, which a classifier picked and nobody has confirmed.
+    """
     voice: Voice | None = None
     """Whose word it last was."""
 
@@ -137,7 +149,11 @@ class Belief:
 
 def limits(where: Where, expires: datetime | None, inherited: str | None) -> list[str]:
     places = [f"where {name} is {value}" for name, value in where.items()]
-    return places + ([f"until {expires:%Y-%m-%d}"] if expires else []) + ([f"from {inherited}"] if inherited else [])
+    return (
+        places
+        + ([f"until {expires:%Y-%m-%d}"] if expires else [])
+        + ([f"from {inherited}"] if inherited else [])
+    )
 
 
 @dataclass(frozen=True)
@@ -170,15 +186,20 @@ def identity(value: Json) -> str:
     return fold(value) if isinstance(value, str) else canonical(value)
 
 
-def in_force(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, list[Observation]]:
+def in_force(
+    spec: KeySpec, observations: Iterable[Observation], *, free: bool = False
+) -> dict[str, list[Observation]]:
     """One key's observations that nothing has withdrawn or replaced, by value.
 
-    Among `free` preferences, rewordings are joined, and the other side of the same matter replaces the first.
+    Among `free` preferences, rewordings are joined, and the other side of the same matter replaces
+    the first.
     """
     return _in_order(spec, observations, free)[0]
 
 
-def endings(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> dict[str, float]:
+def endings(
+    spec: KeySpec, observations: Iterable[Observation], *, free: bool = False
+) -> dict[str, float]:
     """When each of the others was withdrawn or replaced, by its id."""
     return _in_order(spec, observations, free)[1]
 
@@ -200,7 +221,9 @@ def _in_order(
                 live[other].remove(earlier)
                 if not live[other]:
                     del live[other]
-        if not observation.withdraws and (observation.kind != "set" or observation.at == latest_rule):
+        if not observation.withdraws and (
+            observation.kind != "set" or observation.at == latest_rule
+        ):
             live.setdefault(name, []).append(observation)
     return live, ended
 
@@ -218,14 +241,30 @@ def _challenged(
     found = [(other, earlier) for other in names for earlier in live.get(other, [])]
     if spec.many and not new.withdraws and new.is_the_only_such_fact:
         rest = (other for other in live if other not in (name, opposite))
-        found += [(other, earlier) for other in rest for earlier in live[other] if earlier.fact == new.fact]
+        found += [
+            (other, earlier)
+            for other in rest
+            for earlier in live[other]
+            if earlier.fact == new.fact
+        ]
     return found
 
 
-def amended(spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation) -> list[Observation]:
-    """A key's rules are those that were set last, together. So those that stay are stated again beside a new one."""
-    alike = [o for o in stored if (o.where or {}) == (new.where or {}) and (o.expires or math.inf) > new.at]
-    rules = {name: o for name, found in in_force(spec, alike).items() for o in found if o.kind == "set"}
+def amended(
+    spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation
+) -> list[Observation]:
+    """A key's rules are those that were set last, together.
+
+    So those that stay are stated again beside a new one.
+    """
+    alike = [
+        o
+        for o in stored
+        if (o.where or {}) == (new.where or {}) and (o.expires or math.inf) > new.at
+    ]
+    rules = {
+        name: o for name, found in in_force(spec, alike).items() for o in found if o.kind == "set"
+    }
     if was is not None and (replaced := rules.pop(identity(was), None)):
         new = replace(new, expires=replaced.expires)
     rules.pop(identity(new.value), None)
@@ -243,7 +282,9 @@ def _outlasts(earlier: Observation, later: Observation) -> bool:
         is_enforced = earlier.firm and not earlier.imported
         return earlier.speaker != later.speaker or (is_enforced and bool(later.wish))
     if later.fact and earlier.speaker == later.speaker and not earlier.firm:
-        return False  # People know best what has changed in their own lives, however little else they are trusted on.
+        # People know best what has changed in their own lives, however little else they are trusted
+        # on.
+        return False
     if later.wish and not earlier.wish:
         return True
     if not earlier.firm:
@@ -257,7 +298,9 @@ def set_of(observations: Iterable[Observation]) -> list[Observation]:
     return list({observation.id: observation for observation in observations}.values())
 
 
-def derive(spec: KeySpec, observations: Iterable[Observation], *, free: bool = False) -> list[Belief]:
+def derive(
+    spec: KeySpec, observations: Iterable[Observation], *, free: bool = False
+) -> list[Belief]:
     """One key's beliefs, as of their last observation. `faded` brings one up to date."""
     live = in_force(spec, observations, free=free)
     supports = [_support(spec, name, found) for name, found in sorted(live.items())]
@@ -272,7 +315,8 @@ def derive(spec: KeySpec, observations: Iterable[Observation], *, free: bool = F
 def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
     if rules := [observation for observation in found if observation.kind == "set"]:
         return _Support(name, rules[-1], [1], True, rules[-1:])
-    if all(observation.kind == "remarked" for observation in found):  # However often it is picked, it is a guess.
+    # However often it is picked, it is a guess.
+    if all(observation.kind == "remarked" for observation in found):
         return _Support(name, found[-1], [found[-1].confidence], False, found)
     found = [observation for observation in found if observation.kind != "remarked"]
     firm = [observation for observation in found if observation.firm]
@@ -309,26 +353,36 @@ def _belief(support: _Support) -> Belief:
 
 
 def _weighed(supports: list[_Support]) -> Belief:
-    winner, *rest = sorted(supports, key=lambda support: (not support.firm, -round(support.total, 9), support.name))
+    winner, *rest = sorted(
+        supports, key=lambda support: (not support.firm, -round(support.total, 9), support.name)
+    )
     belief = _belief(winner)
     if not rest:
         return belief
-    against = ", ".join(f"{support.total:.3g} for {encode(support.last.value)}" for support in rest[:5])
+    against = ", ".join(
+        f"{support.total:.3g} for {encode(support.last.value)}" for support in rest[:5]
+    )
     if winner.firm:
-        belief = replace(belief, arithmetic=f"{belief.arithmetic}; firm, so not lowered by {against}")
+        belief = replace(
+            belief, arithmetic=f"{belief.arithmetic}; firm, so not lowered by {against}"
+        )
     else:
         share = winner.total / (sum(support.total for support in supports) or 1)
         how = f"{belief.arithmetic}; against {against}, a share of {share:.3g}; {winner.total:.3g} x {share:.3g}"
         belief = replace(belief, confidence=round(winner.total * share, 6), arithmetic=how)
     rival = max(rest, key=lambda support: support.total)
-    doubted = winner.firm and rival.last.voice in ("user", "reviewer") and rival.last.at > winner.last.at
+    doubted = (
+        winner.firm and rival.last.voice in ("user", "reviewer") and rival.last.at > winner.last.at
+    )
     close = rival.total >= NEAR_TIE * winner.total
     return replace(belief, contested=True, rival=rival.last.value) if close or doubted else belief
 
 
 def _latest(supports: list[_Support]) -> Belief:
     winner, *rest = sorted(supports, key=lambda s: (not s.firm, -s.last.at, -s.total, s.name))
-    belief = replace(_belief(winner), arithmetic=f"the latest{' firm one' * winner.firm}, at {winner.total:g}")
+    belief = replace(
+        _belief(winner), arithmetic=f"the latest{' firm one' * winner.firm}, at {winner.total:g}"
+    )
     if rivals := [support for support in rest if support.last.at >= winner.last.at]:
         return replace(belief, contested=True, rival=rivals[0].last.value)
     return belief
@@ -340,4 +394,8 @@ def faded(belief: Belief, spec: KeySpec, now: float) -> Belief:
     if belief.firm or spec.merge != "latest" or age < 60:
         return belief
     how = f"{belief.arithmetic}; x 0.5^({age / 86400:.3g} days / {spec.half_life / 86400:g})"
-    return replace(belief, confidence=round(belief.confidence * 0.5 ** (age / spec.half_life), 6), arithmetic=how)
+    return replace(
+        belief,
+        confidence=round(belief.confidence * 0.5 ** (age / spec.half_life), 6),
+        arithmetic=how,
+    )

@@ -1,6 +1,7 @@
 """From the user's sentences to observations: what a model is asked, and which of its claims stand.
 
-The model only points at a numbered sentence. The quote is always the user's own, and a value must be in it.
+The model only points at a numbered sentence. The quote is always the user's own, and a value must
+be in it.
 """
 
 import re
@@ -57,7 +58,9 @@ class ExtractedPreference(BaseModel):
 
     @property
     def needs_reading(self) -> bool:
-        return None in (self.strength, self.change, self.once, self.fact) or self.change == "retracts"
+        return (
+            None in (self.strength, self.change, self.once, self.fact) or self.change == "retracts"
+        )
 
     def completed(self, reading: Reading) -> "ExtractedPreference":
         usual = {
@@ -85,27 +88,48 @@ class Setting:
     rehearsal: bool
     at: float
     voice: Voice = "user"
-    trusts: Callable[[str], bool] | None = None  # None for a transcript, which no pipeline is learning from.
-    contexts: Mapping[str, str | None] = field(default_factory=dict)  # The fields that there are, and their values now.
-    before: Sequence[str] = ()  # The sentences of the user's previous message, if they are not among the numbered ones.
+    # None for a transcript, which no pipeline is learning from.
+    trusts: Callable[[str], bool] | None = None
+    # The fields that there are, and their values now.
+    contexts: Mapping[str, str | None] = field(default_factory=dict)
+    # The sentences of the user's previous message, if they are not among the numbered ones.
+    before: Sequence[str] = ()
     is_guessing: bool = False  # A classifier picks the sentences, and no language model.
 
 
 def offered(setting: Setting) -> list[str]:
-    """Keys without a grant are offered too, or what belongs under them would be filed under one that has."""
-    return list(dict.fromkeys([*setting.schema.keys, *setting.schema.matching(setting.writes), OTHER]))
+    """Keys without a grant are offered too, or what belongs under them would be filed under one
+    that has.
+    """
+    return list(
+        dict.fromkeys([*setting.schema.keys, *setting.schema.matching(setting.writes), OTHER])
+    )
 
 
 def question(batch: dict[int, Sentence], setting: Setting) -> tuple[str, dict[str, Json]]:
     """A prompt, and the schema of its answer."""
     keys = offered(setting)
     parts = ["Keys:", *(f"- {key}: {_about(setting.schema, key)}" for key in keys)]
-    parts += ["", "Known preferences:", *(f"- {encode(known)}" for known in setting.known)] if setting.known else []
+    parts += (
+        ["", "Known preferences:", *(f"- {encode(known)}" for known in setting.known)]
+        if setting.known
+        else []
+    )
     if setting.before:
-        parts += ["", f"Their previous message, to learn nothing from: {encode(' '.join(setting.before))}"]
+        parts += [
+            "",
+            f"Their previous message, to learn nothing from: {encode(' '.join(setting.before))}",
+        ]
     parts += ["", f"Contexts: {encode(dict(setting.contexts))}"] if setting.contexts else []
-    parts += ["", f"Said on {datetime.fromtimestamp(next(iter(batch.values())).at or setting.at, UTC):%A %Y-%m-%d}."]
-    parts += ["", "Sentences:", *(f"{number}. {encode(sentence.text)}" for number, sentence in batch.items())]
+    parts += [
+        "",
+        f"Said on {datetime.fromtimestamp(next(iter(batch.values())).at or setting.at, UTC):%A %Y-%m-%d}.",
+    ]
+    parts += [
+        "",
+        "Sentences:",
+        *(f"{number}. {encode(sentence.text)}" for number, sentence in batch.items()),
+    ]
     fields = {
         "sentence": {"type": "integer", "enum": list(batch)},
         "key": {"type": "string", "enum": keys},
@@ -120,7 +144,12 @@ def question(batch: dict[int, Sentence], setting: Setting) -> tuple[str, dict[st
 
 
 def an_object(**fields: Json) -> dict[str, Json]:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
 
 
 def _about(schema: Schema, key: str) -> str:
@@ -133,17 +162,25 @@ def _about(schema: Schema, key: str) -> str:
 def observations(
     claims: Sequence[ExtractedPreference], batch: dict[int, Sentence], setting: Setting
 ) -> tuple[list[Observation], list[str]]:
-    """The claims that their sentences bear out and that the agent may write, and why any others were dropped."""
+    """The claims that their sentences bear out and that the agent may write, and why any others
+    were dropped.
+    """
     keys, schema = offered(setting), setting.schema
     claims = [claim for claim in claims if claim.sentence in batch and claim.key in keys]
-    if setting.voice != "user":  # Reviewers' notes are not told apart, so a reviewer can only retract what they name.
-        claims = [c.model_copy(update={"change": "retracts"}) if c.change == "forgets" else c for c in claims]
+    # Reviewers' notes are not told apart, so a reviewer can only retract what they name.
+    if setting.voice != "user":
+        claims = [
+            c.model_copy(update={"change": "retracts"}) if c.change == "forgets" else c
+            for c in claims
+        ]
     guarded = {claim.sentence for claim in claims if schema.spec(claim.key).sensitive}
     found, dropped = dict[str, Observation](), []
     for claim in claims:
         earlier = [sentence.text for number, sentence in batch.items() if number < claim.sentence]
         sentence = batch[claim.sentence]
-        key, value = placed(claim, sentence.text, replace(setting, known=[*setting.known, *earlier]))
+        key, value = placed(
+            claim, sentence.text, replace(setting, known=[*setting.known, *earlier])
+        )
         if key is None and claim.change == "forgets":
             dropped.append(f"sentence {claim.sentence} asks to forget something that is not known")
         elif key is None:
@@ -152,20 +189,25 @@ def observations(
             dropped.append(f"sentence {claim.sentence} is about {key}, which is not in `writes`")
         elif claim.change == "forgets":
             _add(found, _observation(claim, sentence, key, "forgotten", value, setting))
-        elif not (key == OTHER and claim.sentence in guarded):  # The sentence would carry the value to every reader.
+        elif not (key == OTHER and claim.sentence in guarded):
+            # The sentence would carry the value to every reader.
             for change in _changes(claim, sentence.text, key, value):
                 _add(found, _observation(claim, sentence, key, *change, setting))
     return list(found.values()), dropped
 
 
 def _add(found: dict[str, Observation], new: Observation) -> None:
-    """One sentence can give two facts, or forget two values, and the second then needs an id of its own."""
+    """One sentence can give two facts, or forget two values, and the second then needs an id of its
+    own.
+    """
     while (first := found.get(new.id)) and (first.value, first.fact) != (new.value, new.fact):
         new = replace(new, id=digest(new.id))
     found[new.id] = new
 
 
-def _changes(claim: ExtractedPreference, sentence: str, key: str, value: Json) -> list[tuple[Kind, Json]]:
+def _changes(
+    claim: ExtractedPreference, sentence: str, key: str, value: Json
+) -> list[tuple[Kind, Json]]:
     in_doubt = claim.strength == "tentative"  # That replaces nothing.
     if key != OTHER:
         kind: Kind = (
@@ -196,7 +238,10 @@ def placed(claim: ExtractedPreference, sentence: str, setting: Setting) -> tuple
     spec = setting.schema.spec(claim.key)
     try:
         value = typed(
-            claim.key, spec, claim.value.strip(" \"'") if isinstance(claim.value, str) else claim.value, text=True
+            claim.key,
+            spec,
+            claim.value.strip(" \"'") if isinstance(claim.value, str) else claim.value,
+            text=True,
         )
     except InputError:
         return (OTHER, sentence) if _is_in(claim.value, sentence) else (None, None)
@@ -211,7 +256,11 @@ def _to_forget(claim: ExtractedPreference, setting: Setting) -> tuple[str | None
     if claim.value == EVERYTHING or (claim.value in (None, "") and not spec.many):
         return claim.key, None
     if claim.key == OTHER:
-        return (OTHER, claim.value) if claim.value in [*setting.known, *setting.before] else (None, None)
+        return (
+            (OTHER, claim.value)
+            if claim.value in [*setting.known, *setting.before]
+            else (None, None)
+        )
     try:
         return claim.key, typed(claim.key, spec, claim.value, text=True)
     except InputError:
@@ -227,7 +276,9 @@ def _is_in(value: Json, sentence: str) -> bool:
         wanted = [stem for stem in stems(leaf) if not stem.isdigit()]
         if not wanted and not numbers(leaf):
             return bool(leaf.strip()) and fold(leaf) in fold(sentence)
-        has_numbers = not numbers(leaf) or any(n in counted or _is_spelt(n, sentence) for n in numbers(leaf))
+        has_numbers = not numbers(leaf) or any(
+            n in counted or _is_spelt(n, sentence) for n in numbers(leaf)
+        )
         return has_numbers and 3 * sum(stem in said for stem in wanted) >= 2 * len(wanted)
 
     return any(True for _ in leaves(value)) and all(map(borne_out, leaves(value)))
@@ -238,9 +289,9 @@ def _is_spelt(number: float | Decimal, sentence: str) -> bool:
     from num2words import CONVERTER_CLASSES, num2words
 
     def plain(text: str) -> str:
-        return re.sub(r"\ba (?=hundred|thousand|million)", "one ", re.sub(r"\band\b|,", " ", fold(text))).replace(
-            "两", "二"
-        )
+        return re.sub(
+            r"\ba (?=hundred|thousand|million)", "one ", re.sub(r"\band\b|,", " ", fold(text))
+        ).replace("两", "二")
 
     spellings = set()
     for language in CONVERTER_CLASSES if number == int(number) else ():
@@ -259,7 +310,8 @@ def _fact(claim: ExtractedPreference, key: str, setting: Setting) -> Fact | None
 
 def _id(sentence: Sentence, key: str, kind: Kind, value: Json, only_run: str | None) -> str:
     """The same when a conversation is sent again, so that it adds nothing."""
-    if kind == "forgotten":  # Without the value: read again later, the request could seem to mean something newer.
+    # Without the value: read again later, the request could seem to mean something newer.
+    if kind == "forgotten":
         return digest(sentence.id, key, kind, only_run)
     if kind == "remarked":  # A hosted model may read the sentence later, and make a belief of it.
         return digest(sentence.id, key, kind, value, only_run)
@@ -267,7 +319,12 @@ def _id(sentence: Sentence, key: str, kind: Kind, value: Json, only_run: str | N
 
 
 def _observation(
-    claim: ExtractedPreference, sentence: Sentence, key: str, kind: Kind, value: Json, setting: Setting
+    claim: ExtractedPreference,
+    sentence: Sentence,
+    key: str,
+    kind: Kind,
+    value: Json,
+    setting: Setting,
 ) -> Observation:
     is_for_once = claim.once and kind != "forgotten"
     only_run = setting.run or "none" if is_for_once or setting.rehearsal else None
@@ -280,7 +337,9 @@ def _observation(
         strength = "plain"
     at, expires = min(sentence.at or setting.at, setting.at), None
     with suppress(ValueError, OverflowError):
-        expires = (datetime.fromisoformat(claim.until[:10]).replace(tzinfo=UTC) + timedelta(days=1)).timestamp()
+        expires = (
+            datetime.fromisoformat(claim.until[:10]).replace(tzinfo=UTC) + timedelta(days=1)
+        ).timestamp()
     return Observation(
         id=_id(sentence, key, kind, value, only_run),
         key=key,
@@ -303,4 +362,8 @@ def _observation(
 
 def _context(claim: ExtractedPreference, setting: Setting) -> Where | None:
     name, _, value = (part.strip() for part in claim.where.partition("="))
-    return {name: context_value(printable(value[:200]))} if name in setting.contexts and value else None
+    return (
+        {name: context_value(printable(value[:200]))}
+        if name in setting.contexts and value
+        else None
+    )

@@ -17,9 +17,15 @@ _NEARLY_BEST = 0.8  # As a share of the best similarity, since a request may nam
 
 
 def meant(
-    request: str, extent: Forgetting, just_said: Sequence[str], earlier: Sequence[str], standing: Sequence[Observation]
+    request: str,
+    extent: Forgetting,
+    just_said: Sequence[str],
+    earlier: Sequence[str],
+    standing: Sequence[Observation],
 ) -> list[str]:
-    """The sentences to forget, of those `earlier` in the conversation and those that are `standing`. It blocks."""
+    """The sentences to forget, of those `earlier` in the conversation and those that are
+    `standing`. It blocks.
+    """
     if extent == "last":
         return list(just_said)
     if on_the_subject := [o.quote for o in standing if o.fact == extent]:
@@ -34,14 +40,24 @@ def meant(
 
 
 def held(profile: Profile, setting: Setting) -> list[Observation]:
-    """What this speaker has said that still stands, under the keys that may be written. Oldest first."""
+    """What this speaker has said that still stands, under the keys that may be written.
+
+    Oldest first.
+    """
     keys = [key for key in profile.keys if profile.schema.allows(setting.writes, key)]
-    own = [o for key in keys for o in profile.own(key) if o.speaker == setting.voice and o.kind != "set"]
+    own = [
+        o
+        for key in keys
+        for o in profile.own(key)
+        if o.speaker == setting.voice and o.kind != "set"
+    ]
     return sorted(own, key=lambda observation: observation.at)
 
 
 def whole_sentences(found: list[Observation], standing: list[Observation]) -> list[Observation]:
-    """More to forget: a value's sentence may also be kept whole under `other`, where it would still tell it."""
+    """More to forget: a value's sentence may also be kept whole under `other`, where it would still
+    tell it.
+    """
     said = [*standing, *(observation for observation in found if not observation.withdraws)]
     whole = {observation.value for observation in said if observation.key == OTHER}
     more = []

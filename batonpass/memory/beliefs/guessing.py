@@ -1,4 +1,6 @@
-"""Claims with no hosted model: a classifier picks the sentences, and a small model, if any, finds their keys."""
+"""Claims with no hosted model: a classifier picks the sentences, and a small model, if any, finds
+their keys.
+"""
 
 import asyncio
 
@@ -14,10 +16,20 @@ _LOOKED_BACK = 60  # Sentences of the conversation.
 
 
 async def claims(
-    said: list[Sentence], batch: dict[int, Sentence], profile: Profile, setting: Setting, ask: Ask | None
+    said: list[Sentence],
+    batch: dict[int, Sentence],
+    profile: Profile,
+    setting: Setting,
+    ask: Ask | None,
 ) -> tuple[list[ExtractedPreference], int]:
     """The claims of the sentences that a classifier picks, and how many sentences are done then."""
-    read = dict(zip(batch, await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]), strict=True))
+    read = dict(
+        zip(
+            batch,
+            await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]),
+            strict=True,
+        )
+    )
     picked = [
         number
         for number, reading in read.items()
@@ -47,22 +59,34 @@ async def _keyed(
 
 
 async def _forgotten(
-    said: list[Sentence], extent: picking.Forgetting, profile: Profile, setting: Setting, ask: Ask | None
+    said: list[Sentence],
+    extent: picking.Forgetting,
+    profile: Profile,
+    setting: Setting,
+    ask: Ask | None,
 ) -> list[ExtractedPreference]:
     """The claims of the last of some sentences, which asks us to forget."""
     number, earlier = len(said), [sentence.text for sentence in said[-_LOOKED_BACK:-1]]
     if extent == "all":
-        targets: list[tuple[str, Json]] = [(key, EVERYTHING) for key in setting.schema.matching(setting.writes)]
+        targets: list[tuple[str, Json]] = [
+            (key, EVERYTHING) for key in setting.schema.matching(setting.writes)
+        ]
     else:
         held = await asyncio.to_thread(forgetting.held, profile, setting)
         just_said = earlier[-1:] or setting.before
-        quotes = await asyncio.to_thread(forgetting.meant, said[-1].text, extent, just_said, earlier, held)
+        quotes = await asyncio.to_thread(
+            forgetting.meant, said[-1].text, extent, just_said, earlier, held
+        )
         targets = [(o.key, o.value) for o in held if o.quote in quotes]
-        recent = [quote for quote in quotes if quote in earlier]  # What they taught may not be stored yet.
-        for quote, reading in zip(recent, await asyncio.to_thread(picking.readings, recent), strict=True):
+        # What they taught may not be stored yet.
+        recent = [quote for quote in quotes if quote in earlier]
+        for quote, reading in zip(
+            recent, await asyncio.to_thread(picking.readings, recent), strict=True
+        ):
             for claim in await _keyed(number, quote, reading, setting, ask):
                 targets.append((claim.key, quote if claim.key == OTHER else claim.value))
-    # A claim with no value is dropped with the reason, so that somebody can see that nothing was forgotten.
+    # A claim with no value is dropped with the reason, so that somebody can see that nothing was
+    # forgotten.
     return [
         ExtractedPreference(sentence=number, key=key, value=value, change="forgets")
         for key, value in targets or [(OTHER, None)]

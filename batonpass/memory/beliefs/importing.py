@@ -47,7 +47,13 @@ async def learn(
     notes = list[str]()
     try:
         said = await asyncio.to_thread(
-            user_sentences, conversation, origin, user, speaker=speaker, is_imported=True, warn=notes.append
+            user_sentences,
+            conversation,
+            origin,
+            user,
+            speaker=speaker,
+            is_imported=True,
+            warn=notes.append,
         )
     except TranscriptError as error:
         log.warning("a transcript was refused")  # The reason may name its speakers.
@@ -57,16 +63,30 @@ async def learn(
 
     async def ask(instructions: str, text: str, schema: dict[str, Json]) -> dict[str, Json]:
         await (asked := await models.get(name)).prepare()
-        return read_object(await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema)))
+        return read_object(
+            await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema))
+        )
 
-    whole, done, began, profile = ExtractionResult(dropped=notes), 0, time.time(), await profiles.of(user)
+    whole, done, began, profile = (
+        ExtractionResult(dropped=notes),
+        0,
+        time.time(),
+        await profiles.of(user),
+    )
     setting = replace(setting, contexts=await database.read(_contexts))
     try:
         while done < len(said):
             learning, done = await learn_part(
-                said, done, profile, setting, None if model == "none" else ask, small=provider_of(name) == "local"
+                said,
+                done,
+                profile,
+                setting,
+                None if model == "none" else ask,
+                small=provider_of(name) == "local",
             )
-            whole = ExtractionResult(whole.observations + learning.observations, whole.dropped + learning.dropped)
+            whole = ExtractionResult(
+                whole.observations + learning.observations, whole.dropped + learning.dropped
+            )
     except CallError as error:
         raise SetupError(f"Nothing was learned. {error}") from None
     finally:
@@ -85,11 +105,16 @@ async def learn(
 
 
 def _within_the_chat(found: list[Observation]) -> list[Observation]:
-    """Between people, "forget that" is said to the other person, and takes back only what was said to them."""
+    """Between people, "forget that" is said to the other person, and takes back only what was said
+    to them.
+    """
     said = {(o.key, identity(o.value)) for o in found if not o.withdraws}
     return [o for o in found if o.kind != "forgotten" or (o.key, identity(o.value)) in said]
 
 
 def _contexts(connection: Connection) -> dict[str, None]:
-    plans = (facts.get(connection, PIPELINE_FACT + name) for name in facts.names(connection, PIPELINE_FACT))
+    plans = (
+        facts.get(connection, PIPELINE_FACT + name)
+        for name in facts.names(connection, PIPELINE_FACT)
+    )
     return {name: None for plan in plans for name in plan.get("where", {})}

@@ -31,7 +31,13 @@ class ExtractionResult:
 
 
 async def learn_part(
-    said: list[Sentence], done: int, profile: Profile, setting: Setting, ask: Ask | None, *, small: bool
+    said: list[Sentence],
+    done: int,
+    profile: Profile,
+    setting: Setting,
+    ask: Ask | None,
+    *,
+    small: bool,
 ) -> tuple[ExtractionResult, int]:
     """From the sentences after the first `done`. Also returns how many are done then."""
     batch = dict(enumerate(said[done : done + _BATCH], done + 1))
@@ -39,18 +45,25 @@ async def learn_part(
         setting = replace(setting, before=[said[done - 1].text])
     if ask and not small:
         setting = replace(setting, known=await asyncio.to_thread(_known, profile, batch, setting))
-        claims, done = _claims(await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))), max(batch)
+        claims, done = (
+            _claims(await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))),
+            max(batch),
+        )
     else:
         claims, done = await guessing.claims(said, batch, profile, setting, ask)
         known = [claim.value for claim in claims if claim.key == OTHER and claim.value]
         setting = replace(setting, known=known, is_guessing=True)
     claims = [claim for claim in claims if claim.sentence in batch]
     if any(claim.needs_reading for claim in claims):
-        read = await asyncio.to_thread(picking.readings, [batch[claim.sentence].text for claim in claims])
+        read = await asyncio.to_thread(
+            picking.readings, [batch[claim.sentence].text for claim in claims]
+        )
         claims = [claim.completed(reading) for claim, reading in zip(claims, read, strict=True)]
     found, dropped = await asyncio.to_thread(extraction.observations, claims, batch, setting)
     if any(observation.kind == "forgotten" for observation in found):
-        found += forgetting.whole_sentences(found, await asyncio.to_thread(forgetting.held, profile, setting))
+        found += forgetting.whole_sentences(
+            found, await asyncio.to_thread(forgetting.held, profile, setting)
+        )
     return ExtractionResult(found, dropped), done
 
 
@@ -66,7 +79,10 @@ def _known(profile: Profile, batch: dict[int, Sentence], setting: Setting) -> li
     texts = [*setting.before, *(sentence.text for sentence in batch.values())]
     said, mask = {stem for text in texts for stem in stems(text)}, profile.mask()
     own = [belief for belief in profile.everywhere(OTHER) if not belief.inherited]
-    ranked = sorted(own, key=lambda belief: (-len(said.intersection(stems(belief.value))), -belief.at.timestamp()))
+    ranked = sorted(
+        own,
+        key=lambda belief: (-len(said.intersection(stems(belief.value))), -belief.at.timestamp()),
+    )
     return [
         b.value
         for b in ranked[:_KNOWN]

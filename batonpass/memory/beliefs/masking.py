@@ -13,11 +13,14 @@ from batonpass.protocol.values import Json, leaves
 MASK = "[withheld]"
 _GROUPED = r"\d{1,3}(?:[,.'\u2019\u00a0\u202f _-]\d{3})+(?!\d)"
 _SCALES = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6}
-_NUMBER = re.compile(rf"(?<!\d)(?:({_GROUPED})|(\d+))(?:[.,](\d+))?(?: ?(k|m|thousand|million)\b)?", re.IGNORECASE)
+_NUMBER = re.compile(
+    rf"(?<!\d)(?:({_GROUPED})|(\d+))(?:[.,](\d+))?(?: ?(k|m|thousand|million)\b)?", re.IGNORECASE
+)
 _TELLING = 100  # A smaller number inside a text, such as "12 months", gives nothing away by itself.
 _NEAR = 60  # Characters on each side of such a number, in which something must say what it is.
 _NUMBER_TOKENS = 12
-_ESCAPE = re.compile(r'(?<!\\)\\++(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|([nrt"/]))')  # However often it was encoded.
+# However often it was encoded.
+_ESCAPE = re.compile(r'(?<!\\)\\++(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|([nrt"/]))')
 
 
 def _readings(match: re.Match[str]) -> set[Decimal]:
@@ -45,8 +48,15 @@ class Mask:
         texts = {text.strip() for text in found if isinstance(text, str)}
         bare = {text for text in texts if text.isascii() and text.isdigit() and len(text) < 3}
         self._phrases, self._about = Phrases(texts - bare), set(stems(about))
-        self._numbers = {abs(Decimal(str(number))) for number in found if not isinstance(number, str)}
-        self._numbers |= {number for text in texts for number in numbers(text) if number >= _TELLING or text in bare}
+        self._numbers = {
+            abs(Decimal(str(number))) for number in found if not isinstance(number, str)
+        }
+        self._numbers |= {
+            number
+            for text in texts
+            for number in numbers(text)
+            if number >= _TELLING or text in bare
+        }
 
     def __bool__(self) -> bool:
         return bool(self._phrases.longest or self._numbers)
@@ -56,18 +66,25 @@ class Mask:
         spans = self._plain_spans(text, field)
         if _ESCAPE.search(text):
             plain, place_in_text = _unescaped(text)
-            spans += [(place_in_text(start), place_in_text(end)) for start, end in self._plain_spans(plain, field)]
+            spans += [
+                (place_in_text(start), place_in_text(end))
+                for start, end in self._plain_spans(plain, field)
+            ]
         return sorted(spans)
 
     def _plain_spans(self, text: str, field: str) -> list[tuple[int, int]]:
         spans = list(self._phrases.spans(text))
         for match in _NUMBER.finditer(text) if self._numbers else ():
-            if (hit := _readings(match) & self._numbers) and (max(hit) >= _TELLING or self._is_meant(match, field)):
+            if (hit := _readings(match) & self._numbers) and (
+                max(hit) >= _TELLING or self._is_meant(match, field)
+            ):
                 spans.append(match.span())
         return spans
 
     def _is_meant(self, number: re.Match[str], field: str) -> bool:
-        """Whether a short number is likely to be the value: it stands alone, is money, or is said to be."""
+        """Whether a short number is likely to be the value: it stands alone, is money, or is said
+        to be.
+        """
         before = number.string[max(number.start() - _NEAR, 0) : number.start()]
         after = number.string[number.end() : number.end() + _NEAR]
         is_money = any(unicodedata.category(mark) == "Sc" for mark in before[-2:] + after[:2])
@@ -85,7 +102,9 @@ class Mask:
         starts = [start for _, start, _ in located(text)]
         end = starts[-held] if len(starts) >= held else 0
         if any(number < _TELLING for number in self._numbers):
-            end = max((start for start in starts if start <= min(end, len(text) - 2 * _NEAR)), default=0)
+            end = max(
+                (start for start in starts if start <= min(end, len(text) - 2 * _NEAR)), default=0
+            )
         spans = self._spans(text)
         for start, stop in reversed(spans):
             end = start if start < end < stop else end
@@ -100,11 +119,17 @@ class Mask:
             return [self.value(inner, field) for inner in value]
         if isinstance(value, str):
             return self.text(value, field)
-        return MASK if abs(Decimal(str(value))) in self._numbers and MASK in self.text(f"{value:f}", field) else value
+        return (
+            MASK
+            if abs(Decimal(str(value))) in self._numbers and MASK in self.text(f"{value:f}", field)
+            else value
+        )
 
 
 def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
-    """The text without JSON's escapes, and a function from a place in that to the same place in the text."""
+    """The text without JSON's escapes, and a function from a place in that to the same place in the
+    text.
+    """
     ends, removed = [0], [0]
 
     def character(escape: re.Match[str]) -> str:
@@ -112,7 +137,9 @@ def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
         ends.append(escape.end() - removed[-1])
         return chr(int(escape[1], 16)) if escape[1] else str(json.loads(f'"\\{escape[2]}"'))
 
-    return _ESCAPE.sub(character, text), lambda place: place + removed[bisect_right(ends, place) - 1]
+    return _ESCAPE.sub(
+        character, text
+    ), lambda place: place + removed[bisect_right(ends, place) - 1]
 
 
 def _covered(text: str, spans: list[tuple[int, int]]) -> str:

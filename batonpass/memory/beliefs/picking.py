@@ -1,4 +1,7 @@
-"""Reading a sentence with no language model: whether it states a lasting preference, and how. It is for English."""
+"""Reading a sentence with no language model: whether it states a lasting preference, and how.
+
+It is for English.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +11,14 @@ from batonpass.memory.beliefs.derivation import Fact
 from batonpass.memory.classifier import Classifier, embedded
 
 Strength: TypeAlias = Literal["tentative", "plain", "firm"]
-Forgetting: TypeAlias = Literal["named", "last", "all", "home", "employer"]  # What a user asks us to forget.
+# What a user asks us to forget.
+Forgetting: TypeAlias = Literal["named", "last", "all", "home", "employer"]
 
-_PREFERENCES, _FACTS, _FORGETTING = Classifier("preferences"), Classifier("facts"), Classifier("forgetting")
+_PREFERENCES, _FACTS, _FORGETTING = (
+    Classifier("preferences"),
+    Classifier("facts"),
+    Classifier("forgetting"),
+)
 _LIKELY = 0.6  # A wrong pick is only a remark, so it takes little more than even odds.
 _SURE = 0.8  # For whatever replaces or withdraws something.
 _SUBJECTS: tuple[Fact, ...] = ("home", "employer", "occupation")
@@ -27,7 +35,9 @@ class Reading:
     forgets: Forgetting | None
 
     def is_lasting(self, *, in_long_message: bool = False) -> bool:
-        """A long message is mostly pasted text, in which some sentence will read like a preference by chance."""
+        """A long message is mostly pasted text, in which some sentence will read like a preference
+        by chance.
+        """
         return not self.forgets and self.chance >= (_SURE if in_long_message else _LIKELY)
 
 
@@ -36,8 +46,13 @@ def readings(sentences: Sequence[str]) -> list[Reading]:
     if not sentences:
         return []
     vectors = embedded(sentences)
-    judged = (classifier.judge(sentences, vectors) for classifier in (_PREFERENCES, _FACTS, _FORGETTING))
-    return [_reading(preference | fact, forgetting) for preference, fact, forgetting in zip(*judged, strict=True)]
+    judged = (
+        classifier.judge(sentences, vectors) for classifier in (_PREFERENCES, _FACTS, _FORGETTING)
+    )
+    return [
+        _reading(preference | fact, forgetting)
+        for preference, fact, forgetting in zip(*judged, strict=True)
+    ]
 
 
 def _reading(chances: Mapping[str, float], forgetting: Mapping[str, float]) -> Reading:

@@ -16,7 +16,15 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from batonpass.memory.beliefs import scopes
-from batonpass.memory.beliefs.derivation import Belief, Observation, Where, endings, faded, identity, in_force
+from batonpass.memory.beliefs.derivation import (
+    Belief,
+    Observation,
+    Where,
+    endings,
+    faded,
+    identity,
+    in_force,
+)
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.keys import OTHER, KeySpec, Schema
@@ -36,14 +44,20 @@ _VECTOR_BYTES = 2000
 
 
 def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
-    about = {f"{o.key.rpartition('.')[2]} {schema.spec(o.key).description} {o.quote}" for o in found}
+    about = {
+        f"{o.key.rpartition('.')[2]} {schema.spec(o.key).description} {o.quote}" for o in found
+    }
     return Mask((o.value for o in found), re.sub(r"\d", "", " ".join(about)))
 
 
 def sensitive_mask(connection: Connection, user: str) -> Mask:
     """For every sensitive value of a user's, without deriving their beliefs."""
     schema, owners = observations.stored_schema(connection), observations.lineage(connection, user)
-    rows: list[Any] = [row for owner in owners for row in observations.of(connection, owner.user_id, schema.sensitive)]
+    rows: list[Any] = [
+        row
+        for owner in owners
+        for row in observations.of(connection, owner.user_id, schema.sensitive)
+    ]
     return mask_of(schema, [Observation(*row) for row in rows])
 
 
@@ -69,8 +83,15 @@ class _Key:
         if run in self._runs:
             return scopes.derive_all(self.name, spec, self.observed, now, run)
         if not (self._derived and self._derived[0] == spec and now < self._derived[1]):
-            until = min((o.expires for o in self.observed if o.expires and o.expires > now), default=math.inf)
-            self._derived = spec, until, scopes.derive_all(self.name, spec, self.observed, now, None)
+            until = min(
+                (o.expires for o in self.observed if o.expires and o.expires > now),
+                default=math.inf,
+            )
+            self._derived = (
+                spec,
+                until,
+                scopes.derive_all(self.name, spec, self.observed, now, None),
+            )
         return self._derived[2]
 
 
@@ -84,7 +105,9 @@ class _Owner:
     keys: dict[str, _Key] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, rows: Iterable[Any], stamp: str = "", stamps: dict[str, str] | None = None) -> "_Owner":
+    def of(
+        cls, name: str, rows: Iterable[Any], stamp: str = "", stamps: dict[str, str] | None = None
+    ) -> "_Owner":
         owner = cls(name, stamp, stamps or {})
         for observation in (Observation(*row) for row in rows):
             if observation.key not in owner.keys:
@@ -100,12 +123,15 @@ class Profile:
     owners: list[_Owner] = field(default_factory=list)
     as_of: float | None = None
     vectors: dict[str, Vectors] | None = None  # Of free preferences, once they have been asked for.
-    latest: "Profile | None" = None  # For one of an earlier time. What has since become sensitive is masked too.
+    # For one of an earlier time. What has since become sensitive is masked too.
+    latest: "Profile | None" = None
     _masks: dict[tuple[str, ...], Mask] = field(default_factory=dict)
 
     @cached_property
     def size(self) -> int:
-        return _OBSERVATION_BYTES + sum(key.size for owner in self.owners for key in owner.keys.values())
+        return _OBSERVATION_BYTES + sum(
+            key.size for owner in self.owners for key in owner.keys.values()
+        )
 
     @cached_property
     def keys(self) -> list[str]:
@@ -113,14 +139,25 @@ class Profile:
 
     def observed(self, key: str) -> list[tuple[str, Observation]]:
         """Each with its owner."""
-        return [(owner.name, o) for owner in self.owners if key in owner.keys for o in owner.keys[key].observed]
+        return [
+            (owner.name, o)
+            for owner in self.owners
+            if key in owner.keys
+            for o in owner.keys[key].observed
+        ]
 
     def _levels(self, key: str, run: str | None = None) -> list[list[Belief]]:
         spec, now, levels = self.schema.spec(key), self.as_of or time.time(), []
         for owner in self.owners:
-            found = [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)] if key in owner.keys else []
+            found = (
+                [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)]
+                if key in owner.keys
+                else []
+            )
             if owner.name != self.user:
-                found = [replace(belief, inherited=owner.name) for belief in found if not belief.remark]
+                found = [
+                    replace(belief, inherited=owner.name) for belief in found if not belief.remark
+                ]
             levels.append(found)
         return levels
 
@@ -140,7 +177,9 @@ class Profile:
         found = []
         for name in [key] if key else self.keys:
             spec, levels = self.schema.spec(name), self._levels(name)
-            contexts = {tuple(sorted(belief.where.items())) for beliefs in levels for belief in beliefs}
+            contexts = {
+                tuple(sorted(belief.where.items())) for beliefs in levels for belief in beliefs
+            }
             found += [
                 b
                 for where in sorted(contexts)
@@ -151,10 +190,16 @@ class Profile:
 
     def _by_context(self, key: str) -> list[list[Observation]]:
         owned = (owner.keys[key].observed for owner in self.owners if key in owner.keys)
-        return [found for observed in owned for found in scopes.by_context(observed, self.as_of or time.time(), None)]
+        return [
+            found
+            for observed in owned
+            for found in scopes.by_context(observed, self.as_of or time.time(), None)
+        ]
 
     def counted(self, key: str) -> set[str]:
-        """The ids of the observations that are in force, and that nothing has withdrawn or replaced."""
+        """The ids of the observations that are in force, and that nothing has withdrawn or
+        replaced.
+        """
         return {
             observation.id
             for context in self._by_context(key)
@@ -179,15 +224,21 @@ class Profile:
         """For every value that a sensitive key outside `reads` has ever had."""
         if self.latest:
             return self.latest.mask(reads)
-        hidden = tuple(key for key in self.schema.sensitive if key in self.keys and key not in reads)
+        hidden = tuple(
+            key for key in self.schema.sensitive if key in self.keys and key not in reads
+        )
         if hidden not in self._masks:
-            self._masks[hidden] = mask_of(self.schema, [o for key in hidden for _, o in self.observed(key)])
+            self._masks[hidden] = mask_of(
+                self.schema, [o for key in hidden for _, o in self.observed(key)]
+            )
         return self._masks[hidden]
 
     @cached_property
     def forgot_all_at(self) -> float | None:
         """When the user last asked us to forget everything."""
-        requests = (o for owner, o in self.observed(OTHER) if owner == self.user and o.kind == "forgotten")
+        requests = (
+            o for owner, o in self.observed(OTHER) if owner == self.user and o.kind == "forgotten"
+        )
         return max((o.at for o in requests if o.value is None and not o.only_run), default=None)
 
     @cached_property
@@ -196,14 +247,24 @@ class Profile:
         gone: list[Json] = []
         for key in self.keys:
             if any(o.withdraws for _, o in self.observed(key)):
-                counted, held = self.counted(key), {identity(belief.value) for belief in self.everywhere(key)}
-                dropped = [o for _, o in self.observed(key) if o.id not in counted and identity(o.value) not in held]
+                counted, held = (
+                    self.counted(key),
+                    {identity(belief.value) for belief in self.everywhere(key)},
+                )
+                dropped = [
+                    o
+                    for _, o in self.observed(key)
+                    if o.id not in counted and identity(o.value) not in held
+                ]
                 gone += [[o.value, o.quote] for o in dropped if not o.only_run]
         return Mask(gone)
 
 
 class Profiles:
-    """Reads the schema that workers saved. A worker takes from it only what other applications call sensitive."""
+    """Reads the schema that workers saved.
+
+    A worker takes from it only what other applications call sensitive.
+    """
 
     def __init__(self, database: Database, embedder: Embedder, schema: Schema | None) -> None:
         self._database, self._embedder, self._own = database, embedder, schema
@@ -215,7 +276,9 @@ class Profiles:
         if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
             schema = Schema(keys=saved or {})
             if self._own is not None:
-                schema = Schema(keys={key: schema.keys[key] for key in schema.sensitive} | self._own.keys)
+                schema = Schema(
+                    keys={key: schema.keys[key] for key in schema.sensitive} | self._own.keys
+                )
             self._saved = saved, schema
         return self._saved[1]
 
@@ -227,16 +290,24 @@ class Profiles:
         owners = {owner.name: owner for owner in known.owners} if known else {}
 
         def is_current(lineage: list[Any]) -> bool:
-            return [(row.user_id, row.stamp) for row in lineage] == [(o.name, o.stamp) for o in owners.values()]
+            return [(row.user_id, row.stamp) for row in lineage] == [
+                (o.name, o.stamp) for o in owners.values()
+            ]
 
-        if self._own is not None and is_current(await self._database.peek(observations.lineage, user)):
+        if self._own is not None and is_current(
+            await self._database.peek(observations.lineage, user)
+        ):
             return self._keep(known or Profile(user, self._own))
 
         def load(connection: Connection) -> Profile:
             schema, lineage = self._schema(connection), observations.lineage(connection, user)
             if known and is_current(lineage) and known.schema is schema:
                 return known
-            profile = Profile(user, schema, [_brought_up(connection, row, owners.get(row.user_id)) for row in lineage])
+            profile = Profile(
+                user,
+                schema,
+                [_brought_up(connection, row, owners.get(row.user_id)) for row in lineage],
+            )
             profile.beliefs()  # Derived here, off the event loop.
             return profile
 
@@ -255,14 +326,18 @@ class Profiles:
             return profile
         return Profile(user, profile.schema, owners, as_of, latest=profile.latest)
 
-    async def whole(self, user: str, *, key: str | None = None, as_of: float | None = None) -> Profile:
+    async def whole(
+        self, user: str, *, key: str | None = None, as_of: float | None = None
+    ) -> Profile:
         """With every observation, spent or not, that had been made by some time."""
 
         def load(connection: Connection) -> Profile:
             profile = Profile(user, self._schema(connection), as_of=as_of)
             for name in (row.user_id for row in observations.lineage(connection, user)):
                 rows = observations.of(connection, name, [key] if key else None, spent=True)
-                profile.owners.append(_Owner.of(name, (row for row in rows if as_of is None or row.at <= as_of)))
+                profile.owners.append(
+                    _Owner.of(name, (row for row in rows if as_of is None or row.at <= as_of))
+                )
             profile.beliefs()
             return profile
 
@@ -278,24 +353,34 @@ class Profiles:
         self._cache.pop(user, None)
 
     async def similarities(self, profile: Profile, text: str) -> dict[str, float]:
-        """Of each free preference to a text. Embedding them only now keeps a model out of commits."""
+        """Of each free preference to a text.
+
+        Embedding them only now keeps a model out of commits.
+        """
         if OTHER not in profile.keys:
             return {}
         if profile.vectors is None:
             profile.vectors = {
-                said: vector for o in profile.owners for said, vector in (await self._vectors(o.name)).items()
+                said: vector
+                for o in profile.owners
+                for said, vector in (await self._vectors(o.name)).items()
             }
         [wanted] = await self._embedder.embed([text])
         return {said: float(vector @ wanted) for said, vector in profile.vectors.items()}
 
     async def _vectors(self, user: str) -> dict[str, Vectors]:
-        """Steps that need the same ones wait for the first. They are stored as they come, in case it is stopped."""
+        """Steps that need the same ones wait for the first.
+
+        They are stored as they come, in case it is stopped.
+        """
         name = self._embedder.name
         async with self._embedding.setdefault(user, asyncio.Lock()):
             found = await self._database.read(observations.vectors, user, OTHER)
             rows = [row for row in found if isinstance(row.value, str)]
             stored = {row.id: row.vector for row in rows if row.embedder == name}
-            missing = sorted((row for row in rows if row.id not in stored), key=lambda row: len(row.value))
+            missing = sorted(
+                (row for row in rows if row.id not in stored), key=lambda row: len(row.value)
+            )
             for at in range(0, len(missing), _VECTORS_AT_ONCE):
                 some = missing[at : at + _VECTORS_AT_ONCE]
                 made = await self._embedder.embed([row.value for row in some])
@@ -304,15 +389,24 @@ class Profiles:
                 stored |= new
         return {identity(row.value): np.frombuffer(stored[row.id], np.float32) for row in rows}
 
-    async def by_relevance(self, profile: Profile, beliefs: list[Belief], task: str) -> list[Belief]:
-        """Typed beliefs first, then free preferences from the nearest in meaning to a task, or else from the latest."""
+    async def by_relevance(
+        self, profile: Profile, beliefs: list[Belief], task: str
+    ) -> list[Belief]:
+        """Typed beliefs first, then free preferences from the nearest in meaning to a task, or else
+        from the latest.
+        """
         alike = await self.similarities(profile, task) if task.strip() else {}
         typed = [belief for belief in beliefs if belief.key != OTHER]
         free = [belief for belief in beliefs if belief.key == OTHER]
-        return typed + sorted(free, key=lambda b: (alike.get(identity(b.value), 0), b.at), reverse=True)
+        return typed + sorted(
+            free, key=lambda b: (alike.get(identity(b.value), 0), b.at), reverse=True
+        )
 
     async def with_few_remarks(
-        self, profile: Profile, beliefs: list[Belief], task: Callable[[], Awaitable[str]] | None = None
+        self,
+        profile: Profile,
+        beliefs: list[Belief],
+        task: Callable[[], Awaitable[str]] | None = None,
     ) -> list[Belief]:
         """For a prompt: the beliefs, and then only the remarks that are most relevant to its task."""
         remarks = [belief for belief in beliefs if belief.remark]
@@ -320,7 +414,9 @@ class Profiles:
             remarks = await self.by_relevance(profile, remarks, await task() if task else "")
         return [belief for belief in beliefs if not belief.remark] + remarks[:QUOTED_REMARKS]
 
-    async def log_reads(self, of: Profile, keys: Collection[str], reader: str, run: str | None = None) -> list[str]:
+    async def log_reads(
+        self, of: Profile, keys: Collection[str], reader: str, run: str | None = None
+    ) -> list[str]:
         """Records that the sensitive ones among some keys were read, and returns them."""
         if sensitive := [key for key in of.schema.sensitive if key in keys]:
             log.debug("sensitive keys read", keys=sensitive, reader=reader)
@@ -333,8 +429,14 @@ def _brought_up(connection: Connection, row: Any, known: _Owner | None) -> _Owne
     if known and known.stamp == row.stamp:
         return known
     stamps = row.stamps or {}
-    if not (known and stamps and known.stamps.get(observations.ALL_KEYS) == stamps[observations.ALL_KEYS]):
+    if not (
+        known
+        and stamps
+        and known.stamps.get(observations.ALL_KEYS) == stamps[observations.ALL_KEYS]
+    ):
         return _Owner.of(row.user_id, observations.of(connection, row.user_id), row.stamp, stamps)
     changed = [key for key, stamp in stamps.items() if known.stamps.get(key) != stamp]
-    fresh = _Owner.of(row.user_id, observations.of(connection, row.user_id, changed), row.stamp, stamps)
+    fresh = _Owner.of(
+        row.user_id, observations.of(connection, row.user_id, changed), row.stamp, stamps
+    )
     return replace(fresh, keys=known.keys | fresh.keys)

@@ -19,7 +19,9 @@ class Findings:
 
 def count_words(text: str) -> int:
     """Markup such as a bullet is no word. Where a script has no spaces, each character is one."""
-    return sum(any(map(str.isalnum, token)) for token in re.sub(f"([{UNSPACED}])", r" \1 ", text).split())
+    return sum(
+        any(map(str.isalnum, token)) for token in re.sub(f"([{UNSPACED}])", r" \1 ", text).split()
+    )
 
 
 def contains(text: str, phrase: str) -> bool:
@@ -31,10 +33,16 @@ def contains(text: str, phrase: str) -> bool:
 
 def named(belief: Belief, schema: Schema) -> str:
     """A requirement as it may appear in history, where a sensitive value must not."""
-    return f"under {belief.key}" if schema.spec(belief.key).sensitive else clip(encode(belief.value), 200)
+    return (
+        f"under {belief.key}"
+        if schema.spec(belief.key).sensitive
+        else clip(encode(belief.value), 200)
+    )
 
 
-def check(text: str, beliefs: Iterable[Belief], schema: Schema, run: Callable[[str, Json, str], Json]) -> Findings:
+def check(
+    text: str, beliefs: Iterable[Belief], schema: Schema, run: Callable[[str, Json, str], Json]
+) -> Findings:
     """`run` calls a user's check by name, with the value and the text."""
     findings = Findings()
     for belief in (belief for belief in beliefs if belief.firm):
@@ -43,11 +51,16 @@ def check(text: str, beliefs: Iterable[Belief], schema: Schema, run: Callable[[s
             case None:
                 findings.for_a_judge.append(belief)
             case "review":
-                findings.reviews += [f"The user requires a review ({belief.key}: {what})."] if belief.value else []
+                findings.reviews += (
+                    [f"The user requires a review ({belief.key}: {what})."] if belief.value else []
+                )
             case "absent":
                 broken = contains(text, str(belief.value)) and f"It uses the banned word {what}."
             case "present":
-                broken = not contains(text, str(belief.value)) and f"It lacks the required phrase {what}."
+                broken = (
+                    not contains(text, str(belief.value))
+                    and f"It lacks the required phrase {what}."
+                )
             case "max_words" if isinstance(belief.value, int | float):
                 count = count_words(text)
                 broken = count > belief.value and f"It has {count} words, and the limit is {what}."

@@ -11,7 +11,17 @@ from uuid import uuid4
 from sqlalchemy import Connection
 
 from batonpass.errors import InputError, NotFoundError, RefusedError
-from batonpass.memory.beliefs.derivation import FIRM, Belief, Kind, Observation, Voice, Where, amended, identity, limits
+from batonpass.memory.beliefs.derivation import (
+    FIRM,
+    Belief,
+    Kind,
+    Observation,
+    Voice,
+    Where,
+    amended,
+    identity,
+    limits,
+)
 from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.memory.beliefs.validation import check_key, checked_context, typed
 from batonpass.memory.search.knowledge import began, current_run
@@ -27,7 +37,11 @@ MAX_WORDS_CHARACTERS = 10_000
 _READS_SHOWN = 20
 _CONFIRMED = 0.8
 _Amending = Callable[[list[Observation], Observation], list[Observation]]
-_RECORDED = {"set": "set a rule for", "corrected": "corrected a belief of", "unset": "retracted a belief of"}
+_RECORDED = {
+    "set": "set a rule for",
+    "corrected": "corrected a belief of",
+    "unset": "retracted a belief of",
+}
 
 
 @dataclass(frozen=True)
@@ -132,14 +146,33 @@ class UserModel:
         where: Mapping[str, Json] | None = None,
         expires: datetime | timedelta | None = None,
     ) -> None:
-        """Adds evidence for a value. The same `quote` again, or the same call, adds no confidence."""
-        if isinstance(confidence, bool) or not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
+        """Adds evidence for a value.
+
+        The same `quote` again, or the same call, adds no confidence.
+        """
+        if (
+            isinstance(confidence, bool)
+            or not isinstance(confidence, int | float)
+            or not 0 <= confidence <= 1
+        ):
             raise InputError(f"A confidence must be a number from 0 to 1, not {confidence!r}.")
         check_text("quote", quote, MAX_WORDS_CHARACTERS)
         check_text("context", context, MAX_WORDS_CHARACTERS)
         firm = confidence >= FIRM if firm is None else bool(firm)
-        like = Observation("", key, None, "stated", confidence, firm, when := seconds(at), context=context, quote=quote)
-        await self._add(user, replace(like, expires=expiry(expires, when)), [("stated", value)], where)
+        like = Observation(
+            "",
+            key,
+            None,
+            "stated",
+            confidence,
+            firm,
+            when := seconds(at),
+            context=context,
+            quote=quote,
+        )
+        await self._add(
+            user, replace(like, expires=expiry(expires, when)), [("stated", value)], where
+        )
 
     async def set(
         self,
@@ -149,20 +182,37 @@ class UserModel:
         where: Mapping[str, Json] | None = None,
         expires: datetime | timedelta | None = None,
     ) -> None:
-        """States a firm rule, in place of any earlier one. Nothing that is observed can override it."""
+        """States a firm rule, in place of any earlier one.
+
+        Nothing that is observed can override it.
+        """
         self._unrestricted("set a rule")
         check_key(key)
         if not values or (len(values) > 1 and not (await self.profiles.schema()).spec(key).many):
             raise InputError(f"{key} needs {'exactly one value' if values else 'a value'}.")
-        like = Observation("", key, None, "set", 1, True, now := time.time(), expires=expiry(expires, now))
+        like = Observation(
+            "", key, None, "set", 1, True, now := time.time(), expires=expiry(expires, now)
+        )
         await self._add(user, like, [("set", value) for value in values], where)
 
     async def amend_rules(
-        self, user: str, key: str, value: Json, *, was: Json = None, where: Mapping[str, Json] | None = None
+        self,
+        user: str,
+        key: str,
+        value: Json,
+        *,
+        was: Json = None,
+        where: Mapping[str, Json] | None = None,
     ) -> None:
-        """As `set`, but a key with several keeps its other rules. The value expires when `was` would have."""
+        """As `set`, but a key with several keeps its other rules.
+
+        The value expires when `was` would have.
+        """
         self._unrestricted("set a rule")
-        spec, like = (await self.profiles.schema()).spec(key), Observation("", key, None, "set", 1, True, time.time())
+        spec, like = (
+            (await self.profiles.schema()).spec(key),
+            Observation("", key, None, "set", 1, True, time.time()),
+        )
         await self._add(user, like, [("set", value)], where, partial(amended, spec, was))
 
     async def correct(
@@ -175,7 +225,10 @@ class UserModel:
         firm: bool = False,
         where: Mapping[str, Json] | None = None,
     ) -> None:
-        """Replaces a key's value at once, even a rule's. Of a key with several, `was` names the one."""
+        """Replaces a key's value at once, even a rule's.
+
+        Of a key with several, `was` names the one.
+        """
         self._unrestricted("correct a belief")
         check_key(key)
         if was is None and (await self.profiles.schema()).spec(key).many:
@@ -184,15 +237,27 @@ class UserModel:
         await self._add(user, like, [("unset", was), ("corrected", value)], where or {})
 
     async def confirm(self, user: str, remark: str) -> None:
-        """Makes a belief of a remark. It is not firm, keeps its date, and is still its speaker's to withdraw."""
+        """Makes a belief of a remark.
+
+        It is not firm, keeps its date, and is still its speaker's to withdraw.
+        """
         self._unrestricted("confirm a remark")
         check_user(user)
         check_text("The remark", remark, MAX_WORDS_CHARACTERS)
         since, profile = began(), await self.profiles.of(user)
-        said = [o for o in profile.own(OTHER) if o.kind == "remarked" and identity(o.value) == identity(remark)]
+        said = [
+            o
+            for o in profile.own(OTHER)
+            if o.kind == "remarked" and identity(o.value) == identity(remark)
+        ]
         if not said:
             raise NotFoundError(f"{user!r} has no such remark. `batonpass memory show` lists them.")
-        changes: dict[str, Json] = {"kind": "stated", "confidence": _CONFIRMED, "wish": False, "source": self._source()}
+        changes: dict[str, Json] = {
+            "kind": "stated",
+            "confidence": _CONFIRMED,
+            "wish": False,
+            "source": self._source(),
+        }
         confirmed = [replace(o, id=digest(o.id, "confirmed"), **changes) for o in said]
 
         def save(connection: Connection) -> None:
@@ -206,12 +271,20 @@ class UserModel:
     async def retract(
         self, user: str, key: str, value: Json = None, *, where: Mapping[str, Json] | None = None
     ) -> None:
-        """Withdraws one value, or all of a key's, in one context or else in all. An agent cannot withdraw a rule."""
+        """Withdraws one value, or all of a key's, in one context or else in all.
+
+        An agent cannot withdraw a rule.
+        """
         kind: Kind = "retracted" if self.grant else "unset"
-        await self._add(user, Observation("", key, None, kind, 1, False, time.time()), [(kind, value)], where)
+        await self._add(
+            user, Observation("", key, None, kind, 1, False, time.time()), [(kind, value)], where
+        )
 
     async def link(self, user: str, parent: str | None) -> None:
-        """Makes a user a member of a team or a brand, whose beliefs they inherit. None unlinks them."""
+        """Makes a user a member of a team or a brand, whose beliefs they inherit.
+
+        None unlinks them.
+        """
         self._unrestricted("link users")
         check_user(user)
         if parent is not None and (problem := bad_name(parent)):
@@ -266,24 +339,44 @@ class UserModel:
     async def beliefs(
         self, user: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
     ) -> list[Belief]:
-        """Those that hold in a context, or else the general ones. In a Task, the context is its run's unless given."""
+        """Those that hold in a context, or else the general ones.
+
+        In a Task, the context is its run's unless given.
+        """
         check_user(user)
         step = CURRENT.get()
-        context = step._attempt.where if where is None and step and step._attempt else checked_context(where)
-        profile = await self.profiles.for_run(user, current_run(), None if at is None else seconds(at))
+        context = (
+            step._attempt.where
+            if where is None and step and step._attempt
+            else checked_context(where)
+        )
+        profile = await self.profiles.for_run(
+            user, current_run(), None if at is None else seconds(at)
+        )
         found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
-        await self.profiles.log_reads(profile, {belief.key for belief in found}, self._agent or "program")
+        await self.profiles.log_reads(
+            profile, {belief.key for belief in found}, self._agent or "program"
+        )
         note_recalled([belief.value for belief in found])
         return found
 
     async def why(
-        self, user: str, key: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
+        self,
+        user: str,
+        key: str,
+        *,
+        where: Mapping[str, Json] | None = None,
+        at: datetime | None = None,
     ) -> Why:
-        """A key's beliefs in one context or in all, with their arithmetic, and every observation, oldest first."""
+        """A key's beliefs in one context or in all, with their arithmetic, and every observation,
+        oldest first.
+        """
         self._unrestricted("read evidence")
         check_user(user)
         check_key(key)
-        profile = await self.profiles.whole(user, key=key, as_of=None if at is None else seconds(at))
+        profile = await self.profiles.whole(
+            user, key=key, as_of=None if at is None else seconds(at)
+        )
         counted, ended, seen, evidence = profile.counted(key), profile.ended(key), set(), []
         for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
             if o.only_run == MASK_ONLY:
@@ -292,20 +385,42 @@ class UserModel:
             if o.only_run or o.withdraws:
                 standing = "for one run only" if o.only_run else "withdrawal"
             elif o.id not in counted:
-                standing = "expired" if o.expires and o.expires <= seconds(at) else "replaced or withdrawn"
+                standing = (
+                    "expired" if o.expires and o.expires <= seconds(at) else "replaced or withdrawn"
+                )
             else:
                 standing = "a repeat" if mark in seen else "counted"
                 seen.add(mark)
             said = Evidence(
-                o.value, o.kind, o.confidence, o.firm, _time(o.at), o.source, o.context, o.quote, standing, o.voice
+                o.value,
+                o.kind,
+                o.confidence,
+                o.firm,
+                _time(o.at),
+                o.source,
+                o.context,
+                o.quote,
+                standing,
+                o.voice,
             )
-            scope: dict[str, Json] = {"where": o.where or {}, "expires": o.expires and _time(o.expires)}
+            scope: dict[str, Json] = {
+                "where": o.where or {},
+                "expires": o.expires and _time(o.expires),
+            }
             scope |= {"fact": bool(o.fact), "ended": _time(ended[o.id]) if o.id in ended else None}
-            evidence.append(replace(said, wish=bool(o.wish), inherited=None if owner == user else owner, **scope))
+            evidence.append(
+                replace(
+                    said, wish=bool(o.wish), inherited=None if owner == user else owner, **scope
+                )
+            )
         reads = await self.database.read(observations.reads_of, user, key, _READS_SHOWN)
         await self.profiles.log_reads(profile, [key] if evidence else [], self._agent or "program")
         read = [{"reader": row.reader, "run": row.run, "at": _time(row.at)} for row in reads]
-        beliefs = profile.everywhere(key) if where is None else profile.beliefs([key], where=checked_context(where))
+        beliefs = (
+            profile.everywhere(key)
+            if where is None
+            else profile.beliefs([key], where=checked_context(where))
+        )
         return Why(key, profile.schema.spec(key).merge, beliefs, evidence, read)
 
     def _source(self) -> str:

@@ -16,26 +16,38 @@ MAX_CONTEXT = 20
 
 def check_key(key: str) -> None:
     if not isinstance(key, str) or not KEY.fullmatch(key):
-        raise InputError(f"{printable(clip(str(key), 80))!r} is not a key. A key looks like 'style.tone'.")
+        raise InputError(
+            f"{printable(clip(str(key), 80))!r} is not a key. A key looks like 'style.tone'."
+        )
 
 
 def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
-    """The value, or `InputError`. With `text`, a string may spell a value of another type, as on a command line."""
+    """The value, or `InputError`.
+
+    With `text`, a string may spell a value of another type, as on a command line.
+    """
     check_key(key)
     if problem := why_unstorable(value):
         raise InputError(f"For {key}, {problem}.")
     if value is None or (isinstance(value, str) and not value.strip()):
         raise InputError(f"For {key}, the value is empty.")
     if len(encode(value)) > MAX_VALUE:
-        raise InputError(f"For {key}, the value is longer than the limit of {MAX_VALUE:,} characters.")
+        raise InputError(
+            f"For {key}, the value is longer than the limit of {MAX_VALUE:,} characters."
+        )
     readings = [value.strip() if isinstance(value, str) else value]
     if text and isinstance(value, str) and spec.json_schema.get("type") != "string":
         with suppress(ValueError, RecursionError):
             spelt = json.loads(value)
             readings = readings if spelt is None or why_unstorable(spelt) else [spelt, value]
-        if spec.json_schema.get("type") in ("integer", "number") and len(found := numbers(value)) == 1:
+        if (
+            spec.json_schema.get("type") in ("integer", "number")
+            and len(found := numbers(value)) == 1
+        ):
             number = found.pop()
-            readings += [] if "-" in value else [int(number) if number == int(number) else float(number)]
+            readings += (
+                [] if "-" in value else [int(number) if number == int(number) else float(number)]
+            )
     problems = [_problem(spec, reading) for reading in readings]
     if None in problems:
         return readings[problems.index(None)]
@@ -47,8 +59,12 @@ def _problem(spec: KeySpec, value: Json) -> str | None:
         return None
     import jsonschema
 
-    error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value))
-    return error and clip(f"it must have {error.validator} {json.dumps(error.validator_value)}", 300)
+    error = jsonschema.exceptions.best_match(
+        jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value)
+    )
+    return error and clip(
+        f"it must have {error.validator} {json.dumps(error.validator_value)}", 300
+    )
 
 
 def context_value(value: Json) -> str:
@@ -59,7 +75,9 @@ def checked_context(where: Mapping[str, Json] | None) -> dict[str, str] | None:
     if where is None:
         return None
     if not isinstance(where, Mapping) or len(where) > MAX_CONTEXT or why_unstorable(dict(where)):
-        raise InputError(f'`where` is a mapping of up to {MAX_CONTEXT} fields, such as {{"channel": "email"}}.')
+        raise InputError(
+            f'`where` is a mapping of up to {MAX_CONTEXT} fields, such as {{"channel": "email"}}.'
+        )
     context = {name: context_value(value) for name, value in where.items() if value is not None}
     for text in (*context, *context.values()):
         if problem := bad_name(text):

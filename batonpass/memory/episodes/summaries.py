@@ -1,4 +1,7 @@
-"""Episodes as they are read. A summary is put together each time, so it can leave out what has since gone."""
+"""Episodes as they are read.
+
+A summary is put together each time, so it can leave out what has since gone.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -39,10 +42,13 @@ class PastRuns:
         return [episode.summary for episode in self.episodes] + [self.earlier] * bool(self.earlier)
 
 
-def episode(row: Any, profile: Profile, present: Collection[str], *, is_forgotten: bool = False) -> Episode:
+def episode(
+    row: Any, profile: Profile, present: Collection[str], *, is_forgotten: bool = False
+) -> Episode:
     """`present` are the texts that memory still has, of those that the run was shown.
 
-    A run `is_forgotten` if its user has since asked us to forget everything. Nothing that they said is then quoted.
+    A run `is_forgotten` if its user has since asked us to forget everything. Nothing that they said
+    is then quoted.
     """
     facts, at = row.facts, datetime.fromtimestamp(row.at, UTC)
 
@@ -61,13 +67,25 @@ def episode(row: Any, profile: Profile, present: Collection[str], *, is_forgotte
     elif row.summary and sound:
         parts.append(cleaned(row.summary))
     else:
-        told = {} if facts.get("said") else {"Asked for": facts["request"], "Result": facts["result"] * sound}
-        told |= {"Reason": facts["reason"]} if facts["outcome"] != "rejected" or not decisions else {}
+        told = (
+            {}
+            if facts.get("said")
+            else {"Asked for": facts["request"], "Result": facts["result"] * sound}
+        )
+        told |= (
+            {"Reason": facts["reason"]} if facts["outcome"] != "rejected" or not decisions else {}
+        )
         for role, text in facts.get("said", []):
             if (sound or role == "user") and (said := cleaned(text)):
                 parts.append(f"{role.capitalize()}: {said}")
-        parts += [f"{label}: {said.rstrip('.')}." for label, text in told.items() if (said := cleaned(text))]
-    for decision in [decision for decision in decisions if decision["decision"] != "approve"][-_NOTES:]:
+        parts += [
+            f"{label}: {said.rstrip('.')}."
+            for label, text in told.items()
+            if (said := cleaned(text))
+        ]
+    for decision in [decision for decision in decisions if decision["decision"] != "approve"][
+        -_NOTES:
+    ]:
         did = "edited" if decision["decision"] == "edit" else "rejected"
         parts.append(
             f"A person {did} {decision['state']}{': ' + gist(decision['note'], 200) if decision['note'] else '.'}"
@@ -91,8 +109,14 @@ def history(episodes: list[Episode], totals: Sequence[Any]) -> PastRuns:
     runs -= Counter((episode.pipeline, episode.outcome) for episode in ended)
     if not runs:
         return PastRuns(episodes, "")
-    corrections = sum(total.corrections for total in totals) - sum(episode.corrections for episode in ended)
+    corrections = sum(total.corrections for total in totals) - sum(
+        episode.corrections for episode in ended
+    )
     cost = sum(total.cost for total in totals) - sum(episode.cost for episode in ended)
-    counted = ", ".join(f"{count:,} {pipeline} {outcome}" for (pipeline, outcome), count in runs.most_common(8))
+    counted = ", ".join(
+        f"{count:,} {pipeline} {outcome}" for (pipeline, outcome), count in runs.most_common(8)
+    )
     spent = f" They cost ${cost:,.2f}." if cost >= 0.005 else ""
-    return PastRuns(episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}")
+    return PastRuns(
+        episodes, f"Before that: {counted}. People made {corrections:,} corrections.{spent}"
+    )

@@ -12,7 +12,9 @@ from batonpass.settings import Settings
 from batonpass.stack.discovery import chroma_url
 
 _SECONDS = {"read": 3, "write": 120}  # Chroma's client has no timeout of its own.
-_TUNING = {"hnsw": {"space": "cosine", "ef_search": 200, "ef_construction": 200, "max_neighbors": 32}}
+_TUNING = {
+    "hnsw": {"space": "cosine", "ef_search": 200, "ef_construction": 200, "max_neighbors": 32}
+}
 
 
 class Chroma:
@@ -33,8 +35,13 @@ class Chroma:
         try:
             async with asyncio.timeout(_SECONDS[purpose]):
                 if url != self._url:
-                    options = chromadb.Settings(anonymized_telemetry=False, chroma_server_ssl_verify=True)
-                    self._client, self._url = await chromadb.AsyncHttpClient(url, settings=options), url
+                    options = chromadb.Settings(
+                        anonymized_telemetry=False, chroma_server_ssl_verify=True
+                    )
+                    self._client, self._url = (
+                        await chromadb.AsyncHttpClient(url, settings=options),
+                        url,
+                    )
                     self._collections.clear()
                 yield self._client
         except chromadb.errors.ChromaError as error:
@@ -42,7 +49,8 @@ class Chroma:
             raise IndexDamagedError(f"Chroma failed with {type(error).__name__}") from None
         except IndexDamagedError:
             raise
-        except Exception as error:  # The client raises plain ValueError and Exception when it cannot connect.
+        except Exception as error:
+            # The client raises plain ValueError and Exception when it cannot connect.
             raise IndexAwayError(f"Chroma did not answer ({type(error).__name__})") from None
 
     async def _collection(self, client: Any, name: str, identity: str) -> Any:
@@ -54,20 +62,26 @@ class Chroma:
 
     async def open(self, name: str) -> str:
         async with self._reaching("write") as client:
-            found = await client.get_or_create_collection(name, embedding_function=None, configuration=_TUNING)
+            found = await client.get_or_create_collection(
+                name, embedding_function=None, configuration=_TUNING
+            )
         self._collections[name] = found
         return str(found.id)
 
     async def upsert(self, name: str, identity: str, ids: Sequence[str], vectors: Vectors) -> None:
         async with self._reaching("write") as client:
-            await (await self._collection(client, name, identity)).upsert(ids=list(ids), embeddings=vectors)
+            await (await self._collection(client, name, identity)).upsert(
+                ids=list(ids), embeddings=vectors
+            )
 
     async def query(
         self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None
     ) -> list[str]:
         async with self._reaching("read") as client:
             collection = await self._collection(client, name, identity)
-            found = await collection.query([vector], ids=among and list(among), n_results=limit, include=[])
+            found = await collection.query(
+                [vector], ids=among and list(among), n_results=limit, include=[]
+            )
         return list(found["ids"][0])
 
     async def delete(self, name: str, ids: Sequence[str]) -> None:

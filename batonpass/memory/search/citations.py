@@ -1,7 +1,7 @@
 """What an output may cite: anything that it was shown with an `id` and a `text`.
 
-The model cites by short labels. Ids may hold characters that providers refuse in a schema, and would change it, and
-so empty the prompt cache, in every run.
+The model cites by short labels. Ids may hold characters that providers refuse in a schema, and
+would change it, and so empty the prompt cache, in every run.
 """
 
 import math
@@ -38,13 +38,21 @@ def offered(labels: Mapping[str, str]) -> list[str]:
 
 def constrain(schema: dict[str, Json], field: str, labels: list[str]) -> dict[str, Json]:
     """With nothing to cite, the field is not asked for."""
-    properties, required = dict(schema["properties"]), [name for name in schema["required"] if name != field]
+    properties, required = (
+        dict(schema["properties"]),
+        [name for name in schema["required"] if name != field],
+    )
     if not labels:
         del properties[field]
         return schema | {"properties": properties, "required": required}
     items = {"type": "string", "enum": labels}
     about = "the `cite` labels of the passages that you used"
-    properties[field] = {"type": "array", "items": items, "maxItems": len(labels), "description": about}
+    properties[field] = {
+        "type": "array",
+        "items": items,
+        "maxItems": len(labels),
+        "description": about,
+    }
     return schema | {"properties": properties, "required": [*required, field]}
 
 
@@ -52,7 +60,9 @@ def resolved(cited: Json, labels: Mapping[str, str]) -> Json:
     """The ids behind some labels. Whatever is no label is left for `violations` to judge."""
     ids = {label: id for id, label in labels.items()}
     return (
-        [ids.get(item, item) if isinstance(item, str) else item for item in cited] if isinstance(cited, list) else cited
+        [ids.get(item, item) if isinstance(item, str) else item for item in cited]
+        if isinstance(cited, list)
+        else cited
     )
 
 

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import digest
 
-# An open collection costs Chroma 4 MB, and filtering by metadata slows with its whole database. So small scopes
-# share collections and are picked out by their ids, and only large ones have their own.
+# An open collection costs Chroma 4 MB, and filtering by metadata slows with its whole database. So
+# small scopes share collections and are picked out by their ids, and only large ones have their
+# own.
 SHARDS = 32
 SMALL = 1000
 
@@ -22,14 +23,18 @@ class IndexDamagedError(IndexAwayError):
 
 
 class VectorIndex(Protocol):
-    """A collection's `identity` changes whenever it is made anew, which is how a lost one is noticed."""
+    """A collection's `identity` changes whenever it is made anew, which is how a lost one is
+    noticed.
+    """
 
     def expected(self) -> bool:
         """Whether one is set up, or running in this home."""
 
     async def open(self, name: str) -> str: ...
 
-    async def upsert(self, name: str, identity: str, ids: Sequence[str], vectors: Vectors) -> None: ...
+    async def upsert(
+        self, name: str, identity: str, ids: Sequence[str], vectors: Vectors
+    ) -> None: ...
 
     async def query(
         self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None

@@ -44,12 +44,19 @@ class Indexer:
     async def layout(self) -> Layout:
         if self._layout is None:
             known = await self._database.read(facts.get, _FACT)
-            self._layout = Layout(known or await self._database.write(_database_id), self._embedder.name)
+            self._layout = Layout(
+                known or await self._database.write(_database_id), self._embedder.name
+            )
         return self._layout
 
     async def catch_up(self, count: Callable[[int], object] = lambda _: None) -> None:
-        """Drops expired texts, makes again what an earlier release or another model made, and feeds the index."""
-        if not self._has_current_terms and await self._database.read(facts.get, _TERMS_FACT) != terms.VERSION:
+        """Drops expired texts, makes again what an earlier release or another model made, and feeds
+        the index.
+        """
+        if (
+            not self._has_current_terms
+            and await self._database.read(facts.get, _TERMS_FACT) != terms.VERSION
+        ):
             await self._renew_terms()
         self._has_current_terms = True
         if await self._database.read(texts.expiring, time.time()):
@@ -61,25 +68,38 @@ class Indexer:
             await self._remove(self.index)
             layout = await self.layout()
             for scope in await self._database.read(indexing.all_scopes):
-                if scope.embedder == layout.embedder and layout.indexed_so_far(scope)[1] < scope.last:
+                if (
+                    scope.embedder == layout.embedder
+                    and layout.indexed_so_far(scope)[1] < scope.last
+                ):
                     await self._follow(self.index, scope, count)
 
     async def _renew_terms(self) -> None:
         def outdated(rows: Sequence[Any]) -> dict[int, bytes]:
-            made = {row.number: (row.terms, terms.packed_terms(row.text)) for row in rows if not row.text.isascii()}
+            made = {
+                row.number: (row.terms, terms.packed_terms(row.text))
+                for row in rows
+                if not row.text.isascii()
+            }
             return {number: new for number, (old, new) in made.items() if new != old}
 
         for scope in await self._database.read(indexing.all_scopes):
             after = 0
             while rows := await self._database.read(lookup.worded, scope.id, after, _BATCH):
                 if changes := await asyncio.to_thread(outdated, rows):
-                    await self._database.write(texts.replace_terms, scope.user_id, scope.id, changes)
+                    await self._database.write(
+                        texts.replace_terms, scope.user_id, scope.id, changes
+                    )
                 after = rows[-1].number
         await self._database.write(facts.put, _TERMS_FACT, terms.VERSION)
 
-    async def embed_again(self, scope: Any, count: Callable[[int], object] = lambda _: None) -> None:
+    async def embed_again(
+        self, scope: Any, count: Callable[[int], object] = lambda _: None
+    ) -> None:
         name, after = self._embedder.name, 0
-        while rows := await self._database.read(indexing.embedded_otherwise, scope.id, name, after, _EMBED_BATCH):
+        while rows := await self._database.read(
+            indexing.embedded_otherwise, scope.id, name, after, _EMBED_BATCH
+        ):
             made = await self._embedder.embed([row.text for row in rows])
             vectors = {row.number: vector.tobytes() for row, vector in zip(rows, made, strict=True)}
             await self._database.write(indexing.replace_vectors, scope.user_id, name, vectors)
@@ -97,11 +117,15 @@ class Indexer:
             if rows:
                 vectors = np.array([np.frombuffer(row.vector, np.float32) for row in rows])
                 try:
-                    await index.upsert(name, identity, [vector_id(scope.id, row.number) for row in rows], vectors)
+                    await index.upsert(
+                        name, identity, [vector_id(scope.id, row.number) for row in rows], vectors
+                    )
                 except IndexDamagedError as error:
                     return await self.condemn(name, identity, str(error))
             end = rows[-1].number if rows else scope.last
-            if not await self._database.write(indexing.advance, scope, f"{name} {identity}", at, end):
+            if not await self._database.write(
+                indexing.advance, scope, f"{name} {identity}", at, end
+            ):
                 return None
             at = end
             count(len(rows))
@@ -119,7 +143,10 @@ class Indexer:
             await self._database.write(indexing.removed, rows)
 
     async def condemn(self, name: str, identity: str, reason: str) -> None:
-        """Has a collection built again. One that another worker has made anew already is left alone."""
+        """Has a collection built again.
+
+        One that another worker has made anew already is left alone.
+        """
         assert self.index is not None
         log.warning("rebuilding part of the index", reason=reason)
         await self._database.write(indexing.reset, f"{name} {identity}")
@@ -131,8 +158,14 @@ class Indexer:
         if not (self.index and self.index.expected()):
             return
         layout, names = await self.layout(), await self.index.names()
-        marked = [scope for scope in await self._database.read(indexing.all_scopes) if layout.indexed_so_far(scope)[1]]
-        for scope in {layout.collection(scope): scope for scope in random.sample(marked, len(marked))}.values():
+        marked = [
+            scope
+            for scope in await self._database.read(indexing.all_scopes)
+            if layout.indexed_so_far(scope)[1]
+        ]
+        for scope in {
+            layout.collection(scope): scope for scope in random.sample(marked, len(marked))
+        }.values():
             name, (identity, indexed) = layout.collection(scope), layout.indexed_so_far(scope)
             try:
                 await self._sample(self.index, scope, name, identity, indexed)
@@ -142,14 +175,23 @@ class Indexer:
             if name.startswith(layout.family) and not name.startswith(layout.prefix) and marked:
                 await self.index.drop(name)  # Another embedding model's.
 
-    async def _sample(self, index: VectorIndex, scope: Any, name: str, identity: str, indexed: int) -> None:
+    async def _sample(
+        self, index: VectorIndex, scope: Any, name: str, identity: str, indexed: int
+    ) -> None:
         missed = 0
         for after in random.sample(range(indexed), min(_SAMPLES, indexed)):
-            for row in await self._database.read(lookup.vectors, scope.id, self._embedder.name, after, 1):
+            for row in await self._database.read(
+                lookup.vectors, scope.id, self._embedder.name, after, 1
+            ):
                 vector, id = np.frombuffer(row.vector, np.float32), vector_id(scope.id, row.number)
-                if row.number <= indexed and id not in await index.query(name, identity, vector, 50, None):
-                    # It may be one of many equal texts, or an approximate search may just have missed it.
-                    found = await index.query(name, identity, vector, 1, [id] if scope.last <= SMALL else None)
+                if row.number <= indexed and id not in await index.query(
+                    name, identity, vector, 50, None
+                ):
+                    # It may be one of many equal texts, or an approximate search may just have
+                    # missed it.
+                    found = await index.query(
+                        name, identity, vector, 1, [id] if scope.last <= SMALL else None
+                    )
                     missed += not found or not await self._as_near(scope, found[0], vector)
         if missed >= min(2, indexed):
             raise IndexDamagedError("vectors that it was given cannot be found")

@@ -39,7 +39,9 @@ class Filed:
 
 
 def began() -> float:
-    """When the work that is now writing began, for the check that its user has not been erased since."""
+    """When the work that is now writing began, for the check that its user has not been erased
+    since.
+    """
     step = CURRENT.get()
     return step.began if step else time.time()
 
@@ -62,9 +64,17 @@ class Knowledge:
         ]
 
     async def file(
-        self, owner: str, name: str, text: str, *, path: str | None = None, progress: ReportProgress = lambda *_: None
+        self,
+        owner: str,
+        name: str,
+        text: str,
+        *,
+        path: str | None = None,
+        progress: ReportProgress = lambda *_: None,
     ) -> Filed:
-        """One transaction, so that a search finds the old passages or the new ones, and never a mixture."""
+        """One transaction, so that a search finds the old passages or the new ones, and never a
+        mixture.
+        """
         since, digest = began(), hashlib.sha256(text.encode()).hexdigest()
         before = next(iter(await self.database.read(documents.of, owner, name)), None)
         passages = await asyncio.to_thread(chunks, text)
@@ -80,7 +90,9 @@ class Knowledge:
         new: list[Text] = []
         for start in range(0, len(passages), _BATCH):
             batch = enumerate(passages[start : start + _BATCH], start + 1)
-            new += await self.prepared([common | {"name": f"{name}#{n}", "text": passage} for n, passage in batch])
+            new += await self.prepared(
+                [common | {"name": f"{name}#{n}", "text": passage} for n, passage in batch]
+            )
             progress(name, len(new) / len(passages))
 
         def save(connection: Connection) -> None:
@@ -94,7 +106,10 @@ class Knowledge:
     async def add(
         self, owner: str, paths: Iterable[Path], progress: ReportProgress, encoding: str | None
     ) -> list[Filed]:
-        """A file is known by its full path. Those that have gone from a folder that is added again are removed."""
+        """A file is known by its full path.
+
+        Those that have gone from a folder that is added again are removed.
+        """
         given = [path.expanduser().resolve() for path in paths]
         files = await asyncio.to_thread(files_in, given)
         known = await self.database.read(documents.of, owner)
@@ -108,22 +123,39 @@ class Knowledge:
                 progress(_name, (done + share) / len(files))
 
             within(name, 0)
-            report.append(await self._add_file(owner, name, path, within, encoding, asked_for=path in given))
+            report.append(
+                await self._add_file(owner, name, path, within, encoding, asked_for=path in given)
+            )
             taken.add(name)
         for row in known:
-            if row.path and any(folder in Path(row.path).parents for folder in given if folder.is_dir()):
-                gone = Path(row.path) not in files and not Path(row.path).exists() and "?" not in row.path
+            if row.path and any(
+                folder in Path(row.path).parents for folder in given if folder.is_dir()
+            ):
+                gone = (
+                    Path(row.path) not in files
+                    and not Path(row.path).exists()
+                    and "?" not in row.path
+                )
                 report += [await self._remove(owner, row)] if gone else []
         return report
 
     async def _add_file(
-        self, owner: str, name: str, path: Path, progress: ReportProgress, encoding: str | None, *, asked_for: bool
+        self,
+        owner: str,
+        name: str,
+        path: Path,
+        progress: ReportProgress,
+        encoding: str | None,
+        *,
+        asked_for: bool,
     ) -> Filed:
         if path.suffix.lower() not in READERS and not asked_for:
             return Filed(name, "skipped", problem="it is not a kind of file that is read")
         try:
             notes: list[str] = []
-            text = await asyncio.to_thread(lambda: read_text(path.name, read_bytes(path), encoding, notes.append))
+            text = await asyncio.to_thread(
+                lambda: read_text(path.name, read_bytes(path), encoding, notes.append)
+            )
             filed = await self.file(owner, name, text, path=printable(str(path)), progress=progress)
             return replace(filed, warnings=tuple(notes))
         except InputError as error:
@@ -150,6 +182,12 @@ def files_in(paths: Sequence[Path]) -> dict[Path, str]:
         inside = [] if given.is_dir() else [given]
         for folder, folders, names in os.walk(given):
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-            inside += [Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))]
-        found |= {path: printable(path.relative_to(given.parent).as_posix()) for path in inside if path not in found}
+            inside += [
+                Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))
+            ]
+        found |= {
+            path: printable(path.relative_to(given.parent).as_posix())
+            for path in inside
+            if path not in found
+        }
     return found

@@ -17,7 +17,8 @@ from batonpass.store.database import Database
 
 _BLOCK = 5000
 _CACHE_BYTES = 250_000_000
-_EXACT = 20_000  # Among many look-alikes, a graph index loses the odd one out. Up to here an exact scan is cheap.
+# Among many look-alikes, a graph index loses the odd one out. Up to here an exact scan is cheap.
+_EXACT = 20_000
 _LAG = 2000  # Texts that the index may be behind by before that counts as degraded.
 _REST_SECONDS = 5  # How long an index that did not answer is left alone.
 
@@ -36,19 +37,30 @@ class _Scan:
 
     def extend(self, rows: Any) -> None:
         numbers = np.array([row.number for row in rows])
-        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(len(rows), -1)
+        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(
+            len(rows), -1
+        )
         if self.blocks and len(self.blocks[-1][0]) + len(rows) <= _BLOCK:
             before = self.blocks.pop()
-            numbers, vectors = np.concatenate([before[0], numbers]), np.concatenate([before[1], vectors])
+            numbers, vectors = (
+                np.concatenate([before[0], numbers]),
+                np.concatenate([before[1], vectors]),
+            )
         self.blocks.append((numbers, vectors))
         self.last = int(numbers[-1])
 
     def nearest(self, vector: Vectors, limit: int) -> list[int]:
         if not self.blocks:
             return []
-        scores = np.concatenate([np.einsum("ij,j->i", vectors, vector) for _, vectors in self.blocks])
+        scores = np.concatenate(
+            [np.einsum("ij,j->i", vectors, vector) for _, vectors in self.blocks]
+        )
         best = np.argpartition(-scores, min(limit, len(scores)) - 1)[:limit]
-        return list(np.concatenate([numbers for numbers, _ in self.blocks])[best[np.argsort(-scores[best])]].tolist())
+        return list(
+            np.concatenate([numbers for numbers, _ in self.blocks])[
+                best[np.argsort(-scores[best])]
+            ].tolist()
+        )
 
 
 class Nearest:
@@ -58,7 +70,9 @@ class Nearest:
         self._scanning = asyncio.Lock()
         self._resting_until = 0.0
 
-    async def find(self, scope: Any, vector: Vectors, limit: int) -> tuple[list[list[int]], str | None]:
+    async def find(
+        self, scope: Any, vector: Vectors, limit: int
+    ) -> tuple[list[list[int]], str | None]:
         """Lists of numbers, each nearest first, and what is wrong with the index, if anything."""
         found: list[int] = []
         index, covered, trouble = self._indexer.index, 0, None
@@ -85,12 +99,17 @@ class Nearest:
             return [], 0
         among = None
         if scope.last <= SMALL:
-            among = [vector_id(scope.id, n) for n in await self._database.read(lookup.numbers_in, scope.id, covered)]
+            among = [
+                vector_id(scope.id, n)
+                for n in await self._database.read(lookup.numbers_in, scope.id, covered)
+            ]
             if not among:
                 return [], covered
         try:
             ids = await index.query(name, identity, vector, limit, among)
-            if 2 * len(ids) < min(limit, len(among) if among else scope.size - (scope.last - covered)):
+            if 2 * len(ids) < min(
+                limit, len(among) if among else scope.size - (scope.last - covered)
+            ):
                 raise IndexDamagedError("the index has lost vectors")
         except IndexDamagedError as error:
             with suppress(IndexAwayError):
@@ -108,7 +127,9 @@ class Nearest:
                 scan = _Scan((scope.stamp, after), after)
             spilt = []
             while scan.last < scope.last and (
-                rows := await self._database.read(lookup.vectors, scope.id, scope.embedder, scan.last, _BLOCK)
+                rows := await self._database.read(
+                    lookup.vectors, scope.id, scope.embedder, scan.last, _BLOCK
+                )
             ):
                 scan.extend(rows)
                 if scan.size > _CACHE_BYTES:  # Too large to keep, so it is read through each time.

@@ -1,4 +1,7 @@
-"""Pinecone as an index, with a namespace for each collection. It is given opaque ids and vectors."""
+"""Pinecone as an index, with a namespace for each collection.
+
+It is given opaque ids and vectors.
+"""
 
 import asyncio
 import time
@@ -32,7 +35,10 @@ class Pinecone:
         self._data: HttpApi | None = None
 
     def _service(self, url: str) -> HttpApi:
-        headers = {"Api-Key": self._settings.pinecone_key or "", "X-Pinecone-Api-Version": "2026-04"}
+        headers = {
+            "Api-Key": self._settings.pinecone_key or "",
+            "X-Pinecone-Api-Version": "2026-04",
+        }
         return HttpApi("pinecone", url, self._limiter, headers, timeout=10)
 
     def expected(self) -> bool:
@@ -44,8 +50,12 @@ class Pinecone:
         )
         if not about.get("dimension") or about.get("vector_type", "dense") != "dense":
             raise SetupError(_NOT_DENSE)
-        self._data = self._service(about["host"] if "://" in about["host"] else f"https://{about['host']}")
-        if not (await self._data.request("POST", "/describe_index_stats", json={}, allow=[400])).is_success:
+        self._data = self._service(
+            about["host"] if "://" in about["host"] else f"https://{about['host']}"
+        )
+        if not (
+            await self._data.request("POST", "/describe_index_stats", json={}, allow=[400])
+        ).is_success:
             self._data = None
             raise SetupError(_NOT_DENSE)
         return f"the index has {about['dimension']} dimensions, by {about.get('metric')}"
@@ -71,13 +81,22 @@ class Pinecone:
         ]
         size = min(_UPSERT_NUMBERS // vectors.shape[1], 1000)
         for start in range(0, len(records), size):
-            written = await self._post("/vectors/upsert", {"namespace": name, "vectors": records[start : start + size]})
+            written = await self._post(
+                "/vectors/upsert", {"namespace": name, "vectors": records[start : start + size]}
+            )
         await self._until_seen(name, written, vectors[0])
 
     async def _until_seen(self, name: str, written: httpx.Response, vector: Vectors) -> None:
-        wanted, deadline = int(written.headers.get("x-pinecone-request-lsn", 0)), time.monotonic() + _VISIBLE_SECONDS
+        wanted, deadline = (
+            int(written.headers.get("x-pinecone-request-lsn", 0)),
+            time.monotonic() + _VISIBLE_SECONDS,
+        )
         for tries in count() if wanted else ():
-            headers = (await self._post("/query", {"namespace": name, "vector": vector.tolist(), "topK": 1})).headers
+            headers = (
+                await self._post(
+                    "/query", {"namespace": name, "vector": vector.tolist(), "topK": 1}
+                )
+            ).headers
             if next((int(headers[header]) for header in _SEEN if header in headers), 0) >= wanted:
                 return
             if time.monotonic() > deadline:
@@ -88,7 +107,9 @@ class Pinecone:
         self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None
     ) -> list[str]:
         only = {"filter": {"id": {"$in": list(among)}}} if among else {}
-        found = await self._post("/query", {"namespace": name, "vector": vector.tolist(), "topK": limit} | only, [404])
+        found = await self._post(
+            "/query", {"namespace": name, "vector": vector.tolist(), "topK": limit} | only, [404]
+        )
         return [match["id"] for match in found.json()["matches"]] if found.is_success else []
 
     async def delete(self, name: str, ids: Sequence[str]) -> None:

@@ -11,7 +11,20 @@ from batonpass.memory.words import COMMON, Phrases, fold
 
 MAX_QUERY = 2000  # Characters. The rest of a longer one is ignored.
 _MAX_TERMS = 48
-_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+_MONTHS = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+]
 _MONTH = "|".join(f"{month[:3]}(?:{month[3:]}|t)?" for month in _MONTHS)
 _DAY = r"\d{1,2}(?!\d)"
 _DATE = re.compile(
@@ -34,7 +47,9 @@ class Query:
 
 
 def _names(speakers: Iterable[str], text: str) -> list[tuple[str, str]]:
-    """Each speaker with what a query may call them: their whole name, and a first name that nobody shares."""
+    """Each speaker with what a query may call them: their whole name, and a first name that nobody
+    shares.
+    """
     found = [(speaker, speaker) for speaker in speakers]
     first_names = Counter(fold(speaker).partition(" ")[0] for speaker, _ in found)
     for speaker, _ in list(found):
@@ -61,13 +76,21 @@ def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
         terms=list(dict.fromkeys(terms_of(bare)))[:_MAX_TERMS],
         speakers=sorted(named, key=named.__getitem__),
         periods=[period for found in _DATE.finditer(text) for period in _periods(found, now)][:12],
-        asks_when=bool(re.match(r"\W*(when|how long|(in )?(what|which) (year|month|date|day))\b", text, re.IGNORECASE)),
+        asks_when=bool(
+            re.match(
+                r"\W*(when|how long|(in )?(what|which) (year|month|date|day))\b",
+                text,
+                re.IGNORECASE,
+            )
+        ),
     )
 
 
 def _either_day(first: int, second: int, year: int) -> list[tuple[float, float]]:
     """Some people put the day first, and some the month."""
-    readings = sorted({(month, day) for month, day in ((first, second), (second, first)) if month <= 12})
+    readings = sorted(
+        {(month, day) for month, day in ((first, second), (second, first)) if month <= 12}
+    )
     starts = [datetime(year, month, day, tzinfo=UTC) for month, day in readings]
     return [(start.timestamp(), (start + timedelta(days=1)).timestamp()) for start in starts]
 
@@ -94,7 +117,12 @@ def _periods(found: re.Match[str], now: float) -> list[tuple[float, float]]:
         this_year = datetime.fromtimestamp(now, UTC).year
         years = [int(found["year"])] if found["year"] else range(this_year, this_year - 6, -1)
         starts = [datetime(year, month, int(day or 1), tzinfo=UTC) for year in years]
-        ends = [start + timedelta(days=1) if day else (start + timedelta(days=32)).replace(day=1) for start in starts]
-        return [(start.timestamp(), end.timestamp()) for start, end in zip(starts, ends, strict=True)]
+        ends = [
+            start + timedelta(days=1) if day else (start + timedelta(days=32)).replace(day=1)
+            for start in starts
+        ]
+        return [
+            (start.timestamp(), end.timestamp()) for start, end in zip(starts, ends, strict=True)
+        ]
     except (ValueError, OverflowError):
         return []

@@ -1,4 +1,7 @@
-"""Ranking candidates: a weighted sum of what speaks for each. `python -m benchmarks.locomo --fit` finds the weights."""
+"""Ranking candidates: a weighted sum of what speaks for each.
+
+`python -m benchmarks.locomo --fit` finds the weights.
+"""
 
 import math
 import re
@@ -70,7 +73,9 @@ def _counts(rows: Sequence[Any], terms: Sequence[int]) -> tuple[Scores, Scores]:
     return np.array(counts, float).reshape(len(terms), len(rows)).T, lengths.astype(float)
 
 
-def features(query: Query, vector: Vectors | None, rows: Sequence[Any], collection: Collection) -> dict[str, Scores]:
+def features(
+    query: Query, vector: Vectors | None, rows: Sequence[Any], collection: Collection
+) -> dict[str, Scores]:
     """With no `vector`, meaning counts for nothing."""
     counts, lengths = _counts(rows, query.terms)
     rarity = np.array([collection.rarity(term) for term in query.terms])
@@ -79,7 +84,9 @@ def features(query: Query, vector: Vectors | None, rows: Sequence[Any], collecti
     surroundings = Surroundings(rows, lengths)
     meaning = meaning_nearby = np.zeros(len(rows))
     if vector is not None:
-        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(len(rows), -1)
+        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(
+            len(rows), -1
+        )
         meaning = _likeness(vectors, vector)
         meaning_nearby = _likeness(surroundings.blended(vectors), vector)
     found = {"meaning": meaning, "words": words, "meaning_nearby": meaning_nearby}
@@ -92,9 +99,12 @@ def _likeness(vectors: Vectors, vector: Vectors) -> Scores:
     return _scaled(np.einsum("ij,j->i", vectors, vector).astype(float))
 
 
-def _matches_around(rows: Sequence[Any], surroundings: Surroundings, matches: Scores) -> dict[str, Scores]:
+def _matches_around(
+    rows: Sequence[Any], surroundings: Surroundings, matches: Scores
+) -> dict[str, Scores]:
     """An answer often shares no word with the query, and follows a question or a message that does."""
-    # A text without a thread stands in for its own neighbours, so that it is not outranked for having none.
+    # A text without a thread stands in for its own neighbours, so that it is not outranked for
+    # having none.
     alone = np.array([not row.thread for row in rows]) * matches / 2
     asks = np.array(["?" in row.text for row in rows])
     continues, answers = alone.copy(), np.zeros(len(rows))
@@ -104,7 +114,9 @@ def _matches_around(rows: Sequence[Any], surroundings: Surroundings, matches: Sc
         continues += theirs * surroundings.before(matches * theirs, NEAR)
         answers += theirs * surroundings.before(matches * asks * others, NEAR)
     threads: dict[object, int] = {}
-    thread = np.array([threads.setdefault((row.scope, row.thread or row.number), len(threads)) for row in rows])
+    thread = np.array(
+        [threads.setdefault((row.scope, row.thread or row.number), len(threads)) for row in rows]
+    )
     best = np.zeros(len(threads))
     np.maximum.at(best, thread, matches)
     return {
@@ -140,7 +152,8 @@ def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[s
 
     # What has no speaker is neither helped nor harmed by what is known of turns.
     return {
-        "other_speaker": spoken * each(lambda row: query.speakers and row.speaker not in query.speakers),
+        "other_speaker": spoken
+        * each(lambda row: query.speakers and row.speaker not in query.speakers),
         "later_speaker": each(lambda row: row.speaker in query.speakers[1:]),
         "during": during.astype(float),
         "soon_after": (soon_after & ~during).astype(float),
@@ -154,5 +167,7 @@ def _circumstances(query: Query, rows: Sequence[Any], lengths: Scores) -> dict[s
 
 def score(found: Mapping[str, Scores]) -> Scores:
     """From 0 to 1. It orders one search's hits, and means nothing across searches."""
-    total = sum((weight * found[name] for name, weight in WEIGHTS.items()), np.zeros(len(found["words"])))
+    total = sum(
+        (weight * found[name] for name, weight in WEIGHTS.items()), np.zeros(len(found["words"]))
+    )
     return np.asarray(np.exp((total - total.max()) / 4))

@@ -25,7 +25,8 @@ from batonpass.store.database import Database
 
 _CANDIDATES = 50  # From vectors and from keywords, in each scope.
 _WITH_NEIGHBOURS = 20
-_POSTINGS = 8000  # Read for one query, rarest words first. Commoner words still count in the ranking.
+# Read for one query, rarest words first. Commoner words still count in the ranking.
+_POSTINGS = 8000
 _DATED = 80
 _EAST = 14 * 3600  # How much earlier a date can begin for a speaker.
 _EMBED_AT_ONCE = 100  # A scope this small is embedded again on the spot when the model has changed.
@@ -55,12 +56,23 @@ class Candidates:
 
 
 class Searcher:
-    def __init__(self, database: Database, embedder: Embedder, indexer: Indexer, reranker: Reranker | None) -> None:
-        self._database, self._embedder, self._indexer, self._reranker = database, embedder, indexer, reranker
+    def __init__(
+        self, database: Database, embedder: Embedder, indexer: Indexer, reranker: Reranker | None
+    ) -> None:
+        self._database, self._embedder, self._indexer, self._reranker = (
+            database,
+            embedder,
+            indexer,
+            reranker,
+        )
         self.nearest = Nearest(database, indexer)
 
-    async def search(self, users: Sequence[str], text: str, limit: int, closed: Container[str] = ()) -> Hits:
-        """Only the scopes of `users` are looked at, and nothing that comes from a `closed` run is ranked."""
+    async def search(
+        self, users: Sequence[str], text: str, limit: int, closed: Container[str] = ()
+    ) -> Hits:
+        """Only the scopes of `users` are looked at, and nothing that comes from a `closed` run is
+        ranked.
+        """
         found, hits = await self.candidates(users, text, max(limit, _CANDIDATES), closed), Hits()
         hits.degraded = found.degraded
         if not found.rows:
@@ -69,13 +81,20 @@ class Searcher:
         order = np.argsort(-scores, kind="stable")
         if self._reranker:
             order = order[: max(_RERANKED, limit)]
-            scores[order] = await self._rerank(self._reranker, text, found.rows, order, scores[order])
+            scores[order] = await self._rerank(
+                self._reranker, text, found.rows, order, scores[order]
+            )
             order = order[np.argsort(-scores[order], kind="stable")]
         hits += [_hit(found.rows[at], float(scores[at])) for at in order[:limit]]
         return hits
 
-    async def _rerank(self, reranker: Reranker, text: str, rows: list[Any], order: Any, first: Scores) -> Scores:
-        said = [f"{rows[at].speaker}: {rows[at].text}" if rows[at].speaker else rows[at].text for at in order]
+    async def _rerank(
+        self, reranker: Reranker, text: str, rows: list[Any], order: Any, first: Scores
+    ) -> Scores:
+        said = [
+            f"{rows[at].speaker}: {rows[at].text}" if rows[at].speaker else rows[at].text
+            for at in order
+        ]
         total = 4 * np.log(first) + await reranker.score(text, said) / 3
         return np.asarray(np.exp((total - total.max()) / 4))
 
@@ -86,16 +105,27 @@ class Searcher:
         if not scopes:
             return Candidates([], {}, None)
         as_of = AS_OF.get()
-        query = read_query(text, {speaker for scope in scopes for speaker in scope.speakers}, as_of or time.time())
+        query = read_query(
+            text, {speaker for scope in scopes for speaker in scope.speakers}, as_of or time.time()
+        )
         (collection, worded), (vector, near, degraded) = await asyncio.gather(
-            self._database.read(_by_words, scopes, query, each), self._by_meaning(scopes, query, each)
+            self._database.read(_by_words, scopes, query, each),
+            self._by_meaning(scopes, query, each),
         )
 
         def gather(connection: Connection) -> Candidates:
             lists = {scope.id: [*near.get(scope.id, []), worded[scope.id]] for scope in scopes}
-            rows = [r for r in _gather(connection, query, lists) if vector is None or r.embedder == self._embedder.name]
-            rows = [row for row in rows if texts.run_of(row) not in closed and _was_there(row, as_of)]
-            return Candidates(rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded)
+            rows = [
+                r
+                for r in _gather(connection, query, lists)
+                if vector is None or r.embedder == self._embedder.name
+            ]
+            rows = [
+                row for row in rows if texts.run_of(row) not in closed and _was_there(row, as_of)
+            ]
+            return Candidates(
+                rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded
+            )
 
         return await self._database.read(gather)
 
@@ -113,7 +143,9 @@ class Searcher:
 
     async def _scopes(self, users: Sequence[str]) -> list[Any]:
         scopes = await self._database.read(lookup.scopes_of, users)
-        if stale := [s for s in scopes if s.embedder != self._embedder.name and s.size <= _EMBED_AT_ONCE]:
+        if stale := [
+            s for s in scopes if s.embedder != self._embedder.name and s.size <= _EMBED_AT_ONCE
+        ]:
             for scope in stale:
                 await self._indexer.embed_again(scope)
             return await self._database.read(lookup.scopes_of, users)
@@ -125,19 +157,33 @@ def _by_words(
 ) -> tuple[Collection, dict[int, list[int]]]:
     counted = {scope.id: lookup.frequencies(connection, scope.id, query.terms) for scope in scopes}
     overall = sum(map(Counter, counted.values()), Counter[int]())
-    collection = Collection(sum(scope.size for scope in scopes), sum(scope.length for scope in scopes), overall)
-    return collection, {id: _best_worded(connection, id, counts, collection, each) for id, counts in counted.items()}
+    collection = Collection(
+        sum(scope.size for scope in scopes), sum(scope.length for scope in scopes), overall
+    )
+    return collection, {
+        id: _best_worded(connection, id, counts, collection, each) for id, counts in counted.items()
+    }
 
 
-def _gather(connection: Connection, query: Query, by_scope: dict[int, list[list[int]]]) -> list[Any]:
-    """The texts in each scope's lists, those beside the best of them, and those from when the query asks about."""
+def _gather(
+    connection: Connection, query: Query, by_scope: dict[int, list[list[int]]]
+) -> list[Any]:
+    """The texts in each scope's lists, those beside the best of them, and those from when the query
+    asks about.
+    """
     rows: list[Any] = []
     for scope, lists in by_scope.items():
         numbers = {number for found in lists for number in found}
-        numbers.update(lookup.neighbours(connection, scope, {n for found in lists for n in found[:_WITH_NEIGHBOURS]}))
+        numbers.update(
+            lookup.neighbours(
+                connection, scope, {n for found in lists for n in found[:_WITH_NEIGHBOURS]}
+            )
+        )
         for start, end in query.periods:
             numbers.update(lookup.dated(connection, scope, start, end + LATE, _DATED))
-            numbers.update(lookup.dated(connection, scope, start - _EAST, start, _DATED, zoned=True))
+            numbers.update(
+                lookup.dated(connection, scope, start - _EAST, start, _DATED, zoned=True)
+            )
         rows += sorted(lookup.rows(connection, scope, numbers), key=lambda row: row.number)
     now = time.time()
     return [row for row in rows if row.expires is None or row.expires > now]

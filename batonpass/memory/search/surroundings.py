@@ -1,6 +1,7 @@
 """What the texts around a candidate say for it. A short message means little without them.
 
-Distance in a thread is counted in words, so one long turn and the same words in a burst of messages are treated alike.
+Distance in a thread is counted in words, so one long turn and the same words in a burst of messages
+are treated alike.
 """
 
 from collections.abc import Sequence
@@ -14,13 +15,17 @@ from batonpass.memory.embedding import Vectors
 Scores = NDArray[np.float64]
 
 _BLENDED = 4  # Texts on each side.
-NEAR, FAR = 20, 100  # Words that carry meaning. Over such a distance, a text's say falls to about a third.
+# Words that carry meaning. Over such a distance, a text's say falls to about a third.
+NEAR, FAR = 20, 100
 _APART = 100 * FAR  # Between threads.
 _TINY = 1e-9
 
 
 class Surroundings:
-    """Candidates laid out along their threads. Every array, given or returned, is in the candidates' own order."""
+    """Candidates laid out along their threads.
+
+    Every array, given or returned, is in the candidates' own order.
+    """
 
     def __init__(self, rows: Sequence[Any], lengths: Scores) -> None:
         places = [(row.scope, row.thread, row.position) for row in rows]
@@ -31,7 +36,8 @@ class Surroundings:
         for at in self._order:
             scope, thread, position = places[at]
             if thread and last and last[:2] == (scope, thread):
-                self._starts[at] = end + usual * max(position - last[2] - 1, 0)  # Past those that are no candidates.
+                # Past those that are no candidates.
+                self._starts[at] = end + usual * max(position - last[2] - 1, 0)
             else:
                 self._starts[at] = end + _APART
             end, last = float(self._starts[at] + lengths[at] + 1), places[at]
@@ -46,7 +52,9 @@ class Surroundings:
 
     def around(self, scores: Scores, distance: float) -> Scores:
         """A text's own score counts too."""
-        best: Scores = np.max([scores, self.before(scores, distance), self.after(scores, distance)], axis=0)
+        best: Scores = np.max(
+            [scores, self.before(scores, distance), self.after(scores, distance)], axis=0
+        )
         return best
 
     def blended(self, vectors: Vectors) -> Vectors:
@@ -55,7 +63,9 @@ class Surroundings:
         total = weighted.copy()
         for offset in range(1, _BLENDED + 1):
             earlier, later = self._order[:-offset], self._order[offset:]
-            say = np.exp((self._ends[earlier] - self._starts[later]) / NEAR).astype(np.float32)[:, None]
+            say = np.exp((self._ends[earlier] - self._starts[later]) / NEAR).astype(np.float32)[
+                :, None
+            ]
             total[later] += say * weighted[earlier]
             total[earlier] += say * weighted[later] / 2
         blended: Vectors = total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), _TINY)

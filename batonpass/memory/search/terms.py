@@ -1,4 +1,6 @@
-"""The terms by which a text is found: its words' stems, and their parts in scripts that join words together."""
+"""The terms by which a text is found: its words' stems, and their parts in scripts that join words
+together.
+"""
 
 import re
 import zlib
@@ -23,7 +25,8 @@ _STEMMERS = {
 
 def _parts(word: str) -> list[str]:
     """What a word shares with its other forms, where the English stemmer cannot tell."""
-    if runs := _HANGUL.findall(word):  # A particle follows its noun with no space, as a unit follows its number.
+    # A particle follows its noun with no space, as a unit follows its number.
+    if runs := _HANGUL.findall(word):
         pairs = [first + second for run in runs for first, second in pairwise(run)]
         return [*pairs, *(run[0] for run in runs), *filter(None, _HANGUL.split(word))]
     if characters := _HAN.findall(word):  # One alone can be a word.
@@ -31,7 +34,9 @@ def _parts(word: str) -> list[str]:
     if _HEBREW_PREFIXED.match(word):
         once = word[1:]
         return [once, _HEBREW_PREFIXED.sub("", once)]
-    return [str(stemmer.stem_word(word)) for script, stemmer in _STEMMERS.items() if script.match(word)]
+    return [
+        str(stemmer.stem_word(word)) for script, stemmer in _STEMMERS.items() if script.match(word)
+    ]
 
 
 def terms_of(text: str) -> list[int]:

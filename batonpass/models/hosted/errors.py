@@ -17,19 +17,28 @@ _EXTRAS = ("anthropic", "bedrock", "google", "groq")
 def sort_error(error: Exception, model: str) -> CallError:
     status, message = getattr(error, "status_code", None), _in_words(error, model)
     cause: BaseException | None = error
-    while cause and not isinstance(cause, ReplyTooLargeError):  # An SDK takes it for a broken connection.
+    # An SDK takes it for a broken connection.
+    while cause and not isinstance(cause, ReplyTooLargeError):
         cause = cause.__cause__ or cause.__context__
     if cause:
         return CallError("reply_too_large", f"{model}: {cause}.", transient=False)
     if isinstance(error, exceptions.ContentFilterError):
         return CallError("model_refused", message, transient=False)
-    if isinstance(error, exceptions.ModelContextWindowExceededError) or status == 413 or _never_fits(status, message):
-        return CallError("request_too_large", f"Lower the agent's `prompt_tokens`. {message}", transient=False)
+    if (
+        isinstance(error, exceptions.ModelContextWindowExceededError)
+        or status == 413
+        or _never_fits(status, message)
+    ):
+        return CallError(
+            "request_too_large", f"Lower the agent's `prompt_tokens`. {message}", transient=False
+        )
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == 402:
         return CallError("quota_exceeded", message, transient=False)
     if status == 429 or isinstance(error, exceptions.ModelRateLimitError):
         asked = getattr(error, "retry_after", None)
-        return CallError("rate_limited", message, transient=True, pause=max(asked or DEFAULT_PAUSE, 0.1))
+        return CallError(
+            "rate_limited", message, transient=True, pause=max(asked or DEFAULT_PAUSE, 0.1)
+        )
     if status in (401, 403) or isinstance(error, exceptions.ModelAuthenticationError):
         return CallError("key_refused", message, transient=False)
     rejected = isinstance(error, exceptions.ModelRequestRejectedError | exceptions.UserError)
@@ -47,9 +56,13 @@ def _in_words(error: Exception, model: str) -> str:
 
 
 def _never_fits(status: int | None, message: str) -> bool:
-    """A request above a whole minute's allowance of tokens gets the same status as one that can wait."""
+    """A request above a whole minute's allowance of tokens gets the same status as one that can
+    wait.
+    """
     sizes = re.search(r"Limit:? (\d+),.{0,40}Requested:? ~?(\d+)", message)
-    return status == 429 and ("request too large" in message.lower() or bool(sizes and int(sizes[2]) > int(sizes[1])))
+    return status == 429 and (
+        "request too large" in message.lower() or bool(sizes and int(sizes[2]) > int(sizes[1]))
+    )
 
 
 def setup_error(error: Exception, model: str) -> SetupError:

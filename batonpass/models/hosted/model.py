@@ -57,7 +57,11 @@ class HostedModel:
 
     async def _ask(self, request: Request) -> Reply:
         settings, parameters = self._prepared(request)
-        options: Any = {"model_settings": settings, "model_request_parameters": parameters, "instrument": False}
+        options: Any = {
+            "model_settings": settings,
+            "model_request_parameters": parameters,
+            "instrument": False,
+        }
         outputs = {tool.name for tool in parameters.output_tools}
         try:
             history = messages.history(request, is_cached=bool(settings.get("cache")))
@@ -72,24 +76,41 @@ class HostedModel:
         except Exception as error:
             raise sort_error(error, self._name) from None
         streamed = request.on_text is not None or wire.is_event_stream
-        if broke_off(response, streamed=streamed, closed=wire.closed, speaks_chat=self._is_a("OpenAIChatModel")):
-            raise CallError("model_unavailable", f"{self._name}: its reply broke off before the end.", transient=True)
+        if broke_off(
+            response,
+            streamed=streamed,
+            closed=wire.closed,
+            speaks_chat=self._is_a("OpenAIChatModel"),
+        ):
+            raise CallError(
+                "model_unavailable",
+                f"{self._name}: its reply broke off before the end.",
+                transient=True,
+            )
         cost = self._cost(response)
         return replace(messages.read(response, outputs), cost=cost or 0, priced=cost is not None)
 
     async def _dropped_part_of(self, request: Request, tokens_read: int) -> bool:
-        """Ollama cuts a prompt that is over its context, and says so only by the tokens that it reports."""
+        """Ollama cuts a prompt that is over its context, and says so only by the tokens that it
+        reports.
+        """
         if self._model.system != "ollama":  # It may still be Ollama, under `openai-chat`.
             return (
-                self._is_a("OpenAIChatModel") and fills_a_context(tokens_read) and read_too_little(request, tokens_read)
+                self._is_a("OpenAIChatModel")
+                and fills_a_context(tokens_read)
+                and read_too_little(request, tokens_read)
             )
         if read_too_little(request, tokens_read):
             return True
         if not fills_a_context(tokens_read):
             return False
-        # A whole prompt can have such a count by chance. If it does, a longer one has a higher count.
+        # A whole prompt can have such a count by chance. If it does, a longer one has a higher
+        # count.
         longer = replace(
-            request, system=request.system + _PADDING, settings=request.settings | {"max_tokens": 1}, on_text=None
+            request,
+            system=request.system + _PADDING,
+            settings=request.settings | {"max_tokens": 1},
+            on_text=None,
         )
         return (await self._ask(longer)).input_tokens <= tokens_read
 
@@ -98,7 +119,10 @@ class HostedModel:
         return any(kind.__name__ == name for kind in type(self._model).__mro__)
 
     def mode(self, request: Request) -> str:
-        """How this request would ask for its output, without sending it. Raises `CallError` if it could not."""
+        """How this request would ask for its output, without sending it.
+
+        Raises `CallError` if it could not.
+        """
         return self._prepared(request)[1].output_mode.replace("auto", "tool")
 
     def why_not_taken(self, tool: ToolSpec) -> str | None:
@@ -116,15 +140,31 @@ class HostedModel:
     @property
     def priced(self) -> bool:
         model = self._model
-        about: Any = {"model_name": model.model_name, "provider_name": model.system, "provider_url": model.base_url}
-        return self._cost(ModelResponse([], usage=RequestUsage(input_tokens=1), **about)) is not None
+        about: Any = {
+            "model_name": model.model_name,
+            "provider_name": model.system,
+            "provider_url": model.base_url,
+        }
+        return (
+            self._cost(ModelResponse([], usage=RequestUsage(input_tokens=1), **about)) is not None
+        )
 
     def _prepared(self, request: Request) -> tuple[Any, ModelRequestParameters]:
-        request = replace(request, tools=self._taken(request.tools), spent_tools=self._taken(request.spent_tools))
+        request = replace(
+            request, tools=self._taken(request.tools), spent_tools=self._taken(request.spent_tools)
+        )
         settings = self._defaults(request) | request.settings
         if "claude" in self._name and _took_over(request):
-            fields = {name: value for name, value in settings.get(_BEDROCK_FIELDS, {}).items() if name != "thinking"}
-            settings = {name: value for name, value in settings.items() if name not in (*_THINKING, _BEDROCK_FIELDS)}
+            fields = {
+                name: value
+                for name, value in settings.get(_BEDROCK_FIELDS, {}).items()
+                if name != "thinking"
+            }
+            settings = {
+                name: value
+                for name, value in settings.items()
+                if name not in (*_THINKING, _BEDROCK_FIELDS)
+            }
             settings |= {_BEDROCK_FIELDS: fields} if fields else {}
         wanted = settings.pop("output_mode", None)
         try:
@@ -141,7 +181,8 @@ class HostedModel:
             # Writing to a cache costs extra, so messages go there only if they will be sent again.
             defaults["cache"] = {"messages": bool(request.tools) or len(request.turns) > 1}
         if self._is_a("OpenAIResponsesModel"):
-            defaults["openai_store"] = False  # Or OpenAI keeps the exchange, beyond the reach of `forget`.
+            # Or OpenAI keeps the exchange, beyond the reach of `forget`.
+            defaults["openai_store"] = False
         return defaults
 
     def _cost(self, response: ModelResponse) -> float | None:
@@ -150,7 +191,10 @@ class HostedModel:
             return None
         if self._price:
             return self._price.of(
-                usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+                usage.input_tokens,
+                usage.output_tokens,
+                usage.cache_read_tokens,
+                usage.cache_write_tokens,
             )
         for name in (response.model_name, self._model.model_name):
             with suppress(Exception):  # Bookkeeping never fails a step.
@@ -159,6 +203,9 @@ class HostedModel:
 
 
 def _took_over(request: Request) -> bool:
-    """Whether another model made calls in this turn. Claude cannot start to think in the middle of one."""
+    """Whether another model made calls in this turn.
+
+    Claude cannot start to think in the middle of one.
+    """
     latest = takewhile(lambda turn: turn.role != "user", reversed(request.turns))
     return any(turn.role == "assistant" and not turn.original for turn in latest)

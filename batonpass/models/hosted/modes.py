@@ -18,8 +18,13 @@ MODES = ("native", "tool", "prompted")
 _CLAUDES_NAMES = "[a-zA-Z0-9_.-]{1,64}"
 
 
-def parameters_for(model: Model, request: Request, settings: Any, wanted: str | None) -> ModelRequestParameters:
-    """In the first mode that can carry this schema beside these tools. Raises `UserError` if none can."""
+def parameters_for(
+    model: Model, request: Request, settings: Any, wanted: str | None
+) -> ModelRequestParameters:
+    """In the first mode that can carry this schema beside these tools.
+
+    Raises `UserError` if none can.
+    """
     # Ollama ignores `tool_choice`, so only there are spent tools taken away.
     declared = request.tools or (() if model.system == "ollama" else request.spent_tools)
     tools = [_tool(tool.name, tool.description, tool.parameters) for tool in declared]
@@ -30,7 +35,10 @@ def parameters_for(model: Model, request: Request, settings: Any, wanted: str | 
         raise UserError(f"`output_mode` is {wanted!r}. Use one of {', '.join(MODES)}.")
     schema = schemas.all_required(request.schema)
     output = replace(
-        plain, output_object=OutputObjectDefinition(json_schema=schema, name=request.name, strict=_strict(schema))
+        plain,
+        output_object=OutputObjectDefinition(
+            json_schema=schema, name=request.name, strict=_strict(schema)
+        ),
     )
     name = "final_result" + "_" * any(tool.name == "final_result" for tool in tools)
     final = replace(_tool(name, "Give your final answer.", schema), kind="output")
@@ -39,7 +47,10 @@ def parameters_for(model: Model, request: Request, settings: Any, wanted: str | 
     offers = {
         "native": replace(output, output_mode="native", prompted_output_template=template),
         "tool": replace(
-            output, output_mode="tool" if wanted else "auto", output_tools=[final], allow_text_output=False
+            output,
+            output_mode="tool" if wanted else "auto",
+            output_tools=[final],
+            allow_text_output=False,
         ),
         "prompted": replace(output, output_mode="prompted"),
     }
@@ -54,7 +65,9 @@ def why_refused(model: Model, tool: ToolSpec) -> str | None:
         for name in tool.parameters.get("properties", {}):
             if not re.fullmatch(_CLAUDES_NAMES, name):
                 return f"its parameter {name!r} does not match {_CLAUDES_NAMES}"
-    alone = ModelRequestParameters(function_tools=[_tool(tool.name, tool.description, tool.parameters)])
+    alone = ModelRequestParameters(
+        function_tools=[_tool(tool.name, tool.description, tool.parameters)]
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
             model.customize_request_parameters(alone)
@@ -64,19 +77,26 @@ def why_refused(model: Model, tool: ToolSpec) -> str | None:
 
 
 def _strict(schema: dict[str, Json]) -> bool | None:
-    """None leaves it to Pydantic AI, which would take an `Any` for something that strict mode allows."""
+    """None leaves it to Pydantic AI, which would take an `Any` for something that strict mode
+    allows.
+    """
     return False if schemas.is_open(schema) else None
 
 
 def _tool(name: str, description: str, schema: dict[str, Json]) -> ToolDefinition:
-    return ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=_strict(schema))
+    return ToolDefinition(
+        name=name, description=description, parameters_json_schema=schema, strict=_strict(schema)
+    )
 
 
 def _carries(model: Model, settings: Any, mode: str, offer: ModelRequestParameters) -> bool:
     assert offer.output_object is not None
     schema, profile = offer.output_object.json_schema, dict(model.profile)
     if mode == "native":
-        apart = model.system in ("groq", "ollama") or profile.get("google_supports_tool_combination") is False
+        apart = (
+            model.system in ("groq", "ollama")
+            or profile.get("google_supports_tool_combination") is False
+        )
         if offer.function_tools and apart:
             return False
         if profile.get("anthropic_enforces_strict_schema_limits") and schemas.is_recursive(schema):
@@ -84,7 +104,8 @@ def _carries(model: Model, settings: Any, mode: str, offer: ModelRequestParamete
     try:
         with warnings.catch_warnings(action="ignore"):
             _, prepared = model.prepare_request(settings, offer)
-    except (UserError, ModelRequestRejectedError, ValueError):  # The last is from Anthropic's SDK, for an `Any`.
+    except (UserError, ModelRequestRejectedError, ValueError):
+        # The last is from Anthropic's SDK, for an `Any`.
         return False
     # "auto" comes to another mode where a model that thinks cannot be made to call a tool.
     strict = prepared.output_object and prepared.output_object.strict

@@ -1,4 +1,6 @@
-"""What no provider's SDK has a setting for: making only one request, reading only so much, and seeing how it ends."""
+"""What no provider's SDK has a setting for: making only one request, reading only so much, and
+seeing how it ends.
+"""
 
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -46,7 +48,10 @@ def watching() -> Iterator[Wire]:
 
 
 def restrain(model: Model) -> None:
-    """Temporal owns retries. An SDK's own would be invisible, and would hide failures from the breaker."""
+    """Temporal owns retries.
+
+    An SDK's own would be invisible, and would hide failures from the breaker.
+    """
     client: Any = getattr(model, "client", None)
     if hasattr(client, "max_retries"):
         client.max_retries = 0

@@ -1,4 +1,7 @@
-"""The captions of a call, as VTT or SRT. A cue lasts a few seconds, so one sentence may take several."""
+"""The captions of a call, as VTT or SRT.
+
+A cue lasts a few seconds, so one sentence may take several.
+"""
 
 import html
 import re
@@ -13,7 +16,10 @@ _TAG = re.compile(r"<[^<>]*>")
 
 
 def read_captions(text: str) -> list[Utterance]:
-    """Nothing, if it has no cue near its start. A cue with no name is nobody's, since the speaker may have changed."""
+    """Nothing, if it has no cue near its start.
+
+    A cue with no name is nobody's, since the speaker may have changed.
+    """
     if not any(map(_TIMES.match, text[:2000].split("\n"))):
         return []
     found: list[Utterance] = []

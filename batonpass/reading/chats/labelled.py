@@ -28,28 +28,43 @@ _LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
-_SPACE = re.compile(r"[^\S\n ]|[\u200e\u200f\u202a-\u202e\u2066-\u2069]")  # With the marks of a text's direction.
-_FIELDS = {"model", "developer", "function"}  # Roles in an API, but in text more often the user's own fields.
+# With the marks of a text's direction.
+_SPACE = re.compile(r"[^\S\n ]|[\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+# Roles in an API, but in text more often the user's own fields.
+_FIELDS = {"model", "developer", "function"}
 _NOBODY = "(a notice)"
 _TOP_LINES = 5  # Within which an export begins, after any title.
 
 
 def read_labelled(text: str, names: Collection[str], warn: Warn) -> list[Utterance]:
-    """`names` are those that the user may have. What comes before the first label has no speaker."""
+    """`names` are those that the user may have.
+
+    What comes before the first label has no speaker.
+    """
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if captions := read_captions(text):
         return captions
     stamped = list(_WHATSAPP.finditer(_SPACE.sub(" ", text)))
-    if any(line["name"] for line in stamped) and len(text[: stamped[0].start()].strip().splitlines()) < _TOP_LINES:
+    if (
+        any(line["name"] for line in stamped)
+        and len(text[: stamped[0].start()].strip().splitlines()) < _TOP_LINES
+    ):
         labels = _LABEL.finditer(_SPACE.sub(" ", text))
-        ours = [label for label in labels if _name(label) in OTHER_ROLES - _FIELDS and not label["stamp"]]
+        ours = [
+            label
+            for label in labels
+            if _name(label) in OTHER_ROLES - _FIELDS and not label["stamp"]
+        ]
         return _between(text, sorted(stamped + ours, key=re.Match.start), warn)
     text = _INLINE.sub("\n", text)
     return _between(text, _labels(text, {name.casefold() for name in names}), warn)
 
 
 def _labels(text: str, names: set[str]) -> list[re.Match[str]]:
-    """`Name:` begins a turn if it is a role, has a time, or takes turns with another. Otherwise it is a field."""
+    """`Name:` begins a turn if it is a role, has a time, or takes turns with another.
+
+    Otherwise it is a field.
+    """
     found = list(_LABEL.finditer(_SPACE.sub(" ", text)))
     counts = Counter(_name(label) for label in found)
     has_roles = bool(counts.keys() & (ROLES - _FIELDS))
@@ -60,7 +75,8 @@ def _labels(text: str, names: set[str]) -> list[re.Match[str]]:
     def begins_a_turn(label: re.Match[str]) -> bool:
         if _name(label) in ROLES - _FIELDS or label["stamp"] or label["later"]:
             return True
-        # What follows the user's turn is a reply if it is a sentence or recurs, and otherwise their own field.
+        # What follows the user's turn is a reply if it is a sentence or recurs, and otherwise their
+        # own field.
         is_like_a_name = len(re.findall(r"\w+", label["name"])) < 4
         if not is_like_a_name or not (len(counts) > 1 or has_roles):
             return False
@@ -93,7 +109,9 @@ def _dates(written: list[str | None], warn: Warn) -> list[float | None]:
     parts = [[int(number) for number in re.findall(r"\d+", date or "")] for date in written]
     yearless = [date[:2] for date in parts if date and date[0] < 32]
     is_month_first = any(second > 12 for _, second in yearless)
-    if all(max(date) <= 12 for date in yearless) and any(first != second for first, second in yearless):
+    if all(max(date) <= 12 for date in yearless) and any(
+        first != second for first, second in yearless
+    ):
         warn("its dates could be read two ways, and are read with the day first")
     found: list[float | None] = []
     for date in parts:
@@ -104,5 +122,7 @@ def _dates(written: list[str | None], warn: Warn) -> list[float | None]:
                 day, year = year, day
             elif is_month_first:
                 day, month = month, day
-            found[-1] = datetime(year if year >= 100 else 2000 + year, month, day, tzinfo=UTC).timestamp()
+            found[-1] = datetime(
+                year if year >= 100 else 2000 + year, month, day, tzinfo=UTC
+            ).timestamp()
     return found

@@ -1,4 +1,7 @@
-"""Which reader a transcript is for. One of an unknown shape is refused, or everybody's words would be the user's."""
+"""Which reader a transcript is for.
+
+One of an unknown shape is refused, or everybody's words would be the user's.
+"""
 
 import json
 import re
@@ -11,8 +14,11 @@ from batonpass.reading.chats.turns import TranscriptError, Utterance
 from batonpass.reading.text import Warn
 
 _INK = re.compile(r"\S")
-_JSON = re.compile(r"\s*+(?:(?:```|//|#).*\n\s*+)*+(?=[\[\s]*+\{\s*+[\"']|\[\s*+\")")  # After any fence or comment.
-_MARKUP = re.compile(r"\s*<(?:[!?]|(?:html|head|body|meta|div|table|p)\b.*</)", re.IGNORECASE | re.DOTALL)
+# After any fence or comment.
+_JSON = re.compile(r"\s*+(?:(?:```|//|#).*\n\s*+)*+(?=[\[\s]*+\{\s*+[\"']|\[\s*+\")")
+_MARKUP = re.compile(
+    r"\s*<(?:[!?]|(?:html|head|body|meta|div|table|p)\b.*</)", re.IGNORECASE | re.DOTALL
+)
 _KNOWN = "ChatGPT, Claude, Discord, Messenger, Slack, Telegram and WhatsApp"
 
 
@@ -44,9 +50,12 @@ def read_transcript(transcript: Json, names: Collection[str], warn: Warn) -> lis
 def chats_in(value: Json, warn: Warn) -> list[Utterance]:
     try:
         found = read_export(value, warn)
-    except (AttributeError, KeyError, TypeError, RecursionError):  # It only looked like an export that we know.
+    except (AttributeError, KeyError, TypeError, RecursionError):
+        # It only looked like an export that we know.
         raise unknown_shape("its JSON") from None
-    if not all(isinstance(text, str) for said in found for text in (said.speaker, said.text, *said.aliases)):
+    if not all(
+        isinstance(text, str) for said in found for text in (said.speaker, said.text, *said.aliases)
+    ):
         raise unknown_shape("its JSON")
     return found
 
@@ -60,7 +69,9 @@ def _parsed(text: str, at: int) -> Json:
             values.append(value)
             at = following.start() if (following := _INK.search(text, end)) else len(text)
     except (ValueError, RecursionError) as error:
-        raise TranscriptError(f"the transcript's JSON cannot be read ({error}), so nothing was learned") from None
+        raise TranscriptError(
+            f"the transcript's JSON cannot be read ({error}), so nothing was learned"
+        ) from None
     if problem := why_unstorable(values):
         raise TranscriptError(f"in the transcript, {problem}, so nothing was learned")
     return values if values[1:] else values[0]

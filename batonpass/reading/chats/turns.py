@@ -10,7 +10,18 @@ from batonpass.protocol.values import Json
 USER_ROLES = frozenset(["user", "human", "customer", "client", "me", "you", "visitor"])
 OTHER_ROLES = frozenset(
     [
-        *("assistant", "ai", "agent", "bot", "chatbot", "model", "system", "developer", "tool", "function"),
+        *(
+            "assistant",
+            "ai",
+            "agent",
+            "bot",
+            "chatbot",
+            "model",
+            "system",
+            "developer",
+            "tool",
+            "function",
+        ),
         *("support", "document", "retrieved", "chatgpt", "gpt", "claude", "gemini", "copilot"),
     ]
 )
@@ -30,11 +41,16 @@ class Utterance:
 
 
 def moment(given: Json) -> float | None:
-    """From ISO 8601, or from seconds or milliseconds since 1970. A time with no zone is taken as UTC."""
+    """From ISO 8601, or from seconds or milliseconds since 1970.
+
+    A time with no zone is taken as UTC.
+    """
     with suppress(ValueError, TypeError, OverflowError, OSError):
         if isinstance(given, str) and not given.replace(".", "", 1).isdecimal():
             at = datetime.fromisoformat(given)
             return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
         seconds = float(given)
-        return datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC).timestamp()
+        return datetime.fromtimestamp(
+            seconds / 1000 if seconds > 1e11 else seconds, UTC
+        ).timestamp()
     return None

@@ -13,4 +13,6 @@ async def time_arrivals(_services: Services, asking: Execution) -> ArrivalTimes:
         history = await histories.read(activity.client(), asking.id, asking.execution)
     except RPCError:
         return ArrivalTimes()
-    return ArrivalTimes(signals=[signal.at for signal in history.signals], cancel=history.cancelled_at)
+    return ArrivalTimes(
+        signals=[signal.at for signal in history.signals], cancel=history.cancelled_at
+    )

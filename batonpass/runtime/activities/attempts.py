@@ -1,4 +1,6 @@
-"""What every activity that works on a job shares: heartbeats, logs, and turning errors into outcomes."""
+"""What every activity that works on a job shares: heartbeats, logs, and turning errors into
+outcomes.
+"""
 
 import asyncio
 import time
@@ -15,7 +17,15 @@ from batonpass.admission.limiter import NotAdmittedError
 from batonpass.errors import InputError, NotFoundError, SetupError
 from batonpass.models.base import CallError
 from batonpass.protocol.jobs import Assignment
-from batonpass.protocol.outcomes import WORKER_STOPPED, Failed, Invalid, Outcome, Progress, failed, waiting
+from batonpass.protocol.outcomes import (
+    WORKER_STOPPED,
+    Failed,
+    Invalid,
+    Outcome,
+    Progress,
+    failed,
+    waiting,
+)
 from batonpass.protocol.values import clip, printable
 from batonpass.runtime.activities.code import CodeError, describe
 from batonpass.runtime.activities.commit import commit_enclosed
@@ -58,7 +68,9 @@ def as_failure(error: Exception) -> Failed:
             failure = error.failure
         case CallError():
             failure = failed(
-                error.cause, str(error), "wait" if error.pause else "attempt" if error.transient else "never"
+                error.cause,
+                str(error),
+                "wait" if error.pause else "attempt" if error.transient else "never",
             )
             failure.after, failure.in_doubt = error.pause, error.in_doubt
         case CodeError():
@@ -90,7 +102,9 @@ async def attempt(work: ActivityWork, services: Services, sent: Assignment) -> O
     with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=sent.visit.state):
         try:
             with heartbeats(info.heartbeat_timeout):
-                if sent.commit and not (stored_events := await commit_enclosed(services, sent.commit)):
+                if sent.commit and not (
+                    stored_events := await commit_enclosed(services, sent.commit)
+                ):
                     return waiting("not_committed", "The run is to store its changes itself.", 0)
                 job = await services.job(sent)
                 job.run.stored_events = stored_events or job.run.stored_events
@@ -105,7 +119,9 @@ async def attempt(work: ActivityWork, services: Services, sent: Assignment) -> O
             result = result.model_copy(update={"stored_events": stored_events})
         last = result.done[-1].outcome if isinstance(result, Progress) else result
         if isinstance(last, Failed) and last.retry != "wait":
-            log.warning("attempt failed", cause=last.cause, seconds=round(time.monotonic() - started, 2))
+            log.warning(
+                "attempt failed", cause=last.cause, seconds=round(time.monotonic() - started, 2)
+            )
             if not info.is_local:
                 raise ApplicationError(last.message, result.data(), type=last.cause)
     return result
@@ -117,6 +133,7 @@ async def watched(work: Work, context: StepContext) -> Outcome:
     agent = step.name.partition(".")[0] if step.kind in ("agent", "tool") else None
     with spans.within(job.run, job.span, agent):
         outcome = await work(context)
-    if not (step.child and job.visit.phase == "work"):  # A child's own steps have counted what it used.
+    # A child's own steps have counted what it used.
+    if not (step.child and job.visit.phase == "work"):
         metrics.count(job.run.pipeline, step.name, outcome.usage)
     return outcome

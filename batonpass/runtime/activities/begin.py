@@ -33,11 +33,15 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
             raise InputError(f"user: {problem}")
         begun.user = begin.input["user"]
         needed = plan.given_to_code(INPUT)
-        value = await validate_sent(services.code, services.database, plan.input, begin.input, "user", needed)
+        value = await validate_sent(
+            services.code, services.database, plan.input, begin.input, "user", needed
+        )
         require_room(services, plan, INPUT, value)
         _require_zone(plan, value)
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
-        begun.input = await BlobStore(services.database, begun.user, begin.began).stash(value, INLINE_BYTES)
+        begun.input = await BlobStore(services.database, begun.user, begin.began).stash(
+            value, INLINE_BYTES
+        )
         begun.plan, begun.plan_digest = plan, plan.digest
     except (InputError, CodeError, RefusedError) as error:
         begun.problem = str(error)

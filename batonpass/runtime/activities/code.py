@@ -22,7 +22,10 @@ from batonpass.protocol.values import Json, clip, explain, printable
 
 
 class CodeError(Exception):
-    """Something in the pipeline itself is wrong, such as a function that is gone. Trying again would not help."""
+    """Something in the pipeline itself is wrong, such as a function that is gone.
+
+    Trying again would not help.
+    """
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
@@ -48,7 +51,10 @@ class Code:
     def bind(self, provided: Iterable[object]) -> None:
         """Takes the application's activities: functions, or objects that have them as methods."""
         for thing in provided:
-            methods = [getattr(thing, name) for name, _ in inspect.getmembers(type(thing), inspect.isfunction)]
+            methods = [
+                getattr(thing, name)
+                for name, _ in inspect.getmembers(type(thing), inspect.isfunction)
+            ]
             for method in [thing] if inspect.isroutine(thing) else methods:
                 function = getattr(method, "__func__", method)
                 name = declared_name(function) or function.__qualname__
@@ -75,7 +81,9 @@ class Code:
 
     def activity(self, name: str) -> Callable[..., Any]:
         if name not in self._activities:
-            raise CodeError("code_missing", f"This run needs the activity {name!r}, which the worker lacks.")
+            raise CodeError(
+                "code_missing", f"This run needs the activity {name!r}, which the worker lacks."
+            )
         return self._bound.get(name) or self._activities[name]
 
     def parameters(self, calling: Calling) -> type[BaseModel] | None:
@@ -86,12 +94,17 @@ class Code:
         return arguments_model(self._activities[calling.activity])
 
     def unchanged_parameters(self, tool: Calling) -> type[BaseModel] | None:
-        """A model is shown the parameters that its run recorded, so today's function must still take those."""
+        """A model is shown the parameters that its run recorded, so today's function must still
+        take those.
+        """
         parameters = self.parameters(tool)
         if parameters is None:
             return None
         if problem := why_not_accepted(tool.parameters, json_schema(parameters)):
-            raise CodeError("code_changed", f"The tool {tool.activity} has changed since this run began: {problem}.")
+            raise CodeError(
+                "code_changed",
+                f"The tool {tool.activity} has changed since this run began: {problem}.",
+            )
         return parameters
 
     def output_type(self, step: Step) -> Any:
@@ -119,4 +132,6 @@ def _in_module(name: str) -> Any:
     if module.partition(".")[0] == "batonpass":
         with suppress(ModuleNotFoundError):
             import_module(module)
-    return reduce(lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module))
+    return reduce(
+        lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module)
+    )

@@ -1,4 +1,6 @@
-"""Writing a run's changes to SQL: in a local activity, or ahead of the job that they are enclosed in."""
+"""Writing a run's changes to SQL: in a local activity, or ahead of the job that they are enclosed
+in.
+"""
 
 from contextlib import suppress
 
@@ -29,10 +31,15 @@ async def commit(services: Services, commit: Commit) -> Receipt:
     receipt, new = await services.database.write(_write, commit)
     if receipt == journal.LATE and await _was_overtaken(services, commit):
         receipt, new = await services.database.write(_write, commit)
-    if (commit.abandoned or commit.result or commit.after_reset) and isinstance(receipt, Stored) and receipt.events:
+    if (
+        (commit.abandoned or commit.result or commit.after_reset)
+        and isinstance(receipt, Stored)
+        and receipt.events
+    ):
         await _call_off(services, commit)
     if _is_cancelled(commit, receipt):
-        with suppress(RPCError):  # Only a workflow that Temporal was asked to cancel can close as cancelled.
+        # Only a workflow that Temporal was asked to cancel can close as cancelled.
+        with suppress(RPCError):
             await activity.client().get_workflow_handle(commit.id, run_id=commit.execution).cancel()
     if commit.result or isinstance(receipt, Erased | EndedBefore):
         services.pasts.drop(commit.run.key)
@@ -47,7 +54,10 @@ async def commit(services: Services, commit: Commit) -> Receipt:
 
 
 async def commit_enclosed(services: Services, enclosed: Json) -> int:
-    """Returns how many events the store then has. With 0 it is the workflow's to commit, and the job must not begin."""
+    """Returns how many events the store then has.
+
+    With 0 it is the workflow's to commit, and the job must not begin.
+    """
     try:
         if digest := enclosed.get("plan"):
             enclosed["plan"] = await services.plan(digest)
@@ -60,7 +70,9 @@ async def commit_enclosed(services: Services, enclosed: Json) -> int:
 def announce(services: Services, run: RunRef, id: str | None, new: list[Change]) -> None:
     """Logs and counts the changes that have just been stored."""
     for change in new:
-        if isinstance(event := change.event, events.Committed) and _worked_itself(services, run, change):
+        if isinstance(event := change.event, events.Committed) and _worked_itself(
+            services, run, change
+        ):
             metrics.STATE_SECONDS.labels(run.pipeline, change.state).observe(event.usage.seconds)
         if event.kind != "entered":
             said = {name: value for name, value in vars(event).items() if name in _LOGGED and value}
@@ -79,29 +91,46 @@ def _export_spans(commit: Commit) -> None:
         if ended.agent:
             spans.export(commit.run, ended, {}, cause if ended.agent in commit.states else None)
         else:
-            spans.export(commit.run, ended, {"batonpass.run.id": commit.id, "batonpass.status": commit.status}, cause)
+            spans.export(
+                commit.run,
+                ended,
+                {"batonpass.run.id": commit.id, "batonpass.status": commit.status},
+                cause,
+            )
 
 
 async def _was_overtaken(services: Services, commit: Commit) -> bool:
-    """After two resets in quick succession, the first one's commit may arrive last. Temporal knows which is running."""
+    """After two resets in quick succession, the first one's commit may arrive last.
+
+    Temporal knows which is running.
+    """
     with suppress(RPCError):  # The next sweep will have it commit again.
         if is_running(await describe(activity.client(), commit.id, commit.execution)):
-            return await services.database.write(journal.make_current, commit.run.key, commit.execution)
+            return await services.database.write(
+                journal.make_current, commit.run.key, commit.execution
+            )
     return False
 
 
 def _is_cancelled(commit: Commit, receipt: Receipt) -> bool:
-    """A child may learn of its parent's cancel from one of its own calls, before the parent has passed it on."""
+    """A child may learn of its parent's cancel from one of its own calls, before the parent has
+    passed it on.
+    """
     if isinstance(receipt, EndedBefore):
         return receipt.result.status == "cancelled"
     return isinstance(receipt, Stored) and (receipt.cancelled or commit.status == "cancelled")
 
 
 async def _call_off(services: Services, commit: Commit) -> None:
-    """The children and the calls of the visits that the run has left. A reset may have left any of its calls."""
+    """The children and the calls of the visits that the run has left.
+
+    A reset may have left any of its calls.
+    """
     temporal, database, key = activity.client(), services.database, commit.run.key
     if commit.abandoned:
-        await call_off(temporal, database, await database.read(family.unfinished, key, commit.abandoned))
+        await call_off(
+            temporal, database, await database.read(family.unfinished, key, commit.abandoned)
+        )
     visits = None if commit.result or commit.after_reset else commit.abandoned
     await withdraw_calls(temporal, database, await database.peek(carriers.under_way, [key], visits))
 

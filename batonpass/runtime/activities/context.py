@@ -43,15 +43,21 @@ class StepContext:
     values: dict[str, Json]
     earlier: dict[str, list[Json]]
     is_inline: bool = False  # It is a call inside its agent's activity.
-    known_past: Past | None = None  # Once it has been read. It has that activity's calls, which are not stored yet.
+    # Once it has been read. It has that activity's calls, which are not stored yet.
+    known_past: Past | None = None
     _profile: Profile | None = None
 
     @classmethod
     async def load(cls, services: Services, job: Job) -> Self:
         blobs = services.blobs_of(job.run)
-        inputs = {root: await blobs.load(output.value, secrets=True) for root, output in job.inputs.items()}
+        inputs = {
+            root: await blobs.load(output.value, secrets=True)
+            for root, output in job.inputs.items()
+        }
         plan = await services.plan(job.plan) if job.plan else services.plans[job.run.pipeline]
-        earlier: dict[str, list[Json]] = {source.root: [] for source in job.step.needs if source.every}
+        earlier: dict[str, list[Json]] = {
+            source.root: [] for source in job.step.needs if source.every
+        }
         if earlier:
             for entry in (await services.pasts.of(job.run, job.past)).entries:
                 if entry.state in earlier and not entry.call:
@@ -67,11 +73,16 @@ class StepContext:
         return Requester(self.job.run.user, self.job.run.is_live)
 
     async def profile(self) -> Profile:
-        self._profile = self._profile or await self.memory.profiles.for_run(self.job.run.user, self.job.run.key)
+        self._profile = self._profile or await self.memory.profiles.for_run(
+            self.job.run.user, self.job.run.key
+        )
         return self._profile
 
     async def mask_for_traces(self) -> Mask | None:
-        """None if spans get no content. While a step learns they get none, since the mask lacks what it will find."""
+        """None if spans get no content.
+
+        While a step learns they get none, since the mask lacks what it will find.
+        """
         if not tracing.captures_content() or self.job.visit.phase == "learn":
             return None
         return (await self.profile()).mask()
@@ -84,9 +95,12 @@ class StepContext:
         """A case that is being tried again has no past, but has the latest message."""
         if self.job.past is None and self.known_past is None:
             latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
-            return Past([Entry(run="", state=state, visit="", output=output) for state, output in latest])
+            return Past(
+                [Entry(run="", state=state, visit="", output=output) for state, output in latest]
+            )
         past = await self.recorded_past()
-        if self.plan.has_targets:  # As the run goes on, so that no call waits for a whole conversation to be read.
+        # As the run goes on, so that no call waits for a whole conversation to be read.
+        if self.plan.has_targets:
             await past.index_origins(self.plan)
         return past
 
@@ -104,9 +118,12 @@ class StepContext:
 
     @cached_property
     def shown_values(self) -> dict[str, Json]:
-        """The inputs without their secrets, and without the conversation, which only extraction reads."""
+        """The inputs without their secrets, and without the conversation, which only extraction
+        reads.
+        """
         shown = {
-            root: hide(value) if is_ref(self.job.inputs[root].value) else value for root, value in self.values.items()
+            root: hide(value) if is_ref(self.job.inputs[root].value) else value
+            for root, value in self.values.items()
         }
         given = shown.get(INPUT)
         if not (isinstance(given, dict) and CONVERSATION in given):
@@ -114,13 +131,21 @@ class StepContext:
         return shown | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
 
     def shown(self, source: Source) -> Json:
-        return hide(self.read(source)) if source.every else pick(self.shown_values.get(source.root), source.fields)
+        return (
+            hide(self.read(source))
+            if source.every
+            else pick(self.shown_values.get(source.root), source.fields)
+        )
 
     async def task_text(self) -> str:
         """What the step sees, after the latest message if it is in a conversation."""
         latest: Json = None
         if dialogue := self.step.history:
-            said = (turn for entry in reversed((await self.past()).entries) for turn in said_in(entry, dialogue))
+            said = (
+                turn
+                for entry in reversed((await self.past()).entries)
+                for turn in said_in(entry, dialogue)
+            )
             latest = next((hide(turn.value) for turn in said if turn.role == "user"), None)
         return text_of([latest, *map(self.shown, self.step.sees)])
 
@@ -147,7 +172,10 @@ class StepContext:
         reads = self.step.conduct.grant.reads if self.step.conduct else []
         if not reads:
             return []
-        return [self._as_trusted(belief) for belief in profile.beliefs(reads, self.job.run.key, self.where)]
+        return [
+            self._as_trusted(belief)
+            for belief in profile.beliefs(reads, self.job.run.key, self.where)
+        ]
 
     def _as_trusted(self, belief: Belief) -> Belief:
         if belief.imported and not belief.fact and not self.plan.trusts_user(belief.key):

@@ -67,11 +67,16 @@ _WATCHED = (jobs.TURN, jobs.LEARN, jobs.JUDGE, jobs.CALL, jobs.CLASSIFY)
 
 def _as_activities() -> dict[str, ActivityWork]:
     steps = STEPS | {name: partial(watched, STEPS[name]) for name in _WATCHED}
-    return {**steps, jobs.TURN: partial(inline.with_inline_calls, steps[jobs.TURN], steps[jobs.CALL])}
+    return {
+        **steps,
+        jobs.TURN: partial(inline.with_inline_calls, steps[jobs.TURN], steps[jobs.CALL]),
+    }
 
 
 def definitions(services: Services) -> list[Callable[..., Any]]:
-    def define(name: str, takes: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]) -> Any:
+    def define(
+        name: str, takes: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]
+    ) -> Any:
         @activity.defn(name=name)
         async def run(payload: RawValue) -> Any:
             return raw(await work(services, takes(parsed(payload))))
@@ -89,8 +94,14 @@ def definitions(services: Services) -> list[Callable[..., Any]]:
     return [
         set_out,
         report,
-        *(define(name, takes.model_validate, partial(_until_stored, work)) for name, (takes, work) in _LOCAL.items()),
-        *(define(name, _assignment, partial(attempt, work)) for name, work in _as_activities().items()),
+        *(
+            define(name, takes.model_validate, partial(_until_stored, work))
+            for name, (takes, work) in _LOCAL.items()
+        ),
+        *(
+            define(name, _assignment, partial(attempt, work))
+            for name, work in _as_activities().items()
+        ),
     ]
 
 
@@ -98,12 +109,19 @@ def _assignment(payload: Json) -> jobs.Assignment:
     return (jobs.Job if "step" in payload else jobs.Assignment).model_validate(payload)
 
 
-async def _until_stored(work: Callable[[Services, Any], Awaitable[Any]], services: Services, given: Any) -> Any:
-    """Only a database that is away is waited for without end. Anything else fails the workflow, which is listed."""
+async def _until_stored(
+    work: Callable[[Services, Any], Awaitable[Any]], services: Services, given: Any
+) -> Any:
+    """Only a database that is away is waited for without end.
+
+    Anything else fails the workflow, which is listed.
+    """
     try:
         return await work(services, given)
     except DatabaseAwayError:
         raise
     except Exception as error:
         message = f"{activity.info().activity_type} failed. {without_secrets(describe(error))}"
-        raise ApplicationError(message, non_retryable=activity.info().attempt >= _ATTEMPTS) from None
+        raise ApplicationError(
+            message, non_retryable=activity.info().attempt >= _ATTEMPTS
+        ) from None

@@ -26,18 +26,25 @@ async def edit(context: StepContext) -> Outcome:
         value = await context.blobs.load(visit.given.value, secrets=True)
     else:
         value, done = await attestation.verify(context.services.database, visit.given.value)
-    if visit.review.kind == "effect" and visit.call.inner:  # Only the Task's own code knows what that returns.
+    # Only the Task's own code knows what that returns.
+    if visit.review.kind == "effect" and visit.call.inner:
         return Produced(kind="output", output=await context.stash(value))
     if not visit.given.validated:
         kind = code.parameters(action) if action else code.output_type(step)
         shape = Shape(json_schema=action.parameters) if action else step.output or Shape()
         needed = None if action else context.plan.given_to_code(step.name)
-        before = None if visit.review.kind == "effect" else await context.blobs.load(visit.review.output, secrets=True)
+        before = (
+            None
+            if visit.review.kind == "effect"
+            else await context.blobs.load(visit.review.output, secrets=True)
+        )
         editable = editable_in(step, gate_of(step, visit.review.kind), visit.review.kind, before)
         given = confined(editable, hide(before), value)
         value = await offload(partial(validate_edit, kind, shape, before, given, needed, done))
     if action:
-        guarded = guards.Pass() if visit.given.validated else await guards.precondition(context, value)
+        guarded = (
+            guards.Pass() if visit.given.validated else await guards.precondition(context, value)
+        )
         if isinstance(guarded, guards.Refuse):
             raise InputError(guarded.reason)
         return Produced(kind="output", output=await context.stash(value))

@@ -1,4 +1,7 @@
-"""Whether what a run holds is valid, as it is, under today's plan. Each check raises `UnfitError`."""
+"""Whether what a run holds is valid, as it is, under today's plan.
+
+Each check raises `UnfitError`.
+"""
 
 from collections.abc import Iterable
 
@@ -39,7 +42,9 @@ def _place_of(plan: Plan, name: str) -> tuple[str, bool] | None:
 
 def require_outputs(now: Plan, state: str, outputs: Iterable[str]) -> None:
     if missing := graph.lacking(now, state, set(outputs)):
-        raise UnfitError(f"today's pipeline needs the output of {', '.join(missing)}, which the run lacks")
+        raise UnfitError(
+            f"today's pipeline needs the output of {', '.join(missing)}, which the run lacks"
+        )
 
 
 async def require_valid(code: Code, blobs: BlobStore, now: Plan, root: str, stored: Json) -> None:
@@ -74,7 +79,9 @@ async def _validated(kind: object, shape: Shape, value: Json, what: str) -> Json
         raise UnfitError(f"{what} no longer fits: {error}") from None
 
 
-async def require_fit(code: Code, blobs: BlobStore, then: Plan, now: Plan, checkpoint: Checkpoint, at: float) -> None:
+async def require_fit(
+    code: Code, blobs: BlobStore, then: Plan, now: Plan, checkpoint: Checkpoint, at: float
+) -> None:
     """For an open run that is to carry on."""
     visits = [visit for _, visit in sorted(checkpoint.active.items())]
     for visit in visits:
@@ -105,9 +112,13 @@ def _require_same_work(then: Plan, now: Plan, visit: Visit) -> None:
     proposals = _proposals_of(visit)
     is_judged = any(proposal.unjudged for proposal in proposals)
     if (visit.learning or is_judged) and not _learns_alike(before, step):
-        raise UnfitError(f"{step.name!r} is learning or being checked, in a way that it does not today")
+        raise UnfitError(
+            f"{step.name!r} is learning or being checked, in a way that it does not today"
+        )
     if proposals and not _routes_alike(before, step, proposals):
-        raise UnfitError(f"{step.name!r} has an output waiting, and chooses its route in another way today")
+        raise UnfitError(
+            f"{step.name!r} has an output waiting, and chooses its route in another way today"
+        )
 
 
 def _callee_of(step: Step) -> Json:
@@ -136,7 +147,10 @@ def _routes_alike(before: Step, step: Step, proposals: list[Produced]) -> bool:
     then, now = before.then, step.then
     if (then.field, then.function) != (now.field, now.function):
         return False
-    if any(proposal.route is None for proposal in proposals) and not now.edges.keys() <= then.edges.keys():
+    if (
+        any(proposal.route is None for proposal in proposals)
+        and not now.edges.keys() <= then.edges.keys()
+    ):
         return False
     return all((proposal.route or OTHERWISE) in now.edges for proposal in proposals)
 
@@ -144,25 +158,37 @@ def _routes_alike(before: Step, step: Step, proposals: list[Produced]) -> bool:
 def _require_time_to_decide(then: Plan, now: Plan, visit: Visit, at: float) -> None:
     if visit.review is None:
         return
-    was, deadline = (reviews.gate_of(plan.steps[visit.state], visit.review.kind).deadline for plan in (then, now))
+    was, deadline = (
+        reviews.gate_of(plan.steps[visit.state], visit.review.kind).deadline for plan in (then, now)
+    )
     if deadline and deadline != was and visit.review.opened + deadline <= at:
         raise UnfitError(f"its open review of {visit.state!r} is past today's deadline")
 
 
 def _require_same_effects_ahead(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
-    """States may have changed places, so that an effect has moved from behind the run to ahead of it, or back."""
-    states = {visit.state for visit in checkpoint.active.values() if not (visit.parent or visit.aside)}
+    """States may have changed places, so that an effect has moved from behind the run to ahead of
+    it, or back.
+    """
+    states = {
+        visit.state for visit in checkpoint.active.values() if not (visit.parent or visit.aside)
+    }
     entered = (state for state in graph.states_of(then) if state.name in checkpoint.visits)
     behind = _effects(step for state in entered for step in graph.family(then, state))
     was_ahead, is_ahead = _effects(graph.ahead(then, states)), _effects(graph.ahead(now, states))
     if repeated := sorted((behind & is_ahead) - was_ahead):
-        raise UnfitError(f"it is past {repeated[0]!r}, which has an effect, and would come to it again")
+        raise UnfitError(
+            f"it is past {repeated[0]!r}, which has an effect, and would come to it again"
+        )
     if skipped := sorted((was_ahead - behind - is_ahead) & _effects(now.steps.values())):
-        raise UnfitError(f"it has yet to come to {skipped[0]!r}, which has an effect, and would now miss it")
+        raise UnfitError(
+            f"it has yet to come to {skipped[0]!r}, which has an effect, and would now miss it"
+        )
 
 
 def _effects(steps: Iterable[Step]) -> set[str]:
-    return {step.calling.activity for step in steps if step.calling and step.calling.effect != "none"}
+    return {
+        step.calling.activity for step in steps if step.calling and step.calling.effect != "none"
+    }
 
 
 def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
@@ -170,17 +196,28 @@ def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
     was, sides = sides_of(then), sides_of(now)
     for used, named in ((was.user, sides.user), (was.assistant, sides.assistant)):
         for source in used:
-            is_named = any((other.root, other.fields) == (source.root, source.fields) for other in named)
+            is_named = any(
+                (other.root, other.fields) == (source.root, source.fields) for other in named
+            )
             if not is_named and (source.root == INPUT or source.root in checkpoint.visits):
-                raise UnfitError(f"its thread has messages from `{source.path}`, and today's does not")
+                raise UnfitError(
+                    f"its thread has messages from `{source.path}`, and today's does not"
+                )
     for source in (*sides.user, *sides.assistant):
         is_new = all(source.root != other.root for other in (*was.user, *was.assistant))
         is_on_record = source.root in then.remembered or then.audience is None
         if is_new and is_on_record and source.root in checkpoint.outputs:
-            raise UnfitError(f"today's thread would show what {source.root!r} wrote when it was no part of it")
+            raise UnfitError(
+                f"today's thread would show what {source.root!r} wrote when it was no part of it"
+            )
     goes_back = any(arrow.target == BACK for arrow in graph.declared_arrows(now))
-    may_be_woken = checkpoint.thread.wake or any(visit.aside for visit in checkpoint.active.values())
-    for state in (checkpoint.thread.holder if goes_back or may_be_woken else None, checkpoint.thread.detour):
+    may_be_woken = checkpoint.thread.wake or any(
+        visit.aside for visit in checkpoint.active.values()
+    )
+    for state in (
+        checkpoint.thread.holder if goes_back or may_be_woken else None,
+        checkpoint.thread.detour,
+    ):
         if state not in (None, END, REJECTED):
             same_step(then, now, str(state))
     for wait in (wait for message in checkpoint.inbox for wait in message.fits):
@@ -190,21 +227,31 @@ def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
 
 def _require_past(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
     """A run keeps only as much of its past as its plan asks for."""
-    left = set(checkpoint.visits) - {visit.state for visit in checkpoint.active.values()} | set(checkpoint.outputs)
+    left = set(checkpoint.visits) - {visit.state for visit in checkpoint.active.values()} | set(
+        checkpoint.outputs
+    )
     kept = set(then.remembered)
     if then.audience is not None:  # From format 3 on, a thread is kept whole.
         kept |= {source.root for source in (*sides_of(then).user, *sides_of(then).assistant)}
     if lost := sorted((now.remembered - kept) & (left | {INPUT})):
-        raise UnfitError(f"today's pipeline reads the earlier values of {lost[0]!r}, which the run has not kept")
+        raise UnfitError(
+            f"today's pipeline reads the earlier values of {lost[0]!r}, which the run has not kept"
+        )
     may_have_called = any(
-        step.calling for state in graph.states_of(then) if state.name in left for step in graph.family(then, state)
+        step.calling
+        for state in graph.states_of(then)
+        if state.name in left
+        for step in graph.family(then, state)
     )
     if now.reads_calls and may_have_called and not then.remembers_calls:
         raise UnfitError("today's pipeline reads `calls`, which the run has not kept")
 
 
 def _values_in(checkpoint: Checkpoint) -> list[tuple[str, Json]]:
-    found = [(INPUT, checkpoint.input), *((state, output.value) for state, output in checkpoint.outputs.items())]
+    found = [
+        (INPUT, checkpoint.input),
+        *((state, output.value) for state, output in checkpoint.outputs.items()),
+    ]
     for visit in checkpoint.active.values():
         found += [(visit.state, proposal.output) for proposal in _proposals_of(visit)]
         if visit.given:

@@ -24,7 +24,14 @@ def gate_version(step: Step, fingerprint: str | None, embedder: str) -> str:
     gate = step.review
     if gate is None or gate.max_error is None:
         return ""
-    return digest(fingerprint or step.labels, embedder, gate.max_error, gate.probability, gate.matters, gate.samples)
+    return digest(
+        fingerprint or step.labels,
+        embedder,
+        gate.max_error,
+        gate.probability,
+        gate.matters,
+        gate.samples,
+    )
 
 
 @dataclass(frozen=True)
@@ -44,10 +51,16 @@ async def bring_to_gate(context: StepContext, produced: Produced, signals: Signa
     if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
         [vector] = await decided_cases.embedder.embed([await context.case_text()])
         statistics, known = await decided_cases.current(context.agent, version, classifies=False)
-        stated = {"unstated": 1.0} if produced.confidence is None else {"unstated": 0, "stated": produced.confidence}
+        stated = (
+            {"unstated": 1.0}
+            if produced.confidence is None
+            else {"unstated": 0, "stated": produced.confidence}
+        )
         checks = {"failed_checks": visit.attempt.reasks + visit.was_rejected}
         evidence = GateInput(
-            statistics, vector, signals | stated | checks | precedents.resemblance(vector, known, WRONG)
+            statistics,
+            vector,
+            signals | stated | checks | precedents.resemblance(vector, known, WRONG),
         )
     await place(context, produced, evidence)
 
@@ -67,7 +80,8 @@ async def place(context: StepContext, produced: Produced, evidence: GateInput | 
         gate = Gate.model_validate(evidence.statistics) if evidence.statistics else fresh
         case = gate.place(evidence.signals, text)
         gate_decision = GateDecision(
-            chance=case.chance, reason=reason(gate, case, evidence.runner_up) if case.reviewed else None
+            chance=case.chance,
+            reason=reason(gate, case, evidence.runner_up) if case.reviewed else None,
         )
         if step.labels and case.risk is not None:
             produced.confidence = round(1 - case.risk, 3)
@@ -75,7 +89,9 @@ async def place(context: StepContext, produced: Produced, evidence: GateInput | 
     seen = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
     if job.run.rehearsal or not (seen or rule.max_error):
         return
-    gate_decision.case = digest(job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data())
+    gate_decision.case = digest(
+        job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data()
+    )
     row = {
         "id": gate_decision.case,
         "gate": context.agent,
@@ -86,7 +102,8 @@ async def place(context: StepContext, produced: Produced, evidence: GateInput | 
         "text": text if seen else "",
         "inputs": context.shown_values if seen else None,
         "output": await context.blobs.load(produced.output),
-        "terms": rule.model_dump(include={"max_error", "probability", "matters"}) | {"classifies": bool(step.labels)},
+        "terms": rule.model_dump(include={"max_error", "probability", "matters"})
+        | {"classifies": bool(step.labels)},
         "embedder": embedder if evidence and seen else None,
         "vector": evidence.vector.tobytes() if evidence and seen else None,
     }

@@ -1,4 +1,7 @@
-"""The guards that stand before a call and behind an output. Each answers in one of the same four ways."""
+"""The guards that stand before a call and behind an output.
+
+Each answers in one of the same four ways.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -91,20 +94,30 @@ async def own_check(context: StepContext, output: Json) -> Guarded:
 
 
 async def requirements(context: StepContext, output: Json) -> Findings:
-    """Checks an output against the user's beliefs as they are now, which may be newer than its prompt."""
+    """Checks an output against the user's beliefs as they are now, which may be newer than its
+    prompt.
+    """
     profile = await context.memory.profiles.for_run(context.job.run.user, context.job.run.key)
     beliefs, prompting = context.beliefs(profile), context.step.prompting
     text = text_of(output | {prompting.cites: None} if prompting and prompting.cites else output)
-    return await offload(lambda: check(text, beliefs, profile.schema, lambda name, *on: context.code.find(name)(*on)))
+    return await offload(
+        lambda: check(text, beliefs, profile.schema, lambda name, *on: context.code.find(name)(*on))
+    )
 
 
 def enforced(findings: Findings) -> list[Guarded]:
-    return [*map(AskAgain, findings.violations), *(Hold(reason, needs_person=True) for reason in findings.reviews)]
+    return [
+        *map(AskAgain, findings.violations),
+        *(Hold(reason, needs_person=True) for reason in findings.reviews),
+    ]
 
 
 def _objection(function: Function, returned: object) -> str | None:
     if not isinstance(returned, str | None):
-        raise CodeError("code_failed", f"{function.name} must return None or a reason, not {type(returned).__name__}.")
+        raise CodeError(
+            "code_failed",
+            f"{function.name} must return None or a reason, not {type(returned).__name__}.",
+        )
     return printable(clip(returned, 1000)) if returned else None
 
 

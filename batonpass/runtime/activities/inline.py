@@ -1,4 +1,6 @@
-"""An agent's activity when it has inline tools: requests and calls in turn, for as long as the run is not needed."""
+"""An agent's activity when it has inline tools: requests and calls in turn, for as long as the run
+is not needed.
+"""
 
 import asyncio
 import time
@@ -62,7 +64,9 @@ class _Turns:
 
     async def take_from(self, first_calls: Calls) -> list[Done]:
         self._note(self.agent, first_calls)
-        while self._may_go_on and (visits := inline.next_work(self.run, self.agent, self.leeway.budget)):
+        while self._may_go_on and (
+            visits := inline.next_work(self.run, self.agent, self.leeway.budget)
+        ):
             if activity.is_worker_shutdown() or not await self._save(visits):
                 break
             await self._extend_past()
@@ -97,8 +101,12 @@ class _Turns:
     async def _save(self, at_work: list[Visit]) -> bool:
         """False if the run wants no more."""
         run, ref, services = self.run, self.first.job.run, self.first.services
-        running = {visit.id: run.step(visit).tool_name for visit in at_work if visit is not self.agent}
-        saved = progress.Saved(visit=self.agent.id, done=self.done, running=running, entries=run.entries)
+        running = {
+            visit.id: run.step(visit).tool_name for visit in at_work if visit is not self.agent
+        }
+        saved = progress.Saved(
+            visit=self.agent.id, done=self.done, running=running, entries=run.entries
+        )
         saved.turns = self.first.job.visit.agent.turns
         key, changes = _key(ref, self.leeway.id), run.changes
         run.changes = []

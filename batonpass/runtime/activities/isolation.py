@@ -16,11 +16,15 @@ _QUICK_CHARACTERS = 20_000
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """Makes ordinary errors of `sys.exit` and the like, which would stop the event loop or hang a future."""
+    """Makes ordinary errors of `sys.exit` and the like, which would stop the event loop or hang a
+    future.
+    """
     try:
         yield
     except BaseException as error:
-        if _is_cancelled(error) or (isinstance(error, Exception) and not isinstance(error, StopIteration)):
+        if _is_cancelled(error) or (
+            isinstance(error, Exception) and not isinstance(error, StopIteration)
+        ):
             raise
         raise RuntimeError(describe(error)) from None
 
@@ -30,7 +34,9 @@ def _is_cancelled(error: BaseException) -> bool:
         task = asyncio.current_task()
     except RuntimeError:  # This is a thread.
         return False
-    return isinstance(error, GeneratorExit | asyncio.CancelledError) and (task is None or task.cancelling() > 0)
+    return isinstance(error, GeneratorExit | asyncio.CancelledError) and (
+        task is None or task.cancelling() > 0
+    )
 
 
 def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
@@ -46,7 +52,8 @@ def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
         if CURRENT.get() is None:
             return asyncio.Task(work, loop=loop, **options)
         task = asyncio.Task(guarded(work), loop=loop, **options)
-        task.add_done_callback(lambda _: work.close())  # It never starts if its task is cancelled first.
+        # It never starts if its task is cancelled first.
+        task.add_done_callback(lambda _: work.close())
         return task
 
     if loop.get_task_factory() is None:
@@ -54,7 +61,9 @@ def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def offload(work: Callable[[], T]) -> T:
-    """Runs validators, routes and rules off the event loop, where a slow one would stop every heartbeat."""
+    """Runs validators, routes and rules off the event loop, where a slow one would stop every
+    heartbeat.
+    """
 
     def run() -> T:
         try:
@@ -62,13 +71,17 @@ async def offload(work: Callable[[], T]) -> T:
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, StopIteration):
                 raise
-            raise CodeError("code_failed", f"A validator, route or rule raised {describe(error)}") from None
+            raise CodeError(
+                "code_failed", f"A validator, route or rule raised {describe(error)}"
+            ) from None
 
     try:
         async with asyncio.timeout(CODE_SECONDS):
             return await asyncio.to_thread(run)
     except TimeoutError:
-        raise CodeError("code_failed", f"A validator, route or rule took over {CODE_SECONDS} s.") from None
+        raise CodeError(
+            "code_failed", f"A validator, route or rule took over {CODE_SECONDS} s."
+        ) from None
 
 
 async def text_work(characters: int, work: Callable[..., T], *args: Any) -> T:

@@ -50,15 +50,25 @@ async def with_tools_listed(services: Services, planned: Plan) -> Plan:
 
 def with_tools(planned: Plan, offered: Offered) -> tuple[Plan, list[LeftOut]]:
     plan, left_out = Plan.model_validate(planned.data()), []
-    named = {(s.name.partition(".")[0], s.callee.place, s.callee.name) for s in planned.unlisted if s.callee}
+    named = {
+        (s.name.partition(".")[0], s.callee.place, s.callee.name)
+        for s in planned.unlisted
+        if s.callee
+    }
     for step in planned.unlisted:
         assert step.callee is not None
         server, agent = step.callee.place, step.name.partition(".")[0]
-        tools = [_named(step, offered[server])] if step.callee.name else list(offered[server].values())
+        tools = (
+            [_named(step, offered[server])] if step.callee.name else list(offered[server].values())
+        )
         _require_parameters(step, [tool for tool in tools if not tool.problem])
         if not step.callee.name:
             tools = [tool for tool in tools if (agent, server, tool.name) not in named]
-        left_out += [LeftOut(agent, t.name, problem, bool(step.callee.name)) for t in tools if (problem := t.problem)]
+        left_out += [
+            LeftOut(agent, t.name, problem, bool(step.callee.name))
+            for t in tools
+            if (problem := t.problem)
+        ]
         _put_in_place(plan, step, [tool for tool in tools if not tool.problem])
     if size(plan.data()) > MAX_PLAN_BYTES:
         problem = f"The MCP servers' tools take over {MAX_PLAN_BYTES:,} bytes. Name those that each agent needs."
@@ -71,9 +81,14 @@ def _named(step: Step, tools: Mapping[str, ServerTool]) -> ServerTool:
     server, wanted = step.callee.place, step.callee.name
     if wanted not in tools:
         advice = clip(suggest(wanted, tools), 500)
-        raise CodeError("code_missing", f"The MCP server {server!r} has no tool {wanted!r}. {advice}")
+        raise CodeError(
+            "code_missing", f"The MCP server {server!r} has no tool {wanted!r}. {advice}"
+        )
     if step.kind == "task" and (problem := tools[wanted].problem):
-        raise CodeError("code_changed", f"The tool {wanted!r} of the MCP server {server!r} cannot be used: {problem}.")
+        raise CodeError(
+            "code_changed",
+            f"The tool {wanted!r} of the MCP server {server!r} cannot be used: {problem}.",
+        )
     return tools[wanted]
 
 
@@ -93,7 +108,8 @@ def _put_in_place(plan: Plan, template: Step, tools: list[ServerTool]) -> None:
         prefixed = f"{template.callee.place}_{tool.name}"
         for wanted in (tool.name, prefixed, f"{prefixed[:50]}_{digest(prefixed)[:8]}"):
             name = f"{agent}.{tool_name(wanted)}"
-            if name not in plan.steps and name not in reserved:  # A server must not be able to replace another tool.
+            # A server must not be able to replace another tool.
+            if name not in plan.steps and name not in reserved:
                 plan.steps[name] = _listed(template, name, tool)
                 prompting.tools.append(name)
                 break
@@ -118,10 +134,16 @@ def _listed(template: Step, name: str, tool: ServerTool) -> Step:
     assert step.calling
     assert step.callee
     step.callee.name, step.callee.listed = tool.name, True
-    step.calling.activity, step.calling.parameters = f"{step.callee.place}.{tool.name}", tool.input_schema
+    step.calling.activity, step.calling.parameters = (
+        f"{step.callee.place}.{tool.name}",
+        tool.input_schema,
+    )
     takes = tool.takes.get("properties", {})
-    step.calling.bind = {name: source for name, source in step.calling.bind.items() if name in takes}
-    if (named := step.calling.targets) and takes:  # Of a whole server's tools, only some may have them.
+    step.calling.bind = {
+        name: source for name, source in step.calling.bind.items() if name in takes
+    }
+    # Of a whole server's tools, only some may have them.
+    if (named := step.calling.targets) and takes:
         usual: list[str] | None = None if step.calling.effect != "none" else []
         step.calling.targets = [path for path in named if path.partition(".")[0] in takes] or usual
     said = f"says of it: {encode(clip(tool.description, _DESCRIPTION))}"

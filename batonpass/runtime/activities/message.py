@@ -1,4 +1,6 @@
-"""The local activity that validates a message for each Wait that could take it, and the limit on a message."""
+"""The local activity that validates a message for each Wait that could take it, and the limit on a
+message.
+"""
 
 from batonpass.errors import InputError, RefusedError
 from batonpass.machine.engine.signals import MESSAGE_BYTES
@@ -30,7 +32,9 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
         assert wait.output is not None
         needed = plan.given_to_code(wait.name)
         try:
-            value = await validate_sent(services.code, services.database, wait.output, message, "id", needed)
+            value = await validate_sent(
+                services.code, services.database, wait.output, message, "id", needed
+            )
             _require_words(plan, wait.name, value)
             require_room(services, plan, wait.name, value)
             await _require_readable_files(services, plan, sent.run.user, wait.name, value)
@@ -38,7 +42,9 @@ async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.Chec
         except (InputError, CodeError, RefusedError) as error:
             problems.append(f"for {wait.name!r}, {error}" if len(waits) > 1 else str(error))
     if not values:
-        return jobs.CheckedMessage(problem="; ".join(problems) or "no Wait takes an end user's messages")
+        return jobs.CheckedMessage(
+            problem="; ".join(problems) or "no Wait takes an end user's messages"
+        )
     first = next(iter(values.values()))
     variants = {wait: value for wait, value in values.items() if value != first}
     return jobs.CheckedMessage(value=first, fits=list(values), variants=variants, validated=True)
@@ -50,17 +56,28 @@ def _require_words(plan: Plan, wait: str, message: Json) -> None:
         raise InputError("the message is empty")
 
 
-async def _require_readable_files(services: Services, plan: Plan, user: str, wait: str, message: Json) -> None:
+async def _require_readable_files(
+    services: Services, plan: Plan, user: str, wait: str, message: Json
+) -> None:
     """One of the agents that are shown the message must be able to take each of its files."""
-    settings, files = services.memory.settings, files_at(message, sides_of(plan).paths("user", wait))
-    models = [settings.model_named(s.prompting.model) for s in plan.steps.values() if s.prompting and s.history]
+    settings, files = (
+        services.memory.settings,
+        files_at(message, sides_of(plan).paths("user", wait)),
+    )
+    models = [
+        settings.model_named(s.prompting.model)
+        for s in plan.steps.values()
+        if s.prompting and s.history
+    ]
     attach = settings.attach_files and any(provider_of(model) != "local" for model in models)
     for file in files if models else []:
         await require_readable(services.memory, user, file, attach=attach)
 
 
 def require_room(services: Services, plan: Plan, root: str, message: Json) -> None:
-    """Refuses the input, or a Wait's message, if it is the user's turn to an agent that could not be sent it whole."""
+    """Refuses the input, or a Wait's message, if it is the user's turn to an agent that could not
+    be sent it whole.
+    """
     for step in plan.steps.values():
         prompting = step.prompting
         if not (prompting and prompting.history):
@@ -70,9 +87,12 @@ def require_room(services: Services, plan: Plan, root: str, message: Json) -> No
             continue
         count = sum(history.cost(history.turn_of("user", value)) for value in said)
         capacity = capacity_of(services.memory.settings.model_named(prompting.model))
-        request = bare_request(step, [plan.steps[name] for name in prompting.tools], plan, services.code)
+        request = bare_request(
+            step, [plan.steps[name] for name in prompting.tools], plan, services.code
+        )
         room = within(prompting.prompt_tokens, capacity) - tokens(fixed_text(request))
-        if count > room > 0:  # With no room at all, the fault is the agent's, and its step will say so.
+        # With no room at all, the fault is the agent's, and its step will say so.
+        if count > room > 0:
             raise InputError(
                 f"the message is too long: about {count:,} tokens, and the limit is {room:,}. Send a shorter one"
             )

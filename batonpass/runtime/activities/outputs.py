@@ -34,9 +34,11 @@ async def produce(
     if step.conduct and step.conduct.enforce:
         findings = await guards.requirements(context, output)
         guards.apply(produced, *guards.enforced(findings))
-        produced.unjudged = bool(findings.for_a_judge) and not by_a_person  # They are their own judge.
+        # They are their own judge.
+        produced.unjudged = bool(findings.for_a_judge) and not by_a_person
     checked = await guards.own_check(context, output)
-    if isinstance(checked, guards.Hold) and context.job.visit.given:  # Only a violation holds what a person gave.
+    # Only a violation holds what a person gave.
+    if isinstance(checked, guards.Hold) and context.job.visit.given:
         checked = guards.AskAgain(checked.reason)
     guards.apply(produced, checked)
     produced.output = await context.blobs.stash(output, context.job.allowance, limit)
@@ -55,4 +57,6 @@ async def _route(context: StepContext, output: Json) -> str | None:
         return key
     if OTHERWISE in routing.edges:
         return None
-    raise CodeError("code_changed", f"The route of {context.step.name!r} has no target for {key[:80]!r}.")
+    raise CodeError(
+        "code_changed", f"The route of {context.step.name!r} has no target for {key[:80]!r}."
+    )

@@ -7,7 +7,9 @@ from batonpass.store.blobs import BlobStore
 
 
 async def stash(services: Services, whole: Stashing) -> list[Json]:
-    return await BlobStore(services.database, whole.run.user, whole.run.began).stash_pages(whole.value)
+    return await BlobStore(services.database, whole.run.user, whole.run.began).stash_pages(
+        whole.value
+    )
 
 
 async def fetch(services: Services, page: Stashing) -> Json:

@@ -27,7 +27,8 @@ _ENTRY_BYTES = 2000  # Of its objects, and its share of the summaries, beside it
 @dataclass
 class Past:
     entries: list[Entry] = field(default_factory=list)
-    summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))  # By agent.
+    # By agent.
+    summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))
     lost: bool = False
     size: int = _ENTRY_BYTES  # In bytes, roughly.
     with_files: list[int] = field(
@@ -50,17 +51,27 @@ class Past:
 
     def extended(self, new: list[Entry]) -> "Past":
         with_files = self.with_files + _with_files(new, len(self.entries))
-        return replace(self, entries=[*self.entries, *new], size=self.size + _size(new), with_files=with_files)
+        return replace(
+            self, entries=[*self.entries, *new], size=self.size + _size(new), with_files=with_files
+        )
 
     async def index_origins(self, plan: Plan) -> None:
         if self.origins.entries < len(self.entries):
-            self.origins = await text_work(self.size - self._indexed, self.origins.extended, self.entries, plan)
+            self.origins = await text_work(
+                self.size - self._indexed, self.origins.extended, self.entries, plan
+            )
             self._indexed = self.size
 
     def calls(self, besides: str | None = None) -> list[Call]:
         """`besides` is the name of a waiting call that is asking about the others."""
         return [
-            Call(state, call.tool, reveal(call.arguments or {}), call.error is None, call.error or reveal(call.result))
+            Call(
+                state,
+                call.tool,
+                reveal(call.arguments or {}),
+                call.error is None,
+                call.error or reveal(call.result),
+            )
             for state, call in self.records(besides)
         ]
 
@@ -70,12 +81,16 @@ class Past:
         return [
             (entry.state, call)
             for entry in self.entries
-            if (call := entry.call) and not call.answered and (call.waits_as is None or call.waits_as not in over)
+            if (call := entry.call)
+            and not call.answered
+            and (call.waits_as is None or call.waits_as not in over)
         ]
 
 
 async def loaded(blobs: BlobStore, entry: Entry) -> Entry:
-    """A copy of an entry that has not been stored, with its values in the place of their references."""
+    """A copy of an entry that has not been stored, with its values in the place of their
+    references.
+    """
     copy = entry.model_copy(update={"output": await blobs.load(entry.output, secrets=True)})
     if entry.call:
         names = ("arguments", "result", "reply")
@@ -94,7 +109,9 @@ def _has_references(entry: Entry) -> bool:
 
 
 def _size(entries: list[Entry]) -> int:
-    return sum(_ENTRY_BYTES + len(entry.model_dump_json(exclude_defaults=True)) for entry in entries)
+    return sum(
+        _ENTRY_BYTES + len(entry.model_dump_json(exclude_defaults=True)) for entry in entries
+    )
 
 
 class Pasts:
@@ -102,7 +119,9 @@ class Pasts:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: TTLCache[str, Past] = TTLCache(_CACHE_BYTES, _IDLE_SECONDS, getsizeof=lambda known: known.size)
+        self._known: TTLCache[str, Past] = TTLCache(
+            _CACHE_BYTES, _IDLE_SECONDS, getsizeof=lambda known: known.size
+        )
         self._last_erasure: float | None = None
 
     def drop(self, run: str) -> None:
@@ -136,7 +155,8 @@ class Pasts:
             found = Past(lost=not new or new[0].parent is not None).extended(new)
         else:
             found = known.extended(new)
-            if self._known.get(run.key) is not known:  # Another step has carried its summaries on, perhaps another way.
+            # Another step has carried its summaries on, perhaps another way.
+            if self._known.get(run.key) is not known:
                 found = replace(found, summaries=defaultdict(Summary))
         self._keep(run.key, found)
         return found

@@ -1,4 +1,6 @@
-"""Calling the plain functions of a machine: routes, checks, rules, and those that give arguments and keys."""
+"""Calling the plain functions of a machine: routes, checks, rules, and those that give arguments
+and keys.
+"""
 
 from batonpass.machine import codec
 from batonpass.protocol.plan import CALLS, SUBJECT, USER, Function
@@ -14,12 +16,16 @@ async def ask(context: StepContext, function: Function, subject: Json) -> Json:
     return await _ask(context, function, subject, {})
 
 
-async def ask_about_call(context: StepContext, function: Function, arguments: dict[str, Json]) -> Json:
+async def ask_about_call(
+    context: StepContext, function: Function, arguments: dict[str, Json]
+) -> Json:
     """Its subject is the first argument."""
     return await _ask(context, function, next(iter(arguments.values()), None), arguments)
 
 
-async def _ask(context: StepContext, function: Function, subject: Json, arguments: dict[str, Json]) -> Json:
+async def _ask(
+    context: StepContext, function: Function, subject: Json, arguments: dict[str, Json]
+) -> Json:
     code, step, waiting = context.code, context.step, context.job.visit.waiting
     past = await context.past() if CALLS in function.params.values() else Past()
 
@@ -30,7 +36,11 @@ async def _ask(context: StepContext, function: Function, subject: Json, argument
             USER: context.job.run.user,
         }
         scope |= {f"${name}": value for name, value in arguments.items()}
-        own = code.parameters(step.calling) if arguments and step.calling else code.output_type(step)
-        return values.call(code, function, scope, context.validated | (codec.validators(own) if own else set()))
+        own = (
+            code.parameters(step.calling) if arguments and step.calling else code.output_type(step)
+        )
+        return values.call(
+            code, function, scope, context.validated | (codec.validators(own) if own else set())
+        )
 
     return await offload(call)

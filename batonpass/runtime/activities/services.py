@@ -34,7 +34,8 @@ class Services:
     pasts: Pasts
     stops: Stops
     servers: Servers
-    replacements: Mapping[str, Callable[..., Any]]  # A test's stand-ins for activities, by step name.
+    # A test's stand-ins for activities, by step name.
+    replacements: Mapping[str, Callable[..., Any]]
     has_followers: bool = True  # False in a replay, whose text must not reach the real run's user.
     _recorded: dict[str, Plan] = field(default_factory=dict)
 

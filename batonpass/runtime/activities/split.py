@@ -15,6 +15,9 @@ async def split(context: StepContext) -> Outcome:
         raise InputError(f"{context.step.each.path} is not a list")
     if len(items) > MAX_ITEMS:
         return failed(
-            "too_many_items", f"{context.step.each.path} has {len(items):,} items; the limit is {MAX_ITEMS:,}."
+            "too_many_items",
+            f"{context.step.each.path} has {len(items):,} items; the limit is {MAX_ITEMS:,}.",
         )
-    return Items(kind="items", items=await context.blobs.stash_all(items, item_allowance(len(items))))
+    return Items(
+        kind="items", items=await context.blobs.stash_all(items, item_allowance(len(items)))
+    )

@@ -30,10 +30,16 @@ def captures_content() -> bool:
 
 def of_request(model: str, request: Request) -> Attributes:
     provider, _, name = model.removeprefix("gateway/").partition(":")
-    theirs = next((theirs for start, theirs in _PROVIDERS.items() if provider.startswith(start)), provider)
+    theirs = next(
+        (theirs for start, theirs in _PROVIDERS.items() if provider.startswith(start)), provider
+    )
     about = {"gen_ai.provider.name": theirs, "gen_ai.request.model": name or model}
     about["gen_ai.output.type"] = "json" if request.schema else "text"
-    return about | {f"gen_ai.request.{name}": request.settings[name] for name in _SETTINGS if name in request.settings}
+    return about | {
+        f"gen_ai.request.{name}": request.settings[name]
+        for name in _SETTINGS
+        if name in request.settings
+    }
 
 
 def of_reply(reply: Reply) -> Attributes:
@@ -45,7 +51,8 @@ def of_reply(reply: Reply) -> Attributes:
         "gen_ai.usage.cache_read.input_tokens": reply.cached_tokens or None,
         "gen_ai.usage.cache_creation.input_tokens": reply.cache_written_tokens or None,
         "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens or None,
-        "gen_ai.usage.cost": reply.cost if reply.priced else None,  # Not in the conventions, but Langfuse reads it.
+        # Not in the conventions, but Langfuse reads it.
+        "gen_ai.usage.cost": reply.cost if reply.priced else None,
     }
     return {name: value for name, value in about.items() if value is not None}
 
@@ -60,12 +67,17 @@ def _finish_reason(reply: Reply) -> str:
 
 def of_call(job: Job) -> Attributes:
     name = job.step.tool_name if job.step.kind == "tool" else job.step.name
-    return {"gen_ai.tool.name": name, "gen_ai.tool.type": "extension" if job.step.callee else "function"}
+    return {
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.type": "extension" if job.step.callee else "function",
+    }
 
 
 def request_content(request: Request, mask: Mask) -> Attributes:
     return {
-        "gen_ai.system_instructions": encode([{"type": "text", "content": _shown(request.system, mask)}]),
+        "gen_ai.system_instructions": encode(
+            [{"type": "text", "content": _shown(request.system, mask)}]
+        ),
         "gen_ai.input.messages": encode([_message(turn, mask) for turn in request.turns[-_TURNS:]]),
     }
 
@@ -84,7 +96,10 @@ def call_content(part: str, value: Json, mask: Mask) -> Attributes:
 def _message(turn: Turn, mask: Mask) -> dict[str, Json]:
     text = _shown(turn.text, mask)
     if turn.role == "tool":
-        return {"role": "tool", "parts": [{"type": "tool_call_response", "id": turn.calls[0].id, "response": text}]}
+        return {
+            "role": "tool",
+            "parts": [{"type": "tool_call_response", "id": turn.calls[0].id, "response": text}],
+        }
     parts = [{"type": "text", "content": text}] if text else []
     return {"role": turn.role, "parts": [*parts, *(_call(call, mask) for call in turn.calls)]}
 

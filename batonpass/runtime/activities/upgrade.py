@@ -20,7 +20,9 @@ OTHER_VERSION = "a worker of an earlier deploy has it. Stop those, and ask again
 async def fit(services: Services, asked: jobs.Upgrading) -> jobs.Fitting:
     """It changes nothing."""
     plan = services.plans[asked.run.pipeline]
-    newest = await services.database.read(workers.newest_plan, activity.info().task_queue, asked.run.pipeline)
+    newest = await services.database.read(
+        workers.newest_plan, activity.info().task_queue, asked.run.pipeline
+    )
     if newest not in (None, plan.digest):
         return jobs.Fitting(problem=OTHER_VERSION)
     try:
@@ -44,7 +46,9 @@ async def _fitted(services: Services, asked: jobs.Upgrading, todays: Plan) -> jo
     value = await blobs.load(checkpoint.input)
     zone_of(now, value)
     named = groups(todays, services.code.find(now.input.name), value)
-    return jobs.Fitting(plan=now, groups={path: _within(audience, group) or group for path, group in named.items()})
+    return jobs.Fitting(
+        plan=now, groups={path: _within(audience, group) or group for path, group in named.items()}
+    )
 
 
 def _within(audience: set[str], group: str | None) -> str | None:

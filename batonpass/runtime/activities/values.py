@@ -13,8 +13,26 @@ from batonpass.machine.codec import ALL, Validators
 from batonpass.machine.compile.typecheck import is_model, label, model_fields, signature
 from batonpass.machine.messages import sent_schema
 from batonpass.protocol.json_schema import problems_with
-from batonpass.protocol.plan import CALLS, INPUT, ITEM, SUBJECT, Calling, Function, Plan, Shape, Step
-from batonpass.protocol.values import HIDDEN, SECRET, Json, field_error, hide, problems, why_unstorable
+from batonpass.protocol.plan import (
+    CALLS,
+    INPUT,
+    ITEM,
+    SUBJECT,
+    Calling,
+    Function,
+    Plan,
+    Shape,
+    Step,
+)
+from batonpass.protocol.values import (
+    HIDDEN,
+    SECRET,
+    Json,
+    field_error,
+    hide,
+    problems,
+    why_unstorable,
+)
 from batonpass.runtime.activities.code import Code, CodeError, describe
 from batonpass.runtime.activities.isolation import offload
 from batonpass.store import attestation
@@ -30,11 +48,15 @@ def parse(kind: Any, value: Json, done: Validators | None = None) -> Any:
     except ValidationError as error:
         raise field_error(problems(error)) from None
     except Exception as error:
-        raise CodeError("code_failed", f"A validator of {label(kind)} raised {describe(error)}") from None
+        raise CodeError(
+            "code_failed", f"A validator of {label(kind)} raised {describe(error)}"
+        ) from None
 
 
 def write(kind: Any, parsed: Any, needed: set[str] | None = None) -> Json:
-    """An object as JSON, if those of its fields that are `needed` by users' code, or else all, would come back."""
+    """An object as JSON, if those of its fields that are `needed` by users' code, or else all,
+    would come back.
+    """
     try:
         written = codec.dump(parsed)
     except (ValueError, RecursionError) as error:
@@ -58,9 +80,17 @@ def _field_names(model: Any) -> set[str]:
 
 
 def validate(
-    kind: Any, shape: Shape, value: Json, *, done: Validators | None = None, needed: set[str] | None = None
+    kind: Any,
+    shape: Shape,
+    value: Json,
+    *,
+    done: Validators | None = None,
+    needed: set[str] | None = None,
 ) -> Json:
-    """The value as its type writes it, or `InputError`. With no type, it is held to the recorded schema."""
+    """The value as its type writes it, or `InputError`.
+
+    With no type, it is held to the recorded schema.
+    """
     if problem := why_unstorable(value):
         raise InputError(problem)
     if kind is not None:
@@ -71,17 +101,27 @@ def validate(
 
 
 def refuse_forged_secrets(value: Json) -> None:
-    """A value from outside must not pass for one of our secrets, which code gets whole and no reviewer is shown."""
+    """A value from outside must not pass for one of our secrets, which code gets whole and no
+    reviewer is shown.
+    """
     if hide(value) != value:
         raise InputError(f"{SECRET} is a reserved name")
 
 
 def _known_fields(
-    kind: Any, shape: Shape, value: Json, spare: Iterable[str], *, as_written: bool, before: Json = None
+    kind: Any,
+    shape: Shape,
+    value: Json,
+    spare: Iterable[str],
+    *,
+    as_written: bool,
+    before: Json = None,
 ) -> Json:
-    """A person's value without the `spare` fields. Any other field that the type lacks is a misspelling.
+    """A person's value without the `spare` fields. Any other field that the type lacks is a
+    misspelling.
 
-    A value that is `as_written` by its type may also have computed fields, and fields under their aliases for writing.
+    A value that is `as_written` by its type may also have computed fields, and fields under their
+    aliases for writing.
     """
     schema = sent_schema(kind) if is_model(kind) else shape.json_schema
     if not (isinstance(value, dict) and "properties" in schema):
@@ -96,16 +136,33 @@ def _known_fields(
 
 
 def validate_edit(
-    kind: Any, shape: Shape, before: Json, edit: Json, needed: set[str] | None, done: Validators | None
+    kind: Any,
+    shape: Shape,
+    before: Json,
+    edit: Json,
+    needed: set[str] | None,
+    done: Validators | None,
 ) -> Json:
-    """An edit comes in the form in which the value was shown. What it leaves alone stays as it was."""
+    """An edit comes in the form in which the value was shown.
+
+    What it leaves alone stays as it was.
+    """
     refuse_forged_secrets(edit)
-    edit = _known_fields(kind, shape, _with_secrets(before, edit), ("confidence", "id"), as_written=True, before=before)
+    edit = _known_fields(
+        kind,
+        shape,
+        _with_secrets(before, edit),
+        ("confidence", "id"),
+        as_written=True,
+        before=before,
+    )
     after = validate(kind, shape, edit, done=done or frozenset(), needed=needed)
     if kind is not None and before is not None and codec.validators(kind) and not done:
         with suppress(InputError):
             again = codec.dump(parse(kind, before, frozenset()))
-            return validate(kind, shape, _undrifted(before, again, edit, after), done=ALL, needed=needed)
+            return validate(
+                kind, shape, _undrifted(before, again, edit, after), done=ALL, needed=needed
+            )
     return after
 
 
@@ -155,7 +212,9 @@ def validators_behind(code: Code, plan: Plan, step: Step) -> Validators:
             parent = plan.parent_of(reader.partition(".")[0])
             return of(parent.each.root, parent.name) if parent and parent.each else frozenset()
         made_by = plan.steps.get(root)
-        kind = code.find(plan.input.name) if root == INPUT else made_by and code.output_type(made_by)
+        kind = (
+            code.find(plan.input.name) if root == INPUT else made_by and code.output_type(made_by)
+        )
         branches = [of(branch, branch) for branch in made_by.branches] if made_by else []
         return (codec.validators(kind) if kind else frozenset()).union(*branches)
 
@@ -174,9 +233,12 @@ def bind(
             raise InputError(f"it takes {len(names)} argument(s), not {len(given)}")
         named = given if isinstance(given, dict) else dict(zip(names, given, strict=False))
         written = {
-            key: write(type(item), item) if is_model(type(item)) else codec.dump(item) for key, item in named.items()
+            key: write(type(item), item) if is_model(type(item)) else codec.dump(item)
+            for key, item in named.items()
         }
-        parsed = parse(parameters, written, done if done == ALL else done | codec.validators_run(named))
+        parsed = parse(
+            parameters, written, done if done == ALL else done | codec.validators_run(named)
+        )
         return dict(zip(names, dict(parsed).values(), strict=True)), codec.dump(parsed)
     except ValueError as error:
         raise CodeError("code_changed", f"The arguments do not fit {name}: {error}") from None
@@ -191,30 +253,47 @@ def call(code: Code, function: Function, scope: Mapping[str, Json], done: Valida
         raise CodeError("code_failed", f"{function.name} raised {describe(error)}") from None
 
 
-def arguments(code: Code, function: Function, scope: Mapping[str, Json], done: Validators) -> dict[str, Any]:
+def arguments(
+    code: Code, function: Function, scope: Mapping[str, Json], done: Validators
+) -> dict[str, Any]:
     """What `scope` has for today's function, each in the type that its parameter asks for."""
     if (found := code.find(function.name)) is None:
-        raise CodeError("code_missing", f"This run needs the function {function.name}, which is gone.")
+        raise CodeError(
+            "code_missing", f"This run needs the function {function.name}, which is gone."
+        )
     given = {}
     for name, parameter in signature(found).parameters.items():
         origin = function.params.get(name)
         if origin is None and parameter.default is parameter.empty:
-            raise CodeError("code_changed", f"{function.name} takes `{name}`, which this run does not give.")
+            raise CodeError(
+                "code_changed", f"{function.name} takes `{name}`, which this run does not give."
+            )
         if origin == CALLS:
             given[name] = scope.get(CALLS)
-        elif origin and origin.startswith("$") and origin not in scope and SUBJECT in scope:  # The call left it out.
+        elif origin and origin.startswith("$") and origin not in scope and SUBJECT in scope:
+            # The call left it out.
             given |= {name: None} if parameter.default is parameter.empty else {}
         elif origin is not None and origin in scope:
             try:
-                given[name] = parse(code.find(function.classes.get(name)) or parameter.annotation, scope[origin], done)
+                given[name] = parse(
+                    code.find(function.classes.get(name)) or parameter.annotation,
+                    scope[origin],
+                    done,
+                )
             except InputError as error:
-                raise CodeError("code_changed", f"`{name}` no longer fits {function.name}: {error}") from None
+                raise CodeError(
+                    "code_changed", f"`{name}` no longer fits {function.name}: {error}"
+                ) from None
     return given
 
 
 async def checking(kind: Any, value: Json, work: Callable[[], T]) -> T:
     """Only users' own code can be slow enough to need a thread, and so can a very long value."""
-    return work() if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK else await offload(work)
+    return (
+        work()
+        if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK
+        else await offload(work)
+    )
 
 
 async def validate_sent(

@@ -22,13 +22,24 @@ def troubled_runs(
     for row in (records.get_run(connection, listed.key) for listed in rows):
         stored = records.stored_run(connection, row.key)
         if row.pipeline not in pipelines:
-            troubled.append((row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it."))
+            troubled.append(
+                (row.id, f"The pipeline {row.pipeline!r} is gone, so no worker can run it.")
+            )
         elif checkpoint := stored.checkpoint:
-            values = {INPUT: checkpoint.input} | {state: output.value for state, output in checkpoint.outputs.items()}
-            proposals = {visit.state: visit.attempt.proposal for visit in checkpoint.active.values()}
+            values = {INPUT: checkpoint.input} | {
+                state: output.value for state, output in checkpoint.outputs.items()
+            }
+            proposals = {
+                visit.state: visit.attempt.proposal for visit in checkpoint.active.values()
+            }
             values |= {state: proposal.output for state, proposal in proposals.items() if proposal}
-            values = {name: blobs.load(connection, row.user, value, secrets=True) for name, value in values.items()}
-            for step in graph.ahead(stored.plan, {visit.state for visit in checkpoint.active.values()}):
+            values = {
+                name: blobs.load(connection, row.user, value, secrets=True)
+                for name, value in values.items()
+            }
+            for step in graph.ahead(
+                stored.plan, {visit.state for visit in checkpoint.active.values()}
+            ):
                 try:
                     check_step(step, values, code)
                 except (CodeError, InputError) as error:
@@ -42,7 +53,9 @@ def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
     for function in step.functions:
         arguments(code, function, values, ALL)
     if calling := step.calling:
-        typed = code.unchanged_parameters(calling) if step.kind == "tool" else code.parameters(calling)
+        typed = (
+            code.unchanged_parameters(calling) if step.kind == "tool" else code.parameters(calling)
+        )
         for name in filter(None, [calling.lookup]):
             code.activity(name)
         if (
@@ -51,16 +64,28 @@ def check_step(step: Step, values: dict[str, Json], code: Code) -> None:
             and not calling.args
             and all(s.root in values and not s.every for s in step.sees)
         ):
-            bind(code, calling, [pick(values[source.root], source.fields) for source in step.sees], ALL)
+            bind(
+                code,
+                calling,
+                [pick(values[source.root], source.fields) for source in step.sees],
+                ALL,
+            )
     if step.output and step.on_failure == "default":
         validate(code.output_type(step), step.output, step.default, done=ALL, needed=set())
-    if OTHERWISE not in step.then.edges and (unrouted := set(_route_values(step, code)) - step.then.edges.keys()):
+    if OTHERWISE not in step.then.edges and (
+        unrouted := set(_route_values(step, code)) - step.then.edges.keys()
+    ):
         raise InputError(f"Its route has no target for {', '.join(map(repr, sorted(unrouted)))}.")
 
 
 def _route_values(step: Step, code: Code) -> list[str]:
     if step.then.function:
-        return typecheck.choices(typecheck.signature(code.find(step.then.function.name)).return_annotation) or []
+        return (
+            typecheck.choices(
+                typecheck.signature(code.find(step.then.function.name)).return_annotation
+            )
+            or []
+        )
     if step.then.field and step.output and (model := code.find(step.output.name)):
         name = step.then.field.partition(".")[0]
         if name not in typecheck.model_fields(model):

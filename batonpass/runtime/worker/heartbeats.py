@@ -1,4 +1,6 @@
-"""Lets a user's blocking activity call `activity.heartbeat()` from the thread in which the engine runs it."""
+"""Lets a user's blocking activity call `activity.heartbeat()` from the thread in which the engine
+runs it.
+"""
 
 import asyncio
 from typing import Any

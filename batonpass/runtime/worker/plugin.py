@@ -1,4 +1,6 @@
-"""The worker plugin: it gives any Temporal worker the pipelines, the engine's activities and their clients."""
+"""The worker plugin: it gives any Temporal worker the pipelines, the engine's activities and their
+clients.
+"""
 
 import asyncio
 import shlex
@@ -15,7 +17,10 @@ from uuid import uuid4
 
 import structlog
 from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    ListSearchAttributesRequest,
+)
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.service import RPCError
@@ -59,8 +64,9 @@ FINISH_SECONDS = 10
 _CACHE_SECONDS = 15
 _COUNT_SECONDS = 60
 _TIDY_SECONDS = 2
-# The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at once, a burst of
-# new runs always has one waiting, and steps miss their heartbeats before they have begun.
+# The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at
+# once, a burst of new runs always has one waiting, and steps miss their heartbeats before they have
+# begun.
 WORKFLOW_TASKS = 10
 
 
@@ -89,25 +95,33 @@ class Plugin(SimplePlugin):
         replacements: Mapping[str, Callable[..., Any]] | None = None,
         guest: bool = False,
     ) -> None:
-        """A `guest` leaves alone the plans, schema and grants that the home's own application has saved."""
+        """A `guest` leaves alone the plans, schema and grants that the home's own application has
+        saved.
+        """
         self._guest = guest
         self.settings, self._application, pipelines = settings, application, application.pipelines
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
-        self._steps = [step for machine in self._machines.values() for step in machine.plan.steps.values()]
+        self._steps = [
+            step for machine in self._machines.values() for step in machine.plan.steps.values()
+        ]
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
         self._database = database = Database(settings)
         self.memory = Memory(settings, database, application.schema)
         self._models = Models(settings, model)
         self._host = jobs.Host(
-            format=FORMAT, heartbeat=settings.heartbeat_seconds, history_events=settings.history_events
+            format=FORMAT,
+            heartbeat=settings.heartbeat_seconds,
+            history_events=settings.history_events,
         )
         self.ready = asyncio.Event()
-        self.code = code = Code([application.catalogue, *(machine.catalogue for machine in self._machines.values())])
+        self.code = code = Code(
+            [application.catalogue, *(machine.catalogue for machine in self._machines.values())]
+        )
         limiter = Limiter(settings, database, leases=True)
         code.bind(application.activities(self.memory, settings))
-        self._children = {w for m in self._machines.values() for w in m.catalogue.workflows.values()} - {
-            *pipelines.values()
-        }
+        self._children = {
+            w for m in self._machines.values() for w in m.catalogue.workflows.values()
+        } - {*pipelines.values()}
         self.services = Services(
             host=self._host,
             plans={name: machine.plan for name, machine in self._machines.items()},
@@ -121,7 +135,12 @@ class Plugin(SimplePlugin):
             pasts=Pasts(database),
             stops=Stops(database),
             servers=Servers(
-                {name: s for m in self._machines.values() for name, s in m.catalogue.servers.items()}, database
+                {
+                    name: s
+                    for m in self._machines.values()
+                    for name, s in m.catalogue.servers.items()
+                },
+                database,
             ),
             replacements=replacements or {},
         )
@@ -134,7 +153,9 @@ class Plugin(SimplePlugin):
         )
 
     def _pass_through(self, runner: WorkflowRunner | None) -> WorkflowRunner:
-        """Importing a pipeline afresh for each run takes up to 126 ms, and none of its code runs in the workflow."""
+        """Importing a pipeline afresh for each run takes up to 126 ms, and none of its code runs in
+        the workflow.
+        """
         runner = runner or SandboxedWorkflowRunner()
         if not isinstance(runner, SandboxedWorkflowRunner):
             return runner
@@ -143,23 +164,35 @@ class Plugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         if self.settings.encrypt and config["client"].data_converter.payload_codec is None:
-            raise SetupError("BATONPASS_ENCRYPT is on, so this worker needs the `temporal` of `Client.connect()`.")
+            raise SetupError(
+                "BATONPASS_ENCRYPT is on, so this worker needs the `temporal` of `Client.connect()`."
+            )
         # Input nested too deeply to decode must fail its run, not retry for ever.
-        config["workflow_failure_exception_types"] = [*config["workflow_failure_exception_types"], RecursionError]
-        # The SDK would hold a heartbeat back for 80% of the timeout, which leaves a busy worker little slack.
+        config["workflow_failure_exception_types"] = [
+            *config["workflow_failure_exception_types"],
+            RecursionError,
+        ]
+        # The SDK would hold a heartbeat back for 80% of the timeout, which leaves a busy worker
+        # little slack.
         config["max_heartbeat_throttle_interval"] = min(
             config.get("max_heartbeat_throttle_interval", timedelta.max),
             timedelta(seconds=self._host.heartbeat / 3),
         )
         if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
-            held = self.settings.concurrency * any(step.local for step in self._steps)  # For as long as they work.
-            # With its cache off the SDK works on one run at a time, and other tasks that it took would time out.
-            config["max_concurrent_workflow_tasks"] = WORKFLOW_TASKS + held if config["max_cached_workflows"] else 1
+            # For as long as they work.
+            held = self.settings.concurrency * any(step.local for step in self._steps)
+            # With its cache off the SDK works on one run at a time, and other tasks that it took
+            # would time out.
+            config["max_concurrent_workflow_tasks"] = (
+                WORKFLOW_TASKS + held if config["max_cached_workflows"] else 1
+            )
         self._add_children(config)
         return super().configure_worker(config)
 
     def _add_children(self, config: WorkerConfig) -> None:
-        """Ordinary workflows that Tasks run, and the application's decorated activities, which they may need."""
+        """Ordinary workflows that Tasks run, and the application's decorated activities, which they
+        may need.
+        """
         if self._children:
             config["workflows"] = [*config["workflows"], *self._children - {*config["workflows"]}]
             taken = set(map(declared_name, config["activities"]))
@@ -171,9 +204,13 @@ class Plugin(SimplePlugin):
 
     def model_names(self) -> list[str]:
         names = [
-            self.settings.model_named(step.conduct.model) for step in self._steps if step.conduct and step.asks_a_model
+            self.settings.model_named(step.conduct.model)
+            for step in self._steps
+            if step.conduct and step.asks_a_model
         ]
-        return list(dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None])))
+        return list(
+            dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None]))
+        )
 
     async def check(self) -> None:
         """Raises `SetupError` for a database, a secret or a model that could not work."""
@@ -197,7 +234,8 @@ class Plugin(SimplePlugin):
                 raise refusal from None
             raise
         finally:
-            # If it could not start, the SDK's `shutdown` and `async with` would wait for this for ever.
+            # If it could not start, the SDK's `shutdown` and `async with` would wait for this for
+            # ever.
             worker._shutdown_complete_event.set()
 
     @asynccontextmanager
@@ -207,21 +245,30 @@ class Plugin(SimplePlugin):
             contain_tasks(asyncio.get_running_loop())
             await _require_namespace(client)
             await adopt(client, self._database, task_queue, overwrite=False)
-            await withdraw_unwanted_calls(client, self._database, task_queue)  # After a restore, this is urgent.
+            # After a restore, this is urgent.
+            await withdraw_unwanted_calls(client, self._database, task_queue)
             self.memory.temporal = client
             self._host.search_attributes = await register_search_attributes(client)
             self._host.cli_flags = _cli_flags(client)
             await self._application.announce(self._database, overwrite=not self._guest)
             theirs = await self._application.chores(self, client)
-            sweeping = keep_sweeping(client, self._database, task_queue, self._machines, self.settings.sweep_seconds)
+            sweeping = keep_sweeping(
+                client, self._database, task_queue, self._machines, self.settings.sweep_seconds
+            )
             name = f"{client.identity} ({uuid4().hex[:4]})"
             beat = partial(workers.beat, task_queue=task_queue, name=name)
             digests = {pipeline: plan.digest for pipeline, plan in self.services.plans.items()}
-            await self._database.write_lightly(lambda c: workers.note_start(c, task_queue, name, digests))
+            await self._database.write_lightly(
+                lambda c: workers.note_start(c, task_queue, name, digests)
+            )
             pause = workers.BEAT_SECONDS
-            beating = forever("the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause)
+            beating = forever(
+                "the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause
+            )
             tidying = forever("tidying up", self._tidy, _TIDY_SECONDS, after=0)
-            counting = forever("counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS)
+            counting = forever(
+                "counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS
+            )
             own = (self._warm_up(), sweeping, beating, tidying, counting, self.memory.keep_tidy())
             chores = [asyncio.create_task(chore) for chore in (*own, *theirs)]
             self.ready.set()
@@ -263,7 +310,9 @@ async def _require_namespace(client: Client) -> None:
         address = client.service_client.config.target_host
         if refusal := key_refusal(address, error):
             raise refusal from None
-        problem = f"Temporal at {address} refused the namespace {client.namespace!r}: {error.message}"
+        problem = (
+            f"Temporal at {address} refused the namespace {client.namespace!r}: {error.message}"
+        )
         raise SetupError(f"{problem} Check TEMPORAL_NAMESPACE.") from None
 
 
@@ -276,16 +325,24 @@ async def register_search_attributes(client: Client) -> bool:
         listed = await operator.list_search_attributes(
             ListSearchAttributesRequest(namespace=client.namespace), retry=True
         )
-        if missing := {name: kind for name, kind in wanted.items() if name not in listed.custom_attributes}:
-            request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=missing)
+        if missing := {
+            name: kind for name, kind in wanted.items() if name not in listed.custom_attributes
+        }:
+            request = AddSearchAttributesRequest(
+                namespace=client.namespace, search_attributes=missing
+            )
             await operator.add_search_attributes(request, retry=True)
-        tries = _CACHE_SECONDS * 2  # A server takes a while to use them, whichever worker added them.
+        # A server takes a while to use them, whichever worker added them.
+        tries = _CACHE_SECONDS * 2
     for left in reversed(range(tries)):
-        with suppress(RPCError):  # Temporal Cloud refuses the operator service, but may have had them added by hand.
+        # Temporal Cloud refuses the operator service, but may have had them added by hand.
+        with suppress(RPCError):
             await client.count_workflows(" AND ".join(f"{name} = 'x'" for name in wanted))
             return True
         await asyncio.sleep(0.5 if left else 0)
-    log.warning("search attributes are not registered, so runs will not set them", names=list(wanted))
+    log.warning(
+        "search attributes are not registered, so runs will not set them", names=list(wanted)
+    )
     return False
 
 
@@ -293,11 +350,15 @@ def _cli_flags(client: Client) -> list[str]:
     """What the Temporal CLI needs, beyond its defaults, to reach this server."""
     given = {"address": client.service_client.config.target_host, "namespace": client.namespace}
     defaults = (DEFAULT_ADDRESS, "localhost:7233", "default")
-    return [f"--{flag} {shlex.quote(value)}" for flag, value in given.items() if value not in defaults]
+    return [
+        f"--{flag} {shlex.quote(value)}" for flag, value in given.items() if value not in defaults
+    ]
 
 
 def _importable_module(pipeline: type[Pipeline]) -> str:
-    """The sandbox would run a main script again for each run, so its pipelines are given another module name."""
+    """The sandbox would run a main script again for each run, so its pipelines are given another
+    module name.
+    """
     if pipeline.__module__ == "__main__":
         pipeline.__module__ = "__batonpass_main__"
         sys.modules[pipeline.__module__] = sys.modules["__main__"]

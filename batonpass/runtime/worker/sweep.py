@@ -24,16 +24,22 @@ FOREIGN = (
 )
 
 
-async def adopt(temporal: Client, database: Database, queue: str, *, overwrite: bool = True) -> None:
+async def adopt(
+    temporal: Client, database: Database, queue: str, *, overwrite: bool = True
+) -> None:
     """Makes a Temporal the store's own."""
-    await database.write(facts.put, TEMPORAL_FACT + queue, await identity(temporal), overwrite=overwrite)
+    await database.write(
+        facts.put, TEMPORAL_FACT + queue, await identity(temporal), overwrite=overwrite
+    )
 
 
 async def withdraw_unwanted_calls(temporal: Client, database: Database, queue: str) -> None:
     await withdraw_calls(temporal, database, await database.read(carriers.unwanted, queue))
 
 
-async def keep_sweeping(temporal: Client, database: Database, queue: str, names: Collection[str], every: float) -> None:
+async def keep_sweeping(
+    temporal: Client, database: Database, queue: str, names: Collection[str], every: float
+) -> None:
     since = 0.0
 
     async def once() -> None:
@@ -47,7 +53,8 @@ async def keep_sweeping(temporal: Client, database: Database, queue: str, names:
         await held_letters.release(temporal, database)
         since = started - 300  # Temporal's lists lag.
 
-    with suppress(SetupError):  # Somebody is waiting for these, so they do not wait for the first sweep.
+    # Somebody is waiting for these, so they do not wait for the first sweep.
+    with suppress(SetupError):
         await deciding.resend(temporal, database, queue)
     await forever("the sweep", once, every, after=every * random.uniform(0.5, 1))
 
@@ -66,5 +73,7 @@ async def sweep(
     await withdraw_unwanted_calls(temporal, database, queue)
     for found in survey.out_of_step:
         with suppress(RPCError):  # It has ended since.
-            await temporal.get_workflow_handle(found.id, run_id=found.run_id).signal(jobs.SYNC, True)
+            await temporal.get_workflow_handle(found.id, run_id=found.run_id).signal(
+                jobs.SYNC, True
+            )
     return survey

@@ -1,7 +1,7 @@
 """The workflow's one timer.
 
-A conversation's Wait is due later after each message. A new timer each time would be one more action to pay for, so the
-first is left to run. If it then fires too early, it is set again.
+A conversation's Wait is due later after each message. A new timer each time would be one more
+action to pay for, so the first is left to run. If it then fires too early, it is set again.
 """
 
 import asyncio

@@ -1,8 +1,9 @@
-"""The one order in which signals, updates, a cancel and timers take effect: that in which Temporal received them.
+"""The one order in which signals, updates, a cancel and timers take effect: that in which Temporal
+received them.
 
-A handler may need a local activity, so each waits for its turn, and no timer fires while one is waiting.
-After a pause the SDK hands over all that came meanwhile in one batch, signals first and with no times. So if a
-deadline or a cancel is in that batch, the times are read from the history.
+A handler may need a local activity, so each waits for its turn, and no timer fires while one is
+waiting. After a pause the SDK hands over all that came meanwhile in one batch, signals first and
+with no times. So if a deadline or a cancel is in that batch, the times are read from the history.
 """
 
 import asyncio
@@ -18,7 +19,8 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.runtime.workflow.local import LocalActivities
 
-_SIGNALS_FIRST = "signals-first"  # Marks the history of an older execution from where it keeps this order too.
+# Marks the history of an older execution from where it keeps this order too.
+_SIGNALS_FIRST = "signals-first"
 
 
 @dataclass(eq=False)
@@ -30,7 +32,10 @@ class Arrival:
 
     @property
     def place(self) -> tuple[int, bool]:
-        """Within a batch, signals come first. On replay the SDK may hand an update over at another place in it."""
+        """Within a batch, signals come first.
+
+        On replay the SDK may hand an update over at another place in it.
+        """
         return self.batch, self.number is None
 
 
@@ -67,7 +72,9 @@ class Arrivals:
 
     @asynccontextmanager
     async def turn(self, arrival: Arrival, *, loaded: bool) -> AsyncIterator[None]:
-        """Before format 3 only messages take turns, and the rest need only the checkpoint to be `loaded`."""
+        """Before format 3 only messages take turns, and the rest need only the checkpoint to be
+        `loaded`.
+        """
         insort(self._waiting, arrival, key=lambda other: other.place)
         try:
             if self._run.format.orders_arrivals:
@@ -77,7 +84,8 @@ class Arrivals:
             elif arrival.name == "message":
                 async with self._among_messages:
                     await workflow.wait_condition(lambda: self.is_open)
-                    await self._catch_up(arrival)  # The execution may have begun in today's format meanwhile.
+                    # The execution may have begun in today's format meanwhile.
+                    await self._catch_up(arrival)
                     yield
             else:
                 if not loaded:
@@ -87,7 +95,10 @@ class Arrivals:
             self._waiting.remove(arrival)
 
     async def _catch_up(self, arrival: Arrival) -> None:
-        """Applies the timers and the cancel that came before a signal. An update is answered as it arrives."""
+        """Applies the timers and the cancel that came before a signal.
+
+        An update is answered as it arrives.
+        """
         run = self._run
         if arrival.number is None or run.checkpoint.ending or not run.format.orders_arrivals:
             return

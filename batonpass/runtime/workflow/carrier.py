@@ -1,7 +1,9 @@
-"""The workflow that makes one call to a `Remote` or an ordinary workflow, under a claim in the ledger.
+"""The workflow that makes one call to a `Remote` or an ordinary workflow, under a claim in the
+ledger.
 
-It is apart from its run, so that no reset, cancel, termination or continue-as-new of the run repeats the call or cuts
-it short, and so that the call's arguments and result stay out of the run's history.
+It is apart from its run, so that no reset, cancel, termination or continue-as-new of the run
+repeats the call or cuts it short, and so that the call's arguments and result stay out of the run's
+history.
 """
 
 from contextlib import suppress
@@ -23,10 +25,14 @@ class Carrier:
     @workflow.run
     async def run(self, sent: dict[str, Any]) -> dict[str, Any]:
         errand, report = Errand.model_validate(sent), CallReport(failure=NOT_MADE)
-        if await workflow.execute_local_activity(SET_OUT, errand.run, summary="is it still wanted?", **UNTIL_STORED):
+        if await workflow.execute_local_activity(
+            SET_OUT, errand.run, summary="is it still wanted?", **UNTIL_STORED
+        ):
             report, result = await _call(errand)
             ending = [raw(report), result or raw(None)]
-            await workflow.execute_local_activity(REPORT, args=ending, summary="record its end", **UNTIL_STORED)
+            await workflow.execute_local_activity(
+                REPORT, args=ending, summary="record its end", **UNTIL_STORED
+            )
         with suppress(FailureError):  # The run has ended, or will look when it is revived.
             run = workflow.get_external_workflow_handle(errand.run)
             await run.signal(jobs.CHILD_CHANGED, args=[errand.visit, workflow.info().workflow_id])

@@ -1,7 +1,7 @@
 """When an execution whose history is long continues as new.
 
-It starts nothing more, and waits for its activities to end. If one is slow, the other branches go on until that one
-has ended, and it then tries again with twice the patience.
+It starts nothing more, and waits for its activities to end. If one is slow, the other branches go
+on until that one has ended, and it then tries again with twice the patience.
 """
 
 from collections.abc import Collection
@@ -44,9 +44,14 @@ class Continuing:
 
     @property
     def cannot_wait(self) -> bool:
-        """Its activities are then left behind, as by a lost worker, and the ledger keeps them from being repeated."""
+        """Its activities are then left behind, as by a lost worker, and the ledger keeps them from
+        being repeated.
+        """
         info = workflow.info()
-        is_full = info.get_current_history_length() > _MAX_EVENTS or info.get_current_history_size() > _MAX_BYTES
+        is_full = (
+            info.get_current_history_length() > _MAX_EVENTS
+            or info.get_current_history_size() > _MAX_BYTES
+        )
         return is_full and self._run.format.passes_stragglers
 
     def history_is_long(self) -> bool:

@@ -22,7 +22,9 @@ class Decisions:
 
     def addressed(self, id: str | None) -> Visit:
         visit = reviews.addressed(self._run, id)
-        if any(c.event.kind == "review_opened" and c.event.visit == visit.id for c in self._run.changes):
+        if any(
+            c.event.kind == "review_opened" and c.event.visit == visit.id for c in self._run.changes
+        ):
             raise RefusedError("no review is waiting")  # Nobody can have seen this one yet.
         return visit
 
@@ -39,7 +41,9 @@ class Decisions:
         return {"id": id, "state": visit.state, "decision": decision.decision}
 
     async def _take_in_turn(self, decision: reviews.Decision, arrived: float) -> dict[str, Json]:
-        """If a worker died before Temporal stored the step that opened a review, that step is redone meanwhile."""
+        """If a worker died before Temporal stored the step that opened a review, that step is
+        redone meanwhile.
+        """
         id = decision.id or self._only_review(arrived)
         recalled = await self._recall([id])
         visit = reviews.addressed(self._run, id)
@@ -57,7 +61,10 @@ class Decisions:
         return review.id
 
     async def recover(self, ids: list[str]) -> list[jobs.RecordedDecision]:
-        """An update is committed to SQL before Temporal has stored it. If Temporal died in between, SQL is right."""
+        """An update is committed to SQL before Temporal has stored it.
+
+        If Temporal died in between, SQL is right.
+        """
         async with self._in_order:
             recalled = await self._recall(ids)
             await self._restore(recalled)
@@ -65,11 +72,16 @@ class Decisions:
 
     async def _recall(self, ids: list[str]) -> list[jobs.RecordedDecision]:
         query = jobs.DecisionQuery(execution=workflow.info().run_id, reviews=ids)
-        return [jobs.RecordedDecision(**item) for item in await self._local.call(jobs.RECALL_DECISIONS, query, "check")]
+        return [
+            jobs.RecordedDecision(**item)
+            for item in await self._local.call(jobs.RECALL_DECISIONS, query, "check")
+        ]
 
     async def _restore(self, recalled: list[jobs.RecordedDecision]) -> None:
         for earlier in recalled:
-            decision = reviews.Decision.model_construct(decision=earlier.decision, by=earlier.by, note=earlier.note)
+            decision = reviews.Decision.model_construct(
+                decision=earlier.decision, by=earlier.by, note=earlier.note
+            )
             await self._apply(earlier.id, decision, Given(value=earlier.edit, validated=True))
 
     async def _apply(self, id: str, decision: reviews.Decision, given: Given) -> None:
@@ -78,16 +90,30 @@ class Decisions:
         if decision.decision == "edit":
             job = assignment(self._run, visit)
             job.visit.given = given
-            edit = OUTCOME.validate_python(await self._local.call(jobs.EDIT, job, f"check an edit of {visit.state}"))
+            edit = OUTCOME.validate_python(
+                await self._local.call(jobs.EDIT, job, f"check an edit of {visit.state}")
+            )
             if isinstance(edit, Invalid | Failed):
-                reason, fields = (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
-                raise RefusedError(f"the edit does not fit: {reason}", fields=fields or {"": reason})
-            if decision.strict and isinstance(edit, Produced) and (broken := " ".join(edit.violations)):
-                raise RefusedError(f"the edit breaks a requirement: {broken}", fields={reviews.BROKEN: broken})
+                reason, fields = (
+                    (edit.reason, edit.fields) if edit.kind == "invalid" else (edit.message, {})
+                )
+                raise RefusedError(
+                    f"the edit does not fit: {reason}", fields=fields or {"": reason}
+                )
+            if (
+                decision.strict
+                and isinstance(edit, Produced)
+                and (broken := " ".join(edit.violations))
+            ):
+                raise RefusedError(
+                    f"the edit breaks a requirement: {broken}", fields={reviews.BROKEN: broken}
+                )
             reviews.addressed(self._run, id)  # Somebody else may have decided in the meantime.
         assert edit is None or isinstance(edit, Produced)
         reviews.decide(self._run, visit, decision, edit)
 
 
 def _is_among(decision: reviews.Decision, recorded: list[jobs.RecordedDecision]) -> bool:
-    return any((earlier.decision, earlier.by) == (decision.decision, decision.by) for earlier in recorded)
+    return any(
+        (earlier.decision, earlier.by) == (decision.decision, decision.by) for earlier in recorded
+    )

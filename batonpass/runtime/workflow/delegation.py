@@ -22,7 +22,9 @@ _USUAL_PAUSE = timedelta(seconds=10)
 
 
 async def start_call(errand: Errand, summary: str, result_type: type | None = None) -> Any:
-    """The effect's key is the activity's id, or ends the workflow's, so that the other side can use it."""
+    """The effect's key is the activity's id, or ends the workflow's, so that the other side can use
+    it.
+    """
     callee, arguments = errand.callee, list(map(_argument, errand.arguments))
     timeout = timedelta(seconds=errand.timeout) if errand.timeout else None
     if callee.kind == "workflow":
@@ -56,7 +58,14 @@ def _argument(value: Json) -> RawValue | bytes:
 async def delegate(step: Step, call: Delegated, summary: str) -> CallEnding:
     """Release 0.2.0 has no carriers, and leaves the call to the run itself."""
     assert step.callee is not None
-    errand = Errand(callee=step.callee, arguments=call.arguments, key=call.key, timeout=step.timeout, run="", visit="")
+    errand = Errand(
+        callee=step.callee,
+        arguments=call.arguments,
+        key=call.key,
+        timeout=step.timeout,
+        run="",
+        visit="",
+    )
     try:
         return CallEnding(result=await start_call(errand, summary))
     except FailureError as error:
@@ -68,13 +77,19 @@ def failure_of(errand: Errand, wrapper: FailureError) -> Failed:
     said = printable(clip(str(error), 1000))
     if isinstance(error, TimeoutError) and error.type == TimeoutType.SCHEDULE_TO_START:
         queue = errand.callee.place
-        return failed("no_worker", f"No worker took it from the task queue {queue!r} in {errand.timeout:g} s.")
+        return failed(
+            "no_worker", f"No worker took it from the task queue {queue!r} in {errand.timeout:g} s."
+        )
     if isinstance(error, ApplicationError) and error.type == "RateLimitedError":
-        return waiting("rate_limited", said, (error.next_retry_delay or _USUAL_PAUSE).total_seconds())
+        return waiting(
+            "rate_limited", said, (error.next_retry_delay or _USUAL_PAUSE).total_seconds()
+        )
     if isinstance(error, ApplicationError) and error.type == "NotSentError":
         return failed("service_unavailable", said, "attempt")
     if isinstance(error, ApplicationError) and error.non_retryable:
         return failed("task_refused", said)
-    failure = failed("timeout" if isinstance(error, TimeoutError) else "task_failed", said, "attempt")
+    failure = failed(
+        "timeout" if isinstance(error, TimeoutError) else "task_failed", said, "attempt"
+    )
     failure.in_doubt = True
     return failure

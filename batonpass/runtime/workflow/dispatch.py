@@ -11,7 +11,15 @@ from batonpass.machine.engine.assignments import activity_for, assignment
 from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.protocol.jobs import QUEUE_SECONDS
-from batonpass.protocol.outcomes import ACTIVITY_RESULT, OUTCOME, Delegated, Outcome, Progress, failed, waiting
+from batonpass.protocol.outcomes import (
+    ACTIVITY_RESULT,
+    OUTCOME,
+    Delegated,
+    Outcome,
+    Progress,
+    failed,
+    waiting,
+)
 from batonpass.protocol.values import clip
 from batonpass.protocol.visits import ASKING, Visit
 from batonpass.runtime.priority import priority_of
@@ -22,7 +30,8 @@ from batonpass.runtime.workflow.sizes import Sizes
 WORKERS_BUSY = "workers_busy"
 _REMOTE = (*ASKING, "list")
 _ENCLOSED_WAIT = timedelta(seconds=1)  # The longest that a commit stays in a queue with its job.
-_MARGIN_SECONDS = 120  # For the reading and writing around a call. The activity enforces the step's timeout.
+# For the reading and writing around a call. The activity enforces the step's timeout.
+_MARGIN_SECONDS = 120
 
 
 def job_for(run: Run, visit: Visit) -> jobs.Assignment:
@@ -36,15 +45,26 @@ def is_remote(run: Run, visit: Visit) -> bool:
 
 
 async def perform(
-    run: Run, visit: Visit, job: jobs.Assignment, host: jobs.Host, local: LocalActivities, sizes: Sizes
+    run: Run,
+    visit: Visit,
+    job: jobs.Assignment,
+    host: jobs.Host,
+    local: LocalActivities,
+    sizes: Sizes,
 ) -> Outcome | Progress:
     step, name = run.step(visit), activity_for(run, visit)
     if not is_remote(run, visit):
         await sizes.room()
     if visit.phase not in _REMOTE:
-        return OUTCOME.validate_python(sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}")))
+        return OUTCOME.validate_python(
+            sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}"))
+        )
     summary = label(run, visit)
-    options: Any = {"start_to_close_timeout": _timeout(run, visit, job), "retry_policy": ONCE, "summary": summary}
+    options: Any = {
+        "start_to_close_timeout": _timeout(run, visit, job),
+        "retry_policy": ONCE,
+        "summary": summary,
+    }
     try:
         if step.local:
             recorded = sizes.count(await local.execute(name, job, **options))
@@ -61,7 +81,9 @@ async def perform(
     result = ACTIVITY_RESULT.validate_python(recorded)
     if isinstance(result, Delegated):
         job.reply = await delegate(step, result, summary)
-        return OUTCOME.validate_python(sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}")))
+        return OUTCOME.validate_python(
+            sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}"))
+        )
     return result
 
 
@@ -107,8 +129,14 @@ def _failure(run: Run, cause: BaseException | None) -> Outcome | Progress:
         return ACTIVITY_RESULT.validate_python(cause.details[0])
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
         return waiting(WORKERS_BUSY, "No worker had room for it yet.", 0)
-    if isinstance(cause, ApplicationError) and cause.type == "ValidationError" and run.format.waits_out_old_workers:
-        return waiting("worker_outdated", "An older worker could not read the job, and did nothing.", 1)
+    if (
+        isinstance(cause, ApplicationError)
+        and cause.type == "ValidationError"
+        and run.format.waits_out_old_workers
+    ):
+        return waiting(
+            "worker_outdated", "An older worker could not read the job, and did nothing.", 1
+        )
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.HEARTBEAT:
         failure = failed("worker_lost", "The worker stopped sending heartbeats.", "attempt")
     elif isinstance(cause, TimeoutError):

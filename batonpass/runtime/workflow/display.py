@@ -1,4 +1,6 @@
-"""What a run shows in the Temporal UI: its search attributes, and Markdown that says what it is waiting for."""
+"""What a run shows in the Temporal UI: its search attributes, and Markdown that says what it is
+waiting for.
+"""
 
 import json
 import re
@@ -23,8 +25,14 @@ STATES = SearchAttributeKey.for_keyword_list("BatonStates")
 
 CHOICES: dict[Question, tuple[str, str]] = {
     "output": ("Approve this output", "`edit` with a whole new `output`"),
-    "action": ("Approve running it with these arguments", "`edit` with other arguments as `output`"),
-    "effect": ("Run it now, with these arguments", "if it has happened, `edit` with its result as `output`"),
+    "action": (
+        "Approve running it with these arguments",
+        "`edit` with other arguments as `output`",
+    ),
+    "effect": (
+        "Run it now, with these arguments",
+        "if it has happened, `edit` with its result as `output`",
+    ),
     "failure": ("Try it again", "`edit` with an `output` of your own"),
 }
 _HEADLINES = {
@@ -38,7 +46,9 @@ _WIDTH = 56  # What fits the UI's panel.
 
 
 def waiting_states(run: Run) -> list[str]:
-    return list(dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked", "child")))[:10]
+    return list(
+        dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked", "child"))
+    )[:10]
 
 
 def shortened(text: str, limit: int) -> str:
@@ -52,7 +62,9 @@ def index(run: Run) -> None:
     states = waiting_states(run)
     workflow.upsert_search_attributes(
         [
-            USER.value_set(shortened(run.checkpoint.user, 2000)) if run.checkpoint.user else USER.value_unset(),
+            USER.value_set(shortened(run.checkpoint.user, 2000))
+            if run.checkpoint.user
+            else USER.value_unset(),
             STATUS.value_set(run.status),
             STATES.value_set(states) if states else STATES.value_unset(),
         ]
@@ -62,17 +74,26 @@ def index(run: Run) -> None:
 def timer_label(run: Run) -> str:
     if run.hold:
         return "with staff (see User Metadata)"
-    about = {"review": "waiting for review (see User Metadata)", "parked": "parked (see User Metadata)"}
-    return f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
+    about = {
+        "review": "waiting for review (see User Metadata)",
+        "parked": "parked (see User Metadata)",
+    }
+    return (
+        f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
+    )
 
 
 def commit_label(plan: Plan, commit: Commit) -> str:
     if called := Counter(calls_in(plan, commit.changes)):
-        names = [name if times == 1 else f"{name} ({times} times)" for name, times in called.items()]
+        names = [
+            name if times == 1 else f"{name} ({times} times)" for name, times in called.items()
+        ]
         return shortened(f"save calls to {', '.join(names)}", 200)
     for change in commit.changes:
         if change.event.kind == "decided":
-            return f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
+            return (
+                f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
+            )
         if change.event.kind in _HEADLINES:
             return f"{_HEADLINES[change.event.kind]} {change.state}"
     return "save"
@@ -80,7 +101,12 @@ def commit_label(plan: Plan, commit: Commit) -> str:
 
 def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Collection[str]) -> str:
     def signal(name: str, payload: Json = None) -> str:
-        words = ["temporal workflow signal", *cli_flags, f"--workflow-id {shlex.quote(workflow_id)}", f"--name {name}"]
+        words = [
+            "temporal workflow signal",
+            *cli_flags,
+            f"--workflow-id {shlex.quote(workflow_id)}",
+            f"--name {name}",
+        ]
         words += [f"--input {shlex.quote(json.dumps(payload, indent=2))}"] if payload else []
         return _block(" \\\n  ".join(words))
 
@@ -118,7 +144,10 @@ def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Colle
         if shape:
             parts.append(signal("message", views.blank_message(shape)))
     for parked in status["parked"][:_SHOWN_REVIEWS]:
-        parts += [f"### `{parked['state']}` is parked", _value(f"{parked['cause']}: {parked['message']}")]
+        parts += [
+            f"### `{parked['state']}` is parked",
+            _value(f"{parked['cause']}: {parked['message']}"),
+        ]
         parts += ["**When that is mended, resume it:**", signal("retry")]
     for id, standing in list(status.get("children", {}).items())[:_SHOWN_REVIEWS]:
         parts += [f"### A child run's status is `{standing}`", _block(id)]

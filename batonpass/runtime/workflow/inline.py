@@ -1,4 +1,6 @@
-"""The workflow's side of inline calls: taking in what an agent's activity has done, once and in order."""
+"""The workflow's side of inline calls: taking in what an agent's activity has done, once and in
+order.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -33,12 +35,18 @@ class InlineCalls:
         return leeway
 
     async def interrupt(self) -> None:
-        """For whatever may stop a reply, since the calls so far came before it. The activities begin nothing more."""
+        """For whatever may stop a reply, since the calls so far came before it.
+
+        The activities begin nothing more.
+        """
         for work in list(self._under_way.values()):
             await self._take(work)
 
     async def charge_dropped(self) -> bool:
-        """Counts what was spent by activities that the run is about to cancel. False if there are none."""
+        """Counts what was spent by activities that the run is about to cancel.
+
+        False if there are none.
+        """
         dropped = [work for visit, work in self._under_way.items() if not self._run.awaits(visit)]
         for work in dropped:
             await self._take(work)
@@ -54,7 +62,12 @@ class InlineCalls:
                 await self._take(work)
             inline.fail(self._run, agent, result)
         else:
-            self._apply(work, result.done if isinstance(result, Progress) else [Done(visit=agent.id, outcome=result)])
+            self._apply(
+                work,
+                result.done
+                if isinstance(result, Progress)
+                else [Done(visit=agent.id, outcome=result)],
+            )
         self._forget(work)
 
     def _apply(self, work: _UnderWay, done: list[Done]) -> None:
@@ -62,14 +75,19 @@ class InlineCalls:
         if taken[:1] in ([], done[:1]):
             self._take_in(work.agent, done[len(taken) :])
             return
-        for each in done:  # After a reset the activity has run again, and the run has gone on from the first.
+        # After a reset the activity has run again, and the run has gone on from the first.
+        for each in done:
             results.charge(self._run, work.agent, each.outcome)
 
     async def _take(self, work: _UnderWay) -> None:
         if work.taken is not None:
             return
         query = jobs.ProgressQuery(run=self._run.ref, id=work.id)
-        found = Progress(**self._sizes.count(await self._local.call(jobs.TAKE_PROGRESS, query, "see what was called")))
+        found = Progress(
+            **self._sizes.count(
+                await self._local.call(jobs.TAKE_PROGRESS, query, "see what was called")
+            )
+        )
         if self._under_way.get(work.agent.id) is not work:  # It has returned meanwhile.
             self._run.spent_progress.append(work.id)
         elif work.taken is None:
@@ -79,7 +97,9 @@ class InlineCalls:
     def _take_in(self, agent: Visit, done: list[Done]) -> None:
         run, before = self._run, len(self._run.changes)
         inline.apply(run, agent, done)
-        self.latest.extend(f"{agent.id}: {tool}" for tool in inline.calls_in(run.plan, run.changes[before:]))
+        self.latest.extend(
+            f"{agent.id}: {tool}" for tool in inline.calls_in(run.plan, run.changes[before:])
+        )
 
     def _forget(self, work: _UnderWay) -> None:
         if self._under_way.get(work.agent.id) is work:

@@ -1,8 +1,9 @@
 """Calling local activities so that the run replays.
 
-The SDK hands a live workflow their results as they come, and a replayed one the same results in other batches.
-Code that acts between two of them starts its next activities in another order on replay, and is given the wrong
-results. So those that overlap still run together, but are heard only when all have ended, in the order they began.
+The SDK hands a live workflow their results as they come, and a replayed one the same results in
+other batches. Code that acts between two of them starts its next activities in another order on
+replay, and is given the wrong results. So those that overlap still run together, but are heard only
+when all have ended, in the order they began.
 """
 
 import asyncio
@@ -19,7 +20,9 @@ from batonpass.runtime.payloads import raw
 # They are retried while the database is away, since a run must not get ahead of its record.
 UNTIL_STORED: dict[str, Any] = {
     "start_to_close_timeout": timedelta(minutes=2),
-    "retry_policy": RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20)),
+    "retry_policy": RetryPolicy(
+        initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=20)
+    ),
 }
 
 
@@ -48,7 +51,8 @@ class LocalActivities:
 
     def _ended(self, activity: asyncio.Future[Json]) -> None:
         if not activity.cancelled():
-            activity.exception()  # Or asyncio would log that of a step which nobody waits for any more.
+            # Or asyncio would log that of a step which nobody waits for any more.
+            activity.exception()
         self._running -= 1
         if not self._running:
             self._all_ended.set()

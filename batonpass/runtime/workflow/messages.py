@@ -19,7 +19,10 @@ class Messages:
         self._run, self._local, self._recorder = run, local, recorder
 
     async def take(self, payloads: tuple[Json, ...], *, is_stored: bool, is_alone: bool) -> None:
-        """Unless it `is_alone`, an activity checks it. Whatever came with it is then heard meanwhile."""
+        """Unless it `is_alone`, an activity checks it.
+
+        Whatever came with it is then heard meanwhile.
+        """
         run, message = self._run, reviews.one_object(payloads)
         from_user = bool(message.get(FROM_USER))
         waits = signals.listeners(run, message.get("id"), from_user=from_user)
@@ -30,11 +33,17 @@ class Messages:
             unread = await self._checked(waits, message, is_stored=is_stored)
         signals.receive(run, message.get("id"), unread, from_user=from_user)
 
-    async def _checked(self, waits: list[Step], message: dict[str, Json], *, is_stored: bool) -> Unread:
-        sent = jobs.SentMessage(run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message)
+    async def _checked(
+        self, waits: list[Step], message: dict[str, Json], *, is_stored: bool
+    ) -> Unread:
+        sent = jobs.SentMessage(
+            run=self._run.ref, plan=self._recorder.plan, waits=waits, message=message
+        )
         sent.is_stored = is_stored
         try:
-            checked = jobs.CheckedMessage(**await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message"))
+            checked = jobs.CheckedMessage(
+                **await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message")
+            )
         except FailureError as error:
             raise RefusedError(str(error.cause or error)) from None
         if checked.problem:

@@ -1,7 +1,8 @@
 """`Pipeline`: the workflow that drives a machine.
 
-It only orders things. `machine.engine` decides, from recorded JSON alone, and activities do the I/O.
-Every handler takes `*payloads`, because Temporal drops or wedges on a payload that does not fit a signature.
+It only orders things. `machine.engine` decides, from recorded JSON alone, and activities do the
+I/O. Every handler takes `*payloads`, because Temporal drops or wedges on a payload that does not
+fit a signature.
 """
 
 import asyncio
@@ -52,7 +53,8 @@ class Pipeline:
     machine: ClassVar[Machine]
 
     def __init_subclass__(cls) -> None:
-        # Temporal wants `run` on each class itself, and its signature is too easy to get wrong to leave to users.
+        # Temporal wants `run` on each class itself, and its signature is too easy to get wrong to
+        # leave to users.
         async def run(self: "Pipeline", *payloads: Any) -> dict[str, Any]:
             return await self._main()
 
@@ -89,8 +91,14 @@ class Pipeline:
                 raise
         result = self._recorder.stored_result or views.result(self._run)
         if result.status == "failed":
-            raise ApplicationError(result.reason, result.model_dump(), type="RunFailed", non_retryable=True)
-        if is_ref(result.output) and workflow.info().parent and self._run.format.returns_whole_output:
+            raise ApplicationError(
+                result.reason, result.model_dump(), type="RunFailed", non_retryable=True
+            )
+        if (
+            is_ref(result.output)
+            and workflow.info().parent
+            and self._run.format.returns_whole_output
+        ):
             result.output = await self._sizes.whole(result.output)
             return cast("dict[str, Any]", raw(result.model_dump()))
         return result.model_dump()
@@ -110,14 +118,18 @@ class Pipeline:
             enclosed = None
             if self._recorder.behind:
                 may_enclose = self._may_enclose(ready, continuing)
-                enclosed = await self._recorder.commit(self._arrivals.unchecked, may_enclose=may_enclose)
+                enclosed = await self._recorder.commit(
+                    self._arrivals.unchecked, may_enclose=may_enclose
+                )
                 if enclosed is None:
                     continue
             self._steps.cancel_dropped()
             self._show(host)
             if upgrading.is_due(run) and not self._steps.working and not await self._try_upgrade():
                 continue
-            leaving = run.checkpoint.ending is not None or continuing.is_draining(self._steps.working)
+            leaving = run.checkpoint.ending is not None or continuing.is_draining(
+                self._steps.working
+            )
             if not leaving:
                 self._steps.start(ready, host, enclosed)
             elif self._at_rest(continuing):
@@ -159,7 +171,10 @@ class Pipeline:
             workflow.continue_as_new(args=list(map(raw, resume.payloads())))
 
     async def _try_upgrade(self) -> bool:
-        """If it returns, the run still has its plan. False if anything else about it has changed."""
+        """If it returns, the run still has its plan.
+
+        False if anything else about it has changed.
+        """
         await workflow.wait_condition(lambda: self._stirred or self._has_heard_all())
         if self._stirred:
             return False
@@ -177,21 +192,28 @@ class Pipeline:
 
     async def _pause(self, continuing: Continuing, *, leaving: bool) -> None:
         def is_over() -> bool:
-            return self._stirred or self._recorder.was_reset or (leaving and self._at_rest(continuing))
+            return (
+                self._stirred or self._recorder.was_reset or (leaving and self._at_rest(continuing))
+            )
 
         if self._arrivals.hold_timers():
             await workflow.wait_condition(is_over)
             return
-        due = min(filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None)
+        due = min(
+            filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None
+        )
         if due is None and not self._steps.working and not self._run.checkpoint.ending:
-            due = workflow.time() + _YEAR  # Only so that the timeline shows what the run is waiting for.
+            # Only so that the timeline shows what the run is waiting for.
+            due = workflow.time() + _YEAR
         if self._run.format.keeps_its_timer:
             self._set_alarm(due)
             await workflow.wait_condition(is_over)
             return
         timeout = None if due is None else max(due - workflow.time(), 0.001)
         with suppress(TimeoutError):
-            await workflow.wait_condition(is_over, timeout=timeout, timeout_summary=display.timer_label(self._run))
+            await workflow.wait_condition(
+                is_over, timeout=timeout, timeout_summary=display.timer_label(self._run)
+            )
 
     def _set_alarm(self, due: float | None) -> None:
         if due is not None:
@@ -204,8 +226,11 @@ class Pipeline:
         workflow.set_current_details(display.details(self._run, id, host.cli_flags, local_calls))
         # An upsert at every step would cost a quarter of throughput.
         indexed = self._run.status, display.waiting_states(self._run)
-        # So would two for each message, which is why a conversation stays `waiting` while it answers.
-        answering = self._run.plan.dialogues and indexed[0] == "running" and self._indexed[0] == "waiting"
+        # So would two for each message, which is why a conversation stays `waiting` while it
+        # answers.
+        answering = (
+            self._run.plan.dialogues and indexed[0] == "running" and self._indexed[0] == "waiting"
+        )
         if host.search_attributes and indexed != self._indexed and not answering:
             self._indexed = indexed
             display.index(self._run)
@@ -214,7 +239,9 @@ class Pipeline:
     async def _turn(self, arrival: Arrival) -> AsyncIterator[None]:
         try:
             async with self._arrivals.turn(arrival, loaded=self._start.loaded):
-                if arrival.name in _STOP_REPLIES or (arrival.name == "message" and self._run.plan.live):
+                if arrival.name in _STOP_REPLIES or (
+                    arrival.name == "message" and self._run.plan.live
+                ):
                     await self._steps.inline.interrupt()
                 yield
         finally:
@@ -249,7 +276,9 @@ class Pipeline:
                 case _ if signal in signals.IN_THREAD:
                     signals.act_in_thread(self._run, signal, payloads)
                 case _:
-                    raise RefusedError(f"there is no signal of that name. {suggest(signal, SIGNALS)}")
+                    raise RefusedError(
+                        f"there is no signal of that name. {suggest(signal, SIGNALS)}"
+                    )
         except RefusedError as refusal:
             transitions.refuse(self._run, name, str(refusal), id)
 
@@ -273,20 +302,31 @@ class Pipeline:
         children.look_again(self._run)
         self._run.record(events.Plain(kind="synced"))
 
-    @workflow.query(name="status", description="Where the run is, what it waits for, and what it refused.")
+    @workflow.query(
+        name="status", description="Where the run is, what it waits for, and what it refused."
+    )
     def _status(self, *payloads: Any) -> dict[str, Any]:
         is_hearing = not (self._arrivals.is_open and workflow.all_handlers_finished())
-        busy = timers.working(self._run) or self._recorder.unsaved or is_hearing or upgrading.is_due(self._run)
+        busy = (
+            timers.working(self._run)
+            or self._recorder.unsaved
+            or is_hearing
+            or upgrading.is_due(self._run)
+        )
         return views.status(self._run) | {"working": bool(busy)}
 
-    @workflow.update(name="decide", description="As the `review` signal, but answers whether it was accepted.")
+    @workflow.update(
+        name="decide", description="As the `review` signal, but answers whether it was accepted."
+    )
     async def _decide(self, *payloads: Any) -> dict[str, Any]:
         arrival = Arrival("review")
         try:
             async with self._turn(arrival):
                 decided = await self._take_decision(payloads, arrival.at)
         except RefusedError as refusal:
-            raise ApplicationError(str(refusal), refusal.fields, type="Refused", non_retryable=True) from None
+            raise ApplicationError(
+                str(refusal), refusal.fields, type="Refused", non_retryable=True
+            ) from None
         await self._recorder.caught_up()
         return decided
 
@@ -299,27 +339,40 @@ class Pipeline:
         except RefusedError as refusal:
             raise ApplicationError(str(refusal), type="Refused", non_retryable=True) from None
 
-    @workflow.signal(name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}')
+    @workflow.signal(
+        name="review", description='{"id", "decision": "approve" | "edit" | "reject", "by"}'
+    )
     async def _review(self, *payloads: Any) -> None:
         await self._receive("review", payloads)
 
-    @workflow.signal(name="message", description='{"text"}, or the fields that the Wait declares; optional "id"')
+    @workflow.signal(
+        name="message", description='{"text"}, or the fields that the Wait declares; optional "id"'
+    )
     async def _message(self, *payloads: Any) -> None:
         await self._receive("message", payloads)
 
-    @workflow.signal(name=jobs.STORED_MESSAGE, description="Sent by a client, for a message that is large.")
+    @workflow.signal(
+        name=jobs.STORED_MESSAGE, description="Sent by a client, for a message that is large."
+    )
     async def _stored_message(self, *payloads: Any) -> None:
         await self._receive(jobs.STORED_MESSAGE, payloads)
 
-    @workflow.signal(name=jobs.UPGRADE, description="Moves the run to today's plan, as soon as it can and if it fits.")
+    @workflow.signal(
+        name=jobs.UPGRADE,
+        description="Moves the run to today's plan, as soon as it can and if it fits.",
+    )
     async def _upgrade(self, *payloads: Any) -> None:
         await self._receive(jobs.UPGRADE, payloads)
 
-    @workflow.signal(name="stop", description="Ends the reply that is under way, and keeps what was sent of it.")
+    @workflow.signal(
+        name="stop", description="Ends the reply that is under way, and keeps what was sent of it."
+    )
     async def _stop(self, *payloads: Any) -> None:
         await self._receive("stop", payloads)
 
-    @workflow.signal(name="take_over", description='{"by"}: staff hold the thread, and no agent speaks.')
+    @workflow.signal(
+        name="take_over", description='{"by"}: staff hold the thread, and no agent speaks.'
+    )
     async def _take_over(self, *payloads: Any) -> None:
         await self._receive("take_over", payloads)
 
@@ -331,7 +384,10 @@ class Pipeline:
     async def _hand_back(self, *payloads: Any) -> None:
         await self._receive("hand_back", payloads)
 
-    @workflow.signal(name="withdraw", description='{"by"}, and "call" if several wait: takes a waiting call back.')
+    @workflow.signal(
+        name="withdraw",
+        description='{"by"}, and "call" if several wait: takes a waiting call back.',
+    )
     async def _withdraw(self, *payloads: Any) -> None:
         await self._receive("withdraw", payloads)
 
@@ -343,11 +399,16 @@ class Pipeline:
     async def _discard(self, *payloads: Any) -> None:
         await self._receive(jobs.DISCARD)
 
-    @workflow.signal(name=jobs.SYNC, description="Brings SQL and the workflow into line, after a reset or a crash.")
+    @workflow.signal(
+        name=jobs.SYNC,
+        description="Brings SQL and the workflow into line, after a reset or a crash.",
+    )
     async def _sync(self, *payloads: Any) -> None:
         await self._receive(jobs.SYNC, payloads)
 
-    @workflow.signal(name=jobs.CHILD_CHANGED, description="Sent by a child run or a carrier that has news.")
+    @workflow.signal(
+        name=jobs.CHILD_CHANGED, description="Sent by a child run or a carrier that has news."
+    )
     async def _child_changed(self, *payloads: Any) -> None:
         await self._receive(jobs.CHILD_CHANGED, payloads)
 

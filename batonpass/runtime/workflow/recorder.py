@@ -1,8 +1,8 @@
 """The workflow's side of a commit.
 
-A commit is a local activity, unless it only leads from one step to the next. It is then enclosed in the next job, whose
-activity stores it before it does anything else. If that is not known to have happened when the run has more to commit,
-the run sends it again itself.
+A commit is a local activity, unless it only leads from one step to the next. It is then enclosed in
+the next job, whose activity stores it before it does anything else. If that is not known to have
+happened when the run has more to commit, the run sends it again itself.
 """
 
 from contextlib import suppress
@@ -67,7 +67,8 @@ class Recorder:
         self._enclosed: _Outgoing | None = None  # Until it is known to be stored.
         self._is_overdue = False  # Its activity has ended without saying so.
         self._told: object = None if run.checkpoint.active else ("running", None)
-        self.stored_result: RunResult | None = None  # If the store had another ending than this execution came to.
+        # If the store had another ending than this execution came to.
+        self.stored_result: RunResult | None = None
 
     @property
     def behind(self) -> bool:
@@ -76,13 +77,24 @@ class Recorder:
         if self._is_overdue:
             return True
         if self._closed:
-            return bool(self.stored_result and run.format.logs_late_refusals and _too_late(run.changes))
-        return bool(run.changes or run.entries) or not self._started or self._plan != run.plan.digest or self.was_reset
+            return bool(
+                self.stored_result and run.format.logs_late_refusals and _too_late(run.changes)
+            )
+        return (
+            bool(run.changes or run.entries)
+            or not self._started
+            or self._plan != run.plan.digest
+            or self.was_reset
+        )
 
     @property
     def was_reset(self) -> bool:
         """Since the last commit. A reset shows only as a new seed."""
-        return self._run.format.commits_after_reset and self._seed != self._run.seed() and not self._closed
+        return (
+            self._run.format.commits_after_reset
+            and self._seed != self._run.seed()
+            and not self._closed
+        )
 
     @property
     def plan(self) -> str:
@@ -99,7 +111,9 @@ class Recorder:
         await workflow.wait_condition(lambda: self._closed or self._finished >= wanted)
 
     def skip(self, committed: str | None) -> None:
-        """Drops the first commit if release 0.2.0's `begin` has made it, and no signal has come in between."""
+        """Drops the first commit if release 0.2.0's `begin` has made it, and no signal has come in
+        between.
+        """
         if committed and committed == commits.pending(self._run):
             self._run.changes, self._run.entries = [], []
             self._started = self._finished = 1
@@ -114,15 +128,20 @@ class Recorder:
         run.checkpoint.unchecked = unchecked
         if self.was_reset:
             run.checkpoint.spans = None  # They ended in the timeline that was left.
-            may_enclose = False  # Not by `after_reset`, which a replay of the first commit sees differently.
+            # Not by `after_reset`, which a replay of the first commit sees differently.
+            may_enclose = False
         commit = commits.take(run, self._moment())
         if self._closed:
-            late = commit.model_copy(update={"changes": _too_late(commit.changes), "only_refusals": True})
+            late = commit.model_copy(
+                update={"changes": _too_late(commit.changes), "only_refusals": True}
+            )
             await self._local.call(jobs.COMMIT, late, "note what came too late")
             return None
-        if self.was_reset or not self._started:  # A reset to the very start shows in no change of seed.
+        # A reset to the very start shows in no change of seed.
+        if self.was_reset or not self._started:
             commit.after_reset = commit.execution != workflow.info().original_execution_run_id
-        if run.plan.digest != self._plan or commit.after_reset:  # A reset may have undone an upgrade.
+        # A reset may have undone an upgrade.
+        if run.plan.digest != self._plan or commit.after_reset:
             commit.plan = run.plan
         self._plan = run.plan.digest
         self._seed = run.seed()
@@ -135,7 +154,9 @@ class Recorder:
 
     def _enclose(self, outgoing: _Outgoing) -> Json:
         commit, run = outgoing.commit, self._run
-        if not (run.format.encloses_commits and _is_routine(run, commit)) or self._has_news_for_parent(commit):
+        if not (
+            run.format.encloses_commits and _is_routine(run, commit)
+        ) or self._has_news_for_parent(commit):
             return None
         payload = outgoing.payload
         if outgoing.size + _bulk([payload["changes"], payload.get("entries")]) > _ENCLOSED_BYTES:
@@ -155,7 +176,9 @@ class Recorder:
             self._is_overdue = True
             return
         outgoing, self._enclosed = self._enclosed, None
-        self._heed(outgoing, Stored(kind="stored", events=stored_events, revision=outgoing.commit.revision))
+        self._heed(
+            outgoing, Stored(kind="stored", events=stored_events, revision=outgoing.commit.revision)
+        )
         self._finished += 1
 
     async def flush(self) -> None:
@@ -190,7 +213,8 @@ class Recorder:
     def _dumped(self) -> dict[str, Json]:
         """The ids of its messages are most of a long conversation's checkpoint.
 
-        That list is replaced and never changed, so it needs no copy, and no comparison while it is the same one.
+        That list is replaced and never changed, so it needs no copy, and no comparison while it is
+        the same one.
         """
         checkpoint = self._run.checkpoint
         whole = checkpoint.model_dump(mode="json", exclude_defaults=True, exclude={"message_ids"})
@@ -204,11 +228,15 @@ class Recorder:
         payload = dict(outgoing.payload)
         if commit.plan:
             payload["plan"] = commit.plan.stored
-        receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
+        receipt = read_receipt(
+            await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary)
+        )
         if isinstance(receipt, Stale):
             outgoing = _as_whole(commit, outgoing.payload, outgoing.checkpoint, outgoing.summary)
             payload["plan"] = plan.stored  # A store that was restored may lack the run altogether.
-            receipt = read_receipt(await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary))
+            receipt = read_receipt(
+                await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary)
+            )
         self._heed(outgoing, receipt)
         await self._tell_parent(commit)
         self._finished += 1
@@ -233,7 +261,9 @@ class Recorder:
                 run.checkpoint.ending = Ending(status=result.status, reason=result.reason)
 
     def _has_news_for_parent(self, commit: Commit) -> bool:
-        return self._run.checkpoint.parent is not None and (commit.status, commit.cause) != self._told
+        return (
+            self._run.checkpoint.parent is not None and (commit.status, commit.cause) != self._told
+        )
 
     async def _tell_parent(self, commit: Commit) -> None:
         parent, status = self._run.checkpoint.parent, (commit.status, commit.cause)
@@ -243,29 +273,51 @@ class Recorder:
             return
         self._told = status
         with suppress(FailureError):  # It has ended, or will look when it is revived.
-            sender = [commit.id] if parent.rounds else []  # A parent from before format 3 goes by its visit alone.
+            # A parent from before format 3 goes by its visit alone.
+            sender = [commit.id] if parent.rounds else []
             await workflow.get_external_workflow_handle(parent.id).signal(
                 jobs.CHILD_CHANGED, args=[parent.visit, *sender]
             )
 
 
 def _too_late(changes: list[Change]) -> list[Change]:
-    """Refusals, and the messages that were taken before the store said that the run had ended. It refuses those."""
+    """Refusals, and the messages that were taken before the store said that the run had ended.
+
+    It refuses those.
+    """
     return [change for change in changes if change.event.kind in ("refused", "message")]
 
 
 def _bulk(value: Json) -> int:
-    """Its bytes, digits aside. It decides which commands are given, so the last digit of a time must not count."""
+    """Its bytes, digits aside.
+
+    It decides which commands are given, so the last digit of a time must not count.
+    """
     return len(to_json(value).translate(None, b"0123456789"))
 
 
-def _as_whole(commit: Commit, payload: dict[str, Json], checkpoint: dict[str, Json], summary: str) -> _Outgoing:
+def _as_whole(
+    commit: Commit, payload: dict[str, Json], checkpoint: dict[str, Json], summary: str
+) -> _Outgoing:
     size = _bulk(checkpoint)
-    return _Outgoing(commit, payload, checkpoint, {"checkpoint": checkpoint}, size, _PATCHES_PER_WHOLE * size, summary)
+    return _Outgoing(
+        commit,
+        payload,
+        checkpoint,
+        {"checkpoint": checkpoint},
+        size,
+        _PATCHES_PER_WHOLE * size,
+        summary,
+    )
 
 
 def _is_routine(run: Run, commit: Commit) -> bool:
-    """Whether nobody waits on it but the next step. One with inline calls is labelled with their names in history."""
+    """Whether nobody waits on it but the next step.
+
+    One with inline calls is labelled with their names in history.
+    """
     if commit.status != "running" or commit.abandoned or inline.calls_in(run.plan, commit.changes):
         return False
-    return bool(commit.changes) and all(change.event.kind in _ENCLOSABLE for change in commit.changes)
+    return bool(commit.changes) and all(
+        change.event.kind in _ENCLOSABLE for change in commit.changes
+    )

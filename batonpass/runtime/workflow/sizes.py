@@ -1,7 +1,8 @@
 """The one place that bounds what a workflow sends to Temporal.
 
-Temporal refuses a payload of 2 MB, and terminates a run for 4 MB in one workflow task. So only so many activities
-start at once, each with a small payload; a larger one goes through SQL, in pages. A checkpoint may be of any size.
+Temporal refuses a payload of 2 MB, and terminates a run for 4 MB in one workflow task. So only so
+many activities start at once, each with a small payload; a larger one goes through SQL, in pages. A
+checkpoint may be of any size.
 """
 
 import json
@@ -19,7 +20,8 @@ from batonpass.runtime.workflow.local import LocalActivities
 
 _AT_ONCE = 64
 _JOB_BYTES = 24_000
-_RESULT_BYTES = 1_000_000  # Of local activities, whose results all join the workflow task that ran them.
+# Of local activities, whose results all join the workflow task that ran them.
+_RESULT_BYTES = 1_000_000
 
 
 class Sizes:
@@ -35,7 +37,11 @@ class Sizes:
             return sent
         visit = Visit(id=whole.visit.id, state=whole.visit.state)
         pages = await self._stash(whole.model_copy(update={"commit": None}).data())
-        return raw(jobs.Assignment(run=whole.run, visit=visit, allowance=0, commit=whole.commit, pages=pages))
+        return raw(
+            jobs.Assignment(
+                run=whole.run, visit=visit, allowance=0, commit=whole.commit, pages=pages
+            )
+        )
 
     async def resume(self, whole: jobs.Resume) -> jobs.Resume:
         payload = whole.data()
@@ -58,10 +64,16 @@ class Sizes:
         return value
 
     async def _load(self, reference: Json) -> Json:
-        return self.count(await self._local.call(jobs.FETCH, jobs.Stashing(run=self._run.ref, value=reference), "load"))
+        return self.count(
+            await self._local.call(
+                jobs.FETCH, jobs.Stashing(run=self._run.ref, value=reference), "load"
+            )
+        )
 
     async def _stash(self, payload: Json) -> list[Json]:
-        pages: list[Json] = await self._local.call(jobs.STASH, jobs.Stashing(run=self._run.ref, value=payload), "stash")
+        pages: list[Json] = await self._local.call(
+            jobs.STASH, jobs.Stashing(run=self._run.ref, value=payload), "stash"
+        )
         return pages
 
     def count(self, result: Json) -> Json:

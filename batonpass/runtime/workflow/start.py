@@ -25,7 +25,9 @@ _PLANS: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 def _require_known(format: Json) -> None:
     """Fails only the workflow task, so that during an upgrade a newer worker takes it."""
     if isinstance(format, int) and format > FORMAT:
-        raise RuntimeError(f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass.")
+        raise RuntimeError(
+            f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass."
+        )
 
 
 def _due() -> float | None:
@@ -63,8 +65,12 @@ class Start:
             plan, checkpoint = self._resume.plan, self._resume.checkpoint
         else:
             plan = NO_PLAN
-            checkpoint = Checkpoint(format=1, key="", pipeline=workflow.info().workflow_type, user="", began=0)
-        self.run = Run(plan, self._identified(checkpoint), clock=workflow.time, seed=workflow.random_seed)
+            checkpoint = Checkpoint(
+                format=1, key="", pipeline=workflow.info().workflow_type, user="", began=0
+            )
+        self.run = Run(
+            plan, self._identified(checkpoint), clock=workflow.time, seed=workflow.random_seed
+        )
         self.loaded = not (self._resume and self._resume.pages)
 
     @property
@@ -76,7 +82,9 @@ class Start:
             # Cron and Temporal's own retries share a first run id, but each is a run of its own.
             info = workflow.info()
             repeat = info.continued_run_id is not None and not self._resume
-            checkpoint.key = info.original_execution_run_id if repeat else info.first_execution_run_id
+            checkpoint.key = (
+                info.original_execution_run_id if repeat else info.first_execution_run_id
+            )
             checkpoint.began = info.workflow_start_time.timestamp()
         return checkpoint
 
@@ -105,7 +113,9 @@ class Start:
 
     async def _carry_on(self, local: LocalActivities, resume: jobs.Resume) -> jobs.Begun:
         run = self.run
-        begin = jobs.Begin(pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=True)
+        begin = jobs.Begin(
+            pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=True
+        )
         if resume.enter:
             begin.enter = resume.enter
             begin.outputs = sorted(run.checkpoint.outputs)

@@ -18,7 +18,12 @@ from batonpass.runtime.workflow.sizes import Sizes
 
 class Steps:
     def __init__(
-        self, run: Run, local: LocalActivities, sizes: Sizes, recorder: Recorder, on_end: Callable[[], None]
+        self,
+        run: Run,
+        local: LocalActivities,
+        sizes: Sizes,
+        recorder: Recorder,
+        on_end: Callable[[], None],
     ) -> None:
         self._run, self._local, self._sizes, self._recorder = run, local, sizes, recorder
         self._on_end = on_end
@@ -54,13 +59,17 @@ class Steps:
                 job = dispatch.job_for(self._run, visit)
                 job.commit = enclosed
                 job.leeway = self.inline.begin(visit)
-                result = await dispatch.perform(self._run, visit, job, host, self._local, self._sizes)
+                result = await dispatch.perform(
+                    self._run, visit, job, host, self._local, self._sizes
+                )
                 await self._take_result(visit, job, result)
             self.working.pop(visit.id, None)
         finally:
             self._on_end()
 
-    async def _take_result(self, visit: Visit, job: jobs.Assignment, result: Outcome | Progress) -> None:
+    async def _take_result(
+        self, visit: Visit, job: jobs.Assignment, result: Outcome | Progress
+    ) -> None:
         if job.commit:
             self._recorder.confirm(job.commit, result.stored_events)
             result.stored_events = 0  # An outcome may be kept in the checkpoint.

@@ -16,7 +16,9 @@ class Upgrades:
         self._asked = 0
 
     def ask(self) -> None:
-        """A worker of an older release refuses this signal, and the history that it left must replay."""
+        """A worker of an older release refuses this signal, and the history that it left must
+        replay.
+        """
         self._asked += 1
         if not (self._run.format.knows_upgrades or workflow.patched(f"upgrade-{self._asked}")):
             raise RefusedError("a worker of an older release took it")
@@ -24,8 +26,12 @@ class Upgrades:
 
     async def fit(self) -> jobs.Fitting:
         run = self._run
-        asked = jobs.Upgrading(run=run.ref, plan=run.plan.digest, checkpoint=run.checkpoint, at=run.clock())
+        asked = jobs.Upgrading(
+            run=run.ref, plan=run.plan.digest, checkpoint=run.checkpoint, at=run.clock()
+        )
         try:
-            return jobs.Fitting(**await self._local.call(jobs.FIT, asked, "see whether it fits today's plan"))
+            return jobs.Fitting(
+                **await self._local.call(jobs.FIT, asked, "see whether it fits today's plan")
+            )
         except FailureError as error:
             return jobs.Fitting(problem=f"it could not be checked: {error.cause or error}")

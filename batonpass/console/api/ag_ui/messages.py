@@ -33,13 +33,17 @@ def thread_id(id: str) -> str:
 def known_in(messages: list[ui.Message], now: ThreadSnapshot | None) -> dict[str, ThreadMessage]:
     """Those that the thread has, by the front end's ids. Release 0.2.0 stored a digest of each."""
     said = {message.id: message for message in now.thread.messages} if now else {}
-    found = {message.id: said.get(message.id) or said.get(digest(message.id)) for message in messages}
+    found = {
+        message.id: said.get(message.id) or said.get(digest(message.id)) for message in messages
+    }
     is_users = {message.id: message.role == "user" for message in messages}
     return {id: one for id, one in found.items() if one and is_users[id] == (one.role == "user")}
 
 
 def new_in(messages: list[ui.Message], known: set[str]) -> list[ui.UserMessage]:
-    """What comes before an answer is history, even if this thread never had it, and must not be acted on again."""
+    """What comes before an answer is history, even if this thread never had it, and must not be
+    acted on again.
+    """
     new: list[ui.UserMessage] = []
     for message in messages:
         if message.id in known or (message.role == "assistant" and message.content):
@@ -53,20 +57,30 @@ def new_in(messages: list[ui.Message], known: set[str]) -> list[ui.UserMessage]:
 
 def as_post(message: ui.UserMessage, id: str) -> MessageBody:
     parts = [] if isinstance(message.content, str) else message.content
-    return MessageBody(id=id, text=words_of(message), files=[_upload(part) for part in parts if part.type != "text"])
+    return MessageBody(
+        id=id,
+        text=words_of(message),
+        files=[_upload(part) for part in parts if part.type != "text"],
+    )
 
 
 def _upload(part: ui.ContentPart) -> Upload:
     """Nothing is fetched from an address that a user gives."""
     source = getattr(part, "source", None)
-    if isinstance(source, ui.UrlSource) and source.value.startswith("data:") and ";base64," in source.value:
+    if (
+        isinstance(source, ui.UrlSource)
+        and source.value.startswith("data:")
+        and ";base64," in source.value
+    ):
         kind, _, content = source.value.removeprefix("data:").partition(";base64,")
     elif isinstance(source, ui.DataSource):
         kind, content = source.mime_type, source.value
     else:
         raise InputError("A link to a file cannot be opened here. Please send the file itself.")
     metadata = part.metadata if isinstance(part.metadata, dict) else {}
-    name = metadata.get("filename") or part.type + (mimetypes.guess_extension(kind.partition(";")[0]) or "")
+    name = metadata.get("filename") or part.type + (
+        mimetypes.guess_extension(kind.partition(";")[0]) or ""
+    )
     return Upload(name=str(name)[-255:], base64=content)
 
 

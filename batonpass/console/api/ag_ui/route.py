@@ -1,4 +1,7 @@
-"""The AG-UI route. It posts a request's new messages to the thread, and answers with a view of that."""
+"""The AG-UI route.
+
+It posts a request's new messages to the thread, and answers with a view of that.
+"""
 
 from collections.abc import AsyncGenerator
 from dataclasses import replace
@@ -11,7 +14,14 @@ from sse_starlette import ServerSentEvent
 
 from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api import addresses
-from batonpass.console.api.ag_ui.messages import as_post, as_text, known_in, new_in, thread_id, words_of
+from batonpass.console.api.ag_ui.messages import (
+    as_post,
+    as_text,
+    known_in,
+    new_in,
+    thread_id,
+    words_of,
+)
 from batonpass.console.api.ag_ui.turns import CLOSING, AgUiTurn
 from batonpass.console.api.bodies import GuardedRoute
 from batonpass.console.api.callers import Caller, EndUser
@@ -32,13 +42,19 @@ async def _of_pipeline(caller: EndUser, name: str) -> Caller:
 
 
 @router.post("/pipelines/{name}/ag-ui", response_class=Response, responses=EVENT_STREAM)
-async def converse(caller: Annotated[Caller, Depends(_of_pipeline)], given: ui.RunAgentInput) -> Response:
-    """Takes the new user messages, and streams their answers. With none, it sends the thread as it is."""
+async def converse(
+    caller: Annotated[Caller, Depends(_of_pipeline)], given: ui.RunAgentInput
+) -> Response:
+    """Takes the new user messages, and streams their answers.
+
+    With none, it sends the thread as it is.
+    """
     caller.streams.require_room(caller.token)
     turn, run, after = AgUiTurn(given), None, None
     try:
         if not _asks_for_a_tool(given):
-            run, after = await _deliver(caller, turn)  # Before the stream, since a lost connection cancels that.
+            # Before the stream, since a lost connection cancels that.
+            run, after = await _deliver(caller, turn)
     except (BatonpassError, HTTPException) as error:
         turn.failure = _as_event(error)
     events = (_sent(event) async for event in _events(caller, turn, run, after))
@@ -46,8 +62,12 @@ async def converse(caller: Annotated[Caller, Depends(_of_pipeline)], given: ui.R
 
 
 def _asks_for_a_tool(given: ui.RunAgentInput) -> bool:
-    """CopilotKit gets its suggestions with a made-up message that must be answered by one of its own tools."""
-    choice = given.forwarded_props.get("toolChoice") if isinstance(given.forwarded_props, dict) else None
+    """CopilotKit gets its suggestions with a made-up message that must be answered by one of its
+    own tools.
+    """
+    choice = (
+        given.forwarded_props.get("toolChoice") if isinstance(given.forwarded_props, dict) else None
+    )
     return choice not in (None, "auto", "none")
 
 
@@ -79,7 +99,10 @@ async def _events(
 
 
 async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
-    """Tells the turn what it is to answer. Returns the run's key, and the event from which to follow it."""
+    """Tells the turn what it is to answer.
+
+    Returns the run's key, and the event from which to follow it.
+    """
     given, read = turn.request, caller.database.read
     address = await addresses.find(caller, given.thread_id)
     now = await caller.snapshot(address.run.key) if address.run else None
@@ -87,13 +110,16 @@ async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
     known = known_in(given.messages, now)
     turn.ids |= {id: message.id for id, message in known.items()}
     if now and known:
-        turn.decided = await _decided_since(caller, now, max(message.at for message in known.values()))
+        turn.decided = await _decided_since(
+            caller, now, max(message.at for message in known.values())
+        )
 
     last = given.messages[-1] if given.messages else None
     new = new_in(given.messages, set(known))
     if now and isinstance(last, ui.UserMessage) and (repeated := known.get(last.id)):
         turn.awaited = [repeated.id]
-        if words_of(last) != as_text(repeated):  # It is refused, unless it is what was first posted.
+        # It is refused, unless it is what was first posted.
+        if words_of(last) != as_text(repeated):
             await post(caller, address, as_post(last, repeated.id))
     for message in new:
         try:
@@ -101,7 +127,8 @@ async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
         except (InputError, HTTPException) as error:
             if message is new[-1]:
                 raise
-            turn.refused[message.id] = _as_event(error).message  # Or one bad message would block all that follow it.
+            # Or one bad message would block all that follow it.
+            turn.refused[message.id] = _as_event(error).message
         else:
             address = replace(address, run=run)
             turn.ids[message.id] = thread_id(message.id)
@@ -111,6 +138,16 @@ async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
 
 
 async def _decided_since(caller: Caller, now: ThreadSnapshot, moment: datetime) -> list[Event]:
-    found = await caller.database.read(records.list_events, now.run, kind=("review_opened", *CLOSING))
-    approvals = {e.details["review"] for e in found if e.kind == "review_opened" and e.details["about"] != "thread"}
-    return [e for e in found if e.kind in CLOSING and e.details["review"] in approvals and e.at >= moment]
+    found = await caller.database.read(
+        records.list_events, now.run, kind=("review_opened", *CLOSING)
+    )
+    approvals = {
+        e.details["review"]
+        for e in found
+        if e.kind == "review_opened" and e.details["about"] != "thread"
+    }
+    return [
+        e
+        for e in found
+        if e.kind in CLOSING and e.details["review"] in approvals and e.at >= moment
+    ]

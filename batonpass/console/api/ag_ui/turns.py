@@ -1,7 +1,7 @@
 """One AG-UI request's view of a thread.
 
-The answers to its own messages come as text. All else that the front end lacks comes in a snapshot, which replaces
-what it has, so nothing can show twice.
+The answers to its own messages come as text. All else that the front end lacks comes in a snapshot,
+which replaces what it has, so nothing can show twice.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 from ag_ui import core as ui
 
 from batonpass.client.news import Dropped, News, Reader, ThreadSnapshot, ToolCalled, Wrote
-from batonpass.console.api.ag_ui.messages import NOTHING, as_text, is_hidden, tool_call, tool_result, words_of
+from batonpass.console.api.ag_ui.messages import (
+    NOTHING,
+    as_text,
+    is_hidden,
+    tool_call,
+    tool_result,
+    words_of,
+)
 from batonpass.console.api.posting import refusal_of
 from batonpass.errors import InputError
 from batonpass.protocol.values import digest
@@ -22,17 +29,23 @@ CLOSING = ("decided", "review_closed")
 
 
 def _said(messages: list[ui.Message]) -> list[tuple[str, str]]:
-    spoken = [message for message in messages if message.role in ("user", "assistant") and message.content]
+    spoken = [
+        message for message in messages if message.role in ("user", "assistant") and message.content
+    ]
     return [(message.id, words_of(message)) for message in spoken]
 
 
 @dataclass
 class AgUiTurn:
     request: ui.RunAgentInput
-    ids: dict[str, str] = field(default_factory=dict)  # The thread's id for each of the front end's that it has.
-    awaited: list[str] = field(default_factory=list)  # The messages whose answers are to be streamed.
-    refused: dict[str, str] = field(default_factory=dict)  # New ones before the last, each with why.
-    decided: list[Event] = field(default_factory=list)  # Approvals that the front end may still show as waiting.
+    # The thread's id for each of the front end's that it has.
+    ids: dict[str, str] = field(default_factory=dict)
+    # The messages whose answers are to be streamed.
+    awaited: list[str] = field(default_factory=list)
+    # New ones before the last, each with why.
+    refused: dict[str, str] = field(default_factory=dict)
+    # Approvals that the front end may still show as waiting.
+    decided: list[Event] = field(default_factory=list)
     owes_snapshot: bool = False
     failure: ui.RunErrorEvent | None = None
     over: bool = False
@@ -44,7 +57,9 @@ class AgUiTurn:
     _approvals: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._has: list[ui.Message] = [message for message in self.request.messages if message.role != "activity"]
+        self._has: list[ui.Message] = [
+            message for message in self.request.messages if message.role != "activity"
+        ]
 
     @property
     def _finished(self) -> ui.RunFinishedEvent:
@@ -59,7 +74,11 @@ class AgUiTurn:
         if not self._has_begun:
             self._has_begun = True
             yield from self._begin(now)
-        news = [one for one in self._reader.news(now, lambda turn: self._is_own(now, turn)) if not _is_users(one)]
+        news = [
+            one
+            for one in self._reader.news(now, lambda turn: self._is_own(now, turn))
+            if not _is_users(one)
+        ]
         if self.owes_snapshot or (news and not self._has_streamed):
             yield from self._bring_to(now, self._before_own_part(now))
         self._has_streamed |= bool(news)
@@ -78,7 +97,10 @@ class AgUiTurn:
             yield _approval(now, event.details["visit"], "decided")
         if not self.awaited:  # A reload. It follows whatever is still being answered.
             theirs = [message.id for message in now.thread.messages if message.role == "user"]
-            self.awaited = [*now.thread.taken[-1:], *(message.id for message in now.thread.unread)] or theirs[-1:]
+            self.awaited = [
+                *now.thread.taken[-1:],
+                *(message.id for message in now.thread.unread),
+            ] or theirs[-1:]
             self._reader.skip(now.thread.items)
             yield from self._bring_to(now, now.thread.all_items)
 
@@ -93,11 +115,15 @@ class AgUiTurn:
                 return now.thread.items[:at]
         return now.thread.all_items
 
-    def _view(self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]) -> list[ui.Message]:
+    def _view(
+        self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]
+    ) -> list[ui.Message]:
         """The front end keeps its own copy of each of the user's messages, which has its pictures."""
         given = self.request.messages
         own = {self.ids[one.id]: one for one in given if one.role == "user" and one.id in self.ids}
-        view: list[ui.Message] = [message for message in given if message.role in ("system", "developer")]
+        view: list[ui.Message] = [
+            message for message in given if message.role in ("system", "developer")
+        ]
         for item in items:
             if isinstance(item, ThreadCall):
                 if not is_hidden(item):
@@ -106,10 +132,14 @@ class AgUiTurn:
                 view.append(own.pop(item.id, ui.UserMessage(id=item.id, content=as_text(item))))
             else:
                 name = item.author if item.role == "staff" else None
-                view.append(ui.AssistantMessage(id=item.id, content=now.mask.text(as_text(item)), name=name))
+                view.append(
+                    ui.AssistantMessage(id=item.id, content=now.mask.text(as_text(item)), name=name)
+                )
         return view + [message for id, message in own.items() if id in self.awaited]
 
-    def _bring_to(self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]) -> Iterator[ui.BaseEvent]:
+    def _bring_to(
+        self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]
+    ) -> Iterator[ui.BaseEvent]:
         view = self._view(now, items)
         if not self.owes_snapshot and _said(view) == _said(self._has):
             return
@@ -124,7 +154,8 @@ class AgUiTurn:
                 yield from self._say(news)
             case ThreadMessage():
                 yield from self._finish(news.id)
-            case Dropped() if news.id in self._writing:  # The protocol cannot take text back, except by a snapshot.
+            case Dropped() if news.id in self._writing:
+                # The protocol cannot take text back, except by a snapshot.
                 self._has.remove(self._writing[news.id])
                 yield from self._finish(news.id)
                 yield ui.MessagesSnapshotEvent(messages=list(self._has))
@@ -156,7 +187,9 @@ class AgUiTurn:
             self._calling.remove(id)
             result = tool_result(id)
             self._has.append(result)
-            yield ui.ToolCallResultEvent(message_id=result.id, tool_call_id=id, content=NOTHING, role="tool")
+            yield ui.ToolCallResultEvent(
+                message_id=result.id, tool_call_id=id, content=NOTHING, role="tool"
+            )
 
     def _end(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         for id in list(self._writing):
@@ -175,7 +208,8 @@ class AgUiTurn:
         if isinstance(refusal := refusal_of(now, last), InputError):
             return ui.RunErrorEvent(message=str(refusal), code="refused")
         if now.is_stuck and now.run.status == "parked" and thread.plan and thread.plan.live:
-            return self._finished if thread.has(last) else None  # The thread itself says that a person will look.
+            # The thread itself says that a person will look.
+            return self._finished if thread.has(last) else None
         if now.is_stuck:
             return ui.RunErrorEvent(message=PARKED, code="parked")
         if not now.run.open:
@@ -200,10 +234,16 @@ class AgUiTurn:
 
 
 def _first_misplaced(has: list[ui.Message], view: list[ui.Message]) -> int | None:
-    """Where a front end's order goes wrong. AG-UI's client keeps that order, and adds a snapshot's rest at the end."""
+    """Where a front end's order goes wrong.
+
+    AG-UI's client keeps that order, and adds a snapshot's rest at the end.
+    """
     wanted = {message.id for message in view}
     kept = [message.id for message in has if message.id in wanted]
-    return next((at for at, (id, message) in enumerate(zip(kept, view, strict=False)) if id != message.id), None)
+    return next(
+        (at for at, (id, message) in enumerate(zip(kept, view, strict=False)) if id != message.id),
+        None,
+    )
 
 
 def _is_users(news: News) -> bool:
@@ -212,4 +252,6 @@ def _is_users(news: News) -> bool:
 
 def _approval(now: ThreadSnapshot, visit: str, status: str) -> ui.BaseEvent:
     id = digest(now.run.key, visit, "approval")
-    return ui.ActivitySnapshotEvent(message_id=id, activity_type="approval", content={"status": status})
+    return ui.ActivitySnapshotEvent(
+        message_id=id, activity_type="approval", content={"status": status}
+    )

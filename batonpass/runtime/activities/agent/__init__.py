@@ -1,1 +1,3 @@
-"""The activities that ask a model: an agent's turn, learning about the user, and judging requirements."""
+"""The activities that ask a model: an agent's turn, learning about the user, and judging
+requirements.
+"""

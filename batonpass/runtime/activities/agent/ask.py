@@ -44,7 +44,9 @@ class ModelClient:
         return provider_of(self.name) == "local"
 
     async def ask(self, request: Request) -> Reply:
-        """The timeout starts when the request is sent: loading the model and queueing come before it."""
+        """The timeout starts when the request is sent: loading the model and queueing come before
+        it.
+        """
         deadline, name = time.monotonic() + QUEUE_SECONDS, self.name
         try:
             async with asyncio.timeout(QUEUE_SECONDS):
@@ -52,7 +54,9 @@ class ModelClient:
         except TimeoutError:
             raise still_queued(name) from None
         patient = self.usage.requests > 0
-        async with self.limiter.enter(name, provider_of(name), deadline, patient=patient, caller=self.caller):
+        async with self.limiter.enter(
+            name, provider_of(name), deadline, patient=patient, caller=self.caller
+        ):
             started = time.monotonic()
             reply = await self._traced(request)
         self.usage += Usage(
@@ -66,7 +70,9 @@ class ModelClient:
             seconds=round(time.monotonic() - started, 3),
         )
         if reply.refusal:
-            raise CallError("model_refused", f"{name} refused: {reply.refusal[:1500]}", transient=False)
+            raise CallError(
+                "model_refused", f"{name} refused: {reply.refusal[:1500]}", transient=False
+            )
         return reply
 
     async def _traced(self, request: Request) -> Reply:
@@ -111,20 +117,31 @@ class ModelClient:
             ) from None
 
     async def question(
-        self, name: str, instructions: str, text: str, schema: dict[str, Json], attached: tuple[Attachment, ...] = ()
+        self,
+        name: str,
+        instructions: str,
+        text: str,
+        schema: dict[str, Json],
+        attached: tuple[Attachment, ...] = (),
     ) -> dict[str, Json]:
         turn = Turn("user", text, attachments=attached)
         return read_object(await self.ask(own_request(self.name, name, instructions, turn, schema)))
 
 
-def own_request(model: str, name: str, instructions: str, turn: Turn, schema: dict[str, Json]) -> Request:
+def own_request(
+    model: str, name: str, instructions: str, turn: Turn, schema: dict[str, Json]
+) -> Request:
     """For one of the engine's own questions."""
-    settings = {"temperature": 0} if provider_of(model) == "local" else {}  # Some hosted models refuse any.
+    # Some hosted models refuse any.
+    settings = {"temperature": 0} if provider_of(model) == "local" else {}
     return Request(name, instructions, (turn,), schema, settings=settings)
 
 
-async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], context: StepContext) -> Outcome:
-    """Gives some work the step's model, and charges its outcome for what it used, even if it failed.
+async def with_model(
+    work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], context: StepContext
+) -> Outcome:
+    """Gives some work the step's model, and charges its outcome for what it used, even if it
+    failed.
 
     A repeat asks the model again, and changes nothing else.
     """
@@ -132,12 +149,18 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
     services, settings = context.services, context.memory.settings
     main, fallback = settings.model_named(context.step.conduct.model), settings.fallback_model
     name = fallback if context.job.visit.fallback and fallback else main
-    model = ModelClient(name, await services.models.get(name), services.limiter, context.step.timeout)
+    model = ModelClient(
+        name, await services.models.get(name), services.limiter, context.step.timeout
+    )
     model.caller = context.caller
     model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
         model.mask_for_traces = await context.mask_for_traces()
-        async with services.stops.unless_stopped(context.job) if _may_be_stopped(context) else nullcontext():
+        async with (
+            services.stops.unless_stopped(context.job)
+            if _may_be_stopped(context)
+            else nullcontext()
+        ):
             outcome = await work(context, model)
     except ReplyStoppedError:
         outcome = waiting("stopped", "The run gave this reply up.", 0.5)
@@ -151,4 +174,8 @@ async def with_model(work: Callable[[StepContext, ModelClient], Awaitable[Outcom
 
 
 def _may_be_stopped(context: StepContext) -> bool:
-    return context.services.has_followers and context.step.kind == "agent" and bool(sides_of(context.plan).waits)
+    return (
+        context.services.has_followers
+        and context.step.kind == "agent"
+        and bool(sides_of(context.plan).waits)
+    )

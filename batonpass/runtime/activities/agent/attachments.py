@@ -18,7 +18,9 @@ from batonpass.runtime.activities.context import StepContext
 _RETURNED_FILES = 10
 
 
-async def open_file(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
+async def open_file(
+    context: StepContext, file: File, *, images: bool, pdfs: bool
+) -> Attachment | str:
     try:
         return await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
     except InputError as error:
@@ -26,7 +28,9 @@ async def open_file(context: StepContext, file: File, *, images: bool, pdfs: boo
 
 
 async def check_opening(files: list[File], opened: Mapping[str, Attachment]) -> None:
-    """The files of a run's first message, which came as its input and could not be refused on arrival."""
+    """The files of a run's first message, which came as its input and could not be refused on
+    arrival.
+    """
     try:
         for file in files:
             if file.digest in opened:
@@ -47,7 +51,10 @@ async def open_earlier(
 
 
 def is_from_a_server(context: StepContext, tool: str) -> bool:
-    """An MCP tool returns a file for the model to read. A function may return one only to be handed on."""
+    """An MCP tool returns a file for the model to read.
+
+    A function may return one only to be handed on.
+    """
     callees = (step.callee for step in context.job.tools if step.tool_name == tool)
     return any(callee and callee.kind == "mcp" for callee in callees)
 
@@ -57,7 +64,8 @@ async def open_result(
 ) -> tuple[str, tuple[Attachment, ...]]:
     """A result's text, followed by that of its files, and those of them that go whole."""
     texts, whole, files = [result_text(value)], [], files_in(value)
-    if isinstance(value, dict) and value.keys() == {"text", "files"}:  # Its text goes as any other tool's does.
+    # Its text goes as any other tool's does.
+    if isinstance(value, dict) and value.keys() == {"text", "files"}:
         texts = [result_text(value["text"]), encode({"files": value["files"]})]
     for file in files[:_RETURNED_FILES]:
         opened = await _open_returned(context, file, images=images, pdfs=pdfs)
@@ -70,7 +78,9 @@ async def open_result(
     return "\n".join(texts), tuple(whole)
 
 
-async def _open_returned(context: StepContext, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
+async def _open_returned(
+    context: StepContext, file: File, *, images: bool, pdfs: bool
+) -> Attachment | str:
     """If it cannot be shown, the agent is told why, and goes on."""
     try:
         opened = await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
@@ -82,7 +92,9 @@ async def _open_returned(context: StepContext, file: File, *, images: bool, pdfs
     return f"The file {encode(file.name)}:\n{opened}"
 
 
-async def _open(memory: Memory, user: str, file: File, *, images: bool, pdfs: bool) -> Attachment | str:
+async def _open(
+    memory: Memory, user: str, file: File, *, images: bool, pdfs: bool
+) -> Attachment | str:
     if (images and file.media_type in IMAGES) or (pdfs and file.media_type == PDF):
         return Attachment(file.media_type, await memory.read_file(user, file))
     if file.media_type in IMAGES:

@@ -1,4 +1,7 @@
-"""The question behind `grounded`: is each sentence of an output borne out by the run's record? No I/O is here."""
+"""The question behind `grounded`: is each sentence of an output borne out by the run's record?
+
+No I/O is here.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,14 +74,19 @@ def _statements(value: Json, field: str) -> Iterator[Statement]:
         yield Statement(field, encode(value))
 
 
-def as_evidence(calls: Sequence[tuple[str, ToolCallRecord]], plan: Plan, mask: Mask, characters: int) -> list[Json]:
+def as_evidence(
+    calls: Sequence[tuple[str, ToolCallRecord]], plan: Plan, mask: Mask, characters: int
+) -> list[Json]:
     """The latest calls that fit, oldest first. Those with an effect are the last to be left out."""
     only_reads = [plan.only_reads(state, call.tool) for state, call in calls]
     kept: dict[int, Json] = {}
     room, longest = characters, characters // _VALUE_SHARE
     for at in sorted(range(len(calls)), key=lambda at: (only_reads[at], -at)):
         if room <= 0:
-            return [f"{len(calls) - len(kept)} earlier calls are left out.", *(kept[at] for at in sorted(kept))]
+            return [
+                f"{len(calls) - len(kept)} earlier calls are left out.",
+                *(kept[at] for at in sorted(kept)),
+            ]
         state, call = calls[at]
         kept[at] = {
             "by": state,
@@ -99,14 +107,23 @@ def _shortened(value: Json, mask: Mask, limit: int) -> Json:
 
 
 def question(
-    shown: Request, calls: Sequence[Json], statements: Sequence[Statement], labels: Mapping[str, str]
+    shown: Request,
+    calls: Sequence[Json],
+    statements: Sequence[Statement],
+    labels: Mapping[str, str],
 ) -> tuple[str, str]:
-    """The judge's instructions and its text. `shown` is the agent's own request, and `labels` are its passages'."""
+    """The judge's instructions and its text.
+
+    `shown` is the agent's own request, and `labels` are its passages'.
+    """
     lines = ["What the assistant was shown:", encode({"instructions": shown.system})]
     lines += [encode(_as_data(turn)) for turn in shown.turns]
     lines += ["", "The calls that were made:", *(map(encode, calls) if calls else ["None."])]
     lines += ["", "The output:"]
-    lines += [f"{number}. {_numbered(statement, labels)}" for number, statement in enumerate(statements, 1)]
+    lines += [
+        f"{number}. {_numbered(statement, labels)}"
+        for number, statement in enumerate(statements, 1)
+    ]
     instructions = INSTRUCTIONS
     if any(statement.is_citation for statement in statements):
         instructions += _CITING
@@ -117,7 +134,11 @@ def _as_data(turn: Turn) -> dict[str, Json]:
     if turn.role == "tool":
         return {"result of": turn.calls[0].tool, "result": turn.text}
     if turn.calls:
-        return {"assistant asked for": [{"tool": call.tool, "arguments": call.arguments} for call in turn.calls]}
+        return {
+            "assistant asked for": [
+                {"tool": call.tool, "arguments": call.arguments} for call in turn.calls
+            ]
+        }
     return {turn.role: turn.text}
 
 
@@ -130,7 +151,9 @@ def _numbered(statement: Statement, labels: Mapping[str, str]) -> str:
 
 
 def read_verdict(answer: dict[str, Json], statements: Sequence[Statement]) -> list[Unsupported]:
-    """Raises `InputError` for an answer that is not plainly a verdict, so that it never counts as a pass."""
+    """Raises `InputError` for an answer that is not plainly a verdict, so that it never counts as a
+    pass.
+    """
     claims = answer.get("claims")
     if not isinstance(claims, list):
         raise InputError("the judge gave no list of `claims`")
@@ -142,8 +165,12 @@ def read_verdict(answer: dict[str, Json], statements: Sequence[Statement]) -> li
             continue
         number = claim.get("sentence")
         if not (isinstance(number, int) and 1 <= number <= len(statements)):
-            raise InputError(f"the judge named a sentence that is not among the output's {len(statements)}")
-        found[number] = Unsupported(statements[number - 1], printable(str(claim.get("evidence", ""))))
+            raise InputError(
+                f"the judge named a sentence that is not among the output's {len(statements)}"
+            )
+        found[number] = Unsupported(
+            statements[number - 1], printable(str(claim.get("evidence", "")))
+        )
     return [found[number] for number in sorted(found)]
 
 

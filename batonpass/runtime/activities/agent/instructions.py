@@ -18,17 +18,28 @@ _WITHDRAW = ToolSpec(
     "Take back a call that is waiting for approval, so that it never runs. Use it when the user changes their mind.",
     {
         "type": "object",
-        "properties": {"call": {"type": "string", "description": "Its name. Leave it out if only one call waits."}},
+        "properties": {
+            "call": {
+                "type": "string",
+                "description": "Its name. Leave it out if only one call waits.",
+            }
+        },
     },
 )
 
 
-def bare_request(step: Step, tools: list[Step], plan: Plan, code: Code, instructions: str | None = None) -> Request:
+def bare_request(
+    step: Step, tools: list[Step], plan: Plan, code: Code, instructions: str | None = None
+) -> Request:
     """With no `instructions`, the part of an agent's request that is the same in every run."""
     prompting = step.prompting
     assert prompting
     assert step.output
-    specs = [ToolSpec(tool.tool_name, tool.calling.description, tool.calling.offered) for tool in tools if tool.calling]
+    specs = [
+        ToolSpec(tool.tool_name, tool.calling.description, tool.calling.offered)
+        for tool in tools
+        if tool.calling
+    ]
     specs += [_handoff(plan.steps[target]) for target in prompting.handoffs]
     if prompting.withdraws:
         specs.append(_WITHDRAW)
@@ -57,12 +68,18 @@ async def instructions_of(context: StepContext) -> str | None:
         return None
     returned = await rules.ask(context, function, None)
     if not (isinstance(returned, str) and returned.strip()):
-        raise CodeError("code_failed", f"{function.name} must return the instructions, as text that is not empty.")
+        raise CodeError(
+            "code_failed",
+            f"{function.name} must return the instructions, as text that is not empty.",
+        )
     return printable(inspect.cleandoc(returned))
 
 
 def version_of(prompting: Prompting, code: Code) -> str:
-    """What a gate's evidence holds for. With a function that is its source, since its result differs in each run."""
+    """What a gate's evidence holds for.
+
+    With a function that is its source, since its result differs in each run.
+    """
     if prompting.instructing is None:
         return prompting.instructions
     with suppress(OSError, TypeError):  # It was not written in a file.

@@ -12,7 +12,9 @@ from batonpass.store import prompts
 from batonpass.store.database import DatabaseAwayError
 
 
-async def keep(context: StepContext, model: str, request: Request, answer: Reply | CallError) -> None:
+async def keep(
+    context: StepContext, model: str, request: Request, answer: Reply | CallError
+) -> None:
     exchange = Exchange(
         state=context.step.name,
         visit=context.job.visit.id,
@@ -27,16 +29,24 @@ async def keep(context: StepContext, model: str, request: Request, answer: Reply
     if problem := answer.refusal if isinstance(answer, Reply) else f"{answer.cause}: {answer}":
         exchange.error = printable(without_secrets(problem))
     with suppress(DatabaseAwayError):  # An answer that was paid for matters more.
-        await context.services.database.write_lightly(lambda c: prompts.add(c, context.job.run, exchange))
+        await context.services.database.write_lightly(
+            lambda c: prompts.add(c, context.job.run, exchange)
+        )
 
 
 def _said(turn: Turn) -> ExchangeTurn:
     attachments = [f"{file.media_type}, {len(file.content):,} bytes" for file in turn.attachments]
-    return ExchangeTurn(role=turn.role, text=printable(turn.text), calls=_calls(turn.calls), attachments=attachments)
+    return ExchangeTurn(
+        role=turn.role, text=printable(turn.text), calls=_calls(turn.calls), attachments=attachments
+    )
 
 
 def _calls(calls: Sequence[ToolCall]) -> list[dict[str, Json]]:
     """Arguments that a provider gave as text stay text."""
     return [
-        {"tool": printable(call.tool), "arguments": why_unstorable(call.arguments) or call.arguments} for call in calls
+        {
+            "tool": printable(call.tool),
+            "arguments": why_unstorable(call.arguments) or call.arguments,
+        }
+        for call in calls
     ]

@@ -7,7 +7,12 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from batonpass.memory.beliefs.conversation import Sentence, as_conversation, has_speakers, user_sentences
+from batonpass.memory.beliefs.conversation import (
+    Sentence,
+    as_conversation,
+    has_speakers,
+    user_sentences,
+)
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
 from batonpass.protocol.outcomes import Observed
@@ -29,13 +34,17 @@ async def learn(context: StepContext, model: ModelClient) -> Observed:
     assert job.visit.learning is not None
     pending = job.visit.learning.extractions[0]
     assert job.step.conduct is not None
-    source = next((source for source in job.step.conduct.learns if source.path == pending.source), None)
+    source = next(
+        (source for source in job.step.conduct.learns if source.path == pending.source), None
+    )
     standing = source is not None and source.root == INPUT
     is_transcript = pending.source == _CONVERSATION
     try:
         said, texts = [], await _texts(context, pending, source)
         for origin, value in texts:
-            said += await asyncio.to_thread(_sentences, encode(value), origin, job.run.user, is_transcript)
+            said += await asyncio.to_thread(
+                _sentences, encode(value), origin, job.run.user, is_transcript
+            )
     except TranscriptError as error:
         return Observed(kind="learned", dropped=[str(error)])
     if pending.position >= len(said):
@@ -53,7 +62,11 @@ async def learn(context: StepContext, model: ModelClient) -> Observed:
         contexts={name: context.where.get(name) for name in context.plan.where},
     )
     if source:
-        before = [] if standing or pending.position else await _previous_message(context, source, len(texts))
+        before = (
+            []
+            if standing or pending.position
+            else await _previous_message(context, source, len(texts))
+        )
         setting = replace(setting, trusts=context.plan.trusts_user, before=before)
     else:
         setting = replace(setting, voice="reviewer", trusts=lambda _key: True)
@@ -70,8 +83,13 @@ async def learn(context: StepContext, model: ModelClient) -> Observed:
     )
 
 
-async def _texts(context: StepContext, pending: Extraction, source: Source | None) -> list[tuple[str, Json]]:
-    """Each with its origin. A conversation may be sent again with a later run. A note or a message is said anew."""
+async def _texts(
+    context: StepContext, pending: Extraction, source: Source | None
+) -> list[tuple[str, Json]]:
+    """Each with its origin.
+
+    A conversation may be sent again with a later run. A note or a message is said anew.
+    """
     job = context.job
     origin = f"{job.run.key} {job.visit.id} {pending.source}"
     if source is None:
@@ -80,24 +98,42 @@ async def _texts(context: StepContext, pending: Extraction, source: Source | Non
         value = hide(context.read(source))
         if source.path == _CONVERSATION or await asyncio.to_thread(_is_a_chat, encode(value)):
             return [("", value)]
-        given = next((entry.run for entry in (await context.past()).entries if entry.state == INPUT), "")
-        return [(given or job.run.key, value)]  # A rerun reads the message that its original was given.
+        given = next(
+            (entry.run for entry in (await context.past()).entries if entry.state == INPUT), ""
+        )
+        # A rerun reads the message that its original was given.
+        return [(given or job.run.key, value)]
     if source.root != context.plan.live:
         return [(origin, hide(context.read(source)))]
-    taken = [entry for entry in (await context.past()).entries if entry.state == source.root and entry.messages]
-    start = max((at for at, entry in enumerate(taken, 1) if entry.visit == pending.after), default=0)
+    taken = [
+        entry
+        for entry in (await context.past()).entries
+        if entry.state == source.root and entry.messages
+    ]
+    start = max(
+        (at for at, entry in enumerate(taken, 1) if entry.visit == pending.after), default=0
+    )
     found = [
-        (f"{entry.run} {entry.messages[0].id}", hide(pick(entry.output, source.fields))) for entry in taken[start:]
+        (f"{entry.run} {entry.messages[0].id}", hide(pick(entry.output, source.fields)))
+        for entry in taken[start:]
     ]
     return [(origin, value) for origin, value in found if value]
 
 
 async def _previous_message(context: StepContext, source: Source, new: int) -> list[str]:
-    """What "forget that" may refer to: the user's message before the last few, which are being learned from."""
+    """What "forget that" may refer to: the user's message before the last few, which are being
+    learned from.
+    """
     assert context.job.step.conduct is not None
     sources = {learned.root: learned for learned in context.job.step.conduct.learns}
-    entries = [entry for entry in (await context.past()).entries if entry.state in sources and not entry.call]
-    entries = [entry for entry in entries if any(record.role == "user" for record in entry.messages)]
+    entries = [
+        entry
+        for entry in (await context.past()).entries
+        if entry.state in sources and not entry.call
+    ]
+    entries = [
+        entry for entry in entries if any(record.role == "user" for record in entry.messages)
+    ]
     if len(entries) <= new or entries[-1].state != source.root:
         return []
     entry = entries[-new - 1]

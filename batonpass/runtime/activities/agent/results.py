@@ -1,4 +1,6 @@
-"""A tool's result that is too long for the prompt: the agent is told that it was cut, and may read on."""
+"""A tool's result that is too long for the prompt: the agent is told that it was cut, and may read
+on.
+"""
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +13,9 @@ class ReadResult(BaseModel):
     start: int = Field(ge=0)
 
 
-READ_RESULT = ToolSpec("read_result", "Read on in a result that was cut.", ReadResult.model_json_schema())
+READ_RESULT = ToolSpec(
+    "read_result", "Read on in a result that was cut.", ReadResult.model_json_schema()
+)
 
 
 def result_piece(kind: Kind, tool: str, text: str, place: ReadResult) -> Piece:

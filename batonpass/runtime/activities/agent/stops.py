@@ -1,7 +1,8 @@
 """Ending a request to a model as soon as its run has given the reply up.
 
-Temporal tells an activity of a cancel only at a heartbeat, which takes seconds. So the news goes the way that deltas
-do: the run's commit puts it in SQL, and one loop looks there for all of a worker's requests.
+Temporal tells an activity of a cancel only at a heartbeat, which takes seconds. So the news goes
+the way that deltas do: the run's commit puts it in SQL, and one loop looks there for all of a
+worker's requests.
 """
 
 import asyncio

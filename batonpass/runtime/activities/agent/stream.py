@@ -17,8 +17,12 @@ _MAX_CHARACTERS = 100_000  # The rest of a longer text comes when it is committe
 
 
 @asynccontextmanager
-async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callable[[str], None] | None]:
-    """Yields what takes each piece of the answer, or None if nobody may see it before it is committed."""
+async def streaming(
+    context: StepContext, *, held: bool
+) -> AsyncIterator[Callable[[str], None] | None]:
+    """Yields what takes each piece of the answer, or None if nobody may see it before it is
+    committed.
+    """
     step, run = context.step, context.job.run
     assert step.prompting is not None
     fields, profile = step.prompting.stream, await context.profile()
@@ -48,8 +52,11 @@ async def streaming(context: StepContext, *, held: bool) -> AsyncIterator[Callab
             text = profile.mask().so_far(text_so_far(answer, fields) if fields else answer)
             if len(text) > len(draft.text):
                 write = drafts.extend if draft.text else begin
-                with suppress(DatabaseAwayError):  # Followers get the whole text once it is committed.
-                    await context.services.database.write_lightly(partial(write, draft=draft._replace(text=text)))
+                # Followers get the whole text once it is committed.
+                with suppress(DatabaseAwayError):
+                    await context.services.database.write_lightly(
+                        partial(write, draft=draft._replace(text=text))
+                    )
                     draft = draft._replace(text=text)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(done.wait(), _WRITE_SECONDS)

@@ -1,4 +1,6 @@
-"""Reading the calls in a model's reply: to the agent's tools, and to those that the engine gives it."""
+"""Reading the calls in a model's reply: to the agent's tools, and to those that the engine gives
+it.
+"""
 
 from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
@@ -8,7 +10,15 @@ from batonpass.models import answers, schemas
 from batonpass.models.base import Reply, ToolCall
 from batonpass.protocol.outcomes import Calls, StoredReply, ToolCallRecord
 from batonpass.protocol.plan import HAND_TO, WITHDRAW, Calling, Shape
-from batonpass.protocol.values import MAX_NAME, Json, clip, digest, printable, reveal, why_unstorable
+from batonpass.protocol.values import (
+    MAX_NAME,
+    Json,
+    clip,
+    digest,
+    printable,
+    reveal,
+    why_unstorable,
+)
 from batonpass.runtime.activities import values
 from batonpass.runtime.activities.agent.prompt import Prompt
 from batonpass.runtime.activities.agent.results import READ_RESULT, ReadResult
@@ -33,7 +43,9 @@ async def read_calls(context: StepContext, model: str, prompt: Prompt, reply: Re
         taken.add(id)
         calls.append(await _read_call(context, prompt, asked, id))
     if reply.text or reply.original:
-        stored = StoredReply(model=model, text=printable(reply.text), original=reply.original, calls=len(reply.calls))
+        stored = StoredReply(
+            model=model, text=printable(reply.text), original=reply.original, calls=len(reply.calls)
+        )
         calls[0].reply = await context.blobs.stash(stored.data(), 0)
     found = Calls(kind="calls", calls=calls)
     if job.waiting and any(call.withdraws for call in calls):
@@ -42,7 +54,9 @@ async def read_calls(context: StepContext, model: str, prompt: Prompt, reply: Re
     return found
 
 
-async def _read_call(context: StepContext, prompt: Prompt, asked: ToolCall, id: str) -> ToolCallRecord:
+async def _read_call(
+    context: StepContext, prompt: Prompt, asked: ToolCall, id: str
+) -> ToolCallRecord:
     """A call that cannot be made is answered with the reason, so that the model can mend it."""
     assert context.step.prompting is not None
     tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
@@ -58,7 +72,9 @@ async def _read_call(context: StepContext, prompt: Prompt, asked: ToolCall, id: 
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, [*tools, *own])}")
         if tools[asked.tool].effect != "none" and prompt.too_large:
-            raise InputError("it has an effect, and part of your input is missing. Answer, and a person will see it.")
+            raise InputError(
+                "it has an effect, and part of your input is missing. Answer, and a person will see it."
+            )
         arguments = await _arguments(context, prompt, tools[asked.tool], asked)
         call.arguments = await context.blobs.stash(arguments, tool_allowance(context.job.allowance))
         call.digest = digest(asked.tool, arguments)
@@ -78,13 +94,19 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
         raise InputError("its arguments must be a JSON object")
     arguments |= {name: reveal(context.read(source)) for name, source in tool.bind.items()}
     shape = Shape(json_schema=tool.parameters)
-    valid = await values.checking(parameters, arguments, lambda: values.validate(parameters, shape, arguments))
+    valid = await values.checking(
+        parameters, arguments, lambda: values.validate(parameters, shape, arguments)
+    )
     refuse_unshown_files([value for name, value in valid.items() if name not in tool.bind], prompt)
     return valid
 
 
 def _given(asked: ToolCall, *, exact: bool = False) -> Json:
-    given = answers.read_json(asked.arguments, exact=exact) if isinstance(asked.arguments, str) else asked.arguments
+    given = (
+        answers.read_json(asked.arguments, exact=exact)
+        if isinstance(asked.arguments, str)
+        else asked.arguments
+    )
     if problem := why_unstorable(given):
         raise InputError(problem)
     return {} if given is None else given
@@ -93,7 +115,9 @@ def _given(asked: ToolCall, *, exact: bool = False) -> Json:
 def refuse_unshown_files(value: Json, prompt: Prompt) -> None:
     """A model may hand on a stored file that it was shown as a value, and name no other."""
     for file in files_in(value):
-        is_shown = any(file.digest in turn.text for turn in prompt.request.turns if turn.role != "assistant")
+        is_shown = any(
+            file.digest in turn.text for turn in prompt.request.turns if turn.role != "assistant"
+        )
         if file.base64 is None and not is_shown:
             raise InputError("it refers to a stored file that you were not given")
 
@@ -107,6 +131,9 @@ def _withdrawing(asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
 
 def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
     place = parse(ReadResult, _given(asked))
-    if not any(earlier.number == place.call and not earlier.answered for earlier in context.job.visit.agent.exchanges):
+    if not any(
+        earlier.number == place.call and not earlier.answered
+        for earlier in context.job.visit.agent.exchanges
+    ):
         raise InputError(f"there is no result of a call {place.call}")
     return call.model_copy(update={"arguments": place.model_dump(), "answered": True})

@@ -24,7 +24,8 @@ from batonpass.runtime.activities.context import StepContext
 
 _KEPT_OF_A_BAD_ANSWER = 2000
 _NOT_TAKEN = "[Its files cannot be shown to you, since your provider did not take them.]"
-_ANY_MODEL_TAKES = 2000  # Tokens. A smaller prompt that is refused has another fault, such as an attachment.
+# Tokens. A smaller prompt that is refused has another fault, such as an attachment.
+_ANY_MODEL_TAKES = 2000
 
 
 async def turn(context: StepContext, model: ModelClient) -> Outcome:
@@ -36,12 +37,16 @@ async def turn(context: StepContext, model: ModelClient) -> Outcome:
     except InputError as error:
         kept = printable(clip(reply.text, _KEPT_OF_A_BAD_ANSWER))
         return Invalid(kind="invalid", answer=await context.stash(kept), reason=str(error))
-    await gating.bring_to_gate(context, produced, await _signals(context, model, prompt.request, reply))
+    await gating.bring_to_gate(
+        context, produced, await _signals(context, model, prompt.request, reply)
+    )
     return produced
 
 
 async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]:
-    """With no `prompt_tokens` to go by, a prompt that the provider refuses for its size is halved until it is taken."""
+    """With no `prompt_tokens` to go by, a prompt that the provider refuses for its size is halved
+    until it is taken.
+    """
     assert context.step.prompting is not None
     may_shrink = context.step.prompting.whole_inputs
     prompt = await prompt_for(context, model, capacity_of(model.name))
@@ -50,10 +55,16 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
             async with streaming(context, held=prompt.too_large) as on_text:
                 return prompt, await model.ask(replace(prompt.request, on_text=on_text))
         except CallError as error:
-            if error.cause in ("bad_request", "request_too_large") and (plain := _without_returned_files(prompt)):
+            if error.cause in ("bad_request", "request_too_large") and (
+                plain := _without_returned_files(prompt)
+            ):
                 prompt = plain
                 continue
-            if error.cause == "bad_request" and context.step.history and _has_new_attachments(prompt.request):
+            if (
+                error.cause == "bad_request"
+                and context.step.history
+                and _has_new_attachments(prompt.request)
+            ):
                 raise CodeError(
                     "unreadable_file", f"The provider did not take a message with a file. {error}"
                 ) from None
@@ -66,21 +77,36 @@ async def _ask(context: StepContext, model: ModelClient) -> tuple[Prompt, Reply]
 
 
 def _without_returned_files(prompt: Prompt) -> Prompt | None:
-    """A model that cannot see a tool's picture can still go on. None if there is none to leave out."""
+    """A model that cannot see a tool's picture can still go on.
+
+    None if there is none to leave out.
+    """
     turns = tuple(
-        replace(turn, text=f"{turn.text}\n{_NOT_TAKEN}", attachments=()) if turn.calls and turn.attachments else turn
+        replace(turn, text=f"{turn.text}\n{_NOT_TAKEN}", attachments=())
+        if turn.calls and turn.attachments
+        else turn
         for turn in prompt.request.turns
     )
-    return None if turns == prompt.request.turns else replace(prompt, request=replace(prompt.request, turns=turns))
+    return (
+        None
+        if turns == prompt.request.turns
+        else replace(prompt, request=replace(prompt.request, turns=turns))
+    )
 
 
 def _has_new_attachments(request: Request) -> bool:
     """Among the messages that no reply has followed yet."""
-    return any(turn.attachments for turn in takewhile(lambda turn: turn.role == "user", reversed(request.turns)))
+    return any(
+        turn.attachments
+        for turn in takewhile(lambda turn: turn.role == "user", reversed(request.turns))
+    )
 
 
 async def _halved(context: StepContext, model: ModelClient, prompt: Prompt) -> Prompt | None:
-    """History, results and passages are halved before the input is. None if too little of it can be cut."""
+    """History, results and passages are halved before the input is.
+
+    None if too little of it can be cut.
+    """
     if prompt.tokens <= _ANY_MODEL_TAKES:
         return None
     for cuttable in (prompt.tokens - prompt.core, prompt.tokens):
@@ -93,9 +119,14 @@ async def _halved(context: StepContext, model: ModelClient, prompt: Prompt) -> P
     return None
 
 
-async def _signals(context: StepContext, model: ModelClient, request: Request, reply: Reply) -> dict[str, float]:
+async def _signals(
+    context: StepContext, model: ModelClient, request: Request, reply: Reply
+) -> dict[str, float]:
     """What the model's behaviour, beyond its word, says of its answer."""
-    review, signals = context.step.review, {} if reply.likelihood is None else {"tokens": reply.likelihood}
+    review, signals = (
+        context.step.review,
+        {} if reply.likelihood is None else {"tokens": reply.likelihood},
+    )
     if review is None or review.samples == 1:
         return signals
     agreed, read = 0.0, answers.read_object if request.schema else answers.read_text
@@ -113,12 +144,16 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
     exact = bool(kind) and codec.has_decimals(kind)
     answer: Json
     answer, confidence = (
-        (answers.read_text(reply), None) if prompting.plain else answers.read_answer(reply, schema, exact=exact)
+        (answers.read_text(reply), None)
+        if prompting.plain
+        else answers.read_answer(reply, schema, exact=exact)
     )
     values.refuse_forged_secrets(answer)
     cited = []
     if prompting.cites:
-        answer[prompting.cites] = cited = citations.resolved(answer.get(prompting.cites) or [], prompt.labels)
+        answer[prompting.cites] = cited = citations.resolved(
+            answer.get(prompting.cites) or [], prompt.labels
+        )
     output = await outputs.validate(context, answer)
     refuse_unshown_files(output, prompt)
     produced = await outputs.produce(context, output)
@@ -130,5 +165,7 @@ async def _read_output(context: StepContext, model: str, prompt: Prompt, reply: 
         produced.unjudged = True
     produced.confidence, produced.model = confidence, model
     produced.briefing, produced.sensitive = prompt.briefing, prompt.sensitive
-    produced.fingerprint = digest(version_of(prompting, context.code), model, prompting.settings, schema)
+    produced.fingerprint = digest(
+        version_of(prompting, context.code), model, prompting.settings, schema
+    )
     return produced

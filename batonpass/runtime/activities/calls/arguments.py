@@ -29,11 +29,22 @@ async def find_arguments(context: StepContext) -> Arguments:
         work = partial(_bind, context, calling, held, codec.ALL)
         typed, written = await values.checking(context.code.parameters(calling), held, work)
         return Arguments(typed, written, are_unchanged=written == held)
-    returned = await rules.ask(context, calling.args, None) if calling.args else tuple(map(context.read, step.sees))
-    mask = (await context.profile()).mask(step.conduct.grant.reads) if calling.masked and step.conduct else None
+    returned = (
+        await rules.ask(context, calling.args, None)
+        if calling.args
+        else tuple(map(context.read, step.sees))
+    )
+    mask = (
+        (await context.profile()).mask(step.conduct.grant.reads)
+        if calling.masked and step.conduct
+        else None
+    )
 
     def bind() -> tuple[dict[str, Any], dict[str, Json]]:
-        found, done = list(returned) if isinstance(returned, tuple) else [returned], context.validated
+        found, done = (
+            list(returned) if isinstance(returned, tuple) else [returned],
+            context.validated,
+        )
         if mask is not None:
             done |= codec.validators_run(found)
             found = [mask.value(_without_conversation(context, codec.dump(item))) for item in found]
@@ -43,7 +54,10 @@ async def find_arguments(context: StepContext) -> Arguments:
 
 
 def _bind(
-    context: StepContext, calling: Calling, found: list[Any] | dict[str, Json], done: codec.Validators
+    context: StepContext,
+    calling: Calling,
+    found: list[Any] | dict[str, Json],
+    done: codec.Validators,
 ) -> tuple[dict[str, Any], dict[str, Json]]:
     if context.code.parameters(calling):
         return values.bind(context.code, calling, found, done)
@@ -61,14 +75,24 @@ def _untyped(step: Step, found: list[Any] | dict[str, Json]) -> dict[str, Json]:
     assert step.calling
     assert step.callee
     if isinstance(found, dict):
-        return dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0]))) if step.kind == "task" else found
+        return (
+            dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0])))
+            if step.kind == "task"
+            else found
+        )
     written = values.write(Any, found, set())
     if step.callee.kind == "remote":
         return {f"argument_{number}": value for number, value in enumerate(written, 1)}
     try:
-        return dict(values.validate(None, Shape(json_schema=step.calling.parameters), next(iter(written), {})))
+        return dict(
+            values.validate(
+                None, Shape(json_schema=step.calling.parameters), next(iter(written), {})
+            )
+        )
     except InputError as error:
-        raise CodeError("code_changed", f"The arguments do not fit {step.calling.activity}: {error}") from None
+        raise CodeError(
+            "code_changed", f"The arguments do not fit {step.calling.activity}: {error}"
+        ) from None
 
 
 def positional(step: Step, arguments: dict[str, Json]) -> list[Json]:

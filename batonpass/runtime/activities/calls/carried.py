@@ -1,4 +1,6 @@
-"""The invoker for a `Remote` or an ordinary workflow, and the two local activities of the carrier that it starts."""
+"""The invoker for a `Remote` or an ordinary workflow, and the two local activities of the carrier
+that it starts.
+"""
 
 import asyncio
 import time
@@ -26,15 +28,23 @@ from batonpass.runtime.activities import values
 from batonpass.runtime.activities.calls.arguments import positional
 from batonpass.runtime.activities.calls.invokers import Invoker
 from batonpass.runtime.activities.calls.keys import idempotency_key
-from batonpass.runtime.activities.calls.results import HandedOver, Raised, Result, Returned, Unfinished
+from batonpass.runtime.activities.calls.results import (
+    HandedOver,
+    Raised,
+    Result,
+    Returned,
+    Unfinished,
+)
 from batonpass.runtime.activities.code import CodeError, describe
 from batonpass.runtime.activities.services import Services
 from batonpass.runtime.payloads import parsed, raw
 from batonpass.store import carriers, family, ledger
 from batonpass.store.claims import Effect, LedgerEntry
 
-_BRIEFLY = 1.0  # Seconds for which the activity waits for its carrier, before it leaves the waiting to the run.
-_LOOK_SECONDS = 10, 900  # The least and the most between looks, for a lost signal or a workflow that is stuck.
+# Seconds for which the activity waits for its carrier, before it leaves the waiting to the run.
+_BRIEFLY = 1.0
+# The least and the most between looks, for a lost signal or a workflow that is stuck.
+_LOOK_SECONDS = 10, 900
 
 
 @dataclass
@@ -45,7 +55,13 @@ class CarriedInvoker(Invoker):
     @property
     def _call_digest(self) -> str:
         visit = self.context.job.visit
-        return digest(visit.id, self.calling.activity, self.arguments.written, visit.call.round, visit.call.override)
+        return digest(
+            visit.id,
+            self.calling.activity,
+            self.arguments.written,
+            visit.call.round,
+            visit.call.override,
+        )
 
     async def follow(self) -> Result | None:
         database = self.context.services.database
@@ -56,8 +72,16 @@ class CarriedInvoker(Invoker):
         if id is None:
             return None
         row = await database.read(carriers.get, id)
-        if row and row.status in carriers.UNDER_WAY and await cancelling.is_carrying(activity.client(), database, id):
-            if self.calling.callee and self.calling.callee.kind == "workflow" and (stuck := await _stuck_workflow(id)):
+        if (
+            row
+            and row.status in carriers.UNDER_WAY
+            and await cancelling.is_carrying(activity.client(), database, id)
+        ):
+            if (
+                self.calling.callee
+                and self.calling.callee.kind == "workflow"
+                and (stuck := await _stuck_workflow(id))
+            ):
                 return Unfinished(stuck)
             least, most = _LOOK_SECONDS
             look_in = min(max(time.time() - row.at, least), most)
@@ -73,12 +97,16 @@ class CarriedInvoker(Invoker):
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         if (total := size(self.arguments.written)) > MAX_PAYLOAD_BYTES:
-            message = f"Its arguments take {total:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}."
+            message = (
+                f"Its arguments take {total:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}."
+            )
             raise CodeError("too_large", message)
         yield
 
     def on_claim(self, connection: Connection, claim: ledger.Claim | None) -> None:
-        """A claim whose carrier has no row would be taken for that of an erased user, and written off."""
+        """A claim whose carrier has no row would be taken for that of an erased user, and written
+        off.
+        """
         job = self.context.job
         carriers.add(connection, self.id, job.run, job.visit.id, self._call_digest, claim)
 
@@ -138,20 +166,26 @@ async def set_out(services: Services, run: str) -> bool:
     info, database = activity.info(), services.database
     id, execution = info.workflow_id or "", info.workflow_run_id or ""
     row = await database.read(carriers.get, id)
-    ancestors = [above.id for above in (await database.read(family.lineage, row.run))[1:]] if row else []
+    ancestors = (
+        [above.id for above in (await database.read(family.lineage, row.run))[1:]] if row else []
+    )
     is_cancelled = await cancelling.any_is_cancelled(activity.client(), [run, *ancestors])
     return await database.write(carriers.begin, id, execution, is_cancelled=is_cancelled)
 
 
 async def report(services: Services, sent: RawValue, result: RawValue) -> None:
     failure = CallReport(**parsed(sent)).failure
-    await services.database.write(carriers.end, activity.info().workflow_id or "", failure or _keep(result))
+    await services.database.write(
+        carriers.end, activity.info().workflow_id or "", failure or _keep(result)
+    )
 
 
 def _keep(result: RawValue) -> Kept:
     """The run validates it when it reads it."""
     try:
-        return Unchecked(values.write(Any, activity.payload_converter().from_payload(result.payload), set()))
+        return Unchecked(
+            values.write(Any, activity.payload_converter().from_payload(result.payload), set())
+        )
     except InputError as error:
         return Unusable(str(error))
     except Exception as error:

@@ -1,4 +1,7 @@
-"""The invoker for a child pipeline. The child's id comes from the effect's key, so it starts only once."""
+"""The invoker for a child pipeline.
+
+The child's id comes from the effect's key, so it starts only once.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -14,7 +17,15 @@ from batonpass.machine.engine.run import INLINE_BYTES
 from batonpass.protocol.checkpoint import Checkpoint, Parent, Rounds
 from batonpass.protocol.formats import FORMAT
 from batonpass.protocol.jobs import Job, Resume
-from batonpass.protocol.outcomes import NO_USAGE, ChildRunning, Failed, Usage, Withheld, failed, waiting
+from batonpass.protocol.outcomes import (
+    NO_USAGE,
+    ChildRunning,
+    Failed,
+    Usage,
+    Withheld,
+    failed,
+    waiting,
+)
 from batonpass.protocol.past import LOST, Lineage
 from batonpass.protocol.results import Unchecked
 from batonpass.protocol.values import Json, clip, digest
@@ -22,7 +33,14 @@ from batonpass.runtime import cancelling, control, revival
 from batonpass.runtime.activities.begin import groups
 from batonpass.runtime.activities.calls import keys, wanted
 from batonpass.runtime.activities.calls.invokers import Invoker
-from batonpass.runtime.activities.calls.results import HandedOver, InDoubt, Raised, Result, Returned, Unfinished
+from batonpass.runtime.activities.calls.results import (
+    HandedOver,
+    InDoubt,
+    Raised,
+    Result,
+    Returned,
+    Unfinished,
+)
 from batonpass.runtime.activities.code import CodeError
 from batonpass.store import family, records
 from batonpass.store.claims import Effect, LedgerEntry
@@ -71,7 +89,10 @@ class ChildInvoker(Invoker):
             return Unfinished(waiting("service_unavailable", str(error), 2))
 
     async def _started_by_position(self) -> str | None:
-        """Release 0.2.0 made a child's id from its visit's. A run that is reset to its start may meet such a child."""
+        """Release 0.2.0 made a child's id from its visit's.
+
+        A run that is reset to its start may meet such a child.
+        """
         job, call = self.context.job, self.context.job.visit.call
         if job.visit.serial and (call.override or call.round):
             return None
@@ -81,13 +102,22 @@ class ChildInvoker(Invoker):
 
     def adjust(self, effect: Effect) -> Effect:
         """The child guards its own effects, so starting it is always safe to repeat."""
-        call = effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
-        return replace(effect, call=call, terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0))
+        call = (
+            effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
+        )
+        return replace(
+            effect,
+            call=call,
+            terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0),
+        )
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         if self._name not in self.context.services.plans:
-            raise CodeError("code_missing", f"This run needs the pipeline {self._name!r}, which the worker lacks.")
+            raise CodeError(
+                "code_missing",
+                f"This run needs the pipeline {self._name!r}, which the worker lacks.",
+            )
         yield
 
     async def call(self, finding: LedgerEntry | None) -> Result:
@@ -110,13 +140,21 @@ class ChildInvoker(Invoker):
 
     async def _start(self, id: str, rounds: Rounds | None) -> Failed | None:
         context, info, temporal = self.context, activity.info(), activity.client()
-        job, database, plan = context.job, context.services.database, context.services.plans[self._name]
+        job, database, plan = (
+            context.job,
+            context.services.database,
+            context.services.plans[self._name],
+        )
         try:
             addressed = groups(plan, context.code.find(plan.input.name), self._input)
         except InputError as error:
             return failed("task_refused", f"The input does not fit {self._name}: {error}")
         parent = Parent(
-            id=info.workflow_id or "", key=job.run.key, visit=job.visit.id, budget=job.budget, rounds=rounds
+            id=info.workflow_id or "",
+            key=job.run.key,
+            visit=job.visit.id,
+            budget=job.budget,
+            rounds=rounds,
         )
         parent.conversation, parent.span = job.run.conversation or job.run.key, job.span
         parent.is_live = job.run.is_live
@@ -138,13 +176,20 @@ class ChildInvoker(Invoker):
         resume = Resume(plan=plan, checkpoint=checkpoint, enter=plan.start)
         try:
             key = await control.start_from(
-                temporal, database, self._name, resume, id=id, task_queue=info.task_queue, only_once=True
+                temporal,
+                database,
+                self._name,
+                resume,
+                id=id,
+                task_queue=info.task_queue,
+                only_once=True,
             )
         except RefusedError:  # An earlier attempt has started it.
             return None
         except SetupError as error:
             return waiting("service_unavailable", str(error), 2)
-        if await wanted.was_withdrawn(database, job.run.key):  # The parent may have looked for its children too early.
+        # The parent may have looked for its children too early.
+        if await wanted.was_withdrawn(database, job.run.key):
             await cancelling.call_off(temporal, database, [key])
         return None
 
@@ -164,32 +209,45 @@ class ChildInvoker(Invoker):
             usage -= visit.child.usage
         if run.cause:
             failure = failed(run.cause, clip(f"Its child {id} has stopped. {run.reason}", 2000))
-            return Unfinished(ChildRunning(kind="pending", run=id, status="parked", failure=failure, usage=usage))
+            return Unfinished(
+                ChildRunning(kind="pending", run=id, status="parked", failure=failure, usage=usage)
+            )
         if run.open:
             return Unfinished(
-                ChildRunning.model_validate({"kind": "pending", "run": id, "status": run.status, "usage": usage})
+                ChildRunning.model_validate(
+                    {"kind": "pending", "run": id, "status": run.status, "usage": usage}
+                )
             )
         return await self._ending(run, stored, usage)
 
     async def _unrecorded(self, id: str) -> Result | None:
-        """After a restore, SQL may lack a child that has ended. None if a person has said to start another."""
+        """After a restore, SQL may lack a child that has ended.
+
+        None if a person has said to start another.
+        """
         temporal = activity.client()
         async with control.reaching(temporal, id):
             if control.is_running(await control.describe(temporal, id)):
                 return Unfinished(ChildRunning(kind="pending", run=id, status="running"))
         if self.context.job.visit.call.override and self.id is None:
             return None
-        return InDoubt(f"This was started before as {id}, and the database does not know how that ended.")
+        return InDoubt(
+            f"This was started before as {id}, and the database does not know how that ended."
+        )
 
     async def _ending(self, run: RunInfo, stored: StoredRun, usage: Usage) -> Result:
         if run.status != "done":
             reason = clip(f"Its child {run.id} ended as {run.status}. {run.reason}".strip(), 2000)
             return Unfinished(failed("child_failed", reason).model_copy(update={"usage": usage}))
         if stored.checkpoint is None:
-            return Unfinished(failed("data_missing", f"Its child {run.id} is done, but has been pruned."))
+            return Unfinished(
+                failed("data_missing", f"Its child {run.id} is done, but has been pruned.")
+            )
         if stored.checkpoint.ending and stored.checkpoint.ending.withheld:
             return Unfinished(Withheld(kind="withheld", usage=usage))
-        output = await self.context.blobs.load(views.result_of(stored.plan, stored.checkpoint), secrets=True)
+        output = await self.context.blobs.load(
+            views.result_of(stored.plan, stored.checkpoint), secrets=True
+        )
         degraded = None
         if states := sorted(stored.checkpoint.degraded):
             degraded = f"its child {run.id} was degraded in {clip(', '.join(states), 300)}"

@@ -16,7 +16,9 @@ async def conclude(invoker: Invoker) -> Result:
     assert reply is not None
     result = Raised(reply.failure) if reply.failure else Returned(await invoker.keep(reply.result))
     if invoker.has_effect:
-        effect = await keys.with_business_key(context, await keys.effect_of(context, arguments), arguments)
+        effect = await keys.with_business_key(
+            context, await keys.effect_of(context, arguments), arguments
+        )
         claim = await context.services.database.read(claims.claim_of, effect, time.time())
         holder = digest(attempt.nonce, attempt.retries, attempt.waited)
         await context.services.effects.record(replace(claim, holder=holder), result)

@@ -18,7 +18,14 @@ from batonpass.protocol.results import Kept, Valid
 from batonpass.protocol.values import Json
 from batonpass.runtime import cancelling
 from batonpass.runtime.activities.calls import wanted
-from batonpass.runtime.activities.calls.results import HandedOver, InDoubt, Raised, Result, Returned, Unfinished
+from batonpass.runtime.activities.calls.results import (
+    HandedOver,
+    InDoubt,
+    Raised,
+    Result,
+    Returned,
+    Unfinished,
+)
 from batonpass.store import carriers, claims, ledger
 from batonpass.store.claims import Effect, LedgerEntry
 from batonpass.store.database import Database, DatabaseAwayError
@@ -41,7 +48,8 @@ class PreparedCall:
     """A call, ready to be made. Its functions get the ledger's finding, unless it has no effect."""
 
     call: Callable[[LedgerEntry | None], Awaitable[Result]]
-    look_up: Callable[[LedgerEntry], Awaitable[Result | None]] | None = None  # None if it has not happened.
+    # None if it has not happened.
+    look_up: Callable[[LedgerEntry], Awaitable[Result | None]] | None = None
     on_claim: Callable[[Connection, Claim], None] | None = None  # Runs in the claim's transaction.
     is_inner: bool = False  # It is an effect inside a Task.
 
@@ -54,14 +62,24 @@ class Effects:
     _watching: set[asyncio.Task[Any]] = field(default_factory=set)
 
     async def perform(
-        self, effect: Effect | None, act: PreparedCall, service: str | None = None, caller: Requester = NOBODY
+        self,
+        effect: Effect | None,
+        act: PreparedCall,
+        service: str | None = None,
+        caller: Requester = NOBODY,
     ) -> Result:
         """With no `effect`, the call only reads."""
-        slot = await self.limiter.take(service, service, patient=False, caller=caller) if service else None
+        slot = (
+            await self.limiter.take(service, service, patient=False, caller=caller)
+            if service
+            else None
+        )
         if effect is None:
             return await self._holding(slot, act.call(None))
         # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
-        return await asyncio.shield(_keep(self._under_way, self._holding(slot, self._under_claim(effect, act))))
+        return await asyncio.shield(
+            _keep(self._under_way, self._holding(slot, self._under_claim(effect, act)))
+        )
 
     async def confirm(self, effect: Effect, value: Json) -> Returned:
         """Takes a person's word that an effect has happened, with this result."""
@@ -104,8 +122,12 @@ class Effects:
         await self.record(finding.claim, result)
         return result
 
-    async def _claim(self, effect: Effect, act: PreparedCall, absent: str | None = None) -> LedgerEntry | Failed:
-        """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the run wants it."""
+    async def _claim(
+        self, effect: Effect, act: PreparedCall, absent: str | None = None
+    ) -> LedgerEntry | Failed:
+        """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the
+        run wants it.
+        """
         if refusal := await wanted.refusal(self.database, effect.run, is_inner=act.is_inner):
             return refusal
         finding = await self.database.write(_take_claim, effect, act, absent)
@@ -120,7 +142,10 @@ class Effects:
         return replace(finding, answer=answer)
 
     async def _look_at_carrier(self, busy: Answer, carrier: str) -> Answer:
-        """It may be another run's, which sends this one no signal. The longer it takes, the less often this looks."""
+        """It may be another run's, which sends this one no signal.
+
+        The longer it takes, the less often this looks.
+        """
         if not await cancelling.is_carrying(activity.client(), self.database, carrier):
             return replace(busy, carrier=None, wait=0.1)
         row = await self.database.read(carriers.get, carrier)
@@ -137,7 +162,8 @@ class Effects:
             case Returned():
                 await self._until_stored(ledger.finish, claim, result.kept)
             case Raised():
-                with suppress(DatabaseAwayError):  # The claim then runs out, which leaves the outcome unknown.
+                # The claim then runs out, which leaves the outcome unknown.
+                with suppress(DatabaseAwayError):
                     await self._record_failure(claim, result)
             case Unfinished():  # An effect inside it has stopped it halfway.
                 await self.database.write(ledger.abandon, claim, time.time())
@@ -145,7 +171,9 @@ class Effects:
     async def _record_failure(self, claim: Claim, raised: Raised) -> None:
         now = time.time()
         if raised.late:
-            await self.database.write(ledger.abandon, claim, now + ledger.SETTLE_SECONDS, now + LINGER_SECONDS)
+            await self.database.write(
+                ledger.abandon, claim, now + ledger.SETTLE_SECONDS, now + LINGER_SECONDS
+            )
             _keep(self._under_way, self._outlast(claim, raised.late))
         elif raised.is_an_answer:
             await self.database.write(ledger.abandon, claim, now)
@@ -174,7 +202,9 @@ class Effects:
                 await asyncio.sleep(0.5)
 
 
-def _take_claim(connection: Connection, effect: Effect, act: PreparedCall, absent: str | None) -> LedgerEntry | None:
+def _take_claim(
+    connection: Connection, effect: Effect, act: PreparedCall, absent: str | None
+) -> LedgerEntry | None:
     finding = claims.claim(connection, effect, time.time(), absent)
     if finding and finding.answer.verdict == "go" and act.on_claim:
         act.on_claim(connection, finding.claim)
@@ -182,7 +212,9 @@ def _take_claim(connection: Connection, effect: Effect, act: PreparedCall, absen
 
 
 def _has_stalled(finding: LedgerEntry) -> bool:
-    """Whether this process was so slow to get its claim that it could run out while the call is under way."""
+    """Whether this process was so slow to get its claim that it could run out while the call is
+    under way.
+    """
     can_run_out = 0 < finding.claim.seconds < ledger.CARRIED
     return can_run_out and time.time() - finding.answer.at > ledger.SETTLE_SECONDS / 2
 
@@ -226,7 +258,9 @@ def _instead(answer: Answer) -> Result:
     if answer.carrier:
         return Unfinished(UnderWay(kind="under_way", carrier=answer.carrier, look_in=answer.wait))
     if answer.verdict == "busy":
-        return Unfinished(waiting("effect_busy", "Another attempt at this effect may be under way.", answer.wait))
+        return Unfinished(
+            waiting("effect_busy", "Another attempt at this effect may be under way.", answer.wait)
+        )
     if answer.verdict == "foreign":
         reason = "Its `once` key was used before, outside this run's team. That call's result is not given to this one."
         return InDoubt(reason, for_admins=True)
@@ -236,5 +270,7 @@ def _instead(answer: Answer) -> Result:
             "If that is the same function under an earlier name, this has happened already."
         )
     if answer.verdict == "unknown" and not answer.holders:
-        return InDoubt("This run comes from a backup or from mail, so this may have happened since that copy was made.")
+        return InDoubt(
+            "This run comes from a backup or from mail, so this may have happened since that copy was made."
+        )
     return InDoubt(_DOUBTS[answer.verdict])

@@ -35,10 +35,13 @@ class InnerEffects:
     context: StepContext
     agents: OwnAgents
     stopped: Unfinished | None = None
-    _asked: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # Signatures, by name.
+    # Signatures, by name.
+    _asked: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     async def own_call(self, call: OwnCall, make: Callable[[], Awaitable[Any]]) -> Any:
-        """Effects are known by their tool and arguments, since a model makes up new ids in each attempt."""
+        """Effects are known by their tool and arguments, since a model makes up new ids in each
+        attempt.
+        """
 
         async def run(_arguments: Any) -> Any:
             return await make()
@@ -59,14 +62,20 @@ class InnerEffects:
         return result
 
     async def effect(
-        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], own: OwnCall | None = None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        own: OwnCall | None = None,
     ) -> Any:
         arguments, made = values.write(Any, list(args), set()), list[Any]()
         self._note(name, arguments)
         if self.context.job.run.rehearsal:
             self.stopped = Unfinished(Withheld(kind="withheld"))
         elif self.context.is_inline:
-            self.stopped = Unfinished(waiting("not_inline", "A call with an effect needs an activity of its own.", 0))
+            self.stopped = Unfinished(
+                waiting("not_inline", "A call with an effect needs an activity of its own.", 0)
+            )
         if self.stopped:
             raise StoppedError(f"{name} was not run, because this step is stopping.")
 
@@ -79,26 +88,37 @@ class InnerEffects:
 
         async def call(finding: LedgerEntry | None) -> Result:
             assert finding is not None
-            CURRENT.set(replace(current_step(), idempotency_key=digest(finding.claim.keys, finding.claim.override)))
+            CURRENT.set(
+                replace(
+                    current_step(),
+                    idempotency_key=digest(finding.claim.keys, finding.claim.override),
+                )
+            )
             if own:  # A call beside it may be held before this one ends.
                 self.agents.note_begun(own)
             return await invoke(partial(function, *args), self.context.step.timeout, keep)
 
-        await asyncio.sleep(0)  # Effects that are started together are all noted before the ledger is asked.
+        # Effects that are started together are all noted before the ledger is asked.
+        await asyncio.sleep(0)
         result = await self._perform(name, arguments, PreparedCall(call, is_inner=True), own)
         match result:
             case Returned() if made:
                 return made[0]
             case Returned(kept=Valid(value) | Unchecked(value)):
                 return values.parse(_returns(function), value, codec.ALL)
-            case Raised() if not result.failure.in_doubt:  # The Task's own code may know what to do about it.
+            case Raised() if not result.failure.in_doubt:
+                # The Task's own code may know what to do about it.
                 raise result.original or StoppedError(result.failure.message)
         self.stopped = self.stopped or await self._stop_for(result, name, arguments, own)
         raise StoppedError(f"{name} cannot go ahead yet.")
 
     async def ending(self) -> Unfinished | None:
         """Why the Task has stopped, if it has. Its next start is told which calls this one made."""
-        if self.stopped and isinstance(asks := self.stopped.outcome, Asks) and asks.about == "action":
+        if (
+            self.stopped
+            and isinstance(asks := self.stopped.outcome, Asks)
+            and asks.about == "action"
+        ):
             asks.made = await self.context.stash(self.agents.made())
         return self.stopped
 
@@ -107,7 +127,9 @@ class InnerEffects:
         if signature not in self._asked[name]:
             self._asked[name].append(signature)
 
-    async def _perform(self, name: str, arguments: Json, act: PreparedCall, own: OwnCall | None) -> Result:
+    async def _perform(
+        self, name: str, arguments: Json, act: PreparedCall, own: OwnCall | None
+    ) -> Result:
         context, signature = self.context, keys.inner_signature(name, arguments)
         settled = context.job.visit.call.settled.get(signature)
         number = self._asked[name].index(signature) + 1
@@ -123,7 +145,10 @@ class InnerEffects:
             value = await context.blobs.load(settled.given.value, secrets=True)
             return await context.services.effects.confirm(effect, value)
         held = await self._held(own) if own else None
-        if held and not (await context.services.database.peek(claims.ask, effect, time.time())).result:
+        if (
+            held
+            and not (await context.services.database.peek(claims.ask, effect, time.time())).result
+        ):
             return held
         return await context.services.effects.perform(effect, act)
 
@@ -131,12 +156,18 @@ class InnerEffects:
         trace = await self.agents.trace(call)
         if isinstance(guarded := trace.guarded, guards.Pass):
             return None
-        reason = f"{guarded.reason} Approving runs `{self.context.step.tool_name}` again from its start."
+        reason = (
+            f"{guarded.reason} Approving runs `{self.context.step.tool_name}` again from its start."
+        )
         if self.context.step.calling and self.context.step.calling.effect == "unrepeatable":
             reason += " Whatever it has done other than through its `effects` then happens twice."
-        return await self._asking("action", call.tool, [call.arguments], reason, await trace.for_a_reviewer())
+        return await self._asking(
+            "action", call.tool, [call.arguments], reason, await trace.for_a_reviewer()
+        )
 
-    async def _stop_for(self, result: Result, name: str, arguments: Json, own: OwnCall | None) -> Unfinished:
+    async def _stop_for(
+        self, result: Result, name: str, arguments: Json, own: OwnCall | None
+    ) -> Unfinished:
         match result:
             case Unfinished():
                 return result
@@ -145,18 +176,34 @@ class InnerEffects:
             case Raised():
                 reason = result.doubt
             case _:
-                reason = "It has happened, but its result could not be kept. Edit to give the result."
+                reason = (
+                    "It has happened, but its result could not be kept. Edit to give the result."
+                )
         tracing = await (await self.agents.trace(own)).for_a_reviewer() if own else None
         return await self._asking("effect", name, arguments, reason, tracing)
 
     async def _asking(
-        self, about: Literal["action", "effect"], name: str, arguments: Json, reason: str, tracing: Tracing | None
+        self,
+        about: Literal["action", "effect"],
+        name: str,
+        arguments: Json,
+        reason: str,
+        tracing: Tracing | None,
     ) -> Unfinished:
         if tracing and tracing.targets:
             tracing.targets = [f"arguments.{path}" for path in tracing.targets]
         shown = await self.context.stash({"effect": name, "arguments": arguments})
         inner = keys.inner_signature(name, arguments)
-        return Unfinished(Asks(kind="asks", about=about, arguments=shown, reason=reason, effect=inner, tracing=tracing))
+        return Unfinished(
+            Asks(
+                kind="asks",
+                about=about,
+                arguments=shown,
+                reason=reason,
+                effect=inner,
+                tracing=tracing,
+            )
+        )
 
 
 def _returns(function: Callable[..., Any]) -> Any:

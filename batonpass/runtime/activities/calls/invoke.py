@@ -23,7 +23,9 @@ _THREADS = ThreadPoolExecutor(100, "batonpass-task")
 
 
 def bound(function: Callable[..., Any], arguments: dict[str, Any]) -> partial[Any]:
-    by_name = any(item.kind == item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values())
+    by_name = any(
+        item.kind == item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values()
+    )
     return partial(function, **arguments) if by_name else partial(function, *arguments.values())
 
 
@@ -43,7 +45,9 @@ async def invoke(
     except Exception as error:
         if not limit.expired():
             return Raised(as_failure(sort_error(error)), original=error)
-        failure = as_failure(CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True))
+        failure = as_failure(
+            CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True)
+        )
         if thread is None or not thread.running():
             return Raised(failure)
 
@@ -58,7 +62,12 @@ def sort_error(error: Exception) -> CallError:
     if isinstance(error, CallError):  # One of our connectors has sorted it already.
         return error
     if isinstance(error, RateLimitedError):
-        return CallError("rate_limited", str(error), transient=True, pause=max(error.retry_after.total_seconds(), 0.1))
+        return CallError(
+            "rate_limited",
+            str(error),
+            transient=True,
+            pause=max(error.retry_after.total_seconds(), 0.1),
+        )
     if isinstance(error, NotSentError):
         return CallError("service_unavailable", describe(error), transient=True)
     if isinstance(error, ApplicationError) and error.non_retryable:

@@ -1,4 +1,7 @@
-"""An invoker makes the call to one kind of callee. Here are those for a function and for an MCP server's tool."""
+"""An invoker makes the call to one kind of callee.
+
+Here are those for a function and for an MCP server's tool.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -31,7 +34,9 @@ from batonpass.runtime.activities.mcp.servers import ReadyCall
 from batonpass.store.claims import Effect, LedgerEntry
 from batonpass.store.ledger import Claim
 
-_NEW_SESSION = "This call was made in a new session. Whatever the server kept only for the last one is gone."
+_NEW_SESSION = (
+    "This call was made in a new session. Whatever the server kept only for the last one is gone."
+)
 
 
 @dataclass
@@ -93,7 +98,9 @@ class Invoker(ABC):
         try:
             if is_model(kind) and codec.may_change(kind):
                 needed = context.plan.given_to_code(context.step.name)
-                written = await values.checking(kind, result, partial(values.write, kind, result, needed))
+                written = await values.checking(
+                    kind, result, partial(values.write, kind, result, needed)
+                )
             else:
                 written = values.write(Any, result, set())
         except InputError as error:
@@ -109,11 +116,23 @@ class Invoker(ABC):
         return Unchecked(valid, codec.ALL, secondhand=True) if is_secondhand else Valid(valid)
 
     async def trace(self) -> origins.Trace:
-        """Where nobody has listed the parameters, a name that fits no argument may be misspelt, so all are targets."""
-        arguments, named, parameters = self.arguments.written, self.calling.targets, self.calling.takes
-        if named and "properties" not in parameters and not any(path.partition(".")[0] in arguments for path in named):
+        """Where nobody has listed the parameters, a name that fits no argument may be misspelt, so
+        all are targets.
+        """
+        arguments, named, parameters = (
+            self.arguments.written,
+            self.calling.targets,
+            self.calling.takes,
+        )
+        if (
+            named
+            and "properties" not in parameters
+            and not any(path.partition(".")[0] in arguments for path in named)
+        ):
             named = list(arguments)
-        return await origins.trace(self.context, origins.Subject(arguments, named, parameters), arguments)
+        return await origins.trace(
+            self.context, origins.Subject(arguments, named, parameters), arguments
+        )
 
 
 @dataclass
@@ -122,8 +141,11 @@ class FunctionInvoker(Invoker):
 
     async def call(self, finding: LedgerEntry | None) -> Result:
         await self.running.enter(idempotency_key(self.context.job, finding))
-        result = await invoke(bound(self.function, self.arguments.typed), self.context.step.timeout, self.keep)
-        return await self.running.inner.ending() or result  # Frameworks catch what their tools raise.
+        result = await invoke(
+            bound(self.function, self.arguments.typed), self.context.step.timeout, self.keep
+        )
+        # Frameworks catch what their tools raise.
+        return await self.running.inner.ending() or result
 
 
 @dataclass
@@ -133,7 +155,9 @@ class McpInvoker(Invoker):
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         job = self.context.job
-        async with self.context.services.servers.ready(job.step, job.run, job.visit.attempt.waited) as self._ready:
+        async with self.context.services.servers.ready(
+            job.step, job.run, job.visit.attempt.waited
+        ) as self._ready:
             yield
 
     @property
@@ -150,4 +174,6 @@ class McpInvoker(Invoker):
             return Returned(await self.keep(answer))
         is_worth_a_retry = answer.may_pass and self.calling.effect != "unrepeatable"
         cause = "task_failed" if answer.may_pass else "task_refused"
-        return Raised(as_failure(CallError(cause, answer.text, transient=is_worth_a_retry)), is_an_answer=True)
+        return Raised(
+            as_failure(CallError(cause, answer.text, transient=is_worth_a_retry)), is_an_answer=True
+        )

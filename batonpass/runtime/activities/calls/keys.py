@@ -32,13 +32,21 @@ async def effect_of(context: StepContext, arguments: dict[str, Json]) -> Effect:
     if job.step.kind == "task":
         call = replace(call, position_keys=(position,))
     else:
-        call = replace(call, sibling_keys=tuple(digest(job.run.key, visit) for visit in positions(context)))
+        call = replace(
+            call, sibling_keys=tuple(digest(job.run.key, visit) for visit in positions(context))
+        )
     call = replace(call, idempotent=is_repeatable)
     return Effect(job.run.key, call, terms, round_of(job, is_repeatable=is_repeatable))
 
 
 async def inner_effect_of(
-    context: StepContext, name: str, arguments: Json, *, position: str, asked: set[str], override: str | None
+    context: StepContext,
+    name: str,
+    arguments: Json,
+    *,
+    position: str,
+    asked: set[str],
+    override: str | None,
 ) -> Effect:
     """Of `current_step().effect`. `position` is what release 0.2.0 would call it."""
     job, terms = context.job, await _terms(context, arguments, override)
@@ -46,7 +54,9 @@ async def inner_effect_of(
     call = _call(job, _inner(name), arguments)
     if call is None:
         return Effect(job.run.key, position_key, terms)
-    return Effect(job.run.key, replace(call, asked=frozenset(asked), position_keys=(position_key,)), terms)
+    return Effect(
+        job.run.key, replace(call, asked=frozenset(asked), position_keys=(position_key,)), terms
+    )
 
 
 def inner_signature(name: str, arguments: Json) -> str:
@@ -61,7 +71,9 @@ def _call(job: Job, callee: str, arguments: Json) -> CallIdentity | None:
     if job.visit.serial is None:
         return None
     run = job.run.rounds.key if job.run.rounds else job.run.key
-    return CallIdentity(run, job.visit.serial, job.timeline, job.branch, digest(callee), digest(callee, arguments))
+    return CallIdentity(
+        run, job.visit.serial, job.timeline, job.branch, digest(callee), digest(callee, arguments)
+    )
 
 
 async def _terms(context: StepContext, arguments: Json, override: str | None) -> ledger.Claim:
@@ -95,7 +107,9 @@ def round_of(job: Job, *, is_repeatable: bool) -> tuple[int | str, ...]:
 
 
 def positions(context: StepContext) -> list[str]:
-    """The ids that this visit could have had in another timeline: a Task's own, or that of any of its agent's calls."""
+    """The ids that this visit could have had in another timeline: a Task's own, or that of any of
+    its agent's calls.
+    """
     visit = context.job.visit
     if context.step.kind == "task":
         return [visit.id]
@@ -104,7 +118,9 @@ def positions(context: StepContext) -> list[str]:
     return [f"{visit.id.rpartition('/')[0]}/{number}" for number in range(1, agent.max_calls + 1)]
 
 
-async def with_business_key(context: StepContext, effect: Effect, arguments: dict[str, Json]) -> Effect:
+async def with_business_key(
+    context: StepContext, effect: Effect, arguments: dict[str, Json]
+) -> Effect:
     calling = context.step.calling
     if calling is None or calling.once is None:
         return effect
@@ -112,13 +128,18 @@ async def with_business_key(context: StepContext, effect: Effect, arguments: dic
     if returned is None or returned == "":
         raise CodeError("code_failed", f"{calling.once.name} returned no key.")
     business = to_jsonable_python(returned, fallback=str)
-    former = {name: digest(name, business) for name in await _former_names(context.services, calling.activity)}
+    former = {
+        name: digest(name, business)
+        for name in await _former_names(context.services, calling.activity)
+    }
     terms = replace(effect.terms, former_keys=former)
     return replace(effect, terms=terms, business_key=digest(calling.activity, business))
 
 
 async def _former_names(services: Services, name: str) -> list[str]:
-    """It records its own name first, so that of an old and a new worker in a race, one sees the other's."""
+    """It records its own name first, so that of an old and a new worker in a race, one sees the
+    other's.
+    """
     database, queue = services.database, activity.info().task_queue
     if not await database.peek(once_names.is_recorded, name, queue):
         await database.write(once_names.record, name, queue)
@@ -132,7 +153,9 @@ def idempotency_key(job: Job, finding: LedgerEntry | None) -> str:
     if finding is None:
         return digest(job.run.key, job.visit.id)
     key, claim = finding.key, finding.claim
-    # After a restore a person may be wrong that it never happened, and its first key lets the service tell.
+    # After a restore a person may be wrong that it never happened, and its first key lets the
+    # service tell.
     if claim.override is None or (claim.unrecorded and claim.idempotent):
         return key
-    return digest(key, claim.override)  # A person wants it run anyway, so the service must not drop it as a repeat.
+    # A person wants it run anyway, so the service must not drop it as a repeat.
+    return digest(key, claim.override)

@@ -1,4 +1,7 @@
-"""The guard on a call's targets. It gathers the run's sources, from which `batonpass.origins` decides."""
+"""The guard on a call's targets.
+
+It gathers the run's sources, from which `batonpass.origins` decides.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,7 +15,16 @@ from batonpass.origins import sources, wording
 from batonpass.origins.content import Content, Target
 from batonpass.origins.literals import literals_of
 from batonpass.origins.targets import targets_in
-from batonpass.origins.tracing import Computed, Hearsay, Source, TrustedText, Values, origin_of, origins_of, sighting_of
+from batonpass.origins.tracing import (
+    Computed,
+    Hearsay,
+    Source,
+    TrustedText,
+    Values,
+    origin_of,
+    origins_of,
+    sighting_of,
+)
 from batonpass.protocol.outcomes import Tracing
 from batonpass.protocol.plan import INPUT, USER, Function, Plan
 from batonpass.protocol.values import Json
@@ -24,7 +36,8 @@ from batonpass.runtime.activities.isolation import text_work
 from batonpass.runtime.activities.past import Past
 from batonpass.store import texts
 
-_LISTED = 10  # Targets. Their lines are kept in the checkpoint, so they must also fit the visit's allowance,
+# Targets. Their lines are kept in the checkpoint, so they must also fit the visit's allowance,
+_LISTED = 10
 _LEAST_CHARACTERS = 1000  # or this if it is more.
 _FILES, _PASSAGES = 5, 3
 
@@ -63,7 +76,9 @@ class Trace:
 
     def look_in_the_record(self) -> None:
         for target in self.unknown:
-            recorded = [source for _, past in self.pasts for source in past.origins.bearing_on(target)]
+            recorded = [
+                source for _, past in self.pasts for source in past.origins.bearing_on(target)
+            ]
             self.origins[target] = origin_of(target, [*recorded, *self.others])
 
     def look_also_in(self, more: Sequence[Source]) -> None:
@@ -72,19 +87,28 @@ class Trace:
 
     @property
     def _sources(self) -> list[Source]:
-        return [*(source for _, past in self.pasts for source in past.origins.sources), *self.others]
+        return [
+            *(source for _, past in self.pasts for source in past.origins.sources),
+            *self.others,
+        ]
 
     async def for_a_reviewer(self) -> Tracing | None:
         if not self.origins:
             return None
         if await asyncio.to_thread(self._unseen):
             self.others += await _files(self.context, self.pasts)
-            self.others += await _passages(self.context, self.pasts, await asyncio.to_thread(self._unseen))
+            self.others += await _passages(
+                self.context, self.pasts, await asyncio.to_thread(self._unseen)
+            )
         lines = await asyncio.to_thread(self._lines, (await self.context.profile()).mask())
         return Tracing(targets=self.subject.named, origins=lines, has_unknown=bool(self.unknown))
 
     def _unseen(self) -> list[Target]:
-        return [target for target in self.unknown[:_LISTED] if sighting_of(target, self._sources) is None]
+        return [
+            target
+            for target in self.unknown[:_LISTED]
+            if sighting_of(target, self._sources) is None
+        ]
 
     def _lines(self, mask: Mask) -> list[str]:
         ordered = sorted(self.origins, key=lambda target: self.origins[target] is not None)
@@ -95,7 +119,9 @@ class Trace:
             lines.append(self._line(target, mask))
             room -= len(lines[-1])
         if rest := ordered[len(lines) :]:
-            lines.append(wording.the_rest(len(rest), sum(self.origins[target] is None for target in rest)))
+            lines.append(
+                wording.the_rest(len(rest), sum(self.origins[target] is None for target in rest))
+            )
         return lines
 
     def _line(self, target: Target, mask: Mask) -> str:
@@ -105,8 +131,13 @@ class Trace:
         return wording.unknown(name, target, sighting_of(target, self._sources), mask)
 
 
-async def trace(context: StepContext, subject: Subject, given: dict[str, Json], nearby: Sequence[Source] = ()) -> Trace:
-    """`given` are the step's own arguments. `nearby` are the sources that this attempt has, and the record has not."""
+async def trace(
+    context: StepContext, subject: Subject, given: dict[str, Json], nearby: Sequence[Source] = ()
+) -> Trace:
+    """`given` are the step's own arguments.
+
+    `nearby` are the sources that this attempt has, and the record has not.
+    """
     found = Trace(context, subject)
     if subject.named == [] or not context.plan.traces:
         return found
@@ -130,8 +161,11 @@ async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
     services = context.services
     found = [(context.plan, await context.recorded_past())]
     while lineage := found[0][1].lineage:
-        as_it_was = context.job.run.model_copy(update={"key": lineage.past})  # The parent may have gone on since.
-        found.insert(0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past)))
+        # The parent may have gone on since.
+        as_it_was = context.job.run.model_copy(update={"key": lineage.past})
+        found.insert(
+            0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past))
+        )
     for plan, past in found:
         await past.index_origins(plan)
     return found
@@ -144,9 +178,13 @@ def _in_the_job(context: StepContext) -> list[Source]:
     found: list[Source] = [Values("the run's user", Content(context.job.run.user))]
     for source in calling.bind.values():
         if source.root in steps and steps[source.root].kind == "wait":
-            found.append(Values(f"`{source.path}`, to which it is bound", Content(context.read(source))))
+            found.append(
+                Values(f"`{source.path}`, to which it is bound", Content(context.read(source)))
+            )
     seen = {root: value for root, value in context.values.items() if root not in (INPUT, USER)}
-    return found + [Hearsay(sources.output_of(root), Content(value)) for root, value in seen.items()]
+    return found + [
+        Hearsay(sources.output_of(root), Content(value)) for root, value in seen.items()
+    ]
 
 
 async def _rules(context: StepContext) -> TrustedText:
@@ -160,21 +198,39 @@ async def _from_functions(context: StepContext, arguments: dict[str, Json]) -> l
     """The step's arguments if a function gave them, and the instructions that functions give."""
     found: list[Source] = []
     if context.step.calling and (function := context.step.calling.args):
-        found.append(_computed(context, f"the function `{function.name.rpartition(':')[2]}`", function, arguments))
+        found.append(
+            _computed(
+                context, f"the function `{function.name.rpartition(':')[2]}`", function, arguments
+            )
+        )
     for function in context.plan.instructing:
         with suppress(CodeError):  # Its agent may not have run yet, so that it lacks its inputs.
-            found.append(_computed(context, sources.INSTRUCTIONS, function, await rules.ask(context, function, None)))
+            found.append(
+                _computed(
+                    context,
+                    sources.INSTRUCTIONS,
+                    function,
+                    await rules.ask(context, function, None),
+                )
+            )
     return found
 
 
 def _computed(context: StepContext, name: str, function: Function, returned: Json) -> Computed:
     given = [context.values.get(root) for root in function.params.values()]
-    return Computed(name, Content(returned), Content(given), Content(literals_of(context.code.find(function.name))))
+    return Computed(
+        name,
+        Content(returned),
+        Content(given),
+        Content(literals_of(context.code.find(function.name))),
+    )
 
 
 async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[Source]:
     holders = [past.entries[at].output for _, past in pasts for at in past.with_files]
-    latest = list({file.digest: file for file in files_in([holders, context.values])}.values())[-_FILES:]
+    latest = list({file.digest: file for file in files_in([holders, context.values])}.values())[
+        -_FILES:
+    ]
     found: list[Source] = []
     for file in latest:
         with suppress(InputError, NotFoundError):
@@ -183,11 +239,22 @@ async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[S
     return found
 
 
-async def _passages(context: StepContext, pasts: list[tuple[Plan, Past]], targets: list[Target]) -> list[Source]:
-    """Of shared documents alone. The user's memory may quote runs that this call's reviewers may not see."""
-    if not any(step.prompting and step.prompting.query for plan, _ in pasts for step in plan.steps.values()):
+async def _passages(
+    context: StepContext, pasts: list[tuple[Plan, Past]], targets: list[Target]
+) -> list[Source]:
+    """Of shared documents alone.
+
+    The user's memory may quote runs that this call's reviewers may not see.
+    """
+    if not any(
+        step.prompting and step.prompting.query for plan, _ in pasts for step in plan.steps.values()
+    ):
         return []
     run, memory = context.job.run, context.memory
     _, *shared = await memory.database.read(texts.owners_for, run.user, run.key)
-    hits = [hit for target in targets for hit in await memory.searcher.search(shared, target.value, _PASSAGES)]
+    hits = [
+        hit
+        for target in targets
+        for hit in await memory.searcher.search(shared, target.value, _PASSAGES)
+    ]
     return [Hearsay(wording.document("passage", hit.id), Content(hit.text)) for hit in hits]

@@ -29,7 +29,9 @@ async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
             asks = await _in_doubt(invoker, result.reason)
             asks.for_admins = result.for_admins
             return asks
-        case Unfinished(outcome=UnderWay()) if not format_of(context.job.run.format).waits_for_carriers:
+        case Unfinished(outcome=UnderWay()) if not format_of(
+            context.job.run.format
+        ).waits_for_carriers:
             pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
             return waiting("under_way", "The call is under way.", pause)
     assert isinstance(result, Unfinished)
@@ -37,7 +39,10 @@ async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
 
 
 def _may_have_acted(invoker: Invoker, raised: Raised) -> bool:
-    """An agent is told of a tool's own error. The ledger holds the doubt, in case it makes the same call again."""
+    """An agent is told of a tool's own error.
+
+    The ledger holds the doubt, in case it makes the same call again.
+    """
     if raised.is_an_answer:
         return invoker.context.step.kind == "task" and invoker.calling.effect == "unrepeatable"
     return raised.failure.in_doubt
@@ -45,14 +50,17 @@ def _may_have_acted(invoker: Invoker, raised: Raised) -> bool:
 
 def _needs_a_person(invoker: Invoker, raised: Raised) -> bool:
     calling = invoker.calling
-    return _may_have_acted(invoker, raised) and calling.effect == "unrepeatable" and not calling.lookup
+    return (
+        _may_have_acted(invoker, raised) and calling.effect == "unrepeatable" and not calling.lookup
+    )
 
 
 def _failure(invoker: Invoker, raised: Raised) -> Outcome:
     failure = raised.failure
     if invoker.notice:
         failure = failure.model_copy(update={"message": f"{invoker.notice} {failure.message}"})
-    if raised.is_an_answer and _may_have_acted(invoker, raised):  # The next attempt asks its `lookup`.
+    # The next attempt asks its `lookup`.
+    if raised.is_an_answer and _may_have_acted(invoker, raised):
         return failure.model_copy(update={"retry": "attempt", "in_doubt": True})
     return failure
 
@@ -77,7 +85,9 @@ async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
         outcome.vouches = context.plan.traces and _vouches(invoker, returned.kept)
         if context.step.kind == "task" and context.plan.remembers_calls:
             arguments = invoker.arguments.written
-            outcome.arguments = await context.blobs.stash(arguments, context.job.allowance // 8, sys.maxsize)
+            outcome.arguments = await context.blobs.stash(
+                arguments, context.job.allowance // 8, sys.maxsize
+            )
     return outcome
 
 
@@ -102,10 +112,15 @@ async def _value_of(invoker: Invoker, kept: Kept) -> Json:
 async def _unfit(invoker: Invoker, problem: str) -> Outcome:
     calling = invoker.calling
     if invoker.context.step.kind == "tool":
-        return Produced(kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none")
-    if isinstance(invoker, ChildInvoker):  # Its effects are not in doubt. It may have ended with no output.
+        return Produced(
+            kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none"
+        )
+    # Its effects are not in doubt. It may have ended with no output.
+    if isinstance(invoker, ChildInvoker):
         return failed("child_failed", f"Its child has ended, but {problem}.")
     if calling.effect == "none":
         raise CodeError("code_failed", f"{calling.activity} ran, but {problem}")
-    reason = f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."
+    reason = (
+        f"It has happened, but {problem}. Edit to give the result. Approving will not run it again."
+    )
     return await _in_doubt(invoker, reason)

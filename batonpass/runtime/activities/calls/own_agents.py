@@ -1,4 +1,6 @@
-"""What the agents inside a Task have been told and have done, in one attempt and before it was held."""
+"""What the agents inside a Task have been told and have done, in one attempt and before it was
+held.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -32,12 +34,17 @@ class OwnAgents:
     recalled: list[Json] = field(default_factory=list)  # What the Task's code has read from memory.
     _results: list[CallResult] = field(default_factory=list)
     _before: list[Made] | None = None
-    _repeats: dict[str, Made] = field(default_factory=dict)  # By the digest of the call that repeats each.
+    # By the digest of the call that repeats each.
+    _repeats: dict[str, Made] = field(default_factory=dict)
     _made: dict[str, Made] = field(default_factory=dict)
 
     def add(self, call: OwnCall, result: object) -> None:
         given = Content([_as_json(call.arguments), *self.recalled])
-        self._results.append(CallResult(call.tool, Content(_as_json(result)), given, not call.outside, call.has_effect))
+        self._results.append(
+            CallResult(
+                call.tool, Content(_as_json(result)), given, not call.outside, call.has_effect
+            )
+        )
         if call.has_effect:
             self.note_begun(call)
 
@@ -47,9 +54,19 @@ class OwnAgents:
 
     async def trace(self, call: OwnCall) -> origins.Trace:
         """Its instructions may quote what the Task was given, memory, or a result."""
-        quotable = [self.arguments, self.briefing, *self.recalled, *(result.content.value for result in self._results)]
-        nearby: list[Source] = [*self._results, Composed(INSTRUCTIONS, Content(call.instructions), Content(quotable))]
-        named = call.targets and [path for path in call.targets if path.partition(".")[0] in call.arguments]
+        quotable = [
+            self.arguments,
+            self.briefing,
+            *self.recalled,
+            *(result.content.value for result in self._results),
+        ]
+        nearby: list[Source] = [
+            *self._results,
+            Composed(INSTRUCTIONS, Content(call.instructions), Content(quotable)),
+        ]
+        named = call.targets and [
+            path for path in call.targets if path.partition(".")[0] in call.arguments
+        ]
         subject = origins.Subject(call.arguments, named, call.parameters)
         return await origins.trace(self.context, subject, self.arguments, nearby)
 
@@ -65,15 +82,24 @@ class OwnAgents:
         return [list(made) for made in (earlier | self._made).values()]
 
     def as_first_made(self, call: OwnCall) -> OwnCall:
-        """A model that starts again rewords its calls. One to the same tool and targets is the earlier call."""
+        """A model that starts again rewords its calls.
+
+        One to the same tool and targets is the earlier call.
+        """
         key = digest(call.tool, call.arguments)
         if self._before and key not in self._repeats:
             same = call.tool, _targets_of(call)
-            left = [made for made in self._before if made[:2] == same and made not in self._repeats.values()]
+            left = [
+                made
+                for made in self._before
+                if made[:2] == same and made not in self._repeats.values()
+            ]
             left.sort(key=lambda made: made.arguments != call.arguments)
             if left:
                 self._repeats[key] = left[0]
-        return replace(call, arguments=self._repeats[key].arguments) if key in self._repeats else call
+        return (
+            replace(call, arguments=self._repeats[key].arguments) if key in self._repeats else call
+        )
 
 
 def _targets_of(call: OwnCall) -> list[str]:

@@ -29,7 +29,13 @@ from batonpass.runtime.activities.calls.conclude import conclude
 from batonpass.runtime.activities.calls.effects import PreparedCall
 from batonpass.runtime.activities.calls.invokers import FunctionInvoker, Invoker, McpInvoker
 from batonpass.runtime.activities.calls.outcomes import outcome_of
-from batonpass.runtime.activities.calls.results import HandedOver, Raised, Result, Returned, Unfinished
+from batonpass.runtime.activities.calls.results import (
+    HandedOver,
+    Raised,
+    Result,
+    Returned,
+    Unfinished,
+)
 from batonpass.runtime.activities.calls.running import Running
 from batonpass.runtime.activities.context import StepContext
 from batonpass.store import claims, journal
@@ -47,7 +53,9 @@ async def call(context: StepContext) -> Outcome:
     except Exception as error:
         outcome = as_outcome(error)
     outcome = outcome.model_copy()  # Some failures are constants.
-    outcome.usage += running.usage + Usage(seconds=0 if step.child else round(time.monotonic() - started, 3))
+    outcome.usage += running.usage + Usage(
+        seconds=0 if step.child else round(time.monotonic() - started, 3)
+    )
     if isinstance(outcome, Produced) and step.conduct:
         outcome.confidence = running.confidence
         outcome.sensitive = running.sensitive
@@ -66,12 +74,17 @@ async def _call(context: StepContext, running: Running) -> Outcome:
         return await outcome_of(invoker, await conclude(invoker))
     result = await invoker.follow() or await _make(invoker)
     if isinstance(result, HandedOver):
-        result = await invoker.follow() or Unfinished(waiting("superseded", "Another attempt took its result.", 0))
+        result = await invoker.follow() or Unfinished(
+            waiting("superseded", "Another attempt took its result.", 0)
+        )
     return await outcome_of(invoker, result)
 
 
 async def before_making(context: StepContext) -> tuple[dict[str, Json], Outcome | None]:
-    """A call's arguments, and what its guards would answer if they stopped it. Nothing is called or claimed."""
+    """A call's arguments, and what its guards would answer if they stopped it.
+
+    Nothing is called or claimed.
+    """
     invoker = _invoker(context, Running(context), await find_arguments(context))
     held = await _guard(invoker, has_begun=False)
     return invoker.arguments.written, held.outcome if held else None
@@ -81,7 +94,12 @@ def _stops_a_rehearsal(context: StepContext) -> bool:
     """A rehearsal's child is a rehearsal itself."""
     step = context.step
     is_child = step.child and step.name not in context.services.replacements
-    return bool(context.job.run.rehearsal and step.calling and step.calling.effect != "none" and not is_child)
+    return bool(
+        context.job.run.rehearsal
+        and step.calling
+        and step.calling.effect != "none"
+        and not is_child
+    )
 
 
 def _invoker(context: StepContext, running: Running, arguments: Arguments) -> Invoker:
@@ -90,7 +108,9 @@ def _invoker(context: StepContext, running: Running, arguments: Arguments) -> In
     if stand_in := context.services.replacements.get(step.name):
         return FunctionInvoker(context, running, arguments, stand_in)
     if step.callee is None:
-        return FunctionInvoker(context, running, arguments, context.code.activity(step.calling.activity))
+        return FunctionInvoker(
+            context, running, arguments, context.code.activity(step.calling.activity)
+        )
     if step.is_carried:
         return CarriedInvoker(context, running, arguments)
     if step.child:
@@ -100,18 +120,31 @@ def _invoker(context: StepContext, running: Running, arguments: Arguments) -> In
 
 async def _make(invoker: Invoker) -> Result:
     context, arguments = invoker.context, invoker.arguments.written
-    visit, database, effects = context.job.visit, context.services.database, context.services.effects
-    effect = invoker.adjust(await keys.effect_of(context, arguments)) if invoker.has_effect else None
+    visit, database, effects = (
+        context.job.visit,
+        context.services.database,
+        context.services.effects,
+    )
+    effect = (
+        invoker.adjust(await keys.effect_of(context, arguments)) if invoker.has_effect else None
+    )
     has_begun = False
     if effect and visit.given:
         value = await context.blobs.load(visit.given.value, secrets=True)
-        return await effects.confirm(await keys.with_business_key(context, effect, arguments), value)
+        return await effects.confirm(
+            await keys.with_business_key(context, effect, arguments), value
+        )
     if effect:
-        # Not yet by its business key: the guards may be all that keeps this user from another's result.
+        # Not yet by its business key: the guards may be all that keeps this user from another's
+        # result.
         known = await database.peek(claims.ask, effect, time.time())
         if known.result and (kept := await database.write(claims.adopt, effect, time.time())):
             return Returned(kept, repeated=True)
-        has_begun = bool(known.holders or visit.call.override or (effect.terms.unrecorded and visit.call.in_doubt))
+        has_begun = bool(
+            known.holders
+            or visit.call.override
+            or (effect.terms.unrecorded and visit.call.in_doubt)
+        )
     if held := await _guard(invoker, has_begun=has_begun):
         return held
     if effect:
@@ -136,7 +169,9 @@ async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
     if not reason:
         return None
     shown, tracing = await context.stash(arguments.written), await trace.for_a_reviewer()
-    return Unfinished(Asks(kind="asks", about="action", arguments=shown, reason=reason, tracing=tracing))
+    return Unfinished(
+        Asks(kind="asks", about="action", arguments=shown, reason=reason, tracing=tracing)
+    )
 
 
 async def _was_withdrawn(context: StepContext) -> bool:
@@ -144,7 +179,9 @@ async def _was_withdrawn(context: StepContext) -> bool:
     visit = context.job.visit
     if not (visit.waiting and visit.serial):
         return False
-    return await context.services.database.read(journal.was_withdrawn, context.job.run.key, visit.serial)
+    return await context.services.database.read(
+        journal.was_withdrawn, context.job.run.key, visit.serial
+    )
 
 
 async def _refused(invoker: Invoker) -> Unfinished | None:
@@ -152,7 +189,9 @@ async def _refused(invoker: Invoker) -> Unfinished | None:
     guarded = await guards.precondition(context, arguments)
     if isinstance(guarded, guards.Pass):
         return None
-    return Unfinished(Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments)))
+    return Unfinished(
+        Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments))
+    )
 
 
 def _act(invoker: Invoker, mask: Mask | None) -> PreparedCall:
@@ -173,6 +212,10 @@ async def _traced(invoker: Invoker, mask: Mask | None, finding: LedgerEntry | No
         result = await invoker.call(finding)
         if isinstance(result, Raised):
             spans.fail(span, result.failure.cause)
-        elif mask is not None and isinstance(result, Returned) and not isinstance(result.kept, Unusable):
+        elif (
+            mask is not None
+            and isinstance(result, Returned)
+            and not isinstance(result.kept, Unusable)
+        ):
             span.set_attributes(tracing.call_content("result", result.kept.value, mask))
         return result

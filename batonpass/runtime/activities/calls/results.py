@@ -4,7 +4,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from batonpass.protocol.outcomes import NO_USAGE, Asks, ChildRunning, Failed, UnderWay, Usage, Withheld
+from batonpass.protocol.outcomes import (
+    NO_USAGE,
+    Asks,
+    ChildRunning,
+    Failed,
+    UnderWay,
+    Usage,
+    Withheld,
+)
 from batonpass.protocol.results import Kept
 
 
@@ -22,7 +30,8 @@ class Raised:
 
     failure: Failed
     original: Exception | None = None  # What a user's function raised.
-    late: Callable[[], Awaitable[Kept]] | None = None  # It has run out of time, but nothing can stop its thread.
+    # It has run out of time, but nothing can stop its thread.
+    late: Callable[[], Awaitable[Kept]] | None = None
     is_an_answer: bool = False  # The callee itself reported it, so nothing is still on its way.
 
     @property

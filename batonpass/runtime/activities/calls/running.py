@@ -1,4 +1,6 @@
-"""What a Task's own code can do through `current_step()`: read beliefs, report usage, and cause effects."""
+"""What a Task's own code can do through `current_step()`: read beliefs, report usage, and cause
+effects.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -74,7 +76,18 @@ class Running:
         ]
         run = job.run
         CURRENT.set(
-            StepInfo(run.key, run.pipeline, run.user, job.step.name, key, notes, run.began, tuple(reads), beliefs, self)
+            StepInfo(
+                run.key,
+                run.pipeline,
+                run.user,
+                job.step.name,
+                key,
+                notes,
+                run.began,
+                tuple(reads),
+                beliefs,
+                self,
+            )
         )
 
     def briefing(self) -> str:
@@ -92,7 +105,9 @@ class Running:
         self.usage += usage
         if confidence is not None:
             self.confidence = (
-                float(confidence) if isinstance(confidence, int | float) and 0 <= confidence <= 1 else None
+                float(confidence)
+                if isinstance(confidence, int | float) and 0 <= confidence <= 1
+                else None
             )
 
     async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -1,6 +1,7 @@
 """Whether Temporal still wants the activity that is about to cause an effect.
 
-An activity hears of a cancel only at a later heartbeat, and may have waited in a queue for a long time.
+An activity hears of a cancel only at a later heartbeat, and may have waited in a queue for a long
+time.
 """
 
 from contextlib import suppress
@@ -30,16 +31,25 @@ async def refusal(database: Database, run: str, *, is_inner: bool = False) -> Fa
         if has_cancel(found) or await any_is_cancelled(temporal, ancestors):
             return CANCELLED
     except RPCError:
-        return waiting("temporal_away", "Temporal could not say whether the run still wants this.", 2)
+        return waiting(
+            "temporal_away", "Temporal could not say whether the run still wants this.", 2
+        )
     if found is None or not is_running(found):
         return _SUPERSEDED
-    if is_inner or info.is_local or _state_of(found, info.activity_id) not in (None, _CANCEL_REQUESTED):
+    if (
+        is_inner
+        or info.is_local
+        or _state_of(found, info.activity_id) not in (None, _CANCEL_REQUESTED)
+    ):
         return None
     return _SUPERSEDED
 
 
 async def was_withdrawn(database: Database, run: str) -> bool:
-    """Whether the run itself has given this activity up. After a reset or a termination it may want the work again."""
+    """Whether the run itself has given this activity up.
+
+    After a reset or a termination it may want the work again.
+    """
     info = activity.info()
     with suppress(RPCError):
         found = await describe(activity.client(), info.workflow_id or "", info.workflow_run_id)
@@ -49,4 +59,7 @@ async def was_withdrawn(database: Database, run: str) -> bool:
 
 
 def _state_of(found: WorkflowExecutionDescription, id: str) -> int | None:
-    return next((each.state for each in found.raw_description.pending_activities if each.activity_id == id), None)
+    return next(
+        (each.state for each in found.raw_description.pending_activities if each.activity_id == id),
+        None,
+    )

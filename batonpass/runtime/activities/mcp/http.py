@@ -1,4 +1,6 @@
-"""A server behind a URL: its headers, a limit on what it sends, and the statuses that the SDK does not pass on."""
+"""A server behind a URL: its headers, a limit on what it sends, and the statuses that the SDK does
+not pass on.
+"""
 
 import asyncio
 import inspect
@@ -55,7 +57,9 @@ class Endpoint(httpx2.Auth):
         ):
             yield streams
 
-    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         exchange = EXCHANGE.get(LastRequest()) if request.method == "POST" else LastRequest()
         exchange.status = None
         headers = await self._add_headers(request, exchange)
@@ -70,7 +74,9 @@ class Endpoint(httpx2.Auth):
             with suppress(httpx2.RequestError):
                 exchange.words = (await response.aread())[:2000].decode(errors="replace")
 
-    async def _add_headers(self, request: httpx2.Request, exchange: LastRequest) -> Mapping[str, str]:
+    async def _add_headers(
+        self, request: httpx2.Request, exchange: LastRequest
+    ) -> Mapping[str, str]:
         given: Any = self._server.headers
         try:
             if callable(given):
@@ -80,7 +86,8 @@ class Endpoint(httpx2.Auth):
         except Exception as error:
             exchange.unsent = f"its `headers` raised {describe(error)}"
             raise httpx2.ConnectError("no headers") from None
-        if request.url.userinfo and "authorization" not in request.headers:  # This class takes the place of that rule.
+        # This class takes the place of that rule.
+        if request.url.userinfo and "authorization" not in request.headers:
             next(httpx2.BasicAuth(request.url.username, request.url.password).auth_flow(request))
         return self.headers
 
@@ -94,7 +101,9 @@ def _certificates() -> ssl.SSLContext:
 def _limit(response: Any, exchange: LastRequest) -> None:
     """The SDK limits each event of a stream, but not a whole answer."""
     read = response.aiter_bytes
-    is_stream = response.is_success and response.headers.get("content-type", "").startswith("text/event-stream")
+    is_stream = response.is_success and response.headers.get("content-type", "").startswith(
+        "text/event-stream"
+    )
 
     async def limited(*arguments: Any, **options: Any) -> AsyncIterator[bytes]:
         size = 0

@@ -11,7 +11,8 @@ from uuid import uuid4
 if TYPE_CHECKING:
     from batonpass.runtime.activities.mcp.session import McpSession
 
-BETWEEN_CALLS_SECONDS = 30  # For so long after a call, a run that is still at work keeps its session from others.
+# For so long after a call, a run that is still at work keeps its session from others.
+BETWEEN_CALLS_SECONDS = 30
 IDLE_SECONDS = 1800
 _WAIT_SECONDS = 8  # Enough for a session to be closed by force.
 
@@ -90,13 +91,17 @@ class Pool:
 
     def close_unused(self) -> None:
         for seat in self.seats:
-            is_forgotten = seat.user and not seat.calls and time.monotonic() - seat.used_at > IDLE_SECONDS
+            is_forgotten = (
+                seat.user and not seat.calls and time.monotonic() - seat.used_at > IDLE_SECONDS
+            )
             if is_forgotten or seat.session.is_lost:
                 self.retire(seat)
 
     async def close(self) -> None:
         self._current.clear()
-        await asyncio.gather(*self._closing, *(self._close(seat) for seat in self._seats if not seat.is_closing))
+        await asyncio.gather(
+            *self._closing, *(self._close(seat) for seat in self._seats if not seat.is_closing)
+        )
 
     async def _close(self, seat: Seat) -> None:
         await seat.session.close()
@@ -129,7 +134,8 @@ class Pool:
         if (seat := self._current.get(user)) and seat.session.is_lost:
             self.retire(seat)
         has_room = user is None or sum(seat.user is not None for seat in self._seats) < self._size
-        has_had_one = any(seat.user == user for seat in self._seats)  # That must end first: it may hold a lock.
+        # That must end first: it may hold a lock.
+        has_had_one = any(seat.user == user for seat in self._seats)
         if has_room and not has_had_one:
             self._current[user] = seat = Seat(user, self._open_session())
             self._seats.add(seat)

@@ -19,7 +19,8 @@ from batonpass.protocol.values import (
     why_unstorable,
 )
 
-MAX_MESSAGE_BYTES = 2 * MAX_VALUE_BYTES  # Servers send a result twice: as text, and as structured content.
+# Servers send a result twice: as text, and as structured content.
+MAX_MESSAGE_BYTES = 2 * MAX_VALUE_BYTES
 TOO_LARGE = f"sent an answer of over {MAX_MESSAGE_BYTES:,} bytes"
 _MAX_FILES = 100
 
@@ -32,7 +33,9 @@ class ToolFailure:
     may_pass: bool = False  # The error is the server's own, so another attempt may fare better.
 
 
-def read_result(result: dict[str, Json], output_schema: JsonSchema | None, *, for_code: bool) -> Json | ToolFailure:
+def read_result(
+    result: dict[str, Json], output_schema: JsonSchema | None, *, for_code: bool
+) -> Json | ToolFailure:
     """Its structured content, or else its text, with `files` if it has pictures or the like.
 
     A Task's result is `for_code`, which needs nothing beside structured content.
@@ -40,14 +43,19 @@ def read_result(result: dict[str, Json], output_schema: JsonSchema | None, *, fo
     parts, structured = result.get("content", []), result.get("structuredContent")
     text, files = _text_and_files(parts)
     if result.get("isError"):
-        return ToolFailure(clip(text or printable(encode(structured or "It gave no reason.")), 1000))
+        return ToolFailure(
+            clip(text or printable(encode(structured or "It gave no reason.")), 1000)
+        )
     if structured is not None and (problem := why_unstorable(structured)):
         return ToolFailure(f"It ran, but its result cannot be kept: {problem}.")
     if output_schema and (problem := _why_not_as_promised(structured, output_schema)):
-        return ToolFailure(f"It ran, but its result breaks its own output schema: {problem}. {clip(text, 700)}".strip())
+        return ToolFailure(
+            f"It ran, but its result breaks its own output schema: {problem}. {clip(text, 700)}".strip()
+        )
     others = [part for part in parts if part["type"] != "text"]
     if structured is not None and (for_code or not others):
-        is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}  # As SDKs send what is no object.
+        # As SDKs send what is no object.
+        is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
         return structured["result"] if is_wrapped else structured
     if structured is not None and not _repeats(structured, others):
         text = f"{text}\n{printable(encode(structured))}"
@@ -73,7 +81,11 @@ def _text_and_files(parts: list[dict[str, Json]]) -> tuple[str, list[Json]]:
     files: list[Json] = []
     for part in parts:
         inner = part.get("resource", part)
-        about = {name: inner[name] for name in ("uri", "name", "description", "mimeType") if inner.get(name)}
+        about = {
+            name: inner[name]
+            for name in ("uri", "name", "description", "mimeType")
+            if inner.get(name)
+        }
         if part["type"] == "text":
             lines.append(part["text"])
         elif part["type"] == "resource_link":

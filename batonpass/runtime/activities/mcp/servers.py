@@ -22,11 +22,12 @@ from batonpass.store import erasures, mcp_sessions
 from batonpass.store.database import Database
 
 if TYPE_CHECKING:
-    pass
+    from batonpass.runtime.activities.mcp.session import McpSession
 
 MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 100
 _START_SECONDS = 20  # At least, however short the step's timeout.
-_LIST_SECONDS = 45  # At most, before a call. With the wait for a seat, two such lists fit the activity's margin.
+# At most, before a call. With the wait for a seat, two such lists fit the activity's margin.
+_LIST_SECONDS = 45
 _MAX_PAUSE = 20
 
 
@@ -43,31 +44,44 @@ class ReadyCall:
 
     async def make(self, arguments: dict[str, Json]) -> Json | ToolFailure:
         if self.seat.is_closing:  # Its activity was cancelled while it made its claim.
-            raise CallError("service_unavailable", "The MCP session was closed before the call.", transient=True)
+            raise CallError(
+                "service_unavailable", "The MCP session was closed before the call.", transient=True
+            )
         async with self.pool.holding(self.seat):
             result = await self.seat.session.call(self.tool, arguments, self.step.timeout)
         if isinstance(result, ToolFailure):
             return result
         self.was_answered = True
-        return await asyncio.to_thread(read_result, result, self.tool.output_schema, for_code=self.step.kind == "task")
+        return await asyncio.to_thread(
+            read_result, result, self.tool.output_schema, for_code=self.step.kind == "task"
+        )
 
 
 class Servers:
     def __init__(self, known: Mapping[str, Mcp], database: Database) -> None:
         self._known, self._database = known, database
-        self._pools = {name: Pool(partial(_open, server), _size(server)) for name, server in known.items()}
+        self._pools = {
+            name: Pool(partial(_open, server), _size(server)) for name, server in known.items()
+        }
         self._last_erasure: float | None = None
 
     async def tools(self, step: Step) -> dict[str, ServerTool]:
-        """Those of a step's server, by name. They come from a session of no user's, since a run may never call one."""
+        """Those of a step's server, by name.
+
+        They come from a session of no user's, since a run may never call one.
+        """
         to_start = step.timeout and max(step.timeout, _START_SECONDS)
         try:
-            async with self._asked(self._server_of(step), None, None, to_start, to_start) as (_, tools):
+            async with self._asked(self._server_of(step), None, None, to_start, to_start) as (
+                _,
+                tools,
+            ):
                 return tools
         except FullError:
             raise _busy(self._server_of(step), 0) from None
         except CallError as error:
-            error.transient = error.transient and error.cause != "timeout"  # It has had long enough.
+            # It has had long enough.
+            error.transient = error.transient and error.cause != "timeout"
             raise
 
     @asynccontextmanager
@@ -78,7 +92,9 @@ class Servers:
         await self._close_erased()
         timeout = min(step.timeout or _LIST_SECONDS, _LIST_SECONDS)
         try:
-            async with self._asked(server, user, run.key, timeout, max(timeout, _START_SECONDS)) as (seat, tools):
+            async with self._asked(
+                server, user, run.key, timeout, max(timeout, _START_SECONDS)
+            ) as (seat, tools):
                 call = ReadyCall(step, _unchanged(step, tools), self._pools[server.name], seat)
                 async with self._noting_session(call, run, server.name):
                     yield call
@@ -87,7 +103,12 @@ class Servers:
 
     @asynccontextmanager
     async def _asked(
-        self, server: Mcp, user: str | None, run: str | None, timeout: float | None, to_start: float | None
+        self,
+        server: Mcp,
+        user: str | None,
+        run: str | None,
+        timeout: float | None,
+        to_start: float | None,
     ) -> AsyncIterator[tuple[Seat, dict[str, ServerTool]]]:
         """A session that turns out to have been lost since its last call is replaced at once."""
         pool = self._pools[server.name]
@@ -104,8 +125,13 @@ class Servers:
                 return
 
     @asynccontextmanager
-    async def _noting_session(self, call: ReadyCall, run: RunRef, server: str) -> AsyncIterator[None]:
-        """A new session is noted only when an agent has the answer that tells it so. Until then it stays news."""
+    async def _noting_session(
+        self, call: ReadyCall, run: RunRef, server: str
+    ) -> AsyncIterator[None]:
+        """A new session is noted only when an agent has the answer that tells it so.
+
+        Until then it stays news.
+        """
         if run.rehearsal or not call.seat.session.keeps_state:
             yield
             return
@@ -147,14 +173,19 @@ class Servers:
     def _server_of(self, step: Step) -> Mcp:
         name = step.callee.place if step.callee else None
         if name is None or name not in self._known:
-            raise CodeError("code_missing", f"This run needs the MCP server {name!r}, which the worker lacks.")
+            raise CodeError(
+                "code_missing", f"This run needs the MCP server {name!r}, which the worker lacks."
+            )
         return self._known[name]
 
 
 def _busy(server: Mcp, waited: float) -> CallError:
     pause = min(2 + waited / 2, _MAX_PAUSE) * random.uniform(0.5, 1.5)
     return CallError(
-        "sessions_busy", f"The MCP server {server.name!r} has no session free.", transient=True, pause=pause
+        "sessions_busy",
+        f"The MCP server {server.name!r} has no session free.",
+        transient=True,
+        pause=pause,
     )
 
 
@@ -177,6 +208,7 @@ def _unchanged(step: Step, tools: dict[str, ServerTool]) -> ServerTool:
     if tool is None or not tool.takes_the_same_as(step.calling.parameters):
         what = "has changed what it takes" if tool else "is gone"
         raise CodeError(
-            "code_changed", f"The tool {step.callee.name!r} of the MCP server {step.callee.place!r} {what}."
+            "code_changed",
+            f"The tool {step.callee.name!r} of the MCP server {step.callee.place!r} {what}.",
         )
     return tool

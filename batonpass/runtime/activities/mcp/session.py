@@ -62,7 +62,9 @@ class McpSession:
     async def _hold(self) -> None:
         EXCHANGE.set(exchange := LastRequest())
         try:
-            async with Client(self._link.transport(), validate_tool_results=False, middleware=[_mend]) as client:
+            async with Client(
+                self._link.transport(), validate_tool_results=False, middleware=[_mend]
+            ) as client:
                 self._opened.set_result(client)
                 await self._closing.wait()
         except Exception as error:
@@ -75,7 +77,9 @@ class McpSession:
         if self._opened.done():
             await asyncio.wait([self._holder], timeout=_CLOSE_SECONDS)
         else:
-            self._opened.set_result(CallError("service_unavailable", self._saying("was shut down."), transient=True))
+            self._opened.set_result(
+                CallError("service_unavailable", self._saying("was shut down."), transient=True)
+            )
         self._holder.cancel()
         await asyncio.gather(self._holder, return_exceptions=True)
 
@@ -85,12 +89,16 @@ class McpSession:
         async with self._asking(timeout, acting=False) as client:
             for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                found |= {tool.name: ServerTool.read((tool.meta or {})["listed"]) for tool in page.tools}
+                found |= {
+                    tool.name: ServerTool.read((tool.meta or {})["listed"]) for tool in page.tools
+                }
                 if not (cursor := page.next_cursor):
                     break
         return found
 
-    async def call(self, tool: ServerTool, arguments: Json, timeout: float | None) -> dict[str, Json] | ToolFailure:
+    async def call(
+        self, tool: ServerTool, arguments: Json, timeout: float | None
+    ) -> dict[str, Json] | ToolFailure:
         self._calls += 1
         try:
             async with self._asking(timeout, acting=True) as client:
@@ -115,9 +123,12 @@ class McpSession:
         except CallError:
             raise
         except TimeoutError:
-            if not self._calls:  # Or it may only be busy, since some servers do one thing at a time.
+            # Or it may only be busy, since some servers do one thing at a time.
+            if not self._calls:
                 self._is_lost = True
-            message = self._saying(f"did not answer within {timeout:g} s. {'' if acting else self._last_words}")
+            message = self._saying(
+                f"did not answer within {timeout:g} s. {'' if acting else self._last_words}"
+            )
             raise CallError("timeout", message, transient=True, in_doubt=acting) from None
         except Exception as error:
             raise self._sorted(error, exchange, acting=acting) from None
@@ -128,37 +139,61 @@ class McpSession:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if exchange.unsent:
-            return CallError("key_refused", self._saying(f"was not asked: {exchange.unsent}"), transient=True)
+            return CallError(
+                "key_refused", self._saying(f"was not asked: {exchange.unsent}"), transient=True
+            )
         if exchange.is_too_large or _is_too_large(error):
             return ServerError("too_large", self._saying(f"{TOO_LARGE}."), transient=False)
-        if isinstance(error, MCPError) and error.code in _TURNED_DOWN and self._is_its_own(error, exchange):
-            return CallError("task_refused", self._saying(f"turned it down: {error}"), transient=False)
+        if (
+            isinstance(error, MCPError)
+            and error.code in _TURNED_DOWN
+            and self._is_its_own(error, exchange)
+        ):
+            return CallError(
+                "task_refused", self._saying(f"turned it down: {error}"), transient=False
+            )
         if exchange.status and not self._is_its_own(error, exchange):
             return self._sorted_status(exchange, exchange.status, acting=acting)
         if isinstance(error, ValidationError):
-            return ServerError("task_failed", self._saying(f"sent what is not MCP: {explain(error)}"), transient=False)
+            return ServerError(
+                "task_failed",
+                self._saying(f"sent what is not MCP: {explain(error)}"),
+                transient=False,
+            )
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
             may_pass = error.code != types.PARSE_ERROR
-            return ServerError("task_failed", self._saying(f"gave error {error.code}: {error}"), transient=may_pass)
+            return ServerError(
+                "task_failed", self._saying(f"gave error {error.code}: {error}"), transient=may_pass
+            )
         cause = error.__cause__ or error
         was_sent = not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
         message = self._saying(f"is away ({describe(cause)}). {self._last_words}")
-        return CallError("service_unavailable", message, transient=True, in_doubt=acting and was_sent)
+        return CallError(
+            "service_unavailable", message, transient=True, in_doubt=acting and was_sent
+        )
 
     def _is_its_own(self, error: BaseException, exchange: LastRequest) -> bool:
-        """Whether an error is about the request. Servers without sessions give such errors an HTTP status too."""
+        """Whether an error is about the request.
+
+        Servers without sessions give such errors an HTTP status too.
+        """
         if exchange.status is None or exchange.status < 400:
             return True
         is_json_rpc = isinstance(error, MCPError) and '"jsonrpc"' in exchange.words
         return is_json_rpc and exchange.status in (400, 404, 500) and not self.keeps_state
 
     def _sorted_status(self, exchange: LastRequest, status: int, *, acting: bool) -> CallError:
-        message = self._saying(f"answered {status} {httpx2.codes.get_reason_phrase(status)}. {exchange.words}")
+        message = self._saying(
+            f"answered {status} {httpx2.codes.get_reason_phrase(status)}. {exchange.words}"
+        )
         if status in (401, 403):
             return CallError("key_refused", message, transient=False)
         if status == 429:
-            return CallError("rate_limited", message, transient=True, pause=pause_asked(exchange.retry_after))
-        if status in (400, 404) and self.keeps_state:  # For a session that it has lost. The specification says 404.
+            return CallError(
+                "rate_limited", message, transient=True, pause=pause_asked(exchange.retry_after)
+            )
+        # For a session that it has lost. The specification says 404.
+        if status in (400, 404) and self.keeps_state:
             self._is_lost = True
             return CallError("service_unavailable", message, transient=True)
         if status < 500:
@@ -200,11 +235,17 @@ def _wrapped(tool: dict[str, Json]) -> dict[str, Json]:
 
 def _is_too_large(error: BaseException) -> bool:
     """Over a stream of events, only the SDK's words tell this from a lost connection."""
-    return isinstance(error, MCPError) and error.message.endswith((f"{TOO_LARGE}.", f"{MAX_MESSAGE_BYTES} byte limit."))
+    return isinstance(error, MCPError) and error.message.endswith(
+        (f"{TOO_LARGE}.", f"{MAX_MESSAGE_BYTES} byte limit.")
+    )
 
 
 async def _call_as_task(client: Client, name: str, arguments: Json) -> types.CallToolResult:
     asked = types.CallToolRequestParams(name=name, arguments=arguments, task=types.TaskMetadata())
-    started = await client.session.send_request(types.CallToolRequest(params=asked), types.CreateTaskResult)
-    its_result = types.GetTaskPayloadRequest(params=types.GetTaskPayloadRequestParams(task_id=started.task.task_id))
+    started = await client.session.send_request(
+        types.CallToolRequest(params=asked), types.CreateTaskResult
+    )
+    its_result = types.GetTaskPayloadRequest(
+        params=types.GetTaskPayloadRequestParams(task_id=started.task.task_id)
+    )
     return await client.session.send_request(its_result, types.CallToolResult)

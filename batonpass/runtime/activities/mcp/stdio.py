@@ -1,6 +1,7 @@
 """A server that is a process of ours.
 
-The SDK's own transport keeps a line of any length in memory, and logs every line that is no message.
+The SDK's own transport keeps a line of any length in memory, and logs every line that is no
+message.
 """
 
 import asyncio
@@ -22,11 +23,14 @@ from batonpass.machine.callees import Mcp
 from batonpass.runtime.activities.mcp.results import MAX_MESSAGE_BYTES, TOO_LARGE
 
 _CHUNK = 2**16
-_PAUSE = 0.002  # After reading what is of no use, so that a flood takes little of the worker's time.
+# After reading what is of no use, so that a flood takes little of the worker's time.
+_PAUSE = 0.002
 _GRACE_SECONDS = 2
 _LAST_WORDS = 600
 _EDGE = 100  # SDKs write a message's id within so many bytes of its start or its end.
-_ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,(?!\s*"method")')
+_ID_FIRST = re.compile(
+    rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,(?!\s*"method")'
+)
 _ID_LAST = re.compile(rb'"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
 
 
@@ -67,7 +71,9 @@ class Process:
             await asyncio.gather(*tasks, return_exceptions=True)
             await _end(process)
 
-    async def _read(self, process: asyncio.subprocess.Process, arrived: ObjectSendStream[SessionMessage]) -> None:
+    async def _read(
+        self, process: asyncio.subprocess.Process, arrived: ObjectSendStream[SessionMessage]
+    ) -> None:
         assert process.stdout
         assert process.stderr
         logging = asyncio.create_task(self._read_log(process.stderr))
@@ -97,13 +103,18 @@ class Process:
             for end in ends:
                 line += end
                 is_too_large = is_cut or len(line) > MAX_MESSAGE_BYTES
-                if message := _as_error(line, TOO_LARGE) if is_too_large else self._parse(bytes(line)):
+                if (
+                    message := _as_error(line, TOO_LARGE)
+                    if is_too_large
+                    else self._parse(bytes(line))
+                ):
                     yield message
                 line, is_cut = bytearray(), False
             line += rest
             if len(line) > MAX_MESSAGE_BYTES or is_cut:
                 del line[_EDGE:-_EDGE]
-                if not is_cut and (error := _as_error(line[:_EDGE], TOO_LARGE)):  # The line may never end.
+                # The line may never end.
+                if not is_cut and (error := _as_error(line[:_EDGE], TOO_LARGE)):
                     yield error
                 is_cut = True
             if is_cut or len(ends) > 1:
@@ -117,7 +128,9 @@ class Process:
         if b'"id"' not in line:
             return None
         try:
-            return jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
+            return jsonrpc_message_adapter.validate_json(
+                line.decode(errors="replace"), by_name=False
+            )
         except ValueError:
             return _as_error(line, "sent an answer that is not valid JSON-RPC")
 
@@ -127,14 +140,20 @@ def _as_error(line: bytes | bytearray, reason: str) -> JSONRPCError | None:
     found = _ID_FIRST.match(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
     if found is None:
         return None
-    return JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=ErrorData(code=PARSE_ERROR, message=f"It {reason}."))
+    return JSONRPCError(
+        jsonrpc="2.0", id=int(found[1]), error=ErrorData(code=PARSE_ERROR, message=f"It {reason}.")
+    )
 
 
-async def _write(process: asyncio.subprocess.Process, unsent: ObjectReceiveStream[SessionMessage]) -> None:
+async def _write(
+    process: asyncio.subprocess.Process, unsent: ObjectReceiveStream[SessionMessage]
+) -> None:
     assert process.stdin
     async for sent in unsent:
         with suppress(ConnectionError):  # It has ended, and the reader will say so.
-            process.stdin.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            process.stdin.write(
+                sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+            )
             await process.stdin.drain()
 
 
@@ -152,7 +171,8 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     process.stdin.close()
     for stronger in (signal.SIGTERM, signal.SIGKILL):
         deadline = anyio.current_time() + _GRACE_SECONDS
-        while process.returncode is None and anyio.current_time() < deadline:  # `wait` also waits for its pipes.
+        # `wait` also waits for its pipes.
+        while process.returncode is None and anyio.current_time() < deadline:
             await asyncio.sleep(0.01)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, stronger)

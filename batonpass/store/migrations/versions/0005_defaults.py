@@ -1,4 +1,6 @@
-"""Calls, carriers, cancels, threads, access and holds; each observation's `claim`; and the names of business keys."""
+"""Calls, carriers, cancels, threads, access and holds; each observation's `claim`; and the names of
+business keys.
+"""
 
 import json
 import re
@@ -33,12 +35,19 @@ _facts = sa.table("batonpass_facts", sa.column("name", sa.Text), sa.column("valu
 _plans = sa.table("batonpass_plans", sa.column("digest", sa.Text), sa.column("plan", sa.JSON))
 _runs = sa.table(
     "batonpass_runs",
-    *(sa.column(name, sa.Text) for name in ("key", "user_id", "plan", "task_queue", "audience", "parent_key")),
+    *(
+        sa.column(name, sa.Text)
+        for name in ("key", "user_id", "plan", "task_queue", "audience", "parent_key")
+    ),
     *(sa.column(name, sa.Text) for name in ("cause", "reason")),
     *(sa.column(name, sa.Double) for name in ("started_at", "updated_at")),
 )
-_profiles = sa.table("batonpass_profiles", sa.column("user_id", sa.Text), sa.column("parent", sa.Text))
-_reviews = sa.table("batonpass_reviews", *(sa.column(name, sa.Text) for name in ("run", "user_id", "addressed_to")))
+_profiles = sa.table(
+    "batonpass_profiles", sa.column("user_id", sa.Text), sa.column("parent", sa.Text)
+)
+_reviews = sa.table(
+    "batonpass_reviews", *(sa.column(name, sa.Text) for name in ("run", "user_id", "addressed_to"))
+)
 
 
 def upgrade() -> None:
@@ -88,7 +97,9 @@ def _add_calls() -> None:
         sa.Column("branch", sa.Integer()),
         sa.Column("replaces", sa.Text()),
         sa.Column("tried_again", sa.Boolean()),
-        sa.PrimaryKeyConstraint("run", "callee", "signature", "epoch", "number", name="batonpass_calls_pk"),
+        sa.PrimaryKeyConstraint(
+            "run", "callee", "signature", "epoch", "number", name="batonpass_calls_pk"
+        ),
     )
 
 
@@ -129,7 +140,8 @@ def _add_submissions() -> None:
 
 
 def _add_audiences(connection: sa.Connection) -> None:
-    """Each run gets those who could see it: the groups that it has asked, or else that its user's runs have.
+    """Each run gets those who could see it: the groups that it has asked, or else that its user's
+    runs have.
 
     A child that has asked none gets only its parent's, since it holds what its parent gave it.
     """
@@ -141,7 +153,9 @@ def _add_audiences(connection: sa.Connection) -> None:
         sa.PrimaryKeyConstraint("member", "audience", name="batonpass_audiences_pk"),
     )
     by_user, by_run = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for run, user, group in connection.execute(sa.select(_reviews).where(_reviews.c.addressed_to > "")):
+    for run, user, group in connection.execute(
+        sa.select(_reviews).where(_reviews.c.addressed_to > "")
+    ):
         by_user[user].add(group)
         by_run[run].add(group)
     children = sa.select(_runs.c.key, _runs.c.parent_key).where(_runs.c.parent_key.is_not(None))
@@ -150,15 +164,21 @@ def _add_audiences(connection: sa.Connection) -> None:
             by_run[child] = by_run[parent]
     connection.execute(sa.update(_runs).values(audience="[]"))
     for column, asked in ((_runs.c.user_id, by_user), (_runs.c.key, by_run)):
-        rows = [{"one": one, "audience": json.dumps(sorted(groups))} for one, groups in asked.items()]
+        rows = [
+            {"one": one, "audience": json.dumps(sorted(groups))} for one, groups in asked.items()
+        ]
         if rows:
             connection.execute(sa.update(_runs).where(column == sa.bindparam("one")), rows)
     found = connection.scalars(sa.select(_runs.c.audience).distinct()).all()
-    op.bulk_insert(members, [{"member": name, "audience": one} for one in found for name in json.loads(one)])
+    op.bulk_insert(
+        members, [{"member": name, "audience": one} for one in found for name in json.loads(one)]
+    )
 
 
 def _add_teams(connection: sa.Connection) -> None:
-    """Runs and effects get the teams that their user is linked under now, which is all that is known."""
+    """Runs and effects get the teams that their user is linked under now, which is all that is
+    known.
+    """
     for table in ("runs", "effects"):
         _add_columns(table, teams=sa.Text())
     parents = {user: parent for user, parent in connection.execute(sa.select(_profiles)) if parent}
@@ -167,28 +187,70 @@ def _add_teams(connection: sa.Connection) -> None:
         above = [user]
         while above[-1] in parents:
             above.append(parents[above[-1]])
-        rows.append({"one": user, "teams": " ".join(digest(name) for name in above if name in teams)})
+        rows.append(
+            {"one": user, "teams": " ".join(digest(name) for name in above if name in teams)}
+        )
     for name in ("runs", "effects") if rows else ():
-        owned = sa.table(f"batonpass_{name}", sa.column("user_id", sa.Text), sa.column("teams", sa.Text))
+        owned = sa.table(
+            f"batonpass_{name}", sa.column("user_id", sa.Text), sa.column("teams", sa.Text)
+        )
         connection.execute(sa.update(owned).where(owned.c.user_id == sa.bindparam("one")), rows)
 
 
 def _attribute_texts(connection: sa.Connection) -> None:
-    """Nothing recorded which run wrote a text. It is taken to be one that was open then, a closed one first."""
+    """Nothing recorded which run wrote a text.
+
+    It is taken to be one that was open then, a closed one first.
+    """
     _add_columns("texts", run=sa.Text())
     texts = sa.table("batonpass_texts", *(sa.column(name) for name in ("user_id", "at", "run")))
-    was_open = _runs.c.user_id == texts.c.user_id, texts.c.at.between(_runs.c.started_at, _runs.c.updated_at)
-    likeliest = sa.select(_runs.c.key).where(*was_open).order_by(_runs.c.audience == "[]", _runs.c.started_at.desc())
-    connection.execute(sa.update(texts).where(texts.c.user_id > "").values(run=likeliest.limit(1).scalar_subquery()))
+    was_open = (
+        _runs.c.user_id == texts.c.user_id,
+        texts.c.at.between(_runs.c.started_at, _runs.c.updated_at),
+    )
+    likeliest = (
+        sa.select(_runs.c.key)
+        .where(*was_open)
+        .order_by(_runs.c.audience == "[]", _runs.c.started_at.desc())
+    )
+    connection.execute(
+        sa.update(texts)
+        .where(texts.c.user_id > "")
+        .values(run=likeliest.limit(1).scalar_subquery())
+    )
 
 
 def _index_access() -> None:
     op.create_index("batonpass_runs_audience_user_id", "batonpass_runs", ["audience", "user_id"])
-    op.create_index("batonpass_runs_access", "batonpass_runs", ["user_id", "audience", "teams", "key", "started_at"])
-    threads = ["plan", "updated_at", "events", "rehearsal", "parent", "audience", "teams", "user_id", "key"]
+    op.create_index(
+        "batonpass_runs_access",
+        "batonpass_runs",
+        ["user_id", "audience", "teams", "key", "started_at"],
+    )
+    threads = [
+        "plan",
+        "updated_at",
+        "events",
+        "rehearsal",
+        "parent",
+        "audience",
+        "teams",
+        "user_id",
+        "key",
+    ]
     op.create_index("batonpass_runs_threads", "batonpass_runs", threads)
     op.drop_index("batonpass_runs_listing", "batonpass_runs")
-    listing = ["started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"]
+    listing = [
+        "started_at",
+        "status",
+        "pipeline",
+        "cause",
+        "user_id",
+        "key",
+        "id",
+        "audience",
+        "teams",
+    ]
     op.create_index("batonpass_runs_listing", "batonpass_runs", listing)
 
 
@@ -197,7 +259,11 @@ def _add_spending() -> None:
     _add_columns("runs", counted=sa.Integer())
     uncounted = sa.text("events > coalesce(counted, 0)")
     op.create_index(
-        "batonpass_runs_uncounted", "batonpass_runs", ["key"], sqlite_where=uncounted, postgresql_where=uncounted
+        "batonpass_runs_uncounted",
+        "batonpass_runs",
+        ["key"],
+        sqlite_where=uncounted,
+        postgresql_where=uncounted,
     )
     op.create_table(
         "batonpass_spending",
@@ -212,7 +278,17 @@ def _add_spending() -> None:
         sqlite_with_rowid=False,
     )
     _add_indexes("spending", "run")
-    by_user = ["user_id", "day", "audience", "teams", "cost", "input_tokens", "output_tokens", "requests", "unpriced"]
+    by_user = [
+        "user_id",
+        "day",
+        "audience",
+        "teams",
+        "cost",
+        "input_tokens",
+        "output_tokens",
+        "requests",
+        "unpriced",
+    ]
     op.create_index("batonpass_spending_by_user", "batonpass_spending", by_user)
 
 
@@ -286,7 +362,12 @@ def _add_holds() -> None:
     )
     _add_indexes("held_letters", "user_id")
     found = [
-        {"entry": digest(held[1].strip().lower()), "run": run.key, "user_id": run.user_id, "was_sure": False}
+        {
+            "entry": digest(held[1].strip().lower()),
+            "run": run.key,
+            "user_id": run.user_id,
+            "was_sure": False,
+        }
         for run in op.get_bind().execute(sa.select(_runs).where(_runs.c.cause == "suppressed"))
         if (held := re.search(r"Nothing was sent: (\S+) may have opted out", run.reason))
     ]
@@ -295,21 +376,34 @@ def _add_holds() -> None:
 
 def _fill_claims(connection: sa.Connection) -> None:
     """Release 0.1.0 wrote none."""
-    rows = connection.execute(sa.select(_observations).where(_observations.c.claim.is_(None))).mappings()
-    claims = [{"user": row["user_id"], "one": row["id"], "claim": digest([row[n] for n in _CLAIMED])} for row in rows]
+    rows = connection.execute(
+        sa.select(_observations).where(_observations.c.claim.is_(None))
+    ).mappings()
+    claims = [
+        {"user": row["user_id"], "one": row["id"], "claim": digest([row[n] for n in _CLAIMED])}
+        for row in rows
+    ]
     one = _observations.c.user_id == sa.bindparam("user"), _observations.c.id == sa.bindparam("one")
     if claims:
         connection.execute(sa.update(_observations).where(*one), claims)
 
 
 def _list_once_names(connection: sa.Connection) -> None:
-    """The ledger has only digests, but the plans have the names. A plan that no run has used has no task queue yet."""
-    served = connection.scalars(sa.select(_facts.c.value).where(_facts.c.name.startswith("pipeline:")))
+    """The ledger has only digests, but the plans have the names.
+
+    A plan that no run has used has no task queue yet.
+    """
+    served = connection.scalars(
+        sa.select(_facts.c.value).where(_facts.c.name.startswith("pipeline:"))
+    )
     plans = [(plan, "") for plan in served]
     queues = {
-        row.plan: row.task_queue for row in connection.execute(sa.select(_runs.c.plan, _runs.c.task_queue).distinct())
+        row.plan: row.task_queue
+        for row in connection.execute(sa.select(_runs.c.plan, _runs.c.task_queue).distinct())
     }
-    plans += [(row.plan, queues.get(row.digest, "")) for row in connection.execute(sa.select(_plans))]
+    plans += [
+        (row.plan, queues.get(row.digest, "")) for row in connection.execute(sa.select(_plans))
+    ]
     names: dict[str, str] = {}
     for plan, queue in plans:
         for step in plan["steps"].values():
