@@ -1,9 +1,9 @@
 """Splitting a document, reconciling what was read from its parts, and filing the result."""
 
 import datetime
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, field_validator
 from temporalio import activity
@@ -14,7 +14,8 @@ from batonpass import File, InputError, Memory, current_step
 
 T = TypeVar("T")
 
-PART = 4000  # Characters.
+PART_CHARACTERS = 4000
+MAX_CITATIONS = 3
 
 
 class Stated(BaseModel, Generic[T]):
@@ -49,58 +50,74 @@ class Record(BaseModel):
     @field_validator("fields")
     @classmethod
     def _typed(cls, fields: dict[str, Extracted]) -> dict[str, Extracted]:
-        """What a reviewer types must fit `Reading`, as what an agent read did."""
+        """Converts each value as `Reading` would, so that a reviewer's edit is checked too."""
         given = {
             name: {"quote": "", "value": field.value}
             for name, field in fields.items()
             if field.value is not None
         }
-        for name, stated in (
-            Reading.model_validate(given).model_dump(mode="json", exclude_none=True).items()
-        ):
+        converted = Reading.model_validate(given).model_dump(mode="json", exclude_none=True)
+        for name, stated in converted.items():
             fields[name].value = stated["value"]
         return fields
 
 
-def _plain(text: object) -> str:
+class Mention(NamedTuple):
+    """What the reader of one part found for one field."""
+
+    part: Passage
+    stated: Stated[Any]
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether the quote is really in the part."""
+        quote = _normalised(self.stated.quote)
+        return bool(quote) and quote in _normalised(self.part.text)
+
+
+def _normalised(text: object) -> str:
     return " ".join(str(text).casefold().split())
 
 
 def reconcile(parts: list[Passage], readings: list[Reading | None]) -> Record:
     """Takes each field's commonest value, of those whose quote is really in its part."""
-    read = list(zip(parts, readings, strict=True))
-    record = Record(
-        fields={},
-        doubts=[f"{part.id} could not be read." for part, reading in read if reading is None],
-    )
-    for name in Reading.model_fields:
-        stated = [
-            (part, found) for part, reading in read if (found := getattr(reading, name, None))
-        ]
-        quoted = [
-            (part, found)
-            for part, found in stated
-            if _plain(found.quote) in _plain(part.text) and found.quote.strip()
-        ]
-        votes = Counter(_plain(found.value) for _, found in quoted)
-        best = [
-            (part, found)
-            for part, found in quoted
-            if _plain(found.value) == votes.most_common(1)[0][0]
-        ]
-        record.fields[name] = Extracted(
-            value=best[0][1].model_dump(mode="json")["value"] if best else None,
-            citations=[Citation(part=part.id, quote=found.quote) for part, found in best[:3]],
-        )
-        if len(votes) > 1:
-            record.doubts.append(f"The parts disagree on {name}: {' or '.join(list(votes)[:4])}.")
-        elif not votes:
-            record.doubts.append(
-                f"The quote for {name} is not in the document."
-                if stated
-                else f"No part states {name}."
-            )
+    doubts = []
+    mentions: dict[str, list[Mention]] = {name: [] for name in Reading.model_fields}
+    for part, reading in zip(parts, readings, strict=True):
+        if reading is None:
+            doubts.append(f"{part.id} could not be read.")
+            continue
+        for name, stated in reading:
+            if stated is not None:
+                mentions[name].append(Mention(part, stated))
+
+    record = Record(fields={}, doubts=doubts)
+    for name, found in mentions.items():
+        record.fields[name], doubt = _choose(name, found)
+        if doubt:
+            record.doubts.append(doubt)
     return record
+
+
+def _choose(name: str, mentions: list[Mention]) -> tuple[Extracted, str | None]:
+    """One field's value, and any doubt about it."""
+    if not mentions:
+        return Extracted(), f"No part states {name}."
+    by_value: dict[str, list[Mention]] = defaultdict(list)
+    for mention in mentions:
+        if mention.is_quoted:
+            by_value[_normalised(mention.stated.value)].append(mention)
+    if not by_value:
+        return Extracted(), f"The quote for {name} is not in the document."
+
+    best = max(by_value.values(), key=len)
+    value = best[0].stated.model_dump(mode="json")["value"]
+    citations = [Citation(part=part.id, quote=stated.quote) for part, stated in best]
+    extracted = Extracted(value=value, citations=citations[:MAX_CITATIONS])
+    if len(by_value) > 1:
+        rivals = " or ".join(list(by_value)[:4])
+        return extracted, f"The parts disagree on {name}: {rivals}."
+    return extracted, None
 
 
 @dataclass(frozen=True)
@@ -110,7 +127,7 @@ class Documents:
     @activity.defn(name="split_document")
     async def split(self, file: File) -> list[Passage]:
         try:
-            parts = await self.memory.passages(current_step().user, file, size=PART)
+            parts = await self.memory.passages(current_step().user, file, size=PART_CHARACTERS)
         except InputError as error:
             raise ApplicationError(str(error), non_retryable=True) from None
         return [
@@ -121,13 +138,10 @@ class Documents:
     @activity.defn(name="file_record")
     async def file(self, file: File, record: Record) -> Record:
         """A repeat replaces what the first filed."""
-        lines = [
-            f"- {name}: {field.value}"
-            + "".join(f' ({cited.part}: "{cited.quote}")' for cited in field.citations)
-            for name, field in record.fields.items()
-        ]
-        name = f"{file.name[:150]} ({file.digest[:8]})"
-        await self.memory.add_document(
-            current_step().user, name, "\n".join([f"# Fields of {file.name}", "", *lines])
-        )
+        lines = [f"# Fields of {file.name}", ""]
+        for name, field in record.fields.items():
+            quotes = "".join(f' ({cited.part}: "{cited.quote}")' for cited in field.citations)
+            lines.append(f"- {name}: {field.value}{quotes}")
+        document = f"{file.name[:150]} ({file.digest[:8]})"
+        await self.memory.add_document(current_step().user, document, "\n".join(lines))
         return record

@@ -15,11 +15,14 @@ class Episodes:
 
     @activity.defn(name="look_back")
     async def look_back(self) -> list[str]:
-        return (await self.memory.look_back(current_step().user, limit=3)).lines
+        past = await self.memory.look_back(current_step().user, limit=3)
+        return past.lines
 
     @activity.defn(name="summarise_run")
     async def summarise(self, brief: str, post: Post) -> str:
         """A repeat replaces the first summary."""
-        summary = f"Asked for: {shorten(brief[:1000], 200).rstrip('.')}. Published as: {shorten(post.title[:1000], 200)}"
+        request = shorten(brief[:1000], 200).rstrip(".")
+        title = shorten(post.title[:1000], 200)
+        summary = f"Asked for: {request}. Published as: {title}"
         await self.memory.summarise(summary)
         return summary

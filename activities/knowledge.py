@@ -22,19 +22,16 @@ class Knowledge:
 
     @activity.defn(name="search_knowledge")
     async def search(self, query: str) -> list[Passage]:
-        # With no grants, so that nothing sensitive is in the result, which history keeps.
+        # Temporal's history keeps the result, so search with no right to sensitive values.
         memory = await self.memory.as_agent("search_knowledge", reads=[])
         hits = await memory.search(current_step().user, query, limit=6)
-        return [Passage(id=hit.id, text=hit.text[:1200]) for hit in hits if hit.kind != "episode"][
-            :3
-        ]
+        texts = [hit for hit in hits if hit.kind != "episode"]
+        return [Passage(id=hit.id, text=hit.text[:1200]) for hit in texts[:3]]
 
     @activity.defn(name="file_post")
     async def file(self, post: Post) -> str:
         """A repeat replaces what the first filed."""
         step = current_step()
-        return (
-            await self.memory.add_document(
-                step.user, f"post-{step.run_key[-12:]}", f"# {post.title}\n\n{post.body}"
-            )
-        ).name
+        name = f"post-{step.run_key[-12:]}"
+        document = await self.memory.add_document(step.user, name, f"# {post.title}\n\n{post.body}")
+        return document.name

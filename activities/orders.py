@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 from temporalio import activity
@@ -34,7 +35,10 @@ class Payment(BaseModel):
 
 
 def why_not_refund(order: Order | None, amount: Decimal) -> str | None:
-    """An order has one refund at most, so a large one cannot be split to avoid its approval."""
+    """Why the shop would refuse a refund, if it would.
+
+    An order has one refund at most, so a large one cannot be split to avoid its approval.
+    """
     if order is None:
         return "This customer has no such order."
     if order.refunded:
@@ -53,21 +57,17 @@ class Orders:
     @activity.defn(name="list_orders")
     def of(self, customer: str) -> list[Order]:
         """The customer's orders."""
-        listed = self.folder / "orders.json"
-        rows = json.loads(listed.read_bytes()) if listed.exists() else SAMPLES
-        payments = [
-            Payment.model_validate_json(path.read_bytes())
-            for path in self.folder.glob("refunds/*.json")
-        ]
-        refunded = {payment.order for payment in payments if payment.user == customer}
-        return [
-            Order(**row | {"refunded": row["id"] in refunded})
-            for row in rows
-            if row["user"] == customer
-        ]
+        refunded = {payment.order for payment in self._payments() if payment.user == customer}
+        orders = [Order(**row) for row in self._rows() if row["user"] == customer]
+        for order in orders:
+            order.refunded = order.id in refunded
+        return orders
 
     def find(self, customer: str, id: str | None) -> Order | None:
-        return next((order for order in self.of(customer) if order.id == id), None)
+        for order in self.of(customer):
+            if order.id == id:
+                return order
+        return None
 
     @activity.defn(name="refund_order")
     def refund(self, customer: str, order: str, amount: Decimal) -> Payment:
@@ -83,3 +83,14 @@ class Orders:
         unfinished.write_text(payment.model_dump_json(), encoding="utf-8")
         unfinished.replace(receipt)
         return payment
+
+    def _rows(self) -> list[dict[str, Any]]:
+        path = self.folder / "orders.json"
+        if not path.exists():
+            return SAMPLES
+        rows: list[dict[str, Any]] = json.loads(path.read_bytes())
+        return rows
+
+    def _payments(self) -> list[Payment]:
+        receipts = self.folder.glob("refunds/*.json")
+        return [Payment.model_validate_json(path.read_bytes()) for path in receipts]

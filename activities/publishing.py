@@ -28,12 +28,12 @@ class Publisher:
     @activity.defn(name="publish_post")
     def publish(self, draft: Draft) -> Post:
         """A repeat writes the same file again, because the effect's key is in its name."""
-        slug = "-".join(re.findall(r"\w+", draft.title.lower()))[:50].strip("-") or "post"
+        words = re.findall(r"\w+", draft.title.lower())
+        slug = "-".join(words)[:50].strip("-") or "post"
         path = self.folder / f"{slug}-{current_step().idempotency_key[:10]}.md"
         self.folder.mkdir(parents=True, exist_ok=True)
+        heading = " ".join(draft.title.split())
         unfinished = path.with_suffix(".part")
-        unfinished.write_text(
-            f"# {' '.join(draft.title.split())}\n\n{draft.body}\n", encoding="utf-8"
-        )
+        unfinished.write_text(f"# {heading}\n\n{draft.body}\n", encoding="utf-8")
         unfinished.replace(path)
         return Post(title=draft.title, body=draft.body, path=str(path))

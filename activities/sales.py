@@ -10,31 +10,28 @@ from batonpass import Instantly, Letter, MailAddress, Mailer, Memory, current_st
 
 OPT_OUT = 'If you would rather not hear from us, reply "unsubscribe".'
 
+Delivery = Literal["mail", "campaign", "stopped"]  # How a pitch went out, if it did.
 
-def _column(*others: str, **more: Any) -> Any:
-    """The other headings under which a file of leads may have this field."""
-    return Field(
-        json_schema_extra={"columns": list(others), "identifies": "default" not in more}, **more
-    )
+
+def _column(*headings: str) -> Any:
+    """An optional field, which a file of leads may also have under these headings."""
+    return Field("", json_schema_extra={"columns": list(headings), "identifies": False})
 
 
 class Lead(BaseModel):
-    email: MailAddress = _column(
-        "e-mail",
-        "email address",
-        "e-mail address",
-        "work email",
-        "mail",
+    email: MailAddress = Field(
         examples=["lead@example.com"],
+        json_schema_extra={
+            "columns": ["e-mail", "email address", "e-mail address", "work email", "mail"],
+            "identifies": True,
+        },
     )
-    name: str = _column("full name", "contact", "contact name", default="")
-    first_name: str = _column("firstname", "given name", default="")
-    last_name: str = _column("lastname", "surname", default="")
-    company: str = _column(
-        "company name", "organization", "organisation", "account name", default=""
-    )
-    title: str = _column("job title", "jobtitle", "role", default="")
-    website: str = _column("website url", "domain", default="")
+    name: str = _column("full name", "contact", "contact name")
+    first_name: str = _column("firstname", "given name")
+    last_name: str = _column("lastname", "surname")
+    company: str = _column("company name", "organization", "organisation", "account name")
+    title: str = _column("job title", "jobtitle", "role")
+    website: str = _column("website url", "domain")
     notes: str = ""
     details: dict[str, str] = {}
 
@@ -56,14 +53,11 @@ class Crm:
 
     @activity.defn(name="record_lead")
     async def record(self, lead: Lead, judged: Qualification) -> Qualification:
-        """In our own store, where outreach finds it.
-
-        HubSpot, if it is set up, follows every step by itself.
-        """
-        text = f"# Lead: {lead.company or lead.email}\n\n{judged.verdict}, {judged.score} of 100. {judged.reason}"
-        await self.memory.add_document(
-            current_step().user, f"lead {lead.email.lower()[:190]}", text
-        )
+        """Stores the verdict where outreach finds it. HubSpot, if set up, follows by itself."""
+        heading = f"# Lead: {lead.company or lead.email}"
+        verdict = f"{judged.verdict}, {judged.score} of 100. {judged.reason}"
+        name = f"lead {lead.email.lower()[:190]}"
+        await self.memory.add_document(current_step().user, name, f"{heading}\n\n{verdict}")
         return judged
 
 
@@ -77,13 +71,12 @@ class Sender:
         return await self.mailer.may_write(lead.email)
 
     @activity.defn(name="send_pitch")
-    async def send(self, lead: Lead, pitch: Pitch) -> Literal["mail", "campaign", "stopped"]:
+    async def send(self, lead: Lead, pitch: Pitch) -> Delivery:
         # They may have said no while the draft waited for approval.
         if not await self.may_write(lead):
             return "stopped"
-        letter = Letter(
-            to=lead.email, subject=pitch.subject, text=f"{pitch.body}\n\n{OPT_OUT}", marketing=True
-        )
+        text = f"{pitch.body}\n\n{OPT_OUT}"
+        letter = Letter(to=lead.email, subject=pitch.subject, text=text, marketing=True)
         if self.instantly.campaign:
             await self.instantly.add(letter, first_name=lead.first_name, company=lead.company)
             return "campaign"

@@ -1,4 +1,4 @@
-"""What a ticket needs.
+"""Orders, replies and handovers, for a support ticket.
 
 A reply with no mail address is a file in the home folder: put your help desk in its place.
 """
@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from temporalio import activity
 
 from activities.orders import Order, Orders, Payment
-from batonpass import Letter, Mailer, Memory, current_step
+from batonpass import Belief, Letter, Mailer, Memory, current_step
 
 
 class Handover(BaseModel):
@@ -29,7 +29,7 @@ class Shop:
 
     @activity.defn(name="find_order")
     def find(self, id: str | None) -> Order | None:
-        """Only the customer's own."""
+        """Finds an order among the customer's own."""
         return Orders(self.folder).find(current_step().user, id)
 
     @activity.defn(name="refund")
@@ -56,17 +56,21 @@ class Handovers:
     async def prepare(
         self, message: str, latest: str | None = None, draft: str | None = None
     ) -> Handover:
-        """All that is known of the customer, short of what is sensitive, for the person who takes
-        over.
-        """
-        user, memory = current_step().user, await self.memory.as_agent("handover", reads=["*"])
+        """Gathers what is known of the customer, for the person who takes over."""
+        user = current_step().user
+        memory = await self.memory.as_agent("handover", reads=["*"])  # "*" has no sensitive key.
+        beliefs = await memory.beliefs(user)
+        past = await memory.look_back(user)
         return Handover(
             reply=draft or "Thank you. One of us is looking into this.",
             message=message,
             latest=latest or "",
-            known=[
-                f"{'once said' if b.remark else b.key}: {b.value}"
-                for b in await memory.beliefs(user)
-            ],
-            history=(await memory.look_back(user)).lines,
+            known=[_describe(belief) for belief in beliefs],
+            history=past.lines,
         )
+
+
+def _describe(belief: Belief) -> str:
+    if belief.remark:
+        return f"once said: {belief.value}"
+    return f"{belief.key}: {belief.value}"

@@ -28,12 +28,12 @@ api = FastAPI(lifespan=lifespan)
 Batonpass = Annotated[Client, Depends(connected)]
 
 
-class Order(BaseModel):
+class PostRequest(BaseModel):
     user: str
     brief: str
 
 
-class Verdict(BaseModel):
+class Decision(BaseModel):
     decision: Literal["approve", "edit", "reject"]
     by: str
     output: dict[str, Any] | None = None
@@ -47,9 +47,9 @@ async def explain(request: Request, error: BatonpassError) -> JSONResponse:
 
 
 @api.put("/posts/{id}", status_code=202)
-async def order(id: str, order: Order, client: Batonpass) -> dict[str, str]:
-    """A retried request starts nothing twice, and another order under the same id gets a 409."""
-    return {"id": await client.start("content", order, id=id)}
+async def start(id: str, request: PostRequest, client: Batonpass) -> dict[str, str]:
+    """A retried request starts nothing twice, and other input under the same id gets a 409."""
+    return {"id": await client.start("content", request, id=id)}
 
 
 @api.get("/posts")
@@ -84,7 +84,5 @@ async def reviews(client: Batonpass) -> Any:
 
 
 @api.post("/reviews/{id}", status_code=204)
-async def decide(id: str, verdict: Verdict, client: Batonpass) -> None:
-    await client.decide(
-        id, verdict.decision, by=verdict.by, output=verdict.output, note=verdict.note
-    )
+async def decide(id: str, body: Decision, client: Batonpass) -> None:
+    await client.decide(id, body.decision, by=body.by, output=body.output, note=body.note)

@@ -1,6 +1,4 @@
-"""A planner, child pipelines side by side, a second round that adds to the first, and a report with
-citations.
-"""
+"""Research in two rounds: a planner, child pipelines side by side, and a report with citations."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""From a brief to a published post, by way of a researcher, a strategist, a writer and a reviewer."""
+"""From a brief to a published post, by a researcher, a strategist, a writer and a reviewer."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal
@@ -11,7 +11,27 @@ from activities.knowledge import Knowledge
 from activities.publishing import Draft, Publisher
 from batonpass import END, Agent, Loop, Machine, Message, Pipeline, Review, Route, Task, Wait
 
-TASTE = ["style.*", "audience.*", "process.*", "other"]
+INTERVIEW = (
+    "You are a researcher. "
+    "Ask the user up to three short questions whose answers would most improve the post."
+)
+RESEARCH = (
+    "You are a researcher. List the most useful facts for a blog post on the brief. "
+    "Use `sources` if they are relevant. `history` is what this user has published already."
+)
+PLAN = (
+    "You are a content strategist. Choose one angle for a blog post on the brief, and outline it."
+)
+WRITE = (
+    "You are a writer. Write a short blog post in full paragraphs, following the strategist's "
+    "plan. If there is a reviewer's note, revise your draft to meet it."
+)
+EDIT = (
+    "You are an editor. Accept the draft if it is clear and answers the brief. "
+    "Otherwise ask for a revision."
+)
+PREFERENCES = ["style.*", "audience.*", "process.*", "other"]  # Keys of the user model.
+
 Line = Annotated[str, Field(min_length=1)]
 
 
@@ -48,65 +68,115 @@ class Verdict(BaseModel):
 
 
 def opening(input: Brief) -> Literal["interviewer", "researcher"]:
-    return "interviewer" if input.interview else "researcher"
+    """The first agent to work."""
+    if input.interview:
+        return "interviewer"
+    return "researcher"
 
 
 def requested(input: Brief) -> str | None:
-    return "The request asked for a review." if input.review else None
+    """Why a person should see the draft, if they should."""
+    if input.review:
+        return "The request asked for a review."
+    return None
 
 
 def unaccepted(reviewer: Verdict) -> str | None:
-    return (
-        f"The reviewer still wants changes: {reviewer.notes}"
-        if reviewer.verdict == "revise"
-        else None
-    )
-
-
-# fmt: off
-CONTENT = Machine(input=Brief, result="publish", trusts=["*"], states={
-    "sources": Task(Knowledge.search, sees=["input.brief"], effect="none", on_failure="skip", then="history"),
-    "history": Task(Episodes.look_back, effect="none", then=Route(opening)),
-    "interviewer": Agent(
-        "You are a researcher. Ask the user up to three short questions whose answers would most improve the post.",
-        output=Questions, sees=["input.brief"], reads=TASTE, on_failure="researcher", then="answers",
-    ),
-    "answers": Wait(
-        Message, sees=["interviewer"], timeout=timedelta(days=2), on_timeout="researcher", then="researcher",
-    ),
-    "researcher": Agent(
-        "You are a researcher. List the most useful facts for a blog post on the brief. "
-        "Use `sources` if they are relevant. `history` is what this user has published already.",
-        output=Research, sees=["history", "sources?", "interviewer?", "answers?", "input.brief"], cites="sources",
-        learns=["input.conversation", "answers?"], writes=[*TASTE, "account.budget"], reads=["audience.*", "other"],
-        then="strategist",
-    ),
-    "strategist": Agent(
-        "You are a content strategist. Choose one angle for a blog post on the brief, and outline it.",
-        output=Plan, sees=["researcher", "input.brief"], reads=["audience.*", "account.budget", "other"], then="writer",
-    ),
-    "writer": Agent(
-        "You are a writer. Write a short blog post in full paragraphs, following the strategist's plan. "
-        "If there is a reviewer's note, revise your draft to meet it.",
-        output=Draft, sees=["input.brief", "researcher", "strategist", "writer?", "reviewer.notes?"],
-        reads=TASTE, enforce=True, writes=TASTE, learns=[],
-        review=Review(below=0.7, when=requested, shows=["strategist", "reviewer.notes?"]),
-        then="reviewer",
-    ),
-    "reviewer": Agent(
-        "You are an editor. Accept the draft if it is clear and answers the brief. Otherwise ask for a revision.",
-        output=Verdict, sees=["input.brief", "writer"], reads=TASTE, model="cheap",
-        then=Route("verdict", accept="publish", revise=Loop("writer", times=2, otherwise="publish")),
-    ),
-    "publish": Task(
-        Publisher.publish, sees=["writer"], effect="idempotent", approve=Review(when=unaccepted), then="file",
-    ),
-    "file": Task(Knowledge.file, sees=["publish"], effect="idempotent", on_failure="skip", then="summarise"),
-    "summarise": Task(Episodes.summarise, sees=["input.brief", "publish"], effect="idempotent", then=END),
-})
-# fmt: on
+    """Why a person should approve publishing, if they should."""
+    if reviewer.verdict == "revise":
+        return f"The reviewer still wants changes: {reviewer.notes}"
+    return None
 
 
 @workflow.defn(name="content")
 class Content(Pipeline):
-    machine = CONTENT
+    machine = Machine(
+        input=Brief,
+        result="publish",
+        trusts=["*"],  # The user is our client, so what they ask for may become a rule.
+        states={
+            "sources": Task(
+                Knowledge.search,
+                sees=["input.brief"],
+                effect="none",
+                on_failure="skip",
+                then="history",
+            ),
+            "history": Task(Episodes.look_back, effect="none", then=Route(opening)),
+            "interviewer": Agent(
+                INTERVIEW,
+                output=Questions,
+                sees=["input.brief"],
+                reads=PREFERENCES,
+                on_failure="researcher",
+                then="answers",
+            ),
+            "answers": Wait(
+                Message,
+                sees=["interviewer"],
+                timeout=timedelta(days=2),
+                on_timeout="researcher",
+                then="researcher",
+            ),
+            "researcher": Agent(
+                RESEARCH,
+                output=Research,
+                sees=["history", "sources?", "interviewer?", "answers?", "input.brief"],
+                cites="sources",
+                learns=["input.conversation", "answers?"],
+                writes=[*PREFERENCES, "account.budget"],
+                reads=["audience.*", "other"],
+                then="strategist",
+            ),
+            "strategist": Agent(
+                PLAN,
+                output=Plan,
+                sees=["researcher", "input.brief"],
+                reads=["audience.*", "account.budget", "other"],
+                then="writer",
+            ),
+            "writer": Agent(
+                WRITE,
+                output=Draft,
+                sees=["input.brief", "researcher", "strategist", "writer?", "reviewer.notes?"],
+                reads=PREFERENCES,
+                enforce=True,
+                writes=PREFERENCES,
+                learns=[],  # It learns only from the notes of people who review its draft.
+                review=Review(below=0.7, when=requested, shows=["strategist", "reviewer.notes?"]),
+                then="reviewer",
+            ),
+            "reviewer": Agent(
+                EDIT,
+                output=Verdict,
+                sees=["input.brief", "writer"],
+                reads=PREFERENCES,
+                model="cheap",
+                then=Route(
+                    "verdict",
+                    accept="publish",
+                    revise=Loop("writer", times=2, otherwise="publish"),
+                ),
+            ),
+            "publish": Task(
+                Publisher.publish,
+                sees=["writer"],
+                effect="idempotent",
+                approve=Review(when=unaccepted),
+                then="file",
+            ),
+            "file": Task(
+                Knowledge.file,
+                sees=["publish"],
+                effect="idempotent",
+                on_failure="skip",
+                then="summarise",
+            ),
+            "summarise": Task(
+                Episodes.summarise,
+                sees=["input.brief", "publish"],
+                effect="idempotent",
+                then=END,
+            ),
+        },
+    )

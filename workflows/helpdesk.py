@@ -1,4 +1,4 @@
-"""A live support chat: a front agent, a billing agent whose large refunds need approval, and staff."""
+"""A live support chat, with a front agent, a billing agent, approved refunds and staff."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -23,19 +23,22 @@ from batonpass import (
 )
 
 FRONT = (
-    "You answer the customers of a lamp shop, briefly and kindly, from the passages and their earlier threads. "
-    "Hand orders and refunds to billing. Hand to people if the customer asks for a person, or you cannot help."
+    "You answer the customers of a lamp shop, briefly and kindly, from the passages and their "
+    "earlier threads. Hand orders and refunds to billing. "
+    "Hand to people if the customer asks for a person, or you cannot help."
 )
 BILLING = (
-    "You look after this customer's orders and refunds. Say that a refund is paid only once its call has been made. "
-    "Hand to people if the customer asks for a person, and anything else that is not about an order to front."
+    "You look after this customer's orders and refunds. "
+    "Say that a refund is paid only once its call has been made. "
+    "Hand to people if the customer asks for a person, "
+    "and anything else that is not about an order to front."
 )
 APPROVAL_ABOVE = 100
-CUSTOMER = ["style.*", "other"]
+PREFERENCES = ["style.*", "other"]  # Keys of the user model.
 
 
 def refundable(order: str, amount: Decimal, calls: list[Call]) -> str | None:
-    """Nobody is asked to approve a refund that the shop would refuse."""
+    """Why the shop would refuse this refund, so that nobody is asked to approve it."""
     listings = [call.result for call in calls if call.tool == "list_orders" and call.ok]
     if not listings:
         return "List the customer's orders first."
@@ -44,12 +47,14 @@ def refundable(order: str, amount: Decimal, calls: list[Call]) -> str | None:
 
 
 def large(amount: Decimal) -> str | None:
+    """Why finance must approve this refund, if they must."""
     if amount > APPROVAL_ABOVE:
         return f"Refunds above {APPROVAL_ABOVE} need approval."
     return None
 
 
 def which_order(customer: str, order: str) -> list[str]:
+    """The key under which an order is refunded once."""
     return [customer, order]
 
 
@@ -78,8 +83,8 @@ class Helpdesk(Pipeline):
                 history=talk,
                 stream=True,
                 recall=memories,
-                reads=CUSTOMER,
-                writes=CUSTOMER,
+                reads=PREFERENCES,
+                writes=PREFERENCES,
                 learns=["input", "reply?"],
                 handoffs=["billing", "people"],
                 then="reply",
@@ -90,7 +95,7 @@ class Helpdesk(Pipeline):
                 history=talk,
                 stream=True,
                 recall=memories,
-                reads=CUSTOMER,
+                reads=PREFERENCES,
                 tools=[list_orders, refund],
                 handoffs=["front", "people"],
                 then="reply",

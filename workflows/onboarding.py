@@ -1,6 +1,4 @@
-"""A new customer's first days, by mail: welcome, ask, wait, remind, learn, and hand over when
-stuck.
-"""
+"""A new customer's first days, by mail: welcome, ask, remind, learn, and hand over if stuck."""
 
 from datetime import timedelta
 
@@ -25,8 +23,17 @@ from batonpass import (
     Wait,
 )
 
+WELCOME = (
+    "Welcome a new customer in a short mail. "
+    "Ask who their audience is, what tone they like, and what to avoid."
+)
+GUIDE = (
+    "Reply to a new customer. We want to know their audience, the tone they like, and what to "
+    "avoid. Say what we have noted, and ask for whatever is still missing."
+)
 SUBJECT = "Getting you started"
-KNOWN = ["style.*", "audience.*", "other"]
+REMINDER = "Did our questions reach you? A line or two is plenty."
+PREFERENCES = ["style.*", "audience.*", "other"]  # Keys of the user model.
 
 
 class Signup(BaseModel):
@@ -48,11 +55,7 @@ def welcoming(input: Signup, welcome: Note) -> Letter:
 
 
 def reminding(input: Signup) -> Letter:
-    return Letter(
-        to=input.email,
-        subject=SUBJECT,
-        text="Did our questions reach you? A line or two is plenty.",
-    )
+    return Letter(to=input.email, subject=SUBJECT, text=REMINDER)
 
 
 def answering(input: Signup, guide: FollowUp) -> Letter:
@@ -68,41 +71,61 @@ def complete(guide: FollowUp) -> bool:
 
 
 def situation(input: Signup, answer: Message | None = None) -> tuple[str, str]:
-    said = f"They last wrote: {answer.text}" if answer else "They have not answered."
-    return f"Onboarding {input.email} is stuck. {said}", "Would a short call be easier than mail?"
-
-
-# fmt: off
-ONBOARDING = Machine(input=Signup, audience=["onboarding"], states={
-    "welcome": Agent(
-        "Welcome a new customer in a short mail. Ask who their audience is, what tone they like, and what to avoid.",
-        output=Note, sees=["input.name", "input.about"], reads=KNOWN, then="send",
-        review=Review(below=0.7),
-    ),
-    "send": Task(Mailer.send, args=welcoming, attempts=10, then="answer"),
-    "answer": Wait(
-        Message, timeout=timedelta(days=3), on_timeout=Loop("remind", times=2, otherwise="stuck"), then="guide",
-    ),
-    "remind": Task(Mailer.send, args=reminding, attempts=10, then="answer"),
-    "guide": Agent(
-        "Reply to a new customer. We want to know their audience, the tone they like, and what to avoid. "
-        "Say what we have noted, and ask for whatever is still missing.",
-        output=FollowUp, sees=["answer"], tools=[MAILBOX], reads=KNOWN, writes=[*KNOWN, "account.budget"],
-        learns=["answer"], review=Review(below=0.7, learn=False), on_failure="stuck", then="follow_up",
-    ),
-    "follow_up": Task(
-        Mailer.send, args=answering, attempts=10,
-        then=Route(complete, true=END, false=Loop("answer", times=2, otherwise="stuck")),
-    ),
-    "stuck": Task(
-        Handovers.prepare, args=situation, effect="none", review=Review(to="onboarding", editable=["reply"]),
-        then="personal",
-    ),
-    "personal": Task(Mailer.send, args=personally, attempts=10, then=END),
-})
-# fmt: on
+    """What the person who takes over is told, and a reply for them to start from."""
+    last_heard = "They have not answered."
+    if answer:
+        last_heard = f"They last wrote: {answer.text}"
+    summary = f"Onboarding {input.email} is stuck. {last_heard}"
+    return summary, "Would a short call be easier than mail?"
 
 
 @workflow.defn(name="onboarding")
 class Onboarding(Pipeline):
-    machine = ONBOARDING
+    machine = Machine(
+        input=Signup,
+        audience=["onboarding"],
+        states={
+            "welcome": Agent(
+                WELCOME,
+                output=Note,
+                sees=["input.name", "input.about"],
+                reads=PREFERENCES,
+                review=Review(below=0.7),
+                then="send",
+            ),
+            "send": Task(Mailer.send, args=welcoming, attempts=10, then="answer"),
+            "answer": Wait(
+                Message,
+                timeout=timedelta(days=3),
+                on_timeout=Loop("remind", times=2, otherwise="stuck"),
+                then="guide",
+            ),
+            "remind": Task(Mailer.send, args=reminding, attempts=10, then="answer"),
+            "guide": Agent(
+                GUIDE,
+                output=FollowUp,
+                sees=["answer"],
+                tools=[MAILBOX],
+                reads=PREFERENCES,
+                writes=[*PREFERENCES, "account.budget"],
+                learns=["answer"],
+                review=Review(below=0.7, learn=False),
+                on_failure="stuck",
+                then="follow_up",
+            ),
+            "follow_up": Task(
+                Mailer.send,
+                args=answering,
+                attempts=10,
+                then=Route(complete, true=END, false=Loop("answer", times=2, otherwise="stuck")),
+            ),
+            "stuck": Task(
+                Handovers.prepare,
+                args=situation,
+                effect="none",
+                review=Review(to="onboarding", editable=["reply"]),
+                then="personal",
+            ),
+            "personal": Task(Mailer.send, args=personally, attempts=10, then=END),
+        },
+    )

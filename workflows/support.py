@@ -34,14 +34,14 @@ LABELS = {
     "complaint": "I am unhappy and want to speak to a person",
 }
 ANSWER = (
-    "Answer the customer's latest message from the passages alone, and escalate if they do not cover it. "
-    "If they want money back for an order that `assess` has not yet dealt with, choose refund. "
-    "Only `pay` shows that a refund was paid."
+    "Answer the customer's latest message from the passages alone, and escalate if they do not "
+    "cover it. If they want money back for an order that `assess` has not yet dealt with, choose "
+    "refund. Only `pay` shows that a refund was paid."
 )
 ASSESS = "Decide by our refund policy, which is in the passages, what this customer is owed."
 APPROVAL_ABOVE = 100
 SHARES = {"full": Decimal(1), "half": Decimal("0.5")}
-CUSTOMER = ["style.*", "audience.*", "other"]
+PREFERENCES = ["style.*", "audience.*", "other"]  # Keys of the user model.
 
 
 class Ticket(BaseModel):
@@ -67,34 +67,38 @@ class Assessment(BaseModel):
 
 
 def order_meant(input: Ticket, answer: Answer | None = None) -> str | None:
+    """The order that the customer named last."""
     if answer and answer.order:
         return answer.order
     return input.order
 
 
 def found(order: Order | None) -> Literal["assess", "person"]:
+    """Where a request for a refund goes, once the order has been looked up."""
     if order is None or order.refunded:
         return "person"
     return "assess"
 
 
 def price(assess: Assessment, order: Order | None) -> Payment:
-    """The model chooses a share, and code works out the amount."""
+    """The refund to pay. The model chooses a share, and code works out the amount."""
     assert order is not None
-    return Payment(
-        user=order.user, order=order.id, amount=round(order.amount * SHARES[assess.refund], 2)
-    )
+    amount = round(order.amount * SHARES[assess.refund], 2)
+    return Payment(user=order.user, order=order.id, amount=amount)
 
 
 def order_id(payment: Payment) -> list[str]:
+    """The key under which an order is refunded once."""
     return [payment.user, payment.order]
 
 
 def owed(payment: Payment, order: Order | None) -> str | None:
+    """Why the shop would refuse this refund, if it would."""
     return why_not_refund(order, payment.amount)
 
 
 def large(payment: Payment) -> str | None:
+    """Why finance must approve this refund, if they must."""
     if payment.amount > APPROVAL_ABOVE:
         return f"Refunds above {APPROVAL_ABOVE} need approval."
     return None
@@ -103,7 +107,7 @@ def large(payment: Payment) -> str | None:
 def outgoing(
     input: Ticket, answer: Answer | None = None, person: Handover | None = None
 ) -> tuple[str, str | None]:
-    """A person writes only when the agent has not."""
+    """The reply to send, which is the agent's or else a person's, and its address."""
     if answer and answer.next == "send":
         return answer.text, input.email
     assert person is not None
@@ -116,6 +120,7 @@ class Support(Pipeline):
         input=Ticket,
         audience=["support", "finance"],
         states={
+            # A ticket is labelled, and most are answered from the documents.
             "triage": Classify(
                 LABELS,
                 sees=["input.message"],
@@ -128,8 +133,8 @@ class Support(Pipeline):
                 sees=["order?", "assess?", "pay?"],
                 recall=Recall(["reply.text?", "input.message"], episodes=2),
                 cites="sources",
-                reads=CUSTOMER,
-                writes=CUSTOMER,
+                reads=PREFERENCES,
+                writes=PREFERENCES,
                 learns=["input.message", "reply?"],
                 enforce=True,
                 grounded=True,
@@ -143,6 +148,7 @@ class Support(Pipeline):
                     close="reply",
                 ),
             ),
+            # A refund: find the order, decide what is owed, pay, and tell the customer.
             "order": Task(Shop.find, args=order_meant, effect="none", then=Route(found)),
             "assess": Agent(
                 ASSESS,
@@ -167,6 +173,7 @@ class Support(Pipeline):
                 ),
                 then="answer",
             ),
+            # A person writes the reply, by editing the one that is prepared for them.
             "person": Task(
                 Handovers.prepare,
                 sees=["input.message", "reply.text?", "answer.text?"],
@@ -174,6 +181,7 @@ class Support(Pipeline):
                 review=Review(to="support", shows=["order?", "pay?"], editable=["reply"]),
                 then="send",
             ),
+            # The reply goes out, and the customer may write again.
             "send": Task(Shop.reply, args=outgoing, then="reply"),
             "reply": Wait(Message, timeout=timedelta(days=3), on_timeout=END, then="answer"),
         },
