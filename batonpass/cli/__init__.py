@@ -54,17 +54,14 @@ for module in (
     audit_log,
 ):
     app.add_typer(module.app)
-app.add_typer(knowledge.top)
+app.add_typer(knowledge.top_level)
 memory.app.add_typer(importing.app)
-for name, module in {
-    "dead-letters": dead_letters,
-    "memory": memory,
-    "knowledge": knowledge,
-    "gate": gate,
-    "mail": mail,
-    "accounts": accounts,
-}.items():
-    app.add_typer(module.app, name=name)
+app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(memory.app, name="memory")
+app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(gate.app, name="gate")
+app.add_typer(mail.app, name="mail")
+app.add_typer(accounts.app, name="accounts")
 
 
 def _print_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_rows, say
+from batonpass.cli.common import AsJson, asynchronous, connected, print_json, print_rows, say, warn
 from batonpass.errors import InputError, NotFoundError, RefusedError
 
 app = typer.Typer(help="Add, list and revoke accounts and their API tokens.", no_args_is_help=True)
@@ -20,23 +20,25 @@ async def add(
     ] = None,
     team: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Keep them to this user, and the users linked under it."),
+        typer.Option(metavar="NAME", help="Limit them to this user and those linked under it."),
     ] = None,
     sensitive: Annotated[
         bool, typer.Option("--sensitive", help="Let them see sensitive beliefs.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a one-time link for a new account.
+    """Add an account, and print its one-time link.
 
-    For a name that exists, this replaces it and its password.
+    An account that has this name already is replaced, with its password.
     """
     from batonpass.protocol.values import bad_name
     from batonpass.stack.discovery import console_url
     from batonpass.store import accounts, teams
 
     for given in (name, team, *(group or [])):
-        if given is not None and (problem := bad_name(given)):
+        if given is None:
+            continue
+        if problem := bad_name(given):
             raise InputError(f"A name {problem}.")
     account = accounts.Account(name.strip(), role, group or [], sensitive, team=team)
     async with connected() as client:
@@ -44,13 +46,12 @@ async def add(
             raise RefusedError(
                 "Passwords are off, so people get their accounts from the identity provider."
             )
-        link = f"{console_url(client.settings)}/welcome/{await client.database.write(accounts.invite, account)}"
-        if team and (above := (await client.database.read(teams.lineage, team))[1:]):
-            say(
-                f"{team} is linked under {', '.join(above)}, whose accounts reach it too.",
-                fg="yellow",
-                err=True,
-            )
+        url = console_url(client.settings)
+        invitation = await client.database.write(accounts.invite, account)
+        link = f"{url}/welcome/{invitation}"
+        lineage = await client.database.read(teams.lineage, team) if team else []
+        if ancestors := ", ".join(lineage[1:]):
+            warn(f"{team} is linked under {ancestors}, whose accounts reach it too.")
     if as_json:
         print_json({"name": name} if role == "service" else {"name": name, "link": link})
     elif role == "service":
@@ -81,11 +82,10 @@ async def token(name: str, as_json: AsJson = False) -> None:
 
     async with connected() as client:
         made = await client.database.write(tokens.issue, name)
-    return (
+    if as_json:
         print_json({"name": name, "token": made})
-        if as_json
-        else say(f"Keep this. It is shown only once.\n{made}")
-    )
+    else:
+        say(f"Keep this. It is shown only once.\n{made}")
 
 
 @app.command("tokens")
@@ -124,4 +124,7 @@ async def revoke(
             raise NotFoundError(
                 f"There is no account {name!r}. `batonpass accounts list` shows them."
             )
-    return print_json({"name": name}) if as_json else say(f"Revoked {token or name}.")
+    if as_json:
+        print_json({"name": name})
+    else:
+        say(f"Revoked {token or name}.")

@@ -42,9 +42,11 @@ async def audit_log(
     from batonpass.store.database import Database
 
     check_output(output)
-    chosen = actions.ActionFilter(actor.strip(), about.strip(), kind or "", *period(since, until))
+    start, end = period(since, until)
+    chosen = actions.ActionFilter(actor.strip(), about.strip(), kind or "", start, end)
+    limit = None if output or as_json else _SHOWN
     async with Database.open(Settings.load()) as database:
-        found = await database.read(actions.latest, chosen, None if output or as_json else _SHOWN)
+        found = await database.read(actions.latest, chosen, limit)
     if output:
         write_file(output, actions.as_csv(found))
     if as_json:

@@ -10,7 +10,7 @@ import typer
 from sqlalchemy import Connection
 
 from batonpass.chores import ReportProgress
-from batonpass.cli.common import print_json, progress_bar, say, warning_about, write_file
+from batonpass.cli.common import print_json, progress_bar, say, warn, warning_about, write_file
 from batonpass.cli.loading import load_application
 from batonpass.client import Client, batches
 from batonpass.errors import InputError, RunIdTakenError
@@ -31,81 +31,94 @@ async def run_table(
     out: Path | None,
     detach: bool,
     as_json: bool,
-    **how: Any,
+    **table_options: Any,
 ) -> None:
+    """Starts a run for each row, waits for them unless `detach`, and exits with a summary."""
     model = load_application().machine(pipeline).input
     try:
         batch = batches.read_batch(
-            read_bytes(file), pipeline, model, user, warn=warning_about(file), **how
+            read_bytes(file), pipeline, model, user, warn=warning_about(file), **table_options
         )
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
     for number, problem in batch.bad_rows.items():
         say(f"row {number}: {problem}", fg="red", err=True)
-    _warn(f"{pipeline} has no use for the columns", batch.unused_columns)
-    _warn("Left out, as repeats of an earlier row", batch.repeated_rows)
+    _warn_of(f"{pipeline} has no use for the columns", batch.unused_columns)
+    _warn_of("Left out, as repeats of an earlier row", batch.repeated_rows)
     with progress_bar() as progress:
         outcomes = await _start_all(client, pipeline, batch, progress)
-        runs = [] if detach else await _at_rest(client, pipeline, list(batch.inputs), progress)
+        runs = []
+        if not detach:
+            runs = await _wait_until_idle(client, pipeline, list(batch.inputs), progress)
     changed = [batch.rows[id] for id, outcome in outcomes.items() if outcome == "changed"]
-    _warn("Not started again, although these rows have changed since they ran", changed)
+    _warn_of("Not started again, although these rows have changed since they ran", changed)
     if out:
         await export(client, runs, out)
-    statuses, started = (
-        Counter(run.status for run in runs),
-        list(outcomes.values()).count("started"),
-    )
+    statuses = Counter[str](run.status for run in runs)
+    started = list(outcomes.values()).count("started")
     if as_json:
         bad = [{"row": number, "problem": problem} for number, problem in batch.bad_rows.items()]
-        rows = {"repeated_rows": batch.repeated_rows, "changed_rows": changed, "bad_rows": bad}
-        print_json({"runs": list(outcomes), "started": started, **rows, "statuses": statuses})
+        print_json(
+            {
+                "runs": list(outcomes),
+                "started": started,
+                "repeated_rows": batch.repeated_rows,
+                "changed_rows": changed,
+                "bad_rows": bad,
+                "statuses": statuses,
+            }
+        )
     else:
-        others = {"started before": len(outcomes) - started, "repeated": len(batch.repeated_rows)}
-        others.update([("refused", len(batch.bad_rows)), *statuses.items()])
-        counts = [
-            f"{started:,} started",
-            *(f"{count:,} {what}" for what, count in others.items() if count),
-        ]
-        say(f"{', '.join(counts)}." + (f" Wrote {out}." if out else ""))
+        others = {
+            "started before": len(outcomes) - started,
+            "repeated": len(batch.repeated_rows),
+            "refused": len(batch.bad_rows),
+            **statuses,
+        }
+        counts = [f"{started:,} started"]
+        counts += [f"{count:,} {what}" for what, count in others.items() if count]
+        wrote = f" Wrote {out}." if out else ""
+        say(f"{', '.join(counts)}.{wrote}")
     raise typer.Exit(bool(batch.bad_rows or statuses["parked"] or statuses["failed"]))
 
 
-def _warn(what: str, items: Sequence[object]) -> None:
+def _warn_of(what: str, items: Sequence[object]) -> None:
     if items:
-        say(f"{what}: {clip(', '.join(map(str, items)), 500)}", fg="yellow", err=True)
+        warn(f"{what}: {clip(', '.join(map(str, items)), 500)}")
 
 
 async def _start_all(
     client: Client, pipeline: str, batch: batches.Batch, progress: ReportProgress
 ) -> dict[str, str]:
+    """Starts each row's run, and says by id whether it was "started", the "same" or "changed"."""
+
     async def start(id: str) -> str:
         try:
-            return (
-                "started"
-                if await client.start_if_new(pipeline, batch.inputs[id], id=id)
-                else "same"
-            )
+            is_new = await client.start_if_new(pipeline, batch.inputs[id], id=id)
         except RunIdTakenError:
             return "changed"
+        return "started" if is_new else "same"
 
-    ids, outcomes = list(batch.inputs), list[str]()
+    ids = list(batch.inputs)
+    outcomes: list[str] = []
     for at in range(0, len(ids), _AT_ONCE):
         outcomes += await asyncio.gather(*map(start, ids[at : at + _AT_ONCE]))
         progress("starting", at / len(ids))
     return dict(zip(ids, outcomes, strict=True))
 
 
-async def _at_rest(
+async def _wait_until_idle(
     client: Client, pipeline: str, ids: list[str], progress: ReportProgress
 ) -> list[RunInfo]:
+    """Returns the runs once each has ended, is waiting for somebody, or is a dead letter."""
     while True:
-        latest = {
-            run.id: run for run in reversed(await client.runs(pipeline=pipeline, limit=10**7))
-        }
+        newest_first = await client.runs(pipeline=pipeline, limit=10**7)
+        latest = {run.id: run for run in reversed(newest_first)}
         runs = [latest[id] for id in ids if id in latest]
-        if (resting := sum(run.status != "running" or bool(run.cause) for run in runs)) == len(ids):
+        idle = sum(run.status != "running" or bool(run.cause) for run in runs)
+        if idle == len(ids):
             return runs
-        progress("running" if runs else "waiting for a worker", resting / len(ids))
+        progress("running" if runs else "waiting for a worker", idle / len(ids))
         await asyncio.sleep(0.5 + len(ids) / 2000)
 
 

@@ -33,7 +33,6 @@ async def chat(
         known = await client.database.read(records.find_run, id) if id else None
         if known and (known.pipeline, known.user, known.open) != (pipeline, user, True):
             raise RefusedError(f"{id!r} is not an open run of {pipeline!r} for {user!r}.")
-        conversation = Conversation(
-            client, pipeline, await todays_plan(client.database, pipeline), given, id
-        )
-        await conversation.hold(resumed=known is not None)
+        plan = await todays_plan(client.database, pipeline)
+        conversation = Conversation(client, pipeline, plan, given, id)
+        await conversation.converse(resumed=known is not None)

@@ -39,6 +39,8 @@ MaxCost = Annotated[
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """Makes a command of a coroutine function, with `.env`, logging and the actor set up first."""
+
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         import asyncio
@@ -79,10 +81,9 @@ def read_json(
     try:
         if file and file.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_JSON_BYTES:,} bytes")
-        return json.loads(
-            decode(file.read_bytes(), encoding, warning_about(file)) if file else text or "",
-            parse_float=exact_number,
-        )
+        if file:
+            text = decode(file.read_bytes(), encoding, warning_about(file))
+        return json.loads(text or "", parse_float=exact_number)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     except InputError as error:
@@ -94,13 +95,17 @@ def read_json(
 
 
 def read_input(text: str) -> dict[str, Any]:
-    if not isinstance(given := read_json("--input", text), dict):
+    given = read_json("--input", text)
+    if not isinstance(given, dict):
         raise InputError("--input must be a JSON object.")
     return given
 
 
 async def read_line() -> str:
-    """Empty at the end of the input. It is read by a thread that Ctrl-C need not wait for."""
+    """Reads a line of stdin, which is empty at the end of the input.
+
+    A daemon thread does the reading, so that Ctrl-C need not wait for it.
+    """
     import asyncio
     import threading
     from concurrent.futures import Future
@@ -111,12 +116,16 @@ async def read_line() -> str:
 
 
 def plain(text: str) -> str:
-    """Users' and models' text must not be able to steer a terminal."""
+    """Strips control characters, so that users' and models' text cannot steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def say(text: str = "", **style: Any) -> None:
     typer.secho(plain(text), **style)
+
+
+def warn(text: str) -> None:
+    say(text, fg="yellow", err=True)
 
 
 def counted(number: int, unit: str) -> str:
@@ -135,12 +144,8 @@ def print_value(value: Any, indent: int = 2) -> None:
 
     from batonpass.machine.engine.views import as_text
 
-    say(
-        textwrap.indent(
-            as_text(value, min(shutil.get_terminal_size((100, 0)).columns, 110) - indent),
-            " " * indent,
-        )
-    )
+    width = min(shutil.get_terminal_size((100, 0)).columns, 110)
+    say(textwrap.indent(as_text(value, width - indent), " " * indent))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
@@ -163,8 +168,9 @@ def print_rows(
     names: Sequence[str], rows: Iterable[Sequence[Any]], empty: str, as_json: bool
 ) -> None:
     if as_json:
-        return print_json([dict(zip(names, row, strict=True)) for row in rows])
-    return print_table([name.upper() for name in names], rows, empty)
+        print_json([dict(zip(names, row, strict=True)) for row in rows])
+    else:
+        print_table([name.upper() for name in names], rows, empty)
 
 
 def _cell(value: Any) -> str:
@@ -177,7 +183,10 @@ def _cell(value: Any) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Takes what is being done, and the share that is finished. It shows only on a terminal."""
+    """Shows a progress bar, on a terminal only.
+
+    Yields a function that takes what is being done, and the share that is finished.
+    """
     from rich.console import Console
     from rich.progress import (
         BarColumn,
@@ -202,10 +211,11 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 
 def check_output(path: Path | None, source: Path | None = None) -> None:
-    """Before the work whose result it is to hold."""
-    if path and (
-        not path.parent.is_dir() or path.is_dir() or (source and path.resolve() == source.resolve())
-    ):
+    """Refuses a path that cannot be written. Call it before the work that will fill the file."""
+    if path is None:
+        return
+    is_writable = path.parent.is_dir() and not path.is_dir()
+    if not is_writable or (source and path.resolve() == source.resolve()):
         raise InputError(
             f"Cannot write {path}: its folder is missing, it is a folder, or it is the input."
         )
@@ -219,4 +229,4 @@ def write_file(path: Path, text: str) -> None:
 
 
 def warning_about(file: object) -> Callable[[str], None]:
-    return lambda note: say(f"{file}: {note}.", fg="yellow", err=True)
+    return lambda note: warn(f"{file}: {note}.")

@@ -34,7 +34,7 @@ _NOTICE_SECONDS = 5
 @app.command("list")
 @asynchronous
 async def list_letters(cause: Cause = None, as_json: AsJson = False) -> None:
-    """List them, newest first."""
+    """List the dead letters, newest first."""
     async with connected() as client:
         found = await client.dead_letters(cause=cause)
     if as_json:
@@ -51,15 +51,15 @@ async def list_letters(cause: Cause = None, as_json: AsJson = False) -> None:
 @app.command()
 @asynchronous
 async def show(run: RunName, as_json: AsJson = False) -> None:
-    """Show one: its cause, and the checkpoint from which it would resume."""
+    """Show a dead letter: its cause, and the checkpoint from which it would resume."""
     from batonpass.store.records import find_run, stored_run
 
     async with connected() as client:
         (letter,) = await _chosen(client, [run], None, every=False)
-        known = await client.database.read(find_run, letter.key)
-        checkpoint = (
-            (await client.database.read(stored_run, letter.key)).checkpoint if known else None
-        )
+        checkpoint = None
+        if await client.database.read(find_run, letter.key):
+            stored = await client.database.read(stored_run, letter.key)
+            checkpoint = stored.checkpoint
     if as_json:
         return print_json(dict(letter) | {"checkpoint": checkpoint and checkpoint.data()})
     say(
@@ -78,7 +78,7 @@ async def show(run: RunName, as_json: AsJson = False) -> None:
 async def retry(
     runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False
 ) -> None:
-    """Resume them where they stopped."""
+    """Resume dead letters where they stopped."""
     await _apply("retry", runs, cause, every, as_json)
 
 
@@ -87,7 +87,7 @@ async def retry(
 async def discard(
     runs: Runs = None, cause: Cause = None, every: Every = False, as_json: AsJson = False
 ) -> None:
-    """End them as failed."""
+    """End dead letters as failed."""
     await _apply("discard", runs, cause, every, as_json)
 
 
@@ -105,57 +105,68 @@ async def adopt() -> None:
         await sweep.adopt(client.temporal, client.database, client.settings.task_queue)
         lost = await client.dead_letters(cause="lost")
     say(
-        f"Adopted. {len(lost):,} open runs are not in it: `batonpass dead-letters retry --cause lost` resumes them."
+        f"Adopted. {len(lost):,} open runs are not in it: "
+        "`batonpass dead-letters retry --cause lost` resumes them."
     )
 
 
 async def _chosen(
     client: "Client", runs: list[str] | None, cause: str | None, *, every: bool
 ) -> "list[RunInfo]":
-    if bool(runs) + bool(cause) + every != 1:
+    if [bool(runs), bool(cause), every].count(True) != 1:
         raise InputError("Say which letters: name the runs, or give --cause or --all.")
     letters = await client.dead_letters(cause=cause)
-    named = [
-        next((letter for letter in letters if run in (letter.id, letter.key)), None)
-        for run in runs or []
-    ]
-    if None in named:
-        raise NotFoundError(f"There is no dead letter {(runs or [])[named.index(None)]!r}.")
-    return [letter for letter in named if letter] or letters
+    if runs:
+        return [_named(letters, run) for run in runs]
+    return letters
+
+
+def _named(letters: "list[RunInfo]", run: str) -> "RunInfo":
+    for letter in letters:
+        if run in (letter.id, letter.key):
+            return letter
+    raise NotFoundError(f"There is no dead letter {run!r}.")
 
 
 async def _apply(
     action: str, runs: list[str] | None, cause: str | None, every: bool, as_json: bool
 ) -> None:
-    import asyncio
-    from contextlib import suppress
-
+    errors: dict[str, str] = {}  # By the run's key.
     async with connected() as client:
-        letters, errors = await _chosen(client, runs, cause, every=every), {}
+        act = client.retry if action == "retry" else client.discard
+        letters = await _chosen(client, runs, cause, every=every)
+        ids = {letter.id for letter in letters}
         for letter in letters:
-            if letter.parent in [other.id for other in letters]:  # Its parent passes it on.
+            if letter.parent in ids:  # Its parent passes the action on.
                 continue
             try:
-                await (client.retry if action == "retry" else client.discard)(letter.key)
+                await act(letter.key)
             except BatonpassError as error:
                 errors[letter.key] = str(error)
-        with suppress(TimeoutError):  # So that a list straight afterwards no longer has them.
-            async with asyncio.timeout(_NOTICE_SECONDS):
-                for letter in letters:
-                    while letter.key not in errors and await client.get_run(letter.key) == letter:
-                        await asyncio.sleep(0.05)
-        for letter in letters:
-            if action == "retry" and (await client.get_run(letter.key)).status == "cancelled":
-                errors[letter.key] = "It had been cancelled, and has now ended."
+        await _wait_for_change(client, [letter for letter in letters if letter.key not in errors])
+        if action == "retry":
+            for letter in letters:
+                if (await client.get_run(letter.key)).status == "cancelled":
+                    errors[letter.key] = "It had been cancelled, and has now ended."
     outcomes = [
         {"id": letter.id, "key": letter.key, "error": errors.get(letter.key)} for letter in letters
     ]
-    done = "retried" if action == "retry" else "discarded"
     if as_json:
         print_json(outcomes)
     else:
-        say(
-            "\n".join(f"{outcome['id']}: {outcome['error'] or done}" for outcome in outcomes)
-            or "No dead letters."
-        )
+        done = "retried" if action == "retry" else "discarded"
+        lines = [f"{outcome['id']}: {outcome['error'] or done}" for outcome in outcomes]
+        say("\n".join(lines) or "No dead letters.")
     raise typer.Exit(bool(errors))
+
+
+async def _wait_for_change(client: "Client", letters: "list[RunInfo]") -> None:
+    """Gives the runs a moment to change, so that a `list` straight afterwards leaves them out."""
+    import asyncio
+    from contextlib import suppress
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_NOTICE_SECONDS):
+            for letter in letters:
+                while await client.get_run(letter.key) == letter:
+                    await asyncio.sleep(0.05)

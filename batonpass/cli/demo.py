@@ -24,18 +24,21 @@ from batonpass.store.records import ReviewInfo
 REQUEST = {
     "user": "demo",
     "brief": "How to find slow queries in PostgreSQL",
-    "conversation": "User: My readers are backend developers.\nAssistant: Noted.\nUser: I prefer a plain tone.",
+    "conversation": (
+        "User: My readers are backend developers.\nAssistant: Noted.\nUser: I prefer a plain tone."
+    ),
     "review": True,
 }
-CAVEAT = """\
-This runs on a very small model on your CPU. It shows the machinery working, with no key and no account.
-Its posts are thin and may be wrong, and its confidence means little. For real work, set BATONPASS_MODEL.
-"""
+CAVEAT = (
+    "This runs on a very small model on your CPU. "
+    "It shows the machinery working, with no key and no account.\n"
+    "Its posts are thin and may be wrong, and its confidence means little. "
+    "For real work, set BATONPASS_MODEL.\n"
+)
 
 
 async def run_demo(*, ask: bool) -> None:
-    # A queue of its own, so that this worker takes no task from another application in the same
-    # home.
+    # With its own queue, this worker takes no task from another application in the same home.
     settings = Settings.load().model_copy(update={"task_queue": "batonpass-demo"})
     if settings.model.startswith("local"):
         say(CAVEAT, dim=True)
@@ -44,13 +47,10 @@ async def run_demo(*, ask: bool) -> None:
         await plugin.check()
         stack.push_async_callback(plugin.aclose)
         await plugin.prepare_models()
-        if (addresses := running_stack(settings.home)) is None:
-            port, ui_port = (
-                usual if port_is_free(usual) else free_port() for usual in (7233, 8233)
-            )
-            addresses = await stack.enter_async_context(
-                embedded_stack(settings, port=port, ui_port=ui_port)
-            )
+        addresses = running_stack(settings.home)
+        if addresses is None:
+            embedded = embedded_stack(settings, port=_port(7233), ui_port=_port(8233))
+            addresses = await stack.enter_async_context(embedded)
         temporal = await connect(settings, address=addresses.temporal)
         logging.getLogger("batonpass").setLevel(logging.ERROR)
         await stack.enter_async_context(working(temporal, plugin, CTRL_C_SECONDS))
@@ -71,8 +71,12 @@ async def run_demo(*, ask: bool) -> None:
             raise typer.Exit(1)
 
 
+def _port(usual: int) -> int:
+    return usual if port_is_free(usual) else free_port()
+
+
 async def _abandon(client: Client, run: str) -> None:
-    """An interrupted demo must not carry on in the middle of the next one."""
+    """Cancels the run, so that an interrupted demo does not carry on during the next one."""
     with suppress(BatonpassError):
         await client.cancel(run)
 
@@ -86,8 +90,9 @@ async def _review(client: Client, review: ReviewInfo, ask: bool) -> None:
     else:
         say("  Nobody is being asked, so the demo approves.", dim=True)
     try:
-        await client.decide(
-            review.id, "reject" if note else "approve", by="demo", note=note or None
-        )
+        if note:
+            await client.decide(review.id, "reject", by="demo", note=note)
+        else:
+            await client.decide(review.id, "approve", by="demo")
     except RefusedError as refusal:
         say(f"  {refusal}")

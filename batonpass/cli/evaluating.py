@@ -26,8 +26,8 @@ from batonpass.cli.loading import load_application
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
-    from batonpass.insight.evaluation.cases import Case
-    from batonpass.insight.evaluation.evaluating import Evaluation, Evaluator
+    from batonpass.insight.evaluation.cases import Case, DecidedOutput
+    from batonpass.insight.evaluation.evaluating import Evaluation, Evaluator, Trial
     from batonpass.insight.evaluation.judging import Agreement
     from batonpass.insight.rehearsal.stage import Stage
 
@@ -78,14 +78,16 @@ async def evaluate(
     max_cost: MaxCost = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run today's prompts on cases from reviews, from users' feedback or from a file, with no
-    effects.
+    """Score today's prompts on known cases, with no effects.
+
+    The cases come from reviews, from users' feedback or from a file.
     """
     from batonpass.insight.rehearsal.stage import open_stage
     from batonpass.settings import Settings
 
     _check_options(cases, export, scorer, judge, knowledge)
-    application, settings = load_application(), Settings.load()
+    application = load_application()
+    settings = Settings.load()
     earlier = _verdicts_in(against) if against else None
     with tempfile.TemporaryDirectory() as empty:
         if cases:
@@ -114,11 +116,20 @@ async def evaluate(
                 result = await evaluator.evaluate(
                     found, earlier, lambda share: progress(pipeline, share)
                 )
+    _report(result, agreement, min_score, as_json)
+
+
+def _report(
+    result: "Evaluation", agreement: "Agreement | None", min_score: float | None, as_json: bool
+) -> None:
+    """Prints the result, and exits with 1 unless it passes."""
     needed = result.before if min_score is None else min_score
     passed = result.passes(min_score)
     if as_json:
-        tried = agreement and vars(agreement) | {"agreement": agreement.share}
-        print_json(vars(result) | {"judge": tried, "passed": passed})
+        judge = None
+        if agreement:
+            judge = vars(agreement) | {"agreement": agreement.share}
+        print_json(vars(result) | {"judge": judge, "passed": passed})
     else:
         _print(result, needed)
         if not passed and result.score >= needed and not result.stopped:
@@ -140,11 +151,13 @@ def _check_options(
         raise InputError("Give --scorer or --judge, and not both.")
     if knowledge and not cases:
         raise InputError(
-            "--knowledge goes with --cases. Without that, agents search the database's own documents."
+            "--knowledge goes with --cases. "
+            "Without that, agents search the database's own documents."
         )
 
 
 def _states(stage: "Stage", pipeline: str, state: str | None) -> list[str]:
+    """The states to evaluate: the one that is named, which must be evaluable, or else all."""
     from batonpass.insight.evaluation.collecting import evaluable
 
     steps = evaluable(stage.services.plans[pipeline])
@@ -159,7 +172,6 @@ async def _from_the_store(
     stage: "Stage", pipeline: str, states: list[str], limit: int, export: Path | None
 ) -> list["Case"]:
     from batonpass.insight.evaluation import collecting
-    from batonpass.machine.files import files_in
 
     services = stage.services
     found = await services.database.read(
@@ -171,16 +183,26 @@ async def _from_the_store(
             f"There is not enough evidence yet: nobody has decided a review of {what}, or rated it."
         )
     if export:
-        whole = [case for case in found if not files_in(case.model_dump())]
-        if len(whole) < len(found):
-            say(
-                f"Left out {counted(len(found) - len(whole), 'case')} with files, which are not exported.",
-                err=True,
-            )
-        found = whole
-        masks = [(await services.memory.profiles.of(case.user)).mask() for case in found]
-        write_file(export, "".join(case.line() for case in map(collecting.masked, found, masks)))
+        found = await _export(stage, found, export)
     return list(found)
+
+
+async def _export(
+    stage: "Stage", found: list["DecidedOutput"], path: Path
+) -> list["DecidedOutput"]:
+    """Writes the cases that have no files, masked, and returns those."""
+    from batonpass.insight.evaluation import collecting
+    from batonpass.machine.files import files_in
+
+    exported = [case for case in found if not files_in(case.model_dump())]
+    if left_out := len(found) - len(exported):
+        say(f"Left out {counted(left_out, 'case')} with files, which are not exported.", err=True)
+    lines = []
+    for case in exported:
+        profile = await stage.services.memory.profiles.of(case.user)
+        lines.append(collecting.masked(case, profile.mask()).line())
+    write_file(path, "".join(lines))
+    return exported
 
 
 async def _from_files(
@@ -188,7 +210,8 @@ async def _from_files(
 ) -> list["Case"]:
     from batonpass.insight.evaluation import cases, collecting
 
-    plan, states = stage.services.plans[pipeline], _states(stage, pipeline, state)
+    plan = stage.services.plans[pipeline]
+    states = _states(stage, pipeline, state)
     found = [case for path in paths for case in cases.read(path, plan, warning_about(path))]
     if repeated := [id for id, count in Counter(case.id for case in found).items() if count > 1]:
         raise InputError(f"Two cases have the id {repeated[0]!r}.")
@@ -201,25 +224,25 @@ async def _from_files(
                 f"The case {case.id!r} does not say which state it is for. Give --state."
             )
         case.state = case.state or states[0]
-        _states(stage, pipeline, case.state)
+        _states(stage, pipeline, case.state)  # Raises for a state that cannot be evaluated.
     await stage.services.database.write(collecting.restore, pipeline, decided)
-    for filed in await stage.services.memory.add_files(None, [knowledge]) if knowledge else ():
-        if filed.status == "failed":
-            raise InputError(f"{filed.name}: {filed.problem}.")
-    if chosen := [
-        case for case in found if isinstance(case, cases.Written) or case.state in states
-    ]:
-        return chosen
-    raise NotFoundError(f"None of these cases is for {state!r}.")
+    if knowledge:
+        for filed in await stage.services.memory.add_files(None, [knowledge]):
+            if filed.status == "failed":
+                raise InputError(f"{filed.name}: {filed.problem}.")
+    chosen = [case for case in found if isinstance(case, cases.Written) or case.state in states]
+    if not chosen:
+        raise NotFoundError(f"None of these cases is for {state!r}.")
+    return chosen
 
 
 def _verdicts_in(path: Path) -> dict[str, bool | None]:
+    """Reads from an earlier `--json` output whether each case was right, or None if unjudged."""
     from batonpass.insight.evaluation.evaluating import RIGHT
 
     try:
-        changes = {
-            trial["id"]: trial["change"] for trial in read_json("--against", None, path)["trials"]
-        }
+        trials = read_json("--against", None, path)["trials"]
+        changes = {trial["id"]: trial["change"] for trial in trials}
     except (KeyError, TypeError):
         raise InputError(f"{path} is not what `batonpass eval --json` prints.") from None
     return {id: None if change == "unjudged" else change in RIGHT for id, change in changes.items()}
@@ -232,16 +255,17 @@ async def _evaluator(
     from batonpass.insight.evaluation.judging import ProseJudge, Scorer
     from batonpass.insight.rehearsal.stage import require_model_name
 
-    evaluator, services = (
-        Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None),
-        stage.services,
-    )
-    if not all(case.state and services.plans[pipeline].steps[case.state].labels for case in found):
+    services = stage.services
+    evaluator = Evaluator(stage, pipeline, Scorer.named(scorer) if scorer else None)
+    steps = services.plans[pipeline].steps
+    only_classifies = all(case.state and steps[case.state].labels for case in found)
+    if not only_classifies:
         await stage.check_models()
     if judge:
         require_model_name("--judge", judge, services.memory.settings)
         evaluator.judge = ProseJudge(stage, services.memory.settings.model_named(judge))
-        await (await services.models.get(evaluator.judge.model)).check()
+        model = await services.models.get(evaluator.judge.model)
+        await model.check()
     return evaluator
 
 
@@ -250,12 +274,14 @@ def _print_agreement(tried: "Agreement") -> None:
         why = "it failed on each" if tried.failed else "none of these cases is one"
         say(f"The judge could not be tried on outputs that reviewers decided: {why}.", fg="yellow")
         return
-    kinds = (tried.also_accepted, tried.accepted), (tried.also_turned_down, tried.turned_down)
     say(
-        f"The judge agrees with reviewers on {tried.share:.0%}: on {tried.also_accepted} of {tried.accepted} "
-        f"that they accepted, and {tried.also_turned_down} of {tried.turned_down} that they did not."
+        f"The judge agrees with reviewers on {tried.share:.0%}: "
+        f"on {tried.also_accepted} of {tried.accepted} that they accepted, "
+        f"and {tried.also_turned_down} of {tried.turned_down} that they did not."
     )
-    if any(agreed < _TRUSTED * count for agreed, count in kinds):
+    is_too_strict = tried.also_accepted < _TRUSTED * tried.accepted
+    is_too_lenient = tried.also_turned_down < _TRUSTED * tried.turned_down
+    if is_too_strict or is_too_lenient:
         say(
             "That is too little to rely on its verdicts. Try another model, or a --scorer.",
             fg="yellow",
@@ -264,32 +290,39 @@ def _print_agreement(tried: "Agreement") -> None:
 
 def _print(result: "Evaluation", needed: float) -> None:
     from batonpass.cli.event_lines import usage_text
-    from batonpass.protocol.values import clip, encode
 
     notable = [trial for change in _COLOURS for trial in result.trials if trial.change == change]
-    for trial in sorted(notable, key=lambda trial: trial.change == "fixed")[:_SHOWN]:
-        say(
-            f"{trial.change}: case {trial.id}{f', from the run {trial.run}' if trial.run else ''}",
-            fg=_COLOURS[trial.change],
-        )
-        lines = {"because": trial.problem and " ".join(trial.problem.split())}
-        lines |= {
-            "now": trial.output and encode(trial.output),
-            "expected": trial.expected and encode(trial.expected),
-        }
-        for name, text in lines.items():
-            if text:
-                say(f"  {name:<8}  {clip(text, 300)}")
+    fixed_last = sorted(notable, key=lambda trial: trial.change == "fixed")
+    for trial in fixed_last[:_SHOWN]:
+        _print_trial(trial)
     if len(notable) > _SHOWN:
         say(f"And {len(notable) - _SHOWN:,} more. See them with --json.")
     counts = Counter[str](trial.change for trial in result.trials)
     say(", ".join(f"{count} {change}" for change, count in counts.most_common()))
     if pairs := result.comparison:
         interval = f"95% interval {100 * pairs.low:+.1f} to {100 * pairs.high:+.1f}"
-        change = f"{pairs.fixed} fixed and {pairs.broken} broken, or {100 * pairs.change:+.1f} points ({interval})"
+        points = f"{100 * pairs.change:+.1f} points ({interval})"
+        change = f"{pairs.fixed} fixed and {pairs.broken} broken, or {points}"
         say(f"Of {counted(pairs.cases, 'pair')}, {change}: {pairs.verdict}.")
     before = f" before, {result.before:.1%};" if result.comparison else ""
     say(f"Score {result.score:.1%};{before} needed, {needed:.1%}.", bold=True)
     say(f"Cost: {usage_text(result.usage).strip()}")
     if result.stopped:
         say(f"It fails, since not every case was answered: {result.stopped}.", fg="red")
+
+
+def _print_trial(trial: "Trial") -> None:
+    from batonpass.protocol.values import clip, encode
+
+    def detail(name: str, text: str) -> None:
+        if text:
+            say(f"  {name:<8}  {clip(text, 300)}")
+
+    origin = f", from the run {trial.run}" if trial.run else ""
+    say(f"{trial.change}: case {trial.id}{origin}", fg=_COLOURS[trial.change])
+    if trial.problem:
+        detail("because", " ".join(trial.problem.split()))
+    if trial.output:
+        detail("now", encode(trial.output))
+    if trial.expected:
+        detail("expected", encode(trial.expected))

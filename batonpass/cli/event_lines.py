@@ -13,9 +13,10 @@ from batonpass.client import Client
 from batonpass.machine.engine.views import blank_message
 from batonpass.protocol.exchanges import Exchange, ExchangeTurn
 from batonpass.protocol.outcomes import Briefing, Usage
-from batonpass.protocol.values import encode
+from batonpass.protocol.values import Json, encode
 from batonpass.store.records import Event, ReviewInfo, RunInfo, stored_run
 
+# By kind of event: its symbol, its text and its colour.
 LINES = {
     "retrying": ("~", "will try again. {cause}: {message}", "yellow"),
     "falling_back": ("~", "{cause}; trying the fallback model", "yellow"),
@@ -48,31 +49,37 @@ def usage_text(usage: Usage) -> str:
         text += (
             f"  {usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
         )
-    return text + (f"  {usage.price}" if usage.price else "")
+    if usage.price:
+        text += f"  {usage.price}"
+    return text
 
 
 def print_event(event: Event) -> None:
-    said, state = event.typed, f"{event.state or '':<12}"
+    said = event.typed
+    state = f"{event.state or '':<12}"
     if said.kind == "committed":
         confidence = "" if said.confidence is None else f"  confidence {said.confidence:g}"
-        repeated = "  done before, so not run again" * said.repeated
+        repeated = "  done before, so not run again" if said.repeated else ""
         say(f"+ {state} {usage_text(said.usage)}{confidence}{repeated}", fg="green")
     elif said.kind == "learned":
         say(f"+ {state} learned {', '.join(said.keys) or 'nothing'}", fg="green")
         for why in said.dropped:
             say(f"  {'':<12} not kept: {why}", fg="yellow")
     elif event.kind in LINES:
-        mark, template, colour = LINES[event.kind]
+        symbol, template, colour = LINES[event.kind]
         note = f": {said.note}" if said.kind == "decided" and said.note else ""
-        say(f"{mark} {state} {template.format(**dict(said))}{note}", fg=colour)
-        for violation in said.overrides if said.kind == "decided" else []:
-            say(f"  {'':<12} overriding: {violation}", fg=colour)
+        say(f"{symbol} {state} {template.format(**dict(said))}{note}", fg=colour)
+        if said.kind == "decided":
+            for violation in said.overrides:
+                say(f"  {'':<12} overriding: {violation}", fg=colour)
 
 
 def print_briefing(briefing: Briefing) -> None:
     for kind, tokens in briefing.tokens.items():
-        names = ", ".join(briefing.given.get(kind, []))
-        say(f"    given {kind}, about {tokens:,} tokens{': ' * bool(names)}{names}", dim=True)
+        line = f"    given {kind}, about {tokens:,} tokens"
+        if names := ", ".join(briefing.given.get(kind, [])):
+            line += f": {names}"
+        say(line, dim=True)
     for name, why in briefing.left_out.items():
         say(f"    left out, {name}: {why}", dim=True)
 
@@ -80,42 +87,52 @@ def print_briefing(briefing: Briefing) -> None:
 def print_exchange(exchange: Exchange) -> None:
     question = "" if exchange.name == exchange.state else f", asking for {exchange.name}"
     say(f"=== {exchange.visit} on {exchange.model}{question}", bold=True, fg="green")
-    offered = [("tools", exchange.tools), ("schema", exchange.output_schema)]
-    parts: list[tuple[str, str]] = [(said.role, _spoken(said)) for said in exchange.request]
-    parts += [(name, encode(value)) for name, value in offered if value]
-    parts += [("reply", _spoken(exchange.reply))] if exchange.reply else []
-    for name, text in [*parts, *([("error", exchange.error)] if exchange.error else [])]:
-        say(f"--- {name}", fg="cyan")
-        say(textwrap.indent(text, "    "))  # So that no text can pass for a heading.
+    for turn in exchange.request:
+        _print_section(turn.role, _turn_text(turn))
+    if exchange.tools:
+        _print_section("tools", encode(exchange.tools))
+    if exchange.output_schema:
+        _print_section("schema", encode(exchange.output_schema))
+    if exchange.reply:
+        _print_section("reply", _turn_text(exchange.reply))
+    if exchange.error:
+        _print_section("error", exchange.error)
     say()
 
 
-def _spoken(said: ExchangeTurn) -> str:
-    given = [(call["tool"], call["arguments"]) for call in said.calls]
-    calls = [
-        f"{tool}({arguments if isinstance(arguments, str) else encode(arguments)})"
-        for tool, arguments in given
-    ]
-    lines = [*calls, said.text] if said.role == "tool" else [said.text, *calls]
-    return "\n".join(filter(None, [*lines, *(f"[attached: {file}]" for file in said.attachments)]))
+def _print_section(name: str, text: str) -> None:
+    say(f"--- {name}", fg="cyan")
+    say(textwrap.indent(text, "    "))  # Indented, so that no text can pass for a heading.
+
+
+def _turn_text(turn: ExchangeTurn) -> str:
+    calls = [_call_text(call["tool"], call["arguments"]) for call in turn.calls]
+    lines = [*calls, turn.text] if turn.role == "tool" else [turn.text, *calls]
+    lines += [f"[attached: {file}]" for file in turn.attachments]
+    return "\n".join(filter(None, lines))
+
+
+def _call_text(tool: str, arguments: Json) -> str:
+    text = arguments if isinstance(arguments, str) else encode(arguments)
+    return f"{tool}({text})"
+
+
+def _signal_command(run: str, name: str) -> str:
+    return f"batonpass temporal workflow signal --workflow-id {shlex.quote(run)} --name {name}"
 
 
 def print_subject(review: ReviewInfo) -> None:
-    """What is to be decided, and what the user has written since."""
+    """Prints what a review is to decide, and what the user has written since."""
     if review.kind != "thread":
         print_value(review.output, indent=4)
     for message in review.unread:
         say(f"  New from {message.author}:", fg="yellow")
-        print_value(
-            " ".join([message.text, *(f"[{file.name}]" for file in message.files)]), indent=4
-        )
+        files = [f"[{file.name}]" for file in message.files]
+        print_value(" ".join([message.text, *files]), indent=4)
     if review.kind == "thread":
-        signal = (
-            f"batonpass temporal workflow signal --workflow-id {shlex.quote(review.run)} --name say"
-        )
-        say(
-            f"""  Answer in the console, or with: {signal} --input '{{"text": "...", "by": "YOUR NAME"}}'"""
-        )
+        signal = _signal_command(review.run, "say")
+        example = '{"text": "...", "by": "YOUR NAME"}'
+        say(f"  Answer in the console, or with: {signal} --input '{example}'")
         say(f"  Hand it back with: batonpass review {review.id} approve")
 
 
@@ -133,38 +150,44 @@ async def follow(
     quiet: bool = False,
 ) -> RunInfo:
     """Prints a run's progress until it ends or parks."""
-    console, events = Console(), client.events(run)
+    console = Console()
+    events = client.events(run)
     doing = "waiting for a worker"
     while True:
-        with console.status(doing) if console.is_terminal and not quiet else nullcontext():
+        has_spinner = console.is_terminal and not quiet
+        with console.status(doing) if has_spinner else nullcontext():
             event = await anext(events, None)
         if event and not quiet:
             print_event(event)
-            doing = event.state if event.kind == "entered" and event.state else doing
-            for review in (
-                await client.reviews(run=run) if event.kind in ("review_opened", "child") else []
-            ):
-                if review.id == event.details.get("review") or review.run == event.details.get(
-                    "run"
-                ):
-                    await on_review(review)
+            if event.kind == "entered" and event.state:
+                doing = event.state
+            if event.kind in ("review_opened", "child"):
+                for review in await client.reviews(run=run):
+                    if _is_about(event, review):
+                        await on_review(review)
         if event is None or event.kind == "parked":
             info = await client.get_run(run)
             if event is None or info.status == "parked":
                 return info
 
 
+def _is_about(event: Event, review: ReviewInfo) -> bool:
+    """Whether an event names this review, or the child run that it belongs to."""
+    return review.id == event.details.get("review") or review.run == event.details.get("run")
+
+
 async def _explain_waits(client: Client, run: RunInfo) -> None:
     row = await client.database.read(stored_run, run.key)
     visits = row.checkpoint.active.values() if row.checkpoint else ()
-    for visit in (visit for visit in visits if visit.phase == "wait"):
+    for visit in visits:
+        if visit.phase != "wait":
+            continue
         if shape := row.plan.steps[visit.state].output:
-            signal = f"batonpass temporal workflow signal --workflow-id {shlex.quote(run.id)} --name message"
+            signal = _signal_command(run.id, "message")
             say(f"To answer it: {signal} --input {shlex.quote(encode(blank_message(shape)))}")
         if visit.attempt.due:
-            say(
-                f"It waits until {datetime.fromtimestamp(visit.attempt.due).astimezone():%Y-%m-%d %H:%M %Z}."
-            )
+            due = datetime.fromtimestamp(visit.attempt.due).astimezone()
+            say(f"It waits until {due:%Y-%m-%d %H:%M %Z}.")
 
 
 async def print_result(client: Client, run: RunInfo) -> None:
@@ -174,10 +197,8 @@ async def print_result(client: Client, run: RunInfo) -> None:
         await _explain_waits(client, run)
     else:
         result = await client.result(run.key)
-        say(
-            f"\n{run.id} {'has' if run.status == 'failed' else 'is'} {run.status}. {run.reason}".rstrip(),
-            bold=True,
-        )
+        verb = "has" if run.status == "failed" else "is"
+        say(f"\n{run.id} {verb} {run.status}. {run.reason}".rstrip(), bold=True)
         if result.output is not None:
             print_value(result.output)
         if result.usage:

@@ -1,9 +1,9 @@
-"""`batonpass gate`: how the review gates are doing, and what one would do with a labelled history."""
+"""`batonpass gate`: how the review gates are doing, and replaying a labelled history."""
 
 import csv
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,13 +17,17 @@ from batonpass.cli.common import (
     print_table,
     progress_bar,
     say,
+    warn,
     warning_about,
     write_file,
 )
 from batonpass.errors import InputError, NotFoundError, suggest
 
 if TYPE_CHECKING:
+    from batonpass.chores import ReportProgress
     from batonpass.gate.replay import Backtest
+    from batonpass.gate.report import GateReport
+    from batonpass.memory.embedding import Embedder, Vectors
     from batonpass.protocol.plan import Step
 
 app = typer.Typer(
@@ -39,10 +43,15 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
 
 
-def _sparks(shares: list[float | None], top: float) -> str:
-    return "".join(
-        "·" if share is None else _BARS[max(1, round(8 * min(share / top, 1)))] for share in shares
-    )
+def _sparkline(shares: list[float | None], top: float) -> str:
+    return "".join(_bar(share, top) for share in shares)
+
+
+def _bar(share: float | None, top: float) -> str:
+    if share is None:
+        return "·"
+    eighths = round(8 * min(share / top, 1))
+    return _BARS[max(1, eighths)]
 
 
 @app.command()
@@ -59,39 +68,29 @@ async def report(chart: Chart = None, as_json: AsJson = False) -> None:
     if chart and found:
         write_file(chart, charts.chart([panel for gate in found for panel in panels(gate)]))
     if as_json:
-        return print_json(found)
+        print_json(found)
+        return
     for gate in found:
-        say(f"{gate.state}: {gate.standing}", bold=True)
-        interval = " to ".join(map(_percent, gate.interval or ()))
-        error = (
-            f"{_percent(gate.error)} ({interval}, from {gate.audits:,} audits)"
-            if interval
-            else "too few audits"
-        )
-        reviewed, errors = (
-            zip(*((p.reviewed, p.error) for p in gate.periods), strict=True)
-            if gate.periods
-            else ((), ())
-        )
-        rows = [
-            (
-                "reviewed",
-                _sparks(list(reviewed), 1),
-                f"{_percent(gate.reviewed)} of {gate.outputs:,} outputs",
-            ),
-            (
-                "error",
-                _sparks(list(errors), 2 * gate.max_error),
-                f"{error}; the limit is {_percent(gate.max_error)}",
-            ),
-            (
-                "threshold",
-                _sparks([p.threshold for p in gate.periods], 0.5),
-                _percent(gate.threshold) or "none",
-            ),
-        ]
-        print_table(("", "OVER TIME", "NOW"), rows)
-    return None if found else say("No gate has seen an output: there is not enough evidence yet.")
+        _print_report(gate)
+    if not found:
+        say("No gate has seen an output: there is not enough evidence yet.")
+
+
+def _print_report(gate: "GateReport") -> None:
+    say(f"{gate.state}: {gate.standing}", bold=True)
+    interval = " to ".join(map(_percent, gate.interval or ()))
+    error = "too few audits"
+    if interval:
+        error = f"{_percent(gate.error)} ({interval}, from {gate.audits:,} audits)"
+    reviewed = _sparkline([period.reviewed for period in gate.periods], 1)
+    errors = _sparkline([period.error for period in gate.periods], 2 * gate.max_error)
+    thresholds = _sparkline([period.threshold for period in gate.periods], 0.5)
+    rows = [
+        ("reviewed", reviewed, f"{_percent(gate.reviewed)} of {gate.outputs:,} outputs"),
+        ("error", errors, f"{error}; the limit is {_percent(gate.max_error)}"),
+        ("threshold", thresholds, _percent(gate.threshold) or "none"),
+    ]
+    print_table(("", "OVER TIME", "NOW"), rows)
 
 
 def _classifier(name: str) -> "Step":
@@ -134,16 +133,11 @@ async def replay(
     as_json: AsJson = False,
 ) -> None:
     """Play a labelled history through the gate, and say how much review it would have saved."""
-    import random
-
-    import numpy as np
-
     from batonpass.gate import history
     from batonpass.gate.replay import replay, seeded
     from batonpass.gate.report import panels, report
     from batonpass.gate.statistics import Gate
     from batonpass.insight import charts
-    from batonpass.machine.compile.steps import described
     from batonpass.memory.embedding import Embedder
     from batonpass.reading.text import read_bytes
     from batonpass.runtime.activities.gating import gate_version
@@ -160,44 +154,21 @@ async def replay(
         raise InputError(f"{file}: {error}.") from None
     for path in (out, chart):
         check_output(path, file)
-    if seed is None and history.is_sorted(rows):
-        say(
-            "The rows are sorted by category, which real traffic is not, so they are shuffled.",
-            fg="yellow",
-            err=True,
-        )
-    if seed is not None or history.is_sorted(rows):
-        random.Random(seed or 0).shuffle(rows)
-    step, settings = _classifier(into) if into else None, Settings.load()
-    labels = dict(step.labels if step else described(sorted({label for _, label in rows})))
-    if unknown := sorted({label for _, label in rows} - labels.keys()):
-        raise InputError(f"{into} has no label {unknown[0]!r}. {suggest(unknown[0], labels)}")
-    terms = (
-        step.review.model_dump(include={"max_error", "probability"})
-        if step and step.review
-        else {"max_error": max_error or 0.05}
-    )
-    if max_error not in (None, terms["max_error"]):
-        raise InputError(
-            f"{into} has a `max_error` of its own, {terms['max_error']}. Leave --max-error out."
-        )
-    embedder, parts = Embedder(settings.embedding_model), []
+    _shuffle_if_needed(rows, seed)
+    step = _classifier(into) if into else None
+    settings = Settings.load()
+    labels = _labels(rows, step, into)
+    terms = _gate_terms(step, into, max_error)
+    embedder = Embedder(settings.embedding_model)
     with progress_bar() as progress:
-        for start in range(0, len(rows), _EMBEDDED_AT_ONCE):
-            parts.append(
-                await embedder.embed([text for text, _ in rows[start : start + _EMBEDDED_AT_ONCE]])
-            )
-            progress("embedding", 0.6 * start / len(rows))
-        vectors, names, gate = (
-            np.vstack(parts),
-            await embedder.embed(list(labels.values())),
-            Gate(**terms, seed=seeded(seed or 0)),
-        )
+        vectors = await _embed(embedder, [text for text, _ in rows], progress)
+        label_vectors = await embedder.embed(list(labels.values()))
+        gate = Gate(**terms, seed=seeded(seed or 0))
         played = replay(
             rows,
             vectors,
             list(labels),
-            names,
+            label_vectors,
             gate,
             lambda share: progress("playing", 0.6 + 0.4 * share),
         )
@@ -207,22 +178,60 @@ async def replay(
         write_file(chart, charts.chart(panels(report(file.name, gate, played.cases))))
     if step and into:
         async with Database.open(settings) as database:
-            await database.write(
-                history.adopt,
-                into,
-                gate_version(step, None, embedder.name),
-                played,
-                rows,
-                vectors,
-                embedder.name,
-            )
+            version = gate_version(step, None, embedder.name)
+            await database.write(history.adopt, into, version, played, rows, vectors, embedder.name)
     _sum_up(rows, played, as_json)
+
+
+def _shuffle_if_needed(rows: list[tuple[str, str]], seed: int | None) -> None:
+    import random
+
+    from batonpass.gate import history
+
+    if seed is not None:
+        random.Random(seed).shuffle(rows)
+    elif history.is_sorted(rows):
+        warn("The rows are sorted by category, which real traffic is not, so they are shuffled.")
+        random.Random(0).shuffle(rows)
+
+
+def _labels(rows: list[tuple[str, str]], step: "Step | None", into: str | None) -> dict[str, str]:
+    """Each label with its description: those of the Classify, or else the table's categories."""
+    from batonpass.machine.compile.steps import described
+
+    categories = {label for _, label in rows}
+    labels = dict(step.labels if step else described(sorted(categories)))
+    if unknown := sorted(categories - labels.keys()):
+        raise InputError(f"{into} has no label {unknown[0]!r}. {suggest(unknown[0], labels)}")
+    return labels
+
+
+def _gate_terms(step: "Step | None", into: str | None, max_error: float | None) -> dict[str, Any]:
+    if not (step and step.review):
+        return {"max_error": max_error or 0.05}
+    terms = step.review.model_dump(include={"max_error", "probability"})
+    if max_error not in (None, terms["max_error"]):
+        raise InputError(
+            f"{into} has a `max_error` of its own, {terms['max_error']}. Leave --max-error out."
+        )
+    return terms
+
+
+async def _embed(embedder: "Embedder", texts: list[str], progress: "ReportProgress") -> "Vectors":
+    import numpy as np
+
+    parts = []
+    for start in range(0, len(texts), _EMBEDDED_AT_ONCE):
+        parts.append(await embedder.embed(texts[start : start + _EMBEDDED_AT_ONCE]))
+        progress("embedding", 0.6 * start / len(texts))
+    return np.vstack(parts)
 
 
 def _as_csv(rows: list[tuple[str, str]], played: "Backtest") -> str:
     from batonpass.reading.tables import inert
 
-    writer = csv.writer(buffer := io.StringIO())
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
     writer.writerow(("text", "category", "predicted", "reviewed"))
     for row, predicted, case in zip(rows, played.predicted, played.cases, strict=True):
         writer.writerow(map(inert, (*row, predicted, int(case.reviewed))))
@@ -230,30 +239,37 @@ def _as_csv(rows: list[tuple[str, str]], played: "Backtest") -> str:
 
 
 def _sum_up(rows: list[tuple[str, str]], played: "Backtest", as_json: bool) -> None:
-    outcomes = zip(rows, played.predicted, played.cases, strict=True)
-    passed = [label != predicted for (_, label), predicted, case in outcomes if not case.reviewed]
-    error, limit = sum(passed) / len(passed) if passed else None, played.gate.max_error
-    verdict = f"{len(passed):,} of {len(rows):,} rows ({len(passed) / len(rows):.1%}) would have needed no review."
-    verdict = (
-        verdict
-        if passed
-        else f"There is not enough evidence yet: all {len(rows):,} rows would be reviewed."
-    )
+    unreviewed = wrong = 0
+    for (_, label), predicted, case in zip(rows, played.predicted, played.cases, strict=True):
+        if not case.reviewed:
+            unreviewed += 1
+            if label != predicted:
+                wrong += 1
+    error = wrong / unreviewed if unreviewed else None
+    limit = played.gate.max_error
+    share = unreviewed / len(rows)
+    if unreviewed:
+        verdict = f"{unreviewed:,} of {len(rows):,} rows ({share:.1%}) would have needed no review."
+    else:
+        verdict = f"There is not enough evidence yet: all {len(rows):,} rows would be reviewed."
     if as_json:
-        summary = {
-            "rows": len(rows),
-            "unreviewed": len(passed),
-            "wrong": sum(passed),
-            "error": error,
-        }
-        return print_json(
-            summary | {"max_error": limit, "threshold": played.gate.threshold, "summary": verdict}
+        print_json(
+            {
+                "rows": len(rows),
+                "unreviewed": unreviewed,
+                "wrong": wrong,
+                "error": error,
+                "max_error": limit,
+                "threshold": played.gate.threshold,
+                "summary": verdict,
+            }
         )
+        return
     say(verdict, bold=True)
-    if passed:
+    if unreviewed:
         say(
-            f"{sum(passed):,} of those were wrong: {_percent(error)}, against a limit of {_percent(limit)}."
+            f"{wrong:,} of those were wrong: {_percent(error)}, "
+            f"against a limit of {_percent(limit)}."
         )
     for number, why in played.alarms.items():
         say(f"After row {number:,} the gate became cautious again, because {why}.")
-    return None

@@ -45,32 +45,23 @@ async def import_transcripts(
                 learning = await memory.learn(
                     user, text, at=_date(path), speaker=speaker, model=model
                 )
-                report.append(
-                    {
-                        "path": str(path),
-                        "learned": sum(not found.withdraws for found in learning.observations)
-                        if learning.understood
-                        else None,
-                        "problems": learning.dropped,
-                    }
-                )
+                learned = None
+                if learning.understood:
+                    learned = sum(not found.withdraws for found in learning.observations)
+                problems = learning.dropped
             except InputError as error:
-                report.append({"path": str(path), "learned": None, "problems": [str(error)]})
+                learned = None
+                problems = [str(error)]
+            report.append({"path": str(path), "learned": learned, "problems": problems})
             if not as_json:
-                learned, problems = (
-                    report[-1]["learned"] or "nothing",
-                    "; ".join(report[-1]["problems"]),
-                )
-                say(f"{path}: {learned} learned. {problems}".rstrip())
+                say(f"{path}: {learned or 'nothing'} learned. {'; '.join(problems)}".rstrip())
     if as_json:
         print_json(report)
     raise typer.Exit(any(item["learned"] is None for item in report))
 
 
 def _date(path: Path) -> datetime:
-    """For turns that have no date of their own: the one in the file's name, or else when it was
-    last changed.
-    """
+    """The date for turns that have none: the one in the file's name, or else its last change."""
     with suppress(ValueError):
         if named := re.search(r"(?<!\d)(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)", path.name):
             return datetime(int(named[1]), int(named[2]), int(named[3]), tzinfo=UTC)

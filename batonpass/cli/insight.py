@@ -2,7 +2,7 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,15 +19,18 @@ from batonpass.cli.common import (
 from batonpass.cli.loading import load_application
 
 if TYPE_CHECKING:
+    from batonpass.insight.audit import Access, Audit
     from batonpass.insight.exposure import Way
+    from batonpass.insight.retention import AgentRetention
 
 app = typer.Typer()
 
 
 @app.command()
 def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
-    """Show which agent reads and writes what, and where sensitive values and strangers' text can
-    go.
+    """Show which agent reads and writes what.
+
+    Also show where sensitive values and strangers' text can go.
     """
     from batonpass.insight.audit import audit
 
@@ -36,27 +39,7 @@ def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
     found = audit(application.machine(pipeline).plan, application.schema, plans)
     if as_json:
         return print_json(found)
-    rows = []
-    for key, spec in found.schema.items():
-        kinds = [
-            part.get("type", "any")
-            for part in spec["json_schema"].get("anyOf", [spec["json_schema"]])
-        ]
-        traits = [
-            " or ".join(kinds),
-            spec["merge"],
-            *(name for name in ("many", "sensitive") if spec[name]),
-        ]
-        marks = [
-            ("read " * (key in a.reads) + "write" * (key in a.writes)).strip() or "-"
-            for a in found.agents
-        ]
-        rows.append((key, *marks, traits))
-    print_table(
-        ("KEY", *(access.agent for access in found.agents), "SCHEMA"),
-        rows,
-        "No agent reads or writes a key.",
-    )
+    _print_keys(found)
     say(f"\nEnforced on: {_listed([access.agent for access in found.agents if access.enforce])}")
     say(f"The user's own word can set a rule on: {_listed(found.user_can_enforce)}")
     say(f"Read but never written here: {_listed(found.read_never_written)}")
@@ -67,6 +50,31 @@ def audit(pipeline: PipelineName, as_json: AsJson = False) -> None:
         say(f"  masked in what a reader hands to: {_listed(path.masked_for)}")
         say(f"  can reach these Tasks and tools unmasked: {_listed(path.reaches)}")
     return _print_ways(found.from_strangers)
+
+
+def _print_keys(found: "Audit") -> None:
+    rows = []
+    for key, spec in found.schema.items():
+        rights = [_rights(access, key) for access in found.agents]
+        rows.append((key, *rights, _traits(spec)))
+    agents = [access.agent for access in found.agents]
+    print_table(("KEY", *agents, "SCHEMA"), rows, "No agent reads or writes a key.")
+
+
+def _rights(access: "Access", key: str) -> str:
+    rights = []
+    if key in access.reads:
+        rights.append("read")
+    if key in access.writes:
+        rights.append("write")
+    return " ".join(rights) or "-"
+
+
+def _traits(spec: dict[str, Any]) -> list[str]:
+    options = spec["json_schema"].get("anyOf", [spec["json_schema"]])
+    types = " or ".join(option.get("type", "any") for option in options)
+    flags = [name for name in ("many", "sensitive") if spec[name]]
+    return [types, spec["merge"], *flags]
 
 
 def _print_ways(ways: "list[Way]") -> None:
@@ -99,11 +107,14 @@ async def retention(
     ),
     as_json: AsJson = False,
 ) -> None:
-    """Plant preferences, and count how many reach each agent and are obeyed, beside two baselines."""
+    """Plant preferences, and count how many reach each agent and are obeyed.
+
+    Two baselines are measured too: handing on the transcript, and handing on summaries.
+    """
     import logging
 
     from batonpass.insight import charts
-    from batonpass.insight.retention import METHODS, PLANTS, retention
+    from batonpass.insight.retention import PLANTS, retention
     from batonpass.settings import Settings
 
     given = read_input(input) if input else None
@@ -116,38 +127,46 @@ async def retention(
         runs=runs,
         progress=lambda doing: say(doing, err=True),
     )
-    planted, agents = len(PLANTS), [row.agent for row in report]
-
-    def shares(measure: str) -> dict[str, list[float | None]]:
-        scores = {method: [row.methods[method] for row in report] for method in METHODS}
-        return {
-            m: [getattr(s, measure) / s.runs / planted if s.runs else None for s in scores[m]]
-            for m in METHODS
-        }
-
+    agents = [row.agent for row in report]
     panels = [
-        ("Preferences in the prompt", agents, shares("reached")),
-        ("Preferences obeyed", agents, shares("obeyed")),
+        ("Preferences in the prompt", agents, _shares(report, "reached")),
+        ("Preferences obeyed", agents, _shares(report, "obeyed")),
     ]
     write_file(chart, charts.chart(panels))
     if as_json:
-        return print_json({"planted": planted, "agents": report, "chart": chart})
-    rows = [
-        (
-            row.agent,
-            method,
-            *(f"{n / s.runs:.3g} of {planted}" for n in (s.reached, s.obeyed)),
-            s.tokens // s.runs,
-            note,
-        )
-        for row in report
-        for method, s in row.methods.items()
-        for note in [
-            f"its `reads` allow {row.granted}"
-            if METHODS[method] is None and row.granted < planted
-            else ""
+        print_json({"planted": len(PLANTS), "agents": report, "chart": chart})
+    else:
+        _print_retention(report)
+        say(f"\nThe chart is in {chart}.")
+
+
+def _shares(report: "list[AgentRetention]", measure: str) -> dict[str, list[float | None]]:
+    """By method, the share of the planted preferences that each agent scored on this measure."""
+    from batonpass.insight.retention import METHODS, PLANTS
+
+    shares: dict[str, list[float | None]] = {}
+    for method in METHODS:
+        scores = [row.methods[method] for row in report]
+        shares[method] = [
+            getattr(score, measure) / score.runs / len(PLANTS) if score.runs else None
+            for score in scores
         ]
-        if s.runs
-    ]
+    return shares
+
+
+def _print_retention(report: "list[AgentRetention]") -> None:
+    from batonpass.insight.retention import METHODS, PLANTS
+
+    planted = len(PLANTS)
+    rows = []
+    for row in report:
+        for method, score in row.methods.items():
+            if not score.runs:
+                continue
+            reached = f"{score.reached / score.runs:.3g} of {planted}"
+            obeyed = f"{score.obeyed / score.runs:.3g} of {planted}"
+            note = ""
+            if METHODS[method] is None and row.granted < planted:
+                note = f"its `reads` allow {row.granted}"
+            rows.append((row.agent, method, reached, obeyed, score.tokens // score.runs, note))
     print_table(("AGENT", "HANDED ON BY", "REACHED", "OBEYED", "PROMPT TOKENS", ""), rows)
-    return say(f"\nThe chart is in {chart}.")

@@ -13,12 +13,14 @@ from batonpass.cli.common import (
     print_table,
     print_value,
     say,
+    warn,
 )
 from batonpass.cli.periods import Since, Until, period
 
 if TYPE_CHECKING:
     from batonpass.client import Client
-    from batonpass.store.records import RunInfo
+    from batonpass.insight.usage import UsageRow
+    from batonpass.store.records import Event, RunInfo
 
 app = typer.Typer()
 
@@ -35,15 +37,8 @@ async def show(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show a run: what each agent was given, its output, tokens and time, and what people decided."""
-    from batonpass.cli.event_lines import (
-        explain_review,
-        print_briefing,
-        print_event,
-        print_result,
-        usage_text,
-    )
-    from batonpass.protocol.events import Committed, ReviewOpened
+    """Show a run: each agent's briefing, output, tokens and time, and what people decided."""
+    from batonpass.cli.event_lines import explain_review, print_result, usage_text
     from batonpass.store.records import list_runs, stored_run, wasted
 
     async with connected() as client:
@@ -61,11 +56,7 @@ async def show(
         parent = f", a child of {info.parent}" if info.parent else ""
         say(f"{info.id}: {info.pipeline} for {info.user}, key {info.key}{parent}\n", bold=True)
         for event in events:
-            print_event(event)
-            if isinstance(said := event.typed, Committed | ReviewOpened) and said.briefing:
-                print_briefing(said.briefing)
-            if said.kind == "committed" and said.output not in (None, []):
-                print_value(said.output, indent=4)
+            _print_in_full(event)
         stored = await client.database.read(stored_run, info.key)
         for state, usage in wasted(stored.checkpoint, events).items():
             say(f"- {state:<12} {usage_text(usage)}  with no output committed", fg="yellow")
@@ -76,6 +67,18 @@ async def show(
         return await print_result(client, info)
 
 
+def _print_in_full(event: "Event") -> None:
+    from batonpass.cli.event_lines import print_briefing, print_event
+    from batonpass.protocol.events import Committed, ReviewOpened
+
+    print_event(event)
+    said = event.typed
+    if isinstance(said, Committed | ReviewOpened) and said.briefing:
+        print_briefing(said.briefing)
+    if said.kind == "committed" and said.output not in (None, []):
+        print_value(said.output, indent=4)
+
+
 async def _show_prompts(
     client: "Client", run: "RunInfo", *, sensitive: bool, as_json: bool
 ) -> None:
@@ -83,18 +86,18 @@ async def _show_prompts(
     from batonpass.memory.api import Memory
     from batonpass.store import prompts
 
-    kept, profiles = (
-        await client.database.read(prompts.of, run),
-        Memory(client.settings, client.database).profiles,
-    )
+    kept = await client.database.read(prompts.of, run)
+    profiles = Memory(client.settings, client.database).profiles
     profile = await profiles.of(run.user)
     masked = [exchange.masked(profile.mask().value) for exchange in kept]
     if sensitive and masked != kept:
         await profiles.log_reads(profile, profile.schema.sensitive, "show --prompts", run.key)
+    shown = kept if sensitive else masked
     if as_json:
-        print_json(dict(run) | {"prompts": kept if sensitive else masked})
-    for exchange in [] if as_json else kept if sensitive else masked:
-        print_exchange(exchange)
+        print_json(dict(run) | {"prompts": shown})
+    else:
+        for exchange in shown:
+            print_exchange(exchange)
 
 
 @app.command()
@@ -109,7 +112,10 @@ async def compare(first: RunName, second: RunName, as_json: AsJson = False) -> N
             await client.database.read(summary_of, await client.get_run(name))
             for name in (first, second)
         ]
-    return print_json(both) if as_json else print_comparison(*both)
+    if as_json:
+        print_json(both)
+    else:
+        print_comparison(*both)
 
 
 @app.command()
@@ -129,27 +135,12 @@ async def usage(
     async with Database.open(Settings.load()) as database:
         report = await database.read(usage.report, by, start, end)
     if report.pruned:
-        say(
-            f"{report.pruned:,} pruned run(s) from this period are not counted.",
-            fg="yellow",
-            err=True,
-        )
+        warn(f"{report.pruned:,} pruned run(s) from this period are not counted.")
     if as_json:
         return print_json([{by: row.name} | row.figures() for row in report.rows])
-    table = [
-        (
-            row.name,
-            f"{row.runs:,}",
-            *(
-                f"{count:,}"
-                for count in (row.usage.requests, row.usage.input_tokens, row.usage.output_tokens)
-            ),
-            row.usage.price or "$0",
-            f"{row.review_rate:.0%}",
-            *(f"{seconds:.1f} s" for seconds in row.latency),
-        )
-        for row in ([*report.rows, report.total] if len(report.rows) > 1 else report.rows)
-    ]
+    table = [_usage_cells(row) for row in report.rows]
+    if len(report.rows) > 1:
+        table.append(_usage_cells(report.total))
     headings = (
         by.upper(),
         "RUNS",
@@ -162,3 +153,14 @@ async def usage(
         "P95",
     )
     return print_table(headings, table, "Nothing has run in that time.")
+
+
+def _usage_cells(row: "UsageRow") -> list[str]:
+    counts = (row.runs, row.usage.requests, row.usage.input_tokens, row.usage.output_tokens)
+    return [
+        row.name,
+        *(f"{count:,}" for count in counts),
+        row.usage.price or "$0",
+        f"{row.review_rate:.0%}",
+        *(f"{seconds:.1f} s" for seconds in row.latency),
+    ]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from batonpass.memory.search.knowledge import Filed
 
 app = typer.Typer(help="Add, find and remove documents.", no_args_is_help=True)
-top = typer.Typer()
+top_level = typer.Typer()  # For commands that are not under `knowledge`.
 
 Owner = Annotated[
     str | None, typer.Option("--user", metavar="USER", help="One user's own documents.")
@@ -37,13 +37,11 @@ Team = Annotated[
 def _report(filed: list["Filed"], as_json: bool) -> None:
     if as_json:
         print_json(filed)
-    else:
+    elif filed:
         counts = Counter(item.status for item in filed)
-        say(
-            ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
-            if filed
-            else "No files."
-        )
+        say(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
+    else:
+        say("No files.")
     for item in filed:
         for note in item.warnings:
             warning_about(item.name)(note)
@@ -85,8 +83,9 @@ async def add(
 @app.command()
 @asynchronous
 async def search(text: str, user: Owner = None, limit: Limit = 10, as_json: AsJson = False) -> None:
-    """Search the documents that are for everybody and, with --user, that user's memory and their
-    teams' documents.
+    """Search the documents that are for everybody.
+
+    With --user, also search that user's memory and their teams' documents.
     """
     from batonpass.memory.api import Memory
 
@@ -118,10 +117,8 @@ async def list_documents(user: Owner = None, team: Team = None, as_json: AsJson 
 
     async with Memory.open() as memory:
         owner = texts.shared_by(team) if team else user or texts.TEAM
-        rows = [
-            (row.name, row.passages, row.path)
-            for row in await memory.database.read(documents.of, owner)
-        ]
+        found = await memory.database.read(documents.of, owner)
+    rows = [(row.name, row.passages, row.path) for row in found]
     print_rows(("name", "passages", "path"), rows, "No documents.", as_json)
 
 
@@ -137,13 +134,13 @@ async def remove(
     from batonpass.memory.api import Memory
 
     async with Memory.open() as memory:
-        filed = [
-            item for name in names for item in await memory.remove_document(user, name, team=team)
-        ]
+        filed = []
+        for name in names:
+            filed += await memory.remove_document(user, name, team=team)
     _report(filed, as_json)
 
 
-@top.command()
+@top_level.command()
 @asynchronous
 async def reindex(as_json: AsJson = False) -> None:
     """Build the vector index again from SQL, embedding afresh what another model embedded."""
@@ -158,7 +155,8 @@ async def reindex(as_json: AsJson = False) -> None:
                 raise SetupError(f"{error}. Search reads from SQL until it is back.") from None
         indexed = bool(memory.indexer.index and memory.indexer.index.expected())
     if as_json:
-        return print_json({"texts": total, "indexed": indexed})
-    return say(
-        f"{total:,} texts are {'indexed' if indexed else 'embedded. No index is running, so search reads SQL'}."
-    )
+        print_json({"texts": total, "indexed": indexed})
+    elif indexed:
+        say(f"{total:,} texts are indexed.")
+    else:
+        say(f"{total:,} texts are embedded. No index is running, so search reads SQL.")

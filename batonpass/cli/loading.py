@@ -18,21 +18,23 @@ STARTER_FILES = ("worker.py", "workflows", "activities")
 
 
 def starter_folder() -> Path:
-    """Inside the package when it came from a wheel, and beside it in a checkout."""
+    """The starter application: inside the package in a wheel, and beside it in a checkout."""
     package = Path(batonpass.__file__).parent
     return package / "starter" if (package / "starter").is_dir() else package.parent
 
 
 @cache
 def application_folder() -> Path:
-    """Chosen once, since `worker.py` is gone for a moment when some editors save it."""
+    """The current folder if it has a `worker.py`, or else the starter's.
+
+    The answer is cached, since `worker.py` is gone for a moment when some editors save it.
+    """
     return Path.cwd() if Path("worker.py").is_file() else starter_folder()
 
 
 def what_is_served(application: "Application", plugin: "Plugin") -> str:
-    return (
-        f"{', '.join(application.pipelines)} (on {', '.join(plugin.model_names()) or 'no model'})"
-    )
+    models = ", ".join(plugin.model_names()) or "no model"
+    return f"{', '.join(application.pipelines)} (on {models})"
 
 
 def load_application(folder: Path | None = None) -> "Application":
@@ -44,20 +46,12 @@ def load_application(folder: Path | None = None) -> "Application":
     spec = importlib.util.spec_from_file_location("worker", path)
     assert spec
     assert spec.loader
-    sys.modules["worker"] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules["worker"] = module
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        frames = [
-            (frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)
-        ]
-        frames += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
-        places = [
-            f"{Path(file).relative_to(folder)}, line {line}: "
-            for file, line in frames
-            if _is_users(file, folder)
-        ]
-        where = "".join(places[-1:])
+        where = _error_location(error, folder)
         if isinstance(error, BatonpassError):
             raise type(error)(f"{where}{error}") from None
         raise SetupError(
@@ -69,8 +63,19 @@ def load_application(folder: Path | None = None) -> "Application":
     raise SetupError(f"{path} has no Application. Add `app = batonpass.Application(...)`.")
 
 
-def _is_users(filename: str, folder: Path) -> bool:
-    path, libraries = Path(filename), (Path(sys.prefix), Path(batonpass.__file__).parent)
-    return path.is_relative_to(folder) and not any(
-        path.is_relative_to(o) for o in libraries if o.is_relative_to(folder)
-    )
+def _error_location(error: Exception, folder: Path) -> str:
+    """The last line of the user's own code in an error's traceback, as a prefix for its message."""
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        frames.append((error.filename or "", error.lineno))
+    for file, line in reversed(frames):
+        if is_users_file(Path(file), folder):
+            return f"{Path(file).relative_to(folder)}, line {line}: "
+    return ""
+
+
+def is_users_file(path: Path, folder: Path, *excluded: Path) -> bool:
+    """Whether a file is in the application's folder, and not in a library that is kept there."""
+    others = (Path(sys.prefix), Path(batonpass.__file__).parent, *excluded)
+    nested = [other for other in others if other.is_relative_to(folder)]
+    return path.is_relative_to(folder) and not any(map(path.is_relative_to, nested))

@@ -28,15 +28,23 @@ app = typer.Typer(
     no_args_is_help=True,
 )
 
+_HEADERS = {
+    "message_id": "Message-ID",
+    "in_reply_to": "In-Reply-To",
+    "from": "From",
+    "to": "To",
+    "subject": "Subject",
+    "date": "Date",
+}
+
 
 async def _pipelines(client: "Client") -> list[str]:
     from batonpass.cli.loading import load_application
     from batonpass.protocol.jobs import PIPELINE_FACT
     from batonpass.store import facts
 
-    return await client.database.read(facts.names, PIPELINE_FACT) or list(
-        load_application().pipelines
-    )
+    served = await client.database.read(facts.names, PIPELINE_FACT)
+    return served or list(load_application().pipelines)
 
 
 async def _from_the_store(client: "Client", post: "PostOffice", name: str) -> list["EmailMessage"]:
@@ -44,31 +52,30 @@ async def _from_the_store(client: "Client", post: "PostOffice", name: str) -> li
     from batonpass.integrations.mirroring.relay import deliveries
     from batonpass.memory.api import Memory
 
-    threads, run = Threads(post, client.database), await client.get_run(name)
-    found = await deliveries(Memory(client.settings, client.database), run)
-    return [
-        message
-        for one in found
-        if threads.wants(run, one.event) and (message := await threads.message(one))
-    ]
+    threads = Threads(post, client.database)
+    run = await client.get_run(name)
+    messages = []
+    for delivery in await deliveries(Memory(client.settings, client.database), run):
+        if not threads.wants(run, delivery.event):
+            continue
+        if message := await threads.message(delivery):
+            messages.append(message)
+    return messages
 
 
 @app.command()
 @asynchronous
 async def thread(run: RunName, as_json: AsJson = False) -> None:
-    """Print a run's thread from the mailbox or, if there is no IMAP server to read, as it was sent."""
+    """Print a run's thread from the mailbox or, with no IMAP server to read, as it was sent."""
     from batonpass.integrations.mail.post import PostOffice
-    from batonpass.integrations.mail.reading import body_of
     from batonpass.integrations.mail.recovery import find_thread
 
     async with connected() as client:
         post = PostOffice(client.settings, client.database)
-        readable = post.is_local or post.imap_url
-        messages = await (
-            find_thread(post, await _pipelines(client), run)
-            if readable
-            else _from_the_store(client, post, run)
-        )
+        if post.is_local or post.imap_url:
+            messages = await find_thread(post, await _pipelines(client), run)
+        else:
+            messages = await _from_the_store(client, post, run)
     if not messages:
         hint = (
             "`batonpass runs` lists the runs."
@@ -76,42 +83,39 @@ async def thread(run: RunName, as_json: AsJson = False) -> None:
             else "`batonpass up --mail` turns mail on."
         )
         raise NotFoundError(f"The mailbox has no thread for {run!r}. {hint}")
-    headers = {
-        "message_id": "Message-ID",
-        "in_reply_to": "In-Reply-To",
-        "from": "From",
-        "to": "To",
-        "subject": "Subject",
-        "date": "Date",
-    }
-    shown = [
-        {name: str(m[header] or "") for name, header in headers.items()} | {"text": body_of(m)[1]}
-        for m in messages
-    ]
+    shown = [_fields_of(message) for message in messages]
     if as_json:
-        return print_json(shown)
+        print_json(shown)
+        return
     for mail in shown:
         say(
-            f"From: {mail['from']}\nTo: {mail['to']}\nDate: {mail['date']}\nSubject: {mail['subject']}",
+            f"From: {mail['from']}\nTo: {mail['to']}\n"
+            f"Date: {mail['date']}\nSubject: {mail['subject']}",
             bold=True,
         )
         say(f"\n{mail['text']}")
-    return None
+
+
+def _fields_of(message: "EmailMessage") -> dict[str, str]:
+    from batonpass.integrations.mail.reading import body_of
+
+    fields = {name: str(message[header] or "") for name, header in _HEADERS.items()}
+    return fields | {"text": body_of(message)[1]}
 
 
 @app.command()
 @asynchronous
 async def recover(run: RunName, as_json: AsJson = False) -> None:
-    """Rebuild a lost run from the mailbox and the secret, and carry on from its last mailed
-    checkpoint.
+    """Rebuild a lost run from the mailbox and the secret.
+
+    The run carries on from its last mailed checkpoint.
     """
     from batonpass.integrations.mail.post import PostOffice
     from batonpass.integrations.mail.recovery import recover
 
     async with connected() as client:
-        found = await recover(
-            client, PostOffice(client.settings, client.database), await _pipelines(client), run
-        )
+        post = PostOffice(client.settings, client.database)
+        found = await recover(client, post, await _pipelines(client), run)
     if as_json:
         return print_json(found)
     say(f"{found.id} carries on in {', '.join(found.states)}.", bold=True)
@@ -131,15 +135,11 @@ async def received(as_json: AsJson = False) -> None:
         found = await client.database.read(correspondence.latest, 200)
     if as_json:
         return print_json(found)
-    rows = [
-        (
-            datetime.fromtimestamp(m["at"], UTC),
-            m["sender"],
-            m["subject"][:40],
-            "set aside: " * (not m["taken"]) + m["outcome"],
-        )
-        for m in found
-    ]
+    rows = []
+    for mail in found:
+        at = datetime.fromtimestamp(mail["at"], UTC)
+        outcome = mail["outcome"] if mail["taken"] else f"set aside: {mail['outcome']}"
+        rows.append((at, mail["sender"], mail["subject"][:40], outcome))
     return print_table(("WHEN", "FROM", "SUBJECT", "OUTCOME"), rows, "No mail has come in.")
 
 
@@ -166,16 +166,16 @@ async def held(as_json: AsJson = False) -> None:
     ]
     if as_json:
         return print_json(found)
-    rows = [
-        (hold.address or "(no longer known)", " ".join(words.split())[:100])
-        for hold in waiting
-        for words in [mail.words for mail in hold.mails] or [""]
-    ]
+    rows = []
+    for hold in waiting:
+        texts = [mail.words for mail in hold.mails] or [""]
+        for text in texts:
+            rows.append((hold.address or "(no longer known)", " ".join(text.split())[:100]))
     return print_table(("ADDRESS", "THEY WROTE"), rows, "No address is on hold.")
 
 
 async def _decide(address: str, decision: Literal["allow", "suppress"]) -> bool:
-    """Returns whether it was on the list."""
+    """Allows or suppresses an address, and returns whether it was on the list."""
     from batonpass.runtime import held_letters
     from batonpass.store import holds, suppression
 
@@ -183,7 +183,7 @@ async def _decide(address: str, decision: Literal["allow", "suppress"]) -> bool:
         was_listed = await client.database.write(
             holds.decide_address, suppression.key_of(address), address, decision
         )
-        with suppress(SetupError):  # A worker retries them once Temporal is back.
+        with suppress(SetupError):  # A worker retries the letters once Temporal is back.
             await held_letters.release(client.temporal, client.database)
     return was_listed
 

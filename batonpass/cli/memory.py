@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, say
+from batonpass.cli.common import AsJson, asynchronous, print_json, print_table, say, warn
 from batonpass.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,7 +35,10 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 @asynccontextmanager
 async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
-    """Until a worker has saved its schema, the one in this folder's application is saved for it."""
+    """Opens memory, within an agent's grants if one is named.
+
+    If no worker has saved a schema yet, that of this folder's application is saved first.
+    """
     from batonpass.memory.api import Memory
     from batonpass.store import facts
     from batonpass.store.observations import SCHEMA_FACT
@@ -48,19 +51,23 @@ async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
         yield await memory.as_agent(agent) if agent else memory
 
 
-async def _spelt(memory: "Memory", key: str, text: str) -> Any:
+async def _parse_value(memory: "Memory", key: str, text: str) -> Any:
+    """Converts an argument to its key's type, and warns if the key looks misspelt."""
     from batonpass.memory.beliefs.validation import typed
     from batonpass.protocol.keys import slip
 
-    if problem := slip(schema := await memory.profiles.schema(), key):
-        say(f"warning: {problem}", fg="yellow", err=True)
+    schema = await memory.profiles.schema()
+    if problem := slip(schema, key):
+        warn(f"warning: {problem}")
     return typed(key, schema.spec(key), text, text=True)
 
 
 def _context(pairs: list[str] | None) -> dict[str, str] | None:
-    if not all("=" in pair for pair in pairs or []):
+    if not pairs:
+        return None
+    if not all("=" in pair for pair in pairs):
         raise InputError("--where takes FIELD=VALUE, such as channel=email.")
-    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
@@ -75,25 +82,22 @@ def _print_beliefs(beliefs: list["Belief"], as_json: bool) -> None:
 async def _print_key(
     memory: "Memory", user: str, key: str, where: list[str] | None, as_json: bool
 ) -> None:
-    _print_beliefs(
-        [
-            belief
-            for belief in await memory.beliefs(user, where=_context(where))
-            if belief.key == key
-        ],
-        as_json,
-    )
+    beliefs = await memory.beliefs(user, where=_context(where))
+    _print_beliefs([belief for belief in beliefs if belief.key == key], as_json)
 
 
 def print_hits(hits: "Hits", as_json: bool) -> None:
     if hits.degraded:
-        say(f"Search is degraded: {hits.degraded}.", fg="yellow", err=True)
+        warn(f"Search is degraded: {hits.degraded}.")
     if as_json:
-        return print_json(hits)
+        print_json(hits)
+        return
     for hit in hits:
-        say(f"{hit.score:.2f}  {hit.id}{f'  ({hit.speaker})' if hit.speaker else ''}", bold=True)
+        speaker = f"  ({hit.speaker})" if hit.speaker else ""
+        say(f"{hit.score:.2f}  {hit.id}{speaker}", bold=True)
         say("      " + " ".join(hit.text.split())[:400])
-    return None if hits else say("Nothing found.")
+    if not hits:
+        say("Nothing found.")
 
 
 @app.command(context_settings=_NEGATIVE_NUMBERS)
@@ -115,7 +119,7 @@ async def observe(
         await memory.observe(
             user,
             key,
-            await _spelt(memory, key, value),
+            await _parse_value(memory, key, value),
             confidence=confidence,
             quote=quote,
             where=_context(where),
@@ -137,13 +141,8 @@ async def set_rule(
 ) -> None:
     """State a firm rule, in place of the last one for that key. Extraction cannot override it."""
     async with opened() as memory:
-        await memory.set(
-            user,
-            key,
-            *[await _spelt(memory, key, value) for value in values],
-            where=_context(where),
-            expires=expires,
-        )
+        parsed = [await _parse_value(memory, key, value) for value in values]
+        await memory.set(user, key, *parsed, where=_context(where), expires=expires)
         await _print_key(memory, user, key, where, as_json)
 
 
@@ -168,18 +167,11 @@ async def retract(
     """Withdraw one value of a key, or all of them, rules included."""
     async with opened() as memory:
         before = (await memory.profiles.of(user)).everywhere()
-        await memory.retract(
-            user,
-            key,
-            None if value is None else await _spelt(memory, key, value),
-            where=_context(where),
-        )
-        if len((await memory.profiles.of(user)).everywhere()) == len(before):
-            say(
-                "No belief is gone. Is that the key and the value as they are shown here?",
-                fg="yellow",
-                err=True,
-            )
+        parsed = None if value is None else await _parse_value(memory, key, value)
+        await memory.retract(user, key, parsed, where=_context(where))
+        after = (await memory.profiles.of(user)).everywhere()
+        if len(after) == len(before):
+            warn("No belief is gone. Is that the key and the value as they are shown here?")
         await _print_key(memory, user, key, where, as_json)
 
 
@@ -195,9 +187,8 @@ async def show(
     """List a user's beliefs: the general ones, or those that hold in a context."""
     async with opened(agent) as memory:
         _print_beliefs(await memory.beliefs(user, where=_context(where), at=at), as_json)
-        others = [
-            belief for belief in (await memory.profiles.of(user)).everywhere() if belief.where
-        ]
+        profile = await memory.profiles.of(user)
+        others = [belief for belief in profile.everywhere() if belief.where]
     if others and not (as_json or where or agent):
         say(
             f"{len(others):,} more hold only in some context. `--where` or `why` shows them.",
@@ -231,25 +222,24 @@ async def why(
     async with opened() as memory:
         found = await memory.why(user, key, where=_context(where), at=at)
     if as_json:
-        return print_json(found)
+        print_json(found)
+        return
     for belief in found.beliefs:
-        say(
-            f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f} {belief.standing}".rstrip(),
-            bold=True,
-        )
+        line = f"{key} = {encode(belief.value)}, confidence {belief.confidence:.2f}"
+        say(f"{line} {belief.standing}".rstrip(), bold=True)
         say(f"  {belief.arithmetic}\n")
     rows = [
         (
-            e.at,
-            e.kind,
-            encode(e.value),
-            f"{e.confidence:g}",
-            e.scope,
-            e.voice,
-            e.source,
-            e.quote and encode(e.quote),
+            evidence.at,
+            evidence.kind,
+            encode(evidence.value),
+            f"{evidence.confidence:g}",
+            evidence.scope,
+            evidence.voice,
+            evidence.source,
+            evidence.quote and encode(evidence.quote),
         )
-        for e in found.evidence
+        for evidence in found.evidence
     ]
     print_table(
         ("WHEN", "KIND", "VALUE", "CONFIDENCE", "STANDING", "WHOSE", "SOURCE", "WORDS"),
@@ -262,7 +252,6 @@ async def why(
             ("READ", "BY", "IN RUN"),
             [(read["at"], read["reader"], read["run"]) for read in found.reads],
         )
-    return None
 
 
 @app.command()
@@ -297,12 +286,14 @@ async def forget(
     if not yes:
         raise InputError("This erases the user for good. Add --yes to do it.")
     async with Memory.open() as memory:
-        known, left = await memory.database.read(erasures.knows, user), await memory.forget(user)
-    said = (
-        f"Forgot {user}." if known else f"Nothing was stored about {user!r}. Is the id spelt right?"
-    )
-    return (
+        known = await memory.database.read(erasures.knows, user)
+        left = await memory.forget(user)
+    if as_json:
         print_json({"user": user, "found": known, "left": left})
-        if as_json
-        else say("\n".join([said, *left]))
-    )
+        return
+    if known:
+        say(f"Forgot {user}.")
+    else:
+        say(f"Nothing was stored about {user!r}. Is the id spelt right?")
+    for line in left:
+        say(line)

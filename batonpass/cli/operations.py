@@ -26,7 +26,7 @@ async def migrate(
         bool,
         typer.Option(
             "--restored",
-            help="It comes from a copy of your own, so put open runs' effects in doubt.",
+            help="You restored the database yourself, so put open runs' effects in doubt.",
         ),
     ] = False,
     as_json: AsJson = False,
@@ -44,18 +44,17 @@ async def migrate(
         if restored:
             await database.write(restores.note_restore)
         if to is None:
-            return (
-                print_json({"revision": REVISIONS[-1]})
-                if as_json
-                else say(f"The database is at revision {REVISIONS[-1]}.")
-            )
+            if as_json:
+                return print_json({"revision": REVISIONS[-1]})
+            return say(f"The database is at revision {REVISIONS[-1]}.")
         if not (database.is_sqlite and to.startswith("postgres")):
             raise InputError(
                 "--to copies a SQLite store to a URL like postgresql://USER@HOST/NAME."
             )
         if running_stack(settings.home):
             raise RefusedError(
-                "Stop `batonpass up` and every worker first, or what they write would be left behind."
+                "Stop `batonpass up` and every worker first, "
+                "or what they write would be left behind."
             )
         async with Database.open(settings.model_copy(update={"database_url": to})) as target:
             with target.engine.begin() as connection:
@@ -63,7 +62,8 @@ async def migrate(
     if as_json:
         return print_json(copied)
     return say(
-        f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. The SQLite file is as it was."
+        f"Copied {sum(copied.values()):,} rows. Now set BATONPASS_DATABASE_URL. "
+        "The SQLite file is as it was."
     )
 
 
@@ -83,7 +83,8 @@ async def backup(
     if as_json:
         return print_json({"folder": str(folder.expanduser().resolve())})
     return say(
-        f"Backed up to {folder}. To restore it, stop batonpass, and put that folder in the place of the home."
+        f"Backed up to {folder}. "
+        "To restore it, stop batonpass, and put that folder in the place of the home."
     )
 
 
@@ -103,16 +104,17 @@ async def prune(
     from batonpass.settings import Settings
     from batonpass.store.database import Database
 
-    before, gone = time.time() - days * 86400, Counter[str]()
+    before = time.time() - days * 86400
+    gone = Counter[str]()
     async with Database.open(Settings.load()) as database:
         gone += await database.write(pruning.prune_logs, min(before, time.time() - 86400))
         while some := await database.write(pruning.prune_some, before):
             gone += some
-    return (
+    if as_json:
         print_json(gone)
-        if as_json
-        else say(f"Pruned {', '.join(f'{n:,} {what}' for what, n in gone.items()) or 'nothing'}.")
-    )
+    else:
+        counts = ", ".join(f"{count:,} {what}" for what, count in gone.items())
+        say(f"Pruned {counts or 'nothing'}.")
 
 
 @app.command()
@@ -132,8 +134,7 @@ async def breakers(
         if clear:
             await database.write(breakers.clear)
         held = await database.read(breakers.not_closed, time.time())
-    return (
+    if as_json:
         print_json(held)
-        if as_json
-        else print_table(("NAME", "STATE"), held.items(), "No calls are held back.")
-    )
+    else:
+        print_table(("NAME", "STATE"), held.items(), "No calls are held back.")

@@ -25,11 +25,12 @@ def period(since: str | None, until: str | None) -> tuple[float, float]:
 def _moment(option: str, text: str) -> float:
     try:
         if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", text.strip().lower()):
-            return (
-                datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-            ).timestamp()
+            amount, unit = ago.groups()
+            elapsed = timedelta(**{_UNITS[unit]: float(amount)})
+            return (datetime.now().astimezone() - elapsed).timestamp()
         return datetime.fromisoformat(text).astimezone().timestamp()
     except (ValueError, OverflowError):
         raise InputError(
-            f"{option} takes a date like 2030-01-31, or a time ago like 12h, 7d or 2w, not {text!r}."
+            f"{option} takes a date like 2030-01-31, "
+            f"or a time ago like 12h, 7d or 2w, not {text!r}."
         ) from None

@@ -23,12 +23,10 @@ def init(
     """Make a project of your own from the starter application."""
     from batonpass.cli.scaffold import InstallSource, project
 
-    files = project(folder.resolve().name, only, source := InstallSource.installed())
-    there = [
-        name
-        for name in dict.fromkeys(Path(path).parts[0] for path in files)
-        if os.path.lexists(folder / name)
-    ]
+    source = InstallSource.installed()
+    files = project(folder.resolve().name, only, source)
+    top_names = dict.fromkeys(Path(path).parts[0] for path in files)
+    there = [name for name in top_names if os.path.lexists(folder / name)]
     if taken := [name for name in STARTER_FILES if name in there]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was written.")
     try:
@@ -39,7 +37,8 @@ def init(
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     say(
-        f"Created {folder}. Run `batonpass up --reload` there, and add pipelines to its workflows folder."
+        f"Created {folder}. Run `batonpass up --reload` there, "
+        "and add pipelines to its workflows folder."
     )
     if there:
         say(f"Left alone, since you have them already: {', '.join(there)}.")
@@ -49,7 +48,8 @@ def init(
         say("Add .batonpass/ and .env to your .gitignore: they hold users' data and keys.")
     if not source.url:
         say(
-            "Your installer did not record where batonpass came from, so check that dependency in pyproject.toml.",
+            "Your installer did not record where batonpass came from, "
+            "so check that dependency in pyproject.toml.",
             fg="yellow",
         )
 
@@ -71,11 +71,12 @@ async def check(
     checks = await run_checks(live=live, models=models)
     if as_json:
         print_json(checks)
-    for item in [] if as_json else checks:
-        say(
-            f"{'ok  ' if item.ok else 'FAIL'}  {item.name}: {item.detail}",
-            fg="green" if item.ok else "red",
-        )
+    else:
+        for item in checks:
+            if item.ok:
+                say(f"ok    {item.name}: {item.detail}", fg="green")
+            else:
+                say(f"FAIL  {item.name}: {item.detail}", fg="red")
     raise typer.Exit(0 if all(item.ok for item in checks) else 1)
 
 

@@ -1,5 +1,4 @@
-"""`up --reload`: the worker runs in a process of its own, which is replaced when the application
-changes.
+"""`up --reload`: a worker in its own process, which is replaced when the application changes.
 
 Importing libraries takes most of a start, so the next process does that in advance. It then loads
 the application, and only if that works is the last one stopped.
@@ -24,8 +23,9 @@ _ANSWER_SECONDS = 120
 
 @dataclass
 class _Worker:
-    """Each line that it is sent moves it on: to load, and then to serve.
+    """A `cli.standby` process.
 
+    The first line that it is sent makes it load the application, and the second makes it serve.
     It stops when its socket closes.
     """
 
@@ -37,35 +37,33 @@ class _Worker:
     async def start(cls, address: str) -> Self:
         ours, theirs = socket.socketpair()
         with theirs:
+            command = [sys.executable, "-P", "-m", "batonpass.cli.standby"]
             process = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "batonpass.cli.standby",
-                    str(theirs.fileno()),
-                    address,
-                ),
+                *command,
+                str(theirs.fileno()),
+                address,
                 env={"BATONPASS_KEEP_PROMPTS": "true"} | os.environ,
                 pass_fds=[theirs.fileno()],
                 stdin=asyncio.subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for `up`, which stops things in order.
             )
-        return cls(process, *await asyncio.open_connection(sock=ours, limit=2**24))
+        reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
+        return cls(process, reader, writer)
 
     async def advance(self) -> dict[str, Any]:
         try:
             self.writer.write(b"\n")
-            return dict(json.loads(await asyncio.wait_for(self.reader.readline(), _ANSWER_SECONDS)))
+            line = await asyncio.wait_for(self.reader.readline(), _ANSWER_SECONDS)
+            return dict(json.loads(line))
         except TimeoutError:
             return {"error": f"The application did not load within {_ANSWER_SECONDS} s."}
         except (ValueError, ConnectionError):
             return {"error": "The worker exited while it was starting."}
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, timeout: float) -> None:
         self.writer.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.process.wait(), patience)
+            await asyncio.wait_for(self.process.wait(), timeout)
         with suppress(ProcessLookupError):
             self.process.kill()
         await self.process.wait()
@@ -82,24 +80,33 @@ class Reloader:
     _seen: dict[Path, tuple[int, int]] = field(default_factory=dict)
 
     def _versions(self) -> dict[Path, tuple[int, int]]:
+        """The modification time and the size of each file that is watched."""
         folders = {application_folder(), *(path.parent for path in self._read)}
         found = {}
         for path in self._read.union(*(folder.glob("[!.]*.py") for folder in folders)):
             with suppress(OSError):
-                found[path] = (status := path.stat()).st_mtime_ns, status.st_size
+                status = path.stat()
+                found[path] = status.st_mtime_ns, status.st_size
         return found
 
     async def reload(self) -> str | None:
-        """Returns what the new worker serves, or else says why there is none."""
-        self._standby = new = self._standby or await _Worker.start(self.address)
-        before, answer = self._versions(), await new.advance()
+        """Replaces the worker, and returns what the new one serves.
+
+        If that fails, it prints why and returns None.
+        """
+        if self._standby is None:
+            self._standby = await _Worker.start(self.address)
+        new = self._standby
+        before = self._versions()
+        answer = await new.advance()
         self._read |= set(map(Path, answer.get("read", [])))
         # A save while it was loading counts as another change.
         self._seen = self._versions() | before
         if "error" not in answer:
             if self._serving:
                 await self._serving.stop(self.grace + 5)
-            self._serving, answer = None, await new.advance()
+            answer = await new.advance()
+            self._serving = None
         if "error" in answer:
             then = (
                 "The last good worker keeps serving."
@@ -129,6 +136,8 @@ class Reloader:
                 self._serving = None
 
     async def aclose(self) -> None:
-        for worker, patience in ((self._standby, 0), (self._serving, self.grace + 5)):
-            if worker:
-                await worker.stop(patience)
+        standby, serving = self._standby, self._serving
+        if standby:
+            await standby.stop(0)
+        if serving:
+            await serving.stop(self.grace + 5)

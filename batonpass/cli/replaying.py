@@ -20,6 +20,7 @@ from batonpass.cli.common import (
     print_table,
     progress_bar,
     say,
+    warn,
     write_file,
 )
 from batonpass.cli.loading import load_application
@@ -28,9 +29,11 @@ from batonpass.errors import RefusedError
 
 if TYPE_CHECKING:
     from batonpass.insight.rehearsal.stage import Stage
+    from batonpass.insight.replay import differences
     from batonpass.insight.replay.estimate import Estimate
-    from batonpass.insight.replay.report import Finding, ReplayReport
+    from batonpass.insight.replay.report import Finding, ReplayReport, Tally
     from batonpass.insight.replay.selection import Selection
+    from batonpass.protocol.outcomes import Usage
 
 app = typer.Typer()
 
@@ -86,21 +89,15 @@ async def replay(
     check_output(html)
     start, end = period(since, until)
     # Both passes must see the same turns, although open runs go on.
-    selection, report = (
-        Selection(pipeline, start, min(end, time.time()), limit),
-        ReplayReport(pipeline, repeat, model),
-    )
+    selection = Selection(pipeline, start, min(end, time.time()), limit)
+    report = ReplayReport(pipeline, repeat, model)
     async with open_stage(
         load_application(), Settings.load(), pipeline, model=model, max_cost=max_cost
     ) as stage:
         with progress_bar() as progress:
             expected = await estimate(stage, selection, repeat, progress)
         if not expected.runs:
-            say(
-                f"{stage.services.database.engine.url} has no such runs of {pipeline}.",
-                fg="yellow",
-                err=True,
-            )
+            warn(f"{stage.services.database.engine.url} has no such runs of {pipeline}.")
         if expected.turns:
             await stage.check_models()
             _announce(expected, repeat, max_cost)
@@ -113,10 +110,10 @@ async def replay(
         _print(report, html)
     if fail_on and not report.is_whole:
         raise RefusedError("--fail-on cannot pass, since " + _why_not_whole(report))
-    has_only_failed = (
-        bool(report.turns) and sum(tally.count for tally in report.failed.values()) >= report.turns
-    )
-    raise typer.Exit(has_only_failed or any(report.counts[kind] for kind in fail_on or ()))
+    failed = sum(tally.count for tally in report.failed.values())
+    has_only_failed = 0 < report.turns <= failed
+    differs = any(report.counts[kind] for kind in fail_on or ())
+    raise typer.Exit(has_only_failed or differs)
 
 
 def _why_not_whole(report: "ReplayReport") -> str:
@@ -124,7 +121,9 @@ def _why_not_whole(report: "ReplayReport") -> str:
         return "the replay stopped early."
     if report.unfit:
         return "some runs no longer fit, and were not compared."
-    return "some turns could not be compared." if report.failed else "there was no turn to replay."
+    if report.failed:
+        return "some turns could not be compared."
+    return "there was no turn to replay."
 
 
 def _announce(expected: "Estimate", repeat: int, max_cost: float | None) -> None:
@@ -132,16 +131,20 @@ def _announce(expected: "Estimate", repeat: int, max_cost: float | None) -> None
     what = f"{counted(expected.turns, 'turn')} of {counted(expected.runs, 'run')}"
     if repeat > 1:
         what += f", {repeat} times each"
-    cost = f"${usage.cost:,.4f}" if usage.cost or not usage.unpriced else "an unknown cost"
-    if usage.cost and usage.unpriced:
-        cost += " and more that has no known price"
+    requests = counted(usage.requests, "request")
     tokens = usage.input_tokens + usage.output_tokens
-    say(
-        f"Replaying {what}. Expect about {counted(usage.requests, 'request')}, {tokens:,} tokens and {cost}.",
-        err=True,
-    )
+    cost = _cost_text(usage)
+    say(f"Replaying {what}. Expect about {requests}, {tokens:,} tokens and {cost}.", err=True)
     if max_cost is None and usage.cost > _ASKS_ABOVE and sys.stdin.isatty():
         typer.confirm("Go on?", abort=True, err=True)
+
+
+def _cost_text(usage: "Usage") -> str:
+    if not usage.unpriced:
+        return f"${usage.cost:,.4f}"
+    if usage.cost:
+        return f"${usage.cost:,.4f} and more that has no known price"
+    return "an unknown cost"
 
 
 async def _replay(
@@ -178,44 +181,48 @@ def _print(report: "ReplayReport", html: Path | None) -> None:
         f"Replayed {counted(report.turns, 'turn')} of {counted(report.runs, 'run')}{children}.",
         bold=True,
     )
-    for kind in KINDS if report.turns else ():
-        count = report.counts[kind]
-        say(
-            f"\n{_TITLES[kind]}: {counted(count, 'difference') if count else 'no difference'}",
-            bold=True,
-        )
-        if kind == "effects" and count:
-            changes = ("added", "dropped", "changed")
-            rows = [
-                [tool, *(n[change] for change in changes)]
-                for tool, n in report.effects_by_tool.items()
-            ]
-            print_table(["CALL", *map(str.upper, changes)], rows)
-        for finding in report.changes[kind][: _SHOWN[kind]]:
-            _print_finding(finding, kind)
-        if count > _SHOWN[kind]:
-            say(f"  And {count - _SHOWN[kind]:,} more. See them with --html or --json.")
+    if report.turns:
+        for kind in KINDS:
+            _print_differences(report, kind)
     if report.repeat > 1:
+        noise = counted(report.counts["noise"], "difference")
         effects = counted(len(report.noise["effects"]), "effect")
-        say(
-            f"\nOnly in some tries: {counted(report.counts['noise'], 'difference')}, among them {effects}",
-            bold=True,
-        )
+        say(f"\nOnly in some tries: {noise}, among them {effects}", bold=True)
     say()
-    for name, usage in (("Then", report.then), ("Now", report.now)) if report.turns else ():
-        tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-        say(
-            f"{name + ':':<5} {counted(usage.requests, 'request')}, {tokens}  {usage.price}".rstrip()
-        )
+    if report.turns:
+        _print_usage("Then:", report.then)
+        _print_usage("Now:", report.now)
     _print_left_out(report)
     if html:
         say(f"Wrote {html}.")
 
 
+def _print_differences(report: "ReplayReport", kind: "differences.Kind") -> None:
+    count = report.counts[kind]
+    summary = counted(count, "difference") if count else "no difference"
+    say(f"\n{_TITLES[kind]}: {summary}", bold=True)
+    if kind == "effects" and count:
+        rows = [
+            (tool, changes["added"], changes["dropped"], changes["changed"])
+            for tool, changes in report.effects_by_tool.items()
+        ]
+        print_table(("CALL", "ADDED", "DROPPED", "CHANGED"), rows)
+    for finding in report.changes[kind][: _SHOWN[kind]]:
+        _print_finding(finding, kind)
+    if count > _SHOWN[kind]:
+        say(f"  And {count - _SHOWN[kind]:,} more. See them with --html or --json.")
+
+
+def _print_usage(label: str, usage: "Usage") -> None:
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    say(f"{label:<5} {counted(usage.requests, 'request')}, {tokens}  {usage.price}".rstrip())
+
+
 def _print_finding(finding: "Finding", kind: str) -> None:
     from batonpass.protocol.values import clip, encode
 
-    say(f"  {finding.run}, {finding.state}{f': {finding.tool}' if finding.tool else ''}", fg="cyan")
+    tool = f": {finding.tool}" if finding.tool else ""
+    say(f"  {finding.run}, {finding.state}{tool}", fg="cyan")
     for name, value in (("was", finding.was), ("now", finding.now)):
         if value is None:
             text = _NOTHING[kind]
@@ -229,15 +236,8 @@ def _print_finding(finding: "Finding", kind: str) -> None:
 
 
 def _print_left_out(report: "ReplayReport") -> None:
-    for words, unit, tallies in (
-        ("Skipped", "run", report.skipped),
-        ("Could not compare", "turn", report.failed),
-    ):
-        for tally in tallies.values():
-            say(
-                f"{words} {counted(tally.count, unit)}: {tally.reason} ({', '.join(tally.runs[:3])}).",
-                fg="yellow",
-            )
+    _print_tallies("Skipped", "run", report.skipped)
+    _print_tallies("Could not compare", "turn", report.failed)
     if report.own_agents:
         say(
             f"Not asked again: {counted(report.own_agents, 'step')} of agents that a Task wraps.",
@@ -245,3 +245,9 @@ def _print_left_out(report: "ReplayReport") -> None:
         )
     if report.stopped:
         say(f"Stopped early: {report.stopped}.", fg="red")
+
+
+def _print_tallies(words: str, unit: str, tallies: dict[str, "Tally"]) -> None:
+    for tally in tallies.values():
+        examples = ", ".join(tally.runs[:3])
+        say(f"{words} {counted(tally.count, unit)}: {tally.reason} ({examples}).", fg="yellow")

@@ -27,20 +27,18 @@ async def reviews(
     async with connected() as client:
         found = await client.reviews(run=run, user=user, to=to, limit=limit)
     if as_json:
-        return print_json(found)
+        print_json(found)
+        return
     for item in found:
-        say(
-            f"{item.id}  (run {item.run}, user {item.user}{f', for {item.to}' if item.to else ''})",
-            bold=True,
-        )
+        group = f", for {item.to}" if item.to else ""
+        say(f"{item.id}  (run {item.run}, user {item.user}{group})", bold=True)
         say(indent(item.reason, "  "), fg="cyan")
         print_subject(item)
         say()
-    return say(
-        "Decide with: batonpass review ID (approve | edit --output JSON | reject --note TEXT)"
-        if found
-        else "No reviews."
-    )
+    if found:
+        say("Decide with: batonpass review ID (approve | edit --output JSON | reject --note TEXT)")
+    else:
+        say("No reviews.")
 
 
 @app.command()
@@ -61,6 +59,7 @@ async def review(
     as_json: AsJson = False,
 ) -> None:
     """Approve, edit or reject one review."""
+    # An Ellipsis means that no output was given, since None is a valid one.
     edit = read_json("--output", output, file) if output or file else ...
     by = by or getpass.getuser()
     async with connected() as client:

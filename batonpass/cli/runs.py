@@ -74,29 +74,39 @@ async def run(
 
         if id or attach:
             raise InputError(
-                "--id and --attach are for one run. Each row of a table gets an id from its content."
+                "--id and --attach are for one run. "
+                "Each row of a table gets an id from its content."
             )
         _check_out(out, file)
         if out and detach:
             raise InputError(
-                "With --detach there are no results yet for --out. Export them later with `runs --out`."
+                "With --detach there are no results yet for --out. "
+                "Export them later with `runs --out`."
             )
         async with connected() as client:
-            how = {"sheet": sheet, "encoding": encoding, "dates": dates}
             return await run_table(
-                client, pipeline, file, user=user, out=out, detach=detach, as_json=as_json, **how
+                client,
+                pipeline,
+                file,
+                user=user,
+                out=out,
+                detach=detach,
+                as_json=as_json,
+                sheet=sheet,
+                encoding=encoding,
+                dates=dates,
             )
     if user or out:
         raise InputError(
-            "--user and --out are for a table. Put `user` in the input, and export with `runs --out`."
+            "--user and --out are for a table. "
+            "Put `user` in the input, and export with `runs --out`."
         )
     payload = read_json("--input", input, file, encoding)
     if attach and isinstance(payload, dict):
         payload |= dict(map(_attachment, attach))
     async with connected() as client:
-        return await _report(
-            client, await client.start(pipeline, payload, id=id), detach=detach, as_json=as_json
-        )
+        started = await client.start(pipeline, payload, id=id)
+        return await _report(client, started, detach=detach, as_json=as_json)
 
 
 def _check_out(out: Path | None, source: Path | None = None) -> None:
@@ -129,13 +139,13 @@ async def rerun(
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Try today's pipeline from one state of an earlier run, without paying for the states before
-    it.
+    """Try today's pipeline from one state of an earlier run.
+
+    The states before that one are not run, or paid for, again.
     """
     async with connected() as client:
-        await _report(
-            client, await client.rerun(run, state, live=live), detach=detach, as_json=as_json
-        )
+        started = await client.rerun(run, state, live=live)
+        await _report(client, started, detach=detach, as_json=as_json)
 
 
 async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> None:
@@ -144,13 +154,17 @@ async def _report(client: "Client", id: str, *, detach: bool, as_json: bool) -> 
 
     if detach:
         await require_accepted(client, id)
+        if as_json:
+            print_json({"id": id})
+        else:
+            say(f"Started {id}.")
+        return
     if not as_json:
-        say(f"Started {id}." + ("" if detach else " Ctrl-C stops following it; the run goes on."))
-    if detach:
-        return print_json({"id": id}) if as_json else None
+        say(f"Started {id}. Ctrl-C stops following it; the run goes on.")
     info = await follow(client, id, quiet=as_json)
     if as_json:
-        print_json(dict(info) | ({} if info.open else dict(await client.result(info.key))))
+        result = {} if info.open else dict(await client.result(info.key))
+        print_json(dict(info) | result)
     else:
         await print_result(client, info)
     raise typer.Exit(0 if info.status == "done" else 1)
@@ -170,17 +184,18 @@ async def runs(
 ) -> None:
     """List runs, newest first."""
     _check_out(out)
+    if limit is None:
+        limit = 10**7 if out else 1000
     async with connected() as client:
-        found = await client.runs(
-            user=user, pipeline=pipeline, status=status, limit=limit or (10**7 if out else 1000)
-        )
+        found = await client.runs(user=user, pipeline=pipeline, status=status, limit=limit)
         if out:
             from batonpass.cli.batches import export
 
             await export(client, found[::-1], out)
-            return print_json(found) if as_json else say(f"Wrote {len(found):,} runs to {out}.")
     if as_json:
         return print_json(found)
+    if out:
+        return say(f"Wrote {len(found):,} runs to {out}.")
     rows = [
         (run.id, run.pipeline, run.user, run.status, run.states, run.started_at) for run in found
     ]

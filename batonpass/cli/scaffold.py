@@ -1,4 +1,4 @@
-"""The files of a new project: the starter application, its tests, and what it needs to stand alone."""
+"""The files of a new project: the starter application, its tests, and its packaging."""
 
 import json
 import re
@@ -27,12 +27,12 @@ class InstallSource:
     def of(cls, version: str, direct_url: str | None) -> "InstallSource":
         """`direct_url` is the record that installers keep, as PEP 610 has it."""
         origin = json.loads(direct_url or "{}")
-        url, vcs = origin.get("url"), origin.get("vcs_info")
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url
-        return cls(
-            version,
-            f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url,
-        )
+        url = origin.get("url")
+        if vcs := origin.get("vcs_info"):
+            url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        if "subdirectory" in origin:
+            url = f"{url}#subdirectory={origin['subdirectory']}"
+        return cls(version, url)
 
     @classmethod
     def installed(cls) -> "InstallSource":
@@ -40,13 +40,13 @@ class InstallSource:
         return cls.of(own.version, own.read_text("direct_url.json"))
 
     def requirement(self, extras: str = "") -> str:
-        return (
-            f"batonpass{extras} @ {self.url}" if self.url else f"batonpass{extras}=={self.version}"
-        )
+        if self.url:
+            return f"batonpass{extras} @ {self.url}"
+        return f"batonpass{extras}=={self.version}"
 
     @property
     def folder(self) -> Path | None:
-        """The one on this computer that a container's build must be able to see."""
+        """The local folder that batonpass came from, which a container's build must see."""
         if not (self.url and self.url.startswith("file:")):
             return None
         path = Path(url2pathname(urlsplit(self.url).path))
@@ -65,36 +65,51 @@ def _read(name: str) -> str:
 
 
 def _modules(chosen: list[str]) -> dict[str, str]:
-    """Those of some pipelines, and all that they import."""
+    """The source of the chosen pipelines' modules and of all that they import, by path."""
     wanted = ["workflows/__init__.py", "workflows/schema.py", "activities/__init__.py"]
     wanted += [f"workflows/{name}.py" for name in chosen]
-    for name in wanted:
-        wanted += {f"{package}/{module}.py" for package, module in _IMPORT.findall(_read(name))} - {
-            *wanted
-        }
+    for name in wanted:  # The list grows as imports are found.
+        for package, module in _IMPORT.findall(_read(name)):
+            path = f"{package}/{module}.py"
+            if path not in wanted:
+                wanted.append(path)
     return {name: _read(name) for name in sorted(wanted)}
 
 
-def _worker(pipelines: str) -> str:
-    """Without the activities that these pipelines do not call, and without their imports."""
-    code = re.sub(
-        r"(?m)^ {8}(\w+)\(.*\n",
-        lambda made: made[0] * (f"{made[1]}." in pipelines),
-        _read("worker.py"),
-    )
+def _worker(pipeline_code: str) -> str:
+    """The starter's `worker.py`, less the activities that the pipelines do not call."""
 
-    def needed(line: re.Match[str]) -> str:
+    def keep_if_called(line: re.Match[str]) -> str:
+        return line[0] if f"{line[1]}." in pipeline_code else ""
+
+    code = re.sub(r"(?m)^ {8}(\w+)\(.*\n", keep_if_called, _read("worker.py"))
+
+    def keep_used_names(line: re.Match[str]) -> str:
         names = [name for name in line[2].split(", ") if len(re.findall(rf"\b{name}\b", code)) > 1]
         return f"{line[1]}{', '.join(names)}\n" if names else ""
 
-    return re.sub(r"(?m)^(from \S+ import )(.*)\n", needed, code)
+    return re.sub(r"(?m)^(from \S+ import )(.*)\n", keep_used_names, code)
+
+
+def _package_name(name: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    return slug.replace("batonpass", "my-pipelines") or "pipelines"
+
+
+def _compose_file(name: str, source: Path | None) -> str:
+    build = "."
+    if source:
+        build = json.dumps({"context": ".", "additional_contexts": {"source": str(source)}})
+    text = _read("docker-compose.yml").replace("\nname: batonpass\n", f"\nname: {name}\n")
+    return text.replace("build: .\n", f"build: {build}\n")
 
 
 def project(name: str, only: str | None, source: InstallSource) -> dict[str, str]:
     """Each file's text, by its path."""
     if only is not None and only not in pipelines():
         raise NotFoundError(f"The starter has no pipeline {only!r}. {suggest(only, pipelines())}")
-    chosen, folder = [only] if only else pipelines(), source.folder
+    chosen = [only] if only else pipelines()
+    folder = source.folder
     files = _modules(chosen)
     files["worker.py"] = _worker("".join(files[f"workflows/{name}.py"] for name in chosen))
     for test in ("__init__", "conftest", *(f"test_{name}" for name in chosen)):
@@ -102,10 +117,7 @@ def project(name: str, only: str | None, source: InstallSource) -> dict[str, str
     if "helpdesk" in chosen:
         files |= {path: _read(f"template/{path}") for path in _STOREFRONT}
     blanks = {
-        "name": re.sub(r"[^a-z0-9]+", "-", name.lower())
-        .strip("-")
-        .replace("batonpass", "my-pipelines")
-        or "pipelines",
+        "name": _package_name(name),
         "requirement": source.requirement(),
         "deployed": source.requirement("[postgres,telemetry]"),
         "pipelines": ", ".join(f"`{name}`" for name in chosen),
@@ -114,12 +126,5 @@ def project(name: str, only: str | None, source: InstallSource) -> dict[str, str
     }
     for path in ("README.md", "pyproject.toml", "Dockerfile", ".gitignore", ".dockerignore"):
         files[path] = Template(_read(f"template/{path.lstrip('.')}.in")).substitute(blanks)
-    build = (
-        json.dumps({"context": ".", "additional_contexts": {"source": str(folder)}})
-        if folder
-        else "."
-    )
-    compose = _read("docker-compose.yml").replace(
-        "\nname: batonpass\n", f"\nname: {blanks['name']}\n"
-    )
-    return files | {"docker-compose.yml": compose.replace("build: .\n", f"build: {build}\n")}
+    files["docker-compose.yml"] = _compose_file(blanks["name"], folder)
+    return files

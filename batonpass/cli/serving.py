@@ -1,4 +1,4 @@
-"""Commands that start things: `up`, `demo` and `temporal`."""
+"""Commands that start things: `up`, `demo`, `console`, `temporal` and `mcp`."""
 
 import gc
 import os
@@ -57,10 +57,8 @@ async def up(
     if reload and not worker:
         raise InputError("--reload restarts the worker, so it cannot go with --no-worker.")
     settings = Settings.load()
-    async with (
-        until_interrupted((settings.shutdown_seconds or CTRL_C_SECONDS) + 15) as stop,
-        AsyncExitStack() as stack,
-    ):
+    grace = settings.shutdown_seconds or CTRL_C_SECONDS
+    async with until_interrupted(grace + 15) as stop, AsyncExitStack() as stack:
         mail = mail and not (settings.smtp_url or settings.imap_url or settings.agentmail_key)
         addresses = await stack.enter_async_context(
             embedded_stack(
@@ -71,13 +69,12 @@ async def up(
             from batonpass.integrations.mail.local import local_server
             from batonpass.integrations.mail.transport import Folder
 
-            await stack.enter_async_context(
-                local_server(Folder(settings.home / "mail"), int(addresses.smtp.rpartition(":")[2]))
-            )
+            smtp_port = int(addresses.smtp.rpartition(":")[2])
+            await stack.enter_async_context(local_server(Folder(settings.home / "mail"), smtp_port))
         serving = "none: run `python worker.py`"
         client = await connect(settings, address=addresses.temporal)
         if reload:
-            reloader = Reloader(addresses.temporal, settings.shutdown_seconds or CTRL_C_SECONDS)
+            reloader = Reloader(addresses.temporal, grace)
             await stack.enter_async_context(aclosing(reloader))
             serving = f"{await reloader.reload() or 'none yet'}, reloading when you save"
         elif worker:
@@ -89,16 +86,20 @@ async def up(
             await stack.enter_async_context(working(client, plugin, CTRL_C_SECONDS))
             serving = what_is_served(application, plugin)
         welcome = await stack.enter_async_context(console_on(settings, client, port=console_port))
-        gc.freeze()  # As a worker alone does.
+        gc.freeze()  # As a standalone worker does, so that collections skip what start-up made.
         lines = [
             f"Temporal  {addresses.temporal}",
             f"UI        {addresses.ui}",
             f"Console   {welcome}",
         ]
-        lines += [f"Mail      {addresses.smtp}, kept in {settings.home / 'mail'}"] * mail
+        if mail:
+            lines.append(f"Mail      {addresses.smtp}, kept in {settings.home / 'mail'}")
         lines += [f"Worker    {serving}", f"Data      {settings.home}"]
         say("\n  ".join(["batonpass is ready. Ctrl-C stops it.", *lines]))
-        await (reloader.watch() if reload else stop.wait())
+        if reload:
+            await reloader.watch()
+        else:
+            await stop.wait()
 
 
 @app.command()
@@ -164,6 +165,5 @@ async def mcp(
     except ModuleNotFoundError:
         raise SetupError("Install batonpass with the `mcp` extra.") from None
     async with opened() as memory:
-        await mcp_server(
-            await memory.as_agent(agent, reads=reads, writes=writes), user
-        ).run_stdio_async()
+        granted = await memory.as_agent(agent, reads=reads, writes=writes)
+        await mcp_server(granted, user).run_stdio_async()

@@ -15,13 +15,18 @@ from batonpass.protocol.values import Json, canonical
 
 
 def _path(states: list[str]) -> str:
-    stays = [(state, len(list(visits))) for state, visits in groupby(states)]
-    return " > ".join(state + f" x{count}" * (count > 1) for state, count in stays)
+    parts = []
+    for state, visits in groupby(states):
+        count = len(list(visits))
+        parts.append(f"{state} x{count}" if count > 1 else state)
+    return " > ".join(parts)
 
 
 def _contents(values: list[Json]) -> list[str]:
     texts = ["(none)" if value is None else as_text(value, 10**6) for value in values]
-    return [texts[0], "(the same)"] if canonical(values[0]) == canonical(values[1]) else texts
+    if canonical(values[0]) == canonical(values[1]):
+        return [texts[0], "(the same)"]
+    return texts
 
 
 def print_comparison(*runs: RunSummary) -> None:
@@ -38,9 +43,8 @@ def print_comparison(*runs: RunSummary) -> None:
     add("path", [_path(run.path) for run in runs])
     add("total", [usage_text(run.usage) for run in runs])
     add("input", _contents([run.input for run in runs]))
-    for state in dict.fromkeys(
-        name for run in runs for name in [*run.path, *run.outputs, *run.states]
-    ):
+    states = [name for run in runs for name in (*run.path, *run.outputs, *run.states)]
+    for state in dict.fromkeys(states):
         used = [usage_text(run.states[state]) if state in run.states else "" for run in runs]
         outputs = [run.outputs.get(state) for run in runs]
         shown = _contents(outputs) if outputs != [None, None] else ["", ""]

@@ -1,5 +1,6 @@
-"""The other end of `cli.reloading`: a worker that has imported its libraries, and waits to load the
-application.
+"""The process that `cli.reloading` starts.
+
+It imports the libraries at once, and then waits to be told to load the application and to serve.
 """
 
 import asyncio
@@ -15,7 +16,12 @@ from typing import Any
 
 from batonpass.application import working
 from batonpass.cli.common import CTRL_C_SECONDS
-from batonpass.cli.loading import application_folder, load_application, what_is_served
+from batonpass.cli.loading import (
+    application_folder,
+    is_users_file,
+    load_application,
+    what_is_served,
+)
 from batonpass.errors import BatonpassError
 from batonpass.models.registry import Models
 from batonpass.settings import Settings, without_secrets
@@ -24,56 +30,51 @@ from batonpass.telemetry import logs
 
 
 def _files_opened(folder: Path, opened: set[str], home: Path) -> list[str]:
-    """The application's own, among all that were opened."""
-    sources = (
-        source_from_cache(name) if "__pycache__" in name and name.endswith(".pyc") else name
-        for name in opened
-    )
-    others = home, Path(sys.prefix), Path(__file__).parents[1]
-    inside = [
-        path for path in map(Path.absolute, map(Path, sources)) if path.is_relative_to(folder)
-    ]
-    return [
-        str(path)
-        for path in inside
-        if not any(path.is_relative_to(o) for o in others if o.is_relative_to(folder))
-    ]
+    """The application's own files, among all that were opened."""
+    found = []
+    for name in opened:
+        is_bytecode = "__pycache__" in name and name.endswith(".pyc")
+        path = Path(source_from_cache(name) if is_bytecode else name).absolute()
+        if is_users_file(path, folder, home):
+            found.append(str(path))
+    return found
 
 
 async def serve(channel: socket.socket, address: str) -> None:
     reader, writer = await asyncio.open_connection(sock=channel)
-    settings, opened, loading = Settings.load(), set[str](), True
+    settings = Settings.load()
+    opened: set[str] = set()
+    loading = True
 
-    def note_reading(event: str, about: tuple[Any, ...]) -> None:
-        if (
-            loading
-            and event == "open"
-            and isinstance(about[0], str | Path)
-            and not about[2] & (os.O_WRONLY | os.O_RDWR)
-        ):
-            opened.add(str(about[0]))
+    def note_reading(event: str, arguments: tuple[Any, ...]) -> None:
+        if not loading or event != "open":
+            return
+        path = arguments[0]
+        if isinstance(path, str | Path) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            opened.add(str(path))
 
-    async def answer(**said: Any) -> bytes:
-        writer.write(
-            json.dumps(
-                said | {"read": _files_opened(application_folder(), set(opened), settings.home)}
-            ).encode()
-            + b"\n"
-        )
+    async def answer(**fields: Any) -> bytes:
+        """Reports to the reloader, and returns its next line, which is empty if it has hung up."""
+        fields["read"] = _files_opened(application_folder(), set(opened), settings.home)
+        writer.write(json.dumps(fields).encode() + b"\n")
         return await reader.readline()
 
     with suppress(BatonpassError):  # It is reported below, if the application uses this model.
-        await (await Models(settings).get(settings.model)).check()
+        model = await Models(settings).get(settings.model)
+        await model.check()
     if not await reader.readline():
         return
-    sys.dont_write_bytecode = True  # Its cache would take two saves within a second for one.
+    # The bytecode cache would mistake two saves within a second for one.
+    sys.dont_write_bytecode = True
     sys.addaudithook(note_reading)
     try:
-        plugin = (application := load_application()).plugin(settings)
+        application = load_application()
+        plugin = application.plugin(settings)
         loading = False
         await plugin.check()
         if await answer():
-            async with working(await connect(settings, address=address), plugin, CTRL_C_SECONDS):
+            temporal = await connect(settings, address=address)
+            async with working(temporal, plugin, CTRL_C_SECONDS):
                 gc.freeze()
                 await answer(serving=what_is_served(application, plugin))
     except Exception as error:

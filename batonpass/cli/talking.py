@@ -1,5 +1,6 @@
-"""A conversation in a terminal: one task reads what is typed, and another prints the thread as it
-changes.
+"""A conversation in a terminal.
+
+One task reads what is typed, and another prints the thread as it changes.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ class Screen:
     """Keeps track of the line that is unfinished, which is a reply's or the prompt's."""
 
     is_terminal: bool
-    _writing: str | None = None
+    _writing: str | None = None  # The id of the reply that is being printed.
     _is_prompting: bool = False
 
     def new_line(self) -> None:
@@ -37,7 +38,8 @@ class Screen:
             print("\r\x1b[K", end="", flush=True)
         elif self._writing:
             say()
-        self._writing, self._is_prompting = None, False
+        self._writing = None
+        self._is_prompting = False
 
     def prompt(self) -> None:
         if self.is_terminal and not (self._is_prompting or self._writing):
@@ -45,13 +47,14 @@ class Screen:
             self._is_prompting = True
 
     def typed(self) -> None:
-        """The terminal has echoed the end of the line."""
+        """Notes that a line was entered, whose end a terminal has echoed."""
         if self.is_terminal:
             self._is_prompting = False
 
     def note(self, text: str, **style: Json) -> None:
         self.new_line()
-        say(text, **style or {"dim": True})
+        style = style or {"dim": True}
+        say(text, **style)
 
     def show(self, news: News, *, has_several_voices: bool) -> None:
         match news:
@@ -64,10 +67,8 @@ class Screen:
             case ThreadCall(is_tool=True, waits=False):
                 self.note(f"  {news.tool}: {gist(news.error or news.result, 100)}")
             case ThreadMessage(role="user"):
-                self.note(
-                    " ".join([_PROMPT + news.text, *(f"[{file.name}]" for file in news.files)]),
-                    bold=True,
-                )
+                files = [f"[{file.name}]" for file in news.files]
+                self.note(" ".join([_PROMPT + news.text, *files]), bold=True)
             case ThreadMessage():
                 self._end("  (stopped)" if news.stopped else "")
 
@@ -102,17 +103,16 @@ class Conversation:
     _interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     _has_stopped: bool = False
 
-    async def hold(self, *, resumed: bool) -> None:
+    async def converse(self, *, resumed: bool) -> None:
         if not resumed and not await self._begin():
             return
         assert self.run is not None
         with suppress(NotImplementedError):  # On Windows, Ctrl-C leaves.
             asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupted.set)
-        following = asyncio.create_task(self._follow(self.run, resumed=resumed))
         tasks = [
-            following,
-            asyncio.create_task(self._type(self.run)),
-            asyncio.create_task(self._stop(self.run)),
+            asyncio.create_task(self._follow(self.run, resumed=resumed)),
+            asyncio.create_task(self._send_lines(self.run)),
+            asyncio.create_task(self._stop_on_interrupt(self.run)),
         ]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
@@ -120,13 +120,14 @@ class Conversation:
         self._screen.new_line()
         for task in done:
             task.result()
-        if (info := await self.client.get_run(self.run)).open:
+        info = await self.client.get_run(self.run)
+        if info.open:
             say(f"(The run is still open. Go on with --id {self.run})", dim=True)
         else:
             await print_result(self.client, info)
 
     async def _begin(self) -> bool:
-        """Whether there was a first message, and so a run."""
+        """Starts the run with the first message. Returns False if the input ended before one."""
         while text := await self._next_line():
             try:
                 first = writing.opening(self.plan, text)
@@ -150,7 +151,7 @@ class Conversation:
         return message
 
     async def _next_line(self) -> str:
-        """The next line that says something, or nothing at the end."""
+        """The next line that is not blank, or an empty string at the end of the input."""
         while True:
             if self.run is None or self._is_users_turn.is_set():
                 self._screen.prompt()
@@ -160,15 +161,17 @@ class Conversation:
             if not line.isspace():
                 return line.strip()
 
-    async def _type(self, run: str) -> None:
-        """A person may write at any time.
+    async def _send_lines(self, run: str) -> None:
+        """Sends each line as a message, until the input ends.
 
-        Lines from a file or a pipe each wait for the answer to the one before.
+        A person may write at any time. Lines from a file or a pipe each wait for the answer to the
+        one before.
         """
         while True:
             if not self._screen.is_terminal:
                 await self._is_users_turn.wait()
-            if not (text := await self._next_line()):
+            text = await self._next_line()
+            if not text:
                 return
             try:
                 await self.client.send(run, self._message(text))
@@ -177,42 +180,44 @@ class Conversation:
                 self._awaited = None
                 self._is_users_turn.set()
 
-    async def _stop(self, run: str) -> None:
+    async def _stop_on_interrupt(self, run: str) -> None:
         """Ctrl-C stops a reply. With none to stop, or a second time, it leaves."""
-        while await self._interrupted.wait() and not (
-            self._is_users_turn.is_set() or self._has_stopped
-        ):
+        while True:
+            await self._interrupted.wait()
+            if self._is_users_turn.is_set() or self._has_stopped:
+                return
             self._interrupted.clear()
             self._has_stopped = True
             await self.client.stop(run)
 
     async def _follow(self, run: str, *, resumed: bool) -> None:
-        reader, screen = Reader(), self._screen
+        reader = Reader()
         async for now in self.client.follow_thread(run, None if resumed else 0):
-            self.plan = now.thread.plan if now.thread.plan and now.thread.plan.steps else self.plan
-            if (
-                not resumed
-                and now.thread.messages
-                and self.plan.steps[self.plan.start].kind != "wait"
-            ):
+            if now.thread.plan and now.thread.plan.steps:
+                self.plan = now.thread.plan
+            if not resumed and now.thread.messages and not self._starts_with_a_wait():
+                # The first line was sent as the run's input, so its id was not known until now.
                 self._typed.add(now.thread.messages[0].id)
             has_several_voices = len({source.root for source in now.thread.sides.assistant}) > 1
             for event in now.events:
                 if event.kind in _CAUSES:
-                    await self._tell(event)
+                    await self._print_event(event)
             for news in reader.news(now):
                 if news.id not in self._typed:
-                    screen.show(news, has_several_voices=has_several_voices)
+                    self._screen.show(news, has_several_voices=has_several_voices)
             for event in now.events:
                 if event.kind not in _CAUSES:
-                    await self._tell(event)
+                    await self._print_event(event)
             self._note_turn(now)
 
-    async def _tell(self, event: Event) -> None:
+    def _starts_with_a_wait(self) -> bool:
+        return self.plan.steps[self.plan.start].kind == "wait"
+
+    async def _print_event(self, event: Event) -> None:
         said = event.typed
         if said.kind == "refused" and said.id == self._awaited:
             self._awaited = None
-        # The thread itself shows those two.
+        # The thread itself shows what was said, and that a reply was stopped.
         if said.kind not in LINES or said.kind in ("said", "stopped"):
             return
         self._screen.new_line()
@@ -225,8 +230,9 @@ class Conversation:
     def _note_turn(self, now: ThreadSnapshot) -> None:
         if self._awaited and now.has_answered(self._awaited):
             self._awaited = None
-        is_kept = self._awaited is None or self._awaited in now.thread.turns
-        if (self._awaited is None and now.is_users_turn) or (now.is_stuck and is_kept):
+        is_answered = self._awaited is None
+        is_stored = is_answered or self._awaited in now.thread.turns
+        if (is_answered and now.is_users_turn) or (now.is_stuck and is_stored):
             self._has_stopped = False
             self._is_users_turn.set()
             self._screen.prompt()

@@ -50,8 +50,9 @@ async def upgrade(
             runs = [await client.get_run(name) for name in only]
         else:
             runs = await client.database.read(records.list_runs, pipeline=pipeline, status=OPEN)
-        if other := next((run for run in runs if run.pipeline != pipeline), None):
-            raise InputError(f"{other.id} is a run of {other.pipeline!r}, not of {pipeline!r}.")
+        for run in runs:
+            if run.pipeline != pipeline:
+                raise InputError(f"{run.id} is a run of {run.pipeline!r}, not of {pipeline!r}.")
         with progress_bar() as progress:
             upgrades = await upgrading.upgrade(client.temporal, client.database, runs, progress)
     if as_json:
