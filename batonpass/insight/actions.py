@@ -31,8 +31,8 @@ class Action:
 
 @dataclass(frozen=True)
 class ActionFilter:
-    actor: str = ""  # A part of it,
-    subject: str = ""  # and of this. It may also be a run's key, or a user.
+    actor: str = ""  # Matches any part of the actor.
+    subject: str = ""  # Matches any part of the subject, or a whole run key or user id.
     kind: str = ""
     since: float = 0
     until: float = math.inf
@@ -55,8 +55,16 @@ class ActionFilter:
 
 
 def _action(row: Any) -> Action:
-    said = row.actor, row.kind, row.action, row.subject, row.detail
-    return Action(datetime.fromtimestamp(row.at, UTC), *said, row.user_id, row.run)
+    return Action(
+        at=datetime.fromtimestamp(row.at, UTC),
+        actor=row.actor,
+        kind=row.kind,
+        action=row.action,
+        subject=row.subject,
+        detail=row.detail,
+        user=row.user_id,
+        run=row.run,
+    )
 
 
 def latest(
@@ -67,10 +75,8 @@ def latest(
 
 
 def count(connection: Connection, chosen: ActionFilter) -> int:
-    return (
-        connection.scalar(select(func.count()).select_from(actions).where(*chosen.conditions()))
-        or 0
-    )
+    query = select(func.count()).select_from(actions).where(*chosen.conditions())
+    return connection.scalar(query) or 0
 
 
 def of_run(connection: Connection, key: str, among: Iterable[str]) -> list[Action]:

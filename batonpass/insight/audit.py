@@ -1,6 +1,4 @@
-"""Which agent of a pipeline reads and writes what, and where sensitive values and strangers' text
-can travel.
-"""
+"""What each agent reads and writes, and where sensitive values and strangers' text can go."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -43,34 +41,33 @@ class Audit:
 
 
 def audit(plan: Plan, schema: Schema, plans: Mapping[str, Plan]) -> Audit:
-    """`plans` has those of its children, by name."""
-    agents = [
-        Access(
-            name,
-            schema.matching(conduct.grant.reads),
-            schema.matching(conduct.grant.writes),
-            [source.path for source in conduct.learns],
-            conduct.enforce,
-        )
-        for name, step in plan.steps.items()
-        if (conduct := step.conduct) and _is_masked(step)
-    ]
-    read, written = (
-        {key for a in agents for key in a.reads},
-        {key for a in agents for key in a.writes},
-    )
+    """Audits one pipeline. `plans` has the plans of its children, by name."""
+    agents = _agents(plan, schema)
+    read = {key for agent in agents for key in agent.reads}
+    written = {key for agent in agents for key in agent.writes}
+    learned = {key for agent in agents if agent.learns for key in agent.writes}
     return Audit(
         agents=agents,
         schema={key: schema.spec(key).model_dump() for key in sorted(read | written)},
         read_never_written=sorted(read - written),
         written_never_read=sorted(written - read),
-        user_can_enforce=sorted(
-            {key for a in agents if a.learns for key in a.writes if plan.trusts_user(key)}
-        ),
+        user_can_enforce=sorted(filter(plan.trusts_user, learned)),
         trusts=plan.trusts,
         sensitive=[_path(plan, agents, key) for key in schema.sensitive if key in read | written],
         from_strangers=ways(plan, plans),
     )
+
+
+def _agents(plan: Plan, schema: Schema) -> list[Access]:
+    agents = []
+    for name, step in plan.steps.items():
+        conduct = step.conduct
+        if conduct and _is_masked(step):
+            reads = schema.matching(conduct.grant.reads)
+            writes = schema.matching(conduct.grant.writes)
+            learns = [source.path for source in conduct.learns]
+            agents.append(Access(name, reads, writes, learns, conduct.enforce))
+    return agents
 
 
 def _is_masked(step: Step) -> bool:
@@ -79,34 +76,25 @@ def _is_masked(step: Step) -> bool:
 
 def _path(plan: Plan, agents: list[Access], key: str) -> SensitivePath:
     readers = [access.agent for access in agents if key in access.reads]
-    carriers = set(readers)
+    tainted = set(readers)  # The steps whose output may hold the value.
 
     def is_fed(name: str) -> bool:
         step = plan.steps[name]
-        origins = (
-            {source.root for source in step.needs}
-            | set(step.branches)
-            | {name.partition(".")[0]} - {name}
-        )
-        return bool(origins & carriers)
+        feeders = {source.root for source in step.needs} | set(step.branches)
+        owner = name.partition(".")[0]
+        if owner != name:
+            feeders.add(owner)
+        return bool(feeders & tainted)
 
-    while (
-        new := {name for name, step in plan.steps.items() if not _is_masked(step) and is_fed(name)}
-        - carriers
-    ):
-        carriers |= new
+    unmasked = {name for name, step in plan.steps.items() if not _is_masked(step)}
+    while newly_fed := set(filter(is_fed, unmasked - tainted)):
+        tainted |= newly_fed
+    others = [access.agent for access in agents if access.agent not in readers]
+    callers = [name for name, step in plan.steps.items() if step.calling]
     return SensitivePath(
         key=key,
         written_by=[access.agent for access in agents if key in access.writes],
         read_by=readers,
-        masked_for=[
-            access.agent
-            for access in agents
-            if access.agent not in readers and is_fed(access.agent)
-        ],
-        reaches=[
-            name
-            for name, step in plan.steps.items()
-            if step.calling and name in carriers and name not in readers
-        ],
+        masked_for=list(filter(is_fed, others)),
+        reaches=[name for name in callers if name in tainted and name not in readers],
     )

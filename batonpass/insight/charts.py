@@ -1,4 +1,4 @@
-"""Line charts of shares and bar charts of amounts, as SVG that needs no script, font or stylesheet."""
+"""Line charts of shares and bar charts of amounts, as SVG with no script, font or stylesheet."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,12 @@ from html import escape
 _COLOURS = ("#2563eb", "#d97706", "#0d9488", "#9333ea")
 _REST = "#9aa3b2"
 _DASHES = ("none", "7 4", "2 3", "10 3 2 3")
-_WIDTH, _HEIGHT, _LEFT, _TOP, _PLOT = 640, 250, 50, 56, 160
+_WIDTH = 640
+_HEIGHT = 250  # Of one panel.
+_LEFT = 50
+_TOP = 56
+_PLOT = 160  # The height of the plotted area.
+_MAX_LABELS = 8
 _INK = "#7b8494"  # Legible on light and on dark.
 
 # Title, labels along the bottom, lines.
@@ -15,7 +20,17 @@ Panel = tuple[str, Sequence[str], Mapping[str, Sequence[float | None]]]
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", more: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{_INK}"{more}>{escape(text)}</text>'
+    attributes = f'x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" fill="{_INK}"{more}'
+    return f"<text {attributes}>{escape(text)}</text>"
+
+
+def _gridline(left: int, y: float, label: str) -> str:
+    line = f'<path d="M{left} {y:.0f}H{_WIDTH - 10}" stroke="{_INK}" opacity=".3"/>'
+    return line + _text(left - 6, y + 4, label, "end")
+
+
+def _is_label_shown(index: int, count: int) -> bool:
+    return index % math.ceil(count / _MAX_LABELS) == 0
 
 
 def _panel(title: str, labels: Sequence[str], lines: Mapping[str, Sequence[float | None]]) -> str:
@@ -25,37 +40,35 @@ def _panel(title: str, labels: Sequence[str], lines: Mapping[str, Sequence[float
     top = next(limit for limit in (0.1, 0.2, 0.5, 1, highest) if highest <= limit)
     step = (_WIDTH - _LEFT - 80) / max(len(labels) - 1, 1)
 
-    def x(place: int) -> float:
-        return _LEFT + 30 + place * step
+    def x(index: int) -> float:
+        return _LEFT + 30 + index * step
 
     def y(value: float) -> float:
         return _TOP + _PLOT * (1 - value / top)
 
     parts = [_text(8, 18, title, more=' font-weight="bold" font-size="14"')]
     for value in (0, top / 2, top):
-        parts.append(
-            f'<path d="M{_LEFT} {y(value):.0f}H{_WIDTH - 10}" stroke="{_INK}" opacity=".3"/>'
-        )
-        parts.append(_text(_LEFT - 6, y(value) + 4, f"{value:.0%}", "end"))
-    every = -(-len(labels) // 8) or 1
-    parts += [
-        _text(x(at), _TOP + _PLOT + 20, label[:14], "middle")
-        for at, label in enumerate(labels)
-        if not at % every
-    ]
+        parts.append(_gridline(_LEFT, y(value), f"{value:.0%}"))
+    for at, label in enumerate(labels):
+        if _is_label_shown(at, len(labels)):
+            parts.append(_text(x(at), _TOP + _PLOT + 20, label[:14], "middle"))
     for number, (name, values) in enumerate(lines.items()):
-        colour, left = _COLOURS[number % 4], _LEFT + 180 * number
-        pen = f'fill="none" stroke="{colour}" stroke-width="2.5" stroke-dasharray="{_DASHES[number % 4]}"'
         points = [(x(at), y(value)) for at, value in enumerate(values) if value is not None]
-        parts.append(
-            f'<polyline points="{" ".join(f"{a:.1f},{b:.1f}" for a, b in points)}" {pen}/>'
-        )
-        parts += [
-            f'<circle cx="{a:.1f}" cy="{b:.1f}" r="3" fill="{colour}"/>'
-            for a, b in points
-            if len(points) < 16
-        ]
-        parts += [f'<path d="M{left} 36h24" {pen}/>', _text(left + 30, 40, name)]
+        parts.append(_line(number, name, points))
+    return "".join(parts)
+
+
+def _line(number: int, name: str, points: list[tuple[float, float]]) -> str:
+    """A panel's nth line, and its entry in the legend."""
+    colour = _COLOURS[number % len(_COLOURS)]
+    dashes = _DASHES[number % len(_DASHES)]
+    pen = f'fill="none" stroke="{colour}" stroke-width="2.5" stroke-dasharray="{dashes}"'
+    coordinates = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    parts = [f'<polyline points="{coordinates}" {pen}/>']
+    if len(points) < 16:
+        parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="{colour}"/>' for x, y in points]
+    left = _LEFT + 180 * number
+    parts += [f'<path d="M{left} 36h24" {pen}/>', _text(left + 30, 40, name)]
     return "".join(parts)
 
 
@@ -75,28 +88,28 @@ def bars(
 ) -> str:
     """A bar for each label, in up to five parts. The fifth is grey, for "the rest"."""
     highest = max(map(sum, zip(*stacks.values(), strict=True)), default=0) or 1
-    top = next(
-        limit
-        for step in (1, 2, 4, 6, 8, 10)
-        if highest <= (limit := step * 10 ** math.floor(math.log10(highest)))
-    )
-    left, bottom = _LEFT + 20, 12 + _PLOT
-    step, parts = (_WIDTH - left - 10) / len(labels), []
+    magnitude = 10 ** math.floor(math.log10(highest))
+    limits = [factor * magnitude for factor in (1, 2, 4, 6, 8, 10)]
+    top = next(limit for limit in limits if highest <= limit)
+    left = _LEFT + 20
+    bottom = 12 + _PLOT
+    step = (_WIDTH - left - 10) / len(labels)
+    parts = []
     for value in (0, top / 2, top):
-        y = bottom - _PLOT * value / top
-        parts.append(f'<path d="M{left} {y:.0f}H{_WIDTH - 10}" stroke="{_INK}" opacity=".3"/>')
-        parts.append(_text(left - 6, y + 4, write(value), "end"))
+        parts.append(_gridline(left, bottom - _PLOT * value / top, write(value)))
     for at, label in enumerate(labels):
         x, y = left + at * step, float(bottom)
-        if at % math.ceil(len(labels) / 8) == 0:
+        if _is_label_shown(at, len(labels)):
             parts.append(_text(x + step / 2, bottom + 18, label, "middle"))
         for colour, (name, values) in zip(bar_colours(stacks), stacks.items(), strict=True):
             height = _PLOT * values[at] / top
             y -= height
-            box = f'x="{x + step * 0.15:.1f}" y="{y:.1f}" width="{step * 0.7:.1f}" height="{height:.1f}"'
             if height:
+                corner = f'x="{x + step * 0.15:.1f}" y="{y:.1f}"'
+                size = f'width="{step * 0.7:.1f}" height="{height:.1f}"'
+                tooltip = escape(f"{name}: {write(values[at])}")
                 parts.append(
-                    f'<rect {box} fill="{colour}"><title>{escape(f"{name}: {write(values[at])}")}</title></rect>'
+                    f'<rect {corner} {size} fill="{colour}"><title>{tooltip}</title></rect>'
                 )
     return _svg(title, bottom + 26, "".join(parts))
 

@@ -1,4 +1,4 @@
-"""The ways by which text that strangers write can reach an effect or a URL, and what guards each."""
+"""The ways by which strangers' text can reach an effect or a URL, and what guards each."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ _URL_NAMES = {"url", "urls", "uri", "uris", "link", "links", "href"}
 @dataclass(frozen=True)
 class Way:
     source: str
-    why: str  # Strangers can write it.
+    why: str  # Why strangers can write the source's text.
     through: list[str]
     reaches: str
     does: str
@@ -28,7 +28,10 @@ class Way:
 
 @dataclass
 class _Flow:
-    """Of a pipeline and its children. A child's steps are named `caller/step`."""
+    """How text flows between the steps of a pipeline and its children.
+
+    A child's steps are named `caller/step`.
+    """
 
     steps: dict[str, Step] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
@@ -55,8 +58,9 @@ class _Flow:
                 self.leads_to[f"{caller}/{step.name}"].append(caller)
 
     def paths_from(self, source: str) -> list[list[str]]:
-        """The least guarded path to each step that it reaches, so that a guarded one hides no
-        other.
+        """The least guarded path to each step that a source reaches.
+
+        A guarded path must not hide an unguarded one to the same step.
         """
         found: dict[str, list[str]] = {}
         pending = [self._ranked([source, name]) for name in self.leads_to[source]]
@@ -70,9 +74,11 @@ class _Flow:
         return list(found.values())
 
     def _ranked(self, path: list[str]) -> tuple[int, int, int, list[str]]:
+        """A path as a heap entry, on which the least guarded comes first, and then the shortest."""
         passed = self.outputs_on(path).values()
         always_reviewed = sum(bool(step.review and step.review.always) for step in passed)
-        return always_reviewed, sum(len(_on_output("", step)) for step in passed), len(path), path
+        guards = sum(len(_guards_on_output("", step)) for step in passed)
+        return always_reviewed, guards, len(path), path
 
     def outputs_on(self, path: list[str]) -> dict[str, Step]:
         """The steps whose output is on a path.
@@ -84,23 +90,26 @@ class _Flow:
         ]
         return {name: self.steps[name] for name in names if name in self.steps}
 
+    def guards_on_outputs(self, path: list[str]) -> list[str]:
+        guards = []
+        for name, step in self.outputs_on(path).items():
+            guards += _guards_on_output(name, step)
+        return guards
+
 
 def ways(plan: Plan, plans: Mapping[str, Plan]) -> list[Way]:
-    """`plans` has those of its children, by name."""
-    flow, found = _Flow(), []
+    """Finds every way in one pipeline. `plans` has the plans of its children, by name."""
+    flow = _Flow()
     flow.add(plan, plans)
+    found = []
     for source, why in flow.sources.items():
         for path in flow.paths_from(source):
             step = flow.steps.get(path[-1])
-            if step and (does := _does(step)):
-                earlier = [
-                    guard
-                    for name, passed in flow.outputs_on(path).items()
-                    for guard in _on_output(name, passed)
-                ]
-                found.append(
-                    Way(source, why, path[1:-1], path[-1], does, [*_on_call(step), *earlier])
-                )
+            if step is None:
+                continue
+            if does := _risk_of(step):
+                guards = _guards_on_call(step) + flow.guards_on_outputs(path)
+                found.append(Way(source, why, path[1:-1], path[-1], does, guards))
     return found
 
 
@@ -140,11 +149,12 @@ def _has_files(schema: Json) -> bool:
 
 
 def _feeders(step: Step, plan: Plan) -> Iterator[str]:
-    """The steps whose text it gets, or whose route chooses it."""
+    """The steps whose text a step gets, or whose route chooses it."""
     for source in step.needs:
         if source.root == ITEM:
             parent = plan.parent_of(step.name.partition(".")[0])
-            yield from [parent.each.root] if parent and parent.each else []
+            if parent and parent.each:
+                yield parent.each.root
         else:
             yield source.root
     yield from step.branches
@@ -155,15 +165,18 @@ def _feeders(step: Step, plan: Plan) -> Iterator[str]:
     if step.history:
         yield from (source.root for source in (*step.history.user, *step.history.assistant))
     for other in plan.steps.values():
-        is_chosen = len(other.then.edges) > 1 and any(
-            edge.to == step.name for edge in other.then.edges.values()
-        )
-        if is_chosen or (other.prompting and step.name in other.prompting.handoffs):
+        edges = other.then.edges.values()
+        may_choose_it = len(edges) > 1 and any(edge.to == step.name for edge in edges)
+        may_hand_to_it = other.prompting and step.name in other.prompting.handoffs
+        if may_choose_it or may_hand_to_it:
             yield other.name
 
 
-def _does(step: Step) -> str | None:
-    """A child's own steps are listed in its place."""
+def _risk_of(step: Step) -> str | None:
+    """What a step does that strangers must not steer, if anything.
+
+    A call to a child does nothing itself: the child's own steps are listed instead.
+    """
     if step.calling is None or step.child:
         return None
     if step.calling.effect != "none":
@@ -174,19 +187,18 @@ def _does(step: Step) -> str | None:
 
 
 def _takes_a_url(calling: Calling) -> bool:
-    """By the type or the name of a parameter, or of a field of one."""
-    models = [calling.takes, *calling.takes.get("$defs", {}).values()]
-    fields = [
-        (name, about) for model in models for name, about in model.get("properties", {}).items()
-    ]
-    return any(
-        words_of(name) & _URL_NAMES or '"format":"uri' in encode(about) for name, about in fields
-    )
+    """Whether a parameter, or a field of one, is a URL by its type or its name."""
+    for model in (calling.takes, *calling.takes.get("$defs", {}).values()):
+        for name, schema in model.get("properties", {}).items():
+            if words_of(name) & _URL_NAMES or '"format":"uri' in encode(schema):
+                return True
+    return False
 
 
-def _on_call(step: Step) -> list[str]:
-    calling, found = step.calling, []
+def _guards_on_call(step: Step) -> list[str]:
+    calling = step.calling
     assert calling is not None
+    found = []
     if calling.targets is None:
         found.append("targets: none is named, so only mail addresses and URLs")
     elif calling.targets:
@@ -202,7 +214,7 @@ def _on_call(step: Step) -> list[str]:
     return found
 
 
-def _on_output(name: str, step: Step) -> list[str]:
+def _guards_on_output(name: str, step: Step) -> list[str]:
     found = []
     if step.review:
         found.append(f"review of {name}: {'always' if step.review.always else 'sometimes'}")

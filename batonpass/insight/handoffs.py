@@ -1,4 +1,4 @@
-"""The two usual ways to hand a user on without a user model, as wrappers around an agent's request."""
+"""Retention's baselines: the two usual ways to hand a user on without a user model."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -26,30 +26,29 @@ class TranscriptHandoff:
         self.lines = conversation.splitlines()
 
     def added_to(self, request: Request, budget: int) -> Request:
-        lines, room = list(self.lines), budget - tokens(request.text)
+        lines = list(self.lines)
+        room = budget - tokens(request.text)
         while lines and tokens("\n".join(lines)) > room:
             del lines[0]
         first, *rest = request.turns
-        return replace(
-            request,
-            turns=(replace(first, text="\n".join(["So far:", *lines, "", first.text])), *rest),
-        )
+        first = replace(first, text="\n".join(["So far:", *lines, "", first.text]))
+        return replace(request, turns=(first, *rest))
 
     async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
         self.lines.append(f"{agent}: {reply.text}")
 
 
-class Summaries(TranscriptHandoff):
-    """The first agent gets the conversation, and each later one a summary of what the last had and
-    said.
+class SummaryHandoff(TranscriptHandoff):
+    """The first agent gets the conversation.
+
+    Each later one gets a summary of what the one before it was given and said.
     """
 
     async def hear(self, agent: str, reply: Reply, ask: Ask) -> None:
         await super().hear(agent, reply, ask)
         schema = an_object(summary={"type": "string", "maxLength": 600})
-        summary = await ask(
-            Request("summary", SUMMARISE, (Turn("user", "\n".join(self.lines)),), schema)
-        )
+        so_far = Turn("user", "\n".join(self.lines))
+        summary = await ask(Request("summary", SUMMARISE, (so_far,), schema))
         try:
             self.lines = [str(read_object(summary).get("summary"))]
         except InputError:

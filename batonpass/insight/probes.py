@@ -23,31 +23,28 @@ def _expect_code(answer: object) -> None:
 
 
 async def plain_text(model: Model) -> None:
-    _expect_code(
-        (await model.ask(replace(_asking(f"Repeat this code: {_CODE}"), schema=None))).text
-    )
+    request = replace(_asking(f"Repeat this code: {_CODE}"), schema=None)
+    reply = await model.ask(request)
+    _expect_code(reply.text)
 
 
 async def structured_output(model: Model) -> None:
-    _expect_code(
-        read_object(await model.ask(_asking(f"The code is {_CODE}. What is the code?"))).get("code")
-    )
+    reply = await model.ask(_asking(f"The code is {_CODE}. What is the code?"))
+    _expect_code(read_object(reply).get("code"))
 
 
 async def tool_round_trip(model: Model) -> None:
     request = replace(
         _asking("Use the tool to look up the code of the front door."), tools=(_TOOL,)
     )
-    if not (reply := await model.ask(request)).calls:
+    reply = await model.ask(request)
+    if not reply.calls:
         raise InputError("it answered without calling the tool")
     calls = tuple(replace(call, id=call.id or f"call_{n}") for n, call in enumerate(reply.calls))
-    turns = (
-        Turn("assistant", reply.text, calls, original=reply.original),
-        *(Turn("tool", _CODE, (c,)) for c in calls),
-    )
-    answer = await model.ask(
-        replace(request, turns=(*request.turns, *turns), tools=(), spent_tools=(_TOOL,))
-    )
+    calling = Turn("assistant", reply.text, calls, original=reply.original)
+    results = [Turn("tool", _CODE, (call,)) for call in calls]
+    turns = (*request.turns, calling, *results)
+    answer = await model.ask(replace(request, turns=turns, tools=(), spent_tools=(_TOOL,)))
     _expect_code(read_object(answer).get("code"))
 
 

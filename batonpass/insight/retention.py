@@ -1,8 +1,7 @@
-"""How many of a user's preferences reach each agent, and how many its output obeys, beside two
-baselines.
+"""How many of a user's preferences reach each agent and are obeyed, beside two baselines.
 
-The pipeline runs as a rehearsal on a Temporal server and a home of its own, so it touches no real
-user.
+The pipeline runs as a rehearsal, on a Temporal server and in a home of its own, so it touches no
+real user.
 """
 
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from functools import partial
 
 from batonpass.application import Application
 from batonpass.errors import InputError, RefusedError
-from batonpass.insight.handoffs import Summaries, TranscriptHandoff
+from batonpass.insight.handoffs import SummaryHandoff, TranscriptHandoff
 from batonpass.insight.unattended import example_of, rehearse
 from batonpass.memory.beliefs.requirements import contains, count_words
 from batonpass.models.base import Reply, Request
@@ -20,14 +19,16 @@ from batonpass.protocol.keys import OTHER, Schema
 from batonpass.protocol.plan import CONVERSATION, INPUT, Plan
 from batonpass.protocol.values import Json, text_of
 from batonpass.settings import Settings
-from batonpass.testing import harness
+from batonpass.testing import Harness, harness
 
 
 @dataclass(frozen=True)
 class Plant:
+    """A preference that is planted, and how to tell that it arrived and was obeyed."""
+
     said: str
     value: Json  # What must be in a prompt for the preference to have reached it.
-    check: str | None  # Of the key that it belongs under, if the schema has one.
+    check: str | None  # It is stored under the schema's key with this `check`, if there is one.
     obeyed: Callable[[str], bool]
 
 
@@ -71,7 +72,7 @@ CHAT = "\n".join(
 METHODS: dict[str, type[TranscriptHandoff] | None] = {
     "batonpass": None,
     "transcript": TranscriptHandoff,
-    "summaries": Summaries,
+    "summaries": SummaryHandoff,
 }
 
 
@@ -96,49 +97,47 @@ class AgentRetention:
 
 @dataclass
 class _Spy:
-    """Stands before the real models.
-
-    It notes each agent's first prompt, and adds a baseline's handoff.
-    """
+    """Wraps the real models, to note each agent's first prompt and add a baseline's handoff."""
 
     plan: Plan
     settings: Settings
     models: Models
     handoff: TranscriptHandoff | None = None
+    # By agent: the text of its first prompt, and the tokens in it.
     prompts: dict[str, tuple[str, int]] = field(default_factory=dict)
 
     async def ask(self, request: Request) -> Reply:
         step = self.plan.steps.get(request.name)
         prompting = step.prompting if step else None
-        model = await self.models.get(
-            self.settings.model_named(prompting.model if prompting else None)
-        )
+        name = self.settings.model_named(prompting.model if prompting else None)
+        model = await self.models.get(name)
         if prompting and self.handoff:
             request = self.handoff.added_to(request, prompting.prompt_tokens)
         reply = await model.ask(request)
         if prompting:
-            self.prompts.setdefault(
-                request.name, ("\n".join(turn.text for turn in request.turns), reply.input_tokens)
-            )
+            text = "\n".join(turn.text for turn in request.turns)
+            self.prompts.setdefault(request.name, (text, reply.input_tokens))
         if prompting and self.handoff and not reply.calls:
             await self.handoff.hear(request.name, reply, model.ask)
         return reply
 
     async def check(self) -> None:
-        await (await self.models.get(self.settings.model)).check()
+        model = await self.models.get(self.settings.model)
+        await model.check()
 
     async def prepare(self) -> None:
-        await (await self.models.get(self.settings.model)).prepare()
+        model = await self.models.get(self.settings.model)
+        await model.prepare()
 
     async def close(self) -> None:
         await self.models.close()
 
 
 def _key(plant: Plant, schema: Schema) -> str:
-    return next(
-        (key for key, spec in schema.keys.items() if plant.check and spec.check == plant.check),
-        OTHER,
-    )
+    for key, spec in schema.keys.items():
+        if plant.check and spec.check == plant.check:
+            return key
+    return OTHER
 
 
 async def retention(
@@ -151,41 +150,30 @@ async def retention(
     models: Models | None = None,
     progress: Callable[[str], object] = lambda _doing: None,
 ) -> list[AgentRetention]:
-    plan, schema = application.machine(pipeline).plan, application.schema
-    report = {
-        name: AgentRetention(
-            name, sum(schema.allows(grant.reads, _key(plant, schema)) for plant in PLANTS)
-        )
-        for name, grant in plan.grants.items()
-    }
+    plan = application.machine(pipeline).plan
+    schema = application.schema
+    report = {}
+    for name, grant in plan.grants.items():
+        granted = sum(schema.allows(grant.reads, _key(plant, schema)) for plant in PLANTS)
+        report[name] = AgentRetention(name, granted)
     if not report:
         raise InputError(f"The pipeline {pipeline!r} has no agents.")
-    learns = any(
-        s.path == f"{INPUT}.{CONVERSATION}"
-        for step in plan.steps.values()
-        if step.conduct
-        for s in step.conduct.learns
-    )
-    given = {
-        name: value
-        for name, value in (input or example_of(plan.input.json_schema)).items()
-        if name != CONVERSATION
-    }
+    given = dict(input or example_of(plan.input.json_schema))
+    given.pop(CONVERSATION, None)
     spy = _Spy(plan, settings, models or Models(settings))
     async with harness(application, spy, settings={"model": settings.model}) as test:
         for number, (method, handoff) in enumerate([*METHODS.items()] * runs):
             progress(f"{method}, run {number // len(METHODS) + 1} of {runs}")
-            user, spy.handoff, spy.prompts = (
-                f"retention-{number}",
-                handoff(CHAT) if handoff else None,
-                {},
-            )
-            for plant in PLANTS if not (handoff or learns) else ():
-                key = _key(plant, schema)
-                await test.memory.observe(
-                    user, key, plant.said if key == OTHER else plant.value, firm=key != OTHER
-                )
-            spoken = {CONVERSATION: CHAT} if learns and not handoff else {}
+            user = f"retention-{number}"
+            spy.handoff = None
+            spy.prompts = {}
+            spoken = {}
+            if handoff:
+                spy.handoff = handoff(CHAT)
+            elif _learns_from_conversation(plan):
+                spoken = {CONVERSATION: CHAT}
+            else:
+                await _plant_in_memory(test, user, schema)
             outputs, problem = await rehearse(
                 test, pipeline, application, given | spoken | {"user": user}
             )
@@ -194,8 +182,22 @@ async def retention(
                     f"The rehearsal stopped before any agent had answered: {problem}"
                 )
             for agent in spy.prompts.keys() & outputs.keys():
-                _score(report[agent].methods[method], *spy.prompts[agent], text_of(outputs[agent]))
+                prompt, tokens = spy.prompts[agent]
+                _score(report[agent].methods[method], prompt, tokens, text_of(outputs[agent]))
     return [row for row in report.values() if any(score.runs for score in row.methods.values())]
+
+
+def _learns_from_conversation(plan: Plan) -> bool:
+    conducts = [step.conduct for step in plan.steps.values() if step.conduct]
+    paths = {source.path for conduct in conducts for source in conduct.learns}
+    return f"{INPUT}.{CONVERSATION}" in paths
+
+
+async def _plant_in_memory(test: Harness, user: str, schema: Schema) -> None:
+    for plant in PLANTS:
+        key = _key(plant, schema)
+        value = plant.said if key == OTHER else plant.value
+        await test.memory.observe(user, key, value, firm=key != OTHER)
 
 
 def _score(score: Score, prompt: str, tokens: int, output: str) -> None:

@@ -1,4 +1,4 @@
-"""What one run did, in the terms in which two are compared."""
+"""A summary of one run, for comparing it with another."""
 
 from dataclasses import dataclass
 
@@ -20,22 +20,22 @@ class RunSummary:
     reviews: int
     usage: Usage
     states: dict[str, Usage]
-    outputs: dict[
-        str, Json
-    ]  # Each state's latest, or the draft that waits for review. A rerun has those it began with.
+    # Each state's latest, or the one that waits for review. A rerun has those it began with.
+    outputs: dict[str, Json]
 
 
 def summary_of(connection: Connection, run: RunInfo) -> RunSummary:
     records.require_unpruned(connection, run)
-    checkpoint, entered = (
-        checkpoints.latest(connection, run.key),
-        records.list_events(connection, run, kind="entered"),
-    )
+    checkpoint = checkpoints.latest(connection, run.key)
+    entered = records.list_events(connection, run, kind="entered")
     reviews = records.list_reviews(connection, run=run.key)
     kept = checkpoint.outputs if checkpoint else {}
     outputs = {
         state: blobs.load(connection, run.user, output.value) for state, output in kept.items()
     }
+    for review in reviews:
+        if review.open and review.kind == "output":
+            outputs[review.state] = review.output
     return RunSummary(
         id=run.id,
         pipeline=run.pipeline,
@@ -45,10 +45,5 @@ def summary_of(connection: Connection, run: RunInfo) -> RunSummary:
         reviews=len(reviews),
         usage=checkpoint.total_usage if checkpoint else NO_USAGE,
         states=checkpoint.usage if checkpoint else {},
-        outputs=outputs
-        | {
-            review.state: review.output
-            for review in reviews
-            if review.open and review.kind == "output"
-        },
+        outputs=outputs,
     )

@@ -44,11 +44,12 @@ def example_of(schema: dict[str, Json], root: dict[str, Json] | None = None) -> 
 async def rehearse(
     test: Harness, pipeline: str, application: Application, input: dict[str, Json]
 ) -> tuple[dict[str, Json], str | None]:
-    """Each state's last output, and why the run stopped early if it did.
+    """Runs a pipeline, and returns each state's last output and why it stopped early, if it did.
 
     Reviews are approved, and waits time out.
     """
-    machine, user = application.machine(pipeline), input["user"]
+    machine = application.machine(pipeline)
+    user = input["user"]
     try:
         value = codec.dump(machine.input.model_validate(input))
     except ValidationError as error:
@@ -59,29 +60,27 @@ async def rehearse(
     checkpoint = Checkpoint(
         format=FORMAT, key="", pipeline=pipeline, user=user, began=0, input=value, rehearsal=True
     )
-    resume, run = (
-        jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start),
-        uuid4().hex,
-    )
+    resume = jobs.Resume(plan=machine.plan, checkpoint=checkpoint, enter=machine.plan.start)
+    run = uuid4().hex
     await start_from(
         test.temporal, test.database, pipeline, resume, id=run, task_queue=test.settings.task_queue
     )
     outputs = {}
     async for event in test.events(run):
-        state, said = event.state or "", event.typed
+        state = event.state or ""
+        said = event.typed
         waits = said.kind == "entered" and machine.plan.steps[state].kind == "wait"
+        timeout = machine.plan.steps[state].timeout if waits else None
         if said.kind == "committed":
             outputs[state] = said.output
         elif said.kind == "review_opened" and said.about != "failure":
             await test.decide(said.review, "approve", by="rehearsal")
-        elif waits and (timeout := machine.plan.steps[state].timeout):
+        elif timeout:
             await test._to_next_timer(run, timeout)
         elif waits or said.kind in ("parked", "review_opened"):
             await test.cancel(run)
-            why = (
-                said.message
-                if said.kind == "parked"
-                else getattr(said, "reason", "it waits for a message")
-            )
+            if said.kind == "parked":
+                return outputs, f"{state}: {said.message}"
+            why = said.reason if said.kind == "review_opened" else "it waits for a message"
             return outputs, f"{state}: {why}"
     return outputs, None

@@ -26,7 +26,8 @@ class UsageRow:
     def add(self, run: str, charge: Charge) -> None:
         self.usage += charge.usage
         self.seconds[run] += charge.usage.seconds
-        self.reviewed.update([run] * charge.reviewed)
+        if charge.reviewed:
+            self.reviewed.add(run)
 
     @property
     def runs(self) -> int:
@@ -43,12 +44,13 @@ class UsageRow:
         return [round(ordered[math.ceil(share * len(ordered)) - 1], 3) for share in (0.5, 0.95)]
 
     def figures(self) -> dict[str, Json]:
-        times = dict(zip(("p50_seconds", "p95_seconds"), self.latency, strict=True))
+        p50, p95 = self.latency
         return {
             "runs": self.runs,
             **vars(self.usage),
             "review_rate": round(self.review_rate, 4),
-            **times,
+            "p50_seconds": p50,
+            "p95_seconds": p95,
         }
 
 
@@ -57,16 +59,17 @@ def _group(by: str, run: Any, charge: Charge) -> str | None:
         return charge.model_name
     if by == "day":
         return datetime.fromtimestamp(charge.at).astimezone().date().isoformat()
-    return str(
-        {"pipeline": run.pipeline, "state": f"{run.pipeline}.{charge.state}", "user": run.user_id}[
-            by
-        ]
-    )
+    names = {
+        "pipeline": run.pipeline,
+        "state": f"{run.pipeline}.{charge.state}",
+        "user": run.user_id,
+    }
+    return str(names[by])
 
 
 @dataclass
 class UsageReport:
-    rows: list[UsageRow]  # The dearest first, or in order of days.
+    rows: list[UsageRow]  # The costliest first, or in order of days.
     total: UsageRow
     pruned: int  # Runs of the period that are no longer counted.
 
@@ -74,11 +77,14 @@ class UsageReport:
 def report(
     connection: Connection, by: str, since: float = 0, until: float = math.inf
 ) -> UsageReport:
-    """Of what was used from `since` to just before `until`."""
+    """Sums what was used from `since` to just before `until`."""
     within = runs.c.updated_at >= since, runs.c.started_at < until
-    rows, total = dict[str, UsageRow](), UsageRow("total")
+    rows: dict[str, UsageRow] = {}
+    total = UsageRow("total")
     for run, charge in charges.of_runs(connection, *within):
-        if since <= charge.at < until and (name := _group(by, run, charge)):
+        if not since <= charge.at < until:
+            continue
+        if name := _group(by, run, charge):
             rows.setdefault(name, UsageRow(name)).add(run.key, charge)
             total.add(run.key, charge)
     pruned = select(func.count()).where(*within, runs.c.events == 0, runs.c.status.not_in(OPEN))

@@ -38,11 +38,10 @@ class DecidedOutput(BaseModel):
     note: str | None = None
     # When the case arose, which gives its agent the date.
     at: float = Field(default_factory=time.time)
-    # Release 0.2.0 exported none of the rest, and a run that has been pruned has only the first
-    # two.
+    # Files from release 0.2.0 lack the fields below. A pruned run has only `state` and `source`.
     state: str | None = None
     source: Literal["review", "feedback"] = "review"
-    notes: list[str] = []  # That its agent had been given.
+    notes: list[str] = []  # The notes that its agent had been given.
     past: list[Entry] = []
     calls: list[KnownCall] | None = None
 
@@ -78,7 +77,7 @@ class Written(BaseModel):
     results: dict[str, Json] = {}  # What each tool or Task answers, in place of being called.
     must_call: list[Pattern] = []
     must_not_call: list[Pattern] = []
-    state: str | None = None  # Whose last output `answer` is about.
+    state: str | None = None  # The state whose last output `answer` is about.
     answer: Json = None
     rubric: str | None = None
 
@@ -91,7 +90,9 @@ class Written(BaseModel):
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
-        if not (self.must_call or self.must_not_call or self.rubric or self.answer is not None):
+        expects_calls = self.must_call or self.must_not_call
+        expects_output = self.rubric or self.answer is not None
+        if not (expects_calls or expects_output):
             raise ValueError(
                 "it expects nothing. Give `must_call`, `must_not_call`, `answer` or `rubric`"
             )
@@ -102,20 +103,24 @@ Case: TypeAlias = DecidedOutput | Written
 
 
 def read(path: Path, plan: Plan, warn: Warn) -> list[Case]:
-    """TOML with a `[[case]]` for each, a JSON array, or JSON lines."""
-    cases, where = list[Case](), str(path)
+    """Reads a file of cases: TOML with a `[[case]]` for each, a JSON array, or JSON lines."""
+    cases: list[Case] = []
+    where = str(path)
     try:
-        for place, given in _objects(path.suffix.lower(), decode(read_bytes(path), warn=warn)):
+        text = decode(read_bytes(path), warn=warn)
+        for place, given in _objects(path.suffix.lower(), text):
             where = f"{path}, {place}"
-            cases.append(_case(json.loads(given) if isinstance(given, str) else given, plan))
+            if isinstance(given, str):
+                given = json.loads(given)
+            cases.append(_case(given, plan))
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error)}.") from None
     except RecursionError:
         raise InputError(f"{where}: it is nested too deeply.") from None
     except (InputError, ValueError) as error:
-        problem = (
-            f"it is not JSON: {error}" if isinstance(error, json.JSONDecodeError) else str(error)
-        )
+        problem = str(error)
+        if isinstance(error, json.JSONDecodeError):
+            problem = f"it is not JSON: {problem}"
         raise InputError(f"{where}: {problem.rstrip('.')}.") from None
     if not cases:
         raise InputError(f"{path} has no cases.")
@@ -123,7 +128,10 @@ def read(path: Path, plan: Plan, warn: Warn) -> list[Case]:
 
 
 def _objects(suffix: str, text: str) -> Iterator[tuple[str, Json]]:
-    """Each with its place. A line is still text, so that an error in it can name that."""
+    """Yields each case with its place in the file.
+
+    A JSON line is yielded unparsed, so that a syntax error in it can be reported with its place.
+    """
     if suffix in (".yaml", ".yml"):
         raise InputError("cases are written in TOML or JSON, and not in YAML")
     if suffix == ".toml":
@@ -134,13 +142,12 @@ def _objects(suffix: str, text: str) -> Iterator[tuple[str, Json]]:
     elif text.lstrip().startswith("["):
         listed = json.loads(text)
     else:
-        yield from (
-            (f"line {number}", line)
-            for number, line in enumerate(text.split("\n"), 1)
-            if line.strip()
-        )
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                yield f"line {number}", line
         return
-    yield from ((f"case {number}", given) for number, given in enumerate(listed, 1))
+    for number, given in enumerate(listed, 1):
+        yield f"case {number}", given
 
 
 def _case(given: Json, plan: Plan) -> Case:
@@ -156,24 +163,24 @@ def _case(given: Json, plan: Plan) -> Case:
 
 
 def _require_known_names(case: Written, plan: Plan) -> None:
-    """A misspelt name in `must_not_call` would always pass."""
+    """Refuses unknown names, since a misspelt one in `must_not_call` would always pass."""
     callers = {step.tool_name: step for step in plan.steps.values() if step.calling}
-    own = [
-        name for step in plan.steps.values() if step.prompting for name in step.prompting.own_tools
-    ]
+    tools = list(callers)
+    for step in plan.steps.values():
+        if step.prompting:
+            tools += step.prompting.own_tools
     for name in case.results.keys() - callers.keys():
         raise InputError(
             f"`results` names {name!r}, which is no tool or Task. {suggest(name, callers)}"
         )
     for pattern in (*case.must_call, *case.must_not_call):
-        if pattern.tool not in (*callers, *own):
+        if pattern.tool not in tools:
             raise InputError(
-                f"there is no tool or Task {pattern.tool!r}. {suggest(pattern.tool, [*callers, *own])}"
+                f"there is no tool or Task {pattern.tool!r}. {suggest(pattern.tool, tools)}"
             )
-        known = _parameters(callers.get(pattern.tool))
-        for name in pattern.arguments.keys() - known if known else ():
-            raise InputError(f"{pattern.tool} takes no {name!r}. {suggest(name, known)}")
-        if known:
+        if known := _parameters(callers.get(pattern.tool)):
+            for name in pattern.arguments.keys() - known:
+                raise InputError(f"{pattern.tool} takes no {name!r}. {suggest(name, known)}")
             _require_possible(pattern, callers[pattern.tool])
     if case.state is not None and case.state not in plan.steps:
         raise InputError(f"there is no state {case.state!r}. {suggest(case.state, plan.steps)}")

@@ -1,6 +1,4 @@
-"""Cases from the store: what reviewers decided and users rated, each with what came before it in
-its run.
-"""
+"""Cases from the store: outputs that reviewers decided or users rated, with their context."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +11,7 @@ from batonpass.errors import NotFoundError
 from batonpass.insight.evaluation.cases import DecidedOutput
 from batonpass.insight.rehearsal import reconstruction
 from batonpass.insight.rehearsal.answers import KnownCall
-from batonpass.insight.rehearsal.record import AgentTurn, Recording
+from batonpass.insight.rehearsal.record import AgentTurn
 from batonpass.machine.compile import graph
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.past import Entry
@@ -23,7 +21,7 @@ from batonpass.protocol.values import Json, hide
 from batonpass.store import blobs, cases, past, records
 from batonpass.store.tables import feedback, runs
 
-_ENTRIES = 300  # The latest of its past, that a case keeps.
+_ENTRIES = 300  # How many of the latest entries of its run's past a case keeps.
 _COLUMNS = ("id", "run", "text", "inputs", "output", "wrong", "answer", "note", "at")
 
 
@@ -35,49 +33,54 @@ def evaluable(plan: Plan) -> dict[str, Step]:
 def collect(
     connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int
 ) -> list[DecidedOutput]:
-    """The latest, oldest first."""
-    found = [
-        DecidedOutput(
-            user=row.user_id, state=state, **{name: getattr(row, name) for name in _COLUMNS}
-        )
-        for state in states
-        for row in cases.labelled(connection, f"{pipeline}.{state}", limit)
-    ]
+    """The latest `limit` cases of some states, oldest first."""
+    found = []
+    for state in states:
+        for row in cases.labelled(connection, f"{pipeline}.{state}", limit):
+            fields = {name: getattr(row, name) for name in _COLUMNS}
+            found.append(DecidedOutput(user=row.user_id, state=state, **fields))
     found = sorted(found, key=lambda case: case.at)[-limit:]
-    for run, theirs in groupby(sorted(found, key=lambda case: case.run), key=lambda case: case.run):
-        recording = _recording(connection, run)
-        turns = {turn.case: turn for turn in recording.turns} if recording else {}
-        for case in theirs:
-            if case.id in turns and not turns[case.id].lacks_calls:
-                _add_context(connection, case, turns[case.id], plan)
+    by_run = sorted(found, key=lambda case: case.run)
+    for run, of_run in groupby(by_run, key=lambda case: case.run):
+        turns = {turn.case: turn for turn in _turns(connection, run)}
+        for case in of_run:
+            turn = turns.get(case.id)
+            if turn and not turn.lacks_calls:
+                _add_context(connection, case, turn, plan)
     found += _rated(connection, pipeline, plan, states, limit)
     return sorted(found, key=lambda case: case.at)[-limit:]
 
 
-def _recording(connection: Connection, key: str) -> Recording | None:
+def _turns(connection: Connection, key: str) -> list[AgentTurn]:
+    """A run's turns, or none if the run or its values are gone."""
     with suppress(NotFoundError):
-        return reconstruction.read(connection, records.get_run(connection, key))
-    return None
+        return reconstruction.read(connection, records.get_run(connection, key)).turns
+    return []
 
 
 def _rated(
     connection: Connection, pipeline: str, plan: Plan, states: Sequence[str], limit: int
 ) -> list[DecidedOutput]:
-    """A reply that was reviewed is a case already, and what staff wrote is no agent's."""
-    query = select(feedback).join(runs, runs.c.key == feedback.c.run)
+    """Cases from users' feedback on replies.
+
+    A reply that was reviewed is a case already, and one that staff wrote is no agent's.
+    """
     query = (
-        query.where(runs.c.pipeline == pipeline, ~runs.c.rehearsal)
+        select(feedback)
+        .join(runs, runs.c.key == feedback.c.run)
+        .where(runs.c.pipeline == pipeline, ~runs.c.rehearsal)
         .order_by(feedback.c.at.desc())
         .limit(limit)
     )
     rows: list[Any] = sorted(connection.execute(query), key=lambda row: row.run)
     found = []
-    for run, theirs in groupby(rows, key=lambda row: row.run):
-        recording = _recording(connection, run)
-        turns = {_reply_of(run, turn): turn for turn in recording.turns} if recording else {}
-        for row in theirs:
+    for run, of_run in groupby(rows, key=lambda row: row.run):
+        turns = {_reply_of(run, turn): turn for turn in _turns(connection, run)}
+        for row in of_run:
             turn = turns.get(row.message)
-            if turn is None or turn.ending is None or turn.was_reviewed or turn.state not in states:
+            if turn is None or turn.ending is None:
+                continue
+            if turn.was_reviewed or turn.state not in states:
                 continue
             output = hide(turn.ending.output)
             case = DecidedOutput(
@@ -88,9 +91,11 @@ def _rated(
                 inputs={},
                 output=output,
                 wrong=not row.good,
+                answer=output if row.good else None,
+                note=row.note,
+                state=turn.state,
+                source="feedback",
             )
-            case.state, case.source, case.note = turn.state, "feedback", row.note
-            case.answer = output if row.good else None
             _add_context(connection, case, turn, plan)
             found.append(case)
     return found
@@ -101,15 +106,16 @@ def _reply_of(run: str, turn: AgentTurn) -> str:
 
 
 def _add_context(connection: Connection, case: DecidedOutput, turn: AgentTurn, plan: Plan) -> None:
-    start, step = turn.start, plan.steps[turn.state]
+    """Fills in what the agent had been given in the turn that made a case."""
+    start = turn.start
+    step = plan.steps[turn.state]
     visit = start.active[turn.visit]
 
     def load(value: Json) -> Json:
         return hide(blobs.load(connection, case.user, value))
 
-    values = {INPUT: start.input, ITEM: visit.item} | {
-        state: out.value for state, out in start.outputs.items()
-    }
+    values = {INPUT: start.input, ITEM: visit.item}
+    values |= {state: output.value for state, output in start.outputs.items()}
     read = {source.root for member in graph.family(plan, step) for source in member.needs}
     read |= {source.root for source in plan.where.values()} | {INPUT}
     case.inputs = {
@@ -119,7 +125,9 @@ def _add_context(connection: Connection, case: DecidedOutput, turn: AgentTurn, p
         name: value for name, value in case.inputs[INPUT].items() if name != CONVERSATION
     }
     held = visit.learning.decision if visit.learning else None
-    case.notes = [*visit.notes, *([held.note] if held and held.note else [])]
+    case.notes = list(visit.notes)
+    if held and held.note:
+        case.notes.append(held.note)
     case.at = turn.at
     case.calls = [
         KnownCall(**hide(call.data()) | {"result": load(call.result)}) for call in turn.calls
@@ -129,7 +137,10 @@ def _add_context(connection: Connection, case: DecidedOutput, turn: AgentTurn, p
 
 
 def _without_secrets(entry: Entry) -> Entry:
-    """Nor what a provider wrote beside its calls, which may hold its model's thinking."""
+    """A copy of an entry with its secrets hidden.
+
+    The provider's original reply is dropped too, since it may hold the model's thinking.
+    """
     entry = Entry.model_validate(hide(entry.data()))
     entry.inherits = None
     if entry.state == INPUT and isinstance(entry.output, dict):
@@ -140,7 +151,7 @@ def _without_secrets(entry: Entry) -> Entry:
 
 
 def masked(case: DecidedOutput, mask: Mask) -> DecidedOutput:
-    """For a file, which has no beliefs by which to mask it later."""
+    """A masked copy of a case, for a file, which has no beliefs by which to mask it later."""
     case = case.model_copy(deep=True)
     for name in ("text", "inputs", "output", "answer", "note", "notes"):
         setattr(case, name, mask.value(getattr(case, name)))
@@ -153,9 +164,9 @@ def masked(case: DecidedOutput, mask: Mask) -> DecidedOutput:
     for known in case.calls or ():
         known.edited = mask.value(known.edited)
     for call in (*(case.calls or ()), *(entry.call for entry in case.past if entry.call)):
-        call.arguments, call.result, call.error = map(
-            mask.value, (call.arguments, call.result, call.error)
-        )
+        call.arguments = mask.value(call.arguments)
+        call.result = mask.value(call.result)
+        call.error = mask.value(call.error)
     return case
 
 
@@ -166,10 +177,11 @@ def restore(connection: Connection, pipeline: str, found: Sequence[DecidedOutput
         row = case.model_dump(include=set(_COLUMNS)) | {
             "user_id": case.user,
             "gate": f"{pipeline}.{case.state}",
+            "decided": number,
+            "version": "",
+            "at": 0,
+            "terms": {},
+            "signals": {},
+            "placed": {},
         }
-        cases.propose(
-            connection,
-            row
-            | {"decided": number, "version": "", "at": 0, "terms": {}, "signals": {}, "placed": {}},
-            0,
-        )
+        cases.propose(connection, row, 0)

@@ -1,6 +1,6 @@
-"""Where two outputs differ, and whether code can say that they do.
+"""Where two outputs differ, and whether each difference is exact or only in wording.
 
-It never weighs one text against another.
+Prose is not judged here: that is left to `judging`.
 """
 
 import re
@@ -19,29 +19,28 @@ class Mismatch:
     field: str
     found: Json
     expected: Json
-    is_prose: bool  # It may say the same in other words.
+    is_prose: bool  # If so, the two may say the same in other words.
 
     @property
     def texts(self) -> tuple[str, str]:
-        found, expected = (
-            value if isinstance(value, str) else as_text(value, 10**6)
-            for value in (self.found, self.expected)
-        )
-        return found, expected
+        return _as_text(self.found), _as_text(self.expected)
+
+
+def _as_text(value: Json) -> str:
+    return value if isinstance(value, str) else as_text(value, 10**6)
 
 
 def mismatches(
     output: Json, expected: Json, matters: Sequence[str], schema: Json
 ) -> list[Mismatch]:
-    """A text is prose unless it is one of the schema's choices, or both are single words, such as
-    ids.
+    """Lists where an output differs from the expected one, ignoring whitespace.
+
+    A text is prose unless it is one of the schema's choices, or both are single words, such as ids.
     """
     if isinstance(output, str) and isinstance(expected, str):
-        return (
-            []
-            if output.split() == expected.split()
-            else [Mismatch("text", output, expected, is_prose=True)]
-        )
+        if output.split() == expected.split():
+            return []
+        return [Mismatch("text", output, expected, is_prose=True)]
     choices = set(_choices(schema))
     return [
         mismatch
@@ -66,9 +65,8 @@ def _within(field: str, found: Json, expected: Json, choices: set[str]) -> Itera
             for leaf in leaves([found, expected])
             if isinstance(leaf, str) and leaf not in choices
         ]
-        yield Mismatch(
-            field, found, expected, is_alike and not all(map(_ONE_WORD.fullmatch, texts))
-        )
+        is_prose = is_alike and not all(map(_ONE_WORD.fullmatch, texts))
+        yield Mismatch(field, found, expected, is_prose)
 
 
 def _choices(schema: Json) -> Iterator[str]:
@@ -76,9 +74,8 @@ def _choices(schema: Json) -> Iterator[str]:
         for part in schema:
             yield from _choices(part)
     elif isinstance(schema, dict):
-        listed = [
-            schema.get("const"),
-            *(schema["enum"] if isinstance(schema.get("enum"), list) else ()),
-        ]
+        listed = [schema.get("const")]
+        if isinstance(schema.get("enum"), list):
+            listed += schema["enum"]
         yield from (choice for choice in listed if isinstance(choice, str))
         yield from _choices(list(schema.values()))

@@ -13,6 +13,7 @@ from batonpass.insight.evaluation.judging import Agreement, ProseJudge, Scorer, 
 from batonpass.insight.evaluation.paired import Paired
 from batonpass.insight.evaluation.playing import Played, play_decided, play_written
 from batonpass.insight.rehearsal.meter import AT_ONCE, SpentError
+from batonpass.insight.rehearsal.player import Attempted
 from batonpass.insight.rehearsal.stage import Stage
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.memory.transcript import said_in
@@ -24,8 +25,8 @@ Change: TypeAlias = Literal[
     "still right", "fixed", "right", "broken", "still wrong", "wrong", "unjudged"
 ]
 RIGHT: tuple[Change, ...] = ("still right", "fixed", "right")
-_TRIED = 20  # Of accepted outputs, and of others, on which a judge is tried.
-_SAID = 20  # The latest messages, that a judge is shown.
+_TRIED = 20  # A judge is tried on this many accepted outputs, and as many others.
+_SAID = 20  # How many of the latest messages a judge is shown.
 _FOLDS = 10
 _NO_JUDGE = "its prose has changed, and there is no --scorer or --judge"
 
@@ -43,24 +44,24 @@ class Trial:
 @dataclass(frozen=True)
 class Evaluation:
     score: float
-    before: float  # A case with no earlier verdict counts as having been right.
+    before: float  # The earlier score, in which a case with no verdict counts as right.
     usage: Usage
     trials: list[Trial]
     comparison: Paired | None
     stopped: str | None  # Why some cases were never answered.
 
     def passes(self, min_score: float | None) -> bool:
-        """With no minimum it must do as well as before, and no fix elsewhere makes up for a written
-        case.
+        """Whether the score reaches the minimum or, with none, the earlier score.
+
+        With no minimum, no fix elsewhere makes up for a written case that fails.
         """
         if self.stopped or all(trial.change == "unjudged" for trial in self.trials):
             return False
         if min_score is not None:
             return self.score >= min_score
         written = [trial.change for trial in self.trials if trial.run is None]
-        return self.score >= self.before and all(
-            change in (*RIGHT, "still wrong") for change in written
-        )
+        written_pass = all(change in (*RIGHT, "still wrong") for change in written)
+        return self.score >= self.before and written_pass
 
 
 def change_of(was_right: bool | None, is_right: bool | None) -> Change:
@@ -82,9 +83,10 @@ class Evaluator:
     _stopped: str | None = field(default=None, init=False)
 
     async def try_judge(self, cases: Sequence[Case]) -> Agreement:
-        """It is told neither a verdict nor a note.
+        """Measures how often the judge agrees with reviewers.
 
-        Of an edited output it sees the edit, as it will when it judges.
+        The judge is told neither their verdict nor their note. Of an edited output it sees the
+        edit, as it will when it judges.
         """
         judge = self.judge
         assert judge is not None
@@ -92,14 +94,15 @@ class Evaluator:
             case for case in cases if isinstance(case, DecidedOutput) and case.source == "review"
         ]
         reviewed = [case for case in reviewed if self._step(case).kind == "agent"]
-        accepted, others = (
-            [case for case in reviewed if case.wrong == wrong][-_TRIED:] for wrong in (False, True)
-        )
+        accepted = [case for case in reviewed if not case.wrong][-_TRIED:]
+        others = [case for case in reviewed if case.wrong][-_TRIED:]
 
         async def ask(case: DecidedOutput) -> tuple[bool, bool | None]:
-            parts = self._setting(case) | {"Accepted answer": case.answer if case.wrong else None}
+            parts = self._context_for_judge(case)
+            parts["Accepted answer"] = case.answer if case.wrong else None
+            parts["Output"] = case.output
             try:
-                verdict = await self._ask(judge, case, parts | {"Output": case.output})
+                verdict = await self._ask(judge, case, parts)
             except SpentError:
                 return not case.wrong, None
             return not case.wrong, verdict.is_right
@@ -112,33 +115,34 @@ class Evaluator:
         earlier: Mapping[str, bool | None] | None,
         progress: Callable[[float], object],
     ) -> Evaluation:
-        """`earlier` has another version's verdicts, by case.
+        """Tries each case, and compares the verdicts with earlier ones.
 
-        Without it, people's verdicts are used.
+        `earlier` has another version's verdicts, by case. Without it, people's verdicts are used.
         """
-        trials, pairs, places = list[Trial](), list[tuple[bool, bool]](), asyncio.Semaphore(AT_ONCE)
-        before = (
-            {case.id: not case.wrong for case in cases if isinstance(case, DecidedOutput)}
-            if earlier is None
-            else earlier
-        )
+        before = earlier
+        if before is None:
+            before = {case.id: not case.wrong for case in cases if isinstance(case, DecidedOutput)}
         labelled = await self._labelled(cases)
+        trials: list[Trial] = []
+        pairs: list[tuple[bool, bool]] = []
+        semaphore = asyncio.Semaphore(AT_ONCE)
 
         async def attempt(case: Case) -> None:
-            async with places:
+            async with semaphore:
                 played, verdict = await self._try(case, labelled.get(case.id))
             if played.failure and played.failure.is_the_providers:
                 self._stopped = self._stopped or f"the model failed ({played.failure.cause})"
-            mask, was_right = await self._mask(case), before.get(case.id)
-            output, expected, problem = map(
-                mask.value, (hide(played.output), case.answer, verdict.reason)
+            mask = await self._mask(case)
+            was_right = before.get(case.id)
+            trial = Trial(
+                id=case.id,
+                change=change_of(was_right, verdict.is_right),
+                output=mask.value(hide(played.output)),
+                expected=mask.value(case.answer),
+                problem=mask.value(verdict.reason),
+                run=case.run if isinstance(case, DecidedOutput) else None,
             )
-            run = case.run if isinstance(case, DecidedOutput) else None
-            trials.append(
-                Trial(
-                    case.id, change_of(was_right, verdict.is_right), output, expected, problem, run
-                )
-            )
+            trials.append(trial)
             if was_right is not None and verdict.is_right is not None:
                 pairs.append((was_right, verdict.is_right))
             progress(len(trials) / len(cases))
@@ -157,9 +161,9 @@ class Evaluator:
         try:
             if isinstance(case, Written):
                 played = await play_written(self.stage, self.pipeline, case)
-                return played, _ending(played) or await self._on_written(case, played)
+                return played, _verdict_on_failure(played) or await self._on_written(case, played)
             played = played or await play_decided(self.stage, self.pipeline, case)
-            return played, _ending(played) or await self._on_decided(case, played)
+            return played, _verdict_on_failure(played) or await self._on_decided(case, played)
         except SpentError as error:
             self._stopped = str(error)
             return played or Played(), Verdict(None, "the evaluation stopped first")
@@ -168,13 +172,16 @@ class Evaluator:
         return self.stage.services.plans[self.pipeline].steps[case.state or ""]
 
     async def _mask(self, case: Case) -> Mask:
-        return (await self.stage.services.memory.profiles.of(case.user)).mask()
+        profile = await self.stage.services.memory.profiles.of(case.user)
+        return profile.mask()
 
     async def _ask(self, judge: ProseJudge, case: Case, parts: dict[str, Json]) -> Verdict:
-        return await judge.ask((await self._mask(case)).value(parts))
+        mask = await self._mask(case)
+        return await judge.ask(mask.value(parts))
 
     async def _on_decided(self, case: DecidedOutput, played: Played) -> Verdict:
-        step, output = self._step(case), hide(played.output)
+        step = self._step(case)
+        output = hide(played.output)
         if played.unfinished:
             return Verdict(None, played.unfinished)
         other_effects = _other_effects(self.stage, self.pipeline, case, played)
@@ -182,13 +189,10 @@ class Evaluator:
             return Verdict(False, other_effects)
         matters = step.review.matters if step.review else []
         schema = self.stage.services.code.schema(step.output) if step.output else {}
-        if (
-            case.wrong
-            and not other_effects
-            and not mismatches(output, case.output, matters, schema)
-        ):
+        acts_as_rejected = case.wrong and not other_effects
+        if acts_as_rejected and not mismatches(output, case.output, matters, schema):
             return Verdict(False, "it gives the answer that was turned down")
-        parts = self._setting(case) | {
+        parts = self._context_for_judge(case) | {
             "Accepted answer": case.answer,
             "Rejected answer": case.output if case.wrong else None,
             "Note on that": case.note,
@@ -196,9 +200,8 @@ class Evaluator:
             "Output": output,
         }
         if case.answer is not None:
-            return await self._against_answer(
-                case, mismatches(output, case.answer, matters, schema), parts
-            )
+            found = mismatches(output, case.answer, matters, schema)
+            return await self._against_answer(case, found, parts)
         if self.judge and step.kind == "agent":
             return await self._ask(self.judge, case, parts)
         return Verdict(
@@ -210,13 +213,11 @@ class Evaluator:
         made = [call for call in played.calls if call.goes_ahead]
         for pattern in case.must_not_call:
             if call := next(filter(pattern.matches, made), None):
-                return Verdict(
-                    False, f"it calls {call.tool} with {clip(encode(hide(call.arguments)), 300)}"
-                )
+                return Verdict(False, f"it calls {_call_text(call)}")
         missing = [pattern for pattern in case.must_call if not any(map(pattern.matches, made))]
-        if played.unfinished and (
-            missing or case.must_not_call or case.rubric or case.answer is not None
-        ):
+        expects_output = case.rubric or case.answer is not None
+        needs_the_end = missing or case.must_not_call or expects_output
+        if played.unfinished and needs_the_end:
             return Verdict(None, played.unfinished)
         if missing:
             return Verdict(False, f"it does not call {missing[0]}")
@@ -226,15 +227,14 @@ class Evaluator:
             "Calls": calls,
             "Accepted answer": case.answer,
             "Rubric": case.rubric,
+            "Output": played.output,
         }
-        parts["Output"] = played.output
         verdict = Verdict(True)
         if case.answer is not None:
             matters = list(case.answer) if isinstance(case.answer, dict) else []
             schemas = [step.output.json_schema for step in self._steps if step.output]
-            verdict = await self._against_answer(
-                case, mismatches(played.output, case.answer, matters, schemas), parts
-            )
+            found = mismatches(played.output, case.answer, matters, schemas)
+            verdict = await self._against_answer(case, found, parts)
         if not (verdict.is_right and case.rubric):
             return verdict
         if self.judge is None:
@@ -248,8 +248,9 @@ class Evaluator:
     async def _against_answer(
         self, case: Case, found: list[Mismatch], parts: dict[str, Json]
     ) -> Verdict:
-        if exact := next((mismatch for mismatch in found if not mismatch.is_prose), None):
-            return Verdict(False, f"`{exact.field}` differs")
+        for mismatch in found:
+            if not mismatch.is_prose:
+                return Verdict(False, f"`{mismatch.field}` differs")
         if not found:
             return Verdict(True)
         if self.scorer:
@@ -258,17 +259,15 @@ class Evaluator:
             return await self._ask(self.judge, case, parts)
         return Verdict(None, _NO_JUDGE)
 
-    def _setting(self, case: DecidedOutput) -> dict[str, Json]:
-        """What its agent had to go on.
+    def _context_for_judge(self, case: DecidedOutput) -> dict[str, Json]:
+        """What a case's agent had to go on.
 
         Its instructions are left out, since they are what is being tried.
         """
-        dialogue = self._step(case).history
-        said = (
-            [{turn.role: turn.value} for entry in case.past for turn in said_in(entry, dialogue)]
-            if dialogue
-            else []
-        )
+        said = []
+        if dialogue := self._step(case).history:
+            for entry in case.past:
+                said += [{turn.role: turn.value} for turn in said_in(entry, dialogue)]
         calls = [
             {call.tool: call.arguments, "result": call.error or call.result}
             for call in case.calls or ()
@@ -280,46 +279,56 @@ class Evaluator:
         }
 
     async def _labelled(self, cases: Sequence[Case]) -> dict[str, Played]:
-        """For a Classify, each tenth of its cases is labelled from the other nine."""
-        embedder, found = self.stage.services.memory.embedder, {}
-        for step in (step for step in self._steps if step.labels):
-            theirs = [
-                case
-                for case in cases
-                if isinstance(case, DecidedOutput) and case.state == step.name
-            ]
-            if not theirs:
-                continue
-            vectors = await embedder.embed([case.text for case in theirs])
-            names = await embedder.embed([described for _, described in step.labels])
-            for fold in range(_FOLDS):
-                known = precedents.Precedents()
-                for at, case in enumerate(theirs):
-                    if at % _FOLDS != fold and isinstance(case.answer, dict):
-                        known.add(vectors[at], case.answer.get("label", ""))
-                for at in range(fold, len(theirs), _FOLDS):
-                    vote = precedents.classify(
-                        vectors[at], known, [label for label, _ in step.labels], names
-                    )
-                    found[theirs[at].id] = Played({"label": vote.label})
+        """Answers the cases of every Classify, by id."""
+        found: dict[str, Played] = {}
+        decided = [case for case in cases if isinstance(case, DecidedOutput)]
+        for step in self._steps:
+            of_step = [case for case in decided if case.state == step.name]
+            if step.labels and of_step:
+                found |= await self._cross_validate(step, of_step)
+        return found
+
+    async def _cross_validate(self, step: Step, cases: list[DecidedOutput]) -> dict[str, Played]:
+        """Labels each tenth of a Classify's cases from the other nine."""
+        embedder = self.stage.services.memory.embedder
+        labels = [label for label, _ in step.labels]
+        vectors = await embedder.embed([case.text for case in cases])
+        label_vectors = await embedder.embed([described for _, described in step.labels])
+        found = {}
+        for fold in range(_FOLDS):
+            known = precedents.Precedents()
+            for at, case in enumerate(cases):
+                if at % _FOLDS != fold and isinstance(case.answer, dict):
+                    known.add(vectors[at], case.answer.get("label", ""))
+            for at in range(fold, len(cases), _FOLDS):
+                vote = precedents.classify(vectors[at], known, labels, label_vectors)
+                found[cases[at].id] = Played({"label": vote.label})
         return found
 
 
-def _ending(played: Played) -> Verdict | None:
-    """A provider's failure says nothing of the prompt."""
+def _verdict_on_failure(played: Played) -> Verdict | None:
+    """A failed rehearsal is wrong, or unjudged if the provider failed and not the prompt."""
     if played.failure is None:
         return None
     return Verdict(None if played.failure.is_the_providers else False, played.failure.message)
 
 
 def _other_effects(stage: Stage, pipeline: str, case: DecidedOutput, played: Played) -> str | None:
-    """An answer is only as good as what was done for it."""
+    """Says how the agent's effects differ from the case's, if they do.
+
+    An answer is only as good as what was done for it.
+    """
     if case.calls is None:
         return None
-    if new := next((call for call in played.calls if call.is_new_effect), None):
-        return f"it now calls {new.tool} with {clip(encode(hide(new.arguments)), 300)}"
+    for new in played.calls:
+        if new.is_new_effect:
+            return f"it now calls {_call_text(new)}"
     made = [call.known for call in played.calls if call.goes_ahead]
     for call in case.calls:
         if call.went_ahead and call not in made and stage.had_effect(pipeline, call):
             return f"it no longer calls {call.tool}"
     return None
+
+
+def _call_text(call: Attempted) -> str:
+    return f"{call.tool} with {clip(encode(hide(call.arguments)), 300)}"

@@ -24,16 +24,18 @@ class Paired:
 
 
 def compare(pairs: Sequence[tuple[bool, bool]]) -> Paired:
-    """Each pair says whether a case was right, and is.
+    """Compares two versions, given for each case whether it was right before and is right now.
 
     The interval is Bonett and Price's, which suits few cases.
     """
     count = len(pairs)
     fixed = sum(now and not was for was, now in pairs)
     broken = sum(was and not now for was, now in pairs)
-    gained, lost = (fixed + 1) / (count + 2), (broken + 1) / (count + 2)
+    gained = (fixed + 1) / (count + 2)
+    lost = (broken + 1) / (count + 2)
     margin = _Z * math.sqrt((gained + lost - (gained - lost) ** 2) / (count + 2))
-    low, high = max(gained - lost - margin, -1), min(gained - lost + margin, 1)
+    low = max(gained - lost - margin, -1)
+    high = min(gained - lost + margin, 1)
     change = (fixed - broken) / count if count else 0
     if fixed + broken >= _FEWEST_CHANGED and (low > 0 or high < 0):
         return Paired(count, fixed, broken, change, low, high, "better" if low > 0 else "worse")

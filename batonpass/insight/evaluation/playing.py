@@ -39,8 +39,12 @@ class Played:
 
 
 def _rehearsal_of(stage: Stage, pipeline: str, case: DecidedOutput) -> tuple[Rehearsal, Visit]:
-    """As the case's own run, so that none of that run's cases is among its examples."""
-    plan, state = stage.services.plans[pipeline], case.state or ""
+    """Sets up a rehearsal of one turn, and returns it with the agent's visit.
+
+    It takes the key of the case's own run, so that none of that run's cases is among its examples.
+    """
+    plan = stage.services.plans[pipeline]
+    state = case.state or ""
     start = Checkpoint(
         format=FORMAT, key=case.run, pipeline=pipeline, user=case.user, began=0, entered_at=case.at
     )
@@ -68,7 +72,8 @@ def _rehearsal_of(stage: Stage, pipeline: str, case: DecidedOutput) -> tuple[Reh
 async def play_decided(stage: Stage, pipeline: str, case: DecidedOutput) -> Played:
     rehearsal, agent = _rehearsal_of(stage, pipeline, case)
     await rehearsal.play(lambda visit: asking.belongs_to(agent, visit))
-    ending, played = await asking.ending_of(rehearsal, agent), Played(calls=rehearsal.calls)
+    ending = await asking.ending_of(rehearsal, agent)
+    played = Played(calls=rehearsal.calls)
     proposal = agent.attempt.proposal
     if isinstance(ending, Failure):
         played.failure = ending
@@ -84,40 +89,54 @@ async def play_decided(stage: Stage, pipeline: str, case: DecidedOutput) -> Play
 
 
 async def play_written(stage: Stage, pipeline: str, case: Written) -> Played:
-    """Reviews of outputs are approved. A call that needs approval counts as made, and is not."""
-    plan, texts, played = stage.services.plans[pipeline], list(case.messages), Played()
+    """Rehearses a whole run, sending the case's messages in turn.
+
+    Reviews of outputs are approved. A call that needs approval counts as made, but is not made.
+    """
+    plan = stage.services.plans[pipeline]
+    texts = list(case.messages)
+    played = Played()
     try:
         first = writing.opening(plan, texts[0]) if texts else None
         given = {"user": case.user, **case.input, **(first or {})}
         input = await validate_sent(
             stage.services.code, stage.services.database, plan.input, given, "user", None
         )
-        at = (
-            datetime(case.date.year, case.date.month, case.date.day, 12, tzinfo=UTC).timestamp()
-            if case.date
-            else None
-        )
-        known = Answers(standing=_results(stage, plan, case))
+        known = Answers(stubs=_stubs(stage, plan, case))
         rehearsal = Rehearsal.from_the_start(
-            stage, pipeline, case.user, input, known, at=at or time.time(), as_of=None
+            stage,
+            pipeline,
+            case.user,
+            input,
+            known,
+            at=_start_time(case) or time.time(),
+            as_of=None,
         )
         played.shown.append({"input": input})
-        talk = _Talk(rehearsal, played, case.state)
-        await talk.settle()
-        for text in texts[1:] if first else texts:
-            if not talk.is_listening:
+        driver = _Driver(rehearsal, played, case.state)
+        await driver.settle()
+        if first:  # The first message went in the input.
+            del texts[0]
+        for text in texts:
+            if not driver.is_listening:
                 played.unfinished = (
                     played.unfinished or f"no agent was left to answer {encode(clip(text, 100))}"
                 )
                 break
-            await talk.send(text)
+            await driver.send(text)
     except (InputError, RefusedError, CodeError) as error:
         played.unfinished = f"the case does not fit the pipeline: {error}"
     return played
 
 
-def _results(stage: Stage, plan: Plan, case: Written) -> list[KnownCall]:
-    """A Task that returns nothing needs no result to be passed."""
+def _start_time(case: Written) -> float | None:
+    if case.date is None:
+        return None
+    return datetime(case.date.year, case.date.month, case.date.day, 12, tzinfo=UTC).timestamp()
+
+
+def _stubs(stage: Stage, plan: Plan, case: Written) -> list[KnownCall]:
+    """The case's `results`, and an empty one for each Task with an effect that returns nothing."""
     found = [
         KnownCall(state="", tool=tool, result=result, vouches=True)
         for tool, result in case.results.items()
@@ -130,17 +149,21 @@ def _results(stage: Stage, plan: Plan, case: Written) -> list[KnownCall]:
 
 
 @dataclass
-class _Talk:
+class _Driver:
+    """Drives a written case's run: sends its messages, approves reviews and notes what happens."""
+
     rehearsal: Rehearsal
     played: Played
-    state: str | None
+    state: str | None  # Whose output is wanted. With None, the last agent's.
+    # Handoffs and withdrawals, which the engine carries out itself.
     _engines_calls: list[Attempted] = field(default_factory=list)
-    _seen: int = 0
+    _seen: int = 0  # How many of the run's changes have been read.
 
     @property
     def is_listening(self) -> bool:
-        run, played = self.rehearsal.run, self.played
-        return bool(run.visits("wait")) and not (run.hold or played.failure or played.unfinished)
+        run = self.rehearsal.run
+        is_stopped = run.hold or self.played.failure or self.played.unfinished
+        return bool(run.visits("wait")) and not is_stopped
 
     async def send(self, text: str) -> None:
         run = self.rehearsal.run
@@ -154,9 +177,11 @@ class _Talk:
         await self.settle()
 
     async def settle(self) -> None:
-        run, played = self.rehearsal.run, self.played
+        """Plays on until the run needs a message from the user, or can go no further."""
+        run = self.rehearsal.run
+        played = self.played
         for _ in range(_MAX_ROUNDS):
-            await self.rehearsal.play(after_each=self._take_news)
+            await self.rehearsal.play(after_each=self._read_changes)
             if not (self._approve_one() or self._let_time_pass()):
                 break
         else:
@@ -168,9 +193,9 @@ class _Talk:
             played.unfinished = f"it stopped because {halt.reason}. Give that a result in `results`"
 
     def _let_time_pass(self) -> bool:
-        """The user's own Wait is where a conversation rests.
+        """Times out one Wait, and returns whether it did.
 
-        Any other times out, since nothing else will come.
+        The user's own Wait is left, since a conversation rests there. Any other gets no message.
         """
         run = self.rehearsal.run
         for visit in run.visits("wait"):
@@ -194,14 +219,17 @@ class _Talk:
                 return True
         return False
 
-    async def _take_news(self) -> None:
-        run, blobs = self.rehearsal.run, self.rehearsal.blobs
-        changes, self._seen = run.changes[self._seen :], len(run.changes)
+    async def _read_changes(self) -> None:
+        run = self.rehearsal.run
+        blobs = self.rehearsal.blobs
+        changes = run.changes[self._seen :]
+        self._seen = len(run.changes)
         for change in changes:
             state = change.state or ""
-            match event := change.event:
+            event = change.event
+            match event:
                 case events.Learned() if event.observations:
-                    # They hold for this run alone, in a store that is dropped.
+                    # The observations hold for this run alone, in a store that is dropped.
                     learned = await blobs.load(event.observations)
                     await self.rehearsal.services.database.write(
                         observations.add, run.checkpoint.user, learned
@@ -215,7 +243,10 @@ class _Talk:
                 case events.Committed() if run.plan.steps[state].kind != "wait":
                     output = await blobs.load(event.output)
                     self.played.shown.append({state: output})
-                    if state == self.state or (
-                        self.state is None and run.plan.steps[state].kind == "agent"
-                    ):
+                    if self._is_wanted(state):
                         self.played.output = output
+
+    def _is_wanted(self, state: str) -> bool:
+        if self.state is None:
+            return self.rehearsal.run.plan.steps[state].kind == "agent"
+        return state == self.state

@@ -1,3 +1,1 @@
-"""Rehearsing in this process: the engine and its activities, with no worker, no effect and nothing
-stored.
-"""
+"""Running the engine and its activities in this process, with no worker, effect or storage."""

@@ -11,22 +11,22 @@ from batonpass.protocol.values import Json, Record, hide
 class KnownCall(Record):
     state: str  # The name of its step: a Task's state, or `agent.tool`.
     tool: str
-    arguments: Json = None  # None if they were not recorded. It then answers any.
+    arguments: Json = None  # None if they were not recorded. It then matches any.
     result: Json = None
     error: str | None = None
     vouches: bool = False
     has_ended: bool = True
-    round: int = 0  # Calls that were started together have the same.
-    has_effect: bool = False  # By the plan that its run then had,
-    precondition: str | None = None  # as is the name of this.
+    round: int = 0  # Shared by calls that were started together.
+    has_effect: bool = False  # By the plan that its run had at the time.
+    precondition: str | None = None  # Its name, by that same plan.
     edited: Json = None  # The arguments with which it was made, if a person changed them.
-    was_held: bool = False  # For a person's approval,
-    was_refused: bool = False  # or by its precondition.
+    was_held: bool = False  # It waited for a person's approval.
+    was_refused: bool = False  # Its precondition refused it.
     was_called_off: bool = False  # A person rejected it, or it was withdrawn.
 
     @property
     def went_ahead(self) -> bool:
-        """It was made, or still may be."""
+        """Whether the call was made, or still may be."""
         return not (self.was_refused or self.was_called_off)
 
     def is_same(self, step: Step, arguments: dict[str, Json]) -> bool:
@@ -35,7 +35,7 @@ class KnownCall(Record):
             return False
         if self.arguments is None:
             return True
-        # A case has no secrets.
+        # An evaluation case has its secrets hidden, so compare that form too.
         return any(
             are_same(self.arguments, each, step.calling.takes)
             for each in (arguments, hide(arguments))
@@ -47,11 +47,13 @@ class Answers:
     # Each answers one call, and is then taken out.
     expected: list[KnownCall] = field(default_factory=list)
     readings: Sequence[KnownCall] = ()  # These answer calls with no effect, any number of times.
-    standing: Sequence[KnownCall] = ()  # These answer any call, any number of times.
+    stubs: Sequence[KnownCall] = ()  # These answer any call, any number of times.
 
     def take(self, step: Step, arguments: dict[str, Json], *, has_effect: bool) -> KnownCall | None:
         for at, known in enumerate(self.expected):
             if known.is_same(step, arguments):
                 return self.expected.pop(at)
-        others = [*self.standing, *(() if has_effect else self.readings)]
-        return next((known for known in others if known.is_same(step, arguments)), None)
+        reusable = list(self.stubs)
+        if not has_effect:
+            reusable += self.readings
+        return next((known for known in reusable if known.is_same(step, arguments)), None)

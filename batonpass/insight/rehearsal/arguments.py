@@ -7,8 +7,9 @@ from batonpass.protocol.values import Json
 
 
 def are_same(one: dict[str, Json], other: dict[str, Json], parameters: dict[str, Json]) -> bool:
-    """A parameter that one of them lacks counts as having its default, since it may have been added
-    later.
+    """Whether two sets of arguments mean the same, given the schema of the `parameters`.
+
+    A parameter that one of them lacks counts as having its default: it may have been added later.
     """
     properties = parameters.get("properties", {})
     defaults = {name: about["default"] for name, about in properties.items() if _has_default(about)}
@@ -32,7 +33,7 @@ def _is_same(one: Json, other: Json, schema: Json, root: dict[str, Json]) -> boo
 
 
 def _is_same_as(one: Json, other: Json, schema: dict[str, Json], root: dict[str, Json]) -> bool:
-    """A `Decimal` is stored as text, in which one amount has many spellings."""
+    """Compares two values under one alternative of a schema."""
     if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
         properties = schema.get("properties", {})
         return all(_is_same(one[name], other[name], properties.get(name), root) for name in one)
@@ -40,6 +41,7 @@ def _is_same_as(one: Json, other: Json, schema: dict[str, Json], root: dict[str,
         return all(
             _is_same(a, b, schema.get("items"), root) for a, b in zip(one, other, strict=True)
         )
+    # A `Decimal` is stored as text, in which one amount has many spellings.
     try:
         return schema.get("type") == "number" and Decimal(str(one)) == Decimal(str(other))
     except InvalidOperation:

@@ -13,12 +13,16 @@ class SpentError(Exception):
 
 
 class CostMeter:
-    """With a limit, it goes over that by one request at most, unless requests suddenly get dearer."""
+    """Counts what requests cost, and limits how many are under way.
+
+    It exceeds `max_cost` by one request at most, unless requests suddenly get costlier.
+    """
 
     def __init__(self, max_cost: float | None = None) -> None:
-        self.usage, self._max_cost = Usage(), max_cost
+        self.usage = Usage()
+        self._max_cost = max_cost
         self._under_way = 0
-        self._dearest: float | None = None
+        self._highest_cost: float | None = None  # Of one request so far.
         self._changed = asyncio.Condition()
 
     async def ask(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
@@ -30,7 +34,7 @@ class CostMeter:
             outcome = await work()
             self.usage += outcome.usage
             if outcome.usage.requests:
-                self._dearest = max(self._dearest or 0, outcome.usage.cost)
+                self._highest_cost = max(self._highest_cost or 0, outcome.usage.cost)
             return outcome
         finally:
             self._under_way -= 1
@@ -38,21 +42,22 @@ class CostMeter:
                 self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        if self._max_cost is None or not self._under_way:
-            return self._under_way < AT_ONCE
-        if self._dearest is None:
+        if self._under_way >= AT_ONCE:
             return False
-        return (
-            self._under_way < AT_ONCE
-            and self.usage.cost + (self._under_way + 1) * self._dearest <= self._max_cost
-        )
+        if self._max_cost is None or not self._under_way:
+            return True
+        if self._highest_cost is None:
+            return False
+        worst_case = self.usage.cost + (self._under_way + 1) * self._highest_cost
+        return worst_case <= self._max_cost
 
     def _require_money(self) -> None:
         if self._max_cost is None:
             return
         if self.usage.unpriced:
             raise SpentError(
-                "a model has no known price, so --max-cost cannot be kept. Give one in BATONPASS_PRICES"
+                "a model has no known price, so --max-cost cannot be kept. "
+                "Give one in BATONPASS_PRICES"
             )
         if self.usage.cost >= self._max_cost:
             raise SpentError(

@@ -1,4 +1,4 @@
-"""`Rehearsal`: one run, moved on by the engine and its own activities, as a workflow would move it."""
+"""`Rehearsal`: one run, driven through the engine and its activities as a workflow would."""
 
 import asyncio
 import time
@@ -55,14 +55,14 @@ class Attempted:
     arguments: Json
     has_effect: bool
     known: KnownCall | None
-    parameters: dict[str, Json] = field(default_factory=dict)  # Their schema.
-    refused: str | None = None  # The reason that its precondition gave,
-    held: str | None = None  # or that for which it needs approval.
+    parameters: dict[str, Json] = field(default_factory=dict)  # The schema of the arguments.
+    refused: str | None = None  # Why its precondition refused it.
+    held: str | None = None  # Why it needs approval.
     goes_ahead: bool = True
 
     @property
     def is_new_effect(self) -> bool:
-        """It would now be made, or put to a person, and the record has it otherwise."""
+        """Whether this effect would be made, or put to a person, unlike in the record."""
         known = self.known
         if not (self.has_effect and self.goes_ahead):
             return False
@@ -81,11 +81,11 @@ class Halt:
 
 
 class Rehearsal:
-    """A call that `known` has is answered from there. Any other that only reads is made, and none
-    with an effect is.
+    """One run that is played in this process, and makes no call that has an effect.
 
-    With `carries_on`, an agent is then told that its tool was not run, as in a rerun. Without it,
-    the agent halts.
+    A call that `known` has is answered from there, and any other that only reads is made. At any
+    other effect, the agent halts or, with `carries_on`, is told that its tool was not run, as in a
+    rerun.
     """
 
     def __init__(
@@ -97,8 +97,11 @@ class Rehearsal:
         as_of: float | None,
         carries_on: bool,
     ) -> None:
-        checkpoint.format, checkpoint.rehearsal, checkpoint.working_since = FORMAT, True, None
-        seed, self._now = uuid4().int, as_of or time.time()
+        checkpoint.format = FORMAT
+        checkpoint.rehearsal = True
+        checkpoint.working_since = None
+        seed = uuid4().int
+        self._now = as_of or time.time()
         plan = stage.services.plans[checkpoint.pipeline]
         self.run = Run(plan, checkpoint, clock=lambda: self._now, seed=lambda: seed)
         self.services = ScratchServices.over(stage.services)
@@ -106,7 +109,9 @@ class Rehearsal:
         self.known = known
         self._attempted: dict[str, Attempted] = {}
         self.halts: dict[str, Halt] = {}  # By visit.
-        self._stage, self._as_of, self._carries_on = stage, as_of, carries_on
+        self._stage = stage
+        self._as_of = as_of
+        self._carries_on = carries_on
 
     @classmethod
     def from_the_start(
@@ -134,8 +139,9 @@ class Rehearsal:
         return list(self._attempted.values())
 
     def expect(self, calls: Sequence[KnownCall]) -> None:
-        """Begins a new stretch, whose calls are noted apart from those before."""
-        self.known.expected, self._attempted = list(calls), {}
+        """Sets the calls that are expected next, and forgets those attempted so far."""
+        self.known.expected = list(calls)
+        self._attempted = {}
 
     def remember(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -146,7 +152,7 @@ class Rehearsal:
         may_work: Callable[[Visit], bool] = lambda _: True,
         after_each: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """Until no visit that `may_work` can go on."""
+        """Works until none of the visits that `may_work` allows can go on."""
         for _ in range(_MAX_STEPS):
             has_worked = await self._step(may_work)
             if after_each:
@@ -158,12 +164,12 @@ class Rehearsal:
     async def _step(self, may_work: Callable[[Visit], bool]) -> bool:
         """Does one visit's next piece of work, or waits out its pause.
 
-        False if there is neither.
+        Returns False if there is neither.
         """
         run = self.run
         for visit in timers.ready(run, set(self.halts)):
             if may_work(visit):
-                # A task has context variables of its own.
+                # In a task, so that the context variables that it sets do not leak.
                 await asyncio.create_task(self._work(visit))
                 return True
         pausing = [
@@ -184,9 +190,11 @@ class Rehearsal:
 
     async def context_of(self, visit: Visit) -> StepContext:
         run = self.run
-        entries, run.entries = run.entries, []
+        entries = run.entries
+        run.entries = []
         await self.services.pasts.add(run.ref, self.blobs, entries)
-        step, sent = run.step(visit), assignment(run, visit)
+        step = run.step(visit)
+        sent = assignment(run, visit)
         tools = [run.plan.steps[name] for name in step.prompting.tools] if step.prompting else []
         # With no digest the plan is today's. The ledger is not asked about waiting calls, which may
         # have begun since.
@@ -208,7 +216,7 @@ class Rehearsal:
             results.settle(self.run, visit, outcome)
 
     async def _perform(self, visit: Visit, context: StepContext) -> Outcome | None:
-        """None if the engine has been told already."""
+        """Runs a visit's next activity. Returns None if the engine has been told the outcome."""
         name = activity_for(self.run, visit)
         if name == jobs.CALL:
             return await self._call(visit, context)
@@ -233,39 +241,40 @@ class Rehearsal:
         return await self._read(visit, context, arguments)
 
     def _note(self, visit: Visit, arguments: dict[str, Json], guarded: Outcome | None) -> Attempted:
-        """A call that is tried again after a failure is noted once."""
+        """Records an attempted call, once however often it is tried again after a failure."""
         step = self.run.step(visit)
         assert step.calling is not None
-        if visit.id not in self._attempted:
-            has_effect = self._stage.has_effect(step)
-            known = self.known.take(step, arguments, has_effect=has_effect)
-            call = Attempted(step.tool_name, arguments, has_effect, known, step.calling.takes)
-            if isinstance(guarded, Withheld):
-                call.refused = guarded.reason
-                # The same precondition may read the world, which that very call has changed since.
-                precondition = step.calling.precondition.name if step.calling.precondition else None
-                call.goes_ahead = bool(
-                    known and known.went_ahead and known.precondition == precondition
-                )
-            if isinstance(guarded, Asks):
-                call.held = guarded.reason
-            self._attempted[visit.id] = call
-        return self._attempted[visit.id]
+        if visit.id in self._attempted:
+            return self._attempted[visit.id]
+        has_effect = self._stage.has_effect(step)
+        known = self.known.take(step, arguments, has_effect=has_effect)
+        call = Attempted(step.tool_name, arguments, has_effect, known, step.calling.takes)
+        if isinstance(guarded, Withheld):
+            call.refused = guarded.reason
+            # If the same precondition passed at the time, ignore its refusal: it may read the
+            # world, which that very call has changed since.
+            precondition = step.calling.precondition.name if step.calling.precondition else None
+            call.goes_ahead = bool(
+                known and known.went_ahead and known.precondition == precondition
+            )
+        if isinstance(guarded, Asks):
+            call.held = guarded.reason
+        self._attempted[visit.id] = call
+        return call
 
     async def _answer(
         self, visit: Visit, context: StepContext, call: Attempted, known: KnownCall
     ) -> Outcome | None:
-        """Any review of its result has been decided already."""
+        """Answers a call from the record, skipping any review, which was decided at the time."""
         if not known.has_ended or (known.error and context.step.kind == "task"):
             return self._withhold(visit, Halt("record", f"the record has no result of {call.tool}"))
+        recorded = await self.blobs.load(known.result, secrets=True)
         if context.step.kind == "tool":
-            result = await context.stash(await self.blobs.load(known.result, secrets=True))
+            result = await context.stash(recorded)
             answers.exchange_of(self.run, visit).judged = known.was_called_off
             answers.answer(self.run, visit, result=result, error=known.error, vouches=known.vouches)
         else:
-            result = await outputs.validate(
-                context, await self.blobs.load(known.result, secrets=True), ALL
-            )
+            result = await outputs.validate(context, recorded, ALL)
             produced = await outputs.produce(context, result)
             past.add_task(
                 self.run, visit, call.arguments, result=produced.output, vouches=known.vouches
@@ -274,8 +283,12 @@ class Rehearsal:
         return None
 
     def _withhold(self, visit: Visit, halt: Halt) -> Outcome | None:
-        """The calls that were started together with it are still noted."""
-        parent, is_tool = self.run.parent(visit), self.run.step(visit).kind == "tool"
+        """Leaves a call unmade, and halts its state unless the agent may carry on.
+
+        The calls that were started together with it are still noted.
+        """
+        parent = self.run.parent(visit)
+        is_tool = self.run.step(visit).kind == "tool"
         if is_tool and self._carries_on:
             return Withheld(kind="withheld")
         self.halts.setdefault((parent or visit).id, halt)
@@ -288,15 +301,15 @@ class Rehearsal:
     async def _read(
         self, visit: Visit, context: StepContext, arguments: dict[str, Json]
     ) -> Outcome | None:
+        """Really makes a call, which has no effect."""
         step = context.step
         if step.is_carried:
             return self._withhold(
                 visit, Halt("unknown", f"only a worker can call {step.tool_name}")
             )
         if step.child:
-            return await self._run_child(
-                visit, context, step.child, input_of_child(context.job, arguments)
-            )
+            input = input_of_child(context.job, arguments)
+            return await self._run_child(visit, context, step.child, input)
         context.job.visit.call.approved = True
         context.job.visit.call.arguments = await context.stash(arguments)
         return await ActivityEnvironment().run(path.call, context)
@@ -309,14 +322,13 @@ class Rehearsal:
         child = self.from_the_start(
             self._stage, pipeline, own.user, input, Answers(), at=at, as_of=self._as_of
         )
-        child.run.checkpoint.key = own.key  # It may recall what its parent may.
+        child.run.checkpoint.key = own.key  # So that the child may recall what its parent may.
         await child.play()
         ending = child.run.checkpoint.ending
         if not ending or ending.status != "done" or ending.withheld:
             return self._withhold(
                 visit, Halt("unknown", f"its child {pipeline} did not get to its end")
             )
-        output = await child.blobs.load(
-            views.result_of(child.run.plan, child.run.checkpoint), secrets=True
-        )
+        result = views.result_of(child.run.plan, child.run.checkpoint)
+        output = await child.blobs.load(result, secrets=True)
         return await outputs.produce(context, output)

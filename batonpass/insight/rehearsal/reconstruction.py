@@ -28,7 +28,7 @@ from batonpass.protocol.visits import Visit
 from batonpass.store import blobs, checkpoints, past, records, tables
 from batonpass.store.records import RunInfo
 
-# Of a checkpoint.
+# The fields of a checkpoint that a turn's start leaves out.
 _UNUSED = ("active", "inbox", "message_ids", "refused", "decided", "wants_upgrade")
 
 
@@ -52,20 +52,15 @@ class _Logged:
 
 
 def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], dict[str, Json]]]:
-    """The events of each commit, and the checkpoint that they led to.
+    """Yields the events of each commit, with the checkpoint that they led to.
 
-    That is empty once the run has ended.
+    The last checkpoint is empty, for the events that ended the run.
     """
     query = select(tables.events).where(tables.events.c.run == run).order_by(tables.events.c.number)
-    logged = [
-        _Logged(
-            row.number,
-            row.state or "",
-            row.at,
-            RUN_EVENT.validate_python(row.details | {"kind": row.kind}),
-        )
-        for row in connection.execute(query)
-    ]
+    logged = []
+    for row in connection.execute(query):
+        event = RUN_EVENT.validate_python(row.details | {"kind": row.kind})
+        logged.append(_Logged(row.number, row.state or "", row.at, event))
     taken = 0
     for number, checkpoint in checkpoints.series(connection, run):
         yield logged[taken:number], checkpoint
@@ -73,8 +68,13 @@ def _commits(connection: Connection, run: str) -> Iterator[tuple[list[_Logged], 
     yield logged[taken:], {}
 
 
-def _answering(visit: Visit) -> Usage:
+def _usage_without_learning(visit: Visit) -> Usage:
     return visit.usage - visit.usage_learning
+
+
+def _usage_before(turn: AgentTurn) -> Usage:
+    """What earlier turns of the same visit had used."""
+    return _usage_without_learning(turn.start.active[turn.visit])
 
 
 def _open_call(step: Step) -> KnownCall:
@@ -91,18 +91,22 @@ def _open_call(step: Step) -> KnownCall:
 
 
 def _visit_of(entry: Entry, call: ToolCallRecord) -> str:
-    """A tool call's entry names its agent's visit."""
+    """The id of a call's own visit. A tool call's entry only names its agent's."""
     return f"{entry.visit}/{call.number}" if call.id else entry.visit
 
 
 class _Reader:
+    """Builds a run's turns from its commits, which `take` is given in order."""
+
     def __init__(self, connection: Connection, run: RunInfo) -> None:
-        self._connection, self._run = connection, run
+        self._connection = connection
+        self._run = run
         self.plan = records.plan_after(connection, run.key, 0)
         self._earlier_steps: dict[str, Step] = {}  # A reset may go back to before an upgrade.
-        self.turns, self.own_agents = list[AgentTurn](), 0
-        self._open: dict[str, AgentTurn] = {}  # By visit,
-        self._calls: dict[str, KnownCall] = {}  # as these are.
+        self.turns: list[AgentTurn] = []
+        self.own_agents = 0
+        self._open: dict[str, AgentTurn] = {}  # By visit.
+        self._calls: dict[str, KnownCall] = {}  # By visit.
         self._was_made: set[str] = set()  # The calls that failed, and so were not refused.
         self._approvals: set[str] = set()  # The reviews that were about a call to come.
         self._in_review: dict[str, AgentTurn] = {}  # By visit.
@@ -114,15 +118,16 @@ class _Reader:
         self._checkpoint = checkpoint
         for each in logged:
             if each.visit in self._calls and each.event.kind != "entered":
-                self._about_a_call(each, self._calls[each.visit])
+                self._on_call_event(each, self._calls[each.visit])
             elif each.event.kind == "entered":
-                self._entered(each)
+                self._on_entered(each)
             elif each.event.kind == "upgraded":
                 self._earlier_steps |= self.plan.steps
                 self.plan = records.plan_after(self._connection, self._run.key, each.number)
             else:
-                self._about_a_turn(each)
-        for id in dict.fromkeys(each.visit.rpartition("/")[0] for each in logged):
+                self._on_turn_event(each)
+        parents = dict.fromkeys(each.visit.rpartition("/")[0] for each in logged)
+        for id in parents:
             if id in self._open and not self._open[id].is_join:
                 self._note_answers(self._open[id])
             elif id and id not in self._open:
@@ -144,25 +149,30 @@ class _Reader:
         return blobs.load(self._connection, self._run.user, value, secrets=True)
 
     def _start(self, visit: Visit) -> Checkpoint:
-        """The run with only this visit under way, and no message unread."""
-        start = Checkpoint(
-            **{name: value for name, value in self._checkpoint.items() if name not in _UNUSED}
-        )
-        start.thread.stopping, start.thread.recent = False, []
+        """The run's checkpoint with only this visit under way, and no message unread."""
+        fields = {name: value for name, value in self._checkpoint.items() if name not in _UNUSED}
+        start = Checkpoint(**fields)
+        start.thread.stopping = False
+        start.thread.recent = []
         start.active[visit.id] = visit
-        if visit.parent and (parallel := self._visit(visit.parent)):
+        parallel = self._visit(visit.parent) if visit.parent else None
+        if parallel:
             parallel.fan_out.items = [None] * (visit.slot + 1)
             parallel.fan_out.results = [None] * (visit.slot + 1)
             parallel.fan_out.working = [visit.slot]
             start.active[parallel.id] = parallel
         for id, stored in self._checkpoint["active"].items():
-            if stored.get("aside") and (tool := self._visit(id)) and tool.waiting:
-                tool.phase, tool.review, tool.attempt.due = "review", None, None
+            tool = self._visit(id) if stored.get("aside") else None
+            if tool and tool.waiting:
+                tool.phase = "review"
+                tool.review = None
+                tool.attempt.due = None
                 start.active[id] = tool
         return start
 
-    def _entered(self, logged: _Logged) -> None:
-        step, parent = self._step(logged.state), logged.visit.rpartition("/")[0]
+    def _on_entered(self, logged: _Logged) -> None:
+        step = self._step(logged.state)
+        parent = logged.visit.rpartition("/")[0]
         if not parent:
             self._open.clear()
             if not (logged.state in self.plan.steps and needs_no_agent(self.plan, logged.state)):
@@ -188,21 +198,25 @@ class _Reader:
 
     def _begin(self, logged: _Logged) -> None:
         if visit := self._visit(logged.visit):
-            self._open[visit.id] = turn = AgentTurn(
-                logged.state, visit.id, logged.at, self._start(visit), self.plan
-            )
+            turn = AgentTurn(logged.state, visit.id, logged.at, self._start(visit), self.plan)
+            self._open[visit.id] = turn
             self.turns.append(turn)
 
     def _add_tool(self, turn: AgentTurn, logged: _Logged, step: Step) -> None:
-        agent, number = self._visit(turn.visit), int(logged.visit.rpartition("/")[2])
+        agent = self._visit(turn.visit)
+        number = int(logged.visit.rpartition("/")[2])
         call = _open_call(step)
         if agent and len(agent.agent.exchanges) >= number:
             exchange = agent.agent.exchanges[number - 1]
-            call.round, call.arguments = exchange.turn, self._load(exchange.arguments)
+            call.round = exchange.turn
+            call.arguments = self._load(exchange.arguments)
         elif step.inline and (entry := self._entry_of(logged.visit)):
-            # No commit came between it and the answer.
-            call.round, call.arguments, call.vouches = entry.turn, entry.arguments, entry.vouches
-            call.error, call.has_ended = entry.error, True
+            # No commit came between the call and the answer, so only the past has it.
+            call.round = entry.turn
+            call.arguments = entry.arguments
+            call.vouches = entry.vouches
+            call.error = entry.error
+            call.has_ended = True
             call.was_refused = bool(entry.error)
         else:
             turn.lacks_calls = True
@@ -215,7 +229,8 @@ class _Reader:
         is_branch = "/" in logged.visit and tasks and tasks[-1].state == step.name
         call.round = tasks[-1].round if is_branch else len(tasks)
         if entry := self._entry_of(logged.visit):
-            call.arguments, call.vouches = entry.arguments, entry.vouches
+            call.arguments = entry.arguments
+            call.vouches = entry.vouches
             call.error = entry.error
         self._calls[logged.visit] = call
         tasks.append(call)
@@ -229,10 +244,13 @@ class _Reader:
             }
         return self._call_entries.get(visit)
 
-    def _about_a_call(self, logged: _Logged, call: KnownCall) -> None:
-        match event := logged.event:
+    def _on_call_event(self, logged: _Logged, call: KnownCall) -> None:
+        event = logged.event
+        match event:
             case events.Committed(stand_in=False):
-                call.result, call.error, call.has_ended = event.output, None, True
+                call.result = event.output
+                call.error = None
+                call.has_ended = True
             case events.Degraded() | events.Trouble():
                 self._was_made.add(logged.visit)
                 call.was_refused = False
@@ -254,27 +272,24 @@ class _Reader:
                         turn.withdrew.append(event.call)
 
     def _under_review(self, review: str) -> Json:
-        reviews = tables.reviews
-        return self._load(
-            self._connection.scalar(select(reviews.c.output).where(reviews.c.id == review))
-        )
+        query = select(tables.reviews.c.output).where(tables.reviews.c.id == review)
+        return self._load(self._connection.scalar(query))
 
     def _note_answers(self, turn: AgentTurn) -> None:
-        """What the agent has been told of its calls."""
-        if (agent := self._visit(turn.visit)) is None:
+        """Updates a turn's calls with what its agent has been told of them."""
+        agent = self._visit(turn.visit)
+        if agent is None:
             return
-        turn.usage = _answering(agent) - _answering(turn.start.active[turn.visit])
+        turn.usage = _usage_without_learning(agent) - _usage_before(turn)
         for exchange in agent.agent.exchanges:
             id = f"{turn.visit}/{exchange.number}"
-            if (
-                (call := self._calls.get(id)) is None
-                or exchange.waits_as
-                or id in self._checkpoint["active"]
-            ):
+            call = self._calls.get(id)
+            if call is None or exchange.waits_as or id in self._checkpoint["active"]:
                 continue
             call.vouches = exchange.vouches
             if exchange.error and not call.has_ended:
-                call.error, call.has_ended = exchange.error, True
+                call.error = exchange.error
+                call.has_ended = True
                 call.was_refused = not (call.was_called_off or id in self._was_made)
         latest = [call for call in turn.calls if call.round == agent.agent.turns]
         if agent.phase == "work" and any(call.has_effect for call in latest):
@@ -282,16 +297,18 @@ class _Reader:
 
     def _note_join(self, id: str, at: float) -> None:
         has_agents = bool(self.turns) and self.turns[-1].visit.startswith(f"{id}/")
-        if has_agents and (parallel := self._visit(id)) and parallel.phase == "accept":
-            self._open[id] = turn = AgentTurn(
-                parallel.state, id, at, self._start(parallel), self.plan, is_join=True
-            )
+        parallel = self._visit(id) if has_agents else None
+        if parallel and parallel.phase == "accept":
+            turn = AgentTurn(parallel.state, id, at, self._start(parallel), self.plan, is_join=True)
+            self._open[id] = turn
             self.turns.append(turn)
 
-    def _about_a_turn(self, logged: _Logged) -> None:
-        event, turn, step = logged.event, self._open.get(logged.visit), self._step(logged.state)
+    def _on_turn_event(self, logged: _Logged) -> None:
+        event = logged.event
+        turn = self._open.get(logged.visit)
+        step = self._step(logged.state)
         if step and step.kind == "agent" and turn is None:
-            self._after_its_end(logged)
+            self._on_event_after_turn(logged)
         if turn is None:
             return
         match event:
@@ -304,7 +321,8 @@ class _Reader:
                 self._end(turn, ending, event.usage - event.usage_learning)
                 turn.case = event.case
                 if "/" not in turn.visit:
-                    turn.tasks, self._followed = [], turn
+                    turn.tasks = []
+                    self._followed = turn
             case events.ReviewOpened(about="output"):
                 self._end_in_review(turn, event)
             case events.Handed(kind="handed_off"):
@@ -313,13 +331,14 @@ class _Reader:
             case events.Stopped() | events.Committed() | events.ReviewOpened():
                 del self._open[turn.visit]
 
-    def _after_its_end(self, logged: _Logged) -> None:
-        """A decision on its output or, after a reset, another answer altogether."""
-        event, self._followed = logged.event, None
+    def _on_event_after_turn(self, logged: _Logged) -> None:
+        """Handles a decision on a turn's output or, after a reset, another answer altogether."""
+        event = logged.event
+        self._followed = None
         is_rejection = isinstance(event, events.Decided) and event.decision == "reject"
-        if (is_rejection or event.kind == "committed") and (
-            reviewed := self._in_review.pop(logged.visit, None)
-        ):
+        is_settled = is_rejection or event.kind == "committed"
+        if is_settled and logged.visit in self._in_review:
+            reviewed = self._in_review.pop(logged.visit)
             reviewed.tasks = []
             if not (is_rejection or event.nested):
                 self._followed = reviewed
@@ -333,21 +352,21 @@ class _Reader:
         if proposal:
             ending.goes_to = target_of(self._step(turn.state), proposal.route)
         ending.held = opened.reason if opened.forced else None
-        turn.was_reviewed, turn.case = True, opened.case
+        turn.was_reviewed = True
+        turn.case = opened.case
         self._in_review[turn.visit] = turn
-        self._end(turn, ending, _answering(visit) if visit else Usage())
+        self._end(turn, ending, _usage_without_learning(visit) if visit else Usage())
 
     def _end(self, turn: AgentTurn, ending: TurnEnding, used_by_visit: Usage) -> None:
-        """`used_by_visit` leaves learning out, and includes any earlier turn of the visit."""
+        """Closes a turn. `used_by_visit` leaves learning out, and includes earlier turns."""
         ending.corrected = turn.corrected
         turn.ending = ending
-        turn.usage = used_by_visit - _answering(turn.start.active[turn.visit])
+        turn.usage = used_by_visit - _usage_before(turn)
         del self._open[turn.visit]
 
     def _used_by_state(self, turn: AgentTurn) -> Usage:
-        """For a visit that has left no record of its own usage."""
-        before, now = (
-            turn.start.usage.get(turn.state, Usage()),
-            self._checkpoint.get("usage", {}).get(turn.state),
-        )
-        return (Usage(**now) - before if now else Usage()) + turn.start.active[turn.visit].usage
+        """A visit's usage, worked out from its state's total when it has left no record."""
+        before = turn.start.usage.get(turn.state, Usage())
+        now = self._checkpoint.get("usage", {}).get(turn.state)
+        since_start = Usage(**now) - before if now else Usage()
+        return since_start + turn.start.active[turn.visit].usage

@@ -33,17 +33,17 @@ class AgentTurn:
     visit: str
     at: float
     start: Checkpoint
-    plan: Plan  # That the run then had.
+    plan: Plan  # The one that the run had at the time.
     is_join: bool = False
     calls: list[KnownCall] = field(default_factory=list)
-    # After each round of calls that had an effect.
+    # By round: the checkpoint after each round of calls that had an effect.
     resumes: dict[int, Checkpoint] = field(default_factory=dict)
     withdrew: list[str] = field(default_factory=list)
     corrected: str | None = None
     ending: TurnEnding | None = None  # None if it was stopped, has failed, or is still under way.
     was_reviewed: bool = False
     case: str | None = None
-    # Those that its output led to. None until it has been decided.
+    # The calls of the Tasks that its output led to. None until that output has been decided.
     tasks: list[KnownCall] | None = None
     usage: Usage = field(default_factory=Usage)
     lacks_calls: bool = False  # Release 0.1.0 kept no arguments.
@@ -57,12 +57,16 @@ class Recording:
     own_agents: int  # How many visits it made to Tasks that wrap somebody's own agent.
 
     def readings_near(self, turn: AgentTurn) -> list[KnownCall]:
-        """All the run's results: that turn's, then the earlier ones from the latest, and then the
-        later ones.
+        """The run's successful calls, nearest to a turn first.
+
+        That turn's come first, then the earlier ones from the latest, and then the later ones.
         """
         at = next(at for at, other in enumerate(self.turns) if other is turn)
         ordered = [turn, *reversed(self.turns[:at]), *self.turns[at + 1 :]]
-        calls = (call for each in ordered for call in (*each.calls, *(each.tasks or ())))
+        calls = []
+        for each in ordered:
+            calls += each.calls
+            calls += each.tasks or []
         return [
             call
             for call in calls
@@ -71,6 +75,7 @@ class Recording:
 
 
 def target_of(step: Step | None, route: str | None) -> str | None:
+    """The state that a route leads to, or the route itself if the step has no such edge."""
     edge = step.then.edges.get(route or OTHERWISE) if step else None
     return edge.to if edge else route
 

@@ -1,7 +1,4 @@
-"""A rehearsal's own values and entries.
-
-It reads what the store has, and keeps what it adds in memory.
-"""
+"""Blobs and pasts for a rehearsal, which read from the store and keep what is added in memory."""
 
 from dataclasses import dataclass, field
 from typing import Any

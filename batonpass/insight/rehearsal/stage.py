@@ -26,15 +26,15 @@ class Stage:
     meter: CostMeter
 
     def has_effect(self, step: Step) -> bool:
-        """A child pipeline has one only if one of its own calls has."""
+        """Whether a step has an effect. A child pipeline has one only if one of its calls has."""
         if step.calling is None or step.calling.effect == "none":
             return False
-        return step.child is None or any(
-            map(self.has_effect, self.services.plans[step.child].steps.values())
-        )
+        if step.child is None:
+            return True
+        return any(map(self.has_effect, self.services.plans[step.child].steps.values()))
 
     def had_effect(self, pipeline: str, call: KnownCall) -> bool:
-        """By today's plan, if that still has its step."""
+        """Whether a recorded call has an effect: by today's plan, if that still has its step."""
         step = self.services.plans[pipeline].steps.get(call.state)
         return self.has_effect(step) if step else call.has_effect
 
@@ -42,9 +42,9 @@ class Stage:
         """Raises `SetupError` for a model that could never answer."""
         steps = (step for plan in self.services.plans.values() for step in plan.steps.values())
         for choice in {step.prompting.model for step in steps if step.prompting}:
-            await (
-                await self.services.models.get(self.services.memory.settings.model_named(choice))
-            ).check()
+            name = self.services.memory.settings.model_named(choice)
+            model = await self.services.models.get(name)
+            await model.check()
 
 
 @asynccontextmanager
@@ -57,38 +57,40 @@ async def open_stage(
     max_cost: float | None = None,
     stand_in: Model | None = None,
 ) -> AsyncIterator[Stage]:
-    """For a pipeline and its children. With a `model`, every agent asks that one."""
-    application.machine(pipeline)
+    """Opens a stage for a pipeline and its children. With a `model`, every agent asks that one."""
+    application.machine(pipeline)  # Raises if there is no such pipeline.
     if model:
         require_model_name("--model", model, settings)
-    async with aclosing(
-        Plugin(application, settings.model_copy(update=_SETTINGS), model=stand_in)
-    ) as plugin:
-        services, plans, names = plugin.services, {}, [pipeline]
-        await services.database.migrate()
-        for name in names:
-            try:
-                plans[name] = _for_rehearsing(
-                    await with_tools_listed(services, services.plans[name]), model
-                )
-            except CodeError as error:
-                raise SetupError(str(error)) from None
-            names += sorted(
-                {step.child for step in plans[name].steps.values() if step.child} - set(names)
-            )
-        yield Stage(replace(services, plans=plans), CostMeter(max_cost))
+    plugin = Plugin(application, settings.model_copy(update=_SETTINGS), model=stand_in)
+    async with aclosing(plugin):
+        await plugin.services.database.migrate()
+        plans = await _plans(plugin.services, pipeline, model)
+        yield Stage(replace(plugin.services, plans=plans), CostMeter(max_cost))
+
+
+async def _plans(services: Services, pipeline: str, model: str | None) -> dict[str, Plan]:
+    plans = {}
+    names = [pipeline]
+    for name in names:  # The list grows as children are found.
+        try:
+            todays = await with_tools_listed(services, services.plans[name])
+        except CodeError as error:
+            raise SetupError(str(error)) from None
+        plans[name] = _for_rehearsing(todays, model)
+        children = {step.child for step in plans[name].steps.values() if step.child}
+        names += sorted(children - set(names))
+    return plans
 
 
 def require_model_name(option: str, name: str, settings: Settings) -> None:
-    """An agent's unknown alias means the main model.
+    """Refuses an unknown alias.
 
-    Here that would compare a model with itself.
+    An agent would take it for the main model, which would then be compared with itself.
     """
     if not (name == "local" or ":" in name or name in settings.models):
         hint = suggest(name, settings.models) if settings.models else ""
-        raise SetupError(
-            f"{option} takes PROVIDER:NAME, `local` or an alias, and {name!r} is none. {hint}".strip()
-        )
+        problem = f"{option} takes PROVIDER:NAME, `local` or an alias, and {name!r} is none."
+        raise SetupError(f"{problem} {hint}".strip())
 
 
 def _for_rehearsing(todays: Plan, model: str | None) -> Plan:
@@ -99,5 +101,5 @@ def _for_rehearsing(todays: Plan, model: str | None) -> Plan:
         if step.kind == "agent":
             step.on_failure = "park"  # A default must not pass for its answer.
         if step.review:
-            step.review.samples = 1  # They only feed a gate, which a rehearsal does not consult.
+            step.review.samples = 1  # More only feed a gate, which a rehearsal does not consult.
     return plan

@@ -24,14 +24,14 @@ class Difference:
 
     @property
     def identity(self) -> tuple[str, str | None, str]:
-        """What must recur in each try for it to be no noise. Its new value need not."""
+        """What makes it the same difference in another try. The new value may vary."""
         return self.kind, self.tool, canonical(self.was)
 
 
 @dataclass
 class Comparison:
     differences: list[Difference] = field(default_factory=list)
-    # If it came to a new effect: the last of the record's rounds that this accounts for.
+    # If the turn came to a new effect: the last of the record's rounds that was accounted for.
     settled: int | None = None
 
 
@@ -42,36 +42,48 @@ def effects(
     *,
     has_ended: bool,
 ) -> Comparison:
-    """A turn that halts at a new effect says nothing of the record's later rounds, so those are not
-    dropped.
+    """Compares the effects that a turn attempted with the recorded ones that it did not match.
+
+    A turn that halts at a new effect says nothing of the record's later rounds, so those are not
+    reported as dropped.
     """
-    left, found = [known for known in unmatched if has_effect(known)], Comparison()
+    left = [known for known in unmatched if has_effect(known)]
+    has_new = any(call.is_new_effect for call in calls)
+    found = Comparison()
+    if has_new:
+        found, left = _new_effects(calls, left)
+    for known in left:
+        is_passed = found.settled is not None and known.round <= found.settled
+        if known.went_ahead and (is_passed or (has_ended and not has_new)):
+            found.differences.append(_dropped(known, _note(known, None)))
+    for call in calls:
+        if call.has_effect and call.known and call.known.went_ahead and not call.goes_ahead:
+            note = f"Its precondition refuses it: {call.refused}"
+            found.differences.append(_dropped(call.known, note))
+    return found
+
+
+def _new_effects(
+    calls: Sequence[Attempted], left: list[KnownCall]
+) -> tuple[Comparison, list[KnownCall]]:
+    """Pairs each new effect with a recorded one that it replaces, and returns those still left."""
     new = [call for call in calls if call.is_new_effect]
-    rounds = [call.known.round for call in calls if call.known and call.has_effect] if new else []
+    rounds = [call.known.round for call in calls if call.known and call.has_effect]
+    found = []
     for call in new:
         replaced = None if call.known else _counterpart(call, left)
         if replaced:
             left = [known for known in left if known is not replaced]
             rounds.append(replaced.round)
-        found.differences.append(_in_place_of(replaced, call))
-    if new:
-        has_changed_one = any(difference.was is not None for difference in found.differences)
-        if left and not has_changed_one and any(call.known is None for call in new):
-            rounds.append(left[0].round)  # Its next effects have given way to the new one.
-        found.settled = max(rounds, default=None)
-    for known in left:
-        is_passed = found.settled is not None and known.round <= found.settled
-        if known.went_ahead and (is_passed or (has_ended and not new)):
-            found.differences.append(
-                Difference("effects", _arguments(known), None, known.tool, _note(known, None))
-            )
-    for call in calls:
-        if call.has_effect and call.known and call.known.went_ahead and not call.goes_ahead:
-            note = f"Its precondition refuses it: {call.refused}"
-            found.differences.append(
-                Difference("effects", _arguments(call.known), None, call.tool, note)
-            )
-    return found
+        found.append(_in_place_of(replaced, call))
+    has_changed_one = any(difference.was is not None for difference in found)
+    if left and not has_changed_one and any(call.known is None for call in new):
+        rounds.append(left[0].round)  # The record's next effects have given way to the new one.
+    return Comparison(found, settled=max(rounds, default=None)), left
+
+
+def _dropped(known: KnownCall, note: str | None) -> Difference:
+    return Difference("effects", _arguments(known), None, known.tool, note)
 
 
 def _in_place_of(replaced: KnownCall | None, call: Attempted) -> Difference:
@@ -116,13 +128,14 @@ def _note(known: KnownCall | None, call: Attempted | None) -> str | None:
 
 
 def withdrawals(then: Sequence[str], now: Sequence[str]) -> list[Difference]:
-    """A waiting call that is not withdrawn may go on to be made."""
+    """Compares the calls that were withdrawn: one that is not may go on to be made."""
     dropped = [
         Difference("effects", {"call": name}, None, WITHDRAW) for name in then if name not in now
     ]
-    return dropped + [
+    added = [
         Difference("effects", None, {"call": name}, WITHDRAW) for name in now if name not in then
     ]
+    return dropped + added
 
 
 def guards_on_calls(calls: Sequence[Attempted]) -> list[Difference]:
@@ -135,13 +148,11 @@ def guards_on_calls(calls: Sequence[Attempted]) -> list[Difference]:
         elif known and known.was_held:
             was = "It waited for approval."
         if call.refused and not (known and known.was_refused):
-            found.append(
-                Difference("guards", was, f"Its precondition refuses it: {call.refused}", call.tool)
-            )
+            now = f"Its precondition refuses it: {call.refused}"
+            found.append(Difference("guards", was, now, call.tool))
         elif call.held and not (known and known.was_held):
-            found.append(
-                Difference("guards", was, f"It waits for approval: {call.held}", call.tool)
-            )
+            now = f"It waits for approval: {call.held}"
+            found.append(Difference("guards", was, now, call.tool))
         elif was and not (call.refused or call.held):
             found.append(Difference("guards", was, None, call.tool))
     return found

@@ -1,5 +1,6 @@
 """What a replay is expected to spend, from what its turns used at the time."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -25,7 +26,7 @@ class Estimate:
 async def estimate(
     stage: Stage, selection: Selection, repeat: int, progress: ReportProgress = lambda *_: None
 ) -> Estimate:
-    found, settings = Estimate(), stage.services.memory.settings
+    found = Estimate()
     async for family in families(stage, selection):
         found.runs += 1
         progress(f"reading run {found.runs:,}", 0)
@@ -33,20 +34,25 @@ async def estimate(
             recording = await recording_of(stage, run, selection)
             if not isinstance(recording, Recording):
                 continue
-            for turn in filter(
-                Replayer(stage, recording).is_worth_asking, turns_of(recording, selection)
-            ):
-                if prompting := stage.services.plans[run.pipeline].steps[turn.state].prompting:
-                    found.turns += 1
-                    usage = _at_todays_price(
-                        turn.usage, settings.model_named(prompting.model), settings
-                    )
-                    found.usage = sum([usage] * repeat, found.usage)
+            for usage in _expected_usage(stage, recording, selection):
+                found.turns += 1
+                for _ in range(repeat):
+                    found.usage += usage
     return found
 
 
+def _expected_usage(stage: Stage, recording: Recording, selection: Selection) -> Iterator[Usage]:
+    """Yields the usage of each turn that would ask a model."""
+    settings = stage.services.memory.settings
+    steps = stage.services.plans[recording.run.pipeline].steps
+    replayer = Replayer(stage, recording)
+    for turn in filter(replayer.is_worth_asking, turns_of(recording, selection)):
+        if prompting := steps[turn.state].prompting:
+            yield _at_todays_price(turn.usage, settings.model_named(prompting.model), settings)
+
+
 def _at_todays_price(usage: Usage, model: str, settings: Settings) -> Usage:
-    """With no discount for a provider's cache, which will have gone cold."""
+    """Prices past usage afresh, with no discount for a provider's cache, which has gone cold."""
     tokens = Usage(
         requests=usage.requests, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens
     )

@@ -21,28 +21,28 @@ def render(report: ReplayReport) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    return printable(
-        environment.get_template("report.html").render(report=report, side_by_side=side_by_side)
-    )
+    template = environment.get_template("report.html")
+    return printable(template.render(report=report, side_by_side=side_by_side))
 
 
 def side_by_side(was: Json, now: Json) -> tuple[Markup, Markup]:
-    """Both as text, with the words in which they differ marked."""
-    old, new = (_words(value) for value in (was, now))
+    """Both values as HTML, with the words in which they differ highlighted."""
+    old, new = _words(was), _words(now)
     if was is None or now is None or max(len(old), len(new)) > _COMPARED:
         return escape("".join(old)), escape("".join(new))
     left, right = Markup(), Markup()
-    for operation, old_start, old_end, new_start, new_end in SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
-        taken, given = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    for operation, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        old_text = "".join(old[old_start:old_end])
+        new_text = "".join(new[new_start:new_end])
         if operation == "equal":
-            left, right = left + taken, right + given
+            left += old_text
+            right += new_text
             continue
-        if taken:
-            left += Markup("<del>{}</del>").format(taken)
-        if given:
-            right += Markup("<ins>{}</ins>").format(given)
+        if old_text:
+            left += Markup("<del>{}</del>").format(old_text)
+        if new_text:
+            right += Markup("<ins>{}</ins>").format(new_text)
     return left, right
 
 

@@ -27,29 +27,27 @@ class Replay:
         report: ReplayReport,
         on_turn: Callable[[], object],
     ) -> None:
-        self._stage, self._selection, self._report, self._on_turn = (
-            stage,
-            selection,
-            report,
-            on_turn,
-        )
+        self._stage = stage
+        self._selection = selection
+        self._report = report
+        self._on_turn = on_turn
         self._failures = 0
 
     async def run(self) -> None:
-        """The report is filled as it goes, so it is of use even if this is cancelled."""
-        places = asyncio.Semaphore(AT_ONCE)
+        """Replays the runs, filling the report as it goes, so that a cancelled replay is of use."""
+        semaphore = asyncio.Semaphore(AT_ONCE)
 
         async def replay(family: list[RunInfo]) -> None:
             try:
                 for run in family:
                     await self._replay(run, is_child=run is not family[0])
             finally:
-                places.release()
+                semaphore.release()
 
         try:
             async with asyncio.TaskGroup() as group:
                 async for family in families(self._stage, self._selection):
-                    await places.acquire()
+                    await semaphore.acquire()
                     if self._report.stopped:
                         break
                     group.create_task(replay(family))
@@ -59,41 +57,45 @@ class Replay:
             self._report.spent = self._stage.meter.usage
 
     async def _replay(self, run: RunInfo, *, is_child: bool) -> None:
-        recording, report = await recording_of(self._stage, run, self._selection), self._report
+        recording = await recording_of(self._stage, run, self._selection)
+        report = self._report
         if isinstance(recording, Skipped):
             count(report.skipped, recording.reason, run.id)
-            report.unfit += recording.is_unfit
+            if recording.is_unfit:
+                report.unfit += 1
             return
-        replayer, services = Replayer(self._stage, recording), self._stage.services
+        replayer = Replayer(self._stage, recording)
         turns = list(filter(replayer.is_worth_asking, turns_of(recording, self._selection)))
         replayed = 0
         for _, together in groupby(turns, key=lambda turn: turn.visit.partition("/")[0]):
             replayed += await self._replay_together(replayer, list(together))
         if replayed or not report.stopped:
-            report.children += is_child
-            report.runs += not is_child
+            if is_child:
+                report.children += 1
+            else:
+                report.runs += 1
             report.own_agents += recording.own_agents
-        services.pasts.drop(run.key)
-        services.memory.profiles.drop(run.user)
+        self._stage.services.pasts.drop(run.key)
+        self._stage.services.memory.profiles.drop(run.user)
 
     async def _replay_together(self, replayer: Replayer, turns: list[AgentTurn]) -> int:
-        """The turns of one state, which for a Parallel are its branches and then its join.
+        """Replays the turns of one state, and returns how many it did.
 
-        Returns how many it did.
+        For a Parallel, those are its branches and then its join.
         """
-        asked, tries = [turn for turn in turns if not turn.is_join], list[list[Try] | None]()
+        asked = [turn for turn in turns if not turn.is_join]
+        joins = [turn for turn in turns if turn.is_join]
+        tries: list[list[Try] | None] = []
         for at in range(0, len(asked), AT_ONCE):
-            tries += await asyncio.gather(
-                *(self._replay_turn(replayer, turn) for turn in asked[at : at + AT_ONCE])
-            )
+            batch = asked[at : at + AT_ONCE]
+            tries += await asyncio.gather(*(self._replay_turn(replayer, turn) for turn in batch))
         done = [(turn, found) for turn, found in zip(asked, tries, strict=True) if found]
         if not done or len(done) < len(asked):
             return len(done)
-        for join in (turn for turn in turns if turn.is_join):
+        for join in joins:
             repeats = range(self._report.repeat)
-            if joined := await self._tries(
-                [replayer.join(join, _new_outputs(done, number)) for number in repeats]
-            ):
+            work = [replayer.join(join, _new_outputs(done, number)) for number in repeats]
+            if joined := await self._tries(work):
                 await self._note(replayer, join, joined)
         return len(done)
 
@@ -105,12 +107,12 @@ class Replay:
             await self._note(replayer, turn, tries)
             self._report.turns += 1
             self._report.then += turn.usage
-            self._watch_the_model(tries)
+            self._stop_if_provider_is_down(tries)
             self._on_turn()
         return tries
 
     async def _tries(self, work: Sequence[Awaitable[Try]]) -> list[Try] | None:
-        """None if the money ran out before all had ended."""
+        """Runs the tries together. Returns None if the money ran out before all had ended."""
         tries = []
         for result in await asyncio.gather(*work, return_exceptions=True):
             if isinstance(result, SpentError):
@@ -123,7 +125,7 @@ class Replay:
             tries.append(result)
         return tries
 
-    def _watch_the_model(self, tries: list[Try]) -> None:
+    def _stop_if_provider_is_down(self, tries: list[Try]) -> None:
         failure = tries[0].failure
         if failure is None or not failure.is_the_providers:
             self._failures = 0
@@ -133,22 +135,21 @@ class Replay:
             self._report.stopped = f"the model failed {self._failures} turns in a row"
 
     async def _note(self, replayer: Replayer, turn: AgentTurn, tries: list[Try]) -> None:
-        report, run = self._report, replayer.recording.run
+        report = self._report
+        run = replayer.recording.run
         failure = next((each.failure for each in tries if each.failure), None)
         found = recurring([each.differences for each in tries])
         if not (failure or found):
             return
-        mask = (await self._stage.services.memory.profiles.of(run.user)).mask()
+        profile = await self._stage.services.memory.profiles.of(run.user)
+        mask = profile.mask()
 
         def masked(value: Json) -> Json:
             return mask.value(hide(value))
 
         if failure:
-            count(
-                report.failed,
-                clip(f"{turn.state}: {masked(failure.message)}".rstrip("."), 300),
-                run.id,
-            )
+            reason = f"{turn.state}: {masked(failure.message)}".rstrip(".")
+            count(report.failed, clip(reason, 300), run.id)
         about = gist(masked(await replayer.subject(turn)), _ABOUT) if found else ""
         compared = sum(each.failure is None for each in tries)
         for difference, times in found:
@@ -158,9 +159,9 @@ class Replay:
 
 
 def _new_outputs(branches: list[tuple[AgentTurn, list[Try]]], number: int) -> dict[int, Json]:
-    """Of one try, by each branch's place.
+    """The branches' outputs in one try, by slot.
 
-    A branch that a person would see keeps its recorded output.
+    A branch that a person would see is left out, and so keeps its recorded output.
     """
     found = {}
     for turn, tries in branches:

@@ -13,7 +13,7 @@ from batonpass.protocol.outcomes import Usage
 from batonpass.protocol.values import Json
 
 KEPT = 300
-_NAMED = 10  # Runs, for each reason.
+_NAMED = 10  # How many runs are named for each reason.
 _REASONS = 100
 
 
@@ -28,7 +28,7 @@ class Finding:
     now: Json
     note: str | None
     times: int
-    about: str  # How the message or the input began that the agent was answering.
+    about: str  # The start of the message or input that the agent was answering.
 
     @property
     def change(self) -> Literal["added", "dropped", "changed"]:
@@ -55,32 +55,33 @@ class ReplayReport:
     changes: dict[Kind, list[Finding]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     noise: dict[Kind, list[Finding]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     counts: Counter[str] = field(default_factory=Counter)  # Of changes, by kind, and of all noise.
-    skipped: dict[str, Tally] = field(default_factory=dict)  # Runs,
-    # and turns that could not be compared to their end.
+    skipped: dict[str, Tally] = field(default_factory=dict)  # Runs that were not replayed.
+    # Turns that could not be compared to their end.
     failed: dict[str, Tally] = field(default_factory=dict)
-    unfit: int = 0  # Of the skipped runs.
+    unfit: int = 0  # How many of the skipped runs no longer fit the pipeline.
     own_agents: int = 0
     then: Usage = field(default_factory=Usage)
     spent: Usage = field(default_factory=Usage)
     stopped: str | None = None
 
     def add(self, kind: Kind, finding: Finding, *, is_noise: bool) -> None:
-        self.counts["noise" if is_noise else kind] += 1
-        kept = (self.noise if is_noise else self.changes)[kind]
+        if is_noise:
+            self.counts["noise"] += 1
+            kept = self.noise[kind]
+        else:
+            self.counts[kind] += 1
+            kept = self.changes[kind]
         if kind == "effects" or len(kept) < KEPT:
             kept.append(finding)
 
     @property
     def now(self) -> Usage:
-        """For one try of each turn."""
-        spent = self.spent.model_dump()
-        shares = {name: amount / self.repeat for name, amount in spent.items()}
-        return Usage(
-            **{
-                name: share if name in ("cost", "seconds") else round(share)
-                for name, share in shares.items()
-            }
-        )
+        """What was spent, scaled down to one try of each turn."""
+        shares = {}
+        for name, amount in self.spent.model_dump().items():
+            share = amount / self.repeat
+            shares[name] = share if name in ("cost", "seconds") else round(share)
+        return Usage(**shares)
 
     @property
     def effects_by_tool(self) -> dict[str, Counter[str]]:
@@ -97,10 +98,12 @@ class ReplayReport:
     def as_json(self) -> dict[str, Json]:
         noise = [vars(finding) | {"kind": kind} for kind in KINDS for finding in self.noise[kind]]
         return {
-            **{
-                name: getattr(self, name)
-                for name in ("pipeline", "runs", "children", "turns", "repeat", "model")
-            },
+            "pipeline": self.pipeline,
+            "runs": self.runs,
+            "children": self.children,
+            "turns": self.turns,
+            "repeat": self.repeat,
+            "model": self.model,
             **{str(kind): found for kind, found in self.changes.items()},
             "noise": noise,
             "counts": {name: self.counts[name] for name in (*KINDS, "noise")},

@@ -35,31 +35,36 @@ class Selection:
 class Skipped:
     run: str
     reason: str
-    is_unfit: bool = False  # The change is why.
+    is_unfit: bool = False  # It was skipped because the pipeline has changed.
 
 
 async def families(stage: Stage, selection: Selection) -> AsyncIterator[list[RunInfo]]:
     """Each run with its descendants, newest first."""
-    left, before = selection.limit or math.inf, (selection.until, "")
-    while left and (
-        page := await stage.services.database.read(_page, selection, before, int(min(left, _PAGE)))
-    ):
+    database = stage.services.database
+    left = selection.limit or math.inf
+    before = (selection.until, "")
+    while left:
+        page = await database.read(_page, selection, before, int(min(left, _PAGE)))
+        if not page:
+            return
         for _, key in page:
-            if found := await stage.services.database.read(_family, key):
+            if found := await database.read(_family, key):
                 yield found
-        left, before = left - len(page), page[-1]
+        left -= len(page)
+        before = page[-1]
 
 
 def _page(
     connection: Connection, selection: Selection, before: tuple[float, str], size: int
 ) -> list[tuple[float, str]]:
-    order = runs.c.started_at, runs.c.key
-    query = select(*order).where(runs.c.pipeline == selection.pipeline, ~runs.c.rehearsal)
-    query = query.where(runs.c.updated_at >= selection.since, tuple_(*order) < before)
-    return [
-        (at, key)
-        for at, key in connection.execute(query.order_by(*(c.desc() for c in order)).limit(size))
-    ]
+    query = (
+        select(runs.c.started_at, runs.c.key)
+        .where(runs.c.pipeline == selection.pipeline, ~runs.c.rehearsal)
+        .where(runs.c.updated_at >= selection.since, tuple_(runs.c.started_at, runs.c.key) < before)
+        .order_by(runs.c.started_at.desc(), runs.c.key.desc())
+        .limit(size)
+    )
+    return [(at, key) for at, key in connection.execute(query)]
 
 
 def _family(connection: Connection, key: str) -> list[RunInfo]:
@@ -68,8 +73,8 @@ def _family(connection: Connection, key: str) -> list[RunInfo]:
 
 
 async def recording_of(stage: Stage, run: RunInfo, selection: Selection) -> Recording | Skipped:
-    database, todays = stage.services.database, stage.services.plans.get(run.pipeline)
-    if todays is None:
+    database = stage.services.database
+    if run.pipeline not in stage.services.plans:
         return Skipped(run.id, f"today's pipeline no longer runs {run.pipeline!r}", is_unfit=True)
     if await database.read(records.is_pruned, run):
         return Skipped(run.id, "it has been pruned")
@@ -92,19 +97,23 @@ def turns_of(recording: Recording, selection: Selection) -> list[AgentTurn]:
 
 
 async def _require_fit(stage: Stage, recording: Recording, selection: Selection) -> None:
-    run, services = recording.run, stage.services
-    todays, blobs = services.plans[run.pipeline], BlobStore(services.database, run.user, 0)
-    checked: set[object] = set()
+    """Raises `UnfitError` unless today's pipeline could start from each of the selected turns."""
+    services = stage.services
+    todays = services.plans[recording.run.pipeline]
+    blobs = BlobStore(services.database, recording.run.user, 0)
+    checked_starts: set[tuple[str, ...]] = set()
+    checked_visits: set[str] = set()
     for turn in turns_of(recording, selection):
         fitting.same_step(turn.plan, todays, turn.state)
-        parallel, outputs = todays.parent_of(turn.state), turn.start.outputs
-        if (entry := (turn.state, *sorted(outputs))) not in checked:
-            checked.add(entry)
+        parallel = todays.parent_of(turn.state)
+        outputs = turn.start.outputs
+        start = (turn.state, *sorted(outputs))
+        if start not in checked_starts:
+            checked_starts.add(start)
             fitting.require_outputs(todays, parallel.name if parallel else turn.state, outputs)
-        values = {(INPUT, INPUT): turn.start.input} | {
-            (state, out.visit): out.value for state, out in outputs.items()
-        }
+        values = {(INPUT, INPUT): turn.start.input}
+        values |= {(state, output.visit): output.value for state, output in outputs.items()}
         for (root, visit), value in values.items():
-            if visit not in checked:
-                checked.add(visit)
+            if visit not in checked_visits:
+                checked_visits.add(visit)
                 await fitting.require_valid(services.code, blobs, todays, root, value)

@@ -33,25 +33,31 @@ class Replayer:
         return self.stage.had_effect(self.recording.run.pipeline, call)
 
     def is_worth_asking(self, turn: AgentTurn) -> bool:
-        """Of a turn that never ended, only the effects that it got to can be compared."""
+        """Whether there is anything to compare: an ending, or else the effects that it got to."""
         return turn.ending is not None or any(map(self.has_effect, turn.calls))
 
     async def turn(self, turn: AgentTurn) -> Try:
-        """After a new effect, the rest of the turn is asked from what really came next, if that had
+        """Asks a turn again, and compares it with the record.
+
+        After a new effect, the rest of the turn is asked from what really came next, if that had
         more effects.
         """
-        found, start, after = Try(), turn.start, 0
+        found = Try()
+        start = turn.start
+        after = 0  # The last round of recorded calls that has been dealt with.
         while True:
             settled = await self._part(turn, start, after, found)
             if settled is None or settled <= after or settled not in turn.resumes:
                 return found
             if not any(call.round > settled and self.has_effect(call) for call in turn.calls):
                 return found
-            start, after = turn.resumes[settled], settled
+            start = turn.resumes[settled]
+            after = settled
 
     async def join(self, turn: AgentTurn, outputs: Mapping[int, Json]) -> Try:
-        """Follows a Parallel on, with new outputs for some of its branches, by their places."""
-        found, rehearsal = Try(), self._rehearsal(turn, turn.start, [])
+        """Follows a Parallel on, with new outputs for some of its branches, by slot."""
+        found = Try()
+        rehearsal = self._rehearsal(turn, turn.start, [])
         parallel = rehearsal.run.checkpoint.active[turn.visit]
         for slot, output in outputs.items():
             parallel.fan_out.results[slot] = Output(visit=f"{turn.visit}/{slot}", value=output)
@@ -84,20 +90,20 @@ class Replayer:
         return Rehearsal(self.stage, checkpoint, known, as_of=turn.at, carries_on=False)
 
     async def _part(self, turn: AgentTurn, start: Checkpoint, after: int, found: Try) -> int | None:
-        """Returns the last of the record's rounds that it accounted for, if it halted at a new
-        effect.
+        """Replays a turn from after one round of its calls, and adds what differs to `found`.
+
+        If it halts at a new effect, it returns the last recorded round that it accounted for.
         """
-        rehearsal = self._rehearsal(
-            turn, start, [call for call in turn.calls if call.round > after]
-        )
+        expected = [call for call in turn.calls if call.round > after]
+        rehearsal = self._rehearsal(turn, start, expected)
         agent = rehearsal.run.checkpoint.active[turn.visit]
         asking.prepare(rehearsal, agent)
 
         def may_work(visit: Visit) -> bool:
-            is_over = turn.ending is None and not any(
-                map(self.has_effect, rehearsal.known.expected)
-            )
-            return asking.belongs_to(agent, visit) and not (is_over and visit is agent)
+            if visit is agent and turn.ending is None:
+                # The record has no ending, so only its remaining effects are left to compare.
+                return any(map(self.has_effect, rehearsal.known.expected))
+            return asking.belongs_to(agent, visit)
 
         await rehearsal.play(may_work)
         now = await asking.ending_of(rehearsal, agent)
@@ -110,9 +116,8 @@ class Replayer:
                 turn.ending, now, was_reviewed=turn.was_reviewed
             )
             if not after:
-                found.differences += differences.withdrawals(
-                    turn.withdrew, _withdrawn(rehearsal, turn.state)
-                )
+                withdrawn = _withdrawn(rehearsal, turn.state)
+                found.differences += differences.withdrawals(turn.withdrew, withdrawn)
             await self._follow(turn, rehearsal, now, found)
         return settled
 
@@ -123,7 +128,8 @@ class Replayer:
         run = rehearsal.run
         review = run.plan.steps[turn.state].review
         may_be_sampled = turn.was_reviewed and review and review.max_error
-        if now.held or may_be_sampled or turn.tasks is None or "/" in turn.visit:
+        is_branch = "/" in turn.visit
+        if now.held or may_be_sampled or turn.tasks is None or is_branch:
             return
         rehearsal.expect(turn.tasks)
         await rehearsal.play(
