@@ -27,11 +27,13 @@ class Change(Record):
 
 
 class WaitingReview(OpenReview):
+    """An open review as a commit lists it, for reviewers' inboxes."""
+
     state: str
-    due: float | None = None
-    chance: float = 1  # With which its output was chosen for review.
-    fingerprint: str | None = None
-    is_held: bool = False
+    due: float | None = None  # The review's deadline.
+    chance: float = 1  # The probability with which the output was chosen for review.
+    fingerprint: str | None = None  # As in `Produced`.
+    is_held: bool = False  # A check has found something wrong, which an approval would override.
 
 
 class RunResult(Record):
@@ -39,33 +41,35 @@ class RunResult(Record):
 
     status: Status
     output: Json = None
-    degraded: list[str] = []
+    degraded: list[str] = []  # The states whose output fell short.
     usage: dict[str, Json] = {}
     reason: str = ""
 
 
 class Stored(Record):
+    """The receipt for a commit that the store took."""
+
     kind: Literal["stored"]
     events: int = 0  # How many of the run's events the store has. 0 if the commit was a late one.
-    revision: str | None = None  # On which the next patch may build.
+    revision: str | None = None  # The next patch may build on this.
     # The run, or its parent, has been cancelled, and this execution may not have heard.
     cancelled: bool = False
 
 
 class Stale(Record):
-    """The commit's patch fits nothing that is stored."""
+    """The receipt for a commit whose patch fits nothing that is stored."""
 
     kind: Literal["stale"]
 
 
 class Erased(Record):
-    """The run's user has been erased, so nothing was stored."""
+    """The receipt for a run whose user has been erased. Nothing was stored."""
 
     kind: Literal["erased"]
 
 
 class EndedBefore(Record):
-    """The store has another ending of the run. People may have seen it, so it stands."""
+    """The receipt for a run that has another ending. People may have seen that, so it stands."""
 
     kind: Literal["ended"]
     result: RunResult
@@ -76,7 +80,7 @@ _RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discrimina
 
 
 def read_receipt(recorded: Json) -> Receipt:
-    """The histories of releases 0.1.0 and 0.2.0 have a boolean or a string."""
+    """Parses a receipt. In histories of releases 0.1.0 and 0.2.0 it is a boolean or a string."""
     match recorded:
         case False:
             return Erased(kind="erased")
@@ -90,27 +94,30 @@ def read_receipt(recorded: Json) -> Receipt:
 
 
 class Commit(Moment):
+    """A run's new events and entries, with its status and its checkpoint after them."""
+
     run: RunRef
     status: Status
     states: list[str] = []
-    cause: str | None = None
-    reason: str = ""
+    cause: str | None = None  # The cause of the failure that has parked the run, if one has.
+    reason: str = ""  # That failure's message, or the reason for the run's ending.
     result: RunResult | None = None
     changes: list[Change] = []
     entries: list[Entry] = []
-    # The visits whose text so far still stands, if the pipeline streams.
+    # The visits whose drafts still stand, if the pipeline streams.
     streaming: list[str] | None = None
     abandoned: list[str] = []  # Visits whose child runs and carriers are no longer wanted.
-    # The ids of the progress that it takes in, if it has inline tools.
+    # The ids of the saved progress that this commit takes in, if the plan has inline tools.
     spent_progress: list[str] | None = None
-    spans: list[OpenSpan] = []  # Those that have ended.
-    after_reset: bool = False  # It is the first since the run was reset.
+    spans: list[OpenSpan] = []  # The spans that have ended.
+    after_reset: bool = False  # This is the first commit since the run was reset.
     # The store has the run's ending from an earlier try of this workflow task.
     only_refusals: bool = False
     open_reviews: list[WaitingReview] = []
-    # Whole, or else as a patch on the commit whose revision is `base`.
+    # The checkpoint comes whole, or else as a `patch` on the commit whose revision is `base`.
     checkpoint: Checkpoint | None = None
     base: str | None = None
     patch: list[Edit] = []
-    revision: str | None = None  # Its own, if it is enclosed in a job. A repeat is known by this.
+    # This commit's own revision, if it is enclosed in a job. A repeat is known by this.
+    revision: str | None = None
     plan: Plan | None = None  # Sent with an execution's first commit.

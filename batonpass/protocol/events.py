@@ -17,11 +17,13 @@ StopCause: TypeAlias = Literal["message", "stop", "staff", "cancel"]
 
 
 class _Event(Record):
+    """What every event has: the id of the visit that it is about, if it is about one."""
+
     visit: str | None = None
 
     @property
     def nested(self) -> bool:
-        """Whether it is about a branch or a tool call, whose visit's id extends its parent's."""
+        """Whether this is about a branch or a tool call, whose visit's id extends its parent's."""
         return "/" in (self.visit or "")
 
     def details(self) -> dict[str, Json]:
@@ -29,6 +31,8 @@ class _Event(Record):
 
 
 class Plain(_Event):
+    """An event that has no details."""
+
     kind: Literal[
         "entered",
         "message",
@@ -42,26 +46,34 @@ class Plain(_Event):
 
 
 class Started(_Event):
+    """A run has begun."""
+
     kind: Literal["started"] = "started"
     pipeline: str
 
 
 class Revived(_Event):
+    """A dead letter was retried in a new execution."""
+
     kind: Literal["revived"] = "revived"
     at: float
 
 
 class Upgraded(_Event):
+    """A run has moved to another plan."""
+
     kind: Literal["upgraded"] = "upgraded"
     was: str  # The digest of the plan that the run had until then.
 
 
 class Committed(_Event):
+    """A visit's output was accepted. Most fields are as in `Produced`."""
+
     kind: Literal["committed"] = "committed"
     output: Json
     usage: Annotated[Usage, PlainSerializer(Usage.model_dump)]
     usage_learning: Usage = Usage()  # As in `Visit`.
-    stand_in: bool
+    stand_in: bool  # As in `Output`.
     confidence: float | None = None
     route: str | None = None
     model: str | None = None
@@ -72,10 +84,12 @@ class Committed(_Event):
     repeated: bool = False
     sensitive: list[str] = []
     case: str | None = None
-    message_id: str | None = None  # Of the message that a Wait took.
+    message_id: str | None = None  # The id of the message that a Wait took.
 
 
 class Learned(_Event):
+    """A text was read for what it says of the user. Most fields are as in `Observed`."""
+
     kind: Literal["learned"] = "learned"
     source: str
     keys: list[str]
@@ -84,6 +98,8 @@ class Learned(_Event):
 
 
 class Trouble(_Event):
+    """A step has failed or a run is stuck. `kind` says what follows."""
+
     kind: Literal["retrying", "falling_back", "parked", "stuck"]
     cause: str
     message: str
@@ -96,11 +112,15 @@ class Trouble(_Event):
 
 
 class Degraded(_Event):
+    """A state's output fell short, and the run went on."""
+
     kind: Literal["degraded"] = "degraded"
     how: str
 
 
 class ReviewOpened(_Event):
+    """A question was put to a person."""
+
     kind: Literal["review_opened"] = "review_opened"
     review: str
     about: Question
@@ -108,36 +128,44 @@ class ReviewOpened(_Event):
     to: str | None
     briefing: Briefing | None = None
     case: str | None = None
-    forced: bool = False  # It would have been reviewed whatever the gate said.
-    inner: bool = False  # It is about a call that a Task's own agent wants to make.
+    forced: bool = False  # The output would have been reviewed whatever the gate said.
+    inner: bool = False  # The review is of a call that a Task's own agent wants to make.
 
 
 class ReviewChanged(_Event):
+    """A review had its reminder, passed to another group, or closed with no decision."""
+
     kind: Literal["review_reminded", "review_escalated", "review_closed"]
     review: str
     to: str | None = None
 
 
 class Decided(_Event):
+    """A review was decided."""
+
     kind: Literal["decided"] = "decided"
     review: str
     decision: Verdict
     by: str
     note: str | None
     edit: Json
-    timed_out: bool
+    timed_out: bool  # The review's deadline decided it, and no person.
     case: str | None
-    overrides: list[str]
+    overrides: list[str]  # The broken requirements that an approval let through.
 
 
 class Refused(_Event):
+    """A signal was refused."""
+
     kind: Literal["refused"] = "refused"
     signal: str
     reason: str
-    id: str | None = None  # The message's own, if it had one.
+    id: str | None = None  # The message's own id, if it had one.
 
 
 class Ended(_Event):
+    """A run has ended."""
+
     kind: Literal["ended"] = "ended"
     status: Status
     reason: str
@@ -146,15 +174,15 @@ class Ended(_Event):
 
 
 class Child(_Event):
+    """The status of a child run, as its parent saw it."""
+
     kind: Literal["child"] = "child"
     run: str
     status: Status
 
 
 class Spoke(_Event):
-    """A message of the thread that is no state's output: one of the staff's, or a notice of the
-    engine's.
-    """
+    """A message of the thread that is no state's output: the staff's, or the engine's notice."""
 
     kind: Literal["said"] = "said"
     message_id: str
@@ -168,17 +196,21 @@ class Stopped(_Event):
 
     kind: Literal["stopped"] = "stopped"
     cause: StopCause
-    output: Json = None  # What it had streamed, if that stays in the thread.
+    output: Json = None  # What the agent had streamed, if that stays in the thread.
 
 
 class Handed(_Event):
+    """The thread has passed to another agent, to staff, or back from them."""
+
     kind: Literal["handed_off", "taken_over", "handed_back"]
     to: str | None = None
     by: str | None = None
-    usage_learning: Usage = Usage()  # Of an agent that handed off.
+    usage_learning: Usage = Usage()  # For an agent that handed off. As in `Visit`.
 
 
 class Withdrawn(_Event):
+    """A waiting call was taken back."""
+
     kind: Literal["withdrawn"] = "withdrawn"
     call: str
     by: str
@@ -186,7 +218,10 @@ class Withdrawn(_Event):
 
 
 class Streamed(_Event):
-    """Only followers get these. They are not stored."""
+    """A piece of a draft, or word that the draft starts again.
+
+    Only followers get these. They are not stored.
+    """
 
     kind: Literal["delta", "reset"]
     text: str = ""

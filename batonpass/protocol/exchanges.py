@@ -7,16 +7,20 @@ from batonpass.protocol.values import Json, Record
 
 
 class ExchangeTurn(Record):
+    """One message of a request, or the reply."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
     calls: list[dict[str, Json]] = []  # Each has `tool` and `arguments`.
-    attachments: list[str] = []  # Their types and sizes.
+    attachments: list[str] = []  # The type and size of each.
 
 
 class Exchange(Record):
+    """One request to a model, with its reply or its error."""
+
     state: str
     visit: str
-    name: str  # The state's again, or that of one of the engine's own questions.
+    name: str  # The state's name again, or that of one of the engine's own questions.
     model: str
     request: list[ExchangeTurn]
     tools: list[dict[str, Json]] = []
@@ -30,6 +34,7 @@ class Exchange(Record):
 
         content = {
             "request": list(map(hidden, self.request)),
-            "reply": self.reply and hidden(self.reply),
+            "reply": hidden(self.reply) if self.reply else None,
+            "error": mask(self.error),
         }
-        return self.model_copy(update=content | {"error": mask(self.error)})
+        return self.model_copy(update=content)

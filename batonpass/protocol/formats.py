@@ -10,36 +10,46 @@ FORMAT = 3
 
 @dataclass(frozen=True)
 class Format:
-    """With every field false, this is format 1, which release 0.1.0 recorded."""
+    """How an execution behaves. With every field false, this is format 1, of release 0.1.0."""
 
     # A valid message needs no activity to become a Wait's output.
     accepts_messages_at_once: bool = False
-    logs_every_refusal: bool = False  # Of a message or a decision, however many came before it.
-    recalls_decisions: bool = False  # It asks SQL for decisions that Temporal has lost.
+    # A refused message or decision is logged, however many came before it.
+    logs_every_refusal: bool = False
+    recalls_decisions: bool = False  # The workflow asks SQL for decisions that Temporal has lost.
     bounds_payloads: bool = False  # See `runtime.workflow.sizes`.
     orders_local_activities: bool = False  # See `runtime.workflow.local`.
     waits_out_old_workers: bool = False  # A job that a worker cannot read is offered again.
-    returns_whole_output: bool = False  # To a parent workflow, which cannot open a reference.
+    # A parent workflow gets the output itself, since it cannot open a reference.
+    returns_whole_output: bool = False
     patches_checkpoints: bool = False  # See `store.checkpoints`.
 
     nests_visits: bool = False  # See `protocol.visits`.
-    counts_stored_events: bool = False  # By which it notices a database that was restored.
+    # The run counts its stored events, and so notices a database that was restored.
+    counts_stored_events: bool = False
     orders_arrivals: bool = False  # See `runtime.workflow.arrivals`.
-    commits_after_reset: bool = False  # At once, even if nothing else has changed.
-    numbers_visits: bool = False  # So that effects are known by what they do. See `store.calls`.
-    waits_for_carriers: bool = False  # It is told when one has ended, and need not poll.
+    # The run commits at once after a reset, even if nothing else has changed.
+    commits_after_reset: bool = False
+    # Visits have serials, so that effects are known by what they do. See `store.calls`.
+    numbers_visits: bool = False
+    waits_for_carriers: bool = False  # The run is told when a carrier has ended, and need not poll.
     frees_slots: bool = False  # See `machine.engine.slots`.
     passes_stragglers: bool = False  # See `runtime.workflow.continuing`.
-    takes_stored_messages: bool = False  # A client sends it a large message by reference.
-    keeps_threads: bool = False  # It records what is said as it is said. See `protocol.threads`.
-    # So that a replay, which learns nothing, can compare its cost.
+    takes_stored_messages: bool = False  # A client sends a large message by reference.
+    # The run records what is said as it is said. See `protocol.threads`.
+    keeps_threads: bool = False
+    # The usage of learning is kept apart, so that a replay, which learns nothing, can compare
+    # costs.
     counts_learning_apart: bool = False
-    logs_late_refusals: bool = False  # Even once the store has turned out to have its ending.
-    knows_upgrades: bool = False  # No worker that it can meet would refuse the signal.
+    # Refusals are logged even once the store has turned out to have the run's ending.
+    logs_late_refusals: bool = False
+    # No worker that the run can meet would refuse the signal to upgrade.
+    knows_upgrades: bool = False
     keeps_spans: bool = False  # See `machine.engine.spans`.
-    # In the next job, where it can. See `runtime.workflow.recorder`.
+    # A commit goes in the next job, where it can. See `runtime.workflow.recorder`.
     encloses_commits: bool = False
-    checks_plain_messages: bool = False  # Itself, with no activity.
+    # The workflow checks a short text itself, with no activity.
+    checks_plain_messages: bool = False
     keeps_its_timer: bool = False  # See `runtime.workflow.alarm`.
 
 
@@ -79,5 +89,8 @@ _FORMATS = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}
 
 
 def format_of(number: int) -> Format:
-    """A number above today's reads as today's, so that a newer release's runs can still be listed."""
+    """The format of a number. One above today's reads as today's.
+
+    So a newer release's runs can still be listed.
+    """
     return _FORMATS[min(number, FORMAT)]

@@ -58,10 +58,9 @@ def _alternatives(part: Json, root: JsonSchema, seen: set[str]) -> Iterator[Json
 
 @cached(LRUCache(1024), key=canonical, lock=Lock())
 def draft_of(schema: JsonSchema) -> Any:
-    """The validator for the draft that its `$schema` names. Many name none, or the wrong one, so
-    others are tried.
+    """The validator class for a schema's draft. Raises `ValueError` if it is valid in none.
 
-    Raises `ValueError` if it is a schema of no draft.
+    Many schemas name no draft in `$schema`, or the wrong one, so others are tried too.
     """
     import jsonschema
     from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
@@ -77,7 +76,7 @@ def draft_of(schema: JsonSchema) -> Any:
 
 
 def why_not_valid(schema: JsonSchema, draft: Any = None) -> str | None:
-    """By default, as a schema of draft 2020-12."""
+    """Why a schema is not valid in a draft, by default 2020-12, or None if it is."""
     from jsonschema import Draft202012Validator, SchemaError
 
     checker: Any = draft or Draft202012Validator
@@ -89,7 +88,7 @@ def why_not_valid(schema: JsonSchema, draft: Any = None) -> str | None:
 
 
 def _pattern(validator: Any, pattern: str, value: Json, schema: JsonSchema) -> Iterator[Exception]:
-    """A pattern that only JavaScript can read is left to the server."""
+    """Checks the keyword `pattern`. One that only JavaScript can read is left to the server."""
     from jsonschema import Draft202012Validator
 
     with suppress(re.error):
@@ -105,7 +104,7 @@ def problems_with(value: Json, schema: JsonSchema) -> dict[str, str]:
     unnamed = {keyword: inner for keyword, inner in schema.items() if keyword != "$schema"}
     try:
         draft = draft_of(schema)
-    except ValueError:  # Its fault may be in a keyword that does not bear on any value.
+    except ValueError:  # The fault may be in a keyword that does not bear on any value.
         draft = Draft202012Validator
     error = best_match(draft(unnamed, registry=Registry()).iter_errors(value))
     if error is None:
@@ -115,6 +114,5 @@ def problems_with(value: Json, schema: JsonSchema) -> dict[str, str]:
         return {path: error.message}
     if error.validator is None:
         return {path: "is not allowed"}
-    return {
-        path: f"must have {error.validator} {json.dumps(error.validator_value, ensure_ascii=False)}"
-    }
+    wanted = json.dumps(error.validator_value, ensure_ascii=False)
+    return {path: f"must have {error.validator} {wanted}"}

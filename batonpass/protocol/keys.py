@@ -12,13 +12,15 @@ KEY = re.compile(r"[A-Za-z][\w-]{0,63}(\.[\w-]{1,64}){0,5}", re.ASCII)
 
 
 class KeySpec(Record):
+    """One key of the user schema: a `Key`, as data."""
+
     json_schema: dict[str, Json] = {}
     description: str = ""
-    many: bool = False
+    many: bool = False  # The key holds several values at once.
     sensitive: bool = False
     merge: Literal["weighted", "latest"] = "weighted"
-    half_life: float = 90 * 24 * 3600
-    check: str | None = None  # One of ours, or the name of a user's function.
+    half_life: float = 90 * 24 * 3600  # Seconds.
+    check: str | None = None  # The key's `enforce`: a built-in check, or a user's function by name.
 
 
 _ANY = KeySpec()
@@ -28,10 +30,12 @@ _OTHER = KeySpec(
 
 
 class Schema(Record):
+    """The user schema: the keys under which beliefs about a user are kept."""
+
     keys: dict[str, KeySpec] = {}
 
     def spec(self, key: str) -> KeySpec:
-        """A key outside the schema holds one value of any type."""
+        """A key's spec. A key outside the schema holds one value of any type."""
         return _OTHER if key == OTHER else self.keys.get(key) or _ANY
 
     @property
@@ -47,14 +51,18 @@ class Schema(Record):
         ]
 
     def allows(self, patterns: Iterable[str], key: str) -> bool:
-        """A wildcard never gives a sensitive key."""
-        wild = not self.spec(key).sensitive
+        """Whether any pattern gives a key. A wildcard never gives a sensitive one."""
+        if self.spec(key).sensitive:
+            return any(pattern == key for pattern in patterns)
         return any(
-            p == key or (wild and p.endswith("*") and key.startswith(p[:-1])) for p in patterns
+            pattern == key or (pattern.endswith("*") and key.startswith(pattern[:-1]))
+            for pattern in patterns
         )
 
 
 class Grant(Record):
+    """The patterns of the keys that an agent may read, and may write."""
+
     reads: list[str] = []
     writes: list[str] = []
 
@@ -67,19 +75,20 @@ def check_patterns(patterns: Iterable[str]) -> list[str]:
 
 
 def slip(schema: Schema, pattern: str) -> str | None:
-    """Keys outside the schema are allowed, but not one so like a key in it that it must be a
-    misspelling.
+    """Why a key or a wildcard must be a misspelling, or None.
+
+    Keys outside the schema are allowed, unless they are very like a key in it.
     """
-    known = (
-        {f"{key.rpartition('.')[0]}.*" for key in schema.keys}
-        if pattern.endswith("*")
-        else {*schema.keys, OTHER}
-    )
-    if pattern in known or (
-        pattern.endswith("*") and any(key.startswith(pattern[:-1]) for key in schema.keys)
-    ):
-        return None
-    hint = suggest(pattern, known, cutoff=0.85 if pattern.endswith("*") else 0.9)
+    if pattern.endswith("*"):
+        known = {f"{key.rpartition('.')[0]}.*" for key in schema.keys}
+        if pattern in known or any(key.startswith(pattern[:-1]) for key in schema.keys):
+            return None
+        hint = suggest(pattern, known, cutoff=0.85)
+    else:
+        known = {*schema.keys, OTHER}
+        if pattern in known:
+            return None
+        hint = suggest(pattern, known, cutoff=0.9)
     return f"{pattern!r} is not in the schema. {hint}" if hint.startswith("Did") else None
 
 

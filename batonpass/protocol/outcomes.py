@@ -8,25 +8,32 @@ from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import Json, Record
 
 WORKER_STOPPED = "worker_stopped"
+# A count that is left out of every dump while it is zero.
 _IfAny: TypeAlias = Annotated[int, Field(exclude_if=lambda count: not count)]
 
 
 class Usage(Record, frozen=True):
+    """What some requests to models have used."""
+
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
     seconds: float = 0
-    cached_tokens: _IfAny = 0  # Among the input tokens.
-    reasoning_tokens: _IfAny = 0  # Among the output tokens.
+    cached_tokens: _IfAny = 0  # Part of `input_tokens`.
+    reasoning_tokens: _IfAny = 0  # Part of `output_tokens`.
     unpriced: _IfAny = 0  # Requests that `cost` leaves out.
 
     @property
     def price(self) -> str:
         """The cost in words. It is empty for what was free."""
-        return ", partly ".join(
-            [f"${self.cost:.4f}"] * bool(self.cost) + ["unpriced"] * bool(self.unpriced)
-        )
+        if self.cost and self.unpriced:
+            return f"${self.cost:.4f}, partly unpriced"
+        if self.cost:
+            return f"${self.cost:.4f}"
+        if self.unpriced:
+            return "unpriced"
+        return ""
 
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -43,9 +50,11 @@ NO_USAGE = Usage()
 
 
 class BaseOutcome(Record):
+    """What every outcome has."""
+
     usage: Usage = Usage()
-    can_fall_back: bool = False
-    # How many of its events the store had, after the commit that was enclosed in the job.
+    can_fall_back: bool = False  # The request failed, and there is a fallback model to try.
+    # How many of the run's events the store had, after the commit that was enclosed in the job.
     stored_events: int = 0
 
 
@@ -54,17 +63,17 @@ class Briefing(Record):
 
     tokens: dict[str, int] = {}  # Estimated, by kind.
     given: dict[str, list[str]] = {}
-    left_out: dict[str, str] = {}
-    # What happened to each value in its `sees` that did not reach the model whole.
+    left_out: dict[str, str] = {}  # By name, with the reason.
+    # What happened to each value in the agent's `sees` that did not reach the model whole.
     cut: list[str] = []
 
 
 class GateDecision(Record):
     """What a gate made of an output."""
 
-    case: str | None = None
-    chance: float = 1  # With which it was to be reviewed.
-    reason: str | None = None  # Why it is, if it is.
+    case: str | None = None  # The id of the output's case.
+    chance: float = 1  # The probability with which the output was to be reviewed.
+    reason: str | None = None  # Why the output is to be reviewed, or None if it is not.
 
 
 class Produced(BaseOutcome):
@@ -74,23 +83,25 @@ class Produced(BaseOutcome):
     output: Json = None
     confidence: float | None = None
     route: str | None = None
-    doubts: list[str] = []
+    doubts: list[str] = []  # Guards' reasons for a person to see the output.
     model: str | None = None
+    # A digest of what made the output. Its gate's version comes from this.
     fingerprint: str | None = None
-    violations: list[str] = []  # Firm requirements that it breaks, or that could not be checked.
-    # A model is still to check it: against some requirements, or for `grounded`.
+    # Firm requirements that the output breaks, or that could not be checked.
+    violations: list[str] = []
+    # A model is still to check the output: against some requirements, or for `grounded`.
     unjudged: bool = False
-    needs_person: bool = False  # No deadline may approve it.
-    degraded: str | None = None  # How the child run that made it fell short.
+    needs_person: bool = False  # No deadline may approve the output.
+    degraded: str | None = None  # How the child run that made the output fell short.
     gate_decision: GateDecision | None = Field(None, alias="placing")
     briefing: Briefing | None = None
     # A tool has acted, but its result was lost, so the same call must not act again.
     unusable: bool = False
-    arguments: Json = None  # A Task's, if its run remembers calls.
+    arguments: Json = None  # A Task's arguments, if its run remembers calls.
     repeated: bool = False  # The ledger had this result already, so the effect was not run.
-    sensitive: list[str] = []  # The sensitive keys that were in its prompt.
-    vouches: bool = False  # As in `ToolCallRecord`,
-    notice: str | None = None  # and so is this.
+    sensitive: list[str] = []  # The sensitive keys that were in the prompt.
+    vouches: bool = False  # As in `ToolCallRecord`.
+    notice: str | None = None  # As in `ToolCallRecord`.
 
     @property
     def case(self) -> str | None:
@@ -108,10 +119,12 @@ class Observed(BaseOutcome):
 
 
 class Invalid(BaseOutcome):
+    """An answer that its type or a check has refused."""
+
     kind: Literal["invalid"]
     answer: Json = None
     reason: str
-    fields: dict[str, str] = {}
+    fields: dict[str, str] = {}  # The problem with each wrong field, by its path.
 
 
 class ToolCallRecord(Record):
@@ -126,17 +139,18 @@ class ToolCallRecord(Record):
     result: Json = None
     error: str | None = None
     reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
-    answered: bool = False  # By the engine, with more of a result that was cut.
-    # A person rejected or edited it, so the same call is not put to them again.
+    # The engine answered the call itself, with more of a result that was cut.
+    answered: bool = False
+    # A person rejected or edited the call, so the same one is not put to them again.
     judged: bool = False
     bound: list[str] = []  # The arguments that the run filled, which no model is shown.
-    hands_to: str | None = None  # It is a handoff,
-    withdraws: bool = False  # or a call to `withdraw`.
-    waits_as: str | None = None  # It was set aside for approval, under this name.
-    concludes: str | None = None  # It is the outcome of the waiting call of this name,
-    withdrawn_by: str | None = None  # which this agent, or this person, withdrew.
-    vouches: bool = False  # A whole field of its result is a known origin.
-    may_have_acted: bool = False  # Even if it has an `error`.
+    hands_to: str | None = None  # The call is a handoff to this state.
+    withdraws: bool = False  # The call is to the tool `withdraw`.
+    waits_as: str | None = None  # The call was set aside for approval, under this name.
+    concludes: str | None = None  # The record is the outcome of the waiting call of this name.
+    withdrawn_by: str | None = None  # The agent or the person that withdrew that waiting call.
+    vouches: bool = False  # A whole field of the result is a known origin.
+    may_have_acted: bool = False  # The call may have had its effect, even if it has an `error`.
     notice: str | None = None  # The engine's own words to the agent, beside the result.
 
 
@@ -150,14 +164,18 @@ class StoredReply(Record):
 
 
 class Calls(BaseOutcome):
+    """The tool calls that a model asked for in one reply."""
+
     kind: Literal["calls"]
     calls: list[ToolCallRecord]
     begun: list[str] = []  # Waiting calls that the ledger has, since they began before a reset.
-    # If the activity went on to make some: the ids of their events are made from this.
+    # If the activity went on to make some inline, the ids of their events are made from this.
     nonce: str | None = None
 
 
 class Items(BaseOutcome):
+    """The items of the list that a Parallel's `each` names."""
+
     kind: Literal["items"]
     items: list[Json] = []
 
@@ -167,7 +185,7 @@ class Tracing(Record):
 
     # As in `Calling`, for the arguments as a reviewer is shown them.
     targets: list[str] | None = []
-    origins: list[str] = []  # A line for each, in a reviewer's words.
+    origins: list[str] = []  # A line for each target, in a reviewer's words.
     has_unknown: bool = False
 
 
@@ -178,16 +196,17 @@ class Asks(BaseOutcome):
     about: Literal["action", "effect"]
     arguments: Json = None
     reason: str
-    effect: str | None = None  # If it is one inside a Task: a digest of its name and arguments.
+    effect: str | None = None  # For an effect inside a Task: a digest of its name and arguments.
     tracing: Tracing | None = None
     # With a call inside a Task that is held: the effects that its agent had made by then.
     made: Json = None
-    for_admins: bool = False
+    for_admins: bool = False  # Only an admin may decide.
 
 
 class Withheld(BaseOutcome):
-    """The activity was not run: its precondition gave a `reason`, or it has an effect and this is a
-    rehearsal.
+    """The activity was not run.
+
+    Either its precondition gave a `reason`, or it has an effect and this is a rehearsal.
     """
 
     kind: Literal["withheld"]
@@ -196,13 +215,13 @@ class Withheld(BaseOutcome):
 
 
 class Failed(BaseOutcome):
-    """`retry` says how to go on: spend an attempt, wait without spending one, or give this up."""
+    """A failure. `retry` says how to go on: spend an attempt, wait without one, or give up."""
 
     kind: Literal["failed"]
     cause: str
     message: str
     retry: Literal["attempt", "wait", "never"] = "attempt"
-    after: float = 0
+    after: float = 0  # Seconds to wait before the next try.
     breaker_open: bool = False
     patience: float = 0  # Seconds for which a step that could only park keeps probing.
     in_doubt: bool = False  # The activity may have acted before it failed.
@@ -229,7 +248,7 @@ class UnderWay(BaseOutcome):
 
     kind: Literal["under_way"]
     carrier: str
-    look_in: float  # Seconds, if no signal comes sooner.
+    look_in: float  # Seconds until the run looks again, if no signal comes sooner.
 
 
 class Delegated(BaseOutcome):
@@ -241,6 +260,8 @@ class Delegated(BaseOutcome):
 
 
 class Done(Record):
+    """The outcome of one request or inline call, with the id of its visit."""
+
     visit: str
     outcome: "Outcome" = Field(discriminator="kind")
 

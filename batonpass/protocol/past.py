@@ -20,7 +20,7 @@ class Signoff(Record):
     by: str
     targets: list[str] | None = []  # As in `Tracing`.
     is_edit: bool = False
-    before: Json = None  # What they edited.
+    before: Json = None  # For an edit, the value as it was before.
 
 
 class Lineage(Record):
@@ -31,8 +31,10 @@ class Lineage(Record):
 
 
 class Entry(Record):
+    """One item of a run's past: an output, a call, a message or a signoff."""
+
     id: str = ""
-    parent: str | None = None
+    parent: str | None = None  # The id of the entry before this one.
     run: str
     state: str  # For a tool call, its agent's. Empty for a message that is no state's output.
     visit: str
@@ -43,5 +45,5 @@ class Entry(Record):
     # The ids of the messages that a provider refused in this visit. No model is sent them again.
     refused: list[str] | None = None
     signoff: Signoff | None = None
-    # On a child's input, which is known only as far as its parent knew it.
+    # Set on a child's input, which is known only as far as its parent knew it.
     inherits: Lineage | None = None

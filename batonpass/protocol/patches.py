@@ -15,45 +15,51 @@ _MAX_SHIFT = 16
 
 
 def between(old: dict[str, Json], new: dict[str, Json]) -> list[Edit]:
-    return list(_members(old, new, []))
+    return list(_object_edits(old, new, []))
 
 
 def apply(checkpoint: dict[str, Json], patch: list[Edit]) -> None:
-    for operation, (*way, last), value in patch:
-        holder: Json = checkpoint
-        for part in way:
-            holder = holder[part]
+    for operation, (*parents, last), value in patch:
+        container: Json = checkpoint
+        for part in parents:
+            container = container[part]
         if operation == "drop":
-            del holder[last]
+            del container[last]
         elif operation == "shift":
-            del holder[last][:value]
+            del container[last][:value]
         elif isinstance(last, int):
-            holder[last : last + 1] = [value]
+            container[last : last + 1] = [value]
         else:
-            holder[last] = value
+            container[last] = value
 
 
 def _same(old: Json, new: Json) -> bool:
-    """Python takes 1, 1.0 and True for equal."""
+    """Whether two values are the same JSON. Python takes 1, 1.0 and True for equal."""
     return old is new or (bool(old == new) and to_json(old) == to_json(new))
 
 
-def _members(old: dict[str, Json], new: dict[str, Json], path: Path) -> Iterator[Edit]:
-    yield from (("drop", [*path, key], None) for key in old if key not in new)
+def _object_edits(old: dict[str, Json], new: dict[str, Json], path: Path) -> Iterator[Edit]:
+    for key in old:
+        if key not in new:
+            yield "drop", [*path, key], None
     for key, value in new.items():
-        before, place = old.get(key), [*path, key]
+        before = old.get(key)
+        place = [*path, key]
         if key in old and _same(before, value):
             continue
         if isinstance(before, dict) and isinstance(value, dict) and _is_ours(place):
-            yield from _members(before, value, place)
+            yield from _object_edits(before, value, place)
         elif isinstance(before, list) and isinstance(value, list):
-            yield from _items(before, value, place)
+            yield from _list_edits(before, value, place)
         else:
             yield "set", place, value
 
 
 def _is_ours(path: Path) -> bool:
-    """Users' objects are replaced whole, so that their keys keep their order."""
+    """Whether the object at a path is the engine's own, and so is patched key by key.
+
+    Users' objects are replaced whole, so that their keys keep their order.
+    """
     match path:
         case [name]:
             return name != "input"
@@ -62,27 +68,30 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def _items(old: list[Json], new: list[Json], path: Path) -> Iterator[Edit]:
-    """A queue loses items at its front and gains them at its end.
+def _list_edits(old: list[Json], new: list[Json], path: Path) -> Iterator[Edit]:
+    """The edits to a list.
 
-    Any other list changes in place.
+    A queue loses items at its front and gains them at its end. Any other list changes in place.
     """
     for gone in range(1, min(len(old), _MAX_SHIFT)):
         if [old[gone]] == new[:1] and _same(old[gone:], new[: len(old) - gone]):
             yield "shift", path, gone
-            yield from (("set", [*path, at], new[at]) for at in range(len(old) - gone, len(new)))
+            for at in range(len(old) - gone, len(new)):
+                yield "set", [*path, at], new[at]
             return
     if len(new) < len(old):
         yield "set", path, new
     else:
-        yield from (("set", [*path, at], new[at]) for at in _changed(old, new, 0, len(new)))
+        for at in _changed_indexes(old, new, 0, len(new)):
+            yield "set", [*path, at], new[at]
 
 
-def _changed(old: list[Json], new: list[Json], start: int, end: int) -> Iterator[int]:
+def _changed_indexes(old: list[Json], new: list[Json], start: int, end: int) -> Iterator[int]:
     if _same(old[start:end], new[start:end]):
         return
     if end - start == 1:
         yield start
     else:
-        yield from _changed(old, new, start, middle := (start + end) // 2)
-        yield from _changed(old, new, middle, end)
+        middle = (start + end) // 2
+        yield from _changed_indexes(old, new, start, middle)
+        yield from _changed_indexes(old, new, middle, end)

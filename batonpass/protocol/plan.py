@@ -15,19 +15,19 @@ from batonpass.protocol.values import Json, Record, digest, pick, size
 
 END: Final = "end"
 REJECTED: Final = "rejected"
-BACK: Final = "(back)"  # No state can have this name.
+BACK: Final = "(back)"  # Leads to the thread's holder. No state can have this name.
 INPUT = "input"
-ITEM = "item"
-SUBJECT = "$subject"
-CALLS = "$$calls"
-USER = "$$user"
+ITEM = "item"  # The item of a Parallel's `each` that a branch works on.
+SUBJECT = "$subject"  # As a parameter's origin: the value that the function is about.
+CALLS = "$$calls"  # As a parameter's origin: the run's calls so far.
+USER = "$$user"  # As a parameter's origin: the run's user.
 WITHDRAW = "withdraw"  # The tool that takes a waiting call back.
-HAND_TO = "hand_to_"
+HAND_TO = "hand_to_"  # Followed by a state's name, the tool that hands off to that state.
 OTHERWISE = "otherwise"
-AGAIN = "again"
+AGAIN = "again"  # As the target of a rejection: the same step tries again.
 ADMINS = "(admins)"  # As the group of a review that only an admin may decide.
 PROMPT_TOKENS = 32_000
-_OWN_WORDS = 2000  # More tokens than the engine adds to an agent's instructions and tools.
+_ENGINE_TOKENS = 2000  # More tokens than the engine adds to an agent's instructions and tools.
 CONVERSATION = "conversation"  # The field of the input that no agent sees, and extraction reads.
 
 
@@ -37,7 +37,10 @@ def is_path(group: str) -> bool:
 
 
 class Shape(Record):
-    """A type: today's class of this name validates, or the recorded schema if there is none."""
+    """A type, by the name of its class and by its schema.
+
+    Today's class of that name validates values. The recorded schema does if there is no such class.
+    """
 
     name: str | None = None
     json_schema: dict[str, Json] = {}
@@ -48,50 +51,61 @@ class Source(Record):
 
     root: str
     fields: list[str] = []
-    optional: bool = False
-    every: bool = False  # A list of all its values so far.
+    optional: bool = False  # The run may have no such value yet.
+    every: bool = False  # The state reads a list of all the root's values so far.
 
     @property
     def path(self) -> str:
-        return ".".join([self.root + "[*]" * self.every, *self.fields])
+        root = f"{self.root}[*]" if self.every else self.root
+        return ".".join([root, *self.fields])
 
 
 class Function(Record):
     """A user's function, and where each of its parameters comes from."""
 
     name: str
+    # Each one's origin: a source's root, `$` and the name of a call's argument, or one of
+    # `SUBJECT`, `CALLS` and `USER`.
     params: dict[str, str] = {}
-    classes: dict[str, str] = {}  # For parameters without an annotation.
+    classes: dict[str, str] = {}  # The class to give each parameter that has no annotation.
 
 
 class Edge(Record):
+    """A way to the next state. A `Loop` leads `to` at most `times` times, then to `otherwise`."""
+
     to: str
     times: int | None = None
     otherwise: str | None = None
 
 
 class Routing(Record):
+    """How a step chooses its next state: by a `field` of its output, or by a `function`."""
+
     field: str | None = None
     function: Function | None = None
-    edges: dict[str, Edge] = {}
+    edges: dict[str, Edge] = {}  # By the value that chooses each.
 
 
 class ReviewRule(Record):
-    """A `Review`. Times are seconds after it opens."""
+    """A `Review` in a plan: when a person is asked, and what follows.
 
-    below: float | None = None
+    Times are seconds after the review opens.
+    """
+
+    below: float | None = None  # A person is asked if the confidence is lower than this.
+    # The share of unreviewed outputs that the gate may let be wrong.
     max_error: float | None = None
-    probability: float = 0.95
-    matters: list[str] = []
-    samples: int = 1
-    examples: int = 3
+    probability: float = 0.95  # How sure the gate must be that it keeps to `max_error`.
+    matters: list[str] = []  # The fields whose edit makes an output count as wrong. Empty for all.
+    samples: int = 1  # How often the model is asked, to see whether its answers agree.
+    examples: int = 3  # How many similar, corrected cases go in the agent's prompt.
     when: Function | None = None
-    to: str | None = None
-    shows: list[Source] | None = None
-    editable: list[str] | None = None
-    rejected: str = AGAIN
-    recheck: bool = False
-    learn: bool = True
+    to: str | None = None  # The group that decides, or the path to its name in the input.
+    shows: list[Source] | None = None  # The values shown to the reviewer. None for the step's own.
+    editable: list[str] | None = None  # The fields that a reviewer may change. None for all.
+    rejected: str = AGAIN  # Where the run goes after a rejection.
+    recheck: bool = False  # The output that follows a rejection is always reviewed.
+    learn: bool = True  # The user model learns from the reviewer's note.
     remind: float | None = None
     escalate: float | None = None
     escalate_to: str | None = None
@@ -104,7 +118,7 @@ class ReviewRule(Record):
 
 
 class Dialogue(Record):
-    """A `History`."""
+    """A `History` in a plan: the values that are the user's turns, and the assistant's."""
 
     user: list[Source] = []
     assistant: list[Source] = []
@@ -113,52 +127,59 @@ class Dialogue(Record):
         """The turns that an output, or the input, makes."""
         if state == INPUT and isinstance(output, dict):
             output = {name: value for name, value in output.items() if name != CONVERSATION}
-        return [
-            (role, value)
-            for role in ("user", "assistant")
-            for source in getattr(self, role)
-            if source.root == state and (value := pick(output, source.fields)) not in (None, "")
-        ]
+        turns: list[tuple[Literal["user", "assistant"], Json]] = []
+        for role in ("user", "assistant"):
+            for source in getattr(self, role):
+                if source.root != state:
+                    continue
+                value = pick(output, source.fields)
+                if value not in (None, ""):
+                    turns.append((role, value))
+        return turns
 
 
 class Conduct(Record):
-    """What an Agent, or a Task that wraps one, may read and learn of the user, and how its output
-    is held to that.
+    """The options that an Agent shares with a Task that wraps one.
+
+    They say what the step may read and learn of the user, and how its output is held to that.
     """
 
     model: str | None = None
-    reasks: int = 2
+    reasks: int = 2  # How often the step is asked again after an invalid answer.
     grant: Grant = Grant()
-    learns: list[Source] = []
-    enforce: bool = False
+    learns: list[Source] = []  # The texts from which the step learns about the user.
+    enforce: bool = False  # The output is checked against the user's firm requirements.
 
 
 class Prompting(Conduct):
+    """An Agent's options: what its model is told, and what the model may do."""
+
     instructions: str
     settings: dict[str, Json] = {}
-    tools: list[str] = []
+    tools: list[str] = []  # The names of the tools' steps.
     max_calls: int = 10
     prompt_tokens: int = PROMPT_TOKENS
-    # Its author set no `prompt_tokens`, so what it sees is cut only to fit the model.
+    # The author set no `prompt_tokens`, so what the agent sees is cut only to fit the model.
     whole_inputs: bool = False
-    query: list[Source] = []
+    query: list[Source] = []  # What memory is searched for. With the next two fields, a `Recall`.
     passages: int = 5
     episodes: int = 0
-    cites: str | None = None
-    plain: bool = False  # Its output is text, with no schema.
+    cites: str | None = None  # The field of the output that holds its citations.
+    plain: bool = False  # The output is text, with no schema.
     history: Dialogue | None = None
-    stream: list[str] | None = None  # The path to the text in its output.
-    instructing: Function | None = None  # It gives the instructions, in place of `instructions`.
-    dated: bool = False  # It is told the date.
+    stream: list[str] | None = None  # The path to the text in the output that is streamed.
+    instructing: Function | None = None  # A function that is used in place of `instructions`.
+    dated: bool = False  # The agent is told the date.
     handoffs: list[str] = []
-    holds_thread: bool = False  # `BACK` returns to it, and the outcome of a waiting call wakes it.
-    yields_to: str | None = None  # The Wait to which the run goes if its reply is stopped.
-    withdraws: bool = False  # It has the tool `withdraw`.
-    grounded: bool = False
+    # `BACK` returns to this agent, and the outcome of a waiting call wakes it.
+    holds_thread: bool = False
+    yields_to: str | None = None  # The Wait to which the run goes if the agent's reply is stopped.
+    withdraws: bool = False  # The agent has the tool `withdraw`.
+    grounded: bool = False  # A model judges whether the run bears the output out.
 
     @property
     def own_tools(self) -> list[str]:
-        """The names of the tools that the engine gives it."""
+        """The names of the tools that the engine gives the agent."""
         names = [HAND_TO + state for state in self.handoffs]
         return [*names, WITHDRAW] if self.withdraws else names
 
@@ -173,22 +194,25 @@ class Callee(Record):
 
 
 class Calling(Record):
+    """The options of a Task or a tool: what it calls, and what guards the call."""
+
     activity: str
     description: str = ""
     parameters: dict[str, Json] = {}  # The arguments' schema, by name.
-    args: Function | None = None
+    args: Function | None = None  # Makes a Task's arguments, in place of what it `sees`.
     effect: Literal["unrepeatable", "idempotent", "none"] = "unrepeatable"
-    once: Function | None = None
-    lookup: str | None = None
-    service: str | None = None
+    once: Function | None = None  # Gives a key under which the effect happens only once.
+    lookup: str | None = None  # An activity that finds out whether an effect in doubt has happened.
+    service: str | None = None  # The outside service whose breaker and limits apply.
     precondition: Function | None = None
     callee: Callee | None = None
-    masked: bool = False  # It wraps somebody's own agent, and may see only what an agent may.
+    masked: bool = False  # The Task wraps somebody's own agent, and may see only what an agent may.
     conduct: Conduct | None = None
     bind: dict[str, Source] = {}  # The parameters that the run fills.
-    # Paths into its arguments. None for those that are mail addresses or URLs.
+    # The paths of the arguments that need a known origin. None for all that are mail addresses or
+    # URLs.
     targets: list[str] | None = []
-    outside: bool = False
+    outside: bool = False  # Strangers write the result, so it is no known origin.
 
     @property
     def takes(self) -> dict[str, Json]:
@@ -216,42 +240,43 @@ class Step(Record):
 
     name: str
     kind: Literal["agent", "task", "tool", "classify", "wait", "parallel", "staff"]
-    # In the definition, since JSON objects lose their order on the way through Temporal.
+    # The step's position in the definition, since JSON objects lose their order on the way through
+    # Temporal.
     place: int = 0
     output: Shape | None = None
     sees: list[Source] = []
-    needs: list[Source] = []  # What it sees, and what its functions take.
+    needs: list[Source] = []  # What the step sees, and what its functions take.
     then: Routing = Routing()
-    review: ReviewRule | None = None
-    approve: ReviewRule | None = None
-    # After a rejection, its next output is reviewed, with or without a `review`, and in a later
-    # visit too.
+    review: ReviewRule | None = None  # For the output.
+    approve: ReviewRule | None = None  # For the call, before it is made.
+    # After a rejection the step's next output is reviewed, with or without a `review`, and in a
+    # later visit too.
     recheck: bool = False
     check: Function | None = None
     timeout: float | None = None
     attempts: int = 3
-    local: bool = False  # It runs as a local activity.
-    inline: bool = False  # It is a tool that runs inside its agent's activity.
+    local: bool = False  # The step runs as a local activity.
+    inline: bool = False  # The step is a tool that runs inside its agent's activity.
     on_failure: str = "park"  # "park", "skip", "ask", "default" or a target.
-    default: Json = None
+    default: Json = None  # The output to go on with, if `on_failure` is "default".
     prompting: Prompting | None = None
     calling: Calling | None = None
-    labels: list[tuple[str, str]] = []  # Each with the words that describe it.
+    labels: list[tuple[str, str]] = []  # A Classify's labels, each with its description.
     on_timeout: Edge | None = None
-    live: bool = False
-    branches: list[str] = []
-    each: Source | None = None
-    limit: int = 8
+    live: bool = False  # The step is the Wait of a live chat.
+    branches: list[str] = []  # The names of a Parallel's steps.
+    each: Source | None = None  # The list on whose items a Parallel runs its one branch.
+    limit: int = 8  # How many of a Parallel's branches work at once.
 
     @property
     def tool_name(self) -> str:
-        """What its agent calls a tool, whose step is named `agent.tool`.
+        """The name by which an agent calls a tool, whose step is named `agent.tool`.
 
         For a Task, its activity's short name.
         """
-        return self.name.partition(".")[2] or (
-            self.calling.activity.rpartition(".")[2] if self.calling else ""
-        )
+        if tool := self.name.partition(".")[2]:
+            return tool
+        return self.calling.activity.rpartition(".")[2] if self.calling else ""
 
     @property
     def callee(self) -> Callee | None:
@@ -263,50 +288,44 @@ class Step(Record):
 
     @property
     def is_carried(self) -> bool:
-        """Whether it calls something that only a workflow can call."""
+        """Whether the step calls something that only a workflow can call."""
         return bool(self.callee and self.callee.kind in ("remote", "workflow"))
 
     @property
     def child(self) -> str | None:
-        """The pipeline that it runs, if it runs one."""
+        """The pipeline that the step runs, if it runs one."""
         return self.callee.name if self.callee and self.callee.kind == "pipeline" else None
 
     @property
     def has_own_usage(self) -> bool:
-        """A Parallel's usage is its branches', and a child's is counted in its own run."""
+        """False for a Parallel, whose branches count its usage, and for a child, whose run does."""
         return self.kind != "parallel" and not self.child
 
     @property
     def conduct(self) -> Conduct | None:
-        """Plans from before format 3 keep a Task's in `prompting`."""
+        """An Agent's or a Task's. Plans from before format 3 keep a Task's in `prompting`."""
         if self.prompting:
             return self.prompting
         return self.calling.conduct if self.calling else None
 
     @property
     def asks_a_model(self) -> bool:
-        """A Task does only to learn about the user, or to judge requirements."""
-        return bool(
-            self.conduct
-            and (self.kind == "agent" or self.conduct.grant.writes or self.conduct.enforce)
-        )
+        """True for an agent, and for a Task that learns about the user or judges requirements."""
+        conduct = self.conduct
+        if not conduct:
+            return False
+        return self.kind == "agent" or bool(conduct.grant.writes) or conduct.enforce
 
     @property
     def reviews_after_rejection(self) -> bool:
-        """Plans from before format 3 say so only in their `review`."""
+        """As `recheck`, which plans from before format 3 have only in the step's `review`."""
         return self.recheck or bool(self.review and self.review.recheck)
 
     @property
     def holds_back(self) -> bool:
-        """Whether something may stop a valid output, so that nobody may be shown it before it is
-        committed.
-        """
-        return bool(
-            self.check
-            or self.review
-            or self.is_grounded
-            or (self.prompting and self.prompting.cites)
-        )
+        """Whether a valid output may yet be stopped, so nobody may see it before its commit."""
+        cites = self.prompting and self.prompting.cites
+        return bool(self.check or self.review or self.is_grounded or cites)
 
     @property
     def is_grounded(self) -> bool:
@@ -330,28 +349,41 @@ class Step(Record):
         return [function for function in found if function]
 
 
+def _has_function_taking(step: Step, root: str) -> bool:
+    """Whether one of a step's functions takes the whole of the input, or of a state's output."""
+    origins = [origin for function in step.functions for origin in function.params.values()]
+    if root in origins:
+        return True
+    judges_its_output = bool(step.then.function or step.review or step.check)
+    return step.name == root and SUBJECT in origins and judges_its_output
+
+
 class Spending(Record, frozen=True):
     """A budget, or what has been spent against one."""
 
     tokens: float | None = None
     cost: float | None = None
     steps: float | None = None
-    time: float | None = None
+    time: float | None = None  # Seconds of work, without waits for people and messages.
 
 
 class Plan(Record):
+    """A machine as JSON: its steps by name, and the options of the pipeline as a whole."""
+
     start: str
     input: Shape
     steps: dict[str, Step]
-    result: str | None = None
+    result: str | None = None  # The state whose output is the run's.
     budget: Spending = Spending()
-    # None trusts every key. Only plans from before format 3 have it.
+    # Patterns of the keys on which the user's own word can be enforced. None, which only plans from
+    # before format 3 have, trusts every key.
     trusts: list[str] | None = None
-    where: dict[str, Source] = {}
+    where: dict[str, Source] = {}  # The sources of the run's context for the user model, by name.
     timezone: Source | str | None = None
-    # Groups and paths, or empty for everybody. Plans before format 3 have none.
+    # Who may see the runs: groups and paths, or empty for everybody. Plans from before format 3
+    # have None.
     audience: list[str] | None = None
-    # Its runs record where values come from. It has a call, and is of format 3 or later.
+    # Runs record where values come from. True for a plan of format 3 or later that has a call.
     traces: bool = False
 
     def trusts_user(self, key: str) -> bool:
@@ -362,9 +394,9 @@ class Plan(Record):
         return next((step for step in self.steps.values() if branch in step.branches), None)
 
     def only_reads(self, state: str, tool: str) -> bool:
-        """Whether a state's call is known to have no effect.
+        """Whether a call is known to have no effect.
 
-        The state is an agent, or else the Task that it is.
+        `state` is the agent that has the tool, or else the Task that made the call.
         """
         step = self.steps.get(f"{state}.{tool}") or self.steps.get(state)
         return bool(step and step.calling and step.calling.effect == "none")
@@ -375,31 +407,30 @@ class Plan(Record):
         None for all of them.
         """
         if parent := self.parent_of(root):
-            return (
-                None
-                if self.given_to_code(parent.name) != set() or self.steps[root].functions
-                else set()
-            )
-        taken = []
+            is_taken = self.given_to_code(parent.name) != set() or self.steps[root].functions
+            return None if is_taken else set()
+        taken = set()
         for step in self.steps.values():
-            origins = [origin for function in step.functions for origin in function.params.values()]
-            if root in origins or (
-                step.name == root
-                and SUBJECT in origins
-                and (step.then.function or step.review or step.check)
-            ):
+            if _has_function_taking(step, root):
                 return None
-            read = [*(step.sees if step.kind == "task" else []), step.each]
-            taken += [source.fields for source in read if source and source.root == root]
-        return {fields[0] for fields in taken} if all(taken) else None
+            sources: list[Source | None] = [step.each]
+            if step.kind == "task":
+                sources += step.sees
+            for source in sources:
+                if source and source.root == root:
+                    if not source.fields:
+                        return None
+                    taken.add(source.fields[0])
+        return taken
 
     @property
     def deciders(self) -> list[tuple[str, str]]:
         """Each step that names a group to review it, with that group or the path to it."""
-        gates = [(step.name, gate) for step in self.steps.values() for gate in step.gates]
-        return [
-            (name, group) for name, gate in gates for group in (gate.to, gate.escalate_to) if group
-        ]
+        found = []
+        for step in self.steps.values():
+            for gate in step.gates:
+                found += [(step.name, group) for group in (gate.to, gate.escalate_to) if group]
+        return found
 
     @cached_property
     def stored(self) -> dict[str, Json]:
@@ -420,23 +451,22 @@ class Plan(Record):
 
         No token takes less than a byte.
         """
-        rooms = [
-            step.prompting.prompt_tokens
-            - _OWN_WORDS
-            - sum(size(self.steps[name].data()) for name in names)
-            for step in self.steps.values()
-            if step.prompting and step.history and (names := [step.name, *step.prompting.tools])
-        ]
+        rooms = []
+        for step in self.steps.values():
+            if step.prompting and step.history:
+                names = [step.name, *step.prompting.tools]
+                used = _ENGINE_TOKENS + sum(size(self.steps[name].data()) for name in names)
+                rooms.append(step.prompting.prompt_tokens - used)
         return min(rooms, default=math.inf)
 
     @cached_property
     def live(self) -> str | None:
-        """Its live Wait, if it is a live chat."""
+        """The name of the live Wait, if the pipeline is a live chat."""
         return next((step.name for step in self.steps.values() if step.live), None)
 
     @cached_property
     def is_chat(self) -> bool:
-        """Whether it is live, or its thread passes between agents and people."""
+        """Whether the pipeline is live, or its thread passes between agents and people."""
         steps = self.steps.values()
         return any(
             step.live or step.kind == "staff" or (step.prompting and step.prompting.handoffs)
@@ -446,14 +476,12 @@ class Plan(Record):
     @cached_property
     def remembered(self) -> set[str]:
         """The states, or the input, whose earlier outputs are needed."""
-        said = [
-            source
-            for dialogue in self.dialogues
-            for source in (*dialogue.user, *dialogue.assistant)
-        ]
-        return {s.root for s in said} | {
-            s.root for step in self.steps.values() for s in step.needs if s.every
-        }
+        roots: set[str] = set()
+        for dialogue in self.dialogues:
+            roots.update(source.root for source in (*dialogue.user, *dialogue.assistant))
+        for step in self.steps.values():
+            roots.update(source.root for source in step.needs if source.every)
+        return roots
 
     @cached_property
     def unlisted(self) -> list[Step]:
@@ -506,4 +534,4 @@ class Plan(Record):
         return {name: step.conduct.grant for name, step in self.steps.items() if step.conduct}
 
 
-NO_PLAN = Plan(start="", input=Shape(), steps={})  # Of a run whose input has not been accepted.
+NO_PLAN = Plan(start="", input=Shape(), steps={})  # Until a run's input has been accepted.

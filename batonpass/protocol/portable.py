@@ -6,7 +6,7 @@ may allow more than the server's own schema, to which arguments are held.
 
 import re
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -16,17 +16,23 @@ from batonpass.protocol.values import Json, canonical
 if TYPE_CHECKING:
     from referencing import Specification
 
-_ONE = {
+# Keywords, by how they hold other schemas.
+_HOLD_A_SCHEMA = {
     "items",
     "additionalItems",
     "additionalProperties",
     "unevaluatedItems",
     "unevaluatedProperties",
     "contains",
+    "propertyNames",
+    "contentSchema",
+    "not",
+    "if",
+    "then",
+    "else",
 }
-_ONE |= {"propertyNames", "contentSchema", "not", "if", "then", "else"}
-_SEVERAL = ("allOf", "anyOf", "oneOf", "prefixItems")
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_HOLD_A_LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
+_HOLD_A_MAPPING = ("properties", "patternProperties", "dependentSchemas")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _DROPPED = {
     "$schema",
@@ -43,7 +49,7 @@ _AT_THE_TOP = ("title", "description", "additionalProperties", "patternPropertie
 
 @cached(LRUCache(1024), key=canonical, lock=Lock())
 def portable(schema: JsonSchema) -> JsonSchema:
-    """Raises `ValueError` for one that no arguments could be checked against."""
+    """Rewrites a schema. Raises `ValueError` if no arguments could be checked against it."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
@@ -56,7 +62,7 @@ def portable(schema: JsonSchema) -> JsonSchema:
         rewritten = rewriter.rewrite(schema, resolver)
         definitions = {"$defs": rewriter.definitions} if rewriter.definitions else {}
         for definition in rewriter.definitions.values():
-            _require_progress(definition, definitions, (), set())
+            _refuse_cycles(definition, definitions, (), set())
         found = _as_object(rewritten, definitions) | definitions
     except Unresolvable as error:
         raise ValueError(f"its schema refers to {error.ref!r}, which is not in it") from None
@@ -87,11 +93,11 @@ class _Rewriter:
         for keyword, value in _in_todays_draft(part).items():
             if keyword in _REFERENCES:
                 rewritten["$ref"] = f"#/$defs/{self._define(value, resolver)}"
-            elif keyword in _ONE and isinstance(value, dict):
+            elif keyword in _HOLD_A_SCHEMA and isinstance(value, dict):
                 rewritten[keyword] = self.rewrite(value, resolver)
-            elif keyword in _SEVERAL and isinstance(value, list):
+            elif keyword in _HOLD_A_LIST and isinstance(value, list):
                 rewritten[keyword] = [self.rewrite(inner, resolver) for inner in value]
-            elif keyword in _BY_NAME and isinstance(value, dict):
+            elif keyword in _HOLD_A_MAPPING and isinstance(value, dict):
                 rewritten[keyword] = {
                     name: self.rewrite(inner, resolver) for name, inner in value.items()
                 }
@@ -102,6 +108,7 @@ class _Rewriter:
         return rewritten
 
     def _define(self, reference: str, resolver: Any) -> str:
+        """Copies a reference's target into `definitions`, once, and returns its name there."""
         target = resolver.lookup(reference)
         if not isinstance(target.contents, dict | bool):
             raise ValueError(f"its schema refers to {reference!r}, which is no schema")
@@ -133,34 +140,40 @@ def _in_todays_draft(part: JsonSchema) -> JsonSchema:
     if "array" in part.get("type", ()):
         part.setdefault("items", {})  # OpenAI refuses an array without it.
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
-            part[exclusive] = part.pop(bound)
+        if isinstance(part.get(exclusive), bool):  # In draft 4 it is a flag on the bound.
+            is_exclusive = part.pop(exclusive)
+            if is_exclusive and bound in part:
+                part[exclusive] = part.pop(bound)
     return part
 
 
-def _require_progress(
+def _refuse_cycles(
     part: JsonSchema, root: JsonSchema, trail: tuple[str, ...], checked: set[str]
 ) -> None:
-    """A reference may lead back to itself only by way of a field or an item, or no check of a value
-    would end.
+    """Raises `ValueError` if a reference leads back to itself other than by a field or an item.
+
+    No check of a value against such a schema would end.
     """
-    if (reference := part.get("$ref")) in trail:
+    reference = part.get("$ref")
+    if reference in trail:
         raise ValueError("its schema's references go round in a circle")
     if reference and reference not in checked:
-        _require_progress(target_of(reference, root), root, (*trail, reference), checked)
+        _refuse_cycles(target_of(reference, root), root, (*trail, reference), checked)
         checked.add(reference)
+    # These schemas apply to the same value as `part` does.
     beside = [part[keyword] for keyword in ("not", "if", "then", "else") if _has(part, keyword)]
-    for inner in [
-        *beside,
-        *part.get("allOf", []),
-        *_options(part),
-        *part.get("dependentSchemas", {}).values(),
-    ]:
-        _require_progress(inner, root, trail, checked)
+    beside += part.get("allOf", [])
+    beside += _options(part)
+    beside += part.get("dependentSchemas", {}).values()
+    for inner in beside:
+        _refuse_cycles(inner, root, trail, checked)
 
 
 def _as_object(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
-    """Anthropic and OpenAI refuse a union at the top, so its fields are listed together."""
+    """A schema as one plain object, with the fields of all its options listed together.
+
+    Anthropic and OpenAI refuse a union at the top.
+    """
     properties, required = _fields(schema, root, {})
     while "$ref" in schema:
         schema = followed(schema, root)
@@ -171,7 +184,7 @@ def _as_object(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
         plain["properties"] = properties
     if required:
         plain["required"] = required
-    choices = [_fields(option, root, {})[1] for option in _options(schema)]
+    choices = [_fields(option, root, {}).required for option in _options(schema)]
     if len(choices) > 1 and all(choices):
         either = " or ".join(f"({', '.join(names)})" for names in choices)
         plain["description"] = f"{plain.get('description', '')} Give {either}.".strip()
@@ -182,13 +195,13 @@ def _options(schema: JsonSchema) -> list[JsonSchema]:
     return [*schema.get("anyOf", []), *schema.get("oneOf", [])]
 
 
-def _fields(
-    schema: JsonSchema, root: JsonSchema, known: dict[str, tuple[JsonSchema, list[str]]]
-) -> tuple[JsonSchema, list[str]]:
-    """All the properties that it may have, and those that it must.
+class _ObjectFields(NamedTuple):
+    properties: JsonSchema  # All that an object may have.
+    required: list[str]
 
-    `known` has these for each reference so far.
-    """
+
+def _fields(schema: JsonSchema, root: JsonSchema, known: dict[str, _ObjectFields]) -> _ObjectFields:
+    """The fields of a schema and of all that it combines. `known` caches each reference's."""
     always = [_fields(part, root, known) for part in schema.get("allOf", [])]
     if reference := schema.get("$ref"):
         if reference not in known:
@@ -202,14 +215,15 @@ def _fields(
     ]
     properties = dict(schema.get("properties", {}))
     required = list(schema.get("required", []))
-    for its_properties, its_required in always:
-        properties = its_properties | properties
-        required += its_required
+    for part in always:
+        properties = part.properties | properties
+        required += part.required
     if options:
-        required += [name for name in options[0][1] if all(name in names for _, names in options)]
-    return _merged([each for each, _ in (*options, *conditional)]) | properties, list(
-        dict.fromkeys(required)
-    )
+        for name in options[0].required:
+            if all(name in option.required for option in options):
+                required.append(name)
+    possible = _merged([part.properties for part in (*options, *conditional)])
+    return _ObjectFields(possible | properties, list(dict.fromkeys(required)))
 
 
 def _has(schema: JsonSchema, keyword: str) -> bool:
@@ -221,6 +235,7 @@ def _merged(options: list[JsonSchema]) -> JsonSchema:
     forms: dict[str, list[JsonSchema]] = {}
     for properties in options:
         for name, form in properties.items():
-            if form not in forms.setdefault(name, []):
-                forms[name].append(form)
+            seen = forms.setdefault(name, [])
+            if form not in seen:
+                seen.append(form)
     return {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()}

@@ -8,26 +8,30 @@ from typing import TypeAlias
 
 from batonpass.protocol.values import Json
 
-_UNUSABLE, _UNCHECKED = "$unusable", "$unchecked"
+_UNUSABLE = "$unusable"
+_UNCHECKED = "$unchecked"
 
 
 @dataclass(frozen=True)
 class Valid:
+    """A result that its type has accepted."""
+
     value: Json
 
 
 @dataclass(frozen=True)
 class Unchecked:
-    """Its type has yet to accept it. `done` are the validators that it has been through."""
+    """A result that its type has yet to accept."""
 
     value: Json
-    done: frozenset[str] = frozenset()
-    secondhand: bool = False  # An agent or memory had a part in it, so it is no known origin.
+    done: frozenset[str] = frozenset()  # The validators that the value has been through.
+    # An agent or memory had a part in the value, so it is no known origin.
+    secondhand: bool = False
 
 
 @dataclass(frozen=True)
 class Unusable:
-    """It could not be kept."""
+    """Stands for a result that could not be kept."""
 
     reason: str
     cause: str | None = None
@@ -45,7 +49,8 @@ def to_stored(kept: Kept) -> Json:
         case Unchecked():
             return {_UNCHECKED: kept.value, "done": sorted(kept.done)}
     if isinstance(kept.value, dict) and kept.value.keys() & {_UNUSABLE, _UNCHECKED}:
-        return {_UNCHECKED: kept.value, "done": ["*"]}  # Or its own fields would be taken for ours.
+        # Wrapped, or the value's own fields would be taken for these keys.
+        return {_UNCHECKED: kept.value, "done": ["*"]}
     return kept.value
 
 

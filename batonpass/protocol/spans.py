@@ -7,11 +7,15 @@ from batonpass.protocol.values import Record
 
 
 class SpanId(Record):
-    trace: str  # 32 hexadecimal digits,
-    span: str  # and 16.
+    """An OpenTelemetry span's identity."""
+
+    trace: str  # 32 hexadecimal digits.
+    span: str  # 16 hexadecimal digits.
 
 
 class OpenSpan(Record):
+    """A span that has begun: a run's, or an agent's."""
+
     id: SpanId
     since: float
     parent: SpanId | None = None
@@ -19,8 +23,9 @@ class OpenSpan(Record):
 
 
 class OpenSpans(Record):
-    """Those of one stretch of work: from when a run starts or wakes, until it ends or waits for
-    somebody.
+    """The spans of one stretch of work.
+
+    That lasts from when a run starts or wakes, until it ends or waits for somebody.
     """
 
     run: OpenSpan

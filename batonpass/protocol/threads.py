@@ -28,7 +28,7 @@ class MessageRecord(Record):
     author: str = ""  # A state, or one of the staff. The user's own messages have none.
     at: float
     paths: Paths = [[]]
-    stopped: bool = False
+    stopped: bool = False  # The message is a reply that was cut short.
 
 
 class MessagePreview(Record):
@@ -42,28 +42,28 @@ class MessagePreview(Record):
 class ThreadState(Record):
     """What the engine must know of a thread, to tell who acts next."""
 
-    holder: str | None = None  # The agent that last held it.
+    holder: str | None = None  # The agent that last held the thread.
     last_taken: str | None = None  # The id of the last of the user's messages that a Wait took.
-    # The last that staff, or the holder's own model, went on to answer.
+    # The id of the last message that staff, or the holder's own model, went on to answer.
     last_heeded: str | None = None
     # The ids of the messages that a Wait has taken, and that nobody has answered.
     unanswered: list[str] = []
     wake: bool = False  # The holder is to speak without waiting for a message.
     detour: str | None = None  # Where a rejected call leads, once the agent has finished.
-    notes: list[str] = []  # For the next agent, since the one that they were for was stopped.
+    notes: list[str] = []  # Notes for the next agent, since the one that they were for was stopped.
     stopping: bool = False  # The user stopped a reply whose request has yet to begin.
     # How often the live Wait has taken messages since the thread was last at rest.
     hurried: int = 0
-    handoffs: int = 0  # Since anything was said.
+    handoffs: int = 0  # How many there have been since anything was said.
     routed: list[str] = []  # The agents to which other agents have routed since the last message.
-    refusals: int = 0  # By providers, since the holder last answered.
-    told_parked: bool = False
+    refusals: int = 0  # How often providers have refused since the holder last answered.
+    told_parked: bool = False  # The user has been told that the run is parked.
     calls_set_aside: int = 0
     recent: list[MessagePreview] = []
 
 
 def reply_id(run: str, visit: str, serial: object = None) -> str:
-    """It is known before the reply is written, so that its pieces can name it."""
+    """The id of a visit's reply. It is known in advance, so that streamed pieces can name it."""
     return digest(run, visit, serial)
 
 
@@ -76,7 +76,7 @@ class Sides:
 
     @property
     def waits(self) -> list[str]:
-        """Those that an end user writes to."""
+        """The Waits that an end user writes to."""
         return list(dict.fromkeys(source.root for source in self.user if source.root != INPUT))
 
     def speaks(self, state: str) -> bool:
@@ -88,9 +88,10 @@ class Sides:
 
 
 def find_sides(plan: Plan) -> Sides:
-    """A History names both sides.
+    """Works out which of a plan's values the user says, and which the assistant.
 
-    Without one, we say what the machine streams, or else what the user's Wait shows.
+    A History names both sides. Without one, the assistant says what the machine streams, or else
+    what the user's Wait shows.
     """
     steps = sorted(plan.steps.values(), key=lambda step: step.place)
     waits = [step for step in steps if step.kind == "wait" and step.output]
@@ -101,22 +102,17 @@ def find_sides(plan: Plan) -> Sides:
     ]
     if plan.dialogues:
         writable = {INPUT, *(wait.name for wait in waits)}
-        user = [
-            source
-            for source in _joined([side.user for side in plan.dialogues])
-            if source.root in writable
-        ]
+        named = _joined([dialogue.user for dialogue in plan.dialogues])
+        user = [source for source in named if source.root in writable]
     else:
         user = _users_side(plan, waits, has_stream=bool(streamed))
-    theirs = {source.root for source in user}
-    shown = [
-        source
-        for wait in waits
-        if wait.name in theirs
-        for source in wait.sees
-        if source.root not in theirs | {INPUT}
-    ]
-    return Sides(user, _joined([side.assistant for side in plan.dialogues]) or streamed or shown)
+    user_roots = {source.root for source in user}
+    shown = []
+    for wait in waits:
+        if wait.name in user_roots:
+            shown += [source for source in wait.sees if source.root not in user_roots | {INPUT}]
+    assistant = _joined([dialogue.assistant for dialogue in plan.dialogues])
+    return Sides(user, assistant or streamed or shown)
 
 
 @cached(LRUCache(256), key=lambda plan: plan.digest, lock=Lock())
@@ -125,16 +121,16 @@ def sides_of(plan: Plan) -> Sides:
 
 
 def has_other_waits(plan: Plan) -> bool:
-    """Whether it takes messages that are not the user's, such as a payment's callback."""
-    ours = sides_of(plan).waits
+    """Whether a plan takes messages that are not the user's, such as a payment's callback."""
+    users_waits = sides_of(plan).waits
     return any(
-        step.kind == "wait" and step.output and step.name not in ours
+        step.kind == "wait" and step.output and step.name not in users_waits
         for step in plan.steps.values()
     )
 
 
 def _joined(histories: list[list[Source]]) -> list[Source]:
-    """Where two name different fields of one state, the first counts."""
+    """One side of several Histories. Where two name fields of one state, the first counts."""
     joined: list[Source] = []
     for sources in histories:
         named = {source.root for source in joined}
@@ -143,11 +139,12 @@ def _joined(histories: list[list[Source]]) -> list[Source]:
 
 
 def _users_side(plan: Plan, waits: list[Step], *, has_stream: bool) -> list[Source]:
-    wait = max(waits, key=_likeness_to_a_chat, default=None)
+    """Guesses the user's side of a plan that has no History."""
+    wait = max(waits, key=_signs_of_a_chat, default=None)
     shapes = {}
     if plan.steps and plan.steps[plan.start].kind != "wait":
         shapes[INPUT] = plan.input
-    if wait and wait.output and (has_stream or any(_likeness_to_a_chat(wait))):
+    if wait and wait.output and (has_stream or any(_signs_of_a_chat(wait))):
         shapes[wait.name] = wait.output
     elif not has_stream:
         return []
@@ -158,9 +155,10 @@ def _users_side(plan: Plan, waits: list[Step], *, has_stream: bool) -> list[Sour
     ]
 
 
-def _likeness_to_a_chat(wait: Step) -> tuple[bool, ...]:
-    """A Wait with none of these marks, such as one for a payment's callback, is not for an end
-    user.
+def _signs_of_a_chat(wait: Step) -> tuple[bool, ...]:
+    """The signs that a Wait is for an end user, strongest first.
+
+    A Wait with none, such as one for a payment's callback, is not.
     """
     assert wait.output is not None
     return (
@@ -174,7 +172,8 @@ def _likeness_to_a_chat(wait: Step) -> tuple[bool, ...]:
 def text_field(shape: Shape) -> str | None:
     """The field in which a type would carry a person's words."""
     fields = shape.json_schema.get("properties", {})
-    names = [*shape.json_schema.get("required", []), *fields]
-    return next(
-        (name for name in names if name != "user" and fields[name].get("type") == "string"), None
-    )
+    names: list[str] = [*shape.json_schema.get("required", []), *fields]
+    for name in names:
+        if name != "user" and fields[name].get("type") == "string":
+            return name
+    return None

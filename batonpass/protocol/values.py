@@ -16,17 +16,16 @@ Json: TypeAlias = Any
 MAX_DEPTH = 64
 MAX_VALUE_BYTES = 16_000_000
 MAX_NAME = 200  # Users and groups become search attributes, and one over 2 KB terminates the run.
-REF = "$stored"
-SECRET, HIDDEN = "$secret", "**********"
+REF = "$stored"  # The key by which a reference is known.
+SECRET = "$secret"
+HIDDEN = "**********"
 # In a client's payload: the validators that it has been through, and a signature.
 VALIDATED = "$validated"
-_COMPACT, _SORTED = (
-    json.JSONEncoder(ensure_ascii=False, separators=(",", ":")),
-    json.JSONEncoder(sort_keys=True),
-)
-
-
-_PLACES = {"title": 0, "subject": 0, "body": 1, "text": 1, "value": 1, "fields": 1}
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_SORTED = json.JSONEncoder(sort_keys=True)
+_FLOAT_DIGITS = 17
+# The order in which fields are shown. All others come after these.
+_FIELD_ORDER = {"title": 0, "subject": 0, "body": 1, "text": 1, "value": 1, "fields": 1}
 
 
 class Record(BaseModel):
@@ -47,7 +46,7 @@ def encode(value: Json) -> str:
 
 
 def canonical(value: Json) -> str:
-    """One spelling for equal values."""
+    """JSON text that is the same for equal values."""
     return _SORTED.encode(value)
 
 
@@ -56,7 +55,7 @@ def digest(*values: Json) -> str:
 
 
 def is_ref(value: Json) -> bool:
-    """Whether this stands for a value that was too large for history and is kept in SQL."""
+    """Whether a value stands for one that was too large for history and is kept in SQL."""
     return isinstance(value, dict) and REF in value
 
 
@@ -65,30 +64,28 @@ def size(value: Json) -> int:
 
 
 def input_digest(payload: Json) -> str:
-    return digest(
-        {name: item for name, item in payload.items() if name != VALIDATED}
-        if isinstance(payload, dict)
-        else payload
-    )
+    if isinstance(payload, dict):
+        payload = {name: item for name, item in payload.items() if name != VALIDATED}
+    return digest(payload)
 
 
-def _secrets(value: Json, change: Callable[[Json], Json]) -> Json:
+def _map_secrets(value: Json, change: Callable[[Json], Json]) -> Json:
     if isinstance(value, dict):
-        return (
-            change(value[SECRET])
-            if value.keys() == {SECRET}
-            else {k: _secrets(v, change) for k, v in value.items()}
-        )
-    return [_secrets(item, change) for item in value] if isinstance(value, list) else value
+        if value.keys() == {SECRET}:
+            return change(value[SECRET])
+        return {key: _map_secrets(inner, change) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_map_secrets(item, change) for item in value]
+    return value
 
 
 def reveal(value: Json) -> Json:
-    """With each secret in the clear, as only users' code may have it."""
-    return _secrets(value, lambda secret: secret)
+    """A value with each secret in the clear, as only users' code may have it."""
+    return _map_secrets(value, lambda secret: secret)
 
 
 def hide(value: Json) -> Json:
-    return _secrets(value, lambda _: HIDDEN)
+    return _map_secrets(value, lambda _: HIDDEN)
 
 
 def as_shown(value: Json) -> Json:
@@ -97,14 +94,10 @@ def as_shown(value: Json) -> Json:
 
 
 def exact_number(text: str) -> float | str:
-    """A JSON number with more digits than a float holds stays text, from which a `Decimal` gets
-    them all.
-    """
-    return (
-        text
-        if sum(map(str.isdigit, text.lower().partition("e")[0].strip("-0."))) > 17
-        else float(text)
-    )
+    """Parses a JSON number. One with more digits than a float holds stays text, for a `Decimal`."""
+    mantissa = text.lower().partition("e")[0]
+    digits = sum(map(str.isdigit, mantissa.strip("-0.")))
+    return text if digits > _FLOAT_DIGITS else float(text)
 
 
 def clip(text: str, limit: int) -> str:
@@ -163,7 +156,7 @@ def field_error(fields: dict[str, str]) -> InputError:
 
 
 def problems(error: ValidationError) -> dict[str, str]:
-    """It leaves the values out, since the text reaches logs and history."""
+    """The first few problems, by path. Values are left out, since this reaches logs and history."""
     found = error.errors(include_url=False, include_input=False)[:8]
     return {
         ".".join(map(str, item["loc"])): item["msg"].removeprefix("Value error, ") for item in found
@@ -183,7 +176,8 @@ def pick(value: Json, fields: list[str]) -> Json:
 def leaves(value: Json) -> Iterator[Json]:
     """The strings and numbers in a value."""
     if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+        members = value.values() if isinstance(value, dict) else value
+        for inner in members:
             yield from leaves(inner)
     elif value is not None and not isinstance(value, bool):
         yield value
@@ -194,20 +188,20 @@ def text_of(value: Json) -> str:
 
 
 def titles_first(fields: dict[str, Json]) -> list[tuple[str, Json]]:
-    """Temporal sorts the keys of every object, which puts a body before its title."""
-    return sorted(fields.items(), key=lambda field: _PLACES.get(field[0], 2))
+    """Fields in reading order. Temporal sorts every object's keys, so a body precedes its title."""
+    return sorted(fields.items(), key=lambda field: _FIELD_ORDER.get(field[0], 2))
 
 
 def gist(value: Json, limit: int) -> str:
     """How a value begins, on one line.
 
-    It ends between words, so that it shows no part of a masked value.
+    The text is cut between words, so that it shows no part of a masked value.
     """
     if isinstance(value, dict):
         value = [inner for _, inner in titles_first(value)]
-    text = " ".join(
-        "; ".join(
-            str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != ""
-        ).split()
-    )
-    return text if len(text) <= limit else (text[:limit].rpartition(" ")[0] or text[:limit]) + "…"
+    parts = [str(leaf)[: 2 * limit] for leaf in islice(leaves(value), limit) if leaf != ""]
+    text = " ".join("; ".join(parts).split())
+    if len(text) <= limit:
+        return text
+    whole_words = text[:limit].rpartition(" ")[0]
+    return (whole_words or text[:limit]) + "…"

@@ -32,23 +32,25 @@ Phase: TypeAlias = Literal[
     "gather",  # A live Wait pauses before it takes a flood of messages.
     "queued",  # An approved call waits until the user has been answered.
 ]
-# Each is one call to a model or to a user's activity.
+# The phases that are each one call to a model or to a user's activity.
 ASKING: tuple[Phase, ...] = ("learn", "work", "judge")
 Verdict: TypeAlias = Literal["approve", "edit", "reject"]
 Question: TypeAlias = Literal["output", "action", "effect", "failure", "thread"]
 
 
 class Output(Record):
+    """A committed output, with the id of the visit that made it."""
+
     visit: str
     value: Json = None
-    stand_in: bool = False
+    stand_in: bool = False  # The value takes the place of one that the step failed to make.
 
 
 class OpenReview(Record):
-    """A question put to a person: about an output, an action to come, an effect in doubt, or a
-    failure.
+    """A question put to a person.
 
-    A thread that staff hold is in their inbox as one too.
+    It is about an output, an action to come, an effect in doubt, or a failure. A thread that staff
+    hold is in their inbox as one too.
     """
 
     id: str
@@ -56,13 +58,15 @@ class OpenReview(Record):
     output: Json = None
     confidence: float | None = None
     reason: str
-    to: str | None = None
+    to: str | None = None  # The group that is asked.
     opened: float
     reminded: bool = False
     escalated: bool = False
 
 
 class Correction(Record):
+    """An invalid answer and what was wrong with it, for when the step is asked again."""
+
     answer: Json = None
     reason: str
 
@@ -71,20 +75,18 @@ class Given(Record):
     """A value for a visit to take as its output, in place of working for one."""
 
     value: Json = None
-    stand_in: bool = False
+    stand_in: bool = False  # As in `Output`.
     validated: bool = False
-    message: str | None = None  # The id of the message that it came in.
-    said: MessageRecord | None = None  # If that is a message of the thread.
+    message: str | None = None  # The id of the message that the value came in.
+    said: MessageRecord | None = None  # That message's record, if it is one of the thread.
 
 
 class Extraction(Record):
-    """A text still to be learned from: one of the agent's `learns`, by its path, or a reviewer's
-    note.
-    """
+    """A text still to be learned from: one of the agent's `learns`, or a reviewer's `note`."""
 
-    source: str
+    source: str  # For one of the `learns`, its path.
     note: str | None = None
-    position: int = 0
+    position: int = 0  # Where the next part of a long text starts.
     # For a live Wait's messages: the visit whose output was last learned from.
     after: str | None = None
 
@@ -97,7 +99,7 @@ class HeldDecision(Record):
     by: str
     note: str | None = None
     edit: Produced | None = None
-    proposal: Produced | None = None
+    proposal: Produced | None = None  # The output that was under review.
 
 
 class Learning(Record):
@@ -108,7 +110,7 @@ class Learning(Record):
 
 
 class Settlement(Record):
-    """A person's word on an effect inside a Task: run it, or take this result."""
+    """A person's decision on an effect inside a Task: run it, or take the `given` result."""
 
     review: str
     given: Given | None = None
@@ -120,23 +122,26 @@ class Attempt(Record):
     A decision or a person's retry replaces it whole.
     """
 
-    nonce: str = ""  # The ids of its events are made from this.
+    nonce: str = ""  # The ids of the attempt's events are made from this.
     retries: int = 0
     reasks: int = 0
-    waited: float = 0  # For rate limits and queues, which spend no retry.
+    waited: float = 0  # Seconds spent on rate limits and queues, which use up no retry.
     due: float | None = None  # When a pause ends, or a Wait times out.
-    failing_since: float | None = None
+    failing_since: float | None = None  # When the present outage began.
     correction: Correction | None = None
-    proposal: Produced | None = None  # Its output, while a judge or a person looks at it.
-    failure: Failed | None = None  # What has parked it,
-    parked_in: Phase = "work"  # and the phase in which it will resume.
+    proposal: Produced | None = None  # The output, while a judge or a person looks at it.
+    failure: Failed | None = None  # What has parked the visit.
+    parked_in: Phase = "work"  # The phase in which a parked visit will resume.
 
 
 class AgentPayload(Record):
+    """What a visit to an Agent keeps."""
+
     kind: Literal["agent"]
-    turns: int = 0
-    exchanges: list[ToolCallRecord] = []
-    hands_to: str | None = None  # Once its other calls have ended.
+    turns: int = 0  # How many replies of the model's have called tools.
+    exchanges: list[ToolCallRecord] = []  # The tool calls so far.
+    # The state to hand off to, once the agent's other calls have ended.
+    hands_to: str | None = None
 
 
 class WaitingCall(Record):
@@ -145,46 +150,47 @@ class WaitingCall(Record):
     It belongs to the thread, and no longer to its agent.
     """
 
-    name: str  # By which agents and staff withdraw it.
+    name: str  # Agents and staff withdraw the call by this name.
     request: ToolCallRecord
-    after: str | None = None  # The id of the last message that its agent had read.
-    # That of the last unanswered one about which its reviewer was asked again.
+    after: str | None = None  # The id of the last message that the call's agent had read.
+    # The id of the last unanswered message about which the reviewer was asked again.
     warned_of: str | None = None
     begun: bool = False
 
 
 class CallPayload(Record):
-    """Of a Task or a tool."""
+    """What a visit to a Task or a tool keeps."""
 
     kind: Literal["call"]
     arguments: Json = None  # As the model gave them, or as a person was shown them.
     approved: bool = False
-    in_doubt: bool = False
+    in_doubt: bool = False  # An earlier try may have acted.
     override: str | None = None  # The review in which a person chose to run an effect in doubt.
-    round: int = 0  # How often it has been asked again, each time under a new key of the ledger's.
-    inner: str | None = None  # The effect inside it that is under review,
-    settled: dict[str, Settlement] = {}  # and those that have been.
-    child: ChildRunning | None = None  # As it was last seen, with all that it had used.
-    child_retried: bool = False
+    round: int = 0  # How often the Task has been asked again, each time under a new ledger key.
+    inner: str | None = None  # The effect inside the Task that is under review.
+    settled: dict[str, Settlement] = {}  # The effects inside the Task that have been reviewed.
+    # The child run as it was last seen, with all that it had used.
+    child: ChildRunning | None = None
+    child_retried: bool = False  # A person's retry is to be passed on to the child run.
     carrier: str | None = None  # The workflow that is making the call.
-    look_again: bool = False  # Its child or carrier changed while an activity was looking at it.
+    look_again: bool = False  # The child or carrier changed while an activity was looking at it.
     waiting: WaitingCall | None = None
-    # Of the call, or the effect inside it, about which a person was last asked.
+    # The origins of the call, or of the effect inside it, about which a person was last asked.
     tracing: Tracing | None = None
     made: Json = None  # As in `Asks`.
 
 
 class FanOutPayload(Record):
-    """Of a Parallel."""
+    """What a visit to a Parallel keeps."""
 
     kind: Literal["fan_out"]
     items: list[Json] = []
     results: list[Output | None] = []  # One for each branch that has started.
-    working: list[int] = []  # The branches that count against its `limit`.
+    working: list[int] = []  # The branches that count against the step's `limit`.
 
 
 class HoldPayload(Record):
-    """Of a Staff state, or of a takeover."""
+    """What a visit to a Staff state, or a takeover, keeps."""
 
     kind: Literal["hold"]
     by: str | None = None  # Who last took the thread over, or wrote in it.
@@ -204,28 +210,28 @@ class Serial(NamedTuple):
 
 
 class Visit(Record):
-    """Its id is the same across retries, restarts and resets."""
+    """One stay of a run in a step. Its id is the same across retries, restarts and resets."""
 
     id: str
     state: str
-    # One that began in format 1 or 2 has none, and its effects keep their keys.
+    # A visit that began in format 1 or 2 has none, and its effects keep their keys.
     serial: Serial | None = None
     parent: str | None = None
-    slot: int = 0  # Its place among its parent's branches, items or calls.
-    item: Json = None
+    slot: int = 0  # The visit's place among its parent's branches, items or calls.
+    item: Json = None  # For a branch of a Parallel with `each`, its item.
     phase: Phase = "work"
     attempt: Attempt = Attempt()
     payload: Payload | None = None
     usage: Usage = Usage()
-    usage_learning: Usage = Usage()  # The part of that which went on learning about the user.
-    notes: list[str] = []
+    usage_learning: Usage = Usage()  # The part of `usage` that went on learning about the user.
+    notes: list[str] = []  # Notes for the step, such as a reviewer's reason for a rejection.
     given: Given | None = None
     learning: Learning | None = None
     review: OpenReview | None = None
     was_rejected: bool = False
     rejected: Json = None  # The output that the latest note is about.
-    fallback: bool = False  # It asks the fallback model.
-    # A waiting call or a takeover, which stays while the run moves between states.
+    fallback: bool = False  # The visit asks the fallback model.
+    # The visit is a waiting call or a takeover, which stays while the run moves between states.
     aside: bool = False
 
     @model_validator(mode="before")
@@ -236,7 +242,9 @@ class Visit(Record):
         return data
 
     def ensure_payload(self, step: Step) -> None:
-        """A new visit has none yet, and a flat one shows its kind only if it has used one of that
+        """Gives the visit an empty payload of its step's kind, if it has none.
+
+        A new visit has none yet, and a flat one shows its kind only if it has used one of that
         kind's fields.
         """
         if self.payload:
@@ -280,7 +288,7 @@ class Visit(Record):
 
     @property
     def child(self) -> ChildRunning | None:
-        """The child run that it has started, if it has."""
+        """The child run that the visit has started, if it has."""
         return self.payload.child if isinstance(self.payload, CallPayload) else None
 
 
@@ -318,6 +326,7 @@ FLAT_NAMES = {
 
 
 def nested(flat: dict[str, Json]) -> dict[str, Json]:
+    """A flat visit of format 1 or 2, in today's shape."""
     visit = dict(flat)
     for part, names in FLAT_NAMES.items():
         fields = {new: visit.pop(old) for old, new in names.items() if old in visit}
@@ -331,7 +340,9 @@ def nested(flat: dict[str, Json]) -> dict[str, Json]:
 
 
 def flattened(visit: dict[str, Json]) -> dict[str, Json]:
-    """An execution of format 1 or 2 must send what it always did: it may replay, or meet an older
+    """A visit in the flat shape of formats 1 and 2.
+
+    An execution of those formats must send what it always did: it may replay, or meet an older
     worker.
     """
     flat = dict(visit)
@@ -339,8 +350,8 @@ def flattened(visit: dict[str, Json]) -> dict[str, Json]:
     if payload := flat.pop("payload", None):
         parts[payload["kind"]] = payload
     for part, fields in parts.items():
-        flat |= {
-            old: fields[new] for old, new in FLAT_NAMES[part].items() if fields and new in fields
-        }
+        for old, new in FLAT_NAMES[part].items():
+            if fields and new in fields:
+                flat[old] = fields[new]
     flat.setdefault("nonce", "")
     return flat
