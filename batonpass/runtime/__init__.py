@@ -1,3 +1,1 @@
-"""The machine on Temporal: the workflow that drives it, the activities behind it, and the worker
-plugin.
-"""
+"""The machine on Temporal: its workflow, the activities behind that, and the worker plugin."""

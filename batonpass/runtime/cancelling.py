@@ -15,8 +15,9 @@ from batonpass.runtime.control import describe, is_running
 from batonpass.store import carriers, dead_letters, family, records
 from batonpass.store.database import Database
 
-_QUICKLY = timedelta(seconds=3)
-_STARTING_SECONDS = 10  # From a carrier's row to its workflow.
+_RPC_TIMEOUT = timedelta(seconds=3)
+# The time allowed between writing a carrier's row and starting its workflow.
+_STARTING_SECONDS = 10
 
 
 async def call_off(temporal: Client, database: Database, keys: Collection[str]) -> None:
@@ -24,12 +25,14 @@ async def call_off(temporal: Client, database: Database, keys: Collection[str]) 
 
     What Temporal does not take now, a sweep sends again.
     """
-    everyone = [member for key in keys for member in await database.read(family.keys, key)]
+    everyone: list[str] = []
+    for key in keys:
+        everyone += await database.read(family.keys, key)
     for key in everyone:
         run = await database.read(records.find_run, key)
         if run and run.open:
             with suppress(RPCError):
-                await temporal.get_workflow_handle(run.id).cancel(rpc_timeout=_QUICKLY)
+                await temporal.get_workflow_handle(run.id).cancel(rpc_timeout=_RPC_TIMEOUT)
         await database.write(dead_letters.cancel, key)
     if everyone:
         await withdraw_calls(temporal, database, await database.read(carriers.under_way, everyone))
@@ -38,19 +41,19 @@ async def call_off(temporal: Client, database: Database, keys: Collection[str]) 
 async def withdraw_calls(
     temporal: Client, database: Database, under_way: Iterable[Row[Any]]
 ) -> None:
-    """Those of some carriers. A call that has begun, and has an effect, is left to finish."""
+    """Withdraws some carriers' calls. One that has begun, and has an effect, is left to finish."""
     for row in under_way:
         if await database.write(carriers.withdraw, row.id):
             continue
         with suppress(RPCError):
             handle = temporal.get_workflow_handle(row.id)
             if row.claim is None:
-                await handle.cancel(rpc_timeout=_QUICKLY)
+                await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
             elif _waits_for_a_worker(await describe(temporal, row.id)):
                 await handle.terminate(
-                    reason="Its run no longer wants the call.", rpc_timeout=_QUICKLY
+                    reason="Its run no longer wants the call.", rpc_timeout=_RPC_TIMEOUT
                 )
-                await is_carrying(temporal, database, row.id)
+                await is_carrying(temporal, database, row.id)  # This writes the carrier off.
 
 
 def _waits_for_a_worker(carrier: WorkflowExecutionDescription | None) -> bool:
@@ -67,7 +70,8 @@ async def is_carrying(temporal: Client, database: Database, carrier: str) -> boo
     row = await database.read(carriers.get, carrier)
     if row and row.status not in carriers.UNDER_WAY:
         return False
-    if is_running(found) or (found is None and row and time.time() < row.at + _STARTING_SECONDS):
+    is_starting = found is None and row and time.time() < row.at + _STARTING_SECONDS
+    if is_running(found) or is_starting:
         return True
     await database.write(carriers.write_off, carrier, may_have_acted=not _waits_for_a_worker(found))
     return False
@@ -78,5 +82,8 @@ def has_cancel(found: WorkflowExecutionDescription | None) -> bool:
 
 
 async def any_is_cancelled(temporal: Client, ids: Collection[str]) -> bool:
-    """A cancel that is sent straight to Temporal reaches SQL only once a worker has acted on it."""
+    """Whether Temporal has a cancel for any of some workflows.
+
+    A cancel that is sent straight to Temporal reaches SQL only once a worker has acted on it.
+    """
     return any([has_cancel(await describe(temporal, id)) for id in ids])

@@ -32,7 +32,7 @@ from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.dead_letters import Unseen
 
 STUCK_ATTEMPTS = 3
-_AWAY = (
+_UNREACHABLE = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -51,7 +51,7 @@ async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
     try:
         yield
     except RPCError as error:
-        if error.status in _AWAY or key_refusal(address, error):
+        if error.status in _UNREACHABLE or key_refusal(address, error):
             raise unreachable(address, error) from None
         if error.status != RPCStatusCode.NOT_FOUND:
             raise RefusedError(f"Temporal refused: {error.message}") from None
@@ -65,8 +65,10 @@ async def reaching(temporal: Client, run: str) -> AsyncIterator[None]:
 
 
 async def handle_for(temporal: Client, database: Database, run: str) -> WorkflowHandle[Any, Any]:
-    """An ended run's workflow id may have passed to another run, which must not get what was meant
-    for it.
+    """The handle of a run's workflow. Raises `EndedError` if the store says that it has ended.
+
+    An ended run's workflow id may have passed to another run, which must not get what was meant for
+    this one.
     """
     info = await database.read(records.find_run, run)
     if info and not info.open:
@@ -75,11 +77,10 @@ async def handle_for(temporal: Client, database: Database, run: str) -> Workflow
 
 
 async def closed(temporal: Client, id: str, execution: str) -> None:
-    """The store hears that a run has ended a moment before Temporal does."""
+    """Waits a while for an execution to close. The store hears of its end before Temporal does."""
     with suppress(WorkflowFailureError, RPCError, TimeoutError):
-        await asyncio.wait_for(
-            temporal.get_workflow_handle(id, run_id=execution).result(follow_runs=False), 10
-        )
+        handle = temporal.get_workflow_handle(id, run_id=execution)
+        await asyncio.wait_for(handle.result(follow_runs=False), 10)
 
 
 async def start_from(
@@ -93,8 +94,10 @@ async def start_from(
     only_once: bool = False,
 ) -> str:
     """Starts a workflow from a checkpoint, or else from its input, and returns its execution."""
-    began, payloads = time.time(), how.payloads() if isinstance(how, Resume) else [how]
-    sent, reuse = payloads, IdReuse.REJECT_DUPLICATE if only_once else IdReuse.ALLOW_DUPLICATE
+    began = time.time()
+    reuse = IdReuse.REJECT_DUPLICATE if only_once else IdReuse.ALLOW_DUPLICATE
+    payloads = how.payloads() if isinstance(how, Resume) else [how]
+    sent = payloads
     if isinstance(how, Resume) and size(payloads) > RESUME_BYTES:
         store = BlobStore(database, how.checkpoint.user, how.checkpoint.began or began)
         sent = how.paged(await store.stash_pages(how.data())).payloads()
@@ -113,10 +116,10 @@ async def start_from(
                 f"Temporal is still running a workflow with the id {id!r}."
             ) from None
     execution = handle.first_execution_run_id or ""
-    if not (isinstance(how, Resume) and how.checkpoint.key):
-        await expect(
-            database, Unseen.started_with(payloads, execution, id, pipeline, task_queue, began)
-        )
+    is_new_run = not (isinstance(how, Resume) and how.checkpoint.key)
+    if is_new_run:
+        unseen = Unseen.started_with(payloads, execution, id, pipeline, task_queue, began)
+        await expect(database, unseen)
     return execution
 
 
@@ -127,9 +130,9 @@ def _priority(how: Resume | Json) -> Priority:
 
 
 async def expect(database: Database, run: Unseen) -> None:
-    """A run exists as soon as it is started.
+    """Gives a run its row as soon as it is started, before any worker has seen it.
 
-    If the database is away, its first commit or a sweep will add it.
+    If the database is away, the run's first commit or a sweep will add the row.
     """
     with suppress(DatabaseAwayError):
         await database.write_lightly(lambda connection: dead_letters.expect(connection, run))
@@ -155,6 +158,9 @@ def is_stuck(found: WorkflowExecutionDescription) -> bool:
 
 
 async def stored_message(store: BlobStore, message: dict[str, Json]) -> dict[str, Json]:
-    """The payload of `STORED_MESSAGE`. A few dozen large messages would fill a history."""
-    outside = {name: message[name] for name in ("id", FROM_USER) if name in message}
-    return outside | {"pages": await store.stash_pages(message)}
+    """Stores a message, and returns the payload of the signal `STORED_MESSAGE` for it.
+
+    Sent whole, a few dozen large messages would fill a history.
+    """
+    envelope = {name: message[name] for name in ("id", FROM_USER) if name in message}
+    return envelope | {"pages": await store.stash_pages(message)}

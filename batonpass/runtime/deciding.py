@@ -26,7 +26,10 @@ _RESEND_SECONDS = 5
 async def deliver(
     temporal: Client, database: Database, run: str, decision: PendingDecision
 ) -> None:
-    """Raises `RefusedError` if the run does not take it. Sending it twice is sending it once."""
+    """Sends a decision, and raises `RefusedError` if the run does not take it.
+
+    Sending it twice is the same as sending it once.
+    """
     try:
         async with reaching(temporal, run):
             handle = await handle_for(temporal, database, run)
@@ -38,7 +41,8 @@ async def deliver(
         raise RefusedError(getattr(error.cause, "message", str(error)), fields=fields) from None
     except WorkflowUpdateRPCTimeoutOrCancelledError:
         # The SDK makes an error of a cancellation.
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise asyncio.CancelledError from None
         raise TimeoutError from None
 
@@ -46,7 +50,10 @@ async def deliver(
 async def deliver_for_another(
     temporal: Client, database: Database, run: str, decision: PendingDecision
 ) -> None:
-    """Its sender may have gone, so a refusal is kept for the review's page to show."""
+    """Delivers a stored decision whose sender may have gone.
+
+    A refusal is kept for the review's page to show.
+    """
     try:
         await deliver(temporal, database, run, decision)
     except (RefusedError, NotFoundError) as refusal:
@@ -56,6 +63,7 @@ async def deliver_for_another(
 
 
 async def resend(temporal: Client, database: Database, queue: str) -> None:
+    """Sends again the decisions that no worker has answered."""
     for run, decision in await database.write(pending.undelivered, queue):
         with suppress(TimeoutError, SetupError):
             async with asyncio.timeout(_RESEND_SECONDS):

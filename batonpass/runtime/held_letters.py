@@ -11,7 +11,10 @@ from batonpass.store.database import Database
 
 
 async def release(temporal: Client, database: Database) -> None:
-    """After an opt-out too, so that the run takes its own way for that, or says why it is parked."""
+    """Retries each run that is parked at an address whose entry has changed.
+
+    That includes an opt-out, so that the run takes its own route for one, or says why it is parked.
+    """
     for entry, key, sure in await database.read(holds.changed_letters):
         run = await database.read(records.find_run, key)
         if run and run.status == "running":  # It may be about to park.

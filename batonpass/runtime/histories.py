@@ -23,22 +23,22 @@ _RESET = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
 class Signal:
     name: str
     payloads: Payloads
-    event: int
-    at: float  # 0 if a reset has sent it again, since it then counts as in time.
+    event: int  # The id of the signal's event in the history.
+    at: float  # 0 if a reset has sent the signal again, since it then counts as in time.
 
 
 @dataclass
 class ExecutionHistory:
-    """It is empty if Temporal has dropped it."""
+    """A summary of one execution's history. It is empty if Temporal has dropped the history."""
 
     input: Payloads = field(default_factory=Payloads)
     signals: list[Signal] = field(default_factory=list)
     cancelled_at: float | None = None
-    reset_at: int = 0  # The event at which it was last reset.
+    reset_at: int = 0  # The event at which the execution was last reset.
     finished: bool = False
-    following: str | None = None  # The execution as which it continued.
-    last_receipt: Payloads | None = None
-    _is_reapplying: bool = False
+    following: str | None = None  # The next execution, if this one continued as new.
+    last_receipt: Payloads | None = None  # The result of the last commit.
+    _is_reapplying: bool = False  # The events that come next are signals that a reset sent again.
 
     def add(self, event: HistoryEvent) -> None:
         at = event.event_time.ToMicroseconds() / 1e6
@@ -47,14 +47,8 @@ class ExecutionHistory:
                 self.input = event.workflow_execution_started_event_attributes.input
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
                 sent = event.workflow_execution_signaled_event_attributes
-                self.signals.append(
-                    Signal(
-                        sent.signal_name,
-                        sent.input,
-                        event.event_id,
-                        0 if self._is_reapplying else at,
-                    )
-                )
+                arrived = 0 if self._is_reapplying else at
+                self.signals.append(Signal(sent.signal_name, sent.input, event.event_id, arrived))
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
                 self.cancelled_at = at
             case EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED if (
@@ -66,15 +60,13 @@ class ExecutionHistory:
                 self._is_reapplying = False
             case EventType.EVENT_TYPE_MARKER_RECORDED:
                 details = event.marker_recorded_event_attributes.details
-                if (
-                    "result" in details
-                    and json.loads(details["data"].payloads[0].data).get("activity_type") == COMMIT
-                ):
-                    self.last_receipt = details["result"]
+                if "result" in details:  # The marker of a local activity that succeeded.
+                    activity = json.loads(details["data"].payloads[0].data)
+                    if activity.get("activity_type") == COMMIT:
+                        self.last_receipt = details["result"]
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW:
-                self.following = (
-                    event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
-                )
+                continued = event.workflow_execution_continued_as_new_event_attributes
+                self.following = continued.new_execution_run_id
         self.finished = event.event_type in _FINISHED
 
     async def events_stored(self, temporal: Client) -> int:
@@ -88,10 +80,9 @@ class ExecutionHistory:
 
 async def read(temporal: Client, id: str, execution: str) -> ExecutionHistory:
     history = ExecutionHistory()
+    handle = temporal.get_workflow_handle(id, run_id=execution)
     try:
-        async for event in temporal.get_workflow_handle(
-            id, run_id=execution
-        ).fetch_history_events():
+        async for event in handle.fetch_history_events():
             history.add(event)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:

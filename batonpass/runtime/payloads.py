@@ -1,5 +1,6 @@
-"""JSON as a Temporal payload, in one pass each way, and without the escapes that treble the usual
-converter's size.
+"""JSON as a Temporal payload, in one pass each way.
+
+It has none of the escapes that can treble the size of the usual converter's payloads.
 """
 
 import json
@@ -13,16 +14,14 @@ from batonpass.protocol.values import Json, Record, encode
 
 def raw(value: Record | Json) -> RawValue:
     try:
-        data = (
-            value.model_dump_json(exclude_defaults=True).encode()
-            if isinstance(value, Record)
-            else to_json(value)
-        )
+        if isinstance(value, Record):
+            data = value.model_dump_json(exclude_defaults=True).encode()
+        else:
+            data = to_json(value)
     except PydanticSerializationError:
-        # Half of a surrogate pair, which must reach the validator that refuses it.
-        data = encode(value.data() if isinstance(value, Record) else value).encode(
-            errors="backslashreplace"
-        )
+        # The value has half of a surrogate pair, which must reach the validator that refuses it.
+        plain = value.data() if isinstance(value, Record) else value
+        data = encode(plain).encode(errors="backslashreplace")
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 

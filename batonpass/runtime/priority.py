@@ -1,6 +1,4 @@
-"""The order in which Temporal gives out waiting work: live chats first, and otherwise each user in
-turn.
-"""
+"""The order in which Temporal gives out waiting work: live chats first, then each user in turn."""
 
 from temporalio.common import Priority
 
@@ -10,5 +8,8 @@ _FIRST = 1  # Temporal's default is 3.
 
 
 def priority_of(user: str, *, is_live: bool) -> Priority:
-    """A fairness key has at most 64 bytes, and is not encrypted."""
+    """The priority of a user's work.
+
+    The fairness key is a digest, since Temporal allows it 64 bytes and does not encrypt it.
+    """
     return Priority(priority_key=_FIRST if is_live else None, fairness_key=digest(user)[:16])

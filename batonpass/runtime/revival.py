@@ -36,25 +36,28 @@ _FROM_PEOPLE = ("message", STORED_MESSAGE, "review", UPGRADE, *IN_THREAD)
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
-    """A run that was cancelled before it could hear so ends as cancelled."""
+    """Resumes a dead letter: by a signal if it is parked, and else in a new execution.
+
+    A run that was cancelled before it could hear so ends as cancelled.
+    """
     row = await database.read(records.stored_run, run.key)
     start = None
     if run.cause and not row.checkpoint:
         start = await _first_start(temporal, database, run, row)
-    if await _tell_or_stop(temporal, database, run, "retry"):
+    if await _signal_or_close(temporal, database, run, "retry"):
         return
     row = await database.read(records.stored_run, run.key)
     async with reaching(temporal, run.id):
         lost = await _since_the_checkpoint(temporal, run, row)
-    if any(history.cancelled_at for history in lost) or await database.read(
-        family.is_called_off, run.key
-    ):
+    has_cancel = any(history.cancelled_at for history in lost)
+    if has_cancel or await database.read(family.is_called_off, run.key):
         await call_off(temporal, database, [run.key])
         return
     for history in lost:
+        # Temporal knows of more than SQL has, so the database must have been restored.
         if history.finished or await history.events_stored(temporal) > row.events:
             await database.write(restores.notice, run.started_at.timestamp())
-    unheard = await _unheard(temporal, _store_of(database, run), row, lost)
+    unheard = await _unheard(temporal, _blobs_of(database, run), row, lost)
     if row.checkpoint:
         start = Resume(plan=row.plan, checkpoint=row.checkpoint, revived=True)
         start.progress = await database.read(progress.beyond, start.checkpoint)
@@ -72,27 +75,29 @@ async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
 
 
 async def discard(temporal: Client, database: Database, run: RunInfo) -> None:
-    if not await _tell_or_stop(temporal, database, run, DISCARD):
-        await database.write(
-            dead_letters.dismiss, run.key, f"Discarded after {run.cause}: {run.reason}"
-        )
+    if not await _signal_or_close(temporal, database, run, DISCARD):
+        reason = f"Discarded after {run.cause}: {run.reason}"
+        await database.write(dead_letters.dismiss, run.key, reason)
         await call_off(temporal, database, [run.key])  # Only its children and its calls are left.
 
 
-def _store_of(database: Database, run: RunInfo) -> BlobStore:
+def _blobs_of(database: Database, run: RunInfo) -> BlobStore:
     return BlobStore(database, run.user, run.started_at.timestamp())
 
 
 async def _first_start(
     temporal: Client, database: Database, run: RunInfo, row: StoredRun
 ) -> Resume:
-    """Of a run that no worker saw. That of a child or a rerun is only in Temporal."""
+    """How to start again a run that no worker saw.
+
+    SQL has an ordinary run's input. That of a child or a rerun is only in Temporal.
+    """
     if row.unread_input is not None:
         blank = Checkpoint(format=FORMAT, key="", pipeline=run.pipeline, user=run.user, began=0)
         return Resume(plan=NO_PLAN, checkpoint=blank, input=row.unread_input)
     async with reaching(temporal, run.id):
         history = await histories.read(temporal, run.id, row.executions[0])
-    if resume := await _resume_in(temporal, _store_of(database, run), history):
+    if resume := await _resume_in(temporal, _blobs_of(database, run), history):
         return resume
     raise RefusedError(
         f"The input of {run.id!r} could not be read, so it cannot be retried. Start it anew."
@@ -102,21 +107,20 @@ async def _first_start(
 async def _since_the_checkpoint(
     temporal: Client, run: RunInfo, row: StoredRun
 ) -> list[ExecutionHistory]:
-    """The history of the execution that SQL has as current, and of those after it that never
-    committed.
-    """
-    found, executions = [], [row.executions[-1]]
-    for execution in executions:
-        found.append(await histories.read(temporal, run.id, execution))
-        if found[-1].following:
-            executions.append(found[-1].following)
+    """The histories of SQL's current execution, and of later ones that never committed."""
+    found = []
+    executions = []
+    execution: str | None = row.executions[-1]
+    while execution is not None:
+        history = await histories.read(temporal, run.id, execution)
+        found.append(history)
+        executions.append(execution)
+        execution = history.following or None
     latest = await describe(temporal, run.id)
-    if (
-        latest
-        and latest.run_id not in executions
-        and latest.raw_info.first_run_id in (run.key, *row.executions)
-    ):
-        found.append(await histories.read(temporal, run.id, latest.run_id))
+    if latest and latest.run_id not in executions:
+        is_same_run = latest.raw_info.first_run_id in (run.key, *row.executions)
+        if is_same_run:
+            found.append(await histories.read(temporal, run.id, latest.run_id))
     return found
 
 
@@ -127,20 +131,23 @@ async def _unheard(
     current, *later = lost
     resume = await _resume_in(temporal, store, current)
     inherited = resume.unheard if resume else []  # From an earlier retry.
-    signals, unchecked = current.signals, row.checkpoint.unchecked if row.checkpoint else 0
-    seen = history_length(row.position)
-    # It counted only its messages.
+    signals = current.signals
+    seen = history_length(row.position)  # The last event that the checkpoint knows of.
     if row.checkpoint and not format_of(row.checkpoint.format).orders_arrivals:
+        # Such a checkpoint's `unchecked` counts only messages.
         signals = [signal for signal in signals if signal.name == "message" or signal.event > seen]
-    arrived = len(inherited) + sum(signal.event <= seen for signal in signals) if seen else 0
-    heard = max(arrived - unchecked, 0)
+    arrived = 0
+    if seen:
+        arrived = len(inherited) + sum(signal.event <= seen for signal in signals)
+    unchecked = row.checkpoint.unchecked if row.checkpoint else 0
+    heard = max(arrived - unchecked, 0)  # The inherited signals come first among these.
     signals = signals[max(heard - len(inherited), 0) :]
     for history in later:  # What a reset copied or sent again is in the history that it came from.
         signals += [
             signal for signal in history.signals if signal.at and signal.event > history.reset_at
         ]
     fresh = [
-        await _portable(temporal, store, signal)
+        await _as_unheard(temporal, store, signal)
         for signal in signals
         if signal.name in _FROM_PEOPLE
     ]
@@ -150,39 +157,43 @@ async def _unheard(
 async def _resume_in(
     temporal: Client, store: BlobStore, history: ExecutionHistory
 ) -> Resume | None:
+    """The `Resume` with which an execution was started, if it was started with one."""
     payloads = await _decoded(temporal, history.input)
     if len(payloads) != 2 or payloads[0] != RESUME:
         return None
     try:
         resume = Resume.model_validate(payloads[1])
-        return (
-            Resume.model_validate(await store.load_pages(resume.pages)) if resume.pages else resume
-        )
+        if resume.pages:
+            return Resume.model_validate(await store.load_pages(resume.pages))
+        return resume
     except ValidationError:
         return None
 
 
-async def _portable(temporal: Client, store: BlobStore, signal: Signal) -> Unheard:
+async def _as_unheard(temporal: Client, store: BlobStore, signal: Signal) -> Unheard:
+    """A signal in a form that fits in the next execution's input. A large message goes to SQL."""
     payloads = await _decoded(temporal, signal.payloads)
     match payloads:
         case [dict(message)] if signal.name == "message" and size(message) > INLINE_MESSAGE_BYTES:
-            return Unheard(
-                signal=STORED_MESSAGE, payloads=[await stored_message(store, message)], at=signal.at
-            )
+            reference = await stored_message(store, message)
+            return Unheard(signal=STORED_MESSAGE, payloads=[reference], at=signal.at)
     return Unheard(signal=signal.name, payloads=payloads, at=signal.at)
 
 
 async def _decoded(temporal: Client, payloads: Payloads) -> list[Json]:
-    """Nothing, for what is not JSON. The run then refuses the signal, as it would have."""
+    """The payloads' values, or none if they are not JSON.
+
+    The run then refuses the signal, as it would have.
+    """
     try:
         found = await temporal.data_converter.decode(payloads.payloads)
-        size(found)
+        size(found)  # Raises for what is not JSON.
     except (SetupError, RuntimeError, KeyError, TypeError, RecursionError):
         return []
     return found
 
 
-async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
+async def _signal_or_close(temporal: Client, database: Database, run: RunInfo, signal: str) -> bool:
     """Signals a parked run and returns True.
 
     Any other dead letter is closed, in Temporal and in the store.
@@ -194,7 +205,7 @@ async def _tell_or_stop(temporal: Client, database: Database, run: RunInfo, sign
         handle = temporal.get_workflow_handle(run.id, run_id=execution)
         with suppress(NotFoundError):
             async with reaching(temporal, run.id):
-                # It may have been reset or continued since.
+                # The run may have been reset, or have continued as new, since its last commit.
                 first = (await handle.describe()).raw_info.first_run_id
             latest = temporal.get_workflow_handle(run.id, first_execution_run_id=first)
             with suppress(EndedError):

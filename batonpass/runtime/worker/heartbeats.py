@@ -1,6 +1,4 @@
-"""Lets a user's blocking activity call `activity.heartbeat()` from the thread in which the engine
-runs it.
-"""
+"""Lets a user's blocking activity call `activity.heartbeat()` from the thread that runs it."""
 
 import asyncio
 from typing import Any

@@ -1,6 +1,4 @@
-"""The worker plugin: it gives any Temporal worker the pipelines, the engine's activities and their
-clients.
-"""
+"""The plugin that gives any Temporal worker the pipelines, and the engine's activities."""
 
 import asyncio
 import shlex
@@ -61,7 +59,7 @@ from batonpass.store.database import Database, DatabaseAwayError
 log = structlog.get_logger(__name__)
 
 FINISH_SECONDS = 10
-_CACHE_SECONDS = 15
+_ATTRIBUTE_CACHE_SECONDS = 15  # How long a server may take to start using new search attributes.
 _COUNT_SECONDS = 60
 _TIDY_SECONDS = 2
 # The SDK hands out local activities before ordinary ones. With its default of 100 workflow tasks at
@@ -95,17 +93,22 @@ class Plugin(SimplePlugin):
         replacements: Mapping[str, Callable[..., Any]] | None = None,
         guest: bool = False,
     ) -> None:
-        """A `guest` leaves alone the plans, schema and grants that the home's own application has
+        """Wires an application's services.
+
+        A `guest` leaves alone the plans, schema and grants that the home's own application has
         saved.
         """
         self._guest = guest
-        self.settings, self._application, pipelines = settings, application, application.pipelines
+        self.settings = settings
+        self._application = application
+        pipelines = application.pipelines
         self._machines = {name: pipeline.machine for name, pipeline in pipelines.items()}
         self._steps = [
             step for machine in self._machines.values() for step in machine.plan.steps.values()
         ]
         self._modules = {_importable_module(pipeline) for pipeline in pipelines.values()}
-        self._database = database = Database(settings)
+        database = Database(settings)
+        self._database = database
         self.memory = Memory(settings, database, application.schema)
         self._models = Models(settings, model)
         self._host = jobs.Host(
@@ -114,18 +117,17 @@ class Plugin(SimplePlugin):
             history_events=settings.history_events,
         )
         self.ready = asyncio.Event()
-        self.code = code = Code(
-            [application.catalogue, *(machine.catalogue for machine in self._machines.values())]
-        )
+        catalogues = [machine.catalogue for machine in self._machines.values()]
+        self.code = Code([application.catalogue, *catalogues])
         limiter = Limiter(settings, database, leases=True)
-        code.bind(application.activities(self.memory, settings))
-        self._children = {
-            w for m in self._machines.values() for w in m.catalogue.workflows.values()
-        } - {*pipelines.values()}
+        self.code.bind(application.activities(self.memory, settings))
+        called = {workflow for each in catalogues for workflow in each.workflows.values()}
+        self._children = called - set(pipelines.values())
+        servers = {name: server for each in catalogues for name, server in each.servers.items()}
         self.services = Services(
             host=self._host,
             plans={name: machine.plan for name, machine in self._machines.items()},
-            code=code,
+            code=self.code,
             database=database,
             memory=self.memory,
             decided_cases=DecidedCases(database, self.memory.embedder),
@@ -134,14 +136,7 @@ class Plugin(SimplePlugin):
             effects=Effects(database, limiter),
             pasts=Pasts(database),
             stops=Stops(database),
-            servers=Servers(
-                {
-                    name: s
-                    for m in self._machines.values()
-                    for name, s in m.catalogue.servers.items()
-                },
-                database,
-            ),
+            servers=Servers(servers, database),
             replacements=replacements or {},
         )
         super().__init__(
@@ -153,8 +148,9 @@ class Plugin(SimplePlugin):
         )
 
     def _pass_through(self, runner: WorkflowRunner | None) -> WorkflowRunner:
-        """Importing a pipeline afresh for each run takes up to 126 ms, and none of its code runs in
-        the workflow.
+        """Keeps the sandbox from importing batonpass and the pipelines afresh for each run.
+
+        That takes up to 126 ms, and none of a pipeline's own code runs in the workflow.
         """
         runner = runner or SandboxedWorkflowRunner()
         if not isinstance(runner, SandboxedWorkflowRunner):
@@ -165,7 +161,8 @@ class Plugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         if self.settings.encrypt and config["client"].data_converter.payload_codec is None:
             raise SetupError(
-                "BATONPASS_ENCRYPT is on, so this worker needs the `temporal` of `Client.connect()`."
+                "BATONPASS_ENCRYPT is on, "
+                "so this worker needs the `temporal` of `Client.connect()`."
             )
         # Input nested too deeply to decode must fail its run, not retry for ever.
         config["workflow_failure_exception_types"] = [
@@ -179,28 +176,34 @@ class Plugin(SimplePlugin):
             timedelta(seconds=self._host.heartbeat / 3),
         )
         if not (config.get("tuner") or config.get("max_concurrent_workflow_tasks")):
-            # For as long as they work.
-            held = self.settings.concurrency * any(step.local for step in self._steps)
-            # With its cache off the SDK works on one run at a time, and other tasks that it took
-            # would time out.
-            config["max_concurrent_workflow_tasks"] = (
-                WORKFLOW_TASKS + held if config["max_cached_workflows"] else 1
-            )
+            config["max_concurrent_workflow_tasks"] = self._workflow_task_limit(config)
         self._add_children(config)
         return super().configure_worker(config)
 
+    def _workflow_task_limit(self, config: WorkerConfig) -> int:
+        if not config["max_cached_workflows"]:
+            # With its cache off the SDK works on one run at a time, and other tasks that it took
+            # would time out.
+            return 1
+        if any(step.local for step in self._steps):
+            # A local step holds its workflow task for as long as it works.
+            return WORKFLOW_TASKS + self.settings.concurrency
+        return WORKFLOW_TASKS
+
     def _add_children(self, config: WorkerConfig) -> None:
-        """Ordinary workflows that Tasks run, and the application's decorated activities, which they
-        may need.
+        """Registers the ordinary workflows that Tasks run.
+
+        Those may need the application's decorated activities, so they are registered too.
         """
-        if self._children:
-            config["workflows"] = [*config["workflows"], *self._children - {*config["workflows"]}]
-            taken = set(map(declared_name, config["activities"]))
-            config["activities"] = [
-                *config["activities"],
-                *(a for name, a in self.code.declared().items() if name not in taken),
-            ]
-            config["activity_executor"] = config.get("activity_executor") or ThreadPoolExecutor(100)
+        if not self._children:
+            return
+        workflows = self._children - set(config["workflows"])
+        config["workflows"] = [*config["workflows"], *workflows]
+        taken = set(map(declared_name, config["activities"]))
+        declared = self.code.declared()
+        activities = [activity for name, activity in declared.items() if name not in taken]
+        config["activities"] = [*config["activities"], *activities]
+        config["activity_executor"] = config.get("activity_executor") or ThreadPoolExecutor(100)
 
     def model_names(self) -> list[str]:
         names = [
@@ -208,9 +211,9 @@ class Plugin(SimplePlugin):
             for step in self._steps
             if step.conduct and step.asks_a_model
         ]
-        return list(
-            dict.fromkeys(filter(None, [*names, self.settings.fallback_model if names else None]))
-        )
+        if names and self.settings.fallback_model:
+            names.append(self.settings.fallback_model)
+        return list(dict.fromkeys(filter(None, names)))
 
     async def check(self) -> None:
         """Raises `SetupError` for a database, a secret or a model that could not work."""
@@ -218,11 +221,13 @@ class Plugin(SimplePlugin):
         await self._database.write_lightly(partial(shared_secret.join, settings=self.settings))
         await self._database.write_lightly(restores.resume)
         for name in self.model_names():
-            await (await self._models.get(name)).check()
+            model = await self._models.get(name)
+            await model.check()
 
     async def prepare_models(self) -> None:
         for name in self.model_names():
-            await (await self._models.get(name)).prepare()
+            model = await self._models.get(name)
+            await model.prepare()
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         try:
@@ -234,42 +239,22 @@ class Plugin(SimplePlugin):
                 raise refusal from None
             raise
         finally:
-            # If it could not start, the SDK's `shutdown` and `async with` would wait for this for
-            # ever.
+            # If the worker could not start, the SDK's `shutdown` and `async with` would wait for
+            # this for ever.
             worker._shutdown_complete_event.set()
 
     @asynccontextmanager
     async def _serving(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         async with aclosing(self):
-            await self.check()
-            contain_tasks(asyncio.get_running_loop())
-            await _require_namespace(client)
-            await adopt(client, self._database, task_queue, overwrite=False)
-            # After a restore, this is urgent.
-            await withdraw_unwanted_calls(client, self._database, task_queue)
-            self.memory.temporal = client
-            self._host.search_attributes = await register_search_attributes(client)
-            self._host.cli_flags = _cli_flags(client)
-            await self._application.announce(self._database, overwrite=not self._guest)
+            await self._prepare(client, task_queue)
             theirs = await self._application.chores(self, client)
-            sweeping = keep_sweeping(
-                client, self._database, task_queue, self._machines, self.settings.sweep_seconds
-            )
             name = f"{client.identity} ({uuid4().hex[:4]})"
             beat = partial(workers.beat, task_queue=task_queue, name=name)
             digests = {pipeline: plan.digest for pipeline, plan in self.services.plans.items()}
             await self._database.write_lightly(
-                lambda c: workers.note_start(c, task_queue, name, digests)
+                lambda connection: workers.note_start(connection, task_queue, name, digests)
             )
-            pause = workers.BEAT_SECONDS
-            beating = forever(
-                "the heartbeat", partial(self._database.write_lightly, beat), pause, after=pause
-            )
-            tidying = forever("tidying up", self._tidy, _TIDY_SECONDS, after=0)
-            counting = forever(
-                "counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS
-            )
-            own = (self._warm_up(), sweeping, beating, tidying, counting, self.memory.keep_tidy())
+            own = self._own_chores(client, task_queue, beat)
             chores = [asyncio.create_task(chore) for chore in (*own, *theirs)]
             self.ready.set()
             try:
@@ -280,6 +265,35 @@ class Plugin(SimplePlugin):
                 await asyncio.gather(*chores, return_exceptions=True)
                 with suppress(DatabaseAwayError):
                     await self._database.write_lightly(partial(beat, leaving=True))
+
+    async def _prepare(self, client: Client, task_queue: str) -> None:
+        """Checks and sets up all that must be in place before the worker polls."""
+        await self.check()
+        contain_tasks(asyncio.get_running_loop())
+        await _require_namespace(client)
+        await adopt(client, self._database, task_queue, overwrite=False)
+        # After a restore, this is urgent.
+        await withdraw_unwanted_calls(client, self._database, task_queue)
+        self.memory.temporal = client
+        self._host.search_attributes = await register_search_attributes(client)
+        self._host.cli_flags = _cli_flags(client)
+        await self._application.announce(self._database, overwrite=not self._guest)
+
+    def _own_chores(
+        self, client: Client, task_queue: str, beat: Callable[..., Any]
+    ) -> list[Coroutine[Any, Any, None]]:
+        database = self._database
+        heartbeat = partial(database.write_lightly, beat)
+        return [
+            self._warm_up(),
+            keep_sweeping(
+                client, database, task_queue, self._machines, self.settings.sweep_seconds
+            ),
+            forever("the heartbeat", heartbeat, workers.BEAT_SECONDS, after=workers.BEAT_SECONDS),
+            forever("tidying up", self._tidy, _TIDY_SECONDS, after=0),
+            forever("counting usage", self._count_usage, _COUNT_SECONDS, after=_COUNT_SECONDS),
+            self.memory.keep_tidy(),
+        ]
 
     async def aclose(self) -> None:
         await self.services.effects.finish(FINISH_SECONDS)
@@ -293,7 +307,7 @@ class Plugin(SimplePlugin):
         await self.services.servers.tidy()
 
     async def _count_usage(self) -> bool:
-        """A run that is still moving is left until it rests."""
+        """Counts runs' usage. A run that is still moving is left until it rests."""
         return await spending.catch_up(self._database, time.time() - _COUNT_SECONDS)
 
     async def _warm_up(self) -> None:
@@ -317,23 +331,27 @@ async def _require_namespace(client: Client) -> None:
 
 
 async def register_search_attributes(client: Client) -> bool:
-    """Whether the server has our attributes. Setting one that it lacks would hang a run."""
+    """Adds our search attributes to the server, and returns whether it has them.
+
+    Setting one that the server lacks would hang a run.
+    """
     keys = (display.USER, display.STATUS, display.STATES)
     wanted = {key.name: IndexedValueType.ValueType(int(key.indexed_value_type)) for key in keys}
-    operator, tries = client.operator_service, 1
+    operator = client.operator_service
+    tries = 1
     with suppress(RPCError):
         listed = await operator.list_search_attributes(
             ListSearchAttributesRequest(namespace=client.namespace), retry=True
         )
-        if missing := {
-            name: kind for name, kind in wanted.items() if name not in listed.custom_attributes
-        }:
+        present = listed.custom_attributes
+        missing = {name: kind for name, kind in wanted.items() if name not in present}
+        if missing:
             request = AddSearchAttributesRequest(
                 namespace=client.namespace, search_attributes=missing
             )
             await operator.add_search_attributes(request, retry=True)
         # A server takes a while to use them, whichever worker added them.
-        tries = _CACHE_SECONDS * 2
+        tries = _ATTRIBUTE_CACHE_SECONDS * 2
     for left in reversed(range(tries)):
         # Temporal Cloud refuses the operator service, but may have had them added by hand.
         with suppress(RPCError):
@@ -356,8 +374,9 @@ def _cli_flags(client: Client) -> list[str]:
 
 
 def _importable_module(pipeline: type[Pipeline]) -> str:
-    """The sandbox would run a main script again for each run, so its pipelines are given another
-    module name.
+    """The name of a pipeline's module, which is changed if it is `__main__`.
+
+    The sandbox would run a main script again for each run.
     """
     if pipeline.__module__ == "__main__":
         pipeline.__module__ = "__batonpass_main__"

@@ -1,7 +1,6 @@
-"""Finds the runs that cannot report on themselves: those that Temporal ended, and those that are
-stuck.
+"""Finds the runs that cannot report on themselves: those that Temporal ended, and stuck ones.
 
-It only reads. A worker's sweep records what it finds, and a listing shows it.
+A survey only reads. A worker's sweep records what it finds, and a listing shows it.
 """
 
 import random
@@ -10,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from temporalio.api.failure.v1 import Failure
@@ -35,9 +35,9 @@ from batonpass.store.dead_letters import LOST, STUCK, Diagnosis, Unseen
 
 TEMPORAL_FACT = "temporal:"  # For each task queue, the namespace that has its runs.
 _SAMPLE = 100  # Runs described in one survey, beyond those that the server itself has flagged.
-_QUIET_SECONDS = 10
-_LANDING_SECONDS = 2  # In which Temporal stores a decision that SQL has.
-_PROBLEMS = "TemporalReportedProblems"
+_QUIET_SECONDS = 10  # A running run that has not committed for this long may be stuck.
+_DECISION_LAG_SECONDS = 2  # The time that Temporal is given to store a decision that SQL has.
+_PROBLEMS = "TemporalReportedProblems"  # The search attribute by which the server flags a run.
 _FINISHED = (WorkflowExecutionStatus.COMPLETED, WorkflowExecutionStatus.CANCELED)
 _FINISHED_UNSEEN = (
     "It has ended in Temporal, and the database does not know how. Was the database restored?"
@@ -53,137 +53,146 @@ _ENDINGS = {
 
 
 async def identity(temporal: Client) -> str:
-    """A namespace's id, which differs between servers even where their addresses and names do not."""
+    """The namespace's id, which differs between servers even if addresses and names do not."""
     request = DescribeNamespaceRequest(namespace=temporal.namespace)
-    return (
-        await temporal.workflow_service.describe_namespace(request, retry=True)
-    ).namespace_info.id
+    response = await temporal.workflow_service.describe_namespace(request, retry=True)
+    return response.namespace_info.id
 
 
 async def is_foreign(temporal: Client, database: Database, queue: str) -> bool:
+    """Whether the store has a task queue's runs in another Temporal than this one."""
     own = await database.read(facts.get, TEMPORAL_FACT + queue)
     return own is not None and own != await identity(temporal)
 
 
 @dataclass
 class Survey:
-    """Of one task queue. `names` are its pipelines."""
+    """A comparison of SQL with Temporal, for one task queue. `names` are its pipelines."""
 
     temporal: Client
     database: Database
     queue: str
     names: Collection[str]
     findings: list[Diagnosis] = field(default_factory=list)
-    # Running, but not where SQL has them.
+    # Executions that are running, but are not where SQL has them.
     out_of_step: list[WorkflowExecution] = field(default_factory=list)
     elsewhere: int = 0  # Open runs that this Temporal lacks, because it is not the store's own.
 
     async def take(self, since: float = 0) -> "Survey":
-        temporal, rows = self.temporal, await self.database.read(dead_letters.open_runs, self.queue)
-        here = "TaskQueue = '{}'".format(self.queue.replace("\\", "\\\\").replace("'", "\\'"))
-        is_open = f"{here} AND ExecutionStatus = 'Running' AND WorkflowType != '{CARRIER}'"
-        running = {found.run_id: found async for found in temporal.list_workflows(is_open)}
+        rows = await self.database.read(dead_letters.open_runs, self.queue)
+        query = f"{self._in_queue} AND ExecutionStatus = 'Running' AND WorkflowType != '{CARRIER}'"
+        running = {found.run_id: found async for found in self.temporal.list_workflows(query)}
         await self._check_decisions(running, since)
-        suspects, quiet = [], []
+        suspects = []
+        quiet = []
         for row in rows:
             listed = running.pop(row.executions[-1], None)
             if listed is None or _flagged(listed) or row.cause == STUCK:
                 suspects.append(row)
             elif row.status == "running" and row.updated_at < time.time() - _QUIET_SECONDS:
                 quiet.append(row)
-        foreign = await is_foreign(temporal, self.database, self.queue)
-        for row in suspects + _some(quiet):
+        foreign = await is_foreign(self.temporal, self.database, self.queue)
+        for row in suspects + _sample(quiet):
             with _unless_deleted():
-                await self._check(row, foreign)
-        strangers = [found for found in running.values() if _flagged(found)]
-        strangers += _some([found for found in running.values() if not _flagged(found)])
-        after = datetime.fromtimestamp(since, UTC).isoformat()
-        ended = f"{here} AND ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed') AND CloseTime > '{after}'"
-        strangers += [
-            found
-            async for found in temporal.list_workflows(ended)
-            if found.workflow_type in self.names
-        ]
-        for found in strangers:
+                await self._check_open_run(row, foreign)
+        # What is left in `running` has no open row.
+        unaccounted = [found for found in running.values() if _flagged(found)]
+        unaccounted += _sample([found for found in running.values() if not _flagged(found)])
+        unaccounted += await self._ended_by_temporal(since)
+        for found in unaccounted:
             with _unless_deleted():
-                await self._check_stranger(found)
+                await self._check_unaccounted(found)
         return self
 
+    @property
+    def _in_queue(self) -> str:
+        """The clause that limits a query of Temporal's to this task queue."""
+        escaped = self.queue.replace("\\", "\\\\").replace("'", "\\'")
+        return f"TaskQueue = '{escaped}'"
+
+    async def _ended_by_temporal(self, since: float) -> list[WorkflowExecution]:
+        after = datetime.fromtimestamp(since, UTC).isoformat()
+        query = (
+            f"{self._in_queue} AND ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed') "
+            f"AND CloseTime > '{after}'"
+        )
+        ended = self.temporal.list_workflows(query)
+        return [found async for found in ended if found.workflow_type in self.names]
+
     async def _check_decisions(self, running: dict[str, WorkflowExecution], since: float) -> None:
-        """A decision reaches SQL just before Temporal stores it, and Temporal may have died in
-        between.
+        """Finds the executions that lack a decision which SQL has.
+
+        A decision reaches SQL just before Temporal stores it, and Temporal may die in between.
         """
-        for row in await self.database.read(
-            journal.decided_between, since, time.time() - _LANDING_SECONDS
-        ):
+        until = time.time() - _DECISION_LAG_SECONDS
+        for row in await self.database.read(journal.decided_between, since, until):
             listed = running.get(row.decided_in)
-            found = listed and await describe(self.temporal, listed.id, listed.run_id)
-            if (
-                found
-                and is_running(found)
-                and (row.open or found.history_length < history_length(row.position))
-            ):
+            if listed is None:
+                continue
+            found = await describe(self.temporal, listed.id, listed.run_id)
+            if found is None or not is_running(found):
+                continue
+            if row.open or found.history_length < history_length(row.position):
                 self.out_of_step.append(found)
 
-    async def _check(self, row: Any, foreign: bool) -> None:
-        execution, found = row.executions[-1], await describe(self.temporal, row.id)
-        if (
-            found
-            and found.run_id != execution
-            and found.raw_info.first_run_id not in (row.key, *row.executions)
-        ):
-            # The workflow id has passed to another run.
-            found = await describe(self.temporal, row.id, execution)
+    async def _check_open_run(self, row: Any, foreign: bool) -> None:
+        execution = row.executions[-1]
+        found = await describe(self.temporal, row.id)
+        if found and found.run_id != execution:
+            is_same_run = found.raw_info.first_run_id in (row.key, *row.executions)
+            if not is_same_run:  # The workflow id has passed to another run.
+                found = await describe(self.temporal, row.id, execution)
+        diagnosis = partial(Diagnosis, row.key, execution)
         if found is None and foreign:
             self.elsewhere += 1
         elif found and found.status in _FINISHED:
-            self.findings.append(
-                Diagnosis(row.key, execution, LOST, _FINISHED_UNSEEN, finished=True)
-            )
+            self.findings.append(diagnosis(LOST, _FINISHED_UNSEEN, finished=True))
         elif found is None or not is_running(found):
-            self.findings.append(
-                Diagnosis(
-                    row.key, execution, *await self._ending(found), cancelled=has_cancel(found)
-                )
-            )
-        elif (problem := await self._stuck(found)) or row.cause == STUCK:
-            self.findings.append(
-                Diagnosis(row.key, execution, STUCK if problem else None, problem or "")
-            )
+            cause, reason = await self._ending(found)
+            self.findings.append(diagnosis(cause, reason, cancelled=has_cancel(found)))
+        elif problem := await self._why_stuck(found):
+            self.findings.append(diagnosis(STUCK, problem))
+        elif row.cause == STUCK:  # The run has come unstuck.
+            self.findings.append(diagnosis(None, ""))
         elif found.run_id != execution:  # A run that was reset into a wait has nothing to commit.
             self.out_of_step.append(found)
 
-    async def _check_stranger(self, listed: WorkflowExecution) -> None:
+    async def _check_unaccounted(self, listed: WorkflowExecution) -> None:
         """Looks at an execution that no open row accounts for."""
         known = await self.database.read(dead_letters.executions_of, listed.id)
-        # Or it was wrongly closed.
-        if listed.run_id in known and not (known[listed.run_id] and is_running(listed)):
-            return
-        if (found := await describe(self.temporal, listed.id, listed.run_id)) is None:
+        if listed.run_id in known:
+            was_wrongly_closed = known[listed.run_id] and is_running(listed)
+            if not was_wrongly_closed:
+                return
+        found = await describe(self.temporal, listed.id, listed.run_id)
+        if found is None:
             return
         if known.keys() & {found.run_id, found.raw_info.first_run_id}:
             if is_running(found):
                 self.out_of_step.append(found)
             return
-        cause, reason = (
-            (STUCK, await self._stuck(found)) if is_running(found) else await self._ending(found)
-        )
+        if is_running(found):
+            cause = STUCK
+            reason = await self._why_stuck(found)
+        else:
+            cause, reason = await self._ending(found)
         # A workflow that is neither a pipeline nor a misspelling of one is the user's own.
         if reason and (found.workflow_type in self.names or "is not registered" in reason):
             _, payloads = await first_input(self.temporal, found.id, found.run_id)
-            about = found.id, found.workflow_type, found.task_queue, found.start_time.timestamp()
-            unseen = Unseen.started_with(payloads, found.run_id, *about)
+            began = found.start_time.timestamp()
+            unseen = Unseen.started_with(
+                payloads, found.run_id, found.id, found.workflow_type, found.task_queue, began
+            )
             self.findings.append(
                 Diagnosis(found.run_id, found.run_id, cause, reason, unseen, has_cancel(found))
             )
 
     async def _ending(self, found: WorkflowExecutionDescription | None) -> tuple[str, str]:
+        """The cause and the reason for an execution that Temporal has ended or dropped."""
         if found is None or found.status not in _ENDINGS:
             return LOST, "Temporal no longer has it."
-        (cause, reason), handle = (
-            _ENDINGS[found.status],
-            self.temporal.get_workflow_handle(found.id, run_id=found.run_id),
-        )
+        cause, reason = _ENDINGS[found.status]
+        handle = self.temporal.get_workflow_handle(found.id, run_id=found.run_id)
         with suppress(RPCError):  # Its history may have just been deleted.
             async for last in handle.fetch_history_events(
                 event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
@@ -194,22 +203,23 @@ class Survey:
                 reason = f"{reason} {clip(said, 500)}".strip()
         return cause, reason
 
-    async def _stuck(self, found: WorkflowExecutionDescription) -> str | None:
+    async def _why_stuck(self, found: WorkflowExecutionDescription) -> str | None:
         if not is_stuck(found):
             return None
         problem = "it times out"
-        async for event in self.temporal.get_workflow_handle(
-            found.id, run_id=found.run_id
-        ).fetch_history_events():
-            problem = (
-                await self._message(event.workflow_task_failed_event_attributes.failure) or problem
-            )
+        handle = self.temporal.get_workflow_handle(found.id, run_id=found.run_id)
+        async for event in handle.fetch_history_events():
+            failure = event.workflow_task_failed_event_attributes.failure
+            problem = await self._message(failure) or problem
         if problem.startswith("Failed decoding"):
-            return "Its input cannot be decoded. If it is encrypted, give every process the same BATONPASS_SECRET."
+            return (
+                "Its input cannot be decoded. "
+                "If it is encrypted, give every process the same BATONPASS_SECRET."
+            )
         return f"Its workflow task keeps failing: {problem[:500]}"
 
     async def _message(self, failure: Failure) -> str:
-        """With encryption on, it is among the encoded attributes."""
+        """A failure's message. With encryption on, that is among its encoded attributes."""
         if not failure.HasField("encoded_attributes"):
             return failure.message
         try:
@@ -221,7 +231,7 @@ class Survey:
 
 @contextmanager
 def _unless_deleted() -> Iterator[None]:
-    """An erasure may delete a history just as it is being read."""
+    """Ignores a missing history, since an erasure may delete one just as it is being read."""
     try:
         yield
     except RPCError as error:
@@ -229,7 +239,7 @@ def _unless_deleted() -> Iterator[None]:
             raise
 
 
-def _some(items: list[Any]) -> list[Any]:
+def _sample(items: list[Any]) -> list[Any]:
     return random.sample(items, min(len(items), _SAMPLE))
 
 
@@ -240,16 +250,12 @@ def _flagged(found: WorkflowExecution) -> bool:
 async def first_input(
     temporal: Client, id: str, execution: str | None = None
 ) -> tuple[str, list[Json]]:
-    """The workflow type and the payloads with which an execution was started, if they can be
-    decoded.
-    """
-    event = await anext(
-        temporal.get_workflow_handle(id, run_id=execution).fetch_history_events(page_size=1)
-    )
+    """An execution's workflow type and its input, which is empty if it cannot be decoded."""
+    handle = temporal.get_workflow_handle(id, run_id=execution)
+    event = await anext(handle.fetch_history_events(page_size=1))
     started = event.workflow_execution_started_event_attributes
     try:
-        return started.workflow_type.name, await temporal.data_converter.decode(
-            started.input.payloads
-        )
+        payloads = await temporal.data_converter.decode(started.input.payloads)
     except Exception:
-        return started.workflow_type.name, []
+        payloads = []
+    return started.workflow_type.name, payloads

@@ -19,7 +19,8 @@ from batonpass.store import audiences, carriers, dead_letters, facts, family, re
 from batonpass.store.database import Database
 
 FOREIGN = (
-    "This store's runs are in another Temporal. Set TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE to that one. "
+    "This store's runs are in another Temporal. "
+    "Set TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE to that one. "
     "If it is gone for good, run `batonpass dead-letters adopt`."
 )
 
@@ -46,14 +47,15 @@ async def keep_sweeping(
         nonlocal since
         started = time.time()
         await purge_histories(temporal, database)
-        if (await sweep(temporal, database, queue, names, since=since)).elsewhere:
+        survey = await sweep(temporal, database, queue, names, since=since)
+        if survey.elsewhere:
             raise SetupError(FOREIGN)
         await adopt(temporal, database, queue)  # No open run is anywhere else.
         await deciding.resend(temporal, database, queue)
         await held_letters.release(temporal, database)
         since = started - 300  # Temporal's lists lag.
 
-    # Somebody is waiting for these, so they do not wait for the first sweep.
+    # People are waiting on undelivered decisions, so those do not wait for the first sweep.
     with suppress(SetupError):
         await deciding.resend(temporal, database, queue)
     await forever("the sweep", once, every, after=every * random.uniform(0.5, 1))
@@ -66,14 +68,14 @@ async def sweep(
     survey = await Survey(temporal, database, queue, names).take(since)
     for finding in survey.findings:
         await database.write(dead_letters.record, finding)
-        if (run := await database.read(records.find_run, finding.key)) and run.parent:
+        run = await database.read(records.find_run, finding.key)
+        if run and run.parent:
             with suppress(RPCError):
                 await temporal.get_workflow_handle(run.parent).signal(jobs.CHILD_CHANGED)
     await call_off(temporal, database, await database.read(family.unwanted, queue))
     await withdraw_unwanted_calls(temporal, database, queue)
     for found in survey.out_of_step:
-        with suppress(RPCError):  # It has ended since.
-            await temporal.get_workflow_handle(found.id, run_id=found.run_id).signal(
-                jobs.SYNC, True
-            )
+        with suppress(RPCError):  # The execution has ended since.
+            handle = temporal.get_workflow_handle(found.id, run_id=found.run_id)
+            await handle.signal(jobs.SYNC, True)  # True: also recall decisions from SQL.
     return survey

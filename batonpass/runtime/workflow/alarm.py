@@ -18,12 +18,14 @@ class Alarm:
         self._label = ""
 
     def set(self, due: float, label: str) -> None:
-        """It rings by then, and perhaps earlier."""
+        """Makes the alarm ring by `due`. It may ring earlier."""
         if self._sleeping and self._at <= due and self._label == label:
             return
         self.clear()
-        self._at, self._label = due, label
-        self._sleeping = asyncio.create_task(self._sleep(max(due - workflow.time(), 0.001), label))
+        self._at = due
+        self._label = label
+        seconds = max(due - workflow.time(), 0.001)
+        self._sleeping = asyncio.create_task(self._sleep(seconds, label))
 
     def clear(self) -> None:
         if self._sleeping:

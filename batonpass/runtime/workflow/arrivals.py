@@ -1,5 +1,4 @@
-"""The one order in which signals, updates, a cancel and timers take effect: that in which Temporal
-received them.
+"""Makes signals, updates, a cancel and timers take effect in the order that Temporal got them.
 
 A handler may need a local activity, so each waits for its turn, and no timer fires while one is
 waiting. After a pause the SDK hands over all that came meanwhile in one batch, signals first and
@@ -19,49 +18,56 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol import jobs
 from batonpass.runtime.workflow.local import LocalActivities
 
-# Marks the history of an older execution from where it keeps this order too.
+# The id of the patch from which an execution of an older format keeps this order too.
 _SIGNALS_FIRST = "signals-first"
 
 
 @dataclass(eq=False)
 class Arrival:
+    """A signal, an update or a cancel that is waiting for its turn."""
+
     name: str
     number: int | None = None  # For a signal, its place among its execution's.
     at: float = field(default_factory=workflow.time)  # The latest time at which it can have come.
+    # The length of the history when the SDK handed the arrival over.
     batch: int = field(default_factory=lambda: workflow.info().get_current_history_length())
 
     @property
     def place(self) -> tuple[int, bool]:
-        """Within a batch, signals come first.
+        """The key by which arrivals are ordered. Within a batch, signals come first.
 
-        On replay the SDK may hand an update over at another place in it.
+        On replay the SDK may hand an update over at another place in its batch.
         """
         return self.batch, self.number is None
 
 
 class Arrivals:
     def __init__(self, run: Run, local: LocalActivities) -> None:
-        self._run, self._local = run, local
-        self._among_messages = asyncio.Lock()
+        self._run = run
+        self._local = local
+        self._message_lock = asyncio.Lock()
         self._waiting: list[Arrival] = []
-        self._signals = 0
+        self._signals = 0  # How many this execution has been sent.
         self._times = jobs.ArrivalTimes()
-        self.inherited = 0  # Signals to an earlier execution, which come before all of this one's.
-        self.is_open = False  # The run has begun, and has heard those.
+        # How many signals to an earlier execution are still to be handled. They come first.
+        self.inherited = 0
+        self.is_open = False  # The run has begun, and has handled the inherited signals.
 
     def signal(self, name: str) -> Arrival:
+        number = self._signals
         self._signals += 1
-        return Arrival(name, self._signals - 1)
+        return Arrival(name, number)
 
     @property
     def unchecked(self) -> int:
-        """As in `Checkpoint`."""
+        """How many signals have yet to take effect. As in `Checkpoint`."""
         if not self._run.format.orders_arrivals:
             return sum(arrival.name == "message" for arrival in self._waiting)
         numbers = (arrival.number for arrival in self._waiting if arrival.number is not None)
         return self.inherited + self._signals - min(numbers, default=self._signals)
 
     def hold_timers(self) -> bool:
+        """Whether timers must not fire yet, because something that came earlier is waiting."""
         run = self._run
         if run.format.orders_arrivals:
             is_cancelling = workflow.cancellation_reason() is not None and not run.checkpoint.ending
@@ -72,7 +78,9 @@ class Arrivals:
 
     @asynccontextmanager
     async def turn(self, arrival: Arrival, *, loaded: bool) -> AsyncIterator[None]:
-        """Before format 3 only messages take turns, and the rest need only the checkpoint to be
+        """Waits until it is an arrival's turn, which lasts for the `with` block.
+
+        Before format 3 only messages take turns, and the rest need only the checkpoint to be
         `loaded`.
         """
         insort(self._waiting, arrival, key=lambda other: other.place)
@@ -82,7 +90,7 @@ class Arrivals:
                 await self._catch_up(arrival)
                 yield
             elif arrival.name == "message":
-                async with self._among_messages:
+                async with self._message_lock:
                     await workflow.wait_condition(lambda: self.is_open)
                     # The execution may have begun in today's format meanwhile.
                     await self._catch_up(arrival)
@@ -109,7 +117,7 @@ class Arrivals:
         timers.fire_due(run, arrival.at)
 
     async def _time_of(self, number: int) -> float:
-        """If the history cannot say, the signal counts as in time."""
+        """When Temporal received a signal. 0 if the history cannot say, which counts as in time."""
         if number >= len(self._times.signals):
             info = workflow.info()
             execution = jobs.Execution(id=info.workflow_id, execution=info.run_id)

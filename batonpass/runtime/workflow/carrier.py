@@ -1,5 +1,4 @@
-"""The workflow that makes one call to a `Remote` or an ordinary workflow, under a claim in the
-ledger.
+"""The workflow that makes one call to a `Remote` or an ordinary workflow, under a ledger claim.
 
 It is apart from its run, so that no reset, cancel, termination or continue-as-new of the run
 repeats the call or cuts it short, and so that the call's arguments and result stay out of the run's
@@ -24,10 +23,12 @@ from batonpass.runtime.workflow.local import UNTIL_STORED
 class Carrier:
     @workflow.run
     async def run(self, sent: dict[str, Any]) -> dict[str, Any]:
-        errand, report = Errand.model_validate(sent), CallReport(failure=NOT_MADE)
-        if await workflow.execute_local_activity(
+        errand = Errand.model_validate(sent)
+        report = CallReport(failure=NOT_MADE)
+        is_wanted = await workflow.execute_local_activity(
             SET_OUT, errand.run, summary="is it still wanted?", **UNTIL_STORED
-        ):
+        )
+        if is_wanted:
             report, result = await _call(errand)
             ending = [raw(report), result or raw(None)]
             await workflow.execute_local_activity(
@@ -40,7 +41,7 @@ class Carrier:
 
 
 async def _call(errand: Errand) -> tuple[CallReport, RawValue | None]:
-    """The result is not decoded here, since it may be anything."""
+    """Makes the call. Its result is not decoded here, since it may be anything."""
     try:
         return CallReport(), await start_call(errand, errand.visit, RawValue)
     except FailureError as error:

@@ -18,13 +18,17 @@ _MAX_BYTES = 30_000_000
 
 class Continuing:
     def __init__(self, run: Run, history_events: int) -> None:
-        self._run, self._history_events = run, history_events
+        self._run = run
+        self._history_events = history_events
         self._patience = _FIRST_PATIENCE
-        self._stragglers: set[str] = set()
-        self.gives_up_at: float | None = None
+        self._stragglers: set[str] = set()  # The visits that outlasted the last wait.
+        self.gives_up_at: float | None = None  # When the present wait for activities ends.
 
     def is_draining(self, working: Collection[str]) -> bool:
-        """`working` are the visits that have an activity under way."""
+        """Whether the run should start nothing more, so that it can continue as new.
+
+        `working` are the visits that have an activity under way.
+        """
         if not self.history_is_long():
             return False
         if not self._run.format.passes_stragglers or self.cannot_wait:
@@ -44,7 +48,9 @@ class Continuing:
 
     @property
     def cannot_wait(self) -> bool:
-        """Its activities are then left behind, as by a lost worker, and the ledger keeps them from
+        """Whether the history is so full that the run must continue as new at once.
+
+        Its activities are then left behind, as by a lost worker, and the ledger keeps them from
         being repeated.
         """
         info = workflow.info()

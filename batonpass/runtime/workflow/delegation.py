@@ -22,10 +22,12 @@ _USUAL_PAUSE = timedelta(seconds=10)
 
 
 async def start_call(errand: Errand, summary: str, result_type: type | None = None) -> Any:
-    """The effect's key is the activity's id, or ends the workflow's, so that the other side can use
-    it.
+    """Makes the call, and returns its result.
+
+    The effect's key is the activity's id, or ends the workflow's, so that the callee can use it.
     """
-    callee, arguments = errand.callee, list(map(_argument, errand.arguments))
+    callee = errand.callee
+    arguments = list(map(_argument, errand.arguments))
     timeout = timedelta(seconds=errand.timeout) if errand.timeout else None
     if callee.kind == "workflow":
         return await workflow.execute_child_workflow(
@@ -56,7 +58,7 @@ def _argument(value: Json) -> RawValue | bytes:
 
 
 async def delegate(step: Step, call: Delegated, summary: str) -> CallEnding:
-    """Release 0.2.0 has no carriers, and leaves the call to the run itself."""
+    """Makes a call from the run itself, for a worker of release 0.2.0, which has no carriers."""
     assert step.callee is not None
     errand = Errand(
         callee=step.callee,
@@ -74,22 +76,20 @@ async def delegate(step: Step, call: Delegated, summary: str) -> CallEnding:
 
 def failure_of(errand: Errand, wrapper: FailureError) -> Failed:
     error = wrapper.cause or wrapper
-    said = printable(clip(str(error), 1000))
+    message = printable(clip(str(error), 1000))
     if isinstance(error, TimeoutError) and error.type == TimeoutType.SCHEDULE_TO_START:
         queue = errand.callee.place
         return failed(
             "no_worker", f"No worker took it from the task queue {queue!r} in {errand.timeout:g} s."
         )
     if isinstance(error, ApplicationError) and error.type == "RateLimitedError":
-        return waiting(
-            "rate_limited", said, (error.next_retry_delay or _USUAL_PAUSE).total_seconds()
-        )
+        pause = error.next_retry_delay or _USUAL_PAUSE
+        return waiting("rate_limited", message, pause.total_seconds())
     if isinstance(error, ApplicationError) and error.type == "NotSentError":
-        return failed("service_unavailable", said, "attempt")
+        return failed("service_unavailable", message, "attempt")
     if isinstance(error, ApplicationError) and error.non_retryable:
-        return failed("task_refused", said)
-    failure = failed(
-        "timeout" if isinstance(error, TimeoutError) else "task_failed", said, "attempt"
-    )
+        return failed("task_refused", message)
+    cause = "timeout" if isinstance(error, TimeoutError) else "task_failed"
+    failure = failed(cause, message, "attempt")
     failure.in_doubt = True
     return failure

@@ -28,7 +28,7 @@ from batonpass.runtime.workflow.local import LocalActivities
 from batonpass.runtime.workflow.sizes import Sizes
 
 WORKERS_BUSY = "workers_busy"
-_REMOTE = (*ASKING, "list")
+_REMOTE = (*ASKING, "list")  # The phases that run as ordinary activities, unless the step is local.
 _ENCLOSED_WAIT = timedelta(seconds=1)  # The longest that a commit stays in a queue with its job.
 # For the reading and writing around a call. The activity enforces the step's timeout.
 _MARGIN_SECONDS = 120
@@ -52,13 +52,14 @@ async def perform(
     local: LocalActivities,
     sizes: Sizes,
 ) -> Outcome | Progress:
-    step, name = run.step(visit), activity_for(run, visit)
+    """Runs the activity that a visit needs, and returns its outcome."""
+    step = run.step(visit)
+    name = activity_for(run, visit)
     if not is_remote(run, visit):
         await sizes.room()
     if visit.phase not in _REMOTE:
-        return OUTCOME.validate_python(
-            sizes.count(await local.call(name, job, f"{visit.phase} {visit.state}"))
-        )
+        recorded = await local.call(name, job, f"{visit.phase} {visit.state}")
+        return OUTCOME.validate_python(sizes.count(recorded))
     summary = label(run, visit)
     options: Any = {
         "start_to_close_timeout": _timeout(run, visit, job),
@@ -73,7 +74,8 @@ async def perform(
             options["priority"] = priority_of(job.run.user, is_live=job.run.is_live)
             if job.commit:
                 options["schedule_to_start_timeout"] = _ENCLOSED_WAIT
-            recorded = await workflow.execute_activity(name, await sizes.assignment(job), **options)
+            payload = await sizes.assignment(job)
+            recorded = await workflow.execute_activity(name, payload, **options)
     except ActivityError as error:
         return _failure(run, error.cause)
     except (ApplicationError, TimeoutError) as error:  # A local activity's failure is not wrapped.
@@ -81,9 +83,8 @@ async def perform(
     result = ACTIVITY_RESULT.validate_python(recorded)
     if isinstance(result, Delegated):
         job.reply = await delegate(step, result, summary)
-        return OUTCOME.validate_python(
-            sizes.count(await local.call(jobs.CONCLUDE, job, f"record {visit.state}"))
-        )
+        recorded = await local.call(jobs.CONCLUDE, job, f"record {visit.state}")
+        return OUTCOME.validate_python(sizes.count(recorded))
     return result
 
 
@@ -92,48 +93,60 @@ def _timeout(run: Run, visit: Visit, job: jobs.Assignment) -> timedelta:
     requests = step.review.samples if step.review else 1
     if step.is_grounded and visit.phase == "judge":  # There may be requirements to judge as well.
         requests = 2
-    request = (step.timeout or 0) + QUEUE_SECONDS
-    seconds = requests * request + _MARGIN_SECONDS
+    request_seconds = (step.timeout or 0) + QUEUE_SECONDS
+    seconds = requests * request_seconds + _MARGIN_SECONDS
     if job.leeway and step.prompting:
-        call = max(tool.timeout or 0 for tool in inline.tools_of(run.plan, step))
-        seconds += step.prompting.max_calls * (call + request)
+        call_seconds = max(tool.timeout or 0 for tool in inline.tools_of(run.plan, step))
+        seconds += step.prompting.max_calls * (call_seconds + request_seconds)
     return timedelta(seconds=seconds)
 
 
 def label(run: Run, visit: Visit) -> str:
-    """A step's entry on the timeline."""
+    """An activity's summary in the Temporal UI."""
+    notes = _label_notes(run, visit)
+    return f"{visit.state} ({', '.join(notes)})" if notes else visit.state
+
+
+def _label_notes(run: Run, visit: Visit) -> list[str]:
+    step = run.step(visit)
     parent = run.parent(visit)
     count = run.checkpoint.visits.get(visit.state, 1)
-    turns = visit.agent.turns if run.step(visit).kind == "agent" else 0
-    remarks = {
-        "learning about the user": visit.phase == "learn",
-        "checking requirements": visit.phase == "judge" and not run.step(visit).is_grounded,
-        "checking what it says": visit.phase == "judge" and run.step(visit).is_grounded,
-        f"item {visit.slot + 1}": parent and run.step(parent).each,
-        f"round {count}": count > 1,
-        f"turn {turns + 1}": turns,
-        "after rejection": visit.was_rejected,
-        "listing MCP tools": visit.phase == "list",
-        "looking at its child": visit.child,
-        "looking at its carrier": run.step(visit).is_carried and visit.call.carrier,
-        "fallback model": visit.fallback,
-        "asked again": visit.attempt.correction,
-        f"attempt {visit.attempt.retries + 1}": visit.attempt.retries,
-    }
-    said = ", ".join(remark for remark, applies in remarks.items() if applies)
-    return f"{visit.state} ({said})" if said else visit.state
+    notes = []
+    if visit.phase == "learn":
+        notes.append("learning about the user")
+    if visit.phase == "judge":
+        notes.append("checking what it says" if step.is_grounded else "checking requirements")
+    if parent and run.step(parent).each:
+        notes.append(f"item {visit.slot + 1}")
+    if count > 1:
+        notes.append(f"round {count}")
+    if step.kind == "agent" and visit.agent.turns:
+        notes.append(f"turn {visit.agent.turns + 1}")
+    if visit.was_rejected:
+        notes.append("after rejection")
+    if visit.phase == "list":
+        notes.append("listing MCP tools")
+    if visit.child:
+        notes.append("looking at its child")
+    if step.is_carried and visit.call.carrier:
+        notes.append("looking at its carrier")
+    if visit.fallback:
+        notes.append("fallback model")
+    if visit.attempt.correction:
+        notes.append("asked again")
+    if visit.attempt.retries:
+        notes.append(f"attempt {visit.attempt.retries + 1}")
+    return notes
 
 
 def _failure(run: Run, cause: BaseException | None) -> Outcome | Progress:
+    """The outcome of an activity that failed in Temporal. Its error may carry one."""
     if isinstance(cause, ApplicationError) and cause.details and isinstance(cause.details[0], dict):
         return ACTIVITY_RESULT.validate_python(cause.details[0])
     if isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
         return waiting(WORKERS_BUSY, "No worker had room for it yet.", 0)
-    if (
-        isinstance(cause, ApplicationError)
-        and cause.type == "ValidationError"
-        and run.format.waits_out_old_workers
-    ):
+    is_unreadable = isinstance(cause, ApplicationError) and cause.type == "ValidationError"
+    if is_unreadable and run.format.waits_out_old_workers:
         return waiting(
             "worker_outdated", "An older worker could not read the job, and did nothing.", 1
         )

@@ -1,12 +1,11 @@
-"""What a run shows in the Temporal UI: its search attributes, and Markdown that says what it is
-waiting for.
-"""
+"""What a run shows in the Temporal UI: search attributes, labels, and details in Markdown."""
 
 import json
 import re
 import shlex
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
@@ -23,6 +22,7 @@ USER = SearchAttributeKey.for_keyword("BatonUser")
 STATUS = SearchAttributeKey.for_keyword("BatonStatus")
 STATES = SearchAttributeKey.for_keyword_list("BatonStates")
 
+# For each kind of review: what an approval does, and how to edit instead.
 CHOICES: dict[Question, tuple[str, str]] = {
     "output": ("Approve this output", "`edit` with a whole new `output`"),
     "action": (
@@ -41,30 +41,32 @@ _HEADLINES = {
     "review_opened": "ask for review of",
     "parked": "park",
 }
-_SHOWN_REVIEWS = 5
+_MAX_SHOWN = 5  # For each list: reviews, unread messages, parked visits and children.
 _WIDTH = 56  # What fits the UI's panel.
 
 
 def waiting_states(run: Run) -> list[str]:
-    return list(
-        dict.fromkeys(visit.state for visit in run.visits("review", "wait", "parked", "child"))
-    )[:10]
+    visits = run.visits("review", "wait", "parked", "child")
+    return list(dict.fromkeys(visit.state for visit in visits))[:10]
 
 
 def shortened(text: str, limit: int) -> str:
-    """Temporal's limits are in bytes of escaped JSON, where one emoji takes twelve."""
+    """Cuts a text to one of Temporal's limits.
+
+    Those are in bytes of escaped JSON, where one emoji takes twelve.
+    """
     while len(json.dumps(text)) > limit:
         text = text[:-2] + "…"
     return text
 
 
 def index(run: Run) -> None:
+    """Sets the run's search attributes."""
+    user = run.checkpoint.user
     states = waiting_states(run)
     workflow.upsert_search_attributes(
         [
-            USER.value_set(shortened(run.checkpoint.user, 2000))
-            if run.checkpoint.user
-            else USER.value_unset(),
+            USER.value_set(shortened(user, 2000)) if user else USER.value_unset(),
             STATUS.value_set(run.status),
             STATES.value_set(states) if states else STATES.value_unset(),
         ]
@@ -78,9 +80,8 @@ def timer_label(run: Run) -> str:
         "review": "waiting for review (see User Metadata)",
         "parked": "parked (see User Metadata)",
     }
-    return (
-        f"{', '.join(waiting_states(run) or run.states)[:120]}: {about.get(run.status, 'waiting')}"
-    )
+    states = ", ".join(waiting_states(run) or run.states)
+    return f"{states[:120]}: {about.get(run.status, 'waiting')}"
 
 
 def commit_label(plan: Plan, commit: Commit) -> str:
@@ -91,66 +92,48 @@ def commit_label(plan: Plan, commit: Commit) -> str:
         return shortened(f"save calls to {', '.join(names)}", 200)
     for change in commit.changes:
         if change.event.kind == "decided":
-            return (
-                f"{change.state}: {change.event.decision} by {shortened(change.event.by[:40], 200)}"
-            )
+            by = shortened(change.event.by[:40], 200)
+            return f"{change.state}: {change.event.decision} by {by}"
         if change.event.kind in _HEADLINES:
             return f"{_HEADLINES[change.event.kind]} {change.state}"
     return "save"
 
 
-def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Collection[str]) -> str:
-    def signal(name: str, payload: Json = None) -> str:
+@dataclass(frozen=True)
+class _SignalCommands:
+    """Writes the commands by which a person signals a run with the Temporal CLI."""
+
+    workflow_id: str
+    cli_flags: list[str]
+
+    def signal(self, name: str, payload: Json = None) -> str:
         words = [
             "temporal workflow signal",
-            *cli_flags,
-            f"--workflow-id {shlex.quote(workflow_id)}",
+            *self.cli_flags,
+            f"--workflow-id {shlex.quote(self.workflow_id)}",
             f"--name {name}",
         ]
-        words += [f"--input {shlex.quote(json.dumps(payload, indent=2))}"] if payload else []
+        if payload:
+            words.append(f"--input {shlex.quote(json.dumps(payload, indent=2))}")
         return _block(" \\\n  ".join(words))
 
-    parts = []
+
+def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Collection[str]) -> str:
+    """Markdown that says what a run is waiting for, and how to answer it."""
+    commands = _SignalCommands(workflow_id, cli_flags)
     status = views.status(run)
-    thread = status.get("thread", {})
-    if thread.get("recent"):
-        said = [f"{line['author']}: {line['text']}" for line in thread["recent"]]
-        parts += ["### The latest messages", _value("\n\n".join(said))]
-    if unread := status.get("unread"):
-        parts += ["### Unread messages", *map(_value, unread[-_SHOWN_REVIEWS:])]
-    for review in status["reviews"][:_SHOWN_REVIEWS]:
-        if review["kind"] == "thread":
-            parts += ["### Staff hold the thread", _value(_reason(review))]
-            parts += ["**Answer:**", signal("say", {"text": "...", "by": "YOUR NAME"})]
-            parts += ["**Hand it back:**", signal("hand_back", {"by": "YOUR NAME"})]
-            continue
-        approve, edit = CHOICES[review["kind"]]
-        parts += [
-            f"### `{review['state']}` is waiting for review",
-            _value(_reason(review)),
-            _value(review["output"]),
-            f"**{approve}:**",
-            signal("review", {"id": review["id"], "decision": "approve", "by": "YOUR NAME"}),
-            f"Or decide `reject` with a `note`, or {edit}.",
-        ]
-    if (more := len(status["reviews"]) - _SHOWN_REVIEWS) > 0:
+    parts = _messages(status)
+    for review in status["reviews"][:_MAX_SHOWN]:
+        parts += _review(review, commands)
+    more = len(status["reviews"]) - _MAX_SHOWN
+    if more > 0:
         parts.append(f"The `status` query lists {more} more.")
     for wait in status["waiting"]:
-        shape = run.plan.steps[wait["state"]].output
-        parts += [
-            f"### `{wait['state']}` is waiting for a {'message' if shape else 'timer'}",
-            _value(wait["shows"]),
-        ]
-        if shape:
-            parts.append(signal("message", views.blank_message(shape)))
-    for parked in status["parked"][:_SHOWN_REVIEWS]:
-        parts += [
-            f"### `{parked['state']}` is parked",
-            _value(f"{parked['cause']}: {parked['message']}"),
-        ]
-        parts += ["**When that is mended, resume it:**", signal("retry")]
-    for id, standing in list(status.get("children", {}).items())[:_SHOWN_REVIEWS]:
-        parts += [f"### A child run's status is `{standing}`", _block(id)]
+        parts += _wait(run, wait, commands)
+    for parked in status["parked"][:_MAX_SHOWN]:
+        parts += _parked(parked, commands)
+    for id, child_status in list(status.get("children", {}).items())[:_MAX_SHOWN]:
+        parts += [f"### A child run's status is `{child_status}`", _block(id)]
     if not any(status.get(name) for name in ("reviews", "waiting", "parked", "children")):
         working = ", ".join(f"`{state}`" for state in run.states)
         parts.append(f"Working on {working}." if working else f"This run is {run.status}.")
@@ -162,17 +145,71 @@ def details(run: Run, workflow_id: str, cli_flags: list[str], local_calls: Colle
     return "\n\n".join(filter(None, parts))
 
 
+def _messages(status: dict[str, Json]) -> list[str]:
+    parts = []
+    if recent := status.get("thread", {}).get("recent"):
+        said = [f"{line['author']}: {line['text']}" for line in recent]
+        parts += ["### The latest messages", _value("\n\n".join(said))]
+    if unread := status.get("unread"):
+        parts += ["### Unread messages", *map(_value, unread[-_MAX_SHOWN:])]
+    return parts
+
+
+def _review(review: dict[str, Json], commands: _SignalCommands) -> list[str]:
+    if review["kind"] == "thread":
+        return [
+            "### Staff hold the thread",
+            _value(_reason(review)),
+            "**Answer:**",
+            commands.signal("say", {"text": "...", "by": "YOUR NAME"}),
+            "**Hand it back:**",
+            commands.signal("hand_back", {"by": "YOUR NAME"}),
+        ]
+    approve, edit = CHOICES[review["kind"]]
+    return [
+        f"### `{review['state']}` is waiting for review",
+        _value(_reason(review)),
+        _value(review["output"]),
+        f"**{approve}:**",
+        commands.signal("review", {"id": review["id"], "decision": "approve", "by": "YOUR NAME"}),
+        f"Or decide `reject` with a `note`, or {edit}.",
+    ]
+
+
+def _wait(run: Run, wait: dict[str, Json], commands: _SignalCommands) -> list[str]:
+    shape = run.plan.steps[wait["state"]].output
+    awaited = "message" if shape else "timer"
+    parts = [f"### `{wait['state']}` is waiting for a {awaited}", _value(wait["shows"])]
+    if shape:
+        parts.append(commands.signal("message", views.blank_message(shape)))
+    return parts
+
+
+def _parked(parked: dict[str, Json], commands: _SignalCommands) -> list[str]:
+    return [
+        f"### `{parked['state']}` is parked",
+        _value(f"{parked['cause']}: {parked['message']}"),
+        "**When that is mended, resume it:**",
+        commands.signal("retry"),
+    ]
+
+
 def _reason(review: dict[str, Json]) -> str:
     return f"{review['reason']}\nFor: {review['to']}" if review["to"] else str(review["reason"])
 
 
 def _value(value: Json) -> str:
-    if is_ref(value := as_shown(value)):
-        return f"This is {value['bytes']:,} bytes, too large to show here. `batonpass reviews` prints it."
+    value = as_shown(value)
+    if is_ref(value):
+        return (
+            f"This is {value['bytes']:,} bytes, too large to show here. "
+            "`batonpass reviews` prints it."
+        )
     return _block(views.as_text(value, width=_WIDTH)) if value else ""
 
 
 def _block(text: str) -> str:
-    """A fence longer than any run of backticks inside it, so that no text can become markup."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    """A code block whose fence is longer than any run of backticks in it, so none is markup."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
     return f"{fence}\n{text}\n{fence}"

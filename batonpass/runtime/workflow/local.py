@@ -2,8 +2,8 @@
 
 The SDK hands a live workflow their results as they come, and a replayed one the same results in
 other batches. Code that acts between two of them starts its next activities in another order on
-replay, and is given the wrong results. So those that overlap still run together, but are heard only
-when all have ended, in the order they began.
+replay, and is given the wrong results. So those that overlap still run together, but their callers
+resume only when all have ended, in the order they began.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from batonpass.machine.engine.run import Run
 from batonpass.protocol.values import Json, Record
 from batonpass.runtime.payloads import raw
 
-# They are retried while the database is away, since a run must not get ahead of its record.
+# Options that retry while the database is away, since a run must not get ahead of its record.
 UNTIL_STORED: dict[str, Any] = {
     "start_to_close_timeout": timedelta(minutes=2),
     "retry_policy": RetryPolicy(
@@ -28,11 +28,12 @@ UNTIL_STORED: dict[str, Any] = {
 
 class LocalActivities:
     def __init__(self, run: Run) -> None:
-        self._run, self._running = run, 0
+        self._run = run
+        self._running = 0
         self._all_ended = asyncio.Event()
 
     async def call(self, name: str, payload: Record | dict[str, Json], summary: str) -> Json:
-        """Runs one of the engine's own."""
+        """Runs one of the engine's own activities, with the options `UNTIL_STORED`."""
         return await self.execute(name, payload, summary=summary, **UNTIL_STORED)
 
     async def execute(self, name: str, payload: Record | dict[str, Json], **options: Any) -> Json:
@@ -51,7 +52,7 @@ class LocalActivities:
 
     def _ended(self, activity: asyncio.Future[Json]) -> None:
         if not activity.cancelled():
-            # Or asyncio would log that of a step which nobody waits for any more.
+            # Retrieved, or asyncio would log the exception of a step that nobody awaits.
             activity.exception()
         self._running -= 1
         if not self._running:

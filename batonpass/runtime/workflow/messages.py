@@ -16,14 +16,18 @@ from batonpass.runtime.workflow.recorder import Recorder
 
 class Messages:
     def __init__(self, run: Run, local: LocalActivities, recorder: Recorder) -> None:
-        self._run, self._local, self._recorder = run, local, recorder
+        self._run = run
+        self._local = local
+        self._recorder = recorder
 
     async def take(self, payloads: tuple[Json, ...], *, is_stored: bool, is_alone: bool) -> None:
-        """Unless it `is_alone`, an activity checks it.
+        """Checks a message and gives it to the engine, or raises `RefusedError`.
 
-        Whatever came with it is then heard meanwhile.
+        Unless it `is_alone`, an activity checks even a plain one, so that whatever came with the
+        message is handled meanwhile.
         """
-        run, message = self._run, reviews.one_object(payloads)
+        run = self._run
+        message = reviews.one_object(payloads)
         from_user = bool(message.get(FROM_USER))
         waits = signals.listeners(run, message.get("id"), from_user=from_user)
         unread = None
@@ -41,11 +45,10 @@ class Messages:
         )
         sent.is_stored = is_stored
         try:
-            checked = jobs.CheckedMessage(
-                **await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message")
-            )
+            recorded = await self._local.call(jobs.CHECK_MESSAGE, sent, "check a message")
         except FailureError as error:
             raise RefusedError(str(error.cause or error)) from None
+        checked = jobs.CheckedMessage(**recorded)
         if checked.problem:
             raise RefusedError(checked.problem)
         return Unread(**checked.data())

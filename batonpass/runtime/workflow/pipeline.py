@@ -58,7 +58,8 @@ class Pipeline:
         async def run(self: "Pipeline", *payloads: Any) -> dict[str, Any]:
             return await self._main()
 
-        run.__module__, run.__qualname__ = cls.__module__, f"{cls.__name__}.run"
+        run.__module__ = cls.__module__
+        run.__qualname__ = f"{cls.__name__}.run"
         cls.run = workflow.run(run)  # type: ignore[attr-defined]
 
     @workflow.init
@@ -72,9 +73,10 @@ class Pipeline:
         self._decisions = Decisions(self._run, self._local)
         self._upgrades = Upgrades(self._run, self._local)
         self._messages = Messages(self._run, self._local, self._recorder)
-        self._steps = Steps(self._run, self._local, self._sizes, self._recorder, self._stir)
-        self._alarm = Alarm(self._stir)
-        self._stirred = False
+        self._steps = Steps(self._run, self._local, self._sizes, self._recorder, self._wake)
+        self._alarm = Alarm(self._wake)
+        self._woken = False  # Something has happened since the loop last came round.
+        # The status and the waiting states, as the search attributes have them.
         self._indexed: tuple[str, list[str]] = "", []
 
     async def _main(self) -> dict[str, Any]:
@@ -94,21 +96,19 @@ class Pipeline:
             raise ApplicationError(
                 result.reason, result.model_dump(), type="RunFailed", non_retryable=True
             )
-        if (
-            is_ref(result.output)
-            and workflow.info().parent
-            and self._run.format.returns_whole_output
-        ):
+        has_parent = workflow.info().parent is not None
+        if is_ref(result.output) and has_parent and self._run.format.returns_whole_output:
             result.output = await self._sizes.whole(result.output)
             return cast("dict[str, Any]", raw(result.model_dump()))
         return result.model_dump()
 
     async def _drive(self) -> None:
         """Commits what has changed, starts what can start, and waits; until the run has ended."""
-        run, host = self._run, await self._begin()
+        run = self._run
+        host = await self._begin()
         continuing = Continuing(run, host.history_events)
         while True:
-            self._stirred = False
+            self._woken = False
             self._steps.raise_faults()
             if not self._arrivals.hold_timers():
                 timers.fire_due(run, workflow.time())
@@ -125,20 +125,22 @@ class Pipeline:
                     continue
             self._steps.cancel_dropped()
             self._show(host)
-            if upgrading.is_due(run) and not self._steps.working and not await self._try_upgrade():
-                continue
-            leaving = run.checkpoint.ending is not None or continuing.is_draining(
-                self._steps.working
-            )
+            if upgrading.is_due(run) and not self._steps.working:
+                is_unchanged = await self._try_upgrade()
+                if not is_unchanged:
+                    continue
+            has_ended = run.checkpoint.ending is not None
+            leaving = has_ended or continuing.is_draining(self._steps.working)
             if not leaving:
                 self._steps.start(ready, host, enclosed)
-            elif self._at_rest(continuing):
+            elif self._can_leave(continuing):
                 if run.checkpoint.ending:
                     return
                 await self._continue_as_new(jobs.Resume(plan=run.plan, checkpoint=run.checkpoint))
-            await self._pause(continuing, leaving=leaving)
+            await self._wait_for_change(continuing, leaving=leaving)
 
     async def _begin(self) -> jobs.Host:
+        """Gets the run, and handles the signals that an earlier execution never acted on."""
         begun = await self._start.begin(self._local, self._sizes)
         self._recorder.skip(begun.committed)
         self._arrivals.inherited = len(self._start.unheard)
@@ -146,7 +148,7 @@ class Pipeline:
             if self._recorder.behind:
                 await self._recorder.commit(self._arrivals.unchecked)
             timers.fire_due(self._run, unheard.at)
-            await self._hear(unheard.signal, tuple(unheard.payloads), unheard.at)
+            await self._handle(unheard.signal, tuple(unheard.payloads), unheard.at)
             self._arrivals.inherited -= 1
         self._arrivals.is_open = True
         return begun.host
@@ -155,31 +157,33 @@ class Pipeline:
         is_leaving = continuing.history_is_long() or upgrading.is_due(self._run)
         return self._steps.can_enclose(ready) and not (is_leaving or self._arrivals.unchecked)
 
-    def _at_rest(self, continuing: Continuing) -> bool:
+    def _can_leave(self, continuing: Continuing) -> bool:
+        """Whether this execution can end, or continue as new, without waiting for anything."""
         if self._steps.working and not continuing.cannot_wait:
             return False
-        return self._has_heard_all()
+        return self._has_handled_all()
 
-    def _has_heard_all(self) -> bool:
+    def _has_handled_all(self) -> bool:
         return workflow.all_handlers_finished() and not self._arrivals.hold_timers()
 
     async def _continue_as_new(self, resume: jobs.Resume) -> None:
-        """It returns if a signal came meanwhile."""
+        """Continues as new, unless a signal comes meanwhile. Only then does it return."""
         await self._recorder.flush()
         resume = await self._sizes.resume(resume)
-        if not self._stirred and self._has_heard_all():
+        if not self._woken and self._has_handled_all():
             workflow.continue_as_new(args=list(map(raw, resume.payloads())))
 
     async def _try_upgrade(self) -> bool:
-        """If it returns, the run still has its plan.
+        """Moves the run to today's plan if it fits, by continuing as new.
 
-        False if anything else about it has changed.
+        If this returns, the run still has its plan. The result is False if anything else about the
+        run has changed.
         """
-        await workflow.wait_condition(lambda: self._stirred or self._has_heard_all())
-        if self._stirred:
+        await workflow.wait_condition(lambda: self._woken or self._has_handled_all())
+        if self._woken:
             return False
         fitting = await self._upgrades.fit()
-        if self._stirred or self._recorder.behind:
+        if self._woken or self._recorder.behind:
             return False
         if fitting.plan:
             await self._continue_as_new(upgrading.moved(self._run, fitting))
@@ -187,23 +191,22 @@ class Pipeline:
         upgrading.stay(self._run, fitting)
         return not self._recorder.behind
 
-    def _stir(self) -> None:
-        self._stirred = True
+    def _wake(self) -> None:
+        self._woken = True
 
-    async def _pause(self, continuing: Continuing, *, leaving: bool) -> None:
+    async def _wait_for_change(self, continuing: Continuing, *, leaving: bool) -> None:
         def is_over() -> bool:
-            return (
-                self._stirred or self._recorder.was_reset or (leaving and self._at_rest(continuing))
-            )
+            if self._woken or self._recorder.was_reset:
+                return True
+            return leaving and self._can_leave(continuing)
 
         if self._arrivals.hold_timers():
             await workflow.wait_condition(is_over)
             return
-        due = min(
-            filter(None, [timers.next_timer(self._run), continuing.gives_up_at]), default=None
-        )
+        deadlines = [timers.next_timer(self._run), continuing.gives_up_at]
+        due = min(filter(None, deadlines), default=None)
         if due is None and not self._steps.working and not self._run.checkpoint.ending:
-            # Only so that the timeline shows what the run is waiting for.
+            # Only so that the Temporal UI shows what the run is waiting for.
             due = workflow.time() + _YEAR
         if self._run.format.keeps_its_timer:
             self._set_alarm(due)
@@ -222,43 +225,47 @@ class Pipeline:
             self._alarm.clear()
 
     def _show(self, host: jobs.Host) -> None:
-        id, local_calls = workflow.info().workflow_id, self._steps.inline.latest
-        workflow.set_current_details(display.details(self._run, id, host.cli_flags, local_calls))
-        # An upsert at every step would cost a quarter of throughput.
-        indexed = self._run.status, display.waiting_states(self._run)
-        # So would two for each message, which is why a conversation stays `waiting` while it
-        # answers.
-        answering = (
-            self._run.plan.dialogues and indexed[0] == "running" and self._indexed[0] == "waiting"
-        )
-        if host.search_attributes and indexed != self._indexed and not answering:
+        """Updates the run's details and search attributes, for the Temporal UI."""
+        run = self._run
+        id = workflow.info().workflow_id
+        local_calls = self._steps.inline.latest
+        workflow.set_current_details(display.details(run, id, host.cli_flags, local_calls))
+        # An upsert at every step would cost a quarter of throughput. So would two for each message,
+        # which is why a conversation stays `waiting` while it answers.
+        status = run.status
+        indexed = status, display.waiting_states(run)
+        was_waiting = self._indexed[0] == "waiting"
+        is_answering = run.plan.dialogues and status == "running" and was_waiting
+        if host.search_attributes and indexed != self._indexed and not is_answering:
             self._indexed = indexed
-            display.index(self._run)
+            display.index(run)
 
     @asynccontextmanager
     async def _turn(self, arrival: Arrival) -> AsyncIterator[None]:
+        """Waits for an arrival's turn, and wakes the loop once it has been handled."""
         try:
             async with self._arrivals.turn(arrival, loaded=self._start.loaded):
-                if arrival.name in _STOP_REPLIES or (
-                    arrival.name == "message" and self._run.plan.live
-                ):
+                is_live_message = arrival.name == "message" and self._run.plan.live
+                if arrival.name in _STOP_REPLIES or is_live_message:
                     await self._steps.inline.interrupt()
                 yield
         finally:
-            self._stir()
+            self._wake()
 
     async def _receive(self, signal: str, payloads: tuple[Json, ...] = ()) -> None:
         arrival = self._arrivals.signal("message" if signal == jobs.STORED_MESSAGE else signal)
         async with self._turn(arrival):
-            await self._hear(signal, payloads, arrival.at)
+            await self._handle(signal, payloads, arrival.at)
 
-    async def _hear(self, signal: str, payloads: tuple[Json, ...], arrived: float) -> None:
-        """It never raises, since that would fail the run."""
-        name, id = signal, None
+    async def _handle(self, signal: str, payloads: tuple[Json, ...], arrived: float) -> None:
+        """Applies a signal, or records its refusal. Raising would fail the run."""
+        name = signal  # As a refusal gives it.
+        id = None
         try:
             match signal:
                 case "message" | jobs.STORED_MESSAGE:
-                    name, id = "message", pick(next(iter(payloads), None), ["id"])
+                    name = "message"
+                    id = pick(payloads[0], ["id"]) if payloads else None
                     await self._take_message(payloads, is_stored=signal == jobs.STORED_MESSAGE)
                 case "review":
                     await self._take_decision(payloads, arrived)
@@ -270,7 +277,7 @@ class Pipeline:
                     name = "discard"
                     signals.discard(self._run)
                 case jobs.SYNC:
-                    await self._get_in_step(recall=bool(payloads))
+                    await self._synchronize(recall=bool(payloads))
                 case jobs.CHILD_CHANGED:
                     children.look_again(self._run, *payloads[:2])
                 case _ if signal in signals.IN_THREAD:
@@ -283,7 +290,7 @@ class Pipeline:
             transitions.refuse(self._run, name, str(refusal), id)
 
     async def _take_message(self, payloads: tuple[Json, ...], *, is_stored: bool) -> None:
-        """A live reply that has just ended must be heard before a message could stop it."""
+        # A live reply that has just ended must be settled before a message could stop it.
         may_stop_a_reply = bool(self._run.plan.live and self._steps.working)
         is_alone = self._arrivals.unchecked <= 1 and not may_stop_a_reply
         await self._messages.take(payloads, is_stored=is_stored, is_alone=is_alone)
@@ -294,7 +301,8 @@ class Pipeline:
         except FailureError as error:
             raise RefusedError(f"it could not be checked: {error.cause or error}") from None
 
-    async def _get_in_step(self, *, recall: bool) -> None:
+    async def _synchronize(self, *, recall: bool) -> None:
+        """Looks at the run's children again and, with `recall`, at the decisions in SQL."""
         waiting = [visit.review.id for visit in self._run.visits("review") if visit.review]
         if recall and waiting:
             with suppress(RefusedError, FailureError):
@@ -306,11 +314,11 @@ class Pipeline:
         name="status", description="Where the run is, what it waits for, and what it refused."
     )
     def _status(self, *payloads: Any) -> dict[str, Any]:
-        is_hearing = not (self._arrivals.is_open and workflow.all_handlers_finished())
+        is_handling = not (self._arrivals.is_open and workflow.all_handlers_finished())
         busy = (
             timers.working(self._run)
             or self._recorder.unsaved
-            or is_hearing
+            or is_handling
             or upgrading.is_due(self._run)
         )
         return views.status(self._run) | {"working": bool(busy)}

@@ -32,47 +32,59 @@ from batonpass.runtime.workflow.display import commit_label
 from batonpass.runtime.workflow.local import LocalActivities
 
 _ENCLOSABLE = {"started", "entered", "committed", "message", "learned"}
-_ENCLOSED_BYTES = 5000  # It stays in history.
-_PATCHES_PER_WHOLE = 4  # By their bytes. It bounds what a reader must apply.
+_ENCLOSED_BYTES = 5000  # The limit for an enclosed commit, which stays in history.
+# Patches may add up to this many times the bytes of the whole checkpoint. That bounds what a reader
+# must apply.
+_PATCHES_PER_WHOLE = 4
 
 
 @dataclass(frozen=True)
 class _Base:
-    """The checkpoint as the store has it, and the bytes of patches that may still be built on it."""
+    """The checkpoint as the store has it, on which the next patch builds."""
 
     revision: str
     checkpoint: dict[str, Json]
-    room: int
+    room: int  # The bytes of patches that may still be built on it.
 
 
 @dataclass(frozen=True)
 class _Outgoing:
+    """A commit that is ready to send."""
+
     commit: Commit
     payload: dict[str, Json]  # The commit as JSON, without its plan and its checkpoint.
     checkpoint: dict[str, Json]
     content: dict[str, Json]  # The checkpoint as it is sent: whole, or as a patch.
-    size: int  # Of that.
-    room: int  # As in `_Base`, once it is stored.
+    size: int  # The size of `content`.
+    room: int  # As in `_Base`, once the commit is stored.
     summary: str
 
 
 class Recorder:
     def __init__(self, run: Run, local: LocalActivities) -> None:
-        self._run, self._local = run, local
-        self._started = self._finished = 0
+        self._run = run
+        self._local = local
+        self._started = 0  # Commits that have been taken from the run.
+        self._finished = 0  # Commits that the store has answered.
         self._closed = False  # The store takes no more commits of this execution.
         self._seed = run.seed()
-        self._plan = self._stored = ""
+        self._sent_plan = ""  # The plan's digest at the last commit.
+        self._stored_plan = ""  # The plan's digest at the last receipt.
         self._base: _Base | None = None
-        self._enclosed: _Outgoing | None = None  # Until it is known to be stored.
-        self._is_overdue = False  # Its activity has ended without saying so.
-        self._told: object = None if run.checkpoint.active else ("running", None)
-        # If the store had another ending than this execution came to.
+        self._enclosed: _Outgoing | None = None  # Kept until it is known to be stored.
+        # The activity that had the enclosed commit has ended without confirming it.
+        self._is_overdue = False
+        # The status and cause that the parent was last told. It takes a new child to be running.
+        self._parent_knows: object = None if run.checkpoint.active else ("running", None)
+        # The store's ending, if that is not the one that this execution came to.
         self.stored_result: RunResult | None = None
 
     @property
     def behind(self) -> bool:
-        """Each execution commits at least once, so that the store knows which one is current."""
+        """Whether there is something to commit.
+
+        Each execution commits at least once, so that the store knows which one is current.
+        """
         run = self._run
         if self._is_overdue:
             return True
@@ -80,16 +92,13 @@ class Recorder:
             return bool(
                 self.stored_result and run.format.logs_late_refusals and _too_late(run.changes)
             )
-        return (
-            bool(run.changes or run.entries)
-            or not self._started
-            or self._plan != run.plan.digest
-            or self.was_reset
-        )
+        if run.changes or run.entries or not self._started:
+            return True
+        return self._sent_plan != run.plan.digest or self.was_reset
 
     @property
     def was_reset(self) -> bool:
-        """Since the last commit. A reset shows only as a new seed."""
+        """Whether the run was reset since the last commit. A reset shows only as a new seed."""
         return (
             self._run.format.commits_after_reset
             and self._seed != self._run.seed()
@@ -99,7 +108,7 @@ class Recorder:
     @property
     def plan(self) -> str:
         """The plan's digest, once the store has it."""
-        return self._stored
+        return self._stored_plan
 
     @property
     def unsaved(self) -> bool:
@@ -111,16 +120,22 @@ class Recorder:
         await workflow.wait_condition(lambda: self._closed or self._finished >= wanted)
 
     def skip(self, committed: str | None) -> None:
-        """Drops the first commit if release 0.2.0's `begin` has made it, and no signal has come in
-        between.
+        """Drops the first commit if release 0.2.0's `begin` has made it.
+
+        The commit is kept if a signal has added to it since.
         """
         if committed and committed == commits.pending(self._run):
-            self._run.changes, self._run.entries = [], []
+            self._run.changes = []
+            self._run.entries = []
             self._started = self._finished = 1
-            self._plan = self._stored = self._run.plan.digest
+            self._sent_plan = self._stored_plan = self._run.plan.digest
 
     async def commit(self, unchecked: int, *, may_enclose: bool = False) -> Json:
-        """Returns the commit if it is for the caller to enclose in the next job, and to `confirm`."""
+        """Commits what has changed, and returns None.
+
+        With `may_enclose` it may return the commit instead, for the caller to enclose in the next
+        job and to `confirm`.
+        """
         run = self._run
         if self._enclosed:
             await self.flush()
@@ -128,7 +143,7 @@ class Recorder:
         run.checkpoint.unchecked = unchecked
         if self.was_reset:
             run.checkpoint.spans = None  # They ended in the timeline that was left.
-            # Not by `after_reset`, which a replay of the first commit sees differently.
+            # `after_reset` cannot decide this: a replay of the first commit sees it differently.
             may_enclose = False
         commit = commits.take(run, self._moment())
         if self._closed:
@@ -141,25 +156,28 @@ class Recorder:
         if self.was_reset or not self._started:
             commit.after_reset = commit.execution != workflow.info().original_execution_run_id
         # A reset may have undone an upgrade.
-        if run.plan.digest != self._plan or commit.after_reset:
+        if run.plan.digest != self._sent_plan or commit.after_reset:
             commit.plan = run.plan
-        self._plan = run.plan.digest
+        self._sent_plan = run.plan.digest
         self._seed = run.seed()
         self._started += 1
         outgoing = self._outgoing(commit)
-        if may_enclose and (enclosed := self._enclose(outgoing)):
+        enclosed = self._enclose(outgoing) if may_enclose else None
+        if enclosed:
             return enclosed
         await self._deliver(outgoing)
         return None
 
     def _enclose(self, outgoing: _Outgoing) -> Json:
-        commit, run = outgoing.commit, self._run
-        if not (
-            run.format.encloses_commits and _is_routine(run, commit)
-        ) or self._has_news_for_parent(commit):
+        """The commit as a job carries it, or None if it must be sent by itself."""
+        commit = outgoing.commit
+        if not self._run.format.encloses_commits or not _is_routine(self._run, commit):
+            return None
+        if self._has_news_for_parent(commit):
             return None
         payload = outgoing.payload
-        if outgoing.size + _bulk([payload["changes"], payload.get("entries")]) > _ENCLOSED_BYTES:
+        size = outgoing.size + _stable_size([payload["changes"], payload.get("entries")])
+        if size > _ENCLOSED_BYTES:
             return None
         commit.revision = payload["revision"] = digest(commit.execution, commit.position)[:12]
         self._enclosed = outgoing
@@ -169,21 +187,25 @@ class Recorder:
         return enclosed
 
     def confirm(self, enclosed: dict[str, Json], stored_events: int) -> None:
-        """When the activity that had a commit enclosed has ended. As in `Report`."""
+        """Notes the end of the activity that had a commit enclosed.
+
+        `stored_events` comes from its outcome, and is 0 if that does not confirm the commit.
+        """
         if self._enclosed is None or self._enclosed.commit.revision != enclosed["revision"]:
             return
         if not stored_events:
             self._is_overdue = True
             return
-        outgoing, self._enclosed = self._enclosed, None
-        self._heed(
-            outgoing, Stored(kind="stored", events=stored_events, revision=outgoing.commit.revision)
-        )
+        outgoing = self._enclosed
+        self._enclosed = None
+        receipt = Stored(kind="stored", events=stored_events, revision=outgoing.commit.revision)
+        self._apply_receipt(outgoing, receipt)
         self._finished += 1
 
     async def flush(self) -> None:
-        """Makes sure of a commit that was enclosed in a job."""
-        outgoing, self._enclosed = self._enclosed, None
+        """Sends the commit that was enclosed in a job, if it is not yet known to be stored."""
+        outgoing = self._enclosed
+        self._enclosed = None
         self._is_overdue = False
         if outgoing:
             await self._deliver(outgoing)
@@ -199,22 +221,25 @@ class Recorder:
         )
 
     def _outgoing(self, commit: Commit) -> _Outgoing:
-        """As a patch if it can be."""
-        whole, summary = self._dumped(), commit_label(self._run.plan, commit)
+        """Prepares a commit, with its checkpoint as a patch if it can be one."""
+        whole = self._dump_checkpoint()
+        summary = commit_label(self._run.plan, commit)
         payload = commit.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
-        base, self._base = self._base, None
-        if base and base.room > 0 and commit.changes and not (commit.result or commit.plan):
+        base = self._base
+        self._base = None
+        must_be_whole = commit.result or commit.plan or not commit.changes
+        if base and base.room > 0 and not must_be_whole:
             patch = patches.between(base.checkpoint, whole)
-            size = _bulk(patch)
+            size = _stable_size(patch)
             content: dict[str, Json] = {"base": base.revision, "patch": patch}
             return _Outgoing(commit, payload, whole, content, size, base.room - size, summary)
         return _as_whole(commit, payload, whole, summary)
 
-    def _dumped(self) -> dict[str, Json]:
-        """The ids of its messages are most of a long conversation's checkpoint.
+    def _dump_checkpoint(self) -> dict[str, Json]:
+        """The checkpoint as JSON, sharing its list of message ids.
 
-        That list is replaced and never changed, so it needs no copy, and no comparison while it is
-        the same one.
+        Those are most of a long conversation's checkpoint. The list is replaced and never changed,
+        so it needs no copy, and no comparison while it is the same one.
         """
         checkpoint = self._run.checkpoint
         whole = checkpoint.model_dump(mode="json", exclude_defaults=True, exclude={"message_ids"})
@@ -223,27 +248,28 @@ class Recorder:
         return whole
 
     async def _deliver(self, outgoing: _Outgoing) -> None:
-        """Sends the whole checkpoint if the store turns a patch down."""
-        commit, plan = outgoing.commit, self._run.plan
+        """Stores a commit. If the store turns its patch down, the whole checkpoint is sent."""
+        commit = outgoing.commit
+        plan = self._run.plan
         payload = dict(outgoing.payload)
         if commit.plan:
             payload["plan"] = commit.plan.stored
-        receipt = read_receipt(
-            await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary)
-        )
+        receipt = await self._send(payload, outgoing)
         if isinstance(receipt, Stale):
             outgoing = _as_whole(commit, outgoing.payload, outgoing.checkpoint, outgoing.summary)
             payload["plan"] = plan.stored  # A store that was restored may lack the run altogether.
-            receipt = read_receipt(
-                await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary)
-            )
-        self._heed(outgoing, receipt)
+            receipt = await self._send(payload, outgoing)
+        self._apply_receipt(outgoing, receipt)
         await self._tell_parent(commit)
         self._finished += 1
 
-    def _heed(self, outgoing: _Outgoing, receipt: Receipt) -> None:
+    async def _send(self, payload: dict[str, Json], outgoing: _Outgoing) -> Receipt:
+        recorded = await self._local.call(jobs.COMMIT, payload | outgoing.content, outgoing.summary)
+        return read_receipt(recorded)
+
+    def _apply_receipt(self, outgoing: _Outgoing, receipt: Receipt) -> None:
         run = self._run
-        self._stored = self._plan
+        self._stored_plan = self._sent_plan
         match receipt:
             case Stored():
                 run.stored_events = receipt.events
@@ -261,37 +287,38 @@ class Recorder:
                 run.checkpoint.ending = Ending(status=result.status, reason=result.reason)
 
     def _has_news_for_parent(self, commit: Commit) -> bool:
-        return (
-            self._run.checkpoint.parent is not None and (commit.status, commit.cause) != self._told
-        )
+        if self._run.checkpoint.parent is None:
+            return False
+        return (commit.status, commit.cause) != self._parent_knows
 
     async def _tell_parent(self, commit: Commit) -> None:
-        parent, status = self._run.checkpoint.parent, (commit.status, commit.cause)
+        parent = self._run.checkpoint.parent
+        status = commit.status, commit.cause
         if self.stored_result:
             status = self.stored_result.status, None
-        if parent is None or status == self._told:
+        if parent is None or status == self._parent_knows:
             return
-        self._told = status
-        with suppress(FailureError):  # It has ended, or will look when it is revived.
-            # A parent from before format 3 goes by its visit alone.
-            sender = [commit.id] if parent.rounds else []
-            await workflow.get_external_workflow_handle(parent.id).signal(
-                jobs.CHILD_CHANGED, args=[parent.visit, *sender]
-            )
+        self._parent_knows = status
+        args = [parent.visit]
+        if parent.rounds:  # A parent from before format 3 has none, and goes by its visit alone.
+            args.append(commit.id)
+        with suppress(FailureError):  # The parent has ended, or will look when it is revived.
+            handle = workflow.get_external_workflow_handle(parent.id)
+            await handle.signal(jobs.CHILD_CHANGED, args=args)
 
 
 def _too_late(changes: list[Change]) -> list[Change]:
-    """Refusals, and the messages that were taken before the store said that the run had ended.
+    """The changes that are still sent once the store has said that the run had ended.
 
-    It refuses those.
+    They are the refusals, and the messages that were taken meanwhile, which the store refuses.
     """
     return [change for change in changes if change.event.kind in ("refused", "message")]
 
 
-def _bulk(value: Json) -> int:
-    """Its bytes, digits aside.
+def _stable_size(value: Json) -> int:
+    """A value's bytes as JSON, without its digits.
 
-    It decides which commands are given, so the last digit of a time must not count.
+    The size decides which commands are issued, so the last digit of a time must not count.
     """
     return len(to_json(value).translate(None, b"0123456789"))
 
@@ -299,25 +326,17 @@ def _bulk(value: Json) -> int:
 def _as_whole(
     commit: Commit, payload: dict[str, Json], checkpoint: dict[str, Json], summary: str
 ) -> _Outgoing:
-    size = _bulk(checkpoint)
-    return _Outgoing(
-        commit,
-        payload,
-        checkpoint,
-        {"checkpoint": checkpoint},
-        size,
-        _PATCHES_PER_WHOLE * size,
-        summary,
-    )
+    size = _stable_size(checkpoint)
+    room = _PATCHES_PER_WHOLE * size
+    return _Outgoing(commit, payload, checkpoint, {"checkpoint": checkpoint}, size, room, summary)
 
 
 def _is_routine(run: Run, commit: Commit) -> bool:
-    """Whether nobody waits on it but the next step.
+    """Whether only the next step waits for a commit.
 
-    One with inline calls is labelled with their names in history.
+    A commit with inline calls is not routine, since its label in history has their names.
     """
     if commit.status != "running" or commit.abandoned or inline.calls_in(run.plan, commit.changes):
         return False
-    return bool(commit.changes) and all(
-        change.event.kind in _ENCLOSABLE for change in commit.changes
-    )
+    kinds = {change.event.kind for change in commit.changes}
+    return bool(kinds) and kinds <= _ENCLOSABLE

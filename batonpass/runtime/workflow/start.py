@@ -23,10 +23,14 @@ _PLANS: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 
 
 def _require_known(format: Json) -> None:
-    """Fails only the workflow task, so that during an upgrade a newer worker takes it."""
+    """Raises for a format that is newer than this worker's.
+
+    That fails only the workflow task, so that during an upgrade a newer worker takes it.
+    """
     if isinstance(format, int) and format > FORMAT:
         raise RuntimeError(
-            f"This run has format {format}, and this worker reads up to {FORMAT}. Upgrade batonpass."
+            f"This run has format {format}, and this worker reads up to {FORMAT}. "
+            "Upgrade batonpass."
         )
 
 
@@ -38,21 +42,29 @@ def _due() -> float | None:
     return due if isinstance(due, float) else None
 
 
-def _opening() -> str | None:
+def _opening_message_id() -> str | None:
     id = workflow.memo_value(jobs.OPENING_MEMO, None)
     return None if bad_name(id) else id
 
 
-def _read(recorded: dict[str, Json]) -> jobs.Begun:
-    """A plan never changes once it is recorded, so runs share one copy. That affects no command."""
-    if (digest := recorded.get("plan_digest")) is None:
+def _read_begun(recorded: dict[str, Json]) -> jobs.Begun:
+    """Parses a `Begun`, with one copy of its plan for all runs.
+
+    A plan never changes once it is recorded, so sharing it affects no command.
+    """
+    digest = recorded.get("plan_digest")
+    if digest is None:
         return jobs.Begun.model_validate(recorded)
-    _PLANS[digest] = plan = _PLANS.get(digest) or Plan.model_validate(recorded["plan"])
+    plan = _PLANS.get(digest) or Plan.model_validate(recorded["plan"])
+    _PLANS[digest] = plan
     return jobs.Begun.model_validate(recorded | {"plan": plan})
 
 
 class Start:
-    """`run` exists at once, since signals can arrive before the first activity has finished."""
+    """Makes an execution's `run` from its payloads.
+
+    The run exists at once, since signals can arrive before the first activity has finished.
+    """
 
     def __init__(self, payloads: tuple[Json, ...]) -> None:
         self._payloads = payloads
@@ -62,29 +74,32 @@ class Start:
             with suppress(ValidationError):
                 self._resume = jobs.Resume.model_validate(payloads[1])
         if self._resume:
-            plan, checkpoint = self._resume.plan, self._resume.checkpoint
+            plan = self._resume.plan
+            checkpoint = self._resume.checkpoint
         else:
             plan = NO_PLAN
             checkpoint = Checkpoint(
                 format=1, key="", pipeline=workflow.info().workflow_type, user="", began=0
             )
         self.run = Run(
-            plan, self._identified(checkpoint), clock=workflow.time, seed=workflow.random_seed
+            plan, self._with_key(checkpoint), clock=workflow.time, seed=workflow.random_seed
         )
+        # False until a checkpoint that was too large to send has been fetched.
         self.loaded = not (self._resume and self._resume.pages)
 
     @property
     def unheard(self) -> list[jobs.Unheard]:
         return self._resume.unheard if self._resume else []
 
-    def _identified(self, checkpoint: Checkpoint) -> Checkpoint:
+    def _with_key(self, checkpoint: Checkpoint) -> Checkpoint:
         if not checkpoint.key:
             # Cron and Temporal's own retries share a first run id, but each is a run of its own.
             info = workflow.info()
-            repeat = info.continued_run_id is not None and not self._resume
-            checkpoint.key = (
-                info.original_execution_run_id if repeat else info.first_execution_run_id
-            )
+            is_repeat = info.continued_run_id is not None and not self._resume
+            if is_repeat:
+                checkpoint.key = info.original_execution_run_id
+            else:
+                checkpoint.key = info.first_execution_run_id
             checkpoint.began = info.workflow_start_time.timestamp()
         return checkpoint
 
@@ -92,26 +107,27 @@ class Start:
         if self._resume and self._resume.pages:
             self._resume = jobs.Resume.model_validate(await sizes.fetch(self._resume.pages))
             self.run.plan = self._resume.plan
-            self.run.checkpoint = self._identified(self._resume.checkpoint)
+            self.run.checkpoint = self._with_key(self._resume.checkpoint)
             self.loaded = True
         if self._resume is None:
             return await self._begin_new(local, self._payloads)
         if self._resume.input is not None:
             return await self._begin_new(local, (self._resume.input,))
-        return await self._carry_on(local, self._resume)
+        return await self._begin_resumed(local, self._resume)
 
     async def _begin_new(self, local: LocalActivities, payloads: tuple[Json, ...]) -> jobs.Begun:
-        checkpoint, problem = self.run.checkpoint, None
+        checkpoint = self.run.checkpoint
+        problem = None
         begin = jobs.Begin(pipeline=checkpoint.pipeline, began=checkpoint.began, due=_due())
         try:
             begin.input = reviews.one_object(payloads)
         except RefusedError as refusal:
             problem = str(refusal)
         begun = await self._ask_worker(local, begin)
-        starting.adopt(self.run, begun, problem or begun.problem, _opening())
+        starting.adopt(self.run, begun, problem or begun.problem, _opening_message_id())
         return begun
 
-    async def _carry_on(self, local: LocalActivities, resume: jobs.Resume) -> jobs.Begun:
+    async def _begin_resumed(self, local: LocalActivities, resume: jobs.Resume) -> jobs.Begun:
         run = self.run
         begin = jobs.Begin(
             pipeline=run.checkpoint.pipeline, began=run.checkpoint.began, resuming=True
@@ -136,6 +152,6 @@ class Start:
     async def _ask_worker(self, local: LocalActivities, begin: jobs.Begin) -> jobs.Begun:
         recorded = await local.call(jobs.BEGIN, begin, "check the input")
         _require_known(recorded["host"]["format"])
-        begun = _read(recorded)
+        begun = _read_begun(recorded)
         self.run.checkpoint.format = max(self.run.checkpoint.format, begun.host.format)
         return begun

@@ -1,4 +1,4 @@
-"""The activities that a run has under way: starting them, and handing their results to the engine."""
+"""The activities that a run has under way: starting them, and giving the engine their results."""
 
 import asyncio
 from collections.abc import Callable
@@ -25,21 +25,28 @@ class Steps:
         recorder: Recorder,
         on_end: Callable[[], None],
     ) -> None:
-        self._run, self._local, self._sizes, self._recorder = run, local, sizes, recorder
+        self._run = run
+        self._local = local
+        self._sizes = sizes
+        self._recorder = recorder
         self._on_end = on_end
-        self._has_met_a_queue = False
+        self._has_met_a_queue = False  # A job with an enclosed commit has found no free worker.
         self.inline = InlineCalls(run, local, sizes)
         self.working: dict[str, asyncio.Task[None]] = {}  # By visit.
 
     def raise_faults(self) -> None:
-        """A fault in workflow code must fail the workflow task, not be lost."""
+        """Raises any step's exception, since a fault in workflow code must fail the task."""
         for task in self.working.values():
             if task.done():
                 task.result()
 
     def cancel_dropped(self) -> None:
+        """Cancels the activities that the run does not await."""
         run = self._run
-        run.stopped &= set() if run.checkpoint.ending else self.working.keys()
+        if run.checkpoint.ending:
+            run.stopped.clear()
+        else:
+            run.stopped &= self.working.keys()
         for id in sorted(id for id in self.working if not run.awaits(id)):
             self.working.pop(id).cancel()
 
