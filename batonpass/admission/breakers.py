@@ -10,23 +10,28 @@ from batonpass.store.tables import services, slots
 
 LEASE_SECONDS = 15.0
 POLL_SECONDS = 0.1
-MAX_PAUSE = 60.0  # That one call's rate limit imposes on every other run.
-_SKEW = 5.0
-_PACE, _WANTED, _LIVE = "pace:", "wanted:", "live:"
+MAX_PAUSE = 60.0  # The longest pause that one call's rate limit imposes on every other run.
+_SKEW = 5.0  # The seconds by which workers' clocks may differ.
+# Prefixes of a provider's rows in `services` that are no breakers. They use only `next_call`.
+_PACE = "pace:"  # When the provider's rate allows the next call.
+_WANTED = "wanted:"  # Until when some worker counts as waiting.
+_LIVE = "live:"  # Until when a live chat counts as waiting.
 _WANTED_SECONDS = 1.0
-_BLOCK_SLOTS, _BLOCK_SECONDS = 8, 1.0
+# The most that a worker leases at once: spare slots, and seconds of the provider's rate.
+_BLOCK_SLOTS = 8
+_BLOCK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Destination:
-    """A breaker guards a model or a service. Limits belong to its provider."""
+    """A model or a service, which has a breaker, with the limits of its provider."""
 
     name: str
     provider: str
     concurrency: int
     per_minute: float | None
-    threshold: int
-    cooldown: float
+    threshold: int  # How many failures in a row open the breaker.
+    cooldown: float  # The seconds for which it then stays open.
 
     @property
     def interval(self) -> float:
@@ -38,19 +43,25 @@ class Destination:
 class Showing:
     """What a call showed of its model or service."""
 
-    healthy: bool | None = None
-    pause: float = 0  # For which it asked to be left alone.
-    cause: str | None = None  # If it failed.
+    healthy: bool | None = None  # None if the call says nothing either way.
+    pause: float = 0  # The seconds for which the service asked to be left alone.
+    cause: str | None = None  # Why the call failed, if it did.
 
     @property
     def trouble(self) -> str | None:
-        """A refused key opens no breaker, but it fails every call all the same."""
+        """The failure's cause, if other calls are likely to fail for it too.
+
+        A refused key opens no breaker, but it fails every call all the same.
+        """
         is_lasting = self.cause in ("key_refused", "quota_exceeded")
-        return self.cause if is_lasting or (self.healthy is False and not self.pause) else None
+        is_outage = self.healthy is False and not self.pause
+        return self.cause if is_lasting or is_outage else None
 
 
 @dataclass(frozen=True)
 class Admission:
+    """Whether a call may go, or else the seconds to `wait`."""
+
     verdict: Literal["go", "queue", "paused", "open", "probing"]
     wait: float = 0
     spare: tuple[str, ...] = ()  # More slots, for the worker's next calls.
@@ -60,25 +71,27 @@ class Admission:
 
 @dataclass(frozen=True)
 class Breaker:
+    """A row of `services`."""
+
     failures: int = 0
     open_until: float = 0  # Zero while the breaker is closed.
-    probe: str | None = None
-    next_call: float = 0
+    probe: str | None = None  # The slot of the one call that may go while the breaker is half open.
+    next_call: float = 0  # When a pause ends.
     trouble: str | None = None  # The cause of the last failure, until a call succeeds.
     trouble_since: float | None = None
 
     def within(self, now: float, cooldown: float, pause: float = MAX_PAUSE) -> "Breaker":
-        """A time further ahead than any that we set was written by a wrong clock, and counts as
-        passed.
+        """The breaker with its times held to what a worker could have set.
+
+        A time further ahead was written by a wrong clock, and counts as passed.
         """
-        open_until = (
-            now if self.open_until > now + max(cooldown, MAX_PAUSE) + _SKEW else self.open_until
-        )
-        return replace(
-            self,
-            open_until=open_until,
-            next_call=0 if self.next_call > now + pause + _SKEW else self.next_call,
-        )
+        open_until = self.open_until
+        if open_until > now + max(cooldown, MAX_PAUSE) + _SKEW:
+            open_until = now
+        next_call = self.next_call
+        if next_call > now + pause + _SKEW:
+            next_call = 0
+        return replace(self, open_until=open_until, next_call=next_call)
 
 
 def judge(
@@ -114,17 +127,13 @@ def _save(connection: Connection, name: str, breaker: Breaker, **changes: object
 
 
 def is_calm(connection: Connection, target: Destination, now: float) -> bool:
-    """Whether a worker may go on using the slots that it has: nothing is failing, and nobody else
-    is waiting.
-    """
+    """Whether nothing is failing and nobody else is waiting, so a worker may keep its slots."""
     breaker = _breaker(connection, target.name).within(now, target.cooldown)
     wanted = _breaker(connection, f"{_WANTED}{target.provider}").within(now, 0, _WANTED_SECONDS)
-    return not (
-        breaker.failures
-        or breaker.trouble
-        or breaker.open_until
-        or max(breaker.next_call, wanted.next_call) > now
-    )
+    is_failing = breaker.failures or breaker.trouble or breaker.open_until
+    is_paused = breaker.next_call > now
+    is_wanted = wanted.next_call > now
+    return not (is_failing or is_paused or is_wanted)
 
 
 def admit(
@@ -142,28 +151,24 @@ def admit(
     left.
     """
     lock(connection, "provider", target.provider)
-    breaker, pace_name = (
-        _breaker(connection, target.name).within(now, target.cooldown),
-        f"{_PACE}{target.provider}",
-    )
+    breaker = _breaker(connection, target.name).within(now, target.cooldown)
+    pace_name = f"{_PACE}{target.provider}"
     interval = target.interval
     pace = _breaker(connection, pace_name).within(now, 0, interval) if interval else Breaker()
     held = connection.execute(_HOLDERS, {"provider": target.provider}).all()
     holders = [row.id for row in held if now < row.held_until <= now + LEASE_SECONDS + _SKEW]
     free(connection, [row.id for row in held if row.id not in holders])
     admission = judge(target, breaker, pace, holders, now)
-    if admission.verdict == "queue" and (
-        len(holders) >= target.concurrency or admission.wait > interval
-    ):
+    free_slots = target.concurrency - len(holders)
+    if admission.verdict == "queue" and (free_slots <= 0 or admission.wait > interval):
+        # This makes other workers give back what they have leased.
         _save(connection, f"{_WANTED}{target.provider}", Breaker(next_call=now + _WANTED_SECONDS))
     admission = _live_chats_first(connection, target, admission, now, is_live=is_live)
     if admission.verdict != "go":
         return admission
     block = block and is_calm(connection, target, now)
-    spare = tuple(
-        f"{slot}.{n}"
-        for n in range(block * min(_BLOCK_SLOTS, (target.concurrency - len(holders)) // 4))
-    )
+    spare_count = min(_BLOCK_SLOTS, free_slots // 4) if block else 0
+    spare = tuple(f"{slot}.{n}" for n in range(spare_count))
     rows = [
         {"id": id, "provider": target.provider, "held_until": now + LEASE_SECONDS}
         for id in (slot, *spare)
@@ -171,17 +176,16 @@ def admit(
     connection.execute(insert(slots), rows)
     if breaker.open_until:
         _save(connection, target.name, breaker, probe=slot)
-    until = now + interval * (max(_BLOCK_SECONDS // interval, 1) if block and interval else 1)
+    turns = max(_BLOCK_SECONDS // interval, 1) if block and interval else 1
+    until = now + interval * turns
     if interval:
         _save(connection, pace_name, pace, next_call=until)
     return Admission("go", spare=spare, turns=(now + interval, until))
 
 
 def has_a_chat_waiting(connection: Connection, target: Destination, now: float) -> bool:
-    return (
-        _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval).next_call
-        > now
-    )
+    live = _breaker(connection, f"{_LIVE}{target.provider}").within(now, 0, target.interval)
+    return live.next_call > now
 
 
 def _live_chats_first(
@@ -201,7 +205,7 @@ def _live_chats_first(
 def take_slot(
     connection: Connection, *, name: str, id: str, limit: int, seconds: float, now: float
 ) -> bool:
-    """For what has a limit on its holders, and neither a rate nor a breaker."""
+    """Takes a slot of something that has only a limit on its holders. False if none is free."""
     lock(connection, "provider", name)
     held = connection.execute(_HOLDERS, {"provider": name}).all()
     expired = [row.id for row in held if not now < row.held_until <= now + seconds + _SKEW]
@@ -218,11 +222,10 @@ def free(connection: Connection, ids: list[str]) -> None:
 
 
 def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
-    """Returns those that had not run out."""
+    """Extends the leases of some slots, and returns those that had not run out."""
     live = update(slots).where(slots.c.id.in_(ids), slots.c.held_until > now)
-    return list(
-        connection.scalars(live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id))
-    )
+    renewal = live.values(held_until=now + LEASE_SECONDS).returning(slots.c.id)
+    return list(connection.scalars(renewal))
 
 
 def leave(
@@ -237,24 +240,15 @@ def leave(
     if shown.trouble not in (None, breaker.trouble):
         breaker = replace(breaker, trouble=shown.trouble, trouble_since=now)
     if shown.pause:
-        _save(
-            connection,
-            target.name,
-            breaker,
-            next_call=max(breaker.next_call, now + min(shown.pause, MAX_PAUSE)),
-        )
+        next_call = max(breaker.next_call, now + min(shown.pause, MAX_PAUSE))
+        _save(connection, target.name, breaker, next_call=next_call)
     elif shown.healthy and (breaker.failures or breaker.trouble):
         _save(connection, target.name, Breaker(next_call=breaker.next_call))
     elif shown.healthy is False:
-        opens = breaker.failures + 1 >= target.threshold
-        open_until = now + target.cooldown if opens else 0
+        failures = breaker.failures + 1
+        open_until = now + target.cooldown if failures >= target.threshold else 0
         _save(
-            connection,
-            target.name,
-            breaker,
-            failures=breaker.failures + 1,
-            open_until=open_until,
-            probe=None,
+            connection, target.name, breaker, failures=failures, open_until=open_until, probe=None
         )
     elif shown.trouble:
         _save(connection, target.name, breaker)
@@ -271,12 +265,9 @@ def in_trouble(connection: Connection) -> dict[str, Breaker]:
 
 def not_closed(connection: Connection, now: float) -> dict[str, str]:
     """Each model or service to which calls are being held back, and why."""
+    is_breaker = [~services.c.name.startswith(prefix) for prefix in (_PACE, _WANTED, _LIVE)]
     found = {}
-    for row in connection.execute(
-        select(services).where(
-            *(~services.c.name.startswith(own) for own in (_PACE, _WANTED, _LIVE))
-        )
-    ):
+    for row in connection.execute(select(services).where(*is_breaker)):
         if row.open_until:
             found[row.name] = "open" if row.open_until > now else "half open"
         elif 0 < row.next_call - now <= MAX_PAUSE + _SKEW:

@@ -1,6 +1,6 @@
-"""HTTP for every connector: a timeout, the service's target, and errors sorted.
+"""HTTP for every connector: a timeout, the service's limits and breaker, and classified errors.
 
-It never retries by itself.
+Nothing is retried here.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from batonpass.protocol.values import Json, clip, printable
 
 TIMEOUT = 30
 _DEFAULT_PAUSE = 10.0
-_COME_BACK = (423, 429, 477, 529)
+_RATE_LIMITED = (423, 429, 477, 529)
 _UNSENT = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
@@ -29,7 +29,7 @@ _UNSENT = (
 
 
 class HttpApi:
-    """Errors never quote the address, which for a webhook is the secret."""
+    """A client for one service. Errors never quote the address, which is a webhook's secret."""
 
     def __init__(
         self,
@@ -41,14 +41,13 @@ class HttpApi:
         key: str | None = None,
         timeout: float = TIMEOUT,
     ) -> None:
-        self.name, self._url, self._lanes, self._headers, self._timeout = (
-            name,
-            url,
-            limiter,
-            dict(headers or {}),
-            timeout,
-        )
-        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        self.name = name
+        self._url = url
+        self._limiter = limiter
+        self._timeout = timeout
+        self._headers = dict(headers or {})
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
         self._client: httpx.AsyncClient | None = None
 
     async def json(
@@ -62,10 +61,10 @@ class HttpApi:
     ) -> Json:
         """The answer, or None for a status in `allow`."""
         response = await self.request(method, path, json=body, allow=allow, **options)
+        if response.status_code in allow or not response.content:
+            return None
         try:
-            return (
-                None if response.status_code in allow or not response.content else response.json()
-            )
+            return response.json()
         except ValueError:
             raise CallError(
                 "service_unavailable",
@@ -83,15 +82,14 @@ class HttpApi:
         target: str | None = None,
         **options: Any,
     ) -> httpx.Response:
-        self._client = self._client or httpx.AsyncClient(
-            headers=self._headers, timeout=self._timeout
-        )
-        async with self._lanes.calling(target or self.name):
+        if self._client is None:
+            self._client = httpx.AsyncClient(headers=self._headers, timeout=self._timeout)
+        url = self._url.rstrip("/") + path if path else self._url
+        async with self._limiter.calling(target or self.name):
             try:
-                async with asyncio.timeout(2 * self._timeout):  # A trickle resets httpx's own.
-                    response = await self._client.request(
-                        method, self._url.rstrip("/") + path if path else self._url, **options
-                    )
+                # An answer that trickles in keeps resetting httpx's own timeout.
+                async with asyncio.timeout(2 * self._timeout):
+                    response = await self._client.request(method, url, **options)
             except (httpx.HTTPError, TimeoutError) as error:
                 message = f"{self.name} did not answer ({type(error).__name__})."
                 raise CallError(
@@ -100,32 +98,40 @@ class HttpApi:
                     transient=True,
                     in_doubt=not isinstance(error, _UNSENT),
                 ) from None
-            if response.status_code not in allow and (
-                not response.is_success or response.status_code == 207
-            ):
-                raise sort_response(self.name, response)
+            # With 207, Multi-Status, some of the request may have failed.
+            has_failed = not response.is_success or response.status_code == 207
+            if has_failed and response.status_code not in allow:
+                raise _error_for(self.name, response)
             return response
 
 
-def sort_response(service: str, response: httpx.Response) -> CallError:
+def _error_for(service: str, response: httpx.Response) -> CallError:
     status = response.status_code
-    message = (
-        f"{service} answered {status}: {printable(clip(' '.join(response.text.split()), 300))}"
-    )
-    if status in _COME_BACK:
-        usual = 3600 if '"DAILY"' in response.text else 2 if status == 423 else _DEFAULT_PAUSE
-        pause = pause_asked(response.headers.get("Retry-After", ""), usual)
+    text = printable(clip(" ".join(response.text.split()), 300))
+    message = f"{service} answered {status}: {text}"
+    if status in _RATE_LIMITED:
+        pause = pause_asked(response.headers.get("Retry-After", ""), _usual_pause(response))
         return CallError("rate_limited", message, transient=True, pause=pause)
-    if status in (401, 402, 403):
-        return CallError(
-            "quota_exceeded" if status == 402 else "key_refused", message, transient=False
-        )
+    if status == 402:
+        return CallError("quota_exceeded", message, transient=False)
+    if status in (401, 403):
+        return CallError("key_refused", message, transient=False)
     if status >= 500 or status in (207, 408, 409):
         return CallError("service_unavailable", message, transient=True, in_doubt=True)
     return CallError("bad_request", message, transient=False)
 
 
+def _usual_pause(response: httpx.Response) -> float:
+    """The seconds to wait after a rate limit that names no time."""
+    if '"DAILY"' in response.text:  # A day's quota is used up.
+        return 3600
+    if response.status_code == 423:  # Locked.
+        return 2
+    return _DEFAULT_PAUSE
+
+
 def pause_asked(retry_after: str, usual: float = _DEFAULT_PAUSE) -> float:
+    """The seconds that a `Retry-After` header asks for, or else `usual`."""
     return max(_seconds_until(retry_after) or usual, 0.1)
 
 

@@ -1,6 +1,4 @@
-"""Admission to a model or a service: the queue in this worker, and the breaker and limits shared
-with others.
-"""
+"""Admission to a model or a service: this worker's queue, and the shared breaker and limits."""
 
 import asyncio
 import random
@@ -34,10 +32,12 @@ class NotAdmittedError(Exception):
 
 
 def _breaker_open(target: breakers.Destination, admission: breakers.Admission) -> NotAdmittedError:
-    """It has the cause of the failures that open breakers, so that one retry covers a whole outage."""
-    cause = (
-        "service_unavailable" if target.name == target.provider != "local" else "model_unavailable"
-    )
+    """The error for a call that an open breaker stops.
+
+    It has the cause of the failures that open breakers, so that one retry covers a whole outage.
+    """
+    is_service = target.name == target.provider and target.provider != "local"
+    cause = "service_unavailable" if is_service else "model_unavailable"
     message = f"The breaker for {target.name} is open after {target.threshold} failures in a row."
     error = NotAdmittedError(cause, message, after=admission.wait)
     error.failure.breaker_open = True
@@ -55,7 +55,10 @@ def still_queued(name: str, after: float | None = None) -> NotAdmittedError:
 async def _admit(
     line: WaitingLine, ticket: Ticket, lease: Lease, target: breakers.Destination, deadline: float
 ) -> str:
-    """Between its tries a caller stays first in line, unless a live chat's call comes."""
+    """Waits for a slot, and returns its id.
+
+    Between its tries a caller stays first in line, unless a live chat's call comes.
+    """
     while True:
         async with line.at_the_front(ticket):
             slot, admission = await lease.take(target, is_live=ticket.caller.is_live)
@@ -84,7 +87,7 @@ class _Provider:
 
 @dataclass
 class Slot:
-    """Leave to make one call."""
+    """Permission to make one call."""
 
     target: breakers.Destination
     id: str
@@ -94,10 +97,10 @@ class Slot:
 
     async def leave(self, shown: Showing) -> None:
         free = partial(self._free, shown, time.monotonic() - self.taken_at)
-        if self.caller.is_live and shown.healthy is not False and self.provider.line.is_contended:
-            self.provider.lingering.keep(
-                free, partial(self.provider.lease.is_wanted_by_a_chat, self.target)
-            )
+        has_failed = shown.healthy is False
+        if self.caller.is_live and not has_failed and self.provider.line.is_contended:
+            is_wanted = partial(self.provider.lease.is_wanted_by_a_chat, self.target)
+            self.provider.lingering.keep(free, is_wanted)
         else:
             await free()
 
@@ -110,8 +113,10 @@ class Slot:
 
 class Limiter:
     def __init__(self, settings: Settings, database: Database, *, leases: bool = False) -> None:
-        """One that `leases` keeps its slots between calls, and must be closed."""
-        self._settings, self._database, self._leases = settings, database, leases
+        """With `leases`, the limiter keeps its slots between calls, and must be closed."""
+        self._settings = settings
+        self._database = database
+        self._leases = leases
         self._providers: dict[str, _Provider] = {}
 
     async def aclose(self) -> None:
@@ -142,10 +147,13 @@ class Limiter:
         patient: bool = True,
         caller: Requester = NOBODY,
     ) -> Slot:
-        """A caller that is not `patient` loses nothing by coming back later, and is told to if the
+        """Waits for a slot, which the caller must `leave`, or raises `NotAdmittedError`.
+
+        A caller that is not `patient` loses nothing by coming back later, and is told to if the
         line is long.
         """
-        target, deadline = self.target(name, provider), deadline or time.monotonic() + QUEUE_SECONDS
+        target = self.target(name, provider)
+        deadline = deadline or time.monotonic() + QUEUE_SECONDS
         if provider not in self._providers:
             self._providers[provider] = _Provider(
                 WaitingLine(target), Lease(self._database, self._leases)
@@ -155,9 +163,8 @@ class Limiter:
             with own.line.queueing(caller, deadline, patient=patient) as ticket:
                 if caller.is_live:
                     own.lingering.free_one()
-                return Slot(
-                    target, await _admit(own.line, ticket, own.lease, target, deadline), own, caller
-                )
+                id = await _admit(own.line, ticket, own.lease, target, deadline)
+                return Slot(target, id, own, caller)
         except TurnedAwayError as away:
             raise still_queued(provider, away.after) from None
 
@@ -178,7 +185,8 @@ class Limiter:
             yield
             shown = Showing(healthy=True)
         except CallError as error:
-            shown = Showing(False if error.transient else None, error.pause, error.cause)
+            healthy = False if error.transient else None
+            shown = Showing(healthy=healthy, pause=error.pause, cause=error.cause)
             raise
         finally:
             await slot.leave(shown)

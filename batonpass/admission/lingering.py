@@ -24,13 +24,15 @@ class Lingering:
         free: Callable[[], Awaitable[None]],
         is_wanted_elsewhere: Callable[[], Awaitable[bool]],
     ) -> None:
+        """Calls `free` after a short while, or as soon as a live chat wants the slot."""
+        wanted = asyncio.Event()
+        until = time.monotonic() + _SECONDS
+
         async def linger() -> None:
             try:
-                while (
-                    not wanted.is_set()
-                    and time.monotonic() < until
-                    and not await is_wanted_elsewhere()
-                ):
+                while not wanted.is_set() and time.monotonic() < until:
+                    if await is_wanted_elsewhere():
+                        break
                     with suppress(TimeoutError):
                         await asyncio.wait_for(wanted.wait(), POLL_SECONDS)
             finally:
@@ -38,7 +40,6 @@ class Lingering:
                     self._kept.remove(wanted)
                 await free()
 
-        wanted, until = asyncio.Event(), time.monotonic() + _SECONDS
         self._kept.append(wanted)
         task = asyncio.create_task(linger())
         self._tasks.add(task)

@@ -12,18 +12,21 @@ from urllib.parse import quote, unquote
 from batonpass.machine.files import FILE
 from batonpass.protocol.values import Json, leaves, reveal
 
-_JSON_LEVELS = 3  # Of JSON written inside JSON, each of which is one more pass over the text.
+# How deep JSON inside JSON is unpacked. Each level is one more pass over the text.
+_JSON_LEVELS = 3
+# All of an address or an id, but only a URL's scheme and host.
 _HEAD = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+://)?[^/?#]*")
 _WORD = re.compile(r"[^\W_]+")
-# Not of Thai or CJK, which put no space before an address.
+# A letter or a digit, but not of Thai or CJK, which put no space before an address.
 _LETTER = r"[^\W\u0e00-\u0eff\u2e80-\ud7ff\uf900-\uffef]"
-_JOINS = r"\-.+@/\\?=&%~"
+_JOINS = r"\-.+@/\\?=&%~"  # Punctuation that can make a match part of a longer address or URL.
 _GOES_ON = re.compile(rf"[{_JOINS}:#]{{0,8}}{_LETTER}")
 _BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}[{_JOINS}']{{0,8}}|://|@)\Z")
-_ID = re.compile(r"[\w-]+")  # Less joins one to its neighbours, as in "no.1001" or "A1/A2".
+# Less punctuation joins an id to its neighbours: "no.1001" has the id 1001, and "A1/A2" has two.
+_ID = re.compile(r"[\w-]+")
 _ID_GOES_ON = re.compile(rf"-?{_LETTER}|@|(?<=\d)\.\d")
 _ID_BEGAN_EARLIER = re.compile(rf"(?:{_LETTER}-?|\d\.)\Z")
-_LONG = 6  # Letters and digits, from which on a match without regard to punctuation is no chance.
+_LONG = 6  # With this many letters and digits, a match that ignores punctuation is no accident.
 
 
 def fold(text: str) -> str:
@@ -36,9 +39,10 @@ def fold(text: str) -> str:
 
 @dataclass(frozen=True)
 class Spelling:
-    """Letter case is nothing in an address, an id or a host.
+    """A way to write a target: a `head` in lower case, and a `tail` whose case counts.
 
-    In a URL's path or query it can carry data.
+    Letter case means nothing in an address, an id or a host. In a URL's path or query it can carry
+    data.
     """
 
     head: str
@@ -49,7 +53,8 @@ class Spelling:
         text = text.strip()
         match = _HEAD.match(text)
         assert match is not None
-        head, tail = text[: match.end()], text[match.end() :]
+        head = text[: match.end()]
+        tail = text[match.end() :]
         if head and (tail == "/" or tail.startswith("/?")):
             tail = tail[1:]
         return cls(fold(head), tail)
@@ -60,12 +65,16 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Target:
+    """A value that says whom or what a call acts on, with the name of its argument."""
+
     argument: str
     value: str
 
     @cached_property
     def spellings(self) -> list[Spelling]:
-        """People write a web address with no scheme and no escapes, and models and validators put
+        """The ways in which a source may have written the target.
+
+        People write a web address with no scheme and no escapes, and models and validators put
         those in.
         """
         whole = Spelling.of(self.value)
@@ -75,11 +84,9 @@ class Target:
         tails = [whole.tail]
         if whole.tail.startswith("?"):
             tails.append(f"/{whole.tail}")
-        if (
-            quote(plain := unquote(whole.tail), safe=string.punctuation, errors="replace")
-            == whole.tail
-            != plain
-        ):
+        plain = unquote(whole.tail)
+        escaped_again = quote(plain, safe=string.punctuation, errors="replace")
+        if plain != whole.tail and escaped_again == whole.tail:
             tails.append(plain)
         return [Spelling(head, tail) for head in (whole.head, host) for tail in tails]
 
@@ -93,6 +100,7 @@ def words_of(text: str) -> frozenset[str]:
 
 
 def _squashed(text: str) -> str:
+    """A text in lower case, with only its letters, digits and line breaks."""
     return re.sub(r"(?:[^\w\n]|_)+", "", text.casefold())
 
 
@@ -103,7 +111,7 @@ def as_text(leaf: Json) -> str:
 
 
 def unpacked(value: Json, levels: int = _JSON_LEVELS) -> Json:
-    """With each text that is all JSON as its fields."""
+    """A value in which each text that is all JSON is replaced by what it encodes."""
     if isinstance(value, dict):
         return {name: unpacked(inner, levels) for name, inner in value.items()}
     if isinstance(value, list):
@@ -116,12 +124,12 @@ def unpacked(value: Json, levels: int = _JSON_LEVELS) -> Json:
 
 def _without_files(value: Json) -> Json:
     if isinstance(value, dict):
-        return (
-            None
-            if FILE in value
-            else {name: _without_files(inner) for name, inner in value.items()}
-        )
-    return list(map(_without_files, value)) if isinstance(value, list) else value
+        if FILE in value:
+            return None
+        return {name: _without_files(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_files, value))
+    return value
 
 
 def fields_of(value: Json) -> Iterator[tuple[str, str]]:
@@ -149,11 +157,12 @@ class Content:
 
     @property
     def _unpacked(self) -> Json:
-        """It is not kept, since JSON's objects take many times the memory of its text."""
+        """The value to search. Not cached, since JSON's objects take far more memory than text."""
         return unpacked(_without_files(reveal(self.value)))
 
     @cached_property
     def _fields(self) -> dict[str, str]:
+        """The name of the first field that has each spelling."""
         names: dict[str, str] = {}
         for name, text in fields_of(self._unpacked):
             names.setdefault(str(Spelling.of(text)), name)
@@ -173,7 +182,7 @@ class Content:
 
     @property
     def all_text(self) -> str:
-        """With its keys."""
+        """As `text`, with the keys of objects too."""
         return "\n".join(text for _, text in fields_of(self._unpacked))
 
     @cached_property
@@ -187,16 +196,19 @@ class Content:
     def field_of(self, target: Target) -> str | None:
         """The name of a field that is the target and nothing more.
 
-        It is empty if the field has none.
+        The name is empty for a value that is in no object.
         """
         for spelling in target.spellings:
-            if (name := self._fields.get(str(spelling))) is not None:
+            name = self._fields.get(str(spelling))
+            if name is not None:
                 return name
         return None
 
     def span_of(self, target: Target) -> tuple[int, int] | None:
-        """Where its text has the target, other than as part of a longer address, URL or id."""
-        for spelling in target.spellings if target.words else ():
+        """Where `text` has the target, other than as part of a longer address, URL or id."""
+        if not target.words:
+            return None
+        for spelling in target.spellings:
             wanted = fold(str(spelling))
             start = self._folded.find(wanted)
             while start >= 0:
@@ -216,8 +228,9 @@ class Content:
         return self.span_of(target) is not None
 
     def could_spell(self, target: Target) -> bool:
-        """Whether code could make the target from it: by joining its words, or by changing their
-        punctuation.
+        """Whether code could make the target from this value.
+
+        It could do so by joining the value's words, or by changing their punctuation.
         """
         if any(words_of(str(spelling)) <= self._words for spelling in target.spellings):
             return True

@@ -11,13 +11,13 @@ from batonpass.protocol.plan import Plan
 from batonpass.protocol.values import encode
 
 _LARGE = 20_000  # Characters. A larger source is always looked at, and is read only then.
-_BLOCK = 16  # Sources.
+_BLOCK = 16  # The most sources in one block.
 _ONLY_ALPHANUMERIC = bytes(code if bytes([code]).isalnum() else ord(" ") for code in range(256))
 
 
 @dataclass(frozen=True)
 class _Block:
-    """Sources that follow each other, with all their keys. None stands for any."""
+    """Consecutive sources, with all their search keys. With None, any target may be in them."""
 
     keys: frozenset[bytes] | None
     sources: tuple[Source, ...]
@@ -25,7 +25,10 @@ class _Block:
 
 @dataclass(frozen=True)
 class SourceIndex:
-    """It is never changed, so that pasts which have parted can share what they have in common."""
+    """The sources of a past's first `entries` entries.
+
+    An index is never changed, so that pasts which have parted can share what they have in common.
+    """
 
     entries: int = 0
     has_large: bool = False
@@ -37,14 +40,17 @@ class SourceIndex:
         return [source for added in self._added for source in added]
 
     def extended(self, entries: Sequence[Entry], plan: Plan) -> "SourceIndex":
-        """`entries` begin with those that it has."""
+        """An index of `entries`, which must begin with those that this one has."""
         new = [source for entry in entries[self.entries :] for source in in_entry(entry, plan)]
-        blocks, has_large = list(self._blocks), self.has_large
+        blocks = list(self._blocks)
+        has_large = self.has_large
         for source in new:
-            if not (contents := _bearing(source)):
+            contents = _relevant_parts(source)
+            if not contents:
                 continue
             keys = _keys(contents)
-            has_large |= keys is None
+            if keys is None:
+                has_large = True
             last = blocks[-1] if blocks else None
             if keys is not None and last and last.keys is not None and len(last.sources) < _BLOCK:
                 blocks[-1] = _Block(last.keys | keys, (*last.sources, source))
@@ -53,13 +59,14 @@ class SourceIndex:
         return SourceIndex(len(entries), has_large, (*self._added, new), tuple(blocks))
 
     def bearing_on(self, target: Target) -> list[Source]:
+        """The sources on which a target's origin may depend, oldest first."""
         wanted = frozenset.intersection(*(_keys_of(str(spelling)) for spelling in target.spellings))
         blocks = [block for block in self._blocks if block.keys is None or wanted <= block.keys]
         return [source for block in blocks for source in block.sources]
 
 
-def _bearing(source: Source) -> list[Content]:
-    """The parts of it on which an origin can depend."""
+def _relevant_parts(source: Source) -> list[Content]:
+    """The parts of a source on which an origin can depend."""
     if isinstance(source, Hearsay):
         return []
     if not isinstance(source, CallResult):
@@ -79,10 +86,9 @@ def _keys(contents: list[Content]) -> frozenset[bytes] | None:
 
 
 def _keys_of(text: str) -> frozenset[bytes]:
-    """Its runs of ASCII letters and digits.
+    """A text's search keys: its runs of ASCII letters and digits.
 
-    A text that mentions a target has all of the target's.
+    A text that mentions a target has all of the target's keys.
     """
-    return frozenset(
-        text.encode(errors="surrogatepass").lower().translate(_ONLY_ALPHANUMERIC).split()
-    )
+    lowered = text.encode(errors="surrogatepass").lower()
+    return frozenset(lowered.translate(_ONLY_ALPHANUMERIC).split())

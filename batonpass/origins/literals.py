@@ -9,7 +9,7 @@ _DEPTH = 8
 
 
 def literals_of(function: Callable[..., Any]) -> list[str]:
-    """In its body, and in the constants that it names."""
+    """The strings and integers in a function's body, and in the constants that it names."""
     function = inspect.unwrap(function)
     if not inspect.isfunction(function):
         return []
@@ -20,7 +20,7 @@ def literals_of(function: Callable[..., Any]) -> list[str]:
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
-    """A comprehension has its own."""
+    """A code object and those nested in it, such as a comprehension's."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -40,7 +40,7 @@ def _written_into(schema: Json) -> Iterator[Json]:
             yield from _written_into(inner)
     elif isinstance(schema, dict):
         for keyword, inner in schema.items():
-            # Or it is a property of that name.
+            # With an object as its value, the keyword is a property of that name.
             if keyword in _AUTHORS_KEYWORDS and not isinstance(inner, dict):
                 yield inner
             else:
@@ -93,16 +93,14 @@ def _of_decision(signoff: Signoff, value: Json) -> list[Source]:
 
 
 def _of_input(entry: Entry) -> list[Source]:
-    """A transcript in the input has an assistant's words too, so it is left out."""
+    """The sources in a run's input. A transcript is left out: it has an assistant's words too."""
     given = entry.output
     if isinstance(given, dict):
         given = {name: value for name, value in given.items() if name != CONVERSATION}
     if entry.inherits:
         return [Hearsay("the input that this run was given by its parent", Content(given))]
-    said = [
-        pick(given, path)
-        for record in entry.messages
-        if record.role == "user"
-        for path in record.paths
-    ]
+    said = []
+    for record in entry.messages:
+        if record.role == "user":
+            said += [pick(given, path) for path in record.paths]
     return [TrustedText(MESSAGE, Content(said)), TrustedText("the run's input", Content(given))]

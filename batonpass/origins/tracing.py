@@ -20,7 +20,7 @@ class TrustedText:
 
 @dataclass(frozen=True)
 class Values:
-    """Those that are bound, or that a person approved."""
+    """Values that are bound, or that a person approved. Only a whole field is known."""
 
     name: str
     content: Content
@@ -28,7 +28,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Edit:
-    """A reviewer vouches for what they added, and not for all that they left alone."""
+    """A reviewer's edit. It vouches for what they added, and not for all that they left alone."""
 
     name: str
     content: Content
@@ -63,10 +63,12 @@ class Composed:
 
 @dataclass(frozen=True)
 class CallResult:
+    """What a call returned, with the arguments that it was given."""
+
     tool: str
     content: Content
     arguments: Content
-    vouches: bool  # Neither strangers, nor an agent, nor memory wrote it.
+    vouches: bool  # Neither strangers, nor an agent, nor memory wrote the result.
     has_effect: bool
 
     @property
@@ -76,9 +78,9 @@ class CallResult:
 
 @dataclass(frozen=True)
 class Hearsay:
-    """It makes nothing known.
+    """A source that makes nothing known.
 
-    It is looked through only to tell a reviewer where a value was found.
+    It is searched only to tell a reviewer where a value was found.
     """
 
     name: str
@@ -89,17 +91,19 @@ Source: TypeAlias = TrustedText | Values | Edit | Computed | Composed | CallResu
 
 
 def origins_of(targets: Sequence[Target], sources: Sequence[Source]) -> dict[Target, str | None]:
-    """The first known origin of each in words, or None. `sources` are oldest first."""
-    settled = [
-        _settled(source, sources) if isinstance(source, Computed) else source for source in sources
+    """Each target's first known origin in words, or None. `sources` are oldest first."""
+    resolved = [
+        _resolve(source, sources) if isinstance(source, Computed) else source for source in sources
     ]
-    return {target: origin_of(target, settled) for target in targets}
+    return {target: origin_of(target, resolved) for target in targets}
 
 
-def _settled(computed: Computed, sources: Sequence[Source]) -> Source:
-    if all(origin_of(Target("", text), sources) for text in computed.given.texts if words_of(text)):
-        return Composed(computed.name, computed.content, computed.given)
-    return computed
+def _resolve(computed: Computed, sources: Sequence[Source]) -> Source:
+    """A function's result counts as `Composed` if all that the function was given is known."""
+    for text in computed.given.texts:
+        if words_of(text) and not origin_of(Target("", text), sources):
+            return computed
+    return Composed(computed.name, computed.content, computed.given)
 
 
 def origin_of(target: Target, sources: Sequence[Source]) -> str | None:
@@ -107,16 +111,18 @@ def origin_of(target: Target, sources: Sequence[Source]) -> str | None:
     may_be_stored = False
     for source in sources:
         if isinstance(source, CallResult):
-            if not may_be_stored and (origin := _field_of(source, target)):
+            if may_be_stored:
+                continue
+            if origin := _origin_in_result(source, target):
                 return origin
-            may_be_stored = may_be_stored or _may_have_stored(source, target)
+            may_be_stored = _may_have_stored(source, target)
         elif _vouches(source, target):
             return source.name
     return None
 
 
 def _may_have_stored(result: CallResult, target: Target) -> bool:
-    """An effect may have kept what an agent gave it, and any later result may be that again."""
+    """Whether a call may have stored the target, so that any later result may be that again."""
     if not result.has_effect:
         return False
     if len(target.value) < _DISTINCTIVE:
@@ -124,7 +130,7 @@ def _may_have_stored(result: CallResult, target: Target) -> bool:
     return result.arguments.has(target)
 
 
-def _field_of(result: CallResult, target: Target) -> str | None:
+def _origin_in_result(result: CallResult, target: Target) -> str | None:
     field = result.content.field_of(target) if result.vouches else None
     if field is None or result.arguments.could_spell(target):
         return None
@@ -160,4 +166,5 @@ def sighting_of(target: Target, sources: Sequence[Source]) -> Source | None:
 
 
 def is_echo(source: Source, target: Target) -> bool:
+    """Whether a source is a result that may only repeat the target from its call's arguments."""
     return isinstance(source, CallResult) and source.arguments.could_spell(target)

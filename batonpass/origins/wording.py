@@ -6,15 +6,19 @@ from batonpass.origins.content import Content, Target
 from batonpass.origins.tracing import CallResult, Source, is_echo
 from batonpass.protocol.values import HIDDEN, Json, clip, encode, hide, printable
 
-_VALUE, _CONTEXT = 200, 140  # Characters: of a value, and of a sentence on each side of it.
-# On each side. A mask misses a value that has been cut, so the text is masked first.
+_VALUE = 200  # The most characters shown of a value.
+_CONTEXT = 140  # The most characters shown of a sentence, on each side of a value.
+# How many more characters are masked on each side. A mask misses a value that has been cut, so the
+# text is masked before it is cut to what is shown.
 _MASKED = 2000
 
 
 def named(target: Target, arguments: Json, mask: Mask) -> str:
+    """Words that name a target's argument and give its value, masked."""
     is_secret = hide(arguments) != arguments and not Content(hide(arguments)).has(target)
     value = HIDDEN if is_secret else mask.text(target.value[: _VALUE + _MASKED])
-    return f"`{_plain(clip(mask.text(target.argument), 60))}` is {_quoted(clip(value, _VALUE))}"
+    argument = _plain(clip(mask.text(target.argument), 60))
+    return f"`{argument}` is {_quoted(clip(value, _VALUE))}"
 
 
 def known(name: str, origin: str) -> str:
@@ -24,7 +28,10 @@ def known(name: str, origin: str) -> str:
 def unknown(name: str, target: Target, sighting: Source | None, mask: Mask) -> str:
     opening = f"{name}, which has no known origin."
     if sighting is None:
-        return f"{opening} It was found nowhere in this run. It may be made up, reshaped or from memory."
+        return (
+            f"{opening} It was found nowhere in this run. "
+            "It may be made up, reshaped or from memory."
+        )
     place = _one_line(mask.text(sighting.name))
     if is_echo(sighting, target):
         return f"{opening} It is in {place}, which only gave back what it was given."
@@ -33,7 +40,10 @@ def unknown(name: str, target: Target, sighting: Source | None, mask: Mask) -> s
             return (
                 f"{opening} It is a field of {place}, but an earlier call may have stored it there."
             )
-        return f"{opening} It is a field of {place}, which strangers, an agent or memory may have written."
+        return (
+            f"{opening} It is a field of {place}, "
+            "which strangers, an agent or memory may have written."
+        )
     if sentence := _sentence(target, sighting.content, mask):
         return f"{opening} It was found in {place}: {_quoted(sentence)}"
     return f"{opening} It was found in {place}."
@@ -48,14 +58,18 @@ def document(kind: str, name: str) -> str:
 
 
 def _sentence(target: Target, content: Content, mask: Mask) -> str | None:
-    """None if the target is itself secret or sensitive."""
+    """The masked sentence around a target. None if the target is itself secret or sensitive."""
     shown = Content(hide(content.value))
-    if (span := shown.span_of(target)) is None:
-        return None
-    near = Content(mask.text(shown.text[max(span[0] - _MASKED, 0) : span[1] + _MASKED]))
-    if (span := near.span_of(target)) is None:
+    span = shown.span_of(target)
+    if span is None:
         return None
     start, end = span
+    near = Content(mask.text(shown.text[max(start - _MASKED, 0) : end + _MASKED]))
+    span = near.span_of(target)
+    if span is None:
+        return None
+    start, end = span
+    # An "x" stands in for the target, so that each side's sentence reaches up to it.
     before = sentences(near.text[:start] + "x")[-1][:-1]
     after = sentences("x" + near.text[end:])[0][1:]
     if len(before) > _CONTEXT:
@@ -70,7 +84,10 @@ def _quoted(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """In a reason, backticks mark our own names, and each line is one target."""
+    """A text on one line, with no backticks.
+
+    In a reason, backticks quote our own names, and each line is one target.
+    """
     return _one_line(text).replace("`", "'")
 
 
