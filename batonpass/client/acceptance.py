@@ -14,9 +14,13 @@ _VERDICT_SECONDS = 2
 
 
 async def require_accepted(client: Client, id: str, *, wait: bool = True) -> None:
-    """If no worker answers promptly, the run is left waiting for one."""
+    """Raises `InputError` if a worker has refused the run's input.
+
+    If no worker answers promptly, this returns, and the run is left waiting for one.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(_VERDICT_SECONDS if wait else 0):
             await anext(client.events(id), None)
-    if (started := await client.database.read(records.started_with, id)) and started.refused:
+    started = await client.database.read(records.started_with, id)
+    if started and started.refused:
         raise InputError((await client.get_run(id)).reason)

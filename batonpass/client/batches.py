@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,18 +15,24 @@ from batonpass.machine import codec
 from batonpass.protocol.json_schema import target_of
 from batonpass.protocol.values import VALIDATED, Json, bad_name, digest, explain, why_unstorable
 from batonpass.reading.cells import Conventions, DateOrder, as_cell, kind_of
-from batonpass.reading.tables import EXPORTED, Row, column_name, inert, read_table
+from batonpass.reading.tables import EXPORTED, Row, Table, column_name, inert, read_table
 from batonpass.reading.text import Warn, ignore
 from batonpass.store.records import Result, RunInfo
 
-Place = tuple[list[str], Json]
 DETAILS = "details"  # A field of this name takes the columns that no other does.
+
+
+class _ColumnField(NamedTuple):
+    """The field of the input that a column fills."""
+
+    path: list[str]
+    schema: Json
 
 
 @dataclass
 class Batch:
     inputs: dict[str, dict[str, Json]] = field(default_factory=dict)  # By run id.
-    rows: dict[str, int] = field(default_factory=dict)  # The number of each run's.
+    rows: dict[str, int] = field(default_factory=dict)  # The row's number, by run id.
     bad_rows: dict[int, str] = field(default_factory=dict)
     repeated_rows: list[int] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
@@ -43,55 +48,66 @@ def read_batch(
     warn: Warn = ignore,
     **how: Any,
 ) -> Batch:
-    """A field's schema may list other `columns` that it goes by, and may say that it `identifies` a
+    """Reads a table as the inputs of runs, one for each row.
+
+    A field's schema may list other `columns` that it goes by, and may say that it `identifies` a
     row.
     """
     schema = model.model_json_schema()
     fields = {name: _inlined(about, schema) for name, about in schema["properties"].items()}
-    spellings = {
-        column_name(other): name
-        for name, about in fields.items()
-        for other in about.get("columns", [])
-    }
-    spellings |= {column_name(name): name for name in [*fields, "user"]}
+    spellings = _spellings(fields)
     required = [
         name for name in schema.get("required", []) if kind_of(fields[name]).get("type") != "object"
     ]
-    table, batch = read_table(content, required, spellings, warn=warn, **how), Batch()
-    places = {
-        name: place
-        for name, heading in table.headings.items()
-        if (place := _place(name, heading, fields))
-    }
-    cells = ((row.cells[name], about) for row in table.rows for name, (_, about) in places.items())
+    table = read_table(content, required, spellings, warn=warn, **how)
+    columns = _columns(table, fields)
+    cells = (
+        (row.cells[name], column.schema) for row in table.rows for name, column in columns.items()
+    )
     conventions = Conventions.of(cells, table.separator, dates)
     identifying = [name for name, about in fields.items() if about.get("identifies")]
+
+    batch = Batch()
     for row in table.rows:
         try:
-            given = dict(codec.outgoing(model.model_validate(_input(row, places, conventions))))
+            validated = model.model_validate(_input(row, columns, conventions))
+            given = dict(codec.outgoing(validated))
             values = {name: item for name, item in given.items() if name != VALIDATED}
             if problem := why_unstorable(values):
                 raise InputError(problem)
             identity = [str(given[name]).casefold() for name in identifying]
-            whose = str(row.cells.get("user", "")) or user or next(iter(identity), None)
-            if problem := bad_name(whose):
+            row_user = str(row.cells.get("user", "")) or user or next(iter(identity), None)
+            if problem := bad_name(row_user):
                 raise InputError(f"user: {problem}; add a `user` column, or pass --user")
-        except (InputError, ValidationError) as error:
-            batch.bad_rows[row.number] = (
-                explain(error) if isinstance(error, ValidationError) else str(error)
-            )
+        except ValidationError as error:
+            batch.bad_rows[row.number] = explain(error)
             continue
-        id = f"{pipeline[:100]}-{digest(identity or values, whose)[:16]}"
+        except InputError as error:
+            batch.bad_rows[row.number] = str(error)
+            continue
+        id = f"{pipeline[:100]}-{digest(identity or values, row_user)[:16]}"
         if id in batch.inputs:
             batch.repeated_rows.append(row.number)
         else:
-            batch.inputs[id], batch.rows[id] = given | {"user": whose}, row.number
+            batch.inputs[id] = given | {"user": row_user}
+            batch.rows[id] = row.number
+
     if _ends_in_a_total(list(batch.inputs.values())):
-        warn(
-            f"row {max(batch.rows.values())} is the sum of the rows above it. If it is a total, it needs no run"
-        )
-    batch.unused_columns = [name for name in table.headings if name not in (*places, "user")]
+        last = max(batch.rows.values())
+        warn(f"row {last} is the sum of the rows above it. If it is a total, it needs no run")
+    batch.unused_columns = [name for name in table.headings if name not in (*columns, "user")]
     return batch
+
+
+def _spellings(fields: dict[str, Json]) -> dict[str, str]:
+    """Maps each name that a column may have to its field. A field's own name wins."""
+    spellings = {}
+    for name, about in fields.items():
+        for alias in about.get("columns", []):
+            spellings[column_name(alias)] = name
+    for name in [*fields, "user"]:
+        spellings[column_name(name)] = name
+    return spellings
 
 
 def _ends_in_a_total(inputs: list[dict[str, Json]]) -> bool:
@@ -108,63 +124,82 @@ def _ends_in_a_total(inputs: list[dict[str, Json]]) -> bool:
 
 
 def _inlined(part: Json, schema: Json, seen: tuple[str, ...] = ()) -> Json:
+    """Returns a part of a schema with its `$ref`s expanded, except those that would recurse."""
     if isinstance(part, list):
         return [_inlined(item, schema, seen) for item in part]
     if not isinstance(part, dict):
         return part
     inner = {name: _inlined(item, schema, seen) for name, item in part.items()}
-    if isinstance(ref := part.get("$ref"), str) and ref not in seen:
+    ref = part.get("$ref")
+    if isinstance(ref, str) and ref not in seen:
         return _inlined(target_of(ref, schema), schema, (*seen, ref)) | inner
     return inner
 
 
-def _place(name: str, heading: str, fields: dict[str, Json]) -> Place | None:
-    """The path of a column's field, and its schema. `address.city` is a field inside another."""
-    if name == "user" or (name in fields and name != DETAILS):
-        return None if name == "user" else ([name], fields[name])
-    about, path = {"type": "object", "properties": fields}, heading.split(".")
+def _columns(table: Table, fields: dict[str, Json]) -> dict[str, _ColumnField]:
+    """Returns the field of each column that has one."""
+    columns = {}
+    for name, heading in table.headings.items():
+        if found := _field_of(name, heading, fields):
+            columns[name] = found
+    return columns
+
+
+def _field_of(name: str, heading: str, fields: dict[str, Json]) -> _ColumnField | None:
+    """Finds a column's field. A heading such as `address.city` names a field inside another."""
+    if name == "user":
+        return None
+    if name in fields and name != DETAILS:
+        return _ColumnField([name], fields[name])
+    path = heading.split(".")
+    schema = {"type": "object", "properties": fields}
     for part in path:
-        own = kind_of(about)
-        inner = own.get("properties", {}).get(part, own.get("additionalProperties"))
+        outer = kind_of(schema)
+        inner = outer.get("properties", {}).get(part, outer.get("additionalProperties"))
         if inner in (None, False) or heading == DETAILS:
-            return ([DETAILS, name], {}) if DETAILS in fields else None
-        about = inner if isinstance(inner, dict) else {}
-    return path, about
+            return _ColumnField([DETAILS, name], {}) if DETAILS in fields else None
+        schema = inner if isinstance(inner, dict) else {}
+    return _ColumnField(path, schema)
 
 
-def _input(row: Row, places: dict[str, Place], conventions: Conventions) -> dict[str, Json]:
+def _input(row: Row, columns: dict[str, _ColumnField], conventions: Conventions) -> dict[str, Json]:
     if row.problem:
         raise InputError(row.problem)
     given: dict[str, Json] = {}
-    for name, ((*outer, last), about) in places.items():
+    for name, column in columns.items():
+        *outer, last = column.path
         if outer == [DETAILS]:
             given.setdefault(DETAILS, {})
-        if cell := row.cells[name]:
-            try:
-                reduce(lambda inner, part: inner.setdefault(part, {}), outer, given)[last] = (
-                    conventions.typed(cell, about)
-                )
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
+        cell = row.cells[name]
+        if not cell:
+            continue
+        try:
+            value = conventions.typed(cell, column.schema)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        parent = given
+        for part in outer:
+            parent = parent.setdefault(part, {})
+        parent[last] = value
     return given
 
 
 def _flat(prefix: str, value: Json) -> dict[str, Json]:
+    """Returns a nested value as cells, under dotted column names."""
     if isinstance(value, dict):
-        return {
-            name: cell
-            for key, inner in value.items()
-            for name, cell in _flat(f"{prefix}{key}.", inner).items()
-        }
+        cells: dict[str, Json] = {}
+        for key, inner in value.items():
+            cells |= _flat(f"{prefix}{key}.", inner)
+        return cells
     if isinstance(value, list):
         value = as_cell(value)
     return {prefix.rstrip("."): value}
 
 
 def as_csv(runs: Iterable[tuple[RunInfo, Json, Result]]) -> str:
-    """Each run with its input and result.
+    """Returns a table with a row for each run, its input and its result.
 
-    It begins with the mark that tells Excel that it is UTF-8.
+    The text begins with a byte order mark, which tells Excel that it is UTF-8.
     """
     rows = [
         dict(zip(EXPORTED, (run.id, run.user, run.status, run.reason), strict=True))
@@ -172,10 +207,10 @@ def as_csv(runs: Iterable[tuple[RunInfo, Json, Result]]) -> str:
         | _flat("output.", result.output or {})
         for run, given, result in runs
     ]
-    columns, buffer = (
-        list(dict.fromkeys(name for row in rows for name in row)) or ["run"],
-        io.StringIO(),
-    )
-    table: list[list[Json]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(buffer).writerows(map(inert, cells) for cells in table)
+    columns = list(dict.fromkeys(name for row in rows for name in row)) or ["run"]
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(inert(name) for name in columns)
+    for row in rows:
+        writer.writerow(inert(row.get(name)) for name in columns)
     return "\ufeff" + buffer.getvalue()

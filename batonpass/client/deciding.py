@@ -1,13 +1,11 @@
-"""Deciding a review, so that the first decision is the one that counts even while no worker
-answers.
-"""
+"""Deciding a review. The first decision is the one that counts, even while no worker answers."""
 
 import asyncio
 from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from batonpass.client.updates import UpdatePlaces
+from batonpass.client.updates import UpdateSlots
 from batonpass.errors import NotFoundError, RefusedError, SetupError
 from batonpass.protocol.values import Json
 from batonpass.runtime.deciding import deliver, deliver_for_another
@@ -30,15 +28,17 @@ class _Attempt:
 
 class Decider:
     def __init__(self, temporal: Client, database: Database) -> None:
-        self._temporal, self._database, self._places = temporal, database, UpdatePlaces(database)
+        self._temporal = temporal
+        self._database = database
+        self._slots = UpdateSlots(database)
 
     async def decide(self, id: str, payload: dict[str, Json], seconds: float) -> None:
-        attempt = _Attempt(await self._open_review(id), payload)
+        attempt = _Attempt(await self._require_open(id), payload)
         if await self._database.read(family.is_called_off, attempt.review.run_key):
             raise RefusedError("Nothing was decided, because the run has been cancelled.")
         try:
             async with (
-                self._places.place_at(attempt.review.run_key, seconds),
+                self._slots.acquire(attempt.review.run_key, seconds),
                 asyncio.timeout(seconds),
             ):
                 await self._send(attempt)
@@ -47,11 +47,13 @@ class Decider:
         except (TimeoutError, SetupError) as error:
             raise _unanswered(attempt, str(error) or "No worker answered.") from None
         except (NotFoundError, RefusedError):
-            await self._open_review(id)  # If another decision has just closed it, say whose.
+            await self._require_open(id)  # If another decision has just closed it, say whose.
             raise
 
     async def _send(self, attempt: _Attempt) -> None:
-        review, database = attempt.review, self._database
+        """Stores and delivers a decision, after delivering any that was stored before it."""
+        review = attempt.review
+        database = self._database
         while True:
             attempt.first, is_ours = await database.write(
                 pending.add, review.id, review.user, attempt.payload
@@ -59,7 +61,7 @@ class Decider:
             if is_ours:
                 break
             await deliver_for_another(self._temporal, database, review.run_key, attempt.first)
-            await self._open_review(review.id)
+            await self._require_open(review.id)
         try:
             await deliver(self._temporal, database, review.run_key, attempt.first)
         except (RefusedError, NotFoundError):
@@ -67,21 +69,25 @@ class Decider:
             raise
         await database.write(pending.remove, attempt.first)
 
-    async def _open_review(self, id: str) -> ReviewInfo:
-        for review in await self._database.read(records.list_reviews, id=id):
-            if review.open:
-                return review
+    async def _require_open(self, id: str) -> ReviewInfo:
+        found = await self._database.read(records.list_reviews, id=id)
+        if not found:
+            raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
+        review = found[0]
+        if not review.open:
             how = f"decided by {review.by} ({review.decision})" if review.decision else "closed"
             raise RefusedError(f"Review {id} was already {how}.")
-        raise NotFoundError(f"There is no review {id!r}. `batonpass reviews` lists them.")
+        return review
 
 
 def _unanswered(attempt: _Attempt, why: str) -> Exception:
+    """Returns the error for an attempt that no worker answered, by how far it got."""
     if attempt.first is None:
         return SetupError("The database was too slow, and nothing was decided. Try again.")
     if attempt.first.payload == attempt.payload:
         return OnItsWayError(f"{why} The decision is kept, and takes effect when a worker has it.")
-    by, decision = attempt.first.payload["by"], attempt.first.payload["decision"]
+    by = attempt.first.payload["by"]
+    decision = attempt.first.payload["decision"]
     return RefusedError(
         f"Nothing was decided, because a decision by {by} ({decision}) is already on its way."
     )

@@ -23,12 +23,21 @@ class ThreadSnapshot:
     drafts: list[Draft]
     events: list[Event]  # Since the snapshot before.
     mask: Mask
-    # Of inline calls, which the checkpoint and the thread get only with their agent's answer.
+    # Inline calls so far. They reach the checkpoint and the thread only with their agent's answer.
     progress: list[Saved]
 
     @property
     def _visits(self) -> dict[str, Visit]:
         return self.thread.checkpoint.active if self.thread.checkpoint and self.run.open else {}
+
+    @property
+    def _sorted_visits(self) -> list[Visit]:
+        return [visit for _, visit in sorted(self._visits.items())]
+
+    @property
+    def _tool_visits(self) -> list[Visit]:
+        """The visits whose state is named like a tool's: `agent.tool`."""
+        return [visit for visit in self._sorted_visits if "." in visit.state]
 
     @property
     def writing(self) -> list[tuple[str, Draft]]:
@@ -49,6 +58,7 @@ class ThreadSnapshot:
 
     @property
     def _running_inline(self) -> dict[str, str]:
+        """The tool of each inline call that is under way, by the call's visit."""
         return {visit: tool for saved in self._inline for visit, tool in saved.running.items()}
 
     @property
@@ -59,26 +69,19 @@ class ThreadSnapshot:
     @property
     def calling(self) -> list[tuple[str, str]]:
         """The id and the tool of each call that an agent is waiting for."""
-        tools = [
-            visit
-            for _, visit in sorted(self._visits.items())
-            if "." in visit.state and not visit.aside
-        ]
+        tools = [visit for visit in self._tool_visits if not visit.aside]
         names = {tool.id: tool.state.partition(".")[2] for tool in tools} | self._running_inline
         return [(call_id(self.run.key, visit), name) for visit, name in names.items()]
 
     @property
     def running(self) -> list[str]:
         """The tools that are at work, and are not waiting for a person."""
-        tools = [visit for _, visit in sorted(self._visits.items()) if "." in visit.state]
-        at_work = [
-            tool
-            for tool in tools
+        names = [
+            tool.state.partition(".")[2]
+            for tool in self._tool_visits
             if state_of(tool) not in ("review", "parked") and tool.phase != "queued"
         ]
-        return [tool.state.partition(".")[2] for tool in at_work] + list(
-            self._running_inline.values()
-        )
+        return [*names, *self._running_inline.values()]
 
     @property
     def approvals(self) -> list[str]:
@@ -90,23 +93,20 @@ class ThreadSnapshot:
 
     @property
     def withdrawable(self) -> dict[str, str | None]:
-        """The name of each waiting call that has not begun, with its review's id unless it has been
-        approved.
-        """
-        visits = [visit for _, visit in sorted(self._visits.items())]
+        """The waiting calls that have not begun: by name, the review's id, or None if approved."""
         return {
             visit.waiting.name: visit.review.id if visit.review else None
-            for visit in visits
+            for visit in self._sorted_visits
             if visit.waiting and not visit.waiting.begun
         }
 
     @property
     def hold(self) -> Visit | None:
         """The visit by which staff hold the thread."""
-        return next(
-            (visit for visit in self._visits.values() if isinstance(visit.payload, HoldPayload)),
-            None,
-        )
+        for visit in self._visits.values():
+            if isinstance(visit.payload, HoldPayload):
+                return visit
+        return None
 
     @property
     def is_with_staff(self) -> bool:
@@ -137,7 +137,7 @@ class ThreadSnapshot:
 
     @property
     def refusals(self) -> list[Refused]:
-        """Since the snapshot before."""
+        """What the run has refused since the snapshot before."""
         found = [event.typed for event in self.events if event.kind == "refused"]
         return [refusal for refusal in found if isinstance(refusal, Refused)]
 
@@ -179,9 +179,9 @@ News: TypeAlias = Wrote | Dropped | ToolCalled | ThreadCall | ThreadMessage
 
 @dataclass
 class Reader:
-    """Gives each part of a thread once.
+    """Turns a series of snapshots into news, so that a follower gets each part of a thread once.
 
-    A message of ours comes as its pieces, and then as itself.
+    A reply comes as `Wrote` pieces, and then as the whole `ThreadMessage`.
     """
 
     _done: set[str] = field(default_factory=set)
@@ -194,35 +194,43 @@ class Reader:
     def news(
         self, now: ThreadSnapshot, of_turn: Callable[[str], bool] = lambda _: True
     ) -> Iterator[News]:
-        """`of_turn` picks, by the id of a user's message, the parts that came after it was taken."""
+        """Yields what the snapshot has that earlier ones did not.
+
+        `of_turn` is given the id of a user's message, and says whether to yield the parts that came
+        after that message was taken.
+        """
         thread = now.thread
         items = [
             item
             for item in thread.items
             if item.id not in self._done and of_turn(thread.turns[item.id])
         ]
-        is_current = of_turn(thread.taken[-1] if thread.taken else "")
-        if is_current:
+        wants_current_turn = of_turn(thread.taken[-1] if thread.taken else "")
+        if wants_current_turn:
             items += [
                 call
                 for call in now.made_inline
                 if call.id not in self._done and call.id not in thread.turns
             ]
-        writing = [(id, draft) for id, draft in now.writing if is_current and id not in self._done]
-        for id in sorted(
-            self._written.keys() - {item.id for item in items} - {id for id, _ in writing}
-        ):
+        writing = [
+            (id, draft) for id, draft in now.writing if wants_current_turn and id not in self._done
+        ]
+
+        present = {item.id for item in items} | {id for id, _ in writing}
+        for id in sorted(self._written.keys() - present):
             del self._written[id]
             yield Dropped(id)
         for item in items:
             self._done.add(item.id)
             yield from self._whole(item, now.mask)
-        for id, tool in now.calling if is_current else []:
-            yield from self._call(id, tool)
+        if wants_current_turn:
+            for id, tool in now.calling:
+                yield from self._call(id, tool)
         for id, draft in writing:
             yield from self._bring_to(Wrote(id, "assistant", draft.state, draft.text))
 
     def _whole(self, item: ThreadMessage | ThreadCall, mask: Mask) -> Iterator[News]:
+        """Yields a finished item, after whatever the follower has missed of its making."""
         if isinstance(item, ThreadCall):
             if item.is_tool and not item.is_outcome:
                 yield from self._call(item.id, item.tool)

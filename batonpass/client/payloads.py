@@ -13,6 +13,7 @@ from batonpass.protocol.values import Json, why_unstorable
 
 
 def as_object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json]:
+    """Returns a value as a JSON object that can be stored. `what` names it in errors."""
     try:
         payload = codec.dump(codec.outgoing(value))
     except (ValueError, RecursionError) as error:
@@ -21,17 +22,15 @@ def as_object(what: str, value: Mapping[str, Any] | BaseModel) -> dict[str, Json
         ) from None
     if not isinstance(payload, dict):
         raise InputError(f"The {what} must be a JSON object, not {type(payload).__name__}.")
-    return _fit(what, payload)
-
-
-def _fit(what: str, payload: dict[str, Json]) -> dict[str, Json]:
     if problem := why_unstorable(payload):
         raise InputError(f"In the {what}, {problem}.")
     return payload
 
 
 def sendable(what: str, payload: dict[str, Json]) -> dict[str, Json]:
-    if (total := len(json.dumps(payload))) > MAX_PAYLOAD_BYTES:
+    """Returns the payload, or raises `InputError` if it is too large for Temporal."""
+    total = len(json.dumps(payload))
+    if total > MAX_PAYLOAD_BYTES:
         raise InputError(
             f"The {what} takes {total:,} bytes as JSON, and the limit is {MAX_PAYLOAD_BYTES:,}."
         )

@@ -1,4 +1,4 @@
-"""Carrying on from a stored checkpoint: retrying and discarding dead letters, and reruns."""
+"""Carrying on from a stored checkpoint: retries of dead letters, and reruns."""
 
 from uuid import uuid4
 
@@ -19,27 +19,28 @@ from batonpass.store.database import Database
 from batonpass.store.records import RunInfo
 
 
-async def letter(temporal: Client, database: Database, queue: str, run: str) -> RunInfo:
-    """A run that is about to be retried or discarded, with what Temporal says of it on record."""
+async def dead_letter(temporal: Client, database: Database, queue: str, run: str) -> RunInfo:
+    """Returns a run that is to be retried or discarded, with its status in Temporal recorded."""
     known = await database.read(records.find_run, run)
     async with reaching(temporal, run):
         if await is_foreign(temporal, database, queue):
             raise RefusedError(FOREIGN)
         if not (known and known.cause):
-            await sweep(
-                temporal, database, queue, await database.read(facts.names, jobs.PIPELINE_FACT)
-            )
+            served = await database.read(facts.names, jobs.PIPELINE_FACT)
+            await sweep(temporal, database, queue, served)
     return await database.read(records.get_run, run)
 
 
 async def retry(temporal: Client, database: Database, run: RunInfo) -> None:
     if run.cause:
-        await todays_plan(database, run.pipeline)
+        await todays_plan(database, run.pipeline)  # Raises if no worker has served the pipeline.
     await revival.retry(temporal, database, run)
 
 
 async def todays_plan(database: Database, pipeline: str) -> Plan:
-    if (saved := await database.read(facts.get, jobs.PIPELINE_FACT + pipeline)) is None:
+    """Returns the plan that a worker last saved for a pipeline."""
+    saved = await database.read(facts.get, jobs.PIPELINE_FACT + pipeline)
+    if saved is None:
         hint = suggest(pipeline, await database.read(facts.names, jobs.PIPELINE_FACT))
         raise NotFoundError(f"No worker has served the pipeline {pipeline!r}. {hint}")
     return Plan.model_validate(saved)
@@ -49,11 +50,13 @@ async def rerun(
     temporal: Client, database: Database, run: RunInfo, state: str, *, live: bool
 ) -> str:
     plan = await todays_plan(database, run.pipeline)
-    if state not in (states := [step.name for step in graph.states_of(plan)]):
+    states = [step.name for step in graph.states_of(plan)]
+    if state not in states:
         raise NotFoundError(
             f"Today's {run.pipeline!r} has no state {state!r}. {suggest(state, states)}"
         )
-    if (stored := await database.read(entering, run.key, state)) is None:
+    stored = await database.read(entering, run.key, state)
+    if stored is None:
         raise RefusedError(
             f"The run {run.id!r} never came to {state!r}, so there is no checkpoint to start from."
         )

@@ -30,12 +30,13 @@ async def start(
     corrects: str | None,
     memo: dict[str, Json],
 ) -> records.StartRecord | None:
-    """Returns the run that has the id, if one does.
+    """Starts a workflow and returns None, or else returns the run that already has the id.
 
-    `corrects` is the key of one whose input was wrong.
+    `corrects` is the key of an earlier run whose input was refused, and whose id this one takes.
     """
     reuse = IdReuse.REJECT_DUPLICATE
-    priority = priority_of(run.user, is_live=await database.read(_is_live_chat, run.pipeline))
+    is_live = await database.read(_is_live_chat, run.pipeline)
+    priority = priority_of(run.user, is_live=is_live)
     if corrects:
         reuse = IdReuse.ALLOW_DUPLICATE_FAILED_ONLY
         await closed(temporal, run.id, corrects)
@@ -51,11 +52,12 @@ async def start(
                 priority=priority,
             )
         except WorkflowAlreadyStartedError:
-            if holder := await _holder(temporal, database, run.id):
-                return holder
+            if earlier := await _run_with_id(temporal, database, run.id):
+                return earlier
             reuse = IdReuse.ALLOW_DUPLICATE
             continue
-        if corrects:  # Or its failure would be read as the new run's, until that has committed.
+        if corrects:
+            # Otherwise the old run's failure would be read as the new one's, until that commits.
             await database.write(records.give_up_id, corrects)
         await expect(database, replace(run, key=handle.first_execution_run_id or ""))
         return None
@@ -65,13 +67,16 @@ async def start(
 
 
 def _is_live_chat(connection: Connection, pipeline: str) -> bool:
-    """By the plan that a worker last saved."""
+    """Whether the plan that a worker last saved has a live step."""
     plan = facts.get(connection, PIPELINE_FACT + pipeline)
     return bool(plan) and any(step.get("live") for step in plan["steps"].values())
 
 
-async def _holder(temporal: Client, database: Database, id: str) -> records.StartRecord | None:
-    """None if its user has been erased. Temporal takes a while to delete such a run."""
+async def _run_with_id(temporal: Client, database: Database, id: str) -> records.StartRecord | None:
+    """Returns how the workflow with this id was started, or None if the id can be used again.
+
+    Temporal takes a while to delete the run of an erased user, so this terminates such a run.
+    """
     found = await describe(temporal, id)
     if found is None:
         return None
@@ -85,10 +90,9 @@ async def _holder(temporal: Client, database: Database, id: str) -> records.Star
         payloads, found.run_id, id, pipeline, found.task_queue, found.start_time.timestamp()
     )
     if await database.read(erasures.erased_since, earlier.user, earlier.began):
-        with suppress(RPCError):  # It has ended already.
-            await temporal.get_workflow_handle(id, run_id=found.run_id).terminate(
-                reason="Its user was erased."
-            )
+        with suppress(RPCError):  # The workflow has ended already.
+            handle = temporal.get_workflow_handle(id, run_id=found.run_id)
+            await handle.terminate(reason="Its user was erased.")
         return None
     first = next(iter(payloads), None)
     return records.StartRecord(pipeline, pick(first, ["user"]), input_digest(first))

@@ -18,20 +18,20 @@ _AT_ONCE = 6
 _POLL_SECONDS = 0.1
 
 
-class UpdatePlaces:
+class UpdateSlots:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # Only the first in line asks the database.
-        self._lines = WeakValueDictionary[str, asyncio.Lock]()
+        # One lock for each run, so that only the first of this process's waiters polls for a slot.
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
 
     @asynccontextmanager
-    async def place_at(self, run: str, seconds: float) -> AsyncIterator[None]:
-        """A place is free again after so many `seconds`, even if this process has died."""
+    async def acquire(self, run: str, seconds: float) -> AsyncIterator[None]:
+        """Holds one of a run's slots, which expires after `seconds` even if this process dies."""
         id = uuid4().hex
         take = partial(
             breakers.take_slot, name=f"updates:{run}", id=id, limit=_AT_ONCE, seconds=seconds
         )
-        async with self._lines.setdefault(run, asyncio.Lock()):
+        async with self._locks.setdefault(run, asyncio.Lock()):
             while not await self._database.write_lightly(partial(take, now=time.time())):
                 await asyncio.sleep(_POLL_SECONDS)
         try:

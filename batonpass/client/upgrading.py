@@ -17,7 +17,7 @@ from batonpass.store import audit, records
 from batonpass.store.database import Database
 from batonpass.store.records import RunInfo, View
 
-PATIENCE = 5.0  # Seconds, for which answers are awaited after the last one came.
+PATIENCE = 5.0  # Seconds to go on waiting for answers, after the last one came.
 _AT_ONCE = 20
 _UNHEARD = "no worker has heard of it yet"
 _BUSY = "it has a step under way, or an effect in doubt"
@@ -40,8 +40,10 @@ async def upgrade(
     runs: Sequence[RunInfo],
     progress: ReportProgress = lambda *_: None,
 ) -> list[Upgrade]:
+    """Signals each run to upgrade, and returns what has become of each, in the same order."""
+
     async def ask(run: RunInfo) -> int | None:
-        """Returns the number of the run's events so far, or None if it has ended."""
+        """Signals a run. Returns how many events it had before, or None if it has ended."""
         try:
             handle = await handle_for(temporal, database, run.key)
             seen = await database.read(records.count_events, run.key)
@@ -81,18 +83,20 @@ async def _answers(
 
 
 def _answer(connection: Connection, run: RunInfo, seen: int | None) -> Upgrade:
-    now = records.find_run(connection, run.key)
-    is_open = now is not None and now.open
-    reason, kinds = _UNHEARD, ("upgrade_asked", "upgraded", "up_to_date", "refused")
+    """Reads a run's answer from its events after the first `seen`."""
+    current = records.find_run(connection, run.key)
+    is_open = current is not None and current.open
+    reason = _UNHEARD
+    kinds = ("upgrade_asked", "upgraded", "up_to_date", "refused")
     for event in records.list_events(connection, run, seen or 0, kind=kinds):
-        said = event.typed
-        if said.kind == "upgraded":
+        typed = event.typed
+        if typed.kind == "upgraded":
             return Upgrade(run=run.id, status="upgraded")
-        if said.kind == "up_to_date":
+        if typed.kind == "up_to_date":
             return Upgrade(run=run.id, status="current")
-        if isinstance(said, Refused) and said.signal == UPGRADE and is_open:
-            return Upgrade(run=run.id, status="unfit", reason=said.reason)
-        if said.kind == "upgrade_asked":
+        if isinstance(typed, Refused) and typed.signal == UPGRADE and is_open:
+            return Upgrade(run=run.id, status="unfit", reason=typed.reason)
+        if typed.kind == "upgrade_asked":
             reason = _BUSY
     if is_open:
         return Upgrade(run=run.id, status="pending", reason=reason)

@@ -19,7 +19,7 @@ def opening(plan: Plan, text: str, files: Sequence[File] = ()) -> dict[str, Json
 
 
 def message(plan: Plan, text: str, files: Sequence[File] = ()) -> dict[str, Json]:
-    """No Wait outside the thread can take it."""
+    """Returns a user's words as a message, which no Wait outside the thread can take."""
     wait = _users_wait(plan)
     if wait is None or wait.output is None:
         raise InputError("This pipeline waits for no messages from its user.")
@@ -38,12 +38,15 @@ def takes_files(plan: Plan) -> bool:
 
 def _users_wait(plan: Plan) -> Step | None:
     waits = sides_of(plan).waits
-    return plan.steps[plan.live or waits[0]] if waits else None
+    if not waits:
+        return None
+    return plan.steps[plan.live or waits[0]]
 
 
 def _takes_files(plan: Plan, root: str, shape: Shape) -> bool:
-    """A file that the thread would leave out is not taken."""
-    is_shown = any(path in ([], ["text"], ["files"]) for path in sides_of(plan).paths("user", root))
+    """Whether the shape has a `files` field, and the thread would show what is in it."""
+    paths = sides_of(plan).paths("user", root)
+    is_shown = any(path in ([], ["text"], ["files"]) for path in paths)
     return is_shown and "files" in shape.json_schema.get("properties", {})
 
 
