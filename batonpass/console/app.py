@@ -50,28 +50,26 @@ def make_app(site: Site) -> ASGIApp:
 async def _failed(request: Request, error: Exception) -> Response:
     match error:
         case SignInFirstError():
-            wanted = (
-                f"{request.url.path}?{request.url.query}".rstrip("?")
-                if request.method == "GET"
-                else None
-            )
-            return redirect(link("/login", next=None if wanted == "/" else wanted))
+            return _to_login(request)
         case HTTPException():
             status, message = error.status_code, error.detail
         case RequestValidationError():
-            status, message = (
-                400,
-                "That address is not one of the console's, or a filter in it cannot be read.",
-            )
+            status = 400
+            message = "That address is not one of the console's, or a filter in it cannot be read."
+        case NotFoundError():
+            status, message = 404, str(error)
+        case SetupError():
+            status, message = 503, str(error)
         case BatonpassError():
-            status = (
-                404
-                if isinstance(error, NotFoundError)
-                else 503
-                if isinstance(error, SetupError)
-                else 400
-            )
-            message = str(error)
+            status, message = 400, str(error)
         case _:
             status, message = 503, "The database is not answering. Try again in a moment."
     return page(request, "error.html", status, message=message)
+
+
+def _to_login(request: Request) -> Response:
+    """Redirects to the login page, which leads back to the page that was asked for."""
+    if request.method != "GET":
+        return redirect("/login")
+    wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
+    return redirect(link("/login", next=None if wanted == "/" else wanted))

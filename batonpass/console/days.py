@@ -1,4 +1,4 @@
-"""Days in addresses. The console's are UTC."""
+"""Reading dates from URLs. The console's days are in UTC."""
 
 from datetime import UTC, date, datetime, time
 

@@ -1,6 +1,6 @@
 """Sending a stored file.
 
-Only a picture goes under its own type, so nothing can run in the console's name.
+Only a picture is sent under its own media type, so that no script can run on the console's origin.
 """
 
 from urllib.parse import quote

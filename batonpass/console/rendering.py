@@ -25,7 +25,7 @@ _markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")
 
 
 def markdown(text: str) -> Markup:
-    """With no raw HTML and no images. Headings start below the page's own."""
+    """Renders Markdown, with no raw HTML and no images. Headings start below the page's own."""
     if len(text) > MAX_RENDERED:
         return Markup("<pre>{}</pre>").format(text)
     tokens = _markdown.parse(text)
@@ -38,10 +38,8 @@ def markdown(text: str) -> Markup:
 
 
 def exactly(text: str) -> Markup:
-    """With a mark in place of each character that would not show, or that would reorder its
-    neighbours.
-    """
-    parts = _INVISIBLE.split(text)
+    """Escapes text, and shows the code of each character that is invisible or reorders others."""
+    parts = _INVISIBLE.split(text)  # Every second part is such a character.
     parts[1::2] = [Markup("<mark>U+{:04X}</mark>").format(ord(hidden)) for hidden in parts[1::2]]
     return Markup().join(parts)
 
@@ -58,7 +56,7 @@ def ago(moment: datetime | float) -> str:
     seconds = time.time() - (moment.timestamp() if isinstance(moment, datetime) else moment)
     for size, unit in _UNITS:
         if count := int(abs(seconds) // size):
-            span = f"{count} {unit}{'s' * (count > 1)}"
+            span = f"{count} {unit}s" if count > 1 else f"{count} {unit}"
             return f"{span} ago" if seconds > 0 else f"in {span}"
     return "just now" if seconds > 0 else "in under a minute"
 
@@ -68,26 +66,28 @@ def moment(when: datetime | float) -> datetime:
 
 
 def said(text: str) -> Markup:
-    """One of our own messages, in which backticks mark a name."""
-    parts = re.split(r"`([^`\n]+)`", text[:1].upper() + text[1:])
-    return Markup().join(
-        Markup("<code>{}</code>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts)
-    )
+    """Renders one of batonpass's own messages, with a capital, and backticks as `<code>`."""
+    pieces = re.split(r"`([^`\n]+)`", text[:1].upper() + text[1:])
+    parts = [escape(piece) for piece in pieces]
+    parts[1::2] = [Markup("<code>{}</code>").format(name) for name in pieces[1::2]]
+    return Markup().join(parts)
 
 
 def headline(value: Json) -> str:
     """A line that tells one value from others of its kind."""
-    if is_ref(value := as_shown(value)):
+    value = as_shown(value)
+    if is_ref(value):
+        # A stored value's preview is the start of its JSON, so drop the keys and punctuation.
         return gist(re.sub(r'"\w+":|\\n|[{}"\[\]]', " ", value.get("preview", "")), 140)
     if isinstance(value, dict) and FILE in value:
         return str(value.get("name", ""))
     if not isinstance(value, dict):
         return gist(value, 140).replace("**", "")
-    titled = next(
-        (value[name] for name in _MAIN if isinstance(value.get(name), str) and value[name]), None
-    )
-    rest = (headline(inner) for name, inner in value.items() if name != CONVERSATION)
-    return headline(titled or " · ".join(filter(None, rest)))
+    for name in _MAIN:
+        if isinstance(value.get(name), str) and value[name]:
+            return headline(value[name])
+    lines = (headline(inner) for name, inner in value.items() if name != CONVERSATION)
+    return headline(" · ".join(filter(None, lines)))
 
 
 def label(name: object) -> str:
@@ -96,9 +96,9 @@ def label(name: object) -> str:
 
 
 def link(path: str, **query: Any) -> str:
-    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}".rstrip(
-        "?"
-    )
+    """Returns a URL, without the parameters that are empty."""
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given)}".rstrip("?")
 
 
 templates = Environment(

@@ -20,7 +20,7 @@ from batonpass.store import accounts, shared_secret
 async def serving(
     settings: Settings, temporal: Temporal | None, *, host: str = LOOPBACK, port: int
 ) -> AsyncIterator[str]:
-    """Yields its address or, while no admin can sign in, a one-time link."""
+    """Serves the console. Yields its address or, while no admin can sign in, a one-time link."""
     listening = listen(host, port, "Give the console another.")
     async with Client.connect(settings, temporal=temporal) as client:
         await client.database.read(shared_secret.check, settings)
@@ -30,15 +30,12 @@ async def serving(
         try:
             async with served(make_app(site), listening):
                 address = (settings.console_url or f"http://{LOOPBACK}:{port}").rstrip("/")
-                token = (
-                    await client.database.write(accounts.invite_first_admin)
-                    if settings.passwords
-                    else None
-                )
-                yield (
-                    f"{address}/welcome/{token} (signs the first admin in, once)"
-                    if token
-                    else address
-                )
+                token = None
+                if settings.passwords:
+                    token = await client.database.write(accounts.invite_first_admin)
+                if token:
+                    yield f"{address}/welcome/{token} (signs the first admin in, once)"
+                else:
+                    yield address
         finally:
             watching.cancel()

@@ -29,9 +29,8 @@ async def posted_form(request: Request) -> dict[str, str]:
     form = await request.form(max_files=0, max_fields=5000, max_part_size=MAX_BODY)
     fields = {name: printable(str(value)).replace("\r\n", "\n") for name, value in form.items()}
     cookie = request.cookies.get(COOKIE)
-    if not cookie or not hmac.compare_digest(
-        fields.get("csrf", "").encode(), form_token(cookie).encode()
-    ):
+    posted_token = fields.get("csrf", "").encode()
+    if not cookie or not hmac.compare_digest(posted_token, form_token(cookie).encode()):
         raise HTTPException(403, "That form has expired. Go back, reload the page and try again.")
     return fields
 
@@ -46,17 +45,13 @@ def page(
     **values: Any,
 ) -> HTMLResponse:
     site: Site = request.app.state.site
+    notice: dict[str, str] = {}
+    if "x-refresh" not in request.headers:  # A script's refresh must not use up the notice.
+        notice = dict(parse_qsl(request.cookies.get(_NOTICE, "").strip('"')))
     common = {
         "csrf": form_token(cookie or request.cookies.get(COOKIE, "")),
         "path": request.url.path,
         "site": site,
-    }
-    notice = (
-        dict(parse_qsl(request.cookies.get(_NOTICE, "").strip('"')))
-        if "x-refresh" not in request.headers
-        else {}
-    )
-    common |= {
         "account": getattr(request.state, "account", None),
         "notice": notice,
         "query": request.query_params,
@@ -77,7 +72,7 @@ class Session(Viewer):
 
 
 def redirect(address: str, **notice: str) -> RedirectResponse:
-    """A notice's `text` is shown once, on the next page."""
+    """Redirects with a 303. A notice's `text` is shown once, on the next page."""
     response = RedirectResponse(address, 303)
     if notice:
         response.set_cookie(_NOTICE, urlencode(notice), 60, httponly=True, samesite="lax")
@@ -85,29 +80,29 @@ def redirect(address: str, **notice: str) -> RedirectResponse:
 
 
 async def account_of(request: Request) -> Account | None:
-    """A session ends when the way in which it began is turned off."""
+    """Returns who is signed in. A session ends if its way of signing in is turned off."""
     client = request.app.state.site.client
     account: Account | None = await client.database.read(
         accounts.signed_in, request.cookies.get(COOKIE, "")
     )
-    if account and (client.settings.oidc_issuer if account.subject else client.settings.passwords):
-        return account
-    return None
+    if account is None:
+        return None
+    is_enabled = client.settings.oidc_issuer if account.subject else client.settings.passwords
+    return account if is_enabled else None
 
 
 async def _session(request: Request) -> Session:
     site: Site = request.app.state.site
-    if (account := await account_of(request)) is None:
+    account = await account_of(request)
+    if account is None:
         raise SignInFirstError
     request.state.account = account
     ACTOR.set(account.name)
-    if any(
-        "\0" in value for value in (*request.path_params.values(), *request.query_params.values())
-    ):
+    parameters = (*request.path_params.values(), *request.query_params.values())
+    if any("\0" in value for value in parameters):
         raise HTTPException(404, "There is no such page.")
-    return Session(
-        site, account, request, await posted_form(request) if request.method == "POST" else {}
-    )
+    form = await posted_form(request) if request.method == "POST" else {}
+    return Session(site, account, request, form)
 
 
 SignedIn = Annotated[Session, Depends(_session)]

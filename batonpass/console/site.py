@@ -26,12 +26,12 @@ class Site:
         return self.temporal_down_since is None
 
     @property
-    def patience(self) -> timedelta:
+    def decide_timeout(self) -> timedelta:
         """How long a decision waits for a worker's answer."""
         return timedelta(seconds=10 if self.has_worker and self.temporal_is_up else 1)
 
     async def watch(self) -> None:
-        """In the background, so that no page waits to find out."""
+        """Keeps checking on workers and Temporal, so that no page waits to find out."""
         while True:
             with suppress(DatabaseAwayError):
                 await self.workers()
@@ -40,7 +40,10 @@ class Site:
                     healthy = await self.client.temporal.service_client.check_health(retry=True)
             except (RPCError, RuntimeError, TimeoutError):
                 healthy = False
-            self.temporal_down_since = None if healthy else self.temporal_down_since or time.time()
+            if healthy:
+                self.temporal_down_since = None
+            elif self.temporal_down_since is None:
+                self.temporal_down_since = time.time()
             await asyncio.sleep(2)
 
     async def workers(self) -> dict[str, float]:

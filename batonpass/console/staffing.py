@@ -21,23 +21,29 @@ _ANSWER_SECONDS = 3
 
 
 def groups_of(now: ThreadSnapshot) -> list[str]:
-    """Who may hold the thread, by the Staff state that it is in or would go to.
+    """Returns the groups that may hold a thread, by the Staff state that it is in or would go to.
 
-    With none, it is the audience.
+    If there are none, anybody in the run's audience may.
     """
-    plan, checkpoint = now.thread.plan, now.thread.checkpoint
+    plan = now.thread.plan
+    checkpoint = now.thread.checkpoint
     if not (plan and checkpoint and now.thread.sides.waits):
         return []
-    rule = plan.steps[now.hold.state if now.hold else state_for_takeover(plan)].review
+    state = now.hold.state if now.hold else state_for_takeover(plan)
+    rule = plan.steps[state].review
     if rule is None:
         return []
-    group, escalation = checkpoint.group(rule.to), checkpoint.group(rule.escalate_to)
-    return list(filter(None, [group, escalation])) if group else []
+    group = checkpoint.group(rule.to)
+    escalation = checkpoint.group(rule.escalate_to)
+    if not group:
+        return []
+    return [group, escalation] if escalation else [group]
 
 
 def obstacle(viewer: Viewer, now: ThreadSnapshot) -> HTTPException | None:
     """Why the account cannot act in the thread, if it cannot."""
-    groups, checkpoint = groups_of(now), now.thread.checkpoint
+    groups = groups_of(now)
+    checkpoint = now.thread.checkpoint
     if not viewer.account.may("decide"):
         return HTTPException(403, "Only a reviewer or an admin can answer a thread.")
     if groups and not any(map(viewer.account.belongs_to, groups)):
@@ -55,9 +61,9 @@ def obstacle(viewer: Viewer, now: ThreadSnapshot) -> HTTPException | None:
 
 @dataclass(frozen=True)
 class Desk:
-    """One of the staff, at one thread.
+    """The actions of one member of staff in one thread.
 
-    Each method returns whether a worker has confirmed it yet.
+    Each action returns whether a worker has confirmed it yet.
     """
 
     viewer: Viewer
@@ -66,7 +72,8 @@ class Desk:
     @classmethod
     async def at(cls, viewer: Viewer, name: str) -> "Desk":
         viewer.needs("decide")
-        now = await viewer.snapshot((await viewer.run(name)).key)
+        run = await viewer.run(name)
+        now = await viewer.snapshot(run.key)
         if problem := obstacle(viewer, now):
             raise problem
         return cls(viewer, now)
@@ -106,15 +113,15 @@ class Desk:
     async def _confirmed(
         self, signal: str, sending: Awaitable[None], is_done: Callable[[ThreadSnapshot], bool]
     ) -> bool:
-        viewer, key = self.viewer, self.now.run.key
+        """Sends a signal, and waits briefly for `is_done`. Raises if the run refuses or ends."""
+        viewer = self.viewer
+        key = self.now.run.key
         after = await viewer.database.read(drafts.event_count, key)
         await sending
         following = viewer.client.follow_thread(key, after, self.now.thread)
+        seconds = _ANSWER_SECONDS if viewer.site.has_worker else 0
         with suppress(TimeoutError):
-            async with (
-                asyncio.timeout(_ANSWER_SECONDS if viewer.site.has_worker else 0),
-                aclosing(following),
-            ):
+            async with asyncio.timeout(seconds), aclosing(following):
                 async for now in following:
                     if is_done(now):
                         return True

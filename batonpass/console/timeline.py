@@ -20,48 +20,48 @@ _PLAIN = {
 
 def line_of(event: Event) -> str | None:
     state = event.state or "the run"
-    match said := event.typed:
+    typed = event.typed
+    match typed:
         case events.Decided(timed_out=True):
-            return f"Nobody decided `{state}` in time, so its deadline chose to {said.decision}."
+            return f"Nobody decided `{state}` in time, so its deadline chose to {typed.decision}."
         case events.Decided():
-            return f"{said.by} chose to {said.decision}" + (f": {said.note}" if said.note else ".")
+            ending = f": {typed.note}" if typed.note else "."
+            return f"{typed.by} chose to {typed.decision}{ending}"
         case events.ReviewChanged(kind="review_escalated"):
-            return f"The review of `{state}` was escalated to {said.to or 'everybody'}."
+            return f"The review of `{state}` was escalated to {typed.to or 'everybody'}."
         case events.Learned():
-            dropped = "".join(f" Not kept: {why}." for why in said.dropped)
-            return (
-                f"{label(state)} learned: {', '.join(map(label, said.keys)) or 'nothing'}.{dropped}"
-            )
+            dropped = "".join(f" Not kept: {why}." for why in typed.dropped)
+            learned = ", ".join(map(label, typed.keys)) or "nothing"
+            return f"{label(state)} learned: {learned}.{dropped}"
         case events.Trouble():
-            return f"{label(state)}, {said.kind.replace('_', ' ')}: {said.message}"
+            return f"{label(state)}, {typed.kind.replace('_', ' ')}: {typed.message}"
         case events.Refused():
-            return f"A {said.signal} was refused: {said.reason}"
+            return f"A {typed.signal} was refused: {typed.reason}"
         case events.Degraded():
-            return f"`{state}` was degraded: {said.how}"
+            return f"`{state}` was degraded: {typed.how}"
         case events.Ended():
-            return f"The run ended: {said.status}. {said.reason or said.message}".strip()
+            return f"The run ended: {typed.status}. {typed.reason or typed.message}".strip()
         case events.Handed(kind="handed_off"):
-            return f"`{state}` handed the thread to `{said.to}`."
+            return f"`{state}` handed the thread to `{typed.to}`."
         case events.Handed():
-            return f"The thread was {said.kind.replace('_', ' ')} by {said.by}."
+            return f"The thread was {typed.kind.replace('_', ' ')} by {typed.by}."
         case events.Withdrawn():
-            return f"The call `{said.call}` was withdrawn by {said.by}."
+            return f"The call `{typed.call}` was withdrawn by {typed.by}."
         case events.Stopped():
             return f"The reply of `{state}` was stopped."
     return _PLAIN[event.kind].format(state=state) if event.kind in _PLAIN else None
 
 
 def loops_run_out(plan: Plan, logged: Sequence[Event]) -> dict[int, str]:
-    """By the number of the event before which a loop's limit turned the run aside."""
-    moves = [
-        e
-        for e in logged
-        if e.kind in ("committed", "timed_out", "entered", "ended") and not e.typed.nested
-    ]
+    """Returns a line for each time that a loop hit its limit, by the next event's number."""
+    kinds = ("committed", "timed_out", "entered", "ended")
+    moves = [event for event in logged if event.kind in kinds and not event.typed.nested]
     found = {}
     for left, then in pairwise(moves):
         edge = _edge_taken(plan, left)
-        if edge and edge.times is not None and edge.to != edge.otherwise == _target(then):
+        if edge is None or edge.times is None:
+            continue
+        if edge.otherwise != edge.to and _target(then) == edge.otherwise:
             times = "once" if edge.times == 1 else f"{edge.times} times"
             found[then.number] = (
                 f"It ran out of loops: `{left.state}` may go on to `{edge.to}` only {times}."
@@ -70,7 +70,8 @@ def loops_run_out(plan: Plan, logged: Sequence[Event]) -> dict[int, str]:
 
 
 def _edge_taken(plan: Plan, event: Event) -> Edge | None:
-    if (step := plan.steps.get(event.state or "")) is None:
+    step = plan.steps.get(event.state or "")
+    if step is None:
         return None
     if event.kind == "committed":
         return step.then.edges.get(event.details.get("route") or OTHERWISE)

@@ -1,4 +1,4 @@
-"""Which run a thread's id means. Each user has names of their own, so none can reach another's."""
+"""Which run a thread's id means. Ids are scoped to a user, so that none can reach another's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,36 +41,44 @@ class Address:
 async def find(
     caller: Caller, name: str, user: str | None = None, pipeline: str | None = None
 ) -> Address:
-    """An end user's token says whose thread it is. An account may say so, or else name the run."""
+    """Resolves a thread's id, and refuses a thread that the caller may not open.
+
+    An end user's token says whose thread it is. An account gives `user` and `pipeline`, or else
+    names an existing run.
+    """
     if caller.is_end_user:
         user, pipeline = caller.scope
     for field, value in (("thread", name), ("user", user), ("pipeline", pipeline)):
-        if value is not None and (problem := bad_name(value)):
+        if value is None:
+            continue
+        if problem := bad_name(value):
             raise field_error({field: problem})
     if user and pipeline:
         await caller.may_serve(user)
-        address = await caller.database.read(
-            _of_user, Address(name, user, pipeline, is_trial=caller.is_trying)
-        )
+        wanted = Address(name, user, pipeline, is_trial=caller.is_trying)
+        address = await caller.database.read(_of_user, wanted)
     else:
         address = await caller.database.read(_of_anybody, caller.account, name, user, pipeline)
     if address.run and not await caller.reaches_run(address.run.key):
         raise HTTPException(403, ID_TAKEN)
     if address.run and not caller.is_end_user:
-        await caller.run(address.run.key)
+        await caller.run(address.run.key)  # Raises if the account may not see the run.
     return address
 
 
 def _of_user(connection: Connection, address: Address) -> Address:
-    """A name may also be the id of a run that a backend started for this user."""
+    """Returns the address with its run, if it has one.
+
+    The thread's name may also be the id of a run that a backend started for this user.
+    """
     for name in (address.run_id, address.name):
         run = records.find_run(connection, name)
         if run is None or (run.user, run.pipeline) != (address.user, address.pipeline):
             continue
-        if name == address.name and address.is_trial != (
-            run.id in submissions.trials_of(connection, run.user)
-        ):
-            continue
+        if name == address.name:
+            is_trial = run.id in submissions.trials_of(connection, run.user)
+            if is_trial != address.is_trial:
+                continue
         if not (run.rehearsal or run.parent or _was_refused(connection, run)):
             return replace(address, run=run)
     return address
@@ -79,8 +87,9 @@ def _of_user(connection: Connection, address: Address) -> Address:
 def _of_anybody(
     connection: Connection, account: Account, name: str, user: str | None, pipeline: str | None
 ) -> Address:
-    """Another team's threads are passed over first, so that no choice of `user` tells whose they
-    are.
+    """Finds the one thread that a run's id or key, or else a thread's name, means.
+
+    Another team's threads are passed over first, so that no choice of `user` tells whose they are.
     """
 
     def fitting(names: Sequence[str]) -> list[RunInfo]:
@@ -101,6 +110,6 @@ def _of_anybody(
 
 
 def _was_refused(connection: Connection, run: RunInfo) -> bool:
-    """Whether its input was wrong, which leaves its id free."""
+    """Whether a run's input was refused, which leaves its id free."""
     started = records.started_with(connection, run.id) if run.status == "failed" else None
     return bool(started and started.refused == run.key)

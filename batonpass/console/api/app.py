@@ -1,6 +1,7 @@
 """The API's routes, its errors, and its description."""
 
 import json
+import re
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,6 @@ from batonpass.runtime.control import EndedError
 from batonpass.store import facts
 
 ROUTERS = [module.router for module in (runs, staff, reviews, threads, tokens, ag_ui)]
-_STATUSES = {NotFoundError: 404, SetupError: 503, InputError: 422}
 
 
 def make_api(site: Site) -> FastAPI:
@@ -56,9 +56,10 @@ def make_api(site: Site) -> FastAPI:
 
 
 class _Origins:
-    """Until origins are listed, any page may hold a chat.
+    """CORS middleware, with one policy for the chat routes and another for the rest.
 
-    No cookie opens the API, so it still needs a token.
+    Until origins are listed, any page may hold a chat. No cookie opens the API, so the page still
+    needs a token.
     """
 
     def __init__(self, app: ASGIApp, listed: list[str]) -> None:
@@ -74,46 +75,56 @@ class _Origins:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_chat = scope["path"].removeprefix(API).split("/")[1] in ("threads", "chat")
-        await (self._chat if is_chat else self._rest)(scope, receive, send)
+        app = self._chat if is_chat else self._rest
+        await app(scope, receive, send)
 
 
 async def _failed(request: Request, error: Exception) -> Response:
     caller = getattr(request.state, "caller", None)
-    if isinstance(error, SetupError | RunIdTakenError) and (caller is None or caller.is_end_user):
+    is_outsider = caller is None or caller.is_end_user
+    if isinstance(error, SetupError | RunIdTakenError) and is_outsider:
         return JSONResponse({"error": UNAVAILABLE}, 503)
     if isinstance(error, EndedError):
         return JSONResponse({"error": str(error), "code": "ended"}, 409)
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        error = field_error(
-            {
-                ".".join(map(str, item["loc"][1:])) or "body": item["msg"]
-                for item in error.errors()[:8]
-            }
-        )
+        error = _as_field_error(error)
+    body: dict[str, Json] = {"error": str(error)}
     fields = getattr(error, "fields", {})
-    status = next(
-        (code for kind, code in _STATUSES.items() if isinstance(error, kind)),
-        422 if fields else 409,
-    )
-    return JSONResponse({"error": str(error)} | ({"fields": fields} if fields else {}), status)
+    if fields:
+        body["fields"] = fields
+    return JSONResponse(body, _status_of(error, has_fields=bool(fields)))
+
+
+def _as_field_error(error: RequestValidationError) -> InputError:
+    problems = {}
+    for item in error.errors()[:8]:
+        path = ".".join(map(str, item["loc"][1:]))  # The first part is such as "body" or "query".
+        problems[path or "body"] = item["msg"]
+    return field_error(problems)
+
+
+def _status_of(error: Exception, *, has_fields: bool) -> int:
+    if isinstance(error, NotFoundError):
+        return 404
+    if isinstance(error, SetupError):
+        return 503
+    if isinstance(error, InputError) or has_fields:
+        return 422
+    return 409
 
 
 async def describe(caller: WithAccount, request: Request) -> dict[str, Any]:
-    """With the input of each pipeline that a worker has served."""
+    """Returns the OpenAPI document, with the input of each pipeline that a worker has served."""
+    # A deep copy, since FastAPI caches its document.
     document: dict[str, Any] = json.loads(json.dumps(request.app.openapi()))
-    schemas, starts = document["components"]["schemas"], []
+    schemas = document["components"]["schemas"]
+    starts = []
     for name in await caller.database.read(facts.names, PIPELINE_FACT):
-        prefix = "".join(
-            letter if letter.isascii() and letter.isalnum() else "_" for letter in name
-        )
-        schema = _moved((await todays_plan(caller.database, name)).input.json_schema, prefix)
-        schemas |= {f"{prefix}.{inner}": part for inner, part in schema.pop("$defs", {}).items()}
-        schema["properties"] = {"user": {"type": "string"}} | schema.get("properties", {})
-        schemas[f"{prefix}.input"] = schema | {
-            "required": list(dict.fromkeys(["user", *schema.get("required", [])]))
-        }
+        prefix = re.sub(r"[^A-Za-z0-9]", "_", name)
+        plan = await todays_plan(caller.database, name)
+        schemas |= _input_schemas(plan.input.json_schema, prefix)
         fields = {
             "pipeline": {"const": name},
             "input": {"$ref": f"#/components/schemas/{prefix}.input"},
@@ -122,24 +133,27 @@ async def describe(caller: WithAccount, request: Request) -> dict[str, Any]:
             {"title": name, "type": "object", "properties": fields, "required": list(fields)}
         )
     if starts:
-        document["paths"]["/runs/{id}"]["put"]["requestBody"]["content"]["application/json"][
-            "schema"
-        ] = {"oneOf": starts}
-    problem = {
-        "error": {"type": "string"},
-        "fields": {"type": "object", "additionalProperties": {"type": "string"}},
-    }
+        start_body = document["paths"]["/runs/{id}"]["put"]["requestBody"]
+        start_body["content"]["application/json"]["schema"] = {"oneOf": starts}
     schemas["HTTPValidationError"] = {
         "title": "Error",
         "type": "object",
-        "properties": problem,
+        "properties": {
+            "error": {"type": "string"},
+            "fields": {"type": "object", "additionalProperties": {"type": "string"}},
+        },
         "required": ["error"],
     }
     schemas.pop("ValidationError", None)
     return document
 
 
-def _moved(schema: dict[str, Json], prefix: str) -> dict[str, Json]:
-    return dict(
-        json.loads(json.dumps(schema).replace('"#/$defs/', f'"#/components/schemas/{prefix}.'))
-    )
+def _input_schemas(original: dict[str, Json], prefix: str) -> dict[str, Json]:
+    """Returns a pipeline's input, with `user` added, and its `$defs`, as OpenAPI components."""
+    text = json.dumps(original).replace('"#/$defs/', f'"#/components/schemas/{prefix}.')
+    schema = json.loads(text)
+    components = {f"{prefix}.{name}": part for name, part in schema.pop("$defs", {}).items()}
+    schema["properties"] = {"user": {"type": "string"}} | schema.get("properties", {})
+    schema["required"] = list(dict.fromkeys(["user", *schema.get("required", [])]))
+    components[f"{prefix}.input"] = schema
+    return components

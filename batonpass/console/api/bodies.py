@@ -1,6 +1,4 @@
-"""The limits within which FastAPI reads a request's body, and holding a value to a pipeline's
-schema.
-"""
+"""Reading a request's body within limits, and checking a value against a pipeline's schema."""
 
 import json
 from collections.abc import AsyncGenerator, Callable, Coroutine
@@ -35,7 +33,7 @@ class _LimitedRequest(Request):
             yield piece
 
     async def json(self) -> Json:
-        """No number loses digits, and nothing passes that a run could not carry."""
+        """Parses the body. No number loses digits, and what a run could not carry is refused."""
         try:
             value = json.loads(await self.body(), parse_float=exact_number)
         except RecursionError:
@@ -44,18 +42,17 @@ class _LimitedRequest(Request):
             ) from None
         except ValueError as error:
             raise HTTPException(400, f"The body is not JSON: {error}") from None
-        if (
-            problem := why_unstorable(value)
-            if isinstance(value, dict)
-            else "there must be one JSON object"
-        ):
+        if not isinstance(value, dict):
+            raise HTTPException(422, "In the body, there must be one JSON object.")
+        if problem := why_unstorable(value):
             raise HTTPException(422, f"In the body, {problem}.")
         return value
 
 
 class GuardedRoute(APIRoute):
-    """FastAPI reads a body before any dependency runs, so the token is checked here, and a
-    stranger's is never read.
+    """A route that checks the token first, so that a stranger's body is never read.
+
+    A dependency could not do that, since FastAPI reads the body before any dependency runs.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -63,7 +60,7 @@ class GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             request.state.caller = await identify(request)
-            # Whatever `curl -d` calls it.
+            # Read every body as JSON, although `curl -d` labels it a form.
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
             return await handle(_LimitedRequest(request.scope, request.receive))
 
@@ -71,27 +68,26 @@ class GuardedRoute(APIRoute):
 
 
 def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, str]:
-    """What is wrong, by field, as far as a schema can tell.
+    """Returns what is wrong with a value, by field, as far as a schema can tell.
 
-    The worker runs the type's own validators.
+    The field named `spare` is allowed even if the schema lacks it. The type's own validators are
+    left to the worker.
     """
     schema = shape.json_schema
     known = schema.get("properties", {})
     value = {name: item for name, item in value.items() if name != spare or name in known}
-    # A file may also be given as text, which its schema does not say.
-    loose = {
-        name: {"type": "object"} if FILE in d.get("properties", {}) else d
-        for name, d in schema.get("$defs", {}).items()
-    }
-    unknown = (
-        []
-        if schema.get("additionalProperties") or not known
-        else sorted(value.keys() - known.keys())
-    )
-    found = dict.fromkeys(unknown[:8], "there is no such field")
-    for error in Draft202012Validator(schema | {"$defs": loose}, registry=Registry()).iter_errors(
-        value
-    ):
+    definitions = dict(schema.get("$defs", {}))
+    for name, definition in definitions.items():
+        if FILE in definition.get("properties", {}):
+            # A file may also be given as text, which its schema does not say.
+            definitions[name] = {"type": "object"}
+
+    found: dict[str, str] = {}
+    if known and not schema.get("additionalProperties"):
+        unknown = sorted(value.keys() - known.keys())
+        found = dict.fromkeys(unknown[:8], "there is no such field")
+    validator = Draft202012Validator(schema | {"$defs": definitions}, registry=Registry())
+    for error in validator.iter_errors(value):
         found |= _by_field(error)
         if len(found) >= 8:
             break
@@ -99,21 +95,14 @@ def wrong_fields(shape: Shape, value: dict[str, Json], spare: str) -> dict[str, 
 
 
 def _by_field(error: SchemaError) -> dict[str, str]:
-    path, wanted, given = (
-        [str(part) for part in error.absolute_path],
-        error.validator_value,
-        error.instance,
-    )
+    path = [str(part) for part in error.absolute_path]
+    wanted = error.validator_value
+    given = error.instance
     if error.validator == "required" and isinstance(wanted, list) and isinstance(given, dict):
         return {".".join([*path, name]): "it is required" for name in wanted if name not in given}
-    kinds = (
-        [option.get("type", "object") for option in wanted]
-        if error.validator == "anyOf" and isinstance(wanted, list)
-        else None
-    )
-    rule = (
-        f"it must be a fitting {' or '.join(kinds)}"
-        if kinds
-        else f"it must have {error.validator} {json.dumps(wanted)}"
-    )
-    return {} if error.validator == "additionalProperties" and not path else {".".join(path): rule}
+    if error.validator == "additionalProperties" and not path:
+        return {}  # `wrong_fields` names each unknown field itself.
+    if error.validator == "anyOf" and isinstance(wanted, list) and wanted:
+        kinds = " or ".join(option.get("type", "object") for option in wanted)
+        return {".".join(path): f"it must be a fitting {kinds}"}
+    return {".".join(path): f"it must have {error.validator} {json.dumps(wanted)}"}

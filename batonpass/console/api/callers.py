@@ -18,14 +18,15 @@ from batonpass.store.acting import ACTOR
 from batonpass.store.tokens import Token
 
 END_USER_PER_MINUTE = 60
-_KEPT = 10_000
+_MAX_METERED = 10_000  # Above this many names, the meter forgets those with a full allowance.
 _BEARER = HTTPBearer(auto_error=False)
 
 
 @dataclass
 class RateMeter:
-    """What this process remembers of each token."""
+    """Limits the rate of each token's requests, within this process."""
 
+    # When each name will have its whole allowance again.
     _full_at: dict[str, float] = field(default_factory=dict)
 
     def wait(self, name: str, per_minute: int, now: float) -> float:
@@ -33,10 +34,11 @@ class RateMeter:
 
         A minute's worth may come at once.
         """
-        if len(self._full_at) > _KEPT:
+        if len(self._full_at) > _MAX_METERED:
             self._full_at = {name: at for name, at in self._full_at.items() if at > now}
         full_at = max(self._full_at.get(name, now), now) + 60 / per_minute
-        if (wait := full_at - now - 60) > 1e-6:
+        wait = full_at - now - 60
+        if wait > 1e-6:
             return wait
         self._full_at[name] = full_at
         return 0
@@ -60,38 +62,34 @@ class Caller(Viewer):
 
     @property
     def is_trying(self) -> bool:
-        """Whether it is an admin who plays an end user, in the console."""
+        """Whether the caller is an admin who plays an end user, in the console."""
         return self.token.issuer == tokens.CONSOLE
 
 
 async def identify(request: Request) -> Caller:
-    """Also counts the request against its token's rate."""
+    """Returns the holder of a request's token, and counts the request against its rate."""
     site: Site = request.app.state.site
     bearer = await _BEARER(request)
-    if not (
-        bearer
-        and (found := await site.client.database.peek(tokens.holder, digest(bearer.credentials)))
-    ):
+    found = None
+    if bearer:
+        found = await site.client.database.peek(tokens.holder, digest(bearer.credentials))
+    if not found:
         message = "Send a token that is still good, as `Authorization: Bearer TOKEN`."
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-    (token, account), meter, limit = (
-        found,
-        request.app.state.meter,
-        site.client.settings.api_per_minute,
-    )
+    token, account = found
+    limit = site.client.settings.api_per_minute
     ACTOR.set(account.name)
-    if token.user_id is not None:  # None of the service's rights go with it.
+    if token.user_id is not None:  # An end user gets none of the issuing account's rights.
         sees_own_words = token.issuer != tokens.CONSOLE or account.sensitive
         account = Account(token.user_id, "viewer", sensitive=sees_own_words, team=account.team)
         limit = min(limit, END_USER_PER_MINUTE)
-    if wait := meter.wait(
-        digest(token.user_id) if token.user_id else token.digest, limit, time.monotonic()
-    ):
+    # All of an end user's tokens share one allowance.
+    metered = digest(token.user_id) if token.user_id else token.digest
+    if wait := request.app.state.meter.wait(metered, limit, time.monotonic()):
         message = f"This token is limited to {limit:,} requests a minute."
         raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
-    if any(
-        "\0" in value for value in (*request.path_params.values(), *request.query_params.values())
-    ):
+    parameters = (*request.path_params.values(), *request.query_params.values())
+    if any("\0" in value for value in parameters):
         raise HTTPException(404, "No name holds a NUL character.")
     return Caller(site, account, token, request.app.state.streams)
 
@@ -121,9 +119,7 @@ EndUser = Annotated[Caller, Depends(_end_user)]
 
 
 def needs(right: Right) -> Any:
-    """A route's dependency, so that an account without the right is refused whatever its body
-    holds.
-    """
+    """Returns a dependency that refuses an account without a right, whatever the body holds."""
 
     async def check(caller: WithAccount) -> None:
         caller.needs(right)

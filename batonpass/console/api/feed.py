@@ -10,7 +10,7 @@ from sse_starlette import ServerSentEvent
 from batonpass.client.news import ThreadSnapshot
 from batonpass.console.api.callers import Caller
 from batonpass.console.api.posting import refusal_of
-from batonpass.console.api.streams import sent
+from batonpass.console.api.streams import server_event
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.runtime.control import EndedError
 from batonpass.store import submissions, threads
@@ -39,21 +39,27 @@ def status_of(now: ThreadSnapshot) -> Status:
 
 
 def state_of(now: ThreadSnapshot) -> State:
-    status, steps = status_of(now), now.thread.plan.steps.values() if now.thread.plan else ()
+    status = status_of(now)
+    steps = now.thread.plan.steps.values() if now.thread.plan else ()
+    can_stop = False
+    if status == "replying":
+        can_stop = any(step.prompting and step.prompting.yields_to for step in steps)
     return State(
         status=status,
         tools=now.running,
         approvals=len(now.approvals),
         staff=now.hold.hold.by if now.hold else None,
-        can_stop=status == "replying"
-        and any(step.prompting and step.prompting.yields_to for step in steps),
+        can_stop=can_stop,
     )
 
 
 def shown(
     caller: Caller, messages: list[ThreadMessage], mask: Mask, closed: set[str]
 ) -> list[ThreadMessage]:
-    """An end user reads their own words as they wrote them, and ours as they were streamed."""
+    """Returns messages as the caller may read them: masked, and without those of `closed` states.
+
+    An end user reads their own words as they wrote them, and replies as they were streamed.
+    """
 
     def masked(message: ThreadMessage) -> ThreadMessage:
         if caller.account.sensitive and (message.role == "user" or not caller.is_end_user):
@@ -80,12 +86,12 @@ class _Page:
     state: State | None = None
 
     def missing(self, messages: list[ThreadMessage]) -> list[ThreadMessage] | None:
-        """None if it must begin again, as after a reset."""
+        """Returns the messages not yet sent, or None if all must be sent, as after a reset."""
         if self.messages is None or messages[: len(self.messages)] != self.messages:
             return None
         return messages[len(self.messages) :]
 
-    def write(self, now: ThreadSnapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
+    def update_drafts(self, now: ThreadSnapshot, closed: set[str]) -> Iterator[ServerSentEvent]:
         said = {message.id for message in self.messages or ()}
         writing = {
             id: draft for id, draft in now.writing if id not in said and draft.state not in closed
@@ -95,15 +101,16 @@ class _Page:
                 del self.drafts[id]
             elif id not in writing or not writing[id].text.startswith(text):
                 del self.drafts[id]
-                yield sent("reset", {"id": id})
+                yield server_event("reset", {"id": id})
         for id, draft in writing.items():
             if more := draft.text[len(self.drafts.get(id, "")) :]:
                 self.drafts[id] = draft.text
-                yield sent("delta", {"id": id, "author": draft.state, "text": more})
+                yield server_event("delta", {"id": id, "author": draft.state, "text": more})
 
 
 async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent, None]:
-    page, closed = _Page(), set[str]()
+    page = _Page()
+    closed: set[str] = set()
     async for now in caller.client.follow_thread(run.key):
         if now.events or page.messages is None:
             closed = await closed_to(caller, run)
@@ -112,37 +119,35 @@ async def events(caller: Caller, run: RunInfo) -> AsyncGenerator[ServerSentEvent
         page.messages = messages
         if missing is None:
             page.drafts.clear()
-            whole = shown(
-                caller,
-                await caller.database.read(threads.with_feedback, run.key, messages),
-                now.mask,
-                closed,
-            )
-            yield sent(
+            with_feedback = await caller.database.read(threads.with_feedback, run.key, messages)
+            whole = shown(caller, with_feedback, now.mask, closed)
+            yield server_event(
                 "snapshot", {"messages": [message.model_dump(mode="json") for message in whole]}
             )
         for message in shown(caller, missing or [], now.mask, closed):
-            yield sent("message", message.model_dump(mode="json"))
-        for event in page.write(now, closed):
+            yield server_event("message", message.model_dump(mode="json"))
+        for event in page.update_drafts(now, closed):
             yield event
         for event in await _refusals(caller, now):
             yield event
-        if (state := state_of(now)) != page.state:
+        state = state_of(now)
+        if state != page.state:
             page.state = state
-            yield sent("state", state.model_dump())
+            yield server_event("state", state.model_dump())
 
 
 async def _refusals(caller: Caller, now: ThreadSnapshot) -> list[ServerSentEvent]:
     if not (now.refusals or now.was_refused):
         return []
     posted = await caller.database.read(submissions.ids_in, now.run.id)
+    if now.was_refused:
+        ids = posted
+    else:
+        refused = {one.id or "" for one in now.refusals}
+        ids = sorted(refused.intersection(posted))
     found = []
-    for id in (
-        posted
-        if now.was_refused
-        else sorted({one.id or "" for one in now.refusals}.intersection(posted))
-    ):
+    for id in ids:
         if refusal := refusal_of(now, id):
             code = "ended" if isinstance(refusal, EndedError) else "refused"
-            found.append(sent("refused", {"id": id, "error": str(refusal), "code": code}))
+            found.append(server_event("refused", {"id": id, "error": str(refusal), "code": code}))
     return found

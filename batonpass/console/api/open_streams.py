@@ -18,7 +18,7 @@ _CHECK_SECONDS = 1
 @dataclass
 class OpenStreams:
     database: Database
-    # By what ends each stream.
+    # Each stream's token, by the function that ends the stream.
     _tokens: dict[Callable[[], None], Token] = field(default_factory=dict)
     _checking: asyncio.Task[None] | None = None
 
@@ -43,10 +43,9 @@ class OpenStreams:
         while self._tokens:
             await asyncio.sleep(_CHECK_SECONDS)
             checked = dict(self._tokens)
+            digests = {token.digest for token in checked.values()}
             try:
-                good = await self.database.read(
-                    tokens.still_good, {token.digest for token in checked.values()}
-                )
+                good = await self.database.read(tokens.still_good, digests)
             except Exception:
                 good = set()
             for end, token in checked.items():

@@ -40,7 +40,11 @@ class MessageBody(Body):
 
 
 async def post(caller: Caller, address: Address, message: MessageBody) -> RunInfo:
-    """Returns once a worker has accepted it or, if none answers soon, once Temporal has it."""
+    """Posts a user's message, and starts the thread's run if it has none. Returns the run.
+
+    It returns once a worker has accepted the message or, if none answers soon, once Temporal has
+    it.
+    """
     if not (message.text.strip() or message.files):
         raise field_error({"text": "it is empty, and there is no file"})
     content = digest(message.text, [(file.name, file.base64, file.text) for file in message.files])
@@ -62,7 +66,7 @@ async def post(caller: Caller, address: Address, message: MessageBody) -> RunInf
     is_the_input = now is None and await _start(caller, address, message, files)
     now = now or await caller.snapshot(address.run_id)
     if is_the_input or now.was_refused:
-        await _verdict(caller, now, message.id, 0)
+        await _wait_for_acceptance(caller, now, message.id, 0)
     else:
         await _send(caller, now, message, files)
     return now.run
@@ -71,11 +75,12 @@ async def post(caller: Caller, address: Address, message: MessageBody) -> RunInf
 async def _is_repeat(
     caller: Caller, now: ThreadSnapshot, submission: Submission, text: str
 ) -> bool:
-    """Raises if the thread has something else under the id.
+    """Whether the thread has this message already. Raises if it has another under the same id.
 
-    A validator may have changed what was posted.
+    A validator may have changed the text, so what was first posted is compared where that is known.
     """
-    thread, id = now.thread, submission.id
+    thread = now.thread
+    id = submission.id
     if not (thread.has(id) or id == thread.opening):
         if id in thread.turns or id in dict(now.writing):
             raise RefusedError(_ID_TAKEN)
@@ -90,7 +95,7 @@ async def _is_repeat(
 
 
 async def _start(caller: Caller, address: Address, message: MessageBody, files: list[File]) -> bool:
-    """Whether the message became the run's input.
+    """Starts the thread's run, and returns whether the message became its input.
 
     Another request may have started the run meanwhile.
     """
@@ -98,8 +103,8 @@ async def _start(caller: Caller, address: Address, message: MessageBody, files: 
     opening = writing.opening(plan, message.text, files)
     input = (caller.token.input or {}) | (opening or {}) | {"user": address.user}
     wrong = wrong_fields(plan.input, input, "user")
-    # The fault is in their token.
     if wrong and caller.is_end_user and wrong.keys().isdisjoint(opening or ()):
+        # The fault is in the input that their token carries, and not in their message.
         raise InputError(
             "This conversation could not be started. Please reload the page.", fields=wrong
         )
@@ -118,31 +123,28 @@ async def _send(
     caller: Caller, now: ThreadSnapshot, message: MessageBody, files: list[File]
 ) -> None:
     run = now.run
-    letter = writing.message(
-        now.thread.plan or await plan_named(caller, run.pipeline), message.text, files
-    )
+    plan = now.thread.plan or await plan_named(caller, run.pipeline)
+    payload = writing.message(plan, message.text, files)
     after = await caller.database.read(drafts.event_count, run.key)
     try:
-        await caller.client.send(run.key, letter | {"id": message.id})
+        await caller.client.send(run.key, payload | {"id": message.id})
     except (EndedError, NotFoundError):
         # An earlier attempt may have arrived in time.
-        if not await _verdict(caller, now, message.id, after):
+        if not await _wait_for_acceptance(caller, now, message.id, after):
             raise EndedError(ENDED) from None
     else:
-        await _verdict(caller, now, message.id, after)
+        await _wait_for_acceptance(caller, now, message.id, after)
 
 
-async def _verdict(caller: Caller, before: ThreadSnapshot, id: str, after: int) -> bool:
-    """Raises if the message is refused.
+async def _wait_for_acceptance(caller: Caller, before: ThreadSnapshot, id: str, after: int) -> bool:
+    """Returns True once the thread has the message, and raises if the message is refused.
 
-    Only a worker has the validators, so it is False if none answers soon.
+    Only a worker has the validators, so this returns False if none answers soon.
     """
     following = caller.client.follow_thread(before.run.key, after, before.thread)
+    seconds = _VERDICT_SECONDS if caller.site.has_worker else 0.2
     with suppress(TimeoutError):
-        async with (
-            asyncio.timeout(_VERDICT_SECONDS if caller.site.has_worker else 0.2),
-            aclosing(following),
-        ):
+        async with asyncio.timeout(seconds), aclosing(following):
             async for now in following:
                 if now.thread.has(id):
                     return True
@@ -165,7 +167,8 @@ def refusal_of(now: ThreadSnapshot, id: str) -> InputError | EndedError | None:
     elif not now.run.open:
         return EndedError(ENDED)
     else:
-        reason = next(
-            (one.reason for one in now.refusals if (one.signal, one.id) == ("message", id)), ""
-        )
-    return InputError(f"Not sent: {now.mask.text(reason).rstrip('.')}.") if reason else None
+        reasons = (one.reason for one in now.refusals if one.signal == "message" and one.id == id)
+        reason = next(reasons, "")
+    if not reason:
+        return None
+    return InputError(f"Not sent: {now.mask.text(reason).rstrip('.')}.")

@@ -38,21 +38,21 @@ async def list_reviews(
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> list[ReviewInfo]:
-    """The open ones, oldest first. A run's include its children's."""
-    read, chosen = caller.database.read, {"user": user, "to": to, "pipeline": pipeline}
+    """Lists open reviews, oldest first. Those of a `run` include its children's."""
+    read = caller.database.read
+    chosen = {"user": user, "to": to, "pipeline": pipeline}
     if run:
-        chosen["run"] = " ".join(await read(family.keys, (await caller.run(run)).key))
+        info = await caller.run(run)
+        chosen["run"] = " ".join(await read(family.keys, info.key))
     ids = await read(inbox.ids, caller.account, chosen, limit, offset)
     response.headers["X-Total-Count"] = str(await read(inbox.count, caller.account, chosen))
     reviews = await read(records.list_reviews, id=tuple(ids))
-    masks, threads = (
-        await caller.masks(review.user for review in reviews),
-        await caller.threads_beside(reviews),
-    )
-    return [_as_read(review, threads.get(review.run_key), masks[review.user]) for review in reviews]
+    masks = await caller.masks(review.user for review in reviews)
+    threads = await caller.threads_beside(reviews)
+    return [_masked(review, threads.get(review.run_key), masks[review.user]) for review in reviews]
 
 
-def _as_read(review: ReviewInfo, thread: Thread | None, mask: Mask) -> ReviewInfo:
+def _masked(review: ReviewInfo, thread: Thread | None, mask: Mask) -> ReviewInfo:
     unread = [said.masked(mask.text) for said in thread.unread_by(review.id)] if thread else []
     masked = {
         "output": mask.value(review.output),
@@ -77,8 +77,10 @@ async def decide(
     body: DecisionBody,
     response: Response,
 ) -> dict[str, str]:
-    """Under the token's name. 202 while no worker has it, 409 if it came second, and 422 if an edit
-    does not fit.
+    """Decides a review, under the token's name.
+
+    Answers 202 while no worker has the decision, 409 if another came first, and 422 if an edit does
+    not fit.
     """
     given: dict[str, Any] = {"strict": True, "by": caller.account.name}
     given |= body.model_dump(exclude_unset=True)
@@ -87,7 +89,7 @@ async def decide(
     except RefusedError as error:
         raise InputError(str(error)) from None
     try:
-        await caller.client.decide(id, **given, timeout=caller.site.patience)
+        await caller.client.decide(id, **given, timeout=caller.site.decide_timeout)
     except OnItsWayError:
         response.status_code = 202
     except RefusedError as error:

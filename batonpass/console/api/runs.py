@@ -12,7 +12,7 @@ from batonpass.client.recovery import todays_plan
 from batonpass.console.api.addresses import ID_TAKEN
 from batonpass.console.api.bodies import Body, GuardedRoute, wrong_fields
 from batonpass.console.api.callers import Caller, WithAccount, needs
-from batonpass.console.api.streams import EVENT_STREAM, Stream, sent
+from batonpass.console.api.streams import EVENT_STREAM, Stream, server_event
 from batonpass.console.viewer import Viewer
 from batonpass.errors import NotFoundError, RefusedError, RunIdTakenError
 from batonpass.memory.beliefs.masking import Mask
@@ -26,8 +26,11 @@ router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
-_FRESH_SECONDS = 0.5
-# Ours, so never masked.
+# Who may see a run, and what is sensitive, can change while it is followed. Both are checked again
+# at these events, and at any other once the last check is this old.
+_RECHECK_AT = ("learned", "review_opened", "review_escalated")
+_RECHECK_SECONDS = 0.5
+# The details of an event that batonpass itself writes, which are never masked.
 _STRUCTURE = ("visit", "review", "run", "status", "usage", "briefing", "message_id", "serial")
 
 
@@ -41,16 +44,16 @@ class RunDetail(RunInfo):
     usage: dict[str, Any] = {}
 
 
-async def _whole(caller: Caller, name: str) -> RunDetail:
-    run, output = await caller.run(name), None
+async def _detail(caller: Caller, name: str) -> RunDetail:
+    run = await caller.run(name)
+    output = None
     if run.status == "done":
-        output = (await caller.mask(run.user)).value(
-            (await caller.database.read(records.get_result, run)).output
-        )
+        mask = await caller.mask(run.user)
+        result = await caller.database.read(records.get_result, run)
+        output = mask.value(result.output)
     checkpoint = await caller.database.read(checkpoints.latest, run.key)
-    return RunDetail(
-        **dict(run), output=output, usage=checkpoint.total_usage.model_dump() if checkpoint else {}
-    )
+    usage = checkpoint.total_usage.model_dump() if checkpoint else {}
+    return RunDetail(**dict(run), output=output, usage=usage)
 
 
 @router.get("")
@@ -61,7 +64,7 @@ async def list_runs(
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> list[RunInfo]:
-    """Newest first. `X-Total-Count` says how many match."""
+    """Lists runs, newest first. `X-Total-Count` says how many match."""
     runs, count = await caller.runs(chosen, limit, offset)
     response.headers["X-Total-Count"] = str(count)
     return runs
@@ -74,8 +77,10 @@ async def follow(
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
     after: Offset = 0,
 ) -> Response:
-    """The run's events and deltas, until it ends. 204 if it has ended and there is nothing more."""
-    run, after = await caller.run(id), after if last_event_id is None else last_event_id
+    """Streams a run's events and deltas until it ends. 204 if it has ended and none is left."""
+    run = await caller.run(id)
+    if last_event_id is not None:
+        after = last_event_id
     if not run.open and not await caller.database.read(records.list_events, run, after):
         return Response(status_code=204)  # Or a browser would connect again for ever.
     return Stream(caller, _events(caller, run, after))
@@ -84,21 +89,17 @@ async def follow(
 async def _events(
     caller: Caller, run: RunInfo, after: int
 ) -> AsyncGenerator[ServerSentEvent, None]:
-    mask, closed, checked = Mask(), set[str](), 0.0
+    mask = Mask()
+    closed: set[str] = set()
+    checked_at = 0.0
     async for event in caller.client.events(run.key, after=after, deltas=True):
-        if (
-            event.kind in ("learned", "review_opened", "review_escalated")
-            or time.monotonic() - checked > _FRESH_SECONDS
-        ):
-            # Who may see it, and what is sensitive, can change as it goes.
-            await caller.run(run.key)
-            mask, closed, checked = (
-                await caller.mask(run.user),
-                await caller.closed_states(run.key),
-                time.monotonic(),
-            )
+        if event.kind in _RECHECK_AT or time.monotonic() - checked_at > _RECHECK_SECONDS:
+            await caller.run(run.key)  # Raises if the account may not see the run.
+            mask = await caller.mask(run.user)
+            closed = await caller.closed_states(run.key)
+            checked_at = time.monotonic()
         if event.state not in closed:
-            yield sent(event.kind, _masked(event, mask), event.number)
+            yield server_event(event.kind, _masked(event, mask), event.number)
 
 
 def _masked(event: Event, mask: Mask) -> Json:
@@ -112,20 +113,21 @@ def _masked(event: Event, mask: Mask) -> Json:
 
 @router.post("/{id:path}/messages", status_code=202, dependencies=[needs("steer")])
 async def send(caller: WithAccount, id: str, message: dict[str, Any]) -> dict[str, str]:
-    """The body is the message.
+    """Sends a run the body, as a message.
 
     The run keeps it until a Wait takes it, and ignores a repeat of its `id`.
     """
     run = await caller.run(id)
     plan = await caller.database.read(records.plan_of, run.key)
-    _check_message(
-        plan if plan.steps else await todays_plan(caller.database, run.pipeline), message
-    )
+    if not plan.steps:
+        plan = await todays_plan(caller.database, run.pipeline)
+    _check_message(plan, message)
     await caller.client.send(run.key, message)
     return {"id": run.id}
 
 
 def _check_message(plan: Plan, message: dict[str, Json]) -> None:
+    """Refuses a message that fits none of the plan's Waits, with the closest one's problems."""
     found = [
         wrong_fields(step.output, message, "id")
         for step in plan.steps.values()
@@ -142,14 +144,15 @@ def _check_message(plan: Plan, message: dict[str, Json]) -> None:
 
 @router.post("/{id:path}/cancel", status_code=202, dependencies=[needs("steer")])
 async def cancel(caller: WithAccount, id: str) -> dict[str, str]:
-    await caller.client.cancel((run := await caller.run(id)).key)
+    run = await caller.run(id)
+    await caller.client.cancel(run.key)
     return {"id": run.id}
 
 
 @router.get("/{id:path}")
 async def get_run(caller: WithAccount, id: str) -> RunDetail:
-    """With its `usage` so far, and its `output` once it is done."""
-    return await _whole(caller, id)
+    """Returns a run, with its `usage` so far, and its `output` once it is done."""
+    return await _detail(caller, id)
 
 
 async def plan_named(viewer: Viewer, pipeline: str) -> Plan:
@@ -160,6 +163,7 @@ async def plan_named(viewer: Viewer, pipeline: str) -> Plan:
 
 
 async def _require_free(viewer: Viewer, id: str) -> None:
+    """Refuses an id that a run of another team has."""
     if viewer.account.team is None:
         return
     run = await viewer.database.read(records.find_run, id)
@@ -168,7 +172,10 @@ async def _require_free(viewer: Viewer, id: str) -> None:
 
 
 async def start_run(viewer: Viewer, pipeline: str, input: Json, **options: Any) -> bool:
-    """The client's refusal describes the run that has the id, which may be another team's."""
+    """Calls `start_if_new`, but tells an account with a team no more than that an id is taken.
+
+    The client's own refusal describes the run that has the id, which may be another team's.
+    """
     try:
         return await viewer.client.start_if_new(pipeline, input, **options)
     except RunIdTakenError:
@@ -179,19 +186,23 @@ async def start_run(viewer: Viewer, pipeline: str, input: Json, **options: Any) 
 
 @router.put("/{id:path}", status_code=201, dependencies=[needs("steer")])
 async def start(caller: WithAccount, response: Response, id: str, body: StartBody) -> RunDetail:
-    """201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input does
-    not fit.
+    """Starts a run under this id.
+
+    Answers 201 for a new run, 200 for a repeat, 409 if the id has other input, and 422 if the input
+    does not fit.
     """
-    wrong = wrong_fields((await plan_named(caller, body.pipeline)).input, body.input, "user")
-    if wrong := wrong | (
-        {"user": problem} if (problem := bad_name(body.input.get("user"))) else {}
-    ):
-        raise field_error({f"input.{path}".rstrip("."): problem for path, problem in wrong.items()})
+    plan = await plan_named(caller, body.pipeline)
+    wrong = wrong_fields(plan.input, body.input, "user")
+    if problem := bad_name(body.input.get("user")):
+        wrong["user"] = problem
+    if wrong:
+        raise field_error({f"input.{path}".rstrip("."): why for path, why in wrong.items()})
     await _require_free(caller, id)
     await caller.admit(body.input["user"])
     if await start_run(caller, body.pipeline, body.input, id=id):
-        await caller.database.write(audit.about_run, "started", (await caller.run(id)).key)
+        run = await caller.run(id)
+        await caller.database.write(audit.about_run, "started", run.key)
     else:
         response.status_code = 200
     await require_accepted(caller.client, id, wait=caller.site.has_worker)
-    return await _whole(caller, id)
+    return await _detail(caller, id)

@@ -34,13 +34,16 @@ def _answer(desk: Desk, response: Response, *, is_confirmed: bool) -> dict[str, 
 
 @router.post("/{id:path}/take_over")
 async def take_over(desk: AtDesk, response: Response) -> dict[str, str]:
-    """No agent speaks until the thread is handed back. 202 if no worker has confirmed it yet."""
+    """Takes the thread over. No agent speaks until it is handed back.
+
+    Answers 202 if no worker has confirmed it yet.
+    """
     return _answer(desk, response, is_confirmed=await desk.take_over())
 
 
 @router.post("/{id:path}/say")
 async def say(desk: AtDesk, response: Response, words: SayBody) -> dict[str, str]:
-    """With an `id`, it is safe to send again."""
+    """Writes to the user as staff. With an `id`, the request is safe to send again."""
     return _answer(desk, response, is_confirmed=await desk.say(words.text, words.id))
 
 
@@ -54,6 +57,5 @@ async def withdraw(
     desk: AtDesk, response: Response, withdrawal: WithdrawBody | None = None
 ) -> dict[str, str]:
     """Takes back a waiting call. Name it if several are waiting."""
-    return _answer(
-        desk, response, is_confirmed=await desk.withdraw(withdrawal.call if withdrawal else None)
-    )
+    call = withdrawal.call if withdrawal else None
+    return _answer(desk, response, is_confirmed=await desk.withdraw(call))

@@ -22,16 +22,19 @@ UNAVAILABLE = "The service is not available. Try again soon."
 _LAPSED = "The token has been revoked, has expired, or could not be checked."
 
 
-def sent(kind: str, data: Json, id: int | None = None) -> ServerSentEvent:
+def server_event(kind: str, data: Json, id: int | None = None) -> ServerSentEvent:
     return ServerSentEvent(encode(data), event=kind, id=None if id is None else str(id), sep="\n")
 
 
 def _error(message: str) -> ServerSentEvent:
-    return sent("error", {"error": message})
+    return server_event("error", {"error": message})
 
 
 class Stream(EventSourceResponse):
-    """`failed` makes the last event, from a message, if the stream cannot go on."""
+    """A response of events, which ends when the caller's token does.
+
+    If the stream cannot go on, `failed` makes its last event from the error's message.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,8 @@ async def _guarded(
     events: AsyncGenerator[ServerSentEvent, None],
     failed: Callable[[str], ServerSentEvent],
 ) -> AsyncIterator[ServerSentEvent]:
+    """Yields the events. A task of its own reads them, so that a lapsed token can interrupt it."""
+    # After the last event comes None, or the exception that ended them.
     ready: asyncio.Queue[ServerSentEvent | Exception | None] = asyncio.Queue(1)
 
     async def pump() -> None:
@@ -69,10 +74,12 @@ async def _guarded(
     try:
         # A proxy may hold the headers back until something follows.
         yield ServerSentEvent(comment="open", sep="\n")
-        while isinstance(event := await ready.get(), ServerSentEvent):
-            yield event
-        if event is not None:
-            yield failed(_explained(caller, event))
+        item = await ready.get()
+        while isinstance(item, ServerSentEvent):
+            yield item
+            item = await ready.get()
+        if item is not None:
+            yield failed(_explained(caller, item))
     finally:
         pumping.cancel()
 

@@ -67,23 +67,19 @@ async def list_threads(
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> list[ThreadInfo]:
-    """The latest to change comes first. An end user gets their own."""
+    """Lists threads, the latest to change first. An end user gets their own."""
     read = caller.database.read
     if caller.is_end_user:
-        (user, pipeline), team = caller.scope, caller.account.team
+        user, pipeline = caller.scope
+        team = caller.account.team
         await caller.may_serve(user)
         runs, count = await read(
             listing.own_threads, user, pipeline, team, limit, offset, trials=caller.is_trying
         )
         names = await read(submissions.thread_names, [run.id for run in runs])
     else:
-        runs, count = await read(
-            listing.threads_of,
-            caller.account,
-            RunFilter(user=user, pipeline=pipeline),
-            limit,
-            offset,
-        )
+        chosen = RunFilter(user=user, pipeline=pipeline)
+        runs, count = await read(listing.threads_of, caller.account, chosen, limit, offset)
         names = {}
     response.headers["X-Total-Count"] = str(count)
     return [
@@ -97,26 +93,25 @@ async def _messages(caller: Caller, run: RunInfo) -> list[ThreadMessage]:
     def read(connection: Connection) -> list[ThreadMessage]:
         if records.is_pruned(connection, run):
             raise NotFoundError("This conversation is no longer kept.")
-        return feed.shown(
-            caller,
-            threads.messages(connection, run.key),
-            sensitive_mask(connection, run.user),
-            closed,
-        )
+        messages = threads.messages(connection, run.key)
+        mask = sensitive_mask(connection, run.user)
+        return feed.shown(caller, messages, mask, closed)
 
     return await caller.database.read(read)
 
 
 @router.get("/{id:path}/messages")
 async def list_messages(caller: Anybody, thread: Readable) -> list[ThreadMessage]:
-    """Oldest first."""
+    """Lists a thread's messages, oldest first."""
     return await _messages(caller, thread.require_run())
 
 
 @router.post("/{id:path}/messages", status_code=202)
 async def send(caller: Anybody, thread: Writable, message: MessageBody) -> dict[str, str]:
-    """The first one starts the run. 409 if the thread has ended or the id has other text, and 422
-    if it is refused.
+    """Posts a message from the user. A thread's first message starts its run.
+
+    Answers 409 if the thread has ended or the message's id has other text, and 422 if the message
+    is refused.
     """
     await post(caller, thread, message)
     return {"id": message.id, "thread": thread.name}
@@ -124,15 +119,14 @@ async def send(caller: Anybody, thread: Writable, message: MessageBody) -> dict[
 
 @router.get("/{id:path}/events", response_class=Response, responses=EVENT_STREAM)
 async def follow(caller: Anybody, thread: Readable) -> Response:
-    """A `snapshot`, and then each change until the thread ends."""
+    """Streams a `snapshot` of the thread, and then each change until the thread ends."""
     return Stream(caller, feed.events(caller, thread.require_run()))
 
 
 @router.get("/{id:path}/files/{digest}", response_class=Response)
 async def download(caller: Anybody, thread: Readable, digest: str) -> Response:
-    files = [
-        file for message in await _messages(caller, thread.require_run()) for file in message.files
-    ]
+    messages = await _messages(caller, thread.require_run())
+    files = [file for message in messages for file in message.files]
     return await send_file(caller, thread.user, files, digest)
 
 
@@ -145,7 +139,7 @@ async def stop(caller: Anybody, thread: Writable) -> dict[str, str]:
 
 @router.post("/{id:path}/feedback")
 async def rate(caller: Anybody, thread: Writable, rating: Rating) -> dict[str, str]:
-    """It replaces any that the message had."""
+    """Records what the user thought of a reply, replacing any earlier feedback on it."""
     await caller.client.feedback(
         thread.require_run().key, rating.message_id, good=rating.good, note=rating.note
     )

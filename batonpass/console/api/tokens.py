@@ -40,15 +40,17 @@ class Chat(BaseModel):
 
 
 async def check(viewer: Viewer, grant: TokenBody) -> None:
+    """Refuses a token whose user, pipeline or input could not start a run."""
     if problem := bad_name(grant.user):
         raise field_error({"user": problem})
     await viewer.may_serve(grant.user)
     plan = await plan_named(viewer, grant.pipeline)
-    filled = {"user", *(writing.opening(plan, "") or ())}
+    opening = writing.opening(plan, "") or {}
+    filled_later = {"user", *opening}
     wrong = {
         f"input.{name}": why
         for name, why in wrong_fields(plan.input, grant.input, "user").items()
-        if name not in filled
+        if name not in filled_later
     }
     if wrong:
         raise field_error(wrong)
@@ -66,7 +68,7 @@ async def issue(viewer: Viewer, grant: TokenBody, issuer: str) -> dict[str, str 
 
 @router.post("/tokens", status_code=201, dependencies=[needs("delegate")])
 async def grant(caller: WithAccount, body: TokenBody) -> dict[str, str | int]:
-    """A short-lived token for one end user's browser.
+    """Issues a short-lived token for one end user's browser.
 
     It opens only their threads of that pipeline.
     """

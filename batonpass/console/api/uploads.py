@@ -20,7 +20,7 @@ SUFFIXES = [*_PICTURES, *READERS, ".json", ".log"]
 
 
 class Upload(Body):
-    """It has no way to name a file that is already stored."""
+    """A file's name and content. An upload cannot refer to a file that is already stored."""
 
     name: str = Field(min_length=1, max_length=255)
     base64: str | None = None
@@ -50,12 +50,14 @@ async def accepted(uploads: list[Upload]) -> list[File]:
 
 
 def _file(name: str, content: bytes) -> File:
-    file, suffix = File.of(name, content), PurePath(name).suffix.lower()
+    file = File.of(name, content)
+    suffix = PurePath(name).suffix.lower()
     if picture := picture_type(content):
         return file.model_copy(update={"media_type": picture})
     if suffix not in SUFFIXES:
         raise InputError(
-            f"{name} is not a kind of file that we can read. Please send a photo, a PDF or a document."
+            f"{name} is not a kind of file that we can read. "
+            "Please send a photo, a PDF or a document."
         )
     if suffix in _PICTURES or not _opens(file):
         raise InputError(

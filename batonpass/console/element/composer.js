@@ -17,7 +17,10 @@ class Composer {
     this.box = make("textarea", { rows: 1, dir: "auto", placeholder: label, ariaLabel: label, enterKeyHint: "send" });
     this.picker = make("input", { type: "file", multiple: true, hidden: true });
     this.attach = iconButton("attach", say("attach"), () => this.picker.click());
-    this.stop = iconButton("stop", say("stop"), () => (actions.attempt(conversation.stop()), this.box.focus()));
+    this.stop = iconButton("stop", say("stop"), () => {
+      actions.attempt(conversation.stop());
+      this.box.focus();
+    });
     this.send = iconButton("send", say("send"), () => this.#submit());
     this.form = make("div", { className: "composer" }, this.#chosen, make("div", { className: "line" }, this.attach, this.box, this.stop, this.send), this.picker);
 
@@ -30,7 +33,9 @@ class Composer {
       event.preventDefault();
       this.#submit();
     };
-    this.box.onpaste = (event) => event.clipboardData.getData("text") || this.add(event.clipboardData.files);
+    this.box.onpaste = (event) => {
+      if (!event.clipboardData.getData("text")) this.add(event.clipboardData.files);
+    };
     this.picker.onchange = () => {
       this.add(this.picker.files);
       this.picker.value = "";
@@ -65,7 +70,10 @@ class Composer {
   #setFiles(files) {
     this.#files = files;
     const chips = files.map((file) => {
-      const remove = () => (this.#setFiles(files.filter((other) => other !== file)), this.box.focus());
+      const remove = () => {
+        this.#setFiles(files.filter((other) => other !== file));
+        this.box.focus();
+      };
       const button = iconButton("remove", this.#say("remove", { name: file.name }), remove);
       return make("span", { className: "file" }, icon("file"), make("bdi", {}, file.name), button);
     });

@@ -12,7 +12,7 @@ class Conversation {
   state = IDLE;
   outbox = [];
   typed = "";
-  trouble = null; // The key of the words for it.
+  trouble = null; // A key of `WORDS`, while the console cannot be reached.
   isLoaded = false;
 
   #api;
@@ -48,7 +48,7 @@ class Conversation {
     return Boolean(this.#fixedThread) && this.state.status === "ended";
   }
 
-  // Not while anything is still to come in this one, which the user would never see.
+  // No new thread is offered while anything is still to come in this one, which the user would never see.
   get canStartAnother() {
     const isAtRest = ["idle", "ended"].includes(this.state.status) && !this.state.approvals;
     return !this.#fixedThread && this.messages.length > 0 && isAtRest && this.outbox.every((message) => message.error);
@@ -106,7 +106,7 @@ class Conversation {
     if (!this.#life.signal.aborted) this.#onChange();
   }
 
-  // Until it works or is refused. One failure is not shown, since a token's renewal looks like one.
+  // Repeats `work` until it succeeds or is refused. One failure is not shown, since a token's renewal looks like one.
   async #keepTrying(work, signal = this.#life.signal) {
     for (let failures = 0; ; failures++) {
       signal.throwIfAborted();

@@ -71,10 +71,17 @@ class BatonpassChat extends HTMLElement {
       await work.catch((error) => (alert.textContent = (error instanceof Refusal && error.message) || say("failed")));
     };
     const transcript = new Transcript(conversation, say, { attempt, edit: (message) => composer.edit(message) });
-    const composer = new Composer(conversation, say, { attempt, sent: () => ((alert.textContent = ""), transcript.goToEnd()) });
+    const sent = () => {
+      alert.textContent = "";
+      transcript.goToEnd();
+    };
+    const composer = new Composer(conversation, say, { attempt, sent });
     const badge = make("span", { className: "badge" });
     const status = make("p", { className: "status" });
-    const another = iconButton("newThread", say("newThread"), () => (conversation.startAnother(), composer.box.focus()));
+    const another = iconButton("newThread", say("newThread"), () => {
+      conversation.startAnother();
+      composer.box.focus();
+    });
     const announcer = make("div", { className: "unseen", ariaLive: "polite" });
     const header = make("div", { className: "header" }, badge, make("div", {}, make("h2", {}, say("heading")), status), another);
     const body = make("div", { className: "body" }, transcript.log, transcript.latest);

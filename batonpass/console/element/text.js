@@ -12,7 +12,7 @@ const MARKED = new RegExp(
 );
 const ITEM = /^\s{0,8}(?:[-*+]|(\d{1,6})[.)])\s+(.*)$/;
 
-// It shows the address as the browser reads it, so neither a label nor a look-alike letter can disguise it.
+// A link shows the address as the browser reads it, so neither a label nor a look-alike letter can disguise it.
 function link(address) {
   const url = URL.canParse(address) ? new URL(address) : null;
   if (!url || !["https:", "http:", "mailto:"].includes(url.protocol) || url.username || url.password) return null;
@@ -72,7 +72,7 @@ function markedText(text) {
   return blocks;
 }
 
-// A model's text without its marks, for a screen reader.
+// A model's text without its Markdown, for a screen reader.
 function spoken(text) {
   const lines = make("div", {}, ...markedText(text)).querySelectorAll("p, li, pre");
   return [...lines].map((line) => line.textContent).join("\n");

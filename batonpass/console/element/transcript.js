@@ -21,9 +21,12 @@ class Transcript {
     this.#conversation = conversation;
     this.#say = say;
     this.#actions = actions;
-    // It is not live, or a screen reader would read out each piece of a reply. The element announces whole ones.
+    // The log is not a live region, or a screen reader would read out each piece of a reply. The element announces whole ones.
     this.log = make("div", { className: "log", role: "log", ariaLive: "off", ariaLabel: say("messages"), tabIndex: 0 }, this.#list);
-    this.latest = iconButton("latest", say("latest"), () => (this.goToEnd(), this.log.focus()));
+    this.latest = iconButton("latest", say("latest"), () => {
+      this.goToEnd();
+      this.log.focus();
+    });
     this.latest.hidden = true;
     let top = 0;
     this.log.onscroll = () => {
@@ -84,10 +87,13 @@ class Transcript {
   #update(row, message) {
     if (row.text !== message.text) {
       row.text = message.text;
-      row.querySelector(".text").replaceChildren(...(message.role === "assistant" ? markedText : plainText)(message.text));
+      const blocks = message.role === "assistant" ? markedText(message.text) : plainText(message.text);
+      row.querySelector(".text").replaceChildren(...blocks);
       row.querySelector(".bubble").hidden = !message.text;
     }
-    const problem = message.hasLostFiles ? this.#say("lostFiles") : message.error === true ? this.#say("failed") : message.error;
+    let problem = message.error; // Its words, or `true` if the refusal had none.
+    if (message.hasLostFiles) problem = this.#say("lostFiles");
+    else if (message.error === true) problem = this.#say("failed");
     const stage = problem ?? message.at ?? (message.unsent ? "sending" : "writing");
     if (row.stage !== stage) {
       row.stage = stage;

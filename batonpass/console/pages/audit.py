@@ -18,6 +18,7 @@ _FILTERS = ("actor", "subject", "kind", "since", "until")
 
 
 def _chosen(session: Session) -> tuple[dict[str, str], ActionFilter]:
+    """Returns the filters as they were typed, and as the store takes them."""
     session.needs("operate")
     typed = {name: session.request.query_params.get(name, "").strip() for name in _FILTERS}
     since = start_of(day_in(typed["since"])) if typed["since"] else 0

@@ -21,18 +21,18 @@ from batonpass.store.records import RunInfo
 
 router = APIRouter(prefix="/health")
 
-_SHOWN = 3  # Of each cause. A link leads to the rest.
+_SHOWN = 3  # Dead letters of each cause. A link leads to the rest.
 _SCHEDULE_SECONDS = 2
 
 
 @router.get("")
 async def health(session: SignedIn) -> Response:
-    """Mirrors and gates are shared by all teams, so an account that is kept to one does not see
-    them.
-    """
-    read, now, is_shared = session.database.read, time.time(), session.account.team is None
+    read = session.database.read
+    now = time.time()
+    # Mirrors and gates are shared by all teams, so an account that is kept to one sees neither.
+    sees_shared = session.account.team is None
     letters = await read(listing.needing_attention, session.account)
-    gates = await read(reports) if is_shared else []
+    gates = await read(reports) if sees_shared else []
     return session.page(
         "health.html",
         now=now,
@@ -44,7 +44,7 @@ async def health(session: SignedIn) -> Response:
         troubles=await read(breakers.in_trouble),
         held_back=await read(breakers.not_closed, now),
         skipped=await _skipped(session),
-        mirrors=await read(outbox.lags) if is_shared else [],
+        mirrors=await read(outbox.lags) if sees_shared else [],
         gates=[(gate, Markup(chart(panels(gate)))) for gate in gates],  # `chart` escapes its text.
     )
 
@@ -55,7 +55,7 @@ async def _latest(session: Session, keys: list[str]) -> list[RunInfo]:
 
 
 async def _skipped(session: Session) -> list[tuple[schedules.Skipping, RunInfo]] | None:
-    """None if Temporal did not say."""
+    """Returns the skipped schedules, each with its open run, or None if Temporal did not say."""
     found = None
     if session.site.temporal_is_up:
         with suppress(RPCError, RuntimeError, TimeoutError):
@@ -65,7 +65,7 @@ async def _skipped(session: Session) -> list[tuple[schedules.Skipping, RunInfo]]
         return None
     shown = []
     for schedule in found:
-        # It is not one of ours, or not one of the account's.
+        # The run may not be batonpass's, or may be closed to the account.
         with suppress(NotFoundError, HTTPException):
             shown.append((schedule, await session.run(schedule.run)))
     return shown
@@ -73,20 +73,22 @@ async def _skipped(session: Session) -> list[tuple[schedules.Skipping, RunInfo]]
 
 @router.post("/retry")
 async def retry_all(session: SignedIn) -> Response:
-    """Only those that were counted on the page, which was made at `before`."""
+    """Retries the dead letters of one cause that were counted on the page, made at `before`."""
     session.needs("operate")
     try:
         before = float(session.form.get("before", math.inf))
     except ValueError:
         raise HTTPException(400, "Reload the page, and try again.") from None
     letters = await session.database.read(listing.needing_attention, session.account, before)
-    counted, refused = letters.get(session.form.get("cause", ""), []), []
+    counted = letters.get(session.form.get("cause", ""), [])
+    refused = []
     for key in counted:
         try:
             await session.client.retry(key)
         except (RefusedError, NotFoundError) as error:
             refused.append(str(error))
-    text = f"Retrying {len(counted) - len(refused):,} of {len(counted):,}. {''.join(refused[:1])}"
-    return redirect(
-        "/health", text=text[:300] if await session.site.workers() else f"Asked for. {NO_WORKER}"
-    )
+    if not await session.site.workers():
+        return redirect("/health", text=f"Asked for. {NO_WORKER}")
+    first_refusal = refused[0] if refused else ""
+    text = f"Retrying {len(counted) - len(refused):,} of {len(counted):,}. {first_refusal}"
+    return redirect("/health", text=text[:300])

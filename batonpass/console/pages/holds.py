@@ -17,13 +17,11 @@ router = APIRouter(prefix="/holds")
 async def _page(
     session: Session, page: int, status: int = 200, problem: str | None = None
 ) -> Response:
-    """A decided hold keeps its place, so that a second click cannot land on the next."""
+    """Lists holds. A decided one keeps its place, so a second click cannot land on the next."""
     found = await session.database.read(holds.listed, session.account)
     shown = found[page * PAGE : (page + 1) * PAGE]
-    runs, entries = (
-        await session.database.read(holds.runs_waiting, session.account),
-        {hold.entry for hold in found},
-    )
+    runs = await session.database.read(holds.runs_waiting, session.account)
+    entries = {hold.entry for hold in found}
     return session.page(
         "holds.html",
         status,
@@ -58,21 +56,16 @@ async def decide(session: SignedIn, page: PageNumber = 0) -> Response:
 
 
 async def _decide(session: Session) -> str:
-    write, entry, seen = (
-        session.database.write,
-        session.form.get("hold", ""),
-        session.form.get("seen", ""),
-    )
+    """Records the posted decision, and returns the notice that confirms it."""
+    write = session.database.write
+    entry = session.form.get("hold", "")
     match session.form.get("decision"):
         case "undo":
-            return f"{(await write(holds.undo, session.account, entry)).name} is on hold again."
+            hold = await write(holds.undo, session.account, entry)
+            return f"{hold.name} is on hold again."
         case "allow" | "suppress" as decision:
-            hold = await write(
-                holds.decide,
-                session.account,
-                entry,
-                decision,
-                int(seen[:9]) if seen.isdecimal() else None,
-            )
+            seen = session.form.get("seen", "")
+            mails_seen = int(seen[:9]) if seen.isdecimal() else None
+            hold = await write(holds.decide, session.account, entry, decision, mails_seen)
             return f"{hold.name} {holds.OUTCOMES[decision]}."
     raise HTTPException(400, "Choose whether they asked us to stop.")

@@ -20,11 +20,8 @@ _PARKED = 5
 
 async def chosen_by(session: Session) -> dict[str, str]:
     """The inbox's filters and order, which follow a reviewer from one item to the next."""
-    chosen = {
-        name: value
-        for name in (*inbox.FILTERS, "order")
-        if (value := session.request.query_params.get(name))
-    }
+    query = session.request.query_params
+    chosen = {name: query[name] for name in (*inbox.FILTERS, "order") if query.get(name)}
     if "user" in chosen:
         chosen["user"] = await session.database.read(
             listing.user_meant, session.account, chosen["user"]
@@ -34,7 +31,8 @@ async def chosen_by(session: Session) -> dict[str, str]:
 
 @router.get("/")
 async def waiting(session: SignedIn, page: PageNumber = 0) -> Response:
-    account, chosen = session.account, await chosen_by(session)
+    account = session.account
+    chosen = await chosen_by(session)
 
     def read(connection: Connection) -> dict[str, Any]:
         ids = tuple(inbox.ids(connection, account, chosen, PAGE, page * PAGE))

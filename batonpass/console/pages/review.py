@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Response
+from markupsafe import Markup
 
 from batonpass.client.deciding import OnItsWayError
 from batonpass.console import forms
@@ -13,7 +14,7 @@ from batonpass.console.downloads import send_file
 from batonpass.console.pages.inbox import chosen_by
 from batonpass.console.rendering import headline, link
 from batonpass.console.session import Session, SignedIn, redirect
-from batonpass.errors import InputError, NotFoundError, RefusedError, SetupError
+from batonpass.errors import BatonpassError, InputError, NotFoundError, RefusedError, SetupError
 from batonpass.machine.edits import editable_in
 from batonpass.machine.engine.reviews import BROKEN
 from batonpass.protocol.values import Json
@@ -22,13 +23,14 @@ from batonpass.store import family, inbox, pending
 
 router = APIRouter(prefix="/reviews")
 
+# For each button, its decision and the words that confirm it.
 _DECISIONS: dict[str, tuple[Verdict, str]] = {
     "approve": ("approve", "Approved"),
     "edit": ("edit", "Saved and approved"),
     "insist": ("edit", "Saved, and put back in the inbox to be confirmed"),
     "reject": ("reject", "Rejected"),
 }
-_TYPED = ("output", "note", "advice")
+_TYPED = ("output", "note", "advice")  # How the names of the fields that are typed in begin.
 _KEPT = "Your decision is kept."
 
 
@@ -40,35 +42,39 @@ def _form(case: ReviewView) -> forms.Field:
         editable = editable_in(step, case.rule, case.kind, case.review.output)
         return forms.build(step.calling.takes, case.review.output, editable)
     schema = step.output.json_schema if step.output else {}
-    return forms.build(
-        schema, None if case.kind == "effect" else case.review.output, case.rule.editable
-    )
+    value = None if case.kind == "effect" else case.review.output
+    return forms.build(schema, value, case.rule.editable)
+
+
+def _changes_since_last_draft(case: ReviewView) -> dict[str, list[Markup]] | None:
+    if case.draft is None:
+        return None
+    return changes(case.mask.value(case.draft), case.mask.value(case.review.output))
 
 
 async def _page(
     session: Session, case: ReviewView, status: int = 200, errors: dict[str, str] | None = None
 ) -> Response:
-    review, mask, chosen = case.review, case.mask, await chosen_by(session)
+    review = case.review
+    chosen = await chosen_by(session)
     queue = list(await session.database.read(inbox.ids, session.account, chosen, 200))
     place = queue.index(review.id) if review.id in queue else -1
-    beliefs = (await session.memory.profiles.of(review.user)).beliefs(run=review.run_key)
-    sent = (
-        (await session.database.read(pending.of, [review.id])).get(review.id)
-        if review.open
-        else None
-    )
+    profile = await session.memory.profiles.of(review.user)
+    beliefs = profile.beliefs(run=review.run_key)
+    if case.keys:
+        beliefs = [belief for belief in beliefs if belief.key in case.keys]
+    sent = None
+    if review.open:
+        pending_decisions = await session.database.read(pending.of, [review.id])
+        sent = pending_decisions.get(review.id)
     parent = case.parent.pipeline if case.parent else None
     may_decide = session.account.may("decide") and session.account.belongs_to(review.to)
     return session.page(
         "review.html",
         status,
         **vars(case),
-        beliefs=await session.readable(
-            review.user, [b for b in beliefs if not case.keys or b.key in case.keys]
-        ),
-        changes=changes(mask.value(case.draft), mask.value(review.output))
-        if case.draft is not None
-        else None,
+        beliefs=await session.readable(review.user, beliefs),
+        changes=_changes_since_last_draft(case),
         form=_form(case) if may_decide and not case.unseen else None,
         latest_unread=case.latest_unread,
         unseen=case.unseen and UNSEEN,
@@ -96,7 +102,7 @@ async def show(session: SignedIn, id: str) -> Response:
 
 @router.post("/{id}")
 async def decide(session: SignedIn, id: str) -> Response:
-    """Whatever goes wrong, the page comes back with what was typed."""
+    """Decides a review. Whatever goes wrong, the page comes back with what was typed."""
     session.needs("decide")
     try:
         case = await open_case(session, await session.review(id))
@@ -110,22 +116,30 @@ async def decide(session: SignedIn, id: str) -> Response:
 
 
 async def _decide(session: Session, case: ReviewView) -> Response:
-    typed, errors, review = session.form, dict[str, str](), case.review
+    typed = session.form
+    review = case.review
     if case.kind == "thread":
         raise HTTPException(400, "A thread is answered and handed back on its own page.")
     if typed.get("decision") not in _DECISIONS:
         raise HTTPException(400, "Choose to approve, edit or reject.")
-    (decision, done), form = _DECISIONS[typed["decision"]], _form(case)
+    decision, done = _DECISIONS[typed["decision"]]
+
+    form = _form(case)
+    errors: dict[str, str] = {}
     output: Json = forms.read(form, typed, errors) if decision == "edit" else None
-    note = "\n".join(filter(None, (typed.get(name, "").strip() for name in ("note", "advice"))))
+    notes = [typed.get("note", "").strip(), typed.get("advice", "").strip()]
+    note = "\n".join(filter(None, notes))
     if decision == "approve" and form.is_changed(typed):
         errors["output"] = (
             "Nothing was approved, because you have changed this. Save your edit, or discard it."
         )
     if decision == "reject" and not note:
         errors["note"] = "Say why."
-    if case.latest_unread not in ("", typed.get("seen")):
-        problem = f"Nothing was decided, because {review.user} has written again. Read it, and then decide."
+    if case.latest_unread and case.latest_unread != typed.get("seen"):
+        problem = (
+            f"Nothing was decided, because {review.user} has written again. "
+            "Read it, and then decide."
+        )
         return await _page(session, case, 409, errors | {"decision": problem})
     if errors:
         return await _page(session, case, 400, errors)
@@ -134,46 +148,58 @@ async def _decide(session: Session, case: ReviewView) -> Response:
             "Nothing was decided, because Temporal is not answering. What you typed is kept here."
         )
         return await _page(session, case, 503, {"decision": problem})
-    given = {
-        "by": session.account.name,
-        "output": output,
-        "note": note or None,
-        "strict": typed["decision"] == "edit",
-    }
+
     try:
-        await session.client.decide(review.id, decision, **given, timeout=session.site.patience)
+        await session.client.decide(
+            review.id,
+            decision,
+            by=session.account.name,
+            output=output,
+            note=note or None,
+            strict=typed["decision"] == "edit",
+            timeout=session.site.decide_timeout,
+        )
     except OnItsWayError:
-        return redirect(
-            link(f"/reviews/{quote(review.id)}", **await chosen_by(session)),
-            text=_KEPT,
-            review=review.id,
-        )
+        chosen = await chosen_by(session)
+        address = link(f"/reviews/{quote(review.id)}", **chosen)
+        return redirect(address, text=_KEPT, review=review.id)
     except SetupError as error:
-        return await _page(
-            session, case, 503, {"decision": f"{error} What you typed is kept here."}
-        )
+        problem = f"{error} What you typed is kept here."
+        return await _page(session, case, 503, {"decision": problem})
     except (RefusedError, InputError, NotFoundError) as refusal:
-        if problems := case.mask.value(refusal.fields):
-            broken = BROKEN in problems and {"broken": problems[BROKEN]}
-            return await _page(session, case, 400, broken or forms.place_errors(form, problems))
-        as_it_is_now = await open_case(session, await session.review(review.id))
-        return await _page(session, as_it_is_now, 409, {"decision": case.mask.text(str(refusal))})
+        return await _refused_page(session, case, form, refusal)
+
+    if note and decision == "approve":
+        done += ", with your note"
     what = headline(case.mask.value(review.output if output is None else output))
-    text = f"{done}{', with your note' if note and decision == 'approve' else ''}: {review.state} for {review.user}"
-    return await _to_the_next(session, review.id, text + (f", “{what}”." if what else "."))
+    ending = f", “{what}”." if what else "."
+    text = f"{done}: {review.state} for {review.user}{ending}"
+    return await _to_the_next(session, review.id, text)
+
+
+async def _refused_page(
+    session: Session, case: ReviewView, form: forms.Field, refusal: BatonpassError
+) -> Response:
+    """Shows why a decision was refused: at the form's fields, or above the review as it is now."""
+    problems = case.mask.value(refusal.fields)
+    if not problems:
+        current = await open_case(session, await session.review(case.review.id))
+        return await _page(session, current, 409, {"decision": case.mask.text(str(refusal))})
+    if BROKEN in problems:
+        return await _page(session, case, 400, {"broken": problems[BROKEN]})
+    return await _page(session, case, 400, forms.place_errors(form, problems))
 
 
 async def _to_the_next(session: Session, id: str, text: str) -> Response:
-    chosen, following = await chosen_by(session), session.form.get("following")
-    queue = [
-        other
-        for other in await session.database.read(inbox.ids, session.account, chosen, 200)
-        if other != id
-    ]
-    onward = following if following in queue else next(iter(queue), None)
-    return redirect(
-        link(f"/reviews/{quote(onward)}" if onward else "/", **chosen), text=text[:300], review=id
-    )
+    """Redirects to the review that followed this one, or else to the first, or to the inbox."""
+    chosen = await chosen_by(session)
+    ids = await session.database.read(inbox.ids, session.account, chosen, 200)
+    queue = [other for other in ids if other != id]
+    following = session.form.get("following")
+    if following not in queue:
+        following = next(iter(queue), None)
+    path = f"/reviews/{quote(following)}" if following else "/"
+    return redirect(link(path, **chosen), text=text[:300], review=id)
 
 
 @router.get("/{id}/files/{digest}")

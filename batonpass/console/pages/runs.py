@@ -26,23 +26,21 @@ from batonpass.stack.discovery import last_stack
 from batonpass.store import access, facts, family, listing, prompts, records, threads
 from batonpass.store.accounts import Account
 from batonpass.store.listing import PAGE, RunFilter
-from batonpass.store.records import RunInfo
+from batonpass.store.records import Event, RunInfo
 
 router = APIRouter(prefix="/runs")
 
 NO_WORKER = "No worker is running, so nothing will happen until one starts."
 _FILTER = TypeAdapter(RunFilter)
-_EVENTS, _PROMPTS = 300, 20  # On one page.
+_EVENTS = 300  # On one page.
+_PROMPTS = 20  # On one page.
 _OPERATIONS = ("cancelled", "retried", "discarded", "reran")
 
 
 @router.get("")
 async def find(session: SignedIn, page: PageNumber = 0) -> Response:
-    chosen = {
-        name: value
-        for name in RunFilter.__annotations__
-        if (value := session.request.query_params.get(name))
-    }
+    query = session.request.query_params
+    chosen = {name: query[name] for name in RunFilter.__annotations__ if query.get(name)}
     if "id" in chosen:
         chosen["id"] = chosen["id"].strip()
     if "user" in chosen:
@@ -56,8 +54,8 @@ async def find(session: SignedIn, page: PageNumber = 0) -> Response:
     choices = {
         "status": get_args(Status),
         "pipeline": await session.database.read(facts.names, PIPELINE_FACT),
+        "feedback": ["good", "bad"],
     }
-    choices["feedback"] = ["good", "bad"]
     return session.page(
         "runs.html", runs=runs, count=count, page=page, chosen=chosen, choices=choices
     )
@@ -66,13 +64,17 @@ async def find(session: SignedIn, page: PageNumber = 0) -> Response:
 def _read(
     connection: Connection, account: Account, run: RunInfo, closed: set[str], page: int
 ) -> dict[str, Any]:
-    row, events = records.stored_run(connection, run.key), records.list_events(connection, run)
-    checkpoint, end = row.checkpoint, max(len(events) - page * _EVENTS, 0)
-    path = [e.state for e in events if e.kind == "entered" and e.state and not e.typed.nested]
-    path += {"done": [END], "rejected": [REJECTED]}.get(run.status, [])
+    """Returns the values for `run.html`. Page 0 has the latest events."""
+    row = records.stored_run(connection, run.key)
+    checkpoint = row.checkpoint
+    events = records.list_events(connection, run)
+    end = max(len(events) - page * _EVENTS, 0)
+    start = max(end - _EVENTS, 0)
+    shown = [event for event in events[start:end] if event.state not in closed]
+    path = _path_taken(run, events)
     thread = threads.read(connection, run.key)
     awaited = views.awaited(checkpoint) if checkpoint and run.open else {}
-    shown = [event for event in events[max(end - _EVENTS, 0) : end] if event.state not in closed]
+    degraded = checkpoint.degraded if checkpoint else {}
     reviews = records.list_reviews(
         connection, run=family.keys(connection, run.key), open=True, whole=False
     )
@@ -100,39 +102,53 @@ def _read(
         "has_prompts": not closed and bool(prompts.count(connection, run.key)),
         "wasted": records.wasted(checkpoint, events),
         "usage": checkpoint.total_usage if checkpoint else Usage(),
-        "degraded": {s: how for s, how in checkpoint.degraded.items() if s not in closed}
-        if checkpoint
-        else {},
+        "degraded": {state: how for state, how in degraded.items() if state not in closed},
     }
+
+
+def _path_taken(run: RunInfo, events: list[Event]) -> list[str]:
+    path = [
+        event.state
+        for event in events
+        if event.kind == "entered" and event.state and not event.typed.nested
+    ]
+    if run.status == "done":
+        path.append(END)
+    elif run.status == "rejected":
+        path.append(REJECTED)
+    return path
 
 
 @router.get("/{name}")
 async def show(session: SignedIn, name: str, page: PageNumber = 0) -> Response:
     run = await session.run(name)
-    found = await session.database.read(
-        _read, session.account, run, await session.closed_states(run.key), page
-    )
+    closed = await session.closed_states(run.key)
+    found = await session.database.read(_read, session.account, run, closed, page)
     return session.page(
         "run.html",
         **found,
         run=run,
         page=page,
         mask=await session.mask(run.user),
-        history=_history(session, run),
+        history=_history_url(session, run),
     )
 
 
-def _history(session: Session, run: RunInfo) -> str | None:
-    """Temporal's UI masks nothing and can change anything."""
-    settings, namespace = session.client.settings, session.client.temporal.namespace
-    ui = settings.temporal_ui_url or ((stack := last_stack(settings.home)) and stack.ui)
-    if not (
-        ui
-        and session.account.may("operate")
-        and session.account.sensitive
-        and not session.account.team
-    ):
+def _history_url(session: Session, run: RunInfo) -> str | None:
+    """Returns the run's address in Temporal's UI, for an account that may see and do everything.
+
+    That UI masks nothing and can change anything.
+    """
+    settings = session.client.settings
+    ui = settings.temporal_ui_url
+    if not ui:
+        stack = last_stack(settings.home)
+        ui = stack.ui if stack else None
+    account = session.account
+    is_unrestricted = account.may("operate") and account.sensitive and not account.team
+    if not (ui and is_unrestricted):
         return None
+    namespace = session.client.temporal.namespace
     return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{quote(run.id, safe='')}"
 
 
@@ -144,10 +160,8 @@ async def show_prompts(session: SignedIn, name: str, page: PageNumber = 0) -> Re
         raise HTTPException(
             403, "Its prompts may quote work that belongs to a group or a team that you are not in."
         )
-    mask, kept = (
-        await session.mask(run.user),
-        await session.database.read(prompts.of, run, page * _PROMPTS, _PROMPTS + 1),
-    )
+    mask = await session.mask(run.user)
+    kept = await session.database.read(prompts.of, run, page * _PROMPTS, _PROMPTS + 1)
     shown = [exchange.masked(mask.value) for exchange in kept[:_PROMPTS]]
     return session.page(
         "prompts.html", run=run, exchanges=shown, page=page, has_more=len(kept) > _PROMPTS
@@ -158,37 +172,37 @@ async def show_prompts(session: SignedIn, name: str, page: PageNumber = 0) -> Re
 async def download(session: SignedIn, name: str, digest: str) -> Response:
     run = await session.run(name)
     given = files_in(await session.database.read(records.input_of, run))
-    sent = [
-        file
-        for message in (await session.database.read(threads.read, run.key)).messages
-        for file in message.files
-    ]
+    thread = await session.database.read(threads.read, run.key)
+    sent = [file for message in thread.messages for file in message.files]
     return await send_file(session, run.user, given + sent, digest)
 
 
 @router.post("/{name}/retry")
 async def retry(session: SignedIn, name: str) -> Response:
     session.needs("operate")
-    await session.client.retry((run := await session.run(name)).key)
-    return await _once_it_has_moved(session, run, f"Retrying {run.id}.")
+    run = await session.run(name)
+    await session.client.retry(run.key)
+    return await _redirect_once_changed(session, run, f"Retrying {run.id}.")
 
 
 @router.post("/{name}/discard")
 async def discard(session: SignedIn, name: str) -> Response:
     session.needs("operate")
-    await session.client.discard((run := await session.run(name)).key)
-    return await _once_it_has_moved(session, run, f"Discarded {run.id}.")
+    run = await session.run(name)
+    await session.client.discard(run.key)
+    return await _redirect_once_changed(session, run, f"Discarded {run.id}.")
 
 
 @router.post("/{name}/cancel")
 async def cancel(session: SignedIn, name: str) -> Response:
     session.needs("operate")
-    await session.client.cancel((run := await session.run(name)).key)
-    return await _once_it_has_moved(session, run, f"Cancelled {run.id}.")
+    run = await session.run(name)
+    await session.client.cancel(run.key)
+    return await _redirect_once_changed(session, run, f"Cancelled {run.id}.")
 
 
-async def _once_it_has_moved(session: Session, run: RunInfo, done: str) -> Response:
-    """A signal takes a moment, and the next page should not show the run as it was."""
+async def _redirect_once_changed(session: Session, run: RunInfo, done: str) -> Response:
+    """Waits briefly for a signal to take effect, so that the next page does not look stale."""
     has_worker = bool(await session.site.workers())
     with suppress(TimeoutError):
         async with asyncio.timeout(3 if has_worker else 0.3):

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from batonpass.client import Client
 from batonpass.console import oidc
 from batonpass.console.security import COOKIE, hash_password, is_password
-from batonpass.console.session import SignedIn, page, posted_form, redirect
+from batonpass.console.session import Session, SignedIn, page, posted_form, redirect
 from batonpass.console.site import Site
 from batonpass.errors import RefusedError, SetupError
 from batonpass.protocol.values import printable
@@ -28,8 +28,13 @@ _CALLBACK = "/login/oidc/callback"
 PASSWORD_LENGTHS = range(10, 1000)
 
 
+def _client(request: Request) -> Client:
+    site: Site = request.app.state.site
+    return site.client
+
+
 def _with_cookie(request: Request, response: R, token: str) -> R:
-    secure = (request.app.state.site.client.settings.console_url or "").startswith("https:")
+    secure = (_client(request).settings.console_url or "").startswith("https:")
     response.set_cookie(
         COOKIE, token, accounts.LIFETIMES["session"], httponly=True, samesite="lax", secure=secure
     )
@@ -37,40 +42,42 @@ def _with_cookie(request: Request, response: R, token: str) -> R:
 
 
 def _cookie(request: Request) -> str:
-    """A visitor has no session yet, but a form and a sign-in are each tied to a cookie."""
+    """Returns the request's cookie, or a new one: even a visitor's form is tied to a cookie."""
     return request.cookies.get(COOKIE) or _VISITOR + secrets.token_urlsafe(32)
 
 
 def _login_page(
     request: Request, status: int = 200, problem: str | None = None, name: str = ""
 ) -> Response:
-    cookie, wanted = _cookie(request), _wanted(request)
-    has_ended = "next" in request.query_params and not cookie.startswith(_VISITOR)
-    values = {
-        "name": name,
-        "problem": problem,
-        "has_ended": has_ended,
-        "wanted": "" if wanted == "/" else wanted,
-    }
-    return _with_cookie(
-        request, page(request, "login.html", status, cookie=cookie, **values), cookie
+    cookie = _cookie(request)
+    wanted = _wanted(request)
+    response = page(
+        request,
+        "login.html",
+        status,
+        cookie=cookie,
+        name=name,
+        problem=problem,
+        has_ended="next" in request.query_params and not cookie.startswith(_VISITOR),
+        wanted="" if wanted == "/" else wanted,
     )
+    return _with_cookie(request, response, cookie)
 
 
 def _wanted(request: Request) -> str:
-    """Only a path of the console's own."""
+    """Returns where to go after signing in, which can only be a path of the console's own."""
     wanted = request.query_params.get("next", "")
     return wanted if re.fullmatch(r"/\w[\w/?&=%.+~-]*", wanted, re.ASCII) else "/"
 
 
-def _with_passwords(request: Request) -> None:
-    if not request.app.state.site.client.settings.passwords:
+def _require_passwords(request: Request) -> None:
+    if not _client(request).settings.passwords:
         raise HTTPException(403, "Passwords are turned off. Sign in through the identity provider.")
 
 
 async def _signed_in(request: Request, name: str, onward: str) -> Response:
     ACTOR.set(name)
-    token = await request.app.state.site.client.database.write(accounts.sign_in, name)
+    token = await _client(request).database.write(accounts.sign_in, name)
     return _with_cookie(request, redirect(onward), token)
 
 
@@ -81,17 +88,15 @@ async def login_form(request: Request) -> Response:
 
 @router.post("/login")
 async def login(request: Request) -> Response:
-    _with_passwords(request)
-    site: Site = request.app.state.site
-    form, database = await posted_form(request), site.client.database
-    name, password = form.get("name", "").strip(), form.get("password", "")
-    tried = {"name": name, "address": request.client.host if request.client else ""}
-    if any(
-        [
-            await database.write(accounts.count_attempt, kind, who) > ATTEMPTS[kind]
-            for kind, who in tried.items()
-        ]
-    ):
+    _require_passwords(request)
+    database = _client(request).database
+    form = await posted_form(request)
+    name = form.get("name", "").strip()
+    password = form.get("password", "")
+    address = request.client.host if request.client else ""
+    by_name = await database.write(accounts.count_attempt, "name", name)
+    by_address = await database.write(accounts.count_attempt, "address", address)
+    if by_name > ATTEMPTS["name"] or by_address > ATTEMPTS["address"]:
         return _login_page(request, 429, "Too many attempts. Try again in 15 minutes.", name)
     account = await database.read(accounts.get, name)
     if not await asyncio.to_thread(is_password, password, account.password if account else None):
@@ -100,12 +105,11 @@ async def login(request: Request) -> Response:
 
 
 def _provider(request: Request) -> oidc.Provider:
-    settings = request.app.state.site.client.settings
+    settings = _client(request).settings
     if not settings.oidc_issuer:
         raise HTTPException(404, "No identity provider is set up.")
-    return oidc.Provider(
-        settings, f"{(settings.console_url or str(request.base_url)).rstrip('/')}{_CALLBACK}"
-    )
+    console_url = settings.console_url or str(request.base_url)
+    return oidc.Provider(settings, console_url.rstrip("/") + _CALLBACK)
 
 
 @router.get("/login/oidc")
@@ -120,7 +124,7 @@ async def go_to_provider(request: Request) -> Response:
         "code_verifier": begun["code_verifier"],
         "next": _wanted(request),
     }
-    await request.app.state.site.client.database.write(sign_ins.begin, begun["state"], cookie, kept)
+    await _client(request).database.write(sign_ins.begin, begun["state"], cookie, kept)
     return _with_cookie(request, redirect(begun["url"]), cookie)
 
 
@@ -128,10 +132,10 @@ async def go_to_provider(request: Request) -> Response:
 async def come_from_provider(
     request: Request, state: str = "", code: str = "", error: str = ""
 ) -> Response:
-    provider, client = _provider(request), request.app.state.site.client
-    if (
-        begun := await client.database.write(sign_ins.take, state, request.cookies.get(COOKIE, ""))
-    ) is None:
+    provider = _provider(request)
+    client = _client(request)
+    begun = await client.database.write(sign_ins.take, state, request.cookies.get(COOKIE, ""))
+    if begun is None:
         return _login_page(
             request, 403, "That sign-in has been used, is too old, or began in another browser."
         )
@@ -147,7 +151,9 @@ async def come_from_provider(
 
 
 async def _account_of(client: Client, claims: dict[str, Any]) -> Account:
-    """Somebody whose groups no longer give access loses their account, and with it their other
+    """Creates or updates the account that the provider's claims give.
+
+    Somebody whose groups give no access loses any account that they had, and with it their other
     sessions.
     """
     ACTOR.set("the identity provider")
@@ -162,19 +168,19 @@ async def _account_of(client: Client, claims: dict[str, Any]) -> Account:
 
 @router.get("/welcome/{token}")
 async def invitation(request: Request, token: str) -> Response:
-    """Looking spends nothing, since chat programs fetch links to preview them."""
-    _with_passwords(request)
-    if (name := await request.app.state.site.client.database.read(accounts.invited, token)) is None:
+    """Shows an invitation without using it up, since chat programs fetch links to preview them."""
+    _require_passwords(request)
+    name = await _client(request).database.read(accounts.invited, token)
+    if name is None:
         raise HTTPException(403, _SPENT)
     return page(request, "welcome.html", name=name)
 
 
 @router.post("/welcome/{token}")
 async def welcome(request: Request, token: str) -> Response:
-    _with_passwords(request)
-    if (
-        name := await request.app.state.site.client.database.write(accounts.use_up, token, "link")
-    ) is None:
+    _require_passwords(request)
+    name = await _client(request).database.write(accounts.use_up, token, "link")
+    if name is None:
         raise HTTPException(403, _SPENT)
     return await _signed_in(request, name, "/account")
 
@@ -186,29 +192,32 @@ async def account(session: SignedIn) -> Response:
 
 @router.post("/account")
 async def choose_password(session: SignedIn) -> Response:
-    account, new, problem = session.account, session.form.get("password", ""), None
-    if account.subject:
+    if session.account.subject:
         raise HTTPException(
             403, "You sign in through the identity provider, so you have no password here."
         )
-    if len(new) not in PASSWORD_LENGTHS:
-        problem = f"Use at least {PASSWORD_LENGTHS.start} characters."
-    elif (
-        account.password
-        and await session.database.write(accounts.count_attempt, "name", account.name)
-        > ATTEMPTS["name"]
-    ):
-        problem = "Too many attempts. Try again in 15 minutes."
-    elif account.password and not await asyncio.to_thread(
-        is_password, session.form.get("current", ""), account.password
-    ):
-        problem = "That is not your current password."
-    if problem:
+    new = session.form.get("password", "")
+    if problem := await _why_not_password(session, new):
         return session.page("account.html", 400, problem=problem)
-    token = await session.database.write(
-        accounts.set_password, account, await asyncio.to_thread(hash_password, new)
-    )
+    hashed = await asyncio.to_thread(hash_password, new)
+    token = await session.database.write(accounts.set_password, session.account, hashed)
     return _with_cookie(session.request, redirect("/", text="Your password is set."), token)
+
+
+async def _why_not_password(session: Session, new: str) -> str | None:
+    """Returns why the password cannot be changed to `new`, if it cannot. Counts the attempt."""
+    account = session.account
+    if len(new) not in PASSWORD_LENGTHS:
+        return f"Use at least {PASSWORD_LENGTHS.start} characters."
+    if not account.password:
+        return None
+    attempts = await session.database.write(accounts.count_attempt, "name", account.name)
+    if attempts > ATTEMPTS["name"]:
+        return "Too many attempts. Try again in 15 minutes."
+    current = session.form.get("current", "")
+    if not await asyncio.to_thread(is_password, current, account.password):
+        return "That is not your current password."
+    return None
 
 
 @router.post("/logout")

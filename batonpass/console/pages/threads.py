@@ -23,7 +23,10 @@ from batonpass.store.listing import RunFilter
 router = APIRouter(prefix="/threads")
 
 _ON_ITS_WAY = "No worker has answered yet. This is kept, and takes effect when one does."
-_OUT_OF_REACH = "This pipeline sends its own replies, and yours would not reach the user. Answer through its reviews."
+_OUT_OF_REACH = (
+    "This pipeline sends its own replies, and yours would not reach the user. "
+    "Answer through its reviews."
+)
 _OTHER_THREADS = 5
 
 
@@ -50,6 +53,7 @@ def _read(
         connection, account, RunFilter(user=run.user), _OTHER_THREADS + 1
     )
     items = threads.with_feedback(connection, run.key, visible(now.thread.all_items, closed))
+    holds = (review for review in reviews if review.kind == "thread" and review.run_key == run.key)
     return {
         "items": threads.with_rejections(connection, run.key, items),
         "drafts": [
@@ -57,10 +61,7 @@ def _read(
             for id, draft in now.writing
             if id not in now.thread.turns and draft.state not in closed
         ],
-        "held": next(
-            (review for review in reviews if review.kind == "thread" and review.run_key == run.key),
-            None,
-        ),
+        "held": next(holds, None),
         "approvals": [
             review for review in reviews if review.kind != "thread" and review.state not in closed
         ],
@@ -72,14 +73,17 @@ async def _page(
     session: Session, name: str, status: int = 200, problem: str | None = None
 ) -> Response:
     run = await session.run(name)
-    now, closed = await session.snapshot(run.key), await session.closed_states(run.key)
+    now = await session.snapshot(run.key)
+    closed = await session.closed_states(run.key)
     if now.thread.plan and not now.thread.sides.user:
         raise NotFoundError("This run is not a conversation.")
-    beliefs = (await session.memory.profiles.of(run.user)).beliefs(run=run.key)
-    hindrance = refusal.detail if (refusal := obstacle(session, now)) else None
-    may_act = hindrance is None
+    profile = await session.memory.profiles.of(run.user)
+    beliefs = profile.beliefs(run=run.key)
+    refusal = obstacle(session, now)
+    may_act = refusal is None
+    why_no_reply = refusal.detail if refusal else None
     if may_act and await session.database.read(_is_out_of_reach, now):
-        hindrance = _OUT_OF_REACH
+        why_no_reply = _OUT_OF_REACH
     return session.page(
         "thread.html",
         status,
@@ -90,7 +94,7 @@ async def _page(
         calls=now.withdrawable,
         beliefs=await session.readable(run.user, beliefs),
         mask=await session.mask(run.user),
-        obstacle=hindrance,
+        obstacle=why_no_reply,
         may_act=may_act,
         problem=problem,
         typed=session.form.get("text", ""),
@@ -105,8 +109,9 @@ async def show(session: SignedIn, name: str) -> Response:
 
 @router.get("/{name}/changes")
 async def changes(session: SignedIn, name: str) -> Response:
-    """Says only when to load the page again, so that the page alone decides what the account may
-    see.
+    """Streams an event whenever the page should be loaded again.
+
+    The events hold nothing of the thread, so that the page alone decides what the account may see.
     """
     run = await session.run(name)
     if not run.open:
@@ -116,7 +121,7 @@ async def changes(session: SignedIn, name: str) -> Response:
         with suppress(BatonpassError):
             async for _ in session.client.follow_thread(run.key):
                 yield "changed"
-                # The page then finds out, too.
+                # The session has ended or its rights have changed. The page learns so on reloading.
                 if await account_of(session.request) != session.account:
                     return
 
@@ -125,7 +130,7 @@ async def changes(session: SignedIn, name: str) -> Response:
 
 @router.post("/{name}")
 async def act(session: SignedIn, name: str) -> Response:
-    """Whatever goes wrong, the page comes back with what was typed."""
+    """Does a staff action. Whatever goes wrong, the page comes back with what was typed."""
     session.needs("decide")
     try:
         desk = await Desk.at(session, name)
@@ -134,7 +139,7 @@ async def act(session: SignedIn, name: str) -> Response:
         return await _page(session, name, refusal.status_code, refusal.detail)
     except BatonpassError as error:
         return await _page(session, name, 409, str(error))
-    # The page's script keeps it up to date.
+    # A post from the page's script needs no page back, since the script refreshes it.
     if is_confirmed and "x-refresh" in session.request.headers:
         return Response(status_code=204)
     if is_confirmed:

@@ -31,7 +31,7 @@ def _grant(pipeline: str, user: str, input: str) -> granting.TokenBody:
 
 
 async def _conversational(session: Session) -> list[str]:
-    """The live ones first."""
+    """Returns the pipelines that hold a conversation, the live ones first."""
     names = await session.database.read(facts.names, PIPELINE_FACT)
     plans = {name: await todays_plan(session.database, name) for name in names}
     found = [name for name, plan in plans.items() if sides_of(plan).user]
@@ -42,13 +42,14 @@ async def _conversational(session: Session) -> list[str]:
 async def show(
     session: SignedIn, pipeline: str = "", user: str = "", input: str = "", thread: str = ""
 ) -> Response:
-    """The thread is in the address, so that a reload keeps it."""
+    """Shows a trial chat. The thread's id is in the address, so that a reload keeps it."""
     session.needs("steer")
-    pipelines, problem = await _conversational(session), None
+    pipelines = await _conversational(session)
     chosen = {"pipeline": pipeline or next(iter(pipelines), ""), "input": input}
     chosen["user"] = user.strip() or f"try-{session.account.name}"
     if pipelines and not thread:
         return redirect(link("/try", **chosen, thread=f"try-{uuid4().hex}"))
+    problem = None
     try:
         await granting.check(session, _grant(**chosen))
     except InputError as error:

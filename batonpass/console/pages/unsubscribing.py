@@ -29,7 +29,7 @@ def _page(state: str, status: int = 200) -> HTMLResponse:
 
 @router.get(PATH + "style.css")
 async def style() -> FileResponse:
-    """A proxy may pass on nothing but this folder."""
+    """Serves the style sheet here too, since a proxy may pass on nothing but this folder."""
     return FileResponse(Path(__file__).parents[1] / "static" / "console.css")
 
 
@@ -56,7 +56,7 @@ async def unsubscribe(request: Request, token: str) -> HTMLResponse:
 
 
 async def _says_one_click(request: Request) -> bool:
-    """Mail providers send the field in either of a form's two encodings."""
+    """Whether the body has the one-click field, which comes in either of a form's two encodings."""
     body = b""
     async for chunk in request.stream():
         body += chunk
@@ -66,7 +66,10 @@ async def _says_one_click(request: Request) -> bool:
 
 
 async def _tell_its_run(site: Site, token: str) -> None:
-    """Only so that the run need not wait. The list already stops its letters."""
+    """Tells the run that sent a letter, if it can, so that the run need not wait.
+
+    The suppression list stops the run's letters in any case.
+    """
     with suppress(BatonpassError, TimeoutError):
         async with asyncio.timeout(_TELLING_SECONDS):
             _, letter = await site.client.database.read(correspondence.letter_for, [token])

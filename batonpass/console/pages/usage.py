@@ -19,8 +19,9 @@ from batonpass.store import spending
 router = APIRouter(prefix="/usage")
 
 MAX_DAYS = 366
-_CHARTED, _LISTED = 4, 100
-_BATCHES = 5  # That the page counts by itself, before it leaves the rest to a worker.
+_CHARTED = 4  # Rows that get a colour of their own in the chart.
+_LISTED = 100  # Users in the table.
+_BATCHES = 5  # Batches of runs that the page adds up itself. It leaves the rest to a worker.
 
 
 class _Sums(NamedTuple):
@@ -33,14 +34,22 @@ class _Sums(NamedTuple):
 async def show(
     session: SignedIn, by: spending.By = "pipeline", since: str = "", until: str = ""
 ) -> Response:
-    days, is_whole = _days(since, until), await _bring_up_to_date(session)
-    sums = await (_by_user(session, days) if by == "user" else _by_few(session, by, days))
+    days = _days(since, until)
+    is_whole = await _bring_up_to_date(session)
+    if by == "user":
+        sums = await _sums_by_user(session, days)
+    else:
+        sums = await _sums_by(session, by, days)
     named = [] if by == "day" else list(sums.rows)[:_CHARTED]
     total = sum(sums.totals.values(), NO_USAGE)
-    title, unit, amount = (
-        ("Cost by day", "${:,.4g}", _cost) if total.cost else ("Tokens by day", "{:,.0f}", _tokens)
-    )
-    stacks = _stacks(sums, days, named, amount)
+    if total.cost:
+        title = "Cost by day"
+        unit = "${:,.4g}"
+        stacks = _stacks(sums, days, named, _cost)
+    else:
+        title = "Tokens by day"
+        unit = "{:,.0f}"
+        stacks = _stacks(sums, days, named, _tokens)
     return session.page(
         "usage.html",
         rows=dict(sorted(sums.rows.items())) if by == "day" else sums.rows,
@@ -56,9 +65,10 @@ async def show(
     )
 
 
-async def _by_few(session: Session, by: spending.By, days: list[str]) -> _Sums:
+async def _sums_by(session: Session, by: spending.By, days: list[str]) -> _Sums:
     daily = await session.database.read(spending.daily, session.account, by, days)
-    rows, totals = defaultdict[str, Usage](Usage), defaultdict[str, Usage](Usage)
+    rows: defaultdict[str, Usage] = defaultdict(Usage)
+    totals: defaultdict[str, Usage] = defaultdict(Usage)
     for (day, name), used in daily.items():
         rows[name] += used
         totals[day] += used
@@ -66,21 +76,18 @@ async def _by_few(session: Session, by: spending.By, days: list[str]) -> _Sums:
     return _Sums(dict(dearest), daily, totals)
 
 
-async def _by_user(session: Session, days: list[str]) -> _Sums:
-    """There may be very many, so only the dearest are fetched."""
-    read, account = session.database.read, session.account
+async def _sums_by_user(session: Session, days: list[str]) -> _Sums:
+    """Sums only the dearest users, since there may be very many. The totals are of all."""
+    read = session.database.read
     rows, by_day = await asyncio.gather(
-        read(spending.dearest_users, account, days, _LISTED), _by_few(session, "day", days)
+        read(spending.dearest_users, session.account, days, _LISTED), _sums_by(session, "day", days)
     )
-    return _Sums(
-        rows,
-        await read(spending.daily, account, "user", days, list(rows)[:_CHARTED]),
-        by_day.totals,
-    )
+    daily = await read(spending.daily, session.account, "user", days, list(rows)[:_CHARTED])
+    return _Sums(rows, daily, by_day.totals)
 
 
 def _days(since: str, until: str) -> list[str]:
-    """Both are included. By default they are the last seven."""
+    """Returns the days from `since` to `until`, both included. By default, the last seven."""
     last = day_in(until) if until else datetime.now(UTC).date()
     first = day_in(since) if since else date.fromordinal(max(last.toordinal() - 6, 1))
     if not 0 <= (last - first).days < MAX_DAYS:
@@ -91,6 +98,7 @@ def _days(since: str, until: str) -> list[str]:
 
 
 async def _bring_up_to_date(session: Session) -> bool:
+    """Adds up runs that are not counted yet, and returns whether that was all of them."""
     for _ in range(_BATCHES):
         if not await spending.catch_up(session.database, math.inf):
             return True
@@ -108,13 +116,14 @@ def _tokens(used: Usage) -> float:
 def _stacks(
     sums: _Sums, days: list[str], named: list[str], amount: Callable[[Usage], float]
 ) -> dict[str, list[float]]:
+    """Returns the chart's series: daily amounts for each `named` row, and one for the rest."""
     stacks = {
         name or "(erased)": [amount(sums.daily.get((day, name), NO_USAGE)) for day in days]
         for name in named
     }
-    rest = [
-        amount(sums.totals.get(day, NO_USAGE)) - sum(one[at] for one in stacks.values())
-        for at, day in enumerate(days)
-    ]
-    stacks["All the rest" if named else "All runs"] = [round(left, 6) for left in rest]
+    rest = []
+    for at, day in enumerate(days):
+        charted = sum(amounts[at] for amounts in stacks.values())
+        rest.append(round(amount(sums.totals.get(day, NO_USAGE)) - charted, 6))
+    stacks["All the rest" if named else "All runs"] = rest
     return {name: amounts for name, amounts in stacks.items() if any(amounts)}

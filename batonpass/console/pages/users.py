@@ -1,7 +1,8 @@
-"""Users: finding one, their beliefs with the evidence, and correcting, exporting or erasing them."""
+"""Users: finding one, their beliefs and evidence, and correcting, exporting or erasing them."""
 
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
+from typing import NamedTuple
 
 from fastapi import APIRouter, HTTPException, Response
 from pydantic_core import to_json
@@ -20,6 +21,12 @@ from batonpass.store.listing import PAGE, RunFilter
 router = APIRouter()  # A user's id is in the query, since it may hold any character.
 
 
+class _BeliefRow(NamedTuple):
+    belief: Belief
+    fingerprint: str
+    evidence: list[Observation]
+
+
 @router.get("/users")
 async def find(session: SignedIn, id: str = "", page: PageNumber = 0) -> Response:
     users, count = await session.database.read(
@@ -28,31 +35,38 @@ async def find(session: SignedIn, id: str = "", page: PageNumber = 0) -> Respons
     return session.page("users.html", users=users, count=count, page=page, chosen={"id": id})
 
 
-def _mark(belief: Belief) -> str:
-    return digest(belief.key, belief.value, *filter(None, [belief.where]))
+def _fingerprint(belief: Belief) -> str:
+    """Names a belief in a form. The name stops matching if the belief's value changes."""
+    if belief.where:
+        return digest(belief.key, belief.value, belief.where)
+    return digest(belief.key, belief.value)
 
 
 def _evidence(
     profile: Profile, belief: Belief, counted: set[str], closed: set[str]
 ) -> list[Observation]:
-    many, owner = profile.schema.spec(belief.key).many, belief.inherited or profile.user
-    found = [
-        seen
-        for whose, seen in profile.observed(belief.key)
-        if (whose, seen.where or {}) == (owner, belief.where) and seen.id in counted
-        if not many or identity(seen.value) == identity(belief.value)
-    ]
+    """Returns the latest observations behind a belief, without quotes from `closed` runs."""
+    many = profile.schema.spec(belief.key).many
+    owner = belief.inherited or profile.user
+    found = []
+    for whose, seen in profile.observed(belief.key):
+        if whose != owner or (seen.where or {}) != belief.where or seen.id not in counted:
+            continue
+        if not many or identity(seen.value) == identity(belief.value):
+            found.append(seen)
     latest = sorted(found, key=lambda seen: -seen.at)[:10]
-    return [replace(seen, quote="") if _may_quote(seen, closed) else seen for seen in latest]
+    return [replace(seen, quote="") if _may_come_from(seen, closed) else seen for seen in latest]
 
 
-def _may_quote(seen: Observation, closed: set[str]) -> bool:
-    """Whether its words may come from one of some runs.
+def _may_come_from(seen: Observation, runs: set[str]) -> bool:
+    """Whether an observation's words may have come from one of these runs.
 
-    Only those that an agent picked name their run.
+    Only an observation that an agent picked names its run.
     """
     _, names_run, run = seen.context.rpartition(" of run ")
-    return run in closed if names_run else bool(closed) and seen.source != "program"
+    if names_run:
+        return run in runs
+    return bool(runs) and seen.source != "program"
 
 
 async def _page(
@@ -62,9 +76,11 @@ async def _page(
     problem: str | None = None,
     day: date | None = None,
 ) -> Response:
-    profiles, read = session.memory.profiles, session.database.read
-    until = datetime.combine(day, time.max, UTC).timestamp() if day else None
-    profile = await (profiles.whole(id, as_of=until) if day else profiles.of(id))
+    if day:
+        end_of_day = datetime.combine(day, time.max, UTC).timestamp()
+        profile = await session.memory.profiles.whole(id, as_of=end_of_day)
+    else:
+        profile = await session.memory.profiles.of(id)
     parents = [owner.name for owner in profile.owners if owner.name != id]
     closed = {name for name in parents if not await session.sees_user(name)}
     every = sorted(profile.everywhere(), key=lambda belief: belief.remark)
@@ -73,17 +89,14 @@ async def _page(
     closed_runs = {
         name: await session.closed_runs(name) for name in (id, *parents) if name not in closed
     }
-    rows = [
-        (
-            b,
-            _mark(b),
-            []
-            if b.inherited in closed
-            else _evidence(profile, b, counted[b.key], closed_runs[b.inherited or id]),
-        )
-        for b in beliefs[:500]
-    ]
-    members = await read(links.members, id, PAGE)
+    rows = []
+    for belief in beliefs[:500]:
+        evidence = []
+        if belief.inherited not in closed:
+            owner = belief.inherited or id
+            evidence = _evidence(profile, belief, counted[belief.key], closed_runs[owner])
+        rows.append(_BeliefRow(belief, _fingerprint(belief), evidence))
+    members = await session.database.read(links.members, id, PAGE)
     runs, count = await session.runs(RunFilter(user=id), limit=10)
     return session.page(
         "user.html",
@@ -111,63 +124,62 @@ async def _page(
 
 @router.get("/user")
 async def show(session: SignedIn, id: str, at: str = "") -> Response:
-    await session.user(id)
+    await session.require_user(id)
     return await _page(session, id, day=day_in(at) if at else None)
 
 
 @router.post("/user/belief")
 async def change(session: SignedIn, id: str) -> Response:
     session.needs("decide")
-    await session.user(id)
+    await session.require_user(id)
     memory = session.memory.on_behalf_of(session.account.name)
     profile = await memory.profiles.of(id)
     own = await session.readable(
         id, [belief for belief in profile.everywhere() if not belief.inherited]
     )
-    if (belief := next((b for b in own if _mark(b) == session.form.get("belief")), None)) is None:
+    posted = session.form.get("belief")
+    belief = next((one for one in own if _fingerprint(one) == posted), None)
+    if belief is None:
         return await _page(session, id, 409, "That belief has changed since you opened the page.")
-    spec, where = profile.schema.spec(belief.key), belief.where or None
+    spec = profile.schema.spec(belief.key)
+    where = belief.where or None
     was = belief.value if spec.many else None
-    if session.form.get("action") == "confirm":
+    action = session.form.get("action")
+    if action == "confirm":
         if belief.remark:  # Otherwise somebody else has just confirmed it.
             await memory.confirm(id, belief.value)
         return redirect(
             link("/user", id=id), text="Confirmed. Agents are now given it as a belief."
         )
     try:
-        if retracts := session.form.get("action") == "retract":
+        if action == "retract":
             await memory.retract(id, belief.key, was, where=where)
-        elif belief.rule:
-            value = typed(belief.key, spec, session.form.get("value", ""), text=True)
-            await memory.amend_rules(id, belief.key, value, was=belief.value, where=where)
         else:
             value = typed(belief.key, spec, session.form.get("value", ""), text=True)
-            await memory.correct(
-                id, belief.key, value, was=was, firm=belief.firm and not belief.wish, where=where
-            )
+            if belief.rule:
+                await memory.amend_rules(id, belief.key, value, was=belief.value, where=where)
+            else:
+                firm = belief.firm and not belief.wish
+                await memory.correct(id, belief.key, value, was=was, firm=firm, where=where)
     except InputError as error:
         return await _page(session, id, 400, str(error))
-    return redirect(
-        link("/user", id=id), text=f"{'Retracted' if retracts else 'Corrected'}: {belief.key}."
-    )
+    done = "Retracted" if action == "retract" else "Corrected"
+    return redirect(link("/user", id=id), text=f"{done}: {belief.key}.")
 
 
 @router.post("/user/rule")
 async def add_rule(session: SignedIn, id: str) -> Response:
-    """For a key with several values it joins the rules that there are, and for any other it
-    replaces the one.
-    """
+    """Sets a rule. It replaces the key's rule, or joins them if the key has several values."""
     session.needs("decide")
-    await session.user(id)
-    memory, key = (
-        session.memory.on_behalf_of(session.account.name),
-        session.form.get("key", "").strip(),
-    )
+    await session.require_user(id)
+    memory = session.memory.on_behalf_of(session.account.name)
+    key = session.form.get("key", "").strip()
     profile = await memory.profiles.of(id)
     if key in profile.schema.sensitive and not session.account.sensitive:
         raise HTTPException(403, "A sensitive key needs its own permission.")
     try:
-        spec, where = profile.schema.spec(key), _context(session.form.get("where", ""))
+        spec = profile.schema.spec(key)
+        where = _context(session.form.get("where", ""))
         value = typed(key, spec, session.form.get("value", ""), text=True)
         await memory.amend_rules(id, key, value, where=where or None)
     except InputError as error:
@@ -194,14 +206,14 @@ async def _require_all_open(session: Session, id: str) -> None:
 @router.post("/user/parent")
 async def link_user(session: SignedIn, id: str) -> Response:
     session.needs("operate")
-    await session.user(id)
+    await session.require_user(id)
     parent = session.form.get("parent", "").strip()
     if session.account.team and (id == session.account.team or not parent):
         raise HTTPException(
             403, "Only an admin with no team can move your team, or take a user out of it."
         )
     if parent:
-        await session.user(parent)
+        await session.require_user(parent)
     try:
         await session.memory.link(id, parent or None)
     except InputError as error:
@@ -216,7 +228,7 @@ async def export(session: SignedIn, id: str) -> Response:
         raise HTTPException(
             403, "An export holds sensitive beliefs, which need their own permission."
         )
-    await session.user(id)
+    await session.require_user(id)
     await _require_all_open(session, id)
     content = to_json(await session.memory.on_behalf_of(session.account.name).export(id), indent=2)
     return Response(
@@ -229,13 +241,13 @@ async def export(session: SignedIn, id: str) -> Response:
 @router.post("/user/erase")
 async def erase(session: SignedIn, id: str) -> Response:
     session.needs("operate")
-    await session.user(id)
+    await session.require_user(id)
     await _require_all_open(session, id)
     if session.form.get("confirm", "").strip() != id.strip():
         return await _page(session, id, 400, "Nothing was erased. Type the user's id exactly.")
     left = await session.memory.forget(id)
-    return redirect(
-        "/users",
-        text=gist([f"{id} is erased" + ", but not everywhere yet" * bool(left), *left], 900)
-        + "." * (not left),
-    )
+    if left:
+        text = gist([f"{id} is erased, but not everywhere yet", *left], 900)
+    else:
+        text = gist([f"{id} is erased"], 900) + "."
+    return redirect("/users", text=text)

@@ -22,7 +22,7 @@ def words_of(message: ui.Message) -> str:
 
 
 def as_text(message: ThreadMessage) -> str:
-    """A snapshot has only the names of files."""
+    """Returns a message's text for an AG-UI snapshot, which has only the names of files."""
     return "\n".join(filter(None, [message.text, *(f"[{file.name}]" for file in message.files)]))
 
 
@@ -31,18 +31,22 @@ def thread_id(id: str) -> str:
 
 
 def known_in(messages: list[ui.Message], now: ThreadSnapshot | None) -> dict[str, ThreadMessage]:
-    """Those that the thread has, by the front end's ids. Release 0.2.0 stored a digest of each."""
-    said = {message.id: message for message in now.thread.messages} if now else {}
-    found = {
-        message.id: said.get(message.id) or said.get(digest(message.id)) for message in messages
-    }
+    """Returns the thread's copy of each message that it has, by the front end's id."""
+    stored = {message.id: message for message in now.thread.messages} if now else {}
     is_users = {message.id: message.role == "user" for message in messages}
-    return {id: one for id, one in found.items() if one and is_users[id] == (one.role == "user")}
+    known = {}
+    for id, is_from_user in is_users.items():
+        found = stored.get(id) or stored.get(digest(id))  # Release 0.2.0 stored a digest of the id.
+        if found and (found.role == "user") == is_from_user:
+            known[id] = found
+    return known
 
 
 def new_in(messages: list[ui.Message], known: set[str]) -> list[ui.UserMessage]:
-    """What comes before an answer is history, even if this thread never had it, and must not be
-    acted on again.
+    """Returns the user's messages that come after the last answer or known message.
+
+    What comes before an answer is history, even if this thread never had it, and must not be acted
+    on again.
     """
     new: list[ui.UserMessage] = []
     for message in messages:
@@ -65,7 +69,7 @@ def as_post(message: ui.UserMessage, id: str) -> MessageBody:
 
 
 def _upload(part: ui.ContentPart) -> Upload:
-    """Nothing is fetched from an address that a user gives."""
+    """Takes a file's content from the message. Nothing is fetched from a user's URL."""
     source = getattr(part, "source", None)
     if (
         isinstance(source, ui.UrlSource)
@@ -78,9 +82,10 @@ def _upload(part: ui.ContentPart) -> Upload:
     else:
         raise InputError("A link to a file cannot be opened here. Please send the file itself.")
     metadata = part.metadata if isinstance(part.metadata, dict) else {}
-    name = metadata.get("filename") or part.type + (
-        mimetypes.guess_extension(kind.partition(";")[0]) or ""
-    )
+    name = metadata.get("filename")
+    if not name:
+        suffix = mimetypes.guess_extension(kind.partition(";")[0]) or ""
+        name = part.type + suffix
     return Upload(name=str(name)[-255:], base64=content)
 
 

@@ -50,28 +50,29 @@ async def converse(
     With none, it sends the thread as it is.
     """
     caller.streams.require_room(caller.token)
-    turn, run, after = AgUiTurn(given), None, None
+    turn = AgUiTurn(given)
+    run, after = None, None
     try:
         if not _asks_for_a_tool(given):
-            # Before the stream, since a lost connection cancels that.
+            # Post before the stream begins, since a lost connection cancels the stream.
             run, after = await _deliver(caller, turn)
     except (BatonpassError, HTTPException) as error:
         turn.failure = _as_event(error)
-    events = (_sent(event) async for event in _events(caller, turn, run, after))
-    return Stream(caller, events, lambda why: _sent(ui.RunErrorEvent(message=why)))
+    events = (_encoded(event) async for event in _events(caller, turn, run, after))
+    return Stream(caller, events, lambda why: _encoded(ui.RunErrorEvent(message=why)))
 
 
 def _asks_for_a_tool(given: ui.RunAgentInput) -> bool:
-    """CopilotKit gets its suggestions with a made-up message that must be answered by one of its
-    own tools.
+    """Whether the request must be answered by one of the front end's own tools.
+
+    CopilotKit gets its suggestions that way, with a made-up message that must not be posted.
     """
-    choice = (
-        given.forwarded_props.get("toolChoice") if isinstance(given.forwarded_props, dict) else None
-    )
-    return choice not in (None, "auto", "none")
+    if not isinstance(given.forwarded_props, dict):
+        return False
+    return given.forwarded_props.get("toolChoice") not in (None, "auto", "none")
 
 
-def _sent(event: ui.BaseEvent) -> ServerSentEvent:
+def _encoded(event: ui.BaseEvent) -> ServerSentEvent:
     return ServerSentEvent(event.model_dump_json(by_alias=True, exclude_none=True), sep="\n")
 
 
@@ -99,55 +100,58 @@ async def _events(
 
 
 async def _deliver(caller: Caller, turn: AgUiTurn) -> tuple[str | None, int]:
-    """Tells the turn what it is to answer.
+    """Posts the request's new messages, and tells the turn which it is to answer.
 
-    Returns the run's key, and the event from which to follow it.
+    Returns the run's key, if the thread has a run, and the event from which to follow it.
     """
-    given, read = turn.request, caller.database.read
+    given = turn.request
     address = await addresses.find(caller, given.thread_id)
     now = await caller.snapshot(address.run.key) if address.run else None
-    after = await read(drafts.event_count, now.run.key) if now else 0
+    after = await caller.database.read(drafts.event_count, now.run.key) if now else 0
     known = known_in(given.messages, now)
     turn.ids |= {id: message.id for id, message in known.items()}
     if now and known:
-        turn.decided = await _decided_since(
-            caller, now, max(message.at for message in known.values())
-        )
+        last_known_at = max(message.at for message in known.values())
+        turn.decided = await _decided_since(caller, now, last_known_at)
 
     last = given.messages[-1] if given.messages else None
     new = new_in(given.messages, set(known))
-    if now and isinstance(last, ui.UserMessage) and (repeated := known.get(last.id)):
+    if now and isinstance(last, ui.UserMessage) and last.id in known:
+        repeated = known[last.id]
         turn.awaited = [repeated.id]
-        # It is refused, unless it is what was first posted.
+        # Other text under a known id is refused by `post`, unless it is what was first posted.
         if words_of(last) != as_text(repeated):
             await post(caller, address, as_post(last, repeated.id))
     for message in new:
+        id = thread_id(message.id)
         try:
-            run = await post(caller, address, as_post(message, thread_id(message.id)))
+            run = await post(caller, address, as_post(message, id))
         except (InputError, HTTPException) as error:
             if message is new[-1]:
                 raise
-            # Or one bad message would block all that follow it.
+            # Carry on, or one bad message would block all that follow it.
             turn.refused[message.id] = _as_event(error).message
         else:
             address = replace(address, run=run)
-            turn.ids[message.id] = thread_id(message.id)
-            turn.awaited.append(thread_id(message.id))
+            turn.ids[message.id] = id
+            turn.awaited.append(id)
     turn.owes_snapshot = not new
-    return address.run.key if address.run else None, after
+    key = address.run.key if address.run else None
+    return key, after
 
 
 async def _decided_since(caller: Caller, now: ThreadSnapshot, moment: datetime) -> list[Event]:
+    """Returns the events that closed an approval at or after `moment`."""
     found = await caller.database.read(
         records.list_events, now.run, kind=("review_opened", *CLOSING)
     )
     approvals = {
-        e.details["review"]
-        for e in found
-        if e.kind == "review_opened" and e.details["about"] != "thread"
+        event.details["review"]
+        for event in found
+        if event.kind == "review_opened" and event.details["about"] != "thread"
     }
     return [
-        e
-        for e in found
-        if e.kind in CLOSING and e.details["review"] in approvals and e.at >= moment
+        event
+        for event in found
+        if event.kind in CLOSING and event.details["review"] in approvals and event.at >= moment
     ]

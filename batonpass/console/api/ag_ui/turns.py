@@ -38,11 +38,11 @@ def _said(messages: list[ui.Message]) -> list[tuple[str, str]]:
 @dataclass
 class AgUiTurn:
     request: ui.RunAgentInput
-    # The thread's id for each of the front end's that it has.
+    # The thread's id for each message that it has, by the front end's id.
     ids: dict[str, str] = field(default_factory=dict)
     # The messages whose answers are to be streamed.
     awaited: list[str] = field(default_factory=list)
-    # New ones before the last, each with why.
+    # Why each new message before the last was refused, by id.
     refused: dict[str, str] = field(default_factory=dict)
     # Approvals that the front end may still show as waiting.
     decided: list[Event] = field(default_factory=list)
@@ -57,7 +57,8 @@ class AgUiTurn:
     _approvals: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._has: list[ui.Message] = [
+        # The messages that the front end has, kept in step with what it is sent.
+        self._displayed: list[ui.Message] = [
             message for message in self.request.messages if message.role != "activity"
         ]
 
@@ -67,21 +68,20 @@ class AgUiTurn:
 
     def without_a_run(self, *, is_reload: bool) -> Iterator[ui.BaseEvent]:
         if is_reload and not self.failure:
-            yield ui.MessagesSnapshotEvent(messages=self._has)
+            yield ui.MessagesSnapshotEvent(messages=self._displayed)
         yield self.failure or self._finished
 
     def translate(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
+        """Yields the AG-UI events for a snapshot of the thread. Sets `over` at the turn's end."""
         if not self._has_begun:
             self._has_begun = True
             yield from self._begin(now)
-        news = [
-            one
-            for one in self._reader.news(now, lambda turn: self._is_own(now, turn))
-            if not _is_users(one)
-        ]
+        own_news = self._reader.news(now, lambda turn: self._is_own(now, turn))
+        news = [one for one in own_news if not _is_users(one)]
         if self.owes_snapshot or (news and not self._has_streamed):
             yield from self._bring_to(now, self._before_own_part(now))
-        self._has_streamed |= bool(news)
+        if news:
+            self._has_streamed = True
         yield from self._approvals_of(now)
         for one in news:
             yield from self._stream(one)
@@ -96,11 +96,11 @@ class AgUiTurn:
         for event in self.decided:
             yield _approval(now, event.details["visit"], "decided")
         if not self.awaited:  # A reload. It follows whatever is still being answered.
-            theirs = [message.id for message in now.thread.messages if message.role == "user"]
-            self.awaited = [
-                *now.thread.taken[-1:],
-                *(message.id for message in now.thread.unread),
-            ] or theirs[-1:]
+            unread = [message.id for message in now.thread.unread]
+            self.awaited = [*now.thread.taken[-1:], *unread]
+            if not self.awaited:
+                theirs = [message.id for message in now.thread.messages if message.role == "user"]
+                self.awaited = theirs[-1:]
             self._reader.skip(now.thread.items)
             yield from self._bring_to(now, now.thread.all_items)
 
@@ -108,9 +108,10 @@ class AgUiTurn:
         return (turn or now.thread.opening) in self.awaited
 
     def _before_own_part(self, now: ThreadSnapshot) -> list[ThreadMessage | ThreadCall]:
-        has = {message.id for message in self._has}
+        """Returns the thread up to the first item that this turn is to stream."""
+        displayed = {message.id for message in self._displayed}
         for at, item in enumerate(now.thread.items):
-            is_new = item.id not in has and not _is_users(item) and not is_hidden(item)
+            is_new = item.id not in displayed and not _is_users(item) and not is_hidden(item)
             if is_new and self._is_own(now, now.thread.turns[item.id]):
                 return now.thread.items[:at]
         return now.thread.all_items
@@ -118,7 +119,11 @@ class AgUiTurn:
     def _view(
         self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]
     ) -> list[ui.Message]:
-        """The front end keeps its own copy of each of the user's messages, which has its pictures."""
+        """Returns the thread's items as AG-UI messages.
+
+        The front end keeps its own copy of each of the user's messages, since that has the
+        pictures.
+        """
         given = self.request.messages
         own = {self.ids[one.id]: one for one in given if one.role == "user" and one.id in self.ids}
         view: list[ui.Message] = [
@@ -140,72 +145,78 @@ class AgUiTurn:
     def _bring_to(
         self, now: ThreadSnapshot, items: list[ThreadMessage | ThreadCall]
     ) -> Iterator[ui.BaseEvent]:
+        """Yields the snapshots, if any are needed, that make the front end show these items."""
         view = self._view(now, items)
-        if not self.owes_snapshot and _said(view) == _said(self._has):
+        if not self.owes_snapshot and _said(view) == _said(self._displayed):
             return
-        if (misplaced := _first_misplaced(self._has, view)) is not None:
+        misplaced = _first_misplaced(self._displayed, view)
+        if misplaced is not None:
             yield ui.MessagesSnapshotEvent(messages=view[:misplaced])
         yield ui.MessagesSnapshotEvent(messages=view)
-        self._has, self.owes_snapshot = list(view), False
+        self._displayed = list(view)
+        self.owes_snapshot = False
 
     def _stream(self, news: News) -> Iterator[ui.BaseEvent]:
         match news:
             case Wrote():
                 yield from self._say(news)
             case ThreadMessage():
-                yield from self._finish(news.id)
+                yield from self._end_message(news.id)
             case Dropped() if news.id in self._writing:
                 # The protocol cannot take text back, except by a snapshot.
-                self._has.remove(self._writing[news.id])
-                yield from self._finish(news.id)
-                yield ui.MessagesSnapshotEvent(messages=list(self._has))
+                self._displayed.remove(self._writing[news.id])
+                yield from self._end_message(news.id)
+                yield ui.MessagesSnapshotEvent(messages=list(self._displayed))
             case ToolCalled():
                 self._calling.append(news.id)
-                self._has.append(tool_call(news.id, news.tool))
+                self._displayed.append(tool_call(news.id, news.tool))
                 yield ui.ToolCallStartEvent(tool_call_id=news.id, tool_call_name=news.tool)
                 yield ui.ToolCallArgsEvent(tool_call_id=news.id, delta=NOTHING)
                 yield ui.ToolCallEndEvent(tool_call_id=news.id)
             case ThreadCall():
-                yield from self._conclude(news.id)
+                yield from self._end_call(news.id)
 
     def _say(self, piece: Wrote) -> Iterator[ui.BaseEvent]:
         if piece.id not in self._writing:
             name = piece.author if piece.role == "staff" else None
             self._writing[piece.id] = ui.AssistantMessage(id=piece.id, content="", name=name)
-            self._has.append(self._writing[piece.id])
+            self._displayed.append(self._writing[piece.id])
             yield ui.TextMessageStartEvent(message_id=piece.id, role="assistant", name=name)
         self._writing[piece.id].content = f"{self._writing[piece.id].content}{piece.text}"
         yield ui.TextMessageContentEvent(message_id=piece.id, delta=piece.text)
 
-    def _finish(self, id: str) -> Iterator[ui.BaseEvent]:
+    def _end_message(self, id: str) -> Iterator[ui.BaseEvent]:
         if self._writing.pop(id, None):
             yield ui.TextMessageEndEvent(message_id=id)
 
-    def _conclude(self, id: str) -> Iterator[ui.BaseEvent]:
-        """A front end takes a call with no result for one that it must run itself."""
+    def _end_call(self, id: str) -> Iterator[ui.BaseEvent]:
+        """Yields a call's result, since a front end would try to run a call that has none."""
         if id in self._calling:
             self._calling.remove(id)
             result = tool_result(id)
-            self._has.append(result)
+            self._displayed.append(result)
             yield ui.ToolCallResultEvent(
                 message_id=result.id, tool_call_id=id, content=NOTHING, role="tool"
             )
 
     def _end(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
         for id in list(self._writing):
-            yield from self._finish(id)
+            yield from self._end_message(id)
         for id in list(self._calling):
-            yield from self._conclude(id)
+            yield from self._end_call(id)
         yield from self._bring_to(now, now.thread.all_items)
 
     def _ending(self, now: ThreadSnapshot) -> ui.BaseEvent | None:
+        """Returns the event that ends this turn, or None if the turn goes on."""
         if not self.awaited:
             return self._finished
-        thread, last = now.thread, self.awaited[-1]
+        thread = now.thread
+        last = self.awaited[-1]
         was_taken = last in (*thread.taken, thread.opening)
         if now.has_answered(last) or (now.run.status == "done" and was_taken):
             return self._finished
-        if isinstance(refusal := refusal_of(now, last), InputError):
+        refusal = refusal_of(now, last)
+        if isinstance(refusal, InputError):
             return ui.RunErrorEvent(message=str(refusal), code="refused")
         if now.is_stuck and now.run.status == "parked" and thread.plan and thread.plan.live:
             # The thread itself says that a person will look.
@@ -218,11 +229,11 @@ class AgUiTurn:
         return None
 
     def _approvals_of(self, now: ThreadSnapshot) -> Iterator[ui.BaseEvent]:
-        """The events tell of one that was opened and decided between two snapshots."""
+        """Yields an event for each approval that has opened or closed."""
+        # Only the run's events tell of one that was opened and decided between two snapshots.
+        typed = (event.typed for event in now.events)
         opened = [
-            said.visit
-            for event in now.events
-            if (said := event.typed).kind == "review_opened" and said.about != "thread"
+            one.visit for one in typed if one.kind == "review_opened" and one.about != "thread"
         ]
         for visit in dict.fromkeys([*opened, *now.approvals]):
             if visit and visit not in self._approvals:
@@ -233,17 +244,17 @@ class AgUiTurn:
             yield _approval(now, visit, "decided")
 
 
-def _first_misplaced(has: list[ui.Message], view: list[ui.Message]) -> int | None:
-    """Where a front end's order goes wrong.
+def _first_misplaced(displayed: list[ui.Message], view: list[ui.Message]) -> int | None:
+    """Returns the first position at which the front end's order differs from the view's.
 
-    AG-UI's client keeps that order, and adds a snapshot's rest at the end.
+    AG-UI's client keeps its own order, and adds the rest of a snapshot at the end.
     """
     wanted = {message.id for message in view}
-    kept = [message.id for message in has if message.id in wanted]
-    return next(
-        (at for at, (id, message) in enumerate(zip(kept, view, strict=False)) if id != message.id),
-        None,
-    )
+    kept = [message.id for message in displayed if message.id in wanted]
+    for at, (id, message) in enumerate(zip(kept, view, strict=False)):
+        if id != message.id:
+            return at
+    return None
 
 
 def _is_users(news: News) -> bool:
