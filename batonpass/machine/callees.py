@@ -14,9 +14,14 @@ Headers = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Remote:
-    """An activity of another worker, in any language.
+    """An activity that another Temporal worker serves, in any language.
 
-    As a tool, its one argument is what it `takes`.
+    Args:
+        name: The activity's name.
+        task_queue: The queue that the other worker polls.
+        returns: The type of the activity's result.
+        takes: For a tool, the Pydantic model of the activity's one argument.
+        description: For a tool, what the model is told that it does.
     """
 
     name: str
@@ -33,7 +38,19 @@ class Remote:
 
 @dataclass(frozen=True)
 class Mcp:
-    """An MCP server's tools. `server["name"]` is one of them. Plans record only its `name`."""
+    """An MCP server's tools. `server["name"]` is one of them.
+
+    Give either `command` or `url`.
+
+    Args:
+        name: Your name for the server. It is all that a plan records of these options.
+        command: The program that the worker starts, as a list of words.
+        url: The address of a server that speaks Streamable HTTP.
+        env: What to add to the minimal environment that `command` gets.
+        headers: The headers for `url`, or a function that returns them for each request.
+        shared: All users have one session, in place of one each.
+        max_sessions: How many users may have a session at once, in each worker.
+    """
 
     name: str
     _: KW_ONLY
@@ -43,8 +60,8 @@ class Mcp:
     headers: Headers | Callable[[], Headers | Awaitable[Headers]] = field(
         default_factory=dict, repr=False
     )
-    shared: bool = False  # All users have one session.
-    max_sessions: int | None = None  # In each worker.
+    shared: bool = False
+    max_sessions: int | None = None
     tool: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
@@ -56,9 +73,8 @@ class Mcp:
             raise MachineError(
                 f"Mcp({self.name!r}) needs either `command`, a list of words, or `url`."
             )
-        if self.max_sessions is not None and not (
-            isinstance(self.max_sessions, int) and self.max_sessions > 0
-        ):
+        is_count = isinstance(self.max_sessions, int) and self.max_sessions > 0
+        if self.max_sessions is not None and not is_count:
             raise MachineError(f"Mcp({self.name!r}): `max_sessions` is a whole number above 0.")
 
     def __getitem__(self, tool: str) -> "Mcp":

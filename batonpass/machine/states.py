@@ -1,4 +1,10 @@
-"""The vocabulary in which users write a pipeline."""
+"""The states of a machine, and their options: what users write a pipeline in.
+
+A *path* names a value of the run. `"input"` is the run's input, `"writer"` is the latest output of
+the state `writer`, and `"writer.title"` is one field of that. `"writer?"` allows for a state that
+has not run, and `"writer[*]"` lists all its outputs so far. `"item"` is the item that a branch of a
+`Parallel` works on.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -26,8 +32,9 @@ Count: TypeAlias = Annotated[int, Field(ge=1)]
 Effect: TypeAlias = Literal["unrepeatable", "idempotent", "none"]
 
 
-UNSAID_TIMEOUT = timedelta(minutes=1)
-_UNSAID = tuple(["input"])  # noqa: C409 - a literal would be the same object as a user's own.
+# These defaults are compared with `is`, to tell them from an equal value that a user gave.
+DEFAULT_TIMEOUT = timedelta(minutes=1)
+_DEFAULT_SEES = tuple(["input"])  # noqa: C409 - a literal would be the same object as a user's own.
 
 
 @cache
@@ -42,14 +49,15 @@ def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
 
 
 class Checked(type):
-    """Refuses a misspelt or mistyped option on the line that gives it, then runs the class's
-    `_checked`.
+    """A metaclass that refuses a misspelt or mistyped option, on the line that gives it.
+
+    Afterwards it calls the instance's `_checked` method, if there is one.
     """
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         validators = _validators(cls)
         try:
-            made = super().__call__(*args, **options)
+            instance = super().__call__(*args, **options)
         except TypeError as error:
             for name in sorted(options.keys() - validators.keys()):
                 hint = suggest(name, validators)
@@ -57,20 +65,23 @@ class Checked(type):
             raise MachineError(str(error).replace(".__init__", "")) from None
         for name, validator in validators.items():
             try:
-                validator.validate_python((getattr(made, name),), strict=True)
+                validator.validate_python((getattr(instance, name),), strict=True)
             except ValidationError as error:
                 wanted = " or ".join(dict.fromkeys(item["msg"] for item in error.errors()))
                 raise MachineError(
-                    f"{cls.__name__}({name}={getattr(made, name)!r}): {wanted}"
+                    f"{cls.__name__}({name}={getattr(instance, name)!r}): {wanted}"
                 ) from None
-        if checked := getattr(made, "_checked", None):
+        if checked := getattr(instance, "_checked", None):
             checked()
-        return made
+        return instance
 
 
 @dataclass(frozen=True)
 class Loop(metaclass=Checked):
-    """An edge that leads to `to` at most `times` times in a run, and to `otherwise` after that."""
+    """A `then` that leads to `to` at most `times` times in a run, and to `otherwise` after that.
+
+    For example: `Loop("writer", times=2, otherwise="publish")`.
+    """
 
     to: str
     _: KW_ONLY
@@ -79,10 +90,16 @@ class Loop(metaclass=Checked):
 
 
 class Route:
-    """Chooses the next state from a field of the output, or from what a function returns.
+    """A `then` that chooses the next state by a field of the output, or by a function's result.
 
-    Keywords map each value to a target, and `otherwise` takes the rest. Pass a mapping for values
-    that are not identifiers. A function that returns a `Literal` of states' names needs no targets.
+    For example: `Route("verdict", accept="publish", revise="writer")`.
+
+    Args:
+        on: The name of a field of the output, or a function. A function that returns a `Literal` of
+            states' names needs no targets.
+        mapping: The targets for values that cannot be written as keywords.
+        targets: The state or `Loop` for each value. `otherwise=` takes all other values. For a
+            `bool`, write `true=` and `false=`.
     """
 
     def __init__(
@@ -108,9 +125,9 @@ Then: TypeAlias = str | Loop | Route
 
 @dataclass(frozen=True)
 class Default(metaclass=Checked):
-    """The output to carry on with when a state has failed.
+    """An `on_failure` that carries on with `value` as the failed state's output.
 
-    Later agents are told that it is a stand-in.
+    Later agents are told that the value is a stand-in.
     """
 
     value: Any
@@ -118,7 +135,20 @@ class Default(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Key(metaclass=Checked):
-    """One key of the user schema. Its description tells extraction what belongs under it."""
+    """One key of the user schema: something that agents may learn about a user.
+
+    Args:
+        type: The type of the key's values. Any type that Pydantic knows.
+        description: Tells the model which preferences belong under this key.
+        many: The key holds several values at once.
+        sensitive: Only an agent whose `reads` names the key in full sees its value.
+        merge: Which of two conflicting values wins: the better supported, or the latest.
+        half_life: With `merge="latest"`, the time in which a belief's confidence halves.
+        enforce: How an output is checked against a firm value. The value must be `"absent"` from
+            the text or `"present"` in it, or is its `"max_words"`. With `"review"`, a person sees
+            the output. A function takes the value and the text, and returns the reason if the text
+            fails. By default a model judges.
+    """
 
     type: Any
     description: str = ""
@@ -132,8 +162,12 @@ class Key(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Recall(metaclass=Checked):
-    """What memory adds to an agent's prompt: passages that bear on `query`, and the user's latest
-    episodes.
+    """What memory adds to an agent's prompt.
+
+    Args:
+        query: The path, or paths, of the text to search with.
+        passages: How many of the passages that are found to add.
+        episodes: How many of the user's earlier runs to add.
     """
 
     query: str | Sequence[str] = ()
@@ -144,7 +178,14 @@ class Recall(metaclass=Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class History(metaclass=Checked):
-    """Shows an agent, as turns of a conversation, every value that these paths have had in the run."""
+    """Shows an agent the run so far as a conversation.
+
+    Every value that one of the paths has had becomes a turn.
+
+    Args:
+        user: The paths of what the user says, such as `"input.text"`.
+        assistant: The paths of what is said to the user.
+    """
 
     user: Annotated[Sequence[str], Field(min_length=1)]
     assistant: Sequence[str] = ()
@@ -163,9 +204,32 @@ class Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Review(metaclass=Checked):
-    """When a person is asked, and what follows.
+    """When to ask a person about an output or a call, and what follows.
 
-    With none of `below`, `max_error` and `when`, always.
+    `below`, `max_error` and `when` say when to ask. With none of them, a person is always asked.
+
+    Args:
+        below: Ask when the model's confidence is lower than this, or is missing.
+        max_error: Let a gate, which learns from reviews, decide when to ask. This is the share of
+            unreviewed outputs that may be wrong.
+        probability: How sure the gate must be that it keeps to `max_error`.
+        matters: The fields in which an edit means that the output was wrong. By default, all.
+        samples: How many times to ask the model. The gate takes agreement as a good sign.
+        examples: How many similar, corrected cases to put in the agent's prompt.
+        when: A function that returns true, or a reason, if a person must be asked.
+        to: The group to ask: its name, or a path into the input such as `"input.team"`.
+        shows: The paths of the values to show the reviewer. By default, what the step was given.
+        editable: The only fields that the reviewer may change. By default, all.
+        rejected: Where the run goes after a rejection: a state, or `REJECTED`. By default an agent
+            tries again, and so does a repeatable Task that wraps an agent or a pipeline. Any other
+            Task ends the run.
+        recheck: After a rejection, review the next output however confident it is.
+        learn: Learn about the user from the reviewer's note.
+        remind: How long to wait before sending a reminder.
+        escalate: How long to wait before giving the review to `escalate_to`.
+        escalate_to: The group that gets an escalated review.
+        deadline: How long to wait for a decision.
+        on_deadline: What happens if nobody has decided by the deadline.
     """
 
     below: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -190,9 +254,13 @@ class Review(metaclass=Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget(metaclass=Checked):
-    """What a run may spend before it parks.
+    """What a run may spend before it parks. A retry grants the same budget again.
 
-    `time` leaves out waiting for people, messages and `Wait`s.
+    Args:
+        tokens: Input and output tokens together.
+        cost: Dollars.
+        steps: How many steps the run may take. Each visit to a state is one.
+        time: Working time, which leaves out waiting for people, messages and timers.
     """
 
     tokens: Count | None = None
@@ -203,10 +271,28 @@ class Budget(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Activity(metaclass=Checked):
-    """What a Task and a Tool share: an activity, and how it may be called.
+    """The options that `Task` and `Tool` share: what to call, and how it may be called.
 
-    `targets` are the arguments that say whom or what it acts on. It waits for approval unless each
-    has a known origin. With `outside`, strangers write its result, which is then no such origin.
+    Args:
+        activity: A function, a workflow class, a `Remote` or an `Mcp` tool.
+        effect: Whether the call is safe to repeat. Give `"none"` if it only reads, and
+            `"idempotent"` if a repeat does no harm. An `"unrepeatable"` call whose outcome is
+            unknown goes to `lookup`, or else to a person.
+        once: A function that returns a business key, such as an order's id. The call is made once
+            for each key, over all runs and users.
+        lookup: A function with the activity's parameters. It returns the activity's result if the
+            effect has happened, and otherwise None.
+        precondition: A function that returns a reason not to make the call, or None.
+        approve: A person's review of the arguments, before the call is made.
+        targets: The arguments that say whom or what the call acts on. The call waits for approval
+            unless each has a known origin. By default these are the mail addresses and URLs of a
+            tool that has an effect.
+        outside: Strangers write the result, so it is no known origin for later targets.
+        service: The name of the outside service that is called, for breakers and limits.
+        timeout: The limit for each attempt.
+        attempts: How many times the call is tried.
+        local: Run the call with less overhead. It may then run again after it has finished, so it
+            needs `effect="none"`.
     """
 
     activity: Function | InstanceOf[Remote] | InstanceOf[Mcp]
@@ -219,17 +305,22 @@ class Activity(metaclass=Checked):
     targets: Sequence[str] | None = None
     outside: bool = False
     service: str | None = None
-    timeout: Duration = UNSAID_TIMEOUT
+    timeout: Duration = DEFAULT_TIMEOUT
     attempts: Count = 3
     local: bool = False
 
 
 @dataclass(frozen=True)
 class Tool(Activity):
-    """An activity that an agent may call. Its docstring tells the model what it is for.
+    """A function that an agent may call. The function's docstring tells the model what it does.
 
-    `bind` fills parameters from paths, or from `"user"`. The model never sees those, and no edit
-    changes them.
+    For example: `Tool(find, effect="none", bind={"customer": "user"})`.
+
+    `Activity` describes the other options, such as `effect` and `approve`.
+
+    Args:
+        bind: The parameters that the run fills, each from a path or from `"user"`, the run's user.
+            The model never sees them, and a reviewer cannot edit them.
     """
 
     bind: Mapping[str, str] = field(default_factory=dict, kw_only=True)
@@ -237,7 +328,23 @@ class Tool(Activity):
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Activity):
-    """A state that runs an activity on what it `sees`, in order, or on what `args` returns."""
+    """A state that calls a function of yours. What the function returns is the state's output.
+
+    For example: `Task(find, sees=["input.order"], effect="none", then="answer")`.
+
+    `Activity` describes the options of the call itself, such as `effect` and `approve`. `reads`,
+    `writes`, `learns` and `enforce` are as in `Agent`, for a Task that wraps an agent of your own.
+
+    Args:
+        then: What follows: a state's name, `END`, `REJECTED`, a `Loop` or a `Route`.
+        sees: The paths of the function's arguments, in order.
+        args: A function that computes the arguments instead: one value, or a tuple of several.
+        reasks: How many times a repeatable Task runs again after a wrong output.
+        check: A function that returns the reason why an output is wrong, or None.
+        review: When a person must see the output.
+        on_failure: What happens when attempts run out: `"park"`, `"skip"`, `"ask"`, a `Default`, or
+            the name of the state to go to.
+    """
 
     then: Then | None = None
     sees: Sequence[str] = ()
@@ -254,13 +361,49 @@ class Task(Activity):
 
 @dataclass(frozen=True)
 class Agent(metaclass=Checked):
-    """A state that asks a model for an `output`, showing it only what it `sees`."""
+    """A state that asks a model for an output.
+
+    For example: `Agent("Answer briefly.", output=Answer, sees=["input", "finder"], then=END)`.
+
+    Args:
+        instructions: What the model is to do, or a function that returns that text.
+        output: The Pydantic model of the answer, or `str` for plain text.
+        then: What follows: a state's name, `END`, `REJECTED`, a `Loop` or a `Route`.
+        sees: The paths of the values in the prompt. `"writer.title"` is a field of the output of
+            the state `writer`, `"writer?"` need not have run, and `"writer[*]"` is all its outputs.
+            The default is the input or, with a `history`, nothing.
+        history: Shows the model the conversation so far.
+        stream: Lets clients follow the text as it is written. True for `output=str`, or else the
+            name of a text field of the output.
+        handoffs: The states to which the model may hand the thread.
+        check: A function that returns the reason why an output is wrong, or None.
+        grounded: A model judges whether what the agent was given supports its output.
+        reads: The keys of the user's beliefs that go in the prompt, such as `"style.*"`.
+        writes: The keys under which the agent may record what it learns about the user.
+        learns: The paths of the texts to learn from. By default, the input's `conversation`.
+        enforce: Check the output against the firm beliefs among `reads`.
+        recall: What memory adds to the prompt.
+        cites: The `list[str]` field of the output in which the agent lists its sources.
+        prompt_tokens: Cut the whole prompt to fit this many tokens.
+        model: A model's alias or full name. By default, the main model.
+        settings: Pydantic AI model settings, such as `temperature`.
+        tools: What the model may call. Wrap one in `Tool` to give it options.
+        max_calls: How many tool calls the model may make before it answers.
+        review: When a person must see the output.
+        timeout: The limit for each request to the model.
+        attempts: How many times a request is tried.
+        reasks: How many times the model is asked again after a wrong answer.
+        on_failure: What happens when attempts run out: `"park"`, `"skip"`, `"ask"`, a `Default`, or
+            the name of the state to go to.
+        local: Run as a Temporal local activity. That is faster, but has no heartbeat and may run
+            again after it has finished, so use it only for short steps.
+    """
 
     instructions: Annotated[str, Field(min_length=1)] | Function
     _: KW_ONLY
     output: type[BaseModel] | type[str]
     then: Then | None = None
-    sees: Sequence[str] = _UNSAID
+    sees: Sequence[str] = _DEFAULT_SEES
     history: History | None = None
     stream: bool | str = False
     handoffs: Sequence[str] = ()
@@ -285,15 +428,18 @@ class Agent(metaclass=Checked):
     local: bool = False
 
     def __post_init__(self) -> None:
-        if self.history and self.sees is _UNSAID:
+        if self.history and self.sees is _DEFAULT_SEES:
             object.__setattr__(self, "sees", ())
 
 
 @dataclass(frozen=True)
 class Classify(metaclass=Checked):
-    """A state that gives what it `sees` a `label`, learned from reviews.
+    """A state that labels what it `sees`. It needs no language model, and learns from reviews.
 
-    Labels may map to their descriptions.
+    Its output has one field, `label`. The other options are as in `Agent`.
+
+    Args:
+        labels: Two or more labels, or a mapping from each label to its description.
     """
 
     labels: Sequence[str] | Mapping[str, str]
@@ -308,7 +454,9 @@ class Classify(metaclass=Checked):
 
     @cached_property
     def output(self) -> type[BaseModel]:
-        if len(set(self.labels)) < max(len(self.labels), 2) or not all(map(str.strip, self.labels)):
+        has_repeats = len(set(self.labels)) < len(self.labels)
+        has_blanks = not all(label.strip() for label in self.labels)
+        if len(self.labels) < 2 or has_repeats or has_blanks:
             raise MachineError("a Classify needs two or more labels, all different.")
         choices: Any = Literal[tuple(self.labels)]
         return create_model("Label", label=(choices, ...))
@@ -316,10 +464,18 @@ class Classify(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Wait(metaclass=Checked):
-    """A state that waits for a typed message, for a `timeout`, or for whichever comes first.
+    """A state that waits for a message, for a timeout, or for whichever comes first.
 
-    A `live` one makes the machine a live chat, in which a new message stops a reply and approvals
-    hold nothing up.
+    Args:
+        message: The Pydantic model of the message, such as `Message`. The message becomes the
+            state's output.
+        then: What follows: a state's name, `END`, `REJECTED`, `BACK`, a `Loop` or a `Route`.
+        sees: The paths of the values to show to whoever is to answer.
+        timeout: How long to wait.
+        on_timeout: Where the run goes if no message comes in time. Give it exactly when there is
+            both a `message` and a `timeout`.
+        live: Makes the machine a live chat. A new message then stops the reply that is being
+            written, and the chat goes on while a call waits for approval.
     """
 
     message: type[BaseModel] | None = None
@@ -335,7 +491,11 @@ class Wait(metaclass=Checked):
 class Staff(metaclass=Checked):
     """A state in which people hold the thread, and no agent speaks.
 
-    Its options are those of a `Review`.
+    The other options are as in `Review`. Their times count from the staff's last message.
+
+    Args:
+        to: The group whose inbox gets the thread.
+        then: Where the run goes when staff hand the thread back.
     """
 
     to: str | None = None
@@ -350,7 +510,16 @@ class Staff(metaclass=Checked):
 
 @dataclass(frozen=True)
 class Parallel(metaclass=Checked):
-    """A state that runs named branches side by side, or its one branch on `each` item of a list."""
+    """A state that runs several branches at once, or one branch for each item of a list.
+
+    Its output has a field for each branch or, with `each`, is a list.
+
+    Args:
+        branches: The branches, by name. A branch has no `then`.
+        then: What follows once all branches have finished.
+        each: The path of a list. The one branch runs for each item, and reads it as `"item"`.
+        limit: How many branches may work at once. One that waits for a person does not count.
+    """
 
     branches: Mapping[str, Agent | Task | Classify]
     _: KW_ONLY

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 def audience_of(machine: "Machine", plan: Plan) -> list[str]:
-    """Empty for everybody. One that is not stated may have paths into the input."""
+    """The groups that may see a machine's runs, or an empty list for everybody.
+
+    If the machine states no `audience`, these are the groups that its reviews ask. Some of those
+    may be paths into the input.
+    """
     children = dict(_descendants(machine))
     askers = {group: f"State {state!r}" for state, group in plan.deciders}
     for name, child in children.items():
@@ -25,10 +29,13 @@ def audience_of(machine: "Machine", plan: Plan) -> list[str]:
         audience = set(machine.audience)
         _check_stated(audience, askers)
     for name, child in children.items():
-        if child.audience is not None and not (audience and audience.issubset(child.audience)):
+        if child.audience is None:
+            continue
+        if not audience or not audience.issubset(child.audience):
+            ours = ", ".join(sorted(audience)) or "everybody"
             raise MachineError(
-                f"The child {name!r} is only for {', '.join(child.audience)}, but a child has its parent's audience, "
-                f"which is {', '.join(sorted(audience)) or 'everybody'}. Narrow this machine's `audience`."
+                f"The child {name!r} is only for {', '.join(child.audience)}, but a child has its "
+                f"parent's audience, which is {ours}. Narrow this machine's `audience`."
             )
     return sorted(audience)
 
@@ -52,8 +59,9 @@ def _check_stated(audience: set[str], askers: dict[str, str]) -> None:
 
 
 def narrowed_reviews(machine: "Machine") -> list[str]:
-    """The states whose reviews name no group, and yet are not for everybody, although the author
-    never said so.
+    """The steps whose reviews name no group, in a machine whose audience was inferred.
+
+    Such a review is only for that audience, which the author may not expect.
     """
     if machine.audience is not None or not machine.plan.audience:
         return []

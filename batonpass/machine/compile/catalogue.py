@@ -1,6 +1,4 @@
-"""The catalogue: users' classes and functions, under the names by which plans and schemas refer to
-them.
-"""
+"""Users' classes and functions, under the names by which plans and schemas refer to them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +15,9 @@ from batonpass.machine.messages import sent_schema
 from batonpass.protocol.keys import KEY, OTHER, KeySpec, Schema
 from batonpass.protocol.plan import Shape
 
+# The JSON type that a key must have for each built-in check.
+_ENFORCED_TYPES = {"absent": "string", "present": "string", "max_words": "integer"}
+
 
 class Catalogue:
     """The users' code that one machine, or the user schema, names."""
@@ -28,9 +29,11 @@ class Catalogue:
         self.servers: dict[str, Mcp] = {}
 
     def name(self, thing: Any) -> str:
+        """Registers a class or a function, and returns its name."""
         return register(self.code, code_name(thing), thing)
 
     def activity(self, function: states.Function) -> str:
+        """Registers an activity, and returns its name."""
         return register(self.activities, activity_name(function), function)
 
     def shape(self, annotation: Any) -> Shape:
@@ -44,7 +47,7 @@ class Catalogue:
         )
 
     def sent_shape(self, model: type[BaseModel]) -> Shape:
-        """Of a run's input, or of a message."""
+        """The shape of something that people send: a run's input, or a message."""
         return Shape(name=self.shape(model).name, json_schema=sent_schema(model))
 
     def schema(self, keys: Mapping[str, states.Key]) -> Schema:
@@ -53,15 +56,15 @@ class Catalogue:
     def _key(self, name: str, key: states.Key) -> KeySpec:
         if not isinstance(key, states.Key) or not KEY.fullmatch(name) or name == OTHER:
             raise MachineError(
-                f"In the schema, {name!r} must be a name like 'style.tone', not {OTHER!r}, for a Key."
+                f"In the schema, {name!r} must be a name like 'style.tone', "
+                f"not {OTHER!r}, for a Key."
             )
         shape = self.shape(key.type).json_schema
-        wanted = {"absent": "string", "present": "string", "max_words": "integer"}.get(
-            str(key.enforce)
-        )
+        wanted = _ENFORCED_TYPES.get(str(key.enforce))
         if wanted and shape.get("type") != wanted:
             raise MachineError(
-                f"In the schema, {name!r} has enforce={key.enforce!r}, so its type must be {wanted}."
+                f"In the schema, {name!r} has enforce={key.enforce!r}, "
+                f"so its type must be {wanted}."
             )
         if callable(key.enforce) and len(typecheck.signature(key.enforce).parameters) != 2:
             raise MachineError(
@@ -79,17 +82,17 @@ class Catalogue:
 
 
 def register(known: dict[str, Any], name: str, thing: Any) -> str:
+    """Adds a thing under a name that no other thing has, and returns the name."""
     if known.setdefault(name, thing) != thing:
         both = f"{_described(known[name])} and {_described(thing)}"
         raise MachineError(
-            f"Two different things are named {name!r}: {both}. Rename one, since runs find them by name."
+            f"Two different things are named {name!r}: {both}. "
+            "Rename one, since runs find them by name."
         )
     return name
 
 
 def _described(thing: Any) -> str:
-    return (
-        f"{thing.__module__}.{thing.__qualname__}"
-        if hasattr(thing, "__qualname__")
-        else f"a {type(thing).__name__}"
-    )
+    if hasattr(thing, "__qualname__"):
+        return f"{thing.__module__}.{thing.__qualname__}"
+    return f"a {type(thing).__name__}"

@@ -1,13 +1,14 @@
-"""Whether what was written to an earlier JSON schema of some parameters still fits today's."""
+"""Whether arguments that fit an earlier JSON schema of some parameters still fit today's."""
 
 from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import Json
 
 
 def why_not_accepted(then: dict[str, Json], now: dict[str, Json]) -> str | None:
-    """It compares names and types.
+    """Why the schema `now` would refuse what `then` allowed, or None if it would not.
 
-    A narrower range of values is left to validation, which tells the model.
+    Only names and types are compared. A narrower range of values is left to validation, which tells
+    the model.
     """
     if then == now:
         return None
@@ -16,11 +17,12 @@ def why_not_accepted(then: dict[str, Json], now: dict[str, Json]) -> str | None:
 
 class _Comparison:
     def __init__(self, then: dict[str, Json], now: dict[str, Json]) -> None:
-        self._then, self._now = then, now
+        self._then = then
+        self._now = now
         self._seen: set[tuple[int, int]] = set()  # A type may contain itself.
 
     def problem(self, then: Json, now: Json, path: str) -> str | None:
-        """Each alternative that it had must fit one that it has."""
+        """The first mismatch. Each alternative of the old schema must fit one of the new."""
         for old in alternatives(then, self._then):
             problems = [
                 self._problem_of_one(old, new, path) for new in alternatives(now, self._now)
@@ -30,8 +32,10 @@ class _Comparison:
         return None
 
     def _problem_of_one(self, old: dict[str, Json], new: dict[str, Json], path: str) -> str | None:
-        types = old.get("type"), new.get("type")
-        if None not in types and types[0] != types[1] and types != ("integer", "number"):
+        old_type, new_type = old.get("type"), new.get("type")
+        both_typed = old_type is not None and new_type is not None
+        is_widened = old_type == "integer" and new_type == "number"
+        if both_typed and old_type != new_type and not is_widened:
             return f"`{path}` is of another type"
         if (id(old), id(new)) in self._seen:
             return None
@@ -51,6 +55,7 @@ class _Comparison:
                 return f"it no longer takes `{prefix}{name}`"
             if problem := self.problem(schema, new["properties"][name], prefix + name):
                 return problem
-        if added := [name for name in new.get("required", []) if name not in old["properties"]]:
-            return f"it now needs `{prefix}{added[0]}`"
+        for name in new.get("required", []):
+            if name not in old["properties"]:
+                return f"it now needs `{prefix}{name}`"
         return None

@@ -17,7 +17,17 @@ from batonpass.protocol.plan import (
     Step,
 )
 
-POLICIES = ("park", "skip", "ask", "default")
+# The values of a step's `on_failure` that name no state. Users write the last as `Default(...)`.
+_WRITTEN_POLICIES = ("park", "skip", "ask")
+POLICIES = (*_WRITTEN_POLICIES, "default")
+_MERMAID_BRACKETS = {
+    "agent": ("(", ")"),
+    "task": ("[", "]"),
+    "classify": ("{{", "}}"),
+    "wait": ("[/", "/]"),
+    "staff": ("([", "])"),
+    "parallel": ("[[", "]]"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,7 @@ class Arrow:
     target: str
     label: str = ""
     produces: bool = True  # Whether the origin has an output when the run goes this way.
-    is_back: bool = False  # It is taken only to an agent that has held the thread.
+    is_back: bool = False  # It stands for `BACK`, so is taken only if its target has run.
 
 
 def states_of(plan: Plan) -> list[Step]:
@@ -39,12 +49,13 @@ def states_of(plan: Plan) -> list[Step]:
 def family(plan: Plan, step: Step) -> Iterator[Step]:
     """A step with its branches and tools."""
     yield step
-    for name in [*step.branches, *(step.prompting.tools if step.prompting else [])]:
+    tools = step.prompting.tools if step.prompting else []
+    for name in [*step.branches, *tools]:
         yield from family(plan, plan.steps[name])
 
 
 def arrows(plan: Plan) -> list[Arrow]:
-    """`BACK` is an arrow to each agent that may have held the thread by then."""
+    """All of a plan's arrows. `BACK` becomes one to each agent that may hold the thread by then."""
     declared = declared_arrows(plan)
     found = [arrow for arrow in declared if arrow.target != BACK]
     backwards = [(arrow.target, arrow.origin) for arrow in found]
@@ -61,33 +72,41 @@ def arrows(plan: Plan) -> list[Arrow]:
 
 
 def holders(plan: Plan) -> list[str]:
+    """The agents that hold the thread once the run enters them."""
     return [step.name for step in states_of(plan) if step.prompting and step.prompting.holds_thread]
 
 
 def declared_arrows(plan: Plan) -> list[Arrow]:
+    """The arrows as the author wrote them, in which `BACK` is still a target."""
     found: list[Arrow] = []
     for state in states_of(plan):
         for value, edge in state.then.edges.items():
             label = "" if len(state.then.edges) == 1 and value == OTHERWISE else value
-            found += _along(state, edge, label, produces=state.on_failure != "skip")
+            found += _edge_arrows(state, edge, label, produces=state.on_failure != "skip")
         if state.on_timeout:
-            found += _along(state, state.on_timeout, "timeout", produces=False)
-        for target in state.prompting.handoffs if state.prompting else []:
-            found.append(Arrow(state.name, target, "handoff", produces=False))
+            found += _edge_arrows(state, state.on_timeout, "timeout", produces=False)
+        if state.prompting:
+            for target in state.prompting.handoffs:
+                found.append(Arrow(state.name, target, "handoff", produces=False))
         for step in family(plan, state):
-            gates = [
-                gate for gate in step.gates if step.kind != "staff" or gate.on_deadline == "reject"
-            ]
-            exits = [(gate.rejected, "rejected") for gate in gates] + [(step.on_failure, "failed")]
-            found += [
-                Arrow(state.name, to, why, False)
-                for to, why in exits
-                if to not in (AGAIN, *POLICIES)
-            ]
+            for target, label in _exits(step):
+                found.append(Arrow(state.name, target, label, produces=False))
     return list(dict.fromkeys(found))
 
 
-def _along(state: Step, edge: Edge, label: str, *, produces: bool) -> list[Arrow]:
+def _exits(step: Step) -> list[tuple[str, str]]:
+    """Where a step's rejection or failure takes the run, each with its arrow's label."""
+    exits = [
+        (gate.rejected, "rejected")
+        for gate in step.gates
+        # Staff cannot reject a thread. Only their deadline can.
+        if step.kind != "staff" or gate.on_deadline == "reject"
+    ]
+    exits.append((step.on_failure, "failed"))
+    return [(target, label) for target, label in exits if target not in (AGAIN, *POLICIES)]
+
+
+def _edge_arrows(state: Step, edge: Edge, label: str, *, produces: bool) -> list[Arrow]:
     if edge.otherwise is None:
         return [Arrow(state.name, edge.to, label, produces)]
     return [
@@ -97,6 +116,7 @@ def _along(state: Step, edge: Edge, label: str, *, produces: bool) -> list[Arrow
 
 
 def reached(starts: set[str], pairs: list[tuple[str, str]]) -> set[str]:
+    """All that can be reached from `starts` along (origin, target) pairs, `starts` included."""
     seen = set(starts)
     while new := {target for origin, target in pairs if origin in seen} - seen:
         seen |= new
@@ -109,12 +129,13 @@ def check(plan: Plan) -> None:
     found = arrows(plan)
     for arrow in found:
         if arrow.target not in (*states, END, REJECTED):
-            hint = suggest(arrow.target, [*states, END, REJECTED, *POLICIES[:3]])
+            hint = suggest(arrow.target, [*states, END, REJECTED, *_WRITTEN_POLICIES])
             raise MachineError(
                 f"State {arrow.origin!r} leads to {arrow.target!r}, which is no state. {hint}"
             )
     forward = [(arrow.origin, arrow.target) for arrow in found]
-    if unreached := sorted(states.keys() - reached({plan.start}, forward)):
+    unreached = sorted(states.keys() - reached({plan.start}, forward))
+    if unreached:
         raise MachineError(f"State {unreached[0]!r} cannot be reached from {plan.start!r}.")
     # A rejection or a failure also ends a run, but is no way for it to finish its job.
     intended = [
@@ -122,13 +143,18 @@ def check(plan: Plan) -> None:
         for arrow in found
         if arrow.label not in ("rejected", "failed") or arrow.produces
     ]
-    if trapped := sorted(states.keys() - reached({END, REJECTED}, intended)):
+    trapped = sorted(states.keys() - reached({END, REJECTED}, intended))
+    if trapped:
         raise MachineError(f"There is no way to END from {', '.join(map(repr, trapped))}.")
-    certain = _certain(plan, found, plan.start, set())
-    for name, state in states.items():
-        possible = reached(
-            {origin for origin, to in forward if to == name}, [(b, a) for a, b in forward]
-        )
+    _check_reads(plan, found)
+
+
+def _check_reads(plan: Plan, found: list[Arrow]) -> None:
+    certain = _certain_outputs(plan, found, plan.start, set())
+    backwards = [(arrow.target, arrow.origin) for arrow in found]
+    for state in states_of(plan):
+        predecessors = {arrow.origin for arrow in found if arrow.target == state.name}
+        possible = reached(predecessors, backwards)
         for step in family(plan, state):
             for source in step.needs:
                 if source.root in (INPUT, ITEM):
@@ -136,9 +162,10 @@ def check(plan: Plan) -> None:
                 reads = f"State {step.name!r} reads {source.root!r}"
                 if source.root not in possible:
                     raise MachineError(f"{reads}, which cannot have run before it.")
-                if not source.optional and source.root not in certain[name]:
+                if not source.optional and source.root not in certain[state.name]:
                     raise MachineError(
-                        f"{reads}, which may have no output by then. Write '{source.path}?' in `sees`, "
+                        f"{reads}, which may have no output by then. "
+                        f"Write '{source.path}?' in `sees`, "
                         "or give the function's parameter a default."
                     )
 
@@ -153,24 +180,24 @@ def ahead(plan: Plan, states: set[str]) -> list[Step]:
 
 def outputs_before(plan: Plan, state: str) -> set[str]:
     """The states that are sure to have an output when a run enters one."""
-    return _certain(plan, arrows(plan), plan.start, set())[state]
+    return _certain_outputs(plan, arrows(plan), plan.start, set())[state]
 
 
 def lacking(plan: Plan, start: str, outputs: set[str]) -> list[str]:
     """The outputs that a run would need and not have, were it to start in the middle with these."""
-    certain = _certain(plan, arrows(plan), start, outputs)
-    return sorted(
-        {
-            source.root
-            for state in states_of(plan)
-            for step in family(plan, state)
-            for source in step.needs
-            if not source.optional and source.root not in {INPUT, ITEM, *certain[state.name]}
-        }
-    )
+    certain = _certain_outputs(plan, arrows(plan), start, outputs)
+    missing = set()
+    for state in states_of(plan):
+        available = {INPUT, ITEM, *certain[state.name]}
+        for step in family(plan, state):
+            required = {source.root for source in step.needs if not source.optional}
+            missing |= required - available
+    return sorted(missing)
 
 
-def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> dict[str, set[str]]:
+def _certain_outputs(
+    plan: Plan, found: list[Arrow], start: str, outputs: set[str]
+) -> dict[str, set[str]]:
     """For each state, the states that have an output on every path to it."""
     everything = set(plan.steps)
     certain = {
@@ -191,36 +218,36 @@ def _certain(plan: Plan, found: list[Arrow], start: str, outputs: set[str]) -> d
 
 
 def mermaid(plan: Plan) -> str:
-    """A flowchart.
+    """A plan as a Mermaid flowchart.
 
     Nodes get a prefix, since a state may be named like one of Mermaid's keywords.
     """
     found = arrows(plan)
     lines = ["flowchart TD"]
     for step in states_of(plan):
-        opening, closing = {
-            "agent": "()",
-            "task": "[]",
-            "classify": ("{{", "}}"),
-            "wait": ("[/", "/]"),
-            "staff": ("([", "])"),
-            "parallel": ("[[", "]]"),
-        }[step.kind]
-        text = step.name + (f": {', '.join(step.branches)}" if step.branches else "")
-        if children := dict.fromkeys(filter(None, (member.child for member in family(plan, step)))):
-            text += f"<br>runs {_escaped(', '.join(children))}"
-        if step.kind != "staff" and any(member.gates for member in family(plan, step)):
-            text += "<br>may ask a person"
-        lines.append(f'    s_{step.name}{opening}"{text}"{closing}')
-    lines += [
-        f'    s_{end}(("{end}"))' for end in (END, REJECTED) if any(a.target == end for a in found)
-    ]
+        opening, closing = _MERMAID_BRACKETS[step.kind]
+        lines.append(f'    s_{step.name}{opening}"{_node_text(plan, step)}"{closing}')
+    for end in (END, REJECTED):
+        if any(arrow.target == end for arrow in found):
+            lines.append(f'    s_{end}(("{end}"))')
     for arrow in found:
+        line = "-->" if arrow.produces else "-.->"
         label = f'|"{_escaped(arrow.label)}"|' if arrow.label else ""
-        lines.append(
-            f"    s_{arrow.origin} {'-->' if arrow.produces else '-.->'}{label} s_{arrow.target}"
-        )
+        lines.append(f"    s_{arrow.origin} {line}{label} s_{arrow.target}")
     return "\n".join(lines)
+
+
+def _node_text(plan: Plan, state: Step) -> str:
+    text = state.name
+    if state.branches:
+        text += f": {', '.join(state.branches)}"
+    members = list(family(plan, state))
+    children = dict.fromkeys(member.child for member in members if member.child)
+    if children:
+        text += f"<br>runs {_escaped(', '.join(children))}"
+    if state.kind != "staff" and any(member.gates for member in members):
+        text += "<br>may ask a person"
+    return text
 
 
 def _escaped(text: str) -> str:
@@ -229,8 +256,10 @@ def _escaped(text: str) -> str:
 
 def why_not_from(plan: Plan, state: str, outputs: set[str]) -> str | None:
     """Why a rerun that has some outputs could not start at a state, if it could not."""
-    if state not in (states := [step.name for step in states_of(plan)]):
+    states = [step.name for step in states_of(plan)]
+    if state not in states:
         return f"Today's pipeline has no state {state!r}. {suggest(state, states)}"
     if missing := lacking(plan, state, outputs):
-        return f"Today's pipeline needs the output of {', '.join(missing)}, which that checkpoint lacks."
+        names = ", ".join(missing)
+        return f"Today's pipeline needs the output of {names}, which that checkpoint lacks."
     return None

@@ -19,14 +19,13 @@ def code_name(thing: Any) -> str:
         raise MachineError(
             f"{thing!r} has no name by which a waiting run could find it. Write it with `def`."
         )
-    if (
-        thing.__module__.startswith("batonpass.")
-        and getattr(sys.modules["batonpass"], qualified, None) is thing
-    ):
-        return f"batonpass:{qualified}"  # Its public name, which outlives any move.
-    # A file is `__main__` when it is run and `worker` when a command loads it; the name must not
-    # differ.
-    return f"{'worker' if thing.__module__ == '__main__' else thing.__module__}:{qualified}"
+    is_ours = thing.__module__.startswith("batonpass.")
+    if is_ours and getattr(sys.modules["batonpass"], qualified, None) is thing:
+        return f"batonpass:{qualified}"  # The public name stays the same if the code moves.
+    # `worker.py` is `__main__` when it is run, and `worker` when a command loads it. Its code must
+    # have the same name either way.
+    module = "worker" if thing.__module__ == "__main__" else thing.__module__
+    return f"{module}:{qualified}"
 
 
 def declared_name(function: Callable[..., Any]) -> str | None:
@@ -42,7 +41,7 @@ def activity_name(function: Callable[..., Any]) -> str:
 def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
     """A model of an activity's arguments, by name.
 
-    Aliases keep names like `json` clear of pydantic's.
+    The names are aliases, since one like `json` would clash with an attribute of `BaseModel`.
     """
     own: type[BaseModel] | None = getattr(function, "arguments_model", None)
     if own:
@@ -55,23 +54,23 @@ def arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
 
 
 def _field(parameter: Parameter) -> Any:
-    """The parameter's type, with all that describes or limits it, whether in `Annotated` or as its
-    default.
-    """
-    kind, notes = parameter.annotation, []
+    """A parameter's type, annotated with its descriptions, limits and default."""
+    kind = parameter.annotation
+    metadata = []
     if get_origin(kind) is Annotated:
-        kind, *notes = get_args(kind)
-    notes = [_described(note) for note in notes]
+        kind, *metadata = get_args(kind)
+    metadata = [_as_description(item) for item in metadata]
     if isinstance(parameter.default, FieldInfo):
-        notes.append(parameter.default)
+        metadata.append(parameter.default)
     elif parameter.default is not parameter.empty:
-        notes.append(Field(default=parameter.default))
-    return Annotated[kind, *notes, Field(alias=parameter.name)]
+        metadata.append(Field(default=parameter.default))
+    return Annotated[kind, *metadata, Field(alias=parameter.name)]
 
 
-def _described(note: Any) -> Any:
-    """Pydantic ignores a bare string and a `Doc`, both of which other agent frameworks take for a
-    description.
+def _as_description(item: Any) -> Any:
+    """Turns a bare string or a `Doc` in `Annotated` into a description.
+
+    Other agent frameworks take both for one, but Pydantic ignores them.
     """
-    text = note if isinstance(note, str) else getattr(note, "documentation", None)
-    return note if text is None else Field(description=text)
+    text = item if isinstance(item, str) else getattr(item, "documentation", None)
+    return item if text is None else Field(description=text)

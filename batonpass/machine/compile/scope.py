@@ -25,46 +25,55 @@ from batonpass.protocol.plan import (
 
 
 class Scope:
-    """`scope` gives the type of everything that the state could read, and `needs` collects what it
-    does.
+    """Compiles the paths, functions and reviews of one state.
+
+    `types` has the type of everything that the state could read, and `needs` collects what it does
+    read. A function's *subject* is the output or the argument that the function is about.
     """
 
-    def __init__(self, name: str, scope: Mapping[str, Any], catalogue: Catalogue) -> None:
+    def __init__(self, name: str, types: Mapping[str, Any], catalogue: Catalogue) -> None:
         self.name = name
-        self.scope = scope
+        self.types = types
         self.catalogue = catalogue
         self.needs: list[Source] = []
         # The path that gives a Task's function its first argument, if one does.
         self.first_argument = ""
 
     def path(self, path: str) -> Source:
+        """Parses a path, such as `"writer.title?"`, and checks that it names something."""
         first, *fields = path.removesuffix("?").split(".")
-        root, every = first.removesuffix("[*]"), first.endswith("[*]")
-        if root not in self.scope or (every and root in (INPUT, ITEM)):
+        root = first.removesuffix("[*]")
+        every = first.endswith("[*]")
+        if root not in self.types or (every and root in (INPUT, ITEM)):
             raise MachineError(
-                f"it reads {root!r}, which is not a state. {suggest(root, self.scope)}"
+                f"it reads {root!r}, which is not a state. {suggest(root, self.types)}"
             )
-        fields = typecheck.stored_path(self.scope[root], fields)
+        fields = typecheck.stored_path(self.types[root], fields)
         return Source(root=root, fields=fields, optional=every or path.endswith("?"), every=every)
 
     def source(self, path: str) -> Source:
-        if (source := self.path(path)) not in self.needs:
+        """Parses a path, and adds it to what the state needs."""
+        source = self.path(path)
+        if source not in self.needs:
             self.needs.append(source)
         return source
 
     def check(self, function: states.Function | None, output: Any) -> Function | None:
+        """Compiles a `check`, which may not ask for other values in place of the output."""
         if function is None:
             return None
         compiled = self.guard(function, output, {})
-        if not subjects.takes_subject(compiled) and (named := subjects.named_values(compiled)):
-            raise subjects.mistaken(compiled, named[-1])
+        named = subjects.named_values(compiled)
+        if named and not subjects.takes_subject(compiled):
+            raise subjects.no_subject_error(compiled, named[-1])
         return compiled
 
     def guard(
         self, function: states.Function, subject: Any, arguments: Mapping[str, Any]
     ) -> Function:
-        """A check or a precondition."""
-        if not fits(returned := signature(function).return_annotation, str | None):
+        """Compiles a check or a precondition."""
+        returned = signature(function).return_annotation
+        if not fits(returned, str | None):
             raise MachineError(
                 f"{function.__name__} must return None or a reason, not {label(returned)}."
             )
@@ -78,28 +87,34 @@ class Scope:
         *,
         has_calls: bool = False,
     ) -> Function:
-        """A function that judges the subject, unless it plainly asks only for other values."""
+        """Compiles a function that is about the subject, such as `when`, `once` or a route.
+
+        The function may take only other values, provided that none could be mistaken for the
+        subject.
+        """
         compiled = self.function(function, subject, arguments, has_calls=has_calls)
         if subjects.takes_subject(compiled):
             return compiled
         named = subjects.named_values(compiled)
         if arguments and self.first_argument in named:
-            # The same value, until a reviewer edits the call.
+            # The state's output is the first argument too, but only that has a reviewer's edit.
             compiled.params[self.first_argument] = SUBJECT
             return compiled
         for name in named:
-            annotation = signature(function).parameters[name].annotation
-            if name != INPUT and subjects.could_be(
-                subject, self.scope[name] if annotation is Any else annotation
-            ):
-                raise subjects.mistaken(compiled, name)
+            wanted = signature(function).parameters[name].annotation
+            if wanted is Any:
+                wanted = self.types[name]
+            if name != INPUT and subjects.could_be(subject, wanted):
+                raise subjects.no_subject_error(compiled, name)
         return compiled
 
     def source_type(self, source: Source) -> Any:
-        kind = typecheck.field_type(self.scope[source.root], source.fields)
+        kind = typecheck.field_type(self.types[source.root], source.fields)
         if source.every:
             return GenericAlias(list, kind)
-        return kind | None if source.optional and kind is not None else kind
+        if source.optional and kind is not None:
+            return kind | None
+        return kind
 
     def function(
         self,
@@ -111,73 +126,74 @@ class Scope:
         has_calls: bool = False,
         user_first: bool = False,
     ) -> Function:
-        """Binds parameters by name: to the activity's arguments or a state. An unknown first is the
-        subject.
+        """Compiles a user's function, by finding where each of its parameters comes from.
 
-        `user` is the run's user if it is nothing else or, with `user_first`, even if a state has
-        that name.
+        A parameter gets the activity's argument, or else the state's output, that it is named
+        after. A first parameter with any other name gets the subject. `user` gets the run's user if
+        none of that applies or, with `user_first`, always.
         """
         compiled = Function(name=self.catalogue.name(function))
         if inspect.iscoroutinefunction(function):
             raise MachineError(f"{function.__name__} must be a plain function, not `async`.")
         for position, (name, parameter) in enumerate(signature(function).parameters.items()):
+            # In a function with a subject and no arguments, the state's own name is the subject.
+            means_subject = name == self.name and has_subject and not arguments
             kind: Any
             if name == "user" and user_first:
-                origin, kind = USER, str
+                origin = USER
+                kind = str
             elif name in arguments:
-                origin, kind = f"${name}", arguments[name]
-            elif name in self.scope and (name != self.name or arguments or not has_subject):
-                optional = parameter.default is not parameter.empty
-                origin, kind = name, self.scope[self.source(name + "?" * optional).root]
-            elif has_calls and name == "calls" != self.name:
-                origin, kind = CALLS, list[states.Call]
+                origin = f"${name}"
+                kind = arguments[name]
+            elif name in self.types and not means_subject:
+                has_default = parameter.default is not parameter.empty
+                source = self.source(f"{name}?" if has_default else name)
+                origin = name
+                kind = self.types[source.root]
+            elif has_calls and name == "calls" and self.name != "calls":
+                origin = CALLS
+                kind = list[states.Call]
             elif has_subject and (position == 0 or name == self.name):
-                origin, kind = SUBJECT, subject
+                origin = SUBJECT
+                kind = subject
             elif name == "user":
-                origin, kind = USER, str
+                origin = USER
+                kind = str
             else:
-                hint = suggest(name, [*self.scope, *arguments])
+                hint = suggest(name, [*self.types, *arguments])
                 raise MachineError(
                     f"{function.__name__} takes `{name}`, which names no state. {hint}"
                 )
             if not fits(kind, parameter.annotation):
                 raise MachineError(
-                    f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, but gets {label(kind)}."
+                    f"{function.__name__} wants {label(parameter.annotation)} as `{name}`, "
+                    f"but gets {label(kind)}."
                 )
             compiled.params[name] = origin
             if parameter.annotation is Any and typecheck.is_users_model(kind):
                 compiled.classes[name] = self.catalogue.name(kind)
         return compiled
 
-    def gate(
+    def review_rule(
         self,
         review: states.Review | None,
         subject: Any,
         arguments: Mapping[str, Any],
         *,
-        confident: bool,
+        has_confidence: bool,
         rejected: str,
     ) -> ReviewRule | None:
+        """Compiles a `Review`. `rejected` is where a rejection leads if the review does not say."""
         if review is None:
             return None
-        if (review.below or review.max_error) and not confident:
-            raise MachineError("only an output has a confidence, for `below` or `max_error`.")
-        if review.samples > 1 and not review.max_error:
-            raise MachineError("`samples` is evidence for a gate, so it needs `max_error`.")
-        for path in review.matters:
-            typecheck.field_type(subject, path.split("."))
-        if bool(review.escalate) != bool(review.escalate_to):
-            raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
-        for early in (review.remind, review.escalate):
-            if early and review.deadline and early >= review.deadline:
-                raise MachineError("a reminder or an escalation must come before the deadline.")
-        for group in (review.to, review.escalate_to):
-            if (
-                group
-                and is_path(group)
-                and not fits(self.source_type(self.source(group)), str | None)
-            ):
-                raise MachineError(f"a review's group must be a string, and {group!r} is not.")
+        self._check_review(review, subject, has_confidence=has_confidence)
+        when = self.rule(review.when, subject, arguments) if review.when else None
+        shows = None
+        if review.shows is not None:
+            shows = [self.path(path) for path in review.shows]
+        editable = None
+        if review.editable is not None:
+            editable = [_editable(path, subject, arguments) for path in review.editable]
         return ReviewRule(
             below=review.below,
             max_error=review.max_error,
@@ -185,12 +201,10 @@ class Scope:
             matters=list(review.matters),
             samples=review.samples,
             examples=review.examples,
-            when=self.rule(review.when, subject, arguments) if review.when else None,
+            when=when,
             to=review.to,
-            shows=None if review.shows is None else list(map(self.path, review.shows)),
-            editable=None
-            if review.editable is None
-            else [_editable(p, subject, arguments) for p in review.editable],
+            shows=shows,
+            editable=editable,
             rejected=review.rejected or rejected,
             recheck=review.recheck,
             learn=review.learn,
@@ -201,18 +215,35 @@ class Scope:
             on_deadline=review.on_deadline,
         )
 
+    def _check_review(self, review: states.Review, subject: Any, *, has_confidence: bool) -> None:
+        if (review.below or review.max_error) and not has_confidence:
+            raise MachineError("only an output has a confidence, for `below` or `max_error`.")
+        if review.samples > 1 and not review.max_error:
+            raise MachineError("`samples` is evidence for a gate, so it needs `max_error`.")
+        for path in review.matters:
+            typecheck.field_type(subject, path.split("."))  # Raises if there is no such field.
+        if bool(review.escalate) != bool(review.escalate_to):
+            raise MachineError("`escalate` (when) and `escalate_to` (to whom) go together.")
+        for delay in (review.remind, review.escalate):
+            if delay and review.deadline and delay >= review.deadline:
+                raise MachineError("a reminder or an escalation must come before the deadline.")
+        for group in (review.to, review.escalate_to):
+            if group and is_path(group):
+                source = self.source(group)
+                if not fits(self.source_type(source), str | None):
+                    raise MachineError(f"a review's group must be a string, and {group!r} is not.")
+
 
 def seconds(duration: timedelta | None) -> float | None:
     return duration.total_seconds() if duration else None
 
 
 def _editable(path: str, subject: Any, arguments: Mapping[str, Any]) -> str:
-    """An action's paths begin with the name of a parameter."""
-    fields = path.split(".")
+    """An `editable` path as it is stored. For a call, it begins with the name of a parameter."""
     if not arguments:
-        return ".".join(typecheck.stored_path(subject, fields))
-    if fields[0] not in arguments:
-        raise MachineError(
-            f"`editable` names {fields[0]!r}, which is no parameter. {suggest(fields[0], arguments)}"
-        )
-    return ".".join([fields[0], *typecheck.stored_path(arguments[fields[0]], fields[1:])])
+        return ".".join(typecheck.stored_path(subject, path.split(".")))
+    parameter, *fields = path.split(".")
+    if parameter not in arguments:
+        hint = suggest(parameter, arguments)
+        raise MachineError(f"`editable` names {parameter!r}, which is no parameter. {hint}")
+    return ".".join([parameter, *typecheck.stored_path(arguments[parameter], fields)])

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError, create_model
 from batonpass.errors import MachineError, suggest
 from batonpass.machine import codec, states
 from batonpass.machine.compile import typecheck
-from batonpass.machine.compile.calls import CallCompiler, returns, short_name
+from batonpass.machine.compile.calls import CallCompiler, return_type, short_name
 from batonpass.machine.compile.scope import Scope, seconds
 from batonpass.machine.compile.typecheck import fits, label, signature
 from batonpass.machine.states import (
@@ -56,7 +56,7 @@ def output_type(state: State) -> Any:
         case Agent() | Classify():
             return state.output
         case Task():
-            return returns(state)
+            return return_type(state)
         case Wait():
             return state.message
         case Staff():
@@ -64,7 +64,7 @@ def output_type(state: State) -> Any:
     kinds: dict[str, Any] = {}
     for name, branch in state.branches.items():
         kind = output_type(branch) or NoneType
-        kinds[name] = kind | None if branch.on_failure == "skip" else kind
+        kinds[name] = (kind | None) if branch.on_failure == "skip" else kind
     if state.each:
         return GenericAlias(list, next(iter(kinds.values()), Any))
     return create_model("Branches", **kinds)
@@ -93,19 +93,10 @@ class StepCompiler(CallCompiler):
                 step = self.staff(state)
         if not isinstance(state, Parallel | Staff):
             step.sees = [self.source(path) for path in state.sees]
-            step.timeout = step.timeout if isinstance(state, Task) else seconds(state.timeout)
+            if not isinstance(state, Task):
+                step.timeout = seconds(state.timeout)
         if isinstance(state, Agent | Task | Classify):
-            step.output = self.catalogue.shape(output)
-            step.attempts, step.local = state.attempts, state.local
-            step.check = None if isinstance(state, Classify) else self.check(state.check, output)
-            redo = not isinstance(state, Task) or (
-                repeatable(state) and bool(step.conduct or step.child)
-            )
-            step.review = self.gate(
-                state.review, output, {}, confident=True, rejected=AGAIN if redo else REJECTED
-            )
-            step.recheck = state.review is None or state.review.recheck
-            self.fall_back(step, state.on_failure, output)
+            self.add_output_options(step, state, output)
         step.then = self.routing(state.then, output)
         step.needs = self.needs
         if step.on_failure == "skip" and isinstance(state.then, Route):
@@ -114,54 +105,59 @@ class StepCompiler(CallCompiler):
             )
         return [step, *tools]
 
+    def add_output_options(self, step: Step, state: Agent | Task | Classify, output: Any) -> None:
+        """Fills in how an output is tried for, checked and reviewed, and what follows a failure."""
+        step.output = self.catalogue.shape(output)
+        step.attempts = state.attempts
+        step.local = state.local
+        step.check = None if isinstance(state, Classify) else self.check(state.check, output)
+        can_redo = True
+        if isinstance(state, Task):
+            can_redo = repeatable(state) and bool(step.conduct or step.child)
+        rejected = AGAIN if can_redo else REJECTED
+        step.review = self.review_rule(
+            state.review, output, {}, has_confidence=True, rejected=rejected
+        )
+        step.recheck = state.review is None or state.review.recheck
+        self.add_failure_policy(step, state.on_failure, output)
+
     def prompting(self, agent: Agent, tools: list[Step]) -> Prompting:
         names = [tool.name for tool in tools]
         if len(set(names)) < len(names):
             raise MachineError("two of its tools have the same name.")
-        if agent.output is str and agent.review and agent.review.below:
-            raise MachineError(
-                "plain text has no confidence for `below`. Use `max_error`, `when` or a `check`."
-            )
-        if (
-            typecheck.is_model(agent.output)
-            and agent.output.model_json_schema().get("type", "object") != "object"
-        ):
-            raise MachineError(
-                f"an agent's output must have fields, and {label(agent.output)} has none."
-            )
-        if problem := why_unstorable(dict(agent.settings)):
-            raise MachineError(f"in `settings`, {problem}.")
-        for tool in tools:  # The agent's own activity fills what is bound.
+        _check_agent(agent)
+        self.add_bound_needs(tools)
+        instructions = agent.instructions
+        prompting = Prompting(
+            instructions=inspect.cleandoc(instructions) if isinstance(instructions, str) else "",
+            instructing=self.instructing(instructions) if callable(instructions) else None,
+            handoffs=list(dict.fromkeys(agent.handoffs)),
+            model=agent.model,
+            settings=dict(agent.settings),
+            tools=names,
+            max_calls=agent.max_calls,
+            reasks=agent.reasks,
+            prompt_tokens=agent.prompt_tokens or PROMPT_TOKENS,
+            whole_inputs=agent.prompt_tokens is None,
+            plain=agent.output is str,
+            history=agent.history and self.dialogue(agent.history, reviewed=bool(agent.review)),
+            stream=stream_path(agent),
+            grounded=agent.grounded,
+        )
+        self.add_memory(agent, prompting)
+        return prompting
+
+    def add_bound_needs(self, tools: list[Step]) -> None:
+        """Makes an agent need what its tools `bind`, since the agent's activity fills that in."""
+        for tool in tools:
             bound = tool.calling.bind.values() if tool.calling else ()
             self.needs += [
                 source for source in bound if source.root != USER and source not in self.needs
             ]
-        return self.remembering(
-            agent,
-            Prompting(
-                instructions=inspect.cleandoc(agent.instructions)
-                if isinstance(agent.instructions, str)
-                else "",
-                instructing=self.instructing(agent.instructions)
-                if callable(agent.instructions)
-                else None,
-                handoffs=list(dict.fromkeys(agent.handoffs)),
-                model=agent.model,
-                settings=dict(agent.settings),
-                tools=names,
-                max_calls=agent.max_calls,
-                reasks=agent.reasks,
-                prompt_tokens=agent.prompt_tokens or PROMPT_TOKENS,
-                whole_inputs=agent.prompt_tokens is None,
-                plain=agent.output is str,
-                history=agent.history and self.dialogue(agent.history, reviewed=bool(agent.review)),
-                stream=streamed(agent),
-                grounded=agent.grounded,
-            ),
-        )
 
     def instructing(self, function: states.Function) -> Function:
-        if not fits(returned := signature(function).return_annotation, str):
+        returned = signature(function).return_annotation
+        if not fits(returned, str):
             raise MachineError(
                 f"{function.__name__} must return the instructions as text, not {label(returned)}."
             )
@@ -173,36 +169,33 @@ class StepCompiler(CallCompiler):
             assistant=list(map(self.path, history.assistant)),
         )
         for source in (*dialogue.user, *dialogue.assistant):
-            if source.root == ITEM or source.path == f"{INPUT}.{CONVERSATION}":
+            if source.root == ITEM or source.path == _CONVERSATION:
                 raise MachineError(f"a History cannot show {source.path!r}.")
-        # The latest message is part of a reviewer's case.
-        for source in dialogue.user if reviewed else []:
-            self.source(f"{source.path}?")
+        if reviewed:  # The latest message is part of a reviewer's case, so the step needs it.
+            for source in dialogue.user:
+                self.source(f"{source.path}?")
         return dialogue
 
-    def remembering(self, agent: Agent, prompting: Prompting) -> Prompting:
+    def add_memory(self, agent: Agent, prompting: Prompting) -> None:
+        """Fills in what an agent recalls and cites, and its access to the user model."""
         recall = agent.recall or states.Recall()
         query = [recall.query] if isinstance(recall.query, str) else recall.query
-        if any(path.removesuffix("?") == _CONVERSATION for path in query):
+        if _names_conversation(query):
             raise MachineError(_ONLY_EXTRACTION)
         if agent.cites and not fits(typecheck.field_type(agent.output, [agent.cites]), list[str]):
             raise MachineError(
                 f"`cites` must name a field of type list[str], and {agent.cites!r} is not one."
             )
-        self.knowing(agent, prompting)
+        self.add_user_access(agent, prompting)
         prompting.query = [self.source(path) for path in query]
-        prompting.passages, prompting.episodes, prompting.cites = (
-            recall.passages,
-            recall.episodes,
-            agent.cites,
-        )
-        return prompting
+        prompting.passages = recall.passages
+        prompting.episodes = recall.episodes
+        prompting.cites = agent.cites
 
-    def knowing(self, state: Agent | Task, conduct: Conduct) -> None:
-        """Fills in what it may read and write of the user."""
-        if (isinstance(state, Agent) or state.reads is not None) and _CONVERSATION in [
-            p.removesuffix("?") for p in state.sees
-        ]:
+    def add_user_access(self, state: Agent | Task, conduct: Conduct) -> None:
+        """Fills in what a state may read and write in the user model."""
+        acts_as_agent = isinstance(state, Agent) or state.reads is not None
+        if acts_as_agent and _names_conversation(state.sees):
             raise MachineError(_ONLY_EXTRACTION)
         if state.learns and not state.writes:
             raise MachineError(
@@ -212,40 +205,37 @@ class StepCompiler(CallCompiler):
             raise MachineError(
                 "`enforce` needs `reads`: the keys whose firm requirements are checked."
             )
-        usual = (
-            [_CONVERSATION]
-            if state.writes and CONVERSATION in typecheck.model_fields(self.scope[INPUT])
-            else []
-        )
+        learns = state.learns
+        if learns is None:
+            learns = []
+            if state.writes and CONVERSATION in typecheck.model_fields(self.types[INPUT]):
+                learns = [_CONVERSATION]
         conduct.grant = Grant(
             reads=check_patterns(state.reads or ()), writes=check_patterns(state.writes)
         )
-        conduct.learns = [
-            self.source(path) for path in (usual if state.learns is None else state.learns)
-        ]
+        conduct.learns = [self.source(path) for path in learns]
         if any(source.every for source in conduct.learns):
             raise MachineError("`learns` takes each new value by itself, so it needs no `[*]`.")
         conduct.enforce = state.enforce
 
     def tool(self, given: Any, agent: Agent) -> Step:
         tool = given if isinstance(given, Tool) else Tool(given)
-        step = CallCompiler(f"{self.name}.{short_name(tool)}", self.scope, self.catalogue).call(
-            tool
-        )
+        name = f"{self.name}.{short_name(tool)}"
+        step = CallCompiler(name, self.types, self.catalogue).call(tool)
         if tool.local and not (tool.approve or tool.service or agent.local):
             step.inline = True
             step.local = False
         return step
 
     def task(self, task: Task) -> Step:
-        step, review = self.call(task), task.review or states.Review()
+        step = self.call(task)
         assert step.calling is not None
-        step.calling.masked = task.reads is not None or bool(
-            task.writes or task.learns or task.enforce
-        )
+        review = task.review or states.Review()
+        uses_user_model = task.reads is not None or task.writes or task.learns or task.enforce
+        step.calling.masked = bool(uses_user_model)
         if step.calling.masked or task.check or review.below or review.max_error:
             step.calling.conduct = Conduct(reasks=task.reasks if repeatable(task) else 0)
-            self.knowing(task, step.calling.conduct)
+            self.add_user_access(task, step.calling.conduct)
         return step
 
     def wait(self, wait: Wait) -> Step:
@@ -268,8 +258,8 @@ class StepCompiler(CallCompiler):
     def staff(self, staff: Staff) -> Step:
         options = {name: value for name, value in vars(staff).items() if name != "then"}
         step = Step(name=self.name, kind="staff")
-        step.review = self.gate(
-            states.Review(**options), None, {}, confident=False, rejected=REJECTED
+        step.review = self.review_rule(
+            states.Review(**options), None, {}, has_confidence=False, rejected=REJECTED
         )
         return step
 
@@ -285,7 +275,7 @@ class StepCompiler(CallCompiler):
             limit=state.limit,
         )
 
-    def fall_back(self, step: Step, policy: str | Default, output: Any) -> None:
+    def add_failure_policy(self, step: Step, policy: str | Default, output: Any) -> None:
         if isinstance(policy, str):
             step.on_failure = policy
             return
@@ -293,71 +283,99 @@ class StepCompiler(CallCompiler):
             value = TypeAdapter(output).validate_python(policy.value)
         except ValidationError as error:
             raise MachineError(f"its Default is not a {label(output)}: {explain(error)}") from None
-        step.on_failure, step.default = "default", codec.dump(value)
+        step.on_failure = "default"
+        step.default = codec.dump(value)
 
     def routing(self, then: states.Then | None, output: Any) -> Routing:
         if not isinstance(then, Route):
             return Routing(edges={OTHERWISE: edge(then)} if then else {})
         routing = Routing(edges={value: edge(target) for value, target in then.targets.items()})
         if isinstance(then.on, str):
-            routing.field, what = (
-                ".".join(typecheck.stored_path(output, then.on.split("."))),
-                then.on,
-            )
-            values = typecheck.choices(typecheck.field_type(output, then.on.split(".")))
+            fields = then.on.split(".")
+            routing.field = ".".join(typecheck.stored_path(output, fields))
+            what = then.on
+            values = typecheck.choices(typecheck.field_type(output, fields))
         else:
-            routing.function, what = self.rule(then.on, output, {}), then.on.__name__
+            routing.function = self.rule(then.on, output, {})
+            what = then.on.__name__
             values = typecheck.choices(signature(then.on).return_annotation)
             if not routing.edges and values:
                 routing.edges = {value: Edge(to=value) for value in values}
-        if values is None:
-            if OTHERWISE not in routing.edges:
-                raise MachineError(
-                    f"`{what}` can be anything. Type it as a Literal, or route `otherwise`."
-                )
-            return routing
-        if never := sorted(routing.edges.keys() - {*values, OTHERWISE}):
-            raise MachineError(f"`{what}` is never {never[0]!r}. {suggest(never[0], values)}")
-        if OTHERWISE not in routing.edges and (
-            missed := [v for v in values if v not in routing.edges]
-        ):
-            raise MachineError(
-                f"its route has no target for `{what}` = {', '.join(map(repr, missed))}."
-            )
+        _check_route(routing.edges, what, values)
         return routing
+
+
+def _check_route(edges: dict[str, Edge], what: str, values: list[str] | None) -> None:
+    """Checks a route's edges against the values that `what` can take, if those can be listed."""
+    if values is None:
+        if OTHERWISE not in edges:
+            raise MachineError(
+                f"`{what}` can be anything. Type it as a Literal, or route `otherwise`."
+            )
+        return
+    never = sorted(edges.keys() - {*values, OTHERWISE})
+    if never:
+        raise MachineError(f"`{what}` is never {never[0]!r}. {suggest(never[0], values)}")
+    missed = [value for value in values if value not in edges]
+    if missed and OTHERWISE not in edges:
+        raise MachineError(
+            f"its route has no target for `{what}` = {', '.join(map(repr, missed))}."
+        )
+
+
+def _check_agent(agent: Agent) -> None:
+    if agent.output is str and agent.review and agent.review.below:
+        raise MachineError(
+            "plain text has no confidence for `below`. Use `max_error`, `when` or a `check`."
+        )
+    if typecheck.is_model(agent.output):
+        schema = agent.output.model_json_schema()
+        if schema.get("type", "object") != "object":
+            raise MachineError(
+                f"an agent's output must have fields, and {label(agent.output)} has none."
+            )
+    if problem := why_unstorable(dict(agent.settings)):
+        raise MachineError(f"in `settings`, {problem}.")
+
+
+def _names_conversation(paths: Sequence[str]) -> bool:
+    return any(path.removesuffix("?") == _CONVERSATION for path in paths)
 
 
 def repeatable(task: Task) -> bool:
     return task.effect != "unrepeatable"
 
 
-def streamed(agent: Agent) -> list[str] | None:
+def stream_path(agent: Agent) -> list[str] | None:
+    """The path in an agent's output of the text that it streams, or None if it does not stream."""
     if agent.stream is False:
         return None
     fields = [] if agent.stream is True else agent.stream.split(".")
     if not fits(typecheck.field_type(agent.output, fields), str | None):
         raise MachineError(
-            "`stream` is True for `output=str`, or else the name of one of the output's text fields."
+            "`stream` is True for `output=str`, "
+            "or else the name of one of the output's text fields."
         )
     return typecheck.stored_path(agent.output, fields)
 
 
-def branch_scope(state: Parallel, outer: Scope) -> Mapping[str, Any]:
+def branch_types(state: Parallel, outer: Scope) -> Mapping[str, Any]:
+    """The types of all that a Parallel's branches could read. With `each`, that includes `item`."""
     if not state.each:
-        return outer.scope
-    return {
-        **outer.scope,
-        ITEM: typecheck.item_type(outer.source_type(outer.path(state.each.removesuffix("?")))),
-    }
+        return outer.types
+    items = outer.path(state.each.removesuffix("?"))
+    return {**outer.types, ITEM: typecheck.item_type(outer.source_type(items))}
 
 
 def described(labels: Sequence[str] | Mapping[str, str]) -> list[tuple[str, str]]:
-    """`card_lost` and `cardLost` read as "card lost"."""
-    spelt = {label: re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", label) for label in labels}
-    return [
-        (label, f"{words}: {labels[label]}" if isinstance(labels, Mapping) else words)
-        for label, words in spelt.items()
-    ]
+    """Each label with the words that describe it. `card_lost` and `cardLost` are split in two."""
+    found = []
+    for name in dict.fromkeys(labels):
+        words = re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", name)
+        if isinstance(labels, Mapping):
+            words = f"{words}: {labels[name]}"
+        found.append((name, words))
+    return found
 
 
 def edge(target: str | Loop) -> Edge:

@@ -1,8 +1,8 @@
-"""Making sure that a check, rule or route gets its subject: the output or the argument that it is
-about.
+"""Makes sure that a check, rule or route gets its subject.
 
-Parameters are filled by name, so one that is named after a state gets that state's output. Where
-the author may have meant the subject, the machine is refused.
+The subject is the output or the argument that the function is about. Parameters are filled by name,
+so one that is named after a state gets that state's output. Where the author may have meant the
+subject, the machine is refused.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from batonpass.protocol.plan import CALLS, INPUT, ITEM, USER, Function, Step
 
 
 def takes_subject(function: Function) -> bool:
-    """Any of a call's arguments counts."""
+    """Whether a function gets the subject, or any of a call's arguments."""
     return any(
         origin.startswith("$") and origin not in (CALLS, USER)
         for origin in function.params.values()
@@ -41,7 +41,7 @@ def _is_a(given: Any, kind: Any) -> bool:
     return bool(given == kind)
 
 
-def mistaken(function: Function, name: str) -> MachineError:
+def no_subject_error(function: Function, name: str) -> MachineError:
     called = function.name.rpartition(":")[2].rpartition(".")[2]
     gets = f"the {name}" if name in (INPUT, ITEM) else f"the output of the state {name!r}"
     return MachineError(
@@ -51,23 +51,24 @@ def mistaken(function: Function, name: str) -> MachineError:
 
 
 def check_shared(steps: Iterable[Step]) -> None:
-    """Refuses a function whose parameter is the subject in one state, and is another state's output
-    elsewhere.
-    """
+    """Refuses a parameter that gets the subject in one state, and a state's output in another."""
     uses = [(step, function) for step in steps for function in step.functions]
-    subjects = {
+    subject_parameters = {
         (function.name, name)
         for _, function in uses
-        for name in function.params.keys() - named_values(function)
-        if function.params[name] != USER
+        for name, origin in function.params.items()
+        if origin.startswith("$") and origin != USER
     }
     for step, function in uses:
-        has_no_subject = function in (
-            step.calling and step.calling.args,
-            step.prompting and step.prompting.instructing,
-        )
-        if takes_subject(function) or has_no_subject:
+        if takes_subject(function) or _has_no_subject(step, function):
             continue
         for name in named_values(function):
-            if name != INPUT and (function.name, name) in subjects:
-                raise MachineError(f"State {step.name!r}: {mistaken(function, name)}")
+            if name != INPUT and (function.name, name) in subject_parameters:
+                raise MachineError(f"State {step.name!r}: {no_subject_error(function, name)}")
+
+
+def _has_no_subject(step: Step, function: Function) -> bool:
+    """Whether the function makes a Task's arguments or an agent's instructions."""
+    if step.calling and function == step.calling.args:
+        return True
+    return bool(step.prompting and function == step.prompting.instructing)

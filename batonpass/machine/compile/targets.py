@@ -6,28 +6,31 @@ from batonpass.protocol.values import Json
 
 
 def why_no_target(path: str, parameters: dict[str, Json]) -> str | None:
-    """An object whose schema lists no fields may have any."""
+    """Why a path names nothing in the parameters' schema, or None if it names something."""
     schemas = [parameters]
     for depth, name in enumerate(path.split(".")):
-        options = [option for schema in schemas for option in _items(schema, parameters)]
-        if name and any(
-            "properties" not in option and option.get("type", "object") == "object"
-            for option in options
-        ):
+        options = [option for schema in schemas for option in _options(schema, parameters)]
+        if name and any(map(_takes_any_field, options)):
             return None
-        fields = [option.get("properties", {}) for option in options]
-        schemas = [listed[name] for listed in fields if name in listed]
+        properties = [option.get("properties", {}) for option in options]
+        schemas = [fields[name] for fields in properties if name in fields]
         if not schemas:
             what = f"in which {name!r} is no field" if depth else "which is no parameter"
-            return f"`targets` names {path!r}, {what}. {suggest(name, [known for each in fields for known in each])}"
+            known = [field for fields in properties for field in fields]
+            return f"`targets` names {path!r}, {what}. {suggest(name, known)}"
     return None
 
 
-def _items(schema: Json, root: dict[str, Json]) -> list[dict[str, Json]]:
-    """A path goes through a list to its items."""
+def _takes_any_field(schema: dict[str, Json]) -> bool:
+    return "properties" not in schema and schema.get("type", "object") == "object"
+
+
+def _options(schema: Json, root: dict[str, Json]) -> list[dict[str, Json]]:
+    """A schema's alternatives. A list gives way to its items, since a path goes through it."""
     found = []
     for option in alternatives(schema, root):
-        found += (
-            alternatives(option.get("items"), root) if option.get("type") == "array" else [option]
-        )
+        if option.get("type") == "array":
+            found += alternatives(option.get("items"), root)
+        else:
+            found.append(option)
     return found

@@ -1,5 +1,6 @@
-"""Each agent's part in a machine's thread, and the checks on handoffs, `BACK`, `Staff` and the live
-Wait.
+"""Works out each agent's part in a machine's thread.
+
+Also checks handoffs, `BACK`, `Staff` and the live Wait.
 """
 
 from batonpass.errors import MachineError, suggest
@@ -9,7 +10,7 @@ from batonpass.protocol.threads import Sides, find_sides
 
 
 def assign_parts(plan: Plan) -> None:
-    """Fills in what depends on the whole machine. It changes the plan's steps."""
+    """Fills in, on the plan's own steps, the fields that depend on the whole machine."""
     sides = find_sides(plan)
     _check_wiring(plan, sides)
     agents = {step.name: step.prompting for step in graph.states_of(plan) if step.prompting}
@@ -19,7 +20,8 @@ def assign_parts(plan: Plan) -> None:
     graph.check(plan)
     askers = [name for name, agent in agents.items() if _may_leave_calls_waiting(plan, agent)]
     for name, agent in agents.items():
-        agent.withdraws = name in askers or bool(askers and agent.holds_thread and agent.history)
+        may_inherit_calls = bool(askers and agent.holds_thread and agent.history)
+        agent.withdraws = name in askers or may_inherit_calls
         agent.yields_to = _way_back(plan, plan.steps[name], sides)
         _check_tool_names(plan, name, agent)
     for step in plan.steps.values():
@@ -38,20 +40,15 @@ def _may_leave_calls_waiting(plan: Plan, agent: Prompting) -> bool:
 
 
 def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str]:
-    """Those that speak, or take part in handoffs. If only Tasks speak, the agents that write for
-    them.
+    """The agents that hold the thread: those that speak, or take part in handoffs.
 
-    An agent to which only a timeout leads, as to ask whether the user is still there, does not take
-    the thread.
+    If only Tasks speak, it is the agents that write for them. An agent to which only a timeout
+    leads, such as one that asks whether the user is still there, does not take the thread.
     """
-    entered = {
-        plan.start,
-        *(
-            arrow.target
-            for arrow in graph.declared_arrows(plan)
-            if not arrow.label.startswith("timeout")
-        ),
-    }
+    entered = {plan.start}
+    for arrow in graph.declared_arrows(plan):
+        if not arrow.label.startswith("timeout"):
+            entered.add(arrow.target)
     agents = {name: agent for name, agent in agents.items() if name in entered}
     handed_to = {target for agent in agents.values() for target in agent.handoffs}
     speakers = [
@@ -65,33 +62,37 @@ def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str
 
 def _show_whole_thread(history: Dialogue, sides: Sides) -> None:
     def missing(named: list[Source], side: list[Source]) -> list[Source]:
-        return [source for source in side if source.root not in {own.root for own in named}]
+        roots = {source.root for source in named}
+        return [source for source in side if source.root not in roots]
 
     history.user += missing(history.user, sides.user)
     history.assistant += missing(history.assistant, sides.assistant)
 
 
 def _way_back(plan: Plan, agent: Step, sides: Sides) -> str | None:
-    """The Wait to which a run can go without this agent's output."""
+    """The Wait to which a run goes if this agent's reply is stopped, or None if it cannot be."""
     speaks = sides.speaks(agent.name)
-    following = [edge.to for edge in agent.then.edges.values() if edge.to in sides.waits]
-    wait = plan.live or (following[0] if following and speaks else None)
+    wait = plan.live
+    if not wait and speaks:
+        targets = (edge.to for edge in agent.then.edges.values())
+        wait = next((target for target in targets if target in sides.waits), None)
     if wait is None or not (speaks or agent.history):
         return None
-    only_shown = plan.steps[wait].model_copy(update={"needs": _needed_to_route(plan.steps[wait])})
-    without_showing = plan.model_copy(update={"steps": plan.steps | {wait: only_shown}})
-    missing = graph.lacking(without_showing, wait, graph.outputs_before(plan, agent.name))
+    # A Wait can do without the values that it only shows.
+    relaxed_wait = plan.steps[wait].model_copy(update={"needs": _needed_to_route(plan.steps[wait])})
+    relaxed_plan = plan.model_copy(update={"steps": plan.steps | {wait: relaxed_wait}})
+    missing = graph.lacking(relaxed_plan, wait, graph.outputs_before(plan, agent.name))
     if missing and speaks and plan.live:
         raise MachineError(
-            f"State {agent.name!r} may be stopped, and the run then goes to {wait!r}. From there it reads "
-            f"{missing[0]!r}, which may have no output. Write '{missing[0]}?' in `sees`, "
-            "or give the function's parameter a default."
+            f"State {agent.name!r} may be stopped, and the run then goes to {wait!r}. "
+            f"From there it reads {missing[0]!r}, which may have no output. "
+            f"Write '{missing[0]}?' in `sees`, or give the function's parameter a default."
         )
     return None if missing else wait
 
 
 def _needed_to_route(wait: Step) -> list[Source]:
-    """A Wait shows only those of its `sees` that there are."""
+    """The values that a Wait's route function takes."""
     taken = wait.then.function.params.values() if wait.then.function else ()
     return [source for source in wait.needs if source.root in taken]
 
@@ -112,7 +113,8 @@ def _check_wiring(plan: Plan, sides: Sides) -> None:
             raise MachineError(
                 f"State {step.name!r}: staff need a thread, and no Wait takes the user's messages."
             )
-        for target in step.prompting.handoffs if step.prompting else []:
+        handoffs = step.prompting.handoffs if step.prompting else []
+        for target in handoffs:
             if problem := _why_no_handoff(step, target, states):
                 raise MachineError(f"State {step.name!r} cannot hand off to {target!r}: {problem}")
 
@@ -130,26 +132,31 @@ def _why_no_handoff(agent: Step, target: str, states: dict[str, Step]) -> str | 
 
 
 def _check_back(plan: Plan) -> None:
-    arrows, holders = graph.declared_arrows(plan), graph.holders(plan)
-    before_any = graph.reached(
-        {plan.start}, [(a.origin, a.target) for a in arrows if a.origin not in holders]
-    )
+    arrows = graph.declared_arrows(plan)
+    holders = graph.holders(plan)
+    avoiding_holders = [
+        (arrow.origin, arrow.target) for arrow in arrows if arrow.origin not in holders
+    ]
+    before_any_holder = graph.reached({plan.start}, avoiding_holders)
     for arrow in arrows:
         if arrow.target != BACK:
             continue
         if plan.steps[arrow.origin].kind != "wait":
             raise MachineError(
-                f"State {arrow.origin!r}: only a Wait can lead BACK. Lead to the user's Wait instead."
+                f"State {arrow.origin!r}: only a Wait can lead BACK. "
+                "Lead to the user's Wait instead."
             )
-        if arrow.origin in before_any:
+        if arrow.origin in before_any_holder:
             raise MachineError(
-                f"State {arrow.origin!r} leads BACK, but a run can get there before any agent has held the thread."
+                f"State {arrow.origin!r} leads BACK, "
+                "but a run can get there before any agent has held the thread."
             )
 
 
 def _check_tool_names(plan: Plan, name: str, agent: Prompting) -> None:
     for tool in agent.tools:
-        if (taken := plan.steps[tool].tool_name) in agent.own_tools:
+        taken = plan.steps[tool].tool_name
+        if taken in agent.own_tools:
             raise MachineError(
                 f"State {name!r}: batonpass gives it a tool named {taken!r}. Rename your own."
             )

@@ -18,7 +18,7 @@ from batonpass.protocol.values import Json, encode
 
 @cache
 def signature(function: Callable[..., Any]) -> inspect.Signature:
-    """A function's parameters without `self`, with annotations resolved and missing ones as `Any`."""
+    """A function's signature without `self`. Annotations are resolved, or else `Any`."""
     try:
         hints = get_type_hints(function, include_extras=True)
     except NameError as error:
@@ -43,16 +43,18 @@ def is_model(annotation: Any) -> TypeGuard[type[BaseModel]]:
 
 
 def is_users_model(annotation: Any) -> bool:
-    """Those that the engine makes up, for a Parallel's or a Classify's output, have no name to be
-    found by.
+    """Whether a type is a model that can be found again by its name.
+
+    The models that batonpass generates, for a Parallel's or a Classify's output, cannot.
     """
-    return is_model(annotation) and not (
-        annotation.__module__.startswith("batonpass.")
-        and annotation.__name__ in ("Branches", "Label")
-    )
+    if not is_model(annotation):
+        return False
+    is_ours = annotation.__module__.startswith("batonpass.")
+    return not (is_ours and annotation.__name__ in ("Branches", "Label"))
 
 
 def label(annotation: Any) -> str:
+    """A type's name, for an error message."""
     plain = get_origin(annotation) is None and isinstance(annotation, type)
     return annotation.__name__ if plain else str(annotation).replace("typing.", "")
 
@@ -90,13 +92,14 @@ def choices(annotation: Any) -> list[str] | None:
 
 
 def model_fields(model: type[BaseModel]) -> dict[str, Any]:
+    """The type of each of a model's fields, by its alias or else its name."""
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
 def stored_path(annotation: Any, fields: Sequence[str]) -> list[str]:
-    """A path as the JSON has it.
+    """A path of fields as it is spelt in stored JSON.
 
-    That differs where a field is written under an alias of its own.
+    That differs from the user's spelling where a field has a `serialization_alias`.
     """
     path = []
     for name in fields:
@@ -106,28 +109,31 @@ def stored_path(annotation: Any, fields: Sequence[str]) -> list[str]:
             for owner in owners
             for key, field in owner.model_fields.items()
         }
-        path.append((name in named and named[name].serialization_alias) or name)
+        alias = named[name].serialization_alias if name in named else None
+        path.append(alias or name)
         annotation = field_type(annotation, [name])
     return path
 
 
 def field_type(annotation: Any, fields: Sequence[str]) -> Any:
+    """The type at a path of fields. Raises `MachineError` if there is no such field."""
     for name in fields:
         present = [member for member in members(annotation) if member is not NoneType]
         if len(present) != 1 or not is_model(present[0]):
             if all(member is Any or (get_origin(member) or member) is dict for member in present):
                 return Any
             raise MachineError(f"{label(annotation)} has no field {name!r}.")
-        written = {
+        model = present[0]
+        known: dict[str, Any] = {
             field.serialization_alias: field.annotation
-            for field in present[0].model_fields.values()
+            for field in model.model_fields.values()
+            if field.serialization_alias
         }
-        known: dict[str, Any] = {key: kind for key, kind in written.items() if key} | model_fields(
-            present[0]
-        )
+        known |= model_fields(model)
         if name not in known:
-            raise MachineError(f"{label(present[0])} has no field {name!r}. {suggest(name, known)}")
-        annotation = known[name] | None if NoneType in members(annotation) else known[name]
+            raise MachineError(f"{label(model)} has no field {name!r}. {suggest(name, known)}")
+        is_optional = NoneType in members(annotation)
+        annotation = (known[name] | None) if is_optional else known[name]
     return annotation
 
 
@@ -140,9 +146,9 @@ def item_type(annotation: Any) -> Any:
 
 
 def fits(given: Any, wanted: Any, depth: int = 0) -> bool:
-    """Whether every value of one type is accepted as the other.
+    """Whether every value of the type `given` is accepted as the type `wanted`.
 
-    In doubt, yes: the run validates too.
+    In doubt the answer is yes, since the run validates each value too.
     """
     if depth > 8:
         return True
@@ -160,18 +166,26 @@ def _fits(given: Any, wanted: Any, depth: int) -> bool:
     if get_origin(given) is Literal:
         return all(fits(type(value), wanted, depth) for value in get_args(given))
     if is_model(given) and is_model(wanted):
-        have = model_fields(given)
-        return all(
-            fits(have[key], field.annotation, depth) if key in have else not field.is_required()
-            for name, field in wanted.model_fields.items()
-            for key in [field.alias or name]
-        )
-    kinds = _json_kind(given), _json_kind(wanted)
-    if None in kinds:
+        return _model_fits(given, wanted, depth)
+    given_kind = _json_kind(given)
+    wanted_kind = _json_kind(wanted)
+    if given_kind is None or wanted_kind is None:
         return given is not NoneType
-    if kinds == (list, list) and get_args(given) and get_args(wanted):
+    if given_kind is list and wanted_kind is list and get_args(given) and get_args(wanted):
         return fits(get_args(given)[0], get_args(wanted)[0], depth)
-    return kinds[0] is kinds[1] or kinds == (int, float)
+    return given_kind is wanted_kind or (given_kind is int and wanted_kind is float)
+
+
+def _model_fits(given: type[BaseModel], wanted: type[BaseModel], depth: int) -> bool:
+    offered = model_fields(given)
+    for name, field in wanted.model_fields.items():
+        key = field.alias or name
+        if key in offered:
+            if not fits(offered[key], field.annotation, depth):
+                return False
+        elif field.is_required():
+            return False
+    return True
 
 
 def _json_kind(annotation: Any) -> type | None:

@@ -1,6 +1,4 @@
-"""A workflow class as a function with the same parameters and result, so that it is checked as any
-activity is.
-"""
+"""Presents a workflow class as a function, so that it is checked as any activity is."""
 
 import inspect
 from functools import cache
@@ -17,7 +15,8 @@ from batonpass.protocol.plan import Callee
 
 
 def callee_of(workflow: type) -> Callee:
-    if (definition := vars(workflow).get("__temporal_workflow_definition")) is None:
+    definition = vars(workflow).get("__temporal_workflow_definition")
+    if definition is None:
         raise MachineError(f"{workflow.__name__} is a class, so it needs `@workflow.defn`.")
     return Callee(
         kind="pipeline" if hasattr(workflow, "machine") else "workflow", name=definition.name
@@ -26,31 +25,34 @@ def callee_of(workflow: type) -> Callee:
 
 @cache
 def as_function(workflow: Any, *, as_tool: bool) -> Function:
-    """A pipeline takes its input whole from a Task, and field by field from a model."""
+    """A stub with a workflow's parameters, result and docstring. It is never called.
+
+    A pipeline takes its input whole from a Task, and field by field from a model.
+    """
 
     def function() -> None: ...
 
-    made: Any = function
+    stub: Any = function
     callee = callee_of(workflow)
     if callee.kind == "workflow":
         shape = signature(vars(workflow)["__temporal_workflow_definition"].run_fn)
     else:
-        given = workflow.machine.input
-        if "user" in given.model_fields:  # It inherits that.
-            given = create_model(given.__name__, __base__=given, user=(SkipJsonSchema[str], ""))
-        taken = model_fields(given) if as_tool else {"input": given}
+        model = workflow.machine.input
+        if "user" in model.model_fields:  # A child has its parent's user, so no caller gives one.
+            model = create_model(model.__name__, __base__=model, user=(SkipJsonSchema[str], ""))
+        types = model_fields(model) if as_tool else {"input": model}
         parameters = [
             inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
-            for name, kind in taken.items()
+            for name, kind in types.items()
             if name.isidentifier()
         ]
         shape = inspect.Signature(parameters, return_annotation=workflow.machine.output)
-        made.arguments_model = given if as_tool else None
-    made.__signature__, made.__qualname__, made.__doc__ = shape, workflow.__name__, workflow.__doc__
-    made.__annotations__ = {name: p.annotation for name, p in shape.parameters.items()} | {
-        "return": shape.return_annotation
-    }
-    made.__temporal_activity_definition = SimpleNamespace(
-        name=f"{callee.kind}{' tool' * as_tool}.{callee.name}"
-    )
+        stub.arguments_model = model if as_tool else None
+    stub.__signature__ = shape
+    stub.__qualname__ = workflow.__name__
+    stub.__doc__ = workflow.__doc__
+    annotations = {name: parameter.annotation for name, parameter in shape.parameters.items()}
+    stub.__annotations__ = annotations | {"return": shape.return_annotation}
+    prefix = f"{callee.kind} tool" if as_tool else callee.kind
+    stub.__temporal_activity_definition = SimpleNamespace(name=f"{prefix}.{callee.name}")
     return function
