@@ -7,7 +7,7 @@ without them.
 
 import dataclasses
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -19,14 +19,28 @@ from batonpass.errors import InputError
 from batonpass.protocol.values import SECRET, VALIDATED, Json, encode, reveal
 
 T = TypeVar("T")
-Validators: TypeAlias = frozenset[str]  # By name.
-Node: TypeAlias = Any  # Of a core schema.
+Validators: TypeAlias = frozenset[str]  # The names of users' validators.
+Node: TypeAlias = Any  # One node of a Pydantic core schema.
 
-ALL: Validators = frozenset("*")
+ALL: Validators = frozenset("*")  # Stands for every validator.
 _BYTES = "$bytes"
 _SECRETS = (Secret, SecretStr, SecretBytes)
-_INSIDE = "schema lax_schema strict_schema json_schema python_schema items_schema keys_schema values_schema"
-_PARTS = (*_INSIDE.split(), "extras_schema", "definitions", "steps", "choices", "fields")
+# The keys under which a node holds other nodes.
+_CHILD_KEYS = (
+    "schema",
+    "lax_schema",
+    "strict_schema",
+    "json_schema",
+    "python_schema",
+    "items_schema",
+    "keys_schema",
+    "values_schema",
+    "extras_schema",
+    "definitions",
+    "steps",
+    "choices",
+    "fields",
+)
 _BOUNDS = (
     "ge",
     "gt",
@@ -39,6 +53,17 @@ _BOUNDS = (
     "max_digits",
     "decimal_places",
 )
+_INIT_HOOKS = ("post_init", "custom_init")
+_CODE_HOOKS = ("function", "serialization", "computed_fields", "default_factory", *_INIT_HOOKS)
+# Beside code, the features of a schema by which a value may read back differently.
+_LOSSY_FEATURES = (
+    "model",
+    "dataclass",
+    "union",
+    "serialization_exclude",
+    "serialization_exclude_if",
+    "bytes",
+)
 
 
 @cache
@@ -46,10 +71,10 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _mapped(node: Node, change: Callable[[Node, str], Node]) -> Node:
-    """A copy of a node, with each of its parts changed.
+def _map_children(node: Node, change: Callable[[Node, str], Node]) -> Node:
+    """A copy of a node, with `change(child, name)` in place of each child.
 
-    A part is named by its field, if it is one.
+    The name is that of the child's field, if it is a field, and otherwise the key that holds it.
     """
 
     def each(part: Any, key: str) -> Any:
@@ -61,35 +86,33 @@ def _mapped(node: Node, change: Callable[[Node, str], Node]) -> Node:
             return change(part, part.get("name", key))
         return {name: each(item, name) for name, item in part.items()}
 
-    return {key: each(part, key) if key in _PARTS else part for key, part in node.items()}
+    return {key: each(part, key) if key in _CHILD_KEYS else part for key, part in node.items()}
 
 
 def _nodes(node: Node, name: str = "") -> Iterator[tuple[Node, str]]:
+    """A node and all those below it, each with the name of the field that it belongs to."""
     yield node, name
-    parts: list[tuple[Node, str]] = []
-    _mapped(node, lambda part, key: parts.append((part, name if key in _PARTS else key)))
-    for part in parts:
-        yield from _nodes(*part)
+    children: list[tuple[Node, str]] = []
+    _map_children(node, lambda child, key: children.append((child, key)))
+    for child, key in children:
+        yield from _nodes(child, name if key in _CHILD_KEYS else key)
 
 
-def _users(function: Any) -> str | None:
-    """The name of a user's validator or serializer.
+def _user_code_name(function: Any) -> str | None:
+    """The name of a validator or serializer, or None unless a user wrote it.
 
-    Pydantic's own, and a type's constructor, only convert.
+    Pydantic's own functions, and a type's constructor, only convert.
     """
-    function = function.get("function") if isinstance(function, dict) else function
-    owner = getattr(function, "__self__", None)
-    if (
-        function is None
-        or isinstance(function, type)
-        or (isinstance(owner, type) and not _has_fields(owner))
-    ):
+    if isinstance(function, dict):
+        function = function.get("function")
+    if function is None or isinstance(function, type):
         return None
-    inner = getattr(function, "func", function)
-    module, name = (
-        getattr(inner, "__module__", None) or "",
-        getattr(inner, "__qualname__", type(inner).__name__),
-    )
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type) and not _has_fields(owner):
+        return None
+    inner = getattr(function, "func", function)  # It may be a `partial`.
+    module = getattr(inner, "__module__", None) or ""
+    name = getattr(inner, "__qualname__", type(inner).__name__)
     line = inner.__code__.co_firstlineno if name.endswith("<lambda>") else ""
     return None if module.startswith("pydantic") else f"{module}:{name}{line}"
 
@@ -98,8 +121,12 @@ def _has_fields(kind: type) -> bool:
     return issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)
 
 
-def _validator(node: Node) -> str | None:
-    """The user's validator that a node runs, unless its class needs it to fill private attributes."""
+def _validator_name(node: Node) -> str | None:
+    """The name of the user's validator that a node runs, if it runs one.
+
+    A validator of a class with private attributes has no name, and so is never skipped: the class
+    needs it to fill them.
+    """
     model = node
     while model["type"].startswith("function-") and "schema" in model:
         model = model["schema"]
@@ -107,103 +134,123 @@ def _validator(node: Node) -> str | None:
         return None
     if node["type"] == "model" and (node.get("post_init") or node.get("custom_init")):
         return f"{node['cls'].__module__}:{node['cls'].__qualname__}"
-    return (
-        _users(node["function"])
-        if node["type"] in ("function-before", "function-after", "function-wrap")
-        else None
-    )
+    if node["type"] in ("function-before", "function-after", "function-wrap"):
+        return _user_code_name(node["function"])
+    return None
 
 
 @cache
 def validators(kind: Any) -> Validators:
-    return frozenset(
-        filter(None, (_validator(node) for node, _ in _nodes(adapter(kind).core_schema)))
-    )
+    """The names of all the user's validators in a type."""
+    names = (_validator_name(node) for node, _ in _nodes(adapter(kind).core_schema))
+    return frozenset(filter(None, names))
 
 
 def validators_run(value: Any) -> Validators:
-    """Those that made the instances in a value."""
+    """The validators that ran when the instances in a value were made."""
     if isinstance(value, list | tuple | Mapping):
-        return frozenset().union(
-            *map(validators_run, value.values() if isinstance(value, Mapping) else value)
-        )
+        items = value.values() if isinstance(value, Mapping) else value
+        return frozenset().union(*map(validators_run, items))
     kind: Any = type(value)
     return validators(kind) if hasattr(value, "__pydantic_validator__") else frozenset()
 
 
-def _reading(
-    node: Node, name: str, done: Validators, *, inverse: bool = False, unbound: bool = False
+def _reading_schema(
+    node: Node,
+    name: str,
+    done: Validators,
+    *,
+    has_serializer: bool = False,
+    drop_bounds: bool = False,
 ) -> Node:
-    """Validators that may be the `inverse` of a serializer stay.
+    """A copy of a schema that reads what `dump` wrote, and skips the validators that are `done`.
 
-    Bounds held for a value before it was changed.
+    Where the user `has_serializer`, validators stay, since they may be there to undo it. Below a
+    skipped validator the bounds go, since they held for the value before that changed it.
     """
-    inverse |= bool(_users(node.get("serialization")))
-    skipped = not inverse and (own := _validator(node)) is not None and (done == ALL or own in done)
+    has_serializer |= bool(_user_code_name(node.get("serialization")))
+    validator = None if has_serializer else _validator_name(node)
+    skipped = validator is not None and (done == ALL or validator in done)
     if node["type"] == "json" or (skipped and node["type"] != "model"):
-        inner = _reading(node.get("schema", {"type": "any"}), name, done, unbound=True)
-        if "ref" in node:
-            return (
-                {"type": "chain", "steps": [inner], "ref": node["ref"]}
-                if "ref" in inner
-                else inner | {"ref": node["ref"]}
-            )
-        return inner
-    node = _mapped(
-        node,
-        lambda part, key: _reading(
-            part, key, done, inverse=inverse and key == "schema", unbound=unbound
-        ),
-    )
-    dropped = (*_BOUNDS * unbound, *("post_init", "custom_init") * skipped)
-    node = {key: part for key, part in node.items() if key not in dropped}
+        inner = _reading_schema(node.get("schema", {"type": "any"}), name, done, drop_bounds=True)
+        return _in_place_of(node, inner)
+
+    def read_child(child: Node, key: str) -> Node:
+        inherits = has_serializer and key == "schema"
+        return _reading_schema(child, key, done, has_serializer=inherits, drop_bounds=drop_bounds)
+
+    node = _map_children(node, read_child)
+    if drop_bounds:
+        node = _without(node, _BOUNDS)
+    if skipped:
+        node = _without(node, _INIT_HOOKS)
     if node["type"].endswith("-field"):
-        given = node.get("validation_alias") or name
-        paths = (
-            [[given]]
-            if isinstance(given, str)
-            else given
-            if isinstance(given[0], list)
-            else [given]
-        )
-        node["validation_alias"] = [[node.get("serialization_alias") or name], *paths]
-    if computed := {
+        written_as = node.get("serialization_alias") or name
+        accepted = _alias_paths(node.get("validation_alias") or name)
+        node["validation_alias"] = [[written_as], *accepted]
+    computed = {
         field.get("alias") or field["property_name"] for field in node.get("computed_fields", [])
-    }:
-        return _before(
-            node, lambda value: {key: item for key, item in value.items() if key not in computed}
-        )
-    return (
-        _before(node, lambda value: b64decode(value[_BYTES]) if _BYTES in value else value)
-        if node["type"] == "bytes"
-        else node
-    )
+    }
+    if computed:
+        return _with_before_validator(node, lambda value: _without(value, computed))
+    if node["type"] == "bytes":
+        return _with_before_validator(node, _read_bytes)
+    return node
 
 
-def _before(node: Node, change: Callable[[dict[str, Json]], Any]) -> Node:
+def _in_place_of(outer: Node, inner: Node) -> Node:
+    """The inner node, with the `ref` by which other nodes may point to the outer one."""
+    if "ref" not in outer:
+        return inner
+    if "ref" in inner:
+        return {"type": "chain", "steps": [inner], "ref": outer["ref"]}
+    return inner | {"ref": outer["ref"]}
+
+
+def _without(mapping: dict[str, Any], keys: Container[str]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def _alias_paths(alias: Any) -> Any:
+    """An alias as a list of paths. Pydantic also allows one name, or one path."""
+    if isinstance(alias, str):
+        return [[alias]]
+    if isinstance(alias[0], list):
+        return alias
+    return [alias]
+
+
+def _read_bytes(value: dict[str, Json]) -> Any:
+    return b64decode(value[_BYTES]) if _BYTES in value else value
+
+
+def _with_before_validator(node: Node, change: Callable[[dict[str, Json]], Any]) -> Node:
+    """Wraps a node, so that `change` is applied first to any value that is a JSON object."""
     ref = node.pop("ref", None)
     return core_schema.no_info_before_validator_function(
         lambda v: change(v) if isinstance(v, dict) else v, node, ref=ref
     )
 
 
-def _writing(node: Node, _name: str = "") -> Node:
-    node = _mapped(node, _writing)
-    if getattr(node.get("serialization", {}).get("function"), "__name__", "").startswith(
-        "_serialize_secret"
-    ):
+def _writing_schema(node: Node, _name: str = "") -> Node:
+    """A copy of a schema that writes secrets and all bytes in full."""
+    node = _map_children(node, _writing_schema)
+    serializer = node.get("serialization", {}).get("function")
+    if getattr(serializer, "__name__", "").startswith("_serialize_secret"):
         node["serialization"] = core_schema.plain_serializer_function_ser_schema(dump)
     elif node["type"] == "bytes" and "serialization" not in node:
         node["serialization"] = core_schema.wrap_serializer_function_ser_schema(_write_bytes)
     elif "config" in node:
-        # So that NaN is seen, and refused.
+        # By default NaN is written as null, and could not be refused later.
         node["config"] = node["config"] | {"ser_json_inf_nan": "constants"}
     return node
 
 
 def _write_bytes(value: bytes, usual: Callable[[bytes], Json] = bytes.decode) -> Json:
+    """Bytes as text if they are text that can be stored, and otherwise as base64."""
     with suppress(ValueError):
-        if "\0" not in (text := usual(value)):
+        text = usual(value)
+        if "\0" not in text:
             return text
     return {_BYTES: b64encode(value).decode()} if isinstance(value, bytes) else usual(value)
 
@@ -213,13 +260,15 @@ def is_binary(value: Json) -> bool:
     return isinstance(value, dict) and value.keys() == {_BYTES}
 
 
-def _built(maker: Callable[..., T], schema: Node, config: Any) -> T:
-    """Left to itself, Pydantic would take each class's own validator or serializer, and ignore our
+def _build(maker: Callable[..., T], schema: Node, config: Any) -> T:
+    """Makes a `SchemaValidator` or a `SchemaSerializer` from exactly this schema.
+
+    Left to itself, Pydantic would reuse each class's own validator or serializer, and ignore our
     changes.
     """
     with suppress(TypeError):
         return maker(schema, config, False)
-    # Before 2.13 it has no argument for that, but passes over classes that are not complete.
+    # Pydantic before 2.13 lacks that argument, but reuses nothing from an incomplete class.
     complete = {
         node["cls"]
         for node, _ in _nodes(schema)
@@ -236,20 +285,22 @@ def _built(maker: Callable[..., T], schema: Node, config: Any) -> T:
 
 @cache
 def _reader(kind: Any, done: Validators) -> SchemaValidator:
-    return _built(SchemaValidator, _reading(adapter(kind).core_schema, "", done), None)
+    return _build(SchemaValidator, _reading_schema(adapter(kind).core_schema, "", done), None)
 
 
 @cache
 def _writer(kind: Any) -> SchemaSerializer:
-    return _built(
-        SchemaSerializer, _writing(adapter(kind).core_schema), {"ser_json_inf_nan": "constants"}
+    return _build(
+        SchemaSerializer,
+        _writing_schema(adapter(kind).core_schema),
+        {"ser_json_inf_nan": "constants"},
     )
 
 
 def dump(value: Any) -> Json:
-    """As the value's type would write it, but with secrets and all bytes kept.
+    """A value as JSON, as its type would write it, but with secrets and all bytes kept.
 
-    Raises `ValueError` if it is no JSON.
+    Raises `ValueError` if the value cannot be written as JSON.
     """
     if value is None or type(value) in (str, int, float, bool):
         return value
@@ -258,92 +309,82 @@ def dump(value: Any) -> Json:
     if isinstance(value, bytes):
         return _write_bytes(value)
     if isinstance(value, Mapping):
-        return dict(
-            zip(to_jsonable_python(dict.fromkeys(value)), map(dump, value.values()), strict=True)
-        )
+        keys = to_jsonable_python(dict.fromkeys(value))
+        return dict(zip(keys, map(dump, value.values()), strict=True))
     if isinstance(value, list | tuple):
         return list(map(dump, value))
     kind: Any = type(value)
     if _has_fields(kind):
-        # A dataclass with a field that Pydantic has no schema for.
+        # Raised for a dataclass with a field that Pydantic has no schema for.
         with suppress(PydanticUserError):
             return _writer(kind).to_python(value, mode="json", by_alias=True, warnings=False)
     return to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
 
 
 def load(kind: Any, value: Json, done: Validators | None = None) -> Any:
-    """With `done`, the value is one that `dump` wrote, and those validators have been run on it
-    already.
+    """Converts JSON to a type.
+
+    Without `done`, the value is validated in full. With it, the value must be one that `dump`
+    wrote, and the validators in `done` are not run again.
     """
     if done is None:
         return adapter(kind).validate_json(encode(value))
-    return _reader(kind, done if done == ALL else done & validators(kind)).validate_json(
-        encode(reveal(value)), strict=False
-    )
+    if done != ALL:
+        done = done & validators(kind)
+    return _reader(kind, done).validate_json(encode(reveal(value)), strict=False)
 
 
 @cache
-def _nature(kind: Any) -> set[str]:
-    return {
-        key
-        for node, _ in _nodes(adapter(kind).core_schema)
-        for key in (node["type"], *filter(node.get, node))
-    }
+def _features(kind: Any) -> set[str]:
+    """The types of all the nodes in a type's schema, and the keys that are set on any of them."""
+    found = set()
+    for node, _ in _nodes(adapter(kind).core_schema):
+        found.add(node["type"])
+        found.update(key for key, value in node.items() if value)
+    return found
 
 
 @cache
 def runs_code(kind: Any) -> bool:
-    hooks = (
-        "function",
-        "serialization",
-        "computed_fields",
-        "default_factory",
-        "post_init",
-        "custom_init",
-    )
-    return bool(validators(kind)) or not _nature(kind).isdisjoint(hooks)
+    """Whether reading or writing a type may call a user's code."""
+    return bool(validators(kind)) or not _features(kind).isdisjoint(_CODE_HOOKS)
 
 
 def may_change(kind: Any) -> bool:
-    risky = (
-        "model",
-        "dataclass",
-        "union",
-        "serialization_exclude",
-        "serialization_exclude_if",
-        "bytes",
-    )
-    return runs_code(kind) or not _nature(kind).isdisjoint(risky)
+    """Whether a value of this type may read back as another than was written."""
+    return runs_code(kind) or not _features(kind).isdisjoint(_LOSSY_FEATURES)
 
 
 def has_decimals(kind: Any) -> bool:
-    return "decimal" in _nature(kind)
+    return "decimal" in _features(kind)
 
 
 def changed(kind: Any, value: Any, written: Json) -> list[str]:
-    """The fields of a value that would not come back from what was written.
+    """The fields of a value that would read back differently from what was written.
 
-    The whole value is the empty name.
+    An empty name stands for the whole value.
     """
     if not may_change(kind):
         return []
     try:
-        back, untyped = load(kind, written, ALL), "any" in _nature(kind)
+        back = load(kind, written, ALL)
+        untyped = "any" in _features(kind)
     except Exception:
         return [""]
     if isinstance(back, BaseModel) and isinstance(value, type(back)):
-        fields = type(back).model_fields.items()
-        differ = [
-            (name, field)
-            for name, field in fields
+        return [
+            field.serialization_alias or name
+            for name, field in type(back).model_fields.items()
             if not _same(getattr(value, name), getattr(back, name), untyped)
         ]
-        return [field.serialization_alias or name for name, field in differ]
     return [] if _same(value, back, untyped) else [""]
 
 
 def _same(one: Any, back: Any, untyped: bool) -> bool:
-    """Under `Any`, a value can only come back as its JSON."""
+    """Whether a value equals what was read back.
+
+    If `untyped`, its JSON counts as equal too, since that is all that can come back under `Any`.
+    """
     if _has_fields(type(back)) and isinstance(one, type(back)):
         names = (
             type(back).model_fields
@@ -361,21 +402,22 @@ def _same(one: Any, back: Any, untyped: bool) -> bool:
 
 
 def lossy_fields(kind: Any) -> dict[str, str]:
-    """Why each field's value may not come back."""
+    """The fields of a type whose values may not read back, each with the reason."""
     found = {}
     for node, name in _nodes(adapter(kind).core_schema):
-        undone = any(_users(inner.get("function")) for inner, _ in _nodes(node))
+        has_validator = any(_user_code_name(inner.get("function")) for inner, _ in _nodes(node))
         if node.get("serialization_exclude"):
             found[name] = "it is excluded when written"
-        elif _users(node.get("serialization")) and not undone:
+        elif _user_code_name(node.get("serialization")) and not has_validator:
             found[name or "the value"] = "it has a serializer, and no validator to undo that"
     return found
 
 
 def outgoing(value: Any) -> Any:
-    """A client's value as JSON.
+    """A value that a client sends, as JSON.
 
-    An instance that validating again would change says which validators have run.
+    If validating an instance again would change it, the JSON also names, under `VALIDATED`, the
+    validators that have run.
     """
     if isinstance(value, Mapping) and not isinstance(value.get(VALIDATED, ALL), frozenset):
         raise InputError(f"{VALIDATED} is a reserved name")
@@ -385,8 +427,6 @@ def outgoing(value: Any) -> Any:
             if _same(value, load(type(value), written), untyped=True):
                 return written
         return written | {VALIDATED: validators(type(value))}
-    return (
-        written | {VALIDATED: value[VALIDATED]}
-        if isinstance(value, Mapping) and VALIDATED in value
-        else written
-    )
+    if isinstance(value, Mapping) and VALIDATED in value:
+        return written | {VALIDATED: value[VALIDATED]}
+    return written

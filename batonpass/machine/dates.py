@@ -17,10 +17,11 @@ def zone_named(name: str) -> ZoneInfo:
 
 
 def zone_of(plan: Plan, input: Json) -> ZoneInfo:
-    name = pick(input, plan.timezone.fields) if isinstance(plan.timezone, Source) else plan.timezone
-    return zone_named(name or "UTC")
+    if isinstance(plan.timezone, Source):
+        return zone_named(pick(input, plan.timezone.fields) or "UTC")
+    return zone_named(plan.timezone or "UTC")
 
 
-@lru_cache(maxsize=10_000)  # Each prompt asks again about every message.
+@lru_cache(maxsize=10_000)  # Every prompt needs the day of every message.
 def day_of(moment: float, zone: ZoneInfo) -> str:
     return f"{datetime.fromtimestamp(moment, zone):%A %Y-%m-%d}"

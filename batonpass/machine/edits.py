@@ -10,7 +10,7 @@ Path = tuple[str | int, ...]
 
 
 def editable_in(step: Step, rule: ReviewRule, kind: Question, value: Json) -> Sequence[str] | None:
-    """The paths that a reviewer may change in what they are shown.
+    """The paths that a reviewer may change in what they are shown, or None for all of it.
 
     A bound argument is never among them.
     """
@@ -23,14 +23,15 @@ def editable_in(step: Step, rule: ReviewRule, kind: Question, value: Json) -> Se
 
 
 def may_edit(editable: Sequence[str] | None, path: Path) -> bool:
-    """Whether all that is at a path may change."""
+    """Whether the whole value at a path may be changed."""
     return editable is None or any(path[: len(allowed)] == allowed for allowed in _paths(editable))
 
 
 def leads_to_editable(editable: Sequence[str] | None, path: Path) -> bool:
-    return may_edit(editable, path) or any(
-        allowed[: len(path)] == path for allowed in _paths(editable or [])
-    )
+    """Whether the value at a path, or any part of it, may be changed."""
+    if may_edit(editable, path):
+        return True
+    return any(allowed[: len(path)] == path for allowed in _paths(editable or []))
 
 
 def _paths(editable: Sequence[str]) -> list[Path]:
@@ -38,17 +39,21 @@ def _paths(editable: Sequence[str]) -> list[Path]:
 
 
 def confined(editable: Sequence[str] | None, before: Json, edit: Json, path: Path = ()) -> Json:
-    """The edit, with what it left out of the fixed fields put back.
+    """The edit, with any fixed fields that it left out put back.
 
-    It may not change one of them.
+    Raises an error for the field if the edit changes one that is not editable.
     """
     if may_edit(editable, path) or edit == before:
         return edit
     if not (isinstance(edit, dict) and isinstance(before, dict)):
         allowed = f"only {', '.join(editable)} can" if editable else "nothing here can"
         raise field_error({".".join(map(str, path)): f"this cannot be edited; {allowed}"})
-    fixed = {name: value for name, value in before.items() if not may_edit(editable, (*path, name))}
-    return fixed | {
-        name: confined(editable, before[name], value, (*path, name)) if name in before else value
-        for name, value in edit.items()
+    merged = {
+        name: value for name, value in before.items() if not may_edit(editable, (*path, name))
     }
+    for name, value in edit.items():
+        if name in before:
+            merged[name] = confined(editable, before[name], value, (*path, name))
+        else:
+            merged[name] = value
+    return merged

@@ -15,7 +15,8 @@ MAX_FILE_BYTES = 50_000_000
 
 # This docstring is part of stored schemas and of gates' versions, so it stays as it is.
 class File(BaseModel):
-    """Make one with `File.of`, or as JSON with `name` and either `base64` or `text`. `Memory.read` opens it."""
+    """Make one with `File.of`, or as JSON with `name` and either `base64` or `text`. \
+`Memory.read` opens it."""
 
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True, validate_by_name=True)
 
@@ -47,18 +48,18 @@ class File(BaseModel):
             raise ValueError(
                 f"the file takes {self.size:,} bytes, and the limit is {MAX_FILE_BYTES:,}"
             )
-        self.media_type = (
-            self.media_type or mimetypes.guess_type(self.name)[0] or "application/octet-stream"
-        )
+        if not self.media_type:
+            self.media_type = mimetypes.guess_type(self.name)[0] or "application/octet-stream"
         return self
 
     @property
     def content(self) -> bytes:
-        """Only until it is stored."""
+        """The bytes of a file that has not been stored yet. After that, use `Memory.read`."""
         return b64decode("".join((self.base64 or "").split()), validate=True)
 
 
 def map_files(value: Json, change: Callable[[File], File]) -> Json:
+    """A copy of a JSON value, with `change` applied to every file in it."""
     if isinstance(value, list):
         return [map_files(item, change) for item in value]
     if not isinstance(value, dict):
@@ -67,7 +68,7 @@ def map_files(value: Json, change: Callable[[File], File]) -> Json:
         try:
             file = File.model_validate(value)
         except ValueError:
-            return value  # It only looks like one.
+            return value  # It has a file's keys, but is not one.
         return change(file).model_dump()
     return {name: map_files(item, change) for name, item in value.items()}
 

@@ -23,9 +23,9 @@ MAX_FILES = 10
 
 
 class _AsSent(GenerateJsonSchema):
-    """Makes the schema of what people send.
+    """Generates the schema of what people send, in which a `Message` has `files`.
 
-    Every other schema may be shown to a model, or be part of a gate.
+    Other schemas leave that field out, since they may be shown to a model or be part of a gate.
     """
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
@@ -33,11 +33,14 @@ class _AsSent(GenerateJsonSchema):
         files = schema["cls"].model_fields.get("files")
         if files is None or _SentOnly not in files.metadata:
             return found
-        least = {"minLength": found["properties"]["text"].pop("minLength", 1)}
-        return found | {"if": {"required": ["files"]}, "else": {"properties": {"text": least}}}
+        # The text may be empty only if there are files.
+        non_empty = {"minLength": found["properties"]["text"].pop("minLength", 1)}
+        return found | {"if": {"required": ["files"]}, "else": {"properties": {"text": non_empty}}}
 
 
 class _SentOnly:
+    """Annotates a field that only `_AsSent` puts in a schema."""
+
     @classmethod
     def __get_pydantic_json_schema__(
         cls, schema: Any, handler: GetJsonSchemaHandler
@@ -72,18 +75,21 @@ class Message(BaseModel):
 
 @cache
 def sent_schema(model: type[BaseModel]) -> dict[str, Json]:
+    """The JSON schema of a run's input or of a message, as people send it."""
     return model.model_json_schema(schema_generator=_AsSent)
 
 
 def files_at(value: Json, paths: Paths) -> list[File]:
-    """A message's `files` go with its `text`."""
+    """The distinct files at some paths of a value. A message's `text` brings its `files` along."""
     parts = [pick(value, path) for path in paths]
     if ["text"] in paths:
         parts.append(pick(value, ["files"]))
-    return list({file.digest or file.name: file for file in files_in(parts)}.values())
+    distinct = {file.digest or file.name: file for file in files_in(parts)}
+    return list(distinct.values())
 
 
 def text_at(value: Json, paths: Paths) -> str:
+    """The text at some paths of a value. The field `conversation` is left out."""
     if isinstance(value, dict):
         value = {name: item for name, item in value.items() if name != CONVERSATION}
     parts = [pick(value, path) for path in paths]

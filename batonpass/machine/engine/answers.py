@@ -1,5 +1,6 @@
-"""The end of a tool call: an answer to the agent that waits for it, or news for the thread that it
-belongs to.
+"""The end of a tool call.
+
+It is an answer to the agent that waits for it or, for a waiting call, news for the thread.
 """
 
 from batonpass.machine.engine import past, questions
@@ -12,7 +13,7 @@ from batonpass.protocol.visits import Visit
 
 
 def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
-    """Its agent's record of a tool call."""
+    """The record of a tool call that its agent keeps."""
     if tool.waiting:
         return tool.waiting.request
     asker = run.parent(tool)
@@ -21,9 +22,9 @@ def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
 
 
 def note_doubt(run: Run, visit: Visit) -> None:
-    """A tool may have stored what it was given, even if it ends in an error.
+    """Notes that a tool may have acted, even if it ends in an error.
 
-    That bears on later origins.
+    It may have stored what it was given, which bears on the origins of later targets.
     """
     if run.plan.traces and run.step(visit).kind == "tool":
         exchange_of(run, visit).may_have_acted = True
@@ -32,7 +33,7 @@ def note_doubt(run: Run, visit: Visit) -> None:
 def answer(
     run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False
 ) -> None:
-    """Gives an agent the end of one tool call. It takes its next turn when it has them all."""
+    """Gives an agent the end of one tool call. The agent goes on once all its calls have ended."""
     exchange = exchange_of(run, tool)
     exchange.vouches = vouches
     if tool.waiting:
@@ -40,8 +41,9 @@ def answer(
         return
     agent = run.parent(tool)
     assert agent is not None
-    exchange.result, exchange.error = result, error
-    # A person may have edited them.
+    exchange.result = result
+    exchange.error = error
+    # A person may have edited the arguments.
     as_made = exchange.model_copy(update={"arguments": tool.call.arguments})
     past.add_call(run, agent, as_made)
     del run.checkpoint.active[tool.id]
@@ -67,20 +69,17 @@ def _conclude(
     )
     past.add(run, entry)
     del run.checkpoint.active[tool.id]
-    # Its next request must not say that the call still waits.
+    # If the agent is still at work, its next request must not say that the call still waits.
     if asker := run.checkpoint.active.get(entry.visit):
         exchange = asker.agent.exchanges[tool.slot - 1]
-        exchange.result, exchange.error, exchange.judged = (
-            result,
-            error,
-            tool.waiting.request.judged,
-        )
+        exchange.result = result
+        exchange.error = error
+        exchange.judged = tool.waiting.request.judged
     if run.hold is None:
         run.thread.wake = True
     else:
-        questions.tell_staff(
-            run, f"The call {tool.waiting.name} has {'not been made' if error else 'been made'}."
-        )
+        outcome = "not been made" if error else "been made"
+        questions.tell_staff(run, f"The call {tool.waiting.name} has {outcome}.")
 
 
 def conclusion(
@@ -101,9 +100,9 @@ def conclusion(
     }
     ended = {"concludes": tool.waiting.name, "reply": None, "waits_as": None}
     record = tool.waiting.request.model_copy(update=outcome | ended)
-    return Entry(
-        run=run, state=tool.state.partition(".")[0], visit=tool.id.rpartition("/")[0], call=record
-    )
+    agent_state = tool.state.partition(".")[0]
+    agent_visit = tool.id.rpartition("/")[0]
+    return Entry(run=run, state=agent_state, visit=agent_visit, call=record)
 
 
 def withdraw(run: Run, tool: Visit, by: str) -> None:

@@ -22,7 +22,9 @@ def activity_for(run: Run, visit: Visit) -> str:
 
 def assignment(run: Run, visit: Visit) -> jobs.Assignment:
     step = run.step(visit)
-    agent = run.plan.steps[step.name.partition(".")[0]].prompting if step.kind == "tool" else None
+    agent = None
+    if step.kind == "tool":  # A tool's step is named `agent.tool`.
+        agent = run.plan.steps[step.name.partition(".")[0]].prompting
     job = jobs.Assignment(
         run=run.ref,
         plan=run.plan.digest,
@@ -52,7 +54,7 @@ def assignment(run: Run, visit: Visit) -> jobs.Assignment:
 
 
 def _as_sent(visit: Visit) -> Visit:
-    """Without what no activity reads."""
+    """A copy of a visit, without the parts that no activity reads."""
     sent = visit.model_copy(update={"usage": NO_USAGE, "usage_learning": NO_USAGE})
     if visit.attempt.proposal and visit.phase != "judge":
         sent.attempt = visit.attempt.model_copy(update={"proposal": None})

@@ -23,23 +23,24 @@ def for_rerun(checkpoint: Checkpoint, *, live: bool) -> Checkpoint:
 
 
 def calls_left_behind(checkpoint: Checkpoint) -> list[Entry]:
-    """A rerun takes no waiting call with it, since the first run may make that call too.
+    """The entries that tell a rerun's agents about the first run's waiting calls.
 
-    Its agents are told so.
+    A rerun takes no waiting call with it, since the first run may make that call too.
     """
     waiting = [visit for _, visit in sorted(checkpoint.active.items()) if visit.waiting]
     return [conclusion(checkpoint.key, tool, error=LEFT_BEHIND) for tool in waiting]
 
 
 def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
-    """Changes each user's or model's value in a checkpoint that was taken at a handoff or at the
-    end.
+    """Applies `change`, in place, to each value that a user or a model gave.
+
+    The checkpoint must be one that was taken at a handoff or at the end.
     """
     checkpoint.input = change(checkpoint.input)
     given = [visit.given for visit in checkpoint.active.values() if visit.given]
-    for holders in (checkpoint.outputs.values(), checkpoint.inbox, given):
-        for holder in holders:
-            holder.value = change(holder.value)
+    for records in (checkpoint.outputs.values(), checkpoint.inbox, given):
+        for record in records:
+            record.value = change(record.value)
     for visit in checkpoint.active.values():
         if visit.waiting:
             visit.call.arguments = change(visit.call.arguments)
@@ -54,10 +55,8 @@ def map_values(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
 def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
     """As `map_values`, and also the notes and reasons that may quote one."""
     map_values(checkpoint, change)
-    checkpoint.degraded, checkpoint.refused = (
-        {state: change(how) for state, how in checkpoint.degraded.items()},
-        [],
-    )
+    checkpoint.degraded = {state: change(how) for state, how in checkpoint.degraded.items()}
+    checkpoint.refused = []
     for visit in checkpoint.active.values():
         visit.notes = change(visit.notes)
         if visit.review:
@@ -73,7 +72,7 @@ def map_content(checkpoint: Checkpoint, change: Callable[[Json], Json]) -> None:
 
 
 def recovered(checkpoint: Checkpoint) -> list[str]:
-    """Marks a checkpoint whose store is gone, and returns what the run itself has lost with it."""
+    """Flags a checkpoint as recovered without its store. Returns what the run has lost by that."""
     checkpoint.recovered = True
     if checkpoint.past is None:
         return []

@@ -8,12 +8,13 @@ from batonpass.protocol import events
 from batonpass.protocol.outcomes import ChildRunning, UnderWay
 from batonpass.protocol.visits import Phase, Visit
 
-LOOK_SECONDS = 3600  # In case a signal was lost.
+LOOK_SECONDS = 3600  # How often to look at a child anyway, in case a signal was lost.
 WAITING: tuple[Phase, ...] = ("child", "carried")
 
 
 def wait_for_child(run: Run, visit: Visit, seen: ChildRunning) -> None:
-    call, before = visit.call, visit.child
+    call = visit.call
+    before = visit.child
     call.child = seen.model_copy()
     # Each look reports what the child has used since the last.
     if before and before.run == seen.run:
@@ -23,13 +24,9 @@ def wait_for_child(run: Run, visit: Visit, seen: ChildRunning) -> None:
     if before is None or (before.status, before.failure) != (seen.status, seen.failure):
         visit.attempt.nonce = run.new_id(visit.id)
         run.record(events.Child(run=seen.run, status=seen.status), visit)
-        if seen.failure:
-            run.record(
-                events.Trouble(
-                    kind="parked", cause=seen.failure.cause, message=seen.failure.message
-                ),
-                visit,
-            )
+        if failure := seen.failure:
+            event = events.Trouble(kind="parked", cause=failure.cause, message=failure.message)
+            run.record(event, visit)
     _wait(run, visit, "child", LOOK_SECONDS)
 
 
@@ -39,6 +36,7 @@ def wait_for_carrier(run: Run, visit: Visit, seen: UnderWay) -> None:
 
 
 def _wait(run: Run, visit: Visit, phase: Phase, seconds: float) -> None:
+    """Makes a visit wait, unless a signal came during its last look and it must look again."""
     if not visit.call.look_again:
         visit.phase = phase
         visit.attempt.due = run.clock() + seconds
@@ -46,9 +44,9 @@ def _wait(run: Run, visit: Visit, phase: Phase, seconds: float) -> None:
 
 
 def look_again(run: Run, visit_id: str | None = None, sender: str | None = None) -> None:
-    """At what one visit waits for, or with no id at all of them.
+    """Makes one visit, or with no id every visit, look at its child or carrier again.
 
-    A look that is under way may have been too early.
+    A look that is under way may have been too early, so another will follow it.
     """
     for visit in run.visits():
         if not (_can_wait(run, visit) and _is_addressed(run, visit, visit_id, sender)):
@@ -66,7 +64,10 @@ def _can_wait(run: Run, visit: Visit) -> bool:
 
 
 def _is_addressed(run: Run, visit: Visit, visit_id: str | None, sender: str | None) -> bool:
-    """After a reset, another visit than the one that started the sender may be waiting for it."""
+    """Whether a signal from a child or a carrier is meant for this visit.
+
+    After a reset, the visit that waits for the sender may not be the one that started it.
+    """
     if visit_id in (None, visit.id):
         return True
     if sender is None:
@@ -77,6 +78,7 @@ def _is_addressed(run: Run, visit: Visit, visit_id: str | None, sender: str | No
 
 
 def parked(run: Run) -> list[Visit]:
+    """The visits whose child runs are parked."""
     return [visit for visit in run.visits("child", "work") if visit.child and visit.child.failure]
 
 

@@ -24,51 +24,56 @@ def tools_of(plan: Plan, agent: Step) -> list[Step]:
 
 
 def leeway(run: Run, visit: Visit) -> Leeway | None:
-    """None unless the visit's next activity is a request that may lead to inline calls."""
+    """What an agent's next activity needs to make inline calls, or None if it may make none."""
     tools = tools_of(run.plan, run.step(visit))
     if not tools or visit.phase != "work":
         return None
-    if run.waiting_calls:  # Each request must know what has become of them.
+    if run.waiting_calls:  # Each request must be told what has become of those calls.
         return None
-    inputs = {
-        tool.name: found
-        for tool in tools
-        if (found := views.inputs(run, visit, views.needs(run, tool)))
-    }
+    inputs = {}
+    for tool in tools:
+        if found := views.inputs(run, visit, views.needs(run, tool)):
+            inputs[tool.name] = found
     return Leeway(id=run.new_id("progress"), budget=_share_of_budget(run, visit), inputs=inputs)
 
 
 def _share_of_budget(run: Run, visit: Visit) -> Spending:
-    """Branches cannot see what the others spend.
+    """What an agent's activity may spend before it must return to the workflow.
 
-    One that has used its share comes back for more.
+    Branches cannot see what the others spend, so each gets a share. One that has used its share
+    comes back for more.
     """
-    left, parallel = timers.budget_left(run, _BUDGETED), run.parent(visit)
+    left = timers.budget_left(run, _BUDGETED)
+    parallel = run.parent(visit)
     if parallel is None:
         return left
-    among = run.step(parallel).limit
+    shares = run.step(parallel).limit
     return Spending(
-        tokens=left.tokens and left.tokens / among,
-        cost=left.cost and left.cost / among,
+        tokens=left.tokens and left.tokens / shares,
+        cost=left.cost and left.cost / shares,
         time=left.time,
     )
 
 
 def copy_for(job: Job, plan: Plan, clock: Callable[[], float]) -> Run:
     """A run that has only the job's visit."""
-    agent, ref = job.visit.model_copy(deep=True), job.run
+    agent = job.visit.model_copy(deep=True)
     agent.parent = None
+    ref = job.run
     checkpoint = Checkpoint(
         format=ref.format, key=ref.key, pipeline=ref.pipeline, user=ref.user, began=ref.began
     )
     checkpoint.active[agent.id] = agent
     checkpoint.past = job.past
     checkpoint.working_since = clock()
-    return Run(plan, checkpoint, clock=clock, seed=int)
+    return Run(plan, checkpoint, clock=clock, seed=lambda: 0)
 
 
 def opens_inline_calls(job: Job, calls: Calls) -> bool:
-    """Whether some are inline, and the copy would make the same of them all as the run will."""
+    """Whether the activity may go on to make some of a turn's calls itself.
+
+    It may not beside a handoff or a withdrawal, which its copy of the run cannot apply.
+    """
     if any(call.hands_to or call.withdraws for call in calls.calls):
         return False
     inline = {tool.tool_name for tool in job.tools if tool.inline}
@@ -76,15 +81,16 @@ def opens_inline_calls(job: Job, calls: Calls) -> bool:
 
 
 def is_plain_answer(outcome: Outcome) -> bool:
-    """A call that has failed, or needs a person, is the run's to deal with."""
+    """Whether an inline call simply ended. The workflow handles failures and reviews."""
     return isinstance(outcome, Produced | Withheld)
 
 
 def next_work(run: Run, agent: Visit, budget: Spending) -> list[Visit]:
-    """What the activity may go on with: the calls that can begin, or else the agent's next request."""
+    """What the activity may do next: the agent's next request, or the calls that can begin."""
     spent = run.spent
     for name in _BUDGETED:
-        if (limit := getattr(budget, name)) is not None and getattr(spent, name) >= limit:
+        limit = getattr(budget, name)
+        if limit is not None and getattr(spent, name) >= limit:
             return []
     return [agent] if agent.phase == "work" else ready_calls(run, agent)
 
@@ -98,18 +104,20 @@ def ready_calls(run: Run, agent: Visit) -> list[Visit]:
 
 
 def apply(run: Run, agent: Visit, done: Sequence[Done]) -> None:
-    """Of an agent that the run has left, only what was spent counts."""
+    """Applies the outcomes that an agent's activity reported, in order.
+
+    If the run has left the agent meanwhile, only what they cost is counted.
+    """
     for each in done:
-        if run.checkpoint.active.get(agent.id) is agent and (
-            visit := run.checkpoint.active.get(each.visit)
-        ):
+        visit = run.checkpoint.active.get(each.visit)
+        if visit and run.checkpoint.active.get(agent.id) is agent:
             results.settle(run, visit, each.outcome)
         else:
             results.charge(run, agent, each.outcome)
 
 
 def fail(run: Run, agent: Visit, failure: Failed) -> None:
-    """The failure of the activity itself is that of whatever it was doing."""
+    """Applies the failure of an agent's activity to the request, or the calls, it was making."""
     if agent.phase != "join":
         apply(run, agent, [Done(visit=agent.id, outcome=failure)])
         return

@@ -10,32 +10,28 @@ from batonpass.protocol.visits import OpenReview, Output, Visit
 
 def add(run: Run, entry: Entry) -> None:
     entry.parent = run.checkpoint.past
-    run.checkpoint.past = entry.id = digest(entry.data())
+    entry.id = digest(entry.data())
+    run.checkpoint.past = entry.id
     run.entries.append(entry)
 
 
 def add_output(run: Run, state: str, output: Output, messages: list[MessageRecord]) -> None:
     if messages or state in run.plan.remembered:
-        add(
-            run,
-            Entry(
-                run=run.checkpoint.key,
-                state=state,
-                visit=output.visit,
-                output=output.value,
-                messages=messages,
-            ),
+        entry = Entry(
+            run=run.checkpoint.key,
+            state=state,
+            visit=output.visit,
+            output=output.value,
+            messages=messages,
         )
+        add(run, entry)
 
 
 def add_call(run: Run, visit: Visit, call: ToolCallRecord) -> None:
+    # A thread keeps its agents' calls. A Task's call has no id.
     if run.plan.remembers_calls or (run.format.keeps_threads and run.sides.user and call.id):
-        add(
-            run,
-            Entry(
-                run=run.checkpoint.key, state=visit.state, visit=visit.id, call=call.model_copy()
-            ),
-        )
+        key = run.checkpoint.key
+        add(run, Entry(run=key, state=visit.state, visit=visit.id, call=call.model_copy()))
 
 
 def add_task(
@@ -47,8 +43,9 @@ def add_task(
     error: str | None = None,
     vouches: bool = False,
 ) -> None:
-    """What a Task did counts as soon as it is done, whatever a review then makes of its output."""
-    if (step := run.step(visit)).kind == "task" and visit.phase == "work":
+    """Records a Task's call as soon as it is made, whatever a review then makes of its output."""
+    step = run.step(visit)
+    if step.kind == "task" and visit.phase == "work":
         call = ToolCallRecord(
             id="",
             tool=step.tool_name,
@@ -61,9 +58,9 @@ def add_task(
 
 
 def add_signoff(run: Run, visit: Visit, review: OpenReview, by: str, edit: Produced | None) -> None:
-    """What a person approves in a call, or writes in an edit, is known from then on.
+    """Records what a person approved in a call, or wrote in an edit, as a known origin.
 
-    An approved output is not.
+    An output that was only approved is no origin.
     """
     shows_arguments = review.kind == "action" or (review.kind == "effect" and edit is None)
     signoff = Signoff(by=by)
@@ -74,7 +71,5 @@ def add_signoff(run: Run, visit: Visit, review: OpenReview, by: str, edit: Produ
         signoff.before = review.output
     if run.plan.traces and (edit or signoff.targets != []):
         value = edit.output if edit else review.output
-        add(
-            run,
-            Entry(run=run.checkpoint.key, state="", visit=visit.id, output=value, signoff=signoff),
-        )
+        key = run.checkpoint.key
+        add(run, Entry(run=key, state="", visit=visit.id, output=value, signoff=signoff))

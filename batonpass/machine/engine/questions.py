@@ -6,7 +6,8 @@ from batonpass.protocol.plan import ReviewRule
 from batonpass.protocol.values import Json
 from batonpass.protocol.visits import OpenReview, Question, Visit
 
-_TOLD = 1000  # Characters.
+_MAX_NEWS_CHARACTERS = 1000
+_KEPT_DECISIONS = 100
 
 
 def ask(
@@ -19,10 +20,11 @@ def ask(
     confidence: float | None = None,
     **details: Json,
 ) -> None:
+    """Opens a review of a visit, for the group that `rule` names."""
     if kind in ("action", "effect") and visit.tracing:
         reason = "\n".join([reason, *visit.tracing.origins])
     visit.phase = "review"
-    visit.review = review = OpenReview(
+    review = OpenReview(
         id=f"{visit.state}-{run.new_id(visit.id)[:12]}",
         kind=kind,
         output=output,
@@ -31,7 +33,9 @@ def ask(
         to=run.group(rule.to) if rule else None,
         opened=run.clock(),
     )
-    if kind != "thread":  # A decision with no id is never for a thread.
+    visit.review = review
+    # The count tells which review a decision with no id is for, and that is never a thread.
+    if kind != "thread":
         run.checkpoint.reviews_opened += 1
     run.record(
         events.ReviewOpened(review=review.id, about=kind, reason=reason, to=review.to, **details),
@@ -40,21 +44,24 @@ def ask(
 
 
 def open_hold(run: Run, visit: Visit, reason: str = "The thread was passed to staff.") -> None:
+    """Puts the thread in the staff's inbox."""
     ask(run, visit, "thread", run.step(visit).review, None, reason)
 
 
 def tell_staff(run: Run, news: str) -> None:
-    """Those who hold the thread read it in their inbox. Only the latest news is kept."""
+    """Adds news to the thread in the staff's inbox, if they hold it. Old news is dropped."""
     review = run.hold.review if run.hold else None
     if review and news not in review.reason:
-        review.reason = f"{review.reason} {news}"[-_TOLD:]
+        review.reason = f"{review.reason} {news}"[-_MAX_NEWS_CHARACTERS:]
 
 
 def close_review(run: Run, visit: Visit, how: str) -> None:
-    """Remembers how a review ended, so that a late decision can be told."""
+    """Closes a visit's review, and remembers `how`, to tell whoever decides too late."""
     assert visit.review is not None
-    run.checkpoint.decided = [*run.checkpoint.decided, (visit.review.id, how)][-100:]
-    visit.review, visit.phase = None, "work"
+    decided = [*run.checkpoint.decided, (visit.review.id, how)]
+    run.checkpoint.decided = decided[-_KEPT_DECISIONS:]
+    visit.review = None
+    visit.phase = "work"
 
 
 def call_off(run: Run, visit: Visit, how: str) -> None:

@@ -1,6 +1,4 @@
-"""What follows from an activity's outcome: a commit, a review, another try, or the state's failure
-policy.
-"""
+"""What follows an activity's outcome: a commit, a review, a retry or the failure policy."""
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import (
@@ -47,21 +45,22 @@ from batonpass.protocol.visits import (
 MAX_BACKOFF = 60.0
 PROBE_SECONDS = 4.0
 MAX_RATE_LIMIT_WAIT = 24 * 3600.0
-# No other model or default mends these, and a stand-in would hide them.
+# No other model or default mends a failure with one of these causes, and a stand-in would hide it.
 ALWAYS_PARKS = ("code_missing", "code_failed", "code_changed", "value_changed", "callee_stuck")
 
 
 def charge(run: Run, visit: Visit, outcome: Outcome) -> None:
+    """Adds what an activity used to its visit and to its state."""
     if outcome.usage != NO_USAGE:
         visit.usage += outcome.usage
         if visit.phase == "learn" and run.format.counts_learning_apart:
             visit.usage_learning += outcome.usage
-        run.checkpoint.usage[visit.state] = (
-            run.checkpoint.usage.get(visit.state, NO_USAGE) + outcome.usage
-        )
+        usage = run.checkpoint.usage
+        usage[visit.state] = usage.get(visit.state, NO_USAGE) + outcome.usage
 
 
 def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
+    """Applies the outcome of a visit's activity to the run."""
     charge(run, visit, outcome)
     visit.attempt.due = None
     if isinstance(visit.payload, CallPayload):
@@ -101,10 +100,11 @@ def settle(run: Run, visit: Visit, outcome: Outcome) -> None:
         case Failed(cause="cancelled"):
             transitions.cancel(run)
         case Failed():
-            _try_again(run, visit, outcome)
+            _retry_or_give_up(run, visit, outcome)
 
 
 def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
+    """Forgets a call's carrier. Once its child has ended, keeps only the child's key and usage."""
     visit.call.carrier = None
     if visit.child and isinstance(outcome, Produced | Failed):
         usage = visit.child.usage + outcome.usage
@@ -114,7 +114,10 @@ def _stop_waiting(visit: Visit, outcome: Outcome) -> None:
 
 
 def _ask_a_person(run: Run, visit: Visit, asks: Asks) -> None:
-    """The call keeps the arguments that are shown, so that it is made with those and no others."""
+    """Opens a review of a call.
+
+    The call keeps the arguments that are shown, so that it is made with those and no others.
+    """
     call = visit.call
     call.inner = asks.effect
     call.tracing = asks.tracing
@@ -172,23 +175,25 @@ def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
     if produced.violations and not visit.given and may_ask_again(run.step(visit), visit):
         visit.phase = "work"
         visit.attempt.proposal = None
-        _correct(run, visit, "requirement_broken", produced.output, " ".join(produced.violations))
+        _ask_again(run, visit, "requirement_broken", produced.output, " ".join(produced.violations))
     elif produced.unjudged:
         visit.phase = "judge"
         visit.attempt.proposal = produced
         visit.attempt.retries = 0
     else:
-        _offer(run, visit, produced)
+        _review_or_commit(run, visit, produced)
 
 
 def may_ask_again(step: Step, visit: Visit) -> bool:
     return step.conduct is not None and visit.attempt.reasks < step.conduct.reasks
 
 
-def _offer(run: Run, visit: Visit, produced: Produced) -> None:
+def _review_or_commit(run: Run, visit: Visit, produced: Produced) -> None:
     if reviews.doubts(run.step(visit), visit, produced):
         reviews.review_output(run, visit, produced)
-    elif not visit.given and (failure := turns.goes_in_circles(run, visit, produced.route)):
+        return
+    failure = None if visit.given else turns.count_route(run, visit, produced.route)
+    if failure:
         give_up(run, visit, failure)
     else:
         transitions.commit(run, visit, produced)
@@ -196,25 +201,22 @@ def _offer(run: Run, visit: Visit, produced: Produced) -> None:
 
 def _take_invalid(run: Run, visit: Visit, invalid: Invalid) -> None:
     step = run.step(visit)
-    if (
-        visit.phase not in ASKING
-        or step.conduct is None
-        or (visit.phase == "work" and step.calling)
-    ):
-        transitions.park(
-            run, visit, failed("code_changed", f"A value no longer fits: {invalid.reason}")
-        )
+    is_calling = visit.phase == "work" and step.calling is not None
+    is_from_model = visit.phase in ASKING and step.conduct is not None and not is_calling
+    if not is_from_model:
+        failure = failed("code_changed", f"A value no longer fits: {invalid.reason}")
+        transitions.park(run, visit, failure)
     elif visit.phase == "work" and may_ask_again(step, visit):
-        _correct(run, visit, "invalid_output", invalid.answer, invalid.reason)
+        _ask_again(run, visit, "invalid_output", invalid.answer, invalid.reason)
     else:
         failure = failed(
             "invalid_output", invalid.reason, "never" if visit.phase == "work" else "attempt"
         )
         failure.can_fall_back = invalid.can_fall_back
-        _try_again(run, visit, failure)
+        _retry_or_give_up(run, visit, failure)
 
 
-def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
+def _ask_again(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> None:
     attempt = visit.attempt
     attempt.reasks += 1
     attempt.correction = Correction(answer=answer, reason=reason)
@@ -226,8 +228,11 @@ def _correct(run: Run, visit: Visit, cause: str, answer: Json, reason: str) -> N
 
 
 def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
-    agent, attempt = visit.agent, visit.attempt
-    if any(call.hands_to for call in calls.calls) and (failure := turns.too_many_handoffs(run)):
+    """Starts a visit for each tool call of an agent's turn, or answers the call at once."""
+    agent = visit.agent
+    attempt = visit.attempt
+    hands_off = any(call.hands_to for call in calls.calls)
+    if hands_off and (failure := turns.too_many_handoffs(run)):
         give_up(run, visit, failure)
         return
     for tool in run.waiting_calls:
@@ -240,18 +245,16 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     this_turn: set[str] = set()
     for call in calls.calls:
         exchange = call.model_copy(update={"number": len(agent.exchanges) + 1, "turn": agent.turns})
-        judged = next(
-            (old for old in agent.exchanges if old.judged and old.digest == call.digest), None
-        )
+        judged = _judged_before(agent.exchanges, call)
         agent.exchanges.append(exchange)
         if call.hands_to:
             agent.hands_to = agent.hands_to or call.hands_to
             continue
         if call.withdraws:
             _withdraw(run, visit, exchange)
-        elif waits := waiting.same_as(run, call.digest):
-            exchange.waits_as = waits.name
-            exchange.error = waiting.still_waits(waits)
+        elif waiting_call := waiting.same_as(run, call.digest):
+            exchange.waits_as = waiting_call.name
+            exchange.error = waiting.still_waits(waiting_call)
         elif judged:
             exchange.result = judged.result
             exchange.error = judged.error and clip(judged.error, 1000)
@@ -259,12 +262,16 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
             exchange.error = "Not run: it repeats another call in the same turn."
         elif call.error is None and not call.answered:
             this_turn.add(call.digest)
-            tool = transitions.spawn(
-                run, visit, f"{visit.state}.{call.tool}", exchange.number, nonce=calls.nonce
-            )
+            state = f"{visit.state}.{call.tool}"
+            tool = transitions.spawn(run, visit, state, exchange.number, nonce=calls.nonce)
             tool.call.arguments = call.arguments
             continue
         past.add_call(run, visit, exchange)
+
+
+def _judged_before(earlier: list[ToolCallRecord], call: ToolCallRecord) -> ToolCallRecord | None:
+    """An identical earlier call whose answer stands, such as one that a person rejected."""
+    return next((old for old in earlier if old.judged and old.digest == call.digest), None)
 
 
 def _withdraw(run: Run, visit: Visit, exchange: ToolCallRecord) -> None:
@@ -276,17 +283,19 @@ def _withdraw(run: Run, visit: Visit, exchange: ToolCallRecord) -> None:
         exchange.result = f"{name} is withdrawn, and will not run."
 
 
-def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
-    step, attempt = run.step(visit), visit.attempt
+def _retry_or_give_up(run: Run, visit: Visit, failure: Failed) -> None:
+    step = run.step(visit)
+    attempt = visit.attempt
     if failure.in_doubt and step.calling:
         visit.call.in_doubt = True
-    has_way_on = step.on_failure not in ("park", "ask") and visit.phase == "work"
-    goes_round = failure.breaker_open and (failure.can_fall_back or has_way_on)
-    pause = None if goes_round else spend_retry(step, attempt, failure)
+    # Behind an open breaker, a step that has another way on takes it at once.
+    has_other_way = step.on_failure not in ("park", "ask") and visit.phase == "work"
+    skips_retries = failure.breaker_open and (failure.can_fall_back or has_other_way)
+    pause = None if skips_retries else spend_retry(step, attempt, failure)
     if failure.patience:
         attempt.failing_since = attempt.failing_since or run.clock()
         if pause is None:
-            pause = _probe(run, visit, failure)
+            pause = _next_probe(run, visit, failure)
     if pause is None:
         give_up(run, visit, failure)
         return
@@ -300,12 +309,15 @@ def _try_again(run: Run, visit: Visit, failure: Failed) -> None:
         run.record(event, visit)
 
 
-def _probe(run: Run, visit: Visit, failure: Failed) -> float | None:
-    """The seconds until the next probe of a model that is down, for a step that could only park."""
+def _next_probe(run: Run, visit: Visit, failure: Failed) -> float | None:
+    """Counts another probe of a model that is down, and returns the seconds until it.
+
+    Returns None once patience has run out, or if the step can do anything but park.
+    """
     would_park = (
         run.step(visit).on_failure == "park" and visit.phase == "work" and not failure.can_fall_back
     )
-    # An open breaker is no news of the model.
+    # A call that an open breaker stopped says nothing about the model, so wait longer.
     patience = failure.patience * (1.5 if failure.breaker_open else 1)
     if not would_park or run.clock() - (visit.attempt.failing_since or 0) >= patience:
         return None
@@ -326,40 +338,41 @@ def spend_retry(step: Step, attempt: Attempt, failure: Failed) -> float | None:
 
 def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> None:
     """Tries the fallback model if there is one, and then does as the state's `on_failure` says."""
-    step, proposal = run.step(visit), visit.attempt.proposal
+    step = run.step(visit)
+    proposal = visit.attempt.proposal
     what = f"{failure.cause}: {clip(failure.message, 300)}"
     if step.calling:
         past.add_task(run, visit, arguments or visit.call.arguments, error=what)
     if failure.cause in ALWAYS_PARKS or visit.phase not in ASKING or _must_be_settled(step, visit):
         transitions.park(run, visit, failure)
     elif failure.can_fall_back and not visit.fallback:
-        run.record(
-            events.Trouble(
-                kind="falling_back", cause=failure.cause, message=clip(failure.message, 500)
-            ),
-            visit,
-        )
+        message = clip(failure.message, 500)
+        run.record(events.Trouble(kind="falling_back", cause=failure.cause, message=message), visit)
         transitions.restart(run, visit, visit.phase, proposal)
         visit.fallback = True
     elif turns.answer_as_refused(run, visit, failure):
         return
     elif visit.phase == "learn" and visit.learning:
-        transitions.degrade(
-            run, visit, f"could not learn from {visit.learning.extractions[0].source} ({what})"
-        )
+        source = visit.learning.extractions[0].source
+        transitions.degrade(run, visit, f"could not learn from {source} ({what})")
         _end_extraction(run, visit, visit.learning)
     elif visit.phase == "judge" and proposal:
         proposal.unjudged = False
         unchecked = "What it says" if step.is_grounded else "The firm requirements"
         proposal.violations.append(f"{unchecked} could not be checked ({what}).")
-        _offer(run, visit, proposal)
+        _review_or_commit(run, visit, proposal)
     elif step.kind == "tool":
         transitions.degrade(run, visit, f"failed ({what})")
         answers.note_doubt(run, visit)
-        answers.answer(
-            run, visit, error=f"The tool failed ({failure.cause}: {clip(failure.message, 1000)})."
-        )
-    elif step.on_failure == "park":
+        error = f"The tool failed ({failure.cause}: {clip(failure.message, 1000)})."
+        answers.answer(run, visit, error=error)
+    else:
+        _apply_failure_policy(run, visit, failure, what)
+
+
+def _apply_failure_policy(run: Run, visit: Visit, failure: Failed, what: str) -> None:
+    step = run.step(visit)
+    if step.on_failure == "park":
         transitions.park(run, visit, failure)
     elif step.on_failure == "ask":
         reviews.open_review(run, visit, "failure", None, f"{visit.state!r} failed ({what}).")
@@ -372,14 +385,14 @@ def give_up(run: Run, visit: Visit, failure: Failed, arguments: Json = None) -> 
         transitions.leave(run, visit, None)
     else:
         transitions.degrade(run, visit, f"gave way to {step.on_failure} ({what})")
-        transitions.divert(
-            run, visit, step.on_failure, f"The step {visit.state!r} failed ({failure.cause})."
-        )
+        note = f"The step {visit.state!r} failed ({failure.cause})."
+        transitions.divert(run, visit, step.on_failure, note)
 
 
 def _must_be_settled(step: Step, visit: Visit) -> bool:
-    """An effect that may have happened cannot be passed off as a failure: an agent would simply
-    call again.
+    """Whether a call may have had its effect, so that a person must look at it.
+
+    Such a call cannot be reported as a failure, since an agent would simply make it again.
     """
     if step.calling is None or not visit.call.in_doubt:
         return False

@@ -25,8 +25,9 @@ from batonpass.protocol.visits import (
 
 MAX_NOTE = 10_000
 DEADLINE = "deadline"
-BROKEN = "$requirements"  # Among a refusal's fields.
-_PAST = {"approve": "approved", "edit": "edited", "reject": "rejected"}
+# Among a refused edit's fields, the key for the requirements that it breaks.
+BROKEN = "$requirements"
+_PAST_TENSE = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
 class Decision(BaseModel):
@@ -73,9 +74,10 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
 
     A stand-in has no confidence, so it counts as doubt.
     """
-    reasons, gate = [*produced.violations, *produced.doubts], step.review
     if visit.given and not visit.given.stand_in:
         return list(produced.violations)
+    reasons = [*produced.violations, *produced.doubts]
+    gate = step.review
     if gate and gate.always:
         reasons.append("This step is always reviewed.")
     if step.reviews_after_rejection and visit.was_rejected:
@@ -89,21 +91,22 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
             reasons.append(f"Confidence {produced.confidence:g} is below {gate.below:g}.")
     if gate.max_error is not None and visit.given:
         reasons.append("It is a stand-in, of which the gate knows nothing.")
-    return reasons + (
-        [produced.gate_decision.reason]
-        if produced.gate_decision and produced.gate_decision.reason
-        else []
-    )
+    if produced.gate_decision and produced.gate_decision.reason:
+        reasons.append(produced.gate_decision.reason)
+    return reasons
 
 
 def gate_of(step: Step, kind: Question) -> ReviewRule:
-    """Questions that the engine raises by itself go to the step's own reviewers, and never time
-    out.
+    """The rule for one kind of question about a step.
+
+    A question that the author declared no `Review` for goes to the step's own reviewers, and never
+    times out.
     """
     declared = {"output": step.review, "action": step.approve, "thread": step.review}.get(kind)
     if declared:
         return declared
-    # A target has no known origin, and no group is named, so it is for the run's audience.
+    # With no `approve`, a call is held only for a target that has no known origin. No group is
+    # named, so the question goes to the run's audience.
     if kind == "action":
         return ReviewRule(rejected=AGAIN if step.kind == "tool" else REJECTED)
     usual = step.approve or step.review or ReviewRule()
@@ -114,9 +117,9 @@ def gate_of(step: Step, kind: Question) -> ReviewRule:
 
 
 def _has_one_output(step: Step) -> bool:
-    """A checked Task that is unrepeatable could only offer its rejected output again.
+    """Whether a step is a checked Task that cannot run again.
 
-    Older plans have it do so.
+    Sent back after a rejection, it could only offer the same output. Older plans do send it back.
     """
     return bool(step.calling and step.calling.conduct and step.calling.effect == "unrepeatable")
 
@@ -130,16 +133,15 @@ def open_review(
     confidence: float | None = None,
     **details: Json,
 ) -> None:
-    questions.ask(
-        run, visit, kind, gate_of(run.step(visit), kind), output, reason, confidence, **details
-    )
+    rule = gate_of(run.step(visit), kind)
+    questions.ask(run, visit, kind, rule, output, reason, confidence, **details)
 
 
 def review_output(run: Run, visit: Visit, produced: Produced) -> None:
     visit.attempt.proposal = produced
     gate_decision = produced.gate_decision
     reasons = doubts(run.step(visit), visit, produced)
-    # It would be reviewed whatever the gate said.
+    # A review is forced if the output would get one whatever the gate said.
     forced = gate_decision is None or reasons != [gate_decision.reason]
     if gate_decision and forced:
         gate_decision.chance = 1
@@ -166,11 +168,10 @@ def addressed(run: Run, id: str | None) -> Visit:
     decidable = [visit for visit in waiting.values() if visit is not run.hold]
     if id is None and run.checkpoint.reviews_opened == 1 and decidable:
         return decidable[0]
-    problem = (
-        "`id` is needed after a run's first review"
-        if id is None
-        else f"no review has the id {id!r}"
-    )
+    if id is None:
+        problem = "`id` is needed after a run's first review"
+    else:
+        problem = f"no review has the id {id!r}"
     raise RefusedError(f"{problem}; waiting: {clip(', '.join(waiting), 500)}")
 
 
@@ -186,8 +187,10 @@ def decide(
 
     `edit` is the decision's output, already validated.
     """
-    review, step, proposal = visit.review, run.step(visit), visit.attempt.proposal
+    review = visit.review
     assert review is not None
+    step = run.step(visit)
+    proposal = visit.attempt.proposal
     if review.kind == "thread":
         _end_hold(run, visit, decision, timed_out=timed_out)
         return
@@ -204,7 +207,7 @@ def decide(
     run.record(decided, visit)
     if decision.decision != "reject" and not timed_out:
         past.add_signoff(run, visit, review, decision.by, edit)
-    questions.close_review(run, visit, f"{_PAST[decision.decision]} by {decision.by}")
+    questions.close_review(run, visit, f"{_PAST_TENSE[decision.decision]} by {decision.by}")
     held = HeldDecision(
         review=review,
         decision=decision.decision,
@@ -213,8 +216,8 @@ def decide(
         edit=edit,
         proposal=proposal,
     )
-    teaches = step.conduct and step.conduct.grant.writes and (step.review or ReviewRule()).learn
-    if teaches and decision.note and not timed_out:
+    learns = step.conduct and step.conduct.grant.writes and (step.review or ReviewRule()).learn
+    if learns and decision.note and not timed_out:
         transitions.restart(run, visit, "learn")
         note = Extraction(source=f"review {review.id}", note=decision.note)
         visit.learning = Learning(extractions=[note], decision=held)
@@ -223,6 +226,7 @@ def decide(
 
 
 def check_fits(visit: Visit, decision: Decision) -> None:
+    """Refuses a decision that the visit's kind of review does not take."""
     if visit.review and visit.review.kind == "thread" and decision.decision != "approve":
         raise RefusedError(
             "this is a thread that staff hold. Answer it with `say`, and approve to hand it back"
@@ -230,10 +234,8 @@ def check_fits(visit: Visit, decision: Decision) -> None:
 
 
 def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) -> None:
-    gives_up, target = (
-        decision.decision == "reject" and timed_out,
-        gate_of(run.step(visit), "thread").rejected,
-    )
+    gives_up = decision.decision == "reject" and timed_out
+    target = gate_of(run.step(visit), "thread").rejected
     note = "No person answered the user in time."
     if gives_up and not visit.aside:
         transitions.divert(run, visit, target, note)
@@ -244,22 +246,23 @@ def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) ->
 
 
 def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
-    review, edit, proposal = held.review, held.edit, held.proposal
+    """Does what a decision says. Its note has been learned from by now, if it is to be."""
+    review = held.review
+    edit = held.edit
+    proposal = held.proposal
     if run.step(visit).kind == "tool" and held.decision != "approve":
         answers.exchange_of(run, visit).judged = True
     if edit and proposal:
-        edit.model, edit.briefing, edit.sensitive = (
-            proposal.model,
-            proposal.briefing,
-            proposal.sensitive,
-        )
+        edit.model = proposal.model
+        edit.briefing = proposal.briefing
+        edit.sensitive = proposal.sensitive
     if held.decision == "reject":
         _reject(run, visit, review, held.note or "")
     elif edit and review.kind in ("output", "failure"):
         if review.kind == "failure":
             run.checkpoint.degraded[visit.state] = f"failed, and {held.by} gave its output"
         visit.given = Given()
-        if edit.violations:  # Overriding a requirement takes a decision that was made knowing it.
+        if edit.violations:  # Only a person who has been shown a violation may override it.
             review_output(run, visit, edit)
         else:
             transitions.commit(run, visit, edit)
@@ -277,7 +280,10 @@ def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
 
 
 def _allow_action(step: Step, visit: Visit, review: OpenReview, edit: Produced | None) -> None:
-    """A call inside a Task passes when the Task makes it again, since its targets are now known."""
+    """Lets an approved or edited call be made.
+
+    A call inside a Task needs no flag: its targets are known by the time the Task makes it again.
+    """
     if visit.call.inner:
         _allow_another_start(step, visit, review)
     else:
@@ -289,9 +295,9 @@ def _allow_action(step: Step, visit: Visit, review: OpenReview, edit: Produced |
 
 
 def _settle_effect(step: Step, visit: Visit, review: OpenReview, edit: Produced | None) -> None:
-    """An approval says to run the effect.
+    """Applies a decision about an effect that may or may not have happened.
 
-    An edit says that it has happened, and gives its result.
+    An approval says to run the effect. An edit says that it has happened, and gives its result.
     """
     call = visit.call
     given = Given(value=edit.output) if edit else None
@@ -304,7 +310,7 @@ def _settle_effect(step: Step, visit: Visit, review: OpenReview, edit: Produced 
 
 
 def _allow_another_start(step: Step, visit: Visit, review: OpenReview) -> None:
-    """A Task must run again to get as far as an effect inside it."""
+    """Lets an unrepeatable Task run again, which it must to reach an effect inside it."""
     if step.calling and step.calling.effect == "unrepeatable":
         visit.call.override = review.id
 
@@ -314,12 +320,12 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     target = gate_of(step, review.kind).rejected
     if review.kind == "output":
         rechecks.remember(run, visit, target)
-    told = f"A person rejected {visit.state!r}: {note}"
+    message = f"A person rejected {visit.state!r}: {note}"
     if target != AGAIN and visit.waiting:
-        turns.detour(run, target, told)
+        turns.detour(run, target, message)
         answers.answer(run, visit, error=_rejected_call(run, note))
     elif target != AGAIN:
-        transitions.divert(run, visit, target, told)
+        transitions.divert(run, visit, target, message)
     elif step.kind == "tool":
         answers.answer(run, visit, error=_rejected_call(run, note))
     else:
@@ -333,12 +339,13 @@ def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
 
 
 def _rejected_call(run: Run, note: str) -> str:
-    """The wording is part of an entry's id, so older formats keep theirs."""
-    label = (
-        "Their note, which is internal and not for the user"
-        if run.format.keeps_threads
-        else "Their note"
-    )
+    """What an agent is told about a rejected call.
+
+    The wording is part of an entry's id, so older formats keep theirs.
+    """
+    label = "Their note"
+    if run.format.keeps_threads:
+        label = "Their note, which is internal and not for the user"
     return f"A person rejected this call; do not make it again. {label}: {note}"
 
 
@@ -354,62 +361,67 @@ def _runs_again(step: Step, visit: Visit) -> bool:
     return step.conduct is not None and step.calling.effect == "idempotent"
 
 
-def alarms(run: Run, visit: Visit) -> dict[str, float]:
-    """The times at which an open review is still to be reminded of, escalated and closed."""
+def timers_of(run: Run, visit: Visit) -> dict[str, float]:
+    """When an open review's reminder, escalation and deadline are due, for those still to come."""
     review = visit.review
     assert review is not None
     gate = gate_of(run.step(visit), review.kind)
     is_awaited = review.kind != "thread" or staff.is_awaited(run, visit)
-    offsets = {
-        "remind": gate.remind if is_awaited and not review.reminded else None,
-        "escalate": gate.escalate if is_awaited and not review.escalated else None,
-        DEADLINE: gate.deadline,
-    }
-    return {name: review.opened + offset for name, offset in offsets.items() if offset}
+    due = {}
+    if gate.remind and is_awaited and not review.reminded:
+        due["remind"] = review.opened + gate.remind
+    if gate.escalate and is_awaited and not review.escalated:
+        due["escalate"] = review.opened + gate.escalate
+    if gate.deadline:
+        due[DEADLINE] = review.opened + gate.deadline
+    return due
 
 
-def ring(run: Run, visit: Visit, alarm: str) -> None:
+def fire_timer(run: Run, visit: Visit, timer: str) -> None:
+    """Fires one of the timers that `timers_of` names."""
     review = visit.review
     assert review is not None
     gate = gate_of(run.step(visit), review.kind)
-    if alarm == "remind":
+    if timer == "remind":
         review.reminded = True
-        run.record(
-            events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to), visit
-        )
-    elif alarm == "escalate":
-        review.escalated, review.to = True, run.group(gate.escalate_to)
-        run.record(
-            events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to), visit
-        )
-    elif review.kind == "thread" and not staff.is_awaited(run, visit):
+        event = events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to)
+        run.record(event, visit)
+    elif timer == "escalate":
+        review.escalated = True
+        review.to = run.group(gate.escalate_to)
+        event = events.ReviewChanged(kind="review_escalated", review=review.id, to=review.to)
+        run.record(event, visit)
+    else:
+        _pass_deadline(run, visit, review, gate)
+
+
+def _pass_deadline(run: Run, visit: Visit, review: OpenReview, gate: ReviewRule) -> None:
+    if review.kind == "thread" and not staff.is_awaited(run, visit):
         # Staff had the last word, and have gone.
         staff.hand_back(run, DEADLINE)
-    elif gate.on_deadline == "park" or (
-        gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)
-    ):
+        return
+    cannot_approve = gate.on_deadline == "approve" and _needs_person(run.step(visit), visit)
+    if gate.on_deadline == "park" or cannot_approve:
         questions.call_off(run, visit, "closed by its deadline")
-        transitions.park(
-            run, visit, failed("review_deadline", f"Nobody decided review {review.id} in time.")
-        )
+        failure = failed("review_deadline", f"Nobody decided review {review.id} in time.")
+        transitions.park(run, visit, failure)
     else:
-        decision = Decision(
-            decision=gate.on_deadline, by=DEADLINE, note="Nobody decided before the deadline."
-        )
+        note = "Nobody decided before the deadline."
+        decision = Decision(decision=gate.on_deadline, by=DEADLINE, note=note)
         decide(run, visit, decision, timed_out=True)
 
 
 def is_held(visit: Visit) -> bool:
-    """Whether a check has found something wrong with what is under review, which an approval would
-    override.
-    """
-    proposal, kind = visit.attempt.proposal, visit.review.kind if visit.review else None
+    """Whether a guard objects to what is under review, so that an approval would override it."""
+    proposal = visit.attempt.proposal
+    kind = visit.review.kind if visit.review else None
     if kind == "action":
         return bool(visit.tracing and visit.tracing.has_unknown)
     return bool(kind == "output" and proposal and proposal.violations)
 
 
 def _needs_person(step: Step, visit: Visit) -> bool:
+    """Whether only a person may approve what is under review, and no deadline."""
     proposal = visit.attempt.proposal
     if is_held(visit):
         return True
@@ -417,6 +429,5 @@ def _needs_person(step: Step, visit: Visit) -> bool:
         return visit.waiting.warned_of is not None
     if proposal is None:
         return False
-    return bool(
-        proposal.violations or proposal.needs_person or (step.recheck and visit.was_rejected)
-    )
+    is_recheck = step.recheck and visit.was_rejected
+    return bool(proposal.violations or proposal.needs_person or is_recheck)

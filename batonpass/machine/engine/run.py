@@ -21,8 +21,8 @@ from batonpass.protocol.values import digest
 from batonpass.protocol.visits import HoldPayload, Serial, Visit
 
 INLINE_BYTES = 16_000
-_CHECKPOINT_SHARE = 300_000
-_ALL_VISITS = 10**9
+_CHECKPOINT_SHARE = 300_000  # The bytes of a checkpoint that are shared out among its values.
+_ALL_VISITS = 10**9  # Above any visit's serial.
 
 
 @dataclass
@@ -33,17 +33,21 @@ class Run:
     seed: Callable[[], int]
     changes: list[Change] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    # Visits whose child runs and carriers are no longer wanted.
     abandoned: list[str] = field(default_factory=list)
-    spent_progress: list[str] = field(default_factory=list)  # As in `Commit`.
-    # Visits whose activities will end by themselves.
+    # The ids of inline calls' progress that has been applied, so that SQL can drop it.
+    spent_progress: list[str] = field(default_factory=list)
+    # Visits whose replies were stopped. Their activities see that in SQL, and end by themselves.
     stopped: set[str] = field(default_factory=set)
     skipped: float = 0  # The seconds by which a test has moved its clock.
-    stored_events: int = 0  # As in `RunRef`.
+    stored_events: int = 0  # How many of the run's events SQL is known to have.
     _issued: Counter[str] = field(default_factory=Counter)
 
     def new_id(self, purpose: str) -> str:
-        """Counted by purpose, so that a workflow task which is redone beside a new signal makes the
-        same ids.
+        """A new id, which is the same on every replay.
+
+        Ids are counted by purpose, so that a workflow task makes the same ones if Temporal redoes
+        it beside a new signal.
         """
         self._issued[purpose] += 1
         return digest(self.seed(), purpose, self._issued[purpose])
@@ -55,12 +59,15 @@ class Run:
 
     @property
     def _epoch(self) -> str:
-        """Temporal gives each execution a seed, and a new one from the point to which it is reset."""
+        """The current epoch. Temporal gives each execution a seed, and a new one at a reset."""
         return digest(self.seed())[:10]
 
     @property
     def timeline(self) -> dict[str, int]:
-        """For a job, which may still be under way when later visits of this epoch begin."""
+        """The timeline to send with a job.
+
+        It includes all of this epoch, since later visits may begin while the job is under way.
+        """
         return self.checkpoint.timeline | {self._epoch: _ALL_VISITS}
 
     @property
@@ -69,16 +76,22 @@ class Run:
 
     @property
     def ref(self) -> RunRef:
-        own = self.checkpoint
-        ref = RunRef(key=own.key, pipeline=own.pipeline, user=own.user, began=own.began)
-        ref.rehearsal, ref.recovered = own.rehearsal, own.recovered
-        if own.parent and own.parent.rounds:
-            ref.rounds = own.parent.rounds.model_copy(update={"notes": []})
-        if own.parent:
-            ref.conversation = own.parent.conversation
-        ref.is_live = is_live(self.plan, own)
+        checkpoint = self.checkpoint
+        ref = RunRef(
+            key=checkpoint.key,
+            pipeline=checkpoint.pipeline,
+            user=checkpoint.user,
+            began=checkpoint.began,
+        )
+        ref.rehearsal = checkpoint.rehearsal
+        ref.recovered = checkpoint.recovered
+        if parent := checkpoint.parent:
+            if parent.rounds:
+                ref.rounds = parent.rounds.model_copy(update={"notes": []})
+            ref.conversation = parent.conversation
+        ref.is_live = is_live(self.plan, checkpoint)
         if self.format.nests_visits:
-            ref.format = own.format
+            ref.format = checkpoint.format
         if self.format.counts_stored_events:
             ref.stored_events = self.stored_events
         return ref
@@ -99,28 +112,20 @@ class Run:
     @property
     def main(self) -> Visit | None:
         """The visit to the state that the run is in."""
-        return next(
-            (
-                visit
-                for visit in self.checkpoint.active.values()
-                if not (visit.parent or visit.aside)
-            ),
-            None,
-        )
+        for visit in self.checkpoint.active.values():
+            if not (visit.parent or visit.aside):
+                return visit
+        return None
 
     @property
     def hold(self) -> Visit | None:
         """The visit by which staff hold the thread, if they do."""
         if not self.sides.waits:
             return None
-        return next(
-            (
-                visit
-                for visit in self.checkpoint.active.values()
-                if isinstance(visit.payload, HoldPayload)
-            ),
-            None,
-        )
+        for visit in self.checkpoint.active.values():
+            if isinstance(visit.payload, HoldPayload):
+                return visit
+        return None
 
     @property
     def waiting_calls(self) -> list[Visit]:
@@ -128,9 +133,9 @@ class Run:
 
     def awaits(self, visit: str) -> bool:
         """Whether a visit's activity is left to end by itself. Any other is cancelled."""
-        return visit in self.checkpoint.active or (
-            visit in self.stopped and not self.checkpoint.ending
-        )
+        if visit in self.checkpoint.active:
+            return True
+        return visit in self.stopped and not self.checkpoint.ending
 
     def group(self, to: str | None) -> str | None:
         return self.checkpoint.group(to)
@@ -144,7 +149,10 @@ class Run:
         return self.plan.steps[visit.state]
 
     def visits(self, *phases: str) -> list[Visit]:
-        """Sorted, because JSON objects lose their order on the way through Temporal."""
+        """The active visits that are in one of these phases, or all of them if none is given.
+
+        They are sorted by id, because JSON objects lose their order on the way through Temporal.
+        """
         active = self.checkpoint.active
         return [active[id] for id in sorted(active) if not phases or active[id].phase in phases]
 
@@ -163,14 +171,13 @@ class Run:
         return None
 
     def record(self, event: RunEvent, visit: Visit | None = None) -> None:
+        """Adds an event to the next commit, under an id that makes a repeat harmless."""
         if visit:
             event.visit = visit.id
-        id = digest(
-            visit.attempt.nonce if visit else self.new_id(event.kind), event.kind, event.details()
-        )
-        self.changes.append(
-            Change(id=id, at=self.clock(), state=visit.state if visit else None, event=event)
-        )
+        nonce = visit.attempt.nonce if visit else self.new_id(event.kind)
+        id = digest(nonce, event.kind, event.details())
+        state = visit.state if visit else None
+        self.changes.append(Change(id=id, at=self.clock(), state=state, event=event))
 
     @property
     def status(self) -> Status:
@@ -181,7 +188,10 @@ class Run:
             return "parked"
         if "review" in phases:
             return "review"
-        return "waiting" if "wait" in phases or phases - {"join"} == {"waiting"} else "running"
+        only_children_wait = phases - {"join"} == {"waiting"}
+        if "wait" in phases or only_children_wait:
+            return "waiting"
+        return "running"
 
     @property
     def states(self) -> list[str]:
@@ -191,33 +201,36 @@ class Run:
     def spent(self) -> Spending:
         checkpoint = self.checkpoint
         used = checkpoint.usage.values()
-        since = checkpoint.working_since
+        steps = sum(checkpoint.visits.values())
+        if checkpoint.active:  # The step that the run is in does not count yet.
+            steps -= 1
+        seconds = checkpoint.worked
+        if checkpoint.working_since is not None:
+            seconds += self.clock() - checkpoint.working_since
         return Spending(
             tokens=sum(usage.input_tokens + usage.output_tokens for usage in used),
             cost=math.fsum(usage.cost for usage in used),
-            steps=sum(checkpoint.visits.values()) - bool(checkpoint.active),
-            time=checkpoint.worked + (0 if since is None else self.clock() - since),
+            steps=steps,
+            time=seconds,
         )
 
-    def used_of(self, name: str, spent: Spending) -> tuple[float, float | None]:
+    def used_and_limit(self, name: str, spent: Spending) -> tuple[float, float | None]:
         """What has been used of one part of the budget, and its limit.
 
         A child has no more than its parent had left.
         """
         used = getattr(spent, name) - (getattr(self.checkpoint.spent_at_renewal, name) or 0)
-        budgets = [
-            self.plan.budget,
-            *([self.checkpoint.parent.budget] if self.checkpoint.parent else []),
-        ]
-        return used, min(
-            (limit for b in budgets if (limit := getattr(b, name)) is not None), default=None
-        )
+        budgets = [self.plan.budget]
+        if self.checkpoint.parent:
+            budgets.append(self.checkpoint.parent.budget)
+        limits = [getattr(budget, name) for budget in budgets]
+        return used, min((limit for limit in limits if limit is not None), default=None)
 
     def allowance(self, visit: Visit) -> int:
-        """The bytes that one of this visit's values may take in history before it goes by
-        reference.
+        """The most bytes that a value of this visit may take in history.
 
-        Shares are sized so that most checkpoints fit in one of Temporal's payloads.
+        A larger value goes by reference. The shares are sized so that most checkpoints fit in one
+        of Temporal's payloads.
         """
         parent = self.parent(visit)
         if parent is None:
@@ -228,19 +241,19 @@ class Run:
 
 
 def is_live(plan: Plan, checkpoint: Checkpoint) -> bool:
-    """As in `RunRef`."""
+    """Whether a run is a live chat, or descends from one."""
     return bool(plan.live or (checkpoint.parent and checkpoint.parent.is_live))
 
 
 def state_of(visit: Visit) -> str:
-    """Its phase or, while it waits for a child run, that run's status."""
+    """A visit's phase or, while it waits for a child run, that run's status."""
     if visit.child and visit.phase in ("child", "work"):
         return visit.child.status
     return visit.phase
 
 
-def tool_allowance(agents: int) -> int:
-    return agents // 8
+def tool_allowance(agent_allowance: int) -> int:
+    return agent_allowance // 8
 
 
 def item_allowance(items: int) -> int:

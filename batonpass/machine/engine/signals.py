@@ -1,6 +1,4 @@
-"""What people ask of a run, other than decisions: messages, retries, and what staff do in its
-thread.
-"""
+"""Signals other than decisions: messages, retries, and what staff do in a thread."""
 
 from batonpass.errors import RefusedError
 from batonpass.machine.engine import (
@@ -28,7 +26,7 @@ IN_THREAD = ("stop", "take_over", "say", "hand_back", "withdraw")
 
 
 def listeners(run: Run, id: Json, *, from_user: bool) -> list[Step]:
-    """The Waits that might take a new message with this id."""
+    """The Waits that might take a new message. Raises `RefusedError` if the run cannot take it."""
     checkpoint = run.checkpoint
     waits = [
         step for _, step in sorted(run.plan.steps.items()) if step.kind == "wait" and step.output
@@ -45,30 +43,34 @@ def listeners(run: Run, id: Json, *, from_user: bool) -> list[Step]:
 
 
 def receive(run: Run, id: Json, message: Unread, *, from_user: bool = False) -> None:
-    listeners(run, id, from_user=from_user)
+    """Puts a validated message in the inbox, and hands it to a Wait if one is ready for it."""
+    listeners(run, id, from_user=from_user)  # Raises if the run cannot take the message.
     if id is not None:
         message.id = note_id(run, id, from_user=from_user)
     if _is_the_users(run, message):
         message.fits = [wait for wait in message.fits if wait in run.sides.waits]
         if run.plan.live in message.fits:
             run.thread.stopping = False
-            turns.give_way(run, "message")  # First, since what the reply has sent came before this.
-        thread.hear(run, message, message.fits[0])
+            # Stop the reply first, since the text that it has sent came before this message.
+            turns.stop_reply(run, "message")
+        thread.add_user_message(run, message, message.fits[0])
     run.checkpoint.inbox.append(message)
     run.record(events.Plain(kind="message"))
     transitions.deliver(run)
 
 
 def note_id(run: Run, id: Json, *, from_user: bool = False) -> str:
+    """Remembers a message's id, so that a repeat is refused. Returns the id as it is stored."""
     noted = message_digest(id, from_user=from_user)
     run.checkpoint.message_ids = [*run.checkpoint.message_ids, noted][-KEPT_MESSAGE_IDS:]
     return clip(str(id), MAX_NAME)
 
 
 def _is_the_users(run: Run, message: Unread) -> bool:
-    """One that also fits a Wait outside the thread goes to whichever takes it first.
+    """Whether a message joins the thread as soon as it arrives.
 
-    In a live chat, that is now.
+    One that also fits a Wait outside the thread goes to whichever Wait takes it first. In a live
+    chat that is the live Wait, unless the run is in the other one now.
     """
     others = set(message.fits).difference(run.sides.waits)
     if not run.format.keeps_threads or others == set(message.fits):
@@ -109,7 +111,11 @@ def _say(run: Run, saying: staff.Saying) -> None:
 
 
 def message_digest(id: Json, *, from_user: bool = False) -> str:
-    """An end user's ids are kept apart, or one could make a payment's callback look like a repeat."""
+    """The digest by which a repeated message is known.
+
+    An end user's ids are kept apart from others. Otherwise a user could make a payment's callback
+    look like a repeat.
+    """
     if from_user:
         return digest("user", str(id))[:16]
     return digest(str(id))[:16]

@@ -8,7 +8,8 @@ from collections import defaultdict
 from batonpass.machine.engine.run import Run, state_of
 from batonpass.protocol.visits import Visit
 
-MAX_PARKED = 50  # By then the cause is likely to stop every other branch too.
+# With this many parked, no new branch starts: the cause is likely to stop the others too.
+MAX_PARKED = 50
 
 
 def share_out(run: Run, parallel: Visit) -> int:
@@ -16,15 +17,17 @@ def share_out(run: Run, parallel: Visit) -> int:
 
     Returns how many are left for new ones.
     """
-    limit, fan_out = run.step(parallel).limit, parallel.fan_out
+    limit = run.step(parallel).limit
+    fan_out = parallel.fan_out
     if not run.format.frees_slots:
         fan_out.working = [branch.slot for branch in run.children(parallel)]
         return limit - len(fan_out.working)
-    ready, parked = [], 0
-    for branch, states in _branches(run, parallel):
-        if not states <= {"review", "parked", "waiting"}:
+    ready = []
+    parked = 0
+    for branch, phases in _branches(run, parallel):
+        if not phases <= {"review", "parked", "waiting"}:
             ready.append(branch)
-        elif "parked" in states:
+        elif "parked" in phases:
             parked += 1
     # A child run resumes by itself, so it takes a slot even if none is free.
     working = [branch.slot for branch in ready if branch.slot in fan_out.working or branch.child]
@@ -36,16 +39,16 @@ def share_out(run: Run, parallel: Visit) -> int:
 
 
 def _branches(run: Run, parallel: Visit) -> list[tuple[Visit, set[str]]]:
-    """In their order, each with the state that it is in, or else those of its tool calls."""
-    below = defaultdict(list)
+    """A Parallel's branches in order, each with the phases of its tool calls, or else its own."""
+    children = defaultdict(list)
     for visit in run.checkpoint.active.values():
-        below[visit.parent].append(visit)
-    branches = sorted(below[parallel.id], key=lambda branch: branch.slot)
-    return [(branch, set(map(state_of, below[branch.id] or [branch]))) for branch in branches]
+        children[visit.parent].append(visit)
+    branches = sorted(children[parallel.id], key=lambda branch: branch.slot)
+    return [(branch, set(map(state_of, children[branch.id] or [branch]))) for branch in branches]
 
 
 def may_work(run: Run, visit: Visit) -> bool:
-    """Looking at a child run is no work."""
+    """Whether a visit has a slot, or needs none. Checking on a child run needs none."""
     branch = run.branch_of(visit)
     if branch is None or visit.child or not run.format.frees_slots:
         return True

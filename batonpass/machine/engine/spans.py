@@ -14,7 +14,9 @@ def parent_for(run: Run, visit: Visit) -> SpanId | None:
     """The span under which a visit's next activity belongs: its agent's, or else the run's."""
     if not run.format.keeps_spans:
         return None
-    spans = run.checkpoint.spans = run.checkpoint.spans or _open(run)
+    if run.checkpoint.spans is None:
+        run.checkpoint.spans = _open(run)
+    spans = run.checkpoint.spans
     agent = run.parent(visit) if run.step(visit).kind == "tool" else visit
     if agent is None or run.step(agent).kind != "agent":
         return spans.run.id
@@ -27,30 +29,35 @@ def parent_for(run: Run, visit: Visit) -> SpanId | None:
 
 
 def _open(run: Run) -> OpenSpans:
-    """A child's first stretch is part of its parent's trace."""
-    parent, caller = run.checkpoint.parent, None
-    if parent:
-        caller, parent.span = parent.span, None
-    id = SpanId(trace=caller.trace if caller else run.new_id("trace"), span=run.new_id("span")[:16])
+    """Opens the span of a stretch of work. A child's first one is part of its parent's trace."""
+    caller = None
+    if parent := run.checkpoint.parent:
+        caller = parent.span
+        parent.span = None
+    trace = caller.trace if caller else run.new_id("trace")
+    id = SpanId(trace=trace, span=run.new_id("span")[:16])
     return OpenSpans(run=OpenSpan(id=id, since=run.clock(), parent=caller))
 
 
 def take_ended(run: Run) -> list[OpenSpan]:
+    """Removes the spans that have ended from the checkpoint, and returns them."""
     checkpoint = run.checkpoint
     if checkpoint.spans is None and run.format.keeps_spans and _is_ending(run):
         checkpoint.spans = _open(run)  # A cancel or a timeout would otherwise leave no trace.
-    if (spans := checkpoint.spans) is None:
+    spans = checkpoint.spans
+    if spans is None:
         return []
     if checkpoint.ending or not _is_working(run):
         checkpoint.spans = None
         return [*spans.agents.values(), spans.run]
-    return [spans.agents.pop(id) for id in list(spans.agents) if id not in checkpoint.active]
+    finished = [id for id in spans.agents if id not in checkpoint.active]
+    return [spans.agents.pop(id) for id in finished]
 
 
 def _is_working(run: Run) -> bool:
-    return bool(timers.working(run)) or any(
-        state_of(visit) == "running" for visit in run.visits("child")
-    )
+    if timers.working(run):
+        return True
+    return any(state_of(visit) == "running" for visit in run.visits("child"))
 
 
 def _is_ending(run: Run) -> bool:

@@ -34,9 +34,10 @@ class Saying(StaffSignal):
 
 
 def id_in_thread(id: str) -> str:
-    """Of a message from staff.
+    """The id under which a message from staff is kept in the thread.
 
-    The user's front end chooses ids too, and knows nothing of theirs.
+    It differs from the id that staff gave, which could clash with one that a user's front end
+    chose.
     """
     return digest("staff", id)
 
@@ -45,10 +46,10 @@ class WithdrawSignal(StaffSignal):
     call: str | None = Field(None, max_length=MAX_NAME)
 
 
-A = TypeVar("A", bound=StaffSignal)
+SignalT = TypeVar("SignalT", bound=StaffSignal)
 
 
-def read(kind: type[A], payload: dict[str, Json]) -> A:
+def read(kind: type[SignalT], payload: dict[str, Json]) -> SignalT:
     try:
         return kind.model_validate(payload)
     except ValidationError as error:
@@ -56,15 +57,17 @@ def read(kind: type[A], payload: dict[str, Json]) -> A:
 
 
 def state_for_takeover(plan: Plan) -> str:
+    """The state on whose terms a takeover is held: the first Staff, or else the user's Wait."""
     steps = sorted(plan.steps.values(), key=lambda step: step.place)
     return next((step.name for step in steps if step.kind == "staff"), sides_of(plan).waits[0])
 
 
 def take_over(run: Run, by: str) -> None:
-    """The run stays in its state, and a visit beside it holds the thread, on the terms of the first
-    Staff state.
+    """Lets staff hold the thread.
+
+    The run stays in its state, and a visit that is aside holds the thread.
     """
-    hold = _reopened(run)
+    hold = _reopen_hold(run)
     if hold is None:
         state = state_for_takeover(run.plan)
         hold = Visit(
@@ -73,13 +76,13 @@ def take_over(run: Run, by: str) -> None:
         hold.attempt = Attempt(nonce=run.new_id(hold.id))
         run.checkpoint.active[hold.id] = hold
         questions.open_hold(run, hold, f"{by} has taken the thread over.")
-        turns.silence(run)
+        turns.stop_for_takeover(run)
     hold.hold.by = by
     run.record(events.Handed(kind="taken_over", by=by))
 
 
-def _reopened(run: Run) -> Visit | None:
-    """A hold that was parked by its deadline is open again as soon as somebody comes."""
+def _reopen_hold(run: Run) -> Visit | None:
+    """The staff's hold on the thread, if any. One that its deadline parked is opened again."""
     hold = run.hold
     if hold and hold.phase == "parked":
         transitions.restart(run, hold)
@@ -88,31 +91,33 @@ def _reopened(run: Run) -> Visit | None:
 
 
 def say(run: Run, saying: Saying) -> None:
-    """While staff hold the thread, it answers all that the user has written."""
+    """Adds a message from staff. If they hold the thread, it answers all that the user wrote."""
     if saying.take_over and run.hold is None:
         take_over(run, saying.by)
-    if hold := _reopened(run):
-        _pass_over_the_one_being_taken(run)
+    if hold := _reopen_hold(run):
+        _pass_over_taken_message(run)
         for message in thread.unread(run):
             thread.pass_over(run, message, message.fits[0], hold)
-        thread.heed(run)
+        thread.note_answer(run)
         hold.hold.by = saying.by
         hold.hold.has_answered = True
         if hold.review:
-            # Its reminder and its deadline count from their last word.
+            # The reminder and the deadline count from the staff's last message.
             hold.review.opened = run.clock()
     thread.say(run, saying.text, role="staff", author=saying.by, id=saying.thread_id)
 
 
-def _pass_over_the_one_being_taken(run: Run) -> None:
-    """A Wait's message joins the past only once it is the Wait's output, and must not come after
-    later ones.
+def _pass_over_taken_message(run: Run) -> None:
+    """Records the message that a Wait is about to accept, if later ones are to be passed over.
+
+    It would otherwise join the past only as the Wait's output, and so after those later ones.
     """
     wait = run.main
-    if wait and wait.phase == "accept" and wait.given and wait.given.said and thread.unread(run):
-        past.add_output(
-            run, wait.state, Output(visit=wait.id, value=wait.given.value), [wait.given.said]
-        )
+    if wait is None or wait.phase != "accept":
+        return
+    given = wait.given
+    if given and given.said and thread.unread(run):
+        past.add_output(run, wait.state, Output(visit=wait.id, value=given.value), [given.said])
         transitions.enter(run, wait.state)
 
 
@@ -126,7 +131,7 @@ def withdraw(run: Run, withdrawal: WithdrawSignal) -> None:
 
 
 def hand_back(run: Run, by: str) -> None:
-    """If the message that staff were called for has no answer yet, the agent is woken for it."""
+    """Ends the staff's hold. If the user's message is still unanswered, the agent is woken."""
     hold = run.hold
     if hold is None:
         raise RefusedError("staff do not hold this thread")
@@ -138,6 +143,9 @@ def hand_back(run: Run, by: str) -> None:
     if not hold.aside:
         if run.thread.unanswered:
             run.thread.notes = [*run.thread.notes, UNANSWERED]
-        transitions.enter(run, transitions.follow(run, hold, run.step(hold).then.edges[OTHERWISE]))
-    elif (main := run.main) and main.phase == "wait" and main.state in run.sides.waits:
-        transitions.open_visit(run, main)  # Its timeout starts afresh.
+        edge = run.step(hold).then.edges[OTHERWISE]
+        transitions.enter(run, transitions.follow(run, hold, edge))
+        return
+    main = run.main
+    if main and main.phase == "wait" and main.state in run.sides.waits:
+        transitions.open_visit(run, main)  # The Wait's timeout starts afresh.

@@ -15,8 +15,10 @@ def adopt(run: Run, begun: Begun, problem: str | None, opening: str | None = Non
     `opening` is the id of the chat message that the input holds.
     """
     checkpoint = run.checkpoint
-    checkpoint.user, checkpoint.input = begun.user, begun.input
-    checkpoint.input_digest, checkpoint.groups = begun.input_digest, begun.groups
+    checkpoint.user = begun.user
+    checkpoint.input = begun.input
+    checkpoint.input_digest = begun.input_digest
+    checkpoint.groups = begun.groups
     checkpoint.recovered = begun.may_be_repeat
     if problem or not begun.plan:
         transitions.end(run, "failed", wrong_input(checkpoint.pipeline) + str(problem))
@@ -28,17 +30,20 @@ def adopt(run: Run, begun: Begun, problem: str | None, opening: str | None = Non
 
 
 def wrong_input(pipeline: str) -> str:
-    """How the reason begins when a run's input is refused."""
+    """The first words of the reason that a run gives for refusing its input."""
     return f"Wrong input for {pipeline!r}: "
 
 
 def start_at(run: Run, state: str, entries: list[Entry], opening: str | None = None) -> None:
-    if not run.checkpoint.ending:  # It may have been cancelled already.
-        run.record(events.Started(pipeline=run.checkpoint.pipeline))
-        thread.begin(run, opening)
-        for entry in entries:  # They belong to none of this run's visits, whose ids begin again.
-            past.add(run, entry.model_copy(update={"run": run.checkpoint.key, "visit": ""}))
-        transitions.enter(run, state)
+    """Enters a run's first state. `entries` come from an earlier run, and join this one's past."""
+    if run.checkpoint.ending:  # The run may have been cancelled already.
+        return
+    run.record(events.Started(pipeline=run.checkpoint.pipeline))
+    thread.begin(run, opening)
+    for entry in entries:
+        # Visits' ids begin again in this run, so the old id would name the wrong visit.
+        past.add(run, entry.model_copy(update={"run": run.checkpoint.key, "visit": ""}))
+    transitions.enter(run, state)
 
 
 def after_upgrade(run: Run, was: str) -> None:
@@ -59,7 +64,8 @@ def revive(run: Run, progress: list[list[Done]]) -> None:
     thread.catch_up(run)
     run.record(events.Revived(at=run.clock()), next(iter(run.visits()), None))
     for done in progress:
-        if agent := run.checkpoint.active.get(done[0].visit):  # It may have been cancelled already.
+        # The agent's visit is gone if the run has been cancelled.
+        if agent := run.checkpoint.active.get(done[0].visit):
             inline.apply(run, agent, done)
     if run.status == "parked":
         signals.retry(run)

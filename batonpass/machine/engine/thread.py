@@ -12,16 +12,17 @@ from batonpass.protocol.values import REF, Json, as_shown, clip, digest, is_ref
 from batonpass.protocol.visits import Given, Output, Visit
 
 MAX_UNANSWERED = 200
-_RECENT, _LINE = 6, 1000
+_KEPT_PREVIEWS = 6
+_PREVIEW_CHARACTERS = 1000
 
 
 def begin(run: Run, opening_id: str | None = None) -> None:
-    """A run with no past, or whose past is lost, starts one from what its checkpoint holds."""
+    """Starts a run's past from what its checkpoint holds, if it has none or has lost it."""
     checkpoint = run.checkpoint
     if checkpoint.past not in (None, LOST):
         return
-    opening = _record(run, opening_id or digest(checkpoint.key, "opening"), "user", INPUT)
-    greeting = _record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT)
+    opening = _message_record(run, opening_id or digest(checkpoint.key, "opening"), "user", INPUT)
+    greeting = _message_record(run, reply_id(checkpoint.key, INPUT), "assistant", INPUT)
     messages = [said for said in (opening, greeting) if said]
     if run.plan.traces or (run.format.keeps_threads and run.sides.user):
         # Readers tell by this entry that the whole thread is recorded.
@@ -33,14 +34,15 @@ def begin(run: Run, opening_id: str | None = None) -> None:
     else:
         past.add_output(run, INPUT, Output(visit=INPUT, value=checkpoint.input), messages)
     if opening and not checkpoint.outputs:
-        _show(run, opening, checkpoint.input)
+        _add_preview(run, opening, checkpoint.input)
         run.thread.unanswered = [opening.id]
+    # The state that ran last comes last.
     for state in sorted(checkpoint.outputs, key=lambda state: (state == checkpoint.last, state)):
         past.add_output(run, state, checkpoint.outputs[state], [])
 
 
-def _record(run: Run, id: str, role: Role, state: str) -> MessageRecord | None:
-    """None unless the state's value is a message of that side."""
+def _message_record(run: Run, id: str, role: Role, state: str) -> MessageRecord | None:
+    """A record of a state's value as a message, or None if it is no message of that role."""
     paths = run.sides.paths(role, state) if run.format.keeps_threads else []
     if not paths:
         return None
@@ -49,14 +51,15 @@ def _record(run: Run, id: str, role: Role, state: str) -> MessageRecord | None:
     )
 
 
-def _add(run: Run, said: MessageRecord, value: Json, visit: str = "") -> None:
+def _add_message(run: Run, said: MessageRecord, value: Json, visit: str = "") -> None:
     past.add(
         run, Entry(run=run.checkpoint.key, state="", visit=visit, output=value, messages=[said])
     )
-    _show(run, said, value)
+    _add_preview(run, said, value)
 
 
-def _show(run: Run, said: MessageRecord, value: Json) -> None:
+def _add_preview(run: Run, said: MessageRecord, value: Json) -> None:
+    """Keeps the start of a message, for the `status` query and the Temporal UI."""
     if not (run.plan.is_chat or run.hold):
         return
     value = as_shown(value)
@@ -65,23 +68,22 @@ def _show(run: Run, said: MessageRecord, value: Json) -> None:
     elif is_ref(value):
         text = value.get("preview", "(too long to show here)")
     else:
-        text = " ".join(
-            [
-                text_at(value, said.paths),
-                *(f"[{file.name}]" for file in files_at(value, said.paths)),
-            ]
-        )
-    line = MessagePreview(
-        role=said.role, author=said.author or run.checkpoint.user, text=clip(text.strip(), _LINE)
+        words = text_at(value, said.paths)
+        files = [f"[{file.name}]" for file in files_at(value, said.paths)]
+        text = " ".join([words, *files])
+    preview = MessagePreview(
+        role=said.role,
+        author=said.author or run.checkpoint.user,
+        text=clip(text.strip(), _PREVIEW_CHARACTERS),
     )
-    run.thread.recent = [*run.thread.recent, line][-_RECENT:]
+    run.thread.recent = [*run.thread.recent, preview][-_KEPT_PREVIEWS:]
 
 
-def hear(run: Run, message: Unread, wait: str) -> None:
+def add_user_message(run: Run, message: Unread, wait: str) -> None:
     """Records a message of the user's as it arrives."""
-    message.said = _record(run, message.id or run.new_id("message id"), "user", wait)
+    message.said = _message_record(run, message.id or run.new_id("message id"), "user", wait)
     if message.said:
-        _add(run, message.said, message.variants.get(wait, message.value))
+        _add_message(run, message.said, message.variants.get(wait, message.value))
 
 
 def unread(run: Run) -> list[Unread]:
@@ -98,7 +100,7 @@ def catch_up(run: Run) -> None:
     """Records the unread messages of a run that has just come from an older format."""
     for message in unread(run):
         if message.said is None:
-            hear(run, message, message.fits[0])
+            add_user_message(run, message, message.fits[0])
 
 
 def take(run: Run, message: Unread, wait: str) -> Given:
@@ -108,7 +110,7 @@ def take(run: Run, message: Unread, wait: str) -> Given:
     """
     run.checkpoint.inbox.remove(message)
     if message.said is None and wait in run.sides.waits and run.format.keeps_threads:
-        hear(run, message, wait)
+        add_user_message(run, message, wait)
     if message.said:
         thread = run.thread
         thread.unanswered = [*thread.unanswered, message.said.id][-MAX_UNANSWERED:]
@@ -120,32 +122,32 @@ def take(run: Run, message: Unread, wait: str) -> Given:
 
 
 def pass_over(run: Run, message: Unread, wait: str, visit: Visit) -> None:
-    """Takes a message that will not be the Wait's output, since a later one is, or staff have
-    answered it.
+    """Takes a message that will not become the Wait's output.
+
+    Either a later message will, or staff have answered this one.
     """
     given = take(run, message, wait)
-    past.add_output(
-        run, wait, Output(visit=visit.id, value=given.value), [given.said] if given.said else []
-    )
+    messages = [given.said] if given.said else []
+    past.add_output(run, wait, Output(visit=visit.id, value=given.value), messages)
 
 
 def add_output(run: Run, visit: Visit, output: Output) -> None:
     """Records a state's output, and the message that it is, if it is one."""
-    said = _record(
-        run, reply_id(run.checkpoint.key, visit.id, visit.serial), "assistant", visit.state
-    )
+    id = reply_id(run.checkpoint.key, visit.id, visit.serial)
+    said = _message_record(run, id, "assistant", visit.state)
     if visit.given and visit.given.said:
         said = visit.given.said
     elif said and (is_ref(output.value) or text_at(output.value, said.paths)):
-        _show(run, said, output.value)
+        _add_preview(run, said, output.value)
         _count_as_answered(run)
     past.add_output(run, visit.state, output, [said] if said else [])
 
 
-def heed(run: Run) -> None:
-    """Somebody who could have withdrawn a call has read all that has been taken.
+def note_answer(run: Run) -> None:
+    """Notes that staff, or the holder's own model, have answered every message taken so far.
 
-    An apology or a default has not.
+    They could have withdrawn a waiting call, so approved calls may now begin. An apology from the
+    engine, or a `Default`, does not count.
     """
     run.thread.last_heeded = run.thread.last_taken
     run.thread.refusals = 0
@@ -160,32 +162,29 @@ def _count_as_answered(run: Run) -> None:
 def say(
     run: Run, text: str, *, role: Role = "assistant", author: str = SYSTEM, id: str | None = None
 ) -> None:
-    """For staff, or for the engine itself."""
+    """Adds a message from staff, or from the engine itself, to the thread."""
     id = id or run.new_id("message id")
-    _add(run, MessageRecord(id=id, role=role, author=author, at=run.now), text)
+    _add_message(run, MessageRecord(id=id, role=role, author=author, at=run.now), text)
     run.record(events.Spoke(message_id=id, role=role, author=author, text=text))
 
 
-def cut_short(run: Run, visit: Visit, cause: events.StopCause) -> None:
-    """Makes a message of the text that a reply has streamed.
+def record_stop(run: Run, visit: Visit, cause: events.StopCause) -> None:
+    """Records that a reply was stopped, and makes a message of the text that it had streamed.
 
-    Only SQL has that text, and the commit stores it.
+    Only SQL has that text, so the message holds a reference, which the commit fills.
     """
-    prompting, event = run.step(visit).prompting, events.Stopped(cause=cause)
-    if (
-        visit.phase == "work"
-        and prompting
-        and prompting.stream is not None
-        and run.sides.speaks(visit.state)
-    ):
+    event = events.Stopped(cause=cause)
+    prompting = run.step(visit).prompting
+    streams = prompting is not None and prompting.stream is not None
+    if visit.phase == "work" and streams and run.sides.speaks(visit.state):
         id = reply_id(run.checkpoint.key, visit.id, visit.serial)
         event.output = {REF: id}
         said = MessageRecord(id=id, role="assistant", author=visit.state, at=run.now, stopped=True)
-        _add(run, said, event.output, visit.id)
+        _add_message(run, said, event.output, visit.id)
     run.record(event, visit)
 
 
-def leave_out(run: Run, visit: Visit) -> None:
+def exclude_refused(run: Run, visit: Visit) -> None:
     """Keeps the messages that a visit was answering from every later prompt."""
     past.add(
         run, Entry(run=run.checkpoint.key, state="", visit=visit.id, refused=run.thread.unanswered)

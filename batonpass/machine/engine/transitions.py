@@ -12,10 +12,11 @@ from batonpass.protocol.visits import Attempt, Extraction, Given, Learning, Outp
 MAX_NOTES = 5
 MAX_SOURCES = 100
 KEPT_REFUSALS = 50
-# Times in a row that a live Wait takes messages at once. After that it pauses, for ever longer.
-UNHURRIED = 4
+# How many times in a row a live Wait takes messages at once. After that it first pauses to gather
+# more, for twice as long each time.
+TAKES_BEFORE_PAUSE = 4
 MAX_GATHER_SECONDS = 15
-_LOGGED = events.Committed.model_fields.keys() - {"kind"}
+_COMMITTED_FIELDS = events.Committed.model_fields.keys() - {"kind"}
 
 
 def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
@@ -31,32 +32,37 @@ def enter(run: Run, target: str, notes: list[str] | None = None) -> None:
         target = run.thread.holder or run.plan.start
     _drop(run, [visit for visit in run.visits() if not visit.aside])
     if run.format.keeps_threads:
-        notes = _note_entry(run, run.plan.steps[target], notes or [])
-    checkpoint.visits[target] = count = checkpoint.visits.get(target, 0) + 1
+        notes = _enter_thread(run, run.plan.steps[target], notes or [])
+    count = checkpoint.visits.get(target, 0) + 1
+    checkpoint.visits[target] = count
     visit = Visit(id=f"{target}#{count}", state=target, notes=notes or [])
-    _add(run, visit)
+    _activate(run, visit)
     if run.plan.unlisted:
         visit.phase = "list"
     else:
         open_visit(run, visit)
 
 
-def _note_entry(run: Run, step: Step, notes: list[str]) -> list[str]:
-    """Returns the visit's notes."""
-    checkpoint, state = run.checkpoint, run.thread
-    if checkpoint.entered_at is None or not checkpoint.rehearsal:
-        checkpoint.entered_at = run.now
-    if step.prompting and step.prompting.holds_thread:
-        state.holder = step.name
+def _enter_thread(run: Run, step: Step, notes: list[str]) -> list[str]:
+    """Updates the thread as the run enters a step.
+
+    Returns the notes for the new visit. An agent of the thread also gets those kept for it.
+    """
+    if run.checkpoint.entered_at is None or not run.checkpoint.rehearsal:
+        run.checkpoint.entered_at = run.now
+    holds_thread = step.prompting and step.prompting.holds_thread
+    if holds_thread:
+        run.thread.holder = step.name
     if step.kind == "staff" and run.hold:  # The state takes the place of a takeover.
         _drop(run, [run.hold])
-    if step.history or (step.prompting and step.prompting.holds_thread):
-        notes = [*state.notes, *notes][-MAX_NOTES:]
-        state.notes = []
+    if step.history or holds_thread:
+        notes = [*run.thread.notes, *notes][-MAX_NOTES:]
+        run.thread.notes = []
     return notes
 
 
 def open_visit(run: Run, visit: Visit) -> None:
+    """Begins a visit to a Wait, Staff or Parallel. Other kinds begin with an activity."""
     step = run.step(visit)
     if step.kind == "wait":
         visit.phase = "wait"
@@ -70,7 +76,7 @@ def open_visit(run: Run, visit: Visit) -> None:
         fan_out(run, visit, [None] * len(step.branches))
 
 
-def _add(run: Run, visit: Visit, nonce: str | None = None) -> None:
+def _activate(run: Run, visit: Visit, nonce: str | None = None) -> None:
     visit.attempt = Attempt(nonce=digest(nonce, visit.id) if nonce else run.new_id(visit.id))
     visit.ensure_payload(run.step(visit))
     if _is_numbered(run, visit):
@@ -82,8 +88,10 @@ def _add(run: Run, visit: Visit, nonce: str | None = None) -> None:
 
 
 def _is_numbered(run: Run, visit: Visit) -> bool:
-    """The calls of an agent that began in an earlier format are all known by their position, as its
-    first were.
+    """Whether a new visit gets a serial.
+
+    A tool call has one only if its agent has. So all the calls of an agent that began in an earlier
+    format are known by their position, as its first ones were.
     """
     parent = run.parent(visit)
     if parent and run.step(visit).kind == "tool":
@@ -92,18 +100,22 @@ def _is_numbered(run: Run, visit: Visit) -> bool:
 
 
 def _queue_extractions(run: Run, visit: Visit) -> None:
-    """An agent first learns from whichever of its sources are new to it."""
-    conduct, learned = run.step(visit).conduct, run.checkpoint.learned
+    """Makes a visit begin by learning from whichever of its `learns` are new to its state."""
+    conduct = run.step(visit).conduct
     sources = conduct.learns if conduct else []
-    values, extractions = views.inputs(run, visit, sources), []
+    values = views.inputs(run, visit, sources)
+    learned = run.checkpoint.learned
+    extractions = []
     for source in sources:
         found = values.get(source.root)
-        if not (found and (is_ref(found.value) or pick(found.value, source.fields))):
+        if found is None:
             continue
-        name = f"{visit.state}<{source.path}"
-        if learned.get(name) != found.visit or source.root == ITEM:
-            after = learned.get(name) if source.root == run.plan.live else None
-            learned[name] = found.visit
+        if not (is_ref(found.value) or pick(found.value, source.fields)):
+            continue
+        key = f"{visit.state}<{source.path}"
+        if learned.get(key) != found.visit or source.root == ITEM:
+            after = learned.get(key) if source.root == run.plan.live else None
+            learned[key] = found.visit
             extractions.append(Extraction(source=source.path, after=after))
     if extractions:
         visit.phase = "learn"
@@ -113,9 +125,10 @@ def _queue_extractions(run: Run, visit: Visit) -> None:
 def spawn(
     run: Run, parent: Visit, state: str, slot: int, item: Json = None, *, nonce: str | None = None
 ) -> Visit:
+    """Starts a branch or a tool call, for which the parent then waits."""
     child = Visit(id=f"{parent.id}/{slot}", state=state, parent=parent.id, slot=slot, item=item)
     parent.phase = "join"
-    _add(run, child, nonce)
+    _activate(run, child, nonce)
     return child
 
 
@@ -126,18 +139,19 @@ def fan_out(run: Run, visit: Visit, items: list[Json]) -> None:
 
 def fill(run: Run, visit: Visit) -> None:
     """Starts a Parallel's branches while there are slots, and joins them once all have finished."""
-    step, branches = run.step(visit), visit.fan_out
+    step = run.step(visit)
+    branches = visit.fan_out
     started = len(branches.results)
-    last = min(started + slots.share_out(run, visit), len(branches.items))
-    for slot in range(started, last):
+    free_slots = slots.share_out(run, visit)
+    for slot in range(started, min(started + free_slots, len(branches.items))):
         branches.results.append(None)
         branches.working.append(slot)
-        spawn(run, visit, step.branches[0 if step.each else slot], slot, branches.items[slot])
+        state = step.branches[0] if step.each else step.branches[slot]
+        spawn(run, visit, state, slot, branches.items[slot])
     if not any(other.parent == visit.id for other in run.checkpoint.active.values()):
         branches.items = []
-        visit.given = Given(
-            stand_in=any(result is None or result.stand_in for result in branches.results)
-        )
+        is_partial = any(result is None or result.stand_in for result in branches.results)
+        visit.given = Given(stand_in=is_partial)
         restart(run, visit, "accept")
 
 
@@ -151,11 +165,10 @@ def deliver(run: Run) -> None:
             continue
         if not any(visit.state in message.fits for message in run.checkpoint.inbox):
             continue
-        if run.step(visit).live and run.thread.hurried >= UNHURRIED:
+        if run.step(visit).live and run.thread.hurried >= TAKES_BEFORE_PAUSE:
             visit.phase = "gather"
-            visit.attempt.due = run.clock() + min(
-                0.5 * 2 ** min(run.thread.hurried - UNHURRIED, 10), MAX_GATHER_SECONDS
-            )
+            doublings = min(run.thread.hurried - TAKES_BEFORE_PAUSE, 10)
+            visit.attempt.due = run.clock() + min(0.5 * 2**doublings, MAX_GATHER_SECONDS)
         else:
             take_messages(run, visit)
 
@@ -163,38 +176,41 @@ def deliver(run: Run) -> None:
 def take_messages(run: Run, visit: Visit) -> None:
     checkpoint = run.checkpoint
     fitting = [message for message in checkpoint.inbox if visit.state in message.fits]
-    # A conversation may go on for ever, so its steps count from the last message. A flood gets no
-    # new allowance.
+    # A conversation may go on for ever, so its budget of steps starts afresh at each message. It
+    # does not in a flood, when the thread has not been at rest since the last one.
     if (run.plan.dialogues or run.plan.live) and not run.thread.hurried:
         checkpoint.spent_at_renewal = checkpoint.spent_at_renewal.model_copy(
             update={"steps": run.spent.steps}
         )
     if run.step(visit).live:
         run.thread.hurried += 1
-        while len(fitting) > 1:
+        while len(fitting) > 1:  # Only the last message becomes the Wait's output.
             thread.pass_over(run, fitting.pop(0), visit.state, visit)
-    elif not run.plan.live:  # A stop was for the message before, and each is owed its own answer.
+    elif not run.plan.live:
+        # Any stop was for the reply to the message before. This one is owed its own answer.
         run.thread.stopping = False
     visit.given = thread.take(run, fitting[0], visit.state)
     restart(run, visit, "accept")
 
 
 def accept_messages(run: Run) -> None:
-    """A message that is valid already, and on which no route depends, needs no activity to become
-    an output.
+    """Makes a Wait's message its output with no activity, where that is safe.
+
+    The message must be valid already and small, and no route may depend on it.
     """
-    while run.format.accepts_messages_at_once and (visit := next(iter(run.visits("accept")), None)):
-        step, given = run.step(visit), visit.given
-        if (
-            step.kind != "wait"
-            or step.then.function
-            or step.then.field
-            or not (given and given.validated)
-        ):
+    if not run.format.accepts_messages_at_once:
+        return
+    while accepting := run.visits("accept"):
+        visit = accepting[0]
+        step = run.step(visit)
+        if step.kind != "wait" or step.then.function or step.then.field:
+            return
+        given = visit.given
+        if not (given and given.validated):
             return
         if is_ref(given.value) or size(given.value) > run.allowance(visit):
             return
-        # Each handoff gets a checkpoint of its own.
+        # Each handoff gets a checkpoint of its own, so an earlier one must be committed first.
         if any(change.event.kind == "entered" for change in run.changes):
             return
         commit(run, visit, Produced(kind="output", output=given.value))
@@ -209,8 +225,9 @@ def restart(
 
 
 def next_round(visit: Visit) -> None:
-    """A Task that is asked again must run again, where the ledger would give it the result that was
-    turned down.
+    """Gives a Task that is asked again a new key in the ledger.
+
+    Under the old key it would not run, and would get the result that was turned down.
     """
     visit.call.round += 1
     if visit.serial:
@@ -221,37 +238,45 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     """Makes an output the state's own, and goes where it leads."""
     stand_in = bool(visit.given and visit.given.stand_in)
     rechecks.forget(run, visit)
-    if visit.fallback and not stand_in:
-        run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
-    if produced.briefing and produced.briefing.cut:
-        degrade(
-            run,
-            visit,
-            f"saw only part of its input ({clip('; '.join(produced.briefing.cut), 300)})",
-        )
-    if produced.degraded:
-        degrade(run, visit, produced.degraded)
-    if produced.briefing and (shown := produced.briefing.given.get("knowledge")):
-        run.checkpoint.sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))[
-            :MAX_SOURCES
-        ]
-    details = produced.model_dump(mode="json", exclude_defaults=True, include=_LOGGED)
-    details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
-    if visit.usage_learning.requests:
-        details["usage_learning"] = visit.usage_learning
-    details |= {"case": produced.case} if produced.case else {}
-    details |= {"message_id": visit.given.message} if visit.given and visit.given.message else {}
-    run.record(events.Committed(**details), visit)
+    _note_degradation(run, visit, produced, stand_in=stand_in)
+    _note_sources(run, produced)
+    run.record(_committed_event(visit, produced, stand_in=stand_in), visit)
     if run.step(visit).kind == "tool":
         answers.exchange_of(run, visit).notice = produced.notice
         answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
     else:
-        leave(
-            run,
-            visit,
-            Output(visit=visit.id, value=produced.output, stand_in=stand_in),
-            produced.route,
-        )
+        output = Output(visit=visit.id, value=produced.output, stand_in=stand_in)
+        leave(run, visit, output, produced.route)
+
+
+def _note_degradation(run: Run, visit: Visit, produced: Produced, *, stand_in: bool) -> None:
+    if visit.fallback and not stand_in:
+        run.checkpoint.degraded.setdefault(visit.state, "answered by the fallback model")
+    if produced.briefing and produced.briefing.cut:
+        cuts = clip("; ".join(produced.briefing.cut), 300)
+        degrade(run, visit, f"saw only part of its input ({cuts})")
+    if produced.degraded:
+        degrade(run, visit, produced.degraded)
+
+
+def _note_sources(run: Run, produced: Produced) -> None:
+    """Remembers the texts from memory that an agent was shown."""
+    shown = produced.briefing.given.get("knowledge") if produced.briefing else None
+    if shown:
+        sources = list(dict.fromkeys([*run.checkpoint.sources, *shown]))
+        run.checkpoint.sources = sources[:MAX_SOURCES]
+
+
+def _committed_event(visit: Visit, produced: Produced, *, stand_in: bool) -> events.Committed:
+    details = produced.model_dump(mode="json", exclude_defaults=True, include=_COMMITTED_FIELDS)
+    details |= {"output": produced.output, "usage": visit.usage, "stand_in": stand_in}
+    if visit.usage_learning.requests:
+        details["usage_learning"] = visit.usage_learning
+    if produced.case:
+        details["case"] = produced.case
+    if visit.given and visit.given.message:
+        details["message_id"] = visit.given.message
+    return events.Committed(**details)
 
 
 def degrade(run: Run, visit: Visit, how: str) -> None:
@@ -260,35 +285,39 @@ def degrade(run: Run, visit: Visit, how: str) -> None:
 
 
 def leave(run: Run, visit: Visit, output: Output | None, route: str | None = None) -> None:
-    checkpoint, step = run.checkpoint, run.step(visit)
+    """Ends a visit. A branch reports to its Parallel, and a state leads to the next."""
+    checkpoint = run.checkpoint
+    step = run.step(visit)
     if parent := run.parent(visit):
         del checkpoint.active[visit.id]
         parent.fan_out.results[visit.slot] = output
         parent.usage += visit.usage
         fill(run, parent)
+        return
+    if output:
+        checkpoint.outputs[visit.state] = output
+        checkpoint.last = visit.state
+        thread.add_output(run, visit, output)
+        if step.prompting and step.prompting.holds_thread and not output.stand_in:
+            thread.note_answer(run)
     else:
-        if output:
-            checkpoint.outputs[visit.state], checkpoint.last = output, visit.state
-            thread.add_output(run, visit, output)
-        else:
-            checkpoint.outputs.pop(visit.state, None)
-        if step.prompting and step.prompting.holds_thread and output and not output.stand_in:
-            thread.heed(run)
-        enter(run, follow(run, visit, step.then.edges[route or OTHERWISE]))
+        checkpoint.outputs.pop(visit.state, None)
+    edge = step.then.edges[route or OTHERWISE]
+    enter(run, follow(run, visit, edge))
 
 
 def follow(run: Run, visit: Visit, edge: Edge) -> str:
+    """The state to which an edge leads this time. For a `Loop`, it also counts the pass."""
     if edge.times is None or edge.otherwise is None:
         return edge.to
-    loops, loop = run.checkpoint.loops, f"{visit.state}>{edge.to}"
+    loops = run.checkpoint.loops
+    loop = f"{visit.state}>{edge.to}"
     loops[loop] = loops.get(loop, 0) + 1
     return edge.to if loops[loop] <= edge.times else edge.otherwise
 
 
 def divert(run: Run, visit: Visit, target: str, note: str) -> None:
-    """Abandons the state that a visit belongs to, other branches included, and takes a note
-    elsewhere.
-    """
+    """Abandons a visit's whole state, other branches included, and enters another with a note."""
     run.checkpoint.outputs.pop(run.root_of(visit).state, None)
     enter(run, target, [note])
 
@@ -310,14 +339,17 @@ def park(run: Run, visit: Visit, failure: Failed) -> None:
 def refuse(
     run: Run, signal: str, reason: str, id: Json = None, *, is_awaited: bool = False
 ) -> None:
+    """Records that a signal was refused. `is_awaited` says that its sender will look for that."""
     checkpoint = run.checkpoint
     refusal = Refusal(signal=printable(clip(signal, 100)), reason=printable(clip(reason, 1000)))
     checkpoint.refused = [*checkpoint.refused, refusal][-KEPT_REFUSALS:]
     checkpoint.refusals += 1
-    # A flood of junk must not become a flood of writes, but whoever sent a message or a decision
-    # must be able to learn.
-    is_awaited |= signal in ("message", "review") and run.format.logs_every_refusal
-    is_awaited |= signal in ("say", "withdraw") and run.format.keeps_threads
+    # A flood of junk must not become a flood of writes, so only the first refusals become events.
+    # But whoever sent a message or a decision must always be able to learn that it was refused.
+    if signal in ("message", "review") and run.format.logs_every_refusal:
+        is_awaited = True
+    if signal in ("say", "withdraw") and run.format.keeps_threads:
+        is_awaited = True
     if checkpoint.refusals <= KEPT_REFUSALS or is_awaited:
         named = {} if id is None else {"id": printable(clip(str(id), 200))}
         run.record(events.Refused(signal=refusal.signal, reason=refusal.reason, **named))
@@ -332,23 +364,18 @@ def end(run: Run, status: Status, reason: str = "", *, withheld: bool = False) -
     _drop(run, run.visits())
     for unread in run.checkpoint.inbox:
         id = unread.said.id if unread.said else None
-        refuse(
-            run, "message", f"the run ended before a Wait took it: {gist(unread.value, 500)}", id
-        )
+        why = f"the run ended before a Wait took it: {gist(unread.value, 500)}"
+        refuse(run, "message", why, id)
     run.checkpoint.ending = Ending(status=status, reason=reason, withheld=withheld)
     run.record(events.Ended(status=status, reason=reason))
 
 
 def cancel(run: Run) -> None:
     main = run.main
-    if (
-        main
-        and main.phase == "work"
-        and run.format.keeps_threads
-        and run.sides.waits
-        and run.step(main).prompting
-    ):
-        thread.cut_short(run, main, "cancel")
+    if main and main.phase == "work":
+        has_thread = run.format.keeps_threads and run.sides.waits
+        if has_thread and run.step(main).prompting:
+            thread.record_stop(run, main, "cancel")
     end(run, "cancelled", CANCELLED)
 
 

@@ -18,7 +18,7 @@ def ask(run: Run) -> None:
 
 
 def is_due(run: Run) -> bool:
-    """For a run that has no activity under way."""
+    """Whether a run should be upgraded now. Ask only when it has no activity under way."""
     checkpoint = run.checkpoint
     if not checkpoint.wants_upgrade or checkpoint.ending:
         return False
@@ -26,7 +26,7 @@ def is_due(run: Run) -> bool:
 
 
 def _is_unsettled(step: Step, visit: Visit) -> bool:
-    """Whether it has an effect that is under way elsewhere, or that may have happened."""
+    """Whether a visit has an effect that is under way elsewhere, or that may have happened."""
     if step.calling is None:
         return False
     if step.calling.effect == "none":
@@ -36,8 +36,10 @@ def _is_unsettled(step: Step, visit: Visit) -> bool:
 
 
 def stay(run: Run, fitting: Fitting) -> None:
-    """A run that does not fit while it is working may fit when it has come to rest, so it asks
-    again.
+    """Keeps a run on its plan, because it is up to date or does not fit the new one.
+
+    A run that does not fit while it is working may fit once it has come to rest, so it still wants
+    the upgrade.
     """
     if fitting.problem is None:
         run.checkpoint.wants_upgrade = False
@@ -48,7 +50,10 @@ def stay(run: Run, fitting: Fitting) -> None:
 
 
 def moved(run: Run, fitting: Fitting) -> Resume:
-    """The run is left as it is, since it may yet have to carry on."""
+    """The input for the execution that carries a run on under the new plan.
+
+    The run itself is not changed, since it may yet have to carry on as it is.
+    """
     assert fitting.plan is not None
     checkpoint = run.checkpoint.model_copy(deep=True)
     checkpoint.format = FORMAT  # So that no worker of an older release takes it.
@@ -59,6 +64,6 @@ def moved(run: Run, fitting: Fitting) -> Resume:
     for visit in checkpoint.active.values():
         timeout = fitting.plan.steps[visit.state].timeout
         if visit.phase == "wait" and timeout != run.step(visit).timeout:
-            # It starts afresh, or a shorter timeout would end every idle chat at once.
+            # The timeout starts afresh, or a shorter one would end every idle chat at once.
             visit.attempt.due = run.clock() + timeout if timeout else None
     return Resume(plan=fitting.plan, checkpoint=checkpoint, upgraded_from=run.plan.digest)

@@ -1,4 +1,4 @@
-"""What a run tells the outside: the `status` query and the result."""
+"""Read-only views of a run: its visits' inputs, the `status` query and the result."""
 
 import textwrap
 
@@ -13,17 +13,15 @@ from batonpass.protocol.visits import Output, Visit
 
 
 def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
-    """The values behind some sources, by root. Of one that is inline, only the fields asked for."""
-    checkpoint, holder, sources = (
-        run.checkpoint,
-        visit,
-        [source for source in sources if not source.every],
-    )
-    while (parent := run.parent(holder)) and not run.step(parent).each:
-        holder = parent
+    """The values behind some sources, by root.
+
+    A value that is not stored by reference is cut down to the fields that are asked for.
+    """
+    checkpoint = run.checkpoint
+    sources = [source for source in sources if not source.every]
     known = {
         INPUT: Output(visit=INPUT, value=checkpoint.input),
-        ITEM: Output(visit=ITEM, value=holder.item),
+        ITEM: Output(visit=ITEM, value=_item_of(run, visit)),
     }
     found: dict[str, Output] = {}
     for root in dict.fromkeys(source.root for source in sources):
@@ -36,10 +34,20 @@ def inputs(run: Run, visit: Visit, sources: list[Source]) -> dict[str, Output]:
     return found
 
 
-def needs(run: Run, step: Step) -> list[Source]:
-    """A step also needs the context in which beliefs are read, and an agent the time zone.
+def _item_of(run: Run, visit: Visit) -> Json:
+    """The item of the branch that a visit is, or is a tool call of."""
+    while parent := run.parent(visit):
+        if run.step(parent).each:
+            break
+        visit = parent
+    return visit.item
 
-    A call with targets needs the values that are bound, and those from which functions make
+
+def needs(run: Run, step: Step) -> list[Source]:
+    """All the sources that a step's activity must be sent.
+
+    Beside the step's own, those are the context in which beliefs are read, and an agent's time
+    zone. A call with targets also needs its bound values, and those from which functions make
     instructions.
     """
     zone = run.plan.timezone
@@ -57,8 +65,9 @@ def needs(run: Run, step: Step) -> list[Source]:
 
 
 def notes(run: Run, visit: Visit) -> list[str]:
-    """Those of a state or a branch, after those that its Parallel and its whole run were given."""
-    caller, parallel = run.checkpoint.parent, run.parent(visit)
+    """The notes for a visit: those given to its whole run, then its Parallel's, then its own."""
+    caller = run.checkpoint.parent
+    parallel = run.parent(visit)
     inherited = list(caller.rounds.notes) if caller and caller.rounds else []
     if parallel:
         return list(dict.fromkeys([*inherited, *parallel.notes, *visit.notes]))
@@ -69,18 +78,19 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
     """What a Wait shows to whoever is to answer it."""
     sees = run.step(visit).sees
     values = {root: as_shown(output.value) for root, output in inputs(run, visit, sees).items()}
-    return {
-        source.path: value if is_ref(value) else pick(value, source.fields)
-        for source in sees
-        if not source.every and (value := values.get(source.root)) is not None
-    }
+    found = {}
+    for source in sees:
+        value = values.get(source.root)
+        if value is not None and not source.every:
+            found[source.path] = value if is_ref(value) else pick(value, source.fields)
+    return found
 
 
 def grounds(
     plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Source]
 ) -> dict[str, Json]:
-    """The values behind some sources, by root, for as long as a review is open."""
-    run = Run(plan, checkpoint, clock=float, seed=int)
+    """The values to show beside an open review, by root. Empty once the review has closed."""
+    run = Run(plan, checkpoint, clock=lambda: 0.0, seed=lambda: 0)
     sources = [source.model_copy(update={"every": False}) for source in sources]
     return {
         root: output.value
@@ -102,17 +112,20 @@ def awaited(checkpoint: Checkpoint) -> dict[str, float | None]:
 
 
 def blank_message(shape: Shape) -> dict[str, str]:
+    """An example of a message of this shape, with a blank for each required field."""
     return dict.fromkeys(shape.json_schema.get("required", ["text"]), "...")
 
 
 def failures(run: Run) -> list[tuple[Visit, Failed]]:
-    """What has parked the run's visits, or their children."""
-    own = [
-        (visit, visit.attempt.failure) for visit in run.visits("parked") if visit.attempt.failure
-    ]
-    return own + [
-        (v, v.child.failure) for v in run.visits("child", "work") if v.child and v.child.failure
-    ]
+    """Each parked visit with its failure, and then each visit whose child run is parked."""
+    found = []
+    for visit in run.visits("parked"):
+        if visit.attempt.failure:
+            found.append((visit, visit.attempt.failure))
+    for visit in run.visits("child", "work"):
+        if visit.child and visit.child.failure:
+            found.append((visit, visit.child.failure))
+    return found
 
 
 def is_stuck(checkpoint: Checkpoint) -> bool:
@@ -134,9 +147,9 @@ def _thread(run: Run) -> dict[str, Json]:
 
 
 def result_of(plan: Plan, checkpoint: Checkpoint) -> Json:
-    found = checkpoint.outputs.get(plan.result or "") or checkpoint.outputs.get(
-        checkpoint.last or ""
-    )
+    """The output of the plan's `result` state, or else of the state that ran last."""
+    outputs = checkpoint.outputs
+    found = outputs.get(plan.result or "") or outputs.get(checkpoint.last or "")
     return found.value if found else None
 
 
@@ -187,22 +200,31 @@ def as_text(value: Json, width: int) -> str:
 
 
 def _lines(value: Json, width: int) -> list[str]:
-    if not value or not isinstance(value, dict | list):
-        text = value if isinstance(value, str) else encode(value)
-        return [
-            part
-            for line in text.splitlines() or [""]
-            for part in textwrap.wrap(line, max(width, 20)) or [""]
-        ]
-    lines: list[str] = []
-    labelled = (
-        [(f"{k}:", v) for k, v in titles_first(value)]
-        if isinstance(value, dict)
-        else [("-", v) for v in value]
-    )
-    for label, inner in labelled:
-        first, *rest = _lines(inner, width - 2)
-        simple = not (rest or (inner and isinstance(inner, dict | list)))
-        head = [f"{label} {first}"] if simple or label == "-" else [label, f"  {first}"]
-        lines += [*head, *(f"  {line}".rstrip() for line in rest)]
+    if not _has_items(value):
+        return _wrapped(value if isinstance(value, str) else encode(value), max(width, 20))
+    if isinstance(value, dict):
+        labelled = [(f"{name}:", item) for name, item in titles_first(value)]
+    else:
+        labelled = [("-", item) for item in value]
+    lines = []
+    for label, item in labelled:
+        first, *rest = _lines(item, width - 2)
+        fits_one_line = not rest and not _has_items(item)
+        if fits_one_line or label == "-":
+            lines.append(f"{label} {first}")
+        else:
+            lines += [label, f"  {first}"]
+        lines += [f"  {line}".rstrip() for line in rest]
+    return lines
+
+
+def _has_items(value: Json) -> bool:
+    return isinstance(value, dict | list) and bool(value)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """A text's lines, wrapped. Empty lines are kept, and there is always at least one line."""
+    lines = []
+    for line in text.splitlines() or [""]:
+        lines += textwrap.wrap(line, width) or [""]
     return lines

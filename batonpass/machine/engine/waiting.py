@@ -7,19 +7,26 @@ from batonpass.protocol import events
 from batonpass.protocol.values import Json, encode
 from batonpass.protocol.visits import ASKING, Visit, WaitingCall
 
-UNANSWERED = "This was approved, but the user has written since, and got no answer. Read that, and decide again."
+UNANSWERED = (
+    "This was approved, but the user has written since, and got no answer. "
+    "Read that, and decide again."
+)
 
 
 def may_wait(run: Run, tool: Visit) -> bool:
-    """Only an agent with a History could hear the outcome later."""
+    """Whether a call may wait for approval while its agent goes on.
+
+    Only a live chat's agent with a History could hear the outcome later.
+    """
     agent = run.parent(tool)
     prompting = run.step(agent).prompting if agent else None
     return bool(prompting and prompting.withdraws)
 
 
 def set_aside(run: Run, tool: Visit) -> None:
-    """Tells the agent that the call waits, so that it goes on."""
-    agent, exchange = run.parent(tool), answers.exchange_of(run, tool)
+    """Detaches a call from its agent, which is told that the call waits, and goes on."""
+    agent = run.parent(tool)
+    exchange = answers.exchange_of(run, tool)
     assert agent is not None
     run.thread.calls_set_aside += 1
     exchange.waits_as = f"{exchange.tool}-{run.thread.calls_set_aside}"
@@ -35,15 +42,20 @@ def set_aside(run: Run, tool: Visit) -> None:
 
 
 def still_waits(call: WaitingCall) -> str:
+    """What an agent is told in place of a waiting call's result."""
     if call.begun:
-        return f"This call, {call.name}, has been approved and is under way. You will be told how it ends."
+        return (
+            f"This call, {call.name}, has been approved and is under way. "
+            "You will be told how it ends."
+        )
     return (
-        f"Not run yet: this call, {call.name}, is waiting for a person's approval. You will be told how it ends. "
-        "If the user no longer wants it, withdraw it."
+        f"Not run yet: this call, {call.name}, is waiting for a person's approval. "
+        "You will be told how it ends. If the user no longer wants it, withdraw it."
     )
 
 
 def same_as(run: Run, digest: str) -> WaitingCall | None:
+    """The waiting call that has this digest of its tool and arguments, if there is one."""
     calls = (tool.waiting for tool in run.waiting_calls if tool.waiting)
     return next((call for call in calls if call.request.digest == digest), None)
 
@@ -51,19 +63,18 @@ def same_as(run: Run, digest: str) -> WaitingCall | None:
 def release(run: Run) -> None:
     """Lets approved calls begin, once the user has been answered.
 
-    Their last message may be the one to cancel.
+    They wait until then because the user's last message may be the one that calls them off.
     """
-    queued, main = run.visits("queued"), run.main
+    main = run.main
     is_answering = main is not None and main.phase in (*ASKING, "accept", "join") and not run.hold
-    for tool in [] if is_answering else queued:
+    if is_answering:
+        return
+    for tool in run.visits("queued"):
         call = tool.waiting
         assert call is not None
-        is_clear = run.thread.last_taken in (
-            None,
-            call.after,
-            call.warned_of,
-            run.thread.last_heeded,
-        )
+        # The last messages seen by the call's agent, by its reviewer, and by whoever last answered.
+        seen = (call.after, call.warned_of, run.thread.last_heeded)
+        is_clear = run.thread.last_taken is None or run.thread.last_taken in seen
         if is_clear and not thread.unread(run):
             call.begun = True
             tool.phase = "work"
@@ -75,8 +86,9 @@ def release(run: Run) -> None:
 
 
 def ask_again(run: Run) -> None:
-    """For calls that are still queued when it is the user's turn: a reply was stopped or refused,
-    or has failed.
+    """Asks again for approval of the calls that are still queued when it is the user's turn.
+
+    The user got no answer, because the reply was stopped, was refused or failed.
     """
     for tool in run.visits("queued"):
         assert tool.waiting is not None
@@ -90,9 +102,10 @@ def ask_again(run: Run) -> None:
 
 
 def withdraw(run: Run, name: Json, by: str) -> str:
-    """Returns the call's name.
+    """Withdraws a waiting call, and returns its name.
 
-    `name` may also be the id of its review, or the id that a model gave it.
+    `name` may also be the tool's name, the id of the call's review, or the id that a model gave the
+    call. It may be empty if only one call is waiting.
     """
     waiting = {tool.waiting.name: tool for tool in run.waiting_calls if tool.waiting}
     if not waiting:
@@ -101,11 +114,10 @@ def withdraw(run: Run, name: Json, by: str) -> str:
         )
     named = [tool for tool in waiting.values() if not name or name in _names(tool)]
     if len(named) != 1:
-        problem = (
-            "several calls are waiting, so say which"
-            if named
-            else f"no call {encode(name)} is waiting"
-        )
+        if named:
+            problem = "several calls are waiting, so say which"
+        else:
+            problem = f"no call {encode(name)} is waiting"
         raise RefusedError(f"{problem}. Waiting: {', '.join(waiting)}")
     [tool] = named
     assert tool.waiting is not None
