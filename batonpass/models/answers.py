@@ -10,30 +10,29 @@ from batonpass.protocol.json_schema import alternatives
 from batonpass.protocol.values import MAX_VALUE_BYTES, Json, exact_number, why_unstorable
 
 CONFIDENCE = "confidence"
-# For an output whose `confidence` may mean something else.
-_BESIDE_ITS_OWN = "confidence_in_answer"
+# The name that we ask under if the output has a `confidence` that may mean something else.
+_OTHER_CONFIDENCE = "confidence_in_answer"
 _OBJECTS_TRIED = 20
+# The end of a model's reasoning, or the start of a JSON object.
 _OPENING = re.compile(r'</think>|\{(?=\s*["}])')
 
 
 def _root(schema: dict[str, Json]) -> dict[str, Json]:
-    """A model that refers to itself is only a reference."""
-    return (
-        alternatives(schema, schema)[0] | {"$defs": schema["$defs"]} if "$ref" in schema else schema
-    )
+    """A schema with its fields at the top. That of a recursive model has only a `$ref` there."""
+    if "$ref" not in schema:
+        return schema
+    return alternatives(schema, schema)[0] | {"$defs": schema["$defs"]}
 
 
 def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
-    """Asks for the confidence last, when the model has seen its own answer."""
+    """Adds a field for the confidence. It comes last, when the model has seen its own answer."""
     schema = _root(schema)
     own = schema.get("properties", {}).get(CONFIDENCE)
     field = {"type": "number", "minimum": 0, "maximum": 1}
     if own and field.items() <= own.items():
         return schema
-    name, about = (
-        _BESIDE_ITS_OWN if own else CONFIDENCE,
-        {"description": "0 to 1: how sure you are of this answer"},
-    )
+    name = _OTHER_CONFIDENCE if own else CONFIDENCE
+    about = {"description": "0 to 1: how sure you are of this answer"}
     return schema | {
         "properties": schema.get("properties", {}) | {name: field | about},
         "required": [*schema.get("required", []), name],
@@ -41,7 +40,7 @@ def with_confidence(schema: dict[str, Json]) -> dict[str, Json]:
 
 
 def read_json(text: str, *, exact: bool = False) -> Json:
-    """Also after a model's reasoning, or in a code fence among prose.
+    """The JSON in a model's answer, which may follow its reasoning or stand among prose.
 
     If `exact`, no number loses digits.
     """
@@ -52,23 +51,34 @@ def read_json(text: str, *, exact: bool = False) -> Json:
         return decoder.decode(text)
     except (ValueError, RecursionError) as error:
         problem = error
-    at, found = 0, None
-    for _ in range(_OBJECTS_TRIED):
-        if not (opening := _OPENING.search(text, at)):
-            break
-        if opening[0] == "</think>":  # All that came before was reasoning.
-            at, found = opening.end(), None
-            continue
-        if found is not None and text.find("</think>", at) < 0:
-            raise InputError("it is not JSON: it has two objects")
-        try:
-            found, at = decoder.raw_decode(text, opening.start())
-        except (ValueError, RecursionError):
-            # Going on inside it would let a part of a broken answer pass for the whole.
-            if (at := text.find("</think>", opening.start())) < 0:
-                break
+    found = _object_among_prose(text, decoder)
     if found is None:
         raise InputError(f"it is not JSON ({problem})")
+    return found
+
+
+def _object_among_prose(text: str, decoder: json.JSONDecoder) -> Json:
+    """The one JSON object that follows any reasoning, or None if there is none."""
+    position = 0
+    found = None
+    for _ in range(_OBJECTS_TRIED):
+        opening = _OPENING.search(text, position)
+        if opening is None:
+            break
+        if opening[0] == "</think>":  # All that came before was reasoning.
+            position = opening.end()
+            found = None
+            continue
+        if found is not None and text.find("</think>", position) < 0:
+            raise InputError("it is not JSON: it has two objects")
+        try:
+            found, position = decoder.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            # Skip to the end of the reasoning. Looking inside a broken object could let a part of
+            # it pass for the whole answer.
+            position = text.find("</think>", opening.start())
+            if position < 0:
+                break
     return found
 
 
@@ -99,19 +109,20 @@ def read_answer(
     reply: Reply, schema: dict[str, Json], *, exact: bool
 ) -> tuple[dict[str, Json], float | None]:
     """The output, and its confidence if that makes sense. `schema` is the output's own."""
-    answer, own = (
-        read_object(reply, exact=exact),
-        _root(schema).get("properties", {}).get(CONFIDENCE),
-    )
+    answer = read_object(reply, exact=exact)
+    own = _root(schema).get("properties", {}).get(CONFIDENCE)
     if own is None:
         stated = answer.pop(CONFIDENCE, None)
     else:
-        a_share = any(
-            o.get("type") == "number" and o.get("maximum", 1) <= 1
-            for o in alternatives(own, schema)
+        # The output's own `confidence` will do if it could be a number from 0 to 1.
+        is_fraction = any(
+            option.get("type") == "number" and option.get("maximum", 1) <= 1
+            for option in alternatives(own, schema)
         )
-        stated = answer.pop(_BESIDE_ITS_OWN, answer.get(CONFIDENCE) if a_share else None)
+        fallback = answer.get(CONFIDENCE) if is_fraction else None
+        stated = answer.pop(_OTHER_CONFIDENCE, fallback)
     if problem := why_unstorable(answer):
         raise InputError(problem)
-    sensible = isinstance(stated, int | float) and not isinstance(stated, bool) and 0 <= stated <= 1
-    return schemas.with_defaults(answer, schema), float(stated) if sensible else None
+    is_number = isinstance(stated, int | float) and not isinstance(stated, bool)
+    confidence = float(stated) if is_number and 0 <= stated <= 1 else None
+    return schemas.with_defaults(answer, schema), confidence

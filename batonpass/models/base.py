@@ -37,8 +37,8 @@ class Turn:
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     attachments: tuple[Attachment, ...] = ()
-    original: str | None = None  # The reply's own `original`, if this same model made it.
-    # The prompt for the next message will not have it here, so a cache should end before it.
+    original: str | None = None  # `Reply.original`, if the model being asked made this turn.
+    # The next prompt will not have this turn in this place, so a cache should end before it.
     passing: bool = False
 
 
@@ -50,24 +50,21 @@ class Request:
     schema: dict[str, Json] | None  # None for plain text.
     tools: tuple[ToolSpec, ...] = ()
     settings: dict[str, Json] = field(default_factory=dict)
-    # Those that earlier turns may have called, and this one may not.
+    # Tools that earlier turns may have called, and this one may not.
     spent_tools: tuple[ToolSpec, ...] = ()
-    # Given each piece of the answer's text as it arrives.
+    # Called with each piece of the answer's text as it arrives.
     on_text: Callable[[str], None] | None = None
 
     @property
     def text(self) -> str:
         """Every word of the prompt."""
-        parts = [
-            turn.text
-            + (
-                encode([call.arguments for call in turn.calls])
-                if turn.role == "assistant" and turn.calls
-                else ""
-            )
-            for turn in self.turns
-        ]
-        return "\n\n".join([self.system, *parts])
+        parts = [self.system]
+        for turn in self.turns:
+            text = turn.text
+            if turn.role == "assistant" and turn.calls:
+                text += encode([call.arguments for call in turn.calls])
+            parts.append(text)
+        return "\n\n".join(parts)
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ class Reply:
 
 
 class CallError(Exception):
-    """A failed call to a model or a service, sorted at the edge.
+    """A failed call to a model or a service, classified by what should happen next.
 
     `transient` failures are tried again and count against the breaker. `pause` is how long the
     provider asked us to stay away. A call `in_doubt` may have acted before it failed.
@@ -101,7 +98,10 @@ class CallError(Exception):
         self, cause: str, message: str, *, transient: bool, pause: float = 0, in_doubt: bool = False
     ) -> None:
         super().__init__(message)
-        self.cause, self.transient, self.pause, self.in_doubt = cause, transient, pause, in_doubt
+        self.cause = cause
+        self.transient = transient
+        self.pause = pause
+        self.in_doubt = in_doubt
 
 
 class Model(Protocol):

@@ -1,5 +1,6 @@
-"""A small model that runs on this computer, in a process of its own, with its answers held to the
-schema.
+"""A small model that runs on this computer, in a process of its own.
+
+A grammar holds its answers to the schema.
 """
 
 import asyncio
@@ -37,7 +38,11 @@ _SETTINGS = (
 )
 # Left free, a small model spends a third of its time on indentation.
 _COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_TEXT = {"type": "object", "properties": {"reply": {"type": "string"}}, "required": ["reply"]}
+_TEXT_SCHEMA = {
+    "type": "object",
+    "properties": {"reply": {"type": "string"}},
+    "required": ["reply"],
+}
 
 
 class LocalModel:
@@ -45,7 +50,7 @@ class LocalModel:
         self._source = source
         self._process: Process | None = None
         self._starting: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
 
     async def check(self) -> None:
         await self._choose()
@@ -77,7 +82,10 @@ class LocalModel:
                 original = await asyncio.to_thread(weights.fetch, chosen.source)
             except Exception as error:
                 raise SetupError(f"Cannot download {chosen.source}: {error}") from None
-            folder = await self._quantise(original, folder) if folder else original
+            if folder is None:
+                folder = original
+            else:
+                await self._quantise(original, folder)
         with tempfile.TemporaryFile() as errors:
             process = await self._spawn(errors, "serve", str(folder))
             assert process.stdout is not None
@@ -86,7 +94,7 @@ class LocalModel:
                 raise SetupError(f"The local model did not load: {_last_line(errors)}")
         log.info("local model loaded", model=chosen.source)
 
-    async def _quantise(self, original: Path, target: Path) -> Path:
+    async def _quantise(self, original: Path, target: Path) -> None:
         target.parent.mkdir(exist_ok=True)
         async with AsyncFileLock(f"{target}.lock"):
             if not target.exists():
@@ -101,15 +109,17 @@ class LocalModel:
                             f"The local model could not be quantised: {_last_line(errors)}"
                         )
                 partial.rename(target)
-        return target
 
     async def _spawn(self, errors: IO[bytes], *arguments: str) -> Process:
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "batonpass.models.local_process", *arguments),
+            sys.executable,
+            "-m",
+            "batonpass.models.local_process",
+            *arguments,
             stdin=PIPE,
             stdout=PIPE if arguments[0] == "serve" else errors,
             stderr=errors,
-            # The last line of an error has to be its cause.
+            # We report the last line of an error, which must be its cause and no backtrace.
             env=os.environ | {"RUST_BACKTRACE": "0"},
             limit=2**24,
             start_new_session=True,
@@ -117,7 +127,7 @@ class LocalModel:
         return self._process
 
     async def ask(self, request: Request) -> Reply:
-        async with self._turn:
+        async with self._one_at_a_time:
             await self.prepare()
             process = self._process
             assert process
@@ -125,7 +135,7 @@ class LocalModel:
             assert process.stdout
             try:
                 process.stdin.write(json.dumps(chat_request(request)).encode() + b"\n")
-                line = await _streamed(request, process.stdout)
+                line = await _read_answer_line(request, process.stdout)
             except asyncio.CancelledError:
                 # Generation cannot be interrupted, and would hold up the next request.
                 await self._stop()
@@ -138,7 +148,7 @@ class LocalModel:
             raise CallError(
                 "bad_request", f"The local model refused: {answer['error']}", transient=False
             )
-        return _read(request, Reply(**answer))
+        return _unwrapped(request, Reply(**answer))
 
     async def _stop(self) -> None:
         process, self._process = self._process, None
@@ -153,18 +163,21 @@ class LocalModel:
         await self._stop()
 
 
-async def _streamed(request: Request, answers: asyncio.StreamReader) -> bytes:
-    """The lines before it are pieces of the text. Beside tools, plain text comes inside JSON."""
-    written, sent = "", 0
-    while (line := await answers.readline()).startswith(b'"') and request.on_text:
+async def _read_answer_line(request: Request, answers: asyncio.StreamReader) -> bytes:
+    """Returns the line with the whole answer, and passes on the pieces of text that come first."""
+    is_inside_json = bool(request.tools) and request.schema is None  # See `_unwrapped`.
+    written = ""
+    sent = 0
+    while True:
+        line = await answers.readline()
+        is_piece = line.startswith(b'"')
+        if not (is_piece and request.on_text):
+            return line
         written += json.loads(line)
-        text = (
-            text_so_far(written, ["reply"]) if request.tools and request.schema is None else written
-        )
+        text = text_so_far(written, ["reply"]) if is_inside_json else written
         if len(text) > sent:
             request.on_text(text[sent:])
             sent = len(text)
-    return line
 
 
 def chat_request(request: Request) -> dict[str, Json]:
@@ -179,70 +192,69 @@ def chat_request(request: Request) -> dict[str, Json]:
     } | {name: request.settings[name] for name in _SETTINGS if name in request.settings}
     if request.schema is None and not request.tools:
         return body
-    form, grammar = _grammar(request.schema or _TEXT, request.tools)
+    form, grammar = _grammar(request.schema or _TEXT_SCHEMA, request.tools)
     messages[-1]["content"] += f"\n\n{form}"
-    guided = _closed(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}
+    guided = _without_extra_fields(grammar) | {"x-guidance": _COMPACT | {"lenient": True}}
     return body | {"grammar": json.dumps(guided), "grammar_type": "json_schema"}
 
 
 def _grammar(schema: dict[str, Json], tools: tuple[ToolSpec, ...]) -> tuple[str, dict[str, Json]]:
-    """A grammar holds the answer to its schema, but the model never sees it, so the prompt ends
-    with its form.
+    """The words that end the prompt, and the grammar that allows an answer or a tool call.
+
+    The model never sees the grammar, so the prompt has to describe the form of the answer.
     """
-    form, grammar = f"Answer with JSON in this form:\n{_form(schema, schema)}", dict(schema)
+    form = f"Answer with JSON in this form:\n{_template(schema, schema)}"
+    grammar = dict(schema)
     if not tools:
         return form, grammar
     form += '\nTo use a tool first, answer {"tool": ..., "arguments": ...}. Tools:'
-    definitions, options = dict(grammar.pop("$defs", {})), []
+    definitions = dict(grammar.pop("$defs", {}))
+    options = []
     for tool in tools:
-        form += f"\n- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
-        # Two tools may each have a definition of the same name.
-        arguments = json.loads(
-            json.dumps(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.')
-        )
-        definitions |= {
-            f"{tool.name}.{name}": part for name, part in arguments.pop("$defs", {}).items()
-        }
+        parameters = ", ".join(tool.parameters.get("properties", {}))
+        form += f"\n- {tool.name}({parameters}): {tool.description}"
+        # Two tools may each have a definition of the same name, so each gets its tool's prefix.
+        prefixed = json.dumps(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.')
+        arguments = json.loads(prefixed)
+        for name, part in arguments.pop("$defs", {}).items():
+            definitions[f"{tool.name}.{name}"] = part
         call = {"tool": {"const": tool.name}, "arguments": arguments}
         options.append({"type": "object", "properties": call, "required": list(call)})
     return form, {"anyOf": [*options, grammar], "$defs": definitions}
 
 
-def _form(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) -> str:
-    """A schema as an example with blanks, which a small model follows far better than the schema
-    itself.
-    """
+def _template(schema: Json, root: dict[str, Json], about: str = "", depth: int = 0) -> str:
+    """A schema as an example with blanks, which a small model follows far better than a schema."""
     about = schema.get("description", about)
     if depth > 4:
         return "..."
     if "$ref" in schema or "anyOf" in schema:
         inner = schema["anyOf"][0] if "anyOf" in schema else target_of(schema["$ref"], root)
-        return _form(inner, root, about, depth + 1)
+        return _template(inner, root, about, depth + 1)
     if "properties" in schema:
         fields = (
-            f'"{name}": {_form(part, root, name, depth + 1)}'
+            f'"{name}": {_template(part, root, name, depth + 1)}'
             for name, part in schema["properties"].items()
         )
         return f"{{{', '.join(fields)}}}"
     if "items" in schema:
-        return f"[{_form(schema['items'], root, about, depth + 1)}, ...]"
-    if len(listed := " or ".join(map(encode, schema.get("enum", [])))) in range(1, 100):
-        return listed
+        return f"[{_template(schema['items'], root, about, depth + 1)}, ...]"
+    choices = " or ".join(map(encode, schema.get("enum", [])))
+    if 0 < len(choices) < 100:
+        return choices
     return f'"<{about}>"' if schema.get("type") == "string" else f"<{about}>"
 
 
-def _closed(schema: Json) -> Json:
+def _without_extra_fields(schema: Json) -> Json:
     """Forbids unlisted fields, which the model would otherwise invent without end."""
     if isinstance(schema, list):
-        return [_closed(part) for part in schema]
+        return [_without_extra_fields(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    closing = (
-        {"additionalProperties": False}
-        if schema.get("type") == "object" and "properties" in schema
-        else {}
-    )
-    return closing | {name: _closed(part) for name, part in schema.items()}
+    inside = {name: _without_extra_fields(part) for name, part in schema.items()}
+    if schema.get("type") == "object" and "properties" in schema:
+        return {"additionalProperties": False} | inside
+    return inside
 
 
 def _message(turn: Turn) -> dict[str, str]:
@@ -252,8 +264,8 @@ def _message(turn: Turn) -> dict[str, str]:
     return {"role": turn.role, "content": "\n".join(calls) or turn.text}
 
 
-def _read(request: Request, reply: Reply) -> Reply:
-    """Beside tools, a call and plain text both come as JSON."""
+def _unwrapped(request: Request, reply: Reply) -> Reply:
+    """Takes a tool call, or plain text, out of the JSON in which both come when there are tools."""
     with suppress(ValueError):
         answer = json.loads(reply.text) if request.tools else {}
         if answer.keys() == {"tool", "arguments"}:
@@ -265,4 +277,5 @@ def _read(request: Request, reply: Reply) -> Reply:
 
 def _last_line(errors: IO[bytes]) -> str:
     errors.seek(0)
-    return (errors.read().decode(errors="replace").strip().splitlines() or ["it was killed"])[-1]
+    lines = errors.read().decode(errors="replace").strip().splitlines()
+    return lines[-1] if lines else "it was killed"

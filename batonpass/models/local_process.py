@@ -1,8 +1,9 @@
-"""The process that holds the local model. It answers one line of JSON with another, after any
-streamed pieces.
+"""The process that holds the local model.
 
-python -m batonpass.models.local_process quantise FOLDER TARGET python -m
-batonpass.models.local_process serve FOLDER
+It answers each line of JSON with another, after any streamed pieces. Usage:
+
+    python -m batonpass.models.local_process quantise FOLDER TARGET
+    python -m batonpass.models.local_process serve FOLDER
 """
 
 import json
@@ -46,31 +47,30 @@ def serve(folder: str, requests: "queue.Queue[str]") -> None:
 
 
 def _whole(response: Any) -> dict[str, Any]:
-    chosen = [
-        token.logprob for token in getattr(response.choices[0].logprobs, "content", None) or []
-    ]
-    likelihood = sum(chosen) / len(chosen) if chosen else None
-    return _ending(response) | {
-        "text": response.choices[0].message.content or "",
-        "likelihood": likelihood,
-    }
+    choice = response.choices[0]
+    tokens = getattr(choice.logprobs, "content", None) or []
+    logprobs = [token.logprob for token in tokens]
+    likelihood = sum(logprobs) / len(logprobs) if logprobs else None
+    return _ending(response) | {"text": choice.message.content or "", "likelihood": likelihood}
 
 
 def _streamed(chunks: Any, answers: TextIO) -> dict[str, Any]:
     text = ""
     for chunk in chunks:
-        text += (piece := chunk.choices[0].delta.content or "")
+        piece = chunk.choices[0].delta.content or ""
+        text += piece
         print(json.dumps(piece), file=answers)
     return _ending(chunk) | {"text": text}
 
 
 def _ending(last: Any) -> dict[str, Any]:
-    used = (
-        {"input_tokens": last.usage.prompt_tokens, "output_tokens": last.usage.completion_tokens}
-        if last.usage
-        else {}
-    )
-    return used | {"truncated": last.choices[0].finish_reason == "length"}
+    """The fields of a `Reply` that come from a response, or from a stream's last chunk."""
+    fields = {}
+    if last.usage:
+        fields["input_tokens"] = last.usage.prompt_tokens
+        fields["output_tokens"] = last.usage.completion_tokens
+    fields["truncated"] = last.choices[0].finish_reason == "length"
+    return fields
 
 
 def read_until_orphaned(requests: "queue.Queue[str]") -> None:

@@ -22,7 +22,8 @@ def _make(name: str, price: Price | None) -> Model:
 class Models:
     def __init__(self, settings: Settings, stand_in: Model | None = None) -> None:
         """With a `stand_in`, that model answers under every name."""
-        self._stand_in, self._prices = stand_in, settings.prices
+        self._stand_in = stand_in
+        self._prices = settings.prices
         self._made: dict[str, Model] = {}
         self._making = asyncio.Lock()
 

@@ -8,10 +8,14 @@ GO_ON = "Go on."
 
 
 def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
-    """Some models number their calls afresh in each reply, and some providers refuse an id that
-    comes twice.
+    """The turns, with a new id for each call whose id an earlier turn has used.
+
+    Some models number their calls afresh in each reply, and some providers refuse an id that comes
+    twice.
     """
-    seen, renamed, distinct = set[str](), dict[str, str](), list[Turn]()
+    seen: set[str] = set()
+    renamed: dict[str, str] = {}  # For the latest assistant's turn, and the results that follow it.
+    distinct: list[Turn] = []
     for turn in turns:
         if turn.role == "assistant":
             renamed = {
@@ -32,12 +36,15 @@ def with_distinct_ids(turns: Sequence[Turn]) -> list[Turn]:
 
 
 def in_alternation(turns: Sequence[Turn]) -> list[Turn]:
-    """Gemini refuses calls that follow a turn of the model's own, as they may when several of us
+    """The turns, with a user's turn put between an assistant's turn and calls that follow it.
+
+    Gemini refuses calls that follow a turn of the model's own, as they may when several agents
     speak.
     """
     found: list[Turn] = []
     for turn in turns:
-        if turn.calls and turn.role == "assistant" and found and found[-1].role == "assistant":
+        follows_assistant = bool(found) and found[-1].role == "assistant"
+        if follows_assistant and turn.role == "assistant" and turn.calls:
             found.append(Turn("user", GO_ON))
         found.append(turn)
     return found

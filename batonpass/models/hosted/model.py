@@ -16,28 +16,29 @@ from batonpass.models.base import CallError, Reply, Request, ToolSpec
 from batonpass.models.hosted import messages
 from batonpass.models.hosted.errors import setup_error, sort_error
 from batonpass.models.hosted.modes import parameters_for, why_refused
-from batonpass.models.hosted.transport import restrain, watching
+from batonpass.models.hosted.transport import limit_client, watching
 from batonpass.models.hosted.wholeness import broke_off, fills_a_context, read_too_little
 from batonpass.protocol.values import digest
 from batonpass.settings import Price
 
 log = structlog.get_logger(__name__)
 
-_KNOWN_TOOLS = 4096
+_MAX_CACHED_TOOLS = 4096
 _THINKING = ("thinking", "anthropic_thinking")
-_PADDING = " Take your time." * 4
+_PADDING = " Take your time." * 4  # Harmless words that make a prompt longer.
 _BEDROCK_FIELDS = "bedrock_additional_model_requests_fields"
 
 
 class HostedModel:
     def __init__(self, name: str, price: Price | None = None) -> None:
-        self._name, self._price = name, price
-        self._refusals: LRUCache[str, str | None] = LRUCache(_KNOWN_TOOLS)
+        self._name = name
+        self._price = price
+        self._refusals: LRUCache[str, str | None] = LRUCache(_MAX_CACHED_TOOLS)
         try:
             self._model = infer_model(name)
         except Exception as error:  # Each provider's SDK has its own class for a missing key.
             raise setup_error(error, name) from None
-        restrain(self._model)
+        limit_client(self._model)
 
     async def check(self) -> None: ...
 
@@ -49,8 +50,9 @@ class HostedModel:
         reply = await self._ask(request)
         if await self._dropped_part_of(request, reply.input_tokens):
             message = (
-                f"{self._name} read only {reply.input_tokens:,} tokens of the prompt, and dropped the rest. "
-                "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768, or lower the agent's `prompt_tokens`."
+                f"{self._name} read only {reply.input_tokens:,} tokens of the prompt, "
+                "and dropped the rest. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, "
+                "such as 32768, or lower the agent's `prompt_tokens`."
             )
             raise CallError("context_too_small", message, transient=False)
         return reply
@@ -62,7 +64,7 @@ class HostedModel:
             "model_request_parameters": parameters,
             "instrument": False,
         }
-        outputs = {tool.name for tool in parameters.output_tools}
+        output_tools = {tool.name for tool in parameters.output_tools}
         try:
             history = messages.history(request, is_cached=bool(settings.get("cache")))
             with watching() as wire:
@@ -70,29 +72,25 @@ class HostedModel:
                     response = await model_request(self._model, history, **options)
                 else:
                     async with model_request_stream(self._model, history, **options) as stream:
-                        async for text in messages.answer_text(stream, outputs):
+                        async for text in messages.answer_text(stream, output_tools):
                             request.on_text(text)
                     response = stream.get()
         except Exception as error:
             raise sort_error(error, self._name) from None
         streamed = request.on_text is not None or wire.is_event_stream
-        if broke_off(
-            response,
-            streamed=streamed,
-            closed=wire.closed,
-            speaks_chat=self._is_a("OpenAIChatModel"),
-        ):
-            raise CallError(
-                "model_unavailable",
-                f"{self._name}: its reply broke off before the end.",
-                transient=True,
-            )
+        speaks_chat = self._is_a("OpenAIChatModel")
+        if broke_off(response, streamed=streamed, closed=wire.closed, speaks_chat=speaks_chat):
+            message = f"{self._name}: its reply broke off before the end."
+            raise CallError("model_unavailable", message, transient=True)
         cost = self._cost(response)
-        return replace(messages.read(response, outputs), cost=cost or 0, priced=cost is not None)
+        return replace(
+            messages.read(response, output_tools), cost=cost or 0, priced=cost is not None
+        )
 
     async def _dropped_part_of(self, request: Request, tokens_read: int) -> bool:
-        """Ollama cuts a prompt that is over its context, and says so only by the tokens that it
-        reports.
+        """Whether the model read only a part of the prompt.
+
+        Ollama cuts a prompt that is over its context, and shows that only in its count of tokens.
         """
         if self._model.system != "ollama":  # It may still be Ollama, under `openai-chat`.
             return (
@@ -104,8 +102,8 @@ class HostedModel:
             return True
         if not fills_a_context(tokens_read):
             return False
-        # A whole prompt can have such a count by chance. If it does, a longer one has a higher
-        # count.
+        # A whole prompt can have such a count by chance, so ask again with a longer one. Its count
+        # is higher only if nothing was cut.
         longer = replace(
             request,
             system=request.system + _PADDING,
@@ -115,7 +113,7 @@ class HostedModel:
         return (await self._ask(longer)).input_tokens <= tokens_read
 
     def _is_a(self, name: str) -> bool:
-        """By name, since importing a provider's class would import its SDK."""
+        """Whether the model is of a class. By name, since importing the class imports an SDK."""
         return any(kind.__name__ == name for kind in type(self._model).__mro__)
 
     def mode(self, request: Request) -> str:
@@ -123,49 +121,47 @@ class HostedModel:
 
         Raises `CallError` if it could not.
         """
-        return self._prepared(request)[1].output_mode.replace("auto", "tool")
+        _, parameters = self._prepared(request)
+        return parameters.output_mode.replace("auto", "tool")
 
     def why_not_taken(self, tool: ToolSpec) -> str | None:
-        """For such a tool the provider would refuse the whole request, so it is left out."""
+        """Why the provider would refuse a tool, or None if it would not.
+
+        Such a tool is left out, since the provider would refuse the whole request for it.
+        """
         key = digest(tool.name, tool.parameters)
         if key not in self._refusals:
-            self._refusals[key] = problem = why_refused(self._model, tool)
+            problem = why_refused(self._model, tool)
+            self._refusals[key] = problem
             if problem:
                 log.warning("a tool is left out", model=self._name, tool=tool.name, reason=problem)
         return self._refusals[key]
 
-    def _taken(self, tools: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+    def _usable(self, tools: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
         return tuple(tool for tool in tools if not self.why_not_taken(tool))
 
     @property
     def priced(self) -> bool:
-        model = self._model
-        about: Any = {
-            "model_name": model.model_name,
-            "provider_name": model.system,
-            "provider_url": model.base_url,
-        }
-        return (
-            self._cost(ModelResponse([], usage=RequestUsage(input_tokens=1), **about)) is not None
+        """Whether the cost of this model's replies is known."""
+        sample = ModelResponse(
+            [],
+            usage=RequestUsage(input_tokens=1),
+            model_name=self._model.model_name,
+            provider_name=self._model.system,
+            provider_url=self._model.base_url,
         )
+        return self._cost(sample) is not None
 
     def _prepared(self, request: Request) -> tuple[Any, ModelRequestParameters]:
+        """The model settings and the request parameters that Pydantic AI is to be given."""
         request = replace(
-            request, tools=self._taken(request.tools), spent_tools=self._taken(request.spent_tools)
+            request,
+            tools=self._usable(request.tools),
+            spent_tools=self._usable(request.spent_tools),
         )
         settings = self._defaults(request) | request.settings
-        if "claude" in self._name and _took_over(request):
-            fields = {
-                name: value
-                for name, value in settings.get(_BEDROCK_FIELDS, {}).items()
-                if name != "thinking"
-            }
-            settings = {
-                name: value
-                for name, value in settings.items()
-                if name not in (*_THINKING, _BEDROCK_FIELDS)
-            }
-            settings |= {_BEDROCK_FIELDS: fields} if fields else {}
+        if "claude" in self._name and _follows_other_model(request):
+            settings = _without_thinking(settings)
         wanted = settings.pop("output_mode", None)
         try:
             parameters = parameters_for(self._model, request, settings, wanted)
@@ -202,10 +198,20 @@ class HostedModel:
         return None
 
 
-def _took_over(request: Request) -> bool:
-    """Whether another model made calls in this turn.
+def _without_thinking(settings: dict[str, Any]) -> dict[str, Any]:
+    dropped = (*_THINKING, _BEDROCK_FIELDS)
+    kept = {name: value for name, value in settings.items() if name not in dropped}
+    bedrock_fields = settings.get(_BEDROCK_FIELDS, {})
+    other_fields = {name: value for name, value in bedrock_fields.items() if name != "thinking"}
+    if other_fields:
+        kept[_BEDROCK_FIELDS] = other_fields
+    return kept
 
-    Claude cannot start to think in the middle of one.
+
+def _follows_other_model(request: Request) -> bool:
+    """Whether another model has made calls since the user's last turn.
+
+    Claude cannot start to think in the middle of such an exchange.
     """
     latest = takewhile(lambda turn: turn.role != "user", reversed(request.turns))
     return any(turn.role == "assistant" and not turn.original for turn in latest)

@@ -15,18 +15,20 @@ from batonpass.models.base import Request, ToolSpec
 from batonpass.protocol.values import Json, clip
 
 MODES = ("native", "tool", "prompted")
-_CLAUDES_NAMES = "[a-zA-Z0-9_.-]{1,64}"
+_CLAUDE_PARAMETER_NAME = "[a-zA-Z0-9_.-]{1,64}"
 
 
 def parameters_for(
     model: Model, request: Request, settings: Any, wanted: str | None
 ) -> ModelRequestParameters:
-    """In the first mode that can carry this schema beside these tools.
+    """A request's parameters, in the `wanted` mode or else the first that the model supports.
 
-    Raises `UserError` if none can.
+    Raises `UserError` if no mode can carry this schema beside these tools.
     """
-    # Ollama ignores `tool_choice`, so only there are spent tools taken away.
-    declared = request.tools or (() if model.system == "ollama" else request.spent_tools)
+    declared = request.tools
+    # Spent tools stay declared, and `tool_choice` forbids them. Ollama ignores that setting.
+    if not declared and model.system != "ollama":
+        declared = request.spent_tools
     tools = [_tool(tool.name, tool.description, tool.parameters) for tool in declared]
     plain = ModelRequestParameters(function_tools=tools)
     if request.schema is None:
@@ -34,37 +36,49 @@ def parameters_for(
     if wanted not in (None, *MODES):
         raise UserError(f"`output_mode` is {wanted!r}. Use one of {', '.join(MODES)}.")
     schema = schemas.all_required(request.schema)
-    output = replace(
-        plain,
-        output_object=OutputObjectDefinition(
-            json_schema=schema, name=request.name, strict=_strict(schema)
-        ),
+    definition = OutputObjectDefinition(
+        json_schema=schema, name=request.name, strict=_strict(schema)
     )
-    name = "final_result" + "_" * any(tool.name == "final_result" for tool in tools)
-    final = replace(_tool(name, "Give your final answer.", schema), kind="output")
+    output = replace(plain, output_object=definition)
     # Ollama holds the answer to the schema, but never shows it to the model.
     template = model.profile.get("prompted_output_template") if model.system == "ollama" else None
-    offers = {
+    by_mode = {
         "native": replace(output, output_mode="native", prompted_output_template=template),
         "tool": replace(
             output,
             output_mode="tool" if wanted else "auto",
-            output_tools=[final],
+            output_tools=[_answer_tool(schema, tools)],
             allow_text_output=False,
         ),
         "prompted": replace(output, output_mode="prompted"),
     }
-    usable = (mode for mode in MODES[:2] if _carries(model, settings, mode, offers[mode]))
-    chosen = offers[wanted or next(usable, "prompted")]
-    model.prepare_request(settings, chosen)
-    return chosen
+    mode = wanted or _first_supported(model, settings, by_mode)
+    model.prepare_request(settings, by_mode[mode])  # Raises if the model cannot take it.
+    return by_mode[mode]
+
+
+def _answer_tool(schema: dict[str, Json], others: list[ToolDefinition]) -> ToolDefinition:
+    name = "final_result"
+    if any(tool.name == name for tool in others):
+        name += "_"
+    return replace(_tool(name, "Give your final answer.", schema), kind="output")
+
+
+def _first_supported(
+    model: Model, settings: Any, by_mode: dict[str, ModelRequestParameters]
+) -> str:
+    for mode in ("native", "tool"):
+        if _supports(model, settings, mode, by_mode[mode]):
+            return mode
+    return "prompted"
 
 
 def why_refused(model: Model, tool: ToolSpec) -> str | None:
+    """Why a model's provider would refuse a tool, or None if it would not."""
     if model.system == "anthropic" or "claude" in model.model_name:
         for name in tool.parameters.get("properties", {}):
-            if not re.fullmatch(_CLAUDES_NAMES, name):
-                return f"its parameter {name!r} does not match {_CLAUDES_NAMES}"
+            if not re.fullmatch(_CLAUDE_PARAMETER_NAME, name):
+                return f"its parameter {name!r} does not match {_CLAUDE_PARAMETER_NAME}"
     alone = ModelRequestParameters(
         function_tools=[_tool(tool.name, tool.description, tool.parameters)]
     )
@@ -77,8 +91,9 @@ def why_refused(model: Model, tool: ToolSpec) -> str | None:
 
 
 def _strict(schema: dict[str, Json]) -> bool | None:
-    """None leaves it to Pydantic AI, which would take an `Any` for something that strict mode
-    allows.
+    """False for a schema that strict mode cannot carry, or None to let Pydantic AI decide.
+
+    Left to itself, Pydantic AI would take an `Any` for something that strict mode allows.
     """
     return False if schemas.is_open(schema) else None
 
@@ -89,24 +104,27 @@ def _tool(name: str, description: str, schema: dict[str, Json]) -> ToolDefinitio
     )
 
 
-def _carries(model: Model, settings: Any, mode: str, offer: ModelRequestParameters) -> bool:
-    assert offer.output_object is not None
-    schema, profile = offer.output_object.json_schema, dict(model.profile)
+def _supports(model: Model, settings: Any, mode: str, parameters: ModelRequestParameters) -> bool:
+    assert parameters.output_object is not None
+    schema = parameters.output_object.json_schema
+    profile = dict(model.profile)
     if mode == "native":
-        apart = (
+        excludes_tools = (
             model.system in ("groq", "ollama")
             or profile.get("google_supports_tool_combination") is False
         )
-        if offer.function_tools and apart:
+        if parameters.function_tools and excludes_tools:
             return False
         if profile.get("anthropic_enforces_strict_schema_limits") and schemas.is_recursive(schema):
             return False
     try:
         with warnings.catch_warnings(action="ignore"):
-            _, prepared = model.prepare_request(settings, offer)
+            _, prepared = model.prepare_request(settings, parameters)
     except (UserError, ModelRequestRejectedError, ValueError):
-        # The last is from Anthropic's SDK, for an `Any`.
+        # Anthropic's SDK raises `ValueError` for an `Any`.
         return False
-    # "auto" comes to another mode where a model that thinks cannot be made to call a tool.
+    # "auto" resolves to another mode if a model that thinks cannot be made to call a tool.
+    if prepared.output_mode != mode:
+        return False
     strict = prepared.output_object and prepared.output_object.strict
-    return prepared.output_mode == mode and not (strict and schemas.is_open(schema))
+    return not (strict and schemas.is_open(schema))

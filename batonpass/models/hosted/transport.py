@@ -1,5 +1,6 @@
-"""What no provider's SDK has a setting for: making only one request, reading only so much, and
-seeing how it ends.
+"""Hooks into providers' HTTP clients, for what their SDKs have no setting for.
+
+They make only one request, read only so much of the reply, and see how it ends.
 """
 
 import re
@@ -24,8 +25,9 @@ class Wire:
     """What came over the wire for one request, which the SDKs do not pass on."""
 
     is_event_stream: bool = False
-    closed: bool = False  # By the last event of a Chat Completions stream: `[DONE]`, or an error.
-    _tail: bytes = b"\n"
+    # The last event of a Chat Completions stream has come: `[DONE]`, or an error.
+    closed: bool = False
+    _tail: bytes = b"\n"  # That event may be split between two chunks.
 
     def add(self, chunk: bytes) -> None:
         recent = self._tail + chunk
@@ -40,36 +42,42 @@ _WIRE: ContextVar[Wire] = ContextVar("wire")
 
 @contextmanager
 def watching() -> Iterator[Wire]:
-    token = _WIRE.set(wire := Wire())
+    """Yields a `Wire` that records the reply to the request made inside the block."""
+    wire = Wire()
+    token = _WIRE.set(wire)
     try:
         yield wire
     finally:
         _WIRE.reset(token)
 
 
-def restrain(model: Model) -> None:
-    """Temporal owns retries.
+def limit_client(model: Model) -> None:
+    """Turns off a model's SDK's retries, and limits the size of the replies that it reads.
 
-    An SDK's own would be invisible, and would hide failures from the breaker.
+    The engine owns retries. An SDK's own would be invisible, and would hide failures from the
+    breaker.
     """
     client: Any = getattr(model, "client", None)
     if hasattr(client, "max_retries"):
         client.max_retries = 0
     if http := getattr(model.provider, "_own_http_client", None):
         http.event_hooks["response"].append(_limit_httpx)
-    if events := getattr(getattr(client, "meta", None), "events", None):
+    botocore_meta = getattr(client, "meta", None)
+    if events := getattr(botocore_meta, "events", None):
         events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
         events.register("before-send", lambda request, **_: _limit_botocore(client, request))
 
 
 async def _limit_httpx(response: Any) -> None:
-    read, wire = response.aiter_bytes, _WIRE.get(Wire())
+    read = response.aiter_bytes
+    wire = _WIRE.get(Wire())
     wire.is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
 
     async def limited(*args: Any, **options: Any) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in read(*args, **options):
-            if (size := size + len(chunk)) > MAX_VALUE_BYTES:
+            size += len(chunk)
+            if size > MAX_VALUE_BYTES:
                 await response.aclose()
                 raise ReplyTooLargeError
             wire.add(chunk)
@@ -86,7 +94,8 @@ def _limit_botocore(client: Any, request: Any) -> Any:
     def limited(*args: Any, **options: Any) -> Iterator[bytes]:
         size = 0
         for chunk in read(*args, **options):
-            if (size := size + len(chunk)) > MAX_VALUE_BYTES:
+            size += len(chunk)
+            if size > MAX_VALUE_BYTES:
                 response.raw.close()
                 raise ReplyTooLargeError
             yield chunk
