@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 PREFIX = "batonpass_"
 AMOUNTS = ("cost", "input_tokens", "output_tokens", "requests", "unpriced")
+# The condition that a run has events which `spending` has not counted.
 UNCOUNTED = "events > coalesce(counted, 0)"
 _BY_COLUMNS = "%(table_name)s_%(column_0_N_name)s"
 metadata = MetaData(
@@ -43,10 +44,13 @@ def _serial() -> Column[Any]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
+# A named value that workers and commands share. See `store.facts`.
 facts = _table("facts", _key("name"), _required("value", JSON))
 
+# A plan, by its digest.
 plans = _table("plans", _key("digest"), _required("plan", JSON))
 
+# A run, as of its latest commit.
 runs = _table(
     "runs",
     _key("key"),
@@ -70,7 +74,7 @@ runs = _table(
     Column("checkpoint", JSON),
     Column("mark", Text, key="revision"),  # See `store.checkpoints`.
     Column("unread_input", JSON),  # Only for a run that ended before any worker saw it.
-    Column("parent", Text),  # Its workflow id.
+    Column("parent", Text),  # The parent's workflow id.
     Column("parent_key", Text, index=True),
     Column("parent_visit", Text),
     Column("opening", Text),  # The id of the chat message that its input holds.
@@ -91,24 +95,31 @@ runs = _table(
     Index("batonpass_runs_access", "user_id", "audience", "teams", "key", "started_at"),
     Index(
         "batonpass_runs_threads",
-        *(
-            "plan",
-            "updated_at",
-            "events",
-            "rehearsal",
-            "parent",
-            "audience",
-            "teams",
-            "user_id",
-            "key",
-        ),
+        "plan",
+        "updated_at",
+        "events",
+        "rehearsal",
+        "parent",
+        "audience",
+        "teams",
+        "user_id",
+        "key",
     ),
     Index(
         "batonpass_runs_listing",
-        *("started_at", "status", "pipeline", "cause", "user_id", "key", "id", "audience", "teams"),
+        "started_at",
+        "status",
+        "pipeline",
+        "cause",
+        "user_id",
+        "key",
+        "id",
+        "audience",
+        "teams",
     ),
 )
 
+# What one run spent on one model in one day. See `store.spending`.
 spending = _table(
     "spending",
     _key("day"),
@@ -125,9 +136,10 @@ spending = _table(
     sqlite_with_rowid=False,
 )
 
-# Each group of each audience that a run has had.
+# One group of an audience that a run has had. See `store.audiences`.
 audiences = _table("audiences", _key("member"), _key("audience"))
 
+# An event of a run.
 events = _table(
     "events",
     _key("run"),
@@ -141,6 +153,7 @@ events = _table(
     Index(None, "run", "id", unique=True),
 )
 
+# A checkpoint of a run, whole or as a patch on the one before. See `store.checkpoints`.
 checkpoints = _table(
     "checkpoints",
     _key("run"),
@@ -151,6 +164,7 @@ checkpoints = _table(
     Column("is_patch", Boolean, nullable=False, server_default=false()),
 )
 
+# A question that a run has put to a person, with the decision once there is one.
 reviews = _table(
     "reviews",
     _key("id"),
@@ -165,13 +179,13 @@ reviews = _table(
     Column("output", JSON),
     Column("confidence", Double),
     _required("reason"),
-    _required("probability", Double),  # With which this output was chosen for review.
+    _required("probability", Double),  # The chance that this output had of being reviewed.
     Column("fingerprint", Text),
     Column("is_held", Boolean),
     Column("decision", Text),
     Column("decided_by", Text),
     Column("decided_at", Double, index=True),
-    Column("decided_in", Text),  # The execution.
+    Column("decided_in", Text),  # The execution that took the decision.
     Column("timed_out", Boolean),
     Column("note", Text),
     Column("edit", JSON),
@@ -179,7 +193,7 @@ reviews = _table(
     Index(None, "addressed_to", "user_id", "run"),
 )
 
-# Decisions that have been sent, and that no worker has answered yet.
+# A decision that has been sent, and that no worker has answered yet.
 pending_decisions = _table(
     "pending_decisions",
     _key("review"),
@@ -189,6 +203,7 @@ pending_decisions = _table(
     Column("refusal", Text),  # Why it was not taken, once nobody was waiting to hear that.
 )
 
+# An entry of a run's past. `parent` is the entry before it.
 entries = _table(
     "entries",
     _key("user_id"),
@@ -198,7 +213,7 @@ entries = _table(
     _required("entry", JSON),
 )
 
-# The text so far of each visit that is streaming. `stream` differs for each request to the model.
+# The text so far of a visit that is streaming. `stream` differs for each request to the model.
 drafts = _table(
     "drafts",
     _key("run"),
@@ -210,7 +225,7 @@ drafts = _table(
 )
 
 # What an agent's activity has done with inline tools, until a commit takes that in. `taken` tells
-# it to do no more.
+# the activity to do no more.
 progress = _table(
     "progress",
     _key("run"),
@@ -221,6 +236,7 @@ progress = _table(
     _required("saved", JSON),
 )
 
+# A user's rating of one reply in a thread.
 feedback = _table(
     "feedback",
     _key("run"),
@@ -231,7 +247,7 @@ feedback = _table(
     _required("at", Double),
 )
 
-# Each message that was posted to a thread over HTTP. `run` is a workflow id, and `thread` the
+# A message that was posted to a thread over HTTP. `run` is a workflow id, and `thread` is the
 # poster's name for it.
 submissions = _table(
     "submissions",
@@ -244,7 +260,7 @@ submissions = _table(
     Index(None, "user_id"),
 )
 
-# Each request to a model and its reply, if the settings say to keep them.
+# A request to a model and its reply, if the settings say to keep them.
 prompts = _table(
     "prompts",
     _key("run"),
@@ -254,6 +270,7 @@ prompts = _table(
     _required("exchange", JSON),
 )
 
+# The session in which a run last called an MCP server.
 mcp_sessions = _table(
     "mcp_sessions",
     _key("run"),
@@ -263,10 +280,12 @@ mcp_sessions = _table(
     _required("at", Double),
 )
 
+# A value that Temporal's history has only a reference to. See `store.blobs`.
 blobs = _table(
     "blobs", _key("user_id"), _key("digest"), _required("value"), _required("at", Double)
 )
 
+# An effect in the ledger, under its own key or its business key. See `store.ledger`.
 effects = _table(
     "effects",
     _key("key"),
@@ -274,7 +293,7 @@ effects = _table(
     _required("status"),
     _required("holder"),
     _required("held_until", Double),
-    _required("lingers_until", Double),  # It was given up on, but is known to be running still.
+    _required("lingers_until", Double),  # Until when a call that was given up on may be running.
     Column("override", Text),
     Column("user_id", Text, index=True),
     Column("result", JSON),
@@ -282,8 +301,8 @@ effects = _table(
     Column("teams", Text),  # Of its run, if it has a business key.
 )
 
-# Which visit made which effect. See `store.calls`. It has only digests, and so outlives an erased
-# user.
+# A visit's call, and which effect it was. See `store.calls`. A row has only digests, and so
+# outlives an erased user.
 calls = _table(
     "calls",
     _key("run"),
@@ -293,13 +312,14 @@ calls = _table(
     _key("number", Integer),
     Column("branch", Integer),
     _required("key"),
-    _required("effect"),  # Its row in `effects`. That has another key in each round.
+    _required("effect"),  # The key of its row in `effects`, which differs in each round.
     # The key of an effect that a person was warned of, before this one was made.
     Column("replaces", Text),
     # Its outcome was unknown, and a later visit made the same call.
     Column("tried_again", Boolean),
 )
 
+# A workflow that makes one call for a run. See `store.carriers`.
 carriers = _table(
     "carriers",
     _key("id"),  # Of its workflow.
@@ -315,6 +335,8 @@ carriers = _table(
     Index(None, "run", "call"),
 )
 
+# The circuit breaker of a model or a service, or the pacing of a provider's calls. See
+# `admission.breakers`.
 services = _table(
     "services",
     _key("name"),
@@ -322,16 +344,19 @@ services = _table(
     _required("open_until", Double),
     Column("probe", Text),
     _required("next_call", Double),
-    Column("trouble", Text),  # The cause with which calls have been failing,
-    Column("trouble_since", Double),  # and since when.
+    Column("trouble", Text),  # The cause with which calls have been failing.
+    Column("trouble_since", Double),
 )
 
+# A lease on one of the calls that a provider allows at a time.
 slots = _table(
     "slots", _key("id"), _required("provider", index=True), _required("held_until", Double)
 )
 
+# When a user was last erased, by a digest of their id.
 erasures = _table("erasures", _key("user_digest"), _required("at", Double, index=True))
 
+# One piece of evidence about the value that a key has for a user.
 observations = _table(
     "observations",
     _key("user_id"),
@@ -354,20 +379,22 @@ observations = _table(
     Column("expires", Double),
     Column("fact", Text),
     Column("claim", Text),  # The same for observations that differ only in their evidence and time.
-    # Newer ones say all that it does.
+    # Newer observations say all that this one does.
     Column("spent", Boolean, nullable=False, server_default=false()),
     Index(None, "user_id", "spent", "key"),
     Index(None, "user_id", "spent", "claim"),
 )
 
+# A user who has observations or links. `parent` is the team that they are linked under.
 profiles = _table(
     "profiles",
     _key("user_id"),
-    _required("stamp"),  # It changes with the user's observations,
-    Column("stamps", JSON),  # and these with each key's.
+    _required("stamp"),  # Changes with the user's observations.
+    Column("stamps", JSON),  # A stamp for each key, which changes with that key's observations.
     Column("parent", Text, index=True),
 )
 
+# One read of a user's sensitive key.
 reads = _table(
     "reads",
     _serial(),
@@ -378,9 +405,10 @@ reads = _table(
     _required("at", Double),
 )
 
-# Histories that Temporal must delete.
+# An execution whose history Temporal must delete.
 purges = _table("purges", _key("execution"), _required("at", Double))
 
+# What memory keeps of a run. See `store.episodes`.
 episodes = _table(
     "episodes",
     _key("run"),
@@ -393,6 +421,7 @@ episodes = _table(
     Index(None, "user_id", "filed"),
 )
 
+# The totals of a user's episodes with one pipeline and outcome.
 rollups = _table(
     "rollups",
     _key("user_id"),
@@ -403,22 +432,23 @@ rollups = _table(
     _required("cost", Double),
 )
 
-# A scope is one user's texts, or the team's, whose `user_id` is empty.
+# A scope: one user's texts or, with an empty `user_id`, those that are searched for everybody.
 scopes = _table(
     "scopes",
     _serial(),
     Column("user_id", Text, nullable=False, unique=True),
-    _required("stamp"),  # It changes when texts are removed or embedded again.
+    _required("stamp"),  # Changes when texts are removed or embedded again.
     _required("size", Integer),
     _required("length", BigInteger),  # Of all its texts, in terms.
     _required("last", BigInteger),  # The number of its latest text.
     _required("embedder"),  # Of all its vectors, or empty while they differ.
     _required("speakers", JSON),
-    Column("collection", Text),  # The index's own id for the collection that holds its vectors,
-    _required("indexed", BigInteger),  # up to the text with this number.
+    Column("collection", Text),  # The index's own id for the collection that holds its vectors.
+    _required("indexed", BigInteger),  # The number of the last text that the collection has.
     sqlite_autoincrement=True,
 )
 
+# A text that search can find, such as a message, an episode or a passage of a document.
 texts = _table(
     "texts",
     _key("scope", BigInteger),
@@ -436,12 +466,13 @@ texts = _table(
     _required("terms", LargeBinary),
     _required("embedder"),
     _required("vector", LargeBinary),
-    Column("run", Text),  # The one that wrote it.
+    Column("run", Text),  # The run that wrote it.
     Index(None, "scope", "name", unique=True),
     Index(None, "scope", "thread", "position"),
     Index(None, "scope", "at"),
 )
 
+# That a text has a term. Together the rows are the keyword index.
 postings = _table(
     "postings",
     # The scope in the high half, and a hash of the word's stem in the low.
@@ -450,9 +481,10 @@ postings = _table(
     sqlite_with_rowid=False,
 )
 
-# Still to leave the index.
+# A deleted text that is still to leave the vector index.
 removals = _table("removals", _key("scope", BigInteger), _key("number", BigInteger))
 
+# A document. Its passages are in `texts`.
 documents = _table(
     "documents",
     _key("user_id"),
@@ -463,6 +495,7 @@ documents = _table(
     _required("at", Double),
 )
 
+# The content of a `File`.
 files = _table(
     "files",
     _key("user_id"),
@@ -471,6 +504,7 @@ files = _table(
     _required("at", Double),
 )
 
+# The statistics of one version of a gate.
 gates = _table(
     "gates",
     _key("name"),
@@ -479,13 +513,14 @@ gates = _table(
     _required("at", Double),
 )
 
+# An output that came to a gate or to a person, with what was decided.
 cases = _table(
     "cases",
     _key("id"),
     _required("gate"),
     _required("version"),  # Empty where the review has no `max_error`.
-    Column("number", Integer),  # Given when it arrives at the gate,
-    Column("decided", Integer),  # and this when a person has decided it.
+    Column("number", Integer),  # Its place in the order of arrival at the gate.
+    Column("decided", Integer),  # Its place in the order of people's decisions.
     _required("user_id"),
     _required("run"),
     Column("review", Text),
@@ -507,23 +542,26 @@ cases = _table(
     Index(None, "user_id", "gate", "wrong"),
 )
 
+# A mirror, and when a worker last fed it.
 mirrors = _table("mirrors", _key("name"), _required("seen", Double))
 
+# One mirror's place in one run's events.
 outbox = _table(
     "outbox",
     _key("mirror"),
     _key("run"),
     _required("user_id"),
-    _required("place", Integer),  # The last of the run's events that the mirror has had,
-    _required("last", Integer),  # and the last that there is.
-    Column("since", Double),  # When it fell behind. Empty while it is not.
-    _required("due", Double),  # Also a worker's lease.
+    _required("place", Integer),  # The last of the run's events that the mirror has had.
+    _required("last", Integer),  # The last of the run's events.
+    Column("since", Double),  # When the mirror fell behind. Null while it is up to date.
+    _required("due", Double),  # When to try next, which also serves as a worker's lease.
     _required("attempts", Integer),
     Column("error", Text),
     Column("notes", JSON),  # The mirror's own, such as the ids that its service gave.
     Index(None, "mirror", "since"),
 )
 
+# An account of the console or the HTTP API.
 accounts = _table(
     "accounts",
     _key("name"),
@@ -536,13 +574,14 @@ accounts = _table(
     Column("subject", Text, index=True),
 )
 
-# Sign-ins that have gone to the identity provider, by a digest of their state and their browser's
+# A sign-in that has gone to the identity provider, by a digest of its state and its browser's
 # cookie.
 sign_ins = _table(
     "sign_ins", _key("digest"), _required("details", JSON), _required("expires", Double)
 )
 
-# Who did what. It holds no content, and an erasure empties what could name the user.
+# Something that somebody did. A row holds no content, and an erasure empties what could name the
+# user. See `store.audit`.
 actions = _table(
     "actions",
     _serial(),
@@ -557,7 +596,7 @@ actions = _table(
     _required("teams"),
 )
 
-# Sessions and one-time links, by a digest of their token.
+# A session or a one-time link, by a digest of its token.
 sessions = _table(
     "sessions",
     _key("digest"),
@@ -566,12 +605,13 @@ sessions = _table(
     _required("expires", Double),
 )
 
+# A token of the HTTP API, by its digest.
 tokens = _table(
     "tokens",
     _key("digest"),
     _required("account", index=True),
     _required("at", Double),
-    # With the rest, only for an end user's token: the service's, which made it.
+    # The rest is only for an end user's token. `issuer` is the service's token that made it.
     Column("issuer", Text),
     Column("user_id", Text, index=True),
     Column("pipeline", Text),
@@ -579,10 +619,12 @@ tokens = _table(
     Column("expires", Double, index=True),
 )
 
+# The recent attempts to sign in under one name or from one address, by a digest of that.
 logins = _table(
     "logins", _key("digest"), _required("attempts", Integer), _required("since", Double)
 )
 
+# A mail that was sent for a run, by the token that a reply to it carries.
 letters = _table(
     "letters",
     _key("token"),
@@ -593,6 +635,7 @@ letters = _table(
     _required("at", Double),
 )
 
+# A mail that came in, and what was done with it.
 inbound = _table(
     "inbound",
     _key("digest"),
@@ -604,16 +647,17 @@ inbound = _table(
     _required("at", Double, index=True),
 )
 
+# An address that gets no mail, by its digest. Unless `sure`, it is on hold until a person decides.
 suppressed = _table(
     "suppressed",
     _key("digest"),
     Column("sure", Boolean, nullable=False, server_default=false()),
     Column("at", Double),
-    # For each message that they have sent since, the run that may answer it.
+    # For each message that has come from the address since, the run that may answer it.
     Column("replies", JSON),
 )
 
-# Each mail that made an entry of `suppressed` unsure. Unlike the entry, it is erased with its user.
+# A mail that put an entry of `suppressed` on hold. Unlike the entry, it is erased with its user.
 holds = _table(
     "holds",
     _key("digest"),
@@ -628,7 +672,7 @@ holds = _table(
     Column("decided_at", Double),
 )
 
-# The runs that stopped at an entry of `suppressed`, to be retried when it changes.
+# A run that stopped at an entry of `suppressed`, to be retried when that entry changes.
 held_letters = _table(
     "held_letters",
     _key("entry"),
