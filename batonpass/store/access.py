@@ -29,43 +29,53 @@ def _has_member(account: Account, audience: Any) -> ColumnElement[bool]:
 def _in_audience(account: Account, of: Table = runs) -> ColumnElement[bool]:
     if account.may("see_all"):
         return true()
-    # As an expression, or SQLite would prefer its index to that of a list's order.
+    # Adding "" keeps SQLite off the audience's index, so that it uses the one for a list's order.
     audience = of.c.audience + ""
     return (audience == EVERYBODY) | _has_member(account, audience)
 
 
 def in_team(team: str | None, of: Table = runs) -> ColumnElement[bool]:
-    """Of runs. A team's own may have started before it was a team."""
+    """The condition that a run is in a team.
+
+    A run of the team's own user counts too, since it may have started before that user was a team.
+    """
     if team is None:
         return true()
     return teams.includes(of.c.teams, team) | (of.c.user_id + "" == team)
 
 
 def to_run(account: Account, of: Table = runs) -> ColumnElement[bool]:
-    """`of` may be a table that copies a run's `audience`, `teams` and `user_id`."""
+    """The condition that an account may see a run.
+
+    `of` may be a table that copies a run's `audience`, `teams` and `user_id`.
+    """
     return in_team(account.team, of) & _in_audience(account, of)
 
 
 def to_user(account: Account, user: Any, among: Select[Any] | None = None) -> ColumnElement[bool]:
-    """If the query is about a few users, naming them in `among` spares reading everybody's runs."""
-    condition = _in_audiences_of(
-        account, user, true() if among is None else _THEIRS.c.user_id.in_(among)
-    )
-    if account.team:
-        condition &= user.in_(
-            teams.everybody_in(account.team)
-            if among is None
-            else teams.those_in(account.team, among)
-        )
-    return condition
+    """The condition that an account may see a user.
+
+    If the query is about a few users, naming them in `among` spares reading everybody's runs.
+    """
+    which_runs = true() if among is None else _THEIRS.c.user_id.in_(among)
+    condition = _in_audiences_of(account, user, which_runs)
+    if not account.team:
+        return condition
+    if among is None:
+        members = teams.everybody_in(account.team)
+    else:
+        members = teams.those_in(account.team, among)
+    is_member: ColumnElement[bool] = user.in_(members)
+    return condition & is_member
 
 
 def _in_audiences_of(
-    account: Account, user: Any, which: ColumnElement[bool]
+    account: Account, user: Any, which_runs: ColumnElement[bool]
 ) -> ColumnElement[bool]:
+    """The condition that a user's runs are all for everybody, or that one is for the account."""
     if account.may("see_all"):
         return true()
-    users = select(_THEIRS.c.user_id).where(which)
+    users = select(_THEIRS.c.user_id).where(which_runs)
     restricted = users.where(_THEIRS.c.audience.is_distinct_from(EVERYBODY))
     closed = restricted.except_(users.where(_has_member(account, _THEIRS.c.audience)))
     condition: ColumnElement[bool] = user.not_in(closed)
@@ -73,9 +83,9 @@ def _in_audiences_of(
 
 
 def to_decide(account: Account) -> ColumnElement[bool]:
-    """The reviews that are put to one of the account's groups, or to an audience that it is in.
+    """The condition that a review is put to one of the account's groups, or to its audience.
 
-    Join their runs.
+    The query must join `reviews` to `runs`.
     """
     if account.may("see_all"):
         return in_team(account.team)
@@ -88,9 +98,9 @@ def reaches_user(connection: Connection, team: str | None, user: str) -> bool:
 
 
 def reaches_run(connection: Connection, team: str | None, key: str) -> bool:
-    return team is None or bool(
-        connection.scalar(select(runs.c.key).where(runs.c.key == key, in_team(team)))
-    )
+    if team is None:
+        return True
+    return bool(connection.scalar(select(runs.c.key).where(runs.c.key == key, in_team(team))))
 
 
 def allows_user(connection: Connection, account: Account, user: str) -> bool:
@@ -109,9 +119,9 @@ def may_admit(connection: Connection, team: str, user: str, other_teams: Collect
     """
     if reaches_user(connection, team, user):
         return True
-    return not (
-        user in other_teams or teams.is_team(connection, user) or erasures.knows(connection, user)
-    )
+    if user in other_teams or teams.is_team(connection, user):
+        return False
+    return not erasures.knows(connection, user)
 
 
 def admit(connection: Connection, team: str, user: str, other_teams: Collection[str]) -> bool:
@@ -131,28 +141,35 @@ def closed_runs(connection: Connection, account: Account, user: str) -> set[str]
 
 
 def closed_states(connection: Connection, account: Account, key: str) -> set[str]:
-    """Release 0.2.0 kept a state that was put to one group from the others.
+    """The states of a run that the account may not see.
 
-    The runs that it began still do.
+    Release 0.2.0 hid a state that was put to one group from the other groups, and so do the runs
+    that it began.
     """
-    asked = select(reviews.c.state, reviews.c.addressed_to).join(runs, runs.c.key == reviews.c.run)
-    found = connection.execute(
-        asked.where(runs.c.key == key, runs.c.has_fixed_audience.is_(None)).distinct()
+    asked = (
+        select(reviews.c.state, reviews.c.addressed_to)
+        .join(runs, runs.c.key == reviews.c.run)
+        .where(runs.c.key == key, runs.c.has_fixed_audience.is_(None))
+        .distinct()
     )
-    return {state for state, group in found if not account.belongs_to(group)} | _of_closed_children(
-        connection, account, key
-    )
+    closed = {state for state, group in connection.execute(asked) if not account.belongs_to(group)}
+    return closed | _states_with_closed_children(connection, account, key)
 
 
-def _of_closed_children(connection: Connection, account: Account, key: str) -> set[str]:
-    """The states that hold their outputs. Only a run of release 0.2.0 can have such children."""
+def _states_with_closed_children(connection: Connection, account: Account, key: str) -> set[str]:
+    """The states that hold the output of a child run that the account may not see.
+
+    Only a run of release 0.2.0 can have such children.
+    """
     children = select(runs.c.id).where(runs.c.parent_key == key)
-    if not (closed := set(connection.scalars(children.except_(children.where(to_run(account)))))):
+    closed = set(connection.scalars(children.except_(children.where(to_run(account)))))
+    if not closed:
         return set()
-    told = select(events.c.state, events.c.details).where(
+    child_events = select(events.c.state, events.c.details).where(
         events.c.run == key, events.c.kind == "child"
     )
-    return {state for state, details in connection.execute(told) if details["run"] in closed}
+    rows = connection.execute(child_events)
+    return {state for state, details in rows if details["run"] in closed}
 
 
 def closed_to_run(connection: Connection, user: str, key: str, *, in_prompt: bool) -> set[str]:
@@ -165,24 +182,29 @@ def closed_to_run(connection: Connection, user: str, key: str, *, in_prompt: boo
     own = connection.execute(select(runs.c.audience, runs.c.teams).where(runs.c.key == key)).first()
     if own is None:
         return set()
-    differs = runs.c.audience.is_distinct_from(own.audience) | runs.c.teams.is_distinct_from(
-        own.teams
+    audience_differs = runs.c.audience.is_distinct_from(own.audience)
+    teams_differ = runs.c.teams.is_distinct_from(own.teams)
+    query = select(*runs.c["key", "audience", "teams"]).where(
+        runs.c.user_id == user, audience_differs | teams_differ
     )
-    others = connection.execute(
-        select(*runs.c["key", "audience", "teams"]).where(runs.c.user_id == user, differs)
-    )
+    others = connection.execute(query)
     if in_prompt:
         return {other.key for other in others if _is_another_teams(other, own)}
     return {other.key for other in others if not _is_open_to_readers(other, own)}
 
 
 def _is_another_teams(source: Any, run: Any) -> bool:
-    theirs, ours = teams.marks(source.teams), teams.marks(run.teams)
+    theirs, ours = teams.digests_in(source.teams), teams.digests_in(run.teams)
     return bool(theirs - ours and ours - theirs)
 
 
 def _is_open_to_readers(source: Any, run: Any) -> bool:
-    if source.audience is None or not teams.marks(run.teams) <= teams.marks(source.teams):
+    """Whether all who may open `run` may also open `source`."""
+    if source.audience is None:
+        return False
+    if not teams.digests_in(run.teams) <= teams.digests_in(source.teams):
         return False
     allowed, readers = members_of(source.audience), members_of(run.audience)
-    return not allowed or bool(readers and readers <= allowed)
+    if not allowed:  # An empty audience is everybody.
+        return True
+    return bool(readers) and readers <= allowed

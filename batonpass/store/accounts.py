@@ -42,7 +42,7 @@ class Account:
 
     @property
     def rights(self) -> str:
-        """For people."""
+        """The account's role and limits, as text for people."""
         parts = [self.role, *(f"group {group}" for group in self.groups)]
         if self.team:
             parts.append(f"team {self.team}")
@@ -63,15 +63,14 @@ def get(connection: Connection, name: str) -> Account | None:
 
 
 def everyone(connection: Connection) -> list[Account]:
-    return [
-        Account(**row._asdict())
-        for row in connection.execute(select(accounts).order_by(accounts.c.name))
-    ]
+    rows = connection.execute(select(accounts).order_by(accounts.c.name))
+    return [Account(**row._asdict()) for row in rows]
 
 
 def invite(connection: Connection, account: Account) -> str:
-    """Makes or replaces an account, ends its sessions and its lockout, and returns the token of a
-    one-time link.
+    """Makes or replaces an account, and returns the token of a one-time link.
+
+    It also ends the account's sessions and its lockout.
     """
     action = "replaced" if _delete(connection, account.name) else "added"
     connection.execute(insert(accounts), vars(account))
@@ -81,7 +80,7 @@ def invite(connection: Connection, account: Account) -> str:
 
 
 def invite_first_admin(connection: Connection) -> str | None:
-    """Only while no admin has a way to sign in, since nobody could then get in."""
+    """Returns the token of an admin's link, but only while no admin has a way to sign in."""
     known = everyone(connection)
     admins = [account for account in known if account.role == "admin" and account.team is None]
     if any(admin.password or admin.subject for admin in admins):
@@ -99,9 +98,9 @@ def with_subject(connection: Connection, subject: str) -> Account | None:
 
 
 def follow_provider(connection: Connection, wanted: Account) -> Account:
-    """Gives somebody the rights that the identity provider now does.
+    """Makes or updates an account, with the rights that the identity provider gives it.
 
-    They never take over another's name.
+    A new account never takes over another's name.
     """
     subject = wanted.subject
     assert subject is not None
@@ -113,9 +112,8 @@ def follow_provider(connection: Connection, wanted: Account) -> Account:
         wanted = replace(wanted, name=f"{wanted.name} ({subject[:8]})")
     if wanted != known:
         upsert(connection, accounts, vars(wanted))
-        audit.about_account(
-            connection, "changed" if known else "added", wanted.name, wanted.team, wanted.rights
-        )
+        action = "changed" if known else "added"
+        audit.about_account(connection, action, wanted.name, wanted.team, wanted.rights)
     return wanted
 
 
@@ -145,7 +143,8 @@ def set_password(connection: Connection, account: Account, hashed: str) -> str:
 def sign_in(connection: Connection, name: str) -> str:
     """Returns a new session's token.
 
-    One that a provider vouched for is short, so that it is soon asked again.
+    A session that an identity provider vouched for is short, so that the provider is soon asked
+    again.
     """
     account = get(connection, name)
     if account is None:
@@ -156,7 +155,8 @@ def sign_in(connection: Connection, name: str) -> str:
 
 
 def issue(connection: Connection, name: str, kind: str, seconds: float | None = None) -> str:
-    token, now = secrets.token_urlsafe(32), time.time()
+    token = secrets.token_urlsafe(32)
+    now = time.time()
     expires = now + (seconds or LIFETIMES[kind])
     connection.execute(delete(sessions).where(sessions.c.expires < now))
     connection.execute(
@@ -166,24 +166,25 @@ def issue(connection: Connection, name: str, kind: str, seconds: float | None = 
 
 
 def signed_in(connection: Connection, token: str) -> Account | None:
-    live = (
-        sessions.c.digest == digest(token),
-        sessions.c.kind == "session",
-        sessions.c.expires > time.time(),
-    )
-    name = connection.scalar(select(sessions.c.account).where(*live))
+    name = _owner_of(connection, token, "session")
     account = get(connection, name) if name else None
-    return account if account and account.role != "service" else None
+    if account is None or account.role == "service":
+        return None
+    return account
 
 
 def invited(connection: Connection, token: str) -> str | None:
-    """Whose link it is, if it is still good."""
-    live = (
+    """The name of the account that a link is for, if the link is still good."""
+    return _owner_of(connection, token, "link")
+
+
+def _owner_of(connection: Connection, token: str, kind: str) -> str | None:
+    query = select(sessions.c.account).where(
         sessions.c.digest == digest(token),
-        sessions.c.kind == "link",
+        sessions.c.kind == kind,
         sessions.c.expires > time.time(),
     )
-    name: str | None = connection.scalar(select(sessions.c.account).where(*live))
+    name: str | None = connection.scalar(query)
     return name
 
 
@@ -195,8 +196,12 @@ def use_up(connection: Connection, token: str, kind: str) -> str | None:
 
 
 def count_attempt(connection: Connection, *who: str) -> int:
-    """Counted before the password is checked, so that guesses sent together are limited too."""
-    key, now = digest(*who), time.time()
+    """Counts an attempt to sign in, and returns how many there have been in the window.
+
+    Call it before checking the password, so that guesses sent together are limited too.
+    """
+    key = digest(*who)
+    now = time.time()
     connection.execute(delete(logins).where(logins.c.since < now - LOGIN_WINDOW))
     upsert(connection, logins, {"digest": key, "attempts": 0, "since": now}, overwrite=False)
     increase(connection, logins, {"digest": key, "since": now}, {"attempts": 1})

@@ -32,51 +32,34 @@ def _add(
         "kind": kind,
         "action": action,
         "subject": subject,
+        "detail": detail,
     }
-    connection.execute(insert(actions), row | {"detail": detail} | more)
+    connection.execute(insert(actions), row | more)
 
 
 def about_run(
     connection: Connection, /, action: str, key: str, detail: str = "", **more: object
 ) -> None:
-    if run := connection.execute(
-        select(runs.c.id, runs.c.user_id, runs.c.teams).where(runs.c.key == key)
-    ).first():
-        _add(
-            connection,
-            "run",
-            action,
-            run.id,
-            detail,
-            user_id=run.user_id,
-            run=key,
-            teams=run.teams or "",
-            **more,
-        )
+    query = select(runs.c.id, runs.c.user_id, runs.c.teams).where(runs.c.key == key)
+    run = connection.execute(query).first()
+    if run is None:
+        return
+    whose = {"user_id": run.user_id, "run": key, "teams": run.teams or ""}
+    _add(connection, "run", action, run.id, detail, **whose, **more)
 
 
 def about_user(
     connection: Connection, action: str, user: str, detail: str = "", kind: Kind = "user"
 ) -> None:
-    _add(
-        connection, kind, action, user, detail, user_id=user, teams=teams.of_user(connection, user)
-    )
+    their_teams = teams.of_user(connection, user)
+    _add(connection, kind, action, user, detail, user_id=user, teams=their_teams)
 
 
 def about_hold(connection: Connection, action: str, entry: str, address: str, user: str) -> None:
-    """With no user there is nobody whose erasure would take the address away, so only its digest is
-    kept.
-    """
+    # With no user, no erasure would ever remove the address, so only its digest is kept.
     subject = address if user else entry
-    _add(
-        connection,
-        "hold",
-        action,
-        subject,
-        "",
-        user_id=user or None,
-        teams=teams.of_user(connection, user),
-    )
+    their_teams = teams.of_user(connection, user)
+    _add(connection, "hold", action, subject, "", user_id=user or None, teams=their_teams)
 
 
 def about_account(
@@ -87,26 +70,30 @@ def about_account(
 
 
 def about_changes(connection: Connection, key: str, changes: list[Change]) -> None:
-    """What people do inside a run is taken from its events, so that a signal or a mail is recorded
-    like a click.
+    """Records what people did inside a run.
+
+    That is taken from the run's events, so that a signal or a mail is recorded like a click.
     """
     for change in changes:
-        match event := change.event:
+        event = change.event
+        match event:
             case Decided():
-                by, action, detail = event.by, _DECIDED[event.decision], event.review
+                action = _DECIDED[event.decision]
+                about_run(connection, action, key, event.review, actor=event.by, at=change.at)
             case Handed(by=str(by)) if event.kind in _HANDED:
-                action, detail = _HANDED[event.kind], ""
+                about_run(connection, _HANDED[event.kind], key, actor=by, at=change.at)
             case Spoke(role="staff"):
-                by, action, detail = event.author, "wrote in", ""
+                about_run(connection, "wrote in", key, actor=event.author, at=change.at)
             case Withdrawn():
-                by, action, detail = event.by, "withdrew a call of", event.call
-            case _:
-                continue
-        about_run(connection, action, key, detail, actor=by, at=change.at)
+                action = "withdrew a call of"
+                about_run(connection, action, key, event.call, actor=event.by, at=change.at)
 
 
 def forget(connection: Connection, user: str) -> None:
-    """Who did what, and when, is kept. A run's id may name its user, so that goes too."""
+    """Takes a user's name out of the record, which keeps who did what and when.
+
+    A run's id may name its user, so that goes too.
+    """
     connection.execute(
         update(actions)
         .where(actions.c.user_id == user)

@@ -39,21 +39,24 @@ def load(connection: Connection, user: str, value: Json, *, secrets: bool = Fals
     if not is_ref(value):
         return value
     query = select(blobs.c.value).where(blobs.c.user_id == user, blobs.c.digest == value[REF])
-    if (text := connection.scalar(query)) is None:
+    text = connection.scalar(query)
+    if text is None:
         raise NotFoundError(f"The stored value {value[REF]} is not in this database.")
     return decoded(text, secrets=secrets)
 
 
 def decoded(text: str, *, secrets: bool) -> Json:
-    return json.loads(text) if secrets or SECRET not in text else hide(json.loads(text))
+    value = json.loads(text)
+    if secrets or SECRET not in text:
+        return value
+    return hide(value)
 
 
 def _save(connection: Connection, user: str, began: float, texts: dict[str, str]) -> None:
     require_present(connection, user, began)
     for key, text in texts.items():
-        upsert(
-            connection, blobs, {"user_id": user, "digest": key, "value": text, "at": time.time()}
-        )
+        row = {"user_id": user, "digest": key, "value": text, "at": time.time()}
+        upsert(connection, blobs, row)
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,9 @@ class BlobStore:
     began: float
 
     async def load(self, value: Json, *, secrets: bool = False) -> Json:
-        return (
-            await self.database.read(load, self.user, value, secrets=secrets)
-            if is_ref(value)
-            else value
-        )
+        if not is_ref(value):
+            return value
+        return await self.database.read(load, self.user, value, secrets=secrets)
 
     async def stash(self, value: Json, allowance: int, limit: int = MAX_VALUE_BYTES) -> Json:
         return (await self.stash_all([value], allowance, limit))[0]
@@ -77,27 +78,31 @@ class BlobStore:
     async def stash_all(
         self, values: list[Json], allowance: int, limit: int = MAX_VALUE_BYTES
     ) -> list[Json]:
-        """Each value as it is if it fits the allowance and holds no secret, and otherwise a
-        reference to it.
-        """
-        stashed, texts = [], {}
+        """The values, with a reference for each that exceeds the allowance or holds a secret."""
+        stashed = []
+        texts = {}
         for value in values:
             text = encode(value)
             if FILE in text:
-                text = encode(value := await self._with_files_stored(value))
-            if (size := len(text.encode())) > limit:
+                value = await self._with_files_stored(value)
+                text = encode(value)
+            size = len(text.encode())
+            if size > limit:
                 raise InputError(f"the value takes {size:,} bytes, and the limit is {limit:,}")
             shown = hide(value) if SECRET in text else value
-            # A value that looks like a reference must not be taken for one.
-            if size > allowance or is_ref(value) or shown != value:
-                texts[key := digest(text)] = text
-                reference = {REF: key, "bytes": size}
-                if size <= allowance and shown != value:
-                    reference["shown"] = shown
-                elif allowance >= 2000:
-                    reference["preview"] = clip(text if shown is value else encode(shown), 200)
-                value = reference
-            stashed.append(value)
+            has_secret = shown != value
+            # A value that looks like a reference is stored too, so that it is not taken for one.
+            if size <= allowance and not is_ref(value) and not has_secret:
+                stashed.append(value)
+                continue
+            key = digest(text)
+            texts[key] = text
+            reference = {REF: key, "bytes": size}
+            if size <= allowance and has_secret:
+                reference["shown"] = shown
+            elif allowance >= 2000:
+                reference["preview"] = clip(text if shown is value else encode(shown), 200)
+            stashed.append(reference)
         if texts:
             await self._keep(texts)
         return stashed
@@ -111,7 +116,8 @@ class BlobStore:
     async def stash_pages(self, payload: Json) -> list[Json]:
         """References to the pieces of a payload's text, each of which Temporal can carry."""
         text = printable(encode(payload))
-        return await self.stash_all([text[at : at + _PAGE] for at in range(0, len(text), _PAGE)], 0)
+        pages = [text[at : at + _PAGE] for at in range(0, len(text), _PAGE)]
+        return await self.stash_all(pages, 0)
 
     async def load_pages(self, pages: list[Json]) -> Json:
         return json.loads("".join([await self.load(page) for page in pages]))

@@ -36,15 +36,15 @@ class CallIdentity:
     serial: Serial
     timeline: Mapping[str, int]
     branch: int | None
-    callee: str  # A digest of its name,
-    signature: str  # and one of that with the arguments.
+    callee: str  # A digest of the callee's name.
+    signature: str  # A digest of the callee and the arguments.
     idempotent: bool = False
     # Only for an effect inside a Task, which may make many: the signatures that this attempt has
     # asked for so far.
     asked: frozenset[str] | None = None
-    # The keys that release 0.2.0 would have given its position, and the other positions of its
-    # agent.
+    # The keys that release 0.2.0 would have given the call's position.
     position_keys: tuple[str, ...] = ()
+    # The same, for the other positions of its agent.
     sibling_keys: tuple[str, ...] = ()
 
 
@@ -62,11 +62,12 @@ def identify(connection: Connection, call: CallIdentity, arguments: str, now: fl
         "same": call.signature,
     }
     rows = connection.execute(_RELATED, wanted).all()
-    if own := next((row for row in rows if _is_own(row, call)), None):
-        return Identity(own.key, own.replaces)
+    for row in rows:
+        if _is_own(row, call):
+            return Identity(row.key, row.replaces)
     key = _free_key(rows, call, now)
-    # The same call was made in another timeline or round.
     if any(row.key == key and row.status for row in rows):
+        # The same call was made in another timeline or round.
         return Identity(key)
     # A run that began on 0.2.0, and is reset to its start, has effects that are known only by their
     # position.
@@ -77,13 +78,15 @@ def identify(connection: Connection, call: CallIdentity, arguments: str, now: fl
     for row in by_position:
         if row.key in call.position_keys and row.arguments == arguments:
             return Identity(row.key)
-    return Identity(
-        key, next(iter([*_left_behind(rows, call), *(row.key for row in by_position)]), None)
-    )
+    replaced = _left_behind(rows, call) + [row.key for row in by_position]
+    return Identity(key, replaced[0] if replaced else None)
 
 
 def _is_own(row: Any, call: CallIdentity) -> bool:
-    """A Task or a tool is one effect, whatever arguments it has in a later attempt."""
+    """Whether a row is from an earlier attempt at this very call.
+
+    A Task or a tool is one effect, whatever arguments it has in a later attempt.
+    """
     if Serial(row.epoch, row.number) != call.serial:
         return False
     return row.signature == call.signature or (call.asked is None and row.status is not None)
@@ -96,34 +99,34 @@ def _is_in_its_timeline(row: Any, call: CallIdentity) -> bool:
 
 
 def _free_key(rows: Sequence[Any], call: CallIdentity, now: float) -> str:
-    """An identical call whose outcome is unknown is not counted: this one is another try at it.
+    """The first key for this callee and these arguments that the call's timeline has not used.
 
-    That outcome stays unknown to the call itself, whatever a later try has found in a timeline that
-    was abandoned.
+    An identical call whose outcome is unknown is not counted: this one is another try at it. That
+    outcome stays unknown to the call itself, whatever a later try has found in a timeline that was
+    abandoned.
     """
     taken = set()
     for row in rows:
-        is_unknown = row.tried_again or (
-            row.status == "started" and (row.abandoned or row.held_until <= now)
-        )
+        is_unknown = row.tried_again or _has_lapsed(row, now)
         if _is_in_its_timeline(row, call) and (call.idempotent or not is_unknown):
             taken.add(row.key)
     keys = (digest(call.run, call.signature, before) for before in count())
     return next(key for key in keys if key not in taken)
 
 
+def _has_lapsed(row: Any, now: float) -> bool:
+    """Whether an effect was started, and its holder has stopped or run out of time."""
+    return bool(row.status == "started" and (row.abandoned or row.held_until <= now))
+
+
 def _left_behind(rows: Sequence[Any], call: CallIdentity) -> list[str]:
-    """The effects that this branch started in another timeline, and that nothing in its own
-    accounts for.
-    """
-    accounted = {
-        key for row in rows if _is_in_its_timeline(row, call) for key in (row.key, row.replaces)
-    }
-    return [
-        row.key
-        for row in rows
-        if row.status and row.branch == call.branch and row.key not in accounted
-    ]
+    """The keys of effects that this branch started in another timeline, and its own lacks."""
+    accounted: set[str | None] = set()
+    for row in rows:
+        if _is_in_its_timeline(row, call):
+            accounted.update((row.key, row.replaces))
+    started = [row.key for row in rows if row.status and row.branch == call.branch]
+    return [key for key in started if key not in accounted]
 
 
 def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> list[str]:
@@ -138,6 +141,7 @@ def begun(connection: Connection, run: str, serials: Mapping[str, Serial]) -> li
 
 
 def note(connection: Connection, call: CallIdentity, identity: Identity, effect: str) -> None:
+    """Records that a call is an effect, and that earlier calls with its key were tried again."""
     same = {"run": call.run, "callee": call.callee, "signature": call.signature}
     for earlier in connection.execute(select(calls).filter_by(**same, key=identity.key)).all():
         if _is_in_its_timeline(earlier, call):

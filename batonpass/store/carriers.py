@@ -34,9 +34,17 @@ def add(
     connection: Connection, id: str, run: RunRef, visit: str, call: str, claim: Claim | None
 ) -> None:
     require_present(connection, run.user, run.began)
-    whose = {"user_id": run.user, "run": run.key, "visit": visit, "call": call}
-    row = {"id": id, "status": "sent", "at": time.time(), "claim": claim and asdict(claim)}
-    connection.execute(insert(carriers), row | whose)
+    row = {
+        "id": id,
+        "user_id": run.user,
+        "run": run.key,
+        "visit": visit,
+        "call": call,
+        "status": "sent",
+        "at": time.time(),
+        "claim": asdict(claim) if claim else None,
+    }
+    connection.execute(insert(carriers), row)
 
 
 def get(connection: Connection, id: str) -> Row[Any] | None:
@@ -44,6 +52,7 @@ def get(connection: Connection, id: str) -> Row[Any] | None:
 
 
 def unread(connection: Connection, run: str, call: str) -> str | None:
+    """The id of a call's oldest carrier whose ending the run has not read."""
     theirs = carriers.c.run == run, carriers.c.call == call, carriers.c.status != "read"
     id: str | None = connection.scalar(select(carriers.c.id).where(*theirs).order_by(carriers.c.at))
     return id
@@ -57,21 +66,24 @@ def under_way(
 
 
 def unwanted(connection: Connection, task_queue: str) -> list[Row[Any]]:
-    """Those under way whose run has ended for good, or which the original of a restored copy may
-    have seen through.
+    """The carriers that are under way and should be stopped.
+
+    Either the run has ended for good, or the database is a restored copy whose original may have
+    seen the call through.
     """
     has_ended = runs.c.status.not_in(OPEN) & runs.c.cause.is_(None)
-    query = select(carriers).join(runs, runs.c.key == carriers.c.run)
-    query = query.where(carriers.c.status.in_(UNDER_WAY), runs.c.task_queue == task_queue)
-    return list(
-        connection.execute(
-            query.where(has_ended | (carriers.c.at <= restores.restored_at(connection)))
-        )
+    predates_restore = carriers.c.at <= restores.restored_at(connection)
+    query = (
+        select(carriers)
+        .join(runs, runs.c.key == carriers.c.run)
+        .where(carriers.c.status.in_(UNDER_WAY), runs.c.task_queue == task_queue)
+        .where(has_ended | predates_restore)
     )
+    return list(connection.execute(query))
 
 
 def _locked(connection: Connection, id: str) -> Row[Any] | None:
-    """Its user cannot be erased meanwhile."""
+    """A carrier's row, locked. Its user cannot be erased until the transaction ends."""
     if row := get(connection, id):
         lock(connection, "user", row.user_id, shared=True)
         lock(connection, "carrier", id)
@@ -103,13 +115,14 @@ def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool
 
 
 def end(connection: Connection, id: str, ending: Kept | Failed) -> None:
-    """Tells the ledger too. Only the first ending counts."""
+    """Records how a call ended, here and in the ledger. Only the first ending counts."""
     row = _locked(connection, id)
     if row is None or row.status not in UNDER_WAY:
         return
-    stored = (
-        {"failure": ending.data()} if isinstance(ending, Failed) else {"result": to_stored(ending)}
-    )
+    if isinstance(ending, Failed):
+        stored = {"failure": ending.data()}
+    else:
+        stored = {"result": to_stored(ending)}
     _change(connection, id, status="ended", ending=stored, claim=None)
     if row.claim is None:
         return
@@ -123,7 +136,7 @@ def end(connection: Connection, id: str, ending: Kept | Failed) -> None:
 
 
 def withdraw(connection: Connection, id: str) -> bool:
-    """Whether it was in time, because the carrier had not begun."""
+    """Ends a call as not made, unless its carrier has begun. Returns whether that was in time."""
     row = _locked(connection, id)
     if row is None or row.status != "sent":
         return False
@@ -132,19 +145,19 @@ def withdraw(connection: Connection, id: str) -> bool:
 
 
 def write_off(connection: Connection, id: str, *, may_have_acted: bool) -> None:
-    """For a carrier that is no longer running, and will report nothing."""
+    """Ends the call of a carrier that has stopped running, and so will report nothing."""
     if get(connection, id) is None:
         ledger.abandon_all(connection, id)
     elif not withdraw(connection, id):
-        end(
-            connection,
-            id,
-            _LOST.model_copy(update={"in_doubt": True}) if may_have_acted else NOT_MADE,
-        )
+        ending = _LOST.model_copy(update={"in_doubt": True}) if may_have_acted else NOT_MADE
+        end(connection, id, ending)
 
 
 def read(connection: Connection, id: str) -> Kept | Failed | None:
-    """An ending is read once. If its reader is then lost, the ledger still has what matters."""
+    """Takes a carrier's ending, which can be read only once.
+
+    If the reader is then lost, the ledger still has what matters.
+    """
     row = _locked(connection, id)
     if row is None or row.status != "ended":
         return None

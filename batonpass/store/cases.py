@@ -35,7 +35,7 @@ _ANY_CORRECTED = _CORRECTED.with_only_columns(cases.c.id).order_by(None).limit(1
 
 
 def propose(connection: Connection, row: Mapping[str, Any], began: float) -> None:
-    """It counts for nothing until its step commits or its review opens."""
+    """Stores a case, which counts for nothing until its step commits or its review opens."""
     require_present(connection, row["user_id"], began)
     upsert(connection, cases, row, overwrite=False)
 
@@ -59,13 +59,10 @@ def save_gate_statistics(
 
 
 def current_gates(connection: Connection) -> list[Row[Any]]:
-    """Of each gate, the version that was used last."""
-    return list(
-        {
-            row.name: row
-            for row in connection.execute(select(gates).order_by(gates.c.name, gates.c.at))
-        }.values()
-    )
+    """The version of each gate that was used last."""
+    rows = connection.execute(select(gates).order_by(gates.c.name, gates.c.at))
+    latest = {row.name: row for row in rows}
+    return list(latest.values())
 
 
 def last_erasure(connection: Connection) -> float | None:
@@ -74,13 +71,17 @@ def last_erasure(connection: Connection) -> float | None:
 
 
 def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequence[Any]:
+    """A gate's latest cases whose `decided` number is above `after`, oldest first."""
     return connection.execute(_DECIDED.limit(limit), {"gate": gate, "after": after}).all()[::-1]
 
 
 def corrected(
     connection: Connection, user: str, gate: str, limit: int, as_of: float | None = None
 ) -> Sequence[Any]:
-    """Once a case's review has been pruned, it counts as decided when it arose."""
+    """A user's cases that a person found wrong, newest first.
+
+    For `as_of`, a case whose review has been pruned counts as decided when it arose.
+    """
     query = _CORRECTED
     if as_of is not None:
         query = query.outerjoin(reviews, reviews.c.id == cases.c.review)
@@ -93,6 +94,7 @@ def has_corrected(connection: Connection, user: str, gate: str) -> bool:
 
 
 def labelled(connection: Connection, gate: str, limit: int) -> Sequence[Any]:
+    """A gate's latest decided cases that have their inputs, oldest first."""
     query = select(cases).where(
         cases.c.gate == gate, cases.c.decided.is_not(None), cases.c.inputs.is_not(None)
     )

@@ -20,29 +20,40 @@ _ADD = insert(checkpoints)
 
 
 def save(connection: Connection, commit: Commit, number: int, new: list[Change]) -> dict[str, Json]:
-    """Returns the columns for the run's row."""
+    """Stores a commit's checkpoint or patch, and returns the columns for the run's row."""
     whole = commit.checkpoint
     data = whole.data() if whole else commit.patch
     entered = [
         change.state for change in new if change.event.kind == "entered" and not change.event.nested
     ]
-    in_series = whole is None or bool(
-        new and format_of(whole.format).patches_checkpoints and not whole.ending
-    )
+    in_series = _is_in_series(whole, new)
     if in_series or entered:  # A rerun can start where a state was entered.
         row = {
             "run": commit.run.key,
             "number": number,
             "user_id": commit.run.user,
-            "state": (entered or [""])[-1],
+            "state": entered[-1] if entered else "",
+            "checkpoint": data,
+            "is_patch": whole is None,
         }
-        connection.execute(_ADD, row | {"checkpoint": data, "is_patch": whole is None})
-    revision = {"revision": (commit.revision or secrets.token_hex(6)) if in_series else None}
-    return revision if in_series and not commit.plan else revision | {"checkpoint": data}
+        connection.execute(_ADD, row)
+    if not in_series:
+        return {"revision": None, "checkpoint": data}
+    revision = commit.revision or secrets.token_hex(6)
+    if commit.plan:  # An execution's first commit.
+        return {"revision": revision, "checkpoint": data}
+    return {"revision": revision}
+
+
+def _is_in_series(whole: Checkpoint | None, new: list[Change]) -> bool:
+    """Whether a commit has a patch, or a whole checkpoint on which patches may build."""
+    if whole is None:
+        return True
+    return bool(new and format_of(whole.format).patches_checkpoints and not whole.ending)
 
 
 def latest(connection: Connection, run: str) -> Checkpoint | None:
-    """None if no worker ever saw the run, or once it has been pruned."""
+    """A run's latest checkpoint, or None if no worker ever saw the run or it has been pruned."""
     row = connection.execute(
         select(runs.c.checkpoint, runs.c.revision, runs.c.events).where(runs.c.key == run)
     ).first()
@@ -52,53 +63,56 @@ def latest(connection: Connection, run: str) -> Checkpoint | None:
 
 
 def entering(connection: Connection, run: str, state: str) -> Checkpoint | None:
-    """From when a run last entered a state, or None if it never did."""
+    """The checkpoint from when a run last entered a state, or None if it never did."""
+    if not state:
+        return None
     last = select(func.max(checkpoints.c.number)).where(
         checkpoints.c.run == run, checkpoints.c.state == state
     )
-    return _as_of(connection, run, connection.scalar(last)) if state else None
+    return _as_of(connection, run, connection.scalar(last))
 
 
 def near(connection: Connection, run: str, event: int) -> Checkpoint | None:
-    """Of the handoff that an event was part of, or else of the last one before it."""
+    """The checkpoint of the handoff that an event was part of, or else of the last before it."""
     handoffs = (
         select(checkpoints.c.number)
         .where(checkpoints.c.run == run, checkpoints.c.state != "")
         .limit(1)
     )
-    later = connection.scalar(
-        handoffs.where(checkpoints.c.number >= event).order_by(checkpoints.c.number)
-    )
-    return _as_of(
-        connection, run, later or connection.scalar(handoffs.order_by(checkpoints.c.number.desc()))
-    )
+    following = handoffs.where(checkpoints.c.number >= event).order_by(checkpoints.c.number)
+    last = handoffs.order_by(checkpoints.c.number.desc())
+    number = connection.scalar(following) or connection.scalar(last)
+    return _as_of(connection, run, number)
 
 
 def _as_of(connection: Connection, run: str, number: int | None) -> Checkpoint | None:
+    """The last whole checkpoint up to an event's number, with the patches since then applied."""
     so_far = checkpoints.c.run == run, checkpoints.c.number <= (number or 0)
-    start = (
+    last_whole = (
         select(checkpoints.c.number)
         .where(*so_far, ~checkpoints.c.is_patch)
         .order_by(checkpoints.c.number.desc())
+        .limit(1)
+        .scalar_subquery()
+        .correlate(None)
     )
-    series = select(checkpoints.c.checkpoint).where(
-        *so_far, checkpoints.c.number >= start.limit(1).scalar_subquery().correlate(None)
-    )
-    if not (found := connection.scalars(series.order_by(checkpoints.c.number)).all()):
+    query = select(checkpoints.c.checkpoint).where(*so_far, checkpoints.c.number >= last_whole)
+    found = connection.scalars(query.order_by(checkpoints.c.number)).all()
+    if not found:
         return None
-    for patch in found[1:]:
-        patches.apply(found[0], patch)
-    return Checkpoint(**found[0])
+    data, *later = found
+    for patch in later:
+        patches.apply(data, patch)
+    return Checkpoint(**data)
 
 
 def series(connection: Connection, run: str) -> Iterator[tuple[int, dict[str, Json]]]:
-    """Each that was kept, as JSON, with the number of its last event.
+    """Each of a run's stored checkpoints, as JSON, with the number of its last event.
 
-    One object is changed from each to the next.
+    Patches are applied in place, so copy a checkpoint to keep it past the next one.
     """
-    query = select(*checkpoints.c["number", "checkpoint", "is_patch"]).where(
-        checkpoints.c.run == run
-    )
+    columns = checkpoints.c["number", "checkpoint", "is_patch"]
+    query = select(*columns).where(checkpoints.c.run == run)
     current: dict[str, Json] = {}
     for row in connection.execute(query.order_by(checkpoints.c.number)).all():
         if row.is_patch:

@@ -22,14 +22,15 @@ class Effect:
 
     run: str
     call: CallIdentity | str  # For a visit that began in format 1 or 2, the key of its position.
-    terms: Claim  # Without its keys.
+    terms: Claim  # The claim to make, without its keys.
     round: tuple[int | str, ...] = ()  # Each round of a Task that is asked again has its own row.
     business_key: str | None = None
 
 
 @dataclass(frozen=True)
 class LedgerEntry:
-    key: str  # Its business key if it has one, and else its own, which is the same in every round.
+    # The effect's business key if it has one, or else its own, which is the same in every round.
+    key: str
     claim: Claim
     answer: Answer
 
@@ -42,9 +43,8 @@ def _identify(connection: Connection, effect: Effect, now: float) -> tuple[Ident
     own = digest(identity.key, *effect.round) if effect.round else identity.key
     claim = replace(effect.terms, keys=(own,), replaces=identity.replaces is not None)
     if effect.business_key:
-        claim = replace(
-            claim, keys=(own, effect.business_key), teams=teams.of_run(connection, effect.run)
-        )
+        run_teams = teams.of_run(connection, effect.run)
+        claim = replace(claim, keys=(own, effect.business_key), teams=run_teams)
     return identity, claim
 
 
@@ -69,23 +69,25 @@ def ask(connection: Connection, effect: Effect, now: float) -> Answer:
 def claim(
     connection: Connection, effect: Effect, now: float, absent: str | None = None
 ) -> LedgerEntry | None:
-    """None if the run has been cancelled or its user erased."""
+    """Claims an effect, if the ledger allows it, and returns the ledger's answer.
+
+    Returns None if the run has been cancelled or its user erased.
+    """
     _lock(connection, effect)
-    if erased_since(connection, effect.terms.user, effect.terms.began) or family.is_called_off(
-        connection, effect.run
-    ):
+    if erased_since(connection, effect.terms.user, effect.terms.began):
+        return None
+    if family.is_called_off(connection, effect.run):
         return None
     identity, claim = _identify(connection, effect, now)
     answer = ledger.claim(connection, claim, now, absent=absent)
-    if answer.holders:  # It has rows of its own, so it takes no other effect's place.
+    had_rows = bool(answer.holders)
+    if had_rows:  # An effect with rows of its own takes no other effect's place.
         identity = Identity(identity.key)
-    if answer.verdict in ("go", "done") or (
-        answer.holders and answer.verdict in ("busy", "unknown")
-    ):
+    may_have_happened = had_rows and answer.verdict in ("busy", "unknown")
+    if answer.verdict in ("go", "done") or may_have_happened:
         _note(connection, effect, identity, claim)
-    return LedgerEntry(
-        effect.business_key or identity.key, replace(claim, is_first=not answer.holders), answer
-    )
+    key = effect.business_key or identity.key
+    return LedgerEntry(key, replace(claim, is_first=not had_rows), answer)
 
 
 def adopt(connection: Connection, effect: Effect, now: float) -> Kept | None:
@@ -99,7 +101,7 @@ def adopt(connection: Connection, effect: Effect, now: float) -> Kept | None:
 
 
 def confirm(connection: Connection, effect: Effect, result: Kept, now: float) -> None:
-    """Takes a person's word that it has happened."""
+    """Takes a person's word that an effect has happened."""
     _lock(connection, effect)
     identity, claim = _identify(connection, effect, now)
     ledger.confirm(connection, claim, result)

@@ -15,36 +15,34 @@ from batonpass.store.tables import inbound, letters, runs
 
 
 def keep_letter(connection: Connection, row: Mapping[str, Any], began: float) -> list[str]:
-    """Returns the tokens of the run's earlier letters to the same person."""
+    """Stores a letter, and returns the tokens of the run's earlier letters to the same person."""
     require_present(connection, row["user_id"], began)
     upsert(connection, letters, row)
-    same = (
+    earlier = select(letters.c.token).where(
         letters.c.run == row["run"],
         letters.c.recipient == row["recipient"],
         letters.c.review.is_(None),
+        letters.c.token != row["token"],
     )
-    return list(
-        connection.scalars(
-            select(letters.c.token)
-            .where(*same, letters.c.token != row["token"])
-            .order_by(letters.c.at)
-        )
-    )
+    return list(connection.scalars(earlier.order_by(letters.c.at)))
 
 
 def letter_for(connection: Connection, tokens: Sequence[str]) -> tuple[str, Any]:
+    """The first of some tokens that belongs to a letter, and that letter's row."""
     for token in tokens:
-        asking = (letters.c.token == digest(token)) & letters.c.review.is_not(None)
-        if row := connection.execute(
-            select(letters).where(asking | (letters.c.token == token) & letters.c.review.is_(None))
-        ).first():
+        # A letter that asks for a decision is stored under a digest of its token.
+        asks_for_decision = (letters.c.token == digest(token)) & letters.c.review.is_not(None)
+        is_ordinary = (letters.c.token == token) & letters.c.review.is_(None)
+        row = connection.execute(select(letters).where(asks_for_decision | is_ordinary)).first()
+        if row:
             return token, row
     return "", None
 
 
 def waiting_for(connection: Connection, sender: str, pipeline: str | None) -> str | None:
-    """For a reply that has lost every token: the pipeline's open run that last wrote to its sender,
-    or is theirs.
+    """The key of the run that a reply is for, if the reply has lost every token.
+
+    That is the pipeline's latest open run that has written to the sender, or is theirs and waiting.
     """
     written = select(letters.c.run).where(letters.c.recipient == sender, letters.c.review.is_(None))
     theirs = runs.c.key.in_(written) | ((runs.c.user_id == sender) & (runs.c.status == "waiting"))
@@ -67,28 +65,19 @@ def handled(connection: Connection, row: Mapping[str, Any]) -> None:
 
 
 def taken_from(connection: Connection, sender: str, since: float) -> int:
-    return (
-        connection.scalar(
-            select(func.count()).where(
-                inbound.c.sender == sender, inbound.c.taken, inbound.c.at > since
-            )
-        )
-        or 0
+    """How many of a sender's mails were acted on since some time."""
+    query = select(func.count()).where(
+        inbound.c.sender == sender, inbound.c.taken, inbound.c.at > since
     )
+    return connection.scalar(query) or 0
 
 
 def latest(connection: Connection, limit: int) -> list[dict[str, Any]]:
-    columns = (inbound.c[name] for name in ("at", "sender", "subject", "taken", "outcome"))
-    return [
-        row._asdict()
-        for row in connection.execute(select(*columns).order_by(inbound.c.at.desc()).limit(limit))
-    ]
+    columns = inbound.c["at", "sender", "subject", "taken", "outcome"]
+    query = select(*columns).order_by(inbound.c.at.desc()).limit(limit)
+    return [row._asdict() for row in connection.execute(query)]
 
 
 def count_from(connection: Connection, sender: str, since: float) -> int:
-    return (
-        connection.scalar(
-            select(func.count()).where(inbound.c.sender == sender, inbound.c.at > since)
-        )
-        or 0
-    )
+    query = select(func.count()).where(inbound.c.sender == sender, inbound.c.at > since)
+    return connection.scalar(query) or 0

@@ -17,8 +17,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 from sqlalchemy import (
+    URL,
     ColumnElement,
     Connection,
+    Engine,
     Table,
     Text,
     any_,
@@ -49,7 +51,10 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 30
 SQLITE_FILE = "batonpass.db"
-_MIGRATING = threading.Lock()  # Alembic keeps its context in a module.
+_MIGRATING = threading.Lock()  # Alembic keeps its context in a module global.
+_BEGIN_READ = "BEGIN"
+# On SQLite, a transaction that read first and then wrote would fail at once, without waiting.
+_BEGIN_WRITE = "BEGIN IMMEDIATE"
 
 
 class DatabaseAwayError(SetupError):
@@ -58,37 +63,10 @@ class DatabaseAwayError(SetupError):
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        url = settings.database_url or f"sqlite:///{quote(str(settings.make_home() / SQLITE_FILE))}"
-        try:
-            address = make_url(url.replace("postgres://", "postgresql://", 1))
-        except ArgumentError:
-            raise SetupError(
-                "BATONPASS_DATABASE_URL is not a URL like postgresql://USER@HOST/NAME."
-            ) from None
-        backend = address.get_backend_name()
-        if backend not in ("sqlite", "postgresql"):
-            raise SetupError(
-                f"BATONPASS_DATABASE_URL names {backend}; the store runs on SQLite or PostgreSQL."
-            )
-        self.is_sqlite = backend == "sqlite"
-        try:
-            self.engine = create_engine(
-                address if self.is_sqlite else address.set(drivername="postgresql+psycopg"),
-                connect_args={"timeout": BUSY_SECONDS}
-                if self.is_sqlite
-                else {"connect_timeout": 10},
-                json_serializer=encode,
-                hide_parameters=True,
-                pool_pre_ping=not self.is_sqlite,
-                pool_size=10,
-            )
-        except ModuleNotFoundError:
-            raise SetupError(
-                "PostgreSQL needs a driver: install batonpass with the `postgres` extra."
-            ) from None
-        if self.is_sqlite:
-            event.listen(self.engine, "connect", _prepare_sqlite)
-        self._kept: dict[int, Connection] = {}
+        url = _url_of(settings)
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _create_engine(url, is_sqlite=self.is_sqlite)
+        self._thread_connections: dict[int, Connection] = {}
         self._readers = ThreadPoolExecutor(4, "batonpass-read")
         # SQLite takes one writer at a time, and a queue here is fairer than its own
         # sleep-and-retry.
@@ -102,19 +80,22 @@ class Database:
             yield database
 
     async def migrate(self) -> None:
-        with self._sorted_errors(DBAPIError):
+        with self._translating_errors(DBAPIError):
             if not await self.read(migrations.is_current):
                 await self.write(_migrate)
 
     @contextmanager
-    def _sorted_errors(self, *also: type[Exception]) -> Iterator[None]:
+    def _translating_errors(self, *also: type[Exception]) -> Iterator[None]:
+        """Raises `DatabaseAwayError` for errors that mean an outage, and for those in `also`."""
         try:
             yield
         except (DBAPIError, PoolTimeoutError) as error:
-            away = isinstance(error, (OperationalError, InterfaceError, PoolTimeoutError, *also))
-            if not (away or type(error) is DatabaseError):  # SQLite's for a damaged file.
+            is_away = isinstance(error, (OperationalError, InterfaceError, PoolTimeoutError, *also))
+            is_damaged = type(error) is DatabaseError  # SQLite raises it for a damaged file.
+            if not (is_away or is_damaged):
                 raise
-            reason = without_secrets(str(getattr(error, "orig", error)).strip().partition("\n")[0])
+            message = str(getattr(error, "orig", error)).strip()
+            reason = without_secrets(message.partition("\n")[0])
             raise DatabaseAwayError(
                 f"Cannot open the database {self.engine.url}: {reason}"
             ) from None
@@ -123,19 +104,19 @@ class Database:
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs
     ) -> T:
         return await self._submit(
-            self._readers, "BEGIN", lambda connection: query(connection, *args, **kw)
+            self._readers, _BEGIN_READ, lambda connection: query(connection, *args, **kw)
         )
 
     async def peek(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kw: P.kwargs
     ) -> T:
-        """For one lookup by an index.
+        """As `read`, for one lookup by an index. On SQLite it runs in the caller's thread.
 
-        No writer blocks a SQLite reader, so a thread would only add a millisecond.
+        No writer blocks a SQLite reader, so another thread would only add a millisecond.
         """
         if not self.is_sqlite:
             return await self.read(query, *args, **kw)
-        with self._sorted_errors(), self._connection() as connection, connection.begin():
+        with self._translating_errors(), self._connection() as connection, connection.begin():
             return query(connection, *args, **kw)
 
     async def write(
@@ -145,17 +126,16 @@ class Database:
 
         Once started, it finishes even if its caller is cancelled.
         """
-        begin = "BEGIN IMMEDIATE"  # A read that later upgrades would fail at once, without waiting.
         return await self._submit(
-            self._writers, begin, lambda connection: change(connection, *args, **kw)
+            self._writers, _BEGIN_WRITE, lambda connection: change(connection, *args, **kw)
         )
 
     async def write_lightly(self, change: Callable[[Connection], T], /) -> T:
         """As `write`, without waiting for the disk.
 
-        For leases and counts, which a power cut may take.
+        Use it for leases and counts, which may be lost in a power cut.
         """
-        return await self._submit(self._writers, "BEGIN IMMEDIATE", change, durable=False)
+        return await self._submit(self._writers, _BEGIN_WRITE, change, durable=False)
 
     async def _submit(
         self,
@@ -166,7 +146,7 @@ class Database:
         durable: bool = True,
     ) -> T:
         def transact() -> T:
-            with self._sorted_errors(), self._connection() as connection, connection.begin():
+            with self._translating_errors(), self._connection() as connection, connection.begin():
                 if self.is_sqlite:
                     _begin_sqlite(connection, begin, durable=durable)
                 elif not durable:
@@ -176,37 +156,82 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, transact)
 
     def _connection(self) -> AbstractContextManager[Connection]:
-        """A SQLite connection cannot go stale, so each thread keeps one and spares the pool's
-        bookkeeping.
+        """A connection from the pool or, on SQLite, this thread's own.
+
+        A SQLite connection cannot go stale, so keeping it spares the pool's bookkeeping.
         """
         if not self.is_sqlite:
             return self.engine.connect()
-        kept = self._kept.get(thread := threading.get_ident())
-        if kept is None or kept.invalidated:
-            self._kept[thread] = kept = self.engine.connect()
-        return nullcontext(kept)
+        thread = threading.get_ident()
+        connection = self._thread_connections.get(thread)
+        if connection is None or connection.invalidated:
+            connection = self.engine.connect()
+            self._thread_connections[thread] = connection
+        return nullcontext(connection)
 
     async def scrub(self) -> bool:
         """Rewrites a SQLite file so that nothing deleted stays in it.
 
-        False if a reader kept its log in use.
+        Returns False if a reader kept the write-ahead log in use.
         """
+        if not self.is_sqlite:
+            return True
 
         def rewrite() -> bool:
-            with self._sorted_errors(), self.engine.connect() as connection:
+            with self._translating_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql("VACUUM")
-                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+                was_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+                return not was_blocked
 
-        return not self.is_sqlite or await asyncio.get_running_loop().run_in_executor(
-            self._writers, rewrite
-        )
+        return await asyncio.get_running_loop().run_in_executor(self._writers, rewrite)
 
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
-        while self._kept:
-            self._kept.popitem()[1].close()
+        while self._thread_connections:
+            _, connection = self._thread_connections.popitem()
+            connection.close()
         self.engine.dispose()
+
+
+def _url_of(settings: Settings) -> URL:
+    given = settings.database_url or f"sqlite:///{quote(str(settings.make_home() / SQLITE_FILE))}"
+    try:
+        url = make_url(given.replace("postgres://", "postgresql://", 1))
+    except ArgumentError:
+        raise SetupError(
+            "BATONPASS_DATABASE_URL is not a URL like postgresql://USER@HOST/NAME."
+        ) from None
+    backend = url.get_backend_name()
+    if backend not in ("sqlite", "postgresql"):
+        raise SetupError(
+            f"BATONPASS_DATABASE_URL names {backend}; the store runs on SQLite or PostgreSQL."
+        )
+    return url
+
+
+def _create_engine(url: URL, *, is_sqlite: bool) -> Engine:
+    if is_sqlite:
+        connect_args = {"timeout": BUSY_SECONDS}
+    else:
+        url = url.set(drivername="postgresql+psycopg")
+        connect_args = {"connect_timeout": 10}
+    try:
+        engine = create_engine(
+            url,
+            connect_args=connect_args,
+            json_serializer=encode,
+            hide_parameters=True,
+            pool_pre_ping=not is_sqlite,
+            pool_size=10,
+        )
+    except ModuleNotFoundError:
+        raise SetupError(
+            "PostgreSQL needs a driver: install batonpass with the `postgres` extra."
+        ) from None
+    if is_sqlite:
+        event.listen(engine, "connect", _prepare_sqlite)
+    return engine
 
 
 def _prepare_sqlite(connection: Any, _record: Any) -> None:
@@ -217,13 +242,13 @@ def _prepare_sqlite(connection: Any, _record: Any) -> None:
 
 def _begin_sqlite(connection: Connection, begin: str, *, durable: bool) -> None:
     driver: Any = connection.connection.driver_connection
-    if begin == "BEGIN":
+    if begin == _BEGIN_READ:
         driver.execute(begin)
     else:
         if connection.info.get("durable", True) != durable:
             driver.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
             connection.info["durable"] = durable
-        # This one can fail, and must do so with SQLAlchemy's error.
+        # Taking the write lock can fail, and callers expect SQLAlchemy's error, not the driver's.
         connection.exec_driver_sql(begin)
 
 
@@ -237,21 +262,32 @@ def lock(connection: Connection, *name: str, shared: bool = False) -> None:
     """Serialises transactions that use the same name. SQLite's writers are serial already."""
     if connection.dialect.name == "postgresql":
         take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
-        connection.execute(select(take(int(digest("batonpass", *name)[:15], 16))))
+        lock_id = int(digest("batonpass", *name)[:15], 16)
+        connection.execute(select(take(lock_id)))
+
+
+def insert_for(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """The dialect's own insert, which can say what to do on a conflict."""
+    if dialect == "postgresql":
+        return postgresql.insert(table)
+    return sqlite.insert(table)
 
 
 @cache
 def _on_conflict(
     dialect: str, table: Table, changed: tuple[str, ...], *, adding: bool = False
 ) -> Any:
-    """Built once, since building a statement takes longer than running it."""
-    statement = (postgresql if dialect == "postgresql" else sqlite).insert(table)
-    keys, new = [column.name for column in table.primary_key], statement.excluded
-    changes = {
-        name: table.c[name] + new[name] if adding else new[name]
-        for name in changed
-        if name not in keys
-    }
+    """An insert that, if the row exists, overwrites the `changed` columns or adds to them.
+
+    It is cached, since building a statement takes longer than running it.
+    """
+    statement = insert_for(dialect, table)
+    keys = [column.name for column in table.primary_key]
+    changes = {}
+    for name in changed:
+        if name not in keys:
+            new = statement.excluded[name]
+            changes[name] = table.c[name] + new if adding else new
     if not changes:
         return statement.on_conflict_do_nothing(index_elements=keys)
     return statement.on_conflict_do_update(index_elements=keys, set_=changes)
@@ -260,28 +296,25 @@ def _on_conflict(
 def upsert(
     connection: Connection, table: Table, row: Mapping[str, Any], *, overwrite: bool = True
 ) -> None:
-    """Inserts a row, or else overwrites the columns given, or leaves it."""
-    connection.execute(
-        _on_conflict(connection.dialect.name, table, tuple(row) if overwrite else ()), row
-    )
+    """Inserts a row. If its key exists, `overwrite` says whether to write the columns given."""
+    changed = tuple(row) if overwrite else ()
+    connection.execute(_on_conflict(connection.dialect.name, table, changed), row)
 
 
 def upsert_all(
     connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *, overwrite: bool
 ) -> None:
     if rows:
-        connection.execute(
-            _on_conflict(connection.dialect.name, table, tuple(rows[0]) if overwrite else ()), rows
-        )
+        changed = tuple(rows[0]) if overwrite else ()
+        connection.execute(_on_conflict(connection.dialect.name, table, changed), rows)
 
 
 def increase(
     connection: Connection, table: Table, key: Mapping[str, Any], amounts: Mapping[str, float]
 ) -> None:
-    connection.execute(
-        _on_conflict(connection.dialect.name, table, tuple(amounts), adding=True),
-        {**key, **amounts},
-    )
+    """Adds amounts to a row's columns, or inserts the row if there is none."""
+    statement = _on_conflict(connection.dialect.name, table, tuple(amounts), adding=True)
+    connection.execute(statement, {**key, **amounts})
 
 
 def among(
@@ -293,4 +326,5 @@ def among(
     """
     if connection.dialect.name == "postgresql":
         return column == any_(literal(list(values), postgresql.ARRAY(Text)))
-    return column.in_(select(func.json_each(encode(list(values))).table_valued("value").c.value))
+    items = func.json_each(encode(list(values))).table_valued("value")
+    return column.in_(select(items.c.value))

@@ -37,7 +37,8 @@ from batonpass.store.erasures import erased_since, purge_later
 from batonpass.store.records import RunInfo, list_runs
 from batonpass.store.tables import runs
 
-STUCK, LOST = "stuck", "lost"
+STUCK = "stuck"
+LOST = "lost"
 _AS_CANCELLED = {"status": "cancelled", "cause": None, "reason": CANCELLED}
 
 
@@ -59,49 +60,44 @@ class Unseen:
     def started_with(
         cls, payloads: list[Json], key: str, id: str, pipeline: str, queue: str, began: float
     ) -> Self:
-        sent = (
-            payloads[0]
-            if len(payloads) == 1
-            else pick(payloads[-1] if payloads else None, ["input"])
-        )
-        given = sent if isinstance(sent, dict) and not why_unstorable(sent) else None
-        whose = given or pick(payloads[-1] if payloads else None, ["checkpoint"])
-        user = "" if bad_name(pick(whose, ["user"])) else whose["user"]
-        resumed = whose if given is None and isinstance(whose, dict) else {}
-        parent = Parent(**resumed["parent"]) if resumed.get("parent") else None
-        return cls(
-            key, id, pipeline, queue, began, user, given, resumed.get("rehearsal") is True, parent
-        )
+        """Reads what it can from the arguments that a workflow was started with."""
+        last = payloads[-1] if payloads else None
+        sent = last if len(payloads) == 1 else pick(last, ["input"])
+        input = sent if isinstance(sent, dict) and not why_unstorable(sent) else None
+        # A run that is resumed has a checkpoint in place of an input.
+        start = input or pick(last, ["checkpoint"])
+        user = "" if bad_name(pick(start, ["user"])) else start["user"]
+        checkpoint = start if input is None and isinstance(start, dict) else {}
+        parent = Parent(**checkpoint["parent"]) if checkpoint.get("parent") else None
+        rehearsal = checkpoint.get("rehearsal") is True
+        return cls(key, id, pipeline, queue, began, user, input, rehearsal, parent)
 
     def row(self) -> dict[str, Json]:
-        named = {"key": self.key, "id": self.id, "user_id": self.user, "pipeline": self.pipeline}
-        given = {
+        return {
+            "key": self.key,
+            "id": self.id,
+            "user_id": self.user,
+            "pipeline": self.pipeline,
             "input_digest": input_digest(self.input),
             "unread_input": self.input,
             "rehearsal": self.rehearsal,
-        }
-        new: dict[str, Json] = {
             "status": "running",
             "states": [],
             "cause": None,
             "reason": "",
             "position": 0,
             "events": 0,
+            "started_at": self.began,
+            "updated_at": self.began,
+            **family.columns(self.parent),
+            "task_queue": self.task_queue,
+            "executions": [self.key],
         }
-        times = {"started_at": self.began, "updated_at": self.began}
-        return (
-            named
-            | given
-            | new
-            | times
-            | family.columns(self.parent)
-            | {"task_queue": self.task_queue, "executions": [self.key]}
-        )
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What Temporal says of a run. With no cause, it is no longer stuck."""
+    """What Temporal says of a run. With no cause, the run has stopped being stuck."""
 
     key: str
     execution: str
@@ -117,51 +113,44 @@ class Diagnosis:
         return self.cause not in (None, STUCK)
 
     def changes(self, row: Mapping[Any, Any]) -> dict[str, Json]:
-        """Nothing, if the run has ended or moved to another execution since it was looked at."""
+        """The columns to set in the run's row.
+
+        There are none if the run has ended, or moved to another execution, since it was looked at.
+        """
         if row["status"] not in OPEN or row["executions"][-1] != self.execution:
             return {}
         if self.ended and (self.cancelled or row.get("cancelled_at")):
             return dict(_AS_CANCELLED)
-        # What parked a run is what needs mending.
-        why = (
-            {}
-            if row["status"] == "parked"
-            else {"cause": self.cause, "reason": printable(self.reason)}
-        )
-        return why | ({"status": "failed"} if self.ended else {})
+        changes: dict[str, Json] = {}
+        if row["status"] != "parked":  # A parked run keeps its cause, which is what needs mending.
+            changes["cause"] = self.cause
+            changes["reason"] = printable(self.reason)
+        if self.ended:
+            changes["status"] = "failed"
+        return changes
 
 
 def open_runs(connection: Connection, task_queue: str) -> list[Row[Any]]:
-    columns = (
-        runs.c[name] for name in ("key", "id", "executions", "status", "cause", "updated_at")
-    )
-    return list(
-        connection.execute(
-            select(*columns).where(runs.c.status.in_(OPEN), runs.c.task_queue == task_queue)
-        )
-    )
+    columns = runs.c["key", "id", "executions", "status", "cause", "updated_at"]
+    query = select(*columns).where(runs.c.status.in_(OPEN), runs.c.task_queue == task_queue)
+    return list(connection.execute(query))
 
 
 def executions_of(connection: Connection, id: str) -> dict[str, bool]:
-    """Each that has had a workflow id, and whether a sweep has closed its run on it."""
-    rows = connection.execute(
-        select(runs.c.executions, runs.c.status, runs.c.cause).where(runs.c.id == id)
-    )
-    return {
-        execution: bool(row.cause) and row.status not in OPEN and execution == row.executions[-1]
-        for row in rows
-        for execution in row.executions
-    }
+    """Each execution that has had a workflow id, and whether a sweep closed its run on it."""
+    query = select(runs.c.executions, runs.c.status, runs.c.cause).where(runs.c.id == id)
+    found = {}
+    for row in connection.execute(query):
+        was_closed = bool(row.cause) and row.status not in OPEN
+        for execution in row.executions:
+            found[execution] = was_closed and execution == row.executions[-1]
+    return found
 
 
 def _locked(connection: Connection, key: str) -> Row[Any] | None:
-    """Its user cannot be erased meanwhile."""
-    lock(
-        connection,
-        "user",
-        connection.scalar(select(runs.c.user_id).where(runs.c.key == key)) or "",
-        shared=True,
-    )
+    """A run's row, locked. Its user cannot be erased until the transaction ends."""
+    user = connection.scalar(select(runs.c.user_id).where(runs.c.key == key)) or ""
+    lock(connection, "user", user, shared=True)
     lock(connection, "run", key)
     return connection.execute(select(runs).where(runs.c.key == key)).first()
 
@@ -177,21 +166,28 @@ def expect(connection: Connection, run: Unseen) -> None:
     """Gives a run its row, unless a worker has."""
     if erased_since(connection, run.user, run.began):
         purge_later(connection, [run.key])
-    else:
-        lock(connection, "run", run.key)
-        parent = run.parent.key if run.parent else None
-        audience = audiences.expected(connection, run.pipeline, run.user, run.input, parent)
-        who = {"audience": audience, "teams": teams.at_start(connection, run.user, parent)}
-        upsert(connection, runs, run.row() | who, overwrite=False)
+        return
+    lock(connection, "run", run.key)
+    parent = run.parent.key if run.parent else None
+    access = {
+        "audience": audiences.expected(connection, run.pipeline, run.user, run.input, parent),
+        "teams": teams.at_start(connection, run.user, parent),
+    }
+    upsert(connection, runs, run.row() | access, overwrite=False)
 
 
 def record(connection: Connection, finding: Diagnosis) -> None:
     if finding.unseen:
         expect(connection, finding.unseen)
-    row, now = _locked(connection, finding.key), time.time()
-    if row is None or not (changes := finding.changes(row._mapping)):
+    row = _locked(connection, finding.key)
+    now = time.time()
+    if row is None:
         return
-    cause, reason = changes.get("cause", row.cause), changes.get("reason", row.reason)
+    changes = finding.changes(row._mapping)
+    if not changes:
+        return
+    cause = changes.get("cause", row.cause)
+    reason = changes.get("reason", row.reason)
     if not finding.ended:
         event = Trouble(kind="stuck", cause=STUCK, message=reason)
         change = Change(id=digest(finding.execution, row.position, STUCK), at=now, event=event)
@@ -219,10 +215,11 @@ def _close(connection: Connection, row: Row[Any], ended: Ended) -> None:
     )
     journal.close_reviews(connection, row.key)
     drafts.keep_only(connection, row.key, [])
-    if not row.rehearsal and (checkpoint := checkpoints.latest(connection, row.key)):
-        episodes.record(
-            connection, checkpoint, RunResult(status=ended.status, reason=ended.reason), now
-        )
+    if row.rehearsal:
+        return
+    if checkpoint := checkpoints.latest(connection, row.key):
+        result = RunResult(status=ended.status, reason=ended.reason)
+        episodes.record(connection, checkpoint, result, now)
 
 
 def cancel(connection: Connection, key: str) -> None:
@@ -233,35 +230,39 @@ def cancel(connection: Connection, key: str) -> None:
     row = _locked(connection, key)
     if row is None or family.has_ended_for_good(row):
         return
-    connection.execute(
-        update(runs).where(runs.c.key == key).values(cancelled_at=row.cancelled_at or time.time())
-    )
+    cancelled_at = row.cancelled_at or time.time()
+    connection.execute(update(runs).where(runs.c.key == key).values(cancelled_at=cancelled_at))
     if row.status not in OPEN:
         _close(connection, row, Ended(status="cancelled", reason=CANCELLED))
 
 
 def _was_never_ours(row: Mapping[Any, Any], finding: Diagnosis) -> bool:
-    """Somebody's own workflow, which was stuck for want of a worker, and has since completed."""
+    """Whether a row is of somebody's own workflow, which lacked a worker and then completed."""
     return row["checkpoint"] is None and row["cause"] == STUCK and finding.cause == LOST
 
 
 def listed(connection: Connection, findings: list[Diagnosis]) -> list[RunInfo]:
     """The dead letters as they will be once some findings are recorded, newest first."""
-    letters = {run.key: run for run in list_runs(connection, dead=True)}
+    by_key = {run.key: run for run in list_runs(connection, dead=True)}
     for finding in findings:
-        stored = connection.execute(select(runs).where(runs.c.key == finding.key)).first()
-        row: Json = (
-            stored._asdict()
-            if stored
-            else finding.unseen and finding.unseen.row() | {"checkpoint": None}
-        )
-        if row and (stored or not erased_since(connection, row["user_id"], row["started_at"])):
-            letters[finding.key] = RunInfo(**row | finding.changes(row), user=row["user_id"])
-            if _was_never_ours(row, finding):
-                del letters[finding.key]
-    return sorted(
-        (run for run in letters.values() if run.cause), key=lambda run: run.started_at, reverse=True
-    )
+        row = _row_for(connection, finding)
+        if row is None:
+            continue
+        by_key[finding.key] = RunInfo(**row | finding.changes(row), user=row["user_id"])
+        if _was_never_ours(row, finding):
+            del by_key[finding.key]
+    dead = [run for run in by_key.values() if run.cause]
+    return sorted(dead, key=lambda run: run.started_at, reverse=True)
+
+
+def _row_for(connection: Connection, finding: Diagnosis) -> dict[str, Json] | None:
+    """The row that a run has, or else the one that `expect` would give it."""
+    if stored := connection.execute(select(runs).where(runs.c.key == finding.key)).first():
+        return stored._asdict()
+    unseen = finding.unseen
+    if unseen is None or erased_since(connection, unseen.user, unseen.began):
+        return None
+    return unseen.row() | {"checkpoint": None}
 
 
 def revive(connection: Connection, key: str, execution: str, now: float) -> None:

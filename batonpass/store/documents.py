@@ -1,4 +1,4 @@
-"""Documents: named runs of passages, each replaced or removed as a whole."""
+"""Documents: named sequences of passages, each replaced or removed as a whole."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +13,10 @@ KIND = "document"
 
 
 def of(connection: Connection, user: str, name: str | None = None) -> Sequence[Row[Any]]:
-    named = [documents.c.name == name] if name else []
-    return connection.execute(
-        select(documents).where(documents.c.user_id == user, *named).order_by(documents.c.name)
-    ).all()
+    query = select(documents).where(documents.c.user_id == user)
+    if name:
+        query = query.where(documents.c.name == name)
+    return connection.execute(query.order_by(documents.c.name)).all()
 
 
 def passages_of(connection: Connection, user: str, name: str) -> list[str]:

@@ -10,14 +10,12 @@ from batonpass.store.erasures import erased_since
 from batonpass.store.tables import drafts, events, runs
 
 _RUNS: Any = bindparam("runs", expanding=True)
-_OF = select(*(drafts.c[name] for name in ("run", "visit", "state", "stream", "text"))).where(
-    drafts.c.run.in_(_RUNS)
-)
-_PROGRESS = select(runs.c.key, runs.c.events).where(runs.c.key.in_(_RUNS))
-_MARK = runs.c.key + " " + runs.c.status + cast(runs.c.events, Text)
-# One row is far quicker to fetch than a thousand.
-_MARKS = select(func.aggregate_strings(_MARK, " "))
-_WRITTEN = select(drafts.c.run, drafts.c.stream, func.length(drafts.c.text)).order_by(
+_OF = select(*drafts.c["run", "visit", "state", "stream", "text"]).where(drafts.c.run.in_(_RUNS))
+_EVENT_COUNTS = select(runs.c.key, runs.c.events).where(runs.c.key.in_(_RUNS))
+_VERSION = runs.c.key + " " + runs.c.status + cast(runs.c.events, Text)
+# Keys and versions in one string, since one row is far quicker to fetch than a thousand.
+_VERSIONS = select(func.aggregate_strings(_VERSION, " "))
+_LENGTHS = select(drafts.c.run, drafts.c.stream, func.length(drafts.c.text)).order_by(
     drafts.c.run, drafts.c.visit
 )
 _STOPS = select(events.c.kind, events.c.details).where(
@@ -47,30 +45,30 @@ class Draft(NamedTuple):
 
 
 def begin(connection: Connection, draft: Draft, user: str, began: float, since: int) -> None:
-    """`since` is how many events the run had when the request was set off."""
-    if not (
-        erased_since(connection, user, began)
-        or was_stopped(connection, draft.run, draft.visit, since)
-    ):
+    """Stores a new draft, unless its user has been erased or its reply stopped.
+
+    `since` is how many events the run had when the request was set off.
+    """
+    if erased_since(connection, user, began):
+        return
+    if not was_stopped(connection, draft.run, draft.visit, since):
         upsert(connection, drafts, draft._asdict() | {"user_id": user})
 
 
 def extend(connection: Connection, draft: Draft) -> None:
-    """An attempt that has been given up on finds no row, and so writes nothing."""
+    """Updates a draft's text. An attempt that was given up on finds no row, and writes nothing."""
     connection.execute(_EXTEND, {"key": draft.run, "own": draft.stream, "text": draft.text})
 
 
 def take(connection: Connection, run: str, visit: str) -> str | None:
-    """All that any follower can have been sent of a reply. Nothing more can be added to it."""
+    """Deletes a draft, and returns all that any follower can have been sent of it."""
     text: str | None = connection.scalar(_TAKE, {"key": run, "own": visit})
     return text
 
 
 def was_stopped(connection: Connection, run: str, visit: str, since: int) -> bool:
-    """Whether the run has given a visit's reply up, or has ended, in its events after the first so
-    many.
-    """
-    # Its job does not say, and an earlier timeline may have stopped a visit of that name.
+    """Whether the run has stopped a visit's reply, or has ended, after its first `since` events."""
+    # If the job gave no count, a stop might be an earlier timeline's, of a visit with this name.
     if not since:
         return False
     found = connection.execute(_STOPS, {"key": run, "since": since})
@@ -78,7 +76,7 @@ def was_stopped(connection: Connection, run: str, visit: str, since: int) -> boo
 
 
 def event_counts(connection: Connection, keys: Collection[str]) -> dict[str, int]:
-    return {row.key: row.events for row in connection.execute(_PROGRESS, {"runs": list(keys)})}
+    return {row.key: row.events for row in connection.execute(_EVENT_COUNTS, {"runs": list(keys)})}
 
 
 def event_count(connection: Connection, key: str) -> int:
@@ -95,10 +93,11 @@ def of(connection: Connection, keys: Collection[str]) -> list[Draft]:
 
 def versions(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """For each run, a value that changes whenever a follower has something new to read."""
-    words = (connection.scalar(_MARKS.where(among(connection, runs.c.key, keys))) or "").split()
+    joined = connection.scalar(_VERSIONS.where(among(connection, runs.c.key, keys))) or ""
+    words = joined.split()
     found = dict(zip(words[::2], words[1::2], strict=True))
-    # There are few, so it is quicker to read them all.
-    for key, stream, length in connection.execute(_WRITTEN):
+    # There are few drafts, so it is quicker to read them all.
+    for key, stream, length in connection.execute(_LENGTHS):
         if key in found:
             found[key] += f" {stream} {length}"
     return found

@@ -19,34 +19,37 @@ from batonpass.store.erasures import require_present
 from batonpass.store.tables import episodes, reviews, rollups, runs
 
 STILL_OPEN = "still open"  # The outcome of a thread that has none yet.
+# How many of a run's last decisions, and of its first and last messages, an episode keeps.
 _DECISIONS = 10
-_FIRST_SAID, _LAST_SAID = 6, 14  # Messages of a thread that its episode keeps.
-_OPEN_RUNS = 20  # The latest, among which open threads are looked for.
+_FIRST_SAID = 6
+_LAST_SAID = 14
+_OPEN_RUNS = 20  # How many of a user's latest runs are searched for open threads.
 _EARLIER = select(episodes.c.facts).where(episodes.c.run == bindparam("run"))
 
 
 def record(connection: Connection, checkpoint: Checkpoint, result: RunResult, at: float) -> None:
-    """A run that is revived and ends again replaces its first episode."""
+    """Stores a run's episode. A run that is revived and ends again replaces its first one."""
     run, user = checkpoint.key, checkpoint.user
     facts = _facts(connection, checkpoint, result)
-    for sign, counted in ((-1, connection.scalar(_EARLIER, {"run": run})), (1, facts)):
-        if counted:
-            key = {"user_id": user, "pipeline": counted["pipeline"], "outcome": counted["outcome"]}
-            amounts = {
-                "runs": sign,
-                "corrections": sign * counted["corrections"],
-                "cost": sign * counted["cost"],
-            }
-            increase(connection, rollups, key, amounts)
-    upsert(
-        connection,
-        episodes,
-        {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False},
-    )
+    if earlier := connection.scalar(_EARLIER, {"run": run}):
+        _add_to_totals(connection, user, earlier, sign=-1)
+    _add_to_totals(connection, user, facts, sign=1)
+    row = {"run": run, "user_id": user, "at": at, "facts": facts, "filed": False}
+    upsert(connection, episodes, row)
+
+
+def _add_to_totals(connection: Connection, user: str, facts: dict[str, Json], *, sign: int) -> None:
+    key = {"user_id": user, "pipeline": facts["pipeline"], "outcome": facts["outcome"]}
+    amounts = {
+        "runs": sign,
+        "corrections": sign * facts["corrections"],
+        "cost": sign * facts["cost"],
+    }
+    increase(connection, rollups, key, amounts)
 
 
 class OpenThread(NamedTuple):
-    """As a row of `episodes` would be, if its run ended now."""
+    """The row of `episodes` that an open conversation would have, if its run ended now."""
 
     run: str
     user_id: str
@@ -61,22 +64,25 @@ def open_threads(
     is_open: ColumnElement[bool] = runs.c.status.in_(OPEN)
     if as_of is not None:
         is_open = (is_open | (runs.c.updated_at > as_of)) & (runs.c.started_at <= as_of)
-    theirs = runs.c.user_id == user, is_open, ~runs.c.rehearsal, runs.c.parent_key.is_(None)
     query = select(runs.c.key, runs.c.updated_at, runs.c.plan).where(
-        *theirs, ~among(connection, runs.c.key, besides)
+        runs.c.user_id == user,
+        is_open,
+        ~runs.c.rehearsal,
+        runs.c.parent_key.is_(None),
+        ~among(connection, runs.c.key, besides),
     )
     found = []
     for row in connection.execute(query.order_by(runs.c.updated_at.desc()).limit(_OPEN_RUNS)).all():
         if not _is_conversation(threads.plan_with_thread(connection, row.plan)):
             continue
-        thread, at = threads.read(connection, row.key), row.updated_at
+        thread = threads.read(connection, row.key)
+        at = row.updated_at
         if as_of is not None and at > as_of:
             thread = thread.until(as_of)
             at = max((message.at.timestamp() for message in thread.messages), default=as_of)
         if thread.checkpoint and thread.messages:
-            facts = _facts(
-                connection, thread.checkpoint, RunResult(status="waiting"), thread, as_of
-            )
+            result = RunResult(status="waiting")
+            facts = _facts(connection, thread.checkpoint, result, thread, as_of)
             found.append(OpenThread(row.key, user, at, facts | {"outcome": STILL_OPEN}))
     return found
 
@@ -86,6 +92,7 @@ def _is_conversation(plan: Plan | None) -> bool:
 
 
 def _said(thread: threads.Thread) -> list[tuple[str, str]]:
+    """The role and the gist of a conversation's first and last messages."""
     if not (thread.sides.waits and _is_conversation(thread.plan)):
         return []
     messages = [message for message in thread.messages if message.id not in thread.refused]
@@ -104,20 +111,13 @@ def _facts(
     as_of: float | None = None,
 ) -> dict[str, Json]:
     run, user = checkpoint.key, checkpoint.user
-    request = _load(connection, user, checkpoint.input) or {}
-    request = {
-        name: value.get("name") if isinstance(value, dict) and FILE in value else value
-        for name, value in request.items()
-    }
+    request = _request(_load(connection, user, checkpoint.input) or {})
     decisions = _decisions(connection, run, as_of) if checkpoint.reviews_opened else []
     facts: dict[str, Json] = {
         "pipeline": checkpoint.pipeline,
         "outcome": result.status,
         "reason": gist(result.reason, 200),
-        "request": gist(
-            {name: value for name, value in request.items() if name not in ("user", CONVERSATION)},
-            200,
-        ),
+        "request": gist(request, 200),
         "result": gist(_load(connection, user, result.output), 200),
         "decisions": decisions[-_DECISIONS:],
         "corrections": sum(decision["decision"] != "approve" for decision in decisions),
@@ -131,8 +131,18 @@ def _facts(
     return facts
 
 
+def _request(input: dict[str, Json]) -> dict[str, Json]:
+    """A run's input without its user and conversation, and with names in place of files."""
+    request = {}
+    for name, value in input.items():
+        if name not in ("user", CONVERSATION):
+            is_file = isinstance(value, dict) and FILE in value
+            request[name] = value.get("name") if is_file else value
+    return request
+
+
 def _load(connection: Connection, user: str, value: Json) -> Json:
-    """A value that is gone must not keep a run from ending."""
+    """A stored value, or None if it is gone, since that must not keep a run from ending."""
     with suppress(NotFoundError):
         return blobs.load(connection, user, value)
     return None
@@ -155,11 +165,8 @@ def _decisions(connection: Connection, run: str, as_of: float | None) -> list[di
 
 def summarise(connection: Connection, run: str, user: str, began: float, summary: str) -> None:
     require_present(connection, user, began)
-    upsert(
-        connection,
-        episodes,
-        {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False},
-    )
+    row = {"run": run, "user_id": user, "at": began, "summary": summary, "filed": False}
+    upsert(connection, episodes, row)
 
 
 def latest(
@@ -202,19 +209,14 @@ def totals(connection: Connection, user: str, as_of: float | None = None) -> lis
 
 
 def begun_by(connection: Connection, keys: Collection[str], at: float) -> set[str]:
-    return set(
-        connection.scalars(
-            select(runs.c.key).where(among(connection, runs.c.key, keys), runs.c.started_at <= at)
-        )
-    )
+    """The keys of those of some runs that had started by a time."""
+    query = select(runs.c.key).where(among(connection, runs.c.key, keys), runs.c.started_at <= at)
+    return set(connection.scalars(query))
 
 
 def by_run(connection: Connection, user: str, runs: list[str]) -> list[Row[Any]]:
-    return list(
-        connection.execute(
-            select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))
-        )
-    )
+    query = select(episodes).where(episodes.c.user_id == user, episodes.c.run.in_(runs))
+    return list(connection.execute(query))
 
 
 _UNFILED = select(episodes).where(
@@ -227,12 +229,6 @@ def unfiled(connection: Connection, user: str, limit: int) -> list[Row[Any]]:
 
 
 def mark_filed(connection: Connection, runs: list[str]) -> list[str]:
-    """Returns those that are still there."""
-    return list(
-        connection.scalars(
-            update(episodes)
-            .where(episodes.c.run.in_(runs))
-            .values(filed=True)
-            .returning(episodes.c.run)
-        )
-    )
+    """Records that search has some runs' episodes, and returns the runs that still have one."""
+    statement = update(episodes).where(episodes.c.run.in_(runs)).values(filed=True)
+    return list(connection.scalars(statement.returning(episodes.c.run)))

@@ -24,15 +24,17 @@ def merge(
 
 
 def take_turn(connection: Connection, chore: str, now: float, every: float) -> bool:
-    """True for only one worker in each period."""
+    """Whether it is the caller's turn at a chore. Only one worker in each period gets it."""
     lock(connection, "turn", chore)
-    # The last clock may have been ahead.
-    if due := abs(now - (get(connection, f"turn:{chore}") or 0)) >= every:
-        put(connection, f"turn:{chore}", now)
-    return due
+    last = get(connection, f"turn:{chore}") or 0
+    if abs(now - last) < every:  # The last worker's clock may have been ahead.
+        return False
+    put(connection, f"turn:{chore}", now)
+    return True
 
 
 def names(connection: Connection, prefix: str) -> list[str]:
+    """The names that begin with a prefix, without it."""
     found = connection.scalars(
         select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True))
     )

@@ -16,41 +16,37 @@ _UNFINISHED = runs.c.status.in_(OPEN) | runs.c.cause.is_not(None)
 
 
 def columns(parent: Parent | None) -> dict[str, str]:
-    return (
-        {"parent": parent.id, "parent_key": parent.key, "parent_visit": parent.visit}
-        if parent
-        else {}
-    )
+    if parent is None:
+        return {}
+    return {"parent": parent.id, "parent_key": parent.key, "parent_visit": parent.visit}
 
 
 def keys(connection: Connection, key: str) -> tuple[str, ...]:
-    """Of a run and all its descendants."""
+    """The keys of a run and all its descendants."""
     family = select(runs.c.key).where(runs.c.key == key).cte("family", recursive=True)
-    return tuple(
-        connection.scalars(
-            select(family.union(select(runs.c.key).where(runs.c.parent_key == family.c.key)))
-        )
-    )
+    children = select(runs.c.key).where(runs.c.parent_key == family.c.key)
+    return tuple(connection.scalars(select(family.union(children))))
 
 
 def lineage(connection: Connection, key: str) -> list[Row[Any]]:
     """A run, its parent, and so on up."""
     found = []
-    while key and (row := connection.execute(_RUN, {"run": key}).first()):
+    while key:
+        row = connection.execute(_RUN, {"run": key}).first()
+        if row is None:
+            break
         found.append(row)
         key = row.parent_key
     return found
 
 
 def has_ended_for_good(row: Row[Any]) -> bool:
-    """A closed run that is a dead letter may yet be retried."""
+    """Whether a run is closed and is not a dead letter, which might yet be retried."""
     return row.status not in OPEN and row.cause is None
 
 
 def is_called_off(connection: Connection, key: str) -> bool:
-    """Whether a run has been cancelled, or is working for a run that has been cancelled or has
-    ended.
-    """
+    """Whether a run has been cancelled, or works for one that has been cancelled or has ended."""
     rows = lineage(connection, key)
     is_cancelled = any(row.cancelled_at is not None or row.status == "cancelled" for row in rows)
     return is_cancelled or any(map(has_ended_for_good, rows[1:]))
@@ -63,26 +59,23 @@ def unfinished(connection: Connection, key: str, visits: Collection[str]) -> lis
 
 
 def unwanted(connection: Connection, task_queue: str) -> list[str]:
-    """The keys of the runs that are open or dead letters, although they were cancelled or their
-    parent has ended.
-    """
+    """The keys of open runs and dead letters that were cancelled, or whose parent has ended."""
     parent_has_ended = _PARENTS.c.status.not_in(OPEN) & _PARENTS.c.cause.is_(None)
     query = select(runs.c.key).outerjoin(_PARENTS, _PARENTS.c.key == runs.c.parent_key)
     query = query.where(runs.c.task_queue == task_queue, _UNFINISHED)
-    return list(
-        connection.scalars(query.where(runs.c.cancelled_at.is_not(None) | parent_has_ended))
-    )
+    query = query.where(runs.c.cancelled_at.is_not(None) | parent_has_ended)
+    return list(connection.scalars(query))
 
 
 def hand_to(connection: Connection, key: str, visit: str) -> None:
-    """After a reset, another of its parent's visits may take a child over."""
+    """Gives a child to another of its parent's visits, which may take it over after a reset."""
     connection.execute(update(runs).where(runs.c.key == key).values(parent_visit=visit))
 
 
 def first_of(connection: Connection, ids: Collection[str], input_digest: str) -> str | None:
-    """The id of one of some runs: of one with that input, if there is such."""
-    rows = connection.execute(
-        select(runs.c.id, runs.c.input_digest).where(runs.c.id.in_(ids))
-    ).all()
+    """One of some workflow ids that a run has, preferring a run with that input."""
+    query = select(runs.c.id, runs.c.input_digest).where(runs.c.id.in_(ids))
+    rows = connection.execute(query).all()
     same = [row for row in rows if row.input_digest == input_digest]
-    return next((row.id for row in same or rows), None)
+    candidates = same or rows
+    return candidates[0].id if candidates else None

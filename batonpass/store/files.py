@@ -21,17 +21,15 @@ async def store_files(database: Database, user: str, began: float, value: Json) 
         if file.base64 is None:
             return file
         content = file.content
-        contents[digest := hashlib.sha256(content).hexdigest()[:32]] = content
+        digest = hashlib.sha256(content).hexdigest()[:32]
+        contents[digest] = content
         return file.model_copy(update={"digest": digest, "base64": None})
 
     def save(connection: Connection) -> None:
         require_present(connection, user, began)
         for digest, content in contents.items():
-            upsert(
-                connection,
-                files,
-                {"user_id": user, "digest": digest, "content": content, "at": time.time()},
-            )
+            row = {"user_id": user, "digest": digest, "content": content, "at": time.time()}
+            upsert(connection, files, row)
 
     value = map_files(value, by_reference)
     if contents:

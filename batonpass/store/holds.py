@@ -35,7 +35,7 @@ class HeldMail:
 @dataclass
 class MailHold:
     entry: str
-    address: str = ""  # It is empty, and there is no mail, once its user has been erased.
+    address: str = ""  # Empty, as `mails` is, once the address's user has been erased.
     at: float = 0  # Of its latest mail.
     mails: list[HeldMail] = field(default_factory=list)
     decision: Decision | None = None
@@ -58,41 +58,42 @@ def _closed(account: Account) -> Select[Any]:
 def listed(
     connection: Connection, account: Account | None = None, only: str | None = None
 ) -> list[MailHold]:
-    """Those that wait, and those that can still be undone. The latest mail comes first."""
+    """The holds that wait, and those whose decision can still be undone, latest mail first."""
     waiting = select(suppressed.c.digest, suppressed.c.at).where(~suppressed.c.sure)
-    waiting = waiting.where(suppressed.c.digest == only if only else true())
+    if only:
+        waiting = waiting.where(suppressed.c.digest == only)
     found = {entry: MailHold(entry, at=at or 0) for entry, at in connection.execute(waiting)}
-    is_current = among(connection, entry_of_hold, found) | (
-        holds.c.decided_at > time.time() - UNDO_SECONDS
-    )
-    rows = select(holds, entry_of_hold.label("of")).where(
-        is_current, entry_of_hold == only if only else true()
-    )
-    for row in connection.execute(rows.order_by(holds.c.at.nulls_first())):
+
+    is_waiting = among(connection, entry_of_hold, found)
+    can_be_undone = holds.c.decided_at > time.time() - UNDO_SECONDS
+    is_wanted = entry_of_hold == only if only else true()
+    mails = select(holds, entry_of_hold.label("of")).where(is_waiting | can_be_undone, is_wanted)
+    for row in connection.execute(mails.order_by(holds.c.at.nulls_first())):
         hold = found.setdefault(row.of, MailHold(row.of, decision=row.decision, by=row.decided_by))
-        hold.address, hold.at = row.address or hold.address, row.at or hold.at
+        hold.address = row.address or hold.address
+        hold.at = row.at or hold.at
         if row.user_id:
             hold.mails.append(HeldMail(row.user_id, row.words, row.at, row.run))
-    if found and account and not account.sees_everything:
+
+    visible = list(found.values())
+    if visible and account and not account.sees_everything:
         closed = set(connection.scalars(_closed(account)))
-        found = {
-            key: hold
-            for key, hold in found.items()
-            if key not in closed and (hold.mails or not account.team)
-        }
-    return sorted(found.values(), key=lambda hold: (not hold.address, -hold.at, hold.entry))
+        visible = [hold for hold in visible if hold.entry not in closed]
+        if account.team:
+            visible = [hold for hold in visible if hold.mails]
+    return sorted(visible, key=lambda hold: (not hold.address, -hold.at, hold.entry))
 
 
 def runs_waiting(connection: Connection, account: Account) -> list[Any]:
-    """Those that are parked at an address on hold."""
-    query = select(held_letters.c.entry, runs.c.key, runs.c.id).join(
-        runs, runs.c.key == held_letters.c.run
+    """The runs that are parked at an address on hold."""
+    query = (
+        select(held_letters.c.entry, runs.c.key, runs.c.id)
+        .join(runs, runs.c.key == held_letters.c.run)
+        .join(suppressed, suppressed.c.digest == held_letters.c.entry)
+        .where(~suppressed.c.sure, runs.c.cause + "" == CAUSE, access.to_run(account))
+        .order_by(runs.c.started_at)
     )
-    query = query.join(suppressed, suppressed.c.digest == held_letters.c.entry).where(
-        ~suppressed.c.sure
-    )
-    theirs = runs.c.cause + "" == CAUSE, access.to_run(account)
-    return list(connection.execute(query.where(*theirs).order_by(runs.c.started_at)))
+    return list(connection.execute(query))
 
 
 def _current(connection: Connection, account: Account, entry: str) -> MailHold:
@@ -109,9 +110,9 @@ def _current(connection: Connection, account: Account, entry: str) -> MailHold:
 def decide(
     connection: Connection, account: Account, entry: str, decision: Decision, seen: int | None
 ) -> MailHold:
-    """`seen` is how many of its mails the person has read.
+    """Records a person's decision on a hold. The same person's repeat changes nothing.
 
-    The same person's repeat changes nothing.
+    `seen` is how many of the hold's mails the person has read.
     """
     hold = _current(connection, account, entry)
     if (hold.decision, hold.by) == (decision, ACTOR.get()):
@@ -129,18 +130,17 @@ def decide(
 
 
 def decide_address(connection: Connection, entry: str, address: str, decision: Decision) -> bool:
-    """For an operator, whether it is on hold or not. Returns whether it was on the list."""
+    """Records an operator's decision on an address, on hold or not.
+
+    Returns whether the address was on the suppression list.
+    """
     lock(connection, "address", entry)
-    was_listed = (
-        connection.scalar(select(suppressed.c.digest).where(suppressed.c.digest == entry))
-        is not None
-    )
+    query = select(suppressed.c.digest).where(suppressed.c.digest == entry)
+    was_listed = connection.scalar(query) is not None
     if was_listed or decision == "suppress":
-        _apply(
-            connection,
-            next(iter(listed(connection, None, entry)), MailHold(entry, address)),
-            decision,
-        )
+        found = listed(connection, None, entry)
+        hold = found[0] if found else MailHold(entry, address)
+        _apply(connection, hold, decision)
     return was_listed
 
 
@@ -149,15 +149,11 @@ def _apply(connection: Connection, hold: MailHold, decision: Decision) -> None:
     if decision == "allow":
         connection.execute(delete(suppressed).where(suppressed.c.digest == hold.entry))
     else:
-        upsert(
-            connection, suppressed, {"digest": hold.entry, "sure": True, "at": now, "replies": {}}
-        )
-    if not hold.address:  # A row to keep the decision in.
-        upsert(
-            connection,
-            holds,
-            {"digest": hold.entry, "user_id": "", "address": "", "words": "", "at": hold.at},
-        )
+        row = {"digest": hold.entry, "sure": True, "at": now, "replies": {}}
+        upsert(connection, suppressed, row)
+    if not hold.address:  # Its mails were erased, and the decision needs a row.
+        blank = {"digest": hold.entry, "user_id": "", "address": "", "words": "", "at": hold.at}
+        upsert(connection, holds, blank)
     decided = {
         "entry": hold.entry,
         "decision": decision,
@@ -165,24 +161,21 @@ def _apply(connection: Connection, hold: MailHold, decision: Decision) -> None:
         "decided_at": now,
     }
     connection.execute(update(holds).where(entry_of_hold == hold.entry).values(decided))
-    _record(connection, _ACTIONS[decision], hold)
+    _audit(connection, _ACTIONS[decision], hold)
 
 
 def undo(connection: Connection, account: Account, entry: str) -> MailHold:
     hold = _current(connection, account, entry)
     if hold.decision:
-        upsert(
-            connection,
-            suppressed,
-            {"digest": entry, "sure": False, "at": time.time(), "replies": {}},
-        )
-        undecided = dict.fromkeys(("decision", "decided_by", "decided_at"))
+        row = {"digest": entry, "sure": False, "at": time.time(), "replies": {}}
+        upsert(connection, suppressed, row)
+        undecided = {"decision": None, "decided_by": None, "decided_at": None}
         connection.execute(update(holds).where(entry_of_hold == entry).values(undecided))
-        _record(connection, "put back on hold", hold)
+        _audit(connection, "put back on hold", hold)
     return hold
 
 
-def _record(connection: Connection, action: str, hold: MailHold) -> None:
+def _audit(connection: Connection, action: str, hold: MailHold) -> None:
     written_to = select(letters.c.user_id).where(
         letters.c.recipient == hold.address.lower(), letters.c.review.is_(None)
     )
@@ -200,17 +193,19 @@ def changed_letters(connection: Connection) -> list[Any]:
     may_be_undone = (
         select(holds.c.digest).where(holds.c.entry == held_letters.c.entry, *is_fresh).exists()
     )
-    query = select(held_letters.c.entry, held_letters.c.run, suppressed.c.sure)
-    query = query.outerjoin(suppressed, suppressed.c.digest == held_letters.c.entry)
-    return list(
-        connection.execute(
-            query.where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure), ~may_be_undone)
-        )
+    query = (
+        select(held_letters.c.entry, held_letters.c.run, suppressed.c.sure)
+        .outerjoin(suppressed, suppressed.c.digest == held_letters.c.entry)
+        .where(suppressed.c.sure.is_distinct_from(held_letters.c.was_sure), ~may_be_undone)
     )
+    return list(connection.execute(query))
 
 
 def note_retried(connection: Connection, entry: str, run: str, sure: bool | None) -> None:
-    """A letter is remembered while its address is on the list, since an opt-out may yet be undone."""
+    """Records that a run was retried after its entry changed.
+
+    The run's row stays while the address is on the list, since an opt-out may yet be undone.
+    """
     this = held_letters.c.entry == entry, held_letters.c.run == run
     is_listed = select(suppressed.c.digest).where(suppressed.c.digest == entry).exists()
     connection.execute(delete(held_letters).where(*this, ~is_listed))

@@ -50,27 +50,20 @@ def ids(
     connection: Connection, account: Account, chosen: Mapping[str, str], limit: int, offset: int = 0
 ) -> Sequence[str]:
     order = _ORDERS.get(chosen.get("order", ""), _ORDERS["oldest"])
-    found: Sequence[str] = connection.scalars(
-        _waiting(account, chosen, reviews.c.id)
-        .where(_fits(chosen))
-        .order_by(*order)
-        .limit(limit)
-        .offset(offset)
-    ).all()
+    query = _waiting(account, chosen, reviews.c.id).where(_fits(chosen)).order_by(*order)
+    found: Sequence[str] = connection.scalars(query.limit(limit).offset(offset)).all()
     return found
 
 
 def tally(
     connection: Connection, account: Account, chosen: Mapping[str, str]
 ) -> tuple[int, dict[str, list[str]]]:
-    """How many fit the filters, and the states and groups that there are to choose from, in one
-    pass.
-    """
+    """How many reviews fit the filters, and the states and groups to choose from, in one pass."""
     columns = reviews.c.state, reviews.c.addressed_to
     query = _waiting(account, chosen, *columns, func.count().filter(_fits(chosen)))
     found = connection.execute(query.group_by(*columns)).all()
     choices = {
-        "state": sorted({row[0] for row in found}),
-        "to": sorted({row[1] for row in found if row[1]}),
+        "state": sorted({row.state for row in found}),
+        "to": sorted({row.addressed_to for row in found if row.addressed_to}),
     }
-    return sum(row[2] for row in found), choices
+    return sum(fitting for _, _, fitting in found), choices

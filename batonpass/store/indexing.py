@@ -11,19 +11,20 @@ from batonpass.store.texts import locked_scope
 
 
 def all_scopes(connection: Connection) -> Sequence[Row[Any]]:
-    return connection.execute(
-        select(*(column for column in scopes.c if column.name != "speakers"))
-    ).all()
+    columns = [column for column in scopes.c if column.name != "speakers"]
+    return connection.execute(select(*columns)).all()
 
 
 def advance(connection: Connection, scope: Row[Any], collection: str, start: int, end: int) -> bool:
-    """Moves a mark from `start`, unless another worker has moved or reset it, or the vectors have
-    changed.
+    """Moves a scope's `indexed` from `start` to `end`, and returns whether it did.
+
+    It does not if another worker has moved or reset that, or if the vectors have changed.
     """
-    now = locked_scope(connection, scope.user_id)
-    if now is None or (now.id, now.embedder) != (scope.id, scope.embedder):
+    current = locked_scope(connection, scope.user_id)
+    if current is None or (current.id, current.embedder) != (scope.id, scope.embedder):
         return False
-    if (now.indexed if now.collection == collection else 0) != start:
+    indexed = current.indexed if current.collection == collection else 0
+    if indexed != start:
         return False
     connection.execute(
         update(scopes).where(scopes.c.id == scope.id).values(collection=collection, indexed=end)
@@ -33,8 +34,10 @@ def advance(connection: Connection, scope: Row[Any], collection: str, start: int
 
 def reset(connection: Connection, collection: str | None = None) -> None:
     """Forgets what one collection, or every one, was thought to hold."""
-    which = [scopes.c.collection == collection] if collection else []
-    connection.execute(update(scopes).where(*which).values(collection=None, indexed=0))
+    statement = update(scopes).values(collection=None, indexed=0)
+    if collection:
+        statement = statement.where(scopes.c.collection == collection)
+    connection.execute(statement)
 
 
 def to_remove(connection: Connection, limit: int) -> Sequence[Row[Any]]:
@@ -60,21 +63,24 @@ def embedded_otherwise(
 def replace_vectors(
     connection: Connection, user: str, embedder: str, vectors: Mapping[int, bytes]
 ) -> None:
-    """With none left to replace, the scope is whole again."""
-    if (scope := locked_scope(connection, user)) is None:
+    """Replaces the vectors of some texts, by their numbers.
+
+    A last call with no vectors sets the scope's own `embedder`, if all its texts have that one.
+    """
+    scope = locked_scope(connection, user)
+    if scope is None:
         return
-    mine = texts.c.scope == scope.id
+    in_scope = texts.c.scope == scope.id
     for number, vector in vectors.items():
         connection.execute(
             update(texts)
-            .where(mine, texts.c.number == number)
+            .where(in_scope, texts.c.number == number)
             .values(embedder=embedder, vector=vector)
         )
-    whole = not vectors and not connection.scalar(
-        select(func.count()).where(mine, texts.c.embedder != embedder)
-    )
+    count_stale = select(func.count()).where(in_scope, texts.c.embedder != embedder)
+    is_finished = not vectors and not connection.scalar(count_stale)
     changes = {
-        "embedder": embedder if whole else "",
+        "embedder": embedder if is_finished else "",
         "stamp": uuid4().hex,
         "collection": None,
         "indexed": 0,

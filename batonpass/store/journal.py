@@ -49,11 +49,13 @@ _ROW = select(
         "revision",
         "cancelled_at",
         "parent_key",
+        "audience",
+        "has_fixed_audience",
     ],
-    *runs.c["audience", "has_fixed_audience"],
     select(mirrors).exists().label("mirrored"),
 ).where(runs.c.key == bindparam("run"))
-_ADD_RUN, _ADD_EVENTS = insert(runs), insert(events)
+_ADD_RUN = insert(runs)
+_ADD_EVENTS = insert(events)
 _UPDATE = update(runs).where(runs.c.key == bindparam("run"))
 _KNOWN = select(events.c.id).where(
     events.c.run == bindparam("run"), events.c.id.in_(bindparam("ids", expanding=True))
@@ -61,18 +63,17 @@ _KNOWN = select(events.c.id).where(
 
 
 def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:
-    """Also returns the changes that were new.
+    """Stores a commit, and returns its receipt with the changes that were new.
 
-    A repeat adds nothing, and a late one overwrites nothing.
+    A repeated commit adds nothing, and a late one overwrites nothing.
     """
     key, user = commit.run.key, commit.run.user
     lock(connection, "user", user, shared=True)
     lock(connection, "run", key)
     before = connection.execute(_ROW, {"run": key}).first()
     # An erasure takes the run's row with it, so a row shows that there was none.
-    if not (before and before.user_id == user) and erasures.erased_since(
-        connection, user, commit.run.began
-    ):
+    has_row = before and before.user_id == user
+    if not has_row and erasures.erased_since(connection, user, commit.run.began):
         erasures.purge_later(connection, [commit.execution])
         return Erased(kind="erased"), []
     count = before.events if before else 0
@@ -80,14 +81,15 @@ def commit(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change
         restores.notice(connection, commit.run.began)
     if before and (commit.only_refusals or _would_change_the_ending(before, commit)):
         return _keep_the_ending(connection, before, commit), []
-    if before and commit.revision and commit.revision == before.revision:
+    if before and commit.revision and commit.revision == before.revision:  # A repeat.
         return _receipt(connection, before, commit, count, before.revision), []
-    # Even a late commit's, which its own steps will read.
+    # Even a late commit's entries are stored, since its own steps will read them.
     past.add(connection, user, commit.entries)
     if before and _is_late(before, commit):
         return LATE, []
     new = _unlogged(connection, key, count, commit.changes)
-    if commit.checkpoint is None and not (new and before and before.revision == commit.base):
+    patch_fits = new and before and before.revision == commit.base
+    if commit.checkpoint is None and not patch_fits:
         return Stale(kind="stale"), []
     revision = _write(connection, before, commit, new)
     return _receipt(connection, before, commit, count + len(new), revision), new
@@ -100,16 +102,17 @@ def _receipt(
         may_be_called_off = before.cancelled_at or before.parent_key
     else:
         may_be_called_off = commit.checkpoint and commit.checkpoint.parent
-    cancelled = bool(
-        may_be_called_off and not commit.result and family.is_called_off(connection, commit.run.key)
-    )
+    cancelled = False
+    if may_be_called_off and not commit.result:
+        cancelled = family.is_called_off(connection, commit.run.key)
     return Stored(kind="stored", events=count, revision=revision, cancelled=cancelled)
 
 
 def _would_change_the_ending(before: Any, commit: Commit) -> bool:
-    """Temporal may redo the workflow task that ended a run, beside a signal.
+    """Whether a commit contradicts the stored ending of its run.
 
-    Only a reset opens a run again.
+    Temporal may redo the workflow task that ended a run, if a signal arrives beside it. Only a
+    reset opens a run again.
     """
     if not family.has_ended_for_good(before):
         return False
@@ -120,12 +123,12 @@ def _would_change_the_ending(before: Any, commit: Commit) -> bool:
 
 def _keep_the_ending(connection: Connection, before: Any, commit: Commit) -> EndedBefore:
     key = commit.run.key
-    # Erasure must find it. It goes first, since it is not the current.
+    is_pruned = not before.events
     if commit.execution not in before.executions:
-        connection.execute(
-            _UPDATE, {"run": key, "executions": [commit.execution, *before.executions]}
-        )
-    elif commit.execution == before.executions[-1] and before.events:  # A pruned run stays so.
+        # Erasure must find this execution. It goes first, since the last is the current one.
+        executions = [commit.execution, *before.executions]
+        connection.execute(_UPDATE, {"run": key, "executions": executions})
+    elif commit.execution == before.executions[-1] and not is_pruned:
         _refuse_late_messages(connection, before, commit)
     row = connection.execute(select(runs.c.result, runs.c.reason).where(runs.c.key == key)).one()
     result = (row.result or {}) | {"status": before.status, "reason": row.reason}
@@ -133,26 +136,22 @@ def _keep_the_ending(connection: Connection, before: Any, commit: Commit) -> End
 
 
 def _refuse_late_messages(connection: Connection, before: Any, commit: Commit) -> None:
-    """The workflow task was redone for them.
+    """Logs a refusal of each message for which the run's last workflow task was redone.
 
-    The run cannot take them, and their senders must be able to tell.
+    The run cannot take those messages, and their senders must be able to tell.
     """
-    ids = [
-        said.id
-        for entry in commit.entries
-        if not entry.state
-        for said in entry.messages
-        if said.role == "user"
-    ]
+    ids: list[str] = []
+    for entry in commit.entries:
+        if not entry.state:
+            ids.extend(message.id for message in entry.messages if message.role == "user")
     refusals = []
     for change in commit.changes:
         if change.event.kind == "refused":
             refusals.append(change)
         elif change.event.kind == "message":
-            # Under its own id, so that one which the first try heard is left alone.
-            refused = Refused(
-                signal="message", reason="the run has ended", id=ids.pop(0) if ids else None
-            )
+            message_id = ids.pop(0) if ids else None
+            refused = Refused(signal="message", reason="the run has ended", id=message_id)
+            # Under the change's own id, so that a message which the first try logged is left alone.
             refusals.append(Change(id=change.id, at=change.at, event=refused))
     added = append(connection, commit.run.key, commit.run.user, before.events, refusals)
     connection.execute(_UPDATE, {"run": commit.run.key, "events": before.events + len(added)})
@@ -165,7 +164,7 @@ def _is_late(before: Any, commit: Commit) -> bool:
 
 
 def make_current(connection: Connection, key: str, execution: str) -> bool:
-    """Whether another execution had been taken for the run's current one."""
+    """Makes an execution its run's current one, and returns whether another had been."""
     lock(connection, "run", key)
     executions = connection.scalar(select(runs.c.executions).where(runs.c.key == key))
     if not executions or executions[-1] == execution:
@@ -176,63 +175,87 @@ def make_current(connection: Connection, key: str, execution: str) -> bool:
 
 
 def _write(connection: Connection, before: Any, commit: Commit, new: list[Change]) -> str | None:
-    """Returns the revision on which the next patch may build."""
-    key, user, whole = commit.run.key, commit.run.user, commit.checkpoint
-    executions, count = (before.executions, before.events) if before else ([], 0)
+    """Writes a commit, and returns the revision on which the next patch may build."""
+    key, user = commit.run.key, commit.run.user
+    count = before.events if before else 0
     if commit.streaming is not None:
         drafts.keep_only(connection, key, commit.streaming)
     if commit.spent_progress is not None:
         progress.drop_spent(connection, commit)
     _log(connection, key, user, count, new, mirrored=not before or before.mirrored)
+    revision = _write_run(connection, before, commit, new, count + len(new))
+    audit.about_changes(connection, key, new)
+    if commit.open_reviews or (before and before.status != "running"):
+        _write_open_reviews(connection, commit)
+        _write_decisions(connection, commit)
+    _write_episode(connection, commit, new)
+    return revision
+
+
+def _write_run(
+    connection: Connection, before: Any, commit: Commit, new: list[Change], event_count: int
+) -> str | None:
+    """Writes a run's checkpoint, plan and row, and returns its revision."""
     row: dict[str, Json] = {
         "states": commit.states,
         "reason": commit.reason,
         "updated_at": commit.at,
         "position": commit.position,
-        "events": count + len(new),
-        "result": commit.result and commit.result.model_dump(),
+        "events": event_count,
+        "result": commit.result.model_dump() if commit.result else None,
     }
-    # Three indexes have these.
+    # Three indexes have the status or the cause, so those are written only when they change.
     if not before or (before.status, before.cause) != (commit.status, commit.cause):
         row |= {"status": commit.status, "cause": commit.cause}
-    row |= checkpoints.save(connection, commit, row["events"], new)
+    row |= checkpoints.save(connection, commit, event_count, new)
     row |= audiences.changed_by(connection, commit, before)
+    executions = before.executions if before else []
     if commit.execution not in executions:
         row["executions"] = [*executions, commit.execution]
-    if whole and commit.plan:
-        row |= {"plan": commit.plan.digest, "id": commit.id, "user_id": user, "unread_input": None}
-        row |= {"started_at": commit.run.began, "input_digest": whole.input_digest}
-        upsert(
-            connection, plans, {"digest": row["plan"], "plan": commit.plan.stored}, overwrite=False
-        )
+    if commit.checkpoint and commit.plan:
+        row |= {
+            "plan": commit.plan.digest,
+            "id": commit.id,
+            "user_id": commit.run.user,
+            "unread_input": None,
+            "started_at": commit.run.began,
+            "input_digest": commit.checkpoint.input_digest,
+        }
+        plan_row = {"digest": row["plan"], "plan": commit.plan.stored}
+        upsert(connection, plans, plan_row, overwrite=False)
     if before:
-        connection.execute(_UPDATE, {"run": key} | row)
+        connection.execute(_UPDATE, {"run": commit.run.key} | row)
     else:
-        connection.execute(_ADD_RUN, _identity(connection, commit) | row)
-    audit.about_changes(connection, key, new)
-    if commit.open_reviews or (before and before.status != "running"):
-        _write_reviews(connection, commit)
-    is_episode = whole and user and not (commit.run.rehearsal or whole.parent)
-    if (
-        whole
-        and is_episode
-        and commit.result
-        and any(change.event.kind == "ended" for change in new)
-    ):
-        episodes.record(connection, whole, commit.result, commit.at)
+        connection.execute(_ADD_RUN, _first_columns(connection, commit) | row)
     revision: str | None = row["revision"]
     return revision
 
 
-def _identity(connection: Connection, commit: Commit) -> dict[str, Json]:
-    run, parent = commit.run, commit.checkpoint.parent if commit.checkpoint else None
-    named = {"key": run.key, "id": commit.id, "user_id": run.user, "pipeline": run.pipeline}
-    return (
-        named
-        | {"task_queue": commit.task_queue, "rehearsal": run.rehearsal, "started_at": run.began}
-        | {"teams": teams.at_start(connection, run.user, parent.key if parent else None)}
-        | family.columns(parent)
-    )
+def _write_episode(connection: Connection, commit: Commit, new: list[Change]) -> None:
+    """Records an episode, if the commit ends a user's run that is no rehearsal and no child."""
+    if not (commit.checkpoint and commit.result and commit.run.user):
+        return
+    if commit.run.rehearsal or commit.checkpoint.parent:
+        return
+    if any(change.event.kind == "ended" for change in new):
+        episodes.record(connection, commit.checkpoint, commit.result, commit.at)
+
+
+def _first_columns(connection: Connection, commit: Commit) -> dict[str, Json]:
+    """The columns that are set when a run's row is made."""
+    run = commit.run
+    parent = commit.checkpoint.parent if commit.checkpoint else None
+    return {
+        "key": run.key,
+        "id": commit.id,
+        "user_id": run.user,
+        "pipeline": run.pipeline,
+        "task_queue": commit.task_queue,
+        "rehearsal": run.rehearsal,
+        "started_at": run.began,
+        "teams": teams.at_start(connection, run.user, parent.key if parent else None),
+        **family.columns(parent),
+    }
 
 
 def save_progress(
@@ -242,19 +265,16 @@ def save_progress(
     saved: progress.Saved,
     changes: list[Change],
 ) -> bool:
-    """Logs the events of inline calls ahead of the commit that has them too.
+    """Saves an agent's progress, and logs its inline calls' events ahead of their commit.
 
-    False if the run wants no more.
+    Returns False if the run wants no more.
     """
     lock(connection, "user", run.user, shared=True)
     lock(connection, "run", run.key)
     row = connection.execute(_ROW, {"run": run.key}).first()
-    if (
-        row is None
-        or row.status not in OPEN
-        or row.cancelled_at
-        or row.executions[-1] != key.execution
-    ):
+    if row is None or row.status not in OPEN or row.cancelled_at:
+        return False
+    if row.executions[-1] != key.execution:
         return False
     if len(saved.done) > 1:
         is_wanted = progress.extend(connection, key, saved)
@@ -268,9 +288,7 @@ def save_progress(
 
 
 def _has_left(connection: Connection, run: RunRef, visit: str) -> bool:
-    """Whether the run has given up on a visit's activity, or entered another state, since it sent
-    the job.
-    """
+    """Whether, since it sent the job, the run has given up on a visit or entered another state."""
     since = select(events.c.kind, events.c.details).where(
         events.c.run == run.key, events.c.number > run.stored_events
     )
@@ -284,15 +302,19 @@ def _has_left(connection: Connection, run: RunRef, visit: str) -> bool:
 def append(
     connection: Connection, run: str, user: str, count: int, changes: list[Change]
 ) -> list[Change]:
-    """Numbers the changes that the log does not have yet, from `count` on."""
-    _log(connection, run, user, count, new := _unlogged(connection, run, count, changes))
+    """Logs the changes that are not logged yet, numbered on from `count`, and returns them."""
+    new = _unlogged(connection, run, count, changes)
+    _log(connection, run, user, count, new)
     return new
 
 
 def _unlogged(connection: Connection, run: str, count: int, changes: list[Change]) -> list[Change]:
     ids = [change.id for change in changes]
-    known = set(connection.scalars(_KNOWN, {"run": run, "ids": ids})) if count and ids else ()
-    return list({change.id: change for change in changes if change.id not in known}.values())
+    known: set[str] = set()
+    if count and ids:
+        known = set(connection.scalars(_KNOWN, {"run": run, "ids": ids}))
+    by_id = {change.id: change for change in changes if change.id not in known}
+    return list(by_id.values())
 
 
 def _log(
@@ -304,13 +326,14 @@ def _log(
     *,
     mirrored: bool = True,
 ) -> None:
-    if new:
-        rows = [
-            dict(_event_row(change), run=run, user_id=user, number=count + n)
-            for n, change in enumerate(new, 1)
-        ]
-        connection.execute(_ADD_EVENTS, rows)
-    if new and mirrored:
+    if not new:
+        return
+    rows = [
+        dict(_event_row(change), run=run, user_id=user, number=number)
+        for number, change in enumerate(new, count + 1)
+    ]
+    connection.execute(_ADD_EVENTS, rows)
+    if mirrored:
         outbox.note(connection, run, user, count + len(new), new[0].at)
 
 
@@ -320,24 +343,16 @@ def close_reviews(connection: Connection, run: str) -> None:
     )
 
 
-def _write_reviews(connection: Connection, commit: Commit) -> None:
-    """Which reviews are open follows the checkpoint, not the events, so that it is right after a
-    reset.
+def _write_open_reviews(connection: Connection, commit: Commit) -> None:
+    """Makes the run's open reviews those that the commit lists.
+
+    They follow the checkpoint, not the events, so that they are right after a reset.
     """
-    query = select(
-        reviews.c.id,
-        reviews.c.addressed_to,
-        reviews.c.opened_at,
-        reviews.c.due_at,
-        reviews.c.reason,
-    )
-    stored = {
-        id: rest
-        for id, *rest in connection.execute(
-            query.where(reviews.c.run == commit.run.key, reviews.c.open)
-        )
-    }
-    if closed := stored.keys() - {review.id for review in commit.open_reviews}:
+    columns = reviews.c["id", "addressed_to", "opened_at", "due_at", "reason"]
+    query = select(*columns).where(reviews.c.run == commit.run.key, reviews.c.open)
+    stored = {id: rest for id, *rest in connection.execute(query)}
+    closed = stored.keys() - {review.id for review in commit.open_reviews}
+    if closed:
         connection.execute(update(reviews).where(reviews.c.id.in_(closed)).values(open=False))
     for review in commit.open_reviews:
         if stored.get(review.id) == [review.to, review.opened, review.due, review.reason]:
@@ -345,20 +360,23 @@ def _write_reviews(connection: Connection, commit: Commit) -> None:
         row = review.model_dump(
             include={"id", "kind", "state", "output", "confidence", "reason", "fingerprint"}
         )
-        row["is_held"] = review.is_held
         row |= {
+            "is_held": review.is_held,
             "opened_at": review.opened,
             "due_at": review.due,
             "probability": review.chance,
             "open": True,
+            "run": commit.run.key,
+            "user_id": commit.run.user,
+            "addressed_to": review.to,
         }
-        upsert(
-            connection,
-            reviews,
-            row | {"run": commit.run.key, "user_id": commit.run.user, "addressed_to": review.to},
-        )
+        upsert(connection, reviews, row)
+
+
+def _write_decisions(connection: Connection, commit: Commit) -> None:
     for change in commit.changes:
-        if (event := change.event).kind == "decided":
+        event = change.event
+        if event.kind == "decided":
             row = event.model_dump(include={"decision", "note", "edit", "timed_out"})
             row |= {"decided_by": event.by, "decided_at": change.at, "decided_in": commit.execution}
             connection.execute(update(reviews).where(reviews.c.id == event.review).values(row))
@@ -378,7 +396,7 @@ def _event_row(change: Change) -> dict[str, Json]:
 def decisions_in(connection: Connection, execution: str, ids: list[str]) -> list[RecordedDecision]:
     """What people decided of some reviews in one execution.
 
-    A reset makes another, which asks again.
+    A reset makes another execution, which asks again.
     """
     query = select(reviews, runs.c.executions).join(runs, runs.c.key == reviews.c.run)
     rows = connection.execute(
@@ -394,7 +412,10 @@ def decisions_in(connection: Connection, execution: str, ids: list[str]) -> list
 
 
 def was_withdrawn(connection: Connection, run: str, serial: Serial) -> bool:
-    """In any timeline. A reset does not bring back a call that the user was told is withdrawn."""
+    """Whether a call was withdrawn in any timeline.
+
+    A reset does not bring back a call that the user was told is withdrawn.
+    """
     found = connection.scalars(
         select(events.c.details).where(events.c.run == run, events.c.kind == "withdrawn")
     )
@@ -402,15 +423,13 @@ def was_withdrawn(connection: Connection, run: str, serial: Serial) -> bool:
 
 
 def decided_between(connection: Connection, start: float, end: float) -> Sequence[Any]:
-    """The execution of each decision, how far SQL has that run, and whether the review is open
-    again.
+    """The decisions that people made in a period, in their runs' current executions.
+
+    A row has the execution, whether the review is open again, and how far SQL has the run.
     """
-    query = select(reviews.c.decided_in, reviews.c.open, runs.c.position, runs.c.executions)
-    query = query.join(runs, runs.c.key == reviews.c.run).where(
-        reviews.c.decided_at.between(start, end)
+    query = (
+        select(reviews.c.decided_in, reviews.c.open, runs.c.position, runs.c.executions)
+        .join(runs, runs.c.key == reviews.c.run)
+        .where(reviews.c.decided_at.between(start, end), ~reviews.c.timed_out)
     )
-    return [
-        row
-        for row in connection.execute(query.where(~reviews.c.timed_out))
-        if row.decided_in == row.executions[-1]
-    ]
+    return [row for row in connection.execute(query) if row.decided_in == row.executions[-1]]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import ColumnElement, Connection, delete, select, update
 
 from batonpass.protocol.results import Kept, Valid, from_stored, to_stored
 from batonpass.store.database import lock, upsert
@@ -30,15 +30,15 @@ class Claim:
     keys: tuple[str, ...]
     arguments: str
     holder: str  # This attempt.
-    seconds: float  # For which it may still be acting.
+    seconds: float  # For how long the attempt may be acting.
     user: str
     began: float
     idempotent: bool = False
     override: str | None = None
     unrecorded: bool = False  # The ledger was lost, so having no row proves nothing.
-    replaces: bool = False  # It seems to take the place of another effect, which may have happened.
-    is_first: bool = False  # There were no rows before it took them.
-    # Its business key under each earlier name.
+    replaces: bool = False  # The effect seems to take the place of one that may have happened.
+    is_first: bool = False  # The ledger had no rows under these keys before this claim.
+    # The business key under each name that the activity may have had before.
     former_keys: Mapping[str, str] = field(default_factory=dict)
     teams: str = ""  # Of its run, if it has a business key.
 
@@ -47,11 +47,11 @@ class Claim:
 class Answer:
     verdict: Verdict
     at: float
-    result: Kept | None = None  # If it is done.
-    wait: float = 0  # If it is busy,
-    carrier: str | None = None  # and who is making the call, if a carrier is.
-    holders: str = ""  # Of the rows that there were.
-    former_name: str = ""  # If it may have been renamed.
+    result: Kept | None = None  # For "done".
+    wait: float = 0  # For "busy": the seconds before asking again.
+    carrier: str | None = None  # For "busy": the carrier that is making the call, if one is.
+    holders: str = ""  # The holders of the rows that were found, with commas between.
+    former_name: str = ""  # For "renamed": the name under which the ledger has the business key.
 
 
 def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
@@ -61,7 +61,8 @@ def judge(rows: Sequence[Any], claim: Claim, now: float) -> Verdict:
     if same and done and done[0].user_id is not None:
         return "done"
     is_held = any(row.status == "started" and row.held_until > now for row in rows)
-    if _carrier_of(rows) or (is_held and not (same and claim.idempotent)):
+    may_overlap = same and claim.idempotent
+    if _carrier_of(rows) or (is_held and not may_overlap):
         return "busy"
     # A person's word counts for one attempt: if that one is lost too, they are asked again.
     if claim.override and all(row.override != claim.override for row in rows):
@@ -98,13 +99,18 @@ def _carrier_of(rows: Sequence[Any]) -> str | None:
 
 
 def ask(connection: Connection, claim: Claim, now: float, absent: str | None = None) -> Answer:
-    """It changes nothing. `absent` is the `holders` whose work a lookup did not find."""
-    rows = connection.execute(
-        select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)
-    ).all()
-    if not rows and not claim.override and (name := _former_name(connection, claim)):
-        return Answer("renamed", now, former_name=name)
-    verdict, holders = judge(rows, claim, now), ",".join(sorted({row.holder for row in rows}))
+    """The ledger's answer to a claim. Asking changes nothing.
+
+    `absent` is the `holders` of an earlier answer, if a lookup did not find their work.
+    """
+    query = select(effects).where(effects.c.key.in_(claim.keys)).order_by(effects.c.key)
+    rows = connection.execute(query).all()
+    if not rows and not claim.override:
+        former_name = _former_name(connection, claim)
+        if former_name:
+            return Answer("renamed", now, former_name=former_name)
+    verdict = judge(rows, claim, now)
+    holders = ",".join(sorted({row.holder for row in rows}))
     if verdict == "unknown" and absent == holders:
         verdict = "busy" if any(row.lingers_until > now for row in rows) else "go"
     answer = Answer(verdict, now, holders=holders)
@@ -137,11 +143,8 @@ def _former_name(connection: Connection, claim: Claim) -> str | None:
     """The name under which the ledger knows the claim's business key, if it has one."""
     if not claim.former_keys:
         return None
-    known = set(
-        connection.scalars(
-            select(effects.c.key).where(effects.c.key.in_(claim.former_keys.values()))
-        )
-    )
+    query = select(effects.c.key).where(effects.c.key.in_(claim.former_keys.values()))
+    known = set(connection.scalars(query))
     return next((name for name, key in claim.former_keys.items() if key in known), None)
 
 
@@ -149,14 +152,8 @@ def finish(connection: Connection, claim: Claim, result: Kept) -> None:
     if erased_since(connection, claim.user, claim.began):
         _write(connection, claim, status="done", held_until=0, user_id=None, result=None)
     else:
-        _write(
-            connection,
-            claim,
-            status="done",
-            held_until=0,
-            user_id=claim.user,
-            result=to_stored(result),
-        )
+        stored = to_stored(result)
+        _write(connection, claim, status="done", held_until=0, user_id=claim.user, result=stored)
 
 
 def confirm(connection: Connection, claim: Claim, result: Kept) -> None:
@@ -166,7 +163,8 @@ def confirm(connection: Connection, claim: Claim, result: Kept) -> None:
     """
     rows = connection.execute(select(effects).where(effects.c.key.in_(claim.keys)))
     settled = {row.key for row in rows if row.arguments != claim.arguments or _has_its_result(row)}
-    if keys := tuple(key for key in claim.keys if key not in settled):
+    keys = tuple(key for key in claim.keys if key not in settled)
+    if keys:
         finish(connection, replace(claim, keys=keys), result)
 
 
@@ -181,12 +179,19 @@ def _write(connection: Connection, claim: Claim, **columns: Any) -> None:
             "arguments": claim.arguments,
             "holder": claim.holder,
             "override": claim.override,
+            "teams": claim.teams,
+            "lingers_until": 0,
+            "abandoned": False,
         }
-        upsert(
-            connection,
-            effects,
-            row | {"teams": claim.teams, "lingers_until": 0, "abandoned": False} | columns,
-        )
+        upsert(connection, effects, row | columns)
+
+
+def _started_by(claim: Claim) -> tuple[ColumnElement[bool], ...]:
+    return (
+        effects.c.key.in_(claim.keys),
+        effects.c.holder == claim.holder,
+        effects.c.status == "started",
+    )
 
 
 def release(connection: Connection, claim: Claim) -> None:
@@ -194,11 +199,7 @@ def release(connection: Connection, claim: Claim) -> None:
 
     Any doubt about an attempt before it still stands.
     """
-    mine = (
-        effects.c.key.in_(claim.keys),
-        effects.c.holder == claim.holder,
-        effects.c.status == "started",
-    )
+    mine = _started_by(claim)
     if (claim.override or claim.idempotent) and not claim.is_first:
         connection.execute(update(effects).where(*mine).values(held_until=0, override=None))
     else:
@@ -207,16 +208,12 @@ def release(connection: Connection, claim: Claim) -> None:
 
 def abandon(connection: Connection, claim: Claim, until: float, lingers_until: float = 0) -> None:
     """Records that an attempt has stopped without knowing its outcome."""
-    mine = (
-        effects.c.key.in_(claim.keys),
-        effects.c.holder == claim.holder,
-        effects.c.status == "started",
-    )
+    mine = _started_by(claim)
     changes = {"held_until": until, "lingers_until": lingers_until, "abandoned": True}
     connection.execute(update(effects).where(*mine).values(changes))
 
 
 def abandon_all(connection: Connection, holder: str) -> None:
-    """For a holder whose claim is no longer known."""
+    """As `abandon`, for all the effects of a holder whose claim has been lost."""
     theirs = effects.c.holder == holder, effects.c.status == "started"
     connection.execute(update(effects).where(*theirs).values(held_until=0, abandoned=True))

@@ -11,16 +11,26 @@ from batonpass.store.database import lock, upsert
 from batonpass.store.observations import MASK_ONLY, MAX_DEPTH
 from batonpass.store.tables import profiles, runs
 
-_INERT = {"kind": "stated", "confidence": 0, "firm": False, "at": 0, "only_run": MASK_ONLY}
-_INERT |= dict.fromkeys(("source", "context", "quote"), "")
+# The columns of an observation that counts as no evidence, and is kept only for masking.
+_INERT = {
+    "kind": "stated",
+    "confidence": 0,
+    "firm": False,
+    "at": 0,
+    "only_run": MASK_ONLY,
+    "source": "",
+    "context": "",
+    "quote": "",
+}
 
 
 def link(connection: Connection, user: str, parent: str | None) -> None:
+    """Puts a user under a team, or under none."""
     lock(connection, "links")
     above = teams.lineage(connection, parent) if parent else []
     if user in above:
-        circle = [user, *above[: above.index(user) + 1]]
-        raise InputError(f"That would make a cycle: {' belongs to '.join(circle)}.")
+        cycle = [user, *above[: above.index(user) + 1]]
+        raise InputError(f"That would make a cycle: {' belongs to '.join(cycle)}.")
     if len(above) >= MAX_DEPTH:
         raise InputError(f"{parent} has {MAX_DEPTH} levels above it, which is the limit.")
     left = [name for name in teams.lineage(connection, user)[1:] if name not in above]
@@ -35,7 +45,7 @@ def link(connection: Connection, user: str, parent: str | None) -> None:
 
 
 def dissolve(connection: Connection, team: str) -> None:
-    """The members of a team that is being erased move up to the team above it, if there is one."""
+    """Moves the members of a team that is being erased up to the team above it, if there is one."""
     lock(connection, "links")
     if members(connection, team, 1):
         _keep_masked(connection, team, [team])
@@ -49,24 +59,24 @@ def members(connection: Connection, parent: str, limit: int | None = None) -> li
 
 
 def _keep_masked(connection: Connection, leaving: str, left: list[str]) -> None:
-    """The runs of those who leave may hold their teams' sensitive values, so each keeps a copy for
-    masks to use.
+    """Copies the sensitive values of the teams in `left` to `leaving` and the users under it.
+
+    Those users' runs may hold the values, which must stay masked.
     """
     sensitive = observations.stored_schema(connection).sensitive
-    found = [row for team in left for row in observations.of(connection, team, sensitive)]
-    copies = {
-        (id := digest(MASK_ONLY, row.key, row.value)): {
-            "id": id,
-            "key": row.key,
-            "value": row.value,
-            **_INERT,
-        }
-        for row in found
-        if row.value is not None
-    }
-    if copies:
-        with_runs = (
-            select(runs.c.user_id).where(runs.c.user_id.in_(teams.everybody_in(leaving))).distinct()
-        )
-        for user in connection.scalars(with_runs.order_by(runs.c.user_id)).all():
-            observations.add(connection, user, copies.values())
+    copies = {}
+    for team in left:
+        for row in observations.of(connection, team, sensitive):
+            if row.value is not None:
+                id = digest(MASK_ONLY, row.key, row.value)
+                copies[id] = {"id": id, "key": row.key, "value": row.value, **_INERT}
+    if not copies:
+        return
+    with_runs = (
+        select(runs.c.user_id)
+        .where(runs.c.user_id.in_(teams.everybody_in(leaving)))
+        .distinct()
+        .order_by(runs.c.user_id)
+    )
+    for user in connection.scalars(with_runs).all():
+        observations.add(connection, user, copies.values())

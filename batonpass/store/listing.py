@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, union
 
@@ -18,6 +18,7 @@ from batonpass.store.tables import actions, feedback, profiles, runs
 
 PAGE = 50
 _RETRY_SECONDS = 60
+# A run that is not pruned, not a rehearsal and not a child.
 _IS_KEPT_AND_REAL = runs.c.events > 0, ~runs.c.rehearsal, runs.c.parent.is_(None)
 
 
@@ -26,35 +27,34 @@ class RunFilter:
     status: Status | None = None
     pipeline: str | None = None
     user: str | None = None
-    id: str | None = None  # A part of it, or its key.
+    id: str | None = None  # A part of the run's id, or its whole key.
     cause: str | None = None
     feedback: Literal["good", "bad"] | None = None  # On any of its replies.
     since: datetime | None = None
     until: datetime | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        # Rows are wide, so the one index that covers every filter beats a narrower one. An
-        # expression forces it.
-        equal = [
-            (runs.c.status + "", self.status),
-            (runs.c.pipeline, self.pipeline),
-            (runs.c.user_id, self.user),
-        ]
-        found = [column == value for column, value in [*equal, (runs.c.cause, self.cause)] if value]
+        # Rows are wide, so the one index that covers every filter beats a narrower one. Adding ""
+        # to a column keeps the database off that column's own index.
+        found = []
+        if self.status:
+            found.append(runs.c.status + "" == self.status)
+        if self.pipeline:
+            found.append(runs.c.pipeline == self.pipeline)
+        if self.user:
+            found.append(runs.c.user_id == self.user)
+        if self.cause:
+            found.append(runs.c.cause == self.cause)
         if self.id:
-            found.append(
-                runs.c.id.icontains(self.id, autoescape=True) | (runs.c.key + "" == self.id)
-            )
+            is_in_id = runs.c.id.icontains(self.id, autoescape=True)
+            found.append(is_in_id | (runs.c.key + "" == self.id))
         if self.since:
             found.append(runs.c.started_at >= _seconds(self.since))
         if self.until:
             found.append(runs.c.started_at < _seconds(self.until))
         if self.feedback:
-            found.append(
-                runs.c.key.in_(
-                    select(feedback.c.run).where(feedback.c.good == (self.feedback == "good"))
-                )
-            )
+            is_good = self.feedback == "good"
+            found.append(runs.c.key.in_(select(feedback.c.run).where(feedback.c.good == is_good)))
         return found
 
 
@@ -65,12 +65,13 @@ def _seconds(moment: datetime) -> float:
 def runs_of(
     connection: Connection, account: Account, chosen: RunFilter, limit: int = PAGE, offset: int = 0
 ) -> tuple[list[RunInfo], int]:
-    """Newest first, and how many there are in all."""
-    # SQLite tests them in order, so cheap first.
+    """A page of runs, newest first, and how many there are in all."""
+    # SQLite tests conditions in order, so the cheap ones come first.
     conditions = *chosen.conditions(), access.to_run(account)
     newest = select(runs.c.key).where(*conditions).order_by(runs.c.started_at.desc())
     keys = tuple(connection.scalars(newest.limit(limit).offset(offset)))
-    if len(keys) < limit and (keys or not offset):
+    is_past_the_end = offset and not keys
+    if len(keys) < limit and not is_past_the_end:  # The last page shows the total.
         return records.list_runs(connection, key=keys), offset + len(keys)
     count = connection.scalar(select(func.count()).select_from(runs).where(*conditions))
     return records.list_runs(connection, key=keys), count or 0
@@ -86,8 +87,8 @@ def threads_of(
 def parked_chats(
     connection: Connection, account: Account, chosen: RunFilter, limit: int
 ) -> list[RunInfo]:
-    """The live ones, whose users have been told that a person will look."""
-    # The status has the index.
+    """The live chats that are parked, whose users have been told that a person will look."""
+    # Adding "" keeps the database off the plan's index, so that it uses the status's.
     is_live = (runs.c.plan + "").in_(threads.plans_with_threads(connection, live=True))
     conditions = [
         runs.c.status == "parked",
@@ -115,8 +116,8 @@ def own_threads(
         runs.c.user_id == user,
         runs.c.pipeline == pipeline,
         is_trial if trials else ~is_trial,
+        access.in_team(team),
     ]
-    conditions.append(access.in_team(team))
     return _threads(connection, conditions, limit, offset)
 
 
@@ -154,28 +155,27 @@ def needing_attention(
     A run that is being retried is left out. So is a child whose parent is among them, since a retry
     of that reaches it.
     """
-    recent = actions.c.action == audit.RETRIED, actions.c.at > time.time() - _RETRY_SECONDS
-    retried = {
-        row.run: row.at
-        for row in connection.execute(select(actions.c.run, actions.c.at).where(*recent))
-    }
+    recent_retries = select(actions.c.run, actions.c.at).where(
+        actions.c.action == audit.RETRIED, actions.c.at > time.time() - _RETRY_SECONDS
+    )
+    retried_at = {row.run: row.at for row in connection.execute(recent_retries)}
     query = select(*runs.c["key", "cause", "parent_key", "updated_at"]).where(
         runs.c.cause > "", access.to_run(account)
     )
-    letters = {row.key: row for row in connection.execute(query)}
+    dead = {row.key: row for row in connection.execute(query)}
     found = defaultdict[str, list[str]](list)
-    for row in sorted(letters.values(), key=lambda row: -row.updated_at):
-        if row.parent_key not in letters and retried.get(row.key, 0) < row.updated_at <= before:
+    for row in sorted(dead.values(), key=lambda row: -row.updated_at):
+        is_being_retried = retried_at.get(row.key, 0) >= row.updated_at
+        if row.parent_key not in dead and not is_being_retried and row.updated_at <= before:
             found[row.cause].append(row.key)
     return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def user_meant(connection: Connection, account: Account, typed: str) -> str:
     """The user whose id somebody has typed, with stray spaces or in the wrong case."""
-    for condition in (
-        runs.c.user_id == typed,
-        func.lower(func.trim(runs.c.user_id)) == func.lower(typed.strip()),
-    ):
+    is_exact = runs.c.user_id == typed
+    is_close = func.lower(func.trim(runs.c.user_id)) == func.lower(typed.strip())
+    for condition in (is_exact, is_close):
         found = connection.scalar(
             select(runs.c.user_id).where(condition, access.to_run(account)).limit(1)
         )
@@ -194,8 +194,11 @@ class Person(NamedTuple):
 def users_of(
     connection: Connection, account: Account, part: str, offset: int
 ) -> tuple[list[Person], int]:
-    """Those with a run or a belief, and with `part` in their id, in the order of their ids."""
-    # Grouped along an index.
+    """A page of the users with `part` in their id, in order of id, and how many there are in all.
+
+    A user is anybody with a run or a belief.
+    """
+    # Grouping lets the database follow an index.
     with_runs = select(runs.c.user_id).where(runs.c.user_id > "").group_by(runs.c.user_id)
     known = union(with_runs, select(profiles.c.user_id)).subquery()
     visible = select(known.c.user_id, func.count().over()).where(
@@ -203,28 +206,30 @@ def users_of(
     )
     if part:
         visible = visible.where(known.c.user_id.icontains(part, autoescape=True))
-    counts = {
-        row[0]: row[1]
-        for row in connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset))
-    }
-    theirs = select(runs.c.user_id, func.count(), func.max(runs.c.started_at)).where(
-        runs.c.user_id.in_(counts)
+    page = connection.execute(visible.order_by("user_id").limit(PAGE).offset(offset)).all()
+    ids = [id for id, _ in page]
+    total = page[0][1] if page else 0  # Every row has it.
+    return _people(connection, account, ids), total
+
+
+def _people(connection: Connection, account: Account, ids: list[str]) -> list[Person]:
+    their_runs = (
+        select(runs.c.user_id, func.count(), func.max(runs.c.started_at))
+        .where(runs.c.user_id.in_(ids), access.to_run(account))
+        .group_by(runs.c.user_id)
     )
-    theirs = theirs.where(access.to_run(account))
-    ran = {
-        id: (count, last) for id, count, last in connection.execute(theirs.group_by(runs.c.user_id))
-    }
-    linked: Any = select(profiles.c.user_id, profiles.c.parent).where(
-        profiles.c.user_id.in_(counts)
-    )
-    parents = {row[0]: row[1] for row in connection.execute(linked)}
-    return [Person(id, *ran.get(id, (0, None)), parents.get(id)) for id in counts], max(
-        counts.values(), default=0
-    )
+    ran = {id: (count, last) for id, count, last in connection.execute(their_runs)}
+    linked = select(profiles.c.user_id, profiles.c.parent).where(profiles.c.user_id.in_(ids))
+    parents = {row.user_id: row.parent for row in connection.execute(linked)}
+    people = []
+    for id in ids:
+        count, last_run = ran.get(id, (0, None))
+        people.append(Person(id, count, last_run, parents.get(id)))
+    return people
 
 
 def inputs_of(connection: Connection, keys: list[str]) -> dict[str, Json]:
-    """A large one stays a reference."""
+    """The input of each of some runs, by key. A large input stays a reference."""
     found = connection.execute(
         select(runs.c.key, runs.c.checkpoint["input"]).where(runs.c.key.in_(keys))
     )

@@ -20,7 +20,7 @@ _FREQUENCIES = (
 )
 _HAVING = select(postings.c.number).where(postings.c.term == bindparam("term"))
 _LATEST = _HAVING.order_by(postings.c.number.desc()).limit(bindparam("most")).subquery()
-# One row is far quicker than thousands.
+# The numbers in one string, since one row is far quicker to fetch than thousands.
 _POSTED = select(func.aggregate_strings(cast(_LATEST.c.number, Text), " "))
 _NEIGHBOURS = select(_near.c.number).where(
     _IN_SCOPE,
@@ -48,27 +48,29 @@ def scopes_of(connection: Connection, users: Sequence[str]) -> list[Row[Any]]:
 
 
 def frequencies(connection: Connection, scope: int, terms: Collection[int]) -> dict[int, int]:
+    """How many of a scope's texts have each term."""
     found = connection.execute(_FREQUENCIES, {"terms": [scope << 32 | term for term in terms]})
     return {term & 0xFFFFFFFF: count for term, count in found}
 
 
 def posted(connection: Connection, scope: int, term: int, limit: int) -> Sequence[int]:
-    """The latest texts that have a term."""
+    """The numbers of the latest texts that have a term."""
     numbers = connection.scalar(_POSTED, {"term": scope << 32 | term, "most": limit}) or ""
     return list(map(int, numbers.split()))
 
 
 def neighbours(connection: Connection, scope: int, numbers: Collection[int]) -> Sequence[int]:
+    """The numbers of the texts that are within three places of these in their threads."""
     return connection.scalars(_NEIGHBOURS, {"scope": scope, "numbers": list(numbers)}).all()
 
 
 def dated(
     connection: Connection, scope: int, start: float, end: float, limit: int, *, zoned: bool = False
 ) -> Sequence[int]:
+    """The numbers of the texts from a period. With `zoned`, only of speakers east of UTC."""
     query = _DATED.where(texts.c.offset > 0) if zoned else _DATED
-    return connection.scalars(
-        query.order_by(texts.c.at).limit(limit), {"scope": scope, "start": start, "end": end}
-    ).all()
+    query = query.order_by(texts.c.at).limit(limit)
+    return connection.scalars(query, {"scope": scope, "start": start, "end": end}).all()
 
 
 def rows(connection: Connection, scope: int, numbers: Collection[int]) -> Sequence[Row[Any]]:
@@ -90,6 +92,7 @@ def vectors(
 
 
 def worded(connection: Connection, scope: int, after: int, limit: int) -> Sequence[Any]:
+    """A page of a scope's texts, with the terms under which each is indexed."""
     found = select(*texts.c["number", "text", "terms"]).where(
         texts.c.scope == scope, texts.c.number > after
     )

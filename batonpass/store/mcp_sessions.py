@@ -1,6 +1,4 @@
-"""The session in which each run last called an MCP server, so that any worker can tell when that is
-gone.
-"""
+"""The MCP session in which each run last called a server, so any worker can tell if it is gone."""
 
 import time
 

@@ -26,44 +26,52 @@ COLUMNS: tuple[str, ...] = (
     "context",
     "quote",
     "only_run",
+    "voice",
+    "wish",
+    "where",
+    "expires",
+    "fact",
 )
-COLUMNS += ("voice", "wish", "where", "expires", "fact")
 MAX_DEPTH = 10
 SCHEMA_FACT = "schema"
 # The `only_run` of a former team's sensitive value, which is kept only so that it stays masked.
 MASK_ONLY = "no run"
 ALL_KEYS = "*"  # Among a profile's stamps, the one from when it began.
-_LATEST = ""  # And that of its last change, which workers of the previous release read.
+_LATEST = ""  # The stamp of a profile's last change, which workers of the previous release read.
 _CERTAIN = 1e-7  # Confidences are given to six places.
 
 _PROFILE = select(profiles).where(profiles.c.user_id == bindparam("user"))
 _OF = select(*(observations.c[name] for name in COLUMNS)).where(
     observations.c.user_id == bindparam("user")
 )
-_ALIKE = _OF.where(observations.c.spent == false())
+_UNSPENT = _OF.where(observations.c.spent == false())
 _CHANGE = update(observations).where(
     observations.c.user_id == bindparam("user"), observations.c.id == bindparam("one")
 )
 
 
 def add(connection: Connection, user: str, rows: Iterable[Mapping[str, Any]]) -> None:
-    """One whose id is there already is left as it was."""
+    """Adds observations. One whose id is there already is left as it was."""
     lock(connection, "profile", user)
     new = [{**row, "user_id": user, "claim": _claim(row)} for row in rows]
     upsert_all(connection, observations, new, overwrite=False)
     for claim in {row["claim"] for row in new}:
-        alike = connection.execute(
-            _ALIKE.where(observations.c.claim == claim), {"user": user}
-        ).all()
-        if spent := [{"user": user, "one": id, "spent": True} for id in _spent(alike)]:
+        query = _UNSPENT.where(observations.c.claim == claim)
+        alike = connection.execute(query, {"user": user}).all()
+        spent = [{"user": user, "one": id, "spent": True} for id in _spent(alike)]
+        if spent:
             connection.execute(_CHANGE, spent)
-    before, stamp = profile(connection, user), uuid4().hex
-    stamps = (before and before.stamps) or {ALL_KEYS: stamp}
-    stamps |= dict.fromkeys([_LATEST, *(row["key"] for row in new)], stamp)
+    before = profile(connection, user)
+    stamp = uuid4().hex
+    stamps = before.stamps if before and before.stamps else {ALL_KEYS: stamp}
+    stamps[_LATEST] = stamp
+    for row in new:
+        stamps[row["key"]] = stamp
     upsert(connection, profiles, {"user_id": user, "stamp": stamp, "stamps": stamps})
 
 
 def _claim(row: Mapping[Any, Any]) -> str:
+    """A digest of what an observation says, without its evidence and its time."""
     names = ["key", "value", "kind", "firm", "only_run", "voice", "wish", "where", "expires"]
     if row.get("fact"):  # Only then, so that the claims of earlier releases still match.
         names.append("fact")
@@ -71,25 +79,29 @@ def _claim(row: Mapping[Any, Any]) -> str:
 
 
 def _spent(alike: Sequence[Any]) -> Iterator[str]:
-    """Repeats, and all that came before enough evidence to be certain.
+    """The ids of the observations of one claim that add nothing to newer ones.
 
-    The newest are kept, because a withdrawal, even one that arrives late, takes only what is older
-    than itself.
+    Those are repeats, and all that came before enough evidence to be certain. The newest are kept,
+    because a withdrawal, even one that arrives late, takes only what is older than itself.
     """
-    doubt, strongest, counted = 1.0, dict[object, float](), set[object]()
+    doubt = 1.0
+    strongest: dict[object, float] = {}
+    counted: set[object] = set()
     for row in sorted(alike, key=lambda row: (row.at, row.id), reverse=True):
-        said = row.quote or (row.source, row.context, row.confidence)
+        origin = (row.source, row.context, row.confidence)
+        said = row.quote or origin
         if doubt < _CERTAIN or strongest.get(said, -1) >= row.confidence:
             yield row.id
             continue
         strongest[said] = row.confidence
-        gist = "".join(filter(str.isalnum, normalize("NFKC", row.quote).casefold())) or (
-            row.source,
-            row.context,
-            row.confidence,
-        )
-        doubt *= 1 if gist in counted else 1 - row.confidence
-        counted.add(gist)
+        gist = _letters_and_digits(row.quote) or origin
+        if gist not in counted:
+            doubt *= 1 - row.confidence
+            counted.add(gist)
+
+
+def _letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, normalize("NFKC", text).casefold()))
 
 
 def profile(connection: Connection, user: str) -> Row[Any] | None:
@@ -98,8 +110,12 @@ def profile(connection: Connection, user: str) -> Row[Any] | None:
 
 def lineage(connection: Connection, user: str) -> list[Row[Any]]:
     """The profiles of a user and of those that they belong to, nearest first."""
-    found, name = list[Row[Any]](), user
-    while name and len(found) <= MAX_DEPTH and (row := profile(connection, name)):
+    found: list[Row[Any]] = []
+    name = user
+    while name and len(found) <= MAX_DEPTH:
+        row = profile(connection, name)
+        if row is None:
+            break
         found.append(row)
         name = row.parent
     return found
@@ -129,21 +145,17 @@ def with_sensitive(connection: Connection, users: list[str]) -> list[str]:
 def of(
     connection: Connection, user: str, keys: list[str] | None = None, *, spent: bool = False
 ) -> list[Row[Any]]:
-    query = _OF if spent else _OF.where(observations.c.spent == false())
-    return list(
-        connection.execute(
-            query if keys is None else query.where(observations.c.key.in_(keys)), {"user": user}
-        )
-    )
+    """A user's observations of some keys, or of all. `spent` includes those that are spent."""
+    query = _OF if spent else _UNSPENT
+    if keys is not None:
+        query = query.where(observations.c.key.in_(keys))
+    return list(connection.execute(query, {"user": user}))
 
 
 def vectors(connection: Connection, user: str, key: str) -> list[Row[Any]]:
-    columns = (observations.c[name] for name in ("id", "value", "embedder", "vector"))
-    return list(
-        connection.execute(
-            _ALIKE.with_only_columns(*columns).where(observations.c.key == key), {"user": user}
-        )
-    )
+    columns = observations.c["id", "value", "embedder", "vector"]
+    query = _UNSPENT.with_only_columns(*columns).where(observations.c.key == key)
+    return list(connection.execute(query, {"user": user}))
 
 
 def keep_vectors(

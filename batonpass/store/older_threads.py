@@ -1,6 +1,4 @@
-"""Finding the thread in what formats 1 and 2 stored, which does not say which of its values are
-messages.
-"""
+"""Finding the thread in what formats 1 and 2 stored, which does not say what is a message."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +17,7 @@ from batonpass.store.tables import events
 
 @dataclass
 class OlderRun:
-    """For a run that began in format 3, it adds nothing and reads nothing."""
+    """Fills in the messages of an older run. For one that began in format 3, it reads nothing."""
 
     connection: Connection
     run: str
@@ -29,7 +27,7 @@ class OlderRun:
 
     @cached_property
     def _commits(self) -> dict[str, Row[Any]]:
-        """By visit, oldest first."""
+        """The run's `committed` events by visit, oldest first."""
         query = (
             select(events)
             .where(events.c.run == self.run, events.c.kind == "committed")
@@ -38,10 +36,8 @@ class OlderRun:
         return {row.details["visit"]: row for row in self.connection.execute(query)}
 
     def messages_in(self, entry: Entry) -> list[MessageRecord]:
-        theirs, ours = (
-            self.sides.paths("user", entry.state),
-            self.sides.paths("assistant", entry.state),
-        )
+        theirs = self.sides.paths("user", entry.state)
+        ours = self.sides.paths("assistant", entry.state)
         if entry.messages or entry.call or not (theirs or ours):
             return entry.messages
         commit = self._commits.get(entry.visit)
@@ -49,11 +45,8 @@ class OlderRun:
         found = []
         if theirs:
             given = commit.details.get("message_id") if commit else None
-            found.append(
-                MessageRecord(
-                    id=given or digest(entry.run, entry.visit), role="user", at=at, paths=theirs
-                )
-            )
+            id = given or digest(entry.run, entry.visit)
+            found.append(MessageRecord(id=id, role="user", at=at, paths=theirs))
         if ours:
             id = reply_id(entry.run, entry.visit)
             found.append(
@@ -62,7 +55,7 @@ class OlderRun:
         return found
 
     def unread(self) -> list[tuple[MessageRecord, Json]]:
-        """Each with its value. They have no entries until they are taken."""
+        """The messages in the inbox, with their values. They get entries only once taken."""
         waits = set(self.sides.waits)
         unread = [
             message
@@ -93,20 +86,17 @@ class OlderRun:
         return bool(entries[0].messages) or not self.sides.paths("user", INPUT)
 
     def with_its_events(self, entries: list[Entry]) -> list[Entry]:
-        """A machine with no History kept its outputs only there."""
+        """The entries, with those that can be rebuilt from the run's events.
+
+        A machine with no History kept its outputs only in its events.
+        """
         recorded = [entry for entry in entries if entry.messages]
         later = {entry.visit for entry in recorded}
         found = [Entry(run=self.run, state=INPUT, visit=INPUT, output=self.checkpoint.input)]
         for visit, commit in self._commits.items():
             if visit not in later:
-                found.append(
-                    Entry(
-                        run=self.run,
-                        state=commit.state,
-                        visit=visit,
-                        output=commit.details["output"],
-                    )
-                )
+                output = commit.details["output"]
+                found.append(Entry(run=self.run, state=commit.state, visit=visit, output=output))
         for entry in found:
             entry.output = blobs.load(self.connection, self.user, entry.output)
         return found + recorded

@@ -18,9 +18,8 @@ from sqlalchemy import (
     true,
     update,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
-from batonpass.store.database import lock, upsert
+from batonpass.store.database import insert_for, lock, upsert
 from batonpass.store.tables import mirrors, outbox
 
 
@@ -34,20 +33,18 @@ class Lag:
 
 
 @cache
-def _noting(dialect: str) -> Any:
+def _note_statement(dialect: str) -> Any:
+    """The upsert of a run's row for every mirror."""
     given = (
         bindparam("r", type_=Text),
         bindparam("u", type_=Text),
         bindparam("n", type_=Integer),
         bindparam("t", type_=Double),
     )
+    # SQLite cannot parse ON CONFLICT after a SELECT that has no WHERE.
     each = select(mirrors.c.name, *given, literal(0), literal(0), literal(0)).where(true())
     columns = ["mirror", "run", "user_id", "last", "since", "place", "due", "attempts"]
-    statement = (
-        (postgresql if dialect == "postgresql" else sqlite)
-        .insert(outbox)
-        .from_select(columns, each)
-    )
+    statement = insert_for(dialect, outbox).from_select(columns, each)
     new = statement.excluded
     changes = {
         "last": new.last,
@@ -59,7 +56,9 @@ def _noting(dialect: str) -> Any:
 
 def note(connection: Connection, run: str, user: str, last: int, at: float) -> None:
     """Tells every mirror, in the transaction that added them, that a run has new events."""
-    connection.execute(_noting(connection.dialect.name), {"r": run, "u": user, "n": last, "t": at})
+    connection.execute(
+        _note_statement(connection.dialect.name), {"r": run, "u": user, "n": last, "t": at}
+    )
 
 
 def register(connection: Connection, mirror: str, now: float) -> None:
@@ -103,12 +102,8 @@ def put_off(connection: Connection, mirror: str, run: str, until: float, error: 
 
 
 def notes(connection: Connection, mirror: str, run: str) -> dict[str, Any]:
-    return (
-        connection.scalar(
-            select(outbox.c.notes).where(outbox.c.mirror == mirror, outbox.c.run == run)
-        )
-        or {}
-    )
+    query = select(outbox.c.notes).where(outbox.c.mirror == mirror, outbox.c.run == run)
+    return connection.scalar(query) or {}
 
 
 def keep_notes(connection: Connection, mirror: str, run: str, notes: dict[str, Any]) -> None:
@@ -116,16 +111,17 @@ def keep_notes(connection: Connection, mirror: str, run: str, notes: dict[str, A
 
 
 def lags(connection: Connection) -> list[Lag]:
-    behind = (outbox.c.mirror == mirrors.c.name) & outbox.c.since.is_not(None)
-    figures = (
-        func.count(outbox.c.run),
-        func.coalesce(func.sum(outbox.c.last - outbox.c.place), 0),
-        func.min(outbox.c.since),
+    is_behind = (outbox.c.mirror == mirrors.c.name) & outbox.c.since.is_not(None)
+    query = (
+        select(
+            mirrors.c.name,
+            func.count(outbox.c.run),
+            func.coalesce(func.sum(outbox.c.last - outbox.c.place), 0),
+            func.min(outbox.c.since),
+            func.max(outbox.c.error),
+        )
+        .outerjoin_from(mirrors, outbox, is_behind)
+        .group_by(mirrors.c.name)
+        .order_by(mirrors.c.name)
     )
-    query = select(mirrors.c.name, *figures, func.max(outbox.c.error)).outerjoin_from(
-        mirrors, outbox, behind
-    )
-    return [
-        Lag(*row)
-        for row in connection.execute(query.group_by(mirrors.c.name).order_by(mirrors.c.name))
-    ]
+    return [Lag(*row) for row in connection.execute(query)]

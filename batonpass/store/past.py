@@ -33,9 +33,9 @@ def add(connection: Connection, user: str, new: list[Entry]) -> None:
 
 
 def _keep_draft(connection: Connection, user: str, entry: Entry) -> None:
-    """The entry of a stopped reply refers to a value that is made here.
+    """Stores the draft of a stopped reply as the value that its entry refers to.
 
-    A repeat finds no draft, and leaves it.
+    A repeat finds no draft, and leaves the value as it is.
     """
     text = drafts.take(connection, entry.run, entry.visit)
     row = {
@@ -48,11 +48,12 @@ def _keep_draft(connection: Connection, user: str, entry: Entry) -> None:
 
 
 def chain(connection: Connection, user: str, last: str | None, known: str = "") -> list[Entry]:
-    """Oldest first, with their values loaded. It stops short of `known`, if that is among them."""
-    rows = {
-        row.id: row
-        for row in connection.execute(_CHAIN, {"user": user, "last": last, "known": known})
-    }
+    """The entries up to `last`, oldest first, with their values loaded.
+
+    If `known` is among them, only those after it are returned.
+    """
+    parameters = {"user": user, "last": last, "known": known}
+    rows = {row.id: row for row in connection.execute(_CHAIN, parameters)}
     found = []
     while row := rows.get(last):
         found.append(load(connection, user, Entry.model_validate(row.entry)))
@@ -61,12 +62,12 @@ def chain(connection: Connection, user: str, last: str | None, known: str = "") 
 
 
 def load(connection: Connection, user: str, entry: Entry) -> Entry:
-    """Puts its values in the place of their references."""
+    """Replaces an entry's references with their values, in place."""
     entry.output = blobs.load(connection, user, entry.output, secrets=True)
-    for name in ("arguments", "result", "reply") if entry.call else ():
-        setattr(
-            entry.call, name, blobs.load(connection, user, getattr(entry.call, name), secrets=True)
-        )
+    if call := entry.call:
+        call.arguments = blobs.load(connection, user, call.arguments, secrets=True)
+        call.result = blobs.load(connection, user, call.result, secrets=True)
+        call.reply = blobs.load(connection, user, call.reply, secrets=True)
     if entry.signoff:
         entry.signoff.before = blobs.load(connection, user, entry.signoff.before, secrets=True)
     return entry

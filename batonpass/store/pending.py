@@ -30,13 +30,17 @@ def of(connection: Connection, ids: Collection[str]) -> dict[str, PendingDecisio
 def add(
     connection: Connection, review: str, user: str, payload: dict[str, Json]
 ) -> tuple[PendingDecision, bool]:
-    """Returns the review's decision, and whether that is this one."""
+    """Stores a decision, unless the review has one that was not refused.
+
+    Returns the review's decision, and whether that is this one.
+    """
     lock(connection, "user", user, shared=True)
     lock(connection, "decision", review)
-    if (first := of(connection, [review]).get(review)) and first.refusal is None:
+    first = of(connection, [review]).get(review)
+    if first and first.refusal is None:
         return first, False
     new = PendingDecision(review, user, payload, time.time())
-    # Or its user has just been erased.
+    # The review is gone if its user has just been erased, and then nothing may be stored.
     if connection.scalar(select(reviews.c.id).where(reviews.c.id == review)):
         upsert(connection, pending_decisions, vars(new))
     return new, True
@@ -53,18 +57,21 @@ def refuse(connection: Connection, decision: PendingDecision, reason: str) -> No
 
 
 def undelivered(connection: Connection, task_queue: str) -> list[tuple[str, PendingDecision]]:
-    """Each with its run's key. Those of reviews that have closed are dropped."""
+    """The decisions that are still to be delivered, each with its run's key.
+
+    It first deletes those whose reviews have closed.
+    """
     is_open = (
         select(reviews.c.id)
         .where(reviews.c.id == pending_decisions.c.review, reviews.c.open)
         .exists()
     )
     connection.execute(delete(pending_decisions).where(~is_open))
-    query = select(reviews.c.run, pending_decisions).join(
-        reviews, reviews.c.id == pending_decisions.c.review
+    query = (
+        select(reviews.c.run, pending_decisions)
+        .join(reviews, reviews.c.id == pending_decisions.c.review)
+        .join(runs, runs.c.key == reviews.c.run)
+        .where(runs.c.task_queue == task_queue, pending_decisions.c.refusal.is_(None))
+        .order_by(pending_decisions.c.at)
     )
-    query = query.join(runs, runs.c.key == reviews.c.run).where(runs.c.task_queue == task_queue)
-    rows = connection.execute(
-        query.where(pending_decisions.c.refusal.is_(None)).order_by(pending_decisions.c.at)
-    )
-    return [(run, PendingDecision(*columns)) for run, *columns in rows]
+    return [(run, PendingDecision(*columns)) for run, *columns in connection.execute(query)]

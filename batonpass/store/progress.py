@@ -26,8 +26,8 @@ class ProgressKey(NamedTuple):
 
 
 class Saved(Record):
-    visit: str = ""  # The agent's,
-    turns: int = 0  # and how many turns that had taken before.
+    visit: str = ""  # The agent's visit.
+    turns: int = 0  # How many turns that visit had taken before this activity.
     done: list[Done] = []
     running: dict[str, str] = {}  # The name of each tool that is at work, by its visit.
     entries: list[Entry] = []  # Of the calls that have ended.
@@ -50,35 +50,36 @@ _DROP = delete(progress).where(
 _DROP_ALL = delete(progress).where(_OF_RUN)
 
 
-def _where(key: ProgressKey) -> dict[str, str]:
+def _parameters(key: ProgressKey) -> dict[str, str]:
     return {"key_run": key.run, "key_execution": key.execution, "key_id": key.id}
 
 
 def begin(connection: Connection, key: ProgressKey, user: str, saved: Saved) -> bool:
-    """False if the workflow has taken it already. The caller holds the run's lock."""
-    if connection.execute(_READ, _where(key)).first():
+    """Saves an activity's first progress, and returns False if the workflow has taken it already.
+
+    The caller holds the run's lock.
+    """
+    if connection.execute(_READ, _parameters(key)).first():
         return False
-    connection.execute(
-        _ADD, key._asdict() | {"user_id": user, "taken": False, "saved": saved.data()}
-    )
+    row = key._asdict() | {"user_id": user, "taken": False, "saved": saved.data()}
+    connection.execute(_ADD, row)
     return True
 
 
 def extend(connection: Connection, key: ProgressKey, saved: Saved) -> bool:
-    """As `begin`."""
-    return bool(connection.execute(_REPLACE, _where(key) | {"saved": saved.data()}).rowcount)
+    """As `begin`, for an activity's later progress."""
+    return bool(connection.execute(_REPLACE, _parameters(key) | {"saved": saved.data()}).rowcount)
 
 
 def take(connection: Connection, key: ProgressKey, run: RunRef) -> list[Done]:
-    """Nothing can be added afterwards, so a repeat gives the same."""
+    """Returns what an activity has done, and stops it saving more. So a repeat returns the same."""
     lock(connection, "user", run.user, shared=True)
     lock(connection, "run", run.key)
     if erasures.erased_since(connection, run.user, run.began):
         return []
-    saved = connection.scalar(_READ, _where(key)) or {}
-    upsert(
-        connection, progress, key._asdict() | {"user_id": run.user, "taken": True, "saved": saved}
-    )
+    saved = connection.scalar(_READ, _parameters(key)) or {}
+    row = key._asdict() | {"user_id": run.user, "taken": True, "saved": saved}
+    upsert(connection, progress, row)
     return Saved(**saved).done
 
 
@@ -89,9 +90,8 @@ def under_way(connection: Connection, run: str) -> list[Saved]:
 def beyond(connection: Connection, checkpoint: Checkpoint) -> list[list[Done]]:
     """For a run that is lost: the progress of each agent that its last checkpoint lacks."""
     found = {}
-    for stored in connection.scalars(
-        select(progress.c.saved).where(_OF_RUN), {"key_run": checkpoint.key}
-    ):
+    query = select(progress.c.saved).where(_OF_RUN)
+    for stored in connection.scalars(query, {"key_run": checkpoint.key}):
         saved = Saved(**stored)
         agent = checkpoint.active.get(saved.visit)
         if agent and agent.phase == "work" and agent.agent.turns == saved.turns:
@@ -100,7 +100,7 @@ def beyond(connection: Connection, checkpoint: Checkpoint) -> list[list[Done]]:
 
 
 def drop_spent(connection: Connection, commit: Commit) -> None:
-    """Also what earlier executions left."""
+    """Deletes the progress that a commit takes in, and any that earlier executions left."""
     if commit.result:
         connection.execute(_DROP_ALL, {"key_run": commit.run.key})
     elif commit.spent_progress or commit.plan:

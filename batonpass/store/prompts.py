@@ -32,19 +32,18 @@ def count(connection: Connection, run: str) -> int:
 def of(
     connection: Connection, run: RunInfo, offset: int = 0, limit: int | None = None
 ) -> list[Exchange]:
-    """Oldest first."""
+    """A run's kept exchanges, oldest first."""
     if not count(connection, run.key):
         require_unpruned(connection, run)
         raise NotFoundError(
-            f"No prompts were kept for {run.id!r}. Workers keep them under `batonpass up --reload`, "
-            f"or with BATONPASS_KEEP_PROMPTS=true."
+            f"No prompts were kept for {run.id!r}. Workers keep them under "
+            "`batonpass up --reload`, or with BATONPASS_KEEP_PROMPTS=true."
         )
     query = (
         select(prompts.c.exchange)
         .where(prompts.c.run == run.key)
         .order_by(prompts.c.at, prompts.c.id)
+        .offset(offset)
+        .limit(limit)
     )
-    return [
-        Exchange.model_validate(kept)
-        for kept in connection.scalars(query.offset(offset).limit(limit))
-    ]
+    return [Exchange.model_validate(kept) for kept in connection.scalars(query)]

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, Select, select, update
+from sqlalchemy import Connection, Row, Select, select, update
 
 from batonpass.errors import NotFoundError
 from batonpass.protocol.checkpoint import OPEN, Checkpoint, Status
@@ -87,7 +87,10 @@ class ReviewInfo(View):
 
 
 class StoredRun(View):
-    """A run has no checkpoint if no worker ever saw it, or once it has been pruned."""
+    """A run's bookkeeping, plan and checkpoint.
+
+    A run has no checkpoint if no worker ever saw it, or once it has been pruned.
+    """
 
     task_queue: str
     executions: list[str]
@@ -102,7 +105,7 @@ class StartRecord(NamedTuple):
     pipeline: str
     user: str
     input_digest: str | None
-    refused: str | None = None  # Its key, if its input was wrong.
+    refused: str | None = None  # The run's key, if its input was refused.
 
 
 _RUNS = select(
@@ -111,14 +114,11 @@ _RUNS = select(
 
 
 def find_run(connection: Connection, name: str) -> RunInfo | None:
-    """By key, or else the latest with that workflow id."""
+    """The run with that key, or else the latest with that workflow id."""
     row = connection.execute(_RUNS.where(runs.c.key == name)).first()
-    row = (
-        row
-        or connection.execute(
-            _RUNS.where(runs.c.id == name).order_by(runs.c.started_at.desc())
-        ).first()
-    )
+    if row is None:
+        by_id = _RUNS.where(runs.c.id == name).order_by(runs.c.started_at.desc())
+        row = connection.execute(by_id).first()
     return RunInfo.model_validate(row) if row else None
 
 
@@ -144,22 +144,24 @@ def require_unpruned(connection: Connection, run: RunInfo) -> None:
 
 
 def started_with(connection: Connection, id: str) -> StartRecord | None:
-    """Of the latest run with a workflow id."""
+    """What the latest run with a workflow id was started with."""
     query = _RUNS.add_columns(runs.c.input_digest, runs.c.plan).where(runs.c.id == id)
-    if (row := connection.execute(query.order_by(runs.c.started_at.desc())).first()) is None:
+    row = connection.execute(query.order_by(runs.c.started_at.desc())).first()
+    if row is None:
         return None
     refused = row.status == "failed" and row.plan == NO_PLAN.digest
     return StartRecord(row.pipeline, row.user, row.input_digest, row.key if refused else None)
 
 
 def give_up_id(connection: Connection, key: str) -> None:
+    """Frees a run's workflow id for another run. The run is then known only by its key."""
     connection.execute(update(runs).where(runs.c.key == key).values(id=key))
 
 
 def list_runs(
     connection: Connection, /, *, limit: int | None = None, dead: bool = False, **equal: Any
 ) -> list[RunInfo]:
-    """Newest first. Each keyword is a column and the value, or values, that it must have."""
+    """Runs, newest first. Each keyword is a column and the value, or values, that it must have."""
     query = _filtered(_RUNS, runs, equal).order_by(runs.c.started_at.desc()).limit(limit)
     if dead:
         query = query.where(runs.c.cause.is_not(None))
@@ -168,19 +170,19 @@ def list_runs(
 
 def _filtered(query: Select[Any], table: Any, equal: dict[str, Any]) -> Select[Any]:
     for name, value in equal.items():
-        if value is not None:
-            query = query.where(
-                table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value
-            )
+        if isinstance(value, tuple):
+            query = query.where(table.c[name].in_(value))
+        elif value is not None:
+            query = query.where(table.c[name] == value)
     return query
 
 
 def stored_run(connection: Connection, key: str) -> StoredRun:
-    query = select(*runs.c["task_queue", "executions", "position", "events", "unread_input"]).where(
-        runs.c.key == key
-    )
-    plan, checkpoint = plan_of(connection, key), checkpoints.latest(connection, key)
-    return StoredRun(**connection.execute(query).one()._asdict(), plan=plan, checkpoint=checkpoint)
+    plan = plan_of(connection, key)
+    checkpoint = checkpoints.latest(connection, key)
+    columns = runs.c["task_queue", "executions", "position", "events", "unread_input"]
+    row = connection.execute(select(*columns).where(runs.c.key == key)).one()
+    return StoredRun(**row._asdict(), plan=plan, checkpoint=checkpoint)
 
 
 def plan_of(connection: Connection, key: str) -> Plan:
@@ -191,7 +193,7 @@ def plan_of(connection: Connection, key: str) -> Plan:
 
 
 def plan_after(connection: Connection, key: str, event: int) -> Plan:
-    """The one that a run had after so many events, which an upgrade may since have replaced."""
+    """The plan that a run had after so many events, which an upgrade may since have replaced."""
     upgrades = select(events.c.details).where(
         events.c.run == key, events.c.kind == "upgraded", events.c.number > event
     )
@@ -200,7 +202,8 @@ def plan_after(connection: Connection, key: str, event: int) -> Plan:
 
 
 def get_plan(connection: Connection, digest: str) -> Plan:
-    if (stored := connection.scalar(select(plans.c.plan).where(plans.c.digest == digest))) is None:
+    stored = connection.scalar(select(plans.c.plan).where(plans.c.digest == digest))
+    if stored is None:
         raise NotFoundError("The run's plan is not in this database. All workers must share one.")
     return Plan.model_validate(stored)
 
@@ -224,10 +227,10 @@ def list_events(
         .where(events.c.run == run.key, events.c.number > after)
         .order_by(events.c.number)
     )
-    query = query if until is None else query.where(events.c.number <= until)
-    found = [
-        Event.model_validate(row) for row in connection.execute(_filtered(query, events, equal))
-    ]
+    if until is not None:
+        query = query.where(events.c.number <= until)
+    rows = connection.execute(_filtered(query, events, equal))
+    found = [Event.model_validate(row) for row in rows]
     for event in found:
         for name in event.details.keys() & {"output", "edit"}:
             event.details[name] = blobs.load(connection, run.user, event.details[name])
@@ -237,51 +240,51 @@ def list_events(
 def list_reviews(
     connection: Connection, /, *, limit: int | None = None, whole: bool = True, **equal: Any
 ) -> list[ReviewInfo]:
-    """Oldest first.
+    """Reviews, oldest first.
 
     Keywords filter as in `list_runs`. Unless `whole`, large outputs stay references.
     """
     query = select(reviews, runs.c.id.label("workflow"), runs.c.pipeline, runs.c.parent)
     query = query.join(runs, runs.c.key == reviews.c.run)
-    rows = connection.execute(
-        _filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)
-    ).all()
-    return [
-        ReviewInfo.model_validate(
-            {
-                **row._asdict(),
-                "run": row.workflow,
-                "run_key": row.run,
-                "user": row.user_id,
-                "to": row.addressed_to,
-                "by": row.decided_by,
-                "held": bool(row.is_held),
-                "output": blobs.load(connection, row.user_id, row.output) if whole else row.output,
-                "edit": blobs.load(connection, row.user_id, row.edit),
-            }
-        )
-        for row in rows
-    ]
+    query = _filtered(query, reviews, equal).order_by(reviews.c.opened_at).limit(limit)
+    return [_review_info(connection, row, whole=whole) for row in connection.execute(query).all()]
+
+
+def _review_info(connection: Connection, row: Row[Any], *, whole: bool) -> ReviewInfo:
+    return ReviewInfo.model_validate(
+        {
+            **row._asdict(),
+            "run": row.workflow,
+            "run_key": row.run,
+            "user": row.user_id,
+            "to": row.addressed_to,
+            "by": row.decided_by,
+            "held": bool(row.is_held),
+            "output": blobs.load(connection, row.user_id, row.output) if whole else row.output,
+            "edit": blobs.load(connection, row.user_id, row.edit),
+        }
+    )
 
 
 def with_unread(connection: Connection, found: list[ReviewInfo]) -> list[ReviewInfo]:
-    around = {key: threads.around(connection, key) for key in {review.run_key for review in found}}
+    """The reviews, with `unread` filled in for those that are open."""
+    keys = {review.run_key for review in found}
+    thread_of = {key: threads.around(connection, key) for key in keys}
 
     def completed(review: ReviewInfo) -> ReviewInfo:
-        thread = around[review.run_key]
-        return (
-            review.model_copy(update={"unread": thread.unread_by(review.id)})
-            if thread and review.open
-            else review
-        )
+        thread = thread_of[review.run_key]
+        if thread and review.open:
+            return review.model_copy(update={"unread": thread.unread_by(review.id)})
+        return review
 
-    return list(map(completed, found))
+    return [completed(review) for review in found]
 
 
 def wasted(checkpoint: Checkpoint | None, events: list[Event]) -> dict[str, Usage]:
     """What each state has spent on visits that committed no output."""
     left = dict(checkpoint.usage) if checkpoint else {}
     for event in events:
-        if isinstance(said := event.typed, Committed) and event.state in left:
-            left[event.state] -= said.usage
+        typed = event.typed
+        if isinstance(typed, Committed) and event.state in left:
+            left[event.state] -= typed.usage
     return {state: usage for state, usage in left.items() if usage.requests > 0}

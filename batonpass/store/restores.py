@@ -1,5 +1,4 @@
-"""Noticing that the database was restored from an earlier copy, whose ledger lacks the effects
-since then.
+"""Noticing that the database was restored from a copy, whose ledger lacks later effects.
 
 A run that began before that was noticed may have gone further than the database says, so its
 effects are in doubt.
@@ -33,17 +32,17 @@ def notice(connection: Connection, began: float) -> None:
 
 
 def resume(connection: Connection) -> None:
-    """Notes when work first began again on a marked copy.
+    """Notes when work first began again on a restored copy.
 
     The original may have been at work until then.
     """
-    marked = facts.get(connection, _FACT)
-    if marked is not None and (facts.get(connection, _RESUMED_FACT) or 0) < marked:
+    restored = facts.get(connection, _FACT)
+    if restored is not None and (facts.get(connection, _RESUMED_FACT) or 0) < restored:
         facts.put(connection, _RESUMED_FACT, time.time())
 
 
 def may_be_repeat(connection: Connection, due: float) -> bool:
-    """Whether the original may have started a run for a schedule's slot, or a mail, of that time."""
+    """Whether the original may have started a run for a schedule's slot or a mail of that time."""
     resumed = facts.get(connection, _RESUMED_FACT)
     return resumed is not None and due <= resumed
 
@@ -53,7 +52,7 @@ def may_lack_effects(connection: Connection, run: RunRef) -> bool:
 
 
 def restored_at(connection: Connection) -> float:
-    """What began by this time is in doubt. It is negative if the database was never restored."""
+    """The time of the last restore, or -1 if there was none. What began by then is in doubt."""
     return float(facts.get(connection, _FACT) or -1)
 
 

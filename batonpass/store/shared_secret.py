@@ -17,19 +17,23 @@ def _fingerprint(settings: Settings) -> str:
 
 
 def check(connection: Connection, settings: Settings) -> None:
-    """A secret that was set on purpose may replace the database's, once no worker has the old one."""
+    """Raises `SetupError` if this process's secret is not the database's, and may not replace it.
+
+    A secret that was set on purpose may replace the database's, once no worker has the old one.
+    """
     if not settings.database_url or facts.get(connection, _FACT) in (None, _fingerprint(settings)):
         return
     if not settings.secret:
         raise SetupError(
-            "BATONPASS_SECRET is not set, and this database is used with another secret than the one in "
-            f"{settings.home}. Mail and payloads from one machine could not be read on the other. Set BATONPASS_SECRET "
-            "to the same value on each machine. If the first has none, its value is in the file `secret` in its home."
+            "BATONPASS_SECRET is not set, and this database is used with another secret than the "
+            f"one in {settings.home}. Mail and payloads from one machine could not be read on the "
+            "other. Set BATONPASS_SECRET to the same value on each machine. If the first has none, "
+            "its value is in the file `secret` in its home."
         )
     if workers.any_alive(connection):
         raise SetupError(
-            "Workers on this database have another BATONPASS_SECRET. Give each machine the same one. "
-            "To change it, first stop all the workers."
+            "Workers on this database have another BATONPASS_SECRET. "
+            "Give each machine the same one. To change it, first stop all the workers."
         )
 
 

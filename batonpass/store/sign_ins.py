@@ -16,11 +16,8 @@ _SECONDS = 15 * 60
 def begin(connection: Connection, state: str, cookie: str, details: dict[str, str]) -> None:
     now = time.time()
     connection.execute(delete(sign_ins).where(sign_ins.c.expires < now))
-    connection.execute(
-        insert(sign_ins).values(
-            digest=digest(state, cookie), details=details, expires=now + _SECONDS
-        )
-    )
+    row = {"digest": digest(state, cookie), "details": details, "expires": now + _SECONDS}
+    connection.execute(insert(sign_ins).values(row))
 
 
 def take(connection: Connection, state: str, cookie: str) -> dict[str, str] | None:

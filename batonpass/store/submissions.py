@@ -1,6 +1,4 @@
-"""Messages as they were posted over HTTP, by which a repeat is told from another message under the
-same id.
-"""
+"""Messages as they were posted over HTTP, to tell a repeat from another message with its id."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from batonpass.store.tables import submissions
 
 
 class Submission(NamedTuple):
-    run: str  # Its workflow id, since the run may not exist yet.
+    run: str  # A workflow id, since the run may not exist yet.
     id: str
     user_id: str
     thread: str
@@ -22,21 +20,28 @@ class Submission(NamedTuple):
 
 
 def first_digest(connection: Connection, submission: Submission) -> str | None:
-    """Of what was first posted under its id."""
-    same = [submissions.c[name] == getattr(submission, name) for name in ("run", "id", "user_id")]
-    found: str | None = connection.scalar(select(submissions.c.digest).where(*same))
+    """The digest of what was first posted under a submission's id."""
+    query = select(submissions.c.digest).where(
+        submissions.c.run == submission.run,
+        submissions.c.id == submission.id,
+        submissions.c.user_id == submission.user_id,
+    )
+    found: str | None = connection.scalar(query)
     return found
 
 
 def add(connection: Connection, submission: Submission, authorised: float) -> bool:
-    """False if its id was used for something else."""
+    """Stores a submission, and returns False if its id was used for something else."""
     require_present(connection, submission.user_id, authorised)
     upsert(connection, submissions, submission._asdict(), overwrite=False)
     return first_digest(connection, submission) == submission.digest
 
 
 def ids_in(connection: Connection, run: str) -> Sequence[str]:
-    """Any other message may be somebody else's, such as a payment's callback."""
+    """The ids of the messages that were posted to a run.
+
+    Any other message may be somebody else's, such as a payment's callback.
+    """
     return connection.scalars(
         select(submissions.c.id).where(submissions.c.run == run).order_by("id")
     ).all()
@@ -49,7 +54,7 @@ def trials_of(connection: Connection, user: str) -> set[str]:
 
 
 def thread_names(connection: Connection, runs: Collection[str]) -> dict[str, str]:
-    """By workflow id."""
+    """The poster's name for each of some threads, by workflow id."""
     named = (
         select(submissions.c.run, submissions.c.thread)
         .where(submissions.c.run.in_(runs))
@@ -59,7 +64,7 @@ def thread_names(connection: Connection, runs: Collection[str]) -> dict[str, str
 
 
 def runs_named(connection: Connection, thread: str, user: str | None) -> Sequence[str]:
-    """Some of their workflow ids. There may be many, since each user has names of their own."""
+    """Some workflow ids of threads with a name. There may be many, as each user names their own."""
     named = select(submissions.c.run).where(submissions.c.thread == thread)
     if user:
         named = named.where(submissions.c.user_id == user)

@@ -15,8 +15,8 @@ from batonpass.store.tables import held_letters, holds, letters, runs, suppresse
 
 CAUSE = "suppressed"
 entry_of_hold: ColumnElement[str] = func.coalesce(holds.c.entry, holds.c.digest)
-_REPLIES = 100
-# What their run is sent.
+_REPLIES = 100  # The most replies that an entry can be owed.
+# The message that a run is sent when its recipient unsubscribes.
 UNSUBSCRIBED = {"text": "(They used the link to unsubscribe.)", "unsubscribed": True}
 
 
@@ -30,8 +30,13 @@ def entry(connection: Connection, address: str) -> Any:
     ).first()
 
 
+def _is_suppressed_for_sure(connection: Connection, address: str) -> bool:
+    listed = entry(connection, address)
+    return listed is not None and bool(listed.sure)
+
+
 def suppress(connection: Connection, key: str) -> None:
-    """For good: no person's decision on a hold, nor the undoing of one, lifts it."""
+    """Suppresses an address for good: no decision on a hold, nor the undoing of one, lifts that."""
     upsert(connection, suppressed, {"digest": key, "sure": True, "at": time.time(), "replies": {}})
     connection.execute(delete(holds).where(entry_of_hold == key))
 
@@ -49,9 +54,13 @@ def heard(
     words: str,
     run: str | None = None,
 ) -> None:
-    """`run` is the one whose letter they answered."""
-    lock(connection, "address", key := key_of(address))
-    if opts_out or (opts_out is None and getattr(entry(connection, address), "sure", False)):
+    """Acts on whether a mail opts out. If that is unclear (None), its address is put on hold.
+
+    `run` is the run whose letter the mail answered.
+    """
+    key = key_of(address)
+    lock(connection, "address", key)
+    if opts_out or (opts_out is None and _is_suppressed_for_sure(connection, address)):
         suppress(connection, key)
     elif opts_out is None:
         now = time.time()
@@ -62,29 +71,28 @@ def heard(
             "entry": key,
             "address": address,
             "words": clip(words, 2000),
+            "user_id": user,
+            "at": now,
+            "run": run,
         }
-        upsert(connection, holds, mail | {"user_id": user, "at": now, "run": run})
+        upsert(connection, holds, mail)
 
 
 def note_held(connection: Connection, address: str, run: str, user: str, began: float) -> None:
     """Has a run retried once a person decides, if the address is on hold."""
     require_present(connection, user, began)
-    if (listed := entry(connection, address)) is None or not listed.sure:
-        upsert(
-            connection,
-            held_letters,
-            {"entry": key_of(address), "run": run, "user_id": user, "was_sure": False},
-        )
+    if not _is_suppressed_for_sure(connection, address):
+        row = {"entry": key_of(address), "run": run, "user_id": user, "was_sure": False}
+        upsert(connection, held_letters, row)
 
 
 def owe_reply(connection: Connection, address: str, message: str, run: str) -> None:
-    """Lets a run, named by its key or its id, answer one message from an address that is on the
-    list.
-    """
+    """Lets a run, named by its key or its id, answer one message from a suppressed address."""
     lock(connection, "address", key_of(address))
     if listed := entry(connection, address):
-        replies = dict(list(((listed.replies or {}) | {message: run}).items())[-_REPLIES:])
-        changes = {"replies": replies, "at": listed.at or time.time()}
+        replies = (listed.replies or {}) | {message: run}
+        latest = list(replies.items())[-_REPLIES:]
+        changes = {"replies": dict(latest), "at": listed.at or time.time()}
         connection.execute(
             update(suppressed).where(suppressed.c.digest == listed.digest).values(changes)
         )
@@ -94,15 +102,19 @@ def refusal(
     connection: Connection, address: str, run: str, token: str, *, is_marketing: bool = False
 ) -> str | None:
     """Why a run may not send its letter `token`, if it may not."""
-    if (listed := entry(connection, address)) is None:
+    listed = entry(connection, address)
+    if listed is None:
         return None
-    names = run, connection.scalar(select(runs.c.id).where(runs.c.key == run))
-    since = letters.c.run == run, letters.c.recipient == address, letters.c.at > (listed.at or 0)
-    answered = connection.scalar(select(func.count()).where(*since, letters.c.token != token)) or 0
-    if (
-        not is_marketing
-        and sum(name in names for name in (listed.replies or {}).values()) > answered
-    ):
+    run_id = connection.scalar(select(runs.c.id).where(runs.c.key == run))
+    letters_since = select(func.count()).where(
+        letters.c.run == run,
+        letters.c.recipient == address,
+        letters.c.at > (listed.at or 0),
+        letters.c.token != token,
+    )
+    sent = connection.scalar(letters_since) or 0
+    owed = sum(name in (run, run_id) for name in (listed.replies or {}).values())
+    if owed > sent and not is_marketing:
         return None
     if listed.sure:
         return f"Nothing was sent: {address} has opted out, or has bounced."
@@ -110,4 +122,7 @@ def refusal(
 
 
 def on_hold(address: str) -> str:
-    return f"Nothing was sent: {address} may have opted out. It waits for a person, under Holds or `batonpass mail held`."
+    return (
+        f"Nothing was sent: {address} may have opted out. "
+        "It waits for a person, under Holds or `batonpass mail held`."
+    )

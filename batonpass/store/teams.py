@@ -30,8 +30,11 @@ def lineage(connection: Connection, user: str) -> list[str]:
 
 
 def of_user(connection: Connection, user: str) -> str:
+    """A user's teams, as a run stores them. A user who is a team is among their own."""
     names = lineage(connection, user)
-    return " ".join(map(digest, names if is_team(connection, user) else names[1:]))
+    if not is_team(connection, user):
+        names = names[1:]
+    return " ".join(map(digest, names))
 
 
 def of_run(connection: Connection, key: str) -> str:
@@ -39,27 +42,29 @@ def of_run(connection: Connection, key: str) -> str:
 
 
 def at_start(connection: Connection, user: str, parent: str | None) -> str:
-    """A child has its parent's."""
+    """The teams of a run that is starting: its parent's if it is a child, or else its user's."""
     return of_run(connection, parent) if parent else of_user(connection, user)
 
 
-def marks(stored: str | None) -> set[str]:
+def digests_in(stored: str | None) -> set[str]:
     return set((stored or "").split())
 
 
 def has_left(connection: Connection, user: str, run: str) -> bool:
     """Whether a user is no longer under one of the teams that their run has."""
-    return not marks(of_run(connection, run)) <= set(map(digest, lineage(connection, user)))
+    at_its_start = digests_in(of_run(connection, run))
+    current = {digest(name) for name in lineage(connection, user)}
+    return not at_its_start <= current
 
 
 def sharing_with(connection: Connection, user: str, run: str | None) -> list[str]:
     """The teams whose documents are searched for a user.
 
-    A run of their last team gets none of their new one's.
+    A run that began under the user's former team gets none of their new team's documents.
     """
     names = lineage(connection, user)
     if run and has_left(connection, user, run):
-        return [name for name in names if digest(name) in marks(of_run(connection, run))]
+        return [name for name in names if digest(name) in digests_in(of_run(connection, run))]
     return names
 
 

@@ -60,7 +60,7 @@ class ThreadMessage(BaseModel):
 
 @dataclass(frozen=True)
 class ThreadCall:
-    """A tool call or a Task. It is for staff, and an end user sees at most a tool's name."""
+    """A tool call or a Task, as staff see it. An end user sees at most a tool's name."""
 
     id: str
     state: str
@@ -70,7 +70,8 @@ class ThreadCall:
     error: str | None
     is_tool: bool
     waits: bool
-    is_outcome: bool  # Of a call that waited, which has an item of its own from when it was made.
+    # The outcome of a call that waited. The call has an item of its own from when it was made.
+    is_outcome: bool
     visit: str
     rejection: Decided | None = None
 
@@ -99,7 +100,7 @@ Item = TypeVar("Item", bound=ThreadMessage | ThreadCall)
 
 @dataclass
 class Thread:
-    """It can be read again as the run goes on, and then costs only what is new."""
+    """A run's messages and calls. Reading it again as the run goes on costs only what is new."""
 
     run: str
     user: str = ""
@@ -108,11 +109,12 @@ class Thread:
     items: list[ThreadMessage | ThreadCall] = field(default_factory=list)
     # For each item, the user's message that was taken before it.
     turns: dict[str, str] = field(default_factory=dict)
-    # The ids of the user's messages that are no longer unread.
+    # The ids of the user's messages that the run has read.
     taken: list[str] = field(default_factory=list)
     refused: set[str] = field(default_factory=set)
-    opening: str | None = None  # As in `note_opening`.
-    _last: str = ""
+    opening: str | None = None  # The id of the message that is the run's input.
+    _last: str = ""  # The id of the last entry that has been read.
+    # The unread messages of an older run, which have no entries.
     _unrecorded: list[ThreadMessage] = field(default_factory=list)
 
     @property
@@ -133,7 +135,7 @@ class Thread:
         ]
 
     def until(self, at: float) -> "Thread":
-        """With only the messages that it had at some time."""
+        """A copy with only the messages that the thread had at some time."""
         said = [message for message in self.messages if message.at.timestamp() <= at]
         return replace(self, items=list(said), _unrecorded=[])
 
@@ -144,22 +146,23 @@ class Thread:
         return any(message.id == id and message.role == "user" for message in self.messages)
 
     def unread_by(self, review: str) -> list[ThreadMessage]:
-        """Beside a waiting call the chat goes on, so all that came after it counts, answered or
+        """The user's messages that a review's step had not read when it asked.
+
+        Beside a waiting call the chat goes on, so all that came after the call counts, answered or
         not.
         """
         visits = self.checkpoint.active.values() if self.checkpoint else ()
-        call = next(
-            (visit.waiting for visit in visits if visit.review and visit.review.id == review), None
-        )
-        if call is None:
+        asking = (visit for visit in visits if visit.review and visit.review.id == review)
+        visit = next(asking, None)
+        if visit is None or visit.waiting is None:
             return self.unread
         theirs = [message for message in self.messages if message.role == "user"]
-        opening = 1 if self.sides.paths("user", INPUT) else 0
-        return theirs[
-            next(
-                (place for place, said in enumerate(theirs, 1) if said.id == call.after), opening
-            ) :
-        ]
+        for index, message in enumerate(theirs):
+            if message.id == visit.waiting.after:
+                return theirs[index + 1 :]
+        if self.sides.paths("user", INPUT):  # The first message is the run's input.
+            return theirs[1:]
+        return theirs
 
     @property
     def sides(self) -> Sides:
@@ -186,7 +189,7 @@ class Thread:
             self.plan = _plan(connection, row.plan)
 
     def _new_entries(self, connection: Connection, older: OlderRun) -> list[Entry]:
-        """After a reset the past has another end, and all of it is read again."""
+        """The entries since the last read. After a reset, all of the past is read again."""
         assert self.plan is not None
         last = older.checkpoint.past
         if last == self._last:
@@ -195,7 +198,10 @@ class Thread:
         if entries and self._last and entries[0].parent == self._last:
             self._last = entries[-1].id
             return entries
-        self.items, self.turns, self.taken, self.refused = [], {}, [], set()
+        self.items = []
+        self.turns = {}
+        self.taken = []
+        self.refused = set()
         if self.plan.dialogues or older.is_recorded_whole(entries):
             self._last = last or ""
             return entries
@@ -207,10 +213,12 @@ class Thread:
             self._add_call(entry)
         for record in records:
             message = self._message(record, entry.output, is_opening=entry.state == INPUT)
-            is_new = not (message.role == "user" and entry.state and message.id in self.turns)
-            if is_new and (message.text or message.files):
+            # A user's message can have two entries: one as it arrives, one as a state takes it.
+            is_taken = message.role == "user" and entry.state
+            is_listed = is_taken and message.id in self.turns
+            if not is_listed and (message.text or message.files):
                 self._append(message)
-            if message.role == "user" and entry.state:
+            if is_taken:
                 self.taken.append(message.id)
 
     def _append(self, item: ThreadMessage | ThreadCall) -> None:
@@ -220,17 +228,22 @@ class Thread:
     def _add_call(self, entry: Entry) -> None:
         call = entry.call
         assert call is not None
-        # A Task that replies is shown as that.
-        if call.answered or (not call.id and self.sides.speaks(entry.state)):
+        is_task = not call.id
+        # A Task that replies is shown as its reply.
+        if call.answered or (is_task and self.sides.speaks(entry.state)):
             return
         self._append(call_of(entry))
 
     def _message(
         self, record: MessageRecord, value: Json, *, is_opening: bool = False
     ) -> ThreadMessage:
-        value, is_users = hide(value), record.role == "user"
+        value = hide(value)
+        is_users = record.role == "user"
+        id = record.id
+        if is_opening and is_users and self.opening:
+            id = self.opening
         return ThreadMessage(
-            id=self.opening if is_opening and is_users and self.opening else record.id,
+            id=id,
             role=record.role,
             author=self.user if is_users else record.author,
             text=text_at(value, record.paths),
@@ -256,13 +269,13 @@ def read(connection: Connection, run: str) -> Thread:
 
 
 def plan_with_thread(connection: Connection, digest: str | None) -> Plan | None:
-    """None unless a user can write to it, which spares reading the pasts of other runs."""
+    """A plan, if a user can write to its runs. Asking spares reading the pasts of other runs."""
     plan = _plan(connection, digest) if digest else None
     return plan if plan and sides_of(plan).waits else None
 
 
 def plans_with_threads(connection: Connection, *, live: bool) -> list[str]:
-    """Their digests."""
+    """The digests of the plans that have a thread or, with `live`, a live chat."""
     digests = connection.scalars(select(plans.c.digest)).all()
     return [digest for digest in digests if _has_thread(connection, digest, live)]
 
@@ -274,7 +287,7 @@ def _has_thread(connection: Connection, digest: str, live: bool) -> bool:
 
 
 def around(connection: Connection, run: str) -> Thread | None:
-    """A child that is no conversation itself works for its parent's."""
+    """The thread that a run works for: its own or, if it has none, its nearest ancestor's."""
     owner = _owners(connection, [run]).get(run)
     return read(connection, owner.key) if owner else None
 
@@ -284,7 +297,7 @@ def written_around(
 ) -> dict[str, Thread]:
     """As `around`, for those of some runs whose threads have had a message.
 
-    Callers share them, and only read them.
+    The threads are cached, so callers must not change them.
     """
     owners = _owners(connection, keys)
     has_message = (
@@ -293,11 +306,14 @@ def written_around(
     theirs = among(connection, runs.c.key, {owner.key for owner in owners.values()})
     written = {*always, *connection.scalars(select(runs.c.key).where(theirs, has_message))}
     return {
-        key: _as_it_is(connection, owner) for key, owner in owners.items() if owner.key in written
+        key: _cached_thread(connection, owner)
+        for key, owner in owners.items()
+        if owner.key in written
     }
 
 
 def _owners(connection: Connection, keys: Collection[str]) -> dict[str, Row[Any]]:
+    """For each of some runs, the row of the run whose thread it works for."""
     columns = runs.c["key", "plan", "parent_key", "events", "position", "updated_at", "opening"]
     rows = connection.execute(select(*columns).where(among(connection, runs.c.key, keys))).all()
     found = {row.key: row for row in rows if plan_with_thread(connection, row.plan)}
@@ -306,34 +322,35 @@ def _owners(connection: Connection, keys: Collection[str]) -> dict[str, Row[Any]
     return found | {key: above[parent] for key, parent in parents.items() if parent in above}
 
 
-# An open inbox asks every 3 seconds.
+# An open inbox asks every 3 seconds. The key is the run's row, which changes when its thread does.
 @cached(TTLCache(500, 60), key=lambda _connection, run: tuple(run), lock=Lock())
-def _as_it_is(connection: Connection, run: Row[Any]) -> Thread:
+def _cached_thread(connection: Connection, run: Row[Any]) -> Thread:
     return read(connection, run.key)
 
 
 def messages(connection: Connection, run: str) -> list[ThreadMessage]:
-    """With the feedback on each."""
+    """A thread's messages, with the feedback on each."""
     return with_feedback(connection, run, read(connection, run).messages)
 
 
 def with_feedback(connection: Connection, run: str, items: list[Item]) -> list[Item]:
     rows = connection.execute(select(feedback).where(feedback.c.run == run))
     given = {row.message: Feedback(good=row.good, note=row.note) for row in rows}
-    return [
-        item.model_copy(update={"feedback": given[item.id]})
-        if isinstance(item, ThreadMessage) and item.id in given
-        else item
-        for item in items
-    ]
+
+    def completed(item: Item) -> Any:
+        if isinstance(item, ThreadMessage) and item.id in given:
+            return item.model_copy(update={"feedback": given[item.id]})
+        return item
+
+    return [completed(item) for item in items]
 
 
 def with_rejections(
     connection: Connection, run: str, items: list[ThreadMessage | ThreadCall]
 ) -> list[ThreadMessage | ThreadCall]:
-    """A rejected call's `error` is worded for its agent.
+    """The items, with the decision on each call that was rejected.
 
-    Staff want to know who rejected it, and why.
+    Such a call's `error` is worded for its agent, but staff want to know who rejected it, and why.
     """
     query = (
         select(events.c.details)
@@ -342,16 +359,16 @@ def with_rejections(
     )
     last = {details.get("visit"): Decided(**details) for details in connection.scalars(query)}
     rejected = {visit: decided for visit, decided in last.items() if decided.decision == "reject"}
-    return [
-        replace(item, rejection=rejected.get(item.visit))
-        if isinstance(item, ThreadCall) and item.error and not item.waits
-        else item
-        for item in items
-    ]
+    completed = []
+    for item in items:
+        if isinstance(item, ThreadCall) and item.error and not item.waits:
+            item = replace(item, rejection=rejected.get(item.visit))
+        completed.append(item)
+    return completed
 
 
 def give_feedback(connection: Connection, run: str, message: str, given: Feedback) -> None:
-    """It replaces any that the message had."""
+    """Stores feedback on a reply, in place of any that it had."""
     thread = read(connection, run)
     if not any(said.id == message and said.role != "user" for said in thread.messages):
         raise NotFoundError(f"This thread has no reply with the id {message!r}.")
@@ -362,7 +379,7 @@ def give_feedback(connection: Connection, run: str, message: str, given: Feedbac
 
 
 def note_opening(connection: Connection, id: str, message: str) -> None:
-    """The id of the message that is a run's input, for a worker of 0.2.0, which does not record it."""
+    """Records the id of the message that is a run's input, since a worker of 0.2.0 does not."""
     connection.execute(
         update(runs).where(runs.c.id == id, runs.c.opening.is_(None)).values(opening=message)
     )

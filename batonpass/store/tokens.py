@@ -35,7 +35,9 @@ class Token:
 
 
 def issue(connection: Connection, /, account: str, **for_a_user: Json) -> str:
-    if (owner := accounts.get(connection, account)) is None:
+    """Makes a token for an account or, with the columns in `for_a_user`, for an end user."""
+    owner = accounts.get(connection, account)
+    if owner is None:
         raise NotFoundError(
             f"There is no account {account!r}. Add it: batonpass accounts add NAME --role service"
         )
@@ -43,11 +45,11 @@ def issue(connection: Connection, /, account: str, **for_a_user: Json) -> str:
         raise RefusedError(
             f"{account} signs in through the identity provider, and a token would outlive that."
         )
-    token, now = f"bp_{secrets.token_urlsafe(32)}", time.time()
+    token = f"bp_{secrets.token_urlsafe(32)}"
+    now = time.time()
     if not for_a_user:
-        audit.about_account(
-            connection, "made a token for", account, owner.team, digest(token)[:_ID_LENGTH]
-        )
+        id = digest(token)[:_ID_LENGTH]
+        audit.about_account(connection, "made a token for", account, owner.team, id)
     connection.execute(delete(tokens).where(tokens.c.expires < now))
     connection.execute(
         insert(tokens), {"digest": digest(token), "account": account, "at": now} | for_a_user
@@ -65,26 +67,26 @@ def holder(connection: Connection, token_digest: str) -> tuple[Token, Account] |
 
 def still_good(connection: Connection, digests: Collection[str]) -> set[str]:
     unexpired = tokens.c.expires.is_(None) | (tokens.c.expires >= time.time())
-    return set(
-        connection.scalars(
-            select(tokens.c.digest).where(among(connection, tokens.c.digest, digests), unexpired)
-        )
-    )
+    query = select(tokens.c.digest).where(among(connection, tokens.c.digest, digests), unexpired)
+    return set(connection.scalars(query))
 
 
 def lasting(connection: Connection) -> list[Token]:
+    """The accounts' own tokens, without those that were made for end users."""
     query = select(tokens).where(tokens.c.issuer.is_(None)).order_by(tokens.c.account, tokens.c.at)
     return [Token(**row._asdict()) for row in connection.execute(query)]
 
 
 def revoke(connection: Connection, account: str, id: str) -> bool:
-    """The tokens that it gave to end users go with it."""
+    """Revokes a token, and those that it made for end users. Returns whether there was one."""
     found = [
         token.digest for token in lasting(connection) if (token.account, token.id) == (account, id)
     ]
     connection.execute(
         delete(tokens).where(tokens.c.digest.in_(found) | tokens.c.issuer.in_(found))
     )
-    if found and (owner := accounts.get(connection, account)):
+    if not found:
+        return False
+    if owner := accounts.get(connection, account):
         audit.about_account(connection, "revoked a token of", account, owner.team, id)
-    return bool(found)
+    return True

@@ -13,7 +13,7 @@ _NEWEST = "newest worker:"
 
 
 def alive(connection: Connection, task_queue: str) -> dict[str, float]:
-    """When each was last heard from."""
+    """The workers that are alive on a task queue, with when each was last heard from."""
     beats = facts.get(connection, _FACT + task_queue) or {}
     return {name: at for name, at in beats.items() if abs(time.time() - at) < 4 * BEAT_SECONDS}
 
@@ -24,20 +24,21 @@ def any_alive(connection: Connection) -> bool:
 
 def beat(connection: Connection, task_queue: str, name: str, *, leaving: bool = False) -> None:
     lock(connection, "fact", _FACT + task_queue)
-    others = {other: at for other, at in alive(connection, task_queue).items() if other != name}
-    facts.put(connection, _FACT + task_queue, others if leaving else others | {name: time.time()})
+    beats = alive(connection, task_queue)
+    beats.pop(name, None)
+    if not leaving:
+        beats[name] = time.time()
+    facts.put(connection, _FACT + task_queue, beats)
 
 
 def note_start(connection: Connection, task_queue: str, name: str, plans: dict[str, str]) -> None:
-    """`plans` are the digests of those that it serves."""
+    """Records a worker as the newest. `plans` has the digest of each pipeline's plan."""
     beat(connection, task_queue, name)
     facts.put(connection, _NEWEST + task_queue, {"name": name, "plans": plans})
 
 
 def newest_plan(connection: Connection, task_queue: str, pipeline: str) -> str | None:
-    """The digest of the one that the last worker to start serves, for as long as that worker is
-    alive.
-    """
+    """The digest of the plan that the last worker to start serves, while that worker is alive."""
     newest = facts.get(connection, _NEWEST + task_queue)
     if newest is None or newest["name"] not in alive(connection, task_queue):
         return None

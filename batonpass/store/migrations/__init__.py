@@ -1,4 +1,4 @@
-"""Alembic migrations, under a version table of their own so that they can share a user's database."""
+"""Alembic migrations. Their version table is their own, so they can share a user's database."""
 
 from pathlib import Path
 
@@ -22,13 +22,13 @@ def is_current(connection: Connection) -> bool:
         return False
     found = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if found is not None and found not in REVISIONS:
-        if (
-            connection.scalar(select(facts.c.value).where(facts.c.name == READABLE_FACT + found))
-            in REVISIONS
-        ):
+        # A newer release has migrated the database, and has said which revision can still use it.
+        oldest_reader = select(facts.c.value).where(facts.c.name == READABLE_FACT + found)
+        if connection.scalar(oldest_reader) in REVISIONS:
             return True
         raise SetupError(
-            f"The database is at revision {found}, and this batonpass knows up to {REVISIONS[-1]}. Upgrade batonpass."
+            f"The database is at revision {found}, and this batonpass knows up to {REVISIONS[-1]}. "
+            "Upgrade batonpass."
         )
     return bool(found == REVISIONS[-1])
 

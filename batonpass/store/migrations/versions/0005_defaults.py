@@ -1,6 +1,4 @@
-"""Calls, carriers, cancels, threads, access and holds; each observation's `claim`; and the names of
-business keys.
-"""
+"""Calls, carriers, cancels, threads, access, holds, observations' `claim` and `once` names."""
 
 import json
 import re
@@ -140,10 +138,10 @@ def _add_submissions() -> None:
 
 
 def _add_audiences(connection: sa.Connection) -> None:
-    """Each run gets those who could see it: the groups that it has asked, or else that its user's
-    runs have.
+    """Gives each run an audience of those who could see it.
 
-    A child that has asked none gets only its parent's, since it holds what its parent gave it.
+    That is the groups that it has asked, or else those that its user's runs have. A child that has
+    asked none gets only its parent's, since it holds what its parent gave it.
     """
     op.add_column("batonpass_runs", sa.Column("audience", sa.Text()))
     op.add_column("batonpass_runs", sa.Column("has_fixed_audience", sa.Boolean()))
@@ -152,10 +150,10 @@ def _add_audiences(connection: sa.Connection) -> None:
         *_required_texts("member", "audience"),
         sa.PrimaryKeyConstraint("member", "audience", name="batonpass_audiences_pk"),
     )
-    by_user, by_run = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for run, user, group in connection.execute(
-        sa.select(_reviews).where(_reviews.c.addressed_to > "")
-    ):
+    by_user = defaultdict[str, set[str]](set)
+    by_run = defaultdict[str, set[str]](set)
+    addressed = sa.select(_reviews).where(_reviews.c.addressed_to > "")
+    for run, user, group in connection.execute(addressed):
         by_user[user].add(group)
         by_run[run].add(group)
     children = sa.select(_runs.c.key, _runs.c.parent_key).where(_runs.c.parent_key.is_not(None))
@@ -169,28 +167,28 @@ def _add_audiences(connection: sa.Connection) -> None:
         ]
         if rows:
             connection.execute(sa.update(_runs).where(column == sa.bindparam("one")), rows)
-    found = connection.scalars(sa.select(_runs.c.audience).distinct()).all()
-    op.bulk_insert(
-        members, [{"member": name, "audience": one} for one in found for name in json.loads(one)]
-    )
+    memberships = []
+    for audience in connection.scalars(sa.select(_runs.c.audience).distinct()).all():
+        memberships += [{"member": name, "audience": audience} for name in json.loads(audience)]
+    op.bulk_insert(members, memberships)
 
 
 def _add_teams(connection: sa.Connection) -> None:
-    """Runs and effects get the teams that their user is linked under now, which is all that is
-    known.
-    """
+    """Gives runs and effects their user's present teams, since earlier ones are not known."""
     for table in ("runs", "effects"):
         _add_columns(table, teams=sa.Text())
     parents = {user: parent for user, parent in connection.execute(sa.select(_profiles)) if parent}
-    teams, rows = set(parents.values()), []
+    teams = set(parents.values())
+    rows = []
     for user in parents.keys() | teams:
         above = [user]
         while above[-1] in parents:
             above.append(parents[above[-1]])
-        rows.append(
-            {"one": user, "teams": " ".join(digest(name) for name in above if name in teams)}
-        )
-    for name in ("runs", "effects") if rows else ():
+        digests = [digest(name) for name in above if name in teams]
+        rows.append({"one": user, "teams": " ".join(digests)})
+    if not rows:
+        return
+    for name in ("runs", "effects"):
         owned = sa.table(
             f"batonpass_{name}", sa.column("user_id", sa.Text), sa.column("teams", sa.Text)
         )
@@ -198,9 +196,9 @@ def _add_teams(connection: sa.Connection) -> None:
 
 
 def _attribute_texts(connection: sa.Connection) -> None:
-    """Nothing recorded which run wrote a text.
+    """Guesses which run wrote each text, since nothing recorded that.
 
-    It is taken to be one that was open then, a closed one first.
+    The guess is a run that was open at the time, preferring one that not everybody may see.
     """
     _add_columns("texts", run=sa.Text())
     texts = sa.table("batonpass_texts", *(sa.column(name) for name in ("user_id", "at", "run")))
@@ -255,7 +253,7 @@ def _index_access() -> None:
 
 
 def _add_spending() -> None:
-    """Workers fill it."""
+    """Adds the table of spending empty, since workers fill it."""
     _add_columns("runs", counted=sa.Integer())
     uncounted = sa.text("events > coalesce(counted, 0)")
     op.create_index(
@@ -350,7 +348,10 @@ def _add_progress() -> None:
 
 
 def _add_holds() -> None:
-    """A run that has stopped at a hold names the address only in its reason."""
+    """Adds decisions to holds, and finds the runs that have stopped at one.
+
+    Such a run names the address only in its reason.
+    """
     _add_columns("holds", entry=sa.Text(), at=sa.Double(), run=sa.Text())
     _add_columns("holds", decision=sa.Text(), decided_by=sa.Text(), decided_at=sa.Double())
     _add_indexes("holds", "entry")
@@ -361,21 +362,17 @@ def _add_holds() -> None:
         sa.PrimaryKeyConstraint("entry", "run", name="batonpass_held_letters_pk"),
     )
     _add_indexes("held_letters", "user_id")
-    found = [
-        {
-            "entry": digest(held[1].strip().lower()),
-            "run": run.key,
-            "user_id": run.user_id,
-            "was_sure": False,
-        }
-        for run in op.get_bind().execute(sa.select(_runs).where(_runs.c.cause == "suppressed"))
-        if (held := re.search(r"Nothing was sent: (\S+) may have opted out", run.reason))
-    ]
+    found = []
+    for run in op.get_bind().execute(sa.select(_runs).where(_runs.c.cause == "suppressed")):
+        if held := re.search(r"Nothing was sent: (\S+) may have opted out", run.reason):
+            entry = digest(held[1].strip().lower())
+            row = {"entry": entry, "run": run.key, "user_id": run.user_id, "was_sure": False}
+            found.append(row)
     op.bulk_insert(letters, found)
 
 
 def _fill_claims(connection: sa.Connection) -> None:
-    """Release 0.1.0 wrote none."""
+    """Gives observations their `claim`, which release 0.1.0 did not write."""
     rows = connection.execute(
         sa.select(_observations).where(_observations.c.claim.is_(None))
     ).mappings()
@@ -389,21 +386,19 @@ def _fill_claims(connection: sa.Connection) -> None:
 
 
 def _list_once_names(connection: sa.Connection) -> None:
-    """The ledger has only digests, but the plans have the names.
+    """Records the names of the activities that use `once`.
 
-    A plan that no run has used has no task queue yet.
+    The ledger has only digests, but the plans have the names. A plan that no run has used has no
+    task queue yet.
     """
     served = connection.scalars(
         sa.select(_facts.c.value).where(_facts.c.name.startswith("pipeline:"))
     )
     plans = [(plan, "") for plan in served]
-    queues = {
-        row.plan: row.task_queue
-        for row in connection.execute(sa.select(_runs.c.plan, _runs.c.task_queue).distinct())
-    }
-    plans += [
-        (row.plan, queues.get(row.digest, "")) for row in connection.execute(sa.select(_plans))
-    ]
+    used = connection.execute(sa.select(_runs.c.plan, _runs.c.task_queue).distinct())
+    queues = {row.plan: row.task_queue for row in used}
+    for row in connection.execute(sa.select(_plans)):
+        plans.append((row.plan, queues.get(row.digest, "")))
     names: dict[str, str] = {}
     for plan, queue in plans:
         for step in plan["steps"].values():
