@@ -1,1 +1,1 @@
-"""Running it in production: metrics, health, pruning and moving the store."""
+"""Running batonpass in production: metrics, health, backups, pruning and moving the store."""

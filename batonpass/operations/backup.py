@@ -15,8 +15,8 @@ from batonpass.stack.embedded import TEMPORAL_FILE
 from batonpass.store import restores
 from batonpass.store.database import BUSY_SECONDS, SQLITE_FILE, Database
 
-# The databases are copied apart, Chroma is rebuilt from SQL, and the rest is about the stack that
-# is running now.
+# The databases are copied separately, Chroma is rebuilt from SQL, and the rest is about the stack
+# that is running now.
 _LEFT_OUT = (
     f"{SQLITE_FILE}*",
     f"{TEMPORAL_FILE}*",
@@ -51,7 +51,8 @@ async def back_up(settings: Settings, target: Path) -> None:
 def _require_usable(settings: Settings, target: Path) -> None:
     if not (settings.database_url or (settings.home / SQLITE_FILE).exists()):
         raise InputError(
-            f"There is nothing to back up in {settings.home}. Set BATONPASS_HOME to the right folder."
+            f"There is nothing to back up in {settings.home}. "
+            "Set BATONPASS_HOME to the right folder."
         )
     if target.is_relative_to(settings.home):
         raise InputError(
@@ -63,32 +64,37 @@ def _require_usable(settings: Settings, target: Path) -> None:
 
 async def _copy_databases(settings: Settings, copy: Path) -> None:
     in_the_copy = settings.model_copy(update={"home": copy, "database_url": None})
-    temporal = [settings.home / TEMPORAL_FILE] if (settings.home / TEMPORAL_FILE).exists() else []
+    temporal_file = settings.home / TEMPORAL_FILE
+    temporal = temporal_file if temporal_file.exists() else None
     async with Database.open(settings) as database:
         if database.is_sqlite:
-            await asyncio.to_thread(
-                _copy_sqlite, Path(database.engine.url.database or ""), temporal, copy
-            )
+            store = Path(database.engine.url.database or "")
+            await asyncio.to_thread(_copy_sqlite, store, temporal, copy)
         else:
             # Temporal comes first, since a run can catch up with a store that is ahead of it.
-            for path in temporal:
-                with _snapshot(path) as snapshot:
+            if temporal:
+                with _snapshot(temporal) as snapshot:
                     _save(snapshot, copy / TEMPORAL_FILE)
-            async with Database.open(in_the_copy) as file:
-                with database.engine.connect().execution_options(
-                    isolation_level="REPEATABLE READ"
-                ) as source:
-                    await file.write(lambda connection: copy_store(source, connection))
+            await _copy_postgres(database, in_the_copy)
     async with Database.open(in_the_copy) as file:
         await file.write(restores.note_restore)
 
 
-def _copy_sqlite(store: Path, temporal: list[Path], copy: Path) -> None:
-    """Workers cannot commit while the snapshots are opened, so both are of one instant.
+async def _copy_postgres(database: Database, in_the_copy: Settings) -> None:
+    async with Database.open(in_the_copy) as file:
+        with database.engine.connect() as connection:
+            source = connection.execution_options(isolation_level="REPEATABLE READ")
+            await file.write(lambda target: copy_store(source, target))
 
-    Then they carry on.
+
+def _copy_sqlite(store: Path, temporal: Path | None, copy: Path) -> None:
+    """Copies the store's file and Temporal's, as of one instant.
+
+    Workers cannot commit while the snapshots are being opened, but carry on while they are saved.
     """
-    names = {store: SQLITE_FILE} | dict.fromkeys(temporal, TEMPORAL_FILE)
+    names = {store: SQLITE_FILE}
+    if temporal:
+        names[temporal] = TEMPORAL_FILE
     with ExitStack() as stack:
         with closing(sqlite3.connect(store, timeout=BUSY_SECONDS, isolation_level=None)) as writer:
             writer.execute("BEGIN IMMEDIATE")
@@ -101,7 +107,7 @@ def _copy_sqlite(store: Path, temporal: list[Path], copy: Path) -> None:
 def _snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
         connection.execute("BEGIN")
-        # The first read fixes what it sees.
+        # The first read fixes what the transaction sees.
         connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
         yield connection
 
@@ -112,10 +118,12 @@ def _save(snapshot: sqlite3.Connection, path: Path) -> None:
 
 
 def _copy_files(home: Path, copy: Path) -> None:
-    """The secret, and whatever the application keeps in its home."""
+    """Copies the secret, and whatever the application keeps in its home."""
 
     def left_out(folder: str, names: list[str]) -> set[str]:
-        return shutil.ignore_patterns(*_LEFT_OUT)(folder, names) if Path(folder) == home else set()
+        if Path(folder) != home:
+            return set()
+        return shutil.ignore_patterns(*_LEFT_OUT)(folder, names)
 
     if home.exists():
         shutil.copytree(home, copy, symlinks=True, ignore=left_out, dirs_exist_ok=True)

@@ -23,18 +23,21 @@ from batonpass.store.database import Database, DatabaseAwayError
 from batonpass.store.tables import reviews, runs
 from batonpass.telemetry import metrics
 
-_PATIENCE = 5
+_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class _Gathered:
+    """A Prometheus collector of metrics that have been read already."""
+
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
         return self.families
 
 
-def _gauge(name: str, about: str, labels: list[str], rows: Iterable[tuple[object, ...]]) -> Metric:
+def _gauge(name: str, about: str, labels: list[str], rows: Iterable[Iterable[object]]) -> Metric:
+    """A gauge. Each row has a value for each label, and then the figure."""
     family = GaugeMetricFamily(f"batonpass_{name}", about, labels=labels)
     for *values, figure in rows:
         family.add_metric([str(value or "") for value in values], float(str(figure)))
@@ -42,45 +45,28 @@ def _gauge(name: str, about: str, labels: list[str], rows: Iterable[tuple[object
 
 
 def _from_the_store(connection: Connection) -> bytes:
-    """These are of the whole deployment, so every worker reports the same."""
-    now, lags = time.time(), outbox.lags(connection)
-    counted = select(runs.c.pipeline, runs.c.status, func.count()).group_by(
-        runs.c.pipeline, runs.c.status
-    )
-    dead = (
+    """The metrics of the whole deployment, which are the same from every worker."""
+    now = time.time()
+    lags = outbox.lags(connection)
+    open_reviews = select(func.count(), func.min(reviews.c.opened_at)).where(reviews.c.open)
+    waiting, oldest = connection.execute(open_reviews).one()
+    review_age = now - (oldest or now)
+    by_status = runs.c.pipeline, runs.c.status
+    counted = connection.execute(select(*by_status, func.count()).group_by(*by_status)).all()
+    dead = connection.execute(
         select(runs.c.cause, func.count()).where(runs.c.cause.is_not(None)).group_by(runs.c.cause)
-    )
-    waiting, oldest = connection.execute(
-        select(func.count(), func.min(reviews.c.opened_at)).where(reviews.c.open)
-    ).one()
+    ).all()
+    not_closed = [(name, 1) for name in breakers.not_closed(connection, now)]
+    events_behind = [(lag.mirror, lag.events) for lag in lags]
+    seconds_behind = [(lag.mirror, now - (lag.since or now)) for lag in lags]
     families = [
-        _gauge("runs", "Runs.", ["pipeline", "status"], map(tuple, connection.execute(counted))),
-        _gauge(
-            "dead_letters",
-            "Runs that need attention.",
-            ["cause"],
-            map(tuple, connection.execute(dead)),
-        ),
+        _gauge("runs", "Runs.", ["pipeline", "status"], counted),
+        _gauge("dead_letters", "Runs that need attention.", ["cause"], dead),
         _gauge("reviews_waiting", "Open reviews.", [], [(waiting,)]),
-        _gauge("review_age_seconds", "Of the oldest open review.", [], [(now - (oldest or now),)]),
-        _gauge(
-            "breaker_open",
-            "Breakers that are not closed.",
-            ["name"],
-            ((name, 1) for name in breakers.not_closed(connection, now)),
-        ),
-        _gauge(
-            "outbox_events",
-            "Events that a mirror has not had.",
-            ["mirror"],
-            ((lag.mirror, lag.events) for lag in lags),
-        ),
-        _gauge(
-            "outbox_lag_seconds",
-            "How far behind a mirror is.",
-            ["mirror"],
-            ((lag.mirror, now - (lag.since or now)) for lag in lags),
-        ),
+        _gauge("review_age_seconds", "Of the oldest open review.", [], [(review_age,)]),
+        _gauge("breaker_open", "Breakers that are not closed.", ["name"], not_closed),
+        _gauge("outbox_events", "Events that a mirror has not had.", ["mirror"], events_behind),
+        _gauge("outbox_lag_seconds", "How far behind a mirror is.", ["mirror"], seconds_behind),
     ]
     return generate_latest(_Gathered(families))
 
@@ -92,10 +78,8 @@ class Monitor:
 
     async def serve(self, listening: socket.socket) -> None:
         answers = {"/metrics": self._metrics, "/healthz": self._alive, "/readyz": self._ready}
-        app = Starlette(
-            routes=[Route(path, partial(_respond, answer)) for path, answer in answers.items()]
-        )
-        async with served(app, listening):
+        routes = [Route(path, partial(_respond, answer)) for path, answer in answers.items()]
+        async with served(Starlette(routes=routes), listening):
             await asyncio.Event().wait()
 
     async def _metrics(self) -> bytes:
@@ -112,9 +96,9 @@ class Monitor:
 
 async def _respond(answer: Callable[[], Awaitable[bytes]], _request: Request) -> Response:
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return Response(await answer(), media_type="text/plain; version=0.0.4")
-    except Exception as error:
-        return PlainTextResponse(
-            "the database is away\n" if isinstance(error, DatabaseAwayError) else "not ready\n", 503
-        )
+    except DatabaseAwayError:
+        return PlainTextResponse("the database is away\n", 503)
+    except Exception:
+        return PlainTextResponse("not ready\n", 503)

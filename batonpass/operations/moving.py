@@ -12,7 +12,10 @@ _BATCH = 500
 
 
 def copy_store(source: Connection, target: Connection) -> dict[str, int]:
-    """One transaction on each side, so it is all copied or none is."""
+    """Copies every table, and returns the number of rows in each that has any.
+
+    There is one transaction on each side, so everything is copied or nothing is.
+    """
     for table in metadata.sorted_tables:
         if table is not facts and target.execute(select(table).limit(1)).first():
             raise RefusedError(
@@ -21,22 +24,20 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
     target.execute(facts.delete())
     copied = {}
     for table in metadata.sorted_tables:
-        for rows in (
-            source.execute(select(table), execution_options={"yield_per": _BATCH})
-            .mappings()
-            .partitions(_BATCH)
-        ):
-            target.execute(
-                insert(table), [{column.key: row[column] for column in table.c} for row in rows]
-            )
-        copied[table.name.removeprefix(PREFIX)] = (
-            target.scalar(select(func.count()).select_from(table)) or 0
-        )
+        copied[table.name.removeprefix(PREFIX)] = _copy_table(source, target, table)
     # A scope's id must never be used again, even an erased one's, since the index may still have
     # its vectors.
     _set_last_id(target, scopes, _last_id(source, scopes))
     _set_last_id(target, reads, source.scalar(select(func.max(reads.c.id))))
     return {name: count for name, count in copied.items() if count}
+
+
+def _copy_table(source: Connection, target: Connection, table: Table) -> int:
+    result = source.execute(select(table), execution_options={"yield_per": _BATCH})
+    for batch in result.mappings().partitions(_BATCH):
+        rows = [{column.key: row[column] for column in table.c} for row in batch]
+        target.execute(insert(table), rows)
+    return target.scalar(select(func.count()).select_from(table)) or 0
 
 
 def _last_id(connection: Connection, table: Table) -> Any:
