@@ -8,9 +8,9 @@ from batonpass.runtime import histories
 from batonpass.runtime.activities.services import Services
 
 
-async def time_arrivals(_services: Services, asking: Execution) -> ArrivalTimes:
+async def time_arrivals(_services: Services, execution: Execution) -> ArrivalTimes:
     try:
-        history = await histories.read(activity.client(), asking.id, asking.execution)
+        history = await histories.read(activity.client(), execution.id, execution.execution)
     except RPCError:
         return ArrivalTimes()
     return ArrivalTimes(

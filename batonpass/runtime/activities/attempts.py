@@ -1,6 +1,4 @@
-"""What every activity that works on a job shares: heartbeats, logs, and turning errors into
-outcomes.
-"""
+"""What every activity that works on a job shares: heartbeats, logs, and errors as outcomes."""
 
 import asyncio
 import time
@@ -8,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
+from typing import Literal
 
 import structlog
 from temporalio import activity
@@ -62,22 +61,26 @@ def heartbeats(timeout: timedelta | None) -> Iterator[None]:
         timer.cancel()
 
 
+def _retry_for(error: CallError) -> Literal["attempt", "wait", "never"]:
+    if error.pause:
+        return "wait"
+    return "attempt" if error.transient else "never"
+
+
 def as_failure(error: Exception) -> Failed:
     match error:
         case NotAdmittedError():
             failure = error.failure
         case CallError():
-            failure = failed(
-                error.cause,
-                str(error),
-                "wait" if error.pause else "attempt" if error.transient else "never",
-            )
-            failure.after, failure.in_doubt = error.pause, error.in_doubt
+            failure = failed(error.cause, str(error), _retry_for(error))
+            failure.after = error.pause
+            failure.in_doubt = error.in_doubt
         case CodeError():
             failure = failed(error.cause, str(error))
         case DatabaseAwayError():
             failure = failed("database_away", "The database is locked or unreachable.", "wait")
-            failure.after, failure.in_doubt = 2, True
+            failure.after = 2
+            failure.in_doubt = True
         case SetupError():
             failure = failed("setup", str(error))
         case ErasedError() | NotFoundError():
@@ -98,14 +101,17 @@ def as_outcome(error: Exception) -> Outcome:
 
 async def attempt(work: ActivityWork, services: Services, sent: Assignment) -> Outcome | Progress:
     """Runs one attempt at a job. A failure is raised, so that the Temporal UI shows it as one."""
-    info, started, stored_events = activity.info(), time.monotonic(), 0
+    info = activity.info()
+    started = time.monotonic()
+    stored_events = 0
     with structlog.contextvars.bound_contextvars(run=info.workflow_id, state=sent.visit.state):
         try:
             with heartbeats(info.heartbeat_timeout):
-                if sent.commit and not (
-                    stored_events := await commit_enclosed(services, sent.commit)
-                ):
-                    return waiting("not_committed", "The run is to store its changes itself.", 0)
+                if sent.commit:
+                    stored_events = await commit_enclosed(services, sent.commit)
+                    if not stored_events:
+                        message = "The run is to store its changes itself."
+                        return waiting("not_committed", message, 0)
                 job = await services.job(sent)
                 job.run.stored_events = stored_events or job.run.stored_events
                 result = await work(await StepContext.load(services, job))
@@ -119,21 +125,21 @@ async def attempt(work: ActivityWork, services: Services, sent: Assignment) -> O
             result = result.model_copy(update={"stored_events": stored_events})
         last = result.done[-1].outcome if isinstance(result, Progress) else result
         if isinstance(last, Failed) and last.retry != "wait":
-            log.warning(
-                "attempt failed", cause=last.cause, seconds=round(time.monotonic() - started, 2)
-            )
+            seconds = round(time.monotonic() - started, 2)
+            log.warning("attempt failed", cause=last.cause, seconds=seconds)
             if not info.is_local:
                 raise ApplicationError(last.message, result.data(), type=last.cause)
     return result
 
 
-async def watched(work: Work, context: StepContext) -> Outcome:
-    """For work that has spans, and whose usage is counted."""
-    job, step = context.job, context.step
+async def instrumented(work: Work, context: StepContext) -> Outcome:
+    """Does the work under its job's span, and adds its usage to the metrics."""
+    job = context.job
+    step = context.step
     agent = step.name.partition(".")[0] if step.kind in ("agent", "tool") else None
     with spans.within(job.run, job.span, agent):
         outcome = await work(context)
-    # A child's own steps have counted what it used.
+    # A child run's own steps have counted its usage already.
     if not (step.child and job.visit.phase == "work"):
         metrics.count(job.run.pipeline, step.name, outcome.usage)
     return outcome

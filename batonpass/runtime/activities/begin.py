@@ -39,10 +39,10 @@ async def begin(services: Services, begin: jobs.Begin) -> jobs.Begun:
         require_room(services, plan, INPUT, value)
         _require_zone(plan, value)
         begun.groups = groups(plan, services.code.find(plan.input.name), value)
-        begun.input = await BlobStore(services.database, begun.user, begin.began).stash(
-            value, INLINE_BYTES
-        )
-        begun.plan, begun.plan_digest = plan, plan.digest
+        blobs = BlobStore(services.database, begun.user, begin.began)
+        begun.input = await blobs.stash(value, INLINE_BYTES)
+        begun.plan = plan
+        begun.plan_digest = plan.digest
     except (InputError, CodeError, RefusedError) as error:
         begun.problem = str(error)
     return begun
@@ -57,9 +57,10 @@ def _require_zone(plan: Plan, value: Json) -> None:
 
 
 def groups(plan: Plan, kind: Any, value: Json) -> dict[str, str]:
-    """The reviewers that the input names, by their paths."""
+    """The groups of reviewers that the input names, by the path of the field that names each."""
     found = {}
-    for path in filter(is_path, (group for _, group in plan.deciders)):
+    paths = [decider for _, decider in plan.deciders if is_path(decider)]
+    for path in paths:
         field = path.partition(".")[2]
         group = pick(value, typecheck.stored_path(kind, field.split(".")))
         if group is None:

@@ -6,7 +6,7 @@ from batonpass.gate import precedents
 from batonpass.protocol.outcomes import Produced, Usage
 from batonpass.runtime.activities import outputs, tracing
 from batonpass.runtime.activities.context import StepContext
-from batonpass.runtime.activities.gating import GateInput, gate_version, place
+from batonpass.runtime.activities.gating import GateInput, decide_case, gate_version
 from batonpass.telemetry import spans
 
 
@@ -16,7 +16,9 @@ async def classify(context: StepContext) -> Produced:
 
 
 async def _classify(context: StepContext) -> Produced:
-    step, decided_cases, started = context.step, context.services.decided_cases, time.monotonic()
+    step = context.step
+    decided_cases = context.services.decided_cases
+    started = time.monotonic()
     [vector] = await decided_cases.embedder.embed([await context.case_text()])
     names = await decided_cases.names([described for _, described in step.labels])
     version = gate_version(step, None, decided_cases.embedder.name)
@@ -27,6 +29,7 @@ async def _classify(context: StepContext) -> Produced:
     if context.job.visit.was_rejected:
         produced.doubts.append("A person rejected this label. Edit it to the right one.")
     else:
-        await place(context, produced, GateInput(statistics, vector, vote.signals, vote.runner_up))
+        evidence = GateInput(statistics, vector, vote.signals, vote.runner_up)
+        await decide_case(context, produced, evidence)
     produced.usage = Usage(seconds=round(time.monotonic() - started, 3))
     return produced

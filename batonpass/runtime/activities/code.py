@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from importlib import import_module
 from types import NoneType
 from typing import Any
@@ -22,10 +22,7 @@ from batonpass.protocol.values import Json, clip, explain, printable
 
 
 class CodeError(Exception):
-    """Something in the pipeline itself is wrong, such as a function that is gone.
-
-    Trying again would not help.
-    """
+    """A fault in the pipeline itself, such as a missing function, which no retry would mend."""
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
@@ -51,16 +48,16 @@ class Code:
     def bind(self, provided: Iterable[object]) -> None:
         """Takes the application's activities: functions, or objects that have them as methods."""
         for thing in provided:
-            methods = [
-                getattr(thing, name)
-                for name, _ in inspect.getmembers(type(thing), inspect.isfunction)
-            ]
-            for method in [thing] if inspect.isroutine(thing) else methods:
+            for method in _routines_of(thing):
                 function = getattr(method, "__func__", method)
                 name = declared_name(function) or function.__qualname__
+                # An object's other methods are not activities.
                 if name in self._activities or declared_name(function) or method is thing:
                     self._activities.setdefault(activity_name(function), function)
                     self._bound[activity_name(function)] = method
+        self._require_methods_bound()
+
+    def _require_methods_bound(self) -> None:
         for name, function in self._activities.items():
             if name not in self._bound and "self" in inspect.signature(function).parameters:
                 owner = function.__qualname__.rpartition(".")[0]
@@ -70,11 +67,14 @@ class Code:
                 )
 
     def declared(self) -> dict[str, Callable[..., Any]]:
-        """Those of the application's activities that have `@activity.defn`."""
+        """The application's activities that have `@activity.defn`, by name."""
         return {name: method for name, method in self._bound.items() if declared_name(method)}
 
     def find(self, name: str | None) -> Any:
-        """Also looks in modules, for code that today's machines no longer mention."""
+        """The class or function that a plan names, or None if it is gone.
+
+        Code that today's machines do not mention is looked for in its module, then by its alias.
+        """
         if name is None:
             return None
         return self._named.get(name) or _in_module(name) or self.find(aliases.ALIASES.get(name))
@@ -87,15 +87,16 @@ class Code:
         return self._bound.get(name) or self._activities[name]
 
     def parameters(self, calling: Calling) -> type[BaseModel] | None:
-        """None where only their recorded schema is known."""
+        """The model of a callee's parameters, or None if only their recorded schema is known."""
         if calling.callee and calling.callee.kind in ("remote", "mcp"):
             return None
-        self.activity(calling.activity)
+        self.activity(calling.activity)  # Raises if the worker lacks it.
         return arguments_model(self._activities[calling.activity])
 
     def unchanged_parameters(self, tool: Calling) -> type[BaseModel] | None:
-        """A model is shown the parameters that its run recorded, so today's function must still
-        take those.
+        """As `parameters`, but raises if today's function rejects what the run recorded.
+
+        A model is shown the recorded parameters, so the function must still accept them.
         """
         parameters = self.parameters(tool)
         if parameters is None:
@@ -114,7 +115,9 @@ class Code:
         if step.prompting and step.prompting.plain:
             return str
         function = self._activities.get(step.calling.activity) if step.calling else None
-        return function and (signature(function).return_annotation or NoneType)
+        if function is None:
+            return None
+        return signature(function).return_annotation or NoneType
 
     def schema(self, shape: Shape) -> dict[str, Json]:
         model = self.find(shape.name)
@@ -122,16 +125,25 @@ class Code:
 
 
 def describe(error: BaseException) -> str:
+    """An error's type and message, as one short text that can be stored."""
     text = explain(error) if isinstance(error, ValidationError) else str(error)
     return printable(clip(f"{type(error).__name__}: {text}".removesuffix(": "), 1000))
 
 
+def _routines_of(thing: object) -> list[Any]:
+    """A function by itself, or an object's bound methods."""
+    if inspect.isroutine(thing):
+        return [thing]
+    return [getattr(thing, name) for name, _ in inspect.getmembers(type(thing), inspect.isfunction)]
+
+
 def _in_module(name: str) -> Any:
-    """Only our own modules are imported for this, since importing one runs it."""
+    """Looks up `module:path`. Only our own modules are imported, since importing runs code."""
     module, _, path = name.partition(":")
     if module.partition(".")[0] == "batonpass":
         with suppress(ModuleNotFoundError):
             import_module(module)
-    return reduce(
-        lambda holder, part: getattr(holder, part, None), path.split("."), sys.modules.get(module)
-    )
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found

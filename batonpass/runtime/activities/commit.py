@@ -1,6 +1,4 @@
-"""Writing a run's changes to SQL: in a local activity, or ahead of the job that they are enclosed
-in.
-"""
+"""Writing a run's changes to SQL: in a local activity, or ahead of the job that encloses them."""
 
 from contextlib import suppress
 
@@ -27,15 +25,12 @@ _LOGGED = {"review", "decision", "by", "cause", "status", "to"}
 
 
 async def commit(services: Services, commit: Commit) -> Receipt:
-    """A repeat adds nothing."""
+    """Stores a run's changes, and acts on what they mean. A repeat adds nothing."""
     receipt, new = await services.database.write(_write, commit)
-    if receipt == journal.LATE and await _was_overtaken(services, commit):
+    if receipt == journal.LATE and await _make_current(services, commit):
         receipt, new = await services.database.write(_write, commit)
-    if (
-        (commit.abandoned or commit.result or commit.after_reset)
-        and isinstance(receipt, Stored)
-        and receipt.events
-    ):
+    may_have_left_work = commit.abandoned or commit.result or commit.after_reset
+    if may_have_left_work and isinstance(receipt, Stored) and receipt.events:
         await _call_off(services, commit)
     if _is_cancelled(commit, receipt):
         # Only a workflow that Temporal was asked to cancel can close as cancelled.
@@ -46,7 +41,7 @@ async def commit(services: Services, commit: Commit) -> Receipt:
     elif new:
         services.pasts.note(commit.run.key, commit.entries)
     if commit.status != "running":
-        services.servers.note_rest(commit.run.key)
+        services.servers.release_run(commit.run.key)
     if not isinstance(receipt, Erased):
         _export_spans(commit)
     announce(services, commit.run, commit.id, new)
@@ -54,15 +49,15 @@ async def commit(services: Services, commit: Commit) -> Receipt:
 
 
 async def commit_enclosed(services: Services, enclosed: Json) -> int:
-    """Returns how many events the store then has.
+    """Stores the commit that came with a job, and returns how many events the store then has.
 
-    With 0 it is the workflow's to commit, and the job must not begin.
+    0 means that the workflow must send the commit itself, and that the job must not begin.
     """
     try:
         if digest := enclosed.get("plan"):
             enclosed["plan"] = await services.plan(digest)
         receipt = await commit(services, Commit.model_validate(enclosed))
-    except Exception:  # The workflow's own try waits for it to pass, or reports it.
+    except Exception:  # The workflow's own commit will wait the error out, or report it.
         return 0
     return receipt.events if isinstance(receipt, Stored) and not receipt.cancelled else 0
 
@@ -70,16 +65,17 @@ async def commit_enclosed(services: Services, enclosed: Json) -> int:
 def announce(services: Services, run: RunRef, id: str | None, new: list[Change]) -> None:
     """Logs and counts the changes that have just been stored."""
     for change in new:
-        if isinstance(event := change.event, events.Committed) and _worked_itself(
-            services, run, change
-        ):
+        event = change.event
+        if isinstance(event, events.Committed) and _has_own_usage(services, run, change):
             metrics.STATE_SECONDS.labels(run.pipeline, change.state).observe(event.usage.seconds)
         if event.kind != "entered":
-            said = {name: value for name, value in vars(event).items() if name in _LOGGED and value}
-            log.info(event.kind.replace("_", " "), run=id, state=change.state, **said)
+            fields = {
+                name: value for name, value in vars(event).items() if name in _LOGGED and value
+            }
+            log.info(event.kind.replace("_", " "), run=id, state=change.state, **fields)
 
 
-def _worked_itself(services: Services, run: RunRef, change: Change) -> bool:
+def _has_own_usage(services: Services, run: RunRef, change: Change) -> bool:
     plan = services.plans.get(run.pipeline)
     step = plan.steps.get(change.state or "") if plan else None
     return step is None or step.has_own_usage
@@ -91,20 +87,17 @@ def _export_spans(commit: Commit) -> None:
         if ended.agent:
             spans.export(commit.run, ended, {}, cause if ended.agent in commit.states else None)
         else:
-            spans.export(
-                commit.run,
-                ended,
-                {"batonpass.run.id": commit.id, "batonpass.status": commit.status},
-                cause,
-            )
+            attributes = {"batonpass.run.id": commit.id, "batonpass.status": commit.status}
+            spans.export(commit.run, ended, attributes, cause)
 
 
-async def _was_overtaken(services: Services, commit: Commit) -> bool:
-    """After two resets in quick succession, the first one's commit may arrive last.
+async def _make_current(services: Services, commit: Commit) -> bool:
+    """Makes a late commit's execution the run's current one, if Temporal says that it is running.
 
-    Temporal knows which is running.
+    After two resets in quick succession, the first one's commit may arrive last, and SQL then takes
+    the wrong execution for the current one. Returns whether that was put right.
     """
-    with suppress(RPCError):  # The next sweep will have it commit again.
+    with suppress(RPCError):  # The next sweep will have the run commit again.
         if is_running(await describe(activity.client(), commit.id, commit.execution)):
             return await services.database.write(
                 journal.make_current, commit.run.key, commit.execution
@@ -113,8 +106,10 @@ async def _was_overtaken(services: Services, commit: Commit) -> bool:
 
 
 def _is_cancelled(commit: Commit, receipt: Receipt) -> bool:
-    """A child may learn of its parent's cancel from one of its own calls, before the parent has
-    passed it on.
+    """Whether the run is cancelled, by its receipt or by its own status.
+
+    A child may learn of its parent's cancel from one of its own calls, before the parent has passed
+    the cancel on.
     """
     if isinstance(receipt, EndedBefore):
         return receipt.result.status == "cancelled"
@@ -122,17 +117,17 @@ def _is_cancelled(commit: Commit, receipt: Receipt) -> bool:
 
 
 async def _call_off(services: Services, commit: Commit) -> None:
-    """The children and the calls of the visits that the run has left.
-
-    A reset may have left any of its calls.
-    """
-    temporal, database, key = activity.client(), services.database, commit.run.key
+    """Cancels the children, and withdraws the calls, of the visits that the run has left."""
+    temporal = activity.client()
+    database = services.database
+    key = commit.run.key
     if commit.abandoned:
-        await call_off(
-            temporal, database, await database.read(family.unfinished, key, commit.abandoned)
-        )
+        children = await database.read(family.unfinished, key, commit.abandoned)
+        await call_off(temporal, database, children)
+    # None stands for every visit, since an ending or a reset may have left any of the run's calls.
     visits = None if commit.result or commit.after_reset else commit.abandoned
-    await withdraw_calls(temporal, database, await database.peek(carriers.under_way, [key], visits))
+    calls = await database.peek(carriers.under_way, [key], visits)
+    await withdraw_calls(temporal, database, calls)
 
 
 def _write(connection: Connection, commit: Commit) -> tuple[Receipt, list[Change]]:

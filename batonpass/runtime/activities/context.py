@@ -40,10 +40,10 @@ class StepContext:
     code: Code
     memory: Memory
     blobs: BlobStore
-    values: dict[str, Json]
-    earlier: dict[str, list[Json]]
-    is_inline: bool = False  # It is a call inside its agent's activity.
-    # Once it has been read. It has that activity's calls, which are not stored yet.
+    values: dict[str, Json]  # The job's inputs, by root.
+    earlier: dict[str, list[Json]]  # Every output so far, of each state whose outputs are all read.
+    is_inline: bool = False  # The job is a call inside its agent's activity.
+    # The run's past, once it has been read. With inline calls it includes those not yet committed.
     known_past: Past | None = None
     _profile: Profile | None = None
 
@@ -73,15 +73,14 @@ class StepContext:
         return Requester(self.job.run.user, self.job.run.is_live)
 
     async def profile(self) -> Profile:
-        self._profile = self._profile or await self.memory.profiles.for_run(
-            self.job.run.user, self.job.run.key
-        )
+        if self._profile is None:
+            self._profile = await self.memory.profiles.for_run(self.job.run.user, self.job.run.key)
         return self._profile
 
     async def mask_for_traces(self) -> Mask | None:
-        """None if spans get no content.
+        """The mask for the content of spans, or None if spans get no content.
 
-        While a step learns they get none, since the mask lacks what it will find.
+        They get none while a step is learning, since the mask lacks what the step will find.
         """
         if not tracing.captures_content() or self.job.visit.phase == "learn":
             return None
@@ -92,14 +91,17 @@ class StepContext:
         return self.job.step
 
     async def past(self) -> Past:
-        """A case that is being tried again has no past, but has the latest message."""
+        """The run's past, with its origins indexed if the plan has targets.
+
+        A case that is being tried again has no past, but its inputs hold the latest message. So
+        entries are made from those, with the run's input first.
+        """
         if self.job.past is None and self.known_past is None:
-            latest = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
-            return Past(
-                [Entry(run="", state=state, visit="", output=output) for state, output in latest]
-            )
+            inputs = sorted(self.shown_values.items(), key=lambda item: item[0] != INPUT)
+            entries = [Entry(run="", state=root, visit="", output=value) for root, value in inputs]
+            return Past(entries)
         past = await self.recorded_past()
-        # As the run goes on, so that no call waits for a whole conversation to be read.
+        # Index as the run goes on, so that no call waits for a whole conversation to be read.
         if self.plan.has_targets:
             await past.index_origins(self.plan)
         return past
@@ -118,9 +120,7 @@ class StepContext:
 
     @cached_property
     def shown_values(self) -> dict[str, Json]:
-        """The inputs without their secrets, and without the conversation, which only extraction
-        reads.
-        """
+        """The inputs without secrets, and without the conversation, which only extraction reads."""
         shown = {
             root: hide(value) if is_ref(self.job.inputs[root].value) else value
             for root, value in self.values.items()
@@ -131,35 +131,40 @@ class StepContext:
         return shown | {INPUT: {name: item for name, item in given.items() if name != CONVERSATION}}
 
     def shown(self, source: Source) -> Json:
-        return (
-            hide(self.read(source))
-            if source.every
-            else pick(self.shown_values.get(source.root), source.fields)
-        )
+        """As `read`, but only what a model may be shown."""
+        if source.every:
+            return hide(self.read(source))
+        return pick(self.shown_values.get(source.root), source.fields)
 
     async def task_text(self) -> str:
-        """What the step sees, after the latest message if it is in a conversation."""
-        latest: Json = None
-        if dialogue := self.step.history:
-            said = (
-                turn
-                for entry in reversed((await self.past()).entries)
-                for turn in said_in(entry, dialogue)
-            )
-            latest = next((hide(turn.value) for turn in said if turn.role == "user"), None)
+        """As one text: the user's latest message if there is one, and then what the step sees."""
+        latest = await self._latest_message()
         return text_of([latest, *map(self.shown, self.step.sees)])
+
+    async def _latest_message(self) -> Json:
+        dialogue = self.step.history
+        if not dialogue:
+            return None
+        past = await self.past()
+        for entry in reversed(past.entries):
+            for turn in said_in(entry, dialogue):
+                if turn.role == "user":
+                    return hide(turn.value)
+        return None
 
     async def case_text(self) -> str:
         """What the step sees, as the text by which similar cases are found."""
         text = await self.task_text()
-        return (await self.profile()).mask().text(text[: 2 * CASE_CHARACTERS])[:CASE_CHARACTERS]
+        mask = (await self.profile()).mask()
+        # Masked before the final cut, since the mask would not find half of a value.
+        return mask.text(text[: 2 * CASE_CHARACTERS])[:CASE_CHARACTERS]
 
     async def stash(self, value: Json) -> Json:
         return await self.blobs.stash(value, self.job.allowance)
 
     @cached_property
     def validated(self) -> Validators:
-        """The validators that have been run on its inputs."""
+        """The validators that have been run on the step's inputs."""
         return values.validators_behind(self.code, self.plan, self.step)
 
     @cached_property
@@ -168,7 +173,7 @@ class StepContext:
         return {name: context_value(value) for name, value in found.items() if value is not None}
 
     def beliefs(self, profile: Profile) -> list[Belief]:
-        """Those that this step may read."""
+        """The user's beliefs that this step may read."""
         reads = self.step.conduct.grant.reads if self.step.conduct else []
         if not reads:
             return []
@@ -178,6 +183,7 @@ class StepContext:
         ]
 
     def _as_trusted(self, belief: Belief) -> Belief:
+        """Makes an imported belief a mere wish, unless it is a fact or the plan trusts the user."""
         if belief.imported and not belief.fact and not self.plan.trusts_user(belief.key):
             return replace(belief, firm=False, wish=True)
         return belief

@@ -28,7 +28,7 @@ from batonpass.runtime.activities import (
 )
 from batonpass.runtime.activities.agent import judge, learn, turn
 from batonpass.runtime.activities.agent.ask import with_model
-from batonpass.runtime.activities.attempts import ActivityWork, Work, attempt, watched
+from batonpass.runtime.activities.attempts import ActivityWork, Work, attempt, instrumented
 from batonpass.runtime.activities.calls import carried, path
 from batonpass.runtime.activities.code import describe
 from batonpass.runtime.activities.services import Services
@@ -60,26 +60,22 @@ STEPS: dict[str, Work] = {
     jobs.EDIT: edit.edit,
     jobs.SPLIT: split.split,
 }
+_INSTRUMENTED = (jobs.TURN, jobs.LEARN, jobs.JUDGE, jobs.CALL, jobs.CLASSIFY)
 
 
-_WATCHED = (jobs.TURN, jobs.LEARN, jobs.JUDGE, jobs.CALL, jobs.CLASSIFY)
-
-
-def _as_activities() -> dict[str, ActivityWork]:
-    steps = STEPS | {name: partial(watched, STEPS[name]) for name in _WATCHED}
-    return {
-        **steps,
-        jobs.TURN: partial(inline.with_inline_calls, steps[jobs.TURN], steps[jobs.CALL]),
-    }
+def _step_activities() -> dict[str, ActivityWork]:
+    steps = STEPS | {name: partial(instrumented, STEPS[name]) for name in _INSTRUMENTED}
+    turn_with_calls = partial(inline.with_inline_calls, steps[jobs.TURN], steps[jobs.CALL])
+    return {**steps, jobs.TURN: turn_with_calls}
 
 
 def definitions(services: Services) -> list[Callable[..., Any]]:
     def define(
-        name: str, takes: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]
+        name: str, read: Callable[[Json], Any], work: Callable[[Services, Any], Awaitable[Any]]
     ) -> Any:
         @activity.defn(name=name)
         async def run(payload: RawValue) -> Any:
-            return raw(await work(services, takes(parsed(payload))))
+            return raw(await work(services, read(parsed(payload))))
 
         return run
 
@@ -91,30 +87,26 @@ def definitions(services: Services) -> list[Callable[..., Any]]:
     async def report(sent: RawValue, result: RawValue) -> None:
         await carried.report(services, sent, result)
 
-    return [
-        set_out,
-        report,
-        *(
-            define(name, takes.model_validate, partial(_until_stored, work))
-            for name, (takes, work) in _LOCAL.items()
-        ),
-        *(
-            define(name, _assignment, partial(attempt, work))
-            for name, work in _as_activities().items()
-        ),
-    ]
+    activities: list[Callable[..., Any]] = [set_out, report]
+    for name, (record, work) in _LOCAL.items():
+        activities.append(define(name, record.model_validate, partial(_with_few_retries, work)))
+    for name, step in _step_activities().items():
+        activities.append(define(name, _assignment, partial(attempt, step)))
+    return activities
 
 
 def _assignment(payload: Json) -> jobs.Assignment:
-    return (jobs.Job if "step" in payload else jobs.Assignment).model_validate(payload)
+    if "step" in payload:  # Release 0.1.0 sent whole jobs.
+        return jobs.Job.model_validate(payload)
+    return jobs.Assignment.model_validate(payload)
 
 
-async def _until_stored(
+async def _with_few_retries(
     work: Callable[[Services, Any], Awaitable[Any]], services: Services, given: Any
 ) -> Any:
-    """Only a database that is away is waited for without end.
+    """Runs a local activity, which Temporal retries without end only while the database is away.
 
-    Anything else fails the workflow, which is listed.
+    Any other error fails the workflow after a few attempts, and a failed workflow is listed.
     """
     try:
         return await work(services, given)
@@ -122,6 +114,5 @@ async def _until_stored(
         raise
     except Exception as error:
         message = f"{activity.info().activity_type} failed. {without_secrets(describe(error))}"
-        raise ApplicationError(
-            message, non_retryable=activity.info().attempt >= _ATTEMPTS
-        ) from None
+        is_last = activity.info().attempt >= _ATTEMPTS
+        raise ApplicationError(message, non_retryable=is_last) from None

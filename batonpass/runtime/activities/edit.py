@@ -3,11 +3,12 @@
 from functools import partial
 
 from batonpass.errors import InputError
+from batonpass.machine.codec import Validators
 from batonpass.machine.edits import confined, editable_in
 from batonpass.machine.engine.reviews import gate_of
 from batonpass.protocol.outcomes import Outcome, Produced
-from batonpass.protocol.plan import Shape
-from batonpass.protocol.values import hide
+from batonpass.protocol.plan import Calling, Shape
+from batonpass.protocol.values import Json, hide
 from batonpass.runtime.activities import guards, outputs
 from batonpass.runtime.activities.context import StepContext
 from batonpass.runtime.activities.isolation import offload
@@ -16,36 +17,51 @@ from batonpass.store import attestation
 
 
 async def edit(context: StepContext) -> Outcome:
-    step, visit, code = context.step, context.job.visit, context.code
-    assert visit.review
+    visit = context.job.visit
+    review = visit.review
+    assert review
     assert visit.given
-    if visit.review.kind == "action" and visit.call.inner:
+    if review.kind == "action" and visit.call.inner:
         raise InputError("a call that a Task's own agent makes can only be approved or rejected")
-    action = step.calling if visit.review.kind == "action" else None
-    if visit.given.validated:  # It is being applied again, from the record.
+    is_validated = visit.given.validated  # The edit is being applied again, from the record.
+    done = None
+    if is_validated:
         value = await context.blobs.load(visit.given.value, secrets=True)
     else:
         value, done = await attestation.verify(context.services.database, visit.given.value)
-    # Only the Task's own code knows what that returns.
-    if visit.review.kind == "effect" and visit.call.inner:
+    if review.kind == "effect" and visit.call.inner:
+        # Only the Task's own code knows the type of an inner effect's result.
         return Produced(kind="output", output=await context.stash(value))
-    if not visit.given.validated:
-        kind = code.parameters(action) if action else code.output_type(step)
-        shape = Shape(json_schema=action.parameters) if action else step.output or Shape()
-        needed = None if action else context.plan.given_to_code(step.name)
-        before = (
-            None
-            if visit.review.kind == "effect"
-            else await context.blobs.load(visit.review.output, secrets=True)
-        )
-        editable = editable_in(step, gate_of(step, visit.review.kind), visit.review.kind, before)
-        given = confined(editable, hide(before), value)
-        value = await offload(partial(validate_edit, kind, shape, before, given, needed, done))
-    if action:
-        guarded = (
-            guards.Pass() if visit.given.validated else await guards.precondition(context, value)
-        )
+    # The call whose arguments were edited, or None if an output was.
+    action = context.step.calling if review.kind == "action" else None
+    if not is_validated:
+        value = await _validate(context, action, value, done)
+    if action is None:
+        return await outputs.produce(context, value, by_a_person=True)
+    if not is_validated:
+        guarded = await guards.precondition(context, value)
         if isinstance(guarded, guards.Refuse):
             raise InputError(guarded.reason)
-        return Produced(kind="output", output=await context.stash(value))
-    return await outputs.produce(context, value, by_a_person=True)
+    return Produced(kind="output", output=await context.stash(value))
+
+
+async def _validate(
+    context: StepContext, action: Calling | None, value: Json, done: Validators | None
+) -> Json:
+    step = context.step
+    review = context.job.visit.review
+    assert review
+    if action:
+        kind = context.code.parameters(action)
+        shape = Shape(json_schema=action.parameters)
+        needed = None
+    else:
+        kind = context.code.output_type(step)
+        shape = step.output or Shape()
+        needed = context.plan.given_to_code(step.name)
+    before = None
+    if review.kind != "effect":
+        before = await context.blobs.load(review.output, secrets=True)
+    editable = editable_in(step, gate_of(step, review.kind), review.kind, before)
+    given = confined(editable, hide(before), value)
+    return await offload(partial(validate_edit, kind, shape, before, given, needed, done))

@@ -1,6 +1,6 @@
 """Whether what a run holds is valid, as it is, under today's plan.
 
-Each check raises `UnfitError`.
+`old` is the plan that the run recorded, and `new` is today's. Each check raises `UnfitError`.
 """
 
 from collections.abc import Iterable
@@ -22,15 +22,16 @@ from batonpass.store.blobs import BlobStore
 
 
 class UnfitError(Exception):
-    """It names states and fields, and never a value."""
+    """Why a run does not fit today's plan. The message names states and fields, never a value."""
 
 
-def same_step(then: Plan, now: Plan, name: str) -> Step:
+def same_step(old: Plan, new: Plan, name: str) -> Step:
     """Today's step of a name, if it is of the same kind and in the same place."""
-    before, step = then.steps.get(name), now.steps.get(name)
+    before = old.steps.get(name)
+    step = new.steps.get(name)
     if step is None:
         raise UnfitError(f"today's pipeline has no step {name!r}")
-    if before and (step.kind != before.kind or _place_of(then, name) != _place_of(now, name)):
+    if before and (step.kind != before.kind or _place_of(old, name) != _place_of(new, name)):
         raise UnfitError(f"{name!r} is another kind of step today")
     return step
 
@@ -40,36 +41,47 @@ def _place_of(plan: Plan, name: str) -> tuple[str, bool] | None:
     return (parallel.name, parallel.each is not None) if parallel else None
 
 
-def require_outputs(now: Plan, state: str, outputs: Iterable[str]) -> None:
-    if missing := graph.lacking(now, state, set(outputs)):
+def require_outputs(new: Plan, state: str, outputs: Iterable[str]) -> None:
+    if missing := graph.lacking(new, state, set(outputs)):
         raise UnfitError(
             f"today's pipeline needs the output of {', '.join(missing)}, which the run lacks"
         )
 
 
-async def require_valid(code: Code, blobs: BlobStore, now: Plan, root: str, stored: Json) -> None:
-    """For the input, or a state's output. What today's steps read of it must be there already."""
-    step = now.steps.get(root)
+async def require_valid(code: Code, blobs: BlobStore, new: Plan, root: str, stored: Json) -> None:
+    """Checks the input, or a state's output, against today's type.
+
+    The fields that today's steps read must be in the stored value already.
+    """
+    step = new.steps.get(root)
     shape = step.output if step else None
     if root == INPUT:
-        shape = now.input
+        shape = new.input
     if stored is None or shape is None:
         return
     kind = code.output_type(step) if step else code.find(shape.name)
     what = "its input" if root == INPUT else f"its value for {root!r}"
     value = await blobs.load(stored, secrets=True)
     valid = await _validated(kind, shape, value, what)
-    for source in (source for reader in now.steps.values() for source in reader.needs):
-        if source.root == root and source.fields and _has_changed(value, valid, source.fields):
-            raise UnfitError(f"{what} does not have `{source.path}` as today's pipeline reads it")
+    for reader in new.steps.values():
+        for source in reader.needs:
+            if source.root == root and source.fields and _has_changed(value, valid, source.fields):
+                raise UnfitError(
+                    f"{what} does not have `{source.path}` as today's pipeline reads it"
+                )
 
 
 def _has_changed(value: Json, valid: Json, fields: list[str]) -> bool:
-    """An object may have gained a field, which only code that fills in its default will see."""
-    was, now = pick(value, fields), pick(valid, fields)
-    if isinstance(now, dict | list):
-        return was is None and bool(now)
-    return bool(was != now)
+    """Whether validating a stored value changed the part of it at `fields`.
+
+    An object or a list counts only if it was missing. It may have gained a field, but only code
+    that fills in that field's default will see it.
+    """
+    stored = pick(value, fields)
+    validated = pick(valid, fields)
+    if isinstance(validated, dict | list):
+        return stored is None and bool(validated)
+    return bool(stored != validated)
 
 
 async def _validated(kind: object, shape: Shape, value: Json, what: str) -> Json:
@@ -80,38 +92,40 @@ async def _validated(kind: object, shape: Shape, value: Json, what: str) -> Json
 
 
 async def require_fit(
-    code: Code, blobs: BlobStore, then: Plan, now: Plan, checkpoint: Checkpoint, at: float
+    code: Code, blobs: BlobStore, old: Plan, new: Plan, checkpoint: Checkpoint, at: float
 ) -> None:
-    """For an open run that is to carry on."""
+    """Checks that an open run can carry on from its checkpoint under the new plan."""
     visits = [visit for _, visit in sorted(checkpoint.active.items())]
     for visit in visits:
-        _require_same_work(then, now, visit)
-        _require_time_to_decide(then, now, visit, at)
+        _require_same_work(old, new, visit)
+        _require_time_to_decide(old, new, visit, at)
         if not (visit.parent or visit.aside):
-            require_outputs(now, visit.state, checkpoint.outputs)
-    _require_same_effects_ahead(then, now, checkpoint)
-    _require_thread(then, now, checkpoint)
-    _require_past(then, now, checkpoint)
+            require_outputs(new, visit.state, checkpoint.outputs)
+    _require_same_effects_ahead(old, new, checkpoint)
+    _require_same_messages(old, new, checkpoint)
+    _require_thread_states(old, new, checkpoint)
+    _require_past(old, new, checkpoint)
     for root, value in _values_in(checkpoint):
-        await require_valid(code, blobs, now, root, value)
+        await require_valid(code, blobs, new, root, value)
     for visit in visits:
-        await _require_arguments(code, blobs, now.steps[visit.state], visit)
+        await _require_arguments(code, blobs, new.steps[visit.state], visit)
 
 
-def _require_same_work(then: Plan, now: Plan, visit: Visit) -> None:
-    before, step = then.steps[visit.state], same_step(then, now, visit.state)
+def _require_same_work(old: Plan, new: Plan, visit: Visit) -> None:
+    before = old.steps[visit.state]
+    step = same_step(old, new, visit.state)
     if step.branches != before.branches or step.each != before.each:
         raise UnfitError(f"{step.name!r} has other branches today")
-    # No call begins until its MCP servers have listed their tools.
-    if step.calling and not then.unlisted and _callee_of(step) != _callee_of(before):
+    # No call has begun while the run's MCP servers have yet to list their tools.
+    if step.calling and not old.unlisted and _callee_of(step) != _callee_of(before):
         raise UnfitError(f"{step.name!r} has a call open, and makes another kind of call today")
-    if visit.waiting and not _lets_calls_wait(now, step):
+    if visit.waiting and not _lets_calls_wait(new, step):
         raise UnfitError(f"{step.name!r} has a waiting call, and today's chat lets none wait")
-    if step.kind == "agent" and (target := visit.agent.hands_to):
-        same_step(then, now, target)
+    if step.kind == "agent" and visit.agent.hands_to:
+        same_step(old, new, visit.agent.hands_to)
     proposals = _proposals_of(visit)
-    is_judged = any(proposal.unjudged for proposal in proposals)
-    if (visit.learning or is_judged) and not _learns_alike(before, step):
+    awaits_judge = any(proposal.unjudged for proposal in proposals)
+    if (visit.learning or awaits_judge) and not _learns_alike(before, step):
         raise UnfitError(
             f"{step.name!r} is learning or being checked, in a way that it does not today"
         )
@@ -122,7 +136,7 @@ def _require_same_work(then: Plan, now: Plan, visit: Visit) -> None:
 
 
 def _callee_of(step: Step) -> Json:
-    """All that the ledger, and an approval, take a call to be."""
+    """The parts of a step by which the ledger, and an approval, identify its call."""
     assert step.calling is not None
     return step.calling.model_dump(include={"activity", "callee", "effect", "bind", "once"})
 
@@ -134,7 +148,9 @@ def _lets_calls_wait(plan: Plan, tool: Step) -> bool:
 
 def _proposals_of(visit: Visit) -> list[Produced]:
     held = visit.learning.decision if visit.learning else None
-    found = [visit.attempt.proposal, *([held.proposal, held.edit] if held else [])]
+    found = [visit.attempt.proposal]
+    if held:
+        found += [held.proposal, held.edit]
     return [proposal for proposal in found if proposal]
 
 
@@ -143,43 +159,44 @@ def _learns_alike(before: Step, step: Step) -> bool:
 
 
 def _routes_alike(before: Step, step: Step, proposals: list[Produced]) -> bool:
-    """A proposal has chosen its route already."""
-    then, now = before.then, step.then
-    if (then.field, then.function) != (now.field, now.function):
+    """Whether today's step would route each proposal as the proposal has already chosen."""
+    old, new = before.then, step.then
+    if (old.field, old.function) != (new.field, new.function):
         return False
-    if (
-        any(proposal.route is None for proposal in proposals)
-        and not now.edges.keys() <= then.edges.keys()
-    ):
+    any_takes_otherwise = any(proposal.route is None for proposal in proposals)
+    has_new_edges = not new.edges.keys() <= old.edges.keys()
+    if any_takes_otherwise and has_new_edges:
         return False
-    return all((proposal.route or OTHERWISE) in now.edges for proposal in proposals)
+    return all((proposal.route or OTHERWISE) in new.edges for proposal in proposals)
 
 
-def _require_time_to_decide(then: Plan, now: Plan, visit: Visit, at: float) -> None:
+def _require_time_to_decide(old: Plan, new: Plan, visit: Visit, at: float) -> None:
     if visit.review is None:
         return
-    was, deadline = (
-        reviews.gate_of(plan.steps[visit.state], visit.review.kind).deadline for plan in (then, now)
-    )
-    if deadline and deadline != was and visit.review.opened + deadline <= at:
+    old_deadline = reviews.gate_of(old.steps[visit.state], visit.review.kind).deadline
+    deadline = reviews.gate_of(new.steps[visit.state], visit.review.kind).deadline
+    if deadline and deadline != old_deadline and visit.review.opened + deadline <= at:
         raise UnfitError(f"its open review of {visit.state!r} is past today's deadline")
 
 
-def _require_same_effects_ahead(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
-    """States may have changed places, so that an effect has moved from behind the run to ahead of
-    it, or back.
+def _require_same_effects_ahead(old: Plan, new: Plan, checkpoint: Checkpoint) -> None:
+    """Checks that the new plan would neither repeat nor skip an effect.
+
+    States may have changed places, so that an effect has moved from behind the run to ahead of it,
+    or the other way.
     """
     states = {
         visit.state for visit in checkpoint.active.values() if not (visit.parent or visit.aside)
     }
-    entered = (state for state in graph.states_of(then) if state.name in checkpoint.visits)
-    behind = _effects(step for state in entered for step in graph.family(then, state))
-    was_ahead, is_ahead = _effects(graph.ahead(then, states)), _effects(graph.ahead(now, states))
+    entered = (state for state in graph.states_of(old) if state.name in checkpoint.visits)
+    behind = _effects(step for state in entered for step in graph.family(old, state))
+    was_ahead = _effects(graph.ahead(old, states))
+    is_ahead = _effects(graph.ahead(new, states))
     if repeated := sorted((behind & is_ahead) - was_ahead):
         raise UnfitError(
             f"it is past {repeated[0]!r}, which has an effect, and would come to it again"
         )
-    if skipped := sorted((was_ahead - behind - is_ahead) & _effects(now.steps.values())):
+    if skipped := sorted((was_ahead - behind - is_ahead) & _effects(new.steps.values())):
         raise UnfitError(
             f"it has yet to come to {skipped[0]!r}, which has an effect, and would now miss it"
         )
@@ -191,67 +208,65 @@ def _effects(steps: Iterable[Step]) -> set[str]:
     }
 
 
-def _require_thread(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
-    """Agents must still be told all that has been said, and the user must be shown no more."""
-    was, sides = sides_of(then), sides_of(now)
-    for used, named in ((was.user, sides.user), (was.assistant, sides.assistant)):
-        for source in used:
-            is_named = any(
-                (other.root, other.fields) == (source.root, source.fields) for other in named
-            )
-            if not is_named and (source.root == INPUT or source.root in checkpoint.visits):
+def _require_same_messages(old: Plan, new: Plan, checkpoint: Checkpoint) -> None:
+    """Checks that agents are still told all that was said, and that the user is shown no more."""
+    was, sides = sides_of(old), sides_of(new)
+    for old_sources, new_sources in ((was.user, sides.user), (was.assistant, sides.assistant)):
+        still_named = [(source.root, source.fields) for source in new_sources]
+        for source in old_sources:
+            has_spoken = source.root == INPUT or source.root in checkpoint.visits
+            if has_spoken and (source.root, source.fields) not in still_named:
                 raise UnfitError(
                     f"its thread has messages from `{source.path}`, and today's does not"
                 )
+    old_roots = {source.root for source in (*was.user, *was.assistant)}
     for source in (*sides.user, *sides.assistant):
-        is_new = all(source.root != other.root for other in (*was.user, *was.assistant))
-        is_on_record = source.root in then.remembered or then.audience is None
-        if is_new and is_on_record and source.root in checkpoint.outputs:
+        is_on_record = source.root in old.remembered or old.audience is None
+        if source.root not in old_roots and is_on_record and source.root in checkpoint.outputs:
             raise UnfitError(
                 f"today's thread would show what {source.root!r} wrote when it was no part of it"
             )
-    goes_back = any(arrow.target == BACK for arrow in graph.declared_arrows(now))
-    may_be_woken = checkpoint.thread.wake or any(
-        visit.aside for visit in checkpoint.active.values()
-    )
-    for state in (
-        checkpoint.thread.holder if goes_back or may_be_woken else None,
-        checkpoint.thread.detour,
-    ):
+
+
+def _require_thread_states(old: Plan, new: Plan, checkpoint: Checkpoint) -> None:
+    """Checks the states that the thread may return to, and the Waits of its unread messages."""
+    thread = checkpoint.thread
+    goes_back = any(arrow.target == BACK for arrow in graph.declared_arrows(new))
+    may_be_woken = thread.wake or any(visit.aside for visit in checkpoint.active.values())
+    holder = thread.holder if goes_back or may_be_woken else None
+    for state in (holder, thread.detour):
         if state not in (None, END, REJECTED):
-            same_step(then, now, str(state))
-    for wait in (wait for message in checkpoint.inbox for wait in message.fits):
-        if same_step(then, now, wait).output is None:
-            raise UnfitError(f"it has an unread message, and {wait!r} takes none today")
+            same_step(old, new, str(state))
+    for message in checkpoint.inbox:
+        for wait in message.fits:
+            if same_step(old, new, wait).output is None:
+                raise UnfitError(f"it has an unread message, and {wait!r} takes none today")
 
 
-def _require_past(then: Plan, now: Plan, checkpoint: Checkpoint) -> None:
-    """A run keeps only as much of its past as its plan asks for."""
-    left = set(checkpoint.visits) - {visit.state for visit in checkpoint.active.values()} | set(
-        checkpoint.outputs
-    )
-    kept = set(then.remembered)
-    if then.audience is not None:  # From format 3 on, a thread is kept whole.
-        kept |= {source.root for source in (*sides_of(then).user, *sides_of(then).assistant)}
-    if lost := sorted((now.remembered - kept) & (left | {INPUT})):
+def _require_past(old: Plan, new: Plan, checkpoint: Checkpoint) -> None:
+    """Checks that the new plan reads no more of the past than the old plan had the run keep."""
+    active = {visit.state for visit in checkpoint.active.values()}
+    passed = (set(checkpoint.visits) - active) | set(checkpoint.outputs)
+    kept = set(old.remembered)
+    if old.audience is not None:  # From format 3 on, a thread is kept whole.
+        sides = sides_of(old)
+        kept |= {source.root for source in (*sides.user, *sides.assistant)}
+    if lost := sorted((new.remembered - kept) & (passed | {INPUT})):
         raise UnfitError(
             f"today's pipeline reads the earlier values of {lost[0]!r}, which the run has not kept"
         )
+    passed_states = [state for state in graph.states_of(old) if state.name in passed]
     may_have_called = any(
-        step.calling
-        for state in graph.states_of(then)
-        if state.name in left
-        for step in graph.family(then, state)
+        step.calling for state in passed_states for step in graph.family(old, state)
     )
-    if now.reads_calls and may_have_called and not then.remembers_calls:
+    if new.reads_calls and may_have_called and not old.remembers_calls:
         raise UnfitError("today's pipeline reads `calls`, which the run has not kept")
 
 
 def _values_in(checkpoint: Checkpoint) -> list[tuple[str, Json]]:
-    found = [
-        (INPUT, checkpoint.input),
-        *((state, output.value) for state, output in checkpoint.outputs.items()),
-    ]
+    """Every value that a checkpoint holds, with the root whose type it must have."""
+    found = [(INPUT, checkpoint.input)]
+    found += [(state, output.value) for state, output in checkpoint.outputs.items()]
     for visit in checkpoint.active.values():
         found += [(visit.state, proposal.output) for proposal in _proposals_of(visit)]
         if visit.given:
@@ -262,7 +277,10 @@ def _values_in(checkpoint: Checkpoint) -> list[tuple[str, Json]]:
 
 
 async def _require_arguments(code: Code, blobs: BlobStore, step: Step, visit: Visit) -> None:
-    """An approval covers only the arguments that were shown, so not even a default may be added."""
+    """Checks that an open call's arguments stay exactly the same.
+
+    An approval covers only the arguments that were shown, so not even a default may be added.
+    """
     if step.calling is None or visit.call.arguments is None:
         return
     arguments = await blobs.load(visit.call.arguments, secrets=True)

@@ -20,7 +20,10 @@ from batonpass.store import cases
 
 
 def gate_version(step: Step, fingerprint: str | None, embedder: str) -> str:
-    """Evidence holds only for what it was gathered on, so each version of a gate starts with none."""
+    """A digest of all that a gate's evidence depends on, or empty if the gate does not learn.
+
+    Evidence holds only for what it was gathered on, so each version starts with none.
+    """
     gate = step.review
     if gate is None or gate.max_error is None:
         return ""
@@ -43,38 +46,37 @@ class GateInput:
 
 
 async def bring_to_gate(context: StepContext, produced: Produced, signals: Signals) -> None:
-    """For an agent's output, which becomes a case if a gate or a person is to see it."""
-    step, visit, decided_cases = context.step, context.job.visit, context.services.decided_cases
+    """Puts an agent's output to its step's gate, unless the agent is about to be asked again."""
+    step = context.step
+    visit = context.job.visit
+    decided_cases = context.services.decided_cases
     if step.review is None or (produced.violations and results.may_ask_again(step, visit)):
         return
     evidence = None
     if version := gate_version(step, produced.fingerprint, decided_cases.embedder.name):
         [vector] = await decided_cases.embedder.embed([await context.case_text()])
         statistics, known = await decided_cases.current(context.agent, version, classifies=False)
-        stated = (
-            {"unstated": 1.0}
-            if produced.confidence is None
-            else {"unstated": 0, "stated": produced.confidence}
-        )
+        if produced.confidence is None:
+            stated = {"unstated": 1.0}
+        else:
+            stated = {"unstated": 0, "stated": produced.confidence}
         checks = {"failed_checks": visit.attempt.reasks + visit.was_rejected}
-        evidence = GateInput(
-            statistics,
-            vector,
-            signals | stated | checks | precedents.resemblance(vector, known, WRONG),
-        )
-    await place(context, produced, evidence)
+        resemblance = precedents.resemblance(vector, known, WRONG)
+        evidence = GateInput(statistics, vector, signals | stated | checks | resemblance)
+    await decide_case(context, produced, evidence)
 
 
-async def place(context: StepContext, produced: Produced, evidence: GateInput | None) -> None:
-    step, job, embedder, rule = (
-        context.step,
-        context.job,
-        context.services.decided_cases.embedder.name,
-        context.step.review,
-    )
+async def decide_case(context: StepContext, produced: Produced, evidence: GateInput | None) -> None:
+    """Sets the gate's decision on an output, and stores a case if a gate or a person sees it."""
+    step = context.step
+    job = context.job
+    embedder = context.services.decided_cases.embedder.name
+    rule = step.review
     if rule is None:
         return
-    text, case, gate_decision = await context.case_text(), Case(), GateDecision()
+    text = await context.case_text()
+    case = Case()
+    gate_decision = GateDecision()
     if evidence and rule.max_error is not None:
         fresh = Gate(max_error=rule.max_error, probability=rule.probability, seed="")
         gate = Gate.model_validate(evidence.statistics) if evidence.statistics else fresh
@@ -86,12 +88,13 @@ async def place(context: StepContext, produced: Produced, evidence: GateInput | 
         if step.labels and case.risk is not None:
             produced.confidence = round(1 - case.risk, 3)
     produced.gate_decision = gate_decision
-    seen = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
-    if job.run.rehearsal or not (seen or rule.max_error):
+    may_be_reviewed = produced.unjudged or bool(reviews.doubts(step, job.visit, produced))
+    if job.run.rehearsal or not (may_be_reviewed or rule.max_error):
         return
     gate_decision.case = digest(
         job.visit.attempt.nonce, job.visit.attempt.reasks, produced.output, case.data()
     )
+    terms = rule.model_dump(include={"max_error", "probability", "matters"})
     row = {
         "id": gate_decision.case,
         "gate": context.agent,
@@ -99,12 +102,11 @@ async def place(context: StepContext, produced: Produced, evidence: GateInput | 
         "user_id": job.run.user,
         "run": job.run.key,
         "at": time.time(),
-        "text": text if seen else "",
-        "inputs": context.shown_values if seen else None,
+        "text": text if may_be_reviewed else "",
+        "inputs": context.shown_values if may_be_reviewed else None,
         "output": await context.blobs.load(produced.output),
-        "terms": rule.model_dump(include={"max_error", "probability", "matters"})
-        | {"classifies": bool(step.labels)},
-        "embedder": embedder if evidence and seen else None,
-        "vector": evidence.vector.tobytes() if evidence and seen else None,
+        "terms": terms | {"classifies": bool(step.labels)},
+        "embedder": embedder if evidence and may_be_reviewed else None,
+        "vector": evidence.vector.tobytes() if evidence and may_be_reviewed else None,
     }
     await context.memory.database.write(cases.propose, row | placement(case), job.run.began)

@@ -1,6 +1,6 @@
-"""The guards that stand before a call and behind an output.
+"""The guards that may stop a call or an output.
 
-Each answers in one of the same four ways.
+Each answers with `Pass`, `AskAgain`, `Hold` or `Refuse`.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class AskAgain:
-    """Its author is told the reason. When it has been asked often enough, a person decides."""
+    """The output's author is told the reason. After enough tries, a person decides."""
 
     reason: str
 
@@ -86,7 +86,7 @@ async def own_check(context: StepContext, output: Json) -> Guarded:
         return Pass()
     try:
         reason = _objection(function, await rules.ask(context, function, output))
-    except CodeError as error:  # Asking again would not mend the check.
+    except CodeError as error:  # The check itself is broken, so asking again would not help.
         if error.cause == "code_missing":
             raise
         return Hold(f"It could not be checked: {error}", needs_person=True)
@@ -94,15 +94,18 @@ async def own_check(context: StepContext, output: Json) -> Guarded:
 
 
 async def requirements(context: StepContext, output: Json) -> Findings:
-    """Checks an output against the user's beliefs as they are now, which may be newer than its
-    prompt.
-    """
+    """Checks an output against the user's latest beliefs, which may be newer than its prompt."""
     profile = await context.memory.profiles.for_run(context.job.run.user, context.job.run.key)
-    beliefs, prompting = context.beliefs(profile), context.step.prompting
-    text = text_of(output | {prompting.cites: None} if prompting and prompting.cites else output)
-    return await offload(
-        lambda: check(text, beliefs, profile.schema, lambda name, *on: context.code.find(name)(*on))
-    )
+    beliefs = context.beliefs(profile)
+    prompting = context.step.prompting
+    if prompting and prompting.cites:
+        output = output | {prompting.cites: None}
+    text = text_of(output)
+
+    def call_check(name: str, *arguments: Json) -> Json:
+        return context.code.find(name)(*arguments)
+
+    return await offload(lambda: check(text, beliefs, profile.schema, call_check))
 
 
 def enforced(findings: Findings) -> list[Guarded]:
@@ -122,7 +125,7 @@ def _objection(function: Function, returned: object) -> str | None:
 
 
 def _by_rule(function: Function, returned: object) -> Pass | Hold:
-    """A review's `when` may return its own reason."""
+    """Holds if a review's `when` returned something true. A text is taken as the reason."""
     if not returned:
         return Pass()
     if isinstance(returned, str):

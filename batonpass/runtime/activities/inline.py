@@ -1,5 +1,6 @@
-"""An agent's activity when it has inline tools: requests and calls in turn, for as long as the run
-is not needed.
+"""An agent's activity when it has inline tools.
+
+The activity makes requests and calls in turn, until something needs the workflow.
 """
 
 import asyncio
@@ -28,13 +29,17 @@ _TOGETHER_SECONDS = 0.02  # Calls that end within this of each other are saved i
 
 
 async def with_inline_calls(ask: Work, call: Work, context: StepContext) -> Outcome | Progress:
-    """A repeat starts afresh. The workflow takes what this one has saved, if it never returns."""
-    job, outcome = context.job, await ask(context)
+    """Asks the agent, and goes on with any inline calls that it makes.
+
+    A repeat starts afresh. If this attempt never returns, the workflow takes its saved progress.
+    """
+    job = context.job
+    outcome = await ask(context)
     if not (job.leeway and isinstance(outcome, Calls) and inline.opens_inline_calls(job, outcome)):
         return outcome
     run = inline.copy_for(job, context.plan, time.time)
-    turns = _Turns(ask, call, context, job.leeway, run, await context.past())
-    return Progress(kind="progress", done=await turns.take_from(outcome))
+    loop = _InlineLoop(ask, call, context, job.leeway, run, await context.past())
+    return Progress(kind="progress", done=await loop.continue_from(outcome))
 
 
 async def take_progress(services: Services, query: jobs.ProgressQuery) -> Progress:
@@ -47,12 +52,12 @@ def _key(run: jobs.RunRef, id: str) -> progress.ProgressKey:
 
 
 @dataclass
-class _Turns:
+class _InlineLoop:
     ask: Work
     call: Work
-    first: StepContext
+    first: StepContext  # Of the request that began the activity.
     leeway: jobs.Leeway
-    run: Run
+    run: Run  # A copy, which the usual engine moves.
     past: Past
     done: list[Done] = field(default_factory=list)
     _may_go_on: bool = True
@@ -62,11 +67,12 @@ class _Turns:
     def agent(self) -> Visit:
         return self.run.checkpoint.active[self.first.job.visit.id]
 
-    async def take_from(self, first_calls: Calls) -> list[Done]:
-        self._note(self.agent, first_calls)
-        while self._may_go_on and (
-            visits := inline.next_work(self.run, self.agent, self.leeway.budget)
-        ):
+    async def continue_from(self, first_calls: Calls) -> list[Done]:
+        self._record(self.agent, first_calls)
+        while self._may_go_on:
+            visits = inline.next_work(self.run, self.agent, self.leeway.budget)
+            if not visits:
+                break
             if activity.is_worker_shutdown() or not await self._save(visits):
                 break
             await self._extend_past()
@@ -74,7 +80,7 @@ class _Turns:
         return self.done
 
     async def _work_on(self, visits: list[Visit]) -> None:
-        """Side by side. What has ended is saved while a slower call goes on."""
+        """Runs visits concurrently. Those that end are saved while a slower call goes on."""
         async with asyncio.TaskGroup() as group:
             working = {group.create_task(self._perform(visit)): visit for visit in visits}
             while working:
@@ -82,25 +88,29 @@ class _Turns:
                 if slower:
                     await asyncio.wait(slower, timeout=_TOGETHER_SECONDS)
                 for task in [task for task in working if task.done()]:
-                    self._note(working.pop(task), task.result())
+                    self._record(working.pop(task), task.result())
                 if working and not await self._save(list(working.values())):
                     self._may_go_on = False
 
-    def _note(self, visit: Visit, outcome: Outcome) -> None:
+    def _record(self, visit: Visit, outcome: Outcome) -> None:
         if isinstance(outcome, Calls):
             outcome.nonce = uuid4().hex
-            is_ours = inline.opens_inline_calls(self.first.job, outcome)
+            stays_inline = inline.opens_inline_calls(self.first.job, outcome)
         else:
-            is_ours = visit is not self.agent and inline.is_plain_answer(outcome)
+            stays_inline = visit is not self.agent and inline.is_plain_answer(outcome)
         self.done.append(Done(visit=visit.id, outcome=outcome))
-        if is_ours:  # As the workflow will read it, since an event's id depends on every detail.
+        if stays_inline:
+            # Settle the outcome as the workflow will read it back from JSON, since an event's id
+            # depends on every detail.
             results.settle(self.run, visit, OUTCOME.validate_python(outcome.data()))
         else:
             self._may_go_on = False
 
     async def _save(self, at_work: list[Visit]) -> bool:
-        """False if the run wants no more."""
-        run, ref, services = self.run, self.first.job.run, self.first.services
+        """Stores the progress so far. False if the run wants no more, or the database is away."""
+        run = self.run
+        ref = self.first.job.run
+        services = self.first.services
         running = {
             visit.id: run.step(visit).tool_name for visit in at_work if visit is not self.agent
         }
@@ -108,7 +118,8 @@ class _Turns:
             visit=self.agent.id, done=self.done, running=running, entries=run.entries
         )
         saved.turns = self.first.job.visit.agent.turns
-        key, changes = _key(ref, self.leeway.id), run.changes
+        key = _key(ref, self.leeway.id)
+        changes = run.changes
         run.changes = []
 
         def write(connection: Connection) -> bool:
@@ -131,7 +142,9 @@ class _Turns:
     async def _perform(self, visit: Visit) -> Outcome:
         try:
             context = await self._context_of(visit)
-            return await (self.ask if visit is self.agent else self.call)(context)
+            if visit is self.agent:
+                return await self.ask(context)
+            return await self.call(context)
         except Exception as error:
             return as_outcome(error)
 

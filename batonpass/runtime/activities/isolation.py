@@ -16,17 +16,21 @@ _QUICK_CHARACTERS = 20_000
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """Makes ordinary errors of `sys.exit` and the like, which would stop the event loop or hang a
-    future.
+    """Turns `sys.exit` and the like into ordinary errors.
+
+    Left alone, they would stop the event loop or hang a future.
     """
     try:
         yield
     except BaseException as error:
-        if _is_cancelled(error) or (
-            isinstance(error, Exception) and not isinstance(error, StopIteration)
-        ):
+        if _is_cancelled(error) or _is_ordinary(error):
             raise
         raise RuntimeError(describe(error)) from None
+
+
+def _is_ordinary(error: BaseException) -> bool:
+    """Whether an error can pass through a future, which `StopIteration` cannot."""
+    return isinstance(error, Exception) and not isinstance(error, StopIteration)
 
 
 def _is_cancelled(error: BaseException) -> bool:
@@ -34,13 +38,13 @@ def _is_cancelled(error: BaseException) -> bool:
         task = asyncio.current_task()
     except RuntimeError:  # This is a thread.
         return False
-    return isinstance(error, GeneratorExit | asyncio.CancelledError) and (
-        task is None or task.cancelling() > 0
-    )
+    if not isinstance(error, GeneratorExit | asyncio.CancelledError):
+        return False
+    return task is None or task.cancelling() > 0
 
 
 def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
-    """Also for tasks that a user's activity starts, as `asyncio.gather` does."""
+    """Contains `sys.exit` in the tasks that a user's activity starts, as `asyncio.gather` does."""
 
     async def guarded(work: Coroutine[Any, Any, T]) -> T:
         try:
@@ -52,7 +56,7 @@ def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
         if CURRENT.get() is None:
             return asyncio.Task(work, loop=loop, **options)
         task = asyncio.Task(guarded(work), loop=loop, **options)
-        # It never starts if its task is cancelled first.
+        # Close the coroutine, which never starts if its task is cancelled first.
         task.add_done_callback(lambda _: work.close())
         return task
 
@@ -61,15 +65,13 @@ def contain_tasks(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def offload(work: Callable[[], T]) -> T:
-    """Runs validators, routes and rules off the event loop, where a slow one would stop every
-    heartbeat.
-    """
+    """Runs a validator, route or rule in a thread, so that a slow one stops no heartbeat."""
 
     def run() -> T:
         try:
             return work()
         except BaseException as error:
-            if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            if _is_ordinary(error):
                 raise
             raise CodeError(
                 "code_failed", f"A validator, route or rule raised {describe(error)}"
@@ -85,5 +87,7 @@ async def offload(work: Callable[[], T]) -> T:
 
 
 async def text_work(characters: int, work: Callable[..., T], *args: Any) -> T:
-    """Our own work on text needs a thread only when there is much of it."""
-    return await asyncio.to_thread(work, *args) if characters > _QUICK_CHARACTERS else work(*args)
+    """Runs our own work on text: in a thread if there is much text, and else directly."""
+    if characters > _QUICK_CHARACTERS:
+        return await asyncio.to_thread(work, *args)
+    return work(*args)

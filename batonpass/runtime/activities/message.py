@@ -1,5 +1,6 @@
-"""The local activity that validates a message for each Wait that could take it, and the limit on a
-message.
+"""The local activity that validates a message for each Wait that could take it.
+
+The limit on a message's length is here too.
 """
 
 from batonpass.errors import InputError, RefusedError
@@ -21,7 +22,8 @@ from batonpass.runtime.activities.values import validate_sent
 
 
 async def check_message(services: Services, sent: jobs.SentMessage) -> jobs.CheckedMessage:
-    values, problems = {}, []
+    values = {}  # By the name of each Wait that accepts the message.
+    problems = []
     store = services.blobs_of(sent.run)
     plan = await services.plan(sent.plan) if sent.plan else services.plans[sent.run.pipeline]
     message = await store.load_pages(sent.message["pages"]) if sent.is_stored else sent.message
@@ -59,25 +61,23 @@ def _require_words(plan: Plan, wait: str, message: Json) -> None:
 async def _require_readable_files(
     services: Services, plan: Plan, user: str, wait: str, message: Json
 ) -> None:
-    """One of the agents that are shown the message must be able to take each of its files."""
-    settings, files = (
-        services.memory.settings,
-        files_at(message, sides_of(plan).paths("user", wait)),
-    )
+    """Checks that an agent which is shown the message could take each of its files."""
+    settings = services.memory.settings
+    files = files_at(message, sides_of(plan).paths("user", wait))
     models = [
-        settings.model_named(s.prompting.model)
-        for s in plan.steps.values()
-        if s.prompting and s.history
+        settings.model_named(step.prompting.model)
+        for step in plan.steps.values()
+        if step.prompting and step.history
     ]
+    if not models:
+        return
     attach = settings.attach_files and any(provider_of(model) != "local" for model in models)
-    for file in files if models else []:
+    for file in files:
         await require_readable(services.memory, user, file, attach=attach)
 
 
 def require_room(services: Services, plan: Plan, root: str, message: Json) -> None:
-    """Refuses the input, or a Wait's message, if it is the user's turn to an agent that could not
-    be sent it whole.
-    """
+    """Refuses a user's message, in the input or at a Wait, that an agent could not take whole."""
     for step in plan.steps.values():
         prompting = step.prompting
         if not (prompting and prompting.history):
@@ -87,12 +87,12 @@ def require_room(services: Services, plan: Plan, root: str, message: Json) -> No
             continue
         count = sum(history.cost(history.turn_of("user", value)) for value in said)
         capacity = capacity_of(services.memory.settings.model_named(prompting.model))
-        request = bare_request(
-            step, [plan.steps[name] for name in prompting.tools], plan, services.code
-        )
+        tools = [plan.steps[name] for name in prompting.tools]
+        request = bare_request(step, tools, plan, services.code)
         room = within(prompting.prompt_tokens, capacity) - tokens(fixed_text(request))
         # With no room at all, the fault is the agent's, and its step will say so.
         if count > room > 0:
             raise InputError(
-                f"the message is too long: about {count:,} tokens, and the limit is {room:,}. Send a shorter one"
+                f"the message is too long: about {count:,} tokens, and the limit is {room:,}. "
+                "Send a shorter one"
             )

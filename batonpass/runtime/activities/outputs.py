@@ -1,4 +1,4 @@
-"""Making a value a step's output: validating it, finding its route, and putting it to the guards."""
+"""Making a value a step's output: its validation, its route and its guards."""
 
 from functools import partial
 
@@ -14,30 +14,30 @@ from batonpass.runtime.activities.context import StepContext
 
 
 async def validate(context: StepContext, value: Json, done: Validators | None = None) -> Json:
-    """`done` is as in `codec.load`."""
+    """A value as the step's output type writes it. `done` is as in `codec.load`."""
     step = context.step
     if step.output is None:
         return value
     kind = context.code.output_type(step)
     needed = context.plan.given_to_code(step.name) if kind and codec.may_change(kind) else set()
     work = partial(values.validate, kind, step.output, value, done=done, needed=needed)
-    return await values.checking(kind, value, work)
+    return await values.run_validation(kind, value, work)
 
 
 async def produce(
     context: StepContext, output: Json, *, by_a_person: bool = False, limit: int = MAX_VALUE_BYTES
 ) -> Produced:
-    """`output` is valid."""
+    """Finds a valid output's route, puts it to the guards, and stores it."""
     step = context.step
     produced = Produced(kind="output", route=await _route(context, output))
     guards.apply(produced, await guards.review_rule(context, step.review, output))
     if step.conduct and step.conduct.enforce:
         findings = await guards.requirements(context, output)
         guards.apply(produced, *guards.enforced(findings))
-        # They are their own judge.
+        # No model judges what a person gave.
         produced.unjudged = bool(findings.for_a_judge) and not by_a_person
     checked = await guards.own_check(context, output)
-    # Only a violation holds what a person gave.
+    # A doubt does not hold what a person gave, so it must count as a violation.
     if isinstance(checked, guards.Hold) and context.job.visit.given:
         checked = guards.AskAgain(checked.reason)
     guards.apply(produced, checked)

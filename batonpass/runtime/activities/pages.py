@@ -7,10 +7,10 @@ from batonpass.store.blobs import BlobStore
 
 
 async def stash(services: Services, whole: Stashing) -> list[Json]:
-    return await BlobStore(services.database, whole.run.user, whole.run.began).stash_pages(
-        whole.value
-    )
+    blobs = BlobStore(services.database, whole.run.user, whole.run.began)
+    return await blobs.stash_pages(whole.value)
 
 
 async def fetch(services: Services, page: Stashing) -> Json:
-    return await BlobStore(services.database, page.run.user, page.run.began).load(page.value)
+    blobs = BlobStore(services.database, page.run.user, page.run.began)
+    return await blobs.load(page.value)

@@ -21,7 +21,8 @@ from batonpass.store.database import Database
 
 _CACHE_BYTES = 100_000_000
 _IDLE_SECONDS = 3600
-_ENTRY_BYTES = 2000  # Of its objects, and its share of the summaries, beside its text.
+# What an entry takes beside its text: its objects, and its share of the summaries.
+_ENTRY_BYTES = 2000
 
 
 @dataclass
@@ -29,13 +30,12 @@ class Past:
     entries: list[Entry] = field(default_factory=list)
     # By agent.
     summaries: defaultdict[str, Summary] = field(default_factory=lambda: defaultdict(Summary))
-    lost: bool = False
+    lost: bool = False  # The store lacks the earliest entries.
     size: int = _ENTRY_BYTES  # In bytes, roughly.
-    with_files: list[int] = field(
-        default_factory=list
-    )  # The places of such entries, which spares each prompt a search.
+    # The indexes of the entries that have files, which spares each prompt a search.
+    with_files: list[int] = field(default_factory=list)
     origins: SourceIndex = field(default_factory=SourceIndex)
-    _indexed: int = 0  # How much of its `size` that has.
+    _indexed: int = 0  # How much of `size` is indexed in `origins`.
 
     @property
     def last(self) -> str:
@@ -63,34 +63,33 @@ class Past:
             self._indexed = self.size
 
     def calls(self, besides: str | None = None) -> list[Call]:
-        """`besides` is the name of a waiting call that is asking about the others."""
-        return [
-            Call(
-                state,
-                call.tool,
-                reveal(call.arguments or {}),
-                call.error is None,
-                call.error or reveal(call.result),
-            )
-            for state, call in self.records(besides)
-        ]
+        """The run's calls, as users' code is given them.
+
+        `besides` names a waiting call to leave out, because it is the one that asks.
+        """
+        return [_as_call(state, record) for state, record in self.records(besides)]
 
     def records(self, besides: str | None = None) -> list[tuple[str, ToolCallRecord]]:
-        """Each call with its state. A waiting call gives way to its outcome."""
-        over = {entry.call.concludes for entry in self.entries if entry.call} | {besides}
-        return [
-            (entry.state, call)
-            for entry in self.entries
-            if (call := entry.call)
-            and not call.answered
-            and (call.waits_as is None or call.waits_as not in over)
-        ]
+        """Each call with its state. A waiting call gives way to its outcome, once it has one."""
+        concluded = {entry.call.concludes for entry in self.entries if entry.call} | {besides}
+        found = []
+        for entry in self.entries:
+            call = entry.call
+            if call is None or call.answered:
+                continue
+            if call.waits_as is None or call.waits_as not in concluded:
+                found.append((entry.state, call))
+        return found
+
+
+def _as_call(state: str, record: ToolCallRecord) -> Call:
+    arguments = reveal(record.arguments or {})
+    result = record.error or reveal(record.result)
+    return Call(state, record.tool, arguments, record.error is None, result)
 
 
 async def loaded(blobs: BlobStore, entry: Entry) -> Entry:
-    """A copy of an entry that has not been stored, with its values in the place of their
-    references.
-    """
+    """A copy of an entry that is not stored yet, with its references replaced by their values."""
     copy = entry.model_copy(update={"output": await blobs.load(entry.output, secrets=True)})
     if entry.call:
         names = ("arguments", "result", "reply")
@@ -104,8 +103,10 @@ def _with_files(entries: list[Entry], start: int = 0) -> list[int]:
 
 
 def _has_references(entry: Entry) -> bool:
-    values = [entry.call.arguments, entry.call.result, entry.call.reply] if entry.call else []
-    return bool(entry.signoff) or any(map(is_ref, [entry.output, *values]))
+    values = [entry.output]
+    if entry.call:
+        values += [entry.call.arguments, entry.call.result, entry.call.reply]
+    return bool(entry.signoff) or any(map(is_ref, values))
 
 
 def _size(entries: list[Entry]) -> int:
@@ -115,7 +116,10 @@ def _size(entries: list[Entry]) -> int:
 
 
 class Pasts:
-    """It lets go of a run that has ended or lain idle, and of all runs when any user is erased."""
+    """A worker's cache of pasts, by run.
+
+    A run's past is dropped when the run ends or lies idle, and every past when any user is erased.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -128,7 +132,7 @@ class Pasts:
         self._known.pop(run, None)
 
     async def tidy(self) -> None:
-        """Another process may have erased a user."""
+        """Drops idle pasts, and all of them if any process has erased a user since last time."""
         self._known.expire()
         last = await self._database.read(erasures.last_erasure)
         if last != self._last_erasure:
@@ -136,7 +140,7 @@ class Pasts:
             self._known.clear()
 
     def note(self, run: str, new: list[Entry]) -> None:
-        """Spares the next step a read of the entries that this worker has just committed."""
+        """Adds the entries that this worker has just committed, to spare the next step a read."""
         known = self._known.get(run)
         if known and new and new[0].parent == known.last and not any(map(_has_references, new)):
             self._keep(run, known.extended(new))
@@ -147,16 +151,20 @@ class Pasts:
             self._known[run] = past
 
     async def of(self, run: RunRef, last: str | None) -> Past:
+        """A run's past, up to the entry `last`. Only what the cache lacks is read."""
         known = self._known.get(run.key) or Past()
-        if last is None or known.last == last:
+        if last is None:
+            return Past()
+        if known.last == last:
             return known if last else Past()
         new = await self._database.read(past.chain, run.user, last, known.last)
-        if not (new and known.entries and new[0].parent == known.last):
-            found = Past(lost=not new or new[0].parent is not None).extended(new)
-        else:
+        if new and known.entries and new[0].parent == known.last:
             found = known.extended(new)
-            # Another step has carried its summaries on, perhaps another way.
             if self._known.get(run.key) is not known:
+                # During the read another step carried the summaries on, perhaps with other entries.
                 found = replace(found, summaries=defaultdict(Summary))
+        else:
+            is_lost = not new or new[0].parent is not None
+            found = Past(lost=is_lost).extended(new)
         self._keep(run.key, found)
         return found

@@ -1,6 +1,4 @@
-"""Calling the plain functions of a machine: routes, checks, rules, and those that give arguments
-and keys.
-"""
+"""Calling a machine's plain functions: routes, checks, rules, and those for arguments and keys."""
 
 from batonpass.machine import codec
 from batonpass.protocol.plan import CALLS, SUBJECT, USER, Function
@@ -12,21 +10,23 @@ from batonpass.runtime.activities.past import Past
 
 
 async def ask(context: StepContext, function: Function, subject: Json) -> Json:
-    """About an output, or about nothing."""
+    """Calls a function about an output, or about nothing if `subject` is None."""
     return await _ask(context, function, subject, {})
 
 
 async def ask_about_call(
     context: StepContext, function: Function, arguments: dict[str, Json]
 ) -> Json:
-    """Its subject is the first argument."""
+    """Calls a function about a call, with the call's first argument as its subject."""
     return await _ask(context, function, next(iter(arguments.values()), None), arguments)
 
 
 async def _ask(
     context: StepContext, function: Function, subject: Json, arguments: dict[str, Json]
 ) -> Json:
-    code, step, waiting = context.code, context.step, context.job.visit.waiting
+    code = context.code
+    step = context.step
+    waiting = context.job.visit.waiting
     past = await context.past() if CALLS in function.params.values() else Past()
 
     def call() -> Json:
@@ -36,11 +36,13 @@ async def _ask(
             USER: context.job.run.user,
         }
         scope |= {f"${name}": value for name, value in arguments.items()}
-        own = (
-            code.parameters(step.calling) if arguments and step.calling else code.output_type(step)
-        )
-        return values.call(
-            code, function, scope, context.validated | (codec.validators(own) if own else set())
-        )
+        if arguments and step.calling:
+            own_type = code.parameters(step.calling)
+        else:
+            own_type = code.output_type(step)
+        done = context.validated
+        if own_type:
+            done = done | codec.validators(own_type)
+        return values.call(code, function, scope, done)
 
     return await offload(call)

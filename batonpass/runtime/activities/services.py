@@ -37,7 +37,7 @@ class Services:
     # A test's stand-ins for activities, by step name.
     replacements: Mapping[str, Callable[..., Any]]
     has_followers: bool = True  # False in a replay, whose text must not reach the real run's user.
-    _recorded: dict[str, Plan] = field(default_factory=dict)
+    _recorded: dict[str, Plan] = field(default_factory=dict)  # By digest.
 
     async def plan(self, digest: str) -> Plan:
         if digest not in self._recorded:
@@ -49,6 +49,7 @@ class Services:
         return BlobStore(self.database, run.user, run.began)
 
     async def job(self, sent: Job | Assignment) -> Job:
+        """An assignment with its pages loaded and its steps looked up."""
         if isinstance(sent, Job):
             return sent
         if sent.pages:

@@ -18,6 +18,5 @@ async def split(context: StepContext) -> Outcome:
             "too_many_items",
             f"{context.step.each.path} has {len(items):,} items; the limit is {MAX_ITEMS:,}.",
         )
-    return Items(
-        kind="items", items=await context.blobs.stash_all(items, item_allowance(len(items)))
-    )
+    stored = await context.blobs.stash_all(items, item_allowance(len(items)))
+    return Items(kind="items", items=stored)

@@ -9,7 +9,7 @@ from batonpass.protocol.jobs import Job
 from batonpass.protocol.values import Json, clip, encode, hide, printable
 from batonpass.telemetry.spans import Attributes
 
-# By how Pydantic AI's name for the provider begins. Any other has the same name in both.
+# The conventions' names for providers, by how Pydantic AI's name begins. Other names are the same.
 _PROVIDERS = {
     "openai": "openai",
     "google-cloud": "gcp.vertex_ai",
@@ -21,7 +21,9 @@ _PROVIDERS = {
 }
 _SETTINGS = ("temperature", "max_tokens", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_TURNS, _CHARACTERS = 20, 4000  # A receiver refuses a whole batch that is too large.
+# Limits on a span's content, since a receiver refuses a whole batch that is too large.
+_TURNS = 20
+_CHARACTERS = 4000
 
 
 def captures_content() -> bool:
@@ -30,16 +32,22 @@ def captures_content() -> bool:
 
 def of_request(model: str, request: Request) -> Attributes:
     provider, _, name = model.removeprefix("gateway/").partition(":")
-    theirs = next(
-        (theirs for start, theirs in _PROVIDERS.items() if provider.startswith(start)), provider
-    )
-    about = {"gen_ai.provider.name": theirs, "gen_ai.request.model": name or model}
-    about["gen_ai.output.type"] = "json" if request.schema else "text"
-    return about | {
-        f"gen_ai.request.{name}": request.settings[name]
-        for name in _SETTINGS
-        if name in request.settings
+    about: Attributes = {
+        "gen_ai.provider.name": _provider_name(provider),
+        "gen_ai.request.model": name or model,
+        "gen_ai.output.type": "json" if request.schema else "text",
     }
+    for setting in _SETTINGS:
+        if setting in request.settings:
+            about[f"gen_ai.request.{setting}"] = request.settings[setting]
+    return about
+
+
+def _provider_name(provider: str) -> str:
+    for start, name in _PROVIDERS.items():
+        if provider.startswith(start):
+            return name
+    return provider
 
 
 def of_reply(reply: Reply) -> Attributes:
@@ -74,11 +82,11 @@ def of_call(job: Job) -> Attributes:
 
 
 def request_content(request: Request, mask: Mask) -> Attributes:
+    instructions = [{"type": "text", "content": _shown(request.system, mask)}]
+    messages = [_message(turn, mask) for turn in request.turns[-_TURNS:]]
     return {
-        "gen_ai.system_instructions": encode(
-            [{"type": "text", "content": _shown(request.system, mask)}]
-        ),
-        "gen_ai.input.messages": encode([_message(turn, mask) for turn in request.turns[-_TURNS:]]),
+        "gen_ai.system_instructions": encode(instructions),
+        "gen_ai.input.messages": encode(messages),
     }
 
 
@@ -88,7 +96,10 @@ def reply_content(reply: Reply, mask: Mask) -> Attributes:
 
 
 def call_content(part: str, value: Json, mask: Mask) -> Attributes:
-    """`part` is `arguments` or `result`. No mask reaches into a file, so only its name is given."""
+    """The attribute for one `part` of a call: its `arguments` or its `result`.
+
+    Files are given without their content, since no mask reaches into a file.
+    """
     named = map_files(hide(value), lambda file: file.model_copy(update={"base64": None}))
     return {f"gen_ai.tool.call.{part}": _shown(encode(mask.value(named)), mask)}
 
@@ -115,5 +126,5 @@ def _call(call: ToolCall, mask: Mask) -> dict[str, Json]:
 
 
 def _shown(text: str, mask: Mask) -> str:
-    """It is masked before it is cut, since half of a value would not be found."""
+    """A text masked and then cut. In the other order, the mask would miss half of a value."""
     return clip(printable(mask.text(text[: 2 * _CHARACTERS])), _CHARACTERS)

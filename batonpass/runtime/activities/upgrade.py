@@ -18,7 +18,7 @@ OTHER_VERSION = "a worker of an earlier deploy has it. Stop those, and ask again
 
 
 async def fit(services: Services, asked: jobs.Upgrading) -> jobs.Fitting:
-    """It changes nothing."""
+    """Today's plan for the run, or why the run cannot take it. Nothing is changed."""
     plan = services.plans[asked.run.pipeline]
     newest = await services.database.read(
         workers.newest_plan, activity.info().task_queue, asked.run.pipeline
@@ -32,27 +32,32 @@ async def fit(services: Services, asked: jobs.Upgrading) -> jobs.Fitting:
 
 
 async def _fitted(services: Services, asked: jobs.Upgrading, todays: Plan) -> jobs.Fitting:
-    then, checkpoint = await services.plan(asked.plan), asked.checkpoint
+    old = await services.plan(asked.plan)
+    checkpoint = asked.checkpoint
     for visit in checkpoint.active.values():
-        visit.ensure_payload(then.steps[visit.state])
+        visit.ensure_payload(old.steps[visit.state])
     audience = await services.database.read(audiences.fixed, asked.run.key)
-    now = Plan.model_validate(todays.stored | {"audience": then.audience})
-    for gate in (gate for step in now.steps.values() for gate in step.gates):
-        gate.to, gate.escalate_to = _within(audience, gate.to), _within(audience, gate.escalate_to)
-    if now.digest == then.digest:
+    new = Plan.model_validate(todays.stored | {"audience": old.audience})
+    for step in new.steps.values():
+        for gate in step.gates:
+            gate.to = _within(audience, gate.to)
+            gate.escalate_to = _within(audience, gate.escalate_to)
+    if new.digest == old.digest:
         return jobs.Fitting()
     blobs = services.blobs_of(asked.run)
-    await require_fit(services.code, blobs, then, now, checkpoint, asked.at)
+    await require_fit(services.code, blobs, old, new, checkpoint, asked.at)
     value = await blobs.load(checkpoint.input)
-    zone_of(now, value)
-    named = groups(todays, services.code.find(now.input.name), value)
-    return jobs.Fitting(
-        plan=now, groups={path: _within(audience, group) or group for path, group in named.items()}
-    )
+    zone_of(new, value)  # Raises if the input names no valid time zone.
+    named = groups(todays, services.code.find(new.input.name), value)
+    reviewers = {path: _within(audience, group) or group for path, group in named.items()}
+    return jobs.Fitting(plan=new, groups=reviewers)
 
 
 def _within(audience: set[str], group: str | None) -> str | None:
-    """A run's audience never changes, and a group outside it could not open its review."""
+    """The group itself, or the admins if it is outside the run's audience.
+
+    A run's audience never changes, and a group outside it could not open its review.
+    """
     if group is None or is_path(group) or not audience or group in audience:
         return group
     return ADMINS

@@ -39,10 +39,11 @@ from batonpass.store import attestation
 from batonpass.store.database import Database
 
 T = TypeVar("T")
-_QUICK = 50_000  # Characters.
+_QUICK_CHARACTERS = 50_000
 
 
 def parse(kind: Any, value: Json, done: Validators | None = None) -> Any:
+    """JSON as an object of the type `kind`, or `InputError`. `done` is as in `codec.load`."""
     try:
         return codec.load(kind, value, done)
     except ValidationError as error:
@@ -54,8 +55,9 @@ def parse(kind: Any, value: Json, done: Validators | None = None) -> Any:
 
 
 def write(kind: Any, parsed: Any, needed: set[str] | None = None) -> Json:
-    """An object as JSON, if those of its fields that are `needed` by users' code, or else all,
-    would come back.
+    """An object as JSON. Raises if a field that users' code needs would not be read back the same.
+
+    `needed` names those fields, and None stands for all of them.
     """
     try:
         written = codec.dump(parsed)
@@ -63,12 +65,17 @@ def write(kind: Any, parsed: Any, needed: set[str] | None = None) -> Json:
         raise InputError(f"it cannot be written as JSON ({describe(error)})") from None
     if problem := why_unstorable(written):
         raise InputError(problem)
-    lost = [] if needed == set() else codec.changed(kind, parsed, written)
-    if lost := [name for name in lost if needed is None or name in (*needed, "")]:
+    if needed == set():
+        return written
+    lost = codec.changed(kind, parsed, written)
+    if needed is not None:  # The empty name stands for the whole value.
+        lost = [name for name in lost if name in needed or name == ""]
+    if lost:
         what = f"{label(kind)}.{lost[0]}".rstrip(".")
         raise CodeError(
             "value_changed",
-            f"{what} would not reach the next step as it is: its type does not read back what it writes.",
+            f"{what} would not reach the next step as it is: "
+            "its type does not read back what it writes.",
         )
     return written
 
@@ -89,7 +96,7 @@ def validate(
 ) -> Json:
     """The value as its type writes it, or `InputError`.
 
-    With no type, it is held to the recorded schema.
+    With no type, the value is checked against the recorded schema.
     """
     if problem := why_unstorable(value):
         raise InputError(problem)
@@ -101,8 +108,9 @@ def validate(
 
 
 def refuse_forged_secrets(value: Json) -> None:
-    """A value from outside must not pass for one of our secrets, which code gets whole and no
-    reviewer is shown.
+    """Refuses a value from outside that would pass for one of our secrets.
+
+    Code gets a secret whole, and no reviewer is shown it.
     """
     if hide(value) != value:
         raise InputError(f"{SECRET} is a reserved name")
@@ -117,11 +125,10 @@ def _known_fields(
     as_written: bool,
     before: Json = None,
 ) -> Json:
-    """A person's value without the `spare` fields. Any other field that the type lacks is a
-    misspelling.
+    """A person's value without those `spare` fields that its type lacks.
 
-    A value that is `as_written` by its type may also have computed fields, and fields under their
-    aliases for writing.
+    Any other field that the type lacks is refused as a misspelling. A value that is `as_written` by
+    its type may also have computed fields, and fields under their serialization aliases.
     """
     schema = sent_schema(kind) if is_model(kind) else shape.json_schema
     if not (isinstance(value, dict) and "properties" in schema):
@@ -130,7 +137,8 @@ def _known_fields(
     if isinstance(before, dict):  # An MCP tool's schema may allow more than it lists.
         known = known | before.keys()
     value = {name: item for name, item in value.items() if name in known or name not in spare}
-    if not schema.get("additionalProperties") and (unknown := sorted(value.keys() - known)):
+    unknown = sorted(value.keys() - known)
+    if unknown and not schema.get("additionalProperties"):
         raise field_error({unknown[0]: f"there is no such field. {suggest(unknown[0], known)}"})
     return value
 
@@ -143,50 +151,50 @@ def validate_edit(
     needed: set[str] | None,
     done: Validators | None,
 ) -> Json:
-    """An edit comes in the form in which the value was shown.
+    """Validates an edit of `before`, which comes in the form in which that value was shown.
 
-    What it leaves alone stays as it was.
+    What the edit leaves alone stays as it was.
     """
     refuse_forged_secrets(edit)
-    edit = _known_fields(
-        kind,
-        shape,
-        _with_secrets(before, edit),
-        ("confidence", "id"),
-        as_written=True,
-        before=before,
-    )
+    edit = _with_secrets(before, edit)
+    edit = _known_fields(kind, shape, edit, ("confidence", "id"), as_written=True, before=before)
     after = validate(kind, shape, edit, done=done or frozenset(), needed=needed)
     if kind is not None and before is not None and codec.validators(kind) and not done:
+        # The validators have just run a second time on the parts that were not edited.
         with suppress(InputError):
             again = codec.dump(parse(kind, before, frozenset()))
-            return validate(
-                kind, shape, _undrifted(before, again, edit, after), done=ALL, needed=needed
-            )
+            restored = _undo_revalidation(before, again, edit, after)
+            return validate(kind, shape, restored, done=ALL, needed=needed)
     return after
 
 
-def _places(*values: Json) -> Iterable[Any]:
+def _shared_keys(*values: Json) -> Iterable[Any]:
     """The keys or positions that some containers all have."""
     if all(isinstance(value, dict) for value in values):
         return [key for key in values[0] if all(key in value for value in values)]
-    return range(min(map(len, values))) if all(isinstance(value, list) for value in values) else ()
+    if all(isinstance(value, list) for value in values):
+        return range(min(map(len, values)))
+    return ()
 
 
 def _with_secrets(before: Json, edit: Json) -> Json:
+    """An edit with each secret put back that the reviewer was shown hidden, and left alone."""
     if edit == HIDDEN and isinstance(before, dict) and SECRET in before:
         return before
-    for place in _places(before, edit):
-        edit[place] = _with_secrets(before[place], edit[place])
+    for key in _shared_keys(before, edit):
+        edit[key] = _with_secrets(before[key], edit[key])
     return edit
 
 
-def _undrifted(before: Json, again: Json, edit: Json, after: Json) -> Json:
-    """Takes back what validators did a second time to the parts that were not edited."""
-    if edit == before != again:
+def _undo_revalidation(before: Json, again: Json, edit: Json, after: Json) -> Json:
+    """Takes back what validators did a second time to the parts that were not edited.
+
+    `again` is `before` validated once more, and `after` is `edit` validated.
+    """
+    if edit == before and before != again:
         return before
-    for place in _places(before, again, edit, after):
-        after[place] = _undrifted(before[place], again[place], edit[place], after[place])
+    for key in _shared_keys(before, again, edit, after):
+        after[key] = _undo_revalidation(before[key], again[key], edit[key], after[key])
     return after
 
 
@@ -196,36 +204,44 @@ def _check_schema(schema: dict[str, Json], value: Json) -> None:
 
 
 def _as_schemas_see_it(value: Json) -> Json:
-    """To JSON Schema, bytes are a string."""
+    """A value with its bytes as strings, which is what they are to JSON Schema."""
     if codec.is_binary(value):
         return next(iter(value.values()))
     if isinstance(value, dict):
         return {name: _as_schemas_see_it(item) for name, item in value.items()}
-    return list(map(_as_schemas_see_it, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return list(map(_as_schemas_see_it, value))
+    return value
 
 
 def validators_behind(code: Code, plan: Plan, step: Step) -> Validators:
-    """Those that have been run on what a step reads, and on what it makes."""
+    """The validators that have been run on the values that a step reads."""
 
-    def of(root: str, reader: str) -> Validators:
-        if root == ITEM:
+    def run_on(root: str, reader: str) -> Validators:
+        if root == ITEM:  # An item was validated as part of its Parallel's list.
             parent = plan.parent_of(reader.partition(".")[0])
-            return of(parent.each.root, parent.name) if parent and parent.each else frozenset()
+            return run_on(parent.each.root, parent.name) if parent and parent.each else frozenset()
         made_by = plan.steps.get(root)
-        kind = (
-            code.find(plan.input.name) if root == INPUT else made_by and code.output_type(made_by)
-        )
-        branches = [of(branch, branch) for branch in made_by.branches] if made_by else []
-        return (codec.validators(kind) if kind else frozenset()).union(*branches)
+        kind = None
+        if root == INPUT:
+            kind = code.find(plan.input.name)
+        elif made_by:
+            kind = code.output_type(made_by)
+        branches = [run_on(branch, branch) for branch in made_by.branches] if made_by else []
+        own = codec.validators(kind) if kind else frozenset()
+        return own.union(*branches)
 
-    return frozenset().union(*(of(source.root, step.name) for source in step.needs))
+    return frozenset().union(*(run_on(source.root, step.name) for source in step.needs))
 
 
 def bind(
     code: Code, calling: Calling, given: list[Any] | dict[str, Json], done: Validators
 ) -> tuple[dict[str, Any], Json]:
-    """An activity's arguments, given in order or by name, by name: as objects, and as JSON."""
-    name, parameters = calling.activity, code.parameters(calling)
+    """Binds arguments, given in order or by name, to an activity's parameters.
+
+    Returns them by name twice: as objects, and as JSON.
+    """
+    parameters = code.parameters(calling)
     assert parameters is not None
     names = list(model_fields(parameters))
     try:
@@ -236,12 +252,13 @@ def bind(
             key: write(type(item), item) if is_model(type(item)) else codec.dump(item)
             for key, item in named.items()
         }
-        parsed = parse(
-            parameters, written, done if done == ALL else done | codec.validators_run(named)
-        )
+        if done != ALL:
+            done = done | codec.validators_run(named)
+        parsed = parse(parameters, written, done)
         return dict(zip(names, dict(parsed).values(), strict=True)), codec.dump(parsed)
     except ValueError as error:
-        raise CodeError("code_changed", f"The arguments do not fit {name}: {error}") from None
+        problem = f"The arguments do not fit {calling.activity}: {error}"
+        raise CodeError("code_changed", problem) from None
 
 
 def call(code: Code, function: Function, scope: Mapping[str, Json], done: Validators) -> Any:
@@ -256,50 +273,50 @@ def call(code: Code, function: Function, scope: Mapping[str, Json], done: Valida
 def arguments(
     code: Code, function: Function, scope: Mapping[str, Json], done: Validators
 ) -> dict[str, Any]:
-    """What `scope` has for today's function, each in the type that its parameter asks for."""
-    if (found := code.find(function.name)) is None:
+    """The arguments that `scope` has for today's function, each in its parameter's type."""
+    found = code.find(function.name)
+    if found is None:
         raise CodeError(
             "code_missing", f"This run needs the function {function.name}, which is gone."
         )
-    given = {}
+    given: dict[str, Any] = {}
     for name, parameter in signature(found).parameters.items():
-        origin = function.params.get(name)
-        if origin is None and parameter.default is parameter.empty:
-            raise CodeError(
-                "code_changed", f"{function.name} takes `{name}`, which this run does not give."
-            )
-        if origin == CALLS:
-            given[name] = scope.get(CALLS)
-        elif origin and origin.startswith("$") and origin not in scope and SUBJECT in scope:
-            # The call left it out.
-            given |= {name: None} if parameter.default is parameter.empty else {}
-        elif origin is not None and origin in scope:
-            try:
-                given[name] = parse(
-                    code.find(function.classes.get(name)) or parameter.annotation,
-                    scope[origin],
-                    done,
+        root = function.params.get(name)
+        is_required = parameter.default is parameter.empty
+        if root is None:
+            if is_required:
+                raise CodeError(
+                    "code_changed", f"{function.name} takes `{name}`, which this run does not give."
                 )
+        elif root == CALLS:
+            given[name] = scope.get(CALLS)
+        elif root in scope:
+            try:
+                kind = code.find(function.classes.get(name)) or parameter.annotation
+                given[name] = parse(kind, scope[root], done)
             except InputError as error:
                 raise CodeError(
                     "code_changed", f"`{name}` no longer fits {function.name}: {error}"
                 ) from None
+        elif root.startswith("$") and SUBJECT in scope and is_required:
+            given[name] = None  # The function takes an argument that the call left out.
     return given
 
 
-async def checking(kind: Any, value: Json, work: Callable[[], T]) -> T:
-    """Only users' own code can be slow enough to need a thread, and so can a very long value."""
-    return (
-        work()
-        if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK
-        else await offload(work)
-    )
+async def run_validation(kind: Any, value: Json, work: Callable[[], T]) -> T:
+    """Runs `work`, which validates a value, in a thread unless it is sure to be quick.
+
+    Only users' own code, or a very long value, can be slow enough to need a thread.
+    """
+    if kind and not codec.runs_code(kind) and len(str(value)) < _QUICK_CHARACTERS:
+        return work()
+    return await offload(work)
 
 
 async def validate_sent(
     code: Code, database: Database, shape: Shape, sent: Json, spare: str, needed: set[str] | None
 ) -> Json:
-    """A run's input, or a message."""
+    """Validates a run's input, or a message. Its `spare` field is dropped if its type lacks it."""
     kind = code.find(shape.name)
     sent, done = await attestation.verify(database, sent)
 
@@ -308,4 +325,4 @@ async def validate_sent(
         value = _known_fields(kind, shape, sent, [spare], as_written=done is not None)
         return validate(kind, shape, value, done=done, needed=needed)
 
-    return await checking(kind, sent, work)
+    return await run_validation(kind, sent, work)

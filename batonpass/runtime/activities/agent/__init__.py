@@ -1,3 +1,1 @@
-"""The activities that ask a model: an agent's turn, learning about the user, and judging
-requirements.
-"""
+"""The activities that ask a model: an agent's turn, learning about the user, and judging."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -28,7 +27,7 @@ from batonpass.telemetry import spans
 
 @dataclass
 class ModelClient:
-    """One activity's access to its model. It adds up what was spent."""
+    """One activity's access to its model, and the sum of what the activity has spent."""
 
     name: str
     model: Model
@@ -44,10 +43,12 @@ class ModelClient:
         return provider_of(self.name) == "local"
 
     async def ask(self, request: Request) -> Reply:
-        """The timeout starts when the request is sent: loading the model and queueing come before
-        it.
+        """Sends a request once the limiter admits it, and counts its usage.
+
+        The timeout starts when the request is sent, after loading the model and queueing.
         """
-        deadline, name = time.monotonic() + QUEUE_SECONDS, self.name
+        name = self.name
+        deadline = time.monotonic() + QUEUE_SECONDS
         try:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await self.model.prepare()
@@ -58,7 +59,7 @@ class ModelClient:
             name, provider_of(name), deadline, patient=patient, caller=self.caller
         ):
             started = time.monotonic()
-            reply = await self._traced(request)
+            reply = await self._ask_in_span(request)
         self.usage += Usage(
             requests=1,
             input_tokens=reply.input_tokens,
@@ -75,17 +76,18 @@ class ModelClient:
             )
         return reply
 
-    async def _traced(self, request: Request) -> Reply:
+    async def _ask_in_span(self, request: Request) -> Reply:
         if not spans.is_on():
-            return await self._kept(request)
-        about, mask = tracing.of_request(self.name, request), self.mask_for_traces
+            return await self._ask_and_keep(request)
+        about = tracing.of_request(self.name, request)
+        mask = self.mask_for_traces
         with spans.span("chat", about["gen_ai.request.model"], about) as span:
             if mask is not None:
                 span.set_attributes(tracing.request_content(request, mask))
             try:
                 with spans.muted():
-                    reply = await self._kept(request)
-            except asyncio.CancelledError:  # As `usage` counts it.
+                    reply = await self._ask_and_keep(request)
+            except asyncio.CancelledError:  # The same estimate that `usage` gets.
                 span.set_attribute("gen_ai.usage.input_tokens", tokens(request.text))
                 raise
             span.set_attributes(tracing.of_reply(reply))
@@ -93,12 +95,13 @@ class ModelClient:
                 span.set_attributes(tracing.reply_content(reply, mask))
             return reply
 
-    async def _kept(self, request: Request) -> Reply:
+    async def _ask_and_keep(self, request: Request) -> Reply:
         try:
-            answer: Reply | CallError = await self._within_timeout(request)
+            answer: Reply | CallError = await self._ask_within_timeout(request)
         except CallError as error:
             answer = error
-        except asyncio.CancelledError:  # The provider charges for it, and does not say how much.
+        except asyncio.CancelledError:
+            # The provider charges for a cancelled request, and does not say how much.
             self.usage += Usage(requests=1, input_tokens=tokens(request.text), unpriced=1)
             raise
         if self.keep:
@@ -107,7 +110,7 @@ class ModelClient:
             raise answer
         return answer
 
-    async def _within_timeout(self, request: Request) -> Reply:
+    async def _ask_within_timeout(self, request: Request) -> Reply:
         try:
             async with asyncio.timeout(self.timeout):
                 return await self.model.ask(request)
@@ -124,15 +127,17 @@ class ModelClient:
         schema: dict[str, Json],
         attached: tuple[Attachment, ...] = (),
     ) -> dict[str, Json]:
+        """Asks one of the engine's own questions, whose answer is an object of `schema`."""
         turn = Turn("user", text, attachments=attached)
-        return read_object(await self.ask(own_request(self.name, name, instructions, turn, schema)))
+        request = own_request(self.name, name, instructions, turn, schema)
+        return read_object(await self.ask(request))
 
 
 def own_request(
     model: str, name: str, instructions: str, turn: Turn, schema: dict[str, Json]
 ) -> Request:
-    """For one of the engine's own questions."""
-    # Some hosted models refuse any.
+    """The request for one of the engine's own questions."""
+    # Some hosted models refuse a request that sets a temperature.
     settings = {"temperature": 0} if provider_of(model) == "local" else {}
     return Request(name, instructions, (turn,), schema, settings=settings)
 
@@ -140,14 +145,15 @@ def own_request(
 async def with_model(
     work: Callable[[StepContext, ModelClient], Awaitable[Outcome]], context: StepContext
 ) -> Outcome:
-    """Gives some work the step's model, and charges its outcome for what it used, even if it
-    failed.
+    """Runs `work` with the step's model, and charges its outcome for the usage, even if it failed.
 
     A repeat asks the model again, and changes nothing else.
     """
     assert context.step.conduct is not None
-    services, settings = context.services, context.memory.settings
-    main, fallback = settings.model_named(context.step.conduct.model), settings.fallback_model
+    services = context.services
+    settings = context.memory.settings
+    main = settings.model_named(context.step.conduct.model)
+    fallback = settings.fallback_model
     name = fallback if context.job.visit.fallback and fallback else main
     model = ModelClient(
         name, await services.models.get(name), services.limiter, context.step.timeout
@@ -156,11 +162,10 @@ async def with_model(
     model.keep = partial(keep, context, name) if settings.keep_prompts else None
     try:
         model.mask_for_traces = await context.mask_for_traces()
-        async with (
-            services.stops.unless_stopped(context.job)
-            if _may_be_stopped(context)
-            else nullcontext()
-        ):
+        if _may_be_stopped(context):
+            async with services.stops.unless_stopped(context.job):
+                outcome = await work(context, model)
+        else:
             outcome = await work(context, model)
     except ReplyStoppedError:
         outcome = waiting("stopped", "The run gave this reply up.", 0.5)

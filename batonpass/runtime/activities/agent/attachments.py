@@ -21,6 +21,7 @@ _RETURNED_FILES = 10
 async def open_file(
     context: StepContext, file: File, *, images: bool, pdfs: bool
 ) -> Attachment | str:
+    """A file as an attachment, if the model takes such `images` or `pdfs`, and else its text."""
     try:
         return await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
     except InputError as error:
@@ -28,8 +29,9 @@ async def open_file(
 
 
 async def check_opening(files: list[File], opened: Mapping[str, Attachment]) -> None:
-    """The files of a run's first message, which came as its input and could not be refused on
-    arrival.
+    """Raises if an attached file of a run's first message is damaged.
+
+    That message came as the run's input, so its files could not be refused on arrival.
     """
     try:
         for file in files:
@@ -42,7 +44,10 @@ async def check_opening(files: list[File], opened: Mapping[str, Attachment]) -> 
 async def open_earlier(
     context: StepContext, files: list[File], *, images: bool, pdfs: bool
 ) -> dict[str, Attachment | str]:
-    """By digest. Of one that this model cannot take, the agent has the name."""
+    """Opens the files of earlier messages, by digest.
+
+    A file that this model cannot take is left out, so the agent has only its name.
+    """
     opened = {}
     for file in files:
         with suppress(CodeError, NotFoundError):
@@ -51,9 +56,9 @@ async def open_earlier(
 
 
 def is_from_a_server(context: StepContext, tool: str) -> bool:
-    """An MCP tool returns a file for the model to read.
+    """Whether a tool is an MCP server's, which returns a file for the model to read.
 
-    A function may return one only to be handed on.
+    A function may return a file only for it to be handed on.
     """
     callees = (step.callee for step in context.job.tools if step.tool_name == tool)
     return any(callee and callee.kind == "mcp" for callee in callees)
@@ -62,9 +67,11 @@ def is_from_a_server(context: StepContext, tool: str) -> bool:
 async def open_result(
     context: StepContext, value: Json, *, images: bool, pdfs: bool
 ) -> tuple[str, tuple[Attachment, ...]]:
-    """A result's text, followed by that of its files, and those of them that go whole."""
-    texts, whole, files = [result_text(value)], [], files_in(value)
-    # Its text goes as any other tool's does.
+    """A result's text followed by its files' text, and the files that go as attachments."""
+    texts = [result_text(value)]
+    files = files_in(value)
+    whole = []
+    # Unwrap the text, so that it is shown as any other tool's is.
     if isinstance(value, dict) and value.keys() == {"text", "files"}:
         texts = [result_text(value["text"]), encode({"files": value["files"]})]
     for file in files[:_RETURNED_FILES]:
@@ -81,7 +88,7 @@ async def open_result(
 async def _open_returned(
     context: StepContext, file: File, *, images: bool, pdfs: bool
 ) -> Attachment | str:
-    """If it cannot be shown, the agent is told why, and goes on."""
+    """Opens a file that a tool returned. If that fails the agent is told why, and goes on."""
     try:
         opened = await _open(context.memory, context.job.run.user, file, images=images, pdfs=pdfs)
         if isinstance(opened, Attachment):
@@ -103,7 +110,7 @@ async def _open(
 
 
 async def require_readable(memory: Memory, user: str, file: File, *, attach: bool) -> None:
-    """For a message that has just come, whose sender can still be told."""
+    """Checks a file of a message that has just come, while its sender can still be told."""
     try:
         opened = await _open(memory, user, file, images=attach, pdfs=attach)
     except NotFoundError as error:

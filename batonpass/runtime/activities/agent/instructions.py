@@ -1,4 +1,4 @@
-"""What stands before an agent's turns: its instructions, its tools, and the schema of its answer."""
+"""What comes before an agent's turns: its instructions, its tools, and its answer's schema."""
 
 import inspect
 from contextlib import suppress
@@ -15,7 +15,8 @@ from batonpass.runtime.activities.context import StepContext
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _WITHDRAW = ToolSpec(
     WITHDRAW,
-    "Take back a call that is waiting for approval, so that it never runs. Use it when the user changes their mind.",
+    "Take back a call that is waiting for approval, so that it never runs. "
+    "Use it when the user changes their mind.",
     {
         "type": "object",
         "properties": {
@@ -31,7 +32,10 @@ _WITHDRAW = ToolSpec(
 def bare_request(
     step: Step, tools: list[Step], plan: Plan, code: Code, instructions: str | None = None
 ) -> Request:
-    """With no `instructions`, the part of an agent's request that is the same in every run."""
+    """An agent's request without any turns.
+
+    With no `instructions`, this is the part of the request that is the same in every run.
+    """
     prompting = step.prompting
     assert prompting
     assert step.output
@@ -57,12 +61,12 @@ def _handoff(target: Step) -> ToolSpec:
 
 
 def fixed_text(request: Request) -> str:
-    """What a request takes of the budget before any of its turns."""
+    """The text by which a request's instructions, schema and tools count against the budget."""
     return request.system + encode([request.schema, list(map(vars, request.tools))])
 
 
 async def instructions_of(context: StepContext) -> str | None:
-    """None unless a function gives them."""
+    """The instructions that the agent's function gives, or None if it has no such function."""
     function = context.step.prompting.instructing if context.step.prompting else None
     if function is None:
         return None
@@ -76,12 +80,12 @@ async def instructions_of(context: StepContext) -> str | None:
 
 
 def version_of(prompting: Prompting, code: Code) -> str:
-    """What a gate's evidence holds for.
+    """The version of an agent's instructions, for which a gate's evidence holds.
 
-    With a function that is its source, since its result differs in each run.
+    If a function gives them, this is the function's source, since its result differs in each run.
     """
     if prompting.instructing is None:
         return prompting.instructions
-    with suppress(OSError, TypeError):  # It was not written in a file.
+    with suppress(OSError, TypeError):  # The function has no source file.
         return inspect.getsource(code.find(prompting.instructing.name))
     return prompting.instructing.name

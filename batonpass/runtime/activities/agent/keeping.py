@@ -20,21 +20,24 @@ async def keep(
         visit=context.job.visit.id,
         name=request.name,
         model=model,
-        request=[ExchangeTurn(role="system", text=request.system), *map(_said, request.turns)],
+        request=[ExchangeTurn(role="system", text=request.system), *map(_as_stored, request.turns)],
         tools=list(map(vars, request.tools)),
         output_schema=request.schema,
     )
     if isinstance(answer, Reply):
-        exchange.reply = _said(Turn("assistant", answer.text, answer.calls))
-    if problem := answer.refusal if isinstance(answer, Reply) else f"{answer.cause}: {answer}":
+        exchange.reply = _as_stored(Turn("assistant", answer.text, answer.calls))
+        problem = answer.refusal
+    else:
+        problem = f"{answer.cause}: {answer}"
+    if problem:
         exchange.error = printable(without_secrets(problem))
-    with suppress(DatabaseAwayError):  # An answer that was paid for matters more.
+    with suppress(DatabaseAwayError):  # Better to lose this copy than an answer that was paid for.
         await context.services.database.write_lightly(
-            lambda c: prompts.add(c, context.job.run, exchange)
+            lambda connection: prompts.add(connection, context.job.run, exchange)
         )
 
 
-def _said(turn: Turn) -> ExchangeTurn:
+def _as_stored(turn: Turn) -> ExchangeTurn:
     attachments = [f"{file.media_type}, {len(file.content):,} bytes" for file in turn.attachments]
     return ExchangeTurn(
         role=turn.role, text=printable(turn.text), calls=_calls(turn.calls), attachments=attachments
@@ -42,7 +45,7 @@ def _said(turn: Turn) -> ExchangeTurn:
 
 
 def _calls(calls: Sequence[ToolCall]) -> list[dict[str, Json]]:
-    """Arguments that a provider gave as text stay text."""
+    """A turn's calls as JSON. Arguments that a provider gave as text stay text."""
     return [
         {
             "tool": printable(call.tool),

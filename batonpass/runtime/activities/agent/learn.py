@@ -15,6 +15,7 @@ from batonpass.memory.beliefs.conversation import (
 )
 from batonpass.memory.beliefs.extraction import Setting
 from batonpass.memory.beliefs.learning import NAME, learn_part
+from batonpass.memory.beliefs.profiles import Profile
 from batonpass.protocol.outcomes import Observed
 from batonpass.protocol.plan import CONVERSATION, INPUT, Source
 from batonpass.protocol.values import Json, encode, hide, pick
@@ -24,23 +25,26 @@ from batonpass.runtime.activities.agent.ask import ModelClient
 from batonpass.runtime.activities.context import StepContext
 
 _CONVERSATION = f"{INPUT}.{CONVERSATION}"
-_PREVIOUS = 10  # Sentences.
-_DROPPED = 10  # Reasons that one event lists.
+_PREVIOUS = 10  # How many sentences of the previous message the model is shown.
+_DROPPED = 10  # How many reasons for dropping an observation one event lists.
 
 
 async def learn(context: StepContext, model: ModelClient) -> Observed:
-    """Writes no memory: the observations go by reference to the commit."""
+    """Extracts observations from the next part of the visit's first pending text.
+
+    No memory is written here: the observations go by reference to the commit.
+    """
     job = context.job
     assert job.visit.learning is not None
-    pending = job.visit.learning.extractions[0]
     assert job.step.conduct is not None
-    source = next(
-        (source for source in job.step.conduct.learns if source.path == pending.source), None
-    )
-    standing = source is not None and source.root == INPUT
+    pending = job.visit.learning.extractions[0]
+    learns = job.step.conduct.learns
+    # None for a reviewer's note.
+    source = next((source for source in learns if source.path == pending.source), None)
     is_transcript = pending.source == _CONVERSATION
+    said = []
     try:
-        said, texts = [], await _texts(context, pending, source)
+        texts = await _texts(context, pending, source)
         for origin, value in texts:
             said += await asyncio.to_thread(
                 _sentences, encode(value), origin, job.run.user, is_transcript
@@ -50,26 +54,7 @@ async def learn(context: StepContext, model: ModelClient) -> Observed:
     if pending.position >= len(said):
         return Observed(kind="learned")
     profile = await context.profile()
-    setting = Setting(
-        schema=profile.schema,
-        writes=job.step.conduct.grant.writes,
-        known=[],
-        source=context.agent,
-        context=f"{pending.source} of run {job.run.key}",
-        run=job.run.key,
-        rehearsal=job.run.rehearsal,
-        at=job.run.began if standing else time.time(),
-        contexts={name: context.where.get(name) for name in context.plan.where},
-    )
-    if source:
-        before = (
-            []
-            if standing or pending.position
-            else await _previous_message(context, source, len(texts))
-        )
-        setting = replace(setting, trusts=context.plan.trusts_user, before=before)
-    else:
-        setting = replace(setting, voice="reviewer", trusts=lambda _key: True)
+    setting = await _setting(context, profile, pending, source, len(texts))
     learning, done = await learn_part(
         said, pending.position, profile, setting, partial(model.question, NAME), small=model.small
     )
@@ -83,54 +68,87 @@ async def learn(context: StepContext, model: ModelClient) -> Observed:
     )
 
 
+async def _setting(
+    context: StepContext,
+    profile: Profile,
+    pending: Extraction,
+    source: Source | None,
+    new_messages: int,
+) -> Setting:
+    job = context.job
+    assert job.step.conduct is not None
+    is_from_input = source is not None and source.root == INPUT
+    setting = Setting(
+        schema=profile.schema,
+        writes=job.step.conduct.grant.writes,
+        known=[],
+        source=context.agent,
+        context=f"{pending.source} of run {job.run.key}",
+        run=job.run.key,
+        rehearsal=job.run.rehearsal,
+        at=job.run.began if is_from_input else time.time(),
+        contexts={name: context.where.get(name) for name in context.plan.where},
+    )
+    if source is None:
+        return replace(setting, voice="reviewer", trusts=lambda _key: True)
+    before = []
+    if not is_from_input and not pending.position:
+        before = await _previous_message(context, source, new_messages)
+    return replace(setting, trusts=context.plan.trusts_user, before=before)
+
+
 async def _texts(
     context: StepContext, pending: Extraction, source: Source | None
 ) -> list[tuple[str, Json]]:
-    """Each with its origin.
+    """The texts to learn from, each after an origin that tells it from a repeat of itself.
 
-    A conversation may be sent again with a later run. A note or a message is said anew.
+    A conversation has no origin, since it may be sent again with a later run. A note or a message
+    is said anew each time.
     """
     job = context.job
     origin = f"{job.run.key} {job.visit.id} {pending.source}"
     if source is None:
         return [(origin, pending.note)]
     if source.root == INPUT:
-        value = hide(context.read(source))
-        if source.path == _CONVERSATION or await asyncio.to_thread(_is_a_chat, encode(value)):
-            return [("", value)]
-        given = next(
-            (entry.run for entry in (await context.past()).entries if entry.state == INPUT), ""
-        )
-        # A rerun reads the message that its original was given.
-        return [(given or job.run.key, value)]
-    if source.root != context.plan.live:
-        return [(origin, hide(context.read(source)))]
-    taken = [
-        entry
-        for entry in (await context.past()).entries
-        if entry.state == source.root and entry.messages
-    ]
-    start = max(
-        (at for at, entry in enumerate(taken, 1) if entry.visit == pending.after), default=0
-    )
-    found = [
-        (f"{entry.run} {entry.messages[0].id}", hide(pick(entry.output, source.fields)))
-        for entry in taken[start:]
-    ]
-    return [(origin, value) for origin, value in found if value]
+        return [await _input_text(context, source)]
+    if source.root == context.plan.live:
+        return await _new_messages(context, source, pending.after)
+    return [(origin, hide(context.read(source)))]
+
+
+async def _input_text(context: StepContext, source: Source) -> tuple[str, Json]:
+    value = hide(context.read(source))
+    if source.path == _CONVERSATION or await asyncio.to_thread(_is_a_chat, encode(value)):
+        return "", value
+    # A rerun reads the message that its original was given, so the origin is that run.
+    past = await context.past()
+    original = next((entry.run for entry in past.entries if entry.state == INPUT), "")
+    return original or context.job.run.key, value
+
+
+async def _new_messages(
+    context: StepContext, source: Source, after: str | None
+) -> list[tuple[str, Json]]:
+    """The messages that a live chat's Wait has taken since its visit `after`."""
+    past = await context.past()
+    taken = [entry for entry in past.entries if entry.state == source.root and entry.messages]
+    start = max((at for at, entry in enumerate(taken, 1) if entry.visit == after), default=0)
+    found = []
+    for entry in taken[start:]:
+        if value := hide(pick(entry.output, source.fields)):
+            found.append((f"{entry.run} {entry.messages[0].id}", value))
+    return found
 
 
 async def _previous_message(context: StepContext, source: Source, new: int) -> list[str]:
-    """What "forget that" may refer to: the user's message before the last few, which are being
-    learned from.
+    """The last sentences of the user's message before the `new` ones that are being learned from.
+
+    They are what "forget that" may refer to.
     """
     assert context.job.step.conduct is not None
     sources = {learned.root: learned for learned in context.job.step.conduct.learns}
-    entries = [
-        entry
-        for entry in (await context.past()).entries
-        if entry.state in sources and not entry.call
-    ]
+    past = await context.past()
+    entries = [entry for entry in past.entries if entry.state in sources and not entry.call]
     entries = [
         entry for entry in entries if any(record.role == "user" for record in entry.messages)
     ]
@@ -151,6 +169,6 @@ def _is_a_chat(encoded: str) -> bool:
 
 @lru_cache(maxsize=4)
 def _sentences(encoded: str, origin: str, user: str, is_transcript: bool) -> list[Sentence]:
-    """A long conversation is learned from in many parts, and must not be split anew for each."""
+    """The user's sentences. Cached, since a long conversation is learned from in many parts."""
     value = json.loads(encoded)
     return user_sentences(value if is_transcript else as_conversation(value), origin, user)

@@ -1,6 +1,4 @@
-"""A tool's result that is too long for the prompt: the agent is told that it was cut, and may read
-on.
-"""
+"""A tool's result that is too long for the prompt: the agent is told so, and may read on."""
 
 from pydantic import BaseModel, Field
 
@@ -18,14 +16,17 @@ READ_RESULT = ToolSpec(
 )
 
 
-def result_piece(kind: Kind, tool: str, text: str, place: ReadResult) -> Piece:
-    def if_cut(kept: int) -> str:
-        end = place.start + kept
-        return f" [Cut at character {end} of {len(text)}. To read on: read_result(call={place.call}, start={end})]"
+def result_piece(kind: Kind, tool: str, text: str, part: ReadResult) -> Piece:
+    """A result's text from `part.start` on, as a piece that says how to read on if it is cut."""
 
-    return Piece(
-        kind,
-        f"{tool} #{place.call}",
-        text[place.start :] if place.start < len(text) or not text else "There is no more.",
-        if_cut,
-    )
+    def if_cut(kept: int) -> str:
+        end = part.start + kept
+        return (
+            f" [Cut at character {end} of {len(text)}. "
+            f"To read on: read_result(call={part.call}, start={end})]"
+        )
+
+    rest = text[part.start :]
+    if text and not rest:
+        rest = "There is no more."
+    return Piece(kind, f"{tool} #{part.call}", rest, if_cut)

@@ -1,7 +1,7 @@
 """Ending a request to a model as soon as its run has given the reply up.
 
 Temporal tells an activity of a cancel only at a heartbeat, which takes seconds. So the news goes
-the way that deltas do: the run's commit puts it in SQL, and one loop looks there for all of a
+through SQL, as streamed text does: the run's commit puts it there, and one loop polls for all of a
 worker's requests.
 """
 
@@ -68,7 +68,8 @@ class Stops:
 
 
 def _stopped(connection: Connection, watches: list[_Watch]) -> list[_Watch]:
-    counts, found = drafts.event_counts(connection, {watch.run for watch in watches}), []
+    counts = drafts.event_counts(connection, {watch.run for watch in watches})
+    found = []
     for watch in watches:
         count = counts.get(watch.run, 0)
         if watch.seen and count > watch.seen:

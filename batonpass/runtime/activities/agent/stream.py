@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from uuid import uuid4
 
+from batonpass.memory.beliefs.profiles import Profile
 from batonpass.models.schemas import text_so_far
 from batonpass.protocol.values import printable
 from batonpass.runtime.activities.context import StepContext
@@ -20,23 +21,18 @@ _MAX_CHARACTERS = 100_000  # The rest of a longer text comes when it is committe
 async def streaming(
     context: StepContext, *, held: bool
 ) -> AsyncIterator[Callable[[str], None] | None]:
-    """Yields what takes each piece of the answer, or None if nobody may see it before it is
-    committed.
-    """
-    step, run = context.step, context.job.run
+    """Yields a callback for each piece of the answer, or None if it must not be streamed."""
+    step = context.step
+    run = context.job.run
     assert step.prompting is not None
-    fields, profile = step.prompting.stream, await context.profile()
-    if (
-        fields is None
-        or held
-        or not context.services.has_followers
-        or step.holds_back
-        or context.job.visit.was_rejected
-        or (step.prompting.enforce and any(belief.firm for belief in context.beliefs(profile)))
-    ):
+    fields = step.prompting.stream
+    profile = await context.profile()
+    if fields is None or held or not _may_be_seen_early(context, profile):
         yield None
         return
-    pieces, more, done = list[str](), asyncio.Event(), asyncio.Event()
+    pieces: list[str] = []
+    more = asyncio.Event()
+    done = asyncio.Event()
 
     def take(piece: str) -> None:
         pieces.append(piece)
@@ -50,16 +46,16 @@ async def streaming(
             more.clear()
             answer = printable("".join(pieces)[:_MAX_CHARACTERS])
             text = profile.mask().so_far(text_so_far(answer, fields) if fields else answer)
-            if len(text) > len(draft.text):
-                write = drafts.extend if draft.text else begin
-                # Followers get the whole text once it is committed.
-                with suppress(DatabaseAwayError):
-                    await context.services.database.write_lightly(
-                        partial(write, draft=draft._replace(text=text))
-                    )
-                    draft = draft._replace(text=text)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(done.wait(), _WRITE_SECONDS)
+            if len(text) <= len(draft.text):
+                continue
+            write = drafts.extend if draft.text else begin
+            longer = draft._replace(text=text)
+            # A write may be lost, since followers get the whole text once it is committed.
+            with suppress(DatabaseAwayError):
+                await context.services.database.write_lightly(partial(write, draft=longer))
+                draft = longer
+            with suppress(TimeoutError):
+                await asyncio.wait_for(done.wait(), _WRITE_SECONDS)
 
     writing = asyncio.create_task(keep_writing())
     try:
@@ -68,3 +64,14 @@ async def streaming(
         done.set()
         more.set()
         await writing
+
+
+def _may_be_seen_early(context: StepContext, profile: Profile) -> bool:
+    """Whether followers may read the answer before it has been checked and committed."""
+    step = context.step
+    assert step.prompting is not None
+    if not context.services.has_followers or step.holds_back or context.job.visit.was_rejected:
+        return False
+    if step.prompting.enforce:
+        return not any(belief.firm for belief in context.beliefs(profile))
+    return True

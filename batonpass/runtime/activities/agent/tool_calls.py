@@ -1,6 +1,4 @@
-"""Reading the calls in a model's reply: to the agent's tools, and to those that the engine gives
-it.
-"""
+"""Reading the calls in a model's reply: to the agent's own tools, and to the engine's."""
 
 from batonpass.errors import InputError, suggest
 from batonpass.machine import codec
@@ -28,18 +26,18 @@ from batonpass.store import calls as made_calls
 
 
 async def read_calls(context: StepContext, model: str, prompt: Prompt, reply: Reply) -> Calls:
-    job, prompting = context.job, context.step.prompting
+    job = context.job
+    prompting = context.step.prompting
     assert prompting is not None
     answers.require_whole(reply)
     earlier = job.visit.agent.exchanges
     left = prompting.max_calls - len(earlier) if job.tools or prompting.own_tools else 0
     if len(reply.calls) > left:
         raise InputError(f"it makes {len(reply.calls)} tool call(s), and {left} are left")
-    calls, taken = [], {call.id for call in earlier}
+    calls = []
+    taken = {call.id for call in earlier}
     for asked in reply.calls:
-        id = printable(clip(asked.id, 200)) or f"call_{len(taken) + 1}"
-        if id in taken:
-            id = f"call_{digest(id, len(taken))[:24]}"
+        id = _distinct_id(asked, taken)
         taken.add(id)
         calls.append(await _read_call(context, prompt, asked, id))
     if reply.text or reply.original:
@@ -54,10 +52,18 @@ async def read_calls(context: StepContext, model: str, prompt: Prompt, reply: Re
     return found
 
 
+def _distinct_id(asked: ToolCall, taken: set[str]) -> str:
+    """The id that the model gave a call, or a new one if that is empty or taken."""
+    id = printable(clip(asked.id, 200)) or f"call_{len(taken) + 1}"
+    if id in taken:
+        return f"call_{digest(id, len(taken))[:24]}"
+    return id
+
+
 async def _read_call(
     context: StepContext, prompt: Prompt, asked: ToolCall, id: str
 ) -> ToolCallRecord:
-    """A call that cannot be made is answered with the reason, so that the model can mend it."""
+    """One call's record. A call that cannot be made gets an error, for the model to mend it."""
     assert context.step.prompting is not None
     tools = {tool.tool_name: tool.calling for tool in context.job.tools if tool.calling}
     own = context.step.prompting.own_tools
@@ -71,21 +77,23 @@ async def _read_call(
             return _reading_on(context, asked, call)
         if asked.tool not in tools:
             raise InputError(f"there is no such tool. {suggest(asked.tool, [*tools, *own])}")
-        if tools[asked.tool].effect != "none" and prompt.too_large:
+        tool = tools[asked.tool]
+        if tool.effect != "none" and prompt.too_large:
             raise InputError(
-                "it has an effect, and part of your input is missing. Answer, and a person will see it."
+                "it has an effect, and part of your input is missing. "
+                "Answer, and a person will see it."
             )
-        arguments = await _arguments(context, prompt, tools[asked.tool], asked)
+        arguments = await _arguments(context, prompt, tool, asked)
         call.arguments = await context.blobs.stash(arguments, tool_allowance(context.job.allowance))
         call.digest = digest(asked.tool, arguments)
-        call.bound = sorted(tools[asked.tool].bind)
+        call.bound = sorted(tool.bind)
     except InputError as error:
         call.error = f"Not run: {error}"
     return call
 
 
 async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked: ToolCall) -> Json:
-    """Whatever the model gave for a bound parameter is replaced."""
+    """A call's validated arguments. Whatever the model gave for a bound parameter is replaced."""
     parameters = context.code.unchanged_parameters(tool)
     given = _given(asked, exact=parameters is not None and codec.has_decimals(parameters))
     values.refuse_forged_secrets(given)
@@ -94,7 +102,7 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
         raise InputError("its arguments must be a JSON object")
     arguments |= {name: reveal(context.read(source)) for name, source in tool.bind.items()}
     shape = Shape(json_schema=tool.parameters)
-    valid = await values.checking(
+    valid = await values.run_validation(
         parameters, arguments, lambda: values.validate(parameters, shape, arguments)
     )
     refuse_unshown_files([value for name, value in valid.items() if name not in tool.bind], prompt)
@@ -102,18 +110,16 @@ async def _arguments(context: StepContext, prompt: Prompt, tool: Calling, asked:
 
 
 def _given(asked: ToolCall, *, exact: bool = False) -> Json:
-    given = (
-        answers.read_json(asked.arguments, exact=exact)
-        if isinstance(asked.arguments, str)
-        else asked.arguments
-    )
+    given: Json = asked.arguments
+    if isinstance(given, str):
+        given = answers.read_json(given, exact=exact)
     if problem := why_unstorable(given):
         raise InputError(problem)
     return {} if given is None else given
 
 
 def refuse_unshown_files(value: Json, prompt: Prompt) -> None:
-    """A model may hand on a stored file that it was shown as a value, and name no other."""
+    """Refuses a value that names a stored file which the model was not shown as a value."""
     for file in files_in(value):
         is_shown = any(
             file.digest in turn.text for turn in prompt.request.turns if turn.role != "assistant"
@@ -130,10 +136,8 @@ def _withdrawing(asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
 
 
 def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
-    place = parse(ReadResult, _given(asked))
-    if not any(
-        earlier.number == place.call and not earlier.answered
-        for earlier in context.job.visit.agent.exchanges
-    ):
-        raise InputError(f"there is no result of a call {place.call}")
-    return call.model_copy(update={"arguments": place.model_dump(), "answered": True})
+    part = parse(ReadResult, _given(asked))
+    earlier = context.job.visit.agent.exchanges
+    if not any(made.number == part.call and not made.answered for made in earlier):
+        raise InputError(f"there is no result of a call {part.call}")
+    return call.model_copy(update={"arguments": part.model_dump(), "answered": True})

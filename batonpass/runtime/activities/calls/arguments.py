@@ -18,39 +18,38 @@ from batonpass.runtime.activities.isolation import offload
 class Arguments:
     typed: dict[str, Any]
     written: dict[str, Json]
-    are_unchanged: bool  # From those that the visit holds, which are what any reviewer was shown.
+    # They are the same as those that the visit holds, which are what any reviewer was shown.
+    are_unchanged: bool
 
 
 async def find_arguments(context: StepContext) -> Arguments:
-    step, calling = context.step, context.step.calling
+    """The arguments that the visit holds, or else those from the step's `args` or `sees`."""
+    step = context.step
+    calling = step.calling
     assert calling is not None
     held = await context.blobs.load(context.job.visit.call.arguments, secrets=True)
     if held is not None:
         work = partial(_bind, context, calling, held, codec.ALL)
-        typed, written = await values.checking(context.code.parameters(calling), held, work)
+        typed, written = await values.run_validation(context.code.parameters(calling), held, work)
         return Arguments(typed, written, are_unchanged=written == held)
-    returned = (
-        await rules.ask(context, calling.args, None)
-        if calling.args
-        else tuple(map(context.read, step.sees))
-    )
-    mask = (
-        (await context.profile()).mask(step.conduct.grant.reads)
-        if calling.masked and step.conduct
-        else None
-    )
+    if calling.args:
+        returned = await rules.ask(context, calling.args, None)
+    else:
+        returned = tuple(map(context.read, step.sees))
+    mask = None
+    if calling.masked and step.conduct:
+        mask = (await context.profile()).mask(step.conduct.grant.reads)
 
     def bind() -> tuple[dict[str, Any], dict[str, Json]]:
-        found, done = (
-            list(returned) if isinstance(returned, tuple) else [returned],
-            context.validated,
-        )
+        found = list(returned) if isinstance(returned, tuple) else [returned]
+        done = context.validated
         if mask is not None:
             done |= codec.validators_run(found)
             found = [mask.value(_without_conversation(context, codec.dump(item))) for item in found]
         return _bind(context, calling, found, done)
 
-    return Arguments(*await offload(bind), are_unchanged=False)
+    typed, written = await offload(bind)
+    return Arguments(typed, written, are_unchanged=False)
 
 
 def _bind(
@@ -72,23 +71,21 @@ def _without_conversation(context: StepContext, value: Json) -> Json:
 
 
 def _untyped(step: Step, found: list[Any] | dict[str, Json]) -> dict[str, Json]:
+    """The arguments by name for a `Remote` or an MCP tool, whose parameters have no types here."""
     assert step.calling
     assert step.callee
     if isinstance(found, dict):
-        return (
-            dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0])))
-            if step.kind == "task"
-            else found
-        )
+        if step.kind != "task":
+            return found
+        # Shorter names first, so that `argument_10` comes after `argument_9`.
+        names = sorted(found, key=lambda name: (len(name), name))
+        return {name: found[name] for name in names}
     written = values.write(Any, found, set())
     if step.callee.kind == "remote":
         return {f"argument_{number}": value for number, value in enumerate(written, 1)}
     try:
-        return dict(
-            values.validate(
-                None, Shape(json_schema=step.calling.parameters), next(iter(written), {})
-            )
-        )
+        shape = Shape(json_schema=step.calling.parameters)
+        return dict(values.validate(None, shape, written[0] if written else {}))
     except InputError as error:
         raise CodeError(
             "code_changed", f"The arguments do not fit {step.calling.activity}: {error}"
@@ -96,6 +93,6 @@ def _untyped(step: Step, found: list[Any] | dict[str, Json]) -> dict[str, Json]:
 
 
 def positional(step: Step, arguments: dict[str, Json]) -> list[Json]:
-    """For another worker. A tool's arguments go to a `Remote` as one object."""
+    """The arguments in order, for another worker. A tool's go to a `Remote` as one object."""
     is_whole = step.kind == "tool" and step.callee and step.callee.kind == "remote"
     return list(reveal([arguments] if is_whole else list(arguments.values())))

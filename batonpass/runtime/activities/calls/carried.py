@@ -1,6 +1,4 @@
-"""The invoker for a `Remote` or an ordinary workflow, and the two local activities of the carrier
-that it starts.
-"""
+"""The invoker for a `Remote` or an ordinary workflow, and its carrier's two local activities."""
 
 import asyncio
 import time
@@ -41,9 +39,10 @@ from batonpass.runtime.payloads import parsed, raw
 from batonpass.store import carriers, family, ledger
 from batonpass.store.claims import Effect, LedgerEntry
 
-# Seconds for which the activity waits for its carrier, before it leaves the waiting to the run.
-_BRIEFLY = 1.0
-# The least and the most between looks, for a lost signal or a workflow that is stuck.
+# How long the activity waits for its carrier, before it leaves the waiting to the run.
+_WAIT_SECONDS = 1.0
+# The least and the most time between looks at a carrier, in case its signal is lost or the workflow
+# that it called is stuck.
 _LOOK_SECONDS = 10, 900
 
 
@@ -67,7 +66,7 @@ class CarriedInvoker(Invoker):
         database = self.context.services.database
         if self.handle:
             with suppress(TimeoutError):
-                await asyncio.wait_for(_closed(self.handle), _BRIEFLY)
+                await asyncio.wait_for(_closed(self.handle), _WAIT_SECONDS)
         id = await database.read(carriers.unread, self.context.job.run.key, self._call_digest)
         if id is None:
             return None
@@ -77,11 +76,7 @@ class CarriedInvoker(Invoker):
             and row.status in carriers.UNDER_WAY
             and await cancelling.is_carrying(activity.client(), database, id)
         ):
-            if (
-                self.calling.callee
-                and self.calling.callee.kind == "workflow"
-                and (stuck := await _stuck_workflow(id))
-            ):
+            if stuck := await self._stuck_callee(id):
                 return Unfinished(stuck)
             least, most = _LOOK_SECONDS
             look_in = min(max(time.time() - row.at, least), most)
@@ -91,12 +86,33 @@ class CarriedInvoker(Invoker):
             return Raised(ending)
         return Returned(ending) if ending else None
 
+    async def _stuck_callee(self, carrier: str) -> Failed | None:
+        """A failure, if the carrier has called a workflow whose task keeps failing.
+
+        Temporal retries such a task for ever, and tells nobody.
+        """
+        if not (self.calling.callee and self.calling.callee.kind == "workflow"):
+            return None
+        found = await control.describe(activity.client(), carrier)
+        if not found:
+            return None
+        for child in found.raw_description.pending_children:
+            called = await control.describe(activity.client(), child.workflow_id)
+            if called and control.is_stuck(called):
+                return failed(
+                    "callee_stuck",
+                    f"A workflow task of {child.workflow_id} keeps failing. "
+                    "Mend it or terminate it, and then retry.",
+                )
+        return None
+
     def adjust(self, effect: Effect) -> Effect:
         return replace(effect, terms=replace(effect.terms, holder=self.id, seconds=ledger.CARRIED))
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
-        if (total := size(self.arguments.written)) > MAX_PAYLOAD_BYTES:
+        total = size(self.arguments.written)
+        if total > MAX_PAYLOAD_BYTES:
             message = (
                 f"Its arguments take {total:,} bytes, and Temporal carries {MAX_PAYLOAD_BYTES:,}."
             )
@@ -104,24 +120,27 @@ class CarriedInvoker(Invoker):
         yield
 
     def on_claim(self, connection: Connection, claim: ledger.Claim | None) -> None:
-        """A claim whose carrier has no row would be taken for that of an erased user, and written
-        off.
+        """Writes the carrier's row, in the same transaction as the claim.
+
+        A claim whose carrier has no row would be taken for an erased user's, and written off.
         """
         job = self.context.job
         carriers.add(connection, self.id, job.run, job.visit.id, self._call_digest, claim)
 
-    async def call(self, finding: LedgerEntry | None) -> Result:
-        job, database, info = self.context.job, self.context.services.database, activity.info()
+    async def call(self, ledger_entry: LedgerEntry | None) -> Result:
+        job = self.context.job
+        database = self.context.services.database
+        info = activity.info()
         assert self.calling.callee is not None
         errand = Errand(
             callee=self.calling.callee,
             arguments=positional(job.step, self.arguments.written),
-            key=idempotency_key(job, finding),
+            key=idempotency_key(job, ledger_entry),
             timeout=job.step.timeout,
             run=info.workflow_id or "",
             visit=job.visit.id,
         )
-        if finding is None:
+        if ledger_entry is None:
             await database.write(self.on_claim, None)
         try:
             self.handle = await activity.client().start_workflow(
@@ -132,21 +151,12 @@ class CarriedInvoker(Invoker):
                 priority=info.priority,
                 static_summary=job.step.name,
             )
-        except RPCError:  # It may have started all the same, and then either has begun or will not.
+        except RPCError:
+            # The carrier may have started all the same. Once it is withdrawn, its call either has
+            # begun or never will.
             await database.write(carriers.withdraw, self.id)
             return HandedOver()
         return HandedOver(partial(_ending, self.handle))
-
-
-async def _stuck_workflow(carrier: str) -> Failed | None:
-    """Temporal retries a workflow task that raises for ever, and tells nobody."""
-    found = await control.describe(activity.client(), carrier)
-    for child in found.raw_description.pending_children if found else []:
-        called = await control.describe(activity.client(), child.workflow_id)
-        if called and control.is_stuck(called):
-            message = f"A workflow task of {child.workflow_id} keeps failing. Mend it or terminate it, and then retry."
-            return failed("callee_stuck", message)
-    return None
 
 
 async def _closed(handle: WorkflowHandle[Any, Any]) -> None:
@@ -162,30 +172,33 @@ async def _ending(handle: WorkflowHandle[Any, Any]) -> Failed | None:
 
 
 async def set_out(services: Services, run: str) -> bool:
-    """Whether the carrier may make its call. It may have waited long for a worker."""
-    info, database = activity.info(), services.database
-    id, execution = info.workflow_id or "", info.workflow_run_id or ""
+    """Whether the carrier may still make its call, since it may have waited long for a worker."""
+    info = activity.info()
+    database = services.database
+    id = info.workflow_id or ""
+    execution = info.workflow_run_id or ""
     row = await database.read(carriers.get, id)
-    ancestors = (
-        [above.id for above in (await database.read(family.lineage, row.run))[1:]] if row else []
-    )
+    ancestors = []
+    if row:
+        lineage = await database.read(family.lineage, row.run)
+        ancestors = [ancestor.id for ancestor in lineage[1:]]
     is_cancelled = await cancelling.any_is_cancelled(activity.client(), [run, *ancestors])
     return await database.write(carriers.begin, id, execution, is_cancelled=is_cancelled)
 
 
 async def report(services: Services, sent: RawValue, result: RawValue) -> None:
+    """Stores how the carrier's call ended, for its run to read."""
     failure = CallReport(**parsed(sent)).failure
     await services.database.write(
-        carriers.end, activity.info().workflow_id or "", failure or _keep(result)
+        carriers.end, activity.info().workflow_id or "", failure or _as_kept(result)
     )
 
 
-def _keep(result: RawValue) -> Kept:
-    """The run validates it when it reads it."""
+def _as_kept(result: RawValue) -> Kept:
+    """A callee's result as the ledger keeps it: unchecked, since the run validates it later."""
     try:
-        return Unchecked(
-            values.write(Any, activity.payload_converter().from_payload(result.payload), set())
-        )
+        value = activity.payload_converter().from_payload(result.payload)
+        return Unchecked(values.write(Any, value, set()))
     except InputError as error:
         return Unusable(str(error))
     except Exception as error:

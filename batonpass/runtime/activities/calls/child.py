@@ -62,7 +62,7 @@ class ChildInvoker(Invoker):
 
     @property
     def has_effect(self) -> bool:
-        """Whatever the step says, the ledger must know the child, so that a reset finds it again."""
+        """Always true: the ledger must know the child, so that a reset finds it again."""
         return True
 
     @property
@@ -80,20 +80,27 @@ class ChildInvoker(Invoker):
         visit = self.context.job.visit
         if visit.given:
             return None
-        id = self.id or (visit.child.run if visit.child else await self._started_by_position())
+        id: str | None
+        if self.id:
+            id = self.id
+        elif visit.child:
+            id = visit.child.run
+        else:
+            id = await self._started_by_position()
         if id is None:
             return None
         try:
-            return await self._look(id)
+            return await self._status_of(id)
         except SetupError as error:
             return Unfinished(waiting("service_unavailable", str(error), 2))
 
     async def _started_by_position(self) -> str | None:
-        """Release 0.2.0 made a child's id from its visit's.
+        """The id of a child that release 0.2.0 started, which it made from the visit's id.
 
         A run that is reset to its start may meet such a child.
         """
-        job, call = self.context.job, self.context.job.visit.call
+        job = self.context.job
+        call = job.visit.call
         if job.visit.serial and (call.override or call.round):
             return None
         visits = keys.positions(self.context) if job.visit.serial else [job.visit.id]
@@ -101,15 +108,12 @@ class ChildInvoker(Invoker):
         return await self.context.services.database.read(family.first_of, ids, digest(self._input))
 
     def adjust(self, effect: Effect) -> Effect:
-        """The child guards its own effects, so starting it is always safe to repeat."""
-        call = (
-            effect.call if isinstance(effect.call, str) else replace(effect.call, idempotent=True)
-        )
-        return replace(
-            effect,
-            call=call,
-            terms=replace(effect.terms, idempotent=True, unrecorded=False, seconds=0),
-        )
+        """Makes starting the child safe to repeat, since the child guards its own effects."""
+        call = effect.call
+        if not isinstance(call, str):
+            call = replace(call, idempotent=True)
+        terms = replace(effect.terms, idempotent=True, unrecorded=False, seconds=0)
+        return replace(effect, call=call, terms=terms)
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
@@ -120,11 +124,13 @@ class ChildInvoker(Invoker):
             )
         yield
 
-    async def call(self, finding: LedgerEntry | None) -> Result:
-        job, database, rounds = self.context.job, self.context.services.database, None
+    async def call(self, ledger_entry: LedgerEntry | None) -> Result:
+        job = self.context.job
+        database = self.context.services.database
+        rounds = None
         if job.visit.serial:
             round = keys.round_of(job, is_repeatable=self.calling.effect != "unrepeatable")
-            rounds = Rounds(key=keys.idempotency_key(job, finding))
+            rounds = Rounds(key=keys.idempotency_key(job, ledger_entry))
             if round:
                 rounds.round = digest(round)
                 rounds.notes = self.running.notes
@@ -139,27 +145,17 @@ class ChildInvoker(Invoker):
         return HandedOver()
 
     async def _start(self, id: str, rounds: Rounds | None) -> Failed | None:
-        context, info, temporal = self.context, activity.info(), activity.client()
-        job, database, plan = (
-            context.job,
-            context.services.database,
-            context.services.plans[self._name],
-        )
+        context = self.context
+        job = context.job
+        info = activity.info()
+        temporal = activity.client()
+        database = context.services.database
+        plan = context.services.plans[self._name]
         try:
-            addressed = groups(plan, context.code.find(plan.input.name), self._input)
+            reviewers = groups(plan, context.code.find(plan.input.name), self._input)
         except InputError as error:
             return failed("task_refused", f"The input does not fit {self._name}: {error}")
-        parent = Parent(
-            id=info.workflow_id or "",
-            key=job.run.key,
-            visit=job.visit.id,
-            budget=job.budget,
-            rounds=rounds,
-        )
-        parent.conversation, parent.span = job.run.conversation or job.run.key, job.span
-        parent.is_live = job.run.is_live
-        if context.plan.traces:
-            parent.lineage = Lineage(plan=context.plan.digest, past=job.past or LOST)
+        parent = self._as_parent(rounds)
         checkpoint = Checkpoint(
             format=FORMAT,
             key="",
@@ -168,7 +164,7 @@ class ChildInvoker(Invoker):
             began=0,
             input=await context.blobs.stash(self._input, INLINE_BYTES),
             input_digest=digest(self._input),
-            groups=addressed,
+            groups=reviewers,
             parent=parent,
             rehearsal=job.run.rehearsal,
             recovered=await keys.ledger_may_lack_effects(context),
@@ -184,17 +180,36 @@ class ChildInvoker(Invoker):
                 task_queue=info.task_queue,
                 only_once=True,
             )
-        except RefusedError:  # An earlier attempt has started it.
+        except RefusedError:  # An earlier attempt has started the child.
             return None
         except SetupError as error:
             return waiting("service_unavailable", str(error), 2)
-        # The parent may have looked for its children too early.
+        # The parent may have called off its children before this one had started.
         if await wanted.was_withdrawn(database, job.run.key):
             await cancelling.call_off(temporal, database, [key])
         return None
 
-    async def _look(self, id: str) -> Result | None:
-        database, visit = self.context.services.database, self.context.job.visit
+    def _as_parent(self, rounds: Rounds | None) -> Parent:
+        """What the child is told of this run."""
+        job = self.context.job
+        plan = self.context.plan
+        parent = Parent(
+            id=activity.info().workflow_id or "",
+            key=job.run.key,
+            visit=job.visit.id,
+            budget=job.budget,
+            rounds=rounds,
+        )
+        parent.conversation = job.run.conversation or job.run.key
+        parent.span = job.span
+        parent.is_live = job.run.is_live
+        if plan.traces:
+            parent.lineage = Lineage(plan=plan.digest, past=job.past or LOST)
+        return parent
+
+    async def _status_of(self, id: str) -> Result | None:
+        database = self.context.services.database
+        visit = self.context.job.visit
         run = await database.read(records.find_run, id)
         if run and run.cause and visit.call.child_retried:
             run = await self._retry(run)
@@ -213,17 +228,14 @@ class ChildInvoker(Invoker):
                 ChildRunning(kind="pending", run=id, status="parked", failure=failure, usage=usage)
             )
         if run.open:
-            return Unfinished(
-                ChildRunning.model_validate(
-                    {"kind": "pending", "run": id, "status": run.status, "usage": usage}
-                )
-            )
+            running = {"kind": "pending", "run": id, "status": run.status, "usage": usage}
+            return Unfinished(ChildRunning.model_validate(running))
         return await self._ending(run, stored, usage)
 
     async def _unrecorded(self, id: str) -> Result | None:
-        """After a restore, SQL may lack a child that has ended.
+        """The status of a child that SQL lacks, or None if a person has said to start another.
 
-        None if a person has said to start another.
+        After a restore, SQL may lack a child that has ended.
         """
         temporal = activity.client()
         async with control.reaching(temporal, id):
@@ -245,15 +257,15 @@ class ChildInvoker(Invoker):
             )
         if stored.checkpoint.ending and stored.checkpoint.ending.withheld:
             return Unfinished(Withheld(kind="withheld", usage=usage))
-        output = await self.context.blobs.load(
-            views.result_of(stored.plan, stored.checkpoint), secrets=True
-        )
+        result = views.result_of(stored.plan, stored.checkpoint)
+        output = await self.context.blobs.load(result, secrets=True)
         degraded = None
         if states := sorted(stored.checkpoint.degraded):
             degraded = f"its child {run.id} was degraded in {clip(', '.join(states), 300)}"
         return Returned(Unchecked(output, ALL), usage=usage, degraded=degraded)
 
     async def _retry(self, run: RunInfo) -> RunInfo | None:
+        """Retries a child that has stopped, and waits briefly for its record to change."""
         database = self.context.services.database
         with suppress(RefusedError):  # Somebody else has retried it.
             await revival.retry(activity.client(), database, run)

@@ -11,14 +11,15 @@ from batonpass.store import claims
 
 
 async def conclude(invoker: Invoker) -> Result:
-    context, arguments = invoker.context, invoker.arguments.written
-    reply, attempt = context.job.reply, context.job.visit.attempt
+    context = invoker.context
+    arguments = invoker.arguments.written
+    reply = context.job.reply
+    attempt = context.job.visit.attempt
     assert reply is not None
     result = Raised(reply.failure) if reply.failure else Returned(await invoker.keep(reply.result))
     if invoker.has_effect:
-        effect = await keys.with_business_key(
-            context, await keys.effect_of(context, arguments), arguments
-        )
+        effect = await keys.effect_of(context, arguments)
+        effect = await keys.with_business_key(context, effect, arguments)
         claim = await context.services.database.read(claims.claim_of, effect, time.time())
         holder = digest(attempt.nonce, attempt.retries, attempt.waited)
         await context.services.effects.record(replace(claim, holder=holder), result)

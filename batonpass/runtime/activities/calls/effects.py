@@ -38,48 +38,49 @@ _MAX_LOOK_SECONDS = 300
 _DOUBTS = {
     "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
     "differs": "This was started before under the same key, with other arguments.",
-    "replaces": "This was started with other arguments, before the run was reset or this step was redone.",
+    "replaces": (
+        "This was started with other arguments, before the run was reset or this step was redone."
+    ),
     "erased": "This was done before under the same key, for a user who has since been erased.",
 }
 
 
 @dataclass(frozen=True)
 class PreparedCall:
-    """A call, ready to be made. Its functions get the ledger's finding, unless it has no effect."""
+    """A call, ready to be made. Its functions get its ledger entry, or None if it has no effect."""
 
     call: Callable[[LedgerEntry | None], Awaitable[Result]]
-    # None if it has not happened.
+    # Finds what became of an earlier attempt, or returns None if the effect has not happened.
     look_up: Callable[[LedgerEntry], Awaitable[Result | None]] | None = None
     on_claim: Callable[[Connection, Claim], None] | None = None  # Runs in the claim's transaction.
-    is_inner: bool = False  # It is an effect inside a Task.
+    is_inner: bool = False  # The call is an effect inside a Task.
 
 
 @dataclass(frozen=True)
 class Effects:
     database: Database
     limiter: Limiter
+    # Calls that have yet to record their outcome.
     _under_way: set[asyncio.Task[Any]] = field(default_factory=set)
+    # Tasks that hold a limiter's slot until a carrier ends.
     _watching: set[asyncio.Task[Any]] = field(default_factory=set)
 
     async def perform(
         self,
         effect: Effect | None,
-        act: PreparedCall,
+        prepared: PreparedCall,
         service: str | None = None,
         caller: Requester = NOBODY,
     ) -> Result:
-        """With no `effect`, the call only reads."""
-        slot = (
-            await self.limiter.take(service, service, patient=False, caller=caller)
-            if service
-            else None
-        )
+        """Makes a call within its service's limits, and under a claim if it has an `effect`."""
+        slot = None
+        if service:
+            slot = await self.limiter.take(service, service, patient=False, caller=caller)
         if effect is None:
-            return await self._holding(slot, act.call(None))
+            return await self._holding_slot(slot, prepared.call(None))
         # Cancelling a call halfway would only leave its outcome unknown, so it is left to finish.
-        return await asyncio.shield(
-            _keep(self._under_way, self._holding(slot, self._under_claim(effect, act)))
-        )
+        work = self._holding_slot(slot, self._under_claim(effect, prepared))
+        return await asyncio.shield(_spawn(self._under_way, work))
 
     async def confirm(self, effect: Effect, value: Json) -> Returned:
         """Takes a person's word that an effect has happened, with this result."""
@@ -94,8 +95,8 @@ class Effects:
             task.cancel()
         await asyncio.gather(*self._watching, return_exceptions=True)
 
-    async def _holding(self, slot: Slot | None, work: Awaitable[Result]) -> Result:
-        """Gives the slot back when the call has ended, and tells the breaker how it went."""
+    async def _holding_slot(self, slot: Slot | None, work: Awaitable[Result]) -> Result:
+        """Awaits a call, then gives its slot back and tells the breaker how the call went."""
         if slot is None:
             return await work
         result = None
@@ -104,47 +105,53 @@ class Effects:
             return result
         finally:
             if isinstance(result, HandedOver) and result.ending:
-                _keep(self._watching, self._holding(slot, _as_result(result.ending)))
+                _spawn(self._watching, self._holding_slot(slot, _as_result(result.ending)))
             else:
-                await slot.leave(_shown_by(result))
+                await slot.leave(_for_the_breaker(result))
 
-    async def _under_claim(self, effect: Effect, act: PreparedCall) -> Result:
-        finding = await self._claim(effect, act)
-        if isinstance(finding, LedgerEntry) and finding.answer.verdict == "unknown" and act.look_up:
-            if found := await act.look_up(finding):
+    async def _under_claim(self, effect: Effect, prepared: PreparedCall) -> Result:
+        ledger_entry = await self._claim(effect, prepared)
+        if (
+            prepared.look_up
+            and isinstance(ledger_entry, LedgerEntry)
+            and ledger_entry.answer.verdict == "unknown"
+        ):
+            if found := await prepared.look_up(ledger_entry):
                 return await self._take_found(effect, found)
-            finding = await self._claim(effect, act, absent=finding.answer.holders)
-        if isinstance(finding, Failed):
-            return Unfinished(finding)
-        if finding.answer.verdict != "go":
-            return _instead(finding.answer)
-        result = await act.call(finding)
-        await self.record(finding.claim, result)
+            ledger_entry = await self._claim(effect, prepared, absent=ledger_entry.answer.holders)
+        if isinstance(ledger_entry, Failed):
+            return Unfinished(ledger_entry)
+        if ledger_entry.answer.verdict != "go":
+            return _result_of_refusal(ledger_entry.answer)
+        result = await prepared.call(ledger_entry)
+        await self.record(ledger_entry.claim, result)
         return result
 
     async def _claim(
-        self, effect: Effect, act: PreparedCall, absent: str | None = None
+        self, effect: Effect, prepared: PreparedCall, absent: str | None = None
     ) -> LedgerEntry | Failed:
-        """Last of all it asks Temporal, and then SQL in the claim's own transaction, whether the
-        run wants it.
+        """Asks the ledger for a claim, unless the run has stopped wanting the call.
+
+        That is checked at the last moment: with Temporal, and then in the claim's own transaction.
         """
-        if refusal := await wanted.refusal(self.database, effect.run, is_inner=act.is_inner):
+        if refusal := await wanted.refusal(self.database, effect.run, is_inner=prepared.is_inner):
             return refusal
-        finding = await self.database.write(_take_claim, effect, act, absent)
-        if finding is None:
+        ledger_entry = await self.database.write(_take_claim, effect, prepared, absent)
+        if ledger_entry is None:
             return wanted.CANCELLED
-        answer = finding.answer
+        answer = ledger_entry.answer
         if answer.carrier:
             answer = await self._look_at_carrier(answer, answer.carrier)
-        elif answer.verdict == "go" and _has_stalled(finding):
-            await self.database.write(ledger.release, finding.claim)
+        elif answer.verdict == "go" and _has_stalled(ledger_entry):
+            await self.database.write(ledger.release, ledger_entry.claim)
             answer = replace(answer, verdict="busy")
-        return replace(finding, answer=answer)
+        return replace(ledger_entry, answer=answer)
 
     async def _look_at_carrier(self, busy: Answer, carrier: str) -> Answer:
-        """It may be another run's, which sends this one no signal.
+        """The ledger's `busy` answer, with how long to wait for the carrier that has the claim.
 
-        The longer it takes, the less often this looks.
+        The carrier may be another run's, which sends this run no signal. The longer it takes, the
+        less often this run looks.
         """
         if not await cancelling.is_carrying(activity.client(), self.database, carrier):
             return replace(busy, carrier=None, wait=0.1)
@@ -162,10 +169,10 @@ class Effects:
             case Returned():
                 await self._until_stored(ledger.finish, claim, result.kept)
             case Raised():
-                # The claim then runs out, which leaves the outcome unknown.
+                # Unrecorded, the claim runs out, which leaves the outcome unknown.
                 with suppress(DatabaseAwayError):
                     await self._record_failure(claim, result)
-            case Unfinished():  # An effect inside it has stopped it halfway.
+            case Unfinished():  # An effect inside the Task has stopped it halfway.
                 await self.database.write(ledger.abandon, claim, time.time())
 
     async def _record_failure(self, claim: Claim, raised: Raised) -> None:
@@ -174,7 +181,7 @@ class Effects:
             await self.database.write(
                 ledger.abandon, claim, now + ledger.SETTLE_SECONDS, now + LINGER_SECONDS
             )
-            _keep(self._under_way, self._outlast(claim, raised.late))
+            _spawn(self._under_way, self._record_late_result(claim, raised.late))
         elif raised.is_an_answer:
             await self.database.write(ledger.abandon, claim, now)
         elif raised.failure.in_doubt:
@@ -182,7 +189,7 @@ class Effects:
         else:
             await self.database.write(ledger.release, claim)
 
-    async def _outlast(self, claim: Claim, late: Callable[[], Awaitable[Kept]]) -> None:
+    async def _record_late_result(self, claim: Claim, late: Callable[[], Awaitable[Kept]]) -> None:
         try:
             kept = await late()
         except Exception:
@@ -191,7 +198,7 @@ class Effects:
             await self._until_stored(ledger.finish, claim, kept)
 
     async def _until_stored(self, change: Callable[..., None], *arguments: Any) -> None:
-        """Only this process knows the result, so it waits for a database that is away."""
+        """Writes a result, and waits for a database that is away: only this process knows it."""
         deadline = time.monotonic() + LINGER_SECONDS
         while True:
             try:
@@ -203,29 +210,28 @@ class Effects:
 
 
 def _take_claim(
-    connection: Connection, effect: Effect, act: PreparedCall, absent: str | None
+    connection: Connection, effect: Effect, prepared: PreparedCall, absent: str | None
 ) -> LedgerEntry | None:
-    finding = claims.claim(connection, effect, time.time(), absent)
-    if finding and finding.answer.verdict == "go" and act.on_claim:
-        act.on_claim(connection, finding.claim)
-    return finding
+    ledger_entry = claims.claim(connection, effect, time.time(), absent)
+    if ledger_entry and ledger_entry.answer.verdict == "go" and prepared.on_claim:
+        prepared.on_claim(connection, ledger_entry.claim)
+    return ledger_entry
 
 
-def _has_stalled(finding: LedgerEntry) -> bool:
-    """Whether this process was so slow to get its claim that it could run out while the call is
-    under way.
-    """
-    can_run_out = 0 < finding.claim.seconds < ledger.CARRIED
-    return can_run_out and time.time() - finding.answer.at > ledger.SETTLE_SECONDS / 2
+def _has_stalled(ledger_entry: LedgerEntry) -> bool:
+    """Whether getting the claim took so long that it could run out while the call is under way."""
+    can_run_out = 0 < ledger_entry.claim.seconds < ledger.CARRIED
+    return can_run_out and time.time() - ledger_entry.answer.at > ledger.SETTLE_SECONDS / 2
 
 
-def _keep(tasks: set[asyncio.Task[Any]], work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Runs some work that may outlive the activity which began it."""
+def _spawn(tasks: set[asyncio.Task[Any]], work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Starts a task that may outlive its activity, and keeps it in `tasks` until it ends."""
 
     def forget(task: asyncio.Task[T]) -> None:
         tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # Its caller may be gone, and the ledger has the outcome.
+            # Retrieve any error, since the caller may be gone. The ledger has the outcome.
+            task.exception()
 
     task = asyncio.create_task(work)
     tasks.add(task)
@@ -238,7 +244,7 @@ async def _as_result(ending: Callable[[], Awaitable[Failed | None]]) -> Result:
     return Raised(failure) if failure else Returned(Valid(None))
 
 
-def _shown_by(result: Result | None) -> Showing:
+def _for_the_breaker(result: Result | None) -> Showing:
     match result:
         case Returned(repeated=False):
             return Showing(healthy=True)
@@ -251,7 +257,7 @@ def _shown_by(result: Result | None) -> Showing:
     return Showing()
 
 
-def _instead(answer: Answer) -> Result:
+def _result_of_refusal(answer: Answer) -> Result:
     """What comes of a call that the ledger does not let through."""
     if answer.result:
         return Returned(answer.result, repeated=True)
@@ -262,15 +268,20 @@ def _instead(answer: Answer) -> Result:
             waiting("effect_busy", "Another attempt at this effect may be under way.", answer.wait)
         )
     if answer.verdict == "foreign":
-        reason = "Its `once` key was used before, outside this run's team. That call's result is not given to this one."
+        reason = (
+            "Its `once` key was used before, outside this run's team. "
+            "That call's result is not given to this one."
+        )
         return InDoubt(reason, for_admins=True)
     if answer.verdict == "renamed":
         return InDoubt(
-            f"Its `once` key was used before by {answer.former_name!r}, which this application no longer has. "
+            f"Its `once` key was used before by {answer.former_name!r}, "
+            "which this application no longer has. "
             "If that is the same function under an earlier name, this has happened already."
         )
     if answer.verdict == "unknown" and not answer.holders:
         return InDoubt(
-            "This run comes from a backup or from mail, so this may have happened since that copy was made."
+            "This run comes from a backup or from mail, "
+            "so this may have happened since that copy was made."
         )
     return InDoubt(_DOUBTS[answer.verdict])

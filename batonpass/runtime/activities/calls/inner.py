@@ -1,4 +1,4 @@
-"""The effects inside a Task: those that its code asks for, and the calls of an agent that it wraps."""
+"""The effects inside a Task: those that its code asks for, and a wrapped agent's calls."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ from batonpass.store.claims import LedgerEntry
 
 
 class StoppedError(Exception):
-    """An effect could not go ahead, so its Task is to stop. The run takes it up again."""
+    """An effect could not go ahead, so its Task must stop. The run starts the Task again later."""
 
 
 @dataclass
@@ -35,11 +35,13 @@ class InnerEffects:
     context: StepContext
     agents: OwnAgents
     stopped: Unfinished | None = None
-    # Signatures, by name.
+    # The signatures of the effects that this attempt has asked for, by the effect's name.
     _asked: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     async def own_call(self, call: OwnCall, make: Callable[[], Awaitable[Any]]) -> Any:
-        """Effects are known by their tool and arguments, since a model makes up new ids in each
+        """Makes a wrapped agent's tool call, through the guard on targets and the ledger.
+
+        An effect is known by its tool and arguments, since a model makes up new ids in each
         attempt.
         """
 
@@ -53,7 +55,7 @@ class InnerEffects:
                 self._note(made.tool, [made.arguments])
             call = self.agents.as_first_made(call)
             result = await self.effect(call.tool, run, (call.arguments,), call)
-        elif held := await self._held(call):
+        elif held := await self._hold_for(call):
             self.stopped = self.stopped or held
             raise StoppedError(f"{call.tool} cannot go ahead yet.")
         else:
@@ -68,7 +70,9 @@ class InnerEffects:
         args: tuple[Any, ...],
         own: OwnCall | None = None,
     ) -> Any:
-        arguments, made = values.write(Any, list(args), set()), list[Any]()
+        """Calls `function` under a claim, or returns the result that the ledger already has."""
+        arguments = values.write(Any, list(args), set())
+        returned: list[Any] = []  # The function's own result, if it is called in this attempt.
         self._note(name, arguments)
         if self.context.job.run.rehearsal:
             self.stopped = Unfinished(Withheld(kind="withheld"))
@@ -80,21 +84,17 @@ class InnerEffects:
             raise StoppedError(f"{name} was not run, because this step is stopping.")
 
         async def keep(result: Any) -> Kept:
-            made.append(result)
+            returned.append(result)
             try:
                 return Valid(values.write(Any, result, set()))
             except InputError as error:
                 return Unusable(str(error))
 
-        async def call(finding: LedgerEntry | None) -> Result:
-            assert finding is not None
-            CURRENT.set(
-                replace(
-                    current_step(),
-                    idempotency_key=digest(finding.claim.keys, finding.claim.override),
-                )
-            )
-            if own:  # A call beside it may be held before this one ends.
+        async def call(ledger_entry: LedgerEntry | None) -> Result:
+            assert ledger_entry is not None
+            key = digest(ledger_entry.claim.keys, ledger_entry.claim.override)
+            CURRENT.set(replace(current_step(), idempotency_key=key))
+            if own:  # Noted now, since a concurrent call may be held before this one ends.
                 self.agents.note_begun(own)
             return await invoke(partial(function, *args), self.context.step.timeout, keep)
 
@@ -102,10 +102,10 @@ class InnerEffects:
         await asyncio.sleep(0)
         result = await self._perform(name, arguments, PreparedCall(call, is_inner=True), own)
         match result:
-            case Returned() if made:
-                return made[0]
+            case Returned() if returned:
+                return returned[0]
             case Returned(kept=Valid(value) | Unchecked(value)):
-                return values.parse(_returns(function), value, codec.ALL)
+                return values.parse(_return_type(function), value, codec.ALL)
             case Raised() if not result.failure.in_doubt:
                 # The Task's own code may know what to do about it.
                 raise result.original or StoppedError(result.failure.message)
@@ -114,11 +114,8 @@ class InnerEffects:
 
     async def ending(self) -> Unfinished | None:
         """Why the Task has stopped, if it has. Its next start is told which calls this one made."""
-        if (
-            self.stopped
-            and isinstance(asks := self.stopped.outcome, Asks)
-            and asks.about == "action"
-        ):
+        asks = self.stopped.outcome if self.stopped else None
+        if isinstance(asks, Asks) and asks.about == "action":
             asks.made = await self.context.stash(self.agents.made())
         return self.stopped
 
@@ -128,9 +125,10 @@ class InnerEffects:
             self._asked[name].append(signature)
 
     async def _perform(
-        self, name: str, arguments: Json, act: PreparedCall, own: OwnCall | None
+        self, name: str, arguments: Json, prepared: PreparedCall, own: OwnCall | None
     ) -> Result:
-        context, signature = self.context, keys.inner_signature(name, arguments)
+        context = self.context
+        signature = keys.inner_signature(name, arguments)
         settled = context.job.visit.call.settled.get(signature)
         number = self._asked[name].index(signature) + 1
         effect = await keys.inner_effect_of(
@@ -144,24 +142,25 @@ class InnerEffects:
         if settled and settled.given:
             value = await context.blobs.load(settled.given.value, secrets=True)
             return await context.services.effects.confirm(effect, value)
-        held = await self._held(own) if own else None
-        if (
-            held
-            and not (await context.services.database.peek(claims.ask, effect, time.time())).result
-        ):
-            return held
-        return await context.services.effects.perform(effect, act)
+        held = await self._hold_for(own) if own else None
+        if held:
+            known = await context.services.database.peek(claims.ask, effect, time.time())
+            if not known.result:  # An effect that has happened already needs no approval.
+                return held
+        return await context.services.effects.perform(effect, prepared)
 
-    async def _held(self, call: OwnCall) -> Unfinished | None:
+    async def _hold_for(self, call: OwnCall) -> Unfinished | None:
+        """A request for approval, if one of the call's targets has no known origin."""
         trace = await self.agents.trace(call)
-        if isinstance(guarded := trace.guarded, guards.Pass):
+        guarded = trace.guarded
+        if isinstance(guarded, guards.Pass):
             return None
         reason = (
             f"{guarded.reason} Approving runs `{self.context.step.tool_name}` again from its start."
         )
         if self.context.step.calling and self.context.step.calling.effect == "unrepeatable":
             reason += " Whatever it has done other than through its `effects` then happens twice."
-        return await self._asking(
+        return await self._ask_a_person(
             "action", call.tool, [call.arguments], reason, await trace.for_a_reviewer()
         )
 
@@ -179,10 +178,13 @@ class InnerEffects:
                 reason = (
                     "It has happened, but its result could not be kept. Edit to give the result."
                 )
-        tracing = await (await self.agents.trace(own)).for_a_reviewer() if own else None
-        return await self._asking("effect", name, arguments, reason, tracing)
+        tracing = None
+        if own:
+            trace = await self.agents.trace(own)
+            tracing = await trace.for_a_reviewer()
+        return await self._ask_a_person("effect", name, arguments, reason, tracing)
 
-    async def _asking(
+    async def _ask_a_person(
         self,
         about: Literal["action", "effect"],
         name: str,
@@ -194,19 +196,13 @@ class InnerEffects:
             tracing.targets = [f"arguments.{path}" for path in tracing.targets]
         shown = await self.context.stash({"effect": name, "arguments": arguments})
         inner = keys.inner_signature(name, arguments)
-        return Unfinished(
-            Asks(
-                kind="asks",
-                about=about,
-                arguments=shown,
-                reason=reason,
-                effect=inner,
-                tracing=tracing,
-            )
+        asks = Asks(
+            kind="asks", about=about, arguments=shown, reason=reason, effect=inner, tracing=tracing
         )
+        return Unfinished(asks)
 
 
-def _returns(function: Callable[..., Any]) -> Any:
+def _return_type(function: Callable[..., Any]) -> Any:
     try:
         return typecheck.signature(function).return_annotation
     except (MachineError, TypeError, ValueError):  # It has no annotations that can be read.

@@ -1,4 +1,4 @@
-"""Calling a user's function, async or blocking, and sorting whatever it raises."""
+"""Calling a user's function, async or blocking, and classifying whatever it raises."""
 
 import asyncio
 import contextvars
@@ -23,16 +23,19 @@ _THREADS = ThreadPoolExecutor(100, "batonpass-task")
 
 
 def bound(function: Callable[..., Any], arguments: dict[str, Any]) -> partial[Any]:
-    by_name = any(
-        item.kind == item.KEYWORD_ONLY for item in inspect.signature(function).parameters.values()
-    )
-    return partial(function, **arguments) if by_name else partial(function, *arguments.values())
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind == parameter.KEYWORD_ONLY for parameter in parameters):
+        return partial(function, **arguments)
+    return partial(function, *arguments.values())
 
 
 async def invoke(
     function: Callable[[], Any], timeout: float | None, keep: Callable[[Any], Awaitable[Kept]]
 ) -> Returned | Raised:
-    """`keep` makes JSON of the result, even of one that comes after the timeout."""
+    """Calls a function under a timeout, in a thread if it is blocking.
+
+    `keep` makes JSON of the result, even of one that comes after the timeout.
+    """
     thread = None
     try:
         async with asyncio.timeout(timeout) as limit:
@@ -40,11 +43,12 @@ async def invoke(
                 with contained():
                     result = await function()
             else:
-                thread = _THREADS.submit(contextvars.copy_context().run, contained()(function))
+                guarded = contained()(function)  # As a decorator.
+                thread = _THREADS.submit(contextvars.copy_context().run, guarded)
                 result = await asyncio.wrap_future(thread)
     except Exception as error:
         if not limit.expired():
-            return Raised(as_failure(sort_error(error)), original=error)
+            return Raised(as_failure(_as_call_error(error)), original=error)
         failure = as_failure(
             CallError("timeout", f"No result within {timeout:g} s.", transient=True, in_doubt=True)
         )
@@ -58,16 +62,12 @@ async def invoke(
     return Returned(await keep(result))
 
 
-def sort_error(error: Exception) -> CallError:
-    if isinstance(error, CallError):  # One of our connectors has sorted it already.
+def _as_call_error(error: Exception) -> CallError:
+    if isinstance(error, CallError):  # One of our connectors has classified it already.
         return error
     if isinstance(error, RateLimitedError):
-        return CallError(
-            "rate_limited",
-            str(error),
-            transient=True,
-            pause=max(error.retry_after.total_seconds(), 0.1),
-        )
+        pause = max(error.retry_after.total_seconds(), 0.1)
+        return CallError("rate_limited", str(error), transient=True, pause=pause)
     if isinstance(error, NotSentError):
         return CallError("service_unavailable", describe(error), transient=True)
     if isinstance(error, ApplicationError) and error.non_retryable:

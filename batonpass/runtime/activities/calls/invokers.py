@@ -1,6 +1,6 @@
-"""An invoker makes the call to one kind of callee.
+"""Invokers, each of which makes the call to one kind of callee.
 
-Here are those for a function and for an MCP server's tool.
+The base class is here, with the invokers for a function and for an MCP server's tool.
 """
 
 from abc import ABC, abstractmethod
@@ -55,7 +55,7 @@ class Invoker(ABC):
         return self.calling.effect != "none"
 
     async def follow(self) -> Result | None:
-        """What has become of a call that somebody else is making for this visit, if there is one."""
+        """What has become of a call that a carrier or a child is making for this visit, if any."""
         return None
 
     def adjust(self, effect: Effect) -> Effect:
@@ -64,12 +64,12 @@ class Invoker(ABC):
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
-        """Holds what the call needs. Raises if it could not be made, so that nothing is claimed."""
+        """Holds what the call needs. Raises before anything is claimed, if it cannot be made."""
         yield
 
     @property
     def notice(self) -> str | None:
-        """What must be known beside the result, or the error."""
+        """What the caller must be told beside the result or the error, if anything."""
         return None
 
     def on_claim(self, connection: Connection, claim: Claim) -> None:
@@ -77,10 +77,10 @@ class Invoker(ABC):
         return
 
     @abstractmethod
-    async def call(self, finding: LedgerEntry | None) -> Result: ...
+    async def call(self, ledger_entry: LedgerEntry | None) -> Result: ...
 
-    async def look_up(self, finding: LedgerEntry) -> Returned | Raised | None:
-        """None if the step's `lookup` says that the effect has not happened."""
+    async def look_up(self, ledger_entry: LedgerEntry) -> Returned | Raised | None:
+        """Asks the step's `lookup` for the effect's result. None if it has not happened."""
         lookup = bound(self.context.code.activity(self.calling.lookup or ""), self.arguments.typed)
         found = []
 
@@ -88,19 +88,19 @@ class Invoker(ABC):
             found.append(result)
             return await self.keep(result)
 
-        await self.running.enter(idempotency_key(self.context.job, finding))
+        await self.running.enter(idempotency_key(self.context.job, ledger_entry))
         result = await invoke(lookup, self.context.step.timeout, keep_if_any)
         return None if found and found[0] is None else result
 
     async def keep(self, result: Any) -> Kept:
-        """It must never raise, for the effect has happened."""
-        context, kind = self.context, type(result)
+        """A result as the ledger keeps it. This must never raise, for the effect has happened."""
+        context = self.context
+        kind = type(result)
         try:
             if is_model(kind) and codec.may_change(kind):
                 needed = context.plan.given_to_code(context.step.name)
-                written = await values.checking(
-                    kind, result, partial(values.write, kind, result, needed)
-                )
+                write = partial(values.write, kind, result, needed)
+                written = await values.run_validation(kind, result, write)
             else:
                 written = values.write(Any, result, set())
         except InputError as error:
@@ -111,40 +111,34 @@ class Invoker(ABC):
         is_secondhand = context.plan.traces and self.running.is_secondhand
         try:
             valid = await outputs.validate(context, written, done)
-        except (InputError, CodeError):  # Once its type is mended, a retry can use it.
+        except (InputError, CodeError):  # Once its type is mended, a retry can use the result.
             return Unchecked(written, done, is_secondhand)
         return Unchecked(valid, codec.ALL, secondhand=True) if is_secondhand else Valid(valid)
 
     async def trace(self) -> origins.Trace:
-        """Where nobody has listed the parameters, a name that fits no argument may be misspelt, so
-        all are targets.
-        """
-        arguments, named, parameters = (
-            self.arguments.written,
-            self.calling.targets,
-            self.calling.takes,
-        )
-        if (
-            named
-            and "properties" not in parameters
-            and not any(path.partition(".")[0] in arguments for path in named)
-        ):
-            named = list(arguments)
-        return await origins.trace(
-            self.context, origins.Subject(arguments, named, parameters), arguments
-        )
+        """The call's targets, with their origins."""
+        arguments = self.arguments.written
+        named = self.calling.targets
+        parameters = self.calling.takes
+        if named and "properties" not in parameters:
+            # Nobody has listed the parameters, so names that fit no argument may be misspelt.
+            # Every argument is then a target.
+            any_fits = any(path.partition(".")[0] in arguments for path in named)
+            if not any_fits:
+                named = list(arguments)
+        subject = origins.Subject(arguments, named, parameters)
+        return await origins.trace(self.context, subject, arguments)
 
 
 @dataclass
 class FunctionInvoker(Invoker):
     function: Callable[..., Any]
 
-    async def call(self, finding: LedgerEntry | None) -> Result:
-        await self.running.enter(idempotency_key(self.context.job, finding))
-        result = await invoke(
-            bound(self.function, self.arguments.typed), self.context.step.timeout, self.keep
-        )
-        # Frameworks catch what their tools raise.
+    async def call(self, ledger_entry: LedgerEntry | None) -> Result:
+        await self.running.enter(idempotency_key(self.context.job, ledger_entry))
+        function = bound(self.function, self.arguments.typed)
+        result = await invoke(function, self.context.step.timeout, self.keep)
+        # An inner effect may have stopped the Task unseen, since frameworks catch tools' errors.
         return await self.running.inner.ending() or result
 
 
@@ -155,16 +149,16 @@ class McpInvoker(Invoker):
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         job = self.context.job
-        async with self.context.services.servers.ready(
-            job.step, job.run, job.visit.attempt.waited
-        ) as self._ready:
+        servers = self.context.services.servers
+        async with servers.ready(job.step, job.run, job.visit.attempt.waited) as ready:
+            self._ready = ready
             yield
 
     @property
     def notice(self) -> str | None:
         return _NEW_SESSION if self._ready and self._ready.is_in_new_session else None
 
-    async def call(self, finding: LedgerEntry | None) -> Result:
+    async def call(self, ledger_entry: LedgerEntry | None) -> Result:
         assert self._ready is not None
         try:
             answer = await self._ready.make(reveal(self.arguments.written))
@@ -172,8 +166,7 @@ class McpInvoker(Invoker):
             return Raised(as_failure(error))
         if not isinstance(answer, ToolFailure):
             return Returned(await self.keep(answer))
-        is_worth_a_retry = answer.may_pass and self.calling.effect != "unrepeatable"
-        cause = "task_failed" if answer.may_pass else "task_refused"
-        return Raised(
-            as_failure(CallError(cause, answer.text, transient=is_worth_a_retry)), is_an_answer=True
-        )
+        is_worth_a_retry = answer.transient and self.calling.effect != "unrepeatable"
+        cause = "task_failed" if answer.transient else "task_refused"
+        failure = as_failure(CallError(cause, answer.text, transient=is_worth_a_retry))
+        return Raised(failure, is_an_answer=True)

@@ -36,10 +36,12 @@ from batonpass.runtime.activities.isolation import text_work
 from batonpass.runtime.activities.past import Past
 from batonpass.store import texts
 
-# Targets. Their lines are kept in the checkpoint, so they must also fit the visit's allowance,
-_LISTED = 10
-_LEAST_CHARACTERS = 1000  # or this if it is more.
-_FILES, _PASSAGES = 5, 3
+_LISTED = 10  # The most targets that a reviewer is shown a line for.
+# Those lines are kept in the checkpoint, so they must fit the visit's allowance, or this if more.
+_LEAST_CHARACTERS = 1000
+# Where else a target may have been seen: the latest files, and the best passages for each target.
+_FILES = 5
+_PASSAGES = 3
 
 
 @dataclass(frozen=True)
@@ -87,23 +89,23 @@ class Trace:
 
     @property
     def _sources(self) -> list[Source]:
-        return [
-            *(source for _, past in self.pasts for source in past.origins.sources),
-            *self.others,
-        ]
+        recorded = [source for _, past in self.pasts for source in past.origins.sources]
+        return [*recorded, *self.others]
 
     async def for_a_reviewer(self) -> Tracing | None:
+        """Where each target came from, in words, or None if the call has no targets."""
         if not self.origins:
             return None
         if await asyncio.to_thread(self._unseen):
             self.others += await _files(self.context, self.pasts)
-            self.others += await _passages(
-                self.context, self.pasts, await asyncio.to_thread(self._unseen)
-            )
-        lines = await asyncio.to_thread(self._lines, (await self.context.profile()).mask())
+            still_unseen = await asyncio.to_thread(self._unseen)
+            self.others += await _passages(self.context, self.pasts, still_unseen)
+        mask = (await self.context.profile()).mask()
+        lines = await asyncio.to_thread(self._lines, mask)
         return Tracing(targets=self.subject.named, origins=lines, has_unknown=bool(self.unknown))
 
     def _unseen(self) -> list[Target]:
+        """The unknown targets that appear in no source at all, among those that get a line."""
         return [
             target
             for target in self.unknown[:_LISTED]
@@ -111,17 +113,18 @@ class Trace:
         ]
 
     def _lines(self, mask: Mask) -> list[str]:
+        """A line for each target that there is room for, with the unknown targets first."""
         ordered = sorted(self.origins, key=lambda target: self.origins[target] is not None)
-        lines, room = [], max(self.context.job.allowance, _LEAST_CHARACTERS)
+        room = max(self.context.job.allowance, _LEAST_CHARACTERS)
+        lines = []
         for target in ordered[:_LISTED]:
             if room <= 0:
                 break
             lines.append(self._line(target, mask))
             room -= len(lines[-1])
         if rest := ordered[len(lines) :]:
-            lines.append(
-                wording.the_rest(len(rest), sum(self.origins[target] is None for target in rest))
-            )
+            unknown = sum(self.origins[target] is None for target in rest)
+            lines.append(wording.the_rest(len(rest), unknown))
         return lines
 
     def _line(self, target: Target, mask: Mask) -> str:
@@ -134,9 +137,10 @@ class Trace:
 async def trace(
     context: StepContext, subject: Subject, given: dict[str, Json], nearby: Sequence[Source] = ()
 ) -> Trace:
-    """`given` are the step's own arguments.
+    """Finds a call's targets, and the origin of each.
 
-    `nearby` are the sources that this attempt has, and the record has not.
+    `given` are the step's own arguments. `nearby` are sources that only this attempt has, and that
+    are not in the record.
     """
     found = Trace(context, subject)
     if subject.named == [] or not context.plan.traces:
@@ -157,34 +161,38 @@ async def trace(
 
 
 async def _pasts(context: StepContext) -> list[tuple[Plan, Past]]:
-    """The run's own, after those of its parents."""
+    """The plan and the past of each of the run's ancestors, and last its own."""
     services = context.services
-    found = [(context.plan, await context.recorded_past())]
-    while lineage := found[0][1].lineage:
-        # The parent may have gone on since.
+    past = await context.recorded_past()
+    found = [(context.plan, past)]
+    while lineage := past.lineage:
+        # Cached under a key of its own, since the parent may have gone on since.
         as_it_was = context.job.run.model_copy(update={"key": lineage.past})
-        found.insert(
-            0, (await services.plan(lineage.plan), await services.pasts.of(as_it_was, lineage.past))
-        )
+        plan = await services.plan(lineage.plan)
+        past = await services.pasts.of(as_it_was, lineage.past)
+        found.insert(0, (plan, past))
     for plan, past in found:
         await past.index_origins(plan)
     return found
 
 
 def _in_the_job(context: StepContext) -> list[Source]:
-    """Binding vouches for a message, but not for what an agent or a stranger wrote."""
-    steps, calling = context.plan.steps, context.step.calling
+    """The sources that the job holds: the run's user, bound values, and states' outputs.
+
+    Binding vouches for a message, but not for what an agent or a stranger wrote.
+    """
+    steps = context.plan.steps
+    calling = context.step.calling
     assert calling is not None
     found: list[Source] = [Values("the run's user", Content(context.job.run.user))]
     for source in calling.bind.values():
         if source.root in steps and steps[source.root].kind == "wait":
-            found.append(
-                Values(f"`{source.path}`, to which it is bound", Content(context.read(source)))
-            )
-    seen = {root: value for root, value in context.values.items() if root not in (INPUT, USER)}
-    return found + [
-        Hearsay(sources.output_of(root), Content(value)) for root, value in seen.items()
-    ]
+            name = f"`{source.path}`, to which it is bound"
+            found.append(Values(name, Content(context.read(source))))
+    for root, value in context.values.items():
+        if root not in (INPUT, USER):
+            found.append(Hearsay(sources.output_of(root), Content(value)))
+    return found
 
 
 async def _rules(context: StepContext) -> TrustedText:
@@ -197,22 +205,14 @@ async def _rules(context: StepContext) -> TrustedText:
 async def _from_functions(context: StepContext, arguments: dict[str, Json]) -> list[Source]:
     """The step's arguments if a function gave them, and the instructions that functions give."""
     found: list[Source] = []
-    if context.step.calling and (function := context.step.calling.args):
-        found.append(
-            _computed(
-                context, f"the function `{function.name.rpartition(':')[2]}`", function, arguments
-            )
-        )
+    calling = context.step.calling
+    if calling and calling.args:
+        name = f"the function `{calling.args.name.rpartition(':')[2]}`"
+        found.append(_computed(context, name, calling.args, arguments))
     for function in context.plan.instructing:
         with suppress(CodeError):  # Its agent may not have run yet, so that it lacks its inputs.
-            found.append(
-                _computed(
-                    context,
-                    sources.INSTRUCTIONS,
-                    function,
-                    await rules.ask(context, function, None),
-                )
-            )
+            instructions = await rules.ask(context, function, None)
+            found.append(_computed(context, sources.INSTRUCTIONS, function, instructions))
     return found
 
 
@@ -227,10 +227,9 @@ def _computed(context: StepContext, name: str, function: Function, returned: Jso
 
 
 async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[Source]:
-    holders = [past.entries[at].output for _, past in pasts for at in past.with_files]
-    latest = list({file.digest: file for file in files_in([holders, context.values])}.values())[
-        -_FILES:
-    ]
+    outputs = [past.entries[at].output for _, past in pasts for at in past.with_files]
+    distinct = {file.digest: file for file in files_in([outputs, context.values])}
+    latest = list(distinct.values())[-_FILES:]
     found: list[Source] = []
     for file in latest:
         with suppress(InputError, NotFoundError):
@@ -242,19 +241,19 @@ async def _files(context: StepContext, pasts: list[tuple[Plan, Past]]) -> list[S
 async def _passages(
     context: StepContext, pasts: list[tuple[Plan, Past]], targets: list[Target]
 ) -> list[Source]:
-    """Of shared documents alone.
+    """The passages that a search for each target finds, if any agent is given passages.
 
-    The user's memory may quote runs that this call's reviewers may not see.
+    Only shared documents are searched, since the user's memory may quote runs that this call's
+    reviewers may not see.
     """
-    if not any(
-        step.prompting and step.prompting.query for plan, _ in pasts for step in plan.steps.values()
-    ):
+    steps = (step for plan, _ in pasts for step in plan.steps.values())
+    if not any(step.prompting and step.prompting.query for step in steps):
         return []
-    run, memory = context.job.run, context.memory
+    run = context.job.run
+    memory = context.memory
     _, *shared = await memory.database.read(texts.owners_for, run.user, run.key)
-    hits = [
-        hit
-        for target in targets
-        for hit in await memory.searcher.search(shared, target.value, _PASSAGES)
-    ]
-    return [Hearsay(wording.document("passage", hit.id), Content(hit.text)) for hit in hits]
+    found: list[Source] = []
+    for target in targets:
+        for hit in await memory.searcher.search(shared, target.value, _PASSAGES):
+            found.append(Hearsay(wording.document("passage", hit.id), Content(hit.text)))
+    return found

@@ -29,19 +29,19 @@ async def outcome_of(invoker: Invoker, result: Result) -> Outcome:
             asks = await _in_doubt(invoker, result.reason)
             asks.for_admins = result.for_admins
             return asks
-        case Unfinished(outcome=UnderWay()) if not format_of(
-            context.job.run.format
-        ).waits_for_carriers:
-            pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
-            return waiting("under_way", "The call is under way.", pause)
+        case Unfinished(outcome=UnderWay()):
+            if not format_of(context.job.run.format).waits_for_carriers:
+                pause = min(1 + context.job.visit.attempt.waited / 10, _MAX_POLL_SECONDS)
+                return waiting("under_way", "The call is under way.", pause)
     assert isinstance(result, Unfinished)
     return result.outcome
 
 
 def _may_have_acted(invoker: Invoker, raised: Raised) -> bool:
-    """An agent is told of a tool's own error.
+    """Whether the run must allow that a failed call has had its effect.
 
-    The ledger holds the doubt, in case it makes the same call again.
+    A tool's own error never counts, since its agent is told of it. The ledger holds the doubt, in
+    case the agent makes the same call again.
     """
     if raised.is_an_answer:
         return invoker.context.step.kind == "task" and invoker.calling.effect == "unrepeatable"
@@ -49,34 +49,35 @@ def _may_have_acted(invoker: Invoker, raised: Raised) -> bool:
 
 
 def _needs_a_person(invoker: Invoker, raised: Raised) -> bool:
-    calling = invoker.calling
-    return (
-        _may_have_acted(invoker, raised) and calling.effect == "unrepeatable" and not calling.lookup
-    )
+    if not _may_have_acted(invoker, raised):
+        return False
+    return invoker.calling.effect == "unrepeatable" and not invoker.calling.lookup
 
 
 def _failure(invoker: Invoker, raised: Raised) -> Outcome:
     failure = raised.failure
     if invoker.notice:
         failure = failure.model_copy(update={"message": f"{invoker.notice} {failure.message}"})
-    # The next attempt asks its `lookup`.
     if raised.is_an_answer and _may_have_acted(invoker, raised):
+        # The next attempt asks the step's `lookup` whether the effect happened.
         return failure.model_copy(update={"retry": "attempt", "in_doubt": True})
     return failure
 
 
 async def _in_doubt(invoker: Invoker, reason: str) -> Asks:
     shown = await invoker.context.stash(invoker.arguments.written)
-    tracing = await (await invoker.trace()).for_a_reviewer()
+    trace = await invoker.trace()
+    tracing = await trace.for_a_reviewer()
     return Asks(kind="asks", about="effect", arguments=shown, reason=reason, tracing=tracing)
 
 
 async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
     context = invoker.context
     try:
-        outcome: Outcome = await outputs.produce(context, await _value_of(invoker, returned.kept))
+        value = await _value_of(invoker, returned.kept)
+        outcome: Outcome = await outputs.produce(context, value)
     except InputError as error:
-        outcome = await _unfit(invoker, f"its result does not fit: {error}")
+        outcome = await _for_invalid_result(invoker, f"its result does not fit: {error}")
     outcome.usage = returned.usage
     if isinstance(outcome, Produced):
         outcome.repeated = returned.repeated
@@ -92,7 +93,11 @@ async def _produced(invoker: Invoker, returned: Returned) -> Outcome:
 
 
 def _vouches(invoker: Invoker, kept: Kept) -> bool:
-    """Agents write what a child returns, and what a Task that wraps one does."""
+    """Whether a result may be the origin of a later call's target.
+
+    What an agent wrote may not, and agents write the result of a child, and of a Task that wraps an
+    agent.
+    """
     if invoker.calling.outside or invoker.calling.masked or invoker.context.step.child:
         return False
     return not (isinstance(kept, Unchecked) and kept.secondhand)
@@ -109,13 +114,13 @@ async def _value_of(invoker: Invoker, kept: Kept) -> Json:
     return kept.value
 
 
-async def _unfit(invoker: Invoker, problem: str) -> Outcome:
+async def _for_invalid_result(invoker: Invoker, problem: str) -> Outcome:
     calling = invoker.calling
     if invoker.context.step.kind == "tool":
         return Produced(
             kind="output", output=f"The tool ran, but {problem}.", unusable=calling.effect != "none"
         )
-    # Its effects are not in doubt. It may have ended with no output.
+    # A child's effects are not in doubt. It may simply have ended with no output.
     if isinstance(invoker, ChildInvoker):
         return failed("child_failed", f"Its child has ended, but {problem}.")
     if calling.effect == "none":

@@ -1,5 +1,6 @@
-"""What the agents inside a Task have been told and have done, in one attempt and before it was
-held.
+"""What the agents inside a Task have been told and have done.
+
+That covers this attempt, and the effects of earlier starts that ended in a held call.
 """
 
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from batonpass.step import OwnCall
 
 
 class Made(NamedTuple):
-    """An effect with targets."""
+    """A call that an agent has made, which had an effect and targets."""
 
     tool: str
     targets: list[str]
@@ -33,18 +34,16 @@ class OwnAgents:
     briefing: str = ""
     recalled: list[Json] = field(default_factory=list)  # What the Task's code has read from memory.
     _results: list[CallResult] = field(default_factory=list)
-    _before: list[Made] | None = None
-    # By the digest of the call that repeats each.
+    _before: list[Made] | None = None  # The effects of earlier starts, once they are loaded.
+    # Those of `_before` that this start has asked for again, by the digest of its own call.
     _repeats: dict[str, Made] = field(default_factory=dict)
-    _made: dict[str, Made] = field(default_factory=dict)
+    _made: dict[str, Made] = field(default_factory=dict)  # The effects of this start, by digest.
 
     def add(self, call: OwnCall, result: object) -> None:
         given = Content([_as_json(call.arguments), *self.recalled])
-        self._results.append(
-            CallResult(
-                call.tool, Content(_as_json(result)), given, not call.outside, call.has_effect
-            )
-        )
+        returned = Content(_as_json(result))
+        vouches = not call.outside
+        self._results.append(CallResult(call.tool, returned, given, vouches, call.has_effect))
         if call.has_effect:
             self.note_begun(call)
 
@@ -53,7 +52,8 @@ class OwnAgents:
             self._made[digest(call.tool, call.arguments)] = Made(call.tool, targets, call.arguments)
 
     async def trace(self, call: OwnCall) -> origins.Trace:
-        """Its instructions may quote what the Task was given, memory, or a result."""
+        """A call's targets, with their origins."""
+        # The agent's instructions may quote what the Task was given, memory, or a result.
         quotable = [
             self.arguments,
             self.briefing,
@@ -64,14 +64,14 @@ class OwnAgents:
             *self._results,
             Composed(INSTRUCTIONS, Content(call.instructions), Content(quotable)),
         ]
-        named = call.targets and [
-            path for path in call.targets if path.partition(".")[0] in call.arguments
-        ]
+        named = call.targets
+        if named:
+            named = [path for path in named if path.partition(".")[0] in call.arguments]
         subject = origins.Subject(call.arguments, named, call.parameters)
         return await origins.trace(self.context, subject, self.arguments, nearby)
 
     async def made_before(self) -> list[Made]:
-        """By an earlier start of the Task, which ended when a later call was held."""
+        """The effects of earlier starts of the Task, which ended when a later call was held."""
         if self._before is None:
             stored = await self.context.blobs.load(self.context.job.visit.call.made, secrets=True)
             self._before = [Made(*each) for each in stored or ()]
@@ -82,24 +82,32 @@ class OwnAgents:
         return [list(made) for made in (earlier | self._made).values()]
 
     def as_first_made(self, call: OwnCall) -> OwnCall:
-        """A model that starts again rewords its calls.
+        """A call with the arguments that an earlier start gave it, if that made the same call.
 
-        One to the same tool and targets is the earlier call.
+        A model that starts again rewords its calls, so one to the same tool and targets is taken
+        to be the earlier call.
         """
         key = digest(call.tool, call.arguments)
-        if self._before and key not in self._repeats:
-            same = call.tool, _targets_of(call)
-            left = [
-                made
-                for made in self._before
-                if made[:2] == same and made not in self._repeats.values()
-            ]
-            left.sort(key=lambda made: made.arguments != call.arguments)
-            if left:
-                self._repeats[key] = left[0]
-        return (
-            replace(call, arguments=self._repeats[key].arguments) if key in self._repeats else call
-        )
+        if key not in self._repeats:
+            earlier = self._unmatched_like(call)
+            if earlier is None:
+                return call
+            self._repeats[key] = earlier
+        return replace(call, arguments=self._repeats[key].arguments)
+
+    def _unmatched_like(self, call: OwnCall) -> Made | None:
+        """An earlier effect with a call's tool and targets, and if possible its very arguments."""
+        if not self._before:
+            return None
+        targets = _targets_of(call)
+        alike = [
+            made for made in self._before if made.tool == call.tool and made.targets == targets
+        ]
+        unmatched = [made for made in alike if made not in self._repeats.values()]
+        for made in unmatched:
+            if made.arguments == call.arguments:
+                return made
+        return unmatched[0] if unmatched else None
 
 
 def _targets_of(call: OwnCall) -> list[str]:
@@ -108,7 +116,10 @@ def _targets_of(call: OwnCall) -> list[str]:
 
 
 def _as_json(value: object) -> Json:
-    """A framework's tool may return anything. What cannot be read without harm is no origin."""
+    """Whatever a framework's tool returned, as JSON.
+
+    What cannot be read without harm, such as an iterator, becomes None and so is no origin.
+    """
     if isinstance(value, Iterator):
         return None
     try:

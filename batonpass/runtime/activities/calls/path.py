@@ -44,18 +44,19 @@ from batonpass.telemetry import spans
 
 
 async def call(context: StepContext) -> Outcome:
-    """A repeat makes the call again only if its `effect` allows; the ledger decides."""
-    step, running, started = context.step, Running(context), time.monotonic()
+    """Makes a visit's call. A repeat calls again only if the ledger and the `effect` allow it."""
+    step = context.step
+    running = Running(context)
+    started = time.monotonic()
     try:
         outcome: Outcome = await _call(context, running)
     except RPCError as error:  # The ledger knows whether anything has begun.
         outcome = waiting("temporal_away", f"Temporal did not answer: {error.message}", 2)
     except Exception as error:
         outcome = as_outcome(error)
-    outcome = outcome.model_copy()  # Some failures are constants.
-    outcome.usage += running.usage + Usage(
-        seconds=0 if step.child else round(time.monotonic() - started, 3)
-    )
+    outcome = outcome.model_copy()  # Some failures are shared constants, which must not change.
+    seconds = 0 if step.child else round(time.monotonic() - started, 3)
+    outcome.usage += running.usage + Usage(seconds=seconds)
     if isinstance(outcome, Produced) and step.conduct:
         outcome.confidence = running.confidence
         outcome.sensitive = running.sensitive
@@ -91,15 +92,13 @@ async def before_making(context: StepContext) -> tuple[dict[str, Json], Outcome 
 
 
 def _stops_a_rehearsal(context: StepContext) -> bool:
-    """A rehearsal's child is a rehearsal itself."""
+    """Whether the run is a rehearsal, and the call would have a real effect."""
     step = context.step
-    is_child = step.child and step.name not in context.services.replacements
-    return bool(
-        context.job.run.rehearsal
-        and step.calling
-        and step.calling.effect != "none"
-        and not is_child
-    )
+    if not context.job.run.rehearsal:
+        return False
+    if step.child and step.name not in context.services.replacements:
+        return False  # A rehearsal's child is a rehearsal itself.
+    return step.calling is not None and step.calling.effect != "none"
 
 
 def _invoker(context: StepContext, running: Running, arguments: Arguments) -> Invoker:
@@ -108,9 +107,8 @@ def _invoker(context: StepContext, running: Running, arguments: Arguments) -> In
     if stand_in := context.services.replacements.get(step.name):
         return FunctionInvoker(context, running, arguments, stand_in)
     if step.callee is None:
-        return FunctionInvoker(
-            context, running, arguments, context.code.activity(step.calling.activity)
-        )
+        function = context.code.activity(step.calling.activity)
+        return FunctionInvoker(context, running, arguments, function)
     if step.is_carried:
         return CarriedInvoker(context, running, arguments)
     if step.child:
@@ -119,63 +117,65 @@ def _invoker(context: StepContext, running: Running, arguments: Arguments) -> In
 
 
 async def _make(invoker: Invoker) -> Result:
-    context, arguments = invoker.context, invoker.arguments.written
-    visit, database, effects = (
-        context.job.visit,
-        context.services.database,
-        context.services.effects,
-    )
-    effect = (
-        invoker.adjust(await keys.effect_of(context, arguments)) if invoker.has_effect else None
-    )
+    context = invoker.context
+    arguments = invoker.arguments.written
+    visit = context.job.visit
+    database = context.services.database
+    effects = context.services.effects
+    effect = None
     has_begun = False
-    if effect and visit.given:
-        value = await context.blobs.load(visit.given.value, secrets=True)
-        return await effects.confirm(
-            await keys.with_business_key(context, effect, arguments), value
-        )
-    if effect:
-        # Not yet by its business key: the guards may be all that keeps this user from another's
-        # result.
+    if invoker.has_effect:
+        effect = invoker.adjust(await keys.effect_of(context, arguments))
+        if visit.given:  # A person says that the effect has happened, and gives its result.
+            value = await context.blobs.load(visit.given.value, secrets=True)
+            effect = await keys.with_business_key(context, effect, arguments)
+            return await effects.confirm(effect, value)
+        # Ask without the business key for now: the guards may be all that keeps this user from
+        # another's result.
         known = await database.peek(claims.ask, effect, time.time())
-        if known.result and (kept := await database.write(claims.adopt, effect, time.time())):
-            return Returned(kept, repeated=True)
-        has_begun = bool(
-            known.holders
-            or visit.call.override
-            or (effect.terms.unrecorded and visit.call.in_doubt)
-        )
+        if known.result:
+            kept = await database.write(claims.adopt, effect, time.time())
+            if kept:
+                return Returned(kept, repeated=True)
+        may_be_unrecorded = effect.terms.unrecorded and visit.call.in_doubt
+        has_begun = bool(known.holders or visit.call.override or may_be_unrecorded)
     if held := await _guard(invoker, has_begun=has_begun):
         return held
     if effect:
         effect = await keys.with_business_key(context, effect, arguments)
-    act = _act(invoker, await context.mask_for_traces())
+    prepared = _prepare(invoker, await context.mask_for_traces())
     async with invoker.ready():
-        return await effects.perform(effect, act, invoker.calling.service, context.caller)
+        return await effects.perform(effect, prepared, invoker.calling.service, context.caller)
 
 
 async def _guard(invoker: Invoker, *, has_begun: bool) -> Unfinished | None:
-    """A call that has begun may itself have changed what its precondition reads."""
-    context, arguments = invoker.context, invoker.arguments
-    if not has_begun and await _was_withdrawn(context):
-        return Unfinished(Withheld(kind="withheld", reason="it was withdrawn."))
-    if not has_begun and (refused := await _refused(invoker)):
-        return refused
+    """What stops the call, or None if every guard passes.
+
+    A call that has begun skips its precondition, since it may have changed what that reads.
+    """
+    context = invoker.context
+    arguments = invoker.arguments
+    if not has_begun:
+        if await _was_withdrawn(context):
+            return Unfinished(Withheld(kind="withheld", reason="it was withdrawn."))
+        if refused := await _refused(invoker):
+            return refused
     if context.job.visit.call.approved and arguments.are_unchanged:
         return None
     trace = await invoker.trace()
-    results = await guards.approval(context, arguments.written), trace.guarded
+    results = [await guards.approval(context, arguments.written), trace.guarded]
     reason = " ".join(result.reason for result in results if isinstance(result, guards.Hold))
     if not reason:
         return None
-    shown, tracing = await context.stash(arguments.written), await trace.for_a_reviewer()
+    shown = await context.stash(arguments.written)
+    tracing = await trace.for_a_reviewer()
     return Unfinished(
         Asks(kind="asks", about="action", arguments=shown, reason=reason, tracing=tracing)
     )
 
 
 async def _was_withdrawn(context: StepContext) -> bool:
-    """Only after a reset can such a call get this far."""
+    """Whether this is a waiting call that was withdrawn, which only a reset can bring this far."""
     visit = context.job.visit
     if not (visit.waiting and visit.serial):
         return False
@@ -185,37 +185,35 @@ async def _was_withdrawn(context: StepContext) -> bool:
 
 
 async def _refused(invoker: Invoker) -> Unfinished | None:
-    context, arguments = invoker.context, invoker.arguments.written
+    context = invoker.context
+    arguments = invoker.arguments.written
     guarded = await guards.precondition(context, arguments)
     if isinstance(guarded, guards.Pass):
         return None
-    return Unfinished(
-        Withheld(kind="withheld", reason=guarded.reason, arguments=await context.stash(arguments))
-    )
+    shown = await context.stash(arguments)
+    return Unfinished(Withheld(kind="withheld", reason=guarded.reason, arguments=shown))
 
 
-def _act(invoker: Invoker, mask: Mask | None) -> PreparedCall:
-    async def look_up(finding: LedgerEntry) -> Result | None:
-        """If the earlier attempt did nothing, the precondition has its say again."""
-        return await invoker.look_up(finding) or await _refused(invoker)
+def _prepare(invoker: Invoker, mask: Mask | None) -> PreparedCall:
+    async def look_up(ledger_entry: LedgerEntry) -> Result | None:
+        # If the earlier attempt did nothing, the precondition applies again.
+        return await invoker.look_up(ledger_entry) or await _refused(invoker)
 
-    is_child = invoker.context.step.child  # It has spans of its own.
+    is_child = invoker.context.step.child  # A child run has spans of its own.
     call = invoker.call if is_child else partial(_traced, invoker, mask)
     return PreparedCall(call, look_up if invoker.calling.lookup else None, invoker.on_claim)
 
 
-async def _traced(invoker: Invoker, mask: Mask | None, finding: LedgerEntry | None) -> Result:
+async def _traced(invoker: Invoker, mask: Mask | None, ledger_entry: LedgerEntry | None) -> Result:
     about = tracing.of_call(invoker.context.job)
     with spans.span("execute_tool", about["gen_ai.tool.name"], about) as span:
         if mask is not None:
             span.set_attributes(tracing.call_content("arguments", invoker.arguments.written, mask))
-        result = await invoker.call(finding)
+        result = await invoker.call(ledger_entry)
         if isinstance(result, Raised):
             spans.fail(span, result.failure.cause)
-        elif (
-            mask is not None
-            and isinstance(result, Returned)
-            and not isinstance(result.kept, Unusable)
-        ):
-            span.set_attributes(tracing.call_content("result", result.kept.value, mask))
+        elif mask is not None and isinstance(result, Returned):
+            kept = result.kept
+            if not isinstance(kept, Unusable):
+                span.set_attributes(tracing.call_content("result", kept.value, mask))
         return result

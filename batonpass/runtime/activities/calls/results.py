@@ -20,8 +20,8 @@ from batonpass.protocol.results import Kept
 class Returned:
     kept: Kept
     repeated: bool = False  # The ledger had it already.
-    usage: Usage = NO_USAGE  # A child run's,
-    degraded: str | None = None  # and how that fell short.
+    usage: Usage = NO_USAGE  # A child run's usage.
+    degraded: str | None = None  # How a child run fell short.
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Raised:
 
     failure: Failed
     original: Exception | None = None  # What a user's function raised.
-    # It has run out of time, but nothing can stop its thread.
+    # Waits for the result of a function that ran out of time, but whose thread cannot be stopped.
     late: Callable[[], Awaitable[Kept]] | None = None
-    is_an_answer: bool = False  # The callee itself reported it, so nothing is still on its way.
+    is_an_answer: bool = False  # The callee reported the failure, so nothing is still on its way.
 
     @property
     def doubt(self) -> str:
@@ -43,12 +43,13 @@ class Raised:
 class HandedOver:
     """A carrier or a child run has taken the call over."""
 
-    ending: Callable[[], Awaitable[Failed | None]] | None = None  # Waits for a carrier's.
+    # Waits for a carrier to end, and returns its failure if it has one.
+    ending: Callable[[], Awaitable[Failed | None]] | None = None
 
 
 @dataclass(frozen=True)
 class InDoubt:
-    """Only a person can say whether it should run."""
+    """Only a person can say whether the call should be made."""
 
     reason: str
     for_admins: bool = False
@@ -56,7 +57,7 @@ class InDoubt:
 
 @dataclass(frozen=True)
 class Unfinished:
-    """It has not been made, or has not ended, and the engine is told why."""
+    """The call has not been made, or has not ended. The outcome tells the engine why."""
 
     outcome: Asks | Withheld | Failed | ChildRunning | UnderWay
 

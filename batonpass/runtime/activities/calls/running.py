@@ -1,6 +1,4 @@
-"""What a Task's own code can do through `current_step()`: read beliefs, report usage, and cause
-effects.
-"""
+"""What a Task's code can do through `current_step()`: read beliefs, report usage, cause effects."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -26,7 +24,7 @@ class Running:
     confidence: float | None = None
     sensitive: list[str] = field(default_factory=list)
     _has_agent: bool = False
-    _pieces: Callable[[], list[Piece]] = list
+    _pieces: Callable[[], list[Piece]] = list  # Makes the briefing's pieces, if they are needed.
 
     @cached_property
     def inner(self) -> InnerEffects:
@@ -40,7 +38,7 @@ class Running:
 
     @property
     def is_secondhand(self) -> bool:
-        """Whether an agent or memory has had a part in its result."""
+        """Whether an agent or memory has had a part in the Task's result."""
         return self._has_agent or bool(self.usage.input_tokens or self.inner.agents.recalled)
 
     @property
@@ -55,44 +53,47 @@ class Running:
         self.inner.agents.recalled.append(value)
 
     async def enter(self, key: str) -> None:
-        """Makes `current_step()` work."""
-        job, conduct = self.context.job, self.context.step.conduct
-        reads, beliefs, mask, schema = job.reads, list[Belief](), Mask(), Schema()
+        """Sets what `current_step()` returns, with `key` as the idempotency key."""
+        context = self.context
+        job = context.job
+        conduct = context.step.conduct
+        reads = job.reads
+        beliefs: list[Belief] = []
+        mask = Mask()
+        schema = Schema()
         if conduct and job.step.calling and job.step.calling.masked:
-            profile, reads = await self.context.profile(), conduct.grant.reads
-            mask, schema = profile.mask(reads), profile.schema
-            beliefs = await self.context.memory.profiles.with_few_remarks(
-                profile, self.context.beliefs(profile), self.context.task_text
-            )
+            profiles = context.memory.profiles
+            profile = await context.profile()
+            reads = conduct.grant.reads
+            mask = profile.mask(reads)
+            schema = profile.schema
+            readable = context.beliefs(profile)
+            beliefs = await profiles.with_few_remarks(profile, readable, context.task_text)
             beliefs = [replace(belief, value=mask.value(belief.value)) for belief in beliefs]
-            read = [belief.key for belief in beliefs]
-            self.sensitive = await self.context.memory.profiles.log_reads(
-                profile, read, self.context.agent, job.run.key
-            )
+            keys = [belief.key for belief in beliefs]
+            self.sensitive = await profiles.log_reads(profile, keys, context.agent, job.run.key)
         notes = tuple(map(mask.text, self.notes))
         self._pieces = lambda: [
             *(belief_piece(belief, schema) for belief in beliefs),
             *(Piece("notes", "", f"Note to act on: {encode(note)}") for note in notes),
         ]
-        run = job.run
-        CURRENT.set(
-            StepInfo(
-                run.key,
-                run.pipeline,
-                run.user,
-                job.step.name,
-                key,
-                notes,
-                run.began,
-                tuple(reads),
-                beliefs,
-                self,
-            )
+        info = StepInfo(
+            run_key=job.run.key,
+            pipeline=job.run.pipeline,
+            user=job.run.user,
+            state=job.step.name,
+            idempotency_key=key,
+            notes=notes,
+            began=job.run.began,
+            reads=tuple(reads),
+            beliefs=beliefs,
+            _attempt=self,
         )
+        CURRENT.set(info)
 
     def briefing(self) -> str:
         text = render(self._pieces())
-        return text and f"{text}\n{DATA_ONLY}"
+        return f"{text}\n{DATA_ONLY}" if text else ""
 
     def trusts_user(self, key: str) -> bool:
         return self.context.plan.trusts_user(key)
@@ -104,11 +105,8 @@ class Running:
     def report(self, confidence: float | None, usage: Usage) -> None:
         self.usage += usage
         if confidence is not None:
-            self.confidence = (
-                float(confidence)
-                if isinstance(confidence, int | float) and 0 <= confidence <= 1
-                else None
-            )
+            is_valid = isinstance(confidence, int | float) and 0 <= confidence <= 1
+            self.confidence = float(confidence) if is_valid else None
 
     async def effect(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return await self.inner.effect(name, function, args)

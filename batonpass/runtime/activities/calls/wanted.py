@@ -23,9 +23,14 @@ _CANCEL_REQUESTED = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
 
 
 async def refusal(database: Database, run: str, *, is_inner: bool = False) -> Failed | None:
-    """A Task that is under way is left to finish, so an effect inside one stops only with the run."""
-    temporal, info = activity.client(), activity.info()
-    ancestors = [row.id for row in (await database.peek(family.lineage, run))[1:]]
+    """Why the effect must not begin, or None if the run still wants it.
+
+    A Task that is under way is left to finish, so an effect inside one stops only with the run.
+    """
+    temporal = activity.client()
+    info = activity.info()
+    lineage = await database.peek(family.lineage, run)
+    ancestors = [ancestor.id for ancestor in lineage[1:]]
     try:
         found = await describe(temporal, info.workflow_id or "", info.workflow_run_id)
         if has_cancel(found) or await any_is_cancelled(temporal, ancestors):
@@ -36,19 +41,17 @@ async def refusal(database: Database, run: str, *, is_inner: bool = False) -> Fa
         )
     if found is None or not is_running(found):
         return _SUPERSEDED
-    if (
-        is_inner
-        or info.is_local
-        or _state_of(found, info.activity_id) not in (None, _CANCEL_REQUESTED)
-    ):
+    if is_inner or info.is_local:
         return None
-    return _SUPERSEDED
+    if _state_of(found, info.activity_id) in (None, _CANCEL_REQUESTED):
+        return _SUPERSEDED
+    return None
 
 
 async def was_withdrawn(database: Database, run: str) -> bool:
     """Whether the run itself has given this activity up.
 
-    After a reset or a termination it may want the work again.
+    A reset or a termination does not count, since the run may then want the work again.
     """
     info = activity.info()
     with suppress(RPCError):
@@ -59,7 +62,8 @@ async def was_withdrawn(database: Database, run: str) -> bool:
 
 
 def _state_of(found: WorkflowExecutionDescription, id: str) -> int | None:
-    return next(
-        (each.state for each in found.raw_description.pending_activities if each.activity_id == id),
-        None,
-    )
+    """An activity's state, or None if the workflow is not waiting for it."""
+    for pending in found.raw_description.pending_activities:
+        if pending.activity_id == id:
+            return pending.state
+    return None

@@ -11,7 +11,7 @@ from uuid import uuid4
 if TYPE_CHECKING:
     from batonpass.runtime.activities.mcp.session import McpSession
 
-# For so long after a call, a run that is still at work keeps its session from others.
+# How long after a call a run that is still at work keeps other users from taking its seat.
 BETWEEN_CALLS_SECONDS = 30
 IDLE_SECONDS = 1800
 _WAIT_SECONDS = 8  # Enough for a session to be closed by force.
@@ -23,7 +23,7 @@ class FullError(Exception):
 
 @dataclass(eq=False)
 class Seat:
-    """A user's place in the pool. With no user, it is everybody's."""
+    """A user's place in the pool, with their session. A seat with no user is shared by all."""
 
     user: str | None
     session: "McpSession"
@@ -31,7 +31,7 @@ class Seat:
     opened_at: float = field(default_factory=time.time)
     used_at: float = field(default_factory=time.monotonic)
     calls: int = 0  # Under way.
-    runs: set[str] = field(default_factory=set)  # Those that have called, and are still at work.
+    runs: set[str] = field(default_factory=set)  # The runs that have called and are still at work.
     is_closing: bool = False
 
     @property
@@ -42,9 +42,10 @@ class Seat:
 
 class Pool:
     def __init__(self, open_session: Callable[[], "McpSession"], size: int) -> None:
-        self._open_session, self._size = open_session, size
-        self._seats: set[Seat] = set()  # Until their processes have ended.
-        self._current: dict[str | None, Seat] = {}
+        self._open_session = open_session
+        self._size = size
+        self._seats: set[Seat] = set()  # Retired seats stay until their sessions have closed.
+        self._current: dict[str | None, Seat] = {}  # The seats that take calls, by user.
         self._closing: set[asyncio.Task[None]] = set()
         self._waiting = 0
         self._changed = asyncio.Event()
@@ -73,14 +74,14 @@ class Pool:
                 self.retire(seat)
             self._wake()
 
-    def note_rest(self, run: str) -> None:
+    def release_run(self, run: str) -> None:
         for seat in self._seats:
             if run in seat.runs:
                 seat.runs.remove(run)
                 self._wake()
 
     def retire(self, seat: Seat) -> None:
-        """It takes no more calls, and is closed once those under way have ended."""
+        """Gives a seat no more calls, and closes it once those under way have ended."""
         if self._current.get(seat.user) is seat:
             del self._current[seat.user]
         if not (seat.calls or seat.is_closing):
@@ -91,17 +92,15 @@ class Pool:
 
     def close_unused(self) -> None:
         for seat in self.seats:
-            is_forgotten = (
-                seat.user and not seat.calls and time.monotonic() - seat.used_at > IDLE_SECONDS
-            )
-            if is_forgotten or seat.session.is_lost:
+            is_stale = time.monotonic() - seat.used_at > IDLE_SECONDS
+            is_unused = seat.user and not seat.calls and is_stale
+            if is_unused or seat.session.is_lost:
                 self.retire(seat)
 
     async def close(self) -> None:
         self._current.clear()
-        await asyncio.gather(
-            *self._closing, *(self._close(seat) for seat in self._seats if not seat.is_closing)
-        )
+        still_open = [seat for seat in self._seats if not seat.is_closing]
+        await asyncio.gather(*self._closing, *map(self._close, still_open))
 
     async def _close(self, seat: Seat) -> None:
         await seat.session.close()
@@ -113,7 +112,10 @@ class Pool:
         self._changed = asyncio.Event()
 
     async def _find(self, user: str | None) -> Seat:
-        """Each caller who waits holds one of the worker's activity slots, so only a few may."""
+        """A user's seat, after a short wait if the pool is full. Raises `FullError` otherwise.
+
+        Each caller who waits holds one of the worker's activity slots, so only a few may wait.
+        """
         if seat := self._take(user):
             return seat
         if self._waiting >= self._size:
@@ -122,26 +124,31 @@ class Pool:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
-                    while not (seat := self._take(user)):
+                    while True:
+                        if seat := self._take(user):
+                            return seat
                         self._make_room(user)
                         await self._changed.wait()
-                    return seat
             raise FullError
         finally:
             self._waiting -= 1
 
     def _take(self, user: str | None) -> Seat | None:
-        if (seat := self._current.get(user)) and seat.session.is_lost:
-            self.retire(seat)
+        """A user's seat, which is opened if they have none and there is room."""
+        current = self._current.get(user)
+        if current and current.session.is_lost:
+            self.retire(current)
         has_room = user is None or sum(seat.user is not None for seat in self._seats) < self._size
-        # That must end first: it may hold a lock.
-        has_had_one = any(seat.user == user for seat in self._seats)
-        if has_room and not has_had_one:
-            self._current[user] = seat = Seat(user, self._open_session())
+        # A user's retired session must end before the next one opens, since it may hold a lock.
+        has_session = any(seat.user == user for seat in self._seats)
+        if has_room and not has_session:
+            seat = Seat(user, self._open_session())
+            self._current[user] = seat
             self._seats.add(seat)
         return self._current.get(user)
 
     def _make_room(self, user: str | None) -> None:
+        """Retires the seat that has been idle longest, unless room is being made already."""
         if len(self._closing) >= self._waiting or any(seat.user == user for seat in self._seats):
             return
         if idle := [seat for seat in self.seats if seat.user and seat.is_idle]:

@@ -30,31 +30,32 @@ class ToolFailure:
     """The server reported an error. The tool may have acted first."""
 
     text: str
-    may_pass: bool = False  # The error is the server's own, so another attempt may fare better.
+    transient: bool = False  # The error is the server's own, so another attempt may fare better.
 
 
 def read_result(
     result: dict[str, Json], output_schema: JsonSchema | None, *, for_code: bool
 ) -> Json | ToolFailure:
-    """Its structured content, or else its text, with `files` if it has pictures or the like.
+    """A call's structured content, or else its text, with `files` if it has pictures or the like.
 
     A Task's result is `for_code`, which needs nothing beside structured content.
     """
-    parts, structured = result.get("content", []), result.get("structuredContent")
+    parts = result.get("content", [])
+    structured = result.get("structuredContent")
     text, files = _text_and_files(parts)
     if result.get("isError"):
-        return ToolFailure(
-            clip(text or printable(encode(structured or "It gave no reason.")), 1000)
-        )
-    if structured is not None and (problem := why_unstorable(structured)):
+        reason = text or printable(encode(structured or "It gave no reason."))
+        return ToolFailure(clip(reason, 1000))
+    problem = None if structured is None else why_unstorable(structured)
+    if problem:
         return ToolFailure(f"It ran, but its result cannot be kept: {problem}.")
-    if output_schema and (problem := _why_not_as_promised(structured, output_schema)):
-        return ToolFailure(
-            f"It ran, but its result breaks its own output schema: {problem}. {clip(text, 700)}".strip()
-        )
+    problem = _why_not_as_promised(structured, output_schema) if output_schema else None
+    if problem:
+        reason = f"It ran, but its result breaks its own output schema: {problem}."
+        return ToolFailure(f"{reason} {clip(text, 700)}".strip())
     others = [part for part in parts if part["type"] != "text"]
     if structured is not None and (for_code or not others):
-        # As SDKs send what is no object.
+        # SDKs wrap a result that is not an object in one that has only `result`.
         is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
         return structured["result"] if is_wrapped else structured
     if structured is not None and not _repeats(structured, others):
@@ -66,12 +67,13 @@ def _why_not_as_promised(structured: Json, schema: JsonSchema) -> str | None:
     if structured is None:
         return "it has no structured content"
     with suppress(ValueError):  # A broken schema is no fault of the result.
-        portable(schema)
+        portable(schema)  # Raises if the schema is broken.
         return str(field_error(problems_with(structured, schema))) or None
     return None
 
 
 def _repeats(structured: Json, parts: list[dict[str, Json]]) -> bool:
+    """Whether the structured content repeats a file or a link that is among the parts."""
     contents = {part.get("data") or part.get("uri") or part["resource"]["uri"] for part in parts}
     return not contents.isdisjoint(leaves(structured))
 
@@ -92,19 +94,23 @@ def _text_and_files(parts: list[dict[str, Json]]) -> tuple[str, list[Json]]:
             lines.append(f"[Link: {encode(about)}]")
         elif "text" in inner:
             lines.append(f"[Resource: {encode(about)}]\n{inner['text']}")
-        elif len(files) < _MAX_FILES and (file := _file(inner, f"{part['type']}-{len(files) + 1}")):
-            files.append(file.model_dump())
-            lines.append(f"[File: {encode({'name': file.name} | about)}]")
         else:
-            lines.append(f"[A file that could not be kept: {encode(about)}]")
+            file = None
+            if len(files) < _MAX_FILES:
+                file = _file(inner, f"{part['type']}-{len(files) + 1}")
+            if file:
+                files.append(file.model_dump())
+                lines.append(f"[File: {encode({'name': file.name} | about)}]")
+            else:
+                lines.append(f"[A file that could not be kept: {encode(about)}]")
     return printable("\n".join(lines)), files
 
 
-def _file(part: dict[str, Json], unnamed: str) -> File | None:
-    """Its name needs a suffix, by which it is read."""
+def _file(part: dict[str, Json], default_name: str) -> File | None:
+    """A part as a `File`, or None if it is not a valid one."""
     media_type = printable(part.get("mimeType") or "").partition(";")[0][:100]
-    name = PurePosixPath(printable(part.get("uri") or "")).name[-200:] or unnamed
-    if not PurePosixPath(name).suffix:
+    name = PurePosixPath(printable(part.get("uri") or "")).name[-200:] or default_name
+    if not PurePosixPath(name).suffix:  # A file is read according to its suffix.
         name += mimetypes.guess_extension(media_type) or ""
     try:
         return File.model_validate(

@@ -1,4 +1,4 @@
-"""A worker's MCP servers, and a call's way to its user's session."""
+"""A worker's MCP servers, and how a call finds its user's session with one."""
 
 import asyncio
 import random
@@ -24,26 +24,28 @@ from batonpass.store.database import Database
 if TYPE_CHECKING:
     from batonpass.runtime.activities.mcp.session import McpSession
 
-MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 100
-_START_SECONDS = 20  # At least, however short the step's timeout.
-# At most, before a call. With the wait for a seat, two such lists fit the activity's margin.
+MAX_PROCESSES = 16
+MAX_HTTP_SESSIONS = 100
+_START_SECONDS = 20  # The least time that a server gets to start, however short the step's timeout.
+# The most time for listing the tools before a call. Two such lists, with the wait for a seat, fit
+# in the activity's margin.
 _LIST_SECONDS = 45
 _MAX_PAUSE = 20
 
 
 @dataclass
 class ReadyCall:
-    """A tool that is as its run knows it, in a session that has just answered."""
+    """A call whose session has just answered, and has the tool as the run recorded it."""
 
     step: Step
     tool: ServerTool
     pool: Pool
     seat: Seat
-    is_in_new_session: bool = False  # The calls before it were made in another.
+    is_in_new_session: bool = False  # The calls before this one were made in another session.
     was_answered: bool = False
 
     async def make(self, arguments: dict[str, Json]) -> Json | ToolFailure:
-        if self.seat.is_closing:  # Its activity was cancelled while it made its claim.
+        if self.seat.is_closing:  # The activity was cancelled while it made its claim.
             raise CallError(
                 "service_unavailable", "The MCP session was closed before the call.", transient=True
             )
@@ -59,42 +61,41 @@ class ReadyCall:
 
 class Servers:
     def __init__(self, known: Mapping[str, Mcp], database: Database) -> None:
-        self._known, self._database = known, database
+        self._known = known
+        self._database = database
         self._pools = {
             name: Pool(partial(_open, server), _size(server)) for name, server in known.items()
         }
         self._last_erasure: float | None = None
 
     async def tools(self, step: Step) -> dict[str, ServerTool]:
-        """Those of a step's server, by name.
+        """The tools of a step's server, by name.
 
-        They come from a session of no user's, since a run may never call one.
+        They come from a session that belongs to no user, since a run may never call one.
         """
-        to_start = step.timeout and max(step.timeout, _START_SECONDS)
+        server = self._server_of(step)
+        timeout = max(step.timeout, _START_SECONDS) if step.timeout else step.timeout
         try:
-            async with self._asked(self._server_of(step), None, None, to_start, to_start) as (
-                _,
-                tools,
-            ):
+            async with self._seat_and_tools(server, None, None, timeout, timeout) as (_, tools):
                 return tools
         except FullError:
-            raise _busy(self._server_of(step), 0) from None
+            raise _busy(server, 0) from None
         except CallError as error:
-            # It has had long enough.
-            error.transient = error.transient and error.cause != "timeout"
+            if error.cause == "timeout":  # The server has had long enough.
+                error.transient = False
             raise
 
     @asynccontextmanager
     async def ready(self, step: Step, run: RunRef, waited: float) -> AsyncIterator[ReadyCall]:
-        """Keeps the session open until the call has been made."""
+        """Yields a call that is ready to be made, and keeps its session open until it has been."""
         server = self._server_of(step)
         user = None if server.shared else run.user
         await self._close_erased()
         timeout = min(step.timeout or _LIST_SECONDS, _LIST_SECONDS)
+        start_timeout = max(timeout, _START_SECONDS)
+        listing = self._seat_and_tools(server, user, run.key, timeout, start_timeout)
         try:
-            async with self._asked(
-                server, user, run.key, timeout, max(timeout, _START_SECONDS)
-            ) as (seat, tools):
+            async with listing as (seat, tools):
                 call = ReadyCall(step, _unchanged(step, tools), self._pools[server.name], seat)
                 async with self._noting_session(call, run, server.name):
                     yield call
@@ -102,21 +103,24 @@ class Servers:
             raise _busy(server, waited) from None
 
     @asynccontextmanager
-    async def _asked(
+    async def _seat_and_tools(
         self,
         server: Mcp,
         user: str | None,
         run: str | None,
         timeout: float | None,
-        to_start: float | None,
+        start_timeout: float | None,
     ) -> AsyncIterator[tuple[Seat, dict[str, ServerTool]]]:
-        """A session that turns out to have been lost since its last call is replaced at once."""
+        """Holds a user's seat, and yields it with the tools that its session lists.
+
+        A session that turns out to have been lost since its last call is replaced at once.
+        """
         pool = self._pools[server.name]
         for is_last in (False, True):
             async with pool.seat_for(user, run) as seat:
                 was_open = seat.session.is_open
                 try:
-                    tools = await seat.session.tools(timeout if was_open else to_start)
+                    tools = await seat.session.tools(timeout if was_open else start_timeout)
                 except CallError:
                     if was_open and seat.session.is_lost and not is_last:
                         continue
@@ -128,25 +132,26 @@ class Servers:
     async def _noting_session(
         self, call: ReadyCall, run: RunRef, server: str
     ) -> AsyncIterator[None]:
-        """A new session is noted only when an agent has the answer that tells it so.
+        """Tells a call whether its session is a new one, and records which session the run is in.
 
-        Until then it stays news.
+        A new session is recorded only once an agent has had the answer that tells it so. Until
+        then, each call counts as made in a new session.
         """
         if run.rehearsal or not call.seat.session.keeps_state:
             yield
             return
-        last, is_the_runs = await self._database.read(mcp_sessions.last, run, server)
+        last, was_this_runs = await self._database.read(mcp_sessions.last, run, server)
         call.is_in_new_session = last not in (None, call.seat.id)
-        if not (call.is_in_new_session or is_the_runs):
+        if not (call.is_in_new_session or was_this_runs):
             await self._database.write(mcp_sessions.note, run, server, call.seat.id)
         yield
         if call.is_in_new_session and call.was_answered and call.step.kind == "tool":
             await self._database.write(mcp_sessions.note, run, server, call.seat.id)
 
-    def note_rest(self, run: str) -> None:
-        """A run that has ended, or waits for somebody, is not about to call again."""
+    def release_run(self, run: str) -> None:
+        """Stops keeping seats for a run that has ended or is waiting, so will not call soon."""
         for pool in self._pools.values():
-            pool.note_rest(run)
+            pool.release_run(run)
 
     async def tidy(self) -> None:
         for pool in self._pools.values():
@@ -155,7 +160,7 @@ class Servers:
             await self._close_erased()
 
     async def _close_erased(self) -> None:
-        """Another process may have erased a user, whose session still has what they put there."""
+        """Closes the sessions of users whom any process has erased, since they hold their data."""
         last = await self._database.peek(erasures.last_erasure)
         if last == self._last_erasure:
             return

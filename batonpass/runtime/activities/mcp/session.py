@@ -1,4 +1,4 @@
-"""One session with a server, and the sorting of all that can go wrong in it."""
+"""One session with a server, and the classifying of all that can go wrong in it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,7 +15,7 @@ from batonpass.machine.callees import Mcp
 from batonpass.models.base import CallError
 from batonpass.protocol.values import Json, clip, explain, pick
 from batonpass.runtime.activities.code import describe
-from batonpass.runtime.activities.mcp.http import EXCHANGE, Endpoint, LastRequest
+from batonpass.runtime.activities.mcp.http import LAST_REQUEST, Endpoint, LastRequest
 from batonpass.runtime.activities.mcp.results import MAX_MESSAGE_BYTES, TOO_LARGE, ToolFailure
 from batonpass.runtime.activities.mcp.stdio import Process
 from batonpass.runtime.activities.mcp.tools import ServerTool
@@ -23,7 +23,7 @@ from batonpass.telemetry import spans
 
 _MAX_PAGES = 100
 _CLOSE_SECONDS = 6
-_TURNED_DOWN = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
+_REFUSAL_CODES = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
 _SHORTEST_SECRET = 8
 
 
@@ -32,7 +32,10 @@ class ServerError(CallError):
 
 
 class McpSession:
-    """The SDK's client must be opened and closed by one task, which holds it for every call."""
+    """A session with one server.
+
+    The SDK's client must be opened and closed by the same task, so one task holds it for all calls.
+    """
 
     def __init__(self, server: Mcp) -> None:
         self._server = server
@@ -46,7 +49,7 @@ class McpSession:
 
     @property
     def is_lost(self) -> bool:
-        """Whether no new call should be made in it."""
+        """Whether the session is unfit for new calls."""
         has_ended = isinstance(self._link, Process) and self._link.has_ended
         return self._is_lost or has_ended or self._holder.done()
 
@@ -56,21 +59,22 @@ class McpSession:
 
     @property
     def keeps_state(self) -> bool:
-        """A server behind a URL can keep something for a session only if it has given it an id."""
+        """Whether the server can keep state for this session. Over HTTP that takes a session id."""
         return isinstance(self._link, Process) or self._link.has_session
 
     async def _hold(self) -> None:
-        EXCHANGE.set(exchange := LastRequest())
+        last = LastRequest()
+        LAST_REQUEST.set(last)
         try:
             async with Client(
-                self._link.transport(), validate_tool_results=False, middleware=[_mend]
+                self._link.transport(), validate_tool_results=False, middleware=[_repair_result]
             ) as client:
                 self._opened.set_result(client)
                 await self._closing.wait()
         except Exception as error:
             if not self._opened.done():
                 self._is_lost = True
-                self._opened.set_result(self._sorted(error, exchange, acting=False))
+                self._opened.set_result(self._classify(error, last, acting=False))
 
     async def close(self) -> None:
         self._closing.set()
@@ -78,7 +82,7 @@ class McpSession:
             await asyncio.wait([self._holder], timeout=_CLOSE_SECONDS)
         else:
             self._opened.set_result(
-                CallError("service_unavailable", self._saying("was shut down."), transient=True)
+                CallError("service_unavailable", self._message("was shut down."), transient=True)
             )
         self._holder.cancel()
         await asyncio.gather(self._holder, return_exceptions=True)
@@ -89,10 +93,11 @@ class McpSession:
         async with self._asking(timeout, acting=False) as client:
             for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                found |= {
-                    tool.name: ServerTool.read((tool.meta or {})["listed"]) for tool in page.tools
-                }
-                if not (cursor := page.next_cursor):
+                for tool in page.tools:
+                    # `_wrapped` put the tool there, as the server listed it.
+                    found[tool.name] = ServerTool.read((tool.meta or {})["listed"])
+                cursor = page.next_cursor
+                if not cursor:
                     break
         return found
 
@@ -105,14 +110,19 @@ class McpSession:
                 call = _call_as_task if tool.needs_task else Client.call_tool
                 result = await call(client, tool.name, arguments)
         except ServerError as error:
-            return ToolFailure(str(error), may_pass=error.transient)
+            return ToolFailure(str(error), transient=error.transient)
         finally:
             self._calls -= 1
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     @asynccontextmanager
     async def _asking(self, timeout: float | None, *, acting: bool) -> AsyncIterator[Client]:
-        token = EXCHANGE.set(exchange := LastRequest())
+        """Yields the client under a timeout, and turns every error into a `CallError`.
+
+        A request is `acting` if it may have an effect, which a failure then leaves in doubt.
+        """
+        last = LastRequest()
+        token = LAST_REQUEST.set(last)
         try:
             async with asyncio.timeout(timeout):
                 opened = await asyncio.shield(self._opened)
@@ -123,76 +133,64 @@ class McpSession:
         except CallError:
             raise
         except TimeoutError:
-            # Or it may only be busy, since some servers do one thing at a time.
+            # With calls under way the server may only be busy, since some do one thing at a time.
             if not self._calls:
                 self._is_lost = True
-            message = self._saying(
-                f"did not answer within {timeout:g} s. {'' if acting else self._last_words}"
-            )
+            diagnostics = "" if acting else self._diagnostics
+            message = self._message(f"did not answer within {timeout:g} s. {diagnostics}")
             raise CallError("timeout", message, transient=True, in_doubt=acting) from None
         except Exception as error:
-            raise self._sorted(error, exchange, acting=acting) from None
+            raise self._classify(error, last, acting=acting) from None
         finally:
-            EXCHANGE.reset(token)
+            LAST_REQUEST.reset(token)
 
-    def _sorted(self, error: BaseException, exchange: LastRequest, *, acting: bool) -> CallError:
+    def _classify(self, error: BaseException, last: LastRequest, *, acting: bool) -> CallError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if exchange.unsent:
-            return CallError(
-                "key_refused", self._saying(f"was not asked: {exchange.unsent}"), transient=True
-            )
-        if exchange.is_too_large or _is_too_large(error):
-            return ServerError("too_large", self._saying(f"{TOO_LARGE}."), transient=False)
-        if (
-            isinstance(error, MCPError)
-            and error.code in _TURNED_DOWN
-            and self._is_its_own(error, exchange)
-        ):
-            return CallError(
-                "task_refused", self._saying(f"turned it down: {error}"), transient=False
-            )
-        if exchange.status and not self._is_its_own(error, exchange):
-            return self._sorted_status(exchange, exchange.status, acting=acting)
+        if last.unsent:
+            message = self._message(f"was not asked: {last.unsent}")
+            return CallError("key_refused", message, transient=True)
+        if last.is_too_large or _is_too_large(error):
+            return ServerError("too_large", self._message(f"{TOO_LARGE}."), transient=False)
+        is_about_the_request = self._is_about_the_request(error, last)
+        if is_about_the_request and isinstance(error, MCPError) and error.code in _REFUSAL_CODES:
+            message = self._message(f"turned it down: {error}")
+            return CallError("task_refused", message, transient=False)
+        if last.status and not is_about_the_request:
+            return self._classify_status(last, last.status, acting=acting)
         if isinstance(error, ValidationError):
-            return ServerError(
-                "task_failed",
-                self._saying(f"sent what is not MCP: {explain(error)}"),
-                transient=False,
-            )
+            message = self._message(f"sent what is not MCP: {explain(error)}")
+            return ServerError("task_failed", message, transient=False)
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-            may_pass = error.code != types.PARSE_ERROR
-            return ServerError(
-                "task_failed", self._saying(f"gave error {error.code}: {error}"), transient=may_pass
-            )
+            message = self._message(f"gave error {error.code}: {error}")
+            return ServerError("task_failed", message, transient=error.code != types.PARSE_ERROR)
         cause = error.__cause__ or error
         was_sent = not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
-        message = self._saying(f"is away ({describe(cause)}). {self._last_words}")
+        message = self._message(f"is away ({describe(cause)}). {self._diagnostics}")
         return CallError(
             "service_unavailable", message, transient=True, in_doubt=acting and was_sent
         )
 
-    def _is_its_own(self, error: BaseException, exchange: LastRequest) -> bool:
-        """Whether an error is about the request.
+    def _is_about_the_request(self, error: BaseException, last: LastRequest) -> bool:
+        """Whether an error is about the request itself, and not about HTTP or the session.
 
         Servers without sessions give such errors an HTTP status too.
         """
-        if exchange.status is None or exchange.status < 400:
+        if last.status is None or last.status < 400:
             return True
-        is_json_rpc = isinstance(error, MCPError) and '"jsonrpc"' in exchange.words
-        return is_json_rpc and exchange.status in (400, 404, 500) and not self.keeps_state
+        is_json_rpc = isinstance(error, MCPError) and '"jsonrpc"' in last.error_body
+        return is_json_rpc and last.status in (400, 404, 500) and not self.keeps_state
 
-    def _sorted_status(self, exchange: LastRequest, status: int, *, acting: bool) -> CallError:
-        message = self._saying(
-            f"answered {status} {httpx2.codes.get_reason_phrase(status)}. {exchange.words}"
-        )
+    def _classify_status(self, last: LastRequest, status: int, *, acting: bool) -> CallError:
+        phrase = httpx2.codes.get_reason_phrase(status)
+        message = self._message(f"answered {status} {phrase}. {last.error_body}")
         if status in (401, 403):
             return CallError("key_refused", message, transient=False)
         if status == 429:
             return CallError(
-                "rate_limited", message, transient=True, pause=pause_asked(exchange.retry_after)
+                "rate_limited", message, transient=True, pause=pause_asked(last.retry_after)
             )
-        # For a session that it has lost. The specification says 404.
+        # The server has lost the session. The specification says 404 for that, but some send 400.
         if status in (400, 404) and self.keeps_state:
             self._is_lost = True
             return CallError("service_unavailable", message, transient=True)
@@ -201,20 +199,28 @@ class McpSession:
         return CallError("service_unavailable", message, transient=True, in_doubt=acting)
 
     @property
-    def _last_words(self) -> str:
-        return self._link.last_words if isinstance(self._link, Process) else ""
+    def _diagnostics(self) -> str:
+        return self._link.diagnostics if isinstance(self._link, Process) else ""
 
-    def _saying(self, what: str) -> str:
-        """A server may quote the token that it did not take."""
+    def _message(self, what: str) -> str:
+        """An error message about the server, with its secrets hidden.
+
+        A server may quote the token that it refused.
+        """
         headers = self._link.headers.values() if isinstance(self._link, Endpoint) else ()
-        for word in " ".join(map(str, [*headers, *self._server.env.values()])).split():
-            if len(word) >= _SHORTEST_SECRET:
-                what = what.replace(word, "***")
-        return clip(" ".join(f"The MCP server {self._server.name!r} {what}".split()), 900)
+        for value in [*headers, *self._server.env.values()]:
+            for word in str(value).split():
+                if len(word) >= _SHORTEST_SECRET:
+                    what = what.replace(word, "***")
+        words = f"The MCP server {self._server.name!r} {what}".split()
+        return clip(" ".join(words), 900)
 
 
-async def _mend(message: Any, send: Any) -> Any:
-    """The SDK would refuse a whole list for one malformed tool, and a result that has no `content`."""
+async def _repair_result(message: Any, send: Any) -> Any:
+    """Middleware that repairs the results which the SDK would refuse.
+
+    The SDK refuses a whole list for one malformed tool, and a call's result with no `content`.
+    """
     result = await send(message)
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
         named = [tool for tool in result["tools"] if isinstance(pick(tool, ["name"]), str)]
@@ -225,7 +231,10 @@ async def _mend(message: Any, send: Any) -> Any:
 
 
 def _wrapped(tool: dict[str, Json]) -> dict[str, Json]:
-    """All that the SDK needs to know is which arguments also go in headers."""
+    """A tool in a form that the SDK accepts, with the original in its `_meta`.
+
+    All that the SDK needs to know is which arguments also go in headers.
+    """
     properties = pick(tool, ["inputSchema", "properties"])
     schema: dict[str, Json] = {"type": "object"}
     if isinstance(properties, dict) and "x-mcp-header" in str(properties):
@@ -234,13 +243,13 @@ def _wrapped(tool: dict[str, Json]) -> dict[str, Json]:
 
 
 def _is_too_large(error: BaseException) -> bool:
-    """Over a stream of events, only the SDK's words tell this from a lost connection."""
-    return isinstance(error, MCPError) and error.message.endswith(
-        (f"{TOO_LARGE}.", f"{MAX_MESSAGE_BYTES} byte limit.")
-    )
+    """Whether an answer was too large. Over a stream, only the error's text shows that."""
+    endings = (f"{TOO_LARGE}.", f"{MAX_MESSAGE_BYTES} byte limit.")
+    return isinstance(error, MCPError) and error.message.endswith(endings)
 
 
 async def _call_as_task(client: Client, name: str, arguments: Json) -> types.CallToolResult:
+    """Calls a tool that the server runs only as one of MCP's own tasks, and awaits its result."""
     asked = types.CallToolRequestParams(name=name, arguments=arguments, task=types.TaskMetadata())
     started = await client.session.send_request(
         types.CallToolRequest(params=asked), types.CreateTaskResult

@@ -1,6 +1,6 @@
-"""A server that is a process of ours.
+"""The transport to a server that runs as our subprocess.
 
-The SDK's own transport keeps a line of any length in memory, and logs every line that is no
+The SDK's own transport keeps a line of any length in memory, and logs every line that is not a
 message.
 """
 
@@ -23,11 +23,11 @@ from batonpass.machine.callees import Mcp
 from batonpass.runtime.activities.mcp.results import MAX_MESSAGE_BYTES, TOO_LARGE
 
 _CHUNK = 2**16
-# After reading what is of no use, so that a flood takes little of the worker's time.
-_PAUSE = 0.002
+# The pause after reading what is of no use, so that a flood takes little of the worker's time.
+_PAUSE_SECONDS = 0.002
 _GRACE_SECONDS = 2
-_LAST_WORDS = 600
-_EDGE = 100  # SDKs write a message's id within so many bytes of its start or its end.
+_PRINTED_BYTES = 600  # How much of the end of what a server prints is kept for error messages.
+_EDGE = 100  # SDKs write a message's id within this many bytes of its start or its end.
 _ID_FIRST = re.compile(
     rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,(?!\s*"method")'
 )
@@ -42,16 +42,18 @@ class Process:
         self.has_ended = False
 
     @property
-    def last_words(self) -> str:
-        """How it ended, and the last that it printed beside its messages."""
-        code = self._process.returncode if self._process else None
-        ending = "" if code is None else f"It exited with {code}. "
-        printed = " ".join(self._printed.decode(errors="replace").split())
-        return ending + (f"It printed: {printed}" if printed else "")
+    def diagnostics(self) -> str:
+        """The process's exit code, and the last that it printed beside its messages."""
+        text = ""
+        if self._process and self._process.returncode is not None:
+            text += f"It exited with {self._process.returncode}. "
+        if printed := " ".join(self._printed.decode(errors="replace").split()):
+            text += f"It printed: {printed}"
+        return text
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
-        self._process = process = await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             *map(str, self._server.command or ()),
             env=get_default_environment() | dict(self._server.env),
             stdin=PIPE,
@@ -59,10 +61,14 @@ class Process:
             stderr=PIPE,
             start_new_session=True,  # So that its own children can be ended with it.
         )
+        self._process = process
         arrived, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-        chores = self._read(process, arrived), _write(process, unsent), _end_its_children(process)
-        tasks = [asyncio.create_task(chore) for chore in chores]
+        tasks = [
+            asyncio.create_task(self._read(process, arrived)),
+            asyncio.create_task(_write(process, unsent)),
+            asyncio.create_task(_end_its_children(process)),
+        ]
         try:
             yield incoming, outgoing
         finally:
@@ -82,7 +88,7 @@ class Process:
                 async for message in self._messages(process.stdout):
                     await arrived.send(SessionMessage(message))
             self.has_ended = True
-            with suppress(TimeoutError):  # Its callers are about to ask for its last words.
+            with suppress(TimeoutError):  # Callers are about to ask for `diagnostics`.
                 await asyncio.wait_for(asyncio.gather(logging, process.wait()), 0.5)
         finally:
             logging.cancel()
@@ -90,40 +96,43 @@ class Process:
 
     async def _read_log(self, stream: asyncio.StreamReader) -> None:
         while chunk := await stream.read(_CHUNK):
-            self._note(chunk)
-            await asyncio.sleep(_PAUSE)
+            self._keep_printed(chunk)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _note(self, printed: bytes) -> None:
-        self._printed = (self._printed + printed[-_LAST_WORDS:])[-_LAST_WORDS:]
+    def _keep_printed(self, printed: bytes) -> None:
+        self._printed = (self._printed + printed[-_PRINTED_BYTES:])[-_PRINTED_BYTES:]
 
     async def _messages(self, stream: asyncio.StreamReader) -> AsyncIterator[Any]:
-        line, is_cut = bytearray(), False
+        """Yields each line's message. Of a line that is too long, only the two ends are kept."""
+        line = bytearray()
+        is_cut = False
         while chunk := await stream.read(_CHUNK):
             *ends, rest = chunk.split(b"\n")
             for end in ends:
                 line += end
-                is_too_large = is_cut or len(line) > MAX_MESSAGE_BYTES
-                if (
-                    message := _as_error(line, TOO_LARGE)
-                    if is_too_large
-                    else self._parse(bytes(line))
-                ):
+                if is_cut or len(line) > MAX_MESSAGE_BYTES:
+                    message = _as_error(line, TOO_LARGE)
+                else:
+                    message = self._parse(bytes(line))
+                if message:
                     yield message
-                line, is_cut = bytearray(), False
+                line = bytearray()
+                is_cut = False
             line += rest
             if len(line) > MAX_MESSAGE_BYTES or is_cut:
                 del line[_EDGE:-_EDGE]
-                # The line may never end.
-                if not is_cut and (error := _as_error(line[:_EDGE], TOO_LARGE)):
+                # Fail the call now if the line starts with its id, since the line may never end.
+                error = None if is_cut else _as_error(line[:_EDGE], TOO_LARGE)
+                if error:
                     yield error
                 is_cut = True
             if is_cut or len(ends) > 1:
-                await asyncio.sleep(_PAUSE * (1 + len(ends) // 1000))
+                await asyncio.sleep(_PAUSE_SECONDS * (1 + len(ends) // 1000))
 
     def _parse(self, line: bytes) -> Any:
-        """None for a notification, which we have no use for, and for what is no message."""
+        """A line's message. None for other text, and for a notification, which we do not use."""
         if b'"jsonrpc"' not in line:
-            self._note(line + b"\n")
+            self._keep_printed(line + b"\n")
             return None
         if b'"id"' not in line:
             return None
@@ -136,7 +145,10 @@ class Process:
 
 
 def _as_error(line: bytes | bytearray, reason: str) -> JSONRPCError | None:
-    """In place of an answer that cannot be used, so that only its own call fails."""
+    """An error in place of an answer that cannot be used, so that only its own call fails.
+
+    None if the line does not show which request it answers.
+    """
     found = _ID_FIRST.match(line[:_EDGE]) or _ID_LAST.search(line[-_EDGE:])
     if found is None:
         return None
@@ -150,15 +162,17 @@ async def _write(
 ) -> None:
     assert process.stdin
     async for sent in unsent:
-        with suppress(ConnectionError):  # It has ended, and the reader will say so.
-            process.stdin.write(
-                sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-            )
+        with suppress(ConnectionError):  # The process has ended, and the reader will say so.
+            text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
+            process.stdin.write(text.encode() + b"\n")
             await process.stdin.drain()
 
 
 async def _end_its_children(process: asyncio.subprocess.Process) -> None:
-    """Once it has died. One that still held its output open would keep its callers waiting."""
+    """Kills a process's children once it has died.
+
+    A child that still held the output open would keep callers waiting.
+    """
     while process.returncode is None:
         await asyncio.sleep(0.5)
     with suppress(ProcessLookupError, PermissionError):
@@ -166,12 +180,12 @@ async def _end_its_children(process: asyncio.subprocess.Process) -> None:
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    """As the specification asks: its input is closed, and then come SIGTERM and SIGKILL."""
+    """Ends a process as the specification asks: by closing its input, then SIGTERM and SIGKILL."""
     assert process.stdin
     process.stdin.close()
     for stronger in (signal.SIGTERM, signal.SIGKILL):
         deadline = anyio.current_time() + _GRACE_SECONDS
-        # `wait` also waits for its pipes.
+        # Poll, since `process.wait` would also wait for the pipes to close.
         while process.returncode is None and anyio.current_time() < deadline:
             await asyncio.sleep(0.01)
         with suppress(ProcessLookupError, PermissionError):

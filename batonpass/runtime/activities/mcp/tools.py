@@ -35,12 +35,12 @@ class ServerTool:
         return portable(self.input_schema)
 
     def takes_the_same_as(self, schema: JsonSchema) -> bool:
-        """A server may reword what it says of a parameter."""
+        """Whether the tool has these parameters, however the server has reworded their prose."""
         return bool(_without_prose(self.input_schema) == _without_prose(schema))
 
     @cached_property
     def problem(self) -> str | None:
-        """Why no agent can be given it."""
+        """Why no agent can be given this tool, or None if it is usable."""
         if not self.name or len(self.name) > MAX_NAME or why_unstorable(self.name):
             return f"its name must be text of 1 to {MAX_NAME} characters"
         if not isinstance(self.input_schema, dict):
@@ -57,7 +57,10 @@ class ServerTool:
 
 
 def _without_prose(part: Json) -> Json:
-    """A parameter that is itself named `title` has a schema, and not a text."""
+    """A schema without its titles and descriptions.
+
+    A parameter that is itself named `title` stays, since its value is a schema and not a text.
+    """
     if isinstance(part, list):
         return [_without_prose(inner) for inner in part]
     if not isinstance(part, dict):
