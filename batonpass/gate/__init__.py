@@ -1,3 +1,4 @@
-"""The gate that learns from people's decisions which outputs need them. docs/gate.md has the
-method.
+"""The gate, which learns from people's decisions which outputs need a review.
+
+gate.md in the docs describes the method.
 """

@@ -1,6 +1,4 @@
-"""A worker's view of decided cases: precedents for the gate, and a user's own corrections for
-prompts.
-"""
+"""A worker's view of decided cases: precedents for the gate, and corrections for prompts."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,25 +17,36 @@ from batonpass.store.database import Database
 
 WRONG = "wrong"
 _CORRECTIONS = 200  # A user's latest, among which the most similar are found.
-_RELATED = 0.3
+_MIN_SIMILARITY = 0.3  # Of a correction that is worth showing.
 
 
 @dataclass
-class _Followed:
-    erasure: float | None = None
-    decided: int = 0
+class _CachedPrecedents:
+    erasure: float | None = None  # The latest erasure when the cache was begun. Another voids it.
+    decided: int = 0  # The number of the last decision that has been read.
     precedents: Precedents = field(default_factory=Precedents)
+
+
+def _precedent_label(row: Any, *, classifies: bool) -> str | None:
+    """A classifier's case has the label that a person gave it. Any other is right or wrong."""
+    if classifies:
+        label: str | None = row.label
+        return label
+    return WRONG if row.wrong else "right"
 
 
 class DecidedCases:
     def __init__(self, database: Database, embedder: Embedder) -> None:
-        self._database, self.embedder = database, embedder
-        self._followed: dict[str, _Followed] = {}
-        self._following = asyncio.Lock()
+        self._database = database
+        self.embedder = embedder
+        self._cache: dict[str, _CachedPrecedents] = {}  # By gate.
+        self._cache_lock = asyncio.Lock()
         self._names: dict[tuple[str, ...], Vectors] = {}
 
     async def names(self, described: Sequence[str]) -> Vectors:
-        if (key := tuple(described)) not in self._names:
+        """The vectors of a classifier's labels, from their descriptions."""
+        key = tuple(described)
+        if key not in self._names:
             self._names[key] = await self.embedder.embed(described)
         return self._names[key]
 
@@ -46,29 +55,31 @@ class DecidedCases:
     ) -> tuple[Json, Precedents]:
         """A gate's statistics, and its precedents as of the same moment."""
 
-        def read(connection: Connection) -> tuple[Json, _Followed, Sequence[Any]]:
-            followed, erasure = self._followed.get(gate), cases.last_erasure(connection)
-            if followed is None or followed.erasure != erasure:
-                followed = _Followed(erasure)
-            return (
-                cases.gate_statistics(connection, gate, version),
-                followed,
-                cases.decided(connection, gate, followed.decided, KEPT),
-            )
+        def read(connection: Connection) -> tuple[Json, _CachedPrecedents, Sequence[Any]]:
+            cached = self._cache.get(gate)
+            erasure = cases.last_erasure(connection)
+            if cached is None or cached.erasure != erasure:
+                cached = _CachedPrecedents(erasure)
+            statistics = cases.gate_statistics(connection, gate, version)
+            new_rows = cases.decided(connection, gate, cached.decided, KEPT)
+            return statistics, cached, new_rows
 
-        async with self._following:
-            statistics, followed, rows = await self._database.read(read)
+        async with self._cache_lock:
+            statistics, cached, rows = await self._database.read(read)
             for row, vector in zip(rows, await self._vectors(rows), strict=True):
-                if label := row.label if classifies else WRONG if row.wrong else "right":
-                    followed.precedents.add(vector, label)
-                followed.decided = row.decided
-            self._followed[gate] = followed
-        return statistics, followed.precedents
+                if label := _precedent_label(row, classifies=classifies):
+                    cached.precedents.add(vector, label)
+                cached.decided = row.decided
+            self._cache[gate] = cached
+        return statistics, cached.precedents
 
     async def corrections(
         self, user: str, gate: str, text: str, count: int, *, run: str
     ) -> list[Any]:
-        """Only this user's, from those of their other runs that `run` may recall."""
+        """A user's corrected cases that are most like `text`, up to `count` of them.
+
+        They come only from those of the user's other runs that `run` may recall.
+        """
         if not await self._database.peek(cases.has_corrected, user, gate):
             return []
         besides = {run} | await self._database.read(access.closed_to_run, user, run, in_prompt=True)
@@ -78,15 +89,14 @@ class DecidedCases:
         rows = [row for row in corrected if row.run not in besides]
         if not rows:
             return []
-        similarity = np.array(await self._vectors(rows)) @ (await self.embedder.embed([text]))[0]
-        return [
-            rows[at]
-            for at in np.argsort(-similarity, kind="stable")[:count]
-            if similarity[at] >= _RELATED
-        ]
+        vectors = np.array(await self._vectors(rows))
+        [wanted] = await self.embedder.embed([text])
+        similarity = vectors @ wanted
+        best = np.argsort(-similarity, kind="stable")[:count]
+        return [rows[at] for at in best if similarity[at] >= _MIN_SIMILARITY]
 
     async def _vectors(self, rows: Sequence[Any]) -> list[Vectors]:
-        """A case is embedded when it is first needed, and again when the model has changed."""
+        """Each case's vector, made when it is first needed and again if the model has changed."""
         name = self.embedder.name
         stored = {row.id: row.vector for row in rows if row.embedder == name}
         if missing := [row for row in rows if row.id not in stored]:

@@ -1,10 +1,10 @@
-"""Which outputs may pass, and the evidence that allows it.
+"""Which outputs may pass without a review, and the evidence that allows it.
 
-There is a ladder of rungs, each bolder than the last. Against each stands the claim that it lets
-more than `max_error` through, and we bet against that claim on every output that the rung would
-pass. If the claim is true, the stake cannot be expected to grow, so it reaches 1 / (1 -
-probability) with a chance of at most 1 - probability, however often we look (Ville's inequality).
-Rungs are taken in order, so having many costs nothing.
+There is a ladder of policies, called rungs, and each passes more than the one below. On every
+output that a rung would pass, we bet against the hypothesis that the rung lets more than
+`max_error` through. If the hypothesis is true, the stake cannot be expected to grow. So the chance
+that it ever reaches `1 / (1 - probability)` is at most `1 - probability`, however often we look
+(Ville's inequality). Rungs are earned in order, so having many costs nothing.
 """
 
 import math
@@ -17,7 +17,7 @@ from batonpass.gate.calibration import Calibration, Numbers
 from batonpass.gate.precedents import Signals
 from batonpass.protocol.values import Record
 
-# The error that each aims at, as a share of `max_error`.
+# The error that each rung aims at, as a share of `max_error`.
 RUNGS = (0.3, 0.4, 0.5, 0.58, 0.66, 0.72, 0.78, 0.84, 0.9)
 NO_RUNG = len(RUNGS)
 LEAST_AUDIT = 0.03
@@ -29,21 +29,38 @@ _RESERVE = math.log(30)
 
 
 class Case(Record):
-    """One output at the gate. All but `wrong` was fixed before anybody saw it."""
+    """One output at the gate. Every field but `wrong` is fixed before anybody sees the output."""
 
     signals: Signals = {}
     risk: float | None = None
     threshold: float | None = None
-    rung: int = NO_RUNG  # The most cautious one that would pass it.
-    chance: float = 1  # With which it was to be reviewed.
+    rung: int = NO_RUNG  # The most cautious rung that would pass the output.
+    chance: float = 1  # The probability with which the output was to be reviewed.
     bets: list[float] = []  # One for each rung.
     reviewed: bool = True
     wrong: bool | None = None
 
 
 def audit_chance(risk: Numbers) -> Numbers:
-    """Riskier outputs are audited more, since that is where the errors are."""
+    """The chance of an audit at each risk. It rises with the risk, to find the errors."""
     return np.minimum(LEAST_AUDIT + _AUDIT_SLOPE * risk, 1)
+
+
+def _passed_by_each_rung(risks: Numbers, unaudited: Numbers, max_error: float) -> list[int]:
+    """How many of the outputs each rung can pass within its error. `risks` are in rising order."""
+    errors = np.cumsum(risks * unaudited) / np.maximum(np.cumsum(unaudited), 1e-9)
+    most = np.searchsorted(errors, np.array(RUNGS) * max_error, side="right")
+    # A limit cannot separate outputs of equal risk, so those that tie with the first one left out
+    # are left out too.
+    return [int(np.searchsorted(risks, risks[n])) if n < len(risks) else len(risks) for n in most]
+
+
+def _least_audit(max_error: float, earned: int, seen: int) -> float:
+    """The lowest chance of an audit. It starts high, since the first audits are worth most."""
+    if not earned:
+        return 1
+    early = _EARLY_AUDITS * 0.05 / max_error / max(seen, 1)
+    return min(1, max(LEAST_AUDIT, early))
 
 
 class Policy(Record):
@@ -62,33 +79,25 @@ class Policy(Record):
         earned: int,
         seen: int,
     ) -> Self:
-        """`seen` counts the outputs since the gate was last cautious.
+        """Sets each rung's limit and bet from the signals of recent outputs.
 
-        While they are few, audits are worth most.
+        `seen` counts the outputs since the gate last started again.
         """
         risks = np.sort(calibration.risks(traffic))
         unaudited = 1 - audit_chance(risks)
-        errors = np.cumsum(risks * unaudited) / np.maximum(np.cumsum(unaudited), 1e-9)
-        most = np.searchsorted(errors, np.array(RUNGS) * max_error, side="right")
-        # A limit cannot part outputs of equal risk, so those that tie with the first one left out
-        # are left out too.
-        counts = [
-            int(np.searchsorted(risks, risks[n])) if n < len(risks) else len(risks) for n in most
-        ]
-        least = (
-            min(1, max(LEAST_AUDIT, _EARLY_AUDITS * 0.05 / max_error / max(seen, 1)))
-            if earned
-            else 1
-        )
+        counts = _passed_by_each_rung(risks, unaudited, max_error)
+        least = _least_audit(max_error, earned, seen)
+        passed_now = counts[earned - 1] if earned else 0
         chances = np.maximum(audit_chance(risks), least)
-        chances[counts[earned - 1] if earned else 0 :] = 1
+        chances[passed_now:] = 1
         bets = []
         for count in counts:
+            # Close to the Kelly bet: the expected gain over its expected square.
             gain = np.sum(unaudited[:count] * (max_error - risks[:count]))
-            swing = np.sum(
-                unaudited[:count] ** 2 * (risks[:count] / chances[:count] + max_error**2)
-            )
-            bets.append(round(float(min(gain / max(swing, 1e-9), _BOLDEST_BET * least)), 5))
+            squared_margins = risks[:count] / chances[:count] + max_error**2
+            second_moment = np.sum(unaudited[:count] ** 2 * squared_margins)
+            bet = min(gain / max(second_moment, 1e-9), _BOLDEST_BET * least)
+            bets.append(round(float(bet), 5))
         limits = [float(risks[count - 1]) if count else 0 for count in counts]
         return cls(
             calibration=calibration, limits=limits, bets=bets, earned=earned, least_audit=least
@@ -99,11 +108,10 @@ class Policy(Record):
         return self.limits[self.earned - 1] if self.earned else None
 
     def place(self, signals: Signals, draw: float) -> Case:
-        """`draw` is uniform on 0 to 1."""
+        """Decides whether an output is reviewed. `draw` is uniform on 0 to 1."""
         risks = self.calibration.risks([signals])
-        rung = next(
-            (rung for rung, limit in enumerate(self.limits) if risks[0] <= limit + 1e-12), NO_RUNG
-        )
+        passing = (rung for rung, limit in enumerate(self.limits) if risks[0] <= limit + 1e-12)
+        rung = next(passing, NO_RUNG)
         chance = max(float(audit_chance(risks)[0]), self.least_audit) if rung < self.earned else 1
         bets = self.bets if rung < NO_RUNG else []
         return Case(
@@ -122,10 +130,12 @@ def settle(wealth: list[float], case: Case, max_error: float, probability: float
 
     An audit that nobody decided counts against the gate.
     """
-    if case.risk is None or case.rung == NO_RUNG or (case.wrong is None and case.chance == 1):
+    is_undecided_review = case.wrong is None and case.chance == 1
+    if case.risk is None or case.rung == NO_RUNG or is_undecided_review:
         return wealth
-    # On average, the true one.
-    seen_error = (case.reviewed and case.wrong is not False) / case.chance
+    # An error is weighted by one over its chance of review, which makes the estimate unbiased.
+    counts_as_error = case.reviewed and case.wrong is not False
+    seen_error = 1 / case.chance if counts_as_error else 0.0
     margin = (1 - float(audit_chance(np.array(case.risk)))) * (max_error - seen_error)
     most = _RESERVE - math.log(1 - probability)
     return [
@@ -135,9 +145,14 @@ def settle(wealth: list[float], case: Case, max_error: float, probability: float
 
 
 def rungs_earned(wealth: Sequence[float], earned: int, probability: float) -> int:
-    """A rung is won at the full mark, and kept until its stake is back where it began."""
-    needed = -math.log(1 - probability)
-    return next(
-        (rung for rung, stake in enumerate(wealth) if stake < (0 if rung < earned else needed)),
-        NO_RUNG,
-    )
+    """How many rungs the gate may use, given that it had `earned` so far.
+
+    A rung is earned when its stake reaches `1 / (1 - probability)`, and lost when the stake falls
+    below where it began.
+    """
+    to_earn = -math.log(1 - probability)
+    for rung, log_stake in enumerate(wealth):
+        needed = 0 if rung < earned else to_earn
+        if log_stake < needed:
+            return rung
+    return NO_RUNG

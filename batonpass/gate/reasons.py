@@ -1,4 +1,4 @@
-"""Why an output came to a person, in their words."""
+"""Why an output came to a person, in words for that person."""
 
 from batonpass.gate.policy import Case
 from batonpass.gate.statistics import Gate
@@ -22,17 +22,21 @@ _BECAUSE = {
 
 def reason(gate: Gate, case: Case, runner_up: str | None = None) -> str:
     if gate.policy is None or gate.threshold is None or case.risk is None:
-        lately = f"The gate became cautious because {gate.why}. " if gate.why else ""
-        return f"{lately}There is not enough evidence yet to pass anything unreviewed, so all is reviewed."
+        no_evidence = (
+            "There is not enough evidence yet to pass anything unreviewed, so all is reviewed."
+        )
+        if gate.why:
+            return f"The gate became cautious because {gate.why}. {no_evidence}"
+        return no_evidence
     if case.rung < gate.policy.earned:
         return f"A random audit, which {case.chance:.0%} of outputs like this get."
-    pushes = gate.policy.calibration.pushes(case.signals)
-    strongest = [
-        name
-        for name in sorted(pushes, key=lambda name: -pushes[name])[:2]
-        if pushes[name] > _NOTABLE
-    ]
+    contributions = gate.policy.calibration.contributions(case.signals)
+    strongest = sorted(contributions, key=lambda name: -contributions[name])[:2]
+    notable = [name for name in strongest if contributions[name] > _NOTABLE]
     facts = {"runner_up": encode(runner_up), "stated": case.signals.get("stated", 0)}
-    because = " and ".join(dict.fromkeys(_BECAUSE[name].format(**facts) for name in strongest))
-    chance = f"Its chance of being wrong is about {case.risk:.0%}, and up to {gate.threshold:.0%} may pass"
+    because = " and ".join(dict.fromkeys(_BECAUSE[name].format(**facts) for name in notable))
+    chance = (
+        f"Its chance of being wrong is about {case.risk:.0%}, "
+        f"and up to {gate.threshold:.0%} may pass"
+    )
     return f"{chance}: {because}." if because else f"{chance}."

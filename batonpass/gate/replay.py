@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from batonpass.gate.policy import Case
 from batonpass.gate.precedents import Precedents, Signals, classify
-from batonpass.gate.statistics import Gate
+from batonpass.gate.statistics import Gate, LoggedCase
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import digest
 
 
 @dataclass
 class Backtest:
-    """It is its gate's `CaseLog`."""
+    """The result of a replay. While the replay runs, this is also the gate's `CaseLog`."""
 
     gate: Gate
     cases: list[Case] = field(default_factory=list)
@@ -23,13 +23,13 @@ class Backtest:
         return [case.signals for case in self.cases[number:]]
 
     def decided_after(self, number: int, limit: int) -> Sequence[tuple[Signals, bool]]:
-        return [
-            (case.signals, case.wrong) for case in self.cases[number:] if case.wrong is not None
-        ][-limit:]
+        later = self.cases[number:]
+        decided = [(case.signals, case.wrong) for case in later if case.wrong is not None]
+        return decided[-limit:]
 
-    def cases_after(self, number: int) -> Sequence[tuple[int, Case, bool]]:
+    def cases_after(self, number: int) -> Sequence[LoggedCase]:
         return [
-            (n, case, case.reviewed and case.wrong is None)
+            LoggedCase(n, case, is_open=case.reviewed and case.wrong is None)
             for n, case in enumerate(self.cases[number:], number + 1)
         ]
 
@@ -42,14 +42,17 @@ def replay(
     gate: Gate,
     progress: Callable[[float], object] = lambda _share: None,
 ) -> Backtest:
-    """`rows` are texts with their right labels.
+    """Classifies each text in turn and puts it through the gate.
 
-    The gate learns the label only of those that it sends to review.
+    `rows` are texts with their right labels. The gate learns a label only if it sends that text to
+    review.
     """
-    played, precedents = Backtest(gate), Precedents()
+    played = Backtest(gate)
+    precedents = Precedents()
     for (text, label), vector in zip(rows, vectors, strict=True):
         vote = classify(vector, precedents, labels, names)
-        played.cases.append(case := gate.place(vote.signals, text))
+        case = gate.place(vote.signals, text)
+        played.cases.append(case)
         played.predicted.append(vote.label)
         gate.arrived(case, played)
         if case.reviewed:

@@ -1,10 +1,10 @@
-"""A gate's statistics, and how each case moves it.
+"""A gate's statistics, and how each case changes them.
 
 Live runs and replays differ only in their `CaseLog`.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from batonpass.gate.calibration import Calibration
 from batonpass.gate.drift import Drift
@@ -12,11 +12,17 @@ from batonpass.gate.policy import NO_RUNG, Case, Policy, rungs_earned, settle
 from batonpass.gate.precedents import Signals
 from batonpass.protocol.values import Record, digest
 
-_FIRST_FIT = 20  # Decided cases.
-_REFIT_EVERY = 50
-_CALIBRATED_ON = 1500
-_TRAFFIC = 1000
-_OVERDUE = 2000  # Later arrivals after which an open review no longer holds the evidence up.
+_FIRST_FIT = 20  # Decided cases that the first fit needs.
+_REFIT_EVERY = 50  # Arrivals and decisions.
+_CALIBRATED_ON = 1500  # The latest decided cases.
+_TRAFFIC = 1000  # The latest arrivals, from which the limits and bets are set.
+_OVERDUE = 2000  # After this many later arrivals, the evidence stops waiting for an open review.
+
+
+class LoggedCase(NamedTuple):
+    number: int
+    case: Case
+    is_open: bool  # Its review still waits for a decision.
 
 
 class CaseLog(Protocol):
@@ -27,8 +33,7 @@ class CaseLog(Protocol):
     def decided_after(self, number: int, limit: int) -> Sequence[tuple[Signals, bool]]:
         """The latest decided cases, oldest first, each with whether it was wrong."""
 
-    def cases_after(self, number: int) -> Sequence[tuple[int, Case, bool]]:
-        """Each with its number, and whether its review is still open."""
+    def cases_after(self, number: int) -> Sequence[LoggedCase]: ...
 
 
 class Gate(Record):
@@ -38,9 +43,9 @@ class Gate(Record):
     arrivals: int = 0
     decisions: int = 0
     since: int = 0  # The last arrival before the gate was made cautious.
-    why: str = ""  # What made it so.
+    why: str = ""  # What made the gate cautious.
     settled: int = 0  # The last arrival that is in `wealth`.
-    wealth: list[float] = [0] * NO_RUNG
+    wealth: list[float] = [0] * NO_RUNG  # The log of each rung's stake.
     unfitted: int = 0  # Arrivals and decisions since the last fit.
     policy: Policy | None = None
     drift: Drift = Drift()
@@ -50,23 +55,24 @@ class Gate(Record):
         return self.policy.threshold if self.policy else None
 
     def place(self, signals: Signals, text: str) -> Case:
-        """Changes nothing.
+        """Decides whether an output is reviewed, without changing the gate.
 
-        The draw is fixed by the seed, which nobody who writes an input can know.
+        The random draw is fixed by the seed, which nobody who writes an input can know.
         """
         draw = int(digest(self.seed, self.arrivals, text)[:13], 16) / 16**13
         return self.policy.place(signals, draw) if self.policy else Case(signals=signals)
 
     def arrived(self, case: Case, log: CaseLog) -> None:
-        """The case is in the log already, under the next number."""
+        """Counts a new case, which must be in the log already, under the next number."""
         self.arrivals += 1
-        self._moved(self.drift.arrived(case), log)
+        self._after_event(self.drift.arrived(case), log)
 
     def decided(self, number: int, case: Case, log: CaseLog) -> None:
         self.decisions += 1
-        self._moved(self.drift.decided(case, self.max_error) if number > self.since else None, log)
+        alarm = self.drift.decided(case, self.max_error) if number > self.since else None
+        self._after_event(alarm, log)
 
-    def _moved(self, alarm: str | None, log: CaseLog) -> None:
+    def _after_event(self, alarm: str | None, log: CaseLog) -> None:
         self.unfitted += 1
         if alarm:
             self.start_again(alarm)
@@ -74,25 +80,36 @@ class Gate(Record):
             self._refit(log)
 
     def start_again(self, why: str) -> None:
+        """Drops the evidence so far, so that every output is reviewed until rungs are earned."""
         self.since = self.settled = self.arrivals
-        self.why, self.wealth, self.policy, self.drift = why, [0] * NO_RUNG, None, Drift()
+        self.why = why
+        self.wealth = [0] * NO_RUNG
+        self.policy = None
+        self.drift = Drift()
 
-    def _refit(self, log: CaseLog) -> None:
-        self.unfitted, earned = 0, self.policy.earned if self.policy else 0
-        # In the order of arrival: outputs that passed are known at once, and would otherwise outrun
-        # their audits.
+    def _settle_bets(self, log: CaseLog) -> int:
+        """Brings `wealth` up to the first open review, and returns the number of rungs earned.
+
+        Bets are settled in the order of arrival. Outputs that passed are known at once, and would
+        otherwise be counted ahead of the audits among them.
+        """
+        earned = self.policy.earned if self.policy else 0
         for number, case, is_open in log.cases_after(self.settled):
             if is_open and self.arrivals - number < _OVERDUE:
                 break
-            self.wealth, self.settled = (
-                settle(self.wealth, case, self.max_error, self.probability),
-                number,
-            )
+            self.wealth = settle(self.wealth, case, self.max_error, self.probability)
+            self.settled = number
             earned = rungs_earned(self.wealth, earned, self.probability)
+        return earned
+
+    def _refit(self, log: CaseLog) -> None:
+        self.unfitted = 0
+        earned = self._settle_bets(log)
         decided = log.decided_after(self.since, _CALIBRATED_ON)
         if len(decided) >= _FIRST_FIT:
             traffic = log.signals_after(max(self.since, self.arrivals - _TRAFFIC))
-            calibration = Calibration.fit(*zip(*decided, strict=True))
+            signals, wrong = zip(*decided, strict=True)
+            calibration = Calibration.fit(signals, wrong)
             self.policy = Policy.make(
                 calibration, traffic, self.max_error, earned, self.arrivals - self.since
             )
